@@ -1,0 +1,84 @@
+"""Fast spectral learning of symbol sequences, for users of hmmlearn and pomegranate.
+
+Names resolve on first use, because importing scikit-learn alone takes over a second.
+"""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+_PACKAGES = ("datasets", "state")
+_HOMES = {
+    "HmmlearnEM": "adapters.hmmlearn_em",
+    "from_hmmlearn": "adapters.hmmlearn_in",
+    "PomegranateEM": "adapters.pomegranate_em",
+    "from_pomegranate": "adapters.pomegranate_in",
+    "InputError": "errors",
+    "InputTypeError": "errors",
+    "NotFittedError": "errors",
+    "PsrfWarning": "errors",
+    "StateFunctionError": "errors",
+    "TooLargeError": "errors",
+    "UnknownSymbolError": "errors",
+    "compare": "evaluation.comparison",
+    "HankelOracle": "hankel.oracle",
+    "to_psr": "learning.conversion",
+    "to_psrf": "learning.conversion",
+    "FOnly": "learning.f_only",
+    "NGram": "learning.ngram",
+    "PSR": "learning.spectral",
+    "PSRF": "learning.spectral",
+    "SequenceModel": "models.base",
+    "HMM": "models.hmm",
+    "OperatorModel": "models.operator",
+    "END": "sequences.alphabet",
+    "OTHER": "sequences.alphabet",
+    "as_sequences": "sequences.convert",
+    "Sequences": "sequences.ragged",
+    "StateFunction": "state.base",
+}
+__all__ = [*_PACKAGES, *_HOMES]
+
+if TYPE_CHECKING:
+    from psrf_hmm import datasets as datasets
+    from psrf_hmm import state as state
+    from psrf_hmm.adapters.hmmlearn_em import HmmlearnEM as HmmlearnEM
+    from psrf_hmm.adapters.hmmlearn_in import from_hmmlearn as from_hmmlearn
+    from psrf_hmm.adapters.pomegranate_em import PomegranateEM as PomegranateEM
+    from psrf_hmm.adapters.pomegranate_in import from_pomegranate as from_pomegranate
+    from psrf_hmm.errors import InputError as InputError
+    from psrf_hmm.errors import InputTypeError as InputTypeError
+    from psrf_hmm.errors import NotFittedError as NotFittedError
+    from psrf_hmm.errors import PsrfWarning as PsrfWarning
+    from psrf_hmm.errors import StateFunctionError as StateFunctionError
+    from psrf_hmm.errors import TooLargeError as TooLargeError
+    from psrf_hmm.errors import UnknownSymbolError as UnknownSymbolError
+    from psrf_hmm.evaluation.comparison import compare as compare
+    from psrf_hmm.hankel.oracle import HankelOracle as HankelOracle
+    from psrf_hmm.learning.conversion import to_psr as to_psr
+    from psrf_hmm.learning.conversion import to_psrf as to_psrf
+    from psrf_hmm.learning.f_only import FOnly as FOnly
+    from psrf_hmm.learning.ngram import NGram as NGram
+    from psrf_hmm.learning.spectral import PSR as PSR
+    from psrf_hmm.learning.spectral import PSRF as PSRF
+    from psrf_hmm.models.base import SequenceModel as SequenceModel
+    from psrf_hmm.models.hmm import HMM as HMM
+    from psrf_hmm.models.operator import OperatorModel as OperatorModel
+    from psrf_hmm.sequences.alphabet import END as END
+    from psrf_hmm.sequences.alphabet import OTHER as OTHER
+    from psrf_hmm.sequences.convert import as_sequences as as_sequences
+    from psrf_hmm.sequences.ragged import Sequences as Sequences
+    from psrf_hmm.state.base import StateFunction as StateFunction
+else:
+
+    def __getattr__(name: str) -> object:
+        if name in _PACKAGES:
+            return _import_module(f"psrf_hmm.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'psrf_hmm' has no attribute {name!r}")
+        globals()[name] = getattr(_import_module(f"psrf_hmm.{_HOMES[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted(__all__)

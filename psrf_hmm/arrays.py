@@ -1,0 +1,26 @@
+"""Names for the array types that the packages pass to each other."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+Floats = NDArray[np.float64]
+Codes = NDArray[np.int32]
+Indices = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+Seed = int | np.random.Generator | np.random.RandomState | None
+
+
+def frozen(values: ArrayLike, dtype: DTypeLike = np.float64) -> NDArray[Any]:
+    """Return a contiguous, read-only copy, so that a model cannot change under its user."""
+    array = np.array(values, dtype=dtype, order="C")
+    array.flags.writeable = False
+    return array
+
+
+def generator(seed: Seed) -> np.random.Generator:
+    """Return a generator for any ``random_state`` that scikit-learn or NumPy accepts."""
+    if isinstance(seed, np.random.RandomState):
+        return np.random.default_rng(seed.randint(2**31))
+    return np.random.default_rng(seed)

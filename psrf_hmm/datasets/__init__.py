@@ -1,0 +1,1 @@
+"""Generators of models with a known truth."""

@@ -1,0 +1,1 @@
+"""Bases, and the counted or exact statistics that spectral learning solves."""

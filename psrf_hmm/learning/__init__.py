@@ -1,0 +1,1 @@
+"""Functions from statistics to models, and the estimators on top of them."""

@@ -1,0 +1,1 @@
+"""Immutable models of symbol sequences."""

@@ -1,0 +1,1 @@
+"""Alphabets, ragged arrays of symbols, and file readers."""

@@ -1,0 +1,1 @@
+"""State functions: what the user already knows about the history."""

@@ -1,0 +1,29 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import psrf_hmm as ph
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def real_data():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the real data sets are not here")
+    return folder
+
+
+@pytest.fixture
+def endless_hmm():
+    return ph.HMM([0.6, 0.4], [[0.7, 0.3], [0.2, 0.8]], [[0.5, 0.4, 0.1], [0.1, 0.3, 0.6]])
+
+
+@pytest.fixture
+def ending_hmm():
+    return ph.HMM(
+        [0.6, 0.4], [[0.63, 0.27], [0.14, 0.56]], [[0.5, 0.4, 0.1], [0.1, 0.3, 0.6]], ends=[0.1, 0.3]
+    )
