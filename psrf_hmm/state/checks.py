@@ -1,0 +1,108 @@
+"""Checking what a state function returns, and saying at which history it went wrong."""
+
+import reprlib
+from collections.abc import Hashable, Sequence
+from numbers import Integral, Number
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array, issparse
+
+from psrf_hmm.arrays import Floats
+from psrf_hmm.errors import InputError, StateFunctionError
+from psrf_hmm.sequences.ragged import Sequences
+
+_SHOWN_LABELS = 8
+_FINITE = "Make it return finite numbers for every history, the empty one included."
+
+
+def whole_number(value: object, name: str, least: int = 1) -> int:
+    """Return a setting as an ``int``, or refuse it."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} is {value!r}. Give a whole number of at least {least}.")
+    return int(value)
+
+
+def describe(history: Sequence[Hashable]) -> str:
+    """Name a history, by its end if it is long."""
+    if not history:
+        return "the empty history ()"
+    if len(history) <= _SHOWN_LABELS:
+        return f"the history {tuple(history)!r}"
+    return f"the history of {len(history):,} symbols that ends in {tuple(history[-_SHOWN_LABELS:])!r}"
+
+
+def history_at(sequences: Sequences, row: int) -> list[Hashable]:
+    """Return the labels that precede a position, without gaps."""
+    first_rows = sequences.offsets[:-1] + np.arange(len(sequences))
+    index = int(np.searchsorted(first_rows, row, side="right")) - 1
+    codes = sequences.codes[sequences.offsets[index] : row - index]
+    return [sequences.alphabet[code] for code in codes.tolist() if code >= 0]
+
+
+def _as_floats(returned: Any) -> Floats | None:
+    # NumPy would read "1.5" as a number and None as NaN, so look at the kind before converting.
+    try:
+        array = np.asarray(returned)
+        if array.dtype.kind in "biuf" or all(isinstance(item, Number) for item in array.astype(object).flat):
+            return None if array.dtype.kind == "c" else array.astype(np.float64)
+    except (TypeError, ValueError, OverflowError):
+        pass
+    return None
+
+
+def as_vector(returned: Any, history: Sequence[Hashable], width: int | None = None) -> Floats:
+    """Return a copy of one value of f as a vector, which may yet hold NaN."""
+    vector = _as_floats(returned)
+    if vector is None or vector.ndim > 1 or vector.size == 0:
+        raise StateFunctionError(
+            f"f returned {reprlib.repr(returned)} for {describe(history)}. Make it return a number or a "
+            "flat, non-empty list of numbers. To use categories, wrap it in state.Partition."
+        )
+    if width is not None and vector.size != width:
+        raise StateFunctionError(
+            f"f returned a vector of length {vector.size} for {describe(history)}, but of length {width} "
+            "before. Make it return the same length for every history, padding short ones with zeros."
+        )
+    return vector if vector.ndim else vector.reshape(1)
+
+
+def checked_vector(returned: Any, history: Sequence[Hashable], width: int | None = None) -> Floats:
+    """Return one value of f as a finite vector, of length ``width`` if that is given."""
+    vector = as_vector(returned, history, width)
+    if not np.isfinite(vector).all():
+        raise _not_finite(vector, history)
+    return vector
+
+
+def checked_matrix(returned: Any, sequences: Sequences) -> csr_array:
+    """Return the bulk form of f as finite CSR, with a row for each position and no repeated entries."""
+    matrix: Any = returned if issparse(returned) else _as_floats(returned)
+    if matrix is None or matrix.dtype.kind == "c":
+        raise StateFunctionError(
+            f"f.values returned {reprlib.repr(returned)}. Make it return an array of real numbers."
+        )
+    if matrix.ndim == 1:
+        matrix = matrix.reshape(-1, 1)
+    if matrix.ndim != 2 or matrix.shape[0] != sequences.n_positions or matrix.shape[1] == 0:
+        raise StateFunctionError(
+            f"f.values returned shape {matrix.shape}, but the sequences have {sequences.n_positions} "
+            "positions. Return a row for every prefix of every sequence, from the empty one to the whole."
+        )
+    if not isinstance(matrix, csr_array) or matrix.dtype != np.float64:
+        matrix = csr_array(matrix, dtype=np.float64)
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    finite = np.isfinite(matrix.data)
+    if not finite.all():
+        row = int(np.searchsorted(matrix.indptr, finite.argmin(), side="right")) - 1
+        raise _not_finite(
+            matrix.data[matrix.indptr[row] : matrix.indptr[row + 1]], history_at(sequences, row)
+        )
+    return matrix
+
+
+def _not_finite(values: Floats, history: Sequence[Hashable]) -> StateFunctionError:
+    fault = "NaN" if np.isnan(values).any() else "infinity"
+    return StateFunctionError(f"f returned {fault} for {describe(history)}. {_FINITE}")
