@@ -1,0 +1,109 @@
+"""The one type of statistics, counted or exact, that every spectral algorithm solves."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from psrf_hmm.arrays import Codes, Floats, Indices
+from psrf_hmm.kernels.moments import sum_outer_products
+from psrf_hmm.sequences.alphabet import Alphabet
+from psrf_hmm.state.base import StateFunction
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureSums:
+    """The sums of a state function f that go with the rows of a ``HankelStatistics``.
+
+    Attributes
+    ----------
+    f : StateFunction
+        Bound to the alphabet.
+    columns : ndarray of shape (m,)
+        The entries of f that are kept, in increasing order.
+    sums : sparse array of shape (n_rows, m)
+        The weighted sum of f over the positions of each row.
+    moments : sparse array of shape (m, m)
+        The weighted sum of ``f fᵀ`` over all those positions.
+    """
+
+    f: StateFunction
+    columns: Indices
+    sums: csr_array
+    moments: csr_array
+
+
+@dataclass(frozen=True, eq=False)
+class HankelStatistics:
+    """Hankel matrices in factored form.
+
+    A row is a group of positions with the same history features and the same next event. Counted rows
+    are the distinct windows of the data. Exact rows are a history and an event, and hold conditional
+    means. Each matrix of the paper is a weighted product of two members, so the tensor ``P_oT,H`` is
+    never built.
+
+    Attributes
+    ----------
+    weights : ndarray of shape (n_rows,)
+        The count or probability of each row.
+    events : ndarray of shape (n_rows,)
+        The code of the next symbol, or ``len(alphabet)`` for the end.
+    histories : sparse array of shape (n_rows, n_histories)
+    tests : sparse array of shape (n_rows, n_tests)
+        The tests on the future that begins with the row's event.
+    next_tests : sparse array of shape (n_rows, n_tests)
+        The tests on the future that begins after it.
+    first_tests : ndarray of shape (n_tests,)
+        ``P_T|ε``, the mean of the tests at the start of a sequence.
+    features : FeatureSums or None
+    """
+
+    alphabet: Alphabet
+    terminates: bool
+    weights: Floats
+    events: Codes
+    histories: csr_array
+    tests: csr_array
+    next_tests: csr_array
+    first_tests: Floats
+    features: FeatureSums | None = None
+
+    @property
+    def n_events(self) -> int:
+        return len(self.alphabet) + self.terminates
+
+    @cached_property
+    def hankel(self) -> csr_array:
+        """``P_T,H``, of shape (n_tests, n_histories), up to the total weight."""
+        return csr_array(self.tests.T @ self.histories.multiply(self.weights[:, None]).tocsr())
+
+    @cached_property
+    def feature_hankel(self) -> csr_array:
+        """``P_f,H``, of shape (m, n_histories), on the same scale as ``hankel``."""
+        if self.features is None:
+            return csr_array((0, self.histories.shape[1]))
+        return csr_array(self.features.sums.T @ self.histories)
+
+    @cached_property
+    def event_rows(self) -> csr_array:
+        """Which rows belong to each event, of shape (n_events, n_rows)."""
+        n_rows = len(self.events)
+        return csr_array((np.ones(n_rows), (self.events, np.arange(n_rows))), shape=(self.n_events, n_rows))
+
+    def operator_sums(self, test_basis: Floats, history_basis: Floats) -> tuple[Floats, Floats]:
+        """Return ``Uᵀ P_oT,H M`` for every symbol and ``P_o,H M`` for every event.
+
+        Parameters
+        ----------
+        test_basis : ndarray of shape (n_tests, a)
+        history_basis : ndarray of shape (n_histories, b)
+
+        Returns
+        -------
+        ndarray of shape (n_symbols, a, b), and ndarray of shape (n_events, b)
+        """
+        past = (self.histories @ history_basis) * self.weights[:, None]
+        operators = np.zeros((len(self.alphabet), test_basis.shape[1], past.shape[1]))
+        sum_outer_products(self.events, self.next_tests @ test_basis, past, operators)
+        return operators, self.event_rows @ past

@@ -1,0 +1,272 @@
+"""The predictive state representation, with or without a partial state f."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse import csr_array
+
+from psrf_hmm.arrays import Codes, Floats, Indices
+from psrf_hmm.errors import InputError
+from psrf_hmm.kernels.features import EMPTY_PROGRAM
+from psrf_hmm.kernels.predictive import Filter, condition, draw, run_filter, weigh_events
+from psrf_hmm.limits import memory_limit
+from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.projection import Projection
+from psrf_hmm.sequences.alphabet import Alphabet
+from psrf_hmm.sequences.convert import as_history
+from psrf_hmm.sequences.ragged import Sequences
+
+_ROUNDING = 1e-13
+_BLOWN_UP = 1e100
+
+
+@dataclass(frozen=True, eq=False)
+class Smoothing:
+    """What keeps the filter of a learned model safe.
+
+    Attributes
+    ----------
+    frequencies : ndarray of shape (n_events,)
+        The smoothed frequency u of each event, never 0.
+    fallbacks : ndarray of shape (n_symbols, n_updated)
+        The mean updated state after each symbol.
+    floor : float
+        The prediction is ``max(raw, 0) + floor * u``, normalised.
+    damping : float
+        The update counts the fallback state as if it had the raw weight ``damping * u``.
+    """
+
+    frequencies: Floats
+    fallbacks: Floats
+    floor: float
+    damping: float
+
+
+class PredictiveState(NamedTuple):
+    """The state ``b`` and the running state of f."""
+
+    vector: Floats
+    f_state: Any = None
+
+
+class FilterRun(NamedTuple):
+    """What ``kernels.predictive.run_filter`` found."""
+
+    hits: Floats
+    totals: Floats
+    guesses: Codes
+    states: Floats
+    finals: Floats
+    last: Floats
+    n_repairs: int
+
+
+def _read_only(array: Floats) -> Floats:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+class PredictiveStateModel(SequenceModel):
+    """A PSR or PSR-f: what ``PSR``, ``PSRF``, ``to_psr`` and ``to_psrf`` produce.
+
+    The state is ``b = [q; 0] + [0; Wᵀf(h)]``. The raw weights of the next event are ``readout @ b``,
+    and symbol o updates q to ``operators[o] @ b / (readout[o] @ b)``.
+
+    Parameters
+    ----------
+    alphabet : iterable of labels
+    terminates : bool
+    start : array of shape (n_updated,)
+    operators : array of shape (n_symbols, n_updated, rank)
+    readout : array of shape (n_events, rank)
+    projection : Projection, optional
+        The part of the state that comes from f.
+    smoothing : Smoothing, optional
+        Without it the filter is exact, and an event with no weight is impossible.
+    n_relevant : int, optional
+        How many directions of f are used; by default the width of the projection.
+
+    Examples
+    --------
+    >>> coin = PredictiveStateModel("ht", False, [1.0], [[[0.25]], [[0.75]]], [[0.25], [0.75]])
+    >>> coin.predict_next("hh")
+    array([0.25, 0.75])
+    """
+
+    def __init__(
+        self,
+        alphabet: Iterable[Hashable],
+        terminates: bool,
+        start: ArrayLike,
+        operators: ArrayLike,
+        readout: ArrayLike,
+        *,
+        projection: Projection | None = None,
+        smoothing: Smoothing | None = None,
+        n_relevant: int | None = None,
+    ) -> None:
+        self.alphabet_ = alphabet if isinstance(alphabet, Alphabet) else Alphabet(alphabet)
+        self.terminates_ = bool(terminates)
+        self.projection = projection
+        self.smoothing = smoothing
+        self._filter = self._build_filter(start, operators, readout)
+        self.rank_ = self._filter.readout.shape[0]
+        self.n_relevant_ = self._filter.f_weights.shape[1] if n_relevant is None else n_relevant
+
+    def _build_filter(self, start: ArrayLike, operators: ArrayLike, readout: ArrayLike) -> Filter:
+        start, operators = np.array(start, float), np.array(operators, float, order="C")
+        readout = np.array(np.transpose(readout), float, order="C")
+        n_symbols, n_events = len(self.alphabet_), len(self.alphabet_) + self.terminates_
+        columns, weights = np.zeros(0, np.int64), np.zeros((0, 0))
+        if self.projection is not None:
+            columns, weights = self.projection.columns.copy(), self.projection.weights.copy()
+        if self.smoothing is None:
+            frequencies, fallbacks = np.full(n_events, 1 / n_events), np.tile(start, (n_symbols, 1))
+            floor, damping, zero = 0.0, 0.0, _ROUNDING
+        else:
+            frequencies, fallbacks = np.array(self.smoothing.frequencies, float), self.smoothing.fallbacks
+            floor, damping, zero = float(self.smoothing.floor), float(self.smoothing.damping), 0.0
+        rank = len(readout)
+        if (
+            (operators.shape, readout.shape) != ((n_symbols, len(start), rank), (rank, n_events))
+            or (frequencies.shape, fallbacks.shape) != ((n_events,), (n_symbols, len(start)))
+            or len(columns) != len(weights)
+            or max(len(start), weights.shape[1]) > rank
+        ):
+            raise InputError(
+                f"The parameters do not fit together: start {start.shape}, operators {operators.shape}, "
+                f"readout {readout.T.shape} and f weights {weights.shape}, for {n_events} events."
+            )
+        if not all(np.isfinite(part).all() for part in (start, operators, readout, weights, fallbacks)):
+            raise InputError("The parameters hold NaN or infinity. Lower the rank, or rescale f.")
+        after_gap = frequencies[:n_symbols] @ fallbacks / frequencies[:n_symbols].sum()
+        gap_operator, fallbacks = operators.sum(axis=0, keepdims=True), np.vstack([fallbacks, after_gap])
+        arrays = (start, operators, gap_operator, readout, columns, weights, frequencies)
+        return Filter(*arrays, np.ascontiguousarray(fallbacks), floor, damping, zero, _BLOWN_UP)
+
+    @property
+    def start(self) -> Floats:
+        """The updated part of the first state, of shape (n_updated,)."""
+        return _read_only(self._filter.start)
+
+    @property
+    def operators(self) -> Floats:
+        """``B_o``, of shape (n_symbols, n_updated, rank)."""
+        return _read_only(self._filter.operators)
+
+    @property
+    def readout(self) -> Floats:
+        """``β_o``, of shape (n_events, rank)."""
+        return _read_only(self._filter.readout.T)
+
+    @property
+    def n_parameters_(self) -> int:
+        model = self._filter
+        return model.start.size + model.operators.size + model.readout.size + model.f_weights.size
+
+    def with_smoothing(self, smoothing: Smoothing | None) -> "PredictiveStateModel":
+        """Return the same operators under another safe filter."""
+        parameters = (self.alphabet_, self.terminates_, self.start, self.operators, self.readout)
+        return PredictiveStateModel(
+            *parameters, projection=self.projection, smoothing=smoothing, n_relevant=self.n_relevant_
+        )
+
+    def raw_weights(self, history: Any = ()) -> Floats:
+        """Return the weights of the next event before any repair, of shape (n_events,).
+
+        They may be negative, and need not sum to 1.
+        """
+        return self._states(as_history(history, self.alphabet_))[-1] @ self._filter.readout
+
+    def initial_state(self) -> PredictiveState:
+        vector = np.zeros(self.rank_)
+        vector[: len(self._filter.start)] = self._filter.start
+        return self._with_f(vector, None if self.projection is None else self.projection.f.initial())
+
+    def next_distribution(self, state: PredictiveState) -> Floats:
+        model = self._filter
+        return weigh_events(model.readout, state.vector, model.zero, model.floor, model.frequencies)
+
+    def advance(self, state: PredictiveState, symbol: Hashable) -> PredictiveState:
+        model, code = self._filter, self.alphabet_.code(symbol)
+        pull = model.damping * model.frequencies[code]
+        vector = condition(
+            model.operators, model.readout, model.fallbacks, state.vector, code, pull, model.zero, model.bound
+        )
+        if self.projection is None:
+            return PredictiveState(vector)
+        return self._with_f(vector, self.projection.f.update(state.f_state, self.alphabet_[code]))
+
+    def _advance_gap(self, state: PredictiveState) -> PredictiveState:
+        model = self._filter
+        any_symbol = model.readout[:, : len(self.alphabet_)].sum(axis=1, keepdims=True)
+        fallback = model.fallbacks[-1:]
+        vector = condition(
+            model.gap_operator, any_symbol, fallback, state.vector, 0, model.damping, 0.0, model.bound
+        )
+        return self._with_f(vector, state.f_state)
+
+    def _with_f(self, vector: Floats, f_state: Any) -> PredictiveState:
+        if self.projection is not None:
+            vector[self.rank_ - self.projection.weights.shape[1] :] += self.projection.of_state(f_state)
+        return PredictiveState(vector, f_state)
+
+    def _run(self, sequences: Sequences, keep: str = "", f_values: csr_array | None = None) -> FilterRun:
+        """Filter, and keep the "guesses", "states" or "finals" too. ``f_values`` saves evaluating f."""
+        pointers: Indices = np.zeros(0, np.int64)
+        rows, values = pointers, np.zeros(0)
+        if self.projection is not None:
+            f_values = self.projection.values(sequences) if f_values is None else f_values
+            pointers, rows = np.asarray(f_values.indptr, np.int64), np.asarray(f_values.indices, np.int64)
+            values = f_values.data
+        model, n_positions = self._filter, sequences.n_positions
+        hits, totals, last = np.empty(n_positions), np.empty(n_positions), model.start.copy()
+        guesses = np.zeros(n_positions if keep == "guesses" else 0, np.int32)
+        states = np.empty((n_positions if keep == "states" else 0, self.rank_))
+        finals = np.empty((len(sequences) if keep == "finals" else 0, len(model.frequencies)))
+        outputs = (last, hits, totals, guesses, states, finals)
+        n_repairs = run_filter(model, sequences.codes, sequences.offsets, pointers, rows, values, *outputs)
+        return FilterRun(hits, totals, guesses, states, finals, last, n_repairs)
+
+    def _normalise(self, hits: Floats, totals: Floats, frequencies: Floats) -> Floats:
+        floor, usable = self._filter.floor, (totals > 0) & (totals < np.inf)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return np.where(usable, (hits + floor * frequencies) / (totals + floor), frequencies)
+
+    def _event_log_probs(self, sequences: Sequences) -> Floats:
+        run, events = self._run(sequences), sequences.events()
+        frequencies = self._filter.frequencies
+        probabilities = self._normalise(run.hits, run.totals, frequencies.take(events, mode="clip"))
+        probabilities[(events < 0) | (events >= len(frequencies))] = 1.0
+        with np.errstate(divide="ignore"):
+            return np.log(probabilities)
+
+    def _best_guesses(self, sequences: Sequences) -> Codes:
+        return self._run(sequences, "guesses").guesses
+
+    def _final_distributions(self, sequences: Sequences) -> Floats:
+        finals = self._run(sequences, "finals").finals
+        return self._normalise(finals, finals.sum(axis=1, keepdims=True), self._filter.frequencies)
+
+    def _states(self, sequences: Sequences) -> Floats:
+        return self._run(sequences, "states").states
+
+    def _count_repairs(self, sequences: Sequences) -> int:
+        return self._run(sequences).n_repairs
+
+    def _sample(self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator) -> Sequences:
+        program = EMPTY_PROGRAM if self.projection is None else self.projection.f._program()
+        if program is None:
+            return super()._sample(n, length, prefix, rng)
+        most = memory_limit() // 16
+        first = self._run(prefix).last
+        codes, offsets = draw(self._filter, program, first, prefix.codes, n, most + 1 if length is None else length, most, rng)
+        return Sequences(codes, offsets, self.alphabet_, self.terminates_ and length is None)
+
+    def __repr__(self) -> str:
+        f = "" if self.projection is None else f", n_relevant={self.n_relevant_}, f={self.projection.f!r}"
+        return f"{type(self).__name__}({len(self.alphabet_)} symbols, rank={self.rank_}{f})"
