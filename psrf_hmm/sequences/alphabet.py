@@ -1,0 +1,164 @@
+"""The labels of a process, and their integer codes."""
+
+from collections.abc import Iterable
+from enum import Enum
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from psrf_hmm.errors import InputError, InputTypeError, UnknownSymbolError
+
+GAP = -1
+_LABELS_SHOWN = 8
+
+
+class Mark(Enum):
+    """Labels of our own, which equal no label of a user's and stay themselves when pickled."""
+
+    OTHER = "other"
+    END = "end"
+
+    def __repr__(self) -> str:
+        return f"<{self.value}>"
+
+    __str__ = __repr__
+
+
+OTHER = Mark.OTHER
+END = Mark.END
+
+
+def is_gap(label: Any) -> bool:
+    """Say whether ``label`` means "not observed": None, NaN, or a missing value of pandas or NumPy."""
+    if isinstance(label, float | np.floating | np.datetime64 | np.timedelta64):
+        return bool(label != label)
+    return label is None or type(label).__name__ in ("NAType", "NaTType", "MaskedConstant")
+
+
+def plain_label(label: Any) -> Any:
+    """Return ``label`` with Python's scalars in place of NumPy's, and whole floats as integers."""
+    if isinstance(label, np.generic) and label.dtype.kind not in "mM":
+        label = label.item()
+    if isinstance(label, float) and label.is_integer():
+        return int(label)
+    return tuple(map(plain_label, label)) if type(label) is tuple else label
+
+
+def sorted_labels(labels: Iterable[Any]) -> list[Any]:
+    """Sort labels. Where Python cannot compare them, numbers come first, then strings, then tuples."""
+    labels = sorted(labels, key=_sort_key)
+    try:
+        return sorted(labels)
+    except TypeError:
+        return labels
+
+
+def _sort_key(label: Any) -> tuple[Any, ...]:
+    if isinstance(label, Real):
+        return (0, label)
+    if isinstance(label, str):
+        return (1, label)
+    if isinstance(label, tuple):
+        return (2, tuple(map(_sort_key, label)))
+    return (4 if label is OTHER else 3, type(label).__name__, repr(label))
+
+
+class Alphabet(tuple[Any, ...]):
+    """The distinct labels of a process, in column order: a tuple that also equals a list of them.
+
+    Parameters
+    ----------
+    labels : iterable of hashable
+        Kept in the order given. A set is sorted.
+
+    Examples
+    --------
+    >>> alphabet = Alphabet(["rain", "sun"])
+    >>> alphabet.code("sun"), alphabet.code(None), alphabet == ["rain", "sun"]
+    (1, -1, True)
+    """
+
+    _codes: dict[Any, int]
+    is_range: bool  # Whether every label is its own code.
+
+    def __new__(cls, labels: Iterable[Any]) -> "Alphabet":
+        if isinstance(labels, Alphabet):
+            return labels
+        if not isinstance(labels, Iterable):
+            raise InputTypeError(f"alphabet is {labels!r}. List its labels, such as range(4) or 'ACGT'.")
+        if isinstance(labels, set | frozenset):
+            labels = sorted_labels(labels)
+        self = super().__new__(
+            cls, map(plain_label, labels.tolist() if hasattr(labels, "tolist") else labels)
+        )
+        self._codes = {}
+        for code, label in enumerate(self):
+            if is_gap(label) or label is END:
+                raise InputError(
+                    f"An alphabet cannot hold {label!r}, which marks a gap or an end. Remove it."
+                )
+            try:
+                first = self._codes.setdefault(label, code)
+            except TypeError:
+                raise unhashable_error(label) from None
+            if first != code:
+                raise InputError(f"The alphabet holds {label!r} twice. List each label once.")
+        self.is_range = all(type(label) is int and label == code for code, label in enumerate(self))
+        return self
+
+    def code(self, label: Any) -> int:
+        """Return the column of ``label``: ``GAP`` if it is missing, that of ``OTHER`` for a stranger."""
+        try:
+            code = self._codes.get(label)
+        except TypeError:
+            raise unhashable_error(label) from None
+        if code is not None:
+            return code
+        if is_gap(label):
+            return GAP
+        label = plain_label(label)
+        if isinstance(label, float) and label not in self._codes:
+            raise UnknownSymbolError(fraction_message(label))
+        code = self._codes.get(label, self._codes.get(OTHER))
+        if code is None:
+            shown = ", ".join(map(repr, self[:_LABELS_SHOWN])) + (", ..." * (len(self) > _LABELS_SHOWN))
+            raise UnknownSymbolError(
+                f"The symbol {label!r} is not in the alphabet [{shown}]. "
+                "Fit with an alphabet= that lists it, or with unknown='other'."
+            )
+        return code
+
+    def __contains__(self, label: object) -> bool:
+        try:
+            return label in self._codes
+        except TypeError:
+            return False
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or tuple.__eq__(self, tuple(other) if isinstance(other, list) else other)
+
+    def __ne__(self, other: object) -> bool:
+        return tuple.__ne__(self, tuple(other) if isinstance(other, list) else other)
+
+    __hash__ = tuple.__hash__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Alphabet, (tuple(self),)
+
+
+def fraction_message(label: float) -> str:
+    """Explain why a measurement is not a symbol."""
+    return (
+        f"The value {label!r} is not a whole number, so it looks like a measurement and not a symbol. Put "
+        "the values into bins first (np.digitize, or discretize on a model loaded with bins=), or list "
+        "them in alphabet=."
+    )
+
+
+def unhashable_error(label: Any) -> InputTypeError:
+    """Explain why a list or an array is not a symbol."""
+    return InputTypeError(
+        f"A symbol must be hashable, and a {type(label).__name__} is not. Check how deeply the sequences "
+        "are nested; for a symbol with several parts, use a tuple."
+    )

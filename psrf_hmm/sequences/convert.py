@@ -1,0 +1,268 @@
+"""Reading every form of input into ``Sequences``."""
+
+from collections.abc import Iterable, Mapping, Set
+from contextlib import suppress
+from functools import reduce
+from numbers import Number
+from operator import attrgetter, iconcat
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from psrf_hmm.arrays import Indices
+from psrf_hmm.errors import InputError, InputTypeError
+from psrf_hmm.sequences.alphabet import Alphabet, is_gap
+from psrf_hmm.sequences.doubts import warn_if_one_hot, warn_if_words
+from psrf_hmm.sequences.encoding import Run, encode, labels_of
+from psrf_hmm.sequences.ragged import Sequences, offsets_of
+
+
+def as_sequences(
+    X: Any, lengths: ArrayLike | None = None, *, alphabet: Iterable[Any] | None = None
+) -> Sequences:
+    """Read sequences from lists, strings, arrays, pandas objects or tensors.
+
+    Parameters
+    ----------
+    X : sequences
+        An iterable of sequences or of strings; one flat sequence of numbers, one string or an ``(n, 1)``
+        array; or an ``(n, length)`` table or ``(n, length, 1)`` array, in which trailing blanks are
+        padding. Labels are any hashable values. ``None`` and NaN mean "not observed".
+    lengths : array of int, shape (n_sequences,), optional
+        As in hmmlearn: ``X`` is a flat run or a column of labels, to be cut into these lengths.
+    alphabet : iterable of hashable, optional
+        The labels in column order. By default, the sorted set of those in ``X``.
+
+    Returns
+    -------
+    Sequences
+
+    Examples
+    --------
+    >>> list(as_sequences([[7], [9], [7]], lengths=[2, 1]))
+    [[7, 9], [7]]
+    >>> as_sequences([["home", "cart"], ["home", None, "pay"]]).alphabet
+    ('cart', 'home', 'pay')
+    """
+    known = None if alphabet is None else Alphabet(alphabet)
+    if isinstance(X, Sequences):
+        if lengths is not None and not np.array_equal(lengths, X.lengths):
+            raise InputError("X is a Sequences, whose own lengths differ from lengths. Leave lengths out.")
+        return X if known is None else X.recode(known)
+    if lengths is not None:
+        run = _flat_run(X, known, "With lengths, X")
+        return _build(run, _checked_lengths(lengths, len(run)), known)
+    X = _container(X, "X")
+    if isinstance(X, str):
+        return _one_sequence(_flat_run(X, known, "X"), known)
+    sequences = _from_list(X, known) if isinstance(X, list) else _from_array(X, known)
+    warn_if_one_hot(sequences)
+    return sequences
+
+
+def as_history(history: Any, alphabet: Iterable[Any]) -> Sequences:
+    """Read exactly one sequence, whose items are labels whatever their type."""
+    known = Alphabet(alphabet)
+    if not isinstance(history, Sequences):
+        return _one_sequence(_flat_run(history, known, "A history or prefix"), known)
+    if len(history) != 1:
+        raise InputError(f"A history or prefix is one sequence, and this holds {len(history)}. Pick one.")
+    return history.recode(known)
+
+
+def as_strings(strings: Any, alphabet: Iterable[Any]) -> list[tuple[int, ...]]:
+    """Read a list of tests or histories, each a sequence without gaps, as tuples of codes."""
+    known = Alphabet(alphabet)
+    if not _is_sequence(type(strings)) or isinstance(strings, str):
+        raise InputTypeError(
+            f"Tests and histories are lists of sequences, such as [[0], [0, 1]]: {strings!r}"
+        )
+    coded = []
+    for string in strings:
+        codes = encode(_flat_run(string, known, "Each test or history"), known)[0]
+        if (codes < 0).any():
+            raise InputError(f"A test or history cannot hold a gap, and {string!r} does. Remove it.")
+        coded.append(tuple(codes.tolist()))
+    return coded
+
+
+def _build(run: Run, lengths: ArrayLike, alphabet: Alphabet | None) -> Sequences:
+    codes, alphabet = encode(run, alphabet)
+    return Sequences(codes, offsets_of(lengths), alphabet)
+
+
+def _one_sequence(run: Run, alphabet: Alphabet | None) -> Sequences:
+    return _build(run, [len(run)], alphabet)
+
+
+def _is_sequence(kind: type) -> bool:
+    return issubclass(kind, Iterable) and not issubclass(kind, Mapping | Set)
+
+
+def _container(X: Any, name: str) -> Run:
+    """Return ``X`` as a string, a list or an array, knowing pandas and PyTorch only by their methods."""
+    if isinstance(X, str | list):
+        return X
+    if hasattr(X, "get_mask"):
+        X = np.ma.masked_array(_container(X.get_data(), name), ~np.asarray(_container(X.get_mask(), name)))
+    elif hasattr(X, "detach"):
+        X = X.detach().cpu().numpy()
+    if isinstance(X, np.ma.MaskedArray):
+        X = np.where(np.ma.getmaskarray(X), np.array(None), X.data.astype(object))
+    if hasattr(X, "toarray"):
+        raise InputTypeError(
+            f"{name} is a sparse matrix, which has no order of symbols. Give lists of labels."
+        )
+    if hasattr(X, "__array__") and np.ndim(X := np.asarray(X)):
+        return X
+    if isinstance(X, np.ndarray) or not _is_sequence(type(X)):
+        raise InputTypeError(
+            f"{name} must be a list, string or array, and is of type {type(X).__name__}. "
+            "Put symbols in a list, in their order, even if there is only one."
+        )
+    return list(X)
+
+
+def _flat_run(X: Any, alphabet: Alphabet | None, name: str) -> Run:
+    """Read a flat run or a column of labels."""
+    run = _container(X, name)
+    if isinstance(run, str):
+        if run and (label := _longer_label(alphabet)):
+            raise InputError(
+                f"A string is read as characters, but the alphabet has longer labels, such as {label!r}. "
+                f"Give a list of labels, such as [{label!r}]."
+            )
+        return run
+    if isinstance(run, list):
+        if not run or not _is_cell(run[0]):
+            return run
+        if all(_is_cell(cell) and len(cell) == 1 for cell in run):
+            return [cell[0] for cell in run]
+        raise InputError(f"{name} must be one flat run or column of labels, but it holds several sequences.")
+    if run.ndim == 1:
+        return run
+    if run.shape[1:] == (1,):
+        return run[:, 0]
+    raise InputError(
+        f"{name} must be one flat run or column of labels, but has shape {run.shape}. For one-hot rows, take "
+        "argmax(axis=1); for several features a step, make each step a tuple."
+    )
+
+
+def _is_cell(item: Any) -> bool:
+    """Say whether ``item`` could be one row of a column. A tuple could not: it is a label."""
+    return isinstance(item, list) or getattr(item, "ndim", 0) > 0
+
+
+def _longer_label(alphabet: Alphabet | None) -> str | None:
+    return next((label for label in alphabet or () if isinstance(label, str) and len(label) > 1), None)
+
+
+def _checked_lengths(lengths: ArrayLike, total: int) -> Indices:
+    counts = np.asarray(_container(lengths, "lengths"))
+    if (
+        counts.ndim != 1
+        or counts.dtype.kind not in "iuf"
+        or ((counts < 0) | (counts != np.rint(counts))).any()
+    ):
+        raise InputError(
+            "lengths must be a flat list of whole numbers, none negative: one for each sequence."
+        )
+    if (claimed := counts.sum(dtype=np.float64)) != total:
+        raise InputError(
+            f"lengths sum to {claimed:.0f}, but X holds {total} symbols. Give the length of each sequence in "
+            "the flat X, or give a list of sequences and no lengths."
+        )
+    return counts.astype(np.int64)
+
+
+def _from_array(X: NDArray[Any], alphabet: Alphabet | None) -> Sequences:
+    if X.ndim == 1:
+        return _from_list(X.tolist(), alphabet) if X.dtype.kind in "OUT" else _one_sequence(X, alphabet)
+    if X.shape[1:] == (1,):
+        return _one_sequence(X[:, 0], alphabet)
+    if X.shape[2:] not in ((), (1,)):
+        raise InputError(
+            f"X has shape {X.shape}, and a step must be one symbol: (n, length) or (n, length, 1). For "
+            "one-hot steps, take argmax(axis=-1); for several features a step, make each step a tuple."
+        )
+    n_rows, width = X.shape[:2]
+    cells = X.reshape(-1)
+    if cells.dtype.kind in "iub" or not cells.size:
+        return _build(cells, np.full(n_rows, width), alphabet)
+    if cells.dtype.kind in "OUT":
+        cells = cells.astype(object)
+        cells[np.fromiter(map(_is_empty_string, cells), bool, len(cells))] = None
+    codes, alphabet = encode(cells, alphabet)
+    rows = codes.reshape(n_rows, width)
+    lengths = ((rows >= 0) * np.arange(1, width + 1)).max(axis=1)
+    return Sequences(rows[np.arange(width) < lengths[:, None]], offsets_of(lengths), alphabet)
+
+
+def _is_empty_string(cell: Any) -> bool:
+    return isinstance(cell, str) and not cell
+
+
+def _from_list(items: list[Any], alphabet: Alphabet | None) -> Sequences:
+    if not items:
+        return _build([], [], alphabet)
+    kinds = set(map(type, items))
+    nested = set(filter(_is_sequence, kinds))
+    if not nested:
+        if any(issubclass(kind, Mapping | set) for kind in kinds):
+            raise InputTypeError("X holds sets or dicts, which are not sequences. Give lists of labels.")
+        return _one_sequence(items, alphabet)
+    if all(hasattr(item, "detach") and item.ndim == 0 for item in items):
+        return _one_sequence(items, alphabet)
+    if nested != kinds:
+        index, stray = next((index, item) for index, item in enumerate(items) if type(item) not in nested)
+        raise InputError(
+            f"X mixes sequences or strings with single labels: item {index} is {stray!r}. For one sequence, "
+            "pass [X]; otherwise make every item a sequence."
+        )
+    if all(issubclass(kind, str) for kind in kinds):
+        return _from_strings(items, alphabet)
+    run, lengths = _joined(items, kinds, alphabet)
+    if len(run) == len(items) > 1 and (lengths == 1).all() and all(map(_is_lone_number, items)):
+        raise InputError(
+            f"X could be {len(items)} sequences of one symbol or, as hmmlearn reads it, one sequence. Say "
+            f"which with lengths=[1] * {len(items)} or lengths=[{len(items)}]."
+        )
+    return _build(run, lengths, alphabet)
+
+
+def _from_strings(strings: list[str], alphabet: Alphabet | None) -> Sequences:
+    if (label := _longer_label(alphabet)) and any(strings):
+        raise InputError(
+            "A list of strings is read as sequences of characters, but the alphabet has longer labels, such "
+            f"as {label!r}. For one sequence of labels, pass [X]."
+        )
+    sequences = _build("".join(strings), _lengths(strings), alphabet)
+    warn_if_words(strings, alphabet)
+    return sequences
+
+
+def _joined(rows: list[Any], kinds: set[type], alphabet: Alphabet | None) -> tuple[Run, Indices]:
+    """Put sequences end to end, and return their lengths too."""
+    if kinds <= {list, tuple}:
+        run: list[Any] = reduce(iconcat, rows, [])
+        if not run or not _is_cell(run[0]):
+            return run, _lengths(rows)
+    # NumPy would turn numbers into text, or integers into floats, to join arrays of different types.
+    elif kinds == {np.ndarray} and len(set(map(attrgetter("dtype"), rows))) == 1:
+        with suppress(ValueError):  # Shapes that differ are read, or refused, one by one below.
+            return _flat_run(np.concatenate(rows), alphabet, "Each sequence in X"), _lengths(rows)
+    runs = [_flat_run(row, alphabet, "Each sequence in X") for row in rows]
+    lists = (labels_of(run) if isinstance(run, np.ndarray) else run for run in runs)
+    return reduce(iconcat, lists, []), _lengths(runs)
+
+
+def _lengths(rows: list[Any]) -> Indices:
+    return np.fromiter(map(len, rows), np.int64, len(rows))
+
+
+def _is_lone_number(row: Any) -> bool:
+    if not isinstance(row, list | tuple | np.ndarray):
+        return False
+    return isinstance(row[0], Number | np.bool_) or is_gap(row[0])

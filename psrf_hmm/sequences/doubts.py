@@ -1,0 +1,63 @@
+"""Warnings about input that can be read, but was probably meant another way."""
+
+import sys
+import warnings
+from types import FrameType
+
+import numpy as np
+
+from psrf_hmm.errors import PsrfWarning
+from psrf_hmm.sequences.alphabet import Alphabet
+from psrf_hmm.sequences.ragged import Sequences
+
+_LONGEST_WORD = 24
+
+
+def warn_if_one_hot(sequences: Sequences) -> None:
+    """Warn if three or more rows, not all alike, each hold a single 1 among 0s."""
+    alphabet, n_rows = sequences.alphabet, len(sequences)
+    if n_rows < 3 or 0 not in alphabet or 1 not in alphabet:
+        return
+    zero, one, width = alphabet.code(0), alphabet.code(1), sequences.offsets[1]
+    if width < 2 or np.count_nonzero(sequences.codes[:width] == zero) != width - 1:
+        return
+    if (sequences.lengths != width).any():
+        return
+    rows = sequences.codes.reshape(n_rows, width)
+    is_hot = rows == one
+    if (is_hot.sum(axis=1) == 1).all() and (is_hot | (rows == zero)).all() and (rows != rows[0]).any():
+        _warn(
+            f"Every row of X is one-hot, and X is read as {n_rows} sequences of 0s and 1s. If each row is "
+            "one symbol, pass np.argmax(X, axis=1). If they are sequences, pass them flat, with lengths."
+        )
+
+
+def warn_if_words(strings: list[str], alphabet: Alphabet | None) -> None:
+    """Warn if each string looks like one symbol. An alphabet of characters settles it for longer ones."""
+    lengths = set(map(len, strings))
+    if len(strings) < 2 or min(lengths) == 0 or max(lengths) > _LONGEST_WORD:
+        return
+    if lengths == {1} or (alphabet is None and _spelled_like_words(set(strings), len(lengths) > 1)):
+        _warn(
+            f"X looks like a list of words or symbols ({strings[0]!r}, {strings[1]!r}, ...), and is read as "
+            f"{len(strings)} sequences of characters. For one sequence of these symbols, pass [X]. For "
+            "characters, pass [list(string) for string in X]."
+        )
+
+
+def _spelled_like_words(strings: set[str], lengths_differ: bool) -> bool:
+    """Strings over a small alphabet use each character many times. Words draw on many characters."""
+    text = "".join(strings)
+    n_characters = len(set(text))
+    if len(strings) < 2 or n_characters < 5 or not any(map(str.isalpha, set(text))):
+        return False
+    return 2 * n_characters > len(text) or (n_characters >= 10 and lengths_differ)
+
+
+def _warn(message: str) -> None:
+    """Warn at the first caller outside the library."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("psrf_hmm."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, PsrfWarning, stacklevel=level)

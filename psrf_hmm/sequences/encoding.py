@@ -1,0 +1,128 @@
+"""Turning one flat run of labels into codes."""
+
+from array import array
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from psrf_hmm.arrays import Codes
+from psrf_hmm.errors import InputError
+from psrf_hmm.sequences.alphabet import (
+    GAP,
+    Alphabet,
+    fraction_message,
+    is_gap,
+    plain_label,
+    sorted_labels,
+    unhashable_error,
+)
+
+Run = str | list[Any] | NDArray[Any]
+
+# Integers go through a table with a cell for each value in their range, unless it would dwarf the data.
+_FREE_TABLE_CELLS = 2**17
+_LARGEST_EXACT_FLOAT = 2**53
+
+
+def encode(run: Run, alphabet: Alphabet | None) -> tuple[Codes, Alphabet]:
+    """Return the codes of ``run`` in ``alphabet``, or else in the sorted set of its labels."""
+    if not len(run):
+        return np.empty(0, np.int32), Alphabet(()) if alphabet is None else alphabet
+    if isinstance(run, str):
+        points = np.frombuffer(run.encode("utf-32-le", "surrogatepass"), "<u4")
+        return _encode_integers(points, alphabet, chr)
+    if isinstance(run, list):
+        return _encode_list(run, alphabet)
+    if run.dtype.kind in "iu":
+        return _encode_integers(run, alphabet, int)
+    if run.dtype.kind == "b":
+        return _encode_integers(run.view(np.uint8), alphabet, bool)
+    if run.dtype.kind == "f":
+        return _encode_floats(run, alphabet)
+    return _encode_list(labels_of(run), alphabet)
+
+
+def labels_of(values: NDArray[Any]) -> list[Any]:
+    """Return a flat array as a list. Times stay NumPy's, since ``tolist`` makes integers of some."""
+    return list(values) if values.dtype.kind in "mM" else values.tolist()
+
+
+def _encode_list(run: list[Any], alphabet: Alphabet | None) -> tuple[Codes, Alphabet]:
+    if type(run[0]) is int or isinstance(run[0], np.integer):
+        # These constructors read integers several times faster than NumPy's, and refuse all else.
+        integers = None
+        with suppress(TypeError, OverflowError):
+            try:
+                integers = np.frombuffer(bytearray(run), np.uint8)
+            except ValueError:
+                integers = np.frombuffer(array("q", run), np.int64)
+        if integers is not None:
+            return _encode_integers(integers, alphabet, int)
+    return _encode_hashables(run, alphabet, plain_label)
+
+
+def _encode_integers(
+    values: NDArray[Any], alphabet: Alphabet | None, label_of: Callable[[Any], Any]
+) -> tuple[Codes, Alphabet]:
+    low, high = int(values.min()), int(values.max())
+    if label_of is int and alphabet is not None and alphabet.is_range and low >= 0 and high < len(alphabet):
+        return values.astype(np.int32, copy=False), alphabet
+    n_cells = _FREE_TABLE_CELLS + 2 * len(values)
+    if high - low > n_cells or high >= 2**63:
+        return _encode_hashables(values.tolist(), alphabet, label_of)
+    if low >= 0 and high <= n_cells:
+        low = 0
+    cells = values.astype(np.intp, copy=False)
+    if low:
+        cells = cells - low
+    occurs = np.zeros(high - low + 1, bool)
+    occurs[cells] = True
+    used = np.flatnonzero(occurs)
+    table = np.empty(len(occurs), np.int32)
+    table[used], alphabet = _encode_distinct(list(map(label_of, (used + low).tolist())), alphabet)
+    return table.take(cells), alphabet
+
+
+def _encode_floats(values: NDArray[Any], alphabet: Alphabet | None) -> tuple[Codes, Alphabet]:
+    observed = ~np.isnan(values)
+    numbers = values[observed]
+    if (numbers != np.rint(numbers)).any() or float(np.abs(numbers).max(initial=0)) > _LARGEST_EXACT_FLOAT:
+        return _encode_hashables(values.tolist(), alphabet, plain_label)
+    codes = np.full(len(values), GAP, np.int32)
+    codes[observed], alphabet = encode(numbers.astype(np.int64), alphabet)
+    return codes, alphabet
+
+
+def _encode_hashables(
+    run: list[Any], alphabet: Alphabet | None, label_of: Callable[[Any], Any]
+) -> tuple[Codes, Alphabet]:
+    try:
+        distinct = dict.fromkeys(run)
+    except TypeError:
+        raise unhashable_error(next(filter(_is_unhashable, run), run[0])) from None
+    if any(hasattr(kind, "detach") for kind in set(map(type, distinct))):  # Equal tensors hash apart.
+        return _encode_list([item.item() if hasattr(item, "detach") else item for item in run], alphabet)
+    codes, alphabet = _encode_distinct(list(map(label_of, distinct)), alphabet)
+    table = dict(zip(distinct, codes, strict=True))
+    return np.fromiter(map(table.__getitem__, run), np.int32, len(run)), alphabet
+
+
+def _encode_distinct(labels: list[Any], alphabet: Alphabet | None) -> tuple[list[int], Alphabet]:
+    if alphabet is None:
+        observed = [label for label in labels if not is_gap(label)]
+        for label in observed:
+            if isinstance(label, float):
+                raise InputError(fraction_message(label))
+        alphabet = Alphabet(sorted_labels(dict.fromkeys(observed)))
+    return list(map(alphabet.code, labels)), alphabet
+
+
+def _is_unhashable(label: Any) -> bool:
+    try:
+        hash(label)
+    except TypeError:
+        return True
+    return False

@@ -1,0 +1,187 @@
+"""Sequences of unequal length, stored end to end."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from psrf_hmm.arrays import Codes, Indices, frozen
+from psrf_hmm.errors import InputError, InputTypeError
+from psrf_hmm.sequences.alphabet import GAP, Alphabet
+
+
+class Sequences:
+    """Immutable sequences of symbols. ``as_sequences`` makes them from lists, strings and arrays.
+
+    Iterating, or indexing by an integer, gives lists of labels, with ``None`` at gaps. Indexing by a
+    slice, an array of integers or a mask gives ``Sequences``.
+
+    Parameters
+    ----------
+    codes : array of int, shape (n_symbols,)
+        Each symbol's place in the alphabet, or -1 where it was not observed.
+    offsets : array of int, shape (n_sequences + 1,)
+        Sequence ``i`` is ``codes[offsets[i]:offsets[i + 1]]``.
+    alphabet : iterable of hashable
+    terminates : bool, optional
+        Whether the sequences are whole (True), are prefixes (False), or may be read either way (None).
+
+    Examples
+    --------
+    >>> sequences = Sequences([0, 1, -1, 1], [0, 3, 4], "ab")
+    >>> list(sequences)
+    [['a', 'b', None], ['b']]
+    >>> sequences[[1, 0]].lengths
+    array([1, 3])
+    """
+
+    codes: Codes
+    offsets: Indices
+    alphabet: Alphabet
+    terminates: bool | None
+    has_gaps: bool
+
+    def __init__(
+        self, codes: ArrayLike, offsets: ArrayLike, alphabet: Iterable[Any], terminates: bool | None = None
+    ) -> None:
+        codes, offsets, alphabet = (
+            _integers(codes, "codes"),
+            _integers(offsets, "offsets"),
+            Alphabet(alphabet),
+        )
+        # The kernels do not check their indices, so this is the guard for all of them.
+        lowest, highest = (codes.min(), codes.max()) if codes.size else (0, GAP)
+        if lowest < GAP or highest >= len(alphabet):
+            raise InputError(
+                f"codes run from {lowest} to {highest}, but must be -1 (a gap) or below {len(alphabet)}, "
+                "the size of the alphabet. To give labels, use as_sequences."
+            )
+        if not offsets.size or offsets[0] or offsets[-1] != codes.size or (offsets[1:] < offsets[:-1]).any():
+            raise InputError(f"offsets must rise from 0 to {codes.size}, the number of codes.")
+        vars(self).update(
+            codes=frozen(codes, np.int32),
+            offsets=frozen(offsets, np.int64),
+            alphabet=alphabet,
+            terminates=checked_terminates(terminates),
+            has_gaps=bool(lowest == GAP),
+        )
+
+    @property
+    def lengths(self) -> Indices:
+        """The length of each sequence, gaps included."""
+        return self.offsets[1:] - self.offsets[:-1]
+
+    @property
+    def n_positions(self) -> int:
+        """The number of prefixes: one more than its length for each sequence."""
+        return len(self.codes) + len(self)
+
+    @property
+    def shape(self) -> tuple[int]:
+        """``(n_sequences,)``. With it, scikit-learn's splitters keep the alphabet and ``terminates``."""
+        return (len(self),)
+
+    def events(self) -> Codes:
+        """Return the code that follows each position, which is ``len(alphabet)`` at the end of a sequence."""
+        events = np.full(self.n_positions, len(self.alphabet), np.int32)
+        is_symbol = np.ones(self.n_positions, bool)
+        is_symbol[self.offsets[1:] + np.arange(len(self))] = False
+        events[is_symbol] = self.codes
+        return events
+
+    def recode(self, alphabet: Iterable[Any]) -> "Sequences":
+        """Return the same sequences in another alphabet, which must cover the labels that occur."""
+        alphabet = Alphabet(alphabet)
+        if alphabet is self.alphabet:
+            return self
+        if alphabet[: len(self.alphabet)] == self.alphabet:
+            return self._with(alphabet=alphabet)
+        occurs = np.zeros(len(self.alphabet) + 1, bool)  # The spare last cell is the one that GAP indexes.
+        occurs[self.codes] = True
+        table = np.full(len(occurs), GAP, np.int32)
+        used = np.flatnonzero(occurs[:-1])
+        table[used] = [alphabet.code(self.alphabet[code]) for code in used]
+        return Sequences(table[self.codes], self.offsets, alphabet, self.terminates)
+
+    def with_terminates(self, flag: bool | None) -> "Sequences":
+        """Return the same sequences, marked as whole (True), as prefixes (False) or as neither (None)."""
+        return self._with(terminates=checked_terminates(flag))
+
+    def _with(self, **changes: Any) -> "Sequences":
+        changed = object.__new__(Sequences)
+        vars(changed).update(vars(self), **changes)
+        return changed
+
+    def _pieces(self, starts: Indices, lengths: Indices) -> "Sequences":
+        """Return the runs of ``codes`` that have these starts and lengths, each as a sequence."""
+        offsets = offsets_of(lengths)
+        sources = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+        return Sequences(self.codes[sources], offsets, self.alphabet, self.terminates)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        label_of = (*self.alphabet, None).__getitem__
+        for start, stop in zip(self.offsets[:-1].tolist(), self.offsets[1:].tolist(), strict=True):
+            yield list(map(label_of, self.codes[start:stop].tolist()))
+
+    @overload
+    def __getitem__(self, key: int | np.integer[Any]) -> list[Any]: ...
+    @overload
+    def __getitem__(self, key: slice | list[int] | NDArray[Any]) -> "Sequences": ...
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, tuple):
+            if len(key) != 2 or key[1] is not Ellipsis:  # scikit-learn writes X[rows, ...].
+                raise InputTypeError("Sequences take one index. For a symbol, write sequences[i][t].")
+            key = key[0]
+        starts, stops = self.offsets[:-1][key], self.offsets[1:][key]
+        if np.ndim(starts) == 0:
+            return [
+                None if code == GAP else self.alphabet[code] for code in self.codes[starts:stops].tolist()
+            ]
+        return self._pieces(starts, stops - starts)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Sequences):
+            return NotImplemented
+        return (
+            (self.alphabet, self.terminates) == (other.alphabet, other.terminates)
+            and np.array_equal(self.offsets, other.offsets)
+            and np.array_equal(self.codes, other.codes)
+        )
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError("Sequences cannot be changed. Use recode or with_terminates for a changed copy.")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Sequences, (self.codes, self.offsets, self.alphabet, self.terminates)
+
+    def __repr__(self) -> str:
+        return (
+            f"Sequences(n_sequences={len(self)}, n_symbols={len(self.codes)}, "
+            f"alphabet_size={len(self.alphabet)}, terminates={self.terminates})"
+        )
+
+
+def offsets_of(lengths: ArrayLike) -> Indices:
+    """Return where each sequence starts when they are stored end to end, and where the last one stops."""
+    lengths = np.asarray(lengths, np.int64)
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def checked_terminates(flag: object) -> bool | None:
+    """Return ``flag`` as True, False or None, and refuse anything else."""
+    if flag is not None and not isinstance(flag, bool | np.bool_):
+        raise InputError(f"terminates is {flag!r}. Give True if sequences end by themselves, else False.")
+    return None if flag is None else bool(flag)
+
+
+def _integers(values: ArrayLike, name: str) -> NDArray[Any]:
+    array = np.asarray(values)
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+        raise InputError(f"{name} must be a flat array of integers. To give labels, use as_sequences.")
+    return array
