@@ -1,0 +1,96 @@
+"""Drawing sequences from HMMs and operator models.
+
+Each kernel draws into ``codes`` from ``offsets[first]`` on, at most ``length`` symbols a sequence. It
+returns how many sequences are complete and how many codes are written. When ``codes`` is full it stops,
+and can go on from there with a larger array.
+"""
+
+import numpy as np
+
+from psrf_hmm.arrays import Codes, Floats, Indices
+from psrf_hmm.kernels.compiler import inlined, kernel
+from psrf_hmm.kernels.filtering import predict, step
+
+
+@inlined
+def _draw(bounds: Floats, row: int, uniform: float) -> int:
+    """The first column whose cumulative probability passes ``uniform``, found with no branch to guess."""
+    low, size = 0, bounds.shape[1]
+    while size > 1:
+        half = size >> 1
+        low += half * (bounds[row, low + half - 1] <= uniform)
+        size -= half
+    return low
+
+
+@kernel
+def sample_hidden(
+    transitions: Floats,
+    emissions: Floats,
+    length: int,
+    rng: np.random.Generator,
+    codes: Codes,
+    offsets: Indices,
+    first: int,
+    written: int,
+    current: Indices,
+) -> tuple[int, int]:
+    """Follow the hidden chain, whose state ``current[0]`` holds between calls.
+
+    The tables are cumulative. In ``transitions`` (k + 1, k + 1), row k is the start and column k the end.
+    """
+    k, state = len(emissions), current[0]
+    for sequence in range(first, len(offsets) - 1):
+        while written - offsets[sequence] < length:
+            if written == len(codes):
+                current[0] = state
+                return sequence, written
+            state = _draw(transitions, state, rng.random())
+            if state == k:
+                break
+            codes[written] = _draw(emissions, state, rng.random())
+            written += 1
+        offsets[sequence + 1] = written
+        state = k
+    return len(offsets) - 1, written
+
+
+@kernel
+def sample_filtered(
+    start: Floats,
+    restart: Floats,
+    readout: Floats,
+    gates: Floats,
+    moves: Floats,
+    noise: Floats,
+    terminates: bool,
+    length: int,
+    rng: np.random.Generator,
+    codes: Codes,
+    offsets: Indices,
+    first: int,
+    written: int,
+    state: Floats,
+) -> tuple[int, int]:
+    """Draw each symbol from the prediction. ``state`` begins as ``start`` and is kept between calls."""
+    n_symbols = len(readout) - 2
+    work, distribution = np.empty(len(state) + n_symbols + 1), np.empty(n_symbols + terminates)
+    for sequence in range(first, len(offsets) - 1):
+        while written - offsets[sequence] < length:
+            if written == len(codes):
+                return sequence, written
+            predict(state, readout, noise, distribution)
+            code, rest = np.int64(0), rng.random()
+            for event in range(len(distribution)):
+                if distribution[event] > 0 and rest >= 0:
+                    code = np.int64(event)
+                    rest -= distribution[event]
+            if code == n_symbols:
+                break
+            codes[written] = code
+            written += 1
+            step(state, code, restart, readout, gates, moves, noise, work)
+        offsets[sequence + 1] = written
+        for i in range(len(state)):
+            state[i] = start[i]
+    return len(offsets) - 1, written

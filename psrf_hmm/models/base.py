@@ -1,0 +1,183 @@
+"""What every model and every fitted learner can do."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from psrf_hmm.arrays import Floats, Seed, generator
+from psrf_hmm.errors import InputError
+from psrf_hmm.limits import check_memory
+from psrf_hmm.models.stepping import SteppingModel, first_positions, last_positions
+from psrf_hmm.models.stream import Stream
+from psrf_hmm.models.validation import as_count
+from psrf_hmm.sequences.alphabet import END, GAP
+from psrf_hmm.sequences.convert import as_history, as_sequences
+from psrf_hmm.sequences.ragged import Sequences
+
+
+class SequenceModel(SteppingModel):
+    """A probability distribution over sequences of labels.
+
+    To add a model, set ``alphabet_`` and write ``initial_state``, ``next_distribution`` and ``advance``.
+
+    A history of probability 0 scores ``-inf``. Predictions go on after it: the model forgets what came
+    before the impossible symbol, and reads that symbol afresh if it can.
+
+    Attributes
+    ----------
+    alphabet_ : sequence of labels
+        The labels, in column order.
+    terminates_ : bool, default False
+        Whether sequences end. If so, the end is one more event to predict and to score.
+
+    Examples
+    --------
+    >>> import psrf_hmm as ph
+    >>> class Sticky(ph.SequenceModel):
+    ...     alphabet_ = ["a", "b"]
+    ...     def initial_state(self):
+    ...         return 0.5
+    ...     def next_distribution(self, state):
+    ...         return [state, 1 - state]
+    ...     def advance(self, state, symbol):
+    ...         return 0.75 if symbol == "a" else 0.25
+    >>> Sticky().top_k("ab", 1)
+    [('b', 0.75)]
+    >>> np.exp(Sticky().log_prob(["aa", "ab"]))
+    array([0.375, 0.125])
+    """
+
+    def log_prob(self, X: Any, lengths: ArrayLike | None = None) -> Floats:
+        """Return the natural logarithm of each sequence's probability.
+
+        A terminating model scores the end too, unless ``X`` is a ``Sequences`` whose ``terminates`` is
+        ``False``: those are prefixes, and no end was seen. An endless model always scores prefixes.
+
+        Parameters
+        ----------
+        X : sequences
+            Any form that ``as_sequences`` reads. ``None`` and NaN are symbols that were not observed.
+        lengths : array-like of shape (n_sequences,), optional
+            The lengths of the sequences, if ``X`` is one flat run.
+
+        Returns
+        -------
+        ndarray of shape (n_sequences,)
+            ``-inf`` for the impossible, and never NaN.
+        """
+        sequences = self._read(X, lengths)
+        return self._log_probs(sequences, self._scores_ends(sequences))
+
+    def prefix_log_prob(self, X: Any, lengths: ArrayLike | None = None) -> Floats:
+        """Return the log-probability of beginning with each sequence, shape (n_sequences,)."""
+        return self._log_probs(self._read(X, lengths), False)
+
+    def score(self, X: Any, lengths: ArrayLike | None = None) -> float:
+        """Return the sum of ``log_prob``, as hmmlearn does."""
+        return float(self.log_prob(X, lengths).sum())
+
+    def log_loss(self, X: Any, lengths: ArrayLike | None = None) -> float:
+        """Return nats per predicted event: observed symbols, and ends where ``log_prob`` scores them."""
+        sequences = self._read(X, lengths)
+        with_ends = self._scores_ends(sequences)
+        n_events = int(np.count_nonzero(sequences.codes != GAP)) + with_ends * len(sequences)
+        if n_events == 0:
+            raise InputError("X holds nothing to predict. Give at least one observed symbol.")
+        return 0.0 - float(self._log_probs(sequences, with_ends).sum()) / n_events
+
+    def predict_next(self, history: Any = (), steps: int = 1) -> Floats:
+        """Return the distribution of a coming event.
+
+        Parameters
+        ----------
+        history : one sequence
+        steps : int
+            1 for the next event, 2 for the one after it, and so on.
+
+        Returns
+        -------
+        ndarray of shape (n_symbols,), or (n_symbols + 1,) if the model terminates
+            In the order of ``alphabet_``. The extra, last entry is the chance of having ended by then.
+        """
+        sequence = as_history(history, self._alphabet)
+        if as_count(steps, "steps", 1) == 1:
+            return self._final_distributions(sequence)[0]
+        return self._look_ahead(self._final_state(sequence), steps)
+
+    def top_k(self, history: Any = (), k: int = 5) -> list[tuple[Any, float]]:
+        """Return at most ``k`` pairs of label and probability, likeliest first. ``END`` is the end."""
+        k = as_count(k, "k", 1)
+        distribution = self.predict_next(history)
+        labels = (*self._alphabet, END)
+        return [(labels[i], float(distribution[i])) for i in np.argsort(-distribution, kind="stable")[:k]]
+
+    def surprise(self, X: Any, lengths: ArrayLike | None = None) -> Floats:
+        """Return the loss in nats at each symbol, given those before it.
+
+        Returns
+        -------
+        ndarray of shape (total_length,)
+            The sequences one after another, without their ends. 0 at a gap, ``inf`` at the impossible.
+        """
+        sequences = self._read(X, lengths)
+        return 0.0 - np.delete(self._event_log_probs(sequences), last_positions(sequences))
+
+    def transform(self, X: Any, lengths: ArrayLike | None = None) -> Floats:
+        """Return the state after each symbol, as features.
+
+        Returns
+        -------
+        ndarray of shape (total_length, state_size)
+            The sequences one after another.
+        """
+        sequences = self._read(X, lengths)
+        return np.delete(self._states(sequences), first_positions(sequences), axis=0)
+
+    def filter(self) -> Stream:
+        """Return a stream, with ``update(symbol)``, ``predict_next()`` and ``state``."""
+        return Stream(self)
+
+    def sample(
+        self, n: int = 1, length: int | None = None, prefix: Any = (), random_state: Seed = None
+    ) -> Sequences:
+        """Draw sequences.
+
+        Parameters
+        ----------
+        n : int
+            How many.
+        length : int, optional
+            The length of each, counting ``prefix``. An endless model needs it. A terminating model stops
+            there at the latest, so it gives prefixes.
+        prefix : one sequence
+            What every sample begins with. It is part of the result.
+        random_state : int, Generator or RandomState, optional
+
+        Returns
+        -------
+        Sequences
+            Its ``terminates`` is true only without ``length``.
+        """
+        alphabet = self._alphabet
+        n = as_count(n, "n")
+        history = as_history(prefix, alphabet)
+        given = len(history.codes)
+        if length is None and not self.terminates_:
+            raise InputError("This model never ends a sequence. Give length, as in sample(10, length=5).")
+        if length is not None and as_count(length, "length") < given:
+            raise InputError(f"length is {length}, but counts the prefix too. Give at least {given}.")
+        new = None if length is None else int(length) - given
+        check_memory(n * (24 + 12 * (given + (new or 0))), "The sample", "Lower n or length.")
+        drawn = self._sample(n, new, history, generator(random_state))
+        codes, offsets = drawn.codes, drawn.offsets
+        if given:
+            codes = np.insert(codes, np.repeat(offsets[:-1], given), np.tile(history.codes, n))
+            offsets = offsets + given * np.arange(n + 1)
+        return Sequences(codes, offsets, alphabet, length is None)
+
+    def _read(self, X: Any, lengths: ArrayLike | None) -> Sequences:
+        return as_sequences(X, lengths, alphabet=self._alphabet)
+
+    def _scores_ends(self, sequences: Sequences) -> bool:
+        return bool(self.terminates_) and sequences.terminates is not False

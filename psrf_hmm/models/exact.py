@@ -1,0 +1,243 @@
+"""What ``HMM`` and ``OperatorModel`` share: immutable tables, and exact inference on them in kernels."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from psrf_hmm.arrays import Codes, Floats, frozen
+from psrf_hmm.errors import InputError
+from psrf_hmm.kernels import filtering
+from psrf_hmm.limits import check_memory
+from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.stepping import first_positions, last_positions
+from psrf_hmm.models.stream import Stream
+from psrf_hmm.models.validation import as_count
+from psrf_hmm.sequences.alphabet import GAP, Alphabet
+from psrf_hmm.sequences.ragged import Sequences
+
+# A kernel with its model bound: (length, rng, codes, offsets, first, written) -> (complete, written).
+Sampler = Callable[..., tuple[int, int]]
+
+
+class Tables(NamedTuple):
+    """A model as the filtering kernels take it. Their module says what the tables mean."""
+
+    restart: Floats
+    readout: Floats
+    gates: Floats
+    moves: Floats
+    noise: Floats
+
+
+class Walk(NamedTuple):
+    """What a pass over sequences gave. Arrays that were not asked for are empty."""
+
+    log_probs: Floats
+    guesses: Codes
+    states: Floats
+    finals: Floats
+    repairs: int
+
+
+class ExactModel(SequenceModel):
+    """A linear model whose gaps and later steps are summed out exactly."""
+
+    alphabet_: Alphabet
+    _start: Floats
+    _tables: Tables
+
+    @abstractmethod
+    def _gap_operator(self) -> Floats:
+        """The sum of every symbol's operator, shape (k, k)."""
+
+    @abstractmethod
+    def _sampler(self, state: Floats) -> Sampler:
+        """A kernel that draws continuations from ``state``."""
+
+    def _set(self, **attributes: Any) -> None:
+        for name, value in attributes.items():
+            if isinstance(value, Tables):
+                value = Tables(*map(frozen, value))
+            vars(self)[name] = frozen(value, value.dtype) if isinstance(value, np.ndarray) else value
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        self._set(**attributes)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_"):
+            raise AttributeError(f"Cannot set {name}: a model is immutable. Build a new one instead.")
+        super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        raise AttributeError(f"Cannot delete {name}: a model is immutable.")
+
+    def initial_state(self) -> Floats:
+        """Return the state before any symbol, shape (state_size,)."""
+        return self._start.copy()
+
+    def next_distribution(self, state: Any) -> Floats:
+        """Return the probability of each label in ``alphabet_``, then of the end if ``terminates_``."""
+        distribution = np.empty(len(self.alphabet_) + self.terminates_)
+        filtering.predict(self._copy_state(state), self._tables.readout, self._tables.noise, distribution)
+        return distribution
+
+    def advance(self, state: Any, symbol: Any) -> Floats:
+        """Return the state after the label ``symbol``, shape (state_size,)."""
+        return self._step(state, self.alphabet_.code(symbol))
+
+    def filter(self) -> Stream:
+        """Return a stream, with ``update(symbol)``, ``predict_next()`` and ``state``."""
+        return _CompiledStream(self)
+
+    def _copy_state(self, state: Any) -> Floats:
+        copy = np.array(state, dtype=np.float64)
+        if copy.shape != self._start.shape:
+            raise InputError(
+                f"state has shape {copy.shape}, not {self._start.shape}. Begin with initial_state()."
+            )
+        return copy
+
+    def _plain(self, states: Floats) -> Floats:
+        """Turn back, in place, the faint entries that the kernels hold as logarithms."""
+        if not len(self._tables.noise):
+            with np.errstate(under="ignore"):
+                np.exp(states, out=states, where=states < 0)
+        return states
+
+    def _scratch(self) -> Floats:
+        return np.empty(len(self._start) + len(self.alphabet_) + 1)
+
+    def _step(self, state: Any, code: int) -> Floats:
+        state = self._copy_state(state)
+        filtering.step(state, code, *self._tables, self._scratch())
+        return self._plain(state)
+
+    def _advance_gap(self, state: Any) -> Floats:
+        return self._step(state, GAP)
+
+    def _distribution(self, state: Any) -> Floats:
+        return self.next_distribution(state)
+
+    def _run(self, sequences: Sequences, *wanted: str) -> Walk:
+        def rows(output: str) -> int:
+            return (output in wanted) * (len(sequences) if output == "finals" else sequences.n_positions)
+
+        k = len(self._start)
+        check_memory(8 * k * (rows("states") + rows("finals")), "The states", "Pass fewer sequences.")
+        outputs = (
+            np.empty(rows("log_probs")),
+            np.empty(rows("guesses"), np.int32),
+            np.empty((rows("states"), k)),
+            np.empty((rows("finals"), k)),
+        )
+        repairs = filtering.walk(
+            sequences.codes, sequences.offsets, self._start, *self._tables, self.terminates_, *outputs
+        )
+        return Walk(*outputs, repairs)
+
+    def _event_log_probs(self, sequences: Sequences) -> Floats:
+        log_probs = self._run(sequences, "log_probs").log_probs
+        if sequences.has_gaps:
+            observed = np.flatnonzero(sequences.events() != GAP)
+            charged = np.zeros_like(log_probs)
+            if self.terminates_:  # The chance of not ending at a gap goes to the next observed event.
+                charged[observed] = np.add.reduceat(log_probs, np.r_[0, observed[:-1] + 1])
+            else:
+                charged[observed] = log_probs[observed]
+            return charged
+        return log_probs
+
+    def _log_probs(self, sequences: Sequences, with_ends: bool) -> Floats:
+        log_probs = self._run(sequences, "log_probs").log_probs
+        if not with_ends:
+            log_probs[last_positions(sequences)] = 0.0
+        return np.add.reduceat(log_probs, first_positions(sequences))
+
+    def _best_guesses(self, sequences: Sequences) -> Codes:
+        return self._run(sequences, "guesses").guesses
+
+    def _states(self, sequences: Sequences) -> Floats:
+        return self._plain(self._run(sequences, "states").states)
+
+    def _final_state(self, history: Sequences) -> Floats:
+        return self._plain(self._run(history, "finals").finals[0])
+
+    def _final_distributions(self, sequences: Sequences) -> Floats:
+        shape = len(sequences), len(self.alphabet_) + self.terminates_
+        check_memory(8 * shape[0] * shape[1], "The predictions", "Pass fewer sequences.")
+        distributions = np.empty(shape)
+        for state, row in zip(self._run(sequences, "finals").finals, distributions, strict=True):
+            filtering.predict(state, self._tables.readout, self._tables.noise, row)
+        return distributions
+
+    def _look_ahead(self, state: Any, steps: int) -> Floats:
+        remaining = as_count(steps, "steps", 1) - 1
+        if remaining == 0:
+            return self.next_distribution(state)
+        readout, power = self._tables.readout, self._gap_operator()
+        mass = readout[-2] + readout[-1]
+        with np.errstate(under="ignore"):
+            while remaining:
+                if remaining & 1:
+                    state = state @ power
+                remaining >>= 1
+                power = power @ power
+                if not self.terminates_:  # Squaring doubles the rounding error in the total.
+                    power /= self._start @ power @ mass
+        if not self.terminates_:
+            return self.next_distribution(state)
+        going = min(max(float(state @ mass), 0.0), 1.0)
+        distribution = going * self.next_distribution(state)
+        distribution[-1] += 1 - going
+        return distribution
+
+    def _expected_length(self, state: Floats) -> float:
+        """The mean number of symbols still to come, from the first 2**40 steps."""
+        power, going = self._gap_operator(), self._tables.readout[-1]
+        total = going
+        with np.errstate(all="ignore"):
+            for _ in range(40):
+                total, power = total + power @ total, power @ power
+            if not abs(state @ power @ going) < 1e-12:
+                raise InputError("This model can reach states from which it never ends. Give length.")
+        return max(float(state @ total), 0.0)
+
+    def _sample(self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator) -> Sequences:
+        state = self._final_state(prefix)
+        draw = self._sampler(state)
+        size = n * length if length is not None else int(1.1 * n * self._expected_length(state)) + 16
+        longest = np.iinfo(np.int64).max if length is None else min(length, size)
+        codes, offsets = np.empty(0, np.int32), np.zeros(n + 1, np.int64)
+        complete = written = 0
+        while complete < n:
+            check_memory(12 * size, "The sample", "Lower n, or give a shorter length.")
+            codes, earlier = np.empty(size, np.int32), codes
+            codes[:written] = earlier
+            complete, written = draw(longest, rng, codes, offsets, complete, written)
+            size *= 2
+        return Sequences(codes[:written], offsets, self.alphabet_)
+
+
+class _CompiledStream(Stream):
+    """A stream that moves its state in place, with one kernel call a symbol."""
+
+    _model: ExactModel
+
+    def __init__(self, model: ExactModel) -> None:
+        super().__init__(model)
+        self._work = model._scratch()
+
+    def __copy__(self) -> Stream:
+        branch = _CompiledStream(self._model)
+        branch._state = self._state.copy()
+        return branch
+
+    @property
+    def state(self) -> Floats:
+        return self._model._plain(self._state.copy())
+
+    def update(self, symbol: Any) -> Stream:
+        filtering.step(self._state, self._alphabet.code(symbol), *self._model._tables, self._work)
+        return self

@@ -1,0 +1,197 @@
+"""What a model must implement, and bulk work built from that alone, for compiled models to override."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from psrf_hmm.arrays import Codes, Floats, Indices
+from psrf_hmm.errors import InputError, InputTypeError
+from psrf_hmm.limits import check_memory
+from psrf_hmm.models.linear_form import LinearForm
+from psrf_hmm.models.validation import ROUNDING, as_count
+from psrf_hmm.sequences.alphabet import GAP, Alphabet
+from psrf_hmm.sequences.ragged import Sequences
+
+# How far a Python loop goes with no symbol to read: a few seconds' work.
+MOST_STEPS = 100_000
+
+
+def last_positions(sequences: Sequences) -> Indices:
+    """Return the position after the last symbol of each sequence."""
+    return sequences.offsets[1:] + np.arange(len(sequences))
+
+
+def first_positions(sequences: Sequences) -> Indices:
+    """Return the position before the first symbol of each sequence."""
+    return sequences.offsets[:-1] + np.arange(len(sequences))
+
+
+class SteppingModel(ABC):
+    """The lower half of ``SequenceModel``. Its ``Sequences`` are in the model's alphabet."""
+
+    alphabet_: Any
+    terminates_: bool = False
+
+    @abstractmethod
+    def initial_state(self) -> Any:
+        """Return the state before any symbol."""
+
+    @abstractmethod
+    def next_distribution(self, state: Any) -> Any:
+        """Return the probability of each label in ``alphabet_``, then of the end if ``terminates_``."""
+
+    @abstractmethod
+    def advance(self, state: Any, symbol: Any) -> Any:
+        """Return the state after the label ``symbol``, and leave ``state`` as it was."""
+
+    @property
+    def n_parameters_(self) -> int | None:
+        """The number of free parameters, or ``None`` if the model does not say."""
+        return None
+
+    @property
+    def _alphabet(self) -> Alphabet:
+        labels = self.alphabet_
+        return labels if isinstance(labels, Alphabet) else Alphabet(labels)
+
+    def _linear_form(self) -> LinearForm | None:
+        return None
+
+    def _count_repairs(self, sequences: Sequences) -> int:
+        return 0
+
+    def _distribution(self, state: Any) -> Floats:
+        """``next_distribution``, checked, since it may be anyone's code."""
+        distribution = np.asarray(self.next_distribution(state), dtype=np.float64)
+        n_events = len(self.alphabet_) + bool(self.terminates_)
+        if distribution.shape != (n_events,):
+            raise InputError(
+                f"{type(self).__name__}.next_distribution returned shape {distribution.shape}. Return "
+                f"{n_events} numbers: one for each label, and one more for the end only if terminates_."
+            )
+        total = distribution.sum()
+        if not (distribution.min() >= 0 and abs(total - 1) <= ROUNDING):
+            raise InputError(
+                f"{type(self).__name__}.next_distribution returned {distribution}. "
+                "Return finite numbers that are not negative and sum to 1."
+            )
+        return distribution / total
+
+    def _advance_gap(self, state: Any) -> Any:
+        """The state after a symbol that was not observed. The likeliest one stands in for it."""
+        symbols = self._distribution(state)[: len(self.alphabet_)]
+        if not symbols.any():
+            return self.initial_state()
+        return self.advance(state, self._alphabet[int(symbols.argmax())])
+
+    def _step(self, state: Any, code: int) -> Any:
+        """The state after any code. ``advance`` never gets a gap, or a symbol of probability 0."""
+        if code == GAP:
+            return self._advance_gap(state)
+        if self._distribution(state)[code] == 0:
+            state = self.initial_state()
+            if self._distribution(state)[code] == 0:
+                return state
+        return self.advance(state, self._alphabet[code])
+
+    def _walk(self, sequences: Sequences) -> Iterator[Any]:
+        """Yield the state at every position."""
+        for begin, end in zip(sequences.offsets[:-1], sequences.offsets[1:], strict=True):
+            state = self.initial_state()
+            yield state
+            for code in sequences.codes[begin:end].tolist():
+                state = self._step(state, code)
+                yield state
+
+    def _final_state(self, history: Sequences) -> Any:
+        state = self.initial_state()
+        for code in history.codes.tolist():
+            state = self._step(state, code)
+        return state
+
+    def _look_ahead(self, state: Any, steps: int) -> Floats:
+        """The distribution of the event ``steps`` ahead, where the end means "ended by then"."""
+        if as_count(steps, "steps", 1) > MOST_STEPS:
+            raise InputError(f"steps is {steps}. This model looks at most {MOST_STEPS} steps ahead.")
+        going = 1.0
+        for _ in range(steps - 1):
+            if self.terminates_:
+                going *= 1 - self._distribution(state)[-1]
+            state = self._advance_gap(state)
+        distribution = going * self._distribution(state)
+        distribution[-1] += 1 - going
+        return distribution
+
+    def _event_log_probs(self, sequences: Sequences) -> Floats:
+        """Shape (n_positions,). The chance of not ending at a gap is charged to the next observed event."""
+        n_symbols = len(self.alphabet_)
+        log_probs = np.zeros(sequences.n_positions)
+        owed = 0.0
+        steps = zip(sequences.events().tolist(), self._walk(sequences), strict=True)
+        for position, (event, state) in enumerate(steps):
+            if event == GAP and self.terminates_:
+                owed += _log(self._distribution(state)[:n_symbols].sum())
+            elif event != GAP and (event < n_symbols or self.terminates_):
+                log_probs[position] = owed + _log(self._distribution(state)[event])
+                owed = 0.0
+        return log_probs
+
+    def _log_probs(self, sequences: Sequences, with_ends: bool) -> Floats:
+        log_probs = np.array(self._event_log_probs(sequences))
+        if not with_ends:
+            log_probs[last_positions(sequences)] = 0.0
+        return np.add.reduceat(log_probs, first_positions(sequences))
+
+    def _best_guesses(self, sequences: Sequences) -> Codes:
+        return np.array([self._distribution(state).argmax() for state in self._walk(sequences)], np.int32)
+
+    def _final_distributions(self, sequences: Sequences) -> Floats:
+        rows = [self._distribution(self._final_state(sequences[i : i + 1])) for i in range(len(sequences))]
+        return np.reshape(rows, (len(sequences), len(self.alphabet_) + bool(self.terminates_)))
+
+    def _states(self, sequences: Sequences) -> Floats:
+        width = self._state_vector(self.initial_state()).size
+        check_memory(8 * width * sequences.n_positions, "The states", "Pass fewer sequences at a time.")
+        states = np.empty((sequences.n_positions, width))
+        for position, state in enumerate(self._walk(sequences)):
+            states[position] = self._state_vector(state, width)
+        return states
+
+    def _state_vector(self, state: Any, width: int | None = None) -> Floats:
+        try:
+            vector = np.asarray(state).ravel()
+        except ValueError:
+            vector = np.array([None])
+        if vector.dtype.kind not in "biuf" or width not in (None, vector.size):
+            raise InputTypeError(
+                f"A state of {type(self).__name__} is {state!r}. transform needs states that are "
+                "numbers, or vectors of one length."
+            )
+        return vector.astype(np.float64)
+
+    def _sample(self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator) -> Sequences:
+        """Draw ``n`` continuations of ``prefix``, without it, of at most ``length`` new symbols each."""
+        alphabet = self._alphabet
+        start = self._final_state(prefix)
+        codes: list[int] = []
+        offsets = np.zeros(n + 1, np.int64)
+        for i in range(n):
+            state = start
+            for _ in range(MOST_STEPS if length is None else length):
+                bounds = self._distribution(state).cumsum()
+                code = int(bounds.searchsorted(rng.random() * bounds[-1], side="right"))
+                if code == len(alphabet):
+                    break
+                codes.append(code)
+                state = self.advance(state, alphabet[code])
+            else:
+                if length is None:
+                    raise InputError(f"A sample had not ended after {MOST_STEPS} symbols. Give length.")
+            offsets[i + 1] = len(codes)
+        return Sequences(np.array(codes, np.int32), offsets, alphabet)
+
+
+def _log(probability: float) -> float:
+    return float(np.log(probability)) if probability > 0 else -np.inf

@@ -1,0 +1,39 @@
+"""Following one sequence as its symbols arrive."""
+
+from typing import TYPE_CHECKING, Any
+
+from psrf_hmm.arrays import Floats
+
+if TYPE_CHECKING:
+    from psrf_hmm.models.stepping import SteppingModel
+
+
+class Stream:
+    """A model's state, kept up to date one symbol at a time. ``model.filter()`` makes one.
+
+    Examples
+    --------
+    >>> import psrf_hmm as ph
+    >>> stream = ph.HMM([1, 0], [[0, 1], [1, 0]], [[1, 0], [0, 1]], alphabet="ab").filter()
+    >>> stream.update("a").predict_next()
+    array([0., 1.])
+    """
+
+    def __init__(self, model: "SteppingModel") -> None:
+        self._model = model
+        self._alphabet = model._alphabet
+        self._state = model.initial_state()
+
+    @property
+    def state(self) -> Any:
+        """The model's state after the symbols so far."""
+        return self._state
+
+    def update(self, symbol: Any) -> "Stream":
+        """Read one label, or ``None`` for a symbol that was not observed, and return the stream."""
+        self._state = self._model._step(self._state, self._alphabet.code(symbol))
+        return self
+
+    def predict_next(self, steps: int = 1) -> Floats:
+        """Return what ``SequenceModel.predict_next`` does for the symbols so far."""
+        return self._model._look_ahead(self.state, steps)
