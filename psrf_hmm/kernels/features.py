@@ -8,7 +8,7 @@ operation     size        count      memory               numbers
 ============  ==========  =========  ===================  =================================================
 POSITION      cap                    the position
 RUN_LENGTH    cap                    length, last code
-LAST_SYMBOLS  n           symbols    n codes, old first
+LAST_SYMBOLS  n           symbols    n digits, old first  each symbol's digit
 RUNNING_MEAN  readings    powers     sums, then counts    powers, then each symbol's readings (NaN: none)
 LINEAR        state size  outputs    state, then scratch  start, mass, readout, then for each symbol its
                                                           restart state and its operator
@@ -25,7 +25,7 @@ from psrf_hmm.kernels.compiler import inlined, kernel
 POSITION, RUN_LENGTH, LAST_SYMBOLS, RUNNING_MEAN, LINEAR = range(5)
 OPERATION, FIRST_COLUMN, FIRST_SLOT, FIRST_NUMBER, SIZE, COUNT = range(6)
 
-# A sum this much smaller than its terms is rounding error around a probability of zero.
+# A probability this much smaller than the state is rounding error around zero. Masses are at most 1.
 CANCELLATION = 1e-12
 # Dividing by less could overflow.
 SMALLEST_PROBABILITY = 1e-290
@@ -75,9 +75,8 @@ def _advance_linear(
             memory[np.uint64(scratch + j)] += weight * numbers[np.uint64(row + j)]
     probability, magnitude = 0.0, 0.0
     for j in range(size):
-        share = memory[scratch + j] * numbers[first + size + j]
-        probability += share
-        magnitude += abs(share)
+        probability += memory[scratch + j] * numbers[first + size + j]
+        magnitude += abs(memory[scratch + j])
     possible = probability > CANCELLATION * magnitude and probability > SMALLEST_PROBABILITY
     for j in range(size):
         memory[slot + j] = memory[scratch + j] / probability if possible else numbers[restart + j]
@@ -91,7 +90,7 @@ def advance_features(program: FeatureProgram, memory: Floats, code: int) -> None
         operation, slot = instructions[term, OPERATION], instructions[term, FIRST_SLOT]
         size = instructions[term, SIZE]
         if operation == LAST_SYMBOLS:
-            newer = np.float64(code)
+            newer = numbers[instructions[term, FIRST_NUMBER] + code]
             for i in range(slot + size - 1, slot - 1, -1):
                 newer, memory[i] = memory[i], newer
         elif operation == POSITION:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -16,11 +16,12 @@ from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputTypeError
 from psrf_hmm.kernels.features import FeatureProgram
 from psrf_hmm.limits import check_memory
+from psrf_hmm.sequences.alphabet import is_gap, plain_label
+from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.checks import as_vector, checked_matrix, checked_vector
-from psrf_hmm.state.programs import check_width, join_programs, run_program
-
-History = tuple[Any, ...]
+from psrf_hmm.state.prefixes import History, call_on, distinct_prefixes
+from psrf_hmm.state.programs import check_entries, check_width, join_programs, run_program
 
 
 class StateFunction(ABC):
@@ -69,13 +70,14 @@ class StateFunction(ABC):
         A sequence of length L has L + 1 rows, and a gap repeats the row before it. A subclass may
         override this with something faster, which may return a dense array.
         """
+        sequences = as_sequences(sequences)
         bound = self.bind(sequences)
         program = bound._program()
         return bound._step_through(sequences) if program is None else run_program(program, sequences)
 
     def __call__(self, history: Iterable[Hashable] = ()) -> Floats:
         """Return f for one history of labels, with shape (m,)."""
-        labels = [label for label in history if label is not None and label == label]
+        labels = [plain_label(label) for label in history if not is_gap(label)]
         state = self.initial()
         for label in labels:
             state = self.update(state, label)
@@ -90,6 +92,9 @@ class StateFunction(ABC):
     def __sklearn_clone__(self) -> Self:
         return copy.deepcopy(self)
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
     def _terms(self) -> tuple[StateFunction, ...]:
         return (self,)
 
@@ -100,14 +105,9 @@ class StateFunction(ABC):
     def _step_through(self, sequences: Sequences) -> csr_array:
         first = checked_vector(self.value(self.initial()), ())
         width, n_positions = len(first), sequences.n_positions
-        check_memory(
-            32 * n_positions * width,
-            f"{width:,} values of f at each of {n_positions:,} positions",
-            "Make f shorter, or use state.Partition if it is one-hot.",
-        )
-        rows = np.empty((n_positions, width))
+        rows = _empty_rows(n_positions, width)
         row = 0
-        for labels in labels_of(sequences):
+        for labels in sequences:
             state, history = self.initial(), []
             rows[row] = first
             for label in labels:
@@ -138,6 +138,7 @@ class Sum(StateFunction):
         return np.hstack([term.value(part) for term, part in zip(self.terms, state, strict=True)])
 
     def bind(self, sequences: Sequences) -> Sum:
+        sequences = as_sequences(sequences)
         return Sum(tuple(term.bind(sequences) for term in self.terms))
 
     def _terms(self) -> tuple[StateFunction, ...]:
@@ -161,6 +162,7 @@ class FromCallable(StateFunction):
     """A plain function of the whole history, which is therefore the state."""
 
     function: Callable[[History], ArrayLike]
+    width: int | None = field(default=None, compare=False)
 
     def initial(self) -> History:
         return ()
@@ -169,18 +171,32 @@ class FromCallable(StateFunction):
         return (*state, symbol)
 
     def value(self, state: History) -> Floats:
-        return checked_vector(self.function(state), state)
+        return checked_vector(call_on(self.function, state), state, self.width)
+
+    def bind(self, sequences: Sequences) -> FromCallable:
+        return self if self.width else FromCallable(self.function, len(self.value(())))
+
+    def _step_through(self, sequences: Sequences) -> csr_array:
+        histories, n_histories, chosen = distinct_prefixes(sequences)
+        width = self.width or len(self.value(()))
+        rows = _empty_rows(n_histories, width)
+        for row, history in enumerate(histories):
+            rows[row] = as_vector(call_on(self.function, history), history, width)
+        distinct = csr_array(rows)
+        check_entries(int(np.diff(distinct.indptr)[chosen].sum()), len(chosen))
+        return checked_matrix(distinct[chosen], sequences)
 
     def __repr__(self) -> str:
         return getattr(self.function, "__name__", repr(self.function))
 
 
-def labels_of(sequences: Sequences) -> Iterator[list[Any]]:
-    """Yield each sequence as a list of labels, with ``None`` for a gap."""
-    labels = [*sequences.alphabet, None]
-    codes, offsets = sequences.codes, sequences.offsets.tolist()
-    for index in range(len(sequences)):
-        yield [labels[code] for code in codes[offsets[index] : offsets[index + 1]].tolist()]
+def _empty_rows(n_histories: int, width: int) -> Floats:
+    check_memory(
+        48 * n_histories * width,  # The rows, and the copies that SciPy makes on the way to CSR.
+        f"{width:,} values of f for each of {n_histories:,} histories",
+        "Make f shorter, or use state.Partition if it is one-hot.",
+    )
+    return np.empty((n_histories, width))
 
 
 def as_state_function(f: object) -> StateFunction:
@@ -199,4 +215,5 @@ def as_state_function(f: object) -> StateFunction:
 
 def evaluate(f: StateFunction, sequences: Sequences) -> csr_array:
     """Return ``f.values(sequences)`` as CSR with shape (n_positions, m), checked to be finite."""
-    return checked_matrix(f.values(sequences), sequences)
+    # Through the class, since a user's own f may well keep a table in `self.values`.
+    return checked_matrix(type(f).values(f, sequences), sequences)

@@ -1,0 +1,208 @@
+"""Stock functions that run another model alongside, and report its predictions or its state."""
+
+import reprlib
+from abc import abstractmethod
+from collections.abc import Iterable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from psrf_hmm.arrays import Floats, frozen
+from psrf_hmm.errors import InputError, InputTypeError
+from psrf_hmm.kernels import features
+from psrf_hmm.kernels.features import CANCELLATION, SMALLEST_PROBABILITY, FeatureProgram
+from psrf_hmm.limits import check_memory
+from psrf_hmm.sequences.alphabet import OTHER, Alphabet
+from psrf_hmm.sequences.convert import as_sequences, as_strings
+from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.state.programs import one_instruction
+from psrf_hmm.state.protocols import Linear, Model
+from psrf_hmm.state.stock import Stock
+
+_EXTRA_STEPS_AVERAGED = 32
+
+
+class _FromModel(Stock):
+    """A filter. Of a linear model it keeps only the arrays; any other it keeps, and steps through."""
+
+    readout: Floats
+
+    def __init__(self, model: Model) -> None:
+        if not all(hasattr(model, name) for name in ("initial_state", "next_distribution", "advance")):
+            raise InputTypeError(
+                f"{type(self).__name__} needs a SequenceModel, and got a {type(model).__name__}. Convert "
+                "other libraries' models with from_hmmlearn or from_pomegranate."
+            )
+        self.alphabet = Alphabet(model.alphabet_)
+        self.model_name = type(model).__name__
+        self._data_alphabet: Alphabet | None = None
+        form = model._linear_form()
+        # Of a learner, keep the fitted model, which fitting again does not change.
+        self.model: Model | None = getattr(model, "model_", model) if form is None else None
+        if form is not None:
+            self._copy_arrays(form)
+
+    def _copy_arrays(self, form: Linear) -> None:
+        self.mass_scale = float(np.abs(form.mass).max())
+        self.mass = frozen(form.mass / self.mass_scale)
+        self.operators = frozen(form.operators)
+        self.start = frozen(form.start / (form.start @ self.mass))
+        # An average over time gives weight to every state that the model can reach.
+        any_symbol, states = self.operators.sum(axis=0), [self.start]
+        for _ in range(len(self.start) + _EXTRA_STEPS_AVERAGED):
+            states.append(self._normalised(states[-1] @ any_symbol, self.start))
+        self.average = frozen(np.mean(states, axis=0))
+
+    def initial(self) -> Any:
+        return self.start if self.model is None else self.model.initial_state()
+
+    def update(self, state: Any, symbol: Any) -> Any:
+        code = self._code(symbol)
+        if self.model is None:
+            restart = self._restart(code)
+            return restart if code is None else self._normalised(state @ self.operators[code], restart)
+        for origin in (state, self.model.initial_state()):
+            if code is not None and self.model.next_distribution(origin)[code] > 0:
+                return self.model.advance(origin, self.alphabet[code])
+        return self.model.initial_state()
+
+    def value(self, state: Any) -> ArrayLike:
+        return self.readout @ state if self.model is None else self._stepped_value(self.model, state)
+
+    def bind(self, sequences: Sequences) -> Self:
+        alphabet = as_sequences(sequences).alphabet
+        if alphabet and not any(label in self.alphabet for label in alphabet):
+            raise InputError(
+                f"{self!r} knows the labels {reprlib.repr(list(self.alphabet))}, and none of the data's, "
+                f"{reprlib.repr(list(alphabet))}. Build or load its model with the data's labels as alphabet=."
+            )
+        return self._with(_data_alphabet=alphabet)
+
+    @abstractmethod
+    def _stepped_value(self, model: Model, state: Any) -> ArrayLike: ...
+
+    def _code(self, label: Any) -> int | None:
+        return self.alphabet.code(label) if label in self.alphabet or OTHER in self.alphabet else None
+
+    def _normalised(self, state: Floats, otherwise: Floats) -> Floats:
+        probability = state @ self.mass
+        possible = probability > max(CANCELLATION * np.abs(state).sum(), SMALLEST_PROBABILITY)
+        return state / probability if possible else otherwise
+
+    def _restart(self, code: int | None) -> Floats:
+        """Return the state after a symbol that cannot follow the history: as if it alone had been seen."""
+        if code is None:
+            return self.average
+        return self._normalised(self.average @ self.operators[code], self.average)
+
+    def _program(self) -> FeatureProgram | None:
+        if self.model is not None or self._data_alphabet is None:
+            return None
+        n_outputs, size = self.readout.shape
+        check_memory(
+            16 * len(self._data_alphabet) * size * (size + 1),
+            f"The operators of {self!r}",
+            "Use a model with fewer states.",
+        )
+        numbers, never = [self.start, self.mass, self.readout], np.zeros((size, size))
+        for code in map(self._code, self._data_alphabet):
+            numbers += [self._restart(code), never if code is None else self.operators[code]]
+        return one_instruction(
+            features.LINEAR,
+            size,
+            n_outputs,
+            width=n_outputs,
+            memory_size=2 * size,
+            max_nonzeros=n_outputs,
+            numbers=numbers,
+        )
+
+
+class Predictions(_FromModel):
+    """The probability that a model gives to each test coming next: P(test | history).
+
+    Symbols are matched to the model's by label. After one that the model finds impossible, or does not
+    know, the model forgets what came before it.
+
+    Parameters
+    ----------
+    model : SequenceModel
+        Any model or fitted learner.
+    tests : list of sequences of labels
+        One for each column.
+
+    Examples
+    --------
+    >>> import psrf_hmm as ph
+    >>> sticky = ph.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], [[1, 0], [0, 1]], alphabet="ab")
+    >>> Predictions(sticky, [["a"], ["a", "b"]])("ba")
+    array([0.9 , 0.09])
+    """
+
+    def __init__(self, model: Model, tests: Iterable[Iterable[Any]]) -> None:
+        super().__init__(model)
+        coded = as_strings(tests, self.alphabet)
+        if not coded:
+            raise InputError("tests is empty. List at least one sequence, such as [[0], [0, 1]].")
+        self.tests = tuple(tuple(self.alphabet[code] for code in test) for test in coded)
+        if self.model is None:
+            self.readout = frozen([self._weights_of(test) for test in coded])
+
+    def _weights_of(self, test: tuple[int, ...]) -> Floats:
+        weights = self.mass
+        for code in reversed(test):
+            weights = self.operators[code] @ weights
+        return weights
+
+    def _stepped_value(self, model: Model, state: Any) -> Floats:
+        probabilities = np.ones(len(self.tests))
+        for column, test in enumerate(self.tests):
+            ahead = state
+            for step, label in enumerate(test, start=1):
+                probabilities[column] *= model.next_distribution(ahead)[self.alphabet.code(label)]
+                if probabilities[column] == 0 or step == len(test):
+                    break
+                ahead = model.advance(ahead, label)
+        return probabilities
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(<{self.model_name}>, {reprlib.repr([list(t) for t in self.tests])})"
+
+
+class Belief(_FromModel):
+    """An HMM's probability for each hidden state being the one that emits next, given the history.
+
+    An HMM that terminates has one more column, last, for having ended. Symbols are matched to the HMM's by
+    label. After one that it finds impossible, or does not know, it forgets what came before it.
+
+    Parameters
+    ----------
+    hmm : HMM
+        Or a fitted learner of one. Any other model whose state is a vector gives that vector.
+
+    Examples
+    --------
+    >>> import psrf_hmm as ph
+    >>> sticky = ph.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], [[1, 0], [0, 1]], alphabet="ab")
+    >>> Belief(sticky)("ab")
+    array([0.1, 0.9])
+    """
+
+    def __init__(self, hmm: Model) -> None:
+        super().__init__(hmm)
+        if self.model is None:
+            self.readout = frozen(np.eye(len(self.start)) / self.mass_scale)
+            return
+        state = self.model.initial_state()
+        if not isinstance(state, np.ndarray) or state.ndim != 1 or state.dtype.kind != "f":
+            raise InputTypeError(
+                f"Belief needs an HMM, or a model whose state is an array of floats, and a {self.model_name} "
+                "is neither. Use Predictions(model, tests), which takes any model."
+            )
+
+    def _stepped_value(self, model: Model, state: Any) -> ArrayLike:
+        return state
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(<{self.model_name}>)"

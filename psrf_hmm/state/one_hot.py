@@ -1,0 +1,207 @@
+"""Stock functions that put each history in one numbered cell."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from typing import Any, Self
+
+import numpy as np
+
+from psrf_hmm.arrays import Floats
+from psrf_hmm.kernels import features
+from psrf_hmm.kernels.features import FeatureProgram
+from psrf_hmm.sequences.alphabet import Alphabet
+from psrf_hmm.sequences.convert import as_sequences
+from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.state.checks import whole_number
+from psrf_hmm.state.programs import check_width, one_instruction, run_program
+from psrf_hmm.state.stock import Stock, one_hot
+
+CAP_WITHOUT_DATA = 16
+LARGEST_AUTOMATIC_CAP = 100
+_SHARE_IN_LAST_CELL = 0.001
+
+
+class Constant(Stock):
+    """The vector [1] for every history: no knowledge at all, or an intercept in a sum.
+
+    Examples
+    --------
+    >>> Constant()("abc")
+    array([1.])
+    """
+
+    def initial(self) -> None:
+        return None
+
+    def update(self, state: None, symbol: Any) -> None:
+        return None
+
+    def value(self, state: None) -> Floats:
+        return np.ones(1)
+
+    def _program(self) -> FeatureProgram:
+        return one_instruction(features.POSITION, 0, width=1, memory_size=1)
+
+
+class LastSymbols(Stock):
+    """One-hot over the last ``n`` symbols taken together, padded with a start mark.
+
+    With V labels there are ``(V + 1) ** n`` columns. Read in base V + 1, a column's digits are the
+    symbols' places in the alphabet, oldest first, and V is the start mark.
+
+    Parameters
+    ----------
+    n : int
+    alphabet : iterable of hashable, optional
+        The labels in column order. By default, those of the training data.
+
+    Examples
+    --------
+    >>> f = LastSymbols(1, alphabet="ab")
+    >>> f("ab"), f("")
+    (array([0., 1., 0.]), array([0., 0., 1.]))
+    """
+
+    def __init__(self, n: int = 1, *, alphabet: Iterable[Any] | None = None) -> None:
+        self.n = whole_number(n, "n")
+        self.alphabet = None if alphabet is None else Alphabet(alphabet)
+        self._data_alphabet: Alphabet | None = None
+        self._width(self.alphabet or Alphabet([0]))
+
+    def initial(self) -> int:
+        return self._width(self._labels()) - 1
+
+    def update(self, state: int, symbol: Any) -> int:
+        labels = self._labels()
+        base = len(labels) + 1
+        return state % base ** (self.n - 1) * base + labels.code(symbol)
+
+    def value(self, state: int) -> Floats:
+        return one_hot(state, self._width(self._labels()))
+
+    def bind(self, sequences: Sequences) -> Self:
+        data_alphabet = as_sequences(sequences).alphabet
+        alphabet = data_alphabet if self.alphabet is None else self.alphabet
+        bound = self._with(alphabet=alphabet, _data_alphabet=data_alphabet)
+        bound._width(alphabet)
+        return bound
+
+    def _program(self) -> FeatureProgram | None:
+        if self._data_alphabet is None:
+            return None
+        labels = self._labels()
+        return one_instruction(
+            features.LAST_SYMBOLS,
+            self.n,
+            len(labels),
+            width=self._width(labels),
+            memory_size=self.n,
+            numbers=[[labels.code(label) for label in self._data_alphabet]],
+        )
+
+    def _labels(self) -> Alphabet:
+        if self.alphabet is None:
+            raise self._unbound("alphabet", "give alphabet=")
+        return self.alphabet
+
+    def _width(self, labels: Alphabet) -> int:
+        return check_width((len(labels) + 1) ** min(self.n, 64), f"LastSymbols({self.n})")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.n})"
+
+
+class _Capped(Stock):
+    """One-hot over a count from 0 to ``cap``, where the last cell means "or more"."""
+
+    def __init__(self, cap: int | None = None) -> None:
+        self.cap = None if cap is None else check_width(whole_number(cap, "cap") + 1, "This cap") - 1
+
+    def bind(self, sequences: Sequences) -> Self:
+        return self if self.cap is not None else self._with(cap=self._choose_cap(as_sequences(sequences)))
+
+    @abstractmethod
+    def _program_for(self, cap: int) -> FeatureProgram: ...
+
+    def _choose_cap(self, sequences: Sequences) -> int:
+        if not len(sequences.codes):
+            return CAP_WITHOUT_DATA
+        cells = run_program(self._program_for(LARGEST_AUTOMATIC_CAP), sequences).indices
+        counts = np.bincount(cells)
+        # The last cell stands for all longer histories, so it needs events of its own to learn from.
+        if not sequences.terminates:
+            last_rows = sequences.offsets[1:] + np.arange(len(sequences))
+            counts -= np.bincount(cells[last_rows], minlength=len(counts))
+        reaching = counts[::-1].cumsum()[::-1]
+        return max(1, int(np.flatnonzero(reaching >= _SHARE_IN_LAST_CELL * reaching[0])[-1]))
+
+    def _cell(self, count: int) -> Floats:
+        if self.cap is None:
+            raise self._unbound("cap", "give cap=")
+        return one_hot(min(count, self.cap), self.cap + 1)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({'' if self.cap is None else f'cap={self.cap}'})"
+
+
+class Position(_Capped):
+    """One-hot over the number of symbols so far: 0, 1, ..., and lastly "``cap`` or more".
+
+    Parameters
+    ----------
+    cap : int, optional
+        By default, the furthest position at or past which a thousandth of the training events fall, up
+        to 100. Without training data it is 16.
+
+    Examples
+    --------
+    >>> Position(cap=2)("a"), Position(cap=2)("abc")
+    (array([0., 1., 0.]), array([0., 0., 1.]))
+    """
+
+    def initial(self) -> int:
+        return 0
+
+    def update(self, state: int, symbol: Any) -> int:
+        return state + 1
+
+    def value(self, state: int) -> Floats:
+        return self._cell(state)
+
+    def _program(self) -> FeatureProgram | None:
+        return None if self.cap is None else self._program_for(self.cap)
+
+    def _program_for(self, cap: int) -> FeatureProgram:
+        return one_instruction(features.POSITION, cap, width=cap + 1, memory_size=1)
+
+
+class RunLength(_Capped):
+    """One-hot over how many times in a row the last symbol has come: 0 at the start, up to "``cap`` or more".
+
+    Parameters
+    ----------
+    cap : int, optional
+        By default, the longest run at or past which a thousandth of the training events fall, up to 100.
+        Without training data it is 16.
+
+    Examples
+    --------
+    >>> RunLength(cap=3)("abb")
+    array([0., 0., 1., 0.])
+    """
+
+    def initial(self) -> tuple[Any, int]:
+        return None, 0
+
+    def update(self, state: tuple[Any, int], symbol: Any) -> tuple[Any, int]:
+        last, length = state
+        return symbol, length + 1 if symbol == last else 1
+
+    def value(self, state: tuple[Any, int]) -> Floats:
+        return self._cell(state[1])
+
+    def _program(self) -> FeatureProgram | None:
+        return None if self.cap is None else self._program_for(self.cap)
+
+    def _program_for(self, cap: int) -> FeatureProgram:
+        return one_instruction(features.RUN_LENGTH, cap, width=cap + 1, memory_size=2)
