@@ -41,6 +41,24 @@ class Walk(NamedTuple):
     repairs: int
 
 
+def run(sequences: Sequences, start: Floats, tables: Tables, terminates: bool, *wanted: str) -> Walk:
+    """Filter ``sequences``, keeping the fields of ``Walk`` that are named in ``wanted``."""
+
+    def rows(output: str) -> int:
+        return (output in wanted) * (len(sequences) if output == "finals" else sequences.n_positions)
+
+    k = len(start)
+    check_memory(8 * k * (rows("states") + rows("finals")), "The states", "Pass fewer sequences.")
+    outputs = (
+        np.empty(rows("log_probs")),
+        np.empty(rows("guesses"), np.int32),
+        np.empty((rows("states"), k)),
+        np.empty((rows("finals"), k)),
+    )
+    repairs = filtering.walk(sequences.codes, sequences.offsets, start, *tables, terminates, *outputs)
+    return Walk(*outputs, repairs)
+
+
 class ExactModel(SequenceModel):
     """A linear model whose gaps and later steps are summed out exactly."""
 
@@ -121,21 +139,7 @@ class ExactModel(SequenceModel):
         return self.next_distribution(state)
 
     def _run(self, sequences: Sequences, *wanted: str) -> Walk:
-        def rows(output: str) -> int:
-            return (output in wanted) * (len(sequences) if output == "finals" else sequences.n_positions)
-
-        k = len(self._start)
-        check_memory(8 * k * (rows("states") + rows("finals")), "The states", "Pass fewer sequences.")
-        outputs = (
-            np.empty(rows("log_probs")),
-            np.empty(rows("guesses"), np.int32),
-            np.empty((rows("states"), k)),
-            np.empty((rows("finals"), k)),
-        )
-        repairs = filtering.walk(
-            sequences.codes, sequences.offsets, self._start, *self._tables, self.terminates_, *outputs
-        )
-        return Walk(*outputs, repairs)
+        return run(sequences, self._start, self._tables, self.terminates_, *wanted)
 
     def _event_log_probs(self, sequences: Sequences) -> Floats:
         log_probs = self._run(sequences, "log_probs").log_probs

@@ -6,14 +6,31 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.arrays import Floats, Indices, frozen
 from psrf_hmm.errors import InputError
+from psrf_hmm.kernels import hidden
 from psrf_hmm.kernels.sampling import sample_hidden
 from psrf_hmm.limits import check_memory
-from psrf_hmm.models.exact import ExactModel, Sampler, Tables
+from psrf_hmm.models.exact import ExactModel, Sampler, Tables, run
 from psrf_hmm.models.linear_form import LinearForm
+from psrf_hmm.models.stepping import last_positions
 from psrf_hmm.models.validation import as_alphabet, as_probabilities, rounding_divisors
 from psrf_hmm.sequences.ragged import Sequences
+
+
+class Decoding(NamedTuple):
+    """The likeliest hidden paths.
+
+    Attributes
+    ----------
+    log_probs : ndarray of shape (n_sequences,)
+        The joint log-probability of each sequence and its path.
+    states : ndarray of shape (total_length,)
+        The paths one after another. An impossible sequence has -1 throughout.
+    """
+
+    log_probs: Floats
+    states: Indices
 
 
 class HMM(ExactModel):
@@ -52,6 +69,9 @@ class HMM(ExactModel):
     ends: Floats | None
     empty: float
     n_states: int
+    _padded_transitions: Floats
+    _padded_gates: Floats
+    _trust_zeros: bool
 
     def __init__(
         self,
@@ -103,7 +123,12 @@ class HMM(ExactModel):
         moves[0, :k, :k] = self.transitions
         if self.ends is not None:
             moves[0, :k, k] = self.ends
+        padding = (0, 0), (0, -k % hidden.LANES)
+        parts = self.start, self.transitions, self.emissions
         self._set(
+            _padded_transitions=np.pad(self.transitions, padding),
+            _padded_gates=np.pad(np.vstack([self.emissions.T, np.ones(k)]), padding),
+            _trust_zeros=all(part[part > 0].min(initial=1) > 1e-90 for part in parts),
             _start=np.append(self.start, self.empty)[:size],
             _tables=Tables(readout[-1] / k, readout, readout, moves, np.empty(0)),
         )
@@ -117,6 +142,101 @@ class HMM(ExactModel):
         """The number of free parameters, zeros included, as hmmlearn counts them."""
         k, n_symbols = self.emissions.shape
         return k - 1 + (self.empty > 0) + k * (k - 1 + self.terminates_) + k * (n_symbols - 1)
+
+    def decode(self, X: Any, lengths: ArrayLike | None = None) -> Decoding:
+        """Return the likeliest hidden path of each sequence. Ends count as they do in ``log_prob``.
+
+        Examples
+        --------
+        >>> HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], [[0.8, 0.2], [0.2, 0.8]]).decode([0, 1, 0]).states
+        array([0, 0, 0])
+        """
+        sequences = self._read(X, lengths)
+        with_ends = self._scores_ends(sequences)
+        longest = int(sequences.lengths.max(initial=0))
+        check_memory(4 * longest * self.n_states, "Decoding", "Cut the longest sequence into pieces.")
+        gates = self._padded_gates[:, : self.n_states]
+        with np.errstate(divide="ignore"):
+            tables = [np.log(part) for part in (self.start, self.transitions, gates, self._last(with_ends))]
+            log_probs = np.full(len(sequences), np.log(self.empty) if with_ends else 0.0)
+        sources, paths = (
+            np.empty((longest, self.n_states), np.int32),
+            np.empty(len(sequences.codes), np.int64),
+        )
+        start, transitions, gates, last = tables
+        hidden.best_paths(
+            sequences.codes, sequences.offsets, start, transitions, gates, last, sources, log_probs, paths
+        )
+        return Decoding(log_probs, paths)
+
+    def posteriors(self, X: Any, lengths: ArrayLike | None = None, *, smoothed: bool = True) -> Floats:
+        """Return the distribution of the hidden state that emitted each symbol.
+
+        Parameters
+        ----------
+        X, lengths
+            As in ``log_prob``. An impossible sequence has no posterior, and is refused.
+        smoothed : bool
+            Whether to use the whole sequence, with its end if that is scored, as hmmlearn's
+            ``predict_proba`` does. Otherwise only the symbols up to and including each one are used.
+
+        Returns
+        -------
+        ndarray of shape (total_length, n_states)
+
+        Examples
+        --------
+        >>> hmm = HMM([0.5, 0.5], [[1, 0], [0, 1]], [[0.5, 0.5], [1, 0]])
+        >>> hmm.posteriors([0, 1], smoothed=False)[:, 0].round(3), hmm.posteriors([0, 1])[:, 0]
+        (array([0.333, 1.   ]), array([1., 1.]))
+        """
+        sequences = self._read(X, lengths)
+        with_ends = bool(smoothed) and self._scores_ends(sequences)
+        check_memory(48 * sequences.n_positions * self.n_states, "The posteriors", "Pass fewer sequences.")
+        impossible = np.isneginf(self._log_probs(sequences, with_ends)) & (sequences.lengths > 0)
+        if impossible.any():
+            raise InputError(
+                f"Sequence {impossible.argmax()} has probability 0, so it has no posteriors. "
+                "Leave out the sequences whose log_prob is -inf."
+            )
+        with np.errstate(divide="ignore", under="ignore"):
+            logs = self._logs_before_symbols(sequences, self._start, self._tables)
+            logs += np.log(self._padded_gates[:, : self.n_states])[sequences.codes]
+            if smoothed:
+                # The backward pass is the forward pass on reversed sequences with transposed moves.
+                offsets = len(sequences.codes) - sequences.offsets[::-1]
+                backwards = Sequences(sequences.codes[::-1], offsets, self.alphabet_)
+                tables = self._tables._replace(moves=frozen(self._tables.moves.mT))
+                last = frozen(np.append(self._last(with_ends), 0.0)[: len(self._start)])
+                logs += self._logs_before_symbols(backwards, last, tables)[::-1]
+            weights = np.exp(logs - logs.max(axis=1, keepdims=True))
+            return weights / weights.sum(axis=1, keepdims=True)
+
+    def _logs_before_symbols(self, sequences: Sequences, start: Floats, tables: Tables) -> Floats:
+        states = run(sequences, start, tables, False, "states").states
+        states = np.delete(states, last_positions(sequences), axis=0)[:, : self.n_states]
+        return np.log(states, out=states, where=states >= 0)  # Faint entries are logarithms already.
+
+    def _last(self, with_ends: bool) -> Floats:
+        """The weight of each state as the one that emitted last."""
+        return self.ends.copy() if with_ends and self.ends is not None else np.ones(self.n_states)
+
+    def _log_probs(self, sequences: Sequences, with_ends: bool) -> Floats:
+        log_probs = np.empty(len(sequences))
+        hidden.total_log_probs(
+            sequences.codes,
+            sequences.offsets,
+            self.start,
+            self._padded_transitions,
+            self._padded_gates,
+            self._last(with_ends),
+            self._trust_zeros,
+            log_probs,
+        )
+        delicate = np.isnan(log_probs)
+        if delicate.any():
+            log_probs[delicate] = super()._log_probs(sequences[delicate], with_ends)
+        return log_probs
 
     def _gap_operator(self) -> Floats:
         return self._tables.moves[0]
