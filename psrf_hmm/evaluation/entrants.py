@@ -1,0 +1,86 @@
+"""Putting the models of a comparison on one footing: names, one alphabet, one kind of process."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+from psrf_hmm.errors import InputError, InputTypeError
+from psrf_hmm.learning.estimator import Learner
+from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.sequences.alphabet import OTHER, Alphabet
+from psrf_hmm.sequences.ragged import Sequences
+
+Models = Mapping[Any, SequenceModel] | Iterable[SequenceModel]
+
+
+def needs_fitting(model: SequenceModel) -> bool:
+    """Say whether ``model`` is a learner that has not been fitted."""
+    return isinstance(model, Learner) and not model.__sklearn_is_fitted__()
+
+
+def check_model(model: object, what: str) -> None:
+    """Refuse anything but a ``SequenceModel``, and say how to get one."""
+    if isinstance(model, SequenceModel):
+        return
+    if isinstance(model, type):
+        raise InputTypeError(f"{what} is a class. Give an instance, as in {model.__name__}(...).")
+    raise InputTypeError(
+        f"{what} is a {type(model).__name__}, not a learner or a SequenceModel. "
+        "Load another library's model with from_hmmlearn or from_pomegranate."
+    )
+
+
+def name_models(models: Models) -> dict[Hashable, SequenceModel]:
+    """Return the models by name. Those in a list are named by class, and by settings where that clashes."""
+    if isinstance(models, str) or not isinstance(models, Iterable):
+        raise InputTypeError(
+            f"models is a {type(models).__name__}. Give a list of models, or a dict from names to models."
+        )
+    named = dict(models) if isinstance(models, Mapping) else dict(enumerate(models))
+    if not named:
+        raise InputError("There are no models to compare. Give at least one, such as [PSR()].")
+    for key, model in named.items():
+        check_model(model, f"models[{key!r}]")
+    if isinstance(models, Mapping):
+        return named
+
+    classes = Counter(type(model) for model in named.values())
+    names = [
+        " ".join(repr(model).split())
+        if classes[type(model)] > 1 and isinstance(model, Learner)
+        else type(model).__name__
+        for model in named.values()
+    ]
+    return {
+        name if names.count(name) == 1 else f"{name} {names[: index + 1].count(name)}": named[index]
+        for index, name in enumerate(names)
+    }
+
+
+def common_alphabet(models: Iterable[SequenceModel], data: Iterable[Sequences]) -> Alphabet:
+    """Return every label that a model declares or the data holds, in order of first mention."""
+    alphabets = [_declared(model, "alphabet") for model in models]
+    labels = [label for alphabet in alphabets if alphabet is not None for label in Alphabet(alphabet)]
+    labels = [label for label in labels if label is not OTHER]
+    labels += [label for sequences in data for label in sequences.alphabet]
+    return Alphabet(dict.fromkeys(labels))
+
+
+def common_terminates(models: Mapping[str, SequenceModel], data: Mapping[str, Sequences]) -> bool:
+    """Return whether sequences end, as all who say so must agree. The keys say who is who."""
+    claims = {who: _declared(model, "terminates") for who, model in models.items()}
+    claims |= {who: sequences.terminates for who, sequences in data.items()}
+    ending = [who for who, claim in claims.items() if claim]
+    endless = [who for who, claim in claims.items() if claim is not None and not claim]
+    if ending and endless:
+        raise InputError(
+            f"Cannot compare terminating ({', '.join(ending)}) with endless ({', '.join(endless)}): only the "
+            "first kind pays for predicting where a sequence ends. Give all the same `terminates`; "
+            "Sequences.with_terminates sets it on data, and from_pomegranate(drop_ends=True) makes a "
+            "model endless."
+        )
+    return bool(ending)
+
+
+def _declared(model: SequenceModel, setting: str) -> Any:
+    return getattr(model, setting if needs_fitting(model) else f"{setting}_")

@@ -1,0 +1,46 @@
+"""Timing a model's own work, without the imports and compilation that a first call brings."""
+
+import contextlib
+import time
+import warnings
+from collections.abc import Iterator
+from typing import Self
+
+import numpy as np
+from numba.core import event
+
+from psrf_hmm.sequences.ragged import Sequences
+
+_REHEARSAL_SEQUENCES = 40
+_REHEARSAL_SYMBOLS = 400
+
+
+class Stopwatch:
+    """A context that sets ``seconds``: wall time, less what Numba spent compiling or loading kernels."""
+
+    seconds: float
+
+    def __enter__(self) -> Self:
+        self._compiling = event.TimingListener()
+        event.register("numba:compiler_lock", self._compiling)
+        self._began = time.perf_counter()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.seconds = time.perf_counter() - self._began
+        event.unregister("numba:compiler_lock", self._compiling)
+        if self._compiling.done:
+            self.seconds -= self._compiling.duration
+
+
+@contextlib.contextmanager
+def rehearsal() -> Iterator[None]:
+    """Run something only for the imports and workers that it starts. Too little data may make it complain."""
+    with warnings.catch_warnings(action="ignore"), contextlib.suppress(Exception):
+        yield
+
+
+def a_little_of(sequences: Sequences) -> Sequences:
+    """Return the beginnings of the first few sequences."""
+    few = sequences[:_REHEARSAL_SEQUENCES]
+    return few._pieces(few.offsets[:-1], np.minimum(few.lengths, _REHEARSAL_SYMBOLS // len(few)))
