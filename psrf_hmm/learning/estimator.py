@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from functools import cached_property, wraps
-from inspect import isfunction
+from inspect import getmembers, isfunction
 from typing import Any, Self
 
 import numpy as np
@@ -186,10 +186,10 @@ def _forwarded_attribute(name: str) -> property:
 
 
 def _forward_members() -> None:
-    """Forward all of ``SequenceModel``, so that a model's own, faster or exact, versions are the ones used."""
+    """Forward all of ``SequenceModel``, so that a model's faster or exact versions are the ones used."""
     for name in ("alphabet_", "terminates_"):
         setattr(Learner, name, _forwarded_attribute(name))
-    for name, member in vars(SequenceModel).items():
+    for name, member in getmembers(SequenceModel):
         if name.startswith("__") or name in vars(Learner):
             continue
         if isfunction(member):
