@@ -1,0 +1,42 @@
+"""Every Python example in the README and the docs runs. Those of one page share a namespace."""
+
+import re
+from importlib.util import find_spec
+from pathlib import Path
+
+import matplotlib
+import pytest
+from matplotlib import pyplot
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FENCE = re.compile(r"^```python\n(.*?)^```$", re.DOTALL | re.MULTILINE)
+
+
+def examples(page):
+    """Yield each example, padded so that a traceback gives its line in the page."""
+    text = page.read_text(encoding="utf-8")
+    for match in FENCE.finditer(text):
+        yield "\n" * text.count("\n", 0, match.start(1)) + match[1]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    matplotlib.use("agg")
+    namespace = {"__name__": "__main__"}
+    skipped = 0
+    for example in examples(page):
+        if "pomegranate" in example.lower() and find_spec("pomegranate") is None:
+            skipped += 1
+        else:
+            exec(compile(example, str(page), "exec"), namespace)
+    pyplot.close("all")
+    if skipped:
+        pytest.skip(f"all ran but {skipped}, for want of pomegranate")
+
+
+def test_the_readme_has_examples_and_links_to_every_page_and_no_other():
+    assert any(examples(PAGES[0]))
+    linked = re.findall(r"\]\((docs/[^)#]+\.md)", PAGES[0].read_text(encoding="utf-8"))
+    assert {ROOT / link for link in linked} == set(PAGES[1:])
