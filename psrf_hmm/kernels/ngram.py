@@ -1,0 +1,261 @@
+"""Counting, smoothing, scoring and sampling on a trie of n-grams.
+
+Node 0 is the empty context, and node ``1 + code`` the gram of one event. The children of a node are its
+continuations: ``first_children[node]`` up to ``first_children[node + 1]``, sorted by symbol. A node's suffix
+is the same gram without its oldest symbol. A state is the longest context in the trie that has children.
+"""
+
+import math
+
+import numpy as np
+
+from psrf_hmm.arrays import Codes, Floats, Indices
+from psrf_hmm.kernels.compiler import inlined, kernel
+
+_SMALLEST = 1e-300
+_BELOW_ONE = 1 - 2.0**-53
+_TUNING_STEPS = 16
+# A weak normal prior on each logit and logarithm keeps tiny data from choosing no smoothing at all.
+_PRIOR_PRECISION = 0.1
+
+
+@kernel
+def lengthen_grams(
+    tokens: Codes,
+    by_token: Indices,
+    grams: Codes,
+    cursors: Indices,
+    ordered: Indices,
+    longer: Codes,
+    examples: Indices,
+) -> int:
+    """Number the grams that are one symbol longer, by context and then token, and return how many there are.
+
+    ``grams`` and ``longer`` hold the gram that ends at each token, or -1. ``by_token`` lists the places of
+    events, sorted by token. ``examples`` gets a place for each new gram. ``cursors`` arrives as zeros, one
+    more than there are old grams, and ``ordered`` is room to work in.
+    """
+    for place in by_token:
+        if grams[place - 1] >= 0:
+            cursors[grams[place - 1] + 1] += 1
+    for gram in range(1, len(cursors)):
+        cursors[gram] += cursors[gram - 1]
+    for place in by_token:
+        context = grams[place - 1]
+        if context >= 0:
+            ordered[cursors[context]] = place
+            cursors[context] += 1
+    n_grams, begin = 0, 0
+    for context in range(len(cursors) - 1):
+        token = -1
+        for i in range(begin, cursors[context]):
+            place = ordered[i]
+            if tokens[place] != token:
+                token = tokens[place]
+                examples[n_grams] = place
+                n_grams += 1
+            longer[place] = n_grams - 1
+        begin = cursors[context]
+    return n_grams
+
+
+@kernel
+def tune_smoothing(
+    levels: Indices, suffixes: Indices, facts: Floats, uniform: float, knobs: Floats, work: Floats
+) -> float:
+    """Raise the held-out log-likelihood by sign-based gradient steps (Rprop), and return it.
+
+    ``knobs`` (order, 2) holds the logit of each level's discount and the log of its strength. Each gram
+    comes after its suffix, and row 0 stands for the uniform distribution. The columns of ``facts`` are the
+    gram's count and discountable part, the sums of both over its context, and its held-out weight.
+    ``work`` (n_grams, 2) is room for probabilities and their derivatives.
+    """
+    order = len(knobs)
+    values, slopes = np.empty((order, 2)), np.empty((order, 2))
+    signs, steps = np.empty((order, 2)), np.empty((order, 2))
+    work[0, 0] = uniform
+    for turn in range(_TUNING_STEPS + 1):
+        for level in range(order):
+            values[level, 0] = 1 / (1 + math.exp(-knobs[level, 0]))
+            values[level, 1] = math.exp(knobs[level, 1])
+            slopes[level, 0] = slopes[level, 1] = 0.0
+        for gram in range(1, len(levels)):
+            discount, strength = values[levels[gram], 0], values[levels[gram], 1]
+            lower = (strength + discount * facts[gram, 3]) * work[suffixes[gram], 0]
+            kept = facts[gram, 0] - discount * facts[gram, 1]
+            work[gram, 0] = (kept + lower) / (facts[gram, 2] + strength) + _SMALLEST
+            work[gram, 1] = facts[gram, 4] / work[gram, 0]
+        if turn == _TUNING_STEPS:
+            break
+        for gram in range(len(levels) - 1, 0, -1):
+            level, lower = levels[gram], work[suffixes[gram], 0]
+            pull = work[gram, 1] / (facts[gram, 2] + values[level, 1])
+            slopes[level, 0] += pull * (facts[gram, 3] * lower - facts[gram, 1])
+            slopes[level, 1] += pull * (lower - work[gram, 0])
+            work[suffixes[gram], 1] += pull * (values[level, 1] + values[level, 0] * facts[gram, 3])
+        for level in range(order):
+            slopes[level, 0] *= 1 - values[level, 0]
+            for j in range(2):
+                sign = (
+                    1.0 if slopes[level, j] * values[level, j] > _PRIOR_PRECISION * knobs[level, j] else -1.0
+                )
+                if turn == 0:
+                    steps[level, j] = 0.5
+                else:
+                    steps[level, j] *= 1.2 if sign == signs[level, j] else 0.5
+                signs[level, j] = sign
+                knobs[level, j] += sign * steps[level, j]
+    total = 0.0
+    for gram in range(1, len(levels)):
+        if facts[gram, 4] > 0:
+            total += facts[gram, 4] * math.log(work[gram, 0])
+    return total
+
+
+@kernel
+def follow(
+    first_children: Indices, symbols: Codes, suffixes: Codes, backoffs: Floats, state: int, code: int
+) -> tuple[int, float, int]:
+    """Return the longest gram that predicts ``code``, the weight that backs off to it, and the next state."""
+    weight, gram = 1.0, 1 + code
+    while state:
+        low = first_children[state]
+        size = first_children[state + 1] - low
+        while size > 1:
+            half = size >> 1
+            low += half * (symbols[low + half] <= code)
+            size -= half
+        if symbols[low] == code:
+            gram = low
+            break
+        weight *= backoffs[state]
+        state = suffixes[state]
+    state = gram
+    while first_children[state] == first_children[state + 1]:
+        state = suffixes[state]
+    return gram, weight, state
+
+
+@kernel
+def walk(
+    first_children: Indices,
+    symbols: Codes,
+    suffixes: Codes,
+    backoffs: Floats,
+    probabilities: Floats,
+    start: int,
+    end: int,
+    events: Codes,
+    states: Indices,
+    chances: Floats,
+) -> None:
+    """Write the state at each position, and the probability of its event: at a gap, that of not ending."""
+    state = start
+    for position in range(len(events)):
+        states[position] = state
+        event = np.int64(events[position])
+        code = end if event < 0 else event
+        gram, weight, state = follow(first_children, symbols, suffixes, backoffs, state, code)
+        chance = weight * probabilities[gram]
+        if event < 0:
+            chance, state = 1 - chance, 0
+        elif event == end:
+            state = start
+        chances[position] = max(chance, _SMALLEST)
+
+
+@kernel
+def predict(
+    first_children: Indices,
+    symbols: Codes,
+    suffixes: Codes,
+    backoffs: Floats,
+    probabilities: Floats,
+    states: Indices,
+    distributions: Floats,
+) -> None:
+    """Fill a row of ``distributions``, which arrives as zeros, for each state."""
+    for row in range(len(states)):
+        state, weight = states[row], 1.0
+        while state >= 0:
+            for gram in range(first_children[state], first_children[state + 1]):
+                code = symbols[gram]  # The root also has children that are not events.
+                if code < distributions.shape[1] and distributions[row, code] == 0:
+                    distributions[row, code] = max(weight * probabilities[gram], _SMALLEST)
+            weight *= backoffs[state]
+            state = suffixes[state]
+
+
+@kernel
+def find_likeliest(
+    first_children: Indices,
+    symbols: Codes,
+    suffixes: Codes,
+    backoffs: Floats,
+    probabilities: Floats,
+    likeliest: Codes,
+    peaks: Floats,
+) -> None:
+    """Write each context's likeliest event, which is one of its children or else that of its suffix."""
+    for node in range(len(symbols)):
+        best, peak = 0, 0.0
+        if node:
+            best, peak = likeliest[suffixes[node]], backoffs[node] * peaks[suffixes[node]]
+        for gram in range(first_children[node], first_children[node + 1]):
+            if probabilities[gram] > peak:
+                best, peak = symbols[gram], probabilities[gram]
+        likeliest[node], peaks[node] = best, peak
+
+
+@inlined
+def _draw(first_children: Indices, suffixes: Codes, bounds: Floats, state: int, uniform: float) -> int:
+    """Draw a child of ``state`` or, with the weight that is left over, back off and draw again."""
+    while True:
+        low, high = first_children[state], first_children[state + 1] - 1
+        if state == 0 or uniform < bounds[high]:
+            break
+        uniform = min((uniform - bounds[high]) / (1 - bounds[high]), _BELOW_ONE)
+        state = suffixes[state]
+    while low < high:
+        middle = (low + high) >> 1
+        if bounds[middle] <= uniform:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@kernel
+def sample(
+    first_children: Indices,
+    symbols: Codes,
+    suffixes: Codes,
+    backoffs: Floats,
+    bounds: Floats,
+    start: int,
+    end: int,
+    length: int,
+    uniforms: Floats,
+    codes: Codes,
+    offsets: Indices,
+    progress: Indices,
+) -> int:
+    """Draw until ``uniforms`` run out or all sequences are done, and return how many ``codes`` were written.
+
+    ``progress`` holds the current sequence, its length so far and its state, between calls.
+    """
+    sequence, size, state = progress[0], progress[1], progress[2]
+    written = 0
+    for uniform in uniforms:
+        if sequence == len(offsets) - 1:
+            break
+        code = np.int64(symbols[_draw(first_children, suffixes, bounds, state, uniform)])
+        if code != end:
+            codes[written] = code
+            written, size = written + 1, size + 1
+            state = follow(first_children, symbols, suffixes, backoffs, state, code)[2]
+        if code == end or size == length:
+            offsets[sequence + 1] = offsets[sequence] + size
+            sequence, size, state = sequence + 1, 0, start
+    progress[0], progress[1], progress[2] = sequence, size, state
+    return written

@@ -1,0 +1,187 @@
+"""An interpolated n-gram model, stored as a trie in flat arrays."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from psrf_hmm.arrays import Codes, Floats, Indices, frozen
+from psrf_hmm.errors import InputError
+from psrf_hmm.kernels import ngram as kernels
+from psrf_hmm.limits import check_memory
+from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.stepping import MOST_STEPS, last_positions
+from psrf_hmm.models.validation import as_count
+from psrf_hmm.sequences.alphabet import GAP, Alphabet
+from psrf_hmm.sequences.ragged import Sequences
+
+_DRAWS_AT_ONCE = 2**16
+
+
+class Trie(NamedTuple):
+    """The grams seen in training, shortest first, as ``kernels.ngram`` lays them out.
+
+    Nodes 1 to V + 2 are the V symbols, the end and the start mark. ``probabilities`` is that of a gram's
+    last symbol after the rest. A symbol that is no child of a context has the probability that the
+    context's suffix gives it, times the context's entry in ``backoffs``.
+    """
+
+    first_children: Indices
+    symbols: Codes
+    suffixes: Codes
+    backoffs: Floats
+    probabilities: Floats
+
+
+class NGramModel(SequenceModel):
+    """What ``NGram`` learns: each event depends on at most ``order - 1`` symbols before it.
+
+    A gap clears the context. ``predict_next`` sums over the symbols between exactly when ``steps > 1``.
+    A state is the number of a context, so ``transform`` gives the next event's distribution in its place.
+    """
+
+    def __init__(self, trie: Trie, order: int, alphabet: Alphabet, terminates: bool) -> None:
+        types = (np.int64, np.int32, np.int32, np.float64, np.float64)
+        self.trie = Trie(*(frozen(array, dtype) for array, dtype in zip(trie, types, strict=True)))
+        self.order, self.alphabet_, self.terminates_ = order, alphabet, terminates
+        self._links = self.trie[:4]
+        self._n_events = len(alphabet) + terminates
+        self._start = kernels.follow(*self._links, 0, len(alphabet) + 1)[2]
+
+    @property
+    def n_parameters_(self) -> int:
+        """One for each gram seen in training, less one since the single events sum to 1."""
+        return len(self.trie.symbols) - 4 + self.terminates_
+
+    def initial_state(self) -> int:
+        """Return the context at the start of a sequence."""
+        return self._start
+
+    def next_distribution(self, state: int) -> Floats:
+        """Return the probability of each label, then of the end if the model terminates."""
+        return self._distributions(np.array([self._checked(state)], np.int64))[0]
+
+    def advance(self, state: int, symbol: Any) -> int:
+        """Return the context after the label ``symbol``."""
+        return self._step(self._checked(state), self.alphabet_.code(symbol))
+
+    def _checked(self, state: int) -> int:
+        firsts = self.trie.first_children
+        if as_count(state, "state") >= len(firsts) - 1 or firsts[state] == firsts[state + 1]:
+            raise InputError(f"{state} is no state of this model. Use initial_state and advance to get one.")
+        return int(state)
+
+    def _step(self, state: int, code: int) -> int:
+        return 0 if code == GAP else kernels.follow(*self._links, state, code)[2]
+
+    def _advance_gap(self, state: int) -> int:
+        return 0
+
+    def _distributions(self, states: Indices) -> Floats:
+        check_memory(8 * len(states) * self._n_events, "The predictions", "Pass fewer sequences at a time.")
+        distributions = np.zeros((len(states), self._n_events))
+        kernels.predict(*self.trie, states, distributions)
+        return distributions
+
+    def _trace(self, sequences: Sequences) -> tuple[Indices, Floats]:
+        """Return the state at each position, and the probability of its event."""
+        states, chances = np.empty(sequences.n_positions, np.int64), np.empty(sequences.n_positions)
+        kernels.walk(*self.trie, self._start, len(self.alphabet_), sequences.events(), states, chances)
+        return states, chances
+
+    def _event_log_probs(self, sequences: Sequences) -> Floats:
+        log_probs = np.log(self._trace(sequences)[1])
+        if not self.terminates_:
+            log_probs[last_positions(sequences)] = 0.0
+        elif sequences.has_gaps:  # Not ending at a gap is charged to the next observed event.
+            observed = np.flatnonzero(sequences.events() != GAP)
+            charged = np.add.reduceat(log_probs, np.append(0, observed[:-1] + 1))
+            log_probs[:] = 0.0
+            log_probs[observed] = charged
+        return log_probs
+
+    def _best_guesses(self, sequences: Sequences) -> Codes:
+        return self._likeliest[self._trace(sequences)[0]]
+
+    def _final_state(self, history: Sequences) -> int:
+        return int(self._trace(history)[0][-1])
+
+    def _final_distributions(self, sequences: Sequences) -> Floats:
+        return self._distributions(self._trace(sequences)[0][last_positions(sequences)])
+
+    def _states(self, sequences: Sequences) -> Floats:
+        return self._distributions(self._trace(sequences)[0])
+
+    def _state_vector(self, state: int, width: int | None = None) -> Floats:
+        return self.next_distribution(state)
+
+    def _look_ahead(self, state: int, steps: int) -> Floats:
+        if as_count(steps, "steps", 1) > MOST_STEPS:
+            raise InputError(f"steps is {steps}. This model looks at most {MOST_STEPS} steps ahead.")
+        if steps == 1:
+            return self.next_distribution(state)
+        _, symbols, suffixes, backoffs, probabilities = self.trie
+        parents, n_nodes = self._parents, len(symbols)
+        is_end = symbols == len(self.alphabet_)
+        flows, ended = np.zeros(n_nodes), 0.0
+        flows[state] = 1.0
+        for _ in range(steps):
+            ended += flows[is_end].sum()
+            # A context is consulted by the mass that rests on it, and by all that backs off to it.
+            moving = np.where(is_end, 0.0, flows)
+            consulted = moving.copy()
+            while moving[1:].any():
+                moving = np.bincount(suffixes[1:], (moving * backoffs)[1:], n_nodes)
+                consulted += moving
+            # Mass that a longer gram predicts does not also arrive at that gram's suffix.
+            claimed = np.bincount(suffixes[1:], (consulted * backoffs)[parents[1:]], n_nodes)
+            flows = np.maximum(consulted[parents] - claimed, 0.0) * probabilities
+        distribution = np.bincount(symbols[1:], flows[1:])[: self._n_events]
+        distribution[-1] += ended
+        return distribution / distribution.sum()
+
+    def _sample(self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator) -> Sequences:
+        start, end = self._final_state(prefix), len(self.alphabet_)
+        offsets, progress = np.zeros(n + 1, np.int64), np.array([0, 0, start], np.int64)
+        pieces, limit = [np.empty(0, np.int32)], -1 if length is None else length
+        while progress[0] < n and limit:
+            drawn = offsets[progress[0]] + progress[1]
+            check_memory(12 * drawn, "The sample", "Lower n, or give length.")
+            uniforms = rng.random(min(_DRAWS_AT_ONCE, n * max(limit, 16) + drawn))
+            codes = np.empty(len(uniforms), np.int32)
+            written = kernels.sample(
+                *self._links, self._bounds, start, end, limit, uniforms, codes, offsets, progress
+            )
+            pieces.append(codes[:written])
+        return Sequences(np.concatenate(pieces), offsets, self.alphabet_)
+
+    @cached_property
+    def _parents(self) -> Indices:
+        """The context of each gram. The root is its own."""
+        n_nodes = len(self.trie.symbols)
+        return np.append(0, np.repeat(np.arange(n_nodes), np.diff(self.trie.first_children)))
+
+    @cached_property
+    def _bounds(self) -> Floats:
+        """Running sums, within each context, of the probability that does not come from backing off."""
+        first_children, _, suffixes, backoffs, probabilities = self.trie
+        sums = np.cumsum(np.maximum(probabilities - backoffs[self._parents] * probabilities[suffixes], 0.0))
+        bounds = sums - sums[first_children[self._parents] - 1]
+        bounds[1 : 1 + self._n_events] = np.cumsum(probabilities[1 : 1 + self._n_events])
+        bounds[self._n_events : len(self.alphabet_) + 3] = 1.0
+        return bounds
+
+    @cached_property
+    def _likeliest(self) -> Codes:
+        n_nodes = len(self.trie.symbols)
+        likeliest = np.empty(n_nodes, np.int32)
+        kernels.find_likeliest(*self.trie, likeliest, np.empty(n_nodes))
+        return likeliest
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NGramModel, (self.trie, self.order, self.alphabet_, self.terminates_)
+
+    def __repr__(self) -> str:
+        return (
+            f"NGramModel(order={self.order}, n_symbols={len(self.alphabet_)}, terminates={self.terminates_})"
+        )
