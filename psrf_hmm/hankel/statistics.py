@@ -57,6 +57,10 @@ class HankelStatistics:
     first_tests : ndarray of shape (n_tests,)
         ``P_T|ε``, the mean of the tests at the start of a sequence.
     features : FeatureSums or None
+    n_starts : float
+        How many sequences ``first_tests`` is the mean of.
+    history_lengths, test_lengths : ndarray or None
+        The number of symbols in each history and test, where they are strings.
     """
 
     alphabet: Alphabet
@@ -68,6 +72,9 @@ class HankelStatistics:
     next_tests: csr_array
     first_tests: Floats
     features: FeatureSums | None = None
+    n_starts: float = np.inf
+    history_lengths: Indices | None = None
+    test_lengths: Indices | None = None
 
     @property
     def n_events(self) -> int:

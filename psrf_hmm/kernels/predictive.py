@@ -108,7 +108,12 @@ def run_filter(
     ``guesses``, ``states`` and ``finals`` (the last cut weights of each sequence) are filled unless
     they are empty. f is a sparse matrix with a row per position. ``q`` ends as the last updated state.
     """
-    operators, readout, fallbacks, f_weights = model.operators, model.readout, model.fallbacks, model.f_weights
+    operators, readout, fallbacks, f_weights = (
+        model.operators,
+        model.readout,
+        model.fallbacks,
+        model.f_weights,
+    )
     start, frequencies, gap_operator = model.start, model.frequencies, model.gap_operator
     n_symbols = operators.shape[0]
     state = np.empty(readout.shape[0])
@@ -205,7 +210,12 @@ def draw(
 
     The offsets come back empty if more than ``most`` symbols would be needed.
     """
-    operators, readout, fallbacks, f_weights = model.operators, model.readout, model.fallbacks, model.f_weights
+    operators, readout, fallbacks, f_weights = (
+        model.operators,
+        model.readout,
+        model.fallbacks,
+        model.f_weights,
+    )
     frequencies, f_columns = model.frequencies, model.f_columns
     opening = np.zeros(program.memory_size)
     reset_features(program, opening)

@@ -1,0 +1,90 @@
+"""The directions of f that best predict the tests."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array, diags_array
+
+from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.errors import StateFunctionError
+from psrf_hmm.hankel.statistics import HankelStatistics
+from psrf_hmm.learning.bottleneck import Covariance, bottleneck, whitener
+
+MOST_JOINT_COLUMNS = 1500
+_PSEUDOCOUNT = 5.0
+_RARE_COUNT = 200
+_RARE_SHARE = 0.1
+
+
+class FDirections(NamedTuple):
+    """``g = weightsᵀ f - means`` has mean 0 and unit covariance. The most predictive direction is first."""
+
+    weights: Floats  # (m, d)
+    means: Floats  # (d,)
+    with_tests: Floats  # (n_tests, d), the covariance of the scaled tests with g
+    with_histories: Floats  # (n_histories, d), that of the unscaled histories
+
+    def first(self, count: int) -> "FDirections":
+        return FDirections(*(np.ascontiguousarray(part[..., :count]) for part in self))
+
+
+def f_directions(statistics: HankelStatistics, test_scales: Floats, count: int, n: float) -> FDirections:
+    """Return up to ``count`` directions, from statistics of ``n`` positions, which is infinite if exact."""
+    features, total = statistics.features, statistics.weights.sum()
+    if features is None or count == 0 or not len(features.columns):
+        sizes = (
+            0 if features is None else len(features.columns),
+            len(test_scales),
+            statistics.histories.shape[1],
+        )
+        return FDirections(np.zeros((sizes[0], 0)), np.zeros(0), *(np.zeros((size, 0)) for size in sizes[1:]))
+    if not np.isfinite(features.moments.data).all():
+        raise StateFunctionError("f returns numbers so large that their squares overflow. Rescale it.")
+    sums, moments = features.sums, features.moments / total
+    means, test_means = sums.sum(axis=0) / total, statistics.weights @ statistics.tests / total * test_scales
+    cross = csr_array(statistics.tests.T @ sums).multiply(test_scales[:, None] / total).tocsr()
+    supports = np.bincount(sums.indices, np.repeat(statistics.weights, np.diff(sums.indptr)), len(means))
+    whitening = _whitening(moments, means, supports / total, n)
+
+    def times(directions: Floats) -> Floats:
+        mixed = whitening @ directions
+        return cross @ mixed - np.outer(test_means, means @ mixed)
+
+    def transpose_times(tests: Floats) -> Floats:
+        return whitening.T @ (cross.T @ tests - np.outer(means, test_means @ tests))
+
+    covariance = Covariance(len(test_scales), whitening.shape[1], times, transpose_times)
+    weights = whitening @ bottleneck(covariance, count, np.isinf(n)).right
+    # Pseudocounts shape the directions but leave them short. Gram-Schmidt keeps their order.
+    centres = means @ weights
+    gram = weights.T @ (moments @ weights) - np.outer(centres, centres)
+    weights = weights @ np.linalg.inv(np.linalg.cholesky(gram + 1e-15 * np.eye(len(gram)))).T
+    centres, history_means = means @ weights, statistics.weights @ statistics.histories / total
+    return FDirections(
+        weights,
+        centres,
+        cross @ weights - np.outer(test_means, centres),
+        statistics.feature_hankel.T @ weights / total - np.outer(history_means, centres),
+    )
+
+
+def _whitening(moments: csr_array, means: Floats, supports: Floats, n: float) -> Floats | csr_array:
+    """Return a matrix with a row for each column of f. Rarely set columns count as noisier than they look."""
+    squares = moments.diagonal()
+    variances = np.maximum(squares - means**2, 0.0)
+    negligible = 1e-6 if np.isinf(n) else 1e-11
+    varies = variances > negligible * squares
+    is_rare = varies & (supports < min(_RARE_SHARE, _RARE_COUNT / n))
+    ridge = np.divide(
+        _PSEUDOCOUNT / n * variances, supports, out=np.zeros(len(means)), where=is_rare & (supports > 0)
+    )
+    scales = np.divide(1.0, np.sqrt(squares + ridge), out=np.zeros(len(means)), where=varies)
+    if len(means) > 1 and moments.count_nonzero() == np.count_nonzero(squares) and np.isfinite(n):
+        return csr_array(diags_array(scales))  # One-hot f needs no rotation, however wide it is.
+    kept: Indices = np.flatnonzero(varies)
+    kept = np.sort(kept[np.argsort(-supports[kept], kind="stable")[:MOST_JOINT_COLUMNS]])
+    covariance = moments[kept][:, kept].toarray() - np.outer(means[kept], means[kept]) + np.diag(ridge[kept])
+    inner = whitener(covariance * np.outer(scales[kept], scales[kept]), negligible) * scales[kept, None]
+    whitening = np.zeros((len(means), inner.shape[1]))
+    whitening[kept] = inner
+    return whitening

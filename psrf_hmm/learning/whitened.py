@@ -1,0 +1,202 @@
+"""The default estimator: spectral learning on whitened statistics. docs/method.md derives it.
+
+The state is ``b = [1; q; g]``: a constant, the prediction of the leading directions of the tests, and the
+leading directions of f. Everything is centred, so what is shrunk falls back on the average.
+"""
+
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.hankel.statistics import HankelStatistics
+from psrf_hmm.learning.bottleneck import Covariance, bottleneck
+from psrf_hmm.learning.f_directions import FDirections, f_directions
+from psrf_hmm.learning.shrinkage import shrink, symbol_scatters
+from psrf_hmm.limits import check_memory
+from psrf_hmm.models.predictive import PredictiveStateModel, Smoothing
+from psrf_hmm.models.projection import Projection
+
+_INDICATOR_PSEUDOCOUNT = 5.0
+_MEAN_PSEUDOCOUNT = 2.0
+_LENGTH_DECAY = 0.7  # Long strings are many, and would otherwise drown the short ones in their noise.
+
+
+def solve_whitened(statistics: HankelStatistics, rank: int, n_relevant: int = 0) -> PredictiveStateModel:
+    """Solve exact statistics, with no shrinkage. The model is smaller than asked if they support no more."""
+    whitened = Whitened(statistics, min(n_relevant, rank - 1), exact=True)
+    return WhitenedSolver(whitened, n_relevant, rank, statistics.terminates).model(rank)
+
+
+def check_rank(n_symbols: int, rank: int) -> None:
+    """Refuse a rank whose operators would not fit in memory."""
+    check_memory(80 * n_symbols * rank**2, f"Rank {rank:,} with {n_symbols:,} symbols", "Lower the rank.")
+
+
+def event_frequencies(statistics: HankelStatistics, terminates: bool) -> Floats:
+    """Return the smoothed share of each event, which is never 0."""
+    n_events = len(statistics.alphabet) + terminates
+    counts = np.bincount(statistics.events, statistics.weights, n_events)[:n_events] + 0.5
+    return counts / counts.sum()
+
+
+class Whitened:
+    """Statistics as probabilities, with the scale of each test and history, and the directions of f."""
+
+    def __init__(self, statistics: HankelStatistics, most_relevant: int, exact: bool = False) -> None:
+        self.statistics = statistics
+        self.total = float(statistics.weights.sum())
+        self.n = np.inf if exact else self.total
+        self.shares = statistics.weights / self.total
+        self.test_means, self.test_scales = self._means_and_scales(statistics.tests, statistics.test_lengths)
+        self.history_means, self.history_scales = self._means_and_scales(
+            statistics.histories, statistics.history_lengths
+        )
+        self.directions = f_directions(statistics, self.test_scales, most_relevant, self.n)
+
+    def _means_and_scales(self, matrix: csr_array, lengths: Indices | None) -> tuple[Floats, Floats]:
+        weighted = matrix.data * np.repeat(self.shares, np.diff(matrix.indptr))
+        means = np.bincount(matrix.indices, weighted, matrix.shape[1])
+        squares = np.bincount(matrix.indices, weighted * matrix.data, matrix.shape[1])
+        scales = np.zeros(len(means))
+        np.divide(1.0, np.sqrt(squares + _INDICATOR_PSEUDOCOUNT / self.n), out=scales, where=squares > 0)
+        return means, scales if lengths is None else scales * _LENGTH_DECAY ** np.maximum(lengths - 1, 0)
+
+    @cached_property
+    def hankel(self) -> csr_array:
+        """The scaled ``P_T,H``."""
+        plain = self.statistics.hankel
+        row_scales = np.repeat(self.test_scales / self.total, np.diff(plain.indptr))
+        scaled = plain.data * row_scales * self.history_scales[plain.indices]
+        return csr_array((scaled, plain.indices, plain.indptr), shape=plain.shape)
+
+    def unexplained(self, g: FDirections) -> Covariance:
+        """Return the covariance of tests and histories that a constant and ``g`` leave unexplained."""
+        hankel, transposed = self.hankel, self.hankel.T
+        future = np.column_stack([self.test_means * self.test_scales, g.with_tests])
+        past = np.column_stack([self.history_means, g.with_histories]) * self.history_scales[:, None]
+        return Covariance(
+            len(future),
+            len(past),
+            lambda block: hankel @ block - future @ (past.T @ block),
+            lambda block: transposed @ block - past @ (future.T @ block),
+        )
+
+
+class WhitenedSolver:
+    """One SVD and one pass over the statistics, which serve every rank up to ``max_rank`` and every ridge.
+
+    With ``terminates=False``, ends in the statistics shape the state but are not predicted.
+    """
+
+    def __init__(self, whitened: Whitened, n_relevant: int, max_rank: int, terminates: bool) -> None:
+        self.whitened, self.terminates = whitened, terminates
+        statistics, self.g = whitened.statistics, whitened.directions.first(min(n_relevant, max_rank - 1))
+        self.n_relevant = len(self.g.means)
+        left, self.singular_values, right = bottleneck(
+            whitened.unexplained(self.g), max_rank - 1 - self.n_relevant, np.isinf(whitened.n)
+        )
+        self.supported_rank = 1 + self.n_relevant + len(self.singular_values)
+        check_rank(len(statistics.alphabet), self.supported_rank)
+        on_tests, on_histories = (
+            left * whitened.test_scales[:, None],
+            right * whitened.history_scales[:, None],
+        )
+        self._mean_q = whitened.test_means @ on_tests
+        self._start = self._towards_mean(statistics.first_tests @ on_tests, np.array(statistics.n_starts))
+        self._q_from_g = left.T @ self.g.with_tests
+        self._g_from_z = self.g.with_histories.T @ on_histories
+        self._sum_by_symbol(on_tests, on_histories)
+        self._shrunk: dict[int, Floats] = {}
+
+    def _towards_mean(self, q: Floats, counts: Floats) -> Floats:
+        if np.isinf(self.whitened.n):
+            return q
+        return q + (self._mean_q - q) * (_MEAN_PSEUDOCOUNT / (counts + _MEAN_PSEUDOCOUNT))[..., None]
+
+    def _sum_by_symbol(self, on_tests: Floats, on_histories: Floats) -> None:
+        """Find the means and covariances, given each symbol, of the past ``[g; z]`` and of the next q."""
+        whitened, statistics = self.whitened, self.whitened.statistics
+        n_symbols, n_q, d = len(statistics.alphabet), on_tests.shape[1], self.n_relevant
+        members = csr_array(
+            (whitened.shares, statistics.events, np.arange(len(whitened.shares) + 1)),
+            shape=(len(whitened.shares), statistics.n_events),
+        ).T.tocsr()
+        shares = np.bincount(statistics.events, whitened.shares, statistics.n_events)
+        roots = np.sqrt(whitened.shares)
+        blocks = [(statistics.next_tests, roots, on_tests), (statistics.histories, roots, on_histories)]
+        sums = [(members @ matrix) @ basis for matrix, _, basis in blocks]
+        if statistics.features is not None and d:
+            inverse_roots = np.divide(1 / whitened.total, roots, out=np.zeros(len(roots)), where=roots > 0)
+            blocks.insert(1, (statistics.features.sums, inverse_roots, self.g.weights))
+            sums.insert(
+                1, (statistics.event_rows @ statistics.features.sums) @ self.g.weights / whitened.total
+            )
+        totals = np.hstack(sums)
+        means = np.divide(totals, shares[:, None], out=np.zeros(totals.shape), where=shares[:, None] > 0)
+        past_means = np.concatenate([self.g.means, whitened.history_means @ on_histories])
+        self._shares = shares
+        self._past_sums = totals[:, n_q:] - np.outer(shares, past_means)
+        self._counts = shares[:n_symbols] * whitened.total
+        self._next_q = self._towards_mean(means[:n_symbols, :n_q], self._counts)
+
+        # Shrinkage would leave next to nothing of a symbol that is rarer than this.
+        least = 0.0 if np.isinf(whitened.n) else self.supported_rank / 2
+        self._frequent = frequent = np.flatnonzero(self._counts > least)
+        self._scatters = symbol_scatters(statistics.events, frequent, blocks)
+        self._scatters -= totals[frequent, :, None] * means[frequent, None, :]
+        if statistics.features is not None and d:
+            # f also varies within a row. That is known only in total, so it is shared out.
+            row_sums = (statistics.features.sums @ self.g.weights) * blocks[1][1][:, None]
+            within = np.eye(d) + np.outer(self.g.means, self.g.means) - row_sums.T @ row_sums
+            self._scatters[:, n_q : n_q + d, n_q : n_q + d] += shares[frequent, None, None] * within
+
+    def _covariances(self, n_q: int) -> Floats:
+        """Return the covariance of the next q and the past across each frequent symbol."""
+        if n_q not in self._shrunk:
+            first = len(self.singular_values)
+            future, past = slice(n_q), slice(first, first + self.n_relevant + n_q)
+            scatters, n = self._scatters, self.whitened.n
+            cross = scatters[:, future, past]
+            if np.isfinite(n) and n_q:
+                counts = self._counts[self._frequent]
+                cross = shrink(cross, scatters[:, future, future], scatters[:, past, past], counts, n)
+            self._shrunk[n_q] = cross
+        return self._shrunk[n_q]
+
+    def _coefficients(self, n_q: int, ridge: float) -> Floats:
+        """Return the map from a state to the weights on the past ``[g; z]`` that reproduce it."""
+        d, values = self.n_relevant, self.singular_values[:n_q]
+        g = np.hstack([-self.g.means[:, None], np.zeros((d, n_q)), np.eye(d)])
+        q = np.hstack([-self._mean_q[:n_q, None], np.eye(n_q), np.zeros((n_q, d))])
+        on_z = (q - self._q_from_g[:n_q] @ g) * (values / (values**2 + ridge))[:, None]
+        return np.vstack([g - self._g_from_z[:, :n_q] @ on_z, on_z])
+
+    def model(self, rank: int, ridge: float = 0.0) -> PredictiveStateModel:
+        """Return the model of this rank or the nearest that is supported, with no floor or damping yet."""
+        statistics, d = self.whitened.statistics, self.n_relevant
+        n_symbols, n_q = len(statistics.alphabet), max(min(rank, self.supported_rank) - 1 - d, 0)
+        coefficients = self._coefficients(n_q, ridge)
+        readout = self._past_sums[:, : d + n_q] @ coefficients
+        readout[:, 0] += self._shares
+        fallbacks = np.column_stack([np.ones(n_symbols), self._next_q[:, :n_q]])
+        operators = fallbacks[:, :, None] * readout[:n_symbols, None, :]
+        operators[self._frequent, 1:] += self._covariances(n_q) @ coefficients
+        projection, smoothing = None, None
+        if statistics.features is not None and d:
+            used = self.g.weights.any(axis=1)
+            projection = Projection(
+                statistics.features.f, statistics.features.columns[used], self.g.weights[used]
+            )
+        if np.isfinite(self.whitened.n):
+            smoothing = Smoothing(event_frequencies(statistics, self.terminates), fallbacks, 0.0, 0.0)
+        return PredictiveStateModel(
+            statistics.alphabet,
+            self.terminates,
+            np.append(1.0, self._start[:n_q]),
+            operators,
+            readout[: n_symbols + self.terminates],
+            projection=projection,
+            smoothing=smoothing,
+        )
