@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from scipy import stats
+from sklearn.base import clone
 
 import psrf_hmm as ph
 from psrf_hmm.kernels.threads import count_cores
@@ -20,13 +21,20 @@ DEFAULT_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 def make_parser(
     description: str | None, learners: Iterable[str], *, data: bool = False
 ) -> argparse.ArgumentParser:
-    """Return a parser of ``--quick``, ``--learners`` and, for scripts that read files, ``--data``."""
+    """Return a parser of the options that all scripts have, and of ``--data`` for those that read files."""
     names = list(learners)
+    usual = [name for name in names if not name.startswith("pomegranate")]
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--quick", action="store_true", help="a small run, to check that the script works")
     parser.add_argument(
-        "--learners", nargs="+", choices=names, default=names, metavar="NAME", help=f"from: {' '.join(names)}"
+        "--learners",
+        nargs="+",
+        choices=names,
+        default=usual,
+        metavar="NAME",
+        help=f"from: {' '.join(names)} (default: those that need no extra)",
     )
+    parser.add_argument("--seed", type=int, default=0, help="the first trial's seed; the next add 1 each")
     if data:
         parser.add_argument(
             "--data",
@@ -35,6 +43,13 @@ def make_parser(
             help="the folder of data files (default: ../shared/data)",
         )
     return parser
+
+
+def positive(text: str) -> int:
+    """Read an option that counts something."""
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is not 1 or more")
+    return int(text)
 
 
 def find_data(folder: Path, name: str, source: str) -> Path | None:
@@ -46,11 +61,9 @@ def find_data(folder: Path, name: str, source: str) -> Path | None:
     return None
 
 
-def hmmlearn_em(n_states: int, n_restarts: int, quick: bool) -> ph.SequenceModel:
-    """Return the peer as every comparison runs it."""
-    return ph.HmmlearnEM(
-        n_states, n_restarts=n_restarts, max_iter=3 if quick else 100, tol=0.01, n_jobs=N_JOBS
-    )
+def em_settings(n_restarts: int, quick: bool) -> dict[str, float]:
+    """Return the settings with which every comparison runs a peer's EM."""
+    return {"n_restarts": n_restarts, "max_iter": 3 if quick else 100, "tol": 0.01}
 
 
 def measure(
@@ -58,9 +71,15 @@ def measure(
     train: ph.Sequences,
     test: ph.Sequences,
     truth: ph.SequenceModel | None = None,
+    *,
+    seed: int,
 ) -> pd.DataFrame:
-    """Return ``compare``'s table in the order of ``learners``. A failure stops the script."""
-    table = ph.compare(learners, train, test, truth).table
+    """Return ``compare``'s table in the order given. All get the same cores; a failure stops the script."""
+    seeded = {
+        name: clone(learner).set_params(n_jobs=N_JOBS, random_state=seed)
+        for name, learner in learners.items()
+    }
+    table = ph.compare(seeded, train, test, truth).table
     for name, error in table["error"].dropna().items():
         raise SystemExit(f"{name} failed. {error}")
     return table.loc[list(learners)]
@@ -85,12 +104,12 @@ def print_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str
     print(flush=True)
 
 
-def print_machine(quick: bool) -> None:
+def print_machine(options: argparse.Namespace) -> None:
     """Print what the figures depend on."""
     packages = ", ".join(f"{name} {version(name)}" for name in ("psrf-hmm", "numpy", "numba", "hmmlearn"))
     print(f"{_processor()}, {count_cores()} cores, {platform.system()}; n_jobs={N_JOBS} for every learner")
-    print(f"Python {platform.python_version()}, {packages}")
-    if quick:
+    print(f"Python {platform.python_version()}, {packages}; first seed {options.seed}")
+    if options.quick:
         print("Quick mode: little data, and EM is cut short. These figures are not results.")
     print(flush=True)
 

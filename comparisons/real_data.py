@@ -1,6 +1,8 @@
 """Held-out log-loss and fit time on four real data sets.
 
 Sequences are taken in file order, and every fifth one is the test set. Ends are not predicted.
+The f of PSR-f is the last symbol and the position. The split is fixed, and each trial gives the learners
+another seed: intervals of log-loss and time are over trials, and that of the gap is over test sequences.
 """
 
 from collections.abc import Callable
@@ -11,7 +13,16 @@ import numpy as np
 import pandas as pd
 
 import psrf_hmm as ph
-from common import N_JOBS, find_data, hmmlearn_em, make_parser, measure, print_machine, print_table
+from common import (
+    em_settings,
+    find_data,
+    make_parser,
+    mean_and_interval,
+    measure,
+    positive,
+    print_machine,
+    print_table,
+)
 from psrf_hmm.sequences.lines import read_lines
 
 GENOME_PIECE = 500
@@ -57,18 +68,22 @@ DATA_SETS = {
 
 
 LEARNERS = {
-    "PSR": lambda quick: ph.PSR(n_jobs=N_JOBS),
-    "n-gram": lambda quick: ph.NGram(n_jobs=N_JOBS),
-    "hmmlearn-10": lambda quick: hmmlearn_em(10, n_restarts=3, quick=quick),
-    "hmmlearn-20": lambda quick: hmmlearn_em(20, n_restarts=3, quick=quick),
+    "PSR": lambda quick: ph.PSR(),
+    "PSR-f": lambda quick: ph.PSRF(ph.state.LastSymbols(1) + ph.state.Position()),
+    "n-gram": lambda quick: ph.NGram(),
+    "hmmlearn-10": lambda quick: ph.HmmlearnEM(10, **em_settings(3, quick)),
+    "hmmlearn-20": lambda quick: ph.HmmlearnEM(20, **em_settings(3, quick)),
+    "pomegranate-10": lambda quick: ph.PomegranateEM(10, **em_settings(3, quick)),
 }
 
 
 def main() -> None:
     parser = make_parser(__doc__, LEARNERS, data=True)
     parser.add_argument("--sets", nargs="+", choices=list(DATA_SETS), default=list(DATA_SETS))
+    parser.add_argument("--trials", type=positive, default=3, help="seeds of the learners (default: 3)")
     options = parser.parse_args()
-    print_machine(options.quick)
+    seeds = range(options.seed, options.seed + (2 if options.quick else options.trials))
+    print_machine(options)
     learners = {name: LEARNERS[name](options.quick) for name in options.learners}
 
     for name in options.sets:
@@ -78,19 +93,20 @@ def main() -> None:
             continue
         sequences = read(path)[: QUICK_SEQUENCES if options.quick else None]
         is_test = np.arange(len(sequences)) % 5 == 4
-        table = measure(learners, sequences[~is_test], sequences[is_test])
+        train, test = sequences[~is_test], sequences[is_test]
+        tables = [measure(learners, train, test, seed=seed) for seed in seeds]
         print_table(
             f"{name}: {len(sequences):,} sequences, {len(sequences.codes):,} symbols, "
-            f"{len(sequences.alphabet)} distinct",
-            ["learner", "log-loss (nats per symbol)", "gap to the best (95%)", "fit (s)"],
+            f"{len(sequences.alphabet)} distinct; means over {len(seeds)} trials, with 95% intervals",
+            ["learner", "log-loss (nats per symbol)", "gap to the best (first trial)", "fit (s)"],
             [
                 [
-                    row.Index,
-                    f"{row.log_loss:.4f}",
-                    f"{row.gap:.4f} ± {1.96 * row.gap_se:.4f}",
-                    f"{row.fit_seconds:.3f}",
+                    learner,
+                    mean_and_interval(trials["log_loss"]),
+                    f"{trials['gap'].iloc[0]:.4f} ± {1.96 * trials['gap_se'].iloc[0]:.4f}",
+                    mean_and_interval(trials["fit_seconds"], 3),
                 ]
-                for row in table.itertuples()
+                for learner, trials in pd.concat(tables).groupby("model", sort=False)
             ],
         )
 

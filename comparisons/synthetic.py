@@ -1,43 +1,44 @@
 """Excess log-loss and fit time on the synthetic task of the PSR-f paper (Section 6.1).
 
 Each trial draws an HMM of 10 states and 20 symbols. f is its exact prediction of three independent tests.
-hmmlearn is told the number of states; the other learners choose their own size.
+EM is told the number of states; the other learners choose their own size.
 """
 
 import pandas as pd
 
 import psrf_hmm as ph
-from common import N_JOBS, hmmlearn_em, make_parser, mean_and_interval, measure, print_machine, print_table
+from common import em_settings, make_parser, mean_and_interval, measure, positive, print_machine, print_table
 
 TEST_SEQUENCES = 1000
 LEARNERS = {
-    "PSR": lambda f, quick: ph.PSR(n_jobs=N_JOBS),
-    "PSR-f": lambda f, quick: ph.PSRF(f, n_jobs=N_JOBS),
-    "f-only": lambda f, quick: ph.FOnly(f, n_jobs=N_JOBS),
-    "n-gram": lambda f, quick: ph.NGram(n_jobs=N_JOBS),
-    "hmmlearn-1-start": lambda f, quick: hmmlearn_em(10, n_restarts=1, quick=quick),
-    "hmmlearn-10-starts": lambda f, quick: hmmlearn_em(10, n_restarts=10, quick=quick),
+    "PSR": lambda f, quick: ph.PSR(),
+    "PSR-f": lambda f, quick: ph.PSRF(f),
+    "f-only": lambda f, quick: ph.FOnly(f),
+    "n-gram": lambda f, quick: ph.NGram(),
+    "hmmlearn-1-start": lambda f, quick: ph.HmmlearnEM(10, **em_settings(1, quick)),
+    "hmmlearn-10-starts": lambda f, quick: ph.HmmlearnEM(10, **em_settings(10, quick)),
+    "pomegranate-1-start": lambda f, quick: ph.PomegranateEM(10, **em_settings(1, quick)),
 }
 
 
 def main() -> None:
     parser = make_parser(__doc__, LEARNERS)
-    parser.add_argument("--trials", type=int, default=20, help="HMMs of each topology (default: 20)")
-    parser.add_argument("--sequences", type=int, default=1000, help="training sequences (default: 1000)")
-    parser.add_argument("--length", type=int, default=5, help="symbols in a sequence (default: 5)")
+    parser.add_argument("--trials", type=positive, default=20, help="HMMs of each topology (default: 20)")
+    parser.add_argument("--sequences", type=positive, default=1000, help="training sequences (default: 1000)")
+    parser.add_argument("--length", type=positive, default=5, help="symbols in a sequence (default: 5)")
     options = parser.parse_args()
     n_trials, n_sequences = (2, 200) if options.quick else (options.trials, options.sequences)
-    print_machine(options.quick)
+    print_machine(options)
 
     for topology in ("rand", "ring"):
         tables = []
-        for trial in range(n_trials):
-            truth = ph.datasets.random_hmm(topology=topology, random_state=trial)
+        for seed in range(options.seed, options.seed + n_trials):
+            truth = ph.datasets.random_hmm(topology=topology, random_state=seed)
             f = ph.state.Predictions(truth, ph.datasets.independent_tests(truth, 3))
-            train = truth.sample(n_sequences, length=options.length, random_state=1000 + trial)
-            test = truth.sample(TEST_SEQUENCES, length=options.length, random_state=2000 + trial)
+            train = truth.sample(n_sequences, length=options.length, random_state=1000 + seed)
+            test = truth.sample(TEST_SEQUENCES, length=options.length, random_state=2000 + seed)
             learners = {name: LEARNERS[name](f, options.quick) for name in options.learners}
-            tables.append(measure(learners, train, test, truth))
+            tables.append(measure(learners, train, test, truth, seed=seed))
         print_table(
             f"{topology.upper()}: {n_sequences:,} sequences of {options.length}; "
             f"means over {n_trials} HMMs, with 95% intervals",
