@@ -29,9 +29,12 @@ def compare(
 
     A fifth of the data is held out for scoring. The f of PSR-f is the last symbol and the position.
     """
+    from psrf_hmm.cli.layout import check_layout
     from psrf_hmm.sequences.lines import read_lines
 
     sequences = read_lines(file, characters).with_terminates(terminates)
+    if characters is None:
+        check_layout(sequences, file)
     f = ph.state.LastSymbols(1) + ph.state.Position()
     learners = {
         "PSR": ph.PSR(n_jobs=jobs, random_state=seed),

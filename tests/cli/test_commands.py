@@ -85,6 +85,7 @@ def test_json_keeps_infinity_apart_from_missing(capsys):
         (["compare", "."], 1, "."),
         (["compare", "empty.txt"], 1, "empty.txt"),
         (["compare", "binary.txt"], 1, "UTF-8"),
+        (["compare", "table.csv"], 1, "table"),
         (["compare", "empty.txt", "--states", "0"], 2, "--states"),
         (["compare"], 2, "FILE"),
         (["[/dance]"], 2, "[/dance]"),
@@ -93,6 +94,7 @@ def test_json_keeps_infinity_apart_from_missing(capsys):
 def test_an_error_is_one_line(arguments, status, cause, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     Path("empty.txt").touch()
+    Path("table.csv").write_text("a,b,c\nb,c,a\n")
     Path("binary.txt").write_bytes(b"a \xff\xfe b\n")
     assert main(arguments) == status
     out, err = capsys.readouterr()
@@ -113,6 +115,15 @@ def test_a_warning_is_one_line_and_total_failure_is_an_error(cycle, monkeypatch,
     *notices, error = capsys.readouterr().err.splitlines()
     assert set(notices) == {"warning: look out"}
     assert error == f"error: Every learner failed on {cycle}. RuntimeError: no luck"
+
+
+def test_an_interrupt_ends_the_run_quietly(cycle, monkeypatch, capsys):
+    def interrupt(self, X):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(ph.PSR, "fit", interrupt)
+    assert main(["compare", cycle]) == 130
+    assert capsys.readouterr().out == ""
 
 
 def test_the_installed_program_runs():
