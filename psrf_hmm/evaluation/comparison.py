@@ -115,7 +115,7 @@ def compare(
             outcomes[name] = _run(model, train, held_out)
 
     table = _tabulate(outcomes, held_out, truth_log_loss)
-    fitted = {name: model for name in table.index if (model := outcomes[name].model) is not None}
+    fitted = {name: kept for name in table.index if (kept := outcomes[name].model) is not None}
     return Comparison(table, fitted, held_out.n_events, bool(test.terminates), truth_log_loss)
 
 

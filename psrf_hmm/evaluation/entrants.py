@@ -36,7 +36,7 @@ def name_models(models: Models) -> dict[Hashable, SequenceModel]:
         raise InputTypeError(
             f"models is a {type(models).__name__}. Give a list of models, or a dict from names to models."
         )
-    named = dict(models) if isinstance(models, Mapping) else dict(enumerate(models))
+    named: dict[Hashable, SequenceModel] = dict(models if isinstance(models, Mapping) else enumerate(models))
     if not named:
         raise InputError("There are no models to compare. Give at least one, such as [PSR()].")
     for key, model in named.items():

@@ -22,7 +22,7 @@ _HEADINGS_AND_FORMATS = {
     "perplexity": ("perplexity", "#.4g"),
     "accuracy": ("accuracy", ".1%"),
     "fit_seconds": ("fit s", ".3f"),
-    "score_seconds": ("score s", ".3f"),
+    "score_seconds": ("score s", ".4f"),
     "n_parameters": ("params", ","),
     "repaired": ("repaired", ".1%"),
 }
@@ -105,10 +105,11 @@ class Comparison:
     def _notes(self) -> list[str]:
         events = "symbols and ends" if self.terminates else "symbols"
         truth = "" if self.truth_log_loss is None else f" The truth scores {self.truth_log_loss:.4f}."
-        notes = [
-            f"Log-loss is in nats, averaged over {self.n_events:,} held-out {events}.{truth}",
-            "A gap to the best of less than twice its standard error (s.e.) may be chance.",
-        ]
+        notes = [f"Log-loss is in nats, averaged over {self.n_events:,} held-out {events}.{truth}"]
+        if self.table["gap_se"].notna().any():
+            notes.append("A gap to the best of less than twice its standard error (s.e.) may be chance.")
+        elif (self.table["log_loss"] < float("inf")).any():
+            notes.append("That is too little data for a standard error, so any gap may be chance.")
         for name in self.table.index[self.table["log_loss"] == float("inf")]:
             notes.append(f"{name} gave probability 0 to something that happened.")
         notes += [f"{name} failed. {error}" for name, error in self.table["error"].dropna().items()]

@@ -55,3 +55,8 @@ def test_a_comparison_in_which_all_failed_still_shows():
     result = ph.compare([ph.HMM([1], [[1]], [[1]])], [], [[0, 1]])
     assert "HMM failed" in str(result)
     assert [text.get_text() for text in result.plot(Figure().subplots()).texts] == ["failed"]
+
+
+def test_the_notes_say_when_there_is_no_standard_error(endless_hmm):
+    assert "too little data" in str(ph.compare([endless_hmm], [], [[0, 1]]))
+    assert "twice its standard error" in str(ph.compare([endless_hmm], [], [[0, 1], [2, 2]]))
