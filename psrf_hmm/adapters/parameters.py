@@ -1,0 +1,75 @@
+"""An HMM's arrays on their way from or to another library, and the checks that those libraries skip."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from psrf_hmm.arrays import Floats
+from psrf_hmm.errors import InputError, PsrfWarning
+
+
+class Parameters(NamedTuple):
+    """Plain probabilities, named and shaped as the arguments of ``HMM``."""
+
+    start: Floats
+    transitions: Floats
+    emissions: Floats
+    ends: Floats | None = None
+    empty: float = 0.0
+
+
+def unit_rows(weights: Floats) -> Floats:
+    """Scale the last axis to sum to 1."""
+    return weights / weights.sum(axis=-1, keepdims=True)
+
+
+def copy_numbers(values: Any, name: str) -> Floats:
+    """Return a float64 copy of one of a foreign model's attributes."""
+    try:
+        return np.array(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} is not an array of numbers. Give rows of equal length.") from error
+
+
+def check_shape(values: Floats, shape: tuple[int, ...], name: str) -> None:
+    """Refuse an array that does not fit the number of states, which is ``shape[0]``."""
+    if values.shape != shape or values.size == 0:
+        raise InputError(
+            f"{name} has shape {values.shape}, and a model with {shape[0]} states needs {shape}, with at "
+            "least one entry. Set it again."
+        )
+
+
+def as_distributions(
+    values: Floats, name: str, *, tolerance: float, normalize: bool, remedy: str, other_way: str = ""
+) -> Floats:
+    """Return a vector, or each row of a matrix, as a distribution that sums to exactly 1.
+
+    A sum within ``tolerance`` of 1 is rounding error. Any other is refused unless ``normalize`` is set.
+    ``remedy`` is the advice for a row of zeros or NaN, and ``other_way`` an alternative to ``normalize``.
+    """
+    rows = np.atleast_2d(values).copy()
+
+    def first(flags: Any) -> str:
+        return name if values.ndim == 1 else f"Row {np.argmax(flags)} of {name}"
+
+    if (broken := ~np.isfinite(rows).all(axis=1)).any():
+        raise InputError(f"{first(broken)} holds NaN or infinity. {remedy}")
+    if (negative := (rows < 0).any(axis=1)).any():
+        raise InputError(f"{first(negative)} holds a negative number. Give probabilities, not their logs.")
+    sums = rows.sum(axis=1)
+    if (blank := sums == 0).any():
+        if not normalize:
+            raise InputError(
+                f"{first(blank)} is all zeros. {remedy} Or pass normalize=True, which makes it uniform."
+            )
+        message = f"{first(blank)} is all zeros. Every such row ({blank.sum()} in all) was made uniform."
+        warnings.warn(message, PsrfWarning, stacklevel=4)
+        rows[blank] = 1.0
+    if not normalize and (off := np.abs(sums - 1) > tolerance).any():
+        raise InputError(
+            f"{first(off)} sums to {sums[np.argmax(off)]:.8g}, not 1. Correct it, or pass normalize=True "
+            f"to rescale it{other_way}."
+        )
+    return unit_rows(rows).reshape(values.shape)

@@ -1,0 +1,229 @@
+"""Reading a pomegranate 1.x model.
+
+Only attributes are read. Calling the model's methods, even ``log_probability``, would change it.
+"""
+
+import warnings
+from collections.abc import Hashable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from psrf_hmm.adapters.extras import require_pomegranate
+from psrf_hmm.adapters.parameters import Parameters, as_distributions, check_shape
+from psrf_hmm.arrays import Flags, Floats
+from psrf_hmm.errors import InputError, InputTypeError, PsrfWarning
+from psrf_hmm.models.hmm import HMM
+
+_ROW_TOLERANCE = 1e-4  # Fitting sums emission counts in float32, whatever the model's type.
+_REBUILD = (
+    "Build the model from full matrices. If it was fitted, start from random positive probabilities, or use "
+    "PomegranateEM: blank Categorical distributions often fit to NaN."
+)
+
+
+class _Chain(NamedTuple):
+    """The hidden chain as pomegranate holds it, in plain probabilities. Missing ends are zeros."""
+
+    start: Floats
+    edges: Floats
+    ends: Floats
+
+
+def from_pomegranate(
+    model: Any,
+    alphabet: Sequence[Hashable] | None = None,
+    *,
+    drop_ends: bool = False,
+    normalize: bool = False,
+) -> HMM:
+    """Copy a pomegranate model of symbols into an ``HMM``.
+
+    Parameters
+    ----------
+    model : pomegranate.hmm.DenseHMM or pomegranate.hmm.SparseHMM
+        Each state is a ``Categorical`` of one feature. The model is left untouched.
+    alphabet : sequence of n_symbols labels, optional
+        The label of each category. The default is 0, 1, 2, ...
+    drop_ends : bool, default False
+        Discard the ends and rescale the edges, which gives a different, endless model. It suits a model
+        that was fitted on windows of a longer process, and so learned to end at the windows' length.
+    normalize : bool, default False
+        Rescale rows that miss 1 by more than rounding error, and make rows of zeros uniform, with a
+        warning. By default both are refused.
+
+    Returns
+    -------
+    HMM
+        Terminating if each state's edges and end sum to 1, as they do after ``fit``. Endless if the edges
+        alone sum to 1 and the ends are missing or all equal.
+
+    Examples
+    --------
+    >>> import psrf_hmm as ph
+    >>> from pomegranate.distributions import Categorical
+    >>> from pomegranate.hmm import DenseHMM
+    >>> states = [Categorical([[0.5, 0.4, 0.1]]), Categorical([[0.1, 0.3, 0.6]])]
+    >>> model = DenseHMM(states, edges=[[0.63, 0.27], [0.14, 0.56]], starts=[0.6, 0.4], ends=[0.1, 0.3])
+    >>> ph.from_pomegranate(model).terminates_
+    True
+    >>> ph.from_pomegranate(model, drop_ends=True).predict_next([0]).round(3)
+    array([0.356, 0.364, 0.279])
+    """
+    return HMM(**_read(model, drop_ends, normalize)._asdict(), alphabet=alphabet)
+
+
+def _read(model: Any, drop_ends: bool, normalize: bool) -> Parameters:
+    require_pomegranate()
+    from pomegranate.hmm import DenseHMM, SparseHMM
+
+    if not isinstance(model, DenseHMM | SparseHMM):
+        raise InputTypeError(
+            f"from_pomegranate takes a DenseHMM or SparseHMM object, and got {type(model).__name__}. For an "
+            "hmmlearn model use from_hmmlearn, and for plain arrays use HMM."
+        )
+    checked = partial(as_distributions, tolerance=_ROW_TOLERANCE, normalize=normalize, remedy=_REBUILD)
+    emissions = checked(_read_emissions(model), "the emissions")
+    chain = _without_stray_nans(_read_dense(model) if isinstance(model, DenseHMM) else _read_sparse(model))
+    start = checked(chain.start, "starts")
+    if _is_endless(chain) or (drop_ends and _is_one(chain.edges.sum(axis=1)).all()):
+        return Parameters(start, checked(chain.edges, "edges"), emissions)
+    moves = checked(
+        np.column_stack([chain.edges, chain.ends]),
+        "edges, with its entry of ends,",
+        other_way=", or drop_ends=True if the edges alone sum to 1 and the process never ends",
+    )
+    edges, ends = moves[:, :-1], moves[:, -1]
+    if not drop_ends:
+        return Parameters(start, edges, emissions, ends)
+    if (stuck := ~edges.any(axis=1)).any():
+        raise InputError(
+            f"State {np.argmax(stuck)} always ends, so without ends it has nowhere to go. Give it an edge, "
+            "or leave drop_ends=False."
+        )
+    return Parameters(start, checked(edges, "edges", normalize=True), emissions)
+
+
+def _is_one(sums: Floats) -> Flags:
+    return np.abs(sums - 1) <= _ROW_TOLERANCE
+
+
+def _is_endless(chain: _Chain) -> bool:
+    """Whether the ends are only a constant factor on every score, and no part of the process."""
+    moving, ends = chain.edges.sum(axis=1), chain.ends
+    if not np.allclose(ends, ends[0], rtol=1e-6, atol=0):
+        return False
+    # A model built without ends is given 1/n on first use. Having been used must not change how it reads.
+    if np.isclose(ends[0], 1 / len(ends)) and not _is_one(moving + ends).all():
+        return True
+    return bool(np.abs(moving - 1).max() <= np.abs(moving + ends - 1).max())
+
+
+def _without_stray_nans(chain: _Chain) -> _Chain:
+    """Read NaN as 0 in rows that are complete without it.
+
+    pomegranate fills the entries that were never set from uninitialised memory, which can hold NaN.
+    """
+    start, edges, ends = (np.where(np.isnan(values), 0.0, values) for values in chain)
+    complete = _is_one(edges.sum(axis=1)) | _is_one(edges.sum(axis=1) + ends)
+    return _Chain(
+        start if _is_one(start.sum()) else chain.start,
+        np.where(complete[:, None], edges, chain.edges),
+        np.where(complete, ends, chain.ends),
+    )
+
+
+def _read_emissions(model: Any) -> Floats:
+    """Return the table of states by symbols. This is the only step that depends on the distributions."""
+    if not model.distributions:
+        raise InputError("This model has no states. Add its distributions first.")
+    rows = [_read_categorical(distribution, state) for state, distribution in enumerate(model.distributions)]
+    if len(sizes := sorted({len(row) for row in rows})) > 1:
+        raise InputError(f"The states have different numbers of categories, {sizes}. Pad them with zeros.")
+    emissions = np.array(rows)
+    scored = np.array([_exp(distribution._log_probs)[0] for distribution in model.distributions])
+    if not np.allclose(emissions, scored, atol=1e-6, equal_nan=True):
+        warnings.warn(
+            "A distribution's probs were edited in place. The result has the edited values, while "
+            "pomegranate goes on scoring with the old ones.",
+            PsrfWarning,
+            stacklevel=4,
+        )
+    return emissions
+
+
+def _read_categorical(distribution: Any, state: int) -> Floats:
+    from pomegranate.distributions import Categorical
+
+    if not isinstance(distribution, Categorical):
+        raise InputTypeError(
+            f"State {state} is a {type(distribution).__name__}, and only a Categorical emits symbols from "
+            "an alphabet. Bin or number the observations, and fit Categorical states."
+        )
+    if distribution.probs is None:
+        raise InputError(f"State {state} has no probabilities. Fit the model first, or give them by hand.")
+    if len(distribution.probs) != 1:
+        raise InputError(
+            f"State {state} emits {len(distribution.probs)} features at once, not one symbol. Give each "
+            "combination of features a category of its own."
+        )
+    return _copy(distribution.probs)[0]
+
+
+def _read_dense(model: Any) -> _Chain:
+    n_states = len(model.distributions)
+    start, ends = _read_starts_and_ends(model)
+    edges = np.full((n_states, n_states), 1 / n_states) if model.edges is None else _exp(model.edges)
+    check_shape(edges, (n_states, n_states), "edges")
+    return _Chain(start, edges, ends)
+
+
+def _read_sparse(model: Any) -> _Chain:
+    if model.edges is None:
+        raise InputError("This SparseHMM has no edges. Add them first.")
+    start, ends = _read_starts_and_ends(model)
+    edges = np.zeros((len(start), len(start)))
+    if isinstance(model.edges, list):
+        return _read_edge_list(model, _Chain(start, edges, ends))
+    pairs = (model._edge_idx_starts.tolist(), model._edge_idx_ends.tolist())
+    np.add.at(edges, pairs, _exp(model._edge_log_probs))  # An edge listed twice counts twice.
+    return _Chain(start, edges, ends)
+
+
+def _read_edge_list(model: Any, chain: _Chain) -> _Chain:
+    """Fill ``chain`` from the triples that ``add_edge`` leaves in a ``SparseHMM`` until its first use."""
+    states = list(model.distributions)
+
+    def number(distribution: Any) -> int:
+        if distribution not in states:
+            raise InputError("An edge joins a distribution that is not in the model. Add it to the model.")
+        return states.index(distribution)
+
+    if model.starts is None and any(source is model.start for source, _, _ in model.edges):
+        chain.start[:] = 0.0
+    for source, target, probability in model.edges:
+        if source is model.start:
+            chain.start[number(target)] = probability
+        elif target is model.end:
+            chain.ends[number(source)] = probability
+        else:
+            chain.edges[number(source), number(target)] += probability
+    return chain
+
+
+def _read_starts_and_ends(model: Any) -> tuple[Floats, Floats]:
+    n_states = len(model.distributions)
+    start = np.full(n_states, 1 / n_states) if model.starts is None else _exp(model.starts)
+    ends = np.zeros(n_states) if model.ends is None else _exp(model.ends)
+    check_shape(start, (n_states,), "starts")
+    check_shape(ends, (n_states,), "ends")
+    return start, ends
+
+
+def _copy(tensor: Any) -> Floats:
+    return np.array(tensor.detach().cpu().double().numpy())
+
+
+def _exp(logs: Any) -> Floats:
+    return np.exp(_copy(logs))
