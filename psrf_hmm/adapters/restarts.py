@@ -92,7 +92,8 @@ def random_start(
     n_symbols, seen = len(sequences.alphabet), sequences.codes >= 0
     counts = np.bincount(sequences.codes[seen], np.repeat(weights, sequences.lengths)[seen], n_symbols)
     frequencies = unit_rows(counts + 0.01 * weights.mean())
-    anchors = rng.choice(n_symbols, min(n_states, max(np.count_nonzero(counts), 1)), False, frequencies)
+    n_anchors = min(n_states, max(int(np.count_nonzero(counts)), 1))
+    anchors = rng.choice(n_symbols, n_anchors, replace=False, p=frequencies)
     emissions = (1 - _ANCHOR_SHARE) * unit_rows(frequencies * rng.exponential(size=(n_states, n_symbols)))
     emissions[np.arange(n_states), np.resize(anchors, n_states)] += _ANCHOR_SHARE
 

@@ -25,9 +25,12 @@ LOG_FAINT = -575.0
 # Clipping more than this from a distribution is a repair, and not rounding.
 NEGATIVE = 1e-9
 
+# Callers wrap literals and codes in np.int64, so that each kernel is compiled once.
+Index = int | np.int64
+
 
 @kernel
-def _log_sum(state: Floats, gate: Floats, matrix: Floats, column: int) -> float:
+def _log_sum(state: Floats, gate: Floats, matrix: Floats, column: Index) -> float:
     """The logarithm of ``(state * gate) @ matrix[:, column]``, however small. -1 stands for ones."""
     largest, total = -np.inf, 0.0
     for i in range(len(state)):
@@ -66,7 +69,7 @@ def predict(state: Floats, readout: Floats, noise: Floats, distribution: Floats)
 
 
 @inlined
-def _move(state: Floats, code: int, readout: Floats, gates: Floats, moves: Floats, work: Floats) -> float:
+def _move(state: Floats, code: Index, readout: Floats, gates: Floats, moves: Floats, work: Floats) -> float:
     """Advance a state with no negative entries, if ``code`` is possible, and return its log-probability."""
     k = len(state)
     gate = code if len(gates) > 1 else 0
@@ -103,7 +106,7 @@ def _move(state: Floats, code: int, readout: Floats, gates: Floats, moves: Float
 
 @kernel
 def _move_signed(
-    state: Floats, code: int, readout: Floats, moves: Floats, noise: Floats, work: Floats
+    state: Floats, code: Index, readout: Floats, moves: Floats, noise: Floats, work: Floats
 ) -> float:
     """The same as ``_move`` where entries may be negative."""
     k, n_symbols = len(state), len(readout) - 2
@@ -132,7 +135,7 @@ def _move_signed(
 @kernel
 def step(
     state: Floats,
-    code: int,
+    code: Index,
     restart: Floats,
     readout: Floats,
     gates: Floats,

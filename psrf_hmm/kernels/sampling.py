@@ -27,13 +27,13 @@ def _draw(bounds: Floats, row: int, uniform: float) -> int:
 def sample_hidden(
     transitions: Floats,
     emissions: Floats,
+    current: Indices,
     length: int,
     rng: np.random.Generator,
     codes: Codes,
     offsets: Indices,
     first: int,
     written: int,
-    current: Indices,
 ) -> tuple[int, int]:
     """Follow the hidden chain, whose state ``current[0]`` holds between calls.
 
@@ -64,13 +64,13 @@ def sample_filtered(
     moves: Floats,
     noise: Floats,
     terminates: bool,
+    state: Floats,
     length: int,
     rng: np.random.Generator,
     codes: Codes,
     offsets: Indices,
     first: int,
     written: int,
-    state: Floats,
 ) -> tuple[int, int]:
     """Draw each symbol from the prediction. ``state`` begins as ``start`` and is kept between calls."""
     n_symbols = len(readout) - 2

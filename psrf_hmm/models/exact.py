@@ -13,7 +13,7 @@ from psrf_hmm.limits import check_memory
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.stepping import first_positions, last_positions
 from psrf_hmm.models.stream import Stream
-from psrf_hmm.models.validation import as_count
+from psrf_hmm.models.validation import as_count, as_numbers, as_probabilities
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 
@@ -97,25 +97,23 @@ class ExactModel(SequenceModel):
 
     def next_distribution(self, state: Any) -> Floats:
         """Return the probability of each label in ``alphabet_``, then of the end if ``terminates_``."""
-        distribution = np.empty(len(self.alphabet_) + self.terminates_)
-        filtering.predict(self._copy_state(state), self._tables.readout, self._tables.noise, distribution)
-        return distribution
+        return self._distribution(self._checked_state(state))
 
     def advance(self, state: Any, symbol: Any) -> Floats:
         """Return the state after the label ``symbol``, shape (state_size,)."""
-        return self._step(state, self.alphabet_.code(symbol))
+        return self._step(self._checked_state(state), self.alphabet_.code(symbol))
 
     def filter(self) -> Stream:
         """Return a stream, with ``update(symbol)``, ``predict_next()`` and ``state``."""
         return _CompiledStream(self)
 
-    def _copy_state(self, state: Any) -> Floats:
-        copy = np.array(state, dtype=np.float64)
-        if copy.shape != self._start.shape:
-            raise InputError(
-                f"state has shape {copy.shape}, not {self._start.shape}. Begin with initial_state()."
-            )
-        return copy
+    def _checked_state(self, state: Any) -> Floats:
+        """The kernels would turn anything into a distribution, so a caller's state is checked first."""
+        as_vector = as_numbers if len(self._tables.noise) else as_probabilities
+        vector = as_vector(state, "state", self._start.shape)
+        if not self._tables.readout[-2:].sum(axis=0) @ vector > 0:
+            raise InputError("This state has no probability. Begin with initial_state(), and use advance.")
+        return vector
 
     def _plain(self, states: Floats) -> Floats:
         """Turn back, in place, the faint entries that the kernels hold as logarithms."""
@@ -128,7 +126,7 @@ class ExactModel(SequenceModel):
         return np.empty(len(self._start) + len(self.alphabet_) + 1)
 
     def _step(self, state: Any, code: int) -> Floats:
-        state = self._copy_state(state)
+        state = np.array(state, dtype=np.float64)
         filtering.step(state, code, *self._tables, self._scratch())
         return self._plain(state)
 
@@ -136,7 +134,10 @@ class ExactModel(SequenceModel):
         return self._step(state, GAP)
 
     def _distribution(self, state: Any) -> Floats:
-        return self.next_distribution(state)
+        distribution = np.empty(len(self.alphabet_) + self.terminates_)
+        state = np.array(state, dtype=np.float64)  # A read-only array would compile the kernel again.
+        filtering.predict(state, self._tables.readout, self._tables.noise, distribution)
+        return distribution
 
     def _run(self, sequences: Sequences, *wanted: str) -> Walk:
         return run(sequences, self._start, self._tables, self.terminates_, *wanted)
@@ -179,7 +180,7 @@ class ExactModel(SequenceModel):
     def _look_ahead(self, state: Any, steps: int) -> Floats:
         remaining = as_count(steps, "steps", 1) - 1
         if remaining == 0:
-            return self.next_distribution(state)
+            return self._distribution(state)
         readout, power = self._tables.readout, self._gap_operator()
         mass = readout[-2] + readout[-1]
         with np.errstate(under="ignore"):
@@ -191,9 +192,9 @@ class ExactModel(SequenceModel):
                 if not self.terminates_:  # Squaring doubles the rounding error in the total.
                     power /= self._start @ power @ mass
         if not self.terminates_:
-            return self.next_distribution(state)
+            return self._distribution(state)
         going = min(max(float(state @ mass), 0.0), 1.0)
-        distribution = going * self.next_distribution(state)
+        distribution = going * self._distribution(state)
         distribution[-1] += 1 - going
         return distribution
 

@@ -1,6 +1,7 @@
 """The hidden Markov model with discrete emissions."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -255,8 +256,7 @@ class HMM(ExactModel):
         chain[:k, : len(state)] = self._tables.moves[0, :k]
         chain[k, : len(state)] = state
         transitions, emissions = _cumulative(chain), _cumulative(self.emissions)
-        current = np.array([k], np.int64)
-        return lambda *request: sample_hidden(transitions, emissions, *request, current)
+        return partial(sample_hidden, transitions, emissions, np.array([k], np.int64))
 
 
 def _cumulative(rows: Floats) -> Floats:

@@ -1,6 +1,7 @@
 """The linear model with one matrix per symbol."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -142,8 +143,7 @@ class OperatorModel(ExactModel):
         return LinearForm(self.start, self.operators, self.mass, self.ends)
 
     def _sampler(self, state: Floats) -> Sampler:
-        current = state.copy()
-        return lambda *request: sample_filtered(state, *self._tables, self.terminates_, *request, current)
+        return partial(sample_filtered, state, *self._tables, self.terminates_, state.copy())
 
 
 def _solved_mass(total: Floats, stops: Floats, start: Floats) -> Floats:

@@ -141,8 +141,20 @@ class SteppingModel(ABC):
     def _log_probs(self, sequences: Sequences, with_ends: bool) -> Floats:
         log_probs = np.array(self._event_log_probs(sequences))
         if not with_ends:
-            log_probs[last_positions(sequences)] = 0.0
+            log_probs[last_positions(sequences)] = self._owed_by_last_gaps(sequences)
         return np.add.reduceat(log_probs, first_positions(sequences))
+
+    def _owed_by_last_gaps(self, sequences: Sequences) -> Floats:
+        """The log-chance of not ending at the gaps that close each sequence, which a prefix still pays."""
+        owed = np.zeros(len(sequences))
+        if not (self.terminates_ and sequences.has_gaps):
+            return owed
+        closed_by_gap = (sequences.lengths > 0) & (sequences.codes[sequences.offsets[1:] - 1] == GAP)
+        for i in np.flatnonzero(closed_by_gap).tolist():
+            one = sequences[i : i + 1]
+            for code, state in zip(one.codes.tolist(), self._walk(one), strict=False):
+                owed[i] = owed[i] + _log(self._distribution(state)[:-1].sum()) if code == GAP else 0.0
+        return owed
 
     def _best_guesses(self, sequences: Sequences) -> Codes:
         return np.array([self._distribution(state).argmax() for state in self._walk(sequences)], np.int32)
