@@ -6,6 +6,7 @@ is the same gram without its oldest symbol. A state is the longest context in th
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -114,7 +115,7 @@ def tune_smoothing(
 
 @kernel
 def follow(
-    first_children: Indices, symbols: Codes, suffixes: Codes, backoffs: Floats, state: int, code: int
+    first_children: Indices, symbols: Codes, suffixes: Codes, backoffs: Floats, state: int, code: Any
 ) -> tuple[int, float, int]:
     """Return the longest gram that predicts ``code``, the weight that backs off to it, and the next state."""
     weight, gram = 1.0, 1 + code

@@ -83,9 +83,9 @@ class Learner(SequenceModel, BaseEstimator):
     def _draft(self) -> Iterator[Self]:
         """Yield an unfitted shallow copy, whose attributes replace ours in one step if the block succeeds."""
         draft = object.__new__(type(self))
-        vars(draft).update({name: value for name, value in vars(self).items() if not name.endswith("_")})
+        draft.__dict__ = {name: value for name, value in vars(self).items() if not name.endswith("_")}
         yield draft
-        self.__dict__ = vars(draft)
+        self.__dict__ = draft.__dict__
 
     def _training_data(
         self, X: Any, lengths: ArrayLike | None = None, sample_weight: ArrayLike | None = None

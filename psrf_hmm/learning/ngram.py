@@ -72,8 +72,8 @@ class _Grams:
     def _sums(self, n_grams: int) -> tuple[Floats, Floats]:
         cells, cut = self.grams + np.intp(1), self.n_training
         return (
-            np.bincount(cells[:cut], self.weights[:cut], n_grams + 1)[1:],
-            np.bincount(cells[cut:], self.weights[cut:], n_grams + 1)[1:],
+            np.bincount(cells[:cut], self.weights[:cut], n_grams + 1)[1:].astype(float, copy=False),
+            np.bincount(cells[cut:], self.weights[cut:], n_grams + 1)[1:].astype(float, copy=False),
         )
 
     def up_to(self, order: int) -> list[_Level]:

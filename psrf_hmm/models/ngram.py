@@ -41,8 +41,8 @@ class NGramModel(SequenceModel):
     """
 
     def __init__(self, trie: Trie, order: int, alphabet: Alphabet, terminates: bool) -> None:
-        types = (np.int64, np.int32, np.int32, np.float64, np.float64)
-        self.trie = Trie(*(frozen(array, dtype) for array, dtype in zip(trie, types, strict=True)))
+        types: tuple[type, ...] = (np.int64, np.int32, np.int32, np.float64, np.float64)
+        self.trie = Trie(*map(frozen, map(np.asarray, trie), types))
         self.order, self.alphabet_, self.terminates_ = order, alphabet, terminates
         self._links = self.trie[:4]
         self._n_events = len(alphabet) + terminates

@@ -191,17 +191,19 @@ def _from_array(X: NDArray[Any], alphabet: Alphabet | None) -> Sequences:
     cells = X.reshape(-1)
     if cells.dtype.kind in "iub" or not cells.size:
         return _build(cells, np.full(n_rows, width), alphabet)
-    if cells.dtype.kind in "OUT":
-        cells = cells.astype(object)
-        cells[np.fromiter(map(_is_empty_string, cells), bool, len(cells))] = None
-    codes, alphabet = encode(cells, alphabet)
+    codes, alphabet = encode(
+        _blanks_as_gaps(cells.tolist()) if cells.dtype.kind in "OUT" else cells, alphabet
+    )
     rows = codes.reshape(n_rows, width)
     lengths = ((rows >= 0) * np.arange(1, width + 1)).max(axis=1)
     return Sequences(rows[np.arange(width) < lengths[:, None]], offsets_of(lengths), alphabet)
 
 
-def _is_empty_string(cell: Any) -> bool:
-    return isinstance(cell, str) and not cell
+def _blanks_as_gaps(cells: list[Any]) -> list[Any]:
+    try:
+        return list(map({"": None}.get, cells, cells))
+    except TypeError:  # An unhashable cell, which encoding names.
+        return cells
 
 
 def _from_list(items: list[Any], alphabet: Alphabet | None) -> Sequences:

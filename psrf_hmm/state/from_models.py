@@ -75,7 +75,7 @@ class _FromModel(Stock):
         if alphabet and not any(label in self.alphabet for label in alphabet):
             raise InputError(
                 f"{self!r} knows the labels {reprlib.repr(list(self.alphabet))}, and none of the data's, "
-                f"{reprlib.repr(list(alphabet))}. Build or load its model with the data's labels as alphabet=."
+                f"{reprlib.repr(list(alphabet))}. Give its model the data's labels as alphabet=."
             )
         return self._with(_data_alphabet=alphabet)
 

@@ -44,6 +44,8 @@ class Stock(StateFunction):
 def _same(ours: Any, theirs: Any) -> bool:
     if isinstance(ours, np.ndarray) and isinstance(theirs, np.ndarray):
         return np.array_equal(ours, theirs, equal_nan=ours.dtype.kind == "f")
+    if isinstance(ours, dict) and isinstance(theirs, dict):  # Order sets the columns.
+        return list(ours.items()) == list(theirs.items())
     return type(ours) is type(theirs) and bool(ours == theirs)
 
 
