@@ -1,0 +1,236 @@
+"""Exact conversion of a linear model to a PSR or a PSR-f, checked against its source."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from psrf_hmm.arrays import Floats
+from psrf_hmm.errors import PsrfWarning
+from psrf_hmm.hankel.core import event_readout, flatten, random_walks, writable
+from psrf_hmm.hankel.oracle import HankelOracle
+from psrf_hmm.hankel.relevance import Examination, bound_to, examine
+from psrf_hmm.kernels.probes import spread_errors
+from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.converted import ConvertedModel, change_coordinates
+from psrf_hmm.models.linear_form import LinearForm
+from psrf_hmm.models.predictive import PredictiveStateModel
+from psrf_hmm.models.projection import Projection
+from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.state import Constant
+from psrf_hmm.state.base import StateFunction
+
+CHECKED_LENGTH = 10_000
+# Errors come in rare bursts, so the check is a hundred times stricter than the promise of 1e-8.
+ALLOWED_ERROR = 1e-10
+_MOST_SEQUENCES, _CHECK_OPERATIONS = 16, 4e8
+_GAIN_ROUNDS = 4
+
+
+def to_psr(model: SequenceModel) -> ConvertedModel:
+    """Return the same distribution as a PSR, with the shortest state that predicts as the model does.
+
+    Parameters
+    ----------
+    model : SequenceModel
+        An ``HMM``, an ``OperatorModel``, or a fitted learner of one.
+
+    Returns
+    -------
+    SequenceModel
+        With ``rank_``, ``start``, ``operators`` of shape (n_symbols, rank, rank) and ``readout``.
+
+    Examples
+    --------
+    >>> import psrf_hmm as ph
+    >>> twins = ph.HMM([0.5, 0.5], [[0.9, 0.1], [0.3, 0.7]], [[0.25, 0.75], [0.25, 0.75]])
+    >>> psr = to_psr(twins)
+    >>> psr.rank_, psr.predict_next([0, 1])
+    (1, array([0.25, 0.75]))
+    """
+    oracle = HankelOracle(model)
+    return ConvertedModel(oracle._source, *_shortest_coordinates(oracle))
+
+
+def to_psrf(model: SequenceModel, f: Any) -> ConvertedModel:
+    """Return the same distribution as a PSR-f, which reads the exactly relevant part of its state from f.
+
+    The result is checked against the model on long sequences. Where rounding errors grow, fewer directions
+    of f are used, with a warning. It also warns if no more than a constant is relevant.
+
+    Parameters
+    ----------
+    model : SequenceModel
+        An ``HMM``, an ``OperatorModel``, or a fitted learner of one.
+    f : StateFunction, or a callable from a tuple of labels to a vector
+
+    Returns
+    -------
+    SequenceModel
+        With ``rank_`` (k), ``n_relevant_`` (d), and ``operators`` of shape (n_symbols, k - d, k).
+
+    Examples
+    --------
+    >>> import psrf_hmm as ph
+    >>> hmm = ph.HMM([0.6, 0.4], [[0.7, 0.3], [0.2, 0.8]], [[0.5, 0.4, 0.1], [0.1, 0.3, 0.6]])
+    >>> psrf = to_psrf(hmm, ph.state.Predictions(hmm, [[0]]))
+    >>> psrf.rank_, psrf.n_relevant_, np.exp(psrf.log_prob([[0, 1, 2]]))
+    (2, 1, array([0.0401]))
+    """
+    oracle = HankelOracle(model)
+    source, form = oracle._source, oracle._form
+    f = bound_to(f, source.alphabet_)
+    found = examine(form, source.alphabet_, oracle._spectrum, oracle.tol, f)
+    down, up = _shortest_coordinates(oracle)
+    weights, known = _relevant_directions(found, down)
+    n_relevant = known.shape[1]
+    short = LinearForm(form.start @ down, up @ form.operators @ down, up @ form.mass, None)
+    converted = None
+    if n_relevant:
+        check = _Check.of(oracle)
+        projection = Projection(f, found.span.columns, weights)
+        supplied = _supplied(projection, found, check, down @ known)
+        converted = next(
+            (
+                ConvertedModel(source, down @ turn, back @ up, _narrowed(projection, d))
+                for d in _fewer(n_relevant)
+                for turn, back in _frames(short, known[:, :d], check.sequences)
+                if check.passes(down @ turn, back @ up, supplied[:, :d])
+            ),
+            None,
+        )
+    converted = converted or ConvertedModel(source, down, up)
+    _warn_of_little_use(f, converted.n_relevant_, known, short.mass)
+    return converted
+
+
+class _Check(NamedTuple):
+    """Long sequences that the model can produce, and its state at each position."""
+
+    oracle: HankelOracle
+    sequences: Sequences
+    states: Floats
+
+    @classmethod
+    def of(cls, oracle: HankelOracle) -> "_Check":
+        form = oracle._form
+        per_step = len(form.start) * (len(form.start) + len(form.operators))
+        n = int(np.clip(_CHECK_OPERATIONS / (per_step * CHECKED_LENGTH), 2, _MOST_SEQUENCES))
+        walks = random_walks(form, n, CHECKED_LENGTH, np.random.default_rng(2))
+        sequences = Sequences(*flatten(walks), oracle._source.alphabet_)
+        return cls(oracle, sequences, oracle._source._states(sequences))
+
+    def passes(self, down: Floats, up: Floats, supplied: Floats) -> bool:
+        """Say whether the bare filter, with ``supplied`` from f at each position, gets every event right."""
+        form, source, d = self.oracle._form, self.oracle._source, supplied.shape[1]
+        start, operators, readout = change_coordinates(form, down, up, len(up) - d)
+        projection = Projection(Constant(), np.arange(d), np.eye(d)) if d else None
+        bare = PredictiveStateModel(
+            source.alphabet_, source.terminates_, start, operators, readout, projection=projection
+        )
+        states = bare._run(self.sequences, "states", csr_array(supplied)).states
+        truth, step = event_readout(form).T, 1 + 2**20 // len(readout)
+        return all(
+            np.abs(states[row : row + step] @ readout.T - self.states[row : row + step] @ truth).max()
+            <= ALLOWED_ERROR
+            for row in range(0, len(states), step)
+        )
+
+
+def _shortest_coordinates(oracle: HankelOracle) -> tuple[Floats, Floats]:
+    """Raise the rank from the numerical one until predictions hold. The model's own size always does."""
+    spectrum, size = oracle._spectrum, len(oracle._form.start)
+    ranks = sorted({spectrum.rank(tol) for tol in (oracle.tol, 1e-10, 1e-12, 1e-14)} - {size})
+    if ranks:
+        check = _Check.of(oracle)
+        for down, up in map(spectrum.coordinates, ranks):
+            if check.passes(down, up, check.states[:, :0]):
+                return down, up
+    return spectrum.coordinates(size)
+
+
+def _relevant_directions(found: Examination, down: Floats) -> tuple[Floats, Floats]:
+    """Return weights (m, d) and orthonormal columns (rank, d) with ``f @ weights = state @ columns``.
+
+    The directions that magnify the rounding error of f least come first.
+    """
+    known = np.linalg.lstsq(found.states @ down, found.values @ found.weights, rcond=1e-15)[0]
+    known, sizes, turn = np.linalg.svd(known, full_matrices=False)
+    weights = found.weights @ turn.T / sizes
+    order = np.linalg.svd(weights * found.span.scales[:, None], full_matrices=False)[2][::-1].T
+    return weights @ order, known @ order
+
+
+def _supplied(projection: Projection, found: Examination, check: _Check, known: Floats) -> Floats:
+    """Return what f gives the state at each position of the check, with shape (n_positions, d)."""
+    if projection.f._program() is not None:
+        return projection.values(check.sequences) @ projection.weights
+    # Python code may take hours over so many long histories. Its errors on the probes stand in for it.
+    errors = found.values @ projection.weights - found.states @ known
+    return (
+        check.states @ known + errors[np.random.default_rng(3).integers(len(errors), size=len(check.states))]
+    )
+
+
+def _narrowed(projection: Projection, d: int) -> Projection:
+    return Projection(projection.f, projection.columns, projection.weights[:, :d])
+
+
+def _fewer(d: int) -> Iterator[int]:
+    while d:
+        yield d
+        d -= max(1, d // 4)
+
+
+def _frames(form: LinearForm, known: Floats, sequences: Sequences) -> Iterator[tuple[Floats, Floats]]:
+    """Yield invertible matrices that end in the columns ``known``, with their inverses, likeliest first.
+
+    Reading f removes the error along ``known``, and the other columns decide where it is moved to. The
+    best choice is a Kalman gain, which needs the errors' covariance. The first guess at that is even,
+    save that a state's total has no error. Later ones are measured under the guess before.
+    """
+    size, d = known.shape
+    total = form.mass / np.linalg.norm(form.mass)
+    even = np.eye(size) - np.outer(total, total)
+    noise = np.random.default_rng(4).standard_normal((1009, size)) @ even
+    covariance, errors = even, np.empty((len(sequences.codes), size))
+    for _ in range(_GAIN_ROUNDS if d < size else 0):
+        turn = _completed(known, (covariance + 1e-8 * np.eye(size)) @ known)
+        if np.linalg.cond(turn) > 1e6:
+            break
+        back = np.linalg.inv(turn)
+        yield turn, back
+        correction = turn[None, :, : size - d] @ back[: size - d]
+        spread_errors(*writable(form), correction, sequences.codes, sequences.offsets, noise, errors)
+        # Weighing by size, and not by its square, keeps one burst from deciding everything.
+        lengths = np.linalg.norm(errors, axis=1)
+        if not np.isfinite(lengths).all() or not lengths.any():
+            break
+        covariance = errors.T @ (errors / (lengths[:, None] + 1e-300)) / lengths.sum() + 1e-4 * even
+    turn = _completed(known, known)
+    yield turn, turn.T
+
+
+def _completed(known: Floats, avoided: Floats) -> Floats:
+    """Put before ``known`` an orthonormal basis of what is orthogonal to ``avoided``."""
+    return np.hstack([np.linalg.qr(avoided, mode="complete")[0][:, known.shape[1] :], known])
+
+
+def _warn_of_little_use(f: StateFunction, n_kept: int, known: Floats, mass: Floats) -> None:
+    n_relevant = known.shape[1]
+    constant = np.linalg.norm(mass - known @ (known.T @ mass)) <= 1e-6 * np.linalg.norm(mass)
+    if n_relevant <= constant:
+        message = (
+            f"No more than a constant in {f!r} is exactly relevant to this model, so the result is in effect "
+            "a plain PSR. f may still help in learning: see HankelOracle(model).relevance(f).explained."
+        )
+    elif n_kept < n_relevant:
+        message = (
+            f"Rounding errors grow over long sequences when all {n_relevant} relevant directions of f are "
+            f"used, so n_relevant_ was lowered to {n_kept}. The result is still exact."
+        )
+    else:
+        return
+    warnings.warn(message, PsrfWarning, stacklevel=3)
