@@ -215,8 +215,8 @@ def _from_list(items: list[Any], alphabet: Alphabet | None) -> Sequences:
         if any(issubclass(kind, Mapping | set) for kind in kinds):
             raise InputTypeError("X holds sets or dicts, which are not sequences. Give lists of labels.")
         return _one_sequence(items, alphabet)
-    if all(hasattr(item, "detach") and item.ndim == 0 for item in items):
-        return _one_sequence(items, alphabet)
+    if all(getattr(item, "ndim", 1) == 0 and not isinstance(item, str) for item in items):
+        return _one_sequence([item.item() for item in items], alphabet)
     if nested != kinds:
         index, stray = next((index, item) for index, item in enumerate(items) if type(item) not in nested)
         raise InputError(

@@ -1,8 +1,10 @@
 """Turning one flat run of labels into codes."""
 
 from array import array
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -83,7 +85,7 @@ def _encode_integers(
     used = np.flatnonzero(occurs)
     table = np.empty(len(occurs), np.int32)
     table[used], alphabet = _encode_distinct(list(map(label_of, (used + low).tolist())), alphabet)
-    return table.take(cells), alphabet
+    return cells.astype(np.int32) if np.array_equal(table[used], used) else table.take(cells), alphabet
 
 
 def _encode_floats(values: NDArray[Any], alphabet: Alphabet | None) -> tuple[Codes, Alphabet]:
@@ -99,15 +101,15 @@ def _encode_floats(values: NDArray[Any], alphabet: Alphabet | None) -> tuple[Cod
 def _encode_hashables(
     run: list[Any], alphabet: Alphabet | None, label_of: Callable[[Any], Any]
 ) -> tuple[Codes, Alphabet]:
+    distinct: dict[Any, int] = defaultdict(count().__next__)  # Numbers each label when it is first met.
     try:
-        distinct = dict.fromkeys(run)
+        numbers = np.fromiter(map(distinct.__getitem__, run), np.intp, len(run))
     except TypeError:
         raise unhashable_error(next(filter(_is_unhashable, run), run[0])) from None
     if any(hasattr(kind, "detach") for kind in set(map(type, distinct))):  # Equal tensors hash apart.
         return _encode_list([item.item() if hasattr(item, "detach") else item for item in run], alphabet)
     codes, alphabet = _encode_distinct(list(map(label_of, distinct)), alphabet)
-    table = dict(zip(distinct, codes, strict=True))
-    return np.fromiter(map(table.__getitem__, run), np.int32, len(run)), alphabet
+    return np.array(codes, np.int32).take(numbers), alphabet
 
 
 def _encode_distinct(labels: list[Any], alphabet: Alphabet | None) -> tuple[list[int], Alphabet]:
