@@ -12,6 +12,7 @@ _PACKAGES = ("datasets", "state")
 _HOMES = {
     "HmmlearnEM": "adapters.hmmlearn_em",
     "from_hmmlearn": "adapters.hmmlearn_in",
+    "to_hmmlearn": "adapters.hmmlearn_out",
     "PomegranateEM": "adapters.pomegranate_em",
     "from_pomegranate": "adapters.pomegranate_in",
     "InputError": "errors",
@@ -45,6 +46,7 @@ if TYPE_CHECKING:
     from psrf_hmm import state as state
     from psrf_hmm.adapters.hmmlearn_em import HmmlearnEM as HmmlearnEM
     from psrf_hmm.adapters.hmmlearn_in import from_hmmlearn as from_hmmlearn
+    from psrf_hmm.adapters.hmmlearn_out import to_hmmlearn as to_hmmlearn
     from psrf_hmm.adapters.pomegranate_em import PomegranateEM as PomegranateEM
     from psrf_hmm.adapters.pomegranate_in import from_pomegranate as from_pomegranate
     from psrf_hmm.errors import InputError as InputError
