@@ -15,6 +15,7 @@ _HOMES = {
     "to_hmmlearn": "adapters.hmmlearn_out",
     "PomegranateEM": "adapters.pomegranate_em",
     "from_pomegranate": "adapters.pomegranate_in",
+    "to_pomegranate": "adapters.pomegranate_out",
     "InputError": "errors",
     "InputTypeError": "errors",
     "NotFittedError": "errors",
@@ -49,6 +50,7 @@ if TYPE_CHECKING:
     from psrf_hmm.adapters.hmmlearn_out import to_hmmlearn as to_hmmlearn
     from psrf_hmm.adapters.pomegranate_em import PomegranateEM as PomegranateEM
     from psrf_hmm.adapters.pomegranate_in import from_pomegranate as from_pomegranate
+    from psrf_hmm.adapters.pomegranate_out import to_pomegranate as to_pomegranate
     from psrf_hmm.errors import InputError as InputError
     from psrf_hmm.errors import InputTypeError as InputTypeError
     from psrf_hmm.errors import NotFittedError as NotFittedError
