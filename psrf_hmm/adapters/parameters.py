@@ -1,12 +1,15 @@
 """An HMM's arrays on their way from or to another library, and the checks that those libraries skip."""
 
 import warnings
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from psrf_hmm.arrays import Floats
-from psrf_hmm.errors import InputError, PsrfWarning
+from psrf_hmm.errors import InputError, InputTypeError, PsrfWarning
+
+if TYPE_CHECKING:
+    from psrf_hmm.models.hmm import HMM
 
 
 class Parameters(NamedTuple):
@@ -17,6 +20,18 @@ class Parameters(NamedTuple):
     emissions: Floats
     ends: Floats | None = None
     empty: float = 0.0
+
+
+def as_hmm(model: Any) -> "HMM":
+    """Return an ``HMM`` itself, or the one that a learner has fitted."""
+    from psrf_hmm.models.hmm import HMM  # Here, so that EM's worker processes do not import Numba.
+
+    hmm = getattr(model, "model_", model)
+    if not isinstance(hmm, HMM):
+        raise InputTypeError(
+            f"This {type(model).__name__} has no hidden states. Give an HMM, or a fitted EM learner."
+        )
+    return hmm
 
 
 def unit_rows(weights: Floats) -> Floats:

@@ -6,11 +6,13 @@ Only attributes are read. Calling the model's methods, even ``log_probability``,
 import warnings
 from collections.abc import Hashable, Sequence
 from functools import partial
+from os import PathLike
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from psrf_hmm.adapters.extras import require_pomegranate
+from psrf_hmm.adapters.legacy_json import read_legacy_json
 from psrf_hmm.adapters.parameters import Parameters, as_distributions, check_shape
 from psrf_hmm.arrays import Flags, Floats
 from psrf_hmm.errors import InputError, InputTypeError, PsrfWarning
@@ -42,10 +44,12 @@ def from_pomegranate(
 
     Parameters
     ----------
-    model : pomegranate.hmm.DenseHMM or pomegranate.hmm.SparseHMM
-        Each state is a ``Categorical`` of one feature. The model is left untouched.
+    model : pomegranate.hmm.DenseHMM, pomegranate.hmm.SparseHMM or path
+        Each state is a ``Categorical`` of one feature. The model is left untouched. A path names a JSON
+        file from pomegranate 0.x, which is read without that library and may have silent states.
     alphabet : sequence of n_symbols labels, optional
-        The label of each category. The default is 0, 1, 2, ...
+        The label of each category. The default is 0, 1, 2, ... A JSON file has its own labels, and this
+        gives their order.
     drop_ends : bool, default False
         Discard the ends and rescale the edges, which gives a different, endless model. It suits a model
         that was fitted on windows of a longer process, and so learned to end at the windows' length.
@@ -71,6 +75,8 @@ def from_pomegranate(
     >>> ph.from_pomegranate(model, drop_ends=True).predict_next([0]).round(3)
     array([0.356, 0.364, 0.279])
     """
+    if isinstance(model, str | PathLike):
+        return read_legacy_json(model, alphabet, drop_ends, normalize)
     return HMM(**_read(model, drop_ends, normalize)._asdict(), alphabet=alphabet)
 
 
@@ -80,8 +86,8 @@ def _read(model: Any, drop_ends: bool, normalize: bool) -> Parameters:
 
     if not isinstance(model, DenseHMM | SparseHMM):
         raise InputTypeError(
-            f"from_pomegranate takes a DenseHMM or SparseHMM object, and got {type(model).__name__}. For an "
-            "hmmlearn model use from_hmmlearn, and for plain arrays use HMM."
+            f"from_pomegranate takes a DenseHMM or SparseHMM object or a path, and got "
+            f"{type(model).__name__}. For an hmmlearn model use from_hmmlearn, and for plain arrays use HMM."
         )
     checked = partial(as_distributions, tolerance=_ROW_TOLERANCE, normalize=normalize, remedy=_REBUILD)
     emissions = checked(_read_emissions(model), "the emissions")

@@ -10,6 +10,7 @@ import numpy as np
 
 from psrf_hmm.adapters.em_run import Outcome, Problem
 from psrf_hmm.adapters.parameters import Parameters
+from psrf_hmm.adapters.pomegranate_out import build_dense
 
 # summarize holds several arrays of (sequences, length, states, states). Larger batches only miss the cache.
 _BATCH_CELLS = 2**20
@@ -18,7 +19,7 @@ _BATCH_CELLS = 2**20
 def run_pomegranate(problem: Problem, guess: Parameters) -> Outcome:
     """Fit from ``guess``, which has ends if the process terminates."""
     n_states, terminates = len(guess.start), guess.ends is not None
-    model = _build(guess, problem.pseudocount)
+    model = build_dense(guess, problem.pseudocount, check_data=False)
     batches = list(_batches(problem, n_states))
 
     # pomegranate has no empty sequence. Its probability has a closed form, and is no part of the loop.
@@ -40,20 +41,6 @@ def run_pomegranate(problem: Problem, guess: Parameters) -> Outcome:
         empty,
     )
     return Outcome(fitted, n_iter, converged)
-
-
-def _build(guess: Parameters, pseudocount: float) -> Any:
-    from pomegranate.distributions import Categorical
-    from pomegranate.hmm import DenseHMM
-
-    return DenseHMM(
-        [Categorical(row[None], pseudocount=pseudocount, check_data=False) for row in guess.emissions],
-        edges=guess.transitions,
-        starts=guess.start / guess.start.sum(),
-        ends=np.ones(len(guess.start)) if guess.ends is None else guess.ends,  # Ends of 1 score prefixes.
-        check_data=False,
-        random_state=0,
-    ).double()
 
 
 def _batches(problem: Problem, n_states: int) -> Iterator[tuple[Any, Any]]:
