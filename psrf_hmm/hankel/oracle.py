@@ -12,6 +12,7 @@ from scipy.linalg import qr
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import InputError, PsrfWarning
 from psrf_hmm.hankel import core
+from psrf_hmm.hankel.exact import exact_statistics
 from psrf_hmm.hankel.relevance import Examination, Relevance, bound_to, examine, explained_share
 from psrf_hmm.hankel.spectrum import Spectrum, exact_source, find_spectrum
 from psrf_hmm.hankel.statistics import HankelStatistics
@@ -195,13 +196,15 @@ class HankelOracle:
         ----------
         f : StateFunction or callable, optional
         tests, histories : list of sequences of labels, optional
-            By default, sets that are core with respect to f.
+            By default, ``core_tests()`` and ``core_histories(f)``.
         stationary : bool
             Whether histories begin in the stationary distribution, and not at the model's start.
         """
-        from psrf_hmm.hankel.exact import exact_statistics
-
-        return exact_statistics(self.model, f, tests, histories, stationary=stationary)
+        alphabet = self._source.alphabet_
+        f = None if f is None else bound_to(f, alphabet)
+        coded_tests = self._coded_tests(self.core_tests() if tests is None else tests)
+        coded_histories = as_strings(self.core_histories(f) if histories is None else histories, alphabet)
+        return exact_statistics(self._source, f, coded_tests, coded_histories, stationary=stationary)
 
     def _examine(self, f: Any) -> Examination:
         alphabet = self._source.alphabet_
