@@ -60,7 +60,7 @@ def exact_statistics(
     check_size(len(tests), len(histories), form)
     states, masses = follow(form._replace(start=_mean_state(form)) if stationary else form, histories)
     if equal_weights:
-        masses = states.any(axis=1) / len(histories)
+        masses = np.where(states.any(axis=1), 1 / len(histories), 0.0)
     chances = states @ readout.T
     owners, events = np.nonzero((chances > least_probability(form)) & (chances * masses[:, None] > 0))
     if not len(owners):

@@ -107,7 +107,9 @@ class _Regression:
         self.scales = np.sqrt(np.divide(supports, squares, out=np.zeros(m), where=squares > 0))
         scaled = csr_array(values.multiply(self.scales[None, :]))
         weighted = csr_array(scaled.T.multiply(weights[None, :]))
-        outcomes = csr_array((np.ones(len(events)), events, np.arange(len(events) + 1)), (len(events), n_events))
+        outcomes = csr_array(
+            (np.ones(len(events)), events, np.arange(len(events) + 1)), (len(events), n_events)
+        )
         self.gram, self.cross = weighted @ scaled, (weighted @ outcomes).toarray()
         # The mix of f's entries that is nearest to a constant carries the frequencies.
         constant = self._solve(1e-9 * supports + (squares == 0), self.cross.sum(axis=1))

@@ -2,11 +2,13 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import csr_array
 
 from psrf_hmm.errors import InputError, PsrfWarning
 from psrf_hmm.hankel.core import String, core_tests, find_probes, flatten, random_walks
@@ -27,6 +29,7 @@ _TOLERANCE = 1e-9  # a tenth of what is promised, since the check sees only a sa
 _NOT_ROUNDING = 1e-6
 _N_WALKS, _LONG_WALK, _SHORT_WALK = 16, 1000, 6
 _LONGEST_STRING = 64
+_N_SAMPLED_TESTS, _SAMPLED_TEST_LENGTH = 64, 12
 
 
 class Oracle(Protocol):
@@ -92,22 +95,40 @@ def fit_exactly(
         f = f.bind(Sequences(*flatten(histories or []), truth._alphabet))
     basis_given, probing = tests is not None or histories is not None, histories is None
     if tests is None:
-        events = [(event,) for event in range(len(form.operators) + truth.terminates_)]
-        tests = list(dict.fromkeys(events + core_tests(form)))
+        tests = _automatic_tests(form, with_long=method == "direct" and settings.rank is None)
     if histories is None:
-        histories = find_probes(form, f).histories
+        histories, _, met_every_cell = find_probes(form, f)
+        if not met_every_cell:
+            warnings.warn(
+                "f has too many cells to visit them all, so predictions may be wrong in the others. Use a "
+                "shorter f.",
+                PsrfWarning,
+                stacklevel=3,
+            )
     stationary = statistics == "windows" and f is None and not probing
 
     exact = exact_statistics(truth, f, tests, histories, stationary=stationary, equal_weights=probing)
     if projection is not None:
         return paper.solve_projected(exact, *projection)
     if settings.rank is not None:
-        return next(_candidates(exact, settings))
+        model = next(_candidates(exact, settings))
+        paper.check_rank(settings.rank, model.rank_)
+        return model
     return _first_exact(truth, _candidates(exact, settings), settings, basis_given)
 
 
 def _unless_auto(value: Any, name: str, least: int) -> int | None:
     return None if isinstance(value, str) and value == "auto" else whole_number(value, name, least)
+
+
+def _automatic_tests(form: LinearForm, with_long: bool) -> list[String]:
+    """Return core tests. Long ones tell slow states apart, which a state of bare predictions needs."""
+    tests: list[String] = [(event,) for event in range(len(form.operators) + (form.ends is not None))]
+    tests += core_tests(form)
+    if with_long:
+        walks = random_walks(form, _N_SAMPLED_TESTS, _LONG_WALK, np.random.default_rng(2))
+        tests += [tuple(walk[-_SAMPLED_TEST_LENGTH:].tolist()) for walk in walks if len(walk)]
+    return list(dict.fromkeys(tests))
 
 
 def _all_strings(form: LinearForm, length: int | str, as_tests: bool) -> list[String] | None:
@@ -119,7 +140,7 @@ def _all_strings(form: LinearForm, length: int | str, as_tests: bool) -> list[St
     if longest > _LONGEST_STRING:
         raise InputError(f"{name} is {longest}. Give at most {_LONGEST_STRING}, or leave it as 'auto'.")
     count = sum(n_symbols**size for size in range(longest + 1))
-    check_size(*((count, n_symbols) if as_tests else (n_symbols, count)), form)
+    check_size(count if as_tests else n_symbols, n_symbols if as_tests else count, form)
     if not as_tests:
         return [string for size in range(longest + 1) for string in product(range(n_symbols), repeat=size)]
     events = range(n_symbols + (form.ends is not None))
@@ -141,9 +162,7 @@ def _candidates(exact: HankelStatistics, settings: _Settings) -> Iterator[Predic
     if method in ("svd", "direct"):
         yield _solve_whole(exact, method, rank, rank_joint, choose_basis)
         if exact.features is not None and choose_basis:
-            parts = (exact.weights, exact.events, exact.histories, exact.tests, exact.next_tests)
-            plain = HankelStatistics(exact.alphabet, exact.terminates, *parts, exact.first_tests)
-            yield _solve_whole(plain, method, rank, rank_model, choose_basis)
+            yield _solve_whole(replace(exact, features=None), method, rank, rank_model, choose_basis)
         return
     if method == "whitened":
         # Its state always holds a constant, which n_relevant does not count.
@@ -170,7 +189,9 @@ def _solve_whole(
         solver = paper.PaperSolver(exact, rank or full_rank)
         return solver.svd(rank or solver.supported_rank)
     if choose_basis:
-        return paper.solve_direct(exact, paper.pivot_basis(exact, rank or full_rank))
+        # With no noise, an unlikely test is as good as a likely one.
+        levelled = replace(exact, tests=csr_array(unit_rows(dense(exact.tests).T).T))
+        return paper.solve_direct(exact, paper.pivot_basis(levelled, rank or full_rank))
     model = paper.solve_direct(exact)
     if rank not in (None, model.rank_):
         raise InputError(

@@ -86,7 +86,7 @@ def pivot_basis(statistics: HankelStatistics, rank: int) -> tuple[Indices, Indic
             f"independent entries. Give a rank of at least {len(known)}, or use method='angles'."
         )
     rest = leading_singular(statistics.hankel, rank - len(known), outside=np.linalg.qr(known.T)[0])
-    _check_rank(rank, len(known) + len(rest.values))
+    check_rank(rank, len(known) + len(rest.values))
     tests = independent_columns(rest.left.T)
     state_rows = np.vstack([dense(statistics.hankel[tests]), known])
     return tests, independent_columns(np.linalg.qr(state_rows.T)[0].T)
@@ -165,7 +165,7 @@ class PaperSolver:
 
     def svd(self, rank: int) -> PredictiveStateModel:
         """Run Algorithm 2."""
-        _check_rank(whole_number(rank, "rank"), self.supported_rank)
+        check_rank(whole_number(rank, "rank"), self.supported_rank)
         on_tests, on_f = np.split(self._stacked_svd.left[:, :rank], [self.statistics.hankel.shape[0]])
         n_relevant = int(np.linalg.matrix_rank(on_f)) if len(on_f) else 0
         return _template(self.statistics, on_tests, on_f, n_relevant)
@@ -183,8 +183,9 @@ class PaperSolver:
             )
         if n_relevant == 0:
             return _template(statistics, self._hankel_svd.left[:, :rank], directions[:, :0], 0)
-        # λ weighs unit rows against probabilities, and the statistics are those times their total.
-        relevant = f_scale * statistics.weights.sum() * directions[:, :n_relevant]
+        # λ weighs unit rows against probabilities, and counts are those times their total.
+        total = statistics.weights.sum() if np.isfinite(statistics.n_starts) else 1.0
+        relevant = f_scale * total * directions[:, :n_relevant]
         stacked = vstack([statistics.hankel, csr_array((statistics.feature_hankel.T @ relevant).T)], "csr")
         left = leading_singular(stacked, rank, zero=0.0).left
         on_tests, on_relevant = np.split(left, [statistics.hankel.shape[0]])
@@ -208,7 +209,7 @@ class PaperSolver:
 
     def _principal_directions(self, rank: int) -> tuple[Floats, Floats]:
         """Lines 1 to 4 of Algorithm 3: the cosines, and ``U′`` with a column for each."""
-        _check_rank(whole_number(rank, "rank"), self.supported_angles_rank)
+        check_rank(whole_number(rank, "rank"), self.supported_angles_rank)
         feature_hankel = self.statistics.feature_hankel
         if not norm(feature_hankel):
             return np.zeros(0), np.zeros((feature_hankel.shape[0], 0))
@@ -260,7 +261,8 @@ def _independent_entries(statistics: HankelStatistics) -> Indices:
     return independent_columns(unit_rows(dense(statistics.feature_hankel)).T)
 
 
-def _check_rank(rank: int, supported: int) -> None:
+def check_rank(rank: int, supported: int) -> None:
+    """Refuse a rank above the supported one."""
     if rank > supported:
         raise InputError(
             f"rank is {rank}, but these statistics support at most {supported}. Lower it, leave it as "
