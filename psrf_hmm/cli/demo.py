@@ -38,10 +38,10 @@ def demo() -> None:
     with working_on("Converting"):
         converted = ph.to_psrf(truth, f)
         stream = truth.sample(1, length=_CHECKED_STEPS, random_state=2)
-        difference = abs(converted.log_prob(stream)[0] - truth.log_prob(stream)[0])
+        difference = abs(converted.surprise(stream) - truth.surprise(stream)).max()
     typer.echo(
         f"Its state has {converted.rank_} entries, of which f supplies {converted.n_relevant_}.\n"
-        f"Over {_CHECKED_STEPS:,} symbols, its log-probability differs from the HMM's by {difference:.1e}."
+        f"Over {_CHECKED_STEPS:,} steps, no log-probability is off by more than {difference:.1e}."
     )
 
 

@@ -33,7 +33,7 @@ def test_demo_shows_the_three_uses(capsys):
     assert err == ""
     assert re.findall(r"^(\d)\. ", out, re.MULTILINE) == ["1", "2", "3"]
     assert set(re.findall(r"^(\S+) +\d\.\d{4} ", out, re.MULTILINE)) == {"PSR", "PSR-f", "hmmlearn"}
-    assert float(re.search(r"differs from the HMM's by (\S+)\.$", out)[1]) < 1e-6
+    assert float(re.search(r"off by more than (\S+)\.$", out)[1]) < 1e-8
 
 
 def test_compare_prints_a_table(cycle, capsys):
