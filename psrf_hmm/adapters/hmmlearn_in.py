@@ -13,6 +13,7 @@ from psrf_hmm.adapters.parameters import Parameters, as_distributions, check_sha
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.models.hmm import HMM
+from psrf_hmm.models.validation import precision_of
 
 _ROW_TOLERANCE = 1.001e-5  # What hmmlearn itself accepts.
 _REFIT = (
@@ -51,7 +52,9 @@ def from_hmmlearn(model: Any, alphabet: Sequence[Hashable] | None = None, *, nor
     >>> ph.from_hmmlearn(model, alphabet=["a", "b", "c"]).predict_next(["a"]).round(3)
     array([0.356, 0.364, 0.279])
     """
-    return HMM(**_read(model, normalize)._asdict(), alphabet=alphabet)
+    hmm = HMM(**_read(model, normalize)._asdict(), alphabet=alphabet)
+    hmm._precision = precision_of(*vars(model).values())
+    return hmm
 
 
 def _read(model: Any, normalize: bool) -> Parameters:

@@ -17,6 +17,7 @@ from psrf_hmm.adapters.parameters import Parameters, as_distributions, check_sha
 from psrf_hmm.arrays import Flags, Floats
 from psrf_hmm.errors import InputError, InputTypeError, PsrfWarning
 from psrf_hmm.models.hmm import HMM
+from psrf_hmm.models.validation import precision_of
 
 _ROW_TOLERANCE = 1e-4  # Fitting sums emission counts in float32, whatever the model's type.
 _REBUILD = (
@@ -77,7 +78,9 @@ def from_pomegranate(
     """
     if isinstance(model, str | PathLike):
         return read_legacy_json(model, alphabet, drop_ends, normalize)
-    return HMM(**_read(model, drop_ends, normalize)._asdict(), alphabet=alphabet)
+    hmm = HMM(**_read(model, drop_ends, normalize)._asdict(), alphabet=alphabet)
+    hmm._precision = precision_of(model.edges, *(state.probs for state in model.distributions))
+    return hmm
 
 
 def _read(model: Any, drop_ends: bool, normalize: bool) -> Parameters:

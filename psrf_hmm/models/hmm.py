@@ -15,7 +15,7 @@ from psrf_hmm.limits import check_memory
 from psrf_hmm.models.exact import ExactModel, Sampler, Tables, run
 from psrf_hmm.models.linear_form import LinearForm
 from psrf_hmm.models.stepping import last_positions
-from psrf_hmm.models.validation import as_alphabet, as_probabilities, rounding_divisors
+from psrf_hmm.models.validation import as_alphabet, as_probabilities, precision_of, rounding_divisors
 from psrf_hmm.sequences.ragged import Sequences
 
 
@@ -83,6 +83,7 @@ class HMM(ExactModel):
         ends: ArrayLike | None = None,
         empty: float = 0.0,
     ) -> None:
+        self._precision = precision_of(transitions, emissions)
         start = as_probabilities(start, "start", ("n_states",))
         k = len(start)
         transitions = as_probabilities(transitions, "transitions", (k, k))

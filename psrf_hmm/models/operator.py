@@ -13,7 +13,7 @@ from psrf_hmm.kernels.filtering import NEGATIVE
 from psrf_hmm.kernels.sampling import sample_filtered
 from psrf_hmm.models.exact import ExactModel, Sampler, Tables
 from psrf_hmm.models.linear_form import LinearForm
-from psrf_hmm.models.validation import ROUNDING, as_alphabet, as_numbers, rounding_divisors
+from psrf_hmm.models.validation import ROUNDING, as_alphabet, as_numbers, precision_of, rounding_divisors
 from psrf_hmm.sequences.ragged import Sequences
 
 # Where terms cancel, a probability this small beside the terms is rounding error, and counts as 0.
@@ -67,6 +67,7 @@ class OperatorModel(ExactModel):
         *,
         mass: ArrayLike | None = None,
     ) -> None:
+        self._precision = precision_of(operators)
         start = as_numbers(start, "start", ("k",))
         k = len(start)
         operators = as_numbers(operators, "operators", ("n_symbols", k, k))

@@ -15,6 +15,12 @@ from psrf_hmm.sequences.alphabet import Alphabet
 ROUNDING = 1e-5
 
 
+def precision_of(*parts: Any) -> float:
+    """Return the relative rounding error of the coarsest of some arrays or tensors."""
+    single = any(str(getattr(part, "dtype", "")).endswith("float32") for part in parts)
+    return float(np.finfo(np.float32 if single else np.float64).eps)
+
+
 def as_count(value: Any, name: str, least: int = 0) -> int:
     """Return ``value`` as an integer of at least ``least``."""
     if not isinstance(value, Integral) or isinstance(value, bool):
