@@ -45,7 +45,7 @@ def flatten(strings: Sequence[Sequence[int] | Codes]) -> tuple[Codes, Indices]:
 
 def writable(form: LinearForm) -> tuple[Floats, Floats, Floats]:
     """Return the start, operators and mass with the one signature that the kernels have."""
-    start, operators, mass = (np.require(part, np.float64, "CW") for part in form[:3])
+    start, operators, mass = (np.require(part, np.float64, ["C", "W"]) for part in form[:3])
     return start, operators, mass
 
 
@@ -110,7 +110,8 @@ def pivoted_strings(
         "The search for core strings",
         "Use a model with fewer states or symbols.",
     )
-    strings, chosen, basis = list(strings), [], np.empty((0, width))
+    strings, basis = list(strings), np.empty((0, width))
+    chosen: list[String] = []
     scales = np.ones(len(strings))
     residuals = vectors @ measure
     sizes = np.linalg.norm(residuals, axis=1)
@@ -145,7 +146,7 @@ def spanning_histories(form: LinearForm) -> list[String]:
 def spanning_tests(form: LinearForm, states: Floats, tol: float) -> list[String]:
     """Return non-empty tests whose predictions in ``states`` span those of all tests, best first."""
     readout = event_readout(form)
-    measure = np.linalg.qr(states, mode="r").T / np.sqrt(len(states))
+    measure = np.transpose(np.linalg.qr(states, mode="r")) / np.sqrt(len(states))
     events: list[String] = [(event,) for event in range(len(readout))]
     backwards = form.operators.transpose(0, 2, 1)
     found = pivoted_strings(events, readout, backwards, measure, least_probability(form) / 100, tol)

@@ -189,9 +189,9 @@ def _doubt(f: StateFunction, probes: Probes, values: csr_array, span: Span) -> s
 
 
 def explained_share(model: ExactModel, spectrum: Spectrum, f: StateFunction) -> float:
-    """Return the adjusted R² of the tests' predictions on a constant and a bound f, over typical histories."""
+    """Return the adjusted R² of the tests' predictions on a constant and a bound f, over samples."""
     sample = model.sample(TYPICAL_SEQUENCES, length=TYPICAL_LENGTH, random_state=0)
-    predictions = model._states(sample) @ np.linalg.qr(spectrum.tests, mode="r").T
+    predictions = model._states(sample) @ np.transpose(np.linalg.qr(spectrum.tests, mode="r"))
     centred = predictions - predictions.mean(axis=0)
     total, n = float((centred**2).sum()), len(centred)
     if total <= 1e-24 * float((predictions**2).sum()):

@@ -200,7 +200,7 @@ def _frames(form: LinearForm, known: Floats, sequences: Sequences) -> Iterator[t
         turn = _completed(known, (covariance + 1e-8 * np.eye(size)) @ known)
         if np.linalg.cond(turn) > 1e6:
             break
-        back = np.linalg.inv(turn)
+        back = np.asarray(np.linalg.inv(turn), np.float64)
         yield turn, back
         correction = turn[None, :, : size - d] @ back[: size - d]
         spread_errors(*writable(form), correction, sequences.codes, sequences.offsets, noise, errors)
