@@ -31,10 +31,13 @@ class Fold(NamedTuple):
     held_out_weights: Floats
 
 
-def folds(sequences: Sequences, weights: Floats, n_folds: int, rng: np.random.Generator) -> list[Fold]:
+def folds(
+    sequences: Sequences, weights: Floats, n_folds: int, rng: np.random.Generator, most: int | None = None
+) -> list[Fold]:
     """Split ``sequences`` so that each symbol is held out once, and both sides of each fold have symbols.
 
     Small data gives fewer than ``n_folds`` folds, and a lone sequence of under four symbols gives none.
+    With ``most``, only that many of the folds are built.
     """
     if not isinstance(n_folds, Integral) or n_folds < 2:
         raise InputError(f"Cross-validation needs a whole number of folds, 2 or more, and got {n_folds!r}.")
@@ -63,7 +66,7 @@ def folds(sequences: Sequences, weights: Floats, n_folds: int, rng: np.random.Ge
         first, last = chosen & ~np.append(False, joined), chosen & ~np.append(joined, False)
         return sequences._pieces(starts[first], bounds[1:][last] - starts[first]), weights[owners[first]]
 
-    return [Fold(*side(fold_of != fold), *side(fold_of == fold)) for fold in rng.permutation(n_folds)]
+    return [Fold(*side(fold_of != fold), *side(fold_of == fold)) for fold in rng.permutation(n_folds)[:most]]
 
 
 def train_test_split(
