@@ -1,5 +1,6 @@
 """The predictive state representation, with or without a partial state f."""
 
+import copy
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from psrf_hmm.kernels.predictive import Filter, condition, draw, run_filter, wei
 from psrf_hmm.limits import memory_limit
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.projection import Projection
+from psrf_hmm.models.stepping import MOST_STEPS
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.convert import as_history
 from psrf_hmm.sequences.ragged import Sequences
@@ -168,12 +170,14 @@ class PredictiveStateModel(SequenceModel):
         model = self._filter
         return model.start.size + model.operators.size + model.readout.size + model.f_weights.size
 
-    def with_smoothing(self, smoothing: Smoothing | None) -> "PredictiveStateModel":
-        """Return the same operators under another safe filter."""
-        parameters = (self.alphabet_, self.terminates_, self.start, self.operators, self.readout)
-        return PredictiveStateModel(
-            *parameters, projection=self.projection, smoothing=smoothing, n_relevant=self.n_relevant_
+    def _smoothed(self, frequencies: Floats, floor: float, damping: float) -> "PredictiveStateModel":
+        """Return the same operators, without copying them, under another safe filter."""
+        changed = copy.copy(self)
+        changed.smoothing = Smoothing(frequencies, _read_only(self._filter.fallbacks[:-1]), floor, damping)
+        changed._filter = self._filter._replace(
+            frequencies=np.array(frequencies), floor=float(floor), damping=float(damping), zero=0.0
         )
+        return changed
 
     def raw_weights(self, history: Any = ()) -> Floats:
         """Return the weights of the next event before any repair, of shape (n_events,).
@@ -262,10 +266,18 @@ class PredictiveStateModel(SequenceModel):
         program = EMPTY_PROGRAM if self.projection is None else self.projection.f._program()
         if program is None:
             return super()._sample(n, length, prefix, rng)
-        most = memory_limit() // 16
-        first = self._run(prefix).last
-        codes, offsets = draw(self._filter, program, first, prefix.codes, n, most + 1 if length is None else length, most, rng)
-        return Sequences(codes, offsets, self.alphabet_, self.terminates_ and length is None)
+        most = (
+            memory_limit() // 16 if length is not None else min(memory_limit() // 16, n * MOST_STEPS + 10**7)
+        )
+        longest = most + 1 if length is None else length
+        codes, offsets = draw(
+            self._filter, program, self._run(prefix).last, prefix.codes, n, longest, most, rng
+        )
+        if not len(offsets):
+            raise InputError(
+                f"The samples had not ended after {most:,} symbols in all. Give length, or lower n."
+            )
+        return Sequences(codes, offsets, self.alphabet_)
 
     def __repr__(self) -> str:
         f = "" if self.projection is None else f", n_relevant={self.n_relevant_}, f={self.projection.f!r}"

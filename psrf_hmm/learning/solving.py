@@ -1,0 +1,119 @@
+"""From counts of windows to a model, by whichever method was asked for."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from psrf_hmm.errors import InputError
+from psrf_hmm.hankel.basis import Basis, hankel_statistics
+from psrf_hmm.hankel.windows import WindowCounts, WindowShape
+from psrf_hmm.learning.paper import PaperSolver, pivot_basis, solve_direct, solve_projected
+from psrf_hmm.learning.request import Request
+from psrf_hmm.learning.whitened import Whitened, WhitenedSolver, event_frequencies
+from psrf_hmm.models.predictive import PredictiveStateModel
+
+
+class Unsupported(InputError):
+    """These counts cannot give this model, though others might."""
+
+
+class Recipe(NamedTuple):
+    """Every setting of one fit. Unless they were given, ``rank`` and ``n_relevant`` are upper bounds."""
+
+    shape: WindowShape
+    with_ends: bool
+    n_relevant: int
+    rank: int
+    ridge: float
+    damping: float
+    floor: float = 0.0
+
+
+class Solver:
+    """Solves one table of counts for any recipe of up to ``most_relevant`` and ``max_rank``."""
+
+    def __init__(
+        self, request: Request, counted: WindowCounts, with_ends: bool, most_relevant: int, max_rank: int
+    ) -> None:
+        self.request, self.most_relevant, self.max_rank = request, most_relevant, max_rank
+        is_whitened = request.method == "whitened"
+        least_count = float(np.clip(np.sqrt(counted.counts.sum()) / 12, 1.5, 8)) if is_whitened else 0.0
+        basis = Basis(least_count, request.tests, request.histories, with_empty=not is_whitened)
+        statistics = hankel_statistics(counted, basis, with_ends)
+        if statistics is None:
+            raise Unsupported(
+                f"No sequence has {counted.shape.test + 1} observed symbols in a row, which a symbol and a "
+                "test after it need. Use shorter tests or longer sequences, or terminates=True if they are whole."
+            )
+        self.statistics = statistics
+        self.frequencies = event_frequencies(statistics, request.terminates)
+        self._solvers: dict[int, WhitenedSolver] = {}
+        self._latest: tuple[tuple[int, int, float], PredictiveStateModel] | None = None
+
+    @cached_property
+    def whitened(self) -> Whitened:
+        return Whitened(self.statistics, self.most_relevant)
+
+    @cached_property
+    def _paper(self) -> PaperSolver:
+        return PaperSolver(self.statistics, self.max_rank)
+
+    def whitened_solver(self, n_relevant: int) -> WhitenedSolver:
+        n_relevant = min(n_relevant, len(self.whitened.directions.means))
+        if n_relevant not in self._solvers:
+            spare = self.most_relevant - n_relevant if self.request.rank is None else 0
+            self._solvers[n_relevant] = WhitenedSolver(
+                self.whitened, n_relevant, self.max_rank - spare, self.request.terminates
+            )
+        return self._solvers[n_relevant]
+
+    def model(self, recipe: Recipe) -> PredictiveStateModel:
+        """Return the recipe's model, or a smaller one if the counts support no more."""
+        key = (recipe.n_relevant, recipe.rank, recipe.ridge)
+        if self._latest is None or self._latest[0] != key:
+            self._latest = key, self._solve(*key)
+        return self._latest[1]._smoothed(self.frequencies, recipe.floor, recipe.damping)
+
+    def _solve(self, n_relevant: int, rank: int, ridge: float) -> PredictiveStateModel:
+        request, statistics = self.request, self.statistics
+        if request.method == "whitened":
+            return self.whitened_solver(n_relevant).model(rank, ridge)
+        if request.projection is not None:
+            return solve_projected(statistics, *request.projection)
+        if request.method == "angles":
+            rank = min(rank, self._paper.supported_angles_rank)
+            return self._paper.angles(
+                rank, min(n_relevant, self._paper.supported_n_relevant(rank)), request.f_scale
+            )
+        if request.method == "svd":
+            return self._paper.svd(min(rank, self._paper.supported_rank))
+        try:
+            if request.tests is not None and request.histories is not None:
+                return solve_direct(statistics)
+            return solve_direct(statistics, pivot_basis(statistics, min(rank, self._paper.supported_rank)))
+        except InputError as error:
+            raise Unsupported(str(error)) from None
+
+
+def check_size(request: Request, model: PredictiveStateModel) -> None:
+    """Refuse a model that is not of the size that was asked for."""
+    if request.rank is not None and model.rank_ != request.rank:
+        limit = (
+            "these data support at most"
+            if model.rank_ < request.rank
+            else "the given basis or projection makes it"
+        )
+        raise Unsupported(
+            f"rank is {request.rank}, but {limit} {model.rank_}. Change it, leave it as 'auto', or use more "
+            "data or longer tests and histories."
+        )
+    # The whitened state has a constant of its own, which stands in for that of f.
+    if (
+        request.n_relevant is not None
+        and model.n_relevant_ + (request.method == "whitened") < request.n_relevant
+    ):
+        raise Unsupported(
+            f"n_relevant is {request.n_relevant}, but f has only {model.n_relevant_} directions that bear on "
+            "these data. Lower it, or leave it as 'auto'."
+        )

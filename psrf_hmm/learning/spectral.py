@@ -1,0 +1,230 @@
+"""The spectral learners, PSR and PSR-f."""
+
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import Any, Literal, Self
+
+from threadpoolctl import ThreadpoolController
+
+from psrf_hmm.arrays import Floats, Seed
+from psrf_hmm.errors import InputTypeError
+from psrf_hmm.hankel.oracle import HankelOracle
+from psrf_hmm.kernels.threads import count_threads
+from psrf_hmm.learning.closed_form import ClosedForm, fit_closed_form
+from psrf_hmm.learning.estimator import Learner
+from psrf_hmm.learning.from_oracle import fit_exactly
+from psrf_hmm.learning.paper import DEFAULT_F_SCALE
+from psrf_hmm.learning.request import read_request
+from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.state.base import StateFunction, as_state_function
+
+Size = int | Literal["auto"]
+
+
+class _Spectral(Learner):
+    rank: Size
+    history_length: Size
+    test_length: Size
+    method: str
+    statistics: str
+
+    def _state_function(self) -> StateFunction | None:
+        return None
+
+    def _fit(self, sequences: Sequences, weights: Floats) -> SequenceModel:
+        request = read_request(self.get_params(deep=False), sequences.alphabet, bool(sequences.terminates))
+        f = self._state_function()
+        f = f and f.bind(sequences)
+        with _blas().limit(limits=1, user_api="blas"):  # The matrices are too small to share between threads.
+            fit = fit_closed_form(request, sequences, weights, f, self._rng(), count_threads(self.n_jobs))
+        self._report(fit)
+        return fit.model
+
+    def _report(self, fit: ClosedForm) -> None:
+        recipe = fit.recipe
+        self.rank_, self.n_relevant_ = fit.model.rank_, fit.model.n_relevant_
+        self.history_length_, self.test_length_ = recipe.shape.history, recipe.shape.test
+        self.smoothing_ = {"ridge": float(recipe.ridge), "damping": recipe.damping, "floor": recipe.floor}
+
+    def fit_oracle(self, oracle: HankelOracle) -> Self:
+        """Learn from a model's exact statistics, with no smoothing.
+
+        Examples
+        --------
+        >>> import psrf_hmm as ph
+        >>> hmm = ph.HMM([0.6, 0.4], [[0.7, 0.3], [0.2, 0.8]], [[0.5, 0.4, 0.1], [0.1, 0.3, 0.6]])
+        >>> ph.PSR().fit_oracle(ph.HankelOracle(hmm)).predict_next([0]).round(4)
+        array([0.3565, 0.3641, 0.2794])
+        """
+        if not isinstance(oracle, HankelOracle):
+            raise InputTypeError(f"fit_oracle got a {type(oracle).__name__}. Give it HankelOracle(model).")
+        settings = self.get_params(deep=False)
+        request = read_request(settings, oracle.model._alphabet, oracle.model.terminates_)
+        with self._draft() as draft:
+            draft.model_ = model = fit_exactly(
+                oracle,
+                self._state_function(),
+                method=self.method,
+                rank=self.rank,
+                n_relevant=settings.get("n_relevant", "auto"),
+                tests=request.tests,
+                histories=request.histories,
+                history_length=self.history_length,
+                test_length=self.test_length,
+                f_scale=request.f_scale,
+                projection=request.projection,
+                statistics=self.statistics,
+            )
+            draft.rank_, draft.n_relevant_ = model.rank_, model.n_relevant_
+        return self
+
+
+class PSR(_Spectral):
+    """A predictive state representation, learned in closed form.
+
+    Whatever is ``"auto"`` is chosen on held-out training data, and the model is then refitted on all of it.
+
+    Parameters
+    ----------
+    rank : int or "auto"
+        The size of the state.
+    history_length, test_length : int or "auto"
+        How many symbols of past and future are counted at each position. The state remembers further back.
+    method : {"whitened", "svd", "direct"}
+        Our regularised estimator, standard spectral learning, or the inverse of a square Hankel matrix.
+    tests, histories : list of sequences, optional
+        A basis to use in place of the frequent strings. A test may finish with ``END``.
+    statistics : {"windows", "prefixes"}
+        Whether histories are counted at every position, or only from the start of each sequence.
+    cv : int
+        The number of folds. Large data uses only as many of them as it needs.
+    alphabet, terminates, unknown, n_jobs, random_state
+        As for every learner; see docs/learners.md.
+
+    Attributes
+    ----------
+    model_ : SequenceModel
+    rank_, history_length_, test_length_ : int
+    smoothing_ : dict
+        The ridge, the damping of the update and the floor of predictions.
+
+    Examples
+    --------
+    >>> psr = PSR().fit(["abcabcabcabc"] * 5)
+    >>> psr.top_k("cab", 1)[0][0]
+    'c'
+    """
+
+    def __init__(
+        self,
+        rank: Size = "auto",
+        *,
+        history_length: Size = "auto",
+        test_length: Size = "auto",
+        method: str = "whitened",
+        tests: Iterable[Any] | None = None,
+        histories: Iterable[Any] | None = None,
+        statistics: str = "windows",
+        cv: int = 5,
+        alphabet: Iterable[Any] | None = None,
+        terminates: bool | None = None,
+        unknown: str = "error",
+        n_jobs: int | None = None,
+        random_state: Seed = 0,
+    ) -> None:
+        self.rank = rank
+        self.history_length = history_length
+        self.test_length = test_length
+        self.method = method
+        self.tests = tests
+        self.histories = histories
+        self.statistics = statistics
+        self.cv = cv
+        self.alphabet = alphabet
+        self.terminates = terminates
+        self.unknown = unknown
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+
+class PSRF(_Spectral):
+    """A PSR whose state is partly given by a function f of the history, and completed in closed form.
+
+    Parameters
+    ----------
+    f : StateFunction or callable
+        From a tuple of labels to a vector.
+    n_relevant : int or "auto"
+        How many directions of f enter the state. ``rank`` counts them too.
+    method : {"whitened", "angles", "svd", "direct"}
+        Our regularised estimator, or the paper's Algorithm 3, Algorithm 2 or Eq. 5.
+    f_scale : float
+        The λ of Algorithm 3.
+    projection : (array of shape (n_tests, rank), array of shape (len(f), rank)), optional
+        ``(U_T, U_f)`` for Algorithm 1. It needs ``tests``.
+    rank, history_length, test_length, tests, histories, statistics, cv
+        As for ``PSR``.
+    alphabet, terminates, unknown, n_jobs, random_state
+        As for every learner; see docs/learners.md.
+
+    Attributes
+    ----------
+    n_relevant_ : int
+        With the attributes of ``PSR``.
+
+    Examples
+    --------
+    >>> def is_sixth(history):
+    ...     return [len(history) % 6 == 5]
+    >>> psrf = PSRF(is_sixth, history_length=1, test_length=1).fit(["aaaaab" * 5] * 10)
+    >>> psrf.top_k("aaaaa", 1)[0][0]
+    'b'
+    """
+
+    def __init__(
+        self,
+        f: StateFunction | Callable[[tuple[Any, ...]], Any],
+        *,
+        n_relevant: Size = "auto",
+        rank: Size = "auto",
+        history_length: Size = "auto",
+        test_length: Size = "auto",
+        method: str = "whitened",
+        f_scale: float = DEFAULT_F_SCALE,
+        projection: tuple[Any, Any] | None = None,
+        tests: Iterable[Any] | None = None,
+        histories: Iterable[Any] | None = None,
+        statistics: str = "windows",
+        cv: int = 5,
+        alphabet: Iterable[Any] | None = None,
+        terminates: bool | None = None,
+        unknown: str = "error",
+        n_jobs: int | None = None,
+        random_state: Seed = 0,
+    ) -> None:
+        self.f = f
+        self.n_relevant = n_relevant
+        self.rank = rank
+        self.history_length = history_length
+        self.test_length = test_length
+        self.method = method
+        self.f_scale = f_scale
+        self.projection = projection
+        self.tests = tests
+        self.histories = histories
+        self.statistics = statistics
+        self.cv = cv
+        self.alphabet = alphabet
+        self.terminates = terminates
+        self.unknown = unknown
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def _state_function(self) -> StateFunction:
+        return as_state_function(self.f)
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController()
