@@ -19,6 +19,11 @@ def frozen(values: ArrayLike, dtype: DTypeLike = np.float64) -> NDArray[Any]:
     return array
 
 
+def sum_by(groups: NDArray[np.integer[Any]], weights: Floats, n_groups: int = 0) -> Floats:
+    """Return the sum of the weights in each group, of at least ``n_groups``."""
+    return np.asarray(np.bincount(groups, weights, n_groups), np.float64)
+
+
 def generator(seed: Seed) -> np.random.Generator:
     """Return a generator for any ``random_state`` that scikit-learn or NumPy accepts."""
     if isinstance(seed, np.random.RandomState):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from psrf_hmm.arrays import Codes, Flags, Floats, Indices
+from psrf_hmm.arrays import Codes, Flags, Floats, Indices, sum_by
 from psrf_hmm.hankel.statistics import FeatureSums, HankelStatistics
 from psrf_hmm.hankel.windows import WindowCounts, renumber, sum_rows
 from psrf_hmm.kernels.counting import AFTER_END, BEFORE_START, N_MARKS, trace_paths
@@ -82,14 +82,14 @@ def hankel_statistics(counted: WindowCounts, basis: Basis, with_ends: bool) -> H
 
     # Windows that differ only past the basis become one row.
     n_test_nodes, n_history_nodes = len(test_tree.parents), len(history_tree.parents)
-    rows = (now * n_test_nodes + following) * (n_symbols + 1) + events
+    rows: Indices = (now * n_test_nodes + following) * (n_symbols + 1) + events.astype(np.int64)
     n_futures = len(renumber(rows, n_test_nodes**2 * (n_symbols + 1)))
     rows = rows * n_history_nodes + history_tree.leaves
     firsts = renumber(rows, n_futures * n_history_nodes)
     return HankelStatistics(
         counted.alphabet,
         with_ends,
-        np.bincount(rows, counts),
+        sum_by(rows, counts),
         events[firsts],
         history_tree.indicators(history_tree.leaves[firsts]),
         test_tree.indicators(now[firsts]),
@@ -141,7 +141,7 @@ def _frequent_tree(strings: Codes, counts: Floats, n_symbols: int, least_count: 
         rows, symbols = rows[alive], symbols[alive]
         keys = (leaves[rows] - level_start) * base + symbols + N_MARKS
         firsts = renumber(keys, (n_nodes - level_start) * base)
-        totals = np.bincount(keys, counts[rows])
+        totals = sum_by(keys, counts[rows])
         kept = np.full(len(totals), True) if depth == 0 else totals >= least_count
         if depth and np.count_nonzero(kept) > MOST_STRINGS_PER_LENGTH:
             kept = totals > np.partition(totals, -MOST_STRINGS_PER_LENGTH - 1)[-MOST_STRINGS_PER_LENGTH - 1]

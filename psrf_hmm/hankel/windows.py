@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from psrf_hmm.arrays import Codes, Floats, Indices
+from psrf_hmm.arrays import Codes, Floats, Indices, sum_by
 from psrf_hmm.kernels.counting import AFTER_END, N_MARKS, append_tokens, lay_out, number_keys
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.projection import keep_columns
@@ -147,7 +147,7 @@ def count_windows(
             sum_rows(values, numbers, len(firsts), weights),
             *_moments(values, weights * ~has_end, weights * has_end),
         )
-    return WindowCounts(sequences.alphabet, shape, windows, np.bincount(numbers, weights), features)
+    return WindowCounts(sequences.alphabet, shape, windows, sum_by(numbers, weights), features)
 
 
 def check_windows(n_positions: int, n_symbols: int, shape: WindowShape) -> None:

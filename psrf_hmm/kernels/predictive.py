@@ -157,8 +157,12 @@ def run_filter(
                 pull = model.damping * frequencies[event]
                 _update(operators, event, fallbacks, event, state, raw[event], pull, model.bound, q)
             else:
-                weight = total - cut - (raw[n_symbols] if len(raw) > n_symbols else 0.0)
-                _update(gap_operator, 0, fallbacks, n_symbols, state, weight, model.damping, model.bound, q)
+                hits[position] = total - (raw[n_symbols] if len(raw) > n_symbols else 0.0)
+                uncut = 0.0
+                for j in range(len(state)):
+                    for symbol in range(n_symbols):
+                        uncut += state[j] * readout[j, symbol]
+                _update(gap_operator, 0, fallbacks, n_symbols, state, uncut, model.damping, model.bound, q)
     return n_repairs
 
 

@@ -94,12 +94,15 @@ def fit_closed_form(
     check_windows(
         sequences.n_positions, n_symbols, WindowShape(request.history_length or 1, request.test_length or 1)
     )
-    order = slice(None)
+    sample, sample_weights = sequences, weights
     if sequences.n_positions > SAMPLE_POSITIONS and not (request.history_length and request.test_length):
         order = rng.permutation(len(sequences))[:SAMPLE_POSITIONS]  # Files are often sorted.
-    sample, sample_weights = head(sequences[order], weights[order], SAMPLE_POSITIONS)
+        sample, sample_weights = sequences[order], weights[order]
+    sample, sample_weights = head(sample, sample_weights, SAMPLE_POSITIONS)
     recipe = choose_recipe(request, sample, sample_weights, f, rng, n_threads)
-    counted = count_windows(sequences, weights, recipe.shape, f and feature_values(f, sequences))
+    counted = count_windows(
+        sequences, weights, recipe.shape, None if f is None else feature_values(f, sequences)
+    )
     return solve(request, counted, recipe, _size(sequences, weights) / _size(sample, sample_weights))
 
 

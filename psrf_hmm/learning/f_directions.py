@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, diags_array
 
-from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.arrays import Floats, Indices, sum_by
 from psrf_hmm.errors import StateFunctionError
 from psrf_hmm.hankel.statistics import HankelStatistics
 from psrf_hmm.learning.bottleneck import Covariance, bottleneck, whitener
@@ -43,7 +43,7 @@ def f_directions(statistics: HankelStatistics, test_scales: Floats, count: int, 
     sums, moments = features.sums, features.moments / total
     means, test_means = sums.sum(axis=0) / total, statistics.weights @ statistics.tests / total * test_scales
     cross = csr_array(statistics.tests.T @ sums).multiply(test_scales[:, None] / total).tocsr()
-    supports = np.bincount(sums.indices, np.repeat(statistics.weights, np.diff(sums.indptr)), len(means))
+    supports = sum_by(sums.indices, np.repeat(statistics.weights, np.diff(sums.indptr)), len(means))
     whitening = _whitening(moments, means, supports / total, n)
 
     def times(directions: Floats) -> Floats:

@@ -1,6 +1,6 @@
 """The settings of a spectral learner, checked and in codes. None means that the data decides."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from psrf_hmm.errors import InputError
@@ -24,7 +24,7 @@ class Request(NamedTuple):
     histories: Strings | None
     prefixes: bool
     f_scale: float
-    projection: tuple[Any, Any] | None
+    projection: Sequence[Any] | None
     terminates: bool
     cv: int
 
@@ -45,7 +45,8 @@ def read_request(settings: Mapping[str, Any], alphabet: Alphabet, terminates: bo
     projection = settings.get("projection")
     if has_f and n_relevant is not None and (method in ("svd", "direct") or projection is not None):
         raise InputError(
-            "n_relevant applies only to method='whitened' and 'angles', without a projection. Leave it as 'auto'."
+            "n_relevant applies only to method='whitened' and 'angles', without a projection. "
+            "Leave it as 'auto'."
         )
     tests = _strings(settings, "tests", alphabet, terminates)
     histories = _strings(settings, "histories", alphabet, False)

@@ -22,7 +22,8 @@ from psrf_hmm.state.base import StateFunction, evaluate
 _WINDOWS = ((1, 1), (2, 1), (3, 2), (4, 3), (6, 4), (9, 6), (13, 9))
 _PAPER_WINDOWS = ((1, 1), (2, 1), (2, 2), (3, 3), (4, 4))
 _PAPER_RANKS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 26, 32)
-_LARGEST_RANK = 64
+_LARGEST_FIRST_RANK = 48
+_LARGEST_RANK = 180
 _MOST_OPERATOR_ENTRIES = 1.2e7
 _LEAST_GAIN = 1e-3  # of the loss: less does not pay for longer windows
 
@@ -39,8 +40,8 @@ class _Trial:
 
     def __init__(self, fold: Fold, f: StateFunction | None) -> None:
         self.fold = fold
-        self.train_f = f and feature_values(f, fold.train)
-        self.held_out_f = f and evaluate(f, fold.held_out)
+        self.train_f = None if f is None else feature_values(f, fold.train)
+        self.held_out_f = None if f is None else evaluate(f, fold.held_out)
         events = fold.held_out.events()
         n_events = len(fold.held_out.alphabet) + bool(fold.held_out.terminates)
         self.scored = np.flatnonzero((events >= 0) & (events < n_events))
@@ -74,12 +75,10 @@ class Search:
         self.request, self.sample, self.n_threads = request, sample, n_threads
         self.trials = [_Trial(fold, f) for fold in folds]
         n_symbols = len(sample.alphabet)
-        budget = max(min(size**0.35, _LARGEST_RANK, np.sqrt(_MOST_OPERATOR_ENTRIES / n_symbols)), 4)
-        self.most_relevant = request.n_relevant
-        if self.most_relevant is None:
-            self.most_relevant = (
-                round(budget / 2) if request.rank is None else request.rank - (request.rank + 1) // 2
-            )
+        self._rank_limit = min(_LARGEST_RANK, np.sqrt(_MOST_OPERATOR_ENTRIES / n_symbols))
+        budget = max(min(size**0.35, _LARGEST_FIRST_RANK, self._rank_limit), 4)
+        half = round(budget / 2) if request.rank is None else request.rank // 2
+        self.most_relevant = half if request.n_relevant is None else request.n_relevant
         self.max_rank = request.rank or round(budget) + self.most_relevant
         self._floors = np.geomspace(min(1e-3, 1 / size), 3.0, 12)
         self._size = size
@@ -148,8 +147,8 @@ class Search:
         )
         if longer is best:
             longer = self._walk(best, (best.recipe._replace(shape=shape) for shape in shapes[:start][::-1]))
-        best = self._scale(self._fewer_directions(longer), "ridge")
-        return self._scale(self._lower_rank(best), "damping").recipe
+        best = self._scale(self._scale(self._fewer_directions(longer), "ridge"), "damping")
+        return self._scale(self._best_rank(best), "damping").recipe
 
     def _shapes(self) -> tuple[list[WindowShape], int]:
         """Return the windows to try, shortest first, and which to begin with."""
@@ -194,7 +193,7 @@ class Search:
         if self.request.n_relevant is not None or not np.isfinite(best.loss):
             return best
         recipe = best.recipe
-        found = self.solver(self.trials[0], recipe).whitened_solver(recipe.n_relevant).n_relevant
+        found = self.solver(self.trials[0], recipe).model(recipe).n_relevant_
 
         def with_directions(count: int) -> Recipe:
             return recipe._replace(
@@ -205,15 +204,23 @@ class Search:
         best = self._walk(best, (with_directions(found // 3**step) for step in (1, 2) if found >= 3**step))
         return self._walk(best, [with_directions(0)])
 
-    def _lower_rank(self, best: Score) -> Score:
+    def _best_rank(self, best: Score) -> Score:
         if self.request.rank is not None or not np.isfinite(best.loss):
             return best
         recipe = best.recipe
         size = self.solver(self.trials[0], recipe).model(recipe).rank_ - recipe.n_relevant
-        sizes = dict.fromkeys(int(size * 0.7**step) for step in range(1, 12))
-        return self._walk(
-            best, (recipe._replace(rank=recipe.n_relevant + size) for size in sizes if size > 0), patience=1
-        )
+
+        def resized(factor: float) -> Iterator[Recipe]:
+            ranks = dict.fromkeys(recipe.n_relevant + int(size * factor**step) for step in range(1, 12))
+            return (
+                recipe._replace(rank=rank) for rank in ranks if recipe.n_relevant < rank <= self._rank_limit
+            )
+
+        # Lower ranks cost next to nothing to try, and show whether a higher one could pay.
+        smaller = next(resized(0.7), recipe)
+        if self.score(smaller).loss > best.loss * (1 + 2 * _LEAST_GAIN):
+            return self._walk(best, resized(1.5), _LEAST_GAIN)
+        return self._walk(best, resized(0.7), patience=1)
 
     def _best_as_printed(self, first: Recipe, shapes: list[WindowShape]) -> Score:
         """The paper's methods are erratic in the rank, so each window gets a sweep of its own."""

@@ -31,7 +31,7 @@ class Recipe(NamedTuple):
 
 
 class Solver:
-    """Solves one table of counts for any recipe of up to ``most_relevant`` and ``max_rank``."""
+    """Solves one table of counts for any recipe. ``max_rank`` bounds only the paper's methods."""
 
     def __init__(
         self, request: Request, counted: WindowCounts, with_ends: bool, most_relevant: int, max_rank: int
@@ -44,11 +44,12 @@ class Solver:
         if statistics is None:
             raise Unsupported(
                 f"No sequence has {counted.shape.test + 1} observed symbols in a row, which a symbol and a "
-                "test after it need. Use shorter tests or longer sequences, or terminates=True if they are whole."
+                "test after it need. Use shorter tests or longer sequences, or "
+                "terminates=True if they are whole."
             )
         self.statistics = statistics
         self.frequencies = event_frequencies(statistics, request.terminates)
-        self._solvers: dict[int, WhitenedSolver] = {}
+        self._solvers: dict[int, tuple[int, WhitenedSolver]] = {}
         self._latest: tuple[tuple[int, int, float], PredictiveStateModel] | None = None
 
     @cached_property
@@ -59,14 +60,14 @@ class Solver:
     def _paper(self) -> PaperSolver:
         return PaperSolver(self.statistics, self.max_rank)
 
-    def whitened_solver(self, n_relevant: int) -> WhitenedSolver:
+    def whitened_solver(self, n_relevant: int, rank: int) -> WhitenedSolver:
+        """Return a solver that covers ``rank``. The one before serves if it was built for as much."""
         n_relevant = min(n_relevant, len(self.whitened.directions.means))
-        if n_relevant not in self._solvers:
-            spare = self.most_relevant - n_relevant if self.request.rank is None else 0
-            self._solvers[n_relevant] = WhitenedSolver(
-                self.whitened, n_relevant, self.max_rank - spare, self.request.terminates
-            )
-        return self._solvers[n_relevant]
+        built_for, solver = self._solvers.get(n_relevant, (0, None))
+        if solver is None or rank > built_for:
+            solver = WhitenedSolver(self.whitened, n_relevant, rank, self.request.terminates)
+            self._solvers[n_relevant] = rank, solver
+        return solver
 
     def model(self, recipe: Recipe) -> PredictiveStateModel:
         """Return the recipe's model, or a smaller one if the counts support no more."""
@@ -78,7 +79,7 @@ class Solver:
     def _solve(self, n_relevant: int, rank: int, ridge: float) -> PredictiveStateModel:
         request, statistics = self.request, self.statistics
         if request.method == "whitened":
-            return self.whitened_solver(n_relevant).model(rank, ridge)
+            return self.whitened_solver(n_relevant, rank).model(rank, ridge)
         if request.projection is not None:
             return solve_projected(statistics, *request.projection)
         if request.method == "angles":

@@ -35,7 +35,7 @@ class _Spectral(Learner):
     def _fit(self, sequences: Sequences, weights: Floats) -> SequenceModel:
         request = read_request(self.get_params(deep=False), sequences.alphabet, bool(sequences.terminates))
         f = self._state_function()
-        f = f and f.bind(sequences)
+        f = None if f is None else f.bind(sequences)
         with _blas().limit(limits=1, user_api="blas"):  # The matrices are too small to share between threads.
             fit = fit_closed_form(request, sequences, weights, f, self._rng(), count_threads(self.n_jobs))
         self._report(fit)
@@ -73,7 +73,7 @@ class _Spectral(Learner):
                 history_length=self.history_length,
                 test_length=self.test_length,
                 f_scale=request.f_scale,
-                projection=request.projection,
+                projection=settings.get("projection"),
                 statistics=self.statistics,
             )
             draft.rank_, draft.n_relevant_ = model.rank_, model.n_relevant_

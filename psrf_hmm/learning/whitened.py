@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
-from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.arrays import Floats, Indices, sum_by
 from psrf_hmm.hankel.statistics import HankelStatistics
 from psrf_hmm.learning.bottleneck import Covariance, bottleneck
 from psrf_hmm.learning.f_directions import FDirections, f_directions
@@ -37,7 +37,7 @@ def check_rank(n_symbols: int, rank: int) -> None:
 def event_frequencies(statistics: HankelStatistics, terminates: bool) -> Floats:
     """Return the smoothed share of each event, which is never 0."""
     n_events = len(statistics.alphabet) + terminates
-    counts = np.bincount(statistics.events, statistics.weights, n_events)[:n_events] + 0.5
+    counts = sum_by(statistics.events, statistics.weights, n_events)[:n_events] + 0.5
     return counts / counts.sum()
 
 
@@ -57,8 +57,8 @@ class Whitened:
 
     def _means_and_scales(self, matrix: csr_array, lengths: Indices | None) -> tuple[Floats, Floats]:
         weighted = matrix.data * np.repeat(self.shares, np.diff(matrix.indptr))
-        means = np.bincount(matrix.indices, weighted, matrix.shape[1])
-        squares = np.bincount(matrix.indices, weighted * matrix.data, matrix.shape[1])
+        means = sum_by(matrix.indices, weighted, matrix.shape[1])
+        squares = sum_by(matrix.indices, weighted * matrix.data, matrix.shape[1])
         scales = np.zeros(len(means))
         np.divide(1.0, np.sqrt(squares + _INDICATOR_PSEUDOCOUNT / self.n), out=scales, where=squares > 0)
         return means, scales if lengths is None else scales * _LENGTH_DECAY ** np.maximum(lengths - 1, 0)
@@ -123,7 +123,7 @@ class WhitenedSolver:
             (whitened.shares, statistics.events, np.arange(len(whitened.shares) + 1)),
             shape=(len(whitened.shares), statistics.n_events),
         ).T.tocsr()
-        shares = np.bincount(statistics.events, whitened.shares, statistics.n_events)
+        shares = sum_by(statistics.events, whitened.shares, statistics.n_events)
         roots = np.sqrt(whitened.shares)
         blocks = [(statistics.next_tests, roots, on_tests), (statistics.histories, roots, on_histories)]
         sums = [(members @ matrix) @ basis for matrix, _, basis in blocks]

@@ -11,7 +11,7 @@ from psrf_hmm.errors import InputError
 from psrf_hmm.kernels import filtering
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.stepping import first_positions, last_positions
+from psrf_hmm.models.stepping import charge_gaps, first_positions, last_positions
 from psrf_hmm.models.stream import Stream
 from psrf_hmm.models.validation import as_count, as_numbers, as_probabilities
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
@@ -143,16 +143,7 @@ class ExactModel(SequenceModel):
         return run(sequences, self._start, self._tables, self.terminates_, *wanted)
 
     def _event_log_probs(self, sequences: Sequences) -> Floats:
-        log_probs = self._run(sequences, "log_probs").log_probs
-        if sequences.has_gaps:
-            observed = np.flatnonzero(sequences.events() != GAP)
-            charged = np.zeros_like(log_probs)
-            if self.terminates_:  # The chance of not ending at a gap goes to the next observed event.
-                charged[observed] = np.add.reduceat(log_probs, np.r_[0, observed[:-1] + 1])
-            else:
-                charged[observed] = log_probs[observed]
-            return charged
-        return log_probs
+        return charge_gaps(self._run(sequences, "log_probs").log_probs, sequences, self.terminates_)
 
     def _log_probs(self, sequences: Sequences, with_ends: bool) -> Floats:
         log_probs = self._run(sequences, "log_probs").log_probs

@@ -10,7 +10,7 @@ from psrf_hmm.errors import InputError
 from psrf_hmm.kernels import ngram as kernels
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.stepping import MOST_STEPS, last_positions
+from psrf_hmm.models.stepping import MOST_STEPS, charge_gaps, last_positions
 from psrf_hmm.models.validation import as_count
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences
@@ -93,12 +93,7 @@ class NGramModel(SequenceModel):
         log_probs = np.log(self._trace(sequences)[1])
         if not self.terminates_:
             log_probs[last_positions(sequences)] = 0.0
-        elif sequences.has_gaps:  # Not ending at a gap is charged to the next observed event.
-            observed = np.flatnonzero(sequences.events() != GAP)
-            charged = np.add.reduceat(log_probs, np.append(0, observed[:-1] + 1))
-            log_probs[:] = 0.0
-            log_probs[observed] = charged
-        return log_probs
+        return charge_gaps(log_probs, sequences, self.terminates_)
 
     def _best_guesses(self, sequences: Sequences) -> Codes:
         return self._likeliest[self._trace(sequences)[0]]

@@ -16,7 +16,7 @@ from psrf_hmm.kernels.predictive import Filter, condition, draw, run_filter, wei
 from psrf_hmm.limits import memory_limit
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.projection import Projection
-from psrf_hmm.models.stepping import MOST_STEPS
+from psrf_hmm.models.stepping import MOST_STEPS, charge_gaps, last_positions
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.convert import as_history
 from psrf_hmm.sequences.ragged import Sequences
@@ -243,11 +243,14 @@ class PredictiveStateModel(SequenceModel):
 
     def _event_log_probs(self, sequences: Sequences) -> Floats:
         run, events = self._run(sequences), sequences.events()
-        frequencies = self._filter.frequencies
-        probabilities = self._normalise(run.hits, run.totals, frequencies.take(events, mode="clip"))
-        probabilities[(events < 0) | (events >= len(frequencies))] = 1.0
+        frequencies, n_symbols = self._filter.frequencies, len(self.alphabet_)
+        # The last cell, which a gap indexes, is the share of all symbols.
+        shares = np.append(frequencies, [1.0] * (not self.terminates_) + [frequencies[:n_symbols].sum()])
+        probabilities = self._normalise(run.hits, run.totals, shares[events])
+        if not self.terminates_:
+            probabilities[last_positions(sequences)] = 1.0
         with np.errstate(divide="ignore"):
-            return np.log(probabilities)
+            return charge_gaps(np.log(probabilities), sequences, self.terminates_)
 
     def _best_guesses(self, sequences: Sequences) -> Codes:
         return self._run(sequences, "guesses").guesses

@@ -28,6 +28,16 @@ def first_positions(sequences: Sequences) -> Indices:
     return sequences.offsets[:-1] + np.arange(len(sequences))
 
 
+def charge_gaps(log_probs: Floats, sequences: Sequences, terminates: bool) -> Floats:
+    """Return 0 at each gap. The log-chance of not ending there goes to the next observed event."""
+    if not sequences.has_gaps:
+        return log_probs
+    observed, charged = np.flatnonzero(sequences.events() != GAP), np.zeros_like(log_probs)
+    firsts = np.append(0, observed[:-1] + 1)
+    charged[observed] = np.add.reduceat(log_probs, firsts) if terminates else log_probs[observed]
+    return charged
+
+
 class SteppingModel(ABC):
     """The lower half of ``SequenceModel``. Its ``Sequences`` are in the model's alphabet."""
 
