@@ -1,0 +1,59 @@
+"""The M-step: from expected counts to probabilities, under a prior that is given or learned."""
+
+import numpy as np
+from scipy.special import gammaln
+
+from psrf_hmm.arrays import Floats
+from psrf_hmm.learning.em_counts import Tables
+
+_CONCENTRATIONS = np.geomspace(0.1, 300, 15)
+
+
+def unit_rows(rows: Floats) -> Floats:
+    return rows / rows.sum(axis=-1, keepdims=True)
+
+
+def maximise(counts: Tables, pseudocounts: Tables) -> Tables:
+    """Return the probabilities that are proportional to the counts and pseudocounts together."""
+    return Tables(
+        unit_rows(counts.moves + pseudocounts.moves), unit_rows(counts.emissions + pseudocounts.emissions)
+    )
+
+
+def flat_prior(pseudocount: float, n_states: int, n_symbols: int, terminates: bool) -> Tables:
+    """Return the same pseudocount for every event that can happen."""
+    moves = np.full(n_states + 1, pseudocount)
+    moves[-1] *= terminates
+    return Tables(moves, np.full(n_symbols, pseudocount))
+
+
+def shared_prior(counts: Tables, terminates: bool, on_moves: float, on_emissions: float) -> Tables:
+    """Return pseudocounts of these totals for each row, shared out as the events are overall."""
+    arrivals = counts.moves.sum(axis=0) + 0.5
+    arrivals[-1] *= terminates
+    return Tables(
+        on_moves * unit_rows(arrivals), on_emissions * unit_rows(counts.emissions.sum(axis=0) + 0.5)
+    )
+
+
+def learned_prior(counts: Tables, terminates: bool) -> Tables:
+    """Return the shared prior under which the counts are likeliest. Sparse rows make it weak."""
+    shares = shared_prior(counts, terminates, 1.0, 1.0)
+    return Tables(*(row * _concentration(table, row) for table, row in zip(counts, shares, strict=True)))
+
+
+def _concentration(counts: Floats, shares: Floats) -> float:
+    """Maximise the Dirichlet-multinomial likelihood. A fraction of a count is read as the chance of one."""
+    rows, columns = np.nonzero(counts > 0.01)
+    seen, totals = counts[rows, columns], counts.sum(axis=1)
+
+    def rising(base: Floats, n: Floats) -> float:
+        return float(
+            np.minimum(n, 1) @ np.log(base) + (gammaln(base + np.maximum(n, 1)) - gammaln(base + 1)).sum()
+        )
+
+    scores = [
+        rising(total * shares[columns], seen) - rising(np.full(len(totals), total), totals)
+        for total in _CONCENTRATIONS
+    ]
+    return float(_CONCENTRATIONS[np.argmax(scores)])
