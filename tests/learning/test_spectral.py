@@ -47,8 +47,8 @@ def excess(model, truth, length=5):
 def test_every_method_approaches_the_truth(learner, truth):
     if truth.terminates_ and (learner.rank == 2 or learner.tests):
         truth = ph.OperatorModel([1, 0], 0.8 * M._linear_form().operators, ends=[0.2, 0.2])  # ME has rank 3.
-    train = truth.sample(30_000, length=None if truth.terminates_ else 6, random_state=0)
-    assert worst_error(learner.fit(train), truth) < 0.04
+    train = truth.sample(200_000, length=None if truth.terminates_ else 6, random_state=0)
+    assert worst_error(learner.fit(train), truth) < 0.025
 
 
 def test_error_keeps_falling_on_short_sequences():
