@@ -1,0 +1,203 @@
+"""Classifying whole sequences with a model for each class and Bayes' rule."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import log_softmax
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.metrics import accuracy_score
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import column_or_1d
+
+from psrf_hmm.arrays import Floats
+from psrf_hmm.errors import InputError, InputTypeError, PsrfWarning, UnknownSymbolError
+from psrf_hmm.learning.estimator import Learner, NotFittedError
+from psrf_hmm.sequences.alphabet import GAP, OTHER, Alphabet, is_gap
+from psrf_hmm.sequences.convert import as_sequences
+from psrf_hmm.sequences.ragged import Sequences
+
+
+class SequenceClassifier(ClassifierMixin, BaseEstimator):
+    """A scikit-learn classifier that fits a copy of ``learner`` to each class, and applies Bayes' rule.
+
+    All classes share one alphabet. A symbol outside it is read as not observed, with a warning, unless the
+    learner sets ``alphabet`` or ``unknown="other"``. A sequence that every class finds impossible gets
+    the priors.
+
+    Parameters
+    ----------
+    learner : learner
+        Such as ``PSRF(f)`` or ``NGram()``. It is cloned, and left as it is.
+    priors : array of shape (n_classes,), optional
+        The probability of each class, in sorted order. By default, its weighted share of the training data.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        Sorted. A class whose weights are all 0 is left out.
+    class_prior_ : ndarray of shape (n_classes,)
+    learners_ : list of fitted learners
+        One for each class.
+    alphabet_ : sequence of labels
+
+    Examples
+    --------
+    >>> import psrf_hmm as ph
+    >>> X, y = ["abababab", "bababa", "aaaabbbb", "bbbaaa"], ["flips", "flips", "stays", "stays"]
+    >>> SequenceClassifier(ph.NGram(2)).fit(X, y).predict(["ababa", "aaabb"]).tolist()
+    ['flips', 'stays']
+    """
+
+    classes_: NDArray[Any]
+    class_prior_: Floats
+    learners_: list[Learner]
+    alphabet_: Alphabet
+
+    def __init__(self, learner: Learner, *, priors: ArrayLike | None = None) -> None:
+        self.learner = learner
+        self.priors = priors
+
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        lengths: ArrayLike | None = None,
+    ) -> Self:
+        """Learn each class. If this fails or is interrupted, the earlier fit stands.
+
+        Parameters
+        ----------
+        X : sequences
+            In any form that ``as_sequences`` reads.
+        y : array of shape (n_sequences,)
+            The class of each sequence.
+        sample_weight : array of shape (n_sequences,), optional
+            How many times each sequence counts, in its class's model and in the priors.
+        lengths : array of int, shape (n_sequences,), optional
+            The lengths of the sequences in a flat ``X``, as in hmmlearn.
+
+        Returns
+        -------
+        self
+        """
+        if not isinstance(self.learner, Learner):
+            raise InputTypeError(f"learner is {self.learner!r}. Give a learner, such as PSR() or NGram(2).")
+        labels = _checked_classes(y)
+        # A class for each row settles the doubt that the rows might be single symbols.
+        with warnings.catch_warnings(action="ignore", category=PsrfWarning):
+            sequences, weights = self.learner._training_data(X, lengths, sample_weight)
+        kept = np.ones(len(sequences), bool) if sample_weight is None else np.array(sample_weight, float) > 0
+        if len(labels) != len(kept):
+            raise InputError(
+                f"y has {len(labels)} entries, and X holds {len(kept)} sequences. Give one class for each "
+                "sequence. A flat X or a single column is one sequence, unless lengths= cuts it."
+            )
+        classes, members = np.unique(labels[kept], return_inverse=True)
+        priors = self._checked_priors(classes, np.bincount(members, weights))
+        learners = [
+            self._fit_class(label, sequences[members == index], weights[members == index])
+            for index, label in enumerate(classes.tolist())
+        ]
+        vars(self).update(
+            classes_=classes, class_prior_=priors, learners_=learners, alphabet_=sequences.alphabet
+        )
+        return self
+
+    def predict_log_proba(self, X: Any, *, lengths: ArrayLike | None = None) -> Floats:
+        """Return the log-probability of each class, shape (n_sequences, n_classes). It is never NaN."""
+        sequences = self._read(X, lengths)
+        with np.errstate(divide="ignore"):
+            log_priors = np.log(self.class_prior_)
+        joint = np.column_stack([learner.log_prob(sequences) for learner in self.learners_]) + log_priors
+        joint[np.isneginf(joint).all(axis=1)] = log_priors
+        return log_softmax(joint, axis=1)
+
+    def predict_proba(self, X: Any, *, lengths: ArrayLike | None = None) -> Floats:
+        """Return the probability of each class in ``classes_``, shape (n_sequences, n_classes)."""
+        return np.exp(self.predict_log_proba(X, lengths=lengths))
+
+    def predict(self, X: Any, *, lengths: ArrayLike | None = None) -> NDArray[Any]:
+        """Return the likeliest class of each sequence, shape (n_sequences,)."""
+        likeliest = self.predict_log_proba(X, lengths=lengths).argmax(axis=1)
+        return self.classes_[likeliest]
+
+    def score(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        lengths: ArrayLike | None = None,
+    ) -> float:
+        """Return the weighted share of sequences whose class is predicted correctly."""
+        return float(accuracy_score(y, self.predict(X, lengths=lengths), sample_weight=sample_weight))
+
+    def _fit_class(self, label: Any, sequences: Sequences, weights: Floats) -> Learner:
+        try:
+            return clone(self.learner).fit(sequences, sample_weight=weights)
+        except InputError as error:
+            raise type(error)(f"Class {label!r} could not be learned. {error}") from None
+
+    def _checked_priors(self, classes: NDArray[Any], totals: Floats) -> Floats:
+        if self.priors is None:
+            return totals / totals.sum()
+        priors = np.asarray(self.priors)
+        if (
+            priors.shape != classes.shape
+            or priors.dtype.kind not in "iuf"
+            or not (priors.min() >= 0 and np.isclose(priors.sum(), 1))
+        ):
+            raise InputError(
+                f"priors is {self.priors!r}. Give {len(classes)} probabilities that sum to 1, in the order "
+                f"of the classes {classes.tolist()}."
+            )
+        return priors / priors.sum()
+
+    def _read(self, X: Any, lengths: ArrayLike | None) -> Sequences:
+        """Return the sequences in our alphabet. No class has met a symbol outside it, so that is a gap."""
+        if "learners_" not in vars(self):
+            raise NotFittedError("This SequenceClassifier is not fitted yet. Call fit(X, y) first.")
+        known = self.alphabet_
+        if OTHER in known or self.learners_[0].alphabet is not None:
+            return as_sequences(X, lengths, alphabet=known)
+        sequences = as_sequences(X, lengths, alphabet=(*known, OTHER))
+        is_new = sequences.codes == len(known)
+        codes = np.where(is_new, GAP, sequences.codes)
+        if is_new.any():
+            if codes.max() == GAP:
+                raise UnknownSymbolError(
+                    f"No symbol of X was in the training data, which has labels such as {known[0]!r}. "
+                    "Check their type and spelling, or give the learner unknown='other'."
+                )
+            warnings.warn(
+                f"X holds symbols that were not in the training data, at {is_new.sum():,} of its "
+                f"{len(codes):,} places. They are read as not observed. To score them, give the learner "
+                "unknown='other', or an alphabet= that lists them.",
+                PsrfWarning,
+                stacklevel=3,
+            )
+        return Sequences(codes, sequences.offsets, known, sequences.terminates)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.categorical = tags.input_tags.string = True
+        return tags
+
+
+def _checked_classes(y: ArrayLike) -> NDArray[Any]:
+    remedy = "Give one class for each sequence: all strings or all whole numbers"
+    try:
+        labels = column_or_1d(y)
+        # As objects, since NumPy turns a NaN among strings into the text "nan".
+        is_missing = any(map(is_gap, np.asarray(y, object).ravel()))
+        if not is_missing:
+            check_classification_targets(labels)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"y is not a list of classes. {remedy}. {error}") from None
+    if is_missing:
+        raise InputError(f"y has a missing value. {remedy}, and leave out the sequences that have none.")
+    return labels
