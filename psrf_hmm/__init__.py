@@ -23,6 +23,7 @@ _HOMES = {
     "StateFunctionError": "errors",
     "TooLargeError": "errors",
     "UnknownSymbolError": "errors",
+    "SequenceClassifier": "evaluation.classifier",
     "compare": "evaluation.comparison",
     "HankelOracle": "hankel.oracle",
     "to_psr": "learning.conversion",
@@ -58,6 +59,7 @@ if TYPE_CHECKING:
     from psrf_hmm.errors import StateFunctionError as StateFunctionError
     from psrf_hmm.errors import TooLargeError as TooLargeError
     from psrf_hmm.errors import UnknownSymbolError as UnknownSymbolError
+    from psrf_hmm.evaluation.classifier import SequenceClassifier as SequenceClassifier
     from psrf_hmm.evaluation.comparison import compare as compare
     from psrf_hmm.hankel.oracle import HankelOracle as HankelOracle
     from psrf_hmm.learning.conversion import to_psr as to_psr
