@@ -8,10 +8,12 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, config
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
-LANES = 4
+# Numba keeps compiled code apart by the processor's features, so this may depend on them.
+LANES = 8 if "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features()) else 4
 # Four rows of three vectors keep twelve sums in registers, and leave four registers for the operands.
 _TILE_ROWS, _TILE_VECTORS = (4, 1), (3, 2, 1)
 # The backward weight of a state that cannot be reached may grow without end, and 0 times infinity is NaN.
@@ -49,6 +51,13 @@ class _Writer:
 
     def accumulate(self, total: Any, term: Any) -> None:
         self.builder.store(self.builder.fadd(self.builder.load(total), term, flags=_FLAGS), total)
+
+    def total(self, vector: Any) -> Any:
+        builder, half = self.builder, LANES
+        while half := half // 2:
+            across = ir.VectorType(ir.IntType(32), LANES)([lane ^ half for lane in range(LANES)])
+            vector = builder.fadd(vector, builder.shuffle_vector(vector, vector, across))
+        return builder.extract_element(vector, _INDEX(0))
 
     def loop(self, first: Any, stop: Any, steps: tuple[int, ...], body: Callable[[Any, int], None]) -> None:
         """Cover a range with as many of each step as fit. Unrolling such short loops only slows them."""
@@ -93,8 +102,7 @@ def _row_product(adds: bool) -> Any:
                 writer.accumulate(total, value)
 
             writer.loop(_INDEX(0), writer.width, (LANES,), one_vector)
-            a, b, c, d = (builder.extract_element(builder.load(total), _INDEX(n)) for n in range(LANES))
-            return builder.fadd(builder.fadd(a, c), builder.fadd(b, d))
+            return writer.total(builder.load(total))
 
         return types.float64(out, types.int64, left, types.int64, right, types.int64, types.float64), generate
 

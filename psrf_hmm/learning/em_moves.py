@@ -8,10 +8,14 @@ from psrf_hmm.learning.em_counts import Tables
 
 _BLUR = 0.03
 _NOISE = 0.7
+_STICKINESS = 0.98
 
 
-def split(counts: Tables, n_new: int, rng: np.random.Generator) -> Tables:
-    """Return counts in which ``n_new`` states, the busier the likelier, are each shared with a new twin."""
+def split(counts: Tables, n_new: int, is_sticky: bool, rng: np.random.Generator) -> Tables:
+    """Return counts in which ``n_new`` states, the busier the likelier, are each shared with a new twin.
+
+    Sticky twins seldom move between the old states and the new, which invites slow regimes and durations.
+    """
     k = counts.n_states
     visits = counts.moves[:, :k].sum(axis=0) + 1e-9
     chosen = rng.choice(k, n_new, replace=False, p=visits / visits.sum())
@@ -19,6 +23,9 @@ def split(counts: Tables, n_new: int, rng: np.random.Generator) -> Tables:
     is_twin = np.isin(origins, chosen)
     shares = np.where(is_twin, 0.5, 1.0)
     moves = _blurred(counts.moves)[np.ix_(origins, origins)] * np.outer(shares, shares)
+    if is_sticky:
+        sides = is_twin * np.where(np.arange(len(origins)) < k, 1.0, -1.0)
+        moves *= 1 + _STICKINESS * np.outer(sides, sides)
     emissions = _blurred(counts.emissions)[origins[:-1]] * shares[:-1, None]
     moves *= np.exp(_NOISE * rng.standard_normal(moves.shape) * (is_twin | is_twin[:, None]))
     emissions *= np.exp(_NOISE * rng.standard_normal(emissions.shape) * is_twin[:-1, None])
@@ -42,8 +49,8 @@ def merge(counts: Tables, pairs: Indices) -> Tables:
     return Tables(moves[stays][:, stays], emissions[stays[:-1]])
 
 
-def cheapest_merges(counts: Tables) -> tuple[Indices, Floats]:
-    """Return all pairs of states, shape (n_pairs, 2), in order of the log-likelihood that merging may lose.
+def cheapest_merges(counts: Tables) -> Indices:
+    """Return pairs of states that do not overlap, shape (k // 2, 2), in order of what merging them may lose.
 
     Two states may differ in where they come from, what they emit and where they go. One difference
     alone is free, since a single state can mix it. So the loss is the information in the lesser two.
@@ -53,8 +60,12 @@ def cheapest_merges(counts: Tables) -> tuple[Indices, Floats]:
     views = counts.moves.T[:k], _frequent_columns(counts.emissions), counts.moves[:k]
     informations = np.array([_information(view, first, second) for view in views])
     losses = informations.sum(axis=0) - informations.max(axis=0)
-    order = np.argsort(losses, kind="stable")
-    return np.column_stack([first, second])[order], losses[order]
+    pairs, free = [], set(range(k))
+    for pair in np.column_stack([first, second])[np.argsort(losses, kind="stable")].tolist():
+        if free.issuperset(pair):
+            pairs.append(pair)
+            free.difference_update(pair)
+    return np.array(pairs)
 
 
 def _frequent_columns(counts: Floats, most: int = 200) -> Floats:
@@ -70,4 +81,5 @@ def _information(rows: Floats, first: Indices, second: Indices) -> Floats:
         return np.einsum("ij,ij->i", counts, np.log(counts + 1e-300)) - xlogy(totals, totals)
 
     apart = fit(rows)
-    return apart[first] + apart[second] - fit(rows[first] + rows[second])
+    together = np.concatenate([fit(row + rows[state + 1 :]) for state, row in enumerate(rows)])
+    return apart[first] + apart[second] - together

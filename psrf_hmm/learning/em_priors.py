@@ -57,3 +57,15 @@ def _concentration(counts: Floats, shares: Floats) -> float:
         for total in _CONCENTRATIONS
     ]
     return float(_CONCENTRATIONS[np.argmax(scores)])
+
+
+def optimism(counts: Tables, terminates: bool, soft: float) -> float:
+    """Return how far the log-likelihood would fall if each event were left out of its own prediction."""
+
+    def fall(n: Floats, pseudocounts: Floats | float) -> float:
+        return float((n * np.log1p(np.minimum(n, 1) / (np.maximum(n - 1, 0) + pseudocounts + 1e-300))).sum())
+
+    prior = shared_prior(counts, terminates, soft, soft)
+    return sum(
+        fall(table, row) - fall(table.sum(axis=1), soft) for table, row in zip(counts, prior, strict=True)
+    )

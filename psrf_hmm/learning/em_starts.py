@@ -14,6 +14,9 @@ _ANCHOR_SHARE = 0.5
 _POSITIONS_PER_STATE = 150
 _LLOYD_STEPS = 4
 _BLUR = 0.15
+_LONGEST_LAG, _LONGEST_PERIOD = 50, 12
+_CLEAR_PERIOD = 4.0  # standard errors
+_OUT_OF_TURN = 0.003
 
 
 def random_start(sequences: Sequences, weights: Floats, n_states: int, rng: np.random.Generator) -> Tables:
@@ -87,3 +90,32 @@ def _cluster(points: Floats, n_clusters: int, rng: np.random.Generator) -> Indic
         members = csr_array((np.ones(n), labels, np.arange(n + 1)), shape=(n, n_clusters))
         centres = members.T @ points / np.maximum(np.bincount(labels, minlength=n_clusters), 1)[:, None]
     return labels
+
+
+def find_period(sequences: Sequences) -> int | None:
+    """Return the period, if there is one, at whose multiples a symbol recurs more than at the lags nearby."""
+    codes, places = sequences.codes, np.arange(len(sequences.codes))
+    room = np.repeat(sequences.offsets[1:], sequences.lengths) - places
+    lags = np.arange(1, min(_LONGEST_LAG, int(room.max(initial=0)) // 2))
+    if len(lags) < 6:
+        return None
+    n_pairs = np.array([np.count_nonzero(room > lag) for lag in lags])
+    matches = [np.count_nonzero((codes[lag:] == codes[:-lag]) & (room[:-lag] > lag)) for lag in lags]
+    rates = matches / n_pairs
+    errors = np.sqrt((rates * (1 - rates) + 1e-3) / n_pairs)
+    peaks = (rates[1:-1] - (rates[:-2] + rates[2:]) / 2) / errors[1:-1]
+    periods = range(2, min(_LONGEST_PERIOD, len(lags) // 3) + 1)
+    evidence = [np.median(at := peaks[period - 2 :: period]) * np.sqrt(len(at)) for period in periods]
+    return periods[int(np.argmax(evidence))] if max(evidence) > _CLEAR_PERIOD else None
+
+
+def cyclic_start(
+    sequences: Sequences, weights: Floats, n_states: int, period: int, rng: np.random.Generator
+) -> Tables:
+    """Draw a start whose states take turns in ``period`` phases. EM is slow to find a long cycle alone."""
+    moves, emissions = random_start(sequences, weights, n_states, rng)
+    phases = np.arange(n_states) * period // n_states
+    in_turn = (phases[:, None] + 1) % period == phases
+    inner = unit_rows((moves[:-1, :-1] + 1 / n_states) * np.where(in_turn, 1.0, _OUT_OF_TURN))
+    moves[:-1, :-1] = inner * (1 - moves[:-1, -1:])
+    return Tables(moves, emissions)
