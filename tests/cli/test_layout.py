@@ -33,6 +33,9 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, text):
         ("ACG\nT\n", ["A", "C", "G"]),
         ("ACG", ["A", "C", "G"]),
         ("well , it works\n" * 3, ["well", ",", "it", "works"]),
+        ("ACG\nAC\nGGTA\n" * 50, ["A", "C", "G"]),
+        ("walk\njumped\nsing\n", ["w", "a", "l", "k"]),
+        ("0.5 1.5 0.5\n" * 3, ["0.5", "1.5", "0.5"]),
         ("><>\n<>>\n", [">", "<", ">"]),
     ],
 )
@@ -50,8 +53,14 @@ def test_lines_that_are_sequences_pass(tmp_path, text, first):
         (">phage\nACGT\n", "FASTA"),
         ("0\n1\n1\n", "one symbol on each line"),
         ("ACGT\n" * 2000 + "AC GT\n", "only 1 of 2,001 lines .'AC GT'"),
+        ("home\ncart\npay\n" * 10, "each may be one symbol"),
+        ("".join(f"{number % 12}\n" for number in range(100)), "each may be one symbol"),
+        ("home,cart\nhome\nhelp\n", "table with ','"),
+        ("home|cart\nhome|help\n", r"table with '\|'"),
+        ('"home cart"\n"home help"\n', "quotation marks"),
+        ("0.13 -2.71\n1.5e-3 0.98\n", "measurements"),
     ],
-    ids=["csv", "lists", "event log", "fasta", "bare fasta", "column", "stray space"],
+    ids=lambda value: value[:16],
 )
 def test_other_layouts_are_named_and_refused(tmp_path, text, cause):
     with pytest.raises(InputError, match=cause):
