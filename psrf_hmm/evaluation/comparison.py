@@ -129,9 +129,13 @@ def _prepare_data(
         if needs_fitting(truth):
             raise NotFittedError("truth is a learner that has not been fitted. Give the model of the data.")
         models = {"the truth": truth} | models
-    data = {"the training set": as_sequences(train)}
+    declared = common_alphabet(models.values(), ())
+    # Fractions are labels only where an alphabet lists them. Other labels need no declaring.
+    has_fractions = any(isinstance(label, float) and not label.is_integer() for label in declared)
+    listed = declared if has_fractions else None
+    data = {"the training set": as_sequences(train, alphabet=listed)}
     if test is not None:
-        data["the test set"] = as_sequences(test)
+        data["the test set"] = as_sequences(test, alphabet=listed)
     alphabet = common_alphabet(models.values(), data.values())
     terminates = common_terminates(models, data)
     data = {part: sequences.recode(alphabet).with_terminates(terminates) for part, sequences in data.items()}

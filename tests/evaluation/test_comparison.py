@@ -249,3 +249,10 @@ def test_progress_shows_on_a_terminal_only(capsys, monkeypatch):
     monkeypatch.setattr(sys, "stderr", terminal := Terminal())
     ph.compare(models, [[0, 1]], [[0, 1]])
     assert "[/red] (1 of 1)" in terminal.getvalue()
+
+
+def test_fractions_that_a_model_lists_are_labels():
+    coin = ph.HMM([1], [[1]], [[0.5, 0.5]], alphabet=[0.5, 1.5])
+    table = ph.compare({"coin": coin, "n-gram": ph.NGram()}, [[0.5, 1.5]] * 10, [[0.5, 1.5]]).table
+    assert list(table.index) == ["n-gram", "coin"]
+    assert table.loc["coin", "perplexity"] == pytest.approx(2)
