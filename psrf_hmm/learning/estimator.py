@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from copy import deepcopy
 from functools import cached_property, wraps
 from inspect import getmembers, isfunction
+from operator import length_hint
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from sklearn.base import BaseEstimator
 
 from psrf_hmm import errors
 from psrf_hmm.arrays import Floats, Seed, generator
-from psrf_hmm.errors import InputError
+from psrf_hmm.errors import InputError, UnknownSymbolError
 from psrf_hmm.kernels.threads import count_threads
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.sequences.alphabet import GAP, OTHER, Alphabet
@@ -75,6 +76,15 @@ class Learner(SequenceModel, BaseEstimator):
             draft.model_ = draft._fit(sequences, weights)
         return self
 
+    def score(self, X: Any, lengths: ArrayLike | None = None) -> float:
+        """Return the sum of ``log_prob``, as hmmlearn does. scikit-learn's searches maximise it."""
+        try:
+            return self._fitted_model().score(X, lengths)
+        except UnknownSymbolError as error:
+            raise UnknownSymbolError(
+                f"{error} In cross-validation, pass as_sequences(X), whose folds all keep the whole alphabet."
+            ) from None
+
     def _fit(self, sequences: Sequences, weights: Floats) -> SequenceModel:
         """Return the model, and set attributes for what was chosen. ``weights`` are positive."""
         raise NotImplementedError
@@ -96,7 +106,7 @@ class Learner(SequenceModel, BaseEstimator):
         terminates = checked_terminates(self.terminates)
         count_threads(self.n_jobs)
         alphabet = None if self.alphabet is None else self._with_other(Alphabet(self.alphabet))
-        sequences = as_sequences(X, lengths, alphabet=alphabet)
+        sequences = _read_training_data(X, lengths, alphabet)
         weights = _checked_weights(sample_weight, len(sequences))
         if not weights.all():
             sequences, weights = sequences[weights > 0], weights[weights > 0]
@@ -152,6 +162,18 @@ class Learner(SequenceModel, BaseEstimator):
     def advance(self, state: Any, symbol: Any) -> Any:
         """Return the fitted model's state after ``symbol``."""
         return self._fitted_model().advance(state, symbol)
+
+
+def _read_training_data(X: Any, lengths: ArrayLike | None, alphabet: Alphabet | None) -> Sequences:
+    try:
+        return as_sequences(X, lengths, alphabet=alphabet)
+    except InputError as error:
+        # scikit-learn passes y where we take lengths.
+        if np.iterable(lengths) and np.iterable(X) and length_hint(lengths) == length_hint(X) > 0:
+            raise type(error)(
+                f"{error} A learner takes no y: to predict classes, use SequenceClassifier(learner)."
+            ) from None
+        raise
 
 
 def _checked_weights(sample_weight: ArrayLike | None, n_sequences: int) -> Floats:
