@@ -26,6 +26,7 @@ _HOMES = {
     "SequenceClassifier": "evaluation.classifier",
     "compare": "evaluation.comparison",
     "HankelOracle": "hankel.oracle",
+    "BaumWelch": "learning.baum_welch",
     "to_psr": "learning.conversion",
     "to_psrf": "learning.conversion",
     "FOnly": "learning.f_only",
@@ -62,6 +63,7 @@ if TYPE_CHECKING:
     from psrf_hmm.evaluation.classifier import SequenceClassifier as SequenceClassifier
     from psrf_hmm.evaluation.comparison import compare as compare
     from psrf_hmm.hankel.oracle import HankelOracle as HankelOracle
+    from psrf_hmm.learning.baum_welch import BaumWelch as BaumWelch
     from psrf_hmm.learning.conversion import to_psr as to_psr
     from psrf_hmm.learning.conversion import to_psrf as to_psrf
     from psrf_hmm.learning.f_only import FOnly as FOnly
