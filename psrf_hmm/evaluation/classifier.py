@@ -11,7 +11,7 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
-from psrf_hmm.arrays import Floats
+from psrf_hmm.arrays import Floats, sum_by
 from psrf_hmm.errors import InputError, InputTypeError, PsrfWarning, UnknownSymbolError
 from psrf_hmm.learning.estimator import Learner, NotFittedError
 from psrf_hmm.sequences.alphabet import GAP, OTHER, Alphabet, is_gap
@@ -97,14 +97,13 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
                 "sequence. A flat X or a single column is one sequence, unless lengths= cuts it."
             )
         classes, members = np.unique(labels[kept], return_inverse=True)
-        priors = self._checked_priors(classes, np.bincount(members, weights))
+        priors = self._checked_priors(classes, sum_by(members, weights, len(classes)))
         learners = [
             self._fit_class(label, sequences[members == index], weights[members == index])
             for index, label in enumerate(classes.tolist())
         ]
-        vars(self).update(
-            classes_=classes, class_prior_=priors, learners_=learners, alphabet_=sequences.alphabet
-        )
+        self.classes_, self.class_prior_ = classes, priors
+        self.learners_, self.alphabet_ = learners, sequences.alphabet
         return self
 
     def predict_log_proba(self, X: Any, *, lengths: ArrayLike | None = None) -> Floats:
