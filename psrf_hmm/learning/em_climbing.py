@@ -1,5 +1,6 @@
 """Running EM from one start: plainly, with momentum, or on one batch after another."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -7,43 +8,28 @@ import numpy as np
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
 from psrf_hmm.learning.em_counts import Forest, Tables
-from psrf_hmm.learning.em_priors import learned_prior, maximise, optimism, shared_prior, unit_rows
+from psrf_hmm.learning.em_priors import learned_prior, maximise, optimism, unit_rows, weak_prior
 from psrf_hmm.sequences.ragged import Sequences
 
-P = dict(
-    pen=1.2,
-    mu=0.8,
-    weak=45,
-    soft=2.0,
-    k0=12,
-    starts=4,
-    first=12,
-    it=25,
-    tol=3e-5,
-    budget=1.0,
-    patience=6,
-    grow=0.35,
-    stick=1,
-    eta=0.6,
-    batch=20000,
-    steps=30,
-    big=1.5,
-    lp=1.0,
-    wide=2.0,
-)
+_MOMENTUM = 0.8
+_LEAST_GAIN = 3e-5  # nats per event
+_BATCH_RATE = 0.8
+# Leaving events out holds the hidden states fixed, and so misses part of the overfitting.
+_CAUTION = 1.2
 _TINY = 1e-300
 
 
 class Run(NamedTuple):
-    """Where plain EM stopped, the counts that gave that model, and whether the last gain was below ``tol``."""
+    """The counts for the last update of plain EM, how many it took, and whether it met ``tol``."""
 
-    model: Tables
     counts: Tables
     n_iter: int
     converged: bool
 
 
-def iterate(forest: Forest, model: Tables, pseudocounts: Tables, max_iter: int, tol: float) -> Run:
+def iterate(
+    forest: Forest, model: Tables, prior_of: Callable[[Tables], Tables], max_iter: int, tol: float
+) -> Run:
     """Run textbook EM until the log-likelihood changes by less than ``tol``."""
     before, converged, n_iter = -np.inf, False, 0
     while n_iter < max_iter and not converged:
@@ -53,9 +39,9 @@ def iterate(forest: Forest, model: Tables, pseudocounts: Tables, max_iter: int, 
                 "The starting HMM gives a training sequence probability 0, so EM cannot begin. Replace its "
                 "zeros by small numbers, or leave out the sequences whose log_prob is -inf."
             )
-        model, converged = maximise(counts, pseudocounts), bool(abs(value - before) < tol)
+        model, converged = maximise(counts, prior_of(counts)), bool(abs(value - before) < tol)
         before, n_iter = value, n_iter + 1
-    return Run(model, counts, n_iter, converged)
+    return Run(counts, n_iter, converged)
 
 
 class Fit(NamedTuple):
@@ -77,7 +63,6 @@ class Climber:
 
     def __init__(self, sequences: Sequences, weights: Floats, n_threads: int) -> None:
         self.forest, self.spent = Forest(sequences, weights, n_threads), 0.0
-        self._strength = float(np.clip(P["weak"] / np.sqrt(max(self.forest.n_events, 1)), 0.3, 2.0))
 
     def cost(self, n_states: int, forest: Forest | None = None) -> float:
         """Return the nominal seconds of one iteration."""
@@ -86,13 +71,6 @@ class Climber:
             forest.n_nodes * (18 + 0.5 * k + 0.085 * k * k) + 1e5 + 20 * k * (k + forest.n_symbols)
         )
 
-    def prior(self, counts: Tables) -> Tables:
-        """Return pseudocounts that are weak enough to let rows become sparse."""
-        return shared_prior(counts, self.forest.terminates, self._strength, self._strength)
-
-    def model(self, counts: Tables) -> Tables:
-        return maximise(counts, self.prior(counts))
-
     def smoothed(self, counts: Tables) -> Tables:
         """Return the model to predict with."""
         return maximise(counts, learned_prior(counts, self.forest.terminates))
@@ -100,28 +78,31 @@ class Climber:
     def climb(self, model: Tables, most: int) -> Fit:
         """Iterate with momentum on the logarithms, which is dropped whenever it overshoots."""
         best, counts = self._expect(self.forest, model)
-        prior, streak = self.prior(counts), 0
+        prior, streak = weak_prior(counts, self.forest.terminates), 0
         for _ in range(most - 1):
             before, model = model, maximise(counts, prior)
-            momentum = min(P["mu"], streak / (streak + 1))
+            momentum = min(_MOMENTUM, streak / (streak + 1))
             value, found = self._expect(self.forest, _beyond(before, model, momentum) if streak else model)
             gain = value - best
             if gain < 0 and streak:
                 streak = 0
                 continue
             best, counts, streak = value, found, streak + 1
-            if gain < P["tol"] * self.forest.n_events and (streak > 2 or gain < 0):
+            if gain < _LEAST_GAIN * self.forest.n_events and (streak > 2 or gain < 0):
                 break
-        return Fit(counts, best - P["pen"] * optimism(counts, self.forest.terminates, P["soft"]))
+        return Fit(counts, best - _CAUTION * optimism(counts, self.forest.terminates))
+
+    def resume(self, counts: Tables, most: int) -> Fit:
+        return self.climb(maximise(counts, weak_prior(counts, self.forest.terminates)), most)
 
     def stream(self, counts: Tables, batches: list[Forest], n_steps: int) -> Tables:
-        """Update after each batch. Far from an optimum, a batch shows the way as well as all the data does."""
+        """Update after each batch. Far from an optimum, a batch shows the way as well as all the data."""
         prior = learned_prior(counts, self.forest.terminates)
         for step in range(n_steps):
             batch = batches[step % len(batches)]
             _, found = self._expect(batch, maximise(counts, prior))
-            rate = max(P["eta"] * min(1.0, 3 * (1 - step / n_steps)), 1 / len(batches))
-            scale = rate * self.forest.n_events / batch.n_events
+            rate = max(_BATCH_RATE * min(1.0, 3 * (1 - step / n_steps)), 1 / len(batches))
+            scale = rate * self.forest.n_events / max(batch.n_events, _TINY)
             counts = Tables(*((1 - rate) * old + scale * new for old, new in zip(counts, found, strict=True)))
         return counts
 

@@ -98,7 +98,7 @@ class Forest:
         check_memory(
             8 * (n_states + LANES) * rows,
             f"EM with {n_states:,} states on {self._largest_tree:,} symbols at once",
-            "Lower n_states or n_jobs, or cut long sequences into pieces.",
+            "Use fewer states or jobs, or cut long sequences into pieces.",
         )
 
     def log_likelihood(self, model: Tables) -> float:

@@ -11,10 +11,11 @@ _NOISE = 0.7
 _STICKINESS = 0.98
 
 
-def split(counts: Tables, n_new: int, is_sticky: bool, rng: np.random.Generator) -> Tables:
+def split(counts: Tables, n_new: int, rng: np.random.Generator) -> Tables:
     """Return counts in which ``n_new`` states, the busier the likelier, are each shared with a new twin.
 
-    Sticky twins seldom move between the old states and the new, which invites slow regimes and durations.
+    At first the process seldom crosses between old and new twins. That invites slow regimes, which EM
+    is far slower to find than to give up.
     """
     k = counts.n_states
     visits = counts.moves[:, :k].sum(axis=0) + 1e-9
@@ -23,9 +24,8 @@ def split(counts: Tables, n_new: int, is_sticky: bool, rng: np.random.Generator)
     is_twin = np.isin(origins, chosen)
     shares = np.where(is_twin, 0.5, 1.0)
     moves = _blurred(counts.moves)[np.ix_(origins, origins)] * np.outer(shares, shares)
-    if is_sticky:
-        sides = is_twin * np.where(np.arange(len(origins)) < k, 1.0, -1.0)
-        moves *= 1 + _STICKINESS * np.outer(sides, sides)
+    sides = is_twin * np.where(np.arange(len(origins)) < k, 1.0, -1.0)
+    moves *= 1 + _STICKINESS * np.outer(sides, sides)
     emissions = _blurred(counts.emissions)[origins[:-1]] * shares[:-1, None]
     moves *= np.exp(_NOISE * rng.standard_normal(moves.shape) * (is_twin | is_twin[:, None]))
     emissions *= np.exp(_NOISE * rng.standard_normal(emissions.shape) * is_twin[:-1, None])

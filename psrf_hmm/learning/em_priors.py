@@ -7,6 +7,7 @@ from psrf_hmm.arrays import Floats
 from psrf_hmm.learning.em_counts import Tables
 
 _CONCENTRATIONS = np.geomspace(0.1, 300, 15)
+_LEFT_OUT_PRIOR = 2.0
 
 
 def unit_rows(rows: Floats) -> Floats:
@@ -27,18 +28,22 @@ def flat_prior(pseudocount: float, n_states: int, n_symbols: int, terminates: bo
     return Tables(moves, np.full(n_symbols, pseudocount))
 
 
-def shared_prior(counts: Tables, terminates: bool, on_moves: float, on_emissions: float) -> Tables:
-    """Return pseudocounts of these totals for each row, shared out as the events are overall."""
+def shared_prior(counts: Tables, terminates: bool, total: float) -> Tables:
+    """Return pseudocounts of this total for each row, shared out as the events are overall."""
     arrivals = counts.moves.sum(axis=0) + 0.5
     arrivals[-1] *= terminates
-    return Tables(
-        on_moves * unit_rows(arrivals), on_emissions * unit_rows(counts.emissions.sum(axis=0) + 0.5)
-    )
+    return Tables(total * unit_rows(arrivals), total * unit_rows(counts.emissions.sum(axis=0) + 0.5))
+
+
+def weak_prior(counts: Tables, terminates: bool) -> Tables:
+    """Return pseudocounts to iterate under: enough to steady little data, yet letting rows become sparse."""
+    n_events = max(float(counts.moves.sum()), 1.0)
+    return shared_prior(counts, terminates, min(max(50 / n_events**0.5, 0.3), 2.0))
 
 
 def learned_prior(counts: Tables, terminates: bool) -> Tables:
     """Return the shared prior under which the counts are likeliest. Sparse rows make it weak."""
-    shares = shared_prior(counts, terminates, 1.0, 1.0)
+    shares = shared_prior(counts, terminates, 1.0)
     return Tables(*(row * _concentration(table, row) for table, row in zip(counts, shares, strict=True)))
 
 
@@ -59,13 +64,14 @@ def _concentration(counts: Floats, shares: Floats) -> float:
     return float(_CONCENTRATIONS[np.argmax(scores)])
 
 
-def optimism(counts: Tables, terminates: bool, soft: float) -> float:
+def optimism(counts: Tables, terminates: bool) -> float:
     """Return how far the log-likelihood would fall if each event were left out of its own prediction."""
 
     def fall(n: Floats, pseudocounts: Floats | float) -> float:
         return float((n * np.log1p(np.minimum(n, 1) / (np.maximum(n - 1, 0) + pseudocounts + 1e-300))).sum())
 
-    prior = shared_prior(counts, terminates, soft, soft)
+    prior = shared_prior(counts, terminates, _LEFT_OUT_PRIOR)
     return sum(
-        fall(table, row) - fall(table.sum(axis=1), soft) for table, row in zip(counts, prior, strict=True)
+        fall(table, row) - fall(table.sum(axis=1), _LEFT_OUT_PRIOR)
+        for table, row in zip(counts, prior, strict=True)
     )

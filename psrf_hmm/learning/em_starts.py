@@ -1,4 +1,4 @@
-"""Where EM begins: at random, or at clusters of a spectral model's predictive states."""
+"""Where EM begins: at random, in a cycle, or at clusters of a spectral model's predictive states."""
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -72,7 +72,7 @@ def spectral_start(
     )
     counts = Tables(moves, emissions.reshape(n_states, n_symbols))
     blur = _BLUR * moves.sum() / size + 1e-3 * weights.mean()
-    model = maximise(counts, shared_prior(counts, bool(sequences.terminates), blur, blur))
+    model = maximise(counts, shared_prior(counts, bool(sequences.terminates), blur))
     # Empty clusters would be twins, which EM cannot part.
     return Tables(*(unit_rows(table * rng.uniform(0.9, 1.1, table.shape)) for table in model))
 

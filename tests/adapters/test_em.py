@@ -1,4 +1,3 @@
-import itertools
 import logging
 import pickle
 import sys
@@ -6,11 +5,12 @@ from importlib.util import find_spec
 
 import numpy as np
 import pytest
+from em_by_enumeration import assert_close, tables, update_by_enumeration
 from hmmlearn.hmm import CategoricalHMM
 from sklearn.base import clone
 
 import psrf_hmm as ph
-from psrf_hmm.adapters.restarts import random_start
+from psrf_hmm.adapters.restarts import random_guess
 
 CYCLE = [[0, 1, 2] * 4] * 5
 RAGGED = [[0, 1, 2], [], [2], [1, 1], [0, 1, 2], [0], [2, 0, 0, 1]]
@@ -21,47 +21,6 @@ needs_pomegranate = pytest.mark.skipif(not find_spec("pomegranate"), reason="pom
 @pytest.fixture(params=["HmmlearnEM", pytest.param("PomegranateEM", marks=needs_pomegranate)])
 def EM(request):
     return getattr(ph, request.param)
-
-
-def update_by_enumeration(model, data, weights, pseudocount):
-    """One EM update, with the expected counts summed over every hidden path."""
-    n_states, terminates = len(model.start), model.ends is not None
-    firsts, moves = np.zeros(n_states + 1), np.zeros((n_states, n_states + 1))
-    emitted = np.zeros(model.emissions.shape)
-    for string, weight in zip(data, weights, strict=True):
-        if not string:
-            firsts[-1] += weight
-            continue
-        paths = list(itertools.product(range(n_states), repeat=len(string)))
-        shown = [[(i, o) for i, o in zip(path, string, strict=True) if o is not None] for path in paths]
-        joint = [
-            model.start[path[0]]
-            * np.prod([model.transitions[pair] for pair in itertools.pairwise(path)])
-            * np.prod([model.emissions[pair] for pair in pairs])
-            * (model.ends[path[-1]] if terminates else 1)
-            for path, pairs in zip(paths, shown, strict=True)
-        ]
-        for path, pairs, share in zip(paths, shown, weight * np.divide(joint, sum(joint)), strict=True):
-            firsts[path[0]] += share
-            for pair in itertools.pairwise([*path, -1]):
-                moves[pair] += share
-            for pair in pairs:
-                emitted[pair] += share
-    kept = slice(n_states + terminates)
-    tables = [counts + pseudocount for counts in (firsts[kept], moves[:, kept], emitted)]
-    return [table / table.sum(axis=-1, keepdims=True) for table in tables]
-
-
-def tables(model):
-    if not model.terminates_:
-        return [model.start, model.transitions, model.emissions]
-    moves = np.column_stack([model.transitions, model.ends])
-    return [np.append(model.start, model.empty), moves, model.emissions]
-
-
-def assert_close(actual, expected, tolerance):
-    for one, other in zip(actual, expected, strict=True):
-        np.testing.assert_allclose(one, other, rtol=0, atol=tolerance)
 
 
 @pytest.mark.parametrize("terminates", [False, True])
@@ -78,7 +37,7 @@ def test_a_run_matches_plain_hmmlearn_from_the_same_start(EM, endless_hmm):
     data = endless_hmm.sample(30, length=8, random_state=0)
     learner = EM(2, n_restarts=1, tol=0.05).fit(data)
     plain = CategoricalHMM(2, 1.05, 1.05, emissionprob_prior=1.05, n_iter=100, tol=0.05, init_params="")
-    guess = random_start(data, np.ones(30), 2, learner._rng())
+    guess = random_guess(data, np.ones(30), 2, learner._rng())
     plain.startprob_, plain.transmat_, plain.emissionprob_ = guess[:3]
     plain.fit(data.codes[:, None], data.lengths)
     assert_close(tables(learner.model_), [plain.startprob_, plain.transmat_, plain.emissionprob_], 1e-10)
