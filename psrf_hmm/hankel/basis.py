@@ -112,7 +112,7 @@ def _feature_sums(
     groups[used] = rows
     moments = features.inner_moments + features.end_moments if with_ends else features.inner_moments
     sums = sum_rows(features.sums, groups, n_rows, used.astype(float))
-    return FeatureSums(features.f, features.columns, sums, moments)
+    return FeatureSums(features.f, features.columns, sums, moments, features.extremes)
 
 
 def _history_tree(pasts: Codes, counts: Floats, n_symbols: int, basis: Basis, prefixes: bool) -> _Tree:

@@ -26,12 +26,15 @@ class FeatureSums:
         The weighted sum of f over the positions of each row.
     moments : sparse array of shape (m, m)
         The weighted sum of ``f fᵀ`` over all those positions.
+    extremes : ndarray of shape (2, m), optional
+        The range in which f was seen, if it might go far outside that.
     """
 
     f: StateFunction
     columns: Indices
     sums: csr_array
     moments: csr_array
+    extremes: Floats | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -42,13 +42,17 @@ class FeatureValues(NamedTuple):
 
 
 class WindowFeatures(NamedTuple):
-    """The sum of f over each window, and of ``f fᵀ`` over the windows without and with an end."""
+    """The sum of f over each window, and of ``f fᵀ`` over the windows without and with an end.
+
+    ``extremes``, of shape (2, m), is the range of a user's own f, widened to hold 0. Stock ones are bounded.
+    """
 
     f: StateFunction
     columns: Indices
     sums: csr_array
     inner_moments: csr_array
     end_moments: csr_array
+    extremes: Floats | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,11 +145,14 @@ def count_windows(
     features = None
     if f_values is not None:
         values, has_end = f_values.values, (windows[:, -1] == AFTER_END)[numbers]
+        inner_moments, end_moments = _moments(values, weights * ~has_end, weights * has_end)
         features = WindowFeatures(
             f_values.f,
             f_values.columns,
             sum_rows(values, numbers, len(firsts), weights),
-            *_moments(values, weights * ~has_end, weights * has_end),
+            inner_moments,
+            end_moments,
+            None if f_values.f._program() is not None else _extremes(values),
         )
     return WindowCounts(sequences.alphabet, shape, windows, sum_by(numbers, weights), features)
 
@@ -162,6 +169,13 @@ def check_windows(n_positions: int, n_symbols: int, shape: WindowShape) -> None:
 
 def _is_dense(matrix: csr_array) -> bool:
     return bool(matrix.nnz > _DENSE_SHARE * matrix.shape[0] * matrix.shape[1])
+
+
+def _extremes(values: csr_array) -> Floats:
+    extremes = np.zeros((2, values.shape[1]))
+    np.minimum.at(extremes[0], values.indices, values.data)
+    np.maximum.at(extremes[1], values.indices, values.data)
+    return extremes
 
 
 def _moments(values: csr_array, *weightings: Floats) -> list[csr_array]:

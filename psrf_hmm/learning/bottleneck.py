@@ -9,7 +9,7 @@ from psrf_hmm.arrays import Floats
 from psrf_hmm.learning.subspaces import Singular
 from psrf_hmm.limits import check_memory
 
-_SPARE_DIRECTIONS = 8
+_SPARE_DIRECTIONS = 5
 _POWER_STEPS = 2
 _FULL_UP_TO = 3  # times the number of directions sought
 _NEGLIGIBLE = 1e-7  # Gram matrices halve the digits, and whitened matrices have a norm near 1.

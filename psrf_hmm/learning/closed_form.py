@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from psrf_hmm.arrays import Floats
+from psrf_hmm.errors import InputError
 from psrf_hmm.hankel.windows import WindowCounts, WindowShape, check_windows, count_windows, feature_values
 from psrf_hmm.learning.request import Request
 from psrf_hmm.learning.selection import Search
@@ -18,6 +19,7 @@ from psrf_hmm.state.base import StateFunction
 SAMPLE_POSITIONS = 250_000
 _ENOUGH_HELD_OUT = 3_000
 _MOST_HELD_OUT = 16_000
+_REPORTED = 10  # directions of f, whether or not they are used
 
 
 class ClosedForm(NamedTuple):
@@ -74,9 +76,9 @@ def solve(request: Request, counted: WindowCounts, recipe: Recipe, growth: float
         damping=recipe.damping / growth**0.5,
         floor=recipe.floor / growth**0.5,
     )
-    solver = Solver(request, counted, recipe.with_ends, recipe.n_relevant, recipe.rank)
+    solver = Solver(request, counted, recipe.with_ends, max(recipe.n_relevant, _REPORTED), recipe.rank)
     model = solver.model(recipe)
-    check_size(request, model)
+    check_size(request, recipe.shape, model)
     return ClosedForm(model, recipe, solver)
 
 
@@ -94,6 +96,10 @@ def fit_closed_form(
     check_windows(
         sequences.n_positions, n_symbols, WindowShape(request.history_length or 1, request.test_length or 1)
     )
+    if (request.test_length or 0) > (longest := sequences.lengths.max() + request.terminates):
+        raise InputError(
+            f"test_length is {request.test_length}, but no sequence has more than {longest} events. Lower it."
+        )
     sample, sample_weights = sequences, weights
     if sequences.n_positions > SAMPLE_POSITIONS and not (request.history_length and request.test_length):
         order = rng.permutation(len(sequences))[:SAMPLE_POSITIONS]  # Files are often sorted.

@@ -155,6 +155,11 @@ class PaperSolver:
         """The largest rank that ``angles`` takes, to which f adds nothing."""
         return len(self._hankel_svd.values)
 
+    @property
+    def singular_values(self) -> Floats:
+        """The leading singular values of ``P_T,H``, scaled to probabilities."""
+        return self._hankel_svd.values / self.statistics.weights.sum()
+
     def supported_n_relevant(self, rank: int) -> int:
         """Return the largest d that ``angles`` takes at this rank."""
         return len(self.cosines(rank))

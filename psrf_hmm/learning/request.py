@@ -27,6 +27,7 @@ class Request(NamedTuple):
     projection: Sequence[Any] | None
     terminates: bool
     cv: int
+    refine: bool
 
 
 def read_request(settings: Mapping[str, Any], alphabet: Alphabet, terminates: bool) -> Request:
@@ -37,6 +38,8 @@ def read_request(settings: Mapping[str, Any], alphabet: Alphabet, terminates: bo
         raise InputError(f"method is {method!r}. Give one of {', '.join(map(repr, methods))}.")
     if settings["statistics"] not in ("windows", "prefixes"):
         raise InputError(f"statistics is {settings['statistics']!r}. Give 'windows' or 'prefixes'.")
+    if settings["refine"] not in (True, False):
+        raise InputError(f"refine is {settings['refine']!r}. Give True or False.")
     rank, n_relevant = _size(settings, "rank", 1), _size(settings, "n_relevant", 0) if has_f else 0
     if rank is not None and n_relevant is not None and n_relevant > rank:
         raise InputError(
@@ -69,6 +72,7 @@ def read_request(settings: Mapping[str, Any], alphabet: Alphabet, terminates: bo
         projection,
         terminates,
         as_count(settings["cv"], "cv", 2),
+        bool(settings["refine"]),
     )
 
 

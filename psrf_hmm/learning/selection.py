@@ -25,6 +25,7 @@ _PAPER_RANKS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 26, 32)
 _LARGEST_FIRST_RANK = 48
 _LARGEST_RANK = 180
 _MOST_OPERATOR_ENTRIES = 1.2e7
+_TOO_SMALL = 100.0  # nats, for each step that a model is from the rank that was asked for
 _LEAST_GAIN = 1e-3  # of the loss: less does not pay for longer windows
 
 
@@ -107,9 +108,10 @@ class Search:
             except Unsupported:
                 return np.full(len(self._floors), np.inf)
             try:
-                check_size(self.request, model)
+                check_size(self.request, recipe.shape, model)
             except Unsupported:  # All the data may yet support it, but a recipe that does so now comes first.
-                return trial.losses(model, solver.frequencies, self._floors) + 100 * trial.weights.sum()
+                penalty = _TOO_SMALL * (1 + abs((self.request.rank or 0) - model.rank_))
+                return trial.losses(model, solver.frequencies, self._floors) + penalty * trial.weights.sum()
             return trial.losses(model, solver.frequencies, self._floors)
 
         if recipe not in self._scores:
@@ -142,9 +144,12 @@ class Search:
         if first.with_ends and not self.request.terminates:
             best = self._walk(best, [first._replace(with_ends=False)], -_LEAST_GAIN)
         best = self._scale(best, "damping")
-        longer = self._walk(
-            best, (best.recipe._replace(shape=shape) for shape in shapes[start + 1 :]), _LEAST_GAIN
-        )
+        longer = best
+        for shape in shapes[start + 1 :]:
+            shorter, recipe = longer, longer.recipe._replace(shape=shape)
+            longer = self._walk(longer, self._or_stiffer(recipe, longer.loss), _LEAST_GAIN, patience=2)
+            if longer is shorter and longer.loss < _TOO_SMALL:
+                break
         if longer is best:
             longer = self._walk(best, (best.recipe._replace(shape=shape) for shape in shapes[:start][::-1]))
         best = self._scale(self._scale(self._fewer_directions(longer), "ridge"), "damping")
@@ -170,16 +175,27 @@ class Search:
             score = self.score(recipe)
             if score.loss < best.loss * (1 - least_gain):
                 best, misses = score, 0
-            elif best.loss < 100 and (misses := misses + 1) > patience:
+            elif best.loss < _TOO_SMALL and (misses := misses + 1) > patience:
                 break
-            self._forget_all_but(best.recipe)
+            self._forget_all_but(best.recipe, recipe)
         self._forget_all_but(best.recipe)
         return best
 
-    def _forget_all_but(self, recipe: Recipe) -> None:
+    def _forget_all_but(self, *recipes: Recipe) -> None:
+        keys, shapes = {recipe[:2] for recipe in recipes}, {recipe.shape for recipe in recipes}
         for trial in self.trials:
-            trial.counts = {key: kept for key, kept in trial.counts.items() if key == recipe.shape}
-            trial.solvers = {key: kept for key, kept in trial.solvers.items() if key == recipe[:2]}
+            trial.counts = {key: kept for key, kept in trial.counts.items() if key in shapes}
+            trial.solvers = {key: kept for key, kept in trial.solvers.items() if key in keys}
+
+    def _or_stiffer(self, recipe: Recipe, to_beat: float) -> Iterator[Recipe]:
+        """Longer windows bring more noise, so they get a second and a third chance with a larger ridge."""
+        for _ in range(3):
+            yield recipe
+            stiffer = recipe._replace(ridge=3 * recipe.ridge)
+            loss = self.score(recipe).loss
+            if loss < to_beat * (1 - _LEAST_GAIN) or self.score(stiffer).loss >= loss:
+                return
+            recipe = stiffer
 
     def _scale(self, best: Score, name: str) -> Score:
         def scaled(factor: float) -> Iterator[Recipe]:

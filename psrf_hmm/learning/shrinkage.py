@@ -9,8 +9,8 @@ from psrf_hmm.arrays import Codes, Floats, Indices
 from psrf_hmm.kernels.moments import project_rows
 
 _BLOCK_ROWS = 1024
-_RIDGE_COUNT = 10.0
-_NOISE_MARGIN = 1.5
+_RIDGE_COUNT = 30.0
+_NOISE_MARGIN = 1.8
 
 Block = tuple[csr_array, Floats, Floats]
 
@@ -43,16 +43,24 @@ def symbol_scatters(events: Codes, symbols: Indices, blocks: Sequence[Block]) ->
     return scatters
 
 
-def shrink(cross: Floats, future: Floats, past: Floats, counts: Floats, n: float) -> Floats:
+def shrink(
+    cross: Floats, future: Floats, past: Floats, counts: Floats, strengths: Floats, n: float
+) -> Floats:
     """Shrink the canonical correlations of each symbol's covariance ``cross``, of shape (n_symbols, a, b).
 
     Noise alone gives correlations near ``t = sqrt(size / count)``. Each correlation s becomes
     ``s⁵ / (s⁴ + t⁴)``, which is a ratio of polynomials in the matrices and so needs no SVD.
+
+    ``strengths``, of shape (a,), are the singular values of the future's directions and of the last ``a``
+    of the past's. A direction that is weak overall gets a larger ridge, and adds less to the size.
     """
     _, n_future, n_past = cross.shape
-    future_ridge, past_ridge = (_RIDGE_COUNT / n * np.eye(size) for size in (n_future, n_past))
-    backward = np.linalg.solve(past + past_ridge, cross.mT)
-    squares = np.linalg.solve(future + future_ridge, cross @ backward)
+    weakness = np.append(np.ones(n_past - n_future), (strengths[0] / strengths) ** 2)
+    ridges = _RIDGE_COUNT / n * weakness
+    past_inverse = np.linalg.inv(past + np.diag(ridges))
+    future_inverse = np.linalg.inv(future + np.diag(ridges[-n_future:]))
+    sizes = ((past_inverse * past).sum(axis=(1, 2)) + (future_inverse * future).sum(axis=(1, 2))) / 2
+    squares = future_inverse @ cross @ past_inverse @ cross.mT
     fourth = squares @ squares
-    noise = (_NOISE_MARGIN**2 * (n_future + n_past) / 2 / counts) ** 2
+    noise = (_NOISE_MARGIN**2 * np.maximum(sizes, 1.0) / counts) ** 2
     return np.linalg.solve(fourth + noise[:, None, None] * np.eye(n_future), fourth).mT @ cross

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
 from psrf_hmm.hankel.basis import Basis, hankel_statistics
 from psrf_hmm.hankel.windows import WindowCounts, WindowShape
@@ -76,6 +77,21 @@ class Solver:
             self._latest = key, self._solve(*key)
         return self._latest[1]._smoothed(self.frequencies, recipe.floor, recipe.damping)
 
+    def singular_values(self, recipe: Recipe) -> Floats:
+        """Return the leading singular values of the matrix that the method factorises, used or not."""
+        if self.request.method != "whitened":
+            return self._paper.singular_values
+        return self.whitened_solver(recipe.n_relevant, recipe.rank).spectrum
+
+    def relevance(self, recipe: Recipe) -> Floats:
+        """Return each direction of f's share of the predictable variance, or for Algorithm 3 its cosine."""
+        if self.request.method == "angles":
+            return self._paper.cosines(min(recipe.rank, self._paper.supported_angles_rank))
+        explained = np.sum(self.whitened.directions.with_tests**2, axis=0)
+        used = self.whitened_solver(recipe.n_relevant, recipe.rank)
+        total = explained[: used.n_relevant].sum() + np.sum(used.singular_values**2)
+        return explained / max(total, explained.sum(), 1e-300)
+
     def _solve(self, n_relevant: int, rank: int, ridge: float) -> PredictiveStateModel:
         request, statistics = self.request, self.statistics
         if request.method == "whitened":
@@ -97,11 +113,11 @@ class Solver:
             raise Unsupported(str(error)) from None
 
 
-def check_size(request: Request, model: PredictiveStateModel) -> None:
+def check_size(request: Request, shape: WindowShape, model: PredictiveStateModel) -> None:
     """Refuse a model that is not of the size that was asked for."""
     if request.rank is not None and model.rank_ != request.rank:
         limit = (
-            "these data support at most"
+            f"with tests of {shape.test} and histories of {shape.history} symbols these data support at most"
             if model.rank_ < request.rank
             else "the given basis or projection makes it"
         )

@@ -7,15 +7,17 @@ from typing import Any, Literal, Self
 from threadpoolctl import ThreadpoolController
 
 from psrf_hmm.arrays import Floats, Seed
-from psrf_hmm.errors import InputTypeError
+from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.hankel.oracle import HankelOracle
 from psrf_hmm.kernels.threads import count_threads
 from psrf_hmm.learning.closed_form import ClosedForm, fit_closed_form
 from psrf_hmm.learning.estimator import Learner
 from psrf_hmm.learning.from_oracle import fit_exactly
 from psrf_hmm.learning.paper import DEFAULT_F_SCALE
+from psrf_hmm.learning.refinement import refine
 from psrf_hmm.learning.request import read_request
 from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.sequences.alphabet import OTHER
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import StateFunction, as_state_function
 
@@ -36,19 +38,27 @@ class _Spectral(Learner):
         request = read_request(self.get_params(deep=False), sequences.alphabet, bool(sequences.terminates))
         f = self._state_function()
         f = None if f is None else f.bind(sequences)
+        rng, n_threads = self._rng(), count_threads(self.n_jobs)
         with _blas().limit(limits=1, user_api="blas"):  # The matrices are too small to share between threads.
-            fit = fit_closed_form(request, sequences, weights, f, self._rng(), count_threads(self.n_jobs))
-        self._report(fit)
-        return fit.model
+            fit = fit_closed_form(request, sequences, weights, f, rng, n_threads)
+            self._report(fit)
+            if not request.refine:
+                return fit.model
+            mixture = refine(fit, sequences, weights, rng, n_threads)
+        self.components_ = mixture.weights
+        return mixture
 
     def _report(self, fit: ClosedForm) -> None:
         recipe = fit.recipe
         self.rank_, self.n_relevant_ = fit.model.rank_, fit.model.n_relevant_
         self.history_length_, self.test_length_ = recipe.shape.history, recipe.shape.test
         self.smoothing_ = {"ridge": float(recipe.ridge), "damping": recipe.damping, "floor": recipe.floor}
+        self.singular_values_ = fit.solver.singular_values(recipe)
+        if fit.solver.statistics.features is not None:
+            self.relevance_ = fit.solver.relevance(recipe)
 
     def fit_oracle(self, oracle: HankelOracle) -> Self:
-        """Learn from a model's exact statistics, with no smoothing.
+        """Learn from a model's exact statistics, with no smoothing and nothing to refine.
 
         Examples
         --------
@@ -59,6 +69,7 @@ class _Spectral(Learner):
         """
         if not isinstance(oracle, HankelOracle):
             raise InputTypeError(f"fit_oracle got a {type(oracle).__name__}. Give it HankelOracle(model).")
+        _check_agreement(self, oracle.model)
         settings = self.get_params(deep=False)
         request = read_request(settings, oracle.model._alphabet, oracle.model.terminates_)
         with self._draft() as draft:
@@ -93,6 +104,9 @@ class PSR(_Spectral):
         How many symbols of past and future are counted at each position. The state remembers further back.
     method : {"whitened", "svd", "direct"}
         Our regularised estimator, standard spectral learning, or the inverse of a square Hankel matrix.
+    refine : bool
+        Go on to train HMMs by likelihood from the closed form, and average it with them and an n-gram, in
+        the shares that predict held-out data best. It takes several times longer, and predicts better.
     tests, histories : list of sequences, optional
         A basis to use in place of the frequent strings. A test may finish with ``END``.
     statistics : {"windows", "prefixes"}
@@ -108,6 +122,10 @@ class PSR(_Spectral):
     rank_, history_length_, test_length_ : int
     smoothing_ : dict
         The ridge, the damping of the update and the floor of predictions.
+    singular_values_ : ndarray
+        The leading ones of the Hankel matrix that the method factorised, largest first.
+    components_ : dict
+        With ``refine``, the share of each part of ``model_``. The other attributes describe its closed form.
 
     Examples
     --------
@@ -123,6 +141,7 @@ class PSR(_Spectral):
         history_length: Size = "auto",
         test_length: Size = "auto",
         method: str = "whitened",
+        refine: bool = False,
         tests: Iterable[Any] | None = None,
         histories: Iterable[Any] | None = None,
         statistics: str = "windows",
@@ -137,6 +156,7 @@ class PSR(_Spectral):
         self.history_length = history_length
         self.test_length = test_length
         self.method = method
+        self.refine = refine
         self.tests = tests
         self.histories = histories
         self.statistics = statistics
@@ -163,7 +183,7 @@ class PSRF(_Spectral):
         The λ of Algorithm 3.
     projection : (array of shape (n_tests, rank), array of shape (len(f), rank)), optional
         ``(U_T, U_f)`` for Algorithm 1. It needs ``tests``.
-    rank, history_length, test_length, tests, histories, statistics, cv
+    rank, history_length, test_length, refine, tests, histories, statistics, cv
         As for ``PSR``.
     alphabet, terminates, unknown, n_jobs, random_state
         As for every learner; see docs/learners.md.
@@ -172,6 +192,10 @@ class PSRF(_Spectral):
     ----------
     n_relevant_ : int
         With the attributes of ``PSR``.
+    relevance_ : ndarray
+        A number from 0 to 1 for each leading direction of f, largest first. The first ``n_relevant_`` are
+        in the state. It is the direction's share of all that the past predicts about the tests or, with
+        ``method="angles"``, the cosine of its principal angle.
 
     Examples
     --------
@@ -191,6 +215,7 @@ class PSRF(_Spectral):
         history_length: Size = "auto",
         test_length: Size = "auto",
         method: str = "whitened",
+        refine: bool = False,
         f_scale: float = DEFAULT_F_SCALE,
         projection: tuple[Any, Any] | None = None,
         tests: Iterable[Any] | None = None,
@@ -209,6 +234,7 @@ class PSRF(_Spectral):
         self.history_length = history_length
         self.test_length = test_length
         self.method = method
+        self.refine = refine
         self.f_scale = f_scale
         self.projection = projection
         self.tests = tests
@@ -223,6 +249,20 @@ class PSRF(_Spectral):
 
     def _state_function(self) -> StateFunction:
         return as_state_function(self.f)
+
+
+def _check_agreement(learner: Learner, model: SequenceModel) -> None:
+    """An oracle's alphabet and ends are its own, so a learner may only repeat them."""
+    for name, agrees in (
+        ("alphabet", learner.alphabet is None or list(learner.alphabet) == list(model.alphabet_)),
+        ("terminates", learner.terminates in (None, model.terminates_)),
+        ("unknown", learner.unknown == "error" or OTHER in model._alphabet),
+    ):
+        if not agrees:
+            raise InputError(
+                f"{name} is {getattr(learner, name)!r}, which the oracle's model does not match. "
+                f"Leave {name} out: fit_oracle takes it from that model."
+            )
 
 
 @cache

@@ -18,8 +18,11 @@ from psrf_hmm.limits import check_memory
 from psrf_hmm.models.predictive import PredictiveStateModel, Smoothing
 from psrf_hmm.models.projection import Projection
 
-_INDICATOR_PSEUDOCOUNT = 5.0
-_MEAN_PSEUDOCOUNT = 2.0
+_SYMBOL_PSEUDOCOUNT = 5.0
+_STRING_PSEUDOCOUNT = 20.0
+_MEAN_PSEUDOCOUNT = 1.0
+_RANGE_MARGIN = 0.25
+_UNUSED_SHOWN = 4  # singular values past the rank
 _LENGTH_DECAY = 0.7  # Long strings are many, and would otherwise drown the short ones in their noise.
 
 
@@ -41,6 +44,11 @@ def event_frequencies(statistics: HankelStatistics, terminates: bool) -> Floats:
     return counts / counts.sum()
 
 
+def _widened(extremes: Floats) -> Floats:
+    """Predictions are linear in f, so they cannot follow it far past the range in which it was seen."""
+    return extremes + _RANGE_MARGIN * np.outer([-1, 1], extremes[1] - extremes[0])
+
+
 class Whitened:
     """Statistics as probabilities, with the scale of each test and history, and the directions of f."""
 
@@ -60,8 +68,10 @@ class Whitened:
         means = sum_by(matrix.indices, weighted, matrix.shape[1])
         squares = sum_by(matrix.indices, weighted * matrix.data, matrix.shape[1])
         scales = np.zeros(len(means))
-        np.divide(1.0, np.sqrt(squares + _INDICATOR_PSEUDOCOUNT / self.n), out=scales, where=squares > 0)
-        return means, scales if lengths is None else scales * _LENGTH_DECAY ** np.maximum(lengths - 1, 0)
+        extra = np.zeros(len(means)) if lengths is None else np.maximum(lengths - 1, 0)
+        pseudocounts = np.where(extra > 0, _STRING_PSEUDOCOUNT, _SYMBOL_PSEUDOCOUNT)
+        np.divide(1.0, np.sqrt(squares + pseudocounts / self.n), out=scales, where=squares > 0)
+        return means, scales * _LENGTH_DECAY**extra
 
     @cached_property
     def hankel(self) -> csr_array:
@@ -94,9 +104,11 @@ class WhitenedSolver:
         self.whitened, self.terminates = whitened, terminates
         statistics, self.g = whitened.statistics, whitened.directions.first(min(n_relevant, max_rank - 1))
         self.n_relevant = len(self.g.means)
-        left, self.singular_values, right = bottleneck(
-            whitened.unexplained(self.g), max_rank - 1 - self.n_relevant, np.isinf(whitened.n)
+        n_q = max_rank - 1 - self.n_relevant
+        left, self.spectrum, right = bottleneck(
+            whitened.unexplained(self.g), n_q + _UNUSED_SHOWN, np.isinf(whitened.n)
         )
+        left, self.singular_values, right = left[:, :n_q], self.spectrum[:n_q], right[:, :n_q]
         self.supported_rank = 1 + self.n_relevant + len(self.singular_values)
         check_rank(len(statistics.alphabet), self.supported_rank)
         on_tests, on_histories = (
@@ -160,8 +172,8 @@ class WhitenedSolver:
             scatters, n = self._scatters, self.whitened.n
             cross = scatters[:, future, past]
             if np.isfinite(n) and n_q:
-                counts = self._counts[self._frequent]
-                cross = shrink(cross, scatters[:, future, future], scatters[:, past, past], counts, n)
+                variances = scatters[:, future, future], scatters[:, past, past]
+                cross = shrink(cross, *variances, self._counts[self._frequent], self.singular_values[:n_q], n)
             self._shrunk[n_q] = cross
         return self._shrunk[n_q]
 
@@ -185,10 +197,9 @@ class WhitenedSolver:
         operators[self._frequent, 1:] += self._covariances(n_q) @ coefficients
         projection, smoothing = None, None
         if statistics.features is not None and d:
-            used = self.g.weights.any(axis=1)
-            projection = Projection(
-                statistics.features.f, statistics.features.columns[used], self.g.weights[used]
-            )
+            features, used = statistics.features, self.g.weights.any(axis=1)
+            limits = None if features.extremes is None else _widened(features.extremes[:, used])
+            projection = Projection(features.f, features.columns[used], self.g.weights[used], limits)
         if np.isfinite(self.whitened.n):
             smoothing = Smoothing(event_frequencies(statistics, self.terminates), fallbacks, 0.0, 0.0)
         return PredictiveStateModel(

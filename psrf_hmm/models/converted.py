@@ -109,7 +109,7 @@ class ConvertedModel(PredictiveStateModel):
                 return run
         source, nothing = self.source, np.zeros((0, 0))
         return FilterRun(
-            hits=np.exp(source._event_log_probs(sequences)),
+            hits=np.exp(source._step_log_probs(sequences)),
             totals=np.ones(sequences.n_positions),
             guesses=source._best_guesses(sequences) if keep == "guesses" else np.zeros(0, np.int32),
             states=source._states(sequences) @ self.down if keep == "states" else nothing,
@@ -118,18 +118,12 @@ class ConvertedModel(PredictiveStateModel):
             n_repairs=0,
         )
 
-    def _event_log_probs(self, sequences: Sequences) -> Floats:
-        log_probs = super()._event_log_probs(sequences)
-        return (
-            log_probs
-            if log_probs.min(initial=0) >= np.log(_FAINT)
-            else self.source._event_log_probs(sequences)
-        )
-
-    def _log_probs(self, sequences: Sequences, with_ends: bool) -> Floats:
-        if sequences.has_gaps:
-            return self.source._log_probs(sequences, with_ends)
-        return super()._log_probs(sequences, with_ends)
+    def _step_log_probs(self, sequences: Sequences) -> Floats:
+        if not sequences.has_gaps:
+            log_probs = super()._step_log_probs(sequences)
+            if log_probs.min(initial=0) >= np.log(_FAINT):
+                return log_probs
+        return self.source._step_log_probs(sequences)
 
     def _sample(self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator) -> Sequences:
         return self.source._sample(n, length, prefix, rng)

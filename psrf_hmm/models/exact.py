@@ -1,7 +1,7 @@
 """What ``HMM`` and ``OperatorModel`` share: immutable tables, and exact inference on them in kernels."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,6 @@ from psrf_hmm.errors import InputError
 from psrf_hmm.kernels import filtering
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.stepping import charge_gaps, first_positions, last_positions
 from psrf_hmm.models.stream import Stream
 from psrf_hmm.models.validation import as_count, as_numbers, as_probabilities
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
@@ -142,14 +141,16 @@ class ExactModel(SequenceModel):
     def _run(self, sequences: Sequences, *wanted: str) -> Walk:
         return run(sequences, self._start, self._tables, self.terminates_, *wanted)
 
-    def _event_log_probs(self, sequences: Sequences) -> Floats:
-        return charge_gaps(self._run(sequences, "log_probs").log_probs, sequences, self.terminates_)
+    def _step_log_probs(self, sequences: Sequences) -> Floats:
+        return self._run(sequences, "log_probs").log_probs
 
-    def _log_probs(self, sequences: Sequences, with_ends: bool) -> Floats:
-        log_probs = self._run(sequences, "log_probs").log_probs
-        if not with_ends:
-            log_probs[last_positions(sequences)] = 0.0
-        return np.add.reduceat(log_probs, first_positions(sequences))
+    def _distribution_blocks(self, sequences: Sequences, size: int) -> Iterator[Floats]:
+        states, readout = (
+            self._states(sequences),
+            self._tables.readout[: len(self.alphabet_) + self.terminates_],
+        )
+        for first in range(0, len(states), size):
+            yield np.maximum(states[first : first + size] @ readout.T, 0.0)
 
     def _best_guesses(self, sequences: Sequences) -> Codes:
         return self._run(sequences, "guesses").guesses

@@ -1,5 +1,6 @@
 """An interpolated n-gram model, stored as a trie in flat arrays."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from psrf_hmm.errors import InputError
 from psrf_hmm.kernels import ngram as kernels
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.stepping import MOST_STEPS, charge_gaps, last_positions
+from psrf_hmm.models.stepping import MOST_STEPS, last_positions
 from psrf_hmm.models.validation import as_count
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences
@@ -89,11 +90,15 @@ class NGramModel(SequenceModel):
         kernels.walk(*self.trie, self._start, len(self.alphabet_), sequences.events(), states, chances)
         return states, chances
 
-    def _event_log_probs(self, sequences: Sequences) -> Floats:
+    def _step_log_probs(self, sequences: Sequences) -> Floats:
         log_probs = np.log(self._trace(sequences)[1])
         if not self.terminates_:
             log_probs[last_positions(sequences)] = 0.0
-        return charge_gaps(log_probs, sequences, self.terminates_)
+        return log_probs
+
+    def _distribution_blocks(self, sequences: Sequences, size: int) -> Iterator[Floats]:
+        states = self._trace(sequences)[0]
+        return (self._distributions(states[first : first + size]) for first in range(0, len(states), size))
 
     def _best_guesses(self, sequences: Sequences) -> Codes:
         return self._likeliest[self._trace(sequences)[0]]

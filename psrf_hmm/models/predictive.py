@@ -1,7 +1,7 @@
 """The predictive state representation, with or without a partial state f."""
 
 import copy
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from psrf_hmm.kernels.predictive import Filter, condition, draw, run_filter, wei
 from psrf_hmm.limits import memory_limit
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.projection import Projection
-from psrf_hmm.models.stepping import MOST_STEPS, charge_gaps, last_positions
+from psrf_hmm.models.stepping import MOST_STEPS, last_positions
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.convert import as_history
 from psrf_hmm.sequences.ragged import Sequences
@@ -226,7 +226,7 @@ class PredictiveStateModel(SequenceModel):
         if self.projection is not None:
             f_values = self.projection.values(sequences) if f_values is None else f_values
             pointers, rows = np.asarray(f_values.indptr, np.int64), np.asarray(f_values.indices, np.int64)
-            values = f_values.data
+            values = self.projection.clipped(f_values.data, rows)
         model, n_positions = self._filter, sequences.n_positions
         hits, totals, last = np.empty(n_positions), np.empty(n_positions), model.start.copy()
         guesses = np.zeros(n_positions if keep == "guesses" else 0, np.int32)
@@ -241,7 +241,7 @@ class PredictiveStateModel(SequenceModel):
         with np.errstate(invalid="ignore", divide="ignore"):
             return np.where(usable, (hits + floor * frequencies) / (totals + floor), frequencies)
 
-    def _event_log_probs(self, sequences: Sequences) -> Floats:
+    def _step_log_probs(self, sequences: Sequences) -> Floats:
         run, events = self._run(sequences), sequences.events()
         frequencies, n_symbols = self._filter.frequencies, len(self.alphabet_)
         # The last cell, which a gap indexes, is the share of all symbols.
@@ -250,7 +250,13 @@ class PredictiveStateModel(SequenceModel):
         if not self.terminates_:
             probabilities[last_positions(sequences)] = 1.0
         with np.errstate(divide="ignore"):
-            return charge_gaps(np.log(probabilities), sequences, self.terminates_)
+            return np.log(probabilities)
+
+    def _distribution_blocks(self, sequences: Sequences, size: int) -> Iterator[Floats]:
+        states = self._states(sequences)
+        for first in range(0, len(states), size):
+            raw = np.maximum(states[first : first + size] @ self._filter.readout, 0.0)
+            yield self._normalise(raw, raw.sum(axis=1, keepdims=True), self._filter.frequencies)
 
     def _best_guesses(self, sequences: Sequences) -> Codes:
         return self._run(sequences, "guesses").guesses

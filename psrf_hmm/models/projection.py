@@ -40,11 +40,14 @@ class Projection:
     columns : ndarray of shape (m,)
         The entries of f that are used, in increasing order.
     weights : ndarray of shape (m, d)
+    limits : ndarray of shape (2, m), optional
+        The least and the greatest value that each entry counts as. They have 0 between them.
     """
 
     f: StateFunction
     columns: Indices
     weights: Floats
+    limits: Floats | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "columns", frozen(self.columns, np.int64))
@@ -56,4 +59,9 @@ class Projection:
 
     def of_state(self, f_state: Any) -> Floats:
         """Return ``Wᵀ f``, of shape (d,), for one running state of f."""
-        return np.asarray(self.f.value(f_state), dtype=float).ravel()[self.columns] @ self.weights
+        values = np.asarray(self.f.value(f_state), dtype=float).ravel()[self.columns]
+        return self.clipped(values, slice(None)) @ self.weights
+
+    def clipped(self, values: Floats, places: Indices | slice) -> Floats:
+        """Return ``values``, of the used entries at ``places``, within their limits."""
+        return values if self.limits is None else np.clip(values, *self.limits[:, places])

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -26,16 +27,6 @@ def last_positions(sequences: Sequences) -> Indices:
 def first_positions(sequences: Sequences) -> Indices:
     """Return the position before the first symbol of each sequence."""
     return sequences.offsets[:-1] + np.arange(len(sequences))
-
-
-def charge_gaps(log_probs: Floats, sequences: Sequences, terminates: bool) -> Floats:
-    """Return 0 at each gap. The log-chance of not ending there goes to the next observed event."""
-    if not sequences.has_gaps:
-        return log_probs
-    observed, charged = np.flatnonzero(sequences.events() != GAP), np.zeros_like(log_probs)
-    firsts = np.append(0, observed[:-1] + 1)
-    charged[observed] = np.add.reduceat(log_probs, firsts) if terminates else log_probs[observed]
-    return charged
 
 
 class SteppingModel(ABC):
@@ -134,37 +125,39 @@ class SteppingModel(ABC):
         distribution[-1] += 1 - going
         return distribution
 
-    def _event_log_probs(self, sequences: Sequences) -> Floats:
-        """Shape (n_positions,). The chance of not ending at a gap is charged to the next observed event."""
+    def _step_log_probs(self, sequences: Sequences) -> Floats:
+        """Shape (n_positions,). A gap gets the log-chance of not ending. An endless model's end gets 0."""
         n_symbols = len(self.alphabet_)
         log_probs = np.zeros(sequences.n_positions)
-        owed = 0.0
         steps = zip(sequences.events().tolist(), self._walk(sequences), strict=True)
         for position, (event, state) in enumerate(steps):
             if event == GAP and self.terminates_:
-                owed += _log(self._distribution(state)[:n_symbols].sum())
+                log_probs[position] = _log(self._distribution(state)[:n_symbols].sum())
             elif event != GAP and (event < n_symbols or self.terminates_):
-                log_probs[position] = owed + _log(self._distribution(state)[event])
-                owed = 0.0
+                log_probs[position] = _log(self._distribution(state)[event])
         return log_probs
 
+    def _event_log_probs(self, sequences: Sequences) -> Floats:
+        """Shape (n_positions,). The chance of not ending at a gap is charged to the next observed event."""
+        log_probs = self._step_log_probs(sequences)
+        if not sequences.has_gaps:
+            return log_probs
+        observed, charged = np.flatnonzero(sequences.events() != GAP), np.zeros_like(log_probs)
+        firsts = np.append(0, observed[:-1] + 1)
+        charged[observed] = np.add.reduceat(log_probs, firsts) if self.terminates_ else log_probs[observed]
+        return charged
+
     def _log_probs(self, sequences: Sequences, with_ends: bool) -> Floats:
-        log_probs = np.array(self._event_log_probs(sequences))
+        log_probs = self._step_log_probs(sequences)
         if not with_ends:
-            log_probs[last_positions(sequences)] = self._owed_by_last_gaps(sequences)
+            log_probs[last_positions(sequences)] = 0.0
         return np.add.reduceat(log_probs, first_positions(sequences))
 
-    def _owed_by_last_gaps(self, sequences: Sequences) -> Floats:
-        """The log-chance of not ending at the gaps that close each sequence, which a prefix still pays."""
-        owed = np.zeros(len(sequences))
-        if not (self.terminates_ and sequences.has_gaps):
-            return owed
-        closed_by_gap = (sequences.lengths > 0) & (sequences.codes[sequences.offsets[1:] - 1] == GAP)
-        for i in np.flatnonzero(closed_by_gap).tolist():
-            one = sequences[i : i + 1]
-            for code, state in zip(one.codes.tolist(), self._walk(one), strict=False):
-                owed[i] = owed[i] + _log(self._distribution(state)[:-1].sum()) if code == GAP else 0.0
-        return owed
+    def _distribution_blocks(self, sequences: Sequences, size: int) -> Iterator[Floats]:
+        """Yield the distribution at every position, ``size`` rows at a time."""
+        states = self._walk(sequences)
+        while block := [self._distribution(state) for state in islice(states, size)]:
+            yield np.array(block)
 
     def _best_guesses(self, sequences: Sequences) -> Codes:
         return np.array([self._distribution(state).argmax() for state in self._walk(sequences)], np.int32)

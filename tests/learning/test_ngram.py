@@ -49,8 +49,8 @@ def test_compiled_scores_match_stepping(training, rows, order, terminates, weigh
     learner = ph.NGram(order, alphabet="abc", terminates=terminates)
     model = learner.fit([["a"], *training], sample_weight=[weight] * (len(training) + 1)).model_
     sequences = ph.as_sequences([[], *rows], alphabet="abc")
-    stepped = ph.SequenceModel._event_log_probs(model, sequences)
-    np.testing.assert_allclose(model._event_log_probs(sequences), stepped, atol=1e-4)
+    stepped = ph.SequenceModel._step_log_probs(model, sequences)
+    np.testing.assert_allclose(model._step_log_probs(sequences), stepped, atol=1e-4)
     distributions = model._states(sequences)
     np.testing.assert_allclose(distributions.sum(axis=1), 1)
     assert distributions.min() > 0

@@ -158,11 +158,12 @@ def test_negative_weights_are_repaired_and_counted():
 @pytest.mark.parametrize(
     ("learner", "message"),
     [
-        (ph.PSR(50), "rank is 50, but these data support at most"),
+        (ph.PSR(50), "rank is 50, but with tests .* these data support at most"),
         (ph.PSR(50, method="svd"), "support at most"),
         (ph.PSR(0), "rank is 0"),
         (ph.PSR(method="angles"), "method is 'angles'"),
-        (ph.PSR(test_length=20, method="svd"), "21 observed symbols in a row"),
+        (ph.PSR(test_length=20), "no sequence has more than"),
+        (ph.PSR(refine="yes"), "Give True or False"),
         (ph.PSR(history_length=10**9), "limit is 1,000"),
         (ph.PSR(tests=[[0], [0]]), "twice"),
         (ph.PSR(method="direct", tests=[[0]], histories=[[0], [1]]), "square"),
@@ -187,9 +188,9 @@ def test_shrinkage_acts_on_the_canonical_correlations():
     left, values, right = np.linalg.svd(
         np.linalg.solve(roots[0], future.T @ past) @ np.linalg.inv(roots[1]).T, False
     )
-    expected = roots[0] @ (left * values**5 / (values**4 + (1.5**2 * 3.5 / 50) ** 2)) @ right @ roots[1].T
+    expected = roots[0] @ (left * values**5 / (values**4 + (1.8**2 * 3.5 / 50) ** 2)) @ right @ roots[1].T
     scatters = ((a.T @ b)[None] for a, b in ((future, past), (future, future), (past, past)))
-    np.testing.assert_allclose(shrink(*scatters, np.array([50.0]), np.inf)[0], expected)
+    np.testing.assert_allclose(shrink(*scatters, np.array([50.0]), np.ones(3), np.inf)[0], expected)
 
 
 @pytest.mark.parametrize("shape", [(20, 300), (300, 200)])
@@ -201,3 +202,35 @@ def test_the_bottleneck_finds_the_leading_singular_triples(shape):
     np.testing.assert_allclose(
         found.left * found.values @ found.right.T, left[:, :4] * values[:4] @ right[:4], atol=1e-6
     )
+
+
+def test_an_unbounded_f_is_not_followed_far_past_its_training_range():
+    truth = ph.HMM([0.9, 0.1], [[0.8, 0.2], [0.1, 0.9]], [[0.8, 0.2], [0.3, 0.7]])
+    psrf = ph.PSRF(lambda history: [len(history)], n_relevant=1).fit(truth.sample(500, 5, random_state=0))
+    long = truth.sample(1, length=1000, random_state=1)
+    assert psrf.log_loss(long) < truth.log_loss(long) + 0.1
+    stream = psrf.filter()
+    for symbol in long[0]:
+        stream.update(symbol)
+    np.testing.assert_allclose(stream.predict_next(), psrf.predict_next(long[0]))
+
+
+def test_relevance_tells_useful_directions_from_noise():
+    def noise(history):
+        return np.random.default_rng([len(history), *history]).normal(size=2)
+
+    train = M.sample(2000, length=12, random_state=0)
+    relevance = ph.PSRF(ph.state.Predictions(M, [[0]]) + noise).fit(train).relevance_
+    assert 0.7 < relevance[0] <= 1
+    assert relevance[1:].sum() < 0.15
+
+
+def test_the_spectrum_drops_at_the_true_rank():
+    values = ph.PSR(method="svd", test_length=2, history_length=2).fit(M.sample(50_000, 6, random_state=0))
+    assert values.singular_values_[1] > 5 * values.singular_values_[2]
+
+
+@pytest.mark.parametrize("setting", [{"alphabet": [2, 1, 0]}, {"terminates": True}, {"unknown": "other"}])
+def test_fit_oracle_refuses_settings_that_it_cannot_honour(setting):
+    with pytest.raises(ph.InputError, match=f"Leave {next(iter(setting))} out"):
+        ph.PSR(**setting).fit_oracle(ph.HankelOracle(M))

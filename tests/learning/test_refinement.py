@@ -1,0 +1,103 @@
+"""``refine=True``, and the mixture that it returns."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.optimize import minimize_scalar
+
+import psrf_hmm as ph
+from psrf_hmm.learning.refinement import mixture_weights
+from psrf_hmm.models.mixture import MixtureModel
+
+ME = ph.HMM([0.6, 0.4], [[0.63, 0.27], [0.14, 0.56]], [[0.5, 0.4, 0.1], [0.1, 0.3, 0.6]], ends=[0.1, 0.3])
+
+
+@pytest.fixture(scope="module")
+def mixture():
+    train = ME.sample(300, random_state=0)
+    psrf = ph.PSRF(ph.state.Position(), n_relevant=1).fit(train).model_
+    components = {"spectral": psrf, "hmm": ME, "n-gram": ph.NGram(3).fit(train).model_}
+    return MixtureModel(components, {"spectral": 0.2, "hmm": 0.3, "n-gram": 0.5})
+
+
+def test_a_mixture_averages_its_components_at_every_step(mixture):
+    def by_hand(history):
+        return sum(
+            share * mixture.components[name].predict_next(history) for name, share in mixture.weights.items()
+        )
+
+    words = [list(word) for word in product([0, 2, None], repeat=3)] + [[]]
+    for word, log_prob in zip(words, mixture.log_prob(words), strict=True):
+        steps = [by_hand(word[:at]) for at in range(len(word) + 1)]
+        chances = [
+            1 - p[-1] if event is None else p[event] for p, event in zip(steps, [*word, 3], strict=True)
+        ]
+        assert log_prob == pytest.approx(np.log(chances).sum())
+        stream = mixture.filter()
+        for symbol in word:
+            stream.update(symbol)
+        np.testing.assert_allclose([stream.predict_next(), mixture.predict_next(word)], [steps[-1]] * 2)
+        guesses = mixture._best_guesses(ph.as_sequences([word], alphabet=range(3)))
+        np.testing.assert_array_equal(guesses, np.argmax(steps, axis=1))
+
+
+def test_a_mixture_samples_what_it_scores(mixture):
+    drawn = list(map(tuple, mixture.sample(2000, random_state=0)))
+    for word in [(0,), (2,), (2, 2)]:
+        assert drawn.count(word) / 2000 == pytest.approx(np.exp(mixture.log_prob([word, ()])[0]), abs=0.02)
+
+
+def test_the_weights_maximise_the_likelihood():
+    chances, weights = np.random.default_rng(0).random((2, 300)), np.linspace(1, 2, 300)
+    best = minimize_scalar(lambda w: -weights @ np.log([w, 1 - w] @ chances), bounds=(0, 1), method="bounded")
+    assert mixture_weights(chances, weights)[0] == pytest.approx(best.x, abs=1e-3)
+
+
+@settings(derandomize=True, deadline=None, max_examples=50)
+@given(st.integers(0, 10**6), st.integers(1, 40), st.floats(0.5, 1.0))
+def test_the_weights_are_never_worse_than_the_first_model(seed, n_events, handicap):
+    chances = np.random.default_rng(seed).uniform(0.01, 1, (3, n_events)) * [[1], [handicap], [handicap]]
+    shares = mixture_weights(chances, np.ones(n_events))
+    assert shares[0] > 0
+    assert np.log(shares @ chances).sum() >= np.log(chances[0]).sum()
+
+
+def test_refining_nears_the_true_hmm():
+    truth = ph.datasets.random_hmm(random_state=100)
+    train, test = truth.sample(1000, length=5, random_state=0), truth.sample(3000, length=5, random_state=1)
+    refined = ph.PSR(refine=True).fit(train)
+    assert (
+        refined.log_loss(test) - truth.log_loss(test)
+        < (ph.PSR().fit(train).log_loss(test) - truth.log_loss(test)) / 3
+    )
+    assert max(refined.components_, key=refined.components_.get) == "hmm"
+    assert "HMM" in repr(refined.model_)
+
+
+def test_a_refined_psrf_still_uses_f():
+    def checksum(history):
+        return np.eye(97)[sum(history) % 97 if len(history) == 60 else 0] @ (np.arange(97) > 48).reshape(
+            -1, 1
+        )
+
+    rng = np.random.default_rng(0)
+    words = [[*word, int(checksum(word)[0])] for word in rng.choice([0, 1, 31], (400, 60)).tolist()]
+    refined = ph.PSRF(checksum, refine=True).fit(words[:300])
+    assert np.mean([refined.top_k(word[:-1], 1)[0][0] == word[-1] for word in words[300:] if word[-1]]) > 0.9
+
+
+@pytest.mark.parametrize("terminates", [False, True])
+@pytest.mark.parametrize(
+    "data",
+    [["a"], ["ab"], ["ab", "ba", "abb"], ["aab" * 200], [["a", None, "b"], [], [None, "a"]] * 4],
+    ids=len,
+)
+def test_any_data_gives_distributions(data, terminates):
+    refined = ph.PSR(refine=True, terminates=terminates, alphabet="abc").fit(data)
+    distribution = refined.predict_next("cab")
+    assert distribution.shape == (3 + terminates,)
+    assert distribution.min() > 0
+    assert distribution.sum() == pytest.approx(1)
