@@ -38,6 +38,7 @@ LEARNERS = {
     "n-gram": lambda: ph.NGram(),
     "PSR": lambda: ph.PSR(),
     "PSR-f": lambda: ph.PSRF(ph.state.LastSymbols(1) + ph.state.Position()),
+    "PSR-f-refined": lambda: ph.PSRF(ph.state.LastSymbols(1) + ph.state.Position(), refine=True),
 }
 
 

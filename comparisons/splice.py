@@ -31,6 +31,7 @@ F = ph.state.Position() + ph.state.LastSymbols(2)
 
 LEARNERS = {
     "PSR-f": lambda quick: ph.PSRF(F),
+    "PSR-f-refined": lambda quick: ph.PSRF(F, refine=True),
     "PSR": lambda quick: ph.PSR(),
     "f-only": lambda quick: ph.FOnly(F),
     "position-only": lambda quick: ph.FOnly(ph.state.Position()),  # Naive Bayes.

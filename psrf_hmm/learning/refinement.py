@@ -1,5 +1,8 @@
 """Likelihood training from a closed-form fit, and averaging it with other families of models."""
 
+from collections.abc import Sequence
+from math import ceil
+
 import numpy as np
 
 from psrf_hmm.arrays import Floats
@@ -8,12 +11,15 @@ from psrf_hmm.learning.closed_form import ClosedForm
 from psrf_hmm.learning.em_search import polish_hmm, search_hmm, subsample
 from psrf_hmm.learning.ngram import choose_ngram, fit_ngram
 from psrf_hmm.learning.solving import Solver, Unsupported
+from psrf_hmm.learning.tilting import MOST_EVENTS, choose_tilt
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.mixture import MixtureModel
 from psrf_hmm.models.predictive import PredictiveStateModel
+from psrf_hmm.models.tilted import TiltedModel
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.sequences.splitting import Fold, folds
+from psrf_hmm.sequences.splitting import Fold, folds, scored_positions
 
+_FAMILIES = ("spectral", "hmm", "n-gram")
 _ENOUGH_HELD_OUT = 800
 _MOST_HELD_OUT = 30_000
 _MOST_POSITIONS = 2_000_000
@@ -23,45 +29,60 @@ _WEIGHT_STEPS = 200
 
 def refine(
     fit: ClosedForm, sequences: Sequences, weights: Floats, rng: np.random.Generator, n_threads: int
-) -> MixtureModel:
+) -> MixtureModel | TiltedModel:
     """Return the average of ``fit``, HMMs trained from it and an n-gram that predicts held-out data best.
 
-    Each fold gives an HMM. Small data has several, whose average smooths over their local optima.
+    Each fold gives an HMM. Small data has several, whose average smooths over their local optima. The cells
+    of f then correct the average, if that helps.
     """
-    sample, sample_weights = subsample(sequences, weights, _MOST_POSITIONS, rng)
-    n_folds = max(fit.solver.request.cv, len(sample.codes) // _MOST_HELD_OUT)
-    needed = int(np.ceil(_ENOUGH_HELD_OUT * n_folds / max(len(sample.codes), 1)))
-    splits = folds(sample, sample_weights, n_folds, rng, needed)
-    alone = MixtureModel({"spectral": fit.model}, {"spectral": 1.0})
+    sample = subsample(sequences, weights, _MOST_POSITIONS, rng)
+    n_symbols = max(len(sample[0].codes), 1)
+    n_folds = max(fit.solver.request.cv, n_symbols // _MOST_HELD_OUT)
+    splits = folds(*sample, n_folds, rng, ceil(_ENOUGH_HELD_OUT * n_folds / n_symbols))
     try:
         starts = [_refit(fit, fold) for fold in splits]
     except Unsupported:
-        return alone
+        splits = []
     if not splits:
-        return alone
+        return _mixture(np.ones(1), [fit.model])
     order, smoothing = choose_ngram(splits)
-    hmms, chances = [], []
+    families = []
     for fold, start in zip(splits, starts, strict=True):
-        train, held_out = (fold.train, fold.train_weights), (fold.held_out, fold.held_out_weights)
-        hmms.append(search_hmm(*train, rng, held_out=held_out, closed_form=start, n_threads=n_threads))
-        chances.append(_held_out_chances([start, hmms[-1], fit_ngram(*train, order, smoothing)], fold))
-    table = np.hstack(chances)
-    spectral, hidden, counted = mixture_weights(table[:-1], table[-1])
+        hmm = search_hmm(*fold[:2], rng, held_out=fold[2:], closed_form=start, n_threads=n_threads)
+        families.append((start, hmm, fit_ngram(*fold[:2], order, smoothing)))
+    table = np.hstack([_held_out_chances(*pair) for pair in zip(families, splits, strict=True)])
+    shares = mixture_weights(table[:-1], table[-1])
 
-    models: dict[str, SequenceModel] = {"spectral": fit.model}
-    shares = {"spectral": spectral}
-    if hidden:
-        if hmms[0].terminates_ != sequences.terminates:  # The folds cut a long sequence, and have no ends.
-            hmms = [search_hmm(sample, sample_weights, rng, closed_form=fit.model, n_threads=n_threads)]
-        for number, hmm in enumerate(hmms, 1):
-            name = "hmm" if len(hmms) == 1 else f"hmm {number}"
-            models[name], shares[name] = (
-                polish_hmm(hmm, sample, sample_weights, n_threads),
-                hidden / len(hmms),
-            )
-    if counted:
-        models["n-gram"], shares["n-gram"] = fit_ngram(sample, sample_weights, order, smoothing), counted
-    return MixtureModel(models, shares)
+    hmms = [hmm for _, hmm, _ in families if shares[1]]
+    if (
+        hmms and hmms[0].terminates_ != sequences.terminates
+    ):  # The folds cut a long sequence, and have no ends.
+        hmms = [search_hmm(*sample, rng, closed_form=fit.model, n_threads=n_threads)]
+    hmms = [polish_hmm(hmm, *sample, n_threads) for hmm in hmms]
+    mixture = _mixture(shares, [fit.model], hmms, [fit_ngram(*sample, order, smoothing)] if shares[2] else [])
+    features = fit.solver.statistics.features
+    if (
+        features is None
+        or len(sequences.alphabet) > MOST_EVENTS
+        or splits[0].train.terminates != sequences.terminates
+    ):
+        return mixture
+    trials = [
+        (_mixture(shares, *([model] for model in models)), fold)
+        for models, fold in zip(families, splits, strict=True)
+    ]
+    projection = choose_tilt(features.f, mixture, *sample, trials, rng)
+    return mixture if projection is None else TiltedModel(mixture, projection)
+
+
+def _mixture(shares: Floats, *families: Sequence[SequenceModel]) -> MixtureModel:
+    """Split each family's share evenly among its members."""
+    components, weights = {}, {}
+    for family, share, members in zip(_FAMILIES, shares, families, strict=False):
+        for number, member in enumerate(members if share else [], 1):
+            name = family if len(members) == 1 else f"{family} {number}"
+            components[name], weights[name] = member, share / len(members)
+    return MixtureModel(components, weights)
 
 
 def mixture_weights(chances: Floats, weights: Floats) -> Floats:
@@ -89,10 +110,8 @@ def _refit(fit: ClosedForm, fold: Fold) -> PredictiveStateModel:
     return Solver(fit.solver.request, counted, recipe.with_ends, recipe.n_relevant, recipe.rank).model(recipe)
 
 
-def _held_out_chances(models: list[SequenceModel], fold: Fold) -> Floats:
+def _held_out_chances(models: Sequence[SequenceModel], fold: Fold) -> Floats:
     """Return a row for each model, with its probability of each scored event, and a last row of weights."""
-    events = fold.held_out.events()
-    scored = (events >= 0) & (events < len(fold.held_out.alphabet) + bool(fold.held_out.terminates))
+    scored, weights = scored_positions(fold.held_out, fold.held_out_weights)
     log_probs = np.array([model._step_log_probs(fold.held_out)[scored] for model in models])
-    weights = np.repeat(fold.held_out_weights, fold.held_out.lengths + 1)[scored]
     return np.vstack([np.exp(np.maximum(log_probs, -500.0)), weights])

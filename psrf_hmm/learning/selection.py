@@ -16,7 +16,7 @@ from psrf_hmm.learning.solving import Recipe, Solver, Unsupported, check_size
 from psrf_hmm.models.predictive import PredictiveStateModel
 from psrf_hmm.models.projection import keep_columns
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.sequences.splitting import Fold
+from psrf_hmm.sequences.splitting import Fold, scored_positions
 from psrf_hmm.state.base import StateFunction, evaluate
 
 _WINDOWS = ((1, 1), (2, 1), (3, 2), (4, 3), (6, 4), (9, 6), (13, 9))
@@ -43,11 +43,8 @@ class _Trial:
         self.fold = fold
         self.train_f = None if f is None else feature_values(f, fold.train)
         self.held_out_f = None if f is None else evaluate(f, fold.held_out)
-        events = fold.held_out.events()
-        n_events = len(fold.held_out.alphabet) + bool(fold.held_out.terminates)
-        self.scored = np.flatnonzero((events >= 0) & (events < n_events))
-        self.events = events[self.scored]
-        self.weights = np.repeat(fold.held_out_weights, fold.held_out.lengths + 1)[self.scored]
+        self.scored, self.weights = scored_positions(fold.held_out, fold.held_out_weights)
+        self.events = fold.held_out.events()[self.scored]
         self.counts: dict[WindowShape, WindowCounts] = {}
         self.solvers: dict[tuple[WindowShape, bool], Solver] = {}
 

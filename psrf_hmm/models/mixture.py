@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from psrf_hmm.arrays import Codes, Floats
+from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.sequences.ragged import Sequences
@@ -98,12 +98,6 @@ class MixtureModel(SequenceModel):
             *(model._distribution_blocks(sequences, size) for model in self._models), strict=True
         ):
             yield np.tensordot(self._weights, blocks, 1)
-
-    def _best_guesses(self, sequences: Sequences) -> Codes:
-        blocks = self._distribution_blocks(sequences, max(2**18 // len(self.alphabet_), 1))
-        return np.concatenate(
-            [np.zeros(0, np.int32), *(block.argmax(axis=1) for block in blocks)], dtype=np.int32
-        )
 
     def _final_distributions(self, sequences: Sequences) -> Floats:
         total = self._weights[0] * self._models[0]._final_distributions(sequences)

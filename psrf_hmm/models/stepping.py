@@ -57,6 +57,11 @@ class SteppingModel(ABC):
         labels = self.alphabet_
         return labels if isinstance(labels, Alphabet) else Alphabet(labels)
 
+    @property
+    def _block_size(self) -> int:
+        """How many distributions to hold at a time."""
+        return max(2**16 // len(self.alphabet_), 64)
+
     def _linear_form(self) -> LinearForm | None:
         return None
 
@@ -160,7 +165,10 @@ class SteppingModel(ABC):
             yield np.array(block)
 
     def _best_guesses(self, sequences: Sequences) -> Codes:
-        return np.array([self._distribution(state).argmax() for state in self._walk(sequences)], np.int32)
+        blocks = self._distribution_blocks(sequences, self._block_size)
+        return np.concatenate([np.zeros(0, int), *(block.argmax(axis=1) for block in blocks)]).astype(
+            np.int32
+        )
 
     def _final_distributions(self, sequences: Sequences) -> Floats:
         rows = [self._distribution(self._final_state(sequences[i : i + 1])) for i in range(len(sequences))]

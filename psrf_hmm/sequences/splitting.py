@@ -31,6 +31,13 @@ class Fold(NamedTuple):
     held_out_weights: Floats
 
 
+def scored_positions(sequences: Sequences, weights: Floats) -> tuple[Indices, Floats]:
+    """Return the positions whose event is predicted, and the weight of each."""
+    events = sequences.events()
+    scored = np.flatnonzero((events >= 0) & (events < len(sequences.alphabet) + bool(sequences.terminates)))
+    return scored, np.repeat(weights, sequences.lengths + 1)[scored]
+
+
 def folds(
     sequences: Sequences, weights: Floats, n_folds: int, rng: np.random.Generator, most: int | None = None
 ) -> list[Fold]:

@@ -11,6 +11,8 @@ from scipy.optimize import minimize_scalar
 import psrf_hmm as ph
 from psrf_hmm.learning.refinement import mixture_weights
 from psrf_hmm.models.mixture import MixtureModel
+from psrf_hmm.models.projection import Projection
+from psrf_hmm.models.tilted import TiltedModel
 
 ME = ph.HMM([0.6, 0.4], [[0.63, 0.27], [0.14, 0.56]], [[0.5, 0.4, 0.1], [0.1, 0.3, 0.6]], ends=[0.1, 0.3])
 
@@ -50,6 +52,22 @@ def test_a_mixture_samples_what_it_scores(mixture):
         assert drawn.count(word) / 2000 == pytest.approx(np.exp(mixture.log_prob([word, ()])[0]), abs=0.02)
 
 
+@pytest.mark.parametrize("terminates", [False, True])
+def test_a_tilted_model_multiplies_by_the_factors_of_its_cell(mixture, terminates):
+    if not terminates:
+        mixture = MixtureModel({"n-gram": ph.NGram(2).fit([[0, 1, 2, 2, 0, 0]]).model_}, {"n-gram": 1})
+    factors = np.random.default_rng(0).uniform(0.2, 3, (2, 3 + terminates))
+    model = TiltedModel(mixture, Projection(ph.state.Position(4), np.array([0, 2]), np.log(factors)))
+    wanted = mixture.predict_next([1, None, 2]) * factors[1]
+    np.testing.assert_allclose(model.predict_next([1, None, 2]), wanted / wanted.sum())
+    words = ph.as_sequences(
+        [list(word) for word in product([0, 1, None], repeat=3)] + [[]], alphabet=range(3)
+    )
+    for method in ("_step_log_probs", "_final_distributions"):
+        stepped = getattr(ph.SequenceModel, method)(model, words)
+        np.testing.assert_allclose(getattr(model, method)(words), stepped, atol=1e-12)
+
+
 def test_the_weights_maximise_the_likelihood():
     chances, weights = np.random.default_rng(0).random((2, 300)), np.linspace(1, 2, 300)
     best = minimize_scalar(lambda w: -weights @ np.log([w, 1 - w] @ chances), bounds=(0, 1), method="bounded")
@@ -79,9 +97,7 @@ def test_refining_nears_the_true_hmm():
 
 def test_a_refined_psrf_still_uses_f():
     def checksum(history):
-        return np.eye(97)[sum(history) % 97 if len(history) == 60 else 0] @ (np.arange(97) > 48).reshape(
-            -1, 1
-        )
+        return [len(history) == 60 and sum(history) % 97 > 48]
 
     rng = np.random.default_rng(0)
     words = [[*word, int(checksum(word)[0])] for word in rng.choice([0, 1, 31], (400, 60)).tolist()]

@@ -1,0 +1,133 @@
+"""Correcting a model's predictions in each cell of f, by the ratio of observed to expected events.
+
+A cell is an entry of f that is always 0 or 1. A few cells may nearly fix the next event while most say
+nothing, so each is shrunk as far as its own counts suggest.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import gammaln, softmax
+
+from psrf_hmm.arrays import Codes, Floats, Indices, sum_by
+from psrf_hmm.learning.em_search import subsample
+from psrf_hmm.models.mixture import MixtureModel
+from psrf_hmm.models.projection import Projection, keep_columns
+from psrf_hmm.models.tilted import tilt
+from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.sequences.splitting import Fold, scored_positions
+from psrf_hmm.state.base import StateFunction, evaluate
+
+MOST_EVENTS = 256
+_MOST_PREDICTIONS = 20_000_000
+_MOST_FACTORS = 500_000
+_MOST_LAYERS = 8
+_STRENGTHS = 4.0 ** np.arange(-1, 9)  # pseudocounts for each event
+_PRIOR_STEPS = 30
+
+
+class Predictions(NamedTuple):
+    """A model's distributions at the scored positions of some data, with f and what came next."""
+
+    distributions: Floats
+    f_values: csr_array
+    events: Codes
+    weights: Floats
+
+    def log_likelihood(self) -> float:
+        return float(self.weights @ np.log(self.distributions[np.arange(len(self.events)), self.events]))
+
+    def tilted(self, columns: Indices, log_factors: Floats) -> "Predictions":
+        shifts = keep_columns(self.f_values, columns) @ log_factors
+        return self._replace(distributions=tilt(self.distributions, shifts))
+
+
+def choose_tilt(
+    f: StateFunction,
+    model: MixtureModel,
+    sequences: Sequences,
+    weights: Floats,
+    trials: list[tuple[MixtureModel, Fold]],
+    rng: np.random.Generator,
+) -> Projection | None:
+    """Return the log-factors of the cells that help on the folds, each with a model fitted to it, or None."""
+    predicted = _predictions(model, f, sequences, weights, rng)
+    layers = _layers(predicted.f_values, predicted.distributions.shape[1])
+    if layers:
+        pairs = [
+            (_predictions(each, f, *fold[:2], rng), _predictions(each, f, *fold[2:], rng))
+            for each, fold in trials
+        ]
+        layers = list(_useful_layers(layers, pairs))
+    return _fit_tilt(f, layers, predicted) if layers else None
+
+
+def _predictions(
+    model: MixtureModel, f: StateFunction, sequences: Sequences, weights: Floats, rng: np.random.Generator
+) -> Predictions:
+    """Return the predictions on as many of the sequences as fit the budget."""
+    sequences, weights = subsample(sequences, weights, _MOST_PREDICTIONS // len(sequences.alphabet), rng)
+    scored, weights = scored_positions(sequences, weights)
+    distributions = next(model._distribution_blocks(sequences, sequences.n_positions))[scored]
+    return Predictions(distributions, evaluate(f, sequences)[scored], sequences.events()[scored], weights)
+
+
+def _layers(values: csr_array, n_events: int) -> list[Indices]:
+    """Return the commonest cells, in groups that are not set together: the terms of a sum of one-hot f."""
+    values = values.sorted_indices()
+    columns, places = np.unique(values.indices, return_inverse=True)
+    counts = np.bincount(places) * (sum_by(places, values.data != 1) == 0)
+    is_cell = (counts > 0) & (counts < values.shape[0])
+    before = np.append(0, np.cumsum(is_cell[places]))
+    depths = np.zeros(len(columns), np.int64)
+    np.maximum.at(depths, places, before[:-1] - np.repeat(before[values.indptr[:-1]], np.diff(values.indptr)))
+    is_cell[np.argsort(-counts, kind="stable")[_MOST_FACTORS // n_events :]] = False
+    layers = (columns[is_cell & (depths == depth)].astype(np.int64) for depth in range(_MOST_LAYERS))
+    return [layer for layer in layers if len(layer)]
+
+
+def _useful_layers(layers: list[Indices], trials: list[tuple[Predictions, Predictions]]) -> Iterator[Indices]:
+    """Yield each layer that, after the ones before it, helps on pairs of training and held-out data."""
+    for layer in layers:
+        tried = []
+        for train, held_out in trials:
+            log_factors = _log_factors(train, layer)
+            tried.append((train.tilted(layer, log_factors), held_out.tilted(layer, log_factors)))
+        before, after = (sum(held_out.log_likelihood() for _, held_out in each) for each in (trials, tried))
+        if after > before:
+            trials = tried
+            yield layer
+
+
+def _fit_tilt(f: StateFunction, layers: list[Indices], predicted: Predictions) -> Projection:
+    """Fit each layer to what the ones before it leave."""
+    blocks = []
+    for layer in layers:
+        blocks.append(_log_factors(predicted, layer))
+        predicted = predicted.tilted(layer, blocks[-1])
+    columns = np.concatenate(layers)
+    order = np.argsort(columns)
+    return Projection(
+        f, columns[order], np.vstack(blocks)[order], np.repeat([[0.0], [1.0]], len(order), axis=1)
+    )
+
+
+def _log_factors(predicted: Predictions, layer: Indices) -> Floats:
+    """Return posterior means under Dirichlet priors round the expected shares, of learned strengths."""
+    n_rows, n_events = predicted.distributions.shape
+    members = csr_array(keep_columns(predicted.f_values, layer).T.multiply(predicted.weights[None, :]))
+    outcomes = csr_array((np.ones(n_rows), predicted.events, np.arange(n_rows + 1)), (n_rows, n_events))
+    observed, expected = (members @ outcomes).toarray(), members @ predicted.distributions + 1e-12
+    expected /= expected.sum(axis=1, keepdims=True)
+    totals, strengths = observed.sum(axis=1), n_events * _STRENGTHS[:, None]
+    priors = strengths[:, :, None] * expected
+    evidence = (gammaln(observed + priors) - gammaln(priors)).sum(axis=2)
+    evidence += gammaln(strengths) - gammaln(strengths + totals)
+    shares = np.ones((len(strengths), 1))
+    for _ in range(_PRIOR_STEPS):
+        posterior = softmax(evidence + np.log(shares), axis=0)
+        shares = posterior.mean(axis=1, keepdims=True) + 1e-12
+    means = np.einsum("sc,sce->ce", posterior / (totals + strengths), observed + priors)
+    return np.log(means / expected)
