@@ -41,6 +41,7 @@ _HOMES = {
     "as_sequences": "sequences.convert",
     "Sequences": "sequences.ragged",
     "StateFunction": "state.base",
+    "BinnedHMM": "models.binned",
 }
 __all__ = [*_PACKAGES, *_HOMES]
 
@@ -71,6 +72,7 @@ if TYPE_CHECKING:
     from psrf_hmm.learning.spectral import PSR as PSR
     from psrf_hmm.learning.spectral import PSRF as PSRF
     from psrf_hmm.models.base import SequenceModel as SequenceModel
+    from psrf_hmm.models.binned import BinnedHMM as BinnedHMM
     from psrf_hmm.models.hmm import HMM as HMM
     from psrf_hmm.models.operator import OperatorModel as OperatorModel
     from psrf_hmm.sequences.alphabet import END as END
