@@ -42,6 +42,7 @@ _HOMES = {
     "Sequences": "sequences.ragged",
     "StateFunction": "state.base",
     "BinnedHMM": "models.binned",
+    "to_hmm": "learning.approximation",
 }
 __all__ = [*_PACKAGES, *_HOMES]
 
@@ -64,6 +65,7 @@ if TYPE_CHECKING:
     from psrf_hmm.evaluation.classifier import SequenceClassifier as SequenceClassifier
     from psrf_hmm.evaluation.comparison import compare as compare
     from psrf_hmm.hankel.oracle import HankelOracle as HankelOracle
+    from psrf_hmm.learning.approximation import to_hmm as to_hmm
     from psrf_hmm.learning.baum_welch import BaumWelch as BaumWelch
     from psrf_hmm.learning.conversion import to_psr as to_psr
     from psrf_hmm.learning.conversion import to_psrf as to_psrf
