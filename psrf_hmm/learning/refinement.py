@@ -5,19 +5,20 @@ from math import ceil
 
 import numpy as np
 
-from psrf_hmm.arrays import Floats
+from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.hankel.windows import count_windows, feature_values
 from psrf_hmm.learning.closed_form import ClosedForm
 from psrf_hmm.learning.em_search import polish_hmm, search_hmm, subsample
 from psrf_hmm.learning.ngram import choose_ngram, fit_ngram
 from psrf_hmm.learning.solving import Solver, Unsupported
-from psrf_hmm.learning.tilting import MOST_EVENTS, choose_tilt
+from psrf_hmm.learning.tilting import cell_layers, fit_tilt, useful_layers
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.mixture import MixtureModel
 from psrf_hmm.models.predictive import PredictiveStateModel
 from psrf_hmm.models.tilted import TiltedModel
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.splitting import Fold, folds, scored_positions
+from psrf_hmm.state.base import StateFunction
 
 _FAMILIES = ("spectral", "hmm", "n-gram")
 _ENOUGH_HELD_OUT = 800
@@ -52,27 +53,36 @@ def refine(
         families.append((start, hmm, fit_ngram(*fold[:2], order, smoothing)))
     table = np.hstack([_held_out_chances(*pair) for pair in zip(families, splits, strict=True)])
     shares = mixture_weights(table[:-1], table[-1])
+    features, layers = fit.solver.statistics.features, list[Indices]()
+    keeps_ends = splits[0].train.terminates == sequences.terminates  # Not if the folds cut a long sequence.
+    if features is not None and keeps_ends and (layers := cell_layers(features.f, sample[0])):
+        shares, layers = _choose_tilt(features.f, layers, shares, families, splits, rng)
 
     hmms = [hmm for _, hmm, _ in families if shares[1]]
-    if (
-        hmms and hmms[0].terminates_ != sequences.terminates
-    ):  # The folds cut a long sequence, and have no ends.
+    if hmms and not keeps_ends:
         hmms = [search_hmm(*sample, rng, closed_form=fit.model, n_threads=n_threads)]
     hmms = [polish_hmm(hmm, *sample, n_threads) for hmm in hmms]
     mixture = _mixture(shares, [fit.model], hmms, [fit_ngram(*sample, order, smoothing)] if shares[2] else [])
-    features = fit.solver.statistics.features
-    if (
-        features is None
-        or len(sequences.alphabet) > MOST_EVENTS
-        or splits[0].train.terminates != sequences.terminates
-    ):
-        return mixture
-    trials = [
-        (_mixture(shares, *([model] for model in models)), fold)
-        for models, fold in zip(families, splits, strict=True)
-    ]
-    projection = choose_tilt(features.f, mixture, *sample, trials, rng)
-    return mixture if projection is None else TiltedModel(mixture, projection)
+    return fit_tilt(features.f, layers, mixture, *sample, rng) if features is not None and layers else mixture
+
+
+def _choose_tilt(
+    f: StateFunction,
+    layers: list[Indices],
+    shares: Floats,
+    families: Sequence[Sequence[SequenceModel]],
+    splits: list[Fold],
+    rng: np.random.Generator,
+) -> tuple[Floats, list[Indices]]:
+    """Return the shares and the layers that together predict held-out data best.
+
+    ``shares`` favours the one family that knows f. Once the cells tell them all, even shares may do better.
+    """
+    results = []
+    for candidate in (shares, np.full(len(shares), 1 / len(shares))):
+        mixtures = (_mixture(candidate, *([model] for model in models)) for models in families)
+        results.append((candidate, *useful_layers(f, layers, list(zip(mixtures, splits, strict=True)), rng)))
+    return max(results, key=lambda result: result[2])[:2]
 
 
 def _mixture(shares: Floats, *families: Sequence[SequenceModel]) -> MixtureModel:

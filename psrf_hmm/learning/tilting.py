@@ -4,7 +4,6 @@ A cell is an entry of f that is always 0 or 1. A few cells may nearly fix the ne
 nothing, so each is shrunk as far as its own counts suggest.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +14,12 @@ from psrf_hmm.arrays import Codes, Floats, Indices, sum_by
 from psrf_hmm.learning.em_search import subsample
 from psrf_hmm.models.mixture import MixtureModel
 from psrf_hmm.models.projection import Projection, keep_columns
-from psrf_hmm.models.tilted import tilt
+from psrf_hmm.models.tilted import TiltedModel, tilt
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.splitting import Fold, scored_positions
 from psrf_hmm.state.base import StateFunction, evaluate
 
-MOST_EVENTS = 256
+_MOST_EVENTS = 256
 _MOST_PREDICTIONS = 20_000_000
 _MOST_FACTORS = 500_000
 _MOST_LAYERS = 8
@@ -44,24 +43,62 @@ class Predictions(NamedTuple):
         return self._replace(distributions=tilt(self.distributions, shifts))
 
 
-def choose_tilt(
+def cell_layers(f: StateFunction, sequences: Sequences) -> list[Indices]:
+    """Return the commonest cells, in groups that are not set together: the terms of a sum of one-hot f."""
+    if len(sequences.alphabet) > _MOST_EVENTS:
+        return []
+    values = evaluate(f, sequences).sorted_indices()
+    columns, places = np.unique(values.indices, return_inverse=True)
+    counts = np.bincount(places) * (sum_by(places, values.data != 1) == 0)
+    is_cell = (counts > 0) & (counts < values.shape[0])
+    before = np.append(0, np.cumsum(is_cell[places]))
+    depths = np.zeros(len(columns), np.int64)
+    np.maximum.at(depths, places, before[:-1] - np.repeat(before[values.indptr[:-1]], np.diff(values.indptr)))
+    is_cell[np.argsort(-counts, kind="stable")[_MOST_FACTORS // (len(sequences.alphabet) + 1) :]] = False
+    layers = (columns[is_cell & (depths == depth)].astype(np.int64) for depth in range(_MOST_LAYERS))
+    return [layer for layer in layers if len(layer)]
+
+
+def useful_layers(
+    f: StateFunction, layers: list[Indices], trials: list[tuple[MixtureModel, Fold]], rng: np.random.Generator
+) -> tuple[list[Indices], float]:
+    """Return each layer that helps after the ones before it, and the held-out log-likelihood with them.
+
+    A trial is a fold and a model that was fitted to it.
+    """
+    pairs = [
+        (_predictions(model, f, *fold[:2], rng), _predictions(model, f, *fold[2:], rng))
+        for model, fold in trials
+    ]
+    kept, best = [], sum(held_out.log_likelihood() for _, held_out in pairs)
+    for layer in layers:
+        tried = []
+        for train, held_out in pairs:
+            log_factors = _log_factors(train, layer)
+            tried.append((train.tilted(layer, log_factors), held_out.tilted(layer, log_factors)))
+        score = sum(held_out.log_likelihood() for _, held_out in tried)
+        if score > best:
+            kept, best, pairs = [*kept, layer], score, tried
+    return kept, best
+
+
+def fit_tilt(
     f: StateFunction,
+    layers: list[Indices],
     model: MixtureModel,
     sequences: Sequences,
     weights: Floats,
-    trials: list[tuple[MixtureModel, Fold]],
     rng: np.random.Generator,
-) -> Projection | None:
-    """Return the log-factors of the cells that help on the folds, each with a model fitted to it, or None."""
-    predicted = _predictions(model, f, sequences, weights, rng)
-    layers = _layers(predicted.f_values, predicted.distributions.shape[1])
-    if layers:
-        pairs = [
-            (_predictions(each, f, *fold[:2], rng), _predictions(each, f, *fold[2:], rng))
-            for each, fold in trials
-        ]
-        layers = list(_useful_layers(layers, pairs))
-    return _fit_tilt(f, layers, predicted) if layers else None
+) -> TiltedModel:
+    """Fit each layer to what the model and the layers before it leave."""
+    predicted, blocks = _predictions(model, f, sequences, weights, rng), []
+    for layer in layers:
+        blocks.append(_log_factors(predicted, layer))
+        predicted = predicted.tilted(layer, blocks[-1])
+    columns = np.concatenate(layers)
+    order = np.argsort(columns)
+    limits = np.repeat([[0.0], [1.0]], len(order), axis=1)
+    return TiltedModel(model, Projection(f, columns[order], np.vstack(blocks)[order], limits))
 
 
 def _predictions(
@@ -72,46 +109,6 @@ def _predictions(
     scored, weights = scored_positions(sequences, weights)
     distributions = next(model._distribution_blocks(sequences, sequences.n_positions))[scored]
     return Predictions(distributions, evaluate(f, sequences)[scored], sequences.events()[scored], weights)
-
-
-def _layers(values: csr_array, n_events: int) -> list[Indices]:
-    """Return the commonest cells, in groups that are not set together: the terms of a sum of one-hot f."""
-    values = values.sorted_indices()
-    columns, places = np.unique(values.indices, return_inverse=True)
-    counts = np.bincount(places) * (sum_by(places, values.data != 1) == 0)
-    is_cell = (counts > 0) & (counts < values.shape[0])
-    before = np.append(0, np.cumsum(is_cell[places]))
-    depths = np.zeros(len(columns), np.int64)
-    np.maximum.at(depths, places, before[:-1] - np.repeat(before[values.indptr[:-1]], np.diff(values.indptr)))
-    is_cell[np.argsort(-counts, kind="stable")[_MOST_FACTORS // n_events :]] = False
-    layers = (columns[is_cell & (depths == depth)].astype(np.int64) for depth in range(_MOST_LAYERS))
-    return [layer for layer in layers if len(layer)]
-
-
-def _useful_layers(layers: list[Indices], trials: list[tuple[Predictions, Predictions]]) -> Iterator[Indices]:
-    """Yield each layer that, after the ones before it, helps on pairs of training and held-out data."""
-    for layer in layers:
-        tried = []
-        for train, held_out in trials:
-            log_factors = _log_factors(train, layer)
-            tried.append((train.tilted(layer, log_factors), held_out.tilted(layer, log_factors)))
-        before, after = (sum(held_out.log_likelihood() for _, held_out in each) for each in (trials, tried))
-        if after > before:
-            trials = tried
-            yield layer
-
-
-def _fit_tilt(f: StateFunction, layers: list[Indices], predicted: Predictions) -> Projection:
-    """Fit each layer to what the ones before it leave."""
-    blocks = []
-    for layer in layers:
-        blocks.append(_log_factors(predicted, layer))
-        predicted = predicted.tilted(layer, blocks[-1])
-    columns = np.concatenate(layers)
-    order = np.argsort(columns)
-    return Projection(
-        f, columns[order], np.vstack(blocks)[order], np.repeat([[0.0], [1.0]], len(order), axis=1)
-    )
 
 
 def _log_factors(predicted: Predictions, layer: Indices) -> Floats:
