@@ -1,5 +1,6 @@
 """What every model and every fitted learner can do."""
 
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -175,6 +176,16 @@ class SequenceModel(SteppingModel):
             codes = np.insert(codes, np.repeat(offsets[:-1], given), np.tile(history.codes, n))
             offsets = offsets + given * np.arange(n + 1)
         return Sequences(codes, offsets, alphabet, length is None)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the model to exactly ``path``, for ``load``. If this fails, an earlier file stays intact.
+
+        The file holds arrays and JSON, and no code. A learner saves its ``model_``. A subclass of your own
+        cannot be saved.
+        """
+        from psrf_hmm.models.storage.files import save  # Storage imports every model.
+
+        save(self, path)
 
     def _read(self, X: Any, lengths: ArrayLike | None) -> Sequences:
         return as_sequences(X, lengths, alphabet=self._alphabet)

@@ -1,0 +1,147 @@
+"""The container: a ZIP file with one JSON document, and a member for each array that it mentions."""
+
+import errno
+import json
+import os
+import secrets
+import shutil
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
+
+import numpy as np
+
+from psrf_hmm import __version__
+from psrf_hmm.errors import InputError, InputTypeError
+from psrf_hmm.limits import check_memory
+
+FilePath = str | os.PathLike[str]
+
+FORMAT, VERSION = "psrf-hmm", 1
+_DOCUMENT = "psrf-hmm.json"
+_TYPES = {"float64": "<f8", "int64": "<i8", "int32": "<i4"}
+# Bytes of memory for each byte in the file: a model copies its arrays, and JSON becomes Python objects.
+_ARRAY_GROWTH, _JSON_GROWTH = 6, 40
+_FIRST_NAME = 30  # Where a ZIP file names its first member.
+# zipfile reports a damaged header with any of these.
+_ZIP_FAULTS = (BadZipFile, EOFError, OSError, RuntimeError, OverflowError, UnicodeError, zlib.error)
+
+
+class Damaged(Exception):
+    """What is wrong with the contents of a file. ``load`` adds the file's name and the remedy."""
+
+
+def as_path(path: FilePath) -> Path:
+    """Return ``path``, or refuse what is no path."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputTypeError(f"path is {path!r}. Give a file name, as a str or a pathlib.Path.")
+    return Path(path)
+
+
+def write_archive(path: Path, model: dict[str, Any]) -> None:
+    """Write a tree of JSON values and arrays. The same tree always gives the same bytes."""
+    arrays: dict[str, np.ndarray] = {}
+
+    def mention(array: np.ndarray) -> dict[str, Any]:
+        name = f"arrays/{len(arrays)}"
+        arrays[name] = array
+        return {"array": name, "type": array.dtype.name, "shape": array.shape}
+
+    document = {"format": FORMAT, "version": VERSION, "written_by": __version__, "model": model}
+    text = json.dumps(document, default=mention, allow_nan=False)
+    with _replacing(path) as file, ZipFile(file, "w") as archive:
+        archive.writestr(ZipInfo(_DOCUMENT), text)
+        for name, array in arrays.items():
+            archive.writestr(ZipInfo(name), np.asarray(array, _TYPES[array.dtype.name]).tobytes())
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
+    """Yield a new file, which takes the place of ``path`` in one step if the block succeeds."""
+    target = Path(os.path.realpath(path))  # A link keeps pointing at the model.
+    if target.exists() and not target.is_file():
+        raise InputError(f"{path} is a folder or a device. Give the name of a file.")
+    if target.exists() and not os.access(target, os.W_OK):  # Renaming would ignore the protection.
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
+    draft = target.with_name(f".psrf-hmm-{secrets.token_hex(8)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, target)
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        if draft.exists():
+            draft.unlink()
+
+
+def read_archive(path: Path) -> Any:
+    """Return the tree that ``write_archive`` was given. Its arrays are read-only."""
+    with path.open("rb") as file:
+        head = file.read(_FIRST_NAME + len(_DOCUMENT))
+        looks_ours = head.startswith(b"PK") and _DOCUMENT.encode().startswith(head[_FIRST_NAME:])
+        try:
+            with ZipFile(file) as archive:
+                if _DOCUMENT in archive.namelist():
+                    return _read_members(archive, path)
+        except _ZIP_FAULTS as error:
+            if looks_ours:
+                raise Damaged(f"it is truncated or corrupted ({error})") from None
+    if looks_ours or not head:
+        raise Damaged("its table of contents is corrupted" if head else "it is empty")
+    raise InputError(
+        f"{path} is not a psrf-hmm model file. Give a file that model.save wrote. A pickle is never opened "
+        "here; bring other libraries' models in with from_hmmlearn or from_pomegranate."
+    )
+
+
+def _read_members(archive: ZipFile, path: Path) -> Any:
+    unread = {member.filename: member for member in archive.infolist()}
+    needed = sum(
+        member.file_size * (_JSON_GROWTH if name == _DOCUMENT else _ARRAY_GROWTH)
+        for name, member in unread.items()
+    )
+    check_memory(needed, f"Loading {path}", "Load it on a larger machine, unless the file is damaged.")
+
+    def read(name: str) -> bytes:
+        member = unread.pop(name, None)  # Once each, or a small file could fill the memory.
+        if member is None:
+            raise Damaged(f"the member {name!r} is missing, or is used twice")
+        if member.compress_type not in (ZIP_STORED, ZIP_DEFLATED):  # Others cannot stop at a given size.
+            raise Damaged(f"the member {name!r} has an unknown compression")
+        with archive.open(member) as stream:
+            return stream.read(member.file_size + 1)
+
+    def fetch(entry: dict[str, Any]) -> Any:
+        if "array" not in entry:
+            return entry
+        return np.frombuffer(read(entry["array"]), _TYPES[entry["type"]]).reshape(entry["shape"])
+
+    try:
+        text = read(_DOCUMENT)
+        _check_version(json.loads(text), path)  # First, since a newer version may keep its arrays otherwise.
+        return json.loads(text, object_hook=fetch)["model"]
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError) as error:
+        raise Damaged(f"its description cannot be read ({type(error).__name__}: {error})") from None
+
+
+def _check_version(document: Any, path: Path) -> None:
+    version = document["version"]
+    if document["format"] != FORMAT or type(version) is not int or version < 1:
+        raise Damaged("it names no known format and version")
+    if version > VERSION:
+        raise InputError(
+            f"{path} has format version {version}, from the newer psrf-hmm {document.get('written_by')!r}. "
+            f"This release, {__version__}, reads up to version {VERSION}. Upgrade psrf-hmm."
+        )

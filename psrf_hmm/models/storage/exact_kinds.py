@@ -1,0 +1,71 @@
+"""The records of HMMs and operator models.
+
+Their constructors check the numbers, but also rescale them. So the saved ones are put back afterwards, and
+every bit stays as it was.
+"""
+
+import numpy as np
+
+from psrf_hmm.models.hmm import HMM
+from psrf_hmm.models.operator import OperatorModel
+from psrf_hmm.models.storage.records import Fields, Kind, Record, Writer, describe_labels
+
+
+def _describe_hmm(hmm: HMM, writer: Writer) -> Fields:
+    return {
+        "alphabet": describe_labels(hmm.alphabet_),
+        "start": hmm.start,
+        "transitions": hmm.transitions,
+        "emissions": hmm.emissions,
+        "ends": hmm.ends,
+        "empty": hmm.empty,
+        "precision": hmm._precision,
+    }
+
+
+def _restore_hmm(record: Record) -> HMM:
+    numbers = {
+        "start": record.array("start", None),
+        "transitions": record.array("transitions", None, None),
+        "emissions": record.array("emissions", None, None),
+        "ends": record.array("ends", None) if record.has("ends") else None,
+        "empty": record.number("empty"),
+    }
+    hmm = HMM(alphabet=record.alphabet(), **numbers)
+    record.require(
+        all(part is None or np.min(part) >= 0 for part in numbers.values()), "a chance is negative"
+    )
+    hmm._set(_precision=record.number("precision"), **numbers)
+    hmm._set_tables()
+    return hmm
+
+
+def _describe_operator(model: OperatorModel, writer: Writer) -> Fields:
+    return {
+        "alphabet": describe_labels(model.alphabet_),
+        "start": model.start,
+        "operators": model.operators,
+        "mass": model.mass,
+        "ends": model.ends,
+        "precision": model._precision,
+    }
+
+
+def _restore_operator(record: Record) -> OperatorModel:
+    numbers = {
+        "start": record.array("start", None),
+        "operators": record.array("operators", None, None, None),
+        "mass": record.array("mass", None),
+        "ends": record.array("ends", None) if record.has("ends") else None,
+    }
+    model = OperatorModel(alphabet=record.alphabet(), **numbers)
+    model._set(_precision=record.number("precision"), **numbers)
+    stops = np.zeros(len(model.start)) if model.ends is None else model.ends
+    model._set_tables(stops, signed=bool(len(model._tables.noise)))
+    return model
+
+
+KINDS = (
+    Kind("hmm", HMM, _describe_hmm, _restore_hmm),
+    Kind("operator", OperatorModel, _describe_operator, _restore_operator),
+)
