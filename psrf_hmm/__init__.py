@@ -43,6 +43,7 @@ _HOMES = {
     "StateFunction": "state.base",
     "BinnedHMM": "models.binned",
     "to_hmm": "learning.approximation",
+    "load": "models.storage.files",
 }
 __all__ = [*_PACKAGES, *_HOMES]
 
@@ -77,6 +78,7 @@ if TYPE_CHECKING:
     from psrf_hmm.models.binned import BinnedHMM as BinnedHMM
     from psrf_hmm.models.hmm import HMM as HMM
     from psrf_hmm.models.operator import OperatorModel as OperatorModel
+    from psrf_hmm.models.storage.files import load as load
     from psrf_hmm.sequences.alphabet import END as END
     from psrf_hmm.sequences.alphabet import OTHER as OTHER
     from psrf_hmm.sequences.convert import as_sequences as as_sequences
