@@ -1,6 +1,7 @@
 """Likelihood training from a closed-form fit, and averaging it with other families of models."""
 
 from collections.abc import Sequence
+from functools import partial
 from math import ceil
 
 import numpy as np
@@ -11,7 +12,7 @@ from psrf_hmm.learning.closed_form import ClosedForm
 from psrf_hmm.learning.em_search import polish_hmm, search_hmm, subsample
 from psrf_hmm.learning.ngram import choose_ngram, fit_ngram
 from psrf_hmm.learning.solving import Solver, Unsupported
-from psrf_hmm.learning.tilting import cell_layers, fit_tilt, useful_layers
+from psrf_hmm.learning.tilting import Refit, cell_layers, fit_tilt, useful_layers
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.mixture import MixtureModel
 from psrf_hmm.models.predictive import PredictiveStateModel
@@ -47,23 +48,26 @@ def refine(
     if not splits:
         return _mixture(np.ones(1), [fit.model])
     order, smoothing = choose_ngram(splits)
+    ngram = partial(fit_ngram, order=order, smoothing=smoothing)
     families = []
     for fold, start in zip(splits, starts, strict=True):
         hmm = search_hmm(*fold[:2], rng, held_out=fold[2:], closed_form=start, n_threads=n_threads)
-        families.append((start, hmm, fit_ngram(*fold[:2], order, smoothing)))
+        families.append((start, hmm, ngram(*fold[:2])))
     table = np.hstack([_held_out_chances(*pair) for pair in zip(families, splits, strict=True)])
     shares = mixture_weights(table[:-1], table[-1])
     features, layers = fit.solver.statistics.features, list[Indices]()
     keeps_ends = splits[0].train.terminates == sequences.terminates  # Not if the folds cut a long sequence.
     if features is not None and keeps_ends and (layers := cell_layers(features.f, sample[0])):
-        shares, layers = _choose_tilt(features.f, layers, shares, families, splits, rng)
+        shares, layers = _choose_tilt(features.f, layers, shares, families, splits, ngram, rng)
 
     hmms = [hmm for _, hmm, _ in families if shares[1]]
     if hmms and not keeps_ends:
         hmms = [search_hmm(*sample, rng, closed_form=fit.model, n_threads=n_threads)]
     hmms = [polish_hmm(hmm, *sample, n_threads) for hmm in hmms]
-    mixture = _mixture(shares, [fit.model], hmms, [fit_ngram(*sample, order, smoothing)] if shares[2] else [])
-    return fit_tilt(features.f, layers, mixture, *sample, rng) if features is not None and layers else mixture
+    mixture = _mixture(shares, [fit.model], hmms, [ngram(*sample)] if shares[2] else [])
+    if features is None or not layers:
+        return mixture
+    return fit_tilt(features.f, layers, mixture, *sample, ngram, rng)
 
 
 def _choose_tilt(
@@ -72,6 +76,7 @@ def _choose_tilt(
     shares: Floats,
     families: Sequence[Sequence[SequenceModel]],
     splits: list[Fold],
+    ngram: Refit,
     rng: np.random.Generator,
 ) -> tuple[Floats, list[Indices]]:
     """Return the shares and the layers that together predict held-out data best.
@@ -81,7 +86,8 @@ def _choose_tilt(
     results = []
     for candidate in (shares, np.full(len(shares), 1 / len(shares))):
         mixtures = (_mixture(candidate, *([model] for model in models)) for models in families)
-        results.append((candidate, *useful_layers(f, layers, list(zip(mixtures, splits, strict=True)), rng)))
+        trials = list(zip(mixtures, splits, strict=True))
+        results.append((candidate, *useful_layers(f, layers, trials, ngram, rng)))
     return max(results, key=lambda result: result[2])[:2]
 
 

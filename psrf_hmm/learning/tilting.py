@@ -4,14 +4,16 @@ A cell is an entry of f that is always 0 or 1. A few cells may nearly fix the ne
 nothing, so each is shrunk as far as its own counts suggest.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
 from scipy.special import gammaln, softmax
 
 from psrf_hmm.arrays import Codes, Floats, Indices, sum_by
 from psrf_hmm.learning.em_search import subsample
+from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.mixture import MixtureModel
 from psrf_hmm.models.projection import Projection, keep_columns
 from psrf_hmm.models.tilted import TiltedModel, tilt
@@ -19,8 +21,10 @@ from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.splitting import Fold, scored_positions
 from psrf_hmm.state.base import StateFunction, evaluate
 
+Refit = Callable[[Sequences, Floats], SequenceModel]
+
 _MOST_EVENTS = 256
-_MOST_PREDICTIONS = 20_000_000
+_MOST_PREDICTIONS = 10_000_000
 _MOST_FACTORS = 500_000
 _MOST_LAYERS = 8
 _STRENGTHS = 4.0 ** np.arange(-1, 9)  # pseudocounts for each event
@@ -60,14 +64,18 @@ def cell_layers(f: StateFunction, sequences: Sequences) -> list[Indices]:
 
 
 def useful_layers(
-    f: StateFunction, layers: list[Indices], trials: list[tuple[MixtureModel, Fold]], rng: np.random.Generator
+    f: StateFunction,
+    layers: list[Indices],
+    trials: list[tuple[MixtureModel, Fold]],
+    refit: Refit,
+    rng: np.random.Generator,
 ) -> tuple[list[Indices], float]:
     """Return each layer that helps after the ones before it, and the held-out log-likelihood with them.
 
     A trial is a fold and a model that was fitted to it.
     """
     pairs = [
-        (_predictions(model, f, *fold[:2], rng), _predictions(model, f, *fold[2:], rng))
+        (_crossed_predictions(model, f, *fold[:2], refit, rng), _predictions(model, f, *fold[2:], rng))
         for model, fold in trials
     ]
     kept, best = [], sum(held_out.log_likelihood() for _, held_out in pairs)
@@ -88,10 +96,11 @@ def fit_tilt(
     model: MixtureModel,
     sequences: Sequences,
     weights: Floats,
+    refit: Refit,
     rng: np.random.Generator,
 ) -> TiltedModel:
     """Fit each layer to what the model and the layers before it leave."""
-    predicted, blocks = _predictions(model, f, sequences, weights, rng), []
+    predicted, blocks = _crossed_predictions(model, f, sequences, weights, refit, rng), []
     for layer in layers:
         blocks.append(_log_factors(predicted, layer))
         predicted = predicted.tilted(layer, blocks[-1])
@@ -99,6 +108,28 @@ def fit_tilt(
     order = np.argsort(columns)
     limits = np.repeat([[0.0], [1.0]], len(order), axis=1)
     return TiltedModel(model, Projection(f, columns[order], np.vstack(blocks)[order], limits))
+
+
+def _crossed_predictions(
+    model: MixtureModel,
+    f: StateFunction,
+    sequences: Sequences,
+    weights: Floats,
+    refit: Refit,
+    rng: np.random.Generator,
+) -> Predictions:
+    """Predict each half of the training data with an n-gram of the other half.
+
+    A long n-gram recalls its own training data, which would leave the cells nothing to correct.
+    """
+    if "n-gram" not in model.components or len(sequences) < 2:
+        return _predictions(model, f, sequences, weights, rng)
+    halves, parts = [(sequences[first::2], weights[first::2]) for first in (0, 1)], []
+    for half, other in (halves, halves[::-1]):
+        crossed = MixtureModel({**model.components, "n-gram": refit(*other)}, model.weights)
+        parts.append(_predictions(crossed, f, *half, rng))
+    distributions, f_values, events, masses = zip(*parts, strict=True)
+    return Predictions(np.vstack(distributions), vstack(f_values), np.hstack(events), np.hstack(masses))
 
 
 def _predictions(
