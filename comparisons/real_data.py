@@ -70,6 +70,8 @@ DATA_SETS = {
 LEARNERS = {
     "PSR": lambda quick: ph.PSR(),
     "PSR-f": lambda quick: ph.PSRF(ph.state.LastSymbols(1) + ph.state.Position()),
+    "PSR-refined": lambda quick: ph.PSR(refine=True),
+    "Baum-Welch": lambda quick: ph.BaumWelch(),
     "n-gram": lambda quick: ph.NGram(),
     "hmmlearn-10": lambda quick: ph.HmmlearnEM(10, **em_settings(3, quick)),
     "hmmlearn-20": lambda quick: ph.HmmlearnEM(20, **em_settings(3, quick)),
