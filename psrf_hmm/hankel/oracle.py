@@ -14,7 +14,8 @@ from psrf_hmm.errors import InputError, PsrfWarning
 from psrf_hmm.hankel import core
 from psrf_hmm.hankel.exact import exact_statistics
 from psrf_hmm.hankel.relevance import Examination, Relevance, bound_to, examine, explained_share
-from psrf_hmm.hankel.spectrum import Spectrum, exact_source, find_spectrum
+from psrf_hmm.hankel.sources import exact_source
+from psrf_hmm.hankel.spectrum import Spectrum, find_spectrum
 from psrf_hmm.hankel.statistics import HankelStatistics
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.base import SequenceModel
@@ -34,14 +35,16 @@ class HankelOracle:
     Parameters
     ----------
     model : SequenceModel
-        An ``HMM``, an ``OperatorModel``, a fitted learner of one, or an exact conversion.
+        An ``HMM``, an ``OperatorModel``, an exact conversion, or a fitted EM learner, ``NGram`` or ``PSR``.
+        A PSR is taken without its smoothing, with a warning if that matters.
     precision : float, optional
         The relative rounding error of the model's parameters. By default it is that of float64, or of
         float32 for a model that was loaded from such numbers.
 
     Attributes
     ----------
-    model : SequenceModel
+    model : HMM or OperatorModel
+        The linear model that the answers are about.
     tol : float
         The default tolerance of ``rank``: ten times ``precision``, and at least 1e-10.
 
@@ -59,7 +62,7 @@ class HankelOracle:
 
     def __init__(self, model: SequenceModel, *, precision: float | None = None) -> None:
         self._source = exact_source(model)
-        self.model: SequenceModel = getattr(model, "model_", model)
+        self.model: SequenceModel = self._source
         if precision is None:
             precision = getattr(self._source, "_precision", 0.0)
         self.tol = max(10 * _fraction(precision, "precision", 0.1), LEAST_TOLERANCE)

@@ -1,11 +1,10 @@
 """The singular values of a linear model's Hankel matrix, and the coordinates that they suggest."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from psrf_hmm.arrays import Floats
-from psrf_hmm.errors import InputTypeError
 from psrf_hmm.hankel.core import (
     INDEPENDENCE,
     String,
@@ -15,29 +14,7 @@ from psrf_hmm.hankel.core import (
     states_after,
     vectors_of_tests,
 )
-from psrf_hmm.models.exact import ExactModel
 from psrf_hmm.models.linear_form import LinearForm
-from psrf_hmm.models.operator import OperatorModel
-
-
-def exact_source(model: Any) -> ExactModel:
-    """Return the ``HMM`` or ``OperatorModel`` behind a model, a fitted learner or a conversion."""
-    if not hasattr(model, "_linear_form"):
-        raise InputTypeError(
-            f"This needs a model of psrf_hmm, and got a {type(model).__name__}. Convert other libraries' "
-            "models with from_hmmlearn or from_pomegranate."
-        )
-    form = model._linear_form()
-    if form is None:
-        raise InputTypeError(
-            f"This {type(model).__name__} is not a linear model, so it has no exact Hankel matrix of finite "
-            "rank. Give an HMM, an OperatorModel, a fitted EM learner or an exact conversion."
-        )
-    fitted = getattr(model, "model_", model)
-    source = getattr(fitted, "source", fitted)
-    if isinstance(source, ExactModel):
-        return source
-    return OperatorModel(form.start, form.operators, model.alphabet_, form.ends, mass=form.mass)
 
 
 class Spectrum(NamedTuple):

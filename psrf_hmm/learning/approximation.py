@@ -1,6 +1,5 @@
 """The HMM that best imitates any model, and how far from it that is."""
 
-from copy import copy
 from math import ceil
 from typing import Any
 
@@ -22,6 +21,8 @@ _LENGTHS = (4, 16, 64)
 _LEAST_SEQUENCES = 16
 _EVENTS_PER_CHECK = 8  # Whole distributions are compared, so a smaller sample will do.
 _BYTES_PER_EVENT = 200
+# More than BaumWelch's own: with so much data, nearly all that is lost would be lost to local optima.
+_N_RESTARTS, _MAX_ITER = 16, 500
 
 
 def to_hmm(
@@ -84,15 +85,17 @@ def to_hmm(
     most_events = max(n_events, _LEAST_SEQUENCES * (length or 0))
     check_memory(_BYTES_PER_EVENT * most_events, "The samples", "Lower n_events or length.")
     sample = _draw(model, n_events, length, rng)
+    fresh = _draw(model, n_events // _EVENTS_PER_CHECK, length, rng)
     if not len(sample.codes):
         raise InputError("Every sample of this model was empty, so there is nothing to fit. Raise n_events.")
-    hmm: Any = BaumWelch(n_states, random_state=rng).fit(sample).model_
-    return _reporting(hmm, *_divergence(model, hmm, _draw(model, n_events // _EVENTS_PER_CHECK, length, rng)))
+    learner = BaumWelch(n_states, n_restarts=_N_RESTARTS, max_iter=_MAX_ITER, random_state=rng)
+    hmm: Any = learner.fit(sample).model_
+    return _reporting(hmm, *_divergence(model, hmm, fresh))
 
 
 def _reporting(hmm: HMM, divergence: float, error: float) -> HMM:
     """Return a copy with the report, since the caller may hold ``hmm``."""
-    result = copy(hmm)
+    result = HMM(hmm.start, hmm.transitions, hmm.emissions, hmm.alphabet_, hmm.ends, hmm.empty)
     result._set(divergence_=divergence, divergence_error_=error)
     return result
 

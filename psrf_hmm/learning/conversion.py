@@ -35,7 +35,7 @@ def to_psr(model: SequenceModel) -> ConvertedModel:
     Parameters
     ----------
     model : SequenceModel
-        An ``HMM``, an ``OperatorModel``, or a fitted learner of one.
+        Any that ``HankelOracle`` takes, such as an ``HMM``.
 
     Returns
     -------
@@ -63,7 +63,7 @@ def to_psrf(model: SequenceModel, f: Any) -> ConvertedModel:
     Parameters
     ----------
     model : SequenceModel
-        An ``HMM``, an ``OperatorModel``, or a fitted learner of one.
+        Any that ``HankelOracle`` takes, such as an ``HMM``.
     f : StateFunction, or a callable from a tuple of labels to a vector
 
     Returns

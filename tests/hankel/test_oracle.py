@@ -119,6 +119,46 @@ def test_signed_models_and_conversions_have_oracles(ending_hmm):
     assert ph.HankelOracle(ph.to_psr(ending_hmm)).block([[2]], [[0, 1]]) == pytest.approx(0.028371)
 
 
+@pytest.mark.parametrize("terminates", [False, True])
+@pytest.mark.parametrize("method", ["whitened", "svd", "direct"])
+def test_a_psr_from_exact_statistics_has_the_same_oracle(method, terminates):
+    oracle, words = ph.HankelOracle(ph.HMM(**random_parameters(1, 3, 3, terminates))), all_strings(3, 2)
+    again = ph.HankelOracle(ph.PSR(method=method).fit_oracle(oracle))
+    np.testing.assert_allclose(again.block(words, words), oracle.block(words, words), atol=1e-8)
+    assert again.rank() == 3 + terminates
+
+
+def test_a_learned_psr_is_taken_without_its_smoothing(endless_hmm):
+    learner, words = ph.PSR(2).fit(endless_hmm.sample(3000, 8, random_state=0)), all_strings(3, 2)
+    with pytest.warns(ph.PsrfWarning, match="bare operators"):
+        oracle = ph.HankelOracle(learner)
+    assert oracle.rank() == 2
+    np.testing.assert_allclose(oracle.block([[0], [1], [2]], [[]])[:, 0], learner.model_.raw_weights())
+    truth = ph.HankelOracle(endless_hmm).block(words, words)
+    np.testing.assert_allclose(oracle.block(words, words), truth, atol=0.03)
+    assert ph.PSR().fit_oracle(oracle).rank_ == 2
+
+
+@pytest.mark.parametrize("terminates", [False, True])
+@pytest.mark.parametrize("order", [1, 2, 3])
+def test_an_n_gram_model_is_linear(ending_hmm, order, terminates):
+    learner = ph.NGram(order, terminates=terminates).fit(ending_hmm.sample(30, random_state=0))
+    words = all_strings(3, 4)
+    block = ph.HankelOracle(learner).block(words, [[]])
+    np.testing.assert_allclose(block[:, 0], np.exp(learner.prefix_log_prob(words)))
+    np.testing.assert_allclose(ph.to_psr(learner).log_prob(words), learner.log_prob(words), atol=1e-8)
+
+
+def test_what_is_not_linear_is_sent_to_to_hmm():
+    words = ["aaa", "aab", "abb", "bab"]
+    with pytest.raises(ph.InputError, match=r"repairs.*to_hmm"):
+        ph.HankelOracle(ph.PSR(2, method="svd").fit(words))
+    with pytest.raises(ph.InputTypeError, match=r"not a linear model.*to_hmm"):
+        ph.HankelOracle(ph.FOnly(ph.state.LastSymbols(1)).fit(words))
+    with pytest.raises(ph.TooLargeError, match=r"contexts.*to_hmm"):
+        ph.HankelOracle(ph.NGram(4).fit(np.random.default_rng(0).integers(20, size=5000)))
+
+
 def test_statistics_hold_the_block(endless_hmm):
     oracle, words = ph.HankelOracle(endless_hmm), all_strings(3, 2, 1)
     np.testing.assert_allclose(
