@@ -26,7 +26,7 @@ def warn_if_one_hot(sequences: Sequences) -> None:
     rows = sequences.codes.reshape(n_rows, width)
     is_hot = rows == one
     if (is_hot.sum(axis=1) == 1).all() and (is_hot | (rows == zero)).all() and (rows != rows[0]).any():
-        _warn(
+        warn(
             f"Every row of X is one-hot, and X is read as {n_rows} sequences of 0s and 1s. If each row is "
             "one symbol, pass np.argmax(X, axis=1). If they are sequences, pass them flat, with lengths."
         )
@@ -38,10 +38,20 @@ def warn_if_words(strings: list[str], alphabet: Alphabet | None) -> None:
     if len(strings) < 2 or min(lengths) == 0 or max(lengths) > _LONGEST_WORD:
         return
     if lengths == {1} or (alphabet is None and _spelled_like_words(set(strings), len(lengths) > 1)):
-        _warn(
+        warn(
             f"X looks like a list of words or symbols ({strings[0]!r}, {strings[1]!r}, ...), and is read as "
             f"{len(strings)} sequences of characters. For one sequence of these symbols, pass [X]. For "
             "characters, pass [list(string) for string in X]."
+        )
+
+
+def warn_if_lines_are_words(lines: list[str]) -> None:
+    """Warn if each line of a file that is read as characters looks like one symbol."""
+    lengths = set(map(len, lines))
+    if max(lengths) <= _LONGEST_WORD and _spelled_like_words(set(lines), len(lengths) > 1):
+        warn(
+            f"The lines look like words ({lines[0]!r}, {lines[1]!r}, ...), and are read as characters. Confirm "
+            "that with format='characters'. For one sequence of words, give format='long' and header=False."
         )
 
 
@@ -54,7 +64,7 @@ def _spelled_like_words(strings: set[str], lengths_differ: bool) -> bool:
     return 2 * n_characters > len(text) or (n_characters >= 10 and lengths_differ)
 
 
-def _warn(message: str) -> None:
+def warn(message: str) -> None:
     """Warn at the first caller outside the library."""
     frame: FrameType | None = sys._getframe()
     level = 1

@@ -1,0 +1,79 @@
+"""Giving the labels in a file their types, by one rule for every format."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from psrf_hmm.errors import InputError
+from psrf_hmm.sequences.alphabet import GAP, Alphabet, fraction_message, sorted_labels
+from psrf_hmm.sequences.ragged import Sequences, offsets_of
+
+# 007 and +7 are names, which would fall together as numbers. pandas writes 7.0 in a column with blanks.
+_WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,99})(\.0+)?")
+_FRACTION = re.compile(r"-?[0-9]+\.[0-9]+([eE][-+]?[0-9]+)?")
+_SCIENTIFIC = re.compile(r"-?[0-9]\.[0-9]+[eE][-+][0-9]{2}")  # As np.savetxt writes every number.
+_TRUTHS = {"True": True, "TRUE": True, "true": True, "False": False, "FALSE": False, "false": False}
+
+
+def value_of(label: Any) -> Any:
+    """Return the number or truth value that a text spells, or else the label itself."""
+    if not isinstance(label, str):
+        return label
+    if whole := _WHOLE.fullmatch(label):
+        return int(whole[1])
+    if _SCIENTIFIC.fullmatch(label) and float(label).is_integer():
+        return int(float(label))
+    return float(label) if _FRACTION.fullmatch(label) else _TRUTHS.get(label, label)
+
+
+def alphabet_of(labels: Sequence[Any]) -> Alphabet:
+    """Return the sorted alphabet: integers or truth values if all labels spell them, else the labels."""
+    values = list(map(value_of, labels))
+    kinds = set(map(type, values))
+    if float in kinds and kinds <= {int, float}:
+        raise InputError(fraction_message(next(value for value in values if isinstance(value, float))))
+    return Alphabet(sorted_labels(set(values if kinds in ({int}, {bool}) else labels)))
+
+
+class Translator:
+    """Puts pieces of a file into one alphabet, in which the text ``7`` finds ``7`` as well as ``"7"``."""
+
+    def __init__(self, alphabet: Alphabet) -> None:
+        self._alphabet = alphabet
+        self._spelled = {str(label): label for label in alphabet}
+
+    def __call__(self, sequences: Sequences) -> Sequences:
+        occurs = np.zeros(len(sequences.alphabet) + 1, bool)  # The spare last cell is for GAP.
+        occurs[sequences.codes] = True
+        used = np.flatnonzero(occurs[:-1]).tolist()
+        table = np.full(len(occurs), GAP, np.int32)
+        table[used] = [self._code(sequences.alphabet[code]) for code in used]
+        return Sequences(table[sequences.codes], sequences.offsets, self._alphabet)
+
+    def _code(self, label: Any) -> int:
+        if label not in self._alphabet:
+            value = value_of(label)
+            label = value if value in self._alphabet else self._spelled.get(str(label), label)
+        return self._alphabet.code(label)
+
+
+def with_gaps(sequences: Sequences, missing: frozenset[str]) -> Sequences:
+    """Return the sequences with a gap for each label that is spelled as one of ``missing``."""
+    if not missing:
+        return sequences
+    labels = sequences.alphabet
+    kept = [
+        code for code, label in enumerate(labels) if missing.isdisjoint(map(str, (label, value_of(label))))
+    ]
+    table = np.full(len(labels) + 1, GAP, np.int32)
+    table[kept] = range(len(kept))
+    return Sequences(table[sequences.codes], sequences.offsets, [labels[code] for code in kept])
+
+
+def without_padding(cells: Sequences, width: int) -> Sequences:
+    """Cut a run of cells into rows of ``width``, and drop the gaps that end each row."""
+    rows = cells.codes.reshape(-1, width)
+    lengths = ((rows >= 0) * np.arange(1, width + 1)).max(axis=1)
+    return Sequences(rows[np.arange(width) < lengths[:, None]], offsets_of(lengths), cells.alphabet)

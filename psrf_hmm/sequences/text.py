@@ -1,0 +1,166 @@
+"""Reading tokens, characters, FASTA and SPiCe a block at a time, however long a line is."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from psrf_hmm.arrays import Codes, Indices
+from psrf_hmm.errors import InputError
+from psrf_hmm.limits import check_memory
+from psrf_hmm.sequences.alphabet import Alphabet
+from psrf_hmm.sequences.encoding import Run, encode
+from psrf_hmm.sequences.ragged import Sequences, offsets_of
+
+# Some sequences, and whether the first of them goes on from the last of the piece before.
+Piece = tuple[Sequences, bool]
+
+BREAK = "\0"  # Stands between sequences. It sorts first, and a file that holds one is refused as not text.
+_LONGEST_WORD = 2**20
+_BYTES_PER_LABEL = 200
+_FASTA_NAME = re.compile(r">[^\n]*")
+_FASTA_COMMENT = re.compile(r";[^\n]*")
+
+
+def read_tokens(blocks: Iterable[str]) -> Iterator[Piece]:
+    """Read a sequence a line, split at whitespace."""
+    return _lines(text.replace("\n", f" {BREAK} ").split() for text in _recut(blocks, _before_last_token))
+
+
+def read_characters(blocks: Iterable[str]) -> Iterator[Piece]:
+    """Read a sequence a line. Spaces are symbols inside a line, and nothing at its ends."""
+
+    def run(text: str) -> str:
+        *whole, unfinished = text.split("\n")
+        return BREAK.join([*map(str.strip, whole), unfinished.lstrip()])
+
+    return _lines(map(run, _recut(blocks, lambda text: max(len(text.rstrip()) - 1, 0))))
+
+
+def read_fasta(blocks: Iterable[str], keep_case: bool) -> Iterator[Piece]:
+    """Read a sequence a record. Lower case only marks repeats in FASTA, so it is raised by default."""
+    in_record = False
+    for text in _recut(blocks, _before_unfinished_name):
+        run = _FASTA_NAME.sub(BREAK, _FASTA_COMMENT.sub("", text))
+        run = "".join(run.split())
+        if not run:
+            continue
+        continues = run[0] != BREAK
+        if continues and not in_record:
+            raise InputError(
+                f"The text {text.strip().splitlines()[0][:40]!r} comes before the first FASTA record, which "
+                "starts with '>'. Remove it if it is a title, or give another format=."
+            )
+        in_record = True
+        codes, lengths, labels = _split(run if keep_case else run.upper())
+        yield Sequences(codes, offsets_of(lengths[not continues :]), labels), continues
+
+
+def read_spice(blocks: Iterable[str]) -> Iterator[Piece]:
+    """Read a line ``count alphabet_size``, then a line ``length symbol ...`` for each sequence."""
+    header: list[int] = []
+    alphabet = None
+    n_read = owed = 0  # The last sequence so far has promised ``owed`` more symbols.
+    for piece, continues in read_tokens(blocks):
+        numbers, offsets = _spice_numbers(piece), piece.offsets
+        if alphabet is None:
+            if continues or not header:
+                header += numbers[: offsets[1]].tolist()
+                numbers, offsets, continues = numbers[offsets[1] :], offsets[1:] - offsets[1], False
+            if len(header) < 2 and not len(numbers):
+                continue
+            alphabet = _spice_alphabet(header)
+        elif continues and not n_read:
+            _spice_alphabet([*header, *numbers[: offsets[1]].tolist()])
+        if not len(numbers):
+            continue
+        starts = offsets[int(continues) : -1]
+        lengths = np.diff(offsets)
+        lengths[int(continues) :] -= 1
+        debts = np.append(owed, numbers[starts]) - (lengths if continues else np.append(0, lengths))
+        if debts[:-1].any():
+            raise _spice_length_error(n_read + int(np.flatnonzero(debts)[0]))
+        n_read, owed = n_read + len(starts), int(debts[-1])
+        symbols = np.delete(numbers, starts)
+        if symbols.max(initial=-1) >= len(alphabet):
+            raise InputError(
+                f"The symbol {symbols.max()} is past the alphabet of {len(alphabet)} that the first SPiCe "
+                "line declares. Correct that line, or give format='tokens'."
+            )
+        yield Sequences(symbols, offsets_of(lengths), alphabet), continues
+    if owed:
+        raise _spice_length_error(n_read)
+    if header and n_read != header[0]:
+        raise InputError(
+            f"The first SPiCe line declares {header[0]} sequences, and {n_read} follow. If the file is "
+            "whole, correct that line or give format='tokens'."
+        )
+
+
+def _spice_numbers(piece: Sequences) -> Indices:
+    for token in piece.alphabet:
+        if not (token.isdecimal() and len(token) < 19):
+            raise InputError(
+                f"A SPiCe file holds only whole numbers from 0, and this has {token[:40]!r}. Remove it if it "
+                "is part of a title, or give another format=."
+            )
+    return np.array(list(map(int, piece.alphabet)), np.int64)[piece.codes]
+
+
+def _spice_alphabet(header: list[int]) -> Alphabet:
+    if len(header) != 2:
+        raise InputError("A SPiCe file starts with a line 'count alphabet_size'. Add it, or give format=.")
+    check_memory(_BYTES_PER_LABEL * header[1], f"An alphabet of {header[1]}", "Correct the first line.")
+    return Alphabet(range(header[1]))
+
+
+def _spice_length_error(number: int) -> InputError:
+    return InputError(
+        f"SPiCe sequence {number} does not have the length that its line starts with. Correct the line, or "
+        "give format='tokens'."
+    )
+
+
+def _recut(blocks: Iterable[str], cut: Callable[[str], int]) -> Iterator[str]:
+    """Move the text from ``cut`` on into the next block, and end the last line."""
+    held = ""
+    for block in blocks:
+        text = held + block
+        at = cut(text)
+        held = text[at:]
+        if len(held) > _LONGEST_WORD:
+            raise InputError(
+                f"A token, name or run of blanks that starts {held[:20]!r} has over {_LONGEST_WORD:,} "
+                "characters. If each character is a symbol, give format='characters'."
+            )
+        yield text[:at]
+    yield held + "\n"
+
+
+def _before_last_token(text: str) -> int:
+    return len(text) if text[-1].isspace() else len(text) - len(text.rsplit(maxsplit=1)[-1])
+
+
+def _before_unfinished_name(text: str) -> int:
+    line = text.rfind("\n") + 1
+    return min((at for mark in ">;" if (at := text.find(mark, line)) >= 0), default=len(text))
+
+
+def _lines(runs: Iterable[Run]) -> Iterator[Piece]:
+    """Cut runs at their breaks, and skip blank lines."""
+    in_line = False
+    for run in filter(len, runs):
+        codes, lengths, labels = _split(run)
+        if len(codes):
+            yield Sequences(codes, offsets_of(lengths[lengths > 0]), labels), in_line and bool(lengths[0])
+        in_line = bool(lengths[-1])
+
+
+def _split(run: Run) -> tuple[Codes, Indices, tuple[str, ...]]:
+    """Return the codes without the breaks, the lengths between breaks, and the labels."""
+    codes, labels = encode(run, None)
+    if labels[0] != BREAK:
+        return codes, np.array([len(codes)]), labels
+    is_break = codes == 0
+    lengths = np.diff(np.flatnonzero(is_break), prepend=-1, append=len(codes)) - 1
+    return codes[~is_break] - 1, lengths, labels[1:]
