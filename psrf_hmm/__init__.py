@@ -44,6 +44,7 @@ _HOMES = {
     "BinnedHMM": "models.binned",
     "to_hmm": "learning.approximation",
     "load": "models.storage.files",
+    "read_sequences": "sequences.files",
 }
 __all__ = [*_PACKAGES, *_HOMES]
 
@@ -82,6 +83,7 @@ if TYPE_CHECKING:
     from psrf_hmm.sequences.alphabet import END as END
     from psrf_hmm.sequences.alphabet import OTHER as OTHER
     from psrf_hmm.sequences.convert import as_sequences as as_sequences
+    from psrf_hmm.sequences.files import read_sequences as read_sequences
     from psrf_hmm.sequences.ragged import Sequences as Sequences
     from psrf_hmm.state.base import StateFunction as StateFunction
 else:
