@@ -14,7 +14,6 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 import numpy as np
 
-from psrf_hmm import __version__
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.limits import check_memory
 
@@ -38,6 +37,8 @@ def as_path(path: FilePath) -> Path:
     """Return ``path``, or refuse what is no path."""
     if not isinstance(path, str | os.PathLike):
         raise InputTypeError(f"path is {path!r}. Give a file name, as a str or a pathlib.Path.")
+    if not os.path.basename(path):  # Path would drop a last slash, and so name another file.
+        raise InputError(f"path is {os.fspath(path)!r}, which names a folder. Give the name of a file.")
     return Path(path)
 
 
@@ -50,7 +51,7 @@ def write_archive(path: Path, model: dict[str, Any]) -> None:
         arrays[name] = array
         return {"array": name, "type": array.dtype.name, "shape": array.shape}
 
-    document = {"format": FORMAT, "version": VERSION, "written_by": __version__, "model": model}
+    document = {"format": FORMAT, "version": VERSION, "model": model}
     text = json.dumps(document, default=mention, allow_nan=False)
     with _replacing(path) as file, ZipFile(file, "w") as archive:
         archive.writestr(ZipInfo(_DOCUMENT), text)
@@ -142,6 +143,6 @@ def _check_version(document: Any, path: Path) -> None:
         raise Damaged("it names no known format and version")
     if version > VERSION:
         raise InputError(
-            f"{path} has format version {version}, from the newer psrf-hmm {document.get('written_by')!r}. "
-            f"This release, {__version__}, reads up to version {VERSION}. Upgrade psrf-hmm."
+            f"{path} has format version {version}, from a newer release. This one reads up to version "
+            f"{VERSION}. Upgrade psrf-hmm."
         )

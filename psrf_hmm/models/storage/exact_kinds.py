@@ -4,8 +4,11 @@ Their constructors check the numbers, but also rescale them. So the saved ones a
 every bit stays as it was.
 """
 
+from typing import Any
+
 import numpy as np
 
+from psrf_hmm.models.binned import BinnedHMM
 from psrf_hmm.models.hmm import HMM
 from psrf_hmm.models.operator import OperatorModel
 from psrf_hmm.models.storage.records import Fields, Kind, Record, Writer, describe_labels
@@ -23,7 +26,7 @@ def _describe_hmm(hmm: HMM, writer: Writer) -> Fields:
     }
 
 
-def _restore_hmm(record: Record) -> HMM:
+def _restore_hmm(record: Record, cls: type[HMM] = HMM, **options: Any) -> HMM:
     numbers = {
         "start": record.array("start", None),
         "transitions": record.array("transitions", None, None),
@@ -31,13 +34,23 @@ def _restore_hmm(record: Record) -> HMM:
         "ends": record.array("ends", None) if record.has("ends") else None,
         "empty": record.number("empty"),
     }
-    hmm = HMM(alphabet=record.alphabet(), **numbers)
+    hmm = cls(alphabet=record.alphabet(), **numbers, **options)
     record.require(
         all(part is None or np.min(part) >= 0 for part in numbers.values()), "a chance is negative"
     )
     hmm._set(_precision=record.number("precision"), **numbers)
     hmm._set_tables()
     return hmm
+
+
+def _describe_binned(hmm: BinnedHMM, writer: Writer) -> Fields:
+    features = [{"edges": edges} for edges in hmm.edges]
+    return {**_describe_hmm(hmm, writer), "features": features, "counts": hmm.counts}
+
+
+def _restore_binned(record: Record) -> HMM:
+    edges = [feature.array("edges", None) for feature in record.parts("features")]
+    return _restore_hmm(record, BinnedHMM, edges=edges, counts=record.value("counts", bool))
 
 
 def _describe_operator(model: OperatorModel, writer: Writer) -> Fields:
@@ -67,5 +80,6 @@ def _restore_operator(record: Record) -> OperatorModel:
 
 KINDS = (
     Kind("hmm", HMM, _describe_hmm, _restore_hmm),
+    Kind("binned_hmm", BinnedHMM, _describe_binned, _restore_binned),
     Kind("operator", OperatorModel, _describe_operator, _restore_operator),
 )

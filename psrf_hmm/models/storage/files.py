@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from psrf_hmm import __version__
 from psrf_hmm.errors import InputError, StateFunctionError, TooLargeError
 from psrf_hmm.models.storage import exact_kinds, ngram_kind, predictive_kinds
 from psrf_hmm.models.storage.archive import Damaged, FilePath, as_path, read_archive, write_archive
@@ -63,8 +62,7 @@ def load(path: FilePath, f: Any = None) -> Any:
         raise InputError(f"{path} is damaged: {error}. Copy it afresh, or save the model again.") from None
     except UnknownKind as error:
         raise InputError(
-            f"{path} holds {error}, which psrf-hmm {__version__} does not know. It comes from a newer "
-            "release: upgrade psrf-hmm."
+            f"{path} holds {error}, which only a newer release knows. Upgrade psrf-hmm."
         ) from None
 
 
