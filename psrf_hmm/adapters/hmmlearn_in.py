@@ -8,7 +8,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.linalg import block_diag
 
+from psrf_hmm.adapters.binning import Bins, Components, binned_hmm, refuse_bins, require_bins
 from psrf_hmm.adapters.parameters import Parameters, as_distributions, check_shape, copy_numbers
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError, InputTypeError
@@ -22,16 +24,26 @@ _REFIT = (
 )
 
 
-def from_hmmlearn(model: Any, alphabet: Sequence[Hashable] | None = None, *, normalize: bool = False) -> HMM:
-    """Copy an hmmlearn model of symbols into an ``HMM``.
+def from_hmmlearn(
+    model: Any,
+    alphabet: Sequence[Hashable] | None = None,
+    bins: Bins | None = None,
+    *,
+    normalize: bool = False,
+) -> HMM:
+    """Copy an hmmlearn model into an ``HMM``.
 
     Parameters
     ----------
-    model : hmmlearn.hmm.CategoricalHMM
-        Fitted, or with its three arrays set by hand. It is left untouched. ``VariationalCategoricalHMM``
-        and a ``MultinomialHMM`` of one trial are read too.
+    model : hmmlearn model
+        Fitted, or with its arrays set by hand. It is left untouched. Categorical and one-trial multinomial
+        models are read as they are, and Gaussian, Gaussian-mixture and Poisson models through ``bins``.
     alphabet : sequence of n_symbols labels, optional
-        The label of each column of ``emissionprob_``. The default is 0, 1, 2, ...
+        The label of each column of ``emissionprob_``, by default 0, 1, 2, ...; or of each bin, by default
+        its range as text.
+    bins : int, edges, or a list with one of those or None for each feature
+        Needed for a model of numbers. An int asks for that many equally likely bins on each feature. k
+        edges make k + 1 bins, the outer two unbounded. None ignores a feature.
     normalize : bool, default False
         Rescale rows that miss 1 by more than rounding error, and make rows of zeros uniform, with a
         warning. By default both are refused.
@@ -39,7 +51,8 @@ def from_hmmlearn(model: Any, alphabet: Sequence[Hashable] | None = None, *, nor
     Returns
     -------
     HMM
-        An endless model, whose ``log_prob`` is hmmlearn's ``score`` of each sequence.
+        An endless model, whose ``log_prob`` is hmmlearn's ``score`` of each sequence. With ``bins`` it is
+        a ``BinnedHMM``, the exact model of the binned values, whose ``discretize`` bins raw data.
 
     Examples
     --------
@@ -51,46 +64,87 @@ def from_hmmlearn(model: Any, alphabet: Sequence[Hashable] | None = None, *, nor
     >>> model.emissionprob_ = [[0.5, 0.4, 0.1], [0.1, 0.3, 0.6]]
     >>> ph.from_hmmlearn(model, alphabet=["a", "b", "c"]).predict_next(["a"]).round(3)
     array([0.356, 0.364, 0.279])
+    >>> from hmmlearn.hmm import GaussianHMM
+    >>> model = GaussianHMM(2)
+    >>> model.startprob_, model.transmat_ = [0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]]
+    >>> model.means_, model.covars_ = [[-1.0], [1.0]], [[1.0], [1.0]]
+    >>> ph.from_hmmlearn(model, bins=4).alphabet_
+    ('<-1.051', '[-1.051, 0)', '[0, 1.051)', '>=1.051')
     """
-    hmm = HMM(**_read(model, normalize)._asdict(), alphabet=alphabet)
+    parameters, components = _read(model, normalize)
+    if components is None:
+        refuse_bins(bins)
+        hmm = HMM(**parameters._asdict(), alphabet=alphabet)
+    else:
+        bins = require_bins(bins, f"A {type(model).__name__}", components.means.shape[1])
+        hmm = binned_hmm(parameters, components, bins, alphabet)
     hmm._precision = precision_of(*vars(model).values())
     return hmm
 
 
-def _read(model: Any, normalize: bool) -> Parameters:
-    emissions = _read_emissions(model)
-    start, transitions = _attribute(model, "startprob_"), _attribute(model, "transmat_")
-    n_states = model.n_components
-    check_shape(start, (n_states,), "startprob_")
-    check_shape(transitions, (n_states, n_states), "transmat_")
-    check_shape(emissions, (n_states, emissions.shape[-1]), "emissionprob_")
-    checked = partial(as_distributions, tolerance=_ROW_TOLERANCE, normalize=normalize, remedy=_REFIT)
-    return Parameters(
-        checked(start, "startprob_"), checked(transitions, "transmat_"), checked(emissions, "emissionprob_")
-    )
-
-
-def _read_emissions(model: Any) -> Floats:
-    """Return the table of states by symbols. This is the only step that depends on the model's class."""
+def _read(model: Any, normalize: bool) -> tuple[Parameters, Components | None]:
+    """Return the arrays. For a model of numbers, the emissions are each state's shares of the components."""
     from hmmlearn import hmm, vhmm
 
-    # No message holds the model's repr, which raises on objects pickled by hmmlearn 0.2.7.
-    kind = type(model).__name__
-    if isinstance(model, hmm.GaussianHMM | hmm.GMMHMM | hmm.PoissonHMM | vhmm.VariationalGaussianHMM):
+    checked = partial(as_distributions, tolerance=_ROW_TOLERANCE, normalize=normalize, remedy=_REFIT)
+    components = None
+    if isinstance(model, hmm.CategoricalHMM | hmm.MultinomialHMM | vhmm.VariationalCategoricalHMM):
+        emissions = _per_state(model, "emissionprob_", 2)
+        # Up to 0.2.7 MultinomialHMM meant categorical, and had no n_trials.
+        if isinstance(model, hmm.MultinomialHMM) and hasattr(model, "n_trials"):
+            _check_one_trial(model.n_trials, emissions.shape[-1])
+        emissions = checked(emissions, "emissionprob_")
+    elif isinstance(model, hmm.PoissonHMM):
+        emissions, components = np.eye(model.n_components), Components(_per_state(model, "lambdas_", 2), None)
+    elif isinstance(model, hmm.GaussianHMM | vhmm.VariationalGaussianHMM):
+        emissions, components = np.eye(model.n_components), _read_gaussians(model)
+    elif isinstance(model, hmm.GMMHMM):
+        components, weights = _read_mixtures(model), _attribute(model, "weights_")
+        check_shape(weights, (model.n_components, len(components.means) // model.n_components), "weights_")
+        emissions = block_diag(*checked(weights, "weights_"))
+    else:
+        # No message holds the model's repr, which raises on objects pickled by hmmlearn 0.2.7.
         raise InputTypeError(
-            f"A {kind} emits numbers from an unlimited range, not symbols from an alphabet. Bin the data "
-            "and fit a CategoricalHMM."
+            "from_hmmlearn takes one of hmmlearn's own models, such as a CategoricalHMM or GaussianHMM "
+            f"object, and got {type(model).__name__}. For a pomegranate model use from_pomegranate, and for "
+            "plain arrays use HMM."
         )
-    if not isinstance(model, hmm.CategoricalHMM | hmm.MultinomialHMM | vhmm.VariationalCategoricalHMM):
-        raise InputTypeError(
-            f"from_hmmlearn takes an hmmlearn CategoricalHMM object, and got {kind}. For a pomegranate "
-            "model use from_pomegranate, and for plain arrays use HMM."
-        )
-    emissions = np.atleast_2d(_attribute(model, "emissionprob_"))
-    # Up to 0.2.7 MultinomialHMM meant categorical, and had no n_trials.
-    if isinstance(model, hmm.MultinomialHMM) and hasattr(model, "n_trials"):
-        _check_one_trial(model.n_trials, emissions.shape[-1])
-    return emissions
+    start, transitions = _attribute(model, "startprob_"), _attribute(model, "transmat_")
+    check_shape(start, (model.n_components,), "startprob_")
+    check_shape(transitions, (model.n_components,) * 2, "transmat_")
+    return Parameters(checked(start, "startprob_"), checked(transitions, "transmat_"), emissions), components
+
+
+def _read_gaussians(model: Any) -> Components:
+    means = _per_state(model, "means_", 2)
+    # The covars_ property raises on a hand-built model, and has the wrong shape for a fitted spherical one.
+    stored = _attribute(model, "_covars_")
+    tied = model.covariance_type == "tied"
+    return Components(means, _full_covariances(stored[None] if tied else stored, model, means.shape))
+
+
+def _read_mixtures(model: Any) -> Components:
+    means, stored = _per_state(model, "means_", 3), _attribute(model, "covars_")
+    tied = model.covariance_type == "tied"
+    covariances = _full_covariances(stored[:, None] if tied else stored, model, means.shape)
+    return Components(means.reshape(-1, means.shape[-1]), covariances)
+
+
+def _full_covariances(stored: Floats, model: Any, means_shape: tuple[int, ...]) -> Floats:
+    """Return a matrix for each mean. A tied matrix comes with an axis of length 1 to be repeated along."""
+    *leading, n_features = means_shape
+    try:
+        if model.covariance_type in ("diag", "spherical"):
+            stored = np.broadcast_to(stored.reshape(*leading, -1), means_shape)[..., None] * np.eye(
+                n_features
+            )
+        matrices = stored.reshape(*stored.shape[: len(leading)], n_features, n_features)
+        return np.broadcast_to(matrices, (*means_shape, n_features)).reshape(-1, n_features, n_features)
+    except ValueError:
+        raise InputError(
+            f"covars_ does not fit means_ of shape {means_shape} with covariance_type="
+            f"{model.covariance_type!r}. Set it again."
+        ) from None
 
 
 def _check_one_trial(n_trials: Any, n_columns: int) -> None:
@@ -106,7 +160,14 @@ def _check_one_trial(n_trials: Any, n_columns: int) -> None:
         )
 
 
+def _per_state(model: Any, name: str, n_axes: int) -> Floats:
+    values = _attribute(model, name)
+    check_shape(values, (model.n_components, *(*values.shape, 1, 1, 1)[1:n_axes]), name)
+    return values
+
+
 def _attribute(model: Any, name: str) -> Floats:
+    shown = name.lstrip("_")
     if not hasattr(model, name):
-        raise InputError(f"This {type(model).__name__} has no {name}. Fit it first, or set {name} by hand.")
-    return copy_numbers(getattr(model, name), name)
+        raise InputError(f"This {type(model).__name__} has no {shown}. Fit it first, or set {shown} by hand.")
+    return copy_numbers(getattr(model, name), shown)

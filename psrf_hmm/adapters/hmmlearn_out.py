@@ -13,6 +13,8 @@ def to_hmmlearn(hmm: SequenceModel) -> Any:
     Parameters
     ----------
     hmm : HMM, or a fitted learner of one
+        For any other model, ``to_hmm`` gives an approximation. A ``BinnedHMM`` loses its edges, with a
+        warning.
 
     Returns
     -------

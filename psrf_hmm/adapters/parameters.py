@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from psrf_hmm.arrays import Floats
-from psrf_hmm.errors import InputError, InputTypeError, PsrfWarning
+from psrf_hmm.errors import InputError, InputTypeError, NotFittedError, PsrfWarning
 
 if TYPE_CHECKING:
     from psrf_hmm.models.hmm import HMM
@@ -23,14 +23,29 @@ class Parameters(NamedTuple):
 
 
 def as_hmm(model: Any) -> "HMM":
-    """Return an ``HMM`` itself, or the one that a learner has fitted."""
-    from psrf_hmm.models.hmm import HMM  # Here, so that EM's worker processes do not import Numba.
+    """Return the ``HMM`` to hand to another library: ``model`` itself, or the one that it has fitted."""
+    # Here, so that EM's worker processes do not import Numba.
+    from psrf_hmm.models.base import SequenceModel
+    from psrf_hmm.models.binned import BinnedHMM
+    from psrf_hmm.models.hmm import HMM
 
+    kind = type(model).__name__
+    if not isinstance(model, SequenceModel):
+        raise InputTypeError(f"A {kind} is not a model of ours. Give an HMM, or a fitted EM learner.")
     hmm = getattr(model, "model_", model)
+    if hmm is model and hasattr(model, "fit"):
+        raise NotFittedError(f"This {kind} has no model yet. Call its fit first.")
     if not isinstance(hmm, HMM):
         raise InputTypeError(
-            f"This {type(model).__name__} has no hidden states. Give an HMM, or a fitted EM learner."
+            f"This {kind} is not an HMM, and the other library can express nothing else. "
+            "ph.to_hmm(model, n_states) gives an HMM that approximates it."
         )
+    if isinstance(hmm, BinnedHMM):
+        message = (
+            "The other library has no bins, so the result is categorical and cannot read raw data. Give it "
+            "the bin numbers in discretize(X, lengths).codes."
+        )
+        warnings.warn(message, PsrfWarning, stacklevel=3)
     return hmm
 
 

@@ -3,19 +3,21 @@
 Only attributes are read. Calling the model's methods, even ``log_probability``, would change it.
 """
 
-import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from os import PathLike
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from psrf_hmm.adapters.binning import Bins, binned_hmm, refuse_bins, require_bins
 from psrf_hmm.adapters.extras import require_pomegranate
 from psrf_hmm.adapters.legacy_json import read_legacy_json
 from psrf_hmm.adapters.parameters import Parameters, as_distributions, check_shape
+from psrf_hmm.adapters.pomegranate_chain import read_markov_chain
+from psrf_hmm.adapters.pomegranate_states import copy, read_emissions
 from psrf_hmm.arrays import Flags, Floats
-from psrf_hmm.errors import InputError, InputTypeError, PsrfWarning
+from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.models.hmm import HMM
 from psrf_hmm.models.validation import precision_of
 
@@ -37,20 +39,25 @@ class _Chain(NamedTuple):
 def from_pomegranate(
     model: Any,
     alphabet: Sequence[Hashable] | None = None,
+    bins: Bins | None = None,
     *,
     drop_ends: bool = False,
     normalize: bool = False,
 ) -> HMM:
-    """Copy a pomegranate model of symbols into an ``HMM``.
+    """Copy a pomegranate model into an ``HMM``.
 
     Parameters
     ----------
-    model : pomegranate.hmm.DenseHMM, pomegranate.hmm.SparseHMM or path
-        Each state is a ``Categorical`` of one feature. The model is left untouched. A path names a JSON
+    model : DenseHMM, SparseHMM, MarkovChain or path
+        The model is left untouched. ``Categorical`` and ``Bernoulli`` states are read as they are, and
+        ``Normal`` and ``Poisson`` states through ``bins``; so are mixtures of each. A path names a JSON
         file from pomegranate 0.x, which is read without that library and may have silent states.
     alphabet : sequence of n_symbols labels, optional
-        The label of each category. The default is 0, 1, 2, ... A JSON file has its own labels, and this
-        gives their order.
+        The label of each symbol. The default is 0, 1, 2, ..., tuples of those for several features, or
+        each bin's range as text. A JSON file has its own labels, and this gives their order.
+    bins : int, edges, or a list with one of those or None for each feature
+        Needed for a model of numbers. An int asks for that many equally likely bins on each feature. k
+        edges make k + 1 bins, the outer two unbounded. None ignores a feature.
     drop_ends : bool, default False
         Discard the ends and rescale the edges, which gives a different, endless model. It suits a model
         that was fitted on windows of a longer process, and so learned to end at the windows' length.
@@ -62,7 +69,8 @@ def from_pomegranate(
     -------
     HMM
         Terminating if each state's edges and end sum to 1, as they do after ``fit``. Endless if the edges
-        alone sum to 1 and the ends are missing or all equal.
+        alone sum to 1 and the ends are missing or all equal, and for a ``MarkovChain``. With ``bins`` it
+        is a ``BinnedHMM``, whose ``discretize`` bins raw data.
 
     Examples
     --------
@@ -77,23 +85,47 @@ def from_pomegranate(
     array([0.356, 0.364, 0.279])
     """
     if isinstance(model, str | PathLike):
+        refuse_bins(bins)
         return read_legacy_json(model, alphabet, drop_ends, normalize)
-    hmm = HMM(**_read(model, drop_ends, normalize)._asdict(), alphabet=alphabet)
-    hmm._precision = precision_of(model.edges, *(state.probs for state in model.distributions))
+    require_pomegranate()
+    from pomegranate.hmm import DenseHMM, SparseHMM
+    from pomegranate.markov_chain import MarkovChain
+
+    checked = partial(as_distributions, tolerance=_ROW_TOLERANCE, normalize=normalize, remedy=_REBUILD)
+    labels: list[Any] | None
+    if isinstance(model, MarkovChain):
+        (parameters, labels), components = read_markov_chain(model, checked), None
+    elif isinstance(model, DenseHMM | SparseHMM):
+        table, labels, components = read_emissions(model.distributions)
+        parameters = _read(model, table, drop_ends, checked)
+    else:
+        raise InputTypeError(
+            f"from_pomegranate takes a DenseHMM, SparseHMM or MarkovChain object or a path, and got "
+            f"{type(model).__name__}. For an hmmlearn model use from_hmmlearn, and for plain arrays use HMM."
+        )
+    if components is None:
+        refuse_bins(bins)
+        hmm = HMM(**parameters._asdict(), alphabet=labels if alphabet is None else alphabet)
+    else:
+        kind = f"A model of {'Poisson' if components.covariances is None else 'Normal'} states"
+        hmm = binned_hmm(
+            parameters, components, require_bins(bins, kind, components.means.shape[1]), alphabet
+        )
+    # Each distribution also has a float32 parameter that only tracks the device.
+    tensors = (
+        tensor
+        for state in model.distributions
+        for name, tensor in state.named_parameters()
+        if not name.endswith("_device")
+    )
+    hmm._precision = precision_of(getattr(model, "edges", None), *tensors)
     return hmm
 
 
-def _read(model: Any, drop_ends: bool, normalize: bool) -> Parameters:
-    require_pomegranate()
-    from pomegranate.hmm import DenseHMM, SparseHMM
+def _read(model: Any, table: Floats, drop_ends: bool, checked: Callable[..., Floats]) -> Parameters:
+    from pomegranate.hmm import DenseHMM
 
-    if not isinstance(model, DenseHMM | SparseHMM):
-        raise InputTypeError(
-            f"from_pomegranate takes a DenseHMM or SparseHMM object or a path, and got "
-            f"{type(model).__name__}. For an hmmlearn model use from_hmmlearn, and for plain arrays use HMM."
-        )
-    checked = partial(as_distributions, tolerance=_ROW_TOLERANCE, normalize=normalize, remedy=_REBUILD)
-    emissions = checked(_read_emissions(model), "the emissions")
+    emissions = checked(table, "the emissions")
     chain = _without_stray_nans(_read_dense(model) if isinstance(model, DenseHMM) else _read_sparse(model))
     start = checked(chain.start, "starts")
     if _is_endless(chain) or (drop_ends and _is_one(chain.edges.sum(axis=1)).all()):
@@ -141,43 +173,6 @@ def _without_stray_nans(chain: _Chain) -> _Chain:
         np.where(complete[:, None], edges, chain.edges),
         np.where(complete, ends, chain.ends),
     )
-
-
-def _read_emissions(model: Any) -> Floats:
-    """Return the table of states by symbols. This is the only step that depends on the distributions."""
-    if not model.distributions:
-        raise InputError("This model has no states. Add its distributions first.")
-    rows = [_read_categorical(distribution, state) for state, distribution in enumerate(model.distributions)]
-    if len(sizes := sorted({len(row) for row in rows})) > 1:
-        raise InputError(f"The states have different numbers of categories, {sizes}. Pad them with zeros.")
-    emissions = np.array(rows)
-    scored = np.array([_exp(distribution._log_probs)[0] for distribution in model.distributions])
-    if not np.allclose(emissions, scored, atol=1e-6, equal_nan=True):
-        warnings.warn(
-            "A distribution's probs were edited in place. The result has the edited values, while "
-            "pomegranate goes on scoring with the old ones.",
-            PsrfWarning,
-            stacklevel=4,
-        )
-    return emissions
-
-
-def _read_categorical(distribution: Any, state: int) -> Floats:
-    from pomegranate.distributions import Categorical
-
-    if not isinstance(distribution, Categorical):
-        raise InputTypeError(
-            f"State {state} is a {type(distribution).__name__}, and only a Categorical emits symbols from "
-            "an alphabet. Bin or number the observations, and fit Categorical states."
-        )
-    if distribution.probs is None:
-        raise InputError(f"State {state} has no probabilities. Fit the model first, or give them by hand.")
-    if len(distribution.probs) != 1:
-        raise InputError(
-            f"State {state} emits {len(distribution.probs)} features at once, not one symbol. Give each "
-            "combination of features a category of its own."
-        )
-    return _copy(distribution.probs)[0]
 
 
 def _read_dense(model: Any) -> _Chain:
@@ -230,9 +225,5 @@ def _read_starts_and_ends(model: Any) -> tuple[Floats, Floats]:
     return start, ends
 
 
-def _copy(tensor: Any) -> Floats:
-    return np.array(tensor.detach().cpu().double().numpy())
-
-
 def _exp(logs: Any) -> Floats:
-    return np.exp(_copy(logs))
+    return np.exp(copy(logs))

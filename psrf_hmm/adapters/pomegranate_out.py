@@ -22,6 +22,8 @@ def to_pomegranate(hmm: "SequenceModel") -> Any:
     Parameters
     ----------
     hmm : HMM, or a fitted learner of one
+        For any other model, ``to_hmm`` gives an approximation. A ``BinnedHMM`` loses its edges, with a
+        warning.
 
     Returns
     -------

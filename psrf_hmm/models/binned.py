@@ -13,8 +13,8 @@ from psrf_hmm.arrays import Floats, Indices, frozen
 from psrf_hmm.errors import InputError, PsrfWarning, UnknownSymbolError
 from psrf_hmm.models.hmm import HMM
 from psrf_hmm.models.validation import as_probabilities
-from psrf_hmm.sequences.alphabet import GAP
-from psrf_hmm.sequences.convert import _checked_lengths, _container
+from psrf_hmm.sequences.alphabet import GAP, is_gap
+from psrf_hmm.sequences.convert import _checked_lengths, _container, as_sequences
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
 
 
@@ -92,7 +92,8 @@ class BinnedHMM(HMM):
         if n_partial := np.count_nonzero(missing.any(axis=1) & ~missing.all(axis=1)):
             message = f"Steps that lack only some of their features ({n_partial} in all) became whole gaps."
             warnings.warn(message, PsrfWarning, stacklevel=2)
-        return Sequences(codes, offsets_of(sizes), self.alphabet_)
+        terminates = X.terminates if isinstance(X, Sequences) else None
+        return Sequences(codes, offsets_of(sizes), self.alphabet_, terminates)
 
     def _check_values(self, values: Floats) -> None:
         if np.isinf(values).any():
@@ -107,7 +108,7 @@ class BinnedHMM(HMM):
         try:
             return super()._read(X, lengths)
         except InputError as error:
-            problem = str(error).partition(". Fit with")[0].removesuffix(".")
+            problem = str(error).split(". ")[0]  # The usual remedy is for data that are symbols.
             if isinstance(error, UnknownSymbolError) or "shape" in problem:
                 hint = "This model reads bins: pass raw data through its discretize(X, lengths) first."
                 raise type(error)(f"{problem}. {hint}") from None
@@ -161,7 +162,8 @@ def _interval_names(cuts: Floats) -> list[str]:
 def _read_steps(X: Any, lengths: ArrayLike | None, n_features: int) -> tuple[Floats, Indices]:
     """Return every step, shape (total_length, n_features), and the length of each sequence."""
     if isinstance(X, Sequences):
-        X = list(X)
+        X = as_sequences(X, lengths)
+        return _one_sequence([step for sequence in X for step in sequence], n_features), X.lengths
     X = _container(X, "X")
     if lengths is not None:
         steps = _one_sequence(X, n_features)
@@ -198,12 +200,15 @@ def _one_sequence(values: Any, n_features: int) -> Floats:
 
 
 def _numbers(values: Any) -> Floats:
-    array = _container(values, "X") if isinstance(values, Iterable) else values
     try:
-        if np.iscomplexobj(array):
-            raise TypeError("they are complex")
+        array = np.asarray(_container(values, "X") if isinstance(values, Iterable) else values)
+        if array.dtype.kind in "cmM":
+            raise TypeError(f"its type is {array.dtype}")
+        if array.dtype.kind == "O":
+            array = np.where(np.vectorize(is_gap, [bool])(array), np.nan, array)
         return np.asarray(array, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(
-            f"discretize takes real numbers, with NaN for a missing one, and X holds something else ({error})."
+            f"X does not hold rows of real numbers ({error}). Give only the columns that the model was "
+            "fitted on, with NaN for a missing value."
         ) from None

@@ -94,13 +94,26 @@ def test_an_unfitted_model_and_a_short_alphabet_are_refused():
         ph.from_hmmlearn(by_hand(**M), alphabet=["a", "b"])
 
 
-@pytest.mark.parametrize(
-    ("source", "message"),
-    [(hmm.GaussianHMM(2), "emits numbers"), (hmm.PoissonHMM(2), "emits numbers"), (M, "got dict")],
-)
-def test_other_classes_are_refused_with_the_reason(source, message):
-    with pytest.raises(ph.InputTypeError, match=message):
-        ph.from_hmmlearn(source)
+def test_other_classes_and_needless_bins_are_refused():
+    with pytest.raises(ph.InputTypeError, match="got dict"):
+        ph.from_hmmlearn(M)
+    with pytest.raises(ph.InputError, match="nothing to bin"):
+        ph.from_hmmlearn(by_hand(**M), bins=2)
+
+
+def test_a_fitted_multinomial_model_of_one_trial_scores_the_same():
+    one_hot = np.eye(3, dtype=int)[COLUMN[:, 0]]
+    source = hmm.MultinomialHMM(2, n_iter=3, random_state=0).fit(one_hot)
+    assert ph.from_hmmlearn(source).score(COLUMN) == pytest.approx(source.score(one_hot), rel=1e-12)
+
+
+def test_an_object_from_0_2_7_is_categorical():
+    source = hmm.MultinomialHMM.__new__(hmm.MultinomialHMM)  # As unpickling makes it: with no n_trials.
+    vars(source).update(n_components=2, n_features=3, params="ste", implementation="log")
+    by_hand(**{name: np.array(values) for name, values in M.items()}, model=source)
+    with pytest.raises(AttributeError):
+        source.score(COLUMN)
+    assert ph.from_hmmlearn(source).score([0, 1, 2]) == pytest.approx(np.log(0.0401))
 
 
 def test_a_multinomial_model_is_read_only_where_it_emits_symbols():
@@ -110,5 +123,3 @@ def test_a_multinomial_model_is_read_only_where_it_emits_symbols():
         ph.from_hmmlearn(by_hand(**M, model=hmm.MultinomialHMM(2, n_trials=3)))
     source = by_hand(**M, model=hmm.MultinomialHMM(2, n_trials=1))
     assert ph.from_hmmlearn(source).score([0, 1, 2]) == pytest.approx(source.score(np.eye(3, dtype=int)))
-    del source.n_trials  # As unpickled from hmmlearn 0.2.7.
-    assert ph.from_hmmlearn(source).score([0, 1, 2]) == pytest.approx(np.log(0.0401))

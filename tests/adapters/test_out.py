@@ -43,7 +43,34 @@ def test_a_fitted_learner_stands_for_its_hmm():
 def test_what_hmmlearn_cannot_hold_is_refused(ending_hmm):
     with pytest.raises(ph.InputError, match="to_pomegranate"):
         ph.to_hmmlearn(ending_hmm)
-    with pytest.raises(ph.InputTypeError, match="OperatorModel"):
+    with pytest.raises(ph.InputTypeError, match=r"OperatorModel.*ph\.to_hmm\("):
         ph.to_hmmlearn(ph.OperatorModel([1], [[[1]]]))
-    with pytest.raises((ph.InputTypeError, ph.NotFittedError), match="fit"):
-        ph.to_hmmlearn(ph.HmmlearnEM(2))
+
+
+@pytest.mark.parametrize("export", [ph.to_hmmlearn, ph.to_pomegranate])
+def test_what_is_no_hmm_is_refused_with_the_way_out(export):
+    with pytest.raises(ph.InputTypeError, match=r"This NGram.*ph\.to_hmm\("):
+        export(ph.NGram(2).fit(STRINGS))
+    with pytest.raises(ph.NotFittedError, match="fit"):
+        export(ph.HmmlearnEM(2))
+    with pytest.raises(ph.InputTypeError, match="not a model of ours"):
+        export("model.json")
+
+
+def test_a_binned_model_goes_out_as_one_of_bin_numbers():
+    model = ph.BinnedHMM(**random_parameters(0, 2, 3), edges=[[0, 1]])
+    with pytest.warns(ph.PsrfWarning, match=r"discretize.*codes"):
+        peer = ph.to_hmmlearn(model)
+    binned = model.discretize([0.5, -2.0, 7.0])
+    assert peer.score(binned.codes[:, None]) == pytest.approx(model.score(binned))
+
+
+def test_zeros_and_single_states_survive_the_way_to_pomegranate():
+    pytest.importorskip("pomegranate")
+    left_to_right = ph.HMM(
+        [1, 0], [[0.5, 0.5], [0, 0.75]], [[0.2, 0.3, 0.5], [0.5, 0.4, 0.1]], ends=[0, 0.25]
+    )
+    for model in (left_to_right, ph.HMM([1], [[1]], [[0.2, 0.3, 0.5]])):
+        peer = ph.to_pomegranate(model)
+        np.testing.assert_allclose(peer.log_probability(BATCH), model.log_prob(STRINGS), rtol=1e-12)
+        assert ph.from_pomegranate(peer).terminates_ == model.terminates_

@@ -11,7 +11,7 @@ import psrf_hmm as ph
 pytest.importorskip("pomegranate")
 
 import torch
-from pomegranate.distributions import Categorical, Normal
+from pomegranate.distributions import Categorical, LogNormal, Normal, Poisson
 from pomegranate.hmm import DenseHMM, SparseHMM
 from pomegranate.markov_chain import MarkovChain
 
@@ -184,10 +184,13 @@ def test_probabilities_edited_in_place_are_reported():
 @pytest.mark.parametrize(
     ("source", "error", "message"),
     [
-        (MarkovChain(k=1), ph.InputTypeError, "got MarkovChain"),
-        (DenseHMM([Normal(), Normal()]), ph.InputTypeError, "State 0 is a Normal"),
+        (MarkovChain(k=1), ph.InputError, "Fit it first"),
+        (Normal(), ph.InputTypeError, "got Normal"),
+        (DenseHMM([LogNormal(), LogNormal()]), ph.InputTypeError, "State 0 is a LogNormal"),
+        (DenseHMM([Normal([0.0], [[1.0]]), Poisson([1.0])]), ph.InputError, "mix Normal and Poisson"),
+        (DenseHMM([Poisson([2.0]), Poisson([1.0])]), ph.InputError, "Poisson states emits numbers.*bins=8"),
         (DenseHMM([Categorical(), Categorical()]), ph.InputError, "Fit the model first"),
-        (DenseHMM([Categorical([[0.5, 0.5]] * 2)]), ph.InputError, "2 features"),
+        (DenseHMM([Categorical([[0.5, 0.5]] * 60)]), ph.TooLargeError, "60 features"),
         (DenseHMM(categoricals([[0.5, 0.5], [0.2, 0.3, 0.5]])), ph.InputError, "numbers of categories"),
         (DenseHMM(), ph.InputError, "no states"),
         (SparseHMM(categoricals(M["emissions"])), ph.InputError, "no edges"),
