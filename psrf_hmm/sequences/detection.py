@@ -69,7 +69,9 @@ def _is_spice(lines: list[str], is_whole: bool) -> bool:
     fits = [row[0] == str(len(row) - 1) for row in body]
     if not is_whole and len(lines) <= FIRST_ROWS:  # The last line is cut, and may be longer than it looks.
         fits[-1] = body[-1][0].isdecimal() and float(body[-1][0]) >= len(body[-1]) - 1
-    if all(fits) and rows[start][0] == str(len(lines) - start - 1):
+    size = float(rows[start][1])
+    in_range = all(token.isdecimal() and float(token) < size for row in body for token in row[1:])
+    if all(fits) and in_range and rows[start][0] == str(len(lines) - start - 1):
         return True
     # A damaged file goes to the SPiCe reader too, which names the damage.
     return sum(fits) > 0.8 * len(fits) and (len(fits) >= _TITLE_LINES or not is_whole)

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from io import BufferedIOBase, TextIOWrapper
+from io import BufferedIOBase, TextIOBase, TextIOWrapper
 from itertools import chain
 from os import PathLike
 from pathlib import Path
@@ -235,7 +235,7 @@ def _text_pieces(
             yield with_gaps(piece, options.missing), continues
 
 
-def _read(file: TextIOWrapper, size: int) -> str:
+def _read(file: TextIOBase, size: int) -> str:
     block = file.read(size)
     if text.BREAK in block:
         raise InputError("This is not UTF-8 text. Save it as text or CSV in the encoding UTF-8.")

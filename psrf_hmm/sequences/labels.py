@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -42,7 +43,7 @@ class Translator:
 
     def __init__(self, alphabet: Alphabet) -> None:
         self._alphabet = alphabet
-        self._spelled = {str(label): label for label in alphabet}
+        self._spelled = {normalize("NFC", str(label)): label for label in alphabet}
 
     def __call__(self, sequences: Sequences) -> Sequences:
         occurs = np.zeros(len(sequences.alphabet) + 1, bool)  # The spare last cell is for GAP.

@@ -5,11 +5,14 @@ from collections import Counter
 from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
 
+from psrf_hmm.arrays import Codes
 from psrf_hmm.errors import InputError
+from psrf_hmm.limits import check_memory
 from psrf_hmm.sequences import grid
 from psrf_hmm.sequences.alphabet import GAP, plain_label
 from psrf_hmm.sequences.doubts import warn
@@ -21,6 +24,7 @@ from psrf_hmm.sequences.times import event_order
 
 _ENOUGH_ROWS = 10  # In fewer, columns of one process may share no symbol by chance.
 _SAMPLED_ROWS = 2000
+_BYTES_PER_CELL = 48
 _STRAND = re.compile(r"[A-Za-z]{30,}")
 _USUAL_PADDING = ("NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", "None")
 
@@ -30,7 +34,7 @@ def read_table(text: str, options: Options) -> Sequences:
     separator = grid.separator_of(text[: 2**20])
     if separator == " " and options.format != "wide" and options.for_tables in (["symbol_column"], []):
         separator = ","  # One column, whose cells may hold spaces.
-    rows = grid.read_rows(text, separator)
+    rows = grid.read_rows(normalize("NFC", text), separator)
     if not rows:
         return Sequences([], [0], ())
     if options.format == "auto" and not options.for_tables:
@@ -40,7 +44,7 @@ def read_table(text: str, options: Options) -> Sequences:
     if line is not None:
         names = rows[line]
         # Files that were joined repeat their header.
-        repeat = None if all(map(grid.is_place, filter(None, names))) else names
+        repeat = names if len({name for name in names if not grid.is_place(name)}) > 1 else None
         rows = {at: cells for at, cells in rows.items() if at > line and cells != repeat}
         for at, cells in rows.items():
             if len(cells) > len(names):
@@ -48,8 +52,10 @@ def read_table(text: str, options: Options) -> Sequences:
                     f"Row {at} has {len(cells)} cells, and the header in row {line} has {len(names)}. Quote "
                     f"cells that hold {separator!r}, name every column, or remove a title above the header."
                 )
-    frame = pd.DataFrame(list(rows.values()), index=list(rows), dtype=object)
-    frame = frame.reindex(columns=range(len(names))).set_axis(names, axis=1)
+    check_memory(_BYTES_PER_CELL * len(rows) * len(names), "The table", "Write a sequence a line.")
+    for cells in rows.values():
+        cells += [""] * (len(names) - len(cells))
+    frame = pd.DataFrame(list(rows.values()), index=list(rows), columns=names, dtype=object)
     return read_frame(frame, options, decimal_comma=separator == ";")
 
 
@@ -100,7 +106,7 @@ def _header_line(rows: Rows, options: Options) -> int | None:
         if grid.is_log_header(cells) and len(set(cells)) == len(cells) and options.format != "wide":
             return line
     # A title fills under half the width of a table. So may a short sequence, but no header follows that.
-    width = max(map(len, top.values()))
+    width = np.median(list(map(len, top.values())))
     line = next(line for line, cells in top.items() if len(cells) > width / 2)
     if names or options.header or _has_header(rows, line, options):
         return line
@@ -216,7 +222,7 @@ def _read_wide(frame: pd.DataFrame, options: Options) -> Sequences:
     return sequences[~is_blank]
 
 
-def _check_one_process(table: np.ndarray, names: list[Any], options: Options) -> None:
+def _check_one_process(table: Codes, names: list[Any], options: Options) -> None:
     """Refuse to take every column where some hold other things than the rest, such as ids or weights."""
     is_small = len(table) < _ENOUGH_ROWS
     if is_small and options.format == "wide":
@@ -236,7 +242,7 @@ def _check_one_process(table: np.ndarray, names: list[Any], options: Options) ->
         )
 
 
-def _warn_of_padding(table: np.ndarray, cells: Sequences) -> None:
+def _warn_of_padding(table: Codes, cells: Sequences) -> None:
     for label in _USUAL_PADDING:
         if label in cells.alphabet:
             found = table == cells.alphabet.code(label)

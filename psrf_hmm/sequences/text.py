@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from unicodedata import normalize
 
 import numpy as np
 
@@ -125,7 +126,7 @@ def _recut(blocks: Iterable[str], cut: Callable[[str], int]) -> Iterator[str]:
     """Move the text from ``cut`` on into the next block, and end the last line."""
     held = ""
     for block in blocks:
-        text = held + block
+        text = normalize("NFC", held + block)  # An accented letter is one label, however it was typed.
         at = cut(text)
         held = text[at:]
         if len(held) > _LONGEST_WORD:
