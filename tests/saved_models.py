@@ -1,0 +1,123 @@
+"""A model of every kind, with every kind of f, and the files of each that later releases must open.
+
+Run this to add the files that are missing. It never replaces one: they stand for what users have saved.
+"""
+
+import json
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+import psrf_hmm as ph
+from psrf_hmm import state
+from psrf_hmm.models.binned import BinnedHMM
+from psrf_hmm.models.mixture import MixtureModel
+from psrf_hmm.models.projection import Projection
+from psrf_hmm.models.storage.archive import VERSION
+from psrf_hmm.models.tilted import TiltedModel
+
+FOLDER = Path(__file__).parent / "models" / "saved"
+LABELS = ["1", 1, False, 2.5, -np.inf, ("é", (2, None)), b"\xff", np.datetime64("2020-02-29"), ph.OTHER]
+PARAMETERS = [0.6, 0.4], [[0.7, 0.3], [0.2, 0.8]], [[0.5, 0.4, 0.1], [0.1, 0.3, 0.6]]
+
+
+def share_of_a(history):
+    return [history.count("a") / (1 + len(history)), 1.0]
+
+
+def parity(history):
+    return history.count("b") % 2, "c" in history[-1:]
+
+
+class Recency(ph.StateFunction):
+    def initial(self):
+        return 0.0
+
+    def update(self, state, symbol):
+        return state / 2 + (symbol == "c")
+
+    def value(self, state):
+        return [state]
+
+
+CUSTOM = [share_of_a, parity, Recency()]
+
+
+@cache
+def zoo():
+    hmm = ph.HMM(*PARAMETERS, alphabet="abc")
+    ending = ph.HMM([0.5, 0.4], [[0.6, 0.3], [0.1, 0.6]], PARAMETERS[2], "abc", [0.1, 0.3], 0.1)
+    X, whole = hmm.sample(150, length=8, random_state=0), ending.sample(150, random_state=0)
+    form, turn = ending._linear_form(), np.array([[1, 2, 0], [-1, 1, 0.5], [0.3, 0, 1]])
+    back = np.linalg.inv(turn)
+    ngram, psr = ph.NGram(3).fit(whole).model_, ph.PSR(2).fit(whole).model_
+    mixture = MixtureModel({"z": psr, "hmm": ending, "n-gram": ngram}, {"z": 0.2, "hmm": 0.5, "n-gram": 0.3})
+    tilts, limits = np.arange(8).reshape(2, 4) ** 0.5, np.array([[0.0, 0.0], [1.0, 0.5]])
+    stock = (
+        state.Constant()
+        + state.LastSymbols(2, alphabet="cab")
+        + state.Position()
+        + state.RunLength()
+        + state.RunningMean([(1, None), (0.5, 2), None], powers=(1, 2))
+        + state.Belief(ending)
+        + state.Predictions(hmm, ["a", "bc"])
+    )
+    custom = ph.FOnly(state.LastSymbols(1) + share_of_a + state.Partition(parity) + Recency()).fit(X).model_
+    return {
+        "hmm": hmm,
+        "hmm_ending": ending,
+        "hmm_single": ph.HMM(*map(np.float32, PARAMETERS)),
+        "hmm_labels": ph.HMM([1], [[1]], [np.arange(1, 10) / 45], alphabet=LABELS),
+        "binned": BinnedHMM(*PARAMETERS, edges=[[], [-0.1, 1.5]]),
+        "binned_counts": BinnedHMM(*PARAMETERS, edges=[[1, 4]], counts=True),
+        "operator": ph.OperatorModel(
+            np.float32([1, 0]), np.float32([[[0.5, 0], [0, 0]], [[0, 0.5], [1, 0]]])
+        ),
+        "operator_signed": ph.OperatorModel(
+            form.start @ turn, back @ form.operators @ turn, "abc", back @ form.ends, mass=back @ form.mass
+        ),
+        "psr": psr,
+        "psr_exact": ph.PSR(2).fit_oracle(ph.HankelOracle(hmm)).model_,
+        "psrf": ph.PSRF(state.LastSymbols(1) + state.RunningMean([1, 0, -1]), n_relevant=2, rank=4)
+        .fit(X)
+        .model_,
+        "converted": ph.to_psr(ending),
+        "converted_f": ph.to_psrf(hmm, state.Predictions(hmm, ["a"])),
+        "ngram": ph.NGram(3, unknown="other").fit(X).model_,
+        "mixture": mixture,
+        "tilted": TiltedModel(mixture, Projection(state.RunLength(2), [0, 2], tilts, limits)),
+        "f_stock": ph.FOnly(stock).fit(X).model_,
+        "f_custom": custom,
+        "f_of_model": ph.FOnly(state.Predictions(custom, ["a", "bc"])).fit(X[:10]).model_,
+    }
+
+
+def behaviour(model):
+    """What a model does on fixed data, with gaps, as JSON."""
+    rows = [[], [0], [1, 1, 0], [0, 2, 2, 2, 1, 0, 1, 1], [1, None, None, 0, 2]]
+    labels = model.alphabet_
+    X = [[None if code is None else labels[code % len(labels)] for code in row] for row in rows]
+    stream = model.filter()
+    for symbol in X[-1]:
+        stream.update(symbol)
+    numbers = {
+        "probabilities": np.exp(model.log_prob(X)),
+        "next": model.predict_next(X[3]),
+        "later": model.predict_next(X[2], steps=3),
+        "streamed": stream.predict_next(),
+        "state": model.transform(X)[-1],
+    }
+    if isinstance(model, BinnedHMM):
+        numbers["bins"] = model.discretize(np.tile([[0], [1], [2], [9]], len(model.edges))).codes
+    return {name: values.tolist() for name, values in numbers.items()}
+
+
+if __name__ == "__main__":
+    (FOLDER / f"v{VERSION}").mkdir(parents=True, exist_ok=True)
+    for name, model in zoo().items():
+        path = FOLDER / f"v{VERSION}" / f"{name}.psrf"
+        if not path.exists():
+            model.save(path)
+            expected = {"labels": ascii(list(model.alphabet_)), "numbers": behaviour(model)}
+            path.with_suffix(".json").write_text(json.dumps(expected) + "\n")
