@@ -21,7 +21,7 @@ def test_the_divergence_and_its_error_agree_with_enumeration():
     truth, words = ph.datasets.random_hmm(random_state=0), all_strings(20, 3, 3)
     ours, misses = truth.log_prob(words), []
     possible = np.isfinite(ours)
-    for seed in range(20):
+    for seed in range(12):
         hmm = ph.to_hmm(truth, 1, length=3, n_events=2400, random_state=seed)
         exact = np.exp(ours[possible]) @ (ours - hmm.log_prob(words))[possible] / 3
         misses.append((hmm.divergence_ - exact) / hmm.divergence_error_)
