@@ -1,59 +1,78 @@
-"""``psrf-hmm compare``: four learners on a file of sequences."""
+"""``psrf-hmm compare``: several learners on a file of sequences."""
 
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import psrf_hmm as ph
-from psrf_hmm.cli.output import print_json
+from psrf_hmm.cli import options
+from psrf_hmm.cli.data import describe_data, read_data
+from psrf_hmm.cli.layout import NO_LAYOUT, Layout, with_layout_flags
+from psrf_hmm.cli.learners import LEARNERS, Settings, build, choose
+from psrf_hmm.cli.model_files import open_model
+from psrf_hmm.cli.output import Style, emit, print_json, print_rows, visible
 from psrf_hmm.errors import InputError
 
+_DEFAULT_LEARNERS = ["PSR", "PSR-f", "n-gram", "hmmlearn"]
 
+
+@with_layout_flags
 def compare(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A UTF-8 text file with one sequence a line.")],
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, unrounded.")] = False,
-    terminates: Annotated[
-        bool, typer.Option("--terminates", help="Each line is a whole sequence: predict its end too.")
-    ] = False,
-    characters: Annotated[
-        bool | None,
-        typer.Option("--characters/--tokens", help="Whether a symbol is a character or a word."),
+    file: options.File,
+    learner: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAMES",
+            help=f"all, or any of {options.LEARNER_NAMES}. [default: {','.join(_DEFAULT_LEARNERS)}]",
+        ),
     ] = None,
-    states: Annotated[int, typer.Option(min=1, help="Hidden states for hmmlearn.")] = 10,
-    restarts: Annotated[int, typer.Option(min=1, help="Random starts for hmmlearn.")] = 3,
-    seed: Annotated[int, typer.Option(min=0, help="Seed of the split and of the learners.")] = 0,
-    jobs: Annotated[int, typer.Option(min=1, help="Cores that each learner may use.")] = 1,
+    truth: Annotated[
+        Path | None, typer.Option(metavar="MODEL", help="The model that generated FILE.")
+    ] = None,
+    trust_pickle: options.TrustPickle = False,
+    f: options.F = None,
+    rank: options.Rank = None,
+    states: options.States = None,
+    restarts: options.Restarts = None,
+    terminates: options.Terminates = None,
+    layout: Layout = NO_LAYOUT,
+    seed: options.Seed = 0,
+    jobs: options.Jobs = 1,
+    as_json: options.Json = False,
+    as_csv: options.Csv = False,
 ) -> None:
-    """Compare PSR, PSR-f, an n-gram and hmmlearn on a file.
+    """Compare learners on a file.
 
-    A fifth of the data is held out for scoring. The f of PSR-f is the last symbol and the position.
+    A fifth of the data is held out for scoring. Without --f, f is the last symbol and the position.
     """
-    from psrf_hmm.cli.layout import check_layout
-    from psrf_hmm.sequences.lines import read_lines
-
-    sequences = read_lines(file, characters).with_terminates(terminates)
-    if characters is None:
-        check_layout(sequences, file)
-    f = ph.state.LastSymbols(1) + ph.state.Position()
+    style, settings = Style.of(as_json, as_csv), Settings(f, rank, states, restarts)
+    if learner == ["all"]:
+        learner = [name for name in LEARNERS if name != "pomegranate" or find_spec(name)]
+    names = choose(learner or _DEFAULT_LEARNERS, settings)
+    true_model = None if truth is None else open_model(truth, trust_pickle, f)
+    sequences = read_data(file, layout, terminates, true_model)
+    if true_model is not None and sequences.terminates not in (None, true_model.terminates_):
+        raise InputError(
+            "--truth ends its sequences, and these are prefixes. Give whole sequences, with --terminates."
+            if true_model.terminates_
+            else "--truth is endless, so it cannot score the ends of sequences. Give --no-terminates."
+        )
+    alphabet = sequences.alphabet if true_model is None else true_model.alphabet_
     learners = {
-        "PSR": ph.PSR(n_jobs=jobs, random_state=seed),
-        "PSR-f": ph.PSRF(f, n_jobs=jobs, random_state=seed),
-        "n-gram": ph.NGram(n_jobs=jobs, random_state=seed),
-        "hmmlearn": ph.HmmlearnEM(states, n_restarts=restarts, n_jobs=jobs, random_state=seed),
+        name: build(name, settings, alphabet, true_model, n_jobs=jobs, random_state=seed) for name in names
     }
-    result = ph.compare(learners, sequences, random_state=seed)
+    result = ph.compare(learners, sequences, truth=true_model, random_state=seed)
     if result.table["error"].notna().all():
         raise InputError(f"Every learner failed on {file}. {result.table['error'].iloc[0]}")
 
-    data = {
-        "n_sequences": len(sequences),
-        "n_symbols": len(sequences.codes),
-        "alphabet_size": len(sequences.alphabet),
-    }
-    if as_json:
-        rows = result.table.reset_index().to_dict("records")
-        print_json(data | {"terminates": terminates, "n_test_events": result.n_events, "models": rows})
+    data, rows = describe_data(sequences), result.table.reset_index().to_dict("records")
+    if style is Style.JSON:
+        scored = {"terminates": result.terminates, "n_test_events": result.n_events}
+        print_json(data | scored | {"truth_log_loss": result.truth_log_loss, "models": rows})
+    elif style is Style.CSV:
+        print_rows(style, list(rows[0]), [list(row.values()) for row in rows])
     else:
         summary = "Sequences: {n_sequences:,}. Symbols: {n_symbols:,}. Distinct symbols: {alphabet_size:,}."
-        typer.echo(f"{summary.format(**data)}\n\n{result}")
+        emit("\n".join([summary.format(**data), "", *map(visible, str(result).split("\n"))]))

@@ -8,8 +8,15 @@ import typer
 
 from psrf_hmm import __version__
 from psrf_hmm.cli.compare import compare
+from psrf_hmm.cli.convert import convert
 from psrf_hmm.cli.demo import demo
+from psrf_hmm.cli.fit import fit
+from psrf_hmm.cli.inspect import inspect
 from psrf_hmm.cli.output import complain
+from psrf_hmm.cli.predict import predict
+from psrf_hmm.cli.sample import sample
+from psrf_hmm.cli.score import score
+from psrf_hmm.cli.wording import with_flags
 from psrf_hmm.errors import InputError, InputTypeError
 
 app = typer.Typer(
@@ -18,8 +25,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["--help", "-h"]},
 )
-app.command()(demo)
-app.command()(compare)
+for _command in (demo, compare, fit, score, predict, sample, convert, inspect):
+    app.command()(_command)
 
 
 @app.callback(invoke_without_command=True)
@@ -27,7 +34,7 @@ def _program(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Print the version and exit.")] = False,
 ) -> None:
-    """Learn and compare models of symbol sequences."""
+    """Learn, compare and use models of symbol sequences."""
     if version or context.invoked_subcommand is None:
         typer.echo(f"psrf-hmm {__version__}" if version else context.get_help())
         raise typer.Exit
@@ -36,7 +43,7 @@ def _program(
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the program and return its exit status: 1 for input that cannot be used, 2 for a bad command."""
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: complain("warning", str(message))
+        warnings.showwarning = lambda message, *_, **__: complain("warning", with_flags(str(message)))
         try:
             return app(args=arguments, prog_name="psrf-hmm", standalone_mode=False) or 0
         except typer.TyperException as error:
@@ -45,5 +52,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         except OSError as error:
             complain("error", f"{error.filename}: {error.strerror}." if error.filename else str(error))
         except (InputError, InputTypeError) as error:
-            complain("error", str(error))
+            complain("error", with_flags(str(error)))
+        except Exception as error:  # A user's own f, or a library that is not installed, may raise anything.
+            if isinstance(error.__cause__, KeyboardInterrupt):  # How Ctrl-C comes out of a compiled kernel.
+                return 130
+            complain("error", f"{type(error).__name__}: {error}")
     return 1

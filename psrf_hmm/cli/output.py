@@ -1,20 +1,87 @@
 """What commands print. Results go to standard output, all else to standard error. None is markup."""
 
+import csv
+import io
 import json
 import math
+import os
+import sys
+import tempfile
+from collections.abc import Iterable, Sequence
+from enum import Enum
+from pathlib import Path
 from typing import Any
 
 import typer
 
+from psrf_hmm.errors import InputError
+
+# A spreadsheet reads a cell after an apostrophe as text. The apostrophe is here so that this can be undone.
+_FORMULA_STARTS = tuple("=+-@'")
+_CLOSED_PIPE = 141  # What a shell reports for any program that a closed pipe ends.
+
+
+class Style(Enum):
+    """How results are printed."""
+
+    TABLE = "table"
+    JSON = "json"
+    CSV = "csv"
+
+    @classmethod
+    def of(cls, as_json: bool, as_csv: bool) -> "Style":
+        if as_json and as_csv:
+            raise typer.BadParameter("Give --json or --csv, not both.")
+        return cls.JSON if as_json else cls.CSV if as_csv else cls.TABLE
+
+
+def visible(text: str) -> str:
+    """Spell out the characters that a terminal would obey or hide."""
+    if text.isprintable():
+        return text
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
 
 def complain(kind: str, message: str) -> None:
     """Print an error or a warning as one line."""
-    typer.echo(f"{kind}: {' '.join(message.split())}", err=True)
+    typer.echo(f"{kind}: {visible(' '.join(message.split()))}", err=True)
+
+
+def emit(text: str) -> None:
+    """Print a result, and stop quietly if nobody is reading any more."""
+    try:
+        typer.echo(text)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again as it exits.
+        raise typer.Exit(_CLOSED_PIPE) from None
+
+
+def print_rows(style: Style, headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Print a table, which in JSON is a list of objects."""
+    if style is Style.JSON:
+        print_json([dict(zip(headings, row, strict=True)) for row in rows])
+    else:
+        emit((csv_text if style is Style.CSV else _aligned)([headings, *rows]))
+
+
+def print_record(style: Style, record: dict[str, Any]) -> None:
+    """Print named values: one a line, as one JSON object, or as one row of CSV."""
+    if style is Style.JSON:
+        print_json(record)
+    elif style is Style.CSV:
+        emit(csv_text([list(record), list(record.values())]))
+    else:
+        emit(_aligned([(name, _shown(value)) for name, value in record.items()]))
 
 
 def print_json(value: Any) -> None:
     """Print strict JSON, in which a missing number is null and an infinite one is a string."""
-    typer.echo(json.dumps(_strict(value), indent=2, allow_nan=False))
+    emit(json_text(value, indent=2))
+
+
+def json_text(value: Any, indent: int | None = None) -> str:
+    """Return strict JSON in ASCII."""
+    return json.dumps(_strict(value), indent=indent, allow_nan=False, default=str)
 
 
 def _strict(value: Any) -> Any:
@@ -25,3 +92,53 @@ def _strict(value: Any) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         return None if math.isnan(value) else json.dumps(value)
     return value
+
+
+def csv_text(rows: Iterable[Sequence[Any]]) -> str:
+    """Return CSV in which no cell is a formula, without the last line's end."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(_csv_cell, row) for row in rows)
+    return text.getvalue().removesuffix("\n")
+
+
+def _csv_cell(value: Any) -> Any:
+    if isinstance(value, int | float | None):
+        return value if value == value else None
+    text = json_text(value) if isinstance(value, list | dict) else visible(str(value))
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+
+
+def _aligned(rows: Sequence[Sequence[Any]]) -> str:
+    from rich.cells import cell_len
+
+    columns = []
+    for values in zip(*rows, strict=True):
+        cells = list(map(_shown, values))
+        width = max(map(cell_len, cells))
+        is_numbers = len(values) > 1 and all(isinstance(value, int | float | None) for value in values[1:])
+        pad = str.rjust if is_numbers else str.ljust
+        columns.append([pad(cell, width + len(cell) - cell_len(cell)) for cell in cells])
+    return "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True))
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_shown, value))
+    if isinstance(value, float):
+        return f"{value:.2e}" if 0 < abs(value) < 1e-3 else f"{value:z.4f}"
+    return "-" if value is None else visible(str(value))
+
+
+def check_output(output: Path, source: Path) -> None:
+    """Refuse, before any work is done, an output that is the input or that cannot be written."""
+    if output.exists():
+        if source.exists() and output.samefile(source):
+            raise InputError(f"--output {output} is the input, which would be lost. Choose another path.")
+        if not output.is_file() or not os.access(output, os.W_OK):
+            raise InputError(f"--output {output} is not a file that can be written. Choose another path.")
+    try:
+        tempfile.TemporaryFile(dir=output.resolve().parent).close()
+    except OSError as error:
+        raise InputError(
+            f"--output {output} cannot be written: {error.strerror}. Choose a folder that you can write in."
+        ) from None

@@ -61,12 +61,12 @@ def test_compare_prints_json(cycle, capsys, options, n_events):
 def test_options_reach_the_learners(cycle, monkeypatch):
     calls = []
 
-    def record(learners, sequences, random_state):
+    def record(learners, sequences, truth, random_state):
         calls.append((learners, sequences, random_state))
         raise ph.InputError("enough")
 
     monkeypatch.setattr(ph, "compare", record)
-    main(["compare", cycle, "--states=4", "--restarts=5", "--seed=6", "--jobs=2", "--characters"])
+    main(["compare", cycle, "--states=4", "--restarts=5", "--seed=6", "--jobs=2", "--format=characters"])
     ((learners, sequences, seed),) = calls
     assert (learners["hmmlearn"].n_states, learners["hmmlearn"].n_restarts, seed) == (4, 5, 6)
     assert {(learner.random_state, learner.n_jobs) for learner in learners.values()} == {(6, 2)}
@@ -85,9 +85,21 @@ def test_json_keeps_infinity_apart_from_missing(capsys):
         (["compare", "."], 1, "."),
         (["compare", "empty.txt"], 1, "empty.txt"),
         (["compare", "binary.txt"], 1, "UTF-8"),
-        (["compare", "table.csv"], 1, "table"),
+        (["compare", "table.csv", "--format=xls"], 1, "--format one of"),
         (["compare", "empty.txt", "--states", "0"], 2, "--states"),
         (["compare"], 2, "FILE"),
+        (["compare", "empty.txt", "--learner", "PSR,lstm"], 2, "'lstm' is not one of PSR,"),
+        (["compare", "empty.txt", "--learner", "PSR", "--states", "2"], 2, "no effect on PSR"),
+        (["compare", "empty.txt", "--json", "--csv"], 2, "not both"),
+        (["compare", "\x1b[2Jabsent"], 1, r"\x1b[2Jabsent"),
+        (["fit", "table.csv", "-o", "./table.csv"], 1, "is the input"),
+        (["fit", "empty.txt", "-o", "absent/model"], 1, "cannot be written"),
+        (["fit", "empty.txt", "-o", "."], 1, "not a file"),
+        (["sample", "empty.txt", "-o", "empty.txt"], 1, "is the input"),
+        (["convert", "empty.txt", "-o", "empty.txt"], 1, "is the input"),
+        (["convert", "empty.txt", "-o", "model", "--to", "psr-f"], 2, "--f"),
+        (["convert", "empty.txt", "-o", "model", "--bins", "many"], 2, "--bins"),
+        (["inspect", "table.csv"], 1, "table.csv"),
         (["[/dance]"], 2, "[/dance]"),
     ],
 )

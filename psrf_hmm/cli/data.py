@@ -1,0 +1,79 @@
+"""Reading the sequences that a command is given."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import psrf_hmm as ph
+from psrf_hmm.cli.labels import matched, relabelled, typed_sequence
+from psrf_hmm.cli.layout import Layout
+from psrf_hmm.cli.output import complain
+from psrf_hmm.cli.sample_files import read_sample
+from psrf_hmm.errors import InputError
+
+if TYPE_CHECKING:
+    from psrf_hmm.models.base import SequenceModel
+    from psrf_hmm.sequences.ragged import Sequences
+
+
+def read_data(
+    file: Path, layout: Layout, terminates: bool | None = None, model: "SequenceModel | None" = None
+) -> "Sequences":
+    """Return the sequences of a file, in the labels of ``model`` if there is one."""
+    given = layout.given()
+    sequences = None if given else read_sample(file)
+    if sequences is not None:
+        sequences = sequences if model is None else in_labels_of(model, sequences)
+    elif model is not None and isinstance(model, ph.BinnedHMM):
+        sequences = _read_for_bins(file, given, model)
+    else:
+        sequences = ph.read_sequences(file, **given, alphabet=None if model is None else model.alphabet_)
+    if not given and len(sequences) > 1 and (sequences.lengths == 1).all():
+        complain("warning", f"Each sequence in {file} has one symbol. For one sequence, give --format long.")
+    return sequences if terminates is None else sequences.with_terminates(terminates)
+
+
+def _read_for_bins(file: Path, given: dict[str, Any], model: "SequenceModel") -> "Sequences":
+    """Read the labels as they are written, since ``read_sequences`` refuses measurements."""
+    from psrf_hmm.sequences import files
+    from psrf_hmm.sequences.options import Options
+
+    arguments: dict[str, Any] = given | {"missing": frozenset(given.get("missing", ()))}
+    with files._naming(file):
+        pieces = files._pieces(file, Options(**arguments), model._alphabet, files.PIECE_SYMBOLS)
+        return files.join(
+            [(in_labels_of(model, piece).recode(model.alphabet_), more) for piece, more in pieces]
+        )
+
+
+def in_labels_of(model: "SequenceModel", sequences: "Sequences") -> "Sequences":
+    """Match labels to the model's. For a binned model, numbers that are not its labels go into its bins."""
+    sequences = matched(sequences, model.alphabet_)
+    strangers = [label for label in sequences.alphabet if label not in model.alphabet_]
+    if not strangers or not isinstance(model, ph.BinnedHMM):
+        return sequences
+    if len(model.edges) > 1:
+        raise InputError(
+            f"{strangers[0]!r} is not one of the model's bins, and a step of its raw data has "
+            f"{len(model.edges)} numbers. Bin such data in Python, with the model's discretize."
+        )
+    try:
+        numbers = [float(label) for label in sequences.alphabet]
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The model reads either numbers or the names of its bins ({error}).") from None
+    binned = model.discretize(numbers, [len(numbers)])[0]
+    return relabelled(sequences, binned)
+
+
+def describe_data(sequences: "Sequences") -> dict[str, Any]:
+    """Return the counts that show how a file was read."""
+    return {
+        "n_sequences": len(sequences),
+        "n_symbols": len(sequences.codes),
+        "alphabet_size": len(sequences.alphabet),
+    }
+
+
+def read_prefix(text: str, model: "SequenceModel") -> list[Any]:
+    """Return the symbols of --prefix in the labels of ``model``."""
+    symbols = typed_sequence(text, model.alphabet_)
+    return in_labels_of(model, ph.as_sequences(symbols, [len(symbols)], alphabet=dict.fromkeys(symbols)))[0]

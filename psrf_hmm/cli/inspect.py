@@ -1,0 +1,31 @@
+"""``psrf-hmm inspect``: what a model is, and what an f would tell about it."""
+
+import psrf_hmm as ph
+from psrf_hmm.cli import options
+from psrf_hmm.cli.f_syntax import parse_f
+from psrf_hmm.cli.model_files import describe_model, open_model
+from psrf_hmm.cli.output import Style, complain, print_record
+
+_RELEVANCE = ("rank_f", "rank_relevant", "explained", "min_tests", "min_histories")
+
+
+def inspect(
+    model_file: options.Model,
+    f: options.F = None,
+    trust_pickle: options.TrustPickle = False,
+    as_json: options.Json = False,
+    as_csv: options.Csv = False,
+) -> None:
+    """Describe a model, and with --f the relevance of f to it."""
+    style = Style.of(as_json, as_csv)
+    model = open_model(model_file, trust_pickle, f)
+    facts = describe_model(model) | {"alphabet": list(model.alphabet_)}
+    if model._linear_form() is not None:
+        oracle = ph.HankelOracle(model)
+        facts["hankel_rank"] = oracle.rank()
+        if f is not None:
+            relevance = oracle.relevance(parse_f(f, model.alphabet_, model))
+            facts |= {name: getattr(relevance, name) for name in _RELEVANCE}
+    elif f is not None and "f" not in facts:
+        complain("warning", "The relevance of --f is known only for an HMM or an exact conversion of one.")
+    print_record(style, facts)

@@ -1,0 +1,64 @@
+"""Matching text to a model's labels, which may be numbers or tuples as well as strings."""
+
+import shlex
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+import psrf_hmm as ph
+from psrf_hmm.cli.output import visible
+from psrf_hmm.errors import InputError
+
+if TYPE_CHECKING:
+    from psrf_hmm.sequences.ragged import Sequences
+
+
+def matcher(alphabet: Iterable[Any]) -> Callable[[Any], Any]:
+    """Return a function that finds the label that equals, or prints as, its argument. A stranger stays."""
+    labels = set(alphabet)
+    by_text = {visible(str(label)): label for label in alphabet}
+    return lambda label: label if label in labels else by_text.get(visible(str(label)), label)
+
+
+def matched(sequences: "Sequences", alphabet: Iterable[Any]) -> "Sequences":
+    """Return the sequences with the labels of ``alphabet`` in place of those that print the same."""
+    return relabelled(sequences, map(matcher(alphabet), sequences.alphabet))
+
+
+def relabelled(sequences: "Sequences", labels: Iterable[Any]) -> "Sequences":
+    """Return the sequences with a new label, not always a distinct one, for each of their alphabet."""
+    import numpy as np
+
+    codes: dict[Any, int] = {}
+    table = np.array([*(codes.setdefault(label, len(codes)) for label in labels), -1], np.int32)  # -1: a gap.
+    return ph.Sequences(table[sequences.codes], sequences.offsets, list(codes), sequences.terminates)
+
+
+def words(text: str, flag: str) -> list[str]:
+    """Split at spaces, except inside quotation marks."""
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise InputError(f"{flag}: {error}. Put quotation marks around each label that holds one.") from None
+
+
+def typed_sequence(text: str, alphabet: Iterable[Any]) -> list[Any]:
+    """Read --prefix: labels between spaces, one label, or characters if every label is one."""
+    match, labels = matcher(alphabet), set(alphabet)
+    readings = [text.split(), [text]]
+    if all(len(str(label)) == 1 for label in labels - {ph.OTHER}):
+        readings.append(list(text))
+    for reading in readings:
+        if labels.issuperset(symbols := list(map(match, reading))):
+            return symbols
+    is_characters = len(readings) == 3 and " " not in text
+    return list(map(match, text if is_characters else words(text, "--prefix")))
+
+
+def with_integers(labels: Iterable[Any]) -> list[Any]:
+    """Return the labels as integers if all of them are written as integers are, and else as they are."""
+    labels = list(labels)
+    try:
+        numbers = [int(str(label)) for label in labels]
+    except ValueError:
+        return labels
+    return numbers if list(map(str, numbers)) == labels else labels

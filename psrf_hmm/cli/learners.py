@@ -1,0 +1,82 @@
+"""The learners that --learner names."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import typer
+
+import psrf_hmm as ph
+from psrf_hmm.cli.f_syntax import parse_f
+
+if TYPE_CHECKING:
+    from psrf_hmm.learning.estimator import Learner
+    from psrf_hmm.models.base import SequenceModel
+
+DEFAULT_F = "LastSymbols(1) + Position()"
+_ARGUMENTS = {"--f": "f", "--rank": "rank", "--states": "n_states", "--restarts": "n_restarts"}
+_EM_FLAGS = ("--states", "--restarts")
+_PEER_DEFAULTS = {"n_states": 10, "n_restarts": 3}
+
+
+class _Kind(NamedTuple):
+    class_name: str
+    flags: tuple[str, ...]
+    defaults: dict[str, Any]
+
+
+LEARNERS = {
+    "PSR": _Kind("PSR", ("--rank",), {}),
+    "PSR-refined": _Kind("PSR", ("--rank",), {"refine": True}),
+    "PSR-f": _Kind("PSRF", ("--f", "--rank"), {}),
+    "PSR-f-refined": _Kind("PSRF", ("--f", "--rank"), {"refine": True}),
+    "f-only": _Kind("FOnly", ("--f",), {}),
+    "n-gram": _Kind("NGram", (), {}),
+    "Baum-Welch": _Kind("BaumWelch", _EM_FLAGS, {}),
+    "hmmlearn": _Kind("HmmlearnEM", _EM_FLAGS, _PEER_DEFAULTS),
+    "pomegranate": _Kind("PomegranateEM", _EM_FLAGS, _PEER_DEFAULTS),
+}
+
+
+class Settings(NamedTuple):
+    """The flags that only some learners take, in the order of ``_ARGUMENTS``. None was not given."""
+
+    f: str | None
+    rank: int | None
+    states: int | None
+    restarts: int | None
+
+
+def choose(typed: Sequence[str], settings: Settings) -> list[str]:
+    """Return the proper names of the typed learners, and refuse a flag that none of them would use."""
+    names = list(dict.fromkeys(_proper(name) for text in typed for name in text.split(",")))
+    for flag, value in zip(_ARGUMENTS, settings, strict=True):
+        users = [name for name, kind in LEARNERS.items() if flag in kind.flags]
+        if value is not None and not set(users) & set(names):
+            raise typer.BadParameter(
+                f"it has no effect on {', '.join(names)}. Leave it out, or choose a --learner from "
+                f"{', '.join(users)}.",
+                param_hint=flag,
+            )
+    return names
+
+
+def _proper(typed: str) -> str:
+    for name in LEARNERS:
+        if name.lower().replace("-", "") == "".join(filter(str.isalnum, typed.lower())):
+            return name
+    raise typer.BadParameter(f"{typed!r} is not one of {', '.join(LEARNERS)}.", param_hint="--learner")
+
+
+def build(
+    name: str, settings: Settings, alphabet: Iterable[Any], truth: "SequenceModel | None", **common: Any
+) -> "Learner":
+    """Return the unfitted learner. ``alphabet`` and ``truth`` are what its f may refer to."""
+    kind = LEARNERS[name]
+    given: dict[str, Any] = {
+        argument: value
+        for (flag, argument), value in zip(_ARGUMENTS.items(), settings, strict=True)
+        if flag in kind.flags and value is not None
+    }
+    if "--f" in kind.flags:
+        given["f"] = parse_f(given.get("f", DEFAULT_F), alphabet, truth)
+    return getattr(ph, kind.class_name)(**(kind.defaults | given), **common)

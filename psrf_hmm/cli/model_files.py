@@ -1,0 +1,104 @@
+"""Opening a model file of any kind, and saying what is in it."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import psrf_hmm as ph
+from psrf_hmm.cli.f_syntax import parse_f
+from psrf_hmm.cli.wording import with_flags
+from psrf_hmm.errors import InputError, InputTypeError, StateFunctionError
+
+if TYPE_CHECKING:
+    from psrf_hmm.models.base import SequenceModel
+
+# A pickle, and the compressions of joblib: zlib, gzip, bzip2, xz, lzma and lz4.
+_PICKLE_STARTS = (b"\x80", b"x", b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"]\0\0", b'\x04"M\x18')
+_PICKLE_SUFFIXES = (".pkl", ".pickle", ".joblib")
+_CONVERSION_FLAGS = ("--alphabet", "--bins", "--drop-ends", "--normalize")
+
+
+def open_model(path: Path, trust_pickle: bool, f: str | None = None) -> "SequenceModel":
+    """Return the model in a file, for a command that has none of the flags of ``convert``."""
+    try:
+        return read_model(path, trust_pickle, f, {})
+    except (InputError, InputTypeError) as error:
+        if flags := [flag for flag in _CONVERSION_FLAGS if flag in with_flags(str(error))]:
+            raise InputError(f"{error} Run psrf-hmm convert first, which takes {', '.join(flags)}.") from None
+        raise
+
+
+def read_model(path: Path, trust_pickle: bool, f: str | None, conversion: dict[str, Any]) -> "SequenceModel":
+    """Return the model in a file. ``conversion`` holds arguments for reading another library's."""
+    with path.open("rb") as stream:
+        start = stream.read(100)
+    if start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
+        _refuse(conversion.keys() & {"bins"}, path, "pomegranate 0.x JSON")
+        return ph.from_pomegranate(path, **conversion)
+    if start.startswith(_PICKLE_STARTS) or (path.suffix in _PICKLE_SUFFIXES and not start.startswith(b"PK")):
+        return _adopted(_unpickled(path, trust_pickle), path, conversion)
+    _refuse(conversion, path, "neither an hmmlearn nor a pomegranate model")
+    try:
+        return ph.load(path)
+    except StateFunctionError:  # Only now is --f read, since it may be meant for the command's own use.
+        if f is None:
+            raise
+    return ph.load(path, f=parse_f(f))
+
+
+def _unpickled(path: Path, trust_pickle: bool) -> Any:
+    if not trust_pickle:
+        raise InputError(
+            f"{path} looks like a pickle or joblib file, and opening one can run any code. If you trust its "
+            "source, pass --trust-pickle."
+        )
+    import joblib
+
+    try:
+        return joblib.load(path)
+    except Exception as error:  # A pickle may raise anything.
+        raise InputError(
+            f"{path} cannot be unpickled ({type(error).__name__}: {error}). Check that the file is whole, "
+            "and that the library that wrote it is installed."
+        ) from None
+
+
+def _adopted(found: Any, path: Path, conversion: dict[str, Any]) -> "SequenceModel":
+    if isinstance(found, ph.SequenceModel):
+        _refuse(conversion, path, "already a model of psrf-hmm")
+        return getattr(found, "model_", found)
+    libraries = {kind.__module__.partition(".")[0] for kind in type(found).__mro__}
+    if "pomegranate" in libraries:
+        return ph.from_pomegranate(found, **conversion)
+    if "hmmlearn" in libraries:
+        _refuse(conversion.keys() & {"drop_ends"}, path, "an hmmlearn model, which has no ends")
+        return ph.from_hmmlearn(found, **conversion)
+    raise InputError(
+        f"{path} holds a {type(found).__name__}. Pickle the hmmlearn or pomegranate model by itself."
+    )
+
+
+def _refuse(arguments: Any, path: Path, kind: str) -> None:
+    for name in arguments:
+        raise InputError(f"--{name.replace('_', '-')} does not apply, as {path} is {kind}. Leave it out.")
+
+
+def describe_model(model: "SequenceModel") -> dict[str, Any]:
+    """Return the kind of a model and those of its sizes that apply."""
+    projection = getattr(model, "projection", None)
+    facts = {
+        "model": type(model).__name__,
+        "alphabet_size": len(model.alphabet_),
+        "terminates": bool(model.terminates_),
+        "n_parameters": model.n_parameters_,
+        "n_states": getattr(model, "n_states", None),
+        "rank": getattr(model, "rank_", None),
+        "order": getattr(model, "order", None),
+        "f": projection and repr(projection.f),
+        "n_relevant": projection and getattr(model, "n_relevant_", None),
+    }
+
+    return {
+        name: fact.item() if hasattr(fact, "item") else fact
+        for name, fact in facts.items()
+        if fact is not None
+    }

@@ -1,0 +1,42 @@
+"""The arguments and flags that several commands share, so that each is spelled and explained once."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from psrf_hmm.cli.learners import LEARNERS
+
+LEARNER_NAMES = ", ".join(LEARNERS)
+
+File = Annotated[Path, Argument(metavar="FILE", help="A file of sequences.")]
+Model = Annotated[Path, Argument(metavar="MODEL", help="A model file, pomegranate 0.x JSON, or a pickle.")]
+Output = Annotated[Path, Option("--output", "-o", metavar="PATH", help="Where to save the model.")]
+TrustPickle = Annotated[
+    bool, Option("--trust-pickle", help="Open a pickle or joblib file, which can run any code.")
+]
+
+Terminates = Annotated[
+    bool | None,
+    Option(
+        "--terminates/--no-terminates", help="Whether each sequence is whole, so that its end counts too."
+    ),
+]
+
+F = Annotated[
+    str | None,
+    Option("--f", metavar="F", help="A state function: 'LastSymbols(2) + Position', or module:function."),
+]
+Rank = Annotated[int | None, Option(min=1, metavar="N", help="State size of a PSR or PSR-f. [default: auto]")]
+States = Annotated[
+    int | None, Option(min=1, metavar="N", help="Hidden states for EM. [default: auto; 10 for the peers]")
+]
+Restarts = Annotated[
+    int | None, Option(min=1, metavar="N", help="Starts for EM. [default: 4; 3 for the peers]")
+]
+Prefix = Annotated[str, Option(metavar="SYMBOLS", help="The symbols so far, as 'home cart' or ACGT.")]
+Seed = Annotated[int, Option(min=0, metavar="N", help="The seed of every random choice.")]
+Jobs = Annotated[int, Option(min=1, metavar="N", help="Cores that a learner may use.")]
+
+Json = Annotated[bool, Option("--json", help="Print JSON, unrounded.")]
+Csv = Annotated[bool, Option("--csv", help="Print CSV, unrounded.")]

@@ -1,0 +1,43 @@
+"""``psrf-hmm predict``: the likeliest symbols to come."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import psrf_hmm as ph
+from psrf_hmm.cli import options
+from psrf_hmm.cli.data import read_data, read_prefix
+from psrf_hmm.cli.layout import NO_LAYOUT, Layout, with_layout_flags
+from psrf_hmm.cli.model_files import open_model
+from psrf_hmm.cli.output import Style, print_rows
+
+
+@with_layout_flags
+def predict(
+    model_file: options.Model,
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="A file of prefixes, in place of --prefix.")
+    ] = None,
+    prefix: options.Prefix = "",
+    top: Annotated[int, typer.Option(min=1, metavar="N", help="How many symbols to list.")] = 5,
+    steps: Annotated[int, typer.Option(min=1, metavar="N", help="How far ahead; 1 is the next symbol.")] = 1,
+    layout: Layout = NO_LAYOUT,
+    f: options.F = None,
+    trust_pickle: options.TrustPickle = False,
+    as_json: options.Json = False,
+    as_csv: options.Csv = False,
+) -> None:
+    """List the likeliest symbols after a prefix."""
+    style = Style.of(as_json, as_csv)
+    if (file is not None and prefix) or (file is None and layout.given()):
+        raise typer.BadParameter("Give either --prefix, or FILE and the flags that say how to read it.")
+    model = open_model(model_file, trust_pickle, f)
+    prefixes = [read_prefix(prefix, model)] if file is None else read_data(file, layout, model=model)
+    labels = (*model.alphabet_, ph.END)
+    rows: list[tuple[Any, ...]] = []
+    for number, history in enumerate(prefixes, start=1):
+        chances = model.predict_next(history, steps)
+        rows += [(number, labels[i], float(chances[i])) for i in (-chances).argsort(kind="stable")[:top]]
+    shown = slice(1 if file is None else 0, None)
+    print_rows(style, ["sequence", "symbol", "probability"][shown], [row[shown] for row in rows])

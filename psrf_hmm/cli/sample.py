@@ -1,0 +1,43 @@
+"""``psrf-hmm sample``: draw sequences from a model."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from psrf_hmm.cli import options
+from psrf_hmm.cli.data import read_prefix
+from psrf_hmm.cli.model_files import open_model
+from psrf_hmm.cli.output import Style, check_output, emit
+from psrf_hmm.cli.sample_files import sample_text
+
+
+def sample(
+    model_file: options.Model,
+    n: Annotated[int, typer.Option("-n", min=1, metavar="N", help="How many sequences.")] = 10,
+    length: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Symbols in each, with the prefix. An endless model needs it."),
+    ] = None,
+    prefix: options.Prefix = "",
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="PATH", help="Write to this file.")
+    ] = None,
+    seed: options.Seed = 0,
+    f: options.F = None,
+    trust_pickle: options.TrustPickle = False,
+    as_json: options.Json = False,
+    as_csv: options.Csv = False,
+) -> None:
+    """Draw sequences, in a form that fit can read."""
+    style = Style.of(as_json, as_csv)
+    if output is not None:
+        check_output(output, model_file)
+        if style is Style.TABLE:
+            style = {".json": Style.JSON, ".csv": Style.CSV}.get(output.suffix.lower(), style)
+    model = open_model(model_file, trust_pickle, f)
+    text = sample_text(model.sample(n, length, read_prefix(prefix, model), random_state=seed), style)
+    if output is None:
+        emit(text)
+    else:
+        output.write_text(f"{text}\n", encoding="utf-8")

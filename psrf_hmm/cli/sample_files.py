@@ -1,0 +1,100 @@
+"""The three forms in which ``sample`` writes sequences, each of which the other commands read back."""
+
+import csv
+import json
+import tempfile
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import psrf_hmm as ph
+from psrf_hmm.cli.labels import matched, relabelled, with_integers
+from psrf_hmm.cli.output import Style, complain, csv_text, json_text
+from psrf_hmm.errors import InputError
+from psrf_hmm.limits import check_memory
+
+if TYPE_CHECKING:
+    from psrf_hmm.sequences.ragged import Sequences
+
+_HEADINGS = ("sample", "step", "symbol")
+_JSON_START = '{"terminates":'
+_MEMORY_PER_SYMBOL = 200
+_MEMORY_PER_BYTE = 24
+
+
+def sample_text(sequences: "Sequences", style: Style) -> str:
+    """Return the sequences as CSV, as JSON, or as lines of words where those would read back the same."""
+    check_memory(_MEMORY_PER_SYMBOL * sequences.n_positions, "Writing the sample", "Lower -n or --length.")
+    if style is Style.CSV:
+        rows = [
+            (number, *step)
+            for number, sequence in enumerate(sequences, start=1)
+            for step in (enumerate(sequence, start=1) if sequence else [(None, None)])
+        ]
+        return csv_text([_HEADINGS, *rows])
+    if style is Style.TABLE:
+        text = "\n".join(" ".join(map(str, sequence)) for sequence in sequences)
+        if _reads_back(text, sequences):
+            return text
+        complain("warning", "Lines of words would not read back as these sequences, so they are in JSON.")
+    lines = ",\n".join(map(json_text, sequences))
+    return f'{_JSON_START} {json_text(sequences.terminates)}, "sequences": [\n{lines}\n]}}'
+
+
+def _reads_back(text: str, sequences: "Sequences") -> bool:
+    if not all(str(label).isprintable() for label in sequences.alphabet):
+        return False
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="error"):
+        path = Path(folder, "sample.txt")
+        path.write_text(text, encoding="utf-8")
+        try:
+            read = matched(ph.read_sequences(path), sequences.alphabet).recode(sequences.alphabet)
+        except (InputError, Warning):
+            return False
+    return read.with_terminates(sequences.terminates) == sequences
+
+
+def read_sample(file: Path) -> "Sequences | None":
+    """Return the sequences in JSON or CSV that ``sample`` wrote, or None if this is another kind of file."""
+    if not file.is_file():
+        return None
+    with file.open(encoding="utf-8-sig", errors="replace") as stream:
+        start = stream.readline(100).strip()
+    if not start.startswith(_JSON_START) and start != ",".join(_HEADINGS):
+        return None
+    check_memory(_MEMORY_PER_BYTE * file.stat().st_size, f"Reading {file}", "Split the file into parts.")
+    try:
+        text = file.read_text(encoding="utf-8-sig")
+        return _from_json(text) if start.startswith(_JSON_START) else _from_csv(text)
+    except (KeyError, TypeError, ValueError, csv.Error) as error:
+        raise InputError(
+            f"{file} begins as the output of sample, but does not go on so ({error}). Write it again."
+        ) from None
+
+
+def _from_json(text: str) -> "Sequences":
+    content = json.loads(text)
+    return _joined([list(map(_label, row)) for row in content["sequences"]]).with_terminates(
+        content["terminates"]
+    )
+
+
+def _label(value: Any) -> Any:
+    return tuple(map(_label, value)) if isinstance(value, list) else value
+
+
+def _from_csv(text: str) -> "Sequences":
+    steps: dict[str, list[tuple[int, str]]] = {}
+    for number, step, symbol in filter(any, csv.reader(text.split("\n")[1:])):
+        steps.setdefault(number, []).extend([(int(step), symbol.removeprefix("'"))] if step else [])
+    sequences = _joined([[symbol for _, symbol in sorted(sequence)] for sequence in steps.values()])
+    return relabelled(sequences, with_integers(sequences.alphabet))
+
+
+def _joined(rows: list[list[Any]]) -> "Sequences":
+    from psrf_hmm.sequences.ragged import offsets_of
+
+    codes: dict[Any, int] = {}
+    flat = [codes.setdefault(label, len(codes)) for row in rows for label in row]
+    sequences = ph.Sequences(flat, offsets_of(list(map(len, rows))), list(codes))
+    return sequences.recode(set(codes))  # An alphabet sorts a set.

@@ -1,0 +1,180 @@
+"""fit, score, predict, convert, inspect and compare --truth, against the library and hmmlearn."""
+
+import csv
+import json
+import pickle
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pytest
+from hmmlearn.hmm import CategoricalHMM, GaussianHMM
+from scipy.stats import norm
+
+import psrf_hmm as ph
+
+LINES = ["a b a b c", "b a b c", "a b c c", "c a b"] * 10
+
+
+@pytest.fixture
+def peer():
+    model = CategoricalHMM(2, n_features=3)
+    model.startprob_, model.transmat_ = np.array([0.6, 0.4]), np.array([[0.7, 0.3], [0.2, 0.8]])
+    model.emissionprob_ = np.array([[0.5, 0.4, 0.1], [0.1, 0.3, 0.6]])
+    return model
+
+
+@pytest.mark.parametrize(
+    ("flags", "learner"),
+    [
+        (["--rank=2", "--terminates"], ph.PSR(2, terminates=True)),
+        (["--f=RunLength(2)"], ph.PSRF(ph.state.RunLength(2))),
+        (["--learner=psr-refined"], ph.PSR(refine=True)),
+        (["--learner=f-only", "--f=Position"], ph.FOnly(ph.state.Position())),
+        (["--learner=ngram", "--other"], ph.NGram(unknown="other")),
+        (["--learner=baum-welch", "--states=2", "--seed=3"], ph.BaumWelch(2, random_state=3)),
+    ],
+)
+def test_fit_saves_what_the_library_would_learn(run, flags, learner):
+    Path("data").write_text("\n".join(LINES))
+    assert run.json("fit", "data", "-o", "model", *flags)["n_sequences"] == 40
+    data = [line.split() for line in LINES]
+    assert run.json("score", "model", "data")["log_loss"] == pytest.approx(learner.fit(data).log_loss(data))
+    assert run.json("inspect", "model")["alphabet"][:3] == ["a", "b", "c"]
+
+
+def test_tables_are_read_by_their_columns(run, saved):
+    hmm = saved("abc")
+    Path("long.csv").write_text("who;what;when\nx;b;2\ny;c;1\nx;a;1\n")
+    Path("wide.csv").write_text("id,t1,t2,t3\nx,a,b,\ny,c,,\n")
+    for flags in (
+        ["long.csv", "--id-column=who", "--symbol-column=what", "--order-column=when"],
+        ["wide.csv", "--columns=t1:t3"],
+        ["wide.csv", "--columns=t1, t2"],
+    ):
+        assert run.json("score", "model", *flags)["log_prob"] == pytest.approx(hmm.score(["ab", "c"]))
+    assert "--header or --no-header" in run.error("score", "model", "long.csv")
+
+
+@pytest.mark.parametrize("alphabet", [(0, 1, 2), "012", (0, "1", 2)])
+def test_labels_match_whether_numbers_or_strings(run, saved, peer, alphabet):
+    saved(alphabet)
+    Path("data").write_text("0 1 2\n2 2\n")
+    expected = [peer.score([[0], [1], [2]]), peer.score([[2], [2]])]
+    rows = run.json("score", "model", "data", "--per=sequence")
+    assert [row["log_prob"] for row in rows] == pytest.approx(expected)
+    steps = run.json("score", "model", "data", "--per=symbol")
+    assert sum(row["surprise"] for row in steps if row["sequence"] == 2) == pytest.approx(-expected[1])
+    best = {"symbol": alphabet[2], "probability": pytest.approx(np.exp(peer.score([[2]] * 3) - expected[1]))}
+    for prefix in ("2 2", "22"):
+        assert run.json("predict", "model", "--prefix", prefix, "--top=1") == [best]
+    assert run.json("predict", "model", "data", "--top=1")[1] == {"sequence": 2} | best
+
+
+def test_ends_are_scored_and_predicted(run, saved):
+    hmm = saved(["ER Triage", "it's", "CRP"], terminates=True)
+    Path("data").write_text("CRP it's\n")
+    data = [["CRP", "it's"]]
+    assert run.json("score", "model", "data")["log_loss"] == pytest.approx(hmm.log_loss(data))
+    prefixes = run.json("score", "model", "data", "--no-terminates")
+    assert prefixes["log_loss"] == pytest.approx(-hmm.prefix_log_prob(data)[0] / 2)
+    for typed, history in [("ER Triage", ["ER Triage"]), ('"ER Triage" CRP', ["ER Triage", "CRP"])]:
+        rows = run.json("predict", "model", "--prefix", typed, "--steps=2")
+        assert {row["symbol"]: row["probability"] for row in rows} == dict(
+            zip([*hmm.alphabet_, "<end>"], hmm.predict_next(history, 2), strict=True)
+        )
+
+
+def test_errors_name_flags_and_leave_labels_alone(run, saved):
+    saved()
+    assert run.error("sample", "model").endswith("Give --length.\n")
+    message = run.error("predict", "model", "--prefix", "0 bins=")
+    assert "'bins='" in message
+    assert "--other" in message
+
+
+def test_the_impossible_is_strict_json(run):
+    ph.HMM([1], [[1]], [[1, 0]], "ab").save("model")
+    Path("data").write_text("ab\n")
+    assert run.json("score", "model", "data")["log_prob"] == "-Infinity"
+
+
+def test_labels_stay_text(run, saved):
+    saved(["=1+1", "\x1b[2J[b]x", -1])
+    assert r"\x1b[2J[b]x" in run("predict", "model")
+    cells = {row[0] for row in csv.reader(run("predict", "model", "--csv").splitlines())}
+    assert cells == {"symbol", "'=1+1", r"\x1b[2J[b]x", "-1"}
+    assert "\x1b" not in run("inspect", "model") + run("sample", "model", "--length=5")
+
+
+@pytest.mark.parametrize("compress", [0, 3, ("gzip", 1)])
+def test_a_peer_converts_to_every_form(run, peer, compress):
+    joblib.dump(peer, "peer", compress=compress)
+    for flags in ([], ["--to=psr"], ["--to=hmm"], ["--to=psr-f", "--f=Predictions(model, [['a']])"]):
+        report = run.json("convert", "peer", "-o", "model", "--trust-pickle", "--alphabet=a b c", *flags)
+        assert ph.load("model").score("abca") == pytest.approx(peer.score([[0], [1], [2], [0]]))
+    assert (report["rank"], report["n_relevant"]) == (2, 1)
+
+
+class _Marker:
+    def __reduce__(self):
+        return Path("opened").touch, ()
+
+
+def test_a_pickle_is_opened_only_on_trust(run):
+    Path("model").write_bytes(pickle.dumps(_Marker()))
+    for command in (["inspect"], ["convert", "-o", "out"], ["compare", "data", "--truth"]):
+        assert "--trust-pickle" in run.error(*command, "model")
+    assert not Path("opened").exists()
+    assert "holds a NoneType" in run.error("inspect", "model", "--trust-pickle")
+    assert Path("opened").exists()
+
+
+def test_pomegranate_json_needs_no_trust(run):
+    emitting = {"name": "DiscreteDistribution", "dtype": "str", "parameters": [{"a": 0.25, "b": 0.75}]}
+    states = [{"name": name, "distribution": None, "weight": 1.0} for name in ("s", "start", "end")]
+    states[0]["distribution"] = emitting
+    model = {"class": "HiddenMarkovModel", "states": states, "edges": [[1, 0, 1.0], [0, 0, 1.0]]}
+    Path("old.json").write_text(json.dumps(model | {"start_index": 1, "end_index": 2, "silent_index": 1}))
+    run("convert", "old.json", "-o", "model")
+    assert run.json("predict", "model")[0] == {"symbol": "b", "probability": pytest.approx(0.75)}
+
+
+def test_a_gaussian_model_is_binned_and_scores_raw_data(run):
+    peer = GaussianHMM(1)
+    peer.startprob_, peer.transmat_, peer.means_, peer.covars_ = [1.0], [[1.0]], np.zeros((1, 1)), [[1.0]]
+    Path("peer.pkl").write_bytes(pickle.dumps(peer))
+    assert "convert first, which takes --bins" in run.error("inspect", "peer.pkl", "--trust-pickle")
+    run("convert", "peer.pkl", "-o", "model", "--trust-pickle", "--bins", "-1,0.5")
+    Path("raw").write_text("-1.7 0.93 2.25\n")
+    expected = norm.logcdf(-1) + 2 * norm.logsf(0.5)
+    assert run.json("score", "model", "raw")["log_prob"] == pytest.approx(expected)
+    assert len(run.json("predict", "model", "--prefix", "0.25 3")) == 3
+
+
+def test_a_learned_model_becomes_an_hmm(run):
+    ph.NGram(2).fit([line.split() for line in LINES]).save("model")
+    assert "--states" in run.error("convert", "model", "-o", "hmm", "--to=hmm")
+    assert "--to HMM" in run.error("convert", "model", "-o", "hmm", "--to=psr")
+    assert run.json("convert", "model", "-o", "hmm", "--to=hmm", "--states=1")["divergence"] > 0.1
+    assert ph.load("hmm").n_states == 1
+
+
+def test_inspect_gives_the_rank_and_the_relevance_of_f(run, saved):
+    saved()
+    report = run.json("inspect", "model", "--f=Belief(model)")
+    assert (report["hankel_rank"], report["rank_relevant"], report["alphabet"]) == (2, 2, [0, 1, 2])
+    assert report["explained"] == pytest.approx(1)
+
+
+def test_compare_measures_the_chosen_learners_from_the_truth(run, saved):
+    saved("012")
+    run("sample", "model", "-n", 100, "--length=5", "-o", "data")
+    command = ["compare", "data", "--truth=model", "--learner=psr,n-gram", "--learner=PSR-f-refined"]
+    report = run.json(*command, "--f=Predictions(model, [[0]])")
+    assert {row["model"]: row["log_loss"] - row["excess"] for row in report["models"]} == dict.fromkeys(
+        ["PSR", "n-gram", "PSR-f-refined"], pytest.approx(report["truth_log_loss"])
+    )
+    rows = list(csv.DictReader(run(*command[:-1], "--csv").splitlines()))
+    assert [row["error"] for row in rows] == ["", ""]
+    assert "--no-terminates" in run.error(*command, "--terminates")
