@@ -69,6 +69,7 @@ def zoo():
         "hmm_ending": ending,
         "hmm_single": ph.HMM(*map(np.float32, PARAMETERS)),
         "hmm_labels": ph.HMM([1], [[1]], [np.arange(1, 10) / 45], alphabet=LABELS),
+        "hmm_approximate": ph.to_hmm(psr, 1),
         "binned": BinnedHMM(*PARAMETERS, edges=[[], [-0.1, 1.5]]),
         "binned_counts": BinnedHMM(*PARAMETERS, edges=[[1, 4]], counts=True),
         "operator": ph.OperatorModel(
@@ -108,6 +109,8 @@ def behaviour(model):
         "streamed": stream.predict_next(),
         "state": model.transform(X)[-1],
     }
+    if hasattr(model, "divergence_"):
+        numbers["divergence"] = np.array([model.divergence_, model.divergence_error_])
     if isinstance(model, BinnedHMM):
         numbers["bins"] = model.discretize(np.tile([[0], [1], [2], [9]], len(model.edges))).codes
     return {name: values.tolist() for name, values in numbers.items()}

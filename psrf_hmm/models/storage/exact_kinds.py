@@ -15,6 +15,7 @@ from psrf_hmm.models.storage.records import Fields, Kind, Record, Writer, descri
 
 
 def _describe_hmm(hmm: HMM, writer: Writer) -> Fields:
+    report = [vars(hmm).get(name) for name in ("divergence_", "divergence_error_")]  # What to_hmm lost.
     return {
         "alphabet": describe_labels(hmm.alphabet_),
         "start": hmm.start,
@@ -23,6 +24,7 @@ def _describe_hmm(hmm: HMM, writer: Writer) -> Fields:
         "ends": hmm.ends,
         "empty": hmm.empty,
         "precision": hmm._precision,
+        "divergence": None if None in report else np.array(report, np.float64),
     }
 
 
@@ -40,6 +42,9 @@ def _restore_hmm(record: Record, cls: type[HMM] = HMM, **options: Any) -> HMM:
     )
     hmm._set(_precision=record.number("precision"), **numbers)
     hmm._set_tables()
+    if record.has("divergence"):
+        divergence, error = record.array("divergence", 2, finite=False).tolist()
+        hmm._set(divergence_=divergence, divergence_error_=error)
     return hmm
 
 
