@@ -1,5 +1,6 @@
-"""Generators of models with a known truth."""
+"""Generators of models and recordings with a known truth."""
 
+from psrf_hmm.datasets.signals import pendulum_video, wing_flutter
 from psrf_hmm.datasets.synthetic import independent_tests, random_hmm
 
-__all__ = ["independent_tests", "random_hmm"]
+__all__ = ["independent_tests", "pendulum_video", "random_hmm", "wing_flutter"]
