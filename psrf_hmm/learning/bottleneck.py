@@ -24,6 +24,11 @@ class Covariance(NamedTuple):
     times: Callable[[Floats], Floats]
     transpose_times: Callable[[Floats], Floats]
 
+    @classmethod
+    def of(cls, matrix: Floats) -> "Covariance":
+        """Wrap a matrix that is held whole, with a row for each feature of the future."""
+        return cls(len(matrix), matrix.shape[1], matrix.__matmul__, matrix.T.__matmul__)
+
     def transposed(self) -> "Covariance":
         return Covariance(self.n_past, self.n_future, self.transpose_times, self.times)
 

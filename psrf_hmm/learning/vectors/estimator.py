@@ -1,0 +1,92 @@
+"""What the learners of vectors share: reading the data, and standing in for the fitted model."""
+
+from collections.abc import Iterator, Sequence
+from copy import copy, deepcopy
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+
+from psrf_hmm.arrays import Floats, Seed, generator
+from psrf_hmm.errors import InputError
+from psrf_hmm.learning.estimator import NotFittedError
+from psrf_hmm.models.validation import as_count
+from psrf_hmm.models.vectors.base import VectorModel, VectorStream
+from psrf_hmm.sequences.vectors import as_vector_sequences
+
+
+class VectorLearner(VectorModel, BaseEstimator):
+    """A scikit-learn estimator that, once fitted, behaves as the model in ``model_``."""
+
+    model_: Any
+
+    def fit(self, X: Any, lengths: ArrayLike | None = None) -> Self:
+        """Learn from sequences of vectors. If this fails, the earlier fit stands.
+
+        Parameters
+        ----------
+        X : array of shape (n_steps, n_features), or a list of those
+            A flat array is one column.
+        lengths : array of int, shape (n_sequences,), optional
+            The lengths of the sequences in a single array, as in hmmlearn.
+
+        Returns
+        -------
+        self
+        """
+        sequences = [rows for rows in as_vector_sequences(X, lengths) if len(rows)]
+        if not any((rows != sequences[0][0]).any() for rows in sequences):
+            raise InputError("X is empty, or every column is constant. Give more steps of data that vary.")
+        draft = copy(self)
+        draft.model_ = draft._fit(sequences)
+        self.__dict__ = draft.__dict__
+        return self
+
+    def _fit(self, sequences: list[Floats]) -> VectorModel:
+        """Return the model, and set attributes for what was chosen."""
+        raise NotImplementedError
+
+    def _fitted_model(self) -> Any:
+        if "model_" not in vars(self):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit(X) first.")
+        return self.model_
+
+    @property
+    def n_features_in_(self) -> int:  # type: ignore[override]
+        """The number of columns."""
+        return self._fitted_model().n_features_in_
+
+    def initial_state(self) -> Any:
+        """Return the fitted model's state before any observation."""
+        return self._fitted_model().initial_state()
+
+    def advance(self, state: Any, observation: Floats) -> Any:
+        """Return the fitted model's state after ``observation``."""
+        return self._fitted_model().advance(state, observation)
+
+    def forecast_from(self, state: Any, steps: int) -> Floats:
+        """Return the fitted model's forecast from ``state``."""
+        return self._fitted_model().forecast_from(state, steps)
+
+    def filter(self) -> VectorStream:
+        """Return a stream of the model as it is now, which a later ``fit`` leaves alone."""
+        return self._fitted_model().filter()
+
+    def _forecasts(self, rows: Floats, horizons: Sequence[int]) -> Iterator[Floats]:
+        return self._fitted_model()._forecasts(rows, horizons)
+
+
+def count_or_auto(value: Any, name: str) -> int | None:
+    """Return a positive integer, or None for "auto"."""
+    if isinstance(value, str) and value != "auto":
+        raise InputError(f"{name} is {value!r}. Give 'auto' or a whole number.")
+    return None if isinstance(value, str) else as_count(value, name, 1)
+
+
+def fresh_generator(seed: Seed) -> np.random.Generator:
+    """Return a generator, leaving ``seed`` as it is."""
+    try:
+        return generator(deepcopy(seed))
+    except (TypeError, ValueError):
+        raise InputError(f"random_state is {seed!r}. Give an integer from 0 up, or a generator.") from None

@@ -1,0 +1,127 @@
+"""The learner of nonlinear filters."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from psrf_hmm.arrays import Floats, Seed, frozen
+from psrf_hmm.errors import InputTypeError
+from psrf_hmm.learning.vectors.estimator import VectorLearner, count_or_auto, fresh_generator
+from psrf_hmm.learning.vectors.kernel_filter import STEP_WAVES, Steps, learn_filter, learn_forecasts
+from psrf_hmm.learning.vectors.windows import (
+    count_windows,
+    mean_and_spread,
+    principal_components,
+    too_little_data,
+)
+from psrf_hmm.limits import check_memory
+from psrf_hmm.models.validation import as_count
+from psrf_hmm.models.vectors.kernel import Affine, HistoryFunction, KernelModel, Known, evaluate
+from psrf_hmm.state.base import StateFunction
+
+_USUAL_WINDOW = 10
+_LEAST_RUNS = 50
+_PROBE_STEPS = 32
+
+
+class KernelPSR(VectorLearner):
+    """Learn a nonlinear filter whose state predicts random features of the future.
+
+    Parameters
+    ----------
+    rank : int or "auto"
+        The dimension of the state. "auto" keeps the directions that help on held-out steps, up to 20.
+    f : callable, optional
+        What you know to matter: it maps a history of shape (n_steps, n_features), never empty, to a number
+        or a vector. The update and the forecasts get its value beside the state.
+    window : int or "auto"
+        How many steps of future the state predicts. "auto" is 10, or less for short sequences.
+    n_random_features : int, default 400
+        The number of scikit-learn's random Fourier features. More are slower and more exact.
+    n_components : int, default 30
+        The filter reads at most this many principal components of wider data.
+    random_state : int, Generator or None, default 0
+        The seed of the features.
+
+    Attributes
+    ----------
+    model_ : KernelModel
+    rank_, window_ : int
+        What was used. ``rank_`` is below ``rank`` if the future has fewer predictable directions.
+
+    Examples
+    --------
+    >>> import psrf_hmm as ph
+    >>> x = [0.3]
+    >>> for _ in range(500):
+    ...     x.append(3.9 * x[-1] * (1 - x[-1]))
+    >>> ph.KernelPSR(window=2, n_random_features=100).fit(x).forecast([*x[:9], 0.5]).round(1)
+    array([[1.]])
+    """
+
+    def __init__(
+        self,
+        rank: int | str = "auto",
+        *,
+        f: HistoryFunction | None = None,
+        window: int | str = "auto",
+        n_random_features: int = 400,
+        n_components: int = 30,
+        random_state: Seed = 0,
+    ) -> None:
+        self.rank = rank
+        self.f = f
+        self.window = window
+        self.n_random_features = n_random_features
+        self.n_components = n_components
+        self.random_state = random_state
+
+    def _fit(self, sequences: list[Floats]) -> KernelModel:
+        rank, window = count_or_auto(self.rank, "rank"), count_or_auto(self.window, "window")
+        n_waves = as_count(self.n_random_features, "n_random_features", 1)
+        seed = int(fresh_generator(self.random_state).integers(2**31))
+        rows, lengths = np.concatenate(sequences), np.array([len(part) for part in sequences])
+        window = window or int(np.clip(lengths @ lengths // len(rows) // 3, 1, _USUAL_WINDOW))
+        if count_windows(lengths, window + 1) < _LEAST_RUNS:
+            raise too_little_data(lengths, window + 1, _LEAST_RUNS, "lower window")
+        components = principal_components(rows, as_count(self.n_components, "n_components", 1))
+        width = n_waves + (window + 2) * components.axes.shape[1] + 2 * STEP_WAVES
+        check_memory(
+            48 * width * (len(rows) + 4 * width),
+            f"KernelPSR on {len(rows):,} steps",
+            "Lower n_random_features or window, or use fewer steps.",
+        )
+        size = np.sqrt(((rows - components.mean) @ components.weights).var(axis=0).sum())
+        coordinates = Affine(components.mean, components.weights / size)
+        known, values = (None, np.empty((len(rows), 0))) if self.f is None else _apply(self.f, sequences)
+
+        steps = Steps(coordinates(rows), values, lengths)
+        update, states = learn_filter(steps, rank, window, n_waves, seed)
+        contexts = np.hstack([states, values])
+        waves, dynamics, readout = learn_forecasts(contexts, steps, rows - components.mean, n_waves, seed + 2)
+        readout[0] += components.mean
+        self.rank_, self.window_ = states.shape[1], window
+        return KernelModel(coordinates, update, waves, dynamics, readout, known)
+
+    def transform(self, history: ArrayLike) -> Floats:
+        """Return the predictive state after each row of one sequence: shape (n_steps, rank)."""
+        return self._fitted_model().transform(history)
+
+
+def _apply(f: HistoryFunction, sequences: list[Floats]) -> tuple[Known, Floats]:
+    """Return f with its scaling, and its scaled value before each step: 0 where there is no history."""
+    if not callable(f) or isinstance(f, StateFunction):
+        raise InputTypeError(
+            f"f is {f!r}. Give a function from an array of shape (n_steps, n_features) to a vector. "
+            "The functions in psrf_hmm.state are for symbols."
+        )
+    probe = max(sequences, key=len)[:_PROBE_STEPS]
+    size = len(evaluate(f, probe))
+    probe_values = [evaluate(f, probe[: step + 1], size) for step in range(len(probe))]
+    values = np.array([evaluate(f, rows[:step], size) for rows in sequences for step in range(1, len(rows))])
+    mean, spread = mean_and_spread(values)
+    weights = np.diag(1 / np.where(spread > 0, spread * np.sqrt(size), np.inf))
+    scaling = Affine(frozen(mean), frozen(weights))
+    has_history = np.concatenate([np.arange(len(rows)) > 0 for rows in sequences])
+    scaled = np.zeros((len(has_history), size))
+    scaled[has_history] = scaling(values)
+    return Known(f, scaling, frozen(probe), frozen(probe_values)), scaled

@@ -1,0 +1,75 @@
+"""Putting columns on one scale, and cutting sequences into pasts and futures."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.errors import InputError
+from psrf_hmm.limits import check_memory
+
+_NEGLIGIBLE = 1e-12
+_SMALLEST_SPREAD = 1e-100
+
+
+class Components(NamedTuple):
+    """The leading principal axes of the standardised columns, and the mean variance along the others."""
+
+    mean: Floats
+    spread: Floats
+    axes: Floats
+    left_over: float
+
+    @property
+    def weights(self) -> Floats:
+        """The map from centred rows to coordinates."""
+        return self.axes / np.where(self.spread > 0, self.spread, np.inf)[:, None]
+
+
+def mean_and_spread(rows: Floats) -> tuple[Floats, Floats]:
+    """Return each column's mean and standard deviation, which are exact for a constant column."""
+    shifted = rows - rows[0]
+    spread = shifted.std(axis=0)
+    faint = shifted.any(axis=0) & (spread < _SMALLEST_SPREAD)
+    if faint.any():
+        raise InputError(f"Column {faint.argmax()} varies by less than {_SMALLEST_SPREAD}. Scale it up.")
+    return rows[0] + shifted.mean(axis=0), spread
+
+
+def principal_components(rows: Floats, most: int) -> Components:
+    """Return up to ``most`` components, without those that constant or repeated columns leave empty."""
+    check_memory(64 * rows.shape[1] ** 2, f"A model of {rows.shape[1]:,} columns", "Use fewer columns.")
+    mean, spread = mean_and_spread(rows)
+    varies = spread > 0
+    standard = (rows - mean)[:, varies] / spread[varies]
+    variances, directions = np.linalg.eigh(standard.T @ standard / len(rows))
+    count = min(most, int(np.sum(variances > _NEGLIGIBLE * variances[-1])))
+    axes = np.zeros((len(mean), count))
+    axes[varies] = directions[:, ::-1][:, :count]
+    others = np.maximum(variances[:-count], 0)
+    return Components(mean, spread, axes, float(others.sum() / max(len(others), 1)))
+
+
+def window_starts(lengths: Indices, span: int) -> Indices:
+    """Return the rows of the joined sequences at which ``span`` steps of one sequence begin."""
+    left = np.repeat(np.cumsum(lengths), lengths) - np.arange(lengths.sum())
+    return np.flatnonzero(left >= span)
+
+
+def count_windows(lengths: Indices, span: int) -> int:
+    """Return how many runs of ``span`` steps there are."""
+    return int(np.maximum(lengths - min(span, lengths.max() + 1) + 1, 0).sum())
+
+
+def stacked(rows: Floats, starts: Indices, span: int) -> Floats:
+    """Return the ``span`` rows from each start side by side, oldest first."""
+    return rows[starts[:, None] + np.arange(span)].reshape(len(starts), -1)
+
+
+def too_little_data(lengths: Indices, span: int, needed: int, remedy: str) -> InputError:
+    """Return the error for fewer than ``needed`` runs of ``span`` steps."""
+    return InputError(
+        f"There is too little data: the fit needs {needed:,} runs of {span} steps in a row, and X has "
+        f"{count_windows(lengths, span):,}. Each row of X is one step. Give more or longer sequences, or "
+        f"{remedy}."
+    )

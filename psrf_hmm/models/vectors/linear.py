@@ -1,0 +1,149 @@
+"""A linear system with Gaussian noise, and its exact filter."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from psrf_hmm.arrays import Floats, Seed, frozen, generator
+from psrf_hmm.errors import InputError
+from psrf_hmm.limits import check_memory
+from psrf_hmm.models.validation import as_count, as_numbers
+from psrf_hmm.models.vectors.base import ReadoutModel, finite
+from psrf_hmm.models.vectors.noise import Noise
+from psrf_hmm.sequences.vectors import as_rows, as_vector_sequences
+
+_SETTLED = 1e-15  # Doubt about the state that is this small beside the noise changes no digit.
+
+
+class Belief(NamedTuple):
+    """The distribution of the state that the next observation comes from."""
+
+    mean: Floats
+    covariance: Floats
+
+
+class Modes(NamedTuple):
+    """An entry for each real eigenvalue and each conjugate pair, the slowest to decay first."""
+
+    frequency: Floats
+    damping: Floats
+    eigenvalue: np.ndarray
+
+
+class KalmanModel(ReadoutModel):
+    """A linear system in innovation form. ``SpectralKalman`` learns one.
+
+    ``y = offset + observation @ x + e`` and ``x' = drift + transition @ x + gain @ e``, where e has
+    covariance ``noise``. The first x is standard normal.
+    """
+
+    def __init__(
+        self,
+        transition: Floats,
+        observation: Floats,
+        gain: Floats,
+        noise: Floats,
+        offset: Floats,
+        drift: Floats,
+    ) -> None:
+        self.transition, self.observation, self.gain = frozen(transition), frozen(observation), frozen(gain)
+        self.noise, self.offset, self.drift = frozen(noise), frozen(offset), frozen(drift)
+        self.n_features_in_, self.rank_ = self.observation.shape
+        self._noise = Noise(self.noise)
+        self._white_observation = self._noise.whitening.T @ self.observation
+        self._information = self._white_observation.T @ self._white_observation
+        self._closed_loop = self.transition - self.gain @ self.observation
+        self._dynamics = np.block([[self.transition.T, np.zeros((self.rank_, 1))], [self.drift, np.ones(1)]])
+        self._readout = np.vstack([self.observation.T, self.offset])
+
+    def __repr__(self) -> str:
+        return f"KalmanModel(rank={self.rank_}, n_features={self.n_features_in_})"
+
+    def initial_state(self) -> Belief:
+        return Belief(np.zeros(self.rank_), np.eye(self.rank_))
+
+    def advance(self, state: Belief, observation: Floats) -> Belief:
+        mean, covariance = state
+        centred = observation - self.offset
+        if covariance.any():
+            covariance = np.linalg.solve(np.eye(self.rank_) + covariance @ self._information, covariance)
+            surprise = (centred - self.observation @ mean) @ self._noise.whitening
+            mean = mean + covariance @ (surprise @ self._white_observation)
+            # Given x and y, e is known, so the step adds no doubt and the covariance dies away.
+            covariance = self._closed_loop @ covariance @ self._closed_loop.T
+            if np.abs(covariance).max() * max(np.trace(self._information), 1) < _SETTLED:
+                covariance = np.zeros_like(covariance)
+        return Belief(self.drift + self._closed_loop @ mean + self.gain @ centred, covariance)
+
+    def _summary(self, state: Belief) -> Floats:
+        return np.append(state.mean, 1.0)
+
+    def transform(self, history: ArrayLike) -> Floats:
+        """Return the mean of the state after each row of one sequence: shape (n_steps, rank)."""
+        rows = as_rows(history, "history", self.n_features_in_)
+        return np.array([state.mean for state in self._states(rows)])[1:]
+
+    def forecast_covariance(self, history: ArrayLike = (), steps: int = 1) -> Floats:
+        """Return the covariance of each row of ``forecast``: shape (steps, n_features, n_features)."""
+        steps = as_count(steps, "steps", 1)
+        check_memory(16 * steps * self.noise.size, f"{steps:,} covariances", "Ask for fewer steps.")
+        doubt, added = self._state_after(history).covariance, self.gain @ self.noise @ self.gain.T
+        covariances = np.empty((steps, *self.noise.shape))
+        with np.errstate(over="ignore", invalid="ignore"):
+            for step in range(steps):
+                covariances[step] = self.observation @ doubt @ self.observation.T + self.noise
+                doubt = self.transition @ doubt @ self.transition.T + added
+        return finite(covariances, "covariance")
+
+    def log_prob(self, X: ArrayLike, lengths: ArrayLike | None = None) -> Floats:
+        """Return each sequence's log-density. A constant column adds nothing, or ``-inf`` if it changes."""
+        sequences = as_vector_sequences(X, lengths, self.n_features_in_)
+        return np.array([self._log_density(rows) for rows in sequences])
+
+    def score(self, X: ArrayLike, lengths: ArrayLike | None = None) -> float:
+        """Return the log-likelihood: the sum of ``log_prob``, as in hmmlearn."""
+        return float(self.log_prob(X, lengths).sum())
+
+    def _log_density(self, rows: Floats) -> float:
+        if (rows != self.offset)[:, ~self._noise.varies].any():
+            return -np.inf
+        total = len(rows) * self._noise.log_peak
+        for row, (mean, covariance) in zip(rows, self._states(rows), strict=False):
+            surprise = (row - self.offset - self.observation @ mean) @ self._noise.whitening
+            if covariance.any():  # Woodbury's identity keeps the matrices at the size of the state.
+                widening = np.eye(self.rank_) + self._information @ covariance
+                pull = np.linalg.solve(widening, surprise @ self._white_observation)
+                surprise = surprise - self._white_observation @ covariance @ pull
+                total -= (np.linalg.slogdet(widening)[1] + pull @ covariance @ pull) / 2
+            total -= surprise @ surprise / 2
+        return float(total)
+
+    def sample(self, length: int, history: ArrayLike = (), random_state: Seed = None) -> Floats:
+        """Draw one sequence that continues ``history``: shape (length, n_features)."""
+        length, rng = as_count(length, "length"), generator(random_state)
+        check_memory(24 * length * self.n_features_in_, f"A sample of {length:,} steps", "Ask for fewer.")
+        state = rng.multivariate_normal(*self._state_after(history), check_valid="ignore")
+        rows = rng.normal(size=(length, self._noise.root.shape[1])) @ self._noise.root.T
+        with np.errstate(over="ignore", invalid="ignore"):
+            for row in rows:
+                following = self.drift + self.transition @ state + self.gain @ row
+                row += self.offset + self.observation @ state
+                state = following
+        return finite(rows, "sample")
+
+    def modes(self, sample_rate: float = 1.0) -> Modes:
+        """Return each mode's natural frequency, damping ratio and eigenvalue, the slowest to decay first.
+
+        The frequency is in the units of ``sample_rate``, and is 0 for a mode that does not oscillate.
+        A mode that grows has negative damping.
+        """
+        if as_numbers(sample_rate, "sample_rate", ()) <= 0:
+            raise InputError(f"sample_rate is {sample_rate}. Give the number of steps in a unit of time.")
+        values = np.linalg.eigvals(self.transition).astype(complex)
+        values = values[values.imag >= 0]
+        values = values[np.argsort(-np.abs(values))]
+        tiny = np.finfo(float).tiny
+        decay, turn = -np.log(np.maximum(np.abs(values), tiny)), np.abs(np.angle(values))
+        speed = np.hypot(decay, turn)
+        return Modes((turn > 0) * speed * sample_rate / (2 * np.pi), decay / np.maximum(speed, tiny), values)
