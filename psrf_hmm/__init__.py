@@ -45,6 +45,7 @@ _HOMES = {
     "to_hmm": "learning.approximation",
     "load": "models.storage.files",
     "read_sequences": "sequences.files",
+    "MatrixBayes": "learning.vectors.bayes",
 }
 __all__ = [*_PACKAGES, *_HOMES]
 
@@ -75,6 +76,7 @@ if TYPE_CHECKING:
     from psrf_hmm.learning.ngram import NGram as NGram
     from psrf_hmm.learning.spectral import PSR as PSR
     from psrf_hmm.learning.spectral import PSRF as PSRF
+    from psrf_hmm.learning.vectors.bayes import MatrixBayes as MatrixBayes
     from psrf_hmm.models.base import SequenceModel as SequenceModel
     from psrf_hmm.models.binned import BinnedHMM as BinnedHMM
     from psrf_hmm.models.hmm import HMM as HMM
