@@ -46,6 +46,7 @@ _HOMES = {
     "load": "models.storage.files",
     "read_sequences": "sequences.files",
     "MatrixBayes": "learning.vectors.bayes",
+    "VectorModel": "models.vectors.base",
 }
 __all__ = [*_PACKAGES, *_HOMES]
 
@@ -82,6 +83,7 @@ if TYPE_CHECKING:
     from psrf_hmm.models.hmm import HMM as HMM
     from psrf_hmm.models.operator import OperatorModel as OperatorModel
     from psrf_hmm.models.storage.files import load as load
+    from psrf_hmm.models.vectors.base import VectorModel as VectorModel
     from psrf_hmm.sequences.alphabet import END as END
     from psrf_hmm.sequences.alphabet import OTHER as OTHER
     from psrf_hmm.sequences.convert import as_sequences as as_sequences
