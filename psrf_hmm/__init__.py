@@ -47,6 +47,7 @@ _HOMES = {
     "read_sequences": "sequences.files",
     "MatrixBayes": "learning.vectors.bayes",
     "VectorModel": "models.vectors.base",
+    "SpectralKalman": "learning.vectors.kalman",
 }
 __all__ = [*_PACKAGES, *_HOMES]
 
@@ -78,6 +79,7 @@ if TYPE_CHECKING:
     from psrf_hmm.learning.spectral import PSR as PSR
     from psrf_hmm.learning.spectral import PSRF as PSRF
     from psrf_hmm.learning.vectors.bayes import MatrixBayes as MatrixBayes
+    from psrf_hmm.learning.vectors.kalman import SpectralKalman as SpectralKalman
     from psrf_hmm.models.base import SequenceModel as SequenceModel
     from psrf_hmm.models.binned import BinnedHMM as BinnedHMM
     from psrf_hmm.models.hmm import HMM as HMM
