@@ -48,6 +48,7 @@ _HOMES = {
     "MatrixBayes": "learning.vectors.bayes",
     "VectorModel": "models.vectors.base",
     "SpectralKalman": "learning.vectors.kalman",
+    "KernelPSR": "learning.vectors.kernel_psr",
 }
 __all__ = [*_PACKAGES, *_HOMES]
 
@@ -80,6 +81,7 @@ if TYPE_CHECKING:
     from psrf_hmm.learning.spectral import PSRF as PSRF
     from psrf_hmm.learning.vectors.bayes import MatrixBayes as MatrixBayes
     from psrf_hmm.learning.vectors.kalman import SpectralKalman as SpectralKalman
+    from psrf_hmm.learning.vectors.kernel_psr import KernelPSR as KernelPSR
     from psrf_hmm.models.base import SequenceModel as SequenceModel
     from psrf_hmm.models.binned import BinnedHMM as BinnedHMM
     from psrf_hmm.models.hmm import HMM as HMM
