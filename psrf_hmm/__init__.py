@@ -49,6 +49,7 @@ _HOMES = {
     "VectorModel": "models.vectors.base",
     "SpectralKalman": "learning.vectors.kalman",
     "KernelPSR": "learning.vectors.kernel_psr",
+    "GaussianEM": "adapters.hmmlearn_gaussian",
 }
 __all__ = [*_PACKAGES, *_HOMES]
 
@@ -56,6 +57,7 @@ if TYPE_CHECKING:
     from psrf_hmm import datasets as datasets
     from psrf_hmm import state as state
     from psrf_hmm.adapters.hmmlearn_em import HmmlearnEM as HmmlearnEM
+    from psrf_hmm.adapters.hmmlearn_gaussian import GaussianEM as GaussianEM
     from psrf_hmm.adapters.hmmlearn_in import from_hmmlearn as from_hmmlearn
     from psrf_hmm.adapters.hmmlearn_out import to_hmmlearn as to_hmmlearn
     from psrf_hmm.adapters.pomegranate_em import PomegranateEM as PomegranateEM
