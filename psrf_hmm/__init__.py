@@ -50,6 +50,7 @@ _HOMES = {
     "SpectralKalman": "learning.vectors.kalman",
     "KernelPSR": "learning.vectors.kernel_psr",
     "GaussianEM": "adapters.hmmlearn_gaussian",
+    "compare_forecasts": "evaluation.forecasts",
 }
 __all__ = [*_PACKAGES, *_HOMES]
 
@@ -72,6 +73,7 @@ if TYPE_CHECKING:
     from psrf_hmm.errors import UnknownSymbolError as UnknownSymbolError
     from psrf_hmm.evaluation.classifier import SequenceClassifier as SequenceClassifier
     from psrf_hmm.evaluation.comparison import compare as compare
+    from psrf_hmm.evaluation.forecasts import compare_forecasts as compare_forecasts
     from psrf_hmm.hankel.oracle import HankelOracle as HankelOracle
     from psrf_hmm.learning.approximation import to_hmm as to_hmm
     from psrf_hmm.learning.baum_welch import BaumWelch as BaumWelch
