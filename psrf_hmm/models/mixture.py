@@ -8,6 +8,7 @@ import numpy as np
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
+from psrf_hmm.models.abreast import is_compiled, sample_abreast
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.sequences.ragged import Sequences
 
@@ -107,6 +108,11 @@ class MixtureModel(SequenceModel):
 
     def _states(self, sequences: Sequences) -> Floats:
         return np.hstack([model._states(sequences) for model in self._models])
+
+    def _sample(self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator) -> Sequences:
+        if all(map(is_compiled, self._models)):
+            return sample_abreast(self, n, length, prefix, rng)
+        return super()._sample(n, length, prefix, rng)
 
     def _count_repairs(self, sequences: Sequences) -> int:
         return max(model._count_repairs(sequences) for model in self._models)

@@ -8,6 +8,7 @@ from scipy.sparse import csr_array
 from scipy.special import softmax
 
 from psrf_hmm.arrays import Floats
+from psrf_hmm.models.abreast import is_compiled, sample_abreast
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.mixture import MixtureModel
 from psrf_hmm.models.projection import Projection
@@ -94,6 +95,11 @@ class TiltedModel(SequenceModel):
 
     def _states(self, sequences: Sequences) -> Floats:
         return self.mixture._states(sequences)
+
+    def _sample(self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator) -> Sequences:
+        if all(map(is_compiled, [self.projection, *self.components.values()])):
+            return sample_abreast(self, n, length, prefix, rng)
+        return super()._sample(n, length, prefix, rng)
 
     def _count_repairs(self, sequences: Sequences) -> int:
         return self.mixture._count_repairs(sequences)

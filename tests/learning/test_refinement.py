@@ -1,5 +1,7 @@
 """``refine=True``, and the mixture that it returns."""
 
+from collections import Counter
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -7,9 +9,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import minimize_scalar
+from scipy.stats import binomtest
 
 import psrf_hmm as ph
+from psrf_hmm.learning.ngram import Smoothing, fit_ngram
 from psrf_hmm.learning.refinement import mixture_weights
+from psrf_hmm.learning.tilting import cell_layers, fit_tilt
+from psrf_hmm.models import abreast
 from psrf_hmm.models.mixture import MixtureModel
 from psrf_hmm.models.projection import Projection
 from psrf_hmm.models.tilted import TiltedModel
@@ -46,10 +52,22 @@ def test_a_mixture_averages_its_components_at_every_step(mixture):
         np.testing.assert_array_equal(guesses, np.argmax(steps, axis=1))
 
 
-def test_a_mixture_samples_what_it_scores(mixture):
-    drawn = list(map(tuple, mixture.sample(2000, random_state=0)))
-    for word in [(0,), (2,), (2, 2)]:
-        assert drawn.count(word) / 2000 == pytest.approx(np.exp(mixture.log_prob([word, ()])[0]), abs=0.02)
+@pytest.mark.parametrize("is_tilted", [False, True])
+@pytest.mark.parametrize(("prefix", "length"), [((), None), ((2, None), None), ((0,), 3)])
+@pytest.mark.parametrize("longest", [1, 100])
+def test_samples_follow_the_scores(mixture, is_tilted, prefix, length, longest, monkeypatch):
+    monkeypatch.setattr(abreast, "_LONGEST", longest + len(prefix))
+    model, n = mixture, 600 if longest == 1 else 8000
+    if is_tilted:
+        f = ph.state.Position(4).bind(ME.sample(0))
+        model = TiltedModel(mixture, Projection(f, np.arange(4), 1.5 * np.eye(4)[[0, 2, 1, 3]]))
+    drawn = model.sample(n, length, prefix, random_state=0)
+    counts = Counter(map(tuple, drawn))
+    for word in [prefix + new for size in range(3) for new in product(range(3), repeat=size)]:
+        score = model.prefix_log_prob if len(word) == length else model.log_prob
+        chance = np.exp(score([word, ()])[0] - model.prefix_log_prob([prefix, ()])[0])
+        assert binomtest(counts[word], n, chance).pvalue > 1e-4
+    assert abs(np.corrcoef(drawn.lengths, np.arange(n))[0, 1]) < 4 / n**0.5
 
 
 @pytest.mark.parametrize("terminates", [False, True])
@@ -117,3 +135,27 @@ def test_any_data_gives_distributions(data, terminates):
     assert distribution.shape == (3 + terminates,)
     assert distribution.min() > 0
     assert distribution.sum() == pytest.approx(1)
+
+
+def test_cells_are_corrected_where_an_ngram_recalls_near_duplicates():
+    rng = np.random.default_rng(0)
+
+    def words(n):
+        letters = rng.integers(0, 4, (n, 40))
+        letters[:, 30] = 0
+        return letters
+
+    originals = words(60)
+    train = ph.as_sequences(np.vstack([originals, originals[:15]]).tolist())
+    ngram = partial(fit_ngram, order=12, smoothing=Smoothing(1.0, (0.1,), (0.1,)))
+    weights, f = np.ones(len(train)), ph.state.Position(40).bind(train)
+    recalling = MixtureModel({"n-gram": ngram(train, weights)}, {"n-gram": 1})
+    tilted = fit_tilt(f, cell_layers(f, train), recalling, train, weights, ngram, rng)
+
+    def chance_of_the_fixed_letter(model, rows):
+        return np.mean([model.predict_next(row[:30])[0] for row in rows.tolist()])
+
+    new = words(100)
+    assert chance_of_the_fixed_letter(recalling, originals) > 0.95
+    assert chance_of_the_fixed_letter(recalling, new) < 0.4
+    assert chance_of_the_fixed_letter(tilted, new) > 0.7
