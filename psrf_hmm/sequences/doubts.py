@@ -3,6 +3,7 @@
 import sys
 import warnings
 from types import FrameType
+from unicodedata import normalize
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 
 _LONGEST_WORD = 24
+_FEW_LABELS = 100
+_RARER = 5
 
 
 def warn_if_one_hot(sequences: Sequences) -> None:
@@ -53,6 +56,23 @@ def warn_if_lines_are_words(lines: list[str]) -> None:
             f"The lines look like words ({lines[0]!r}, {lines[1]!r}, ...), and are read as characters. Confirm "
             "that with format='characters'. For one sequence of words, give format='long' and header=False."
         )
+
+
+def warn_if_misspelled(sequences: Sequences) -> None:
+    """Warn if a rare word among a few labels is a common one in another case or with a full stop."""
+    if len(sequences.alphabet) > _FEW_LABELS:
+        return
+    counts = np.bincount(sequences.codes + 1, minlength=len(sequences.alphabet) + 1)[1:]
+    commonest: dict[str, int] = {}
+    for code in np.argsort(-counts).tolist():
+        label = sequences.alphabet[code]
+        if isinstance(label, str) and len(word := normalize("NFKC", label).casefold().rstrip(".")) > 1:
+            usual = commonest.setdefault(word, code)
+            if counts[usual] >= _RARER * counts[code]:
+                warn(
+                    f"{label!r} and the commoner {sequences.alphabet[usual]!r} are read as two symbols. If "
+                    "they are one, spell them alike."
+                )
 
 
 def _spelled_like_words(strings: set[str], lengths_differ: bool) -> bool:

@@ -15,7 +15,7 @@ from psrf_hmm.errors import InputError
 from psrf_hmm.limits import check_memory
 from psrf_hmm.sequences import grid
 from psrf_hmm.sequences.alphabet import GAP, plain_label
-from psrf_hmm.sequences.doubts import warn
+from psrf_hmm.sequences.doubts import warn, warn_if_misspelled
 from psrf_hmm.sequences.grid import Rows, listed, place_of, places_of, usual_column
 from psrf_hmm.sequences.labels import with_gaps, without_padding
 from psrf_hmm.sequences.options import Options
@@ -273,6 +273,9 @@ def _symbols(cells: Any, options: Options) -> Sequences:
     for label in symbols.alphabet:
         if isinstance(label, str) and "\n" in label:
             raise InputError(f"The symbol {label[:40]!r} runs over lines. Look for a stray quote before it.")
+    if not symbols.alphabet:
+        raise InputError("The chosen cells are all blank or missing. Check symbol_column= or columns=.")
+    warn_if_misspelled(symbols)
     return symbols
 
 

@@ -148,6 +148,7 @@ def test_a_file_is_read_in_the_labels_of_a_model(read):
         ("a b", {"format": "npy"}, "np.save"),
         ("a b", {"format": "csv"}, "format="),
         ("a b", {"format": "fasta", "id_column": 0}, "id_column="),
+        ("u,v\n1,\n", {"symbol_column": "v"}, "all blank"),
         ("a,b\nc,d\n", {}, "header="),
         ("u,v\n1,a\n", {"symbol_column": "w"}, "'u', 'v'"),
         ("u,v\n1,a,b\n", {"symbol_column": "v"}, "Row 2 has 3 cells"),
@@ -197,6 +198,12 @@ def test_events_sort_by_real_time_and_ties_keep_their_order(read, times):
 def test_times_are_not_guessed(read, times, cause):
     with pytest.raises(ph.InputError, match=cause):
         read(f"at;what\n{times[0]};a\n{times[1]};b\n", symbol_column="what", order_column="at")
+
+
+def test_two_spellings_of_a_word_are_joined_if_equivalent_and_otherwise_pointed_out(read):
+    assert read("caf\u00e9 cafe\u0301\n") == [["caf\u00e9"] * 2]
+    with pytest.warns(ph.PsrfWarning, match="'Home' and the commoner 'home'"):
+        assert read("page\nHome\n" + "home\n" * 9, symbol_column="page") == [["Home"] + ["home"] * 9]
 
 
 def test_options_settle_what_a_table_leaves_open(read):
