@@ -51,6 +51,7 @@ _HOMES = {
     "KernelPSR": "learning.vectors.kernel_psr",
     "GaussianEM": "adapters.hmmlearn_gaussian",
     "compare_forecasts": "evaluation.forecasts",
+    "HashedFeatures": "hankel.window_features",
 }
 __all__ = [*_PACKAGES, *_HOMES]
 
@@ -75,6 +76,7 @@ if TYPE_CHECKING:
     from psrf_hmm.evaluation.comparison import compare as compare
     from psrf_hmm.evaluation.forecasts import compare_forecasts as compare_forecasts
     from psrf_hmm.hankel.oracle import HankelOracle as HankelOracle
+    from psrf_hmm.hankel.window_features import HashedFeatures as HashedFeatures
     from psrf_hmm.learning.approximation import to_hmm as to_hmm
     from psrf_hmm.learning.baum_welch import BaumWelch as BaumWelch
     from psrf_hmm.learning.conversion import to_psr as to_psr
