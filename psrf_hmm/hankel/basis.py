@@ -1,6 +1,7 @@
-"""From counts of windows to Hankel statistics, on the frequent strings or on strings that are given."""
+"""From counts of windows to Hankel statistics, on the frequent strings, given strings or features."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy.sparse import csr_array
 
 from psrf_hmm.arrays import Codes, Flags, Floats, Indices, sum_by
 from psrf_hmm.hankel.statistics import FeatureSums, HankelStatistics
+from psrf_hmm.hankel.window_features import Features, FeatureTable, feature_table
 from psrf_hmm.hankel.windows import WindowCounts, renumber, sum_rows
 from psrf_hmm.kernels.counting import AFTER_END, BEFORE_START, N_MARKS, trace_paths
 from psrf_hmm.sequences.alphabet import GAP
@@ -21,13 +23,17 @@ class Basis(NamedTuple):
     """Tests and histories as codes, with ``len(alphabet)`` for the end.
 
     Where they are None, the basis is every single symbol and each longer string seen ``least_count``
-    times. ``with_empty`` adds the empty history to those.
+    times. ``with_empty`` adds the empty history to those. Features replace the strings of their side,
+    and ``standardize`` gives them the range of indicators.
     """
 
     least_count: float = 1.0
     tests: Strings | None = None
     histories: Strings | None = None
     with_empty: bool = False
+    test_features: Features | None = None
+    history_features: Features | None = None
+    standardize: bool = False
 
 
 class _Tree(NamedTuple):
@@ -38,7 +44,11 @@ class _Tree(NamedTuple):
     columns: Indices  # -1 for a node that is only on the way to others
     leaves: Indices  # the longest node that each row begins with
 
-    def indicators(self, leaves: Indices) -> csr_array:
+    @property
+    def size(self) -> int:
+        return len(self.parents)
+
+    def rows(self, leaves: Indices) -> csr_array:
         pointers = np.empty(len(leaves) + 1, np.int64)
         found = np.empty(int(self.depths[leaves].sum()) + len(leaves), np.int64)
         trace_paths(leaves, self.parents, self.columns, pointers, found)
@@ -65,40 +75,48 @@ def hankel_statistics(counted: WindowCounts, basis: Basis, with_ends: bool) -> H
         (counted.tokens, counted.counts) if with_ends else (counted.tokens[used], counted.counts[used])
     )
     pasts, futures = tokens[:, : shape.history][:, ::-1], tokens[:, shape.history :]
-    history_tree = _history_tree(pasts, counts, n_symbols, basis, shape.prefixes)
+    tabulate = partial(feature_table, alphabet=counted.alphabet, standardize=basis.standardize)
+    history_basis: _Tree | FeatureTable
+    if basis.history_features is not None:
+        history_basis = tabulate(basis.history_features, pasts, is_past=True)
+    else:
+        history_basis = _history_tree(pasts, counts, n_symbols, basis, shape.prefixes)
     both_futures = np.vstack([futures[:, :-1], futures[:, 1:]])
-    if basis.tests is None:
-        test_tree = _frequent_tree(both_futures, np.tile(counts / 2, 2), n_symbols, basis.least_count)
+    test_basis: _Tree | FeatureTable
+    if basis.test_features is not None:
+        test_basis = tabulate(basis.test_features, both_futures, is_past=False)
+    elif basis.tests is None:
+        test_basis = _frequent_tree(both_futures, np.tile(counts / 2, 2), n_symbols, basis.least_count)
     else:
         marked = [tuple(AFTER_END if code == n_symbols else code for code in test) for test in basis.tests]
-        test_tree = _given_tree(both_futures, marked, n_symbols)
-    now, following = np.split(test_tree.leaves, 2)
+        test_basis = _given_tree(both_futures, marked, n_symbols)
+    now, following = np.split(test_basis.leaves, 2)
     events = np.where(futures[:, 0] == AFTER_END, n_symbols, futures[:, 0]).astype(np.int32)
 
     is_first = pasts[:, 0] == BEFORE_START
     n_starts = float(counts[is_first].sum())
     opening = is_first if n_starts else np.full(len(counts), True)
-    first_tests = counts[opening] @ test_tree.indicators(now[opening]) / counts[opening].sum()
+    first_tests = counts[opening] @ test_basis.rows(now[opening]) / counts[opening].sum()
 
     # Windows that differ only past the basis become one row.
-    n_test_nodes, n_history_nodes = len(test_tree.parents), len(history_tree.parents)
+    n_test_nodes, n_history_nodes = test_basis.size, history_basis.size
     rows: Indices = (now * n_test_nodes + following) * (n_symbols + 1) + events.astype(np.int64)
     n_futures = len(renumber(rows, n_test_nodes**2 * (n_symbols + 1)))
-    rows = rows * n_history_nodes + history_tree.leaves
+    rows = rows * n_history_nodes + history_basis.leaves
     firsts = renumber(rows, n_futures * n_history_nodes)
     return HankelStatistics(
         counted.alphabet,
         with_ends,
         sum_by(rows, counts),
         events[firsts],
-        history_tree.indicators(history_tree.leaves[firsts]),
-        test_tree.indicators(now[firsts]),
-        test_tree.indicators(following[firsts]),
+        history_basis.rows(history_basis.leaves[firsts]),
+        test_basis.rows(now[firsts]),
+        test_basis.rows(following[firsts]),
         first_tests,
         _feature_sums(counted, used, rows, len(firsts), with_ends),
         n_starts,
-        history_tree.lengths,
-        test_tree.lengths,
+        history_basis.lengths,
+        test_basis.lengths,
     )
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from psrf_hmm.errors import InputError
+from psrf_hmm.errors import InputError, InputTypeError
+from psrf_hmm.hankel.window_features import Features, HashedFeatures
 from psrf_hmm.learning.paper import DEFAULT_F_SCALE
 from psrf_hmm.models.validation import as_count
 from psrf_hmm.sequences.alphabet import END, Alphabet
@@ -28,6 +29,8 @@ class Request(NamedTuple):
     terminates: bool
     cv: int
     refine: bool
+    test_features: Features | None
+    history_features: Features | None
 
 
 def read_request(settings: Mapping[str, Any], alphabet: Alphabet, terminates: bool) -> Request:
@@ -73,7 +76,22 @@ def read_request(settings: Mapping[str, Any], alphabet: Alphabet, terminates: bo
         terminates,
         as_count(settings["cv"], "cv", 2),
         bool(settings["refine"]),
+        _features(settings, "test_features", "tests"),
+        _features(settings, "history_features", "histories"),
     )
+
+
+def _features(settings: Mapping[str, Any], name: str, replaced: str) -> Features | None:
+    features = settings.get(name)
+    if features is None:
+        return None
+    if not (callable(features) or isinstance(features, HashedFeatures)) or isinstance(features, type):
+        raise InputTypeError(
+            f"{name} is {features!r}. Give HashedFeatures(), or a function from a tuple of labels to a vector."
+        )
+    if settings[replaced] is not None:
+        raise InputError(f"{name} takes the place of {replaced}. Give only one of the two.")
+    return features
 
 
 def _size(settings: Mapping[str, Any], name: str, least: int) -> int | None:

@@ -40,7 +40,15 @@ class Solver:
         self.request, self.most_relevant, self.max_rank = request, most_relevant, max_rank
         is_whitened = request.method == "whitened"
         least_count = float(np.clip(np.sqrt(counted.counts.sum()) / 12, 1.5, 8)) if is_whitened else 0.0
-        basis = Basis(least_count, request.tests, request.histories, with_empty=not is_whitened)
+        basis = Basis(
+            least_count,
+            request.tests,
+            request.histories,
+            with_empty=not is_whitened,
+            test_features=request.test_features,
+            history_features=request.history_features,
+            standardize=is_whitened,
+        )
         statistics = hankel_statistics(counted, basis, with_ends)
         if statistics is None:
             raise Unsupported(

@@ -9,6 +9,7 @@ from threadpoolctl import ThreadpoolController
 from psrf_hmm.arrays import Floats, Seed
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.hankel.oracle import HankelOracle
+from psrf_hmm.hankel.window_features import Features
 from psrf_hmm.kernels.threads import count_threads
 from psrf_hmm.learning.closed_form import ClosedForm, fit_closed_form
 from psrf_hmm.learning.estimator import Learner
@@ -72,6 +73,11 @@ class _Spectral(Learner):
         _check_agreement(self, oracle.model)
         settings = self.get_params(deep=False)
         request = read_request(settings, oracle.model._alphabet, oracle.model.terminates_)
+        if request.history_features is not None or request.test_features is not None:
+            raise InputError(
+                "fit_oracle works on exact strings, not on features. Leave out history_features and "
+                "test_features, or fit to a sample of the model."
+            )
         with self._draft() as draft:
             draft.model_ = model = fit_exactly(
                 oracle,
@@ -109,6 +115,9 @@ class PSR(_Spectral):
         the shares that predict held-out data best. It takes several times longer, and predicts better.
     tests, histories : list of sequences, optional
         A basis to use in place of the frequent strings. A test may finish with ``END``.
+    history_features, test_features : HashedFeatures or callable, optional
+        Features to use in place of the indicators of strings. A function maps the tuple of up to
+        ``history_length`` labels before a position, or ``test_length`` after it, to a vector.
     statistics : {"windows", "prefixes"}
         Whether histories are counted at every position, or only from the start of each sequence.
     cv : int
@@ -144,6 +153,8 @@ class PSR(_Spectral):
         refine: bool = False,
         tests: Iterable[Any] | None = None,
         histories: Iterable[Any] | None = None,
+        history_features: Features | None = None,
+        test_features: Features | None = None,
         statistics: str = "windows",
         cv: int = 5,
         alphabet: Iterable[Any] | None = None,
@@ -159,6 +170,8 @@ class PSR(_Spectral):
         self.refine = refine
         self.tests = tests
         self.histories = histories
+        self.history_features = history_features
+        self.test_features = test_features
         self.statistics = statistics
         self.cv = cv
         self.alphabet = alphabet
@@ -220,6 +233,8 @@ class PSRF(_Spectral):
         projection: tuple[Any, Any] | None = None,
         tests: Iterable[Any] | None = None,
         histories: Iterable[Any] | None = None,
+        history_features: Features | None = None,
+        test_features: Features | None = None,
         statistics: str = "windows",
         cv: int = 5,
         alphabet: Iterable[Any] | None = None,
@@ -239,6 +254,8 @@ class PSRF(_Spectral):
         self.projection = projection
         self.tests = tests
         self.histories = histories
+        self.history_features = history_features
+        self.test_features = test_features
         self.statistics = statistics
         self.cv = cv
         self.alphabet = alphabet

@@ -40,7 +40,8 @@ def history_at(sequences: Sequences, row: int) -> list[Hashable]:
     return [sequences.alphabet[code] for code in codes.tolist() if code >= 0]
 
 
-def _as_floats(returned: Any) -> Floats | None:
+def as_floats(returned: Any) -> Floats | None:
+    """Return what a user's function gave as an array of real numbers, or None if it is not one."""
     # NumPy would read "1.5" as a number and None as NaN, so look at the kind before converting.
     try:
         array = np.asarray(returned)
@@ -53,7 +54,7 @@ def _as_floats(returned: Any) -> Floats | None:
 
 def as_vector(returned: Any, history: Sequence[Hashable], width: int | None = None) -> Floats:
     """Return a copy of one value of f as a vector, which may yet hold NaN."""
-    vector = _as_floats(returned)
+    vector = as_floats(returned)
     if vector is None or vector.ndim > 1 or vector.size == 0:
         raise StateFunctionError(
             f"f returned {reprlib.repr(returned)} for {describe(history)}. Make it return a number or a "
@@ -77,7 +78,7 @@ def checked_vector(returned: Any, history: Sequence[Hashable], width: int | None
 
 def checked_matrix(returned: Any, sequences: Sequences) -> csr_array:
     """Return the bulk form of f as finite CSR, with a row for each position and no repeated entries."""
-    matrix: Any = returned if issparse(returned) else _as_floats(returned)
+    matrix: Any = returned if issparse(returned) else as_floats(returned)
     if matrix is None or matrix.dtype.kind == "c":
         raise StateFunctionError(
             f"f.values returned {reprlib.repr(returned)}. Make it return an array of real numbers."
