@@ -87,7 +87,7 @@ def _features(settings: Mapping[str, Any], name: str, replaced: str) -> Features
         return None
     if not (callable(features) or isinstance(features, HashedFeatures)) or isinstance(features, type):
         raise InputTypeError(
-            f"{name} is {features!r}. Give HashedFeatures(), or a function from a tuple of labels to a vector."
+            f"{name} is {features!r}. Give HashedFeatures(), or a function from labels to a vector."
         )
     if settings[replaced] is not None:
         raise InputError(f"{name} takes the place of {replaced}. Give only one of the two.")
