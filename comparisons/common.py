@@ -104,10 +104,10 @@ def print_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str
     print(flush=True)
 
 
-def print_machine(options: argparse.Namespace) -> None:
+def print_machine(options: argparse.Namespace, n_jobs: int = N_JOBS) -> None:
     """Print what the figures depend on."""
     packages = ", ".join(f"{name} {version(name)}" for name in ("psrf-hmm", "numpy", "numba", "hmmlearn"))
-    print(f"{_processor()}, {count_cores()} cores, {platform.system()}; n_jobs={N_JOBS} for every learner")
+    print(f"{_processor()}, {count_cores()} cores, {platform.system()}; n_jobs={n_jobs} for every learner")
     print(f"Python {platform.python_version()}, {packages}; first seed {options.seed}")
     if options.quick:
         print("Quick mode: little data, and EM is cut short. These figures are not results.")

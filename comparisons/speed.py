@@ -1,0 +1,64 @@
+"""Time the library beside its peers in one run, check that the answers agree, and print each ratio.
+
+Our times are those of public calls on hmmlearn's form of input, so they include reading it. Every time is
+the best of several calls. The peer is the faster of hmmlearn with scaling and pomegranate in batches. The
+script fails if answers disagree, and not if a target is missed.
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+from threadpoolctl import threadpool_limits
+
+from common import N_JOBS, positive, print_machine
+from speed_sections import arithmetic, hidden, spectral, startup
+from speed_sections.bench import Bench
+
+SECTIONS = {
+    "em": hidden.em,
+    "scoring": hidden.scoring,
+    "spectral": spectral.fitting,
+    "sampling": hidden.sampling,
+    "streaming": hidden.streaming,
+    "peak": arithmetic.shares_of_peak,
+    "startup": startup.importing_and_compiling,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="a small run, to check that the script works")
+    parser.add_argument(
+        "--sections",
+        nargs="+",
+        choices=SECTIONS,
+        default=list(SECTIONS),
+        metavar="NAME",
+        help=f"from: {' '.join(SECTIONS)} (default: all)",
+    )
+    parser.add_argument("--threads", type=positive, default=N_JOBS, help="for every library (default: 2)")
+    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine; give --threads 1 too")
+    parser.add_argument("--no-pomegranate", action="store_true", help="leave it out even if it is installed")
+    parser.add_argument("--dynamax", type=Path, metavar="PYTHON", help="the Python of its environment")
+    parser.add_argument(
+        "--splearn",
+        type=Path,
+        metavar="PYTHON",
+        help="the same for scikit-splearn 1.2.1, which needs numpy 1.26.4, scipy 1.13.1, scikit-learn 1.5.2",
+    )
+    parser.add_argument("--seed", type=int, default=0, help="of the models and the data")
+    options = parser.parse_args()
+    for python in filter(None, (options.dynamax, options.splearn)):
+        if not python.is_file():
+            parser.error(f"{python} is not a file. Give the path of an environment's bin/python.")
+    print_machine(options, options.threads)
+    bench = Bench(options, time.process_time if options.cpu_time else time.perf_counter)
+    with threadpool_limits(options.threads):
+        for name in options.sections:
+            SECTIONS[name](bench)
+    print(f"Targets missed: {'; '.join(bench.missed)}." if bench.missed else "No target was missed.")
+
+
+if __name__ == "__main__":
+    main()

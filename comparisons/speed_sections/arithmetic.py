@@ -1,0 +1,82 @@
+"""Each kernel's useful arithmetic, as a share of what one core can do."""
+
+from functools import partial
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+import psrf_hmm as ph
+from common import print_table
+from psrf_hmm.kernels.em_vectors import LANES
+from psrf_hmm.learning.em_counts import Forest, tables_of
+from speed_sections.bench import N_SYMBOLS, Bench, duration
+
+CHAINS = 12  # enough independent sums to hide the latency of a multiply-add
+
+
+@intrinsic
+def _multiply_add(typing: Any, factor: Any, n_rounds: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector, lanes = ir.VectorType(ir.DoubleType(), LANES), ir.VectorType(ir.IntType(32), LANES)
+        first = builder.insert_element(vector(None), arguments[0], ir.IntType(32)(0))
+        factors = builder.shuffle_vector(first, first, lanes(None))
+        starts = np.arange(CHAINS * LANES, dtype=float).reshape(CHAINS, LANES).tolist()
+        sums = [cgutils.alloca_once_value(builder, vector(start)) for start in starts]
+        with cgutils.for_range(builder, arguments[1]):
+            for total in sums:
+                product = builder.fmul(builder.load(total), factors, flags=["contract"])
+                builder.store(builder.fadd(product, factors, flags=["contract"]), total)
+        result = arguments[0]
+        for total in map(builder.load, sums):  # Every lane is used, so that none is optimised away.
+            for lane in range(LANES):
+                result = builder.fadd(result, builder.extract_element(total, ir.IntType(32)(lane)))
+        return result
+
+    return numba.float64(numba.float64, numba.int64), generate
+
+
+@numba.njit
+def _spin(factor: float, n_rounds: int) -> float:
+    return _multiply_add(factor, n_rounds)
+
+
+def shares_of_peak(bench: Bench) -> None:
+    n_rounds, rows = 1_000_000, []
+    peak = 2 * CHAINS * LANES * n_rounds / bench.time(partial(_spin, 0.5, n_rounds)).seconds
+
+    def add_row(work: str, call: Any, n_steps: int, operations_a_step: int) -> None:
+        timed = bench.time(call, n_steps)
+        rate = operations_a_step / timed.seconds
+        rows.append([work, duration(timed), f"{rate / 1e9:.1f}", f"{rate / peak:.0%}"])
+
+    for k in (10, 50):
+        hmm = bench.hmm(k)
+        psr = ph.PSR(k, history_length=2, test_length=2).fit(bench.sample(hmm, 1000, 200).rows)
+        for data in bench.each_shape(hmm):
+            sequences, n_steps = ph.as_sequences(data.rows, alphabet=hmm.alphabet_), data.rows.size
+            forest = Forest(sequences, np.ones(len(sequences)))
+            add_row(
+                f"E-step, {k} states, {data}",
+                partial(forest.expect, tables_of(hmm)),
+                forest.n_nodes,
+                6 * k * k + 7 * k,
+            )
+            add_row(
+                f"HMM.log_prob, {k} states, {data}", partial(hmm.log_prob, sequences), n_steps, 2 * k * k + k
+            )
+            add_row(
+                f"PSR.log_prob, rank {k}, {data}",
+                partial(psr.log_prob, sequences),
+                n_steps,
+                2 * k * (k + N_SYMBOLS),
+            )
+    print_table(
+        f"Arithmetic on one core, whose peak in float64 multiply-adds is {peak / 1e9:.0f} GFLOP/s. Work on "
+        "padding is not counted.\nA step is a symbol or, in the E-step, a distinct prefix.",
+        ["kernel", "a step", "GFLOP/s", "of peak"],
+        rows,
+    )

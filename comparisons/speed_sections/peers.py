@@ -1,0 +1,57 @@
+"""hmmlearn and pomegranate, at their fastest settings."""
+
+from typing import Any
+
+import numpy as np
+
+import psrf_hmm as ph
+from psrf_hmm.adapters.em_run import Problem
+from psrf_hmm.adapters.parameters import Parameters
+from psrf_hmm.adapters.pomegranate_run import run_pomegranate
+from speed_sections.bench import Bench, Data, Timed
+
+BATCH_CELLS = 2**20  # Larger batches only miss the cache.
+
+
+def flattened(start: np.ndarray, transitions: np.ndarray, emissions: np.ndarray) -> np.ndarray:
+    return np.concatenate([start, transitions.ravel(), emissions.ravel()])
+
+
+def hmmlearn_model(hmm: ph.HMM, **settings: Any) -> Any:
+    return ph.to_hmmlearn(hmm).set_params(implementation="scaling", **settings)
+
+
+def hmmlearn_em(start: ph.HMM, data: Data, n_iter: int) -> np.ndarray:
+    model = hmmlearn_model(start, n_iter=n_iter, tol=-np.inf).fit(*data.flat)
+    return flattened(model.startprob_, model.transmat_, model.emissionprob_)
+
+
+def suits_pomegranate(bench: Bench, data: Data) -> bool:
+    """One sequence is no batch: pomegranate then makes several calls from Python for each symbol."""
+    if not bench.with_pomegranate or len(data.rows) == 1:
+        return False
+    import torch
+
+    torch.set_num_threads(bench.threads)
+    return True
+
+
+def time_pomegranate_em(bench: Bench, start: ph.HMM, data: Data) -> Timed | None:
+    """Time one update, which leaves the parameters as the answer."""
+    if not suits_pomegranate(bench, data):
+        return None
+    n, length = data.rows.shape
+    problem = Problem(data.rows.ravel(), length * np.arange(n + 1), np.ones(n), 0.0, 1, 0.0)
+    guess = Parameters(start.start, start.transitions, start.emissions)
+    return bench.time(lambda: flattened(*run_pomegranate(problem, guess).parameters[:3]))
+
+
+def time_pomegranate_scoring(bench: Bench, hmm: ph.HMM, data: Data) -> Timed | None:
+    if not suits_pomegranate(bench, data):
+        return None
+    import torch
+
+    model, symbols = ph.to_pomegranate(hmm), torch.tensor(data.rows[:, :, None])
+    model.check_data = False
+    batches = symbols.split(max(BATCH_CELLS // (data.rows.shape[1] * hmm.n_states), 1))
+    return bench.time(lambda: torch.cat([model.log_probability(batch) for batch in batches]).numpy())
