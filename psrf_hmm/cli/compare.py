@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -12,10 +12,14 @@ from psrf_hmm.cli.data import describe_data, read_data
 from psrf_hmm.cli.layout import NO_LAYOUT, Layout, with_layout_flags
 from psrf_hmm.cli.learners import LEARNERS, Settings, build, choose
 from psrf_hmm.cli.model_files import open_model
-from psrf_hmm.cli.output import Style, emit, print_json, print_rows, visible
+from psrf_hmm.cli.output import Style, check_output, emit, print_json, print_rows, visible
 from psrf_hmm.errors import InputError
 
+if TYPE_CHECKING:
+    from psrf_hmm.evaluation.result import Comparison
+
 _DEFAULT_LEARNERS = ["PSR", "PSR-f", "n-gram", "hmmlearn"]
+_SUMMARY = "Sequences: {n_sequences:,}. Symbols: {n_symbols:,}. Distinct symbols: {alphabet_size:,}."
 
 
 @with_layout_flags
@@ -42,6 +46,9 @@ def compare(
     jobs: options.Jobs = 1,
     as_json: options.Json = False,
     as_csv: options.Csv = False,
+    report: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="Also write the table and plots as one HTML page.")
+    ] = None,
 ) -> None:
     """Compare learners on a file.
 
@@ -51,6 +58,8 @@ def compare(
     if learner == ["all"]:
         learner = [name for name in LEARNERS if name != "pomegranate" or find_spec(name)]
     names = choose(learner or _DEFAULT_LEARNERS, settings)
+    if report is not None:
+        _check_report(report, [file] if truth is None else [file, truth])
     true_model = None if truth is None else open_model(truth, trust_pickle, f)
     sequences = read_data(file, layout, terminates, true_model)
     if true_model is not None and sequences.terminates not in (None, true_model.terminates_):
@@ -67,12 +76,35 @@ def compare(
     if result.table["error"].notna().all():
         raise InputError(f"Every learner failed on {file}. {result.table['error'].iloc[0]}")
 
-    data, rows = describe_data(sequences), result.table.reset_index().to_dict("records")
+    data = describe_data(sequences)
+    try:
+        if report is not None:
+            from psrf_hmm.evaluation.report import write_report
+
+            facts = [
+                _SUMMARY.format(**data),
+                f"psrf-hmm {ph.__version__} held out a fifth, with seed {seed}.",
+            ]
+            facts += [] if truth is None else [f"The truth is {visible(truth.name)}."]
+            write_report(report, result, f"Learners compared on {visible(file.name)}", facts, learners)
+    finally:  # A full disk must not cost the results.
+        _print(result, data, style)
+
+
+def _check_report(report: Path, inputs: list[Path]) -> None:
+    try:
+        for source in inputs:
+            check_output(report, source)
+    except InputError as error:
+        raise InputError(str(error).replace("--output", "--report", 1)) from None
+
+
+def _print(result: "Comparison", data: dict[str, Any], style: Style) -> None:
+    rows = result.table.reset_index().to_dict("records")
     if style is Style.JSON:
         scored = {"terminates": result.terminates, "n_test_events": result.n_events}
         print_json(data | scored | {"truth_log_loss": result.truth_log_loss, "models": rows})
     elif style is Style.CSV:
         print_rows(style, list(rows[0]), [list(row.values()) for row in rows])
     else:
-        summary = "Sequences: {n_sequences:,}. Symbols: {n_symbols:,}. Distinct symbols: {alphabet_size:,}."
-        emit("\n".join([summary.format(**data), "", *map(visible, str(result).split("\n"))]))
+        emit("\n".join([_SUMMARY.format(**data), "", *map(visible, str(result).split("\n"))]))

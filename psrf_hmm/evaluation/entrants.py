@@ -4,11 +4,14 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
-from psrf_hmm.errors import InputError, InputTypeError
+from psrf_hmm.arrays import Seed, generator
+from psrf_hmm.errors import InputError, InputTypeError, NotFittedError
 from psrf_hmm.learning.estimator import Learner
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.sequences.alphabet import OTHER, Alphabet
+from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.sequences.splitting import train_test_split
 
 Models = Mapping[Any, SequenceModel] | Iterable[SequenceModel]
 
@@ -84,3 +87,53 @@ def common_terminates(models: Mapping[str, SequenceModel], data: Mapping[str, Se
 
 def _declared(model: SequenceModel, setting: str) -> Any:
     return getattr(model, setting if needs_fitting(model) else f"{setting}_")
+
+
+def prepare_data(
+    named: dict[Hashable, SequenceModel],
+    train: Any,
+    test: Any,
+    truth: SequenceModel | None,
+    test_fraction: float,
+    random_state: Seed,
+) -> tuple[Sequences, Sequences]:
+    """Return the training set and the test set, which is held out of the first if there is none."""
+    train, test = _read(named, train, test, truth)
+    if test is None:
+        train, test = _split(train, test_fraction, random_state)
+    if len(train) == 0 and any(map(needs_fitting, named.values())):
+        raise InputError("There are no training sequences, so the learners cannot be fitted. Give more data.")
+    return train, test
+
+
+def _read(
+    named: dict[Hashable, SequenceModel], train: Any, test: Any, truth: SequenceModel | None
+) -> tuple[Sequences, Sequences | None]:
+    """Read the data, and give it the alphabet and the kind of process that everyone shares."""
+    models = {f"model {name!r}": model for name, model in named.items()}
+    if truth is not None:
+        check_model(truth, "truth")
+        if needs_fitting(truth):
+            raise NotFittedError("truth is a learner that has not been fitted. Give the model of the data.")
+        models = {"the truth": truth} | models
+    declared = common_alphabet(models.values(), ())
+    # Fractions are labels only where an alphabet lists them. Other labels need no declaring.
+    has_fractions = any(isinstance(label, float) and not label.is_integer() for label in declared)
+    listed = declared if has_fractions else None
+    data = {"the training set": as_sequences(train, alphabet=listed)}
+    if test is not None:
+        data["the test set"] = as_sequences(test, alphabet=listed)
+    alphabet = common_alphabet(models.values(), data.values())
+    terminates = common_terminates(models, data)
+    data = {part: sequences.recode(alphabet).with_terminates(terminates) for part, sequences in data.items()}
+    return data["the training set"], data.get("the test set")
+
+
+def _split(sequences: Sequences, test_fraction: float, random_state: Seed) -> tuple[Sequences, Sequences]:
+    train, test = train_test_split(sequences, test_fraction, generator(random_state))
+    if sequences.terminates and not test.terminates:
+        raise InputError(
+            "One sequence is most of the data, so no whole one can be held out to score its end. "
+            "Give more sequences or a test set, or treat the process as endless."
+        )
+    return train, test

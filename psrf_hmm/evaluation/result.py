@@ -1,14 +1,13 @@
-"""The result of a comparison, as text and as HTML."""
+"""The result of a comparison, as a table and as pictures."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from html import escape
 from typing import TYPE_CHECKING
 
 import pandas as pd
-from rich.cells import cell_len
 
-from psrf_hmm.evaluation.plots import plot_comparison
+from psrf_hmm.evaluation.loss_plots import plot_losses, plot_times
+from psrf_hmm.evaluation.printing import PrintsAsTable, scoring_note
 from psrf_hmm.models.base import SequenceModel
 
 if TYPE_CHECKING:
@@ -29,7 +28,7 @@ _HEADINGS_AND_FORMATS = {
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class Comparison(PrintsAsTable):
     """What ``compare`` returns. It prints as a table, in a terminal or a notebook.
 
     Attributes
@@ -67,34 +66,26 @@ class Comparison:
         >>> len(ax.get_yticks())
         2
         """
-        return plot_comparison(self.table, ax)
+        return plot_losses(self.table, self.truth_log_loss, ax)
 
-    def __repr__(self) -> str:
-        rows = self._cells()
-        widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-        lines = [
-            "  ".join([name + " " * (widths[0] - cell_len(name)), *map(str.rjust, figures, widths[1:])])
-            for name, *figures in rows
-        ]
-        return "\n".join([*lines, "", *self._notes()])
+    def plot_time(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw each log-loss against the time that its fit took, and return the axes.
 
-    def _repr_html_(self) -> str:
-        headings, *rows = ([escape(cell) for cell in row] for row in self._cells())
-        head = "".join(f"<th>{heading}</th>" for heading in headings)
-        body = "".join(
-            f"<tr><th>{name}</th>{''.join(f'<td>{figure}</td>' for figure in figures)}</tr>"
-            for name, *figures in rows
-        )
-        notes = "<br>".join(map(escape, self._notes()))
-        # The classes stop a notebook from typesetting a name that holds dollar signs.
-        return (
-            '<div class="tex2jax_ignore mathjax_ignore">'
-            f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table><p>{notes}</p></div>"
-        )
+        A model that came fitted has no time, and is a level line. The bars are those of ``plot``.
+
+        Examples
+        --------
+        >>> import psrf_hmm as ph
+        >>> from matplotlib.figure import Figure
+        >>> result = ph.compare([ph.NGram(1), ph.NGram(2)], ["abab", "abba", "baba"], ["abab", "baab"])
+        >>> result.plot_time(Figure().subplots()).get_xscale()
+        'log'
+        """
+        return plot_times(self.table, self.truth_log_loss, ax)
 
     def _cells(self) -> list[list[str]]:
         """Return the headings, then a row for each model. Columns that apply to none are left out."""
-        columns = [["model", *map(_one_line, self.table.index)]]
+        columns = [["model", *map(str, self.table.index)]]
         for column, (heading, style) in _HEADINGS_AND_FORMATS.items():
             values = self.table[column]
             if values.notna().any():
@@ -103,9 +94,7 @@ class Comparison:
         return [list(row) for row in zip(*columns, strict=True)]
 
     def _notes(self) -> list[str]:
-        events = "symbols and ends" if self.terminates else "symbols"
-        truth = "" if self.truth_log_loss is None else f" The truth scores {self.truth_log_loss:.4f}."
-        notes = [f"Log-loss is in nats, averaged over {self.n_events:,} held-out {events}.{truth}"]
+        notes = [scoring_note(self.n_events, self.terminates, self.truth_log_loss)]
         if self.table["gap_se"].notna().any():
             notes.append("A gap to the best of less than twice its standard error (s.e.) may be chance.")
         elif (self.table["log_loss"] < float("inf")).any():
@@ -113,8 +102,4 @@ class Comparison:
         for name in self.table.index[self.table["log_loss"] == float("inf")]:
             notes.append(f"{name} gave probability 0 to something that happened.")
         notes += [f"{name} failed. {error}" for name, error in self.table["error"].dropna().items()]
-        return [_one_line(note) for note in notes]
-
-
-def _one_line(text: object) -> str:
-    return " ".join(str(text).split())
+        return notes

@@ -1,0 +1,116 @@
+"""What the plots share: axes, marks that differ without colour, and labels that stay text.
+
+Matplotlib is imported only when something is drawn.
+"""
+
+import textwrap
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from psrf_hmm.errors import InputTypeError
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+GREY = "0.55"
+PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+Entry = tuple[Any, str]  # An artist, or None for no mark, and its label in a legend.
+
+_SHAPES = "os^DvPX*<>"
+_FILLS = ("full", "none", "left")
+_DASHES = ("-", "-.", ":", (0, (8, 2)), (0, (4, 1.5, 1, 1.5, 1, 1.5)))
+_LINE_LENGTH = 32
+
+
+def axes(ax: "Axes | None", size: tuple[float, float] = (6.4, 3.8)) -> "Axes":
+    """Return ``ax`` or, without one, the axes of a new figure of ``size`` inches."""
+    from matplotlib.axes import Axes
+
+    if ax is None:
+        from matplotlib import pyplot
+
+        return pyplot.subplots(figsize=size, layout="constrained")[1]
+    if not isinstance(ax, Axes):
+        raise InputTypeError(f"ax is of type {type(ax).__name__}. Give one Matplotlib Axes, or leave it out.")
+    return ax
+
+
+def size_with_legend(labels: Sequence[str]) -> tuple[float, float]:
+    """Return the size of a figure that has room for these labels beside the plot."""
+    lines = "\n".join(labels).split("\n")
+    return 5.8 + 0.09 * max(map(len, lines)), max(3.8, 0.6 + 0.17 * len(lines) + 0.08 * len(labels))
+
+
+def ink() -> Any:
+    """Return the colour of text, so that marks show on a dark theme too."""
+    from matplotlib import rcParams
+
+    return rcParams["text.color"]
+
+
+def series_style(number: int) -> dict[str, Any]:
+    """Return the marker and dashes of a series. The first thirty all differ."""
+    return {
+        "color": ink(),
+        "marker": _SHAPES[number % len(_SHAPES)],
+        "fillstyle": _FILLS[number % len(_FILLS)],
+        "markersize": 7,
+        "linestyle": _DASHES[number % len(_DASHES)],
+        "linewidth": 1.1,
+    }
+
+
+def shortened(label: object, length: int) -> str:
+    """Return a label in at most ``length`` visible characters. Both ends stay, as names differ there."""
+    text = str(label)
+    if not (text.isprintable() and text.strip()):
+        text = repr(text)
+    if len(text) <= length:
+        return text
+    return f"{text[: length // 2]}…{text[length // 2 + 1 - length :]}"
+
+
+def model_label(name: object) -> str:
+    """Return a model's name on one line or two."""
+    text = shortened(name, 2 * _LINE_LENGTH)
+    lines = textwrap.wrap(text, _LINE_LENGTH)
+    return "\n".join(lines if len(lines) <= 2 else [text[:_LINE_LENGTH], text[_LINE_LENGTH:]])
+
+
+def legend_above(ax: "Axes", entries: Sequence[Entry]) -> None:
+    """Put a few short entries in a row over the axes."""
+    if entries:
+        _legend(ax, entries, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=len(entries), frameon=False)
+
+
+def legend_beside(ax: "Axes", entries: Sequence[Entry]) -> None:
+    """Put the entries right of the axes if the figure's layout will make room, and otherwise inside."""
+    if ax.figure.get_layout_engine() is None:
+        _legend(ax, entries, loc="best", handlelength=3)
+    else:
+        _legend(ax, entries, loc="upper left", bbox_to_anchor=(1, 1), handlelength=3, frameon=False)
+
+
+def _legend(ax: "Axes", entries: Sequence[Entry], **placement: Any) -> None:
+    from matplotlib.lines import Line2D
+
+    handles = [Line2D([], [], linestyle="none") if artist is None else artist for artist, _ in entries]
+    # The labels go in afterwards, because a legend may drop one that begins with an underscore.
+    legend = ax.legend(handles, ["-"] * len(entries), **placement)
+    for text, (_, label) in zip(legend.get_texts(), entries, strict=True):
+        text.set(text=label, **PLAIN)
+
+
+def count_along(ax: "Axes", first: int, last: int) -> None:
+    """Make the x axis count from ``first`` to ``last`` in whole numbers."""
+    from matplotlib.ticker import MaxNLocator
+
+    ax.set_xlim(first - 0.7, last + 0.7)
+    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+    ax.xaxis.set_major_formatter("{x:,.0f}")
+
+
+def say_empty(ax: "Axes", reason: str) -> None:
+    """Write why there is nothing to draw, in place of scales that would mean nothing."""
+    ax.text(0.5, 0.5, reason, transform=ax.transAxes, ha="center", va="center", style="italic")
+    ax.set(xticks=[], yticks=[])
