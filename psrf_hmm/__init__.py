@@ -52,6 +52,7 @@ _HOMES = {
     "GaussianEM": "adapters.hmmlearn_gaussian",
     "compare_forecasts": "evaluation.forecasts",
     "HashedFeatures": "hankel.window_features",
+    "learning_curve": "evaluation.curves",
 }
 __all__ = [*_PACKAGES, *_HOMES]
 
@@ -74,6 +75,7 @@ if TYPE_CHECKING:
     from psrf_hmm.errors import UnknownSymbolError as UnknownSymbolError
     from psrf_hmm.evaluation.classifier import SequenceClassifier as SequenceClassifier
     from psrf_hmm.evaluation.comparison import compare as compare
+    from psrf_hmm.evaluation.curves import learning_curve as learning_curve
     from psrf_hmm.evaluation.forecasts import compare_forecasts as compare_forecasts
     from psrf_hmm.hankel.oracle import HankelOracle as HankelOracle
     from psrf_hmm.hankel.window_features import HashedFeatures as HashedFeatures
