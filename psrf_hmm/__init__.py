@@ -54,6 +54,7 @@ _HOMES = {
     "HashedFeatures": "hankel.window_features",
     "learning_curve": "evaluation.curves",
     "plot_spectrum": "evaluation.model_plots",
+    "plot_relevance": "evaluation.model_plots",
 }
 __all__ = [*_PACKAGES, *_HOMES]
 
@@ -78,6 +79,7 @@ if TYPE_CHECKING:
     from psrf_hmm.evaluation.comparison import compare as compare
     from psrf_hmm.evaluation.curves import learning_curve as learning_curve
     from psrf_hmm.evaluation.forecasts import compare_forecasts as compare_forecasts
+    from psrf_hmm.evaluation.model_plots import plot_relevance as plot_relevance
     from psrf_hmm.evaluation.model_plots import plot_spectrum as plot_spectrum
     from psrf_hmm.hankel.oracle import HankelOracle as HankelOracle
     from psrf_hmm.hankel.window_features import HashedFeatures as HashedFeatures
