@@ -55,6 +55,7 @@ _HOMES = {
     "learning_curve": "evaluation.curves",
     "plot_spectrum": "evaluation.model_plots",
     "plot_relevance": "evaluation.model_plots",
+    "plot_surprise": "evaluation.model_plots",
 }
 __all__ = [*_PACKAGES, *_HOMES]
 
@@ -81,6 +82,7 @@ if TYPE_CHECKING:
     from psrf_hmm.evaluation.forecasts import compare_forecasts as compare_forecasts
     from psrf_hmm.evaluation.model_plots import plot_relevance as plot_relevance
     from psrf_hmm.evaluation.model_plots import plot_spectrum as plot_spectrum
+    from psrf_hmm.evaluation.model_plots import plot_surprise as plot_surprise
     from psrf_hmm.hankel.oracle import HankelOracle as HankelOracle
     from psrf_hmm.hankel.window_features import HashedFeatures as HashedFeatures
     from psrf_hmm.learning.approximation import to_hmm as to_hmm
