@@ -6,11 +6,13 @@ Each split draws 200 training and 1,000 test sequences. The f of PSR-f and of f-
 last two symbols. Intervals are over splits, which share sequences.
 """
 
+import argparse
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
+from sklearn.datasets import fetch_openml
 
 import psrf_hmm as ph
 from common import (
@@ -26,6 +28,8 @@ from common import (
 from psrf_hmm.evaluation.timing import Stopwatch
 
 SOURCE = "UCI's 'Molecular Biology (Splice-junction Gene Sequences)', by Towell, Noordewier and Shavlik"
+OPENML_ID = 46
+BASES, LENGTH = "ACGT", 60
 N_TRAIN, N_TEST = 200, 1000
 F = ph.state.Position() + ph.state.LastSymbols(2)
 
@@ -41,10 +45,55 @@ LEARNERS = {
 }
 
 
+def add_data_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--data",
+        type=Path,
+        help="a folder that holds splice.data (default: fetch it from OpenML; with --quick, make some up)",
+    )
+
+
+def load_splice(options: argparse.Namespace) -> tuple[ph.Sequences, np.ndarray] | None:
+    """Return the sequences and their classes, or None if the folder that was named lacks them."""
+    if options.data is not None:
+        path = find_data(options.data, "splice.data", SOURCE)
+        return None if path is None else read_splice(path)
+    return made_up_splice() if options.quick else fetch_splice()
+
+
 def read_splice(path: Path) -> tuple[ph.Sequences, np.ndarray]:
+    return _cleaned(pd.read_csv(path, names=["class", "name", "bases"], skipinitialspace=True))
+
+
+def fetch_splice() -> tuple[ph.Sequences, np.ndarray]:
+    """Download the set, which scikit-learn then keeps on disk."""
+    try:
+        columns, classes = fetch_openml(data_id=OPENML_ID, as_frame=True, return_X_y=True)
+    except OSError as error:
+        raise SystemExit(
+            f"OpenML could not be read ({error}). Download splice.data, from {SOURCE}, and name its folder "
+            "with --data."
+        ) from error
+    bases = columns.iloc[:, -LENGTH:].astype(str).agg("".join, axis=1)
+    return _cleaned(pd.DataFrame({"class": classes, "bases": bases}))
+
+
+def made_up_splice() -> tuple[ph.Sequences, np.ndarray]:
+    """Return a stand-in of the same shape, with a random HMM for each class."""
+    print("The sequences are made up. --data names a folder of real ones.")
+    rows = [
+        (name, "".join(BASES[code] for code in codes))
+        for seed, name in enumerate(["EI", "IE", "N"])
+        for codes in ph.datasets.random_hmm(4, len(BASES), random_state=seed).sample(
+            500, LENGTH, random_state=0
+        )
+    ]
+    return _cleaned(pd.DataFrame(rows, columns=["class", "bases"]))
+
+
+def _cleaned(rows: pd.DataFrame) -> tuple[ph.Sequences, np.ndarray]:
     """Return the distinct sequences that hold only A, C, G and T, and their classes."""
-    rows = pd.read_csv(path, names=["class", "name", "bases"], skipinitialspace=True)
-    rows = rows[rows["bases"].str.fullmatch("[ACGT]+")].drop_duplicates("bases")
+    rows = rows[rows["bases"].str.fullmatch(f"[{BASES}]+")].drop_duplicates("bases")
     return ph.as_sequences(rows["bases"]), rows["class"].to_numpy(str)
 
 
@@ -64,15 +113,15 @@ def trial(learner: ph.SequenceModel, X: ph.Sequences, y: np.ndarray, seed: int) 
 
 
 def main() -> None:
-    parser = make_parser(__doc__, LEARNERS, data=True)
+    parser = make_parser(__doc__, LEARNERS)
+    add_data_option(parser)
     parser.add_argument("--splits", type=positive, default=10, help="(default: 10)")
     options = parser.parse_args()
-    seeds = range(options.seed, options.seed + (2 if options.quick else options.splits))
+    seeds = range(options.seed, options.seed + (1 if options.quick else options.splits))
     print_machine(options)
-    path = find_data(options.data, "splice.data", SOURCE)
-    if path is None:
+    if (data := load_splice(options)) is None:
         return
-    X, y = read_splice(path)
+    X, y = data
 
     rows = []
     for name in options.learners:
