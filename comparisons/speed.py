@@ -6,6 +6,7 @@ script fails if answers disagree, and not if a target is missed.
 """
 
 import argparse
+import logging
 import time
 from pathlib import Path
 
@@ -53,6 +54,7 @@ def main() -> None:
         if not python.is_file():
             parser.error(f"{python} is not a file. Give the path of an environment's bin/python.")
     print_machine(options, options.threads)
+    logging.getLogger("hmmlearn").setLevel(logging.ERROR)  # Its remarks on little data.
     bench = Bench(options, time.process_time if options.cpu_time else time.perf_counter)
     with threadpool_limits(options.threads):
         for name in options.sections:

@@ -7,6 +7,7 @@ import numpy as np
 import psrf_hmm as ph
 from psrf_hmm.adapters.em_run import Problem
 from psrf_hmm.adapters.parameters import Parameters
+from psrf_hmm.adapters.pomegranate_out import build_dense
 from psrf_hmm.adapters.pomegranate_run import run_pomegranate
 from speed_sections.bench import Bench, Data, Timed
 
@@ -42,7 +43,7 @@ def time_pomegranate_em(bench: Bench, start: ph.HMM, data: Data) -> Timed | None
         return None
     n, length = data.rows.shape
     problem = Problem(data.rows.ravel(), length * np.arange(n + 1), np.ones(n), 0.0, 1, 0.0)
-    guess = Parameters(start.start, start.transitions, start.emissions)
+    guess = _parameters(start)
     return bench.time(lambda: flattened(*run_pomegranate(problem, guess).parameters[:3]))
 
 
@@ -51,7 +52,10 @@ def time_pomegranate_scoring(bench: Bench, hmm: ph.HMM, data: Data) -> Timed | N
         return None
     import torch
 
-    model, symbols = ph.to_pomegranate(hmm), torch.tensor(data.rows[:, :, None])
-    model.check_data = False
+    model, symbols = build_dense(_parameters(hmm), check_data=False), torch.tensor(data.rows[:, :, None])
     batches = symbols.split(max(BATCH_CELLS // (data.rows.shape[1] * hmm.n_states), 1))
     return bench.time(lambda: torch.cat([model.log_probability(batch) for batch in batches]).numpy())
+
+
+def _parameters(hmm: ph.HMM) -> Parameters:
+    return Parameters(hmm.start, hmm.transitions, hmm.emissions)
