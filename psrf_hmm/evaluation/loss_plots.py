@@ -87,8 +87,8 @@ def plot_times(table: pd.DataFrame, truth: float | None, ax: "Axes | None") -> "
     seconds = table.loc[np.isfinite(table["log_loss"]), "fit_seconds"].dropna()
     if len(seconds):
         ax.set_xscale("log")
-        # A span of over tenfold always holds a labelled power of ten.
-        ax.set_xlim(seconds.min() / 3.2, seconds.max() * 3.2)
+        low, high = np.log10([seconds.min() / 1.3, seconds.max() * 1.3])
+        ax.set_xlim(10 ** np.floor(low), 10 ** np.ceil(high))  # Only powers of ten are labelled.
         ax.xaxis.set_major_formatter("{x:,g}")
         ax.xaxis.set_minor_formatter("")
     else:

@@ -1,5 +1,6 @@
 """Pictures of one model: its spectrum, what it takes from f, and what surprises it."""
 
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,9 +30,9 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _ROUNDING = 1e-16
-_COSINE = "cosine of the principal angle"
+_COSINE = "cosine of principal angle"
 _MOST_LABELS, _MOST_BARS = 50, 400
-_LONGEST_SYMBOL = 18
+_LONGEST_SYMBOL, _CHARACTERS_ACROSS = 18, 75
 
 
 def plot_spectrum(source: PSR | PSRF | HankelOracle, ax: "Axes | None" = None) -> "Axes":
@@ -58,16 +59,7 @@ def plot_spectrum(source: PSR | PSRF | HankelOracle, ax: "Axes | None" = None) -
     >>> plot_spectrum(oracle, Figure().subplots()).get_legend().get_texts()[-1].get_text()
     'rank 4'
     """
-    if isinstance(source, PSR | PSRF):
-        values, rank = _learned(source, "singular_values_", "the oracle itself"), source.rank_
-        n_given = 1 + source.n_relevant_ if source.method == "whitened" else 0
-    elif isinstance(source, HankelOracle):
-        values, rank, n_given = source.singular_values, source.rank(), 0
-    else:
-        raise InputTypeError(
-            f"source is a {type(source).__name__}. Give a fitted PSR or PSRF or, for a known model, "
-            "HankelOracle(model)."
-        )
+    values, rank, n_given = _spectrum_of(source)
     ax = axes(ax)
     entries: list[Entry] = []
     if n_given:
@@ -93,6 +85,19 @@ def plot_spectrum(source: PSR | PSRF | HankelOracle, ax: "Axes | None" = None) -
     ax.set(xlabel="direction", ylabel="singular value")
     legend_above(ax, entries)
     return ax
+
+
+def _spectrum_of(source: object) -> tuple[Floats, int, int]:
+    """Return the singular values, the rank, and how many directions come before the first value."""
+    if isinstance(source, HankelOracle):
+        return source.singular_values, source.rank(), 0
+    if isinstance(source, PSR | PSRF):
+        values = _learned(source, "singular_values_", "the oracle itself")
+        return values, source.rank_, 1 + source.n_relevant_ if source.method == "whitened" else 0
+    raise InputTypeError(
+        f"source is a {type(source).__name__}. Give a fitted PSR or PSRF or, for a known model, "
+        "HankelOracle(model)."
+    )
 
 
 def plot_relevance(source: PSRF | Relevance, ax: "Axes | None" = None) -> "Axes":
@@ -126,7 +131,7 @@ def plot_relevance(source: PSRF | Relevance, ax: "Axes | None" = None) -> "Axes"
     elif isinstance(source, PSRF):
         values = _learned(source, "relevance_", "oracle.relevance(f)")
         n_solid, labels = source.n_relevant_, ("in the state", "left out")
-        ylabel = _COSINE if source.method == "angles" else "share of the predictable variance"
+        ylabel = _COSINE if source.method == "angles" else "share of predictable variance"
         if source.method not in ("whitened", "angles"):  # The others do not choose among these directions.
             n_solid, labels = len(values), (f"offered whole to method='{source.method}'", "")
     else:
@@ -204,8 +209,10 @@ def plot_surprise(model: SequenceModel, sequence: Any, ax: "Axes | None" = None)
     count_along(ax, 0, n_symbols - 1)
     if n_symbols <= _MOST_LABELS:
         names = ["" if label is None else shortened(label, _LONGEST_SYMBOL) for label in read[0]]
-        is_crowded = (max(map(len, names)) + 0.5) * n_symbols > 1.5 * _MOST_LABELS
-        ax.set_xticks(range(n_symbols), names, rotation=90 * is_crowded, **PLAIN)
+        spacing = max((len(left + right) + 1) / 2 for left, right in pairwise([*names, ""]))
+        ax.set_xticks(
+            range(n_symbols), names, rotation=90 * (spacing * n_symbols > _CHARACTERS_ACROSS), **PLAIN
+        )
     ax.set_ylim(0, 1.12 * (losses[~is_impossible].max(initial=0) or 1))
     ax.set(xlabel="symbol" if n_symbols <= _MOST_LABELS else "index of the symbol", ylabel="surprise (nats)")
     legend_above(ax, entries)

@@ -60,3 +60,9 @@ def test_a_comparison_in_which_all_failed_still_shows():
 def test_the_notes_say_when_there_is_no_standard_error(endless_hmm):
     assert "too little data" in str(ph.compare([endless_hmm], [], [[0, 1]]))
     assert "twice its standard error" in str(ph.compare([endless_hmm], [], [[0, 1], [2, 2]]))
+
+
+def test_one_event_is_singular(endless_hmm, ending_hmm):
+    assert "over 1 held-out symbol." in str(ph.compare([endless_hmm], [], ph.as_sequences([0])))
+    assert "over 1 held-out symbol or end." in str(ph.compare([ending_hmm], [], [[]]))
+    assert "over 3 held-out symbols and ends." in str(ph.compare([ending_hmm], [], [[0, 1]]))
