@@ -67,11 +67,10 @@ class Design(NamedTuple):
         solver = PaperSolver(statistics, max_rank)
         # The paper's λ weighs f against P(ht), and ours against shares of all counted positions.
         f_scale = DEFAULT_F_SCALE / (self.window.history + 1 if self.window.prefixes else 1)
-        most_relevant = cache(solver.supported_n_relevant)
 
         def solve(rank: int, n_relevant: int) -> PredictiveStateModel:
             rank = min(rank, solver.supported_angles_rank)
-            return solver.angles(rank, min(n_relevant, most_relevant(rank)), f_scale)
+            return solver.angles(rank, min(n_relevant, solver.supported_n_relevant(rank)), f_scale)
 
         return solve
 

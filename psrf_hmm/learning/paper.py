@@ -144,6 +144,7 @@ class PaperSolver:
     def __init__(self, statistics: HankelStatistics, max_rank: int) -> None:
         self.statistics = statistics
         self.max_rank = max_rank
+        self._directions: dict[int, tuple[Floats, Floats]] = {}
 
     @property
     def supported_rank(self) -> int:
@@ -213,8 +214,13 @@ class PaperSolver:
         return row_combinations(self.statistics.feature_hankel, self._hankel_svd.right)
 
     def _principal_directions(self, rank: int) -> tuple[Floats, Floats]:
-        """Lines 1 to 4 of Algorithm 3: the cosines, and ``U′`` with a column for each."""
         check_rank(whole_number(rank, "rank"), self.supported_angles_rank)
+        if rank not in self._directions:  # A search tries every d at each rank.
+            self._directions[rank] = self._find_directions(rank)
+        return self._directions[rank]
+
+    def _find_directions(self, rank: int) -> tuple[Floats, Floats]:
+        """Lines 1 to 4 of Algorithm 3: the cosines, and ``U′`` with a column for each."""
         feature_hankel = self.statistics.feature_hankel
         if not norm(feature_hankel):
             return np.zeros(0), np.zeros((feature_hankel.shape[0], 0))
