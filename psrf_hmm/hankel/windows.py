@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from psrf_hmm.arrays import Codes, Floats, Indices, sum_by
-from psrf_hmm.kernels.counting import AFTER_END, N_MARKS, append_tokens, lay_out, number_keys
+from psrf_hmm.arrays import Codes, Flags, Floats, Indices, sum_by
+from psrf_hmm.kernels import counting
+from psrf_hmm.kernels.counting import AFTER_END, N_MARKS
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.projection import keep_columns
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
@@ -15,7 +16,9 @@ from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import StateFunction, evaluate
 
 _LARGEST_KEY = 2**62
-_DENSE_SHARE = 0.25
+_SLOTS_PER_KEY = 32  # Up to here, a slot for every possible key is faster than hashing.
+_MOST_SLOTS = 2**24
+_MOST_DENSE_MOMENTS = 2**22
 
 
 class WindowShape(NamedTuple):
@@ -72,48 +75,86 @@ class WindowCounts:
     counts: Floats
     features: WindowFeatures | None
 
+    @property
+    def n_bytes(self) -> int:
+        """About how much memory it takes to solve these counts."""
+        n_sums = 0 if self.features is None else self.features.sums.nnz
+        return window_bytes(len(self.counts), self.shape) + 48 * n_sums
+
+
+def window_bytes(n_windows: int, shape: WindowShape) -> int:
+    """Return about how much memory it takes to solve the counts of so many distinct windows."""
+    return n_windows * (56 + 48 * shape.width)
+
 
 def renumber(keys: Indices, bound: int) -> Indices:
     """Number keys below ``bound`` in place, in order of first appearance, and return those appearances."""
     most = min(len(keys), bound)
-    firsts = np.empty(most, np.int64)
-    return firsts[: number_keys(keys, np.zeros(1 << (3 * most // 2).bit_length(), np.int32), firsts)]
+    firsts = np.empty(most + 1, np.int64)
+    if bound <= min(_SLOTS_PER_KEY * len(keys), _MOST_SLOTS):
+        return firsts[: counting.number_small_keys(keys, np.zeros(bound, np.int32), firsts)]
+    return firsts[: counting.number_keys(keys, np.zeros(1 << (3 * most // 2).bit_length(), np.int32), firsts)]
 
 
-def number_windows(tokens: Codes, starts: Indices, width: int, n_symbols: int) -> tuple[Indices, Indices]:
-    """Return the number of the window at each start, and the first appearance of each number."""
+def number_windows(tokens: Codes, starts: Indices, width: int, n_symbols: int) -> tuple[Indices, Codes]:
+    """Return the number of the window at each start, and the distinct windows."""
     keys, bound, base, done = np.zeros(len(starts), np.int64), 1, n_symbols + N_MARKS, 0
     while True:
         stop = done
         while stop < width and bound * base <= _LARGEST_KEY:
             stop, bound = stop + 1, bound * base
-        append_tokens(keys, tokens, starts, done, stop, base)
+        counting.append_tokens(keys, tokens, starts, done, stop, base)
         firsts = renumber(keys, bound)
         if stop == width:
-            return keys, firsts
+            windows = np.empty((len(firsts), width), np.int32)
+            counting.copy_windows(tokens, starts, firsts, windows)
+            return keys, windows
         done, bound = stop, max(len(firsts), 1)
 
 
 def sum_rows(matrix: csr_array, groups: Indices, n_groups: int, weights: Floats) -> csr_array:
     """Return the weighted sum of the rows in each group, of shape (n_groups, n_columns)."""
-    members = csr_array((weights, groups, np.arange(len(groups) + 1)), shape=(len(groups), n_groups))
-    if _is_dense(matrix):
-        return csr_array(members.T @ matrix.toarray())
-    return csr_array(members.T.tocsr() @ matrix)
+    if not n_groups:
+        return csr_array((0, matrix.shape[1]))
+    bounds, members = np.zeros(n_groups, np.int64), np.empty(len(groups), np.int64)
+    counting.sort_groups(groups, weights, bounds, members)
+    most = min(matrix.nnz, n_groups * matrix.shape[1])
+    pointers, columns, sums = np.empty(n_groups + 1, np.int64), np.empty(most, np.int64), np.empty(most)
+    places = np.full(matrix.shape[1], -1)
+    counting.sum_groups(*_arrays(matrix), weights, bounds, members, places, pointers, columns, sums)
+    return csr_array((sums, columns, pointers), shape=(n_groups, matrix.shape[1]))
 
 
 def feature_values(f: StateFunction, sequences: Sequences) -> FeatureValues:
     """Evaluate a bound f."""
-    values = evaluate(f, sequences)
-    used = values.indices.astype(np.int64)
-    columns = np.sort(values.indices[renumber(used, values.shape[1])]).astype(np.int64)
+    return used_columns(f, evaluate(f, sequences))
+
+
+def used_columns(f: StateFunction, values: csr_array) -> FeatureValues:
+    """Drop the columns of f's values that are always 0."""
+    if values.shape[1] <= values.nnz:
+        is_used = np.zeros(values.shape[1], bool)
+        is_used[values.indices] = True
+        columns = np.flatnonzero(is_used)
+    else:
+        firsts = renumber(values.indices.astype(np.int64), values.shape[1])
+        columns = np.sort(values.indices[firsts]).astype(np.int64)
     return FeatureValues(f, columns, keep_columns(values, columns))
 
 
 def count_windows(
-    sequences: Sequences, weights: Floats, shape: WindowShape, f_values: FeatureValues | None = None
+    sequences: Sequences,
+    weights: Floats,
+    shape: WindowShape,
+    f_values: FeatureValues | None = None,
+    *,
+    n_before: int = 0,
+    is_open: bool = False,
 ) -> WindowCounts:
     """Count the window at every position, with the weight of its sequence.
+
+    If ``n_before`` symbols were cut from the front of the first sequence, its first ``shape.history`` are
+    only context. If the last sequence ``is_open``, the windows that reach its end are left out.
 
     Examples
     --------
@@ -123,52 +164,62 @@ def count_windows(
     >>> counted.counts
     array([1., 2., 1., 1.])
     """
-    check_windows(sequences.n_positions, len(sequences.alphabet), shape)
+    check_windows(most_windows(sequences.n_positions, len(sequences.alphabet), shape), shape)
     tokens = np.empty(len(sequences.codes) + len(sequences) * shape.width, np.int32)
     starts = np.empty(sequences.n_positions, np.int64)
-    lay_out(sequences.codes, sequences.offsets, shape.history, shape.test + 1, tokens, starts)
+    counting.lay_out(sequences.codes, sequences.offsets, shape.history, shape.test + 1, tokens, starts)
     n_positions = sequences.lengths + 1
     weights = np.repeat(weights, n_positions)
+    if n_before:
+        weights[: n_positions[0] if shape.prefixes else shape.history] = 0.0
+    if is_open:
+        weights[-min(shape.test + 1, n_positions[-1]) :] = 0.0
     if shape.prefixes:
         first_starts = starts[sequences.offsets[:-1] + np.arange(len(sequences))]
         weights[starts - np.repeat(first_starts, n_positions) > shape.history] = 0.0
     if sequences.has_gaps:
         gaps = np.concatenate([[0], np.cumsum(tokens == GAP)])
         weights[gaps[starts + shape.width] > gaps[starts + shape.history]] = 0.0
-    if not weights.all():
-        kept = np.flatnonzero(weights)
-        starts, weights = starts[kept], weights[kept]
-        f_values = f_values and f_values._replace(values=f_values.values[kept])
 
-    numbers, firsts = number_windows(tokens, starts, shape.width, len(sequences.alphabet))
-    windows = np.lib.stride_tricks.sliding_window_view(tokens, shape.width)[starts[firsts]]
-    features = None
+    kept = _kept(weights)
+    numbers, windows = number_windows(tokens, starts[kept], shape.width, len(sequences.alphabet))
+    counts, features = sum_by(numbers, weights[kept]), None
     if f_values is not None:
-        values, has_end = f_values.values, (windows[:, -1] == AFTER_END)[numbers]
-        inner_moments, end_moments = _moments(values, weights * ~has_end, weights * has_end)
-        features = WindowFeatures(
-            f_values.f,
-            f_values.columns,
-            sum_rows(values, numbers, len(firsts), weights),
-            inner_moments,
-            end_moments,
-            None if f_values.f._program() is not None else _extremes(values),
-        )
-    return WindowCounts(sequences.alphabet, shape, windows, sum_by(numbers, weights), features)
+        groups, has_end = np.zeros(len(weights), np.int64), np.zeros(len(weights), bool)
+        groups[kept], has_end[kept] = numbers, (windows[:, -1] == AFTER_END)[numbers]
+        f, columns, values = f_values
+        sums = sum_rows(values, groups, len(windows), weights)
+        extremes = None if f._program() is not None else _extremes(values[kept])
+        inner_moments, end_moments = _moments(values, weights, has_end)
+        features = WindowFeatures(f, columns, sums, inner_moments, end_moments, extremes)
+    return WindowCounts(sequences.alphabet, shape, windows, counts, features)
 
 
-def check_windows(n_positions: int, n_symbols: int, shape: WindowShape) -> None:
-    """Refuse windows whose counts might not fit in memory."""
-    n_windows = min(n_positions, (n_symbols + 1) ** min(shape.width, 64))
+def most_windows(n_positions: int, n_symbols: int, shape: WindowShape) -> int:
+    """Return about how many distinct windows there can be."""
+    return int(min(n_positions, (n_symbols + 1) ** min(shape.width, 64)))
+
+
+def check_windows(n_windows: int, shape: WindowShape) -> None:
+    """Refuse so many distinct windows that their counts could not be solved."""
     check_memory(
-        48 * n_positions + 64 * n_windows * shape.width,
-        f"Counting windows of {shape.width:,} symbols at {n_positions:,} positions",
-        "Lower history_length or test_length, or pass the data in parts to partial_fit.",
+        window_bytes(n_windows, shape),
+        f"Up to {n_windows:,} distinct windows of {shape.width:,} symbols",
+        "Lower history_length or test_length.",
     )
 
 
-def _is_dense(matrix: csr_array) -> bool:
-    return bool(matrix.nnz > _DENSE_SHARE * matrix.shape[0] * matrix.shape[1])
+def _kept(weights: Floats) -> slice | Indices:
+    """Return the places of the nonzero weights, as a slice if they lie together."""
+    is_kept = weights != 0
+    first, count = int(is_kept.argmax()), np.count_nonzero(is_kept)
+    return slice(first, first + count) if is_kept[first : first + count].all() else np.flatnonzero(is_kept)
+
+
+def _arrays(matrix: csr_array) -> tuple[Indices, Indices, Floats]:
+    # A user's own f may return arrays of any kind, and each kind would be compiled for.
+    pointers, columns = (np.require(part, np.int64, "CW") for part in (matrix.indptr, matrix.indices))
+    return pointers, columns, np.require(matrix.data, np.float64, "CW")
 
 
 def _extremes(values: csr_array) -> Floats:
@@ -178,14 +229,28 @@ def _extremes(values: csr_array) -> Floats:
     return extremes
 
 
-def _moments(values: csr_array, *weightings: Floats) -> list[csr_array]:
-    if _is_dense(values):
-        full = values.toarray()
-        with np.errstate(over="ignore", invalid="ignore"):  # The solver reports an f that is too large.
-            return [csr_array((full.T * weights) @ full) for weights in weightings]
-    transposed = values.T.tocsr()
-    pattern = (transposed.indices, transposed.indptr)
-    return [
-        csr_array((transposed.data * weights[transposed.indices], *pattern), transposed.shape) @ values
-        for weights in weightings
-    ]
+def _moments(values: csr_array, weights: Floats, has_end: Flags) -> list[csr_array]:
+    """Return the weighted sum of ``f fᵀ`` over the rows without an end, and over those with one."""
+    n_rows, m = values.shape
+    with np.errstate(over="ignore", invalid="ignore"):  # The solver reports an f that is too large.
+        if m > 8 and 4 * values.nnz > n_rows * m:
+            return [csr_array(side) for side in _dense_moments(values, weights, has_end)]
+        if m * m <= min(_MOST_DENSE_MOMENTS, 4 * values.nnz + 4096):
+            halves = np.zeros((2, m, m))
+            counting.sum_products(*_arrays(values), weights, has_end, halves)
+            return [csr_array(half + half.T) for half in halves]
+        sides = [np.flatnonzero((has_end == side) & (weights != 0)) for side in (False, True)]
+        return [csr_array(values[rows].T.multiply(weights[rows]).tocsr() @ values[rows]) for rows in sides]
+
+
+def _dense_moments(values: csr_array, weights: Floats, has_end: Flags) -> Floats:
+    n_rows, m = values.shape
+    moments, step = np.zeros((2, m, m)), max(2**16 // m, 256)
+    for first in range(0, n_rows, step):
+        rows = slice(first, first + step)
+        block, ends = values[rows].toarray() * np.sqrt(weights[rows, None]), has_end[rows]
+        last = block[ends]
+        block[ends] = 0.0
+        moments[0] += block.T @ block
+        moments[1] += last.T @ last
+    return moments

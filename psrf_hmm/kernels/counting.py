@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from psrf_hmm.arrays import Codes, Floats, Indices
+from psrf_hmm.arrays import Codes, Flags, Floats, Indices
 from psrf_hmm.kernels.compiler import kernel
 
 # Tokens are codes, GAP (-1), and these two, which keep their values when the alphabet grows.
@@ -61,6 +61,95 @@ def number_keys(keys: Indices, slots: Codes, firsts: Indices) -> int:
             slots[slot] = count
         keys[place] = slots[slot] - 1
     return count
+
+
+@kernel
+def number_small_keys(keys: Indices, slots: Codes, firsts: Indices) -> int:
+    """Do as ``number_keys``, with a slot for every possible key and a spare last place in ``firsts``.
+
+    No branch depends on a slot, so the processor fetches many of them at once.
+    """
+    count = 0
+    for place in range(len(keys)):
+        key = keys[place]
+        if key >= 0:
+            number = slots[np.uint64(key)]
+            is_new = number == 0
+            firsts[np.uint64(count)] = place
+            count += is_new
+            number += is_new * count
+            slots[np.uint64(key)] = number
+            keys[place] = number - 1
+    return count
+
+
+@kernel
+def copy_windows(tokens: Codes, starts: Indices, chosen: Indices, windows: Codes) -> None:
+    """Fill each row of ``windows`` with the tokens from a chosen start."""
+    for row in range(len(chosen)):
+        start = starts[chosen[row]]
+        for place in range(windows.shape[1]):
+            windows[row, place] = tokens[np.uint64(start + place)]
+
+
+@kernel
+def sort_groups(groups: Indices, weights: Floats, bounds: Indices, members: Indices) -> None:
+    """List the rows of nonzero weight by group, each up to its entry in ``bounds``, which starts as zeros."""
+    for row in range(len(groups)):
+        bounds[groups[row]] += weights[row] != 0.0
+    total = 0
+    for group in range(len(bounds)):
+        bounds[group], total = total, total + bounds[group]
+    for row in range(len(groups)):
+        if weights[row] != 0.0:
+            members[bounds[groups[row]]] = row
+            bounds[groups[row]] += 1
+
+
+@kernel
+def sum_groups(
+    pointers: Indices,
+    columns: Indices,
+    values: Floats,
+    weights: Floats,
+    bounds: Indices,
+    members: Indices,
+    places: Indices,
+    sum_pointers: Indices,
+    sum_columns: Indices,
+    sums: Floats,
+) -> None:
+    """Fill a CSR matrix with each group's weighted sum of rows. ``places`` has a -1 for each column."""
+    filled, member = 0, 0
+    for group in range(len(bounds)):
+        first = sum_pointers[group] = filled
+        while member < bounds[group]:
+            row = np.uint64(members[member])
+            weight, member = weights[row], member + 1
+            for entry in range(pointers[row], pointers[row + np.uint64(1)]):
+                column, value = np.uint64(columns[np.uint64(entry)]), weight * values[np.uint64(entry)]
+                if places[column] >= first:
+                    sums[np.uint64(places[column])] += value
+                else:
+                    places[column], sum_columns[filled], sums[filled] = filled, column, value
+                    filled += 1
+    sum_pointers[-1] = filled
+
+
+@kernel
+def sum_products(
+    pointers: Indices, columns: Indices, values: Floats, weights: Floats, sides: Flags, moments: Floats
+) -> None:
+    """Add each row's weighted outer product to ``moments[sides[row]]``, which then lacks its transpose."""
+    for row in range(len(weights)):
+        side, stop = np.uint64(sides[row]), pointers[row + 1]
+        for entry in range(pointers[row], stop if weights[row] != 0.0 else 0):
+            column, value = np.uint64(columns[np.uint64(entry)]), values[np.uint64(entry)]
+            scale = weights[row] * value
+            moments[side, column, column] += 0.5 * scale * value
+            for later in range(entry + 1, stop):
+                other = np.uint64(columns[np.uint64(later)])
+                moments[side, column, other] += scale * values[np.uint64(later)]
 
 
 @kernel

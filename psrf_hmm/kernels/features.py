@@ -148,7 +148,13 @@ def read_features(program: FeatureProgram, memory: Floats, columns: Indices, val
     return found
 
 
-@kernel
+def first_memory(program: FeatureProgram) -> Floats:
+    """Return the state of the empty history."""
+    memory = np.empty(program.memory_size)
+    reset_features(program, memory)
+    return memory
+
+
 def fill_features(
     program: FeatureProgram,
     codes: Codes,
@@ -157,15 +163,137 @@ def fill_features(
     row_starts: Indices,
     columns: Indices,
     values: Floats,
+    resume: bool = False,
 ) -> None:
-    """Fill the three arrays of a CSR matrix with f at every position."""
-    row, filled = 0, 0
+    """Fill the three arrays of a CSR matrix with f at every position, and leave the last state in ``memory``.
+
+    With ``resume``, the first sequence goes on from ``memory``. Each term runs through all the data in a
+    loop of its own, which is many times faster than interpreting the program at each symbol.
+    """
+    fresh, stride = first_memory(program), program.max_nonzeros
+    if not resume:
+        memory[:] = fresh
+    shape, place = (len(row_starts) - 1, stride), 0
+    column_grid, value_grid = columns.reshape(shape), values.reshape(shape)
+    for operation, column, slot, first, size, count in program.instructions.tolist():
+        numbers = program.numbers[first:]
+        run = codes, offsets, fresh[slot:], memory[slot:]
+        if operation <= LAST_SYMBOLS:
+            _fill_cells(*run, operation, size, count, numbers, column, column_grid, place)
+            value_grid[:, place] = 1.0
+            place += 1
+            continue
+        n_outputs = count if operation == LINEAR else size * count
+        (_fill_linear if operation == LINEAR else _fill_means)(*run, size, count, numbers, value_grid, place)
+        column_grid[:, place : place + n_outputs] = np.arange(column, column + n_outputs)
+        place += n_outputs
+    _drop_zeros(stride, row_starts, columns, values)
+
+
+@kernel
+def _fill_cells(
+    codes: Codes,
+    offsets: Indices,
+    fresh: Floats,
+    memory: Floats,
+    operation: int,
+    size: int,
+    count: int,
+    digits: Floats,
+    first_column: int,
+    columns: Indices,
+    place: int,
+) -> None:
+    base, cell, last, oldest_place = count + 1, np.int64(memory[0]), 0, 1
     for sequence in range(len(offsets) - 1):
-        reset_features(program, memory)
-        for index in range(offsets[sequence], offsets[sequence + 1] + 1):
-            if index > offsets[sequence]:
-                advance_features(program, memory, codes[index - 1])
-            row_starts[row] = filled
-            filled += read_features(program, memory, columns[filled:], values[filled:])
-            row += 1
-    row_starts[row] = filled
+        start = fresh if sequence else memory
+        cell, oldest_place = np.int64(start[0]), 1
+        if operation == RUN_LENGTH:
+            last = np.int64(start[1])
+        for i in range(1, size if operation == LAST_SYMBOLS else 0):
+            cell, oldest_place = cell * base + np.int64(start[i]), oldest_place * base
+        stop = offsets[sequence + 1]
+        for index in range(offsets[sequence], stop + 1):
+            shown = cell if operation == LAST_SYMBOLS else min(cell, size)
+            columns[np.uint64(index + sequence), place] = first_column + shown
+            code = codes[np.uint64(index)] if index < stop else -1
+            if code < 0:
+                continue
+            if operation == POSITION:
+                cell += 1
+            elif operation == RUN_LENGTH:
+                cell, last = cell * (last == code) + 1, code
+            else:
+                cell = (cell % oldest_place * base if size > 1 else 0) + np.int64(digits[code])
+    if operation == RUN_LENGTH:
+        memory[1] = last
+    for i in range(size - 1 if operation == LAST_SYMBOLS else 0, 0, -1):
+        memory[i], cell = cell % base, cell // base
+    memory[0] = cell
+
+
+@kernel
+def _fill_means(
+    codes: Codes,
+    offsets: Indices,
+    fresh: Floats,
+    memory: Floats,
+    size: int,
+    count: int,
+    numbers: Floats,
+    values: Floats,
+    place: int,
+) -> None:
+    for which in range(size):
+        total, seen = memory[which], memory[size + which]
+        for sequence in range(len(offsets) - 1):
+            if sequence:
+                total, seen = fresh[which], fresh[size + which]
+            stop = offsets[sequence + 1]
+            for index in range(offsets[sequence], stop + 1):
+                mean = total / max(seen, 1.0)
+                for power in range(count):
+                    values[index + sequence, place + which * count + power] = mean ** np.int64(numbers[power])
+                if index < stop and codes[index] >= 0:
+                    reading = numbers[count + codes[index] * size + which]
+                    if reading == reading:
+                        total, seen = total + reading, seen + 1.0
+        memory[which], memory[size + which] = total, seen
+
+
+@kernel
+def _fill_linear(
+    codes: Codes,
+    offsets: Indices,
+    fresh: Floats,
+    memory: Floats,
+    size: int,
+    count: int,
+    numbers: Floats,
+    values: Floats,
+    place: int,
+) -> None:
+    for sequence in range(len(offsets) - 1):
+        for i in range(size if sequence else 0):
+            memory[i] = fresh[i]
+        stop = offsets[sequence + 1]
+        for index in range(offsets[sequence], stop + 1):
+            for output in range(count):
+                value, row = 0.0, (2 + output) * size
+                for i in range(size):
+                    value += memory[i] * numbers[np.uint64(row + i)]
+                values[index + sequence, place + output] = value
+            if index < stop and codes[index] >= 0:
+                _advance_linear(numbers, memory, 0, 0, size, count, codes[index])
+
+
+@kernel
+def _drop_zeros(stride: int, row_starts: Indices, columns: Indices, values: Floats) -> None:
+    filled = 0
+    for row in range(len(row_starts) - 1):
+        row_starts[row] = filled
+        for entry in range(row * stride, (row + 1) * stride):
+            value = values[np.uint64(entry)]
+            columns[np.uint64(filled)], values[np.uint64(filled)] = columns[np.uint64(entry)], value
+            filled += value != 0.0
+    row_starts[-1] = filled

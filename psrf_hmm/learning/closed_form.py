@@ -93,9 +93,6 @@ def fit_closed_form(
     """Fit a PSR, or with a bound ``f`` a PSR-f."""
     n_symbols = len(sequences.alphabet)
     check_rank(n_symbols, min(request.rank or 1, sequences.n_positions))
-    check_windows(
-        sequences.n_positions, n_symbols, WindowShape(request.history_length or 1, request.test_length or 1)
-    )
     if (request.test_length or 0) > (longest := sequences.lengths.max() + request.terminates):
         raise InputError(
             f"test_length is {request.test_length}, but no sequence has more than {longest} events. Lower it."
