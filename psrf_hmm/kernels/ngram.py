@@ -3,6 +3,7 @@
 Node 0 is the empty context, and node ``1 + code`` the gram of one event. The children of a node are its
 continuations: ``first_children[node]`` up to ``first_children[node + 1]``, sorted by symbol. A node's suffix
 is the same gram without its oldest symbol. A state is the longest context in the trie that has children.
+Nothing follows the end, so its node serves as the context "a gap", and following the end leads there.
 """
 
 import math
@@ -159,7 +160,7 @@ def walk(
         gram, weight, state = follow(first_children, symbols, suffixes, backoffs, state, code)
         chance = weight * probabilities[gram]
         if event < 0:
-            chance, state = 1 - chance, 0
+            chance = 1 - chance
         elif event == end:
             state = start
         chances[position] = max(chance, _SMALLEST)

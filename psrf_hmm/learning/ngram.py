@@ -7,9 +7,13 @@ After a context ``u``, whose suffix ``v`` lacks its oldest symbol::
 A dot sums over events, and each context length has its own discount ``d`` and strength ``s``. The longest
 grams have their plain counts ``c``. Shorter ones count ``t`` of each gram that they are the suffix of. With
 power 0 that is interpolated Kneser-Ney; higher powers suit small alphabets, where every gram is frequent.
+
+Those reduced counts suit a long context that was never seen, and not one that a gap has cut short. After a
+gap, what the reduction took is put back, which gives the same formula with plain counts in place of ``c``.
 """
 
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -29,7 +33,8 @@ _ORDERS = (1, 2, 3, 4, 5, 6, 8, 10, 13, 16)
 _POWERS = (0.5, 0.0, 1.0)
 _PATIENCE = 2
 _ENOUGH_HELD_OUT = 8_000
-_BYTES_PER_GRAM = 150
+_BYTES_PER_GRAM = 200
+_ROUNDING = 1e-12
 
 
 class Smoothing(NamedTuple):
@@ -119,6 +124,44 @@ def _adjusted_counts(levels: list[_Level], power: float) -> list[tuple[Floats, F
     return adjusted[::-1]
 
 
+def _with_grams_after_gaps(trie: Trie, levels: list[_Level], parts: list[Floats], totals: Floats) -> Trie:
+    """Add, below the end's node, each gram whose count was reduced. ``totals`` is ``c(u.) + s`` by context."""
+    n_nodes, end_node = len(trie.symbols), len(levels[0].symbols) - 1
+    bounds = np.cumsum([1, *(len(level.symbols) for level in levels)])
+    parents = np.append(0, np.repeat(np.arange(n_nodes), np.diff(trie.first_children)))
+    # A level lists the grams from the start mark last. No gap comes before those, so they give nothing back.
+    firsts, taken = [end_node + 1], np.zeros(n_nodes)
+    for level, part, low, high in zip(levels[1:], parts[1:], bounds, bounds[1:], strict=False):
+        firsts.append(trie.first_children[firsts[-1]])
+        inner = slice(firsts[-1] - high)
+        taken[low:high] = np.bincount(level.suffixes[inner], (level.counts - part)[inner], high - low)
+    is_kept = taken > _ROUNDING * totals[parents]
+    is_kept[0] = True  # The root's copy is the end's node.
+    for low, high in pairwise(bounds):
+        is_kept[low:high] &= is_kept[parents[low:high]]
+    kept = np.flatnonzero(is_kept)
+    grams, contexts = kept[1:], np.searchsorted(kept, parents[kept[1:]])
+    sums = totals[kept] + np.bincount(contexts, taken[grams], len(kept))
+    backoffs = totals[kept] / sums
+    probabilities = taken[grams] / sums[contexts] + backoffs[contexts] * trie.probabilities[grams]
+    n_children = np.bincount(contexts, minlength=len(kept))
+
+    places = np.array(firsts)[np.searchsorted(bounds, grams, side="right")]
+    all_children = np.insert(np.diff(trie.first_children), places, n_children[1:])
+    all_backoffs = np.insert(trie.backoffs, places, backoffs[1:])
+    all_children[end_node], all_backoffs[end_node] = n_children[0], backoffs[0]
+    suffixes = np.insert(trie.suffixes, places, grams)
+    shifts = np.cumsum(np.bincount(places, minlength=n_nodes))
+    suffixes[1:] += shifts[suffixes[1:]]
+    return Trie(
+        np.cumsum(np.append(1, all_children)),
+        np.insert(trie.symbols, places, trie.symbols[grams]),
+        suffixes,
+        all_backoffs,
+        np.insert(trie.probabilities, places, probabilities),
+    )
+
+
 def fit_ngram(
     sequences: Sequences, weights: Floats, order: int, smoothing: Smoothing | None = None
 ) -> NGramModel:
@@ -126,11 +169,10 @@ def fit_ngram(
     power, discounts, strengths = smoothing or Smoothing()
     grams = _Grams(sequences, weights)
     levels = grams.up_to(order)
-    n_children, backoffs = [], []
+    adjusted = _adjusted_counts(levels, power)
+    n_children, backoffs, all_totals = [], [], []
     suffixes, probabilities, first = [np.array([-1])], [np.array([1 / grams.n_events])], 0
-    for index, (level, (counts, parts)) in enumerate(
-        zip(levels, _adjusted_counts(levels, power), strict=True)
-    ):
+    for index, (level, (counts, parts)) in enumerate(zip(levels, adjusted, strict=True)):
         discount, strength = (
             discounts[min(index, len(discounts) - 1)],
             strengths[min(index, len(strengths) - 1)],
@@ -140,6 +182,7 @@ def fit_ngram(
         backoffs.append((strength + discount * np.bincount(level.parents, parts, n_contexts)) / totals)
         lower = backoffs[-1][level.parents] * probabilities[-1][level.suffixes]
         probabilities.append((counts - discount * parts) / totals[level.parents] + lower)
+        all_totals.append(totals)
         n_children.append(np.bincount(level.parents, minlength=n_contexts))
         suffixes.append(level.suffixes + first)
         first += n_contexts
@@ -152,6 +195,8 @@ def fit_ngram(
         np.concatenate([*backoffs, np.ones(n_leaves)]),
         np.concatenate(probabilities),
     )
+    totals = np.concatenate([*all_totals, np.ones(n_leaves)])
+    trie = _with_grams_after_gaps(trie, levels, [parts for _, parts in adjusted], totals)
     return NGramModel(trie, order, sequences.alphabet, bool(sequences.terminates))
 
 
@@ -215,7 +260,8 @@ def choose_ngram(splits: list[Fold], order: int | None = None) -> tuple[int, Smo
 class NGram(Learner):
     """An interpolated n-gram model in the manner of Kneser and Ney, smoothed to suit held-out training data.
 
-    The start of a sequence counts as a symbol of context. A gap clears the context.
+    The start of a sequence counts as a symbol of context. A gap clears the context, so the
+    next symbol is predicted from plain frequencies.
 
     Parameters
     ----------

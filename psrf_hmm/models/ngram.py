@@ -24,7 +24,8 @@ class Trie(NamedTuple):
 
     Nodes 1 to V + 2 are the V symbols, the end and the start mark. ``probabilities`` is that of a gram's
     last symbol after the rest. A symbol that is no child of a context has the probability that the
-    context's suffix gives it, times the context's entry in ``backoffs``.
+    context's suffix gives it, times the context's entry in ``backoffs``. The grams below the end's node are
+    those that follow a gap.
     """
 
     first_children: Indices
@@ -48,11 +49,16 @@ class NGramModel(SequenceModel):
         self._links = self.trie[:4]
         self._n_events = len(alphabet) + terminates
         self._start = kernels.follow(*self._links, 0, len(alphabet) + 1)[2]
+        self._after_gap = kernels.follow(*self._links, 0, len(alphabet))[2]
 
     @property
     def n_parameters_(self) -> int:
         """One for each gram seen in training, less one since the single events sum to 1."""
-        return len(self.trie.symbols) - 4 + self.terminates_
+        n_grams, span = len(self.trie.symbols), len(self.alphabet_) + np.array([1, 2])
+        while span[0] < span[1]:  # The grams after a gap repeat others.
+            span = self.trie.first_children[span]
+            n_grams -= int(span[1] - span[0])
+        return n_grams - 4 + self.terminates_
 
     def initial_state(self) -> int:
         """Return the context at the start of a sequence."""
@@ -73,10 +79,10 @@ class NGramModel(SequenceModel):
         return int(state)
 
     def _step(self, state: int, code: int) -> int:
-        return 0 if code == GAP else kernels.follow(*self._links, state, code)[2]
+        return self._after_gap if code == GAP else kernels.follow(*self._links, state, code)[2]
 
     def _advance_gap(self, state: int) -> int:
-        return 0
+        return self._after_gap
 
     def _distributions(self, states: Indices) -> Floats:
         check_memory(8 * len(states) * self._n_events, "The predictions", "Pass fewer sequences at a time.")
@@ -123,12 +129,11 @@ class NGramModel(SequenceModel):
         _, symbols, suffixes, backoffs, probabilities = self.trie
         parents, n_nodes = self._parents, len(symbols)
         is_end = symbols == len(self.alphabet_)
-        flows, ended = np.zeros(n_nodes), 0.0
-        flows[state] = 1.0
+        flows, moving, ended = np.zeros(n_nodes), np.zeros(n_nodes), 0.0
+        moving[state] = 1.0
         for _ in range(steps):
             ended += flows[is_end].sum()
             # A context is consulted by the mass that rests on it, and by all that backs off to it.
-            moving = np.where(is_end, 0.0, flows)
             consulted = moving.copy()
             while moving[1:].any():
                 moving = np.bincount(suffixes[1:], (moving * backoffs)[1:], n_nodes)
@@ -136,6 +141,7 @@ class NGramModel(SequenceModel):
             # Mass that a longer gram predicts does not also arrive at that gram's suffix.
             claimed = np.bincount(suffixes[1:], (consulted * backoffs)[parents[1:]], n_nodes)
             flows = np.maximum(consulted[parents] - claimed, 0.0) * probabilities
+            moving = np.where(is_end, 0.0, flows)
         distribution = np.bincount(symbols[1:], flows[1:])[: self._n_events]
         distribution[-1] += ended
         return distribution / distribution.sum()

@@ -88,3 +88,32 @@ def test_the_order_of_a_chain_is_found():
         chain.append(chain[-1] ^ chain[-2] ^ flip)
     assert ph.NGram().fit(chain).order_ == 3
     assert ph.NGram().fit(noise).order_ == 1
+
+
+@pytest.mark.parametrize("terminates", [False, True])
+def test_after_a_gap_short_contexts_have_their_real_frequencies(terminates):
+    sticky = ph.HMM([0.9, 0.1], [[0.99, 0.01], [0.1, 0.9]], np.eye(2), "ab")
+    data = sticky.sample(20, 2000, random_state=0).with_terminates(terminates)
+    texts = list(map("".join, data))
+    model = fit_ngram(data, np.ones(20), 5, Smoothing(0.0))
+    for seen in ("", "a", "b", "ab"):
+        counts = Counter(text[i : i + len(seen) + 1] for text in texts for i in range(1, len(text)))
+        share = counts[seen + "a"] / (counts[seen + "a"] + counts[seen + "b"])
+        assert model.predict_next(["b", None, *seen])[0] == pytest.approx(share, abs=0.005)
+    grams = {
+        f"^{text}{'$' * terminates}"[i : i + n] for text in texts for i in range(2002) for n in range(1, 6)
+    }
+    assert model.n_parameters_ == len(grams - {"", "^"}) - 1
+
+
+@given(ROWS, st.integers(1, 6), st.booleans(), st.sampled_from([0, 0.5, 1]), st.sampled_from([0.3, 1, 7.7]))
+def test_grams_after_gaps_are_a_valid_part_of_the_model(
+    tmp_path_factory, rows, order, terminates, power, weight
+):
+    data = ph.as_sequences([list("abaab"), *rows], alphabet="abc").with_terminates(terminates)
+    path = tmp_path_factory.getbasetemp() / "n-gram"
+    fit_ngram(data, np.full(len(data), weight), order, Smoothing(power)).save(path)  # Checks every link.
+    model = ph.load(path)
+    joint = model.prefix_log_prob([[None, *pair] for pair in itertools.product("abc", repeat=2)])
+    ahead = np.exp(joint - model.prefix_log_prob([None], [1])).reshape(3, 3).sum(axis=0)
+    np.testing.assert_allclose(model.predict_next([None], steps=2)[:3], ahead)
