@@ -23,7 +23,7 @@ class Parameters(NamedTuple):
 
 
 def as_hmm(model: Any) -> "HMM":
-    """Return the ``HMM`` to hand to another library: ``model`` itself, or the one that it has fitted."""
+    """Return the ``HMM`` to hand to another library: ``model``, or the one it fitted or converted."""
     # Here, so that EM's worker processes do not import Numba.
     from psrf_hmm.models.base import SequenceModel
     from psrf_hmm.models.binned import BinnedHMM
@@ -35,6 +35,7 @@ def as_hmm(model: Any) -> "HMM":
     hmm = getattr(model, "model_", model)
     if hmm is model and hasattr(model, "fit"):
         raise NotFittedError(f"This {kind} has no model yet. Call its fit first.")
+    hmm = getattr(hmm, "source", hmm)
     if not isinstance(hmm, HMM):
         raise InputTypeError(
             f"This {kind} is not an HMM, and the other library can express nothing else. "

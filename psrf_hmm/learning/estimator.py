@@ -18,6 +18,7 @@ from psrf_hmm.arrays import Floats, Seed, generator
 from psrf_hmm.errors import InputError, UnknownSymbolError
 from psrf_hmm.kernels.threads import count_threads
 from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.hmm import HMM
 from psrf_hmm.sequences.alphabet import GAP, OTHER, Alphabet
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Sequences, checked_terminates
@@ -27,9 +28,28 @@ class NotFittedError(errors.NotFittedError, exceptions.NotFittedError):
     """Caught as the library's error of this name, and as scikit-learn's."""
 
 
+class _HmmMember:
+    """A member that a learner has if its fitted model is an ``HMM``."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, learner: "Learner | None", owner: type | None = None) -> Any:
+        if learner is None:
+            return self
+        model = learner._fitted_model()
+        if not isinstance(model, HMM):
+            raise AttributeError(
+                f"This {type(learner).__name__} has no hidden states, and so no {self._name}. Fit a "
+                "BaumWelch, or approximate it with to_hmm(model, n_states)."
+            )
+        return getattr(model, self._name)
+
+
 class Learner(SequenceModel, BaseEstimator):
     """A scikit-learn estimator that, once fitted, behaves as the model in ``model_``.
 
+    If that is an ``HMM``, the learner has its ``decode``, ``posteriors`` and parameters too.
     A subclass lists its constructor arguments, these five among them, and implements ``_fit``.
 
     Parameters
@@ -52,6 +72,14 @@ class Learner(SequenceModel, BaseEstimator):
     n_jobs: int | None
     random_state: Seed
     model_: SequenceModel
+
+    decode = _HmmMember()
+    posteriors = _HmmMember()
+    start = _HmmMember()
+    transitions = _HmmMember()
+    emissions = _HmmMember()
+    ends = _HmmMember()
+    empty = _HmmMember()
 
     def fit(
         self, X: Any, lengths: ArrayLike | None = None, *, sample_weight: ArrayLike | None = None

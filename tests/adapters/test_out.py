@@ -74,3 +74,7 @@ def test_zeros_and_single_states_survive_the_way_to_pomegranate():
         peer = ph.to_pomegranate(model)
         np.testing.assert_allclose(peer.log_probability(BATCH), model.log_prob(STRINGS), rtol=1e-12)
         assert ph.from_pomegranate(peer).terminates_ == model.terminates_
+
+
+def test_an_exact_conversion_goes_out_as_its_source(endless_hmm):
+    assert np.exp(ph.to_hmmlearn(ph.to_psr(endless_hmm)).score([[0], [1], [2]])) == pytest.approx(0.0401)

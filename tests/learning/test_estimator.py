@@ -83,3 +83,19 @@ def test_bad_weights(weights):
 def test_bad_settings_are_named(name):
     with pytest.raises((ph.InputError, ph.InputTypeError), match=name):
         ph.NGram(**{name: "yes"}).fit(X)
+
+
+@pytest.mark.parametrize("learner", [ph.BaumWelch(2), ph.HmmlearnEM(2, n_restarts=1, max_iter=5)], ids=repr)
+def test_a_learner_of_an_hmm_has_its_hidden_states(learner):
+    with pytest.raises(ph.NotFittedError):
+        learner.decode([0, 1])
+    data = np.array([0, 0, 1, 0, 2, 2, 1, 2, 0, 0, 2, 2])[:, None]
+    peer = ph.to_hmmlearn(learner.fit(data))
+    np.testing.assert_array_equal(learner.decode(data).states, peer.predict(data))
+    np.testing.assert_allclose(learner.posteriors(data), peer.predict_proba(data))
+    np.testing.assert_array_equal(learner.transitions, peer.transmat_)
+
+
+def test_other_learners_say_how_to_get_hidden_states():
+    with pytest.raises(AttributeError, match="to_hmm"):
+        ph.NGram().fit("abab").decode("ab")
