@@ -70,9 +70,9 @@ class Relevance:
     def __str__(self) -> str:
         return (
             f"f explains {self.explained:.1%} of the variance of the predictive state.\n"
-            f"The model has rank {self.rank_model} and f has rank {self.rank_f}, "
-            f"of which {self.rank_relevant} is exactly relevant.\n"
-            f"Core sets need {self.min_tests} tests and {self.min_histories} histories.\n"
+            f"The model has rank {self.rank_model}, f has rank {self.rank_f}, "
+            f"and its exactly relevant part has rank {self.rank_relevant}.\n"
+            f"Sizes of core sets: {self.min_tests} for tests, {self.min_histories} for histories.\n"
             f"Examined on {len(self.histories):,} histories: all up to length {self.complete_to}, "
             f"and others up to length {self.histories.lengths.max():,}."
             + (f"\nThese may not settle the ranks: {self.doubt}." if self.doubt else "")

@@ -11,6 +11,7 @@ from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.learning.baum_welch import BaumWelch
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.binned import BinnedHMM
 from psrf_hmm.models.hmm import HMM
 from psrf_hmm.models.stepping import first_positions, last_positions
 from psrf_hmm.models.validation import as_count
@@ -80,7 +81,7 @@ def to_hmm(
     fitted: Any = getattr(model, "model_", model)
     source = getattr(fitted, "source", fitted)
     if isinstance(source, HMM) and source.n_states == n_states:
-        return _reporting(source, 0.0, 0.0)
+        return _reporting(source, source, 0.0, 0.0)
 
     most_events = max(n_events, _LEAST_SEQUENCES * (length or 0))
     check_memory(_BYTES_PER_EVENT * most_events, "The samples", "Lower n_events or length.")
@@ -90,13 +91,17 @@ def to_hmm(
         raise InputError("Every sample of this model was empty, so there is nothing to fit. Raise n_events.")
     learner = BaumWelch(n_states, n_restarts=_N_RESTARTS, max_iter=_MAX_ITER, random_state=rng)
     hmm: Any = learner.fit(sample).model_
-    return _reporting(hmm, *_divergence(model, hmm, fresh))
+    return _reporting(hmm, source, *_divergence(model, hmm, fresh))
 
 
-def _reporting(hmm: HMM, divergence: float, error: float) -> HMM:
-    """Return a copy with the report, since the caller may hold ``hmm``."""
-    result = HMM(hmm.start, hmm.transitions, hmm.emissions, hmm.alphabet_, hmm.ends, hmm.empty)
-    result._set(divergence_=divergence, divergence_error_=error)
+def _reporting(hmm: HMM, source: Any, divergence: float, error: float) -> HMM:
+    """Return a copy with the report and any bins of ``source``, since the caller may hold ``hmm``."""
+    chain, rest = (hmm.start, hmm.transitions, hmm.emissions), (hmm.alphabet_, hmm.ends, hmm.empty)
+    if isinstance(source, BinnedHMM):
+        result: HMM = BinnedHMM(*chain, source.edges, *rest, source.counts)
+    else:
+        result = HMM(*chain, *rest)
+    result._set(_precision=hmm._precision, divergence_=divergence, divergence_error_=error)
     return result
 
 

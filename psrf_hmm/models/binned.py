@@ -3,7 +3,8 @@
 import itertools
 import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,25 @@ from psrf_hmm.arrays import Floats, Indices, frozen
 from psrf_hmm.errors import InputError, PsrfWarning, UnknownSymbolError
 from psrf_hmm.models.hmm import HMM
 from psrf_hmm.models.validation import as_probabilities
-from psrf_hmm.sequences.alphabet import GAP, is_gap
+from psrf_hmm.sequences.alphabet import GAP, Alphabet, is_gap
 from psrf_hmm.sequences.convert import _checked_lengths, _container, as_sequences
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
+
+
+_HINT = "This model reads bins: pass raw data through the binned model's discretize(X, lengths) first."
+
+
+class _Bins(Alphabet):
+    """Labels of bins. Conversions and learners share them, so each says what to do with a raw number."""
+
+    def code(self, label: Any) -> int:
+        try:
+            return super().code(label)
+        except UnknownSymbolError as error:
+            raise UnknownSymbolError(f"{str(error).split('. ')[0]}. {_HINT}") from None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Bins, (tuple(self),)
 
 
 class BinnedHMM(HMM):
@@ -60,7 +77,7 @@ class BinnedHMM(HMM):
             raise InputError("No feature is cut into bins. Give at least one edge, or 2 bins.")
         n_bins = math.prod(len(feature) + 1 for feature in cuts)
         as_probabilities(emissions, "emissions", ("n_states", n_bins))
-        labels = _labels(cuts, counts) if alphabet is None else alphabet
+        labels = _Bins(tuple(_labels(cuts, counts) if alphabet is None else Alphabet(alphabet)))
         self._set(edges=cuts, counts=bool(counts))
         super().__init__(start, transitions, emissions, labels, ends, empty)
 
@@ -105,14 +122,24 @@ class BinnedHMM(HMM):
             )
 
     def _read(self, X: Any, lengths: ArrayLike | None) -> Sequences:
-        try:
+        with _pointing_to_discretize():
             return super()._read(X, lengths)
-        except InputError as error:
-            problem = str(error).split(". ")[0]  # The usual remedy is for data that are symbols.
-            if isinstance(error, UnknownSymbolError) or "shape" in problem:
-                hint = "This model reads bins: pass raw data through its discretize(X, lengths) first."
-                raise type(error)(f"{problem}. {hint}") from None
-            raise
+
+    def predict_next(self, history: Any = (), steps: int = 1) -> Floats:
+        """Return the distribution of a coming bin, after a history of bins such as ``discretize`` gives."""
+        with _pointing_to_discretize():
+            return super().predict_next(history, steps)
+
+
+@contextmanager
+def _pointing_to_discretize() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        problem = str(error).split(". ")[0]  # The usual remedy is for data that are symbols.
+        if isinstance(error, UnknownSymbolError) or "shape" in problem:
+            raise type(error)(f"{problem}. {_HINT}") from None
+        raise
 
 
 def as_edges(values: ArrayLike, name: str, counts: bool) -> Floats:

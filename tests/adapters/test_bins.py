@@ -130,7 +130,7 @@ def test_binned_samples_go_straight_into_learners_and_compare():
     assert -0.01 < table.excess["pairs"] < 0.03
     with pytest.raises(ph.InputError, match="discretize"):
         truth.score(X)
-    with pytest.raises(ph.InputError, match="pass raw data through its discretize"):
+    with pytest.raises(ph.InputError, match="pass raw data through .* discretize"):
         truth.score([0, 1])
 
 
@@ -218,3 +218,25 @@ def test_the_rank_is_that_of_the_chain_at_either_precision():
         model = ph.from_hmmlearn(gaussian(np.array([[0.1], [2]], dtype)), bins=6)
         assert model._precision == np.finfo(dtype).eps
         assert ph.HankelOracle(model).rank() == 2
+
+
+def test_raw_numbers_are_pointed_to_discretize_wherever_they_enter():
+    hmm = ph.BinnedHMM([1], [[1]], [[0.2, 0.3, 0.5]], edges=[[0, 1.5]])
+    learner = ph.NGram().fit(hmm.sample(5, 5, random_state=0))
+    for model in (hmm, ph.to_psr(hmm), learner):
+        for raw in ([1.3], [1, 2]):
+            for call in (model.predict_next, model.top_k, model.score):
+                with pytest.raises(ph.UnknownSymbolError, match=r"reads bins.*discretize"):
+                    call(raw)
+            with pytest.raises(ph.UnknownSymbolError, match="reads bins"):
+                model.filter().update(raw[0])
+            with pytest.raises(ph.UnknownSymbolError, match="reads bins"):
+                model.sample(1, 4, prefix=raw)
+    with pytest.raises(ph.InputError, match="reads bins"):
+        hmm.predict_next(np.ones((4, 2)))
+
+
+@pytest.mark.parametrize("n_states", [1, 2])
+def test_to_hmm_keeps_the_bins(n_states):
+    hmm = ph.BinnedHMM([0.5, 0.5], np.eye(2), [[0.2, 0.8], [0.6, 0.4]], edges=[[3]], counts=True)
+    assert list(ph.to_hmm(ph.to_psr(hmm), n_states, n_events=500).discretize([2, 3])) == [["0..2", ">=3"]]
