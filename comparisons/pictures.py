@@ -35,7 +35,7 @@ def name_in_place(ax: Axes, table: pd.DataFrame, truth_log_loss: float) -> None:
     )
     ax.margins(y=0.1)
     left, right = ax.get_xlim()
-    ax.set_xlim(min(left, table["fit_seconds"].min() / 2), max(right, table["fit_seconds"].max() * 3))
+    ax.set_xlim(min(left, table["fit_seconds"].min() / 2), max(right, table["fit_seconds"].max() * 4))
 
 
 def pictures(quick: bool) -> Iterator[tuple[str, Axes]]:

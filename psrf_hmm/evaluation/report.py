@@ -32,7 +32,8 @@ body { max-width: 58rem; margin: 2rem auto; padding: 0 1rem; font: 1rem/1.5 syst
   color: #111; background: #fff; overflow-wrap: break-word }
 h1 { font-size: 1.5rem }
 h2 { font-size: 1.15rem; margin-top: 2rem }
-table { display: block; overflow-x: auto; border-collapse: collapse; font-variant-numeric: tabular-nums }
+table { display: block; overflow-x: auto; border-collapse: collapse;
+  font-size: .85rem; font-variant-numeric: tabular-nums }
 th, td { padding: .3rem .6rem; border-bottom: 1px solid #ccc; text-align: right; white-space: nowrap }
 th:first-child { padding-left: 0; text-align: left }
 img { max-width: 100% }
