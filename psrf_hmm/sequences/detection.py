@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from psrf_hmm.errors import InputError
 from psrf_hmm.sequences.alphabet import OTHER, Alphabet
 from psrf_hmm.sequences.doubts import warn_if_lines_are_words
-from psrf_hmm.sequences.grid import FIRST_ROWS, is_log_header, separator_of
+from psrf_hmm.sequences.grid import FIRST_ROWS, STRAND, is_log_header, separator_of
 
 HEAD = 2**20  # The characters that are looked at.
 _TITLE_LINES = 5
@@ -80,6 +80,9 @@ def _is_spice(lines: list[str], is_whole: bool) -> bool:
 def _is_table(lines: list[str], alphabet: Alphabet | None) -> bool:
     separator = separator_of("\n".join(lines))
     if any(is_log_header(line.split(separator)) for line in lines[:_TITLE_LINES] if separator != " "):
+        return True
+    strands = {sum(bool(STRAND.fullmatch(cell.strip())) for cell in line.split("\t")) for line in lines[1:]}
+    if separator == "\t" and strands == {1}:
         return True
     if separator in " \t" or any(separator in str(label) for label in alphabet or ()):
         return False

@@ -53,26 +53,32 @@ def warn_if_lines_are_words(lines: list[str]) -> None:
     lengths = set(map(len, lines))
     if max(lengths) <= _LONGEST_WORD and _spelled_like_words(set(lines), len(lengths) > 1):
         warn(
-            f"The lines look like words ({lines[0]!r}, {lines[1]!r}, ...), and are read as characters. Confirm "
+            f"The lines look like words ({lines[0]!r}, {lines[1]!r}, ...), and are read as "
+            "characters. Confirm "
             "that with format='characters'. For one sequence of words, give format='long' and header=False."
         )
 
 
 def warn_if_misspelled(sequences: Sequences) -> None:
-    """Warn if a rare word among a few labels is a common one in another case or with a full stop."""
+    """Warn if a rare word among a few labels is a common one in another case, spacing or ending."""
     if len(sequences.alphabet) > _FEW_LABELS:
         return
     counts = np.bincount(sequences.codes + 1, minlength=len(sequences.alphabet) + 1)[1:]
     commonest: dict[str, int] = {}
     for code in np.argsort(-counts).tolist():
         label = sequences.alphabet[code]
-        if isinstance(label, str) and len(word := normalize("NFKC", label).casefold().rstrip(".")) > 1:
+        if isinstance(label, str) and len(word := _as_seen(label).casefold().rstrip(".")) > 1:
             usual = commonest.setdefault(word, code)
-            if counts[usual] >= _RARER * counts[code]:
+            look_alike = _as_seen(label) == _as_seen(sequences.alphabet[usual])
+            if usual != code and (look_alike or counts[usual] >= _RARER * counts[code]):
                 warn(
                     f"{label!r} and the commoner {sequences.alphabet[usual]!r} are read as two symbols. If "
                     "they are one, spell them alike."
                 )
+
+
+def _as_seen(label: str) -> str:
+    return " ".join(normalize("NFKC", label).split())
 
 
 def _spelled_like_words(strings: set[str], lengths_differ: bool) -> bool:

@@ -83,15 +83,17 @@ def read_sequences(
         format, id_column, symbol_column, order_column, columns, header, date_format, _spellings(missing)
     )
     known = None if alphabet is None else Alphabet(alphabet)
+    translate = None if known is None else Translator(known)
     pieces, n_positions = [], 0
     with _naming(path):
         for piece, continues in _pieces(path, options, known, PIECE_SYMBOLS):
-            pieces.append((piece, continues))
+            pieces.append((translate(piece) if translate else piece, continues))
             n_positions += piece.n_positions + len(piece.alphabet) * _BYTES_PER_LABEL // _BYTES_PER_POSITION
             check_memory(_BYTES_PER_POSITION * n_positions, "Reading this far", "Split the file into parts.")
-        translate = Translator(_alphabet(pieces) if known is None else known)
-        for at, (piece, continues) in enumerate(pieces):
-            pieces[at] = translate(piece), continues
+        if translate is None:
+            translate = Translator(_alphabet(pieces))
+            for at, (piece, continues) in enumerate(pieces):
+                pieces[at] = translate(piece), continues
     return join(pieces)
 
 

@@ -15,6 +15,7 @@ from psrf_hmm.errors import InputError
 Rows = dict[int, list[str]]  # The cells of each row that is not blank, by the number of its line.
 
 FIRST_ROWS = 50
+STRAND = re.compile(r"[A-Za-z]{30,}")  # A cell that holds a whole sequence, as in a table of DNA.
 _SEPARATORS = "\t;,|"
 _LAST_LINE = "end of the table"
 _NAMES_SHOWN = 20
@@ -108,6 +109,11 @@ def places_of(columns: Any, names: Sequence[Any]) -> list[int]:
 def _span(first: Any, last: Any, names: Sequence[Any]) -> list[int]:
     start = 0 if first is None else place_of(first, names, "columns=")
     stop = len(names) - 1 if last is None else place_of(last, names, "columns=")
+    if start > stop:
+        raise InputError(
+            f"The column {names[start]!r} comes after {names[stop]!r}. Swap them in columns= or, if the "
+            "table runs backwards in time, list each step there."
+        )
     return list(range(start, stop + 1))
 
 

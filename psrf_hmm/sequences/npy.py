@@ -40,9 +40,10 @@ def read_npy(
         items = _items(stream, count, dtype)
         if dtype.kind == "S":
             items = np.char.decode(items, "utf-8")
-        # Fractions are labels only where the alphabet lists them.
-        is_listed = dtype.kind == "f" and any(isinstance(label, float) for label in alphabet or ())
-        codes, labels = encode(items, alphabet if is_listed else None)
+        # Whoever gave an alphabet decides about fractions: it may list them, or they may go into bins.
+        keeps_fractions = dtype.kind == "f" and alphabet is not None
+        found = Alphabet(np.unique(items[~np.isnan(items)])) if keeps_fractions else None
+        codes, labels = encode(items, found)
         return with_gaps(Sequences(codes, [0, count], labels), missing | {""})
 
     if is_flat:

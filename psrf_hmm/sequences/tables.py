@@ -25,7 +25,7 @@ from psrf_hmm.sequences.times import event_order
 _ENOUGH_ROWS = 10  # In fewer, columns of one process may share no symbol by chance.
 _SAMPLED_ROWS = 2000
 _BYTES_PER_CELL = 48
-_STRAND = re.compile(r"[A-Za-z]{30,}")
+_LOST_NA = " pandas reads a name such as NA as blank, unless read_csv is given keep_default_na=False."
 _USUAL_PADDING = ("NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", "None")
 
 
@@ -78,11 +78,13 @@ def read_frame(frame: pd.DataFrame, options: Options, decimal_comma: bool = Fals
 
 
 def _with_strands(rows: Rows, options: Options) -> Options:
-    """Choose the last column if it alone holds long runs of letters, as in a table of DNA."""
-    first, *others = islice(rows.values(), _SAMPLED_ROWS)
-    strands = {tuple(bool(_STRAND.fullmatch(cell)) for cell in cells) for cells in others}
-    if strands == {(False,) * (len(first) - 1) + (True,)}:
-        return replace(options, format="characters", symbol_column=-1)
+    """Choose a column if it alone holds long runs of letters, as in a table of DNA."""
+    strands = {
+        tuple(place for place, cell in enumerate(cells) if grid.STRAND.fullmatch(cell))
+        for cells in islice(rows.values(), 1, _SAMPLED_ROWS)
+    }
+    if len(strands) == 1 and len(places := strands.pop()) == 1:
+        return replace(options, format="characters", symbol_column=places[0])
     return options
 
 
@@ -135,7 +137,8 @@ def _has_header(rows: Rows, line: int, options: Options) -> bool:
         symbols = set(chain.from_iterable(_symbols_in(cell, options) for cell in below))
         found = _symbols_in("".join(cells), options)
         is_like = symbols.issuperset(found) and (options.format == "tokens" or len(found) >= 30)
-        answer = False if is_like else True if symbols.isdisjoint(found) else None
+        is_name = symbols.isdisjoint(found) and not grid.STRAND.fullmatch("".join(cells))
+        answer = False if is_like else True if is_name else None
     elif usual_column(first[:1], "id") and not any(row[0] == first[0] for row in body):
         answer = True
     else:
@@ -178,6 +181,8 @@ def _read_long(frame: pd.DataFrame, options: Options, decimal_comma: bool) -> Se
                 raise InputError(
                     f"Row {frame.index[row]} has nothing in the column {names[places[role]]!r}. Fill it in, "
                     "or remove the row if it is a note or a total."
+                    + _LOST_NA
+                    * bool(pd.isna(frame.iloc[row, places[role]]))
                 )
             has_blank[row] = True
     frame = frame[~has_blank]
@@ -219,6 +224,11 @@ def _read_wide(frame: pd.DataFrame, options: Options) -> Sequences:
     is_blank = sequences.lengths == 0
     for row in np.flatnonzero(is_blank).tolist():
         is_blank[row] = (_encoded(frame.iloc[row]).codes == GAP).all()
+    if len(empty := frame.index[(sequences.lengths == 0) & ~is_blank]):
+        warn(
+            f"Rows with no symbol in the chosen columns are read as empty sequences: {listed(list(empty))}. "
+            "Remove any that is a note or a total."
+        )
     return sequences[~is_blank]
 
 

@@ -28,8 +28,8 @@ WRITERS = {
     ],
     "spice": lambda rows: [f"{len(rows)} 10", *spelled([[len(row), *row] for row in rows], " ")],
     "wide": lambda rows: (
-        ["id;" + ";".join(f"t{t}" for t in range(12))]
-        + spelled([[f"r{at}", *row] for at, row in enumerate(rows)], " ; ")
+        "id;" + ";".join(f"t{t}" for t in range(12)),
+        *spelled([[f"r{at}", *row] for at, row in enumerate(rows)], " ; "),
     ),
     "long": lambda rows: ["case,event"] + [f"{at},{symbol}" for at, row in enumerate(rows) for symbol in row],
 }
@@ -252,3 +252,25 @@ def test_real_files_match_plain_readings():
         "spice/11.spice.train": lambda lines: [list(map(int, line.split()[1:])) for line in lines[1:]],
     }.items():
         assert list(ph.read_sequences(DATA / name)) == rows_of((DATA / name).read_text().splitlines())
+
+
+@pytest.mark.parametrize("separator", [",", "\t"])
+@pytest.mark.parametrize("place", range(3))
+def test_a_column_of_strands_is_found_anywhere(read, separator, place):
+    strands = ["ACGT" * 8, "GGCA" * 9, "TTAC" * 8]
+    rows = [[*["EI", "name"][:place], strand, *["EI", "name"][place:]] for strand in strands]
+    text = "\n".join(spelled(rows, separator))
+    assert read(text) == list(map(list, strands))
+    with pytest.raises(ph.InputError, match="header=False"):
+        read(text.replace(strands[0], strands[0].lower()))
+
+
+def test_what_the_eye_misses_is_pointed_out(read):
+    with pytest.warns(ph.PsrfWarning, match="two symbols"):
+        read("page\nmy cart\nmy\u00a0cart\n", symbol_column="page")
+    with pytest.warns(ph.PsrfWarning, match="empty sequences: 3"):
+        assert read("id,t1,t2\nx,a,b\nTotal,,\n", columns="t1:t2") == [["a", "b"], []]
+    with pytest.raises(ph.InputError, match="'t2' comes after 't1'"):
+        read("id,t1,t2\nx,a,b\n", columns="t2:t1")
+    with pytest.raises(ph.InputError, match="keep_default_na=False"):
+        ph.read_sequences(pd.DataFrame({"case": ["x", np.nan], "event": ["a", "b"]}))
