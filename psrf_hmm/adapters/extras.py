@@ -1,5 +1,8 @@
 """The optional libraries."""
 
+from pathlib import Path
+from typing import Any
+
 
 def require_pomegranate() -> None:
     """Import pomegranate 1.x, which takes seconds, or raise an ``ImportError`` that says how to get it."""
@@ -10,3 +13,11 @@ def require_pomegranate() -> None:
             "This needs pomegranate 1.x, which is optional because it brings PyTorch. "
             "Install it with: pip install pomegranate"
         ) from error
+
+
+def load_torch_file(path: Path) -> Any:
+    """Unpickle what ``torch.save`` wrote, which is how pomegranate's models are kept. It can run any code."""
+    require_pomegranate()
+    import torch
+
+    return torch.load(path, map_location="cpu", weights_only=False)

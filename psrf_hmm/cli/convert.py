@@ -10,7 +10,7 @@ import psrf_hmm as ph
 from psrf_hmm.cli import options
 from psrf_hmm.cli.f_syntax import parse_f
 from psrf_hmm.cli.labels import with_integers, words
-from psrf_hmm.cli.model_files import describe_model, read_model
+from psrf_hmm.cli.model_files import describe_model, is_linear, read_model, source_of
 from psrf_hmm.cli.output import Style, check_output, print_record
 from psrf_hmm.errors import InputError
 
@@ -54,6 +54,8 @@ def convert(
         raise typer.BadParameter("PSR-f needs --f.", param_hint="--to")
     if states is not None and to is not Form.HMM:
         raise typer.BadParameter("it applies only with --to HMM.", param_hint="--states")
+    if alphabet is not None and "," in alphabet and len(words(alphabet, "--alphabet")) == 1:
+        raise typer.BadParameter("put spaces between the labels, as in 'rain sun'.", param_hint="--alphabet")
     conversion = {
         "bins": None if bins is None else _bins(bins),
         "alphabet": None if alphabet is None else with_integers(words(alphabet, "--alphabet")),
@@ -66,16 +68,18 @@ def convert(
     model = read_model(
         model_file, trust_pickle, f, {name: value for name, value in conversion.items() if value is not None}
     )
+    if f is not None and to is not Form.PSRF and isinstance(model, ph.HMM | ph.OperatorModel):
+        raise typer.BadParameter("for this model, it applies only with --to PSR-f.", param_hint="--f")
     lost = {}
     with working_on("Converting"):
         if to is Form.HMM:
-            states = states or getattr(getattr(model, "source", model), "n_states", None)
+            states = states or getattr(source_of(model), "n_states", None)
             if states is None:
                 raise InputError(f"{model_file} is not an HMM, so one must be fitted to it. Give --states.")
             model = ph.to_hmm(model, states, random_state=seed)
             lost = {name: getattr(model, f"{name}_") for name in ("divergence", "divergence_error")}
         elif to is not None:
-            if model._linear_form() is None:
+            if not is_linear(model):
                 raise InputError(f"{model_file} has no exact {to} form. Convert it with --to HMM first.")
             model = (
                 ph.to_psr(model)

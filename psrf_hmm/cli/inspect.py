@@ -3,7 +3,7 @@
 import psrf_hmm as ph
 from psrf_hmm.cli import options
 from psrf_hmm.cli.f_syntax import parse_f
-from psrf_hmm.cli.model_files import describe_model, open_model
+from psrf_hmm.cli.model_files import describe_model, is_linear, open_model
 from psrf_hmm.cli.output import Style, complain, print_record
 
 _RELEVANCE = ("rank_f", "rank_relevant", "explained", "min_tests", "min_histories")
@@ -20,12 +20,13 @@ def inspect(
     style = Style.of(as_json, as_csv)
     model = open_model(model_file, trust_pickle, f)
     facts = describe_model(model) | {"alphabet": list(model.alphabet_)}
-    if model._linear_form() is not None:
+    # An n-gram's rank takes long to find and may be refused, so it comes only with a question about f.
+    if model._linear_form() is not None or (f is not None and is_linear(model)):
         oracle = ph.HankelOracle(model)
         facts["hankel_rank"] = oracle.rank()
         if f is not None:
             relevance = oracle.relevance(parse_f(f, model.alphabet_, model))
             facts |= {name: getattr(relevance, name) for name in _RELEVANCE}
     elif f is not None and "f" not in facts:
-        complain("warning", "The relevance of --f is known only for an HMM or an exact conversion of one.")
+        complain("warning", "The relevance of --f needs a linear model. Run convert --to HMM first.")
     print_record(style, facts)

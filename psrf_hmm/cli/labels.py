@@ -51,7 +51,13 @@ def typed_sequence(text: str, alphabet: Iterable[Any]) -> list[Any]:
         if labels.issuperset(symbols := list(map(match, reading))):
             return symbols
     is_characters = len(readings) == 3 and " " not in text
-    return list(map(match, text if is_characters else words(text, "--prefix")))
+    symbols = list(map(match, text if is_characters else words(text, "--prefix")))
+    for label in sorted(labels.difference(symbols), key=str):
+        if " " in str(label) and str(label) in text and not labels.issuperset(symbols):
+            raise InputError(
+                f'--prefix is split at spaces. Put a label that holds one in quotation marks: "{label}".'
+            )
+    return symbols
 
 
 def with_integers(labels: Iterable[Any]) -> list[Any]:

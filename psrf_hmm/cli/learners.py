@@ -1,6 +1,7 @@
 """The learners that --learner names."""
 
 from collections.abc import Iterable, Sequence
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import typer
@@ -48,7 +49,7 @@ class Settings(NamedTuple):
 
 def choose(typed: Sequence[str], settings: Settings) -> list[str]:
     """Return the proper names of the typed learners, and refuse a flag that none of them would use."""
-    names = list(dict.fromkeys(_proper(name) for text in typed for name in text.split(",")))
+    names = list(dict.fromkeys(name for word in ",".join(typed).split(",") for name in _proper(word)))
     for flag, value in zip(_ARGUMENTS, settings, strict=True):
         users = [name for name, kind in LEARNERS.items() if flag in kind.flags]
         if value is not None and not set(users) & set(names):
@@ -60,10 +61,12 @@ def choose(typed: Sequence[str], settings: Settings) -> list[str]:
     return names
 
 
-def _proper(typed: str) -> str:
+def _proper(typed: str) -> list[str]:
+    if typed.strip().lower() == "all":
+        return [name for name in LEARNERS if name != "pomegranate" or find_spec(name)]
     for name in LEARNERS:
         if name.lower().replace("-", "") == "".join(filter(str.isalnum, typed.lower())):
-            return name
+            return [name]
     raise typer.BadParameter(f"{typed!r} is not one of {', '.join(LEARNERS)}.", param_hint="--learner")
 
 

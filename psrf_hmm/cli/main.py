@@ -1,7 +1,10 @@
 """The ``psrf-hmm`` program. Commands import the library when they run, which keeps ``--help`` instant."""
 
+import sys
 import warnings
 from collections.abc import Sequence
+from functools import cache, partial
+from io import TextIOWrapper
 from typing import Annotated
 
 import typer
@@ -42,8 +45,11 @@ def _program(
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the program and return its exit status: 1 for input that cannot be used, 2 for a bad command."""
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # What is piped to a file must read back, in any locale.
+    warn_once = cache(partial(complain, "warning"))
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: complain("warning", with_flags(str(message)))
+        warnings.showwarning = lambda message, *_, **__: warn_once(with_flags(str(message)))
         try:
             return app(args=arguments, prog_name="psrf-hmm", standalone_mode=False) or 0
         except typer.TyperException as error:

@@ -1,9 +1,13 @@
 """Opening a model file of any kind, and saying what is in it."""
 
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import psrf_hmm as ph
+from psrf_hmm.adapters.extras import load_torch_file
 from psrf_hmm.cli.f_syntax import parse_f
 from psrf_hmm.cli.wording import with_flags
 from psrf_hmm.errors import InputError, InputTypeError, StateFunctionError
@@ -11,8 +15,9 @@ from psrf_hmm.errors import InputError, InputTypeError, StateFunctionError
 if TYPE_CHECKING:
     from psrf_hmm.models.base import SequenceModel
 
-# A pickle, and the compressions of joblib: zlib, gzip, bzip2, xz, lzma and lz4.
-_PICKLE_STARTS = (b"\x80", b"x", b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"]\0\0", b'\x04"M\x18')
+# A pickle, and those compressions of joblib that no data file has: bzip2, xz, lzma and lz4.
+_PICKLE_STARTS = (b"\x80", b"BZh", b"\xfd7zXZ", b"]\0\0", b'\x04"M\x18')
+_ZLIB_OR_GZIP = zlib.MAX_WBITS | 32
 _PICKLE_SUFFIXES = (".pkl", ".pickle", ".joblib")
 _CONVERSION_FLAGS = ("--alphabet", "--bins", "--drop-ends", "--normalize")
 
@@ -30,12 +35,12 @@ def open_model(path: Path, trust_pickle: bool, f: str | None = None) -> "Sequenc
 def read_model(path: Path, trust_pickle: bool, f: str | None, conversion: dict[str, Any]) -> "SequenceModel":
     """Return the model in a file. ``conversion`` holds arguments for reading another library's."""
     with path.open("rb") as stream:
-        start = stream.read(100)
+        start = stream.read(1000)
     if start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
         _refuse(conversion.keys() & {"bins"}, path, "pomegranate 0.x JSON")
         return ph.from_pomegranate(path, **conversion)
-    if start.startswith(_PICKLE_STARTS) or (path.suffix in _PICKLE_SUFFIXES and not start.startswith(b"PK")):
-        return _adopted(_unpickled(path, trust_pickle), path, conversion)
+    if unpickle := _unpickler(path, start):
+        return _adopted(_unpickled(unpickle, path, trust_pickle), path, conversion)
     _refuse(conversion, path, "neither an hmmlearn nor a pomegranate model")
     try:
         return ph.load(path)
@@ -45,16 +50,25 @@ def read_model(path: Path, trust_pickle: bool, f: str | None, conversion: dict[s
     return ph.load(path, f=parse_f(f))
 
 
-def _unpickled(path: Path, trust_pickle: bool) -> Any:
+def _unpickler(path: Path, start: bytes) -> Callable[[Path], Any] | None:
+    """Return the function that would unpickle a file with these first bytes, if it is a pickle."""
+    if start.startswith(b"PK"):
+        return load_torch_file if b"/data.pkl" in start else None
+    import joblib
+
+    with suppress(zlib.error):
+        start = zlib.decompressobj(_ZLIB_OR_GZIP).decompress(start, 1)
+    return joblib.load if start.startswith(_PICKLE_STARTS) or path.suffix in _PICKLE_SUFFIXES else None
+
+
+def _unpickled(unpickle: Callable[[Path], Any], path: Path, trust_pickle: bool) -> Any:
     if not trust_pickle:
         raise InputError(
             f"{path} looks like a pickle or joblib file, and opening one can run any code. If you trust its "
             "source, pass --trust-pickle."
         )
-    import joblib
-
     try:
-        return joblib.load(path)
+        return unpickle(path)
     except Exception as error:  # A pickle may raise anything.
         raise InputError(
             f"{path} cannot be unpickled ({type(error).__name__}: {error}). Check that the file is whole, "
@@ -80,6 +94,18 @@ def _adopted(found: Any, path: Path, conversion: dict[str, Any]) -> "SequenceMod
 def _refuse(arguments: Any, path: Path, kind: str) -> None:
     for name in arguments:
         raise InputError(f"--{name.replace('_', '-')} does not apply, as {path} is {kind}. Leave it out.")
+
+
+def source_of(model: "SequenceModel") -> "SequenceModel":
+    """Return the model behind an exact conversion, which has any bins, or else the model itself."""
+    return getattr(model, "source", model)
+
+
+def is_linear(model: "SequenceModel") -> bool:
+    """Say whether the oracle and the exact conversions can take a model as it is."""
+    from psrf_hmm.models.ngram import NGramModel
+
+    return isinstance(model, NGramModel) or model._linear_form() is not None
 
 
 def describe_model(model: "SequenceModel") -> dict[str, Any]:

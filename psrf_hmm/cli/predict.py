@@ -9,7 +9,7 @@ import psrf_hmm as ph
 from psrf_hmm.cli import options
 from psrf_hmm.cli.data import read_data, read_prefix
 from psrf_hmm.cli.layout import NO_LAYOUT, Layout, with_layout_flags
-from psrf_hmm.cli.model_files import open_model
+from psrf_hmm.cli.model_files import open_model, source_of
 from psrf_hmm.cli.output import Style, print_rows
 
 
@@ -33,7 +33,8 @@ def predict(
     if (file is not None and prefix) or (file is None and layout.given()):
         raise typer.BadParameter("Give either --prefix, or FILE and the flags that say how to read it.")
     model = open_model(model_file, trust_pickle, f)
-    prefixes = [read_prefix(prefix, model)] if file is None else read_data(file, layout, model=model)
+    source = source_of(model)
+    prefixes = [read_prefix(prefix, source)] if file is None else read_data(file, layout, model=source)
     labels = (*model.alphabet_, ph.END)
     rows: list[tuple[Any, ...]] = []
     for number, history in enumerate(prefixes, start=1):

@@ -7,7 +7,7 @@ import typer
 
 from psrf_hmm.cli import options
 from psrf_hmm.cli.data import read_prefix
-from psrf_hmm.cli.model_files import open_model
+from psrf_hmm.cli.model_files import open_model, source_of
 from psrf_hmm.cli.output import Style, check_output, emit
 from psrf_hmm.cli.sample_files import sample_text
 
@@ -36,8 +36,12 @@ def sample(
         if style is Style.TABLE:
             style = {".json": Style.JSON, ".csv": Style.CSV}.get(output.suffix.lower(), style)
     model = open_model(model_file, trust_pickle, f)
-    text = sample_text(model.sample(n, length, read_prefix(prefix, model), random_state=seed), style)
+    beginning = read_prefix(prefix, source_of(model))
+    text = sample_text(model.sample(n, length, beginning, random_state=seed), style)
     if output is None:
         emit(text)
     else:
-        output.write_text(f"{text}\n", encoding="utf-8")
+        from psrf_hmm.models.storage.archive import _replacing
+
+        with _replacing(output) as file:
+            file.write(f"{text}\n".encode())

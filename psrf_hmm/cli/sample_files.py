@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import tempfile
 import warnings
 from pathlib import Path
@@ -59,13 +60,16 @@ def read_sample(file: Path) -> "Sequences | None":
     if not file.is_file():
         return None
     with file.open(encoding="utf-8-sig", errors="replace") as stream:
-        start = stream.readline(100).strip()
-    if not start.startswith(_JSON_START) and start != ",".join(_HEADINGS):
+        start = stream.read(100)
+    is_json = "".join(start.split()).startswith(_JSON_START)
+    if not is_json and tuple(re.findall(r"\w+", start.partition("\n")[0].lower())) != _HEADINGS:
+        return None
+    if not is_json and not set(start.partition("\n")[0]) & set(",;\t"):  # Those three words are a sequence.
         return None
     check_memory(_MEMORY_PER_BYTE * file.stat().st_size, f"Reading {file}", "Split the file into parts.")
     try:
         text = file.read_text(encoding="utf-8-sig")
-        return _from_json(text) if start.startswith(_JSON_START) else _from_csv(text)
+        return _from_json(text) if is_json else _from_csv(text)
     except (KeyError, TypeError, ValueError, csv.Error) as error:
         raise InputError(
             f"{file} begins as the output of sample, but does not go on so ({error}). Write it again."
@@ -84,8 +88,18 @@ def _label(value: Any) -> Any:
 
 
 def _from_csv(text: str) -> "Sequences":
+    from psrf_hmm.sequences import grid
+
+    header, *lines = text.split("\n")
+    if header == ",".join(_HEADINGS):  # As it was written, so spaces around a label are part of it.
+        rows = [row for row in csv.reader(lines) if "".join(row).strip()]
+    else:
+        rows = list(grid.read_rows(text, grid.separator_of(header)).values())[1:]
+    if not rows:
+        raise ValueError("it has no rows")
     steps: dict[str, list[tuple[int, str]]] = {}
-    for number, step, symbol in filter(any, csv.reader(text.split("\n")[1:])):
+    for row in rows:
+        number, step, symbol = row + [""] * (len(_HEADINGS) - len(row))
         steps.setdefault(number, []).extend([(int(step), symbol.removeprefix("'"))] if step else [])
     sequences = _joined([[symbol for _, symbol in sorted(sequence)] for sequence in steps.values()])
     return relabelled(sequences, with_integers(sequences.alphabet))

@@ -8,7 +8,7 @@ import typer
 from psrf_hmm.cli import options
 from psrf_hmm.cli.data import read_data
 from psrf_hmm.cli.layout import NO_LAYOUT, Layout, with_layout_flags
-from psrf_hmm.cli.model_files import open_model
+from psrf_hmm.cli.model_files import open_model, source_of
 from psrf_hmm.cli.output import Style, print_record, print_rows
 from psrf_hmm.errors import InputError
 
@@ -40,7 +40,7 @@ def score(
     model = open_model(model_file, trust_pickle, f)
     if terminates and not model.terminates_:
         raise InputError(f"{model_file} is endless, so it cannot score ends. Leave out --terminates.")
-    sequences = read_data(file, layout, terminates, model)
+    sequences = read_data(file, layout, terminates, source_of(model))
     if per is Unit.SYMBOL:
         surprises = iter(model.surprise(sequences).tolist())
         steps = (

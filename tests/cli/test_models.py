@@ -1,6 +1,7 @@
 """fit, score, predict, convert, inspect and compare --truth, against the library and hmmlearn."""
 
 import csv
+import gzip
 import json
 import pickle
 from pathlib import Path
@@ -12,6 +13,7 @@ from hmmlearn.hmm import CategoricalHMM, GaussianHMM
 from scipy.stats import norm
 
 import psrf_hmm as ph
+from psrf_hmm.cli.learners import LEARNERS, Settings, choose
 
 LINES = ["a b a b c", "b a b c", "a b c c", "c a b"] * 10
 
@@ -149,13 +151,18 @@ def test_a_gaussian_model_is_binned_and_scores_raw_data(run):
     Path("raw").write_text("-1.7 0.93 2.25\n")
     expected = norm.logcdf(-1) + 2 * norm.logsf(0.5)
     assert run.json("score", "model", "raw")["log_prob"] == pytest.approx(expected)
-    assert len(run.json("predict", "model", "--prefix", "0.25 3")) == 3
+    np.save("raw.npy", [-1.7, np.nan, 0.93, 2.25])
+    run("convert", "model", "-o", "psr", "--to=psr")
+    for model in ("model", "psr"):
+        assert run.json("score", model, "raw.npy")["log_prob"] == pytest.approx(expected)
+        assert len(run.json("predict", model, "--prefix", "0.25 3")) == 3
 
 
 def test_a_learned_model_becomes_an_hmm(run):
     ph.NGram(2).fit([line.split() for line in LINES]).save("model")
     assert "--states" in run.error("convert", "model", "-o", "hmm", "--to=hmm")
-    assert "--to HMM" in run.error("convert", "model", "-o", "hmm", "--to=psr")
+    ph.PSR().fit([line.split() for line in LINES]).save("psr")
+    assert "--to HMM" in run.error("convert", "psr", "-o", "hmm", "--to=psr")
     assert run.json("convert", "model", "-o", "hmm", "--to=hmm", "--states=1")["divergence"] > 0.1
     assert ph.load("hmm").n_states == 1
 
@@ -178,3 +185,34 @@ def test_compare_measures_the_chosen_learners_from_the_truth(run, saved):
     rows = list(csv.DictReader(run(*command[:-1], "--csv").splitlines()))
     assert [row["error"] for row in rows] == ["", ""]
     assert "--no-terminates" in run.error(*command, "--terminates")
+
+
+def test_an_n_gram_has_a_rank_and_an_exact_form(run):
+    ngram = ph.NGram(2).fit([line.split() for line in LINES])
+    ngram.save("model")
+    assert run.json("inspect", "model", "--f=LastSymbols(1)")["explained"] == pytest.approx(1)
+    run("convert", "model", "-o", "psr", "--to=psr")
+    assert ph.load("psr").score("abcca") == pytest.approx(ngram.score("abcca"))
+
+
+def test_what_torch_saved_is_a_pickle_too(run, ending_hmm):
+    torch = pytest.importorskip("torch")
+    torch.save(ph.to_pomegranate(ending_hmm), "model.pt")
+    assert "--trust-pickle" in run.error("inspect", "model.pt")
+    run("convert", "model.pt", "-o", "model", "--trust-pickle")
+    assert np.exp(ph.load("model").score([0, 1, 2])) == pytest.approx(0.00744366)
+
+
+@pytest.mark.parametrize("content", [b"x y z", gzip.compress(b"a b c", mtime=0)])
+def test_data_in_the_place_of_a_model_is_not_called_a_pickle(run, content):
+    Path("data").write_bytes(content)
+    assert "not a psrf-hmm model file" in run.error("inspect", "data")
+
+
+def test_slips_are_named(run, saved):
+    saved(["ER Triage", "CRP", "x"])
+    assert '"ER Triage"' in run.error("predict", "model", "--prefix=ER Triage CRP")
+    for flag, cause in [("--alphabet=a,b,c", "spaces"), ("--f=Position", "--to PSR-f")]:
+        run("convert", "model", "-o", "out", flag, status=2)
+        assert cause in run.err
+    assert choose(["ALL"], Settings(*[None] * 4))[:8] == list(LEARNERS)[:8]

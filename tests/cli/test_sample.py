@@ -5,11 +5,13 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from typer.main import get_command
 
 import psrf_hmm as ph
 from psrf_hmm.cli.data import read_data
 from psrf_hmm.cli.labels import matched
 from psrf_hmm.cli.layout import NO_LAYOUT
+from psrf_hmm.cli.main import app
 from psrf_hmm.cli.output import Style
 from psrf_hmm.cli.sample_files import sample_text
 
@@ -61,3 +63,39 @@ def test_no_help_imports_the_library():
         "assert 'numpy' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
+
+
+def test_a_write_that_fails_leaves_the_earlier_file(saved):
+    saved()
+    Path("data").write_text("earlier")
+    code = (
+        "import resource, sys, psrf_hmm as ph; from psrf_hmm.cli.main import main\n"
+        "ph.load('model').sample(1, 1)\n"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))\n"
+        "sys.exit(main('sample model -n 100 --length 50 --csv -o data'.split()))"
+    )
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (1, "error: data: File too large.\n")
+    assert (Path("data").read_text(), len(list(Path().iterdir()))) == ("earlier", 2)
+
+
+def test_the_manual_names_every_command_and_flag():
+    manual = (Path(__file__).parents[2] / "docs" / "command-line.md").read_text(encoding="utf-8")
+    for name, command in get_command(app).commands.items():
+        assert f"| `{name}" in manual
+        for flags in (each.opts for each in command.params if each.opts[0].startswith("-")):
+            assert any(f"`{flag}" in manual for flag in flags), flags
+
+
+def test_a_sample_reads_back_after_a_spreadsheet_or_a_formatter(run):
+    Path("data.csv").write_text('"Sample";"Step";"Symbol"\r\n1;1; a b\r\n1;2;\'=c\r\n \r\n2;;\r\n')
+    Path("data.json").write_text('{\n  "terminates": true,\n  "sequences": [["a b", "=c"], []]\n}')
+    for name in ("data.csv", "data.json"):
+        assert list(read_data(Path(name), NO_LAYOUT)) == [["a b", "=c"], []]
+
+
+def test_output_is_utf_8_in_any_locale(saved, monkeypatch):
+    saved("éяx")
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    command = [Path(sys.executable).with_name("psrf-hmm"), "predict", "model"]
+    assert "я" in subprocess.check_output(command).decode("utf-8")
