@@ -125,7 +125,7 @@ def _adjusted_counts(levels: list[_Level], power: float) -> list[tuple[Floats, F
 
 
 def _with_grams_after_gaps(trie: Trie, levels: list[_Level], parts: list[Floats], totals: Floats) -> Trie:
-    """Add, below the end's node, each gram whose count was reduced. ``totals`` is ``c(u.) + s`` by context."""
+    """Add, below the end's node, each gram whose count was reduced. ``totals`` holds ``c(u.) + s``."""
     n_nodes, end_node = len(trie.symbols), len(levels[0].symbols) - 1
     bounds = np.cumsum([1, *(len(level.symbols) for level in levels)])
     parents = np.append(0, np.repeat(np.arange(n_nodes), np.diff(trie.first_children)))
@@ -195,8 +195,8 @@ def fit_ngram(
         np.concatenate([*backoffs, np.ones(n_leaves)]),
         np.concatenate(probabilities),
     )
-    totals = np.concatenate([*all_totals, np.ones(n_leaves)])
-    trie = _with_grams_after_gaps(trie, levels, [parts for _, parts in adjusted], totals)
+    by_context: Floats = np.concatenate([*all_totals, np.ones(n_leaves)])
+    trie = _with_grams_after_gaps(trie, levels, [parts for _, parts in adjusted], by_context)
     return NGramModel(trie, order, sequences.alphabet, bool(sequences.terminates))
 
 

@@ -18,7 +18,6 @@ from psrf_hmm.sequences.alphabet import GAP, Alphabet, is_gap
 from psrf_hmm.sequences.convert import _checked_lengths, _container, as_sequences
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
 
-
 _HINT = "This model reads bins: pass raw data through the binned model's discretize(X, lengths) first."
 
 

@@ -129,7 +129,8 @@ class NGramModel(SequenceModel):
         _, symbols, suffixes, backoffs, probabilities = self.trie
         parents, n_nodes = self._parents, len(symbols)
         is_end = symbols == len(self.alphabet_)
-        flows, moving, ended = np.zeros(n_nodes), np.zeros(n_nodes), 0.0
+        flows, ended = np.zeros(n_nodes), 0.0
+        moving: Any = np.zeros(n_nodes)
         moving[state] = 1.0
         for _ in range(steps):
             ended += flows[is_end].sum()

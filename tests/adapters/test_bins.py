@@ -130,7 +130,7 @@ def test_binned_samples_go_straight_into_learners_and_compare():
     assert -0.01 < table.excess["pairs"] < 0.03
     with pytest.raises(ph.InputError, match="discretize"):
         truth.score(X)
-    with pytest.raises(ph.InputError, match="pass raw data through .* discretize"):
+    with pytest.raises(ph.InputError, match=r"pass raw data through .* discretize"):
         truth.score([0, 1])
 
 
