@@ -53,9 +53,9 @@ def warn_if_lines_are_words(lines: list[str]) -> None:
     lengths = set(map(len, lines))
     if max(lengths) <= _LONGEST_WORD and _spelled_like_words(set(lines), len(lengths) > 1):
         warn(
-            f"The lines look like words ({lines[0]!r}, {lines[1]!r}, ...), and are read as "
-            "characters. Confirm "
-            "that with format='characters'. For one sequence of words, give format='long' and header=False."
+            f"The lines look like words ({lines[0]!r}, {lines[1]!r}, ...), and are read as characters. "
+            "Confirm that with format='characters'. For one sequence of words, give format='long' and "
+            "header=False."
         )
 
 
