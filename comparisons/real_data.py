@@ -6,6 +6,7 @@ another seed: intervals of log-loss and time are over trials, and that of the ga
 """
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,15 +24,9 @@ from common import (
     print_machine,
     print_table,
 )
-from psrf_hmm.sequences.lines import read_lines
 
 GENOME_PIECE = 500
 QUICK_SEQUENCES = 50
-
-
-def read_sepsis(path: Path) -> ph.Sequences:
-    events = pd.read_csv(path, sep=";", keep_default_na=False)  # One case is named NA.
-    return ph.as_sequences(events.groupby("Case ID", sort=False)["Activity"].agg(list))
 
 
 def read_mvad(path: Path) -> ph.Sequences:
@@ -39,8 +34,8 @@ def read_mvad(path: Path) -> ph.Sequences:
 
 
 def read_genome(path: Path) -> ph.Sequences:
-    bases = "".join(path.read_text().splitlines()[1:])
-    return ph.as_sequences([list(bases[at : at + GENOME_PIECE]) for at in range(0, len(bases), GENOME_PIECE)])
+    (bases,) = ph.read_sequences(path)
+    return ph.as_sequences([bases[at : at + GENOME_PIECE] for at in range(0, len(bases), GENOME_PIECE)])
 
 
 class DataSet(NamedTuple):
@@ -52,13 +47,13 @@ class DataSet(NamedTuple):
 DATA_SETS = {
     "pos_tags": DataSet(
         "pos_tags.txt",
-        read_lines,
+        ph.read_sequences,
         "Universal Dependencies English EWT (universaldependencies.org), and write column 4 of the dev and "
         "then the test file, one sentence a line",
     ),
     "sepsis": DataSet(
         "sepsis.csv",
-        read_sepsis,
+        partial(ph.read_sequences, id_column="Case ID", symbol_column="Activity"),
         "F. Mannhardt's 'Sepsis Cases' event log (data.4tu.nl), and save the columns 'Case ID' and "
         "'Activity', separated by semicolons",
     ),

@@ -1,6 +1,5 @@
 """``psrf-hmm compare``: several learners on a file of sequences."""
 
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,7 +9,7 @@ import psrf_hmm as ph
 from psrf_hmm.cli import options
 from psrf_hmm.cli.data import describe_data, read_data
 from psrf_hmm.cli.layout import NO_LAYOUT, Layout, with_layout_flags
-from psrf_hmm.cli.learners import LEARNERS, Settings, build, choose
+from psrf_hmm.cli.learners import Settings, build, choose
 from psrf_hmm.cli.model_files import open_model
 from psrf_hmm.cli.output import Style, check_output, emit, print_json, print_rows, visible
 from psrf_hmm.errors import InputError
@@ -55,11 +54,10 @@ def compare(
     A fifth of the data is held out for scoring. Without --f, f is the last symbol and the position.
     """
     style, settings = Style.of(as_json, as_csv), Settings(f, rank, states, restarts)
-    if learner == ["all"]:
-        learner = [name for name in LEARNERS if name != "pomegranate" or find_spec(name)]
     names = choose(learner or _DEFAULT_LEARNERS, settings)
     if report is not None:
-        _check_report(report, [file] if truth is None else [file, truth])
+        for source in filter(None, [file, truth]):
+            check_output(report, source, "--report")
     true_model = None if truth is None else open_model(truth, trust_pickle, f)
     sequences = read_data(file, layout, terminates, true_model)
     if true_model is not None and sequences.terminates not in (None, true_model.terminates_):
@@ -89,14 +87,6 @@ def compare(
             write_report(report, result, f"Learners compared on {visible(file.name)}", facts, learners)
     finally:  # A full disk must not cost the results.
         _print(result, data, style)
-
-
-def _check_report(report: Path, inputs: list[Path]) -> None:
-    try:
-        for source in inputs:
-            check_output(report, source)
-    except InputError as error:
-        raise InputError(str(error).replace("--output", "--report", 1)) from None
 
 
 def _print(result: "Comparison", data: dict[str, Any], style: Style) -> None:

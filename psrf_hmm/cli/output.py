@@ -129,16 +129,16 @@ def _shown(value: Any) -> str:
     return "-" if value is None else visible(str(value))
 
 
-def check_output(output: Path, source: Path) -> None:
+def check_output(output: Path, source: Path, flag: str = "--output") -> None:
     """Refuse, before any work is done, an output that is the input or that cannot be written."""
     if output.exists():
         if source.exists() and output.samefile(source):
-            raise InputError(f"--output {output} is the input, which would be lost. Choose another path.")
+            raise InputError(f"{flag} {output} is the input, which would be lost. Choose another path.")
         if not output.is_file() or not os.access(output, os.W_OK):
-            raise InputError(f"--output {output} is not a file that can be written. Choose another path.")
+            raise InputError(f"{flag} {output} is not a file that can be written. Choose another path.")
     try:
         tempfile.TemporaryFile(dir=output.resolve().parent).close()
     except OSError as error:
         raise InputError(
-            f"--output {output} cannot be written: {error.strerror}. Choose a folder that you can write in."
+            f"{flag} {output} cannot be written: {error.strerror}. Choose a folder that you can write in."
         ) from None

@@ -41,7 +41,7 @@ def sample(
     if output is None:
         emit(text)
     else:
-        from psrf_hmm.models.storage.archive import _replacing
+        from psrf_hmm.writing import replacing
 
-        with _replacing(output) as file:
+        with replacing(output) as file:
             file.write(f"{text}\n".encode())

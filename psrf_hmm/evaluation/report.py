@@ -16,7 +16,7 @@ from psrf_hmm.evaluation.loss_plots import size_of_losses, size_of_times
 from psrf_hmm.evaluation.printing import one_line
 from psrf_hmm.evaluation.result import Comparison
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.storage.archive import _replacing
+from psrf_hmm.writing import replacing
 
 _PAGE = Template("""\
 <!DOCTYPE html>
@@ -72,7 +72,7 @@ def write_report(
             for name, learner in learners.items()
         ),
     )
-    with _replacing(path) as file:
+    with replacing(path) as file:
         file.write(page.encode(errors="backslashreplace"))
 
 

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import psrf_hmm as ph
-from psrf_hmm.sequences.lines import read_lines
 
 ROWS = [["a", None, "b"], [], ["b", "b"]]
 SEQUENCES = ph.as_sequences(ROWS, alphabet="bac").with_terminates(True)
@@ -30,16 +29,3 @@ def test_recoding_and_pickling_keep_the_labels():
 def test_arrays_that_would_lead_a_kernel_astray_are_refused(codes, offsets):
     with pytest.raises(ph.InputError):
         ph.Sequences(codes, offsets, "ab")
-
-
-@pytest.mark.parametrize("content", [b"a b\nb\n", b"\xef\xbb\xbfa\tb \r\n\r\nb", b"ab\rb\r"])
-def test_lines_as_people_save_them(tmp_path, content):
-    (tmp_path / "data").write_bytes(content)
-    assert list(read_lines(tmp_path / "data")) == [["a", "b"], ["b"]]
-
-
-@pytest.mark.parametrize(("content", "message"), [(b" \n", "empty"), ("a b".encode("utf-16"), "UTF-8")])
-def test_unreadable_lines(tmp_path, content, message):
-    (tmp_path / "data").write_bytes(content)
-    with pytest.raises(ph.InputError, match=message):
-        read_lines(tmp_path / "data")

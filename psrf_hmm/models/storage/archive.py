@@ -1,21 +1,17 @@
 """The container: a ZIP file with one JSON document, and a member for each array that it mentions."""
 
-import errno
 import json
 import os
-import secrets
-import shutil
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 import numpy as np
 
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.limits import check_memory
+from psrf_hmm.writing import replacing
 
 FilePath = str | os.PathLike[str]
 
@@ -53,36 +49,10 @@ def write_archive(path: Path, model: dict[str, Any]) -> None:
 
     document = {"format": FORMAT, "version": VERSION, "model": model}
     text = json.dumps(document, default=mention, allow_nan=False)
-    with _replacing(path) as file, ZipFile(file, "w") as archive:
+    with replacing(path) as file, ZipFile(file, "w") as archive:
         archive.writestr(ZipInfo(_DOCUMENT), text)
         for name, array in arrays.items():
             archive.writestr(ZipInfo(name), np.asarray(array, _TYPES[array.dtype.name]).tobytes())
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    """Yield a new file, which takes the place of ``path`` in one step if the block succeeds."""
-    target = Path(os.path.realpath(path))  # A link keeps pointing at the model.
-    if target.exists() and not target.is_file():
-        raise InputError(f"{path} is a folder or a device. Give the name of a file.")
-    if target.exists() and not os.access(target, os.W_OK):  # Renaming would ignore the protection.
-        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
-    draft = target.with_name(f".psrf-hmm-{secrets.token_hex(8)}.tmp")
-    try:
-        with draft.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, target)
-    except OSError as error:
-        if error.errno is None:
-            raise
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        if draft.exists():
-            draft.unlink()
 
 
 def read_archive(path: Path) -> Any:
