@@ -96,8 +96,8 @@ def renumber(keys: Indices, bound: int) -> Indices:
     return firsts[: counting.number_keys(keys, np.zeros(1 << (3 * most // 2).bit_length(), np.int32), firsts)]
 
 
-def number_windows(tokens: Codes, starts: Indices, width: int, n_symbols: int) -> tuple[Indices, Codes]:
-    """Return the number of the window at each start, and the distinct windows."""
+def number_windows(tokens: Codes, starts: Indices, width: int, n_symbols: int) -> tuple[Indices, Indices]:
+    """Return the number of the window at each start, and the first appearance of each number."""
     keys, bound, base, done = np.zeros(len(starts), np.int64), 1, n_symbols + N_MARKS, 0
     while True:
         stop = done
@@ -106,10 +106,16 @@ def number_windows(tokens: Codes, starts: Indices, width: int, n_symbols: int) -
         counting.append_tokens(keys, tokens, starts, done, stop, base)
         firsts = renumber(keys, bound)
         if stop == width:
-            windows = np.empty((len(firsts), width), np.int32)
-            counting.copy_windows(tokens, starts, firsts, windows)
-            return keys, windows
+            return keys, firsts
         done, bound = stop, max(len(firsts), 1)
+
+
+def distinct_windows(tokens: Codes, starts: Indices, width: int, n_symbols: int) -> tuple[Indices, Codes]:
+    """Return the number of the window at each start, and the window of each number."""
+    numbers, firsts = number_windows(tokens, starts, width, n_symbols)
+    windows = np.empty((len(firsts), width), np.int32)
+    counting.copy_windows(tokens, starts, firsts, windows)
+    return numbers, windows
 
 
 def sum_rows(matrix: csr_array, groups: Indices, n_groups: int, weights: Floats) -> csr_array:
@@ -149,12 +155,13 @@ def count_windows(
     f_values: FeatureValues | None = None,
     *,
     n_before: int = 0,
+    n_counted: int = 0,
     is_open: bool = False,
 ) -> WindowCounts:
     """Count the window at every position, with the weight of its sequence.
 
-    If ``n_before`` symbols were cut from the front of the first sequence, its first ``shape.history`` are
-    only context. If the last sequence ``is_open``, the windows that reach its end are left out.
+    The first sequence may have lost ``n_before`` symbols from its front. The first ``n_counted`` positions
+    of the whole of it are left out. So are the windows that reach the end of a last one that ``is_open``.
 
     Examples
     --------
@@ -170,8 +177,7 @@ def count_windows(
     counting.lay_out(sequences.codes, sequences.offsets, shape.history, shape.test + 1, tokens, starts)
     n_positions = sequences.lengths + 1
     weights = np.repeat(weights, n_positions)
-    if n_before:
-        weights[: n_positions[0] if shape.prefixes else shape.history] = 0.0
+    weights[: n_positions[0] if shape.prefixes and n_before else n_counted - n_before] = 0.0
     if is_open:
         weights[-min(shape.test + 1, n_positions[-1]) :] = 0.0
     if shape.prefixes:
@@ -182,7 +188,7 @@ def count_windows(
         weights[gaps[starts + shape.width] > gaps[starts + shape.history]] = 0.0
 
     kept = _kept(weights)
-    numbers, windows = number_windows(tokens, starts[kept], shape.width, len(sequences.alphabet))
+    numbers, windows = distinct_windows(tokens, starts[kept], shape.width, len(sequences.alphabet))
     counts, features = sum_by(numbers, weights[kept]), None
     if f_values is not None:
         groups, has_end = np.zeros(len(weights), np.int64), np.zeros(len(weights), bool)
@@ -218,8 +224,8 @@ def _kept(weights: Floats) -> slice | Indices:
 
 def _arrays(matrix: csr_array) -> tuple[Indices, Indices, Floats]:
     # A user's own f may return arrays of any kind, and each kind would be compiled for.
-    pointers, columns = (np.require(part, np.int64, "CW") for part in (matrix.indptr, matrix.indices))
-    return pointers, columns, np.require(matrix.data, np.float64, "CW")
+    pointers, columns = (np.require(part, np.int64, ["C", "W"]) for part in (matrix.indptr, matrix.indices))
+    return pointers, columns, np.require(matrix.data, np.float64, ["C", "W"])
 
 
 def _extremes(values: csr_array) -> Floats:

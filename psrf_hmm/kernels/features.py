@@ -204,14 +204,14 @@ def _fill_cells(
     columns: Indices,
     place: int,
 ) -> None:
-    base, cell, last, oldest_place = count + 1, np.int64(memory[0]), 0, 1
+    base, cell, last = count + 1, 0, 0
     for sequence in range(len(offsets) - 1):
         start = fresh if sequence else memory
-        cell, oldest_place = np.int64(start[0]), 1
+        cell, oldest_place = int(start[0]), 1
         if operation == RUN_LENGTH:
-            last = np.int64(start[1])
+            last = int(start[1])
         for i in range(1, size if operation == LAST_SYMBOLS else 0):
-            cell, oldest_place = cell * base + np.int64(start[i]), oldest_place * base
+            cell, oldest_place = cell * base + int(start[i]), oldest_place * base
         stop = offsets[sequence + 1]
         for index in range(offsets[sequence], stop + 1):
             shown = cell if operation == LAST_SYMBOLS else min(cell, size)
@@ -224,7 +224,7 @@ def _fill_cells(
             elif operation == RUN_LENGTH:
                 cell, last = cell * (last == code) + 1, code
             else:
-                cell = (cell % oldest_place * base if size > 1 else 0) + np.int64(digits[code])
+                cell = (cell % oldest_place * base if size > 1 else 0) + int(digits[code])
     if operation == RUN_LENGTH:
         memory[1] = last
     for i in range(size - 1 if operation == LAST_SYMBOLS else 0, 0, -1):

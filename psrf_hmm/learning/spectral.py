@@ -1,62 +1,30 @@
 """The spectral learners, PSR and PSR-f."""
 
 from collections.abc import Callable, Iterable
-from functools import cache
 from typing import Any, Literal, Self
 
-from threadpoolctl import ThreadpoolController
-
-from psrf_hmm.arrays import Floats, Seed
+from psrf_hmm.arrays import Seed
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.hankel.oracle import HankelOracle
 from psrf_hmm.hankel.window_features import Features
-from psrf_hmm.kernels.threads import count_threads
-from psrf_hmm.learning.closed_form import ClosedForm, fit_closed_form
 from psrf_hmm.learning.estimator import Learner
 from psrf_hmm.learning.from_oracle import fit_exactly
+from psrf_hmm.learning.incremental import Incremental
 from psrf_hmm.learning.paper import DEFAULT_F_SCALE
-from psrf_hmm.learning.refinement import refine
 from psrf_hmm.learning.request import read_request
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.sequences.alphabet import OTHER
-from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import StateFunction, as_state_function
 
 Size = int | Literal["auto"]
 
 
-class _Spectral(Learner):
+class _Spectral(Incremental):
     rank: Size
     history_length: Size
     test_length: Size
     method: str
     statistics: str
-
-    def _state_function(self) -> StateFunction | None:
-        return None
-
-    def _fit(self, sequences: Sequences, weights: Floats) -> SequenceModel:
-        request = read_request(self.get_params(deep=False), sequences.alphabet, bool(sequences.terminates))
-        f = self._state_function()
-        f = None if f is None else f.bind(sequences)
-        rng, n_threads = self._rng(), count_threads(self.n_jobs)
-        with _blas().limit(limits=1, user_api="blas"):  # The matrices are too small to share between threads.
-            fit = fit_closed_form(request, sequences, weights, f, rng, n_threads)
-            self._report(fit)
-            if not request.refine:
-                return fit.model
-            mixture = refine(fit, sequences, weights, rng, n_threads)
-        self.components_ = mixture.weights
-        return mixture
-
-    def _report(self, fit: ClosedForm) -> None:
-        recipe = fit.recipe
-        self.rank_, self.n_relevant_ = fit.model.rank_, fit.model.n_relevant_
-        self.history_length_, self.test_length_ = recipe.shape.history, recipe.shape.test
-        self.smoothing_ = {"ridge": float(recipe.ridge), "damping": recipe.damping, "floor": recipe.floor}
-        self.singular_values_ = fit.solver.singular_values(recipe)
-        if fit.solver.statistics.features is not None:
-            self.relevance_ = fit.solver.relevance(recipe)
 
     def fit_oracle(self, oracle: HankelOracle) -> Self:
         """Learn from a model's exact statistics, with no smoothing and nothing to refine.
@@ -280,8 +248,3 @@ def _check_agreement(learner: Learner, model: SequenceModel) -> None:
                 f"{name} is {getattr(learner, name)!r}, which the oracle's model does not match. "
                 f"Leave {name} out: fit_oracle takes it from that model."
             )
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController()

@@ -1,0 +1,178 @@
+"""All that a spectral learner keeps of its data: the counts, and a sample on which to choose settings."""
+
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from psrf_hmm.errors import InputError
+from psrf_hmm.hankel.adding import Scheme
+from psrf_hmm.hankel.running import OverBudget, RunningCounts
+from psrf_hmm.hankel.windows import WindowShape, check_windows, count_windows, most_windows, window_bytes
+from psrf_hmm.learning.closed_form import ClosedForm, choose_recipe, size_of, solve
+from psrf_hmm.learning.corpus import Corpus
+from psrf_hmm.learning.request import Request
+from psrf_hmm.learning.samples import Head, Weighted, head
+from psrf_hmm.learning.solving import Recipe
+from psrf_hmm.learning.whitened import check_rank
+from psrf_hmm.limits import memory_limit
+from psrf_hmm.sequences.alphabet import Alphabet
+from psrf_hmm.state.base import StateFunction
+from psrf_hmm.state.rebinding import bind_on, identical
+
+SAMPLE_POSITIONS = 250_000
+RESERVE_POSITIONS = 2_000_000
+BUDGET = 2e9  # bytes, for the counts of windows whose lengths are ours to choose
+_PROBE_TOKENS = 2**22
+_MOST_SHUFFLED = 2**23  # sequences; a shuffle takes memory for each
+
+
+class Job(NamedTuple):
+    """A learner's settings at one call. ``f`` is not bound, and ``rng`` is never advanced."""
+
+    request: Request
+    f: StateFunction | None
+    rng: np.random.Generator
+    n_threads: int
+
+
+class Choice(NamedTuple):
+    """The result of a search, and the generator as the search left it."""
+
+    recipe: Recipe
+    rng: np.random.Generator
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """Counts, and the samples that go with them. It never changes, so a failure loses nothing.
+
+    Attributes
+    ----------
+    sample : Head
+        For choosing settings.
+    reserve : Head or None
+        A larger sample, for ``refine``.
+    choice : Choice or None
+        It holds while the job, the sample and the alphabet stay the same.
+    is_bound : bool
+        False while f is bound to less data than the sample now has.
+    """
+
+    job: Job
+    counts: RunningCounts
+    sample: Head
+    reserve: Head | None = None
+    choice: Choice | None = None
+    is_bound: bool = True
+
+    @property
+    def alphabet(self) -> Alphabet:
+        return self.counts.scheme.alphabet
+
+    def recounted(self, scheme: Scheme) -> "Tally":
+        """Count again by another scheme. The sample must be all the data."""
+        counts = RunningCounts(scheme)
+        if self.sample.pieces:
+            counts = counts.add(*self.sample.joined(scheme.alphabet))
+        return replace(self, counts=counts, choice=None)
+
+    def rebound(self, sample: Head) -> "Tally":
+        """Bind f to ``sample``, and count again if that changes it. Our own sample must be all the data."""
+        scheme, bound = self.counts.scheme, replace(self, is_bound=True)
+        f = self.job.f and bind_on(self.job.f, sample.joined(self.alphabet).sequences)
+        return bound if identical(f, scheme.f) else bound.recounted(scheme._replace(f=f))
+
+    def chosen(self) -> tuple["Tally", Choice]:
+        """Return the tally ready to solve, with f bound and one table, and the choice of every setting."""
+        tally = self if self.is_bound else self.rebound(self.sample)
+        (request, _, rng, n_threads), (alphabet, shape, f) = tally.job, tally.counts.scheme
+        _check_test_length(request, tally.counts.longest)
+        choice = tally.choice
+        if choice is None:
+            request, rng = (
+                request._replace(history_length=shape.history, test_length=shape.test),
+                deepcopy(rng),
+            )
+            choice = Choice(choose_recipe(request, *tally.sample.joined(alphabet), f, rng, n_threads), rng)
+        return replace(tally, counts=tally.counts.compacted(), choice=choice), choice
+
+    def solve(self, recipe: Recipe) -> ClosedForm:
+        growth = self.counts.size / size_of(*self.sample.joined(self.alphabet))
+        return solve(self.job.request, self.counts.total(), recipe, growth)
+
+
+def start_tally(job: Job, corpus: Corpus, budget: float = BUDGET) -> Tally:
+    """Choose the windows that the job leaves open, and count. They are shortened to fit in ``budget``."""
+    request, rng = job.request, deepcopy(job.rng)
+    check_rank(len(corpus.alphabet), min(request.rank or 1, corpus.n_positions))
+    shape = WindowShape(request.history_length or 1, request.test_length or 1, request.prefixes)
+    is_given = bool(request.history_length and request.test_length)
+    sample = _sample(corpus, SAMPLE_POSITIONS, None if is_given else rng)  # Files are often sorted.
+    data = sample.joined(corpus.alphabet)
+    check_growth(data, corpus.n_positions, shape)
+    f, choice = job.f and bind_on(job.f, data.sequences, corpus.everything), None
+    if not is_given:
+        choice = Choice(choose_recipe(request, *data, f, rng, job.n_threads), rng)
+        shape = choice.recipe.shape
+    while True:
+        shorter = _shorter(request, shape, len(corpus.alphabet))
+        empty = RunningCounts(
+            Scheme(corpus.alphabet, shape, f), min(budget, memory_limit()) if shorter else np.inf
+        )
+        try:
+            counts = replace(corpus.count(empty, job.n_threads), budget=np.inf)
+            break
+        except OverBudget:
+            shape, choice = shorter or shape, None
+    reserve = _sample(corpus, RESERVE_POSITIONS, deepcopy(job.rng)) if request.refine else None
+    return Tally(job, counts, sample, reserve, choice)
+
+
+def check_growth(sample: Weighted, n_positions: int, shape: WindowShape) -> None:
+    """Refuse, before counting, windows that ``n_positions`` like the sample would have too many of."""
+    n_symbols = len(sample.sequences.alphabet)
+    check_windows(most_windows(sample.sequences.n_positions, n_symbols, shape), shape)
+    most = most_windows(n_positions, n_symbols, shape)
+    if window_bytes(most, shape) > memory_limit():
+        probe = head(*sample, _PROBE_TOKENS // shape.width).sequences
+        counts = count_windows(probe, np.ones(len(probe)), shape).counts
+        # Their number grows as a power of the data, which is the share of them that were seen once.
+        growth = (n_positions / probe.n_positions) ** (np.sum(counts == 1) / max(len(counts), 1))
+        check_windows(min(most, round(len(counts) * growth)), shape)
+
+
+def _sample(corpus: Corpus, limit: int, rng: np.random.Generator | None) -> Head:
+    """Return all the data if it is within ``limit``, and else random sequences or the first ones."""
+    count = min(corpus.n_sequences, limit)
+    if rng is None or corpus.n_positions <= limit:
+        order = np.arange(count)
+    elif corpus.n_sequences <= _MOST_SHUFFLED:
+        order = rng.permutation(corpus.n_sequences)[:count]
+    else:
+        order = rng.choice(corpus.n_sequences, count, replace=False)
+    return Head(limit, corpus.n_positions, ((corpus.take(order, limit), False),))
+
+
+def _shorter(request: Request, shape: WindowShape, n_symbols: int) -> WindowShape | None:
+    """Return the next shorter window, if the request leaves one open that could reach its rank."""
+
+    def may_shorten(given: int | None, length: int) -> bool:
+        return given is None and length > 1 and n_symbols ** (length - 1) >= (request.rank or 1)
+
+    history, test = (
+        may_shorten(request.history_length, shape.history),
+        may_shorten(request.test_length, shape.test),
+    )
+    if history and (shape.history > shape.test or not test):
+        return shape._replace(history=shape.history - 1)
+    return shape._replace(test=shape.test - 1) if test else None
+
+
+def _check_test_length(request: Request, longest: int) -> None:
+    if (request.test_length or 0) > (n_events := longest + request.terminates):
+        raise InputError(
+            f"test_length is {request.test_length}, but no sequence has more than {n_events} events. "
+            "Lower it."
+        )
