@@ -12,6 +12,7 @@ from psrf_hmm.errors import InputError
 
 if TYPE_CHECKING:
     from psrf_hmm.models.base import SequenceModel
+    from psrf_hmm.sequences.options import Options
     from psrf_hmm.sequences.ragged import Sequences
 
 
@@ -24,22 +25,34 @@ def read_data(
     if sequences is not None:
         sequences = sequences if model is None else in_labels_of(model, sequences)
     elif model is not None and isinstance(model, ph.BinnedHMM):
-        sequences = _read_for_bins(file, given, model)
+        sequences = _read_for_bins(file, layout, model)
     else:
         sequences = ph.read_sequences(file, **given, alphabet=None if model is None else model.alphabet_)
-    if not given and len(sequences) > 1 and (sequences.lengths == 1).all():
-        complain("warning", f"Each sequence in {file} has one symbol. For one sequence, give --format long.")
+    longest = int(sequences.lengths.max(initial=0))
+    warn_if_lone_symbols(file, layout, len(sequences), len(sequences.codes), longest)
     return sequences if terminates is None else sequences.with_terminates(terminates)
 
 
-def _read_for_bins(file: Path, given: dict[str, Any], model: "SequenceModel") -> "Sequences":
-    """Read the labels as they are written, since ``read_sequences`` refuses measurements."""
-    from psrf_hmm.sequences import files
+def warn_if_lone_symbols(file: Path, layout: Layout, n_sequences: int, n_symbols: int, longest: int) -> None:
+    """A symbol a line is more often one sequence than many."""
+    if not layout.given() and n_symbols == n_sequences > longest == 1:
+        complain("warning", f"Each sequence in {file} has one symbol. For one sequence, give --format long.")
+
+
+def reading_options(layout: Layout) -> "Options":
+    """Return the flags as the readers take them."""
     from psrf_hmm.sequences.options import Options
 
-    arguments: dict[str, Any] = given | {"missing": frozenset(given.get("missing", ()))}
+    arguments: dict[str, Any] = layout.given() | {"missing": frozenset(layout.missing or ())}
+    return Options(**arguments)
+
+
+def _read_for_bins(file: Path, layout: Layout, model: "SequenceModel") -> "Sequences":
+    """Read the labels as they are written, since ``read_sequences`` refuses measurements."""
+    from psrf_hmm.sequences import files
+
     with files._naming(file):
-        pieces = files._pieces(file, Options(**arguments), model._alphabet, files.PIECE_SYMBOLS)
+        pieces = files._pieces(file, reading_options(layout), model._alphabet, files.PIECE_SYMBOLS)
         return files.join(
             [(in_labels_of(model, piece).recode(model.alphabet_), more) for piece, more in pieces]
         )

@@ -1,0 +1,46 @@
+"""Fitting a PSR or a PSR-f to a file of any size."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from psrf_hmm.cli.data import reading_options, warn_if_lone_symbols
+from psrf_hmm.cli.layout import Layout
+from psrf_hmm.learning.corpus import InPieces
+from psrf_hmm.learning.whitened import check_rank
+from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.sequences.alphabet import Alphabet
+from psrf_hmm.sequences.files import join
+from psrf_hmm.sequences.spool import Spool, spooled
+
+_MOST_AT_HAND = 2**22  # positions
+BUDGET = 0.45e9  # bytes. The rest of a gigabyte is for the libraries, a piece of the file and the search.
+
+
+def fit_streaming(
+    file: Path,
+    layout: Layout,
+    terminates: bool | None,
+    build: Callable[[Alphabet], Any],
+    rank: int | None,
+    folder: Path,
+) -> tuple[SequenceModel, dict[str, Any]]:
+    """Return the model of the learner that ``build`` makes for the file's labels, and what was read."""
+
+    def check(spool: Spool) -> None:
+        check_rank(len(spool.labels), min(rank or 1, spool.n_positions))
+
+    with spooled(file, reading_options(layout), folder, check) as spool:
+        warn_if_lone_symbols(file, layout, spool.n_sequences, spool.n_symbols, spool.longest)
+        learner = build(spool.alphabet)
+        alphabet, ends = learner._settled(spool.alphabet, terminates, spool.has_symbols)
+        everything = None
+        if spool.n_positions <= _MOST_AT_HAND:
+            everything = join(list(spool.read())).recode(alphabet).with_terminates(ends)
+        corpus = InPieces(spool.read, alphabet, ends, spool.n_sequences, spool.n_positions, everything)
+        learner._fit_corpus(corpus, ends, BUDGET)
+    return learner.model_, {
+        "n_sequences": spool.n_sequences,
+        "n_symbols": spool.n_symbols,
+        "alphabet_size": len(spool.alphabet),
+    }
