@@ -11,7 +11,7 @@ from numba.extending import intrinsic
 
 import psrf_hmm as ph
 from common import print_table
-from psrf_hmm.kernels.em_vectors import LANES
+from psrf_hmm.kernels.vector_writer import LANES
 from psrf_hmm.learning.em_counts import Forest, tables_of
 from speed_sections.bench import N_SYMBOLS, Bench, duration
 

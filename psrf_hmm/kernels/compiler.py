@@ -11,12 +11,17 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, **options: Any) -> Function:
     """Compile ``function`` on first use, without the GIL, and keep the result on disk."""
     try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+        return cast(Function, numba.njit(cache=True, **_OPTIONS, **options)(function))
     except RuntimeError:  # Numba found no folder that it may write to.
-        return cast(Function, numba.njit(**_OPTIONS)(function))
+        return cast(Function, numba.njit(**_OPTIONS, **options)(function))
+
+
+def borrowing_kernel(function: Function) -> Function:
+    """The same for a kernel that makes no array, and so need not count references in its loops."""
+    return kernel(function, _nrt=False)
 
 
 def inlined(function: Function) -> Function:

@@ -2,6 +2,7 @@
 
 Node 0 is the empty prefix. Nodes are numbered level by level, which makes a step one matrix product.
 The passes take a span of levels, whose first level is the last of the span above, or the root.
+``prefix_trees`` builds the trees and their spans.
 
 ``moves`` has ``k`` rows of transitions, then the start, then the weight of stopping in each state.
 ``gates`` has a row of emission probabilities per symbol, then ones for a gap.
@@ -12,80 +13,70 @@ import math
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Floats, Indices
-from psrf_hmm.kernels.compiler import kernel
-from psrf_hmm.kernels.em_vectors import add_outer_products, add_to_row, multiply, set_row
+from psrf_hmm.kernels.compiler import borrowing_kernel, inlined
+from psrf_hmm.kernels.prefix_trees import BOTTOM, IS_LAST, ROOT, TOP
+from psrf_hmm.kernels.rows import add_outer_products, add_to_row, multiply, set_row
 
 # Probabilities are multiplied up along a branch until they fall below this. Only then is a logarithm taken.
 _LOW = 1e-80
 # Moves are counted for this many nodes at a time, while their rows are still in the cache.
 _BLOCK = 48
 
+# parents, symbols, passing and stopping from the root on, and where each level of the span begins or ends
+Span = tuple[Codes, Codes, Floats, Floats, Indices]
 
-@kernel
-def build_tree(
-    codes: Codes,
-    offsets: Indices,
-    weights: Floats,
-    members: Indices,
-    n_symbols: int,
+
+@borrowing_kernel
+def sweep(
+    visits: Indices,
     parents: Codes,
     symbols: Codes,
     passing: Floats,
     stopping: Floats,
     levels: Indices,
-) -> None:
-    """Merge the sequences ``members`` wherever neighbours in that list, which is used up, share a prefix.
-
-    A node gets its parent's place in the level above, its symbol (``n_symbols`` for a gap), and the weight
-    of the sequences that reach it and that stop at it. Level ``t`` runs from node ``levels[t]``.
-    """
-    n_alive, n_nodes = len(members), 1
-    nodes = np.zeros(n_alive, np.int64)
-    for depth in range(len(levels) - 1):
-        levels[depth + 1] = n_nodes
-        n_kept, last_parent, last_symbol = 0, -1, -1
-        for place in range(n_alive):
-            member, parent = members[place], nodes[place]
-            index = offsets[member] + depth
-            if index == offsets[member + 1]:
-                stopping[parent] += weights[member]
-                continue
-            symbol = codes[index] if codes[index] >= 0 else n_symbols
-            if parent != last_parent or symbol != last_symbol:
-                parents[n_nodes], symbols[n_nodes] = parent - levels[depth], symbol
-                last_parent, last_symbol = parent, symbol
-                n_nodes += 1
-            passing[n_nodes - 1] += weights[member]
-            members[n_kept], nodes[n_kept] = member, n_nodes - 1
-            n_kept += 1
-        n_alive = n_kept
-
-
-@kernel
-def pass_down(
-    parents: Codes,
-    symbols: Codes,
-    passing: Floats,
-    stopping: Floats,
-    levels: Indices,
-    from_root: bool,
     k: int,
     moves: Floats,
+    moves_back: Floats,
     gates: Floats,
     forward: Floats,
     scales: Floats,
     level_rows: Floats,
+    backward: Floats,
+    move_sums: Floats,
+    symbol_counts: Floats,
+) -> float:
+    """Make these passes, and return the log-likelihood that those downwards found.
+
+    A row of ``visits`` is a span's row of ``prefix_trees``, and then whether the pass goes up.
+    """
+    log_likelihood = 0.0
+    for visit in range(len(visits)):
+        root, bounds = visits[visit, ROOT], levels[visits[visit, TOP] : visits[visit, BOTTOM] + 2]
+        tree = parents[root:], symbols[root:], passing[root:], stopping[root:], bounds
+        if visits[visit, -1]:
+            rows = forward, scales, level_rows, backward
+            is_last = visits[visit, IS_LAST]
+            _pass_up(tree, is_last, k, moves, moves_back, gates, rows, move_sums, symbol_counts)
+        else:
+            log_likelihood += _pass_down(tree, k, moves, gates, forward, scales, level_rows)
+    return log_likelihood
+
+
+@inlined
+def _pass_down(
+    tree: Span, k: int, moves: Floats, gates: Floats, forward: Floats, scales: Floats, level_rows: Floats
 ) -> float:
     """Fill ``forward`` and ``scales``, and return the span's share of the log-likelihood.
 
     A node's forward row sums to the probability of its symbol. Its scales are the inverse of that, and the
     product of such probabilities since the last logarithm. ``level_rows`` is scratch for a level and a row.
     """
+    parents, symbols, passing, stopping, levels = tree
     start, stop, ones, spare = k, k + 1, len(gates) - 1, len(level_rows) - 1
     log_likelihood = 0.0
     for level in range(1, len(levels) - 1):
         above, first, end = levels[level - 1], levels[level], levels[level + 1]
-        if from_root and level == 1:
+        if above == 0:
             scales[0, 0] = scales[0, 1] = 1.0
             set_row(level_rows, 0, moves, start, gates, ones, 1.0)
         else:
@@ -106,48 +97,52 @@ def pass_down(
     return log_likelihood
 
 
-@kernel
-def pass_up(
-    parents: Codes,
-    symbols: Codes,
-    stopping: Floats,
-    levels: Indices,
-    from_root: bool,
+@inlined
+def _pass_up(
+    tree: Span,
+    is_last: int,
     k: int,
     moves: Floats,
     moves_back: Floats,
     gates: Floats,
-    forward: Floats,
-    scales: Floats,
-    level_rows: Floats,
-    backward: Floats,
+    rows: tuple[Floats, Floats, Floats, Floats],
     move_sums: Floats,
     symbol_counts: Floats,
 ) -> None:
-    """Fill ``backward`` from its last level up, and add to the expected counts.
+    """Fill ``backward``, which holds one span, from its last level up, and add to the expected counts.
 
     ``move_sums`` is laid out as ``moves``, and gains the counts divided by ``moves``. ``symbol_counts`` is
     laid out as ``gates``.
     """
+    parents, symbols, _, stopping, levels = tree
+    forward, scales, level_rows, backward = rows
     start, stop, ones, spare = k, k + 1, len(gates) - 1, len(level_rows) - 1
-    uncounted = levels[-2]
+    top, uncounted = levels[0], levels[-2]
+    span_forward = forward[top:]
+    # The span below left the rows of our last level at the top. They move in an order that spoils none.
+    for row in range(levels[-1] - uncounted - 1, -1, -1):
+        if is_last:
+            set_row(level_rows, row, gates, ones, gates, ones, 0.0)
+        else:
+            set_row(backward, uncounted - top + row, backward, row, gates, ones, 1.0)
     for level in range(len(levels) - 2, 0, -1):
         above, first, end = levels[level - 1], levels[level], levels[level + 1]
-        multiply(level_rows, backward, moves_back, first, end - first, k)
-        for node in range(above, first):
-            set_row(backward, node, gates, ones, gates, ones, 0.0)
+        if not is_last or level < len(levels) - 2:
+            multiply(level_rows, backward, moves_back, first - top, end - first, k)
+        for row in range(above - top, first - top):
+            set_row(backward, row, gates, ones, gates, ones, 0.0)
         for node in range(np.uint64(first), np.uint64(end)):
-            parent, symbol, row = np.uint64(above + parents[node]), symbols[node], np.int64(node) - first
+            parent, symbol, row = above + parents[node], symbols[node], np.int64(node) - first
             if stopping[node] > 0:
                 share = stopping[node] / set_row(level_rows, spare, forward, node, moves, stop, 1.0)
                 add_to_row(level_rows, row, moves, stop, gates, ones, share)
                 add_to_row(move_sums, stop, forward, node, gates, ones, share)
             add_to_row(symbol_counts, symbol, forward, node, level_rows, row, 1.0)
-            add_to_row(backward, parent, level_rows, row, gates, symbol, scales[parent, 0])
-        ready = first if from_root and level == 1 else above
+            add_to_row(backward, parent - top, level_rows, row, gates, symbol, scales[np.uint64(parent), 0])
+        ready = max(above, 1)
         while uncounted - ready >= (_BLOCK if level > 1 else 1):
             count = min(_BLOCK, uncounted - ready)
             uncounted -= count
-            add_outer_products(move_sums, forward, backward, uncounted, count, k)
-    if from_root:
+            add_outer_products(move_sums, span_forward, backward, uncounted - top, count, k)
+    if top == 0:
         add_to_row(move_sums, start, backward, 0, gates, ones, 1.0)

@@ -4,120 +4,141 @@ import math
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from psrf_hmm.arrays import Codes, Floats, Indices
-from psrf_hmm.kernels.compiler import kernel
+from psrf_hmm.kernels.compiler import borrowing_kernel, inlined, kernel
+from psrf_hmm.kernels.rows import set_row
+from psrf_hmm.kernels.vector_writer import INDEX, LANES, Value, Writer, constant
 
-# States are handled LANES at a time, so tables are padded with zeros to a multiple of it.
-LANES = 16
+# So many sequences are scored side by side, since each step of one must wait for the step before.
+SLOTS = LANES
 # Weights are left to shrink until one falls below LOW. Only then is a logarithm taken.
 LOW = 1e-100
+_LEAST_TOTAL = 1e-150
 
 
-@intrinsic
-def _move_block(
-    typing_context: Any, weights: Any, source: Any, transitions: Any, gates: Any, code: Any, column: Any
-) -> Any:
-    """For LANES columns: ``weights[1 - source] = (weights[source] @ transitions) * gates[code]``.
+def _move_rows(height: int) -> Any:
+    """For ``height`` rows: ``weights[target + i] = (weights[source + i] @ transitions) * gates[codes[i]]``.
 
-    Returns whether any sum lies between its entry of ``weights[2]`` and LOW. This is written with vector
-    types because the compiler does not vectorise loops as short as a model has states.
+    The intrinsic returns the bits of each row, ``LANES`` to a row, at which a sum lies between the last row
+    of ``weights`` and LOW.
     """
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        weights, transitions, gates = (
-            context.make_array(signature.args[i])(context, builder, arguments[i]) for i in (0, 2, 3)
-        )
-        source, code, column = (arguments[i] for i in (1, 4, 5))
-        vector = ir.VectorType(ir.DoubleType(), LANES)
-        n_states, width = cgutils.unpack_tuple(builder, transitions.shape)
+    @intrinsic
+    def move(
+        typing: Any, weights: Any, source: Any, target: Any, transitions: Any, gates: Any, codes: Any
+    ) -> Any:
+        def generate(*site: Any) -> Value:
+            writer = Writer(*site)
+            builder, (weights, source, target, transitions, gates, codes) = writer.builder, writer.arguments
+            least, lows = writer.plus(writer.height(weights), -1), writer.variable(INDEX(0))
 
-        def cell(array: Any, row: Any, column: Any) -> Any:
-            return builder.gep(array.data, [builder.add(builder.mul(row, width), column)])
+            def finish(i: int, column: Value, sums: Value) -> None:
+                code = builder.load(builder.gep(codes.data, [INDEX(i)]))
+                gated = builder.fmul(sums, writer.load(gates, code, column))
+                writer.store(gated, weights, writer.plus(target, i), column)
+                low = builder.and_(
+                    builder.fcmp_ordered("<", sums, constant(LOW)),
+                    builder.fcmp_ordered(">", sums, writer.load(weights, least, column)),
+                )
+                writer.accumulate(lows, builder.shl(writer.bits(low), INDEX(i * LANES)), builder.or_)
 
-        def block(array: Any, row: Any) -> Any:
-            return builder.bitcast(cell(array, row, column), vector.as_pointer())
+            def weight_at(i: int, n: Value) -> tuple[Any, ...]:
+                return weights, writer.plus(source, i), n
 
-        def load(array: Any, row: Any) -> Any:
-            return builder.load(block(array, row), align=8)
+            breadths = (2 * LANES, LANES) if height > 1 else (4 * LANES, 2 * LANES, LANES)
+            k = writer.height(transitions)
+            writer.product(height, weight_at, transitions, INDEX(0), k, finish, breadths)
+            return builder.load(lows)
 
-        first_lane = ir.Constant(ir.VectorType(ir.IntType(32), LANES), None)
-        sums = cgutils.alloca_once_value(builder, vector(None))
-        with cgutils.for_range(builder, n_states) as loop:
-            weight = builder.load(cell(weights, source, loop.index))
-            spread = builder.insert_element(vector(None), weight, ir.IntType(32)(0))
-            spread = builder.shuffle_vector(spread, spread, first_lane)
-            product = builder.fmul(spread, load(transitions, loop.index), flags=["contract"])
-            builder.store(builder.fadd(builder.load(sums), product, flags=["contract"]), sums)
-        total = builder.load(sums)
-        target = block(weights, builder.sub(source.type(1), source))
-        builder.store(builder.fmul(total, load(gates, code)), target, align=8)
-        low = builder.and_(
-            builder.fcmp_ordered("<", total, vector([LOW] * LANES)),
-            builder.fcmp_ordered(">", total, load(weights, source.type(2))),
-        )
-        return builder.icmp_unsigned("!=", builder.bitcast(low, ir.IntType(LANES)), ir.IntType(LANES)(0))
+        return types.int64(weights, types.int64, types.int64, transitions, gates, codes), generate
 
-    return types.boolean(weights, types.intp, transitions, gates, types.intp, types.intp), generate
+    return move
 
 
-@kernel
-def total_log_probs(
+_move_one, _move_all = _move_rows(1), _move_rows(SLOTS)
+
+
+@inlined
+def _row(codes: Codes, index: int, gap_row: int) -> int:
+    code = codes[np.uint64(index)]
+    return code if code >= 0 else gap_row
+
+
+@borrowing_kernel
+def score_sequences(
     codes: Codes,
     offsets: Indices,
-    start: Floats,
+    borders: Floats,
     transitions: Floats,
     gates: Floats,
-    last: Floats,
-    trust_zeros: bool,
-    log_probs: Floats,
+    weights: Floats,
+    places: Indices,
+    totals: Floats,
+    log_scales: Floats,
 ) -> None:
-    """Score each sequence, or leave NaN where it is empty or plain floats might lose part of its weight.
+    """Find each sequence's probability as ``totals * exp(log_scales)``, which both come in as zeros.
 
-    ``transitions`` is (k, width) and ``gates`` (n_symbols + 1, width), with a last row of ones for a gap.
-    ``last`` weighs the state that emitted last. ``trust_zeros`` says that no parameter is small enough
-    to make a weight underflow in one step.
+    A total stays 0 where a sequence is empty or plain floats might lose part of its weight. ``borders`` has
+    the start, and the weight of the state that emitted last. ``gates`` has a last row of ones for a gap.
+    ``weights`` has two rows for each slot, and then a row of -1 for each state whose weight might underflow
+    in one step, so that its 0 cannot be trusted. ``places`` is zeros of shape (4, SLOTS), for scratch.
     """
-    k, width = transitions.shape
-    weights = np.zeros((3, width))
-    for i in range(k):
-        weights[2, i] = 0.0 if trust_zeros else -1.0
-    for sequence in range(len(offsets) - 1):
-        index, end = offsets[sequence], offsets[sequence + 1]
-        log_probs[sequence] = np.nan
-        if index == end:
-            continue
-        for i in range(k):
-            weights[0, i] = start[i] * gates[codes[index], i]
-        index += 1
-        source, rescaled_at, log_scale = 0, -1, 0.0
-        while index < end:
-            code = codes[index] if codes[index] >= 0 else len(gates) - 1
-            low = False
-            for column in range(0, width, LANES):
-                low |= _move_block(weights, source, transitions, gates, code, column)
-            if not low:
-                source = 1 - source
-                index += 1
+    ones, waiting, n_busy, source = len(gates) - 1, 0, 0, 0
+    owners, indices, ends, current = places[0], places[1], places[2], places[3]
+    while True:
+        while n_busy < SLOTS and waiting < len(totals):
+            index, end = offsets[waiting], offsets[waiting + 1]
+            if index < end:
+                set_row(weights, source + n_busy, borders, 0, gates, _row(codes, index, ones), 1.0)
+                owners[n_busy], indices[n_busy], ends[n_busy] = waiting, index + 1, end
+                n_busy += 1
+            waiting += 1
+        if n_busy == 0:
+            return
+        n_steps = len(codes)
+        for slot in range(n_busy):
+            n_steps = min(n_steps, ends[slot] - indices[slot])
+        step, rescaled_at, lows = 0, -1, 0
+        while step < n_steps:
+            if n_busy > 2:
+                for slot in range(n_busy):
+                    current[slot] = _row(codes, indices[slot] + step, ones)
+                lows = _move_all(weights, source, SLOTS - source, transitions, gates, current)
+                lows &= -1 if n_busy == SLOTS else (1 << n_busy * LANES) - 1
+            else:
+                lows = 0
+                for slot in range(n_busy):
+                    current[0] = _row(codes, indices[slot] + step, ones)
+                    rows = source + slot, SLOTS - source + slot
+                    lows |= _move_one(weights, *rows, transitions, gates, current) << slot * LANES
+            if not lows:
+                source, step = SLOTS - source, step + 1
                 continue
-            total = 0.0
-            for i in range(k):
-                total += weights[source, i]
-            if rescaled_at == index or total < 1e-150:
+            if rescaled_at == step:
                 break
-            for i in range(k):
-                weights[source, i] /= total
-            log_scale += math.log(total)
-            rescaled_at = index
-        total = 0.0
-        for i in range(k):
-            total += weights[source, i] * last[i]
-        if index == end and total > 1e-150:
-            log_probs[sequence] = min(log_scale + math.log(total), 0.0)
+            for slot in range(n_busy):
+                total = set_row(weights, source + slot, weights, source + slot, gates, ones, 1.0)
+                if total > _LEAST_TOTAL:
+                    set_row(weights, source + slot, weights, source + slot, gates, ones, 1.0 / total)
+                    log_scales[owners[slot]] += math.log(total)
+            rescaled_at = step
+        n_kept = 0
+        for slot in range(n_busy):
+            owner, index, end = owners[slot], indices[slot] + step, ends[slot]
+            if index == end:
+                total = set_row(weights, SLOTS - source, weights, source + slot, borders, 1, 1.0)
+                totals[owner] = total if total > _LEAST_TOTAL else 0.0
+            elif not lows >> slot * LANES & (1 << LANES) - 1:
+                set_row(weights, source + n_kept, weights, source + slot, gates, ones, 1.0)
+                owners[n_kept], indices[n_kept], ends[n_kept] = owner, index, end
+                n_kept += 1
+        n_busy = n_kept
+        # Idle slots are multiplied too, and weights left in them would dwindle into slow, subnormal numbers.
+        for slot in range(n_busy, SLOTS if waiting == len(totals) else 0):
+            set_row(weights, source + slot, gates, ones, gates, ones, 0.0)
 
 
 @kernel

@@ -5,86 +5,86 @@ from typing import NamedTuple
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Floats, Indices
-from psrf_hmm.kernels.compiler import inlined, kernel
+from psrf_hmm.kernels.compiler import borrowing_kernel, inlined, kernel
 from psrf_hmm.kernels.features import FeatureProgram, advance_features, read_features, reset_features
+from psrf_hmm.kernels.predictive_steps import count_reached, move, read_out
+from psrf_hmm.kernels.rows import zero_rows
+
+# The rows of ``work`` are the state before and after a step, in either order, and then the cut raw weights.
+RAW = 2
 
 
 class Filter(NamedTuple):
-    """The parameters of a PSR-f. The state is ``b = [q; 0] + [0; Wᵀf]``, and only q is updated."""
+    """The parameters of a PSR-f. The state is ``b = [q; 0] + [0; Wᵀf]``, and only q is updated.
+
+    ``moves``, ``weighing`` and ``resets`` are widened with zeros to whole vectors. A gap is the last code.
+    """
 
     start: Floats  # (n_updated,)
-    operators: Floats  # (n_symbols, n_updated, rank)
-    gap_operator: Floats  # (1, n_updated, rank), the sum over symbols
-    readout: Floats  # (rank, n_events)
+    moves: Floats  # ((n_symbols + 1) * rank, n_updated), the transposed operators and their sum
+    weighing: Floats  # (rank, n_events)
+    resets: Floats  # (n_symbols + 1, n_updated), the mean state after each code
     f_columns: Indices  # (m,)
     f_weights: Floats  # (m, d)
     frequencies: Floats  # (n_events,)
-    fallbacks: Floats  # (n_symbols + 1, n_updated); the last follows a gap
     floor: float
     damping: float
     zero: float  # a raw weight up to this is rounding error
-    bound: float  # a state with a larger entry has blown up
+
+    @property
+    def operators(self) -> Floats:
+        return self.moves.reshape(len(self.resets), len(self.weighing), self.moves.shape[1])[
+            :-1, :, : len(self.start)
+        ].mT
+
+    @property
+    def readout(self) -> Floats:
+        return self.weighing[:, : len(self.frequencies)]
+
+    @property
+    def fallbacks(self) -> Floats:
+        return self.resets[:, : len(self.start)]
+
+    def new_work(self) -> Floats:
+        return zero_rows(RAW + 1, max(self.weighing.shape))
 
 
 @inlined
-def _load_state(q: Floats, state: Floats) -> None:
-    for j in range(len(state)):
-        state[j] = q[j] if j < len(q) else 0.0
+def _load_state(q: Floats, rank: int, work: Floats, row: int) -> None:
+    for j in range(rank):
+        work[row, j] = q[j] if j < len(q) else 0.0
 
 
 @inlined
-def _add_feature(f_weights: Floats, row: int, value: float, state: Floats) -> None:
-    first = len(state) - f_weights.shape[1]
+def _add_feature(f_weights: Floats, feature: int, value: float, rank: int, work: Floats, row: int) -> None:
+    first = rank - f_weights.shape[1]
     for j in range(f_weights.shape[1]):
-        state[first + j] += value * f_weights[row, j]
+        work[np.uint64(row), np.uint64(first + j)] += value * f_weights[np.uint64(feature), j]
 
 
 @inlined
-def _read_out(readout: Floats, state: Floats, zero: float, raw: Floats) -> tuple[float, float]:
-    """Fill ``raw`` with the weights, cut at zero. Return their total, and the total of what was cut."""
-    for event in range(len(raw)):
-        raw[event] = 0.0
-    for j in range(len(state)):
-        scale = state[j]
-        for event in range(len(raw)):
-            raw[event] += scale * readout[j, event]
-    total = 0.0
-    cut = 0.0
-    for event in range(len(raw)):
-        weight = raw[event]
-        kept = weight if weight > zero else 0.0
-        raw[event] = kept
-        total += kept
-        cut += kept - weight
-    return total, cut
+def _weight_of_any(weighing: Floats, n_symbols: int, work: Floats, row: int) -> float:
+    weight = 0.0
+    for j in range(len(weighing)):
+        for symbol in range(n_symbols):
+            weight += work[row, j] * weighing[j, symbol]
+    return weight
 
 
 @inlined
 def _update(
-    operators: Floats,
-    symbol: int,
-    fallbacks: Floats,
-    fallback: int,
-    state: Floats,
-    weight: float,
-    pull: float,
-    bound: float,
-    q: Floats,
+    moves: Floats, resets: Floats, rank: int, code: int, weight: float, pull: float, work: Floats, row: int
 ) -> None:
-    """Condition on a symbol of the given raw weight, pulled towards the mean state after that symbol."""
-    safe = weight > 0.0
-    if safe:
-        scale = 1.0 / (weight + pull)
-        for i in range(len(q)):
-            value = 0.0
-            for j in range(len(state)):
-                value += operators[symbol, i, j] * state[j]
-            value = (value + pull * fallbacks[fallback, i]) * scale
-            q[i] = value
-            safe &= abs(value) <= bound
-    if not safe:
-        for i in range(len(q)):
-            q[i] = fallbacks[fallback, i]
+    """Condition on a code of the given raw weight, pulled towards the mean state after that code.
+
+    ``[q; 0]`` goes to row ``1 - row``.
+    """
+    is_safe = move(work, row, rank, moves, resets, code, pull, 1.0 / (weight + pull))
+    if not (is_safe and weight > 0.0):
+        for j in range(resets.shape[1]):
+            work[1 - row, j] = resets[code, j]
+    for j in range(resets.shape[1], rank):
+        work[1 - row, j] = 0.0
 
 
 @kernel
@@ -95,6 +95,7 @@ def run_filter(
     f_pointers: Indices,
     f_rows: Indices,
     f_values: Floats,
+    work: Floats,
     q: Floats,
     hits: Floats,
     totals: Floats,
@@ -108,172 +109,170 @@ def run_filter(
     ``guesses``, ``states`` and ``finals`` (the last cut weights of each sequence) are filled unless
     they are empty. f is a sparse matrix with a row per position. ``q`` ends as the last updated state.
     """
-    operators, readout, fallbacks, f_weights = (
-        model.operators,
-        model.readout,
-        model.fallbacks,
-        model.f_weights,
-    )
-    start, frequencies, gap_operator = model.start, model.frequencies, model.gap_operator
-    n_symbols = operators.shape[0]
-    state = np.empty(readout.shape[0])
-    raw = np.empty(readout.shape[1])
-    n_repairs = 0
+    moves, weighing, resets, f_weights = model.moves, model.weighing, model.resets, model.f_weights
+    start, frequencies = model.start, model.frequencies
+    n_symbols, n_events, rank = len(resets) - 1, len(frequencies), len(weighing)
+    n_repairs = row = 0
     for sequence in range(len(offsets) - 1):
-        for i in range(len(q)):
-            q[i] = start[i]
+        _load_state(start, rank, work, row)
         stop = offsets[sequence + 1]
         for index in range(offsets[sequence], stop + 1):
-            position = index + sequence
-            event = codes[index] if index < stop else n_symbols
-            if event >= len(raw) and len(guesses) + len(states) + len(finals) == 0:
+            position = np.uint64(index + sequence)
+            event = codes[np.uint64(index)] if index < stop else n_symbols
+            if index == stop and sequence == len(offsets) - 2:
+                for j in range(len(q)):
+                    q[j] = work[row, j]
+            if event >= n_events and len(guesses) + len(states) + len(finals) == 0:
                 hits[position] = 0.0
                 totals[position] = 1.0
                 break
-            _load_state(q, state)
             if len(f_pointers):
-                for entry in range(f_pointers[position], f_pointers[position + 1]):
-                    _add_feature(f_weights, f_rows[entry], f_values[entry], state)
-            total, cut = _read_out(readout, state, model.zero, raw)
-            scored = 0 <= event < len(raw)
-            hits[position] = raw[event] if scored else 0.0
-            totals[position] = total
-            n_repairs += scored and (cut > 1e-9 or not total > 0.0)
+                for entry in range(f_pointers[position], f_pointers[index + sequence + 1]):
+                    _add_feature(f_weights, f_rows[entry], f_values[entry], rank, work, row)
+            total, cut = read_out(work, row, RAW, weighing, model.zero)
+            scored = 0 <= event < n_events
+            weight = work[RAW, np.uint64(event)] if scored else 0.0
+            hits[position], totals[position] = weight, total
+            n_repairs += scored & ((cut > 1e-9) | (not total > 0.0))
             if len(guesses):
                 best = -1.0
-                for candidate in range(len(raw)):
-                    weight = raw[candidate] + model.floor * frequencies[candidate]
-                    if weight > best:
-                        best = weight
+                for candidate in range(n_events):
+                    floored = work[RAW, candidate] + model.floor * frequencies[candidate]
+                    if floored > best:
+                        best = floored
                         guesses[position] = candidate
-            if len(states):
-                for j in range(len(state)):
-                    states[position, j] = state[j]
+            for j in range(rank if len(states) else 0):
+                states[position, j] = work[row, j]
             if index == stop:
-                if len(finals):
-                    for candidate in range(len(raw)):
-                        finals[sequence, candidate] = raw[candidate]
-            elif event >= 0:
-                pull = model.damping * frequencies[event]
-                _update(operators, event, fallbacks, event, state, raw[event], pull, model.bound, q)
+                for candidate in range(n_events if len(finals) else 0):
+                    finals[sequence, candidate] = work[RAW, candidate]
+                break
+            if event >= 0:
+                pull = model.damping * frequencies[np.uint64(event)]
             else:
-                hits[position] = total - (raw[n_symbols] if len(raw) > n_symbols else 0.0)
-                uncut = 0.0
-                for j in range(len(state)):
-                    for symbol in range(n_symbols):
-                        uncut += state[j] * readout[j, symbol]
-                _update(gap_operator, 0, fallbacks, n_symbols, state, uncut, model.damping, model.bound, q)
+                hits[position] = total - (work[RAW, n_symbols] if n_events > n_symbols else 0.0)
+                event, weight, pull = n_symbols, _weight_of_any(weighing, n_symbols, work, row), model.damping
+            _update(moves, resets, rank, event, weight, pull, work, row)
+            row = 1 - row
     return n_repairs
 
 
 @kernel
-def weigh_events(readout: Floats, state: Floats, zero: float, floor: float, frequencies: Floats) -> Floats:
-    """Return the distribution of the next event in one state."""
-    raw = np.empty(readout.shape[1])
-    total, _ = _read_out(readout, state, zero, raw)
-    if not 0.0 < total < np.inf:
-        return frequencies.copy()
-    for event in range(len(raw)):
-        raw[event] = (raw[event] + floor * frequencies[event]) / (total + floor)
-    return raw
+def weigh_events(weighing: Floats, work: Floats, zero: float, floor: float, frequencies: Floats) -> Floats:
+    """Return the distribution of the next event in the state ``work[0]``."""
+    total, _ = read_out(work, 0, RAW, weighing, zero)
+    distribution = frequencies.copy()
+    for event in range(len(frequencies) if 0.0 < total < np.inf else 0):
+        distribution[event] = (work[RAW, event] + floor * frequencies[event]) / (total + floor)
+    return distribution
 
 
 @kernel
 def condition(
-    operators: Floats,
-    readout: Floats,
-    fallbacks: Floats,
-    state: Floats,
-    symbol: int,
-    pull: float,
+    moves: Floats,
+    weighing: Floats,
+    resets: Floats,
+    frequencies: Floats,
+    damping: float,
     zero: float,
-    bound: float,
-) -> Floats:
-    """Return ``[q; 0]`` after one symbol."""
-    weight = 0.0
-    for j in range(len(state)):
-        weight += state[j] * readout[j, symbol]
-    following = np.zeros(len(state))
-    q = following[: operators.shape[1]]
-    _update(operators, symbol, fallbacks, symbol, state, weight if weight > zero else 0.0, pull, bound, q)
-    return following
+    work: Floats,
+    code: int,
+) -> None:
+    """Turn the state ``work[0]`` into ``[q; 0]`` after one code."""
+    n_symbols, rank, weight = len(resets) - 1, len(weighing), 0.0
+    if code < 0:
+        code, weight, pull = n_symbols, _weight_of_any(weighing, n_symbols, work, 0), damping
+    else:
+        for j in range(rank):
+            weight += work[0, j] * weighing[j, code]
+        weight, pull = weight if weight > zero else 0.0, damping * frequencies[code]
+    _update(moves, resets, rank, code, weight, pull, work, 0)
+    for j in range(rank):
+        work[0, j] = work[1, j]
 
 
 @kernel
+def add_features(f_columns: Indices, f_weights: Floats, rank: int, work: Floats, values: Floats) -> None:
+    """Add ``Wᵀf`` to the state ``work[0]``, from all the ``values`` of f."""
+    for feature in range(len(f_columns)):
+        value = values[f_columns[feature]]
+        if value != 0.0:
+            _add_feature(f_weights, feature, value, rank, work, 0)
+
+
+@inlined
+def _draw_event(
+    work: Floats, shares: Floats, n_events: int, total: float, floor: float, uniform: float
+) -> int:
+    if not 0.0 < total < np.inf:
+        total, floor = 0.0, 1.0
+        for j in range(n_events):
+            work[RAW, j] = 0.0
+    event = min(count_reached(work, RAW, shares, floor, uniform * (total + floor)), n_events - 1)
+    # Rounding may land on an event that has no weight. The nearest one before it serves.
+    for _ in range(n_events):
+        if work[RAW, np.uint64(event)] + floor * shares[0, np.uint64(event)] > 0.0:
+            break
+        event = event - 1 if event else n_events - 1
+    return event
+
+
+@borrowing_kernel
 def draw(
     model: Filter,
     program: FeatureProgram,
-    first: Floats,
+    shares: Floats,
+    work: Floats,
+    memories: Floats,
+    columns: Indices,
+    values: Floats,
+    first_q: Floats,
     prefix: Codes,
-    n: int,
     length: int,
-    most: int,
     rng: np.random.Generator,
-) -> tuple[Codes, Indices]:
-    """Sample ``n`` continuations of up to ``length`` symbols, from the updated state after ``prefix``.
+    codes: Codes,
+    offsets: Indices,
+    first: int,
+    written: int,
+) -> tuple[int, int]:
+    """Sample continuations of ``prefix``, whose updated state is ``first_q``, as in ``kernels.sampling``.
 
-    The offsets come back empty if more than ``most`` symbols would be needed.
+    ``shares`` is the frequencies as one row of whole vectors. ``work`` and f's two ``memories`` hold the
+    state between calls. ``columns`` and ``values`` are scratch for the entries of f.
     """
-    operators, readout, fallbacks, f_weights = (
-        model.operators,
-        model.readout,
-        model.fallbacks,
-        model.f_weights,
-    )
+    moves, weighing, resets, f_weights = model.moves, model.weighing, model.resets, model.f_weights
     frequencies, f_columns = model.frequencies, model.f_columns
-    opening = np.zeros(program.memory_size)
+    n_symbols, n_events, rank, row = len(resets) - 1, len(frequencies), len(weighing), 0
+    opening, memory = memories[0], memories[1]
     reset_features(program, opening)
-    for code in prefix:
-        if code >= 0:
-            advance_features(program, opening, code)
-    memory = opening.copy()
-    columns = np.empty(program.max_nonzeros, np.int64)
-    values = np.empty(program.max_nonzeros)
-    state = np.empty(readout.shape[0])
-    raw = np.empty(readout.shape[1])
-    q = first.copy()
-    codes = np.empty(1024, np.int32)
-    offsets = np.zeros(n + 1, np.int64)
-    size = 0
-    for sequence in range(n):
-        for i in range(len(q)):
-            q[i] = first[i]
-        for i in range(len(memory)):
-            memory[i] = opening[i]
-        for _ in range(length):
-            _load_state(q, state)
+    for index in range(len(prefix)):
+        advance_features(program, opening, prefix[index])
+    for sequence in range(first, len(offsets) - 1):
+        if written == offsets[sequence]:
+            _load_state(first_q, rank, work, row)
+            for i in range(len(memory)):
+                memory[i] = opening[i]
+        while written - offsets[sequence] < length:
+            if written == len(codes):
+                for j in range(rank):
+                    work[0, j] = work[row, j]
+                return sequence, written
+            uniform = rng.random()
             if len(f_columns):
                 for entry in range(read_features(program, memory, columns, values)):
-                    row = np.searchsorted(f_columns, columns[entry])
-                    if row < len(f_columns) and f_columns[row] == columns[entry]:
-                        _add_feature(f_weights, row, values[entry], state)
-            total, _ = _read_out(readout, state, model.zero, raw)
-            usable = 0.0 < total < np.inf
-            left = rng.random() * (total + model.floor if usable else 1.0)
-            event = 0
-            for candidate in range(len(raw)):
-                weight = frequencies[candidate]
-                if usable:
-                    weight = raw[candidate] + model.floor * weight
-                if weight > 0.0:
-                    event = candidate
-                    left -= weight
-                    if left < 0.0:
-                        break
-            if event == operators.shape[0]:
+                    feature = np.searchsorted(f_columns, columns[entry])
+                    if feature < len(f_columns) and f_columns[feature] == columns[entry]:
+                        _add_feature(f_weights, feature, values[entry], rank, work, row)
+            total, _ = read_out(work, row, RAW, weighing, model.zero)
+            event = _draw_event(work, shares, n_events, total, model.floor, uniform)
+            if event == n_symbols:
                 break
-            if size == most:
-                return codes[:0], offsets[:0]
-            if size == len(codes):
-                grown = np.empty(2 * size, np.int32)
-                for i in range(size):
-                    grown[i] = codes[i]
-                codes = grown
-            codes[size] = event
-            size += 1
-            pull = model.damping * frequencies[event]
-            _update(operators, event, fallbacks, event, state, raw[event], pull, model.bound, q)
+            codes[written] = event
+            written += 1
+            pull = model.damping * frequencies[np.uint64(event)]
+            _update(moves, resets, rank, event, work[RAW, np.uint64(event)], pull, work, row)
+            row = 1 - row
             if len(f_columns):
                 advance_features(program, memory, event)
-        offsets[sequence + 1] = size
-    return codes[:size], offsets
+        offsets[sequence + 1] = written
+    return len(offsets) - 1, written

@@ -5,22 +5,46 @@ returns how many sequences are complete and how many codes are written. When ``c
 and can go on from there with a larger array.
 """
 
+from typing import Any
+
 import numpy as np
+from numba import types
+from numba.extending import intrinsic
 
 from psrf_hmm.arrays import Codes, Floats, Indices
 from psrf_hmm.kernels.compiler import inlined, kernel
 from psrf_hmm.kernels.filtering import predict, step
+from psrf_hmm.kernels.vector_writer import INDEX, LANES, Value, Writer
+
+# A search ends by comparing this many bounds at once. Rows of bounds are at least as long.
+WINDOW = 24
+
+
+@intrinsic
+def _count_reached(typing: Any, bounds: Any, row: Any, first: Any, uniform: Any) -> Any:
+    def generate(*site: Any) -> Value:
+        writer = Writer(*site)
+        builder, (bounds, row, first, uniform) = writer.builder, writer.arguments
+        count = INDEX(0)
+        for offset in range(0, WINDOW, LANES):
+            vector = writer.load(bounds, row, writer.plus(first, offset))
+            reached = builder.fcmp_ordered("<=", vector, writer.spread(uniform))
+            count = builder.add(count, builder.ctpop(writer.bits(reached)))
+        return count
+
+    return types.int64(bounds, types.int64, types.int64, types.float64), generate
 
 
 @inlined
 def _draw(bounds: Floats, row: int, uniform: float) -> int:
     """The first column whose cumulative probability passes ``uniform``, found with no branch to guess."""
     low, size = 0, bounds.shape[1]
-    while size > 1:
+    while size > WINDOW:
         half = size >> 1
         low += half * (bounds[row, low + half - 1] <= uniform)
         size -= half
-    return low
+    low = min(low, bounds.shape[1] - WINDOW)
+    return low + _count_reached(bounds, row, low, uniform)
 
 
 @kernel

@@ -33,8 +33,12 @@ def map_threads(work: Callable[[Item], Result], items: Iterable[Item], n_threads
     items = list(items)
     if n_threads <= 1 or len(items) <= 1:
         return [work(item) for item in items]
-    pool = ThreadPoolExecutor(min(n_threads, len(items)))
+    pool = ThreadPoolExecutor(min(n_threads, len(items)) - 1)
     try:
-        return list(pool.map(work, items))
+        futures = {number: pool.submit(work, items[number]) for number in range(1, len(items))}
+        # The caller is one of the threads: it takes whatever the others have not begun.
+        own = {0: work(items[0])}
+        own |= {number: work(items[number]) for number, future in futures.items() if future.cancel()}
+        return [own[number] if number in own else futures[number].result() for number in range(len(items))]
     finally:
         pool.shutdown(cancel_futures=True)

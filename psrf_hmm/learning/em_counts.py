@@ -1,28 +1,28 @@
 """The E-step: training data laid out as trees of prefixes, and its expected counts under an HMM."""
 
-from collections.abc import Iterator
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Floats, Indices
-from psrf_hmm.kernels.em import build_tree, pass_down, pass_up
-from psrf_hmm.kernels.em_vectors import LANES
+from psrf_hmm.kernels.em import sweep
+from psrf_hmm.kernels.prefix_trees import BOTTOM, IS_LAST, ROOT, TOP, build_trees, read_keys
+from psrf_hmm.kernels.rows import zero_rows
 from psrf_hmm.kernels.threads import map_threads
+from psrf_hmm.kernels.vector_writer import LANES
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.hmm import HMM
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 
-_TREE_SYMBOLS = 8192  # so that a tree's rows stay in the cache
+_TREE_SYMBOLS = 2048  # so that a tree's rows stay in the cache
 _SEQUENCES_ABREAST = 16
 _MOST_TREE_SYMBOLS = 65_536
-_SPAN_NODES = 8192  # A kernel returns after so many nodes, which lets Ctrl-C through.
+_SPAN_NODES = 8192
 _COPIES_OF_MODEL = 24
 # Work is nodes times (states + 8) squared, of which a thread does about 1e10 a second.
 _WORK_WORTH_A_THREAD = 8e6
-_WORK_PER_WAVE = 2e9
+_WORK_PER_CALL = 2e9  # Ctrl-C gets through between calls.
 
 
 class Tables(NamedTuple):
@@ -54,25 +54,22 @@ def hmm_of(tables: Tables, alphabet: Alphabet, terminates: bool) -> HMM:
     return HMM(moves[-1, :-1], moves[:-1, :-1], tables.emissions, alphabet, ends, moves[-1, -1])
 
 
-class Span(NamedTuple):
-    """Some levels of a tree, as ``build_tree`` fills them, and the number in the tree of their first node."""
+class _Trees(NamedTuple):
+    """What ``kernels.prefix_trees`` fills."""
 
     parents: Codes
     symbols: Codes
     passing: Floats
     stopping: Floats
     levels: Indices
-    first: int
-
-
-Tree = list[Span]
+    spans: Indices
 
 
 class _Scratch(NamedTuple):
     forward: Floats
     scales: Floats
-    backward: Floats
     level_rows: Floats
+    backward: Floats
 
 
 class Forest:
@@ -82,13 +79,15 @@ class Forest:
         self.terminates, self.n_symbols = bool(sequences.terminates), len(sequences.alphabet)
         self.empty_weight = float(weights[sequences.lengths == 0].sum()) * self.terminates
         self.n_events = float(weights @ (sequences.lengths + self.terminates))
-        self._trees = list(_trees(sequences, np.array(weights, np.float64)))
-        sizes = [tree[-1].first + len(tree[-1].parents) for tree in self._trees]
-        self.n_nodes, self._largest_tree = sum(sizes), max(sizes, default=0)
-        spans = [span for tree in self._trees for span in tree]
-        self._largest_span = max((len(span.parents) for span in spans), default=0)
-        self._breadth = max((int(np.diff(span.levels).max()) for span in spans), default=0)
-        self._n_threads = max(min(n_threads, len(sizes)), 1)
+        self._trees = _build(sequences, weights)
+        levels, spans = self._trees.levels, self._trees.spans
+        reaches, is_last = levels[spans[:, BOTTOM] + 1], spans[:, IS_LAST] > 0
+        self.n_nodes, self._largest_tree = int(reaches[is_last].sum()), int(reaches.max(initial=0))
+        self._largest_span = int((reaches - levels[spans[:, TOP]]).max(initial=0))
+        self._breadth = int(np.diff(levels).max(initial=0))
+        self._n_threads = max(min(n_threads, int(is_last.sum())), 1)
+        self._visits, self._visit_nodes = _schedule(spans, reaches - levels[spans[:, TOP] + 1])
+        self._plans: dict[tuple[int, bool], list[list[Indices]]] = {}
         self._scratches: list[_Scratch] = []
 
     def check_size(self, n_states: int) -> None:
@@ -122,113 +121,94 @@ class Forest:
             self.check_size(k)
             self._scratches.clear()
             self._scratches += [self._new_scratch(width) for _ in range(self._n_threads)]
-        padded = _aligned(2 * k + 3 + self.n_symbols, width)
+        padded = zero_rows(2 * k + 3 + self.n_symbols, width)
         moves, moves_back, gates = padded[: k + 2], padded[k + 2 : 2 * k + 2], padded[2 * k + 2 :]
         moves[:-1, :k], moves_back[:, :k] = model.moves[:, :k], model.moves[:k, :k].T
         moves[-1, :k] = model.moves[:k, k] if self.terminates else 1.0
         gates[:-1, :k], gates[-1, :k] = model.emissions.T, 1.0
-        n_threads = self._n_threads if self.n_nodes * (k + 8) ** 2 > _WORK_WORTH_A_THREAD else 1
-        sums = [_aligned(k + 2 + len(gates), width) for _ in range(n_threads)]
-        values = np.zeros(n_threads)
+        if (k, wants_counts) not in self._plans:
+            self._plans[k, wants_counts] = self._plan((k + 8) ** 2, wants_counts)
+        plan = self._plans[k, wants_counts]
+        sums = [zero_rows(k + 2 + len(gates), width) for _ in plan[0]]
 
-        def visit(thread: int, trees: list[Tree]) -> None:
-            for tree in trees:
-                values[thread] += _down(tree, k, moves, gates, self._scratches[thread])
-                if wants_counts:
-                    _up(tree, k, moves, moves_back, gates, self._scratches[thread], sums[thread])
+        def visit(share: tuple[Indices, _Scratch, Floats]) -> float:
+            visits, scratch, own = share
+            tables = k, moves, moves_back, gates
+            return sweep(visits, *self._trees[:-1], *tables, *scratch, own[: k + 2], own[k + 2 :])
 
-        # Ctrl-C cannot stop other threads, so they get a little at a time.
-        wave = n_threads * max(int(_WORK_PER_WAVE / ((k + 8) ** 2 * max(self._largest_tree, 1))), 1)
-        for first in range(0, len(self._trees), wave):
-            shares = [(n, self._trees[first + n : first + wave : n_threads]) for n in range(n_threads)]
-            map_threads(lambda share: visit(*share), shares, n_threads)
-        total = float(values.sum())
+        total = 0.0
+        for wave in plan:
+            total += sum(map_threads(visit, zip(wave, self._scratches, sums, strict=False), len(wave)))
         if self.empty_weight:
             total += self.empty_weight * np.log(model.moves[k, k]) if model.moves[k, k] else -np.inf
         return (total if np.isfinite(total) else -np.inf), sum(sums[1:], sums[0])
 
+    def _plan(self, work_per_node: int, wants_counts: bool) -> list[list[Indices]]:
+        """Return the visits of each thread in each wave. A tree stays with one thread."""
+        wanted = slice(None) if wants_counts else self._visits[:, -1] == 0
+        visits, work = self._visits[wanted], self._visit_nodes[wanted] * work_per_node
+        n_threads = self._n_threads if self.n_nodes * work_per_node > _WORK_WORTH_A_THREAD else 1
+        owners = visits[:, ROOT] * n_threads // max(self.n_nodes, 1)
+        shares = [(visits[owners == n], np.cumsum(work[owners == n])) for n in range(n_threads)]
+        most = max(done.max(initial=0) for _, done in shares)
+        limits = np.arange(_WORK_PER_CALL, most, _WORK_PER_CALL)
+        calls = [np.split(own, np.searchsorted(done, limits)) for own, done in shares]
+        return [list(wave) for wave in zip(*calls, strict=True)]
+
     def _new_scratch(self, width: int) -> _Scratch:
         return _Scratch(
-            _aligned(self._largest_tree, width),
+            zero_rows(self._largest_tree, width),
             np.empty((self._largest_tree, 2)),
-            _aligned(self._largest_span, width),
-            _aligned(self._breadth + 1, width),
+            zero_rows(self._breadth + 1, width),
+            zero_rows(self._largest_span, width),
         )
 
 
-def _down(tree: Tree, k: int, moves: Floats, gates: Floats, scratch: _Scratch) -> float:
-    forward, scales, _, level_rows = scratch
-    return sum(
-        pass_down(
-            *span[:5],
-            not span.first,
-            k,
-            moves,
-            gates,
-            forward[span.first :],
-            scales[span.first :],
-            level_rows,
-        )
-        for span in tree
-    )
+def _schedule(spans: Indices, sizes: Indices) -> tuple[Indices, Indices]:
+    """Return the visits that go down each tree and back up, and how many nodes each has."""
+    numbers, goes_up = np.tile(np.arange(len(spans)), 2), np.repeat([0, 1], len(spans))
+    order = np.lexsort((np.where(goes_up, -numbers, numbers), goes_up, spans[numbers, ROOT]))
+    return np.column_stack([spans[numbers], goes_up])[order], sizes[numbers[order]]
 
 
-def _up(
-    tree: Tree, k: int, moves: Floats, moves_back: Floats, gates: Floats, scratch: _Scratch, sums: Floats
-) -> None:
-    forward, scales, backward, level_rows = scratch
-    for span in reversed(tree):
-        parents, symbols, _, stopping, levels, first = span
-        last_level = backward[levels[-2] : levels[-1]]
-        last_level[:] = 0.0 if span is tree[-1] else backward[: len(last_level)]
-        rows, totals = (forward[first:], scales[first:], level_rows, backward), (sums[: k + 2], sums[k + 2 :])
-        pass_up(parents, symbols, stopping, levels, not first, k, moves, moves_back, gates, *rows, *totals)
-
-
-def _aligned(n_rows: int, width: int) -> Floats:
-    """Return zeros in which no vector straddles two lines of the cache."""
-    cells = np.zeros(n_rows * width + LANES)
-    skip = -cells.ctypes.data // 8 % LANES
-    return cells[skip : skip + n_rows * width].reshape(n_rows, width)
-
-
-def _trees(sequences: Sequences, weights: Floats) -> Iterator[Tree]:
-    lengths, n_symbols = sequences.lengths, len(sequences.alphabet)
-    order = _by_prefix(sequences)
-    if not len(order):
-        return
-    abreast = min(_SEQUENCES_ABREAST * int(lengths[order].mean()), _MOST_TREE_SYMBOLS)
+def _build(sequences: Sequences, weights: Floats) -> _Trees:
+    n_symbols, order = len(sequences.alphabet), _by_prefix(sequences)
+    starts, ends = sequences.offsets[order], sequences.offsets[order + 1]
+    lengths, total = ends - starts, len(sequences.codes)
+    abreast = min(_SEQUENCES_ABREAST * total // max(len(order), 1), _MOST_TREE_SYMBOLS)
     size = max(_TREE_SYMBOLS, abreast, 4 * n_symbols)
-    batches = (np.cumsum(lengths[order]) - lengths[order]) // size
-    for first, stop in pairwise([0, *np.flatnonzero(np.diff(batches)) + 1, len(order)]):
-        members = order[first:stop]
-        most, levels = lengths[members].sum() + 1, np.zeros(lengths[members].max() + 2, np.int64)
-        arrays = np.zeros(most, np.int32), np.zeros(most, np.int32), np.zeros(most), np.zeros(most)
-        build_tree(sequences.codes, sequences.offsets, weights, members, n_symbols, *arrays, levels)
-        yield list(_spans(*arrays, levels))
-
-
-def _spans(
-    parents: Codes, symbols: Codes, passing: Floats, stopping: Floats, levels: Indices
-) -> Iterator[Span]:
-    cuts = np.searchsorted(levels[:-2], np.arange(_SPAN_NODES, levels[-2], _SPAN_NODES))
-    for top, bottom in pairwise(sorted({0, *cuts.tolist(), len(levels) - 2})):
-        first = int(levels[top])
-        nodes = slice(first, levels[bottom + 1])
-        bounds = levels[top : bottom + 2] - first
-        yield Span(parents[nodes], symbols[nodes], passing[nodes], stopping[nodes], bounds, first)
+    firsts = np.searchsorted(np.cumsum(lengths) - lengths, np.arange(0, total, size))
+    bounds = np.unique(np.append(firsts, len(order)))
+    n_trees = len(bounds) - 1
+    most_nodes, most_levels = (
+        total + n_trees,
+        int(np.maximum.reduceat(lengths, bounds[:-1]).sum()) + 2 * n_trees,
+    )
+    trees = _Trees(
+        np.zeros(most_nodes, np.int32),
+        np.zeros(most_nodes, np.int32),
+        np.zeros(most_nodes),
+        np.zeros(most_nodes),
+        np.empty(most_levels, np.int64),
+        np.empty((total // _SPAN_NODES + n_trees, 4), np.int64),
+    )
+    members: tuple[Indices, Indices, Floats] = starts, ends, np.asarray(weights, np.float64)[order]
+    n_spans = build_trees(sequences.codes, *members, bounds, n_symbols, _SPAN_NODES, *trees)
+    return trees._replace(spans=trees.spans[:n_spans])
 
 
 def _by_prefix(sequences: Sequences) -> Indices:
     """Return the non-empty sequences, sorted by as many of their first symbols as are likely to be shared."""
-    members = np.flatnonzero(sequences.lengths)
-    starts, lengths = sequences.offsets[members], sequences.lengths[members]
-    base = len(sequences.alphabet) + 2
-    per_key = int(62 / np.log2(base))
-    keys = []
-    for first in range(0, min(lengths.max(initial=0), 3 * per_key), per_key):
-        key = np.zeros(len(members), np.int64)
-        for depth in range(first, min(first + per_key, lengths.max())):
-            key = key * base + (sequences.codes.take(starts + depth, mode="clip") + 2) * (depth < lengths)
-        keys.append(key)
-    return members[np.lexsort(keys[::-1])] if keys else members
+    lengths, base = sequences.lengths, len(sequences.alphabet) + 2
+    longest, per_key = int(lengths.max(initial=0)), int(62 / np.log2(base))
+
+    def read(first: int) -> Indices:
+        keys = np.empty(len(sequences), np.int64)
+        read_keys(sequences.codes, sequences.offsets, first, min(first + per_key, longest), base, keys)
+        return keys
+
+    keys = read(0)
+    order = np.argsort(keys)
+    if longest > per_key and not np.diff(keys[order]).all():
+        order = np.lexsort([read(2 * per_key), read(per_key), keys])
+    return order[len(order) - np.count_nonzero(lengths) :]

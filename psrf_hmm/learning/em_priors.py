@@ -49,18 +49,16 @@ def learned_prior(counts: Tables, terminates: bool) -> Tables:
 
 def _concentration(counts: Floats, shares: Floats) -> float:
     """Maximise the Dirichlet-multinomial likelihood. A fraction of a count is read as the chance of one."""
-    rows, columns = np.nonzero(counts > 0.01)
-    seen, totals = counts[rows, columns], counts.sum(axis=1)
+    tried, totals = _CONCENTRATIONS[:, None], counts.sum(axis=1)
 
-    def rising(base: Floats, n: Floats) -> float:
-        return float(
-            np.minimum(n, 1) @ np.log(base) + (gammaln(base + np.maximum(n, 1)) - gammaln(base + 1)).sum()
-        )
+    def rising(bases: Floats, n: Floats) -> Floats:
+        """Sum over ``n``, whose columns have these bases, for each concentration."""
+        rows, columns = np.nonzero(n > 1)
+        repeats = gammaln(bases[:, columns] + n[rows, columns]) - gammaln(bases + 1)[:, columns]
+        return np.log(bases) @ np.minimum(n, 1).sum(axis=0) + repeats.sum(axis=1)
 
-    scores = [
-        rising(total * shares[columns], seen) - rising(np.full(len(totals), total), totals)
-        for total in _CONCENTRATIONS
-    ]
+    seen = np.where(counts > 0.01, counts, 0.0)[:, shares > 0]
+    scores = rising(tried * shares[shares > 0], seen) - rising(tried, totals[:, None])
     return float(_CONCENTRATIONS[np.argmax(scores)])
 
 

@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 from psrf_hmm.arrays import Floats, Indices, frozen
 from psrf_hmm.errors import InputError
 from psrf_hmm.kernels import hidden
-from psrf_hmm.kernels.sampling import sample_hidden
+from psrf_hmm.kernels.rows import padded, zero_rows
+from psrf_hmm.kernels.sampling import WINDOW, sample_hidden
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.exact import ExactModel, Sampler, Tables, run
 from psrf_hmm.models.linear_form import LinearForm
@@ -125,15 +126,19 @@ class HMM(ExactModel):
         moves[0, :k, :k] = self.transitions
         if self.ends is not None:
             moves[0, :k, k] = self.ends
-        padding = (0, 0), (0, -k % hidden.LANES)
         parts = self.start, self.transitions, self.emissions
         self._set(
-            _padded_transitions=np.pad(self.transitions, padding),
-            _padded_gates=np.pad(np.vstack([self.emissions.T, np.ones(k)]), padding),
+            _padded_transitions=self.transitions,
+            _padded_gates=np.vstack([self.emissions.T, np.ones(k)]),
             _trust_zeros=all(part[part > 0].min(initial=1) > 1e-90 for part in parts),
             _start=np.append(self.start, self.empty)[:size],
             _tables=Tables(readout[-1] / k, readout, readout, moves, np.empty(0)),
         )
+
+    def _set(self, **attributes: Any) -> None:
+        super()._set(**attributes)
+        for name in attributes.keys() & {"_padded_transitions", "_padded_gates"}:
+            vars(self)[name] = padded(attributes[name])  # A frozen or unpickled copy is not aligned.
 
     def __repr__(self) -> str:
         kind = "terminating" if self.terminates_ else "endless"
@@ -224,18 +229,15 @@ class HMM(ExactModel):
         return self.ends.copy() if with_ends and self.ends is not None else np.ones(self.n_states)
 
     def _log_probs(self, sequences: Sequences, with_ends: bool) -> Floats:
-        log_probs = np.empty(len(sequences))
-        hidden.total_log_probs(
-            sequences.codes,
-            sequences.offsets,
-            self.start,
-            self._padded_transitions,
-            self._padded_gates,
-            self._last(with_ends),
-            self._trust_zeros,
-            log_probs,
-        )
-        delicate = np.isnan(log_probs)
+        totals, log_scales = np.zeros(len(sequences)), np.zeros(len(sequences))
+        borders = padded(np.array([self.start, self._last(with_ends)]))
+        weights = zero_rows(2 * hidden.SLOTS + 1, self.n_states)
+        weights[-1, : self.n_states] = 0.0 if self._trust_zeros else -1.0
+        tables = borders, self._padded_transitions, self._padded_gates
+        scratch = weights, np.zeros((4, hidden.SLOTS), np.int64)
+        hidden.score_sequences(sequences.codes, sequences.offsets, *tables, *scratch, totals, log_scales)
+        delicate = totals == 0
+        log_probs = np.minimum(np.log(totals + delicate) + log_scales, 0.0)
         if delicate.any():
             log_probs[delicate] = super()._log_probs(sequences[delicate], with_ends)
         return log_probs
@@ -262,5 +264,6 @@ class HMM(ExactModel):
 
 def _cumulative(rows: Floats) -> Floats:
     """Running sums that end at exactly 1, so that rounding never draws an entry of probability 0."""
-    bounds = rows.cumsum(axis=1)
-    return bounds / bounds[:, -1:]
+    sums, bounds = rows.cumsum(axis=1), zero_rows(len(rows), max(rows.shape[1], WINDOW))
+    bounds[:, : rows.shape[1]], bounds[:, rows.shape[1] :] = sums / sums[:, -1:], 1.0
+    return bounds

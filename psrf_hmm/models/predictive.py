@@ -1,8 +1,9 @@
 """The predictive state representation, with or without a partial state f."""
 
 import copy
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,19 +11,21 @@ from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
 from psrf_hmm.arrays import Codes, Floats, Indices
-from psrf_hmm.errors import InputError
+from psrf_hmm.errors import InputError, StateFunctionError
 from psrf_hmm.kernels.features import EMPTY_PROGRAM
-from psrf_hmm.kernels.predictive import Filter, condition, draw, run_filter, weigh_events
+from psrf_hmm.kernels.predictive import RAW, Filter, add_features, condition, draw, run_filter, weigh_events
+from psrf_hmm.kernels.rows import padded, zero_rows
+from psrf_hmm.kernels.vector_writer import LANES
 from psrf_hmm.limits import memory_limit
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.projection import Projection
 from psrf_hmm.models.stepping import MOST_STEPS, last_positions
-from psrf_hmm.sequences.alphabet import Alphabet
+from psrf_hmm.models.stream import Stream
+from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.convert import as_history
 from psrf_hmm.sequences.ragged import Sequences
 
 _ROUNDING = 1e-13
-_BLOWN_UP = 1e100
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,8 +123,8 @@ class PredictiveStateModel(SequenceModel):
         self.n_relevant_ = self._filter.f_weights.shape[1] if n_relevant is None else n_relevant
 
     def _build_filter(self, start: ArrayLike, operators: ArrayLike, readout: ArrayLike) -> Filter:
-        start, operators = np.array(start, float), np.array(operators, float, order="C")
-        readout = np.array(np.transpose(readout), float, order="C")
+        start, operators = np.array(start, float), np.asarray(operators, float)
+        readout = np.asarray(readout, float).T
         n_symbols, n_events = len(self.alphabet_), len(self.alphabet_) + self.terminates_
         columns, weights = np.zeros(0, np.int64), np.zeros((0, 0))
         if self.projection is not None:
@@ -146,9 +149,11 @@ class PredictiveStateModel(SequenceModel):
         if not all(np.isfinite(part).all() for part in (start, operators, readout, weights, fallbacks)):
             raise InputError("The parameters hold NaN or infinity. Lower the rank, or rescale f.")
         after_gap = frequencies[:n_symbols] @ fallbacks / frequencies[:n_symbols].sum()
-        gap_operator, fallbacks = operators.sum(axis=0, keepdims=True), np.vstack([fallbacks, after_gap])
-        arrays = (start, operators, gap_operator, readout, columns, weights, frequencies)
-        return Filter(*arrays, np.ascontiguousarray(fallbacks), floor, damping, zero, _BLOWN_UP)
+        moves = zero_rows((n_symbols + 1) * rank, len(start))
+        stack = moves.reshape(n_symbols + 1, rank, moves.shape[1])[:, :, : len(start)]
+        stack[:-1], stack[-1] = operators.mT, operators.sum(axis=0).T
+        tables = moves, padded(readout), padded(np.vstack([fallbacks, after_gap]))
+        return Filter(start, *tables, columns, weights, frequencies, floor, damping, zero)
 
     @property
     def start(self) -> Floats:
@@ -193,26 +198,40 @@ class PredictiveStateModel(SequenceModel):
 
     def next_distribution(self, state: PredictiveState) -> Floats:
         model = self._filter
-        return weigh_events(model.readout, state.vector, model.zero, model.floor, model.frequencies)
+        return weigh_events(model.weighing, self._work_on(state), model.zero, model.floor, model.frequencies)
 
     def advance(self, state: PredictiveState, symbol: Hashable) -> PredictiveState:
-        model, code = self._filter, self.alphabet_.code(symbol)
-        pull = model.damping * model.frequencies[code]
-        vector = condition(
-            model.operators, model.readout, model.fallbacks, state.vector, code, pull, model.zero, model.bound
-        )
-        if self.projection is None:
-            return PredictiveState(vector)
-        return self._with_f(vector, self.projection.f.update(state.f_state, self.alphabet_[code]))
+        return self._condition(state, self.alphabet_.code(symbol))
 
     def _advance_gap(self, state: PredictiveState) -> PredictiveState:
+        return self._condition(state, GAP)
+
+    def _condition(self, state: PredictiveState, code: int) -> PredictiveState:
+        work, f_state = self._work_on(state), state.f_state
+        self._conditioner(work)(code)
+        if self.projection is not None and code != GAP:
+            f_state = self.projection.f.update(f_state, self.alphabet_[code])
+        return self._with_f(work[0, : self.rank_], f_state)
+
+    def _conditioner(self, work: Floats) -> Callable[[int], None]:
         model = self._filter
-        any_symbol = model.readout[:, : len(self.alphabet_)].sum(axis=1, keepdims=True)
-        fallback = model.fallbacks[-1:]
-        vector = condition(
-            model.gap_operator, any_symbol, fallback, state.vector, 0, model.damping, 0.0, model.bound
-        )
-        return self._with_f(vector, state.f_state)
+        tables = model.moves, model.weighing, model.resets, model.frequencies
+        return partial(condition, *tables, model.damping, model.zero, work)
+
+    def _work_on(self, state: PredictiveState) -> Floats:
+        if np.shape(state.vector) != (self.rank_,):
+            raise InputError(
+                "This state is not one of this model. Begin with initial_state(), and use advance."
+            )
+        work = np.empty((RAW + 1, max(self._filter.weighing.shape) + LANES))
+        work[0, : self.rank_] = state.vector
+        return work
+
+    def filter(self) -> Stream:
+        """Return a stream, with ``update(symbol)``, ``predict_next()`` and ``state``."""
+        # With a floor, no symbol is impossible, so none needs a look at its probability first.
+        is_plain = self._filter.floor > 0 and type(self).advance is PredictiveStateModel.advance
+        return _CompiledStream(self) if is_plain else Stream(self)
 
     def _with_f(self, vector: Floats, f_state: Any) -> PredictiveState:
         if self.projection is not None:
@@ -232,7 +251,7 @@ class PredictiveStateModel(SequenceModel):
         guesses = np.zeros(n_positions if keep == "guesses" else 0, np.int32)
         states = np.empty((n_positions if keep == "states" else 0, self.rank_))
         finals = np.empty((len(sequences) if keep == "finals" else 0, len(model.frequencies)))
-        outputs = (last, hits, totals, guesses, states, finals)
+        outputs = (model.new_work(), last, hits, totals, guesses, states, finals)
         n_repairs = run_filter(model, sequences.codes, sequences.offsets, pointers, rows, values, *outputs)
         return FilterRun(hits, totals, guesses, states, finals, last, n_repairs)
 
@@ -278,16 +297,64 @@ class PredictiveStateModel(SequenceModel):
         most = (
             memory_limit() // 16 if length is not None else min(memory_limit() // 16, n * MOST_STEPS + 10**7)
         )
-        longest = most + 1 if length is None else length
-        codes, offsets = draw(
-            self._filter, program, self._run(prefix).last, prefix.codes, n, longest, most, rng
-        )
-        if not len(offsets):
-            raise InputError(
-                f"The samples had not ended after {most:,} symbols in all. Give length, or lower n."
-            )
-        return Sequences(codes, offsets, self.alphabet_)
+        longest, model = most + 1 if length is None else min(length, most + 1), self._filter
+        entries = np.empty(program.max_nonzeros, np.int64), np.empty(program.max_nonzeros)
+        memories, first_q = np.zeros((2, program.memory_size)), self._run(prefix).last
+        state = model.new_work(), memories, *entries, first_q, prefix.codes
+        sampler = partial(draw, model, program, padded(model.frequencies[None]), *state, longest, rng)
+        codes, offsets = np.empty(0, np.int32), np.zeros(n + 1, np.int64)
+        size, complete, written = n * longest if length is not None and not self.terminates_ else 1024, 0, 0
+        while complete < n:
+            if written >= most:
+                raise InputError(
+                    f"The samples had not ended after {most:,} symbols in all. Give length, or lower n."
+                )
+            codes, earlier = np.empty(min(size, most), np.int32), codes
+            codes[:written] = earlier
+            complete, written = sampler(codes, offsets, complete, written)
+            size *= 2
+        return Sequences(codes[:written], offsets, self.alphabet_)
 
     def __repr__(self) -> str:
         f = "" if self.projection is None else f", n_relevant={self.n_relevant_}, f={self.projection.f!r}"
         return f"{type(self).__name__}({len(self.alphabet_)} symbols, rank={self.rank_}{f})"
+
+
+class _CompiledStream(Stream):
+    """A stream that moves its state in place."""
+
+    _model: PredictiveStateModel
+
+    def __init__(self, model: PredictiveStateModel, state: PredictiveState | None = None) -> None:
+        state = model.initial_state() if state is None else state
+        self._model, self._alphabet, self._projection = model, model.alphabet_, model.projection
+        self._work, self._f_state = model._work_on(state), state.f_state
+        self._condition = model._conditioner(self._work)
+        f_tables = model._filter.f_columns, model._filter.f_weights
+        self._add_features = partial(add_features, *f_tables, model.rank_, self._work)
+        self._least_width = int(model._filter.f_columns.max(initial=-1)) + 1
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _CompiledStream, (self._model, self.state)
+
+    @property
+    def state(self) -> PredictiveState:
+        return PredictiveState(self._work[0, : self._model.rank_].copy(), self._f_state)
+
+    def update(self, symbol: Any) -> Stream:
+        code, projection = self._alphabet.code(symbol), self._projection
+        if projection is None:
+            self._condition(code)
+            return self
+        if projection.limits is not None:
+            self._work[0, : self._model.rank_], self._f_state = self._model._condition(self.state, code)
+            return self
+        f = projection.f
+        f_state = self._f_state if code == GAP else f.update(self._f_state, self._alphabet[code])
+        values = np.asarray(f.value(f_state), float).ravel()
+        if len(values) < self._least_width:
+            raise StateFunctionError(f"f returned only {len(values)} numbers. Return as many as in training.")
+        self._condition(code)
+        self._add_features(values)
+        self._f_state = f_state
+        return self

@@ -54,7 +54,7 @@ def test_the_e_step_does_not_depend_on_how_the_work_is_cut(span, ending_hmm, mon
     whole = em_counts.Forest(data, np.ones(200)).expect(em_counts.tables_of(ending_hmm))[1]
     for name, value in [("SPAN_NODES", span), ("TREE_SYMBOLS", 1), ("WORK_WORTH_A_THREAD", 0)]:
         monkeypatch.setattr(em_counts, f"_{name}", value)
-    monkeypatch.setattr(em_counts, "_WORK_PER_WAVE", 1)
+    monkeypatch.setattr(em_counts, "_WORK_PER_CALL", 500)
     value, counts = em_counts.Forest(data, np.ones(200), 2).expect(em_counts.tables_of(ending_hmm))
     assert value == pytest.approx(ending_hmm.score(data), rel=1e-12)
     assert_close(counts, whole, 1e-9)

@@ -1,0 +1,148 @@
+"""Writing loops in LLVM's vector types. The compiler leaves loops as short as a state scalar."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils, config
+from numba.core.codegen import get_host_cpu_features
+
+# Numba keeps compiled code apart by the processor's features, so this may depend on them.
+LANES = 8 if "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features()) else 4
+VECTOR, INDEX = ir.VectorType(ir.DoubleType(), LANES), ir.IntType(64)
+# Four rows of three vectors keep twelve sums in registers, and leave four registers for the operands.
+BREADTHS = (3 * LANES, 2 * LANES, LANES)
+_FLAGS = ("contract",)
+
+Value = Any  # of LLVM
+
+
+class Writer:
+    """Shorthand for the instructions that one intrinsic emits. Its arrays are C-ordered float matrices.
+
+    A place is an array, a row and a column.
+    """
+
+    def __init__(self, context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        self.builder = builder
+        self.arguments = [
+            context.make_array(kind)(context, builder, value) if isinstance(kind, types.Array) else value
+            for kind, value in zip(signature.args, arguments, strict=True)
+        ]
+
+    def height(self, array: Any) -> Value:
+        return self.builder.extract_value(array.shape, 0)
+
+    def width(self, array: Any) -> Value:
+        return self.builder.extract_value(array.shape, 1)
+
+    def plus(self, index: Value, step: int) -> Value:
+        return self.builder.add(index, INDEX(step))
+
+    def cell(self, array: Any, row: Value, column: Value) -> Value:
+        builder = self.builder
+        return builder.gep(array.data, [builder.add(builder.mul(row, self.width(array)), column)])
+
+    def load(self, *place: Any) -> Value:
+        return self.builder.load(self.builder.bitcast(self.cell(*place), VECTOR.as_pointer()), align=8)
+
+    def store(self, value: Value, *place: Any) -> None:
+        self.builder.store(value, self.builder.bitcast(self.cell(*place), VECTOR.as_pointer()), align=8)
+
+    def spread(self, number: Value) -> Value:
+        first = self.builder.insert_element(VECTOR(None), number, INDEX(0))
+        return self.builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+
+    def add(self, left: Value, right: Value) -> Value:
+        return self.builder.fadd(left, right, flags=_FLAGS)
+
+    def times(self, left: Value, right: Value) -> Value:
+        return self.builder.fmul(left, right, flags=_FLAGS)
+
+    def variable(self, value: Value) -> Value:
+        return cgutils.alloca_once_value(self.builder, value)
+
+    def accumulate(self, variable: Value, term: Value, how: Callable[..., Value] | None = None) -> None:
+        self.builder.store((how or self.add)(self.builder.load(variable), term), variable)
+
+    def total(self, vector: Value) -> Value:
+        builder, half = self.builder, LANES
+        while half := half // 2:
+            across = ir.VectorType(ir.IntType(32), LANES)([lane ^ half for lane in range(LANES)])
+            vector = builder.fadd(vector, builder.shuffle_vector(vector, vector, across))
+        return builder.extract_element(vector, INDEX(0))
+
+    def bits(self, flags: Value) -> Value:
+        """Return a vector of flags as an integer."""
+        return self.builder.zext(self.builder.bitcast(flags, ir.IntType(LANES)), INDEX)
+
+    def loop(
+        self, first: Value, stop: Value, steps: Sequence[int], body: Callable[[Value, int], None]
+    ) -> None:
+        """Cover a range with as many of each step as fit. Unrolling such short loops only slows them."""
+        builder, cursor = self.builder, self.variable(first)
+        for step in steps:
+            test, inside, after = (builder.append_basic_block() for _ in range(3))
+            builder.branch(test)
+            builder.position_at_end(test)
+            index = builder.load(cursor)
+            builder.cbranch(builder.icmp_signed("<=", self.plus(index, step), stop), inside, after)
+            builder.position_at_end(inside)
+            body(index, step)
+            builder.store(self.plus(index, step), cursor)
+            builder.branch(test).set_metadata("llvm.loop", self._no_unrolling())
+            builder.position_at_end(after)
+
+    def product(
+        self,
+        height: int,
+        weight_at: Callable[[int, Value], tuple[Any, ...]],
+        right: Any,
+        first: Value,
+        count: Value,
+        finish: Callable[[int, Value, Value], None],
+        breadths: Sequence[int] = BREADTHS,
+    ) -> None:
+        """Multiply ``height`` rows of weights by ``count`` rows of ``right``, from ``first`` on.
+
+        ``weight_at(i, n)`` is the place of row i's weight number n. ``finish(i, column, vector)`` gets each
+        vector of the result while it is still in a register.
+        """
+        builder = self.builder
+        # A lone row would wait for each sum, so it keeps the odd and even terms apart.
+        steps = (2, 1) if height == 1 else (1,)
+
+        def tile(column: Value, breadth: int) -> None:
+            columns = [self.plus(column, offset) for offset in range(0, breadth, LANES)]
+            cells = [(i, j) for i in range(height) for j in range(len(columns))]
+            chains = [{cell: self.variable(VECTOR(None)) for cell in cells} for _ in range(steps[0])]
+
+            def add_terms(number: Value, n_terms: int) -> None:
+                for offset, sums in enumerate(chains[:n_terms]):
+                    n = self.plus(number, offset)
+                    vectors = [self.load(right, builder.add(first, n), j) for j in columns]
+                    for i in range(height):
+                        weight = self.spread(builder.load(self.cell(*weight_at(i, n))))
+                        for j, vector in enumerate(vectors):
+                            self.accumulate(sums[i, j], self.times(weight, vector))
+
+            self.loop(INDEX(0), count, steps, add_terms)
+            for i, j in cells:
+                for other in chains[1:]:
+                    self.accumulate(chains[0][i, j], builder.load(other[i, j]))
+                finish(i, columns[j], builder.load(chains[0][i, j]))
+
+        self.loop(INDEX(0), self.width(right), breadths, tile)
+
+    def _no_unrolling(self) -> Any:
+        module = self.builder.module
+        hint = module.add_metadata(["llvm.loop.unroll.disable"])
+        node = ir.MDValue(module, [], name=str(len(module.metadata)))
+        node.operands = (node, hint)  # A loop's node must begin with itself.
+        return node
+
+
+def constant(number: float) -> Value:
+    """Return a vector that holds ``number`` in every lane."""
+    return VECTOR([number] * LANES)
