@@ -25,6 +25,7 @@ from figures import (
     draw_curves,
     extra_learners,
     figure_parser,
+    heads,
     print_results,
     run_trials,
     save_picture,
@@ -54,15 +55,15 @@ def trial(seed: int, options: argparse.Namespace) -> Iterator[Result]:
     ranks = RANKS[:4] if options.quick else RANKS
     for size in SIZES[:2] if options.quick else SIZES:
         train = AIRCRAFT.sample(size, length=TRAIN_LENGTH, random_state=rng)
-        tuning = Tuning(partial(DESIGN.solver, f=f, max_rank=max(ranks)), train, N_FOLDS, f)
+        tuning = Tuning(partial(DESIGN.solver, f=f, max_rank=max(ranks)), train, N_FOLDS, f, TEST_LENGTH)
         for curve, width in (("PSR", 0), ("PSR-f", len(f(())))):
             for name, allowed in {curve: ranks, **{f"{curve} at rank {k}": [k] for k in ranks}}.items():
                 for repair in FLOORS:
                     model = tuning.best(sizes_at(allowed, width), repair)
                     yield Result(PANEL, name, size, model.log_loss(test) - least, repair)
         # Like the other two, f-only learns what follows the histories in H.
-        heads = train._pieces(train.offsets[:-1], np.full(size, DESIGN.window.history + 1))
-        yield Result(PANEL, "f-only", size, ph.FOnly(f).fit(heads).log_loss(test) - least)
+        f_only = ph.FOnly(f).fit(heads(train, DESIGN.window.history + 1))
+        yield Result(PANEL, "f-only", size, f_only.log_loss(test) - least)
         for curve, learner in extra_learners(f, N_STATES, seed, options).items():
             yield Result(PANEL, curve, size, learner.fit(train).log_loss(test) - least)
 

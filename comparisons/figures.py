@@ -79,6 +79,7 @@ class Tuning:
     """Chooses a setting and a floor by cross-validation on ``train``, then solves all of it.
 
     ``prepare`` takes training sequences, and returns a function from a setting's entries to a model.
+    Held-out sequences are scored on their first ``length`` symbols, which should be as many as in the test.
     """
 
     def __init__(
@@ -87,10 +88,12 @@ class Tuning:
         train: ph.Sequences,
         n_folds: int,
         f: ph.StateFunction | None = None,
+        length: int | None = None,
     ) -> None:
+        length = length or int(train.lengths.max())
         self._solve, self._frequencies = cache(prepare(train)), _frequencies(train)
         self._folds = [
-            (prepare(fold.train), _Scorer(fold.held_out, _frequencies(fold.train), f))
+            (prepare(fold.train), _Scorer(heads(fold.held_out, length), _frequencies(fold.train), f))
             for fold in folds(train, np.ones(len(train)), n_folds, np.random.default_rng(0))
         ]
         self._losses: dict[tuple[Any, ...], dict[str, np.ndarray]] = {}
@@ -124,6 +127,11 @@ class _Scorer:
             repair: -np.log((hits + np.outer(floors, self.shares)) / (totals + floors[:, None])).sum(axis=1)
             for repair, floors in FLOORS.items()
         }
+
+
+def heads(sequences: ph.Sequences, length: int) -> ph.Sequences:
+    """Return the first ``length`` symbols of each sequence."""
+    return sequences._pieces(sequences.offsets[:-1], np.minimum(sequences.lengths, length))
 
 
 def _frequencies(train: ph.Sequences) -> np.ndarray:

@@ -77,7 +77,8 @@ def test_figure_2b_swaps_only_the_matrix_that_it_names(script, variant):
     np.testing.assert_allclose(solve(3, *figure.VARIANTS[variant]).raw_weights([symbol]), expected, atol=1e-9)
 
 
-def test_tuning_takes_the_setting_and_floor_of_least_held_out_loss(script):
+@pytest.mark.parametrize("length", [None, 2])
+def test_tuning_takes_the_setting_and_floor_of_least_held_out_loss(script, length):
     figures = script("figures")
     prepare = partial(script("figure_1a").DESIGN.solver, f=F, max_rank=3)
     parts = folds(TRAIN, np.ones(len(TRAIN)), 3, np.random.default_rng(0))
@@ -90,9 +91,11 @@ def test_tuning_takes_the_setting_and_floor_of_least_held_out_loss(script):
     for repair, floors in figures.FLOORS.items():
         best = max(
             ((setting, floor) for setting in settings for floor in floors),
-            key=lambda choice: sum(fitted(part.train, *choice).score(part.held_out) for part in parts),
+            key=lambda choice: sum(
+                fitted(part.train, *choice).score([row[:length] for row in part.held_out]) for part in parts
+            ),
         )
-        found = figures.Tuning(prepare, TRAIN, 3, F).best(settings, repair)
+        found = figures.Tuning(prepare, TRAIN, 3, F, length).best(settings, repair)
         assert found.score(TRAIN) == pytest.approx(fitted(TRAIN, *best).score(TRAIN))
 
 
