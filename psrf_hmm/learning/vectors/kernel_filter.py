@@ -1,136 +1,75 @@
-"""Learning a nonlinear filter as a chain of matrix Bayes rules."""
-
-from typing import NamedTuple
+"""Learning a nonlinear filter, and its forecasts, as matrix Bayes rules on random features."""
 
 import numpy as np
 
-from psrf_hmm.arrays import Floats, Indices
-from psrf_hmm.learning.bottleneck import Covariance, bottleneck
-from psrf_hmm.learning.vectors.random_features import (
-    Regression,
-    choose_waves,
-    draw_waves,
-    held_out,
-    penalties,
-    regress,
-)
-from psrf_hmm.learning.vectors.windows import stacked, window_starts
-from psrf_hmm.models.vectors.kernel import Update, Waves
+from psrf_hmm.arrays import Floats
+from psrf_hmm.learning.vectors.kernel_states import Steps, condensed, find_targets
+from psrf_hmm.learning.vectors.random_features import Regression, choose_waves, expand
+from psrf_hmm.models.vectors.kernel import Outlook, Update
 
-STEP_WAVES = 20  # features of one future observation
-_MOST_STATES = 20
-_LEAST_SHARE = 0.002  # of what is predictable, for a direction to be kept
-_ROUNDS = 3
-_MARGIN = 0.1
+_ROUNDS, _KERNEL_EVERY = 8, 4
+_BLANK_SHARE = 0.1  # of the first round's states
+_PIECE = 100  # steps between restarts of the filter
+_MARGIN = 0.1  # of a state's range, by which it may leave that range
 
 
-class Steps(NamedTuple):
-    """The joined sequences: each observation, and f of the history before it."""
+def learn_filter(steps: Steps, rank: int | None, n_waves: int, seed: int) -> tuple[Update, Floats]:
+    """Return the filter's update, and its state after each step.
 
-    observed: Floats
-    known: Floats
-    lengths: Indices
-
-
-def learn_filter(
-    steps: Steps, rank: int | None, window: int, n_waves: int, seed: int
-) -> tuple[Update, Floats]:
-    """Return the filter's update, and its state before each step."""
-    now = window_starts(steps.lengths, window + 1)
-    described = draw_waves(steps.observed.shape[1], STEP_WAVES, 1.0, seed + 1)(steps.observed)[:, 1:]
-    described[:, -STEP_WAVES:] /= np.sqrt(STEP_WAVES)
-    described -= described.mean(axis=0)
-    futures = np.hstack(
-        [described[now + 1], described[now + min(2, window)], stacked(steps.observed, now + 1, window)]
-    )
-    futures -= futures.mean(axis=0)
-
-    def inputs(states: Floats) -> Floats:
-        return np.hstack([states, steps.known, steps.observed])
-
-    # There is no filter yet, so the first states come from a window of the past.
-    past = _past_features(steps, described, window)
-    fit = regress(past[now], futures, past.shape[1] - 1)
-    states = _shifted(past @ fit.weights @ _directions(past[now], futures, fit, _MOST_STATES), steps.lengths)
-    waves, fit = choose_waves(inputs(states)[now], futures, n_waves, seed)
-    features = waves(inputs(states))
-    directions = _directions(features[now], futures, fit, rank)
-    states, targets = _shifted(features @ fit.weights @ directions, steps.lengths), futures @ directions
-
-    # Each round learns from the states that the last one's filter reached, as it will have to in use.
-    waves, fit = choose_waves(inputs(states)[now], targets, n_waves, seed)
-    features, rounds = waves(inputs(states)[now]), []
+    Each round learns from states that earlier rounds' filters reached, as the filter will have to in use.
+    Only half of them are renewed at a time, or the rounds would swing between too much trust and too little.
+    """
+    actual, expected = find_targets(steps, rank, n_waves, seed)
+    targets = (actual + expected) / 2  # The first has no limit to its memory, and the second less noise.
+    rng, now, best = np.random.default_rng(seed), steps.usable, None
+    reached = np.roll(expected, 1, axis=0)
+    reached[(steps.positions()[now] == 0) | (rng.random(len(now)) < _BLANK_SHARE)] = 0.0
     for number in range(_ROUNDS):
-        if number:
-            features = waves(inputs(states)[now])
-            fit = regress(features, targets, n_waves)
-        reached = features @ fit.weights
-        margin = _MARGIN * np.ptp(reached, axis=0)
-        limits = np.array([reached.min(axis=0) - margin, reached.max(axis=0) + margin])
-        update = Update(waves, fit.weights, limits)
-        states = _run(update, steps)
-        rounds.append((np.sum((states[now + 1] - targets) ** 2), update, states))
-    return min(rounds, key=lambda found: found[0])[1:]
+        inputs = np.hstack([reached, steps.known[now], steps.observed[now]])
+        if number % _KERNEL_EVERY == 0:
+            waves = choose_waves(inputs, targets, n_waves, seed)
+        features = expand(waves, inputs)
+        weights = Regression(features, targets, n_waves).solve()
+        fitted = features @ weights
+        margin = _MARGIN * np.ptp(fitted, axis=0)
+        update = Update(waves, weights, np.array([fitted.min(axis=0) - margin, fitted.max(axis=0) + margin]))
+        before, after = _run(update, steps, int(rng.integers(_PIECE)))
+        error = np.sum((after[now] - targets) ** 2)
+        if best is None or error < best[0]:
+            best = error, update, after
+        renewed = rng.random(len(now)) < 0.5
+        reached[renewed] = before[now[renewed]]
+    assert best is not None
+    return best[1:]
 
 
-def learn_forecasts(
-    contexts: Floats, steps: Steps, rows: Floats, n_waves: int, seed: int
-) -> tuple[Waves, Floats, Floats]:
-    """Return features of the state, their expected values a step later, and the expected centred row."""
-    waves, fit = choose_waves(contexts, steps.observed, n_waves, seed)
-    features, now = waves(contexts), window_starts(steps.lengths, 2)
-    penalty = np.diag(penalties(features.shape[1], n_waves)) * len(features)
-    readout = np.linalg.solve(features.T @ features + fit.ridge * penalty, features.T @ rows)
-    before, after = features[now], features[now + 1]
-    mean = (before.mean(axis=0) + after.mean(axis=0)) / 2
-    mean[0] = 0.0
-    before, after = before - mean, after - mean
-    gram = before.T @ before
-    dynamics = np.linalg.solve(gram + 1e-6 * penalty, before.T @ after)
-    dynamics[:, 0] = np.eye(len(gram))[0]
-    dynamics[1:, 1:] /= max(1.0, np.abs(np.linalg.eigvals(dynamics[1:, 1:])).max())
-    dynamics[0, 1:] += mean[1:] - mean[1:] @ dynamics[1:, 1:]
-    return waves, dynamics, readout
+def learn_outlook(contexts: Floats, steps: Steps, n_waves: int, seed: int) -> Outlook:
+    """Learn the next ``window`` observations from the state and f after each step, and how to look further."""
+    futures, now = steps.futures(), steps.usable
+    waves = choose_waves(contexts[now], condensed(futures), n_waves, seed)
+    features = expand(waves, contexts)
+    before, mean = features[now], features.mean(axis=0)
+    heads = Regression(before, futures, n_waves).solve()
+    leap = Regression(before, features[now + steps.window], n_waves).solve()
+    # However often the leap is repeated, nothing may grow, and what decays must decay to the mean.
+    leap[1:, 1:] /= max(1.0, np.abs(np.linalg.eigvals(leap[1:, 1:])).max())
+    leap[0, 1:] = mean[1:] - mean[1:] @ leap[1:, 1:]
+    leap[:, 0] = np.eye(len(leap))[0]
+    return Outlook(waves, heads.reshape(len(heads), steps.window, -1).swapaxes(0, 1), leap)
 
 
-def _past_features(steps: Steps, described: Floats, window: int) -> Floats:
-    """Return, for each step, 1, f, and the last ``window`` observations up to that step's."""
-    columns, lagged = [np.ones((len(described), 1)), steps.known, described], steps.observed
-    for _ in range(window - 1):
-        lagged = _shifted(lagged, steps.lengths)
-        columns.append(lagged)
-    return np.hstack(columns)
+def _run(update: Update, steps: Steps, shift: int) -> tuple[Floats, Floats]:
+    """Return the states before and after each step.
 
-
-def _shifted(values: Floats, lengths: Indices) -> Floats:
-    """Move each row to the next step. A sequence begins with 0, the mean."""
-    moved = np.roll(values, 1, axis=0)
-    moved[np.cumsum(lengths) - lengths] = 0.0
-    return moved
-
-
-def _directions(features: Floats, futures: Floats, fit: Regression, rank: int | None) -> Floats:
-    """Return the best predicted directions of the future, scaled to give states of total variance 1."""
-    expected = features @ fit.weights / np.sqrt(len(features))
-    root = np.linalg.qr(expected, mode="r")
-    size = max(float(np.linalg.norm(root)), 1e-6)
-    directions, values, _ = bottleneck(Covariance.of(root.T / size), rank or _MOST_STATES, exact=True)
-    if len(values) == 0:
-        return np.zeros((futures.shape[1], 1))
-    if rank is None:
-        held = held_out(len(features))
-        actual, guessed = futures[held] @ directions, features[held] @ fit.trial_weights @ directions
-        gains = np.cumsum(np.sum(actual**2 - (actual - guessed) ** 2, axis=0))
-        directions = directions[:, : 1 + np.argmax(gains >= gains.max() - _LEAST_SHARE * abs(gains.max()))]
-    return directions / size
-
-
-def _run(update: Update, steps: Steps) -> Floats:
-    """Filter all the sequences in step with each other."""
-    states = np.zeros((len(steps.observed), update.weights.shape[1]))
-    order = np.argsort(-steps.lengths)
-    starts, lengths = (np.cumsum(steps.lengths) - steps.lengths)[order], steps.lengths[order]
-    for step, n_running in enumerate(np.searchsorted(-lengths, -np.arange(1, lengths[0]))):
-        now = starts[:n_running] + step
-        states[now + 1] = update(states[now], steps.known[now], steps.observed[now])
-    return states
+    The sequences are cut into pieces that are filtered abreast. That is fast, and teaches the filter to start.
+    """
+    before, after = np.zeros((2, len(steps.observed), update.weights.shape[1]))
+    positions = steps.positions()
+    is_first = np.append((positions == 0) | (positions % _PIECE == shift) & (positions > _PIECE // 2), True)
+    now = np.flatnonzero(is_first[:-1])
+    while len(now):
+        features = expand(update.waves, np.hstack([before[now], steps.known[now], steps.observed[now]]))
+        after[now] = np.clip(features @ update.weights, *update.limits)
+        now = now[~is_first[now + 1]] + 1
+        before[now] = after[now - 1]
+    return before, after

@@ -6,19 +6,21 @@ from numpy.typing import ArrayLike
 from psrf_hmm.arrays import Floats, Seed, frozen
 from psrf_hmm.errors import InputTypeError
 from psrf_hmm.learning.vectors.estimator import VectorLearner, count_or_auto, fresh_generator
-from psrf_hmm.learning.vectors.kernel_filter import STEP_WAVES, Steps, learn_filter, learn_forecasts
+from psrf_hmm.learning.vectors.kernel_filter import learn_filter, learn_outlook
+from psrf_hmm.learning.vectors.kernel_states import STEP_WAVES, Steps
 from psrf_hmm.learning.vectors.windows import (
     count_windows,
     mean_and_spread,
     principal_components,
     too_little_data,
+    window_starts,
 )
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.validation import as_count
 from psrf_hmm.models.vectors.kernel import Affine, HistoryFunction, KernelModel, Known, evaluate
 from psrf_hmm.state.base import StateFunction
 
-_USUAL_WINDOW = 10
+_USUAL_WINDOW = 20
 _LEAST_RUNS = 50
 _PROBE_STEPS = 32
 
@@ -34,7 +36,7 @@ class KernelPSR(VectorLearner):
         What you know to matter: it maps a history of shape (n_steps, n_features), never empty, to a number
         or a vector. The update and the forecasts get its value beside the state.
     window : int or "auto"
-        How many steps of future the state predicts. "auto" is 10, or less for short sequences.
+        How many steps of future the state predicts. "auto" is 20, or less for short sequences.
     n_random_features : int, default 400
         The number of scikit-learn's random Fourier features. More are slower and more exact.
     n_components : int, default 30
@@ -54,8 +56,9 @@ class KernelPSR(VectorLearner):
     >>> x = [0.3]
     >>> for _ in range(500):
     ...     x.append(3.9 * x[-1] * (1 - x[-1]))
-    >>> ph.KernelPSR(window=2, n_random_features=100).fit(x).forecast([*x[:9], 0.5]).round(1)
-    array([[1.]])
+    >>> forecast = ph.KernelPSR(window=2, n_random_features=100).fit(x).forecast(x[:20], steps=2)
+    >>> np.allclose(forecast[:, 0], x[20:22], atol=0.02)
+    True
     """
 
     def __init__(
@@ -84,7 +87,7 @@ class KernelPSR(VectorLearner):
         if count_windows(lengths, window + 1) < _LEAST_RUNS:
             raise too_little_data(lengths, window + 1, _LEAST_RUNS, "lower window")
         components = principal_components(rows, as_count(self.n_components, "n_components", 1))
-        width = n_waves + (window + 2) * components.axes.shape[1] + 2 * STEP_WAVES
+        width = n_waves + (window + 10) * components.axes.shape[1] + 2 * STEP_WAVES
         check_memory(
             48 * width * (len(rows) + 4 * width),
             f"KernelPSR on {len(rows):,} steps",
@@ -92,15 +95,15 @@ class KernelPSR(VectorLearner):
         )
         size = np.sqrt(((rows - components.mean) @ components.weights).var(axis=0).sum())
         coordinates = Affine(components.mean, components.weights / size)
-        known, values = (None, np.empty((len(rows), 0))) if self.f is None else _apply(self.f, sequences)
+        known, later = (None, np.empty((len(rows), 0))) if self.f is None else _apply(self.f, sequences)
+        values = np.roll(later, 1, axis=0)
+        values[np.cumsum(lengths) - lengths] = 0.0  # The mean stands in for f of an empty history.
 
-        steps = Steps(coordinates(rows), values, lengths)
-        update, states = learn_filter(steps, rank, window, n_waves, seed)
-        contexts = np.hstack([states, values])
-        waves, dynamics, readout = learn_forecasts(contexts, steps, rows - components.mean, n_waves, seed + 2)
-        readout[0] += components.mean
+        steps = Steps(coordinates(rows), values, lengths, window_starts(lengths, window + 1), window)
+        update, states = learn_filter(steps, rank, n_waves, seed)
+        outlook = learn_outlook(np.hstack([states, later]), steps, n_waves, seed + 2)
         self.rank_, self.window_ = states.shape[1], window
-        return KernelModel(coordinates, update, waves, dynamics, readout, known)
+        return KernelModel(coordinates, update, outlook, components.axes.T * components.spread * size, known)
 
     def transform(self, history: ArrayLike) -> Floats:
         """Return the predictive state after each row of one sequence: shape (n_steps, rank)."""
@@ -108,7 +111,7 @@ class KernelPSR(VectorLearner):
 
 
 def _apply(f: HistoryFunction, sequences: list[Floats]) -> tuple[Known, Floats]:
-    """Return f with its scaling, and its scaled value before each step: 0 where there is no history."""
+    """Return f with its scaling, and its scaled value after each step."""
     if not callable(f) or isinstance(f, StateFunction):
         raise InputTypeError(
             f"f is {f!r}. Give a function from an array of shape (n_steps, n_features) to a vector. "
@@ -117,11 +120,10 @@ def _apply(f: HistoryFunction, sequences: list[Floats]) -> tuple[Known, Floats]:
     probe = max(sequences, key=len)[:_PROBE_STEPS]
     size = len(evaluate(f, probe))
     probe_values = [evaluate(f, probe[: step + 1], size) for step in range(len(probe))]
-    values = np.array([evaluate(f, rows[:step], size) for rows in sequences for step in range(1, len(rows))])
+    values = np.array(
+        [evaluate(f, rows[: step + 1], size) for rows in sequences for step in range(len(rows))]
+    )
     mean, spread = mean_and_spread(values)
     weights = np.diag(1 / np.where(spread > 0, spread * np.sqrt(size), np.inf))
     scaling = Affine(frozen(mean), frozen(weights))
-    has_history = np.concatenate([np.arange(len(rows)) > 0 for rows in sequences])
-    scaled = np.zeros((len(has_history), size))
-    scaled[has_history] = scaling(values)
-    return Known(f, scaling, frozen(probe), frozen(probe_values)), scaled
+    return Known(f, scaling, frozen(probe), frozen(probe_values)), scaling(values)

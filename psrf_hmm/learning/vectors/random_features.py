@@ -1,4 +1,4 @@
-"""The matrix Bayes rule on random features, with its bandwidth and ridge chosen on held-out rows."""
+"""The matrix Bayes rule on random features, with its kernel and ridges chosen on held-out rows."""
 
 from typing import NamedTuple
 
@@ -8,18 +8,19 @@ from sklearn.kernel_approximation import RBFSampler
 from psrf_hmm.arrays import Flags, Floats
 from psrf_hmm.models.vectors.kernel import Waves
 
-_RIDGES = 10.0 ** np.arange(-5, 2.1, 0.5)
-_GAMMAS = (0.1, 0.4, 1.6, 6.4)  # for inputs of total variance near 1
+_RIDGES = 10.0 ** np.arange(-7, 4.1, 0.5)
+_SHARPNESS = 4.0 ** np.arange(-1, 3)  # for inputs of total variance 1
 _N_BLOCKS, _HOLD_EVERY = 50, 5
+_MOST_ROWS = 6000  # on which a kernel is chosen
+_RESHAPINGS = 3
 
 
-class Regression(NamedTuple):
-    """Weights for all rows; those without the held-out rows, and their squared error there."""
+class Trial(NamedTuple):
+    """Weights learned without the held-out rows, their squared error there, and each target's ridge."""
 
     weights: Floats
-    trial_weights: Floats
     error: float
-    ridge: float
+    ridges: Floats
 
 
 def held_out(n_rows: int) -> Flags:
@@ -27,43 +28,82 @@ def held_out(n_rows: int) -> Flags:
     return np.arange(n_rows) * _N_BLOCKS // n_rows % _HOLD_EVERY == _HOLD_EVERY // 2
 
 
-def draw_waves(n_inputs: int, n_waves: int, gamma: float, seed: int) -> Waves:
-    """Return scikit-learn's features for a Gaussian kernel, as plain arrays."""
-    sampler = RBFSampler(gamma=gamma, n_components=n_waves, random_state=seed).fit(np.zeros((1, n_inputs)))
+def draw_waves(n_inputs: int, n_waves: int, seed: int) -> Waves:
+    """Return scikit-learn's features for the kernel exp(-|x - y|²), as plain arrays."""
+    sampler = RBFSampler(gamma=1.0, n_components=n_waves, random_state=seed).fit(np.zeros((1, n_inputs)))
     return Waves(sampler.random_weights_, sampler.random_offset_)
 
 
-def penalties(n_features: int, n_waves: int) -> Floats:
-    """Return each feature's share of the ridge. The constant has none, and the linear terms little."""
-    return np.concatenate([[0.0], np.full(n_features - n_waves - 1, 1 / n_waves), np.ones(n_waves)])
+def expand(waves: Waves, inputs: Floats) -> Floats:
+    """Return ``waves(inputs)`` to single precision, in which cosines are several times faster."""
+    angles = inputs @ waves.frequencies
+    angles += waves.phases
+    return np.hstack([np.ones((len(inputs), 1)), inputs, np.cos(angles, dtype=np.float32)])
 
 
-def regress(features: Floats, targets: Floats, n_waves: int) -> Regression:
-    """Return the ridge regression that best predicts held-out rows."""
-    held = held_out(len(features))
-    test, test_targets = features[held], targets[held]
-    gram, cross = features.T @ features, features.T @ targets
-    test_gram, test_cross = test.T @ test, test.T @ test_targets
-    # With the constant's penalty next to nothing, one decomposition serves every ridge.
-    unit = np.maximum(penalties(len(gram), n_waves), 1e-4) ** -0.5
-    values, vectors = np.linalg.eigh((gram - test_gram) * unit * unit[:, None])
-    vectors *= unit[:, None]
-    rotated, ridges = vectors.T @ (cross - test_cross), _RIDGES * len(features)
-    trials = [vectors @ (rotated / (values + ridge)[:, None]) for ridge in ridges]
-    errors = [np.sum(trial * (test_gram @ trial - 2 * test_cross)) for trial in trials]
-    best = int(np.argmin(errors))
-    weights = np.linalg.solve(gram + np.diag(ridges[best] / unit**2), cross)
-    return Regression(weights, trials[best], errors[best] + np.sum(test_targets**2), _RIDGES[best])
+class Regression:
+    """Ridge regression of targets on the features from ``n_waves`` waves."""
+
+    def __init__(self, features: Floats, targets: Floats, n_waves: int) -> None:
+        # The constant gets next to no penalty, and the linear terms little.
+        self._unit = np.ones(features.shape[1])
+        self._unit[:-n_waves], self._unit[0] = np.sqrt(n_waves), 1000.0
+        self._gram, self._cross, self._n_rows = features.T @ features, features.T @ targets, len(features)
+
+        held = held_out(len(features))
+        test, test_targets = features[held], targets[held]
+        test_gram, test_cross = test.T @ test, test.T @ test_targets
+        values, vectors = self._decomposed(self._gram - test_gram)
+        rotated = vectors.T @ (self._cross - test_cross)
+        test_gram, test_cross = vectors.T @ test_gram @ vectors, vectors.T @ test_cross
+        trials = (rotated / (values + ridge * self._n_rows) for ridge in _RIDGES)
+        errors = np.array([np.sum(trial * (test_gram @ trial - 2 * test_cross), axis=0) for trial in trials])
+        ridges = _RIDGES[errors.argmin(axis=0)]
+        weights = vectors @ (rotated / (values + ridges * self._n_rows))
+        self.trial = Trial(weights, errors.min(axis=0).sum() + np.sum(test_targets**2), ridges)
+
+    def solve(self) -> Floats:
+        """Return the weights from all rows."""
+        values, vectors = self._decomposed(self._gram)
+        return vectors @ (vectors.T @ self._cross / (values + self.trial.ridges * self._n_rows))
+
+    def _decomposed(self, gram: Floats) -> tuple[Floats, Floats]:
+        """One decomposition serves every ridge."""
+        values, vectors = np.linalg.eigh(gram * self._unit * self._unit[:, None])
+        return np.maximum(values, 0)[:, None], vectors * self._unit[:, None]
 
 
-def choose_waves(inputs: Floats, targets: Floats, n_waves: int, seed: int) -> tuple[Waves, Regression]:
-    """Narrow the kernel for as long as that predicts held-out rows better."""
-    best = None
-    for gamma in _GAMMAS:
-        waves = draw_waves(inputs.shape[1], n_waves, gamma, seed)
-        fit = regress(waves(inputs), targets, n_waves)
-        if best is not None and fit.error >= best[1].error:
+def choose_waves(inputs: Floats, targets: Floats, n_waves: int, seed: int) -> Waves:
+    """Choose the kernel's width, then narrow it along the directions in which the targets change most."""
+    stride = -(-len(inputs) // _MOST_ROWS)
+    inputs, targets = inputs[::stride], targets[::stride]
+    plain, centred = draw_waves(inputs.shape[1], n_waves, seed), inputs - inputs.mean(axis=0)
+
+    def attempt(shape: Floats, sharpness: float) -> tuple[Trial, Waves, float]:
+        variance = max(np.sum((centred @ shape) ** 2) / len(inputs), 1e-12)
+        waves = Waves(shape @ plain.frequencies * np.sqrt(sharpness / variance), plain.phases)
+        return Regression(expand(waves, inputs), targets, n_waves).trial, waves, sharpness
+
+    best = attempt(np.eye(inputs.shape[1]), _SHARPNESS[0])
+    for sharpness in _SHARPNESS[1:]:
+        found = attempt(np.eye(inputs.shape[1]), sharpness)
+        if found[0].error >= best[0].error:
             break
-        best = waves, fit
-    assert best is not None
-    return best
+        best = found
+    for _ in range(_RESHAPINGS):
+        shape = _sensitivity(best[1], best[0].weights, inputs)
+        found = min((attempt(shape, best[2] * step) for step in (1, 3)), key=lambda found: found[0].error)
+        if found[0].error >= best[0].error:
+            break
+        best = found
+    return best[1]
+
+
+def _sensitivity(waves: Waves, weights: Floats, inputs: Floats) -> Floats:
+    """Return the square root of the mean outer product of the fitted function's gradients."""
+    sines = np.sin(inputs @ waves.frequencies + waves.phases, dtype=np.float32)
+    slopes = np.hstack([np.ones_like(inputs), -sines])
+    directions = np.hstack([np.eye(inputs.shape[1]), waves.frequencies])
+    products = directions @ ((slopes.T @ slopes) * (weights[1:] @ weights[1:].T)) @ directions.T
+    values, vectors = np.linalg.eigh(products)
+    return (vectors * np.sqrt(np.maximum(values, 0) / max(values[-1], 1e-300))) @ vectors.T

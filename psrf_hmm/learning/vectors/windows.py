@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.errors import InputError
 from psrf_hmm.limits import check_memory
 
 _NEGLIGIBLE = 1e-12
 _SMALLEST_SPREAD = 1e-100
+_LAGS_TESTED, _CHANCE = 20, 5.0  # The second is in standard errors.
 
 
 class Components(NamedTuple):
@@ -37,17 +38,29 @@ def mean_and_spread(rows: Floats) -> tuple[Floats, Floats]:
 
 
 def principal_components(rows: Floats, most: int) -> Components:
-    """Return up to ``most`` components, without those that constant or repeated columns leave empty."""
+    """Return up to ``most`` components, without those that constant or repeated columns leave empty.
+
+    Of data that are wider than that, the last components are also left out if they look like white noise.
+    """
     check_memory(64 * rows.shape[1] ** 2, f"A model of {rows.shape[1]:,} columns", "Use fewer columns.")
     mean, spread = mean_and_spread(rows)
     varies = spread > 0
     standard = (rows - mean)[:, varies] / spread[varies]
     variances, directions = np.linalg.eigh(standard.T @ standard / len(rows))
     count = min(most, int(np.sum(variances > _NEGLIGIBLE * variances[-1])))
+    directions = directions[:, ::-1][:, :count]
+    if len(variances) > most:
+        count -= int(np.argmax(_has_memory(standard @ directions)[::-1]))
     axes = np.zeros((len(mean), count))
-    axes[varies] = directions[:, ::-1][:, :count]
+    axes[varies] = directions[:, :count]
     others = np.maximum(variances[:-count], 0)
     return Components(mean, spread, axes, float(others.sum() / max(len(others), 1)))
+
+
+def _has_memory(centred: Floats) -> Flags:
+    """Mark the columns with an autocorrelation, at some short lag, that chance does not explain."""
+    products = [np.sum(centred[lag:] * centred[:-lag], axis=0) for lag in range(1, _LAGS_TESTED + 1)]
+    return np.abs(products).max(axis=0) > _CHANCE * np.sum(centred**2, axis=0) / np.sqrt(len(centred))
 
 
 def window_starts(lengths: Indices, span: int) -> Indices:

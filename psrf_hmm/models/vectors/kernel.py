@@ -1,6 +1,6 @@
 """A predictive state that is updated, and read, through random features."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from psrf_hmm.arrays import Floats, frozen
 from psrf_hmm.errors import InputError, StateFunctionError
 from psrf_hmm.models.validation import as_numbers
-from psrf_hmm.models.vectors.base import ReadoutModel
+from psrf_hmm.models.vectors.base import VectorModel
 from psrf_hmm.sequences.vectors import as_rows
 
 HistoryFunction = Callable[[Floats], ArrayLike]
@@ -48,6 +48,14 @@ class Update(NamedTuple):
         return np.minimum(np.maximum(expected, self.limits[0]), self.limits[1])
 
 
+class Outlook(NamedTuple):
+    """Features of the state and f; weights from them to each coming step; and to themselves after those."""
+
+    waves: Waves
+    heads: Floats
+    leap: Floats
+
+
 class Known(NamedTuple):
     """The user's f, the scaling of its values, and a history with its value, by which to recognise it."""
 
@@ -65,29 +73,22 @@ class KernelState(NamedTuple):
     history: Floats
 
 
-class KernelModel(ReadoutModel):
+class KernelModel(VectorModel):
     """A nonlinear filter whose state is the expected features of the future. ``KernelPSR`` learns one."""
 
     def __init__(
-        self,
-        coordinates: Affine,
-        update: Update,
-        waves: Waves,
-        dynamics: Floats,
-        readout: Floats,
-        known: Known | None = None,
+        self, coordinates: Affine, update: Update, outlook: Outlook, back: Floats, known: Known | None = None
     ) -> None:
-        self._coordinates = Affine(*map(frozen, coordinates))
+        self._coordinates, self._back, self._known = Affine(*map(frozen, coordinates)), frozen(back), known
         self._update = Update(Waves(*map(frozen, update.waves)), *map(frozen, update[1:]))
-        self._waves, self._known = Waves(*map(frozen, waves)), known
-        self._dynamics, self._readout = frozen(dynamics), frozen(readout)
-        self.n_features_in_, self.rank_ = readout.shape[1], update.weights.shape[1]
+        self._outlook = Outlook(Waves(*map(frozen, outlook.waves)), *map(frozen, outlook[1:]))
+        self.n_features_in_, self.rank_ = back.shape[1], update.weights.shape[1]
 
     def __repr__(self) -> str:
         return f"KernelModel(rank={self.rank_}, n_features={self.n_features_in_})"
 
     def initial_state(self) -> KernelState:
-        n_known = len(self._waves.frequencies) - self.rank_
+        n_known = len(self._outlook.waves.frequencies) - self.rank_
         return KernelState(np.zeros(self.rank_), np.zeros(n_known), np.empty((0, self.n_features_in_)))
 
     def advance(self, state: KernelState, observation: Floats) -> KernelState:
@@ -110,8 +111,24 @@ class KernelModel(ReadoutModel):
             state = self._step(state, row, rows[: step + 1])
             yield state
 
-    def _summary(self, state: KernelState) -> Floats:
-        return self._waves(np.concatenate([state.predictive, state.known]))
+    def forecast_from(self, state: KernelState, steps: int) -> Floats:
+        _, heads, leap = self._outlook
+        features, expected = self._features(state), np.empty((steps, len(self._back)))
+        for first in range(0, steps, len(heads)):
+            if first:
+                features = features @ leap
+            expected[first : first + len(heads)] = features @ heads[: steps - first]
+        return self._coordinates.centre + expected @ self._back
+
+    def _forecasts(self, rows: Floats, horizons: Sequence[int]) -> Iterator[Floats]:
+        _, heads, leap = self._outlook
+        places = (divmod(horizon - 1, len(heads)) for horizon in horizons)
+        chosen = np.stack([np.linalg.matrix_power(leap, n_leaps) @ heads[step] for n_leaps, step in places])
+        for state in self._states(rows):
+            yield self._coordinates.centre + self._features(state) @ chosen @ self._back
+
+    def _features(self, state: KernelState) -> Floats:
+        return self._outlook.waves(np.concatenate([state.predictive, state.known]))
 
     def transform(self, history: ArrayLike) -> Floats:
         """Return the predictive state after each row of one sequence: shape (n_steps, rank)."""

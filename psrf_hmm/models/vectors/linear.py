@@ -123,7 +123,8 @@ class KalmanModel(ReadoutModel):
         """Draw one sequence that continues ``history``: shape (length, n_features)."""
         length, rng = as_count(length, "length"), generator(random_state)
         check_memory(24 * length * self.n_features_in_, f"A sample of {length:,} steps", "Ask for fewer.")
-        state = rng.multivariate_normal(*self._state_after(history), check_valid="ignore")
+        belief = self._state_after(history)
+        state = rng.multivariate_normal(belief.mean, belief.covariance, check_valid="ignore")
         rows = rng.normal(size=(length, self._noise.root.shape[1])) @ self._noise.root.T
         with np.errstate(over="ignore", invalid="ignore"):
             for row in rows:
