@@ -6,20 +6,27 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import coo_array, csr_array, vstack
 
-from psrf_hmm.arrays import Codes, Indices, sum_by
+from psrf_hmm.arrays import Codes, Flags, Indices, sum_by
 from psrf_hmm.hankel.windows import WindowCounts, WindowFeatures, WindowShape, distinct_windows, sum_rows
-from psrf_hmm.kernels.counting import N_MARKS
+from psrf_hmm.kernels.counting import GOLDEN, N_MARKS
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.state.base import StateFunction
 from psrf_hmm.state.rebinding import moved_columns
 
 
 class Scheme(NamedTuple):
-    """What is counted: windows of one shape, and a bound f."""
+    """What is counted: windows of one shape and a bound f, at one position in ``thinning``."""
 
     alphabet: Alphabet
     shape: WindowShape
     f: StateFunction | None
+    thinning: int = 1
+
+    def chosen(self, first: int, count: int) -> Flags | None:
+        """Mark which of ``count`` positions are counted. They are evenly spread, and fit no period."""
+        if self.thinning == 1:
+            return None
+        return np.arange(first, first + count, dtype=np.uint64) * GOLDEN < np.uint64(2**64 // self.thinning)
 
 
 def recoded(tokens: Codes, old: Alphabet, new: Alphabet) -> Codes:
@@ -34,7 +41,7 @@ def add_counts(tables: Sequence[WindowCounts], scheme: Scheme, distinct: bool = 
 
     Without ``distinct``, a window may be listed more than once, which changes no solution.
     """
-    alphabet, shape, f = scheme
+    alphabet, shape, f, _ = scheme
     if len(tables) == 1 and tables[0].alphabet == alphabet:
         return tables[0]
     tokens = np.concatenate([recoded(table.tokens, table.alphabet, alphabet) for table in tables])

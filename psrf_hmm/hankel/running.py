@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Floats
 from psrf_hmm.hankel.adding import Scheme, add_counts, recoded
-from psrf_hmm.hankel.windows import WindowCounts, WindowShape, count_windows, used_columns
+from psrf_hmm.hankel.windows import WindowCounts, WindowShape, count_windows, used_columns, window_bytes
 from psrf_hmm.kernels.threads import map_threads
 from psrf_hmm.limits import check_memory, memory_limit
 from psrf_hmm.sequences.ragged import Sequences
@@ -27,7 +27,7 @@ Tables = tuple[WindowCounts, ...]
 
 
 class OverBudget(Exception):
-    """The counts have outgrown their budget. Shorter windows might not."""
+    """The counts have outgrown their budget. Shorter windows, or fewer positions, might not."""
 
 
 class Tail(NamedTuple):
@@ -38,7 +38,7 @@ class Tail(NamedTuple):
     n_before: int = 0
     cursor: Cursor | None = None  # f before ``codes``, unless they begin the sequence
 
-    def place(self, shape: WindowShape) -> dict[str, int]:
+    def place(self, shape: WindowShape) -> dict[str, Any]:
         """Return what ``count_windows`` needs to go on from here."""
         return {"n_before": self.n_before, "n_counted": max(self.n_before + len(self.codes) - shape.test, 0)}
 
@@ -65,6 +65,8 @@ class RunningCounts:
         The windows that the last sequence has only if it stops here.
     size : float
         The weighted number of positions.
+    position : int
+        The number of the next position in all the data.
     budget : float
         Past this many bytes, ``OverBudget`` is raised.
     """
@@ -76,6 +78,7 @@ class RunningCounts:
     tail: Tail | None = None
     size: float = 0.0
     longest: int = 0
+    position: int = 0
 
     def add(
         self, sequences: Sequences, weights: Floats, continues: bool = False, n_threads: int = 1
@@ -88,7 +91,7 @@ class RunningCounts:
         if tail is not None:
             size += tail.weight * int(lengths[0]) - float(weights[0] * (lengths[0] + 1))
             longest = max(longest, tail.n_before + len(tail.codes) + int(lengths[0]))
-        earlier = self.tables + self.ending * (tail is None)
+        earlier, origin = self.tables + self.ending * (tail is None), self.position - (tail is not None)
 
         parts, tails = list(_parts(sequences, self.scheme)), [tail]
         for part in parts:
@@ -97,7 +100,7 @@ class RunningCounts:
         def count(lane: tuple[Tables, int]) -> tuple[Tables, Tables]:
             tables, at = lane
             last_tail = tails[-1] if at == len(parts) - 1 else None
-            counted, *ending = self._count(sequences, weights, parts[at], tails[at], last_tail)
+            counted, *ending = self._count(sequences, weights, origin, parts[at], tails[at], last_tail)
             return self._stacked((*tables, counted)), tuple(ending)
 
         # A thread takes a run of parts, one in each round, so an interrupt waits for one part at most.
@@ -117,6 +120,7 @@ class RunningCounts:
             tail=tails[-1],
             size=self.size + size,
             longest=max(self.longest, longest),
+            position=origin + sequences.n_positions,
         )
 
     def then(self, *others: "RunningCounts") -> "RunningCounts":
@@ -130,6 +134,7 @@ class RunningCounts:
             tail=filled[-1].tail,
             size=sum(counts.size for counts in filled),
             longest=max(counts.longest for counts in filled),
+            position=filled[-1].position,
         )
 
     def widened(self, scheme: Scheme) -> "RunningCounts":
@@ -157,18 +162,25 @@ class RunningCounts:
             tail = Tail(sequences.codes[:0], float(weights[part.last]))
         start = max(part.start, int(sequences.offsets[part.last]))
         codes = np.concatenate([tail.codes, sequences.codes[start : part.stop]])
-        alphabet, shape, f = self.scheme
+        alphabet, shape, f, _ = self.scheme
         n_passed, cursor = max(len(codes) - shape.history - shape.test, 0), tail.cursor
         if f is not None and n_passed:
             passed = Sequences(codes[:n_passed], [0, n_passed], alphabet)
             cursor = Cursor(f, cursor.states if cursor else None, passed)
+            cursor = cursor if part.stop == len(sequences.codes) else cursor.settled()
         return Tail(codes[n_passed:].copy(), tail.weight, tail.n_before + n_passed, cursor)
 
     def _count(
-        self, sequences: Sequences, weights: Floats, part: _Part, tail: Tail | None, last_tail: Tail | None
+        self,
+        sequences: Sequences,
+        weights: Floats,
+        origin: int,
+        part: _Part,
+        tail: Tail | None,
+        last_tail: Tail | None,
     ) -> Iterator[WindowCounts]:
         """Yield the counts of a part that goes on from ``tail``, and then the ending of ``last_tail``."""
-        alphabet, shape, f = self.scheme
+        alphabet, shape, f, _ = self.scheme
         tail = tail or Tail(sequences.codes[:0], float(weights[part.first]))
         codes = np.concatenate([tail.codes, sequences.codes[part.start : part.stop]])
         inner = sequences.offsets[part.first + 1 : part.last + 1] - part.start + len(tail.codes)
@@ -177,12 +189,16 @@ class RunningCounts:
         f_values = None
         if f is not None:
             f_values = used_columns(f, tail.cursor.values(piece) if tail.cursor else evaluate(f, piece))
-        yield count_windows(piece, weights, shape, f_values, **tail.place(shape), is_open=part.is_open)
+        chosen = self.scheme.chosen(origin + part.start + part.first - len(tail.codes), piece.n_positions)
+        yield count_windows(
+            piece, weights, shape, f_values, **tail.place(shape), is_open=part.is_open, chosen=chosen
+        )
         if last_tail is not None:
             length = len(last_tail.codes)
             piece, weights = Sequences(last_tail.codes, [0, length], alphabet), np.array([last_tail.weight])
             f_values = f_values and f_values._replace(values=f_values.values[-length - 1 :])
-            yield count_windows(piece, weights, shape, f_values, **last_tail.place(shape), is_open=False)
+            chosen = None if chosen is None else chosen[-length - 1 :]
+            yield count_windows(piece, weights, shape, f_values, **last_tail.place(shape), chosen=chosen)
 
     def _stacked(self, tables: Tables) -> Tables:
         """Add up the last tables, from the first one that those after it have outgrown."""
@@ -210,7 +226,8 @@ class RunningCounts:
 def _parts(sequences: Sequences, scheme: Scheme) -> Iterator[_Part]:
     """Cut the data into parts whose temporary arrays are of a bounded size."""
     entries = scheme.shape.width // 4 + (0 if scheme.f is None else entries_per_position(scheme.f))
-    size = max(min(PART_POSITIONS, _PART_ENTRIES // max(entries, 1)), 1)
+    most = memory_limit() // window_bytes(1, scheme.shape)
+    size = max(min(PART_POSITIONS, _PART_ENTRIES // max(entries, 1), most // 2), 1)
     offsets, may_cut = sequences.offsets, scheme.f is None or not has_bulk_form(scheme.f)
     first, start = 0, 0
     if sequences.n_positions > size:

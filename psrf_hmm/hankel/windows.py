@@ -157,11 +157,13 @@ def count_windows(
     n_before: int = 0,
     n_counted: int = 0,
     is_open: bool = False,
+    chosen: Flags | None = None,
 ) -> WindowCounts:
     """Count the window at every position, with the weight of its sequence.
 
     The first sequence may have lost ``n_before`` symbols from its front. The first ``n_counted`` positions
-    of the whole of it are left out. So are the windows that reach the end of a last one that ``is_open``.
+    of the whole of it are left out. So are the windows that reach the end of a last one that ``is_open``,
+    and the positions that are not ``chosen``.
 
     Examples
     --------
@@ -178,6 +180,8 @@ def count_windows(
     n_positions = sequences.lengths + 1
     weights = np.repeat(weights, n_positions)
     weights[: n_positions[0] if shape.prefixes and n_before else n_counted - n_before] = 0.0
+    if chosen is not None:
+        weights *= chosen
     if is_open:
         weights[-min(shape.test + 1, n_positions[-1]) :] = 0.0
     if shape.prefixes:

@@ -10,7 +10,7 @@ AFTER_END = -2
 BEFORE_START = -3
 N_MARKS = 3
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 @kernel
@@ -50,7 +50,7 @@ def number_keys(keys: Indices, slots: Codes, firsts: Indices) -> int:
         key = keys[place]
         if key < 0:
             continue
-        mixed = np.uint64(key) * _GOLDEN
+        mixed = np.uint64(key) * GOLDEN
         slot = (mixed ^ (mixed >> np.uint64(32))) & mask
         while slots[slot] and distinct[slots[slot] - 1] != key:
             slot = (slot + np.uint64(1)) & mask

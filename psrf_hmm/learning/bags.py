@@ -5,6 +5,7 @@ Every task is a pure function, so Dask can repeat those of a worker that is lost
 
 import sys
 from collections.abc import Callable, Iterable, Sized
+from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -20,7 +21,8 @@ from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
 
 _FAN_IN = 4
-_TRIAL_POSITIONS = 2**24
+_FIRST_BATCH = 2**26  # positions
+_BATCH_GROWTH = 8
 
 
 class Survey(NamedTuple):
@@ -68,14 +70,15 @@ class InBag:
 
     def count(self, empty: RunningCounts, n_threads: int) -> RunningCounts:
         shared = _shared(empty)
-        tasks = [_task(_count, part, shared) for part in self._parts]
-        # Windows that are too long show it early, before the whole bag is read for nothing.
-        n_first = self._n_parts_for(_TRIAL_POSITIONS) if np.isfinite(empty.budget) else len(tasks)
-        counts = empty
-        for batch in filter(None, (tasks[:n_first], tasks[n_first:])):
-            if (more := _tree(_add, batch)) is None:
+        firsts = offsets_of(self._sizes[:, 1]).tolist()
+        tasks = [_task(_count, part, shared, first) for part, first in zip(self._parts, firsts, strict=False)]
+        # Under a budget, batches grow, so that an attempt that fails has not read the whole bag.
+        counts, done, reach = empty, 0, _FIRST_BATCH if np.isfinite(empty.budget) else self.n_positions
+        while done < len(tasks):
+            stop = max(self._n_parts_for(reach), done + 1)
+            if (more := _tree(_add, tasks[done:stop])) is None:
                 raise OverBudget
-            counts = counts.then(more)
+            counts, done, reach = counts.then(more), stop, reach * _BATCH_GROWTH
         return counts
 
     def _n_parts_for(self, n_positions: int) -> int:
@@ -138,10 +141,10 @@ def _read_again(partition: Iterable[Any], alphabet: Alphabet, terminates: bool, 
     return sequences.with_terminates(terminates)
 
 
-def _count(sequences: Sequences, empty: RunningCounts) -> RunningCounts | None:
+def _count(sequences: Sequences, empty: RunningCounts, position: int) -> RunningCounts | None:
     """Return None for counts past the budget. Dask would log an exception as a failure."""
     try:
-        return empty.add(sequences, np.ones(len(sequences))).compacted()
+        return replace(empty, position=position).add(sequences, np.ones(len(sequences))).compacted()
     except OverBudget:
         return None
 

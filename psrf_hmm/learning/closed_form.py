@@ -7,16 +7,18 @@ import numpy as np
 from psrf_hmm.arrays import Floats
 from psrf_hmm.hankel.windows import WindowCounts
 from psrf_hmm.learning.request import Request
+from psrf_hmm.learning.samples import Weighted
 from psrf_hmm.learning.samples import head as head
-from psrf_hmm.learning.selection import Search
+from psrf_hmm.learning.selection import Score, Search
 from psrf_hmm.learning.solving import Recipe, Solver, check_size
 from psrf_hmm.models.predictive import PredictiveStateModel
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.sequences.splitting import Fold, folds
+from psrf_hmm.sequences.splitting import Fold, folds, scored_positions
 from psrf_hmm.state.base import StateFunction
 
 _ENOUGH_HELD_OUT = 3_000
 _MOST_HELD_OUT = 16_000
+_GROWTH_TO_CHECK = 8
 _REPORTED = 10  # directions of f, whether or not they are used
 
 
@@ -42,8 +44,8 @@ def choose_recipe(
     f: StateFunction | None,
     rng: np.random.Generator,
     n_threads: int,
-) -> Recipe:
-    """Choose every setting that the request leaves open."""
+) -> Score:
+    """Choose every setting that the request leaves open. The loss is NaN if nothing could be held out."""
     search = Search(
         request,
         sample,
@@ -52,22 +54,50 @@ def choose_recipe(
         f,
         n_threads,
     )
-    return search.best()
+    recipe = search.best()
+    return Score(search.score(recipe).loss if search.trials else np.nan, recipe)
 
 
-def solve(request: Request, counted: WindowCounts, recipe: Recipe, growth: float = 1.0) -> ClosedForm:
-    """Solve counts of ``growth`` times the data on which the recipe was chosen. More needs less smoothing."""
-    is_free = request.rank is None and request.method == "whitened"
-    recipe = recipe._replace(
-        rank=round(recipe.rank * min(growth**0.25, 1.5)) if is_free else recipe.rank,
-        ridge=recipe.ridge / growth**0.75,
-        damping=recipe.damping / growth**0.5,
-        floor=recipe.floor / growth**0.5,
+def solve(
+    request: Request, counted: WindowCounts, chosen: Recipe, sample: Weighted, size: float
+) -> ClosedForm:
+    """Solve counts of ``size`` positions, by a recipe chosen on ``sample``. More needs less smoothing."""
+    growth, is_whitened = size / size_of(*sample), request.method == "whitened"
+    is_free = request.rank is None and is_whitened
+    recipe = chosen._replace(
+        rank=round(chosen.rank * min(growth**0.25, 1.5)) if is_free else chosen.rank,
+        ridge=chosen.ridge / growth**0.75,
+        damping=chosen.damping / growth**0.5,
+        floor=chosen.floor / growth**0.5,
     )
     solver = Solver(request, counted, recipe.with_ends, max(recipe.n_relevant, _REPORTED), recipe.rank)
+    if is_whitened and growth >= _GROWTH_TO_CHECK:
+        for fold in validation_folds(*sample, request.cv, np.random.default_rng(0))[:1]:
+            recipe = _restore_smoothing(solver, recipe, chosen, fold)
     model = solver.model(recipe)
     check_size(request, recipe.shape, model)
     return ClosedForm(model, recipe, solver)
+
+
+def _restore_smoothing(solver: Solver, recipe: Recipe, chosen: Recipe, fold: Fold) -> Recipe:
+    """Go back towards the chosen smoothing while that helps. It also covers a model's bias, which stays.
+
+    The fold is among the counts, but is a small share of them, and that can only favour less smoothing.
+    """
+    scored, weights = scored_positions(fold.held_out, fold.held_out_weights)
+
+    def loss(recipe: Recipe) -> float:
+        return float(-weights @ solver.model(recipe)._step_log_probs(fold.held_out)[scored])
+
+    least = loss(recipe)
+    for name in ("damping", "floor", "ridge"):
+        low, high = getattr(recipe, name), getattr(chosen, name)
+        for value in (np.sqrt(low * high), high):
+            candidate = recipe._replace(**{name: float(value)})
+            if (found := loss(candidate)) >= least:
+                break
+            recipe, least = candidate, found
+    return recipe
 
 
 def size_of(sequences: Sequences, weights: Floats) -> float:

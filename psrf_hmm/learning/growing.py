@@ -95,7 +95,9 @@ def _widened(tally: Tally, alphabet: Alphabet) -> Tally:
         )
     f = given and scheme.f and widened(given, scheme.f, alphabet)
     if f is not None or given is None:
-        return replace(tally, counts=tally.counts.widened(Scheme(alphabet, scheme.shape, f)), choice=None)
+        return replace(
+            tally, counts=tally.counts.widened(scheme._replace(alphabet=alphabet, f=f)), choice=None
+        )
     if not tally.sample.is_whole:
         new = [label for label in alphabet if label not in scheme.alphabet] or alphabet
         raise InputError(
@@ -103,7 +105,7 @@ def _widened(tally: Tally, alphabet: Alphabet) -> Tally:
             "and list every symbol in the learner's alphabet=."
         )
     sample = tally.sample.joined(alphabet).sequences if tally.sample.pieces else Sequences([], [0], alphabet)
-    return tally.recounted(Scheme(alphabet, scheme.shape, bind_on(given, sample)))
+    return tally.recounted(scheme._replace(alphabet=alphabet, f=bind_on(given, sample)))
 
 
 def _check_agreement(job: Job, tally: Tally, remedy: str) -> None:
@@ -133,12 +135,14 @@ def _check_windows(request: Request, shape: WindowShape, remedy: str) -> None:
 
 
 def _difference(scheme: Scheme, theirs: Tally) -> str | None:
-    _, shape, f = theirs.counts.scheme
+    _, shape, f, thinning = theirs.counts.scheme
     if scheme.shape != shape:
         return (
             f"they chose windows of {scheme.shape[:2]} and {shape[:2]}. Give both the same "
             "history_length and test_length."
         )
+    if scheme.thinning != thinning:
+        return "they counted different shares of their data. Give both history_length and test_length."
     if scheme.f and f and not same_function(scheme.f, f, _probe(theirs)):
         return (
             f"each fitted f to its own data: {scheme.f!r} and {f!r}. Give f its cap= or cells=, or give both "

@@ -20,6 +20,7 @@ from psrf_hmm.learning.growing import add_chunk, empty_like, merge_tallies, unio
 from psrf_hmm.learning.refinement import refine
 from psrf_hmm.learning.request import read_request
 from psrf_hmm.learning.tally import BUDGET, Job, Tally, start_tally
+from psrf_hmm.limits import memory_limit
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.sequences.alphabet import GAP, OTHER, Alphabet
 from psrf_hmm.sequences.convert import as_sequences
@@ -174,14 +175,14 @@ class Incremental(Learner):
         return None
 
     def _fit(self, sequences: Sequences, weights: Floats) -> SequenceModel:
-        return self._solve(self._start(InMemory(sequences, weights), bool(sequences.terminates)))
+        return self._solve(self._start(InMemory(sequences, weights), bool(sequences.terminates), _budget()))
 
-    def _fit_corpus(self, corpus: Corpus, terminates: bool, budget: float = BUDGET) -> Self:
+    def _fit_corpus(self, corpus: Corpus, terminates: bool, budget: float = np.inf) -> Self:
         with self._draft() as draft:
-            draft.model_ = draft._solve(self._start(corpus, terminates, budget))
+            draft.model_ = draft._solve(self._start(corpus, terminates, min(budget, _budget())))
         return self
 
-    def _start(self, corpus: Corpus, terminates: bool, budget: float = BUDGET) -> Tally:
+    def _start(self, corpus: Corpus, terminates: bool, budget: float = np.inf) -> Tally:
         with _one_blas_thread():
             return start_tally(self._job(corpus.alphabet, terminates), corpus, budget)
 
@@ -258,6 +259,10 @@ class Incremental(Learner):
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._tally_ is not None or super().__sklearn_is_fitted__()
+
+
+def _budget() -> float:
+    return min(BUDGET, memory_limit())
 
 
 def _one_blas_thread() -> AbstractContextManager[Any]:

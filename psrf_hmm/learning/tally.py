@@ -1,16 +1,17 @@
 """All that a spectral learner keeps of its data: the counts, and a sample on which to choose settings."""
 
+import warnings
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from psrf_hmm.errors import InputError
+from psrf_hmm.errors import InputError, PsrfWarning, TooLargeError
 from psrf_hmm.hankel.adding import Scheme
 from psrf_hmm.hankel.running import OverBudget, RunningCounts
 from psrf_hmm.hankel.windows import WindowShape, check_windows, count_windows, most_windows, window_bytes
-from psrf_hmm.learning.closed_form import ClosedForm, choose_recipe, size_of, solve
+from psrf_hmm.learning.closed_form import ClosedForm, choose_recipe, solve
 from psrf_hmm.learning.corpus import Corpus
 from psrf_hmm.learning.request import Request
 from psrf_hmm.learning.samples import Head, Weighted, head
@@ -24,6 +25,7 @@ from psrf_hmm.state.rebinding import bind_on, identical
 SAMPLE_POSITIONS = 250_000
 RESERVE_POSITIONS = 2_000_000
 BUDGET = 2e9  # bytes, for the counts of windows whose lengths are ours to choose
+_TOLERANCE = 0.005  # of the held-out loss, which shorter windows may cost
 _PROBE_TOKENS = 2**22
 _MOST_SHUFFLED = 2**23  # sequences; a shuffle takes memory for each
 
@@ -87,24 +89,23 @@ class Tally:
     def chosen(self) -> tuple["Tally", Choice]:
         """Return the tally ready to solve, with f bound and one table, and the choice of every setting."""
         tally = self if self.is_bound else self.rebound(self.sample)
-        (request, _, rng, n_threads), (alphabet, shape, f) = tally.job, tally.counts.scheme
+        (request, _, rng, n_threads), (alphabet, shape, f, _) = tally.job, tally.counts.scheme
         _check_test_length(request, tally.counts.longest)
         choice = tally.choice
         if choice is None:
-            request, rng = (
-                request._replace(history_length=shape.history, test_length=shape.test),
-                deepcopy(rng),
+            rng, sample = deepcopy(rng), tally.sample.joined(alphabet)
+            choice = Choice(
+                choose_recipe(_with_windows(request, shape), *sample, f, rng, n_threads).recipe, rng
             )
-            choice = Choice(choose_recipe(request, *tally.sample.joined(alphabet), f, rng, n_threads), rng)
         return replace(tally, counts=tally.counts.compacted(), choice=choice), choice
 
     def solve(self, recipe: Recipe) -> ClosedForm:
-        growth = self.counts.size / size_of(*self.sample.joined(self.alphabet))
-        return solve(self.job.request, self.counts.total(), recipe, growth)
+        size = self.counts.size / self.counts.scheme.thinning
+        return solve(self.job.request, self.counts.total(), recipe, self.sample.joined(self.alphabet), size)
 
 
-def start_tally(job: Job, corpus: Corpus, budget: float = BUDGET) -> Tally:
-    """Choose the windows that the job leaves open, and count. They are shortened to fit in ``budget``."""
+def start_tally(job: Job, corpus: Corpus, budget: float) -> Tally:
+    """Choose the windows that the job leaves open, and count. Such counts keep within ``budget``."""
     request, rng = job.request, deepcopy(job.rng)
     check_rank(len(corpus.alphabet), min(request.rank or 1, corpus.n_positions))
     shape = WindowShape(request.history_length or 1, request.test_length or 1, request.prefixes)
@@ -113,21 +114,50 @@ def start_tally(job: Job, corpus: Corpus, budget: float = BUDGET) -> Tally:
     data = sample.joined(corpus.alphabet)
     check_growth(data, corpus.n_positions, shape)
     f, choice = job.f and bind_on(job.f, data.sequences, corpus.everything), None
-    if not is_given:
-        choice = Choice(choose_recipe(request, *data, f, rng, job.n_threads), rng)
-        shape = choice.recipe.shape
-    while True:
-        shorter = _shorter(request, shape, len(corpus.alphabet))
-        empty = RunningCounts(
-            Scheme(corpus.alphabet, shape, f), min(budget, memory_limit()) if shorter else np.inf
-        )
-        try:
-            counts = replace(corpus.count(empty, job.n_threads), budget=np.inf)
-            break
-        except OverBudget:
-            shape, choice = shorter or shape, None
+    scheme = Scheme(corpus.alphabet, shape, f)
+    if is_given:
+        counts = corpus.count(RunningCounts(scheme), job.n_threads)
+    else:
+        counts, choice = _count_within(job._replace(rng=rng), corpus, data, scheme, budget)
     reserve = _sample(corpus, RESERVE_POSITIONS, deepcopy(job.rng)) if request.refine else None
     return Tally(job, counts, sample, reserve, choice)
+
+
+def _count_within(
+    job: Job, corpus: Corpus, sample: Weighted, scheme: Scheme, budget: float
+) -> tuple[RunningCounts, Choice]:
+    """Choose windows and count. Past the budget, shorten them if that costs little, or thin the data."""
+
+    def search(request: Request) -> tuple[float, Choice]:
+        rng = deepcopy(job.rng)  # Every search holds out the same data.
+        loss, recipe = choose_recipe(request, *sample, scheme.f, rng, job.n_threads)
+        return loss, Choice(recipe, rng)
+
+    (least, choice), thinning = search(job.request), 1
+    while True:
+        empty = RunningCounts(scheme._replace(shape=choice.recipe.shape, thinning=thinning), budget)
+        try:
+            counts = corpus.count(empty, job.n_threads)
+            break
+        except OverBudget:
+            shorter = _shorter(job.request, choice.recipe.shape) if thinning == 1 else None
+        loss, other = search(_with_windows(job.request, shorter)) if shorter else (np.inf, choice)
+        if loss <= least * (1 + _TOLERANCE):
+            choice = other
+        elif (thinning := 2 * thinning) > corpus.n_positions:
+            raise TooLargeError(f"The sums of f take more than {budget / 1e9:.3g} GB. Make f shorter.")
+    if thinning > 1:
+        warnings.warn(
+            f"One position in {thinning:,} was counted, evenly through the data, to keep the counts within "
+            f"{budget / 1e9:.3g} GB. A learner that is given history_length and test_length counts them all.",
+            PsrfWarning,
+            stacklevel=2,
+        )
+    return replace(counts, budget=np.inf), choice
+
+
+def _with_windows(request: Request, shape: WindowShape) -> Request:
+    return request._replace(history_length=shape.history, test_length=shape.test)
 
 
 def check_growth(sample: Weighted, n_positions: int, shape: WindowShape) -> None:
@@ -155,16 +185,10 @@ def _sample(corpus: Corpus, limit: int, rng: np.random.Generator | None) -> Head
     return Head(limit, corpus.n_positions, ((corpus.take(order, limit), False),))
 
 
-def _shorter(request: Request, shape: WindowShape, n_symbols: int) -> WindowShape | None:
-    """Return the next shorter window, if the request leaves one open that could reach its rank."""
-
-    def may_shorten(given: int | None, length: int) -> bool:
-        return given is None and length > 1 and n_symbols ** (length - 1) >= (request.rank or 1)
-
-    history, test = (
-        may_shorten(request.history_length, shape.history),
-        may_shorten(request.test_length, shape.test),
-    )
+def _shorter(request: Request, shape: WindowShape) -> WindowShape | None:
+    """Return the next shorter window, if the request leaves one open."""
+    history = request.history_length is None and shape.history > 1
+    test = request.test_length is None and shape.test > 1
     if history and (shape.history > shape.test or not test):
         return shape._replace(history=shape.history - 1)
     return shape._replace(test=shape.test - 1) if test else None

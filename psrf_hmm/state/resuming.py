@@ -34,6 +34,10 @@ class Cursor:
         before = self.before or tuple(map(_first_state, terms))
         return tuple(_advanced(term, state, self.passed) for term, state in zip(terms, before, strict=True))
 
+    def settled(self) -> "Cursor":
+        """Return the same place, without the symbols that led to it."""
+        return Cursor(self.f, self.states, Sequences([], [0, 0], self.passed.alphabet))
+
     def values(self, sequences: Sequences) -> csr_array:
         """Return f at every position, if the first sequence goes on from here and the others are new."""
         if (program := self.f._program()) is not None:
