@@ -44,7 +44,7 @@ def learn_filter(steps: Steps, rank: int | None, n_waves: int, seed: int) -> tup
 
 
 def learn_outlook(contexts: Floats, steps: Steps, n_waves: int, seed: int) -> Outlook:
-    """Learn the next ``window`` observations from the state and f after each step, and how to look further."""
+    """Learn the next ``window`` observations from the state and f after each step, and how to go further."""
     futures, now = steps.futures(), steps.usable
     waves = choose_waves(contexts[now], condensed(futures), n_waves, seed)
     features = expand(waves, contexts)
@@ -61,7 +61,7 @@ def learn_outlook(contexts: Floats, steps: Steps, n_waves: int, seed: int) -> Ou
 def _run(update: Update, steps: Steps, shift: int) -> tuple[Floats, Floats]:
     """Return the states before and after each step.
 
-    The sequences are cut into pieces that are filtered abreast. That is fast, and teaches the filter to start.
+    The sequences are cut into pieces and filtered abreast. That is fast, and teaches the filter to start.
     """
     before, after = np.zeros((2, len(steps.observed), update.weights.shape[1]))
     positions = steps.positions()

@@ -17,7 +17,7 @@ from psrf_hmm.learning.vectors.windows import (
 )
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.validation import as_count
-from psrf_hmm.models.vectors.kernel import Affine, HistoryFunction, KernelModel, Known, evaluate
+from psrf_hmm.models.vectors.kernel import Affine, HistoryFunction, KernelModel, Known, along, evaluate
 from psrf_hmm.state.base import StateFunction
 
 _USUAL_WINDOW = 20
@@ -36,7 +36,8 @@ class KernelPSR(VectorLearner):
         What you know to matter: it maps a history of shape (n_steps, n_features), never empty, to a number
         or a vector. The update and the forecasts get its value beside the state.
     window : int or "auto"
-        How many steps of future the state predicts. "auto" is 20, or less for short sequences.
+        How many steps of future the state predicts. Set it to the horizon that matters, or more.
+        "auto" is 20, or less for short sequences.
     n_random_features : int, default 400
         The number of scikit-learn's random Fourier features. More are slower and more exact.
     n_components : int, default 30
@@ -119,11 +120,8 @@ def _apply(f: HistoryFunction, sequences: list[Floats]) -> tuple[Known, Floats]:
         )
     probe = max(sequences, key=len)[:_PROBE_STEPS]
     size = len(evaluate(f, probe))
-    probe_values = [evaluate(f, probe[: step + 1], size) for step in range(len(probe))]
-    values = np.array(
-        [evaluate(f, rows[: step + 1], size) for rows in sequences for step in range(len(rows))]
-    )
+    values = np.concatenate([along(f, rows, size) for rows in sequences])
     mean, spread = mean_and_spread(values)
     weights = np.diag(1 / np.where(spread > 0, spread * np.sqrt(size), np.inf))
     scaling = Affine(frozen(mean), frozen(weights))
-    return Known(f, scaling, frozen(probe), frozen(probe_values)), scaling(values)
+    return Known(f, scaling, frozen(probe), frozen(along(f, probe, size))), scaling(values)

@@ -18,7 +18,7 @@ _WIDEST_TARGET = 60
 
 
 class Steps(NamedTuple):
-    """The joined sequences: each observation, f of the history before it, and the steps with a full future."""
+    """The joined sequences: each observation, f before it, and the steps that a window follows."""
 
     observed: Floats
     known: Floats

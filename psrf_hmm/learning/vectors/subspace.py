@@ -78,7 +78,7 @@ def _misfit(moments: Moments, present: Floats, explained: Floats) -> float:
 
 
 def find_states(moments: Moments, rank: int | None) -> Floats:
-    """Return the map from the first half of a run to its white state. Without a rank, BIC chooses."""
+    """Return the map from the first half of a run to its white state. Hannan-Quinn picks a missing rank."""
     covariance, width, half = moments.covariance, moments.width, len(moments.mean) // 2
     past, future, present = slice(half), slice(half, None), slice(half, half + width)
     states = canonical_directions(
@@ -87,7 +87,7 @@ def find_states(moments: Moments, rank: int | None) -> Floats:
     if states.shape[1] == 0:
         raise InputError("The past of X says nothing at all about its future. Give more data that vary.")
     if rank is None:
-        explained, price = covariance[present, past] @ states, 2 * width * np.log(moments.n_runs)
+        explained, price = covariance[present, past] @ states, 4 * width * np.log(np.log(moments.n_runs))
         ranks = range(1, states.shape[1] + 1)
         rank = min(
             ranks, key=lambda k: _misfit(moments, covariance[present, present], explained[:, :k]) + price * k

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from psrf_hmm.errors import InputError, StateFunctionError, TooLargeError
-from psrf_hmm.models.storage import exact_kinds, ngram_kind, predictive_kinds
+from psrf_hmm.models.storage import exact_kinds, ngram_kind, predictive_kinds, vector_kinds
 from psrf_hmm.models.storage.archive import Damaged, FilePath, as_path, read_archive, write_archive
 from psrf_hmm.models.storage.functions import custom_parts
 from psrf_hmm.models.storage.records import Record, UnknownKind, Writer
 
-KINDS = (*exact_kinds.KINDS, *predictive_kinds.KINDS, *ngram_kind.KINDS)
+KINDS = (*exact_kinds.KINDS, *predictive_kinds.KINDS, *ngram_kind.KINDS, *vector_kinds.KINDS)
 
 
 def save(model: Any, path: FilePath) -> None:

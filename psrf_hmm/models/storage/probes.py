@@ -21,12 +21,20 @@ _ROUNDS = 6
 _MOST_ENTRIES = 50_000  # Keeps the probes of a wide, dense f to about a megabyte.
 _LEAST_PROBES = 16
 # Of a column's largest value. Another machine may round a single-precision f differently.
-_TOLERANCE = 1e-6
+TOLERANCE = 1e-6
 
 
 def name_of(function: Any) -> str:
     """Return what the user calls a function."""
     return str(getattr(function, "__name__", type(function).__name__))
+
+
+def missing_function(name: str) -> StateFunctionError:
+    """Return the error for a file that was opened without the function that it needs."""
+    return StateFunctionError(
+        f"This model uses the custom function {name!r}, and a model file holds no code. Pass the f that "
+        "it was made with: load(path, f=...)."
+    )
 
 
 def describe_probes(f: StateFunction, function: Any, alphabet: Alphabet) -> Fields:
@@ -92,10 +100,7 @@ def recognise(probes: Record, alphabet: Alphabet, build: Callable[[Any], StateFu
     probes.require((np.diff(starts) >= 0).all() and starts[-1] == len(columns), "row_starts do not rise")
     stored.check_format()
     if not probes.custom:
-        raise StateFunctionError(
-            f"This model uses the custom function {name!r}, and a model file holds no code. Pass the f that "
-            "it was made with: load(path, f=...)."
-        )
+        raise missing_function(name)
 
     def unlikeliness(function: Any) -> tuple[bool, bool]:
         return name_of(function) != name, any(function is other for other in probes.used)
@@ -124,11 +129,11 @@ def _difference(f: StateFunction, histories: Sequences, stored: csr_array) -> st
         return f"gives {width} values, not {stored.shape[1]}"
     scales = np.zeros(width)
     np.maximum.at(scales, stored.indices, np.abs(stored.data))
-    scales[scales == 0] = _TOLERANCE * scales.max()  # Room for rounding error round 0.
+    scales[scales == 0] = TOLERANCE * scales.max()  # Room for rounding error round 0.
     for history, (first, last) in zip(histories, itertools.pairwise(stored.indptr), strict=True):
         value, expected = _value(f, history), np.zeros(width)
         expected[stored.indices[first:last]] = stored.data[first:last]
-        wrong = np.abs(value - expected) > _TOLERANCE * scales
+        wrong = np.abs(value - expected) > TOLERANCE * scales
         if wrong.any():
             at = wrong.argmax()
             return f"gives {value[at]:.9g}, not {expected[at]:.9g}, in column {at} for {describe(history)}"

@@ -52,7 +52,8 @@ class Writer:
                 return {"kind": kind.name, **kind.describe(model, self)}
         raise ForeignModel(
             f"{type(model).__name__} is not one of psrf-hmm's own classes, and a model file holds no code, "
-            "so it cannot be saved. Save its parameters yourself, or build an HMM or OperatorModel from them."
+            "so it cannot be saved. Save its parameters yourself. "
+            "For symbols, an HMM or OperatorModel may hold them."
         )
 
 

@@ -136,6 +136,11 @@ class KernelModel(VectorModel):
         return np.array([state.predictive for state in self._states(rows)])[1:]
 
 
+def along(f: HistoryFunction, rows: Floats, size: int) -> Floats:
+    """Return f's value after each row: shape (n_steps, size)."""
+    return np.array([evaluate(f, rows[: step + 1], size) for step in range(len(rows))])
+
+
 def evaluate(f: HistoryFunction, history: Floats, size: int | None = None) -> Floats:
     """Return f's finite vector for a history, which f cannot change."""
     view = history.view()
