@@ -54,6 +54,23 @@ def _row_product(adds: bool) -> Any:
     return product
 
 
+@intrinsic
+def add_multiple(typing: Any, out: Any, row: Any, source: Any, i: Any, factor: Any) -> Any:
+    """``out[row] += source[i] * factor``"""
+
+    def generate(*site: Any) -> None:
+        writer = Writer(*site)
+        out, row, source, i, factor = writer.arguments
+
+        def one_vector(column: Value, _: int) -> None:
+            term = writer.times(writer.load(source, i, column), writer.spread(factor))
+            writer.store(writer.add(writer.load(out, row, column), term), out, row, column)
+
+        writer.loop(INDEX(0), writer.width(out), (LANES,), one_vector)
+
+    return types.void(out, types.int64, source, types.int64, types.float64), generate
+
+
 def _matrix_product(transposed: bool) -> Any:
     @intrinsic
     def product(typing: Any, out: Any, left: Any, right: Any, first: Any, count: Any, k: Any) -> Any:

@@ -115,7 +115,7 @@ class BaumWelch(Learner):
                 prior = (learned_prior if is_final else weak_prior)(counts, forest.terminates)
             else:
                 pseudocount = max(float(self.prior) - 1, _LEAST_PSEUDOCOUNT)
-                prior = flat_prior(pseudocount, *counts.emissions.shape, forest.terminates)
+                prior = flat_prior(pseudocount, counts, forest.terminates)
             return Tables(*map(np.multiply, prior, allowed))
 
         counts, self.n_iter_, self.converged_ = iterate(forest, start, prior_of, self.max_iter, self.tol)

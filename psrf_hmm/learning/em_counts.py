@@ -192,8 +192,8 @@ def _build(sequences: Sequences, weights: Floats) -> _Trees:
         np.empty(most_levels, np.int64),
         np.empty((total // _SPAN_NODES + n_trees, 4), np.int64),
     )
-    members: tuple[Indices, Indices, Floats] = starts, ends, np.asarray(weights, np.float64)[order]
-    n_spans = build_trees(sequences.codes, *members, bounds, n_symbols, _SPAN_NODES, *trees)
+    weights = np.asarray(weights, np.float64)[order]
+    n_spans = build_trees(sequences.codes, starts, ends, weights, bounds, n_symbols, _SPAN_NODES, *trees)
     return trees._replace(spans=trees.spans[:n_spans])
 
 

@@ -21,8 +21,9 @@ def maximise(counts: Tables, pseudocounts: Tables) -> Tables:
     )
 
 
-def flat_prior(pseudocount: float, n_states: int, n_symbols: int, terminates: bool) -> Tables:
+def flat_prior(pseudocount: float, like: Tables, terminates: bool) -> Tables:
     """Return the same pseudocount for every event that can happen."""
+    n_states, n_symbols = like.emissions.shape
     moves = np.full(n_states + 1, pseudocount)
     moves[-1] *= terminates
     return Tables(moves, np.full(n_symbols, pseudocount))

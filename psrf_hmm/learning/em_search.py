@@ -79,7 +79,8 @@ def polish_hmm(hmm: HMM, sequences: Sequences, weights: Floats, n_threads: int =
     """Return ``hmm`` after a few more iterations on these sequences, smoothed for them."""
     climber, terminates = Climber(sequences, weights, n_threads), bool(sequences.terminates)
     # A model of cut sequences has no ends yet, and EM never revives a zero.
-    start = maximise(tables_of(hmm), flat_prior(1e-12, *hmm.emissions.shape, terminates))
+    tables = tables_of(hmm)
+    start = maximise(tables, flat_prior(1e-12, tables, terminates))
     fit = climber.climb(
         start, int(np.clip(_POLISH_SECONDS / climber.cost(hmm.n_states), 1, _POLISH_ITERATIONS))
     )

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from psrf_hmm.arrays import Floats
+from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.hankel.windows import WindowCounts, WindowShape, count_windows, feature_values
 from psrf_hmm.kernels.threads import map_threads
 from psrf_hmm.learning.request import Request
@@ -47,11 +48,19 @@ class _Trial:
         self.events = fold.held_out.events()[self.scored]
         self.counts: dict[WindowShape, WindowCounts] = {}
         self.solvers: dict[tuple[WindowShape, bool], Solver] = {}
+        self._kept_f: tuple[Indices, csr_array] | None = None
+
+    def _f_at(self, columns: Indices) -> csr_array:
+        """Return these columns of f on the held-out data. One recipe after another asks for the same."""
+        if self._kept_f is None or not np.array_equal(self._kept_f[0], columns):
+            self._kept_f = columns, keep_columns(self.held_out_f, columns)
+        return self._kept_f[1]
 
     def losses(self, model: PredictiveStateModel, frequencies: Floats, floors: Floats) -> Floats:
         """Return the total held-out loss under each floor, from one pass of the filter."""
-        f_values = model.projection and keep_columns(self.held_out_f, model.projection.columns)
-        run = model._run(self.fold.held_out, f_values=f_values)
+        run = model._run(
+            self.fold.held_out, f_values=model.projection and self._f_at(model.projection.columns)
+        )
         hits, totals, shares = run.hits[self.scored], run.totals[self.scored], frequencies[self.events]
         unusable = ~np.isfinite(totals)
         hits[unusable] = totals[unusable] = 0.0

@@ -8,6 +8,7 @@ import numpy as np
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
 from psrf_hmm.hankel.basis import Basis, hankel_statistics
+from psrf_hmm.hankel.pooled import pooled_statistics
 from psrf_hmm.hankel.windows import WindowCounts, WindowShape
 from psrf_hmm.learning.paper import PaperSolver, pivot_basis, solve_direct, solve_projected
 from psrf_hmm.learning.request import Request
@@ -49,7 +50,8 @@ class Solver:
             history_features=request.history_features,
             standardize=is_whitened,
         )
-        statistics = hankel_statistics(counted, basis, with_ends)
+        self._pooled = pooled_statistics(counted, basis, with_ends) if is_whitened else None
+        statistics = self._pooled.marginal if self._pooled else hankel_statistics(counted, basis, with_ends)
         if statistics is None:
             raise Unsupported(
                 f"No sequence has {counted.shape.test + 1} observed symbols in a row, which a symbol and a "
@@ -63,7 +65,7 @@ class Solver:
 
     @cached_property
     def whitened(self) -> Whitened:
-        return Whitened(self.statistics, self.most_relevant)
+        return Whitened(self._pooled or self.statistics, self.most_relevant)
 
     @cached_property
     def _paper(self) -> PaperSolver:

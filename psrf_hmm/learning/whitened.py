@@ -7,13 +7,14 @@ leading directions of f. Everything is centred, so what is shrunk falls back on 
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, eye_array
 
 from psrf_hmm.arrays import Floats, Indices, sum_by
+from psrf_hmm.hankel.pooled import PooledStatistics
 from psrf_hmm.hankel.statistics import HankelStatistics
 from psrf_hmm.learning.bottleneck import Covariance, bottleneck
 from psrf_hmm.learning.f_directions import FDirections, f_directions
-from psrf_hmm.learning.shrinkage import shrink, symbol_scatters
+from psrf_hmm.learning.shrinkage import Block, shrink, symbol_scatters
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.predictive import PredictiveStateModel, Smoothing
 from psrf_hmm.models.projection import Projection
@@ -49,22 +50,44 @@ def _widened(extremes: Floats) -> Floats:
     return extremes + _RANGE_MARGIN * np.outer([-1, 1], extremes[1] - extremes[0])
 
 
+def _members(statistics: HankelStatistics, shares: Floats) -> csr_array:
+    """Return the share of each row in each event, of shape (n_events, n_rows)."""
+    shape = len(shares), statistics.n_events
+    return csr_array((shares, statistics.events, np.arange(len(shares) + 1)), shape=shape).T.tocsr()
+
+
+def _dense(rows: Floats, shares: Floats) -> Block:
+    return eye_array(len(rows), format="csr"), np.sqrt(shares), rows
+
+
 class Whitened:
     """Statistics as probabilities, with the scale of each test and history, and the directions of f."""
 
-    def __init__(self, statistics: HankelStatistics, most_relevant: int, exact: bool = False) -> None:
-        self.statistics = statistics
+    def __init__(
+        self, statistics: HankelStatistics | PooledStatistics, most_relevant: int, exact: bool = False
+    ) -> None:
+        self.source = source = statistics
+        self.statistics = statistics = source.marginal if isinstance(source, PooledStatistics) else source
         self.total = float(statistics.weights.sum())
         self.n = np.inf if exact else self.total
         self.shares = statistics.weights / self.total
-        self.test_means, self.test_scales = self._means_and_scales(statistics.tests, statistics.test_lengths)
-        self.history_means, self.history_scales = self._means_and_scales(
-            statistics.histories, statistics.history_lengths
+        past_shares = (
+            source.past.weights / self.total if isinstance(source, PooledStatistics) else self.shares
         )
+        self.test_means, self.test_scales = self._means_and_scales(
+            statistics.tests, statistics.test_lengths, self.shares
+        )
+        self.history_means, self.history_scales = self._means_and_scales(
+            source.histories, source.history_lengths, past_shares
+        )
+        if isinstance(source, PooledStatistics) and statistics.features is not None and most_relevant:
+            statistics = source.joint()
         self.directions = f_directions(statistics, self.test_scales, most_relevant, self.n)
 
-    def _means_and_scales(self, matrix: csr_array, lengths: Indices | None) -> tuple[Floats, Floats]:
-        weighted = matrix.data * np.repeat(self.shares, np.diff(matrix.indptr))
+    def _means_and_scales(
+        self, matrix: csr_array, lengths: Indices | None, shares: Floats
+    ) -> tuple[Floats, Floats]:
+        weighted = matrix.data * np.repeat(shares, np.diff(matrix.indptr))
         means = sum_by(matrix.indices, weighted, matrix.shape[1])
         squares = sum_by(matrix.indices, weighted * matrix.data, matrix.shape[1])
         scales = np.zeros(len(means))
@@ -74,9 +97,11 @@ class Whitened:
         return means, scales * _LENGTH_DECAY**extra
 
     @cached_property
-    def hankel(self) -> csr_array:
+    def hankel(self) -> csr_array | Floats:
         """The scaled ``P_T,H``."""
-        plain = self.statistics.hankel
+        plain = self.source.hankel
+        if isinstance(plain, np.ndarray):
+            return plain * (self.test_scales / self.total)[:, None] * self.history_scales
         row_scales = np.repeat(self.test_scales / self.total, np.diff(plain.indptr))
         scaled = plain.data * row_scales * self.history_scales[plain.indices]
         return csr_array((scaled, plain.indices, plain.indptr), shape=plain.shape)
@@ -131,38 +156,54 @@ class WhitenedSolver:
         """Find the means and covariances, given each symbol, of the past ``[g; z]`` and of the next q."""
         whitened, statistics = self.whitened, self.whitened.statistics
         n_symbols, n_q, d = len(statistics.alphabet), on_tests.shape[1], self.n_relevant
-        members = csr_array(
-            (whitened.shares, statistics.events, np.arange(len(whitened.shares) + 1)),
-            shape=(len(whitened.shares), statistics.n_events),
-        ).T.tocsr()
         shares = sum_by(statistics.events, whitened.shares, statistics.n_events)
-        roots = np.sqrt(whitened.shares)
-        blocks = [(statistics.next_tests, roots, on_tests), (statistics.histories, roots, on_histories)]
-        sums = [(members @ matrix) @ basis for matrix, _, basis in blocks]
-        if statistics.features is not None and d:
-            inverse_roots = np.divide(1 / whitened.total, roots, out=np.zeros(len(roots)), where=roots > 0)
-            blocks.insert(1, (statistics.features.sums, inverse_roots, self.g.weights))
-            sums.insert(
-                1, (statistics.event_rows @ statistics.features.sums) @ self.g.weights / whitened.total
-            )
-        totals = np.hstack(sums)
+        self._counts = shares[:n_symbols] * whitened.total
+        # Shrinkage would leave next to nothing of a symbol that is rarer than this.
+        least = 0.0 if np.isinf(whitened.n) else self.supported_rank / 2
+        self._frequent = frequent = np.flatnonzero(self._counts > least)
+        if isinstance(whitened.source, PooledStatistics):
+            totals, self._scatters, g_rows = self._pooled_moments(whitened.source, on_tests, on_histories)
+        else:
+            totals, self._scatters, g_rows = self._moments(on_tests, on_histories)
         means = np.divide(totals, shares[:, None], out=np.zeros(totals.shape), where=shares[:, None] > 0)
         past_means = np.concatenate([self.g.means, whitened.history_means @ on_histories])
         self._shares = shares
         self._past_sums = totals[:, n_q:] - np.outer(shares, past_means)
-        self._counts = shares[:n_symbols] * whitened.total
         self._next_q = self._towards_mean(means[:n_symbols, :n_q], self._counts)
-
-        # Shrinkage would leave next to nothing of a symbol that is rarer than this.
-        least = 0.0 if np.isinf(whitened.n) else self.supported_rank / 2
-        self._frequent = frequent = np.flatnonzero(self._counts > least)
-        self._scatters = symbol_scatters(statistics.events, frequent, blocks)
         self._scatters -= totals[frequent, :, None] * means[frequent, None, :]
-        if statistics.features is not None and d:
-            # f also varies within a row. That is known only in total, so it is shared out.
-            row_sums = (statistics.features.sums @ self.g.weights) * blocks[1][1][:, None]
-            within = np.eye(d) + np.outer(self.g.means, self.g.means) - row_sums.T @ row_sums
-            self._scatters[:, n_q : n_q + d, n_q : n_q + d] += shares[frequent, None, None] * within
+        # f also varies within a row. That is known only in total, so it is shared out.
+        within = np.eye(d) + np.outer(self.g.means, self.g.means) - g_rows.T @ g_rows
+        self._scatters[:, n_q : n_q + d, n_q : n_q + d] += shares[frequent, None, None] * within
+
+    def _moments(self, on_tests: Floats, on_histories: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return the sums of ``[q; g; z]`` by event, its scatters, and each row's g times its root share."""
+        whitened, statistics = self.whitened, self.whitened.statistics
+        members, roots = _members(statistics, whitened.shares), np.sqrt(whitened.shares)
+        blocks = [(statistics.next_tests, roots, on_tests), (statistics.histories, roots, on_histories)]
+        sums, g_rows = [(members @ matrix) @ basis for matrix, _, basis in blocks], np.zeros((0, 0))
+        if statistics.features is not None and self.n_relevant:
+            f_sums, weights = statistics.features.sums, self.g.weights
+            inverse_roots = np.divide(1 / whitened.total, roots, out=np.zeros(len(roots)), where=roots > 0)
+            blocks.insert(1, (f_sums, inverse_roots, weights))
+            sums.insert(1, (statistics.event_rows @ f_sums) @ weights / whitened.total)
+            g_rows = (f_sums @ weights) * inverse_roots[:, None]
+        return np.hstack(sums), symbol_scatters(statistics.events, self._frequent, blocks), g_rows
+
+    def _pooled_moments(
+        self, pooled: PooledStatistics, on_tests: Floats, on_histories: Floats
+    ) -> tuple[Floats, Floats, Floats]:
+        """The same from the futures, which know the mean past, and the pasts, which know its spread."""
+        past, future, total, n_q = pooled.past, pooled.future, self.whitened.total, on_tests.shape[1]
+        before = np.hstack(
+            [pooled.features_by(future, self.g.weights), pooled.histories_by_future(on_histories)]
+        )
+        by_future = np.hstack([pooled.marginal.next_tests @ on_tests, before / future.weights[:, None]])
+        scatters = symbol_scatters(future.events, self._frequent, [_dense(by_future, future.weights / total)])
+        g = pooled.features_by(past, self.g.weights) / past.weights[:, None]
+        by_past = _dense(np.hstack([g, pooled.histories @ on_histories]), past.weights / total)
+        scatters[:, n_q:, n_q:] = symbol_scatters(past.events, self._frequent, [by_past])
+        totals = _members(pooled.marginal, self.whitened.shares) @ by_future
+        return totals, scatters, g * np.sqrt(past.weights / total)[:, None]
 
     def _covariances(self, n_q: int) -> Floats:
         """Return the covariance of the next q and the past across each frequent symbol."""
