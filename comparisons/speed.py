@@ -59,7 +59,8 @@ def main() -> None:
     with threadpool_limits(options.threads):
         for name in options.sections:
             SECTIONS[name](bench)
-    print(f"Targets missed: {'; '.join(bench.missed)}." if bench.missed else "No target was missed.")
+    if not options.quick:
+        print(f"Targets missed: {'; '.join(bench.missed)}." if bench.missed else "No target was missed.")
 
 
 if __name__ == "__main__":

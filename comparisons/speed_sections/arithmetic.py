@@ -53,7 +53,7 @@ def shares_of_peak(bench: Bench) -> None:
         rate = operations_a_step / timed.seconds
         rows.append([work, duration(timed), f"{rate / 1e9:.1f}", f"{rate / peak:.0%}"])
 
-    for k in (10, 50):
+    for k in (10,) if bench.quick else (10, 50):
         hmm = bench.hmm(k)
         psr = ph.PSR(k, history_length=2, test_length=2).fit(bench.sample(hmm, 1000, 200).rows)
         for data in bench.each_shape(hmm):

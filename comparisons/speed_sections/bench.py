@@ -84,8 +84,9 @@ class Bench:
         is_met = value <= target if at_most else value >= target
         if not is_met:
             self.missed.append(work)
+        outcome = "" if self.quick else "met" if is_met else "MISSED"
         figure = f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-        return [figure, f"{'≤' if at_most else '≥'} {target:g}", "met" if is_met else "MISSED"]
+        return [figure, f"{'≤' if at_most else '≥'} {target:g}", outcome]
 
 
 def check_agreement(what: str, ours: ArrayLike, theirs: ArrayLike, tolerance: float) -> None:

@@ -1,6 +1,6 @@
 """EM, scoring, sampling and streaming."""
 
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -110,6 +110,7 @@ def streaming(bench: Bench) -> None:
     print_table("filter().update, against score on one symbol", ["model", "ours", "hmmlearn", *VERDICT], rows)
 
 
+@cache
 def _learned_psr(bench: Bench, f: ph.StateFunction | None = None) -> ph.SequenceModel:
     settings = {"rank": 10, "history_length": 2, "test_length": 2}
     learner = ph.PSR(**settings) if f is None else ph.PSRF(f, **settings)

@@ -29,7 +29,7 @@ def hmmlearn_em(start: ph.HMM, data: Data, n_iter: int) -> np.ndarray:
 
 def suits_pomegranate(bench: Bench, data: Data) -> bool:
     """One sequence is no batch: pomegranate then makes several calls from Python for each symbol."""
-    if not bench.with_pomegranate or len(data.rows) == 1:
+    if not bench.with_pomegranate or len(data.rows) == 1 or (bench.quick and data.rows.shape[1] > 5):
         return False
     import torch
 

@@ -15,7 +15,7 @@ TIMED_ITERATIONS = 3
 
 def fitting(bench: Bench) -> None:
     sparse = ph.datasets.random_hmm(10, N_SYMBOLS, random_state=bench.options.seed)
-    for name, truth in (("sparse", sparse), ("dense", bench.hmm(10))):
+    for name, truth in (("sparse", sparse), ("dense", bench.hmm(10)))[: 1 if bench.quick else 2]:
         _fit_samples_of(bench, name, truth)
 
 
