@@ -122,6 +122,14 @@ def sum_rows(matrix: csr_array, groups: Indices, n_groups: int, weights: Floats)
     """Return the weighted sum of the rows in each group, of shape (n_groups, n_columns)."""
     if not n_groups:
         return csr_array((0, matrix.shape[1]))
+    if (rows := _full_rows(matrix)) is not None:
+        full = np.zeros((n_groups, m := matrix.shape[1]))
+        counting.sum_full_groups(rows, weights, groups, full)
+        pattern = np.tile(np.arange(m), n_groups), np.arange(0, full.size + 1, m)
+        total = csr_array((full.ravel(), *pattern), shape=full.shape)
+        if not full.all():
+            total.eliminate_zeros()
+        return total
     bounds, members = np.zeros(n_groups, np.int64), np.empty(len(groups), np.int64)
     counting.sort_groups(groups, weights, bounds, members)
     most = min(matrix.nnz, n_groups * matrix.shape[1])
@@ -232,6 +240,13 @@ def _arrays(matrix: csr_array) -> tuple[Indices, Indices, Floats]:
     return pointers, columns, np.require(matrix.data, np.float64, ["C", "W"])
 
 
+def _full_rows(matrix: csr_array) -> Floats | None:
+    """Return a matrix that stores every entry as an array, without copying it."""
+    if not matrix.nnz or matrix.nnz < matrix.shape[0] * matrix.shape[1] or not matrix.has_sorted_indices:
+        return None
+    return np.require(matrix.data, np.float64, ["C", "W"]).reshape(matrix.shape)
+
+
 def _extremes(values: csr_array) -> Floats:
     extremes = np.zeros((2, values.shape[1]))
     np.minimum.at(extremes[0], values.indices, values.data)
@@ -245,7 +260,7 @@ def _moments(values: csr_array, weights: Floats, has_end: Flags) -> list[csr_arr
     with np.errstate(over="ignore", invalid="ignore"):  # The solver reports an f that is too large.
         if m > 8 and 4 * values.nnz > n_rows * m:
             return [csr_array(side) for side in _dense_moments(values, weights, has_end)]
-        if m * m <= min(_MOST_DENSE_MOMENTS, 4 * values.nnz + 4096):
+        if m * m <= min(_MOST_DENSE_MOMENTS, 4 * values.nnz + 2**15):
             halves = np.zeros((2, m, m))
             counting.sum_products(*_arrays(values), weights, has_end, halves)
             return [csr_array(half + half.T) for half in halves]
@@ -255,10 +270,12 @@ def _moments(values: csr_array, weights: Floats, has_end: Flags) -> list[csr_arr
 
 def _dense_moments(values: csr_array, weights: Floats, has_end: Flags) -> Floats:
     n_rows, m = values.shape
+    full = _full_rows(values)
     moments, step = np.zeros((2, m, m)), max(2**16 // m, 256)
     for first in range(0, n_rows, step):
         rows = slice(first, first + step)
-        block, ends = values[rows].toarray() * np.sqrt(weights[rows, None]), has_end[rows]
+        block = values[rows].toarray() if full is None else full[rows]
+        block, ends = block * np.sqrt(weights[rows, None]), has_end[rows]
         last = block[ends]
         block[ends] = 0.0
         moments[0] += block.T @ block

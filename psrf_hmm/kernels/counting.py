@@ -137,6 +137,15 @@ def sum_groups(
 
 
 @kernel
+def sum_full_groups(rows: Floats, weights: Floats, groups: Indices, sums: Floats) -> None:
+    """Add each weighted row to the sum of its group."""
+    for row in range(len(groups)):
+        group, weight = np.uint64(groups[row]), weights[row]
+        for column in range(rows.shape[1]):
+            sums[group, column] += weight * rows[row, column]
+
+
+@kernel
 def sum_products(
     pointers: Indices, columns: Indices, values: Floats, weights: Floats, sides: Flags, moments: Floats
 ) -> None:

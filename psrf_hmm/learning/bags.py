@@ -38,8 +38,7 @@ def is_bag(X: Any) -> bool:
 
 def survey(bag: Any, alphabet: Alphabet | None) -> Survey:
     """Find the labels of a bag, and the size of each partition."""
-    shared = _shared(alphabet)
-    return _tree(_join_surveys, [_task(_survey, part, shared) for part in bag.to_delayed()])
+    return _tree(_join_surveys, [_task(_survey, part, alphabet) for part in bag.to_delayed()])
 
 
 class InBag:
@@ -50,9 +49,8 @@ class InBag:
     def __init__(self, bag: Any, sizes: Indices, alphabet: Alphabet, terminates: bool) -> None:
         self.alphabet, self._sizes = alphabet, sizes
         self.n_sequences, self.n_positions = sizes.sum(axis=0).tolist()
-        shared = _shared(alphabet)
         pairs = zip(bag.to_delayed(), sizes.tolist(), strict=True)
-        self._parts = [_task(_read_again, part, shared, terminates, size) for part, size in pairs]
+        self._parts = [_task(_read_again, part, alphabet, terminates, size) for part, size in pairs]
 
     def take(self, order: Indices, n_positions: int) -> Weighted:
         places, firsts = np.argsort(order), offsets_of(self._sizes[:, 0])
@@ -69,9 +67,8 @@ class InBag:
         return picked.data
 
     def count(self, empty: RunningCounts, n_threads: int) -> RunningCounts:
-        shared = _shared(empty)
         firsts = offsets_of(self._sizes[:, 1]).tolist()
-        tasks = [_task(_count, part, shared, first) for part, first in zip(self._parts, firsts, strict=False)]
+        tasks = [_task(_count, part, empty, first) for part, first in zip(self._parts, firsts, strict=False)]
         # Under a budget, batches grow, so that an attempt that fails has not read the whole bag.
         counts, done, reach = empty, 0, _FIRST_BATCH if np.isfinite(empty.budget) else self.n_positions
         while done < len(tasks):
@@ -85,23 +82,23 @@ class InBag:
         return int(np.searchsorted(np.cumsum(self._sizes[:, 1]), n_positions)) + 1
 
 
-def _task(function: Callable[..., Any], *arguments: Any) -> Any:
+class _Step:
+    """A function with its last arguments, hidden from Dask, which would take tuples and dataclasses apart.
+
+    As tasks of their own they would draw the partitions to the one worker that held them.
+    """
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self.function, self.arguments, self.__name__ = function, arguments, function.__name__.strip("_")
+
+    def __call__(self, data: Any) -> Any:
+        return self.function(data, *self.arguments)
+
+
+def _task(function: Callable[..., Any], data: Any, *arguments: Any) -> Any:
     from dask import delayed
 
-    return delayed(function, pure=False)(*arguments)
-
-
-def _shared(value: Any) -> Any:
-    """Put a value in the graph once, and hide it from Dask, which would take tuples and dataclasses apart."""
-    return _task(_Box.open, _Box(value))
-
-
-class _Box:
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def open(self) -> Any:
-        return self.value
+    return delayed(_Step(function, *arguments), pure=False)(data)
 
 
 def _tree(join: Callable[..., Any], tasks: list[Any], *arguments: Any) -> Any:

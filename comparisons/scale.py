@@ -1,0 +1,203 @@
+"""Time and memory on data past the size of memory, in chunks, on threads and on a Dask cluster.
+
+The data is drawn from an HMM of 10 states and 20 symbols. The files take 0.3 GB in the temporary folder.
+A program's memory is its peak resident size. The script fails if models disagree, and not if a target is
+missed.
+"""
+
+import argparse
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+
+import psrf_hmm as ph
+from common import DEFAULT_DATA, N_JOBS, find_data, print_machine, print_table
+from psrf_hmm.evaluation.timing import Stopwatch
+
+LENGTH = 200
+BLOCK = 10**6
+FIXED = {"history_length": 2, "test_length": 1}
+PROGRAM = "import sys; from psrf_hmm.cli.main import main; sys.exit(main())"
+SPICE_SOURCE = "the training files of the SPiCe 2016 challenge"
+
+
+def make_truth(seed: int) -> ph.HMM:
+    rng = np.random.default_rng(seed)
+    return ph.HMM(rng.dirichlet([1] * 10), rng.dirichlet([0.2] * 10, 10), rng.dirichlet([0.2] * 20, 10))
+
+
+def draw(options: argparse.Namespace, n_symbols: int, part: int = 0) -> ph.Sequences:
+    return make_truth(options.seed).sample(n_symbols // LENGTH, LENGTH, random_state=options.seed + part)
+
+
+def seconds_of(work: Callable[..., object], *arguments: object) -> float:
+    with Stopwatch() as watch:
+        work(*arguments)
+    return watch.seconds
+
+
+def check_agreement(ours: ph.SequenceModel, theirs: ph.SequenceModel, data: ph.Sequences) -> None:
+    if not np.allclose(ours.log_prob(data[:100]), theirs.log_prob(data[:100]), rtol=1e-6):
+        raise SystemExit("The models disagree.")
+
+
+def run_fit(file: Path, model: Path, *flags: str) -> tuple[float, float, float]:
+    """Return the seconds, the CPU seconds and the gigabytes of ``psrf-hmm fit``."""
+    command = [sys.executable, "-c", PROGRAM, "fit", file, "-o", model, "--jobs", str(N_JOBS), *flags]
+    began = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"psrf-hmm fit failed on {file}.")
+    unit = 1 if sys.platform == "darwin" else 1024
+    return time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * unit / 1e9
+
+
+def write_file(options: argparse.Namespace, path: Path, n_symbols: int, line_end: str) -> None:
+    with path.open("wb") as file:
+        for part, start in enumerate(range(0, n_symbols, BLOCK)):
+            codes = draw(options, min(BLOCK, n_symbols - start), part).codes.reshape(-1, LENGTH)
+            text = np.full((len(codes), 2 * LENGTH), ord(" "), np.uint8)
+            text[:, ::2], text[:, -1] = codes + ord("a"), ord(line_end)
+            file.write(text.tobytes())
+
+
+def files(options: argparse.Namespace, folder: Path) -> None:
+    test, rows = draw(options, 100_000, part=10**6), []
+    letters = ph.Sequences(test.codes, test.offsets, map(chr, range(ord("a"), ord("a") + 20)))
+    layouts = {"one line": " "} if options.quick else {"lines of 200": "\n", "one line": " "}
+    for layout, line_end in layouts.items():
+        before = None
+        for n_symbols in (10**4,) if options.quick else (10**6, 10**7, 10**8):
+            write_file(options, folder / "data.txt", n_symbols, line_end)
+            seconds, cpu, gigabytes = run_fit(folder / "data.txt", folder / "model")
+            excess = ph.load(folder / "model").log_loss(letters) - make_truth(options.seed).log_loss(test)
+            ratio, before = "" if before is None else f"{seconds / before:.1f}", seconds
+            figures = f"{seconds:.1f}", f"{cpu:.1f}", ratio, f"{gigabytes:.2f}", f"{excess:.4f}"
+            rows.append([layout, f"{n_symbols:,}", *figures])
+    headings = ["file", "symbols", "s", "CPU s", "times the row before", "GB", "excess loss"]
+    print_table("psrf-hmm fit, start-up included (targets: 1 GB, and 12 times)", headings, rows)
+
+
+def large_alphabet(options: argparse.Namespace, folder: Path) -> None:
+    if not options.quick and (path := find_data(options.data / "spice", "11.spice.train", SPICE_SOURCE)):
+        figures = [f"{figure:.2f}" for figure in run_fit(path, folder / "model", "--terminates")]
+        title = "PSR() on SPiCe problem 11, with 6,722 symbols (targets: 60 s and 2 GB)"
+        print_table(title, ["s", "CPU s", "GB"], [figures])
+
+
+def chunks(options: argparse.Namespace, _: Path) -> None:
+    data, rows = draw(options, 20_000 if options.quick else 10**7), []
+
+    def feed(learner: ph.PSR, parts: list[ph.Sequences]) -> None:
+        for part in parts:
+            learner.partial_fit(part)
+        learner.predict_next()
+
+    f = ph.state.LastSymbols(1) + ph.state.Position()
+    for name, make in {"PSR": ph.PSR, "PSR-f": lambda **given: ph.PSRF(f, **given)}.items():
+        whole = make(**FIXED).fit(data)
+        row = [seconds_of(make(**FIXED, n_jobs=n_jobs).fit, data) for n_jobs in (1, N_JOBS)]
+        for n_chunks in (10, 100 if options.quick else 1000):
+            learner, size = make(**FIXED), len(data) // n_chunks
+            row.append(seconds_of(feed, learner, [data[at : at + size] for at in range(0, len(data), size)]))
+            check_agreement(learner, whole, data)
+        rows.append([name, *(f"{seconds:.2f}" for seconds in row)])
+    headings = ["learner", "fit, 1 thread", f"{N_JOBS} threads", "10 chunks", f"{n_chunks:,} chunks"]
+    print_table(f"Seconds on {len(data.codes):,} symbols in memory, with windows of 2 and 1", headings, rows)
+
+
+def stopping(options: argparse.Namespace, _: Path) -> None:
+    data, rows = draw(options, BLOCK if options.quick else 30 * BLOCK), []
+    many = [[0]] * 60_000
+    requests: dict[str, Callable[[], object]] = {
+        "rank=100_000": lambda: ph.PSR(100_000).fit(data),
+        "windows of 1,000 and 200": lambda: ph.PSR(history_length=1000, test_length=200).fit(data),
+        "an oracle block of 60,000²": lambda: ph.HankelOracle(make_truth(0)).block(many, many),
+    }
+    for name, request in requests.items():
+        with Stopwatch() as watch:
+            try:
+                request()
+                outcome = "it fits in this machine's memory"
+            except ph.TooLargeError:
+                outcome = "refused"
+        rows.append([name, outcome, f"{watch.seconds:.3f}"])
+    for delay in (0.05,) if options.quick else (0.3, 1.0, 2.0):
+        timer = threading.Timer(delay, signal.pthread_kill, [threading.main_thread().ident, signal.SIGINT])
+        began = time.perf_counter()
+        try:
+            timer.start()
+            while True:
+                ph.PSR(history_length=2, test_length=2, n_jobs=N_JOBS).fit(data)
+        except KeyboardInterrupt:
+            rows.append([f"Ctrl-C after {delay} s", "stopped", f"{time.perf_counter() - began - delay:.3f}"])
+    print_table(f"On {len(data.codes):,} symbols (target: 1 s)", ["request", "outcome", "s"], rows)
+
+
+def cluster(options: argparse.Namespace, folder: Path) -> None:
+    if options.quick or find_spec("distributed") is None:
+        print("Skipped: the cluster needs the dask extra, and is left out of a quick run.\n")
+        return
+    from dask import bag
+    from distributed import Client, LocalCluster
+
+    n_parts, size = 8, 4 * BLOCK
+
+    def partition(part: int) -> list[np.ndarray]:
+        return list(draw(options, size, part).codes.reshape(-1, LENGTH))
+
+    where = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": str(folder)}
+    where["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=N_JOBS, threads_per_worker=1, **where) as workers, Client(workers):
+        sequences = bag.from_sequence(range(n_parts), npartitions=n_parts).map(partition).flatten().persist()
+        spread = ph.PSR(**FIXED).fit(sequences)
+        seconds = seconds_of(spread.fit, sequences)
+    data = ph.as_sequences([row for part in range(n_parts) for row in partition(part)])
+    local = ph.PSR(**FIXED)
+    figures = [
+        f"{seconds:.2f}",
+        f"{seconds_of(local.fit, data):.2f}",
+        f"{len(pickle.dumps(spread)) / 1e6:.1f}",
+    ]
+    check_agreement(spread, local, data)
+    headings = [f"{N_JOBS} workers, s", "in memory on 1 thread, s", "counts, sample and model, MB"]
+    print_table(f"A bag of {n_parts * size:,} symbols in {n_parts} partitions", headings, [figures])
+
+
+# Programs come first, since a child's peak memory counts from that of its parent.
+SECTIONS = {
+    "files": files,
+    "alphabet": large_alphabet,
+    "chunks": chunks,
+    "stopping": stopping,
+    "dask": cluster,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="a small run, to check that the script works")
+    parser.add_argument("--sections", nargs="+", choices=SECTIONS, default=SECTIONS, help="(default: all)")
+    parser.add_argument("--data", type=Path, default=DEFAULT_DATA, help="the folder of data files")
+    parser.add_argument("--seed", type=int, default=0, help="of the model and the data")
+    options = parser.parse_args()
+    print_machine(options)
+    with tempfile.TemporaryDirectory() as folder:
+        for name, section in SECTIONS.items():
+            if name in options.sections:
+                section(options, Path(folder))
+
+
+if __name__ == "__main__":
+    main()
