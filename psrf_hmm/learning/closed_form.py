@@ -1,6 +1,6 @@
 """The two steps of a closed-form fit: choosing a recipe on a sample, and solving the counts of all data."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -93,7 +93,8 @@ def _restore_smoothing(solver: Solver, recipe: Recipe, chosen: Recipe, fold: Fol
     for name in ("damping", "floor", "ridge"):
         low, high = getattr(recipe, name), getattr(chosen, name)
         for value in (np.sqrt(low * high), high):
-            candidate = recipe._replace(**{name: float(value)})
+            change: dict[str, Any] = {name: float(value)}
+            candidate = recipe._replace(**change)
             if (found := loss(candidate)) >= least:
                 break
             recipe, least = candidate, found
