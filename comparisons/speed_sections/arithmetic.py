@@ -45,38 +45,27 @@ def _spin(factor: float, n_rounds: int) -> float:
 
 
 def shares_of_peak(bench: Bench) -> None:
-    n_rounds, rows = 1_000_000, []
-    peak = 2 * CHAINS * LANES * n_rounds / bench.time(partial(_spin, 0.5, n_rounds)).seconds
-
-    def add_row(work: str, call: Any, n_steps: int, operations_a_step: int) -> None:
-        timed = bench.time(call, n_steps)
-        rate = operations_a_step / timed.seconds
-        rows.append([work, duration(timed), f"{rate / 1e9:.1f}", f"{rate / peak:.0%}"])
-
+    n_rounds, peaks, readings = 100_000, [], []
     for k in (10,) if bench.quick else (10, 50):
         hmm = bench.hmm(k)
         psr = ph.PSR(k, history_length=2, test_length=2).fit(bench.sample(hmm, 1000, 200).rows)
         for data in bench.each_shape(hmm):
-            sequences, n_steps = ph.as_sequences(data.rows, alphabet=hmm.alphabet_), data.rows.size
+            # A shared processor is not always at its best, so the peak is looked for again and again.
+            peaks.append(2 * CHAINS * LANES * n_rounds / bench.time(partial(_spin, 0.5, n_rounds)).seconds)
+            sequences, n_symbols = ph.as_sequences(data.rows, alphabet=hmm.alphabet_), data.rows.size
             forest = Forest(sequences, np.ones(len(sequences)))
-            add_row(
-                f"E-step, {k} states, {data}",
-                partial(forest.expect, tables_of(hmm)),
-                forest.n_nodes,
-                6 * k * k + 7 * k,
-            )
-            add_row(
-                f"HMM.log_prob, {k} states, {data}", partial(hmm.log_prob, sequences), n_steps, 2 * k * k + k
-            )
-            add_row(
-                f"PSR.log_prob, rank {k}, {data}",
-                partial(psr.log_prob, sequences),
-                n_steps,
-                2 * k * (k + N_SYMBOLS),
-            )
+            n_parents = forest.n_nodes - len(np.unique(data.rows, axis=0))
+            for kernel, call, n_multiply_adds in (
+                ("E-step", partial(forest.expect, tables_of(hmm)), 3 * k * k * n_parents),
+                ("HMM.log_prob", partial(hmm.log_prob, sequences), k * k * (n_symbols - len(sequences))),
+                ("PSR.log_prob", partial(psr.log_prob, sequences), k * (k + N_SYMBOLS) * n_symbols),
+            ):
+                timed = bench.time(call, n_symbols)
+                rate = 2 * n_multiply_adds / n_symbols / timed.seconds
+                readings.append((f"{kernel}, size {k}, {data}", duration(timed), rate))
     print_table(
-        f"Arithmetic on one core, whose peak in float64 multiply-adds is {peak / 1e9:.0f} GFLOP/s. Work on "
-        "padding is not counted.\nA step is a symbol or, in the E-step, a distinct prefix.",
-        ["kernel", "a step", "GFLOP/s", "of peak"],
-        rows,
+        f"Arithmetic on one core, whose peak in float64 multiply-adds is {max(peaks) / 1e9:.0f} GFLOP/s.\n"
+        "Only matrix products count, without their padding, and shared prefixes count once.",
+        ["kernel", "a symbol", "GFLOP/s", "of peak"],
+        [[work, time, f"{rate / 1e9:.1f}", f"{rate / max(peaks):.0%}"] for work, time, rate in readings],
     )

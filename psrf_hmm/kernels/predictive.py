@@ -192,8 +192,22 @@ def condition(
 
 
 @kernel
-def add_features(f_columns: Indices, f_weights: Floats, rank: int, work: Floats, values: Floats) -> None:
-    """Add ``Wᵀf`` to the state ``work[0]``, from all the ``values`` of f."""
+def condition_with_f(
+    moves: Floats,
+    weighing: Floats,
+    resets: Floats,
+    frequencies: Floats,
+    damping: float,
+    zero: float,
+    work: Floats,
+    f_columns: Indices,
+    f_weights: Floats,
+    code: int,
+    values: Floats,
+) -> None:
+    """The same, and then add ``Wᵀf`` from all the ``values`` of f after the code."""
+    condition(moves, weighing, resets, frequencies, damping, zero, work, code)
+    rank = len(weighing)
     for feature in range(len(f_columns)):
         value = values[f_columns[feature]]
         if value != 0.0:

@@ -1,7 +1,7 @@
 """The predictive state representation, with or without a partial state f."""
 
 import copy
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,7 +13,15 @@ from scipy.sparse import csr_array
 from psrf_hmm.arrays import Codes, Floats, Indices
 from psrf_hmm.errors import InputError, StateFunctionError
 from psrf_hmm.kernels.features import EMPTY_PROGRAM
-from psrf_hmm.kernels.predictive import RAW, Filter, add_features, condition, draw, run_filter, weigh_events
+from psrf_hmm.kernels.predictive import (
+    RAW,
+    Filter,
+    condition,
+    condition_with_f,
+    draw,
+    run_filter,
+    weigh_events,
+)
 from psrf_hmm.kernels.rows import padded, zero_rows
 from psrf_hmm.kernels.vector_writer import LANES
 from psrf_hmm.limits import memory_limit
@@ -213,7 +221,7 @@ class PredictiveStateModel(SequenceModel):
             f_state = self.projection.f.update(f_state, self.alphabet_[code])
         return self._with_f(work[0, : self.rank_], f_state)
 
-    def _conditioner(self, work: Floats) -> Callable[[int], None]:
+    def _conditioner(self, work: Floats) -> partial[None]:
         model = self._filter
         tables = model.moves, model.weighing, model.resets, model.frequencies
         return partial(condition, *tables, model.damping, model.zero, work)
@@ -331,7 +339,7 @@ class _CompiledStream(Stream):
         self._work, self._f_state = model._work_on(state), state.f_state
         self._condition = model._conditioner(self._work)
         f_tables = model._filter.f_columns, model._filter.f_weights
-        self._add_features = partial(add_features, *f_tables, model.rank_, self._work)
+        self._condition_with_f = partial(condition_with_f, *self._condition.args, *f_tables)
         self._least_width = int(model._filter.f_columns.max(initial=-1)) + 1
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -354,7 +362,6 @@ class _CompiledStream(Stream):
         values = np.asarray(f.value(f_state), float).ravel()
         if len(values) < self._least_width:
             raise StateFunctionError(f"f returned only {len(values)} numbers. Return as many as in training.")
-        self._condition(code)
-        self._add_features(values)
+        self._condition_with_f(code, values)
         self._f_state = f_state
         return self
