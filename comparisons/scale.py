@@ -2,7 +2,7 @@
 
 The data is drawn from an HMM of 10 states and 20 symbols. The files take 0.3 GB in the temporary folder.
 A program's memory is its peak resident size. The script fails if models disagree, and not if a target is
-missed.
+missed. The file of one line joins its sequences, so its model does not learn how they start.
 """
 
 import argparse

@@ -135,7 +135,9 @@ def _count_within(
 
     (least, choice), thinning = search(job.request), 1
     while True:
-        empty = RunningCounts(scheme._replace(shape=choice.recipe.shape, thinning=thinning), budget)
+        # The operators share the budget, and their rank may yet grow by half.
+        room = max(budget - 80 * len(scheme.alphabet) * (1.5 * choice.recipe.rank) ** 2, budget / 2)
+        empty = RunningCounts(scheme._replace(shape=choice.recipe.shape, thinning=thinning), room)
         try:
             counts = corpus.count(empty, job.n_threads)
             break

@@ -78,7 +78,7 @@ def test_windows_that_matter_are_kept_and_the_data_is_thinned(monkeypatch):
     monkeypatch.setattr(incremental, "BUDGET", budget)
     with pytest.warns(ph.PsrfWarning, match=r"One position in \d+ was counted"):
         learner = ph.PSR().fit(rows)
-    assert 0.3 * budget < learner._tally_.counts.total().n_bytes < 1.01 * budget
+    assert 0.2 * budget < learner._tally_.counts.total().n_bytes < 1.01 * budget
     assert learner.log_loss(rows) < ph.PSR(history_length=2, test_length=1).fit(rows).log_loss(rows) - 0.05
 
 
