@@ -1,7 +1,7 @@
 """The predictive state representation, with or without a partial state f."""
 
 import copy
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -338,8 +338,8 @@ class _CompiledStream(Stream):
         self._model, self._alphabet, self._projection = model, model.alphabet_, model.projection
         self._work, self._f_state = model._work_on(state), state.f_state
         self._condition = model._conditioner(self._work)
-        f_tables = model._filter.f_columns, model._filter.f_weights
-        self._condition_with_f = partial(condition_with_f, *self._condition.args, *f_tables)
+        tables: tuple[Any, ...] = (*self._condition.args, model._filter.f_columns, model._filter.f_weights)
+        self._condition_with_f: Callable[..., None] = partial(condition_with_f, *tables)
         self._least_width = int(model._filter.f_columns.max(initial=-1)) + 1
 
     def __reduce__(self) -> tuple[Any, ...]:
