@@ -28,7 +28,7 @@ def main() -> None:
         cells = [f"{squared_error(model, test, 1) / least:.4f} ({time:.2f} s)" for model, time in fits]
         rows.append([str(seed), *cells])
     print_table(
-        f"Squared error over the true model's (CPU time to fit {n_train:,} steps). Target for KernelPSR: 1.05",
+        f"Squared error over the true model's (CPU time, {n_train:,} steps). KernelPSR must reach 1.05",
         ["HMM", *(type(learner).__name__ for learner in learners)],
         rows,
     )

@@ -1,6 +1,6 @@
 """KernelPSR and SpectralKalman, with 10 dimensions each, forecast a video of a pendulum one swing ahead.
 
-KernelPSR has its default settings. SpectralKalman gets the window and components that do best on the last
+KernelPSR has 800 random features. SpectralKalman gets the window and components that do best on the last
 fifth of the training frames. Errors are against the noisy frames, so 0.0025 of each is beyond any model.
 """
 
@@ -59,7 +59,7 @@ def main() -> None:
     rows = []
     for seed in print_setting(options):
         train, test = np.split(ph.datasets.pendulum_video(n_train + n_test, random_state=seed), [n_train])
-        kernel = ph.KernelPSR(RANK, n_random_features=50) if options.quick else ph.KernelPSR(RANK)
+        kernel = ph.KernelPSR(RANK, n_random_features=50 if options.quick else 800)
         models = {"SpectralKalman": best_kalman(train, options.quick), "KernelPSR": kernel}
         seconds = [f"{timed_fit(model, train)[1]:.1f}" for model in models.values()]
         linear, nonlinear = (squared_error(model, test, SWING) for model in models.values())

@@ -94,8 +94,35 @@ def zoo():
     }
 
 
+def level(history):
+    return history[-4:].mean(axis=0)[:2]
+
+
+@cache
+def vector_zoo():
+    X = np.c_[ph.datasets.wing_flutter(300), np.ones(300)]
+    learners = {
+        "kalman": ph.SpectralKalman(),
+        "gaussian_hmm": ph.GaussianEM(2, n_restarts=1, max_iter=5),
+        "kernel": ph.KernelPSR(3, window=2, n_random_features=10),
+        "kernel_f": ph.KernelPSR(2, f=level, window=2, n_random_features=10),
+    }
+    return {name: learner.fit(X).model_ for name, learner in learners.items()}
+
+
+def vector_behaviour(model):
+    """What a model of vectors does on fixed data, as JSON."""
+    X = np.c_[np.sin(np.arange(24).reshape(8, 3) / 5), np.ones(8)]
+    numbers = {"first": model.forecast(), "later": model.forecast(X, steps=5)}
+    if hasattr(model, "score"):
+        numbers |= {"log_prob": model.log_prob(X), "covariance": model.forecast_covariance(X, 2)}
+    return {name: values.tolist() for name, values in numbers.items()}
+
+
 def behaviour(model):
     """What a model does on fixed data, with gaps, as JSON."""
+    if isinstance(model, ph.VectorModel):
+        return vector_behaviour(model)
     rows = [[], [0], [1, 1, 0], [0, 2, 2, 2, 1, 0, 1, 1], [1, None, None, 0, 2]]
     labels = model.alphabet_
     X = [[None if code is None else labels[code % len(labels)] for code in row] for row in rows]
@@ -118,9 +145,9 @@ def behaviour(model):
 
 if __name__ == "__main__":
     (FOLDER / f"v{VERSION}").mkdir(parents=True, exist_ok=True)
-    for name, model in zoo().items():
+    for name, model in (zoo() | vector_zoo()).items():
         path = FOLDER / f"v{VERSION}" / f"{name}.psrf"
         if not path.exists():
             model.save(path)
-            expected = {"labels": ascii(list(model.alphabet_)), "numbers": behaviour(model)}
+            expected = {"labels": ascii(list(getattr(model, "alphabet_", []))), "numbers": behaviour(model)}
             path.with_suffix(".json").write_text(json.dumps(expected) + "\n")

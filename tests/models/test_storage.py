@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from saved_models import CUSTOM, FOLDER, Recency, behaviour, parity, share_of_a, zoo
+from saved_models import CUSTOM, FOLDER, Recency, behaviour, level, parity, share_of_a, vector_zoo, zoo
 
 import psrf_hmm as ph
 from psrf_hmm import state
@@ -53,24 +53,47 @@ def test_every_model_comes_back_bit_for_bit(path):
         assert path.read_bytes() == first, name
 
 
+def test_every_model_of_vectors_comes_back_bit_for_bit(path):
+    for name, model in vector_zoo().items():
+        model.save(path)
+        first, loaded = path.read_bytes(), ph.load(path, level)
+        assert (repr(loaded), behaviour(loaded)) == (repr(model), behaviour(model)), name
+        loaded.save(path)
+        assert path.read_bytes() == first, name
+
+
+@pytest.mark.parametrize(
+    ("f", "message"),
+    [
+        (None, "custom function 'level'"),
+        (len, "has shape"),
+        (lambda history: level(history[-3:]), "after 4 steps it gives"),
+    ],
+)
+def test_a_missing_or_changed_f_of_vectors_is_refused(f, message):
+    with pytest.raises(ph.StateFunctionError, match=message):
+        ph.load(FOLDER / "v1" / "kernel_f.psrf", f)
+
+
 def test_a_new_process_gets_the_same_bits_without_scikit_learn(tmp_path):
-    for name, model in zoo().items():
+    models = zoo() | vector_zoo()
+    for name, model in models.items():
         model.save(tmp_path / name)
     code = (
-        "import json, pathlib, sys, psrf_hmm as ph; from saved_models import CUSTOM, behaviour\n"
+        "import json, pathlib, sys, psrf_hmm as ph; from saved_models import CUSTOM, behaviour, level\n"
         "paths = pathlib.Path(sys.argv[1]).iterdir()\n"
-        "print(json.dumps({path.name: behaviour(ph.load(path, CUSTOM)) for path in paths}))\n"
+        "print(json.dumps({path.name: behaviour(ph.load(path, [level, *CUSTOM])) for path in paths}))\n"
         "assert not {'sklearn', 'hmmlearn', 'pandas'} & set(sys.modules)"
     )
     tests = Path(__file__).parents[1]
     found = subprocess.check_output([sys.executable, "-c", code, tmp_path], cwd=tests)
-    assert json.loads(found) == {name: behaviour(model) for name, model in zoo().items()}
+    assert json.loads(found) == {name: behaviour(model) for name, model in models.items()}
 
 
 @pytest.mark.parametrize("kept", KEPT, ids=lambda kept: f"{kept.parent.name}-{kept.stem}")
 def test_files_of_every_format_version_still_open(kept):
-    expected, model = json.loads(kept.with_suffix(".json").read_text()), ph.load(kept, CUSTOM)
-    assert ascii(list(model.alphabet_)) == expected["labels"]
+    expected, model = json.loads(kept.with_suffix(".json").read_text()), ph.load(kept, [level, *CUSTOM])
+    assert ascii(list(getattr(model, "alphabet_", []))) == expected["labels"]
     found = behaviour(model)
     for name, numbers in expected["numbers"].items():
         np.testing.assert_allclose(found[name], numbers, rtol=1e-9, atol=1e-13, err_msg=name)
@@ -84,7 +107,8 @@ def test_every_class_has_a_kind_and_every_kind_a_kept_file():
     def descendants(cls):
         return {found for child in cls.__subclasses__() for found in (child, *descendants(child))}
 
-    ours = {cls for cls in descendants(ph.SequenceModel) if cls.__module__.startswith("psrf_hmm.models")}
+    models = descendants(ph.SequenceModel) | descendants(ph.VectorModel)
+    ours = {cls for cls in models if cls.__module__.startswith("psrf_hmm.models")}
     assert {cls for cls in ours if not cls.__abstractmethods__} <= {kind.cls for kind in KINDS}
     assert {getattr(state, name) for name in state.__all__} - set(_STOCK) == {
         state.Partition,

@@ -10,7 +10,7 @@ from zipfile import ZIP_BZIP2, ZIP_DEFLATED, ZIP_STORED, ZipFile
 
 import numpy as np
 import pytest
-from saved_models import CUSTOM, FOLDER, behaviour
+from saved_models import CUSTOM, FOLDER, behaviour, level
 
 import psrf_hmm as ph
 from psrf_hmm import limits
@@ -152,7 +152,19 @@ def test_a_file_that_would_fill_the_memory_is_refused_unread(path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "name", ["binned", "operator_signed", "psrf", "converted_f", "tilted", "f_stock", "f_custom"]
+    "name",
+    [
+        "binned",
+        "operator_signed",
+        "psrf",
+        "converted_f",
+        "tilted",
+        "f_stock",
+        "f_custom",
+        "kalman",
+        "gaussian_hmm",
+        "kernel_f",
+    ],
 )
 def test_every_array_is_checked(name, path):
     tree = read_archive(V1 / f"{name}.psrf")
@@ -169,7 +181,7 @@ def test_every_array_is_checked(name, path):
         for wrong in (np.concatenate([array, array[-1:]]), array[None], wild):
             write_changed(path, tree, trail, lambda _, wrong=wrong: wrong)
             with pytest.raises(ph.InputError, match="damaged"):
-                ph.load(path, CUSTOM)
+                ph.load(path, [level, *CUSTOM])
 
 
 @pytest.mark.parametrize("name", ["first_children", "symbols", "suffixes", "backoffs", "probabilities"])

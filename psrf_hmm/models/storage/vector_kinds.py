@@ -67,6 +67,7 @@ def _describe_kernel(model: KernelModel, writer: Writer) -> Fields:
     return {
         "coordinates": model._coordinates._asdict(),
         "back": model._back,
+        "window": len(outlook.heads),
         "update": {**update.waves._asdict(), "weights": update.weights, "limits": update.limits},
         "outlook": {**outlook.waves._asdict(), "heads": outlook.heads, "leap": outlook.leap},
         "f": known
@@ -94,7 +95,8 @@ def _restore_kernel(record: Record) -> KernelModel:
 
     part = record.part("outlook")
     waves, size = _restore_waves(part, k + m)
-    outlook = Outlook(waves, _filled(part, "heads", None, size, c), part.array("leap", size, size))
+    heads = part.array("heads", record.count("window", 1), size, c)
+    outlook = Outlook(waves, heads, part.array("leap", size, size))
     return KernelModel(_restore_affine(record.part("coordinates"), d, c), update, outlook, back, known)
 
 
@@ -116,7 +118,7 @@ def _restore_known(record: Record, n_features: int) -> Known:
     scaling = _restore_affine(record, stored.shape[1], stored.shape[1])
     if not record.custom:
         raise missing_function(name)
-    f = record.custom[0]
+    f = next((function for function in record.custom if name_of(function) == name), record.custom[0])
     try:
         values = along(f, probe, stored.shape[1])
     except Exception as error:
