@@ -19,7 +19,7 @@ from psrf_hmm.state.rebinding import moved_cursor
 from psrf_hmm.state.resuming import Cursor, entries_per_position, has_bulk_form
 
 PART_POSITIONS = 2**20
-_PART_ENTRIES = 4 * PART_POSITIONS
+_PART_ENTRIES = 12 * PART_POSITIONS
 _MOST_TABLES = 48
 _SMALL_TABLE = 2**14
 

@@ -122,21 +122,15 @@ def sum_rows(matrix: csr_array, groups: Indices, n_groups: int, weights: Floats)
     """Return the weighted sum of the rows in each group, of shape (n_groups, n_columns)."""
     if not n_groups:
         return csr_array((0, matrix.shape[1]))
-    if (rows := _full_rows(matrix)) is not None:
-        full = np.zeros((n_groups, m := matrix.shape[1]))
-        counting.sum_full_groups(rows, weights, groups, full)
-        pattern = np.tile(np.arange(m), n_groups), np.arange(0, full.size + 1, m)
-        total = csr_array((full.ravel(), *pattern), shape=full.shape)
-        if not full.all():
-            total.eliminate_zeros()
-        return total
-    bounds, members = np.zeros(n_groups, np.int64), np.empty(len(groups), np.int64)
-    counting.sort_groups(groups, weights, bounds, members)
-    most = min(matrix.nnz, n_groups * matrix.shape[1])
-    pointers, columns, sums = np.empty(n_groups + 1, np.int64), np.empty(most, np.int64), np.empty(most)
-    places = np.full(matrix.shape[1], -1)
-    counting.sum_groups(*_arrays(matrix), weights, bounds, members, places, pointers, columns, sums)
-    return csr_array((sums, columns, pointers), shape=(n_groups, matrix.shape[1]))
+    m, pointers = matrix.shape[1], np.zeros(n_groups + 1, np.int64)
+    size = min(matrix.nnz, n_groups * m)
+    columns, sums = np.empty(size, np.int64), np.zeros(size)
+    if size == n_groups * m:
+        counting.sum_groups_densely(*_arrays(matrix), weights, groups, sums.reshape(n_groups, m))
+        counting.compress_rows(m, pointers, columns, sums)
+    else:
+        counting.sum_groups(*_arrays(matrix), weights, groups, np.full(m, -1), pointers, columns, sums)
+    return csr_array((sums, columns, pointers), shape=(n_groups, m))
 
 
 def feature_values(f: StateFunction, sequences: Sequences) -> FeatureValues:

@@ -93,56 +93,73 @@ def copy_windows(tokens: Codes, starts: Indices, chosen: Indices, windows: Codes
 
 
 @kernel
-def sort_groups(groups: Indices, weights: Floats, bounds: Indices, members: Indices) -> None:
-    """List the rows of nonzero weight by group, each up to its entry in ``bounds``, which starts as zeros."""
-    for row in range(len(groups)):
-        bounds[groups[row]] += weights[row] != 0.0
-    total = 0
-    for group in range(len(bounds)):
-        bounds[group], total = total, total + bounds[group]
-    for row in range(len(groups)):
-        if weights[row] != 0.0:
-            members[bounds[groups[row]]] = row
-            bounds[groups[row]] += 1
-
-
-@kernel
 def sum_groups(
     pointers: Indices,
     columns: Indices,
     values: Floats,
     weights: Floats,
-    bounds: Indices,
-    members: Indices,
+    groups: Indices,
     places: Indices,
-    sum_pointers: Indices,
+    bounds: Indices,
     sum_columns: Indices,
     sums: Floats,
 ) -> None:
-    """Fill a CSR matrix with each group's weighted sum of rows. ``places`` has a -1 for each column."""
-    filled, member = 0, 0
+    """Fill a CSR matrix with each group's weighted sum of rows, leaving out those of weight 0.
+
+    ``places`` has a -1 for each column, ``bounds`` is zeros, and the last two have room for every entry.
+    Entries are first dealt out to their groups, since scattered writes overlap and scattered reads wait.
+    """
+    for row in range(len(groups)):
+        bounds[np.uint64(groups[row])] += (pointers[row + 1] - pointers[row]) * (weights[row] != 0.0)
+    total = 0
     for group in range(len(bounds)):
-        first = sum_pointers[group] = filled
-        while member < bounds[group]:
-            row = np.uint64(members[member])
-            weight, member = weights[row], member + 1
-            for entry in range(pointers[row], pointers[row + np.uint64(1)]):
-                column, value = np.uint64(columns[np.uint64(entry)]), weight * values[np.uint64(entry)]
-                if places[column] >= first:
-                    sums[np.uint64(places[column])] += value
-                else:
-                    places[column], sum_columns[filled], sums[filled] = filled, column, value
-                    filled += 1
-    sum_pointers[-1] = filled
+        bounds[group], total = total, total + bounds[group]
+    for row in range(len(groups)):
+        owner, weight = np.uint64(groups[row]), weights[row]
+        place = bounds[owner]
+        for entry in range(pointers[row], pointers[row + 1] if weight != 0.0 else 0):
+            sum_columns[np.uint64(place)] = columns[np.uint64(entry)]
+            sums[np.uint64(place)] = weight * values[np.uint64(entry)]
+            place += 1
+        bounds[owner] = place
+    filled, start = 0, 0
+    for group in range(len(bounds) - 1):
+        first, stop = filled, bounds[group]
+        for entry in range(start, stop):
+            column, value = sum_columns[np.uint64(entry)], sums[np.uint64(entry)]
+            earlier = places[np.uint64(column)]
+            is_new = earlier < first
+            place = filled if is_new else earlier
+            sums[np.uint64(filled)] = 0.0
+            sums[np.uint64(place)] += value
+            sum_columns[np.uint64(place)], places[np.uint64(column)] = column, place
+            filled += is_new
+        bounds[group], start = first, stop
+    bounds[-1] = filled
 
 
 @kernel
-def sum_full_groups(rows: Floats, weights: Floats, groups: Indices, sums: Floats) -> None:
-    """Add each weighted row to the sum of its group."""
+def sum_groups_densely(
+    pointers: Indices, columns: Indices, values: Floats, weights: Floats, groups: Indices, sums: Floats
+) -> None:
+    """Add each weighted row of a CSR matrix to the sum of its group."""
     for row in range(len(groups)):
         group, weight = np.uint64(groups[row]), weights[row]
-        for column in range(rows.shape[1]):
-            sums[group, column] += weight * rows[row, column]
+        for entry in range(pointers[row], pointers[row + 1] if weight != 0.0 else 0):
+            sums[group, np.uint64(columns[np.uint64(entry)])] += weight * values[np.uint64(entry)]
+
+
+@kernel
+def compress_rows(width: int, pointers: Indices, columns: Indices, values: Floats) -> None:
+    """Turn ``values``, which is rows of ``width`` end to end, into a CSR matrix in place."""
+    filled = 0
+    for row in range(len(pointers) - 1):
+        pointers[row] = filled
+        for column in range(width):
+            value = values[np.uint64(row * width + column)]
+            columns[np.uint64(filled)], values[np.uint64(filled)] = column, value
+            filled += value != 0.0
+    pointers[-1] = filled
 
 
 @kernel
