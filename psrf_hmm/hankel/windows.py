@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from psrf_hmm.arrays import Codes, Flags, Floats, Indices, sum_by
+from psrf_hmm.hankel import row_sums
 from psrf_hmm.kernels import counting
 from psrf_hmm.kernels.counting import AFTER_END, N_MARKS
 from psrf_hmm.limits import check_memory
@@ -119,17 +120,16 @@ def distinct_windows(tokens: Codes, starts: Indices, width: int, n_symbols: int)
 
 
 def sum_rows(matrix: csr_array, groups: Indices, n_groups: int, weights: Floats) -> csr_array:
-    """Return the weighted sum of the rows in each group, of shape (n_groups, n_columns)."""
+    """Do as ``row_sums.sum_rows``, but add into a dense array where that is no larger than the matrix."""
+    m = matrix.shape[1]
     if not n_groups:
-        return csr_array((0, matrix.shape[1]))
-    m, pointers = matrix.shape[1], np.zeros(n_groups + 1, np.int64)
-    size = min(matrix.nnz, n_groups * m)
-    columns, sums = np.empty(size, np.int64), np.zeros(size)
-    if size == n_groups * m:
-        counting.sum_groups_densely(*_arrays(matrix), weights, groups, sums.reshape(n_groups, m))
-        counting.compress_rows(m, pointers, columns, sums)
-    else:
-        counting.sum_groups(*_arrays(matrix), weights, groups, np.full(m, -1), pointers, columns, sums)
+        return csr_array((0, m))
+    if n_groups * m > matrix.nnz:
+        return row_sums.sum_rows(matrix, groups, n_groups, weights)
+    sums = np.zeros(n_groups * m)
+    pointers, columns = np.empty(n_groups + 1, np.int64), np.empty(len(sums), np.int64)
+    counting.sum_groups_densely(*row_sums.arrays_of(matrix), weights, groups, sums.reshape(n_groups, m))
+    counting.compress_rows(m, pointers, columns, sums)
     return csr_array((sums, columns, pointers), shape=(n_groups, m))
 
 
@@ -228,12 +228,6 @@ def _kept(weights: Floats) -> slice | Indices:
     return slice(first, first + count) if is_kept[first : first + count].all() else np.flatnonzero(is_kept)
 
 
-def _arrays(matrix: csr_array) -> tuple[Indices, Indices, Floats]:
-    # A user's own f may return arrays of any kind, and each kind would be compiled for.
-    pointers, columns = (np.require(part, np.int64, ["C", "W"]) for part in (matrix.indptr, matrix.indices))
-    return pointers, columns, np.require(matrix.data, np.float64, ["C", "W"])
-
-
 def _full_rows(matrix: csr_array) -> Floats | None:
     """Return a matrix that stores every entry as an array, without copying it."""
     if not matrix.nnz or matrix.nnz < matrix.shape[0] * matrix.shape[1] or not matrix.has_sorted_indices:
@@ -256,7 +250,7 @@ def _moments(values: csr_array, weights: Floats, has_end: Flags) -> list[csr_arr
             return [csr_array(side) for side in _dense_moments(values, weights, has_end)]
         if m * m <= min(_MOST_DENSE_MOMENTS, 4 * values.nnz + 2**15):
             halves = np.zeros((2, m, m))
-            counting.sum_products(*_arrays(values), weights, has_end, halves)
+            counting.sum_products(*row_sums.arrays_of(values), weights, has_end, halves)
             return [csr_array(half + half.T) for half in halves]
         sides = [np.flatnonzero((has_end == side) & (weights != 0)) for side in (False, True)]
         return [csr_array(values[rows].T.multiply(weights[rows]).tocsr() @ values[rows]) for rows in sides]

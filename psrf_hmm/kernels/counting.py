@@ -93,52 +93,6 @@ def copy_windows(tokens: Codes, starts: Indices, chosen: Indices, windows: Codes
 
 
 @kernel
-def sum_groups(
-    pointers: Indices,
-    columns: Indices,
-    values: Floats,
-    weights: Floats,
-    groups: Indices,
-    places: Indices,
-    bounds: Indices,
-    sum_columns: Indices,
-    sums: Floats,
-) -> None:
-    """Fill a CSR matrix with each group's weighted sum of rows, leaving out those of weight 0.
-
-    ``places`` has a -1 for each column, ``bounds`` is zeros, and the last two have room for every entry.
-    Entries are first dealt out to their groups, since scattered writes overlap and scattered reads wait.
-    """
-    for row in range(len(groups)):
-        bounds[np.uint64(groups[row])] += (pointers[row + 1] - pointers[row]) * (weights[row] != 0.0)
-    total = 0
-    for group in range(len(bounds)):
-        bounds[group], total = total, total + bounds[group]
-    for row in range(len(groups)):
-        owner, weight = np.uint64(groups[row]), weights[row]
-        place = bounds[owner]
-        for entry in range(pointers[row], pointers[row + 1] if weight != 0.0 else 0):
-            sum_columns[np.uint64(place)] = columns[np.uint64(entry)]
-            sums[np.uint64(place)] = weight * values[np.uint64(entry)]
-            place += 1
-        bounds[owner] = place
-    filled, start = 0, 0
-    for group in range(len(bounds) - 1):
-        first, stop = filled, bounds[group]
-        for entry in range(start, stop):
-            column, value = sum_columns[np.uint64(entry)], sums[np.uint64(entry)]
-            earlier = places[np.uint64(column)]
-            is_new = earlier < first
-            place = filled if is_new else earlier
-            sums[np.uint64(filled)] = 0.0
-            sums[np.uint64(place)] += value
-            sum_columns[np.uint64(place)], places[np.uint64(column)] = column, place
-            filled += is_new
-        bounds[group], start = first, stop
-    bounds[-1] = filled
-
-
-@kernel
 def sum_groups_densely(
     pointers: Indices, columns: Indices, values: Floats, weights: Floats, groups: Indices, sums: Floats
 ) -> None:
