@@ -88,6 +88,15 @@ def test_modes_of_a_noiseless_ringdown_are_exact():
     np.testing.assert_allclose(learner.forecast(X[:100], 50)[:, 0], X[100:], atol=1e-3)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_slow_cycle_beside_a_fast_one_is_found(seed):
+    turns = 2 * np.pi * np.arange(1000)
+    X = np.sin(turns / 24) + np.sin(turns / 168) + np.random.default_rng(seed).normal(size=1000) / 5
+    np.testing.assert_allclose(
+        np.sort(1 / ph.SpectralKalman().fit(X).modes().frequency), [24, 168], rtol=0.02
+    )
+
+
 def test_stable_keeps_a_growing_oscillation_bounded_and_its_frequency():
     steps = np.arange(300)
     X = 1.01**steps * np.sin(0.5 * steps) + np.random.default_rng(0).normal(size=300) / 100

@@ -46,6 +46,12 @@ def test_forecasts_leap_past_the_window():
     np.testing.assert_allclose(forecast[:, 0], saw[100:130], atol=0.1)
 
 
+def test_far_forecasts_of_a_noisy_cycle_are_never_much_worse_than_the_mean():
+    x = np.sin(0.3 * np.arange(1500)) + np.random.default_rng(0).normal(size=1500) / 5
+    found = errors({"kernel": ph.KernelPSR(window=3, n_random_features=40)}, x, 1000, [30, 100, 400])
+    assert found.loc["kernel", ["mse_30", "mse_100", "mse_400"]].max() < 1.1
+
+
 def test_the_state_remembers_further_back_than_the_window():
     rng = np.random.default_rng(0)
     pulses = rng.choice([-1.0, 0.0, 1.0], 3000, p=[0.05, 0.9, 0.05])

@@ -18,7 +18,7 @@ class SpectralKalman(VectorLearner):
     Parameters
     ----------
     rank : int or "auto"
-        The dimension of the state. An oscillation takes two. "auto" chooses by the Hannan-Quinn criterion.
+        The dimension of the state. An oscillation takes two. "auto" keeps what stands clear of chance.
     window : int or "auto"
         How many steps of past, and of future, are correlated. The filter's memory is not limited to it.
     stable : bool, default False

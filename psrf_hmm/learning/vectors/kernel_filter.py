@@ -2,15 +2,16 @@
 
 import numpy as np
 
-from psrf_hmm.arrays import Floats
+from psrf_hmm.arrays import Flags, Floats
+from psrf_hmm.learning.bottleneck import whitener
 from psrf_hmm.learning.vectors.kernel_states import Steps, condensed, find_targets
 from psrf_hmm.learning.vectors.random_features import Regression, choose_waves, expand
 from psrf_hmm.models.vectors.kernel import Outlook, Update
 
 _ROUNDS, _KERNEL_EVERY = 8, 4
 _BLANK_SHARE = 0.1  # of the first round's states
-_PIECE = 100  # steps between restarts of the filter
-_MARGIN = 0.1  # of a state's range, by which it may leave that range
+_PIECE = 100  # mean steps between restarts of the filter
+_MARGIN = 0.1  # of the training range, by which states and forecasts may leave it
 
 
 def learn_filter(steps: Steps, rank: int | None, n_waves: int, seed: int) -> tuple[Update, Floats]:
@@ -30,10 +31,9 @@ def learn_filter(steps: Steps, rank: int | None, n_waves: int, seed: int) -> tup
             waves = choose_waves(inputs, targets, n_waves, seed)
         features = expand(waves, inputs)
         weights = Regression(features, targets, n_waves).solve()
-        fitted = features @ weights
-        margin = _MARGIN * np.ptp(fitted, axis=0)
-        update = Update(waves, weights, np.array([fitted.min(axis=0) - margin, fitted.max(axis=0) + margin]))
-        before, after = _run(update, steps, int(rng.integers(_PIECE)))
+        update = Update(waves, weights, _limits(features @ weights))
+        restarts = rng.random(len(steps.observed)) < 1 / _PIECE
+        before, after = _run(update, steps, restarts)
         error = np.sum((after[now] - targets) ** 2)
         if best is None or error < best[0]:
             best = error, update, after
@@ -48,24 +48,37 @@ def learn_outlook(contexts: Floats, steps: Steps, n_waves: int, seed: int) -> Ou
     futures, now = steps.futures(), steps.usable
     waves = choose_waves(contexts[now], condensed(futures), n_waves, seed)
     features = expand(waves, contexts)
-    before, mean = features[now], features.mean(axis=0)
+    before, after = features[now], features[now + steps.window]
     heads = Regression(before, futures, n_waves).solve()
-    leap = Regression(before, features[now + steps.window], n_waves).solve()
-    # However often the leap is repeated, nothing may grow, and what decays must decay to the mean.
-    leap[1:, 1:] /= max(1.0, np.abs(np.linalg.eigvals(leap[1:, 1:])).max())
-    leap[0, 1:] = mean[1:] - mean[1:] @ leap[1:, 1:]
-    leap[:, 0] = np.eye(len(leap))[0]
-    return Outlook(waves, heads.reshape(len(heads), steps.window, -1).swapaxes(0, 1), leap)
+    leading = condensed(after @ heads)[:, -1:]  # The main component of the forecasts that follow a leap.
+    ridge = Regression(before, leading, n_waves).trial.ridges[0]
+    heads = heads.reshape(len(heads), steps.window, -1).swapaxes(0, 1)
+    return Outlook(waves, heads, _leap(before[:, 1:], after[:, 1:], ridge), _limits(steps.observed))
 
 
-def _run(update: Update, steps: Steps, shift: int) -> tuple[Floats, Floats]:
+def _leap(before: Floats, after: Floats, ridge: float) -> Floats:
+    """Return the map from 1 and the features to those a window later. Repeating it makes nothing grow."""
+    mean = (before.mean(axis=0) + after.mean(axis=0)) / 2
+    before, after, n = before - mean, after - mean, len(before)
+    covariance = (before.T @ before + after.T @ after) / (2 * n) + ridge * np.eye(len(mean))
+    white = whitener(covariance, 0.0)
+    left, correlations, right = np.linalg.svd(white.T @ (before.T @ after / n) @ white)
+    move = white @ (left * np.minimum(correlations, 1.0)) @ right @ white.T @ covariance
+    return np.block([[1.0, mean - mean @ move], [np.zeros((len(mean), 1)), move]])
+
+
+def _limits(values: Floats) -> Floats:
+    margin = _MARGIN * np.ptp(values, axis=0)
+    return np.array([values.min(axis=0) - margin, values.max(axis=0) + margin])
+
+
+def _run(update: Update, steps: Steps, restarts: Flags) -> tuple[Floats, Floats]:
     """Return the states before and after each step.
 
     The sequences are cut into pieces and filtered abreast. That is fast, and teaches the filter to start.
     """
     before, after = np.zeros((2, len(steps.observed), update.weights.shape[1]))
-    positions = steps.positions()
-    is_first = np.append((positions == 0) | (positions % _PIECE == shift) & (positions > _PIECE // 2), True)
+    is_first = np.append(restarts | (steps.positions() == 0), True)
     now = np.flatnonzero(is_first[:-1])
     while len(now):
         features = expand(update.waves, np.hstack([before[now], steps.known[now], steps.observed[now]]))

@@ -76,7 +76,7 @@ def find_targets(steps: Steps, rank: int | None, n_waves: int, seed: int) -> tup
 
 
 def condensed(targets: Floats) -> Floats:
-    """Return the leading principal components, on which a kernel is chosen faster and as well."""
+    """Return the main principal components, the largest last. A kernel is chosen faster on these."""
     return targets @ np.linalg.eigh(targets.T @ targets)[1][:, -_WIDEST_TARGET:]
 
 

@@ -20,6 +20,7 @@ from psrf_hmm.models.vectors.linear import KalmanModel
 
 _LONGEST_WINDOW, _WIDEST_PAST = 40, 300
 _RUNS_NEEDED, _RUNS_WANTED = 3, 5  # for each number in the past
+_CLEAR_OF_CHANCE = 3  # Chance gives canonical correlations of up to about 2 √(size / runs).
 _BATCH = 4096
 _NOISE_FLOOR = 1e-10  # of a column's variance: it keeps the density of noiseless data finite.
 _LARGEST_STABLE = 1 - 1e-4
@@ -78,7 +79,7 @@ def _misfit(moments: Moments, present: Floats, explained: Floats) -> float:
 
 
 def find_states(moments: Moments, rank: int | None) -> Floats:
-    """Return the map from the first half of a run to its white state. Hannan-Quinn picks a missing rank."""
+    """Return the map from the first half of a run to its white state. Choose the rank if it is None."""
     covariance, width, half = moments.covariance, moments.width, len(moments.mean) // 2
     past, future, present = slice(half), slice(half, None), slice(half, half + width)
     states = canonical_directions(
@@ -86,12 +87,16 @@ def find_states(moments: Moments, rank: int | None) -> Floats:
     )
     if states.shape[1] == 0:
         raise InputError("The past of X says nothing at all about its future. Give more data that vary.")
-    if rank is None:
+    if rank is None:  # The Hannan-Quinn criterion.
         explained, price = covariance[present, past] @ states, 4 * width * np.log(np.log(moments.n_runs))
         ranks = range(1, states.shape[1] + 1)
         rank = min(
             ranks, key=lambda k: _misfit(moments, covariance[present, present], explained[:, :k]) + price * k
         )
+        # A slow mode may say little about the next step, and much about the rest of the window.
+        whitened = unit_free_whitener(covariance[future, future]).T @ covariance[future, past] @ states
+        chance = _CLEAR_OF_CHANCE * np.sqrt(half / moments.n_runs)
+        rank = max(rank, int(np.sum(np.linalg.norm(whitened, axis=0) > chance)))
     return states[:, :rank]
 
 

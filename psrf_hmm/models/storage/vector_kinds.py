@@ -69,7 +69,12 @@ def _describe_kernel(model: KernelModel, writer: Writer) -> Fields:
         "back": model._back,
         "window": len(outlook.heads),
         "update": {**update.waves._asdict(), "weights": update.weights, "limits": update.limits},
-        "outlook": {**outlook.waves._asdict(), "heads": outlook.heads, "leap": outlook.leap},
+        "outlook": {
+            **outlook.waves._asdict(),
+            "heads": outlook.heads,
+            "leap": outlook.leap,
+            "limits": outlook.limits,
+        },
         "f": known
         and {
             "name": name_of(known.f),
@@ -87,8 +92,7 @@ def _restore_kernel(record: Record) -> KernelModel:
     m = len(known.scaling.centre) if known else 0
 
     part = record.part("update")
-    limits = _filled(part, "limits", 2, None)
-    part.require((limits[0] <= limits[1]).all(), "limits are the wrong way round")
+    limits = _restore_limits(part, None)
     k = limits.shape[1]
     waves, size = _restore_waves(part, k + m + c)
     update = Update(waves, part.array("weights", size, k), limits)
@@ -96,7 +100,7 @@ def _restore_kernel(record: Record) -> KernelModel:
     part = record.part("outlook")
     waves, size = _restore_waves(part, k + m)
     heads = part.array("heads", record.count("window", 1), size, c)
-    outlook = Outlook(waves, heads, part.array("leap", size, size))
+    outlook = Outlook(waves, heads, part.array("leap", size, size), _restore_limits(part, c))
     return KernelModel(_restore_affine(record.part("coordinates"), d, c), update, outlook, back, known)
 
 
@@ -104,6 +108,12 @@ def _restore_affine(record: Record, n_inputs: int, n_outputs: int) -> Affine:
     return Affine(
         frozen(record.array("centre", n_inputs)), frozen(record.array("weights", n_inputs, n_outputs))
     )
+
+
+def _restore_limits(record: Record, size: int | None) -> Floats:
+    limits = _filled(record, "limits", 2, size)
+    record.require((limits[0] <= limits[1]).all(), "limits are the wrong way round")
+    return limits
 
 
 def _restore_waves(record: Record, n_inputs: int) -> tuple[Waves, int]:

@@ -54,6 +54,7 @@ class Outlook(NamedTuple):
     waves: Waves
     heads: Floats
     leap: Floats
+    limits: Floats
 
 
 class Known(NamedTuple):
@@ -112,20 +113,23 @@ class KernelModel(VectorModel):
             yield state
 
     def forecast_from(self, state: KernelState, steps: int) -> Floats:
-        _, heads, leap = self._outlook
+        _, heads, leap, _ = self._outlook
         features, expected = self._features(state), np.empty((steps, len(self._back)))
         for first in range(0, steps, len(heads)):
             if first:
                 features = features @ leap
             expected[first : first + len(heads)] = features @ heads[: steps - first]
-        return self._coordinates.centre + expected @ self._back
+        return self._observations(expected)
 
     def _forecasts(self, rows: Floats, horizons: Sequence[int]) -> Iterator[Floats]:
-        _, heads, leap = self._outlook
+        _, heads, leap, _ = self._outlook
         places = (divmod(horizon - 1, len(heads)) for horizon in horizons)
         chosen = np.stack([np.linalg.matrix_power(leap, n_leaps) @ heads[step] for n_leaps, step in places])
         for state in self._states(rows):
-            yield self._coordinates.centre + self._features(state) @ chosen @ self._back
+            yield self._observations(self._features(state) @ chosen)
+
+    def _observations(self, coordinates: Floats) -> Floats:
+        return self._coordinates.centre + coordinates.clip(*self._outlook.limits) @ self._back
 
     def _features(self, state: KernelState) -> Floats:
         return self._outlook.waves(np.concatenate([state.predictive, state.known]))
