@@ -58,7 +58,8 @@ def aircraft_identification(*, policy: ArrayLike | None = None) -> OperatorModel
     'foe-6'
     """
     start = np.zeros(_N_STATES)
-    start[_N_OUTCOMES:].reshape(2, -1)[:, -_N_VISIBILITIES] = 0.5  # the greatest distance, and the least visibility
+    # A friend or a foe, at the greatest distance and the least visibility.
+    start[_N_OUTCOMES:].reshape(2, -1)[:, -_N_VISIBILITIES] = 0.5
     transitions = [_transitions(action) for action in _ACTIONS]
     observations = [_observations(action) for action in _ACTIONS]
     return from_pomdp(start, transitions, observations, policy=policy, alphabet=_LABELS)

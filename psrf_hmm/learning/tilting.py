@@ -78,7 +78,8 @@ def useful_layers(
         (_crossed_predictions(model, f, *fold[:2], refit, rng), _predictions(model, f, *fold[2:], rng))
         for model, fold in trials
     ]
-    kept, best = [], sum(held_out.log_likelihood() for _, held_out in pairs)
+    kept: list[Indices] = []
+    best = sum(held_out.log_likelihood() for _, held_out in pairs)
     for layer in layers:
         tried = []
         for train, held_out in pairs:
