@@ -133,6 +133,7 @@ def stopping(options: argparse.Namespace, _: Path) -> None:
             except ph.TooLargeError:
                 outcome = "refused"
         rows.append([name, outcome, f"{watch.seconds:.3f}"])
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
     for delay in (0.05,) if options.quick else (0.3, 1.0, 2.0):
         timer = threading.Timer(delay, signal.pthread_kill, [threading.main_thread().ident, signal.SIGINT])
         began = time.perf_counter()

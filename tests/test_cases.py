@@ -6,6 +6,7 @@ These cases are checked beside their code:
 - the number of states: hankel/test_oracle.py
 - local optima, fits that cannot be scored, and spare states: adapters/test_em.py, learning/test_baum_welch.py
 - counts mistaken for symbols, and objects of hmmlearn 0.2.7: adapters/test_hmmlearn_in.py
+- one stream in pieces: learning/test_partial_fit.py
 - files of pomegranate 0.x: adapters/test_legacy_json.py
 """
 

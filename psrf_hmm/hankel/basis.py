@@ -80,13 +80,13 @@ def hankel_statistics(counted: WindowCounts, basis: Basis, with_ends: bool) -> H
     if basis.history_features is not None:
         history_basis = tabulate(basis.history_features, pasts, is_past=True)
     else:
-        history_basis = _history_tree(pasts, counts, n_symbols, basis, shape.prefixes)
+        history_basis = history_tree(pasts, counts, n_symbols, basis, shape.prefixes)
     both_futures = np.vstack([futures[:, :-1], futures[:, 1:]])
     test_basis: _Tree | FeatureTable
     if basis.test_features is not None:
         test_basis = tabulate(basis.test_features, both_futures, is_past=False)
     elif basis.tests is None:
-        test_basis = _frequent_tree(both_futures, np.tile(counts / 2, 2), n_symbols, basis.least_count)
+        test_basis = frequent_tree(both_futures, np.tile(counts / 2, 2), n_symbols, basis.least_count)
     else:
         marked = [tuple(AFTER_END if code == n_symbols else code for code in test) for test in basis.tests]
         test_basis = _given_tree(both_futures, marked, n_symbols)
@@ -133,13 +133,13 @@ def _feature_sums(
     return FeatureSums(features.f, features.columns, sums, moments, features.extremes)
 
 
-def _history_tree(pasts: Codes, counts: Floats, n_symbols: int, basis: Basis, prefixes: bool) -> _Tree:
+def history_tree(pasts: Codes, counts: Floats, n_symbols: int, basis: Basis, prefixes: bool) -> _Tree:
     """Histories are read backwards. A prefix is a history that reaches back to the start."""
     width = pasts.shape[1]
     if basis.histories is not None:
         mark = (BEFORE_START,) * prefixes
         return _given_tree(pasts, [(history[::-1] + mark)[:width] for history in basis.histories], n_symbols)
-    tree = _frequent_tree(pasts, counts, n_symbols, basis.least_count)
+    tree = frequent_tree(pasts, counts, n_symbols, basis.least_count)
     if prefixes:
         whole = np.zeros(len(tree.parents), bool)
         whole[tree.leaves] = True
@@ -147,7 +147,7 @@ def _history_tree(pasts: Codes, counts: Floats, n_symbols: int, basis: Basis, pr
     return tree._replace(columns=tree.columns + 1) if basis.with_empty else tree
 
 
-def _frequent_tree(strings: Codes, counts: Floats, n_symbols: int, least_count: float) -> _Tree:
+def frequent_tree(strings: Codes, counts: Floats, n_symbols: int, least_count: float) -> _Tree:
     base = n_symbols + N_MARKS
     parents, depths = [np.array([-1])], [np.array([0])]
     leaves, n_nodes, level_start = np.zeros(len(strings), np.int64), 1, 0

@@ -15,7 +15,7 @@ from psrf_hmm.errors import InputError, PsrfWarning, UnknownSymbolError
 from psrf_hmm.models.hmm import HMM
 from psrf_hmm.models.validation import as_probabilities
 from psrf_hmm.sequences.alphabet import GAP, Alphabet, is_gap
-from psrf_hmm.sequences.convert import _checked_lengths, _container, as_sequences
+from psrf_hmm.sequences.convert import as_container, as_sequences, checked_lengths
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
 
 _HINT = "This model reads bins: pass raw data through the binned model's discretize(X, lengths) first."
@@ -190,10 +190,10 @@ def _read_steps(X: Any, lengths: ArrayLike | None, n_features: int) -> tuple[Flo
     if isinstance(X, Sequences):
         X = as_sequences(X, lengths)
         return _one_sequence([step for sequence in X for step in sequence], n_features), X.lengths
-    X = _container(X, "X")
+    X = as_container(X, "X")
     if lengths is not None:
         steps = _one_sequence(X, n_features)
-        return steps, _checked_lengths(lengths, len(steps))
+        return steps, checked_lengths(lengths, len(steps))
     if isinstance(X, np.ndarray) and X.ndim > 1:
         if X.ndim == 2 and (n_features > 1 or X.shape[1] == 1):
             return _one_sequence(X, n_features), np.array([len(X)])
@@ -227,7 +227,7 @@ def _one_sequence(values: Any, n_features: int) -> Floats:
 
 def _numbers(values: Any) -> Floats:
     try:
-        array = np.asarray(_container(values, "X") if isinstance(values, Iterable) else values)
+        array = np.asarray(as_container(values, "X") if isinstance(values, Iterable) else values)
         if array.dtype.kind in "cmM":
             raise TypeError(f"its type is {array.dtype}")
         if array.dtype.kind == "O":

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import reduce
 from numbers import Number
 from operator import attrgetter, iconcat
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from psrf_hmm.arrays import Indices
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.sequences.alphabet import Alphabet, is_gap
-from psrf_hmm.sequences.doubts import warn_if_one_hot, warn_if_words
+from psrf_hmm.sequences.doubts import warn_if_event_log, warn_if_file_name, warn_if_one_hot, warn_if_words
 from psrf_hmm.sequences.encoding import Run, encode, labels_of
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
 
@@ -52,9 +53,11 @@ def as_sequences(
         return X if known is None else X.recode(known)
     if lengths is not None:
         run = _flat_run(X, known, "With lengths, X")
-        return _build(run, _checked_lengths(lengths, len(run)), known)
-    X = _container(X, "X")
+        return _build(run, checked_lengths(lengths, len(run)), known)
+    warn_if_event_log(X)
+    X = as_container(X, "X")
     if isinstance(X, str):
+        warn_if_file_name(X)
         return _one_sequence(_flat_run(X, known, "X"), known)
     sequences = _from_list(X, known) if isinstance(X, list) else _from_array(X, known)
     warn_if_one_hot(sequences)
@@ -100,12 +103,16 @@ def _is_sequence(kind: type) -> bool:
     return issubclass(kind, Iterable) and not issubclass(kind, Mapping | Set)
 
 
-def _container(X: Any, name: str) -> Run:
+def as_container(X: Any, name: str) -> Run:
     """Return ``X`` as a string, a list or an array, knowing pandas and PyTorch only by their methods."""
     if isinstance(X, str | list):
         return X
+    if isinstance(X, PathLike):
+        raise InputTypeError(f"{name} is the path of a file. Read it first, with read_sequences(path).")
     if hasattr(X, "get_mask"):
-        X = np.ma.masked_array(_container(X.get_data(), name), ~np.asarray(_container(X.get_mask(), name)))
+        X = np.ma.masked_array(
+            as_container(X.get_data(), name), ~np.asarray(as_container(X.get_mask(), name))
+        )
     elif hasattr(X, "detach"):
         X = X.detach().cpu().numpy()
     if isinstance(X, np.ma.MaskedArray):
@@ -126,7 +133,7 @@ def _container(X: Any, name: str) -> Run:
 
 def _flat_run(X: Any, alphabet: Alphabet | None, name: str) -> Run:
     """Read a flat run or a column of labels."""
-    run = _container(X, name)
+    run = as_container(X, name)
     if isinstance(run, str):
         if run and (label := _longer_label(alphabet)):
             raise InputError(
@@ -159,8 +166,8 @@ def _longer_label(alphabet: Alphabet | None) -> str | None:
     return next((label for label in alphabet or () if isinstance(label, str) and len(label) > 1), None)
 
 
-def _checked_lengths(lengths: ArrayLike, total: int) -> Indices:
-    counts = np.asarray(_container(lengths, "lengths"))
+def checked_lengths(lengths: ArrayLike, total: int) -> Indices:
+    counts = np.asarray(as_container(lengths, "lengths"))
     if (
         counts.ndim != 1
         or counts.dtype.kind not in "iuf"

@@ -1,5 +1,6 @@
 """Warnings about input that can be read, but was probably meant another way."""
 
+import re
 import sys
 import warnings
 from types import FrameType
@@ -9,11 +10,31 @@ import numpy as np
 
 from psrf_hmm.errors import PsrfWarning
 from psrf_hmm.sequences.alphabet import Alphabet
+from psrf_hmm.sequences.grid import is_log_header
 from psrf_hmm.sequences.ragged import Sequences
 
 _LONGEST_WORD = 24
 _FEW_LABELS = 100
 _RARER = 5
+_FILE_NAME = re.compile(r".{1,255}\.(csv|tsv|txt|fa|fasta|npy|gz)", re.IGNORECASE)
+
+
+def warn_if_file_name(text: str) -> None:
+    """Warn if a string that is read as characters looks like the name of a file."""
+    if _FILE_NAME.fullmatch(text):
+        warn(
+            f"X is {text!r}, and is read as a sequence of those characters. For what the file holds, pass "
+            "read_sequences(X). For the characters, pass [list(X)]."
+        )
+
+
+def warn_if_event_log(X: object) -> None:
+    """Warn if a DataFrame, whose rows are read as sequences, has the columns of an event log."""
+    if is_log_header(list(getattr(X, "columns", ()))):
+        warn(
+            "X has the columns of an event log, and each row is read as a whole sequence. For a sequence "
+            "for each id, pass read_sequences(X). For a sequence for each row, pass X.to_numpy()."
+        )
 
 
 def warn_if_one_hot(sequences: Sequences) -> None:

@@ -179,6 +179,11 @@ def test_fixed_windows_give_the_model_of_fit(f, sample, terminates):
             assert_same_model(other, whole)
 
 
+def test_a_pair_is_counted_across_a_cut():
+    learner = ph.PSR(history_length=1, test_length=1).partial_fit([[0, 1, 2]])
+    assert_literal_counts(learner.partial_fit([[2, 1, 0]], continues=True), [[0, 1, 2, 2, 1, 0]])
+
+
 def test_hundreds_of_chunks_take_bounded_room():
     row, learner, sizes = (
         M.sample(1, length=2400, random_state=0)[0],

@@ -93,8 +93,20 @@ def test_refused_types(X):
         ph.as_sequences(X)
 
 
+def test_a_path_points_to_the_reader(tmp_path):
+    with pytest.raises(ph.InputTypeError, match="read_sequences"):
+        ph.PSR().fit(tmp_path / "visits.txt")
+
+
 @pytest.mark.parametrize(
-    ("X", "message"), [(np.eye(3), "one-hot"), (["home", "cart", "pay"], "words"), (list("abab"), "words")]
+    ("X", "message"),
+    [
+        (np.eye(3), "one-hot"),
+        (["home", "cart", "pay"], "words"),
+        (list("abab"), "words"),
+        ("logs/visits.csv", "read_sequences"),
+        (pd.DataFrame({"case": ["x", "x"], "activity": ["a", "b"]}), "event log"),
+    ],
 )
 def test_doubtful_input_warns_at_the_caller(X, message):
     with pytest.warns(ph.PsrfWarning, match=message) as caught:
