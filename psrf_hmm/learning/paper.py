@@ -126,18 +126,6 @@ def solve_projected(
     return _model(statistics, on_tests, on_f, inverse, int(np.linalg.matrix_rank(on_f)), np.arange(width))
 
 
-def solve_svd(statistics: HankelStatistics, rank: int) -> PredictiveStateModel:
-    """Run standard spectral learning, or Algorithm 2 if the statistics have an f."""
-    return PaperSolver(statistics, whole_number(rank, "rank")).svd(rank)
-
-
-def solve_angles(
-    statistics: HankelStatistics, rank: int, n_relevant: int, f_scale: float = DEFAULT_F_SCALE
-) -> PredictiveStateModel:
-    """Run Algorithm 3, with k = ``rank``, d = ``n_relevant`` and λ = ``f_scale``."""
-    return PaperSolver(statistics, whole_number(rank, "rank")).angles(rank, n_relevant, f_scale)
-
-
 class PaperSolver:
     """Algorithms 2 and 3 at any rank up to ``max_rank``, sharing the work that they have in common."""
 

@@ -97,39 +97,6 @@ def read_sequences(
     return join(pieces)
 
 
-def read_chunks(
-    path: Any,
-    format: str = "auto",
-    *,
-    n_symbols: int = PIECE_SYMBOLS,
-    missing: Any = (),
-    alphabet: Iterable[Any] | None = None,
-    **table_options: Any,
-) -> Iterator[Piece]:
-    """Yield what ``read_sequences`` returns as pieces ``(sequences, continues)`` of about ``n_symbols``.
-
-    ``continues`` says that the first sequence goes on from the last one of the piece before. A table is one
-    piece. All pieces have the whole file's alphabet, which takes a first pass unless ``alphabet`` is given.
-    """
-    options = Options(format, missing=_spellings(missing), **table_options)
-    known = None if alphabet is None else Alphabet(alphabet)
-    with _naming(path):
-        pieces: Iterable[Piece] = _pieces(path, options, known, n_symbols)
-        if known is None:
-            first = next(iter(pieces))
-            second = next(iter(pieces), None)
-            if second is None:
-                known, pieces = _alphabet([first]), [first]
-            elif not Path(path).expanduser().is_file():
-                raise InputError("A pipe cannot be read twice. Save it to a file, or give alphabet=.")
-            else:
-                known = _alphabet(chain([first, second], pieces))
-                pieces = _pieces(path, options, None, n_symbols)
-        translate = Translator(known)
-        for piece, continues in pieces:
-            yield translate(piece), continues
-
-
 def join(pieces: list[Piece]) -> Sequences:
     """Put together pieces that share an alphabet."""
     lengths = np.concatenate([piece.lengths for piece, _ in pieces])

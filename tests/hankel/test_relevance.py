@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import psrf_hmm as ph
-from psrf_hmm.learning.paper import solve_angles, solve_direct
+from psrf_hmm.learning.paper import PaperSolver, solve_direct
 from psrf_hmm.state import Belief, Constant, LastSymbols, Partition, Position, Predictions, RunningMean
 
 seeds = st.integers(0, 10_000)
@@ -73,7 +73,7 @@ def test_proposition_1(seed):
     statistics = ph.HankelOracle(hmm).statistics(mixed(hmm, 2), all_strings(5, 2, 1), all_strings(5, 3))
     counts = []
     for scale in (1e-2, 1e8):
-        operators = solve_angles(statistics, 4, 2, scale).operators
+        operators = PaperSolver(statistics, 4).angles(4, 2, scale).operators
         counts.append((np.abs(operators) > 1e-6 * np.abs(operators).max()).sum(axis=(1, 2)).max())
     assert counts[1] <= 4 * (4 - 2) < counts[0]
     assert ph.to_psrf(hmm, mixed(hmm, 2)).operators.shape == (5, 4 - 2, 4)

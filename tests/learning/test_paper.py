@@ -28,6 +28,14 @@ POSITIONS = 3  # counted in each sequence; our probabilities are shares of all o
 PROBES = [(), (1,), (0, 2), (2, 2, 1)]
 
 
+def solve_svd(statistics, rank):
+    return paper.PaperSolver(statistics, rank).svd(rank)
+
+
+def solve_angles(statistics, rank, *settings):
+    return paper.PaperSolver(statistics, rank).angles(rank, *settings)
+
+
 def hand_made(history):
     return np.array([history[-1:] == (0,), 1 / (1 + sum(history)), len(history) / 2], float)
 
@@ -98,13 +106,13 @@ def test_algorithm_1(seed, k):
 @pytest.mark.parametrize("k", [1, 3, 5])
 @pytest.mark.parametrize("f", [nothing, hand_made])
 def test_algorithm_2(f, k):
-    assert_same(paper.solve_svd(counted(f), k), f, algorithm_2(f, k))
+    assert_same(solve_svd(counted(f), k), f, algorithm_2(f, k))
 
 
 @pytest.mark.parametrize("scale", [0.1, 100])
 @pytest.mark.parametrize(("k", "d"), [(3, 0), (3, 1), (4, 2), (3, 3)])
 def test_algorithm_3(k, d, scale):
-    model = paper.solve_angles(counted(hand_made), k, d, scale / POSITIONS)
+    model = solve_angles(counted(hand_made), k, d, scale / POSITIONS)
     assert_same(model, hand_made, algorithm_3(hand_made, k, d, scale))
 
 
@@ -112,7 +120,7 @@ def test_algorithm_3(k, d, scale):
 def test_algorithm_3_is_invariant_to_transformations_of_f(seed, width):
     rng = np.random.default_rng(seed)
     A = rng.normal(size=(width, 3)) * 10.0 ** rng.integers(-3, 4, (width, 1))
-    model = paper.solve_angles(counted(lambda h: A @ hand_made(h)), 4, 2, 100 / POSITIONS)
+    model = solve_angles(counted(lambda h: A @ hand_made(h)), 4, 2, 100 / POSITIONS)
     assert_same(model, hand_made, algorithm_3(hand_made, 4, 2, 100))
 
 
@@ -130,15 +138,15 @@ def error(truth, model):
 @pytest.mark.parametrize("seed", range(4))
 def test_theorems_3_and_4(seed):
     truth, exact = mixed_statistics(seed)
-    assert error(truth, paper.solve_svd(exact, 6)) < 1e-8 < error(truth, paper.solve_svd(exact, 4))
+    assert error(truth, solve_svd(exact, 6)) < 1e-8 < error(truth, solve_svd(exact, 4))
     for scale in (0.01, 1, 100):
-        assert error(truth, paper.solve_angles(exact, 4, 2, scale)) < 1e-8
-    assert error(truth, paper.solve_angles(exact, 4, 3)) > 1e-8
+        assert error(truth, solve_angles(exact, 4, 2, scale)) < 1e-8
+    assert error(truth, solve_angles(exact, 4, 3)) > 1e-8
     assert np.sum(paper.PaperSolver(exact, 4).cosines(4) > 1 - 1e-10) == 2
 
 
 def test_proposition_1():
-    operators = paper.solve_angles(mixed_statistics(0)[1], 4, 2, 1e6).operators
+    operators = solve_angles(mixed_statistics(0)[1], 4, 2, 1e6).operators
     assert np.abs(operators[:, :2]).max() < 1e-6 * np.abs(operators[:, 2:]).max()
 
 
@@ -159,9 +167,9 @@ def test_sparse_solvers_agree_with_dense_ones():
 @pytest.mark.parametrize(
     ("solve", "arguments", "message"),
     [
-        (paper.solve_svd, (14,), "support at most"),
-        (paper.solve_angles, (2, 3), "n_relevant is 3"),
-        (paper.solve_angles, (2, 1, 0.0), "f_scale"),
+        (solve_svd, (14,), "support at most"),
+        (solve_angles, (2, 3), "n_relevant is 3"),
+        (solve_angles, (2, 1, 0.0), "f_scale"),
         (paper.solve_projected, (np.eye(3), np.eye(3)), "U_T has shape"),
         (paper.solve_projected, (np.eye(12), None), "U_f has shape"),
         (paper.pivot_basis, (2,), "at least 3"),

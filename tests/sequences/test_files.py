@@ -1,6 +1,7 @@
 import gzip
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import psrf_hmm as ph
-from psrf_hmm.sequences.files import join, read_chunks
+from psrf_hmm.sequences.files import join
+from psrf_hmm.sequences.options import Options
+from psrf_hmm.sequences.spool import spooled
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
 QUICK = settings(max_examples=40, deadline=None, derandomize=True, database=None)
@@ -44,6 +47,15 @@ def read(tmp_path):
     return read
 
 
+def read_pieces(path, format="auto", *, n_symbols):
+    """Read a file as `psrf-hmm fit` does, in smaller pieces."""
+    with (
+        mock.patch("psrf_hmm.sequences.files.PIECE_SYMBOLS", n_symbols),
+        spooled(path, Options(format), path.parent, lambda _: None) as spool,
+    ):
+        return list(spool.read())
+
+
 @pytest.mark.parametrize("format", WRITERS)
 @QUICK
 @given(rows=ROWS, n_symbols=st.integers(1, 30), end=st.sampled_from(["\n", "\r\n", " \n\n ", "\r"]))
@@ -53,7 +65,7 @@ def test_every_format_gives_back_the_same_labels_in_pieces_of_any_size(format, r
         path = Path(folder, "data")
         path.write_bytes(gzip.compress(content) if n_symbols % 2 else content)
         whole = ph.read_sequences(path, format)
-        pieces = list(read_chunks(path, format, n_symbols=n_symbols))
+        pieces = read_pieces(path, format, n_symbols=n_symbols)
     assert list(whole) == rows
     assert join(pieces) == whole
     assert all(piece.alphabet == whole.alphabet for piece, _ in pieces)
@@ -66,7 +78,7 @@ def test_spaces_inside_a_line_are_characters_wherever_a_piece_ends(lines, n_symb
     lines = ["a", *lines]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "data").write_text("\n".join(lines), encoding="utf-8")
-        pieces = list(read_chunks(Path(folder, "data"), "characters", n_symbols=n_symbols))
+        pieces = read_pieces(Path(folder, "data"), "characters", n_symbols=n_symbols)
     assert list(join(pieces)) == [list(line.strip()) for line in lines if line.strip()]
 
 
@@ -77,7 +89,7 @@ def test_an_array_keeps_its_gaps_and_drops_its_padding(rows, n_symbols, order):
     array = np.array([row + [None] * (15 - len(row)) for row in rows], float, order=order)
     with tempfile.TemporaryDirectory() as folder:
         np.save(Path(folder, "data.npy"), array)
-        pieces = list(read_chunks(Path(folder, "data.npy"), n_symbols=n_symbols))
+        pieces = read_pieces(Path(folder, "data.npy"), n_symbols=n_symbols)
     assert list(join(pieces)) == rows
     assert max(len(piece.codes) for piece, _ in pieces) <= n_symbols
 
