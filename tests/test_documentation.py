@@ -8,6 +8,8 @@ import matplotlib
 import pytest
 from matplotlib import pyplot
 
+import psrf_hmm as ph
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^```python\n(.*?)^```$", re.DOTALL | re.MULTILINE)
@@ -40,3 +42,22 @@ def test_the_readme_has_examples_and_links_to_every_page_and_no_other():
     assert any(examples(PAGES[0]))
     linked = re.findall(r"\]\((docs/[^)#]+\.md)", PAGES[0].read_text(encoding="utf-8"))
     assert {ROOT / link for link in linked} == set(PAGES[1:])
+
+
+def test_the_api_page_lists_every_public_name_and_no_other():
+    cells = re.findall(r"^\| (`.*?) \|", (ROOT / "docs" / "api.md").read_text(encoding="utf-8"), re.MULTILINE)
+    public = set(ph.__all__) - {"state", "datasets"}
+    public |= {
+        f"{package}.{name}" for package in ("state", "datasets") for name in getattr(ph, package).__all__
+    }
+    assert set(re.findall(r"`(.*?)`", " ".join(cells))) == public
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_a_file_and_a_heading(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        path = page.parent / target if target else page
+        assert path.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
