@@ -10,6 +10,7 @@ from sklearn.base import clone
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError, InputTypeError
+from psrf_hmm.evaluation.printing import PrintsAsTable
 from psrf_hmm.evaluation.timing import Stopwatch
 from psrf_hmm.learning.vectors.estimator import VectorLearner
 from psrf_hmm.learning.vectors.windows import mean_and_spread
@@ -21,16 +22,25 @@ _BASELINE = "last value"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class ForecastComparison:
-    """The ``table``, best first, and the fitted ``models`` by name."""
+class ForecastComparison(PrintsAsTable):
+    """The ``table``, best first, and the fitted ``models`` by name. It prints as a table."""
 
     table: pd.DataFrame
     models: dict[Hashable, VectorModel]
+    _is_standardized: bool
 
-    def __repr__(self) -> str:
-        figures = self.table.drop(columns="error").to_string(float_format="{:.4g}".format, na_rep="")
+    def _cells(self) -> list[list[str]]:
+        figures = self.table.drop(columns="error")
+        rows = [
+            [str(name), *("-" if np.isnan(value) else f"{value:.4g}" for value in values)]
+            for name, values in zip(figures.index, figures.to_numpy(float), strict=True)
+        ]
+        return [["model", *figures.columns], *rows]
+
+    def _notes(self) -> list[str]:
+        units = "units of each column's training variance" if self._is_standardized else "the data's units"
         failures = [f"{name} failed. {error}" for name, error in self.table["error"].dropna().items()]
-        return "\n".join([figures, *failures])
+        return [f"mse_h is the mean squared error h steps ahead, in {units}.", *failures]
 
 
 class _LastValue(VectorModel):
@@ -115,7 +125,7 @@ def compare_forecasts(
         records.append(record)
     names = pd.Index([*named, _BASELINE], name="model", tupleize_cols=False)
     table = pd.DataFrame(records, names, [*columns, "mse", "fit_seconds", "error"])
-    return ForecastComparison(table.sort_values("mse", kind="stable"), fitted)
+    return ForecastComparison(table.sort_values("mse", kind="stable"), fitted, standardize)
 
 
 def _name(models: Any) -> dict[Hashable, VectorModel]:
