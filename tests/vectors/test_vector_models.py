@@ -126,3 +126,25 @@ def test_a_comparison_shows_as_a_table_in_a_terminal_and_a_notebook():
     html = result._repr_html_()
     assert "<th>last value</th><td>9</td><td>36</td>" in html and "&lt;b&gt; failed" in html
     assert "the data's units" in repr(result)
+
+
+class Repeater(ph.VectorModel):
+    n_features_in_ = 3
+
+    def __init__(self, columns):
+        self.columns = columns
+
+    def initial_state(self):
+        return np.zeros(3)
+
+    def advance(self, state, observation):
+        return observation
+
+    def forecast_from(self, state, steps):
+        return [state[: self.columns]] * steps
+
+
+def test_an_own_model_may_return_a_list_but_not_the_wrong_shape():
+    table = ph.compare_forecasts({"right": Repeater(3), "narrow": Repeater(1)}, X, X[:20], [1, 2]).table
+    assert table.loc["right", "mse"] == table.loc["last value", "mse"]
+    assert "returned shape (2, 1)" in table.loc["narrow", "error"]

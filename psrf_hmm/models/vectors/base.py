@@ -85,7 +85,13 @@ class VectorModel(ABC):
         steps = as_count(steps, "steps", 1)
         check_memory(16 * steps * self.n_features_in_, f"A forecast of {steps:,} steps", "Ask for fewer.")
         with np.errstate(over="ignore", invalid="ignore"):
-            return finite(self.forecast_from(state, steps), "forecast")
+            expected = np.asarray(self.forecast_from(state, steps))
+        if expected.shape != (steps, self.n_features_in_):
+            raise InputError(
+                f"{type(self).__name__}.forecast_from returned shape {expected.shape}. Make it return a row "
+                f"for each step: shape {steps, self.n_features_in_}."
+            )
+        return finite(expected, "forecast")
 
     def _forecasts(self, rows: Floats, horizons: Sequence[int]) -> Iterator[Floats]:
         """Yield, for each position, the forecasts at ``horizons``: shape (n_horizons, n_features)."""
