@@ -95,3 +95,16 @@ def test_wide_data_lose_only_their_noise():
     X = signal + 0.3 * rng.normal(size=signal.shape)
     for learner in ph.KernelPSR(window=3, n_random_features=30), ph.SpectralKalman():
         assert np.abs(learner.fit(X).forecast(X[:100], 3) - signal[100:103]).mean() < 0.08
+
+
+def test_a_forecast_does_not_copy_the_history_for_each_call_of_f():
+    X, seen = ph.datasets.wing_flutter(100), []
+
+    def latest(history):
+        seen.append(history)
+        return history[-1]
+
+    learner = ph.KernelPSR(2, f=latest, window=2, n_random_features=5).fit(X)
+    seen.clear()
+    learner.forecast(X)
+    assert len(seen) == len(X) and np.shares_memory(seen[0], seen[-1])

@@ -73,6 +73,9 @@ class VectorLearner(VectorModel, BaseEstimator):
         """Return a stream of the model as it is now, which a later ``fit`` leaves alone."""
         return self._fitted_model().filter()
 
+    def _states(self, rows: Floats) -> Iterator[Any]:
+        return self._fitted_model()._states(rows)
+
     def _forecasts(self, rows: Floats, horizons: Sequence[int]) -> Iterator[Floats]:
         return self._fitted_model()._forecasts(rows, horizons)
 

@@ -1,6 +1,7 @@
 """What every model of vectors can do, given a filter and a forecast from its state."""
 
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Iterator, Sequence
 from os import PathLike
 from typing import Any, Self
@@ -76,10 +77,7 @@ class VectorModel(ABC):
             yield state
 
     def _state_after(self, history: ArrayLike) -> Any:
-        state = self.initial_state()
-        for row in as_rows(history, "history", self.n_features_in_):
-            state = self.advance(state, row)
-        return state
+        return deque(self._states(as_rows(history, "history", self.n_features_in_)), maxlen=1)[0]
 
     def _look_ahead(self, state: Any, steps: int) -> Floats:
         steps = as_count(steps, "steps", 1)
