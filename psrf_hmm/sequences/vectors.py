@@ -14,7 +14,8 @@ _LARGEST = 1e100  # Sums of squares must stay finite.
 def as_rows(values: Any, name: str, n_features: int | None = None) -> Floats:
     """Return one sequence as finite numbers of shape (n_steps, n_features). A flat one is one column."""
     try:
-        given = np.ma.asarray(values) if np.ma.isMaskedArray(values) else np.asarray(values)
+        parts = values if isinstance(values, list | tuple) else [values]
+        given = np.ma.asarray(values) if any(map(np.ma.isMaskedArray, parts)) else np.asarray(values)
         if given.dtype.kind in "cmM":
             raise TypeError(f"it holds {given.dtype}")
         rows = np.ascontiguousarray(np.ma.filled(given.astype(np.float64), np.nan))
@@ -48,6 +49,11 @@ def as_vector_sequences(
             raise InputError(f"{name} already holds separate sequences. Leave lengths out.")
         n_features = as_rows(X[0], f"{name}[0]", n_features).shape[1]
         return [as_rows(part, f"{name}[{i}]", n_features) for i, part in enumerate(X)]
+    if isinstance(X, list | tuple) and len({len(part) for part in X if getattr(part, "ndim", 0) == 1}) > 1:
+        raise InputError(
+            f"{name} holds flat arrays of different lengths, and each is read as a row. If they are "
+            "sequences of one column, give each the shape (n_steps, 1)."
+        )
     rows = as_rows(X, name, n_features)
     if lengths is None:
         return [rows]

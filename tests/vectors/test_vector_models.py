@@ -77,6 +77,8 @@ def test_units_and_constant_columns_do_not_matter(fitted):
     [
         ((np.where(np.arange(300)[:, None] == 7, np.nan, X),), "nan in row 7, column 0"),
         ((np.ma.masked_greater(X, 1),), "nan in row"),
+        ((list(np.ma.masked_greater(X, 1)),), "nan in row"),
+        (([X[:100, 0], X[100:, 0]],), r"give each the shape \(n_steps, 1\)"),
         ((X * 1e200,), "at most"),
         ((np.ones((300, 2)),), "constant"),
         (([],), "empty"),
