@@ -92,6 +92,11 @@ class GaussianEM(VectorLearner):
                 f"There is too little data: {len(distinct)} distinct rows for {n_states} states. "
                 "Give more, or use fewer states."
             )
+        if self.covariance_type == "full" and len(rows) <= varies.sum():
+            raise InputError(
+                f"There is too little data: a full covariance needs {varies.sum() + 1:,} steps, and X has "
+                f"{len(rows):,}. Each row of X is one step. Give more, or set covariance_type='diag'."
+            )
         clusters = KMeans(n_states, n_init=3, random_state=int(rng.integers(2**31))).fit(standard)
         starts = [clusters.cluster_centers_]
         starts += [rng.choice(distinct, n_states, replace=False) for _ in range(n_restarts - 1)]

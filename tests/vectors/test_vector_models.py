@@ -150,3 +150,9 @@ def test_an_own_model_may_return_a_list_but_not_the_wrong_shape():
     table = ph.compare_forecasts({"right": Repeater(3), "narrow": Repeater(1)}, X, X[:20], [1, 2]).table
     assert table.loc["right", "mse"] == table.loc["last value", "mse"]
     assert "returned shape (2, 1)" in table.loc["narrow", "error"]
+
+
+def test_full_covariances_need_more_steps_than_columns():
+    with pytest.raises(ph.InputError, match="needs 301 steps, and X has 3"):
+        ph.GaussianEM(2).fit(X.T)
+    assert ph.GaussianEM(2, covariance_type="diag", n_restarts=1).fit(X.T).n_features_in_ == 300
