@@ -68,3 +68,11 @@ def test_the_ridge_is_that_of_scikit_learn_and_constant_columns_do_nothing():
 def test_bad_input_is_refused(settings, arguments, message):
     with pytest.raises(ph.InputError, match=message):
         ph.MatrixBayes(**settings).fit(*arguments)
+
+
+def test_extreme_scales_give_the_line_or_an_error():
+    x = np.arange(5.0)
+    for weight in 1e-320, 1e308:
+        assert ph.MatrixBayes().fit(x, 2 * x, np.full(5, weight)).predict([7]) == pytest.approx(14)
+    with pytest.raises(ph.InputError, match="Scale it up"):
+        ph.MatrixBayes().fit(1e-170 * x, 2 * x)

@@ -10,6 +10,7 @@ from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
 from psrf_hmm.learning.bottleneck import Covariance, bottleneck, whitener
 from psrf_hmm.learning.estimator import NotFittedError
+from psrf_hmm.learning.vectors.windows import mean_and_spread
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.validation import as_count, as_numbers
 from psrf_hmm.sequences.vectors import as_rows
@@ -62,17 +63,21 @@ class MatrixBayes(MultiOutputMixin, RegressorMixin, BaseEstimator):
         weights = np.ones(n) if sample_weight is None else as_numbers(sample_weight, "sample_weight", (n,))
         if weights.min() < 0 or not weights.any():
             raise InputError("sample_weight is negative somewhere, or all 0. Give weights from 0 up.")
-        if as_numbers(self.ridge, "ridge", ()) < 0:
+        weights /= weights.max()
+        ridge = as_numbers(self.ridge, "ridge", ())
+        if ridge < 0:
             raise InputError(f"ridge is {self.ridge}. Give 0 or more.")
         count = size if self.rank is None else as_count(self.rank, "rank")
         check_memory(48 * (size + wanted.shape[1]) ** 2, "The covariances", "Use fewer columns.")
 
+        for rows in given, wanted:
+            mean_and_spread(rows)  # It refuses a column whose variance would round to 0.
         pairs = np.hstack([given, wanted])
         origin = pairs[weights.argmax()].copy()  # From here, constant columns are exactly 0.
         pairs -= origin
         mean = origin + np.average(pairs, axis=0, weights=weights)
         joint = np.cov(pairs.T, aweights=weights, ddof=0)
-        cross, ridged = joint[size:, :size], joint[:size, :size] + self.ridge * np.eye(size)
+        cross, ridged = joint[size:, :size], joint[:size, :size] + ridge * np.eye(size)
         directions = canonical_directions(ridged, cross, joint[size:, size:], count)
         self.coef_ = cross @ directions @ directions.T
         self.intercept_ = mean[size:] - self.coef_ @ mean[:size]
