@@ -115,3 +115,13 @@ def test_units_and_constant_columns_change_the_density_as_they_should():
     assert learner.score(changed) == pytest.approx(ph.SpectralKalman().fit(X).score(X) - 300 * np.log(1e3))
     assert (learner.sample(5, random_state=0)[:, 3] == 0.1).all()
     assert learner.score(changed + np.eye(4)[3]) == -np.inf
+
+
+@pytest.mark.parametrize("step", [0, 49])
+def test_a_column_that_varies_only_at_an_end_counts_as_noise(step):
+    flag = np.arange(1000) % 50 == step
+    X, lengths = ph.datasets.wing_flutter(1000), [50] * 20
+    plain, flagged = (
+        ph.SpectralKalman(2, window=4).fit(data, lengths).score(data, lengths) for data in (X, np.c_[X, flag])
+    )
+    assert flagged - plain == pytest.approx(stats.norm(0, flag.std()).logpdf(flag).sum(), abs=20)

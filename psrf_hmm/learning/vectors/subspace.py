@@ -111,6 +111,7 @@ def solve_system(moments: Moments, states: Floats, components: Components, stabl
         transition = _stabilised(transition)
     errors = np.vstack([after - transition @ now, seen - observation @ now])
     joint = errors @ moments.covariance @ errors.T
+    joint[rank:, rank:] += _unseen_noise(seen @ moments.covariance @ seen.T, components.variances)
     variances, directions = np.linalg.eigh(joint)
     joint = (directions * np.maximum(variances, _NOISE_FLOOR)) @ directions.T
     joint = (joint + joint.T) / 2
@@ -139,6 +140,13 @@ def solve_system(moments: Moments, states: Floats, components: Components, stabl
         components.mean + back @ seen @ moments.mean,
         (after - now) @ moments.mean,
     )
+
+
+def _unseen_noise(present: Floats, overall: Floats) -> Floats:
+    """Return the covariance of what varies only at the ends of sequences, where no run has its middle."""
+    variances, directions = np.linalg.eigh(present)
+    still = directions[:, variances < _NOISE_FLOOR]
+    return still @ (still.T * overall @ still) @ still.T
 
 
 def _stabilised(transition: Floats) -> Floats:

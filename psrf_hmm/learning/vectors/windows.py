@@ -14,11 +14,12 @@ _LAGS_TESTED, _CHANCE = 20, 5.0  # The second is in standard errors.
 
 
 class Components(NamedTuple):
-    """The leading principal axes of the standardised columns, and the mean variance along the others."""
+    """The leading principal axes of the standardised columns, their variances, and the others' mean one."""
 
     mean: Floats
     spread: Floats
     axes: Floats
+    variances: Floats
     left_over: float
 
     @property
@@ -54,7 +55,7 @@ def principal_components(rows: Floats, most: int) -> Components:
     axes = np.zeros((len(mean), count))
     axes[varies] = directions[:, :count]
     others = np.maximum(variances[:-count], 0)
-    return Components(mean, spread, axes, float(others.sum() / max(len(others), 1)))
+    return Components(mean, spread, axes, variances[::-1][:count], float(others.sum() / max(len(others), 1)))
 
 
 def _has_memory(centred: Floats) -> Flags:
