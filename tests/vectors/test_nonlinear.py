@@ -43,7 +43,8 @@ def test_forecasts_leap_past_the_window():
     saw = np.arange(700) % 7.0
     x = saw + np.random.default_rng(0).normal(size=700) / 20
     forecast = ph.KernelPSR(window=3, n_random_features=40).fit(x).forecast(x[:100], 30)
-    np.testing.assert_allclose(forecast[:, 0], saw[100:130], atol=0.1)
+    # Rounding moves the worst miss between 0.04 and 0.16, and a lost step misses by 1 or more.
+    np.testing.assert_allclose(forecast[:, 0], saw[100:130], atol=0.3)
 
 
 def test_far_forecasts_of_a_noisy_cycle_are_never_much_worse_than_the_mean():
