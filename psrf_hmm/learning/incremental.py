@@ -1,8 +1,10 @@
 """How PSR and PSRF take their data: at once, in chunks, from other learners or from a cluster."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from functools import cache
+from threading import Lock
 from typing import Any, Self
 
 import numpy as np
@@ -27,6 +29,8 @@ from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.files import join
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import StateFunction
+
+_LIMITING_BLAS = Lock()
 
 
 class _Solved:
@@ -265,8 +269,20 @@ def _budget() -> float:
     return min(BUDGET, memory_limit())
 
 
-def _one_blas_thread() -> AbstractContextManager[Any]:
-    return _blas().limit(limits=1, user_api="blas")  # The matrices are too small to share between threads.
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """The matrices are too small to share between threads.
+
+    The limit is the whole process's. A fit that began under another's would restore it to 1 for good.
+    """
+    if not _LIMITING_BLAS.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _blas().limit(limits=1, user_api="blas"):
+            yield
+    finally:
+        _LIMITING_BLAS.release()
 
 
 @cache

@@ -4,12 +4,14 @@ import signal
 import threading
 import tracemalloc
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import psrf_hmm as ph
 from psrf_hmm import limits
@@ -158,3 +160,28 @@ def test_ctrl_c_stops_after_the_parts_in_hand_and_keeps_the_model(monkeypatch, n
         getattr(learner, call)(noise(3, 10_000))
     assert len(calls) <= 6
     assert (learner.model_, learner._tally_.counts.size) == (model, 500)
+
+
+def test_fits_that_overlap_give_blas_its_threads_back(request):
+    first_began, second_began = threading.Event(), threading.Event()
+
+    def early(history):
+        first_began.set()
+        return [second_began.wait(60)]
+
+    def late(history):
+        second_began.set()
+        return [first.result(60) is None]
+
+    def elsewhere(call, *arguments):  # While the thread that set a limit lives, no other can set one.
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(call, *arguments).result()
+
+    limit = elsewhere(threadpool_limits, 2, "blas")
+    request.addfinalizer(lambda: elsewhere(limit.restore_original_limits))
+    before = threadpool_info()
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(ph.PSRF(early, **FIXED).partial_fit, "abab")
+        first_began.wait(60)
+        ph.PSRF(late, **FIXED).partial_fit("abab")
+    assert threadpool_info()[: len(before)] == before
