@@ -125,6 +125,7 @@ class Incremental(Learner):
         tally, sequences = self._tally(), as_sequences(X, lengths, alphabet=self._given_alphabet())
         if tally is None:
             return self._begin(sequences, bool(continues))
+        _check_text(X, lengths, tally.alphabet)
         carried = tally.job.request.terminates if sequences.terminates is None else sequences.terminates
         with _one_blas_thread():
             tally = self._brought_up_to_date(tally, sequences.alphabet, carried)
@@ -263,6 +264,18 @@ class Incremental(Learner):
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._tally_ is not None or super().__sklearn_is_fitted__()
+
+
+def _check_text(X: Any, lengths: ArrayLike | None, known: Alphabet) -> None:
+    """Refuse words that were read as characters, as the model does. They would pass for new symbols."""
+    is_flat = isinstance(X, list | tuple) or getattr(X, "ndim", 0) == 1
+    first = X if isinstance(X, str) else next(iter(X), None) if is_flat and lengths is None else None
+    word = next((label for label in known if isinstance(label, str) and len(label) > 1), None)
+    if isinstance(first, str) and first and word:
+        raise InputError(
+            "Strings are read as sequences of characters, but earlier chunks have longer labels, such as "
+            f"{word!r}. Give a list of sequences, such as [[{word!r}]]."
+        )
 
 
 def _budget() -> float:

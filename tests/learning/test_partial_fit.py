@@ -238,6 +238,15 @@ def test_new_symbols_keep_a_given_order_and_other_stays_last():
     assert fixed.partial_fit(first).partial_fit(["abab"]).alphabet_ == (*"cb", ph.OTHER)
 
 
+@pytest.mark.parametrize("chunk", ["pay", ["pay"], ("pay",), np.array(["pay"])], ids=repr)
+def test_words_are_not_cut_into_new_symbols(chunk):
+    learner = ph.PSR(**FIXED).partial_fit([["home", "cart", "home"]])
+    with pytest.raises(ph.InputError, match=r"read as sequences of characters.*\[\['cart'\]\]"):
+        learner.partial_fit(chunk, continues=True)
+    learner.partial_fit(["pay"], lengths=[1], continues=True).partial_fit([["pay"]], continues=True)
+    assert_literal_counts(learner, [["home", "cart", "home", "pay", "pay"]])
+
+
 def test_a_users_own_binding_follows_new_symbols_while_it_can():
     rows = [list("abab"), list("bbcab")]
     assert_literal_counts(ph.PSRF(Seen(), **FIXED).partial_fit(rows[:1]).partial_fit(rows[1:]), rows)
