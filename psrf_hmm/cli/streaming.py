@@ -28,7 +28,7 @@ def fit_streaming(
     """Return the model of the learner that ``build`` makes for the file's labels, and what was read."""
 
     def check(spool: Spool) -> None:
-        check_rank(len(spool.labels), min(rank or 1, spool.n_positions))
+        check_rank(len(spool.labels), rank or 1, spool.n_positions)
 
     with spooled(file, reading_options(layout), folder, check) as spool:
         warn_if_lone_symbols(file, layout, spool.n_sequences, spool.n_symbols, spool.longest)

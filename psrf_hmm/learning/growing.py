@@ -50,7 +50,7 @@ def add_chunk(tally: Tally, sequences: Sequences, continues: bool) -> Tally:
     """Return the tally with more sequences, which are in its alphabet."""
     data = Weighted(sequences, np.ones(len(sequences)))
     sample = tally.sample.add(data, continues)
-    check_rank(len(tally.alphabet), min(tally.job.request.rank or 1, sample.n_positions))
+    check_rank(len(tally.alphabet), tally.job.request.rank or 1, sample.n_positions)
     check_growth(head(*data, sample.limit), sequences.n_positions, tally.counts.scheme.shape)
     tally = _before_growing(tally, sample)
     counts = tally.counts.add(*data, continues, tally.job.n_threads)

@@ -16,7 +16,7 @@ from psrf_hmm.learning.corpus import Corpus
 from psrf_hmm.learning.request import Request
 from psrf_hmm.learning.samples import Head, Weighted, head
 from psrf_hmm.learning.solving import Recipe
-from psrf_hmm.learning.whitened import check_rank
+from psrf_hmm.learning.whitened import check_rank, operator_bytes
 from psrf_hmm.limits import memory_limit
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.state.base import StateFunction
@@ -107,7 +107,7 @@ class Tally:
 def start_tally(job: Job, corpus: Corpus, budget: float) -> Tally:
     """Choose the windows that the job leaves open, and count. Such counts keep within ``budget``."""
     request, rng = job.request, deepcopy(job.rng)
-    check_rank(len(corpus.alphabet), min(request.rank or 1, corpus.n_positions))
+    check_rank(len(corpus.alphabet), request.rank or 1, corpus.n_positions)
     shape = WindowShape(request.history_length or 1, request.test_length or 1, request.prefixes)
     is_given = bool(request.history_length and request.test_length)
     sample = _sample(corpus, SAMPLE_POSITIONS, None if is_given else rng)  # Files are often sorted.
@@ -136,7 +136,7 @@ def _count_within(
     (least, choice), thinning = search(job.request), 1
     while True:
         # The operators share the budget, and their rank may yet grow by half.
-        room = max(budget - 80 * len(scheme.alphabet) * (1.5 * choice.recipe.rank) ** 2, budget / 2)
+        room = max(budget - operator_bytes(len(scheme.alphabet), 1.5 * choice.recipe.rank), budget / 2)
         empty = RunningCounts(scheme._replace(shape=choice.recipe.shape, thinning=thinning), room)
         try:
             counts = corpus.count(empty, job.n_threads)

@@ -15,7 +15,7 @@ from psrf_hmm.hankel.statistics import HankelStatistics
 from psrf_hmm.learning.bottleneck import Covariance, bottleneck
 from psrf_hmm.learning.f_directions import FDirections, f_directions
 from psrf_hmm.learning.shrinkage import Block, shrink, symbol_scatters
-from psrf_hmm.limits import check_memory
+from psrf_hmm.limits import check_memory, memory_limit
 from psrf_hmm.models.predictive import PredictiveStateModel, Smoothing
 from psrf_hmm.models.projection import Projection
 
@@ -33,9 +33,16 @@ def solve_whitened(statistics: HankelStatistics, rank: int, n_relevant: int = 0)
     return WhitenedSolver(whitened, n_relevant, rank, statistics.terminates).model(rank)
 
 
-def check_rank(n_symbols: int, rank: int) -> None:
-    """Refuse a rank whose operators would not fit in memory."""
-    check_memory(80 * n_symbols * rank**2, f"Rank {rank:,} with {n_symbols:,} symbols", "Lower the rank.")
+def check_rank(n_symbols: int, rank: int, n_positions: float = np.inf) -> None:
+    """Refuse a rank whose operators would not fit in memory, unless so little data could not reach that."""
+    if operator_bytes(n_symbols, min(rank, n_positions)) > memory_limit():
+        what = f"Rank {rank:,} with {n_symbols:,} symbols"
+        check_memory(operator_bytes(n_symbols, rank), what, "Lower the rank.")
+
+
+def operator_bytes(n_symbols: int, rank: float) -> float:
+    """Return about how much memory it takes to solve for the operators."""
+    return 80 * n_symbols * rank**2
 
 
 def event_frequencies(statistics: HankelStatistics, terminates: bool) -> Floats:

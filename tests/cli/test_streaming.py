@@ -54,4 +54,6 @@ def test_ctrl_c_leaves_the_earlier_file_and_no_other(run, monkeypatch):
 
 def test_a_huge_rank_is_refused_before_the_file_is_read_through(run):
     Path("data").write_bytes(b"a b c " * 300_000 + b"\0")
-    assert "Lower the rank" in run.error("fit", "data", "-o", "model", "--rank", 10**6)
+    message = run.error("fit", "data", "-o", "model", "--rank", 10**6)
+    assert "Rank 1,000,000 with 3 symbols" in message
+    assert "Lower the rank" in message
