@@ -5,6 +5,7 @@ Every task is a pure function, so Dask can repeat those of a worker that is lost
 
 import sys
 from collections.abc import Callable, Iterable, Sized
+from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from psrf_hmm.arrays import Indices
-from psrf_hmm.errors import InputError, InputTypeError
+from psrf_hmm.errors import InputError, InputTypeError, UnknownSymbolError
 from psrf_hmm.hankel.running import OverBudget, RunningCounts
 from psrf_hmm.learning.growing import union
 from psrf_hmm.learning.samples import Picked, Weighted, combine, pick
@@ -132,10 +133,11 @@ def _join_surveys(surveys: list[Survey]) -> Survey:
 
 
 def _read_again(partition: Iterable[Any], alphabet: Alphabet, terminates: bool, size: list[int]) -> Sequences:
-    sequences = _read(partition, alphabet)
-    if [len(sequences), sequences.n_positions] != size:
-        raise InputError("The bag gave other data when it was read again. Seed it, or call its persist().")
-    return sequences.with_terminates(terminates)
+    with suppress(UnknownSymbolError):  # The survey met no such symbol.
+        sequences = _read(partition, alphabet)
+        if [len(sequences), sequences.n_positions] == size:
+            return sequences.with_terminates(terminates)
+    raise InputError("The bag gave other data when it was read again. Seed it, or call its persist().")
 
 
 def _count(sequences: Sequences, empty: RunningCounts, position: int) -> RunningCounts | None:

@@ -82,6 +82,8 @@ def test_bags_that_cannot_be_used(client):
         ph.PSR().fit(bag.from_sequence([[], []]))
     with pytest.raises(ph.InputError, match="other data when it was read again"):
         ph.PSR().fit(bag.from_sequence([0]).map(lambda _: [1] * (1 + int.from_bytes(os.urandom(2)))))
+    with pytest.raises(ph.InputError, match="other data when it was read again"):
+        ph.PSR().fit(bag.from_sequence([0]).map(lambda _: [os.urandom(8).hex()] * 9))
     with pytest.raises(ph.InputError, match="neither lengths nor sample_weight"):
         ph.PSR().fit(bag.from_sequence(ROWS), sample_weight=np.ones(len(ROWS)))
     with pytest.raises(ph.InputTypeError, match="merge it"):
