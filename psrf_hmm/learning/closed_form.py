@@ -8,7 +8,6 @@ from psrf_hmm.arrays import Floats
 from psrf_hmm.hankel.windows import WindowCounts
 from psrf_hmm.learning.request import Request
 from psrf_hmm.learning.samples import Weighted
-from psrf_hmm.learning.samples import head as head
 from psrf_hmm.learning.selection import Score, Search
 from psrf_hmm.learning.solving import Recipe, Solver, check_size
 from psrf_hmm.models.predictive import PredictiveStateModel

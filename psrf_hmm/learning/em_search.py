@@ -10,12 +10,12 @@ from operator import attrgetter
 import numpy as np
 
 from psrf_hmm.arrays import Floats
-from psrf_hmm.learning.closed_form import head
 from psrf_hmm.learning.em_climbing import Climber, Fit
 from psrf_hmm.learning.em_counts import Forest, Tables, hmm_of, tables_of
 from psrf_hmm.learning.em_moves import cheapest_merges, merge, split
 from psrf_hmm.learning.em_priors import flat_prior, maximise
 from psrf_hmm.learning.em_starts import cyclic_start, find_period, random_start, spectral_start
+from psrf_hmm.learning.samples import head
 from psrf_hmm.models.hmm import HMM
 from psrf_hmm.models.predictive import PredictiveStateModel
 from psrf_hmm.sequences.ragged import Sequences

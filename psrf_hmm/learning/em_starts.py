@@ -4,9 +4,9 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from psrf_hmm.arrays import Floats, Indices, sum_by
-from psrf_hmm.learning.closed_form import head
 from psrf_hmm.learning.em_counts import Tables
 from psrf_hmm.learning.em_priors import maximise, shared_prior, unit_rows
+from psrf_hmm.learning.samples import head
 from psrf_hmm.models.predictive import PredictiveStateModel
 from psrf_hmm.sequences.ragged import Sequences
 
