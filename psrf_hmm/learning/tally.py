@@ -10,7 +10,15 @@ import numpy as np
 from psrf_hmm.errors import InputError, PsrfWarning, TooLargeError
 from psrf_hmm.hankel.adding import Scheme
 from psrf_hmm.hankel.running import OverBudget, RunningCounts
-from psrf_hmm.hankel.windows import WindowShape, check_windows, count_windows, most_windows, window_bytes
+from psrf_hmm.hankel.windows import (
+    WindowCounts,
+    WindowShape,
+    check_windows,
+    count_windows,
+    most_windows,
+    window_bytes,
+)
+from psrf_hmm.kernels.counting import N_MARKS
 from psrf_hmm.learning.closed_form import ClosedForm, choose_recipe, solve
 from psrf_hmm.learning.corpus import Corpus
 from psrf_hmm.learning.request import Request
@@ -26,6 +34,7 @@ SAMPLE_POSITIONS = 250_000
 RESERVE_POSITIONS = 2_000_000
 BUDGET = 2e9  # bytes, for the counts of windows whose lengths are ours to choose
 _TOLERANCE = 0.005  # of the held-out loss, which shorter windows may cost
+_UNLIKE = 0.25  # total variation, between the shares of the symbols in the sample and in all the data
 _PROBE_TOKENS = 2**22
 _MOST_SHUFFLED = 2**23  # sequences; a shuffle takes memory for each
 
@@ -101,7 +110,10 @@ class Tally:
 
     def solve(self, recipe: Recipe) -> ClosedForm:
         size = self.counts.size / self.counts.scheme.thinning
-        return solve(self.job.request, self.counts.total(), recipe, self.sample.joined(self.alphabet), size)
+        request, counted, sample = self.job.request, self.counts.total(), self.sample.joined(self.alphabet)
+        if request.rank is None and not (self.sample.is_whole or request.prefixes):
+            _warn_if_unlike(sample, counted)
+        return solve(request, counted, recipe, sample, size)
 
 
 def start_tally(job: Job, corpus: Corpus, budget: float) -> Tally:
@@ -185,6 +197,28 @@ def _sample(corpus: Corpus, limit: int, rng: np.random.Generator | None) -> Head
     else:
         order = rng.choice(corpus.n_sequences, count, replace=False)
     return Head(limit, corpus.n_positions, ((corpus.take(order, limit), False),))
+
+
+def _warn_if_unlike(sample: Weighted, counted: WindowCounts) -> None:
+    """Sorted or drifting data can give a rank that suits only its beginning."""
+    sequences, n_symbols = sample.sequences, len(counted.alphabet)
+    ours, theirs = (
+        np.bincount(codes + N_MARKS, weights, N_MARKS + n_symbols)[N_MARKS:]
+        for codes, weights in (
+            (sequences.codes, np.repeat(sample.weights, sequences.lengths)),
+            (counted.tokens[:, counted.shape.history], counted.counts),
+        )
+    )
+    if not (ours.any() and theirs.any()):
+        return
+    distance = np.abs(ours / ours.sum() - theirs / theirs.sum()).sum() / 2
+    if distance > _UNLIKE + np.sqrt(n_symbols / len(sequences.codes)):  # The root bounds chance.
+        warnings.warn(
+            f"The rank was chosen on {sequences.n_positions:,} positions whose symbols are unlike those of "
+            "the whole data, so it may be far too low. Shuffle the sequences, or give rank.",
+            PsrfWarning,
+            stacklevel=2,
+        )
 
 
 def _shorter(request: Request, shape: WindowShape) -> WindowShape | None:

@@ -128,6 +128,16 @@ def test_huge_requests_are_refused_before_counting(monkeypatch, learner, message
         getattr(learner, call)(noise(20, 1_000_000))
 
 
+def test_a_rank_chosen_on_the_beginning_of_sorted_data_is_doubted(monkeypatch):
+    monkeypatch.setattr(tally, "SAMPLE_POSITIONS", 1000)
+    rows = [*np.random.default_rng(0).integers(2, size=(100, 12)).tolist(), *[[2, 3, 4] * 4] * 100]
+    with pytest.warns(ph.PsrfWarning, match="Shuffle the sequences, or give rank"):
+        ph.PSR(**FIXED).fit(rows)
+    shuffled = ph.PSR(**FIXED).fit([rows[at] for at in np.random.default_rng(0).permutation(200)])
+    for cured in (shuffled, ph.PSR(4, **FIXED).fit(rows)):
+        assert cured.predict_next([2, 3])[4] > 0.9
+
+
 def test_long_windows_pass_if_few_of_them_differ(monkeypatch):
     monkeypatch.setattr(limits.os, "sysconf", lambda name: 2**15)
     cycle = np.arange(1_000_000) % 20
