@@ -1,9 +1,12 @@
-"""Names for the array types that the packages pass to each other."""
+"""The array types that the packages pass to each other, and random generators."""
 
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from psrf_hmm.errors import InputError
 
 Floats = NDArray[np.float64]
 Codes = NDArray[np.int32]
@@ -28,4 +31,14 @@ def generator(seed: Seed) -> np.random.Generator:
     """Return a generator for any ``random_state`` that scikit-learn or NumPy accepts."""
     if isinstance(seed, np.random.RandomState):
         return np.random.default_rng(seed.randint(2**31))
-    return np.random.default_rng(seed)
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"random_state is {seed!r}. Give an integer from 0 up, a generator, or None."
+        ) from None
+
+
+def fresh_generator(seed: Seed) -> np.random.Generator:
+    """Return a generator, leaving ``seed`` as it is."""
+    return generator(deepcopy(seed))

@@ -5,9 +5,9 @@ from hmmlearn.hmm import GaussianHMM
 from sklearn.cluster import KMeans
 
 from psrf_hmm.adapters.hmmlearn_run import _QuietMonitor
-from psrf_hmm.arrays import Floats, Seed
+from psrf_hmm.arrays import Floats, Seed, fresh_generator
 from psrf_hmm.errors import InputError
-from psrf_hmm.learning.vectors.estimator import VectorLearner, fresh_generator
+from psrf_hmm.learning.vectors.estimator import VectorLearner
 from psrf_hmm.learning.vectors.windows import mean_and_spread
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.validation import as_count, as_numbers

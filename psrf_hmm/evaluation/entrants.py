@@ -29,7 +29,8 @@ def check_model(model: object, what: str) -> None:
         raise InputTypeError(f"{what} is a class. Give an instance, as in {model.__name__}(...).")
     raise InputTypeError(
         f"{what} is a {type(model).__name__}, not a learner or a SequenceModel. "
-        "Load another library's model with from_hmmlearn or from_pomegranate."
+        "Load another library's model with from_hmmlearn or from_pomegranate. For models of vectors, use "
+        "compare_forecasts."
     )
 
 

@@ -72,12 +72,7 @@ def to_hmm(
         length = as_count(length, "length", 1)
         if model.terminates_:
             raise InputError("This model ends its sequences itself, so length does not apply. Leave it out.")
-    try:
-        rng = generator(random_state)
-    except (TypeError, ValueError):
-        raise InputError(
-            f"random_state is {random_state!r}. Give an integer from 0 up, a generator, or None."
-        ) from None
+    rng = generator(random_state)
     fitted: Any = getattr(model, "model_", model)
     source = getattr(fitted, "source", fitted)
     if isinstance(source, HMM) and source.n_states == n_states:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from copy import deepcopy
 from functools import cached_property, wraps
 from inspect import getmembers, isfunction
 from operator import length_hint
@@ -14,7 +13,7 @@ from sklearn import exceptions
 from sklearn.base import BaseEstimator
 
 from psrf_hmm import errors
-from psrf_hmm.arrays import Floats, Seed, generator
+from psrf_hmm.arrays import Floats, Seed, fresh_generator
 from psrf_hmm.errors import InputError, UnknownSymbolError
 from psrf_hmm.kernels.threads import count_threads
 from psrf_hmm.models.base import SequenceModel
@@ -155,13 +154,7 @@ class Learner(SequenceModel, BaseEstimator):
         return Alphabet((*alphabet, OTHER)) if self.unknown == "other" and OTHER not in alphabet else alphabet
 
     def _rng(self) -> np.random.Generator:
-        """Return a fresh generator, leaving ``random_state`` as it is."""
-        try:
-            return generator(deepcopy(self.random_state))
-        except (TypeError, ValueError):
-            raise InputError(
-                f"random_state is {self.random_state!r}. Give an integer from 0 up, a generator, or None."
-            ) from None
+        return fresh_generator(self.random_state)
 
     def _fitted_model(self) -> SequenceModel:
         if "model_" not in vars(self):

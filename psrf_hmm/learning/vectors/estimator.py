@@ -1,14 +1,13 @@
 """What the learners of vectors share: reading the data, and standing in for the fitted model."""
 
 from collections.abc import Iterator, Sequence
-from copy import copy, deepcopy
+from copy import copy
 from typing import Any, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from psrf_hmm.arrays import Floats, Seed, generator
+from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
 from psrf_hmm.learning.estimator import NotFittedError
 from psrf_hmm.models.validation import as_count
@@ -85,11 +84,3 @@ def count_or_auto(value: Any, name: str) -> int | None:
     if isinstance(value, str) and value != "auto":
         raise InputError(f"{name} is {value!r}. Give 'auto' or a whole number.")
     return None if isinstance(value, str) else as_count(value, name, 1)
-
-
-def fresh_generator(seed: Seed) -> np.random.Generator:
-    """Return a generator, leaving ``seed`` as it is."""
-    try:
-        return generator(deepcopy(seed))
-    except (TypeError, ValueError):
-        raise InputError(f"random_state is {seed!r}. Give an integer from 0 up, or a generator.") from None

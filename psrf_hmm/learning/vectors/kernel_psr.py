@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psrf_hmm.arrays import Floats, Seed, frozen
+from psrf_hmm.arrays import Floats, Seed, fresh_generator, frozen
 from psrf_hmm.errors import InputTypeError
-from psrf_hmm.learning.vectors.estimator import VectorLearner, count_or_auto, fresh_generator
+from psrf_hmm.learning.vectors.estimator import VectorLearner, count_or_auto
 from psrf_hmm.learning.vectors.kernel_filter import learn_filter, learn_outlook
 from psrf_hmm.learning.vectors.kernel_states import STEP_WAVES, Steps
 from psrf_hmm.learning.vectors.windows import (
