@@ -226,7 +226,7 @@ def test_endless_and_terminating_are_not_mixed(endless_hmm, ending_hmm):
         ({"models": [Uniform]}, ph.InputTypeError, "Give an instance"),
         ({"models": {"mine": object()}}, ph.InputTypeError, "mine.*from_hmmlearn"),
         ({"models": [ph.SpectralKalman()]}, ph.InputTypeError, "compare_forecasts"),
-        ({"random_state": -1}, ph.InputError, "random_state is -1"),
+        ({"test": None, "random_state": -1}, ph.InputError, "random_state is -1"),
         ({"truth": object()}, ph.InputTypeError, "truth.*from_hmmlearn"),
         ({"truth": Uniform()}, ph.NotFittedError, "truth"),
         ({"truth": die(1, 0)}, ph.InputError, "probability 0 under truth"),
