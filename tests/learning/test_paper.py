@@ -153,7 +153,7 @@ def test_proposition_1():
 def test_sparse_solvers_agree_with_dense_ones():
     rng = np.random.default_rng(0)
     matrix = csr_array(
-        random_array((300, 900), density=0.02, rng=rng).multiply(np.r_[1e5, np.ones(299)][:, None])
+        random_array((300, 900), density=0.02, random_state=rng).multiply(np.r_[1e5, np.ones(299)][:, None])
     )
     assert not subspaces.is_small(matrix)
     found = subspaces.leading_singular(matrix, 5)
