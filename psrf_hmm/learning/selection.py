@@ -154,6 +154,8 @@ class Search:
         for shape in shapes[start + 1 :]:
             shorter, recipe = longer, longer.recipe._replace(shape=shape)
             longer = self._walk(longer, self._or_stiffer(recipe, longer.loss), _LEAST_GAIN, patience=2)
+            if first.with_ends and not recipe.with_ends:  # Longer tests lose more windows to the cuts.
+                longer = self._walk(longer, [recipe._replace(with_ends=True)], _LEAST_GAIN)
             if longer is shorter and longer.loss < _TOO_SMALL:
                 break
         if longer is best:

@@ -234,3 +234,11 @@ def test_the_spectrum_drops_at_the_true_rank():
 def test_fit_oracle_refuses_settings_that_it_cannot_honour(setting):
     with pytest.raises(ph.InputError, match=f"Leave {next(iter(setting))} out"):
         ph.PSR(**setting).fit_oracle(ph.HankelOracle(M))
+
+
+def test_cuts_that_did_not_help_short_windows_are_tried_again_on_longer_ones(real_data):
+    log = ph.read_sequences(real_data / "sepsis.csv", id_column="Case ID", symbol_column="Activity")
+    is_test = np.arange(len(log)) % 5 == 4
+    train, test = log[~is_test], log[is_test]
+    psrf = ph.PSRF(ph.state.LastSymbols(1) + ph.state.Position(), random_state=2).fit(train)
+    assert psrf.log_loss(test) < ph.NGram().fit(train).log_loss(test) + 0.05
