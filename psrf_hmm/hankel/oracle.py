@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterable
 from functools import cached_property
 from numbers import Real
+from operator import length_hint
 from typing import Any
 
 import numpy as np
@@ -94,10 +95,9 @@ class HankelOracle:
         -------
         ndarray of shape (n_tests, n_histories)
         """
+        _check_block(length_hint(tests), length_hint(histories))  # Reading so many strings takes seconds.
         coded_tests, coded_histories = self._coded_tests(tests), as_strings(histories, self._source.alphabet_)
-        check_memory(
-            16.0 * len(coded_tests) * len(coded_histories), "This block", "Give fewer tests or histories."
-        )
+        _check_block(len(coded_tests), len(coded_histories))
         states, probabilities = core.follow(self._form, coded_histories)
         return np.maximum(core.vectors_of_tests(self._form, coded_tests) @ states.T * probabilities, 0.0)
 
@@ -229,6 +229,10 @@ class HankelOracle:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.model!r})"
+
+
+def _check_block(n_tests: int, n_histories: int) -> None:
+    check_memory(16.0 * n_tests * n_histories, "This block", "Give fewer tests or histories.")
 
 
 def _pivots(matrix: Floats, count: int) -> Indices:

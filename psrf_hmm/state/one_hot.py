@@ -77,7 +77,7 @@ class LastSymbols(Stock):
         return state % base ** (self.n - 1) * base + labels.code(symbol)
 
     def value(self, state: int) -> Floats:
-        return one_hot(state, self._width(self._labels()))
+        return one_hot(state, (len(self._labels()) + 1) ** self.n)  # Binding has checked the width.
 
     def bind(self, sequences: Sequences) -> Self:
         data_alphabet = as_sequences(sequences).alphabet
