@@ -1,20 +1,16 @@
 """How PSR and PSRF take their data: at once, in chunks, from other learners or from a cluster."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from copy import deepcopy
-from functools import cache
-from threading import Lock
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from threadpoolctl import ThreadpoolController
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.kernels.threads import count_threads
 from psrf_hmm.learning.bags import InBag, is_bag, survey
+from psrf_hmm.learning.blas import one_blas_thread
 from psrf_hmm.learning.closed_form import ClosedForm
 from psrf_hmm.learning.corpus import Corpus, InMemory
 from psrf_hmm.learning.estimator import Learner, NotFittedError
@@ -29,8 +25,6 @@ from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.files import join
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import StateFunction
-
-_LIMITING_BLAS = Lock()
 
 
 class _Solved:
@@ -127,7 +121,7 @@ class Incremental(Learner):
             return self._begin(sequences, bool(continues))
         _check_text(X, lengths, tally.alphabet)
         carried = tally.job.request.terminates if sequences.terminates is None else sequences.terminates
-        with _one_blas_thread():
+        with one_blas_thread():
             tally = self._brought_up_to_date(tally, sequences.alphabet, carried)
             sequences = sequences.recode(tally.alphabet).with_terminates(tally.job.request.terminates)
             return self._keep(add_chunk(tally, sequences, bool(continues)) if len(sequences) else tally)
@@ -167,7 +161,7 @@ class Incremental(Learner):
                 f"unknown is {self.unknown!r} and {other.unknown!r}. Give both learners the same."
             )
         terminates = (ours or theirs).job.request.terminates
-        with _one_blas_thread():
+        with one_blas_thread():
             if ours is None:
                 ours = empty_like(theirs, self._job(*self._settled(theirs.alphabet, terminates)))
             ours = self._brought_up_to_date(ours, theirs.alphabet, terminates)
@@ -188,7 +182,7 @@ class Incremental(Learner):
         return self
 
     def _start(self, corpus: Corpus, terminates: bool, budget: float = np.inf) -> Tally:
-        with _one_blas_thread():
+        with one_blas_thread():
             return start_tally(self._job(corpus.alphabet, terminates), corpus, budget)
 
     def _begin(self, sequences: Sequences, continues: bool) -> Self:
@@ -236,7 +230,7 @@ class Incremental(Learner):
 
     def _solve(self, tally: Tally) -> SequenceModel:
         """Return the model, and set the attributes that describe it."""
-        with _one_blas_thread():
+        with one_blas_thread():
             self._tally_, (recipe, rng) = tally.chosen()
             fit = self._tally_.solve(recipe)
             self._report(fit)
@@ -280,24 +274,3 @@ def _check_text(X: Any, lengths: ArrayLike | None, known: Alphabet) -> None:
 
 def _budget() -> float:
     return min(BUDGET, memory_limit())
-
-
-@contextmanager
-def _one_blas_thread() -> Iterator[None]:
-    """The matrices are too small to share between threads.
-
-    The limit is the whole process's. A fit that began under another's would restore it to 1 for good.
-    """
-    if not _LIMITING_BLAS.acquire(blocking=False):
-        yield
-        return
-    try:
-        with _blas().limit(limits=1, user_api="blas"):
-            yield
-    finally:
-        _LIMITING_BLAS.release()
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController()

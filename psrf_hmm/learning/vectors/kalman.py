@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike
 
 from psrf_hmm.arrays import Floats, Seed
 from psrf_hmm.errors import InputError
+from psrf_hmm.learning.blas import one_blas_thread
 from psrf_hmm.learning.vectors import subspace
 from psrf_hmm.learning.vectors.estimator import VectorLearner, count_or_auto
 from psrf_hmm.learning.vectors.windows import principal_components
@@ -54,6 +55,7 @@ class SpectralKalman(VectorLearner):
         self.stable = stable
         self.n_components = n_components
 
+    @one_blas_thread()
     def _fit(self, sequences: list[Floats]) -> KalmanModel:
         rank, window = count_or_auto(self.rank, "rank"), count_or_auto(self.window, "window")
         if self.stable not in (True, False):
