@@ -28,6 +28,7 @@ _LARGEST_RANK = 180
 _MOST_OPERATOR_ENTRIES = 1.2e7
 _TOO_SMALL = 100.0  # nats, for each step that a model is from the rank that was asked for
 _LEAST_GAIN = 1e-3  # of the loss: less does not pay for longer windows
+_FEW_CUT = 0.02  # of the windows: losing fewer to the cuts biases little
 
 
 class Score(NamedTuple):
@@ -154,7 +155,8 @@ class Search:
         for shape in shapes[start + 1 :]:
             shorter, recipe = longer, longer.recipe._replace(shape=shape)
             longer = self._walk(longer, self._or_stiffer(recipe, longer.loss), _LEAST_GAIN, patience=2)
-            if first.with_ends and not recipe.with_ends:  # Longer tests lose more windows to the cuts.
+            # Longer tests lose more windows to the cuts, so counting the cuts may pay now.
+            if first.with_ends and not recipe.with_ends and shape.test > _FEW_CUT * lengths.mean():
                 longer = self._walk(longer, [recipe._replace(with_ends=True)], _LEAST_GAIN)
             if longer is shorter and longer.loss < _TOO_SMALL:
                 break
