@@ -14,7 +14,6 @@ from psrf_hmm.sequences.files import join
 from psrf_hmm.sequences.options import Options
 from psrf_hmm.sequences.spool import spooled
 
-DATA = Path(__file__).parents[3] / "shared" / "data"
 QUICK = settings(max_examples=40, deadline=None, derandomize=True, database=None)
 ROWS = st.lists(st.lists(st.integers(0, 9), min_size=1, max_size=12), min_size=1, max_size=6)
 
@@ -248,22 +247,25 @@ def test_a_long_frame_reads_as_its_file_does(read):
     assert list(ph.read_sequences(frame)) == read(frame.to_csv(index=False)) == [["c", "a"], ["b"]]
 
 
-@pytest.mark.skipif(not DATA.is_dir(), reason="the data folder is absent")
-def test_real_files_match_plain_readings():
-    log = pd.read_csv(DATA / "sepsis.csv", sep=";", keep_default_na=False)
+def test_real_files_match_plain_readings(real_data):
+    log = pd.read_csv(real_data / "sepsis.csv", sep=";", keep_default_na=False)
     cases = [
         case.sort_values(log.columns[2], kind="stable") for _, case in log.groupby("Case ID", sort=False)
     ]
-    assert list(ph.read_sequences(DATA / "sepsis.csv")) == [list(case["Activity"]) for case in cases]
-    months = pd.read_csv(DATA / "mvad.csv").loc[:, "Jul.93":"Jun.99"]
-    assert list(ph.read_sequences(DATA / "mvad.csv", columns="Jul.93:Jun.99")) == months.to_numpy().tolist()
+    assert list(ph.read_sequences(real_data / "sepsis.csv")) == [list(case["Activity"]) for case in cases]
+    months = pd.read_csv(real_data / "mvad.csv").loc[:, "Jul.93":"Jun.99"]
+    assert (
+        list(ph.read_sequences(real_data / "mvad.csv", columns="Jul.93:Jun.99")) == months.to_numpy().tolist()
+    )
     for name, rows_of in {
         "pos_tags.txt": lambda lines: [line.split() for line in lines],
         "splice.data": lambda lines: [list(line.split()[-1]) for line in lines],
         "lambda_virus.fa": lambda lines: [list("".join(lines[1:]))],
         "spice/11.spice.train": lambda lines: [list(map(int, line.split()[1:])) for line in lines[1:]],
     }.items():
-        assert list(ph.read_sequences(DATA / name)) == rows_of((DATA / name).read_text().splitlines())
+        assert list(ph.read_sequences(real_data / name)) == rows_of(
+            (real_data / name).read_text().splitlines()
+        )
 
 
 @pytest.mark.parametrize("separator", [",", "\t"])
