@@ -18,14 +18,23 @@ N_JOBS = 2
 DEFAULT_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
+def base_parser(
+    description: str | None, seed: str = "the first trial's seed; the next add 1 each"
+) -> argparse.ArgumentParser:
+    """Return a parser of ``--quick`` and ``--seed``, whose help is ``seed``."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--quick", action="store_true", help="a small run, to check that the script works")
+    parser.add_argument("--seed", type=int, default=0, help=seed)
+    return parser
+
+
 def make_parser(
     description: str | None, learners: Iterable[str], *, data: bool = False
 ) -> argparse.ArgumentParser:
-    """Return a parser of the options that all scripts have, and of ``--data`` for those that read files."""
+    """Return a parser with ``--learners`` too, and ``--data`` for scripts that read files."""
     names = list(learners)
     usual = [name for name in names if not name.startswith("pomegranate")]
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--quick", action="store_true", help="a small run, to check that the script works")
+    parser = base_parser(description)
     parser.add_argument(
         "--learners",
         nargs="+",
@@ -34,7 +43,6 @@ def make_parser(
         metavar="NAME",
         help=f"from: {' '.join(names)} (default: those that need no extra)",
     )
-    parser.add_argument("--seed", type=int, default=0, help="the first trial's seed; the next add 1 each")
     if data:
         parser.add_argument(
             "--data",

@@ -17,7 +17,7 @@ from scipy import stats
 from threadpoolctl import threadpool_limits
 
 import psrf_hmm as ph
-from common import em_settings, mean_and_interval, positive, print_table
+from common import base_parser, em_settings, mean_and_interval, positive, print_table
 from psrf_hmm.hankel.basis import Basis, hankel_statistics
 from psrf_hmm.hankel.windows import WindowShape, count_windows, feature_values
 from psrf_hmm.learning.paper import DEFAULT_F_SCALE, PaperSolver
@@ -156,9 +156,7 @@ def extra_learners(
 
 def figure_parser(description: str | None, hmmlearn_trials: int) -> argparse.ArgumentParser:
     """Return a parser of the options that all figures have."""
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--quick", action="store_true", help="a small run, to check that the script works")
-    parser.add_argument("--seed", type=int, default=0, help="the first trial's seed; the next add 1 each")
+    parser = base_parser(description)
     parser.add_argument("--trials", type=positive, default=100, help="(default: 100)")
     parser.add_argument(
         "--hmmlearn-trials",

@@ -21,7 +21,7 @@ from pathlib import Path
 import numpy as np
 
 import psrf_hmm as ph
-from common import DEFAULT_DATA, N_JOBS, find_data, print_machine, print_table
+from common import DEFAULT_DATA, N_JOBS, base_parser, find_data, print_machine, print_table
 from psrf_hmm.evaluation.timing import Stopwatch
 
 LENGTH = 200
@@ -187,11 +187,9 @@ SECTIONS = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="a small run, to check that the script works")
+    parser = base_parser(__doc__, seed="of the models and the data")
     parser.add_argument("--sections", nargs="+", choices=SECTIONS, default=SECTIONS, help="(default: all)")
     parser.add_argument("--data", type=Path, default=DEFAULT_DATA, help="the folder of data files")
-    parser.add_argument("--seed", type=int, default=0, help="of the model and the data")
     options = parser.parse_args()
     print_machine(options)
     with tempfile.TemporaryDirectory() as folder:

@@ -5,14 +5,13 @@ the best of several calls. The peer is the faster of hmmlearn with scaling and p
 script fails if answers disagree, and not if a target is missed.
 """
 
-import argparse
 import logging
 import time
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from common import N_JOBS, positive, print_machine
+from common import N_JOBS, base_parser, positive, print_machine
 from speed_sections import arithmetic, hidden, spectral, startup
 from speed_sections.bench import Bench
 
@@ -28,8 +27,7 @@ SECTIONS = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="a small run, to check that the script works")
+    parser = base_parser(__doc__, seed="of the models and the data")
     parser.add_argument(
         "--sections",
         nargs="+",
@@ -48,7 +46,6 @@ def main() -> None:
         metavar="PYTHON",
         help="the same for scikit-splearn 1.2.1, which needs numpy 1.26.4, scipy 1.13.1, scikit-learn 1.5.2",
     )
-    parser.add_argument("--seed", type=int, default=0, help="of the models and the data")
     options = parser.parse_args()
     for python in filter(None, (options.dynamax, options.splearn)):
         if not python.is_file():

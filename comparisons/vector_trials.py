@@ -6,15 +6,13 @@ import time
 import numpy as np
 
 import psrf_hmm as ph
-from common import _processor, positive
+from common import _processor, base_parser, positive
 
 
 def make_parser(description: str | None, trials: int) -> argparse.ArgumentParser:
     """Return a parser of the options that these scripts have in common."""
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--quick", action="store_true", help="a small run, to check that the script works")
+    parser = base_parser(description)
     parser.add_argument("--trials", type=positive, default=trials, help=f"data sets (default: {trials})")
-    parser.add_argument("--seed", type=int, default=0, help="the first trial's seed; the next add 1 each")
     return parser
 
 
