@@ -163,16 +163,13 @@ def fill_features(
     row_starts: Indices,
     columns: Indices,
     values: Floats,
-    resume: bool = False,
 ) -> None:
     """Fill the three arrays of a CSR matrix with f at every position, and leave the last state in ``memory``.
 
-    With ``resume``, the first sequence goes on from ``memory``. Each term runs through all the data in a
+    The first sequence goes on from ``memory``. Each term runs through all the data in a
     loop of its own, which is many times faster than interpreting the program at each symbol.
     """
     fresh, stride = first_memory(program), program.max_nonzeros
-    if not resume:
-        memory[:] = fresh
     shape, place = (len(row_starts) - 1, stride), 0
     column_grid, value_grid = columns.reshape(shape), values.reshape(shape)
     for operation, column, slot, first, size, count in program.instructions.tolist():

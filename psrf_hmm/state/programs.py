@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
+from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import TooLargeError
 from psrf_hmm.kernels import features
 from psrf_hmm.kernels.features import FeatureProgram
@@ -69,8 +70,11 @@ def join_programs(programs: Sequence[FeatureProgram]) -> FeatureProgram:
     return joined
 
 
-def run_program(program: FeatureProgram, sequences: Sequences) -> csr_array:
-    """Return the program's value at every position, with shape (n_positions, width)."""
+def run_program(program: FeatureProgram, sequences: Sequences, memory: Floats | None = None) -> csr_array:
+    """Return the program's value at every position, with shape (n_positions, width).
+
+    The first sequence goes on from ``memory`` if that is given, and it is left at the last state.
+    """
     n_positions = sequences.n_positions
     most = n_positions * program.max_nonzeros
     check_entries(most, n_positions)
@@ -79,7 +83,7 @@ def run_program(program: FeatureProgram, sequences: Sequences) -> csr_array:
         np.empty(most, np.int64),
         np.empty(most),
     )
-    memory = np.empty(program.memory_size)
+    memory = features.first_memory(program) if memory is None else memory
     features.fill_features(program, sequences.codes, sequences.offsets, memory, row_starts, columns, values)
     filled = row_starts[-1]
     return csr_array((values[:filled], columns[:filled], row_starts), shape=(n_positions, program.width))

@@ -8,12 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array, hstack, vstack
 
-from psrf_hmm.arrays import Floats
-from psrf_hmm.kernels.features import FeatureProgram, fill_features, first_memory
+from psrf_hmm.kernels.features import first_memory
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import StateFunction, evaluate
 from psrf_hmm.state.partition import Partition
-from psrf_hmm.state.programs import check_entries
+from psrf_hmm.state.programs import run_program
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +40,7 @@ class Cursor:
     def values(self, sequences: Sequences) -> csr_array:
         """Return f at every position, if the first sequence goes on from here and the others are new."""
         if (program := self.f._program()) is not None:
-            return _run(program, np.concatenate(self.states), sequences)
+            return run_program(program, sequences, np.concatenate(self.states))
         pairs = zip(self.f._terms(), self.states, strict=True)
         return hstack([_values(term, state, sequences) for term, state in pairs], format="csr")
 
@@ -89,7 +88,7 @@ def _first_state(term: StateFunction) -> Any:
 
 def _advanced(term: StateFunction, state: Any, passed: Sequences) -> Any:
     if (program := term._program()) is not None:
-        _run(program, state := state.copy(), passed)
+        run_program(program, passed, state := state.copy())
         return state
     for label in passed[0]:
         state = state if label is None else term.update(state, label)
@@ -98,16 +97,6 @@ def _advanced(term: StateFunction, state: Any, passed: Sequences) -> Any:
 
 def _values(term: StateFunction, state: Any, sequences: Sequences) -> csr_array:
     if (program := term._program()) is not None:
-        return _run(program, state.copy(), sequences)
+        return run_program(program, sequences, state.copy())
     first = evaluate(_Resumed(term, state), sequences[:1])
     return first if len(sequences) == 1 else vstack([first, evaluate(term, sequences[1:])], format="csr")
-
-
-def _run(program: FeatureProgram, memory: Floats, sequences: Sequences) -> csr_array:
-    """Run a program on from ``memory``, which is left at the last state."""
-    n_positions = sequences.n_positions
-    most = n_positions * program.max_nonzeros
-    check_entries(most, n_positions)
-    pointers, columns, values = np.empty(n_positions + 1, np.int64), np.empty(most, np.int64), np.empty(most)
-    fill_features(program, sequences.codes, sequences.offsets, memory, pointers, columns, values, resume=True)
-    return csr_array((values, columns, pointers), shape=(n_positions, program.width))
