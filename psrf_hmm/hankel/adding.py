@@ -7,7 +7,8 @@ import numpy as np
 from scipy.sparse import coo_array, csr_array, vstack
 
 from psrf_hmm.arrays import Codes, Flags, Indices, sum_by
-from psrf_hmm.hankel.windows import WindowCounts, WindowFeatures, WindowShape, distinct_windows, sum_rows
+from psrf_hmm.hankel.row_sums import sum_rows
+from psrf_hmm.hankel.windows import WindowCounts, WindowFeatures, WindowShape, distinct_windows
 from psrf_hmm.kernels.counting import GOLDEN, N_MARKS
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.state.base import StateFunction

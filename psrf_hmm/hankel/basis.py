@@ -8,9 +8,10 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from psrf_hmm.arrays import Codes, Flags, Floats, Indices, sum_by
+from psrf_hmm.hankel.row_sums import sum_rows
 from psrf_hmm.hankel.statistics import FeatureSums, HankelStatistics
 from psrf_hmm.hankel.window_features import Features, FeatureTable, feature_table
-from psrf_hmm.hankel.windows import WindowCounts, renumber, sum_rows
+from psrf_hmm.hankel.windows import WindowCounts, renumber
 from psrf_hmm.kernels.counting import AFTER_END, BEFORE_START, N_MARKS, trace_paths
 from psrf_hmm.sequences.alphabet import GAP
 

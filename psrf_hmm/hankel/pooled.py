@@ -58,13 +58,13 @@ class PooledStatistics:
     ) -> None:
         self.counted, self.past, self.future = counted, past, future
         n_symbols, backwards = len(counted.alphabet), past.strings[:, -2::-1]
-        self.history_tree = history_tree(backwards, past.weights, n_symbols, basis, counted.shape.prefixes)
-        self.histories = self.history_tree.rows(self.history_tree.leaves)
-        self.history_lengths = self.history_tree.lengths
+        self._history_tree = history_tree(backwards, past.weights, n_symbols, basis, counted.shape.prefixes)
+        self.histories = self._history_tree.rows(self._history_tree.leaves)
+        self.history_lengths = self._history_tree.lengths
         both = np.vstack([future.strings[:, :-1], future.strings[:, 1:]])
         self._test_tree = frequent_tree(both, np.tile(future.weights / 2, 2), n_symbols, basis.least_count)
         tests, next_tests = map(self._test_tree.rows, np.split(self._test_tree.leaves, 2))
-        n_cells = self._test_tree.size * self.history_tree.size
+        n_cells = self._test_tree.size * self._history_tree.size
         self._is_crowded = n_cells <= _CELLS_PER_WINDOW * len(counted.counts)
 
         firsts = np.flatnonzero(counted.tokens[:, counted.shape.history - 1] == BEFORE_START)
@@ -102,14 +102,14 @@ class PooledStatistics:
     def _cells(self) -> Indices:
         """Return each window's place in a table of longest tests by longest histories, with a spare row."""
         tests = np.append(self._test_tree.leaves[: len(self.future.strings)], self._test_tree.size)
-        cells = (tests * self.history_tree.size).take(self.future.numbers)
-        cells += np.append(self.history_tree.leaves, 0).take(self.past.numbers)
+        cells = (tests * self._history_tree.size).take(self.future.numbers)
+        cells += np.append(self._history_tree.leaves, 0).take(self.past.numbers)
         return cells
 
     @cached_property
     def _pairs(self) -> tuple[Indices, Floats, Indices, Indices]:
         """Number the cells that may occur. Return each window's number, and what each stands for."""
-        n_tests, n_histories, numbers = self._test_tree.size, self.history_tree.size, self._cells()
+        n_tests, n_histories, numbers = self._test_tree.size, self._history_tree.size, self._cells()
         if self._is_crowded:
             cells = np.arange((n_tests + 1) * n_histories)
         else:
@@ -121,7 +121,7 @@ class PooledStatistics:
     @cached_property
     def hankel(self) -> csr_array | Floats:
         """``P_T,H``, as in ``HankelStatistics``. It is dense where the windows could fill much of it."""
-        trees, counts = (self._test_tree, self.history_tree), self.counted.counts
+        trees, counts = (self._test_tree, self._history_tree), self.counted.counts
         test_paths, history_paths = (tree.rows(np.arange(tree.size)) for tree in trees)
         n_tests, n_histories = (tree.size for tree in trees)
         if self._is_crowded:
@@ -137,7 +137,7 @@ class PooledStatistics:
         numbers, weights, tests, histories = self._pairs
         assert self.marginal.features is not None and self.counted.features is not None
         is_used = (self.future.numbers < len(self.future.strings)).astype(float)
-        sums, tree = sum_rows(self.counted.features.sums, numbers, len(weights), is_used), self.history_tree
+        sums, tree = sum_rows(self.counted.features.sums, numbers, len(weights), is_used), self._history_tree
         joint = replace(
             self.marginal,
             weights=weights,

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from psrf_hmm.arrays import Codes, Flags, Floats, Indices, sum_by
-from psrf_hmm.hankel import row_sums
+from psrf_hmm.hankel.row_sums import arrays_of, sum_rows
 from psrf_hmm.kernels import counting
 from psrf_hmm.kernels.counting import AFTER_END, N_MARKS
 from psrf_hmm.limits import check_memory
@@ -117,20 +117,6 @@ def distinct_windows(tokens: Codes, starts: Indices, width: int, n_symbols: int)
     windows = np.empty((len(firsts), width), np.int32)
     counting.copy_windows(tokens, starts, firsts, windows)
     return numbers, windows
-
-
-def sum_rows(matrix: csr_array, groups: Indices, n_groups: int, weights: Floats) -> csr_array:
-    """Do as ``row_sums.sum_rows``, but add into a dense array where that is no larger than the matrix."""
-    m = matrix.shape[1]
-    if not n_groups:
-        return csr_array((0, m))
-    if n_groups * m > matrix.nnz:
-        return row_sums.sum_rows(matrix, groups, n_groups, weights)
-    sums = np.zeros(n_groups * m)
-    pointers, columns = np.empty(n_groups + 1, np.int64), np.empty(len(sums), np.int64)
-    counting.sum_groups_densely(*row_sums.arrays_of(matrix), weights, groups, sums.reshape(n_groups, m))
-    counting.compress_rows(m, pointers, columns, sums)
-    return csr_array((sums, columns, pointers), shape=(n_groups, m))
 
 
 def feature_values(f: StateFunction, sequences: Sequences) -> FeatureValues:
@@ -250,7 +236,7 @@ def _moments(values: csr_array, weights: Floats, has_end: Flags) -> list[csr_arr
             return [csr_array(side) for side in _dense_moments(values, weights, has_end)]
         if m * m <= min(_MOST_DENSE_MOMENTS, 4 * values.nnz + 2**15):
             halves = np.zeros((2, m, m))
-            counting.sum_products(*row_sums.arrays_of(values), weights, has_end, halves)
+            counting.sum_products(*arrays_of(values), weights, has_end, halves)
             return [csr_array(half + half.T) for half in halves]
         sides = [np.flatnonzero((has_end == side) & (weights != 0)) for side in (False, True)]
         return [csr_array(values[rows].T.multiply(weights[rows]).tocsr() @ values[rows]) for rows in sides]
