@@ -21,7 +21,7 @@ from psrf_hmm.learning.tally import BUDGET, Job, Tally, start_tally
 from psrf_hmm.limits import memory_limit
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.sequences.alphabet import GAP, OTHER, Alphabet
-from psrf_hmm.sequences.convert import as_sequences
+from psrf_hmm.sequences.convert import as_sequences, longer_label
 from psrf_hmm.sequences.files import join
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import StateFunction
@@ -264,8 +264,7 @@ def _check_text(X: Any, lengths: ArrayLike | None, known: Alphabet) -> None:
     """Refuse words that were read as characters, as the model does. They would pass for new symbols."""
     is_flat = isinstance(X, list | tuple) or getattr(X, "ndim", 0) == 1
     first = X if isinstance(X, str) else next(iter(X), None) if is_flat and lengths is None else None
-    word = next((label for label in known if isinstance(label, str) and len(label) > 1), None)
-    if isinstance(first, str) and first and word:
+    if isinstance(first, str) and first and (word := longer_label(known)):
         raise InputError(
             "Strings are read as sequences of characters, but earlier chunks have longer labels, such as "
             f"{word!r}. Give a list of sequences, such as [[{word!r}]]."

@@ -135,7 +135,7 @@ def _flat_run(X: Any, alphabet: Alphabet | None, name: str) -> Run:
     """Read a flat run or a column of labels."""
     run = as_container(X, name)
     if isinstance(run, str):
-        if run and (label := _longer_label(alphabet)):
+        if run and (label := longer_label(alphabet)):
             raise InputError(
                 f"A string is read as characters, but the alphabet has longer labels, such as {label!r}. "
                 f"Give a list of labels, such as [{label!r}]."
@@ -162,7 +162,7 @@ def _is_cell(item: Any) -> bool:
     return isinstance(item, list) or getattr(item, "ndim", 0) > 0
 
 
-def _longer_label(alphabet: Alphabet | None) -> str | None:
+def longer_label(alphabet: Alphabet | None) -> str | None:
     return next((label for label in alphabet or () if isinstance(label, str) and len(label) > 1), None)
 
 
@@ -242,7 +242,7 @@ def _from_list(items: list[Any], alphabet: Alphabet | None) -> Sequences:
 
 
 def _from_strings(strings: list[str], alphabet: Alphabet | None) -> Sequences:
-    if (label := _longer_label(alphabet)) and any(strings):
+    if (label := longer_label(alphabet)) and any(strings):
         raise InputError(
             "A list of strings is read as sequences of characters, but the alphabet has longer labels, such "
             f"as {label!r}. For one sequence of labels, pass [X]."
