@@ -2,4 +2,4 @@
 
 from importlib.util import find_spec
 
-collect_ignore_glob = [] if find_spec("pomegranate") else ["psrf_hmm/adapters/pomegranate_*.py"]
+collect_ignore_glob = [] if find_spec("pomegranate") else ["psrf_hmm/adapters/pomegranate/*.py"]

@@ -29,7 +29,7 @@ from figures import (
     save_picture,
     sizes_at,
 )
-from psrf_hmm.hankel.windows import WindowShape
+from psrf_hmm.hankel.counted.windows import WindowShape
 
 TOPOLOGIES, SIZES, RANKS = ("rand", "ring"), (500, 1000, 2000), (4, 6, 8, 10)
 LENGTH, N_FOLDS = 5, 3

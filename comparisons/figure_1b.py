@@ -31,7 +31,7 @@ from figures import (
     save_picture,
     sizes_at,
 )
-from psrf_hmm.hankel.windows import WindowShape
+from psrf_hmm.hankel.counted.windows import WindowShape
 
 PANEL, SIZES, RANKS = "Aircraft identification", (100, 200, 300, 400, 500), range(1, 21)
 TRAIN_LENGTH, TEST_LENGTH, N_FOLDS, N_STATES = 6, 3, 3, 6

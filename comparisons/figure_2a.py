@@ -30,7 +30,7 @@ from figures import (
     save_picture,
     sizes_at,
 )
-from psrf_hmm.hankel.windows import WindowShape
+from psrf_hmm.hankel.counted.windows import WindowShape
 from splice import BASES, add_data_option, load_splice, split
 
 RANK, N_FOLDS, N_PROJECTIONS = 4, 5, 5

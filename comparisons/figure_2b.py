@@ -28,7 +28,7 @@ from figures import (
     save_picture,
 )
 from psrf_hmm.learning.subspaces import ROUNDING
-from psrf_hmm.models.predictive import PredictiveStateModel
+from psrf_hmm.models.predictive.psr import PredictiveStateModel
 
 PANEL, SIZE, RANKS, LENGTH, N_FOLDS = "RING", 5000, range(1, 11), 5, 3
 VARIANTS = {"PSR": (False, False), "exact P_T,H": (True, False), "exact P_oT,H": (False, True)}

@@ -18,11 +18,11 @@ from threadpoolctl import threadpool_limits
 
 import psrf_hmm as ph
 from common import base_parser, em_settings, mean_and_interval, positive, print_table
-from psrf_hmm.hankel.basis import Basis, hankel_statistics
-from psrf_hmm.hankel.windows import WindowShape, count_windows, feature_values
-from psrf_hmm.learning.paper import DEFAULT_F_SCALE, PaperSolver
-from psrf_hmm.models.predictive import PredictiveStateModel
-from psrf_hmm.models.projection import keep_columns
+from psrf_hmm.hankel.counted.basis import Basis, hankel_statistics
+from psrf_hmm.hankel.counted.windows import WindowShape, count_windows, feature_values
+from psrf_hmm.learning.spectral.methods.paper import DEFAULT_F_SCALE, PaperSolver
+from psrf_hmm.models.predictive.projection import keep_columns
+from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.splitting import folds, scored_positions
 from psrf_hmm.state.base import evaluate
 

@@ -22,7 +22,7 @@ import numpy as np
 
 import psrf_hmm as ph
 from common import DEFAULT_DATA, N_JOBS, base_parser, find_data, print_machine, print_table
-from psrf_hmm.evaluation.timing import Stopwatch
+from psrf_hmm.evaluation.comparison.timing import Stopwatch
 
 LENGTH = 200
 BLOCK = 10**6

@@ -10,12 +10,12 @@ __version__ = "0.1.0"
 
 _PACKAGES = ("datasets", "state")
 _HOMES = {
-    "HmmlearnEM": "adapters.hmmlearn_em",
-    "from_hmmlearn": "adapters.hmmlearn_in",
-    "to_hmmlearn": "adapters.hmmlearn_out",
-    "PomegranateEM": "adapters.pomegranate_em",
-    "from_pomegranate": "adapters.pomegranate_in",
-    "to_pomegranate": "adapters.pomegranate_out",
+    "HmmlearnEM": "adapters.hmmlearn.learner",
+    "from_hmmlearn": "adapters.hmmlearn.reader",
+    "to_hmmlearn": "adapters.hmmlearn.writer",
+    "PomegranateEM": "adapters.pomegranate.learner",
+    "from_pomegranate": "adapters.pomegranate.reader",
+    "to_pomegranate": "adapters.pomegranate.writer",
     "InputError": "errors",
     "InputTypeError": "errors",
     "NotFittedError": "errors",
@@ -24,51 +24,51 @@ _HOMES = {
     "TooLargeError": "errors",
     "UnknownSymbolError": "errors",
     "SequenceClassifier": "evaluation.classifier",
-    "compare": "evaluation.comparison",
-    "HankelOracle": "hankel.oracle",
-    "BaumWelch": "learning.baum_welch",
+    "compare": "evaluation.comparison.compare",
+    "HankelOracle": "hankel.exact.oracle",
+    "BaumWelch": "learning.em.baum_welch",
     "to_psr": "learning.conversion",
     "to_psrf": "learning.conversion",
-    "FOnly": "learning.f_only",
-    "NGram": "learning.ngram",
-    "PSR": "learning.spectral",
-    "PSRF": "learning.spectral",
+    "FOnly": "learning.baselines.f_only",
+    "NGram": "learning.baselines.ngram",
+    "PSR": "learning.spectral.learners",
+    "PSRF": "learning.spectral.learners",
     "SequenceModel": "models.base",
-    "HMM": "models.hmm",
-    "OperatorModel": "models.operator",
+    "HMM": "models.linear.hmm",
+    "OperatorModel": "models.linear.operator",
     "END": "sequences.alphabet",
     "OTHER": "sequences.alphabet",
     "as_sequences": "sequences.convert",
     "Sequences": "sequences.ragged",
     "StateFunction": "state.base",
-    "BinnedHMM": "models.binned",
-    "to_hmm": "learning.approximation",
+    "BinnedHMM": "models.linear.binned",
+    "to_hmm": "learning.em.approximation",
     "load": "models.storage.files",
-    "read_sequences": "sequences.files",
+    "read_sequences": "readers.files",
     "MatrixBayes": "learning.vectors.bayes",
     "VectorModel": "models.vectors.base",
     "SpectralKalman": "learning.vectors.kalman",
     "KernelPSR": "learning.vectors.kernel_psr",
-    "GaussianEM": "adapters.hmmlearn_gaussian",
-    "compare_forecasts": "evaluation.forecasts",
-    "HashedFeatures": "hankel.window_features",
-    "learning_curve": "evaluation.curves",
-    "plot_spectrum": "evaluation.model_plots",
-    "plot_relevance": "evaluation.model_plots",
-    "plot_surprise": "evaluation.model_plots",
+    "GaussianEM": "adapters.hmmlearn.gaussian",
+    "compare_forecasts": "evaluation.comparison.forecasts",
+    "HashedFeatures": "hankel.counted.window_features",
+    "learning_curve": "evaluation.comparison.curves",
+    "plot_spectrum": "evaluation.plots.models",
+    "plot_relevance": "evaluation.plots.models",
+    "plot_surprise": "evaluation.plots.models",
 }
 __all__ = [*_PACKAGES, *_HOMES]
 
 if TYPE_CHECKING:
     from psrf_hmm import datasets as datasets
     from psrf_hmm import state as state
-    from psrf_hmm.adapters.hmmlearn_em import HmmlearnEM as HmmlearnEM
-    from psrf_hmm.adapters.hmmlearn_gaussian import GaussianEM as GaussianEM
-    from psrf_hmm.adapters.hmmlearn_in import from_hmmlearn as from_hmmlearn
-    from psrf_hmm.adapters.hmmlearn_out import to_hmmlearn as to_hmmlearn
-    from psrf_hmm.adapters.pomegranate_em import PomegranateEM as PomegranateEM
-    from psrf_hmm.adapters.pomegranate_in import from_pomegranate as from_pomegranate
-    from psrf_hmm.adapters.pomegranate_out import to_pomegranate as to_pomegranate
+    from psrf_hmm.adapters.hmmlearn.gaussian import GaussianEM as GaussianEM
+    from psrf_hmm.adapters.hmmlearn.learner import HmmlearnEM as HmmlearnEM
+    from psrf_hmm.adapters.hmmlearn.reader import from_hmmlearn as from_hmmlearn
+    from psrf_hmm.adapters.hmmlearn.writer import to_hmmlearn as to_hmmlearn
+    from psrf_hmm.adapters.pomegranate.learner import PomegranateEM as PomegranateEM
+    from psrf_hmm.adapters.pomegranate.reader import from_pomegranate as from_pomegranate
+    from psrf_hmm.adapters.pomegranate.writer import to_pomegranate as to_pomegranate
     from psrf_hmm.errors import InputError as InputError
     from psrf_hmm.errors import InputTypeError as InputTypeError
     from psrf_hmm.errors import NotFittedError as NotFittedError
@@ -77,35 +77,35 @@ if TYPE_CHECKING:
     from psrf_hmm.errors import TooLargeError as TooLargeError
     from psrf_hmm.errors import UnknownSymbolError as UnknownSymbolError
     from psrf_hmm.evaluation.classifier import SequenceClassifier as SequenceClassifier
-    from psrf_hmm.evaluation.comparison import compare as compare
-    from psrf_hmm.evaluation.curves import learning_curve as learning_curve
-    from psrf_hmm.evaluation.forecasts import compare_forecasts as compare_forecasts
-    from psrf_hmm.evaluation.model_plots import plot_relevance as plot_relevance
-    from psrf_hmm.evaluation.model_plots import plot_spectrum as plot_spectrum
-    from psrf_hmm.evaluation.model_plots import plot_surprise as plot_surprise
-    from psrf_hmm.hankel.oracle import HankelOracle as HankelOracle
-    from psrf_hmm.hankel.window_features import HashedFeatures as HashedFeatures
-    from psrf_hmm.learning.approximation import to_hmm as to_hmm
-    from psrf_hmm.learning.baum_welch import BaumWelch as BaumWelch
+    from psrf_hmm.evaluation.comparison.compare import compare as compare
+    from psrf_hmm.evaluation.comparison.curves import learning_curve as learning_curve
+    from psrf_hmm.evaluation.comparison.forecasts import compare_forecasts as compare_forecasts
+    from psrf_hmm.evaluation.plots.models import plot_relevance as plot_relevance
+    from psrf_hmm.evaluation.plots.models import plot_spectrum as plot_spectrum
+    from psrf_hmm.evaluation.plots.models import plot_surprise as plot_surprise
+    from psrf_hmm.hankel.counted.window_features import HashedFeatures as HashedFeatures
+    from psrf_hmm.hankel.exact.oracle import HankelOracle as HankelOracle
+    from psrf_hmm.learning.baselines.f_only import FOnly as FOnly
+    from psrf_hmm.learning.baselines.ngram import NGram as NGram
     from psrf_hmm.learning.conversion import to_psr as to_psr
     from psrf_hmm.learning.conversion import to_psrf as to_psrf
-    from psrf_hmm.learning.f_only import FOnly as FOnly
-    from psrf_hmm.learning.ngram import NGram as NGram
-    from psrf_hmm.learning.spectral import PSR as PSR
-    from psrf_hmm.learning.spectral import PSRF as PSRF
+    from psrf_hmm.learning.em.approximation import to_hmm as to_hmm
+    from psrf_hmm.learning.em.baum_welch import BaumWelch as BaumWelch
+    from psrf_hmm.learning.spectral.learners import PSR as PSR
+    from psrf_hmm.learning.spectral.learners import PSRF as PSRF
     from psrf_hmm.learning.vectors.bayes import MatrixBayes as MatrixBayes
     from psrf_hmm.learning.vectors.kalman import SpectralKalman as SpectralKalman
     from psrf_hmm.learning.vectors.kernel_psr import KernelPSR as KernelPSR
     from psrf_hmm.models.base import SequenceModel as SequenceModel
-    from psrf_hmm.models.binned import BinnedHMM as BinnedHMM
-    from psrf_hmm.models.hmm import HMM as HMM
-    from psrf_hmm.models.operator import OperatorModel as OperatorModel
+    from psrf_hmm.models.linear.binned import BinnedHMM as BinnedHMM
+    from psrf_hmm.models.linear.hmm import HMM as HMM
+    from psrf_hmm.models.linear.operator import OperatorModel as OperatorModel
     from psrf_hmm.models.storage.files import load as load
     from psrf_hmm.models.vectors.base import VectorModel as VectorModel
+    from psrf_hmm.readers.files import read_sequences as read_sequences
     from psrf_hmm.sequences.alphabet import END as END
     from psrf_hmm.sequences.alphabet import OTHER as OTHER
     from psrf_hmm.sequences.convert import as_sequences as as_sequences
-    from psrf_hmm.sequences.files import read_sequences as read_sequences
     from psrf_hmm.sequences.ragged import Sequences as Sequences
     from psrf_hmm.state.base import StateFunction as StateFunction
 else:

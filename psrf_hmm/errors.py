@@ -1,12 +1,50 @@
 """The errors and warnings that the library raises."""
 
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-class InputError(ValueError):
+
+class Argument(NamedTuple):
+    """A Python argument or function that a message mentions, which the command line shows as its flag.
+
+    ``Argument("rank")`` reads ``rank``, ``Argument("format", "long")`` reads ``format='long'``, and
+    ``Argument("columns", ...)`` reads ``columns=``. ``text`` replaces that wording.
+    """
+
+    name: str
+    value: Any = None
+    text: str | None = None
+
+    def __str__(self) -> str:
+        if self.text is not None:
+            return self.text
+        if self.value is None:
+            return self.name
+        return f"{self.name}=" if self.value is ... else f"{self.name}={self.value!r}"
+
+
+class Message(Exception):
+    """An error or warning whose text is joined from ``parts``, so that it knows the arguments it names."""
+
+    def __init__(self, *parts: str | Argument) -> None:
+        self.parts = parts
+        super().__init__(self.worded(str))
+
+    def worded(self, spell: Callable[[Argument], str]) -> str:
+        """Return the text, with each argument as ``spell`` writes it."""
+        return "".join(spell(part) if isinstance(part, Argument) else str(part) for part in self.parts)
+
+
+class InputError(Message, ValueError):
     """An argument has a value that cannot be used."""
 
 
-class InputTypeError(TypeError):
+class InputTypeError(Message, TypeError):
     """An argument is of a kind that cannot be used."""
+
+
+class NotWholeError(InputError, InputTypeError):
+    """An argument is not a whole number, which is a fault of its kind and of its value."""
 
 
 class UnknownSymbolError(InputError):
@@ -25,5 +63,5 @@ class NotFittedError(ValueError, AttributeError):
     """A learner was used before ``fit``. It has the bases of scikit-learn's error of that name."""
 
 
-class PsrfWarning(UserWarning):
+class PsrfWarning(Message, UserWarning):
     """The result stands, but may not be what was meant."""

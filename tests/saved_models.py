@@ -11,11 +11,11 @@ import numpy as np
 
 import psrf_hmm as ph
 from psrf_hmm import state
-from psrf_hmm.models.binned import BinnedHMM
-from psrf_hmm.models.mixture import MixtureModel
-from psrf_hmm.models.projection import Projection
+from psrf_hmm.models.ensemble.mixture import MixtureModel
+from psrf_hmm.models.ensemble.tilted import TiltedModel
+from psrf_hmm.models.linear.binned import BinnedHMM
+from psrf_hmm.models.predictive.projection import Projection
 from psrf_hmm.models.storage.archive import VERSION
-from psrf_hmm.models.tilted import TiltedModel
 
 FOLDER = Path(__file__).parent / "models" / "saved"
 LABELS = ["1", 1, False, 2.5, -np.inf, ("é", (2, None)), b"\xff", np.datetime64("2020-02-29"), ph.OTHER]

@@ -11,8 +11,8 @@ from numba.extending import intrinsic
 
 import psrf_hmm as ph
 from common import print_table
-from psrf_hmm.kernels.vector_writer import LANES
-from psrf_hmm.learning.em_counts import Forest, tables_of
+from psrf_hmm.kernels.simd.vector_writer import LANES
+from psrf_hmm.learning.em.expectation import Forest, tables_of
 from speed_sections.bench import N_SYMBOLS, Bench, duration
 
 CHAINS = 12  # enough independent sums to hide the latency of a multiply-add

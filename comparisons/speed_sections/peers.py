@@ -7,8 +7,8 @@ import numpy as np
 import psrf_hmm as ph
 from psrf_hmm.adapters.em_run import Problem
 from psrf_hmm.adapters.parameters import Parameters
-from psrf_hmm.adapters.pomegranate_out import build_dense
-from psrf_hmm.adapters.pomegranate_run import run_pomegranate
+from psrf_hmm.adapters.pomegranate.run import run_pomegranate
+from psrf_hmm.adapters.pomegranate.writer import build_dense
 from speed_sections.bench import Bench, Data, Timed
 
 BATCH_CELLS = 2**20  # Larger batches only miss the cache.

@@ -18,8 +18,9 @@ from psrf_hmm.adapters.parameters import Parameters, unit_rows
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError, PsrfWarning
 from psrf_hmm.limits import check_memory
-from psrf_hmm.models.binned import BinnedHMM, as_edges
-from psrf_hmm.models.validation import as_count, as_numbers
+from psrf_hmm.models.linear.binned import BinnedHMM, as_edges
+from psrf_hmm.models.parameters import as_numbers
+from psrf_hmm.validation import whole_number
 
 Bins = int | ArrayLike | Sequence[int | ArrayLike | None]
 
@@ -102,7 +103,7 @@ def _check(components: Components) -> None:
 def _for_each_feature(bins: Any, n_features: int, counts: bool) -> list[int | Floats]:
     """Return each feature's number of bins, or its edges."""
     if not isinstance(bins, Iterable) or isinstance(bins, str) or getattr(bins, "ndim", 1) == 0:
-        return [as_count(bins, "bins", 2)] * n_features
+        return [whole_number(bins, "bins", 2)] * n_features
     entries = bins.tolist() if hasattr(bins, "tolist") else list(bins)
     if n_features == 1 and all(isinstance(entry, Real) for entry in entries):
         return [as_edges(entries, "bins", counts)]
@@ -113,7 +114,7 @@ def _for_each_feature(bins: Any, n_features: int, counts: bool) -> list[int | Fl
             f"or None to ignore it. For the same edges on all, give [edges] * {n_features}."
         )
     return [
-        as_count(entry, f"bins[{feature}]", 1)
+        whole_number(entry, f"bins[{feature}]")
         if isinstance(entry, Integral)
         else as_edges([] if entry is None else entry, f"bins[{feature}]", counts)
         for feature, entry in enumerate(entries)

@@ -9,7 +9,7 @@ from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError, InputTypeError, NotFittedError, PsrfWarning
 
 if TYPE_CHECKING:
-    from psrf_hmm.models.hmm import HMM
+    from psrf_hmm.models.linear.hmm import HMM
 
 
 class Parameters(NamedTuple):
@@ -26,8 +26,8 @@ def as_hmm(model: Any) -> "HMM":
     """Return the ``HMM`` to hand to another library: ``model``, or the one it fitted or converted."""
     # Here, so that EM's worker processes do not import Numba.
     from psrf_hmm.models.base import SequenceModel
-    from psrf_hmm.models.binned import BinnedHMM
-    from psrf_hmm.models.hmm import HMM
+    from psrf_hmm.models.linear.binned import BinnedHMM
+    from psrf_hmm.models.linear.hmm import HMM
 
     kind = type(model).__name__
     if not isinstance(model, SequenceModel):

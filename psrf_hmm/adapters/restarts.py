@@ -9,11 +9,11 @@ from psrf_hmm.adapters.em_run import Outcome, Problem
 from psrf_hmm.adapters.parameters import Parameters
 from psrf_hmm.arrays import Floats
 from psrf_hmm.kernels.threads import count_threads
-from psrf_hmm.learning.em_settings import check_settings
-from psrf_hmm.learning.em_starts import random_start
+from psrf_hmm.learning.em.settings import check_settings
+from psrf_hmm.learning.em.starts import random_start
 from psrf_hmm.learning.estimator import Learner
 from psrf_hmm.limits import check_memory
-from psrf_hmm.models.hmm import HMM
+from psrf_hmm.models.linear.hmm import HMM
 from psrf_hmm.sequences.ragged import Sequences
 
 # With none at all, a state seen only in last position has no transitions, and the fit cannot be scored.

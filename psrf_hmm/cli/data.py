@@ -12,7 +12,7 @@ from psrf_hmm.errors import InputError
 
 if TYPE_CHECKING:
     from psrf_hmm.models.base import SequenceModel
-    from psrf_hmm.sequences.options import Options
+    from psrf_hmm.readers.options import Options
     from psrf_hmm.sequences.ragged import Sequences
 
 
@@ -41,7 +41,7 @@ def warn_if_lone_symbols(file: Path, layout: Layout, n_sequences: int, n_symbols
 
 def reading_options(layout: Layout) -> "Options":
     """Return the flags as the readers take them."""
-    from psrf_hmm.sequences.options import Options
+    from psrf_hmm.readers.options import Options
 
     arguments: dict[str, Any] = layout.given() | {"missing": frozenset(layout.missing or ())}
     return Options(**arguments)
@@ -49,7 +49,7 @@ def reading_options(layout: Layout) -> "Options":
 
 def _read_for_bins(file: Path, layout: Layout, model: "SequenceModel") -> "Sequences":
     """Read the labels as they are written, since ``read_sequences`` refuses measurements."""
-    from psrf_hmm.sequences import files
+    from psrf_hmm.readers import files
 
     with files._naming(file):
         pieces = files._pieces(file, reading_options(layout), model._alphabet, files.PIECE_SYMBOLS)

@@ -10,15 +10,15 @@ from typing import Annotated
 import typer
 
 from psrf_hmm import __version__
-from psrf_hmm.cli.compare import compare
-from psrf_hmm.cli.convert import convert
-from psrf_hmm.cli.demo import demo
-from psrf_hmm.cli.fit import fit
-from psrf_hmm.cli.inspect import inspect
+from psrf_hmm.cli.commands.compare import compare
+from psrf_hmm.cli.commands.convert import convert
+from psrf_hmm.cli.commands.demo import demo
+from psrf_hmm.cli.commands.fit import fit
+from psrf_hmm.cli.commands.inspect import inspect
+from psrf_hmm.cli.commands.predict import predict
+from psrf_hmm.cli.commands.sample import sample
+from psrf_hmm.cli.commands.score import score
 from psrf_hmm.cli.output import complain
-from psrf_hmm.cli.predict import predict
-from psrf_hmm.cli.sample import sample
-from psrf_hmm.cli.score import score
 from psrf_hmm.cli.wording import with_flags
 from psrf_hmm.errors import InputError, InputTypeError
 

@@ -6,12 +6,12 @@ from typing import Any
 
 from psrf_hmm.cli.data import reading_options, warn_if_lone_symbols
 from psrf_hmm.cli.layout import Layout
-from psrf_hmm.learning.corpus import InPieces
-from psrf_hmm.learning.whitened import check_rank
+from psrf_hmm.learning.spectral.methods.whitened import check_rank
+from psrf_hmm.learning.spectral.streaming.corpus import InPieces
 from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.readers.files import join
+from psrf_hmm.readers.spool import Spool, spooled
 from psrf_hmm.sequences.alphabet import Alphabet
-from psrf_hmm.sequences.files import join
-from psrf_hmm.sequences.spool import Spool, spooled
 
 _MOST_AT_HAND = 2**22  # positions
 BUDGET = 0.45e9  # bytes. The rest of a gigabyte is for the libraries, a piece of the file and the search.

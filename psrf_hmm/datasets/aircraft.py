@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.datasets.pomdp import from_pomdp
-from psrf_hmm.models.operator import OperatorModel
+from psrf_hmm.models.linear.operator import OperatorModel
 
 _N_DISTANCES, _N_VISIBILITIES = 10, 5
 _APPROACH = 0.8

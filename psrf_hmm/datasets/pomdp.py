@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.limits import check_memory
-from psrf_hmm.models.operator import OperatorModel
-from psrf_hmm.models.validation import as_alphabet, as_probabilities, rounding_divisors
+from psrf_hmm.models.linear.operator import OperatorModel
+from psrf_hmm.models.parameters import as_alphabet, as_probabilities, rounding_divisors
 
 
 def from_pomdp(

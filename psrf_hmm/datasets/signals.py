@@ -4,7 +4,8 @@ import numpy as np
 
 from psrf_hmm.arrays import Floats, Seed, generator
 from psrf_hmm.limits import check_memory
-from psrf_hmm.models.validation import as_count, as_numbers
+from psrf_hmm.models.parameters import as_numbers
+from psrf_hmm.validation import whole_number
 
 _FLUTTER_HERTZ, _SAMPLE_HERTZ, _DAMPING = 8.6, 100.0, 0.02
 _SENSOR_GAINS = np.array([1.0, 0.7, 0.5]) * np.exp(1j * np.array([0.0, 0.6, 2.5]))
@@ -35,7 +36,7 @@ def wing_flutter(n_steps: int = 100, *, pulse: float = 0.0, random_state: Seed =
     >>> wing_flutter(100).shape
     (100, 3)
     """
-    n_steps, rng = as_count(n_steps, "n_steps", 1), generator(random_state)
+    n_steps, rng = whole_number(n_steps, "n_steps"), generator(random_state)
     check_memory(128 * n_steps, f"{n_steps:,} steps", "Ask for fewer.")
     pole = np.exp(2 * np.pi * _FLUTTER_HERTZ / _SAMPLE_HERTZ * (-_DAMPING + 1j * np.sqrt(1 - _DAMPING**2)))
     mode = rng.normal(size=(n_steps, 2)) @ np.array([1, 1j])
@@ -61,7 +62,7 @@ def pendulum_video(n_frames: int = 1000, *, random_state: Seed = 0) -> Floats:
     >>> pendulum_video(5).reshape(-1, 24, 24).shape
     (5, 24, 24)
     """
-    n_frames, rng = as_count(n_frames, "n_frames", 1), generator(random_state)
+    n_frames, rng = whole_number(n_frames, "n_frames"), generator(random_state)
     check_memory(64 * n_frames * _SIDE**2, f"{n_frames:,} frames", "Ask for fewer.")
     drift, kept = rng.normal(size=n_frames), np.exp(-1 / _SPEED_MEMORY)
     for frame in range(1, n_frames):

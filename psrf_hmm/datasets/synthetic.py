@@ -9,9 +9,9 @@ from psrf_hmm.arrays import Floats, Seed, generator
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.hmm import HMM
-from psrf_hmm.models.linear_form import LinearForm
-from psrf_hmm.models.validation import as_count
+from psrf_hmm.models.linear.form import LinearForm
+from psrf_hmm.models.linear.hmm import HMM
+from psrf_hmm.validation import whole_number
 
 # A vector is new if at least this share of its length lies outside the span so far.
 _INDEPENDENT = 1e-8
@@ -45,9 +45,9 @@ def random_hmm(
     >>> np.flatnonzero(hmm.transitions[0])
     array([0, 1, 9])
     """
-    n_states, n_symbols = as_count(n_states, "n_states", 1), as_count(n_symbols, "n_symbols", 1)
-    n_successors = min(as_count(n_successors, "n_successors", 1), n_states)
-    n_emissions = min(as_count(n_emissions, "n_emissions", 1), n_symbols)
+    n_states, n_symbols = whole_number(n_states, "n_states"), whole_number(n_symbols, "n_symbols")
+    n_successors = min(whole_number(n_successors, "n_successors"), n_states)
+    n_emissions = min(whole_number(n_emissions, "n_emissions"), n_symbols)
     if topology not in ("rand", "ring"):
         raise InputError(f"topology is {topology!r}. Give 'rand' or 'ring'.")
     needed = 64 * n_states * (n_states + n_symbols) + 200 * n_symbols
@@ -89,7 +89,7 @@ def independent_tests(hmm: SequenceModel, n: int, random_state: Seed = 0) -> lis
     >>> [len(test) for test in independent_tests(random_hmm(4, 2), 3)]
     [1, 1, 2]
     """
-    n = as_count(n, "n")
+    n = whole_number(n, "n", 0)
     form = hmm._linear_form() if isinstance(hmm, SequenceModel) else None
     if form is None:
         raise InputTypeError(

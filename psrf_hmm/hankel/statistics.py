@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from psrf_hmm.arrays import Codes, Floats, Indices
-from psrf_hmm.kernels.moments import sum_outer_products
+from psrf_hmm.kernels.psr.moments import sum_outer_products
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.state.base import StateFunction
 

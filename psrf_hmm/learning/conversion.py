@@ -9,15 +9,15 @@ from scipy.sparse import csr_array
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import PsrfWarning
-from psrf_hmm.hankel.core import event_readout, flatten, random_walks, writable
-from psrf_hmm.hankel.oracle import HankelOracle
-from psrf_hmm.hankel.relevance import Examination, bound_to, examine
-from psrf_hmm.kernels.probes import spread_errors
+from psrf_hmm.hankel.exact.core import event_readout, flatten, random_walks, writable
+from psrf_hmm.hankel.exact.oracle import HankelOracle
+from psrf_hmm.hankel.exact.relevance import Examination, bound_to, examine
+from psrf_hmm.kernels.psr.probes import spread_errors
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.converted import ConvertedModel, change_coordinates
-from psrf_hmm.models.linear_form import LinearForm
-from psrf_hmm.models.predictive import PredictiveStateModel
-from psrf_hmm.models.projection import Projection
+from psrf_hmm.models.linear.form import LinearForm
+from psrf_hmm.models.predictive.converted import ConvertedModel, change_coordinates
+from psrf_hmm.models.predictive.projection import Projection
+from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state import Constant
 from psrf_hmm.state.base import StateFunction

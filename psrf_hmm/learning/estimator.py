@@ -17,7 +17,7 @@ from psrf_hmm.arrays import Floats, Seed, fresh_generator
 from psrf_hmm.errors import InputError, UnknownSymbolError
 from psrf_hmm.kernels.threads import count_threads
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.hmm import HMM
+from psrf_hmm.models.linear.hmm import HMM
 from psrf_hmm.sequences.alphabet import GAP, OTHER, Alphabet
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Sequences, checked_terminates

@@ -11,10 +11,10 @@ from psrf_hmm.errors import InputError
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.stepping import SteppingModel, first_positions, last_positions
 from psrf_hmm.models.stream import Stream
-from psrf_hmm.models.validation import as_count
 from psrf_hmm.sequences.alphabet import END, GAP
 from psrf_hmm.sequences.convert import as_history, as_sequences
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.validation import whole_number
 
 
 class SequenceModel(SteppingModel):
@@ -102,13 +102,13 @@ class SequenceModel(SteppingModel):
             In the order of ``alphabet_``. The extra, last entry is the chance of having ended by then.
         """
         sequence = as_history(history, self._alphabet)
-        if as_count(steps, "steps", 1) == 1:
+        if whole_number(steps, "steps") == 1:
             return self._final_distributions(sequence)[0]
         return self._look_ahead(self._final_state(sequence), steps)
 
     def top_k(self, history: Any = (), k: int = 5) -> list[tuple[Any, float]]:
         """Return at most ``k`` pairs of label and probability, likeliest first. ``END`` is the end."""
-        k = as_count(k, "k", 1)
+        k = whole_number(k, "k")
         distribution = self.predict_next(history)
         labels = (*self._alphabet, END)
         return [(labels[i], float(distribution[i])) for i in np.argsort(-distribution, kind="stable")[:k]]
@@ -161,12 +161,12 @@ class SequenceModel(SteppingModel):
             Its ``terminates`` is true only without ``length``.
         """
         alphabet = self._alphabet
-        n = as_count(n, "n")
+        n = whole_number(n, "n", 0)
         history = as_history(prefix, alphabet)
         given = len(history.codes)
         if length is None and not self.terminates_:
             raise InputError("This model never ends a sequence. Give length, as in sample(10, length=5).")
-        if length is not None and as_count(length, "length") < given:
+        if length is not None and whole_number(length, "length", 0) < given:
             raise InputError(f"length is {length}, but counts the prefix too. Give at least {given}.")
         new = None if length is None else int(length) - given
         check_memory(n * (24 + 12 * (given + (new or 0))), "The sample", "Lower n or length.")

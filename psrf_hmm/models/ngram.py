@@ -12,9 +12,9 @@ from psrf_hmm.kernels import ngram as kernels
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.stepping import MOST_STEPS, last_positions
-from psrf_hmm.models.validation import as_count
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.validation import whole_number
 
 _DRAWS_AT_ONCE = 2**16
 
@@ -74,7 +74,7 @@ class NGramModel(SequenceModel):
 
     def _checked(self, state: int) -> int:
         firsts = self.trie.first_children
-        if as_count(state, "state") >= len(firsts) - 1 or firsts[state] == firsts[state + 1]:
+        if whole_number(state, "state", 0) >= len(firsts) - 1 or firsts[state] == firsts[state + 1]:
             raise InputError(f"{state} is no state of this model. Use initial_state and advance to get one.")
         return int(state)
 
@@ -122,7 +122,7 @@ class NGramModel(SequenceModel):
         return self.next_distribution(state)
 
     def _look_ahead(self, state: int, steps: int) -> Floats:
-        if as_count(steps, "steps", 1) > MOST_STEPS:
+        if whole_number(steps, "steps") > MOST_STEPS:
             raise InputError(f"steps is {steps}. This model looks at most {MOST_STEPS} steps ahead.")
         if steps == 1:
             return self.next_distribution(state)

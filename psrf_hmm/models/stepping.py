@@ -10,10 +10,11 @@ import numpy as np
 from psrf_hmm.arrays import Codes, Floats, Indices
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.limits import check_memory
-from psrf_hmm.models.linear_form import LinearForm
-from psrf_hmm.models.validation import ROUNDING, as_count
+from psrf_hmm.models.linear.form import LinearForm
+from psrf_hmm.models.parameters import ROUNDING
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.validation import whole_number
 
 # How far a Python loop goes with no symbol to read: a few seconds' work.
 MOST_STEPS = 100_000
@@ -119,7 +120,7 @@ class SteppingModel(ABC):
 
     def _look_ahead(self, state: Any, steps: int) -> Floats:
         """The distribution of the event ``steps`` ahead, where the end means "ended by then"."""
-        if as_count(steps, "steps", 1) > MOST_STEPS:
+        if whole_number(steps, "steps") > MOST_STEPS:
             raise InputError(f"steps is {steps}. This model looks at most {MOST_STEPS} steps ahead.")
         going = 1.0
         for _ in range(steps - 1):

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from psrf_hmm.arrays import Indices
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.sequences.alphabet import Alphabet, is_gap
-from psrf_hmm.sequences.doubts import warn_if_event_log, warn_if_file_name, warn_if_one_hot, warn_if_words
+from psrf_hmm.sequences.ambiguity import warn_if_event_log, warn_if_file_name, warn_if_one_hot, warn_if_words
 from psrf_hmm.sequences.encoding import Run, encode, labels_of
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
 

@@ -2,25 +2,18 @@
 
 import reprlib
 from collections.abc import Hashable, Sequence
-from numbers import Integral, Number
+from numbers import Number
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
 from psrf_hmm.arrays import Floats
-from psrf_hmm.errors import InputError, StateFunctionError
+from psrf_hmm.errors import StateFunctionError
 from psrf_hmm.sequences.ragged import Sequences
 
 _SHOWN_LABELS = 8
 _FINITE = "Make it return finite numbers for every history, the empty one included."
-
-
-def whole_number(value: object, name: str, least: int = 1) -> int:
-    """Return a setting as an ``int``, or refuse it."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} is {value!r}. Give a whole number of at least {least}.")
-    return int(value)
 
 
 def describe(history: Sequence[Hashable]) -> str:

@@ -12,9 +12,9 @@ from psrf_hmm.kernels.features import FeatureProgram
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.checks import whole_number
 from psrf_hmm.state.programs import check_width, one_instruction, run_program
 from psrf_hmm.state.stock import Stock, one_hot
+from psrf_hmm.validation import whole_number
 
 CAP_WITHOUT_DATA = 16
 LARGEST_AUTOMATIC_CAP = 100

@@ -14,9 +14,9 @@ from psrf_hmm.kernels.features import FeatureProgram
 from psrf_hmm.sequences.alphabet import OTHER, Alphabet, is_gap
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.checks import whole_number
 from psrf_hmm.state.programs import one_instruction
 from psrf_hmm.state.stock import Stock
+from psrf_hmm.validation import whole_number
 
 _LARGEST_EXPONENT = 100  # Learners square f and add it up, which must not overflow.
 

@@ -8,9 +8,9 @@ import pytest
 
 import psrf_hmm as ph
 from psrf_hmm.cli import streaming
-from psrf_hmm.hankel import running
-from psrf_hmm.learning import tally
-from psrf_hmm.sequences import files, spool
+from psrf_hmm.hankel.counted import running
+from psrf_hmm.learning.spectral.streaming import tally
+from psrf_hmm.readers import files, spool
 
 M = ph.HMM([0.6, 0.4], [[0.7, 0.3], [0.2, 0.8]], [[0.5, 0.4, 0.1], [0.1, 0.3, 0.6]], [9, 10, 11])
 

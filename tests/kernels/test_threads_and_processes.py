@@ -12,7 +12,7 @@ from sklearn.base import clone
 
 import psrf_hmm as ph
 from psrf_hmm.kernels.threads import count_threads, map_threads
-from psrf_hmm.learning import em_counts
+from psrf_hmm.learning.em import expectation as em_counts
 
 TRUTH = ph.datasets.random_hmm(4, 6)
 
@@ -116,8 +116,9 @@ def test_a_read_only_install_compiles_once_and_works_with_no_cache_at_all(tmp_pa
     package = tmp_path / "psrf_hmm"
     shutil.copytree(Path(ph.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
     # A file in the place of the cache's folder stops even root, as permissions would not.
-    blocked = package / "kernels" / "__pycache__"
-    blocked.touch()
+    for kernels in (package / "kernels").rglob("__init__.py"):
+        blocked = kernels.with_name("__pycache__")
+        blocked.touch()
 
     def compiles(user_cache):
         environment = os.environ | {"XDG_CACHE_HOME": str(user_cache), "NUMBA_CACHE_DIR": ""}

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from scipy.special import logsumexp
 
 import psrf_hmm as ph
-from psrf_hmm.learning.em_counts import Forest, tables_of
-from psrf_hmm.models.predictive import PredictiveStateModel, Smoothing
+from psrf_hmm.learning.em.expectation import Forest, tables_of
+from psrf_hmm.models.predictive.psr import PredictiveStateModel, Smoothing
 
 sizes = st.sampled_from([1, 2, 3, 4, 5, 8, 9, 16, 17, 25, 33, 57])
 seeds = st.integers(0, 2**16)

@@ -6,7 +6,7 @@ import pytest
 from brute_force import all_strings, random_parameters
 
 import psrf_hmm as ph
-from psrf_hmm.models.predictive import PredictiveStateModel
+from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.state import Belief, Constant, LastSymbols, Predictions, RunningMean
 
 

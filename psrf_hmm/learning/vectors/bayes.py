@@ -12,8 +12,9 @@ from psrf_hmm.learning.bottleneck import Covariance, bottleneck, whitener
 from psrf_hmm.learning.estimator import NotFittedError
 from psrf_hmm.learning.vectors.windows import mean_and_spread
 from psrf_hmm.limits import check_memory
-from psrf_hmm.models.validation import as_count, as_numbers
+from psrf_hmm.models.parameters import as_numbers
 from psrf_hmm.sequences.vectors import as_rows
+from psrf_hmm.validation import whole_number
 
 _NEGLIGIBLE = 1e-12
 
@@ -67,7 +68,7 @@ class MatrixBayes(MultiOutputMixin, RegressorMixin, BaseEstimator):
         ridge = as_numbers(self.ridge, "ridge", ())
         if ridge < 0:
             raise InputError(f"ridge is {self.ridge}. Give 0 or more.")
-        count = size if self.rank is None else as_count(self.rank, "rank")
+        count = size if self.rank is None else whole_number(self.rank, "rank", 0)
         check_memory(48 * (size + wanted.shape[1]) ** 2, "The covariances", "Use fewer columns.")
 
         for rows in given, wanted:

@@ -10,7 +10,6 @@ from sklearn.base import BaseEstimator
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
 from psrf_hmm.learning.estimator import NotFittedError
-from psrf_hmm.models.validation import as_count
 from psrf_hmm.models.vectors.base import VectorModel, VectorStream
 from psrf_hmm.sequences.vectors import as_vector_sequences
 
@@ -77,10 +76,3 @@ class VectorLearner(VectorModel, BaseEstimator):
 
     def _forecasts(self, rows: Floats, horizons: Sequence[int]) -> Iterator[Floats]:
         return self._fitted_model()._forecasts(rows, horizons)
-
-
-def count_or_auto(value: Any, name: str) -> int | None:
-    """Return a positive integer, or None for "auto"."""
-    if isinstance(value, str) and value != "auto":
-        raise InputError(f"{name} is {value!r}. Give 'auto' or a whole number.")
-    return None if isinstance(value, str) else as_count(value, name, 1)

@@ -7,10 +7,10 @@ from psrf_hmm.arrays import Floats, Seed
 from psrf_hmm.errors import InputError
 from psrf_hmm.learning.blas import one_blas_thread
 from psrf_hmm.learning.vectors import subspace
-from psrf_hmm.learning.vectors.estimator import VectorLearner, count_or_auto
+from psrf_hmm.learning.vectors.estimator import VectorLearner
 from psrf_hmm.learning.vectors.windows import principal_components
-from psrf_hmm.models.validation import as_count
 from psrf_hmm.models.vectors.linear import KalmanModel, Modes
+from psrf_hmm.validation import whole_number, whole_number_or_auto
 
 
 class SpectralKalman(VectorLearner):
@@ -57,11 +57,11 @@ class SpectralKalman(VectorLearner):
 
     @one_blas_thread()
     def _fit(self, sequences: list[Floats]) -> KalmanModel:
-        rank, window = count_or_auto(self.rank, "rank"), count_or_auto(self.window, "window")
+        rank, window = whole_number_or_auto(self.rank, "rank"), whole_number_or_auto(self.window, "window")
         if self.stable not in (True, False):
             raise InputError(f"stable is {self.stable!r}. Give True or False.")
         rows, lengths = np.concatenate(sequences), np.array([len(part) for part in sequences])
-        components = principal_components(rows, as_count(self.n_components, "n_components", 1))
+        components = principal_components(rows, whole_number(self.n_components, "n_components"))
         rows = (rows - components.mean) @ components.weights
         window = window or subspace.choose_window(rows, lengths, rank or 1)
         subspace.check_window(lengths, rows.shape[1], window)

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from psrf_hmm.arrays import Floats, Seed, fresh_generator, frozen
 from psrf_hmm.errors import InputTypeError
-from psrf_hmm.learning.vectors.estimator import VectorLearner, count_or_auto
+from psrf_hmm.learning.vectors.estimator import VectorLearner
 from psrf_hmm.learning.vectors.kernel_filter import learn_filter, learn_outlook
 from psrf_hmm.learning.vectors.kernel_states import STEP_WAVES, Steps
 from psrf_hmm.learning.vectors.windows import (
@@ -16,9 +16,9 @@ from psrf_hmm.learning.vectors.windows import (
     window_starts,
 )
 from psrf_hmm.limits import check_memory
-from psrf_hmm.models.validation import as_count
 from psrf_hmm.models.vectors.kernel import Affine, HistoryFunction, KernelModel, Known, along, evaluate
 from psrf_hmm.state.base import StateFunction
+from psrf_hmm.validation import whole_number, whole_number_or_auto
 
 _USUAL_WINDOW = 20
 _LEAST_RUNS = 50
@@ -80,14 +80,14 @@ class KernelPSR(VectorLearner):
         self.random_state = random_state
 
     def _fit(self, sequences: list[Floats]) -> KernelModel:
-        rank, window = count_or_auto(self.rank, "rank"), count_or_auto(self.window, "window")
-        n_waves = as_count(self.n_random_features, "n_random_features", 1)
+        rank, window = whole_number_or_auto(self.rank, "rank"), whole_number_or_auto(self.window, "window")
+        n_waves = whole_number(self.n_random_features, "n_random_features")
         seed = int(fresh_generator(self.random_state).integers(2**31))
         rows, lengths = np.concatenate(sequences), np.array([len(part) for part in sequences])
         window = window or int(np.clip(lengths @ lengths // len(rows) // 3, 1, _USUAL_WINDOW))
         if count_windows(lengths, window + 1) < _LEAST_RUNS:
             raise too_little_data(lengths, window + 1, _LEAST_RUNS, "lower window")
-        components = principal_components(rows, as_count(self.n_components, "n_components", 1))
+        components = principal_components(rows, whole_number(self.n_components, "n_components"))
         width = n_waves + (window + 10) * components.axes.shape[1] + 2 * STEP_WAVES
         check_memory(
             48 * width * (len(rows) + 4 * width),

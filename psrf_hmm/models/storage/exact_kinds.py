@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from psrf_hmm.models.binned import BinnedHMM
-from psrf_hmm.models.hmm import HMM
-from psrf_hmm.models.operator import OperatorModel
+from psrf_hmm.models.linear.binned import BinnedHMM
+from psrf_hmm.models.linear.hmm import HMM
+from psrf_hmm.models.linear.operator import OperatorModel
 from psrf_hmm.models.storage.records import Fields, Kind, Record, Writer, describe_labels
 
 

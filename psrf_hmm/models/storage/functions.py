@@ -8,7 +8,7 @@ import numpy as np
 
 from psrf_hmm.arrays import frozen
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.projection import Projection
+from psrf_hmm.models.predictive.projection import Projection
 from psrf_hmm.models.storage.probes import describe_probes, recognise
 from psrf_hmm.models.storage.records import Fields, ForeignModel, Record, UnknownKind, Writer, describe_labels
 from psrf_hmm.sequences.alphabet import Alphabet

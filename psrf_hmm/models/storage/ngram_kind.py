@@ -4,8 +4,8 @@ import numpy as np
 
 from psrf_hmm.arrays import sum_by
 from psrf_hmm.models.ngram import NGramModel, Trie
+from psrf_hmm.models.parameters import ROUNDING
 from psrf_hmm.models.storage.records import Fields, Kind, Record, Writer, describe_labels
-from psrf_hmm.models.validation import ROUNDING
 
 
 def _describe(model: NGramModel, writer: Writer) -> Fields:

@@ -3,14 +3,14 @@
 from psrf_hmm.arrays import frozen
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.converted import ConvertedModel
-from psrf_hmm.models.exact import ExactModel
-from psrf_hmm.models.mixture import MixtureModel
-from psrf_hmm.models.predictive import PredictiveStateModel, Smoothing
+from psrf_hmm.models.ensemble.mixture import MixtureModel
+from psrf_hmm.models.ensemble.tilted import TiltedModel
+from psrf_hmm.models.linear.exact import ExactModel
+from psrf_hmm.models.parameters import ROUNDING
+from psrf_hmm.models.predictive.converted import ConvertedModel
+from psrf_hmm.models.predictive.psr import PredictiveStateModel, Smoothing
 from psrf_hmm.models.storage.functions import describe_projection, restore_projection
 from psrf_hmm.models.storage.records import Fields, Kind, Record, Writer, describe_labels
-from psrf_hmm.models.tilted import TiltedModel
-from psrf_hmm.models.validation import ROUNDING
 
 
 def _describe_predictive(model: PredictiveStateModel, writer: Writer) -> Fields:

@@ -4,9 +4,9 @@ import numpy as np
 
 from psrf_hmm.arrays import Floats, frozen
 from psrf_hmm.errors import StateFunctionError
+from psrf_hmm.models.parameters import ROUNDING
 from psrf_hmm.models.storage.probes import TOLERANCE, missing_function, name_of
 from psrf_hmm.models.storage.records import Fields, Kind, Record, Writer
-from psrf_hmm.models.validation import ROUNDING
 from psrf_hmm.models.vectors.gaussian import GaussianModel
 from psrf_hmm.models.vectors.kernel import Affine, KernelModel, Known, Outlook, Update, Waves, along
 from psrf_hmm.models.vectors.linear import KalmanModel

@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
 from psrf_hmm.limits import check_memory
-from psrf_hmm.models.validation import as_count
 from psrf_hmm.sequences.vectors import as_rows
+from psrf_hmm.validation import whole_number
 
 
 class VectorModel(ABC):
@@ -80,7 +80,7 @@ class VectorModel(ABC):
         return deque(self._states(as_rows(history, "history", self.n_features_in_)), maxlen=1)[0]
 
     def _look_ahead(self, state: Any, steps: int) -> Floats:
-        steps = as_count(steps, "steps", 1)
+        steps = whole_number(steps, "steps")
         check_memory(16 * steps * self.n_features_in_, f"A forecast of {steps:,} steps", "Ask for fewer.")
         with np.errstate(over="ignore", invalid="ignore"):
             expected = np.asarray(self.forecast_from(state, steps))

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from psrf_hmm.arrays import Floats, frozen
 from psrf_hmm.errors import InputError, StateFunctionError
-from psrf_hmm.models.validation import as_numbers
+from psrf_hmm.models.parameters import as_numbers
 from psrf_hmm.models.vectors.base import VectorModel
 from psrf_hmm.sequences.vectors import as_rows
 

@@ -8,10 +8,11 @@ from numpy.typing import ArrayLike
 from psrf_hmm.arrays import Floats, Seed, frozen, generator
 from psrf_hmm.errors import InputError
 from psrf_hmm.limits import check_memory
-from psrf_hmm.models.validation import as_count, as_numbers
+from psrf_hmm.models.parameters import as_numbers
 from psrf_hmm.models.vectors.base import ReadoutModel, finite
 from psrf_hmm.models.vectors.noise import Noise
 from psrf_hmm.sequences.vectors import as_rows, as_vector_sequences
+from psrf_hmm.validation import whole_number
 
 _SETTLED = 1e-15  # Doubt about the state that is this small beside the noise changes no digit.
 
@@ -86,7 +87,7 @@ class KalmanModel(ReadoutModel):
 
     def forecast_covariance(self, history: ArrayLike = (), steps: int = 1) -> Floats:
         """Return the covariance of each row of ``forecast``: shape (steps, n_features, n_features)."""
-        steps = as_count(steps, "steps", 1)
+        steps = whole_number(steps, "steps")
         check_memory(16 * steps * self.noise.size, f"{steps:,} covariances", "Ask for fewer steps.")
         doubt, added = self._state_after(history).covariance, self.gain @ self.noise @ self.gain.T
         covariances = np.empty((steps, *self.noise.shape))
@@ -121,7 +122,7 @@ class KalmanModel(ReadoutModel):
 
     def sample(self, length: int, history: ArrayLike = (), random_state: Seed = None) -> Floats:
         """Draw one sequence that continues ``history``: shape (length, n_features)."""
-        length, rng = as_count(length, "length"), generator(random_state)
+        length, rng = whole_number(length, "length", 0), generator(random_state)
         check_memory(24 * length * self.n_features_in_, f"A sample of {length:,} steps", "Ask for fewer.")
         belief = self._state_after(history)
         state = rng.multivariate_normal(belief.mean, belief.covariance, check_valid="ignore")

@@ -1,0 +1,1 @@
+"""Reading and writing hmmlearn's models, and running its EM."""

@@ -1,0 +1,1 @@
+"""Reading and writing pomegranate's models, and running its EM."""

@@ -1,0 +1,229 @@
+"""Reading a pomegranate 1.x model.
+
+Only attributes are read. Calling the model's methods, even ``log_probability``, would change it.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from os import PathLike
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from psrf_hmm.adapters.binning import Bins, binned_hmm, refuse_bins, require_bins
+from psrf_hmm.adapters.extras import require_pomegranate
+from psrf_hmm.adapters.parameters import Parameters, as_distributions, check_shape
+from psrf_hmm.adapters.pomegranate.chain import read_markov_chain
+from psrf_hmm.adapters.pomegranate.legacy_json import read_legacy_json
+from psrf_hmm.adapters.pomegranate.states import copy, read_emissions
+from psrf_hmm.arrays import Flags, Floats
+from psrf_hmm.errors import InputError, InputTypeError
+from psrf_hmm.models.linear.hmm import HMM
+from psrf_hmm.models.parameters import precision_of
+
+_ROW_TOLERANCE = 1e-4  # Fitting sums emission counts in float32, whatever the model's type.
+_REBUILD = (
+    "Build the model from full matrices. If it was fitted, start from random positive probabilities, or use "
+    "PomegranateEM: blank Categorical distributions often fit to NaN."
+)
+
+
+class _Chain(NamedTuple):
+    """The hidden chain as pomegranate holds it, in plain probabilities. Missing ends are zeros."""
+
+    start: Floats
+    edges: Floats
+    ends: Floats
+
+
+def from_pomegranate(
+    model: Any,
+    alphabet: Sequence[Hashable] | None = None,
+    bins: Bins | None = None,
+    *,
+    drop_ends: bool = False,
+    normalize: bool = False,
+) -> HMM:
+    """Copy a pomegranate model into an ``HMM``.
+
+    Parameters
+    ----------
+    model : DenseHMM, SparseHMM, MarkovChain or path
+        The model is left untouched. ``Categorical`` and ``Bernoulli`` states are read as they are, and
+        ``Normal`` and ``Poisson`` states through ``bins``; so are mixtures of each. A path names a JSON
+        file from pomegranate 0.x, which is read without that library and may have silent states.
+    alphabet : sequence of n_symbols labels, optional
+        The label of each symbol. The default is 0, 1, 2, ..., tuples of those for several features, or
+        each bin's range as text. A JSON file has its own labels, and this gives their order.
+    bins : int, edges, or a list with one of those or None for each feature
+        Needed for a model of numbers. An int asks for that many equally likely bins on each feature. k
+        edges make k + 1 bins, the outer two unbounded. None ignores a feature.
+    drop_ends : bool, default False
+        Discard the ends and rescale the edges, which gives a different, endless model. It suits a model
+        that was fitted on windows of a longer process, and so learned to end at the windows' length.
+    normalize : bool, default False
+        Rescale rows that miss 1 by more than rounding error, and make rows of zeros uniform, with a
+        warning. By default both are refused.
+
+    Returns
+    -------
+    HMM
+        Terminating if each state's edges and end sum to 1, as they do after ``fit``. Endless if the edges
+        alone sum to 1 and the ends are missing or all equal, and for a ``MarkovChain``. With ``bins`` it
+        is a ``BinnedHMM``, whose ``discretize`` bins raw data.
+
+    Examples
+    --------
+    >>> import psrf_hmm as ph
+    >>> from pomegranate.distributions import Categorical
+    >>> from pomegranate.hmm import DenseHMM
+    >>> states = [Categorical([[0.5, 0.4, 0.1]]), Categorical([[0.1, 0.3, 0.6]])]
+    >>> model = DenseHMM(states, edges=[[0.63, 0.27], [0.14, 0.56]], starts=[0.6, 0.4], ends=[0.1, 0.3])
+    >>> ph.from_pomegranate(model).terminates_
+    True
+    >>> ph.from_pomegranate(model, drop_ends=True).predict_next([0]).round(3)
+    array([0.356, 0.364, 0.279])
+    """
+    if isinstance(model, str | PathLike):
+        refuse_bins(bins)
+        return read_legacy_json(model, alphabet, drop_ends, normalize)
+    require_pomegranate()
+    from pomegranate.hmm import DenseHMM, SparseHMM
+    from pomegranate.markov_chain import MarkovChain
+
+    checked = partial(as_distributions, tolerance=_ROW_TOLERANCE, normalize=normalize, remedy=_REBUILD)
+    labels: list[Any] | None
+    if isinstance(model, MarkovChain):
+        (parameters, labels), components = read_markov_chain(model, checked), None
+    elif isinstance(model, DenseHMM | SparseHMM):
+        table, labels, components = read_emissions(model.distributions)
+        parameters = _read(model, table, drop_ends, checked)
+    else:
+        raise InputTypeError(
+            f"from_pomegranate takes a DenseHMM, SparseHMM or MarkovChain object or a path, and got "
+            f"{type(model).__name__}. For an hmmlearn model use from_hmmlearn, and for plain arrays use HMM."
+        )
+    if components is None:
+        refuse_bins(bins)
+        hmm = HMM(**parameters._asdict(), alphabet=labels if alphabet is None else alphabet)
+    else:
+        kind = f"A model of {'Poisson' if components.covariances is None else 'Normal'} states"
+        hmm = binned_hmm(
+            parameters, components, require_bins(bins, kind, components.means.shape[1]), alphabet
+        )
+    # Each distribution also has a float32 parameter that only tracks the device.
+    tensors = (
+        tensor
+        for state in model.distributions
+        for name, tensor in state.named_parameters()
+        if not name.endswith("_device")
+    )
+    hmm._precision = precision_of(getattr(model, "edges", None), *tensors)
+    return hmm
+
+
+def _read(model: Any, table: Floats, drop_ends: bool, checked: Callable[..., Floats]) -> Parameters:
+    from pomegranate.hmm import DenseHMM
+
+    emissions = checked(table, "the emissions")
+    chain = _without_stray_nans(_read_dense(model) if isinstance(model, DenseHMM) else _read_sparse(model))
+    start = checked(chain.start, "starts")
+    if _is_endless(chain) or (drop_ends and _is_one(chain.edges.sum(axis=1)).all()):
+        return Parameters(start, checked(chain.edges, "edges"), emissions)
+    moves = checked(
+        np.column_stack([chain.edges, chain.ends]),
+        "edges, with its entry of ends,",
+        other_way=", or drop_ends=True if the edges alone sum to 1 and the process never ends",
+    )
+    edges, ends = moves[:, :-1], moves[:, -1]
+    if not drop_ends:
+        return Parameters(start, edges, emissions, ends)
+    if (stuck := ~edges.any(axis=1)).any():
+        raise InputError(
+            f"State {np.argmax(stuck)} always ends, so without ends it has nowhere to go. Give it an edge, "
+            "or leave drop_ends=False."
+        )
+    return Parameters(start, checked(edges, "edges", normalize=True), emissions)
+
+
+def _is_one(sums: Floats) -> Flags:
+    return np.abs(sums - 1) <= _ROW_TOLERANCE
+
+
+def _is_endless(chain: _Chain) -> bool:
+    """Whether the ends are only a constant factor on every score, and no part of the process."""
+    moving, ends = chain.edges.sum(axis=1), chain.ends
+    if not np.allclose(ends, ends[0], rtol=1e-6, atol=0):
+        return False
+    # A model built without ends is given 1/n on first use. Having been used must not change how it reads.
+    if np.isclose(ends[0], 1 / len(ends)) and not _is_one(moving + ends).all():
+        return True
+    return bool(np.abs(moving - 1).max() <= np.abs(moving + ends - 1).max())
+
+
+def _without_stray_nans(chain: _Chain) -> _Chain:
+    """Read NaN as 0 in rows that are complete without it.
+
+    pomegranate fills the entries that were never set from uninitialised memory, which can hold NaN.
+    """
+    start, edges, ends = (np.where(np.isnan(values), 0.0, values) for values in chain)
+    complete = _is_one(edges.sum(axis=1)) | _is_one(edges.sum(axis=1) + ends)
+    return _Chain(
+        start if _is_one(start.sum()) else chain.start,
+        np.where(complete[:, None], edges, chain.edges),
+        np.where(complete, ends, chain.ends),
+    )
+
+
+def _read_dense(model: Any) -> _Chain:
+    n_states = len(model.distributions)
+    start, ends = _read_starts_and_ends(model)
+    edges = np.full((n_states, n_states), 1 / n_states) if model.edges is None else _exp(model.edges)
+    check_shape(edges, (n_states, n_states), "edges")
+    return _Chain(start, edges, ends)
+
+
+def _read_sparse(model: Any) -> _Chain:
+    if model.edges is None:
+        raise InputError("This SparseHMM has no edges. Add them first.")
+    start, ends = _read_starts_and_ends(model)
+    edges = np.zeros((len(start), len(start)))
+    if isinstance(model.edges, list):
+        return _read_edge_list(model, _Chain(start, edges, ends))
+    pairs = (model._edge_idx_starts.tolist(), model._edge_idx_ends.tolist())
+    np.add.at(edges, pairs, _exp(model._edge_log_probs))  # An edge listed twice counts twice.
+    return _Chain(start, edges, ends)
+
+
+def _read_edge_list(model: Any, chain: _Chain) -> _Chain:
+    """Fill ``chain`` from the triples that ``add_edge`` leaves in a ``SparseHMM`` until its first use."""
+    states = list(model.distributions)
+
+    def number(distribution: Any) -> int:
+        if distribution not in states:
+            raise InputError("An edge joins a distribution that is not in the model. Add it to the model.")
+        return states.index(distribution)
+
+    if model.starts is None and any(source is model.start for source, _, _ in model.edges):
+        chain.start[:] = 0.0
+    for source, target, probability in model.edges:
+        if source is model.start:
+            chain.start[number(target)] = probability
+        elif target is model.end:
+            chain.ends[number(source)] = probability
+        else:
+            chain.edges[number(source), number(target)] += probability
+    return chain
+
+
+def _read_starts_and_ends(model: Any) -> tuple[Floats, Floats]:
+    n_states = len(model.distributions)
+    start = np.full(n_states, 1 / n_states) if model.starts is None else _exp(model.starts)
+    ends = np.zeros(n_states) if model.ends is None else _exp(model.ends)
+    check_shape(start, (n_states,), "starts")
+    check_shape(ends, (n_states,), "ends")
+    return start, ends
+
+
+def _exp(logs: Any) -> Floats:
+    return np.exp(copy(logs))

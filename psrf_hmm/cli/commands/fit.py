@@ -1,0 +1,64 @@
+"""``psrf-hmm fit``: learn a model from a file, and save it."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from psrf_hmm.cli import options
+from psrf_hmm.cli.data import describe_data, read_data
+from psrf_hmm.cli.layout import NO_LAYOUT, Layout, with_layout_flags
+from psrf_hmm.cli.learners import LEARNERS, Settings, build, choose
+from psrf_hmm.cli.model_files import describe_model
+from psrf_hmm.cli.output import Style, check_output, print_record
+from psrf_hmm.cli.sample_files import read_sample
+
+if TYPE_CHECKING:
+    from psrf_hmm.learning.estimator import Learner
+
+
+@with_layout_flags
+def fit(
+    file: options.File,
+    output: options.Output,
+    learner: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help=f"{options.LEARNER_NAMES}. [default: PSR; with --f, PSR-f]"),
+    ] = None,
+    f: options.F = None,
+    rank: options.Rank = None,
+    states: options.States = None,
+    restarts: options.Restarts = None,
+    other: Annotated[
+        bool, typer.Option("--other", help="Let the model accept symbols that FILE lacks.")
+    ] = False,
+    terminates: options.Terminates = None,
+    layout: Layout = NO_LAYOUT,
+    seed: options.Seed = 0,
+    jobs: options.Jobs = 1,
+    as_json: options.Json = False,
+    as_csv: options.Csv = False,
+) -> None:
+    """Learn a model from a file, and save it."""
+    style, settings = Style.of(as_json, as_csv), Settings(f, rank, states, restarts)
+    name, *more = choose([learner or ("PSR" if f is None else "PSR-f")], settings)
+    if more:
+        raise typer.BadParameter("fit takes one. For several, use compare.", param_hint="--learner")
+    is_spectral = "--rank" in LEARNERS[name].flags
+    check_output(output, file)
+    from psrf_hmm.evaluation.comparison.progress import working_on
+
+    def learner_for(alphabet: Iterable[Any]) -> "Learner":
+        unknown = "other" if other else "error"
+        return build(name, settings, alphabet, None, unknown=unknown, n_jobs=jobs, random_state=seed)
+
+    with working_on(f"Fitting {name}"):
+        if is_spectral and (layout.given() or read_sample(file) is None):
+            from psrf_hmm.cli.streaming import fit_streaming
+
+            model, facts = fit_streaming(file, layout, terminates, learner_for, rank, output.parent)
+        else:
+            sequences = read_data(file, layout, terminates)
+            model, facts = learner_for(sequences.alphabet).fit(sequences).model_, describe_data(sequences)
+    model.save(output)
+    print_record(style, {"learner": name} | facts | describe_model(model))

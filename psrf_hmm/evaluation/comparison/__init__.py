@@ -1,0 +1,1 @@
+"""Fitting, scoring and ranking several models on the same data."""

@@ -1,0 +1,169 @@
+"""Ranking models of vectors by their squared error some steps ahead."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from psrf_hmm.arrays import Floats
+from psrf_hmm.errors import InputError, InputTypeError
+from psrf_hmm.evaluation.comparison.printing import PrintsAsTable
+from psrf_hmm.evaluation.comparison.timing import Stopwatch
+from psrf_hmm.learning.vectors.estimator import VectorLearner
+from psrf_hmm.learning.vectors.windows import mean_and_spread
+from psrf_hmm.models.vectors.base import VectorModel, finite
+from psrf_hmm.sequences.vectors import as_vector_sequences
+from psrf_hmm.validation import whole_number
+
+_BASELINE = "last value"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class ForecastComparison(PrintsAsTable):
+    """The ``table``, best first, and the fitted ``models`` by name. It prints as a table."""
+
+    table: pd.DataFrame
+    models: dict[Hashable, VectorModel]
+    _is_standardized: bool
+
+    def _cells(self) -> list[list[str]]:
+        figures = self.table.drop(columns="error")
+        rows = [
+            [str(name), *("-" if np.isnan(value) else f"{value:.4g}" for value in values)]
+            for name, values in zip(figures.index, figures.to_numpy(float), strict=True)
+        ]
+        return [["model", *figures.columns], *rows]
+
+    def _notes(self) -> list[str]:
+        units = "units of each column's training variance" if self._is_standardized else "the data's units"
+        failures = [f"{name} failed. {error}" for name, error in self.table["error"].dropna().items()]
+        return [f"mse_h is the mean squared error h steps ahead, in {units}.", *failures]
+
+
+class _LastValue(VectorModel):
+    def __init__(self, n_features: int) -> None:
+        self.n_features_in_ = n_features
+
+    def initial_state(self) -> Floats:
+        return np.zeros(self.n_features_in_)
+
+    def advance(self, state: Floats, observation: Floats) -> Floats:
+        return observation
+
+    def forecast_from(self, state: Floats, steps: int) -> Floats:
+        return np.tile(state, (steps, 1))
+
+
+def compare_forecasts(
+    models: Mapping[Any, VectorModel] | Iterable[VectorModel],
+    train: Any,
+    test: Any,
+    horizons: int | Iterable[int] = 1,
+    *,
+    standardize: bool = True,
+) -> ForecastComparison:
+    """Fit learners on the same vectors, and rank them beside repeating the last value.
+
+    Each model filters every test sequence from its start, and forecasts after every row.
+
+    Parameters
+    ----------
+    models : dict of name to VectorModel, or list of VectorModel
+        An unfitted learner is cloned and fitted. Any other model is scored as it is. One that fails gets a
+        row that says why.
+    train, test : array of shape (n_steps, n_features), or a list of those
+    horizons : int or iterable of int
+        How many steps ahead to score.
+    standardize : bool, default True
+        Whether to divide each column's squared error by its variance in ``train``, so that units do not
+        decide the ranking. Columns that are constant in ``train`` are then left out.
+
+    Returns
+    -------
+    ForecastComparison
+        It prints as a table, and has ``models`` and ``table``. The columns are ``mse_1``, ... for the
+        horizons; their mean ``mse``, which ranks; ``fit_seconds``; and ``error``.
+
+    Examples
+    --------
+    >>> import psrf_hmm as ph
+    >>> X = ph.datasets.wing_flutter(2000)
+    >>> list(ph.compare_forecasts([ph.SpectralKalman()], X[:1500], X[1500:], [1, 5]).table.index)
+    ['SpectralKalman()', 'last value']
+    """
+    named = _name(models)
+    asked = horizons if isinstance(horizons, Iterable) else [horizons]
+    ahead = sorted({whole_number(horizon, "A horizon") for horizon in asked})
+    train = as_vector_sequences(train, name="train")
+    n_features = train[0].shape[1]
+    test = as_vector_sequences(test, n_features=n_features, name="test")
+    longest = max(map(len, test))
+    if not ahead or ahead[-1] >= longest:
+        raise InputError(
+            f"horizons is {ahead}, and the longest test sequence has {longest} steps. "
+            "Give at least one horizon, and a test sequence that is longer than all of them."
+        )
+    weights = _inverse_variances(train) if standardize else np.full(n_features, 1 / n_features)
+
+    columns = [f"mse_{horizon}" for horizon in ahead]
+    records, fitted = [], {}
+    for name, model in (named | {_BASELINE: _LastValue(n_features)}).items():
+        record: dict[str, Any] = {}
+        try:
+            if isinstance(model, VectorLearner) and not hasattr(model, "model_"):
+                with Stopwatch() as watch:
+                    model = clone(model).fit(train)
+                record["fit_seconds"] = watch.seconds
+            fitted[name] = model
+            errors = _squared_errors(model, test, ahead, weights)
+            record |= dict(zip(columns, errors, strict=True)) | {"mse": errors.mean()}
+        except Exception as error:  # One learner's failure must not cost the others' results.
+            record["error"] = f"{type(error).__name__}: {error}"
+        records.append(record)
+    names = pd.Index([*named, _BASELINE], name="model", tupleize_cols=False)
+    table = pd.DataFrame(records, names, [*columns, "mse", "fit_seconds", "error"])
+    return ForecastComparison(table.sort_values("mse", kind="stable"), fitted, standardize)
+
+
+def _name(models: Any) -> dict[Hashable, VectorModel]:
+    if isinstance(models, Mapping):
+        pairs = list(models.items())
+    else:
+        listed = models if isinstance(models, Iterable) else [models]
+        pairs = [(" ".join(repr(model).split()), model) for model in listed]
+    named: dict[Hashable, VectorModel] = {}
+    for name, model in pairs:
+        if not isinstance(model, VectorModel):
+            raise InputTypeError(
+                f"Model {name!r} is not a VectorModel. Give a SpectralKalman, KernelPSR or GaussianEM, "
+                "or use compare for models of symbols."
+            )
+        if name in named or name == _BASELINE:
+            raise InputError(f"Two rows would be named {name!r}. Give a dict with other names.")
+        named[name] = model
+    return named
+
+
+def _inverse_variances(train: list[Floats]) -> Floats:
+    rows = np.concatenate(train)
+    if not (rows != rows[:1]).any():
+        raise InputError("train is empty or constant. Give data that vary, or set standardize=False.")
+    spread = mean_and_spread(rows)[1]
+    return np.where(spread > 0, spread, np.inf) ** -2.0 / np.count_nonzero(spread)
+
+
+def _squared_errors(model: VectorModel, test: list[Floats], horizons: list[int], weights: Floats) -> Floats:
+    if model.n_features_in_ != len(weights):
+        raise InputError(f"The model has {model.n_features_in_} columns, and the data {len(weights)}.")
+    ahead, (totals, counts) = np.array(horizons), np.zeros((2, len(horizons)))
+    with np.errstate(over="ignore", invalid="ignore"):
+        for rows in test:
+            for n_seen, forecasts in enumerate(model._forecasts(rows, horizons)):
+                if n_seen:  # Before the first row there is no last value.
+                    actual = rows[ahead[ahead <= len(rows) - n_seen] + n_seen - 1]
+                    totals[: len(actual)] += (forecasts[: len(actual)] - actual) ** 2 @ weights
+                    counts[: len(actual)] += 1
+    return finite(totals / counts, "squared error")

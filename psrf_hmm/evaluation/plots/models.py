@@ -1,0 +1,232 @@
+"""Pictures of one model: its spectrum, what it takes from f, and what surprises it."""
+
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from psrf_hmm.arrays import Flags, Floats
+from psrf_hmm.errors import InputError, InputTypeError
+from psrf_hmm.evaluation.comparison.entrants import check_model
+from psrf_hmm.evaluation.plots.drawing import (
+    GREY,
+    PLAIN,
+    Entry,
+    axes,
+    count_along,
+    ink,
+    legend_above,
+    say_empty,
+    shortened,
+)
+from psrf_hmm.hankel.exact.oracle import HankelOracle
+from psrf_hmm.hankel.exact.relevance import Relevance
+from psrf_hmm.learning.spectral.learners import PSR, PSRF
+from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.sequences.alphabet import GAP
+from psrf_hmm.sequences.convert import as_history
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_ROUNDING = 1e-16
+_COSINE = "cosine of principal angle"
+_MOST_LABELS, _MOST_BARS = 50, 400
+_LONGEST_SYMBOL, _CHARACTERS_ACROSS = 18, 75
+
+
+def plot_spectrum(source: PSR | PSRF | HankelOracle, ax: "Axes | None" = None) -> "Axes":
+    """Draw the singular values of the Hankel matrix, with a line after the rank.
+
+    The default method takes the constant and the directions of f out before it factorises. They hold the
+    first places on the axis, which are shaded, so the line always stands at ``rank_``.
+
+    Parameters
+    ----------
+    source : fitted PSR or PSRF, or HankelOracle
+    ax : matplotlib.axes.Axes, optional
+        By default, those of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import psrf_hmm as ph
+    >>> from matplotlib.figure import Figure
+    >>> oracle = ph.HankelOracle(ph.datasets.random_hmm(4, 6))
+    >>> plot_spectrum(oracle, Figure().subplots()).get_legend().get_texts()[-1].get_text()
+    'rank 4'
+    """
+    values, rank, n_given = _spectrum_of(source)
+    ax = axes(ax)
+    entries: list[Entry] = []
+    if n_given:
+        band = ax.axvspan(0.5, n_given + 0.5, color=GREY, alpha=0.25, linewidth=0)
+        entries.append((band, "constant and f" if n_given > 1 else "constant"))
+    places = n_given + 1 + np.arange(len(values))
+    for chosen, fill, label in ((places <= rank, "full", "kept"), (places > rank, "none", "left out")):
+        if chosen.any():
+            (marks,) = ax.plot(
+                places[chosen], values[chosen], "o", color=ink(), fillstyle=fill, clip_on=False
+            )
+            entries.append((marks, label))
+    entries.append((ax.axvline(rank + 0.5, color=ink(), linestyle="--", linewidth=1), f"rank {rank}"))
+    if not len(values):
+        say_empty(ax, "nothing was left to factorise")
+    elif values.min() < values.max() / 100:
+        # Logarithmic down to rounding error and linear below, so that an exact 0 has a place.
+        ax.set_yscale("symlog", linthresh=_ROUNDING)
+        ax.set_ylim(values.min() / 3 if values.min() > _ROUNDING else 0, values.max() * 3)
+    else:
+        ax.set_ylim(0, values.max() * 1.08)
+    count_along(ax, 1, max(n_given + len(values), rank))
+    ax.set(xlabel="direction", ylabel="singular value")
+    legend_above(ax, entries)
+    return ax
+
+
+def _spectrum_of(source: object) -> tuple[Floats, int, int]:
+    """Return the singular values, the rank, and how many directions come before the first value."""
+    if isinstance(source, HankelOracle):
+        return source.singular_values, source.rank(), 0
+    if isinstance(source, PSR | PSRF):
+        values = _learned(source, "singular_values_", "the oracle itself")
+        return values, source.rank_, 1 + source.n_relevant_ if source.method == "whitened" else 0
+    raise InputTypeError(
+        f"source is a {type(source).__name__}. Give a fitted PSR or PSRF or, for a known model, "
+        "HankelOracle(model)."
+    )
+
+
+def plot_relevance(source: PSRF | Relevance, ax: "Axes | None" = None) -> "Axes":
+    """Draw a bar for each direction of f. It is solid if it is in the state, or is exactly relevant.
+
+    Parameters
+    ----------
+    source : fitted PSRF, or the result of ``HankelOracle.relevance(f)``
+        The bars are its ``relevance_`` or its ``cosines``.
+    ax : matplotlib.axes.Axes, optional
+        By default, those of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import psrf_hmm as ph
+    >>> from matplotlib.figure import Figure
+    >>> hmm = ph.datasets.random_hmm(4, 6)
+    >>> found = ph.HankelOracle(hmm).relevance(ph.state.Belief(hmm))
+    >>> [f"{bar.get_height():.2f}" for bar in plot_relevance(found, Figure().subplots()).patches]
+    ['1.00', '1.00', '1.00', '1.00']
+    """
+    xlabel = "direction of f"
+    if isinstance(source, Relevance):
+        values, n_solid, ylabel = source.cosines, source.rank_relevant, _COSINE
+        labels = "exactly relevant", "not exactly relevant"
+        xlabel += f"\nIn all, f explains {source.explained:.1%} of the state's variance."
+    elif isinstance(source, PSRF):
+        values = _learned(source, "relevance_", "oracle.relevance(f)")
+        n_solid, labels = source.n_relevant_, ("in the state", "left out")
+        ylabel = _COSINE if source.method == "angles" else "share of predictable variance"
+        if source.method not in ("whitened", "angles"):  # The others do not choose among these directions.
+            n_solid, labels = len(values), (f"offered whole to method='{source.method}'", "")
+    else:
+        raise InputTypeError(
+            f"source is a {type(source).__name__}. Give a fitted PSRF, or HankelOracle(model).relevance(f)."
+        )
+    ax = axes(ax)
+    entries: list[Entry] = []
+    places = np.arange(1, len(values) + 1)
+    for chosen, fill, label in ((places <= n_solid, True, labels[0]), (places > n_solid, False, labels[1])):
+        if chosen.any():
+            bars = ax.bar(places[chosen], values[chosen], 0.7, fill=fill, facecolor=ink(), edgecolor=ink())
+            entries.append((bars, label))
+    if len(values):
+        count_along(ax, 1, len(values))
+        ax.set_ylim(0, 1.05)
+    else:
+        say_empty(ax, "f has no relevant direction")
+    ax.set(xlabel=xlabel, ylabel=ylabel)
+    legend_above(ax, entries)
+    return ax
+
+
+def _learned(learner: PSR | PSRF, attribute: str, instead: str) -> Floats:
+    learner._fitted_model()
+    if not hasattr(learner, attribute):
+        raise InputError(f"This learner has no {attribute}, as after fit_oracle. Plot {instead}.")
+    return getattr(learner, attribute)
+
+
+def plot_surprise(model: SequenceModel, sequence: Any, ax: "Axes | None" = None) -> "Axes":
+    """Draw ``model.surprise`` along one sequence, and mark its gaps and impossible symbols.
+
+    Up to 50 symbols are named on the axis. Over 400 are drawn in blocks, each with its mean and its highest.
+
+    Parameters
+    ----------
+    model : SequenceModel
+        Any model or fitted learner.
+    sequence : one sequence of labels
+    ax : matplotlib.axes.Axes, optional
+        By default, those of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import psrf_hmm as ph
+    >>> from matplotlib.figure import Figure
+    >>> coin = ph.HMM([1], [[1]], [[0.9, 0.1]], alphabet="ht")
+    >>> [label.get_text() for label in plot_surprise(coin, "hht", Figure().subplots()).get_xticklabels()]
+    ['h', 'h', 't']
+    """
+    check_model(model, "model")
+    read = as_history(sequence, model.alphabet_)
+    n_symbols = len(read.codes)
+    if n_symbols == 0:
+        raise InputError("The sequence is empty. Give at least one symbol.")
+    losses, is_gap = model.surprise(read), read.codes == GAP
+    is_impossible = np.isinf(losses)
+
+    ax = axes(ax, (8, 3.4))
+    block = -(-n_symbols // _MOST_BARS)
+    starts = np.arange(0, n_symbols, block)
+    entries = _draw_losses(ax, losses, ~is_gap & ~is_impossible, block)
+    middles = (starts + np.minimum(starts + block, n_symbols) - 1) / 2
+    marked = (is_impossible, 0.96, "^", "impossible"), (is_gap, 0.04, "x", "not observed")
+    for flags, height, marker, label in marked:
+        if len(places := middles[np.logical_or.reduceat(flags, starts)]):
+            heights = np.full(len(places), height)
+            (marks,) = ax.plot(places, heights, marker, color=ink(), transform=ax.get_xaxis_transform())
+            entries.append((marks, label))
+    count_along(ax, 0, n_symbols - 1)
+    if n_symbols <= _MOST_LABELS:
+        names = ["" if label is None else shortened(label, _LONGEST_SYMBOL) for label in read[0]]
+        spacing = max((len(left + right) + 1) / 2 for left, right in pairwise([*names, ""]))
+        ax.set_xticks(
+            range(n_symbols), names, rotation=90 * (spacing * n_symbols > _CHARACTERS_ACROSS), **PLAIN
+        )
+    ax.set_ylim(0, 1.12 * (losses[~is_impossible].max(initial=0) or 1))
+    ax.set(xlabel="symbol" if n_symbols <= _MOST_LABELS else "index of the symbol", ylabel="surprise (nats)")
+    legend_above(ax, entries)
+    return ax
+
+
+def _draw_losses(ax: "Axes", losses: Floats, is_drawn: Flags, block: int) -> list[Entry]:
+    starts, losses = np.arange(0, len(losses), block), np.where(is_drawn, losses, 0.0)
+    if block == 1:
+        ax.bar(starts, losses, 0.7 if len(losses) <= _MOST_LABELS else 1, color=GREY, linewidth=0)
+        return []
+    edges, counts = np.append(starts, len(losses)) - 0.5, np.add.reduceat(is_drawn, starts, dtype=np.int64)
+    means = np.add.reduceat(losses, starts) / np.where(counts > 0, counts, np.nan)
+    return [
+        (ax.stairs(np.maximum.reduceat(losses, starts), edges, fill=True, color=GREY, alpha=0.5), "highest"),
+        (ax.stairs(means, edges, baseline=None, color=ink()), f"mean of {block:,} symbols"),
+    ]

@@ -1,0 +1,1 @@
+"""Hankel statistics that are counted from data."""

@@ -1,0 +1,181 @@
+"""Statistics of many windows that share few pasts and futures: a table of each, and the links between them.
+
+A million positions can show nearly a million windows of five symbols, yet only a few thousand strings of
+three. Whatever concerns one side alone is then computed on the table of that side.
+"""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from psrf_hmm.arrays import Codes, Floats, Indices, sum_by
+from psrf_hmm.hankel.counted.basis import Basis, frequent_tree, history_tree
+from psrf_hmm.hankel.counted.row_sums import arrays_of, sum_rows
+from psrf_hmm.hankel.counted.windows import WindowCounts, renumber
+from psrf_hmm.hankel.statistics import FeatureSums, HankelStatistics
+from psrf_hmm.kernels.psr.counting import AFTER_END, BEFORE_START, N_MARKS
+from psrf_hmm.kernels.psr.moments import add_projected_rows, number_strings
+from psrf_hmm.kernels.simd.rows import padded, zero_rows
+
+_FEWEST_WINDOWS = 20_000  # Fewer are quickly solved one by one, which also shows the spread of f better.
+_WINDOWS_PER_STRING = 2.5
+_MOST_STRINGS = 50_000  # Each gets a dense row of up to twice the rank.
+_MOST_SLOTS = 2**24
+_CELLS_PER_WINDOW = 2
+
+
+class Side(NamedTuple):
+    """The distinct strings on one side of the windows. Each includes the event."""
+
+    strings: Codes
+    weights: Floats
+    events: Codes
+    numbers: Indices  # the string of each window, or one past the last for a window that is left out
+
+    def sums(self, pointers: Indices, columns: Indices, values: Floats, basis: Floats) -> Floats:
+        """Return ``matrix @ basis`` summed by string, for a sparse matrix with a row for each window."""
+        sums = zero_rows(len(self.strings) + 1, basis.shape[1])
+        if basis.size:
+            add_projected_rows(pointers, columns, values, padded(basis), self.numbers, sums)
+        return sums[:-1, : basis.shape[1]]
+
+
+class PooledStatistics:
+    """What ``hankel_statistics`` finds on the frequent strings, without a row for each window.
+
+    Attributes
+    ----------
+    marginal : HankelStatistics
+        A row for each future, in which the histories and the sums of f are left as 0.
+    histories : sparse array of shape (n_pasts, n_histories)
+    """
+
+    def __init__(
+        self, counted: WindowCounts, basis: Basis, with_ends: bool, past: Side, future: Side
+    ) -> None:
+        self.counted, self.past, self.future = counted, past, future
+        n_symbols, backwards = len(counted.alphabet), past.strings[:, -2::-1]
+        self._history_tree = history_tree(backwards, past.weights, n_symbols, basis, counted.shape.prefixes)
+        self.histories = self._history_tree.rows(self._history_tree.leaves)
+        self.history_lengths = self._history_tree.lengths
+        both = np.vstack([future.strings[:, :-1], future.strings[:, 1:]])
+        self._test_tree = frequent_tree(both, np.tile(future.weights / 2, 2), n_symbols, basis.least_count)
+        tests, next_tests = map(self._test_tree.rows, np.split(self._test_tree.leaves, 2))
+        n_cells = self._test_tree.size * self._history_tree.size
+        self._is_crowded = n_cells <= _CELLS_PER_WINDOW * len(counted.counts)
+
+        firsts = np.flatnonzero(counted.tokens[:, counted.shape.history - 1] == BEFORE_START)
+        starts = sum_by(future.numbers[firsts], counted.counts[firsts], len(future.strings) + 1)[:-1]
+        opening, features = starts if starts.any() else future.weights, None
+        if (f := counted.features) is not None:
+            moments = f.inner_moments + f.end_moments if with_ends else f.inner_moments
+            no_sums = csr_array((len(future.strings), len(f.columns)))
+            features = FeatureSums(f.f, f.columns, no_sums, moments, f.extremes)
+        self.marginal = HankelStatistics(
+            counted.alphabet,
+            with_ends,
+            future.weights,
+            future.events,
+            csr_array((len(future.strings), self.histories.shape[1])),
+            tests,
+            next_tests,
+            opening @ tests / opening.sum(),
+            features,
+            float(starts.sum()),
+            test_lengths=self._test_tree.lengths,
+        )
+
+    def histories_by_future(self, basis: Floats) -> Floats:
+        """Return the weighted sum of ``histories @ basis`` over each future."""
+        counts, projected = self.counted.counts, np.vstack([self.histories @ basis, np.zeros(basis.shape[1])])
+        return self.future.sums(np.arange(len(counts) + 1), self.past.numbers, counts, projected)
+
+    def features_by(self, side: Side, basis: Floats) -> Floats:
+        """Return the weighted sum of ``f @ basis`` over each string of a side."""
+        if self.counted.features is None:
+            return np.zeros((len(side.strings), 0))
+        return side.sums(*arrays_of(self.counted.features.sums), basis)
+
+    def _cells(self) -> Indices:
+        """Return each window's place in a table of longest tests by longest histories, with a spare row."""
+        tests = np.append(self._test_tree.leaves[: len(self.future.strings)], self._test_tree.size)
+        cells = (tests * self._history_tree.size).take(self.future.numbers)
+        cells += np.append(self._history_tree.leaves, 0).take(self.past.numbers)
+        return cells
+
+    @cached_property
+    def _pairs(self) -> tuple[Indices, Floats, Indices, Indices]:
+        """Number the cells that may occur. Return each window's number, and what each stands for."""
+        n_tests, n_histories, numbers = self._test_tree.size, self._history_tree.size, self._cells()
+        if self._is_crowded:
+            cells = np.arange((n_tests + 1) * n_histories)
+        else:
+            cells = numbers.copy()[renumber(numbers, (n_tests + 1) * n_histories)]
+        tests, histories = np.divmod(cells, n_histories)
+        is_used = tests < n_tests
+        return numbers, sum_by(numbers, self.counted.counts, len(cells)) * is_used, tests * is_used, histories
+
+    @cached_property
+    def hankel(self) -> csr_array | Floats:
+        """``P_T,H``, as in ``HankelStatistics``. It is dense where the windows could fill much of it."""
+        trees, counts = (self._test_tree, self._history_tree), self.counted.counts
+        test_paths, history_paths = (tree.rows(np.arange(tree.size)) for tree in trees)
+        n_tests, n_histories = (tree.size for tree in trees)
+        if self._is_crowded:
+            table = sum_by(self._cells(), counts, (n_tests + 1) * n_histories).reshape(-1, n_histories)
+            return test_paths.T @ table[:-1] @ history_paths
+        _, weights, tests, histories = self._pairs
+        by_history = csr_array((weights, histories, np.arange(len(weights) + 1)), (len(weights), n_histories))
+        table = sum_rows(by_history, tests, n_tests, np.ones(len(weights)))
+        return csr_array(test_paths.T.tocsr() @ table @ history_paths)
+
+    def joint(self) -> HankelStatistics:
+        """Return how f, tests and histories go together. Events and next tests are left out."""
+        numbers, weights, tests, histories = self._pairs
+        assert self.marginal.features is not None and self.counted.features is not None
+        is_used = (self.future.numbers < len(self.future.strings)).astype(float)
+        sums, tree = sum_rows(self.counted.features.sums, numbers, len(weights), is_used), self._history_tree
+        joint = replace(
+            self.marginal,
+            weights=weights,
+            events=np.zeros(len(weights), np.int32),
+            histories=tree.rows(histories),
+            tests=self._test_tree.rows(tests).tocsc(),  # Its transpose is what gets multiplied.
+            next_tests=csr_array((len(weights), self.marginal.tests.shape[1])),
+            features=replace(self.marginal.features, sums=sums),
+        )
+        by_history = sum_rows(sums, histories, tree.size, np.ones(len(weights)))
+        vars(joint)["feature_hankel"] = csr_array(by_history.T @ tree.rows(np.arange(tree.size)))
+        return joint
+
+
+def pooled_statistics(counted: WindowCounts, basis: Basis, with_ends: bool) -> PooledStatistics | None:
+    """Return the statistics in this form, or None where that would save nothing or the basis is given."""
+    given = basis.tests, basis.histories, basis.test_features, basis.history_features
+    if len(counted.counts) < _FEWEST_WINDOWS or any(part is not None for part in given):
+        return None
+    history, width = counted.shape.history, counted.shape.width
+    past = _side(counted, with_ends, 0, history + 1)
+    future = past and _side(counted, with_ends, history, width)
+    return PooledStatistics(counted, basis, with_ends, past, future) if past and future else None
+
+
+def _side(counted: WindowCounts, with_ends: bool, first: int, stop: int) -> Side | None:
+    n_symbols, n_windows = len(counted.alphabet), len(counted.counts)
+    base, most = n_symbols + N_MARKS, min(int(n_windows / _WINDOWS_PER_STRING), _MOST_STRINGS)
+    if base ** (stop - first) > _MOST_SLOTS:
+        return None
+    slots, numbers = np.zeros(base ** (stop - first), np.int32), np.empty(n_windows, np.int64)
+    firsts, weights = np.empty(most, np.int64), np.zeros(most)
+    tokens = np.ascontiguousarray(counted.tokens)
+    size = number_strings(
+        tokens, counted.counts, first, stop, base, with_ends, slots, numbers, firsts, weights
+    )
+    if size <= 0:
+        return None
+    events = tokens[firsts[:size], counted.shape.history]
+    events = np.where(events == AFTER_END, n_symbols, events).astype(np.int32)
+    return Side(tokens[firsts[:size], first:stop], weights[:size], events, numbers)

@@ -1,0 +1,248 @@
+"""Running counts of data that comes in pieces. Large pieces are cut again, and counted on threads."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from math import inf
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from psrf_hmm.arrays import Codes, Floats
+from psrf_hmm.hankel.counted.adding import Scheme, add_counts, recoded
+from psrf_hmm.hankel.counted.windows import (
+    WindowCounts,
+    WindowShape,
+    count_windows,
+    used_columns,
+    window_bytes,
+)
+from psrf_hmm.kernels.threads import map_threads
+from psrf_hmm.limits import check_memory, memory_limit
+from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.state.base import evaluate
+from psrf_hmm.state.rebinding import moved_cursor
+from psrf_hmm.state.resuming import Cursor, entries_per_position, has_bulk_form
+
+PART_POSITIONS = 2**20
+_PART_ENTRIES = 12 * PART_POSITIONS
+_MOST_TABLES = 48
+_SMALL_TABLE = 2**14
+
+Tables = tuple[WindowCounts, ...]
+
+
+class OverBudget(Exception):
+    """The counts have outgrown their budget. Shorter windows, or fewer positions, might not."""
+
+
+class Tail(NamedTuple):
+    """The last symbols of a sequence, which are all that the windows still to come can reach back to."""
+
+    codes: Codes
+    weight: float
+    n_before: int = 0
+    cursor: Cursor | None = None  # f before ``codes``, unless they begin the sequence
+
+    def place(self, shape: WindowShape) -> dict[str, Any]:
+        """Return what ``count_windows`` needs to go on from here."""
+        return {"n_before": self.n_before, "n_counted": max(self.n_before + len(self.codes) - shape.test, 0)}
+
+
+class _Part(NamedTuple):
+    """The codes from ``start`` to ``stop``, which belong to the sequences from ``first`` to ``last``."""
+
+    first: int
+    last: int
+    start: int
+    stop: int
+    is_open: bool
+
+
+@dataclass(frozen=True, eq=False)
+class RunningCounts:
+    """The counts of some sequences, the last of which may yet go on. It never changes.
+
+    Attributes
+    ----------
+    tables : tuple of WindowCounts
+        Their sum is all that is certain. They are added up rarely enough for the work to stay linear.
+    ending : tuple of WindowCounts
+        The windows that the last sequence has only if it stops here.
+    size : float
+        The weighted number of positions.
+    position : int
+        The number of the next position in all the data.
+    budget : float
+        Past this many bytes, ``OverBudget`` is raised.
+    """
+
+    scheme: Scheme
+    budget: float = inf
+    tables: Tables = ()
+    ending: Tables = ()
+    tail: Tail | None = None
+    size: float = 0.0
+    longest: int = 0
+    position: int = 0
+
+    def add(
+        self, sequences: Sequences, weights: Floats, continues: bool = False, n_threads: int = 1
+    ) -> "RunningCounts":
+        """Return the counts with more sequences, in the scheme's alphabet. The first may go on from ours."""
+        if not len(sequences):
+            return self
+        tail, lengths = self.tail if continues else None, sequences.lengths
+        size, longest = float(weights @ (lengths + 1)), int(lengths.max())
+        if tail is not None:
+            size += tail.weight * int(lengths[0]) - float(weights[0] * (lengths[0] + 1))
+            longest = max(longest, tail.n_before + len(tail.codes) + int(lengths[0]))
+        earlier, origin = self.tables + self.ending * (tail is None), self.position - (tail is not None)
+
+        parts, tails = list(_parts(sequences, self.scheme)), [tail]
+        for part in parts:
+            tails.append(self._tail_after(sequences, weights, part, tails[-1]) if part.is_open else None)
+
+        def count(lane: tuple[Tables, int]) -> tuple[Tables, Tables]:
+            tables, at = lane
+            last_tail = tails[-1] if at == len(parts) - 1 else None
+            counted, *ending = self._count(sequences, weights, origin, parts[at], tails[at], last_tail)
+            return self._stacked((*tables, counted)), tuple(ending)
+
+        # A thread takes a run of parts, one in each round, so an interrupt waits for one part at most.
+        is_compiled = self.scheme.f is None or self.scheme.f._program() is not None
+        n_lanes = min(n_threads if is_compiled else 1, len(parts))
+        bounds = [len(parts) * lane // n_lanes for lane in range(n_lanes + 1)]
+        runs, stacks = [range(*pair) for pair in pairwise(bounds)], [earlier] + [()] * (n_lanes - 1)
+        for step in range(len(runs[-1])):  # The last run is a longest one.
+            lanes = [lane for lane in range(n_lanes) if step < len(runs[lane])]
+            results = map_threads(count, [(stacks[lane], runs[lane][step]) for lane in lanes], n_lanes)
+            for lane, (tables, _) in zip(lanes, results, strict=True):
+                stacks[lane] = tables
+        return replace(
+            self,
+            tables=self._stacked(sum(stacks, ())),
+            ending=results[-1][1],
+            tail=tails[-1],
+            size=self.size + size,
+            longest=max(self.longest, longest),
+            position=origin + sequences.n_positions,
+        )
+
+    def then(self, *others: "RunningCounts") -> "RunningCounts":
+        """Return the counts of our sequences followed by theirs, which were taken by the same scheme."""
+        filled = [counts for counts in (self, *others) if counts.tail is not None] or [self]
+        tables = sum((counts.tables + counts.ending for counts in filled[:-1]), ()) + filled[-1].tables
+        return replace(
+            self,
+            tables=self._stacked(tables),
+            ending=filled[-1].ending,
+            tail=filled[-1].tail,
+            size=sum(counts.size for counts in filled),
+            longest=max(counts.longest for counts in filled),
+            position=filled[-1].position,
+        )
+
+    def widened(self, scheme: Scheme) -> "RunningCounts":
+        """Return the same counts for a larger alphabet. Each table is recoded when it is next added up."""
+        tail = self.tail
+        if tail is not None:
+            cursor = (
+                moved_cursor(tail.cursor, scheme.f, scheme.alphabet) if tail.cursor and scheme.f else None
+            )
+            tail = tail._replace(
+                codes=recoded(tail.codes, self.scheme.alphabet, scheme.alphabet), cursor=cursor
+            )
+        return replace(self, scheme=scheme, tail=tail)
+
+    def compacted(self) -> "RunningCounts":
+        """Return the same counts in one table."""
+        return replace(self, tables=(self._sum(self.tables),)) if self.tables else self
+
+    def total(self) -> WindowCounts:
+        """Return the counts if the last sequence stops here. Its last few windows may be listed twice."""
+        return add_counts(self.compacted().tables + self.ending, self.scheme, distinct=False)
+
+    def _tail_after(self, sequences: Sequences, weights: Floats, part: _Part, tail: Tail | None) -> Tail:
+        if tail is None or part.first < part.last:
+            tail = Tail(sequences.codes[:0], float(weights[part.last]))
+        start = max(part.start, int(sequences.offsets[part.last]))
+        codes = np.concatenate([tail.codes, sequences.codes[start : part.stop]])
+        alphabet, shape, f, _ = self.scheme
+        n_passed, cursor = max(len(codes) - shape.history - shape.test, 0), tail.cursor
+        if f is not None and n_passed:
+            passed = Sequences(codes[:n_passed], [0, n_passed], alphabet)
+            cursor = Cursor(f, cursor.states if cursor else None, passed)
+            cursor = cursor if part.stop == len(sequences.codes) else cursor.settled()
+        return Tail(codes[n_passed:].copy(), tail.weight, tail.n_before + n_passed, cursor)
+
+    def _count(
+        self,
+        sequences: Sequences,
+        weights: Floats,
+        origin: int,
+        part: _Part,
+        tail: Tail | None,
+        last_tail: Tail | None,
+    ) -> Iterator[WindowCounts]:
+        """Yield the counts of a part that goes on from ``tail``, and then the ending of ``last_tail``."""
+        alphabet, shape, f, _ = self.scheme
+        tail = tail or Tail(sequences.codes[:0], float(weights[part.first]))
+        codes = np.concatenate([tail.codes, sequences.codes[part.start : part.stop]])
+        inner = sequences.offsets[part.first + 1 : part.last + 1] - part.start + len(tail.codes)
+        piece = Sequences(codes, np.concatenate([[0], inner, [len(codes)]]), alphabet, sequences.terminates)
+        weights = np.append(tail.weight, weights[part.first + 1 : part.last + 1])
+        f_values = None
+        if f is not None:
+            f_values = used_columns(f, tail.cursor.values(piece) if tail.cursor else evaluate(f, piece))
+        chosen = self.scheme.chosen(origin + part.start + part.first - len(tail.codes), piece.n_positions)
+        yield count_windows(
+            piece, weights, shape, f_values, **tail.place(shape), is_open=part.is_open, chosen=chosen
+        )
+        if last_tail is not None:
+            length = len(last_tail.codes)
+            piece, weights = Sequences(last_tail.codes, [0, length], alphabet), np.array([last_tail.weight])
+            f_values = f_values and f_values._replace(values=f_values.values[-length - 1 :])
+            chosen = None if chosen is None else chosen[-length - 1 :]
+            yield count_windows(piece, weights, shape, f_values, **last_tail.place(shape), chosen=chosen)
+
+    def _stacked(self, tables: Tables) -> Tables:
+        """Add up the last tables, from the first one that those after it have outgrown."""
+        if sum(table.n_bytes for table in tables) > min(self.budget, memory_limit()):
+            return (self._sum(tables),)
+        sizes = np.array([len(table.counts) + 1 for table in tables])
+        later = sizes.sum() - np.cumsum(sizes)
+        if len(tables) > _MOST_TABLES or (len(tables) > 1 and later[0] >= max(sizes[0], _SMALL_TABLE)):
+            first = int(np.argmax(later >= sizes))
+            return (*tables[:first], self._sum(tables[first:]))
+        return tables
+
+    def _sum(self, tables: Tables) -> WindowCounts:
+        total = add_counts(tables, self.scheme)
+        if total.n_bytes > self.budget:
+            raise OverBudget
+        check_memory(
+            total.n_bytes,
+            f"Solving {len(total.counts):,} distinct windows of {total.shape.width:,} symbols",
+            "Start again with a lower history_length or test_length.",
+        )
+        return total
+
+
+def _parts(sequences: Sequences, scheme: Scheme) -> Iterator[_Part]:
+    """Cut the data into parts whose temporary arrays are of a bounded size."""
+    entries = scheme.shape.width // 4 + (0 if scheme.f is None else entries_per_position(scheme.f))
+    most = memory_limit() // window_bytes(1, scheme.shape)
+    size = max(min(PART_POSITIONS, _PART_ENTRIES // max(entries, 1), most // 2), 1)
+    offsets, may_cut = sequences.offsets, scheme.f is None or not has_bulk_form(scheme.f)
+    first, start = 0, 0
+    if sequences.n_positions > size:
+        first_positions = offsets + np.arange(len(offsets))
+        for position in range(size, sequences.n_positions, size):
+            sequence = int(np.searchsorted(first_positions, position, "right")) - 1
+            stop = position - sequence if may_cut else int(offsets[sequence])
+            is_open = stop > offsets[sequence]
+            if is_open or sequence > first:
+                yield _Part(first, sequence - 1 + int(is_open), start, stop, bool(is_open))
+                first, start = sequence, stop
+    yield _Part(first, len(sequences) - 1, start, len(sequences.codes), True)

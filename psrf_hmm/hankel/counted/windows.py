@@ -1,0 +1,257 @@
+"""Counting the windows of sequences, which is the only pass that spectral learning makes over data."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from psrf_hmm.arrays import Codes, Flags, Floats, Indices, sum_by
+from psrf_hmm.hankel.counted.row_sums import arrays_of, sum_rows
+from psrf_hmm.kernels.psr import counting
+from psrf_hmm.kernels.psr.counting import AFTER_END, N_MARKS
+from psrf_hmm.limits import check_memory
+from psrf_hmm.models.predictive.projection import keep_columns
+from psrf_hmm.sequences.alphabet import GAP, Alphabet
+from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.state.base import StateFunction, evaluate
+
+_LARGEST_KEY = 2**62
+_SLOTS_PER_KEY = 32  # Up to here, a slot for every possible key is faster than hashing.
+_MOST_SLOTS = 2**24
+_MOST_DENSE_MOMENTS = 2**22
+
+
+class WindowShape(NamedTuple):
+    """A window is ``history`` symbols before a position and ``test + 1`` after it.
+
+    With ``prefixes``, only the first ``history + 1`` positions of a sequence are counted.
+    """
+
+    history: int
+    test: int
+    prefixes: bool = False
+
+    @property
+    def width(self) -> int:
+        return self.history + self.test + 1
+
+
+class FeatureValues(NamedTuple):
+    """f at every position of some sequences, in the columns that are not always 0."""
+
+    f: StateFunction
+    columns: Indices
+    values: csr_array
+
+
+class WindowFeatures(NamedTuple):
+    """The sum of f over each window, and of ``f fᵀ`` over the windows without and with an end.
+
+    ``extremes``, of shape (2, m), is the range of a user's own f, widened to hold 0. Stock ones are bounded.
+    """
+
+    f: StateFunction
+    columns: Indices
+    sums: csr_array
+    inner_moments: csr_array
+    end_moments: csr_array
+    extremes: Floats | None
+
+
+@dataclass(frozen=True, eq=False)
+class WindowCounts:
+    """The distinct windows, in order of first appearance. Nothing is pruned, so these add up.
+
+    Attributes
+    ----------
+    tokens : ndarray of shape (n_windows, shape.width)
+        Codes, or the marks of ``kernels.counting``. Positions with a gap in their future are left out.
+    counts : ndarray of shape (n_windows,)
+    """
+
+    alphabet: Alphabet
+    shape: WindowShape
+    tokens: Codes
+    counts: Floats
+    features: WindowFeatures | None
+
+    @property
+    def n_bytes(self) -> int:
+        """About how much memory it takes to solve these counts."""
+        n_sums = 0 if self.features is None else self.features.sums.nnz
+        return window_bytes(len(self.counts), self.shape) + 48 * n_sums
+
+
+def window_bytes(n_windows: int, shape: WindowShape) -> int:
+    """Return about how much memory it takes to solve the counts of so many distinct windows."""
+    return n_windows * (56 + 48 * shape.width)
+
+
+def renumber(keys: Indices, bound: int) -> Indices:
+    """Number keys below ``bound`` in place, in order of first appearance, and return those appearances."""
+    most = min(len(keys), bound)
+    firsts = np.empty(most + 1, np.int64)
+    if bound <= min(_SLOTS_PER_KEY * len(keys), _MOST_SLOTS):
+        return firsts[: counting.number_small_keys(keys, np.zeros(bound, np.int32), firsts)]
+    return firsts[: counting.number_keys(keys, np.zeros(1 << (3 * most // 2).bit_length(), np.int32), firsts)]
+
+
+def number_windows(tokens: Codes, starts: Indices, width: int, n_symbols: int) -> tuple[Indices, Indices]:
+    """Return the number of the window at each start, and the first appearance of each number."""
+    keys, bound, base, done = np.zeros(len(starts), np.int64), 1, n_symbols + N_MARKS, 0
+    while True:
+        stop = done
+        while stop < width and bound * base <= _LARGEST_KEY:
+            stop, bound = stop + 1, bound * base
+        counting.append_tokens(keys, tokens, starts, done, stop, base)
+        firsts = renumber(keys, bound)
+        if stop == width:
+            return keys, firsts
+        done, bound = stop, max(len(firsts), 1)
+
+
+def distinct_windows(tokens: Codes, starts: Indices, width: int, n_symbols: int) -> tuple[Indices, Codes]:
+    """Return the number of the window at each start, and the window of each number."""
+    numbers, firsts = number_windows(tokens, starts, width, n_symbols)
+    windows = np.empty((len(firsts), width), np.int32)
+    counting.copy_windows(tokens, starts, firsts, windows)
+    return numbers, windows
+
+
+def feature_values(f: StateFunction, sequences: Sequences) -> FeatureValues:
+    """Evaluate a bound f."""
+    return used_columns(f, evaluate(f, sequences))
+
+
+def used_columns(f: StateFunction, values: csr_array) -> FeatureValues:
+    """Drop the columns of f's values that are always 0."""
+    if values.shape[1] <= values.nnz:
+        is_used = np.zeros(values.shape[1], bool)
+        is_used[values.indices] = True
+        columns = np.flatnonzero(is_used)
+    else:
+        firsts = renumber(values.indices.astype(np.int64), values.shape[1])
+        columns = np.sort(values.indices[firsts]).astype(np.int64)
+    return FeatureValues(f, columns, keep_columns(values, columns))
+
+
+def count_windows(
+    sequences: Sequences,
+    weights: Floats,
+    shape: WindowShape,
+    f_values: FeatureValues | None = None,
+    *,
+    n_before: int = 0,
+    n_counted: int = 0,
+    is_open: bool = False,
+    chosen: Flags | None = None,
+) -> WindowCounts:
+    """Count the window at every position, with the weight of its sequence.
+
+    The first sequence may have lost ``n_before`` symbols from its front. The first ``n_counted`` positions
+    of the whole of it are left out. So are the windows that reach the end of a last one that ``is_open``,
+    and the positions that are not ``chosen``.
+
+    Examples
+    --------
+    >>> counted = count_windows(Sequences([0, 0, 0, 0], [0, 4], "a"), np.ones(1), WindowShape(1, 1))
+    >>> counted.tokens.tolist()
+    [[-3, 0, 0], [0, 0, 0], [0, 0, -2], [0, -2, -2]]
+    >>> counted.counts
+    array([1., 2., 1., 1.])
+    """
+    check_windows(most_windows(sequences.n_positions, len(sequences.alphabet), shape), shape)
+    tokens = np.empty(len(sequences.codes) + len(sequences) * shape.width, np.int32)
+    starts = np.empty(sequences.n_positions, np.int64)
+    counting.lay_out(sequences.codes, sequences.offsets, shape.history, shape.test + 1, tokens, starts)
+    n_positions = sequences.lengths + 1
+    weights = np.repeat(weights, n_positions)
+    weights[: n_positions[0] if shape.prefixes and n_before else n_counted - n_before] = 0.0
+    if chosen is not None:
+        weights *= chosen
+    if is_open:
+        weights[-min(shape.test + 1, n_positions[-1]) :] = 0.0
+    if shape.prefixes:
+        first_starts = starts[sequences.offsets[:-1] + np.arange(len(sequences))]
+        weights[starts - np.repeat(first_starts, n_positions) > shape.history] = 0.0
+    if sequences.has_gaps:
+        gaps = np.concatenate([[0], np.cumsum(tokens == GAP)])
+        weights[gaps[starts + shape.width] > gaps[starts + shape.history]] = 0.0
+
+    kept = _kept(weights)
+    numbers, windows = distinct_windows(tokens, starts[kept], shape.width, len(sequences.alphabet))
+    counts, features = sum_by(numbers, weights[kept]), None
+    if f_values is not None:
+        groups, has_end = np.zeros(len(weights), np.int64), np.zeros(len(weights), bool)
+        groups[kept], has_end[kept] = numbers, (windows[:, -1] == AFTER_END)[numbers]
+        f, columns, values = f_values
+        sums = sum_rows(values, groups, len(windows), weights)
+        extremes = None if f._program() is not None else _extremes(values[kept])
+        inner_moments, end_moments = _moments(values, weights, has_end)
+        features = WindowFeatures(f, columns, sums, inner_moments, end_moments, extremes)
+    return WindowCounts(sequences.alphabet, shape, windows, counts, features)
+
+
+def most_windows(n_positions: int, n_symbols: int, shape: WindowShape) -> int:
+    """Return about how many distinct windows there can be."""
+    return int(min(n_positions, (n_symbols + 1) ** min(shape.width, 64)))
+
+
+def check_windows(n_windows: int, shape: WindowShape) -> None:
+    """Refuse so many distinct windows that their counts could not be solved."""
+    check_memory(
+        window_bytes(n_windows, shape),
+        f"Up to {n_windows:,} distinct windows of {shape.width:,} symbols",
+        "Lower history_length or test_length.",
+    )
+
+
+def _kept(weights: Floats) -> slice | Indices:
+    """Return the places of the nonzero weights, as a slice if they lie together."""
+    is_kept = weights != 0
+    first, count = int(is_kept.argmax()), np.count_nonzero(is_kept)
+    return slice(first, first + count) if is_kept[first : first + count].all() else np.flatnonzero(is_kept)
+
+
+def _full_rows(matrix: csr_array) -> Floats | None:
+    """Return a matrix that stores every entry as an array, without copying it."""
+    if not matrix.nnz or matrix.nnz < matrix.shape[0] * matrix.shape[1] or not matrix.has_sorted_indices:
+        return None
+    return np.require(matrix.data, np.float64, ["C", "W"]).reshape(matrix.shape)
+
+
+def _extremes(values: csr_array) -> Floats:
+    extremes = np.zeros((2, values.shape[1]))
+    np.minimum.at(extremes[0], values.indices, values.data)
+    np.maximum.at(extremes[1], values.indices, values.data)
+    return extremes
+
+
+def _moments(values: csr_array, weights: Floats, has_end: Flags) -> list[csr_array]:
+    """Return the weighted sum of ``f fᵀ`` over the rows without an end, and over those with one."""
+    n_rows, m = values.shape
+    with np.errstate(over="ignore", invalid="ignore"):  # The solver reports an f that is too large.
+        if m > 8 and 4 * values.nnz > n_rows * m:
+            return [csr_array(side) for side in _dense_moments(values, weights, has_end)]
+        if m * m <= min(_MOST_DENSE_MOMENTS, 4 * values.nnz + 2**15):
+            halves = np.zeros((2, m, m))
+            counting.sum_products(*arrays_of(values), weights, has_end, halves)
+            return [csr_array(half + half.T) for half in halves]
+        sides = [np.flatnonzero((has_end == side) & (weights != 0)) for side in (False, True)]
+        return [csr_array(values[rows].T.multiply(weights[rows]).tocsr() @ values[rows]) for rows in sides]
+
+
+def _dense_moments(values: csr_array, weights: Floats, has_end: Flags) -> Floats:
+    n_rows, m = values.shape
+    full = _full_rows(values)
+    moments, step = np.zeros((2, m, m)), max(2**16 // m, 256)
+    for first in range(0, n_rows, step):
+        rows = slice(first, first + step)
+        block = values[rows].toarray() if full is None else full[rows]
+        block, ends = block * np.sqrt(weights[rows, None]), has_end[rows]
+        last = block[ends]
+        block[ends] = 0.0
+        moments[0] += block.T @ block
+        moments[1] += last.T @ last
+    return moments

@@ -1,0 +1,1 @@
+"""Hankel statistics that are computed from a known model."""

@@ -1,0 +1,245 @@
+"""Exact answers about the Hankel matrix of a known model."""
+
+import warnings
+from collections.abc import Iterable
+from functools import cached_property
+from numbers import Real
+from operator import length_hint
+from typing import Any
+
+import numpy as np
+from scipy.linalg import qr
+
+from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.errors import InputError, PsrfWarning
+from psrf_hmm.hankel.exact import core
+from psrf_hmm.hankel.exact.relevance import Examination, Relevance, bound_to, examine, explained_share
+from psrf_hmm.hankel.exact.sources import exact_source
+from psrf_hmm.hankel.exact.spectrum import Spectrum, find_spectrum
+from psrf_hmm.hankel.exact.statistics import exact_statistics
+from psrf_hmm.hankel.statistics import HankelStatistics
+from psrf_hmm.limits import check_memory
+from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.linear.form import LinearForm
+from psrf_hmm.sequences.alphabet import END
+from psrf_hmm.sequences.convert import as_strings
+from psrf_hmm.sequences.ragged import Sequences
+
+LEAST_TOLERANCE = 1e-10
+# The singular values on the two sides of the tolerance must be this far apart for the rank to be clear.
+_GAP = 100
+
+
+class HankelOracle:
+    """The exact Hankel matrix of a linear model: its blocks, its rank, and what a given f knows of it.
+
+    Parameters
+    ----------
+    model : SequenceModel
+        An ``HMM``, an ``OperatorModel``, an exact conversion, or a fitted EM learner, ``NGram`` or ``PSR``.
+        A PSR is taken without its smoothing, with a warning if that matters.
+    precision : float, optional
+        The relative rounding error of the model's parameters. By default it is that of float64, or of
+        float32 for a model that was loaded from such numbers.
+
+    Attributes
+    ----------
+    model : HMM or OperatorModel
+        The linear model that the answers are about.
+    tol : float
+        The default tolerance of ``rank``: ten times ``precision``, and at least 1e-10.
+
+    Examples
+    --------
+    >>> import psrf_hmm as ph
+    >>> hmm = ph.HMM([0.6, 0.4], [[0.7, 0.3], [0.2, 0.8]], [[0.5, 0.4, 0.1], [0.1, 0.3, 0.6]])
+    >>> oracle = HankelOracle(hmm)
+    >>> oracle.rank()
+    2
+    >>> oracle.block(tests=[[], [1, 2]], histories=[[0]])
+    array([[0.34  ],
+           [0.0401]])
+    """
+
+    def __init__(self, model: SequenceModel, *, precision: float | None = None) -> None:
+        self._source = exact_source(model)
+        self.model: SequenceModel = self._source
+        if precision is None:
+            precision = getattr(self._source, "_precision", 0.0)
+        self.tol = max(10 * _fraction(precision, "precision", 0.1), LEAST_TOLERANCE)
+
+    @cached_property
+    def _form(self) -> LinearForm:
+        form = self._source._linear_form()
+        assert form is not None
+        return form
+
+    @cached_property
+    def _spectrum(self) -> Spectrum:
+        return find_spectrum(self._form)
+
+    @property
+    def singular_values(self) -> Floats:
+        """What ``rank`` counts, falling from 1: those of ``[P(t | h)]`` with each test scaled to length 1."""
+        return self._spectrum.values.copy()
+
+    def block(self, tests: Any, histories: Any) -> Floats:
+        """Return the prefix probabilities P(ht).
+
+        Parameters
+        ----------
+        tests, histories : list of sequences of labels
+            If the model terminates, a test may close with ``END``.
+
+        Returns
+        -------
+        ndarray of shape (n_tests, n_histories)
+        """
+        _check_block(length_hint(tests), length_hint(histories))  # Reading so many strings takes seconds.
+        coded_tests, coded_histories = self._coded_tests(tests), as_strings(histories, self._source.alphabet_)
+        _check_block(len(coded_tests), len(coded_histories))
+        states, probabilities = core.follow(self._form, coded_histories)
+        return np.maximum(core.vectors_of_tests(self._form, coded_tests) @ states.T * probabilities, 0.0)
+
+    def rank(self, tol: float | None = None) -> int:
+        """Return the numerical rank of the whole Hankel matrix, and warn if the spectrum has no gap there.
+
+        Parameters
+        ----------
+        tol : float, optional
+            Only ``singular_values`` above this count. By default, the attribute ``tol``.
+        """
+        tol = self.tol if tol is None else _fraction(tol, "tol", 1.0)
+        values, rank = self._spectrum.values, self._spectrum.rank(tol)
+        if rank < len(values) and values[rank - 1] < _GAP * values[rank]:
+            warnings.warn(
+                f"The spectrum has no gap at tol={tol:.1e}: singular value {rank} is {values[rank - 1]:.1e} "
+                f"and the next is {values[rank]:.1e}. The rank depends on tol; see singular_values.",
+                PsrfWarning,
+                stacklevel=2,
+            )
+        return rank
+
+    def core_tests(self, f: Any = None) -> list[list[Any]]:
+        """Return a minimal set of core tests, with respect to ``f`` if it is given.
+
+        There are rank(M) of them, or ``relevance(f).min_tests``. A test may close with ``END``.
+        """
+        states, rank = self._spectrum.states, self._spectrum.rank(self.tol)
+        known = np.zeros((len(states), 0))
+        if f is not None:
+            found = self._examine(f)
+            states, known = found.states, np.linalg.qr(found.values @ found.weights)[0]
+        tests = core.spanning_tests(self._form, states, core.INDEPENDENCE / 100)
+        predictions = states @ core.vectors_of_tests(self._form, tests).T
+        predictions /= np.linalg.norm(predictions, axis=0)
+        chosen = _pivots(predictions - known @ (known.T @ predictions), rank - known.shape[1])
+        return self._labelled(tests[index] for index in chosen)
+
+    def core_histories(self, f: Any = None) -> list[list[Any]]:
+        """Return a minimal set of core histories, with respect to ``f`` if it is given.
+
+        There are rank(M) of them, or ``relevance(f).min_histories``. Likely ones are preferred.
+        """
+        rank = self._spectrum.rank(self.tol)
+        found = None if f is None else self._examine(f)
+        histories = core.probe_histories(self._form) if found is None else found.probes.histories
+        states, probabilities = core.follow(self._form, histories)
+        basis = np.linalg.qr(states @ self._spectrum.directions[:, :rank])[0]
+        if found is not None:
+            rank_f = found.span.basis.shape[1]
+            check_memory(64.0 * len(basis) * (rank + rank_f), "The core histories", "Use a shorter f.")
+            both = np.hstack([basis, found.span.basis @ np.eye(rank_f)])
+            basis = np.linalg.svd(both, full_matrices=False)[0][:, : rank + rank_f - found.weights.shape[1]]
+        # The floor keeps rounding error in a likely history from outweighing what a rare one adds.
+        chosen = _pivots(basis.T * np.maximum(probabilities, 1e-6), basis.shape[1])
+        return self._labelled(histories[index] for index in chosen)
+
+    def relevance(self, f: Any) -> Relevance:
+        """Measure how much of the model's state ``f`` holds.
+
+        Parameters
+        ----------
+        f : StateFunction, or a callable from a tuple of labels to a vector
+
+        Returns
+        -------
+        Relevance
+            With ``rank_model``, ``rank_f``, ``rank_relevant``, ``cosines``, ``min_tests``,
+            ``min_histories``, ``explained``, and the ``histories`` that were examined.
+
+        Examples
+        --------
+        >>> import psrf_hmm as ph
+        >>> hmm = ph.HMM([0.6, 0.4], [[0.7, 0.3], [0.2, 0.8]], [[0.5, 0.4, 0.1], [0.1, 0.3, 0.6]])
+        >>> found = HankelOracle(hmm).relevance(ph.state.Predictions(hmm, [[0]]))
+        >>> found.rank_relevant, found.min_tests, round(found.explained, 6)
+        (1, 1, 1.0)
+        """
+        alphabet = self._source.alphabet_
+        f = bound_to(f, alphabet)
+        found = examine(self._form, alphabet, self._spectrum, self.tol, f)
+        return Relevance(
+            rank_model=self.rank(),
+            rank_f=found.span.basis.shape[1],
+            rank_relevant=found.weights.shape[1],
+            cosines=found.cosines,
+            explained=explained_share(self._source, self._spectrum, f),
+            histories=Sequences(*core.flatten(found.probes.histories), alphabet),
+            complete_to=found.probes.complete_to,
+            doubt=found.doubt,
+        )
+
+    def statistics(
+        self, f: Any = None, tests: Any = None, histories: Any = None, *, stationary: bool = False
+    ) -> HankelStatistics:
+        """Return the exact statistics that the spectral algorithms solve.
+
+        Parameters
+        ----------
+        f : StateFunction or callable, optional
+        tests, histories : list of sequences of labels, optional
+            By default, ``core_tests()`` and ``core_histories(f)``.
+        stationary : bool
+            Whether histories begin in the stationary distribution, and not at the model's start.
+        """
+        alphabet = self._source.alphabet_
+        f = None if f is None else bound_to(f, alphabet)
+        coded_tests = self._coded_tests(self.core_tests() if tests is None else tests)
+        coded_histories = as_strings(self.core_histories(f) if histories is None else histories, alphabet)
+        return exact_statistics(self._source, f, coded_tests, coded_histories, stationary=stationary)
+
+    def _examine(self, f: Any) -> Examination:
+        alphabet = self._source.alphabet_
+        return examine(self._form, alphabet, self._spectrum, self.tol, bound_to(f, alphabet))
+
+    def _coded_tests(self, tests: Any) -> list[core.String]:
+        alphabet = self._source.alphabet_
+        if not self._source.terminates_ or not isinstance(tests, list | tuple):
+            return as_strings(tests, alphabet)
+        closed = [isinstance(test, list | tuple) and len(test) > 0 and test[-1] is END for test in tests]
+        bodies = as_strings(
+            [test[:-1] if end else test for test, end in zip(tests, closed, strict=True)], alphabet
+        )
+        return [body + (len(alphabet),) * end for body, end in zip(bodies, closed, strict=True)]
+
+    def _labelled(self, strings: Iterable[core.String]) -> list[list[Any]]:
+        labels = (*self._source.alphabet_, END)
+        return [[labels[code] for code in string] for string in sorted(strings, key=lambda s: (len(s), s))]
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.model!r})"
+
+
+def _check_block(n_tests: int, n_histories: int) -> None:
+    check_memory(16.0 * n_tests * n_histories, "This block", "Give fewer tests or histories.")
+
+
+def _pivots(matrix: Floats, count: int) -> Indices:
+    return qr(matrix, mode="r", pivoting=True)[1][:count]
+
+
+def _fraction(value: Any, name: str, limit: float) -> float:
+    if not isinstance(value, Real) or not 0 <= float(value) < limit:
+        raise InputError(f"{name} is {value!r}. Give a number from 0 to below {limit:g}, such as 1e-7.")
+    return float(value)

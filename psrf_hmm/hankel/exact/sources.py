@@ -1,0 +1,88 @@
+"""Finding the linear model behind whatever is given to the oracle."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from psrf_hmm.errors import InputError, InputTypeError, PsrfWarning, TooLargeError
+from psrf_hmm.limits import check_memory
+from psrf_hmm.models.linear.exact import ExactModel
+from psrf_hmm.models.linear.operator import OperatorModel
+from psrf_hmm.models.ngram import NGramModel
+from psrf_hmm.models.predictive.psr import PredictiveStateModel
+
+_REMEDY = "Approximate it first, with to_hmm(model, n_states)."
+_N_CHECKED, _CHECKED_LENGTH = 100, 40
+_ROUNDING = 1e-8
+_MOST_CONTEXTS = 1000
+
+
+def exact_source(model: Any) -> ExactModel:
+    """Return the ``HMM`` or ``OperatorModel`` behind a model, a fitted learner or a conversion."""
+    if not hasattr(model, "_linear_form"):
+        raise InputTypeError(
+            f"This needs a model of psrf_hmm, and got a {type(model).__name__}. Convert other libraries' "
+            "models with from_hmmlearn or from_pomegranate."
+        )
+    form, fitted = model._linear_form(), getattr(model, "model_", model)
+    if form is not None:
+        source = getattr(fitted, "source", fitted)
+        if isinstance(source, ExactModel):
+            return source
+        return OperatorModel(form.start, form.operators, model.alphabet_, form.ends, mass=form.mass)
+    if isinstance(fitted, NGramModel):
+        return _chain_of_contexts(fitted)
+    if isinstance(fitted, PredictiveStateModel) and not fitted._filter.f_weights.size:
+        return _bare_operators(fitted)
+    raise InputTypeError(
+        f"This {type(model).__name__} is not a linear model: its state does not move by one matrix per "
+        f"symbol, as that of an HMM or of a PSR without f or refine does. {_REMEDY}"
+    )
+
+
+def _bare_operators(psr: PredictiveStateModel) -> OperatorModel:
+    """Return a PSR without its safe filter, and warn if that changes its predictions."""
+    ends = psr.readout[-1] if psr.terminates_ else None
+    try:
+        bare = OperatorModel(psr.start, psr.operators.mT, psr.alphabet_, ends, mass=psr.readout.sum(axis=0))
+    except InputError as error:
+        raise InputError(
+            "This PSR is a distribution only thanks to its repairs, which are not linear: its bare operators "
+            f"give negative probabilities, or ones that do not sum to 1. {_REMEDY}"
+        ) from error
+    sample = psr.sample(_N_CHECKED, _CHECKED_LENGTH, random_state=0)
+    gaps = np.abs(np.exp(bare._step_log_probs(sample)) - np.exp(psr._step_log_probs(sample)))
+    if gaps.max() > _ROUNDING:
+        warnings.warn(
+            "This PSR's smoothing is not linear, so its bare operators are used. On samples, their predicted "
+            f"probabilities differ from the PSR's by {gaps.mean():.1e} on average and {gaps.max():.1e} at "
+            "most. to_hmm(model, n_states) approximates the smoothed model.",
+            PsrfWarning,
+            stacklevel=4,
+        )
+    return bare
+
+
+def _chain_of_contexts(ngram: NGramModel) -> OperatorModel:
+    """Return an n-gram model with a coordinate for each context that it can reach."""
+    n_symbols, contexts = len(ngram.alphabet_), [ngram.initial_state()]
+    numbers, targets = {contexts[0]: 0}, []
+    for context in contexts:
+        for code in range(n_symbols):
+            following = ngram._step(context, code)
+            if following not in numbers:
+                numbers[following] = len(contexts)
+                contexts.append(following)
+            targets.append(numbers[following])
+        if len(contexts) > _MOST_CONTEXTS:
+            raise TooLargeError(
+                f"This n-gram model has over {_MOST_CONTEXTS:,} contexts, each of which is a state. {_REMEDY}"
+            )
+    k = len(contexts)
+    check_memory(48 * n_symbols * k**2, "A matrix for each symbol", _REMEDY)
+    chances, operators = ngram._distributions(np.array(contexts, np.int64)), np.zeros((n_symbols, k, k))
+    rows, codes = np.indices((k, n_symbols))
+    operators[codes, rows, np.reshape(targets, (k, n_symbols))] = chances[:, :n_symbols]
+    ends = chances[:, -1] if ngram.terminates_ else None
+    return OperatorModel(np.eye(1, k)[0], operators, ngram.alphabet_, ends)

@@ -1,0 +1,120 @@
+"""Drawing sequences from HMMs and operator models.
+
+Each kernel draws into ``codes`` from ``offsets[first]`` on, at most ``length`` symbols a sequence. It
+returns how many sequences are complete and how many codes are written. When ``codes`` is full it stops,
+and can go on from there with a larger array.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from psrf_hmm.arrays import Codes, Floats, Indices
+from psrf_hmm.kernels.compiler import inlined, kernel
+from psrf_hmm.kernels.hmm.filtering import predict, step
+from psrf_hmm.kernels.simd.vector_writer import INDEX, LANES, Value, Writer
+
+# A search ends by comparing this many bounds at once. Rows of bounds are at least as long.
+WINDOW = 24
+
+
+@intrinsic
+def _count_reached(typing: Any, bounds: Any, row: Any, first: Any, uniform: Any) -> Any:
+    def generate(*site: Any) -> Value:
+        writer = Writer(*site)
+        builder, (bounds, row, first, uniform) = writer.builder, writer.arguments
+        count = INDEX(0)
+        for offset in range(0, WINDOW, LANES):
+            vector = writer.load(bounds, row, writer.plus(first, offset))
+            reached = builder.fcmp_ordered("<=", vector, writer.spread(uniform))
+            count = builder.add(count, builder.ctpop(writer.bits(reached)))
+        return count
+
+    return types.int64(bounds, types.int64, types.int64, types.float64), generate
+
+
+@inlined
+def _draw(bounds: Floats, row: int, uniform: float) -> int:
+    """The first column whose cumulative probability passes ``uniform``, found with no branch to guess."""
+    low, size = 0, bounds.shape[1]
+    while size > WINDOW:
+        half = size >> 1
+        low += half * (bounds[row, low + half - 1] <= uniform)
+        size -= half
+    low = min(low, bounds.shape[1] - WINDOW)
+    return low + _count_reached(bounds, row, low, uniform)
+
+
+@kernel
+def sample_hidden(
+    transitions: Floats,
+    emissions: Floats,
+    current: Indices,
+    length: int,
+    rng: np.random.Generator,
+    codes: Codes,
+    offsets: Indices,
+    first: int,
+    written: int,
+) -> tuple[int, int]:
+    """Follow the hidden chain, whose state ``current[0]`` holds between calls.
+
+    The tables are cumulative. In ``transitions`` (k + 1, k + 1), row k is the start and column k the end.
+    """
+    k, state = len(emissions), current[0]
+    for sequence in range(first, len(offsets) - 1):
+        while written - offsets[sequence] < length:
+            if written == len(codes):
+                current[0] = state
+                return sequence, written
+            state = _draw(transitions, state, rng.random())
+            if state == k:
+                break
+            codes[written] = _draw(emissions, state, rng.random())
+            written += 1
+        offsets[sequence + 1] = written
+        state = k
+    return len(offsets) - 1, written
+
+
+@kernel
+def sample_filtered(
+    start: Floats,
+    restart: Floats,
+    readout: Floats,
+    gates: Floats,
+    moves: Floats,
+    noise: Floats,
+    terminates: bool,
+    state: Floats,
+    length: int,
+    rng: np.random.Generator,
+    codes: Codes,
+    offsets: Indices,
+    first: int,
+    written: int,
+) -> tuple[int, int]:
+    """Draw each symbol from the prediction. ``state`` begins as ``start`` and is kept between calls."""
+    n_symbols = len(readout) - 2
+    work, distribution = np.empty(len(state) + n_symbols + 1), np.empty(n_symbols + terminates)
+    for sequence in range(first, len(offsets) - 1):
+        while written - offsets[sequence] < length:
+            if written == len(codes):
+                return sequence, written
+            predict(state, readout, noise, distribution)
+            code, rest = np.int64(0), rng.random()
+            for event in range(len(distribution)):
+                if distribution[event] > 0 and rest >= 0:
+                    code = np.int64(event)
+                    rest -= distribution[event]
+            if code == n_symbols:
+                break
+            codes[written] = code
+            written += 1
+            step(state, code, restart, readout, gates, moves, noise, work)
+        offsets[sequence + 1] = written
+        for i in range(len(state)):
+            state[i] = start[i]
+    return len(offsets) - 1, written

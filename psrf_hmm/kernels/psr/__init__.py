@@ -1,0 +1,1 @@
+"""Kernels for learning and running predictive state representations."""

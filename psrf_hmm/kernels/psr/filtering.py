@@ -1,0 +1,292 @@
+"""Filtering and sampling with a predictive state."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from psrf_hmm.arrays import Codes, Floats, Indices
+from psrf_hmm.kernels.compiler import borrowing_kernel, inlined, kernel
+from psrf_hmm.kernels.features import FeatureProgram, advance_features, read_features, reset_features
+from psrf_hmm.kernels.psr.steps import count_reached, move, read_out
+from psrf_hmm.kernels.simd.rows import zero_rows
+
+# The rows of ``work`` are the state before and after a step, in either order, and then the cut raw weights.
+RAW = 2
+
+
+class Filter(NamedTuple):
+    """The parameters of a PSR-f. The state is ``b = [q; 0] + [0; Wᵀf]``, and only q is updated.
+
+    ``moves``, ``weighing`` and ``resets`` are widened with zeros to whole vectors. A gap is the last code.
+    """
+
+    start: Floats  # (n_updated,)
+    moves: Floats  # ((n_symbols + 1) * rank, n_updated), the transposed operators and their sum
+    weighing: Floats  # (rank, n_events)
+    resets: Floats  # (n_symbols + 1, n_updated), the mean state after each code
+    f_columns: Indices  # (m,)
+    f_weights: Floats  # (m, d)
+    frequencies: Floats  # (n_events,)
+    floor: float
+    damping: float
+    zero: float  # a raw weight up to this is rounding error
+
+    @property
+    def operators(self) -> Floats:
+        return self.moves.reshape(len(self.resets), len(self.weighing), self.moves.shape[1])[
+            :-1, :, : len(self.start)
+        ].mT
+
+    @property
+    def readout(self) -> Floats:
+        return self.weighing[:, : len(self.frequencies)]
+
+    @property
+    def fallbacks(self) -> Floats:
+        return self.resets[:, : len(self.start)]
+
+    def new_work(self) -> Floats:
+        return zero_rows(RAW + 1, max(self.weighing.shape))
+
+
+@inlined
+def _load_state(q: Floats, rank: int, work: Floats, row: int) -> None:
+    for j in range(rank):
+        work[row, j] = q[j] if j < len(q) else 0.0
+
+
+@inlined
+def _add_feature(f_weights: Floats, feature: int, value: float, rank: int, work: Floats, row: int) -> None:
+    first = rank - f_weights.shape[1]
+    for j in range(f_weights.shape[1]):
+        work[np.uint64(row), np.uint64(first + j)] += value * f_weights[np.uint64(feature), j]
+
+
+@inlined
+def _weight_of_any(weighing: Floats, n_symbols: int, work: Floats, row: int) -> float:
+    weight = 0.0
+    for j in range(len(weighing)):
+        for symbol in range(n_symbols):
+            weight += work[row, j] * weighing[j, symbol]
+    return weight
+
+
+@inlined
+def _update(
+    moves: Floats, resets: Floats, rank: int, code: int, weight: float, pull: float, work: Floats, row: int
+) -> None:
+    """Condition on a code of the given raw weight, pulled towards the mean state after that code.
+
+    ``[q; 0]`` goes to row ``1 - row``.
+    """
+    is_safe = move(work, row, rank, moves, resets, code, pull, 1.0 / (weight + pull))
+    if not (is_safe and weight > 0.0):
+        for j in range(resets.shape[1]):
+            work[1 - row, j] = resets[code, j]
+    for j in range(resets.shape[1], rank):
+        work[1 - row, j] = 0.0
+
+
+@kernel
+def run_filter(
+    model: Filter,
+    codes: Codes,
+    offsets: Indices,
+    f_pointers: Indices,
+    f_rows: Indices,
+    f_values: Floats,
+    work: Floats,
+    q: Floats,
+    hits: Floats,
+    totals: Floats,
+    guesses: Codes,
+    states: Floats,
+    finals: Floats,
+) -> int:
+    """Filter each sequence from ``model.start``, and return how many predictions were repaired.
+
+    At each position ``hits`` gets the cut raw weight of the event and ``totals`` that of all events.
+    ``guesses``, ``states`` and ``finals`` (the last cut weights of each sequence) are filled unless
+    they are empty. f is a sparse matrix with a row per position. ``q`` ends as the last updated state.
+    """
+    moves, weighing, resets, f_weights = model.moves, model.weighing, model.resets, model.f_weights
+    start, frequencies = model.start, model.frequencies
+    n_symbols, n_events, rank = len(resets) - 1, len(frequencies), len(weighing)
+    n_repairs = row = 0
+    for sequence in range(len(offsets) - 1):
+        _load_state(start, rank, work, row)
+        stop = offsets[sequence + 1]
+        for index in range(offsets[sequence], stop + 1):
+            position = np.uint64(index + sequence)
+            event = codes[np.uint64(index)] if index < stop else n_symbols
+            if index == stop and sequence == len(offsets) - 2:
+                for j in range(len(q)):
+                    q[j] = work[row, j]
+            if event >= n_events and len(guesses) + len(states) + len(finals) == 0:
+                hits[position] = 0.0
+                totals[position] = 1.0
+                break
+            if len(f_pointers):
+                for entry in range(f_pointers[position], f_pointers[index + sequence + 1]):
+                    _add_feature(f_weights, f_rows[entry], f_values[entry], rank, work, row)
+            total, cut = read_out(work, row, RAW, weighing, model.zero)
+            scored = 0 <= event < n_events
+            weight = work[RAW, np.uint64(event)] if scored else 0.0
+            hits[position], totals[position] = weight, total
+            n_repairs += scored & ((cut > 1e-9) | (not total > 0.0))
+            if len(guesses):
+                best = -1.0
+                for candidate in range(n_events):
+                    floored = work[RAW, candidate] + model.floor * frequencies[candidate]
+                    if floored > best:
+                        best = floored
+                        guesses[position] = candidate
+            for j in range(rank if len(states) else 0):
+                states[position, j] = work[row, j]
+            if index == stop:
+                for candidate in range(n_events if len(finals) else 0):
+                    finals[sequence, candidate] = work[RAW, candidate]
+                break
+            if event >= 0:
+                pull = model.damping * frequencies[np.uint64(event)]
+            else:
+                hits[position] = total - (work[RAW, n_symbols] if n_events > n_symbols else 0.0)
+                event, weight, pull = n_symbols, _weight_of_any(weighing, n_symbols, work, row), model.damping
+            _update(moves, resets, rank, event, weight, pull, work, row)
+            row = 1 - row
+    return n_repairs
+
+
+@kernel
+def weigh_events(weighing: Floats, work: Floats, zero: float, floor: float, frequencies: Floats) -> Floats:
+    """Return the distribution of the next event in the state ``work[0]``."""
+    total, _ = read_out(work, 0, RAW, weighing, zero)
+    distribution = frequencies.copy()
+    for event in range(len(frequencies) if 0.0 < total < np.inf else 0):
+        distribution[event] = (work[RAW, event] + floor * frequencies[event]) / (total + floor)
+    return distribution
+
+
+@kernel
+def condition(
+    moves: Floats,
+    weighing: Floats,
+    resets: Floats,
+    frequencies: Floats,
+    damping: float,
+    zero: float,
+    work: Floats,
+    code: int,
+) -> None:
+    """Turn the state ``work[0]`` into ``[q; 0]`` after one code."""
+    n_symbols, rank, weight = len(resets) - 1, len(weighing), 0.0
+    if code < 0:
+        code, weight, pull = n_symbols, _weight_of_any(weighing, n_symbols, work, 0), damping
+    else:
+        for j in range(rank):
+            weight += work[0, j] * weighing[j, code]
+        weight, pull = weight if weight > zero else 0.0, damping * frequencies[code]
+    _update(moves, resets, rank, code, weight, pull, work, 0)
+    for j in range(rank):
+        work[0, j] = work[1, j]
+
+
+@kernel
+def condition_with_f(
+    moves: Floats,
+    weighing: Floats,
+    resets: Floats,
+    frequencies: Floats,
+    damping: float,
+    zero: float,
+    work: Floats,
+    f_columns: Indices,
+    f_weights: Floats,
+    code: int,
+    values: Floats,
+) -> None:
+    """The same, and then add ``Wᵀf`` from all the ``values`` of f after the code."""
+    condition(moves, weighing, resets, frequencies, damping, zero, work, code)
+    rank = len(weighing)
+    for feature in range(len(f_columns)):
+        value = values[f_columns[feature]]
+        if value != 0.0:
+            _add_feature(f_weights, feature, value, rank, work, 0)
+
+
+@inlined
+def _draw_event(
+    work: Floats, shares: Floats, n_events: int, total: float, floor: float, uniform: float
+) -> int:
+    if not 0.0 < total < np.inf:
+        total, floor = 0.0, 1.0
+        for j in range(n_events):
+            work[RAW, j] = 0.0
+    event = min(count_reached(work, RAW, shares, floor, uniform * (total + floor)), n_events - 1)
+    # Rounding may land on an event that has no weight. The nearest one before it serves.
+    for _ in range(n_events):
+        if work[RAW, np.uint64(event)] + floor * shares[0, np.uint64(event)] > 0.0:
+            break
+        event = event - 1 if event else n_events - 1
+    return event
+
+
+@borrowing_kernel
+def draw(
+    model: Filter,
+    program: FeatureProgram,
+    shares: Floats,
+    work: Floats,
+    memories: Floats,
+    columns: Indices,
+    values: Floats,
+    first_q: Floats,
+    prefix: Codes,
+    length: int,
+    rng: np.random.Generator,
+    codes: Codes,
+    offsets: Indices,
+    first: int,
+    written: int,
+) -> tuple[int, int]:
+    """Sample continuations of ``prefix``, whose updated state is ``first_q``, as in ``kernels.sampling``.
+
+    ``shares`` is the frequencies as one row of whole vectors. ``work`` and f's two ``memories`` hold the
+    state between calls. ``columns`` and ``values`` are scratch for the entries of f.
+    """
+    moves, weighing, resets, f_weights = model.moves, model.weighing, model.resets, model.f_weights
+    frequencies, f_columns = model.frequencies, model.f_columns
+    n_symbols, n_events, rank, row = len(resets) - 1, len(frequencies), len(weighing), 0
+    opening, memory = memories[0], memories[1]
+    reset_features(program, opening)
+    for index in range(len(prefix)):
+        advance_features(program, opening, prefix[index])
+    for sequence in range(first, len(offsets) - 1):
+        if written == offsets[sequence]:
+            _load_state(first_q, rank, work, row)
+            for i in range(len(memory)):
+                memory[i] = opening[i]
+        while written - offsets[sequence] < length:
+            if written == len(codes):
+                for j in range(rank):
+                    work[0, j] = work[row, j]
+                return sequence, written
+            uniform = rng.random()
+            if len(f_columns):
+                for entry in range(read_features(program, memory, columns, values)):
+                    feature = np.searchsorted(f_columns, columns[entry])
+                    if feature < len(f_columns) and f_columns[feature] == columns[entry]:
+                        _add_feature(f_weights, feature, values[entry], rank, work, row)
+            total, _ = read_out(work, row, RAW, weighing, model.zero)
+            event = _draw_event(work, shares, n_events, total, model.floor, uniform)
+            if event == n_symbols:
+                break
+            codes[written] = event
+            written += 1
+            pull = model.damping * frequencies[np.uint64(event)]
+            _update(moves, resets, rank, event, work[RAW, np.uint64(event)], pull, work, row)
+            row = 1 - row
+            if len(f_columns):
+                advance_features(program, memory, event)
+        offsets[sequence + 1] = written
+    return len(offsets) - 1, written

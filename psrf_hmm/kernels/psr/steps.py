@@ -1,0 +1,93 @@
+"""The parts of a predictive filter's step, on matrices whose rows are whole vectors."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from psrf_hmm.kernels.simd.vector_writer import INDEX, LANES, VECTOR, Value, Writer, constant
+
+_BLOWN_UP = 1e100
+
+
+@intrinsic
+def read_out(typing: Any, work: Any, source: Any, target: Any, readout: Any, zero: Any) -> Any:
+    """``work[target] = work[source] @ readout``, cut at ``zero``. Returns the totals kept and cut."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Value:
+        writer = Writer(context, builder, signature, arguments)
+        work, source, target, readout, zero = writer.arguments
+        zeros, totals = writer.spread(zero), [writer.variable(constant(0.0)) for _ in range(2)]
+
+        def finish(_: int, column: Value, weights: Value) -> None:
+            kept = builder.select(builder.fcmp_ordered(">", weights, zeros), weights, constant(0.0))
+            writer.store(kept, work, target, column)
+            writer.accumulate(totals[0], kept)
+            writer.accumulate(totals[1], builder.fsub(kept, weights))
+
+        writer.product(1, lambda _, n: (work, source, n), readout, INDEX(0), writer.height(readout), finish)
+        sums = [writer.total(builder.load(total)) for total in totals]
+        return context.make_tuple(builder, signature.return_type, sums)
+
+    return types.UniTuple(types.float64, 2)(work, types.int64, types.int64, readout, types.float64), generate
+
+
+@intrinsic
+def move(
+    typing: Any, work: Any, source: Any, rank: Any, moves: Any, resets: Any, code: Any, pull: Any, scale: Any
+) -> Any:
+    """``work[1 - source] = (work[source] @ moves[code] + pull * resets[code]) * scale``.
+
+    The matrices of ``moves`` are stacked in two dimensions. Returns whether every entry is of a sane size.
+    """
+
+    def generate(*site: Any) -> Value:
+        writer = Writer(*site)
+        builder, (work, source, rank, moves, resets, code, *numbers) = writer.builder, writer.arguments
+        (pull, scale), faults = map(writer.spread, numbers), writer.variable(INDEX(0))
+
+        def finish(_: int, column: Value, sums: Value) -> None:
+            value = builder.fmul(
+                writer.add(sums, writer.times(pull, writer.load(resets, code, column))), scale
+            )
+            writer.store(value, work, builder.sub(INDEX(1), source), column)
+            is_wild = builder.fcmp_unordered(">", builder.fmul(value, value), constant(_BLOWN_UP**2))
+            writer.accumulate(faults, writer.bits(is_wild), builder.or_)
+
+        writer.product(1, lambda _, n: (work, source, n), moves, builder.mul(code, rank), rank, finish)
+        return builder.icmp_unsigned("==", builder.load(faults), INDEX(0))
+
+    return types.boolean(
+        work, types.int64, types.int64, moves, resets, types.int64, *[types.float64] * 2
+    ), generate
+
+
+@intrinsic
+def count_reached(typing: Any, work: Any, row: Any, shares: Any, floor: Any, level: Any) -> Any:
+    """Return how many of the running sums of ``work[row] + floor * shares[0]`` are at most ``level``."""
+
+    def generate(*site: Any) -> Value:
+        writer = Writer(*site)
+        builder, (work, row, shares, floor, level) = writer.builder, writer.arguments
+        count, before = writer.variable(INDEX(0)), writer.variable(constant(0.0))
+
+        def pick(vector: Value, lanes: list[int]) -> Value:
+            """Lane number ``LANES`` is 0."""
+            return builder.shuffle_vector(vector, VECTOR(None), ir.VectorType(ir.IntType(32), LANES)(lanes))
+
+        def one_vector(column: Value, _: int) -> None:
+            floors = writer.times(writer.spread(floor), writer.load(shares, INDEX(0), column))
+            sums = writer.add(writer.load(work, row, column), floors)
+            for shift in (2**power for power in range(LANES.bit_length() - 1)):
+                sums = builder.fadd(sums, pick(sums, [LANES] * shift + list(range(LANES - shift))))
+            reached = builder.fcmp_ordered(
+                "<=", builder.fadd(sums, builder.load(before)), writer.spread(level)
+            )
+            writer.accumulate(count, builder.ctpop(writer.bits(reached)), builder.add)
+            writer.accumulate(before, pick(sums, [LANES - 1] * LANES))
+
+        writer.loop(INDEX(0), writer.width(shares), (LANES,), one_vector)
+        return builder.load(count)
+
+    return types.int64(work, types.int64, shares, types.float64, types.float64), generate

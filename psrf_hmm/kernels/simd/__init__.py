@@ -1,0 +1,1 @@
+"""Vector arithmetic that the other kernels are built from."""

@@ -1,0 +1,309 @@
+"""Learning interpolated n-gram models, with their order and smoothing chosen on held-out data.
+
+After a context ``u``, whose suffix ``v`` lacks its oldest symbol::
+
+    P(x | u) = (c(ux) - d t(ux) + (s + d t(u.)) P(x | v)) / (c(u.) + s),    t = min(c, c ** power)
+
+A dot sums over events, and each context length has its own discount ``d`` and strength ``s``. The longest
+grams have their plain counts ``c``. Shorter ones count ``t`` of each gram that they are the suffix of. With
+power 0 that is interpolated Kneser-Ney; higher powers suit small alphabets, where every gram is frequent.
+
+Those reduced counts suit a long context that was never seen, and not one that a gap has cut short. After a
+gap, what the reduction took is put back, which gives the same formula with plain counts in place of ``c``.
+"""
+
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from psrf_hmm.arrays import Codes, Floats, Indices, Seed
+from psrf_hmm.errors import InputError
+from psrf_hmm.kernels.ngram import lengthen_grams, tune_smoothing
+from psrf_hmm.learning.estimator import Learner
+from psrf_hmm.limits import check_memory
+from psrf_hmm.models.ngram import NGramModel, Trie
+from psrf_hmm.sequences.alphabet import GAP
+from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.sequences.splitting import Fold, folds
+from psrf_hmm.validation import whole_number
+
+_ORDERS = (1, 2, 3, 4, 5, 6, 8, 10, 13, 16)
+_POWERS = (0.5, 0.0, 1.0)
+_PATIENCE = 2
+_ENOUGH_HELD_OUT = 8_000
+_BYTES_PER_GRAM = 200
+_ROUNDING = 1e-12
+
+
+class Smoothing(NamedTuple):
+    """The ``power``, and a discount and a strength for each context length from 0. The last ones repeat."""
+
+    power: float = 0.25
+    discounts: tuple[float, ...] = (0.7,)
+    strengths: tuple[float, ...] = (1.0,)
+
+
+class _Level(NamedTuple):
+    """The grams of one length. ``parents`` and ``suffixes`` index the level before."""
+
+    parents: Codes
+    suffixes: Codes
+    symbols: Codes
+    counts: Floats
+    held_out: Floats
+
+
+class _Grams:
+    """The grams of training data, and of any held-out data, counted to greater lengths on demand."""
+
+    def __init__(
+        self, sequences: Sequences, weights: Floats, held_out: tuple[Sequences, Floats] | None = None
+    ):
+        self.end = len(sequences.alphabet)
+        self.n_events = self.end + bool(sequences.terminates)
+        parts = [_tokens(sequences, weights)] + ([_tokens(*held_out)] if held_out else [])
+        self.tokens, self.weights = map(np.concatenate, zip(*parts, strict=True))
+        self.n_training = len(parts[0][0])
+        self.longest = 2 + int(sequences.lengths.max(initial=0))
+        places = np.flatnonzero((self.tokens != GAP) & (self.tokens <= self.end))
+        keys = self.tokens[places].astype(np.min_scalar_type(self.end))  # NumPy radix-sorts short keys.
+        self.by_token: Indices = places[np.argsort(keys, kind="stable")]
+        self.grams: Codes = self.tokens
+        roots = np.zeros(self.end + 2, np.int32)
+        self.levels = [_Level(roots, roots, np.arange(len(roots), dtype=np.int32), *self._sums(len(roots)))]
+
+    def _sums(self, n_grams: int) -> tuple[Floats, Floats]:
+        cells, cut = self.grams + np.intp(1), self.n_training
+        return (
+            np.bincount(cells[:cut], self.weights[:cut], n_grams + 1)[1:].astype(float, copy=False),
+            np.bincount(cells[cut:], self.weights[cut:], n_grams + 1)[1:].astype(float, copy=False),
+        )
+
+    def up_to(self, order: int) -> list[_Level]:
+        """Return the levels of grams of length 1 to ``order``, or as far as there are any."""
+        order, n_places = min(order, self.longest), len(self.by_token)
+        n_grams = np.exp(np.minimum(np.arange(1, order + 1) * np.log(self.end + 2), np.log(n_places + 1)))
+        check_memory(_BYTES_PER_GRAM * n_grams.sum(), f"An n-gram of order {order}", "Lower order.")
+        while len(self.levels) < order:
+            shorter, self.grams = self.grams, np.full(len(self.tokens), GAP, np.int32)
+            cursors = np.zeros(len(self.levels[-1].symbols) + 1, np.int64)
+            ordered, places = np.empty(n_places, np.int64), np.empty(n_places, np.int64)
+            count = lengthen_grams(self.tokens, self.by_token, shorter, cursors, ordered, self.grams, places)
+            places = places[:count]
+            self.levels.append(
+                _Level(shorter[places - 1], shorter[places], self.tokens[places], *self._sums(count))
+            )
+        return self.levels[:order]
+
+
+def _tokens(sequences: Sequences, weights: Floats) -> tuple[Codes, Floats]:
+    """Put a start mark, of weight 0, before each sequence and its end after it."""
+    end = len(sequences.alphabet)
+    starts = sequences.offsets + 2 * np.arange(len(sequences) + 1)
+    is_symbol = np.ones(starts[-1], bool)
+    is_symbol[starts[:-1]] = is_symbol[starts[1:] - 1] = False
+    tokens = np.full(starts[-1], end if sequences.terminates else GAP, np.int32)
+    tokens[is_symbol], tokens[starts[:-1]] = sequences.codes, end + 1
+    token_weights = np.repeat(weights, np.diff(starts))
+    token_weights[starts[:-1]] = 0.0
+    return tokens, token_weights
+
+
+def _adjusted_counts(levels: list[_Level], power: float) -> list[tuple[Floats, Floats]]:
+    """Return ``c`` and ``t`` for each level. What no longer gram covers, as at a start, counts in full."""
+    adjusted: list[tuple[Floats, Floats]] = []
+    for index in reversed(range(len(levels))):
+        counts = levels[index].counts
+        if adjusted:
+            longer = levels[index + 1]
+            uncovered = np.maximum(counts - np.bincount(longer.suffixes, longer.counts, len(counts)), 0.0)
+            counts = uncovered + np.bincount(longer.suffixes, adjusted[-1][1], len(counts))
+        adjusted.append((counts, np.minimum(counts, counts**power)))
+    return adjusted[::-1]
+
+
+def _with_grams_after_gaps(trie: Trie, levels: list[_Level], parts: list[Floats], totals: Floats) -> Trie:
+    """Add, below the end's node, each gram whose count was reduced. ``totals`` holds ``c(u.) + s``."""
+    n_nodes, end_node = len(trie.symbols), len(levels[0].symbols) - 1
+    bounds = np.cumsum([1, *(len(level.symbols) for level in levels)])
+    parents = np.append(0, np.repeat(np.arange(n_nodes), np.diff(trie.first_children)))
+    # A level lists the grams from the start mark last. No gap comes before those, so they give nothing back.
+    firsts, taken = [end_node + 1], np.zeros(n_nodes)
+    for level, part, low, high in zip(levels[1:], parts[1:], bounds, bounds[1:], strict=False):
+        firsts.append(trie.first_children[firsts[-1]])
+        inner = slice(firsts[-1] - high)
+        taken[low:high] = np.bincount(level.suffixes[inner], (level.counts - part)[inner], high - low)
+    is_kept = taken > _ROUNDING * totals[parents]
+    is_kept[0] = True  # The root's copy is the end's node.
+    for low, high in pairwise(bounds):
+        is_kept[low:high] &= is_kept[parents[low:high]]
+    kept = np.flatnonzero(is_kept)
+    grams, contexts = kept[1:], np.searchsorted(kept, parents[kept[1:]])
+    sums = totals[kept] + np.bincount(contexts, taken[grams], len(kept))
+    backoffs = totals[kept] / sums
+    probabilities = taken[grams] / sums[contexts] + backoffs[contexts] * trie.probabilities[grams]
+    n_children = np.bincount(contexts, minlength=len(kept))
+
+    places = np.array(firsts)[np.searchsorted(bounds, grams, side="right")]
+    all_children = np.insert(np.diff(trie.first_children), places, n_children[1:])
+    all_backoffs = np.insert(trie.backoffs, places, backoffs[1:])
+    all_children[end_node], all_backoffs[end_node] = n_children[0], backoffs[0]
+    suffixes = np.insert(trie.suffixes, places, grams)
+    shifts = np.cumsum(np.bincount(places, minlength=n_nodes))
+    suffixes[1:] += shifts[suffixes[1:]]
+    return Trie(
+        np.cumsum(np.append(1, all_children)),
+        np.insert(trie.symbols, places, trie.symbols[grams]),
+        suffixes,
+        all_backoffs,
+        np.insert(trie.probabilities, places, probabilities),
+    )
+
+
+def fit_ngram(
+    sequences: Sequences, weights: Floats, order: int, smoothing: Smoothing | None = None
+) -> NGramModel:
+    """Count the grams of up to ``order`` events and smooth them. Nothing is held out or chosen."""
+    power, discounts, strengths = smoothing or Smoothing()
+    grams = _Grams(sequences, weights)
+    levels = grams.up_to(order)
+    adjusted = _adjusted_counts(levels, power)
+    n_children, backoffs, all_totals = [], [], []
+    suffixes, probabilities, first = [np.array([-1])], [np.array([1 / grams.n_events])], 0
+    for index, (level, (counts, parts)) in enumerate(zip(levels, adjusted, strict=True)):
+        discount, strength = (
+            discounts[min(index, len(discounts) - 1)],
+            strengths[min(index, len(strengths) - 1)],
+        )
+        n_contexts = len(probabilities[-1])
+        totals = np.bincount(level.parents, counts, n_contexts) + strength
+        backoffs.append((strength + discount * np.bincount(level.parents, parts, n_contexts)) / totals)
+        lower = backoffs[-1][level.parents] * probabilities[-1][level.suffixes]
+        probabilities.append((counts - discount * parts) / totals[level.parents] + lower)
+        all_totals.append(totals)
+        n_children.append(np.bincount(level.parents, minlength=n_contexts))
+        suffixes.append(level.suffixes + first)
+        first += n_contexts
+    probabilities[0][:] = probabilities[1][grams.n_events :] = 0.0
+    n_leaves = len(probabilities[-1])
+    trie = Trie(
+        np.cumsum(np.concatenate([[1], *n_children, np.zeros(n_leaves, np.int64)])),
+        np.concatenate([[GAP], *(level.symbols for level in levels)]),
+        np.concatenate(suffixes),
+        np.concatenate([*backoffs, np.ones(n_leaves)]),
+        np.concatenate(probabilities),
+    )
+    by_context: Floats = np.concatenate([*all_totals, np.ones(n_leaves)])
+    trie = _with_grams_after_gaps(trie, levels, [parts for _, parts in adjusted], by_context)
+    return NGramModel(trie, order, sequences.alphabet, bool(sequences.terminates))
+
+
+def _tune(
+    splits: list[_Grams], order: int, power: float, start: Floats, scale: float
+) -> tuple[float, Floats]:
+    """Return the best held-out log-likelihood, times ``scale``, and the knobs that give it."""
+    depths, suffixes, facts, n_rows = [np.zeros(1, np.int64)], [np.zeros(1, np.int64)], [np.zeros((1, 5))], 1
+    for grams in splits:
+        levels, rows = grams.up_to(order), np.zeros(1, np.int64)
+        for index, (counts, parts) in enumerate(_adjusted_counts(levels, power)):
+            level = levels[index]
+            held_out, used = level.held_out, np.flatnonzero(level.held_out > 0)
+            if index + 1 < len(levels):  # An event is scored once, at its longest gram.
+                longer = levels[index + 1]
+                held_out = held_out - np.bincount(longer.suffixes, longer.held_out, len(counts))
+            contexts = level.parents[used]
+            sums = [np.bincount(level.parents, column)[contexts] for column in (counts, parts)]
+            facts.append(np.column_stack([counts[used], parts[used], *sums, scale * held_out[used].clip(0)]))
+            depths.append(np.full(len(used), index, np.int64))
+            suffixes.append(rows[level.suffixes[used]])
+            rows = np.zeros(len(counts), np.int64)
+            rows[used] = n_rows + np.arange(len(used))
+            n_rows += len(used)
+    depth = np.concatenate(depths)
+    knobs = start[np.minimum(np.arange(depth.max() + 1), len(start) - 1)]
+    arrays = depth, np.concatenate(suffixes), np.concatenate(facts)
+    return tune_smoothing(*arrays, 1 / splits[0].n_events, knobs, np.zeros((n_rows, 2))), knobs
+
+
+def choose_ngram(splits: list[Fold], order: int | None = None) -> tuple[int, Smoothing]:
+    """Return the order, unless it is given, and the smoothing that predict the held-out data best.
+
+    Only as many folds are used as give enough events. With none, the choice is a bigram, smoothed plainly.
+    """
+    counted, n_events, weight = [], 0, 0.0
+    for fold in splits:
+        if n_events < _ENOUGH_HELD_OUT:
+            counted.append(_Grams(fold.train, fold.train_weights, (fold.held_out, fold.held_out_weights)))
+            n_events += int(np.count_nonzero(counted[-1].by_token >= counted[-1].n_training))
+            weight += counted[-1].levels[0].held_out.sum()
+    if not n_events:
+        return order or 2, Smoothing()
+    scale, power = n_events / weight, _POWERS[0]
+    best, knobs, chosen, misses = -np.inf, np.zeros((1, 2)), 1, 0
+    for candidate in (order,) if order else _ORDERS:
+        score, tuned = _tune(counted, candidate, power, knobs, scale)
+        # More knobs always fit the held-out data a little better, which is no reason for a longer context.
+        if score > best + 1 + 1e-4 * n_events:
+            best, knobs, chosen, misses = score, tuned, candidate, 0
+        elif (misses := misses + 1) == _PATIENCE:
+            break
+    for other in _POWERS[1:]:
+        score, tuned = _tune(counted, chosen, other, knobs, scale)
+        if score > best:
+            best, knobs, power = score, tuned, other
+    discounts, strengths = 1 / (1 + np.exp(-knobs[:, 0])), np.exp(knobs[:, 1])
+    return chosen, Smoothing(power, tuple(discounts.tolist()), tuple(strengths.tolist()))
+
+
+class NGram(Learner):
+    """An interpolated n-gram model in the manner of Kneser and Ney, smoothed to suit held-out training data.
+
+    The start of a sequence counts as a symbol of context. A gap clears the context, so the
+    next symbol is predicted from plain frequencies.
+
+    Parameters
+    ----------
+    order : int or "auto"
+        The n of the n-gram: each event is predicted from the ``order - 1`` symbols before it. So 1 gives
+        plain frequencies, and 2 a first-order Markov chain. "auto" chooses, up to 16.
+    alphabet, terminates, unknown, n_jobs, random_state
+        As for every learner. ``random_state`` picks the held-out data. Fitting uses one thread.
+
+    Attributes
+    ----------
+    order_ : int
+        The order of the fitted model.
+    model_ : SequenceModel
+
+    Examples
+    --------
+    >>> learner = NGram().fit(["aabaabaabaab"] * 5)
+    >>> learner.order_, learner.top_k("abaa", 1)[0][0]
+    (3, 'b')
+    """
+
+    def __init__(
+        self,
+        order: int | Literal["auto"] = "auto",
+        *,
+        alphabet: Iterable[Any] | None = None,
+        terminates: bool | None = None,
+        unknown: str = "error",
+        n_jobs: int | None = None,
+        random_state: Seed = 0,
+    ) -> None:
+        self.order = order
+        self.alphabet = alphabet
+        self.terminates = terminates
+        self.unknown = unknown
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def _fit(self, sequences: Sequences, weights: Floats) -> NGramModel:
+        if isinstance(self.order, str) and self.order != "auto":
+            raise InputError(f"order is {self.order!r}. Give a whole number from 1 up, or 'auto'.")
+        order = None if self.order == "auto" else whole_number(self.order, "order")
+        self.order_, smoothing = choose_ngram(folds(sequences, weights, 5, self._rng()), order)
+        return fit_ngram(sequences, weights, self.order_, smoothing)

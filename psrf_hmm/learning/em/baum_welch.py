@@ -1,0 +1,167 @@
+"""Our own EM as a learner."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import numpy as np
+
+from psrf_hmm.arrays import Floats, Seed
+from psrf_hmm.errors import InputError
+from psrf_hmm.kernels.threads import count_threads
+from psrf_hmm.learning.em.expectation import Forest, Tables, hmm_of, tables_of
+from psrf_hmm.learning.em.iterate import iterate
+from psrf_hmm.learning.em.priors import flat_prior, learned_prior, maximise, weak_prior
+from psrf_hmm.learning.em.search import N_STARTS, search_hmm, subsample
+from psrf_hmm.learning.em.settings import check_settings
+from psrf_hmm.learning.estimator import Learner
+from psrf_hmm.learning.spectral.learners import PSR
+from psrf_hmm.models.linear.hmm import HMM
+from psrf_hmm.models.predictive.psr import PredictiveStateModel
+from psrf_hmm.sequences.ragged import Sequences
+
+# Too little to change an iterate, yet it gives a state that is never left a valid row.
+_LEAST_PSEUDOCOUNT = 1e-50
+_SPECTRAL_POSITIONS = 20_000
+
+
+class BaumWelch(Learner):
+    """Fit an HMM by EM on compiled kernels, after a search that escapes most local optima.
+
+    Ends, empty sequences, gaps and sample weights are all handled exactly.
+
+    Parameters
+    ----------
+    n_states : int or "auto"
+        The number of hidden states. "auto" chooses it from the training data, or takes that of ``init``.
+    init : {"spectral", "random"} or HMM
+        Where the search starts. From an ``HMM`` there is no search, only textbook EM, and its zeros stay 0.
+        It also sets the defaults of ``alphabet`` and ``terminates``.
+    n_restarts : int
+        How many starts race. The effort of the search grows in proportion.
+    max_iter : int
+        The most updates on all the data, after the search.
+    tol : float
+        Those stop when an update changes the total log-likelihood by less than this.
+    prior : float or "auto"
+        The Dirichlet prior of every row: each count gets ``prior - 1`` more, so 1 is no prior. "auto"
+        learns how far to shrink each row towards the average row.
+    alphabet, terminates, unknown, n_jobs, random_state
+        As for every learner; see docs/learners.md.
+
+    Attributes
+    ----------
+    model_ : HMM
+    n_states_ : int
+    n_iter_ : int
+        The updates that were made after the search.
+    converged_ : bool
+        Whether they met ``tol``. It is False if they were only cut off by ``max_iter``.
+
+    Examples
+    --------
+    >>> learner = BaumWelch().fit(["abcabcabcabc"] * 5)
+    >>> learner.n_states_, learner.predict_next("ab").round(1)
+    (3, array([0., 0., 1.]))
+    """
+
+    def __init__(
+        self,
+        n_states: int | Literal["auto"] = "auto",
+        *,
+        init: str | HMM = "spectral",
+        n_restarts: int = N_STARTS,
+        max_iter: int = 100,
+        tol: float = 0.01,
+        prior: float | Literal["auto"] = "auto",
+        alphabet: Iterable[Any] | None = None,
+        terminates: bool | None = None,
+        unknown: str = "error",
+        n_jobs: int | None = None,
+        random_state: Seed = 0,
+    ) -> None:
+        self.n_states = n_states
+        self.init = init
+        self.n_restarts = n_restarts
+        self.max_iter = max_iter
+        self.tol = tol
+        self.prior = prior
+        self.alphabet = alphabet
+        self.terminates = terminates
+        self.unknown = unknown
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def _training_data(self, *data: Any, **options: Any) -> tuple[Sequences, Floats]:
+        if not isinstance(self.init, HMM):
+            return super()._training_data(*data, **options)
+        alphabet = self.init.alphabet_ if self.alphabet is None else self.alphabet
+        terminates = self.init.terminates_ if self.terminates is None else self.terminates
+        reader = BaumWelch(alphabet=alphabet, terminates=terminates, unknown=self.unknown)
+        return reader._training_data(*data, **options)
+
+    def _fit(self, sequences: Sequences, weights: Floats) -> HMM:
+        check_settings(self.get_params(deep=False), may_be_auto=("n_states", "prior"))
+        n_states = None if self.n_states == "auto" else int(self.n_states)
+        forest = Forest(sequences, weights, count_threads(self.n_jobs))
+        forest.check_size(n_states or 1)
+        if isinstance(self.init, HMM):
+            start = _given_start(self.init, n_states, sequences)
+        else:
+            start = tables_of(self._search(sequences, weights, n_states))
+        allowed = [table > 0 for table in start]
+
+        def prior_of(counts: Tables, is_final: bool = False) -> Tables:
+            if self.prior == "auto":
+                prior = (learned_prior if is_final else weak_prior)(counts, forest.terminates)
+            else:
+                pseudocount = max(float(self.prior) - 1, _LEAST_PSEUDOCOUNT)
+                prior = flat_prior(pseudocount, counts, forest.terminates)
+            return Tables(*map(np.multiply, prior, allowed))
+
+        counts, self.n_iter_, self.converged_ = iterate(forest, start, prior_of, self.max_iter, self.tol)
+        self.n_states_ = start.n_states
+        return hmm_of(maximise(counts, prior_of(counts, True)), sequences.alphabet, forest.terminates)
+
+    def _search(self, sequences: Sequences, weights: Floats, n_states: int | None) -> HMM:
+        if not isinstance(self.init, str) or self.init not in ("spectral", "random"):
+            raise InputError(
+                f"init is {self.init!r}. Give 'spectral', 'random' or an HMM, such as a fitted learner's "
+                "model_ or what from_hmmlearn makes."
+            )
+        rng = self._rng()
+        return search_hmm(
+            sequences,
+            weights,
+            rng,
+            n_states=n_states,
+            closed_form=_closed_form(sequences, weights, rng) if self.init == "spectral" else None,
+            n_threads=count_threads(self.n_jobs),
+            n_starts=int(self.n_restarts),
+        )
+
+
+def _closed_form(
+    sequences: Sequences, weights: Floats, rng: np.random.Generator
+) -> PredictiveStateModel | None:
+    sample, sample_weights = subsample(sequences, weights, _SPECTRAL_POSITIONS, rng)
+    if sample.codes.max() < 0:
+        return None
+    model = PSR(random_state=rng).fit(sample, sample_weight=sample_weights).model_
+    return model if isinstance(model, PredictiveStateModel) else None
+
+
+def _given_start(hmm: HMM, n_states: int | None, sequences: Sequences) -> Tables:
+    if n_states not in (None, hmm.n_states):
+        raise InputError(f"n_states is {n_states}, but init has {hmm.n_states}. Leave n_states as 'auto'.")
+    if sequences.terminates != hmm.terminates_:
+        raise InputError(
+            f"terminates is {sequences.terminates}, but init has {'' if hmm.terminates_ else 'no '}ends. "
+            "Leave terminates out, or give an HMM that agrees with it."
+        )
+    if set(sequences.alphabet) != set(hmm.alphabet_):
+        raise InputError(
+            "init has other labels than alphabet and unknown ask for. Leave those two out, or give an HMM "
+            "with a column of emissions for each label."
+        )
+    moves, emissions = tables_of(hmm)
+    return Tables(moves, emissions[:, [hmm.alphabet_.code(label) for label in sequences.alphabet]])

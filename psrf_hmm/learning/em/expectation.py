@@ -1,0 +1,214 @@
+"""The E-step: training data laid out as trees of prefixes, and its expected counts under an HMM."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from psrf_hmm.arrays import Codes, Floats, Indices
+from psrf_hmm.kernels.hmm.em import sweep
+from psrf_hmm.kernels.hmm.prefix_trees import BOTTOM, IS_LAST, ROOT, TOP, build_trees, read_keys
+from psrf_hmm.kernels.simd.rows import zero_rows
+from psrf_hmm.kernels.simd.vector_writer import LANES
+from psrf_hmm.kernels.threads import map_threads
+from psrf_hmm.limits import check_memory
+from psrf_hmm.models.linear.hmm import HMM
+from psrf_hmm.sequences.alphabet import Alphabet
+from psrf_hmm.sequences.ragged import Sequences
+
+_TREE_SYMBOLS = 2048  # so that a tree's rows stay in the cache
+_SEQUENCES_ABREAST = 16
+_MOST_TREE_SYMBOLS = 65_536
+_SPAN_NODES = 8192
+_COPIES_OF_MODEL = 24
+# Work is nodes times (states + 8) squared, of which a thread does about 1e10 a second.
+_WORK_WORTH_A_THREAD = 8e6
+_WORK_PER_CALL = 2e9  # Ctrl-C gets through between calls.
+
+
+class Tables(NamedTuple):
+    """An HMM's probabilities, or the expected counts of the same events.
+
+    ``moves`` is (k + 1, k + 1): its last row is the start, and its last column the end, which is 0 for an
+    endless process. ``emissions`` is (k, n_symbols).
+    """
+
+    moves: Floats
+    emissions: Floats
+
+    @property
+    def n_states(self) -> int:
+        return len(self.emissions)
+
+
+def tables_of(hmm: HMM) -> Tables:
+    """Return an HMM's probabilities."""
+    ends = np.zeros(hmm.n_states) if hmm.ends is None else hmm.ends
+    moves = np.column_stack([np.vstack([hmm.transitions, hmm.start]), np.append(ends, hmm.empty)])
+    return Tables(moves, hmm.emissions)
+
+
+def hmm_of(tables: Tables, alphabet: Alphabet, terminates: bool) -> HMM:
+    """Return the HMM that has these probabilities."""
+    moves = tables.moves
+    ends = moves[:-1, -1] if terminates else None
+    return HMM(moves[-1, :-1], moves[:-1, :-1], tables.emissions, alphabet, ends, moves[-1, -1])
+
+
+class _Trees(NamedTuple):
+    """What ``kernels.prefix_trees`` fills."""
+
+    parents: Codes
+    symbols: Codes
+    passing: Floats
+    stopping: Floats
+    levels: Indices
+    spans: Indices
+
+
+class _Scratch(NamedTuple):
+    forward: Floats
+    scales: Floats
+    level_rows: Floats
+    backward: Floats
+
+
+class Forest:
+    """Weighted sequences, ready for many E-steps."""
+
+    def __init__(self, sequences: Sequences, weights: Floats, n_threads: int = 1) -> None:
+        self.terminates, self.n_symbols = bool(sequences.terminates), len(sequences.alphabet)
+        self.empty_weight = float(weights[sequences.lengths == 0].sum()) * self.terminates
+        self.n_events = float(weights @ (sequences.lengths + self.terminates))
+        self._trees = _build(sequences, weights)
+        levels, spans = self._trees.levels, self._trees.spans
+        reaches, is_last = levels[spans[:, BOTTOM] + 1], spans[:, IS_LAST] > 0
+        self.n_nodes, self._largest_tree = int(reaches[is_last].sum()), int(reaches.max(initial=0))
+        self._largest_span = int((reaches - levels[spans[:, TOP]]).max(initial=0))
+        self._breadth = int(np.diff(levels).max(initial=0))
+        self._n_threads = max(min(n_threads, int(is_last.sum())), 1)
+        self._visits, self._visit_nodes = _schedule(spans, reaches - levels[spans[:, TOP] + 1])
+        self._plans: dict[tuple[int, bool], list[list[Indices]]] = {}
+        self._scratches: list[_Scratch] = []
+
+    def check_size(self, n_states: int) -> None:
+        """Refuse a model whose E-step would not fit in memory."""
+        scratch = self._largest_tree + self._largest_span + self._breadth
+        rows = self._n_threads * scratch + (_COPIES_OF_MODEL + self._n_threads) * (n_states + self.n_symbols)
+        check_memory(
+            8 * (n_states + LANES) * rows,
+            f"EM with {n_states:,} states on {self._largest_tree:,} symbols at once",
+            "Use fewer states or jobs, or cut long sequences into pieces.",
+        )
+
+    def log_likelihood(self, model: Tables) -> float:
+        """Return the weighted log-likelihood alone, in a third of the time."""
+        return self._run(model, False)[0]
+
+    def expect(self, model: Tables) -> tuple[float, Tables]:
+        """Return the weighted log-likelihood and the expected counts, which mean nothing if it is -inf."""
+        k = model.n_states
+        log_likelihood, sums = self._run(model, True)
+        moves = np.zeros((k + 1, k + 1))
+        moves[:, :k], moves[:k, k] = sums[: k + 1, :k], sums[k + 1, :k]
+        moves *= model.moves
+        moves[k, k] = self.empty_weight
+        return log_likelihood, Tables(moves, sums[k + 2 : -1, :k].T)
+
+    def _run(self, model: Tables, wants_counts: bool) -> tuple[float, Floats]:
+        k = model.n_states
+        width = k + -k % LANES
+        if not self._scratches or self._scratches[0].forward.shape[1] != width:
+            self.check_size(k)
+            self._scratches.clear()
+            self._scratches += [self._new_scratch(width) for _ in range(self._n_threads)]
+        padded = zero_rows(2 * k + 3 + self.n_symbols, width)
+        moves, moves_back, gates = padded[: k + 2], padded[k + 2 : 2 * k + 2], padded[2 * k + 2 :]
+        moves[:-1, :k], moves_back[:, :k] = model.moves[:, :k], model.moves[:k, :k].T
+        moves[-1, :k] = model.moves[:k, k] if self.terminates else 1.0
+        gates[:-1, :k], gates[-1, :k] = model.emissions.T, 1.0
+        if (k, wants_counts) not in self._plans:
+            self._plans[k, wants_counts] = self._plan((k + 8) ** 2, wants_counts)
+        plan = self._plans[k, wants_counts]
+        sums = [zero_rows(k + 2 + len(gates), width) for _ in plan[0]]
+
+        def visit(share: tuple[Indices, _Scratch, Floats]) -> float:
+            visits, scratch, own = share
+            tables = k, moves, moves_back, gates
+            return sweep(visits, *self._trees[:-1], *tables, *scratch, own[: k + 2], own[k + 2 :])
+
+        total = 0.0
+        for wave in plan:
+            total += sum(map_threads(visit, zip(wave, self._scratches, sums, strict=False), len(wave)))
+        if self.empty_weight:
+            total += self.empty_weight * np.log(model.moves[k, k]) if model.moves[k, k] else -np.inf
+        return (total if np.isfinite(total) else -np.inf), sum(sums[1:], sums[0])
+
+    def _plan(self, work_per_node: int, wants_counts: bool) -> list[list[Indices]]:
+        """Return the visits of each thread in each wave. A tree stays with one thread."""
+        wanted = slice(None) if wants_counts else self._visits[:, -1] == 0
+        visits, work = self._visits[wanted], self._visit_nodes[wanted] * work_per_node
+        n_threads = self._n_threads if self.n_nodes * work_per_node > _WORK_WORTH_A_THREAD else 1
+        owners = visits[:, ROOT] * n_threads // max(self.n_nodes, 1)
+        shares = [(visits[owners == n], np.cumsum(work[owners == n])) for n in range(n_threads)]
+        most = max(done.max(initial=0) for _, done in shares)
+        limits = np.arange(_WORK_PER_CALL, most, _WORK_PER_CALL)
+        calls = [np.split(own, np.searchsorted(done, limits)) for own, done in shares]
+        return [list(wave) for wave in zip(*calls, strict=True)]
+
+    def _new_scratch(self, width: int) -> _Scratch:
+        return _Scratch(
+            zero_rows(self._largest_tree, width),
+            np.empty((self._largest_tree, 2)),
+            zero_rows(self._breadth + 1, width),
+            zero_rows(self._largest_span, width),
+        )
+
+
+def _schedule(spans: Indices, sizes: Indices) -> tuple[Indices, Indices]:
+    """Return the visits that go down each tree and back up, and how many nodes each has."""
+    numbers, goes_up = np.tile(np.arange(len(spans)), 2), np.repeat([0, 1], len(spans))
+    order = np.lexsort((np.where(goes_up, -numbers, numbers), goes_up, spans[numbers, ROOT]))
+    return np.column_stack([spans[numbers], goes_up])[order], sizes[numbers[order]]
+
+
+def _build(sequences: Sequences, weights: Floats) -> _Trees:
+    n_symbols, order = len(sequences.alphabet), _by_prefix(sequences)
+    starts, ends = sequences.offsets[order], sequences.offsets[order + 1]
+    lengths, total = ends - starts, len(sequences.codes)
+    abreast = min(_SEQUENCES_ABREAST * total // max(len(order), 1), _MOST_TREE_SYMBOLS)
+    size = max(_TREE_SYMBOLS, abreast, 4 * n_symbols)
+    firsts = np.searchsorted(np.cumsum(lengths) - lengths, np.arange(0, total, size))
+    bounds = np.unique(np.append(firsts, len(order)))
+    n_trees = len(bounds) - 1
+    most_nodes, most_levels = (
+        total + n_trees,
+        int(np.maximum.reduceat(lengths, bounds[:-1]).sum()) + 2 * n_trees,
+    )
+    trees = _Trees(
+        np.zeros(most_nodes, np.int32),
+        np.zeros(most_nodes, np.int32),
+        np.zeros(most_nodes),
+        np.zeros(most_nodes),
+        np.empty(most_levels, np.int64),
+        np.empty((total // _SPAN_NODES + n_trees, 4), np.int64),
+    )
+    weights = np.asarray(weights, np.float64)[order]
+    n_spans = build_trees(sequences.codes, starts, ends, weights, bounds, n_symbols, _SPAN_NODES, *trees)
+    return trees._replace(spans=trees.spans[:n_spans])
+
+
+def _by_prefix(sequences: Sequences) -> Indices:
+    """Return the non-empty sequences, sorted by as many of their first symbols as are likely to be shared."""
+    lengths, base = sequences.lengths, len(sequences.alphabet) + 2
+    longest, per_key = int(lengths.max(initial=0)), int(62 / np.log2(base))
+
+    def read(first: int) -> Indices:
+        keys = np.empty(len(sequences), np.int64)
+        read_keys(sequences.codes, sequences.offsets, first, min(first + per_key, longest), base, keys)
+        return keys
+
+    keys = read(0)
+    order = np.argsort(keys)
+    if longest > per_key and not np.diff(keys[order]).all():
+        order = np.lexsort([read(2 * per_key), read(per_key), keys])
+    return order[len(order) - np.count_nonzero(lengths) :]

@@ -1,0 +1,1 @@
+"""The ways to turn Hankel statistics into a model, one in each file."""

@@ -1,0 +1,66 @@
+"""How past and future covary across each symbol, and how much of that is more than noise."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from psrf_hmm.arrays import Codes, Floats, Indices
+from psrf_hmm.kernels.psr.moments import project_rows
+
+_BLOCK_ROWS = 1024
+_RIDGE_COUNT = 30.0
+_NOISE_MARGIN = 1.8
+
+Block = tuple[csr_array, Floats, Floats]
+
+
+def symbol_scatters(events: Codes, symbols: Indices, blocks: Sequence[Block]) -> Floats:
+    """Return ``Σ v vᵀ`` over the rows of each of ``symbols``, of shape (n_symbols, width, width).
+
+    For blocks of (matrix, scales, basis), v is ``scales[row] * matrix[row] @ basis`` of each in turn.
+    """
+    order = np.argsort(events.astype(np.min_scalar_type(events.max())), kind="stable")
+    bounds = np.concatenate([[0], np.cumsum(np.bincount(events, minlength=symbols.max(initial=0) + 1))])
+    edges = np.cumsum([0] + [basis.shape[1] for *_, basis in blocks])
+    parts = [
+        (
+            np.asarray(matrix.indptr, np.int64),
+            np.asarray(matrix.indices, np.int64),
+            matrix.data,
+            np.ascontiguousarray(basis),
+        )
+        for matrix, _, basis in blocks
+    ]
+    scatters = np.zeros((len(symbols), edges[-1], edges[-1]))
+    for scatter, symbol in zip(scatters, symbols, strict=True):
+        for first in range(bounds[symbol], bounds[symbol + 1], _BLOCK_ROWS):
+            rows = order[first : min(first + _BLOCK_ROWS, bounds[symbol + 1])]
+            vectors = np.zeros((len(rows), edges[-1]))
+            for part, (_, scales, _), edge in zip(parts, blocks, edges, strict=False):
+                project_rows(*part, rows, scales, vectors, edge)
+            scatter += vectors.T @ vectors
+    return scatters
+
+
+def shrink(
+    cross: Floats, future: Floats, past: Floats, counts: Floats, strengths: Floats, n: float
+) -> Floats:
+    """Shrink the canonical correlations of each symbol's covariance ``cross``, of shape (n_symbols, a, b).
+
+    Noise alone gives correlations near ``t = sqrt(size / count)``. Each correlation s becomes
+    ``s⁵ / (s⁴ + t⁴)``, which is a ratio of polynomials in the matrices and so needs no SVD.
+
+    ``strengths``, of shape (a,), are the singular values of the future's directions and of the last ``a``
+    of the past's. A direction that is weak overall gets a larger ridge, and adds less to the size.
+    """
+    _, n_future, n_past = cross.shape
+    weakness = np.append(np.ones(n_past - n_future), (strengths[0] / strengths) ** 2)
+    ridges = _RIDGE_COUNT / n * weakness
+    past_inverse = np.linalg.inv(past + np.diag(ridges))
+    future_inverse = np.linalg.inv(future + np.diag(ridges[-n_future:]))
+    sizes = ((past_inverse * past).sum(axis=(1, 2)) + (future_inverse * future).sum(axis=(1, 2))) / 2
+    squares = future_inverse @ cross @ past_inverse @ cross.mT
+    fourth = squares @ squares
+    noise = (_NOISE_MARGIN**2 * np.maximum(sizes, 1.0) / counts) ** 2
+    return np.linalg.solve(fourth + noise[:, None, None] * np.eye(n_future), fourth).mT @ cross

@@ -1,0 +1,1 @@
+"""Models that combine or correct the predictions of others."""

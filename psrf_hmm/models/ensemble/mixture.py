@@ -1,0 +1,124 @@
+"""A weighted average of several models' predictions."""
+
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from psrf_hmm.arrays import Floats
+from psrf_hmm.errors import InputError
+from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.ensemble.batched import is_compiled, sample_abreast
+from psrf_hmm.sequences.ragged import Sequences
+
+
+class MixtureModel(SequenceModel):
+    """What ``refine=True`` learns: every component reads the history, and their predictions are averaged.
+
+    The state is a tuple of the components' states, which ``transform`` joins end to end.
+
+    Attributes
+    ----------
+    components : mapping of name to SequenceModel
+    weights : mapping of name to float
+        They are positive, and sum to 1.
+
+    Examples
+    --------
+    >>> from psrf_hmm import HMM
+    >>> coins = {"fair": HMM([1], [[1]], [[0.5, 0.5]]), "bent": HMM([1], [[1]], [[0.9, 0.1]])}
+    >>> MixtureModel(coins, {"fair": 0.75, "bent": 0.25}).predict_next([0, 0])
+    array([0.6, 0.4])
+    """
+
+    def __init__(self, components: Mapping[str, SequenceModel], weights: Mapping[str, float]) -> None:
+        self._components = dict(components)
+        self._models = tuple(components.values())
+        self._weights = np.array([weights.get(name, 0.0) for name in components], float)
+        if not ((self._weights > 0).all() and abs(self._weights.sum() - 1) < 1e-9):
+            raise InputError(f"The weights are {dict(weights)}. Give each component a share of 1, above 0.")
+        self.alphabet_, self.terminates_ = self._models[0]._alphabet, bool(self._models[0].terminates_)
+        if any(
+            (model._alphabet, model.terminates_) != (self.alphabet_, self.terminates_)
+            for model in self._models
+        ):
+            raise InputError(
+                "The components differ in their alphabet or in whether they end. Give them the same."
+            )
+
+    @property
+    def components(self) -> Mapping[str, SequenceModel]:
+        return MappingProxyType(self._components)
+
+    @property
+    def weights(self) -> Mapping[str, float]:
+        return dict(zip(self._components, self._weights.tolist(), strict=True))
+
+    @property
+    def n_parameters_(self) -> int:
+        return sum((model.n_parameters_ or 0) + 1 for model in self._models) - 1
+
+    def initial_state(self) -> tuple[Any, ...]:
+        """Return each component's state before any symbol."""
+        return tuple(model.initial_state() for model in self._models)
+
+    def next_distribution(self, state: tuple[Any, ...]) -> Floats:
+        """Return the probability of each label, then of the end if the model terminates."""
+        return self._weights @ [model.next_distribution(part) for model, part in self._paired(state)]
+
+    def advance(self, state: tuple[Any, ...], symbol: Any) -> tuple[Any, ...]:
+        """Return each component's state after the label ``symbol``."""
+        return tuple(model.advance(part, symbol) for model, part in self._paired(state))
+
+    def _paired(self, state: tuple[Any, ...]) -> Iterator[tuple[SequenceModel, Any]]:
+        return zip(self._models, state, strict=True)
+
+    def _distribution(self, state: tuple[Any, ...]) -> Floats:
+        return self._weights @ [model._distribution(part) for model, part in self._paired(state)]
+
+    def _step(self, state: tuple[Any, ...], code: int) -> tuple[Any, ...]:
+        return tuple(model._step(part, code) for model, part in self._paired(state))
+
+    def _advance_gap(self, state: tuple[Any, ...]) -> tuple[Any, ...]:
+        return tuple(model._advance_gap(part) for model, part in self._paired(state))
+
+    def _final_state(self, history: Sequences) -> tuple[Any, ...]:
+        return tuple(model._final_state(history) for model in self._models)
+
+    def _look_ahead(self, state: tuple[Any, ...], steps: int) -> Floats:
+        return self._weights @ [model._look_ahead(part, steps) for model, part in self._paired(state)]
+
+    def _step_log_probs(self, sequences: Sequences) -> Floats:
+        with np.errstate(under="ignore", divide="ignore"):
+            parts = np.exp([model._step_log_probs(sequences) for model in self._models])
+            return np.log(np.average(parts, axis=0, weights=self._weights))
+
+    def _distribution_blocks(self, sequences: Sequences, size: int) -> Iterator[Floats]:
+        for blocks in zip(
+            *(model._distribution_blocks(sequences, size) for model in self._models), strict=True
+        ):
+            yield np.tensordot(self._weights, blocks, 1)
+
+    def _final_distributions(self, sequences: Sequences) -> Floats:
+        total = self._weights[0] * self._models[0]._final_distributions(sequences)
+        for weight, model in zip(self._weights[1:], self._models[1:], strict=True):
+            total += weight * model._final_distributions(sequences)
+        return total
+
+    def _states(self, sequences: Sequences) -> Floats:
+        return np.hstack([model._states(sequences) for model in self._models])
+
+    def _sample(self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator) -> Sequences:
+        if all(map(is_compiled, self._models)):
+            return sample_abreast(self, n, length, prefix, rng)
+        return super()._sample(n, length, prefix, rng)
+
+    def _count_repairs(self, sequences: Sequences) -> int:
+        return max(model._count_repairs(sequences) for model in self._models)
+
+    def __repr__(self) -> str:
+        parts = (
+            f"{weight:.3f} × {model!r}" for weight, model in zip(self._weights, self._models, strict=True)
+        )
+        return f"MixtureModel({' + '.join(parts)})"

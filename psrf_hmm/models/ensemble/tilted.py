@@ -1,0 +1,108 @@
+"""A mixture whose predictions are corrected by a state function."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import softmax
+
+from psrf_hmm.arrays import Floats
+from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.ensemble.batched import is_compiled, sample_abreast
+from psrf_hmm.models.ensemble.mixture import MixtureModel
+from psrf_hmm.models.predictive.projection import Projection
+from psrf_hmm.models.stepping import last_positions
+from psrf_hmm.sequences.alphabet import GAP
+from psrf_hmm.sequences.ragged import Sequences
+
+
+def tilt(distributions: Floats, log_factors: Floats) -> Floats:
+    """Multiply distributions, along the last axis, by ``exp(log_factors)``, and normalise them."""
+    with np.errstate(divide="ignore", under="ignore"):
+        return softmax(np.log(distributions) + log_factors, axis=-1)
+
+
+class TiltedModel(SequenceModel):
+    """What a refined PSR-f may be: ``P(o | h)`` is in proportion to ``mixture(o | h) exp(θ_oᵀ f(h))``.
+
+    The state is that of the mixture and that of f. ``transform`` gives the mixture's.
+
+    Attributes
+    ----------
+    mixture : MixtureModel
+    projection : Projection
+        Its weights are θ, with a column for each event.
+    components, weights : mapping
+        Those of the mixture.
+    """
+
+    def __init__(self, mixture: MixtureModel, projection: Projection) -> None:
+        self.mixture, self.projection = mixture, projection
+        self.alphabet_, self.terminates_ = mixture.alphabet_, mixture.terminates_
+
+    components = property(lambda self: self.mixture.components)
+    weights = property(lambda self: self.mixture.weights)
+
+    @property
+    def n_parameters_(self) -> int:
+        return self.mixture.n_parameters_ + self.projection.weights.size
+
+    def initial_state(self) -> tuple[Any, Any]:
+        """Return the state before any symbol."""
+        return self.mixture.initial_state(), self.projection.f.initial()
+
+    def next_distribution(self, state: tuple[Any, Any]) -> Floats:
+        """Return the probability of each label, then of the end if the model terminates."""
+        return tilt(self.mixture.next_distribution(state[0]), self.projection.of_state(state[1]))
+
+    def advance(self, state: tuple[Any, Any], symbol: Any) -> tuple[Any, Any]:
+        """Return the state after the label ``symbol``."""
+        return self._step(state, self.alphabet_.code(symbol))
+
+    def _step(self, state: tuple[Any, Any], code: int) -> tuple[Any, Any]:
+        f_state = state[1] if code == GAP else self.projection.f.update(state[1], self.alphabet_[code])
+        return self.mixture._step(state[0], code), f_state
+
+    def _advance_gap(self, state: tuple[Any, Any]) -> tuple[Any, Any]:
+        return self._step(state, GAP)
+
+    def _cells(self, sequences: Sequences) -> csr_array:
+        values = self.projection.values(sequences)
+        clipped = self.projection.clipped(values.data, values.indices)
+        return csr_array((clipped, values.indices, values.indptr), values.shape)
+
+    def _distribution_blocks(self, sequences: Sequences, size: int) -> Iterator[Floats]:
+        values = self._cells(sequences)
+        for number, block in enumerate(self.mixture._distribution_blocks(sequences, size)):
+            yield tilt(block, values[number * size : (number + 1) * size] @ self.projection.weights)
+
+    def _step_log_probs(self, sequences: Sequences) -> Floats:
+        events, size, n_symbols = sequences.events(), self._block_size, len(self.alphabet_)
+        chances = np.ones(len(events))
+        for number, block in enumerate(self._distribution_blocks(sequences, size)):
+            rows = slice(number * size, (number + 1) * size)
+            # Two more columns: the end where it is not modelled, and last, for a gap, that of not ending.
+            going = block[:, :n_symbols].sum(axis=1) if self.terminates_ else chances[rows]
+            table = np.column_stack([block, chances[rows], going])
+            chances[rows] = table[np.arange(len(block)), events[rows]]
+        with np.errstate(divide="ignore"):
+            return np.log(chances)
+
+    def _final_distributions(self, sequences: Sequences) -> Floats:
+        values = self._cells(sequences)[last_positions(sequences)]
+        return tilt(self.mixture._final_distributions(sequences), values @ self.projection.weights)
+
+    def _states(self, sequences: Sequences) -> Floats:
+        return self.mixture._states(sequences)
+
+    def _sample(self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator) -> Sequences:
+        if all(map(is_compiled, [self.projection, *self.components.values()])):
+            return sample_abreast(self, n, length, prefix, rng)
+        return super()._sample(n, length, prefix, rng)
+
+    def _count_repairs(self, sequences: Sequences) -> int:
+        return self.mixture._count_repairs(sequences)
+
+    def __repr__(self) -> str:
+        return f"TiltedModel({self.mixture!r}, f={self.projection.f!r})"

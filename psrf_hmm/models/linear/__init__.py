@@ -1,0 +1,1 @@
+"""Models whose state moves by one matrix for each symbol."""

@@ -1,0 +1,71 @@
+"""Checks on the arrays and labels that models are built from."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from psrf_hmm.arrays import Floats
+from psrf_hmm.errors import InputError
+from psrf_hmm.sequences.alphabet import Alphabet
+
+# What float32 parameters miss 1 by, and what hmmlearn accepts.
+ROUNDING = 1e-5
+
+
+def precision_of(*parts: Any) -> float:
+    """Return the relative rounding error of the coarsest of some arrays or tensors."""
+    single = any(str(getattr(part, "dtype", "")).endswith("float32") for part in parts)
+    return float(np.finfo(np.float32 if single else np.float64).eps)
+
+
+def as_numbers(values: ArrayLike, name: str, shape: tuple[int | str, ...]) -> Floats:
+    """Return a finite float64 copy of ``values``. A word in ``shape`` stands for any positive size."""
+    wanted = f"an array of shape ({', '.join(map(str, shape))})" if shape else "a single number"
+    try:
+        if np.iscomplexobj(values):
+            raise TypeError("it is complex")
+        array = np.asarray(values, dtype=np.float64).copy()
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} does not hold real numbers ({error}). Give {wanted}.") from None
+    sizes = zip(array.shape, shape, strict=False)
+    if array.ndim != len(shape) or any(n == 0 if isinstance(m, str) else n != m for n, m in sizes):
+        raise InputError(f"{name} has shape {array.shape}. Give {wanted}.")
+    _refuse_entries(array, ~np.isfinite(array), name, "Every entry must be finite.")
+    return array
+
+
+def as_probabilities(values: ArrayLike, name: str, shape: tuple[int | str, ...]) -> Floats:
+    """Like ``as_numbers``, and not negative. What ``1 - sum`` leaves just below 0 becomes 0."""
+    array = as_numbers(values, name, shape)
+    _refuse_entries(array, array < -1e-14, name, "A probability cannot be negative.")
+    return np.maximum(array, 0.0)
+
+
+def _refuse_entries(array: Floats, bad: Any, name: str, rule: str) -> None:
+    if bad.any():
+        index = np.unravel_index(bad.argmax(), array.shape)
+        place = f"[{', '.join(map(str, index))}]" if index else ""
+        raise InputError(f"{name}{place} is {array[index]}. {rule}")
+
+
+def rounding_divisors(sums: Floats, describe: Callable[[int], str], remedy: str) -> Floats:
+    """Return what to divide each row by so that it sums to 1, or name the first that is really off."""
+    misses = np.abs(sums - 1)
+    if (misses > ROUNDING).any():
+        row = int(np.argmax(misses > ROUNDING))
+        raise InputError(f"{describe(row)} sums to {sums[row]:.8g}, not 1. {remedy}")
+    # A row that is as near as floats get stays as it is, so a model rebuilt from its parameters is equal.
+    return np.where(misses < 1e-14, 1.0, sums)
+
+
+def as_alphabet(labels: Iterable[Any] | None, n_symbols: int, source: str) -> Alphabet:
+    """Return the alphabet of a model with ``n_symbols`` symbols: by default 0, 1, 2, ..."""
+    alphabet = Alphabet(range(n_symbols) if labels is None else labels)
+    if len(alphabet) != n_symbols:
+        raise InputError(
+            f"alphabet has {len(alphabet)} labels, but {source} has {n_symbols} symbols. "
+            "Give one label for each."
+        )
+    return alphabet

@@ -1,0 +1,1 @@
+"""Predictive state representations, learned or converted."""

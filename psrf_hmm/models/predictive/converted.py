@@ -1,0 +1,129 @@
+"""A PSR or PSR-f that equals a known linear model."""
+
+from collections.abc import Hashable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse import csr_array
+
+from psrf_hmm.arrays import Floats, frozen
+from psrf_hmm.models.linear.exact import ExactModel
+from psrf_hmm.models.linear.form import LinearForm
+from psrf_hmm.models.predictive.projection import Projection
+from psrf_hmm.models.predictive.psr import FilterRun, PredictiveState, PredictiveStateModel
+from psrf_hmm.sequences.alphabet import GAP
+from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.validation import whole_number
+
+# Rounding error could be much of a probability below this, and dividing by it would spread the error.
+_FAINT = 1e-7
+_ZERO = 1e-13
+
+
+class _Unaided(NamedTuple):
+    """Stands in for f's state once f no longer follows the history: the state in the source's coordinates."""
+
+    state: Floats
+
+
+def change_coordinates(form: LinearForm, down: Floats, up: Floats, n_updated: int) -> tuple[Floats, ...]:
+    """Return the start, operators and readout of a ``PredictiveStateModel`` whose state is ``x @ down``."""
+    updated, symbols = down[:, :n_updated], form.operators @ form.mass
+    readout = symbols if form.ends is None else np.vstack([symbols, form.ends])
+    return form.start @ updated, (up @ form.operators @ updated).transpose(0, 2, 1), readout @ up.T
+
+
+class ConvertedModel(PredictiveStateModel):
+    """What ``to_psr`` and ``to_psrf`` return: a linear model in other coordinates.
+
+    The predictive filter does the work, with two exceptions that go to the source's own operators. f never
+    sees a gap, so it cannot supply the state after one. And signed sums cannot tell a very small
+    probability from 0.
+
+    Parameters
+    ----------
+    source : HMM or OperatorModel
+    down : array of shape (k, rank)
+        The state is the source's times this. Its last d entries are those that f supplies.
+    up : array of shape (rank, k)
+        The way back.
+    projection : Projection, optional
+        With weights of shape (m, d).
+    """
+
+    def __init__(
+        self, source: ExactModel, down: ArrayLike, up: ArrayLike, projection: Projection | None = None
+    ) -> None:
+        self.source, self.down, self.up = source, frozen(down), frozen(up)
+        n_updated = len(self.up) - (0 if projection is None else projection.weights.shape[1])
+        start, operators, readout = change_coordinates(self._form, self.down, self.up, n_updated)
+        super().__init__(
+            source.alphabet_, source.terminates_, start, operators, readout, projection=projection
+        )
+
+    @cached_property
+    def _form(self) -> LinearForm:
+        form = self.source._linear_form()
+        assert form is not None
+        return form
+
+    def _linear_form(self) -> LinearForm:
+        return self._form
+
+    def advance(self, state: PredictiveState, symbol: Hashable) -> PredictiveState:
+        code = self.alphabet_.code(symbol)
+        if code == GAP or isinstance(state.f_state, _Unaided) or self.next_distribution(state)[code] < _FAINT:
+            return self._advance_unaided(state, code)
+        return super().advance(state, symbol)
+
+    def _step(self, state: PredictiveState, code: int) -> PredictiveState:
+        return self._advance_gap(state) if code == GAP else self.advance(state, self.alphabet_[code])
+
+    def _advance_gap(self, state: PredictiveState) -> PredictiveState:
+        return self._advance_unaided(state, GAP)
+
+    def _advance_unaided(self, state: PredictiveState, code: int) -> PredictiveState:
+        current = state.f_state.state if isinstance(state.f_state, _Unaided) else state.vector @ self.up
+        moved = current @ (self.source._gap_operator() if code == GAP else self._form.operators[code])
+        weight = moved @ self._form.mass
+        return self._unaided(
+            moved / weight if weight > _ZERO else self.source._step(self.source._tables.restart, code)
+        )
+
+    def _unaided(self, source_state: Floats) -> PredictiveState:
+        return PredictiveState(source_state @ self.down, _Unaided(source_state))
+
+    def predict_next(self, history: Any = (), steps: int = 1) -> Floats:
+        # Looking further ahead is summing over gaps.
+        if whole_number(steps, "steps") > 1:
+            return self.source.predict_next(history, steps)
+        return super().predict_next(history)
+
+    def _run(self, sequences: Sequences, keep: str = "", f_values: csr_array | None = None) -> FilterRun:
+        if not sequences.has_gaps:
+            run = super()._run(sequences, keep, f_values)
+            scored = run.hits[sequences.events() < len(self.alphabet_)]
+            if not run.n_repairs and scored.min(initial=1.0) >= _FAINT:
+                return run
+        source, nothing = self.source, np.zeros((0, 0))
+        return FilterRun(
+            hits=np.exp(source._step_log_probs(sequences)),
+            totals=np.ones(sequences.n_positions),
+            guesses=source._best_guesses(sequences) if keep == "guesses" else np.zeros(0, np.int32),
+            states=source._states(sequences) @ self.down if keep == "states" else nothing,
+            finals=source._final_distributions(sequences) if keep == "finals" else nothing,
+            last=self.start.copy(),
+            n_repairs=0,
+        )
+
+    def _step_log_probs(self, sequences: Sequences) -> Floats:
+        if not sequences.has_gaps:
+            log_probs = super()._step_log_probs(sequences)
+            if log_probs.min(initial=0) >= np.log(_FAINT):
+                return log_probs
+        return self.source._step_log_probs(sequences)
+
+    def _sample(self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator) -> Sequences:
+        return self.source._sample(n, length, prefix, rng)

@@ -1,0 +1,131 @@
+"""Telling the format of a text file from its name and its first lines."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from psrf_hmm.errors import InputError
+from psrf_hmm.readers.grid import FIRST_ROWS, STRAND, separator_of
+from psrf_hmm.sequences.alphabet import OTHER, Alphabet
+from psrf_hmm.sequences.ambiguity import warn_if_lines_are_words
+from psrf_hmm.sequences.log_columns import is_log_header
+
+HEAD = 2**20  # The characters that are looked at.
+_TITLE_LINES = 5
+
+
+def detect_format(head: str, name: str, alphabet: Alphabet | None) -> str:
+    """Return "table", "tokens", "characters", "fasta" or "spice", or refuse a file that could be two."""
+    lines = list(filter(None, map(str.strip, head.split("\n"))))
+    suffix = name.lower().removesuffix(".gz").rpartition(".")[2]
+    if not lines:
+        return "tokens"
+    if suffix in ("csv", "tsv"):
+        return "table"
+    if suffix in ("fa", "fasta", "fna", "faa") or _is_fasta(lines):
+        return "fasta"
+    if lines[0][0] == "@" and lines[2:3] and lines[2][0] == "+":
+        raise InputError("This looks like FASTQ. Convert it to FASTA or, if it is not, give format=.")
+    if lines[0].startswith(("[[", '["', "{", "<?xml")):
+        raise InputError("This looks like JSON or XML. Load it and use as_sequences, or give format=.")
+    if _is_spice(lines, is_whole=len(head) < HEAD):
+        return "spice"
+    if _is_table(lines[:FIRST_ROWS], alphabet):
+        return "table"
+    return _line_format(lines, alphabet)
+
+
+def without_spaces(blocks: Iterable[str]) -> Iterator[str]:
+    """Pass on the blocks of a file that was taken for characters, while no line has a space inside."""
+    before = ""
+    for block in blocks:
+        text = before + block
+        if " " in text or "\t" in text:
+            for line in text.split("\n"):
+                if len(line.split(maxsplit=1)) > 1:
+                    raise InputError(
+                        "The first lines have no spaces, and a later one has. Say what a symbol is with "
+                        "format='tokens' or format='characters'."
+                    )
+        last = text.rpartition("\n")[2]
+        before = last.rstrip()[-1:] + " " * last[-1:].isspace()
+        yield block
+
+
+def _is_fasta(lines: list[str]) -> bool:
+    start = next((at for at, line in enumerate(lines[:_TITLE_LINES]) if line[0] == ">"), None)
+    if start is None:
+        return False
+    body = [line for line in lines[start:][:FIRST_ROWS] if line[0] not in ">;"]
+    return bool(body) and all(
+        "".join(line.split()).strip("*-.").replace("-", "").isalpha() for line in body[:1]
+    )
+
+
+def _is_spice(lines: list[str], is_whole: bool) -> bool:
+    """Look for two numbers, perhaps below a title, and then lines that start with their length."""
+    rows = [line.split() for line in lines[:FIRST_ROWS]]
+    start = next((at for at, row in enumerate(rows[:_TITLE_LINES]) if "".join(row).isdecimal()), None)
+    if start is None or len(rows[start]) != 2 or not (body := rows[start + 1 :]):
+        return False
+    fits = [row[0] == str(len(row) - 1) for row in body]
+    if not is_whole and len(lines) <= FIRST_ROWS:  # The last line is cut, and may be longer than it looks.
+        fits[-1] = body[-1][0].isdecimal() and float(body[-1][0]) >= len(body[-1]) - 1
+    size = float(rows[start][1])
+    in_range = all(token.isdecimal() and float(token) < size for row in body for token in row[1:])
+    if all(fits) and in_range and rows[start][0] == str(len(lines) - start - 1):
+        return True
+    # A damaged file goes to the SPiCe reader too, which names the damage.
+    return sum(fits) > 0.8 * len(fits) and (len(fits) >= _TITLE_LINES or not is_whole)
+
+
+def _is_table(lines: list[str], alphabet: Alphabet | None) -> bool:
+    separator = separator_of("\n".join(lines))
+    if any(is_log_header(line.split(separator)) for line in lines[:_TITLE_LINES] if separator != " "):
+        return True
+    strands = {sum(bool(STRAND.fullmatch(cell.strip())) for cell in line.split("\t")) for line in lines[1:]}
+    if separator == "\t" and strands == {1}:
+        return True
+    if separator in " \t" or any(separator in str(label) for label in alphabet or ()):
+        return False
+    split = [line for line in lines if separator in line]
+    if 2 * len(split) <= len(lines) or all(f" {separator} " in f" {line} " for line in split):
+        is_grid = len(split) == len(lines) and all(set(line.split()[1::2]) == {separator} for line in lines)
+        return is_grid and all(len(line.split()) % 2 for line in lines)
+    counts = Counter(line.count(separator) for line in split)
+    has_words = any(len(cell.split()) > 1 for line in split for cell in line.split(separator))
+    if has_words and max(counts.values()) < 0.8 * len(lines):
+        raise InputError(
+            f"Symbols could be parted by {separator!r} or by spaces. Say which with format='wide', "
+            "format='tokens' or format='characters'."
+        )
+    return True
+
+
+def _line_format(lines: list[str], alphabet: Alphabet | None) -> str:
+    if alphabet is not None and " " in alphabet:
+        return "characters"
+    spaced = [line for line in lines if len(line.split(maxsplit=1)) > 1]
+    if spaced:
+        if len(lines) > _TITLE_LINES * len(spaced) and _are_strings(set(lines) - set(spaced), spaced):
+            raise InputError(
+                f"Few lines have spaces, and {spaced[0][:40]!r} does. Remove it if it is a title, or say "
+                "what a symbol is with format='tokens' or format='characters'."
+            )
+        return "tokens"
+    if alphabet is not None:
+        is_long = any(len(str(label)) > 1 for label in alphabet if label is not OTHER)
+        return "tokens" if is_long else "characters"
+    width = max(map(len, lines))
+    is_numbers = width <= 3 and all(line.removeprefix("-").isdecimal() for line in lines)
+    if len(lines) > 1 and (width == 1 or (is_numbers and min(map(len, lines)) == 1 and len(lines) > 9)):
+        raise InputError(
+            "Each line seems to hold one symbol. For one sequence, give format='long' and header=False. For "
+            "a sequence a line, give format='tokens' or format='characters'."
+        )
+    warn_if_lines_are_words(lines)
+    return "characters"
+
+
+def _are_strings(lone: set[str], spaced: list[str]) -> bool:
+    """Say whether the lines without spaces are unlike the tokens of the others."""
+    return lone.isdisjoint(" ".join(spaced).split()) and max(map(len, lone)) > 1

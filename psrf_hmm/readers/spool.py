@@ -1,0 +1,82 @@
+"""Parsing a file once, and keeping its codes where they can be read again quickly."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any
+
+import numpy as np
+
+from psrf_hmm.limits import check_memory
+from psrf_hmm.readers import files
+from psrf_hmm.readers.labels import Translator, alphabet_of
+from psrf_hmm.readers.options import Options
+from psrf_hmm.readers.text import Piece
+from psrf_hmm.sequences.alphabet import GAP, Alphabet
+from psrf_hmm.sequences.ragged import Sequences, offsets_of
+
+_MOST_IN_MEMORY = 2**25  # bytes
+
+
+class Spool:
+    """The pieces of a file, in about a byte a symbol. Labels are numbered as they appear, from 1."""
+
+    def __init__(self, store: IO[bytes]) -> None:
+        self.n_sequences = self.n_symbols = self.longest = 0
+        self.has_symbols = False
+        self.labels: dict[Any, int] = {}
+        self.alphabet = Alphabet(())
+        self._store, self._continues, self._last_length = store, list[bool](), 0
+        self._codes = np.array([GAP], np.int32)
+
+    @property
+    def n_positions(self) -> int:
+        return self.n_sequences + self.n_symbols
+
+    def write(self, piece: Sequences, continues: bool) -> None:
+        numbers = [self.labels.setdefault(label, len(self.labels) + 1) for label in piece.alphabet]
+        check_memory(files._BYTES_PER_LABEL * len(self.labels), "The distinct labels", "Check format=.")
+        lengths = piece.lengths
+        np.save(self._store, np.array([*numbers, 0], np.min_scalar_type(len(self.labels)))[piece.codes])
+        np.save(self._store, lengths.astype(np.min_scalar_type(lengths.max())))
+        self._continues.append(continues)
+        lengths[0] += self._last_length * continues
+        self.n_sequences += len(piece) - continues
+        self.n_symbols += len(piece.codes)
+        self.longest, self._last_length = max(self.longest, int(lengths.max())), int(lengths[-1])
+        self.has_symbols |= bool(piece.codes.max(initial=GAP) > GAP)
+
+    def finish(self) -> None:
+        """Give the labels their types and order, which only the whole file can settle."""
+        self.alphabet = alphabet_of(list(self.labels))
+        each = Sequences(np.arange(-1, len(self.labels)), [0, len(self.labels) + 1], self.labels)
+        self._codes = Translator(self.alphabet)(each).codes
+
+    def read(self) -> Iterator[Piece]:
+        """Yield the pieces from the start, in the whole file's alphabet."""
+        self._store.seek(0)
+        for continues in self._continues:
+            numbers, lengths = np.load(self._store), np.load(self._store)
+            yield Sequences(self._codes[numbers], offsets_of(lengths), self.alphabet), continues
+
+
+@contextmanager
+def spooled(path: Path, options: Options, folder: Path, check: Callable[[Spool], None]) -> Iterator[Spool]:
+    """Parse a file or a pipe, and call ``check`` after each piece, so that it can stop the reading early.
+
+    Large data goes to a file in ``folder`` that has no name, and so vanishes however the program ends.
+    """
+    with SpooledTemporaryFile(_MOST_IN_MEMORY, dir=str(folder)) as store:
+        spool = Spool(store)
+        for piece, continues in _named_pieces(path, options):
+            spool.write(piece, continues)
+            check(spool)
+        with files._naming(path):
+            spool.finish()
+        yield spool
+
+
+def _named_pieces(path: Path, options: Options) -> Iterator[Piece]:
+    with files._naming(path):
+        yield from files._pieces(path, options, None, files.PIECE_SYMBOLS)

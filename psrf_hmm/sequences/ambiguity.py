@@ -1,0 +1,120 @@
+"""Warnings about input that can be read, but was probably meant another way."""
+
+import re
+import sys
+import warnings
+from types import FrameType
+from unicodedata import normalize
+
+import numpy as np
+
+from psrf_hmm.errors import PsrfWarning
+from psrf_hmm.sequences.alphabet import Alphabet
+from psrf_hmm.sequences.log_columns import is_log_header
+from psrf_hmm.sequences.ragged import Sequences
+
+_LONGEST_WORD = 24
+_FEW_LABELS = 100
+_RARER = 5
+_FILE_NAME = re.compile(r".{1,255}\.(csv|tsv|txt|fa|fasta|npy|gz)", re.IGNORECASE)
+
+
+def warn_if_file_name(text: str) -> None:
+    """Warn if a string that is read as characters looks like the name of a file."""
+    if _FILE_NAME.fullmatch(text):
+        warn(
+            f"X is {text!r}, and is read as a sequence of those characters. For what the file holds, pass "
+            "read_sequences(X). For the characters, pass [list(X)]."
+        )
+
+
+def warn_if_event_log(X: object) -> None:
+    """Warn if a DataFrame, whose rows are read as sequences, has the columns of an event log."""
+    if is_log_header(list(getattr(X, "columns", ()))):
+        warn(
+            "X has the columns of an event log, and each row is read as a whole sequence. For a sequence "
+            "for each id, pass read_sequences(X). For a sequence for each row, pass X.to_numpy()."
+        )
+
+
+def warn_if_one_hot(sequences: Sequences) -> None:
+    """Warn if three or more rows, not all alike, each hold a single 1 among 0s."""
+    alphabet, n_rows = sequences.alphabet, len(sequences)
+    if n_rows < 3 or 0 not in alphabet or 1 not in alphabet:
+        return
+    zero, one, width = alphabet.code(0), alphabet.code(1), sequences.offsets[1]
+    if width < 2 or np.count_nonzero(sequences.codes[:width] == zero) != width - 1:
+        return
+    if (sequences.lengths != width).any():
+        return
+    rows = sequences.codes.reshape(n_rows, width)
+    is_hot = rows == one
+    if (is_hot.sum(axis=1) == 1).all() and (is_hot | (rows == zero)).all() and (rows != rows[0]).any():
+        warn(
+            f"Every row of X is one-hot, and X is read as {n_rows} sequences of 0s and 1s. If each row is "
+            "one symbol, pass np.argmax(X, axis=1). If they are sequences, pass them flat, with lengths."
+        )
+
+
+def warn_if_words(strings: list[str], alphabet: Alphabet | None) -> None:
+    """Warn if each string looks like one symbol. An alphabet of characters settles it for longer ones."""
+    lengths = set(map(len, strings))
+    if len(strings) < 2 or min(lengths) == 0 or max(lengths) > _LONGEST_WORD:
+        return
+    if lengths == {1} or (alphabet is None and _spelled_like_words(set(strings), len(lengths) > 1)):
+        warn(
+            f"X looks like a list of words or symbols ({strings[0]!r}, {strings[1]!r}, ...), and is read as "
+            f"{len(strings)} sequences of characters. For one sequence of these symbols, pass [X]. For "
+            "characters, pass [list(string) for string in X]."
+        )
+
+
+def warn_if_lines_are_words(lines: list[str]) -> None:
+    """Warn if each line of a file that is read as characters looks like one symbol."""
+    lengths = set(map(len, lines))
+    if max(lengths) <= _LONGEST_WORD and _spelled_like_words(set(lines), len(lengths) > 1):
+        warn(
+            f"The lines look like words ({lines[0]!r}, {lines[1]!r}, ...), and are read as characters. "
+            "Confirm that with format='characters'. For one sequence of words, give format='long' and "
+            "header=False."
+        )
+
+
+def warn_if_misspelled(sequences: Sequences) -> None:
+    """Warn if a rare word among a few labels is a common one in another case, spacing or ending."""
+    if len(sequences.alphabet) > _FEW_LABELS:
+        return
+    counts = np.bincount(sequences.codes + 1, minlength=len(sequences.alphabet) + 1)[1:]
+    commonest: dict[str, int] = {}
+    for code in np.argsort(-counts).tolist():
+        label = sequences.alphabet[code]
+        if isinstance(label, str) and len(word := _as_seen(label).casefold().rstrip(".")) > 1:
+            usual = commonest.setdefault(word, code)
+            look_alike = _as_seen(label) == _as_seen(sequences.alphabet[usual])
+            if usual != code and (look_alike or counts[usual] >= _RARER * counts[code]):
+                warn(
+                    f"{label!r} and the commoner {sequences.alphabet[usual]!r} are read as two symbols. If "
+                    "they are one, spell them alike."
+                )
+
+
+def _as_seen(label: str) -> str:
+    return " ".join(normalize("NFKC", label).split())
+
+
+def _spelled_like_words(strings: set[str], lengths_differ: bool) -> bool:
+    """Strings over a small alphabet use each character many times. Words draw on many characters."""
+    text = "".join(strings)
+    n_characters = len(set(text))
+    if len(strings) < 2 or n_characters < 5 or not any(map(str.isalpha, set(text))):
+        return False
+    return 2 * n_characters > len(text) or (n_characters >= 10 and lengths_differ)
+
+
+def warn(message: str) -> None:
+    """Warn at the first caller outside the library."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("psrf_hmm."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, PsrfWarning, stacklevel=level)

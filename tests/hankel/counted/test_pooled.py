@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.sparse import random_array
+
+import psrf_hmm as ph
+from psrf_hmm.hankel.counted import pooled
+from psrf_hmm.hankel.counted.basis import Basis, hankel_statistics
+from psrf_hmm.hankel.counted.row_sums import sum_rows
+from psrf_hmm.hankel.counted.windows import WindowShape, count_windows, feature_values
+from psrf_hmm.learning.spectral.methods.whitened import Whitened, WhitenedSolver
+
+
+@given(st.integers(0, 999), st.integers(0, 30), st.integers(1, 6))
+def test_rows_are_summed_by_group(seed, n_rows, n_groups):
+    rng = np.random.default_rng(seed)
+    matrix = random_array((n_rows, 5), density=0.4, format="csr", random_state=rng)
+    groups, weights = rng.integers(n_groups, size=n_rows), rng.integers(3, size=n_rows).astype(float)
+    expected = (np.arange(n_groups)[:, None] == groups) * weights @ matrix.toarray()
+    sums = sum_rows(matrix, groups, n_groups, weights)
+    np.testing.assert_allclose(sums.toarray(), expected)
+    assert sums.nnz == np.count_nonzero(expected)
+
+
+@pytest.mark.parametrize("cells_per_window", [0, 1e9], ids=["sparse", "dense"])
+@pytest.mark.parametrize("f", [None, ph.state.LastSymbols(1)])
+@pytest.mark.parametrize("with_ends", [False, True])
+@pytest.mark.parametrize("shape", [WindowShape(1, 1), WindowShape(3, 2), WindowShape(2, 2, True)])
+def test_pooled_windows_give_the_model_of_the_windows(shape, with_ends, f, cells_per_window, monkeypatch):
+    for name, value in (
+        ("FEWEST_WINDOWS", 0),
+        ("WINDOWS_PER_STRING", 1),
+        ("CELLS_PER_WINDOW", cells_per_window),
+    ):
+        monkeypatch.setattr(pooled, f"_{name}", value)
+    rng = np.random.default_rng(0)
+    codes = ph.datasets.random_hmm(6, 5).sample(1, length=6000, random_state=0).codes
+    offsets = np.sort([0, *rng.integers(6000, size=500), 6000])
+    # After a gap the window does not determine f, whose spread the two forms then share out differently.
+    data = ph.Sequences(codes if f else np.where(rng.random(6000) < 0.02, -1, codes), offsets, range(5))
+    weights = rng.integers(1, 4, len(data)).astype(float)
+    counted = count_windows(data, weights, shape, f and feature_values(f.bind(data), data))
+    models = [
+        WhitenedSolver(Whitened(build(counted, Basis(3.0), with_ends), 2), 2, 6, with_ends).model(6, 0.01)
+        for build in (hankel_statistics, pooled.pooled_statistics)
+    ]
+    assert models[0].n_relevant_ == (2 if f else 0)
+    for history in data[:20]:
+        np.testing.assert_allclose(*(model.raw_weights(history) for model in models), atol=1e-9)
+
+
+def test_windows_that_share_little_are_not_pooled():
+    data = ph.as_sequences(np.random.default_rng(0).integers(30, size=60_000))
+    counted = (
+        count_windows(data, np.ones(1), WindowShape(1, 1)),
+        count_windows(data, np.ones(1), WindowShape(3, 1)),
+    )
+    assert [pooled.pooled_statistics(counts, Basis(), False) is None for counts in counted] == [False, True]

@@ -1,0 +1,103 @@
+import numpy as np
+import pytest
+
+import psrf_hmm as ph
+from psrf_hmm.learning.em import search as em_search
+from psrf_hmm.learning.em.expectation import Forest, Tables, tables_of
+from psrf_hmm.learning.em.moves import cheapest_merges, merge
+from psrf_hmm.learning.em.priors import learned_prior
+from psrf_hmm.learning.em.search import polish_hmm, search_hmm, subsample
+from psrf_hmm.learning.em.starts import find_period, random_start, spectral_start
+
+
+def search(data, **options):
+    return search_hmm(data, np.ones(len(data)), np.random.default_rng(0), **options)
+
+
+def excess(model, truth, length=5):
+    test = truth.sample(10_000 // length, length=length, random_state=99)
+    return model.log_loss(test) - truth.log_loss(test)
+
+
+@pytest.mark.parametrize(("topology", "seed"), [("rand", 200), ("ring", 201)])
+@pytest.mark.parametrize("n_states", ["auto", 10])
+def test_the_search_does_as_well_as_em_from_the_truth(topology, seed, n_states):
+    truth = ph.datasets.random_hmm(topology=topology, random_state=seed)
+    train = truth.sample(1000, length=5, random_state=0)
+    learner = ph.BaumWelch(n_states).fit(train)
+    assert abs(learner.n_states_ - 10) <= (n_states == "auto")
+    assert excess(learner, truth) < excess(ph.BaumWelch(init=truth).fit(train), truth) + 0.01
+
+
+def test_noise_gets_one_state():
+    noise = ph.HMM([1], [[1]], [[0.1, 0.2, 0.3, 0.4]])
+    assert search(noise.sample(100, length=20, random_state=0)).n_states == 1
+
+
+def test_much_data_grows_the_model_past_what_its_sample_supports(monkeypatch):
+    monkeypatch.setattr(em_search, "_SAMPLE_POSITIONS", 150)
+    monkeypatch.setattr(em_search, "_BATCH_SYMBOLS", 2000)
+    truth = ph.datasets.random_hmm(random_state=202)
+    stream = truth.sample(1, length=40_000, random_state=0)
+    assert excess(search(stream), truth, 1000) < 0.03
+    assert search(stream, n_states=4).n_states == 4
+
+
+def test_held_out_data_chooses_among_the_finalists(monkeypatch, endless_hmm):
+    data = endless_hmm.sample(300, length=20, random_state=0)
+    right = Forest(data, np.ones(300)).expect(tables_of(endless_hmm))[1]
+    finalists = [em_search.Fit(merge(right, np.array([[0, 1]])), 1.0), em_search.Fit(right, 0.0)]
+    monkeypatch.setattr(em_search, "_split_and_merge", lambda *_: iter(finalists))
+    held_out = endless_hmm.sample(300, length=20, random_state=1), np.ones(300)
+    assert (search(data).n_states, search(data, held_out=held_out).n_states) == (1, 2)
+
+
+def test_polishing_learns_from_the_new_data_and_adds_missing_ends(endless_hmm, ending_hmm):
+    data = ending_hmm.sample(2000, random_state=0)
+    polished = polish_hmm(endless_hmm, data, np.ones(2000))
+    assert polished.terminates_
+    assert polished.log_loss(data) < ending_hmm.log_loss(data) + 0.01
+
+
+def test_a_sample_is_never_all_empty():
+    data = ph.as_sequences([[]] * 500 + [[0, 1]])
+    assert list(subsample(data, np.ones(501), 5, np.random.default_rng(0))[0].codes) == [0, 1]
+
+
+@pytest.mark.parametrize("period", [None, 2, 3, 7])
+def test_a_faint_period_is_found(period):
+    n = period or 1
+    emissions = 0.2 + 0.2 * np.random.default_rng(n).dirichlet(np.full(4, 0.3), n)
+    truth = ph.HMM(np.full(n, 1 / n), np.roll(np.eye(n), 1, axis=1), emissions)
+    assert find_period(truth.sample(100, length=400, random_state=0)) == period
+
+
+def test_a_spectral_start_is_far_likelier_than_a_random_one():
+    data, weights = ph.datasets.random_hmm().sample(1000, length=5, random_state=0), np.ones(1000)
+    rng, forest = np.random.default_rng(0), Forest(data, weights)
+    spectral = spectral_start(ph.PSR().fit(data).model_, data, weights, 10, rng)
+    random = random_start(data, weights, 10, rng)
+    assert forest.log_likelihood(spectral) > forest.log_likelihood(random) + 0.3 * 5000
+
+
+def test_twins_are_merged_first_and_nothing_is_lost():
+    truth = ph.datasets.random_hmm(4, 8, n_successors=2)
+    data = truth.sample(200, length=10, random_state=0)
+    moves, emissions = Forest(data, np.ones(200)).expect(tables_of(truth))[1]
+    origins, shares = [0, 1, 2, 3, 1, 4], np.array([1, 0.3, 1, 1, 0.7, 1])
+    twinned = Tables(
+        moves[np.ix_(origins, origins)] * np.outer(shares, shares),
+        emissions[origins[:-1]] * shares[:-1, None],
+    )
+    first = cheapest_merges(twinned)[:1]
+    assert first.tolist() == [[1, 4]]
+    for merged, original in zip(merge(twinned, first), (moves, emissions), strict=True):
+        np.testing.assert_allclose(merged, original)
+
+
+@pytest.mark.parametrize("concentration", [1, 30])
+def test_the_learned_prior_is_near_the_one_that_drew_the_rows(concentration):
+    rng = np.random.default_rng(0)
+    emissions = rng.multinomial(100, rng.dirichlet(np.full(20, concentration / 20), 60)).astype(float)
+    prior = learned_prior(Tables(np.ones((61, 61)), emissions), True)
+    assert 0.6 < prior.emissions.sum() / concentration < 1.6

@@ -1,0 +1,197 @@
+"""Data past a budget, requests past the memory, and interrupts."""
+
+import signal
+import threading
+import tracemalloc
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import psrf_hmm as ph
+from psrf_hmm import limits
+from psrf_hmm.hankel.counted import running
+from psrf_hmm.hankel.counted.adding import Scheme
+from psrf_hmm.hankel.counted.running import RunningCounts
+from psrf_hmm.hankel.counted.windows import WindowShape
+from psrf_hmm.learning.spectral.streaming import incremental, tally
+from psrf_hmm.learning.spectral.streaming.corpus import InPieces
+
+M = ph.HMM([0.6, 0.4], [[0.7, 0.3], [0.2, 0.8]], [[0.5, 0.4, 0.1], [0.1, 0.3, 0.6]])
+FIXED = {"history_length": 2, "test_length": 2}
+
+
+def noise(n_symbols, n_positions, seed=0):
+    codes = np.random.default_rng(seed).integers(n_symbols, size=n_positions - 1)
+    return ph.Sequences(codes, [0, len(codes)], range(n_symbols), False)
+
+
+def pieces_of(sequences, cuts):
+    """Cut the codes at ``cuts``, and yield ``(piece, continues)``."""
+    bounds = sorted({0, len(sequences.codes), *(cut % len(sequences.codes) for cut in cuts)})
+    for start, stop in pairwise(bounds):
+        offsets = np.unique(np.clip(sequences.offsets, start, stop)) - start
+        piece = ph.Sequences(sequences.codes[start:stop], offsets, sequences.alphabet)
+        yield piece, start not in sequences.offsets
+
+
+@given(
+    st.lists(st.text("abc", min_size=1, max_size=12), min_size=1, max_size=8),
+    st.lists(st.integers(0, 99), max_size=9),
+    st.integers(1, 40),
+    st.randoms(use_true_random=False),
+)
+def test_a_sample_of_pieces_is_that_of_the_whole(rows, cuts, limit, random):
+    sequences = ph.as_sequences([*map(list, rows), ["a", "b"]])
+    order = random.sample(range(len(sequences)), random.randint(1, len(sequences)))
+    corpus = InPieces(lambda: pieces_of(sequences, cuts), sequences.alphabet, False, len(sequences), 0)
+    expected, room = [], limit
+    for index in order:
+        expected += [sequences[index][: room - 1]] * (room > 0)
+        room -= len(sequences[index]) + 1
+    assert list(corpus.take(np.array(order), limit).sequences) == expected
+
+
+@given(st.lists(st.integers(0, 999), max_size=6))
+def test_thinning_counts_the_same_positions_however_the_data_is_cut(cuts):
+    sequences = M.sample(8, length=24, random_state=0)
+    scheme = Scheme(sequences.alphabet, WindowShape(2, 1), None, thinning=4)
+    counts, found = RunningCounts(scheme), Counter()
+    for piece, continues in pieces_of(sequences, cuts):
+        counts = counts.add(piece, np.ones(len(piece)), continues)
+    for window, count in zip(counts.total().tokens.tolist(), counts.total().counts, strict=True):
+        found[tuple(window)] += count
+    windows = [tuple([-3, -3, *row, -2, -2][t : t + 4]) for row in sequences for t in range(25)]
+    golden = (5**0.5 - 1) / 2
+    assert found == Counter(window for at, window in enumerate(windows) if at * golden % 1 < 1 / 4)
+
+
+def test_windows_that_matter_are_kept_and_the_data_is_thinned(monkeypatch):
+    monkeypatch.setattr(tally, "SAMPLE_POSITIONS", 3000)
+    rng = np.random.default_rng(0)
+    rows = np.tile(rng.integers(4, size=(2000, 2)), 15)  # Each symbol repeats the one before the last.
+    rows = np.where(rng.random(rows.shape) < 0.25, rng.integers(4, size=rows.shape), rows)
+    budget = ph.PSR(history_length=2, test_length=2).fit(rows)._tally_.counts.total().n_bytes * 0.9
+    monkeypatch.setattr(incremental, "BUDGET", budget)
+    with pytest.warns(ph.PsrfWarning, match=r"One position in \d+ was counted"):
+        learner = ph.PSR().fit(rows)
+    assert 0.2 * budget < learner._tally_.counts.total().n_bytes < 1.01 * budget
+    assert learner.log_loss(rows) < ph.PSR(history_length=2, test_length=1).fit(rows).log_loss(rows) - 0.05
+
+
+def test_windows_that_matter_little_are_shortened(monkeypatch):
+    truth = ph.HMM([0.5, 0.5], [[0.95, 0.05], [0.05, 0.95]], [[0.6, 0.3, 0.1], [0.1, 0.3, 0.6]])
+    train = truth.sample(200, length=100, random_state=0)
+    free = ph.PSR().fit(train)
+    monkeypatch.setattr(incremental, "BUDGET", 0.9 * free._tally_.counts.total().n_bytes)
+    bounded = ph.PSR().fit(train)
+    assert bounded.history_length_ + bounded.test_length_ == free.history_length_ + free.test_length_ - 1
+    assert bounded._tally_.counts.total().counts.sum() == train.n_positions
+
+
+def test_temporary_memory_does_not_grow_with_the_data(monkeypatch):
+    monkeypatch.setattr(running, "PART_POSITIONS", 2**13)
+    monkeypatch.setattr(running, "_SMALL_TABLE", 2**10)
+    monkeypatch.setattr(tally, "SAMPLE_POSITIONS", 2000)
+    learner = ph.PSRF(ph.state.LastSymbols(1) + ph.state.RunLength(), **FIXED, n_jobs=2)
+    learner.fit(noise(3, 20_000))
+    data = noise(3, 1_500_000)
+    tracemalloc.start()
+    try:
+        learner.fit(data)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < data.codes.nbytes
+    assert learner._tally_.counts.total().counts.sum() == data.n_positions
+
+
+@pytest.mark.parametrize(
+    ("learner", "message"),
+    [
+        (ph.PSR(rank=50_000), r"Rank 50,000 with 20 symbols would need about .* GB.* Lower the rank"),
+        (ph.PSR(history_length=900), r"windows of 902 symbols would need about .* GB.* Lower history_length"),
+        (ph.PSR(history_length=12, test_length=12), r"windows of 25 symbols would need about .* GB"),
+    ],
+    ids=["rank", "sample", "growth"],
+)
+@pytest.mark.parametrize("call", ["fit", "partial_fit"])
+def test_huge_requests_are_refused_before_counting(monkeypatch, learner, message, call):
+    monkeypatch.setattr(limits.os, "sysconf", lambda name: 2**15)  # A machine of one gigabyte.
+    monkeypatch.setattr(RunningCounts, "add", lambda *_: pytest.fail("The data was counted."))
+    with pytest.raises(ph.TooLargeError, match=message):
+        getattr(learner, call)(noise(20, 1_000_000))
+
+
+def test_a_rank_chosen_on_the_beginning_of_sorted_data_is_doubted(monkeypatch):
+    monkeypatch.setattr(tally, "SAMPLE_POSITIONS", 1000)
+    rows = [*np.random.default_rng(0).integers(2, size=(100, 12)).tolist(), *[[2, 3, 4] * 4] * 100]
+    with pytest.warns(ph.PsrfWarning, match="Shuffle the sequences, or give rank"):
+        ph.PSR(**FIXED).fit(rows)
+    shuffled = ph.PSR(**FIXED).fit([rows[at] for at in np.random.default_rng(0).permutation(200)])
+    for cured in (shuffled, ph.PSR(4, **FIXED).fit(rows)):
+        assert cured.predict_next([2, 3])[4] > 0.9
+
+
+def test_long_windows_pass_if_few_of_them_differ(monkeypatch):
+    monkeypatch.setattr(limits.os, "sysconf", lambda name: 2**15)
+    cycle = np.arange(1_000_000) % 20
+    assert ph.PSR(history_length=12, test_length=12).partial_fit(cycle)._tally_.counts.total().n_bytes < 1e6
+
+
+def test_counts_that_outgrow_the_memory_are_refused_and_kept(monkeypatch):
+    learner = ph.PSR(history_length=4, test_length=4).partial_fit(noise(20, 3000))
+    monkeypatch.setattr(limits.os, "sysconf", lambda name: 2**11)
+    with pytest.raises(ph.TooLargeError, match=r"would need about .* lower history_length"):
+        learner.partial_fit(noise(20, 3000, seed=1))
+    assert learner._tally_.counts.size == 3000
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+@pytest.mark.parametrize("call", ["fit", "partial_fit"])
+def test_ctrl_c_stops_after_the_parts_in_hand_and_keeps_the_model(monkeypatch, n_jobs, call):
+    learner = ph.PSR(**FIXED, n_jobs=n_jobs).fit(noise(3, 500))
+    model, count, calls = learner.model_, running.count_windows, []
+
+    def interrupted(*arguments, **options):
+        calls.append(own := object())
+        if len(calls) > 4 and calls[4] is own:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        return count(*arguments, **options)
+
+    monkeypatch.setattr(running, "PART_POSITIONS", 100)
+    monkeypatch.setattr(running, "count_windows", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        getattr(learner, call)(noise(3, 10_000))
+    assert len(calls) <= 6
+    assert (learner.model_, learner._tally_.counts.size) == (model, 500)
+
+
+def test_fits_that_overlap_give_blas_its_threads_back(request):
+    first_began, second_began = threading.Event(), threading.Event()
+
+    def early(history):
+        first_began.set()
+        return [second_began.wait(60)]
+
+    def late(history):
+        second_began.set()
+        return [first.result(60) is None]
+
+    def elsewhere(call, *arguments):  # While the thread that set a limit lives, no other can set one.
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(call, *arguments).result()
+
+    limit = elsewhere(threadpool_limits, 2, "blas")
+    request.addfinalizer(lambda: elsewhere(limit.restore_original_limits))
+    before = threadpool_info()
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(ph.PSRF(early, **FIXED).partial_fit, "abab")
+        first_began.wait(60)
+        ph.PSRF(late, **FIXED).partial_fit("abab")
+    assert threadpool_info()[: len(before)] == before
