@@ -14,7 +14,7 @@ from psrf_hmm.arrays import Codes
 from psrf_hmm.errors import InputError
 from psrf_hmm.limits import check_memory
 from psrf_hmm.readers import grid
-from psrf_hmm.readers.grid import Rows, listed, place_of, places_of, usual_column
+from psrf_hmm.readers.grid import Rows, listed, place_of, places_of
 from psrf_hmm.readers.labels import with_gaps, without_padding
 from psrf_hmm.readers.options import Options
 from psrf_hmm.readers.times import event_order

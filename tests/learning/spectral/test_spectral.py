@@ -173,7 +173,6 @@ def test_negative_weights_are_repaired_and_counted():
         (ph.PSRF(lambda history: [1.0, *history]), "same length"),
         (ph.PSRF(lambda history: [1e200 * len(history)]), "Rescale"),
     ],
-    ids=repr,
 )
 def test_impossible_settings_name_their_cause(learner, message):
     with pytest.raises(ph.InputError, match=message):
