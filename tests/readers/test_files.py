@@ -146,7 +146,7 @@ def test_a_file_is_read_in_the_labels_of_a_model(read):
     [
         (" \n", {}, "empty"),
         ("a b".encode("utf-16"), {}, "UTF-8"),
-        (gzip.compress(b"a b c")[:-6], {}, "gzip"),
+        (gzip.compress(b"a b c", mtime=0)[:-6], {}, "gzip"),
         ("a\nb\na\n", {}, "one symbol"),
         ("My data\n" + "ACGT\n" * 9, {}, "title"),
         ("My data\n>x\nACGT\n", {}, "title"),
