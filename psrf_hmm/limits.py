@@ -2,7 +2,7 @@
 
 import os
 
-from psrf_hmm.errors import TooLargeError
+from psrf_hmm.errors import Argument, TooLargeError
 
 _ASSUMED_MEMORY = 16 * 2**30
 
@@ -14,12 +14,13 @@ def memory_limit() -> int:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2
 
 
-def check_memory(n_bytes: float, what: str, remedy: str) -> None:
+def check_memory(n_bytes: float, what: str, *remedy: str | Argument) -> None:
     """Raise ``TooLargeError``, with the estimate and the remedy, if ``n_bytes`` is past the limit."""
     limit = memory_limit()
     if n_bytes > limit:
         gigabytes = min(n_bytes, 10**300) / 1e9
         raise TooLargeError(
             f"{what} would need about {gigabytes:.3g} GB, and the limit on this machine is "
-            f"{limit / 1e9:.3g} GB. {remedy}"
+            f"{limit / 1e9:.3g} GB. ",
+            *remedy,
         )

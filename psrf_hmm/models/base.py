@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from psrf_hmm.arrays import Floats, Seed, generator
-from psrf_hmm.errors import InputError
+from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.stepping import SteppingModel, first_positions, last_positions
 from psrf_hmm.models.stream import Stream
@@ -84,7 +84,7 @@ class SequenceModel(SteppingModel):
         with_ends = self._scores_ends(sequences)
         n_events = int(np.count_nonzero(sequences.codes != GAP)) + with_ends * len(sequences)
         if n_events == 0:
-            raise InputError("X holds nothing to predict. Give at least one observed symbol.")
+            raise InputError(Argument("X"), " holds nothing to predict. Give at least one observed symbol.")
         return 0.0 - float(self._log_probs(sequences, with_ends).sum()) / n_events
 
     def predict_next(self, history: Any = (), steps: int = 1) -> Floats:
@@ -165,11 +165,25 @@ class SequenceModel(SteppingModel):
         history = as_history(prefix, alphabet)
         given = len(history.codes)
         if length is None and not self.terminates_:
-            raise InputError("This model never ends a sequence. Give length, as in sample(10, length=5).")
+            raise InputError(
+                "This model never ends a sequence. Give ",
+                Argument("length", text="length, as in sample(10, length=5)"),
+                ".",
+            )
         if length is not None and whole_number(length, "length", 0) < given:
-            raise InputError(f"length is {length}, but counts the prefix too. Give at least {given}.")
+            raise InputError(
+                Argument("length"), f" is {length}, but counts the prefix too. Give at least {given}."
+            )
         new = None if length is None else int(length) - given
-        check_memory(n * (24 + 12 * (given + (new or 0))), "The sample", "Lower n or length.")
+        check_memory(
+            n * (24 + 12 * (given + (new or 0))),
+            "The sample",
+            "Lower ",
+            Argument("n"),
+            " or ",
+            Argument("length"),
+            ".",
+        )
         drawn = self._sample(n, new, history, generator(random_state))
         codes, offsets = drawn.codes, drawn.offsets
         if given:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Floats, Indices, frozen
-from psrf_hmm.errors import InputError
+from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.kernels import ngram as kernels
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.base import SequenceModel
@@ -153,7 +153,9 @@ class NGramModel(SequenceModel):
         pieces, limit = [np.empty(0, np.int32)], -1 if length is None else length
         while progress[0] < n and limit:
             drawn = offsets[progress[0]] + progress[1]
-            check_memory(12 * drawn, "The sample", "Lower n, or give length.")
+            check_memory(
+                12 * drawn, "The sample", "Lower ", Argument("n"), ", or give ", Argument("length"), "."
+            )
             uniforms = rng.random(min(_DRAWS_AT_ONCE, n * max(limit, 16) + drawn))
             codes = np.empty(len(uniforms), np.int32)
             written = kernels.sample(

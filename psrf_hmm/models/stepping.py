@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Floats, Indices
-from psrf_hmm.errors import InputError, InputTypeError
+from psrf_hmm.errors import Argument, InputError, InputTypeError
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.linear.form import LinearForm
 from psrf_hmm.models.parameters import ROUNDING
@@ -212,7 +212,9 @@ class SteppingModel(ABC):
                 state = self.advance(state, alphabet[code])
             else:
                 if length is None:
-                    raise InputError(f"A sample had not ended after {MOST_STEPS} symbols. Give length.")
+                    raise InputError(
+                        f"A sample had not ended after {MOST_STEPS} symbols. Give ", Argument("length"), "."
+                    )
             offsets[i + 1] = len(codes)
         return Sequences(np.array(codes, np.int32), offsets, alphabet)
 

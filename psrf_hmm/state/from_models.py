@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from psrf_hmm.arrays import Floats, frozen
-from psrf_hmm.errors import InputError, InputTypeError
+from psrf_hmm.errors import Argument, InputError, InputTypeError
 from psrf_hmm.kernels import features
 from psrf_hmm.kernels.features import CANCELLATION, SMALLEST_PROBABILITY, FeatureProgram
 from psrf_hmm.limits import check_memory
@@ -75,7 +75,9 @@ class _FromModel(Stock):
         if alphabet and not any(label in self.alphabet for label in alphabet):
             raise InputError(
                 f"{self!r} knows the labels {reprlib.repr(list(self.alphabet))}, and none of the data's, "
-                f"{reprlib.repr(list(alphabet))}. Give its model the data's labels as alphabet=."
+                f"{reprlib.repr(list(alphabet))}. Give its model the data's labels as ",
+                Argument("alphabet", ...),
+                ".",
             )
         return self._with(_data_alphabet=alphabet)
 

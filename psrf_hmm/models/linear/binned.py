@@ -11,14 +11,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from psrf_hmm.arrays import Floats, Indices, frozen
-from psrf_hmm.errors import InputError, PsrfWarning, UnknownSymbolError
+from psrf_hmm.errors import Argument, InputError, PsrfWarning, UnknownSymbolError
 from psrf_hmm.models.linear.hmm import HMM
 from psrf_hmm.models.parameters import as_probabilities
 from psrf_hmm.sequences.alphabet import GAP, Alphabet, is_gap
 from psrf_hmm.sequences.convert import as_container, as_sequences, checked_lengths
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
 
-_HINT = "This model reads bins: pass raw data through the binned model's discretize(X, lengths) first."
+_HINT = Argument(
+    "discretize",
+    text="This model reads bins: pass raw data through the binned model's discretize(X, lengths) first",
+)
 
 
 class _Bins(Alphabet):
@@ -28,7 +31,7 @@ class _Bins(Alphabet):
         try:
             return super().code(label)
         except UnknownSymbolError as error:
-            raise UnknownSymbolError(f"{str(error).split('. ')[0]}. {_HINT}") from None
+            raise _with_hint(error) from None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Bins, (tuple(self),)
@@ -113,11 +116,14 @@ class BinnedHMM(HMM):
 
     def _check_values(self, values: Floats) -> None:
         if np.isinf(values).any():
-            raise InputError("X holds infinity, which the model cannot emit. Use NaN for a missing value.")
+            raise InputError(
+                Argument("X"), " holds infinity, which the model cannot emit. Use NaN for a missing value."
+            )
         if self.counts and (bad := (values < 0) | (values != np.rint(values))).any():
             raise InputError(
-                f"X holds {values[bad][0]}, and this model emits counts. Give whole numbers from 0, and NaN "
-                "for a missing value."
+                Argument("X"),
+                f" holds {values[bad][0]}, and this model emits counts. Give whole numbers from 0, and NaN "
+                "for a missing value.",
             )
 
     def _read(self, X: Any, lengths: ArrayLike | None) -> Sequences:
@@ -135,10 +141,20 @@ def _pointing_to_discretize() -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        problem = str(error).split(". ")[0]  # The usual remedy is for data that are symbols.
-        if isinstance(error, UnknownSymbolError) or "shape" in problem:
-            raise type(error)(f"{problem}. {_HINT}") from None
+        if isinstance(error, UnknownSymbolError) or "shape" in str(error).split(". ")[0]:
+            raise _with_hint(error) from None
         raise
+
+
+def _with_hint(error: InputError) -> InputError:
+    """Keep the error's first sentence, and replace its remedy, which is meant for data that are symbols."""
+    problem: list[str | Argument] = []
+    for part in error.parts:
+        if isinstance(part, str) and ". " in part:
+            problem.append(part.split(". ")[0])
+            break
+        problem.append(part)
+    return type(error)(*problem, ". ", _HINT, ".")
 
 
 def as_edges(values: ArrayLike, name: str, counts: bool) -> Floats:
@@ -219,8 +235,9 @@ def _one_sequence(values: Any, n_features: int) -> Floats:
         steps = steps.reshape(-1, n_features)
     if steps.ndim != 2 or steps.shape[1] != n_features:
         raise InputError(
-            f"X holds data of shape {steps.shape}, and this model needs (length, {n_features}): a row for "
-            "each step and a column for each feature that it was fitted on."
+            Argument("X"),
+            f" holds data of shape {steps.shape}, and this model needs (length, {n_features}): a row for "
+            "each step and a column for each feature that it was fitted on.",
         )
     return steps
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Floats, frozen
-from psrf_hmm.errors import InputError
+from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.kernels.hmm import filtering
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.base import SequenceModel
@@ -199,7 +199,9 @@ class ExactModel(SequenceModel):
             for _ in range(40):
                 total, power = total + power @ total, power @ power
             if not abs(state @ power @ going) < 1e-12:
-                raise InputError("This model can reach states from which it never ends. Give length.")
+                raise InputError(
+                    "This model can reach states from which it never ends. Give ", Argument("length"), "."
+                )
         return max(float(state @ total), 0.0)
 
     def _sample(self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator) -> Sequences:
@@ -210,7 +212,15 @@ class ExactModel(SequenceModel):
         codes, offsets = np.empty(0, np.int32), np.zeros(n + 1, np.int64)
         complete = written = 0
         while complete < n:
-            check_memory(12 * size, "The sample", "Lower n, or give a shorter length.")
+            check_memory(
+                12 * size,
+                "The sample",
+                "Lower ",
+                Argument("n"),
+                ", or give a shorter ",
+                Argument("length"),
+                ".",
+            )
             codes, earlier = np.empty(size, np.int32), codes
             codes[:written] = earlier
             complete, written = draw(longest, rng, codes, offsets, complete, written)

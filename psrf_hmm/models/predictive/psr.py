@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
 from psrf_hmm.arrays import Codes, Floats, Indices
-from psrf_hmm.errors import InputError, StateFunctionError
+from psrf_hmm.errors import Argument, InputError, StateFunctionError
 from psrf_hmm.kernels.features import EMPTY_PROGRAM
 from psrf_hmm.kernels.psr.filtering import (
     RAW,
@@ -315,7 +315,11 @@ class PredictiveStateModel(SequenceModel):
         while complete < n:
             if written >= most:
                 raise InputError(
-                    f"The samples had not ended after {most:,} symbols in all. Give length, or lower n."
+                    f"The samples had not ended after {most:,} symbols in all. Give ",
+                    Argument("length"),
+                    ", or lower ",
+                    Argument("n"),
+                    ".",
                 )
             codes, earlier = np.empty(min(size, most), np.int32), codes
             codes[:written] = earlier

@@ -9,7 +9,7 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 import numpy as np
 
-from psrf_hmm.errors import InputError, InputTypeError
+from psrf_hmm.errors import Argument, InputError, InputTypeError
 from psrf_hmm.limits import check_memory
 from psrf_hmm.writing import replacing
 
@@ -70,8 +70,13 @@ def read_archive(path: Path) -> Any:
     if looks_ours or not head:
         raise Damaged("its table of contents is corrupted" if head else "it is empty")
     raise InputError(
-        f"{path} is not a psrf-hmm model file. Give a file that model.save wrote. A pickle is never opened "
-        "here; bring other libraries' models in with from_hmmlearn or from_pomegranate."
+        f"{path} is not a psrf-hmm model file. Give a file that ",
+        Argument(
+            "save",
+            text="model.save wrote. A pickle is never opened here; bring other libraries' models in with "
+            "from_hmmlearn or from_pomegranate",
+        ),
+        ".",
     )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from psrf_hmm.arrays import Floats
-from psrf_hmm.errors import StateFunctionError
+from psrf_hmm.errors import Argument, StateFunctionError
 from psrf_hmm.models.storage.records import Fields, Record
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
@@ -33,7 +33,9 @@ def missing_function(name: str) -> StateFunctionError:
     """Return the error for a file that was opened without the function that it needs."""
     return StateFunctionError(
         f"This model uses the custom function {name!r}, and a model file holds no code. Pass the f that "
-        "it was made with: load(path, f=...)."
+        "it was made with: ",
+        Argument("f", text="load(path, f=...)"),
+        ".",
     )
 
 
