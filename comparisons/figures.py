@@ -23,7 +23,7 @@ from psrf_hmm.hankel.counted.windows import WindowShape, count_windows, feature_
 from psrf_hmm.learning.spectral.methods.paper import DEFAULT_F_SCALE, PaperSolver
 from psrf_hmm.models.predictive.projection import keep_columns
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
-from psrf_hmm.sequences.splitting import folds, scored_positions
+from psrf_hmm.sequences.splitting import hold_out, scored_positions
 from psrf_hmm.state.base import evaluate
 
 N_TEST = 1000
@@ -94,7 +94,7 @@ class Tuning:
         self._solve, self._frequencies = cache(prepare(train)), _frequencies(train)
         self._folds = [
             (prepare(fold.train), _Scorer(heads(fold.held_out, length), _frequencies(fold.train), f))
-            for fold in folds(train, np.ones(len(train)), n_folds, np.random.default_rng(0))
+            for fold in hold_out(train, np.ones(len(train)), n_folds, np.random.default_rng(0))
         ]
         self._losses: dict[tuple[Any, ...], dict[str, np.ndarray]] = {}
 

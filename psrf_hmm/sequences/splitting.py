@@ -1,25 +1,35 @@
-"""Holding data out: whole sequences where there are enough, and blocks of long ones where there are not.
+"""Drawing samples of the data, and holding data out.
 
-Splits depend on lengths and the generator alone, so relabelling changes nothing.
+Whole sequences are held out where there are enough of them, and blocks of long ones where there are not.
+Samples and splits depend only on the lengths and the random generator, so relabelling changes nothing.
 
-A cut is not an end. Terminating sequences are therefore kept whole unless one of them is most of the data.
-Then it is cut, and both sides of the split come back with ``terminates=False``: such data says next to
-nothing about ends, and none is learned or scored. Read ``terminates`` from the parts, not from the whole.
+The place where a sequence is cut must not be learned as an end, so terminating sequences are held out whole.
+The exception is a sequence that is most of the data, and so says almost nothing about ends. It is cut, and
+both sides of the split have ``terminates=False``. Read ``terminates`` from the parts, not from the whole.
 """
 
-from numbers import Integral, Real
+from math import ceil
+from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
 
 from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.errors import InputError
-from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.sequences.ragged import Sequences, offsets_of
+from psrf_hmm.validation import whole_number
 
 # Each cut costs some context and makes a false start, so blocks are few and, where they can be, long.
 _BLOCKS_PER_FOLD = 4
 _SHORTEST_BLOCK = 32
 _MOST_OF_THE_DATA = 0.75
+
+
+class Weighted(NamedTuple):
+    """Sequences, and the weight of each."""
+
+    sequences: Sequences
+    weights: Floats
 
 
 class Fold(NamedTuple):
@@ -38,27 +48,62 @@ def scored_positions(sequences: Sequences, weights: Floats) -> tuple[Indices, Fl
     return scored, np.repeat(weights, sequences.lengths + 1)[scored]
 
 
-def folds(
-    sequences: Sequences, weights: Floats, n_folds: int, rng: np.random.Generator, most: int | None = None
+def head(sequences: Sequences, weights: Floats, n_positions: int) -> Weighted:
+    """Return the sequences within the first ``n_positions`` positions. The last may be cut short."""
+    if sequences.n_positions <= n_positions:
+        return Weighted(sequences, weights)
+    return take(sequences, weights, np.arange(min(len(sequences), n_positions)), n_positions)
+
+
+def take(sequences: Sequences, weights: Floats, order: Indices, n_positions: int) -> Weighted:
+    """Return the sequences in ``order``, as far as ``n_positions``. The last may be cut short."""
+    starts = sequences.offsets[order]
+    lengths = sequences.offsets[order + 1] - starts
+    firsts = offsets_of(lengths + 1)[:-1]
+    count = int(np.searchsorted(firsts, n_positions))
+    lengths = np.minimum(lengths[:count], n_positions - 1 - firsts[:count])
+    return Weighted(sequences._pieces(starts[:count], lengths), weights[order[:count]])
+
+
+def subsample(sequences: Sequences, weights: Floats, n_positions: int, rng: np.random.Generator) -> Weighted:
+    """Return random sequences, not all empty, of at most ``n_positions`` in all."""
+    if sequences.n_positions <= n_positions:
+        return Weighted(sequences, weights)
+    order = rng.permutation(len(sequences))
+    return take(sequences, weights, np.roll(order, -np.argmax(sequences.lengths[order] > 0)), n_positions)
+
+
+def hold_out(
+    sequences: Sequences,
+    weights: Floats,
+    n_folds: int,
+    rng: np.random.Generator,
+    *,
+    enough: int | None = None,
+    most: int | None = None,
 ) -> list[Fold]:
-    """Split ``sequences`` so that each symbol is held out once, and both sides of each fold have symbols.
+    """Return folds for cross-validation, in which each symbol is held out once and both sides have symbols.
 
     Small data gives fewer than ``n_folds`` folds, and a lone sequence of under four symbols gives none.
-    With ``most``, only that many of the folds are built.
+
+    Two options save time on large data. With ``most``, the data is divided more finely, so that a fold holds
+    out about that many symbols at most. With ``enough``, only as many folds are returned as hold out about
+    that many symbols between them.
     """
-    if not isinstance(n_folds, Integral) or n_folds < 2:
-        raise InputError(f"Cross-validation needs a whole number of folds, 2 or more, and got {n_folds!r}.")
+    n_folds, total = whole_number(n_folds, "n_folds", 2), len(sequences.codes)
+    if most is not None:
+        n_folds = max(n_folds, total // most)
+    n_built = None if enough is None else ceil(enough * n_folds / max(total, 1))
     lengths = sequences.lengths
     counts = np.ones(len(sequences), np.int64)
     if (is_cut := _to_cut(sequences, 1 / n_folds)).any():
-        total = len(sequences.codes)
         size = max(total // (n_folds * _BLOCKS_PER_FOLD), min(_SHORTEST_BLOCK, total // n_folds), 2)
         counts[is_cut] = np.maximum(lengths[is_cut] // size, 1)
         sequences = _as_prefixes(sequences)
     owners = np.repeat(np.arange(len(sequences)), counts)
     places = np.arange(len(owners)) - np.repeat(np.cumsum(counts) - counts, counts)
     starts = sequences.offsets[owners] + places * lengths[owners] // counts[owners]
-    bounds = np.append(starts, len(sequences.codes))
+    bounds = np.append(starts, total)
     sizes = np.diff(bounds)
     n_folds = min(n_folds, int(np.count_nonzero(sizes)))
     if n_folds < 2:
@@ -73,7 +118,9 @@ def folds(
         first, last = chosen & ~np.append(False, joined), chosen & ~np.append(joined, False)
         return sequences._pieces(starts[first], bounds[1:][last] - starts[first]), weights[owners[first]]
 
-    return [Fold(*side(fold_of != fold), *side(fold_of == fold)) for fold in rng.permutation(n_folds)[:most]]
+    return [
+        Fold(*side(fold_of != fold), *side(fold_of == fold)) for fold in rng.permutation(n_folds)[:n_built]
+    ]
 
 
 def train_test_split(

@@ -14,7 +14,7 @@ import pytest
 from brute_force import all_strings
 
 import psrf_hmm as ph
-from psrf_hmm.sequences.splitting import folds
+from psrf_hmm.sequences.splitting import hold_out
 
 TRUTH = ph.datasets.random_hmm(4, 4, random_state=3)
 TRAIN = TRUTH.sample(300, length=5, random_state=0)
@@ -81,7 +81,7 @@ def test_figure_2b_swaps_only_the_matrix_that_it_names(script, variant):
 def test_tuning_takes_the_setting_and_floor_of_least_held_out_loss(script, length):
     figures = script("figures")
     prepare = partial(script("figure_1a").DESIGN.solver, f=F, max_rank=3)
-    parts = folds(TRAIN, np.ones(len(TRAIN)), 3, np.random.default_rng(0))
+    parts = hold_out(TRAIN, np.ones(len(TRAIN)), 3, np.random.default_rng(0))
 
     def fitted(train, setting, floor):
         counts = np.bincount(train.codes, minlength=4) + 0.5

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import psrf_hmm as ph
-from psrf_hmm.sequences.splitting import folds, train_test_split
+from psrf_hmm.sequences.splitting import hold_out, train_test_split
 
 LENGTHS = st.lists(st.integers(0, 4) | st.integers(0, 300), min_size=1, max_size=8).filter(
     lambda lengths: sum(lengths) >= 4
@@ -18,7 +18,7 @@ def numbered(lengths, terminates):
 @given(LENGTHS, st.booleans())
 def test_folds_hold_each_symbol_out_once_with_its_weight(lengths, terminates):
     sequences, weights = numbered(lengths, terminates), np.arange(1.0, len(lengths) + 1)
-    splits = folds(sequences, weights, 5, np.random.default_rng(0))
+    splits = hold_out(sequences, weights, 5, np.random.default_rng(0))
     assert sorted(code for fold in splits for code in fold.held_out.codes) == sequences.codes.tolist()
     for fold in splits:
         assert sorted([*fold.train.codes, *fold.held_out.codes]) == sequences.codes.tolist()

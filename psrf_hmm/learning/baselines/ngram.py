@@ -26,7 +26,7 @@ from psrf_hmm.limits import check_memory
 from psrf_hmm.models.ngram import NGramModel, Trie
 from psrf_hmm.sequences.alphabet import GAP
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.sequences.splitting import Fold, folds
+from psrf_hmm.sequences.splitting import Fold, hold_out
 from psrf_hmm.validation import whole_number
 
 _ORDERS = (1, 2, 3, 4, 5, 6, 8, 10, 13, 16)
@@ -305,5 +305,5 @@ class NGram(Learner):
         if isinstance(self.order, str) and self.order != "auto":
             raise InputError(f"order is {self.order!r}. Give a whole number from 1 up, or 'auto'.")
         order = None if self.order == "auto" else whole_number(self.order, "order")
-        self.order_, smoothing = choose_ngram(folds(sequences, weights, 5, self._rng()), order)
+        self.order_, smoothing = choose_ngram(hold_out(sequences, weights, 5, self._rng()), order)
         return fit_ngram(sequences, weights, self.order_, smoothing)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import rel_entr
 
 from psrf_hmm.arrays import Seed, generator
-from psrf_hmm.errors import InputError, InputTypeError
+from psrf_hmm.errors import Argument, InputError, InputTypeError
 from psrf_hmm.learning.em.baum_welch import BaumWelch
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.base import SequenceModel
@@ -126,7 +126,9 @@ def _whole_sequences(model: SequenceModel, n: int, rng: np.random.Generator) -> 
             raise
         raise type(error)(
             "This model's sequences go on too long, or for ever, to be sampled whole. Use an endless model, "
-            "such as one that was fitted with terminates=False."
+            "such as one that was fitted with ",
+            Argument("terminates", False),
+            ".",
         ) from error
 
 

@@ -6,18 +6,19 @@ from typing import Any, Literal
 import numpy as np
 
 from psrf_hmm.arrays import Floats, Seed
-from psrf_hmm.errors import InputError
+from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.kernels.threads import count_threads
 from psrf_hmm.learning.em.expectation import Forest, Tables, hmm_of, tables_of
 from psrf_hmm.learning.em.iterate import iterate
 from psrf_hmm.learning.em.priors import flat_prior, learned_prior, maximise, weak_prior
-from psrf_hmm.learning.em.search import N_STARTS, search_hmm, subsample
+from psrf_hmm.learning.em.search import N_STARTS, search_hmm
 from psrf_hmm.learning.em.settings import check_settings
 from psrf_hmm.learning.estimator import Learner
 from psrf_hmm.learning.spectral.learners import PSR
 from psrf_hmm.models.linear.hmm import HMM
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.sequences.splitting import subsample
 
 # Too little to change an iterate, yet it gives a state that is never left a valid row.
 _LEAST_PSEUDOCOUNT = 1e-50
@@ -152,7 +153,12 @@ def _closed_form(
 
 def _given_start(hmm: HMM, n_states: int | None, sequences: Sequences) -> Tables:
     if n_states not in (None, hmm.n_states):
-        raise InputError(f"n_states is {n_states}, but init has {hmm.n_states}. Leave n_states as 'auto'.")
+        raise InputError(
+            Argument("n_states"),
+            f" is {n_states}, but init has {hmm.n_states}. Leave ",
+            Argument("n_states"),
+            " as 'auto'.",
+        )
     if sequences.terminates != hmm.terminates_:
         raise InputError(
             f"terminates is {sequences.terminates}, but init has {'' if hmm.terminates_ else 'no '}ends. "

@@ -15,10 +15,10 @@ from psrf_hmm.learning.em.iterate import Climber, Fit
 from psrf_hmm.learning.em.moves import cheapest_merges, merge, split
 from psrf_hmm.learning.em.priors import flat_prior, maximise
 from psrf_hmm.learning.em.starts import cyclic_start, find_period, random_start, spectral_start
-from psrf_hmm.learning.spectral.streaming.samples import head
 from psrf_hmm.models.linear.hmm import HMM
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.sequences.splitting import subsample
 
 N_STARTS = 4
 _SAMPLE_POSITIONS, _MOST_POSITIONS = 60_000, 1_000_000
@@ -85,18 +85,6 @@ def polish_hmm(hmm: HMM, sequences: Sequences, weights: Floats, n_threads: int =
         start, int(np.clip(_POLISH_SECONDS / climber.cost(hmm.n_states), 1, _POLISH_ITERATIONS))
     )
     return hmm_of(climber.smoothed(fit.counts), sequences.alphabet, terminates)
-
-
-def subsample(
-    sequences: Sequences, weights: Floats, n_positions: int, rng: np.random.Generator
-) -> tuple[Sequences, Floats]:
-    """Return random sequences, not all empty, of at most ``n_positions`` in all."""
-    if sequences.n_positions <= n_positions:
-        return sequences, weights
-    lengths, order = sequences.lengths, rng.permutation(len(sequences))
-    order = np.roll(order, -np.argmax(lengths[order] > 0))
-    order = order[: np.searchsorted(np.cumsum(lengths[order] + 1), n_positions) + 1]
-    return head(sequences[order], weights[order], n_positions)
 
 
 def _in_pieces(sequences: Sequences, weights: Floats) -> tuple[Sequences, Floats]:

@@ -6,9 +6,9 @@ from scipy.sparse import csr_array
 from psrf_hmm.arrays import Floats, Indices, sum_by
 from psrf_hmm.learning.em.expectation import Tables
 from psrf_hmm.learning.em.priors import maximise, shared_prior, unit_rows
-from psrf_hmm.learning.spectral.streaming.samples import head
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.sequences.splitting import head
 
 _ANCHOR_SHARE = 0.5
 _POSITIONS_PER_STATE = 150

@@ -12,13 +12,12 @@ from scipy.sparse import csr_array, vstack
 from scipy.special import gammaln, softmax
 
 from psrf_hmm.arrays import Codes, Floats, Indices, sum_by
-from psrf_hmm.learning.em.search import subsample
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.models.ensemble.tilted import TiltedModel, tilt
 from psrf_hmm.models.predictive.projection import Projection, keep_columns
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.sequences.splitting import Fold, scored_positions
+from psrf_hmm.sequences.splitting import Fold, scored_positions, subsample
 from psrf_hmm.state.base import StateFunction, evaluate
 
 Refit = Callable[[Sequences, Floats], SequenceModel]

@@ -1,24 +1,20 @@
 """Likelihood training from a closed-form fit, and averaging it with other families of models."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from math import ceil
 
 import numpy as np
 
 from psrf_hmm.arrays import Floats, Indices
-from psrf_hmm.hankel.counted.windows import count_windows, feature_values
 from psrf_hmm.learning.baselines.ngram import choose_ngram, fit_ngram
-from psrf_hmm.learning.em.search import polish_hmm, search_hmm, subsample
+from psrf_hmm.learning.em.search import polish_hmm, search_hmm
 from psrf_hmm.learning.ensemble.readout import Refit, cell_layers, fit_tilt, useful_layers
-from psrf_hmm.learning.spectral.closed_form import ClosedForm
-from psrf_hmm.learning.spectral.solving import Solver, Unsupported
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.models.ensemble.tilted import TiltedModel
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.sequences.splitting import Fold, folds, scored_positions
+from psrf_hmm.sequences.splitting import Fold, hold_out, scored_positions, subsample
 from psrf_hmm.state.base import StateFunction
 
 _FAMILIES = ("spectral", "hmm", "n-gram")
@@ -30,7 +26,14 @@ _WEIGHT_STEPS = 200
 
 
 def refine(
-    fit: ClosedForm, sequences: Sequences, weights: Floats, rng: np.random.Generator, n_threads: int
+    model: PredictiveStateModel,
+    refit: Callable[[Sequences, Floats], PredictiveStateModel | None],
+    f: StateFunction | None,
+    sequences: Sequences,
+    weights: Floats,
+    cv: int,
+    rng: np.random.Generator,
+    n_threads: int,
 ) -> MixtureModel | TiltedModel:
     """Return the average of ``fit``, HMMs trained from it and an n-gram that predicts held-out data best.
 
@@ -38,15 +41,10 @@ def refine(
     of f then correct the average, if that helps.
     """
     sample = subsample(sequences, weights, _MOST_POSITIONS, rng)
-    n_symbols = max(len(sample[0].codes), 1)
-    n_folds = max(fit.solver.request.cv, n_symbols // _MOST_HELD_OUT)
-    splits = folds(*sample, n_folds, rng, ceil(_ENOUGH_HELD_OUT * n_folds / n_symbols))
-    try:
-        starts = [_refit(fit, fold) for fold in splits]
-    except Unsupported:
-        splits = []
-    if not splits:
-        return _mixture(np.ones(1), [fit.model])
+    splits = hold_out(*sample, cv, rng, enough=_ENOUGH_HELD_OUT, most=_MOST_HELD_OUT)
+    starts = [start for fold in splits if (start := refit(fold.train, fold.train_weights)) is not None]
+    if not splits or len(starts) < len(splits):
+        return _mixture(np.ones(1), [model])
     order, smoothing = choose_ngram(splits)
     ngram = partial(fit_ngram, order=order, smoothing=smoothing)
     families = []
@@ -55,19 +53,19 @@ def refine(
         families.append((start, hmm, ngram(*fold[:2])))
     table = np.hstack([_held_out_chances(*pair) for pair in zip(families, splits, strict=True)])
     shares = mixture_weights(table[:-1], table[-1])
-    features, layers = fit.solver.statistics.features, list[Indices]()
+    layers = list[Indices]()
     keeps_ends = splits[0].train.terminates == sequences.terminates  # Not if the folds cut a long sequence.
-    if features is not None and keeps_ends and (layers := cell_layers(features.f, sample[0])):
-        shares, layers = _choose_tilt(features.f, layers, shares, families, splits, ngram, rng)
+    if f is not None and keeps_ends and (layers := cell_layers(f, sample[0])):
+        shares, layers = _choose_tilt(f, layers, shares, families, splits, ngram, rng)
 
     hmms = [hmm for _, hmm, _ in families if shares[1]]
     if hmms and not keeps_ends:
-        hmms = [search_hmm(*sample, rng, closed_form=fit.model, n_threads=n_threads)]
+        hmms = [search_hmm(*sample, rng, closed_form=model, n_threads=n_threads)]
     hmms = [polish_hmm(hmm, *sample, n_threads) for hmm in hmms]
-    mixture = _mixture(shares, [fit.model], hmms, [ngram(*sample)] if shares[2] else [])
-    if features is None or not layers:
+    mixture = _mixture(shares, [model], hmms, [ngram(*sample)] if shares[2] else [])
+    if f is None or not layers:
         return mixture
-    return fit_tilt(features.f, layers, mixture, *sample, ngram, rng)
+    return fit_tilt(f, layers, mixture, *sample, ngram, rng)
 
 
 def _choose_tilt(
@@ -116,14 +114,6 @@ def mixture_weights(chances: Floats, weights: Floats) -> Floats:
     shares[0] = max(shares[0], _LEAST_WEIGHT)
     shares /= shares.sum()
     return shares if weights @ np.log(shares @ chances / chances[0]) > 0 else first
-
-
-def _refit(fit: ClosedForm, fold: Fold) -> PredictiveStateModel:
-    """Return the closed form of the same recipe, without the held-out data."""
-    recipe, features = fit.recipe, fit.solver.statistics.features
-    f_values = None if features is None else feature_values(features.f, fold.train)
-    counted = count_windows(fold.train, fold.train_weights, recipe.shape, f_values)
-    return Solver(fit.solver.request, counted, recipe.with_ends, recipe.n_relevant, recipe.rank).model(recipe)
 
 
 def _held_out_chances(models: Sequence[SequenceModel], fold: Fold) -> Floats:

@@ -5,14 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from psrf_hmm.arrays import Floats
-from psrf_hmm.hankel.counted.windows import WindowCounts
+from psrf_hmm.hankel.counted.windows import WindowCounts, count_windows, feature_values
 from psrf_hmm.learning.spectral.options import Request
 from psrf_hmm.learning.spectral.selection import Score, Search
-from psrf_hmm.learning.spectral.solving import Recipe, Solver, check_size
-from psrf_hmm.learning.spectral.streaming.samples import Weighted
+from psrf_hmm.learning.spectral.solving import Recipe, Solver, Unsupported, check_size
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.sequences.splitting import Fold, folds, scored_positions
+from psrf_hmm.sequences.splitting import Fold, Weighted, hold_out, scored_positions
 from psrf_hmm.state.base import StateFunction
 
 _ENOUGH_HELD_OUT = 3_000
@@ -28,12 +27,22 @@ class ClosedForm(NamedTuple):
     recipe: Recipe
     solver: Solver
 
+    def refit(self, sequences: Sequences, weights: Floats) -> PredictiveStateModel | None:
+        """Return the model of the same recipe on other data, or None if they cannot support it."""
+        recipe, features = self.recipe, self.solver.statistics.features
+        f_values = None if features is None else feature_values(features.f, sequences)
+        counted = count_windows(sequences, weights, recipe.shape, f_values)
+        try:
+            return Solver(
+                self.solver.request, counted, recipe.with_ends, recipe.n_relevant, recipe.rank
+            ).model(recipe)
+        except Unsupported:
+            return None
+
 
 def validation_folds(sample: Sequences, weights: Floats, cv: int, rng: np.random.Generator) -> list[Fold]:
     """Return as many of ``cv`` folds as hold out enough. Large data holds out a smaller share, once."""
-    n_folds = max(cv, len(sample.codes) // _MOST_HELD_OUT)
-    needed = int(np.ceil(_ENOUGH_HELD_OUT * n_folds / max(len(sample.codes), 1)))
-    return folds(sample, weights, n_folds, rng, needed)
+    return hold_out(sample, weights, cv, rng, enough=_ENOUGH_HELD_OUT, most=_MOST_HELD_OUT)
 
 
 def choose_recipe(

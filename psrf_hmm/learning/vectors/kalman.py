@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from psrf_hmm.arrays import Floats, Seed
-from psrf_hmm.errors import InputError
+from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.learning.blas import one_blas_thread
 from psrf_hmm.learning.vectors import subspace
 from psrf_hmm.learning.vectors.estimator import VectorLearner
@@ -67,8 +67,9 @@ class SpectralKalman(VectorLearner):
         subspace.check_window(lengths, rows.shape[1], window)
         if rank and rank > window * rows.shape[1]:
             raise InputError(
-                f"rank is {rank}, but a window of {window} holds only {window * rows.shape[1]} independent "
-                "numbers. Lower the rank or lengthen the window."
+                Argument("rank"),
+                f" is {rank}, but a window of {window} holds only {window * rows.shape[1]} independent "
+                "numbers. Lower the rank or lengthen the window.",
             )
         moments = subspace.run_moments(rows, lengths, 2 * window)
         states = subspace.find_states(moments, rank)

@@ -6,8 +6,9 @@ from psrf_hmm.learning.em import search as em_search
 from psrf_hmm.learning.em.expectation import Forest, Tables, tables_of
 from psrf_hmm.learning.em.moves import cheapest_merges, merge
 from psrf_hmm.learning.em.priors import learned_prior
-from psrf_hmm.learning.em.search import polish_hmm, search_hmm, subsample
+from psrf_hmm.learning.em.search import polish_hmm, search_hmm
 from psrf_hmm.learning.em.starts import find_period, random_start, spectral_start
+from psrf_hmm.sequences.splitting import subsample
 
 
 def search(data, **options):

@@ -16,10 +16,11 @@ from psrf_hmm.arrays import Indices
 from psrf_hmm.errors import InputError, InputTypeError, UnknownSymbolError
 from psrf_hmm.hankel.counted.running import OverBudget, RunningCounts
 from psrf_hmm.learning.spectral.streaming.growing import union
-from psrf_hmm.learning.spectral.streaming.samples import Picked, Weighted, combine, pick
+from psrf_hmm.learning.spectral.streaming.samples import Picked, combine, pick
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
+from psrf_hmm.sequences.splitting import Weighted
 
 _FAN_IN = 4
 _FIRST_BATCH = 2**26  # positions

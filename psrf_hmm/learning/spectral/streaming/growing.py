@@ -10,10 +10,11 @@ from psrf_hmm.hankel.counted.running import RunningCounts
 from psrf_hmm.hankel.counted.windows import WindowShape
 from psrf_hmm.learning.spectral.methods.whitened import check_rank
 from psrf_hmm.learning.spectral.options import Request
-from psrf_hmm.learning.spectral.streaming.samples import Head, Weighted, head
+from psrf_hmm.learning.spectral.streaming.samples import Head
 from psrf_hmm.learning.spectral.streaming.tally import RESERVE_POSITIONS, Job, Tally, check_growth
 from psrf_hmm.sequences.alphabet import OTHER, Alphabet, sorted_labels
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.sequences.splitting import Weighted, head
 from psrf_hmm.state.rebinding import bind_on, identical, same_function, widened
 
 _PROBE_POSITIONS = 1000

@@ -237,7 +237,11 @@ class Incremental(Learner):
             if not tally.job.request.refine:
                 return fit.model
             data = (tally.reserve or tally.sample).joined(tally.alphabet)
-            mixture = refine(fit, *data, deepcopy(rng), tally.job.n_threads)
+            features = fit.solver.statistics.features
+            f = None if features is None else features.f
+            mixture = refine(
+                fit.model, fit.refit, f, *data, tally.job.request.cv, deepcopy(rng), tally.job.n_threads
+            )
         self.components_ = mixture.weights
         return mixture
 

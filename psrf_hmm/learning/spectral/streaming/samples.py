@@ -6,33 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psrf_hmm.arrays import Flags, Floats, Indices
+from psrf_hmm.arrays import Flags, Indices
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
+from psrf_hmm.sequences.splitting import Weighted, head, take
 
 _MOST_PIECES = 64
-
-
-class Weighted(NamedTuple):
-    sequences: Sequences
-    weights: Floats
-
-
-def head(sequences: Sequences, weights: Floats, n_positions: int) -> Weighted:
-    """Return the sequences within the first ``n_positions`` positions. The last may be cut short."""
-    if sequences.n_positions <= n_positions:
-        return Weighted(sequences, weights)
-    return take(sequences, weights, np.arange(min(len(sequences), n_positions)), n_positions)
-
-
-def take(sequences: Sequences, weights: Floats, order: Indices, n_positions: int) -> Weighted:
-    """Return the sequences in ``order``, as far as ``n_positions``. The last may be cut short."""
-    starts = sequences.offsets[order]
-    lengths = sequences.offsets[order + 1] - starts
-    firsts = offsets_of(lengths + 1)[:-1]
-    count = int(np.searchsorted(firsts, n_positions))
-    lengths = np.minimum(lengths[:count], n_positions - 1 - firsts[:count])
-    return Weighted(sequences._pieces(starts[:count], lengths), weights[order[:count]])
 
 
 def _end_to_end(parts: Sequence[Weighted], alphabet: Alphabet) -> Weighted:

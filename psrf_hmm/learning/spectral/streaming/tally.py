@@ -24,9 +24,10 @@ from psrf_hmm.learning.spectral.methods.whitened import check_rank, operator_byt
 from psrf_hmm.learning.spectral.options import Request
 from psrf_hmm.learning.spectral.solving import Recipe
 from psrf_hmm.learning.spectral.streaming.corpus import Corpus
-from psrf_hmm.learning.spectral.streaming.samples import Head, Weighted, head
+from psrf_hmm.learning.spectral.streaming.samples import Head
 from psrf_hmm.limits import memory_limit
 from psrf_hmm.sequences.alphabet import Alphabet
+from psrf_hmm.sequences.splitting import Weighted, head
 from psrf_hmm.state.base import StateFunction
 from psrf_hmm.state.rebinding import bind_on, identical
 
