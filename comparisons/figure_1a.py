@@ -1,8 +1,9 @@
 """Figure 1a of the PSR-f paper: excess log-loss on synthetic HMMs, by model rank (Section 6.1).
 
-Each trial draws an HMM of 10 states and 20 symbols for each topology. The f of dummy-0 is its exact
-prediction of three independent tests, and dummy-3 adds three predictions of an unrelated HMM. d is chosen by
-3-fold cross-validation. docs/reproduction.md has the results.
+Each trial draws an HMM of 10 states and 20 symbols for each topology. For the curve dummy-0, f is that
+HMM's exact prediction of three independent tests. For dummy-3, f also has three predictions of an unrelated
+HMM. The number d of directions of f is chosen by 3-fold cross-validation. docs/reproduction.md has the
+results.
 """
 
 import argparse

@@ -1,9 +1,10 @@
 """Figure 1b of the PSR-f paper: excess log-loss in aircraft identification, by sample size (Section 6.2).
 
 f holds the running means of the foe signal and of the distance, and their squares. Training trajectories have
-6 observations, which a history, a symbol and a test need, and test trajectories have 3. d and the rank, from
-1 to 20, are chosen by 3-fold cross-validation. "In hindsight" is the one rank of least mean test loss at each
-size, which may be what the paper did. docs/reproduction.md has the results.
+6 observations, the fewest that hold a history, a symbol and a test. Test trajectories have 3. The rank, from
+1 to 20, and the number d of directions of f are chosen by 3-fold cross-validation. "In hindsight" instead
+uses the rank with the lowest mean test loss at each size, which may be what the paper did.
+docs/reproduction.md has the results.
 """
 
 import argparse
@@ -61,7 +62,7 @@ def trial(seed: int, options: argparse.Namespace) -> Iterator[Result]:
                 for repair in FLOORS:
                     model = tuning.best(sizes_at(allowed, width), repair)
                     yield Result(PANEL, name, size, model.log_loss(test) - least, repair)
-        # Like the other two, f-only learns what follows the histories in H.
+        # Like PSR and PSR-f, f-only learns only from the symbols that follow the histories in H.
         f_only = ph.FOnly(f).fit(heads(train, DESIGN.window.history + 1))
         yield Result(PANEL, "f-only", size, f_only.log_loss(test) - least)
         for curve, learner in extra_learners(f, N_STATES, seed, options).items():

@@ -1,7 +1,8 @@
 """Figure 2b of the PSR-f paper: standard spectral learning with one exact statistic (Section 6.4).
 
-Each trial draws a RING HMM and 5,000 sequences of 5. One variant is given the exact P_T,H and another the
-exact P_oT,H. All else, with P_o,H and the first state, is estimated. docs/reproduction.md has the results.
+Each trial draws a RING HMM and 5,000 sequences of 5 symbols. One variant is given the exact P_T,H and another
+the exact P_oT,H. Everything else, including P_o,H and the initial state, is estimated from the sequences.
+docs/reproduction.md has the results.
 """
 
 import argparse

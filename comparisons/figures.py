@@ -1,4 +1,4 @@
-"""What the scripts of the paper's figures share: its protocol of tuning, the trials, tables and pictures."""
+"""What the scripts of the paper's figures share: the paper's tuning protocol, trials, tables and pictures."""
 
 import argparse
 import itertools
@@ -65,7 +65,7 @@ class Design(NamedTuple):
         counted = count_windows(train, np.ones(len(train)), self.window, feature_values(f, train))
         statistics = hankel_statistics(counted, Basis(0.0, histories=self.histories(train)), with_ends=False)
         solver = PaperSolver(statistics, max_rank)
-        # The paper's λ weighs f against P(ht), and ours against shares of all counted positions.
+        # The paper divides counts by the number of sequences and we by that of positions, so λ is rescaled.
         f_scale = DEFAULT_F_SCALE / (self.window.history + 1 if self.window.prefixes else 1)
 
         def solve(rank: int, n_relevant: int) -> PredictiveStateModel:

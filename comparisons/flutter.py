@@ -1,7 +1,8 @@
 """The frequency of a wing's 8.6 Hz mode, from the last second of three noisy sensors at 100 Hz.
 
-Turbulence itself moves the phase of the mode, so one second of it has no exact frequency. The rival shows how
-much of the error is due to that: it is exact maximum likelihood, told the sensors' gains and noise.
+Turbulence itself moves the phase of the mode, so one second of it has no exact frequency. To show how much
+of the error is due to that, the script also runs exact maximum likelihood, given every parameter but the
+frequency, including the sensors' gains and noise.
 """
 
 import numpy as np

@@ -1,7 +1,7 @@
 """SpectralKalman on random linear systems, against the true Kalman filter and pykalman's EM.
 
-Each system has 6 states and 3 noisy sensors. The bound is Cramér and Rao's: the least root mean square error
-that any unbiased estimate of the system's hardest eigenvalue can have.
+Each system has 6 states and 3 noisy sensors. The bound in the table is the Cramér-Rao bound: the lowest root
+mean square error that an unbiased estimate can have, for the eigenvalue that is hardest to estimate.
 """
 
 import time

@@ -1,7 +1,7 @@
 """KernelPSR and SpectralKalman, with 10 dimensions each, forecast a video of a pendulum one swing ahead.
 
 KernelPSR has 800 random features. SpectralKalman gets the window and components that do best on the last
-fifth of the training frames. Errors are against the noisy frames, so 0.0025 of each is beyond any model.
+fifth of the training frames. Errors are against the noisy frames, whose noise adds 0.0025 to every error.
 """
 
 import itertools

@@ -2,7 +2,8 @@
 
 Sequences are taken in file order, and every fifth one is the test set. Ends are not predicted.
 The f of PSR-f is the last symbol and the position. The split is fixed, and each trial gives the learners
-another seed: intervals of log-loss and time are over trials, and that of the gap is over test sequences.
+another seed. The intervals of log-loss and time are over trials. The interval of the gap to the best learner
+is over test sequences.
 """
 
 from collections.abc import Callable

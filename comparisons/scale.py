@@ -2,7 +2,7 @@
 
 The data is drawn from an HMM of 10 states and 20 symbols. The files take 0.3 GB in the temporary folder.
 A program's memory is its peak resident size. The script fails if models disagree, and not if a target is
-missed. The file of one line joins its sequences, so its model does not learn how they start.
+missed. One file has all its sequences joined into a single line, so its model does not learn how they start.
 """
 
 import argparse
@@ -176,7 +176,7 @@ def cluster(options: argparse.Namespace, folder: Path) -> None:
     print_table(f"A bag of {n_parts * size:,} symbols in {n_parts} partitions", headings, [figures])
 
 
-# Programs come first, since a child's peak memory counts from that of its parent.
+# Subprocesses run first, because a child's peak memory starts at that of its parent.
 SECTIONS = {
     "files": files,
     "alphabet": large_alphabet,

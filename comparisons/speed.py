@@ -51,7 +51,7 @@ def main() -> None:
         if not python.is_file():
             parser.error(f"{python} is not a file. Give the path of an environment's bin/python.")
     print_machine(options, options.threads)
-    logging.getLogger("hmmlearn").setLevel(logging.ERROR)  # Its remarks on little data.
+    logging.getLogger("hmmlearn").setLevel(logging.ERROR)  # It logs warnings when data is small.
     bench = Bench(options, time.process_time if options.cpu_time else time.perf_counter)
     with threadpool_limits(options.threads):
         for name in options.sections:

@@ -2,7 +2,8 @@
 
 Each learner is fitted once on a problem's whole sequences, and ranks the five likeliest next events after
 each public prefix. The f of PSR-f is the same for all problems: the last symbol and the position.
-Intervals are over prefixes.
+NDCG5, the normalised discounted cumulative gain of that ranking, is the challenge's score. Intervals are over
+prefixes.
 """
 
 from pathlib import Path

@@ -1,8 +1,8 @@
 """Excess log-loss and fit time on the synthetic task of the PSR-f paper (Section 6.1).
 
 Each trial draws an HMM of 10 states and 20 symbols. f is its exact prediction of three independent tests.
-The peers are told the number of states; our learners choose their own size. The f of PSR-f-noise is ten
-random numbers for each history.
+The other libraries are told the number of states; our learners choose their own size. The f of PSR-f-noise is
+ten random numbers for each history.
 """
 
 import numpy as np

@@ -50,7 +50,7 @@ def shares_of_peak(bench: Bench) -> None:
         hmm = bench.hmm(k)
         psr = ph.PSR(k, history_length=2, test_length=2).fit(bench.sample(hmm, 1000, 200).rows)
         for data in bench.each_shape(hmm):
-            # A shared processor is not always at its best, so the peak is looked for again and again.
+            # A shared processor is not always at its best, so the peak is measured repeatedly.
             peaks.append(2 * CHAINS * LANES * n_rounds / bench.time(partial(_spin, 0.5, n_rounds)).seconds)
             sequences, n_symbols = ph.as_sequences(data.rows, alphabet=hmm.alphabet_), data.rows.size
             forest = Forest(sequences, np.ones(len(sequences)))

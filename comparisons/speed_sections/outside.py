@@ -16,7 +16,7 @@ def dynamax_model(start, transitions, emissions):
     jax.config.update("jax_enable_x64", True)
     from dynamax.hidden_markov_model import CategoricalHMM
 
-    flat = 1 + 1e-12  # No prior. At exactly 1 its mode is undefined.
+    flat = 1 + 1e-12  # In effect no prior. At exactly 1 the Dirichlet's mode is undefined.
     model = CategoricalHMM(len(start), 1, emissions.shape[1], flat, flat, 0.0, flat)
     tables = map(jax.numpy.asarray, (start, transitions, emissions[:, None]))
     names = "initial_probs", "transition_matrix", "emission_probs"
