@@ -23,16 +23,31 @@ class Argument(NamedTuple):
         return f"{self.name}=" if self.value is ... else f"{self.name}={self.value!r}"
 
 
+class Advice(NamedTuple):
+    """A remedy that only Python users can follow, and what the command line says in its place."""
+
+    python: str
+    command_line: str = ""
+
+    def __str__(self) -> str:
+        return self.python
+
+
+Part = str | Argument | Advice
+
+
 class Message(Exception):
     """An error or warning whose text is joined from ``parts``, so that it knows the arguments it names."""
 
-    def __init__(self, *parts: str | Argument) -> None:
+    def __init__(self, *parts: Part) -> None:
         self.parts = parts
         super().__init__(self.worded(str))
 
-    def worded(self, spell: Callable[[Argument], str]) -> str:
-        """Return the text, with each argument as ``spell`` writes it."""
-        return "".join(spell(part) if isinstance(part, Argument) else str(part) for part in self.parts)
+    def worded(self, spell: Callable[[Argument | Advice], str]) -> str:
+        """Return the text, with each argument and piece of advice as ``spell`` writes it."""
+        return "".join(
+            spell(part) if isinstance(part, Argument | Advice) else str(part) for part in self.parts
+        )
 
 
 class InputError(Message, ValueError):
@@ -44,7 +59,7 @@ class InputTypeError(Message, TypeError):
 
 
 class NotWholeError(InputError, InputTypeError):
-    """An argument is not a whole number, which is a fault of its kind and of its value."""
+    """An argument is not a whole number. It can be caught as a ``TypeError`` or as a ``ValueError``."""
 
 
 class UnknownSymbolError(InputError):
@@ -64,4 +79,4 @@ class NotFittedError(ValueError, AttributeError):
 
 
 class PsrfWarning(Message, UserWarning):
-    """The result stands, but may not be what was meant."""
+    """The result is valid, but may not be what the user meant."""

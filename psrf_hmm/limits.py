@@ -2,7 +2,7 @@
 
 import os
 
-from psrf_hmm.errors import Argument, TooLargeError
+from psrf_hmm.errors import Part, TooLargeError
 
 _ASSUMED_MEMORY = 16 * 2**30
 
@@ -14,7 +14,7 @@ def memory_limit() -> int:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2
 
 
-def check_memory(n_bytes: float, what: str, *remedy: str | Argument) -> None:
+def check_memory(n_bytes: float, what: str, *remedy: Part) -> None:
     """Raise ``TooLargeError``, with the estimate and the remedy, if ``n_bytes`` is past the limit."""
     limit = memory_limit()
     if n_bytes > limit:

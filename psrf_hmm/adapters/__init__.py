@@ -1,1 +1,1 @@
-"""The only importers of hmmlearn and pomegranate."""
+"""Adapters for hmmlearn and pomegranate. No other package imports those libraries."""

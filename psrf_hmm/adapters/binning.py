@@ -14,9 +14,9 @@ from numpy.typing import ArrayLike
 from scipy import special
 from scipy.sparse.csgraph import connected_components, dijkstra
 
-from psrf_hmm.adapters.parameters import Parameters, unit_rows
-from psrf_hmm.arrays import Floats
-from psrf_hmm.errors import InputError, PsrfWarning
+from psrf_hmm.adapters.parameters import Parameters
+from psrf_hmm.arrays import Floats, unit_rows
+from psrf_hmm.errors import Advice, Argument, InputError, Part, PsrfWarning
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.linear.binned import BinnedHMM, as_edges
 from psrf_hmm.models.parameters import as_numbers
@@ -24,7 +24,7 @@ from psrf_hmm.validation import whole_number
 
 Bins = int | ArrayLike | Sequence[int | ArrayLike | None]
 
-_NEGLIGIBLE = 1e-6  # EM leaves the transitions that it has given up tiny, not zero.
+_NEGLIGIBLE = 1e-6  # EM shrinks unused transitions to tiny numbers, and never quite to zero.
 _BYTES_PER_LABEL = 300
 
 
@@ -39,22 +39,35 @@ def require_bins(bins: Bins | None, kind: str, n_features: int) -> Bins:
     """Return ``bins``, or explain how to give it."""
     if bins is not None:
         return bins
-    examples = (
-        "bins=8 for 8 equally likely bins, or edges such as bins=[1, 2, 5]"
-        if n_features == 1
-        else f"bins=3 for 3 bins on each of its {n_features} features, or a count, a list of edges or None "
-        f"for each, such as bins={_first_only(n_features)}"
-    )
+    examples: tuple[Part, ...]
+    if n_features == 1:
+        examples = (
+            Argument("bins", 8),
+            " for 8 equally likely bins, or edges such as ",
+            Argument("bins", [1, 2, 5]),
+        )
+    else:
+        examples = (
+            Argument("bins", 3),
+            f" for 3 bins on each of its {n_features} features, or a count, a list of edges or None for "
+            "each, such as ",
+            _first_feature_only(n_features),
+        )
     raise InputError(
-        f"{kind} emits numbers, which must be put into bins to become symbols. Pass {examples}. The "
-        "result's discretize(X, lengths) then bins your data the same way."
+        f"{kind} emits numbers, which must be put into bins to become symbols. Pass ",
+        *examples,
+        ". The result",
+        Advice("'s discretize(X, lengths)"),
+        " then bins your data the same way.",
     )
 
 
 def refuse_bins(bins: Bins | None) -> None:
     """Refuse ``bins`` for a model of symbols."""
     if bins is not None:
-        raise InputError("This model emits symbols already, so there is nothing to bin. Leave bins out.")
+        raise InputError(
+            "This model emits symbols already, so there is nothing to bin. Leave ", Argument("bins"), " out."
+        )
 
 
 def binned_hmm(
@@ -81,8 +94,9 @@ def binned_hmm(
     return BinnedHMM(**arrays, edges=edges, alphabet=alphabet, counts=counts)
 
 
-def _first_only(n_features: int) -> str:
-    return "[8, None]" if n_features == 2 else f"[8] + [None] * {n_features - 1}"
+def _first_feature_only(n_features: int) -> Argument:
+    text = None if n_features == 2 else f"bins=[8] + [None] * {n_features - 1}"
+    return Argument("bins", [8] + [None] * (n_features - 1), text)
 
 
 def _check(components: Components) -> None:
@@ -110,8 +124,10 @@ def _for_each_feature(bins: Any, n_features: int, counts: bool) -> list[int | Fl
     has_lone_edge = any(isinstance(entry, Real) and not isinstance(entry, Integral) for entry in entries)
     if len(entries) != n_features or has_lone_edge:
         raise InputError(
-            f"bins needs an entry for each of the model's {n_features} features: a count, a list of edges, "
-            f"or None to ignore it. For the same edges on all, give [edges] * {n_features}."
+            Argument("bins"),
+            f" needs an entry for each of the model's {n_features} features: a count, a list of edges, "
+            "or None to ignore it.",
+            Advice(f" For the same edges on all, give [edges] * {n_features}."),
         )
     return [
         whole_number(entry, f"bins[{feature}]")
@@ -129,20 +145,21 @@ def _check_independent(components: Components, cut: list[int]) -> None:
         first, second = (cut[index] for index in linked[0])
         raise InputError(
             f"Features {first} and {second} are correlated within a state, so a box of bins has no exact "
-            f"probability. Bin one feature, as in bins={_first_only(components.means.shape[1])}, or refit "
-            "with covariance_type='diag'."
+            "probability. Bin one feature, as in ",
+            _first_feature_only(components.means.shape[1]),
+            ", or refit with covariance_type='diag'.",
         )
 
 
 def _occupancy(parameters: Parameters) -> Floats:
     """Return the share of its steps that the process spends in each state.
 
-    A chain that leaves some states for good has no such share that covers them, so there all the states
-    that it can reach count alike.
+    This is the stationary distribution. That would give transient states no weight, so if the chain is
+    not irreducible, all the states that it can reach count equally.
     """
     start, moves, _, ends, _ = parameters
     if ends is not None:
-        moves = moves + np.outer(ends, start)  # One sequence after another.
+        moves = moves + np.outer(ends, start)  # After an end, the next sequence starts.
     links = moves > _NEGLIGIBLE
     reached = np.isfinite(dijkstra(links, indices=np.flatnonzero(start > _NEGLIGIBLE), min_only=True))
     shares, inside = reached.astype(float), np.ix_(reached, reached)
@@ -162,7 +179,7 @@ def _tails(components: Components, feature: int, points: Floats) -> tuple[Floats
 
 
 def _masses(components: Components, feature: int, cuts: Floats) -> Floats:
-    """Return each component's chance of each bin, from the smaller tail so that far bins keep digits."""
+    """Return each component's chance of each bin, from the smaller tail to avoid cancellation."""
     below, above = _tails(components, feature, cuts)
     from_below = np.diff(below, prepend=0.0, append=1.0)
     from_above = -np.diff(above, prepend=1.0, append=0.0)
@@ -192,7 +209,7 @@ def _quantiles(components: Components, feature: int, weights: Floats, n_bins: in
         lower = np.floor(first_past(0.0))
         cuts = np.unique(lower + (np.abs(excess(lower + 1)) < np.abs(excess(lower))))
     else:
-        # Between states that lie far apart a level holds over a whole stretch. Its middle is the safe edge.
+        # Between distant states the distribution function is flat. The edge goes in the middle of that gap.
         cuts = (first_past(-1e-12) + first_past(1e-12)) / 2
         cuts = np.unique(np.where(np.abs(cuts) < 1e-12 * spreads.min(), 0.0, cuts))
     if len(cuts) < len(levels):

@@ -1,4 +1,4 @@
-"""The optional libraries."""
+"""Importing pomegranate and PyTorch, which are optional."""
 
 from pathlib import Path
 from typing import Any

@@ -1,12 +1,13 @@
-"""An HMM's arrays on their way from or to another library, and the checks that those libraries skip."""
+"""The arrays of an HMM that is exchanged with another library, and checks that they are valid."""
 
 import warnings
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from psrf_hmm.arrays import Floats
-from psrf_hmm.errors import InputError, InputTypeError, NotFittedError, PsrfWarning
+from psrf_hmm.arrays import Floats, unit_rows
+from psrf_hmm.errors import Argument, InputError, InputTypeError, NotFittedError, Part, PsrfWarning
 
 if TYPE_CHECKING:
     from psrf_hmm.models.linear.hmm import HMM
@@ -24,7 +25,7 @@ class Parameters(NamedTuple):
 
 def as_hmm(model: Any) -> "HMM":
     """Return the ``HMM`` to hand to another library: ``model``, or the one it fitted or converted."""
-    # Here, so that EM's worker processes do not import Numba.
+    # These are imported late, so that EM's worker processes do not import Numba.
     from psrf_hmm.models.base import SequenceModel
     from psrf_hmm.models.linear.binned import BinnedHMM
     from psrf_hmm.models.linear.hmm import HMM
@@ -50,13 +51,8 @@ def as_hmm(model: Any) -> "HMM":
     return hmm
 
 
-def unit_rows(weights: Floats) -> Floats:
-    """Scale the last axis to sum to 1."""
-    return weights / weights.sum(axis=-1, keepdims=True)
-
-
 def copy_numbers(values: Any, name: str) -> Floats:
-    """Return a float64 copy of one of a foreign model's attributes."""
+    """Return a float64 copy of an attribute of another library's model."""
     try:
         return np.array(values, dtype=np.float64)
     except (TypeError, ValueError) as error:
@@ -73,7 +69,13 @@ def check_shape(values: Floats, shape: tuple[int, ...], name: str) -> None:
 
 
 def as_distributions(
-    values: Floats, name: str, *, tolerance: float, normalize: bool, remedy: str, other_way: str = ""
+    values: Floats,
+    name: str,
+    *,
+    tolerance: float,
+    normalize: bool,
+    remedy: str,
+    other_way: Sequence[Part] = (),
 ) -> Floats:
     """Return a vector, or each row of a matrix, as a distribution that sums to exactly 1.
 
@@ -93,14 +95,19 @@ def as_distributions(
     if (blank := sums == 0).any():
         if not normalize:
             raise InputError(
-                f"{first(blank)} is all zeros. {remedy} Or pass normalize=True, which makes it uniform."
+                f"{first(blank)} is all zeros. {remedy} Or pass ",
+                Argument("normalize", True),
+                ", which makes it uniform.",
             )
         message = f"{first(blank)} is all zeros. Every such row ({blank.sum()} in all) was made uniform."
         warnings.warn(message, PsrfWarning, stacklevel=4)
         rows[blank] = 1.0
     if not normalize and (off := np.abs(sums - 1) > tolerance).any():
         raise InputError(
-            f"{first(off)} sums to {sums[np.argmax(off)]:.8g}, not 1. Correct it, or pass normalize=True "
-            f"to rescale it{other_way}."
+            f"{first(off)} sums to {sums[np.argmax(off)]:.8g}, not 1. Correct it, or pass ",
+            Argument("normalize", True),
+            " to rescale it",
+            *other_way,
+            ".",
         )
     return unit_rows(rows).reshape(values.shape)

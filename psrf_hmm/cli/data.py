@@ -34,7 +34,7 @@ def read_data(
 
 
 def warn_if_lone_symbols(file: Path, layout: Layout, n_sequences: int, n_symbols: int, longest: int) -> None:
-    """A symbol a line is more often one sequence than many."""
+    """Warn if every sequence has one symbol, since such a file more likely holds a single sequence."""
     if not layout.given() and n_symbols == n_sequences > longest == 1:
         complain("warning", f"Each sequence in {file} has one symbol. For one sequence, give --format long.")
 
@@ -48,7 +48,7 @@ def reading_options(layout: Layout) -> "Options":
 
 
 def _read_for_bins(file: Path, layout: Layout, model: "SequenceModel") -> "Sequences":
-    """Read the labels as they are written, since ``read_sequences`` refuses measurements."""
+    """Read a file for a binned model. It may hold fractions, which ``read_sequences`` would refuse."""
     from psrf_hmm.readers import files
 
     with files._naming(file):
@@ -61,12 +61,12 @@ def _read_for_bins(file: Path, layout: Layout, model: "SequenceModel") -> "Seque
 def in_labels_of(model: "SequenceModel", sequences: "Sequences") -> "Sequences":
     """Match labels to the model's. For a binned model, numbers that are not its labels go into its bins."""
     sequences = matched(sequences, model.alphabet_)
-    strangers = [label for label in sequences.alphabet if label not in model.alphabet_]
-    if not strangers or not isinstance(model, ph.BinnedHMM):
+    unknown = [label for label in sequences.alphabet if label not in model.alphabet_]
+    if not unknown or not isinstance(model, ph.BinnedHMM):
         return sequences
     if len(model.edges) > 1:
         raise InputError(
-            f"{strangers[0]!r} is not one of the model's bins, and a step of its raw data has "
+            f"{unknown[0]!r} is not one of the model's bins, and a step of its raw data has "
             f"{len(model.edges)} numbers. Bin such data in Python, with the model's discretize."
         )
     try:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import psrf_hmm as ph
+from psrf_hmm.cli.flags import with_flags
 from psrf_hmm.cli.labels import matcher
 from psrf_hmm.errors import InputError
 
@@ -32,7 +33,8 @@ def parse_f(text: str, alphabet: Iterable[Any] = (), model: "SequenceModel | Non
     try:
         return _Reader(tuple(alphabet), model).function(tree.body)
     except (TypeError, ValueError) as error:
-        raise InputError(f"--f {text!r}: {error}") from None
+        # The arguments inside --f are Python's, so the n of LastSymbols(n) must not become the flag -n.
+        raise InputError(f"--f {text!r}: {with_flags(error, ())}") from None
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def matcher(alphabet: Iterable[Any]) -> Callable[[Any], Any]:
-    """Return a function that finds the label that equals, or prints as, its argument. A stranger stays."""
+    """Return a function that maps a value to the label that equals it or prints as it, if there is one."""
     labels = set(alphabet)
     by_text = {visible(str(label)): label for label in alphabet}
     return lambda label: label if label in labels else by_text.get(visible(str(label)), label)
@@ -25,7 +25,7 @@ def matched(sequences: "Sequences", alphabet: Iterable[Any]) -> "Sequences":
 
 
 def relabelled(sequences: "Sequences", labels: Iterable[Any]) -> "Sequences":
-    """Return the sequences with a new label, not always a distinct one, for each of their alphabet."""
+    """Return the sequences with ``labels`` in place of their alphabet. Labels that repeat are merged."""
     import numpy as np
 
     codes: dict[Any, int] = {}
@@ -61,7 +61,7 @@ def typed_sequence(text: str, alphabet: Iterable[Any]) -> list[Any]:
 
 
 def with_integers(labels: Iterable[Any]) -> list[Any]:
-    """Return the labels as integers if all of them are written as integers are, and else as they are."""
+    """Return the labels as integers if all of them spell integers, and otherwise unchanged."""
     labels = list(labels)
     try:
         numbers = [int(str(label)) for label in labels]

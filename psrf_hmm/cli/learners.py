@@ -8,13 +8,14 @@ import typer
 
 import psrf_hmm as ph
 from psrf_hmm.cli.f_syntax import parse_f
+from psrf_hmm.cli.flags import flag_of
 
 if TYPE_CHECKING:
     from psrf_hmm.learning.estimator import Learner
     from psrf_hmm.models.base import SequenceModel
 
 DEFAULT_F = "LastSymbols(1) + Position()"
-_ARGUMENTS = {"--f": "f", "--rank": "rank", "--states": "n_states", "--restarts": "n_restarts"}
+_ARGUMENTS = {flag_of(name): name for name in ("f", "rank", "n_states", "n_restarts")}
 _EM_FLAGS = ("--states", "--restarts")
 _PEER_DEFAULTS = {"n_states": 10, "n_restarts": 3}
 
@@ -39,7 +40,7 @@ LEARNERS = {
 
 
 class Settings(NamedTuple):
-    """The flags that only some learners take, in the order of ``_ARGUMENTS``. None was not given."""
+    """The flags that only some learners take, in the order of ``_ARGUMENTS``. A flag left out is None."""
 
     f: str | None
     rank: int | None
@@ -48,7 +49,7 @@ class Settings(NamedTuple):
 
 
 def choose(typed: Sequence[str], settings: Settings) -> list[str]:
-    """Return the proper names of the typed learners, and refuse a flag that none of them would use."""
+    """Return the names in ``LEARNERS`` that were typed, and refuse a flag that none of them uses."""
     names = list(dict.fromkeys(name for word in ",".join(typed).split(",") for name in _proper(word)))
     for flag, value in zip(_ARGUMENTS, settings, strict=True):
         users = [name for name, kind in LEARNERS.items() if flag in kind.flags]

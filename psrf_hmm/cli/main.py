@@ -18,8 +18,8 @@ from psrf_hmm.cli.commands.inspect import inspect
 from psrf_hmm.cli.commands.predict import predict
 from psrf_hmm.cli.commands.sample import sample
 from psrf_hmm.cli.commands.score import score
+from psrf_hmm.cli.flags import with_flags
 from psrf_hmm.cli.output import complain
-from psrf_hmm.cli.wording import with_flags
 from psrf_hmm.errors import InputError, InputTypeError
 
 app = typer.Typer(
@@ -41,6 +41,9 @@ def _program(
     if version or context.invoked_subcommand is None:
         typer.echo(f"psrf-hmm {__version__}" if version else context.get_help())
         raise typer.Exit
+    command = context.command.get_command(context, context.invoked_subcommand)  # type: ignore[attr-defined]
+    for option in command.params:  # Tells main which flags a message may name.
+        context.ensure_object(set).update(option.opts, option.secondary_opts)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -48,19 +51,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # What is piped to a file must read back, in any locale.
     warn_once = cache(partial(complain, "warning"))
+    flags: set[str] = set()
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: warn_once(with_flags(str(message)))
+        warnings.showwarning = lambda message, *_, **__: warn_once(with_flags(message, flags))
         try:
-            return app(args=arguments, prog_name="psrf-hmm", standalone_mode=False) or 0
+            return app(args=arguments, prog_name="psrf-hmm", standalone_mode=False, obj=flags) or 0
         except typer.TyperException as error:
             complain("error", error.format_message())
             return error.exit_code
         except OSError as error:
             complain("error", f"{error.filename}: {error.strerror}." if error.filename else str(error))
         except (InputError, InputTypeError) as error:
-            complain("error", with_flags(str(error)))
+            complain("error", with_flags(error, flags))
         except Exception as error:  # A user's own f, or a library that is not installed, may raise anything.
-            if isinstance(error.__cause__, KeyboardInterrupt):  # How Ctrl-C comes out of a compiled kernel.
+            if isinstance(error.__cause__, KeyboardInterrupt):  # Numba wraps a Ctrl-C in another error.
                 return 130
             complain("error", f"{type(error).__name__}: {error}")
     return 1

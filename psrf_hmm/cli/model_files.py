@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 import psrf_hmm as ph
 from psrf_hmm.adapters.extras import load_torch_file
 from psrf_hmm.cli.f_syntax import parse_f
-from psrf_hmm.cli.wording import with_flags
-from psrf_hmm.errors import InputError, InputTypeError, StateFunctionError
+from psrf_hmm.cli.flags import flag_of, with_flags
+from psrf_hmm.errors import Argument, InputError, InputTypeError, StateFunctionError
 
 if TYPE_CHECKING:
     from psrf_hmm.models.base import SequenceModel
 
-# A pickle, and those compressions of joblib that no data file has: bzip2, xz, lzma and lz4.
+# The first bytes of a pickle, and of joblib's bzip2, xz, lzma and lz4 files. No data file starts so.
 _PICKLE_STARTS = (b"\x80", b"BZh", b"\xfd7zXZ", b"]\0\0", b'\x04"M\x18')
 _ZLIB_OR_GZIP = zlib.MAX_WBITS | 32
 _PICKLE_SUFFIXES = (".pkl", ".pickle", ".joblib")
@@ -27,13 +27,16 @@ def open_model(path: Path, trust_pickle: bool, f: str | None = None) -> "Sequenc
     try:
         return read_model(path, trust_pickle, f, {})
     except (InputError, InputTypeError) as error:
-        if flags := [flag for flag in _CONVERSION_FLAGS if flag in with_flags(str(error))]:
-            raise InputError(f"{error} Run psrf-hmm convert first, which takes {', '.join(flags)}.") from None
+        named = {flag_of(part.name) for part in error.parts if isinstance(part, Argument)}
+        if flags := [flag for flag in _CONVERSION_FLAGS if flag in named]:
+            raise InputError(
+                f"{with_flags(error, flags)} Run psrf-hmm convert first, which takes {', '.join(flags)}."
+            ) from None
         raise
 
 
 def read_model(path: Path, trust_pickle: bool, f: str | None, conversion: dict[str, Any]) -> "SequenceModel":
-    """Return the model in a file. ``conversion`` holds arguments for reading another library's."""
+    """Return the model in a file. ``conversion`` holds arguments for from_hmmlearn or from_pomegranate."""
     with path.open("rb") as stream:
         start = stream.read(1000)
     if start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
@@ -44,7 +47,7 @@ def read_model(path: Path, trust_pickle: bool, f: str | None, conversion: dict[s
     _refuse(conversion, path, "neither an hmmlearn nor a pomegranate model")
     try:
         return ph.load(path)
-    except StateFunctionError:  # Only now is --f read, since it may be meant for the command's own use.
+    except StateFunctionError:  # --f is parsed only if the file needs it, since it has other uses too.
         if f is None:
             raise
     return ph.load(path, f=parse_f(f))
@@ -93,11 +96,11 @@ def _adopted(found: Any, path: Path, conversion: dict[str, Any]) -> "SequenceMod
 
 def _refuse(arguments: Any, path: Path, kind: str) -> None:
     for name in arguments:
-        raise InputError(f"--{name.replace('_', '-')} does not apply, as {path} is {kind}. Leave it out.")
+        raise InputError(f"{flag_of(name)} does not apply, as {path} is {kind}. Leave it out.")
 
 
 def source_of(model: "SequenceModel") -> "SequenceModel":
-    """Return the model behind an exact conversion, which has any bins, or else the model itself."""
+    """Return the model that ``to_psr`` or ``to_psrf`` converted, which holds any bins, or else ``model``."""
     return getattr(model, "source", model)
 
 

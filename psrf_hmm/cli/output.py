@@ -1,4 +1,4 @@
-"""What commands print. Results go to standard output, all else to standard error. None is markup."""
+"""What commands print. Results go to standard output, and all else to standard error, as plain text."""
 
 import csv
 import io
@@ -16,7 +16,8 @@ import typer
 
 from psrf_hmm.errors import InputError
 
-# A spreadsheet reads a cell after an apostrophe as text. The apostrophe is here so that this can be undone.
+# A cell that starts with one of these gets an apostrophe, so that a spreadsheet reads it as text. The
+# apostrophe is in the list too, so that removing the first one always gives back the label.
 _FORMULA_STARTS = tuple("=+-@'")
 _CLOSED_PIPE = 141  # What a shell reports for any program that a closed pipe ends.
 
@@ -36,7 +37,7 @@ class Style(Enum):
 
 
 def visible(text: str) -> str:
-    """Spell out the characters that a terminal would obey or hide."""
+    """Escape control characters and others that a terminal would not show."""
     if text.isprintable():
         return text
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)

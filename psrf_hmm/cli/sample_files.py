@@ -64,7 +64,9 @@ def read_sample(file: Path) -> "Sequences | None":
     is_json = "".join(start.split()).startswith(_JSON_START)
     if not is_json and tuple(re.findall(r"\w+", start.partition("\n")[0].lower())) != _HEADINGS:
         return None
-    if not is_json and not set(start.partition("\n")[0]) & set(",;\t"):  # Those three words are a sequence.
+    if not is_json and not set(start.partition("\n")[0]) & set(
+        ",;\t"
+    ):  # Without separators, it is a sequence.
         return None
     check_memory(_MEMORY_PER_BYTE * file.stat().st_size, f"Reading {file}", "Split the file into parts.")
     try:

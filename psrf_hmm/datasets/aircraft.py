@@ -24,7 +24,7 @@ _LABELS = ("nothing", "over", *(f"{side}-{n}" for side in ("friend", "foe") for 
 class _Action(NamedTuple):
     visibility_step: int
     step_chance: float
-    sensor: tuple[float, float] | None  # how often the side is read rightly, and the distance
+    sensor: tuple[float, float] | None  # the chances of reading the side and the distance correctly
     attacks: bool = False
 
 

@@ -1,4 +1,4 @@
-"""What a POMDP shows to an observer while its actions are drawn at random."""
+"""The process of a POMDP's observations under a random policy."""
 
 from collections.abc import Iterable
 from typing import Any

@@ -1,1 +1,1 @@
-"""Models compared side by side."""
+"""Comparing models, plotting them, and classifying sequences with them."""

@@ -87,7 +87,7 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
         if not isinstance(self.learner, Learner):
             raise InputTypeError(f"learner is {self.learner!r}. Give a learner, such as PSR() or NGram(2).")
         labels = _checked_classes(y)
-        # A class for each row settles the doubt that the rows might be single symbols.
+        # y has a class for each row, so the warning that rows might be single symbols does not apply.
         with warnings.catch_warnings(action="ignore", category=PsrfWarning):
             sequences, weights = self.learner._training_data(X, lengths, sample_weight)
         kept = np.ones(len(sequences), bool) if sample_weight is None else np.array(sample_weight, float) > 0
@@ -139,7 +139,7 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
         try:
             return clone(self.learner).fit(sequences, sample_weight=weights)
         except InputError as error:
-            raise type(error)(f"Class {label!r} could not be learned. {error}") from None
+            raise type(error)(f"Class {label!r} could not be learned. ", *error.parts) from None
 
     def _checked_priors(self, classes: NDArray[Any], totals: Floats) -> Floats:
         if self.priors is None:

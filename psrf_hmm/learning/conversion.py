@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from psrf_hmm.arrays import Floats
-from psrf_hmm.errors import PsrfWarning
+from psrf_hmm.errors import Advice, PsrfWarning
 from psrf_hmm.hankel.exact.core import event_readout, flatten, random_walks, writable
 from psrf_hmm.hankel.exact.oracle import HankelOracle
 from psrf_hmm.hankel.exact.relevance import Examination, bound_to, examine
@@ -89,15 +89,15 @@ def to_psrf(model: SequenceModel, f: Any) -> ConvertedModel:
     short = LinearForm(form.start @ down, up @ form.operators @ down, up @ form.mass, None)
     converted = None
     if n_relevant:
-        check = _Check.of(oracle)
+        check = _AccuracyCheck.of(oracle)
         projection = Projection(f, found.span.columns, weights)
-        supplied = _supplied(projection, found, check, down @ known)
+        supplied = _state_from_f(projection, found, check, down @ known)
         converted = next(
             (
-                ConvertedModel(source, down @ turn, back @ up, _narrowed(projection, d))
-                for d in _fewer(n_relevant)
-                for turn, back in _frames(short, known[:, :d], check.sequences)
-                if check.passes(down @ turn, back @ up, supplied[:, :d])
+                ConvertedModel(source, down @ basis, inverse @ up, _first_directions(projection, d))
+                for d in _decreasing_sizes(n_relevant)
+                for basis, inverse in _candidate_bases(short, known[:, :d], check.sequences)
+                if check.passes(down @ basis, inverse @ up, supplied[:, :d])
             ),
             None,
         )
@@ -106,7 +106,7 @@ def to_psrf(model: SequenceModel, f: Any) -> ConvertedModel:
     return converted
 
 
-class _Check(NamedTuple):
+class _AccuracyCheck(NamedTuple):
     """Long sequences that the model can produce, and its state at each position."""
 
     oracle: HankelOracle
@@ -114,7 +114,7 @@ class _Check(NamedTuple):
     states: Floats
 
     @classmethod
-    def of(cls, oracle: HankelOracle) -> "_Check":
+    def of(cls, oracle: HankelOracle) -> "_AccuracyCheck":
         form = oracle._form
         per_step = len(form.start) * (len(form.start) + len(form.operators))
         n = int(np.clip(_CHECK_OPERATIONS / (per_step * CHECKED_LENGTH), 2, _MOST_SEQUENCES))
@@ -123,7 +123,7 @@ class _Check(NamedTuple):
         return cls(oracle, sequences, oracle._source._states(sequences))
 
     def passes(self, down: Floats, up: Floats, supplied: Floats) -> bool:
-        """Say whether the bare filter, with ``supplied`` from f at each position, gets every event right."""
+        """Say whether the unsmoothed filter, with ``supplied`` from f at each position, matches the model."""
         form, source, d = self.oracle._form, self.oracle._source, supplied.shape[1]
         start, operators, readout = change_coordinates(form, down, up, len(up) - d)
         projection = Projection(Constant(), np.arange(d), np.eye(d)) if d else None
@@ -140,11 +140,14 @@ class _Check(NamedTuple):
 
 
 def _shortest_coordinates(oracle: HankelOracle) -> tuple[Floats, Floats]:
-    """Raise the rank from the numerical one until predictions hold. The model's own size always does."""
+    """Return the maps ``down`` (k, rank) to the shortest state that predicts accurately, and ``up`` back.
+
+    Ranks are tried from the numerical rank upwards. The last resort is the model's own size, k.
+    """
     spectrum, size = oracle._spectrum, len(oracle._form.start)
     ranks = sorted({spectrum.rank(tol) for tol in (oracle.tol, 1e-10, 1e-12, 1e-14)} - {size})
     if ranks:
-        check = _Check.of(oracle)
+        check = _AccuracyCheck.of(oracle)
         for down, up in map(spectrum.coordinates, ranks):
             if check.passes(down, up, check.states[:, :0]):
                 return down, up
@@ -157,39 +160,42 @@ def _relevant_directions(found: Examination, down: Floats) -> tuple[Floats, Floa
     The directions that magnify the rounding error of f least come first.
     """
     known = np.linalg.lstsq(found.states @ down, found.values @ found.weights, rcond=1e-15)[0]
-    known, sizes, turn = np.linalg.svd(known, full_matrices=False)
-    weights = found.weights @ turn.T / sizes
+    known, sizes, right = np.linalg.svd(known, full_matrices=False)
+    weights = found.weights @ right.T / sizes
     order = np.linalg.svd(weights * found.span.scales[:, None], full_matrices=False)[2][::-1].T
     return weights @ order, known @ order
 
 
-def _supplied(projection: Projection, found: Examination, check: _Check, known: Floats) -> Floats:
+def _state_from_f(projection: Projection, found: Examination, check: _AccuracyCheck, known: Floats) -> Floats:
     """Return what f gives the state at each position of the check, with shape (n_positions, d)."""
     if projection.f._program() is not None:
         return projection.values(check.sequences) @ projection.weights
-    # Python code may take hours over so many long histories. Its errors on the probes stand in for it.
+    # A Python f could take hours on such long histories, so its errors are resampled from the probes.
     errors = found.values @ projection.weights - found.states @ known
     return (
         check.states @ known + errors[np.random.default_rng(3).integers(len(errors), size=len(check.states))]
     )
 
 
-def _narrowed(projection: Projection, d: int) -> Projection:
+def _first_directions(projection: Projection, d: int) -> Projection:
     return Projection(projection.f, projection.columns, projection.weights[:, :d])
 
 
-def _fewer(d: int) -> Iterator[int]:
+def _decreasing_sizes(d: int) -> Iterator[int]:
     while d:
         yield d
         d -= max(1, d // 4)
 
 
-def _frames(form: LinearForm, known: Floats, sequences: Sequences) -> Iterator[tuple[Floats, Floats]]:
-    """Yield invertible matrices that end in the columns ``known``, with their inverses, likeliest first.
+def _candidate_bases(
+    form: LinearForm, known: Floats, sequences: Sequences
+) -> Iterator[tuple[Floats, Floats]]:
+    """Yield invertible matrices that end in the columns ``known``, with their inverses, best guess first.
 
-    Reading f removes the error along ``known``, and the other columns decide where it is moved to. The
-    best choice is a Kalman gain, which needs the errors' covariance. The first guess at that is even,
-    save that a state's total has no error. Later ones are measured under the guess before.
+    Reading f removes the rounding error along ``known``, and the other columns decide how that corrects
+    the rest of the state. The best choice is a Kalman gain, which needs the errors' covariance. The first
+    guess is isotropic, except that a state's total has no error. Each later one is measured by
+    simulating the errors under the previous gain.
     """
     size, d = known.shape
     total = form.mass / np.linalg.norm(form.mass)
@@ -197,20 +203,20 @@ def _frames(form: LinearForm, known: Floats, sequences: Sequences) -> Iterator[t
     noise = np.random.default_rng(4).standard_normal((1009, size)) @ even
     covariance, errors = even, np.empty((len(sequences.codes), size))
     for _ in range(_GAIN_ROUNDS if d < size else 0):
-        turn = _completed(known, (covariance + 1e-8 * np.eye(size)) @ known)
-        if np.linalg.cond(turn) > 1e6:
+        basis = _completed(known, (covariance + 1e-8 * np.eye(size)) @ known)
+        if np.linalg.cond(basis) > 1e6:
             break
-        back = np.asarray(np.linalg.inv(turn), np.float64)
-        yield turn, back
-        correction = turn[None, :, : size - d] @ back[: size - d]
+        inverse = np.asarray(np.linalg.inv(basis), np.float64)
+        yield basis, inverse
+        correction = basis[None, :, : size - d] @ inverse[: size - d]
         spread_errors(*writable(form), correction, sequences.codes, sequences.offsets, noise, errors)
-        # Weighing by size, and not by its square, keeps one burst from deciding everything.
+        # Errors are weighted by their norm, and not its square, so that one burst cannot dominate.
         lengths = np.linalg.norm(errors, axis=1)
         if not np.isfinite(lengths).all() or not lengths.any():
             break
         covariance = errors.T @ (errors / (lengths[:, None] + 1e-300)) / lengths.sum() + 1e-4 * even
-    turn = _completed(known, known)
-    yield turn, turn.T
+    basis = _completed(known, known)
+    yield basis, basis.T
 
 
 def _completed(known: Floats, avoided: Floats) -> Floats:
@@ -222,15 +228,16 @@ def _warn_of_little_use(f: StateFunction, n_kept: int, known: Floats, mass: Floa
     n_relevant = known.shape[1]
     constant = np.linalg.norm(mass - known @ (known.T @ mass)) <= 1e-6 * np.linalg.norm(mass)
     if n_relevant <= constant:
-        message = (
+        warning = PsrfWarning(
             f"No more than a constant in {f!r} is exactly relevant to this model, so the result is in effect "
-            "a plain PSR. f may still help in learning: see HankelOracle(model).relevance(f).explained."
+            "a plain PSR. f may still help in learning: see ",
+            Advice("HankelOracle(model).relevance(f).explained.", "explained, in inspect --f."),
         )
     elif n_kept < n_relevant:
-        message = (
+        warning = PsrfWarning(
             f"Rounding errors grow over long sequences when all {n_relevant} relevant directions of f are "
             f"used, so n_relevant_ was lowered to {n_kept}. The result is still exact."
         )
     else:
         return
-    warnings.warn(message, PsrfWarning, stacklevel=3)
+    warnings.warn(warning, stacklevel=3)

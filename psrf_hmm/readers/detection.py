@@ -3,18 +3,19 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from psrf_hmm.errors import InputError
+from psrf_hmm.errors import Advice, Argument, InputError
 from psrf_hmm.readers.grid import FIRST_ROWS, STRAND, separator_of
+from psrf_hmm.readers.options import FORMAT, TOKENS_OR_CHARACTERS
 from psrf_hmm.sequences.alphabet import OTHER, Alphabet
 from psrf_hmm.sequences.ambiguity import warn_if_lines_are_words
 from psrf_hmm.sequences.log_columns import is_log_header
 
-HEAD = 2**20  # The characters that are looked at.
+HEAD = 2**20  # How many characters at the start of a file decide its format.
 _TITLE_LINES = 5
 
 
 def detect_format(head: str, name: str, alphabet: Alphabet | None) -> str:
-    """Return "table", "tokens", "characters", "fasta" or "spice", or refuse a file that could be two."""
+    """Return "table", "tokens", "characters", "fasta" or "spice", and refuse an ambiguous file."""
     lines = list(filter(None, map(str.strip, head.split("\n"))))
     suffix = name.lower().removesuffix(".gz").rpartition(".")[2]
     if not lines:
@@ -24,9 +25,15 @@ def detect_format(head: str, name: str, alphabet: Alphabet | None) -> str:
     if suffix in ("fa", "fasta", "fna", "faa") or _is_fasta(lines):
         return "fasta"
     if lines[0][0] == "@" and lines[2:3] and lines[2][0] == "+":
-        raise InputError("This looks like FASTQ. Convert it to FASTA or, if it is not, give format=.")
+        raise InputError("This looks like FASTQ. Convert it to FASTA or, if it is not, give ", FORMAT, ".")
     if lines[0].startswith(("[[", '["', "{", "<?xml")):
-        raise InputError("This looks like JSON or XML. Load it and use as_sequences, or give format=.")
+        raise InputError(
+            "This looks like JSON or XML. ",
+            Advice("Load it and use as_sequences", "Write a sequence a line"),
+            ", or give ",
+            FORMAT,
+            ".",
+        )
     if _is_spice(lines, is_whole=len(head) < HEAD):
         return "spice"
     if _is_table(lines[:FIRST_ROWS], alphabet):
@@ -35,7 +42,7 @@ def detect_format(head: str, name: str, alphabet: Alphabet | None) -> str:
 
 
 def without_spaces(blocks: Iterable[str]) -> Iterator[str]:
-    """Pass on the blocks of a file that was taken for characters, while no line has a space inside."""
+    """Yield the blocks of a file that was detected as characters, and refuse a space inside a line."""
     before = ""
     for block in blocks:
         text = before + block
@@ -43,8 +50,9 @@ def without_spaces(blocks: Iterable[str]) -> Iterator[str]:
             for line in text.split("\n"):
                 if len(line.split(maxsplit=1)) > 1:
                     raise InputError(
-                        "The first lines have no spaces, and a later one has. Say what a symbol is with "
-                        "format='tokens' or format='characters'."
+                        "The first lines have no spaces, and a later one has. Say what a symbol is with ",
+                        *TOKENS_OR_CHARACTERS,
+                        ".",
                     )
         last = text.rpartition("\n")[2]
         before = last.rstrip()[-1:] + " " * last[-1:].isspace()
@@ -95,8 +103,11 @@ def _is_table(lines: list[str], alphabet: Alphabet | None) -> bool:
     has_words = any(len(cell.split()) > 1 for line in split for cell in line.split(separator))
     if has_words and max(counts.values()) < 0.8 * len(lines):
         raise InputError(
-            f"Symbols could be parted by {separator!r} or by spaces. Say which with format='wide', "
-            "format='tokens' or format='characters'."
+            f"Symbols could be parted by {separator!r} or by spaces. Say which with ",
+            Argument("format", "wide"),
+            ", ",
+            *TOKENS_OR_CHARACTERS,
+            ".",
         )
     return True
 
@@ -109,7 +120,9 @@ def _line_format(lines: list[str], alphabet: Alphabet | None) -> str:
         if len(lines) > _TITLE_LINES * len(spaced) and _are_strings(set(lines) - set(spaced), spaced):
             raise InputError(
                 f"Few lines have spaces, and {spaced[0][:40]!r} does. Remove it if it is a title, or say "
-                "what a symbol is with format='tokens' or format='characters'."
+                "what a symbol is with ",
+                *TOKENS_OR_CHARACTERS,
+                ".",
             )
         return "tokens"
     if alphabet is not None:
@@ -119,8 +132,13 @@ def _line_format(lines: list[str], alphabet: Alphabet | None) -> str:
     is_numbers = width <= 3 and all(line.removeprefix("-").isdecimal() for line in lines)
     if len(lines) > 1 and (width == 1 or (is_numbers and min(map(len, lines)) == 1 and len(lines) > 9)):
         raise InputError(
-            "Each line seems to hold one symbol. For one sequence, give format='long' and header=False. For "
-            "a sequence a line, give format='tokens' or format='characters'."
+            "Each line seems to hold one symbol. For one sequence, give ",
+            Argument("format", "long"),
+            " and ",
+            Argument("header", False),
+            ". For a sequence a line, give ",
+            *TOKENS_OR_CHARACTERS,
+            ".",
         )
     warn_if_lines_are_words(lines)
     return "characters"

@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from psrf_hmm.errors import InputError, InputTypeError
+from psrf_hmm.errors import Argument, InputError, InputTypeError
 from psrf_hmm.limits import check_memory
 from psrf_hmm.readers import text
 from psrf_hmm.readers.detection import HEAD, detect_format, without_spaces
 from psrf_hmm.readers.labels import Translator, alphabet_of, with_gaps
 from psrf_hmm.readers.npy import read_npy
-from psrf_hmm.readers.options import Options
+from psrf_hmm.readers.options import FORMAT, Options
 from psrf_hmm.readers.text import Piece
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
@@ -98,7 +98,7 @@ def read_sequences(
 
 
 def join(pieces: list[Piece]) -> Sequences:
-    """Put together pieces that share an alphabet."""
+    """Concatenate pieces that share an alphabet, and rejoin each sequence that was cut between two."""
     lengths = np.concatenate([piece.lengths for piece, _ in pieces])
     is_bound = np.ones(len(lengths) + 1, bool)
     firsts = offsets_of([len(piece) for piece, _ in pieces])[:-1]
@@ -116,7 +116,7 @@ def _alphabet(pieces: Iterable[Piece]) -> Alphabet:
     labels: dict[Any, None] = {}
     for piece, _ in pieces:
         labels.update(dict.fromkeys(piece.alphabet))
-        check_memory(_BYTES_PER_LABEL * len(labels), "The distinct labels", "Check format=.")
+        check_memory(_BYTES_PER_LABEL * len(labels), "The distinct labels", "Check ", FORMAT, ".")
     return alphabet_of(list(labels))
 
 
@@ -129,7 +129,7 @@ def _naming(path: Any) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise type(error)(f"{path}: {error}") from None
+        raise type(error)(f"{path}: ", *error.parts) from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as text or CSV in the encoding UTF-8.") from None
     except (EOFError, zlib.error, gzip.BadGzipFile):
@@ -164,7 +164,9 @@ def _source_pieces(path: Any, options: Options, alphabet: Alphabet | None, n_sym
         stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
         is_npy = options.format == "auto" and stream.peek(6).startswith(b"\x93NUMPY")
         if is_npy and options.for_tables:
-            raise InputError(f"{options.for_tables[0]}= has no meaning for a .npy file. Leave it out.")
+            raise InputError(
+                Argument(options.for_tables[0], ...), " has no meaning for a .npy file. Leave it out."
+            )
         if is_npy or options.format == "npy":
             yield from read_npy(stream, n_symbols, options.missing, alphabet)
         else:

@@ -10,7 +10,7 @@ from itertools import chain, islice
 from numbers import Integral
 from typing import Any
 
-from psrf_hmm.errors import InputError
+from psrf_hmm.errors import Argument, InputError
 
 Rows = dict[int, list[str]]  # The cells of each row that is not blank, by the number of its line.
 
@@ -22,7 +22,7 @@ _NAMES_SHOWN = 20
 
 
 def separator_of(head: str) -> str:
-    """Return the separator that splits the most of the first rows, and those most evenly, or a space."""
+    """Return the separator that splits the most rows, with ties going to the most even, or else a space."""
 
     def evidence(separator: str) -> tuple[int, int, int]:
         widths = []
@@ -59,20 +59,26 @@ def read_rows(text: str, separator: str) -> Rows:
 
 
 def place_of(column: Any, names: Sequence[Any], option: str) -> int:
-    """Return the place of a column that is given by its name or, failing that, by its place from 0."""
+    """Return the index of a column that is given by name or by index. Errors name the argument ``option``."""
     for spelled in (str, lambda name: str(name).strip().casefold()):
         places = [place for place, name in enumerate(names) if spelled(name) == spelled(column)]
         if len(places) > 1:
-            raise InputError(f"{len(places)} columns are named {column!r}. Give {option} one of {places}.")
+            raise InputError(
+                f"{len(places)} columns are named {column!r}. Give ",
+                Argument(option, ...),
+                f" one of {places}.",
+            )
         if places:
             return places[0]
     if is_place(column) and -len(names) <= int(column) < len(names):
         return int(column) % len(names)
-    raise InputError(f"There is no column {column!r}. Give {option} one of {listed(names)}.")
+    raise InputError(
+        f"There is no column {column!r}. Give ", Argument(option, ...), f" one of {listed(names)}."
+    )
 
 
 def places_of(columns: Any, names: Sequence[Any]) -> list[int]:
-    """Return the places of a list of columns, or of a text such as ``"a,b"`` or ``"first:last"``."""
+    """Return the indices of a list of columns, or of a text such as ``"a,b"`` or ``"first:last"``."""
     if isinstance(columns, slice):
         ends = (columns.start, columns.stop)
         if not any(isinstance(end, str) for end in ends):
@@ -86,23 +92,24 @@ def places_of(columns: Any, names: Sequence[Any]) -> list[int]:
             first, last = column.split(":")
             places += _span(first or None, last or None, names)
         else:
-            places.append(place_of(column, names, "columns="))
+            places.append(place_of(column, names, "columns"))
     return places
 
 
 def _span(first: Any, last: Any, names: Sequence[Any]) -> list[int]:
-    start = 0 if first is None else place_of(first, names, "columns=")
-    stop = len(names) - 1 if last is None else place_of(last, names, "columns=")
+    start = 0 if first is None else place_of(first, names, "columns")
+    stop = len(names) - 1 if last is None else place_of(last, names, "columns")
     if start > stop:
         raise InputError(
-            f"The column {names[start]!r} comes after {names[stop]!r}. Swap them in columns= or, if the "
-            "table runs backwards in time, list each step there."
+            f"The column {names[start]!r} comes after {names[stop]!r}. Swap them in ",
+            Argument("columns", ...),
+            " or, if the table runs backwards in time, list each step there.",
         )
     return list(range(start, stop + 1))
 
 
 def is_place(column: Any) -> bool:
-    """Say whether a column could be given by its place."""
+    """Say whether a column could be an index."""
     return isinstance(column, Integral) or bool(re.fullmatch(r"-?[0-9]{1,9}", str(column).strip()))
 
 
@@ -115,7 +122,7 @@ def listed(names: Sequence[Any]) -> str:
 
 
 def looks_like_header(first: list[str], below: Counter[str]) -> bool | None:
-    """Say whether cells name their columns, from the symbols below them, or None if that cannot be told."""
+    """Say whether a row is a header, judging by the symbols below it. Return None if that is unclear."""
     cells = list(filter(None, first))
     known = sum(cell in below for cell in cells)
     if len(set(cells)) < len(cells) and 2 * known >= len(set(cells)):
@@ -124,7 +131,7 @@ def looks_like_header(first: list[str], below: Counter[str]) -> bool | None:
         return True if known < len(cells) else None  # pandas numbers its columns in this way.
     if 2 * known > len(cells):
         return False
-    # Where few symbols occur only once, a row of new ones is not data.
+    # If few symbols occur only once, new symbols are unlikely, so a row of them is not data.
     is_closed = 10 * sum(count == 1 for count in below.values()) < below.total()
     is_numbered = sum(bool(re.fullmatch(r"\D+\d+", cell)) for cell in cells) > len(cells) / 2
     return True if not known and (is_closed or is_numbered) else None

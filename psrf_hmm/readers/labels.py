@@ -9,9 +9,9 @@ import numpy as np
 
 from psrf_hmm.errors import InputError
 from psrf_hmm.sequences.alphabet import GAP, Alphabet, fraction_message, sorted_labels
-from psrf_hmm.sequences.ragged import Sequences, offsets_of
+from psrf_hmm.sequences.ragged import Sequences
 
-# 007 and +7 are names, which would fall together as numbers. pandas writes 7.0 in a column with blanks.
+# 007 and +7 are names, and as numbers both would be 7. pandas writes 7.0 if a column has blanks.
 _WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,99})(\.0+)?")
 _FRACTION = re.compile(r"-?[0-9]+\.[0-9]+([eE][-+]?[0-9]+)?")
 _SCIENTIFIC = re.compile(r"-?[0-9]\.[0-9]+[eE][-+][0-9]{2}")  # As np.savetxt writes every number.
@@ -34,7 +34,7 @@ def alphabet_of(labels: Sequence[Any]) -> Alphabet:
     values = list(map(value_of, labels))
     kinds = set(map(type, values))
     if float in kinds and kinds <= {int, float}:
-        raise InputError(fraction_message(next(value for value in values if isinstance(value, float))))
+        raise InputError(*fraction_message(next(value for value in values if isinstance(value, float))))
     return Alphabet(sorted_labels(set(values if kinds in ({int}, {bool}) else labels)))
 
 
@@ -46,7 +46,7 @@ class Translator:
         self._spelled = {normalize("NFC", str(label)): label for label in alphabet}
 
     def __call__(self, sequences: Sequences) -> Sequences:
-        occurs = np.zeros(len(sequences.alphabet) + 1, bool)  # The spare last cell is for GAP.
+        occurs = np.zeros(len(sequences.alphabet) + 1, bool)  # GAP is -1, so it indexes the extra last cell.
         occurs[sequences.codes] = True
         used = np.flatnonzero(occurs[:-1]).tolist()
         table = np.full(len(occurs), GAP, np.int32)
@@ -71,10 +71,3 @@ def with_gaps(sequences: Sequences, missing: frozenset[str]) -> Sequences:
     table = np.full(len(labels) + 1, GAP, np.int32)
     table[kept] = range(len(kept))
     return Sequences(table[sequences.codes], sequences.offsets, [labels[code] for code in kept])
-
-
-def without_padding(cells: Sequences, width: int) -> Sequences:
-    """Cut a run of cells into rows of ``width``, and drop the gaps that end each row."""
-    rows = cells.codes.reshape(-1, width)
-    lengths = ((rows >= 0) * np.arange(1, width + 1)).max(axis=1)
-    return Sequences(rows[np.arange(width) < lengths[:, None]], offsets_of(lengths), cells.alphabet)

@@ -12,14 +12,15 @@ from numpy.typing import NDArray
 
 from psrf_hmm.errors import InputError
 from psrf_hmm.limits import check_memory
-from psrf_hmm.readers.labels import with_gaps, without_padding
+from psrf_hmm.readers.labels import with_gaps
+from psrf_hmm.readers.options import FORMAT
 from psrf_hmm.readers.text import Piece
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ambiguity import warn_if_one_hot
 from psrf_hmm.sequences.encoding import encode
-from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.sequences.ragged import Sequences, without_padding
 
-_ITEM_BYTES = 16  # Wider items, which are strings, come fewer to a piece.
+_ITEM_BYTES = 16  # A piece holds fewer items if they are strings that are wider than this.
 
 
 def read_npy(
@@ -40,7 +41,7 @@ def read_npy(
         items = _items(stream, count, dtype)
         if dtype.kind == "S":
             items = np.char.decode(items, "utf-8")
-        # Whoever gave an alphabet decides about fractions: it may list them, or they may go into bins.
+        # Fractions are kept if an alphabet was given, since it may list them or they may go into bins.
         keeps_fractions = dtype.kind == "f" and alphabet is not None
         found = Alphabet(np.unique(items[~np.isnan(items)])) if keeps_fractions else None
         codes, labels = encode(items, found)
@@ -81,7 +82,9 @@ def _header(stream: BufferedIOBase) -> tuple[tuple[int, ...], bool, np.dtype[Any
         read = npy_format.read_array_header_1_0 if is_old else npy_format.read_array_header_2_0
         shape, by_column, dtype = read(stream)
     except (ValueError, TokenError):
-        raise InputError("This is not a whole .npy file. Write it with np.save, or give format=.") from None
+        raise InputError(
+            "This is not a whole .npy file. Write it with np.save, or give ", FORMAT, "."
+        ) from None
     if dtype.kind not in "biufUS" or not dtype.itemsize:
         raise InputError(
             f"The array has type {dtype}, and only numbers and strings are read: objects would need pickle, "

@@ -1,11 +1,26 @@
-"""What a user says about a file."""
+"""The options that say how a file of sequences is laid out."""
 
 from dataclasses import dataclass
 from typing import Any
 
-from psrf_hmm.errors import InputError
+from psrf_hmm.errors import Argument, InputError, Part
 
 FORMATS = ("auto", "tokens", "characters", "fasta", "spice", "long", "wide", "npy")
+# Parts of messages that several readers share.
+FORMAT = Argument("format", ...)
+TOKENS_OR_CHARACTERS: tuple[Part, ...] = (
+    Argument("format", "tokens"),
+    " or ",
+    Argument("format", "characters"),
+)
+LOG_COLUMNS: tuple[Part, ...] = (
+    Argument("id_column", ...),
+    ", ",
+    Argument("symbol_column", ...),
+    " and ",
+    Argument("order_column", ...),
+)
+
 _LONG = ("auto", "long")
 _CELLS = ("tokens", "characters")
 _FORMATS_OF = {
@@ -20,7 +35,7 @@ _FORMATS_OF = {
 
 @dataclass(frozen=True)
 class Options:
-    """The options of ``read_sequences``, of which none may go unused."""
+    """The options of ``read_sequences``. One that would have no effect is refused."""
 
     format: str = "auto"
     id_column: Any = None
@@ -33,16 +48,38 @@ class Options:
 
     def __post_init__(self) -> None:
         if self.format not in FORMATS:
-            raise InputError(f"There is no format {self.format!r}. Give format= one of {', '.join(FORMATS)}.")
+            raise InputError(
+                f"There is no format {self.format!r}. Give ",
+                FORMAT,
+                f" one of {', '.join(FORMATS)}.",
+            )
         if self.header is not None and not isinstance(self.header, bool):
-            raise InputError(f"header= is {self.header!r}. Give True if a row names the columns, or False.")
+            raise InputError(
+                Argument("header", ...),
+                f" is {self.header!r}. Give True if a row names the columns, or False.",
+            )
         for name in self.for_tables:
             if self.format not in _FORMATS_OF[name]:
-                raise InputError(f"{name}= has no meaning with format={self.format!r}. Leave one out.")
+                raise InputError(
+                    Argument(name, ...),
+                    " has no meaning with ",
+                    Argument("format", self.format),
+                    ". Leave one out.",
+                )
             if self.columns is not None and "wide" not in _FORMATS_OF[name]:
-                raise InputError(f"columns= is for wide tables, and {name}= for long ones. Leave one out.")
+                raise InputError(
+                    Argument("columns", ...),
+                    " is for wide tables, and ",
+                    Argument(name, ...),
+                    " for long ones. Leave one out.",
+                )
         if self.format in _CELLS and self.for_tables == ["header"]:
-            raise InputError("header= is for tables. Give symbol_column= too, or leave it out.")
+            raise InputError(
+                Argument("header", ...),
+                " is for tables. Give ",
+                Argument("symbol_column", ...),
+                " too, or leave it out.",
+            )
 
     @property
     def for_tables(self) -> list[str]:

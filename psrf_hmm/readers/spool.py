@@ -11,7 +11,7 @@ import numpy as np
 from psrf_hmm.limits import check_memory
 from psrf_hmm.readers import files
 from psrf_hmm.readers.labels import Translator, alphabet_of
-from psrf_hmm.readers.options import Options
+from psrf_hmm.readers.options import FORMAT, Options
 from psrf_hmm.readers.text import Piece
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
@@ -36,7 +36,7 @@ class Spool:
 
     def write(self, piece: Sequences, continues: bool) -> None:
         numbers = [self.labels.setdefault(label, len(self.labels) + 1) for label in piece.alphabet]
-        check_memory(files._BYTES_PER_LABEL * len(self.labels), "The distinct labels", "Check format=.")
+        check_memory(files._BYTES_PER_LABEL * len(self.labels), "The distinct labels", "Check ", FORMAT, ".")
         lengths = piece.lengths
         np.save(self._store, np.array([*numbers, 0], np.min_scalar_type(len(self.labels)))[piece.codes])
         np.save(self._store, lengths.astype(np.min_scalar_type(lengths.max())))
@@ -48,7 +48,7 @@ class Spool:
         self.has_symbols |= bool(piece.codes.max(initial=GAP) > GAP)
 
     def finish(self) -> None:
-        """Give the labels their types and order, which only the whole file can settle."""
+        """Decide the labels' types and order, which depend on the whole file."""
         self.alphabet = alphabet_of(list(self.labels))
         each = Sequences(np.arange(-1, len(self.labels)), [0, len(self.labels) + 1], self.labels)
         self._codes = Translator(self.alphabet)(each).codes
@@ -65,7 +65,7 @@ class Spool:
 def spooled(path: Path, options: Options, folder: Path, check: Callable[[Spool], None]) -> Iterator[Spool]:
     """Parse a file or a pipe, and call ``check`` after each piece, so that it can stop the reading early.
 
-    Large data goes to a file in ``folder`` that has no name, and so vanishes however the program ends.
+    Large data goes to a file in ``folder`` that has no name, so it is removed however the program ends.
     """
     with SpooledTemporaryFile(_MOST_IN_MEMORY, dir=str(folder)) as store:
         spool = Spool(store)

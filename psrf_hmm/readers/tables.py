@@ -11,19 +11,19 @@ import numpy as np
 import pandas as pd
 
 from psrf_hmm.arrays import Codes
-from psrf_hmm.errors import InputError
+from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.limits import check_memory
 from psrf_hmm.readers import grid
 from psrf_hmm.readers.grid import Rows, listed, place_of, places_of
-from psrf_hmm.readers.labels import with_gaps, without_padding
-from psrf_hmm.readers.options import Options
+from psrf_hmm.readers.labels import with_gaps
+from psrf_hmm.readers.options import LOG_COLUMNS, TOKENS_OR_CHARACTERS, Options
 from psrf_hmm.readers.times import event_order
 from psrf_hmm.sequences.alphabet import GAP, plain_label
 from psrf_hmm.sequences.ambiguity import warn, warn_if_misspelled
 from psrf_hmm.sequences.log_columns import is_log_header, usual_column
-from psrf_hmm.sequences.ragged import Sequences, offsets_of
+from psrf_hmm.sequences.ragged import Sequences, offsets_of, without_padding
 
-_ENOUGH_ROWS = 10  # In fewer, columns of one process may share no symbol by chance.
+_ENOUGH_ROWS = 10  # With fewer rows, columns of symbols may have none in common by chance.
 _SAMPLED_ROWS = 2000
 _BYTES_PER_CELL = 48
 _LOST_NA = " pandas reads a name such as NA as blank, unless read_csv is given keep_default_na=False."
@@ -63,7 +63,9 @@ def read_table(text: str, options: Options) -> Sequences:
 def read_frame(frame: pd.DataFrame, options: Options, decimal_comma: bool = False) -> Sequences:
     """Read a table whose header is known."""
     if options.format in ("fasta", "spice", "npy"):
-        raise InputError(f"A DataFrame cannot have format={options.format!r}. Give 'long' or 'wide'.")
+        raise InputError(
+            "A DataFrame cannot have ", Argument("format", options.format), ". Give 'long' or 'wide'."
+        )
     if frame.empty:
         return Sequences([], [0], ())
     chosen = (options.id_column, options.symbol_column, options.order_column)
@@ -108,7 +110,7 @@ def _header_line(rows: Rows, options: Options) -> int | None:
     for line, cells in top.items():
         if is_log_header(cells) and len(set(cells)) == len(cells) and options.format != "wide":
             return line
-    # A title fills under half the width of a table. So may a short sequence, but no header follows that.
+    # A row under half the table's width is a title if a header follows it, and otherwise a short sequence.
     width = np.median(list(map(len, top.values())))
     line = next(line for line, cells in top.items() if len(cells) > width / 2)
     if names or options.header or _has_header(rows, line, options):
@@ -117,8 +119,9 @@ def _header_line(rows: Rows, options: Options) -> int | None:
     for at, cells in top.items():
         if at < line and len(rows) >= _ENOUGH_ROWS and below.isdisjoint(cells):
             raise InputError(
-                f"Row {at}, {cells[0][:40]!r}, looks like a title. Remove it or, if it is data, give "
-                "header=False."
+                f"Row {at}, {cells[0][:40]!r}, looks like a title. Remove it or, if it is data, give ",
+                Argument("header", False),
+                ".",
             )
     return None
 
@@ -128,7 +131,7 @@ def _has_header(rows: Rows, line: int, options: Options) -> bool:
     body = list(islice((cells for at, cells in rows.items() if at > line), _SAMPLED_ROWS))
     places: list[Any] = list(range(max(map(len, [first, *body]))))
     if options.symbol_column is not None:
-        places = [place_of(options.symbol_column, places, "symbol_column=")]
+        places = [place_of(options.symbol_column, places, "symbol_column")]
     elif options.columns is not None:
         places = places_of(options.columns, places)
     cells = [first[place] for place in places if place < len(first)]
@@ -147,7 +150,11 @@ def _has_header(rows: Rows, line: int, options: Options) -> bool:
     if answer is None:
         raise InputError(
             f"Row {line} ({listed(first)}) could be a header, a title or data. Remove a title, or say which "
-            "with header=True or header=False."
+            "with ",
+            Argument("header", True),
+            " or ",
+            Argument("header", False),
+            ".",
         )
     return answer
 
@@ -156,7 +163,7 @@ def _read_long(frame: pd.DataFrame, options: Options, decimal_comma: bool) -> Se
     names = list(frame)
     given = {"id": options.id_column, "symbol": options.symbol_column, "order": options.order_column}
     places = {
-        role: place_of(name, names, f"{role}_column=") for role, name in given.items() if name is not None
+        role: place_of(name, names, f"{role}_column") for role, name in given.items() if name is not None
     }
     if len(names) == 1:
         places.setdefault("symbol", 0)
@@ -167,13 +174,26 @@ def _read_long(frame: pd.DataFrame, options: Options, decimal_comma: bool) -> Se
                 places[role] = usual[0]
             elif usual or role != "order" or len(names) > 2:
                 raise InputError(
-                    f"Say which of the columns {listed(names)} hold the events, with id_column=, "
-                    "symbol_column= and, unless the rows are in order, order_column=."
+                    f"Say which of the columns {listed(names)} hold the events, with ",
+                    Argument("id_column", ...),
+                    ", ",
+                    Argument("symbol_column", ...),
+                    " and, unless the rows are in order, ",
+                    Argument("order_column", ...),
+                    ".",
                 )
     if len(set(places.values())) < len(places):
-        raise InputError("id_column=, symbol_column= and order_column= must be different columns.")
+        raise InputError(
+            *LOG_COLUMNS,
+            " must be different columns.",
+        )
     if options.date_format is not None and "order" not in places:
-        raise InputError("date_format= says how to read order_column=. Give that too.")
+        raise InputError(
+            Argument("date_format", ...),
+            " says how to read ",
+            Argument("order_column", ...),
+            ". Give that too.",
+        )
     filled = {role: _encoded(frame.iloc[:, place]) for role, place in places.items() if role != "symbol"}
     has_blank = np.zeros(len(frame), bool)
     for role, column in filled.items():
@@ -199,7 +219,7 @@ def _read_long(frame: pd.DataFrame, options: Options, decimal_comma: bool) -> Se
 def _read_wide(frame: pd.DataFrame, options: Options) -> Sequences:
     names = list(frame)
     if options.id_column is not None:
-        ids = [place_of(options.id_column, names, "id_column=")]
+        ids = [place_of(options.id_column, names, "id_column")]
     else:  # pandas and R leave the column of row names without a name.
         ids = [0] if names[0] in ("", "Unnamed: 0") or usual_column(names[:1], "id") else []
     if options.columns is not None:
@@ -207,7 +227,11 @@ def _read_wide(frame: pd.DataFrame, options: Options) -> Sequences:
     else:
         places = [place for place in range(len(names)) if place not in ids]
     if not places:
-        raise InputError(f"No column is chosen. Give columns= some of {listed(names)}, first to last.")
+        raise InputError(
+            "No column is chosen. Give ",
+            Argument("columns", ...),
+            f" some of {listed(names)}, first to last.",
+        )
     cells = _symbols(frame.iloc[:, places].to_numpy(object).ravel(), options)
     table = cells.codes.reshape(len(frame), len(places))
     if options.columns is None:
@@ -216,8 +240,17 @@ def _read_wide(frame: pd.DataFrame, options: Options) -> Sequences:
         ):
             raise InputError(
                 f"The table, with columns {listed(names)}, may have an event or a sequence in each row. For "
-                "events, give symbol_column= and any id_column=. For sequences, give format='wide', or "
-                "symbol_column= with format='tokens' or format='characters' if one cell holds them."
+                "events, give ",
+                Argument("symbol_column", ...),
+                " and any ",
+                Argument("id_column", ...),
+                ". For sequences, give ",
+                Argument("format", "wide"),
+                ", or ",
+                Argument("symbol_column", ...),
+                " with ",
+                *TOKENS_OR_CHARACTERS,
+                " if one cell holds them.",
             )
         _check_one_process(table, [names[place] for place in places], options)
     _warn_of_padding(table, cells)
@@ -234,7 +267,7 @@ def _read_wide(frame: pd.DataFrame, options: Options) -> Sequences:
 
 
 def _check_one_process(table: Codes, names: list[Any], options: Options) -> None:
-    """Refuse to take every column where some hold other things than the rest, such as ids or weights."""
+    """Refuse to read every column as a step if the first ones hold something else, such as ids."""
     is_small = len(table) < _ENOUGH_ROWS
     if is_small and options.format == "wide":
         return
@@ -248,8 +281,13 @@ def _check_one_process(table: Codes, names: list[Any], options: Options) -> None
     if start and (not is_small or labels[start - 1].isdisjoint(set().union(*labels[: start - 1]))):
         raise InputError(
             f"The column {names[start - 1]!r} holds other values than those after it. For a sequence a row, "
-            f"choose its steps, as in columns='{names[start]}:{names[-1]}', or all with columns=':'. For an "
-            f"event a row, give id_column=, symbol_column= and order_column= from {listed(names)}."
+            "choose its steps, as in ",
+            Argument("columns", f"{names[start]}:{names[-1]}"),
+            ", or all with ",
+            Argument("columns", ":"),
+            ". For an event a row, give ",
+            *LOG_COLUMNS,
+            f" from {listed(names)}.",
         )
 
 
@@ -258,17 +296,20 @@ def _warn_of_padding(table: Codes, cells: Sequences) -> None:
         if label in cells.alphabet:
             found = table == cells.alphabet.code(label)
             if (found[:, :-1] <= found[:, 1:]).all():
-                message = (
-                    f"{label!r} only ends rows, and is read as a symbol. If it pads, give missing={label!r}."
+                warn(
+                    f"{label!r} only ends rows, and is read as a symbol. If it pads, give ",
+                    Argument("missing", label),
+                    ".",
                 )
-                warn(message)
 
 
 def _read_cells(frame: pd.DataFrame, options: Options) -> Sequences:
     names = list(frame)
     if options.symbol_column is None:
-        raise InputError(f"Give symbol_column= the one of {listed(names)} that holds the sequences.")
-    column = _encoded(frame.iloc[:, place_of(options.symbol_column, names, "symbol_column=")])
+        raise InputError(
+            "Give ", Argument("symbol_column", ...), f" the one of {listed(names)} that holds the sequences."
+        )
+    column = _encoded(frame.iloc[:, place_of(options.symbol_column, names, "symbol_column")])
     rows = [[] if cell is None else _symbols_in(str(cell), options) for cell in column[0]]
     symbols = _encoded(np.array(list(chain.from_iterable(rows)), object), strip=False)
     lengths = list(map(len, rows))
@@ -285,7 +326,13 @@ def _symbols(cells: Any, options: Options) -> Sequences:
         if isinstance(label, str) and "\n" in label:
             raise InputError(f"The symbol {label[:40]!r} runs over lines. Look for a stray quote before it.")
     if not symbols.alphabet:
-        raise InputError("The chosen cells are all blank or missing. Check symbol_column= or columns=.")
+        raise InputError(
+            "The chosen cells are all blank or missing. Check ",
+            Argument("symbol_column", ...),
+            " or ",
+            Argument("columns", ...),
+            ".",
+        )
     warn_if_misspelled(symbols)
     return symbols
 

@@ -7,13 +7,14 @@ from unicodedata import normalize
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Indices
-from psrf_hmm.errors import InputError
+from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.limits import check_memory
+from psrf_hmm.readers.options import FORMAT
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.encoding import Run, encode
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
 
-# Some sequences, and whether the first of them goes on from the last of the piece before.
+# Some sequences, and whether the first of them continues the last sequence of the previous piece.
 Piece = tuple[Sequences, bool]
 
 BREAK = "\0"  # Stands between sequences. It sorts first, and a file that holds one is refused as not text.
@@ -29,7 +30,7 @@ def read_tokens(blocks: Iterable[str]) -> Iterator[Piece]:
 
 
 def read_characters(blocks: Iterable[str]) -> Iterator[Piece]:
-    """Read a sequence a line. Spaces are symbols inside a line, and nothing at its ends."""
+    """Read a sequence a line. Spaces inside a line are symbols, and those at its ends are dropped."""
 
     def run(text: str) -> str:
         *whole, unfinished = text.split("\n")
@@ -39,7 +40,7 @@ def read_characters(blocks: Iterable[str]) -> Iterator[Piece]:
 
 
 def read_fasta(blocks: Iterable[str], keep_case: bool) -> Iterator[Piece]:
-    """Read a sequence a record. Lower case only marks repeats in FASTA, so it is raised by default."""
+    """Read a sequence a record, in upper case unless ``keep_case``. FASTA's lower case only marks repeats."""
     in_record = False
     for text in _recut(blocks, _before_unfinished_name):
         run = _FASTA_NAME.sub(BREAK, _FASTA_COMMENT.sub("", text))
@@ -50,7 +51,9 @@ def read_fasta(blocks: Iterable[str], keep_case: bool) -> Iterator[Piece]:
         if continues and not in_record:
             raise InputError(
                 f"The text {text.strip().splitlines()[0][:40]!r} comes before the first FASTA record, which "
-                "starts with '>'. Remove it if it is a title, or give another format=."
+                "starts with '>'. Remove it if it is a title, or give another ",
+                FORMAT,
+                ".",
             )
         in_record = True
         codes, lengths, labels = _split(run if keep_case else run.upper())
@@ -61,7 +64,7 @@ def read_spice(blocks: Iterable[str]) -> Iterator[Piece]:
     """Read a line ``count alphabet_size``, then a line ``length symbol ...`` for each sequence."""
     header: list[int] = []
     alphabet = None
-    n_read = owed = 0  # The last sequence so far has promised ``owed`` more symbols.
+    n_read = owed = 0  # The last sequence so far is ``owed`` symbols short of its declared length.
     for piece, continues in read_tokens(blocks):
         numbers, offsets = _spice_numbers(piece), piece.offsets
         if alphabet is None:
@@ -86,7 +89,9 @@ def read_spice(blocks: Iterable[str]) -> Iterator[Piece]:
         if symbols.max(initial=-1) >= len(alphabet):
             raise InputError(
                 f"The symbol {symbols.max()} is past the alphabet of {len(alphabet)} that the first SPiCe "
-                "line declares. Correct that line, or give format='tokens'."
+                "line declares. Correct that line, or give ",
+                Argument("format", "tokens"),
+                ".",
             )
         yield Sequences(symbols, offsets_of(lengths), alphabet), continues
     if owed:
@@ -94,7 +99,9 @@ def read_spice(blocks: Iterable[str]) -> Iterator[Piece]:
     if header and n_read != header[0]:
         raise InputError(
             f"The first SPiCe line declares {header[0]} sequences, and {n_read} follow. If the file is "
-            "whole, correct that line or give format='tokens'."
+            "whole, correct that line or give ",
+            Argument("format", "tokens"),
+            ".",
         )
 
 
@@ -102,15 +109,19 @@ def _spice_numbers(piece: Sequences) -> Indices:
     for token in piece.alphabet:
         if not (token.isdecimal() and len(token) < 19):
             raise InputError(
-                f"A SPiCe file holds only whole numbers from 0, and this has {token[:40]!r}. Remove it if it "
-                "is part of a title, or give another format=."
+                f"A SPiCe file holds only whole numbers from 0, and this has {token[:40]!r}. Remove it if it"
+                " is part of a title, or give another ",
+                FORMAT,
+                ".",
             )
     return np.array(list(map(int, piece.alphabet)), np.int64)[piece.codes]
 
 
 def _spice_alphabet(header: list[int]) -> Alphabet:
     if len(header) != 2:
-        raise InputError("A SPiCe file starts with a line 'count alphabet_size'. Add it, or give format=.")
+        raise InputError(
+            "A SPiCe file starts with a line 'count alphabet_size'. Add it, or give ", FORMAT, "."
+        )
     check_memory(_BYTES_PER_LABEL * header[1], f"An alphabet of {header[1]}", "Correct the first line.")
     return Alphabet(range(header[1]))
 
@@ -118,12 +129,14 @@ def _spice_alphabet(header: list[int]) -> Alphabet:
 def _spice_length_error(number: int) -> InputError:
     return InputError(
         f"SPiCe sequence {number} does not have the length that its line starts with. Correct the line, or "
-        "give format='tokens'."
+        "give ",
+        Argument("format", "tokens"),
+        ".",
     )
 
 
 def _recut(blocks: Iterable[str], cut: Callable[[str], int]) -> Iterator[str]:
-    """Move the text from ``cut`` on into the next block, and end the last line."""
+    """Yield blocks that end where ``cut`` says, so that no token is split. The last ends with a newline."""
     held = ""
     for block in blocks:
         text = normalize("NFC", held + block)  # An accented letter is one label, however it was typed.
@@ -132,7 +145,9 @@ def _recut(blocks: Iterable[str], cut: Callable[[str], int]) -> Iterator[str]:
         if len(held) > _LONGEST_WORD:
             raise InputError(
                 f"A token, name or run of blanks that starts {held[:20]!r} has over {_LONGEST_WORD:,} "
-                "characters. If each character is a symbol, give format='characters'."
+                "characters. If each character is a symbol, give ",
+                Argument("format", "characters"),
+                ".",
             )
         yield text[:at]
     yield held + "\n"
@@ -148,7 +163,7 @@ def _before_unfinished_name(text: str) -> int:
 
 
 def _lines(runs: Iterable[Run]) -> Iterator[Piece]:
-    """Cut runs at their breaks, and skip blank lines."""
+    """Split each block into sequences at ``BREAK``, and skip blank lines."""
     in_line = False
     for run in filter(len, runs):
         codes, lengths, labels = _split(run)

@@ -1,4 +1,4 @@
-"""Putting the events of a log in the order of real time."""
+"""Sorting the events of a log by a column of numbers, dates or times."""
 
 import re
 import warnings
@@ -9,22 +9,29 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from psrf_hmm.arrays import Indices
-from psrf_hmm.errors import InputError
+from psrf_hmm.errors import Argument, InputError
 
 Keys = NDArray[Any]
 
 _SHORT_DATE = r"^(\d{1,2})[-/.] ?(\d{1,2})[-/.] ?(\d{4}|\d{2})(?!\d),?"
 _CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm])?"
-# A parser would make up the parts that other texts lack.
+# Only whole dates are parsed, because the parser would invent a missing year.
 _WHOLE_DATE = r"\d{4}|^\d{1,2}[- ][A-Za-z]{3,9}[- ]\d\d\b"
 _ZONE = r"\d:?\d\d(?:\.\d+)?(?: ?[AaPp][Mm])? ?(?:Z|UTC|GMT)$|(?::|T\d).*[-+]\d\d?(?::?\d\d)?$"
 _LAST_SHORT_YEAR = 68  # As in strptime, 68 is 2068 and 69 is 1969.
+_SAY_DATE_ORDER = (
+    "Say which, as in ",
+    Argument("date_format", "%d/%m/%Y %H:%M"),
+    " or ",
+    Argument("date_format", "%m/%d/%Y"),
+    ".",
+)
 
 
 def event_order(cases: Indices, times: pd.Series, date_format: str | None, decimal_comma: bool) -> Indices:
     """Return the rows by case and then by time, with ties in the order of the table.
 
-    Text that can be read in several ways is accepted if they all give one order. ``decimal_comma`` says that
+    Text that can be read in several ways is accepted if all give the same order. ``decimal_comma`` says that
     the table may come from a place where 1.234 is a whole number.
     """
     if isinstance(times.dtype, pd.CategoricalDtype):
@@ -44,19 +51,18 @@ def event_order(cases: Indices, times: pd.Series, date_format: str | None, decim
         nearest = min(readings.values(), key=lambda keys: keys.isna().sum())
         raise InputError(
             f"{_cell(distinct, int(nearest.isna().argmax()))} is not a number or a time like the others. "
-            "Correct it, or say how times are written, as in date_format='%d/%m/%Y %H:%M'."
+            "Correct it, or say how times are written, as in ",
+            Argument("date_format", "%d/%m/%Y %H:%M"),
+            ".",
         )
     orders = [np.lexsort((pd.factorize(keys, sort=True)[0][places], cases)) for keys in complete.values()]
     for other in orders[1:]:
         if (differs := other != orders[0]).any():
+            are_dates = "the day first" in complete or "the month first" in complete
             raise InputError(
                 f"{_cell(texts, orders[0][differs.argmax()])} is ambiguous: it could have "
-                f"{' or '.join(complete)}, and the order of events depends on which. "
-                + (
-                    "Say which, as in date_format='%d/%m/%Y %H:%M' or date_format='%m/%d/%Y'."
-                    if "the day first" in complete or "the month first" in complete
-                    else "Write the numbers without separators of thousands."
-                )
+                f"{' or '.join(complete)}, and the order of events depends on which. ",
+                *(_SAY_DATE_ORDER if are_dates else ["Write the numbers without separators of thousands."]),
             )
     return orders[0]
 
@@ -125,4 +131,6 @@ def _instants(texts: pd.Series, date_format: str) -> pd.Series:
             warnings.simplefilter("error", FutureWarning)  # pandas 2 drops an unknown zone with a warning.
             return pd.to_datetime(texts, format=date_format, utc=True, errors="coerce")
     except (ValueError, re.error, FutureWarning) as error:
-        raise InputError(f"The times cannot be read ({error}). Check them and date_format=.") from None
+        raise InputError(
+            f"The times cannot be read ({error}). Check them and ", Argument("date_format", ...), "."
+        ) from None

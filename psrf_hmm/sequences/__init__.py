@@ -1,1 +1,1 @@
-"""Alphabets, ragged arrays of symbols, and file readers."""
+"""Alphabets and sequences of symbols, and how lists, strings and arrays become them."""

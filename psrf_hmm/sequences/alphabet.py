@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from psrf_hmm.errors import InputError, InputTypeError, UnknownSymbolError
+from psrf_hmm.errors import Advice, InputError, InputTypeError, Part, UnknownSymbolError
 
 GAP = -1
 _LABELS_SHOWN = 8
 
 
 class Mark(Enum):
-    """Labels of our own, which equal no label of a user's and stay themselves when pickled."""
+    """The library's special labels. They equal no label of a user's, and keep their identity when pickled."""
 
     OTHER = "other"
     END = "end"
@@ -108,7 +108,7 @@ class Alphabet(tuple[Any, ...]):
         return self
 
     def code(self, label: Any) -> int:
-        """Return the column of ``label``: ``GAP`` if it is missing, that of ``OTHER`` for a stranger."""
+        """Return the column of ``label``: ``GAP`` if it is missing, that of ``OTHER`` if it is unknown."""
         try:
             code = self._codes.get(label)
         except TypeError:
@@ -119,13 +119,16 @@ class Alphabet(tuple[Any, ...]):
             return GAP
         label = plain_label(label)
         if isinstance(label, float) and label not in self._codes:
-            raise UnknownSymbolError(fraction_message(label))
+            raise UnknownSymbolError(*fraction_message(label))
         code = self._codes.get(label, self._codes.get(OTHER))
         if code is None:
             shown = ", ".join(map(repr, self[:_LABELS_SHOWN])) + (", ..." * (len(self) > _LABELS_SHOWN))
             raise UnknownSymbolError(
-                f"The symbol {label!r} is not in the alphabet [{shown}]. "
-                "Fit with an alphabet= that lists it, or with unknown='other'."
+                f"The symbol {label!r} is not in the alphabet [{shown}]. ",
+                Advice(
+                    "Fit with an alphabet= that lists it, or with unknown='other'.",
+                    "Correct it, or fit with --other.",
+                ),
             )
         return code
 
@@ -147,12 +150,13 @@ class Alphabet(tuple[Any, ...]):
         return Alphabet, (tuple(self),)
 
 
-def fraction_message(label: float) -> str:
+def fraction_message(label: float) -> tuple[Part, ...]:
     """Explain why a measurement is not a symbol."""
     return (
         f"The value {label!r} is not a whole number, so it looks like a measurement and not a symbol. Put "
-        "the values into bins first (np.digitize, or discretize on a model loaded with bins=), or list "
-        "them in alphabet=."
+        "the values into bins first",
+        Advice(" (np.digitize, or discretize on a model loaded with bins=), or list them in alphabet="),
+        ".",
     )
 
 

@@ -3,12 +3,14 @@
 import re
 import sys
 import warnings
+from collections.abc import Iterable
 from types import FrameType
+from typing import Any
 from unicodedata import normalize
 
 import numpy as np
 
-from psrf_hmm.errors import PsrfWarning
+from psrf_hmm.errors import Argument, Part, PsrfWarning
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.log_columns import is_log_header
 from psrf_hmm.sequences.ragged import Sequences
@@ -28,9 +30,9 @@ def warn_if_file_name(text: str) -> None:
         )
 
 
-def warn_if_event_log(X: object) -> None:
+def warn_if_event_log(columns: Iterable[Any]) -> None:
     """Warn if a DataFrame, whose rows are read as sequences, has the columns of an event log."""
-    if is_log_header(list(getattr(X, "columns", ()))):
+    if is_log_header(list(columns)):
         warn(
             "X has the columns of an event log, and each row is read as a whole sequence. For a sequence "
             "for each id, pass read_sequences(X). For a sequence for each row, pass X.to_numpy()."
@@ -43,9 +45,7 @@ def warn_if_one_hot(sequences: Sequences) -> None:
     if n_rows < 3 or 0 not in alphabet or 1 not in alphabet:
         return
     zero, one, width = alphabet.code(0), alphabet.code(1), sequences.offsets[1]
-    if width < 2 or np.count_nonzero(sequences.codes[:width] == zero) != width - 1:
-        return
-    if (sequences.lengths != width).any():
+    if width < 2 or (sequences.lengths != width).any():
         return
     rows = sequences.codes.reshape(n_rows, width)
     is_hot = rows == one
@@ -57,7 +57,7 @@ def warn_if_one_hot(sequences: Sequences) -> None:
 
 
 def warn_if_words(strings: list[str], alphabet: Alphabet | None) -> None:
-    """Warn if each string looks like one symbol. An alphabet of characters settles it for longer ones."""
+    """Warn if each string looks like one symbol. Given an alphabet, warn only of single characters."""
     lengths = set(map(len, strings))
     if len(strings) < 2 or min(lengths) == 0 or max(lengths) > _LONGEST_WORD:
         return
@@ -75,13 +75,18 @@ def warn_if_lines_are_words(lines: list[str]) -> None:
     if max(lengths) <= _LONGEST_WORD and _spelled_like_words(set(lines), len(lengths) > 1):
         warn(
             f"The lines look like words ({lines[0]!r}, {lines[1]!r}, ...), and are read as characters. "
-            "Confirm that with format='characters'. For one sequence of words, give format='long' and "
-            "header=False."
+            "Confirm that with ",
+            Argument("format", "characters"),
+            ". For one sequence of words, give ",
+            Argument("format", "long"),
+            " and ",
+            Argument("header", False),
+            ".",
         )
 
 
 def warn_if_misspelled(sequences: Sequences) -> None:
-    """Warn if a rare word among a few labels is a common one in another case, spacing or ending."""
+    """Warn if a rare label differs from a common one only in case, spacing or a final full stop."""
     if len(sequences.alphabet) > _FEW_LABELS:
         return
     counts = np.bincount(sequences.codes + 1, minlength=len(sequences.alphabet) + 1)[1:]
@@ -103,7 +108,7 @@ def _as_seen(label: str) -> str:
 
 
 def _spelled_like_words(strings: set[str], lengths_differ: bool) -> bool:
-    """Strings over a small alphabet use each character many times. Words draw on many characters."""
+    """Say whether the strings use many distinct characters for their length, as words do and DNA does not."""
     text = "".join(strings)
     n_characters = len(set(text))
     if len(strings) < 2 or n_characters < 5 or not any(map(str.isalpha, set(text))):
@@ -111,10 +116,10 @@ def _spelled_like_words(strings: set[str], lengths_differ: bool) -> bool:
     return 2 * n_characters > len(text) or (n_characters >= 10 and lengths_differ)
 
 
-def warn(message: str) -> None:
+def warn(*parts: Part) -> None:
     """Warn at the first caller outside the library."""
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame is not None and frame.f_globals.get("__name__", "").startswith("psrf_hmm."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, PsrfWarning, stacklevel=level)
+    warnings.warn(PsrfWarning(*parts), stacklevel=level)

@@ -16,7 +16,7 @@ from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.sequences.alphabet import Alphabet, is_gap
 from psrf_hmm.sequences.ambiguity import warn_if_event_log, warn_if_file_name, warn_if_one_hot, warn_if_words
 from psrf_hmm.sequences.encoding import Run, encode, labels_of
-from psrf_hmm.sequences.ragged import Sequences, offsets_of
+from psrf_hmm.sequences.ragged import Sequences, offsets_of, without_padding
 
 
 def as_sequences(
@@ -31,7 +31,7 @@ def as_sequences(
         array; or an ``(n, length)`` table or ``(n, length, 1)`` array, in which trailing blanks are
         padding. Labels are any hashable values. ``None`` and NaN mean "not observed".
     lengths : array of int, shape (n_sequences,), optional
-        As in hmmlearn: ``X`` is a flat run or a column of labels, to be cut into these lengths.
+        As in hmmlearn: ``X`` is a flat list or a column of labels, to be cut into these lengths.
     alphabet : iterable of hashable, optional
         The labels in column order. By default, the sorted set of those in ``X``.
 
@@ -54,13 +54,15 @@ def as_sequences(
     if lengths is not None:
         run = _flat_run(X, known, "With lengths, X")
         return _build(run, checked_lengths(lengths, len(run)), known)
-    warn_if_event_log(X)
+    if hasattr(X, "columns"):
+        warn_if_event_log(X.columns)
     X = as_container(X, "X")
     if isinstance(X, str):
         warn_if_file_name(X)
         return _one_sequence(_flat_run(X, known, "X"), known)
     sequences = _from_list(X, known) if isinstance(X, list) else _from_array(X, known)
-    warn_if_one_hot(sequences)
+    if _could_be_one_hot(sequences):
+        warn_if_one_hot(sequences)
     return sequences
 
 
@@ -96,7 +98,15 @@ def _build(run: Run, lengths: ArrayLike, alphabet: Alphabet | None) -> Sequences
 
 
 def _one_sequence(run: Run, alphabet: Alphabet | None) -> Sequences:
-    return _build(run, [len(run)], alphabet)
+    codes, alphabet = encode(run, alphabet)
+    return Sequences(codes, [0, len(run)], alphabet)
+
+
+def _could_be_one_hot(sequences: Sequences) -> bool:
+    """Say whether the first two sequences hold just two symbols that are not 0, which most data does not."""
+    if len(sequences) < 3 or 0 not in sequences.alphabet:
+        return False
+    return np.count_nonzero(sequences.codes[: sequences.offsets[2]] != sequences.alphabet.code(0)) == 2
 
 
 def _is_sequence(kind: type) -> bool:
@@ -104,7 +114,7 @@ def _is_sequence(kind: type) -> bool:
 
 
 def as_container(X: Any, name: str) -> Run:
-    """Return ``X`` as a string, a list or an array, knowing pandas and PyTorch only by their methods."""
+    """Return ``X`` as a string, a list or an array, without importing pandas or PyTorch."""
     if isinstance(X, str | list):
         return X
     if isinstance(X, PathLike):
@@ -132,7 +142,7 @@ def as_container(X: Any, name: str) -> Run:
 
 
 def _flat_run(X: Any, alphabet: Alphabet | None, name: str) -> Run:
-    """Read a flat run or a column of labels."""
+    """Return the labels of one sequence, which is flat or a column. ``name`` is what errors call it."""
     run = as_container(X, name)
     if isinstance(run, str):
         if run and (label := longer_label(alphabet)):
@@ -158,15 +168,17 @@ def _flat_run(X: Any, alphabet: Alphabet | None, name: str) -> Run:
 
 
 def _is_cell(item: Any) -> bool:
-    """Say whether ``item`` could be one row of a column. A tuple could not: it is a label."""
+    """Say whether ``item`` could be one row of a column. A tuple is always read as a label."""
     return isinstance(item, list) or getattr(item, "ndim", 0) > 0
 
 
 def longer_label(alphabet: Alphabet | None) -> str | None:
+    """Return a label of more than one character, if the alphabet has one."""
     return next((label for label in alphabet or () if isinstance(label, str) and len(label) > 1), None)
 
 
 def checked_lengths(lengths: ArrayLike, total: int) -> Indices:
+    """Return ``lengths`` as integers, which must sum to ``total``."""
     counts = np.asarray(as_container(lengths, "lengths"))
     if (
         counts.ndim != 1
@@ -201,15 +213,13 @@ def _from_array(X: NDArray[Any], alphabet: Alphabet | None) -> Sequences:
     codes, alphabet = encode(
         _blanks_as_gaps(cells.tolist()) if cells.dtype.kind in "OUT" else cells, alphabet
     )
-    rows = codes.reshape(n_rows, width)
-    lengths = ((rows >= 0) * np.arange(1, width + 1)).max(axis=1)
-    return Sequences(rows[np.arange(width) < lengths[:, None]], offsets_of(lengths), alphabet)
+    return without_padding(Sequences(codes, [0, len(codes)], alphabet), width)
 
 
 def _blanks_as_gaps(cells: list[Any]) -> list[Any]:
     try:
         return list(map({"": None}.get, cells, cells))
-    except TypeError:  # An unhashable cell, which encoding names.
+    except TypeError:  # A cell is unhashable, and encode will report it.
         return cells
 
 

@@ -1,4 +1,4 @@
-"""Turning one flat run of labels into codes."""
+"""Turning a string, a flat list or a flat array of labels into integer codes."""
 
 from array import array
 from collections import defaultdict
@@ -24,7 +24,7 @@ from psrf_hmm.sequences.alphabet import (
 
 Run = str | list[Any] | NDArray[Any]
 
-# Integers go through a table with a cell for each value in their range, unless it would dwarf the data.
+# Integers are encoded by a lookup table over their range, unless it would be far larger than the data.
 _FREE_TABLE_CELLS = 2**17
 _LARGEST_EXACT_FLOAT = 2**53
 
@@ -48,7 +48,7 @@ def encode(run: Run, alphabet: Alphabet | None) -> tuple[Codes, Alphabet]:
 
 
 def labels_of(values: NDArray[Any]) -> list[Any]:
-    """Return a flat array as a list. Times stay NumPy's, since ``tolist`` makes integers of some."""
+    """Return a flat array as a list. Dates stay NumPy's, since ``tolist`` turns some into integers."""
     return list(values) if values.dtype.kind in "mM" else values.tolist()
 
 
@@ -106,7 +106,7 @@ def _encode_hashables(
         numbers = np.fromiter(map(distinct.__getitem__, run), np.intp, len(run))
     except TypeError:
         raise unhashable_error(next(filter(_is_unhashable, run), run[0])) from None
-    if any(hasattr(kind, "detach") for kind in set(map(type, distinct))):  # Equal tensors hash apart.
+    if any(hasattr(kind, "detach") for kind in set(map(type, distinct))):  # Tensors hash by identity.
         return _encode_list([item.item() if hasattr(item, "detach") else item for item in run], alphabet)
     codes, alphabet = _encode_distinct(list(map(label_of, distinct)), alphabet)
     return np.array(codes, np.int32).take(numbers), alphabet
@@ -117,7 +117,7 @@ def _encode_distinct(labels: list[Any], alphabet: Alphabet | None) -> tuple[list
         observed = [label for label in labels if not is_gap(label)]
         for label in observed:
             if isinstance(label, float):
-                raise InputError(fraction_message(label))
+                raise InputError(*fraction_message(label))
         alphabet = Alphabet(sorted_labels(dict.fromkeys(observed)))
     return list(map(alphabet.code, labels)), alphabet
 

@@ -50,7 +50,7 @@ class Sequences:
             _integers(offsets, "offsets"),
             Alphabet(alphabet),
         )
-        # The kernels do not check their indices, so this is the guard for all of them.
+        # The kernels do not check their indices, so this check protects all of them.
         lowest, highest = (codes.min(), codes.max()) if codes.size else (0, GAP)
         if lowest < GAP or highest >= len(alphabet):
             raise InputError(
@@ -97,7 +97,7 @@ class Sequences:
             return self
         if alphabet[: len(self.alphabet)] == self.alphabet:
             return self._with(alphabet=alphabet)
-        occurs = np.zeros(len(self.alphabet) + 1, bool)  # The spare last cell is the one that GAP indexes.
+        occurs = np.zeros(len(self.alphabet) + 1, bool)  # GAP is -1, so it indexes the extra last cell.
         occurs[self.codes] = True
         table = np.full(len(occurs), GAP, np.int32)
         used = np.flatnonzero(occurs[:-1])
@@ -114,7 +114,7 @@ class Sequences:
         return changed
 
     def _pieces(self, starts: Indices, lengths: Indices) -> "Sequences":
-        """Return the runs of ``codes`` that have these starts and lengths, each as a sequence."""
+        """Return the slices of ``codes`` that have these starts and lengths, each as a sequence."""
         offsets = offsets_of(lengths)
         sources = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
         return Sequences(self.codes[sources], offsets, self.alphabet, self.terminates)
@@ -171,6 +171,13 @@ def offsets_of(lengths: ArrayLike) -> Indices:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
+
+
+def without_padding(cells: Sequences, width: int) -> Sequences:
+    """Cut one sequence of cells into rows of ``width``, and drop the gaps that end each row."""
+    rows = cells.codes.reshape(-1, width)
+    lengths = ((rows >= 0) * np.arange(1, width + 1)).max(axis=1)
+    return Sequences(rows[np.arange(width) < lengths[:, None]], offsets_of(lengths), cells.alphabet)
 
 
 def checked_terminates(flag: object) -> bool | None:

@@ -1,9 +1,9 @@
+import html
 import json
 import math
 import re
 import subprocess
 import sys
-import warnings
 from pathlib import Path
 
 import pytest
@@ -58,19 +58,24 @@ def test_compare_prints_json(cycle, capsys, options, n_events):
     assert losses == sorted(losses)
 
 
-def test_options_reach_the_learners(cycle, monkeypatch):
-    calls = []
+def test_options_reach_the_learners(run, cycle):
+    flags = ["--states=4", "--restarts=2", "--seed=6", "--jobs=2", "--format=characters"]
+    printed = run.json("compare", cycle, *flags, "--report=out.html")
+    page = html.unescape(Path("out.html").read_text(encoding="utf-8"))
+    learners = dict(re.findall(r"<dt>(.*?)</dt><dd><code>(.*?)</code>", page))
+    assert set(learners) == LEARNERS
+    assert all("random_state=6" in text and "n_jobs=2" in text for text in learners.values())
+    assert "n_states=4" in learners["hmmlearn"]
+    assert "n_restarts=2" in learners["hmmlearn"]
+    assert printed["alphabet_size"] == len(set("[/b] =on"))
 
-    def record(learners, sequences, truth, random_state):
-        calls.append((learners, sequences, random_state))
-        raise ph.InputError("enough")
 
-    monkeypatch.setattr(ph, "compare", record)
-    main(["compare", cycle, "--states=4", "--restarts=5", "--seed=6", "--jobs=2", "--format=characters"])
-    ((learners, sequences, seed),) = calls
-    assert (learners["hmmlearn"].n_states, learners["hmmlearn"].n_restarts, seed) == (4, 5, 6)
-    assert {(learner.random_state, learner.n_jobs) for learner in learners.values()} == {(6, 2)}
-    assert "[" in sequences.alphabet
+def test_the_seed_chooses_what_is_held_out(run):
+    lines = ["a" * length + "b" for length in range(1, 41)]
+    Path("data").write_text("\n".join(lines))
+    printed = run.json("compare", "data", "--learner=n-gram", "--format=characters", "--seed=6")
+    expected, other = (ph.compare([ph.NGram()], lines, random_state=seed).n_events for seed in (6, 0))
+    assert printed["n_test_events"] == expected != other
 
 
 def test_json_keeps_infinity_apart_from_missing(capsys):
@@ -116,26 +121,22 @@ def test_an_error_is_one_line(arguments, status, cause, tmp_path, monkeypatch, c
 
 
 @pytest.mark.filterwarnings("default")
-def test_a_warning_is_one_line_and_total_failure_is_an_error(cycle, monkeypatch, capsys):
-    def fail(self, X):
-        warnings.warn("look\nout", ph.PsrfWarning, stacklevel=1)
-        raise RuntimeError("no luck")
-
-    for learner in (ph.PSR, ph.PSRF, ph.NGram, ph.HmmlearnEM):
-        monkeypatch.setattr(learner, "fit", fail)
-    assert main(["compare", cycle]) == 1
-    *notices, error = capsys.readouterr().err.splitlines()
+def test_a_warning_is_one_line_and_total_failure_is_an_error(run, cycle):
+    Path("failing_f.py").write_text(
+        "import warnings\n"
+        "def f(history):\n"
+        "    warnings.warn('look\\nout')\n"
+        "    raise RuntimeError('no luck')\n"
+    )
+    run("compare", cycle, "--learner=PSR-f,f-only", "--f=failing_f:f", status=1)
+    *notices, error = run.err.splitlines()
     assert set(notices) == {"warning: look out"}
     assert error == f"error: Every learner failed on {cycle}. RuntimeError: no luck"
 
 
-def test_an_interrupt_ends_the_run_quietly(cycle, monkeypatch, capsys):
-    def interrupt(self, X):
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(ph.PSR, "fit", interrupt)
-    assert main(["compare", cycle]) == 130
-    assert capsys.readouterr().out == ""
+def test_an_interrupt_ends_the_run_quietly(run, cycle):
+    Path("interrupted_f.py").write_text("def f(history):\n    raise KeyboardInterrupt\n")
+    assert run("compare", cycle, "--f=interrupted_f:f", status=130) == ""
 
 
 def test_the_installed_program_runs():

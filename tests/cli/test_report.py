@@ -7,8 +7,6 @@ from xml.etree import ElementTree
 
 import pytest
 
-import psrf_hmm as ph
-
 NGRAM = ["--learner", "n-gram"]
 
 
@@ -49,12 +47,12 @@ def test_the_report_stands_alone_and_keeps_text_as_text(run, data):
 
 
 @pytest.mark.parametrize("path", ["absent/out.html", ".", "<b>$x.txt", "model"])
-def test_a_bad_path_is_refused_before_any_fit(run, data, saved, monkeypatch, path):
+def test_a_bad_path_is_refused_before_any_fit(run, data, saved, path):
     saved(["</script>", "<i>", "c"])
-    monkeypatch.setattr(ph, "compare", lambda *_, **__: pytest.fail("The work began."))
-    assert run.error("compare", data, "--truth=model", "--report", path).startswith(
-        f"error: --report {path} "
-    )
+    Path("marking_f.py").write_text("open('began', 'w').close()\nf = len\n")
+    message = run.error("compare", data, "--truth=model", "--f=marking_f:f", "--report", path)
+    assert message.startswith(f"error: --report {path} ")
+    assert not Path("began").exists()
 
 
 def test_a_full_disk_costs_neither_the_results_nor_the_earlier_report(run, data, monkeypatch):

@@ -121,7 +121,7 @@ class GaussianEM(VectorLearner):
             startprob_prior=_PRIOR,
             transmat_prior=_PRIOR,
             means_weight=1e-6,  # A state that loses all its rows would divide 0 by 0.
-            covars_prior=_PRIOR_VARIANCE * unit,  # The stock prior fills the matrix, and is singular.
+            covars_prior=_PRIOR_VARIANCE * unit,  # hmmlearn's default prior is a singular matrix.
             covars_weight=1 + (width if is_full else 1),  # Counts as one row.
             n_iter=self.max_iter,
             init_params="",

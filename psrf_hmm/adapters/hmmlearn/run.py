@@ -12,7 +12,7 @@ from psrf_hmm.arrays import Floats, Indices
 
 
 class _QuietMonitor(ConvergenceMonitor):
-    """Under a prior the likelihood may fall a little, which the stock monitor logs as a fault."""
+    """Under a prior the likelihood may fall a little, and hmmlearn's monitor would log a warning."""
 
     def report(self, log_prob: float) -> None:
         self.history.append(log_prob)
@@ -38,7 +38,7 @@ class _WeightedHMM(CategoricalHMM):
 
 
 class _GappedHMM(_WeightedHMM):
-    """The last symbol stands for a gap: every live state explains it, and none learns from it."""
+    """The last symbol stands for a gap: all states but the end state emit it, and it is not counted."""
 
     n_live_states: int
 
@@ -102,7 +102,7 @@ def _with_ended_state(guess: Parameters) -> tuple[Floats, Floats, Floats]:
 
 
 def _stack(problem: Problem, end_code: int | None, gap_code: int) -> tuple[Indices, Indices, Floats]:
-    """Return hmmlearn's column and lengths, with the weights. It misreads a length of 0, so none is left."""
+    """Return hmmlearn's X and lengths, and the weights. Empty sequences, which it misreads, are dropped."""
     symbols = np.where(problem.codes < 0, gap_code, problem.codes).astype(np.int64)
     lengths = np.diff(problem.offsets)
     if end_code is not None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from psrf_hmm.adapters.parameters import as_distributions
 from psrf_hmm.arrays import Floats
-from psrf_hmm.errors import InputError
+from psrf_hmm.errors import Advice, Argument, InputError
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.linear.hmm import HMM
 from psrf_hmm.models.parameters import ROUNDING
@@ -60,7 +60,10 @@ def read_legacy_json(
         return HMM(moves[-1, :-1], moves[:-1, :-1], emissions, graph.labels, moves[:-1, -1], moves[-1, -1])
     going = moves[:, :-1].sum(axis=1, keepdims=True)
     if not going.all():
-        raise InputError("A state always ends, so without ends it has nowhere to go. Leave drop_ends=False.")
+        raise InputError(
+            "A state always ends, so without ends it has nowhere to go. ",
+            Advice("Leave drop_ends=False.", "Leave out --drop-ends."),
+        )
     moves = moves[:, :-1] / going
     return HMM(moves[-1], moves[:-1], emissions, graph.labels)
 
@@ -72,7 +75,11 @@ def _parse(saved: Any, alphabet: Sequence[Hashable] | None) -> _Graph:
     labels = sorted(found) if alphabet is None else list(alphabet)
     if missing := set(found) - set(labels):
         raise InputError(
-            f"The model emits {missing.pop()!r}, which alphabet lacks. Add it, or omit alphabet."
+            f"The model emits {missing.pop()!r}, which ",
+            Argument("alphabet"),
+            " lacks. Add it, or omit ",
+            Argument("alphabet"),
+            ".",
         )
     check_memory(48 * len(states) * (len(states) + len(labels)), "The model", "Use one with fewer states.")
     emissions = np.array([[table.get(label, 0.0) for label in labels] for table in tables], np.float64)

@@ -17,7 +17,7 @@ from psrf_hmm.adapters.pomegranate.chain import read_markov_chain
 from psrf_hmm.adapters.pomegranate.legacy_json import read_legacy_json
 from psrf_hmm.adapters.pomegranate.states import copy, read_emissions
 from psrf_hmm.arrays import Flags, Floats
-from psrf_hmm.errors import InputError, InputTypeError
+from psrf_hmm.errors import Advice, Argument, InputError, InputTypeError
 from psrf_hmm.models.linear.hmm import HMM
 from psrf_hmm.models.parameters import precision_of
 
@@ -133,15 +133,19 @@ def _read(model: Any, table: Floats, drop_ends: bool, checked: Callable[..., Flo
     moves = checked(
         np.column_stack([chain.edges, chain.ends]),
         "edges, with its entry of ends,",
-        other_way=", or drop_ends=True if the edges alone sum to 1 and the process never ends",
+        other_way=(
+            ", or ",
+            Argument("drop_ends", True),
+            " if the edges alone sum to 1 and the process never ends",
+        ),
     )
     edges, ends = moves[:, :-1], moves[:, -1]
     if not drop_ends:
         return Parameters(start, edges, emissions, ends)
     if (stuck := ~edges.any(axis=1)).any():
         raise InputError(
-            f"State {np.argmax(stuck)} always ends, so without ends it has nowhere to go. Give it an edge, "
-            "or leave drop_ends=False."
+            f"State {np.argmax(stuck)} always ends, so without ends it has nowhere to go. Give it an edge, ",
+            Advice("or leave drop_ends=False.", "or leave out --drop-ends."),
         )
     return Parameters(start, checked(edges, "edges", normalize=True), emissions)
 
@@ -155,7 +159,7 @@ def _is_endless(chain: _Chain) -> bool:
     moving, ends = chain.edges.sum(axis=1), chain.ends
     if not np.allclose(ends, ends[0], rtol=1e-6, atol=0):
         return False
-    # A model built without ends is given 1/n on first use. Having been used must not change how it reads.
+    # pomegranate gives a model without ends 1/n for each on first use. Such a model is still endless.
     if np.isclose(ends[0], 1 / len(ends)) and not _is_one(moving + ends).all():
         return True
     return bool(np.abs(moving - 1).max() <= np.abs(moving + ends - 1).max())

@@ -1,6 +1,6 @@
 """One run of pomegranate's EM: its ``summarize`` and ``from_summaries``, in a loop of our own.
 
-Its ``fit`` cannot serve. It has no prior on the edges, always learns ends, and crashes on one symbol.
+Its ``fit`` is not used, because it has no prior on the edges, always learns ends, and crashes on one symbol.
 """
 
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""``psrf-hmm compare``: several learners on a file of sequences."""
+"""``psrf-hmm compare``: rank several learners on a file of sequences."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -72,7 +72,7 @@ def compare(
     }
     result = ph.compare(learners, sequences, truth=true_model, random_state=seed)
     if result.table["error"].notna().all():
-        raise InputError(f"Every learner failed on {file}. {result.table['error'].iloc[0]}")
+        raise InputError(f"Every learner failed on {file}. ", *result._failures[0].parts)
 
     data = describe_data(sequences)
     try:
@@ -85,7 +85,7 @@ def compare(
             ]
             facts += [] if truth is None else [f"The truth is {visible(truth.name)}."]
             write_report(report, result, f"Learners compared on {visible(file.name)}", facts, learners)
-    finally:  # A full disk must not cost the results.
+    finally:  # The results are printed even if the report cannot be written.
         _print(result, data, style)
 
 

@@ -1,4 +1,4 @@
-"""``psrf-hmm convert``: any model to our file, in the form of choice."""
+"""``psrf-hmm convert``: save any model as a psrf-hmm file, as it is or as a PSR, PSR-f or HMM."""
 
 import ast
 from enum import StrEnum

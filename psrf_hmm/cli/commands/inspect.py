@@ -1,4 +1,4 @@
-"""``psrf-hmm inspect``: what a model is, and what an f would tell about it."""
+"""``psrf-hmm inspect``: a model's kind and size, and the relevance of an f to it."""
 
 import psrf_hmm as ph
 from psrf_hmm.cli import options
@@ -20,7 +20,7 @@ def inspect(
     style = Style.of(as_json, as_csv)
     model = open_model(model_file, trust_pickle, f)
     facts = describe_model(model) | {"alphabet": list(model.alphabet_)}
-    # An n-gram's rank takes long to find and may be refused, so it comes only with a question about f.
+    # An n-gram's rank is slow to find and may need too much memory, so it is computed only with --f.
     if model._linear_form() is not None or (f is not None and is_linear(model)):
         oracle = ph.HankelOracle(model)
         facts["hankel_rank"] = oracle.rank()

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from psrf_hmm.arrays import Seed
-from psrf_hmm.evaluation.comparison.entrants import (
+from psrf_hmm.evaluation.comparison.preparation import (
     Models,
     name_models,
     prepare_data,
@@ -96,7 +96,8 @@ def compare(
 
     table = _tabulate(outcomes, held_out, truth_log_loss)
     fitted = {name: kept for name in table.index if (kept := outcomes[name].model) is not None}
-    return Comparison(table, fitted, held_out.n_events, bool(test.terminates), truth_log_loss)
+    failures = tuple(outcome.error for outcome in outcomes.values() if outcome.error)
+    return Comparison(table, fitted, held_out.n_events, bool(test.terminates), truth_log_loss, failures)
 
 
 def _tabulate(
@@ -105,7 +106,7 @@ def _tabulate(
     scored = [outcome.scores for outcome in outcomes.values() if outcome.scores is not None]
     rows = []
     for _, fit_seconds, n_parameters, scores, error in outcomes.values():
-        row = {"fit_seconds": fit_seconds, "n_parameters": n_parameters, "error": error}
+        row = {"fit_seconds": fit_seconds, "n_parameters": n_parameters, "error": error and str(error)}
         if scores is not None:
             gap, gap_se = held_out.gap(scores, best=min(scored, key=lambda other: other.log_loss))
             with np.errstate(over="ignore"):

@@ -10,7 +10,7 @@ import pandas as pd
 
 from psrf_hmm.arrays import Seed, generator
 from psrf_hmm.errors import InputError, InputTypeError
-from psrf_hmm.evaluation.comparison.entrants import Models, name_models, prepare_data
+from psrf_hmm.evaluation.comparison.preparation import Models, name_models, prepare_data
 from psrf_hmm.evaluation.comparison.printing import PrintsAsTable, scoring_note
 from psrf_hmm.evaluation.comparison.progress import working_on
 from psrf_hmm.evaluation.comparison.running import run, score_truth
@@ -148,10 +148,11 @@ def learning_curve(
         with working_on(f"{name} ({number} of {len(named)})"):
             for place, (size, repeat) in enumerate(product(sizes, range(repeats))):
                 drawn = _draw(train, size, unit, np.random.default_rng(seeds[repeat]))
-                outcome = run(model, drawn, held_out, rehearse=place == 0)
+                outcome = run(model, drawn, held_out, warm_up=place == 0)
                 loss = np.nan if outcome.scores is None else outcome.scores.log_loss
                 excess = np.nan if truth_log_loss is None else loss - truth_log_loss
-                rows.append((name, size, repeat, loss, excess, outcome.fit_seconds, outcome.error))
+                error = outcome.error and str(outcome.error)
+                rows.append((name, size, repeat, loss, excess, outcome.fit_seconds, error))
     table = pd.DataFrame(rows, columns=list(_COLUMN_TYPES), dtype=object).astype(_COLUMN_TYPES)
     return LearningCurve(table, unit, held_out.n_events, bool(test.terminates), truth_log_loss)
 

@@ -10,7 +10,8 @@ from sklearn.base import clone
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError, InputTypeError
-from psrf_hmm.evaluation.comparison.printing import PrintsAsTable
+from psrf_hmm.evaluation.comparison.printing import PrintsAsTable, one_line
+from psrf_hmm.evaluation.comparison.running import describe_failure
 from psrf_hmm.evaluation.comparison.timing import Stopwatch
 from psrf_hmm.learning.vectors.estimator import VectorLearner
 from psrf_hmm.learning.vectors.windows import mean_and_spread
@@ -65,7 +66,7 @@ def compare_forecasts(
     *,
     standardize: bool = True,
 ) -> ForecastComparison:
-    """Fit learners on the same vectors, and rank them beside repeating the last value.
+    """Fit learners on the same vectors, and rank them with a baseline that repeats the last value.
 
     Each model filters every test sequence from its start, and forecasts after every row.
 
@@ -121,7 +122,7 @@ def compare_forecasts(
             errors = _squared_errors(model, test, ahead, weights)
             record |= dict(zip(columns, errors, strict=True)) | {"mse": errors.mean()}
         except Exception as error:  # One learner's failure must not cost the others' results.
-            record["error"] = f"{type(error).__name__}: {error}"
+            record["error"] = str(describe_failure(error))
         records.append(record)
     names = pd.Index([*named, _BASELINE], name="model", tupleize_cols=False)
     table = pd.DataFrame(records, names, [*columns, "mse", "fit_seconds", "error"])
@@ -133,7 +134,7 @@ def _name(models: Any) -> dict[Hashable, VectorModel]:
         pairs = list(models.items())
     else:
         listed = models if isinstance(models, Iterable) else [models]
-        pairs = [(" ".join(repr(model).split()), model) for model in listed]
+        pairs = [(one_line(repr(model)), model) for model in listed]
     named: dict[Hashable, VectorModel] = {}
     for name, model in pairs:
         if not isinstance(model, VectorModel):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from psrf_hmm.errors import Message
 from psrf_hmm.evaluation.comparison.printing import PrintsAsTable, scoring_note
 from psrf_hmm.evaluation.plots.losses import plot_losses, plot_times
 from psrf_hmm.models.base import SequenceModel
@@ -53,6 +54,7 @@ class Comparison(PrintsAsTable):
     n_events: int
     terminates: bool
     truth_log_loss: float | None
+    _failures: tuple[Message, ...] = ()
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw each log-loss, with the 95% interval of its gap to the best, and return the axes.
@@ -71,7 +73,7 @@ class Comparison(PrintsAsTable):
     def plot_time(self, ax: "Axes | None" = None) -> "Axes":
         """Draw each log-loss against the time that its fit took, and return the axes.
 
-        A model that came fitted has no time, and is a level line. The bars are those of ``plot``.
+        A model that was already fitted has no time, and is a horizontal line. Bars are as in ``plot``.
 
         Examples
         --------

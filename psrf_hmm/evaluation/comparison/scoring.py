@@ -11,7 +11,7 @@ from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.sequences.alphabet import GAP, OTHER
 from psrf_hmm.sequences.ragged import Sequences
 
-_FEWEST_SEQUENCES = 10  # A sequence that holds more than one part in this many is cut into blocks.
+_FEWEST_SEQUENCES = 10  # A sequence that holds over a tenth of the test set is cut into blocks.
 _BLOCKS = 30
 _SHORTEST_BLOCK = 20
 

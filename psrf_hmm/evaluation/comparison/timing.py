@@ -11,8 +11,8 @@ from numba.core import event
 
 from psrf_hmm.sequences.ragged import Sequences
 
-_REHEARSAL_SEQUENCES = 40
-_REHEARSAL_SYMBOLS = 400
+_WARM_UP_SEQUENCES = 40
+_WARM_UP_SYMBOLS = 400
 
 
 class Stopwatch:
@@ -34,13 +34,13 @@ class Stopwatch:
 
 
 @contextlib.contextmanager
-def rehearsal() -> Iterator[None]:
-    """Run something only for the imports and workers that it starts. Too little data may make it complain."""
+def warming_up() -> Iterator[None]:
+    """Ignore the warnings and errors of a small run whose only purpose is to load modules and workers."""
     with warnings.catch_warnings(action="ignore"), contextlib.suppress(Exception):
         yield
 
 
-def a_little_of(sequences: Sequences) -> Sequences:
+def warm_up_sample(sequences: Sequences) -> Sequences:
     """Return the beginnings of the first few sequences."""
-    few = sequences[:_REHEARSAL_SEQUENCES]
-    return few._pieces(few.offsets[:-1], np.minimum(few.lengths, _REHEARSAL_SYMBOLS // len(few)))
+    few = sequences[:_WARM_UP_SEQUENCES]
+    return few._pieces(few.offsets[:-1], np.minimum(few.lengths, _WARM_UP_SYMBOLS // len(few)))

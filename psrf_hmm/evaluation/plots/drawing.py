@@ -61,7 +61,7 @@ def series_style(number: int) -> dict[str, Any]:
 
 
 def shortened(label: object, length: int) -> str:
-    """Return a label in at most ``length`` visible characters. Both ends stay, as names differ there."""
+    """Return a label in at most ``length`` visible characters. A longer one loses its middle."""
     text = str(label)
     if not (text.isprintable() and text.strip()):
         text = repr(text)

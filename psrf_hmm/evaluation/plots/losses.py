@@ -54,7 +54,13 @@ def plot_losses(table: pd.DataFrame, truth: float | None, ax: "Axes | None") -> 
     for row in rows[~finite]:
         place = ax.get_yaxis_transform()
         ax.text(
-            0.98, row, _trouble(table.iloc[[row]]), transform=place, ha="right", va="center", style="italic"
+            0.98,
+            row,
+            _why_not_drawn(table.iloc[[row]]),
+            transform=place,
+            ha="right",
+            va="center",
+            style="italic",
         )
     ax.set_yticks(rows, list(map(model_label, table.index)), **PLAIN)
     ax.set_ylim(len(table) - 0.5, -0.5)
@@ -70,7 +76,7 @@ def size_of_times(table: pd.DataFrame) -> tuple[float, float]:
 
 
 def plot_times(table: pd.DataFrame, truth: float | None, ax: "Axes | None") -> "Axes":
-    """Draw a mark for each model of ``Comparison.table``. One that came fitted is a level line."""
+    """Draw a mark for each model of ``Comparison.table``. One with no fit time is a horizontal line."""
     ax = axes(ax, size_of_times(table))
     entries: list[Entry] = []
     for number, (row, label) in enumerate(zip(table.itertuples(), _time_labels(table), strict=True)):
@@ -101,7 +107,7 @@ def plot_curves(
     runs: dict[Hashable, pd.DataFrame], unit: str, truth: float | None, ax: "Axes | None"
 ) -> "Axes":
     """Draw each model's mean over its rows of ``LearningCurve.table``, with bars from least to most."""
-    labels = [_with_note(name, _trouble(rows)) for name, rows in runs.items()]
+    labels = [_with_note(name, _why_not_drawn(rows)) for name, rows in runs.items()]
     ax = axes(ax, size_with_legend([*labels, "truth"]))
     entries: list[Entry] = []
     for number, (rows, label) in enumerate(zip(runs.values(), labels, strict=True)):
@@ -141,7 +147,7 @@ def _finish(ax: "Axes", entries: list[Entry], truth: float | None) -> "Axes":
 
 def _time_labels(table: pd.DataFrame) -> list[str]:
     return [
-        _with_note(name, _trouble(table.iloc[[row]]) or ("came fitted" if np.isnan(seconds) else ""))
+        _with_note(name, _why_not_drawn(table.iloc[[row]]) or ("came fitted" if np.isnan(seconds) else ""))
         for row, (name, seconds) in enumerate(table["fit_seconds"].items())
     ]
 
@@ -151,7 +157,7 @@ def _with_note(name: object, note: str) -> str:
     return label + ("\n" if len(label) > 15 else " ") + f"({note})" if note else label
 
 
-def _trouble(runs: pd.DataFrame) -> str:
+def _why_not_drawn(runs: pd.DataFrame) -> str:
     """Say why some of a model's runs cannot be drawn, or return ``""``."""
     counts = {"failed": runs["error"].notna().sum(), "infinite loss": np.isinf(runs["log_loss"]).sum()}
     return ", ".join(

@@ -1,4 +1,4 @@
-"""Pictures of one model: its spectrum, what it takes from f, and what surprises it."""
+"""Plots of one model: its singular values, the relevance of f, and its surprise along a sequence."""
 
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -7,7 +7,7 @@ import numpy as np
 
 from psrf_hmm.arrays import Flags, Floats
 from psrf_hmm.errors import InputError, InputTypeError
-from psrf_hmm.evaluation.comparison.entrants import check_model
+from psrf_hmm.evaluation.comparison.preparation import check_model
 from psrf_hmm.evaluation.plots.drawing import (
     GREY,
     PLAIN,

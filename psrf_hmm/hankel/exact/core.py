@@ -19,18 +19,22 @@ from psrf_hmm.state.programs import run_program
 
 String = tuple[int, ...]
 
-# A vector with a smaller share outside a span lies in it, up to rounding.
+# A vector counts as inside a span if less than this share of its length lies outside it.
 INDEPENDENCE = 1e-11
 MOST_SHORT_HISTORIES = 600
 MOST_CELL_HISTORIES = 40_000
 MOST_CELL_SYMBOLS = 5_000_000
 WALK_LENGTH = 256
-# One visit to a cell of f would make the state look like a function of the cell.
+# A cell is one entry of a one-hot f. With a single history in each, f would seem to determine the state.
 VISITS_PER_CELL = 3
 
 
 class Probes(NamedTuple):
-    """Possible histories, the length up to which none is left out, and whether f's cells were all met."""
+    """The histories on which a model and f are evaluated, in place of all histories.
+
+    They include every possible one up to length ``complete_to``. ``met_every_cell`` is False if the search
+    for histories that reach each entry of a one-hot f was cut short.
+    """
 
     histories: list[String]
     complete_to: int
@@ -44,13 +48,13 @@ def flatten(strings: Sequence[Sequence[int] | Codes]) -> tuple[Codes, Indices]:
 
 
 def writable(form: LinearForm) -> tuple[Floats, Floats, Floats]:
-    """Return the start, operators and mass with the one signature that the kernels have."""
+    """Return the start, operators and mass as writable float64 arrays, which the kernels require."""
     start, operators, mass = (np.require(part, np.float64, ["C", "W"]) for part in form[:3])
     return start, operators, mass
 
 
 def least_probability(form: LinearForm) -> float:
-    """Return the probability up to which a symbol is impossible. Only signed sums leave rounding error."""
+    """Return the largest probability that counts as 0. Negative entries raise it, through cancellation."""
     return 1e-12 if any(part.min() < 0 for part in form[:3]) else 1e-290
 
 
@@ -86,7 +90,10 @@ def vectors_of_tests(form: LinearForm, tests: Sequence[String]) -> Floats:
 def random_walks(
     form: LinearForm, n: int, length: int, rng: np.random.Generator, flatness: Sequence[float] = (0.0,)
 ) -> list[Codes]:
-    """Sample possible strings that put off ending. They take turns in how much they favour rare symbols."""
+    """Sample ``n`` possible strings, each of which ends early only if no symbol can follow.
+
+    The strings cycle through the values of ``flatness``. A higher one favours rare symbols more.
+    """
     start, operators, mass = writable(form)
     readout, zero = np.ascontiguousarray((operators @ mass).T[None]), least_probability(form)
     return [
@@ -159,7 +166,7 @@ def core_tests(form: LinearForm) -> list[String]:
 
 
 def probe_histories(form: LinearForm, f: StateFunction | None = None) -> list[String]:
-    """Return distinct possible histories, shortest first, that are core for a bound f as far as is known."""
+    """Return the histories of ``find_probes``, which are distinct and sorted shortest first."""
     return find_probes(form, f).histories
 
 
@@ -205,10 +212,10 @@ def _short_histories(form: LinearForm) -> tuple[list[String], int]:
 
 
 def _cell_histories(form: LinearForm, program: features.FeatureProgram) -> tuple[list[String], bool]:
-    """Search breadth first, going on only from histories that show a one-hot f or the model anything new.
+    """Return a few histories for each cell of a one-hot f, and whether the breadth-first search finished.
 
-    What can follow a history depends only on which states it leaves possible, so that and the cell
-    make the key. How a run can go on also depends on its symbol.
+    What can follow a history depends only on which states it leaves possible. So only the first few
+    histories with each cell and set of states are extended. For run lengths, the last symbol matters too.
     """
     alphabet, zero = Alphabet(range(len(form.operators))), least_probability(form)
     counts_runs = program.instructions[0, features.OPERATION] == features.RUN_LENGTH

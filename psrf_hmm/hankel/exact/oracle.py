@@ -31,7 +31,7 @@ _GAP = 100
 
 
 class HankelOracle:
-    """The exact Hankel matrix of a linear model: its blocks, its rank, and what a given f knows of it.
+    """The exact Hankel matrix of a linear model: its blocks, its rank, and the relevance of an f.
 
     Parameters
     ----------
@@ -80,7 +80,7 @@ class HankelOracle:
 
     @property
     def singular_values(self) -> Floats:
-        """What ``rank`` counts, falling from 1: those of ``[P(t | h)]`` with each test scaled to length 1."""
+        """The singular values of ``[P(t | h)]`` with each test scaled to length 1, over the largest."""
         return self._spectrum.values.copy()
 
     def block(self, tests: Any, histories: Any) -> Floats:

@@ -89,7 +89,7 @@ class Span(NamedTuple):
 
 
 class Examination(NamedTuple):
-    """f beside the state on probe histories. ``values @ weights`` is the exactly relevant part."""
+    """The values of f and the states after the probe histories. ``values @ weights`` is f's relevant part."""
 
     probes: Probes
     states: Floats  # (n, k)
@@ -112,7 +112,7 @@ def values_after(f: StateFunction, histories: list[String], alphabet: Alphabet) 
         parts = []
         for first in range(0, len(histories), _HISTORIES_AT_ONCE):
             chunk = Sequences(*flatten(histories[first : first + _HISTORIES_AT_ONCE]), alphabet)
-            if isinstance(term, FromCallable | Partition):  # These need not be shown every prefix.
+            if isinstance(term, FromCallable | Partition):  # These can skip the shorter prefixes.
                 parts.append(csr_array(np.array([term.value(tuple(labels)) for labels in chunk])))
             else:
                 parts.append(evaluate(term, chunk)[last_positions(chunk)])

@@ -5,14 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from psrf_hmm.errors import InputError, InputTypeError, PsrfWarning, TooLargeError
+from psrf_hmm.errors import Advice, Argument, InputError, InputTypeError, PsrfWarning, TooLargeError
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.linear.exact import ExactModel
 from psrf_hmm.models.linear.operator import OperatorModel
 from psrf_hmm.models.ngram import NGramModel
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 
-_REMEDY = "Approximate it first, with to_hmm(model, n_states)."
+_REMEDY = Advice(
+    "Approximate it first, with to_hmm(model, n_states).", "Run convert --to HMM --states N first."
+)
 _N_CHECKED, _CHECKED_LENGTH = 100, 40
 _ROUNDING = 1e-8
 _MOST_CONTEXTS = 1000
@@ -37,28 +39,33 @@ def exact_source(model: Any) -> ExactModel:
         return _bare_operators(fitted)
     raise InputTypeError(
         f"This {type(model).__name__} is not a linear model: its state does not move by one matrix per "
-        f"symbol, as that of an HMM or of a PSR without f or refine does. {_REMEDY}"
+        "symbol, as that of an HMM or of a PSR without f or refine does. ",
+        _REMEDY,
     )
 
 
 def _bare_operators(psr: PredictiveStateModel) -> OperatorModel:
-    """Return a PSR without its safe filter, and warn if that changes its predictions."""
+    """Return a PSR's operators without its smoothing and repairs, and warn if predictions change."""
     ends = psr.readout[-1] if psr.terminates_ else None
     try:
         bare = OperatorModel(psr.start, psr.operators.mT, psr.alphabet_, ends, mass=psr.readout.sum(axis=0))
     except InputError as error:
         raise InputError(
             "This PSR is a distribution only thanks to its repairs, which are not linear: its bare operators "
-            f"give negative probabilities, or ones that do not sum to 1. {_REMEDY}"
+            "give negative probabilities, or ones that do not sum to 1. ",
+            _REMEDY,
         ) from error
     sample = psr.sample(_N_CHECKED, _CHECKED_LENGTH, random_state=0)
     gaps = np.abs(np.exp(bare._step_log_probs(sample)) - np.exp(psr._step_log_probs(sample)))
     if gaps.max() > _ROUNDING:
         warnings.warn(
-            "This PSR's smoothing is not linear, so its bare operators are used. On samples, their predicted "
-            f"probabilities differ from the PSR's by {gaps.mean():.1e} on average and {gaps.max():.1e} at "
-            "most. to_hmm(model, n_states) approximates the smoothed model.",
-            PsrfWarning,
+            PsrfWarning(
+                "This PSR's smoothing is not linear, so its bare operators are used. On samples, their "
+                f"predicted probabilities differ from the PSR's by {gaps.mean():.1e} on average and "
+                f"{gaps.max():.1e} at most. ",
+                Argument("to_hmm", text="to_hmm(model, n_states)"),
+                " approximates the smoothed model.",
+            ),
             stacklevel=4,
         )
     return bare
@@ -77,7 +84,7 @@ def _chain_of_contexts(ngram: NGramModel) -> OperatorModel:
             targets.append(numbers[following])
         if len(contexts) > _MOST_CONTEXTS:
             raise TooLargeError(
-                f"This n-gram model has over {_MOST_CONTEXTS:,} contexts, each of which is a state. {_REMEDY}"
+                f"This n-gram model has over {_MOST_CONTEXTS:,} contexts, each of which is a state. ", _REMEDY
             )
     k = len(contexts)
     check_memory(48 * n_symbols * k**2, "A matrix for each symbol", _REMEDY)

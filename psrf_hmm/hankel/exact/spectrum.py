@@ -1,4 +1,4 @@
-"""The singular values of a linear model's Hankel matrix, and the coordinates that they suggest."""
+"""The singular values of a linear model's Hankel matrix, and the reduced coordinates that they give."""
 
 from typing import NamedTuple
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from psrf_hmm.arrays import Floats, Indices, frozen
-from psrf_hmm.errors import Argument, InputError, PsrfWarning, UnknownSymbolError
+from psrf_hmm.errors import Argument, InputError, Part, PsrfWarning, UnknownSymbolError
 from psrf_hmm.models.linear.hmm import HMM
 from psrf_hmm.models.parameters import as_probabilities
 from psrf_hmm.sequences.alphabet import GAP, Alphabet, is_gap
@@ -148,7 +148,7 @@ def _pointing_to_discretize() -> Iterator[None]:
 
 def _with_hint(error: InputError) -> InputError:
     """Keep the error's first sentence, and replace its remedy, which is meant for data that are symbols."""
-    problem: list[str | Argument] = []
+    problem: list[Part] = []
     for part in error.parts:
         if isinstance(part, str) and ". " in part:
             problem.append(part.split(". ")[0])

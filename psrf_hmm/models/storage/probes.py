@@ -34,7 +34,7 @@ def missing_function(name: str) -> StateFunctionError:
     return StateFunctionError(
         f"This model uses the custom function {name!r}, and a model file holds no code. Pass the f that "
         "it was made with: ",
-        Argument("f", text="load(path, f=...)"),
+        Argument("f", "module:function", text="load(path, f=...)"),
         ".",
     )
 

@@ -5,7 +5,7 @@ from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
 
 import psrf_hmm as ph
-from psrf_hmm.evaluation.comparison.timing import Stopwatch, a_little_of
+from psrf_hmm.evaluation.comparison.timing import Stopwatch, warm_up_sample
 
 
 def test_time_in_the_compiler_is_left_out(monkeypatch):
@@ -21,5 +21,5 @@ def test_time_in_the_compiler_is_left_out(monkeypatch):
 
 
 def test_the_warm_up_is_small_whatever_the_shape_of_the_data():
-    assert list(a_little_of(ph.as_sequences([0, 1] * 5000))) == [[0, 1] * 200]
-    assert list(a_little_of(ph.as_sequences([[0, 1] * 50, []] * 500))) == [[0, 1] * 5, []] * 20
+    assert list(warm_up_sample(ph.as_sequences([0, 1] * 5000))) == [[0, 1] * 200]
+    assert list(warm_up_sample(ph.as_sequences([[0, 1] * 50, []] * 500))) == [[0, 1] * 5, []] * 20

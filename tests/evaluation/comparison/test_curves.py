@@ -9,7 +9,7 @@ from psrf_hmm.learning.estimator import Learner
 
 
 def draws(train, **options):
-    """Return the training sets that each of two learners was given, without the rehearsal."""
+    """Return the training sets that each of two learners was given, without the warming_up."""
     seen = []
 
     class Spy(Learner):

@@ -1,4 +1,4 @@
-"""Putting the models of a comparison on one footing: names, one alphabet, one kind of process."""
+"""Preparing a comparison: naming the models, and giving all the same alphabet and ``terminates``."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
@@ -6,6 +6,7 @@ from typing import Any
 
 from psrf_hmm.arrays import Seed, generator
 from psrf_hmm.errors import InputError, InputTypeError, NotFittedError
+from psrf_hmm.evaluation.comparison.printing import one_line
 from psrf_hmm.learning.estimator import Learner
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.sequences.alphabet import OTHER, Alphabet
@@ -35,7 +36,7 @@ def check_model(model: object, what: str) -> None:
 
 
 def name_models(models: Models) -> dict[Hashable, SequenceModel]:
-    """Return the models by name. Those in a list are named by class, and by settings where that clashes."""
+    """Return the models by name. Those in a list are named by class, or by settings if two share one."""
     if isinstance(models, str) or not isinstance(models, Iterable):
         raise InputTypeError(
             f"models is a {type(models).__name__}. Give a list of models, or a dict from names to models."
@@ -50,7 +51,7 @@ def name_models(models: Models) -> dict[Hashable, SequenceModel]:
 
     classes = Counter(type(model) for model in named.values())
     names = [
-        " ".join(repr(model).split())
+        one_line(repr(model))
         if classes[type(model)] > 1 and isinstance(model, Learner)
         else type(model).__name__
         for model in named.values()
@@ -71,7 +72,7 @@ def common_alphabet(models: Iterable[SequenceModel], data: Iterable[Sequences]) 
 
 
 def common_terminates(models: Mapping[str, SequenceModel], data: Mapping[str, Sequences]) -> bool:
-    """Return whether sequences end, as all who say so must agree. The keys say who is who."""
+    """Return whether sequences end, and refuse models and data that disagree. Errors name them by key."""
     claims = {who: _declared(model, "terminates") for who, model in models.items()}
     claims |= {who: sequences.terminates for who, sequences in data.items()}
     ending = [who for who, claim in claims.items() if claim]
@@ -110,7 +111,7 @@ def prepare_data(
 def _read(
     named: dict[Hashable, SequenceModel], train: Any, test: Any, truth: SequenceModel | None
 ) -> tuple[Sequences, Sequences | None]:
-    """Read the data, and give it the alphabet and the kind of process that everyone shares."""
+    """Read the data, and give it the alphabet and the ``terminates`` that all the models share."""
     models = {f"model {name!r}": model for name, model in named.items()}
     if truth is not None:
         check_model(truth, "truth")
