@@ -62,14 +62,17 @@ class Spool:
 
 
 @contextmanager
-def spooled(path: Path, options: Options, folder: Path, check: Callable[[Spool], None]) -> Iterator[Spool]:
+def spooled(
+    path: Path, options: Options, folder: Path, check: Callable[[Spool], None], n_symbols: int | None = None
+) -> Iterator[Spool]:
     """Parse a file or a pipe, and call ``check`` after each piece, so that it can stop the reading early.
 
     Large data goes to a file in ``folder`` that has no name, so it is removed however the program ends.
+    ``n_symbols`` replaces the usual size of a piece.
     """
     with SpooledTemporaryFile(_MOST_IN_MEMORY, dir=str(folder)) as store:
         spool = Spool(store)
-        for piece, continues in _named_pieces(path, options):
+        for piece, continues in _named_pieces(path, options, n_symbols or files.PIECE_SYMBOLS):
             spool.write(piece, continues)
             check(spool)
         with files._naming(path):
@@ -77,6 +80,6 @@ def spooled(path: Path, options: Options, folder: Path, check: Callable[[Spool],
         yield spool
 
 
-def _named_pieces(path: Path, options: Options) -> Iterator[Piece]:
+def _named_pieces(path: Path, options: Options, n_symbols: int) -> Iterator[Piece]:
     with files._naming(path):
-        yield from files._pieces(path, options, None, files.PIECE_SYMBOLS)
+        yield from files._pieces(path, options, None, n_symbols)

@@ -1,7 +1,6 @@
 import gzip
 import tempfile
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -48,10 +47,7 @@ def read(tmp_path):
 
 def read_pieces(path, format="auto", *, n_symbols):
     """Read a file as `psrf-hmm fit` does, in smaller pieces."""
-    with (
-        mock.patch("psrf_hmm.readers.files.PIECE_SYMBOLS", n_symbols),
-        spooled(path, Options(format), path.parent, lambda _: None) as spool,
-    ):
+    with spooled(path, Options(format), path.parent, lambda _: None, n_symbols) as spool:
         return list(spool.read())
 
 
