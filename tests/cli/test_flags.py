@@ -43,3 +43,8 @@ def test_an_argument_inside_f_is_not_taken_for_a_flag(run):
     ph.FOnly(lambda history: [1.0, len(history) % 2]).fit(["abab", "abba"]).save("model")
     assert run.error("sample", "model").endswith(": --f module:function.\n")
     assert "': n is -1." in run.error("sample", "model", "--f=LastSymbols(-1)")
+
+
+def test_the_failure_of_every_learner_names_a_flag(run):
+    Path("data").write_text("a b a b\nb a b b\n" * 10)
+    assert "--rank is 99" in run.error("compare", "data", "--learner=PSR", "--rank=99")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from psrf_hmm.arrays import Floats
-from psrf_hmm.errors import InputError
+from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.hankel.counted.basis import Basis, hankel_statistics
 from psrf_hmm.hankel.counted.pooled import pooled_statistics
 from psrf_hmm.hankel.counted.windows import WindowCounts, WindowShape
@@ -55,8 +55,9 @@ class Solver:
         if statistics is None:
             raise Unsupported(
                 f"No sequence has {counted.shape.test + 1} observed symbols in a row, which a symbol and a "
-                "test after it need. Use shorter tests or longer sequences, or "
-                "terminates=True if they are whole."
+                "test after it need. Use shorter tests or longer sequences, or ",
+                Argument("terminates", True),
+                " if they are whole.",
             )
         self.statistics = statistics
         self.frequencies = event_frequencies(statistics, request.terminates)
@@ -132,8 +133,9 @@ def check_size(request: Request, shape: WindowShape, model: PredictiveStateModel
             else "the given basis or projection makes it"
         )
         raise Unsupported(
-            f"rank is {request.rank}, but {limit} {model.rank_}. Change it, leave it as 'auto', or use more "
-            "data or longer tests and histories."
+            Argument("rank"),
+            f" is {request.rank}, but {limit} {model.rank_}. Change it, leave it as 'auto', or use more "
+            "data or longer tests and histories.",
         )
     # The whitened state has a constant of its own, which stands in for that of f.
     if (
