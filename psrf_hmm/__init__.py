@@ -43,7 +43,7 @@ _HOMES = {
     "StateFunction": "state.base",
     "BinnedHMM": "models.linear.binned",
     "to_hmm": "learning.em.approximation",
-    "load": "models.storage.files",
+    "load": "loading",
     "read_sequences": "readers.files",
     "MatrixBayes": "learning.vectors.bayes",
     "VectorModel": "models.vectors.base",
@@ -96,11 +96,11 @@ if TYPE_CHECKING:
     from psrf_hmm.learning.vectors.bayes import MatrixBayes as MatrixBayes
     from psrf_hmm.learning.vectors.kalman import SpectralKalman as SpectralKalman
     from psrf_hmm.learning.vectors.kernel_psr import KernelPSR as KernelPSR
+    from psrf_hmm.loading import load as load
     from psrf_hmm.models.base import SequenceModel as SequenceModel
     from psrf_hmm.models.linear.binned import BinnedHMM as BinnedHMM
     from psrf_hmm.models.linear.hmm import HMM as HMM
     from psrf_hmm.models.linear.operator import OperatorModel as OperatorModel
-    from psrf_hmm.models.storage.files import load as load
     from psrf_hmm.models.vectors.base import VectorModel as VectorModel
     from psrf_hmm.readers.files import read_sequences as read_sequences
     from psrf_hmm.sequences.alphabet import END as END

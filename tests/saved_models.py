@@ -15,7 +15,7 @@ from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.models.ensemble.tilted import TiltedModel
 from psrf_hmm.models.linear.binned import BinnedHMM
 from psrf_hmm.models.predictive.projection import Projection
-from psrf_hmm.models.storage.archive import VERSION
+from psrf_hmm.storage.archive import VERSION
 
 FOLDER = Path(__file__).parent / "models" / "saved"
 LABELS = ["1", 1, False, 2.5, -np.inf, ("é", (2, None)), b"\xff", np.datetime64("2020-02-29"), ph.OTHER]

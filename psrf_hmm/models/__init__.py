@@ -1,1 +1,1 @@
-"""Immutable models of symbol sequences."""
+"""Immutable models of sequences of symbols or vectors."""

@@ -14,6 +14,7 @@ from psrf_hmm.models.stream import Stream
 from psrf_hmm.sequences.alphabet import END, GAP
 from psrf_hmm.sequences.convert import as_history, as_sequences
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.storage.files import write_model
 from psrf_hmm.validation import whole_number
 
 
@@ -23,7 +24,7 @@ class SequenceModel(SteppingModel):
     To add a model, set ``alphabet_`` and write ``initial_state``, ``next_distribution`` and ``advance``.
 
     A history of probability 0 scores ``-inf``. Predictions go on after it: the model forgets what came
-    before the impossible symbol, and reads that symbol afresh if it can.
+    before the impossible symbol, and starts again from that symbol if it can.
 
     Attributes
     ----------
@@ -65,7 +66,7 @@ class SequenceModel(SteppingModel):
         Returns
         -------
         ndarray of shape (n_sequences,)
-            ``-inf`` for the impossible, and never NaN.
+            ``-inf`` for an impossible sequence, and never NaN.
         """
         sequences = self._read(X, lengths)
         return self._log_probs(sequences, self._scores_ends(sequences))
@@ -119,7 +120,8 @@ class SequenceModel(SteppingModel):
         Returns
         -------
         ndarray of shape (total_length,)
-            The sequences one after another, without their ends. 0 at a gap, ``inf`` at the impossible.
+            The sequences one after another, without their ends. It is 0 at a gap, and ``inf`` at an
+            impossible symbol.
         """
         sequences = self._read(X, lengths)
         return 0.0 - np.delete(self._event_log_probs(sequences), last_positions(sequences))
@@ -197,9 +199,7 @@ class SequenceModel(SteppingModel):
         The file holds arrays and JSON, and no code. A learner saves its ``model_``. A subclass of your own
         cannot be saved.
         """
-        from psrf_hmm.models.storage.files import save  # Storage imports every model.
-
-        save(self, path)
+        write_model(self, path)
 
     def _read(self, X: Any, lengths: ArrayLike | None) -> Sequences:
         return as_sequences(X, lengths, alphabet=self._alphabet)

@@ -2,18 +2,22 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from psrf_hmm.arrays import Codes, Floats, Indices, frozen
+from psrf_hmm.arrays import Codes, Floats, Indices, sum_by
 from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.kernels import ngram as kernels
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.immutable import Immutable
+from psrf_hmm.models.parameters import ROUNDING
 from psrf_hmm.models.stepping import MOST_STEPS, last_positions
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.storage.labels import describe_labels
+from psrf_hmm.storage.records import Fields, Record, Writer
 from psrf_hmm.validation import whole_number
 
 _DRAWS_AT_ONCE = 2**16
@@ -35,17 +39,22 @@ class Trie(NamedTuple):
     probabilities: Floats
 
 
-class NGramModel(SequenceModel):
+class NGramModel(Immutable, SequenceModel):
     """What ``NGram`` learns: each event depends on at most ``order - 1`` symbols before it.
 
-    A gap clears the context. ``predict_next`` sums over the symbols between exactly when ``steps > 1``.
+    A gap clears the context. With ``steps > 1``, ``predict_next`` sums exactly over the skipped symbols.
     A state is the number of a context, so ``transform`` gives the next event's distribution in its place.
     """
 
+    _record_kind = "ngram"
+    alphabet_: Alphabet
+    trie: Trie
+    order: int
+
     def __init__(self, trie: Trie, order: int, alphabet: Alphabet, terminates: bool) -> None:
         types: tuple[type, ...] = (np.int64, np.int32, np.int32, np.float64, np.float64)
-        self.trie = Trie(*map(frozen, map(np.asarray, trie), types))
-        self.order, self.alphabet_, self.terminates_ = order, alphabet, terminates
+        trie = Trie._make(map(np.asarray, trie, types))
+        self._set(trie=trie, order=order, alphabet_=alphabet, terminates_=terminates)
         self._links = self.trie[:4]
         self._n_events = len(alphabet) + terminates
         self._start = kernels.follow(*self._links, 0, len(alphabet) + 1)[2]
@@ -134,7 +143,7 @@ class NGramModel(SequenceModel):
         moving[state] = 1.0
         for _ in range(steps):
             ended += flows[is_end].sum()
-            # A context is consulted by the mass that rests on it, and by all that backs off to it.
+            # A context predicts for its own probability mass, and for all the mass that backs off to it.
             consulted = moving.copy()
             while moving[1:].any():
                 moving = np.bincount(suffixes[1:], (moving * backoffs)[1:], n_nodes)
@@ -194,3 +203,68 @@ class NGramModel(SequenceModel):
         return (
             f"NGramModel(order={self.order}, n_symbols={len(self.alphabet_)}, terminates={self.terminates_})"
         )
+
+    def _to_record(self, writer: Writer) -> Fields:
+        return {
+            "alphabet": describe_labels(self.alphabet_),
+            "terminates": bool(self.terminates_),
+            "order": int(self.order),
+            "first_children": self.trie.first_children,
+            "symbols": self.trie.symbols,
+            "suffixes": self.trie.suffixes,
+            "backoffs": self.trie.backoffs,
+            "probabilities": self.trie.probabilities,
+        }
+
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        alphabet, terminates = record.alphabet(), record.value("terminates", bool)
+        symbols = record.array("symbols", None, dtype=np.int32)
+        trie = Trie(
+            record.array("first_children", len(symbols) + 1, dtype=np.int64),
+            symbols,
+            record.array("suffixes", len(symbols), dtype=np.int32),
+            record.array("backoffs", len(symbols)),
+            record.array("probabilities", len(symbols)),
+        )
+        _check_trie(record, trie, len(alphabet), len(alphabet) + terminates)
+        return cls(trie, record.count("order", 1), alphabet, terminates)
+
+
+def _check_trie(record: Record, trie: Trie, n_symbols: int, n_events: int) -> None:
+    """Refuse a saved trie with any wrong link, since the kernels follow links without checking them."""
+    firsts, symbols, suffixes, backoffs, probabilities = trie
+    n_nodes, n_short = len(symbols), n_symbols + 3  # The root, the symbols, the end and the start mark.
+    nodes = np.arange(n_nodes)
+    record.require(
+        n_nodes >= n_short
+        and (firsts[0], firsts[1], firsts[-1]) == (1, n_short, n_nodes)
+        and (firsts[1:] >= firsts[:-1]).all()
+        and (firsts[:-1] > nodes).all(),
+        "first_children do not form a tree",
+    )
+    parents, longer = np.append(0, np.repeat(nodes, np.diff(firsts))), slice(n_short, None)
+    record.require(
+        (symbols[:n_short] == nodes[:n_short] - 1).all()
+        and ((symbols[longer] >= 0) & (symbols[longer] < n_events)).all()
+        and ((np.diff(symbols) > 0) | (np.diff(parents) > 0)).all(),
+        "symbols are out of range or out of order",
+    )
+    record.require(
+        suffixes[0] == -1
+        and ((suffixes >= 0) & (suffixes < nodes))[1:].all()
+        and not suffixes[1:n_short].any()
+        and (symbols[suffixes[longer]] == symbols[longer]).all()
+        and (parents[suffixes[longer]] == suffixes[parents[longer]]).all(),
+        "suffixes do not lead to the shorter grams",
+    )
+    own = (probabilities - backoffs[parents] * probabilities[suffixes])[longer]
+    totals = sum_by(parents[longer], own, n_nodes) + backoffs
+    totals[0] = probabilities[1 : 1 + n_events].sum()
+    record.require(
+        min(backoffs.min(), probabilities.min(), own.min(initial=0) + ROUNDING) >= 0
+        and not probabilities[0]
+        and not probabilities[1 + n_events : n_short].any()
+        and np.abs(totals - 1).max() <= ROUNDING,
+        "probabilities do not sum to 1 in every context",
+    )

@@ -10,7 +10,7 @@ from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
 from psrf_hmm.sequences.alphabet import Alphabet
 
-# What float32 parameters miss 1 by, and what hmmlearn accepts.
+# How far a sum of probabilities may be from 1. This allows for float32, and is what hmmlearn accepts.
 ROUNDING = 1e-5
 
 
@@ -37,7 +37,7 @@ def as_numbers(values: ArrayLike, name: str, shape: tuple[int | str, ...]) -> Fl
 
 
 def as_probabilities(values: ArrayLike, name: str, shape: tuple[int | str, ...]) -> Floats:
-    """Like ``as_numbers``, and not negative. What ``1 - sum`` leaves just below 0 becomes 0."""
+    """Like ``as_numbers``, but refuse negative entries. Rounding error just below 0 becomes 0."""
     array = as_numbers(values, name, shape)
     _refuse_entries(array, array < -1e-14, name, "A probability cannot be negative.")
     return np.maximum(array, 0.0)
@@ -51,12 +51,12 @@ def _refuse_entries(array: Floats, bad: Any, name: str, rule: str) -> None:
 
 
 def rounding_divisors(sums: Floats, describe: Callable[[int], str], remedy: str) -> Floats:
-    """Return what to divide each row by so that it sums to 1, or name the first that is really off."""
+    """Return the divisors that make each row sum to 1. Refuse a row that is off by over ``ROUNDING``."""
     misses = np.abs(sums - 1)
     if (misses > ROUNDING).any():
         row = int(np.argmax(misses > ROUNDING))
         raise InputError(f"{describe(row)} sums to {sums[row]:.8g}, not 1. {remedy}")
-    # A row that is as near as floats get stays as it is, so a model rebuilt from its parameters is equal.
+    # Leave rows that sum to 1 to machine precision, so that rebuilding a model changes none of its bits.
     return np.where(misses < 1e-14, 1.0, sums)
 
 

@@ -1,4 +1,8 @@
-"""What a model must implement, and bulk work built from that alone, for compiled models to override."""
+"""The three methods that a model must implement, and plain Python loops over whole sequences that use them.
+
+The library's own models override the loops with kernels. A sequence of L symbols has L + 1 positions: one
+before each symbol, and one after the last.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -10,13 +14,13 @@ import numpy as np
 from psrf_hmm.arrays import Codes, Floats, Indices
 from psrf_hmm.errors import Argument, InputError, InputTypeError
 from psrf_hmm.limits import check_memory
-from psrf_hmm.models.linear.form import LinearForm
+from psrf_hmm.models.linear_form import LinearForm
 from psrf_hmm.models.parameters import ROUNDING
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.validation import whole_number
 
-# How far a Python loop goes with no symbol to read: a few seconds' work.
+# The most steps that a Python loop looks ahead or samples for, which take a few seconds.
 MOST_STEPS = 100_000
 
 
@@ -31,7 +35,7 @@ def first_positions(sequences: Sequences) -> Indices:
 
 
 class SteppingModel(ABC):
-    """The lower half of ``SequenceModel``. Its ``Sequences`` are in the model's alphabet."""
+    """The base of ``SequenceModel``. Every ``Sequences`` passed here is already in the model's alphabet."""
 
     alphabet_: Any
     terminates_: bool = False
@@ -64,13 +68,15 @@ class SteppingModel(ABC):
         return max(2**16 // len(self.alphabet_), 64)
 
     def _linear_form(self) -> LinearForm | None:
+        """The model as one matrix for each symbol, if it has that form."""
         return None
 
     def _count_repairs(self, sequences: Sequences) -> int:
+        """How many predictions had to be corrected, as by clipping a negative weight, to be distributions."""
         return 0
 
     def _distribution(self, state: Any) -> Floats:
-        """``next_distribution``, checked, since it may be anyone's code."""
+        """Call ``next_distribution`` and check the result, since a user may have written it."""
         distribution = np.asarray(self.next_distribution(state), dtype=np.float64)
         n_events = len(self.alphabet_) + bool(self.terminates_)
         if distribution.shape != (n_events,):
@@ -132,7 +138,10 @@ class SteppingModel(ABC):
         return distribution
 
     def _step_log_probs(self, sequences: Sequences) -> Floats:
-        """Shape (n_positions,). A gap gets the log-chance of not ending. An endless model's end gets 0."""
+        """The log-probability of the event at each position, shape (n_positions,).
+
+        The event at a gap is that the sequence did not end. An endless model's last position gets 0.
+        """
         n_symbols = len(self.alphabet_)
         log_probs = np.zeros(sequences.n_positions)
         steps = zip(sequences.events().tolist(), self._walk(sequences), strict=True)
@@ -144,7 +153,7 @@ class SteppingModel(ABC):
         return log_probs
 
     def _event_log_probs(self, sequences: Sequences) -> Floats:
-        """Shape (n_positions,). The chance of not ending at a gap is charged to the next observed event."""
+        """``_step_log_probs``, with the term of each gap added to that of the next observed event."""
         log_probs = self._step_log_probs(sequences)
         if not sequences.has_gaps:
             return log_probs

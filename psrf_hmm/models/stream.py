@@ -1,11 +1,9 @@
 """Following one sequence as its symbols arrive."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from psrf_hmm.arrays import Floats
-
-if TYPE_CHECKING:
-    from psrf_hmm.models.stepping import SteppingModel
+from psrf_hmm.models.stepping import SteppingModel
 
 
 class Stream:
@@ -19,7 +17,7 @@ class Stream:
     array([0., 1.])
     """
 
-    def __init__(self, model: "SteppingModel") -> None:
+    def __init__(self, model: SteppingModel) -> None:
         self._model = model
         self._alphabet = model._alphabet
         self._state = model.initial_state()

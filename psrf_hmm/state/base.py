@@ -1,4 +1,4 @@
-"""The contract for f, its sums, and plain callables dressed as state functions."""
+"""The base class of state functions, their sums, and the wrapper for plain callables."""
 
 from __future__ import annotations
 
@@ -215,5 +215,5 @@ def as_state_function(f: object) -> StateFunction:
 
 def evaluate(f: StateFunction, sequences: Sequences) -> csr_array:
     """Return ``f.values(sequences)`` as CSR with shape (n_positions, m), checked to be finite."""
-    # Through the class, since a user's own f may well keep a table in `self.values`.
+    # Look the method up on the class, since a user's f may have an attribute that is also called `values`.
     return checked_matrix(type(f).values(f, sequences), sequences)

@@ -3,7 +3,7 @@
 import reprlib
 from abc import abstractmethod
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,14 +17,26 @@ from psrf_hmm.sequences.alphabet import OTHER, Alphabet
 from psrf_hmm.sequences.convert import as_sequences, as_strings
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.programs import one_instruction
-from psrf_hmm.state.protocols import Linear, Model
 from psrf_hmm.state.stock import Stock
+from psrf_hmm.storage.labels import describe_labels
+from psrf_hmm.storage.records import Fields, Record, Writer
 
 _EXTRA_STEPS_AVERAGED = 32
 
 
+class Model(Protocol):
+    """The part of ``SequenceModel`` that is used here. This package lies below the models."""
+
+    @property
+    def alphabet_(self) -> Any: ...
+    def initial_state(self) -> Any: ...
+    def next_distribution(self, state: Any) -> Floats: ...
+    def advance(self, state: Any, symbol: Any) -> Any: ...
+    def _linear_form(self) -> Any: ...
+
+
 class _FromModel(Stock):
-    """A filter. Of a linear model it keeps only the arrays; any other it keeps, and steps through."""
+    """Runs a model along the history. It copies a linear model's arrays, and keeps any other model whole."""
 
     readout: Floats
 
@@ -38,12 +50,13 @@ class _FromModel(Stock):
         self.model_name = type(model).__name__
         self._data_alphabet: Alphabet | None = None
         form = model._linear_form()
-        # Of a learner, keep the fitted model, which fitting again does not change.
+        # Keep a learner's fitted model, so that fitting the learner again does not change f.
         self.model: Model | None = getattr(model, "model_", model) if form is None else None
         if form is not None:
             self._copy_arrays(form)
 
-    def _copy_arrays(self, form: Linear) -> None:
+    def _copy_arrays(self, form: Any) -> None:
+        """Keep the arrays of a ``LinearForm``, and the average state, from which f restarts."""
         self.mass_scale = float(np.abs(form.mass).max())
         self.mass = frozen(form.mass / self.mass_scale)
         self.operators = frozen(form.operators)
@@ -93,7 +106,7 @@ class _FromModel(Stock):
         return state / probability if possible else otherwise
 
     def _restart(self, code: int | None) -> Floats:
-        """Return the state after a symbol that cannot follow the history: as if it alone had been seen."""
+        """Return the state after an impossible symbol, which is read from the average state instead."""
         if code is None:
             return self.average
         return self._normalised(self.average @ self.operators[code], self.average)
@@ -120,6 +133,43 @@ class _FromModel(Stock):
             numbers=numbers,
         )
 
+    def _to_record(self, writer: Writer) -> Fields:
+        fields: Fields = {"model_name": self.model_name, "model": None, "linear": None}
+        if self.model is not None:
+            return fields | {"model": writer.record(self.model)}
+        names = "start", "operators", "mass", "mass_scale", "average", "readout"
+        arrays = {name: getattr(self, name) for name in names}
+        return fields | {"linear": {"alphabet": describe_labels(self.alphabet), **arrays}}
+
+    @classmethod
+    def _extra_arguments(cls, record: Record) -> dict[str, Any]:
+        """Return the constructor's saved arguments other than the model."""
+        return {}
+
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        extra, name = cls._extra_arguments(record), record.value("model_name", str)
+        if record.has("model"):  # The constructor refuses whatever is not a model of symbols.
+            return cls(record.part("model").build(), **extra)._with(model_name=name)
+        linear = record.part("linear")
+        alphabet, start = linear.alphabet(), linear.array("start", None)
+        k = len(start)
+        n_outputs = len(extra["tests"]) if extra else k
+        linear.require(k and n_outputs, "start or tests are empty")
+        # The constructor needs the model, and only its arrays were saved.
+        return object.__new__(cls)._with(
+            alphabet=alphabet,
+            model_name=name,
+            model=None,
+            start=frozen(start),
+            operators=frozen(linear.array("operators", len(alphabet), k, k)),
+            mass=frozen(linear.array("mass", k)),
+            mass_scale=linear.number("mass_scale"),
+            average=frozen(linear.array("average", k)),
+            readout=frozen(linear.array("readout", n_outputs, k)),
+            **extra,
+        )
+
 
 class Predictions(_FromModel):
     """The probability that a model gives to each test coming next: P(test | history).
@@ -141,6 +191,8 @@ class Predictions(_FromModel):
     >>> Predictions(sticky, [["a"], ["a", "b"]])("ba")
     array([0.9 , 0.09])
     """
+
+    _record_kind = "predictions"
 
     def __init__(self, model: Model, tests: Iterable[Iterable[Any]]) -> None:
         super().__init__(model)
@@ -171,6 +223,13 @@ class Predictions(_FromModel):
     def __repr__(self) -> str:
         return f"{type(self).__name__}(<{self.model_name}>, {reprlib.repr([list(t) for t in self.tests])})"
 
+    def _to_record(self, writer: Writer) -> Fields:
+        return super()._to_record(writer) | {"tests": describe_labels(self.tests)}
+
+    @classmethod
+    def _extra_arguments(cls, record: Record) -> dict[str, Any]:
+        return {"tests": tuple(record.labels("tests"))}
+
 
 class Belief(_FromModel):
     """An HMM's probability for each hidden state being the one that emits next, given the history.
@@ -190,6 +249,8 @@ class Belief(_FromModel):
     >>> Belief(sticky)("ab")
     array([0.1, 0.9])
     """
+
+    _record_kind = "belief"
 
     def __init__(self, hmm: Model) -> None:
         super().__init__(hmm)

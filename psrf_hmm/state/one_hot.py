@@ -14,6 +14,8 @@ from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.programs import check_width, one_instruction, run_program
 from psrf_hmm.state.stock import Stock, one_hot
+from psrf_hmm.storage.labels import describe_labels
+from psrf_hmm.storage.records import Fields, Record, Writer
 from psrf_hmm.validation import whole_number
 
 CAP_WITHOUT_DATA = 16
@@ -30,6 +32,8 @@ class Constant(Stock):
     array([1.])
     """
 
+    _record_kind = "constant"
+
     def initial(self) -> None:
         return None
 
@@ -41,6 +45,13 @@ class Constant(Stock):
 
     def _program(self) -> FeatureProgram:
         return one_instruction(features.POSITION, 0, width=1, memory_size=1)
+
+    def _to_record(self, writer: Writer) -> Fields:
+        return {}
+
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        return cls()
 
 
 class LastSymbols(Stock):
@@ -61,6 +72,8 @@ class LastSymbols(Stock):
     >>> f("ab"), f("")
     (array([0., 1., 0.]), array([0., 0., 1.]))
     """
+
+    _record_kind = "last_symbols"
 
     def __init__(self, n: int = 1, *, alphabet: Iterable[Any] | None = None) -> None:
         self.n = whole_number(n, "n")
@@ -110,6 +123,13 @@ class LastSymbols(Stock):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.n})"
 
+    def _to_record(self, writer: Writer) -> Fields:
+        return {"n": self.n, "alphabet": describe_labels(self._labels())}
+
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        return cls(record.count("n"), alphabet=record.alphabet())
+
 
 class _Capped(Stock):
     """One-hot over a count from 0 to ``cap``, where the last cell means "or more"."""
@@ -143,6 +163,13 @@ class _Capped(Stock):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({'' if self.cap is None else f'cap={self.cap}'})"
 
+    def _to_record(self, writer: Writer) -> Fields:
+        return {"cap": self.cap}
+
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        return cls(record.count("cap"))
+
 
 class Position(_Capped):
     """One-hot over the number of symbols so far: 0, 1, ..., and lastly "``cap`` or more".
@@ -158,6 +185,8 @@ class Position(_Capped):
     >>> Position(cap=2)("a"), Position(cap=2)("abc")
     (array([0., 1., 0.]), array([0., 0., 1.]))
     """
+
+    _record_kind = "position"
 
     def initial(self) -> int:
         return 0
@@ -189,6 +218,8 @@ class RunLength(_Capped):
     >>> RunLength(cap=3)("abb")
     array([0., 0., 1., 0.])
     """
+
+    _record_kind = "run_length"
 
     def initial(self) -> tuple[Any, int]:
         return None, 0

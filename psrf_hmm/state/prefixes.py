@@ -1,4 +1,4 @@
-"""Calling a user's function on whole histories, once for each short one however often it occurs."""
+"""Calling a user's function on whole histories. A short history that recurs is evaluated only once."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -32,14 +32,17 @@ def call_on(function: Callable[[History], Any], history: History) -> Any:
 
 
 def distinct_prefixes(sequences: Sequences) -> tuple[Iterator[History], int, Indices]:
-    """Return histories without gaps (the empty one first), their number, and which is at each position."""
+    """Return the histories to evaluate, their number, and the index of the history at each position.
+
+    The histories have no gaps, and the empty one comes first.
+    """
     observed = sequences.codes >= 0
     codes, seen_before = sequences.codes[observed], offsets_of(observed)
     offsets = seen_before[sequences.offsets]
     lengths = np.diff(offsets)
     _warn_if_slow(lengths)
 
-    # From here on, a prefix goes by the index of its last symbol.
+    # From here on, a prefix is identified by the index of its last symbol.
     first_equal = _first_equal_prefixes(codes, offsets, len(sequences.alphabet))
     is_first = first_equal == np.arange(len(codes))
     number = np.append(np.cumsum(is_first)[first_equal], 0)

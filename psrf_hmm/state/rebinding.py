@@ -1,4 +1,4 @@
-"""Binding f to data that is not all at hand, and keeping it in step with an alphabet that grows."""
+"""Binding f when data comes in chunks, and binding it again when a chunk brings new labels."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,7 +16,7 @@ from psrf_hmm.state.stock import Stock
 
 
 def bind_on(f: StateFunction, sample: Sequences, everything: Sequences | None = None) -> StateFunction:
-    """Bind f. Caps are read from the sample, and the rest from all the data if that is at hand."""
+    """Bind f to ``everything`` if given, or else to ``sample``. Automatic caps always use the sample."""
     if everything is None:
         return f.bind(sample)
     bound = [term.bind(sample if type(term) in (Position, RunLength) else everything) for term in f._terms()]

@@ -17,7 +17,7 @@ from psrf_hmm.state.programs import run_program
 
 @dataclass(frozen=True, eq=False)
 class Cursor:
-    """Where a bound f stands after the one sequence in ``passed``, having stood at ``before``.
+    """The state of a bound f after it has read the one sequence in ``passed``, starting from ``before``.
 
     Most sequences are never continued, so the states are worked out only when they are asked for.
     """
@@ -34,7 +34,7 @@ class Cursor:
         return tuple(_advanced(term, state, self.passed) for term, state in zip(terms, before, strict=True))
 
     def settled(self) -> "Cursor":
-        """Return the same place, without the symbols that led to it."""
+        """Return a cursor with the same states, which no longer holds the symbols that led to them."""
         return Cursor(self.f, self.states, Sequences([], [0, 0], self.passed.alphabet))
 
     def values(self, sequences: Sequences) -> csr_array:
@@ -57,7 +57,7 @@ def width_of(term: StateFunction) -> int:
 
 
 def entries_per_position(f: StateFunction) -> int:
-    """Return about how many sparse entries' worth of memory it takes to evaluate a bound f once."""
+    """Estimate the memory needed to evaluate a bound f at one position, in entries of a sparse matrix."""
 
     def entries(term: StateFunction) -> int:
         if (program := term._program()) is not None:

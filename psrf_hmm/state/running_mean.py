@@ -16,6 +16,8 @@ from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.programs import one_instruction
 from psrf_hmm.state.stock import Stock
+from psrf_hmm.storage.labels import describe_labels
+from psrf_hmm.storage.records import Fields, Record, Writer
 from psrf_hmm.validation import whole_number
 
 _LARGEST_EXPONENT = 100  # Learners square f and add it up, which must not overflow.
@@ -42,6 +44,8 @@ class RunningMean(Stock):
     >>> RunningMean(readings, powers=(1, 2))(["near foe", "nothing", "far friend"])
     array([0.5 , 0.25, 2.  , 4.  ])
     """
+
+    _record_kind = "running_mean"
 
     def __init__(self, values: Mapping[Any, Any] | Iterable[Any], powers: Iterable[int] = (1,)) -> None:
         if not isinstance(values, Iterable) or isinstance(values, str | set | frozenset):
@@ -118,6 +122,22 @@ class RunningMean(Stock):
         rows = [row[0] if len(row) == 1 else row for row in self.readings.tolist()]
         values = rows if self.labels is None else dict(zip(self.labels, rows, strict=True))
         return f"{type(self).__name__}({reprlib.repr(values)}, powers={self.powers})"
+
+    def _to_record(self, writer: Writer) -> Fields:
+        return {
+            "labels": describe_labels(self.labels or ()),
+            "readings": self.readings,
+            "powers": list(self.powers),
+        }
+
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        labels, powers = record.alphabet("labels"), record.value("powers", list)
+        readings = record.array("readings", len(labels), None, finite=False)
+        record.require(
+            all(type(power) is int and power < 2**63 for power in powers), "powers are out of range"
+        )
+        return cls(dict(zip(labels, readings.tolist(), strict=True)), powers)
 
 
 def _table_of(readings: list[Any]) -> Floats:

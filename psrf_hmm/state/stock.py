@@ -12,7 +12,7 @@ from psrf_hmm.state.base import StateFunction
 
 
 class Stock(StateFunction):
-    """A function that its attributes define in full: numbers, labels and arrays, which never change."""
+    """A built-in f. Two are equal if their attributes are, and ``bind`` returns a changed copy."""
 
     def __init_subclass__(cls) -> None:
         # A user's subclass that redefines a step must not inherit fast forms of the old definition.

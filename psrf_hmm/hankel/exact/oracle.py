@@ -20,7 +20,7 @@ from psrf_hmm.hankel.exact.statistics import exact_statistics
 from psrf_hmm.hankel.statistics import HankelStatistics
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.linear.form import LinearForm
+from psrf_hmm.models.linear_form import LinearForm
 from psrf_hmm.sequences.alphabet import END
 from psrf_hmm.sequences.convert import as_strings
 from psrf_hmm.sequences.ragged import Sequences

@@ -13,7 +13,7 @@ from psrf_hmm.hankel.exact.core import Probes, String, find_probes, flatten, ran
 from psrf_hmm.hankel.exact.spectrum import Spectrum
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.linear.exact import ExactModel
-from psrf_hmm.models.linear.form import LinearForm
+from psrf_hmm.models.linear_form import LinearForm
 from psrf_hmm.models.predictive.projection import keep_columns
 from psrf_hmm.models.stepping import last_positions
 from psrf_hmm.sequences.alphabet import Alphabet

@@ -14,7 +14,7 @@ from psrf_hmm.hankel.exact.core import (
     states_after,
     vectors_of_tests,
 )
-from psrf_hmm.models.linear.form import LinearForm
+from psrf_hmm.models.linear_form import LinearForm
 
 
 class Spectrum(NamedTuple):

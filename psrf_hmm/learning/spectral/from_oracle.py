@@ -18,7 +18,7 @@ from psrf_hmm.learning.spectral.methods import paper
 from psrf_hmm.learning.spectral.methods.whitened import solve_whitened
 from psrf_hmm.learning.subspaces import ROUNDING, dense, unit_rows
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.linear.form import LinearForm
+from psrf_hmm.models.linear_form import LinearForm
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import StateFunction

@@ -1,4 +1,4 @@
-"""Drawing many samples side by side, from a model that predicts in bulk but has no kernel to sample with."""
+"""Drawing a batch of samples one symbol at a time, for a model with no sampling kernel of its own."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from psrf_hmm.models.predictive.projection import Projection
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.ragged import Sequences
 
-# Each round reads every sample again from its start. With fewer or longer ones, a Python loop is quicker.
+# Each step filters every sample again from its start, so for fewer or longer samples a plain loop is faster.
 _FEWEST, _LONGEST = 16, 100
 _CELLS_AT_ONCE = 2**20
 
@@ -24,7 +24,7 @@ def is_compiled(part: SequenceModel | Projection | None) -> bool:
     return part is None or isinstance(part, ExactModel | NGramModel)
 
 
-def sample_abreast(
+def sample_in_batches(
     model: SequenceModel, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator
 ) -> Sequences:
     """Draw ``n`` continuations of ``prefix``, without it, of at most ``length`` new symbols each."""

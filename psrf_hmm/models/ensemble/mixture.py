@@ -1,19 +1,21 @@
 """A weighted average of several models' predictions."""
 
 from collections.abc import Iterator, Mapping
-from types import MappingProxyType
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.ensemble.batched import is_compiled, sample_abreast
+from psrf_hmm.models.ensemble.batched import is_compiled, sample_in_batches
+from psrf_hmm.models.immutable import Immutable
+from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.storage.records import Fields, Record, Writer
 
 
-class MixtureModel(SequenceModel):
+class MixtureModel(Immutable, SequenceModel):
     """What ``refine=True`` learns: every component reads the history, and their predictions are averaged.
 
     The state is a tuple of the components' states, which ``transform`` joins end to end.
@@ -32,13 +34,17 @@ class MixtureModel(SequenceModel):
     array([0.6, 0.4])
     """
 
+    _record_kind = "mixture"
+    alphabet_: Alphabet
+    components: Mapping[str, SequenceModel]
+
     def __init__(self, components: Mapping[str, SequenceModel], weights: Mapping[str, float]) -> None:
-        self._components = dict(components)
         self._models = tuple(components.values())
         self._weights = np.array([weights.get(name, 0.0) for name in components], float)
         if not ((self._weights > 0).all() and abs(self._weights.sum() - 1) < 1e-9):
             raise InputError(f"The weights are {dict(weights)}. Give each component a share of 1, above 0.")
-        self.alphabet_, self.terminates_ = self._models[0]._alphabet, bool(self._models[0].terminates_)
+        first = self._models[0]
+        self._set(components=dict(components), alphabet_=first._alphabet, terminates_=bool(first.terminates_))
         if any(
             (model._alphabet, model.terminates_) != (self.alphabet_, self.terminates_)
             for model in self._models
@@ -48,12 +54,8 @@ class MixtureModel(SequenceModel):
             )
 
     @property
-    def components(self) -> Mapping[str, SequenceModel]:
-        return MappingProxyType(self._components)
-
-    @property
     def weights(self) -> Mapping[str, float]:
-        return dict(zip(self._components, self._weights.tolist(), strict=True))
+        return dict(zip(self.components, self._weights.tolist(), strict=True))
 
     @property
     def n_parameters_(self) -> int:
@@ -111,7 +113,7 @@ class MixtureModel(SequenceModel):
 
     def _sample(self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator) -> Sequences:
         if all(map(is_compiled, self._models)):
-            return sample_abreast(self, n, length, prefix, rng)
+            return sample_in_batches(self, n, length, prefix, rng)
         return super()._sample(n, length, prefix, rng)
 
     def _count_repairs(self, sequences: Sequences) -> int:
@@ -122,3 +124,18 @@ class MixtureModel(SequenceModel):
             f"{weight:.3f} × {model!r}" for weight, model in zip(self._weights, self._models, strict=True)
         )
         return f"MixtureModel({' + '.join(parts)})"
+
+    def _to_record(self, writer: Writer) -> Fields:
+        components = [
+            {"name": name, "weight": weight, "model": writer.record(self.components[name])}
+            for name, weight in self.weights.items()
+        ]
+        return {"components": components}
+
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        parts = record.parts("components")
+        weights = {part.value("name", str): part.number("weight") for part in parts}
+        record.require(len(weights) == len(parts), "two components have one name")
+        models = [part.part("model").build(SequenceModel) for part in parts]
+        return cls(dict(zip(weights, models, strict=True)), weights)

@@ -1,7 +1,7 @@
 """A mixture whose predictions are corrected by a state function."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -9,12 +9,14 @@ from scipy.special import softmax
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.ensemble.batched import is_compiled, sample_abreast
+from psrf_hmm.models.ensemble.batched import is_compiled, sample_in_batches
 from psrf_hmm.models.ensemble.mixture import MixtureModel
-from psrf_hmm.models.predictive.projection import Projection
+from psrf_hmm.models.immutable import Immutable
+from psrf_hmm.models.predictive.projection import Projection, describe_projection, restore_projection
 from psrf_hmm.models.stepping import last_positions
-from psrf_hmm.sequences.alphabet import GAP
+from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.storage.records import Fields, Record, Writer
 
 
 def tilt(distributions: Floats, log_factors: Floats) -> Floats:
@@ -23,10 +25,11 @@ def tilt(distributions: Floats, log_factors: Floats) -> Floats:
         return softmax(np.log(distributions) + log_factors, axis=-1)
 
 
-class TiltedModel(SequenceModel):
-    """What a refined PSR-f may be: ``P(o | h)`` is in proportion to ``mixture(o | h) exp(θ_oᵀ f(h))``.
+class TiltedModel(Immutable, SequenceModel):
+    """A mixture reweighted by f: ``P(o | h)`` is proportional to ``mixture(o | h) exp(θ_oᵀ f(h))``.
 
-    The state is that of the mixture and that of f. ``transform`` gives the mixture's.
+    ``PSRF(refine=True)`` may learn one. Its state is the pair of the mixture's and f's, and ``transform``
+    gives the mixture's.
 
     Attributes
     ----------
@@ -37,9 +40,14 @@ class TiltedModel(SequenceModel):
         Those of the mixture.
     """
 
+    _record_kind = "tilted"
+    alphabet_: Alphabet
+    mixture: MixtureModel
+    projection: Projection
+
     def __init__(self, mixture: MixtureModel, projection: Projection) -> None:
-        self.mixture, self.projection = mixture, projection
-        self.alphabet_, self.terminates_ = mixture.alphabet_, mixture.terminates_
+        self._set(mixture=mixture, projection=projection)
+        self._set(alphabet_=mixture.alphabet_, terminates_=mixture.terminates_)
 
     components = property(lambda self: self.mixture.components)
     weights = property(lambda self: self.mixture.weights)
@@ -82,7 +90,7 @@ class TiltedModel(SequenceModel):
         chances = np.ones(len(events))
         for number, block in enumerate(self._distribution_blocks(sequences, size)):
             rows = slice(number * size, (number + 1) * size)
-            # Two more columns: the end where it is not modelled, and last, for a gap, that of not ending.
+            # Add a column of ones for an endless model's end, and a last one, for a gap, of not ending.
             going = block[:, :n_symbols].sum(axis=1) if self.terminates_ else chances[rows]
             table = np.column_stack([block, chances[rows], going])
             chances[rows] = table[np.arange(len(block)), events[rows]]
@@ -98,7 +106,7 @@ class TiltedModel(SequenceModel):
 
     def _sample(self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator) -> Sequences:
         if all(map(is_compiled, [self.projection, *self.components.values()])):
-            return sample_abreast(self, n, length, prefix, rng)
+            return sample_in_batches(self, n, length, prefix, rng)
         return super()._sample(n, length, prefix, rng)
 
     def _count_repairs(self, sequences: Sequences) -> int:
@@ -106,3 +114,20 @@ class TiltedModel(SequenceModel):
 
     def __repr__(self) -> str:
         return f"TiltedModel({self.mixture!r}, f={self.projection.f!r})"
+
+    def _to_record(self, writer: Writer) -> Fields:
+        return {
+            "mixture": writer.record(self.mixture),
+            "projection": describe_projection(self.projection, self.alphabet_, writer),
+        }
+
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        mixture = record.part("mixture").build(MixtureModel)
+        projection = restore_projection(record, mixture.alphabet_)
+        n_events = len(mixture.alphabet_) + mixture.terminates_
+        record.require(
+            projection and projection.weights.shape[1] == n_events, "weights do not fit the events"
+        )
+        assert projection is not None
+        return cls(mixture, projection)

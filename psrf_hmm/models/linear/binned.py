@@ -5,18 +5,19 @@ import math
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psrf_hmm.arrays import Floats, Indices, frozen
+from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import Argument, InputError, Part, PsrfWarning, UnknownSymbolError
 from psrf_hmm.models.linear.hmm import HMM
 from psrf_hmm.models.parameters import as_probabilities
 from psrf_hmm.sequences.alphabet import GAP, Alphabet, is_gap
 from psrf_hmm.sequences.convert import as_container, as_sequences, checked_lengths
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
+from psrf_hmm.storage.records import Fields, Record, Writer
 
 _HINT = Argument(
     "discretize",
@@ -25,7 +26,7 @@ _HINT = Argument(
 
 
 class _Bins(Alphabet):
-    """Labels of bins. Conversions and learners share them, so each says what to do with a raw number."""
+    """The labels of bins. Any model that takes over this alphabet answers a raw number with the same hint."""
 
     def code(self, label: Any) -> int:
         try:
@@ -60,6 +61,7 @@ class BinnedHMM(HMM):
     [['<0', '[0, 1.5)', None, '>=1.5']]
     """
 
+    _record_kind = "binned_hmm"
     edges: tuple[Floats, ...]
     counts: bool
 
@@ -74,7 +76,7 @@ class BinnedHMM(HMM):
         empty: float = 0.0,
         counts: bool = False,
     ) -> None:
-        cuts = tuple(frozen(as_edges(feature, "edges", counts)) for feature in edges)
+        cuts = tuple(as_edges(feature, "edges", counts) for feature in edges)
         if not any(map(len, cuts)):
             raise InputError("No feature is cut into bins. Give at least one edge, or 2 bins.")
         n_bins = math.prod(len(feature) + 1 for feature in cuts)
@@ -135,6 +137,15 @@ class BinnedHMM(HMM):
         with _pointing_to_discretize():
             return super().predict_next(history, steps)
 
+    def _to_record(self, writer: Writer) -> Fields:
+        features = [{"edges": edges} for edges in self.edges]
+        return {**super()._to_record(writer), "features": features, "counts": self.counts}
+
+    @classmethod
+    def _from_record(cls, record: Record, **options: Any) -> Self:
+        edges = [feature.array("edges", None) for feature in record.parts("features")]
+        return super()._from_record(record, edges=edges, counts=record.value("counts", bool))
+
 
 @contextmanager
 def _pointing_to_discretize() -> Iterator[None]:
@@ -158,7 +169,7 @@ def _with_hint(error: InputError) -> InputError:
 
 
 def as_edges(values: ArrayLike, name: str, counts: bool) -> Floats:
-    """Return one feature's cut points, without those that only close off the range of its values."""
+    """Return one feature's cut points, without infinite ones or, for counts, those at or below 0."""
     try:
         edges = np.array(values, dtype=np.float64)
     except (TypeError, ValueError):

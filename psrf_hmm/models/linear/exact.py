@@ -1,4 +1,4 @@
-"""What ``HMM`` and ``OperatorModel`` share: immutable tables, and exact inference on them in kernels."""
+"""The base class of ``HMM`` and ``OperatorModel``, which filters, scores and samples exactly, in kernels."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from psrf_hmm.arrays import Codes, Floats, frozen
+from psrf_hmm.arrays import Codes, Floats
 from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.kernels.hmm import filtering
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.immutable import Immutable
 from psrf_hmm.models.parameters import as_numbers, as_probabilities
 from psrf_hmm.models.stream import Stream
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
@@ -59,8 +60,8 @@ def run(sequences: Sequences, start: Floats, tables: Tables, terminates: bool, *
     return Walk(*outputs, repairs)
 
 
-class ExactModel(SequenceModel):
-    """A linear model whose gaps and later steps are summed out exactly."""
+class ExactModel(Immutable, SequenceModel):
+    """A linear model. It sums exactly over the symbols that a gap or a look ahead skips."""
 
     alphabet_: Alphabet
     _start: Floats
@@ -73,23 +74,6 @@ class ExactModel(SequenceModel):
     @abstractmethod
     def _sampler(self, state: Floats) -> Sampler:
         """A kernel that draws continuations from ``state``."""
-
-    def _set(self, **attributes: Any) -> None:
-        for name, value in attributes.items():
-            if isinstance(value, Tables):
-                value = Tables(*map(frozen, value))
-            vars(self)[name] = frozen(value, value.dtype) if isinstance(value, np.ndarray) else value
-
-    def __setstate__(self, attributes: dict[str, Any]) -> None:
-        self._set(**attributes)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if not name.startswith("_"):
-            raise AttributeError(f"Cannot set {name}: a model is immutable. Build a new one instead.")
-        super().__setattr__(name, value)
-
-    def __delattr__(self, name: str) -> None:
-        raise AttributeError(f"Cannot delete {name}: a model is immutable.")
 
     def initial_state(self) -> Floats:
         """Return the state before any symbol, shape (state_size,)."""
@@ -116,7 +100,7 @@ class ExactModel(SequenceModel):
         return vector
 
     def _plain(self, states: Floats) -> Floats:
-        """Turn back, in place, the faint entries that the kernels hold as logarithms."""
+        """The kernels store very small entries as logarithms. Turn those into probabilities, in place."""
         if not len(self._tables.noise):
             with np.errstate(under="ignore"):
                 np.exp(states, out=states, where=states < 0)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,10 +14,12 @@ from psrf_hmm.kernels.hmm.sampling import WINDOW, sample_hidden
 from psrf_hmm.kernels.simd.rows import padded, zero_rows
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.linear.exact import ExactModel, Sampler, Tables, run
-from psrf_hmm.models.linear.form import LinearForm
+from psrf_hmm.models.linear_form import LinearForm
 from psrf_hmm.models.parameters import as_alphabet, as_probabilities, precision_of, rounding_divisors
 from psrf_hmm.models.stepping import last_positions
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.storage.labels import describe_labels
+from psrf_hmm.storage.records import Fields, Record, Writer
 
 
 class Decoding(NamedTuple):
@@ -65,6 +67,7 @@ class HMM(ExactModel):
     array([0.356, 0.364, 0.279])
     """
 
+    _record_kind = "hmm"
     start: Floats
     transitions: Floats
     emissions: Floats
@@ -138,7 +141,7 @@ class HMM(ExactModel):
     def _set(self, **attributes: Any) -> None:
         super()._set(**attributes)
         for name in attributes.keys() & {"_padded_transitions", "_padded_gates"}:
-            vars(self)[name] = padded(attributes[name])  # A frozen or unpickled copy is not aligned.
+            vars(self)[name] = padded(attributes[name])  # The kernels need aligned rows, and a copy has none.
 
     def __repr__(self) -> str:
         kind = "terminating" if self.terminates_ else "endless"
@@ -222,7 +225,7 @@ class HMM(ExactModel):
     def _logs_before_symbols(self, sequences: Sequences, start: Floats, tables: Tables) -> Floats:
         states = run(sequences, start, tables, False, "states").states
         states = np.delete(states, last_positions(sequences), axis=0)[:, : self.n_states]
-        return np.log(states, out=states, where=states >= 0)  # Faint entries are logarithms already.
+        return np.log(states, out=states, where=states >= 0)  # Negative entries are logarithms already.
 
     def _last(self, with_ends: bool) -> Floats:
         """The weight of each state as the one that emitted last."""
@@ -236,10 +239,10 @@ class HMM(ExactModel):
         tables = borders, self._padded_transitions, self._padded_gates
         scratch = weights, np.zeros((4, hidden.SLOTS), np.int64)
         hidden.score_sequences(sequences.codes, sequences.offsets, *tables, *scratch, totals, log_scales)
-        delicate = totals == 0
-        log_probs = np.minimum(np.log(totals + delicate) + log_scales, 0.0)
-        if delicate.any():
-            log_probs[delicate] = super()._log_probs(sequences[delicate], with_ends)
+        unscored = totals == 0  # The fast kernel leaves these to the general filter.
+        log_probs = np.minimum(np.log(totals + unscored) + log_scales, 0.0)
+        if unscored.any():
+            log_probs[unscored] = super()._log_probs(sequences[unscored], with_ends)
         return log_probs
 
     def _gap_operator(self) -> Floats:
@@ -260,6 +263,40 @@ class HMM(ExactModel):
         chain[k, : len(state)] = state
         transitions, emissions = _cumulative(chain), _cumulative(self.emissions)
         return partial(sample_hidden, transitions, emissions, np.array([k], np.int64))
+
+    def _to_record(self, writer: Writer) -> Fields:
+        report = [vars(self).get(name) for name in ("divergence_", "divergence_error_")]  # to_hmm sets these.
+        return {
+            "alphabet": describe_labels(self.alphabet_),
+            "start": self.start,
+            "transitions": self.transitions,
+            "emissions": self.emissions,
+            "ends": self.ends,
+            "empty": self.empty,
+            "precision": self._precision,
+            "divergence": None if None in report else np.array(report, np.float64),
+        }
+
+    @classmethod
+    def _from_record(cls, record: Record, **options: Any) -> Self:
+        numbers = {
+            "start": record.array("start", None),
+            "transitions": record.array("transitions", None, None),
+            "emissions": record.array("emissions", None, None),
+            "ends": record.array("ends", None) if record.has("ends") else None,
+            "empty": record.number("empty"),
+        }
+        hmm = cls(alphabet=record.alphabet(), **numbers, **options)
+        record.require(
+            all(part is None or np.min(part) >= 0 for part in numbers.values()), "a chance is negative"
+        )
+        # The constructor checks the numbers but also rescales them, so put the saved bits back.
+        hmm._set(_precision=record.number("precision"), **numbers)
+        hmm._set_tables()
+        if record.has("divergence"):
+            divergence, error = record.array("divergence", 2, finite=False).tolist()
+            hmm._set(divergence_=divergence, divergence_error_=error)
+        return hmm
 
 
 def _cumulative(rows: Floats) -> Floats:

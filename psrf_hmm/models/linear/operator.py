@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,11 +12,13 @@ from psrf_hmm.errors import InputError
 from psrf_hmm.kernels.hmm.filtering import NEGATIVE
 from psrf_hmm.kernels.hmm.sampling import sample_filtered
 from psrf_hmm.models.linear.exact import ExactModel, Sampler, Tables
-from psrf_hmm.models.linear.form import LinearForm
+from psrf_hmm.models.linear_form import LinearForm
 from psrf_hmm.models.parameters import ROUNDING, as_alphabet, as_numbers, precision_of, rounding_divisors
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.storage.labels import describe_labels
+from psrf_hmm.storage.records import Fields, Record, Writer
 
-# Where terms cancel, a probability this small beside the terms is rounding error, and counts as 0.
+# A sum of signed terms that is this small, relative to their size, is rounding error, and counts as 0.
 _CANCELLED = 1e-12
 # How many of the shortest prefixes are checked for negative probabilities.
 _PREFIXES_CHECKED = 256
@@ -53,6 +55,7 @@ class OperatorModel(ExactModel):
     array([0.125, 0.   ])
     """
 
+    _record_kind = "operator"
     start: Floats
     operators: Floats
     mass: Floats
@@ -100,7 +103,8 @@ class OperatorModel(ExactModel):
         readout = np.vstack([self.operators @ self.mass, stops, total @ self.mass])
         moves = np.concatenate([self.operators, total[None]])
         terms = np.abs(self.operators).sum(axis=0) @ np.abs(self.mass) + np.abs(stops)
-        # A mixture of early states is a valid state in any basis, and allows most of what can happen.
+        # After an impossible symbol the filter restarts from the average of the early states. That is a
+        # valid state in any basis, and few symbols are impossible in it.
         state, restart = self.start, np.zeros(len(total))
         with np.errstate(under="ignore"):
             for _ in range(_RESTART_STEPS):
@@ -145,6 +149,31 @@ class OperatorModel(ExactModel):
 
     def _sampler(self, state: Floats) -> Sampler:
         return partial(sample_filtered, state, *self._tables, self.terminates_, state.copy())
+
+    def _to_record(self, writer: Writer) -> Fields:
+        return {
+            "alphabet": describe_labels(self.alphabet_),
+            "start": self.start,
+            "operators": self.operators,
+            "mass": self.mass,
+            "ends": self.ends,
+            "precision": self._precision,
+        }
+
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        numbers = {
+            "start": record.array("start", None),
+            "operators": record.array("operators", None, None, None),
+            "mass": record.array("mass", None),
+            "ends": record.array("ends", None) if record.has("ends") else None,
+        }
+        model = cls(alphabet=record.alphabet(), **numbers)
+        # The constructor checks the numbers but also rescales them, so put the saved bits back.
+        model._set(_precision=record.number("precision"), **numbers)
+        stops = np.zeros(len(model.start)) if model.ends is None else model.ends
+        model._set_tables(stops, signed=bool(len(model._tables.noise)))
+        return model
 
 
 def _solved_mass(total: Floats, stops: Floats, start: Floats) -> Floats:

@@ -2,28 +2,31 @@
 
 from collections.abc import Hashable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
-from psrf_hmm.arrays import Floats, frozen
+from psrf_hmm.arrays import Floats
+from psrf_hmm.limits import check_memory
 from psrf_hmm.models.linear.exact import ExactModel
-from psrf_hmm.models.linear.form import LinearForm
-from psrf_hmm.models.predictive.projection import Projection
-from psrf_hmm.models.predictive.psr import FilterRun, PredictiveState, PredictiveStateModel
+from psrf_hmm.models.linear_form import LinearForm
+from psrf_hmm.models.predictive.projection import Projection, describe_projection, restore_projection
+from psrf_hmm.models.predictive.psr import FilterRun, PredictiveStateModel
+from psrf_hmm.models.predictive.stepper import PredictiveState
 from psrf_hmm.sequences.alphabet import GAP
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.storage.records import Fields, Record, Writer
 from psrf_hmm.validation import whole_number
 
-# Rounding error could be much of a probability below this, and dividing by it would spread the error.
+# A probability below this may be mostly rounding error, which dividing by it would spread to the state.
 _FAINT = 1e-7
 _ZERO = 1e-13
 
 
 class _Unaided(NamedTuple):
-    """Stands in for f's state once f no longer follows the history: the state in the source's coordinates."""
+    """The source model's state. It replaces f's state from the step at which the source takes over."""
 
     state: Floats
 
@@ -38,9 +41,9 @@ def change_coordinates(form: LinearForm, down: Floats, up: Floats, n_updated: in
 class ConvertedModel(PredictiveStateModel):
     """What ``to_psr`` and ``to_psrf`` return: a linear model in other coordinates.
 
-    The predictive filter does the work, with two exceptions that go to the source's own operators. f never
-    sees a gap, so it cannot supply the state after one. And signed sums cannot tell a very small
-    probability from 0.
+    It runs as a PSR, but hands over to the source model in two cases. One is a gap, which f never sees, so f
+    cannot supply the state after it. The other is a very small probability, which a sum of positive and
+    negative terms cannot tell from 0.
 
     Parameters
     ----------
@@ -48,15 +51,20 @@ class ConvertedModel(PredictiveStateModel):
     down : array of shape (k, rank)
         The state is the source's times this. Its last d entries are those that f supplies.
     up : array of shape (rank, k)
-        The way back.
+        The source's state is the state times this.
     projection : Projection, optional
         With weights of shape (m, d).
     """
 
+    _record_kind = "converted"
+    source: ExactModel
+    down: Floats
+    up: Floats
+
     def __init__(
         self, source: ExactModel, down: ArrayLike, up: ArrayLike, projection: Projection | None = None
     ) -> None:
-        self.source, self.down, self.up = source, frozen(down), frozen(up)
+        self._set(source=source, down=np.asarray(down, float), up=np.asarray(up, float))
         n_updated = len(self.up) - (0 if projection is None else projection.weights.shape[1])
         start, operators, readout = change_coordinates(self._form, self.down, self.up, n_updated)
         super().__init__(
@@ -127,3 +135,22 @@ class ConvertedModel(PredictiveStateModel):
 
     def _sample(self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator) -> Sequences:
         return self.source._sample(n, length, prefix, rng)
+
+    def _to_record(self, writer: Writer) -> Fields:
+        return {
+            "source": writer.record(self.source),
+            "down": self.down,
+            "up": self.up,
+            "projection": describe_projection(self.projection, self.alphabet_, writer),
+        }
+
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        source = record.part("source").build(ExactModel)
+        k = len(source.initial_state())
+        down = record.array("down", k, None)
+        up, projection = record.array("up", down.shape[1], k), restore_projection(record, source.alphabet_)
+        n_supplied = 0 if projection is None else projection.weights.shape[1]
+        record.require(max(n_supplied, 1) <= len(up) <= k, "the rank does not fit the source and f")
+        check_memory(32 * len(source.alphabet_) * k**2, "The converted model", "Load it on a larger machine.")
+        return cls(source, down, up, projection)

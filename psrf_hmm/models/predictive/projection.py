@@ -6,9 +6,14 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from psrf_hmm.arrays import Floats, Indices, frozen
+from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.models.immutable import Immutable
+from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import StateFunction, evaluate
+from psrf_hmm.state.records import describe_function, restore_function
+from psrf_hmm.state.resuming import width_of
+from psrf_hmm.storage.records import Fields, Record, Writer
 
 _LARGEST_LOOKUP = 1 << 22
 
@@ -30,7 +35,7 @@ def keep_columns(values: csr_array, columns: Indices) -> csr_array:
 
 
 @dataclass(frozen=True, eq=False)
-class Projection:
+class Projection(Immutable):
     """The map from a history h to ``Wᵀ f(h)``.
 
     Attributes
@@ -41,7 +46,7 @@ class Projection:
         The entries of f that are used, in increasing order.
     weights : ndarray of shape (m, d)
     limits : ndarray of shape (2, m), optional
-        The least and the greatest value that each entry counts as. They have 0 between them.
+        The lower and upper bound to which each entry is clipped. 0 lies between them.
     """
 
     f: StateFunction
@@ -50,8 +55,8 @@ class Projection:
     limits: Floats | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "columns", frozen(self.columns, np.int64))
-        object.__setattr__(self, "weights", frozen(self.weights))
+        columns, weights = np.asarray(self.columns, np.int64), np.asarray(self.weights, np.float64)
+        self._set(columns=columns, weights=weights, limits=self.limits)
 
     def values(self, sequences: Sequences) -> csr_array:
         """Return the used entries of f at each position, of shape (n_positions, m)."""
@@ -63,5 +68,30 @@ class Projection:
         return self.clipped(values, slice(None)) @ self.weights
 
     def clipped(self, values: Floats, places: Indices | slice) -> Floats:
-        """Return ``values``, of the used entries at ``places``, within their limits."""
+        """Clip ``values`` to their limits. ``places`` says which used entry each value belongs to."""
         return values if self.limits is None else np.clip(values, *self.limits[:, places])
+
+
+def describe_projection(projection: Projection | None, alphabet: Alphabet, writer: Writer) -> Fields | None:
+    """Return the record of a projection, if there is one, for a model with the given alphabet."""
+    if projection is None:
+        return None
+    return {
+        "f": describe_function(projection.f, alphabet, writer),
+        "columns": projection.columns,
+        "weights": projection.weights,
+        "limits": None if projection.limits is None else np.asarray(projection.limits, np.float64),
+    }
+
+
+def restore_projection(owner: Record, alphabet: Alphabet) -> Projection | None:
+    """Return the projection of the model that ``owner`` describes, if it has one."""
+    if not owner.has("projection"):
+        return None
+    record = owner.part("projection")
+    f, columns = restore_function(record.part("f"), alphabet), record.array("columns", None, dtype=np.int64)
+    inside = columns.min(initial=0) >= 0 and int(columns.max(initial=-1)) < sum(map(width_of, f._terms()))
+    record.require(inside and (np.diff(columns) > 0).all(), "columns do not rise within the width of f")
+    limits = record.array("limits", 2, len(columns), finite=False) if record.has("limits") else None
+    record.require(limits is None or ((limits[0] <= 0) & (limits[1] >= 0)).all(), "limits exclude 0")
+    return Projection(f, columns, record.array("weights", len(columns), None), limits)

@@ -1,44 +1,41 @@
 """The predictive state representation, with or without a partial state f."""
 
 import copy
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
 from psrf_hmm.arrays import Codes, Floats, Indices
-from psrf_hmm.errors import Argument, InputError, StateFunctionError
+from psrf_hmm.errors import InputError
 from psrf_hmm.kernels.features import EMPTY_PROGRAM
 from psrf_hmm.kernels.psr.filtering import (
-    RAW,
     Filter,
-    condition,
-    condition_with_f,
-    draw,
     run_filter,
-    weigh_events,
 )
 from psrf_hmm.kernels.simd.rows import padded, zero_rows
-from psrf_hmm.kernels.simd.vector_writer import LANES
-from psrf_hmm.limits import memory_limit
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.predictive.projection import Projection
-from psrf_hmm.models.stepping import MOST_STEPS, last_positions
+from psrf_hmm.models.immutable import Immutable
+from psrf_hmm.models.parameters import ROUNDING
+from psrf_hmm.models.predictive.projection import Projection, describe_projection, restore_projection
+from psrf_hmm.models.predictive.sampling import draw_sequences
+from psrf_hmm.models.predictive.stepper import CompiledStream, PredictiveState, Stepper
 from psrf_hmm.models.stream import Stream
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.convert import as_history
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.storage.labels import describe_labels
+from psrf_hmm.storage.records import Fields, Record, Writer
 
-_ROUNDING = 1e-13
+_ZERO = 1e-13  # Without smoothing, a raw weight up to this is rounding error.
 
 
 @dataclass(frozen=True, eq=False)
-class Smoothing:
-    """What keeps the filter of a learned model safe.
+class Smoothing(Immutable):
+    """What keeps a learned model's predictions positive and its state bounded.
 
     Attributes
     ----------
@@ -57,16 +54,17 @@ class Smoothing:
     floor: float
     damping: float
 
-
-class PredictiveState(NamedTuple):
-    """The state ``b`` and the running state of f."""
-
-    vector: Floats
-    f_state: Any = None
+    def __post_init__(self) -> None:
+        self._set(frequencies=self.frequencies, fallbacks=self.fallbacks)
 
 
 class FilterRun(NamedTuple):
-    """What ``kernels.predictive.run_filter`` found."""
+    """The result of filtering sequences. Arrays that were not asked for are empty.
+
+    At each position, ``hits`` is the weight of the event that occurred, ``totals`` that of all events, and
+    ``guesses`` the likeliest event. ``finals`` holds the weights of the events after each sequence, and
+    ``last`` the updated part of the state after the last one.
+    """
 
     hits: Floats
     totals: Floats
@@ -83,7 +81,7 @@ def _read_only(array: Floats) -> Floats:
     return view
 
 
-class PredictiveStateModel(SequenceModel):
+class PredictiveStateModel(Immutable, SequenceModel):
     """A PSR or PSR-f: what ``PSR``, ``PSRF``, ``to_psr`` and ``to_psrf`` produce.
 
     The state is ``b = [q; 0] + [0; Wᵀf(h)]``. The raw weights of the next event are ``readout @ b``,
@@ -110,6 +108,15 @@ class PredictiveStateModel(SequenceModel):
     array([0.25, 0.75])
     """
 
+    _record_kind = "predictive"
+    _kernel_tables = ("_filter",)
+    alphabet_: Alphabet
+    projection: Projection | None
+    smoothing: Smoothing | None
+    rank_: int
+    n_relevant_: int
+    _filter: Filter
+
     def __init__(
         self,
         alphabet: Iterable[Hashable],
@@ -122,13 +129,13 @@ class PredictiveStateModel(SequenceModel):
         smoothing: Smoothing | None = None,
         n_relevant: int | None = None,
     ) -> None:
-        self.alphabet_ = alphabet if isinstance(alphabet, Alphabet) else Alphabet(alphabet)
-        self.terminates_ = bool(terminates)
-        self.projection = projection
-        self.smoothing = smoothing
-        self._filter = self._build_filter(start, operators, readout)
-        self.rank_ = self._filter.readout.shape[0]
-        self.n_relevant_ = self._filter.f_weights.shape[1] if n_relevant is None else n_relevant
+        alphabet = alphabet if isinstance(alphabet, Alphabet) else Alphabet(alphabet)
+        self._set(
+            alphabet_=alphabet, terminates_=bool(terminates), projection=projection, smoothing=smoothing
+        )
+        tables = self._build_filter(start, operators, readout)
+        n_relevant = tables.f_weights.shape[1] if n_relevant is None else n_relevant
+        self._set(_filter=tables, rank_=len(tables.readout), n_relevant_=n_relevant)
 
     def _build_filter(self, start: ArrayLike, operators: ArrayLike, readout: ArrayLike) -> Filter:
         start, operators = np.array(start, float), np.asarray(operators, float)
@@ -139,7 +146,7 @@ class PredictiveStateModel(SequenceModel):
             columns, weights = self.projection.columns.copy(), self.projection.weights.copy()
         if self.smoothing is None:
             frequencies, fallbacks = np.full(n_events, 1 / n_events), np.tile(start, (n_symbols, 1))
-            floor, damping, zero = 0.0, 0.0, _ROUNDING
+            floor, damping, zero = 0.0, 0.0, _ZERO
         else:
             frequencies, fallbacks = np.array(self.smoothing.frequencies, float), self.smoothing.fallbacks
             floor, damping, zero = float(self.smoothing.floor), float(self.smoothing.damping), 0.0
@@ -184,13 +191,19 @@ class PredictiveStateModel(SequenceModel):
         return model.start.size + model.operators.size + model.readout.size + model.f_weights.size
 
     def _smoothed(self, frequencies: Floats, floor: float, damping: float) -> "PredictiveStateModel":
-        """Return the same operators, without copying them, under another safe filter."""
-        changed = copy.copy(self)
-        changed.smoothing = Smoothing(frequencies, _read_only(self._filter.fallbacks[:-1]), floor, damping)
-        changed._filter = self._filter._replace(
-            frequencies=np.array(frequencies), floor=float(floor), damping=float(damping), zero=0.0
+        """Return a model that shares these operators, and has another smoothing."""
+        tables, changed = self._filter, copy.copy(self)
+        changed._set(
+            smoothing=Smoothing(frequencies, tables.fallbacks[:-1], floor, damping),
+            _filter=tables._replace(
+                frequencies=np.array(frequencies), floor=float(floor), damping=float(damping), zero=0.0
+            ),
         )
         return changed
+
+    @property
+    def _stepper(self) -> Stepper:
+        return Stepper(self._filter, self.projection, self.alphabet_, self.rank_)
 
     def raw_weights(self, history: Any = ()) -> Floats:
         """Return the weights of the next event before any repair, of shape (n_events,).
@@ -200,54 +213,28 @@ class PredictiveStateModel(SequenceModel):
         return self._states(as_history(history, self.alphabet_))[-1] @ self._filter.readout
 
     def initial_state(self) -> PredictiveState:
-        vector = np.zeros(self.rank_)
-        vector[: len(self._filter.start)] = self._filter.start
-        return self._with_f(vector, None if self.projection is None else self.projection.f.initial())
+        return self._stepper.first_state()
 
     def next_distribution(self, state: PredictiveState) -> Floats:
-        model = self._filter
-        return weigh_events(model.weighing, self._work_on(state), model.zero, model.floor, model.frequencies)
+        return self._stepper.distribution(state)
 
     def advance(self, state: PredictiveState, symbol: Hashable) -> PredictiveState:
-        return self._condition(state, self.alphabet_.code(symbol))
+        return self._stepper.next_state(state, self.alphabet_.code(symbol))
 
     def _advance_gap(self, state: PredictiveState) -> PredictiveState:
-        return self._condition(state, GAP)
-
-    def _condition(self, state: PredictiveState, code: int) -> PredictiveState:
-        work, f_state = self._work_on(state), state.f_state
-        self._conditioner(work)(code)
-        if self.projection is not None and code != GAP:
-            f_state = self.projection.f.update(f_state, self.alphabet_[code])
-        return self._with_f(work[0, : self.rank_], f_state)
-
-    def _conditioner(self, work: Floats) -> partial[None]:
-        model = self._filter
-        tables = model.moves, model.weighing, model.resets, model.frequencies
-        return partial(condition, *tables, model.damping, model.zero, work)
-
-    def _work_on(self, state: PredictiveState) -> Floats:
-        if np.shape(state.vector) != (self.rank_,):
-            raise InputError(
-                "This state is not one of this model. Begin with initial_state(), and use advance."
-            )
-        work = np.empty((RAW + 1, max(self._filter.weighing.shape) + LANES))
-        work[0, : self.rank_] = state.vector
-        return work
+        return self._stepper.next_state(state, GAP)
 
     def filter(self) -> Stream:
         """Return a stream, with ``update(symbol)``, ``predict_next()`` and ``state``."""
-        # With a floor, no symbol is impossible, so none needs a look at its probability first.
+        # The compiled stream does not look for impossible symbols. With a floor there are none.
         is_plain = self._filter.floor > 0 and type(self).advance is PredictiveStateModel.advance
-        return _CompiledStream(self) if is_plain else Stream(self)
-
-    def _with_f(self, vector: Floats, f_state: Any) -> PredictiveState:
-        if self.projection is not None:
-            vector[self.rank_ - self.projection.weights.shape[1] :] += self.projection.of_state(f_state)
-        return PredictiveState(vector, f_state)
+        return CompiledStream(self, self._stepper, self.initial_state()) if is_plain else Stream(self)
 
     def _run(self, sequences: Sequences, keep: str = "", f_values: csr_array | None = None) -> FilterRun:
-        """Filter, and keep the "guesses", "states" or "finals" too. ``f_values`` saves evaluating f."""
+        """Filter the sequences. ``keep`` may ask for "guesses", "states" or "finals" as well.
+
+        ``f_values`` is ``projection.values(sequences)``, if the caller already has it.
+        """
         pointers: Indices = np.zeros(0, np.int64)
         rows, values = pointers, np.zeros(0)
         if self.projection is not None:
@@ -271,11 +258,11 @@ class PredictiveStateModel(SequenceModel):
     def _step_log_probs(self, sequences: Sequences) -> Floats:
         run, events = self._run(sequences), sequences.events()
         frequencies, n_symbols = self._filter.frequencies, len(self.alphabet_)
-        # The last cell, which a gap indexes, is the share of all symbols.
+        # A gap has the code -1, so it reads the last entry: the frequency of all symbols together.
         shares = np.append(frequencies, [1.0] * (not self.terminates_) + [frequencies[:n_symbols].sum()])
         probabilities = self._normalise(run.hits, run.totals, shares[events])
         if not self.terminates_:
-            probabilities[last_positions(sequences)] = 1.0
+            probabilities[events == n_symbols] = 1.0
         with np.errstate(divide="ignore"):
             return np.log(probabilities)
 
@@ -302,70 +289,57 @@ class PredictiveStateModel(SequenceModel):
         program = EMPTY_PROGRAM if self.projection is None else self.projection.f._program()
         if program is None:
             return super()._sample(n, length, prefix, rng)
-        most = (
-            memory_limit() // 16 if length is not None else min(memory_limit() // 16, n * MOST_STEPS + 10**7)
-        )
-        longest, model = most + 1 if length is None else min(length, most + 1), self._filter
-        entries = np.empty(program.max_nonzeros, np.int64), np.empty(program.max_nonzeros)
-        memories, first_q = np.zeros((2, program.memory_size)), self._run(prefix).last
-        state = model.new_work(), memories, *entries, first_q, prefix.codes
-        sampler = partial(draw, model, program, padded(model.frequencies[None]), *state, longest, rng)
-        codes, offsets = np.empty(0, np.int32), np.zeros(n + 1, np.int64)
-        size, complete, written = n * longest if length is not None and not self.terminates_ else 1024, 0, 0
-        while complete < n:
-            if written >= most:
-                raise InputError(
-                    f"The samples had not ended after {most:,} symbols in all. Give ",
-                    Argument("length"),
-                    ", or lower ",
-                    Argument("n"),
-                    ".",
-                )
-            codes, earlier = np.empty(min(size, most), np.int32), codes
-            codes[:written] = earlier
-            complete, written = sampler(codes, offsets, complete, written)
-            size *= 2
-        return Sequences(codes[:written], offsets, self.alphabet_)
+        first_q = self._run(prefix).last
+        return draw_sequences(self._filter, program, first_q, n, length, prefix, rng)
 
     def __repr__(self) -> str:
         f = "" if self.projection is None else f", n_relevant={self.n_relevant_}, f={self.projection.f!r}"
         return f"{type(self).__name__}({len(self.alphabet_)} symbols, rank={self.rank_}{f})"
 
+    def _to_record(self, writer: Writer) -> Fields:
+        tables = self._filter
+        smoothing = {
+            "frequencies": tables.frequencies,
+            "fallbacks": tables.fallbacks,
+            "floor": tables.floor,
+            "damping": tables.damping,
+        }
+        return {
+            "alphabet": describe_labels(self.alphabet_),
+            "terminates": self.terminates_,
+            "start": self.start,
+            "operators": self.operators,
+            "readout": self.readout,
+            "n_relevant": int(self.n_relevant_),
+            "smoothing": None if self.smoothing is None else smoothing,
+            "projection": describe_projection(self.projection, self.alphabet_, writer),
+        }
 
-class _CompiledStream(Stream):
-    """A stream that moves its state in place."""
-
-    _model: PredictiveStateModel
-
-    def __init__(self, model: PredictiveStateModel, state: PredictiveState | None = None) -> None:
-        state = model.initial_state() if state is None else state
-        self._model, self._alphabet, self._projection = model, model.alphabet_, model.projection
-        self._work, self._f_state = model._work_on(state), state.f_state
-        self._condition = model._conditioner(self._work)
-        tables: tuple[Any, ...] = (*self._condition.args, model._filter.f_columns, model._filter.f_weights)
-        self._condition_with_f: Callable[..., None] = partial(condition_with_f, *tables)
-        self._least_width = int(model._filter.f_columns.max(initial=-1)) + 1
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _CompiledStream, (self._model, self.state)
-
-    @property
-    def state(self) -> PredictiveState:
-        return PredictiveState(self._work[0, : self._model.rank_].copy(), self._f_state)
-
-    def update(self, symbol: Any) -> Stream:
-        code, projection = self._alphabet.code(symbol), self._projection
-        if projection is None:
-            self._condition(code)
-            return self
-        if projection.limits is not None:
-            self._work[0, : self._model.rank_], self._f_state = self._model._condition(self.state, code)
-            return self
-        f = projection.f
-        f_state = self._f_state if code == GAP else f.update(self._f_state, self._alphabet[code])
-        values = np.asarray(f.value(f_state), float).ravel()
-        if len(values) < self._least_width:
-            raise StateFunctionError(f"f returned only {len(values)} numbers. Return as many as in training.")
-        self._condition_with_f(code, values)
-        self._f_state = f_state
-        return self
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        alphabet, terminates = record.alphabet(), record.value("terminates", bool)
+        n_events = len(alphabet) + terminates
+        start, readout = record.array("start", None), record.array("readout", n_events, None)
+        operators = record.array("operators", len(alphabet), len(start), readout.shape[1])
+        record.require(readout.size, "readout is empty")
+        smoothing = None
+        if record.has("smoothing"):
+            part = record.part("smoothing")
+            frequencies = part.array("frequencies", n_events)
+            is_distribution = frequencies.min() > 0 and abs(frequencies.sum() - 1) <= ROUNDING
+            part.require(is_distribution, "frequencies are no distribution")
+            fallbacks = part.array("fallbacks", len(alphabet) + 1, len(start))
+            smoothing = Smoothing(frequencies, fallbacks[:-1], part.number("floor"), part.number("damping"))
+        model = cls(
+            alphabet,
+            terminates,
+            start,
+            operators,
+            readout,
+            projection=restore_projection(record, alphabet),
+            smoothing=smoothing,
+            n_relevant=record.count("n_relevant"),
+        )
+        if smoothing is not None:  # ``_smoothed`` keeps the fallback for a gap, so it cannot be recomputed.
+            model._filter.fallbacks[-1] = fallbacks[-1]
+        return model

@@ -13,6 +13,7 @@ from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
 from psrf_hmm.limits import check_memory
 from psrf_hmm.sequences.vectors import as_rows
+from psrf_hmm.storage.files import write_model
 from psrf_hmm.validation import whole_number
 
 
@@ -64,9 +65,7 @@ class VectorModel(ABC):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model to ``path`` as arrays and JSON, for ``load``. A learner saves its ``model_``."""
-        from psrf_hmm.models.storage.files import save  # Storage imports every model.
-
-        save(self, path)
+        write_model(self, path)
 
     def _states(self, rows: Floats) -> Iterator[Any]:
         """Yield the state at each of the ``len(rows) + 1`` positions."""

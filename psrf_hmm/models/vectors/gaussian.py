@@ -1,19 +1,30 @@
 """An HMM with Gaussian emissions, as a forecaster."""
 
+from typing import Self
+
 import numpy as np
 
-from psrf_hmm.arrays import Floats, frozen
+from psrf_hmm.arrays import Floats
+from psrf_hmm.models.immutable import Immutable
+from psrf_hmm.models.parameters import ROUNDING
 from psrf_hmm.models.vectors.base import ReadoutModel
-from psrf_hmm.models.vectors.noise import Noise
+from psrf_hmm.models.vectors.noise import Noise, read_covariances
+from psrf_hmm.storage.records import Fields, Record, Writer
 
 
-class GaussianModel(ReadoutModel):
+class GaussianModel(Immutable, ReadoutModel):
     """The exact filter of a Gaussian HMM. Its state is the distribution of the next hidden state."""
 
+    _record_kind = "gaussian_hmm"
+    start: Floats
+    transitions: Floats
+    means: Floats
+    covariances: Floats
+    n_states_: int
+
     def __init__(self, start: Floats, transitions: Floats, means: Floats, covariances: Floats) -> None:
-        self.start, self.transitions = frozen(start), frozen(transitions)
-        self.means, self.covariances = frozen(means), frozen(covariances)
-        self.n_states_, self.n_features_in_ = self.means.shape
+        self._set(start=start, transitions=transitions, means=means, covariances=covariances)
+        self._set(n_states_=means.shape[0], n_features_in_=means.shape[1])
         self._dynamics, self._readout = self.transitions, self.means
         noises = [Noise(covariance) for covariance in self.covariances]
         self._whitenings = np.stack([noise.whitening for noise in noises])
@@ -34,3 +45,16 @@ class GaussianModel(ReadoutModel):
 
     def _summary(self, state: Floats) -> Floats:
         return state
+
+    def _to_record(self, writer: Writer) -> Fields:
+        return {name: getattr(self, name) for name in ("start", "transitions", "means", "covariances")}
+
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        means = record.filled("means", None, None)
+        k, d = means.shape
+        start, transitions = record.array("start", k), record.array("transitions", k, k)
+        rows = np.vstack([start, transitions])
+        is_valid = rows.min() >= 0 and np.abs(rows.sum(axis=1) - 1).max() <= ROUNDING
+        record.require(is_valid, "start or transitions are not distributions")
+        return cls(start, transitions, means, read_covariances(record, "covariances", k, d, d))

@@ -1,16 +1,19 @@
-"""A predictive state that is updated, and read, through random features."""
+"""The nonlinear model of vectors that ``KernelPSR`` learns, built on random Fourier features."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psrf_hmm.arrays import Floats, frozen
+from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError, StateFunctionError
+from psrf_hmm.models.immutable import Immutable
 from psrf_hmm.models.parameters import as_numbers
 from psrf_hmm.models.vectors.base import VectorModel
 from psrf_hmm.sequences.vectors import as_rows
+from psrf_hmm.state.probes import TOLERANCE, missing_function, name_of
+from psrf_hmm.storage.records import Fields, Record, Writer
 
 HistoryFunction = Callable[[Floats], ArrayLike]
 
@@ -49,7 +52,11 @@ class Update(NamedTuple):
 
 
 class Outlook(NamedTuple):
-    """Features of the state and f; weights from them to each coming step; and to themselves after those."""
+    """How forecasts are read from the state and f.
+
+    ``waves`` turns them into features. ``heads[i]`` maps the features to the observation i + 1 steps ahead,
+    which is clipped to ``limits``. ``leap`` maps them to the features ``len(heads)`` steps later.
+    """
 
     waves: Waves
     heads: Floats
@@ -58,7 +65,7 @@ class Outlook(NamedTuple):
 
 
 class Known(NamedTuple):
-    """The user's f, the scaling of its values, and a history with its value, by which to recognise it."""
+    """The user's f and the scaling of its values. ``load`` checks f against its values along ``probe``."""
 
     f: HistoryFunction
     scaling: Affine
@@ -74,16 +81,22 @@ class KernelState(NamedTuple):
     history: Floats
 
 
-class KernelModel(VectorModel):
+class KernelModel(Immutable, VectorModel):
     """A nonlinear filter whose state is the expected features of the future. ``KernelPSR`` learns one."""
+
+    _record_kind = "kernel"
+    rank_: int
+    _coordinates: Affine
+    _update: Update
+    _outlook: Outlook
+    _back: Floats
+    _known: Known | None
 
     def __init__(
         self, coordinates: Affine, update: Update, outlook: Outlook, back: Floats, known: Known | None = None
     ) -> None:
-        self._coordinates, self._back, self._known = Affine(*map(frozen, coordinates)), frozen(back), known
-        self._update = Update(Waves(*map(frozen, update.waves)), *map(frozen, update[1:]))
-        self._outlook = Outlook(Waves(*map(frozen, outlook.waves)), *map(frozen, outlook[1:]))
-        self.n_features_in_, self.rank_ = back.shape[1], update.weights.shape[1]
+        self._set(_coordinates=coordinates, _update=update, _outlook=outlook, _back=back, _known=known)
+        self._set(n_features_in_=back.shape[1], rank_=update.weights.shape[1])
 
     def __repr__(self) -> str:
         return f"KernelModel(rank={self.rank_}, n_features={self.n_features_in_})"
@@ -108,7 +121,7 @@ class KernelModel(VectorModel):
     def _states(self, rows: Floats) -> Iterator[KernelState]:
         state = self.initial_state()
         yield state
-        for step, row in enumerate(rows):  # Views of the history, where advance has to copy it.
+        for step, row in enumerate(rows):  # f gets views of the rows, whereas advance must copy them.
             state = self._step(state, row, rows[: step + 1])
             yield state
 
@@ -139,6 +152,49 @@ class KernelModel(VectorModel):
         rows = as_rows(history, "history", self.n_features_in_)
         return np.array([state.predictive for state in self._states(rows)])[1:]
 
+    def _to_record(self, writer: Writer) -> Fields:
+        update, outlook, known = self._update, self._outlook, self._known
+        if known:
+            writer.custom.append(known.f)
+        return {
+            "coordinates": self._coordinates._asdict(),
+            "back": self._back,
+            "window": len(outlook.heads),
+            "update": {**update.waves._asdict(), "weights": update.weights, "limits": update.limits},
+            "outlook": {
+                **outlook.waves._asdict(),
+                "heads": outlook.heads,
+                "leap": outlook.leap,
+                "limits": outlook.limits,
+            },
+            "f": known
+            and {
+                "name": name_of(known.f),
+                **known.scaling._asdict(),
+                "probe": known.probe,
+                "probe_values": known.probe_values,
+            },
+        }
+
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        back = record.filled("back", None, None)
+        c, d = back.shape
+        known = _restore_known(record.part("f"), d) if record.has("f") else None
+        m = len(known.scaling.centre) if known else 0
+
+        part = record.part("update")
+        limits = _restore_limits(part, None)
+        k = limits.shape[1]
+        waves, size = _restore_waves(part, k + m + c)
+        update = Update(waves, part.array("weights", size, k), limits)
+
+        part = record.part("outlook")
+        waves, size = _restore_waves(part, k + m)
+        heads = part.array("heads", record.count("window", 1), size, c)
+        outlook = Outlook(waves, heads, part.array("leap", size, size), _restore_limits(part, c))
+        return cls(_restore_affine(record.part("coordinates"), d, c), update, outlook, back, known)
+
 
 def along(f: HistoryFunction, rows: Floats, size: int) -> Floats:
     """Return f's value after each row: shape (n_steps, size)."""
@@ -154,3 +210,42 @@ def evaluate(f: HistoryFunction, history: Floats, size: int | None = None) -> Fl
         return as_numbers([value] if np.isscalar(value) else value, "its value", (size or "n_values",))  # type: ignore[arg-type]
     except InputError as error:
         raise StateFunctionError(f"f fails on a history of {len(history)} steps: {error}") from None
+
+
+def _restore_affine(record: Record, n_inputs: int, n_outputs: int) -> Affine:
+    return Affine(record.array("centre", n_inputs), record.array("weights", n_inputs, n_outputs))
+
+
+def _restore_limits(record: Record, size: int | None) -> Floats:
+    limits = record.filled("limits", 2, size)
+    record.require((limits[0] <= limits[1]).all(), "limits are the wrong way round")
+    return limits
+
+
+def _restore_waves(record: Record, n_inputs: int) -> tuple[Waves, int]:
+    """Return the waves, and how many features they give."""
+    phases = record.array("phases", None)
+    return Waves(record.array("frequencies", n_inputs, len(phases)), phases), 1 + n_inputs + len(phases)
+
+
+def _restore_known(record: Record, n_features: int) -> Known:
+    name, probe = record.value("name", str), record.filled("probe", None, n_features)
+    stored = record.filled("probe_values", len(probe), None)
+    scaling = _restore_affine(record, stored.shape[1], stored.shape[1])
+    if not record.custom:
+        raise missing_function(name)
+    f = next((function for function in record.custom if name_of(function) == name), record.custom[0])
+    try:
+        values = along(f, probe, stored.shape[1])
+    except Exception as error:
+        fault = f"it raised {error!r}"
+    else:
+        wrong = np.argwhere(np.abs(values - stored) > TOLERANCE * np.abs(stored).max(axis=0))
+        if not len(wrong):
+            return Known(f, scaling, probe, stored)
+        row, column = wrong[0]
+        fault = f"after {row + 1} steps it gives {values[row, column]:.9g}, not {stored[row, column]:.9g}"
+    raise StateFunctionError(
+        f"f is not the function {name!r} that this model was saved with: {fault}. Pass the same f, which "
+        "must depend on the history alone."
+    )

@@ -1,20 +1,22 @@
 """A linear system with Gaussian noise, and its exact filter."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psrf_hmm.arrays import Floats, Seed, frozen, generator
+from psrf_hmm.arrays import Floats, Seed, generator
 from psrf_hmm.errors import InputError
 from psrf_hmm.limits import check_memory
+from psrf_hmm.models.immutable import Immutable
 from psrf_hmm.models.parameters import as_numbers
 from psrf_hmm.models.vectors.base import ReadoutModel, finite
-from psrf_hmm.models.vectors.noise import Noise
+from psrf_hmm.models.vectors.noise import Noise, read_covariances
 from psrf_hmm.sequences.vectors import as_rows, as_vector_sequences
+from psrf_hmm.storage.records import Fields, Record, Writer
 from psrf_hmm.validation import whole_number
 
-_SETTLED = 1e-15  # Doubt about the state that is this small beside the noise changes no digit.
+_SETTLED = 1e-15  # A state covariance this small, relative to the noise, is taken as 0.
 
 
 class Belief(NamedTuple):
@@ -32,12 +34,21 @@ class Modes(NamedTuple):
     eigenvalue: np.ndarray
 
 
-class KalmanModel(ReadoutModel):
+class KalmanModel(Immutable, ReadoutModel):
     """A linear system in innovation form. ``SpectralKalman`` learns one.
 
     ``y = offset + observation @ x + e`` and ``x' = drift + transition @ x + gain @ e``, where e has
     covariance ``noise``. The first x is standard normal.
     """
+
+    _record_kind = "kalman"
+    transition: Floats
+    observation: Floats
+    gain: Floats
+    noise: Floats
+    offset: Floats
+    drift: Floats
+    rank_: int
 
     def __init__(
         self,
@@ -48,15 +59,17 @@ class KalmanModel(ReadoutModel):
         offset: Floats,
         drift: Floats,
     ) -> None:
-        self.transition, self.observation, self.gain = frozen(transition), frozen(observation), frozen(gain)
-        self.noise, self.offset, self.drift = frozen(noise), frozen(offset), frozen(drift)
-        self.n_features_in_, self.rank_ = self.observation.shape
+        self._set(transition=transition, observation=observation, gain=gain)
+        self._set(noise=noise, offset=offset, drift=drift)
+        self._set(n_features_in_=observation.shape[0], rank_=observation.shape[1])
         self._noise = Noise(self.noise)
         self._white_observation = self._noise.whitening.T @ self.observation
         self._information = self._white_observation.T @ self._white_observation
         self._closed_loop = self.transition - self.gain @ self.observation
-        self._dynamics = np.block([[self.transition.T, np.zeros((self.rank_, 1))], [self.drift, np.ones(1)]])
-        self._readout = np.vstack([self.observation.T, self.offset])
+        self._set(
+            _dynamics=np.block([[self.transition.T, np.zeros((self.rank_, 1))], [self.drift, np.ones(1)]]),
+            _readout=np.vstack([self.observation.T, self.offset]),
+        )
 
     def __repr__(self) -> str:
         return f"KalmanModel(rank={self.rank_}, n_features={self.n_features_in_})"
@@ -68,10 +81,11 @@ class KalmanModel(ReadoutModel):
         mean, covariance = state
         centred = observation - self.offset
         if covariance.any():
-            covariance = np.linalg.solve(np.eye(self.rank_) + covariance @ self._information, covariance)
+            widening = np.eye(self.rank_) + covariance @ self._information
+            covariance = np.asarray(np.linalg.solve(widening, covariance), np.float64)
             surprise = (centred - self.observation @ mean) @ self._noise.whitening
             mean = mean + covariance @ (surprise @ self._white_observation)
-            # Given x and y, e is known, so the step adds no doubt and the covariance dies away.
+            # Given x and y, e is known, so the step adds no uncertainty and the covariance decays.
             covariance = self._closed_loop @ covariance @ self._closed_loop.T
             if np.abs(covariance).max() * max(np.trace(self._information), 1) < _SETTLED:
                 covariance = np.zeros_like(covariance)
@@ -89,12 +103,13 @@ class KalmanModel(ReadoutModel):
         """Return the covariance of each row of ``forecast``: shape (steps, n_features, n_features)."""
         steps = whole_number(steps, "steps")
         check_memory(16 * steps * self.noise.size, f"{steps:,} covariances", "Ask for fewer steps.")
-        doubt, added = self._state_after(history).covariance, self.gain @ self.noise @ self.gain.T
+        uncertainty = self._state_after(history).covariance
+        added = self.gain @ self.noise @ self.gain.T
         covariances = np.empty((steps, *self.noise.shape))
         with np.errstate(over="ignore", invalid="ignore"):
             for step in range(steps):
-                covariances[step] = self.observation @ doubt @ self.observation.T + self.noise
-                doubt = self.transition @ doubt @ self.transition.T + added
+                covariances[step] = self.observation @ uncertainty @ self.observation.T + self.noise
+                uncertainty = self.transition @ uncertainty @ self.transition.T + added
         return finite(covariances, "covariance")
 
     def log_prob(self, X: ArrayLike, lengths: ArrayLike | None = None) -> Floats:
@@ -149,3 +164,20 @@ class KalmanModel(ReadoutModel):
         decay, turn = -np.log(np.maximum(np.abs(values), tiny)), np.abs(np.angle(values))
         speed = np.hypot(decay, turn)
         return Modes((turn > 0) * speed * sample_rate / (2 * np.pi), decay / np.maximum(speed, tiny), values)
+
+    def _to_record(self, writer: Writer) -> Fields:
+        names = "transition", "observation", "gain", "noise", "offset", "drift"
+        return {name: getattr(self, name) for name in names}
+
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        observation = record.filled("observation", None, None)
+        d, k = observation.shape
+        return cls(
+            record.array("transition", k, k),
+            observation,
+            record.array("gain", k, d),
+            read_covariances(record, "noise", d, d),
+            record.array("offset", d),
+            record.array("drift", k),
+        )

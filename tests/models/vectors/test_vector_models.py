@@ -1,5 +1,6 @@
 """What all learners of vectors promise."""
 
+import os
 import pickle
 
 import numpy as np
@@ -8,7 +9,6 @@ import pytest
 from sklearn.base import clone
 
 import psrf_hmm as ph
-from psrf_hmm import limits
 
 X = ph.datasets.wing_flutter(300)
 
@@ -104,7 +104,7 @@ def test_too_little_data_is_refused(learner):
 def test_requests_beyond_the_memory_are_refused(fitted, monkeypatch):
     with pytest.raises(ph.TooLargeError):
         fitted.forecast(X, 10**12)
-    monkeypatch.setattr(limits, "memory_limit", lambda: 10**4)
+    monkeypatch.setattr(os, "sysconf", lambda _: 140, raising=False)  # A machine with 140 pages of 140 bytes.
     with pytest.raises(ph.TooLargeError):
         clone(fitted).fit(X)
 

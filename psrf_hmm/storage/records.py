@@ -1,31 +1,37 @@
-"""Records: what a model or a state function is in a file, and checked access to their fields."""
+"""Records, which are dicts of JSON values and arrays: how they are made, and checked as they are read."""
 
 import math
 import reprlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, Protocol, Self
 
 import numpy as np
 
 from psrf_hmm.errors import InputError, InputTypeError
-from psrf_hmm.models.storage.archive import Damaged
-from psrf_hmm.models.storage.labels import describe_label, restore_label
 from psrf_hmm.sequences.alphabet import Alphabet
+from psrf_hmm.storage.archive import Damaged
+from psrf_hmm.storage.labels import restore_label
 
 Fields = dict[str, Any]
 
 
-class Kind(NamedTuple):
-    """How one class is saved. Once released, its ``name`` and the meaning of its fields never change.
+class Storable(Protocol):
+    """A class that can be saved. Once released, its kind and the meaning of its fields never change."""
 
-    ``describe`` returns JSON values and arrays. ``restore`` must refuse whatever a kernel cannot take.
-    """
+    _record_kind: str
 
-    name: str
-    cls: type
-    describe: Callable[[Any, "Writer"], Fields]
-    restore: Callable[["Record"], Any]
+    def _to_record(self, writer: "Writer") -> Fields:
+        """Return the fields to save, as JSON values and arrays."""
+
+    @classmethod
+    def _from_record(cls, record: "Record") -> Self:
+        """Rebuild the object. Kernels check no shape or index, so this must refuse any that is wrong."""
+
+
+def is_storable(instance: object) -> bool:
+    """Say whether an object's own class has a kind. A subclass would load as its base, so it has none."""
+    return "_record_kind" in vars(type(instance))
 
 
 class UnknownKind(InputError):
@@ -33,41 +39,40 @@ class UnknownKind(InputError):
 
 
 class ForeignModel(InputTypeError):
-    """A model is of a class that has no kind."""
+    """A model is of a class that cannot be saved, such as a user's own."""
 
 
 @dataclass
 class Writer:
-    """Describes models, and notes in ``custom`` the user's functions that the file will not hold."""
+    """Makes records. It notes the classes that it meets, and the user's functions, which no file holds."""
 
-    kinds: Sequence[Kind]
+    kinds: dict[str, type[Storable]] = field(default_factory=dict)
     custom: list[Any] = field(default_factory=list)
 
-    def model(self, model: Any) -> Fields:
-        """Return the record of a model, or of a learner's fitted model."""
-        if hasattr(model, "_fitted_model"):
-            model = model._fitted_model()
-        for kind in self.kinds:
-            if type(model) is kind.cls:  # A subclass would come back without its own behaviour.
-                return {"kind": kind.name, **kind.describe(model, self)}
-        raise ForeignModel(
-            f"{type(model).__name__} is not one of psrf-hmm's own classes, and a model file holds no code, "
-            "so it cannot be saved. Save its parameters yourself. "
-            "For symbols, an HMM or OperatorModel may hold them."
-        )
-
-
-def describe_labels(labels: Iterable[Any]) -> list[Any]:
-    """Return labels as JSON."""
-    return [describe_label(label) for label in labels]
+    def record(self, instance: Any) -> Fields:
+        """Return the record of a ``Storable`` object, or of a learner's fitted model."""
+        if hasattr(instance, "_fitted_model"):
+            instance = instance._fitted_model()
+        if not is_storable(instance):
+            raise ForeignModel(
+                f"{type(instance).__name__} is not one of psrf-hmm's own classes, and a model file holds no "
+                "code, so it cannot be saved. Save its parameters yourself. "
+                "For symbols, an HMM or OperatorModel may hold them."
+            )
+        self.kinds[instance._record_kind] = type(instance)
+        return {"kind": instance._record_kind, **instance._to_record(self)}
 
 
 @dataclass(frozen=True)
 class Record:
-    """The fields of one record, each checked as it is read. ``custom`` holds the user's functions."""
+    """The fields of one record, each checked as it is read.
+
+    ``custom`` holds the functions that the user passed to ``load``, and ``used`` those matched so far.
+    ``place`` says where the record is in the file, for error messages.
+    """
 
     fields: Any
-    kinds: Sequence[Kind]
+    kinds: Mapping[str, type[Storable]]
     custom: Sequence[Any]
     place: str = "model"
     used: list[Any] = field(default_factory=list)
@@ -112,12 +117,18 @@ class Record:
         self.require(not finite or np.isfinite(array).all(), f"{name} holds NaN or infinity")
         return array
 
+    def filled(self, name: str, *shape: int | None) -> Any:
+        """Return an array of floats, as ``array`` does, that is not empty."""
+        array = self.array(name, *shape)
+        self.require(array.size, f"{name} is empty")
+        return array
+
     def labels(self, name: str) -> list[Any]:
         """Return a list of labels."""
         return [restore_label(entry) for entry in self.value(name, list)]
 
     def alphabet(self, name: str = "alphabet") -> Alphabet:
-        """Return at least one label, all distinct."""
+        """Return an alphabet, which must not be empty."""
         alphabet = Alphabet(self.labels(name))
         self.require(alphabet, f"{name} is empty")
         return alphabet
@@ -127,18 +138,17 @@ class Record:
         return replace(self, fields=self.value(name, dict), place=f"{self.place}.{name}")
 
     def parts(self, name: str) -> list["Record"]:
-        """Return at least one record within this one."""
+        """Return a list of records within this one, which must not be empty."""
         entries = self.value(name, list)
         self.require(entries, f"{name} is empty")
         return [
             replace(self, fields=entry, place=f"{self.place}.{name}[{i}]") for i, entry in enumerate(entries)
         ]
 
-    def model(self, base: type = object) -> Any:
-        """Return the model that this record describes, which must be an instance of ``base``."""
+    def build(self, base: type = object, noun: str = "model") -> Any:
+        """Return the object that this record describes, which must be an instance of ``base``."""
         name = self.value("kind", str)
-        for kind in self.kinds:
-            if kind.name == name:
-                self.require(issubclass(kind.cls, base), f"a model of kind {name!r} cannot stand")
-                return kind.restore(self)
-        raise UnknownKind(f"a model of kind {name!r}")
+        if name not in self.kinds:
+            raise UnknownKind(f"a {noun} of kind {name!r}")
+        self.require(issubclass(self.kinds[name], base), f"a {noun} of kind {name!r} is not allowed")
+        return self.kinds[name]._from_record(self)

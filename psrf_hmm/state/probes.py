@@ -1,4 +1,7 @@
-"""Recognising a user's function, which no file holds, by its values on some histories."""
+"""Checking that ``load`` is given the function that a model was saved with.
+
+A file holds no code. It holds probes instead: the function's values on some fixed histories.
+"""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -9,23 +12,23 @@ from scipy.sparse import csr_array
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import Argument, StateFunctionError
-from psrf_hmm.models.storage.records import Fields, Record
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
 from psrf_hmm.state.base import StateFunction
 from psrf_hmm.state.checks import describe
+from psrf_hmm.storage.records import Fields, Record
 
 _N_SHORTEST = 128
 _LENGTHS = (*range(2, 17), 24, 32, 64, 128, 256)
 _ROUNDS = 6
 _MOST_ENTRIES = 50_000  # Keeps the probes of a wide, dense f to about a megabyte.
 _LEAST_PROBES = 16
-# Of a column's largest value. Another machine may round a single-precision f differently.
+# The difference allowed, relative to a column's largest value. Another machine may round f differently.
 TOLERANCE = 1e-6
 
 
 def name_of(function: Any) -> str:
-    """Return what the user calls a function."""
+    """Return a function's name, or that of its class."""
     return str(getattr(function, "__name__", type(function).__name__))
 
 
@@ -131,7 +134,7 @@ def _difference(f: StateFunction, histories: Sequences, stored: csr_array) -> st
         return f"gives {width} values, not {stored.shape[1]}"
     scales = np.zeros(width)
     np.maximum.at(scales, stored.indices, np.abs(stored.data))
-    scales[scales == 0] = TOLERANCE * scales.max()  # Room for rounding error round 0.
+    scales[scales == 0] = TOLERANCE * scales.max()  # Room for rounding error in a column of zeros.
     for history, (first, last) in zip(histories, itertools.pairwise(stored.indptr), strict=True):
         value, expected = _value(f, history), np.zeros(width)
         expected[stored.indices[first:last]] = stored.data[first:last]

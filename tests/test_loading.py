@@ -15,8 +15,7 @@ from saved_models import CUSTOM, FOLDER, Recency, behaviour, level, parity, shar
 
 import psrf_hmm as ph
 from psrf_hmm import state
-from psrf_hmm.models.storage.files import KINDS
-from psrf_hmm.models.storage.functions import _STOCK
+from psrf_hmm.loading import KINDS
 
 KEPT = sorted(FOLDER.glob("v*/*.psrf"))
 X = ["abcabba", "bbcaac", "cab", "aabbcc", "abab"] * 6
@@ -85,7 +84,7 @@ def test_a_new_process_gets_the_same_bits_without_scikit_learn(tmp_path):
         "print(json.dumps({path.name: behaviour(ph.load(path, [level, *CUSTOM])) for path in paths}))\n"
         "assert not {'sklearn', 'hmmlearn', 'pandas'} & set(sys.modules)"
     )
-    tests = Path(__file__).parents[1]
+    tests = Path(__file__).parent
     found = subprocess.check_output([sys.executable, "-c", code, tmp_path], cwd=tests)
     assert json.loads(found) == {name: behaviour(model) for name, model in models.items()}
 
@@ -109,8 +108,8 @@ def test_every_class_has_a_kind_and_every_kind_a_kept_file():
 
     models = descendants(ph.SequenceModel) | descendants(ph.VectorModel)
     ours = {cls for cls in models if cls.__module__.startswith("psrf_hmm.models")}
-    assert {cls for cls in ours if not cls.__abstractmethods__} <= {kind.cls for kind in KINDS}
-    assert {getattr(state, name) for name in state.__all__} - set(_STOCK) == {
+    assert {cls for cls in ours if not cls.__abstractmethods__} <= set(KINDS)
+    assert {getattr(state, name) for name in state.__all__} - set(KINDS) == {
         state.Partition,
         ph.StateFunction,
     }
@@ -118,7 +117,8 @@ def test_every_class_has_a_kind_and_every_kind_a_kept_file():
     for file in KEPT:
         with ZipFile(file) as archive:
             json.loads(archive.read("psrf-hmm.json"), object_hook=lambda entry: kept.add(entry.get("kind")))
-    names = {kind.name for kind in KINDS} | {name for name, _, _ in _STOCK.values()}
+    names = {cls._record_kind for cls in KINDS}
+    assert len(names) == len(KINDS)
     assert kept - {None} == names | {"sum", "partition", "custom"}
 
 

@@ -20,7 +20,7 @@ _DOCUMENT = "psrf-hmm.json"
 _TYPES = {"float64": "<f8", "int64": "<i8", "int32": "<i4"}
 # Bytes of memory for each byte in the file: a model copies its arrays, and JSON becomes Python objects.
 _ARRAY_GROWTH, _JSON_GROWTH = 6, 40
-_FIRST_NAME = 30  # Where a ZIP file names its first member.
+_FIRST_NAME = 30  # The byte at which a ZIP file names its first member.
 # zipfile reports a damaged header with any of these.
 _ZIP_FAULTS = (BadZipFile, EOFError, OSError, RuntimeError, OverflowError, UnicodeError, zlib.error)
 
@@ -30,7 +30,7 @@ class Damaged(Exception):
 
 
 def as_path(path: FilePath) -> Path:
-    """Return ``path``, or refuse what is no path."""
+    """Return ``path`` as a ``Path``, if it can name a file."""
     if not isinstance(path, str | os.PathLike):
         raise InputTypeError(f"path is {path!r}. Give a file name, as a str or a pathlib.Path.")
     if not os.path.basename(path):  # Path would drop a last slash, and so name another file.
@@ -89,10 +89,10 @@ def _read_members(archive: ZipFile, path: Path) -> Any:
     check_memory(needed, f"Loading {path}", "Load it on a larger machine, unless the file is damaged.")
 
     def read(name: str) -> bytes:
-        member = unread.pop(name, None)  # Once each, or a small file could fill the memory.
+        member = unread.pop(name, None)  # Reading a member many times could fill the memory.
         if member is None:
             raise Damaged(f"the member {name!r} is missing, or is used twice")
-        if member.compress_type not in (ZIP_STORED, ZIP_DEFLATED):  # Others cannot stop at a given size.
+        if member.compress_type not in (ZIP_STORED, ZIP_DEFLATED):  # Others may unpack without limit.
             raise Damaged(f"the member {name!r} has an unknown compression")
         with archive.open(member) as stream:
             return stream.read(member.file_size + 1)

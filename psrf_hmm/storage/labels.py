@@ -2,13 +2,19 @@
 
 import math
 import reprlib
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from psrf_hmm.errors import InputTypeError
-from psrf_hmm.models.storage.archive import Damaged
 from psrf_hmm.sequences.alphabet import OTHER
+from psrf_hmm.storage.archive import Damaged
+
+
+def describe_labels(labels: Iterable[Any]) -> list[Any]:
+    """Return labels as JSON."""
+    return [describe_label(label) for label in labels]
 
 
 def describe_label(label: Any) -> Any:

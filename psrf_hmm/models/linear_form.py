@@ -1,4 +1,4 @@
-"""The matrices that every linear model of sequences comes down to."""
+"""The common form of every linear model of sequences: one matrix for each symbol."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from psrf_hmm.arrays import Floats
 
 
 class LinearForm(NamedTuple):
-    """A model as a row vector that one matrix per symbol moves along.
+    """A model whose state is a row vector, which each symbol multiplies by its own matrix.
 
     A prefix has probability ``start @ operators[x1] @ ... @ operators[xn] @ mass``, and a whole string
     has the same with ``ends`` in place of ``mass``.

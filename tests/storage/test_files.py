@@ -13,8 +13,7 @@ import pytest
 from saved_models import CUSTOM, FOLDER, behaviour, level
 
 import psrf_hmm as ph
-from psrf_hmm import limits
-from psrf_hmm.models.storage.archive import read_archive, write_archive
+from psrf_hmm.storage.archive import read_archive, write_archive
 
 V1 = FOLDER / "v1"
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions and links")
@@ -138,7 +137,7 @@ def test_a_newer_or_wrong_description_is_refused(path, change, message):
 
 
 def test_a_file_that_would_fill_the_memory_is_refused_unread(path, monkeypatch):
-    monkeypatch.setattr(limits, "memory_limit", lambda: 10**6)
+    monkeypatch.setattr(os, "sysconf", lambda _: 1400, raising=False)  # A machine with 2 MB of memory.
     repack(path, compression=ZIP_DEFLATED)
     assert ph.load(path).alphabet_ == ["a", "b", "c"]
     repack(path, compression=ZIP_BZIP2)
@@ -193,3 +192,24 @@ def test_no_entry_of_a_trie_can_change_unnoticed(name, path):
             write_changed(path, tree, (name,), lambda array, shift=shift: array + shift)
             with pytest.raises(ph.InputError, match="damaged"):
                 ph.load(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "trail", "intruder"),
+    [
+        ("hmm", (), {"kind": "constant"}),
+        ("psrf", ("projection", "f"), "hmm"),
+        ("converted", ("source",), "ngram"),
+        ("mixture", ("components", 0, "model"), "kalman"),
+        ("f_of_model", ("projection", "f", "model"), "kalman"),
+        ("f_of_model", ("projection", "f", "model"), {"kind": "constant"}),
+    ],
+)
+def test_a_record_of_the_wrong_kind_for_its_place_is_refused(name, trail, intruder, path):
+    record = read_archive(V1 / f"{intruder}.psrf") if isinstance(intruder, str) else intruder
+    if trail:
+        write_changed(path, read_archive(V1 / f"{name}.psrf"), trail, lambda _: record)
+    else:
+        write_archive(path, record)
+    with pytest.raises(ph.InputError, match="damaged"):
+        ph.load(path, CUSTOM)

@@ -1,0 +1,78 @@
+"""``load``, and the list of the classes that a file may hold."""
+
+from typing import Any
+
+from psrf_hmm.models.ensemble.mixture import MixtureModel
+from psrf_hmm.models.ensemble.tilted import TiltedModel
+from psrf_hmm.models.immutable import Immutable
+from psrf_hmm.models.linear.binned import BinnedHMM
+from psrf_hmm.models.linear.hmm import HMM
+from psrf_hmm.models.linear.operator import OperatorModel
+from psrf_hmm.models.ngram import NGramModel
+from psrf_hmm.models.predictive.converted import ConvertedModel
+from psrf_hmm.models.predictive.psr import PredictiveStateModel
+from psrf_hmm.models.vectors.gaussian import GaussianModel
+from psrf_hmm.models.vectors.kernel import KernelModel
+from psrf_hmm.models.vectors.linear import KalmanModel
+from psrf_hmm.state import Belief, Constant, LastSymbols, Position, Predictions, RunLength, RunningMean
+from psrf_hmm.state.records import custom_parts
+from psrf_hmm.storage.archive import FilePath
+from psrf_hmm.storage.files import read_model
+from psrf_hmm.storage.records import Storable
+
+KINDS: tuple[type[Storable], ...] = (
+    # Models of symbols.
+    HMM,
+    BinnedHMM,
+    OperatorModel,
+    PredictiveStateModel,
+    ConvertedModel,
+    NGramModel,
+    MixtureModel,
+    TiltedModel,
+    # Models of vectors.
+    KalmanModel,
+    GaussianModel,
+    KernelModel,
+    # Stock state functions.
+    Constant,
+    LastSymbols,
+    Position,
+    RunLength,
+    RunningMean,
+    Predictions,
+    Belief,
+)
+
+
+def load(path: FilePath, f: Any = None) -> Any:
+    """Read a model that ``save`` wrote, in this release or any earlier one. No code in the file is run.
+
+    Parameters
+    ----------
+    path : str or path-like
+    f : StateFunction, callable, or list of those, optional
+        Needed only if the model uses a function of your own. Give the f that it was made with, or just your
+        own parts of it. They are checked against values that were stored. Stock functions come from the file.
+
+    Returns
+    -------
+    model
+        Of the class that was saved. A learner comes back as its ``model_``.
+
+    Raises
+    ------
+    InputError
+        If the file is damaged, foreign or from a newer release. Its subclass ``StateFunctionError`` means
+        that f is missing or differs, and ``TooLargeError`` that the model would not fit in memory.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import psrf_hmm as ph
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     ph.HMM([1], [[1]], [[0.25, 0.75]], alphabet="ht").save(f"{folder}/coin.psrf")
+    ...     load(f"{folder}/coin.psrf").top_k()
+    [('t', 0.75), ('h', 0.25)]
+    """
+    return read_model(path, KINDS, [] if f is None else custom_parts(f), base=Immutable)

@@ -1,0 +1,111 @@
+"""Running a PSR or PSR-f one symbol at a time."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from psrf_hmm.arrays import Floats
+from psrf_hmm.errors import InputError, StateFunctionError
+from psrf_hmm.kernels.psr.filtering import RAW, Filter, condition, condition_with_f, weigh_events
+from psrf_hmm.kernels.simd.vector_writer import LANES
+from psrf_hmm.models.predictive.projection import Projection
+from psrf_hmm.models.stepping import SteppingModel
+from psrf_hmm.models.stream import Stream
+from psrf_hmm.sequences.alphabet import GAP, Alphabet
+
+
+class PredictiveState(NamedTuple):
+    """The state ``b`` and the running state of f."""
+
+    vector: Floats
+    f_state: Any = None
+
+
+class Stepper(NamedTuple):
+    """A model's kernel tables and its f, with the single steps that they make."""
+
+    tables: Filter
+    projection: Projection | None
+    alphabet: Alphabet
+    rank: int
+
+    def first_state(self) -> PredictiveState:
+        """Return the state before any symbol."""
+        vector = np.zeros(self.rank)
+        vector[: len(self.tables.start)] = self.tables.start
+        return self._with_f(vector, None if self.projection is None else self.projection.f.initial())
+
+    def distribution(self, state: PredictiveState) -> Floats:
+        """Return the distribution of the next event."""
+        tables = self.tables
+        return weigh_events(
+            tables.weighing, self.workspace(state), tables.zero, tables.floor, tables.frequencies
+        )
+
+    def next_state(self, state: PredictiveState, code: int) -> PredictiveState:
+        """Return the state after a symbol's code, or after ``GAP``."""
+        work, f_state = self.workspace(state), state.f_state
+        self.conditioner(work)(code)
+        if self.projection is not None and code != GAP:
+            f_state = self.projection.f.update(f_state, self.alphabet[code])
+        return self._with_f(work[0, : self.rank], f_state)
+
+    def workspace(self, state: PredictiveState) -> Floats:
+        """Return the kernels' scratch array, with the state in its first row."""
+        if np.shape(state.vector) != (self.rank,):
+            raise InputError(
+                "This state is not one of this model. Begin with initial_state(), and use advance."
+            )
+        work = np.empty((RAW + 1, max(self.tables.weighing.shape) + LANES))
+        work[0, : self.rank] = state.vector
+        return work
+
+    def conditioner(self, work: Floats) -> partial[None]:
+        """Return a function of a code that updates the state in ``work`` in place, without f's part."""
+        tables = self.tables
+        arrays = tables.moves, tables.weighing, tables.resets, tables.frequencies
+        return partial(condition, *arrays, tables.damping, tables.zero, work)
+
+    def _with_f(self, vector: Floats, f_state: Any) -> PredictiveState:
+        if self.projection is not None:
+            vector[self.rank - self.projection.weights.shape[1] :] += self.projection.of_state(f_state)
+        return PredictiveState(vector, f_state)
+
+
+class CompiledStream(Stream):
+    """A stream that updates its state in place, with one kernel call for each symbol."""
+
+    def __init__(self, model: SteppingModel, stepper: Stepper, state: PredictiveState) -> None:
+        self._model, self._stepper = model, stepper
+        tables, self._projection, self._alphabet, self._rank = stepper
+        self._work, self._f_state = stepper.workspace(state), state.f_state
+        self._condition = stepper.conditioner(self._work)
+        arguments: tuple[Any, ...] = (*self._condition.args, tables.f_columns, tables.f_weights)
+        self._condition_with_f: Callable[..., None] = partial(condition_with_f, *arguments)
+        self._least_width = int(tables.f_columns.max(initial=-1)) + 1
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CompiledStream, (self._model, self._stepper, self.state)
+
+    @property
+    def state(self) -> PredictiveState:
+        return PredictiveState(self._work[0, : self._rank].copy(), self._f_state)
+
+    def update(self, symbol: Any) -> Stream:
+        code, projection = self._alphabet.code(symbol), self._projection
+        if projection is None:
+            self._condition(code)
+            return self
+        if projection.limits is not None:  # The kernel does not clip f.
+            self._work[0, : self._rank], self._f_state = self._stepper.next_state(self.state, code)
+            return self
+        f = projection.f
+        f_state = self._f_state if code == GAP else f.update(self._f_state, self._alphabet[code])
+        values = np.asarray(f.value(f_state), float).ravel()
+        if len(values) < self._least_width:
+            raise StateFunctionError(f"f returned only {len(values)} numbers. Return as many as in training.")
+        self._condition_with_f(code, values)
+        self._f_state = f_state
+        return self

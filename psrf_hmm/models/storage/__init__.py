@@ -1,1 +1,0 @@
-"""Saving models to files of arrays and JSON, and loading them. docs/saving.md specifies the format."""
