@@ -12,7 +12,8 @@ from numba.extending import intrinsic
 import psrf_hmm as ph
 from common import print_table
 from psrf_hmm.kernels.simd.vector_writer import LANES
-from psrf_hmm.learning.em.expectation import Forest, tables_of
+from psrf_hmm.learning.em.categorical import categorical_family, parameters_of
+from psrf_hmm.learning.em.expectation import EStep
 from speed_sections.bench import N_SYMBOLS, Bench, duration
 
 CHAINS = 12  # enough independent sums to hide the latency of a multiply-add
@@ -53,10 +54,10 @@ def shares_of_peak(bench: Bench) -> None:
             # A shared processor is not always at its best, so the peak is measured repeatedly.
             peaks.append(2 * CHAINS * LANES * n_rounds / bench.time(partial(_spin, 0.5, n_rounds)).seconds)
             sequences, n_symbols = ph.as_sequences(data.rows, alphabet=hmm.alphabet_), data.rows.size
-            forest = Forest(sequences, np.ones(len(sequences)))
-            n_parents = forest.n_nodes - len(np.unique(data.rows, axis=0))
+            e_step = EStep(categorical_family(sequences), sequences, np.ones(len(sequences)))
+            n_parents = e_step.n_nodes - len(np.unique(data.rows, axis=0))
             for kernel, call, n_multiply_adds in (
-                ("E-step", partial(forest.expect, tables_of(hmm)), 3 * k * k * n_parents),
+                ("E-step", partial(e_step.expect, parameters_of(hmm)), 3 * k * k * n_parents),
                 ("HMM.log_prob", partial(hmm.log_prob, sequences), k * k * (n_symbols - len(sequences))),
                 ("PSR.log_prob", partial(psr.log_prob, sequences), k * (k + N_SYMBOLS) * n_symbols),
             ):

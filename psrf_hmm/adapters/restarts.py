@@ -9,6 +9,7 @@ from psrf_hmm.adapters.em_run import Outcome, Problem
 from psrf_hmm.adapters.parameters import Parameters
 from psrf_hmm.arrays import Floats
 from psrf_hmm.kernels.threads import count_threads
+from psrf_hmm.learning.em.categorical import categorical_family
 from psrf_hmm.learning.em.settings import check_settings
 from psrf_hmm.learning.em.starts import random_start
 from psrf_hmm.learning.estimator import Learner
@@ -16,7 +17,7 @@ from psrf_hmm.limits import check_memory
 from psrf_hmm.models.linear.hmm import HMM
 from psrf_hmm.sequences.ragged import Sequences
 
-# With none at all, a state seen only in last position has no transitions, and the fit cannot be scored.
+# With no pseudocount, a state seen only in last position has no transitions, and the fit cannot be scored.
 _LEAST_PSEUDOCOUNT = 1e-10
 
 Run = Callable[[Problem, Parameters], Outcome]
@@ -52,7 +53,7 @@ class RestartedEM(Learner):
         guesses = (random_guess(sequences, weights, self.n_states, rng) for _ in range(self.n_restarts))
         outcomes = Parallel(n_processes, max_nbytes=None)(delayed(run)(problem, guess) for guess in guesses)
 
-        # A library's own last figure precedes its last update, so each fit is scored afresh.
+        # The libraries report the likelihood from before their last update, so each fit is scored again.
         models = [HMM(**outcome.parameters._asdict(), alphabet=sequences.alphabet) for outcome in outcomes]
         best = int(np.argmax([model.log_prob(sequences) @ weights for model in models]))
         self.n_states_ = int(self.n_states)
@@ -74,6 +75,6 @@ def random_guess(
     sequences: Sequences, weights: Floats, n_states: int, rng: np.random.Generator
 ) -> Parameters:
     """Draw the same kind of start as our own EM does."""
-    moves, emissions = random_start(sequences, weights, n_states, rng)
+    moves, emissions = random_start(categorical_family(sequences), sequences, weights, n_states, rng)
     ends = moves[:-1, -1].copy() if sequences.terminates else None
     return Parameters(moves[-1, :-1].copy(), moves[:-1, :-1].copy(), emissions, ends, float(moves[-1, -1]))

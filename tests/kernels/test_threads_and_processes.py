@@ -8,11 +8,11 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pytest
+from brute_force import random_parameters
 from sklearn.base import clone
 
 import psrf_hmm as ph
 from psrf_hmm.kernels.threads import count_threads, map_threads
-from psrf_hmm.learning.em import expectation as em_counts
 
 TRUTH = ph.datasets.random_hmm(4, 6)
 
@@ -20,17 +20,15 @@ TRUTH = ph.datasets.random_hmm(4, 6)
 @pytest.mark.parametrize(
     "learner",
     [
-        ph.BaumWelch(init=TRUTH, max_iter=5),
-        ph.BaumWelch(3, n_restarts=1, max_iter=5),
+        ph.BaumWelch(init=ph.HMM(**random_parameters(0, 8, 6)), max_iter=5),
+        ph.BaumWelch(8, n_restarts=1, max_iter=5),
         ph.PSR(),
         ph.PSRF(ph.state.LastSymbols(1)),
     ],
     ids=["EM", "search", "PSR", "PSRF"],
 )
-def test_results_do_not_depend_on_the_number_of_threads(learner, monkeypatch):
-    monkeypatch.setattr(em_counts, "_WORK_WORTH_A_THREAD", 0)
-    monkeypatch.setattr(em_counts, "_TREE_SYMBOLS", 256)
-    data = TRUTH.sample(100, length=20, random_state=0)
+def test_results_do_not_depend_on_the_number_of_threads(learner):
+    data = TRUTH.sample(500, length=80, random_state=0)  # EM uses one thread on much less.
     one, three = (clone(learner).set_params(n_jobs=n_jobs).fit(data).log_prob(data) for n_jobs in (1, 3))
     np.testing.assert_allclose(three, one, rtol=1e-8)
 
@@ -53,19 +51,21 @@ def test_n_jobs_means_what_it_does_in_scikit_learn():
 
 
 @pytest.mark.parametrize("n_jobs", [None, 1, 2])
-def test_em_uses_as_many_threads_as_it_is_given_and_leaves_none(n_jobs, monkeypatch):
-    meeting, seen, sweep = threading.Barrier(n_jobs or 1, timeout=60), set(), em_counts.sweep
-
-    def watched(*arguments):
-        seen.add(threading.get_ident())
-        meeting.wait()
-        return sweep(*arguments)
-
-    monkeypatch.setattr(em_counts, "sweep", watched)
-    before = set(threading.enumerate())
-    ph.BaumWelch(init=TRUTH, max_iter=1, n_jobs=n_jobs).fit(TRUTH.sample(1000, length=100, random_state=0))
+def test_em_uses_as_many_threads_as_it_is_given_and_leaves_none(n_jobs):
+    data, before = TRUTH.sample(1000, length=100, random_state=0), set(threading.enumerate())
+    seen = {threading.get_ident()}
+    threading.setprofile(lambda *_: seen.add(threading.get_ident()))
+    try:
+        ph.BaumWelch(init=TRUTH, max_iter=1, n_jobs=n_jobs).fit(data)
+    finally:
+        threading.setprofile(None)
     assert len(seen) == (n_jobs or 1)
     assert set(threading.enumerate()) <= before
+
+
+def test_the_threads_work_at_the_same_time():
+    meeting = threading.Barrier(2, timeout=60)
+    assert sorted(map_threads(lambda _: meeting.wait(), range(2), 2)) == [0, 1]
 
 
 def test_work_comes_back_in_order_and_errors_reach_the_caller():

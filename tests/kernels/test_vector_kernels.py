@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from scipy.special import logsumexp
 
 import psrf_hmm as ph
-from psrf_hmm.learning.em.expectation import Forest, tables_of
+from psrf_hmm.learning.em.categorical import categorical_family, parameters_of
+from psrf_hmm.learning.em.expectation import EStep
 from psrf_hmm.models.predictive.psr import PredictiveStateModel, Smoothing
 
 sizes = st.sampled_from([1, 2, 3, 4, 5, 8, 9, 16, 17, 25, 33, 57])
@@ -56,13 +57,13 @@ def test_sequences_scored_side_by_side_get_their_own_scores(seed, k, lengths, sh
 def test_the_e_step_is_the_gradient_of_the_score(seed, k, lengths):
     rng = np.random.default_rng(seed)
     hmm, data = random_hmm(rng, k, 2), ragged(rng, 2, lengths).with_terminates(True)
-    weights, model = rng.random(len(data)) + 0.1, tables_of(hmm)
-    forest = Forest(data, weights)
-    value, counts = forest.expect(model)
+    weights, model = rng.random(len(data)) + 0.1, parameters_of(hmm)
+    e_step = EStep(categorical_family(data), data, weights)
+    value, counts = e_step.expect(model)
     assert value == pytest.approx(weights @ hmm.log_prob(data), rel=1e-10)
     slopes, step = [rng.standard_normal(table.shape) for table in model], 1e-6
     ahead, behind = (
-        forest.log_likelihood(
+        e_step.log_likelihood(
             model._make(table * np.exp(by * s) for table, s in zip(model, slopes, strict=True))
         )
         for by in (step, -step)

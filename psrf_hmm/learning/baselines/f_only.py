@@ -44,7 +44,7 @@ class FOnly(Learner):
     ----------
     model_ : PredictiveStateModel
     ridge_ : float
-        How many imagined events each entry of f is shrunk with.
+        The strength of the shrinkage, as a number of imagined events for each entry of f.
     floor_ : float
         The weight of the event frequencies in each prediction, against about 1 for the fit.
 
@@ -111,7 +111,7 @@ class _Regression:
             (np.ones(len(events)), events, np.arange(len(events) + 1)), (len(events), n_events)
         )
         self.gram, self.cross = weighted @ scaled, (weighted @ outcomes).toarray()
-        # The mix of f's entries that is nearest to a constant carries the frequencies.
+        # The prior predicts the event frequencies, through the combination of f that is nearest to 1.
         constant = self._solve(1e-9 * supports + (squares == 0), self.cross.sum(axis=1))
         self.prior = np.outer(constant, self.frequencies)
 

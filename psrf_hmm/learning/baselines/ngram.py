@@ -8,8 +8,8 @@ A dot sums over events, and each context length has its own discount ``d`` and s
 grams have their plain counts ``c``. Shorter ones count ``t`` of each gram that they are the suffix of. With
 power 0 that is interpolated Kneser-Ney; higher powers suit small alphabets, where every gram is frequent.
 
-Those reduced counts suit a long context that was never seen, and not one that a gap has cut short. After a
-gap, what the reduction took is put back, which gives the same formula with plain counts in place of ``c``.
+The reduced counts are meant for backing off from a long context that was never seen. They are wrong for a
+context that is short because of a gap, so after a gap the same formula is used with plain counts.
 """
 
 from collections.abc import Iterable
@@ -19,7 +19,6 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Floats, Indices, Seed
-from psrf_hmm.errors import InputError
 from psrf_hmm.kernels.ngram import lengthen_grams, tune_smoothing
 from psrf_hmm.learning.estimator import Learner
 from psrf_hmm.limits import check_memory
@@ -27,7 +26,7 @@ from psrf_hmm.models.ngram import NGramModel, Trie
 from psrf_hmm.sequences.alphabet import GAP
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.splitting import Fold, hold_out
-from psrf_hmm.validation import whole_number
+from psrf_hmm.validation import whole_number_or_auto
 
 _ORDERS = (1, 2, 3, 4, 5, 6, 8, 10, 13, 16)
 _POWERS = (0.5, 0.0, 1.0)
@@ -112,7 +111,7 @@ def _tokens(sequences: Sequences, weights: Floats) -> tuple[Codes, Floats]:
 
 
 def _adjusted_counts(levels: list[_Level], power: float) -> list[tuple[Floats, Floats]]:
-    """Return ``c`` and ``t`` for each level. What no longer gram covers, as at a start, counts in full."""
+    """Return ``c`` and ``t`` for each level. Occurrences that no longer gram contains count in full."""
     adjusted: list[tuple[Floats, Floats]] = []
     for index in reversed(range(len(levels))):
         counts = levels[index].counts
@@ -125,11 +124,14 @@ def _adjusted_counts(levels: list[_Level], power: float) -> list[tuple[Floats, F
 
 
 def _with_grams_after_gaps(trie: Trie, levels: list[_Level], parts: list[Floats], totals: Floats) -> Trie:
-    """Add, below the end's node, each gram whose count was reduced. ``totals`` holds ``c(u.) + s``."""
+    """Return the trie with the grams to use after a gap, which have plain counts in place of reduced ones.
+
+    They hang below the node of the end, which has no other children. ``totals`` holds ``c(u.) + s``.
+    """
     n_nodes, end_node = len(trie.symbols), len(levels[0].symbols) - 1
     bounds = np.cumsum([1, *(len(level.symbols) for level in levels)])
     parents = np.append(0, np.repeat(np.arange(n_nodes), np.diff(trie.first_children)))
-    # A level lists the grams from the start mark last. No gap comes before those, so they give nothing back.
+    # The grams that begin with the start mark come last in a level. They never follow a gap, so are skipped.
     firsts, taken = [end_node + 1], np.zeros(n_nodes)
     for level, part, low, high in zip(levels[1:], parts[1:], bounds, bounds[1:], strict=False):
         firsts.append(trie.first_children[firsts[-1]])
@@ -203,7 +205,7 @@ def fit_ngram(
 def _tune(
     splits: list[_Grams], order: int, power: float, start: Floats, scale: float
 ) -> tuple[float, Floats]:
-    """Return the best held-out log-likelihood, times ``scale``, and the knobs that give it."""
+    """Return the best held-out log-likelihood, times ``scale``, and the discounts and strengths for it."""
     depths, suffixes, facts, n_rows = [np.zeros(1, np.int64)], [np.zeros(1, np.int64)], [np.zeros((1, 5))], 1
     for grams in splits:
         levels, rows = grams.up_to(order), np.zeros(1, np.int64)
@@ -222,9 +224,9 @@ def _tune(
             rows[used] = n_rows + np.arange(len(used))
             n_rows += len(used)
     depth = np.concatenate(depths)
-    knobs = start[np.minimum(np.arange(depth.max() + 1), len(start) - 1)]
+    parameters = start[np.minimum(np.arange(depth.max() + 1), len(start) - 1)]
     arrays = depth, np.concatenate(suffixes), np.concatenate(facts)
-    return tune_smoothing(*arrays, 1 / splits[0].n_events, knobs, np.zeros((n_rows, 2))), knobs
+    return tune_smoothing(*arrays, 1 / splits[0].n_events, parameters, np.zeros((n_rows, 2))), parameters
 
 
 def choose_ngram(splits: list[Fold], order: int | None = None) -> tuple[int, Smoothing]:
@@ -241,19 +243,19 @@ def choose_ngram(splits: list[Fold], order: int | None = None) -> tuple[int, Smo
     if not n_events:
         return order or 2, Smoothing()
     scale, power = n_events / weight, _POWERS[0]
-    best, knobs, chosen, misses = -np.inf, np.zeros((1, 2)), 1, 0
+    best, parameters, chosen, misses = -np.inf, np.zeros((1, 2)), 1, 0
     for candidate in (order,) if order else _ORDERS:
-        score, tuned = _tune(counted, candidate, power, knobs, scale)
-        # More knobs always fit the held-out data a little better, which is no reason for a longer context.
+        score, tuned = _tune(counted, candidate, power, parameters, scale)
+        # More parameters always fit a little better, so a longer context must win by a margin.
         if score > best + 1 + 1e-4 * n_events:
-            best, knobs, chosen, misses = score, tuned, candidate, 0
+            best, parameters, chosen, misses = score, tuned, candidate, 0
         elif (misses := misses + 1) == _PATIENCE:
             break
     for other in _POWERS[1:]:
-        score, tuned = _tune(counted, chosen, other, knobs, scale)
+        score, tuned = _tune(counted, chosen, other, parameters, scale)
         if score > best:
-            best, knobs, power = score, tuned, other
-    discounts, strengths = 1 / (1 + np.exp(-knobs[:, 0])), np.exp(knobs[:, 1])
+            best, parameters, power = score, tuned, other
+    discounts, strengths = 1 / (1 + np.exp(-parameters[:, 0])), np.exp(parameters[:, 1])
     return chosen, Smoothing(power, tuple(discounts.tolist()), tuple(strengths.tolist()))
 
 
@@ -302,8 +304,6 @@ class NGram(Learner):
         self.random_state = random_state
 
     def _fit(self, sequences: Sequences, weights: Floats) -> NGramModel:
-        if isinstance(self.order, str) and self.order != "auto":
-            raise InputError(f"order is {self.order!r}. Give a whole number from 1 up, or 'auto'.")
-        order = None if self.order == "auto" else whole_number(self.order, "order")
+        order = whole_number_or_auto(self.order, "order")
         self.order_, smoothing = choose_ngram(hold_out(sequences, weights, 5, self._rng()), order)
         return fit_ngram(sequences, weights, self.order_, smoothing)

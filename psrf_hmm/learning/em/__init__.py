@@ -1,1 +1,5 @@
-"""Learning HMMs by expectation maximisation."""
+"""Learning HMMs by expectation maximisation (EM).
+
+``search``, ``iterate``, ``starts`` and ``expectation`` work for any ``family.Family``, which pairs
+``transitions`` with one kind of emissions. ``categorical`` is the kind that emits symbols.
+"""

@@ -17,12 +17,12 @@ from psrf_hmm.models.stepping import first_positions, last_positions
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.validation import whole_number
 
-# An endless model does not say which lengths it is good for. Each of these gets as many symbols.
+# An endless model has no lengths of its own, so equally many symbols are sampled at each of these.
 _LENGTHS = (4, 16, 64)
 _LEAST_SEQUENCES = 16
 _EVENTS_PER_CHECK = 8  # Whole distributions are compared, so a smaller sample will do.
 _BYTES_PER_EVENT = 200
-# More than BaumWelch's own: with so much data, nearly all that is lost would be lost to local optima.
+# Above BaumWelch's defaults, because with this much data local optima are the main source of error.
 _N_RESTARTS, _MAX_ITER = 16, 500
 
 
@@ -90,7 +90,7 @@ def to_hmm(
 
 
 def _reporting(hmm: HMM, source: Any, divergence: float, error: float) -> HMM:
-    """Return a copy with the report and any bins of ``source``, since the caller may hold ``hmm``."""
+    """Return a copy of ``hmm`` that has the divergence, and the bins of ``source`` if it has any."""
     chain, rest = (hmm.start, hmm.transitions, hmm.emissions), (hmm.alphabet_, hmm.ends, hmm.empty)
     if isinstance(source, BinnedHMM):
         result: HMM = BinnedHMM(*chain, source.edges, *rest, source.counts)

@@ -1,4 +1,4 @@
-"""Our own EM as a learner."""
+"""The learner that fits categorical HMMs with this library's own EM."""
 
 from collections.abc import Iterable
 from typing import Any, Literal
@@ -8,11 +8,13 @@ import numpy as np
 from psrf_hmm.arrays import Floats, Seed
 from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.kernels.threads import count_threads
-from psrf_hmm.learning.em.expectation import Forest, Tables, hmm_of, tables_of
+from psrf_hmm.learning.em.categorical import categorical_family, flat_prior, hmm_of, parameters_of
+from psrf_hmm.learning.em.expectation import EStep
+from psrf_hmm.learning.em.family import Counts, Family, Parameters
 from psrf_hmm.learning.em.iterate import iterate
-from psrf_hmm.learning.em.priors import flat_prior, learned_prior, maximise, weak_prior
-from psrf_hmm.learning.em.search import N_STARTS, search_hmm
+from psrf_hmm.learning.em.search import N_STARTS, search
 from psrf_hmm.learning.em.settings import check_settings
+from psrf_hmm.learning.em.starts import PredictiveStates
 from psrf_hmm.learning.estimator import Learner
 from psrf_hmm.learning.spectral.learners import PSR
 from psrf_hmm.models.linear.hmm import HMM
@@ -20,7 +22,7 @@ from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.splitting import subsample
 
-# Too little to change an iterate, yet it gives a state that is never left a valid row.
+# Too small to change any estimate. It only gives a valid row to a state that the data never leaves.
 _LEAST_PSEUDOCOUNT = 1e-50
 _SPECTRAL_POSITIONS = 20_000
 
@@ -42,7 +44,7 @@ class BaumWelch(Learner):
     max_iter : int
         The most updates on all the data, after the search.
     tol : float
-        Those stop when an update changes the total log-likelihood by less than this.
+        The updates stop when one changes the total log-likelihood by less than this.
     prior : float or "auto"
         The Dirichlet prior of every row: each count gets ``prior - 1`` more, so 1 is no prior. "auto"
         learns how far to shrink each row towards the average row.
@@ -56,7 +58,7 @@ class BaumWelch(Learner):
     n_iter_ : int
         The updates that were made after the search.
     converged_ : bool
-        Whether they met ``tol``. It is False if they were only cut off by ``max_iter``.
+        Whether the updates met ``tol`` within ``max_iter``.
 
     Examples
     --------
@@ -103,55 +105,62 @@ class BaumWelch(Learner):
     def _fit(self, sequences: Sequences, weights: Floats) -> HMM:
         check_settings(self.get_params(deep=False), may_be_auto=("n_states", "prior"))
         n_states = None if self.n_states == "auto" else int(self.n_states)
-        forest = Forest(sequences, weights, count_threads(self.n_jobs))
-        forest.check_size(n_states or 1)
+        family = categorical_family(sequences)
+        e_step = EStep(family, sequences, weights, count_threads(self.n_jobs))
+        e_step.check_size(n_states or 1)
         if isinstance(self.init, HMM):
             start = _given_start(self.init, n_states, sequences)
         else:
-            start = tables_of(self._search(sequences, weights, n_states))
+            start = self._search(family, sequences, weights, n_states)
         allowed = [table > 0 for table in start]
 
-        def prior_of(counts: Tables, is_final: bool = False) -> Tables:
+        def prior_of(counts: Counts, is_final: bool = False) -> Counts:
             if self.prior == "auto":
-                prior = (learned_prior if is_final else weak_prior)(counts, forest.terminates)
+                prior = family.learned_prior(counts) if is_final else family.weak_prior(counts)
             else:
                 pseudocount = max(float(self.prior) - 1, _LEAST_PSEUDOCOUNT)
-                prior = flat_prior(pseudocount, counts, forest.terminates)
-            return Tables(*map(np.multiply, prior, allowed))
+                prior = flat_prior(family, pseudocount, counts)
+            return Counts(*map(np.multiply, prior, allowed))
 
-        counts, self.n_iter_, self.converged_ = iterate(forest, start, prior_of, self.max_iter, self.tol)
+        counts, self.n_iter_, self.converged_ = iterate(e_step, start, prior_of, self.max_iter, self.tol)
         self.n_states_ = start.n_states
-        return hmm_of(maximise(counts, prior_of(counts, True)), sequences.alphabet, forest.terminates)
+        return hmm_of(family.maximise(counts, prior_of(counts, is_final=True)), sequences)
 
-    def _search(self, sequences: Sequences, weights: Floats, n_states: int | None) -> HMM:
+    def _search(
+        self, family: Family, sequences: Sequences, weights: Floats, n_states: int | None
+    ) -> Parameters:
         if not isinstance(self.init, str) or self.init not in ("spectral", "random"):
             raise InputError(
                 f"init is {self.init!r}. Give 'spectral', 'random' or an HMM, such as a fitted learner's "
                 "model_ or what from_hmmlearn makes."
             )
         rng = self._rng()
-        return search_hmm(
+        return search(
+            family,
             sequences,
             weights,
             rng,
             n_states=n_states,
-            closed_form=_closed_form(sequences, weights, rng) if self.init == "spectral" else None,
+            predictive_states=_predictive_states(sequences, weights, rng)
+            if self.init == "spectral"
+            else None,
             n_threads=count_threads(self.n_jobs),
             n_starts=int(self.n_restarts),
         )
 
 
-def _closed_form(
+def _predictive_states(
     sequences: Sequences, weights: Floats, rng: np.random.Generator
-) -> PredictiveStateModel | None:
+) -> PredictiveStates | None:
+    """Fit a PSR to a sample, for spectral starts. Return None if the sample is all gaps."""
     sample, sample_weights = subsample(sequences, weights, _SPECTRAL_POSITIONS, rng)
     if sample.codes.max() < 0:
         return None
     model = PSR(random_state=rng).fit(sample, sample_weight=sample_weights).model_
-    return model if isinstance(model, PredictiveStateModel) else None
+    return model._states if isinstance(model, PredictiveStateModel) else None
 
 
-def _given_start(hmm: HMM, n_states: int | None, sequences: Sequences) -> Tables:
+def _given_start(hmm: HMM, n_states: int | None, sequences: Sequences) -> Parameters:
     if n_states not in (None, hmm.n_states):
         raise InputError(
             Argument("n_states"),
@@ -169,5 +178,5 @@ def _given_start(hmm: HMM, n_states: int | None, sequences: Sequences) -> Tables
             "init has other labels than alphabet and unknown ask for. Leave those two out, or give an HMM "
             "with a column of emissions for each label."
         )
-    moves, emissions = tables_of(hmm)
-    return Tables(moves, emissions[:, [hmm.alphabet_.code(label) for label in sequences.alphabet]])
+    transitions, emissions = parameters_of(hmm)
+    return Parameters(transitions, emissions[:, [hmm.alphabet_.code(label) for label in sequences.alphabet]])

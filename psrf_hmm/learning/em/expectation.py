@@ -1,4 +1,9 @@
-"""The E-step: training data laid out as trees of prefixes, and its expected counts under an HMM."""
+"""The E-step: the expected counts of the training data under an HMM.
+
+The sequences are merged into trees of prefixes, so that the work on a shared prefix is done once. The kernel
+sees only transitions and a row of likelihoods for each code. ``Emissions`` makes those rows, and turns the
+posteriors that come back into its own statistics.
+"""
 
 from typing import NamedTuple
 
@@ -10,52 +15,22 @@ from psrf_hmm.kernels.hmm.prefix_trees import BOTTOM, IS_LAST, ROOT, TOP, build_
 from psrf_hmm.kernels.simd.rows import zero_rows
 from psrf_hmm.kernels.simd.vector_writer import LANES
 from psrf_hmm.kernels.threads import map_threads
+from psrf_hmm.learning.em.family import Counts, Family, Parameters
 from psrf_hmm.limits import check_memory
-from psrf_hmm.models.linear.hmm import HMM
-from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 
-_TREE_SYMBOLS = 2048  # so that a tree's rows stay in the cache
-_SEQUENCES_ABREAST = 16
+_TREE_SYMBOLS = 2048  # Trees are small, so that their rows stay in the cache.
+_SEQUENCES_PER_TREE = 16
 _MOST_TREE_SYMBOLS = 65_536
 _SPAN_NODES = 8192
 _COPIES_OF_MODEL = 24
-# Work is nodes times (states + 8) squared, of which a thread does about 1e10 a second.
+# Work is measured as n_nodes * (n_states + 8) ** 2. A thread does about 1e10 of it in a second.
 _WORK_WORTH_A_THREAD = 8e6
 _WORK_PER_CALL = 2e9  # Ctrl-C gets through between calls.
 
 
-class Tables(NamedTuple):
-    """An HMM's probabilities, or the expected counts of the same events.
-
-    ``moves`` is (k + 1, k + 1): its last row is the start, and its last column the end, which is 0 for an
-    endless process. ``emissions`` is (k, n_symbols).
-    """
-
-    moves: Floats
-    emissions: Floats
-
-    @property
-    def n_states(self) -> int:
-        return len(self.emissions)
-
-
-def tables_of(hmm: HMM) -> Tables:
-    """Return an HMM's probabilities."""
-    ends = np.zeros(hmm.n_states) if hmm.ends is None else hmm.ends
-    moves = np.column_stack([np.vstack([hmm.transitions, hmm.start]), np.append(ends, hmm.empty)])
-    return Tables(moves, hmm.emissions)
-
-
-def hmm_of(tables: Tables, alphabet: Alphabet, terminates: bool) -> HMM:
-    """Return the HMM that has these probabilities."""
-    moves = tables.moves
-    ends = moves[:-1, -1] if terminates else None
-    return HMM(moves[-1, :-1], moves[:-1, :-1], tables.emissions, alphabet, ends, moves[-1, -1])
-
-
 class _Trees(NamedTuple):
-    """What ``kernels.prefix_trees`` fills."""
+    """The arrays that ``kernels.hmm.prefix_trees`` describes and fills."""
 
     parents: Codes
     symbols: Codes
@@ -72,10 +47,11 @@ class _Scratch(NamedTuple):
     backward: Floats
 
 
-class Forest:
-    """Weighted sequences, ready for many E-steps."""
+class EStep:
+    """The E-step on one set of weighted sequences, prepared once and then run for many models."""
 
-    def __init__(self, sequences: Sequences, weights: Floats, n_threads: int = 1) -> None:
+    def __init__(self, family: Family, sequences: Sequences, weights: Floats, n_threads: int = 1) -> None:
+        self.family = family
         self.terminates, self.n_symbols = bool(sequences.terminates), len(sequences.alphabet)
         self.empty_weight = float(weights[sequences.lengths == 0].sum()) * self.terminates
         self.n_events = float(weights @ (sequences.lengths + self.terminates))
@@ -100,21 +76,21 @@ class Forest:
             "Use fewer states or jobs, or cut long sequences into pieces.",
         )
 
-    def log_likelihood(self, model: Tables) -> float:
-        """Return the weighted log-likelihood alone, in a third of the time."""
+    def log_likelihood(self, model: Parameters) -> float:
+        """Return the weighted log-likelihood alone, in a third of the time of ``expect``."""
         return self._run(model, False)[0]
 
-    def expect(self, model: Tables) -> tuple[float, Tables]:
+    def expect(self, model: Parameters) -> tuple[float, Counts]:
         """Return the weighted log-likelihood and the expected counts, which mean nothing if it is -inf."""
         k = model.n_states
         log_likelihood, sums = self._run(model, True)
         moves = np.zeros((k + 1, k + 1))
         moves[:, :k], moves[:k, k] = sums[: k + 1, :k], sums[k + 1, :k]
-        moves *= model.moves
+        moves *= model.transitions
         moves[k, k] = self.empty_weight
-        return log_likelihood, Tables(moves, sums[k + 2 : -1, :k].T)
+        return log_likelihood, Counts(moves, self.family.emissions.counts(sums[k + 2 : -1, :k]))
 
-    def _run(self, model: Tables, wants_counts: bool) -> tuple[float, Floats]:
+    def _run(self, model: Parameters, wants_counts: bool) -> tuple[float, Floats]:
         k = model.n_states
         width = k + -k % LANES
         if not self._scratches or self._scratches[0].forward.shape[1] != width:
@@ -122,29 +98,35 @@ class Forest:
             self._scratches.clear()
             self._scratches += [self._new_scratch(width) for _ in range(self._n_threads)]
         padded = zero_rows(2 * k + 3 + self.n_symbols, width)
-        moves, moves_back, gates = padded[: k + 2], padded[k + 2 : 2 * k + 2], padded[2 * k + 2 :]
-        moves[:-1, :k], moves_back[:, :k] = model.moves[:, :k], model.moves[:k, :k].T
-        moves[-1, :k] = model.moves[:k, k] if self.terminates else 1.0
-        gates[:-1, :k], gates[-1, :k] = model.emissions.T, 1.0
+        moves, moves_back, likelihoods = padded[: k + 2], padded[k + 2 : 2 * k + 2], padded[2 * k + 2 :]
+        moves[:-1, :k], moves_back[:, :k] = model.transitions[:, :k], model.transitions[:k, :k].T
+        moves[-1, :k] = model.transitions[:k, k] if self.terminates else 1.0
+        likelihoods[:-1, :k], likelihoods[-1, :k] = self.family.emissions.likelihoods(model.emissions), 1.0
         if (k, wants_counts) not in self._plans:
             self._plans[k, wants_counts] = self._plan((k + 8) ** 2, wants_counts)
         plan = self._plans[k, wants_counts]
-        sums = [zero_rows(k + 2 + len(gates), width) for _ in plan[0]]
+        sums = [zero_rows(k + 2 + len(likelihoods), width) for _ in plan[0]]
 
         def visit(share: tuple[Indices, _Scratch, Floats]) -> float:
             visits, scratch, own = share
-            tables = k, moves, moves_back, gates
-            return sweep(visits, *self._trees[:-1], *tables, *scratch, own[: k + 2], own[k + 2 :])
+            arrays = k, moves, moves_back, likelihoods
+            return sweep(visits, *self._trees[:-1], *arrays, *scratch, own[: k + 2], own[k + 2 :])
 
         total = 0.0
-        for wave in plan:
-            total += sum(map_threads(visit, zip(wave, self._scratches, sums, strict=False), len(wave)))
+        for calls_at_once in plan:
+            total += sum(
+                map_threads(
+                    visit, zip(calls_at_once, self._scratches, sums, strict=False), len(calls_at_once)
+                )
+            )
         if self.empty_weight:
-            total += self.empty_weight * np.log(model.moves[k, k]) if model.moves[k, k] else -np.inf
+            total += (
+                self.empty_weight * np.log(model.transitions[k, k]) if model.transitions[k, k] else -np.inf
+            )
         return (total if np.isfinite(total) else -np.inf), sum(sums[1:], sums[0])
 
     def _plan(self, work_per_node: int, wants_counts: bool) -> list[list[Indices]]:
-        """Return the visits of each thread in each wave. A tree stays with one thread."""
+        """Divide the visits into rounds, each of one kernel call per thread. A tree stays with one thread."""
         wanted = slice(None) if wants_counts else self._visits[:, -1] == 0
         visits, work = self._visits[wanted], self._visit_nodes[wanted] * work_per_node
         n_threads = self._n_threads if self.n_nodes * work_per_node > _WORK_WORTH_A_THREAD else 1
@@ -153,7 +135,7 @@ class Forest:
         most = max(done.max(initial=0) for _, done in shares)
         limits = np.arange(_WORK_PER_CALL, most, _WORK_PER_CALL)
         calls = [np.split(own, np.searchsorted(done, limits)) for own, done in shares]
-        return [list(wave) for wave in zip(*calls, strict=True)]
+        return [list(calls_at_once) for calls_at_once in zip(*calls, strict=True)]
 
     def _new_scratch(self, width: int) -> _Scratch:
         return _Scratch(
@@ -165,7 +147,7 @@ class Forest:
 
 
 def _schedule(spans: Indices, sizes: Indices) -> tuple[Indices, Indices]:
-    """Return the visits that go down each tree and back up, and how many nodes each has."""
+    """Return the visits to spans, down each tree and then back up, and the number of nodes in each."""
     numbers, goes_up = np.tile(np.arange(len(spans)), 2), np.repeat([0, 1], len(spans))
     order = np.lexsort((np.where(goes_up, -numbers, numbers), goes_up, spans[numbers, ROOT]))
     return np.column_stack([spans[numbers], goes_up])[order], sizes[numbers[order]]
@@ -175,8 +157,8 @@ def _build(sequences: Sequences, weights: Floats) -> _Trees:
     n_symbols, order = len(sequences.alphabet), _by_prefix(sequences)
     starts, ends = sequences.offsets[order], sequences.offsets[order + 1]
     lengths, total = ends - starts, len(sequences.codes)
-    abreast = min(_SEQUENCES_ABREAST * total // max(len(order), 1), _MOST_TREE_SYMBOLS)
-    size = max(_TREE_SYMBOLS, abreast, 4 * n_symbols)
+    wide_enough = min(_SEQUENCES_PER_TREE * total // max(len(order), 1), _MOST_TREE_SYMBOLS)
+    size = max(_TREE_SYMBOLS, wide_enough, 4 * n_symbols)
     firsts = np.searchsorted(np.cumsum(lengths) - lengths, np.arange(0, total, size))
     bounds = np.unique(np.append(firsts, len(order)))
     n_trees = len(bounds) - 1

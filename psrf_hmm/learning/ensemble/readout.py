@@ -1,26 +1,25 @@
-"""Correcting a model's predictions in each cell of f, by the ratio of observed to expected events.
+"""The read-out stage: correcting predictions in each cell of f, by the ratio of observed to expected events.
 
-A cell is an entry of f that is always 0 or 1. A few cells may nearly fix the next event while most say
-nothing, so each is shrunk as far as its own counts suggest.
+A cell is an entry of f that is always 0 or 1. A layer is a group of cells of which at most one is set at a
+time, such as one one-hot term of f. Layers are fitted in turn. A few cells may nearly determine the next
+event while most say nothing, so each cell's ratios are shrunk towards 1 as far as its own counts suggest.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
 from scipy.special import gammaln, softmax
 
 from psrf_hmm.arrays import Codes, Floats, Indices, sum_by
+from psrf_hmm.learning.ensemble.stage import Candidate, Refit, Training
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.models.ensemble.tilted import TiltedModel, tilt
 from psrf_hmm.models.predictive.projection import Projection, keep_columns
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.sequences.splitting import Fold, scored_positions, subsample
+from psrf_hmm.sequences.splitting import scored_positions, subsample
 from psrf_hmm.state.base import StateFunction, evaluate
-
-Refit = Callable[[Sequences, Floats], SequenceModel]
 
 _MOST_EVENTS = 256
 _MOST_PREDICTIONS = 10_000_000
@@ -46,8 +45,31 @@ class Predictions(NamedTuple):
         return self._replace(distributions=tilt(self.distributions, shifts))
 
 
+def readout_stage(candidate: Candidate, training: Training) -> Candidate:
+    """Return the better of the candidate and its runner-up, corrected by the layers that help it."""
+    f, data = training.f, training.data
+    if f is None or training.folds_lack_ends or not (layers := cell_layers(f, data.sequences)):
+        return candidate
+    entrants = [candidate] if candidate.runner_up is None else [candidate, candidate.runner_up]
+    results = [(each, *_useful_layers(f, layers, each, training)) for each in entrants]
+    best, kept, _ = max(results, key=lambda result: result[2])
+    if not kept:
+        return best
+
+    def corrected(model: SequenceModel, sequences: Sequences, weights: Floats) -> TiltedModel:
+        return fit_tilt(
+            f, kept, cast(MixtureModel, model), sequences, weights, best.refit_ngram, training.rng
+        )
+
+    def fit_folds() -> list[TiltedModel]:
+        pairs = zip(best.fit_folds(), training.folds, strict=True)
+        return [corrected(model, fold.train, fold.train_weights) for model, fold in pairs]
+
+    return Candidate(fit_folds, lambda: corrected(best.fit_all(), *data))
+
+
 def cell_layers(f: StateFunction, sequences: Sequences) -> list[Indices]:
-    """Return the commonest cells, in groups that are not set together: the terms of a sum of one-hot f."""
+    """Return the columns of f that are its commonest cells, grouped into layers."""
     if len(sequences.alphabet) > _MOST_EVENTS:
         return []
     values = evaluate(f, sequences).sorted_indices()
@@ -62,20 +84,14 @@ def cell_layers(f: StateFunction, sequences: Sequences) -> list[Indices]:
     return [layer for layer in layers if len(layer)]
 
 
-def useful_layers(
-    f: StateFunction,
-    layers: list[Indices],
-    trials: list[tuple[MixtureModel, Fold]],
-    refit: Refit,
-    rng: np.random.Generator,
+def _useful_layers(
+    f: StateFunction, layers: list[Indices], candidate: Candidate, training: Training
 ) -> tuple[list[Indices], float]:
-    """Return each layer that helps after the ones before it, and the held-out log-likelihood with them.
-
-    A trial is a fold and a model that was fitted to it.
-    """
+    """Return each layer that helps after the ones before it, and the held-out log-likelihood with them."""
+    refit, rng = candidate.refit_ngram, training.rng
     pairs = [
         (_crossed_predictions(model, f, *fold[:2], refit, rng), _predictions(model, f, *fold[2:], rng))
-        for model, fold in trials
+        for model, fold in zip(candidate.fit_folds(), training.folds, strict=True)
     ]
     kept: list[Indices] = []
     best = sum(held_out.log_likelihood() for _, held_out in pairs)
@@ -96,10 +112,10 @@ def fit_tilt(
     model: MixtureModel,
     sequences: Sequences,
     weights: Floats,
-    refit: Refit,
+    refit: Refit | None,
     rng: np.random.Generator,
 ) -> TiltedModel:
-    """Fit each layer to what the model and the layers before it leave."""
+    """Return the model with corrections. Each layer is fitted to the errors that the earlier ones leave."""
     predicted, blocks = _crossed_predictions(model, f, sequences, weights, refit, rng), []
     for layer in layers:
         blocks.append(_log_factors(predicted, layer))
@@ -111,18 +127,23 @@ def fit_tilt(
 
 
 def _crossed_predictions(
-    model: MixtureModel,
+    model: SequenceModel,
     f: StateFunction,
     sequences: Sequences,
     weights: Floats,
-    refit: Refit,
+    refit: Refit | None,
     rng: np.random.Generator,
 ) -> Predictions:
     """Predict each half of the training data with an n-gram of the other half.
 
-    A long n-gram recalls its own training data, which would leave the cells nothing to correct.
+    A long n-gram memorises its own training data, which would leave the cells no errors to learn from.
     """
-    if "n-gram" not in model.components or len(sequences) < 2:
+    if (
+        not isinstance(model, MixtureModel)
+        or "n-gram" not in model.components
+        or not refit
+        or len(sequences) < 2
+    ):
         return _predictions(model, f, sequences, weights, rng)
     halves, parts = [(sequences[first::2], weights[first::2]) for first in (0, 1)], []
     for half, other in (halves, halves[::-1]):
@@ -133,7 +154,7 @@ def _crossed_predictions(
 
 
 def _predictions(
-    model: MixtureModel, f: StateFunction, sequences: Sequences, weights: Floats, rng: np.random.Generator
+    model: SequenceModel, f: StateFunction, sequences: Sequences, weights: Floats, rng: np.random.Generator
 ) -> Predictions:
     """Return the predictions on as many of the sequences as fit the budget."""
     sequences, weights = subsample(sequences, weights, _MOST_PREDICTIONS // len(sequences.alphabet), rng)
@@ -143,7 +164,11 @@ def _predictions(
 
 
 def _log_factors(predicted: Predictions, layer: Indices) -> Floats:
-    """Return posterior means under Dirichlet priors round the expected shares, of learned strengths."""
+    """Return the log of the factor for each cell of the layer and each event.
+
+    A cell's events have a Dirichlet prior centred on what the model expects. The prior's strength is averaged
+    over ``_STRENGTHS``, with weights that EM learns from all the cells.
+    """
     n_rows, n_events = predicted.distributions.shape
     members = csr_array(keep_columns(predicted.f_values, layer).T.multiply(predicted.weights[None, :]))
     outcomes = csr_array((np.ones(n_rows), predicted.events, np.arange(n_rows + 1)), (n_rows, n_events))

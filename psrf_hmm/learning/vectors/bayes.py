@@ -28,8 +28,8 @@ class MatrixBayes(MultiOutputMixin, RegressorMixin, BaseEstimator):
     Parameters
     ----------
     rank : int, optional
-        Keep only this many canonical directions of Σyx. The means are apart, so a hidden cause with m values
-        needs rank m − 1. Too low a rank can give probabilities below 0.
+        Keep only this many canonical directions of Σyx. The means are not counted, so a hidden cause with m
+        values needs rank m − 1. Too low a rank can give probabilities below 0.
     ridge : float, default 0
         Added to the variances of x. It shrinks the answer towards the mean of y.
 
@@ -38,7 +38,7 @@ class MatrixBayes(MultiOutputMixin, RegressorMixin, BaseEstimator):
     coef_ : array, shape (n_targets, n_features)
     intercept_ : array, shape (n_targets,)
     covariance_ : array, shape (n_targets, n_targets)
-        That of the error: for Gaussian variables, the covariance of y given x.
+        The covariance of the error. For Gaussian variables, it is the covariance of y given x.
     rank_ : int
         The number of directions kept.
 
@@ -74,7 +74,7 @@ class MatrixBayes(MultiOutputMixin, RegressorMixin, BaseEstimator):
         for rows in given, wanted:
             mean_and_spread(rows)  # It refuses a column whose variance would round to 0.
         pairs = np.hstack([given, wanted])
-        origin = pairs[weights.argmax()].copy()  # From here, constant columns are exactly 0.
+        origin = pairs[weights.argmax()].copy()  # Measured from a row, constant columns are exactly 0.
         pairs -= origin
         mean = origin + np.average(pairs, axis=0, weights=weights)
         joint = np.cov(pairs.T, aweights=weights, ddof=0)
@@ -96,7 +96,7 @@ class MatrixBayes(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
 
 def canonical_directions(past: Floats, cross: Floats, future: Floats, count: int) -> Floats:
-    """Return up to ``count`` white combinations of the past, those most correlated with the future first."""
+    """Return up to ``count`` canonical variates of the past, the most correlated with the future first."""
     white_past = unit_free_whitener(past)
     whitened = unit_free_whitener(future).T @ cross @ white_past
     return white_past @ bottleneck(Covariance.of(whitened), count, exact=True)[2]

@@ -19,7 +19,8 @@ class SpectralKalman(VectorLearner):
     Parameters
     ----------
     rank : int or "auto"
-        The dimension of the state. An oscillation takes two. "auto" keeps what stands clear of chance.
+        The dimension of the state. An oscillation takes two. "auto" keeps the dimensions that predict
+        clearly better than chance.
     window : int or "auto"
         How many steps of past, and of future, are correlated. The filter's memory is not limited to it.
     stable : bool, default False

@@ -17,11 +17,13 @@ _MARGIN = 0.1  # of the training range, by which states and forecasts may leave 
 def learn_filter(steps: Steps, rank: int | None, n_waves: int, seed: int) -> tuple[Update, Floats]:
     """Return the filter's update, and its state after each step.
 
-    Each round learns from states that earlier rounds' filters reached, as the filter will have to in use.
-    Only half of them are renewed at a time, or the rounds would swing between too much trust and too little.
+    In use, the filter's input is its own last state, so each round trains on states that earlier rounds'
+    filters produced. A round replaces only half of those states, because replacing all makes the rounds
+    oscillate between relying on the state too much and too little.
     """
     actual, expected = find_targets(steps, rank, n_waves, seed)
-    targets = (actual + expected) / 2  # The first has no limit to its memory, and the second less noise.
+    # The actual future depends on the whole past, and its prediction from the recent past has less noise.
+    targets = (actual + expected) / 2
     rng, now, best = np.random.default_rng(seed), steps.usable, None
     reached = np.roll(expected, 1, axis=0)
     reached[(steps.positions()[now] == 0) | (rng.random(len(now)) < _BLANK_SHARE)] = 0.0
@@ -44,7 +46,7 @@ def learn_filter(steps: Steps, rank: int | None, n_waves: int, seed: int) -> tup
 
 
 def learn_outlook(contexts: Floats, steps: Steps, n_waves: int, seed: int) -> Outlook:
-    """Learn the next ``window`` observations from the state and f after each step, and how to go further."""
+    """Learn to forecast ``window`` steps from the state and f, and to move the features a window ahead."""
     futures, now = steps.futures(), steps.usable
     waves = choose_waves(contexts[now], condensed(futures), n_waves, seed)
     features = expand(waves, contexts)
@@ -57,7 +59,7 @@ def learn_outlook(contexts: Floats, steps: Steps, n_waves: int, seed: int) -> Ou
 
 
 def _leap(before: Floats, after: Floats, ridge: float) -> Floats:
-    """Return the map from 1 and the features to those a window later. Repeating it makes nothing grow."""
+    """Return the map from 1 and the features to those a window later. It is stable when repeated."""
     mean = (before.mean(axis=0) + after.mean(axis=0)) / 2
     before, after, n = before - mean, after - mean, len(before)
     covariance = (before.T @ before + after.T @ after) / (2 * n) + ridge * np.eye(len(mean))
@@ -75,7 +77,8 @@ def _limits(values: Floats) -> Floats:
 def _run(update: Update, steps: Steps, restarts: Flags) -> tuple[Floats, Floats]:
     """Return the states before and after each step.
 
-    The sequences are cut into pieces and filtered abreast. That is fast, and teaches the filter to start.
+    The sequences are cut into pieces that are filtered side by side. That is fast, and gives the next round
+    examples of starting from a blank state.
     """
     before, after = np.zeros((2, len(steps.observed), update.weights.shape[1]))
     is_first = np.append(restarts | (steps.positions() == 0), True)

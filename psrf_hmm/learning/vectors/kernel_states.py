@@ -18,7 +18,11 @@ _WIDEST_TARGET = 60
 
 
 class Steps(NamedTuple):
-    """The joined sequences: each observation, f before it, and the steps that a window follows."""
+    """The training sequences, joined end to end.
+
+    ``observed`` has each observation, and ``known`` the value of f before it. ``usable`` lists the steps
+    that are followed by at least ``window`` more in the same sequence.
+    """
 
     observed: Floats
     known: Floats
@@ -36,10 +40,11 @@ class Steps(NamedTuple):
 
 
 def find_targets(steps: Steps, rank: int | None, n_waves: int, seed: int) -> tuple[Floats, Floats]:
-    """Return the state's statistics after each usable step: as they came, and as the recent past predicts.
+    """Return what the state should predict after each usable step: its actual and its expected values.
 
-    The first ones are of the next two observations, and the others of what these leave open about the whole
-    window. Without the first, a filter cannot tell how an observation differs from what it expected.
+    The expected values are regressed on the recent past. The first columns describe the next two
+    observations, which a filter needs in order to tell how an observation differs from what it expected.
+    The other columns describe what those leave unexplained about the whole window.
     """
     described = expand(draw_waves(steps.observed.shape[1], STEP_WAVES, seed + 1), steps.observed)[:, 1:]
     described[:, -STEP_WAVES:] /= np.sqrt(STEP_WAVES)
@@ -54,7 +59,7 @@ def find_targets(steps: Steps, rank: int | None, n_waves: int, seed: int) -> tup
     covariance = expected.T @ expected / len(expected)
 
     def leading(part: Floats, whole: Floats, count: int) -> Floats:
-        """Return the best predicted combinations of ``part``, on the scale of all that ``whole`` predicts."""
+        """Return the most predictable combinations of ``part``, over the predicted spread of ``whole``."""
         size = max(np.trace(whole.T @ covariance @ whole), 1e-12)
         spread = Covariance.of(part.T @ covariance @ part / size)
         directions = part @ bottleneck(spread, count, exact=True)[0]

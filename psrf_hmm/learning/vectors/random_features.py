@@ -42,7 +42,7 @@ def expand(waves: Waves, inputs: Floats) -> Floats:
 
 
 class Regression:
-    """Ridge regression of targets on the features from ``n_waves`` waves."""
+    """Ridge regression of targets on a constant, the inputs and ``n_waves`` random Fourier features."""
 
     def __init__(self, features: Floats, targets: Floats, n_waves: int) -> None:
         # The constant gets next to no penalty, and the linear terms little.
@@ -68,7 +68,7 @@ class Regression:
         return vectors @ (vectors.T @ self._cross / (values + self.trial.ridges * self._n_rows))
 
     def _decomposed(self, gram: Floats) -> tuple[Floats, Floats]:
-        """One decomposition serves every ridge."""
+        """Return the eigenvalues and eigenvectors of the scaled Gram matrix, which serve every ridge."""
         values, vectors = np.linalg.eigh(gram * self._unit * self._unit[:, None])
         return np.maximum(values, 0)[:, None], vectors * self._unit[:, None]
 

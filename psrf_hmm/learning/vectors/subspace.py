@@ -79,7 +79,7 @@ def _misfit(moments: Moments, present: Floats, explained: Floats) -> float:
 
 
 def find_states(moments: Moments, rank: int | None) -> Floats:
-    """Return the map from the first half of a run to its white state. Choose the rank if it is None."""
+    """Return the map from the first half of a run to a whitened state. A rank of None is chosen here."""
     covariance, width, half = moments.covariance, moments.width, len(moments.mean) // 2
     past, future, present = slice(half), slice(half, None), slice(half, half + width)
     states = canonical_directions(
@@ -117,7 +117,7 @@ def solve_system(moments: Moments, states: Floats, components: Components, stabl
     joint = (joint + joint.T) / 2
     moved, shared, sensed = joint[:rank, :rank], joint[:rank, rank:], joint[rank:, rank:]
     try:
-        doubt = linalg.solve_discrete_are(
+        state_covariance = linalg.solve_discrete_are(
             transition.T, observation.T, moved, sensed, s=shared, balanced=False
         )
     except ValueError:
@@ -125,8 +125,8 @@ def solve_system(moments: Moments, states: Floats, components: Components, stabl
             f"No Kalman filter of rank {rank} fits X: a mode that does not decay cannot be observed. "
             "Lower the rank, remove trends from X, or set stable=True."
         ) from None
-    noise = observation @ doubt @ observation.T + sensed
-    gain = np.linalg.solve(noise, (transition @ doubt @ observation.T + shared).T).T
+    noise = observation @ state_covariance @ observation.T + sensed
+    gain = np.linalg.solve(noise, (transition @ state_covariance @ observation.T + shared).T).T
 
     axes, spread = components.axes, components.spread
     outside = (components.left_over + _NOISE_FLOOR) * (np.eye(len(axes)) - axes @ axes.T)

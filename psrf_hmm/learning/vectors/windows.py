@@ -10,11 +10,15 @@ from psrf_hmm.limits import check_memory
 
 _NEGLIGIBLE = 1e-12
 _SMALLEST_SPREAD = 1e-100
-_LAGS_TESTED, _CHANCE = 20, 5.0  # The second is in standard errors.
+_LAGS_TESTED = 20
+_CHANCE = 5.0  # standard errors
 
 
 class Components(NamedTuple):
-    """The leading principal axes of the standardised columns, their variances, and the others' mean one."""
+    """The leading principal axes of the standardised columns, and their variances.
+
+    ``left_over`` is the mean variance along the axes that were left out.
+    """
 
     mean: Floats
     spread: Floats

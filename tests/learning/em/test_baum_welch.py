@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from sklearn.base import clone
 
 import psrf_hmm as ph
-from psrf_hmm.learning.em import expectation as em_counts
+from psrf_hmm.learning.em.categorical import categorical_family, parameters_of
+from psrf_hmm.learning.em.expectation import EStep
 
 CYCLE = [[0, 1, 2] * 4] * 5
 SMALL_DATA = st.lists(st.lists(st.sampled_from([0, 1, 2, None]), max_size=4), max_size=6)
@@ -48,16 +49,15 @@ def test_it_follows_hmmlearn(n_states, lengths, prior):
     assert ours.n_iter_ == 12
 
 
-@pytest.mark.parametrize("span", [1, 7, 10**6])
-def test_the_e_step_does_not_depend_on_how_the_work_is_cut(span, ending_hmm, monkeypatch):
-    data = ending_hmm.sample(200, random_state=0)
-    whole = em_counts.Forest(data, np.ones(200)).expect(em_counts.tables_of(ending_hmm))[1]
-    for name, value in [("SPAN_NODES", span), ("TREE_SYMBOLS", 1), ("WORK_WORTH_A_THREAD", 0)]:
-        monkeypatch.setattr(em_counts, f"_{name}", value)
-    monkeypatch.setattr(em_counts, "_WORK_PER_CALL", 500)
-    value, counts = em_counts.Forest(data, np.ones(200), 2).expect(em_counts.tables_of(ending_hmm))
-    assert value == pytest.approx(ending_hmm.score(data), rel=1e-12)
-    assert_close(counts, whole, 1e-9)
+def test_the_e_step_on_much_data_is_the_sum_of_those_on_each_sequence():
+    """The whole takes several trees, spans, threads and kernel calls. One sequence takes one of each."""
+    hmm, rng = ph.HMM(**random_parameters(0, 100, 3, True)), np.random.default_rng(0)
+    data = ph.as_sequences([rng.integers(0, 3, n) for n in rng.integers(1, 5000, 90)]).with_terminates(True)
+    family, model = categorical_family(data), parameters_of(hmm)
+    value, counts = EStep(family, data, np.ones(90), 2).expect(model)
+    parts = [EStep(family, data[[n]], np.ones(1)).expect(model)[1] for n in range(90)]
+    assert value == pytest.approx(hmm.score(data), rel=1e-12)
+    assert_close(counts, [sum(tables) for tables in zip(*parts, strict=True)], 1e-9)
 
 
 def test_tol_stops_it_and_the_likelihood_never_falls(endless_hmm):

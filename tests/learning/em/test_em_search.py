@@ -2,17 +2,19 @@ import numpy as np
 import pytest
 
 import psrf_hmm as ph
-from psrf_hmm.learning.em import search as em_search
-from psrf_hmm.learning.em.expectation import Forest, Tables, tables_of
-from psrf_hmm.learning.em.moves import cheapest_merges, merge
-from psrf_hmm.learning.em.priors import learned_prior
-from psrf_hmm.learning.em.search import polish_hmm, search_hmm
+from psrf_hmm.learning.em.categorical import CategoricalEmissions, categorical_family, hmm_of, parameters_of
+from psrf_hmm.learning.em.expectation import EStep
+from psrf_hmm.learning.em.family import Counts
+from psrf_hmm.learning.em.search import search
+from psrf_hmm.learning.em.split_merge import cheapest_merges, merge
 from psrf_hmm.learning.em.starts import find_period, random_start, spectral_start
+from psrf_hmm.learning.ensemble.mixture import polish_hmm
 from psrf_hmm.sequences.splitting import subsample
 
 
-def search(data, **options):
-    return search_hmm(data, np.ones(len(data)), np.random.default_rng(0), **options)
+def search_hmm(data, seed=0, **options):
+    rng = np.random.default_rng(seed)
+    return hmm_of(search(categorical_family(data), data, np.ones(len(data)), rng, **options), data)
 
 
 def excess(model, truth, length=5):
@@ -32,25 +34,41 @@ def test_the_search_does_as_well_as_em_from_the_truth(topology, seed, n_states):
 
 def test_noise_gets_one_state():
     noise = ph.HMM([1], [[1]], [[0.1, 0.2, 0.3, 0.4]])
-    assert search(noise.sample(100, length=20, random_state=0)).n_states == 1
+    assert search_hmm(noise.sample(100, length=20, random_state=0)).n_states == 1
 
 
-def test_much_data_grows_the_model_past_what_its_sample_supports(monkeypatch):
-    monkeypatch.setattr(em_search, "_SAMPLE_POSITIONS", 150)
-    monkeypatch.setattr(em_search, "_BATCH_SYMBOLS", 2000)
-    truth = ph.datasets.random_hmm(random_state=202)
-    stream = truth.sample(1, length=40_000, random_state=0)
-    assert excess(search(stream), truth, 1000) < 0.03
-    assert search(stream, n_states=4).n_states == 4
+def test_much_data_grows_the_model_past_what_its_sample_supports():
+    truth = ph.datasets.random_hmm(20, 20, random_state=202)
+    words = truth.sample(400, length=50, random_state=0)
+    # Empty sequences fill most of the search's sample, which leaves it few symbols.
+    offsets = np.append(words.offsets, np.full(900_000, words.offsets[-1]))
+    data = ph.Sequences(words.codes, offsets, words.alphabet, False)
+    assert excess(search_hmm(data), truth, 1000) < 0.03
+    assert search_hmm(data, n_states=4).n_states == 4
 
 
-def test_held_out_data_chooses_among_the_finalists(monkeypatch, endless_hmm):
-    data = endless_hmm.sample(300, length=20, random_state=0)
-    right = Forest(data, np.ones(300)).expect(tables_of(endless_hmm))[1]
-    finalists = [em_search.Fit(merge(right, np.array([[0, 1]])), 1.0), em_search.Fit(right, 0.0)]
-    monkeypatch.setattr(em_search, "_split_and_merge", lambda *_: iter(finalists))
-    held_out = endless_hmm.sample(300, length=20, random_state=1), np.ones(300)
-    assert (search(data).n_states, search(data, held_out=held_out).n_states) == (1, 2)
+def test_held_out_data_chooses_among_the_finalists():
+    truth = ph.datasets.random_hmm(5, 6)
+    data, held_out = truth.sample(15, length=6, random_state=0), truth.sample(300, length=6, random_state=1)
+    gains = [
+        search_hmm(data, seed, held_out=(held_out, np.ones(300))).score(held_out)
+        - search_hmm(data, seed).score(held_out)
+        for seed in range(4)
+    ]
+    assert min(gains) >= 0
+    assert max(gains) > 1
+
+
+def test_the_search_takes_another_kind_of_emissions(endless_hmm):
+    class Known(CategoricalEmissions):
+        def likelihoods(self, parameters):
+            return endless_hmm.emissions.T[:, np.arange(len(parameters)) % 2]
+
+    data = endless_hmm.sample(300, length=40, random_state=0)
+    family = categorical_family(data)._replace(emissions=Known())
+    found = search(family, data, np.ones(300), np.random.default_rng(0), n_states=2)
+    hmm = hmm_of(found._replace(emissions=endless_hmm.emissions), data)
+    np.testing.assert_allclose(hmm.transitions, endless_hmm.transitions, atol=0.06)
 
 
 def test_polishing_learns_from_the_new_data_and_adds_missing_ends(endless_hmm, ending_hmm):
@@ -75,24 +93,26 @@ def test_a_faint_period_is_found(period):
 
 def test_a_spectral_start_is_far_likelier_than_a_random_one():
     data, weights = ph.datasets.random_hmm().sample(1000, length=5, random_state=0), np.ones(1000)
-    rng, forest = np.random.default_rng(0), Forest(data, weights)
-    spectral = spectral_start(ph.PSR().fit(data).model_, data, weights, 10, rng)
-    random = random_start(data, weights, 10, rng)
-    assert forest.log_likelihood(spectral) > forest.log_likelihood(random) + 0.3 * 5000
+    rng, family = np.random.default_rng(0), categorical_family(data)
+    e_step = EStep(family, data, weights)
+    spectral = spectral_start(family, ph.PSR().fit(data).model_._states, data, weights, 10, rng)
+    random = random_start(family, data, weights, 10, rng)
+    assert e_step.log_likelihood(spectral) > e_step.log_likelihood(random) + 0.3 * 5000
 
 
 def test_twins_are_merged_first_and_nothing_is_lost():
     truth = ph.datasets.random_hmm(4, 8, n_successors=2)
     data = truth.sample(200, length=10, random_state=0)
-    moves, emissions = Forest(data, np.ones(200)).expect(tables_of(truth))[1]
+    family = categorical_family(data)
+    moves, emissions = EStep(family, data, np.ones(200)).expect(parameters_of(truth))[1]
     origins, shares = [0, 1, 2, 3, 1, 4], np.array([1, 0.3, 1, 1, 0.7, 1])
-    twinned = Tables(
+    twinned = Counts(
         moves[np.ix_(origins, origins)] * np.outer(shares, shares),
         emissions[origins[:-1]] * shares[:-1, None],
     )
-    first = cheapest_merges(twinned)[:1]
+    first = cheapest_merges(family, twinned)[:1]
     assert first.tolist() == [[1, 4]]
-    for merged, original in zip(merge(twinned, first), (moves, emissions), strict=True):
+    for merged, original in zip(merge(family, twinned, first), (moves, emissions), strict=True):
         np.testing.assert_allclose(merged, original)
 
 
@@ -100,5 +120,5 @@ def test_twins_are_merged_first_and_nothing_is_lost():
 def test_the_learned_prior_is_near_the_one_that_drew_the_rows(concentration):
     rng = np.random.default_rng(0)
     emissions = rng.multinomial(100, rng.dirichlet(np.full(20, concentration / 20), 60)).astype(float)
-    prior = learned_prior(Tables(np.ones((61, 61)), emissions), True)
-    assert 0.6 < prior.emissions.sum() / concentration < 1.6
+    prior = CategoricalEmissions().learned_prior(emissions)
+    assert 0.6 < prior.sum() / concentration < 1.6

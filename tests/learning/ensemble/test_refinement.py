@@ -13,9 +13,8 @@ from scipy.stats import binomtest
 
 import psrf_hmm as ph
 from psrf_hmm.learning.baselines.ngram import Smoothing, fit_ngram
+from psrf_hmm.learning.ensemble.mixture import mixture_weights
 from psrf_hmm.learning.ensemble.readout import cell_layers, fit_tilt
-from psrf_hmm.learning.ensemble.refinement import mixture_weights
-from psrf_hmm.models.ensemble import batched as abreast
 from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.models.ensemble.tilted import TiltedModel
 from psrf_hmm.models.predictive.projection import Projection
@@ -54,20 +53,20 @@ def test_a_mixture_averages_its_components_at_every_step(mixture):
 
 @pytest.mark.parametrize("is_tilted", [False, True])
 @pytest.mark.parametrize(("prefix", "length"), [((), None), ((2, None), None), ((0,), 3)])
-@pytest.mark.parametrize("longest", [1, 100])
-def test_samples_follow_the_scores(mixture, is_tilted, prefix, length, longest, monkeypatch):
-    monkeypatch.setattr(abreast, "_LONGEST", longest + len(prefix))
-    model, n = mixture, 600 if longest == 1 else 8000
+@pytest.mark.parametrize(("n_calls", "per_call"), [(1, 8000), (40, 16)])
+def test_samples_follow_the_scores(mixture, is_tilted, prefix, length, n_calls, per_call):
+    """Samples are drawn together while at least 16 are unfinished, and one by one from there."""
+    model, n, rng = mixture, n_calls * per_call, np.random.default_rng(0)
     if is_tilted:
         f = ph.state.Position(4).bind(ME.sample(0))
         model = TiltedModel(mixture, Projection(f, np.arange(4), 1.5 * np.eye(4)[[0, 2, 1, 3]]))
-    drawn = model.sample(n, length, prefix, random_state=0)
+    drawn = [word for _ in range(n_calls) for word in model.sample(per_call, length, prefix, rng)]
     counts = Counter(map(tuple, drawn))
     for word in [prefix + new for size in range(3) for new in product(range(3), repeat=size)]:
         score = model.prefix_log_prob if len(word) == length else model.log_prob
         chance = np.exp(score([word, ()])[0] - model.prefix_log_prob([prefix, ()])[0])
         assert binomtest(counts[word], n, chance).pvalue > 1e-4
-    assert abs(np.corrcoef(drawn.lengths, np.arange(n))[0, 1]) < 4 / n**0.5
+    assert abs(np.corrcoef(list(map(len, drawn)), np.arange(n))[0, 1]) < 4 / n**0.5
 
 
 @pytest.mark.parametrize("terminates", [False, True])
@@ -135,6 +134,17 @@ def test_any_data_gives_distributions(data, terminates):
     assert distribution.shape == (3 + terminates,)
     assert distribution.min() > 0
     assert distribution.sum() == pytest.approx(1)
+
+
+def test_a_refined_psrf_learns_from_the_cells_of_f():
+    """Each position has its own distribution, which is more than a state of rank 2 can hold."""
+    rng = np.random.default_rng(0)
+    profile = rng.dirichlet(np.full(8, 0.3), 60)
+    words = np.column_stack([rng.choice(8, 300, p=row) for row in profile])
+    f = ph.state.Position(60)
+    refined = ph.PSRF(f, rank=2, n_relevant=1, refine=True).fit(words[:100].tolist())
+    truth = -np.log(profile[np.arange(60), words[100:]]).mean()
+    assert refined.log_loss(words[100:].tolist()) < truth + 0.06
 
 
 def test_cells_are_corrected_where_an_ngram_recalls_near_duplicates():

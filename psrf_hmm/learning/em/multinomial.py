@@ -1,0 +1,95 @@
+"""Estimating rows of probabilities from expected counts, under Dirichlet priors.
+
+Transitions and categorical emissions are both such rows. ``family.Emissions`` describes the methods.
+"""
+
+import numpy as np
+from scipy.special import gammaln, xlogy
+
+from psrf_hmm.arrays import Flags, Floats
+
+_CONCENTRATIONS = np.geomspace(0.1, 300, 15)
+_LEFT_OUT_PRIOR = 2.0
+_BLUR = 0.03
+_NOISE = 0.7
+_TINY = 1e-300
+
+
+class MultinomialRows:
+    """The M-step and the priors of a matrix whose rows each sum to 1."""
+
+    def possible(self, n_columns: int) -> Floats:
+        """Return 1 for each column whose event can happen, and 0 for the others."""
+        return np.ones(n_columns)
+
+    def maximise(self, counts: Floats, prior: Floats) -> Floats:
+        return unit_rows(counts + prior)
+
+    def pooled_prior(self, counts: Floats, strength: float) -> Floats:
+        return strength * unit_rows((counts.sum(axis=0) + 0.5) * self.possible(counts.shape[1]))
+
+    def learned_prior(self, counts: Floats) -> Floats:
+        shares = self.pooled_prior(counts, 1.0)
+        return shares * _concentration(counts, shares)
+
+    def optimism(self, counts: Floats) -> float:
+        """Return how far the log-likelihood would fall if each event were left out of its own prediction."""
+
+        def fall(n: Floats, prior: Floats | float) -> float:
+            return float((n * np.log1p(np.minimum(n, 1) / (np.maximum(n - 1, 0) + prior + _TINY))).sum())
+
+        prior = self.pooled_prior(counts, _LEFT_OUT_PRIOR)
+        return fall(counts, prior) - fall(counts.sum(axis=1), _LEFT_OUT_PRIOR)
+
+    def extrapolate(self, before: Floats, after: Floats, momentum: float) -> Floats:
+        """Extrapolate the logarithms, so that probabilities stay positive."""
+        return unit_rows(after * ((after + _TINY) / (before + _TINY)) ** momentum)
+
+    def jitter(self, parameters: Floats, rng: np.random.Generator) -> Floats:
+        return unit_rows(parameters * rng.uniform(0.9, 1.1, parameters.shape))
+
+
+def unit_rows(rows: Floats) -> Floats:
+    """Scale each row to sum to 1."""
+    return rows / rows.sum(axis=-1, keepdims=True)
+
+
+def blurred(counts: Floats) -> Floats:
+    """Add a little of the average row to each row, since EM is slow to raise a probability from near 0."""
+    return counts + np.outer(counts.sum(axis=1), counts.sum(axis=0)) * (_BLUR / max(counts.sum(), _TINY))
+
+
+def perturbed(counts: Floats, where: Flags, rng: np.random.Generator) -> Floats:
+    """Multiply the marked counts by log-normal noise."""
+    return counts * np.exp(_NOISE * rng.standard_normal(counts.shape) * where)
+
+
+def pooling_losses(rows: Floats) -> Floats:
+    """Return the log-likelihood lost by pooling each pair of rows of counts, in ``np.triu_indices`` order."""
+
+    def log_likelihoods(counts: Floats) -> Floats:
+        totals = counts.sum(axis=1)
+        return np.einsum("ij,ij->i", counts, np.log(counts + _TINY)) - xlogy(totals, totals)
+
+    first, second = np.triu_indices(len(rows), 1)
+    apart = log_likelihoods(rows)
+    together = np.concatenate([log_likelihoods(row + rows[state + 1 :]) for state, row in enumerate(rows)])
+    return apart[first] + apart[second] - together
+
+
+def _concentration(counts: Floats, shares: Floats) -> float:
+    """Return the strength of prior that maximises the Dirichlet-multinomial likelihood of the counts.
+
+    An expected count below 1 is read as the probability of a single event.
+    """
+    tried, totals = _CONCENTRATIONS[:, None], counts.sum(axis=1)
+
+    def rising(bases: Floats, n: Floats) -> Floats:
+        """Return, for each concentration, the summed log rising factorials of ``bases`` with ``n`` terms."""
+        rows, columns = np.nonzero(n > 1)
+        repeats = gammaln(bases[:, columns] + n[rows, columns]) - gammaln(bases + 1)[:, columns]
+        return np.log(bases) @ np.minimum(n, 1).sum(axis=0) + repeats.sum(axis=1)
+
+    seen = np.where(counts > 0.01, counts, 0.0)[:, shares > 0]
+    scores = rising(tried * shares[shares > 0], seen) - rising(tried, totals[:, None])
+    return float(_CONCENTRATIONS[np.argmax(scores)])

@@ -1,0 +1,47 @@
+"""Changing the number of states, by splitting some in two or merging pairs. Both work on expected counts."""
+
+import numpy as np
+
+from psrf_hmm.arrays import Indices
+from psrf_hmm.learning.em.family import Counts, Family
+
+
+def split(family: Family, counts: Counts, n_new: int, rng: np.random.Generator) -> Counts:
+    """Return counts in which ``n_new`` states each have a new twin. Busy states are likelier to be split."""
+    visits = family.transitions.visits(counts.transitions) + 1e-9
+    chosen = rng.choice(counts.n_states, n_new, replace=False, p=visits / visits.sum())
+    origins = np.append(np.arange(counts.n_states), chosen)
+    is_twin = np.isin(origins, chosen)
+    return Counts(
+        family.transitions.split(counts.transitions, origins, is_twin, rng),
+        family.emissions.split(counts.emissions, origins, is_twin, rng),
+    )
+
+
+def merge(family: Family, counts: Counts, pairs: Indices) -> Counts:
+    """Return the counts with the second state of each pair added to the first. Pairs must not overlap."""
+    kept, gone = pairs.T
+    emissions = counts.emissions.copy()
+    emissions[kept] += emissions[gone]
+    return Counts(
+        family.transitions.merge(counts.transitions, kept, gone), np.delete(emissions, gone, axis=0)
+    )
+
+
+def cheapest_merges(family: Family, counts: Counts) -> Indices:
+    """Return pairs of states that do not overlap, shape (k // 2, 2), the cheapest to merge first.
+
+    Two states may differ in where they come from, what they emit and where they go. If they differ in only
+    one of these, a single state with the mixed distribution loses nothing. So the cost of a merge is the sum
+    of the two smaller differences.
+    """
+    k = counts.n_states
+    arriving, leaving = family.transitions.merge_losses(counts.transitions)
+    differences = np.array([arriving, family.emissions.merge_losses(counts.emissions), leaving])
+    costs = differences.sum(axis=0) - differences.max(axis=0)
+    pairs, free = [], set(range(k))
+    for pair in np.column_stack(np.triu_indices(k, 1))[np.argsort(costs, kind="stable")].tolist():
+        if free.issuperset(pair):
+            pairs.append(pair)
+            free.difference_update(pair)
+    return np.array(pairs)

@@ -1,0 +1,75 @@
+"""The hidden Markov chain: how EM starts, estimates, splits and merges its transitions."""
+
+import numpy as np
+
+from psrf_hmm.arrays import Flags, Floats, Indices, sum_by
+from psrf_hmm.learning.em.multinomial import MultinomialRows, blurred, perturbed, pooling_losses, unit_rows
+from psrf_hmm.sequences.ragged import Sequences
+
+_STICKINESS = 0.98
+_OUT_OF_TURN = 0.003
+
+
+class Transitions(MultinomialRows):
+    """Transitions among k states, as a matrix of shape (k + 1, k + 1).
+
+    The last row is the start. The last column is the end, which is 0 unless the process ``terminates``.
+    """
+
+    def __init__(self, terminates: bool) -> None:
+        self.terminates = terminates
+
+    def possible(self, n_columns: int) -> Floats:
+        return np.append(np.ones(n_columns - 1), self.terminates)
+
+    def random(self, sequences: Sequences, weights: Floats, k: int, rng: np.random.Generator) -> Floats:
+        """Draw positive transitions, with a probability of ending that suits the mean length."""
+        arrivals = np.vstack([rng.dirichlet(np.ones(k), k), np.full(k, 1 / k)])
+        end = 1 / (2 + float(np.average(sequences.lengths, weights=weights))) if self.terminates else 0.0
+        return np.column_stack([arrivals * (1 - end), np.full(k + 1, end)])
+
+    def cyclic(self, parameters: Floats, period: int) -> Floats:
+        """Return the transitions, changed so that ``period`` groups of states nearly always take turns."""
+        k, changed = len(parameters) - 1, parameters.copy()
+        phases = np.arange(k) * period // k
+        in_turn = (phases[:, None] + 1) % period == phases
+        inner = unit_rows((parameters[:-1, :-1] + 1 / k) * np.where(in_turn, 1.0, _OUT_OF_TURN))
+        changed[:-1, :-1] = inner * (1 - parameters[:-1, -1:])
+        return changed
+
+    def count_path(self, sequences: Sequences, weights: Floats, states: Indices, k: int) -> Floats:
+        """Return the counts of the transitions, given the state of every symbol."""
+        positions = np.arange(len(states)) + np.repeat(np.arange(len(sequences)), sequences.lengths)
+        sources, targets = np.full((2, sequences.n_positions), k)
+        sources[positions + 1] = targets[positions] = states
+        counts = sum_by(sources * (k + 1) + targets, np.repeat(weights, sequences.lengths + 1), (k + 1) ** 2)
+        return counts.reshape(k + 1, k + 1) * self.possible(k + 1)
+
+    def visits(self, counts: Floats) -> Floats:
+        """Return how often each state is entered."""
+        return counts[:, :-1].sum(axis=0)
+
+    def split(self, counts: Floats, origins: Indices, is_twin: Flags, rng: np.random.Generator) -> Floats:
+        """Return the counts among copies of the states at ``origins``. Twins share those of their origin.
+
+        At first the chain seldom crosses between the old twins and the new ones. That favours regimes that
+        last long, which EM is slow to find but quick to give up.
+        """
+        k = len(counts) - 1
+        origins, is_twin = np.append(origins, k), np.append(is_twin, False)
+        shares = np.where(is_twin, 0.5, 1.0)
+        shared = blurred(counts)[np.ix_(origins, origins)] * np.outer(shares, shares)
+        sides = is_twin * np.where(np.arange(len(origins)) < k, 1.0, -1.0)
+        return perturbed(shared * (1 + _STICKINESS * np.outer(sides, sides)), is_twin | is_twin[:, None], rng)
+
+    def merge(self, counts: Floats, kept: Indices, gone: Indices) -> Floats:
+        """Return the counts with each state of ``gone`` added to its partner in ``kept``."""
+        counts = counts.copy()
+        counts[kept] += counts[gone]
+        counts[:, kept] += counts[:, gone]
+        stays = np.delete(np.arange(len(counts)), gone)
+        return counts[stays][:, stays]
+
+    def merge_losses(self, counts: Floats) -> tuple[Floats, Floats]:
+        """Return what each pair of states loses by pooling where they come from, and where they go."""
+        return pooling_losses(counts.T[:-1]), pooling_losses(counts[:-1])

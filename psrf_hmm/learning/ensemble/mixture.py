@@ -1,0 +1,112 @@
+"""The mixture stage: averaging the closed form with HMMs that EM trains from it, and with an n-gram."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import cast
+
+import numpy as np
+
+from psrf_hmm.arrays import Floats
+from psrf_hmm.learning.baselines.ngram import choose_ngram, fit_ngram
+from psrf_hmm.learning.em.categorical import categorical_family, flat_prior, hmm_of, parameters_of
+from psrf_hmm.learning.em.search import polish, search
+from psrf_hmm.learning.ensemble.stage import Candidate, Training
+from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.ensemble.mixture import MixtureModel
+from psrf_hmm.models.linear.hmm import HMM
+from psrf_hmm.models.predictive.psr import PredictiveStateModel
+from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.sequences.splitting import Fold, Weighted, scored_positions
+
+_KINDS = ("spectral", "hmm", "n-gram")
+_LEAST_WEIGHT = 0.02
+_WEIGHT_STEPS = 200
+
+
+def mixture_stage(closed_form: Candidate, training: Training) -> Candidate:
+    """Return the mixture whose weights predict the held-out data best, with even weights as the runner-up.
+
+    Each fold gives an HMM. Small data has several folds, and averaging their HMMs evens out local optima.
+    """
+    folds, data = training.folds, training.data
+    order, smoothing = choose_ngram(folds)
+    ngram = partial(fit_ngram, order=order, smoothing=smoothing)
+    hmms, components = [], []
+    for fold, start in zip(folds, closed_form.fit_folds(), strict=True):
+        train, held_out = Weighted(*fold[:2]), Weighted(*fold[2:])
+        hmms.append(_search_from(start, train, held_out, training))
+        components.append((start, hmms[-1], ngram(*train)))
+
+    def fit_all(shares: Floats) -> MixtureModel:
+        model, starts = closed_form.fit_all(), hmms if shares[1] else []
+        if starts and training.folds_lack_ends:
+            starts = [_search_from(model, data, None, training)]
+        polished = [polish_hmm(hmm, *data, training.n_threads) for hmm in starts]
+        return mix(shares, [model], polished, [ngram(*data)] if shares[2] else [])
+
+    def fit_folds(shares: Floats) -> list[MixtureModel]:
+        return [mix(shares, *([model] for model in models)) for models in components]
+
+    def candidate(shares: Floats) -> Candidate:
+        return Candidate(partial(fit_folds, shares), partial(fit_all, shares), refit_ngram=ngram)
+
+    table = np.hstack([_held_out_chances(*pair) for pair in zip(components, folds, strict=True)])
+    best, even = mixture_weights(table[:-1], table[-1]), np.full(len(_KINDS), 1 / len(_KINDS))
+    # The best weights favour the one component that sees f. Once a read-out adds f, even ones may win.
+    return candidate(best)._replace(runner_up=candidate(even))
+
+
+def _search_from(
+    closed_form: SequenceModel, data: Weighted, held_out: Weighted | None, training: Training
+) -> HMM:
+    found = search(
+        categorical_family(data.sequences),
+        *data,
+        training.rng,
+        held_out=held_out,
+        predictive_states=cast(PredictiveStateModel, closed_form)._states,
+        n_threads=training.n_threads,
+    )
+    return hmm_of(found, data.sequences)
+
+
+def polish_hmm(hmm: HMM, sequences: Sequences, weights: Floats, n_threads: int = 1) -> HMM:
+    """Return ``hmm`` after a few more iterations of EM on these sequences."""
+    family, parameters = categorical_family(sequences), parameters_of(hmm)
+    # EM never raises a probability from 0, such as that of ending in a model of cut sequences.
+    start = family.maximise(parameters, flat_prior(family, 1e-12, parameters))
+    return hmm_of(polish(family, start, sequences, weights, n_threads), sequences)
+
+
+def mix(shares: Floats, *kinds: Sequence[SequenceModel]) -> MixtureModel:
+    """Return the mixture of closed forms, HMMs and n-grams. The models of a kind divide its share evenly."""
+    components, weights = {}, {}
+    for kind, share, members in zip(_KINDS, shares, kinds, strict=False):
+        for number, member in enumerate(members if share else [], 1):
+            name = kind if len(members) == 1 else f"{kind} {number}"
+            components[name], weights[name] = member, share / len(members)
+    return MixtureModel(components, weights)
+
+
+def mixture_weights(chances: Floats, weights: Floats) -> Floats:
+    """Return the shares that maximise the likelihood of ``chances``, of shape (n_models, n_events), by EM.
+
+    The first model always keeps a share, and the result is never worse than that model alone. Another
+    model gets none if its share would be too small to pay for its time.
+    """
+    shares, first = np.full(len(chances), 1 / len(chances)), np.eye(len(chances))[0]
+    for _ in range(2):
+        for _ in range(_WEIGHT_STEPS // 2):
+            shares = shares * (chances @ (weights / (shares @ chances)))
+            shares /= shares.sum()
+        shares[1:] *= shares[1:] >= _LEAST_WEIGHT
+    shares[0] = max(shares[0], _LEAST_WEIGHT)
+    shares /= shares.sum()
+    return shares if weights @ np.log(shares @ chances / chances[0]) > 0 else first
+
+
+def _held_out_chances(models: Sequence[SequenceModel], fold: Fold) -> Floats:
+    """Return a row for each model, with its probability of each scored event, and a last row of weights."""
+    scored, weights = scored_positions(fold.held_out, fold.held_out_weights)
+    log_probs = np.array([model._step_log_probs(fold.held_out)[scored] for model in models])
+    return np.vstack([np.exp(np.maximum(log_probs, -500.0)), weights])
