@@ -38,12 +38,12 @@ def test_noise_gets_one_state():
 
 
 def test_much_data_grows_the_model_past_what_its_sample_supports():
-    truth = ph.datasets.random_hmm(20, 20, random_state=202)
+    truth = ph.datasets.random_hmm(30, 20, random_state=202)
     words = truth.sample(400, length=50, random_state=0)
     # Empty sequences fill most of the search's sample, which leaves it few symbols.
     offsets = np.append(words.offsets, np.full(900_000, words.offsets[-1]))
     data = ph.Sequences(words.codes, offsets, words.alphabet, False)
-    assert excess(search_hmm(data), truth, 1000) < 0.03
+    assert excess(search_hmm(data, n_starts=1), truth, 1000) < 0.03
     assert search_hmm(data, n_states=4).n_states == 4
 
 
