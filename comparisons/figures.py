@@ -20,7 +20,8 @@ import psrf_hmm as ph
 from common import base_parser, em_settings, mean_and_interval, positive, print_table
 from psrf_hmm.hankel.counted.basis import Basis, hankel_statistics
 from psrf_hmm.hankel.counted.windows import WindowShape, count_windows, feature_values
-from psrf_hmm.learning.spectral.methods.paper import DEFAULT_F_SCALE, PaperSolver
+from psrf_hmm.learning.spectral.methods.angles import DEFAULT_F_SCALE, angles_model
+from psrf_hmm.learning.spectral.methods.matrices import Matrices
 from psrf_hmm.models.predictive.projection import keep_columns
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.splitting import hold_out, scored_positions
@@ -64,15 +65,10 @@ class Design(NamedTuple):
         """Return Algorithm 3 as a function of k and d. With d = 0 it is standard spectral learning."""
         counted = count_windows(train, np.ones(len(train)), self.window, feature_values(f, train))
         statistics = hankel_statistics(counted, Basis(0.0, histories=self.histories(train)), with_ends=False)
-        solver = PaperSolver(statistics, max_rank)
+        P = Matrices.of(statistics, max_rank)
         # The paper divides counts by the number of sequences and we by that of positions, so λ is rescaled.
         f_scale = DEFAULT_F_SCALE / (self.window.history + 1 if self.window.prefixes else 1)
-
-        def solve(rank: int, n_relevant: int) -> PredictiveStateModel:
-            rank = min(rank, solver.supported_angles_rank)
-            return solver.angles(rank, min(n_relevant, solver.supported_n_relevant(rank)), f_scale)
-
-        return solve
+        return lambda rank, n_relevant: angles_model(P, rank, n_relevant, f_scale)
 
 
 class Tuning:

@@ -26,7 +26,7 @@ _HOMES = {
     "SequenceClassifier": "evaluation.classifier",
     "compare": "evaluation.comparison.compare",
     "HankelOracle": "hankel.exact.oracle",
-    "BaumWelch": "learning.em.baum_welch",
+    "BaumWelch": "learning.baum_welch",
     "to_psr": "learning.conversion",
     "to_psrf": "learning.conversion",
     "FOnly": "learning.baselines.f_only",
@@ -42,7 +42,7 @@ _HOMES = {
     "Sequences": "sequences.ragged",
     "StateFunction": "state.base",
     "BinnedHMM": "models.linear.binned",
-    "to_hmm": "learning.em.approximation",
+    "to_hmm": "learning.approximation",
     "load": "loading",
     "read_sequences": "readers.files",
     "MatrixBayes": "learning.vectors.bayes",
@@ -85,12 +85,12 @@ if TYPE_CHECKING:
     from psrf_hmm.evaluation.plots.models import plot_surprise as plot_surprise
     from psrf_hmm.hankel.counted.window_features import HashedFeatures as HashedFeatures
     from psrf_hmm.hankel.exact.oracle import HankelOracle as HankelOracle
+    from psrf_hmm.learning.approximation import to_hmm as to_hmm
     from psrf_hmm.learning.baselines.f_only import FOnly as FOnly
     from psrf_hmm.learning.baselines.ngram import NGram as NGram
+    from psrf_hmm.learning.baum_welch import BaumWelch as BaumWelch
     from psrf_hmm.learning.conversion import to_psr as to_psr
     from psrf_hmm.learning.conversion import to_psrf as to_psrf
-    from psrf_hmm.learning.em.approximation import to_hmm as to_hmm
-    from psrf_hmm.learning.em.baum_welch import BaumWelch as BaumWelch
     from psrf_hmm.learning.spectral.learners import PSR as PSR
     from psrf_hmm.learning.spectral.learners import PSRF as PSRF
     from psrf_hmm.learning.vectors.bayes import MatrixBayes as MatrixBayes

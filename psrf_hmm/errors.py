@@ -1,6 +1,9 @@
 """The errors and warnings that the library raises."""
 
+import sys
+import warnings
 from collections.abc import Callable
+from types import FrameType
 from typing import Any, NamedTuple
 
 
@@ -80,3 +83,17 @@ class NotFittedError(ValueError, AttributeError):
 
 class PsrfWarning(Message, UserWarning):
     """The result is valid, but may not be what the user meant."""
+
+
+def warn(*parts: Part) -> None:
+    """Warn at the first caller outside the library."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("psrf_hmm."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(PsrfWarning(*parts), stacklevel=level)
+
+
+def warn_unused(name: str, when: str) -> None:
+    """Warn that an argument which the user set makes no difference."""
+    warn(Argument(name), f" has no effect {when}. Leave it out.")

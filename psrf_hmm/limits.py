@@ -1,8 +1,9 @@
-"""Refusing a request before it takes more memory than there is."""
+"""Refusing what is out of bounds: a size that is too small, or a request for more memory than there is."""
 
 import os
+from numbers import Integral
 
-from psrf_hmm.errors import Part, TooLargeError
+from psrf_hmm.errors import Argument, InputError, NotWholeError, Part, TooLargeError
 
 _ASSUMED_MEMORY = 16 * 2**30
 
@@ -24,3 +25,21 @@ def check_memory(n_bytes: float, what: str, *remedy: Part) -> None:
             f"{limit / 1e9:.3g} GB. ",
             *remedy,
         )
+
+
+def whole_number(value: object, name: str, least: int = 1, alternative: str = "") -> int:
+    """Return ``value`` as an integer of at least ``least``, or raise an error that names the argument."""
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        error: type[InputError] = NotWholeError
+    elif int(value) < least:
+        error, value = InputError, int(value)
+    else:
+        return int(value)
+    raise error(Argument(name), f" is {value!r}. Give a whole number of at least {least}{alternative}.")
+
+
+def whole_number_or_auto(value: object, name: str, least: int = 1) -> int | None:
+    """Return None for ``"auto"``, and otherwise do as ``whole_number``."""
+    if isinstance(value, str) and value == "auto":
+        return None
+    return whole_number(value, name, least, ", or 'auto'")

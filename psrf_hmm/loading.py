@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from psrf_hmm.arrays import Immutable
 from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.models.ensemble.tilted import TiltedModel
-from psrf_hmm.models.immutable import Immutable
 from psrf_hmm.models.linear.binned import BinnedHMM
 from psrf_hmm.models.linear.hmm import HMM
 from psrf_hmm.models.linear.operator import OperatorModel

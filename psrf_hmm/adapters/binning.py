@@ -4,7 +4,6 @@ Binning each emission leaves the hidden chain as it is, so the result is exactly
 """
 
 import math
-import warnings
 from collections.abc import Hashable, Iterable, Sequence
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -16,11 +15,10 @@ from scipy.sparse.csgraph import connected_components, dijkstra
 
 from psrf_hmm.adapters.parameters import Parameters
 from psrf_hmm.arrays import Floats, unit_rows
-from psrf_hmm.errors import Advice, Argument, InputError, Part, PsrfWarning
-from psrf_hmm.limits import check_memory
+from psrf_hmm.errors import Advice, Argument, InputError, Part, warn
+from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.linear.binned import BinnedHMM, as_edges
 from psrf_hmm.models.parameters import as_numbers
-from psrf_hmm.validation import whole_number
 
 Bins = int | ArrayLike | Sequence[int | ArrayLike | None]
 
@@ -217,5 +215,5 @@ def _quantiles(components: Components, feature: int, weights: Floats, n_bins: in
             f"Feature {feature} has {len(cuts) + 1} bins, not {n_bins}, because some of its quantiles fall "
             "on the same value. Ask for fewer, or give the edges."
         )
-        warnings.warn(message, PsrfWarning, stacklevel=4)
+        warn(message)
     return cuts

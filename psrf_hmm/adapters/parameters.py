@@ -1,13 +1,12 @@
 """The arrays of an HMM that is exchanged with another library, and checks that they are valid."""
 
-import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from psrf_hmm.arrays import Floats, unit_rows
-from psrf_hmm.errors import Argument, InputError, InputTypeError, NotFittedError, Part, PsrfWarning
+from psrf_hmm.errors import Argument, InputError, InputTypeError, NotFittedError, Part, warn
 
 if TYPE_CHECKING:
     from psrf_hmm.models.linear.hmm import HMM
@@ -47,7 +46,7 @@ def as_hmm(model: Any) -> "HMM":
             "The other library has no bins, so the result is categorical and cannot read raw data. Give it "
             "the bin numbers in discretize(X, lengths).codes."
         )
-        warnings.warn(message, PsrfWarning, stacklevel=3)
+        warn(message)
     return hmm
 
 
@@ -100,7 +99,7 @@ def as_distributions(
                 ", which makes it uniform.",
             )
         message = f"{first(blank)} is all zeros. Every such row ({blank.sum()} in all) was made uniform."
-        warnings.warn(message, PsrfWarning, stacklevel=4)
+        warn(message)
         rows[blank] = 1.0
     if not normalize and (off := np.abs(sums - 1) > tolerance).any():
         raise InputError(

@@ -1,6 +1,7 @@
 """What the learners that run another library's EM share: checks, random starts and the choice among them."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from joblib import Parallel, delayed
@@ -12,7 +13,7 @@ from psrf_hmm.kernels.threads import count_threads
 from psrf_hmm.learning.em.categorical import categorical_family
 from psrf_hmm.learning.em.settings import check_settings
 from psrf_hmm.learning.em.starts import random_start
-from psrf_hmm.learning.estimator import Learner
+from psrf_hmm.learning.estimator import HmmLearner
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.linear.hmm import HMM
 from psrf_hmm.sequences.ragged import Sequences
@@ -23,7 +24,7 @@ _LEAST_PSEUDOCOUNT = 1e-10
 Run = Callable[[Problem, Parameters], Outcome]
 
 
-class RestartedEM(Learner):
+class RestartedEM(HmmLearner):
     """Runs a library's EM from several random starts, and keeps the fit of highest training likelihood."""
 
     n_states: int
@@ -40,7 +41,7 @@ class RestartedEM(Learner):
         """Return the memory that a run needs for each symbol of the longest sequence."""
         raise NotImplementedError
 
-    def _fit(self, sequences: Sequences, weights: Floats) -> HMM:
+    def _fit(self, sequences: Sequences, weights: Floats) -> dict[str, Any]:
         check_settings(self.get_params(deep=False))
         n_processes = min(count_threads(self.n_jobs), self.n_restarts)
         self._check_size(sequences, n_processes)
@@ -56,9 +57,12 @@ class RestartedEM(Learner):
         # The libraries report the likelihood from before their last update, so each fit is scored again.
         models = [HMM(**outcome.parameters._asdict(), alphabet=sequences.alphabet) for outcome in outcomes]
         best = int(np.argmax([model.log_prob(sequences) @ weights for model in models]))
-        self.n_states_ = int(self.n_states)
-        self.n_iter_, self.converged_ = outcomes[best].n_iter, outcomes[best].converged
-        return models[best]
+        return {
+            "model_": models[best],
+            "n_states_": int(self.n_states),
+            "n_iter_": outcomes[best].n_iter,
+            "converged_": outcomes[best].converged,
+        }
 
     def _check_size(self, sequences: Sequences, n_processes: int) -> None:
         n_states, longest = int(self.n_states), int(sequences.lengths.max())

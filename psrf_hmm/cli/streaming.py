@@ -6,8 +6,11 @@ from typing import Any
 
 from psrf_hmm.cli.data import reading_options, warn_if_lone_symbols
 from psrf_hmm.cli.layout import Layout
-from psrf_hmm.learning.spectral.methods.whitened import check_rank
-from psrf_hmm.learning.spectral.streaming.corpus import InPieces
+from psrf_hmm.kernels.threads import one_blas_thread
+from psrf_hmm.learning.estimator import check_has_symbols
+from psrf_hmm.learning.spectral.fit import fit
+from psrf_hmm.learning.spectral.methods.whitened_solver import check_rank
+from psrf_hmm.learning.spectral.streaming.pieces import InPieces
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.readers.files import join
 from psrf_hmm.readers.spool import Spool, spooled
@@ -33,13 +36,15 @@ def fit_streaming(
     with spooled(file, reading_options(layout), folder, check) as spool:
         warn_if_lone_symbols(file, layout, spool.n_sequences, spool.n_symbols, spool.longest)
         learner = build(spool.alphabet)
-        alphabet, ends = learner._settled(spool.alphabet, terminates, spool.has_symbols)
+        alphabet, ends = learner._settle(spool.alphabet, terminates)
+        check_has_symbols(spool.has_symbols)
         everything = None
         if spool.n_positions <= _MOST_AT_HAND:
             everything = join(list(spool.read())).recode(alphabet).with_terminates(ends)
-        corpus = InPieces(spool.read, alphabet, ends, spool.n_sequences, spool.n_positions, everything)
-        learner._fit_corpus(corpus, ends, BUDGET)
-    return learner.model_, {
+        data = InPieces(spool.read, alphabet, ends, spool.n_sequences, spool.n_positions, everything)
+        with one_blas_thread():
+            fitted = fit(learner._method(alphabet, ends), data, BUDGET)
+    return fitted.attributes["model_"], {
         "n_sequences": spool.n_sequences,
         "n_symbols": spool.n_symbols,
         "alphabet_size": len(spool.alphabet),

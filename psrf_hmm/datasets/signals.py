@@ -3,9 +3,8 @@
 import numpy as np
 
 from psrf_hmm.arrays import Floats, Seed, generator
-from psrf_hmm.limits import check_memory
+from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.parameters import as_numbers
-from psrf_hmm.validation import whole_number
 
 _FLUTTER_HERTZ, _SAMPLE_HERTZ, _DAMPING = 8.6, 100.0, 0.02
 _SENSOR_GAINS = np.array([1.0, 0.7, 0.5]) * np.exp(1j * np.array([0.0, 0.6, 2.5]))

@@ -12,7 +12,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from psrf_hmm.arrays import Floats, sum_by
-from psrf_hmm.errors import InputError, InputTypeError, PsrfWarning, UnknownSymbolError
+from psrf_hmm.errors import InputError, InputTypeError, PsrfWarning, UnknownSymbolError, warn
 from psrf_hmm.learning.estimator import Learner, NotFittedError
 from psrf_hmm.sequences.alphabet import GAP, OTHER, Alphabet, is_gap
 from psrf_hmm.sequences.convert import as_sequences
@@ -172,12 +172,10 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
                     f"No symbol of X was in the training data, which has labels such as {known[0]!r}. "
                     "Check their type and spelling, or give the learner unknown='other'."
                 )
-            warnings.warn(
+            warn(
                 f"X holds symbols that were not in the training data, at {is_new.sum():,} of its "
                 f"{len(codes):,} places. They are read as not observed. To score them, give the learner "
-                "unknown='other', or an alphabet= that lists them.",
-                PsrfWarning,
-                stacklevel=3,
+                "unknown='other', or an alphabet= that lists them."
             )
         return Sequences(codes, sequences.offsets, known, sequences.terminates)
 

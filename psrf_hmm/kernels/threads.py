@@ -1,15 +1,20 @@
 """Running kernels on plain threads, which are safe under fork and joblib where Numba's pools are not."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
 from numbers import Integral
-from typing import TypeVar
+from threading import Lock
+from typing import Any, TypeVar
 
 from psrf_hmm.errors import InputError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_LIMITING_BLAS = Lock()
 
 
 def count_threads(n_jobs: int | None) -> int:
@@ -32,7 +37,7 @@ def map_threads(work: Callable[[Item], Result], items: Iterable[Item], n_threads
     """Apply ``work`` to each item and return the results in order. An interrupt drops what has not begun."""
     items = list(items)
     if n_threads <= 1 or len(items) <= 1:
-        return [work(item) for item in items]
+        return list(map(work, items))
     pool = ThreadPoolExecutor(min(n_threads, len(items)) - 1)
     try:
         futures = {number: pool.submit(work, items[number]) for number in range(1, len(items))}
@@ -42,3 +47,27 @@ def map_threads(work: Callable[[Item], Result], items: Iterable[Item], n_threads
         return [own[number] if number in own else futures[number].result() for number in range(len(items))]
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep BLAS on one thread, for work on matrices that are too small to share between threads.
+
+    The limit applies to the whole process. Only the first of several overlapping fits sets it, because a
+    later one would take 1 for the original value and restore that.
+    """
+    if not _LIMITING_BLAS.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _blas().limit(limits=1, user_api="blas"):
+            yield
+    finally:
+        _LIMITING_BLAS.release()
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

@@ -1,6 +1,5 @@
 """Exact conversion of a linear model to a PSR or a PSR-f, checked against its source."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -8,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from psrf_hmm.arrays import Floats
-from psrf_hmm.errors import Advice, PsrfWarning
+from psrf_hmm.errors import Advice, warn
 from psrf_hmm.hankel.exact.core import event_readout, flatten, random_walks, writable
 from psrf_hmm.hankel.exact.oracle import HankelOracle
 from psrf_hmm.hankel.exact.relevance import Examination, bound_to, examine
@@ -228,16 +227,13 @@ def _warn_of_little_use(f: StateFunction, n_kept: int, known: Floats, mass: Floa
     n_relevant = known.shape[1]
     constant = np.linalg.norm(mass - known @ (known.T @ mass)) <= 1e-6 * np.linalg.norm(mass)
     if n_relevant <= constant:
-        warning = PsrfWarning(
+        warn(
             f"No more than a constant in {f!r} is exactly relevant to this model, so the result is in effect "
             "a plain PSR. f may still help in learning: see ",
             Advice("HankelOracle(model).relevance(f).explained.", "explained, in inspect --f."),
         )
     elif n_kept < n_relevant:
-        warning = PsrfWarning(
+        warn(
             f"Rounding errors grow over long sequences when all {n_relevant} relevant directions of f are "
             f"used, so n_relevant_ was lowered to {n_kept}. The result is still exact."
         )
-    else:
-        return
-    warnings.warn(warning, stacklevel=3)

@@ -1,11 +1,10 @@
 """What every learner shares: checking the training data, and standing in for the fitted model."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, wraps
 from inspect import getmembers, isfunction
 from operator import length_hint
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,38 +16,31 @@ from psrf_hmm.arrays import Floats, Seed, fresh_generator
 from psrf_hmm.errors import InputError, UnknownSymbolError
 from psrf_hmm.kernels.threads import count_threads
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.linear.hmm import HMM
 from psrf_hmm.sequences.alphabet import GAP, OTHER, Alphabet
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Sequences, checked_terminates
+
+Fitted = TypeVar("Fitted", bound=BaseEstimator)
+
+_HMM_MEMBERS = ("decode", "posteriors", "start", "transitions", "emissions", "ends", "empty")
 
 
 class NotFittedError(errors.NotFittedError, exceptions.NotFittedError):
     """Caught as the library's error of this name, and as scikit-learn's."""
 
 
-class _HmmMember:
-    """A member that a learner has if its fitted model is an ``HMM``."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    def __get__(self, learner: "Learner | None", owner: type | None = None) -> Any:
-        if learner is None:
-            return self
-        model = learner._fitted_model()
-        if not isinstance(model, HMM):
-            raise AttributeError(
-                f"This {type(learner).__name__} has no hidden states, and so no {self._name}. Fit a "
-                "BaumWelch, or approximate it with to_hmm(model, n_states)."
-            )
-        return getattr(model, self._name)
+def set_fitted(learner: Fitted, attributes: Mapping[str, Any]) -> Fitted:
+    """Replace the attributes of an earlier fit, whose names end in an underscore, and return the learner."""
+    stale = [name for name in vars(learner) if name.endswith("_") and name not in attributes]
+    vars(learner).update(attributes)
+    for name in stale:
+        delattr(learner, name)
+    return learner
 
 
 class Learner(SequenceModel, BaseEstimator):
     """A scikit-learn estimator that, once fitted, behaves as the model in ``model_``.
 
-    If that is an ``HMM``, the learner has its ``decode``, ``posteriors`` and parameters too.
     A subclass lists its constructor arguments, these five among them, and implements ``_fit``.
 
     Parameters
@@ -72,14 +64,6 @@ class Learner(SequenceModel, BaseEstimator):
     random_state: Seed
     model_: SequenceModel
 
-    decode = _HmmMember()
-    posteriors = _HmmMember()
-    start = _HmmMember()
-    transitions = _HmmMember()
-    emissions = _HmmMember()
-    ends = _HmmMember()
-    empty = _HmmMember()
-
     def fit(
         self, X: Any, lengths: ArrayLike | None = None, *, sample_weight: ArrayLike | None = None
     ) -> Self:
@@ -98,10 +82,7 @@ class Learner(SequenceModel, BaseEstimator):
         -------
         self
         """
-        sequences, weights = self._training_data(X, lengths, sample_weight)
-        with self._draft() as draft:
-            draft.model_ = draft._fit(sequences, weights)
-        return self
+        return set_fitted(self, self._fit(*self._training_data(X, lengths, sample_weight)))
 
     def score(self, X: Any, lengths: ArrayLike | None = None) -> float:
         """Return the sum of ``log_prob``, as hmmlearn does. scikit-learn's searches maximise it."""
@@ -112,45 +93,39 @@ class Learner(SequenceModel, BaseEstimator):
                 f"{error} In cross-validation, pass as_sequences(X), whose folds all keep the whole alphabet."
             ) from None
 
-    def _fit(self, sequences: Sequences, weights: Floats) -> SequenceModel:
-        """Return the model, and set attributes for what was chosen. ``weights`` are positive."""
+    def _fit(self, sequences: Sequences, weights: Floats) -> dict[str, Any]:
+        """Return the fitted attributes by name, ``model_`` among them. ``weights`` are positive."""
         raise NotImplementedError
-
-    @contextmanager
-    def _draft(self) -> Iterator[Self]:
-        """Yield an unfitted shallow copy, whose attributes replace ours in one step if the block succeeds."""
-        draft = object.__new__(type(self))
-        draft.__dict__ = {name: value for name, value in vars(self).items() if not name.endswith("_")}
-        yield draft
-        self.__dict__ = draft.__dict__
 
     def _training_data(
         self, X: Any, lengths: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> tuple[Sequences, Floats]:
         """Return the sequences in their final alphabet, with ``terminates`` settled, and their weights."""
-        if self.unknown not in ("error", "other"):
-            raise InputError(f"unknown is {self.unknown!r}. Give 'error' or 'other'.")
-        terminates = checked_terminates(self.terminates)
-        count_threads(self.n_jobs)
-        alphabet = None if self.alphabet is None else self._with_other(Alphabet(self.alphabet))
-        sequences = _read_training_data(X, lengths, alphabet)
+        sequences = _read_training_data(X, lengths, self._given_alphabet())
         weights = _checked_weights(sample_weight, len(sequences))
         if not weights.all():
             sequences, weights = sequences[weights > 0], weights[weights > 0]
-            if alphabet is None and not isinstance(X, Sequences):
+            if self._given_alphabet() is None and not isinstance(X, Sequences):
                 used = np.unique(sequences.codes[sequences.codes != GAP])
                 sequences = sequences.recode(sequences.alphabet[code] for code in used)
-        if sequences.codes.max(initial=GAP) == GAP:
-            raise InputError(
-                "The training data is empty: it holds no observed symbol. Give at least one sequence that "
-                "has symbols and a weight above 0."
-            )
-        sequences = sequences.recode(self._with_other(sequences.alphabet))
-        return sequences.with_terminates(
-            bool(sequences.terminates if terminates is None else terminates)
-        ), weights
+        alphabet, terminates = self._settle(sequences.alphabet, sequences.terminates)
+        check_has_symbols(sequences.codes.max(initial=GAP) > GAP)
+        return sequences.recode(alphabet).with_terminates(terminates), weights
+
+    def _settle(self, labels: Alphabet, terminates: bool | None) -> tuple[Alphabet, bool]:
+        """Return the model's alphabet and ``terminates`` for data that has these. Our arguments win."""
+        count_threads(self.n_jobs)
+        given, ours = self._given_alphabet(), checked_terminates(self.terminates)
+        return self._with_other(labels) if given is None else given, bool(
+            terminates if ours is None else ours
+        )
+
+    def _given_alphabet(self) -> Alphabet | None:
+        return None if self.alphabet is None else self._with_other(Alphabet(self.alphabet))
 
     def _with_other(self, alphabet: Alphabet) -> Alphabet:
+        if self.unknown not in ("error", "other"):
+            raise InputError(f"unknown is {self.unknown!r}. Give 'error' or 'other'.")
         return Alphabet((*alphabet, OTHER)) if self.unknown == "other" and OTHER not in alphabet else alphabet
 
     def _rng(self) -> np.random.Generator:
@@ -160,6 +135,21 @@ class Learner(SequenceModel, BaseEstimator):
         if "model_" not in vars(self):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit(X) first.")
         return self.model_
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _HMM_MEMBERS and not isinstance(self, HmmLearner):
+            raise AttributeError(
+                f"This {type(self).__name__} has no hidden states, and so no {name}. Fit a BaumWelch, or "
+                "approximate it with to_hmm(model, n_states)."
+            )
+        return object.__getattribute__(self, name)  # It fails again, with the original error.
+
+    def __dir__(self) -> list[str]:
+        """List the model's attributes only when there is one, since a notebook reads all that are listed."""
+        names = super().__dir__()
+        if "model_" in vars(self):
+            return list(names)
+        return [name for name in names if not isinstance(getattr(Learner, name, None), property)]
 
     def __sklearn_is_fitted__(self) -> bool:
         return "model_" in vars(self)
@@ -183,6 +173,19 @@ class Learner(SequenceModel, BaseEstimator):
     def advance(self, state: Any, symbol: Any) -> Any:
         """Return the fitted model's state after ``symbol``."""
         return self._fitted_model().advance(state, symbol)
+
+
+class HmmLearner(Learner):
+    """A learner whose model is an ``HMM``. It has that model's ``decode``, ``posteriors`` and parameters."""
+
+
+def check_has_symbols(has_symbols: bool) -> None:
+    """Refuse training data that is empty."""
+    if not has_symbols:
+        raise InputError(
+            "The training data is empty: it holds no observed symbol. Give at least one sequence that "
+            "has symbols and a weight above 0."
+        )
 
 
 def _read_training_data(X: Any, lengths: ArrayLike | None, alphabet: Alphabet | None) -> Sequences:
@@ -232,6 +235,8 @@ def _forward_members() -> None:
     """Forward all of ``SequenceModel``, so that a model's faster or exact versions are the ones used."""
     for name in ("alphabet_", "terminates_"):
         setattr(Learner, name, _forwarded_attribute(name))
+    for name in _HMM_MEMBERS:
+        setattr(HmmLearner, name, _forwarded_attribute(name))
     for name, member in getmembers(SequenceModel):
         if name.startswith("__") or name in vars(Learner):
             continue

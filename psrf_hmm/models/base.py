@@ -8,14 +8,13 @@ from numpy.typing import ArrayLike
 
 from psrf_hmm.arrays import Floats, Seed, generator
 from psrf_hmm.errors import Argument, InputError
-from psrf_hmm.limits import check_memory
+from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.stepping import SteppingModel, first_positions, last_positions
 from psrf_hmm.models.stream import Stream
 from psrf_hmm.sequences.alphabet import END, GAP
 from psrf_hmm.sequences.convert import as_history, as_sequences
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.storage.files import write_model
-from psrf_hmm.validation import whole_number
 
 
 class SequenceModel(SteppingModel):

@@ -6,19 +6,17 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from psrf_hmm.arrays import Codes, Floats, Indices, sum_by
+from psrf_hmm.arrays import Codes, Floats, Immutable, Indices, sum_by
 from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.kernels import ngram as kernels
-from psrf_hmm.limits import check_memory
+from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.immutable import Immutable
 from psrf_hmm.models.parameters import ROUNDING
 from psrf_hmm.models.stepping import MOST_STEPS, last_positions
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
-from psrf_hmm.validation import whole_number
 
 _DRAWS_AT_ONCE = 2**16
 

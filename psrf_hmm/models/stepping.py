@@ -13,12 +13,11 @@ import numpy as np
 
 from psrf_hmm.arrays import Codes, Floats, Indices
 from psrf_hmm.errors import Argument, InputError, InputTypeError
-from psrf_hmm.limits import check_memory
+from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.linear_form import LinearForm
 from psrf_hmm.models.parameters import ROUNDING
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.validation import whole_number
 
 # The most steps that a Python loop looks ahead or samples for, which take a few seconds.
 MOST_STEPS = 100_000

@@ -1,16 +1,13 @@
 """Warnings about input that can be read, but was probably meant another way."""
 
 import re
-import sys
-import warnings
 from collections.abc import Iterable
-from types import FrameType
 from typing import Any
 from unicodedata import normalize
 
 import numpy as np
 
-from psrf_hmm.errors import Argument, Part, PsrfWarning
+from psrf_hmm.errors import Argument, warn
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.log_columns import is_log_header
 from psrf_hmm.sequences.ragged import Sequences
@@ -114,12 +111,3 @@ def _spelled_like_words(strings: set[str], lengths_differ: bool) -> bool:
     if len(strings) < 2 or n_characters < 5 or not any(map(str.isalpha, set(text))):
         return False
     return 2 * n_characters > len(text) or (n_characters >= 10 and lengths_differ)
-
-
-def warn(*parts: Part) -> None:
-    """Warn at the first caller outside the library."""
-    frame: FrameType | None = sys._getframe()
-    level = 1
-    while frame is not None and frame.f_globals.get("__name__", "").startswith("psrf_hmm."):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(PsrfWarning(*parts), stacklevel=level)

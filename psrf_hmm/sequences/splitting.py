@@ -16,8 +16,8 @@ import numpy as np
 
 from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.errors import InputError
+from psrf_hmm.limits import whole_number
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
-from psrf_hmm.validation import whole_number
 
 # Each cut costs some context and makes a false start, so blocks are few and, where they can be, long.
 _BLOCKS_PER_FOLD = 4

@@ -9,6 +9,7 @@ import numpy as np
 from psrf_hmm.arrays import Floats
 from psrf_hmm.kernels import features
 from psrf_hmm.kernels.features import FeatureProgram
+from psrf_hmm.limits import whole_number
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Sequences
@@ -16,7 +17,6 @@ from psrf_hmm.state.programs import check_width, one_instruction, run_program
 from psrf_hmm.state.stock import Stock, one_hot
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
-from psrf_hmm.validation import whole_number
 
 CAP_WITHOUT_DATA = 16
 LARGEST_AUTOMATIC_CAP = 100

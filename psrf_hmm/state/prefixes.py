@@ -1,13 +1,12 @@
 """Calling a user's function on whole histories. A short history that recurs is evaluated only once."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Indices
-from psrf_hmm.errors import PsrfWarning, StateFunctionError
+from psrf_hmm.errors import StateFunctionError, warn
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
 from psrf_hmm.state.checks import describe
 
@@ -72,9 +71,7 @@ def _first_equal_prefixes(codes: Codes, offsets: Indices, n_symbols: int) -> Ind
 
 def _warn_if_slow(lengths: Indices) -> None:
     if np.square(lengths, dtype=np.float64).sum() / 2 > _SLOW_LABEL_COPIES:
-        warnings.warn(
+        warn(
             "f is given the whole history at every step, which will take minutes or more on sequences of up "
-            f"to {lengths.max():,} symbols. Write it as a StateFunction, which is given one symbol a step.",
-            PsrfWarning,
-            stacklevel=2,
+            f"to {lengths.max():,} symbols. Write it as a StateFunction, which is given one symbol a step."
         )

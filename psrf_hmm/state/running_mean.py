@@ -11,6 +11,7 @@ from psrf_hmm.arrays import Floats, frozen
 from psrf_hmm.errors import InputError, InputTypeError, UnknownSymbolError
 from psrf_hmm.kernels import features
 from psrf_hmm.kernels.features import FeatureProgram
+from psrf_hmm.limits import whole_number
 from psrf_hmm.sequences.alphabet import OTHER, Alphabet, is_gap
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Sequences
@@ -18,7 +19,6 @@ from psrf_hmm.state.programs import one_instruction
 from psrf_hmm.state.stock import Stock
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
-from psrf_hmm.validation import whole_number
 
 _LARGEST_EXPONENT = 100  # Learners square f and add it up, which must not overflow.
 

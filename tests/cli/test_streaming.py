@@ -9,7 +9,7 @@ import pytest
 import psrf_hmm as ph
 from psrf_hmm.cli import streaming
 from psrf_hmm.hankel.counted import running
-from psrf_hmm.learning.spectral.streaming import tally
+from psrf_hmm.learning.spectral import fit
 from psrf_hmm.readers import files, spool
 
 M = ph.HMM([0.6, 0.4], [[0.7, 0.3], [0.2, 0.8]], [[0.5, 0.4, 0.1], [0.1, 0.3, 0.6]], [9, 10, 11])
@@ -20,7 +20,7 @@ def small_pieces(monkeypatch):
     monkeypatch.setattr(files, "PIECE_SYMBOLS", 700)
     monkeypatch.setattr(spool, "_MOST_IN_MEMORY", 1000)
     monkeypatch.setattr(streaming, "_MOST_AT_HAND", 0)
-    monkeypatch.setattr(tally, "SAMPLE_POSITIONS", 600)
+    monkeypatch.setattr(fit, "SAMPLE_POSITIONS", 600)
 
 
 def write(n, length, last):

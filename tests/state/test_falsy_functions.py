@@ -32,6 +32,9 @@ class EmptyLast(Last):
 
 CHAIN = ph.HMM([0.5, 0.5], [[0.9, 0.1], [0.3, 0.7]], np.eye(2), alphabet="ab")
 USES = {
+    "fit": lambda f, X: ph.PSRF(f, random_state=0).fit(X),
+    "refine": lambda f, X: ph.PSRF(f, refine=True, random_state=0).fit(X),
+    "partial_fit": lambda f, X: ph.PSRF(f, random_state=0).partial_fit(X[:30]).partial_fit(X[30:]),
     "FOnly": lambda f, X: ph.FOnly(f).fit(X),
     "sum": lambda f, X: ph.FOnly(ph.state.Constant() + f).fit(X),
     "to_psrf": lambda f, X: ph.to_psrf(CHAIN, f),

@@ -1,5 +1,7 @@
 """hmmlearn's Gaussian HMM as a forecaster."""
 
+from typing import Any
+
 import numpy as np
 from hmmlearn.hmm import GaussianHMM
 from sklearn.cluster import KMeans
@@ -9,10 +11,9 @@ from psrf_hmm.arrays import Floats, Seed, fresh_generator
 from psrf_hmm.errors import InputError
 from psrf_hmm.learning.vectors.estimator import VectorLearner
 from psrf_hmm.learning.vectors.windows import mean_and_spread
-from psrf_hmm.limits import check_memory
+from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.parameters import as_numbers
 from psrf_hmm.models.vectors.gaussian import GaussianModel
-from psrf_hmm.validation import whole_number
 
 _PRIOR = 1.05
 _PRIOR_VARIANCE = 0.01
@@ -72,7 +73,7 @@ class GaussianEM(VectorLearner):
         self.tol = tol
         self.random_state = random_state
 
-    def _fit(self, sequences: list[Floats]) -> GaussianModel:
+    def _fit(self, sequences: list[Floats]) -> dict[str, Any]:
         n_states, n_restarts, _ = (
             whole_number(getattr(self, name), name) for name in ("n_states", "n_restarts", "max_iter")
         )
@@ -105,12 +106,12 @@ class GaussianEM(VectorLearner):
         best = max(runs, key=lambda run: run.score(standard, lengths))
 
         history = best.monitor_.history
-        self.n_iter_ = len(history)
-        self.converged_ = len(history) > 1 and bool(history[-1] - history[-2] < self.tol)
+        converged = len(history) > 1 and bool(history[-1] - history[-2] < self.tol)
         back = np.diag(spread)[varies]
-        return GaussianModel(
+        model = GaussianModel(
             best.startprob_, best.transmat_, mean + best.means_ @ back, back.T @ best.covars_ @ back
         )
+        return {"model_": model, "n_iter_": len(history), "converged_": converged}
 
     def _run(self, rows: Floats, lengths: list[int], means: Floats) -> GaussianHMM:
         (n_states, width), is_full = means.shape, self.covariance_type == "full"

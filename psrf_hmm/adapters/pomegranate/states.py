@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import warnings
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ from scipy.linalg import block_diag
 
 from psrf_hmm.adapters.binning import Components
 from psrf_hmm.arrays import Floats
-from psrf_hmm.errors import InputError, InputTypeError, PsrfWarning
+from psrf_hmm.errors import InputError, InputTypeError, warn
 from psrf_hmm.limits import check_memory
 
 
@@ -104,10 +103,8 @@ def _categories(distribution: Any) -> Floats:
     """Return the table of features by categories."""
     probs = copy(distribution.probs)
     if not np.allclose(probs, np.exp(copy(distribution._log_probs)), atol=1e-6, equal_nan=True):
-        warnings.warn(
+        warn(
             "A distribution's probs were edited in place. The result has the edited values, while "
-            "pomegranate goes on scoring with the old ones.",
-            PsrfWarning,
-            stacklevel=4,
+            "pomegranate goes on scoring with the old ones."
         )
     return probs if probs.ndim == 2 else np.column_stack([1 - probs, probs])

@@ -1,13 +1,12 @@
 """Handing an HMM to pomegranate 1.x."""
 
-import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from psrf_hmm.adapters.extras import require_pomegranate
 from psrf_hmm.adapters.parameters import Parameters, as_hmm
-from psrf_hmm.errors import InputError, PsrfWarning
+from psrf_hmm.errors import InputError, warn
 
 if TYPE_CHECKING:
     from psrf_hmm.models.base import SequenceModel
@@ -47,7 +46,7 @@ def to_pomegranate(hmm: "SequenceModel") -> Any:
             f"pomegranate has no empty sequence, which has probability {source.empty:.3g} here. Every other "
             f"log-probability is higher by {-np.log(source.start.sum()):.3g}."
         )
-        warnings.warn(message, PsrfWarning, stacklevel=2)
+        warn(message)
     return build_dense(Parameters(source.start, source.transitions, source.emissions, source.ends))
 
 

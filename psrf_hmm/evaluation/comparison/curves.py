@@ -16,9 +16,9 @@ from psrf_hmm.evaluation.comparison.progress import working_on
 from psrf_hmm.evaluation.comparison.running import run, score_truth
 from psrf_hmm.evaluation.comparison.scoring import HeldOut
 from psrf_hmm.evaluation.plots.losses import plot_curves
+from psrf_hmm.limits import whole_number
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.validation import whole_number
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

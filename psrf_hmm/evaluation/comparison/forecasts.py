@@ -15,9 +15,9 @@ from psrf_hmm.evaluation.comparison.running import describe_failure
 from psrf_hmm.evaluation.comparison.timing import Stopwatch
 from psrf_hmm.learning.vectors.estimator import VectorLearner
 from psrf_hmm.learning.vectors.windows import mean_and_spread
+from psrf_hmm.limits import whole_number
 from psrf_hmm.models.vectors.base import VectorModel, finite
 from psrf_hmm.sequences.vectors import as_vector_sequences
-from psrf_hmm.validation import whole_number
 
 _BASELINE = "last value"
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from psrf_hmm.arrays import Seed, generator
 from psrf_hmm.errors import InputError, InputTypeError, NotFittedError
+from psrf_hmm.evaluation.checks import check_model
 from psrf_hmm.evaluation.comparison.printing import one_line
 from psrf_hmm.learning.estimator import Learner
 from psrf_hmm.models.base import SequenceModel
@@ -20,19 +21,6 @@ Models = Mapping[Any, SequenceModel] | Iterable[SequenceModel]
 def needs_fitting(model: SequenceModel) -> bool:
     """Say whether ``model`` is a learner that has not been fitted."""
     return isinstance(model, Learner) and not model.__sklearn_is_fitted__()
-
-
-def check_model(model: object, what: str) -> None:
-    """Refuse anything but a ``SequenceModel``, and say how to get one."""
-    if isinstance(model, SequenceModel):
-        return
-    if isinstance(model, type):
-        raise InputTypeError(f"{what} is a class. Give an instance, as in {model.__name__}(...).")
-    raise InputTypeError(
-        f"{what} is a {type(model).__name__}, not a learner or a SequenceModel. "
-        "Load another library's model with from_hmmlearn or from_pomegranate. For models of vectors, use "
-        "compare_forecasts."
-    )
 
 
 def name_models(models: Models) -> dict[Hashable, SequenceModel]:

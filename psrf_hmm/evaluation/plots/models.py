@@ -7,7 +7,7 @@ import numpy as np
 
 from psrf_hmm.arrays import Flags, Floats
 from psrf_hmm.errors import InputError, InputTypeError
-from psrf_hmm.evaluation.comparison.preparation import check_model
+from psrf_hmm.evaluation.checks import check_model
 from psrf_hmm.evaluation.plots.drawing import (
     GREY,
     PLAIN,

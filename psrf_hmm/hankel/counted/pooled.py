@@ -20,7 +20,9 @@ from psrf_hmm.kernels.psr.counting import AFTER_END, BEFORE_START, N_MARKS
 from psrf_hmm.kernels.psr.moments import add_projected_rows, number_strings
 from psrf_hmm.kernels.simd.rows import padded, zero_rows
 
-_FEWEST_WINDOWS = 20_000  # Fewer are quickly solved one by one, which also shows the spread of f better.
+FEWEST_TO_POOL = (
+    20_000  # Fewer windows are quickly solved one by one, which also shows the spread of f better.
+)
 _WINDOWS_PER_STRING = 2.5
 _MOST_STRINGS = 50_000  # Each gets a dense row of up to twice the rank.
 _MOST_SLOTS = 2**24
@@ -155,7 +157,7 @@ class PooledStatistics:
 def pooled_statistics(counted: WindowCounts, basis: Basis, with_ends: bool) -> PooledStatistics | None:
     """Return the statistics in this form, or None where that would save nothing or the basis is given."""
     given = basis.tests, basis.histories, basis.test_features, basis.history_features
-    if len(counted.counts) < _FEWEST_WINDOWS or any(part is not None for part in given):
+    if any(part is not None for part in given):
         return None
     history, width = counted.shape.history, counted.shape.width
     past = _side(counted, with_ends, 0, history + 1)

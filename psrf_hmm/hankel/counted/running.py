@@ -148,7 +148,9 @@ class RunningCounts:
         tail = self.tail
         if tail is not None:
             cursor = (
-                moved_cursor(tail.cursor, scheme.f, scheme.alphabet) if tail.cursor and scheme.f else None
+                moved_cursor(tail.cursor, scheme.f, scheme.alphabet)
+                if tail.cursor and scheme.f is not None
+                else None
             )
             tail = tail._replace(
                 codes=recoded(tail.codes, self.scheme.alphabet, scheme.alphabet), cursor=cursor

@@ -13,10 +13,9 @@ from psrf_hmm.arrays import Codes, Indices
 from psrf_hmm.errors import InputError
 from psrf_hmm.hankel.counted.windows import number_windows
 from psrf_hmm.kernels.psr.counting import N_MARKS
-from psrf_hmm.limits import check_memory
+from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.state.checks import as_floats
-from psrf_hmm.validation import whole_number
 
 MOST_BUCKETS = 2**20
 _CELLS_AT_ONCE = 2**20

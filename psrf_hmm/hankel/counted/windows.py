@@ -10,16 +10,18 @@ from psrf_hmm.arrays import Codes, Flags, Floats, Indices, sum_by
 from psrf_hmm.hankel.counted.row_sums import arrays_of, sum_rows
 from psrf_hmm.kernels.psr import counting
 from psrf_hmm.kernels.psr.counting import AFTER_END, N_MARKS
-from psrf_hmm.limits import check_memory
+from psrf_hmm.limits import check_memory, memory_limit
 from psrf_hmm.models.predictive.projection import keep_columns
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.sequences.splitting import head
 from psrf_hmm.state.base import StateFunction, evaluate
 
 _LARGEST_KEY = 2**62
 _SLOTS_PER_KEY = 32  # Up to here, a slot for every possible key is faster than hashing.
 _MOST_SLOTS = 2**24
 _MOST_DENSE_MOMENTS = 2**22
+_PROBE_TOKENS = 2**22
 
 
 class WindowShape(NamedTuple):
@@ -193,6 +195,13 @@ def count_windows(
     return WindowCounts(sequences.alphabet, shape, windows, counts, features)
 
 
+def count_with_f(
+    sequences: Sequences, weights: Floats, shape: WindowShape, f: StateFunction | None
+) -> WindowCounts:
+    """Count the windows of whole sequences, and sum a bound f over each."""
+    return count_windows(sequences, weights, shape, None if f is None else feature_values(f, sequences))
+
+
 def most_windows(n_positions: int, n_symbols: int, shape: WindowShape) -> int:
     """Return about how many distinct windows there can be."""
     return int(min(n_positions, (n_symbols + 1) ** min(shape.width, 64)))
@@ -205,6 +214,18 @@ def check_windows(n_windows: int, shape: WindowShape) -> None:
         f"Up to {n_windows:,} distinct windows of {shape.width:,} symbols",
         "Lower history_length or test_length.",
     )
+
+
+def check_growth(sample: Sequences, n_positions: int, shape: WindowShape) -> None:
+    """Refuse, before counting, windows that ``n_positions`` like the sample would have too many of."""
+    check_windows(most_windows(sample.n_positions, len(sample.alphabet), shape), shape)
+    most = most_windows(n_positions, len(sample.alphabet), shape)
+    if window_bytes(most, shape) > memory_limit():
+        probe = head(sample, np.ones(len(sample)), _PROBE_TOKENS // shape.width)
+        counts = count_windows(*probe, shape).counts
+        # Their number grows as a power of the data, and the exponent is the share of them seen only once.
+        growth = (n_positions / probe.sequences.n_positions) ** (np.sum(counts == 1) / max(len(counts), 1))
+        check_windows(min(most, round(len(counts) * growth)), shape)
 
 
 def _kept(weights: Floats) -> slice | Indices:

@@ -1,6 +1,5 @@
 """Exact answers about the Hankel matrix of a known model."""
 
-import warnings
 from collections.abc import Iterable
 from functools import cached_property
 from numbers import Real
@@ -11,7 +10,7 @@ import numpy as np
 from scipy.linalg import qr
 
 from psrf_hmm.arrays import Floats, Indices
-from psrf_hmm.errors import InputError, PsrfWarning
+from psrf_hmm.errors import InputError, warn
 from psrf_hmm.hankel.exact import core
 from psrf_hmm.hankel.exact.relevance import Examination, Relevance, bound_to, examine, explained_share
 from psrf_hmm.hankel.exact.sources import exact_source
@@ -112,11 +111,9 @@ class HankelOracle:
         tol = self.tol if tol is None else _fraction(tol, "tol", 1.0)
         values, rank = self._spectrum.values, self._spectrum.rank(tol)
         if rank < len(values) and values[rank - 1] < _GAP * values[rank]:
-            warnings.warn(
+            warn(
                 f"The spectrum has no gap at tol={tol:.1e}: singular value {rank} is {values[rank - 1]:.1e} "
-                f"and the next is {values[rank]:.1e}. The rank depends on tol; see singular_values.",
-                PsrfWarning,
-                stacklevel=2,
+                f"and the next is {values[rank]:.1e}. The rank depends on tol; see singular_values."
             )
         return rank
 

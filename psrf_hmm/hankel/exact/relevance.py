@@ -1,6 +1,5 @@
 """How much of a model's state a function f holds: exactly, and on average."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array, diags_array, hstack, vstack
 
 from psrf_hmm.arrays import Floats, Indices
-from psrf_hmm.errors import PsrfWarning
+from psrf_hmm.errors import warn
 from psrf_hmm.hankel.exact.core import Probes, String, find_probes, flatten, random_walks, states_after
 from psrf_hmm.hankel.exact.spectrum import Spectrum
 from psrf_hmm.limits import check_memory
@@ -161,11 +160,9 @@ def examine(
     relevant = sines <= 10 * tol + _ROUNDING * gains
     doubt = _doubt(f, probes, values, span)
     if doubt:
-        warnings.warn(
+        warn(
             f"The {len(states):,} histories on which f was examined may not settle its relevance: {doubt}. "
-            "rank(f) may be higher, and fewer directions may be relevant. Try a simpler f.",
-            PsrfWarning,
-            stacklevel=3,
+            "rank(f) may be higher, and fewer directions may be relevant. Try a simpler f."
         )
     weights = weights[:, relevant] / span.scales[:, None]
     kept = keep_columns(values, span.columns)

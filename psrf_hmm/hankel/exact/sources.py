@@ -1,11 +1,10 @@
 """Finding the linear model behind whatever is given to the oracle."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 
-from psrf_hmm.errors import Advice, Argument, InputError, InputTypeError, PsrfWarning, TooLargeError
+from psrf_hmm.errors import Advice, Argument, InputError, InputTypeError, TooLargeError, warn
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.linear.exact import ExactModel
 from psrf_hmm.models.linear.operator import OperatorModel
@@ -58,15 +57,12 @@ def _bare_operators(psr: PredictiveStateModel) -> OperatorModel:
     sample = psr.sample(_N_CHECKED, _CHECKED_LENGTH, random_state=0)
     gaps = np.abs(np.exp(bare._step_log_probs(sample)) - np.exp(psr._step_log_probs(sample)))
     if gaps.max() > _ROUNDING:
-        warnings.warn(
-            PsrfWarning(
-                "This PSR's smoothing is not linear, so its bare operators are used. On samples, their "
-                f"predicted probabilities differ from the PSR's by {gaps.mean():.1e} on average and "
-                f"{gaps.max():.1e} at most. ",
-                Argument("to_hmm", text="to_hmm(model, n_states)"),
-                " approximates the smoothed model.",
-            ),
-            stacklevel=4,
+        warn(
+            "This PSR's smoothing is not linear, so its bare operators are used. On samples, their "
+            f"predicted probabilities differ from the PSR's by {gaps.mean():.1e} on average and "
+            f"{gaps.max():.1e} at most. ",
+            Argument("to_hmm", text="to_hmm(model, n_states)"),
+            " approximates the smoothed model.",
         )
     return bare
 

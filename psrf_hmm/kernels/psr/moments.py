@@ -21,26 +21,6 @@ def sum_outer_products(events: Codes, left: Floats, right: Floats, sums: Floats)
 
 
 @kernel
-def project_rows(
-    pointers: Indices,
-    columns: Indices,
-    values: Floats,
-    basis: Floats,
-    rows: Indices,
-    scales: Floats,
-    out: Floats,
-    first: int,
-) -> None:
-    """Add ``scales[rows, None] * sparse[rows] @ basis`` to ``out``, from its column ``first`` on."""
-    for place in range(len(rows)):
-        row = rows[place]
-        for entry in range(pointers[row], pointers[row + 1]):
-            value, column = values[entry] * scales[row], columns[entry]
-            for j in range(basis.shape[1]):
-                out[place, np.uint64(first + j)] += value * basis[column, j]
-
-
-@kernel
 def number_strings(
     windows: Codes,
     counts: Floats,

@@ -1,4 +1,4 @@
-"""Arithmetic on the rows of C-ordered matrices whose width is a multiple of ``LANES``."""
+"""Arithmetic on the rows of C-ordered matrices. The intrinsics need widths that are whole vectors."""
 
 from typing import Any
 
@@ -6,7 +6,8 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from psrf_hmm.arrays import Floats
+from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.kernels.compiler import kernel
 from psrf_hmm.kernels.simd.vector_writer import INDEX, LANES, Value, Writer, constant
 
 _TILE_ROWS = (4, 1)
@@ -105,3 +106,23 @@ add_to_row = _row_product(adds=True)
 multiply = _matrix_product(transposed=False)
 # The same arguments: out[:k] += left[first : first + count, :k].T @ right[first : first + count]
 add_outer_products = _matrix_product(transposed=True)
+
+
+@kernel
+def project_rows(
+    pointers: Indices,
+    columns: Indices,
+    values: Floats,
+    basis: Floats,
+    rows: Indices,
+    scales: Floats,
+    out: Floats,
+    first: int,
+) -> None:
+    """Add ``scales[rows, None] * sparse[rows] @ basis`` to ``out``, from its column ``first`` on."""
+    for place in range(len(rows)):
+        row = rows[place]
+        for entry in range(pointers[row], pointers[row + 1]):
+            value, column = values[entry] * scales[row], columns[entry]
+            for j in range(basis.shape[1]):
+                out[place, np.uint64(first + j)] += value * basis[column, j]

@@ -72,7 +72,7 @@ class FOnly(Learner):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def _fit(self, sequences: Sequences, weights: Floats) -> PredictiveStateModel:
+    def _fit(self, sequences: Sequences, weights: Floats) -> dict[str, Any]:
         f = as_state_function(self.f).bind(sequences)
         regression = _Regression(f, sequences, weights)
         losses, n_held_out = np.zeros((len(_RIDGES), len(_FLOORS))), 0
@@ -82,8 +82,8 @@ class FOnly(Learner):
             if n_held_out >= _ENOUGH_HELD_OUT:
                 break
         row, column = divmod(int(losses.argmin()), len(_FLOORS))
-        self.ridge_, self.floor_ = (_RIDGES[row], _FLOORS[column]) if n_held_out else _UNTUNED
-        return regression.model(self.ridge_, self.floor_)
+        ridge, floor = (_RIDGES[row], _FLOORS[column]) if n_held_out else _UNTUNED
+        return {"model_": regression.model(ridge, floor), "ridge_": ridge, "floor_": floor}
 
 
 class _Regression:

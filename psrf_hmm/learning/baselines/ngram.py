@@ -21,12 +21,11 @@ import numpy as np
 from psrf_hmm.arrays import Codes, Floats, Indices, Seed
 from psrf_hmm.kernels.ngram import lengthen_grams, tune_smoothing
 from psrf_hmm.learning.estimator import Learner
-from psrf_hmm.limits import check_memory
+from psrf_hmm.limits import check_memory, whole_number_or_auto
 from psrf_hmm.models.ngram import NGramModel, Trie
 from psrf_hmm.sequences.alphabet import GAP
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.splitting import Fold, hold_out
-from psrf_hmm.validation import whole_number_or_auto
 
 _ORDERS = (1, 2, 3, 4, 5, 6, 8, 10, 13, 16)
 _POWERS = (0.5, 0.0, 1.0)
@@ -303,7 +302,7 @@ class NGram(Learner):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def _fit(self, sequences: Sequences, weights: Floats) -> NGramModel:
+    def _fit(self, sequences: Sequences, weights: Floats) -> dict[str, Any]:
         order = whole_number_or_auto(self.order, "order")
-        self.order_, smoothing = choose_ngram(hold_out(sequences, weights, 5, self._rng()), order)
-        return fit_ngram(sequences, weights, self.order_, smoothing)
+        order, smoothing = choose_ngram(hold_out(sequences, weights, 5, self._rng()), order)
+        return {"model_": fit_ngram(sequences, weights, order, smoothing), "order_": order}

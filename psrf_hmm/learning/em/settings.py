@@ -6,7 +6,7 @@ from numbers import Real
 from typing import Any
 
 from psrf_hmm.errors import Argument, InputError
-from psrf_hmm.validation import whole_number, whole_number_or_auto
+from psrf_hmm.limits import whole_number, whole_number_or_auto
 
 
 def check_settings(settings: Mapping[str, Any], may_be_auto: Collection[str] = ()) -> None:

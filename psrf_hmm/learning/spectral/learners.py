@@ -1,30 +1,73 @@
 """The spectral learners, PSR and PSR-f."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from psrf_hmm.arrays import Seed
-from psrf_hmm.errors import InputError, InputTypeError
+from psrf_hmm.errors import InputError, InputTypeError, warn_unused
 from psrf_hmm.hankel.counted.window_features import Features
 from psrf_hmm.hankel.exact.oracle import HankelOracle
-from psrf_hmm.learning.estimator import Learner
+from psrf_hmm.kernels.threads import one_blas_thread
+from psrf_hmm.learning.estimator import Learner, set_fitted
+from psrf_hmm.learning.spectral.budget import Data
+from psrf_hmm.learning.spectral.fit import InMemory, fit
 from psrf_hmm.learning.spectral.from_oracle import fit_exactly
-from psrf_hmm.learning.spectral.methods.paper import DEFAULT_F_SCALE
-from psrf_hmm.learning.spectral.options import read_request
+from psrf_hmm.learning.spectral.methods.angles import DEFAULT_F_SCALE, Angles
+from psrf_hmm.learning.spectral.methods.base import Method
+from psrf_hmm.learning.spectral.methods.direct import Direct
+from psrf_hmm.learning.spectral.methods.projection import GivenProjection
+from psrf_hmm.learning.spectral.methods.svd import Svd
+from psrf_hmm.learning.spectral.methods.whitened import Whitened
+from psrf_hmm.learning.spectral.options import read_options
 from psrf_hmm.learning.spectral.streaming.incremental import Incremental
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.sequences.alphabet import OTHER
-from psrf_hmm.state.base import StateFunction, as_state_function
+from psrf_hmm.sequences.alphabet import OTHER, Alphabet
+from psrf_hmm.sequences.convert import is_bag
+from psrf_hmm.state.base import StateFunction
 
 Size = int | Literal["auto"]
 
+_DEFAULT_CV = 5
+
 
 class _Spectral(Incremental):
-    rank: Size
-    history_length: Size
-    test_length: Size
+    _methods: ClassVar[dict[str, type[Method]]] = {"whitened": Whitened, "svd": Svd, "direct": Direct}
     method: str
-    statistics: str
+    refine: bool
+    cv: int
+
+    def fit(
+        self, X: Any, lengths: ArrayLike | None = None, *, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Learn from sequences. If this fails or is interrupted, the earlier fit stands.
+
+        Parameters
+        ----------
+        X : sequences, or a ``dask.bag.Bag`` of them
+            In any form that ``as_sequences`` reads. A bag is counted by Dask's workers.
+        lengths : array of int, shape (n_sequences,), optional
+            The lengths of the sequences in a flat ``X``, as in hmmlearn.
+        sample_weight : array, shape (n_sequences,), optional
+            How many times each sequence counts. Those of weight 0 are dropped.
+
+        Returns
+        -------
+        self
+        """
+        data: Data
+        if not is_bag(X):
+            data = InMemory(*self._training_data(X, lengths, sample_weight))
+            terminates = bool(data.everything.terminates)
+        elif lengths is None and sample_weight is None:
+            data, terminates = self._in_bag(X)
+        else:
+            raise InputError("A bag takes neither lengths nor sample_weight. Make each item one sequence.")
+        with one_blas_thread():
+            attributes, training = fit(self._method(data.alphabet, terminates), data)
+        return set_fitted(self, attributes | {"_counted_": training})
 
     def fit_oracle(self, oracle: HankelOracle) -> Self:
         """Learn from a model's exact statistics, with no smoothing and nothing to refine.
@@ -39,30 +82,16 @@ class _Spectral(Incremental):
         if not isinstance(oracle, HankelOracle):
             raise InputTypeError(f"fit_oracle got a {type(oracle).__name__}. Give it HankelOracle(model).")
         _check_agreement(self, oracle.model)
-        settings = self.get_params(deep=False)
-        request = read_request(settings, oracle.model._alphabet, oracle.model.terminates_)
-        if request.history_features is not None or request.test_features is not None:
-            raise InputError(
-                "fit_oracle works on exact strings, not on features. Leave out history_features and "
-                "test_features, or fit to a sample of the model."
-            )
-        with self._draft() as draft:
-            draft.model_ = model = fit_exactly(
-                oracle,
-                self._state_function(),
-                method=self.method,
-                rank=self.rank,
-                n_relevant=settings.get("n_relevant", "auto"),
-                tests=request.tests,
-                histories=request.histories,
-                history_length=self.history_length,
-                test_length=self.test_length,
-                f_scale=request.f_scale,
-                projection=settings.get("projection"),
-                statistics=self.statistics,
-            )
-            draft.rank_, draft.n_relevant_ = model.rank_, model.n_relevant_
-        return self
+        for name, is_set in (("refine", self.refine is True), ("cv", self.cv != _DEFAULT_CV)):
+            if is_set:
+                warn_unused(name, "in fit_oracle, which has no data to hold out")
+        model = fit_exactly(self._method(oracle.model._alphabet, oracle.model.terminates_), oracle.model)
+        return set_fitted(self, {"model_": model, "rank_": model.rank_, "n_relevant_": model.n_relevant_})
+
+    def _method(self, alphabet: Alphabet, terminates: bool) -> Method:
+        if not isinstance(self.method, str) or self.method not in self._methods:
+            raise InputError(f"method is {self.method!r}. Give one of {', '.join(map(repr, self._methods))}.")
+        return self._methods[self.method](read_options(self.get_params(deep=False), alphabet, terminates))
 
 
 class PSR(_Spectral):
@@ -124,7 +153,7 @@ class PSR(_Spectral):
         history_features: Features | None = None,
         test_features: Features | None = None,
         statistics: str = "windows",
-        cv: int = 5,
+        cv: int = _DEFAULT_CV,
         alphabet: Iterable[Any] | None = None,
         terminates: bool | None = None,
         unknown: str = "error",
@@ -174,9 +203,9 @@ class PSRF(_Spectral):
     n_relevant_ : int
         With the attributes of ``PSR``.
     relevance_ : ndarray
-        A number from 0 to 1 for each leading direction of f, largest first. The first ``n_relevant_`` are
-        in the state. It is the direction's share of all that the past predicts about the tests or, with
-        ``method="angles"``, the cosine of its principal angle.
+        A number from 0 to 1 for each leading direction of f, largest first. It is the direction's share of
+        all that the past predicts about the tests or, with ``method="angles"``, the cosine of its principal
+        angle. The first ``n_relevant_`` are in the state, but "svd" and "direct" are given all of f.
 
     Examples
     --------
@@ -186,6 +215,8 @@ class PSRF(_Spectral):
     >>> psrf.top_k("aaaaa", 1)[0][0]
     'b'
     """
+
+    _methods: ClassVar[dict[str, type[Method]]] = _Spectral._methods | {"angles": Angles}
 
     def __init__(
         self,
@@ -204,7 +235,7 @@ class PSRF(_Spectral):
         history_features: Features | None = None,
         test_features: Features | None = None,
         statistics: str = "windows",
-        cv: int = 5,
+        cv: int = _DEFAULT_CV,
         alphabet: Iterable[Any] | None = None,
         terminates: bool | None = None,
         unknown: str = "error",
@@ -232,8 +263,22 @@ class PSRF(_Spectral):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def _state_function(self) -> StateFunction:
-        return as_state_function(self.f)
+    def _method(self, alphabet: Alphabet, terminates: bool) -> Method:
+        method = super()._method(alphabet, terminates)
+        if self.projection is not None:
+            if not isinstance(method, Whitened):
+                warn_unused("method", "beside projection, which always runs Algorithm 1")
+            method = GivenProjection.read(method.options, self.projection)
+        if isinstance(method, Angles):
+            method = Angles(method.options, self.f_scale)
+        elif not np.array_equal(self.f_scale, DEFAULT_F_SCALE):
+            warn_unused("f_scale", "unless method='angles'")
+        if method.options.n_relevant is not None and not method.takes_n_relevant:
+            raise InputError(
+                "n_relevant applies only to method='whitened' and 'angles', without a projection. "
+                "Leave it as 'auto'."
+            )
+        return method
 
 
 def _check_agreement(learner: Learner, model: SequenceModel) -> None:

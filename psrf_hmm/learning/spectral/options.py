@@ -1,107 +1,152 @@
-"""The settings of a spectral learner, checked and in codes. None means that the data decides."""
+"""The two records of a spectral fit: the options that the user gave, and the settings that were chosen."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from math import nan
 from typing import Any, NamedTuple
 
-from psrf_hmm.errors import InputError, InputTypeError
+import numpy as np
+
+from psrf_hmm.arrays import fresh_generator
+from psrf_hmm.errors import Argument, InputError, InputTypeError, warn_unused
 from psrf_hmm.hankel.counted.window_features import Features, HashedFeatures
-from psrf_hmm.learning.spectral.methods.paper import DEFAULT_F_SCALE
+from psrf_hmm.hankel.counted.windows import WindowShape
+from psrf_hmm.kernels.threads import count_threads
+from psrf_hmm.limits import whole_number, whole_number_or_auto
 from psrf_hmm.sequences.alphabet import END, Alphabet
 from psrf_hmm.sequences.convert import as_strings
-from psrf_hmm.validation import whole_number
+from psrf_hmm.state.base import StateFunction, as_state_function
 
 Strings = list[tuple[int, ...]]
 
 LONGEST_WINDOW = 1000
 
 
-class Request(NamedTuple):
-    method: str
+@dataclass(frozen=True)
+class Options:
+    """The arguments of ``PSR`` or ``PSRF``, checked, with symbols as codes and None for "auto".
+
+    Equal options lead to the same settings for the same data and f. ``f`` is not bound yet, and ``rng`` is
+    copied before each use.
+    """
+
     rank: int | None
     n_relevant: int | None
     history_length: int | None
     test_length: int | None
     tests: Strings | None
     histories: Strings | None
+    test_features: Features | None
+    history_features: Features | None
     prefixes: bool
-    f_scale: float
-    projection: Sequence[Any] | None
     terminates: bool
     cv: int
     refine: bool
-    test_features: Features | None
-    history_features: Features | None
+    f: StateFunction | None = field(compare=False)
+    rng: np.random.Generator = field(compare=False)
+    n_threads: int = field(compare=False)
+
+    @property
+    def has_windows(self) -> bool:
+        """Whether both window lengths are given."""
+        return self.history_length is not None and self.test_length is not None
+
+    @property
+    def has_basis(self) -> bool:
+        """Whether both the tests and the histories are given."""
+        return self.tests is not None and self.histories is not None
+
+    def windows(self, history: int = 1, test: int = 1) -> WindowShape:
+        """Return the given window lengths, with these in place of the automatic ones."""
+        return WindowShape(self.history_length or history, self.test_length or test, self.prefixes)
 
 
-def read_request(settings: Mapping[str, Any], alphabet: Alphabet, terminates: bool) -> Request:
-    """Check the constructor arguments of ``PSR`` or ``PSRF``."""
-    has_f, method = "f" in settings, settings["method"]
-    methods = ("whitened", "svd", "direct") + ("angles",) * has_f
-    if method not in methods:
-        raise InputError(f"method is {method!r}. Give one of {', '.join(map(repr, methods))}.")
-    if settings["statistics"] not in ("windows", "prefixes"):
-        raise InputError(f"statistics is {settings['statistics']!r}. Give 'windows' or 'prefixes'.")
-    if settings["refine"] not in (True, False):
-        raise InputError(f"refine is {settings['refine']!r}. Give True or False.")
-    rank, n_relevant = _size(settings, "rank", 1), _size(settings, "n_relevant", 0) if has_f else 0
+class Settings(NamedTuple):
+    """Every choice that one closed-form model depends on.
+
+    Attributes
+    ----------
+    with_ends : bool
+        Whether the end of a sequence counts as an event in the statistics, even if it is never predicted.
+    n_relevant, rank : int
+        Upper bounds, unless the user gave them.
+    ridge, damping, floor : float
+        The smoothing, which docs/method.md defines.
+    loss : float
+        The held-out loss of these settings, once the search has scored them.
+    """
+
+    windows: WindowShape
+    with_ends: bool
+    n_relevant: int
+    rank: int
+    ridge: float = 0.0
+    damping: float = 0.0
+    floor: float = 0.1
+    loss: float = nan
+
+    def scaled(self, growth: float) -> "Settings":
+        """Return the settings for ``growth`` times as much data, which needs less smoothing."""
+        return self._replace(
+            ridge=self.ridge / growth**0.75,
+            damping=self.damping / growth**0.5,
+            floor=self.floor / growth**0.5,
+        )
+
+
+def read_options(given: Mapping[str, Any], alphabet: Alphabet, terminates: bool) -> Options:
+    """Check the constructor arguments that all methods share."""
+    if given["statistics"] not in ("windows", "prefixes"):
+        raise InputError(f"statistics is {given['statistics']!r}. Give 'windows' or 'prefixes'.")
+    if given["refine"] not in (True, False):
+        raise InputError(f"refine is {given['refine']!r}. Give True or False.")
+    rank = whole_number_or_auto(given["rank"], "rank")
+    n_relevant = whole_number_or_auto(given.get("n_relevant", 0), "n_relevant", 0)
     if rank is not None and n_relevant is not None and n_relevant > rank:
         raise InputError(
-            f"n_relevant is {n_relevant}, but rank, which counts those directions too, is {rank}. Raise rank."
+            f"n_relevant is {n_relevant}, but ",
+            Argument("rank"),
+            f", which counts those directions too, is {rank}. Raise rank.",
         )
-    projection = settings.get("projection")
-    if has_f and n_relevant is not None and (method in ("svd", "direct") or projection is not None):
-        raise InputError(
-            "n_relevant applies only to method='whitened' and 'angles', without a projection. "
-            "Leave it as 'auto'."
-        )
-    tests = _strings(settings, "tests", alphabet, terminates)
-    histories = _strings(settings, "histories", alphabet, False)
-    if projection is not None and (
-        tests is None or not isinstance(projection, tuple | list) or len(projection) != 2
-    ):
-        raise InputError(
-            "projection is a pair (U_T, U_f), and needs tests= to say what each row of U_T means."
-        )
-    return Request(
-        method if projection is None else "projected",
-        rank,
-        n_relevant,
-        _length(settings, "history_length", histories),
-        _length(settings, "test_length", tests),
-        tests,
-        histories,
-        settings["statistics"] == "prefixes",
-        settings.get("f_scale", DEFAULT_F_SCALE),
-        projection,
-        terminates,
-        whole_number(settings["cv"], "cv", 2),
-        bool(settings["refine"]),
-        _features(settings, "test_features", "tests"),
-        _features(settings, "history_features", "histories"),
+    tests = _strings(given, "tests", alphabet, may_end=terminates)
+    histories = _strings(given, "histories", alphabet, may_end=False)
+    return Options(
+        rank=rank,
+        n_relevant=n_relevant,
+        history_length=_length(given, "history_length", "histories", histories),
+        test_length=_length(given, "test_length", "tests", tests),
+        tests=tests,
+        histories=histories,
+        test_features=_features(given, "test_features", "tests"),
+        history_features=_features(given, "history_features", "histories"),
+        prefixes=given["statistics"] == "prefixes",
+        terminates=terminates,
+        cv=whole_number(given["cv"], "cv", 2),
+        refine=bool(given["refine"]),
+        f=as_state_function(given["f"]) if "f" in given else None,
+        rng=fresh_generator(given["random_state"]),
+        n_threads=count_threads(given["n_jobs"]),
     )
 
 
-def _features(settings: Mapping[str, Any], name: str, replaced: str) -> Features | None:
-    features = settings.get(name)
+def _features(given: Mapping[str, Any], name: str, replaced: str) -> Features | None:
+    features = given[name]
     if features is None:
         return None
     if not (callable(features) or isinstance(features, HashedFeatures)) or isinstance(features, type):
         raise InputTypeError(
             f"{name} is {features!r}. Give HashedFeatures(), or a function from labels to a vector."
         )
-    if settings[replaced] is not None:
+    if given[replaced] is not None:
         raise InputError(f"{name} takes the place of {replaced}. Give only one of the two.")
     return features
 
 
-def _size(settings: Mapping[str, Any], name: str, least: int) -> int | None:
-    value = settings[name]
-    return None if isinstance(value, str) and value == "auto" else whole_number(value, name, least)
-
-
-def _length(settings: Mapping[str, Any], name: str, strings: Strings | None) -> int | None:
-    length = _size(settings, name, 1)
+def _length(given: Mapping[str, Any], name: str, strings_name: str, strings: Strings | None) -> int | None:
+    length = whole_number_or_auto(given[name], name)
     if strings is not None:
+        if length is not None:
+            warn_unused(name, f"beside {strings_name}, the longest of which sets the length")
         length = max(1, *map(len, strings))
     if length is not None and length > LONGEST_WINDOW:
         raise InputError(
@@ -110,18 +155,18 @@ def _length(settings: Mapping[str, Any], name: str, strings: Strings | None) -> 
     return length
 
 
-def _strings(settings: Mapping[str, Any], name: str, alphabet: Alphabet, may_end: bool) -> Strings | None:
-    given = settings[name]
-    if given is None:
+def _strings(given: Mapping[str, Any], name: str, alphabet: Alphabet, may_end: bool) -> Strings | None:
+    listed = given[name]
+    if listed is None:
         return None
-    if not isinstance(given, list | tuple):
-        strings = as_strings(given, alphabet)
+    if not isinstance(listed, list | tuple):
+        strings = as_strings(listed, alphabet)
     else:
         ends = [
-            may_end and isinstance(one, list | tuple) and len(one) > 0 and one[-1] is END for one in given
+            may_end and isinstance(one, list | tuple) and len(one) > 0 and one[-1] is END for one in listed
         ]
         bodies = as_strings(
-            [one[:-1] if end else one for one, end in zip(given, ends, strict=True)], alphabet
+            [one[:-1] if end else one for one, end in zip(listed, ends, strict=True)], alphabet
         )
         strings = [body + (len(alphabet),) * end for body, end in zip(bodies, ends, strict=True)]
     if not strings or len(set(strings)) < len(strings):

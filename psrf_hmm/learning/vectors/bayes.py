@@ -11,10 +11,9 @@ from psrf_hmm.errors import InputError
 from psrf_hmm.learning.bottleneck import Covariance, bottleneck, whitener
 from psrf_hmm.learning.estimator import NotFittedError
 from psrf_hmm.learning.vectors.windows import mean_and_spread
-from psrf_hmm.limits import check_memory
+from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.parameters import as_numbers
 from psrf_hmm.sequences.vectors import as_rows
-from psrf_hmm.validation import whole_number
 
 _NEGLIGIBLE = 1e-12
 

@@ -1,7 +1,6 @@
 """What the learners of vectors share: reading the data, and standing in for the fitted model."""
 
 from collections.abc import Iterator, Sequence
-from copy import copy
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
@@ -9,7 +8,7 @@ from sklearn.base import BaseEstimator
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
-from psrf_hmm.learning.estimator import NotFittedError
+from psrf_hmm.learning.estimator import NotFittedError, set_fitted
 from psrf_hmm.models.vectors.base import VectorModel, VectorStream
 from psrf_hmm.sequences.vectors import as_vector_sequences
 
@@ -36,13 +35,10 @@ class VectorLearner(VectorModel, BaseEstimator):
         sequences = [rows for rows in as_vector_sequences(X, lengths) if len(rows)]
         if not any((rows != sequences[0][0]).any() for rows in sequences):
             raise InputError("X is empty, or every column is constant. Give more steps of data that vary.")
-        draft = copy(self)
-        draft.model_ = draft._fit(sequences)
-        self.__dict__ = draft.__dict__
-        return self
+        return set_fitted(self, self._fit(sequences))
 
-    def _fit(self, sequences: list[Floats]) -> VectorModel:
-        """Return the model, and set attributes for what was chosen."""
+    def _fit(self, sequences: list[Floats]) -> dict[str, Any]:
+        """Return the fitted attributes by name, ``model_`` among them."""
         raise NotImplementedError
 
     def _fitted_model(self) -> Any:

@@ -1,16 +1,18 @@
 """The learner of linear systems."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from psrf_hmm.arrays import Floats, Seed
 from psrf_hmm.errors import Argument, InputError
-from psrf_hmm.learning.blas import one_blas_thread
+from psrf_hmm.kernels.threads import one_blas_thread
 from psrf_hmm.learning.vectors import subspace
 from psrf_hmm.learning.vectors.estimator import VectorLearner
 from psrf_hmm.learning.vectors.windows import principal_components
-from psrf_hmm.models.vectors.linear import KalmanModel, Modes
-from psrf_hmm.validation import whole_number, whole_number_or_auto
+from psrf_hmm.limits import whole_number, whole_number_or_auto
+from psrf_hmm.models.vectors.linear import Modes
 
 
 class SpectralKalman(VectorLearner):
@@ -57,7 +59,7 @@ class SpectralKalman(VectorLearner):
         self.n_components = n_components
 
     @one_blas_thread()
-    def _fit(self, sequences: list[Floats]) -> KalmanModel:
+    def _fit(self, sequences: list[Floats]) -> dict[str, Any]:
         rank, window = whole_number_or_auto(self.rank, "rank"), whole_number_or_auto(self.window, "window")
         if self.stable not in (True, False):
             raise InputError(f"stable is {self.stable!r}. Give True or False.")
@@ -74,8 +76,8 @@ class SpectralKalman(VectorLearner):
             )
         moments = subspace.run_moments(rows, lengths, 2 * window)
         states = subspace.find_states(moments, rank)
-        self.rank_, self.window_ = states.shape[1], window
-        return subspace.solve_system(moments, states, components, self.stable)
+        model = subspace.solve_system(moments, states, components, self.stable)
+        return {"model_": model, "rank_": states.shape[1], "window_": window}
 
     def transform(self, history: ArrayLike) -> Floats:
         """Return the mean of the state after each row of one sequence: shape (n_steps, rank)."""

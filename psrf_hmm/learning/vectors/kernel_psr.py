@@ -1,5 +1,7 @@
 """The learner of nonlinear filters."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -15,10 +17,9 @@ from psrf_hmm.learning.vectors.windows import (
     too_little_data,
     window_starts,
 )
-from psrf_hmm.limits import check_memory
+from psrf_hmm.limits import check_memory, whole_number, whole_number_or_auto
 from psrf_hmm.models.vectors.kernel import Affine, HistoryFunction, KernelModel, Known, along, evaluate
 from psrf_hmm.state.base import StateFunction
-from psrf_hmm.validation import whole_number, whole_number_or_auto
 
 _USUAL_WINDOW = 20
 _LEAST_RUNS = 50
@@ -79,7 +80,7 @@ class KernelPSR(VectorLearner):
         self.n_components = n_components
         self.random_state = random_state
 
-    def _fit(self, sequences: list[Floats]) -> KernelModel:
+    def _fit(self, sequences: list[Floats]) -> dict[str, Any]:
         rank, window = whole_number_or_auto(self.rank, "rank"), whole_number_or_auto(self.window, "window")
         n_waves = whole_number(self.n_random_features, "n_random_features")
         seed = int(fresh_generator(self.random_state).integers(2**31))
@@ -103,8 +104,8 @@ class KernelPSR(VectorLearner):
         steps = Steps(coordinates(rows), values, lengths, window_starts(lengths, window + 1), window)
         update, states = learn_filter(steps, rank, n_waves, seed)
         outlook = learn_outlook(np.hstack([states, later]), steps, n_waves, seed + 2)
-        self.rank_, self.window_ = states.shape[1], window
-        return KernelModel(coordinates, update, outlook, components.axes.T * components.spread * size, known)
+        model = KernelModel(coordinates, update, outlook, components.axes.T * components.spread * size, known)
+        return {"model_": model, "rank_": states.shape[1], "window_": window}
 
     def transform(self, history: ArrayLike) -> Floats:
         """Return the predictive state after each row of one sequence: shape (n_steps, rank)."""

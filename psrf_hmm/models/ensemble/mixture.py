@@ -5,11 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from psrf_hmm.arrays import Floats
+from psrf_hmm.arrays import Floats, Immutable
 from psrf_hmm.errors import InputError
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.ensemble.batched import is_compiled, sample_in_batches
-from psrf_hmm.models.immutable import Immutable
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.storage.records import Fields, Record, Writer

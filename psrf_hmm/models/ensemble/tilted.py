@@ -7,11 +7,10 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import softmax
 
-from psrf_hmm.arrays import Floats
+from psrf_hmm.arrays import Floats, Immutable
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.ensemble.batched import is_compiled, sample_in_batches
 from psrf_hmm.models.ensemble.mixture import MixtureModel
-from psrf_hmm.models.immutable import Immutable
 from psrf_hmm.models.predictive.projection import Projection, describe_projection, restore_projection
 from psrf_hmm.models.stepping import last_positions
 from psrf_hmm.sequences.alphabet import GAP, Alphabet

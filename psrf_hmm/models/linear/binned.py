@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
@@ -11,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from psrf_hmm.arrays import Floats, Indices
-from psrf_hmm.errors import Argument, InputError, Part, PsrfWarning, UnknownSymbolError
+from psrf_hmm.errors import Argument, InputError, Part, UnknownSymbolError, warn
 from psrf_hmm.models.linear.hmm import HMM
 from psrf_hmm.models.parameters import as_probabilities
 from psrf_hmm.sequences.alphabet import GAP, Alphabet, is_gap
@@ -112,7 +111,7 @@ class BinnedHMM(HMM):
         codes[missing.any(axis=1)] = GAP
         if n_partial := np.count_nonzero(missing.any(axis=1) & ~missing.all(axis=1)):
             message = f"Steps that lack only some of their features ({n_partial} in all) became whole gaps."
-            warnings.warn(message, PsrfWarning, stacklevel=2)
+            warn(message)
         terminates = X.terminates if isinstance(X, Sequences) else None
         return Sequences(codes, offsets_of(sizes), self.alphabet_, terminates)
 

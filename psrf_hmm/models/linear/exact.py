@@ -6,17 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from psrf_hmm.arrays import Codes, Floats
+from psrf_hmm.arrays import Codes, Floats, Immutable
 from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.kernels.hmm import filtering
-from psrf_hmm.limits import check_memory
+from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.immutable import Immutable
 from psrf_hmm.models.parameters import as_numbers, as_probabilities
 from psrf_hmm.models.stream import Stream
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.validation import whole_number
 
 # A kernel with its model bound: (length, rng, codes, offsets, first, written) -> (complete, written).
 Sampler = Callable[..., tuple[int, int]]

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
 from psrf_hmm.arrays import Floats
-from psrf_hmm.limits import check_memory
+from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.linear.exact import ExactModel
 from psrf_hmm.models.linear_form import LinearForm
 from psrf_hmm.models.predictive.projection import Projection, describe_projection, restore_projection
@@ -18,7 +18,6 @@ from psrf_hmm.models.predictive.stepper import PredictiveState
 from psrf_hmm.sequences.alphabet import GAP
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.storage.records import Fields, Record, Writer
-from psrf_hmm.validation import whole_number
 
 # A probability below this may be mostly rounding error, which dividing by it would spread to the state.
 _FAINT = 1e-7

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from psrf_hmm.arrays import Floats, Indices
-from psrf_hmm.models.immutable import Immutable
+from psrf_hmm.arrays import Floats, Immutable, Indices
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import StateFunction, evaluate

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
-from psrf_hmm.arrays import Codes, Floats, Indices
+from psrf_hmm.arrays import Codes, Floats, Immutable, Indices
 from psrf_hmm.errors import InputError
 from psrf_hmm.kernels.features import EMPTY_PROGRAM
 from psrf_hmm.kernels.psr.filtering import (
@@ -18,7 +18,6 @@ from psrf_hmm.kernels.psr.filtering import (
 )
 from psrf_hmm.kernels.simd.rows import padded, zero_rows
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.immutable import Immutable
 from psrf_hmm.models.parameters import ROUNDING
 from psrf_hmm.models.predictive.projection import Projection, describe_projection, restore_projection
 from psrf_hmm.models.predictive.sampling import draw_sequences

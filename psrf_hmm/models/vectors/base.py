@@ -11,10 +11,9 @@ from numpy.typing import ArrayLike
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
-from psrf_hmm.limits import check_memory
+from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.sequences.vectors import as_rows
 from psrf_hmm.storage.files import write_model
-from psrf_hmm.validation import whole_number
 
 
 class VectorModel(ABC):

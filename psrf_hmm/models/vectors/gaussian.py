@@ -4,8 +4,7 @@ from typing import Self
 
 import numpy as np
 
-from psrf_hmm.arrays import Floats
-from psrf_hmm.models.immutable import Immutable
+from psrf_hmm.arrays import Floats, Immutable
 from psrf_hmm.models.parameters import ROUNDING
 from psrf_hmm.models.vectors.base import ReadoutModel
 from psrf_hmm.models.vectors.noise import Noise, read_covariances

@@ -6,9 +6,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psrf_hmm.arrays import Floats
+from psrf_hmm.arrays import Floats, Immutable
 from psrf_hmm.errors import InputError, StateFunctionError
-from psrf_hmm.models.immutable import Immutable
 from psrf_hmm.models.parameters import as_numbers
 from psrf_hmm.models.vectors.base import VectorModel
 from psrf_hmm.sequences.vectors import as_rows

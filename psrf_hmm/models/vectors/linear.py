@@ -5,16 +5,14 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psrf_hmm.arrays import Floats, Seed, generator
+from psrf_hmm.arrays import Floats, Immutable, Seed, generator
 from psrf_hmm.errors import InputError
-from psrf_hmm.limits import check_memory
-from psrf_hmm.models.immutable import Immutable
+from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.parameters import as_numbers
 from psrf_hmm.models.vectors.base import ReadoutModel, finite
 from psrf_hmm.models.vectors.noise import Noise, read_covariances
 from psrf_hmm.sequences.vectors import as_rows, as_vector_sequences
 from psrf_hmm.storage.records import Fields, Record, Writer
-from psrf_hmm.validation import whole_number
 
 _SETTLED = 1e-15  # A state covariance this small, relative to the noise, is taken as 0.
 

@@ -9,7 +9,8 @@ from psrf_hmm.hankel.counted import pooled
 from psrf_hmm.hankel.counted.basis import Basis, hankel_statistics
 from psrf_hmm.hankel.counted.row_sums import sum_rows
 from psrf_hmm.hankel.counted.windows import WindowShape, count_windows, feature_values
-from psrf_hmm.learning.spectral.methods.whitened import Whitened, WhitenedSolver
+from psrf_hmm.learning.spectral.methods.whitened_solver import WhitenedSolver
+from psrf_hmm.learning.spectral.options import Settings
 
 
 @given(st.integers(0, 999), st.integers(0, 30), st.integers(1, 6))
@@ -29,7 +30,6 @@ def test_rows_are_summed_by_group(seed, n_rows, n_groups):
 @pytest.mark.parametrize("shape", [WindowShape(1, 1), WindowShape(3, 2), WindowShape(2, 2, True)])
 def test_pooled_windows_give_the_model_of_the_windows(shape, with_ends, f, cells_per_window, monkeypatch):
     for name, value in (
-        ("FEWEST_WINDOWS", 0),
         ("WINDOWS_PER_STRING", 1),
         ("CELLS_PER_WINDOW", cells_per_window),
     ):
@@ -41,8 +41,9 @@ def test_pooled_windows_give_the_model_of_the_windows(shape, with_ends, f, cells
     data = ph.Sequences(codes if f else np.where(rng.random(6000) < 0.02, -1, codes), offsets, range(5))
     weights = rng.integers(1, 4, len(data)).astype(float)
     counted = count_windows(data, weights, shape, f and feature_values(f.bind(data), data))
+    settings = Settings(shape, with_ends, n_relevant=2, rank=6, ridge=0.01)
     models = [
-        WhitenedSolver(Whitened(build(counted, Basis(3.0), with_ends), 2), 2, 6, with_ends).model(6, 0.01)
+        WhitenedSolver(build(counted, Basis(3.0), with_ends), 2, with_ends).model(settings)
         for build in (hankel_statistics, pooled.pooled_statistics)
     ]
     assert models[0].n_relevant_ == (2 if f else 0)

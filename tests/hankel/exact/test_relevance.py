@@ -5,7 +5,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import psrf_hmm as ph
-from psrf_hmm.learning.spectral.methods.paper import PaperSolver, solve_direct
 from psrf_hmm.state import Belief, Constant, LastSymbols, Partition, Position, Predictions, RunningMean
 
 seeds = st.integers(0, 10_000)
@@ -63,17 +62,20 @@ def test_theorems_1_and_2(seed, n_relevant, terminates):
     assert block.shape == (fullest, fullest)
     assert np.linalg.matrix_rank(block, tol=1e-11) == fullest
 
-    solved, sample = solve_direct(oracle.statistics(f, tests, histories)), hmm.sample(20, 4, random_state=0)
+    solved, sample = (
+        ph.PSRF(f, method="direct", tests=tests, histories=histories).fit_oracle(oracle),
+        hmm.sample(20, 4, random_state=0),
+    )
     np.testing.assert_allclose(solved.log_prob(sample), hmm.log_prob(sample), atol=1e-6)
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_proposition_1(seed):
     hmm = ph.HMM(**random_parameters(seed, 4, 5))
-    statistics = ph.HankelOracle(hmm).statistics(mixed(hmm, 2), all_strings(5, 2, 1), all_strings(5, 3))
+    learner = ph.PSRF(mixed(hmm, 2), method="angles", rank=4, n_relevant=2, test_length=2, history_length=3)
     counts = []
     for scale in (1e-2, 1e8):
-        operators = PaperSolver(statistics, 4).angles(4, 2, scale).operators
+        operators = learner.set_params(f_scale=scale).fit_oracle(ph.HankelOracle(hmm)).model_.operators
         counts.append((np.abs(operators) > 1e-6 * np.abs(operators).max()).sum(axis=(1, 2)).max())
     assert counts[1] <= 4 * (4 - 2) < counts[0]
     assert ph.to_psrf(hmm, mixed(hmm, 2)).operators.shape == (5, 4 - 2, 4)

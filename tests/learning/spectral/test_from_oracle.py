@@ -1,5 +1,4 @@
 import warnings
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,14 +6,20 @@ from brute_force import all_strings, random_parameters
 
 import psrf_hmm as ph
 from psrf_hmm.errors import InputError, PsrfWarning, TooLargeError
-from psrf_hmm.learning.spectral.from_oracle import fit_exactly
 from psrf_hmm.state import LastSymbols, Position, Predictions
 
 METHODS = ["whitened", "svd", "direct", "angles"]
 
 
+def nothing(history):
+    return [0.0]
+
+
 def fit(truth, f=None, **settings):
-    return fit_exactly(SimpleNamespace(model=truth), f, **settings)
+    if f is None and (settings.get("method") == "angles" or "projection" in settings):
+        f = nothing  # Only PSRF has these methods.
+    learner = ph.PSR(**settings) if f is None else ph.PSRF(f, **settings)
+    return learner.fit_oracle(ph.HankelOracle(truth))
 
 
 def largest_error(truth, model):
@@ -84,14 +89,14 @@ def test_f_is_given_up_where_rounding_errors_grow():
         ({"method": "svd", "rank": 3}, "support at most 2"),
         ({"rank": 3}, "support at most 2"),
         ({"method": "svd", "tests": [(0,)]}, "not core"),
-        ({"history_length": 0}, "not core"),
+        ({"histories": [()]}, "not core"),
         ({"method": "direct", "tests": [(0,), (1,)], "histories": [()]}, "square"),
         ({"method": "direct", "tests": [(0,), (1,), (2,)], "histories": [(), (0,), (1,)]}, "invertible"),
         ({"method": "qr"}, "method is"),
         ({"rank": 0}, "rank"),
         ({"tests": []}, "empty"),
-        ({"tests": [(3,)]}, "gap or an end"),
-        ({"projection": (np.eye(2), None)}, "Give tests"),
+        ({"tests": [(3,)]}, "3 is not in the alphabet"),
+        ({"projection": (np.eye(2), None)}, "needs tests="),
     ],
 )
 def test_settings_that_cannot_work(endless_hmm, settings, message):

@@ -1,5 +1,6 @@
 """PSR and PSRF as users fit them."""
 
+import inspect
 from itertools import product
 
 import numpy as np
@@ -241,3 +242,61 @@ def test_cuts_that_did_not_help_short_windows_are_tried_again_on_longer_ones(rea
     train, test = log[~is_test], log[is_test]
     psrf = ph.PSRF(ph.state.LastSymbols(1) + ph.state.Position(), random_state=2).fit(train)
     assert psrf.log_loss(test) < ph.NGram().fit(train).log_loss(test) + 0.05
+
+
+@pytest.mark.parametrize("method", ["svd", "direct"])
+def test_relevance_does_not_depend_on_how_much_the_papers_methods_keep(method):
+    def noise(history):
+        return np.random.default_rng([len(history), *history]).normal()
+
+    train = M.sample(2000, length=12, random_state=0)
+    useless, whole_state = (
+        ph.PSRF(f, method=method, rank=1).fit(train).relevance_[0]
+        for f in (noise, ph.state.Predictions(M, [[0]]))
+    )
+    assert useless < 0.1
+    assert 0.9 < whole_state <= 1
+
+
+@pytest.mark.parametrize(
+    ("learner", "name"),
+    [
+        (ph.PSR(histories=[[0], [1]], history_length=3), "history_length"),
+        (ph.PSR(tests=[[0], [1]], test_length=1), "test_length"),
+        (ph.PSRF(LAST, f_scale="junk"), "f_scale"),
+        (ph.PSRF(LAST, method="svd", f_scale=3), "f_scale"),
+        (ph.PSRF(ph.state.Constant(), method="svd", tests=[[0]], projection=([[1, 0]], [[0, 1]])), "method"),
+        (ph.BaumWelch(init=M, n_restarts=17), "n_restarts"),
+    ],
+)
+def test_a_setting_with_no_effect_is_reported_and_changes_nothing(learner, name):
+    train = M.sample(50, length=6, random_state=0)
+    with pytest.warns(ph.PsrfWarning, match=f"^{name} has no effect"):
+        scores = learner.fit(train).log_prob(train)
+    default = inspect.signature(type(learner)).parameters[name].default
+    np.testing.assert_array_equal(learner.set_params(**{name: default}).fit(train).log_prob(train), scores)
+
+
+def test_an_oracle_leaves_nothing_to_refine():
+    with pytest.warns(ph.PsrfWarning, match="refine has no effect"):
+        assert worst_error(ph.PSR(refine=True).fit_oracle(ph.HankelOracle(M)), M) < 1e-9
+
+
+@pytest.mark.parametrize("method", ["svd", "direct"])
+def test_tests_that_never_occur_are_refused(method):
+    with pytest.raises(ph.InputError, match="None of the tests"):
+        ph.PSR(method=method, tests=[[0, 0]]).fit([[0, 1, 2] * 5] * 5)
+
+
+def test_smoothing_shrinks_as_data_outgrows_the_sample():
+    data = M.sample(10_000, length=99, random_state=0)  # Four times the 250,000 positions of the sample.
+    sample, whole = (ph.PSR(history_length=2, test_length=1).fit(X).smoothing_ for X in (data[:2500], data))
+    divisors = {"ridge": 4**0.75, "damping": 2, "floor": 2}
+    assert whole == pytest.approx({name: value / divisors[name] for name, value in sample.items()})
+
+
+def test_looking_at_a_learner_neither_solves_nor_raises():
+    learner = ph.PSR(3, history_length=2, test_length=2).partial_fit(["aaaa"])  # Solving it would fail.
+    assert "rank=3" in repr(learner)
+    assert "PSR" in learner._repr_html_()
+    assert not any(hasattr(learner, name) for name in ("decode", "rank_", "model_", "n_parameters_"))

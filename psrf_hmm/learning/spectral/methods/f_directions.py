@@ -24,20 +24,11 @@ class FDirections(NamedTuple):
     with_tests: Floats  # (n_tests, d), the covariance of the scaled tests with g
     with_histories: Floats  # (n_histories, d), that of the unscaled histories
 
-    def first(self, count: int) -> "FDirections":
-        return FDirections(*(np.ascontiguousarray(part[..., :count]) for part in self))
-
 
 def f_directions(statistics: HankelStatistics, test_scales: Floats, count: int, n: float) -> FDirections:
     """Return up to ``count`` directions, from statistics of ``n`` positions, which is infinite if exact."""
     features, total = statistics.features, statistics.weights.sum()
-    if features is None or count == 0 or not len(features.columns):
-        sizes = (
-            0 if features is None else len(features.columns),
-            len(test_scales),
-            statistics.histories.shape[1],
-        )
-        return FDirections(np.zeros((sizes[0], 0)), np.zeros(0), *(np.zeros((size, 0)) for size in sizes[1:]))
+    assert features is not None
     if not np.isfinite(features.moments.data).all():
         raise StateFunctionError("f returns numbers so large that their squares overflow. Rescale it.")
     sums, moments = features.sums, features.moments / total

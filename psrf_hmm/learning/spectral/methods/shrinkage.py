@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from psrf_hmm.arrays import Codes, Floats, Indices
-from psrf_hmm.kernels.psr.moments import project_rows
+from psrf_hmm.kernels.simd.rows import project_rows
 
 _BLOCK_ROWS = 1024
 _RIDGE_COUNT = 30.0

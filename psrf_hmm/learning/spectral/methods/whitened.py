@@ -1,261 +1,192 @@
-"""The default estimator: spectral learning on whitened statistics. docs/method.md derives it.
+"""The default method, and its search, which changes one setting at a time while the held-out loss falls."""
 
-The state is ``b = [1; q; g]``: a constant, the prediction of the leading directions of the tests, and the
-leading directions of f. Everything is centred, so what is shrunk falls back on the average.
-"""
-
-from functools import cached_property
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array, eye_array
 
-from psrf_hmm.arrays import Floats, Indices, sum_by
-from psrf_hmm.hankel.counted.pooled import PooledStatistics
+from psrf_hmm.hankel.counted.basis import Basis, hankel_statistics
+from psrf_hmm.hankel.counted.pooled import FEWEST_TO_POOL, pooled_statistics
+from psrf_hmm.hankel.counted.windows import WindowCounts
 from psrf_hmm.hankel.statistics import HankelStatistics
-from psrf_hmm.learning.bottleneck import Covariance, bottleneck
-from psrf_hmm.learning.spectral.methods.f_directions import FDirections, f_directions
-from psrf_hmm.learning.spectral.methods.shrinkage import Block, shrink, symbol_scatters
-from psrf_hmm.limits import check_memory, memory_limit
-from psrf_hmm.models.predictive.projection import Projection
-from psrf_hmm.models.predictive.psr import PredictiveStateModel, Smoothing
+from psrf_hmm.learning.spectral.methods.base import ClosedForm, Method, directions_to_try
+from psrf_hmm.learning.spectral.methods.ranks import Ranks
+from psrf_hmm.learning.spectral.methods.whitened_solver import (
+    N_REPORTED,
+    WhitenedSolver,
+)
+from psrf_hmm.learning.spectral.options import Settings
+from psrf_hmm.learning.spectral.search import (
+    LEAST_GAIN,
+    WRONG_RANK_PENALTY,
+    Sample,
+    Search,
+    refuse_empty_counts,
+    size_limits,
+    validation_folds,
+)
+from psrf_hmm.models.predictive.psr import PredictiveStateModel
+from psrf_hmm.sequences.splitting import Fold, scored_positions
+from psrf_hmm.state.base import StateFunction
 
-_SYMBOL_PSEUDOCOUNT = 5.0
-_STRING_PSEUDOCOUNT = 20.0
-_MEAN_PSEUDOCOUNT = 1.0
-_RANGE_MARGIN = 0.25
-_UNUSED_SHOWN = 4  # singular values past the rank
-_LENGTH_DECAY = 0.7  # Long strings are many, and would otherwise drown the short ones in their noise.
-
-
-def solve_whitened(statistics: HankelStatistics, rank: int, n_relevant: int = 0) -> PredictiveStateModel:
-    """Solve exact statistics, with no shrinkage. The model is smaller than asked if they support no more."""
-    whitened = Whitened(statistics, min(n_relevant, rank - 1), exact=True)
-    return WhitenedSolver(whitened, n_relevant, rank, statistics.terminates).model(rank)
-
-
-def check_rank(n_symbols: int, rank: int, n_positions: float = np.inf) -> None:
-    """Refuse a rank whose operators would not fit in memory, unless so little data could not reach that."""
-    if operator_bytes(n_symbols, min(rank, n_positions)) > memory_limit():
-        what = f"Rank {rank:,} with {n_symbols:,} symbols"
-        check_memory(operator_bytes(n_symbols, rank), what, "Lower the rank.")
+_WINDOWS = ((1, 1), (2, 1), (3, 2), (4, 3), (6, 4), (9, 6), (13, 9))
+_FEW_CUT_OFF = 0.02  # Losing a smaller share of the windows at the ends of sequences biases little.
+_GROWTH_TO_CHECK = 8
 
 
-def operator_bytes(n_symbols: int, rank: float) -> float:
-    """Return about how much memory it takes to solve for the operators."""
-    return 80 * n_symbols * rank**2
+class Whitened(Method):
+    """Regularised spectral learning on whitened statistics, which docs/method.md derives."""
 
+    takes_n_relevant = True
 
-def event_frequencies(statistics: HankelStatistics, terminates: bool) -> Floats:
-    """Return the smoothed share of each event, which is never 0."""
-    n_events = len(statistics.alphabet) + terminates
-    counts = sum_by(statistics.events, statistics.weights, n_events)[:n_events] + 0.5
-    return counts / counts.sum()
-
-
-def _widened(extremes: Floats) -> Floats:
-    """Predictions are linear in f, so they cannot follow it far past the range in which it was seen."""
-    return extremes + _RANGE_MARGIN * np.outer([-1, 1], extremes[1] - extremes[0])
-
-
-def _members(statistics: HankelStatistics, shares: Floats) -> csr_array:
-    """Return the share of each row in each event, of shape (n_events, n_rows)."""
-    shape = len(shares), statistics.n_events
-    return csr_array((shares, statistics.events, np.arange(len(shares) + 1)), shape=shape).T.tocsr()
-
-
-def _dense(rows: Floats, shares: Floats) -> Block:
-    return eye_array(len(rows), format="csr"), np.sqrt(shares), rows
-
-
-class Whitened:
-    """Statistics as probabilities, with the scale of each test and history, and the directions of f."""
-
-    def __init__(
-        self, statistics: HankelStatistics | PooledStatistics, most_relevant: int, exact: bool = False
-    ) -> None:
-        self.source = source = statistics
-        self.statistics = statistics = source.marginal if isinstance(source, PooledStatistics) else source
-        self.total = float(statistics.weights.sum())
-        self.n = np.inf if exact else self.total
-        self.shares = statistics.weights / self.total
-        past_shares = (
-            source.past.weights / self.total if isinstance(source, PooledStatistics) else self.shares
+    def select(self, sample: Sample, f: StateFunction | None) -> Settings:
+        options, limits, lengths = (
+            self.options,
+            size_limits(self.options, sample),
+            sample.data.sequences.lengths,
         )
-        self.test_means, self.test_scales = self._means_and_scales(
-            statistics.tests, statistics.test_lengths, self.shares
+        ladder = list(dict.fromkeys(options.windows(*pair) for pair in _WINDOWS))
+        is_sparse = len(sample.data.sequences.alphabet) > 6 or sample.size < 500
+        start = ladder.index(options.windows(*_WINDOWS[1 if is_sparse else 2]))
+        # Sequences that stop at different lengths may stop for a reason, even where ends are not predicted.
+        with_ends = bool(options.terminates or np.ptp(lengths) > 0 or lengths.max() <= 2 * ladder[start].test)
+        ridge = 0.3 / np.sqrt(sample.size)
+        first = Settings(ladder[start], with_ends, limits.n_relevant, limits.rank, ridge, damping=0.1)
+        if not sample.folds:
+            return first._replace(windows=ladder[0])
+
+        search = Search(
+            options, partial(self.solver, n_relevant=first.n_relevant, rank=first.rank), sample, f
         )
-        self.history_means, self.history_scales = self._means_and_scales(
-            source.histories, source.history_lengths, past_shares
+        best = search.score(first)
+        if with_ends and not options.terminates:
+            best = search.walk(best, [first._replace(with_ends=False)], -LEAST_GAIN)
+        best = _tune(search, best, "damping")
+        initial = best
+        for windows in ladder[start + 1 :]:
+            shorter, longer = best, best._replace(windows=windows)
+            best = search.walk(best, _with_larger_ridges(search, longer, best.loss), LEAST_GAIN, patience=2)
+            # Longer tests lose more windows at the ends of sequences, so counting ends as events may pay now.
+            if with_ends and not longer.with_ends and windows.test > _FEW_CUT_OFF * lengths.mean():
+                best = search.walk(best, [longer._replace(with_ends=True)], LEAST_GAIN)
+            if best is shorter and best.loss < WRONG_RANK_PENALTY:
+                break
+        if best is initial:
+            best = search.walk(best, [best._replace(windows=windows) for windows in ladder[:start][::-1]])
+        best = _tune_directions(search, best)
+        best = _tune(search, best, "ridge")
+        best = _tune(search, best, "damping")
+        if options.rank is None and np.isfinite(best.loss):
+            best = search.walk(best, *_other_ranks(search, best, limits.highest_rank))
+        return _tune(search, best, "damping")
+
+    def solver(self, counts: WindowCounts, with_ends: bool, n_relevant: int, rank: int) -> WhitenedSolver:
+        options = self.options
+        basis = Basis(
+            float(np.clip(np.sqrt(counts.counts.sum()) / 12, 1.5, 8)),  # Rarer strings are mostly noise.
+            options.tests,
+            options.histories,
+            test_features=options.test_features,
+            history_features=options.history_features,
+            standardize=True,
         )
-        if isinstance(source, PooledStatistics) and statistics.features is not None and most_relevant:
-            statistics = source.joint()
-        self.directions = f_directions(statistics, self.test_scales, most_relevant, self.n)
-
-    def _means_and_scales(
-        self, matrix: csr_array, lengths: Indices | None, shares: Floats
-    ) -> tuple[Floats, Floats]:
-        weighted = matrix.data * np.repeat(shares, np.diff(matrix.indptr))
-        means = sum_by(matrix.indices, weighted, matrix.shape[1])
-        squares = sum_by(matrix.indices, weighted * matrix.data, matrix.shape[1])
-        scales = np.zeros(len(means))
-        extra = np.zeros(len(means)) if lengths is None else np.maximum(lengths - 1, 0)
-        pseudocounts = np.where(extra > 0, _STRING_PSEUDOCOUNT, _SYMBOL_PSEUDOCOUNT)
-        np.divide(1.0, np.sqrt(squares + pseudocounts / self.n), out=scales, where=squares > 0)
-        return means, scales * _LENGTH_DECAY**extra
-
-    @cached_property
-    def hankel(self) -> csr_array | Floats:
-        """The scaled ``P_T,H``."""
-        plain = self.source.hankel
-        if isinstance(plain, np.ndarray):
-            return plain * (self.test_scales / self.total)[:, None] * self.history_scales
-        row_scales = np.repeat(self.test_scales / self.total, np.diff(plain.indptr))
-        scaled = plain.data * row_scales * self.history_scales[plain.indices]
-        return csr_array((scaled, plain.indices, plain.indptr), shape=plain.shape)
-
-    def unexplained(self, g: FDirections) -> Covariance:
-        """Return the covariance of tests and histories that a constant and ``g`` leave unexplained."""
-        hankel, transposed = self.hankel, self.hankel.T
-        future = np.column_stack([self.test_means * self.test_scales, g.with_tests])
-        past = np.column_stack([self.history_means, g.with_histories]) * self.history_scales[:, None]
-        return Covariance(
-            len(future),
-            len(past),
-            lambda block: hankel @ block - future @ (past.T @ block),
-            lambda block: transposed @ block - past @ (future.T @ block),
+        pooled = pooled_statistics(counts, basis, with_ends) if len(counts.counts) >= FEWEST_TO_POOL else None
+        statistics = (
+            pooled or hankel_statistics(counts, basis, with_ends) or refuse_empty_counts(counts.shape)
         )
+        return WhitenedSolver(statistics, n_relevant, options.terminates)
+
+    def solve(self, counts: WindowCounts, settings: Settings, sample: Sample, growth: float) -> ClosedForm:
+        final = settings.scaled(growth)
+        if self.options.rank is None:
+            final = final._replace(rank=round(settings.rank * min(growth**0.25, 1.5)))
+        solver = self.solver(counts, final.with_ends, max(final.n_relevant, N_REPORTED), final.rank)
+        if growth >= _GROWTH_TO_CHECK:
+            for fold in validation_folds(sample.data, self.options.cv, np.random.default_rng(0))[:1]:
+                final = _restore_smoothing(solver, final, settings, fold)
+        model = solver.model(final)
+        solver.check_size(model, self.options, final.windows)
+        decomposition = solver.decomposition(final.n_relevant, final.rank)
+        relevance = None if counts.features is None else solver.relevance(final.n_relevant, final.rank)
+        return ClosedForm(model, final, decomposition.spectrum, relevance)
+
+    def solve_exact(self, statistics: HankelStatistics, ranks: Ranks) -> Iterator[PredictiveStateModel]:
+        given = self.options.rank
+        room = ranks.model if given is None else given - 1  # The state always holds a constant.
+        for d in directions_to_try(self.options, ranks.relevant_beside_constant, room):
+            rank = given or ranks.model + d + 1
+            solver = WhitenedSolver(statistics, min(d, rank - 1), statistics.terminates, exact=True)
+            yield solver.decomposition(d, rank).model(rank)
 
 
-class WhitenedSolver:
-    """One SVD and one pass over the statistics, which serve every rank up to ``max_rank`` and every ridge.
+def _with_larger_ridges(search: Search, candidate: Settings, to_beat: float) -> list[Settings]:
+    """Longer windows bring more noise, so they get a second and a third chance with a larger ridge."""
+    tried = []
+    for _ in range(3):
+        tried.append(scored := search.score(candidate))
+        candidate = candidate._replace(ridge=3 * candidate.ridge)
+        if scored.loss < to_beat * (1 - LEAST_GAIN) or search.score(candidate).loss >= scored.loss:
+            break
+    return tried
 
-    With ``terminates=False``, ends in the statistics shape the state but are not predicted.
+
+def _tune(search: Search, best: Settings, name: str) -> Settings:
+    """Divide one setting by 3 while that helps, or else multiply it."""
+
+    def scaled(factor: float) -> Iterator[Settings]:
+        return (best._replace(**{name: getattr(best, name) * factor**step}) for step in range(1, 5))
+
+    lower = search.walk(best, scaled(1 / 3), 1e-5)
+    return search.walk(best, scaled(3.0), 1e-5) if lower is best else lower
+
+
+def _tune_directions(search: Search, start: Settings) -> Settings:
+    """Try all the directions that f has, a third of them, a ninth, and none."""
+    if search.options.n_relevant is not None or not np.isfinite(start.loss):
+        return start
+
+    def with_directions(count: int) -> Settings:
+        rank = search.options.rank or start.rank - start.n_relevant + count
+        return start._replace(n_relevant=count, rank=rank)
+
+    found = search.first_model(start).n_relevant_
+    best = search.score(with_directions(found))
+    best = search.walk(best, (with_directions(found // 3**step) for step in (1, 2) if found >= 3**step))
+    return search.walk(best, [with_directions(0)])
+
+
+def _other_ranks(search: Search, best: Settings, highest: float) -> tuple[Iterator[Settings], float, int]:
+    """Return higher or lower ranks to try, with the least gain and the patience to try them with."""
+    size = search.first_model(best).rank_ - best.n_relevant
+
+    def resized(factor: float) -> Iterator[Settings]:
+        ranks = dict.fromkeys(best.n_relevant + int(size * factor**step) for step in range(1, 12))
+        return (best._replace(rank=rank) for rank in ranks if best.n_relevant < rank <= highest)
+
+    # Lower ranks cost next to nothing to try, and show whether a higher one could pay.
+    if search.score(next(resized(0.7), best)).loss > best.loss * (1 + 2 * LEAST_GAIN):
+        return resized(1.5), LEAST_GAIN, 0
+    return resized(0.7), 0.0, 1
+
+
+def _restore_smoothing(solver: WhitenedSolver, scaled: Settings, chosen: Settings, fold: Fold) -> Settings:
+    """Go back towards the smoothing chosen on the sample while that helps, since bias does not shrink.
+
+    The fold is among the counts, but is a small share of them, and that can only favour less smoothing.
     """
+    scored, weights = scored_positions(fold.held_out, fold.held_out_weights)
 
-    def __init__(self, whitened: Whitened, n_relevant: int, max_rank: int, terminates: bool) -> None:
-        self.whitened, self.terminates = whitened, terminates
-        statistics, self.g = whitened.statistics, whitened.directions.first(min(n_relevant, max_rank - 1))
-        self.n_relevant = len(self.g.means)
-        n_q = max_rank - 1 - self.n_relevant
-        left, self.spectrum, right = bottleneck(
-            whitened.unexplained(self.g), n_q + _UNUSED_SHOWN, np.isinf(whitened.n)
-        )
-        left, self.singular_values, right = left[:, :n_q], self.spectrum[:n_q], right[:, :n_q]
-        self.supported_rank = 1 + self.n_relevant + len(self.singular_values)
-        check_rank(len(statistics.alphabet), self.supported_rank)
-        on_tests, on_histories = (
-            left * whitened.test_scales[:, None],
-            right * whitened.history_scales[:, None],
-        )
-        self._mean_q = whitened.test_means @ on_tests
-        self._start = self._towards_mean(statistics.first_tests @ on_tests, np.array(statistics.n_starts))
-        self._q_from_g = left.T @ self.g.with_tests
-        self._g_from_z = self.g.with_histories.T @ on_histories
-        self._sum_by_symbol(on_tests, on_histories)
-        self._shrunk: dict[int, Floats] = {}
+    def loss(settings: Settings) -> float:
+        return float(-weights @ solver.model(settings)._step_log_probs(fold.held_out)[scored])
 
-    def _towards_mean(self, q: Floats, counts: Floats) -> Floats:
-        if np.isinf(self.whitened.n):
-            return q
-        return q + (self._mean_q - q) * (_MEAN_PSEUDOCOUNT / (counts + _MEAN_PSEUDOCOUNT))[..., None]
-
-    def _sum_by_symbol(self, on_tests: Floats, on_histories: Floats) -> None:
-        """Find the means and covariances, given each symbol, of the past ``[g; z]`` and of the next q."""
-        whitened, statistics = self.whitened, self.whitened.statistics
-        n_symbols, n_q, d = len(statistics.alphabet), on_tests.shape[1], self.n_relevant
-        shares = sum_by(statistics.events, whitened.shares, statistics.n_events)
-        self._counts = shares[:n_symbols] * whitened.total
-        # Shrinkage would leave next to nothing of a symbol that is rarer than this.
-        least = 0.0 if np.isinf(whitened.n) else self.supported_rank / 2
-        self._frequent = frequent = np.flatnonzero(self._counts > least)
-        if isinstance(whitened.source, PooledStatistics):
-            totals, self._scatters, g_rows = self._pooled_moments(whitened.source, on_tests, on_histories)
-        else:
-            totals, self._scatters, g_rows = self._moments(on_tests, on_histories)
-        means = np.divide(totals, shares[:, None], out=np.zeros(totals.shape), where=shares[:, None] > 0)
-        past_means = np.concatenate([self.g.means, whitened.history_means @ on_histories])
-        self._shares = shares
-        self._past_sums = totals[:, n_q:] - np.outer(shares, past_means)
-        self._next_q = self._towards_mean(means[:n_symbols, :n_q], self._counts)
-        self._scatters -= totals[frequent, :, None] * means[frequent, None, :]
-        # f also varies within a row. That is known only in total, so it is shared out.
-        within = np.eye(d) + np.outer(self.g.means, self.g.means) - g_rows.T @ g_rows
-        self._scatters[:, n_q : n_q + d, n_q : n_q + d] += shares[frequent, None, None] * within
-
-    def _moments(self, on_tests: Floats, on_histories: Floats) -> tuple[Floats, Floats, Floats]:
-        """Return the sums of ``[q; g; z]`` by event, its scatters, and each row's g times its root share."""
-        whitened, statistics = self.whitened, self.whitened.statistics
-        members, roots = _members(statistics, whitened.shares), np.sqrt(whitened.shares)
-        blocks = [(statistics.next_tests, roots, on_tests), (statistics.histories, roots, on_histories)]
-        sums, g_rows = [(members @ matrix) @ basis for matrix, _, basis in blocks], np.zeros((0, 0))
-        if statistics.features is not None and self.n_relevant:
-            f_sums, weights = statistics.features.sums, self.g.weights
-            inverse_roots = np.divide(1 / whitened.total, roots, out=np.zeros(len(roots)), where=roots > 0)
-            blocks.insert(1, (f_sums, inverse_roots, weights))
-            sums.insert(1, (statistics.event_rows @ f_sums) @ weights / whitened.total)
-            g_rows = (f_sums @ weights) * inverse_roots[:, None]
-        return np.hstack(sums), symbol_scatters(statistics.events, self._frequent, blocks), g_rows
-
-    def _pooled_moments(
-        self, pooled: PooledStatistics, on_tests: Floats, on_histories: Floats
-    ) -> tuple[Floats, Floats, Floats]:
-        """The same from the futures, which know the mean past, and the pasts, which know its spread."""
-        past, future, total, n_q = pooled.past, pooled.future, self.whitened.total, on_tests.shape[1]
-        before = np.hstack(
-            [pooled.features_by(future, self.g.weights), pooled.histories_by_future(on_histories)]
-        )
-        by_future = np.hstack([pooled.marginal.next_tests @ on_tests, before / future.weights[:, None]])
-        scatters = symbol_scatters(future.events, self._frequent, [_dense(by_future, future.weights / total)])
-        g = pooled.features_by(past, self.g.weights) / past.weights[:, None]
-        by_past = _dense(np.hstack([g, pooled.histories @ on_histories]), past.weights / total)
-        scatters[:, n_q:, n_q:] = symbol_scatters(past.events, self._frequent, [by_past])
-        totals = _members(pooled.marginal, self.whitened.shares) @ by_future
-        return totals, scatters, g * np.sqrt(past.weights / total)[:, None]
-
-    def _covariances(self, n_q: int) -> Floats:
-        """Return the covariance of the next q and the past across each frequent symbol."""
-        if n_q not in self._shrunk:
-            first = len(self.singular_values)
-            future, past = slice(n_q), slice(first, first + self.n_relevant + n_q)
-            scatters, n = self._scatters, self.whitened.n
-            cross = scatters[:, future, past]
-            if np.isfinite(n) and n_q:
-                variances = scatters[:, future, future], scatters[:, past, past]
-                cross = shrink(cross, *variances, self._counts[self._frequent], self.singular_values[:n_q], n)
-            self._shrunk[n_q] = cross
-        return self._shrunk[n_q]
-
-    def _coefficients(self, n_q: int, ridge: float) -> Floats:
-        """Return the map from a state to the weights on the past ``[g; z]`` that reproduce it."""
-        d, values = self.n_relevant, self.singular_values[:n_q]
-        g = np.hstack([-self.g.means[:, None], np.zeros((d, n_q)), np.eye(d)])
-        q = np.hstack([-self._mean_q[:n_q, None], np.eye(n_q), np.zeros((n_q, d))])
-        on_z = (q - self._q_from_g[:n_q] @ g) * (values / (values**2 + ridge))[:, None]
-        return np.vstack([g - self._g_from_z[:, :n_q] @ on_z, on_z])
-
-    def model(self, rank: int, ridge: float = 0.0) -> PredictiveStateModel:
-        """Return the model of this rank or the nearest that is supported, with no floor or damping yet."""
-        statistics, d = self.whitened.statistics, self.n_relevant
-        n_symbols, n_q = len(statistics.alphabet), max(min(rank, self.supported_rank) - 1 - d, 0)
-        coefficients = self._coefficients(n_q, ridge)
-        readout = self._past_sums[:, : d + n_q] @ coefficients
-        readout[:, 0] += self._shares
-        fallbacks = np.column_stack([np.ones(n_symbols), self._next_q[:, :n_q]])
-        operators = fallbacks[:, :, None] * readout[:n_symbols, None, :]
-        operators[self._frequent, 1:] += self._covariances(n_q) @ coefficients
-        projection, smoothing = None, None
-        if statistics.features is not None and d:
-            features, used = statistics.features, self.g.weights.any(axis=1)
-            limits = None if features.extremes is None else _widened(features.extremes[:, used])
-            projection = Projection(features.f, features.columns[used], self.g.weights[used], limits)
-        if np.isfinite(self.whitened.n):
-            smoothing = Smoothing(event_frequencies(statistics, self.terminates), fallbacks, 0.0, 0.0)
-        return PredictiveStateModel(
-            statistics.alphabet,
-            self.terminates,
-            np.append(1.0, self._start[:n_q]),
-            operators,
-            readout[: n_symbols + self.terminates],
-            projection=projection,
-            smoothing=smoothing,
-        )
+    best, least = scaled, loss(scaled)
+    for name in ("damping", "floor", "ridge"):
+        low, high = getattr(best, name), getattr(chosen, name)
+        for value in (np.sqrt(low * high), high):
+            change: dict[str, Any] = {name: float(value)}
+            candidate = best._replace(**change)
+            if (found := loss(candidate)) >= least:
+                break
+            best, least = candidate, found
+    return best

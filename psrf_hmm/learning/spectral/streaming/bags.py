@@ -1,9 +1,8 @@
-"""A Dask bag of sequences as a corpus. Workers read and count its partitions, and add up in a tree.
+"""A Dask bag of sequences as training data. Workers count its partitions, and add the counts in a tree.
 
 Every task is a pure function, so Dask can repeat those of a worker that is lost.
 """
 
-import sys
 from collections.abc import Callable, Iterable, Sized
 from contextlib import suppress
 from dataclasses import replace
@@ -15,7 +14,7 @@ import numpy as np
 from psrf_hmm.arrays import Indices
 from psrf_hmm.errors import InputError, InputTypeError, UnknownSymbolError
 from psrf_hmm.hankel.counted.running import OverBudget, RunningCounts
-from psrf_hmm.learning.spectral.streaming.growing import union
+from psrf_hmm.learning.spectral.streaming.chunks import union
 from psrf_hmm.learning.spectral.streaming.samples import Picked, combine, pick
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.convert import as_sequences
@@ -33,18 +32,13 @@ class Survey(NamedTuple):
     sizes: Indices  # (n_partitions, 2): the sequences and the positions of each
 
 
-def is_bag(X: Any) -> bool:
-    """Say whether ``X`` is a Dask bag, without importing Dask."""
-    return isinstance(X, getattr(sys.modules.get("dask.bag"), "Bag", ()))
-
-
 def survey(bag: Any, alphabet: Alphabet | None) -> Survey:
     """Find the labels of a bag, and the size of each partition."""
     return _tree(_join_surveys, [_task(_survey, part, alphabet) for part in bag.to_delayed()])
 
 
 class InBag:
-    """A surveyed bag."""
+    """``Data`` in a bag that has been surveyed."""
 
     everything = None
 

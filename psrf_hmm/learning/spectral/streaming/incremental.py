@@ -1,90 +1,51 @@
-"""How PSR and PSRF take their data: at once, in chunks, from other learners or from a cluster."""
+"""The ways to give PSR and PSRF data that is not all in memory: in chunks, from other learners, in a bag."""
 
-from copy import deepcopy
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError, InputTypeError
-from psrf_hmm.kernels.threads import count_threads
-from psrf_hmm.learning.blas import one_blas_thread
-from psrf_hmm.learning.ensemble.refinement import refine
-from psrf_hmm.learning.estimator import Learner, NotFittedError
-from psrf_hmm.learning.spectral.closed_form import ClosedForm
-from psrf_hmm.learning.spectral.options import read_request
-from psrf_hmm.learning.spectral.streaming.bags import InBag, is_bag, survey
-from psrf_hmm.learning.spectral.streaming.corpus import Corpus, InMemory
-from psrf_hmm.learning.spectral.streaming.growing import add_chunk, empty_like, merge_tallies, union, with_job
-from psrf_hmm.learning.spectral.streaming.tally import BUDGET, Job, Tally, start_tally
-from psrf_hmm.limits import memory_limit
+from psrf_hmm.kernels.threads import one_blas_thread
+from psrf_hmm.learning.estimator import Learner, NotFittedError, check_has_symbols, set_fitted
+from psrf_hmm.learning.spectral.fit import InMemory, Training
+from psrf_hmm.learning.spectral.methods.base import Method
+from psrf_hmm.learning.spectral.search import Unsupported
+from psrf_hmm.learning.spectral.streaming import chunks
+from psrf_hmm.learning.spectral.streaming.accumulator import Accumulator
+from psrf_hmm.learning.spectral.streaming.bags import InBag, survey
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.readers.files import join
 from psrf_hmm.sequences.alphabet import GAP, OTHER, Alphabet
-from psrf_hmm.sequences.convert import as_sequences, longer_label
+from psrf_hmm.sequences.convert import as_sequences, is_bag, longer_label
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.base import StateFunction
+
+_SOLVED = (
+    "model_",
+    "rank_",
+    "n_relevant_",
+    "history_length_",
+    "test_length_",
+    "smoothing_",
+    "singular_values_",
+    "relevance_",
+    "components_",
+)
 
 
-class _Solved:
-    """An attribute that solving sets on the learner, where it then hides this."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    def __get__(self, learner: "Incremental | None", owner: type | None = None) -> Any:
-        if learner is None:
-            return self
-        learner._fitted_model()
-        if self._name not in vars(learner):
-            raise AttributeError(
-                f"This {type(learner).__name__} was fitted in a way that sets no {self._name}."
-            )
-        return vars(learner)[self._name]
+class _Unsolved(Unsupported, AttributeError):
+    """The counts so far cannot give a model, so ``hasattr`` finds no fitted attribute."""
 
 
 class Incremental(Learner):
-    """A learner whose statistics add up. After ``partial_fit`` or ``merge``, it solves them on first use."""
+    """A learner whose counts add up. After ``partial_fit`` or ``merge``, it solves them on first use."""
 
-    model_: Any = _Solved()
-    rank_: Any = _Solved()
-    n_relevant_: Any = _Solved()
-    history_length_: Any = _Solved()
-    test_length_: Any = _Solved()
-    smoothing_: Any = _Solved()
-    singular_values_: Any = _Solved()
-    relevance_: Any = _Solved()
-    components_: Any = _Solved()
+    _counted_: Training | Accumulator | None = None
+    _waiting_: Sequences | None = None  # the sequences that came before the first observed symbol
 
-    _tally_: Tally | None = None
-    _waiting_: Sequences | None = None  # What came before the first observed symbol.
-
-    def fit(
-        self, X: Any, lengths: ArrayLike | None = None, *, sample_weight: ArrayLike | None = None
-    ) -> Self:
-        """Learn from sequences. If this fails or is interrupted, the earlier fit stands.
-
-        Parameters
-        ----------
-        X : sequences, or a ``dask.bag.Bag`` of them
-            In any form that ``as_sequences`` reads. A bag is counted by Dask's workers.
-        lengths : array of int, shape (n_sequences,), optional
-            The lengths of the sequences in a flat ``X``, as in hmmlearn.
-        sample_weight : array, shape (n_sequences,), optional
-            How many times each sequence counts. Those of weight 0 are dropped.
-
-        Returns
-        -------
-        self
-        """
-        if not is_bag(X):
-            return super().fit(X, lengths, sample_weight=sample_weight)
-        if lengths is not None or sample_weight is not None:
-            raise InputError("A bag takes neither lengths nor sample_weight. Make each item one sequence.")
-        found = survey(X, self._given_alphabet())
-        alphabet, terminates = self._settled(found.alphabet, None, found.has_symbols)
-        return self._fit_corpus(InBag(X, found.sizes, alphabet, terminates), terminates)
+    def _method(self, alphabet: Alphabet, terminates: bool) -> Method:
+        """Return the method, with the learner's present options."""
+        raise NotImplementedError
 
     def partial_fit(self, X: Any, lengths: ArrayLike | None = None, *, continues: bool = False) -> Self:
         """Count one more chunk of data. If this fails or is interrupted, the learner stays as it was.
@@ -116,15 +77,17 @@ class Incremental(Learner):
             raise InputTypeError("partial_fit takes no bag. Fit another learner on the bag, and merge it.")
         if not isinstance(continues, bool | np.bool_):
             raise InputError(f"continues is {continues!r}. Give True or False.")
-        tally, sequences = self._tally(), as_sequences(X, lengths, alphabet=self._given_alphabet())
-        if tally is None:
-            return self._begin(sequences, bool(continues))
-        _check_text(X, lengths, tally.alphabet)
-        carried = tally.job.request.terminates if sequences.terminates is None else sequences.terminates
+        kept, sequences = self._accumulator(), as_sequences(X, lengths, alphabet=self._given_alphabet())
         with one_blas_thread():
-            tally = self._brought_up_to_date(tally, sequences.alphabet, carried)
-            sequences = sequences.recode(tally.alphabet).with_terminates(tally.job.request.terminates)
-            return self._keep(add_chunk(tally, sequences, bool(continues)) if len(sequences) else tally)
+            if kept is None:
+                return self._begin(sequences, bool(continues))
+            _check_text(X, lengths, kept.alphabet)
+            ends = kept.method.options.terminates if sequences.terminates is None else sequences.terminates
+            kept = self._updated(kept, sequences.alphabet, ends)
+            sequences = sequences.recode(kept.alphabet).with_terminates(kept.method.options.terminates)
+            if len(sequences):
+                kept = chunks.add_chunk(kept, sequences, bool(continues))
+        return set_fitted(self, {"_counted_": kept})
 
     def merge(self, other: "Incremental") -> Self:
         """Add the counts of another learner, as if its sequences came after ours. ``other`` is not changed.
@@ -151,7 +114,7 @@ class Incremental(Learner):
                 f"merge got a {type(other).__name__}, which holds no counts. Give it a fitted PSR or PSRF: "
                 "the learner itself, and not its model_ or a loaded model."
             )
-        ours, theirs = self._tally(), other._tally()
+        ours, theirs = self._accumulator(), other._accumulator()
         if theirs is None:
             if other._waiting_ is None:
                 raise NotFittedError("The learner to merge has seen no data. Call its partial_fit(X) first.")
@@ -160,30 +123,22 @@ class Incremental(Learner):
             raise InputError(
                 f"unknown is {self.unknown!r} and {other.unknown!r}. Give both learners the same."
             )
-        terminates = (ours or theirs).job.request.terminates
+        terminates = (ours or theirs).method.options.terminates
         with one_blas_thread():
             if ours is None:
-                ours = empty_like(theirs, self._job(*self._settled(theirs.alphabet, terminates)))
-            ours = self._brought_up_to_date(ours, theirs.alphabet, terminates)
+                ours = chunks.empty_like(theirs, self._method(*self._settle(theirs.alphabet, terminates)))
+            ours = self._updated(ours, theirs.alphabet, terminates)
             if self._waiting_ is not None:
                 waiting = self._waiting_.recode(ours.alphabet).with_terminates(terminates)
-                ours = add_chunk(ours, waiting, False)
-            return self._keep(merge_tallies(ours, theirs))
+                ours = chunks.add_chunk(ours, waiting, False)
+            return set_fitted(self, {"_counted_": chunks.merge(ours, theirs)})
 
-    def _state_function(self) -> StateFunction | None:
-        return None
-
-    def _fit(self, sequences: Sequences, weights: Floats) -> SequenceModel:
-        return self._solve(self._start(InMemory(sequences, weights), bool(sequences.terminates), _budget()))
-
-    def _fit_corpus(self, corpus: Corpus, terminates: bool, budget: float = np.inf) -> Self:
-        with self._draft() as draft:
-            draft.model_ = draft._solve(self._start(corpus, terminates, min(budget, _budget())))
-        return self
-
-    def _start(self, corpus: Corpus, terminates: bool, budget: float = np.inf) -> Tally:
-        with one_blas_thread():
-            return start_tally(self._job(corpus.alphabet, terminates), corpus, budget)
+    def _in_bag(self, bag: Any) -> tuple[InBag, bool]:
+        """Return a bag as training data, and whether its sequences terminate."""
+        found = survey(bag, self._given_alphabet())
+        alphabet, terminates = self._settle(found.alphabet, None)
+        check_has_symbols(found.has_symbols)
+        return InBag(bag, found.sizes, alphabet, terminates), terminates
 
     def _begin(self, sequences: Sequences, continues: bool) -> Self:
         if self._waiting_ is not None:
@@ -191,77 +146,45 @@ class Incremental(Learner):
             pieces = [(self._waiting_.recode(sequences.alphabet), False), (sequences, continues)]
             sequences = join(pieces).with_terminates(terminates) if len(sequences) else self._waiting_
         if sequences.codes.max(initial=GAP) == GAP:
-            self._waiting_ = sequences if len(sequences) else None
-            return self
+            return set_fitted(self, {"_waiting_": sequences if len(sequences) else None})
         sequences, weights = self._training_data(sequences)
-        return self._keep(self._start(InMemory(sequences, weights), bool(sequences.terminates)))
+        method = self._method(sequences.alphabet, bool(sequences.terminates))
+        return set_fitted(self, {"_counted_": Accumulator.begin(method, InMemory(sequences, weights))})
 
-    def _tally(self) -> Tally | None:
-        if self._tally_ is None and "model_" in vars(self):
+    def _accumulator(self) -> Accumulator | None:
+        if self._counted_ is None and "model_" in vars(self):
             raise InputError(
                 f"This {type(self).__name__} learned from an oracle, and has no counts to add to. Use a new "
                 "learner, or fit."
             )
-        return self._tally_
+        return Accumulator.resume(self._counted_) if isinstance(self._counted_, Training) else self._counted_
 
-    def _keep(self, tally: Tally) -> Self:
-        with self._draft() as draft:
-            draft._tally_ = tally
-        return self
-
-    def _job(self, alphabet: Alphabet, terminates: bool) -> Job:
-        request = read_request(self.get_params(deep=False), alphabet, terminates)
-        return Job(request, self._state_function(), self._rng(), count_threads(self.n_jobs))
-
-    def _brought_up_to_date(self, tally: Tally, labels: Alphabet, terminates: bool) -> Tally:
-        alphabet, terminates = self._settled(union(tally.alphabet, labels), terminates)
-        return with_job(tally, self._job(alphabet, terminates), alphabet)
-
-    def _given_alphabet(self) -> Alphabet | None:
-        return None if self.alphabet is None else self._with_other(Alphabet(self.alphabet))
-
-    def _settled(
-        self, labels: Alphabet, terminates: bool | None, has_symbols: bool = True
-    ) -> tuple[Alphabet, bool]:
-        """Return the alphabet and ``terminates`` that ``fit`` would settle on for data with these."""
-        codes = np.zeros(int(has_symbols), np.int32)
-        token, _ = self._training_data(Sequences(codes, [0, len(codes)], labels, terminates))
-        return token.alphabet, bool(token.terminates)
-
-    def _solve(self, tally: Tally) -> SequenceModel:
-        """Return the model, and set the attributes that describe it."""
-        with one_blas_thread():
-            self._tally_, (recipe, rng) = tally.chosen()
-            fit = self._tally_.solve(recipe)
-            self._report(fit)
-            if not tally.job.request.refine:
-                return fit.model
-            data = (tally.reserve or tally.sample).joined(tally.alphabet)
-            features = fit.solver.statistics.features
-            f = None if features is None else features.f
-            mixture = refine(
-                fit.model, fit.refit, f, *data, tally.job.request.cv, deepcopy(rng), tally.job.n_threads
-            )
-        self.components_ = mixture.weights
-        return mixture
-
-    def _report(self, fit: ClosedForm) -> None:
-        recipe = fit.recipe
-        self.rank_, self.n_relevant_ = fit.model.rank_, fit.model.n_relevant_
-        self.history_length_, self.test_length_ = recipe.shape.history, recipe.shape.test
-        self.smoothing_ = {"ridge": float(recipe.ridge), "damping": recipe.damping, "floor": recipe.floor}
-        self.singular_values_ = fit.solver.singular_values(recipe)
-        if fit.solver.statistics.features is not None:
-            self.relevance_ = fit.solver.relevance(recipe)
+    def _updated(self, kept: Accumulator, labels: Alphabet, terminates: bool) -> Accumulator:
+        """Return the accumulator for our present options, with room for these labels."""
+        alphabet, terminates = self._settle(chunks.union(kept.alphabet, labels), terminates)
+        return chunks.with_method(kept, self._method(alphabet, terminates), alphabet)
 
     def _fitted_model(self) -> SequenceModel:
-        if "model_" not in vars(self) and self._tally_ is not None:
-            with self._draft() as draft:
-                draft.model_ = draft._solve(self._tally_)
+        """Return the model, after solving the counts if data was added since it was last used."""
+        if "model_" not in vars(self) and isinstance(self._counted_, Accumulator):
+            try:
+                with one_blas_thread():
+                    attributes, kept = self._counted_.solve()
+            except Unsupported as error:
+                raise _Unsolved(*error.parts) from None
+            set_fitted(self, attributes | {"_counted_": kept})
         return super()._fitted_model()
 
+    def __getattr__(self, name: str) -> Any:
+        if name in _SOLVED:
+            self._fitted_model()
+            if name in vars(self):
+                return vars(self)[name]
+            raise AttributeError(f"This {type(self).__name__} was fitted in a way that sets no {name}.")
+        return super().__getattr__(name)
+
     def __sklearn_is_fitted__(self) -> bool:
-        return self._tally_ is not None or super().__sklearn_is_fitted__()
+        return self._counted_ is not None or super().__sklearn_is_fitted__()
 
 
 def _check_text(X: Any, lengths: ArrayLike | None, known: Alphabet) -> None:
@@ -273,7 +196,3 @@ def _check_text(X: Any, lengths: ArrayLike | None, known: Alphabet) -> None:
             "Strings are read as sequences of characters, but earlier chunks have longer labels, such as "
             f"{word!r}. Give a list of sequences, such as [[{word!r}]]."
         )
-
-
-def _budget() -> float:
-    return min(BUDGET, memory_limit())

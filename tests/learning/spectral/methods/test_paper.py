@@ -17,7 +17,9 @@ from psrf_hmm.hankel.counted.basis import Basis, hankel_statistics
 from psrf_hmm.hankel.counted.windows import WindowShape, count_windows, feature_values
 from psrf_hmm.hankel.exact.statistics import exact_statistics
 from psrf_hmm.learning import subspaces
-from psrf_hmm.learning.spectral.methods import paper
+from psrf_hmm.learning.spectral.methods import angles, direct, projection
+from psrf_hmm.learning.spectral.methods import svd as svd_method
+from psrf_hmm.learning.spectral.methods.matrices import Matrices
 from psrf_hmm.state import Predictions
 from psrf_hmm.state.base import as_state_function
 
@@ -30,11 +32,12 @@ PROBES = [(), (1,), (0, 2), (2, 2, 1)]
 
 
 def solve_svd(statistics, rank):
-    return paper.PaperSolver(statistics, rank).svd(rank)
+    P = Matrices.of(statistics, rank)
+    return P.model(svd_method.algorithm_2(P, rank))
 
 
-def solve_angles(statistics, rank, *settings):
-    return paper.PaperSolver(statistics, rank).angles(rank, *settings)
+def solve_angles(statistics, rank, d, scale=100):
+    return angles.angles_model(Matrices.of(statistics, rank), rank, d, scale)
 
 
 def hand_made(history):
@@ -94,13 +97,17 @@ def assert_same(model, f, parameters):
 def test_equations_3_and_5(f, H):
     T = [(0,), (1, 2)]
     identity = np.eye(len(H))  # Eq. 7
-    assert_same(paper.solve_direct(counted(f, T, H)), f, algorithm_1(f, identity[:2], identity[2:], T, H))
+    P = Matrices.of(counted(f, T, H), len(H))
+    assert_same(
+        direct.solve_block(P, direct.whole_block(P)), f, algorithm_1(f, identity[:2], identity[2:], T, H)
+    )
 
 
 @given(st.integers(0, 1000), st.integers(1, 4))
 def test_algorithm_1(seed, k):
     U_T, U_f = np.split(np.random.default_rng(seed).normal(size=(15, k)), [12])
-    model = paper.solve_projected(counted(hand_made), U_T, U_f)
+    P = Matrices.of(counted(hand_made), k)
+    model = P.model(projection.algorithm_1(P, U_T, U_f))
     assert_same(model, hand_made, algorithm_1(hand_made, U_T, U_f))
 
 
@@ -143,7 +150,7 @@ def test_theorems_3_and_4(seed):
     for scale in (0.01, 1, 100):
         assert error(truth, solve_angles(exact, 4, 2, scale)) < 1e-8
     assert error(truth, solve_angles(exact, 4, 3)) > 1e-8
-    assert np.sum(paper.PaperSolver(exact, 4).cosines(4) > 1 - 1e-10) == 2
+    assert np.sum(angles.algorithm_3(Matrices.of(exact, 4), 4, 2, 1)[1] > 1 - 1e-10) == 2
 
 
 def test_proposition_1():
@@ -166,16 +173,16 @@ def test_sparse_solvers_agree_with_dense_ones():
 
 
 @pytest.mark.parametrize(
-    ("solve", "arguments", "message"),
+    ("options", "message"),
     [
-        (solve_svd, (14,), "support at most"),
-        (solve_angles, (2, 3), "n_relevant is 3"),
-        (solve_angles, (2, 1, 0.0), "f_scale"),
-        (paper.solve_projected, (np.eye(3), np.eye(3)), "U_T has shape"),
-        (paper.solve_projected, (np.eye(12), None), "U_f has shape"),
-        (paper.pivot_basis, (2,), "at least 3"),
+        ({"method": "svd", "rank": 14}, "support at most"),
+        ({"method": "angles", "rank": 2, "n_relevant": 3}, "n_relevant is 3"),
+        ({"method": "angles", "f_scale": 0.0}, "f_scale"),
+        ({"projection": (np.eye(3), np.eye(3))}, "U_T has shape"),
+        ({"projection": (np.eye(12), None)}, "U_f has shape"),
+        ({"method": "direct", "rank": 2}, "at least 3"),
     ],
 )
-def test_settings_that_cannot_work(solve, arguments, message):
+def test_settings_that_cannot_work(options, message):
     with pytest.raises(InputError, match=message):
-        solve(counted(hand_made), *arguments)
+        ph.PSRF(hand_made, tests=TESTS, history_length=2, statistics="prefixes", **options).fit(SAMPLE)

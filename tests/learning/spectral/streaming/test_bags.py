@@ -9,7 +9,8 @@ import pytest
 from sklearn.base import clone
 
 import psrf_hmm as ph
-from psrf_hmm.learning.spectral.streaming import bags, incremental, tally
+from psrf_hmm.learning.spectral import fit
+from psrf_hmm.learning.spectral.streaming import bags
 
 bag = pytest.importorskip("dask.bag")
 distributed = pytest.importorskip("distributed")
@@ -52,7 +53,7 @@ def assert_same_model(ours, theirs):
     ids=["automatic", "f", "refined"],
 )
 def test_a_bag_gives_the_model_of_a_list(client, monkeypatch, learner, sample):
-    monkeypatch.setattr(tally, "SAMPLE_POSITIONS", sample)
+    monkeypatch.setattr(fit, "SAMPLE_POSITIONS", sample)
     ours, theirs = clone(learner).fit(bag.from_sequence(ROWS, npartitions=7)), clone(learner).fit(ROWS)
     assert_same_model(ours, theirs)
     for each in (ours, theirs):
@@ -61,7 +62,7 @@ def test_a_bag_gives_the_model_of_a_list(client, monkeypatch, learner, sample):
 
 
 def test_a_bag_past_the_budget_is_thinned_as_a_list_is(client, monkeypatch):
-    monkeypatch.setattr(incremental, "BUDGET", 60_000)
+    monkeypatch.setattr(fit, "BUDGET", 60_000)
     monkeypatch.setattr(bags, "_FIRST_BATCH", 100)
     with pytest.warns(ph.PsrfWarning, match="One position in"):
         ours, theirs = (ph.PSR(test_length=4).fit(X) for X in (bag.from_sequence(ROWS, npartitions=3), ROWS))
@@ -90,7 +91,9 @@ def test_bags_that_cannot_be_used(client):
         ph.PSR().partial_fit(bag.from_sequence(ROWS))
 
 
-def test_a_worker_may_die_while_it_counts(client, tmp_path):
+def test_a_worker_may_die_while_it_counts(client, tmp_path, monkeypatch):
+    monkeypatch.setattr(fit, "SAMPLE_POSITIONS", 500)
+
     def mortal(history, marker, driver):
         if history == ("a", "b") and os.getpid() != driver and not os.path.exists(marker):
             open(marker, "x").close()

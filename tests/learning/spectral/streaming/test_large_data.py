@@ -19,8 +19,8 @@ from psrf_hmm.hankel.counted import running
 from psrf_hmm.hankel.counted.adding import Scheme
 from psrf_hmm.hankel.counted.running import RunningCounts
 from psrf_hmm.hankel.counted.windows import WindowShape
-from psrf_hmm.learning.spectral.streaming import incremental, tally
-from psrf_hmm.learning.spectral.streaming.corpus import InPieces
+from psrf_hmm.learning.spectral import fit
+from psrf_hmm.learning.spectral.streaming.pieces import InPieces
 
 M = ph.HMM([0.6, 0.4], [[0.7, 0.3], [0.2, 0.8]], [[0.5, 0.4, 0.1], [0.1, 0.3, 0.6]])
 FIXED = {"history_length": 2, "test_length": 2}
@@ -72,15 +72,15 @@ def test_thinning_counts_the_same_positions_however_the_data_is_cut(cuts):
 
 
 def test_windows_that_matter_are_kept_and_the_data_is_thinned(monkeypatch):
-    monkeypatch.setattr(tally, "SAMPLE_POSITIONS", 3000)
+    monkeypatch.setattr(fit, "SAMPLE_POSITIONS", 3000)
     rng = np.random.default_rng(0)
     rows = np.tile(rng.integers(4, size=(2000, 2)), 15)  # Each symbol repeats the one before the last.
     rows = np.where(rng.random(rows.shape) < 0.25, rng.integers(4, size=rows.shape), rows)
-    budget = ph.PSR(history_length=2, test_length=2).fit(rows)._tally_.counts.total().n_bytes * 0.9
-    monkeypatch.setattr(incremental, "BUDGET", budget)
+    budget = ph.PSR(history_length=2, test_length=2).fit(rows)._accumulator().counts.total().n_bytes * 0.9
+    monkeypatch.setattr(fit, "BUDGET", budget)
     with pytest.warns(ph.PsrfWarning, match=r"One position in \d+ was counted"):
         learner = ph.PSR().fit(rows)
-    assert 0.2 * budget < learner._tally_.counts.total().n_bytes < 1.01 * budget
+    assert 0.2 * budget < learner._accumulator().counts.total().n_bytes < 1.01 * budget
     assert learner.log_loss(rows) < ph.PSR(history_length=2, test_length=1).fit(rows).log_loss(rows) - 0.05
 
 
@@ -88,16 +88,16 @@ def test_windows_that_matter_little_are_shortened(monkeypatch):
     truth = ph.HMM([0.5, 0.5], [[0.95, 0.05], [0.05, 0.95]], [[0.6, 0.3, 0.1], [0.1, 0.3, 0.6]])
     train = truth.sample(200, length=100, random_state=0)
     free = ph.PSR().fit(train)
-    monkeypatch.setattr(incremental, "BUDGET", 0.9 * free._tally_.counts.total().n_bytes)
+    monkeypatch.setattr(fit, "BUDGET", 0.9 * free._accumulator().counts.total().n_bytes)
     bounded = ph.PSR().fit(train)
     assert bounded.history_length_ + bounded.test_length_ == free.history_length_ + free.test_length_ - 1
-    assert bounded._tally_.counts.total().counts.sum() == train.n_positions
+    assert bounded._accumulator().counts.total().counts.sum() == train.n_positions
 
 
 def test_temporary_memory_does_not_grow_with_the_data(monkeypatch):
     monkeypatch.setattr(running, "PART_POSITIONS", 2**13)
     monkeypatch.setattr(running, "_SMALL_TABLE", 2**10)
-    monkeypatch.setattr(tally, "SAMPLE_POSITIONS", 2000)
+    monkeypatch.setattr(fit, "SAMPLE_POSITIONS", 2000)
     learner = ph.PSRF(ph.state.LastSymbols(1) + ph.state.RunLength(), **FIXED, n_jobs=2)
     learner.fit(noise(3, 20_000))
     data = noise(3, 1_500_000)
@@ -108,7 +108,7 @@ def test_temporary_memory_does_not_grow_with_the_data(monkeypatch):
     finally:
         tracemalloc.stop()
     assert peak < data.codes.nbytes
-    assert learner._tally_.counts.total().counts.sum() == data.n_positions
+    assert learner._accumulator().counts.total().counts.sum() == data.n_positions
 
 
 @pytest.mark.parametrize(
@@ -129,7 +129,7 @@ def test_huge_requests_are_refused_before_counting(monkeypatch, learner, message
 
 
 def test_a_rank_chosen_on_the_beginning_of_sorted_data_is_doubted(monkeypatch):
-    monkeypatch.setattr(tally, "SAMPLE_POSITIONS", 1000)
+    monkeypatch.setattr(fit, "SAMPLE_POSITIONS", 1000)
     rows = [*np.random.default_rng(0).integers(2, size=(100, 12)).tolist(), *[[2, 3, 4] * 4] * 100]
     with pytest.warns(ph.PsrfWarning, match="Shuffle the sequences, or give rank"):
         ph.PSR(**FIXED).fit(rows)
@@ -141,7 +141,10 @@ def test_a_rank_chosen_on_the_beginning_of_sorted_data_is_doubted(monkeypatch):
 def test_long_windows_pass_if_few_of_them_differ(monkeypatch):
     monkeypatch.setattr(limits.os, "sysconf", lambda name: 2**15)
     cycle = np.arange(1_000_000) % 20
-    assert ph.PSR(history_length=12, test_length=12).partial_fit(cycle)._tally_.counts.total().n_bytes < 1e6
+    assert (
+        ph.PSR(history_length=12, test_length=12).partial_fit(cycle)._accumulator().counts.total().n_bytes
+        < 1e6
+    )
 
 
 def test_counts_that_outgrow_the_memory_are_refused_and_kept(monkeypatch):
@@ -149,7 +152,7 @@ def test_counts_that_outgrow_the_memory_are_refused_and_kept(monkeypatch):
     monkeypatch.setattr(limits.os, "sysconf", lambda name: 2**11)
     with pytest.raises(ph.TooLargeError, match=r"would need about .* lower history_length"):
         learner.partial_fit(noise(20, 3000, seed=1))
-    assert learner._tally_.counts.size == 3000
+    assert learner._accumulator().counts.size == 3000
 
 
 @pytest.mark.parametrize("n_jobs", [1, 2])
@@ -165,11 +168,12 @@ def test_ctrl_c_stops_after_the_parts_in_hand_and_keeps_the_model(monkeypatch, n
         return count(*arguments, **options)
 
     monkeypatch.setattr(running, "PART_POSITIONS", 100)
+    monkeypatch.setattr(fit, "SAMPLE_POSITIONS", 500)
     monkeypatch.setattr(running, "count_windows", interrupted)
     with pytest.raises(KeyboardInterrupt):
         getattr(learner, call)(noise(3, 10_000))
     assert len(calls) <= 6
-    assert (learner.model_, learner._tally_.counts.size) == (model, 500)
+    assert (learner.model_, learner._accumulator().counts.size) == (model, 500)
 
 
 def test_fits_that_overlap_give_blas_its_threads_back(request):

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 import psrf_hmm as ph
 from psrf_hmm.hankel.counted import running
-from psrf_hmm.learning.spectral.streaming import tally
+from psrf_hmm.learning.spectral import fit
 from psrf_hmm.state import Belief, LastSymbols, Partition, Position, RunLength, RunningMean
 
 M = ph.HMM([0.6, 0.4], [[0.7, 0.3], [0.2, 0.8]], [[0.5, 0.4, 0.1], [0.1, 0.3, 0.6]], "abc")
@@ -75,7 +75,7 @@ def learner_of(f, **options):
 def small_limits(sample=4, part=7):
     """Make a few symbols take the paths that millions do."""
     with (
-        mock.patch.object(tally, "SAMPLE_POSITIONS", sample),
+        mock.patch.object(fit, "SAMPLE_POSITIONS", sample),
         mock.patch.object(running, "PART_POSITIONS", part),
     ):
         yield
@@ -93,8 +93,8 @@ def chunks_of(rows, cuts):
 
 def assert_literal_counts(learner, rows):
     """Compare the learner's statistics with a count over every position of ``rows``."""
-    found = learner._tally_.counts.total()
-    (history, test, prefixes), f = found.shape, learner._tally_.counts.scheme.f
+    found = learner._accumulator().counts.total()
+    (history, test, prefixes), f = found.shape, learner._accumulator().counts.scheme.f
     counts, sums, moments = Counter(), defaultdict(float), defaultdict(float)
     for row in rows:
         padded = ["^"] * history + row + ["$"] * (test + 1)
@@ -110,7 +110,7 @@ def assert_literal_counts(learner, rows):
     assert list(dict.fromkeys(windows)) == list(counts)  # The order sets the solver's rounding.
     members = np.array([[window == other for other in windows] for window in counts], float)
     np.testing.assert_array_equal(members @ found.counts, list(counts.values()))
-    assert learner._tally_.counts.size == sum(len(row) + 1 for row in rows)
+    assert learner._accumulator().counts.size == sum(len(row) + 1 for row in rows)
     if f is not None and counts:
         features, spread = found.features, np.eye(len(f()))[found.features.columns]
         np.testing.assert_allclose(members @ features.sums.toarray() @ spread, list(sums.values()), atol=1e-9)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from psrf_hmm.arrays import Floats, Seed
-from psrf_hmm.errors import Argument, InputError
+from psrf_hmm.errors import Argument, InputError, warn_unused
 from psrf_hmm.kernels.threads import count_threads
 from psrf_hmm.learning.em.categorical import categorical_family, flat_prior, hmm_of, parameters_of
 from psrf_hmm.learning.em.expectation import EStep
@@ -15,7 +15,7 @@ from psrf_hmm.learning.em.iterate import iterate
 from psrf_hmm.learning.em.search import N_STARTS, search
 from psrf_hmm.learning.em.settings import check_settings
 from psrf_hmm.learning.em.starts import PredictiveStates
-from psrf_hmm.learning.estimator import Learner
+from psrf_hmm.learning.estimator import HmmLearner
 from psrf_hmm.learning.spectral.learners import PSR
 from psrf_hmm.models.linear.hmm import HMM
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
@@ -27,7 +27,7 @@ _LEAST_PSEUDOCOUNT = 1e-50
 _SPECTRAL_POSITIONS = 20_000
 
 
-class BaumWelch(Learner):
+class BaumWelch(HmmLearner):
     """Fit an HMM by EM on compiled kernels, after a search that escapes most local optima.
 
     Ends, empty sequences, gaps and sample weights are all handled exactly.
@@ -102,13 +102,15 @@ class BaumWelch(Learner):
         reader = BaumWelch(alphabet=alphabet, terminates=terminates, unknown=self.unknown)
         return reader._training_data(*data, **options)
 
-    def _fit(self, sequences: Sequences, weights: Floats) -> HMM:
+    def _fit(self, sequences: Sequences, weights: Floats) -> dict[str, Any]:
         check_settings(self.get_params(deep=False), may_be_auto=("n_states", "prior"))
         n_states = None if self.n_states == "auto" else int(self.n_states)
         family = categorical_family(sequences)
         e_step = EStep(family, sequences, weights, count_threads(self.n_jobs))
         e_step.check_size(n_states or 1)
         if isinstance(self.init, HMM):
+            if self.n_restarts != N_STARTS:
+                warn_unused("n_restarts", "when init is an HMM, which is the only start")
             start = _given_start(self.init, n_states, sequences)
         else:
             start = self._search(family, sequences, weights, n_states)
@@ -122,9 +124,9 @@ class BaumWelch(Learner):
                 prior = flat_prior(family, pseudocount, counts)
             return Counts(*map(np.multiply, prior, allowed))
 
-        counts, self.n_iter_, self.converged_ = iterate(e_step, start, prior_of, self.max_iter, self.tol)
-        self.n_states_ = start.n_states
-        return hmm_of(family.maximise(counts, prior_of(counts, is_final=True)), sequences)
+        counts, n_iter, converged = iterate(e_step, start, prior_of, self.max_iter, self.tol)
+        model = hmm_of(family.maximise(counts, prior_of(counts, is_final=True)), sequences)
+        return {"model_": model, "n_states_": start.n_states, "n_iter_": n_iter, "converged_": converged}
 
     def _search(
         self, family: Family, sequences: Sequences, weights: Floats, n_states: int | None

@@ -1,59 +1,21 @@
-"""Training data that can be sampled and counted more than once, wherever it is."""
+"""Training data that is read a piece at a time, such as a large file."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
-from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.arrays import Indices
 from psrf_hmm.hankel.counted.running import RunningCounts
 from psrf_hmm.learning.spectral.streaming.samples import Picked, combine, pick
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.sequences.splitting import Weighted, take
-
-
-class Corpus(Protocol):
-    """Sequences in their final alphabet, with ``terminates`` settled."""
-
-    @property
-    def alphabet(self) -> Alphabet: ...
-
-    @property
-    def n_sequences(self) -> int: ...
-
-    @property
-    def n_positions(self) -> int: ...
-
-    @property
-    def everything(self) -> Sequences | None:
-        """All the data, if it is at hand."""
-
-    def take(self, order: Indices, n_positions: int) -> Weighted:
-        """Return the sequences in ``order``, as far as ``n_positions``."""
-
-    def count(self, empty: RunningCounts, n_threads: int) -> RunningCounts:
-        """Return the counts of all the data, by the scheme and within the budget of ``empty``."""
-
-
-class InMemory:
-    """A corpus that is at hand."""
-
-    def __init__(self, sequences: Sequences, weights: Floats) -> None:
-        self.everything, self.weights, self.alphabet = sequences, weights, sequences.alphabet
-        self.n_sequences, self.n_positions = len(sequences), sequences.n_positions
-
-    def take(self, order: Indices, n_positions: int) -> Weighted:
-        return take(self.everything, self.weights, order, n_positions)
-
-    def count(self, empty: RunningCounts, n_threads: int) -> RunningCounts:
-        return empty.add(self.everything, self.weights, False, n_threads)
+from psrf_hmm.sequences.splitting import Weighted
 
 
 @dataclass(frozen=True)
 class InPieces:
-    """A corpus that ``read`` yields as ``(sequences, continues)``, each time from the start."""
+    """``Data`` that ``read`` yields as ``(sequences, continues)``, each time from the start."""
 
     read: Callable[[], Iterator[tuple[Sequences, bool]]]
     alphabet: Alphabet

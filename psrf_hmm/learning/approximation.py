@@ -8,14 +8,13 @@ from scipy.special import rel_entr
 
 from psrf_hmm.arrays import Seed, generator
 from psrf_hmm.errors import Argument, InputError, InputTypeError
-from psrf_hmm.learning.em.baum_welch import BaumWelch
-from psrf_hmm.limits import check_memory
+from psrf_hmm.learning.baum_welch import BaumWelch
+from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.linear.binned import BinnedHMM
 from psrf_hmm.models.linear.hmm import HMM
 from psrf_hmm.models.stepping import first_positions, last_positions
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.validation import whole_number
 
 # An endless model has no lengths of its own, so equally many symbols are sampled at each of these.
 _LENGTHS = (4, 16, 64)

@@ -1,0 +1,216 @@
+"""The fit of ``PSR`` and ``PSRF``. Each line of ``fit`` is a step of docs/method.md."""
+
+from copy import deepcopy
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.errors import warn
+from psrf_hmm.hankel.counted import windows
+from psrf_hmm.hankel.counted.running import RunningCounts
+from psrf_hmm.kernels.psr.counting import N_MARKS
+from psrf_hmm.learning.ensemble import refinement
+from psrf_hmm.learning.spectral.budget import BUDGET, Data, count_within_budget
+from psrf_hmm.learning.spectral.methods.base import ClosedForm, Method
+from psrf_hmm.learning.spectral.methods.whitened_solver import check_rank
+from psrf_hmm.learning.spectral.options import Options, Settings
+from psrf_hmm.learning.spectral.search import Sample, Unsupported, validation_folds
+from psrf_hmm.limits import memory_limit
+from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.predictive.psr import PredictiveStateModel
+from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.sequences.splitting import Weighted, take
+from psrf_hmm.state.base import StateFunction
+from psrf_hmm.state.rebinding import bind_on
+
+SAMPLE_POSITIONS = 250_000
+REFINEMENT_POSITIONS = 2_000_000
+_MOST_SHUFFLED = 2**23  # sequences; a shuffle takes memory for each
+_UNLIKE = 0.25  # total variation, between the shares of the symbols in the sample and in all the data
+
+
+def fit(method: Method, data: Data, budget: float = np.inf) -> "Fit":
+    """Learn a model of ``data``. ``budget`` lowers the bytes that counts of automatic windows may take."""
+    options = method.options
+    sample = draw_sample(data, options)
+    f = bind(options.f, sample, data)
+    settings = method.select(sample, f)
+    counts, settings = count_windows(data, method, settings, sample, f, budget)
+    closed_form = solve(method, counts, settings, sample)
+    reserve = draw_reserve(data, options)
+    model = closed_form.model if reserve is None else refine(closed_form, method, reserve, sample, f)
+    training = Training(method, f, settings, sample._replace(folds=[]), reserve, counts.running)
+    return Fit(describe(model, closed_form), training)
+
+
+class Training(NamedTuple):
+    """What a fit leaves for ``partial_fit`` to go on from. It has no counts if the sample is all the data."""
+
+    method: Method
+    f: StateFunction | None
+    settings: Settings | None
+    sample: Sample
+    reserve: Weighted | None
+    counts: RunningCounts | None
+
+
+class Fit(NamedTuple):
+    """The learner's fitted attributes, and the training that led to them."""
+
+    attributes: dict[str, Any]
+    training: Training
+
+
+class Counts(NamedTuple):
+    """The windows of all the data.
+
+    Attributes
+    ----------
+    size : float
+        The weighted number of positions that were counted.
+    longest : int
+        The length of the longest sequence.
+    running : RunningCounts or None
+        The same counts in a form that can be added to, if the data was counted in parts.
+    """
+
+    table: windows.WindowCounts
+    size: float
+    longest: int
+    running: RunningCounts | None = None
+
+    @classmethod
+    def of(cls, running: RunningCounts) -> "Counts":
+        running = running.compacted()
+        return cls(running.total(), running.size / running.scheme.thinning, running.longest, running)
+
+
+class InMemory:
+    """``Data`` that is at hand."""
+
+    def __init__(self, sequences: Sequences, weights: Floats) -> None:
+        self.everything, self.weights, self.alphabet = sequences, weights, sequences.alphabet
+        self.n_sequences, self.n_positions = len(sequences), sequences.n_positions
+
+    def take(self, order: Indices, n_positions: int) -> Weighted:
+        return take(self.everything, self.weights, order, n_positions)
+
+    def count(self, empty: RunningCounts, n_threads: int) -> RunningCounts:
+        return empty.add(self.everything, self.weights, False, n_threads)
+
+
+def draw_sample(data: Data, options: Options) -> Sample:
+    """Step 1: take all the data if it is small, and refuse a request that could not fit in memory.
+
+    Files are often sorted, so the sample of large data is random. With both window lengths given it is the
+    beginning instead, which is the sample that ``partial_fit`` has.
+    """
+    check_rank(len(data.alphabet), options.rank or 1, data.n_positions)
+    rng = deepcopy(options.rng)
+    drawn = _draw(data, SAMPLE_POSITIONS, None if options.has_windows else rng)
+    windows.check_growth(drawn.sequences, data.n_positions, options.windows())
+    return Sample(drawn, data.n_positions <= SAMPLE_POSITIONS, validation_folds(drawn, options.cv, rng), rng)
+
+
+def draw_reserve(data: Data, options: Options) -> Weighted | None:
+    """Return the larger sample that refinement trains on, or None without ``refine``."""
+    return _draw(data, REFINEMENT_POSITIONS, deepcopy(options.rng)) if options.refine else None
+
+
+def _draw(data: Data, n_positions: int, rng: np.random.Generator | None) -> Weighted:
+    count = min(data.n_sequences, n_positions)
+    if rng is None or data.n_positions <= n_positions:
+        order = np.arange(count)
+    elif data.n_sequences <= _MOST_SHUFFLED:
+        order = rng.permutation(data.n_sequences)[:count]
+    else:
+        order = rng.choice(data.n_sequences, count, replace=False)
+    return data.take(order, n_positions)
+
+
+def bind(f: StateFunction | None, sample: Sample, data: Data) -> StateFunction | None:
+    """Step 2: fix whatever f takes from the training data, such as its alphabet or a cap."""
+    return None if f is None else bind_on(f, sample.data.sequences, data.everything)
+
+
+def count_windows(
+    data: Data, method: Method, settings: Settings, sample: Sample, f: StateFunction | None, budget: float
+) -> tuple[Counts, Settings]:
+    """Step 4: count all the data. The settings come back changed if the budget called for shorter windows."""
+    budget = np.inf if method.options.has_windows else min(budget, BUDGET, memory_limit())
+    if sample.is_whole:
+        table = windows.count_with_f(*sample.data, settings.windows, f)
+        if table.n_bytes <= budget / 2:  # The operators are never given more than the other half.
+            return Counts(table, sample.size, int(sample.data.sequences.lengths.max())), settings
+    running, settings = count_within_budget(data, method, settings, sample, f, budget)
+    return Counts.of(running), settings
+
+
+def solve(method: Method, counts: Counts, settings: Settings, sample: Sample) -> ClosedForm:
+    """Step 5: turn the counts into a model, with less smoothing if they are of more data than the sample."""
+    options = method.options
+    if (options.test_length or 0) > (n_events := counts.longest + options.terminates):
+        raise Unsupported(
+            f"test_length is {options.test_length}, but no sequence has more than {n_events} events. "
+            "Lower it."
+        )
+    if options.rank is None and not (sample.is_whole or options.prefixes):
+        _warn_if_unlike(sample.data, counts.table)
+    return method.solve(counts.table, settings, sample, counts.size / sample.size)
+
+
+def refine(
+    closed_form: ClosedForm, method: Method, data: Weighted, sample: Sample, f: StateFunction | None
+) -> SequenceModel:
+    """Step 6: improve on the closed form by the stages of ``learning.ensemble``."""
+    settings, options = closed_form.settings, method.options
+
+    def refit(sequences: Sequences, weights: Floats) -> PredictiveStateModel | None:
+        table = windows.count_with_f(sequences, weights, settings.windows, f)
+        try:
+            return method.solver(table, settings.with_ends, settings.n_relevant, settings.rank).model(
+                settings
+            )
+        except Unsupported:
+            return None
+
+    rng = deepcopy(sample.rng)
+    return refinement.refine(closed_form.model, refit, f, *data, options.cv, rng, options.n_threads)
+
+
+def describe(model: SequenceModel, closed_form: ClosedForm) -> dict[str, Any]:
+    """Return the fitted attributes of a learner. Those that do not apply are left out."""
+    settings = closed_form.settings
+    attributes = {
+        "model_": model,
+        "rank_": closed_form.model.rank_,
+        "n_relevant_": closed_form.model.n_relevant_,
+        "history_length_": settings.windows.history,
+        "test_length_": settings.windows.test,
+        "smoothing_": {"ridge": float(settings.ridge), "damping": settings.damping, "floor": settings.floor},
+        "singular_values_": closed_form.singular_values,
+        "relevance_": closed_form.relevance,
+        "components_": None if model is closed_form.model else dict(model.weights),  # type: ignore[attr-defined]
+    }
+    return {name: value for name, value in attributes.items() if value is not None}
+
+
+def _warn_if_unlike(sample: Weighted, counted: windows.WindowCounts) -> None:
+    """Sorted or drifting data can give a rank that suits only its beginning."""
+    sequences, n_symbols = sample.sequences, len(counted.alphabet)
+    ours, theirs = (
+        np.bincount(codes + N_MARKS, weights, N_MARKS + n_symbols)[N_MARKS:]
+        for codes, weights in (
+            (sequences.codes, np.repeat(sample.weights, sequences.lengths)),
+            (counted.tokens[:, counted.shape.history], counted.counts),
+        )
+    )
+    if not (ours.any() and theirs.any()):
+        return
+    distance = np.abs(ours / ours.sum() - theirs / theirs.sum()).sum() / 2
+    if distance > _UNLIKE + np.sqrt(n_symbols / len(sequences.codes)):  # The root allows for chance.
+        warn(
+            f"The rank was chosen on {sequences.n_positions:,} positions whose symbols are unlike those of "
+            "the whole data, so it may be far too low. Shuffle the sequences, or give rank."
+        )

@@ -1,0 +1,68 @@
+"""What a method provides: a search for its settings, a solver for counts, and one for exact statistics."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple, Self
+
+from psrf_hmm.arrays import Floats
+from psrf_hmm.errors import InputError
+from psrf_hmm.hankel.counted.windows import WindowCounts, WindowShape
+from psrf_hmm.hankel.statistics import HankelStatistics
+from psrf_hmm.learning.spectral.methods.ranks import Ranks
+from psrf_hmm.learning.spectral.options import Options, Settings
+from psrf_hmm.learning.spectral.search import Sample, Solver
+from psrf_hmm.models.predictive.psr import PredictiveStateModel
+from psrf_hmm.state.base import StateFunction
+
+
+class ClosedForm(NamedTuple):
+    """A solved model, with its final settings and the learner's ``singular_values_`` and ``relevance_``."""
+
+    model: PredictiveStateModel
+    settings: Settings
+    singular_values: Floats
+    relevance: Floats | None
+
+
+@dataclass(frozen=True)
+class Method(ABC):
+    """One way to turn Hankel statistics into a model. ``fit`` and ``fit_oracle`` use the same object."""
+
+    options: Options
+
+    takes_n_relevant: ClassVar[bool] = False
+    needs_long_tests: ClassVar[bool] = False  # to be exact on a model that mixes slowly
+    may_be_approximate: ClassVar[bool] = False  # on exact statistics, even with no rank given
+
+    @abstractmethod
+    def select(self, sample: Sample, f: StateFunction | None) -> Settings:
+        """Choose whatever the options leave open, by the loss on the sample's folds."""
+
+    @abstractmethod
+    def solver(self, counts: WindowCounts, with_ends: bool, n_relevant: int, rank: int) -> Solver:
+        """Return a solver of these counts, for models of up to about that size."""
+
+    @abstractmethod
+    def solve(self, counts: WindowCounts, settings: Settings, sample: Sample, growth: float) -> ClosedForm:
+        """Solve counts of ``growth`` times as much data as the sample on which settings were chosen."""
+
+    @abstractmethod
+    def solve_exact(self, statistics: HankelStatistics, ranks: Ranks) -> Iterator[PredictiveStateModel]:
+        """Yield the model that the theorems call for, and then any fallbacks that rely less on f."""
+
+    def with_windows(self, windows: WindowShape) -> Self:
+        """Return the same method with these window lengths fixed."""
+        options = replace(self.options, history_length=windows.history, test_length=windows.test)
+        return replace(self, options=options)
+
+
+def directions_to_try(options: Options, relevant: int, room: int) -> Iterable[int]:
+    """Return the given ``n_relevant``, or else each number from the most that fit in ``room`` down to 0."""
+    if options.n_relevant is None:
+        return range(max(min(relevant, room), 0), -1, -1)
+    if options.rank is not None and options.n_relevant > room:
+        raise InputError(
+            f"n_relevant is {options.n_relevant}, but rank {options.rank} has room for {room}. Lower it."
+        )
+    return [options.n_relevant]

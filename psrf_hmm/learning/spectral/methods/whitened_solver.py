@@ -1,0 +1,294 @@
+"""The algebra of the default method, on whitened statistics. docs/method.md derives it.
+
+The state is ``b = [1; q; g]``: a constant, the prediction of the leading directions of the tests, and the
+leading directions of f. Everything is centred, so what is shrunk falls back on the average.
+"""
+
+from functools import cached_property
+from weakref import proxy
+
+import numpy as np
+from scipy.sparse import csr_array, eye_array
+
+from psrf_hmm.arrays import Floats, Indices, sum_by
+from psrf_hmm.hankel.counted.pooled import PooledStatistics
+from psrf_hmm.hankel.statistics import HankelStatistics
+from psrf_hmm.learning.bottleneck import Covariance, bottleneck
+from psrf_hmm.learning.spectral.methods.f_directions import FDirections, f_directions
+from psrf_hmm.learning.spectral.methods.shrinkage import Block, shrink, symbol_scatters
+from psrf_hmm.learning.spectral.options import Settings
+from psrf_hmm.learning.spectral.search import Solver
+from psrf_hmm.limits import check_memory, memory_limit
+from psrf_hmm.models.predictive.projection import Projection
+from psrf_hmm.models.predictive.psr import PredictiveStateModel, Smoothing
+
+N_REPORTED = 10  # directions of f in relevance_, whether or not they are used
+_SYMBOL_PSEUDOCOUNT = 5.0
+_STRING_PSEUDOCOUNT = 20.0
+_MEAN_PSEUDOCOUNT = 1.0
+_RANGE_MARGIN = 0.25
+_UNUSED_SHOWN = 4  # singular values past the rank
+_LENGTH_DECAY = 0.7  # Long strings are many, and would otherwise drown the short ones in their noise.
+
+
+def check_rank(n_symbols: int, rank: int, n_positions: float = np.inf) -> None:
+    """Refuse a rank whose operators would not fit in memory, unless so little data could not reach that."""
+    if operator_bytes(n_symbols, min(rank, n_positions)) > memory_limit():
+        what = f"Rank {rank:,} with {n_symbols:,} symbols"
+        check_memory(operator_bytes(n_symbols, rank), what, "Lower the rank.")
+
+
+def operator_bytes(n_symbols: int, rank: float) -> float:
+    """Return about how much memory it takes to solve for the operators."""
+    return 80 * n_symbols * rank**2
+
+
+def event_frequencies(statistics: HankelStatistics, terminates: bool) -> Floats:
+    """Return the smoothed share of each event, which is never 0."""
+    n_events = len(statistics.alphabet) + terminates
+    counts = sum_by(statistics.events, statistics.weights, n_events)[:n_events] + 0.5
+    return counts / counts.sum()
+
+
+def _widened(extremes: Floats) -> Floats:
+    """Predictions are linear in f, so they cannot follow it far past the range in which it was seen."""
+    return extremes + _RANGE_MARGIN * np.outer([-1, 1], extremes[1] - extremes[0])
+
+
+def _members(statistics: HankelStatistics, shares: Floats) -> csr_array:
+    """Return the share of each row in each event, of shape (n_events, n_rows)."""
+    shape = len(shares), statistics.n_events
+    return csr_array((shares, statistics.events, np.arange(len(shares) + 1)), shape=shape).T.tocsr()
+
+
+def _dense(rows: Floats, shares: Floats) -> Block:
+    return eye_array(len(rows), format="csr"), np.sqrt(shares), rows
+
+
+class WhitenedSolver(Solver):
+    """Statistics as probabilities, with the scale of each test and history, and the directions of f.
+
+    With ``terminates=False``, ends in the statistics shape the state but are not predicted. ``exact``
+    statistics are not shrunk.
+    """
+
+    n_constants = 1
+
+    def __init__(
+        self,
+        statistics: HankelStatistics | PooledStatistics,
+        most_relevant: int,
+        terminates: bool,
+        exact: bool = False,
+    ) -> None:
+        self.source = source = statistics
+        self.statistics = statistics = source.marginal if isinstance(source, PooledStatistics) else source
+        self.total = float(statistics.weights.sum())
+        self.n = np.inf if exact else self.total
+        self.shares = statistics.weights / self.total
+        past_shares = (
+            source.past.weights / self.total if isinstance(source, PooledStatistics) else self.shares
+        )
+        self.test_means, self.test_scales = self._means_and_scales(
+            statistics.tests, statistics.test_lengths, self.shares
+        )
+        self.history_means, self.history_scales = self._means_and_scales(
+            source.histories, source.history_lengths, past_shares
+        )
+        self.terminates, self.frequencies = terminates, event_frequencies(statistics, terminates)
+        m = 0 if statistics.features is None else len(statistics.features.columns)
+        if m and most_relevant:
+            joint = source.joint() if isinstance(source, PooledStatistics) else source
+            self.directions = f_directions(joint, self.test_scales, most_relevant, self.n)
+        else:
+            shapes = (m, 0), (0,), (len(self.test_scales), 0), (len(self.history_scales), 0)
+            self.directions = FDirections(*map(np.zeros, shapes))
+        self._decompositions: dict[int, Decomposition] = {}
+        self._latest: tuple[tuple[int, int, float], PredictiveStateModel] | None = None
+
+    def model(self, settings: Settings) -> PredictiveStateModel:
+        key = settings.n_relevant, settings.rank, settings.ridge
+        if self._latest is None or self._latest[0] != key:
+            decomposition = self.decomposition(settings.n_relevant, settings.rank)
+            self._latest = key, decomposition.model(settings.rank, settings.ridge)
+        return self._latest[1]._smoothed(self.frequencies, settings.floor, settings.damping)
+
+    def decomposition(self, n_relevant: int, rank: int) -> "Decomposition":
+        """Return a decomposition that covers ``rank``. An earlier one serves if it was made for as much."""
+        n_relevant = min(n_relevant, len(self.directions.means))
+        if n_relevant not in self._decompositions or rank > self._decompositions[n_relevant].max_rank:
+            self._decompositions[n_relevant] = Decomposition(self, n_relevant, rank)
+        return self._decompositions[n_relevant]
+
+    def relevance(self, n_relevant: int, rank: int) -> Floats:
+        """Return each direction of f's share of all that a model of this size predicts of the tests."""
+        explained, used = np.sum(self.directions.with_tests**2, axis=0), self.decomposition(n_relevant, rank)
+        total = explained[: used.n_relevant].sum() + np.sum(used.singular_values**2)
+        return explained / max(total, explained.sum(), 1e-300)
+
+    def _means_and_scales(
+        self, matrix: csr_array, lengths: Indices | None, shares: Floats
+    ) -> tuple[Floats, Floats]:
+        weighted = matrix.data * np.repeat(shares, np.diff(matrix.indptr))
+        means = sum_by(matrix.indices, weighted, matrix.shape[1])
+        squares = sum_by(matrix.indices, weighted * matrix.data, matrix.shape[1])
+        scales = np.zeros(len(means))
+        extra = np.zeros(len(means)) if lengths is None else np.maximum(lengths - 1, 0)
+        pseudocounts = np.where(extra > 0, _STRING_PSEUDOCOUNT, _SYMBOL_PSEUDOCOUNT)
+        np.divide(1.0, np.sqrt(squares + pseudocounts / self.n), out=scales, where=squares > 0)
+        return means, scales * _LENGTH_DECAY**extra
+
+    @cached_property
+    def hankel(self) -> csr_array | Floats:
+        """The scaled ``P_T,H``."""
+        plain = self.source.hankel
+        if isinstance(plain, np.ndarray):
+            return plain * (self.test_scales / self.total)[:, None] * self.history_scales
+        row_scales = np.repeat(self.test_scales / self.total, np.diff(plain.indptr))
+        scaled = plain.data * row_scales * self.history_scales[plain.indices]
+        return csr_array((scaled, plain.indices, plain.indptr), shape=plain.shape)
+
+    def unexplained(self, g: FDirections) -> Covariance:
+        """Return the covariance of tests and histories that a constant and ``g`` leave unexplained."""
+        hankel, transposed = self.hankel, self.hankel.T
+        future = np.column_stack([self.test_means * self.test_scales, g.with_tests])
+        past = np.column_stack([self.history_means, g.with_histories]) * self.history_scales[:, None]
+        return Covariance(
+            len(future),
+            len(past),
+            lambda block: hankel @ block - future @ (past.T @ block),
+            lambda block: transposed @ block - past @ (future.T @ block),
+        )
+
+
+class Decomposition:
+    """One SVD and one pass over the statistics, which serve every rank up to ``max_rank`` and every ridge."""
+
+    def __init__(self, whitened: WhitenedSolver, n_relevant: int, max_rank: int) -> None:
+        # A solver holds its decompositions, and a circle of references would keep both in memory.
+        self.whitened, self.max_rank = proxy(whitened), max_rank
+        statistics, d = whitened.statistics, min(n_relevant, max_rank - 1)
+        self.g = FDirections(*(np.ascontiguousarray(part[..., :d]) for part in whitened.directions))
+        self.n_relevant = len(self.g.means)
+        n_q = max_rank - 1 - self.n_relevant
+        left, self.spectrum, right = bottleneck(
+            whitened.unexplained(self.g), n_q + _UNUSED_SHOWN, np.isinf(whitened.n)
+        )
+        left, self.singular_values, right = left[:, :n_q], self.spectrum[:n_q], right[:, :n_q]
+        self.supported_rank = 1 + self.n_relevant + len(self.singular_values)
+        check_rank(len(statistics.alphabet), self.supported_rank)
+        on_tests, on_histories = (
+            left * whitened.test_scales[:, None],
+            right * whitened.history_scales[:, None],
+        )
+        self._mean_q = whitened.test_means @ on_tests
+        self._start = self._towards_mean(statistics.first_tests @ on_tests, np.array(statistics.n_starts))
+        self._q_from_g = left.T @ self.g.with_tests
+        self._g_from_z = self.g.with_histories.T @ on_histories
+        self._shares = sum_by(statistics.events, whitened.shares, statistics.n_events)
+        self._counts = self._shares[: len(statistics.alphabet)] * whitened.total
+        # Shrinkage would leave next to nothing of a symbol that is rarer than this.
+        least = 0.0 if np.isinf(whitened.n) else self.supported_rank / 2
+        self._frequent = np.flatnonzero(self._counts > least)
+        if isinstance(whitened.source, PooledStatistics):
+            self._centre(*self._pooled_moments(whitened.source, on_tests, on_histories), on_histories)
+        else:
+            self._centre(*self._moments(on_tests, on_histories), on_histories)
+        self._shrunk: dict[int, Floats] = {}
+
+    def _towards_mean(self, q: Floats, counts: Floats) -> Floats:
+        if np.isinf(self.whitened.n):
+            return q
+        return q + (self._mean_q - q) * (_MEAN_PSEUDOCOUNT / (counts + _MEAN_PSEUDOCOUNT))[..., None]
+
+    def _centre(self, totals: Floats, scatters: Floats, g_rows: Floats, on_histories: Floats) -> None:
+        """Find the means and covariances, given each symbol, of the past ``[g; z]`` and of the next q."""
+        whitened, shares, frequent = self.whitened, self._shares, self._frequent
+        n_symbols, n_q, d = len(self._counts), len(self.singular_values), self.n_relevant
+        means = np.divide(totals, shares[:, None], out=np.zeros(totals.shape), where=shares[:, None] > 0)
+        past_means = np.concatenate([self.g.means, whitened.history_means @ on_histories])
+        self._past_sums = totals[:, n_q:] - np.outer(shares, past_means)
+        self._next_q = self._towards_mean(means[:n_symbols, :n_q], self._counts)
+        self._scatters = scatters
+        self._scatters -= totals[frequent, :, None] * means[frequent, None, :]
+        # f also varies within a row. That is known only in total, so it is shared out.
+        within = np.eye(d) + np.outer(self.g.means, self.g.means) - g_rows.T @ g_rows
+        self._scatters[:, n_q : n_q + d, n_q : n_q + d] += shares[frequent, None, None] * within
+
+    def _moments(self, on_tests: Floats, on_histories: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return the sums of ``[q; g; z]`` by event, its scatters, and each row's g times its root share."""
+        whitened, statistics = self.whitened, self.whitened.statistics
+        members, roots = _members(statistics, whitened.shares), np.sqrt(whitened.shares)
+        blocks = [(statistics.next_tests, roots, on_tests), (statistics.histories, roots, on_histories)]
+        sums, g_rows = [(members @ matrix) @ basis for matrix, _, basis in blocks], np.zeros((0, 0))
+        if statistics.features is not None and self.n_relevant:
+            f_sums, weights = statistics.features.sums, self.g.weights
+            inverse_roots = np.divide(1 / whitened.total, roots, out=np.zeros(len(roots)), where=roots > 0)
+            blocks.insert(1, (f_sums, inverse_roots, weights))
+            sums.insert(1, (statistics.event_rows @ f_sums) @ weights / whitened.total)
+            g_rows = (f_sums @ weights) * inverse_roots[:, None]
+        return np.hstack(sums), symbol_scatters(statistics.events, self._frequent, blocks), g_rows
+
+    def _pooled_moments(
+        self, pooled: PooledStatistics, on_tests: Floats, on_histories: Floats
+    ) -> tuple[Floats, Floats, Floats]:
+        """The same from the futures, which know the mean past, and the pasts, which know its spread."""
+        past, future, total, n_q = pooled.past, pooled.future, self.whitened.total, on_tests.shape[1]
+        before = np.hstack(
+            [pooled.features_by(future, self.g.weights), pooled.histories_by_future(on_histories)]
+        )
+        by_future = np.hstack([pooled.marginal.next_tests @ on_tests, before / future.weights[:, None]])
+        scatters = symbol_scatters(future.events, self._frequent, [_dense(by_future, future.weights / total)])
+        g = pooled.features_by(past, self.g.weights) / past.weights[:, None]
+        by_past = _dense(np.hstack([g, pooled.histories @ on_histories]), past.weights / total)
+        scatters[:, n_q:, n_q:] = symbol_scatters(past.events, self._frequent, [by_past])
+        totals = _members(pooled.marginal, self.whitened.shares) @ by_future
+        return totals, scatters, g * np.sqrt(past.weights / total)[:, None]
+
+    def _covariances(self, n_q: int) -> Floats:
+        """Return the covariance of the next q and the past across each frequent symbol."""
+        if n_q not in self._shrunk:
+            first = len(self.singular_values)
+            future, past = slice(n_q), slice(first, first + self.n_relevant + n_q)
+            scatters, n = self._scatters, self.whitened.n
+            cross = scatters[:, future, past]
+            if np.isfinite(n) and n_q:
+                variances = scatters[:, future, future], scatters[:, past, past]
+                cross = shrink(cross, *variances, self._counts[self._frequent], self.singular_values[:n_q], n)
+            self._shrunk[n_q] = cross
+        return self._shrunk[n_q]
+
+    def _coefficients(self, n_q: int, ridge: float) -> Floats:
+        """Return the map from a state to the weights on the past ``[g; z]`` that reproduce it."""
+        d, values = self.n_relevant, self.singular_values[:n_q]
+        g = np.hstack([-self.g.means[:, None], np.zeros((d, n_q)), np.eye(d)])
+        q = np.hstack([-self._mean_q[:n_q, None], np.eye(n_q), np.zeros((n_q, d))])
+        on_z = (q - self._q_from_g[:n_q] @ g) * (values / (values**2 + ridge))[:, None]
+        return np.vstack([g - self._g_from_z[:, :n_q] @ on_z, on_z])
+
+    def model(self, rank: int, ridge: float = 0.0) -> PredictiveStateModel:
+        """Return the model of this rank or the nearest that is supported, with no floor or damping yet."""
+        statistics, d = self.whitened.statistics, self.n_relevant
+        n_symbols, n_q = len(statistics.alphabet), max(min(rank, self.supported_rank) - 1 - d, 0)
+        coefficients = self._coefficients(n_q, ridge)
+        readout = self._past_sums[:, : d + n_q] @ coefficients
+        readout[:, 0] += self._shares
+        fallbacks = np.column_stack([np.ones(n_symbols), self._next_q[:, :n_q]])
+        operators = fallbacks[:, :, None] * readout[:n_symbols, None, :]
+        operators[self._frequent, 1:] += self._covariances(n_q) @ coefficients
+        projection, smoothing = None, None
+        if statistics.features is not None and d:
+            features, used = statistics.features, self.g.weights.any(axis=1)
+            limits = None if features.extremes is None else _widened(features.extremes[:, used])
+            projection = Projection(features.f, features.columns[used], self.g.weights[used], limits)
+        if np.isfinite(self.whitened.n):
+            smoothing = Smoothing(self.whitened.frequencies, fallbacks, 0.0, 0.0)
+        return PredictiveStateModel(
+            statistics.alphabet,
+            self.whitened.terminates,
+            np.append(1.0, self._start[:n_q]),
+            operators,
+            readout[: n_symbols + self.whitened.terminates],
+            projection=projection,
+            smoothing=smoothing,
+        )

@@ -1,0 +1,220 @@
+"""Scoring candidate settings on held-out training data. Each method decides which candidates to try."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.errors import Argument, InputError
+from psrf_hmm.hankel.counted.windows import WindowCounts, WindowShape, count_windows, feature_values
+from psrf_hmm.kernels.threads import map_threads
+from psrf_hmm.learning.spectral.options import Options, Settings
+from psrf_hmm.models.predictive.projection import keep_columns
+from psrf_hmm.models.predictive.psr import PredictiveStateModel
+from psrf_hmm.sequences.splitting import Fold, Weighted, hold_out, scored_positions
+from psrf_hmm.state.base import StateFunction, evaluate
+
+LEAST_GAIN = 1e-3  # A larger model must lower the loss by this share of it.
+WRONG_RANK_PENALTY = 100.0  # nats, for each step that a model is from the rank that was asked for
+_LARGEST_FIRST_RANK = 48
+_LARGEST_RANK = 180
+_MOST_OPERATOR_ENTRIES = 1.2e7
+
+
+class Unsupported(InputError):
+    """These counts cannot give this model, though more data or other settings might."""
+
+
+class Sample(NamedTuple):
+    """The part of the training data on which settings are chosen.
+
+    Attributes
+    ----------
+    is_whole : bool
+        Whether it is all the data.
+    folds : list of Fold
+        Its splits into training and held-out data. Tiny data has none.
+    rng : Generator
+        As drawing and splitting the sample left it.
+    """
+
+    data: Weighted
+    is_whole: bool
+    folds: list[Fold]
+    rng: np.random.Generator
+
+    @property
+    def size(self) -> float:
+        """The weighted number of positions."""
+        return float(self.data.weights @ (self.data.sequences.lengths + 1))
+
+
+class Solver(ABC):
+    """Makes models from one table of counts, and keeps the decompositions that their settings share."""
+
+    frequencies: Floats  # the smoothed share of each event
+    n_constants = 0  # entries of the state that stand in for a constant entry of f
+
+    @abstractmethod
+    def model(self, settings: Settings) -> PredictiveStateModel:
+        """Return the model of these settings, or a smaller one if the counts support no more."""
+
+    def check_size(self, model: PredictiveStateModel, options: Options, windows: WindowShape) -> None:
+        """Refuse a model that is not of the size that was asked for."""
+        if options.rank is not None and model.rank_ != options.rank:
+            limit = (
+                f"with tests of {windows.test} and histories of {windows.history} symbols these data "
+                "support at most"
+                if model.rank_ < options.rank
+                else "the given basis or projection makes it"
+            )
+            raise Unsupported(
+                Argument("rank"),
+                f" is {options.rank}, but {limit} {model.rank_}. Change it, leave it as 'auto', or use more "
+                "data or longer tests and histories.",
+            )
+        if options.n_relevant is not None and model.n_relevant_ + self.n_constants < options.n_relevant:
+            raise Unsupported(
+                f"n_relevant is {options.n_relevant}, but f has only {model.n_relevant_} directions that "
+                "bear on these data. Lower it, or leave it as 'auto'."
+            )
+
+
+def refuse_empty_counts(windows: WindowShape) -> NoReturn:
+    """Explain why no window could be used."""
+    raise Unsupported(
+        f"No sequence has {windows.test + 1} observed symbols in a row, which a symbol and a test after it "
+        "need. Use shorter tests or longer sequences, or ",
+        Argument("terminates", True),
+        " if they are whole.",
+    )
+
+
+class _Trial:
+    """One fold, with the values of f, the counts and the solvers that candidates share on it."""
+
+    def __init__(self, fold: Fold, f: StateFunction | None) -> None:
+        self.fold = fold
+        self.train_f = None if f is None else feature_values(f, fold.train)
+        self.held_out_f = None if f is None else evaluate(f, fold.held_out)
+        self.scored, self.weights = scored_positions(fold.held_out, fold.held_out_weights)
+        self.events = fold.held_out.events()[self.scored]
+        self.counts: dict[WindowShape, WindowCounts] = {}
+        self.solvers: dict[tuple[WindowShape, bool], Solver] = {}
+        self._kept_f: tuple[Indices, csr_array] | None = None
+
+    def losses(self, model: PredictiveStateModel, frequencies: Floats, floors: Floats) -> Floats:
+        """Return the total held-out loss under each floor, from one pass of the filter."""
+        f_values = None if model.projection is None else self._f_at(model.projection.columns)
+        run = model._run(self.fold.held_out, f_values=f_values)
+        hits, totals, shares = run.hits[self.scored], run.totals[self.scored], frequencies[self.events]
+        unusable = ~np.isfinite(totals)
+        hits[unusable] = totals[unusable] = 0.0
+        return -np.log((hits + floors[:, None] * shares) / (totals + floors[:, None])) @ self.weights
+
+    def _f_at(self, columns: Indices) -> csr_array:
+        """Return these columns of f on the held-out data. Successive candidates ask for the same ones."""
+        if self._kept_f is None or not np.array_equal(self._kept_f[0], columns):
+            self._kept_f = columns, keep_columns(self.held_out_f, columns)
+        return self._kept_f[1]
+
+
+class SizeLimits(NamedTuple):
+    """The rank and directions of f that a search begins with, and the rank that it may grow to."""
+
+    n_relevant: int
+    rank: int
+    highest_rank: float
+
+
+def size_limits(options: Options, sample: Sample) -> SizeLimits:
+    """Return limits that grow with the data, and keep the operators of a large alphabet small."""
+    highest = min(_LARGEST_RANK, np.sqrt(_MOST_OPERATOR_ENTRIES / len(sample.data.sequences.alphabet)))
+    first = max(min(sample.size**0.35, _LARGEST_FIRST_RANK, highest), 4)
+    half = round(first / 2) if options.rank is None else options.rank // 2
+    n_relevant = half if options.n_relevant is None else options.n_relevant
+    return SizeLimits(n_relevant, options.rank or round(first) + n_relevant, highest)
+
+
+class Search:
+    """Cross-validation on the folds of a sample. ``make_solver`` takes counts and ``with_ends``."""
+
+    def __init__(
+        self,
+        options: Options,
+        make_solver: Callable[[WindowCounts, bool], Solver],
+        sample: Sample,
+        f: StateFunction | None,
+    ) -> None:
+        self.options, self._make_solver = options, make_solver
+        self._trials = [_Trial(fold, f) for fold in sample.folds]
+        self._floors = np.geomspace(min(1e-3, 1 / sample.size), 3.0, 12)
+        self._scores: dict[tuple[object, ...], Settings] = {}
+
+    def score(self, settings: Settings) -> Settings:
+        """Return the settings with their best floor, and their held-out loss under it."""
+        key = settings._replace(floor=0.0, loss=0.0)
+        if key not in self._scores:
+            by_fold = map_threads(partial(self._losses, key), self._trials, self.options.n_threads)
+            total, weight = np.sum(by_fold, axis=0), sum(trial.weights.sum() for trial in self._trials)
+            floor = float(self._floors[total.argmin()])
+            self._scores[key] = settings._replace(floor=floor, loss=total.min() / max(weight, 1e-300))
+        return self._scores[key]
+
+    def walk(
+        self, best: Settings, candidates: Iterable[Settings], least_gain: float = 0.0, patience: int = 0
+    ) -> Settings:
+        """Try the candidates in turn, until more than ``patience`` in a row fail to beat the best so far."""
+        misses = 0
+        for candidate in candidates:
+            scored = self.score(candidate)
+            if scored.loss < best.loss * (1 - least_gain):
+                best, misses = scored, 0
+            elif best.loss < WRONG_RANK_PENALTY and (misses := misses + 1) > patience:
+                break
+            self._forget_all_but(best, candidate)
+        self._forget_all_but(best)
+        return best
+
+    def first_model(self, settings: Settings) -> PredictiveStateModel:
+        """Return the model of the first fold, which shows what size the counts support."""
+        return self._solver(self._trials[0], settings).model(settings)
+
+    def _losses(self, settings: Settings, trial: _Trial) -> Floats:
+        try:
+            solver = self._solver(trial, settings)
+            model = solver.model(settings)
+        except Unsupported:
+            return np.full(len(self._floors), np.inf)
+        losses = trial.losses(model, solver.frequencies, self._floors)
+        try:
+            solver.check_size(model, self.options, settings.windows)
+        except Unsupported:  # All the data may yet support the size, but settings that do so now come first.
+            penalty = WRONG_RANK_PENALTY * (1 + abs((self.options.rank or 0) - model.rank_))
+            losses += penalty * trial.weights.sum()
+        return losses
+
+    def _solver(self, trial: _Trial, settings: Settings) -> Solver:
+        windows, with_ends = key = settings.windows, settings.with_ends
+        if windows not in trial.counts:
+            trial.counts[windows] = count_windows(
+                trial.fold.train, trial.fold.train_weights, windows, trial.train_f
+            )
+        if key not in trial.solvers:
+            trial.solvers[key] = self._make_solver(trial.counts[windows], with_ends)
+        return trial.solvers[key]
+
+    def _forget_all_but(self, *kept: Settings) -> None:
+        keys, windows = {(one.windows, one.with_ends) for one in kept}, {one.windows for one in kept}
+        for trial in self._trials:
+            trial.counts = {key: counts for key, counts in trial.counts.items() if key in windows}
+            trial.solvers = {key: solver for key, solver in trial.solvers.items() if key in keys}
+
+
+def validation_folds(data: Weighted, cv: int, rng: np.random.Generator) -> list[Fold]:
+    """Return as many of ``cv`` folds as hold out enough. Large data holds out a smaller share, once."""
+    return hold_out(*data, cv, rng, enough=3_000, most=16_000)

@@ -1,0 +1,110 @@
+"""What a learner keeps between chunks: the counts so far, and the samples that the other steps need."""
+
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from psrf_hmm.hankel.counted.adding import Scheme
+from psrf_hmm.hankel.counted.running import RunningCounts
+from psrf_hmm.learning.spectral import fit
+from psrf_hmm.learning.spectral.budget import Data
+from psrf_hmm.learning.spectral.methods.base import Method
+from psrf_hmm.learning.spectral.options import Settings
+from psrf_hmm.learning.spectral.search import Sample, validation_folds
+from psrf_hmm.learning.spectral.streaming.samples import Head
+from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.sequences.alphabet import Alphabet
+from psrf_hmm.state.rebinding import bind_on, identical
+
+
+@dataclass(frozen=True, eq=False)
+class Accumulator:
+    """The steps of ``fit``, with counts that grow. It never changes, so a failed call loses nothing.
+
+    Attributes
+    ----------
+    sample : Head
+        The beginning of the data, on which settings are chosen.
+    reserve : Head or None
+        A longer beginning, for ``refine``.
+    selected : (Settings, Generator) or None
+        The settings, and the generator as choosing them left it. They are forgotten when the options, the
+        sample or the alphabet change.
+    is_bound : bool
+        False while f is bound to less data than the sample has.
+    """
+
+    method: Method
+    counts: RunningCounts
+    sample: Head
+    reserve: Head | None = None
+    selected: tuple[Settings, np.random.Generator] | None = None
+    is_bound: bool = True
+
+    @classmethod
+    def begin(cls, method: Method, data: Data) -> "Accumulator":
+        """Count a first chunk. Settings are selected now only if the window lengths depend on them."""
+        options = method.options
+        sample = fit.draw_sample(data, options)
+        f = fit.bind(options.f, sample, data)
+        settings = None if options.has_windows else method.select(sample, f)
+        windows = options.windows() if settings is None else settings.windows
+        counts = data.count(RunningCounts(Scheme(data.alphabet, windows, f)), options.n_threads)
+        return cls.resume(fit.Training(method, f, settings, sample, fit.draw_reserve(data, options), counts))
+
+    @classmethod
+    def resume(cls, training: fit.Training) -> "Accumulator":
+        """Go on from a fit."""
+        method, f, settings, sample, reserve, counts = training
+        if counts is None:
+            assert settings is not None
+            counts = RunningCounts(Scheme(sample.data.sequences.alphabet, settings.windows, f)).add(
+                *sample.data
+            )
+        return cls(
+            method,
+            counts,
+            Head(fit.SAMPLE_POSITIONS, counts.position, ((sample.data, False),)),
+            None if reserve is None else Head(fit.REFINEMENT_POSITIONS, counts.position, ((reserve, False),)),
+            None if settings is None else (settings, sample.rng),
+        )
+
+    @property
+    def alphabet(self) -> Alphabet:
+        return self.counts.scheme.alphabet
+
+    def solve(self) -> tuple[dict[str, Any], "Accumulator"]:
+        """Return the learner's fitted attributes, and an accumulator that remembers what was selected."""
+        ready = self if self.is_bound else self.rebound(self.sample)
+        method, (alphabet, windows, f, _) = ready.method, ready.counts.scheme
+        data = ready.sample.joined(alphabet)
+        if ready.selected is None:
+            rng = deepcopy(method.options.rng)
+            sample = Sample(data, ready.sample.is_whole, validation_folds(data, method.options.cv, rng), rng)
+            settings = method.with_windows(windows).select(sample, f)
+        else:
+            settings, rng = ready.selected
+            sample = Sample(data, ready.sample.is_whole, [], rng)
+        running = ready.counts.compacted()
+        closed_form = fit.solve(method, fit.Counts.of(running), settings, sample)
+        model: SequenceModel = closed_form.model
+        if method.options.refine:
+            model = fit.refine(
+                closed_form, method, (ready.reserve or ready.sample).joined(alphabet), sample, f
+            )
+        return fit.describe(model, closed_form), replace(ready, counts=running, selected=(settings, rng))
+
+    def recounted(self, scheme: Scheme) -> "Accumulator":
+        """Count again by another scheme. The sample must be all the data."""
+        counts = RunningCounts(scheme)
+        if self.sample.pieces:
+            counts = counts.add(*self.sample.joined(scheme.alphabet))
+        return replace(self, counts=counts, selected=None)
+
+    def rebound(self, sample: Head) -> "Accumulator":
+        """Bind f to ``sample``, and count again if that changes it. Our own sample must be all the data."""
+        scheme, given, bound = self.counts.scheme, self.method.options.f, replace(self, is_bound=True)
+        f = None if given is None else bind_on(given, sample.joined(self.alphabet).sequences)
+        return bound if identical(f, scheme.f) else bound.recounted(scheme._replace(f=f))
