@@ -101,24 +101,28 @@ class Learner(SequenceModel, BaseEstimator):
         self, X: Any, lengths: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> tuple[Sequences, Floats]:
         """Return the sequences in their final alphabet, with ``terminates`` settled, and their weights."""
-        sequences = _read_training_data(X, lengths, self._given_alphabet())
+        given = self._given_alphabet()  # Read once, since it may be an iterator.
+        sequences = _read_training_data(X, lengths, given)
         weights = _checked_weights(sample_weight, len(sequences))
         if not weights.all():
             sequences, weights = sequences[weights > 0], weights[weights > 0]
-            if self._given_alphabet() is None and not isinstance(X, Sequences):
+            if given is None and not isinstance(X, Sequences):
                 used = np.unique(sequences.codes[sequences.codes != GAP])
                 sequences = sequences.recode(sequences.alphabet[code] for code in used)
-        alphabet, terminates = self._settle(sequences.alphabet, sequences.terminates)
+        alphabet, terminates = self._with_other(sequences.alphabet), self._terminates(sequences.terminates)
+        count_threads(self.n_jobs)
         check_has_symbols(sequences.codes.max(initial=GAP) > GAP)
         return sequences.recode(alphabet).with_terminates(terminates), weights
 
     def _settle(self, labels: Alphabet, terminates: bool | None) -> tuple[Alphabet, bool]:
         """Return the model's alphabet and ``terminates`` for data that has these. Our arguments win."""
         count_threads(self.n_jobs)
-        given, ours = self._given_alphabet(), checked_terminates(self.terminates)
-        return self._with_other(labels) if given is None else given, bool(
-            terminates if ours is None else ours
-        )
+        given = self._given_alphabet()
+        return self._with_other(labels) if given is None else given, self._terminates(terminates)
+
+    def _terminates(self, of_data: bool | None) -> bool:
+        ours = checked_terminates(self.terminates)
+        return bool(of_data if ours is None else ours)
 
     def _given_alphabet(self) -> Alphabet | None:
         return None if self.alphabet is None else self._with_other(Alphabet(self.alphabet))

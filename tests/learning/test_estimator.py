@@ -99,3 +99,8 @@ def test_a_learner_of_an_hmm_has_its_hidden_states(learner):
 def test_other_learners_say_how_to_get_hidden_states():
     with pytest.raises(AttributeError, match="to_hmm"):
         ph.NGram().fit("abab").decode("ab")
+
+
+def test_the_alphabet_may_be_an_iterator():
+    learner = ph.NGram(alphabet=reversed("abc")).fit(["abab", "ba", "aa"], sample_weight=[1, 2, 0])
+    assert learner.alphabet_ == ("c", "b", "a")
