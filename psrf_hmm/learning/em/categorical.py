@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from psrf_hmm.arrays import Flags, Floats, Indices, sum_by
+from psrf_hmm.arrays import Flags, Floats, Indices, sum_by, unit_rows
 from psrf_hmm.learning.em.family import Counts, Family, Parameters
-from psrf_hmm.learning.em.multinomial import MultinomialRows, blurred, perturbed, pooling_losses, unit_rows
+from psrf_hmm.learning.em.multinomial import MultinomialRows, blurred, perturbed, pooling_losses
 from psrf_hmm.learning.em.transitions import Transitions
 from psrf_hmm.models.linear.hmm import HMM
 from psrf_hmm.sequences.ragged import Sequences

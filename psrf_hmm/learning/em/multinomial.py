@@ -6,7 +6,7 @@ Transitions and categorical emissions are both such rows. ``family.Emissions`` d
 import numpy as np
 from scipy.special import gammaln, xlogy
 
-from psrf_hmm.arrays import Flags, Floats
+from psrf_hmm.arrays import Flags, Floats, unit_rows
 
 _CONCENTRATIONS = np.geomspace(0.1, 300, 15)
 _LEFT_OUT_PRIOR = 2.0
@@ -47,11 +47,6 @@ class MultinomialRows:
 
     def jitter(self, parameters: Floats, rng: np.random.Generator) -> Floats:
         return unit_rows(parameters * rng.uniform(0.9, 1.1, parameters.shape))
-
-
-def unit_rows(rows: Floats) -> Floats:
-    """Scale each row to sum to 1."""
-    return rows / rows.sum(axis=-1, keepdims=True)
 
 
 def blurred(counts: Floats) -> Floats:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from psrf_hmm.arrays import Flags, Floats, Indices, sum_by
-from psrf_hmm.learning.em.multinomial import MultinomialRows, blurred, perturbed, pooling_losses, unit_rows
+from psrf_hmm.arrays import Flags, Floats, Indices, sum_by, unit_rows
+from psrf_hmm.learning.em.multinomial import MultinomialRows, blurred, perturbed, pooling_losses
 from psrf_hmm.sequences.ragged import Sequences
 
 _STICKINESS = 0.98
