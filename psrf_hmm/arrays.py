@@ -73,7 +73,7 @@ def sum_by(groups: NDArray[np.integer[Any]], weights: Floats, n_groups: int = 0)
     return np.asarray(np.bincount(groups, weights, n_groups), np.float64)
 
 
-def unit_rows(weights: Floats) -> Floats:
+def normalised_rows(weights: Floats) -> Floats:
     """Scale the last axis to sum to 1."""
     return weights / weights.sum(axis=-1, keepdims=True)
 

@@ -14,7 +14,7 @@ from scipy import special
 from scipy.sparse.csgraph import connected_components, dijkstra
 
 from psrf_hmm.adapters.parameters import Parameters
-from psrf_hmm.arrays import Floats, unit_rows
+from psrf_hmm.arrays import Floats, normalised_rows
 from psrf_hmm.errors import Advice, Argument, InputError, Part, warn
 from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.linear.binned import BinnedHMM, as_edges
@@ -163,8 +163,8 @@ def _occupancy(parameters: Parameters) -> Floats:
     shares, inside = reached.astype(float), np.ix_(reached, reached)
     if connected_components(links[inside], connection="strong")[0] == 1:
         size = int(reached.sum())
-        shares[reached] = np.linalg.solve(np.eye(size) - unit_rows(moves[inside]).T + 1, np.ones(size))
-    return unit_rows(np.maximum(shares, 0.0))
+        shares[reached] = np.linalg.solve(np.eye(size) - normalised_rows(moves[inside]).T + 1, np.ones(size))
+    return normalised_rows(np.maximum(shares, 0.0))
 
 
 def _tails(components: Components, feature: int, points: Floats) -> tuple[Floats, Floats]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from psrf_hmm.arrays import Floats, unit_rows
+from psrf_hmm.arrays import Floats, normalised_rows
 from psrf_hmm.errors import Argument, InputError, InputTypeError, NotFittedError, Part, warn
 
 if TYPE_CHECKING:
@@ -109,4 +109,4 @@ def as_distributions(
             *other_way,
             ".",
         )
-    return unit_rows(rows).reshape(values.shape)
+    return normalised_rows(rows).reshape(values.shape)

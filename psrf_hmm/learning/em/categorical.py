@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from psrf_hmm.arrays import Flags, Floats, Indices, sum_by, unit_rows
+from psrf_hmm.arrays import Flags, Floats, Indices, normalised_rows, sum_by
 from psrf_hmm.learning.em.family import Counts, Family, Parameters
 from psrf_hmm.learning.em.multinomial import MultinomialRows, blurred, perturbed, pooling_losses
 from psrf_hmm.learning.em.transitions import Transitions
@@ -31,10 +31,10 @@ class CategoricalEmissions(MultinomialRows):
         """
         n_symbols, seen = len(sequences.alphabet), sequences.codes >= 0
         counts = sum_by(sequences.codes[seen], np.repeat(weights, sequences.lengths)[seen], n_symbols)
-        frequencies = unit_rows(counts + 0.01 * weights.mean())
+        frequencies = normalised_rows(counts + 0.01 * weights.mean())
         n_anchors = min(k, max(int(np.count_nonzero(counts)), 1))
         anchors = rng.choice(n_symbols, n_anchors, replace=False, p=frequencies)
-        emissions = (1 - _ANCHOR_SHARE) * unit_rows(frequencies * rng.exponential(size=(k, n_symbols)))
+        emissions = (1 - _ANCHOR_SHARE) * normalised_rows(frequencies * rng.exponential(size=(k, n_symbols)))
         emissions[np.arange(k), np.resize(anchors, k)] += _ANCHOR_SHARE
         return emissions
 

@@ -6,7 +6,7 @@ Transitions and categorical emissions are both such rows. ``family.Emissions`` d
 import numpy as np
 from scipy.special import gammaln, xlogy
 
-from psrf_hmm.arrays import Flags, Floats, unit_rows
+from psrf_hmm.arrays import Flags, Floats, normalised_rows
 
 _CONCENTRATIONS = np.geomspace(0.1, 300, 15)
 _LEFT_OUT_PRIOR = 2.0
@@ -23,10 +23,10 @@ class MultinomialRows:
         return np.ones(n_columns)
 
     def maximise(self, counts: Floats, prior: Floats) -> Floats:
-        return unit_rows(counts + prior)
+        return normalised_rows(counts + prior)
 
     def pooled_prior(self, counts: Floats, strength: float) -> Floats:
-        return strength * unit_rows((counts.sum(axis=0) + 0.5) * self.possible(counts.shape[1]))
+        return strength * normalised_rows((counts.sum(axis=0) + 0.5) * self.possible(counts.shape[1]))
 
     def learned_prior(self, counts: Floats) -> Floats:
         shares = self.pooled_prior(counts, 1.0)
@@ -43,10 +43,10 @@ class MultinomialRows:
 
     def extrapolate(self, before: Floats, after: Floats, momentum: float) -> Floats:
         """Extrapolate the logarithms, so that probabilities stay positive."""
-        return unit_rows(after * ((after + _TINY) / (before + _TINY)) ** momentum)
+        return normalised_rows(after * ((after + _TINY) / (before + _TINY)) ** momentum)
 
     def jitter(self, parameters: Floats, rng: np.random.Generator) -> Floats:
-        return unit_rows(parameters * rng.uniform(0.9, 1.1, parameters.shape))
+        return normalised_rows(parameters * rng.uniform(0.9, 1.1, parameters.shape))
 
 
 def blurred(counts: Floats) -> Floats:

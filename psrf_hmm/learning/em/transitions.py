@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from psrf_hmm.arrays import Flags, Floats, Indices, sum_by, unit_rows
+from psrf_hmm.arrays import Flags, Floats, Indices, normalised_rows, sum_by
 from psrf_hmm.learning.em.multinomial import MultinomialRows, blurred, perturbed, pooling_losses
 from psrf_hmm.sequences.ragged import Sequences
 
@@ -33,7 +33,7 @@ class Transitions(MultinomialRows):
         k, changed = len(parameters) - 1, parameters.copy()
         phases = np.arange(k) * period // k
         in_turn = (phases[:, None] + 1) % period == phases
-        inner = unit_rows((parameters[:-1, :-1] + 1 / k) * np.where(in_turn, 1.0, _OUT_OF_TURN))
+        inner = normalised_rows((parameters[:-1, :-1] + 1 / k) * np.where(in_turn, 1.0, _OUT_OF_TURN))
         changed[:-1, :-1] = inner * (1 - parameters[:-1, -1:])
         return changed
 
