@@ -20,13 +20,10 @@ from psrf_hmm.kernels.psr.counting import AFTER_END, BEFORE_START, N_MARKS
 from psrf_hmm.kernels.psr.moments import add_projected_rows, number_strings
 from psrf_hmm.kernels.simd.rows import padded, zero_rows
 
-FEWEST_TO_POOL = (
-    20_000  # Fewer windows are quickly solved one by one, which also shows the spread of f better.
-)
-_WINDOWS_PER_STRING = 2.5
+# Fewer windows than this are quick to solve unpooled, which also estimates the spread of f better.
+FEWEST_TO_POOL = 20_000
 _MOST_STRINGS = 50_000  # Each gets a dense row of up to twice the rank.
 _MOST_SLOTS = 2**24
-_CELLS_PER_WINDOW = 2
 
 
 class Side(NamedTuple):
@@ -56,7 +53,13 @@ class PooledStatistics:
     """
 
     def __init__(
-        self, counted: WindowCounts, basis: Basis, with_ends: bool, past: Side, future: Side
+        self,
+        counted: WindowCounts,
+        basis: Basis,
+        with_ends: bool,
+        past: Side,
+        future: Side,
+        cells_per_window: float,
     ) -> None:
         self.counted, self.past, self.future = counted, past, future
         n_symbols, backwards = len(counted.alphabet), past.strings[:, -2::-1]
@@ -67,7 +70,7 @@ class PooledStatistics:
         self._test_tree = frequent_tree(both, np.tile(future.weights / 2, 2), n_symbols, basis.least_count)
         tests, next_tests = map(self._test_tree.rows, np.split(self._test_tree.leaves, 2))
         n_cells = self._test_tree.size * self._history_tree.size
-        self._is_crowded = n_cells <= _CELLS_PER_WINDOW * len(counted.counts)
+        self._is_crowded = n_cells <= cells_per_window * len(counted.counts)
 
         firsts = np.flatnonzero(counted.tokens[:, counted.shape.history - 1] == BEFORE_START)
         starts = sum_by(future.numbers[firsts], counted.counts[firsts], len(future.strings) + 1)[:-1]
@@ -154,20 +157,36 @@ class PooledStatistics:
         return joint
 
 
-def pooled_statistics(counted: WindowCounts, basis: Basis, with_ends: bool) -> PooledStatistics | None:
-    """Return the statistics in this form, or None where that would save nothing or the basis is given."""
+def pooled_statistics(
+    counted: WindowCounts,
+    basis: Basis,
+    with_ends: bool,
+    windows_per_string: float = 2.5,
+    cells_per_window: float = 2,
+) -> PooledStatistics | None:
+    """Return the statistics in this form, or None where that would save nothing or the basis is given.
+
+    Pooling needs at least ``windows_per_string`` distinct windows for each string of a side. The table of
+    tests by histories is dense if it has at most ``cells_per_window`` cells for each window.
+    """
     given = basis.tests, basis.histories, basis.test_features, basis.history_features
     if any(part is not None for part in given):
         return None
     history, width = counted.shape.history, counted.shape.width
-    past = _side(counted, with_ends, 0, history + 1)
-    future = past and _side(counted, with_ends, history, width)
-    return PooledStatistics(counted, basis, with_ends, past, future) if past and future else None
+    past = _side(counted, with_ends, 0, history + 1, windows_per_string)
+    future = past and _side(counted, with_ends, history, width, windows_per_string)
+    return (
+        PooledStatistics(counted, basis, with_ends, past, future, cells_per_window)
+        if past and future
+        else None
+    )
 
 
-def _side(counted: WindowCounts, with_ends: bool, first: int, stop: int) -> Side | None:
+def _side(
+    counted: WindowCounts, with_ends: bool, first: int, stop: int, windows_per_string: float
+) -> Side | None:
     n_symbols, n_windows = len(counted.alphabet), len(counted.counts)
-    base, most = n_symbols + N_MARKS, min(int(n_windows / _WINDOWS_PER_STRING), _MOST_STRINGS)
+    base, most = n_symbols + N_MARKS, min(int(n_windows / windows_per_string), _MOST_STRINGS)
     if base ** (stop - first) > _MOST_SLOTS:
         return None
     slots, numbers = np.zeros(base ** (stop - first), np.int32), np.empty(n_windows, np.int64)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Floats
-from psrf_hmm.hankel.counted.adding import Scheme, add_counts, recoded
+from psrf_hmm.hankel.counted.totals import Scheme, add_counts, recoded
 from psrf_hmm.hankel.counted.windows import (
     WindowCounts,
     WindowShape,
@@ -66,7 +66,8 @@ class RunningCounts:
     Attributes
     ----------
     tables : tuple of WindowCounts
-        Their sum is all that is certain. They are added up rarely enough for the work to stay linear.
+        The windows that later data cannot change. Tables are merged only now and then, so that the work
+        stays linear in the data.
     ending : tuple of WindowCounts
         The windows that the last sequence has only if it stops here.
     size : float
@@ -75,6 +76,8 @@ class RunningCounts:
         The number of the next position in all the data.
     budget : float
         Past this many bytes, ``OverBudget`` is raised.
+    part_positions : int
+        The most positions to count at once, which bounds the temporary memory.
     """
 
     scheme: Scheme
@@ -85,6 +88,7 @@ class RunningCounts:
     size: float = 0.0
     longest: int = 0
     position: int = 0
+    part_positions: int = PART_POSITIONS
 
     def add(
         self, sequences: Sequences, weights: Floats, continues: bool = False, n_threads: int = 1
@@ -99,7 +103,7 @@ class RunningCounts:
             longest = max(longest, tail.n_before + len(tail.codes) + int(lengths[0]))
         earlier, origin = self.tables + self.ending * (tail is None), self.position - (tail is not None)
 
-        parts, tails = list(_parts(sequences, self.scheme)), [tail]
+        parts, tails = list(_parts(sequences, self.scheme, self.part_positions)), [tail]
         for part in parts:
             tails.append(self._tail_after(sequences, weights, part, tails[-1]) if part.is_open else None)
 
@@ -109,7 +113,8 @@ class RunningCounts:
             counted, *ending = self._count(sequences, weights, origin, parts[at], tails[at], last_tail)
             return self._stacked((*tables, counted)), tuple(ending)
 
-        # A thread takes a run of parts, one in each round, so an interrupt waits for one part at most.
+        # Each thread has a run of consecutive parts, and counts one of them in each round.
+        # An interrupt therefore waits for one part at most.
         is_compiled = self.scheme.f is None or self.scheme.f._program() is not None
         n_lanes = min(n_threads if is_compiled else 1, len(parts))
         bounds = [len(parts) * lane // n_lanes for lane in range(n_lanes + 1)]
@@ -209,7 +214,7 @@ class RunningCounts:
             yield count_windows(piece, weights, shape, f_values, **last_tail.place(shape), chosen=chosen)
 
     def _stacked(self, tables: Tables) -> Tables:
-        """Add up the last tables, from the first one that those after it have outgrown."""
+        """Keep the tables few: merge a table with all later ones once they are together as large as it."""
         if sum(table.n_bytes for table in tables) > min(self.budget, memory_limit()):
             return (self._sum(tables),)
         sizes = np.array([len(table.counts) + 1 for table in tables])
@@ -231,11 +236,11 @@ class RunningCounts:
         return total
 
 
-def _parts(sequences: Sequences, scheme: Scheme) -> Iterator[_Part]:
+def _parts(sequences: Sequences, scheme: Scheme, part_positions: int) -> Iterator[_Part]:
     """Cut the data into parts whose temporary arrays are of a bounded size."""
     entries = scheme.shape.width // 4 + (0 if scheme.f is None else entries_per_position(scheme.f))
     most = memory_limit() // window_bytes(1, scheme.shape)
-    size = max(min(PART_POSITIONS, _PART_ENTRIES // max(entries, 1), most // 2), 1)
+    size = max(min(part_positions, _PART_ENTRIES // max(entries, 1), most // 2), 1)
     offsets, may_cut = sequences.offsets, scheme.f is None or not has_bulk_form(scheme.f)
     first, start = 0, 0
     if sequences.n_positions > size:

@@ -7,8 +7,8 @@ import numpy as np
 
 from psrf_hmm.arrays import Indices
 from psrf_hmm.errors import TooLargeError, warn
-from psrf_hmm.hankel.counted.adding import Scheme
 from psrf_hmm.hankel.counted.running import OverBudget, RunningCounts
+from psrf_hmm.hankel.counted.totals import Scheme
 from psrf_hmm.hankel.counted.windows import WindowShape
 from psrf_hmm.learning.spectral.methods.base import Method
 from psrf_hmm.learning.spectral.methods.whitened_solver import operator_bytes

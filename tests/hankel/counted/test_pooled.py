@@ -28,12 +28,7 @@ def test_rows_are_summed_by_group(seed, n_rows, n_groups):
 @pytest.mark.parametrize("f", [None, ph.state.LastSymbols(1)])
 @pytest.mark.parametrize("with_ends", [False, True])
 @pytest.mark.parametrize("shape", [WindowShape(1, 1), WindowShape(3, 2), WindowShape(2, 2, True)])
-def test_pooled_windows_give_the_model_of_the_windows(shape, with_ends, f, cells_per_window, monkeypatch):
-    for name, value in (
-        ("WINDOWS_PER_STRING", 1),
-        ("CELLS_PER_WINDOW", cells_per_window),
-    ):
-        monkeypatch.setattr(pooled, f"_{name}", value)
+def test_pooled_windows_give_the_model_of_the_windows(shape, with_ends, f, cells_per_window):
     rng = np.random.default_rng(0)
     codes = ph.datasets.random_hmm(6, 5).sample(1, length=6000, random_state=0).codes
     offsets = np.sort([0, *rng.integers(6000, size=500), 6000])
@@ -43,8 +38,11 @@ def test_pooled_windows_give_the_model_of_the_windows(shape, with_ends, f, cells
     counted = count_windows(data, weights, shape, f and feature_values(f.bind(data), data))
     settings = Settings(shape, with_ends, n_relevant=2, rank=6, ridge=0.01)
     models = [
-        WhitenedSolver(build(counted, Basis(3.0), with_ends), 2, with_ends).model(settings)
-        for build in (hankel_statistics, pooled.pooled_statistics)
+        WhitenedSolver(statistics, 2, with_ends).model(settings)
+        for statistics in (
+            hankel_statistics(counted, Basis(3.0), with_ends),
+            pooled.pooled_statistics(counted, Basis(3.0), with_ends, 1, cells_per_window),
+        )
     ]
     assert models[0].n_relevant_ == (2 if f else 0)
     for history in data[:20]:

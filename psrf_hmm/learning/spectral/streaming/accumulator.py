@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from psrf_hmm.hankel.counted.adding import Scheme
 from psrf_hmm.hankel.counted.running import RunningCounts
+from psrf_hmm.hankel.counted.totals import Scheme
 from psrf_hmm.learning.spectral import fit
 from psrf_hmm.learning.spectral.budget import Data
 from psrf_hmm.learning.spectral.methods.base import Method
@@ -28,10 +28,10 @@ class Accumulator:
     sample : Head
         The beginning of the data, on which settings are chosen.
     reserve : Head or None
-        A longer beginning, for ``refine``.
+        A longer stretch from the beginning of the data, on which ``refine`` trains.
     selected : (Settings, Generator) or None
-        The settings, and the generator as choosing them left it. They are forgotten when the options, the
-        sample or the alphabet change.
+        The settings, and the random generator's state after they were chosen. Both are dropped when the
+        options, the sample or the alphabet change.
     is_bound : bool
         False while f is bound to less data than the sample has.
     """
@@ -98,7 +98,7 @@ class Accumulator:
 
     def recounted(self, scheme: Scheme) -> "Accumulator":
         """Count again by another scheme. The sample must be all the data."""
-        counts = RunningCounts(scheme)
+        counts = RunningCounts(scheme, part_positions=self.counts.part_positions)
         if self.sample.pieces:
             counts = counts.add(*self.sample.joined(scheme.alphabet))
         return replace(self, counts=counts, selected=None)

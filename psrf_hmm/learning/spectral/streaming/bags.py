@@ -22,7 +22,6 @@ from psrf_hmm.sequences.ragged import Sequences, offsets_of
 from psrf_hmm.sequences.splitting import Weighted
 
 _FAN_IN = 4
-_FIRST_BATCH = 2**26  # positions
 _BATCH_GROWTH = 8
 
 
@@ -38,12 +37,14 @@ def survey(bag: Any, alphabet: Alphabet | None) -> Survey:
 
 
 class InBag:
-    """``Data`` in a bag that has been surveyed."""
+    """``Data`` in a bag that has been surveyed. Under a budget, ``first_batch`` positions are tried first."""
 
     everything = None
 
-    def __init__(self, bag: Any, sizes: Indices, alphabet: Alphabet, terminates: bool) -> None:
-        self.alphabet, self._sizes = alphabet, sizes
+    def __init__(
+        self, bag: Any, sizes: Indices, alphabet: Alphabet, terminates: bool, first_batch: int = 2**26
+    ) -> None:
+        self.alphabet, self._sizes, self._first_batch = alphabet, sizes, first_batch
         self.n_sequences, self.n_positions = sizes.sum(axis=0).tolist()
         pairs = zip(bag.to_delayed(), sizes.tolist(), strict=True)
         self._parts = [_task(_read_again, part, alphabet, terminates, size) for part, size in pairs]
@@ -66,7 +67,7 @@ class InBag:
         firsts = offsets_of(self._sizes[:, 1]).tolist()
         tasks = [_task(_count, part, empty, first) for part, first in zip(self._parts, firsts, strict=False)]
         # Under a budget, batches grow, so that an attempt that fails has not read the whole bag.
-        counts, done, reach = empty, 0, _FIRST_BATCH if np.isfinite(empty.budget) else self.n_positions
+        counts, done, reach = empty, 0, self._first_batch if np.isfinite(empty.budget) else self.n_positions
         while done < len(tasks):
             stop = max(self._n_parts_for(reach), done + 1)
             if (more := _tree(_add, tasks[done:stop])) is None:
@@ -81,7 +82,7 @@ class InBag:
 class _Step:
     """A function with its last arguments, hidden from Dask, which would take tuples and dataclasses apart.
 
-    As tasks of their own they would draw the partitions to the one worker that held them.
+    If the arguments were tasks of their own, Dask would move every partition to the worker that held them.
     """
 
     def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from psrf_hmm.errors import InputError
-from psrf_hmm.hankel.counted.adding import Scheme
 from psrf_hmm.hankel.counted.running import RunningCounts
+from psrf_hmm.hankel.counted.totals import Scheme
 from psrf_hmm.hankel.counted.windows import WindowShape, check_growth
 from psrf_hmm.learning.spectral.fit import REFINEMENT_POSITIONS
 from psrf_hmm.learning.spectral.methods.base import Method
@@ -112,7 +112,7 @@ def _widened(kept: Accumulator, alphabet: Alphabet) -> Accumulator:
 
 
 def _check_agreement(method: Method, kept: Accumulator, remedy: str) -> None:
-    """Refuse settings by which the accumulator would have been counted otherwise."""
+    """Refuse settings that differ from those with which the counts were taken."""
     options, counted = method.options, kept.method.options
     _check_windows(options, kept.counts.scheme.shape, remedy)
     if options.terminates != counted.terminates:

@@ -22,7 +22,7 @@ def _end_to_end(parts: Sequence[Weighted], alphabet: Alphabet) -> Weighted:
 
 
 def _glued(data: Weighted, begins: Flags) -> Weighted:
-    """Join each sequence that does not begin one to the sequence before it."""
+    """Append each sequence for which ``begins`` is False to the sequence before it."""
     sequences = data.sequences
     offsets = sequences.offsets[np.append(begins, True)]
     glued = Sequences(sequences.codes, offsets, sequences.alphabet, sequences.terminates)
@@ -31,7 +31,7 @@ def _glued(data: Weighted, begins: Flags) -> Weighted:
 
 @dataclass(frozen=True, eq=False)
 class Head:
-    """The first ``limit`` positions of data that comes in pieces, of which ``n_positions`` have come."""
+    """The first ``limit`` positions of data that comes in pieces. ``n_positions`` is how many were seen."""
 
     limit: int
     n_positions: int = 0
@@ -85,7 +85,7 @@ def pick(sequences: Sequences, indices: Indices, places: Indices, n_positions: i
 
 
 def combine(parts: Sequence[Picked], n_positions: int) -> Picked:
-    """Keep the first ``n_positions`` of several parts. Those of one place are pieces of one sequence."""
+    """Keep the first ``n_positions`` of several parts. Pieces with the same place are joined."""
     places = np.concatenate([part.places for part in parts])
     order = np.argsort(places, kind="stable")
     sequences, weights = _end_to_end([part.data for part in parts], parts[0].data.sequences.alphabet)

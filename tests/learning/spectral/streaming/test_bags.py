@@ -11,6 +11,7 @@ from sklearn.base import clone
 import psrf_hmm as ph
 from psrf_hmm.learning.spectral import fit
 from psrf_hmm.learning.spectral.streaming import bags
+from psrf_hmm.learning.spectral.streaming.accumulator import Accumulator
 
 bag = pytest.importorskip("dask.bag")
 distributed = pytest.importorskip("distributed")
@@ -44,29 +45,42 @@ def assert_same_model(ours, theirs):
 
 
 @pytest.mark.parametrize(
-    ("learner", "sample"),
+    ("learner", "is_large"),
     [
-        (ph.PSR(terminates=True), 500),
-        (ph.PSRF(ph.state.LastSymbols(1) + ph.state.Position(), **FIXED, unknown="other"), 500),
-        (ph.PSR(**FIXED, refine=True, alphabet="dcba"), 250_000),
+        (ph.PSR(terminates=True), True),
+        (ph.PSRF(ph.state.LastSymbols(1) + ph.state.Position(), **FIXED, unknown="other"), True),
+        (ph.PSR(**FIXED, refine=True, alphabet="dcba"), False),
     ],
     ids=["automatic", "f", "refined"],
 )
-def test_a_bag_gives_the_model_of_a_list(client, monkeypatch, learner, sample):
-    monkeypatch.setattr(fit, "SAMPLE_POSITIONS", sample)
-    ours, theirs = clone(learner).fit(bag.from_sequence(ROWS, npartitions=7)), clone(learner).fit(ROWS)
+def test_a_bag_gives_the_model_of_a_list(client, learner, is_large):
+    more = M.sample(fit.SAMPLE_POSITIONS // 200, length=200, random_state=1) if is_large else []
+    rows = [*more, *ROWS]
+    ours, theirs = clone(learner).fit(bag.from_sequence(rows, npartitions=7)), clone(learner).fit(rows)
     assert_same_model(ours, theirs)
     for each in (ours, theirs):
         each.set_params(refine=False).partial_fit("dcdc", continues=True)
     assert_same_model(ours, theirs)
 
 
-def test_a_bag_past_the_budget_is_thinned_as_a_list_is(client, monkeypatch):
-    monkeypatch.setattr(fit, "BUDGET", 60_000)
-    monkeypatch.setattr(bags, "_FIRST_BATCH", 100)
+def in_bag(n_partitions, **options):
+    rows = bag.from_sequence(ROWS, npartitions=n_partitions)
+    found = bags.survey(rows, None)
+    return bags.InBag(rows, found.sizes, found.alphabet, False, **options)
+
+
+def assert_same_fit(ours, theirs):
+    assert (ours["rank_"], ours["smoothing_"]) == (theirs["rank_"], theirs["smoothing_"])
+    assert ours["model_"].alphabet_ == theirs["model_"].alphabet_
+    np.testing.assert_allclose(ours["model_"].log_prob(ROWS), theirs["model_"].log_prob(ROWS), rtol=1e-7)
+
+
+def test_a_bag_past_the_budget_is_thinned_as_a_list_is(client):
+    in_list = fit.InMemory(ph.as_sequences(ROWS).with_terminates(False), np.ones(len(ROWS)))
+    method = ph.PSR(test_length=4)._method(in_list.alphabet, False)
     with pytest.warns(ph.PsrfWarning, match="One position in"):
-        ours, theirs = (ph.PSR(test_length=4).fit(X) for X in (bag.from_sequence(ROWS, npartitions=3), ROWS))
-    assert_same_model(ours, theirs)
+        ours, theirs = (fit.fit(method, data, 60_000) for data in (in_bag(3, first_batch=100), in_list))
+    assert_same_fit(ours.attributes, theirs.attributes)
 
 
 def test_empty_partitions_and_those_of_lone_numbers(client):
@@ -91,9 +105,7 @@ def test_bags_that_cannot_be_used(client):
         ph.PSR().partial_fit(bag.from_sequence(ROWS))
 
 
-def test_a_worker_may_die_while_it_counts(client, tmp_path, monkeypatch):
-    monkeypatch.setattr(fit, "SAMPLE_POSITIONS", 500)
-
+def test_a_worker_may_die_while_it_counts(client, tmp_path):
     def mortal(history, marker, driver):
         if history == ("a", "b") and os.getpid() != driver and not os.path.exists(marker):
             open(marker, "x").close()
@@ -104,7 +116,8 @@ def test_a_worker_may_die_while_it_counts(client, tmp_path, monkeypatch):
     learner = ph.PSRF(
         partial(mortal, marker=str(tmp_path / "died"), driver=os.getpid()), **FIXED, n_relevant=1
     )
-    ours = clone(learner).fit(bag.from_sequence(ROWS, npartitions=9))
+    data = in_bag(9)  # fit would count so little data on the driver. An accumulator asks the workers.
+    ours, _ = Accumulator.begin(learner._method(data.alphabet, False), data).solve()
     assert (tmp_path / "died").exists()
-    assert_same_model(ours, learner.fit(ROWS))
+    assert_same_fit(ours, vars(learner.fit(ROWS)))
     client.wait_for_workers(2, timeout=60)

@@ -1,5 +1,6 @@
 """Data past a budget, requests past the memory, and interrupts."""
 
+import os
 import signal
 import threading
 import tracemalloc
@@ -14,10 +15,8 @@ from hypothesis import strategies as st
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import psrf_hmm as ph
-from psrf_hmm import limits
-from psrf_hmm.hankel.counted import running
-from psrf_hmm.hankel.counted.adding import Scheme
 from psrf_hmm.hankel.counted.running import RunningCounts
+from psrf_hmm.hankel.counted.totals import Scheme
 from psrf_hmm.hankel.counted.windows import WindowShape
 from psrf_hmm.learning.spectral import fit
 from psrf_hmm.learning.spectral.streaming.pieces import InPieces
@@ -71,75 +70,80 @@ def test_thinning_counts_the_same_positions_however_the_data_is_cut(cuts):
     assert found == Counter(window for at, window in enumerate(windows) if at * golden % 1 < 1 / 4)
 
 
-def test_windows_that_matter_are_kept_and_the_data_is_thinned(monkeypatch):
-    monkeypatch.setattr(fit, "SAMPLE_POSITIONS", 3000)
+def fit_within(budget, rows):
+    """Return the fitted attributes of ``PSR()``, and its table of counts."""
+    data = ph.as_sequences(rows).with_terminates(False)
+    fitted = fit.fit(ph.PSR()._method(data.alphabet, False), fit.InMemory(data, np.ones(len(data))), budget)
+    return fitted.attributes, fitted.training.counts.total()
+
+
+def test_windows_that_matter_are_kept_and_the_data_is_thinned():
     rng = np.random.default_rng(0)
     rows = np.tile(rng.integers(4, size=(2000, 2)), 15)  # Each symbol repeats the one before the last.
     rows = np.where(rng.random(rows.shape) < 0.25, rng.integers(4, size=rows.shape), rows)
     budget = ph.PSR(history_length=2, test_length=2).fit(rows)._accumulator().counts.total().n_bytes * 0.9
-    monkeypatch.setattr(fit, "BUDGET", budget)
     with pytest.warns(ph.PsrfWarning, match=r"One position in \d+ was counted"):
-        learner = ph.PSR().fit(rows)
-    assert 0.2 * budget < learner._accumulator().counts.total().n_bytes < 1.01 * budget
-    assert learner.log_loss(rows) < ph.PSR(history_length=2, test_length=1).fit(rows).log_loss(rows) - 0.05
+        fitted, table = fit_within(budget, rows)
+    assert 0.2 * budget < table.n_bytes < 1.01 * budget
+    assert (
+        fitted["model_"].log_loss(rows)
+        < ph.PSR(history_length=2, test_length=1).fit(rows).log_loss(rows) - 0.05
+    )
 
 
-def test_windows_that_matter_little_are_shortened(monkeypatch):
+def test_windows_that_matter_little_are_shortened():
     truth = ph.HMM([0.5, 0.5], [[0.95, 0.05], [0.05, 0.95]], [[0.6, 0.3, 0.1], [0.1, 0.3, 0.6]])
     train = truth.sample(200, length=100, random_state=0)
     free = ph.PSR().fit(train)
-    monkeypatch.setattr(fit, "BUDGET", 0.9 * free._accumulator().counts.total().n_bytes)
-    bounded = ph.PSR().fit(train)
-    assert bounded.history_length_ + bounded.test_length_ == free.history_length_ + free.test_length_ - 1
-    assert bounded._accumulator().counts.total().counts.sum() == train.n_positions
+    fitted, table = fit_within(0.9 * free._accumulator().counts.total().n_bytes, train)
+    assert fitted["history_length_"] + fitted["test_length_"] == free.history_length_ + free.test_length_ - 1
+    assert table.counts.sum() == train.n_positions
 
 
-def test_temporary_memory_does_not_grow_with_the_data(monkeypatch):
-    monkeypatch.setattr(running, "PART_POSITIONS", 2**13)
-    monkeypatch.setattr(running, "_SMALL_TABLE", 2**10)
-    monkeypatch.setattr(fit, "SAMPLE_POSITIONS", 2000)
-    learner = ph.PSRF(ph.state.LastSymbols(1) + ph.state.RunLength(), **FIXED, n_jobs=2)
-    learner.fit(noise(3, 20_000))
-    data = noise(3, 1_500_000)
+def test_temporary_memory_does_not_grow_with_the_data():
+    little, data = noise(3, 20_000), noise(3, 1_500_000)
+    f = (ph.state.LastSymbols(1) + ph.state.RunLength()).bind(little)
+    empty = RunningCounts(Scheme(data.alphabet, WindowShape(2, 2), f), part_positions=2**13)
+    empty.add(little, np.ones(1), n_threads=2).total()
     tracemalloc.start()
     try:
-        learner.fit(data)
+        table = empty.add(data, np.ones(1), n_threads=2).total()
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
     assert peak < data.codes.nbytes
-    assert learner._accumulator().counts.total().counts.sum() == data.n_positions
+    assert table.counts.sum() == data.n_positions
 
 
 @pytest.mark.parametrize(
-    ("learner", "message"),
+    ("options", "message"),
     [
-        (ph.PSR(rank=50_000), r"Rank 50,000 with 20 symbols would need about .* GB.* Lower the rank"),
-        (ph.PSR(history_length=900), r"windows of 902 symbols would need about .* GB.* Lower history_length"),
-        (ph.PSR(history_length=12, test_length=12), r"windows of 25 symbols would need about .* GB"),
+        ({"rank": 50_000}, r"Rank 50,000 with 20 symbols would need about .* GB.* Lower the rank"),
+        ({"history_length": 900}, r"windows of 902 symbols would need about .* GB.* Lower history_length"),
+        ({"history_length": 12, "test_length": 12}, r"windows of 25 symbols would need about .* GB"),
     ],
     ids=["rank", "sample", "growth"],
 )
 @pytest.mark.parametrize("call", ["fit", "partial_fit"])
-def test_huge_requests_are_refused_before_counting(monkeypatch, learner, message, call):
-    monkeypatch.setattr(limits.os, "sysconf", lambda name: 2**15)  # A machine of one gigabyte.
-    monkeypatch.setattr(RunningCounts, "add", lambda *_: pytest.fail("The data was counted."))
+def test_huge_requests_are_refused_before_counting(monkeypatch, options, message, call):
+    monkeypatch.setattr(os, "sysconf", lambda name: 2**15)  # A machine of one gigabyte.
+    learner = ph.PSRF(lambda _: pytest.fail("The data was counted."), **options)
     with pytest.raises(ph.TooLargeError, match=message):
         getattr(learner, call)(noise(20, 1_000_000))
 
 
-def test_a_rank_chosen_on_the_beginning_of_sorted_data_is_doubted(monkeypatch):
-    monkeypatch.setattr(fit, "SAMPLE_POSITIONS", 1000)
-    rows = [*np.random.default_rng(0).integers(2, size=(100, 12)).tolist(), *[[2, 3, 4] * 4] * 100]
+def test_a_rank_chosen_on_the_beginning_of_sorted_data_is_doubted():
+    n = fit.SAMPLE_POSITIONS // 12
+    rows = np.vstack([np.random.default_rng(0).integers(2, size=(n, 12)), np.tile([2, 3, 4], (n, 4))])
     with pytest.warns(ph.PsrfWarning, match="Shuffle the sequences, or give rank"):
         ph.PSR(**FIXED).fit(rows)
-    shuffled = ph.PSR(**FIXED).fit([rows[at] for at in np.random.default_rng(0).permutation(200)])
+    shuffled = ph.PSR(**FIXED).fit(np.random.default_rng(0).permutation(rows))
     for cured in (shuffled, ph.PSR(4, **FIXED).fit(rows)):
         assert cured.predict_next([2, 3])[4] > 0.9
 
 
 def test_long_windows_pass_if_few_of_them_differ(monkeypatch):
-    monkeypatch.setattr(limits.os, "sysconf", lambda name: 2**15)
+    monkeypatch.setattr(os, "sysconf", lambda name: 2**15)
     cycle = np.arange(1_000_000) % 20
     assert (
         ph.PSR(history_length=12, test_length=12).partial_fit(cycle)._accumulator().counts.total().n_bytes
@@ -149,30 +153,40 @@ def test_long_windows_pass_if_few_of_them_differ(monkeypatch):
 
 def test_counts_that_outgrow_the_memory_are_refused_and_kept(monkeypatch):
     learner = ph.PSR(history_length=4, test_length=4).partial_fit(noise(20, 3000))
-    monkeypatch.setattr(limits.os, "sysconf", lambda name: 2**11)
+    monkeypatch.setattr(os, "sysconf", lambda name: 2**11)
     with pytest.raises(ph.TooLargeError, match=r"would need about .* lower history_length"):
         learner.partial_fit(noise(20, 3000, seed=1))
     assert learner._accumulator().counts.size == 3000
 
 
+@pytest.mark.parametrize("n_threads", [1, 2])
+def test_ctrl_c_stops_after_the_parts_in_hand(n_threads):
+    data, calls = noise(3, 10_000), []
+
+    class Interrupted(Scheme):
+        def chosen(self, first, count):  # This is asked once for each part.
+            calls.append(first)
+            if len(calls) > 4 and calls[4] == first:
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    empty = RunningCounts(Interrupted(data.alphabet, WindowShape(2, 2), None), part_positions=100)
+    with pytest.raises(KeyboardInterrupt):
+        empty.add(data, np.ones(1), n_threads=n_threads)
+    assert len(calls) <= 6
+
+
 @pytest.mark.parametrize("n_jobs", [1, 2])
 @pytest.mark.parametrize("call", ["fit", "partial_fit"])
-def test_ctrl_c_stops_after_the_parts_in_hand_and_keeps_the_model(monkeypatch, n_jobs, call):
-    learner = ph.PSR(**FIXED, n_jobs=n_jobs).fit(noise(3, 500))
-    model, count, calls = learner.model_, running.count_windows, []
-
-    def interrupted(*arguments, **options):
-        calls.append(own := object())
-        if len(calls) > 4 and calls[4] is own:
+def test_ctrl_c_keeps_the_model(n_jobs, call):
+    def interrupted(history):
+        if len(history) == 600:
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-        return count(*arguments, **options)
+        return [len(history) % 2]
 
-    monkeypatch.setattr(running, "PART_POSITIONS", 100)
-    monkeypatch.setattr(fit, "SAMPLE_POSITIONS", 500)
-    monkeypatch.setattr(running, "count_windows", interrupted)
+    learner = ph.PSRF(interrupted, **FIXED, n_jobs=n_jobs).fit(noise(3, 500))
+    model = learner.model_
     with pytest.raises(KeyboardInterrupt):
-        getattr(learner, call)(noise(3, 10_000))
-    assert len(calls) <= 6
+        getattr(learner, call)(noise(3, 1000))
     assert (learner.model_, learner._accumulator().counts.size) == (model, 500)
 
 

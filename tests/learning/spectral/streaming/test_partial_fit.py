@@ -2,9 +2,9 @@
 
 import pickle
 from collections import Counter, defaultdict
-from contextlib import contextmanager
+from dataclasses import replace
 from itertools import pairwise
-from unittest import mock
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,8 +14,11 @@ from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 import psrf_hmm as ph
-from psrf_hmm.hankel.counted import running
-from psrf_hmm.learning.spectral import fit
+from psrf_hmm.hankel.counted.running import RunningCounts
+from psrf_hmm.learning.spectral.fit import SAMPLE_POSITIONS
+from psrf_hmm.learning.spectral.streaming import chunks
+from psrf_hmm.learning.spectral.streaming.accumulator import Accumulator
+from psrf_hmm.learning.spectral.streaming.samples import Head
 from psrf_hmm.state import Belief, LastSymbols, Partition, Position, RunLength, RunningMean
 
 M = ph.HMM([0.6, 0.4], [[0.7, 0.3], [0.2, 0.8]], [[0.5, 0.4, 0.1], [0.1, 0.3, 0.6]], "abc")
@@ -71,14 +74,27 @@ def learner_of(f, **options):
     return ph.PSR(**options) if f is None else ph.PSRF(f, **options)
 
 
-@contextmanager
-def small_limits(sample=4, part=7):
-    """Make a few symbols take the paths that millions do."""
-    with (
-        mock.patch.object(fit, "SAMPLE_POSITIONS", sample),
-        mock.patch.object(running, "PART_POSITIONS", part),
-    ):
-        yield
+def small(learner, sample=4, part=7):
+    """Return an accumulator of the learner's data, in which a few symbols take the paths that millions do."""
+    kept = learner._accumulator()
+    counts = RunningCounts(kept.counts.scheme, part_positions=part)
+    empty = replace(chunks.empty_like(kept, kept.method), counts=counts, sample=Head(sample))
+    return chunks.add_chunk(empty, kept.sample.joined(kept.alphabet).sequences, False)
+
+
+def with_labels(kept, labels):
+    return chunks.with_method(kept, kept.method, chunks.union(kept.alphabet, labels))
+
+
+def added(kept, chunk, continues=False):
+    sequences = ph.as_sequences(chunk).with_terminates(kept.method.options.terminates)
+    kept = with_labels(kept, sequences.alphabet)
+    return chunks.add_chunk(kept, sequences.recode(kept.alphabet), continues) if chunk else kept
+
+
+def solved(kept):
+    attributes = kept.solve()[0]
+    return SimpleNamespace(**attributes, alphabet_=kept.alphabet, log_prob=attributes["model_"].log_prob)
 
 
 def chunks_of(rows, cuts):
@@ -92,9 +108,10 @@ def chunks_of(rows, cuts):
 
 
 def assert_literal_counts(learner, rows):
-    """Compare the learner's statistics with a count over every position of ``rows``."""
-    found = learner._accumulator().counts.total()
-    (history, test, prefixes), f = found.shape, learner._accumulator().counts.scheme.f
+    """Compare the counts of a learner or an accumulator with a count over every position of ``rows``."""
+    kept = learner if isinstance(learner, Accumulator) else learner._accumulator()
+    found = kept.counts.total()
+    (history, test, prefixes), f = found.shape, kept.counts.scheme.f
     counts, sums, moments = Counter(), defaultdict(float), defaultdict(float)
     for row in rows:
         padded = ["^"] * history + row + ["$"] * (test + 1)
@@ -110,7 +127,7 @@ def assert_literal_counts(learner, rows):
     assert list(dict.fromkeys(windows)) == list(counts)  # The order sets the solver's rounding.
     members = np.array([[window == other for other in windows] for window in counts], float)
     np.testing.assert_array_equal(members @ found.counts, list(counts.values()))
-    assert learner._accumulator().counts.size == sum(len(row) + 1 for row in rows)
+    assert kept.counts.size == sum(len(row) + 1 for row in rows)
     if f is not None and counts:
         features, spread = found.features, np.eye(len(f()))[found.features.columns]
         np.testing.assert_allclose(members @ features.sums.toarray() @ spread, list(sums.values()), atol=1e-9)
@@ -137,46 +154,60 @@ cuts = st.lists(st.integers(0, 30), max_size=8)
 @given(ragged, cuts, st.integers(1, 3), st.integers(1, 3), st.sampled_from(["windows"] * 3 + ["prefixes"]))
 def test_chunks_give_the_literal_counts(f, rows, cuts, history, test, statistics):
     learner = learner_of(f, history_length=history, test_length=test, statistics=statistics, n_jobs=2)
-    with small_limits():
-        for chunk, continues in chunks_of(rows, cuts):
-            learner.partial_fit(chunk, continues=continues)
+    kept = None
+    for chunk, continues in chunks_of(rows, cuts):
+        learner.partial_fit(chunk, continues=continues)
+        kept = added(kept, chunk, continues) if kept else learner._accumulator() and small(learner)
     assert_literal_counts(learner, rows)
+    assert_literal_counts(kept, rows)
 
 
 @pytest.mark.parametrize("f", FUNCTIONS[:4], ids=repr)
 @settings(max_examples=15)
 @given(ragged, ragged, st.lists(symbols, max_size=5))
 def test_merged_learners_give_the_literal_counts_and_go_on(f, ours, theirs, more):
-    with small_limits():
-        first, second = (
-            pickle.loads(
-                pickle.dumps(learner_of(f, **FIXED).partial_fit([np.array(row, object) for row in rows]))
-            )
-            for rows in (ours, theirs[::-1])
-        )
-        first.merge(second).partial_fit([np.array(more, object)], continues=True)
-    assert_literal_counts(first, [*ours, *theirs[:0:-1], theirs[0] + more])
-    assert_literal_counts(second, theirs[::-1])
+    first, second = (
+        learner_of(f, **FIXED).partial_fit([np.array(row, object) for row in rows])
+        for rows in (ours, theirs[::-1])
+    )
+    first, second, kept, other = pickle.loads(pickle.dumps([first, second, small(first), small(second)]))
+    first.merge(second).partial_fit([np.array(more, object)], continues=True)
+    kept = added(chunks.merge(with_labels(kept, other.alphabet), other), [np.array(more, object)], True)
+    for merged, unchanged in ((first, second), (kept, other)):
+        assert_literal_counts(merged, [*ours, *theirs[:0:-1], theirs[0] + more])
+        assert_literal_counts(unchanged, theirs[::-1])
 
 
-@pytest.mark.parametrize("sample", [100, 250_000])
 @pytest.mark.parametrize("f", [None, LastSymbols(1) + Position() + RunLength(), Depth()], ids=repr)
 @pytest.mark.parametrize("terminates", [False, True])
-def test_fixed_windows_give_the_model_of_fit(f, sample, terminates):
+def test_fixed_windows_give_the_model_of_fit(f, terminates):
     rows = [["c", "b"] * 3, *M.sample(40, length=12, random_state=0), *M.sample(1, length=90, random_state=1)]
     learner = learner_of(f, **FIXED, terminates=terminates)
-    with small_limits(sample, 2**20):
-        whole, streamed = clone(learner).fit(rows), clone(learner)
-        for chunk, continues in chunks_of(rows, [0, 3, 3, 50, 101, 102, 300, 580]):
-            streamed.partial_fit(chunk, continues=continues)
-        merged = clone(learner).merge(clone(learner).partial_fit(rows[:1]))
-        merged.merge(clone(learner).fit(rows[1:5])).merge(clone(learner).partial_fit(rows[5:7]))
-        for other in (
-            streamed,
-            merged.partial_fit(rows[7:]),
-            clone(learner).fit(rows[:20]).partial_fit(rows[20:]),
-        ):
-            assert_same_model(other, whole)
+    whole, streamed, kept = clone(learner).fit(rows), clone(learner), None
+    for chunk, continues in chunks_of(rows, [0, 3, 3, 50, 101, 102, 300, 580]):
+        streamed.partial_fit(chunk, continues=continues)
+        kept = (
+            added(kept, chunk, continues) if kept else streamed._accumulator() and small(streamed, 100, 999)
+        )
+    merged = clone(learner).merge(clone(learner).partial_fit(rows[:1]))
+    merged.merge(clone(learner).fit(rows[1:5])).merge(clone(learner).partial_fit(rows[5:7]))
+    for other in (
+        streamed,
+        merged.partial_fit(rows[7:]),
+        clone(learner).fit(rows[:20]).partial_fit(rows[20:]),
+    ):
+        assert_same_model(other, whole)
+    assert_same_model(solved(kept), solved(small(whole, 100, 999)))
+
+
+@pytest.mark.parametrize(("f", "terminates"), [(None, False), (LastSymbols(1) + Position(), True)], ids=repr)
+def test_fixed_windows_give_the_model_of_fit_past_the_sample(f, terminates):
+    rows = M.sample(SAMPLE_POSITIONS // 12, length=12, random_state=0)
+    learner = learner_of(f, **FIXED, terminates=terminates)
+    whole = clone(learner).fit(rows)
+    merged = clone(learner).partial_fit(rows[:5]).merge(clone(learner).partial_fit(rows[5:-9]))
+    for other in (merged.partial_fit(rows[-9:]), clone(learner).fit(rows[:20]).partial_fit(rows[20:])):
+        assert_same_model(other, whole)
 
 
 def test_a_pair_is_counted_across_a_cut():
@@ -185,16 +216,12 @@ def test_a_pair_is_counted_across_a_cut():
 
 
 def test_hundreds_of_chunks_take_bounded_room():
-    row, learner, sizes = (
-        M.sample(1, length=2400, random_state=0)[0],
-        ph.PSR(history_length=1, test_length=1),
-        [],
-    )
-    with small_limits(300, 2**20):
-        for start in range(0, len(row), 4):
-            learner.partial_fit([row[start : start + 4]], continues=True)
-            sizes.append(len(pickle.dumps(learner)) if start % 44 == 0 else 0)
-        assert_same_model(learner, clone(learner).fit([row]))
+    row, learner = M.sample(1, length=2400, random_state=0)[0], ph.PSR(history_length=1, test_length=1)
+    kept, sizes = small(learner.partial_fit([row[:4]]), 300, 9999), []
+    for start in range(4, len(row), 4):
+        kept = added(kept, [row[start : start + 4]], continues=True)
+        sizes.append(len(pickle.dumps(kept)) if start % 44 == 0 else 0)
+    assert_same_model(solved(kept), solved(small(learner.fit([row]), 300, 9999)))
     assert max(sizes[400:]) < 1.1 * max(sizes[:200])
 
 
@@ -210,8 +237,10 @@ def test_the_first_chunk_fixes_automatic_windows():
 
 def test_refinement_uses_every_chunk():
     rows, learner = list(M.sample(60, length=10, random_state=0)), ph.PSR(**FIXED, refine=True)
-    with small_limits(200, 2**20):
-        chunked, whole = clone(learner).partial_fit(rows[:5]).partial_fit(rows[5:]), learner.fit(rows)
+    first = clone(learner).partial_fit(rows[:5])
+    kept = added(small(first, 200, 999), rows[5:])
+    assert list(kept.reserve.joined(kept.alphabet).sequences) == rows
+    chunked, whole = first.partial_fit(rows[5:]), learner.fit(rows)
     assert chunked.components_ == pytest.approx(whole.components_)
     assert_same_model(chunked, whole)
 
@@ -250,8 +279,8 @@ def test_words_are_not_cut_into_new_symbols(chunk):
 def test_a_users_own_binding_follows_new_symbols_while_it_can():
     rows = [list("abab"), list("bbcab")]
     assert_literal_counts(ph.PSRF(Seen(), **FIXED).partial_fit(rows[:1]).partial_fit(rows[1:]), rows)
-    with small_limits(), pytest.raises(ph.InputError, match=r"'c' is new.*alphabet="):
-        ph.PSRF(Seen(), **FIXED).partial_fit(rows[:1]).partial_fit(rows[1:])
+    with pytest.raises(ph.InputError, match=r"'c' is new.*alphabet="):
+        added(small(ph.PSRF(Seen(), **FIXED).partial_fit(rows[:1])), rows[1:])
 
 
 def fragile(history):
@@ -270,13 +299,12 @@ def fragile(history):
     ],
 )
 def test_a_failed_call_leaves_the_learner_as_it_was(chunk, error, message):
-    with small_limits():
-        learner = ph.PSRF(fragile, **FIXED).partial_fit("abbabaab")
-        model = learner.model_
-        with pytest.raises(error, match=message):
-            learner.partial_fit(chunk, continues=True)
-        assert learner.model_ is model
-        assert_literal_counts(learner.partial_fit("bba", continues=True), [list("abbabaabbba")])
+    learner = ph.PSRF(fragile, **FIXED).partial_fit("abbabaab")
+    model = learner.model_
+    with pytest.raises(error, match=message):
+        learner.partial_fit(chunk, continues=True)
+    assert learner.model_ is model
+    assert_literal_counts(learner.partial_fit("bba", continues=True), [list("abbabaabbba")])
 
 
 @pytest.mark.parametrize(
@@ -295,11 +323,12 @@ def test_a_failed_call_leaves_the_learner_as_it_was(chunk, error, message):
     ],
 )
 def test_counts_that_do_not_add_up_are_refused(ours, theirs, message):
-    with small_limits(200, 2**20):
-        model = ours.fit(["ab"] * 80 + ["aba"] * 5).model_
-        theirs.fit(["aaaaabc" * 4] * 20)
-        with pytest.raises(ph.InputError, match=message):
-            ours.merge(theirs)
+    # Windows or a cap that the data chose are refused only if both learners have too much to count again.
+    copies = SAMPLE_POSITIONS // 250 if message.startswith("Give") else 1
+    model = ours.fit((["ab"] * 80 + ["aba"] * 5) * copies).model_
+    theirs.fit(["aaaaabc" * 4] * 10 * max(copies, 2))
+    with pytest.raises(ph.InputError, match=message):
+        ours.merge(theirs)
     assert ours.model_ is model
 
 

@@ -1,4 +1,4 @@
-"""Adding up counts of windows, also those that were taken in a smaller alphabet."""
+"""The total of several tables of window counts, some of which may have a smaller alphabet."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -24,7 +24,7 @@ class Scheme(NamedTuple):
     thinning: int = 1
 
     def chosen(self, first: int, count: int) -> Flags | None:
-        """Mark which of ``count`` positions are counted. They are evenly spread, and fit no period."""
+        """Mark the positions to count. Golden-ratio steps spread them evenly, in step with no cycle."""
         if self.thinning == 1:
             return None
         return np.arange(first, first + count, dtype=np.uint64) * GOLDEN < np.uint64(2**64 // self.thinning)
