@@ -90,7 +90,7 @@ def _label(value: Any) -> Any:
 
 
 def _from_csv(text: str) -> "Sequences":
-    from psrf_hmm.readers import grid
+    from psrf_hmm.readers.tables import grid
 
     header, *lines = text.split("\n")
     if header == ",".join(_HEADINGS):  # As it was written, so spaces around a label are part of it.

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from psrf_hmm.errors import Advice, Argument, InputError
-from psrf_hmm.readers.grid import FIRST_ROWS, STRAND, separator_of
 from psrf_hmm.readers.options import FORMAT, TOKENS_OR_CHARACTERS
+from psrf_hmm.readers.tables.grid import FIRST_ROWS, STRAND, separator_of
 from psrf_hmm.sequences.alphabet import OTHER, Alphabet
 from psrf_hmm.sequences.ambiguity import warn_if_lines_are_words
 from psrf_hmm.sequences.log_columns import is_log_header

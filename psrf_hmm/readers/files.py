@@ -151,7 +151,7 @@ def _pieces(path: Any, options: Options, alphabet: Alphabet | None, n_symbols: i
 
 def _source_pieces(path: Any, options: Options, alphabet: Alphabet | None, n_symbols: int) -> Iterator[Piece]:
     if hasattr(path, "iloc") and hasattr(path, "columns"):
-        from psrf_hmm.readers.tables import read_frame  # pandas is slow to import.
+        from psrf_hmm.readers.tables.frames import read_frame  # pandas is slow to import.
 
         yield read_frame(path, options), False
         return
@@ -188,7 +188,7 @@ def _text_pieces(
             if format == "characters" and " " not in (alphabet or ()):
                 blocks = without_spaces(blocks)
         if format == "table":
-            from psrf_hmm.readers.tables import read_table
+            from psrf_hmm.readers.tables.frames import read_table
 
             yield read_table(_whole(blocks), options), False
             return

@@ -13,11 +13,11 @@ import pandas as pd
 from psrf_hmm.arrays import Codes
 from psrf_hmm.errors import Argument, InputError, warn
 from psrf_hmm.limits import check_memory
-from psrf_hmm.readers import grid
-from psrf_hmm.readers.grid import Rows, listed, place_of, places_of
 from psrf_hmm.readers.labels import with_gaps
 from psrf_hmm.readers.options import LOG_COLUMNS, TOKENS_OR_CHARACTERS, Options
-from psrf_hmm.readers.times import event_order
+from psrf_hmm.readers.tables import grid
+from psrf_hmm.readers.tables.grid import Rows, listed, place_of, places_of
+from psrf_hmm.readers.tables.times import event_order
 from psrf_hmm.sequences.alphabet import GAP, plain_label
 from psrf_hmm.sequences.ambiguity import warn_if_misspelled
 from psrf_hmm.sequences.log_columns import is_log_header, usual_column

@@ -1,0 +1,1 @@
+"""Reading tables, from text and from DataFrames."""
