@@ -30,7 +30,7 @@ def relabelled(sequences: "Sequences", labels: Iterable[Any]) -> "Sequences":
 
     codes: dict[Any, int] = {}
     table = np.array([*(codes.setdefault(label, len(codes)) for label in labels), -1], np.int32)  # -1: a gap.
-    return ph.Sequences(table[sequences.codes], sequences.offsets, list(codes), sequences.terminates)
+    return sequences._mapped(table, list(codes))
 
 
 def words(text: str, flag: str) -> list[str]:

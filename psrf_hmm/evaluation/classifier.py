@@ -13,7 +13,7 @@ from sklearn.utils.validation import column_or_1d
 
 from psrf_hmm.arrays import Floats, sum_by
 from psrf_hmm.errors import InputError, InputTypeError, PsrfWarning, UnknownSymbolError, warn
-from psrf_hmm.learning.estimator import Learner, NotFittedError
+from psrf_hmm.learning.estimator import Learner, NotFittedError, with_sample_weight
 from psrf_hmm.sequences.alphabet import GAP, OTHER, Alphabet, is_gap
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Sequences
@@ -76,7 +76,8 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
         y : array of shape (n_sequences,)
             The class of each sequence.
         sample_weight : array of shape (n_sequences,), optional
-            How many times each sequence counts, in its class's model and in the priors.
+            How many times each sequence counts, in its class's model and in the priors. It is multiplied
+            by any ``X.weights``.
         lengths : array of int, shape (n_sequences,), optional
             The lengths of the sequences in a flat ``X``, as in hmmlearn.
 
@@ -91,6 +92,8 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
         with warnings.catch_warnings(action="ignore", category=PsrfWarning):
             sequences, weights = self.learner._training_data(X, lengths, sample_weight)
         kept = np.ones(len(sequences), bool) if sample_weight is None else np.array(sample_weight, float) > 0
+        if isinstance(X, Sequences):
+            kept = with_sample_weight(X, sample_weight)[1] > 0
         if len(labels) != len(kept):
             raise InputError(
                 f"y has {len(labels)} entries, and X holds {len(kept)} sequences. Give one class for each "

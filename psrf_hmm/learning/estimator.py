@@ -18,7 +18,7 @@ from psrf_hmm.kernels.threads import count_threads
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.sequences.alphabet import GAP, OTHER, Alphabet
 from psrf_hmm.sequences.convert import as_sequences
-from psrf_hmm.sequences.ragged import Sequences, checked_terminates
+from psrf_hmm.sequences.ragged import Sequences, checked_terminates, checked_weights
 
 Fitted = TypeVar("Fitted", bound=BaseEstimator)
 
@@ -76,7 +76,7 @@ class Learner(SequenceModel, BaseEstimator):
         lengths : array of int, shape (n_sequences,), optional
             The lengths of the sequences in a flat ``X``, as in hmmlearn.
         sample_weight : array, shape (n_sequences,), optional
-            How many times each sequence counts. Those of weight 0 are dropped.
+            How many times each sequence counts, multiplied by any ``X.weights``. Weight 0 drops it.
 
         Returns
         -------
@@ -102,8 +102,7 @@ class Learner(SequenceModel, BaseEstimator):
     ) -> tuple[Sequences, Floats]:
         """Return the sequences in their final alphabet, with ``terminates`` settled, and their weights."""
         given = self._given_alphabet()  # Read once, since it may be an iterator.
-        sequences = _read_training_data(X, lengths, given)
-        weights = _checked_weights(sample_weight, len(sequences))
+        sequences, weights = with_sample_weight(_read_training_data(X, lengths, given), sample_weight)
         if not weights.all():
             sequences, weights = sequences[weights > 0], weights[weights > 0]
             if given is None and not isinstance(X, Sequences):
@@ -204,23 +203,11 @@ def _read_training_data(X: Any, lengths: ArrayLike | None, alphabet: Alphabet | 
         raise
 
 
-def _checked_weights(sample_weight: ArrayLike | None, n_sequences: int) -> Floats:
-    if sample_weight is None:
-        return np.ones(n_sequences)
-    try:
-        weights = np.array(sample_weight, np.float64)
-    except (TypeError, ValueError):
-        raise InputError("sample_weight must be a flat list of numbers, one for each sequence.") from None
-    if weights.shape != (n_sequences,):
-        raise InputError(
-            f"sample_weight has shape {weights.shape}, and X holds {n_sequences} sequences. "
-            "Give one weight for each sequence."
-        )
-    if not np.isfinite(weights).all() or (weights < 0).any():
-        raise InputError(
-            "sample_weight holds a negative number, NaN or infinity. Give finite weights from 0 up."
-        )
-    return weights
+def with_sample_weight(sequences: Sequences, sample_weight: ArrayLike | None) -> tuple[Sequences, Floats]:
+    """Return the bare sequences, and the product of their own weights and ``sample_weight``."""
+    sequences, weights = sequences._without_weights()
+    given = 1.0 if sample_weight is None else checked_weights(sample_weight, len(sequences), "sample_weight")
+    return sequences, weights * given
 
 
 def _forwarded_method(method: Callable[..., Any]) -> Callable[..., Any]:

@@ -104,7 +104,10 @@ def join(pieces: list[Piece]) -> Sequences:
     firsts = offsets_of([len(piece) for piece, _ in pieces])[:-1]
     is_bound[firsts] = [not continues for _, continues in pieces]
     codes = np.concatenate([piece.codes for piece, _ in pieces])
-    return Sequences(codes, offsets_of(lengths)[is_bound], pieces[0][0].alphabet)
+    weights = None
+    if any(piece.weights is not None for piece, _ in pieces):
+        weights = np.concatenate([piece._without_weights()[1] for piece, _ in pieces])[is_bound[:-1]]
+    return Sequences(codes, offsets_of(lengths)[is_bound], pieces[0][0].alphabet, weights=weights)
 
 
 def _spellings(missing: Any) -> frozenset[str]:

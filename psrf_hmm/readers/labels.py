@@ -51,7 +51,7 @@ class Translator:
         used = np.flatnonzero(occurs[:-1]).tolist()
         table = np.full(len(occurs), GAP, np.int32)
         table[used] = [self._code(sequences.alphabet[code]) for code in used]
-        return Sequences(table[sequences.codes], sequences.offsets, self._alphabet)
+        return sequences._mapped(table, self._alphabet)
 
     def _code(self, label: Any) -> int:
         if label not in self._alphabet:
@@ -70,4 +70,4 @@ def with_gaps(sequences: Sequences, missing: frozenset[str]) -> Sequences:
     ]
     table = np.full(len(labels) + 1, GAP, np.int32)
     table[kept] = range(len(kept))
-    return Sequences(table[sequences.codes], sequences.offsets, [labels[code] for code in kept])
+    return sequences._mapped(table, [labels[code] for code in kept])

@@ -160,6 +160,19 @@ def fraction_message(label: float) -> tuple[Part, ...]:
     )
 
 
+def check_parts(label: Any) -> None:
+    """Refuse a tuple that holds NaN. It equals no other tuple, so each would be a label of its own."""
+    if isinstance(label, tuple) and _holds_nan(label):
+        raise InputError(
+            f"The label {label!r} has a missing part. Write None for the whole step if it was not observed, "
+            "or give the part a value of its own, such as 'missing'."
+        )
+
+
+def _holds_nan(part: Any) -> bool:
+    return any(map(_holds_nan, part)) if isinstance(part, tuple) else part is not None and is_gap(part)
+
+
 def unhashable_error(label: Any) -> InputTypeError:
     """Explain why a list or an array is not a symbol."""
     return InputTypeError(

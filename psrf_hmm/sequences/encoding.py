@@ -15,6 +15,7 @@ from psrf_hmm.errors import InputError
 from psrf_hmm.sequences.alphabet import (
     GAP,
     Alphabet,
+    check_parts,
     fraction_message,
     is_gap,
     plain_label,
@@ -113,6 +114,9 @@ def _encode_hashables(
 
 
 def _encode_distinct(labels: list[Any], alphabet: Alphabet | None) -> tuple[list[int], Alphabet]:
+    for label in labels:
+        if isinstance(label, tuple) and label not in (alphabet or ()):
+            check_parts(label)
     if alphabet is None:
         observed = [label for label in labels if not is_gap(label)]
         for label in observed:

@@ -6,7 +6,7 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from psrf_hmm.arrays import Codes, Indices, frozen
+from psrf_hmm.arrays import Codes, Floats, Indices, frozen
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 
@@ -26,6 +26,8 @@ class Sequences:
     alphabet : iterable of hashable
     terminates : bool, optional
         Whether the sequences are whole (True), are prefixes (False), or may be read either way (None).
+    weights : array, shape (n_sequences,), optional
+        How many times each sequence counts in fitting. Scoring counts each sequence once.
 
     Examples
     --------
@@ -41,9 +43,15 @@ class Sequences:
     alphabet: Alphabet
     terminates: bool | None
     has_gaps: bool
+    weights: Floats | None
 
     def __init__(
-        self, codes: ArrayLike, offsets: ArrayLike, alphabet: Iterable[Any], terminates: bool | None = None
+        self,
+        codes: ArrayLike,
+        offsets: ArrayLike,
+        alphabet: Iterable[Any],
+        terminates: bool | None = None,
+        weights: ArrayLike | None = None,
     ) -> None:
         codes, offsets, alphabet = (
             _integers(codes, "codes"),
@@ -65,6 +73,9 @@ class Sequences:
             alphabet=alphabet,
             terminates=checked_terminates(terminates),
             has_gaps=bool(lowest == GAP),
+            weights=None
+            if weights is None
+            else frozen(checked_weights(weights, len(offsets) - 1, "weights"), np.float64),
         )
 
     @property
@@ -102,7 +113,11 @@ class Sequences:
         table = np.full(len(occurs), GAP, np.int32)
         used = np.flatnonzero(occurs[:-1])
         table[used] = [alphabet.code(self.alphabet[code]) for code in used]
-        return Sequences(table[self.codes], self.offsets, alphabet, self.terminates)
+        return self._mapped(table, alphabet)
+
+    def _mapped(self, table: Codes, alphabet: Iterable[Any]) -> "Sequences":
+        """Return the sequences with ``table[code]`` for each code. The table's last cell is for gaps."""
+        return Sequences(table[self.codes], self.offsets, alphabet, self.terminates, self.weights)
 
     def with_terminates(self, flag: bool | None) -> "Sequences":
         """Return the same sequences, marked as whole (True), as prefixes (False) or as neither (None)."""
@@ -113,11 +128,21 @@ class Sequences:
         vars(changed).update(vars(self), **changes)
         return changed
 
-    def _pieces(self, starts: Indices, lengths: Indices) -> "Sequences":
-        """Return the slices of ``codes`` that have these starts and lengths, each as a sequence."""
+    def _without_weights(self) -> tuple["Sequences", Floats]:
+        """Return the bare sequences and the weight of each, so that no weight can be applied twice."""
+        return (
+            (self, np.ones(len(self))) if self.weights is None else (self._with(weights=None), self.weights)
+        )
+
+    def _pieces(self, starts: Indices, lengths: Indices, owners: Any) -> "Sequences":
+        """Return the slices of ``codes`` that have these starts and lengths, each as a sequence.
+
+        ``owners`` indexes the sequence that each slice lies in, whose weight it keeps.
+        """
+        weights = None if self.weights is None else self.weights[owners]
         offsets = offsets_of(lengths)
         sources = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
-        return Sequences(self.codes[sources], offsets, self.alphabet, self.terminates)
+        return Sequences(self.codes[sources], offsets, self.alphabet, self.terminates, weights)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -141,7 +166,7 @@ class Sequences:
             return [
                 None if code == GAP else self.alphabet[code] for code in self.codes[starts:stops].tolist()
             ]
-        return self._pieces(starts, stops - starts)
+        return self._pieces(starts, stops - starts, key)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Sequences):
@@ -150,13 +175,14 @@ class Sequences:
             (self.alphabet, self.terminates) == (other.alphabet, other.terminates)
             and np.array_equal(self.offsets, other.offsets)
             and np.array_equal(self.codes, other.codes)
+            and np.array_equal(self._without_weights()[1], other._without_weights()[1])
         )
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("Sequences cannot be changed. Use recode or with_terminates for a changed copy.")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Sequences, (self.codes, self.offsets, self.alphabet, self.terminates)
+        return Sequences, (self.codes, self.offsets, self.alphabet, self.terminates, self.weights)
 
     def __repr__(self) -> str:
         return (
@@ -185,6 +211,22 @@ def checked_terminates(flag: object) -> bool | None:
     if flag is not None and not isinstance(flag, bool | np.bool_):
         raise InputError(f"terminates is {flag!r}. Give True if sequences end by themselves, else False.")
     return None if flag is None else bool(flag)
+
+
+def checked_weights(given: ArrayLike, n_sequences: int, name: str) -> Floats:
+    """Return a finite weight from 0 up for each sequence. ``name`` is what errors call them."""
+    try:
+        weights = np.array(given, np.float64)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be a flat list of numbers, one for each sequence.") from None
+    if weights.shape != (n_sequences,):
+        raise InputError(
+            f"{name} has shape {weights.shape}, and X holds {n_sequences} sequences. "
+            "Give one weight for each sequence."
+        )
+    if not np.isfinite(weights).all() or (weights < 0).any():
+        raise InputError(f"{name} holds a negative number, NaN or infinity. Give finite weights from 0 up.")
+    return weights
 
 
 def _integers(values: ArrayLike, name: str) -> NDArray[Any]:

@@ -62,7 +62,7 @@ def take(sequences: Sequences, weights: Floats, order: Indices, n_positions: int
     firsts = offsets_of(lengths + 1)[:-1]
     count = int(np.searchsorted(firsts, n_positions))
     lengths = np.minimum(lengths[:count], n_positions - 1 - firsts[:count])
-    return Weighted(sequences._pieces(starts[:count], lengths), weights[order[:count]])
+    return Weighted(sequences._pieces(starts[:count], lengths, order[:count]), weights[order[:count]])
 
 
 def subsample(sequences: Sequences, weights: Floats, n_positions: int, rng: np.random.Generator) -> Weighted:
@@ -116,7 +116,8 @@ def hold_out(
     def side(chosen: Flags) -> tuple[Sequences, Floats]:
         joined = chosen[:-1] & chosen[1:] & (owners[:-1] == owners[1:])
         first, last = chosen & ~np.append(False, joined), chosen & ~np.append(joined, False)
-        return sequences._pieces(starts[first], bounds[1:][last] - starts[first]), weights[owners[first]]
+        pieces = sequences._pieces(starts[first], bounds[1:][last] - starts[first], owners[first])
+        return pieces, weights[owners[first]]
 
     return [
         Fold(*side(fold_of != fold), *side(fold_of == fold)) for fold in rng.permutation(n_folds)[:n_built]
@@ -146,8 +147,8 @@ def train_test_split(
         sequences = _as_prefixes(sequences)
     heads, has_tail = lengths - tails, in_test | is_cut
     return (
-        sequences._pieces(starts[~in_test], heads[~in_test]),
-        sequences._pieces((starts + heads)[has_tail], tails[has_tail]),
+        sequences._pieces(starts[~in_test], heads[~in_test], ~in_test),
+        sequences._pieces((starts + heads)[has_tail], tails[has_tail], has_tail),
     )
 
 

@@ -192,4 +192,4 @@ def _draw(train: Sequences, size: int, unit: str, rng: np.random.Generator) -> S
     if lengths[0] > size:  # Always taking its beginning would make the repeats on one sequence the same.
         starts[0] += rng.integers(lengths[0] - size + 1)
     taken = np.minimum(lengths, size - (np.cumsum(lengths) - lengths))
-    return train._pieces(starts[taken > 0], taken[taken > 0])
+    return train._pieces(starts[taken > 0], taken[taken > 0], order[taken > 0])

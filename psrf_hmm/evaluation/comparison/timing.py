@@ -43,4 +43,4 @@ def warming_up() -> Iterator[None]:
 def warm_up_sample(sequences: Sequences) -> Sequences:
     """Return the beginnings of the first few sequences."""
     few = sequences[:_WARM_UP_SEQUENCES]
-    return few._pieces(few.offsets[:-1], np.minimum(few.lengths, _WARM_UP_SYMBOLS // len(few)))
+    return few._pieces(few.offsets[:-1], np.minimum(few.lengths, _WARM_UP_SYMBOLS // len(few)), slice(None))

@@ -51,7 +51,7 @@ class _Spectral(Incremental):
         lengths : array of int, shape (n_sequences,), optional
             The lengths of the sequences in a flat ``X``, as in hmmlearn.
         sample_weight : array, shape (n_sequences,), optional
-            How many times each sequence counts. Those of weight 0 are dropped.
+            How many times each sequence counts, multiplied by any ``X.weights``. Weight 0 drops it.
 
         Returns
         -------

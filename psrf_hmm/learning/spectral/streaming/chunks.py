@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from psrf_hmm.errors import InputError
 from psrf_hmm.hankel.counted.running import RunningCounts
 from psrf_hmm.hankel.counted.totals import Scheme
@@ -51,7 +49,7 @@ def with_method(kept: Accumulator, method: Method, alphabet: Alphabet) -> Accumu
 
 def add_chunk(kept: Accumulator, sequences: Sequences, continues: bool) -> Accumulator:
     """Return the accumulator with more sequences, which are in its alphabet."""
-    data = Weighted(sequences, np.ones(len(sequences)))
+    data = Weighted(*sequences._without_weights())
     sample = kept.sample.add(data, continues)
     check_rank(len(kept.alphabet), kept.method.options.rank or 1, sample.n_positions)
     check_growth(head(*data, sample.limit).sequences, sequences.n_positions, kept.counts.scheme.shape)

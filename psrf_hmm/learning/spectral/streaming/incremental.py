@@ -78,6 +78,10 @@ class Incremental(Learner):
         if not isinstance(continues, bool | np.bool_):
             raise InputError(f"continues is {continues!r}. Give True or False.")
         kept, sequences = self._accumulator(), as_sequences(X, lengths, alphabet=self._given_alphabet())
+        if sequences.weights is not None:
+            if continues:
+                raise InputError("X has weights, which belong to whole sequences. Leave continues out.")
+            sequences = sequences[sequences.weights > 0]
         with one_blas_thread():
             if kept is None:
                 return self._begin(sequences, bool(continues))
