@@ -127,7 +127,7 @@ class _Scorer:
 
 def heads(sequences: ph.Sequences, length: int) -> ph.Sequences:
     """Return the first ``length`` symbols of each sequence."""
-    return sequences._pieces(sequences.offsets[:-1], np.minimum(sequences.lengths, length))
+    return sequences._pieces(sequences.offsets[:-1], np.minimum(sequences.lengths, length), slice(None))
 
 
 def _frequencies(train: ph.Sequences) -> np.ndarray:
