@@ -21,7 +21,7 @@ class Frequencies(Learner):
 
     def _fit(self, sequences, weights):
         counts = np.bincount(sequences.codes, np.repeat(weights, sequences.lengths), len(sequences.alphabet))
-        return ph.HMM([1], [[1]], [counts / counts.sum()], alphabet=sequences.alphabet)
+        return {"model_": ph.HMM([1], [[1]], [counts / counts.sum()], alphabet=sequences.alphabet)}
 
 
 def fitted(learner=None, **options):

@@ -31,9 +31,8 @@ class Uniform(Learner):
     def _fit(self, sequences, weights):
         if len(sequences) < self.fewest:
             raise RuntimeError("too <few>\nsequences")
-        self.seen_ = list(sequences)
         size = len(sequences.alphabet)
-        return die(*[1 / size] * size, alphabet=sequences.alphabet)
+        return {"model_": die(*[1 / size] * size, alphabet=sequences.alphabet), "seen_": list(sequences)}
 
 
 class Fixed(ph.SequenceModel):

@@ -18,7 +18,11 @@ def draws(train, **options):
 
         def _fit(self, sequences, weights):
             seen.append(list(sequences))
-            return ph.HMM([1], [[1]], [np.full(len(self.alphabet), 1 / len(self.alphabet))], self.alphabet)
+            return {
+                "model_": ph.HMM(
+                    [1], [[1]], [np.full(len(self.alphabet), 1 / len(self.alphabet))], self.alphabet
+                )
+            }
 
     ph.learning_curve([Spy(), Spy()], train, [[0, 1]], **options)
     return seen[1 : len(seen) // 2], seen[len(seen) // 2 + 1 :]

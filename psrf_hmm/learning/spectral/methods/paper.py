@@ -73,7 +73,8 @@ class PaperMethod(Method):
     def relevance(self, counts: WindowCounts, P: Matrices, settings: Settings) -> Floats:
         """Return each direction of f's share of what the past predicts, as the default method finds it."""
         solver = Whitened(self.options).solver(counts, settings.with_ends, N_REPORTED, settings.rank)
-        return solver.relevance(N_REPORTED, 1 + N_REPORTED + max(settings.rank, N_REPORTED))
+        n_others = max(settings.rank - 1, 1)  # With no direction to compare with, any f would explain all.
+        return solver.relevance(N_REPORTED, 1 + len(solver.directions.means) + n_others)
 
 
 class PaperSolver(Solver):
