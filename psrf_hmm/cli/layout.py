@@ -13,8 +13,13 @@ class Layout(NamedTuple):
 
     format: Annotated[
         str | None,
-        Option("--format", metavar="NAME", help="tokens, characters, fasta, spice, long, wide or npy."),
+        Option(
+            "--format",
+            metavar="NAME",
+            help="tokens, characters, fasta, fastq, spice, long, wide, xes or npy.",
+        ),
     ] = None
+    separator: Annotated[str | None, Option(metavar="TEXT", help="Stands between steps, as in a>b.")] = None
     id_column: Annotated[str | None, Option(metavar="NAME", help="Says which sequence a row is of.")] = None
     symbol_column: Annotated[str | None, Option(metavar="NAME", help="Holds the symbols.")] = None
     order_column: Annotated[str | None, Option(metavar="NAME", help="Holds times or numbers to sort by.")] = (

@@ -1,5 +1,6 @@
 """Telling the format of a text file from its name and its first lines."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
@@ -12,20 +13,21 @@ from psrf_hmm.sequences.log_columns import is_log_header
 
 HEAD = 2**20  # How many characters at the start of a file decide its format.
 _TITLE_LINES = 5
+_XES = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:<[?!].*?)?<(?:\w+:)?log(?:\s+[\w.:]+\s*=|>\s*<)", re.DOTALL)
 
 
-def detect_format(head: str, name: str, alphabet: Alphabet | None) -> str:
-    """Return "table", "tokens", "characters", "fasta" or "spice", and refuse an ambiguous file."""
+def detect_format(head: str, name: str, alphabet: Alphabet | None, separator: str | None) -> str:
+    """Return "table", "tokens", "characters", "fasta", "fastq" or "spice", and refuse an ambiguous file."""
     lines = list(filter(None, map(str.strip, head.split("\n"))))
     suffix = name.lower().removesuffix(".gz").rpartition(".")[2]
-    if not lines:
+    if not lines or separator:
         return "tokens"
     if suffix in ("csv", "tsv"):
         return "table"
     if suffix in ("fa", "fasta", "fna", "faa") or _is_fasta(lines):
         return "fasta"
     if lines[0][0] == "@" and lines[2:3] and lines[2][0] == "+":
-        raise InputError("This looks like FASTQ. Convert it to FASTA or, if it is not, give ", FORMAT, ".")
+        return "fastq"
     if lines[0].startswith(("[[", '["', "{", "<?xml")):
         raise InputError(
             "This looks like JSON or XML. ",
@@ -39,6 +41,11 @@ def detect_format(head: str, name: str, alphabet: Alphabet | None) -> str:
     if _is_table(lines[:FIRST_ROWS], alphabet):
         return "table"
     return _line_format(lines, alphabet)
+
+
+def is_xes(head: bytes, name: str) -> bool:
+    """Say whether a file has the name of an XES log, or starts as XML with the element ``log``."""
+    return name.lower().endswith((".xes", ".xes.gz")) or bool(_XES.match(head))
 
 
 def without_spaces(blocks: Iterable[str]) -> Iterator[str]:

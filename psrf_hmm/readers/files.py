@@ -4,6 +4,7 @@ import gzip
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from io import BufferedIOBase, TextIOBase, TextIOWrapper
 from itertools import chain
@@ -13,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from psrf_hmm.errors import Argument, InputError, InputTypeError
+from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.limits import check_memory
-from psrf_hmm.readers import text
-from psrf_hmm.readers.detection import HEAD, detect_format, without_spaces
+from psrf_hmm.readers import fastq, text
+from psrf_hmm.readers.detection import HEAD, detect_format, is_xes, without_spaces
 from psrf_hmm.readers.labels import Translator, alphabet_of, with_gaps
 from psrf_hmm.readers.npy import read_npy
 from psrf_hmm.readers.options import FORMAT, Options
@@ -34,6 +35,7 @@ def read_sequences(
     path: Any,
     format: str = "auto",
     *,
+    separator: str | None = None,
     id_column: Any = None,
     symbol_column: Any = None,
     order_column: Any = None,
@@ -50,9 +52,11 @@ def read_sequences(
     Parameters
     ----------
     path : str, path or DataFrame
-    format : {"auto", "tokens", "characters", "fasta", "spice", "long", "wide", "npy"}
+    format : {"auto", "tokens", "characters", "fasta", "fastq", "spice", "long", "wide", "xes", "npy"}
         Tokens and characters have a sequence a line, a long table an event a row, and a wide table a
         sequence a row. "auto" refuses a file that could be read in two ways.
+    separator : str, optional
+        What stands between the steps of a line, or of a cell of ``symbol_column``, such as ``">"``.
     id_column, symbol_column, order_column : str or int, optional
         A long table's columns, by name or by place from 0. Given ``symbol_column`` alone, the table is one
         sequence in the order of its rows. With tokens or characters, each of its cells is a sequence.
@@ -80,7 +84,15 @@ def read_sequences(
     [['cart', 'pay'], ['home']]
     """
     options = Options(
-        format, id_column, symbol_column, order_column, columns, header, date_format, _spellings(missing)
+        format,
+        id_column,
+        symbol_column,
+        order_column,
+        columns,
+        header,
+        date_format,
+        _spellings(missing),
+        separator=separator,
     )
     known = None if alphabet is None else Alphabet(alphabet)
     translate = None if known is None else Translator(known)
@@ -156,7 +168,7 @@ def _source_pieces(path: Any, options: Options, alphabet: Alphabet | None, n_sym
     if hasattr(path, "iloc") and hasattr(path, "columns"):
         from psrf_hmm.readers.tables.frames import read_frame  # pandas is slow to import.
 
-        yield read_frame(path, options), False
+        yield read_frame(path, options.for_cells()), False
         return
     if not isinstance(path, str | PathLike):
         raise InputTypeError(
@@ -166,12 +178,15 @@ def _source_pieces(path: Any, options: Options, alphabet: Alphabet | None, n_sym
     with Path(path).expanduser().open("rb") as file:
         stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
         is_npy = options.format == "auto" and stream.peek(6).startswith(b"\x93NUMPY")
-        if is_npy and options.for_tables:
-            raise InputError(
-                Argument(options.for_tables[0], ...), " has no meaning for a .npy file. Leave it out."
-            )
-        if is_npy or options.format == "npy":
+        if is_npy or (options.format == "auto" and is_xes(stream.peek(HEAD), Path(path).name)):
+            options = replace(options, format="npy" if is_npy else "xes")  # This refuses options of no use.
+        if options.format == "npy":
             yield from read_npy(stream, n_symbols, options.missing, alphabet)
+        elif options.format == "xes":
+            from psrf_hmm.readers.tables.frames import read_frame
+            from psrf_hmm.readers.xes import read_xes
+
+            yield read_frame(*read_xes(stream, options)), False
         else:
             yield from _text_pieces(stream, Path(path).name, options, alphabet, n_symbols)
 
@@ -187,17 +202,19 @@ def _text_pieces(
         )
         format = "table" if options.for_tables or options.format in ("long", "wide") else options.format
         if format == "auto":
-            format = detect_format(head, name, alphabet)
+            format = detect_format(head, name, alphabet, options.separator)
             if format == "characters" and " " not in (alphabet or ()):
                 blocks = without_spaces(blocks)
         if format == "table":
             from psrf_hmm.readers.tables.frames import read_table
 
-            yield read_table(_whole(blocks), options), False
+            yield read_table(_whole(blocks), options.for_cells()), False
             return
-        if format == "fasta":
+        if format in ("fasta", "fastq"):
             keep_case = any(isinstance(label, str) and label.islower() for label in alphabet or ())
-            pieces = text.read_fasta(blocks, keep_case)
+            pieces = text.read_fasta(fastq.as_fasta(blocks) if format == "fastq" else blocks, keep_case)
+        elif options.separator is not None:
+            pieces = text.read_separated(blocks, options.separator)
         else:
             readers = {
                 "tokens": text.read_tokens,

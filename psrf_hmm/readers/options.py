@@ -1,11 +1,11 @@
 """The options that say how a file of sequences is laid out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from psrf_hmm.errors import Argument, InputError, Part
 
-FORMATS = ("auto", "tokens", "characters", "fasta", "spice", "long", "wide", "npy")
+FORMATS = ("auto", "tokens", "characters", "fasta", "fastq", "spice", "long", "wide", "xes", "npy")
 # Parts of messages that several readers share.
 FORMAT = Argument("format", ...)
 TOKENS_OR_CHARACTERS: tuple[Part, ...] = (
@@ -21,7 +21,7 @@ LOG_COLUMNS: tuple[Part, ...] = (
     Argument("order_column", ...),
 )
 
-_LONG = ("auto", "long")
+_LONG = ("auto", "long", "xes")
 _CELLS = ("tokens", "characters")
 _FORMATS_OF = {
     "id_column": (*_LONG, "wide"),
@@ -29,7 +29,7 @@ _FORMATS_OF = {
     "order_column": _LONG,
     "date_format": _LONG,
     "columns": ("auto", "wide"),
-    "header": (*_LONG, "wide", *_CELLS),
+    "header": ("auto", "long", "wide", *_CELLS),
 }
 
 
@@ -45,6 +45,7 @@ class Options:
     header: bool | None = None
     date_format: str | None = None
     missing: frozenset[str] = frozenset()
+    separator: str | None = None
 
     def __post_init__(self) -> None:
         if self.format not in FORMATS:
@@ -58,6 +59,8 @@ class Options:
                 Argument("header", ...),
                 f" is {self.header!r}. Give True if a row names the columns, or False.",
             )
+        if self.separator is not None:
+            self._check_separator()
         for name in self.for_tables:
             if self.format not in _FORMATS_OF[name]:
                 raise InputError(
@@ -80,6 +83,27 @@ class Options:
                 Argument("symbol_column", ...),
                 " too, or leave it out.",
             )
+
+    def _check_separator(self) -> None:
+        if not isinstance(self.separator, str) or not self.separator or set(self.separator) & set("\r\n"):
+            raise InputError(
+                Argument("separator"),
+                f" is {self.separator!r}. Give the text between two steps, such as '>'.",
+            )
+        others = [Argument(name, ...) for name in self.for_tables if "tokens" not in _FORMATS_OF[name]]
+        if self.format not in ("auto", "tokens"):
+            others.append(Argument("format", self.format))
+        if others:
+            raise InputError(
+                Argument("separator", ...),
+                " splits a line or a cell that holds a whole sequence, and has no meaning with ",
+                others[0],
+                ". Leave one out. What separates a table's cells is found without it.",
+            )
+
+    def for_cells(self) -> "Options":
+        """Return the options for a table, in which a separator means that a cell holds a sequence."""
+        return self if self.separator is None else replace(self, format="tokens")
 
     @property
     def for_tables(self) -> list[str]:

@@ -7,8 +7,9 @@ from unicodedata import normalize
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Indices
-from psrf_hmm.errors import Argument, InputError
+from psrf_hmm.errors import Argument, InputError, warn
 from psrf_hmm.limits import check_memory
+from psrf_hmm.readers.labels import with_gaps
 from psrf_hmm.readers.options import FORMAT
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.encoding import Run, encode
@@ -20,13 +21,41 @@ Piece = tuple[Sequences, bool]
 BREAK = "\0"  # Stands between sequences. It sorts first, and a file that holds one is refused as not text.
 _LONGEST_WORD = 2**20
 _BYTES_PER_LABEL = 200
-_FASTA_NAME = re.compile(r">[^\n]*")
-_FASTA_COMMENT = re.compile(r";[^\n]*")
+_FASTA_NAME = re.compile(r">([^\n]*)")
+_FASTA_COMMENT = re.compile(r"[;#][^\n]*")
+_ALIGNMENT_MARKS = "-.*?~"
+_BLANK = " "  # Stands for a blank step, because an empty label would sort before BREAK.
 
 
 def read_tokens(blocks: Iterable[str]) -> Iterator[Piece]:
     """Read a sequence a line, split at whitespace."""
     return _lines(text.replace("\n", f" {BREAK} ").split() for text in _recut(blocks, _before_last_token))
+
+
+def read_separated(blocks: Iterable[str], separator: str) -> Iterator[Piece]:
+    """Read a sequence a line, split at ``separator``. A blank step is a gap, or padding at a line's end."""
+
+    def cut(text: str) -> int:
+        steps = text.rpartition("\n")[2].split(separator)
+        start = len(steps) - 1
+        while start and not steps[start - 1].strip():  # What follows decides if these are gaps or padding.
+            start -= 1
+        return len(text) - len(separator.join(steps[start:]))
+
+    def run(text: str) -> list[str]:
+        lines = text.split("\n")
+        return [step or _BLANK for line in lines for step in (*steps_of(line, separator), BREAK)][:-1]
+
+    for piece, continues in _lines(map(run, _recut(blocks, cut))):
+        yield with_gaps(piece, frozenset([_BLANK])), continues
+
+
+def steps_of(line: str, separator: str) -> list[str]:
+    """Return the steps of a line or a cell, without the spaces around them and the blank ones at the end."""
+    steps = list(map(str.strip, line.split(separator)))
+    while steps and not steps[-1]:
+        steps.pop()
+    return steps
 
 
 def read_characters(blocks: Iterable[str]) -> Iterator[Piece]:
@@ -41,8 +70,9 @@ def read_characters(blocks: Iterable[str]) -> Iterator[Piece]:
 
 def read_fasta(blocks: Iterable[str], keep_case: bool) -> Iterator[Piece]:
     """Read a sequence a record, in upper case unless ``keep_case``. FASTA's lower case only marks repeats."""
-    in_record = False
+    in_record, seen = False, set[str]()
     for text in _recut(blocks, _before_unfinished_name):
+        _check_lengths(_FASTA_NAME.findall(text))
         run = _FASTA_NAME.sub(BREAK, _FASTA_COMMENT.sub("", text))
         run = "".join(run.split())
         if not run:
@@ -57,7 +87,14 @@ def read_fasta(blocks: Iterable[str], keep_case: bool) -> Iterator[Piece]:
             )
         in_record = True
         codes, lengths, labels = _split(run if keep_case else run.upper())
+        seen.update(labels)
         yield Sequences(codes, offsets_of(lengths[not continues :]), labels), continues
+    odd = sorted(label for label in seen if not label.isalpha() and label not in _ALIGNMENT_MARKS)
+    if odd and any(map(str.isalpha, seen)):
+        warn(
+            f"The records hold {''.join(odd)[:20]!r} among their letters, which are read as symbols. "
+            "Remove any numbering, and start a comment with ';' or '#'."
+        )
 
 
 def read_spice(blocks: Iterable[str]) -> Iterator[Piece]:
@@ -138,19 +175,24 @@ def _spice_length_error(number: int) -> InputError:
 def _recut(blocks: Iterable[str], cut: Callable[[str], int]) -> Iterator[str]:
     """Yield blocks that end where ``cut`` says, so that no token is split. The last ends with a newline."""
     held = ""
-    for block in blocks:
+    for block in filter(None, blocks):
         text = normalize("NFC", held + block)  # An accented letter is one label, however it was typed.
         at = cut(text)
         held = text[at:]
-        if len(held) > _LONGEST_WORD:
-            raise InputError(
-                f"A token, name or run of blanks that starts {held[:20]!r} has over {_LONGEST_WORD:,} "
-                "characters. If each character is a symbol, give ",
-                Argument("format", "characters"),
-                ".",
-            )
+        if len(held) > 2 * _LONGEST_WORD:  # This only bounds memory. Whole words are measured exactly.
+            _check_lengths([held])
         yield text[:at]
     yield held + "\n"
+
+
+def _check_lengths(words: Iterable[str]) -> None:
+    if len(word := max(words, key=len, default="")) > _LONGEST_WORD:
+        raise InputError(
+            f"A token, name or run of blanks that starts {word[:20]!r} has over {_LONGEST_WORD:,} "
+            "characters. If each character is a symbol, give ",
+            Argument("format", "characters"),
+            ".",
+        )
 
 
 def _before_last_token(text: str) -> int:
@@ -159,7 +201,7 @@ def _before_last_token(text: str) -> int:
 
 def _before_unfinished_name(text: str) -> int:
     line = text.rfind("\n") + 1
-    return min((at for mark in ">;" if (at := text.find(mark, line)) >= 0), default=len(text))
+    return min((at for mark in ">;#" if (at := text.find(mark, line)) >= 0), default=len(text))
 
 
 def _lines(runs: Iterable[Run]) -> Iterator[Piece]:
@@ -175,6 +217,7 @@ def _lines(runs: Iterable[Run]) -> Iterator[Piece]:
 def _split(run: Run) -> tuple[Codes, Indices, tuple[str, ...]]:
     """Return the codes without the breaks, the lengths between breaks, and the labels."""
     codes, labels = encode(run, None)
+    _check_lengths(labels)
     if labels[0] != BREAK:
         return codes, np.array([len(codes)]), labels
     is_break = codes == 0

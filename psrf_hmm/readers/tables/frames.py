@@ -18,6 +18,7 @@ from psrf_hmm.readers.options import LOG_COLUMNS, TOKENS_OR_CHARACTERS, Options
 from psrf_hmm.readers.tables import grid
 from psrf_hmm.readers.tables.grid import Rows, listed, place_of, places_of
 from psrf_hmm.readers.tables.times import event_order
+from psrf_hmm.readers.text import steps_of
 from psrf_hmm.sequences.alphabet import GAP, plain_label
 from psrf_hmm.sequences.ambiguity import warn_if_misspelled
 from psrf_hmm.sequences.log_columns import is_log_header, usual_column
@@ -62,7 +63,7 @@ def read_table(text: str, options: Options) -> Sequences:
 
 def read_frame(frame: pd.DataFrame, options: Options, decimal_comma: bool = False) -> Sequences:
     """Read a table whose header is known."""
-    if options.format in ("fasta", "spice", "npy"):
+    if options.format in ("fasta", "fastq", "spice", "xes", "npy"):
         raise InputError(
             "A DataFrame cannot have ", Argument("format", options.format), ". Give 'long' or 'wide'."
         )
@@ -317,6 +318,8 @@ def _read_cells(frame: pd.DataFrame, options: Options) -> Sequences:
 
 
 def _symbols_in(cell: str, options: Options) -> list[str]:
+    if options.separator is not None:
+        return steps_of(cell, options.separator)
     return cell.split() if options.format == "tokens" else list(cell)
 
 

@@ -1,0 +1,49 @@
+"""Reading FASTQ a block at a time, by leaving out what FASTA does not have."""
+
+from collections.abc import Iterable, Iterator
+
+from psrf_hmm.errors import InputError
+from psrf_hmm.readers.options import FORMAT
+
+
+def as_fasta(blocks: Iterable[str]) -> Iterator[str]:
+    """Yield the reads as FASTA. Their qualities are counted, since a line of those may start with @ or +."""
+    field, owed = "quality", 0  # ``owed`` is the number of bases that have no quality yet.
+    line, is_new_line = 1, True
+    for block in blocks:
+        kept = []
+        for at, part in enumerate(map(str.strip, block.split("\n"))):
+            if at:
+                line, is_new_line = line + 1, True
+            if part and is_new_line:
+                field, is_new_line = _next_field(field, part[0], owed, line), False
+                if field == "name":
+                    kept.append(">\n")
+            if field == "bases":
+                kept.append(part)
+                owed += len(part)
+            elif field == "quality":
+                owed -= len(part)
+        yield "".join(kept)
+    if owed or field in ("name", "bases"):
+        raise _broken("at its end")
+
+
+def _next_field(field: str, first: str, owed: int, line: int) -> str:
+    if field in ("name", "bases"):
+        if first != "@":
+            return "plus" if first == "+" else "bases"
+    elif owed > 0:
+        return "quality"
+    elif owed == 0 and first == "@":
+        return "name"
+    raise _broken(f"at or just before line {line}")
+
+
+def _broken(where: str) -> InputError:
+    return InputError(
+        f"The FASTQ file is broken {where}. A record is a line '@name', the bases, a line '+', and a quality "
+        "for each base. Correct the file, or give another ",
+        FORMAT,
+        ".",
+    )
