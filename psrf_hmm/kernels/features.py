@@ -21,6 +21,7 @@ import numpy as np
 
 from psrf_hmm.arrays import Codes, Floats, Indices
 from psrf_hmm.kernels.compiler import inlined, kernel
+from psrf_hmm.kernels.interrupts import poll, reraise
 
 POSITION, RUN_LENGTH, LAST_SYMBOLS, RUNNING_MEAN, LINEAR = range(5)
 OPERATION, FIRST_COLUMN, FIRST_SLOT, FIRST_NUMBER, SIZE, COUNT = range(6)
@@ -202,6 +203,7 @@ def _fill_cells(
     place: int,
 ) -> None:
     base, cell, last = count + 1, 0, 0
+    spent = 0
     for sequence in range(len(offsets) - 1):
         start = fresh if sequence else memory
         cell, oldest_place = int(start[0]), 1
@@ -211,6 +213,9 @@ def _fill_cells(
             cell, oldest_place = cell * base + int(start[i]), oldest_place * base
         stop = offsets[sequence + 1]
         for index in range(offsets[sequence], stop + 1):
+            spent = poll(spent, 0)
+            if spent < 0:
+                return reraise()
             shown = cell if operation == LAST_SYMBOLS else min(cell, size)
             columns[np.uint64(index + sequence), place] = first_column + shown
             code = codes[np.uint64(index)] if index < stop else -1
@@ -241,6 +246,7 @@ def _fill_means(
     values: Floats,
     place: int,
 ) -> None:
+    spent = 0
     for which in range(size):
         total, seen = memory[which], memory[size + which]
         for sequence in range(len(offsets) - 1):
@@ -248,6 +254,9 @@ def _fill_means(
                 total, seen = fresh[which], fresh[size + which]
             stop = offsets[sequence + 1]
             for index in range(offsets[sequence], stop + 1):
+                spent = poll(spent, 8 * count)
+                if spent < 0:
+                    return reraise()
                 mean = total / max(seen, 1.0)
                 for power in range(count):
                     values[index + sequence, place + which * count + power] = mean ** np.int64(numbers[power])
@@ -270,11 +279,15 @@ def _fill_linear(
     values: Floats,
     place: int,
 ) -> None:
+    spent = 0
     for sequence in range(len(offsets) - 1):
         for i in range(size if sequence else 0):
             memory[i] = fresh[i]
         stop = offsets[sequence + 1]
         for index in range(offsets[sequence], stop + 1):
+            spent = poll(spent, size * (size + count))
+            if spent < 0:
+                return reraise()
             for output in range(count):
                 value, row = 0.0, (2 + output) * size
                 for i in range(size):

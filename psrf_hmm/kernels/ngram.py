@@ -13,10 +13,13 @@ import numpy as np
 
 from psrf_hmm.arrays import Codes, Floats, Indices
 from psrf_hmm.kernels.compiler import inlined, kernel
+from psrf_hmm.kernels.interrupts import poll, reraise
 
 _SMALLEST = 1e-300
 _BELOW_ONE = 1 - 2.0**-53
 _TUNING_STEPS = 16
+# What ``poll`` is told that a search of the trie costs. A large trie is not in the processor's cache.
+_SEARCH_COST = 256
 # A weak normal prior on each logit and logarithm keeps tiny data from choosing no smoothing at all.
 _PRIOR_PRECISION = 0.1
 
@@ -76,7 +79,11 @@ def tune_smoothing(
     values, slopes = np.empty((order, 2)), np.empty((order, 2))
     signs, steps = np.empty((order, 2)), np.empty((order, 2))
     work[0, 0] = uniform
+    spent = 0
     for turn in range(_TUNING_STEPS + 1):
+        spent = poll(spent, 16 * len(levels))
+        if spent < 0:
+            return reraise()
         for level in range(order):
             values[level, 0] = 1 / (1 + math.exp(-knobs[level, 0]))
             values[level, 1] = math.exp(knobs[level, 1])
@@ -153,7 +160,11 @@ def walk(
 ) -> None:
     """Write the state at each position, and the probability of its event: at a gap, that of not ending."""
     state = start
+    spent = 0
     for position in range(len(events)):
+        spent = poll(spent, _SEARCH_COST)
+        if spent < 0:
+            return reraise()
         states[position] = state
         event = np.int64(events[position])
         code = end if event < 0 else event
@@ -177,7 +188,11 @@ def predict(
     distributions: Floats,
 ) -> None:
     """Fill a row of ``distributions``, which arrives as zeros, for each state."""
+    spent = 0
     for row in range(len(states)):
+        spent = poll(spent, 4 * distributions.shape[1])
+        if spent < 0:
+            return reraise()
         state, weight = states[row], 1.0
         while state >= 0:
             for gram in range(first_children[state], first_children[state + 1]):

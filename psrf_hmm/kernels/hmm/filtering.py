@@ -18,6 +18,7 @@ import numpy as np
 
 from psrf_hmm.arrays import Codes, Floats, Indices
 from psrf_hmm.kernels.compiler import inlined, kernel
+from psrf_hmm.kernels.interrupts import poll, reraise
 
 # A sum above SAFE has lost nothing that matters by leaving out terms below exp(LOG_FAINT), about 1e-250.
 SAFE = 1e-200
@@ -184,11 +185,15 @@ def walk(
     state, work = np.empty(k), np.empty(k + n_symbols + 1)
     distribution = np.empty(n_symbols + terminates)
     repairs = 0
+    spent = 0
     for sequence in range(len(offsets) - 1):
         end = offsets[sequence + 1]
         for i in range(k):
             state[i] = start[i]
         for index in range(offsets[sequence], end + 1):
+            spent = poll(spent, 4 * k * (k + n_symbols * (len(noise) + len(guesses) > 0)))
+            if spent < 0:
+                return reraise()
             position = index + sequence
             if len(states):
                 for i in range(k):

@@ -9,6 +9,7 @@ from numba.extending import intrinsic
 
 from psrf_hmm.arrays import Codes, Floats, Indices
 from psrf_hmm.kernels.compiler import borrowing_kernel, inlined, kernel
+from psrf_hmm.kernels.interrupts import poll, reraise
 from psrf_hmm.kernels.simd.rows import set_row
 from psrf_hmm.kernels.simd.vector_writer import INDEX, LANES, Value, Writer, constant
 
@@ -88,8 +89,12 @@ def score_sequences(
     """
     ones, waiting, n_busy, source = len(gates) - 1, 0, 0, 0
     owners, indices, ends, current = places[0], places[1], places[2], places[3]
+    spent = 0
     while True:
         while n_busy < SLOTS and waiting < len(totals):
+            spent = poll(spent, len(transitions))
+            if spent < 0:
+                return reraise()
             index, end = offsets[waiting], offsets[waiting + 1]
             if index < end:
                 set_row(weights, source + n_busy, borders, 0, gates, _row(codes, index, ones), 1.0)
@@ -97,12 +102,15 @@ def score_sequences(
                 n_busy += 1
             waiting += 1
         if n_busy == 0:
-            return
+            return None
         n_steps = len(codes)
         for slot in range(n_busy):
             n_steps = min(n_steps, ends[slot] - indices[slot])
         step, rescaled_at, lows = 0, -1, 0
         while step < n_steps:
+            spent = poll(spent, transitions.size)
+            if spent < 0:
+                return reraise()
             if n_busy > 2:
                 for slot in range(n_busy):
                     current[slot] = _row(codes, indices[slot] + step, ones)
@@ -156,13 +164,20 @@ def best_paths(
     """Viterbi's algorithm on tables of logarithms. ``sources`` is scratch, (longest length, k)."""
     k = len(start)
     scores, arrivals = np.empty(k), np.empty(k)
+    spent = 0
     for sequence in range(len(offsets) - 1):
+        spent = poll(spent, k)
+        if spent < 0:
+            return reraise()
         begin, length = offsets[sequence], offsets[sequence + 1] - offsets[sequence]
         if length == 0:
             continue
         for j in range(k):
             scores[j] = start[j] + gates[codes[begin], j]
         for t in range(1, length):
+            spent = poll(spent, k * k)
+            if spent < 0:
+                return reraise()
             for j in range(k):
                 best, source = -np.inf, 0
                 for i in range(k):

@@ -14,6 +14,7 @@ from numba.extending import intrinsic
 from psrf_hmm.arrays import Codes, Floats, Indices
 from psrf_hmm.kernels.compiler import inlined, kernel
 from psrf_hmm.kernels.hmm.filtering import predict, step
+from psrf_hmm.kernels.interrupts import poll, reraise
 from psrf_hmm.kernels.simd.vector_writer import INDEX, LANES, Value, Writer
 
 # A search ends by comparing this many bounds at once. Rows of bounds are at least as long.
@@ -64,8 +65,12 @@ def sample_hidden(
     The tables are cumulative. In ``transitions`` (k + 1, k + 1), row k is the start and column k the end.
     """
     k, state = len(emissions), current[0]
+    spent = 0
     for sequence in range(first, len(offsets) - 1):
         while written - offsets[sequence] < length:
+            spent = poll(spent, WINDOW)
+            if spent < 0:
+                return reraise()
             if written == len(codes):
                 current[0] = state
                 return sequence, written
@@ -99,8 +104,12 @@ def sample_filtered(
     """Draw each symbol from the prediction. ``state`` begins as ``start`` and is kept between calls."""
     n_symbols = len(readout) - 2
     work, distribution = np.empty(len(state) + n_symbols + 1), np.empty(n_symbols + terminates)
+    spent = 0
     for sequence in range(first, len(offsets) - 1):
         while written - offsets[sequence] < length:
+            spent = poll(spent, 4 * len(state) * (len(state) + n_symbols))
+            if spent < 0:
+                return reraise()
             if written == len(codes):
                 return sequence, written
             predict(state, readout, noise, distribution)

@@ -7,6 +7,7 @@ import numpy as np
 from psrf_hmm.arrays import Codes, Floats, Indices
 from psrf_hmm.kernels.compiler import borrowing_kernel, inlined, kernel
 from psrf_hmm.kernels.features import FeatureProgram, advance_features, read_features, reset_features
+from psrf_hmm.kernels.interrupts import poll, reraise
 from psrf_hmm.kernels.psr.steps import count_reached, move, read_out
 from psrf_hmm.kernels.simd.rows import zero_rows
 
@@ -113,10 +114,14 @@ def run_filter(
     start, frequencies = model.start, model.frequencies
     n_symbols, n_events, rank = len(resets) - 1, len(frequencies), len(weighing)
     n_repairs = row = 0
+    spent, f_cost = 0, rank * len(f_rows) // max(len(hits), 1)
     for sequence in range(len(offsets) - 1):
         _load_state(start, rank, work, row)
         stop = offsets[sequence + 1]
         for index in range(offsets[sequence], stop + 1):
+            spent = poll(spent, rank * (rank + n_events) + f_cost)
+            if spent < 0:
+                return reraise()
             position = np.uint64(index + sequence)
             event = codes[np.uint64(index)] if index < stop else n_symbols
             if index == stop and sequence == len(offsets) - 2:
@@ -158,13 +163,11 @@ def run_filter(
 
 
 @kernel
-def weigh_events(weighing: Floats, work: Floats, zero: float, floor: float, frequencies: Floats) -> Floats:
-    """Return the distribution of the next event in the state ``work[0]``."""
+def weigh_events(weighing: Floats, work: Floats, zero: float, floor: float, frequencies: Floats) -> None:
+    """Turn ``frequencies``, in place, into the distribution of the next event in the state ``work[0]``."""
     total, _ = read_out(work, 0, RAW, weighing, zero)
-    distribution = frequencies.copy()
     for event in range(len(frequencies) if 0.0 < total < np.inf else 0):
-        distribution[event] = (work[RAW, event] + floor * frequencies[event]) / (total + floor)
-    return distribution
+        frequencies[event] = (work[RAW, event] + floor * frequencies[event]) / (total + floor)
 
 
 @kernel
@@ -259,7 +262,11 @@ def draw(
     n_symbols, n_events, rank, row = len(resets) - 1, len(frequencies), len(weighing), 0
     opening, memory = memories[0], memories[1]
     reset_features(program, opening)
+    spent, f_cost = 0, len(memory) ** 2 + program.max_nonzeros * (rank + len(memory))
     for index in range(len(prefix)):
+        spent = poll(spent, f_cost)
+        if spent < 0:
+            return reraise()
         advance_features(program, opening, prefix[index])
     for sequence in range(first, len(offsets) - 1):
         if written == offsets[sequence]:
@@ -267,6 +274,9 @@ def draw(
             for i in range(len(memory)):
                 memory[i] = opening[i]
         while written - offsets[sequence] < length:
+            spent = poll(spent, rank * (rank + n_events) + f_cost)
+            if spent < 0:
+                return reraise()
             if written == len(codes):
                 for j in range(rank):
                     work[0, j] = work[row, j]

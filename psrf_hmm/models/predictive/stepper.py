@@ -39,10 +39,9 @@ class Stepper(NamedTuple):
 
     def distribution(self, state: PredictiveState) -> Floats:
         """Return the distribution of the next event."""
-        tables = self.tables
-        return weigh_events(
-            tables.weighing, self.workspace(state), tables.zero, tables.floor, tables.frequencies
-        )
+        tables, distribution = self.tables, self.tables.frequencies.copy()
+        weigh_events(tables.weighing, self.workspace(state), tables.zero, tables.floor, distribution)
+        return distribution
 
     def next_state(self, state: PredictiveState, code: int) -> PredictiveState:
         """Return the state after a symbol's code, or after ``GAP``."""
