@@ -75,11 +75,13 @@ def as_distributions(
     normalize: bool,
     remedy: str,
     other_way: Sequence[Part] = (),
+    cause: str = "",
 ) -> Floats:
     """Return a vector, or each row of a matrix, as a distribution that sums to exactly 1.
 
     A sum within ``tolerance`` of 1 is rounding error. Any other is refused unless ``normalize`` is set.
     ``remedy`` is the advice for a row of zeros or NaN, and ``other_way`` an alternative to ``normalize``.
+    ``cause`` is a sentence on how the other library comes to miss 1.
     """
     rows = np.atleast_2d(values).copy()
 
@@ -105,8 +107,8 @@ def as_distributions(
         raise InputError(
             f"{first(off)} sums to {sums[np.argmax(off)]:.8g}, not 1. Correct it, or pass ",
             Argument("normalize", True),
-            " to rescale it",
+            " to rescale it, which changes the scores",
             *other_way,
-            ".",
+            f". {cause}".rstrip(),
         )
     return normalised_rows(rows).reshape(values.shape)

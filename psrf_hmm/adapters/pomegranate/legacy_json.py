@@ -1,5 +1,6 @@
 """Reading the JSON of pomegranate 0.x, without that library, whose own loader can run code."""
 
+import ast
 import json
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
@@ -15,14 +16,14 @@ from psrf_hmm.errors import Advice, Argument, InputError
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.linear.hmm import HMM
 from psrf_hmm.models.parameters import ROUNDING
+from psrf_hmm.sequences.alphabet import sorted_labels
 
-# Keys are saved as strings, and the start of the dtype's name says what they were.
+# Keys are saved as strings, and the dtype's name, less "numpy." and any size, says what they were.
 _LABEL_TYPES: dict[str, Callable[[str], Hashable]] = {
-    "str": str,
-    "int": int,
-    "uint": int,
-    "float": float,
-    "bool": {"True": True, "False": False}.__getitem__,
+    **dict.fromkeys(["str", "unicode", "string"], str),
+    **dict.fromkeys(["int", "uint", "intc", "uintc", "long", "ulong", "longlong", "ulonglong"], int),
+    **dict.fromkeys(["float", "longdouble"], float),
+    **dict.fromkeys(["bool", "bytes", "tuple"], ast.literal_eval),  # It reads literals, and calls nothing.
 }
 
 
@@ -72,7 +73,7 @@ def _parse(saved: Any, alphabet: Sequence[Hashable] | None) -> _Graph:
     states, n_emitting = saved["states"], saved["silent_index"]
     tables = [_read_table(state) for state in states[:n_emitting]]
     found = list(dict.fromkeys(label for table in tables for label in table))
-    labels = sorted(found) if alphabet is None else list(alphabet)
+    labels = sorted_labels(found) if alphabet is None else list(alphabet)
     if missing := set(found) - set(labels):
         raise InputError(
             f"The model emits {missing.pop()!r}, which ",
@@ -103,7 +104,15 @@ def _read_table(state: Any) -> dict[Any, float]:
             f"State {name!r} has weight {state['weight']}, which scales its scores. Set it to 1."
         )
     dtype = distribution.get("dtype", "str").removeprefix("numpy.").rstrip("_0123456789")
-    return {_LABEL_TYPES[dtype](key): value for key, value in distribution["parameters"][0].items()}
+    table = distribution["parameters"][0].items()
+    try:
+        return {_LABEL_TYPES[dtype](key): value for key, value in table}
+    except (KeyError, MemoryError, RecursionError, SyntaxError, TypeError, ValueError):
+        raise InputError(
+            f"The labels of state {name!r} cannot be read as their dtype, {distribution['dtype']!r}. Only "
+            "text, bytes, numbers, booleans and tuples of those can. To read them as text, change each "
+            'dtype in the file to "str".'
+        ) from None
 
 
 def _without_silent_states(edges: Floats, n_emitting: int, start: int, end: int) -> Floats:

@@ -26,6 +26,7 @@ _REBUILD = (
     "Build the model from full matrices. If it was fitted, start from random positive probabilities, or use "
     "PomegranateEM: blank Categorical distributions often fit to NaN."
 )
+_INERTIA = "A model fitted with inertia has such rows, because pomegranate averages their logarithms."
 
 
 class _Chain(NamedTuple):
@@ -63,7 +64,8 @@ def from_pomegranate(
         that was fitted on windows of a longer process, and so learned to end at the windows' length.
     normalize : bool, default False
         Rescale rows that miss 1 by more than rounding error, and make rows of zeros uniform, with a
-        warning. By default both are refused.
+        warning. By default both are refused. A model fitted with ``inertia`` needs it, and its scores
+        then differ from pomegranate's.
 
     Returns
     -------
@@ -127,9 +129,9 @@ def _read(model: Any, table: Floats, drop_ends: bool, checked: Callable[..., Flo
 
     emissions = checked(table, "the emissions")
     chain = _without_stray_nans(_read_dense(model) if isinstance(model, DenseHMM) else _read_sparse(model))
-    start = checked(chain.start, "starts")
+    start = checked(chain.start, "starts", cause=_INERTIA)
     if _is_endless(chain) or (drop_ends and _is_one(chain.edges.sum(axis=1)).all()):
-        return Parameters(start, checked(chain.edges, "edges"), emissions)
+        return Parameters(start, checked(chain.edges, "edges", cause=_INERTIA), emissions)
     moves = checked(
         np.column_stack([chain.edges, chain.ends]),
         "edges, with its entry of ends,",
@@ -138,6 +140,7 @@ def _read(model: Any, table: Floats, drop_ends: bool, checked: Callable[..., Flo
             Argument("drop_ends", True),
             " if the edges alone sum to 1 and the process never ends",
         ),
+        cause=_INERTIA,
     )
     edges, ends = moves[:, :-1], moves[:, -1]
     if not drop_ends:

@@ -73,3 +73,45 @@ def test_rows_that_miss_one_are_named_unless_normalized(edited):
 def test_what_cannot_be_read_is_refused_with_the_reason(edited, change, message):
     with pytest.raises(ph.InputError, match=message):
         ph.from_pomegranate(edited(change, "silent"))
+
+
+def relabelled(dtype, keys):
+    def change(saved):
+        for state in saved["states"][:2]:
+            table = state["distribution"]["parameters"][0]
+            table = {key: table[old] for key, old in zip(keys, "abc", strict=True)}
+            state["distribution"] |= {"dtype": dtype, "parameters": [table]}
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("dtype", "labels"),
+    [
+        ("unicode", ["é", "1", "(2,)"]),
+        ("numpy.string_", ["x", "y", "z"]),
+        ("numpy.unicode_", ["x", "y", "z"]),
+        ("numpy.str_", ["x", "y", "z"]),
+        ("numpy.bytes_", [b"x", b"y", b"z"]),
+        ("long", [10, -2, 3]),
+        ("numpy.longlong", [10, -2, 3]),
+        ("tuple", [("a", 1), ("a", None), (-2, ("b, c", True))]),
+    ],
+)
+def test_every_kind_of_label_is_read(edited, dtype, labels):
+    model = ph.from_pomegranate(edited(relabelled(dtype, list(map(str, labels)))))
+    assert set(model.alphabet_) == set(labels)
+    assert np.exp(model.score([labels])) == pytest.approx(0.00744366)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "key"),
+    [("tuple", "(print('ran'),)"), ("tuple", "(" * 999), ("tuple", "([],)"), ("__main__.Colour", "red")],
+    ids=["call", "deep", "unhashable", "class"],
+)
+def test_labels_that_are_not_literals_are_refused_and_not_run(edited, dtype, key, capsys):
+    keys = [key, "(1,)", "(2,)"]
+    with pytest.raises(ph.InputError, match=f"their dtype, '{dtype}'.*to \"str\""):
+        ph.from_pomegranate(edited(relabelled(dtype, keys)))
+    assert not capsys.readouterr().out
+    assert set(ph.from_pomegranate(edited(relabelled("str", keys))).alphabet_) == set(keys)

@@ -199,3 +199,17 @@ def test_probabilities_edited_in_place_are_reported():
 def test_what_cannot_be_read_is_refused_with_the_reason(source, error, message):
     with pytest.raises(error, match=message):
         ph.from_pomegranate(source)
+
+
+def test_a_fit_with_inertia_is_named_as_the_cause():
+    from pomegranate.distributions import Categorical
+    from pomegranate.hmm import DenseHMM
+
+    states = [Categorical([[0.5, 0.4, 0.1]]), Categorical([[0.1, 0.3, 0.6]])]
+    chain = {"edges": [[0.63, 0.27], [0.14, 0.56]], "starts": [0.6, 0.4], "ends": [0.1, 0.3]}
+    X = np.random.default_rng(0).integers(3, size=(10, 30, 1))
+    theirs = DenseHMM(states, **chain, inertia=0.5, max_iter=2).fit(X)
+    with pytest.raises(ph.InputError, match=r"normalize=True.*changes the scores.*fitted with inertia"):
+        ph.from_pomegranate(theirs)
+    ours = ph.from_pomegranate(theirs, normalize=True)
+    assert (ours.log_prob(X[:, :, 0]) > theirs.log_probability(X).numpy() + 0.01).all()
