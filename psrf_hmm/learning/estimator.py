@@ -65,7 +65,12 @@ class Learner(SequenceModel, BaseEstimator):
     model_: SequenceModel
 
     def fit(
-        self, X: Any, lengths: ArrayLike | None = None, *, sample_weight: ArrayLike | None = None
+        self,
+        X: Any,
+        lengths: ArrayLike | None = None,
+        *,
+        y: Any = None,
+        sample_weight: ArrayLike | None = None,
     ) -> Self:
         """Learn from sequences. If this fails or is interrupted, the earlier fit stands.
 
@@ -75,6 +80,8 @@ class Learner(SequenceModel, BaseEstimator):
             In any form that ``as_sequences`` reads.
         lengths : array of int, shape (n_sequences,), optional
             The lengths of the sequences in a flat ``X``, as in hmmlearn.
+        y : ignored
+            For scikit-learn's sake.
         sample_weight : array, shape (n_sequences,), optional
             How many times each sequence counts, multiplied by any ``X.weights``. Weight 0 drops it.
 
@@ -84,7 +91,7 @@ class Learner(SequenceModel, BaseEstimator):
         """
         return set_fitted(self, self._fit(*self._training_data(X, lengths, sample_weight)))
 
-    def score(self, X: Any, lengths: ArrayLike | None = None) -> float:
+    def score(self, X: Any, lengths: ArrayLike | None = None, *, y: Any = None) -> float:
         """Return the sum of ``log_prob``, as hmmlearn does. scikit-learn's searches maximise it."""
         try:
             return self._fitted_model().score(X, lengths)

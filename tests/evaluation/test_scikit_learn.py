@@ -6,9 +6,10 @@ from importlib.util import find_spec
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.base import clone
+from hmmlearn.hmm import GaussianHMM
+from sklearn.base import BaseEstimator, clone
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.model_selection import GridSearchCV, TimeSeriesSplit, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
@@ -68,6 +69,67 @@ def test_pickle_clone_and_pipeline(learner):
     expected = pytest.approx(clone(learner).fit(ROWS).score(ROWS))
     assert pickle.loads(pickle.dumps(pipeline)).score(np.char.upper(ARRAY)) == expected
     assert not hasattr(clone(learner), "model_")
+
+
+def test_y_may_be_named_and_the_second_argument_is_still_lengths(learner):
+    expected = pytest.approx(clone(learner).fit(ROWS).score(ROWS))
+    assert learner.fit(ROWS, y=None).score(ROWS, y=None) == expected
+    assert learner.fit(ARRAY.ravel(), [12] * 24).score(ARRAY.ravel(), [12] * 24) == expected
+
+
+VECTOR_LEARNERS = {
+    "SpectralKalman": (ph.SpectralKalman(2, window=3), "rank"),
+    "KernelPSR": (ph.KernelPSR(2, window=2, n_random_features=20), "rank"),
+    "GaussianEM": (ph.GaussianEM(2, n_restarts=1, max_iter=3), "n_states"),
+}
+VECTORS = ph.datasets.wing_flutter(300)
+
+
+def test_no_public_estimator_is_left_out():
+    public = {name for name in ph.__all__ if BaseEstimator in getattr(getattr(ph, name), "__mro__", ())}
+    assert public == {*LEARNERS, *VECTOR_LEARNERS, "MatrixBayes", "SequenceClassifier"}
+
+
+@pytest.mark.parametrize("name", VECTOR_LEARNERS)
+def test_learners_of_vectors_work_in_every_tool(name):
+    learner, size = VECTOR_LEARNERS[name]
+    halves = [VECTORS[:150], VECTORS[150:]]
+    by_hand = [
+        clone(learner).fit(train, y=None).score(test, y=None) for test, train in (halves, halves[::-1])
+    ]
+    np.testing.assert_allclose(scores(learner, halves), by_hand)
+    search = GridSearchCV(learner, {size: [1, 2]}, cv=TimeSeriesSplit(2), error_score="raise").fit(VECTORS)
+    assert np.isfinite(search.cv_results_["mean_test_score"]).all()
+    pipeline = make_pipeline(FunctionTransformer(np.negative), clone(learner)).fit(-VECTORS)
+    assert pipeline.score(-VECTORS) == pytest.approx(clone(learner).fit(VECTORS).score(VECTORS))
+    assert pipeline[-1].score(VECTORS, [150, 150]) == pytest.approx(pipeline[-1].score(halves))
+
+
+def test_matrix_bayes_is_a_regressor_in_every_tool():
+    pipeline, y = make_pipeline(FunctionTransformer(), ph.MatrixBayes()), VECTORS @ [1, 2, 3]
+    search = GridSearchCV(pipeline, {"matrixbayes__ridge": [10, 0]}, cv=2, error_score="raise").fit(
+        VECTORS, y
+    )
+    assert search.best_score_ == pytest.approx(1)
+    assert scores(pipeline, VECTORS, y) == pytest.approx([1, 1])
+
+
+def test_gaussian_em_scores_as_hmmlearn_does():
+    with_constant = np.column_stack([VECTORS, np.full(300, 0.1)])
+    learner = clone(VECTOR_LEARNERS["GaussianEM"][0]).fit(with_constant)
+    ours, theirs = learner.model_, GaussianHMM(2, "full")
+    theirs.startprob_, theirs.transmat_ = ours.start.copy(), ours.transitions.copy()
+    theirs.means_, theirs.covars_ = ours.means[:, :3], ours.covariances[:, :3, :3]
+    assert learner.score(with_constant, [100, 200]) == pytest.approx(theirs.score(VECTORS, [100, 200]))
+    assert learner.score(with_constant + 1) == -np.inf
+
+
+def test_kernel_psr_scores_minus_its_squared_error():
+    learner = clone(VECTOR_LEARNERS["KernelPSR"][0]).fit(VECTORS)
+    forecasts = np.vstack([learner.forecast(VECTORS[:step]) for step in range(20)])
+    assert learner.score(VECTORS[:20]) == pytest.approx(-np.square(forecasts - VECTORS[:20]).mean())
+    with pytest.raises(ph.InputError, match="nothing to predict"):
+        learner.score(VECTORS[:0])
 
 
 def test_every_learner_classifies(learner):

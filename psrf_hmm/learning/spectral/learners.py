@@ -40,7 +40,12 @@ class _Spectral(Incremental):
     cv: int
 
     def fit(
-        self, X: Any, lengths: ArrayLike | None = None, *, sample_weight: ArrayLike | None = None
+        self,
+        X: Any,
+        lengths: ArrayLike | None = None,
+        *,
+        y: Any = None,
+        sample_weight: ArrayLike | None = None,
     ) -> Self:
         """Learn from sequences. If this fails or is interrupted, the earlier fit stands.
 
@@ -50,6 +55,8 @@ class _Spectral(Incremental):
             In any form that ``as_sequences`` reads. A bag is counted by Dask's workers.
         lengths : array of int, shape (n_sequences,), optional
             The lengths of the sequences in a flat ``X``, as in hmmlearn.
+        y : ignored
+            For scikit-learn's sake.
         sample_weight : array, shape (n_sequences,), optional
             How many times each sequence counts, multiplied by any ``X.weights``. Weight 0 drops it.
 

@@ -18,7 +18,7 @@ class VectorLearner(VectorModel, BaseEstimator):
 
     model_: Any
 
-    def fit(self, X: Any, lengths: ArrayLike | None = None) -> Self:
+    def fit(self, X: Any, lengths: ArrayLike | None = None, *, y: Any = None) -> Self:
         """Learn from sequences of vectors. If this fails, the earlier fit stands.
 
         Parameters
@@ -27,6 +27,8 @@ class VectorLearner(VectorModel, BaseEstimator):
             A flat array is one column.
         lengths : array of int, shape (n_sequences,), optional
             The lengths of the sequences in a single array, as in hmmlearn.
+        y : ignored
+            For scikit-learn's sake.
 
         Returns
         -------
@@ -36,6 +38,14 @@ class VectorLearner(VectorModel, BaseEstimator):
         if not any((rows != sequences[0][0]).any() for rows in sequences):
             raise InputError("X is empty, or every column is constant. Give more steps of data that vary.")
         return set_fitted(self, self._fit(sequences))
+
+    def score(self, X: Any, lengths: ArrayLike | None = None, *, y: Any = None) -> float:
+        """Return what scikit-learn's searches maximise. The arguments are those of ``fit``.
+
+        It is the total log-likelihood, as in hmmlearn. A ``KernelPSR`` has no likelihood, and gives minus
+        the mean squared error of its forecasts one step ahead.
+        """
+        return self._fitted_model().score(X, lengths)
 
     def _fit(self, sequences: list[Floats]) -> dict[str, Any]:
         """Return the fitted attributes by name, ``model_`` among them."""

@@ -91,10 +91,6 @@ class SpectralKalman(VectorLearner):
         """Return each sequence's log-density. A constant column adds nothing, or ``-inf`` if it changes."""
         return self._fitted_model().log_prob(X, lengths)
 
-    def score(self, X: ArrayLike, lengths: ArrayLike | None = None) -> float:
-        """Return the log-likelihood: the sum of ``log_prob``, as in hmmlearn."""
-        return self._fitted_model().score(X, lengths)
-
     def sample(self, length: int, history: ArrayLike = (), random_state: Seed = None) -> Floats:
         """Draw one sequence that continues ``history``: shape (length, n_features)."""
         return self._fitted_model().sample(length, history, random_state)

@@ -3,11 +3,13 @@
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from psrf_hmm.arrays import Floats, Immutable
 from psrf_hmm.models.parameters import ROUNDING
 from psrf_hmm.models.vectors.base import ReadoutModel
 from psrf_hmm.models.vectors.noise import Noise, read_covariances
+from psrf_hmm.sequences.vectors import as_vector_sequences
 from psrf_hmm.storage.records import Fields, Record, Writer
 
 
@@ -36,11 +38,27 @@ class GaussianModel(Immutable, ReadoutModel):
         return self.start
 
     def advance(self, state: Floats, observation: Floats) -> Floats:
-        surprises = ((observation - self.means)[:, None] @ self._whitenings)[:, 0]
-        with np.errstate(divide="ignore"):
-            logs = np.log(state) + self._log_peaks - np.square(surprises).sum(axis=1) / 2
+        logs = self._joint_logs(state, observation)
         weights = np.exp(logs - logs.max())
         return weights @ self.transitions / weights.sum()
+
+    def score(self, X: ArrayLike, lengths: ArrayLike | None = None) -> float:
+        """Return the log-likelihood. A constant column adds nothing, or ``-inf`` if it changes."""
+        constant, total = ~self._whitenings.any(axis=(0, 2)), 0.0
+        for rows in as_vector_sequences(X, lengths, self.n_features_in_):
+            if (rows != self.means[0])[:, constant].any():
+                return -np.inf
+            for row, state in zip(rows, self._states(rows), strict=False):
+                total += np.logaddexp.reduce(self._joint_logs(state, row))
+                if total == -np.inf:  # The density has underflowed, and no state follows.
+                    return -np.inf
+        return float(total)
+
+    def _joint_logs(self, state: Floats, observation: Floats) -> Floats:
+        """The log-density of the observation together with each hidden state."""
+        surprises = ((observation - self.means)[:, None] @ self._whitenings)[:, 0]
+        with np.errstate(divide="ignore", over="ignore"):
+            return np.log(state) + self._log_peaks - np.square(surprises).sum(axis=1) / 2
 
     def _summary(self, state: Floats) -> Floats:
         return state

@@ -10,7 +10,7 @@ from psrf_hmm.arrays import Floats, Immutable
 from psrf_hmm.errors import InputError, StateFunctionError
 from psrf_hmm.models.parameters import as_numbers
 from psrf_hmm.models.vectors.base import VectorModel
-from psrf_hmm.sequences.vectors import as_rows
+from psrf_hmm.sequences.vectors import as_rows, as_vector_sequences
 from psrf_hmm.state.probes import TOLERANCE, missing_function, name_of
 from psrf_hmm.storage.records import Fields, Record, Writer
 
@@ -150,6 +150,17 @@ class KernelModel(Immutable, VectorModel):
         """Return the predictive state after each row of one sequence: shape (n_steps, rank)."""
         rows = as_rows(history, "history", self.n_features_in_)
         return np.array([state.predictive for state in self._states(rows)])[1:]
+
+    def score(self, X: ArrayLike, lengths: ArrayLike | None = None) -> float:
+        """Return minus the mean squared error of the forecasts one step ahead, over all rows and columns."""
+        errors = [
+            np.square(row - forecast).mean()
+            for rows in as_vector_sequences(X, lengths, self.n_features_in_)
+            for row, forecast in zip(rows, self._forecasts(rows, [1]), strict=False)
+        ]
+        if not errors:
+            raise InputError("X holds nothing to predict. Give at least one row.")
+        return -float(np.mean(errors))
 
     def _to_record(self, writer: Writer) -> Fields:
         update, outlook, known = self._update, self._outlook, self._known
