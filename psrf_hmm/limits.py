@@ -1,6 +1,7 @@
 """Refusing what is out of bounds: a size that is too small, or a request for more memory than there is."""
 
 import os
+from functools import cache
 from numbers import Integral
 
 from psrf_hmm.errors import Argument, InputError, NotWholeError, Part, TooLargeError
@@ -9,10 +10,19 @@ _ASSUMED_MEMORY = 16 * 2**30
 
 
 def memory_limit() -> int:
-    """Return the most bytes that one request may take: half of the machine's memory."""
-    if not hasattr(os, "sysconf"):
-        return _ASSUMED_MEMORY // 2
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2
+    """Return the most bytes that one request may take: half of the machine's or container's memory."""
+    machine = _ASSUMED_MEMORY
+    if hasattr(os, "sysconf"):
+        machine = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min(machine, _container_memory() or machine) // 2
+
+
+@cache
+def _container_memory() -> int | None:
+    from proclimits import get_memory_budget
+
+    budget = get_memory_budget()
+    return None if budget is None else budget.limit
 
 
 def check_memory(n_bytes: float, what: str, *remedy: Part) -> None:
