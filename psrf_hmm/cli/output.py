@@ -98,7 +98,9 @@ def _strict(value: Any) -> Any:
 def csv_text(rows: Iterable[Sequence[Any]]) -> str:
     """Return CSV in which no cell is a formula, without the last line's end."""
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(_csv_cell, row) for row in rows)
+    # All text is quoted, since a spreadsheet may split an unquoted cell at a semicolon.
+    writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerows(map(_csv_cell, row) for row in rows)
     return text.getvalue().removesuffix("\n")
 
 

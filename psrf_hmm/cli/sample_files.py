@@ -93,7 +93,8 @@ def _from_csv(text: str) -> "Sequences":
     from psrf_hmm.readers.tables import grid
 
     header, *lines = text.split("\n")
-    if header == ",".join(_HEADINGS):  # As it was written, so spaces around a label are part of it.
+    # If it is as it was written, with or without quotes, spaces around a label are part of it.
+    if header in (csv_text([_HEADINGS]), ",".join(_HEADINGS)):
         rows = [row for row in csv.reader(lines) if "".join(row).strip()]
     else:
         rows = list(grid.read_rows(text, grid.separator_of(header)).values())[1:]

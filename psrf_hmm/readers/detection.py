@@ -2,17 +2,26 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
 
-from psrf_hmm.errors import Advice, Argument, InputError
+from psrf_hmm.errors import Advice, Argument, InputError, warn
+from psrf_hmm.readers.ambiguity import check_rows, warn_if_separated
 from psrf_hmm.readers.options import FORMAT, TOKENS_OR_CHARACTERS
 from psrf_hmm.readers.tables.grid import FIRST_ROWS, STRAND, separator_of
+from psrf_hmm.readers.text import steps_of
 from psrf_hmm.sequences.alphabet import OTHER, Alphabet
 from psrf_hmm.sequences.ambiguity import warn_if_lines_are_words
 from psrf_hmm.sequences.log_columns import is_log_header
 
 HEAD = 2**20  # How many characters at the start of a file decide its format.
 _TITLE_LINES = 5
+_SAMPLED_LINES = 2000
+_FORMAT_OF_SUFFIX = {
+    **dict.fromkeys(("csv", "tsv"), "table"),
+    **dict.fromkeys(("fa", "fasta", "fas", "fna", "faa", "ffn", "afa", "mfa", "a2m", "a3m"), "fasta"),
+    **dict.fromkeys(("fq", "fastq"), "fastq"),
+}
+_RESIDUES = re.compile(r"(?:[^\W\d]|[-*.?~\s])+|\w+")
+_FASTQ = re.compile(r"\s*@.*\n[-.A-Za-z\s]*^[ \t]*\+", re.MULTILINE)
 _XES = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:<[?!].*?)?<(?:\w+:)?log(?:\s+[\w.:]+\s*=|>\s*<)", re.DOTALL)
 
 
@@ -20,17 +29,19 @@ def detect_format(head: str, name: str, alphabet: Alphabet | None, separator: st
     """Return "table", "tokens", "characters", "fasta", "fastq" or "spice", and refuse an ambiguous file."""
     lines = list(filter(None, map(str.strip, head.split("\n"))))
     suffix = name.lower().removesuffix(".gz").rpartition(".")[2]
-    if not lines or separator:
+    if not lines:
         return "tokens"
-    if suffix in ("csv", "tsv"):
-        return "table"
-    if suffix in ("fa", "fasta", "fna", "faa") or _is_fasta(lines):
-        return "fasta"
-    if lines[0][0] == "@" and lines[2:3] and lines[2][0] == "+":
+    if separator is not None:
+        return _separated_format(lines[:_SAMPLED_LINES], separator, suffix in ("csv", "tsv"))
+    if suffix in _FORMAT_OF_SUFFIX:
+        return _FORMAT_OF_SUFFIX[suffix]
+    if lines[0][0] == "@" and _FASTQ.match(head):
         return "fastq"
-    if lines[0].startswith(("[[", '["', "{", "<?xml")):
+    if _is_fasta(lines):
+        return "fasta"
+    if lines[0].startswith(("[[", '["', "{", "<?xml", "CLUSTAL ", "# STOCKHOLM", "#NEXUS")):
         raise InputError(
-            "This looks like JSON or XML. ",
+            "This looks like JSON, XML or an alignment that is not FASTA. ",
             Advice("Load it and use as_sequences", "Write a sequence a line"),
             ", or give ",
             FORMAT,
@@ -48,32 +59,11 @@ def is_xes(head: bytes, name: str) -> bool:
     return name.lower().endswith((".xes", ".xes.gz")) or bool(_XES.match(head))
 
 
-def without_spaces(blocks: Iterable[str]) -> Iterator[str]:
-    """Yield the blocks of a file that was detected as characters, and refuse a space inside a line."""
-    before = ""
-    for block in blocks:
-        text = before + block
-        if " " in text or "\t" in text:
-            for line in text.split("\n"):
-                if len(line.split(maxsplit=1)) > 1:
-                    raise InputError(
-                        "The first lines have no spaces, and a later one has. Say what a symbol is with ",
-                        *TOKENS_OR_CHARACTERS,
-                        ".",
-                    )
-        last = text.rpartition("\n")[2]
-        before = last.rstrip()[-1:] + " " * last[-1:].isspace()
-        yield block
-
-
 def _is_fasta(lines: list[str]) -> bool:
-    start = next((at for at, line in enumerate(lines[:_TITLE_LINES]) if line[0] == ">"), None)
-    if start is None:
-        return False
-    body = [line for line in lines[start:][:FIRST_ROWS] if line[0] not in ">;"]
-    return bool(body) and all(
-        "".join(line.split()).strip("*-.").replace("-", "").isalpha() for line in body[:1]
-    )
+    """Look for a name, perhaps below comments or a title, and then a line of letters or gaps."""
+    lines = [line for line in lines if line[0] not in ";#"]
+    start = next((at for at, line in enumerate(lines[:_TITLE_LINES]) if line[0] == ">"), len(lines))
+    return bool(_RESIDUES.fullmatch(next((line for line in lines[start:] if line[0] != ">"), "")))
 
 
 def _is_spice(lines: list[str], is_whole: bool) -> bool:
@@ -119,6 +109,17 @@ def _is_table(lines: list[str], alphabet: Alphabet | None) -> bool:
     return True
 
 
+def _separated_format(lines: list[str], separator: str, is_csv: bool) -> str:
+    """Say whether the sequences are whole lines, or cells among others."""
+    if not any(separator in line for line in lines):
+        warn(Argument("separator", separator), " is not in the first lines, so each is one symbol. Check it.")
+    rest = [line.replace(separator, "") for line in lines]
+    if any(all(mark in line for line in rest) for mark in ",;\t|") or any(line[0] == '"' for line in lines):
+        return "table"
+    check_rows([steps for line in lines if (steps := steps_of(line, separator))], may_have_header=is_csv)
+    return "tokens"
+
+
 def _line_format(lines: list[str], alphabet: Alphabet | None) -> str:
     if alphabet is not None and " " in alphabet:
         return "characters"
@@ -131,13 +132,19 @@ def _line_format(lines: list[str], alphabet: Alphabet | None) -> str:
                 *TOKENS_OR_CHARACTERS,
                 ".",
             )
+        if not warn_if_separated(lines[:_SAMPLED_LINES], "tokens", alphabet):
+            check_rows([line.split() for line in lines[:_SAMPLED_LINES]], may_have_header=False)
         return "tokens"
     if alphabet is not None:
         is_long = any(len(str(label)) > 1 for label in alphabet if label is not OTHER)
+        warn_if_separated(lines[:_SAMPLED_LINES], "characters", alphabet)
         return "tokens" if is_long else "characters"
     width = max(map(len, lines))
     is_numbers = width <= 3 and all(line.removeprefix("-").isdecimal() for line in lines)
-    if len(lines) > 1 and (width == 1 or (is_numbers and min(map(len, lines)) == 1 and len(lines) > 9)):
+    is_fractions = all(re.fullmatch(r"-?\d+\.\d+", line) for line in lines)
+    if len(lines) > 1 and (
+        width == 1 or is_fractions or (is_numbers and min(map(len, lines)) == 1 and len(lines) > 9)
+    ):
         raise InputError(
             "Each line seems to hold one symbol. For one sequence, give ",
             Argument("format", "long"),
@@ -147,7 +154,8 @@ def _line_format(lines: list[str], alphabet: Alphabet | None) -> str:
             *TOKENS_OR_CHARACTERS,
             ".",
         )
-    warn_if_lines_are_words(lines)
+    if not warn_if_separated(lines[:_SAMPLED_LINES], "characters", None):
+        warn_if_lines_are_words(lines)
     return "characters"
 
 

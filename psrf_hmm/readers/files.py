@@ -17,7 +17,7 @@ import numpy as np
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.limits import check_memory
 from psrf_hmm.readers import fastq, text
-from psrf_hmm.readers.detection import HEAD, detect_format, is_xes, without_spaces
+from psrf_hmm.readers.detection import HEAD, detect_format, is_xes
 from psrf_hmm.readers.labels import Translator, alphabet_of, with_gaps
 from psrf_hmm.readers.npy import read_npy
 from psrf_hmm.readers.options import FORMAT, Options
@@ -204,7 +204,7 @@ def _text_pieces(
         if format == "auto":
             format = detect_format(head, name, alphabet, options.separator)
             if format == "characters" and " " not in (alphabet or ()):
-                blocks = without_spaces(blocks)
+                blocks = text.without_spaces(blocks)
         if format == "table":
             from psrf_hmm.readers.tables.frames import read_table
 

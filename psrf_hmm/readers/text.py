@@ -10,7 +10,7 @@ from psrf_hmm.arrays import Codes, Indices
 from psrf_hmm.errors import Argument, InputError, warn
 from psrf_hmm.limits import check_memory
 from psrf_hmm.readers.labels import with_gaps
-from psrf_hmm.readers.options import FORMAT
+from psrf_hmm.readers.options import FORMAT, TOKENS_OR_CHARACTERS
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.encoding import Run, encode
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
@@ -66,6 +66,24 @@ def read_characters(blocks: Iterable[str]) -> Iterator[Piece]:
         return BREAK.join([*map(str.strip, whole), unfinished.lstrip()])
 
     return _lines(map(run, _recut(blocks, lambda text: max(len(text.rstrip()) - 1, 0))))
+
+
+def without_spaces(blocks: Iterable[str]) -> Iterator[str]:
+    """Yield the blocks of a file that was detected as characters, and refuse a space inside a line."""
+    before = ""
+    for block in blocks:
+        text = before + block
+        if " " in text or "\t" in text:
+            for line in text.split("\n"):
+                if len(line.split(maxsplit=1)) > 1:
+                    raise InputError(
+                        "The first lines have no spaces, and a later one has. Say what a symbol is with ",
+                        *TOKENS_OR_CHARACTERS,
+                        ".",
+                    )
+        last = text.rpartition("\n")[2]
+        before = last.rstrip()[-1:] + " " * last[-1:].isspace()
+        yield block
 
 
 def read_fasta(blocks: Iterable[str], keep_case: bool) -> Iterator[Piece]:
