@@ -16,7 +16,9 @@ import threading
 import time
 from collections.abc import Callable
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -134,15 +136,25 @@ def stopping(options: argparse.Namespace, _: Path) -> None:
                 outcome = "refused"
         rows.append([name, outcome, f"{watch.seconds:.3f}"])
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
-    for delay in (0.05,) if options.quick else (0.3, 1.0, 2.0):
+    large, line = ph.datasets.random_hmm(20 if options.quick else 1000, 20), data.codes[:100_000]
+    calls: dict[str, Callable[[Any], object]] = {
+        "a fit": lambda _: ph.PSR(history_length=2, test_length=2, n_jobs=N_JOBS).fit(data),
+        f"log_prob, {large.n_states} states": large.log_prob,
+        f"decode, {large.n_states} states": large.decode,
+        f"surprise, {large.n_states} states": large.surprise,
+    }
+    for method in (large.log_prob, large.decode, large.surprise):
+        method(line[:10])  # Compiling is not part of the measure.
+    for (name, call), delay in product(calls.items(), (0.05,) if options.quick else (0.3, 1.0, 2.0)):
         timer = threading.Timer(delay, signal.pthread_kill, [threading.main_thread().ident, signal.SIGINT])
         began = time.perf_counter()
         try:
             timer.start()
             while True:
-                ph.PSR(history_length=2, test_length=2, n_jobs=N_JOBS).fit(data)
+                call(line)
         except KeyboardInterrupt:
-            rows.append([f"Ctrl-C after {delay} s", "stopped", f"{time.perf_counter() - began - delay:.3f}"])
+            late = time.perf_counter() - began - delay
+            rows.append([f"Ctrl-C after {delay} s of {name}", "stopped", f"{late:.3f}"])
     print_table(f"On {len(data.codes):,} symbols (target: 1 s)", ["request", "outcome", "s"], rows)
 
 
