@@ -5,12 +5,16 @@ from collections import Counter
 from itertools import chain
 
 from psrf_hmm.errors import Advice, Argument, InputError, warn
+from psrf_hmm.readers.options import Options
 from psrf_hmm.sequences.alphabet import Alphabet
+from psrf_hmm.sequences.ragged import Sequences
 
 _ENOUGH_ROWS = 10
+_SAMPLED_CELLS = 100
 _LONGEST_STEP = 24  # characters, on average
 _MARK_IN_CHARACTERS = re.compile(r"(?<=[^\W_])[\W_]+(?=[^\W_])")
 _MARK_IN_TOKENS = re.compile(r"(?<=\S)\s(?:[^\w\s]+)\s(?=\S)|(?<=\w)(?:[-=]*>+|→)(?=\w)")
+_MARK_IN_CELL = re.compile(r"\w ?([-=]*>+|→) ?\w|\w ?([-|;,/]) ?\w+ ?\2 ?\w")
 _ARROW = re.compile(r"[-=]*>+|[-–→⇒»|/]")
 
 
@@ -45,6 +49,28 @@ def warn_if_separated(lines: list[str], format: str, alphabet: Alphabet | None) 
             ".",
         )
     return is_evident
+
+
+def warn_if_cells_are_separated(sequences: Sequences, options: Options) -> None:
+    """Warn if ``symbol_column`` was read without a separator, and most of its cells seem to need one."""
+    if options.format == "tokens":
+        cells, remedy = (
+            [" ".join(map(str, each)) for each in sequences[:_SAMPLED_CELLS]],
+            Argument("separator", " "),
+        )
+    elif options.format == "auto" and options.for_tables == ["symbol_column"]:
+        cells, remedy = list(map(str, sequences.alphabet)), Argument("format", "long")
+    else:
+        return
+    marks = [found[1] or found[2] for cell in cells if (found := _MARK_IN_CELL.search(cell))]
+    if 2 * len(marks) > len(cells):
+        warn(
+            f"{marks[0]!r} seems to stand between steps in the cells. To split them there, give ",
+            Argument("separator", marks[0]),
+            ". To read them as they are, give ",
+            remedy,
+            ".",
+        )
 
 
 def check_rows(rows: list[list[str]], may_have_header: bool) -> None:

@@ -21,7 +21,7 @@ _FORMAT_OF_SUFFIX = {
     **dict.fromkeys(("fq", "fastq"), "fastq"),
 }
 _RESIDUES = re.compile(r"(?:[^\W\d]|[-*.?~\s])+|\w+")
-_FASTQ = re.compile(r"\s*@.*\n[-.A-Za-z\s]*^[ \t]*\+", re.MULTILINE)
+_FASTQ = re.compile(r"\s*@.*\n(?:[ \t]*+[-.A-Za-z]*+[ \t]*\n)++[ \t]*\+")
 _XES = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:<[?!].*?)?<(?:\w+:)?log(?:\s+[\w.:]+\s*=|>\s*<)", re.DOTALL)
 
 
@@ -35,7 +35,7 @@ def detect_format(head: str, name: str, alphabet: Alphabet | None, separator: st
         return _separated_format(lines[:_SAMPLED_LINES], separator, suffix in ("csv", "tsv"))
     if suffix in _FORMAT_OF_SUFFIX:
         return _FORMAT_OF_SUFFIX[suffix]
-    if lines[0][0] == "@" and _FASTQ.match(head):
+    if _FASTQ.match(head):
         return "fastq"
     if _is_fasta(lines):
         return "fasta"

@@ -17,6 +17,7 @@ import numpy as np
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.limits import check_memory
 from psrf_hmm.readers import fastq, text
+from psrf_hmm.readers.ambiguity import warn_if_cells_are_separated
 from psrf_hmm.readers.detection import HEAD, detect_format, is_xes
 from psrf_hmm.readers.labels import Translator, alphabet_of, with_gaps
 from psrf_hmm.readers.npy import read_npy
@@ -158,6 +159,8 @@ def _pieces(path: Any, options: Options, alphabet: Alphabet | None, n_symbols: i
     is_empty = True
     for piece, continues in _source_pieces(path, options, alphabet, n_symbols):
         if len(piece):
+            if options.symbol_column is not None and options.separator is None:
+                warn_if_cells_are_separated(piece, options)
             is_empty = False
             yield piece, continues
     if is_empty:

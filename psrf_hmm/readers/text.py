@@ -12,6 +12,7 @@ from psrf_hmm.limits import check_memory
 from psrf_hmm.readers.labels import with_gaps
 from psrf_hmm.readers.options import FORMAT, TOKENS_OR_CHARACTERS
 from psrf_hmm.sequences.alphabet import Alphabet
+from psrf_hmm.sequences.ambiguity import warn_if_misspelled
 from psrf_hmm.sequences.encoding import Run, encode
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
 
@@ -46,7 +47,9 @@ def read_separated(blocks: Iterable[str], separator: str) -> Iterator[Piece]:
         lines = text.split("\n")
         return [step or _BLANK for line in lines for step in (*steps_of(line, separator), BREAK)][:-1]
 
-    for piece, continues in _lines(map(run, _recut(blocks, cut))):
+    for at, (piece, continues) in enumerate(_lines(map(run, _recut(blocks, cut)))):
+        if not at:
+            warn_if_misspelled(piece)
         yield with_gaps(piece, frozenset([_BLANK])), continues
 
 
