@@ -8,11 +8,14 @@ _USUAL_NAMES = {
     "id": r"id|caseconceptname|(case|trace|session|user)(id)?|(seq|sequence)id",
     "symbol": r"activity(name)?|conceptname|event|symbol|state|action",
     "order": r"(complete|time)?timestamp|time|date|datetime|step|position",
+    "status": r"activity(name)?|event|symbol|state|status",
+    "begin": r"begin|start|from",
+    "end": r"end|stop|to|until",
 }
 
 
 def usual_column(names: Iterable[Any], role: str) -> list[int]:
-    """Return the columns whose names are usual for the id, the symbol or the order of an event log."""
+    """Return the columns whose names are usual for a role in an event log or a table of spells."""
     plain = (re.sub(r"[\W_]", "", str(name).lower()) for name in names)
     return [place for place, name in enumerate(plain) if re.fullmatch(_USUAL_NAMES[role], name)]
 

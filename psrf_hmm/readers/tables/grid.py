@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from io import StringIO
-from itertools import chain, islice
+from itertools import islice
 from numbers import Integral
 from typing import Any
 
@@ -15,10 +15,13 @@ from psrf_hmm.errors import Argument, InputError
 Rows = dict[int, list[str]]  # The cells of each row that is not blank, by the number of its line.
 
 FIRST_ROWS = 50
+ENOUGH_ROWS = 10  # With fewer rows, columns of symbols may have none in common by chance.
 STRAND = re.compile(r"[A-Za-z]{30,}")  # A cell that holds a whole sequence, as in a table of DNA.
 _SEPARATORS = "\t;,|"
 _LAST_LINE = "end of the table"
 _NAMES_SHOWN = 20
+MONTHS = ("january", "february", "march", "april", "may", "june", "july", "august", "september", "october", "november", "december")
+_COUNTER = re.compile(rf"\d+(st|nd|rd|th)?|(?<![a-z])({'|'.join(f'{name}|{name[:3]}' for name in MONTHS)}|sept)(?![a-z])")
 
 
 def separator_of(head: str) -> str:
@@ -37,10 +40,14 @@ def separator_of(head: str) -> str:
 
 def read_rows(text: str, separator: str) -> Rows:
     """Return the rows without the spaces around their cells and the blank cells at their ends."""
-    reader = csv.reader(chain(StringIO(text), [_LAST_LINE]), delimiter=separator, skipinitialspace=True)
-    rows, line = {}, 1
+    lines = [*StringIO(text), _LAST_LINE]
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    rows, line, width = {}, 1, 0
     try:
         for row in reader:
+            if '"' in lines[line - 1] and reader.line_num < len(lines):
+                _check_quotes(lines[line - 1 : reader.line_num], row, separator, width, line)
+            width = max(width, len(row))
             cells = list(map(str.strip, row))
             while cells and not cells[-1]:
                 cells.pop()
@@ -56,6 +63,35 @@ def read_rows(text: str, separator: str) -> Rows:
     if separator.join(last) != _LAST_LINE:
         raise InputError(f"Row {line} has a quote that is never closed. Close it or remove it.")
     return rows
+
+
+def _check_quotes(lines: list[str], row: list[str], separator: str, width: int, line: int) -> None:
+    """Refuse a row in which a quote has swallowed cells or rows. ``width`` is that of the rows above."""
+    if len(lines) == 1 and (len(row) >= width or separator not in "".join(row)):
+        return
+    try:
+        unspaced = (re.sub(rf'" +(?={re.escape(separator)}|$)', '"', each) for each in lines)
+        list(csv.reader(unspaced, delimiter=separator, skipinitialspace=True, strict=True))
+    except csv.Error:
+        raise InputError(
+            f"Row {line} has a stray quote, which runs on into other cells. Close it or remove it."
+        ) from None
+    # Two stray quotes can pair up. The lines between them are then whole rows, as those of a note are not.
+    in_prose = f"{separator} " not in lines[0].partition('"')[0]
+    needed = max(min(len(row), width if width > 1 else len(row)) - 1, 1)
+    is_row = [each.count(separator) - in_prose * each.count(f"{separator} ") >= needed for each in lines]
+    if lines[0].count(separator) >= needed and any(is_row[1:]):
+        raise InputError(
+            f"Row {line} opens a quote that runs to line {line + len(lines) - 1}, over what look like rows. "
+            "Remove the quote if it is stray, and otherwise the line breaks in that cell."
+        )
+
+
+def series_in(names: Sequence[Any]) -> list[int]:
+    """Return the places of the most names that differ only in a number or a month, if there are several."""
+    shapes = [_COUNTER.sub("#", str(name).strip().casefold()) for name in names]
+    shape, count = max(Counter(filter(lambda each: "#" in each, shapes)).items(), key=lambda pair: pair[1], default=("", 0))
+    return [place for place, each in enumerate(shapes) if each == shape and count > 1]
 
 
 def place_of(column: Any, names: Sequence[Any], option: str) -> int:

@@ -10,21 +10,43 @@ from numpy.typing import NDArray
 
 from psrf_hmm.arrays import Indices
 from psrf_hmm.errors import Argument, InputError
+from psrf_hmm.readers.tables.grid import MONTHS
 
 Keys = NDArray[Any]
 
-_SHORT_DATE = r"^(\d{1,2})[-/.] ?(\d{1,2})[-/.] ?(\d{4}|\d{2})(?!\d),?"
-_CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm])?"
-# Only whole dates are parsed, because the parser would invent a missing year.
-_WHOLE_DATE = r"\d{4}|^\d{1,2}[- ][A-Za-z]{3,9}[- ]\d\d\b"
-_ZONE = r"\d:?\d\d(?:\.\d+)?(?: ?[AaPp][Mm])? ?(?:Z|UTC|GMT)$|(?::|T\d).*[-+]\d\d?(?::?\d\d)?$"
+# Only these shapes are read. A lenient parser would find some date in almost any text.
+_DATES = (
+    r"(?P<year>\d{4})(?:[-/.:] ?(?P<month>\d\d?)(?:[-/.:] ?(?P<day>\d\d?)\.?)?|-?q(?P<quarter>[1-4]))?",
+    r"(?P<first>\d\d?)[-/.] ?(?P<second>\d\d?)[-/.] ?(?P<year>\d{4}|\d\d)",
+    r"(?P<year>\d{4})(?P<month>[01]\d)(?P<day>\d\d)",
+    r"(?P<first>\d\d)(?P<second>\d\d)(?P<year>\d{4})",
+    r"(?P<month>\d\d?)[-/.](?P<year>\d{4})",
+    r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?[-/ ]?(?P<month>[a-z]{3,9})\.?,?[-/ ]?(?P<year>\d{4}|\d\d)",
+    r"(?P<month>[a-z]{3,9})\.?[-/ ]?(?:(?P<day>\d\d?)(?:st|nd|rd|th)?,?[-/ ])?(?P<year>\d{4})",
+    r"(?P<year>\d{4})[-/ ](?P<month>[a-z]{3,9})(?:[-/ ](?P<day>\d\d?))?",
+)
+_CLOCK = (
+    r"(?P<hour>\d\d?)(?:(?:(?P<colon>:)|(?<=\d\d))(?P<minute>\d\d)(?:(?(colon):)(?P<seconds>\d\d(?:[.,]\d+)?))?)?"
+    r"(?: ?(?P<half>[ap])\.?m\.?)?"
+    r"(?(minute) ?(?P<zone>z|utc|gmt|(?:utc|gmt)?(?P<east>[-+]\d\d?)(?::?(?P<east_minutes>\d\d))?(?: utc)?)?)"
+)
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+_SHAPES = [
+    *(re.compile(rf"{_WEEKDAY}{date}(?:(?:t|,? (?:at )?|(?<=\d{{4}}):){_CLOCK})?") for date in _DATES),
+    re.compile(rf"{_WEEKDAY}(?P<month>[a-z]{{3}}) (?P<day>\d\d?) {_CLOCK} (?P<year>\d{{4}})"),  # As ctime writes.
+]
+_ISO = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?"
+_ONLY_CLOCK = r"\d\d?:\d\d.*"
+_NUMBER_OR_DATE = r"\d\d?\.(?:19|20)\d\d|[0-3]\d[0-3]\d(?:19|20)\d\d"
+_MONTH_OF = {name[:size]: at for at, name in enumerate(MONTHS, 1) for size in (3, 4, 9)}
+_WIDEST_SHORT_YEARS = 70  # Years of two digits that lie further apart may rather be of one century.
 _LAST_SHORT_YEAR = 68  # As in strptime, 68 is 2068 and 69 is 1969.
 _SAY_DATE_ORDER = (
     "Say which, as in ",
     Argument("date_format", "%d/%m/%Y %H:%M"),
     " or ",
     Argument("date_format", "%m/%d/%Y"),
-    ".",
+    ", and write years with four digits.",
 )
 
 
@@ -45,12 +67,14 @@ def event_order(cases: Indices, times: pd.Series, date_format: str | None, decim
     if date_format is not None:
         readings = {date_format: _instants(distinct, date_format)}
     else:
-        readings = _number_readings(distinct, decimal_comma) or _date_readings(distinct)
+        readings = number_readings(distinct, decimal_comma) or _date_readings(distinct)
+        if distinct.str.fullmatch(_NUMBER_OR_DATE).all():
+            readings |= _date_readings(distinct)
     complete = {name: keys for name, keys in readings.items() if keys.notna().all()}
     if not complete:
         nearest = min(readings.values(), key=lambda keys: keys.isna().sum())
         raise InputError(
-            f"{_cell(distinct, int(nearest.isna().argmax()))} is not a number or a time like the others. "
+            f"{cell_at(distinct, int(nearest.isna().argmax()))} is not a number or a time like the others. "
             "Correct it, or say how times are written, as in ",
             Argument("date_format", "%d/%m/%Y %H:%M"),
             ".",
@@ -58,20 +82,21 @@ def event_order(cases: Indices, times: pd.Series, date_format: str | None, decim
     orders = [np.lexsort((pd.factorize(keys, sort=True)[0][places], cases)) for keys in complete.values()]
     for other in orders[1:]:
         if (differs := other != orders[0]).any():
-            are_dates = "the day first" in complete or "the month first" in complete
+            are_dates = not all("decimal" in name for name in complete)
             raise InputError(
-                f"{_cell(texts, orders[0][differs.argmax()])} is ambiguous: it could have "
+                f"{cell_at(texts, orders[0][differs.argmax()])} is ambiguous: it could have "
                 f"{' or '.join(complete)}, and the order of events depends on which. ",
                 *(_SAY_DATE_ORDER if are_dates else ["Write the numbers without separators of thousands."]),
             )
     return orders[0]
 
 
-def _cell(texts: pd.Series, place: int) -> str:
+def cell_at(texts: pd.Series, place: int) -> str:
+    """Name a cell, for the start of a message."""
     return f"In row {texts.index[place]}, {texts.iloc[place][:40]!r} in the column {texts.name!r}"
 
 
-def _number_readings(texts: pd.Series, decimal_comma: bool) -> dict[str, pd.Series]:
+def number_readings(texts: pd.Series, decimal_comma: bool) -> dict[str, pd.Series]:
     """Return the readings as numbers, or none if most texts are not numbers."""
     if not decimal_comma and (plain := pd.to_numeric(texts, errors="coerce")).notna().all():
         return {"a decimal point": plain}
@@ -87,42 +112,60 @@ def _number_readings(texts: pd.Series, decimal_comma: bool) -> dict[str, pd.Seri
 
 
 def _date_readings(texts: pd.Series) -> dict[str, pd.Series]:
-    has_zone = texts.str.contains(_ZONE)
-    if has_zone.any() and not has_zone.all():
-        raise InputError(
-            f"{_cell(texts, int(has_zone.argmin()))} has no time zone, and others have one. Give every time "
-            "its offset, such as +01:00."
-        )
-    if texts.str.fullmatch(_CLOCK).all():
-        return {"a clock": _dates("2000-01-01 " + texts)}
-    # Parsers read GMT+2 as POSIX does, two hours behind, where people mean two hours ahead.
-    texts = texts.str.replace(r"(?:UTC|GMT)(?=[-+]\d)", "", regex=True)
-    if not texts.str.match(_SHORT_DATE).any():
-        return {"a date": _dates(texts)}
+    """Return each way to read the texts as times. A text of no known shape gives NaT."""
+    if texts.str.fullmatch(_ISO).all() or texts.str.fullmatch(_ISO + r"(?<=:\d\d)(?:Z|[-+]\d\d:\d\d)").all():
+        return {"a date": _instants(texts, "ISO8601")}
+    on_day = "2000-01-01 " * bool(texts.str.fullmatch(_ONLY_CLOCK).all())
+    fields = [_fields(on_day + text) for text in texts]
+    if any("zone" in each for each in fields):
+        for place, each in enumerate(fields):
+            if each and "zone" not in each:
+                raise InputError(
+                    f"{cell_at(texts, place)} has no time zone, and others have one. Give every time its "
+                    "offset, such as +01:00."
+                )
+    orders = {"a date": ("year", "month", "day")}
+    if any("first" in each for each in fields):
+        orders = {"the day first": ("year", "second", "first"), "the month first": ("year", "first", "second")}
+        if texts.str.match(r"\d\d[-/.]\d\d[-/.]\d\d(?!\d)").all():
+            orders["the year first"] = ("first", "second", "year")
 
-    def reading(year: int, month: int, day: int) -> pd.Series:
-        def iso(date: re.Match[str]) -> str:
-            number = int(date[year])
-            if len(date[year]) <= 2:
-                number += 2000 if number <= _LAST_SHORT_YEAR else 1900
-            return f"{number}-{date[month]:0>2}-{date[day]:0>2}"
+    def reading(order: tuple[str, ...], last_short_year: int) -> pd.Series:
+        written = [_iso(each, order, last_short_year) for each in fields]
+        return _instants(pd.Series(written, texts.index, object), "ISO8601")
 
-        return _dates(texts.str.replace(_SHORT_DATE, iso, regex=True))
-
-    readings = {"the day first": reading(3, 2, 1), "the month first": reading(3, 1, 2)}
-    if texts.str.match(r"\d\d[-/.]\d\d[-/.]\d\d(?!\d)").all():
-        readings["the year first"] = reading(1, 2, 3)
+    readings = {name: reading(order, _LAST_SHORT_YEAR) for name, order in orders.items()}
+    for name, order in orders.items():
+        if np.ptp(readings[name].dt.year.to_numpy()) > _WIDEST_SHORT_YEARS:
+            readings[f"{name} in the 1900s"] = reading(order, -1)
     return readings
 
 
-def _dates(texts: pd.Series) -> pd.Series:
-    """Read dates that have the year first or name the month. Others give NaT."""
-    texts = texts.where(texts.str.contains(_WHOLE_DATE))
-    instants = _instants(texts, "ISO8601")
-    if instants.notna().all():
-        return instants
-    # The lenient parser would swap a month past 12 with the day.
-    return _instants(texts.mask(texts.str.match(r"\d{4}[-/.](?:1[3-9]|[2-9]\d)", na=False)), "mixed")
+def _fields(text: str) -> dict[str, str]:
+    text = " ".join(text.lower().split())
+    found = next(filter(None, (shape.fullmatch(text) for shape in _SHAPES)), None)
+    fields = {name: value for name, value in found.groupdict().items() if value} if found else {}
+    # A clock follows only a whole date, so that no part of a date can pass for an hour.
+    return {} if "hour" in fields and fields.keys().isdisjoint(("day", "first")) else fields
+
+
+def _iso(fields: dict[str, str], order: tuple[str, ...], last_short_year: int) -> str | None:
+    """Write a time as ISO 8601 does. ``order`` names the year, month and day of a date like 01/02/03."""
+    year, month, day = (fields.get(name, "1") for name in (order if "first" in fields else ("year", "month", "day")))
+    if "quarter" in fields:
+        month = str(3 * int(fields["quarter"]) - 2)
+    hour = int(fields.get("hour", 0))
+    if not fields or (fields.get("half") == "a" and hour > 12) or ("half" in fields and hour > 23):
+        return None
+    if "half" in fields:
+        hour = hour % 12 + 12 * (fields["half"] == "p")
+    if len(year) == 2:
+        year = ("20" if int(year) <= last_short_year else "19") + year
+    east = fields.get("east", "+0")
+    return (
+        f"{year}-{_MONTH_OF.get(month, month):0>2}-{day:0>2}T{hour:02}:{fields.get('minute', '00')}:"
+        f"{fields.get('seconds', '00').replace(',', '.')}{east[0]}{east[1:]:0>2}:{fields.get('east_minutes', '00')}"
+    )
 
 
 def _instants(texts: pd.Series, date_format: str) -> pd.Series:

@@ -1,0 +1,77 @@
+"""Reading a long table, which has an event a row."""
+
+import re
+from collections import Counter
+from dataclasses import replace
+from itertools import chain, islice
+from typing import Any
+from unicodedata import normalize
+
+import numpy as np
+import pandas as pd
+
+from psrf_hmm.arrays import Codes
+from psrf_hmm.errors import Argument, InputError, warn
+from psrf_hmm.limits import check_memory
+from psrf_hmm.readers.labels import with_gaps
+from psrf_hmm.readers.options import LOG_COLUMNS, TOKENS_OR_CHARACTERS, Options
+from psrf_hmm.readers.tables import grid
+from psrf_hmm.readers.tables.grid import Rows, listed, place_of, places_of
+from psrf_hmm.readers.tables.times import event_order
+from psrf_hmm.sequences.alphabet import GAP, plain_label
+from psrf_hmm.sequences.ambiguity import warn_if_misspelled
+from psrf_hmm.sequences.log_columns import is_log_header, usual_column
+from psrf_hmm.sequences.ragged import Sequences, offsets_of, without_padding
+
+from psrf_hmm.readers.tables.cells import encoded, filled_rows, symbols_of, weights_of
+from psrf_hmm.readers.tables.spells import spells_hint
+
+
+def read_events(frame: pd.DataFrame, options: Options, decimal_comma: bool) -> Sequences:
+    """Read a sequence for each id, in the order of time."""
+    names = list(frame)
+    given = {"id": options.id_column, "symbol": options.symbol_column, "order": options.order_column}
+    places = {
+        role: place_of(name, names, f"{role}_column") for role, name in given.items() if name is not None
+    }
+    if len(names) == 1:
+        places.setdefault("symbol", 0)
+    if "symbol" not in places:
+        for role in [role for role in given if role not in places]:
+            usual = [place for place in usual_column(names, role) if place not in places.values()]
+            if len(usual) == 1:
+                places[role] = usual[0]
+            elif usual or role != "order" or len(names) > 2 + (options.weight_column is not None):
+                raise InputError(
+                    f"Say which of the columns {listed(names)} hold the events, with ",
+                    Argument("id_column", ...),
+                    ", ",
+                    Argument("symbol_column", ...),
+                    " and, unless the rows are in order, ",
+                    Argument("order_column", ...),
+                    ".",
+                    *spells_hint(names),
+                )
+    if len(set(places.values())) < len(places):
+        raise InputError(
+            *LOG_COLUMNS,
+            " must be different columns.",
+        )
+    if options.date_format is not None and "order" not in places:
+        raise InputError(
+            Argument("date_format", ...),
+            " says how to read ",
+            Argument("order_column", ...),
+            ". Give that too.",
+        )
+    frame = filled_rows(frame, [place for role, place in places.items() if role != "symbol"])
+    cases = np.zeros(len(frame), np.int64)
+    if "id" in places:
+        cases[:] = encoded(frame.iloc[:, places["id"]]).codes
+    if "order" in places:
+        order = event_order(cases, frame.iloc[:, places["order"]], options.date_format, decimal_comma)
+    else:
+        order = np.argsort(cases, kind="stable")
+    symbols = symbols_of(frame.iloc[:, places["symbol"]], options)
+    weights = weights_of(frame, cases, options, decimal_comma)
+    return Sequences(symbols.codes[order], offsets_of(np.bincount(cases)), symbols.alphabet, weights=weights)
