@@ -16,13 +16,16 @@ class Layout(NamedTuple):
         Option(
             "--format",
             metavar="NAME",
-            help="tokens, characters, fasta, fastq, spice, long, wide, xes or npy.",
+            help="tokens, characters, fasta, fastq, spice, long, wide, spells, xes or npy.",
         ),
     ] = None
     separator: Annotated[str | None, Option(metavar="TEXT", help="Stands between steps, as in a>b.")] = None
     id_column: Annotated[str | None, Option(metavar="NAME", help="Says which sequence a row is of.")] = None
     symbol_column: Annotated[str | None, Option(metavar="NAME", help="Holds the symbols.")] = None
     order_column: Annotated[str | None, Option(metavar="NAME", help="Holds times or numbers to sort by.")] = (
+        None
+    )
+    weight_column: Annotated[str | None, Option(metavar="NAME", help="Weights each sequence in a fit.")] = (
         None
     )
     columns: Annotated[str | None, Option(metavar="NAMES", help="A row's steps: FIRST:LAST or A,B,C.")] = None

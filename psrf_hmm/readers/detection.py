@@ -7,6 +7,7 @@ from psrf_hmm.errors import Advice, Argument, InputError, warn
 from psrf_hmm.readers.ambiguity import check_rows, warn_if_separated
 from psrf_hmm.readers.options import FORMAT, TOKENS_OR_CHARACTERS
 from psrf_hmm.readers.tables.grid import FIRST_ROWS, STRAND, separator_of
+from psrf_hmm.readers.tables.lookalikes import has_numbered_header, refuse_ids, refuse_marks
 from psrf_hmm.readers.text import steps_of
 from psrf_hmm.sequences.alphabet import OTHER, Alphabet
 from psrf_hmm.sequences.ambiguity import warn_if_lines_are_words
@@ -33,6 +34,7 @@ def detect_format(head: str, name: str, alphabet: Alphabet | None, separator: st
         return "tokens"
     if separator is not None:
         return _separated_format(lines[:_SAMPLED_LINES], separator, suffix in ("csv", "tsv"))
+    refuse_marks(lines[:FIRST_ROWS])
     if suffix in _FORMAT_OF_SUFFIX:
         return _FORMAT_OF_SUFFIX[suffix]
     if _FASTQ.match(head):
@@ -49,8 +51,9 @@ def detect_format(head: str, name: str, alphabet: Alphabet | None, separator: st
         )
     if _is_spice(lines, is_whole=len(head) < HEAD):
         return "spice"
-    if _is_table(lines[:FIRST_ROWS], alphabet):
+    if _is_table(lines[:FIRST_ROWS], alphabet) or has_numbered_header(lines[:FIRST_ROWS]):
         return "table"
+    refuse_ids(lines[:FIRST_ROWS], alphabet)
     return _line_format(lines, alphabet)
 
 

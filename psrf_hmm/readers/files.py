@@ -40,6 +40,7 @@ def read_sequences(
     id_column: Any = None,
     symbol_column: Any = None,
     order_column: Any = None,
+    weight_column: Any = None,
     columns: Any = None,
     header: bool | None = None,
     date_format: str | None = None,
@@ -53,7 +54,8 @@ def read_sequences(
     Parameters
     ----------
     path : str, path or DataFrame
-    format : {"auto", "tokens", "characters", "fasta", "fastq", "spice", "long", "wide", "xes", "npy"}
+    format : str
+        "auto", "tokens", "characters", "fasta", "fastq", "spice", "long", "wide", "spells", "xes" or "npy".
         Tokens and characters have a sequence a line, a long table an event a row, and a wide table a
         sequence a row. "auto" refuses a file that could be read in two ways.
     separator : str, optional
@@ -61,8 +63,11 @@ def read_sequences(
     id_column, symbol_column, order_column : str or int, optional
         A long table's columns, by name or by place from 0. Given ``symbol_column`` alone, the table is one
         sequence in the order of its rows. With tokens or characters, each of its cells is a sequence.
+    weight_column : str or int, optional
+        Holds how many times each sequence counts. It becomes ``Sequences.weights``, which ``fit`` uses.
     columns : list, slice or str, optional
-        A wide table's steps: a list, or ``"first:last"`` with both ends included.
+        A wide table's steps: a list, or ``"first:last"`` with both ends included. With "spells", whose
+        rows say how long a symbol lasts, the columns of the begin and the end.
     header : bool, optional
         Whether a row of the file names the columns. It is needed only where the file does not show it.
     date_format : str, optional
@@ -94,6 +99,7 @@ def read_sequences(
         date_format,
         _spellings(missing),
         separator=separator,
+        weight_column=weight_column,
     )
     known = None if alphabet is None else Alphabet(alphabet)
     translate = None if known is None else Translator(known)
@@ -203,7 +209,9 @@ def _text_pieces(
         blocks: Iterable[str] = chain(
             (head[at : at + n_symbols] for at in starts), iter(partial(_read, file, n_symbols), "")
         )
-        format = "table" if options.for_tables or options.format in ("long", "wide") else options.format
+        format = (
+            "table" if options.for_tables or options.format in ("long", "wide", "spells") else options.format
+        )
         if format == "auto":
             format = detect_format(head, name, alphabet, options.separator)
             if format == "characters" and " " not in (alphabet or ()):

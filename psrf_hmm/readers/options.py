@@ -5,7 +5,7 @@ from typing import Any
 
 from psrf_hmm.errors import Argument, InputError, Part
 
-FORMATS = ("auto", "tokens", "characters", "fasta", "fastq", "spice", "long", "wide", "xes", "npy")
+FORMATS = ("auto", "tokens", "characters", "fasta", "fastq", "spice", "long", "wide", "spells", "xes", "npy")
 # Parts of messages that several readers share.
 FORMAT = Argument("format", ...)
 TOKENS_OR_CHARACTERS: tuple[Part, ...] = (
@@ -24,12 +24,13 @@ LOG_COLUMNS: tuple[Part, ...] = (
 _LONG = ("auto", "long", "xes")
 _CELLS = ("tokens", "characters")
 _FORMATS_OF = {
-    "id_column": (*_LONG, "wide"),
-    "symbol_column": (*_LONG, *_CELLS),
+    "id_column": (*_LONG, "wide", "spells"),
+    "symbol_column": (*_LONG, "spells", *_CELLS),
     "order_column": _LONG,
     "date_format": _LONG,
-    "columns": ("auto", "wide"),
-    "header": ("auto", "long", "wide", *_CELLS),
+    "weight_column": (*_LONG, "wide", "spells", *_CELLS),
+    "columns": ("auto", "wide", "spells"),
+    "header": ("auto", "long", "wide", "spells", *_CELLS),
 }
 
 
@@ -46,6 +47,7 @@ class Options:
     date_format: str | None = None
     missing: frozenset[str] = frozenset()
     separator: str | None = None
+    weight_column: Any = None
 
     def __post_init__(self) -> None:
         if self.format not in FORMATS:
@@ -69,7 +71,7 @@ class Options:
                     Argument("format", self.format),
                     ". Leave one out.",
                 )
-            if self.columns is not None and "wide" not in _FORMATS_OF[name]:
+            if self.columns is not None and self.format != "spells" and "wide" not in _FORMATS_OF[name]:
                 raise InputError(
                     Argument("columns", ...),
                     " is for wide tables, and ",

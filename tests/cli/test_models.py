@@ -45,6 +45,15 @@ def test_fit_saves_what_the_library_would_learn(run, flags, learner):
     assert run.json("inspect", "model")["alphabet"][:3] == ["a", "b", "c"]
 
 
+@pytest.mark.parametrize(("name", "learner"), [("PSR", ph.PSR), ("n-gram", ph.NGram)])
+def test_a_column_of_weights_reaches_the_fit(run, name, learner):
+    Path("wide.csv").write_text("t1,t2,t3,w\na,a,b,15\nb,b,a,0.25\na,b,b,2.75\n")
+    run("fit", "wide.csv", "-o", "model", "--learner", name, "--weight-column=w")
+    rows = [list("aab"), list("bba"), list("abb")]
+    expected = learner(random_state=0).fit(rows, sample_weight=[15, 0.25, 2.75])
+    assert ph.load("model").log_prob(rows) == pytest.approx(expected.log_prob(rows))
+
+
 def test_tables_are_read_by_their_columns(run, saved):
     hmm = saved("abc")
     Path("long.csv").write_text("who;what;when\nx;b;2\ny;c;1\nx;a;1\n")

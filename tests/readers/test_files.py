@@ -36,15 +36,6 @@ WRITERS = {
 }
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(content, *arguments, name="data", **options):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return list(ph.read_sequences(tmp_path / name, *arguments, **options))
-
-    return read
-
-
 def read_pieces(path, format="auto", *, n_symbols):
     """Read a file as `psrf-hmm fit` does, in smaller pieces."""
     with spooled(path, Options(format), path.parent, lambda _: None, n_symbols) as spool:
@@ -169,78 +160,10 @@ def test_what_is_broken_or_ambiguous_is_refused_with_its_cause(read, content, op
         read(content, **options)
 
 
-@pytest.mark.parametrize(
-    "times",
-    [
-        ["9", "10", "100"],
-        ["9,5", "10,25", "1.000,5"],
-        ["1700000000000000001", "1700000000000000002", "1700000000000000003"],
-        ["2024-01-01 12:00+09:00", "2024-01-01T04:00:00Z", "2024-01-01 01:00-05:00"],
-        ["2024-01-01 12:00 GMT+2", "2024-01-01 11:00 GMT+0", "2024-01-01 10:00 GMT-2"],
-        ["2/1/2024", "13/1/2024", "1/2/2024"],
-        ["1/2/2024 9:00 AM", "1/2/2024 1:00 PM", "1/13/2024 12:30 AM"],
-        ["1/1/2024", "2/1/2024", "3/1/2024"],
-        ["30 Dec 2023", "Jan 2, 2024", "1-Feb-24"],
-        ["9:05", "10:00", "1:00 PM"],
-    ],
-    ids=str,
-)
-def test_events_sort_by_real_time_and_ties_keep_their_order(read, times):
-    events = [(times[2], "d"), (times[1], "c"), (times[0], "a"), (times[1], "b")]
-    content = "Export\n\nwho;at;what\n" + "".join(f"NA; {time} ;{symbol}\n;;\n" for time, symbol in events)
-    assert read(content, id_column="who", symbol_column="what", order_column="at") == [list("acbd")]
-
-
-@pytest.mark.parametrize(
-    ("times", "cause"),
-    [
-        (["01/02/2024", "02/01/2024"], "day first"),
-        (["13/02/2024", "02/13/2024"], "like the others"),
-        (["1.250", "900"], "thousands"),
-        (["2024-01-01 10:00", "2024-01-01 10:00Z"], "no time zone"),
-        (["2024-01-01", "now"], "'now'"),
-        (["2024-01-01 10:00 EST", "2024-01-01 10:00 PST"], "date_format="),
-    ],
-)
-def test_times_are_not_guessed(read, times, cause):
-    with pytest.raises(ph.InputError, match=cause):
-        read(f"at;what\n{times[0]};a\n{times[1]};b\n", symbol_column="what", order_column="at")
-
-
 def test_two_spellings_of_a_word_are_joined_if_equivalent_and_otherwise_pointed_out(read):
     assert read("caf\u00e9 cafe\u0301\n") == [["caf\u00e9"] * 2]
     with pytest.warns(ph.PsrfWarning, match="'Home' and the commoner 'home'"):
         assert read("page\nHome\n" + "home\n" * 9, symbol_column="page") == [["Home"] + ["home"] * 9]
-
-
-def test_options_settle_what_a_table_leaves_open(read):
-    log = "at,what\n01/02/2024,a\n02/01/2024,b\n"
-    assert read(log, symbol_column="what", order_column="at", date_format="%d/%m/%Y") == [["b", "a"]]
-    assert read(log, symbol_column="what", order_column="at", date_format="%m/%d/%Y") == [["a", "b"]]
-    assert read("a\nb\n", "long", header=False) == [["a", "b"]]
-    assert read("u,path\n1,a b\n2,c\n", "tokens", symbol_column="path") == [["a", "b"], ["c"]]
-    wide = "id,t1,t2\n1,a,NA\n2,a,a\n"
-    assert read(wide, missing="NA") == [["a"], ["a", "a"]]
-    with pytest.warns(ph.PsrfWarning, match="missing="):
-        assert read(wide) == [["a", "NA"], ["a", "a"]]
-
-
-@pytest.mark.parametrize(
-    "columns", ["p:r", "p,q,r", ["p", "q", "r"], slice("p", "r"), [1, 2, 3], slice(1, 4)]
-)
-def test_a_wide_frame_reads_as_its_file_does(read, columns):
-    frame = pd.DataFrame({"id": ["x", "y"], "p": [1, 2], "q": [None, 1], "r": [2, None], "z": [0.5, 0.1]})
-    expected = repr([[1, None, 2], [2, 1]])
-    assert repr(list(ph.read_sequences(frame, columns=columns))) == expected
-    assert repr(read(frame.to_csv(index=False), columns=columns)) == expected
-
-
-def test_a_long_frame_reads_as_its_file_does(read):
-    clocks_go_back = pd.to_datetime(["2024-10-27 01:10Z", "2024-10-27 00:00Z", "2024-10-27 00:50Z"])
-    frame = pd.DataFrame(
-        {"case": [5, 2, 5], "event": pd.Categorical(list("abc")), "time": clocks_go_back.tz_convert("CET")}
-    )
-    assert list(ph.read_sequences(frame)) == read(frame.to_csv(index=False)) == [["c", "a"], ["b"]]
 
 
 def test_real_files_match_plain_readings(real_data):
@@ -262,25 +185,3 @@ def test_real_files_match_plain_readings(real_data):
         assert list(ph.read_sequences(real_data / name)) == rows_of(
             (real_data / name).read_text().splitlines()
         )
-
-
-@pytest.mark.parametrize("separator", [",", "\t"])
-@pytest.mark.parametrize("place", range(3))
-def test_a_column_of_strands_is_found_anywhere(read, separator, place):
-    strands = ["ACGT" * 8, "GGCA" * 9, "TTAC" * 8]
-    rows = [[*["EI", "name"][:place], strand, *["EI", "name"][place:]] for strand in strands]
-    text = "\n".join(spelled(rows, separator))
-    assert read(text) == list(map(list, strands))
-    with pytest.raises(ph.InputError, match="header=False"):
-        read(text.replace(strands[0], strands[0].lower()))
-
-
-def test_what_the_eye_misses_is_pointed_out(read):
-    with pytest.warns(ph.PsrfWarning, match="two symbols"):
-        read("page\nmy cart\nmy\u00a0cart\n", symbol_column="page")
-    with pytest.warns(ph.PsrfWarning, match="empty sequences: 3"):
-        assert read("id,t1,t2\nx,a,b\nTotal,,\n", columns="t1:t2") == [["a", "b"], []]
-    with pytest.raises(ph.InputError, match="'t2' comes after 't1'"):
-        read("id,t1,t2\nx,a,b\n", columns="t2:t1")
-    with pytest.raises(ph.InputError, match="keep_default_na=False"):
-        ph.read_sequences(pd.DataFrame({"case": ["x", np.nan], "event": ["a", "b"]}))

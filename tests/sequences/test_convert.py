@@ -139,3 +139,9 @@ def test_a_history_is_one_sequence_and_tests_are_many():
     assert as_strings([[0], [1], []], [1, 0]) == [(1,), (0,), ()]
     with pytest.raises(ph.InputError, match="gap"):
         as_strings([[0, None]], [0])
+
+
+@pytest.mark.parametrize("part", [float("nan"), np.float32("nan"), (1, float("nan"))])
+def test_nan_inside_a_tuple_is_refused(part):
+    with pytest.raises(ph.InputError, match="missing part"):
+        ph.as_sequences([[(0, 1), (0, part), (1, 1)]])

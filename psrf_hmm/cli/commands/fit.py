@@ -53,7 +53,8 @@ def fit(
         return build(name, settings, alphabet, None, unknown=unknown, n_jobs=jobs, random_state=seed)
 
     with working_on(f"Fitting {name}"):
-        if is_spectral and (layout.given() or read_sample(file) is None):
+        # A spool keeps no weights. Only a table has them, and a table is held whole anyway.
+        if is_spectral and layout.weight_column is None and (layout.given() or read_sample(file) is None):
             from psrf_hmm.cli.streaming import fit_streaming
 
             model, facts = fit_streaming(file, layout, terminates, learner_for, rank, output.parent)

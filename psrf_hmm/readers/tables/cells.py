@@ -1,32 +1,20 @@
 """Reading the cells of a table as symbols, ids and weights."""
 
-import re
-from collections import Counter
-from dataclasses import replace
-from itertools import chain, islice
+from collections.abc import Iterable
 from typing import Any
-from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
 
-from psrf_hmm.arrays import Codes
-from psrf_hmm.errors import Argument, InputError, warn
-from psrf_hmm.limits import check_memory
-from psrf_hmm.readers.labels import with_gaps
-from psrf_hmm.readers.options import LOG_COLUMNS, TOKENS_OR_CHARACTERS, Options
-from psrf_hmm.readers.tables import grid
-from psrf_hmm.readers.tables.grid import Rows, listed, place_of, places_of
-from psrf_hmm.readers.tables.times import event_order
-from psrf_hmm.sequences.alphabet import GAP, plain_label
-from psrf_hmm.sequences.ambiguity import warn_if_misspelled
-from psrf_hmm.sequences.log_columns import is_log_header, usual_column
-from psrf_hmm.sequences.ragged import Sequences, offsets_of, without_padding
-
-from collections.abc import Iterable
 from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.errors import Argument, InputError
+from psrf_hmm.readers.labels import with_gaps
+from psrf_hmm.readers.options import Options
+from psrf_hmm.readers.tables.grid import place_of
 from psrf_hmm.readers.tables.times import cell_at, number_readings
-from psrf_hmm.sequences.alphabet import check_parts
+from psrf_hmm.sequences.alphabet import GAP, check_parts, plain_label
+from psrf_hmm.sequences.ambiguity import warn_if_misspelled
+from psrf_hmm.sequences.ragged import Sequences
 
 _LOST_NA = " pandas reads a name such as NA as blank, unless read_csv is given keep_default_na=False."
 
@@ -70,7 +58,8 @@ def filled_rows(frame: pd.DataFrame, places: Iterable[int]) -> pd.DataFrame:
                 raise InputError(
                     f"Row {frame.index[row]} has nothing in the column {frame.columns[place]!r}. Fill it in, "
                     "or remove the row if it is a note or a total."
-                    + _LOST_NA * bool(pd.isna(frame.iloc[row, place]))
+                    + _LOST_NA
+                    * bool(pd.isna(frame.iloc[row, place]))
                 )
             is_blank[row] = True
     return frame[~is_blank]
@@ -83,7 +72,9 @@ def numbers_of(column: pd.Series, decimal_comma: bool) -> Floats:
     readings = readings or [pd.to_numeric(texts, errors="coerce").to_numpy(float)]
     numbers, *others = sorted(readings, key=lambda each: np.isnan(each).sum())
     if not (is_number := np.isfinite(numbers)).all():
-        raise InputError(f"{cell_at(texts, int(is_number.argmin()))} is not a number like the others. Correct it.")
+        raise InputError(
+            f"{cell_at(texts, int(is_number.argmin()))} is not a number like the others. Correct it."
+        )
     for other in others:
         if not np.isnan(other).any() and (differs := other != numbers).any():
             raise InputError(

@@ -1,30 +1,16 @@
 """Reading a long table, which has an event a row."""
 
-import re
-from collections import Counter
-from dataclasses import replace
-from itertools import chain, islice
-from typing import Any
-from unicodedata import normalize
-
 import numpy as np
 import pandas as pd
 
-from psrf_hmm.arrays import Codes
-from psrf_hmm.errors import Argument, InputError, warn
-from psrf_hmm.limits import check_memory
-from psrf_hmm.readers.labels import with_gaps
-from psrf_hmm.readers.options import LOG_COLUMNS, TOKENS_OR_CHARACTERS, Options
-from psrf_hmm.readers.tables import grid
-from psrf_hmm.readers.tables.grid import Rows, listed, place_of, places_of
-from psrf_hmm.readers.tables.times import event_order
-from psrf_hmm.sequences.alphabet import GAP, plain_label
-from psrf_hmm.sequences.ambiguity import warn_if_misspelled
-from psrf_hmm.sequences.log_columns import is_log_header, usual_column
-from psrf_hmm.sequences.ragged import Sequences, offsets_of, without_padding
-
+from psrf_hmm.errors import Argument, InputError
+from psrf_hmm.readers.options import LOG_COLUMNS, Options
 from psrf_hmm.readers.tables.cells import encoded, filled_rows, symbols_of, weights_of
+from psrf_hmm.readers.tables.grid import listed, place_of
 from psrf_hmm.readers.tables.spells import spells_hint
+from psrf_hmm.readers.tables.times import event_order
+from psrf_hmm.sequences.log_columns import usual_column
+from psrf_hmm.sequences.ragged import Sequences, offsets_of
 
 
 def read_events(frame: pd.DataFrame, options: Options, decimal_comma: bool) -> Sequences:

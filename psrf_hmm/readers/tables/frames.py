@@ -10,22 +10,19 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 
-from psrf_hmm.arrays import Codes
-from psrf_hmm.errors import Argument, InputError, warn
+from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.limits import check_memory
 from psrf_hmm.readers.labels import with_gaps
-from psrf_hmm.readers.options import LOG_COLUMNS, TOKENS_OR_CHARACTERS, Options
+from psrf_hmm.readers.options import Options
 from psrf_hmm.readers.tables import grid
-from psrf_hmm.readers.tables.grid import Rows, listed, place_of, places_of
-from psrf_hmm.readers.text import steps_of
-from psrf_hmm.readers.tables.cells import encoded, filled_rows, symbols_of, weights_of
+from psrf_hmm.readers.tables.cells import encoded, weights_of
 from psrf_hmm.readers.tables.events import read_events
+from psrf_hmm.readers.tables.grid import Rows, listed, place_of, places_of
 from psrf_hmm.readers.tables.spells import read_spells
 from psrf_hmm.readers.tables.wide import read_wide
-from psrf_hmm.sequences.alphabet import GAP, plain_label
-from psrf_hmm.sequences.ambiguity import warn_if_misspelled
+from psrf_hmm.readers.text import steps_of
 from psrf_hmm.sequences.log_columns import is_log_header, usual_column
-from psrf_hmm.sequences.ragged import Sequences, offsets_of, without_padding
+from psrf_hmm.sequences.ragged import Sequences, offsets_of
 
 _SAMPLED_ROWS = 2000
 _BYTES_PER_CELL = 48
@@ -34,7 +31,11 @@ _BYTES_PER_CELL = 48
 def read_table(text: str, options: Options) -> Sequences:
     """Read the text of a table."""
     separator = grid.separator_of(text[: 2**20])
-    if separator == " " and options.format not in ("wide", "spells") and options.for_tables in (["symbol_column"], []):
+    if (
+        separator == " "
+        and options.format not in ("wide", "spells")
+        and options.for_tables in (["symbol_column"], [])
+    ):
         separator = ","  # One column, whose cells may hold spaces.
     rows = grid.read_rows(normalize("NFC", text), separator)
     if not rows:
@@ -181,5 +182,3 @@ def _symbols_in(cell: str, options: Options) -> list[str]:
     if options.separator is not None:
         return steps_of(cell, options.separator)
     return cell.split() if options.format == "tokens" else list(cell)
-
-

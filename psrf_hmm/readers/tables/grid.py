@@ -20,8 +20,23 @@ STRAND = re.compile(r"[A-Za-z]{30,}")  # A cell that holds a whole sequence, as 
 _SEPARATORS = "\t;,|"
 _LAST_LINE = "end of the table"
 _NAMES_SHOWN = 20
-MONTHS = ("january", "february", "march", "april", "may", "june", "july", "august", "september", "october", "november", "december")
-_COUNTER = re.compile(rf"\d+(st|nd|rd|th)?|(?<![a-z])({'|'.join(f'{name}|{name[:3]}' for name in MONTHS)}|sept)(?![a-z])")
+MONTHS = (
+    "january",
+    "february",
+    "march",
+    "april",
+    "may",
+    "june",
+    "july",
+    "august",
+    "september",
+    "october",
+    "november",
+    "december",
+)
+_COUNTER = re.compile(
+    rf"\d+(st|nd|rd|th)?|(?<![a-z])({'|'.join(f'{name}|{name[:3]}' for name in MONTHS)}|sept)(?![a-z])"
+)
 
 
 def separator_of(head: str) -> str:
@@ -90,7 +105,9 @@ def _check_quotes(lines: list[str], row: list[str], separator: str, width: int, 
 def series_in(names: Sequence[Any]) -> list[int]:
     """Return the places of the most names that differ only in a number or a month, if there are several."""
     shapes = [_COUNTER.sub("#", str(name).strip().casefold()) for name in names]
-    shape, count = max(Counter(filter(lambda each: "#" in each, shapes)).items(), key=lambda pair: pair[1], default=("", 0))
+    shape, count = max(
+        Counter(filter(lambda each: "#" in each, shapes)).items(), key=lambda pair: pair[1], default=("", 0)
+    )
     return [place for place, each in enumerate(shapes) if each == shape and count > 1]
 
 

@@ -1,31 +1,21 @@
 """Reading spells: rows that each say from which step to which a symbol lasts."""
 
 from contextlib import suppress
-from collections import Counter
-from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
-from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
 
-from psrf_hmm.arrays import Codes
-from psrf_hmm.errors import Argument, InputError, warn
-from psrf_hmm.limits import check_memory
-from psrf_hmm.readers.labels import with_gaps
-from psrf_hmm.readers.options import LOG_COLUMNS, TOKENS_OR_CHARACTERS, Options
-from psrf_hmm.readers.tables import grid
-from psrf_hmm.readers.tables.grid import Rows, listed, place_of, places_of
-from psrf_hmm.readers.tables.times import event_order
-from psrf_hmm.sequences.alphabet import GAP, plain_label
-from psrf_hmm.sequences.ambiguity import warn_if_misspelled
-from psrf_hmm.sequences.log_columns import is_log_header, usual_column
-from psrf_hmm.sequences.ragged import Sequences, offsets_of, without_padding
-
-from psrf_hmm.readers.tables.cells import encoded, filled_rows, numbers_of, symbols_of, weights_of
 from psrf_hmm.arrays import Floats
-from psrf_hmm.errors import Part
+from psrf_hmm.errors import Argument, InputError, Part
+from psrf_hmm.limits import check_memory
+from psrf_hmm.readers.options import Options
+from psrf_hmm.readers.tables.cells import encoded, filled_rows, numbers_of, symbols_of, weights_of
+from psrf_hmm.readers.tables.grid import listed, place_of, places_of
+from psrf_hmm.sequences.alphabet import GAP
+from psrf_hmm.sequences.log_columns import usual_column
+from psrf_hmm.sequences.ragged import Sequences, offsets_of
 
 _BYTES_PER_STEP = 16
 
@@ -55,10 +45,14 @@ def read_spells(frame: pd.DataFrame, options: Options, decimal_comma: bool) -> S
                 "begin and its end, so one that ends at 3 is followed by one that begins at 4."
             )
     runs = np.column_stack([waits, ends - begins + 1])
-    check_memory(_BYTES_PER_STEP * runs.sum(), "Listing every step of the spells", "Count time in longer steps.")
+    check_memory(
+        _BYTES_PER_STEP * runs.sum(), "Listing every step of the spells", "Count time in longer steps."
+    )
     codes = np.column_stack([np.full(len(cases), GAP, np.int32), symbols.codes[order]])
     offsets = offsets_of(np.bincount(cases, runs.sum(axis=1)))
-    return Sequences(np.repeat(codes, runs.ravel().astype(np.int64)), offsets, symbols.alphabet, weights=weights)
+    return Sequences(
+        np.repeat(codes, runs.ravel().astype(np.int64)), offsets, symbols.alphabet, weights=weights
+    )
 
 
 def _places(names: list[Any], options: Options) -> list[int]:

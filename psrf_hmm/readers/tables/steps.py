@@ -40,12 +40,14 @@ def check_steps(table: Codes, alphabet: Alphabet, names: list[Any], options: Opt
         return
     fault = "hold other values than the rest" if plain or not outside else "are not numbered as the rest are"
     message: list[Part] = [
-        f"These columns {fault}, and may not be steps: {listed([names[at] for at in sorted(plain or odd)])}. ",
+        f"Some columns {fault}, and may not be steps: {listed([names[at] for at in sorted(plain or odd)])}. ",
         "Choose the steps with ",
         Argument("columns", ...),
     ]
-    # Only a header can vouch for a choice: one unbroken series, most of the table, that nothing else resembles.
-    is_whole = bool(series) and series[-1] - series[0] < len(series) >= len(outside) and not unlike & set(series)
+    # Only a header can vouch for a choice: an unbroken series, most of the table, and unlike the rest.
+    is_whole = (
+        bool(series) and series[-1] - series[0] < len(series) >= len(outside) and not unlike & set(series)
+    )
     if is_whole and outside == (plain or outside) and not series_in([names[at] for at in outside]):
         message[-1] = Argument("columns", f"{names[series[0]]}:{names[series[-1]]}")
     message += [", or take all with ", Argument("columns", ":"), ". A column can also be named in "]
@@ -63,7 +65,12 @@ def _unlike(table: Codes, labels: list[set[int]]) -> set[int]:
         if own:
             linked = [group for group in groups if not own.isdisjoint(group[0])]
             groups = [group for group in groups if own.isdisjoint(group[0])]
-            groups.append((own.union(*(codes for codes, _ in linked)), [place, *(at for _, some in linked for at in some)]))
+            groups.append(
+                (
+                    own.union(*(codes for codes, _ in linked)),
+                    [place, *(at for _, some in linked for at in some)],
+                )
+            )
     members = sorted((places for _, places in groups), key=len)
     if len(members) == 1 or len(members[-1]) > len(members[-2]):
         members.pop()
@@ -71,7 +78,12 @@ def _unlike(table: Codes, labels: list[set[int]]) -> set[int]:
     if n_rows < ENOUGH_ROWS:
         unlike = {places[0] for places in members if len(places) == 1 and n_filled[places[0]] == n_rows}
     else:
-        unlike = {at for places in members for at in places if 2 * n_filled[at] > n_rows or n_filled[at] >= ENOUGH_ROWS}
+        unlike = {
+            at
+            for places in members
+            for at in places
+            if 2 * n_filled[at] > n_rows or n_filled[at] >= ENOUGH_ROWS
+        }
     # Ids that are numbers can equal symbols. They show by never repeating, where symbols do.
     sizes = Counter(map(len, labels))
     if sizes[n_rows] == 1 and n_rows > 2 * max(sizes.keys() - {n_rows}, default=n_rows):

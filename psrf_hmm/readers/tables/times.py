@@ -33,7 +33,9 @@ _CLOCK = (
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _SHAPES = [
     *(re.compile(rf"{_WEEKDAY}{date}(?:(?:t|,? (?:at )?|(?<=\d{{4}}):){_CLOCK})?") for date in _DATES),
-    re.compile(rf"{_WEEKDAY}(?P<month>[a-z]{{3}}) (?P<day>\d\d?) {_CLOCK} (?P<year>\d{{4}})"),  # As ctime writes.
+    re.compile(
+        rf"{_WEEKDAY}(?P<month>[a-z]{{3}}) (?P<day>\d\d?) {_CLOCK} (?P<year>\d{{4}})"
+    ),  # As ctime writes.
 ]
 _ISO = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?"
 _ONLY_CLOCK = r"\d\d?:\d\d.*"
@@ -126,7 +128,10 @@ def _date_readings(texts: pd.Series) -> dict[str, pd.Series]:
                 )
     orders = {"a date": ("year", "month", "day")}
     if any("first" in each for each in fields):
-        orders = {"the day first": ("year", "second", "first"), "the month first": ("year", "first", "second")}
+        orders = {
+            "the day first": ("year", "second", "first"),
+            "the month first": ("year", "first", "second"),
+        }
         if texts.str.match(r"\d\d[-/.]\d\d[-/.]\d\d(?!\d)").all():
             orders["the year first"] = ("first", "second", "year")
 
@@ -151,7 +156,9 @@ def _fields(text: str) -> dict[str, str]:
 
 def _iso(fields: dict[str, str], order: tuple[str, ...], last_short_year: int) -> str | None:
     """Write a time as ISO 8601 does. ``order`` names the year, month and day of a date like 01/02/03."""
-    year, month, day = (fields.get(name, "1") for name in (order if "first" in fields else ("year", "month", "day")))
+    year, month, day = (
+        fields.get(name, "1") for name in (order if "first" in fields else ("year", "month", "day"))
+    )
     if "quarter" in fields:
         month = str(3 * int(fields["quarter"]) - 2)
     hour = int(fields.get("hour", 0))
@@ -164,7 +171,8 @@ def _iso(fields: dict[str, str], order: tuple[str, ...], last_short_year: int) -
     east = fields.get("east", "+0")
     return (
         f"{year}-{_MONTH_OF.get(month, month):0>2}-{day:0>2}T{hour:02}:{fields.get('minute', '00')}:"
-        f"{fields.get('seconds', '00').replace(',', '.')}{east[0]}{east[1:]:0>2}:{fields.get('east_minutes', '00')}"
+        f"{fields.get('seconds', '00').replace(',', '.')}"
+        f"{east[0]}{east[1:]:0>2}:{fields.get('east_minutes', '00')}"
     )
 
 

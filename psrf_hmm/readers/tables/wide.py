@@ -1,31 +1,18 @@
 """Reading a wide table, which has a sequence a row."""
 
-import re
-from collections import Counter
-from dataclasses import replace
-from itertools import chain, islice
-from typing import Any
-from unicodedata import normalize
-
 import numpy as np
 import pandas as pd
 
 from psrf_hmm.arrays import Codes
 from psrf_hmm.errors import Argument, InputError, warn
-from psrf_hmm.limits import check_memory
-from psrf_hmm.readers.labels import with_gaps
-from psrf_hmm.readers.options import LOG_COLUMNS, TOKENS_OR_CHARACTERS, Options
-from psrf_hmm.readers.tables import grid
-from psrf_hmm.readers.tables.grid import Rows, listed, place_of, places_of
-from psrf_hmm.readers.tables.times import event_order
-from psrf_hmm.sequences.alphabet import GAP, plain_label
-from psrf_hmm.sequences.ambiguity import warn_if_misspelled
-from psrf_hmm.sequences.log_columns import is_log_header, usual_column
-from psrf_hmm.sequences.ragged import Sequences, offsets_of, without_padding
-
-from psrf_hmm.readers.tables.cells import encoded, filled_rows, symbols_of, weights_of
+from psrf_hmm.readers.options import TOKENS_OR_CHARACTERS, Options
+from psrf_hmm.readers.tables.cells import encoded, symbols_of, weights_of
+from psrf_hmm.readers.tables.grid import listed, place_of, places_of
 from psrf_hmm.readers.tables.spells import spells_hint
 from psrf_hmm.readers.tables.steps import check_steps
+from psrf_hmm.sequences.alphabet import GAP
+from psrf_hmm.sequences.log_columns import usual_column
+from psrf_hmm.sequences.ragged import Sequences, without_padding
 
 _USUAL_PADDING = ("NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", "None")
 
@@ -37,7 +24,9 @@ def read_wide(frame: pd.DataFrame, options: Options, decimal_comma: bool) -> Seq
         ids = [place_of(options.id_column, names, "id_column")]
     else:  # pandas and R leave the column of row names without a name.
         ids = [0] if names[0] in ("", "Unnamed: 0") or usual_column(names[:1], "id") else []
-    weight = None if options.weight_column is None else place_of(options.weight_column, names, "weight_column")
+    weight = (
+        None if options.weight_column is None else place_of(options.weight_column, names, "weight_column")
+    )
     if options.columns is not None:
         places = [place for place in places_of(options.columns, names) if place != weight]
     else:
@@ -95,5 +84,3 @@ def _warn_of_padding(table: Codes, cells: Sequences) -> None:
                     Argument("missing", label),
                     ".",
                 )
-
-
