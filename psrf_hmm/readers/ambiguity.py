@@ -15,6 +15,7 @@ _LONGEST_STEP = 24  # characters, on average
 _MARK_IN_CHARACTERS = re.compile(r"(?<=[^\W_])[\W_]+(?=[^\W_])")
 _MARK_IN_TOKENS = re.compile(r"(?<=\S)\s(?:[^\w\s]+)\s(?=\S)|(?<=\w)(?:[-=]*>+|→)(?=\w)")
 _MARK_IN_CELL = re.compile(r"\w ?([-=]*>+|→) ?\w|\w ?([-|;,/]) ?\w+ ?\2 ?\w")
+_USUAL_MARK = re.compile(r"[-=]*>+|([^()\[\]{}])\1?")
 _ARROW = re.compile(r"[-=]*>+|[-–→⇒»|/]")
 
 
@@ -26,14 +27,15 @@ def warn_if_separated(lines: list[str], format: str, alphabet: Alphabet | None) 
         return False
     [(found, count)] = marks.most_common(1)
     mark = found.strip()
-    if any(mark in str(label) for label in alphabet or ()):
+    if not _USUAL_MARK.fullmatch(mark) or any(mark in str(label) for label in alphabet or ()):
         return False
     steps = [step.strip() for line in lines for step in line.removesuffix(mark).split(found)]
     if not all(steps) or any(mark in (step[: len(mark)], step[-len(mark) :]) for step in steps):
         return False  # A mark that is doubled or starts a line is a symbol, as a gap in an alignment is.
     if format == "tokens":
-        n_words = sum(len(step.split()) for step in steps)
-        is_evident = n_words <= len(steps) * (3 if _ARROW.fullmatch(mark) else 1)
+        words = " ".join(steps).split()
+        may_be_phrases = _ARROW.fullmatch(mark) and max(map(len, words)) > 1
+        is_evident = len(words) <= len(steps) * (3 if may_be_phrases else 1)
     else:
         letters = "".join(steps)
         is_dna = set(letters.upper()) <= set("ACGTUN-") and len(letters) > len(steps)
@@ -80,7 +82,7 @@ def check_rows(rows: list[list[str]], may_have_header: bool) -> None:
         below = Counter(chain.from_iterable(body))
         if len(body) < 2 or len(set(names)) < len(names) or below.keys() & set(chain(*rows[: at + 1])):
             continue
-        names_columns = len(names) == max(map(len, body)) > 1 and len(below) < below.total()
+        names_columns = len(names) == max(map(len, body)) > 1 and 3 * len(below) <= 2 * below.total()
         is_closed = _ENOUGH_ROWS * list(below.values()).count(1) < below.total()
         if names_columns and "".join(below).isdecimal() and not any(map(str.isdecimal, names)):
             raise InputError(
