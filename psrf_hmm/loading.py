@@ -9,6 +9,7 @@ from psrf_hmm.models.linear.binned import BinnedHMM
 from psrf_hmm.models.linear.hmm import HMM
 from psrf_hmm.models.linear.operator import OperatorModel
 from psrf_hmm.models.ngram import NGramModel
+from psrf_hmm.models.predictive.classes import ClassModel
 from psrf_hmm.models.predictive.converted import ConvertedModel
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.models.vectors.gaussian import GaussianModel
@@ -26,6 +27,7 @@ KINDS: tuple[type[Storable], ...] = (
     BinnedHMM,
     OperatorModel,
     PredictiveStateModel,
+    ClassModel,
     ConvertedModel,
     NGramModel,
     MixtureModel,

@@ -19,11 +19,13 @@ class Filter(NamedTuple):
     """The parameters of a PSR-f. The state is ``b = [q; 0] + [0; Wᵀf]``, and only q is updated.
 
     ``moves``, ``weighing`` and ``resets`` are widened with zeros to whole vectors. A gap is the last code.
+    Each event has a column of ``weighing``: first the symbols with an operator of their own, then any classes
+    of rare symbols, then the end. The state after a rare symbol is its row of ``resets``.
     """
 
     start: Floats  # (n_updated,)
-    moves: Floats  # ((n_symbols + 1) * rank, n_updated), the transposed operators and their sum
-    weighing: Floats  # (rank, n_events)
+    moves: Floats  # ((n_own + 1) * rank, n_updated), the transposed operators and the sum of all
+    weighing: Floats  # (rank, n_columns)
     resets: Floats  # (n_symbols + 1, n_updated), the mean state after each code
     f_columns: Indices  # (m,)
     f_weights: Floats  # (m, d)
@@ -31,16 +33,19 @@ class Filter(NamedTuple):
     floor: float
     damping: float
     zero: float  # a raw weight up to this is rounding error
+    event_columns: Indices  # (n_events,)
+    splits: Floats  # (n_events,), each event's share of its column
+    leaders: Indices  # (n_columns,), the most frequent event of each column, in increasing order
 
     @property
     def operators(self) -> Floats:
-        return self.moves.reshape(len(self.resets), len(self.weighing), self.moves.shape[1])[
-            :-1, :, : len(self.start)
-        ].mT
+        return self.moves.reshape(
+            len(self.moves) // len(self.weighing), len(self.weighing), self.moves.shape[1]
+        )[:-1, :, : len(self.start)].mT
 
     @property
     def readout(self) -> Floats:
-        return self.weighing[:, : len(self.frequencies)]
+        return self.weighing[:, : len(self.leaders)]
 
     @property
     def fallbacks(self) -> Floats:
@@ -64,23 +69,31 @@ def _add_feature(f_weights: Floats, feature: int, value: float, rank: int, work:
 
 
 @inlined
-def _weight_of_any(weighing: Floats, n_symbols: int, work: Floats, row: int) -> float:
-    weight = 0.0
+def _weight_of_any(weighing: Floats, event_columns: Indices, n_symbols: int, work: Floats, row: int) -> float:
+    weight, stop = 0.0, event_columns[n_symbols] if len(event_columns) > n_symbols else weighing.shape[1]
     for j in range(len(weighing)):
-        for symbol in range(n_symbols):
-            weight += work[row, j] * weighing[j, symbol]
+        for column in range(stop):
+            weight += work[row, j] * weighing[j, column]
     return weight
 
 
 @inlined
 def _update(
-    moves: Floats, resets: Floats, rank: int, code: int, weight: float, pull: float, work: Floats, row: int
+    moves: Floats,
+    resets: Floats,
+    rank: int,
+    slot: int,
+    code: int,
+    weight: float,
+    pull: float,
+    work: Floats,
+    row: int,
 ) -> None:
     """Condition on a code of the given raw weight, pulled towards the mean state after that code.
 
-    ``[q; 0]`` goes to row ``1 - row``.
+    ``slot`` is the place of its operator, or -1 if it has none. ``[q; 0]`` goes to row ``1 - row``.
     """
-    is_safe = move(work, row, rank, moves, resets, code, pull, 1.0 / (weight + pull))
+    is_safe = slot >= 0 and move(work, row, rank, moves, slot, resets, code, pull, 1.0 / (weight + pull))
     if not (is_safe and weight > 0.0):
         for j in range(resets.shape[1]):
             work[1 - row, j] = resets[code, j]
@@ -107,19 +120,21 @@ def run_filter(
     """Filter each sequence from ``model.start``, and return how many predictions were repaired.
 
     At each position ``hits`` gets the cut raw weight of the event and ``totals`` that of all events.
-    ``guesses``, ``states`` and ``finals`` (the last cut weights of each sequence) are filled unless
-    they are empty. f is a sparse matrix with a row per position. ``q`` ends as the last updated state.
+    ``guesses``, ``states`` and ``finals`` (each sequence's last cut weights, by column) are filled
+    unless they are empty. f is a sparse matrix with a row per position. ``q`` ends as the last updated state.
     """
     moves, weighing, resets, f_weights = model.moves, model.weighing, model.resets, model.f_weights
     start, frequencies = model.start, model.frequencies
     n_symbols, n_events, rank = len(resets) - 1, len(frequencies), len(weighing)
+    event_columns, splits, leaders = model.event_columns, model.splits, model.leaders
+    n_own = len(moves) // rank - 1
     n_repairs = row = 0
     spent, f_cost = 0, rank * len(f_rows) // max(len(hits), 1)
     for sequence in range(len(offsets) - 1):
         _load_state(start, rank, work, row)
         stop = offsets[sequence + 1]
         for index in range(offsets[sequence], stop + 1):
-            spent = poll(spent, rank * (rank + n_events) + f_cost)
+            spent = poll(spent, rank * (rank + weighing.shape[1]) + f_cost)
             if spent < 0:
                 return reraise()
             position = np.uint64(index + sequence)
@@ -136,38 +151,51 @@ def run_filter(
                     _add_feature(f_weights, f_rows[entry], f_values[entry], rank, work, row)
             total, cut = read_out(work, row, RAW, weighing, model.zero)
             scored = 0 <= event < n_events
-            weight = work[RAW, np.uint64(event)] if scored else 0.0
-            hits[position], totals[position] = weight, total
+            column = event_columns[np.uint64(event)] if scored else 0
+            weight = work[RAW, np.uint64(column)] if scored else 0.0
+            hits[position], totals[position] = weight * splits[np.uint64(event)] if scored else 0.0, total
             n_repairs += scored & ((cut > 1e-9) | (not total > 0.0))
             if len(guesses):
                 best = -1.0
-                for candidate in range(n_events):
-                    floored = work[RAW, candidate] + model.floor * frequencies[candidate]
+                for place in range(len(leaders)):
+                    candidate = np.uint64(leaders[place])
+                    floored = work[RAW, np.uint64(event_columns[candidate])] * splits[candidate]
+                    floored += model.floor * frequencies[candidate]
                     if floored > best:
                         best = floored
                         guesses[position] = candidate
             for j in range(rank if len(states) else 0):
                 states[position, j] = work[row, j]
             if index == stop:
-                for candidate in range(n_events if len(finals) else 0):
-                    finals[sequence, candidate] = work[RAW, candidate]
+                for j in range(len(leaders) if len(finals) else 0):
+                    finals[sequence, j] = work[RAW, j]
                 break
             if event >= 0:
-                pull = model.damping * frequencies[np.uint64(event)]
+                slot, pull = column if column < n_own else -1, model.damping * frequencies[np.uint64(event)]
             else:
-                hits[position] = total - (work[RAW, n_symbols] if n_events > n_symbols else 0.0)
-                event, weight, pull = n_symbols, _weight_of_any(weighing, n_symbols, work, row), model.damping
-            _update(moves, resets, rank, event, weight, pull, work, row)
+                hits[position] = total - (work[RAW, len(leaders) - 1] if n_events > n_symbols else 0.0)
+                slot, event, pull = n_own, n_symbols, model.damping
+                weight = _weight_of_any(weighing, event_columns, n_symbols, work, row)
+            _update(moves, resets, rank, slot, event, weight, pull, work, row)
             row = 1 - row
     return n_repairs
 
 
 @kernel
-def weigh_events(weighing: Floats, work: Floats, zero: float, floor: float, frequencies: Floats) -> None:
+def weigh_events(
+    weighing: Floats,
+    work: Floats,
+    zero: float,
+    floor: float,
+    frequencies: Floats,
+    event_columns: Indices,
+    splits: Floats,
+) -> None:
     """Turn ``frequencies``, in place, into the distribution of the next event in the state ``work[0]``."""
     total, _ = read_out(work, 0, RAW, weighing, zero)
     for event in range(len(frequencies) if 0.0 < total < np.inf else 0):
-        frequencies[event] = (work[RAW, event] + floor * frequencies[event]) / (total + floor)
+        weight = work[RAW, np.uint64(event_columns[event])] * splits[event]
+        frequencies[event] = (weight + floor * frequencies[event]) / (total + floor)
 
 
 @kernel
@@ -176,6 +204,7 @@ def condition(
     weighing: Floats,
     resets: Floats,
     frequencies: Floats,
+    event_columns: Indices,
     damping: float,
     zero: float,
     work: Floats,
@@ -183,13 +212,17 @@ def condition(
 ) -> None:
     """Turn the state ``work[0]`` into ``[q; 0]`` after one code."""
     n_symbols, rank, weight = len(resets) - 1, len(weighing), 0.0
+    n_own = len(moves) // rank - 1
     if code < 0:
-        code, weight, pull = n_symbols, _weight_of_any(weighing, n_symbols, work, 0), damping
+        slot, code, pull = n_own, n_symbols, damping
+        weight = _weight_of_any(weighing, event_columns, n_symbols, work, 0)
     else:
+        column = event_columns[code]
         for j in range(rank):
-            weight += work[0, j] * weighing[j, code]
+            weight += work[0, j] * weighing[j, column]
+        slot = column if column < n_own else -1
         weight, pull = weight if weight > zero else 0.0, damping * frequencies[code]
-    _update(moves, resets, rank, code, weight, pull, work, 0)
+    _update(moves, resets, rank, slot, code, weight, pull, work, 0)
     for j in range(rank):
         work[0, j] = work[1, j]
 
@@ -200,6 +233,7 @@ def condition_with_f(
     weighing: Floats,
     resets: Floats,
     frequencies: Floats,
+    event_columns: Indices,
     damping: float,
     zero: float,
     work: Floats,
@@ -209,7 +243,7 @@ def condition_with_f(
     values: Floats,
 ) -> None:
     """The same, and then add ``Wᵀf`` from all the ``values`` of f after the code."""
-    condition(moves, weighing, resets, frequencies, damping, zero, work, code)
+    condition(moves, weighing, resets, frequencies, event_columns, damping, zero, work, code)
     rank = len(weighing)
     for feature in range(len(f_columns)):
         value = values[f_columns[feature]]
@@ -218,20 +252,20 @@ def condition_with_f(
 
 
 @inlined
-def _draw_event(
-    work: Floats, shares: Floats, n_events: int, total: float, floor: float, uniform: float
+def _draw_column(
+    work: Floats, shares: Floats, n_columns: int, total: float, floor: float, uniform: float
 ) -> int:
     if not 0.0 < total < np.inf:
         total, floor = 0.0, 1.0
-        for j in range(n_events):
+        for j in range(n_columns):
             work[RAW, j] = 0.0
-    event = min(count_reached(work, RAW, shares, floor, uniform * (total + floor)), n_events - 1)
-    # Rounding may land on an event that has no weight. The nearest one before it serves.
-    for _ in range(n_events):
-        if work[RAW, np.uint64(event)] + floor * shares[0, np.uint64(event)] > 0.0:
+    column = min(count_reached(work, RAW, shares, floor, uniform * (total + floor)), n_columns - 1)
+    # Rounding may land on a column that has no weight. The nearest one before it serves.
+    for _ in range(n_columns):
+        if work[RAW, np.uint64(column)] + floor * shares[0, np.uint64(column)] > 0.0:
             break
-        event = event - 1 if event else n_events - 1
-    return event
+        column = column - 1 if column else n_columns - 1
+    return column
 
 
 @borrowing_kernel
@@ -239,6 +273,8 @@ def draw(
     model: Filter,
     program: FeatureProgram,
     shares: Floats,
+    members: Indices,
+    levels: Floats,
     work: Floats,
     memories: Floats,
     columns: Indices,
@@ -254,12 +290,14 @@ def draw(
 ) -> tuple[int, int]:
     """Sample continuations of ``prefix``, whose updated state is ``first_q``, as in ``kernels.sampling``.
 
-    ``shares`` is the frequencies as one row of whole vectors. ``work`` and f's two ``memories`` hold the
-    state between calls. ``columns`` and ``values`` are scratch for the entries of f.
+    ``shares`` is the frequencies of the columns as one row of whole vectors. ``members`` lists the events by
+    column, and ``levels`` is where each begins: its column plus the splits before it there. ``work`` and f's
+    two ``memories`` hold the state between calls. ``columns`` and ``values`` are scratch for f's entries.
     """
     moves, weighing, resets, f_weights = model.moves, model.weighing, model.resets, model.f_weights
     frequencies, f_columns = model.frequencies, model.f_columns
-    n_symbols, n_events, rank, row = len(resets) - 1, len(frequencies), len(weighing), 0
+    n_symbols, n_columns, rank, row = len(resets) - 1, len(model.leaders), len(weighing), 0
+    n_own = len(moves) // rank - 1
     opening, memory = memories[0], memories[1]
     reset_features(program, opening)
     spent, f_cost = 0, len(memory) ** 2 + program.max_nonzeros * (rank + len(memory))
@@ -274,7 +312,7 @@ def draw(
             for i in range(len(memory)):
                 memory[i] = opening[i]
         while written - offsets[sequence] < length:
-            spent = poll(spent, rank * (rank + n_events) + f_cost)
+            spent = poll(spent, rank * (rank + weighing.shape[1]) + f_cost)
             if spent < 0:
                 return reraise()
             if written == len(codes):
@@ -288,13 +326,18 @@ def draw(
                     if feature < len(f_columns) and f_columns[feature] == columns[entry]:
                         _add_feature(f_weights, feature, values[entry], rank, work, row)
             total, _ = read_out(work, row, RAW, weighing, model.zero)
-            event = _draw_event(work, shares, n_events, total, model.floor, uniform)
+            column = place = _draw_column(work, shares, n_columns, total, model.floor, uniform)
+            if column >= n_own and n_own < n_symbols:
+                level = min(column + rng.random(), np.nextafter(column + 1.0, 0.0))
+                place = np.searchsorted(levels, level, side="right") - 1
+            event = members[np.uint64(place)]
             if event == n_symbols:
                 break
             codes[written] = event
             written += 1
             pull = model.damping * frequencies[np.uint64(event)]
-            _update(moves, resets, rank, event, work[RAW, np.uint64(event)], pull, work, row)
+            slot = column if column < n_own else -1
+            _update(moves, resets, rank, slot, event, work[RAW, np.uint64(column)], pull, work, row)
             row = 1 - row
             if len(f_columns):
                 advance_features(program, memory, event)

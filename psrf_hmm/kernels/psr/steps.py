@@ -35,16 +35,25 @@ def read_out(typing: Any, work: Any, source: Any, target: Any, readout: Any, zer
 
 @intrinsic
 def move(
-    typing: Any, work: Any, source: Any, rank: Any, moves: Any, resets: Any, code: Any, pull: Any, scale: Any
+    typing: Any,
+    work: Any,
+    source: Any,
+    rank: Any,
+    moves: Any,
+    slot: Any,
+    resets: Any,
+    code: Any,
+    pull: Any,
+    scale: Any,
 ) -> Any:
-    """``work[1 - source] = (work[source] @ moves[code] + pull * resets[code]) * scale``.
+    """``work[1 - source] = (work[source] @ moves[slot] + pull * resets[code]) * scale``.
 
     The matrices of ``moves`` are stacked in two dimensions. Returns whether every entry is of a sane size.
     """
 
     def generate(*site: Any) -> Value:
         writer = Writer(*site)
-        builder, (work, source, rank, moves, resets, code, *numbers) = writer.builder, writer.arguments
+        builder, (work, source, rank, moves, slot, resets, code, *numbers) = writer.builder, writer.arguments
         (pull, scale), faults = map(writer.spread, numbers), writer.variable(INDEX(0))
 
         def finish(_: int, column: Value, sums: Value) -> None:
@@ -55,11 +64,11 @@ def move(
             is_wild = builder.fcmp_unordered(">", builder.fmul(value, value), constant(_BLOWN_UP**2))
             writer.accumulate(faults, writer.bits(is_wild), builder.or_)
 
-        writer.product(1, lambda _, n: (work, source, n), moves, builder.mul(code, rank), rank, finish)
+        writer.product(1, lambda _, n: (work, source, n), moves, builder.mul(slot, rank), rank, finish)
         return builder.icmp_unsigned("==", builder.load(faults), INDEX(0))
 
     return types.boolean(
-        work, types.int64, types.int64, moves, resets, types.int64, *[types.float64] * 2
+        work, types.int64, types.int64, moves, types.int64, resets, types.int64, *[types.float64] * 2
     ), generate
 
 

@@ -61,7 +61,7 @@ class FilterRun(NamedTuple):
     """The result of filtering sequences. Arrays that were not asked for are empty.
 
     At each position, ``hits`` is the weight of the event that occurred, ``totals`` that of all events, and
-    ``guesses`` the likeliest event. ``finals`` holds the weights of the events after each sequence, and
+    ``guesses`` the likeliest event. ``finals`` holds the weights of the columns after each sequence, and
     ``last`` the updated part of the state after the last one.
     """
 
@@ -136,6 +136,15 @@ class PredictiveStateModel(Immutable, SequenceModel):
         n_relevant = tables.f_weights.shape[1] if n_relevant is None else n_relevant
         self._set(_filter=tables, rank_=len(tables.readout), n_relevant_=n_relevant)
 
+    def _layout(self) -> tuple[int, Indices, Floats, Indices]:
+        """Return how many symbols have an operator, and the last three members of ``Filter``."""
+        events = np.arange(len(self.alphabet_) + self.terminates_)
+        return len(self.alphabet_), events, np.ones(len(events)), events
+
+    def _by_event(self, weights: Floats) -> Floats:
+        """Turn the last axis from the filter's columns into events."""
+        return weights
+
     def _build_filter(self, start: ArrayLike, operators: ArrayLike, readout: ArrayLike) -> Filter:
         start, operators = np.array(start, float), np.asarray(operators, float)
         readout = np.asarray(readout, float).T
@@ -149,9 +158,9 @@ class PredictiveStateModel(Immutable, SequenceModel):
         else:
             frequencies, fallbacks = np.array(self.smoothing.frequencies, float), self.smoothing.fallbacks
             floor, damping, zero = float(self.smoothing.floor), float(self.smoothing.damping), 0.0
-        rank = len(readout)
+        rank, (n_own, event_columns, splits, leaders) = len(readout), self._layout()
         if (
-            (operators.shape, readout.shape) != ((n_symbols, len(start), rank), (rank, n_events))
+            (operators.shape, readout.shape) != ((n_own, len(start), rank), (rank, len(leaders)))
             or (frequencies.shape, fallbacks.shape) != ((n_events,), (n_symbols, len(start)))
             or len(columns) != len(weights)
             or max(len(start), weights.shape[1]) > rank
@@ -163,11 +172,12 @@ class PredictiveStateModel(Immutable, SequenceModel):
         if not all(np.isfinite(part).all() for part in (start, operators, readout, weights, fallbacks)):
             raise InputError("The parameters hold NaN or infinity. Lower the rank, or rescale f.")
         after_gap = frequencies[:n_symbols] @ fallbacks / frequencies[:n_symbols].sum()
-        moves = zero_rows((n_symbols + 1) * rank, len(start))
-        stack = moves.reshape(n_symbols + 1, rank, moves.shape[1])[:, :, : len(start)]
+        moves = zero_rows((n_own + 1) * rank, len(start))
+        stack = moves.reshape(n_own + 1, rank, moves.shape[1])[:, :, : len(start)]
         stack[:-1], stack[-1] = operators.mT, operators.sum(axis=0).T
         tables = moves, padded(readout), padded(np.vstack([fallbacks, after_gap]))
-        return Filter(start, *tables, columns, weights, frequencies, floor, damping, zero)
+        layout = event_columns, splits, leaders
+        return Filter(start, *tables, columns, weights, frequencies, floor, damping, zero, *layout)
 
     @property
     def start(self) -> Floats:
@@ -182,7 +192,7 @@ class PredictiveStateModel(Immutable, SequenceModel):
     @property
     def readout(self) -> Floats:
         """``β_o``, of shape (n_events, rank)."""
-        return _read_only(self._filter.readout.T)
+        return _read_only(self._by_event(self._filter.readout).T)
 
     @property
     def n_parameters_(self) -> int:
@@ -209,7 +219,7 @@ class PredictiveStateModel(Immutable, SequenceModel):
 
         They may be negative, and need not sum to 1.
         """
-        return self._states(as_history(history, self.alphabet_))[-1] @ self._filter.readout
+        return self._by_event(self._states(as_history(history, self.alphabet_))[-1] @ self._filter.readout)
 
     def initial_state(self) -> PredictiveState:
         return self._stepper.first_state()
@@ -244,7 +254,7 @@ class PredictiveStateModel(Immutable, SequenceModel):
         hits, totals, last = np.empty(n_positions), np.empty(n_positions), model.start.copy()
         guesses = np.zeros(n_positions if keep == "guesses" else 0, np.int32)
         states = np.empty((n_positions if keep == "states" else 0, self.rank_))
-        finals = np.empty((len(sequences) if keep == "finals" else 0, len(model.frequencies)))
+        finals = np.empty((len(sequences) if keep == "finals" else 0, len(model.leaders)))
         outputs = (model.new_work(), last, hits, totals, guesses, states, finals)
         n_repairs = run_filter(model, sequences.codes, sequences.offsets, pointers, rows, values, *outputs)
         return FilterRun(hits, totals, guesses, states, finals, last, n_repairs)
@@ -268,14 +278,14 @@ class PredictiveStateModel(Immutable, SequenceModel):
     def _distribution_blocks(self, sequences: Sequences, size: int) -> Iterator[Floats]:
         states = self._states(sequences)
         for first in range(0, len(states), size):
-            raw = np.maximum(states[first : first + size] @ self._filter.readout, 0.0)
+            raw = self._by_event(np.maximum(states[first : first + size] @ self._filter.readout, 0.0))
             yield self._normalise(raw, raw.sum(axis=1, keepdims=True), self._filter.frequencies)
 
     def _best_guesses(self, sequences: Sequences) -> Codes:
         return self._run(sequences, "guesses").guesses
 
     def _final_distributions(self, sequences: Sequences) -> Floats:
-        finals = self._run(sequences, "finals").finals
+        finals = self._by_event(self._run(sequences, "finals").finals)
         return self._normalise(finals, finals.sum(axis=1, keepdims=True), self._filter.frequencies)
 
     def _states(self, sequences: Sequences) -> Floats:
@@ -307,8 +317,8 @@ class PredictiveStateModel(Immutable, SequenceModel):
             "alphabet": describe_labels(self.alphabet_),
             "terminates": self.terminates_,
             "start": self.start,
-            "operators": self.operators,
-            "readout": self.readout,
+            "operators": tables.operators,
+            "readout": tables.readout.T,
             "n_relevant": int(self.n_relevant_),
             "smoothing": None if self.smoothing is None else smoothing,
             "projection": describe_projection(self.projection, self.alphabet_, writer),
@@ -316,10 +326,16 @@ class PredictiveStateModel(Immutable, SequenceModel):
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:
+        return cls._restore(record)
+
+    @classmethod
+    def _restore(cls, record: Record, **more: Any) -> Self:
+        """``more`` is a subclass's arguments, from which its constructor checks the numbers of rows."""
         alphabet, terminates = record.alphabet(), record.value("terminates", bool)
         n_events = len(alphabet) + terminates
-        start, readout = record.array("start", None), record.array("readout", n_events, None)
-        operators = record.array("operators", len(alphabet), len(start), readout.shape[1])
+        n_own, n_columns = (None, None) if more else (len(alphabet), n_events)
+        start, readout = record.array("start", None), record.array("readout", n_columns, None)
+        operators = record.array("operators", n_own, len(start), readout.shape[1])
         record.require(readout.size, "readout is empty")
         smoothing = None
         if record.has("smoothing"):
@@ -338,6 +354,7 @@ class PredictiveStateModel(Immutable, SequenceModel):
             projection=restore_projection(record, alphabet),
             smoothing=smoothing,
             n_relevant=record.count("n_relevant"),
+            **more,
         )
         if smoothing is not None:  # ``_smoothed`` keeps the fallback for a gap, so it cannot be recomputed.
             model._filter.fallbacks[-1] = fallbacks[-1]

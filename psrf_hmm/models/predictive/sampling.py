@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from psrf_hmm.arrays import Floats
+from psrf_hmm.arrays import Floats, Indices, sum_by
 from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.kernels.features import FeatureProgram
 from psrf_hmm.kernels.psr.filtering import Filter, draw
@@ -12,6 +12,15 @@ from psrf_hmm.kernels.simd.rows import padded
 from psrf_hmm.limits import memory_limit
 from psrf_hmm.models.stepping import MOST_STEPS
 from psrf_hmm.sequences.ragged import Sequences
+
+
+def _choices(model: Filter) -> tuple[Floats, Indices, Floats]:
+    """Return the ``shares``, ``members`` and ``levels`` from which the kernel draws an event."""
+    members = np.argsort(model.event_columns, kind="stable")
+    columns, splits = model.event_columns[members], model.splits[members]
+    before = np.cumsum(splits) - splits
+    levels = columns + (before - before[np.searchsorted(columns, columns)])
+    return padded(sum_by(model.event_columns, model.frequencies)[None]), members, levels
 
 
 def draw_sequences(
@@ -30,7 +39,7 @@ def draw_sequences(
     entries = np.empty(program.max_nonzeros, np.int64), np.empty(program.max_nonzeros)
     memories = np.zeros((2, program.memory_size))
     state = model.new_work(), memories, *entries, first_q, prefix.codes
-    sampler = partial(draw, model, program, padded(model.frequencies[None]), *state, longest, rng)
+    sampler = partial(draw, model, program, *_choices(model), *state, longest, rng)
     codes, offsets = np.empty(0, np.int32), np.zeros(n + 1, np.int64)
     size, complete, written = n * longest if length is not None and not terminates else 1024, 0, 0
     while complete < n:

@@ -40,7 +40,8 @@ class Stepper(NamedTuple):
     def distribution(self, state: PredictiveState) -> Floats:
         """Return the distribution of the next event."""
         tables, distribution = self.tables, self.tables.frequencies.copy()
-        weigh_events(tables.weighing, self.workspace(state), tables.zero, tables.floor, distribution)
+        work, layout = self.workspace(state), (tables.event_columns, tables.splits)
+        weigh_events(tables.weighing, work, tables.zero, tables.floor, distribution, *layout)
         return distribution
 
     def next_state(self, state: PredictiveState, code: int) -> PredictiveState:
@@ -64,7 +65,7 @@ class Stepper(NamedTuple):
     def conditioner(self, work: Floats) -> partial[None]:
         """Return a function of a code that updates the state in ``work`` in place, without f's part."""
         tables = self.tables
-        arrays = tables.moves, tables.weighing, tables.resets, tables.frequencies
+        arrays = tables.moves, tables.weighing, tables.resets, tables.frequencies, tables.event_columns
         return partial(condition, *arrays, tables.damping, tables.zero, work)
 
     def _with_f(self, vector: Floats, f_state: Any) -> PredictiveState:

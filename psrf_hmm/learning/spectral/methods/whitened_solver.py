@@ -4,7 +4,8 @@ The state is ``b = [1; q; g]``: a constant, the prediction of the leading direct
 leading directions of f. Everything is centred, so what is shrunk falls back on the average.
 """
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from weakref import proxy
 
 import numpy as np
@@ -15,10 +16,12 @@ from psrf_hmm.hankel.counted.pooled import PooledStatistics
 from psrf_hmm.hankel.statistics import HankelStatistics
 from psrf_hmm.learning.bottleneck import Covariance, bottleneck
 from psrf_hmm.learning.spectral.methods.f_directions import FDirections, f_directions
+from psrf_hmm.learning.spectral.methods.rare_symbols import MANY_SYMBOLS, event_classes, rare_symbols
 from psrf_hmm.learning.spectral.methods.shrinkage import Block, shrink, symbol_scatters
 from psrf_hmm.learning.spectral.options import Settings
 from psrf_hmm.learning.spectral.search import Solver
 from psrf_hmm.limits import check_memory, memory_limit
+from psrf_hmm.models.predictive.classes import ClassModel
 from psrf_hmm.models.predictive.projection import Projection
 from psrf_hmm.models.predictive.psr import PredictiveStateModel, Smoothing
 
@@ -189,12 +192,16 @@ class Decomposition:
         self._counts = self._shares[: len(statistics.alphabet)] * whitened.total
         # Shrinkage would leave next to nothing of a symbol that is rarer than this.
         least = 0.0 if np.isinf(whitened.n) else self.supported_rank / 2
-        self._frequent = np.flatnonzero(self._counts > least)
+        self._is_rare = np.zeros(len(self._counts), bool)
+        if len(self._counts) > MANY_SYMBOLS and np.isfinite(whitened.n):
+            self._is_rare = rare_symbols(self._counts)
+        self._frequent = np.flatnonzero((self._counts > least) & ~self._is_rare)
         if isinstance(whitened.source, PooledStatistics):
             self._centre(*self._pooled_moments(whitened.source, on_tests, on_histories), on_histories)
         else:
             self._centre(*self._moments(on_tests, on_histories), on_histories)
         self._shrunk: dict[int, Floats] = {}
+        self._classes: dict[int, Indices] = {}
 
     def _towards_mean(self, q: Floats, counts: Floats) -> Floats:
         if np.isinf(self.whitened.n):
@@ -266,6 +273,14 @@ class Decomposition:
         on_z = (q - self._q_from_g[:n_q] @ g) * (values / (values**2 + ridge))[:, None]
         return np.vstack([g - self._g_from_z[:, :n_q] @ on_z, on_z])
 
+    def _event_classes(self, n_q: int) -> Indices:
+        """Return each event's row of the readout. Rare symbols that follow similar pasts share one."""
+        if n_q not in self._classes:
+            strengths = np.append(np.linalg.norm(self.g.with_tests, axis=0), self.singular_values[:n_q])
+            pasts = self._past_sums[:, : len(strengths)] * strengths
+            self._classes[n_q] = event_classes(self._is_rare, pasts, self._shares, self.whitened.terminates)
+        return self._classes[n_q]
+
     def model(self, rank: int, ridge: float = 0.0) -> PredictiveStateModel:
         """Return the model of this rank or the nearest that is supported, with no floor or damping yet."""
         statistics, d = self.whitened.statistics, self.n_relevant
@@ -274,8 +289,9 @@ class Decomposition:
         readout = self._past_sums[:, : d + n_q] @ coefficients
         readout[:, 0] += self._shares
         fallbacks = np.column_stack([np.ones(n_symbols), self._next_q[:, :n_q]])
-        operators = fallbacks[:, :, None] * readout[:n_symbols, None, :]
-        operators[self._frequent, 1:] += self._covariances(n_q) @ coefficients
+        own = np.flatnonzero(~self._is_rare)
+        operators = fallbacks[own, :, None] * readout[own, None, :]
+        operators[np.searchsorted(own, self._frequent), 1:] += self._covariances(n_q) @ coefficients
         projection, smoothing = None, None
         if statistics.features is not None and d:
             features, used = statistics.features, self.g.weights.any(axis=1)
@@ -283,12 +299,18 @@ class Decomposition:
             projection = Projection(features.f, features.columns[used], self.g.weights[used], limits)
         if np.isfinite(self.whitened.n):
             smoothing = Smoothing(self.whitened.frequencies, fallbacks, 0.0, 0.0)
-        return PredictiveStateModel(
+        readout = readout[: n_symbols + self.whitened.terminates]
+        build: Callable[..., PredictiveStateModel] = PredictiveStateModel
+        if len(own) < n_symbols:
+            classes = self._event_classes(n_q)
+            readout = np.column_stack([sum_by(classes, column) for column in readout.T])
+            build = partial(ClassModel, classes=classes)
+        return build(
             statistics.alphabet,
             self.whitened.terminates,
             np.append(1.0, self._start[:n_q]),
             operators,
-            readout[: n_symbols + self.whitened.terminates],
+            readout,
             projection=projection,
             smoothing=smoothing,
         )
