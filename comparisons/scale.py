@@ -16,7 +16,7 @@ import threading
 import time
 from collections.abc import Callable
 from importlib.util import find_spec
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
@@ -96,6 +96,30 @@ def large_alphabet(options: argparse.Namespace, folder: Path) -> None:
         figures = [f"{figure:.2f}" for figure in run_fit(path, folder / "model", "--terminates")]
         title = "PSR() on SPiCe problem 11, with 6,722 symbols (targets: 60 s and 2 GB)"
         print_table(title, ["s", "CPU s", "GB"], [figures])
+
+
+def many_labels(options: argparse.Namespace, _: Path) -> None:
+    """Each of 10 hidden states has its own tenth of the labels. Without structure, the states are random."""
+    n_symbols, rows = 4_000 if options.quick else 100_000, []
+    ph.PSR().fit(draw(options, 2_000))  # Loading the kernels is not timed.
+    cases = product((2_000, 50_000), {"Zipf": 1.0, "uniform": 0.0}.items(), ("yes", "no"))
+    for n_labels, (law, power), structure in islice(cases, 1 if options.quick else None):
+        moves = make_truth(options.seed).transitions if structure == "yes" else np.full((10, 10), 0.1)
+        emissions = np.kron(np.eye(10), np.arange(1, n_labels // 10 + 1) ** -power)
+        truth = ph.HMM(np.full(10, 0.1), moves, emissions / emissions.sum(axis=1, keepdims=True))
+        train, test = (
+            truth.sample(n_symbols // LENGTH, LENGTH, random_state=options.seed + i) for i in (0, 1)
+        )
+        learner = ph.PSR(n_jobs=N_JOBS, random_state=options.seed)
+        seconds, scoring = seconds_of(learner.fit, train), seconds_of(learner.log_prob, test)
+        losses = (f"{model.log_loss(test):.3f}" for model in (learner, ph.NGram(1).fit(train), truth))
+        rows.append(
+            [f"{n_labels:,}", law, structure, f"{seconds:.1f}", f"{scoring / n_symbols * 1e6:.1f}", *losses]
+        )
+    headings = ["labels", "law", "structure", "fit, s", "scoring, µs a symbol", "loss", "unigram", "truth"]
+    print_table(
+        f"PSR() on {n_symbols:,} symbols (targets: 3 s, 10 s with more labels, and 10 µs)", headings, rows
+    )
 
 
 def chunks(options: argparse.Namespace, _: Path) -> None:
@@ -192,6 +216,7 @@ def cluster(options: argparse.Namespace, folder: Path) -> None:
 SECTIONS = {
     "files": files,
     "alphabet": large_alphabet,
+    "labels": many_labels,
     "chunks": chunks,
     "stopping": stopping,
     "dask": cluster,

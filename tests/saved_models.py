@@ -14,7 +14,9 @@ from psrf_hmm import state
 from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.models.ensemble.tilted import TiltedModel
 from psrf_hmm.models.linear.binned import BinnedHMM
+from psrf_hmm.models.predictive.classes import ClassModel
 from psrf_hmm.models.predictive.projection import Projection
+from psrf_hmm.models.predictive.psr import Smoothing
 from psrf_hmm.storage.archive import VERSION
 
 FOLDER = Path(__file__).parent / "models" / "saved"
@@ -83,6 +85,17 @@ def zoo():
         "psrf": ph.PSRF(state.LastSymbols(1) + state.RunningMean([1, 0, -1]), n_relevant=2, rank=4)
         .fit(X)
         .model_,
+        "psr_classes": ClassModel(
+            "abc",
+            True,
+            [1.0, 0.2],
+            [[[0.3, 0.1], [0.1, -0.2]]],
+            [[0.3, 0.1], [0.6, -0.2], [0.1, 0.1]],
+            classes=np.array([1, 0, 1, 2]),
+            smoothing=Smoothing(
+                np.array([0.4, 0.3, 0.2, 0.1]), np.array([[1, 0.5], [1, 0], [1, -1]]), 0.1, 0.2
+            ),
+        ),
         "converted": ph.to_psr(ending),
         "converted_f": ph.to_psrf(hmm, state.Predictions(hmm, ["a"])),
         "ngram": ph.NGram(3, unknown="other").fit(X).model_,

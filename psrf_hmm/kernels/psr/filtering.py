@@ -329,7 +329,7 @@ def draw(
             column = place = _draw_column(work, shares, n_columns, total, model.floor, uniform)
             if column >= n_own and n_own < n_symbols:
                 level = min(column + rng.random(), np.nextafter(column + 1.0, 0.0))
-                place = np.searchsorted(levels, level, side="right") - 1
+                place = int(np.searchsorted(levels, level, side="right")) - 1
             event = members[np.uint64(place)]
             if event == n_symbols:
                 break

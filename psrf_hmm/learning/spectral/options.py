@@ -74,6 +74,8 @@ class Settings(NamedTuple):
         The smoothing, which docs/method.md defines.
     loss : float
         The held-out loss of these settings, once the search has scored them.
+    n_classes : int
+        The most classes that the rare symbols of a large alphabet fall into.
     """
 
     windows: WindowShape
@@ -84,6 +86,7 @@ class Settings(NamedTuple):
     damping: float = 0.0
     floor: float = 0.1
     loss: float = nan
+    n_classes: int = 64
 
     def scaled(self, growth: float) -> "Settings":
         """Return the settings for ``growth`` times as much data, which needs less smoothing."""

@@ -39,7 +39,8 @@ def draw_sequences(
     entries = np.empty(program.max_nonzeros, np.int64), np.empty(program.max_nonzeros)
     memories = np.zeros((2, program.memory_size))
     state = model.new_work(), memories, *entries, first_q, prefix.codes
-    sampler = partial(draw, model, program, *_choices(model), *state, longest, rng)
+    shares, members, levels = _choices(model)
+    sampler = partial(draw, model, program, shares, members, levels, *state, longest, rng)
     codes, offsets = np.empty(0, np.int32), np.zeros(n + 1, np.int64)
     size, complete, written = n * longest if length is not None and not terminates else 1024, 0, 0
     while complete < n:

@@ -12,6 +12,7 @@ from psrf_hmm.hankel.counted.windows import WindowCounts
 from psrf_hmm.hankel.statistics import HankelStatistics
 from psrf_hmm.learning.spectral.methods.base import ClosedForm, Method, directions_to_try
 from psrf_hmm.learning.spectral.methods.ranks import Ranks
+from psrf_hmm.learning.spectral.methods.rare_symbols import MANY_SYMBOLS
 from psrf_hmm.learning.spectral.methods.whitened_solver import (
     N_REPORTED,
     WhitenedSolver,
@@ -33,6 +34,7 @@ from psrf_hmm.state.base import StateFunction
 _WINDOWS = ((1, 1), (2, 1), (3, 2), (4, 3), (6, 4), (9, 6), (13, 9))
 _FEW_CUT_OFF = 0.02  # Losing a smaller share of the windows at the ends of sequences biases little.
 _GROWTH_TO_CHECK = 8
+_MORE_CLASSES, _MOST_CLASSES = 256, 2048
 
 
 class Whitened(Method):
@@ -75,11 +77,16 @@ class Whitened(Method):
         if best is initial:
             best = search.walk(best, [best._replace(windows=windows) for windows in ladder[:start][::-1]])
         best = _tune_directions(search, best)
+        if len(sample.data.sequences.alphabet) > MANY_SYMBOLS:
+            best = search.walk(best, [best._replace(n_classes=_MORE_CLASSES)])
         best = _tune(search, best, "ridge")
         best = _tune(search, best, "damping")
         if options.rank is None and np.isfinite(best.loss):
             best = search.walk(best, *_other_ranks(search, best, limits.highest_rank))
-        return _tune(search, best, "damping")
+        best = _tune(search, best, "damping")
+        if best.n_classes == _MORE_CLASSES:  # The most classes come last, since they slow every candidate.
+            best = search.walk(best, [best._replace(n_classes=_MOST_CLASSES)], LEAST_GAIN)
+        return best
 
     def solver(self, counts: WindowCounts, with_ends: bool, n_relevant: int, rank: int) -> WhitenedSolver:
         options = self.options

@@ -107,13 +107,13 @@ class WhitenedSolver(Solver):
             shapes = (m, 0), (0,), (len(self.test_scales), 0), (len(self.history_scales), 0)
             self.directions = FDirections(*map(np.zeros, shapes))
         self._decompositions: dict[int, Decomposition] = {}
-        self._latest: tuple[tuple[int, int, float], PredictiveStateModel] | None = None
+        self._latest: tuple[tuple[int, int, float, int], PredictiveStateModel] | None = None
 
     def model(self, settings: Settings) -> PredictiveStateModel:
-        key = settings.n_relevant, settings.rank, settings.ridge
+        key = settings.n_relevant, settings.rank, settings.ridge, settings.n_classes
         if self._latest is None or self._latest[0] != key:
             decomposition = self.decomposition(settings.n_relevant, settings.rank)
-            self._latest = key, decomposition.model(settings.rank, settings.ridge)
+            self._latest = key, decomposition.model(settings.rank, settings.ridge, settings.n_classes)
         return self._latest[1]._smoothed(self.frequencies, settings.floor, settings.damping)
 
     def decomposition(self, n_relevant: int, rank: int) -> "Decomposition":
@@ -201,7 +201,7 @@ class Decomposition:
         else:
             self._centre(*self._moments(on_tests, on_histories), on_histories)
         self._shrunk: dict[int, Floats] = {}
-        self._classes: dict[int, Indices] = {}
+        self._classes: dict[tuple[int, int], Indices] = {}
 
     def _towards_mean(self, q: Floats, counts: Floats) -> Floats:
         if np.isinf(self.whitened.n):
@@ -273,15 +273,17 @@ class Decomposition:
         on_z = (q - self._q_from_g[:n_q] @ g) * (values / (values**2 + ridge))[:, None]
         return np.vstack([g - self._g_from_z[:, :n_q] @ on_z, on_z])
 
-    def _event_classes(self, n_q: int) -> Indices:
+    def _event_classes(self, n_q: int, n_classes: int) -> Indices:
         """Return each event's row of the readout. Rare symbols that follow similar pasts share one."""
-        if n_q not in self._classes:
+        if (n_q, n_classes) not in self._classes:
             strengths = np.append(np.linalg.norm(self.g.with_tests, axis=0), self.singular_values[:n_q])
             pasts = self._past_sums[:, : len(strengths)] * strengths
-            self._classes[n_q] = event_classes(self._is_rare, pasts, self._shares, self.whitened.terminates)
-        return self._classes[n_q]
+            self._classes[n_q, n_classes] = event_classes(
+                self._is_rare, pasts, self._shares, n_classes, self.whitened.terminates
+            )
+        return self._classes[n_q, n_classes]
 
-    def model(self, rank: int, ridge: float = 0.0) -> PredictiveStateModel:
+    def model(self, rank: int, ridge: float = 0.0, n_classes: int = 1) -> PredictiveStateModel:
         """Return the model of this rank or the nearest that is supported, with no floor or damping yet."""
         statistics, d = self.whitened.statistics, self.n_relevant
         n_symbols, n_q = len(statistics.alphabet), max(min(rank, self.supported_rank) - 1 - d, 0)
@@ -302,7 +304,7 @@ class Decomposition:
         readout = readout[: n_symbols + self.whitened.terminates]
         build: Callable[..., PredictiveStateModel] = PredictiveStateModel
         if len(own) < n_symbols:
-            classes = self._event_classes(n_q)
+            classes = self._event_classes(n_q, n_classes)
             readout = np.column_stack([sum_by(classes, column) for column in readout.T])
             build = partial(ClassModel, classes=classes)
         return build(
