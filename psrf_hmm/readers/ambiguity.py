@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from itertools import chain
 
-from psrf_hmm.errors import Advice, Argument, InputError, warn
+from psrf_hmm.errors import Argument, warn
 from psrf_hmm.readers.options import Options
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
@@ -75,8 +75,8 @@ def warn_if_cells_are_separated(sequences: Sequences, options: Options) -> None:
         )
 
 
-def check_rows(rows: list[list[str]], may_have_header: bool) -> None:
-    """Point out a header or a column of ids among lines of tokens, and refuse a named table of numbers."""
+def warn_if_table(rows: list[list[str]], may_have_header: bool) -> None:
+    """Point out a header or a column of ids among lines of tokens."""
     for at, names in enumerate(rows[:2]):
         body = rows[at + 1 :]
         below = Counter(chain.from_iterable(body))
@@ -84,18 +84,6 @@ def check_rows(rows: list[list[str]], may_have_header: bool) -> None:
             continue
         names_columns = len(names) == max(map(len, body)) > 1 and 3 * len(below) <= 2 * below.total()
         is_closed = _ENOUGH_ROWS * list(below.values()).count(1) < below.total()
-        if names_columns and "".join(below).isdecimal() and not any(map(str.isdecimal, names)):
-            raise InputError(
-                f"The line {' '.join(names)[:40]!r} names columns of numbers. If a row is a sequence, give ",
-                Argument("format", "wide"),
-                ". If a row is a step with several channels, as ChromHMM's marks are, ",
-                Advice("load the rows and make each step a tuple", "write each row as one token"),
-                " or choose one channel with ",
-                Argument("symbol_column", ...),
-                ". If every line is data, give ",
-                Argument("format", "tokens"),
-                ".",
-            )
         is_title = may_have_header or (is_closed and len(body) >= _ENOUGH_ROWS)
         if names_columns or (is_title and (at or set(rows[1]) <= set(chain(*rows[2:])))):
             _warn_of_table(f"The line {' '.join(names)[:40]!r} looks like a header or a title")

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from psrf_hmm.errors import Advice, Argument, InputError, warn
-from psrf_hmm.readers.ambiguity import check_rows, warn_if_separated
+from psrf_hmm.readers.ambiguity import warn_if_separated, warn_if_table
 from psrf_hmm.readers.options import FORMAT, TOKENS_OR_CHARACTERS
 from psrf_hmm.readers.tables.grid import FIRST_ROWS, STRAND, separator_of
 from psrf_hmm.readers.tables.lookalikes import has_numbered_header, refuse_ids, refuse_marks
@@ -119,7 +119,7 @@ def _separated_format(lines: list[str], separator: str, is_csv: bool) -> str:
     rest = [line.replace(separator, "") for line in lines]
     if any(all(mark in line for line in rest) for mark in ",;\t|") or any(line[0] == '"' for line in lines):
         return "table"
-    check_rows([steps for line in lines if (steps := steps_of(line, separator))], may_have_header=is_csv)
+    warn_if_table([steps for line in lines if (steps := steps_of(line, separator))], may_have_header=is_csv)
     return "tokens"
 
 
@@ -136,7 +136,7 @@ def _line_format(lines: list[str], alphabet: Alphabet | None) -> str:
                 ".",
             )
         if not warn_if_separated(lines[:_SAMPLED_LINES], "tokens", alphabet):
-            check_rows([line.split() for line in lines[:_SAMPLED_LINES]], may_have_header=False)
+            warn_if_table([line.split() for line in lines[:_SAMPLED_LINES]], may_have_header=False)
         return "tokens"
     if alphabet is not None:
         is_long = any(len(str(label)) > 1 for label in alphabet if label is not OTHER)

@@ -78,8 +78,8 @@ def test_blank_steps_are_gaps_or_padding_wherever_a_piece_ends(rows, separator, 
 @pytest.mark.parametrize(
     ("content", "options", "cause"),
     [
-        ("t1\tt2\tweight\nA\tB\t1.5\nB\tA\t0.25\n", {}, "header"),
-        ("u1 home cart pay\nu2 home help\nu3 cart home cart home pay\n", {}, "like an id"),
+        ("first\tthen\tweight\nA\tB\t1.5\nB\tA\t0.25\n", {}, "header"),
+        ("ax home cart pay\nbq home help\nzk cart home cart home pay\n", {}, "like an id"),
         ("path\na>b\nb>a\n", {"separator": ">", "name": "data.csv"}, "header"),
         ("id,path\n1,a > b\n2,b > a\n", {"symbol_column": "path", "format": "tokens"}, "separator='>'"),
         ("id,path\n1,a-b-c\n2,b-a-a\n", {"symbol_column": "path"}, "separator='-'"),
@@ -96,7 +96,7 @@ def test_what_is_probably_not_a_symbol_is_pointed_out(content, options, cause):
 @pytest.mark.parametrize(
     ("content", "options", "cause"),
     [
-        ("cellA\tchr1\nm1\tm2\tm3\n0\t0\t1\n0\t1\t1\n1\t0\t0\n0\t0\t0", {}, "several channels"),
+        ("cellA\tchr1\nm1\tm2\tm3\n0\t0\t1\n0\t1\t1\n1\t0\t0\n0\t0\t0", {}, "3 channels"),
         ("CLUSTAL W\n\na ACGT\nb AC-T\n", {}, "alignment"),
         ("0.5\n1.5\n", {}, "one symbol"),
         ("a b", {"separator": ""}, "between two steps"),
