@@ -148,6 +148,7 @@ def test_a_file_is_read_in_the_labels_of_a_model(read):
         ("a b", {"format": "fasta", "id_column": 0}, "id_column="),
         ("u,v\n1,\n", {"symbol_column": "v"}, "all blank"),
         ("a,b\nc,d\n", {}, "header="),
+        ("1,2,2\n3,3,3\n", {}, "header="),
         ("u,v\n1,a\n", {"symbol_column": "w"}, "'u', 'v'"),
         ("u,v\n1,a,b\n", {"symbol_column": "v"}, "Row 2 has 3 cells"),
         ('u,v\n"1,a\n2,b\n', {"symbol_column": "v"}, "Row 2 has a quote"),

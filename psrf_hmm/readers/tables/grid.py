@@ -186,5 +186,7 @@ def looks_like_header(first: list[str], below: Counter[str]) -> bool | None:
         return False
     # If few symbols occur only once, new symbols are unlikely, so a row of them is not data.
     is_closed = 10 * sum(count == 1 for count in below.values()) < below.total()
+    if below.total() < ENOUGH_ROWS and all(is_place(cell) and len(cell) < 3 for cell in cells):
+        return None  # Small numbers above a few symbols may as well be data.
     is_numbered = sum(bool(re.fullmatch(r"\D+\d+", cell)) for cell in cells) > len(cells) / 2
     return True if not known and (is_closed or is_numbered) else None

@@ -21,18 +21,20 @@ _DATES = (
     r"(?P<year>\d{4})(?P<month>[01]\d)(?P<day>\d\d)",
     r"(?P<first>\d\d)(?P<second>\d\d)(?P<year>\d{4})",
     r"(?P<month>\d\d?)[-/.](?P<year>\d{4})",
-    r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?[-/ ]?(?P<month>[a-z]{3,9})\.?,?[-/ ]?(?P<year>\d{4}|\d\d)",
+    r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?(?: of)?[-/ ]?(?P<month>[a-z]{3,9})\.?,?[-/ ]?(?P<year>\d{4}|\d\d)",
     r"(?P<month>[a-z]{3,9})\.?[-/ ]?(?:(?P<day>\d\d?)(?:st|nd|rd|th)?,?[-/ ])?(?P<year>\d{4})",
     r"(?P<year>\d{4})[-/ ](?P<month>[a-z]{3,9})(?:[-/ ](?P<day>\d\d?))?",
 )
 _CLOCK = (
     r"(?P<hour>\d\d?)(?:(?:(?P<colon>:)|(?<=\d\d))(?P<minute>\d\d)(?:(?(colon):)(?P<seconds>\d\d(?:[.,]\d+)?))?)?"
     r"(?: ?(?P<half>[ap])\.?m\.?)?"
-    r"(?(minute) ?(?P<zone>z|utc|gmt|(?:utc|gmt)?(?P<east>[-+]\d\d?)(?::?(?P<east_minutes>\d\d))?(?: utc)?)?)"
+    r"(?(minute) ?(?P<zone>z|utc|gmt|"
+    r"(?:utc|gmt)?(?P<east>[-+](?:0?\d|1[0-4]))(?::?(?P<east_minutes>\d\d))?(?: utc)?)?)"
 )
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _SHAPES = [
-    *(re.compile(rf"{_WEEKDAY}{date}(?:(?:t|,? (?:at )?|(?<=\d{{4}}):){_CLOCK})?") for date in _DATES),
+    *(re.compile(rf"{_WEEKDAY}{date}(?:(?:t|,? (?:at |- )?|(?<=\d{{4}}):){_CLOCK})?") for date in _DATES),
+    *(re.compile(rf"(?=\d\d?:){_CLOCK},? {_WEEKDAY}{date}") for date in _DATES),
     re.compile(
         rf"{_WEEKDAY}(?P<month>[a-z]{{3}}) (?P<day>\d\d?) {_CLOCK} (?P<year>\d{{4}})"
     ),  # As ctime writes.
