@@ -17,10 +17,11 @@ from psrf_hmm.learning.em.settings import check_settings
 from psrf_hmm.learning.em.starts import PredictiveStates
 from psrf_hmm.learning.estimator import HmmLearner
 from psrf_hmm.learning.spectral.learners import PSR
+from psrf_hmm.learning.spectral.search import Unsupported
 from psrf_hmm.models.linear.hmm import HMM
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.sequences.splitting import subsample
+from psrf_hmm.sequences.splitting import subsample, without_copies
 
 # Too small to change any estimate. It only gives a valid row to a state that the data never leaves.
 _LEAST_PSEUDOCOUNT = 1e-50
@@ -105,7 +106,9 @@ class BaumWelch(HmmLearner):
     def _fit(self, sequences: Sequences, weights: Floats) -> dict[str, Any]:
         check_settings(self.get_params(deep=False), may_be_auto=("n_states", "prior"))
         n_states = None if self.n_states == "auto" else int(self.n_states)
-        family = categorical_family(sequences)
+        family, redundancy = categorical_family(sequences), 1.0
+        if not isinstance(self.init, HMM):
+            (sequences, weights), redundancy = without_copies(sequences, weights)
         e_step = EStep(family, sequences, weights, count_threads(self.n_jobs))
         e_step.check_size(n_states or 1)
         if isinstance(self.init, HMM):
@@ -120,7 +123,7 @@ class BaumWelch(HmmLearner):
             if self.prior == "auto":
                 prior = family.learned_prior(counts) if is_final else family.weak_prior(counts)
             else:
-                pseudocount = max(float(self.prior) - 1, _LEAST_PSEUDOCOUNT)
+                pseudocount = max((float(self.prior) - 1) / redundancy, _LEAST_PSEUDOCOUNT)
                 prior = flat_prior(family, pseudocount, counts)
             return Counts(*map(np.multiply, prior, allowed))
 
@@ -154,11 +157,14 @@ class BaumWelch(HmmLearner):
 def _predictive_states(
     sequences: Sequences, weights: Floats, rng: np.random.Generator
 ) -> PredictiveStates | None:
-    """Fit a PSR to a sample, for spectral starts. Return None if the sample is all gaps."""
+    """Fit a PSR to a sample, for spectral starts. Return None if gaps leave it nothing to count."""
     sample, sample_weights = subsample(sequences, weights, _SPECTRAL_POSITIONS, rng)
     if sample.codes.max() < 0:
         return None
-    model = PSR(random_state=rng).fit(sample, sample_weight=sample_weights).model_
+    try:
+        model = PSR(random_state=rng).fit(sample, sample_weight=sample_weights).model_
+    except Unsupported:
+        return None
     return model._states if isinstance(model, PredictiveStateModel) else None
 
 

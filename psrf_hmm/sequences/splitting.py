@@ -1,7 +1,7 @@
 """Drawing samples of the data, and holding data out.
 
 Whole sequences are held out where there are enough of them, and blocks of long ones where there are not.
-Samples and splits depend only on the lengths and the random generator, so relabelling changes nothing.
+Samples and splits do not depend on what the symbols are called, so relabelling changes nothing.
 
 The place where a sequence is cut must not be learned as an end, so terminating sequences are held out whole.
 The exception is a sequence that is most of the data, and so says almost nothing about ends. It is cut, and
@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psrf_hmm.arrays import Flags, Floats, Indices
+from psrf_hmm.arrays import Flags, Floats, Indices, sum_by
 from psrf_hmm.errors import InputError
 from psrf_hmm.limits import whole_number
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
@@ -23,6 +23,12 @@ from psrf_hmm.sequences.ragged import Sequences, offsets_of
 _BLOCKS_PER_FOLD = 4
 _SHORTEST_BLOCK = 32
 _MOST_OF_THE_DATA = 0.75
+# In nats: how much less likely than one in the number of sequences a sequence is.
+_UNLIKELY, _FAR_TOO_UNLIKELY = 4.0, 12.0
+_MANY_COPIES, _MANY_KINDS = 1.1, 10
+_HEAVIEST = 1e4  # Larger weights would round the smoothing away.
+_PHRASE = 8
+_HASH_BASE = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Weighted(NamedTuple):
@@ -73,6 +79,81 @@ def subsample(sequences: Sequences, weights: Floats, n_positions: int, rng: np.r
     return take(sequences, weights, np.roll(order, -np.argmax(sequences.lengths[order] > 0)), n_positions)
 
 
+def without_copies(sequences: Sequences, weights: Floats) -> tuple[Weighted, float]:
+    """Return the data with copies merged and weights divided by its redundancy, and that redundancy.
+
+    Oversampling and large weights add no evidence, but the real repeats of an event log do. Chance repeats
+    only likely sequences, so the weight on the unlikely ones tells the two apart. Data whose repeats are real
+    comes back as it is, with a redundancy of 1. The proportions among the sequences never change.
+    """
+    _, firsts, kinds = np.unique(_hashes(sequences), return_index=True, return_inverse=True)
+    totals, redundancy = np.bincount(kinds, weights), 1.0
+    if totals.max(initial=0) > _MANY_COPIES:
+        n_draws, redundancy = _draws(sequences[firsts], totals, len(sequences))
+        n_rows = np.bincount(kinds)
+        if (n_draws < n_rows).any():
+            n_kept = np.clip(n_draws, 1, n_rows)
+            places = np.argsort(np.argsort(kinds, kind="stable")) - offsets_of(n_rows)[kinds]
+            is_kept = places < n_kept[kinds]
+            sequences, weights = sequences[is_kept], (totals / n_kept)[kinds[is_kept]]
+    redundancy = max(redundancy, float(weights.max(initial=0)) / _HEAVIEST)
+    return Weighted(sequences, weights / redundancy), redundancy
+
+
+def _draws(distinct: Sequences, totals: Floats, n_rows: int) -> tuple[Floats, float]:
+    """Return how many independent draws the total weight of each sequence stands for, and the redundancy."""
+    unit = float(totals.min())
+    multiples = np.rint(totals / unit)
+    # Chance does not make many unequal counts all multiples of the smallest.
+    if (
+        unit > 1
+        and len(totals) >= _MANY_KINDS
+        and multiples.max() > 1
+        and np.allclose(totals / unit, multiples, 1e-9)
+    ):
+        n_draws, redundancy = _draws(distinct, multiples, min(n_rows, int(multiples.sum())))
+        return np.minimum(n_draws, multiples), unit * redundancy
+    rarities = _surprises(distinct) - np.log(n_rows)
+    is_unlikely = rarities >= np.clip(np.median(rarities), _UNLIKELY, _FAR_TOO_UNLIKELY)
+    telling = totals[is_unlikely]
+    if telling.sum() <= _MANY_COPIES * len(telling):
+        return np.full(len(totals), np.inf), 1.0
+    n_copies = np.average(telling, weights=telling / telling.max())
+    # The quantile matters where a few sequences have nearly all the weight.
+    bulk = np.quantile(telling, 0.1, weights=telling, method="inverted_cdf")
+    return np.where(is_unlikely, 1, np.rint(totals / n_copies)), float(max(telling.mean(), bulk))
+
+
+def _places(sequences: Sequences) -> Indices:
+    """Return the place of each symbol in its sequence."""
+    return np.arange(len(sequences.codes)) - np.repeat(sequences.offsets[:-1], sequences.lengths)
+
+
+def _hashes(sequences: Sequences) -> Indices:
+    """Return a random 64-bit number for each sequence, the same for equal ones."""
+    keys = np.random.default_rng(0).integers(2**63, size=sequences.lengths.max(initial=0))
+    sums = offsets_of(keys[_places(sequences)] * (sequences.codes + 2))
+    return np.diff(sums[sequences.offsets])
+
+
+def _surprises(sequences: Sequences) -> Floats:
+    """Return minus the log-probability of each sequence, under the Markov chain that fits them all.
+
+    A phrase that its sequence has used before costs nothing, so a simple pattern is likely at any length.
+    """
+    codes, places, base = sequences.codes + np.int64(2), _places(sequences), len(sequences.alphabet) + 2
+    owners = np.repeat(np.arange(len(sequences)), sequences.lengths)
+    before = np.roll(codes, 1) * (places > 0)
+    _, pairs, counts = np.unique(before * base + codes, return_inverse=True, return_counts=True)
+    costs = np.log(np.bincount(before)[before] / counts[pairs])
+    late = np.flatnonzero(places >= _PHRASE)
+    phrases = owners[late].astype(np.uint64)
+    for lag in range(_PHRASE):
+        phrases = phrases * _HASH_BASE + codes[late - lag].astype(np.uint64)
+    costs[np.delete(late, np.unique(phrases, return_index=True)[1])] = 0.0
+    return sum_by(owners, costs, len(sequences))
+
+
 def hold_out(
     sequences: Sequences,
     weights: Floats,
@@ -84,6 +165,7 @@ def hold_out(
 ) -> list[Fold]:
     """Return folds for cross-validation, in which each symbol is held out once and both sides have symbols.
 
+    Copies would fall on both sides and reward memorising, so pass the data through ``without_copies`` first.
     Small data gives fewer than ``n_folds`` folds, and a lone sequence of under four symbols gives none.
 
     Two options save time on large data. With ``most``, the data is divided more finely, so that a fold holds

@@ -1,6 +1,6 @@
 """Counting the windows of sequences, which is the only pass that spectral learning makes over data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -83,6 +83,15 @@ class WindowCounts:
         """About how much memory it takes to solve these counts."""
         n_sums = 0 if self.features is None else self.features.sums.nnz
         return window_bytes(len(self.counts), self.shape) + 48 * n_sums
+
+    def divided(self, divisor: float) -> "WindowCounts":
+        """Return the counts as they would be with every weight divided by this."""
+        if divisor == 1:
+            return self
+        if (features := self.features) is not None:
+            sums = ("sums", "inner_moments", "end_moments")
+            features = features._replace(**{name: getattr(features, name) / divisor for name in sums})
+        return replace(self, counts=self.counts / divisor, features=features)
 
 
 def window_bytes(n_windows: int, shape: WindowShape) -> int:

@@ -25,7 +25,7 @@ from psrf_hmm.limits import check_memory, whole_number_or_auto
 from psrf_hmm.models.ngram import NGramModel, Trie
 from psrf_hmm.sequences.alphabet import GAP
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.sequences.splitting import Fold, hold_out
+from psrf_hmm.sequences.splitting import Fold, hold_out, without_copies
 
 _ORDERS = (1, 2, 3, 4, 5, 6, 8, 10, 13, 16)
 _POWERS = (0.5, 0.0, 1.0)
@@ -243,7 +243,9 @@ def choose_ngram(splits: list[Fold], order: int | None = None) -> tuple[int, Smo
         return order or 2, Smoothing()
     scale, power = n_events / weight, _POWERS[0]
     best, parameters, chosen, misses = -np.inf, np.zeros((1, 2)), 1, 0
-    for candidate in (order,) if order else _ORDERS:
+    # A gram longer than the sequences is seen only at their start, and says nothing of longer ones.
+    longest = np.inf if splits[0].train.terminates else max(splits[0].train.lengths.max(), 2)
+    for candidate in (order,) if order else (each for each in _ORDERS if each <= longest):
         score, tuned = _tune(counted, candidate, power, parameters, scale)
         # More parameters always fit a little better, so a longer context must win by a margin.
         if score > best + 1 + 1e-4 * n_events:
@@ -304,5 +306,6 @@ class NGram(Learner):
 
     def _fit(self, sequences: Sequences, weights: Floats) -> dict[str, Any]:
         order = whole_number_or_auto(self.order, "order")
+        (sequences, weights), _ = without_copies(sequences, weights)
         order, smoothing = choose_ngram(hold_out(sequences, weights, 5, self._rng()), order)
         return {"model_": fit_ngram(sequences, weights, order, smoothing), "order_": order}

@@ -67,6 +67,8 @@ def search(
         budget = min(_GROWING_SECONDS_PER_SYMBOL * len(sample[0].codes), _MOST_GROWING_SECONDS)
         batches = _batches(family, *sample, rng, n_threads)
         fits = _best_few(_grow(em, batches, fits[0], n_states or _MOST_STATES, budget, rng))
+    if n_states is None:
+        fits = _unless_chance(em, fits)
     if held_out is None:
         return em.smoothed(fits[0].counts)
     # A fit's score and its held-out log-likelihood are independent evidence of its quality, so they add.
@@ -153,6 +155,30 @@ def _prune(em: AcceleratedEM, fit: Fit, n_states: int | None, step: int) -> Fit:
         else:
             step //= 2
     return fit
+
+
+def _unless_chance(em: AcceleratedEM, fits: list[Fit]) -> list[Fit]:
+    """Return the fits, or a smaller one if the best gains no more over one state than it could from noise.
+
+    A search finds patterns in noise too, and the score does not charge for the search. What it finds grows
+    with the number of parameters, which the optimism measures. The bound is above what noise gave in trials.
+    """
+    counts = fits[0].counts
+    while counts.n_states > 1:
+        counts = merge(em.family, counts, np.arange(counts.n_states // 2 * 2).reshape(-1, 2))
+    single = em.resume(counts, 2)
+
+    def sure_gain(fit: Fit) -> float:
+        n_parameters = max(em.family.optimism(fit.counts) - em.family.optimism(single.counts), 1.0)
+        return fit.score - single.score - 5 - min(0.6 * n_parameters, 10 * n_parameters**0.5)
+
+    if sure_gain(fits[0]) > 0:
+        return fits
+    smaller = [fits[0]]
+    while (k := smaller[-1].n_states) > 2:
+        smaller.append(_prune(em, smaller[-1], 3 * k // 4, k))
+    best = max(smaller, key=sure_gain)
+    return [best if sure_gain(best) > 0 else single]
 
 
 def _batches(

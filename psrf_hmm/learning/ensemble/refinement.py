@@ -13,7 +13,7 @@ from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.models.ensemble.tilted import TiltedModel
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.sequences.splitting import hold_out, subsample
+from psrf_hmm.sequences.splitting import hold_out, subsample, without_copies
 from psrf_hmm.state.base import StateFunction
 
 STAGES: tuple[Stage, ...] = (mixture_stage, readout_stage)
@@ -38,7 +38,7 @@ def refine(
     ``refit`` fits the closed form with the same settings to other data, or returns None if that data cannot
     support them. ``f`` is the bound state function, and ``cv`` the number of folds.
     """
-    data = subsample(sequences, weights, _MOST_POSITIONS, rng)
+    data, _ = without_copies(*subsample(sequences, weights, _MOST_POSITIONS, rng))
     folds = hold_out(*data, cv, rng, enough=_ENOUGH_HELD_OUT, most=_MOST_HELD_OUT)
     refits = (refit(fold.train, fold.train_weights) for fold in folds)
     fold_models = [each for each in refits if each is not None]

@@ -15,7 +15,7 @@ from psrf_hmm.learning.spectral.budget import BUDGET, Data, count_within_budget
 from psrf_hmm.learning.spectral.methods.base import ClosedForm, Method
 from psrf_hmm.learning.spectral.methods.whitened_solver import check_rank
 from psrf_hmm.learning.spectral.options import Options, Settings
-from psrf_hmm.learning.spectral.search import Sample, Unsupported, validation_folds
+from psrf_hmm.learning.spectral.search import Sample, Unsupported
 from psrf_hmm.limits import memory_limit
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
@@ -110,7 +110,7 @@ def draw_sample(data: Data, options: Options) -> Sample:
     rng = deepcopy(options.rng)
     drawn = _draw(data, SAMPLE_POSITIONS, None if options.has_windows else rng)
     windows.check_growth(drawn.sequences, data.n_positions, options.windows())
-    return Sample(drawn, data.n_positions <= SAMPLE_POSITIONS, validation_folds(drawn, options.cv, rng), rng)
+    return Sample.of(drawn, data.n_positions <= SAMPLE_POSITIONS, options.cv, rng)
 
 
 def draw_reserve(data: Data, options: Options) -> Weighted | None:
@@ -157,7 +157,7 @@ def solve(method: Method, counts: Counts, settings: Settings, sample: Sample) ->
         )
     if options.rank is None and not (sample.is_whole or options.prefixes):
         _warn_if_unlike(sample.data, counts.table)
-    return method.solve(counts.table, settings, sample, counts.size / sample.size)
+    return method.solve(counts.table.divided(sample.redundancy), settings, sample, counts.size / sample.size)
 
 
 def refine(

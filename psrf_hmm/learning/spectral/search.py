@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple, NoReturn
 
 import numpy as np
@@ -15,7 +15,7 @@ from psrf_hmm.kernels.threads import map_threads
 from psrf_hmm.learning.spectral.options import Options, Settings
 from psrf_hmm.models.predictive.projection import keep_columns
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
-from psrf_hmm.sequences.splitting import Fold, Weighted, hold_out, scored_positions
+from psrf_hmm.sequences.splitting import Fold, Weighted, hold_out, scored_positions, without_copies
 from psrf_hmm.state.base import StateFunction, evaluate
 
 LEAST_GAIN = 1e-3  # A larger model must lower the loss by this share of it.
@@ -40,12 +40,31 @@ class Sample(NamedTuple):
         Its splits into training and held-out data. Tiny data has none.
     rng : Generator
         As drawing and splitting the sample left it.
+    redundancy : float
+        How many times over the data counts its evidence, through copies or weights. The folds count it once.
     """
 
     data: Weighted
     is_whole: bool
     folds: list[Fold]
     rng: np.random.Generator
+    redundancy: float = 1.0
+
+    @classmethod
+    def of(cls, data: Weighted, is_whole: bool, cv: int, rng: np.random.Generator) -> "Sample":
+        """Split the data into as many of ``cv`` folds as hold out enough, or once if it is large."""
+        (sequences, weights), redundancy = without_copies(*data)
+        # Sequences of negligible weight would make folds that have nothing to learn from.
+        if (matters := weights > 1e-6 * weights.max(initial=0)).sum() < len(weights):
+            sequences, weights = sequences[matters], weights[matters]
+        return cls(
+            data, is_whole, hold_out(sequences, weights, cv, rng, enough=3_000, most=16_000), rng, redundancy
+        )
+
+    @property
+    def effective_size(self) -> float:
+        """The size without the redundancy."""
+        return self.size / self.redundancy
 
     @property
     def size(self) -> float:
@@ -134,7 +153,7 @@ class SizeLimits(NamedTuple):
 def size_limits(options: Options, sample: Sample) -> SizeLimits:
     """Return limits that grow with the data, and keep the operators of a large alphabet small."""
     highest = min(_LARGEST_RANK, np.sqrt(_MOST_OPERATOR_ENTRIES / len(sample.data.sequences.alphabet)))
-    first = max(min(sample.size**0.35, _LARGEST_FIRST_RANK, highest), 4)
+    first = max(min(sample.effective_size**0.35, _LARGEST_FIRST_RANK, highest), 4)
     half = round(first / 2) if options.rank is None else options.rank // 2
     n_relevant = half if options.n_relevant is None else options.n_relevant
     return SizeLimits(n_relevant, options.rank or round(first) + n_relevant, highest)
@@ -152,7 +171,7 @@ class Search:
     ) -> None:
         self.options, self._make_solver = options, make_solver
         self._trials = [_Trial(fold, f) for fold in sample.folds]
-        self._floors = np.geomspace(min(1e-3, 1 / sample.size), 3.0, 12)
+        self._floors = np.geomspace(min(1e-3, 1 / sample.effective_size), 3.0, 12)
         self._scores: dict[tuple[object, ...], Settings] = {}
 
     def score(self, settings: Settings) -> Settings:
@@ -184,6 +203,25 @@ class Search:
         """Return the model of the first fold, which shows what size the counts support."""
         return self._solver(self._trials[0], settings).model(settings)
 
+    @cached_property
+    def untested_share(self) -> float:
+        """Return the share of positions that lie at a cut, and whose f no held-out loss speaks for.
+
+        If sequences are cut just where f enters cells that never precede an event, as ``LastSymbols(2)`` does
+        after two symbols, longer sequences will live in those cells.
+        """
+        trial = self._trials[0]
+        train, held_out = trial.fold.train, trial.fold.held_out
+        if self.options.terminates or trial.train_f is None or trial.held_out_f is None:
+            return 0.0
+        _, columns, values = trial.train_f
+        is_seen = abs(values).T @ (train.events() < len(train.alphabet)) > 0
+        is_new = np.diff(trial.held_out_f.indptr) > np.diff(
+            keep_columns(trial.held_out_f, columns[is_seen]).indptr
+        )
+        is_cut = held_out.events() == len(held_out.alphabet)
+        return float(max(is_new[is_cut].mean() - is_new[~is_cut].mean(), 0.0) * is_cut.mean())
+
     def _losses(self, settings: Settings, trial: _Trial) -> Floats:
         try:
             solver = self._solver(trial, settings)
@@ -213,8 +251,3 @@ class Search:
         for trial in self._trials:
             trial.counts = {key: counts for key, counts in trial.counts.items() if key in windows}
             trial.solvers = {key: solver for key, solver in trial.solvers.items() if key in keys}
-
-
-def validation_folds(data: Weighted, cv: int, rng: np.random.Generator) -> list[Fold]:
-    """Return as many of ``cv`` folds as hold out enough. Large data holds out a smaller share, once."""
-    return hold_out(*data, cv, rng, enough=3_000, most=16_000)

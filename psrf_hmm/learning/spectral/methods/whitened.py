@@ -25,7 +25,6 @@ from psrf_hmm.learning.spectral.search import (
     Search,
     refuse_empty_counts,
     size_limits,
-    validation_folds,
 )
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.splitting import Fold, scored_positions
@@ -34,6 +33,7 @@ from psrf_hmm.state.base import StateFunction
 _WINDOWS = ((1, 1), (2, 1), (3, 2), (4, 3), (6, 4), (9, 6), (13, 9))
 _FEW_CUT_OFF = 0.02  # Losing a smaller share of the windows at the ends of sequences biases little.
 _GROWTH_TO_CHECK = 8
+_UNTESTED_COST = 0.5  # f must lower the loss by this much of the share of positions where it is untested.
 _MORE_CLASSES, _MOST_CLASSES = 256, 2048
 
 
@@ -48,12 +48,14 @@ class Whitened(Method):
             size_limits(self.options, sample),
             sample.data.sequences.lengths,
         )
-        ladder = list(dict.fromkeys(options.windows(*pair) for pair in _WINDOWS))
-        is_sparse = len(sample.data.sequences.alphabet) > 6 or sample.size < 500
-        start = ladder.index(options.windows(*_WINDOWS[1 if is_sparse else 2]))
+        # A history as long as the sequences would learn where they were cut, and fail on longer ones.
+        pairs = [pair for pair in _WINDOWS if options.terminates or pair[0] < max(lengths.max(), 2)]
+        ladder = list(dict.fromkeys(options.windows(*pair) for pair in pairs))
+        is_sparse = len(sample.data.sequences.alphabet) > 6 or sample.effective_size < 500
+        start = ladder.index(options.windows(*pairs[: 2 if is_sparse else 3][-1]))
         # Sequences that stop at different lengths may stop for a reason, even where ends are not predicted.
         with_ends = bool(options.terminates or np.ptp(lengths) > 0 or lengths.max() <= 2 * ladder[start].test)
-        ridge = 0.3 / np.sqrt(sample.size)
+        ridge = 0.3 / np.sqrt(sample.effective_size)
         first = Settings(ladder[start], with_ends, limits.n_relevant, limits.rank, ridge, damping=0.1)
         if not sample.folds:
             return first._replace(windows=ladder[0])
@@ -77,6 +79,8 @@ class Whitened(Method):
         if best is initial:
             best = search.walk(best, [best._replace(windows=windows) for windows in ladder[:start][::-1]])
         best = _tune_directions(search, best)
+        if not best.n_relevant and options.n_relevant is None and search.untested_share > _FEW_CUT_OFF:
+            return self.select(sample, None)  # The settings so far were chosen to suit f.
         if len(sample.data.sequences.alphabet) > MANY_SYMBOLS:
             best = search.walk(best, [best._replace(n_classes=_MORE_CLASSES)])
         best = _tune(search, best, "ridge")
@@ -110,7 +114,7 @@ class Whitened(Method):
             final = final._replace(rank=round(settings.rank * min(growth**0.25, 1.5)))
         solver = self.solver(counts, final.with_ends, max(final.n_relevant, N_REPORTED), final.rank)
         if growth >= _GROWTH_TO_CHECK:
-            for fold in validation_folds(sample.data, self.options.cv, np.random.default_rng(0))[:1]:
+            for fold in Sample.of(sample.data, False, self.options.cv, np.random.default_rng(0)).folds[:1]:
                 final = _restore_smoothing(solver, final, settings, fold)
         model = solver.model(final)
         solver.check_size(model, self.options, final.windows)
@@ -160,7 +164,7 @@ def _tune_directions(search: Search, start: Settings) -> Settings:
     found = search.first_model(start).n_relevant_
     best = search.score(with_directions(found))
     best = search.walk(best, (with_directions(found // 3**step) for step in (1, 2) if found >= 3**step))
-    return search.walk(best, [with_directions(0)])
+    return search.walk(best, [with_directions(0)], -_UNTESTED_COST * search.untested_share)
 
 
 def _other_ranks(search: Search, best: Settings, highest: float) -> tuple[Iterator[Settings], float, int]:

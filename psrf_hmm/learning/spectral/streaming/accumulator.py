@@ -12,7 +12,7 @@ from psrf_hmm.learning.spectral import fit
 from psrf_hmm.learning.spectral.budget import Data
 from psrf_hmm.learning.spectral.methods.base import Method
 from psrf_hmm.learning.spectral.options import Settings
-from psrf_hmm.learning.spectral.search import Sample, validation_folds
+from psrf_hmm.learning.spectral.search import Sample
 from psrf_hmm.learning.spectral.streaming.samples import Head
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.sequences.alphabet import Alphabet
@@ -29,9 +29,9 @@ class Accumulator:
         The beginning of the data, on which settings are chosen.
     reserve : Head or None
         A longer stretch from the beginning of the data, on which ``refine`` trains.
-    selected : (Settings, Generator) or None
-        The settings, and the random generator's state after they were chosen. Both are dropped when the
-        options, the sample or the alphabet change.
+    selected : (Settings, Generator, float) or None
+        The settings, the random generator's state after they were chosen, and the sample's redundancy. All
+        are dropped when the options, the sample or the alphabet change.
     is_bound : bool
         False while f is bound to less data than the sample has.
     """
@@ -40,7 +40,7 @@ class Accumulator:
     counts: RunningCounts
     sample: Head
     reserve: Head | None = None
-    selected: tuple[Settings, np.random.Generator] | None = None
+    selected: tuple[Settings, np.random.Generator, float] | None = None
     is_bound: bool = True
 
     @classmethod
@@ -68,7 +68,7 @@ class Accumulator:
             counts,
             Head(fit.SAMPLE_POSITIONS, counts.position, ((sample.data, False),)),
             None if reserve is None else Head(fit.REFINEMENT_POSITIONS, counts.position, ((reserve, False),)),
-            None if settings is None else (settings, sample.rng),
+            None if settings is None else (settings, sample.rng, sample.redundancy),
         )
 
     @property
@@ -82,11 +82,11 @@ class Accumulator:
         data = ready.sample.joined(alphabet)
         if ready.selected is None:
             rng = deepcopy(method.options.rng)
-            sample = Sample(data, ready.sample.is_whole, validation_folds(data, method.options.cv, rng), rng)
+            sample = Sample.of(data, ready.sample.is_whole, method.options.cv, rng)
             settings = method.with_windows(windows).select(sample, f)
         else:
-            settings, rng = ready.selected
-            sample = Sample(data, ready.sample.is_whole, [], rng)
+            settings, rng, redundancy = ready.selected
+            sample = Sample(data, ready.sample.is_whole, [], rng, redundancy)
         running = ready.counts.compacted()
         closed_form = fit.solve(method, fit.Counts.of(running), settings, sample)
         model: SequenceModel = closed_form.model
@@ -94,7 +94,9 @@ class Accumulator:
             model = fit.refine(
                 closed_form, method, (ready.reserve or ready.sample).joined(alphabet), sample, f
             )
-        return fit.describe(model, closed_form), replace(ready, counts=running, selected=(settings, rng))
+        return fit.describe(model, closed_form), replace(
+            ready, counts=running, selected=(settings, rng, sample.redundancy)
+        )
 
     def recounted(self, scheme: Scheme) -> "Accumulator":
         """Count again by another scheme. The sample must be all the data."""

@@ -1,0 +1,79 @@
+"""On ordinary data, no default learner predicts much worse than a unigram."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import psrf_hmm as ph
+from psrf_hmm.sequences.splitting import without_copies
+from psrf_hmm.state import LastSymbols, Position
+
+H = ph.datasets.random_hmm()
+X = list(H.sample(100, length=20, random_state=0))
+TEST = H.sample(200, length=50, random_state=1)
+LEARNERS = {
+    "PSR": ph.PSR,
+    "PSRF": lambda: ph.PSRF(LastSymbols(2)),
+    "refined": lambda: ph.PSR(refine=True),
+    "BaumWelch": ph.BaumWelch,
+    "NGram": ph.NGram,
+    "FOnly": lambda: ph.FOnly(LastSymbols(2)),
+}
+
+
+def loss(learner, train, weights=None, test=TEST):
+    learner.set_params(alphabet=test.alphabet).fit(train, sample_weight=weights)
+    return -learner.score(test) / len(test.codes)
+
+
+@pytest.mark.parametrize("name", LEARNERS)
+def test_copies_and_large_weights_add_no_evidence(name):
+    make = LEARNERS[name]
+    plain = loss(make(), X)
+    assert loss(make(), X * 5) == pytest.approx(plain, abs=0.02)
+    assert loss(make(), X, [1e10] * 100) == pytest.approx(plain, abs=0.02)
+    partly = X + X[:20] * 4
+    assert loss(make(), [partly[i] for i in np.random.default_rng(0).permutation(180)]) < plain + 0.12
+    assert loss(make(), X, [1e12] + [1] * 99) < np.log(20)
+
+
+@pytest.mark.parametrize("length", [2, 5])
+def test_real_repeats_are_kept_and_told_from_copies(length):
+    rows = H.sample(2000, length=length, random_state=0)
+    assert len(set(map(tuple, rows))) < 1900
+    for n_copies in (1, 3):
+        copied = rows[np.tile(np.arange(2000), n_copies)]
+        (kept, weights), redundancy = without_copies(copied, np.ones(len(copied)))
+        assert (sorted(kept), redundancy) == (sorted(rows), n_copies)
+        np.testing.assert_allclose(weights, 1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_noise_has_one_state(seed):
+    assert ph.BaumWelch().fit([np.random.default_rng(seed).integers(30, size=500).tolist()]).n_states_ == 1
+
+
+@pytest.mark.parametrize("f", [LastSymbols(2), Position(10)], ids=repr)
+def test_cells_that_training_never_reached_do_no_harm(f):
+    assert loss(ph.PSRF(f), H.sample(20000, length=2, random_state=2)) < 1.7
+
+
+def test_baum_welch_needs_no_two_symbols_in_a_row():
+    learner = ph.BaumWelch(2).fit([["a", None, "b", None, "a"]] * 20)
+    assert learner.predict_next([])[0] > 0.6
+
+
+@pytest.mark.parametrize("kind", ["noise", "repeats", "tiny", "short"])
+@settings(max_examples=2, derandomize=True, deadline=None)
+@given(seed=st.integers(0, 1000))
+def test_no_learner_is_much_worse_than_a_unigram(kind, seed):
+    truth = ph.datasets.random_hmm(random_state=seed)
+    if kind == "noise":
+        truth = ph.HMM([1], [[1]], np.full((1, 20), 0.05))
+    count, length = {"noise": (10, 30), "repeats": (15, 12), "tiny": (3, 10), "short": (500, 2)}[kind]
+    train = list(truth.sample(count, length=length, random_state=seed)) * (4 if kind == "repeats" else 1)
+    test = truth.sample(50, length=40, random_state=seed + 1)
+    unigram = loss(ph.NGram(1), train, test=test)
+    for name, make in LEARNERS.items():
+        assert loss(make(), train, test=test) < 1.1 * unigram, name
