@@ -87,7 +87,7 @@ def without_copies(sequences: Sequences, weights: Floats) -> tuple[Weighted, flo
     comes back as it is, with a redundancy of 1. The proportions among the sequences never change.
     """
     _, firsts, kinds = np.unique(_hashes(sequences), return_index=True, return_inverse=True)
-    totals, redundancy = np.bincount(kinds, weights), 1.0
+    totals, redundancy = sum_by(kinds, weights), 1.0
     if totals.max(initial=0) > _MANY_COPIES:
         n_draws, redundancy = _draws(sequences[firsts], totals, len(sequences))
         n_rows = np.bincount(kinds)
