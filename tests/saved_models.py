@@ -127,7 +127,7 @@ def vector_behaviour(model):
     """What a model of vectors does on fixed data, as JSON."""
     X = np.c_[np.sin(np.arange(24).reshape(8, 3) / 5), np.ones(8)]
     numbers = {"first": model.forecast(), "later": model.forecast(X, steps=5)}
-    if hasattr(model, "score"):
+    if hasattr(model, "forecast_covariance"):
         numbers |= {"log_prob": model.log_prob(X), "covariance": model.forecast_covariance(X, 2)}
     return {name: values.tolist() for name, values in numbers.items()}
 
