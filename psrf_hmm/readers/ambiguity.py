@@ -2,19 +2,21 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from itertools import chain
 
-from psrf_hmm.errors import Argument, warn
+from psrf_hmm.errors import Advice, Argument, InputError, warn
 from psrf_hmm.readers.options import Options
+from psrf_hmm.readers.tables.grid import ENOUGH_ROWS, FIRST_ROWS, series_in
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 
-_ENOUGH_ROWS = 10
 _SAMPLED_CELLS = 100
 _LONGEST_STEP = 24  # characters, on average
 _MARK_IN_CHARACTERS = re.compile(r"(?<=[^\W_])[\W_]+(?=[^\W_])")
 _MARK_IN_TOKENS = re.compile(r"(?<=\S)\s(?:[^\w\s]+)\s(?=\S)|(?<=\w)(?:[-=]*>+|→)(?=\w)")
 _MARK_IN_CELL = re.compile(r"\w ?([-=]*>+|→) ?\w|\w ?([-|;,/]) ?\w+ ?\2 ?\w")
+_FRACTION = re.compile(r"\d+\.\d+")
 _USUAL_MARK = re.compile(r"[-=]*>+|([^()\[\]{}])\1?")
 _ARROW = re.compile(r"[-=]*>+|[-–→⇒»|/]")
 
@@ -42,7 +44,7 @@ def warn_if_separated(lines: list[str], format: str, alphabet: Alphabet | None) 
         is_aligned = letters.isupper() and len(set(map(len, lines))) == 1 < len(set(map(len, steps)))
         is_short = sum(map(len, steps)) <= _LONGEST_STEP * len(steps)
         is_evident = is_short and not is_dna and not (is_aligned and len(lines) > 1)
-    if is_evident := is_evident and _ENOUGH_ROWS * count >= len(lines):
+    if is_evident := is_evident and ENOUGH_ROWS * count >= len(lines):
         warn(
             f"{mark!r} seems to stand between steps, and the text is read as {format}. To split there, give ",
             Argument("separator", found if any(mark in step for step in steps) else mark),
@@ -76,30 +78,95 @@ def warn_if_cells_are_separated(sequences: Sequences, options: Options) -> None:
 
 
 def warn_if_table(rows: list[list[str]], may_have_header: bool) -> None:
-    """Point out a header or a column of ids among lines of tokens."""
+    """Point out a header or a title above lines of tokens."""
     for at, names in enumerate(rows[:2]):
         body = rows[at + 1 :]
         below = Counter(chain.from_iterable(body))
         if len(body) < 2 or len(set(names)) < len(names) or below.keys() & set(chain(*rows[: at + 1])):
             continue
         names_columns = len(names) == max(map(len, body)) > 1 and 3 * len(below) <= 2 * below.total()
-        is_closed = _ENOUGH_ROWS * list(below.values()).count(1) < below.total()
-        is_title = may_have_header or (is_closed and len(body) >= _ENOUGH_ROWS)
+        is_closed = ENOUGH_ROWS * list(below.values()).count(1) < below.total()
+        is_title = may_have_header or (is_closed and len(body) >= ENOUGH_ROWS)
+        names_columns |= may_have_header and not at and len(names) == 1
         if names_columns or (is_title and (at or set(rows[1]) <= set(chain(*rows[2:])))):
             _warn_of_table(f"The line {' '.join(names)[:40]!r} looks like a header or a title")
             return
-    firsts = {row[0] for row in rows}
+
+
+def check_line_ends(rows: list[list[str]], alphabet: Alphabet | None, is_spaced: bool) -> bool:
+    """Point out ids before lines of tokens, or weights after them, and say whether there seem to be any."""
+    rows = rows[:FIRST_ROWS]
+    firsts = [row[0] for row in rows]
     rest = Counter(chain.from_iterable(row[1:] for row in rows))
-    if len(firsts) == len(rows) > 2 and firsts.isdisjoint(rest) and 0 < 2 * len(rest) <= rest.total():
-        _warn_of_table(f"Each line starts with a token of its own, such as {rows[0][0][:40]!r}, like an id")
+    if not rest:
+        return False
+    if len(set(firsts)) == len(rows) and rest.keys().isdisjoint(firsts) and firsts[0] not in (alphabet or ()):
+        is_numbered = len(series_in(firsts)) == len(rows) and not _any_is_numbered_as(firsts[0], rest)
+        cause = f"Each line starts with a token of its own, such as {firsts[0][:40]!r}, like an id"
+        if is_numbered and is_spaced:
+            raise InputError(
+                f"{cause}. If it is one, give ",
+                Argument("format", "wide"),
+                " and ",
+                Argument("id_column", 0),
+                ". If it is a symbol, give ",
+                Argument("format", "tokens"),
+                ".",
+            )
+        if is_numbered or (len(rows) > 2 and 2 * len(rest) <= rest.total()):
+            _warn_of_table(cause)
+            return True
+    lasts = [row[-1] for row in rows]
+    weight = next(filter(_FRACTION.fullmatch, lasts), None)
+    before = set(chain.from_iterable(row[:-1] for row in rows))
+    if weight is None or len(rows) < 3 or any(map(_FRACTION.fullmatch, before)):
+        return False
+    if is_weight := before.isdisjoint(lasts) and all(last.replace(".", "").isdecimal() for last in lasts):
+        _warn_of_table(f"Each line ends with a number, such as {weight[:40]}, like a weight", "weight_column")
+    return is_weight
 
 
-def _warn_of_table(cause: str) -> None:
+def refuse_marks(lines: list[str]) -> None:
+    """Refuse ChromHMM's format: a cell type and a chromosome, the names of marks, and then a step a row."""
+    if len(lines) < 3 or lines[0].count("\t") != 1:
+        return
+    title, marks, *steps = (line.split("\t") for line in lines)
+    values = {"0", "1", "2"}  # 2 means that the mark is missing.
+    is_binary = all(
+        len(step) == len(marks) and values.issuperset(step) for step in steps[: max(len(steps) - 1, 1)]
+    )
+    if is_binary and values.isdisjoint([title[0], *marks]):
+        raise InputError(
+            f"This looks like ChromHMM's marks: one sequence, with a step a row and {len(marks)} channels. A "
+            "symbol has one channel, so ",
+            Advice("read it with pandas and make each row a tuple, or "),
+            "choose a mark with ",
+            Argument("symbol_column", marks[0]),
+            ". If each line is a sequence, give ",
+            Argument("format", "tokens"),
+            ".",
+        )
+
+
+def has_numbered_header(lines: list[str]) -> bool:
+    """Say whether the first line has names such as t1, t2 and t3 between tabs, and no later line does."""
+    names = lines[0].split("\t")
+    series = [names[place] for place in series_in(names)]
+    if 2 * len(set(series)) <= len(names) or len(lines) < 2 or not any(map(str.isalpha, series[0])):
+        return False
+    return not _any_is_numbered_as(series[0], " ".join(lines[1:]).split())
+
+
+def _any_is_numbered_as(name: str, tokens: Iterable[str]) -> bool:
+    return any(series_in([name, token]) for token in set(tokens))
+
+
+def _warn_of_table(cause: str, option: str = "id_column") -> None:
     warn(
         f"{cause}, and is read as symbols. Remove what is not data or, for a table, give ",
         Argument("format", "wide"),
         " with any ",
-        Argument("id_column", ...),
+        Argument(option, ...),
         ", or ",
         Argument("symbol_column", ...),
         " if one cell holds a sequence. If all is data, give ",

@@ -4,10 +4,15 @@ import re
 from collections import Counter
 
 from psrf_hmm.errors import Advice, Argument, InputError, warn
-from psrf_hmm.readers.ambiguity import warn_if_separated, warn_if_table
+from psrf_hmm.readers.ambiguity import (
+    check_line_ends,
+    has_numbered_header,
+    refuse_marks,
+    warn_if_separated,
+    warn_if_table,
+)
 from psrf_hmm.readers.options import FORMAT, TOKENS_OR_CHARACTERS
 from psrf_hmm.readers.tables.grid import FIRST_ROWS, STRAND, separator_of
-from psrf_hmm.readers.tables.lookalikes import has_numbered_header, refuse_ids, refuse_marks
 from psrf_hmm.readers.text import steps_of
 from psrf_hmm.sequences.alphabet import OTHER, Alphabet
 from psrf_hmm.sequences.ambiguity import warn_if_lines_are_words
@@ -53,7 +58,6 @@ def detect_format(head: str, name: str, alphabet: Alphabet | None, separator: st
         return "spice"
     if _is_table(lines[:FIRST_ROWS], alphabet) or has_numbered_header(lines[:FIRST_ROWS]):
         return "table"
-    refuse_ids(lines[:FIRST_ROWS], alphabet)
     return _line_format(lines, alphabet)
 
 
@@ -119,7 +123,9 @@ def _separated_format(lines: list[str], separator: str, is_csv: bool) -> str:
     rest = [line.replace(separator, "") for line in lines]
     if any(all(mark in line for line in rest) for mark in ",;\t|") or any(line[0] == '"' for line in lines):
         return "table"
-    warn_if_table([steps for line in lines if (steps := steps_of(line, separator))], may_have_header=is_csv)
+    rows = [steps for line in lines if (steps := steps_of(line, separator))]
+    if not check_line_ends(rows, None, is_spaced=False):
+        warn_if_table(rows, may_have_header=is_csv)
     return "tokens"
 
 
@@ -135,8 +141,10 @@ def _line_format(lines: list[str], alphabet: Alphabet | None) -> str:
                 *TOKENS_OR_CHARACTERS,
                 ".",
             )
-        if not warn_if_separated(lines[:_SAMPLED_LINES], "tokens", alphabet):
-            warn_if_table([line.split() for line in lines[:_SAMPLED_LINES]], may_have_header=False)
+        rows = [line.split() for line in lines[:_SAMPLED_LINES]]
+        is_table = check_line_ends(rows, alphabet, is_spaced=True)
+        if not warn_if_separated(lines[:_SAMPLED_LINES], "tokens", alphabet) and not is_table:
+            warn_if_table(rows, may_have_header=False)
         return "tokens"
     if alphabet is not None:
         is_long = any(len(str(label)) > 1 for label in alphabet if label is not OTHER)

@@ -54,6 +54,22 @@ def test_a_separator_splits_lines_and_cells_and_is_proposed(separator, between, 
         read(table, separator=separator)
 
 
+@pytest.mark.parametrize("separator", ["|", ";", ",", "\t", " | "])
+@pytest.mark.parametrize(
+    ("layout", "options"),
+    [
+        ("path\n{}\n{}", {"symbol_column": "path"}),
+        ("{}\n{}", {"symbol_column": 0, "header": False}),
+        ('id,path\n1,"{}"\n2,"{}"', {"symbol_column": "path"}),
+        ("1;{}\n2;{}", {"symbol_column": 1, "header": False}),
+    ],
+)
+def test_the_mark_between_steps_is_not_taken_for_the_one_between_cells(separator, layout, options):
+    rows = [["log in", "b", "c"], ["b", "c", "b"]]
+    layout = layout.replace(";", ",") if separator in ";\t" else layout
+    assert read(layout.format(*map(separator.join, rows)), separator=separator, **options) == rows
+
+
 @pytest.mark.parametrize(
     "content", ["AC-GT\nACG-T\n", "AC--GT\n-ACGT\n", "B-NP I-NP O\nO B-NP\n", "..-\n-.\n"]
 )
@@ -84,6 +100,10 @@ def test_blank_steps_are_gaps_or_padding_wherever_a_piece_ends(rows, separator, 
         ("id,path\n1,a > b\n2,b > a\n", {"symbol_column": "path", "format": "tokens"}, "separator='>'"),
         ("id,path\n1,a-b-c\n2,b-a-a\n", {"symbol_column": "path"}, "separator='-'"),
         ("log in>pay\nlog\u00a0in>pay\n", {"separator": ">"}, "two symbols"),
+        ("path\na|b|c\nb|c\n", {"separator": "|", "name": "data.csv"}, "header"),
+        ("u1>a>b\nu2>c\nu3>d>a\n", {"separator": ">"}, "like an id"),
+        ("A A B 1.5\nB B A 2\nA B 2.75\n", {}, "like a weight.*weight_column="),
+        ("first,then,last,weight\n1,2,1,2\n2,2,1,1\n1,1,2,2\n", {}, "named as weights.*'weight'"),
         ("a-b\n", {"separator": ">"}, "not in the first lines"),
         (">a\nACGT\n5 ACGT\n", {}, "numbering"),
     ],

@@ -30,13 +30,15 @@ _BYTES_PER_CELL = 48
 
 def read_table(text: str, options: Options) -> Sequences:
     """Read the text of a table."""
-    separator = grid.separator_of(text[: 2**20])
+    separator = grid.separator_of(text[: 2**20], options.separator)
+    is_one_cell = options.separator is not None and options.weight_column is None
     if (
         separator == " "
         and options.format not in ("wide", "spells")
-        and options.for_tables in (["symbol_column"], [])
+        and (options.for_tables in (["symbol_column"], []) or is_one_cell)
     ):
-        separator = ","  # One column, whose cells may hold spaces.
+        # One column, whose cells may hold spaces.
+        separator = "\t" if "," in (options.separator or "") else ","
     rows = grid.read_rows(normalize("NFC", text), separator)
     if not rows:
         return Sequences([], [0], ())

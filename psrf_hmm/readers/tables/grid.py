@@ -39,14 +39,20 @@ _COUNTER = re.compile(
 )
 
 
-def separator_of(head: str) -> str:
-    """Return the separator that splits the most rows, with ties going to the most even, or else a space."""
+def separator_of(head: str, between_steps: str | None = None) -> str:
+    """Return the separator that splits the most rows, with ties going to the most even, or else a space.
+
+    A mark that stands ``between_steps`` separates cells too only if quotes keep it inside some of them.
+    """
 
     def evidence(separator: str) -> tuple[int, int, int]:
-        widths = []
+        rows = []
         with suppress(csv.Error):
-            rows = csv.reader(StringIO(head), delimiter=separator, skipinitialspace=True)
-            widths = [len(row) for row in islice(filter(None, rows), FIRST_ROWS) if len(row) > 1]
+            reader = csv.reader(StringIO(head), delimiter=separator, skipinitialspace=True)
+            rows = [row for row in islice(filter(None, reader), FIRST_ROWS) if len(row) > 1]
+        if separator in (between_steps or "") and not any(separator in "".join(row) for row in rows):
+            rows = []
+        widths = list(map(len, rows))
         return len(widths), max(Counter(widths).values(), default=0), sum(widths)
 
     best = max(_SEPARATORS, key=evidence)

@@ -14,13 +14,14 @@ from psrf_hmm.readers.tables.spells import spells_hint
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 
 _FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*")
+_NO_STEP = re.compile(r"weights?|counts?|freq|frequency|outcome", re.IGNORECASE)
 _UNNAMED = re.compile(r"(v|x|col|column|unnamed: )?_?\d{1,3}", re.IGNORECASE)  # As programs number columns.
 
 
 def check_steps(table: Codes, alphabet: Alphabet, names: list[Any], options: Options) -> None:
     """Refuse a column that is plainly no step, such as an id or a weight, and warn of one that may be none.
 
-    The evidence is that its values are unlike the others', or that its name is outside a numbered series.
+    The evidence is that its values are unlike the others', or that its name is not that of a step.
     """
     labels = [set(np.unique(column).tolist()) - {GAP} for column in table.T]
     series = series_in(names)
@@ -36,9 +37,13 @@ def check_steps(table: Codes, alphabet: Alphabet, names: list[Any], options: Opt
         unlike = measured | {at for at in unlike if not (is_named and at in series)}
         is_id = 0 in unlike and (len(labels[0]) > 1 or len(table) == 1 or len(names) == 2)
         plain = set() if options.format == "wide" else foreign | measured | ({0} if is_id else set())
-    if not (odd := unlike | outside):
+    if not (
+        odd := unlike | outside or {at for at, name in enumerate(names) if _NO_STEP.fullmatch(str(name))}
+    ):
         return
     fault = "hold other values than the rest" if plain or not outside else "are not numbered as the rest are"
+    if not (unlike or outside):
+        fault = "are named as weights or outcomes are"
     message: list[Part] = [
         f"Some columns {fault}, and may not be steps: {listed([names[at] for at in sorted(plain or odd)])}. ",
         "Choose the steps with ",
@@ -48,7 +53,12 @@ def check_steps(table: Codes, alphabet: Alphabet, names: list[Any], options: Opt
     is_whole = (
         bool(series) and series[-1] - series[0] < len(series) >= len(outside) and not unlike & set(series)
     )
-    if is_whole and outside == (plain or outside) and not series_in([names[at] for at in outside]):
+    if (
+        is_whole
+        and outside
+        and outside == (plain or outside)
+        and not series_in([names[at] for at in outside])
+    ):
         message[-1] = Argument("columns", f"{names[series[0]]}:{names[series[-1]]}")
     message += [", or take all with ", Argument("columns", ":"), ". A column can also be named in "]
     message += [Argument("id_column", ...), " or ", Argument("weight_column", ...), "."]
