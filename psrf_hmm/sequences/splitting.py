@@ -26,7 +26,8 @@ _MOST_OF_THE_DATA = 0.75
 # In nats: how much less likely than one in the number of sequences a sequence is.
 _UNLIKELY, _FAR_TOO_UNLIKELY = 4.0, 12.0
 _MANY_COPIES, _MANY_KINDS = 1.1, 10
-_HEAVIEST = 1e4  # Larger weights would round the smoothing away.
+HEAVIEST = 1e6  # Larger weights would round the smoothing away.
+_WIDEST_GAP = 1e3
 _PHRASE = 8
 _HASH_BASE = np.uint64(0x9E3779B97F4A7C15)
 
@@ -79,13 +80,36 @@ def subsample(sequences: Sequences, weights: Floats, n_positions: int, rng: np.r
     return take(sequences, weights, np.roll(order, -np.argmax(sequences.lengths[order] > 0)), n_positions)
 
 
+def tempered(sequences: Sequences, weights: Floats) -> Floats:
+    """Return the weights, with any that dwarf all the lighter ones together scaled down as a group.
+
+    The lighter sequences are the only evidence about whatever the heavy ones do not show, and would be lost
+    in the smoothing. They gain at most a thousandth of the total weight. Weights that redundancy
+    accounts for are left to ``without_copies``.
+    """
+    if weights.max(initial=0) <= HEAVIEST or _merged(sequences, weights)[0].weights.max() <= HEAVIEST:
+        return weights
+    ordered = np.sort(weights[weights > 0])
+    limits = _WIDEST_GAP * np.maximum(np.cumsum(ordered[:-1]), 1)
+    for gap in np.flatnonzero(ordered[1:] > np.maximum(limits, HEAVIEST))[:1]:
+        return np.where(weights > ordered[gap], weights * (limits[gap] / ordered[gap + 1]), weights)
+    return weights
+
+
 def without_copies(sequences: Sequences, weights: Floats) -> tuple[Weighted, float]:
     """Return the data with copies merged and weights divided by its redundancy, and that redundancy.
 
     Oversampling and large weights add no evidence, but the real repeats of an event log do. Chance repeats
     only likely sequences, so the weight on the unlikely ones tells the two apart. Data whose repeats are real
-    comes back as it is, with a redundancy of 1. The proportions among the sequences never change.
+    comes back as it is, with a redundancy of 1. Only ``tempered`` changes the proportions.
     """
+    (sequences, weights), redundancy = _merged(sequences, tempered(sequences, weights))
+    excess = max(float(weights.max(initial=0)) / HEAVIEST, 1.0)
+    return Weighted(sequences, weights / excess), redundancy * excess
+
+
+def _merged(sequences: Sequences, weights: Floats) -> tuple[Weighted, float]:
+    """Do the work of ``without_copies``, with no limit on the weights."""
     _, firsts, kinds = np.unique(_hashes(sequences), return_index=True, return_inverse=True)
     totals, redundancy = sum_by(kinds, weights), 1.0
     if totals.max(initial=0) > _MANY_COPIES:
@@ -96,7 +120,6 @@ def without_copies(sequences: Sequences, weights: Floats) -> tuple[Weighted, flo
             places = np.argsort(np.argsort(kinds, kind="stable")) - offsets_of(n_rows)[kinds]
             is_kept = places < n_kept[kinds]
             sequences, weights = sequences[is_kept], (totals / n_kept)[kinds[is_kept]]
-    redundancy = max(redundancy, float(weights.max(initial=0)) / _HEAVIEST)
     return Weighted(sequences, weights / redundancy), redundancy
 
 
@@ -113,7 +136,9 @@ def _draws(distinct: Sequences, totals: Floats, n_rows: int) -> tuple[Floats, fl
     ):
         n_draws, redundancy = _draws(distinct, multiples, min(n_rows, int(multiples.sum())))
         return np.minimum(n_draws, multiples), unit * redundancy
-    rarities = _surprises(distinct) - np.log(n_rows)
+    # A table of counts stands for many more draws than it has rows. One huge weight does not.
+    n_counted = np.minimum(totals, _WIDEST_GAP * np.median(totals)).sum() / max(unit, 1)
+    rarities = _surprises(distinct) - np.log(max(n_rows, n_counted))
     is_unlikely = rarities >= np.clip(np.median(rarities), _UNLIKELY, _FAR_TOO_UNLIKELY)
     telling = totals[is_unlikely]
     if telling.sum() <= _MANY_COPIES * len(telling):

@@ -33,9 +33,23 @@ def test_copies_and_large_weights_add_no_evidence(name):
     plain = loss(make(), X)
     assert loss(make(), X * 5) == pytest.approx(plain, abs=0.02)
     assert loss(make(), X, [1e10] * 100) == pytest.approx(plain, abs=0.02)
+
+
+@pytest.mark.parametrize("name", ["PSR", "BaumWelch", "NGram"])
+def test_uneven_copies_and_one_huge_weight_do_not_erase_the_rest(name):
+    make, weights = LEARNERS[name], [1e12] + [1] * 99
     partly = X + X[:20] * 4
-    assert loss(make(), [partly[i] for i in np.random.default_rng(0).permutation(180)]) < plain + 0.12
-    assert loss(make(), X, [1e12] + [1] * 99) < np.log(20)
+    shuffled = [partly[i] for i in np.random.default_rng(0).permutation(180)]
+    assert loss(make(), shuffled) < loss(make(), X) + 0.12
+    assert loss(make(), X, weights) < np.log(20)
+    assert loss(make(), [X[0][:2], *X[1:]], weights) < np.log(20)
+
+
+def test_counts_of_distinct_sequences_are_taken_at_face_value():
+    rows = H.sample(200_000, length=3, random_state=0)
+    _, firsts, counts = np.unique(rows.codes.reshape(-1, 3), axis=0, return_index=True, return_counts=True)
+    (_, weights), redundancy = without_copies(rows[firsts], counts.astype(float))
+    assert (weights.tolist(), redundancy) == (counts.tolist(), 1)
 
 
 @pytest.mark.parametrize("length", [2, 5])

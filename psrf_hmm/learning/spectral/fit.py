@@ -20,7 +20,7 @@ from psrf_hmm.limits import memory_limit
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.sequences.splitting import Weighted, take
+from psrf_hmm.sequences.splitting import Weighted, take, tempered
 from psrf_hmm.state.base import StateFunction
 from psrf_hmm.state.rebinding import bind_on
 
@@ -33,6 +33,8 @@ _UNLIKE = 0.25  # total variation, between the shares of the symbols in the samp
 def fit(method: Method, data: Data, budget: float = np.inf) -> "Fit":
     """Learn a model of ``data``. ``budget`` lowers the bytes that counts of automatic windows may take."""
     options = method.options
+    if isinstance(data, InMemory):
+        data = InMemory(data.everything, tempered(data.everything, data.weights))
     sample = draw_sample(data, options)
     f = bind(options.f, sample, data)
     settings = method.select(sample, f)

@@ -15,7 +15,7 @@ from psrf_hmm.kernels.threads import map_threads
 from psrf_hmm.learning.spectral.options import Options, Settings
 from psrf_hmm.models.predictive.projection import keep_columns
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
-from psrf_hmm.sequences.splitting import Fold, Weighted, hold_out, scored_positions, without_copies
+from psrf_hmm.sequences.splitting import HEAVIEST, Fold, Weighted, hold_out, scored_positions, without_copies
 from psrf_hmm.state.base import StateFunction, evaluate
 
 LEAST_GAIN = 1e-3  # A larger model must lower the loss by this share of it.
@@ -54,6 +54,7 @@ class Sample(NamedTuple):
     def of(cls, data: Weighted, is_whole: bool, cv: int, rng: np.random.Generator) -> "Sample":
         """Split the data into as many of ``cv`` folds as hold out enough, or once if it is large."""
         (sequences, weights), redundancy = without_copies(*data)
+        redundancy = max(redundancy, data.weights.max(initial=0) / HEAVIEST)  # Batches are not tempered.
         # Sequences of negligible weight would make folds that have nothing to learn from.
         if (matters := weights > 1e-6 * weights.max(initial=0)).sum() < len(weights):
             sequences, weights = sequences[matters], weights[matters]
