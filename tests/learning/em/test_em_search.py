@@ -49,7 +49,7 @@ def test_much_data_grows_the_model_past_what_its_sample_supports():
 
 def test_held_out_data_chooses_among_the_finalists():
     truth = ph.datasets.random_hmm(5, 6)
-    data, held_out = truth.sample(15, length=6, random_state=0), truth.sample(300, length=6, random_state=1)
+    data, held_out = truth.sample(40, length=6, random_state=0), truth.sample(300, length=6, random_state=1)
     gains = [
         search_hmm(data, seed, held_out=(held_out, np.ones(300))).score(held_out)
         - search_hmm(data, seed).score(held_out)
