@@ -16,12 +16,19 @@ from psrf_hmm.arrays import Indices
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.sequences.alphabet import Alphabet, is_gap
 from psrf_hmm.sequences.ambiguity import warn_if_event_log, warn_if_file_name, warn_if_one_hot, warn_if_words
+from psrf_hmm.sequences.attaching import attach
 from psrf_hmm.sequences.encoding import Run, encode, labels_of
 from psrf_hmm.sequences.ragged import Sequences, offsets_of, without_padding
 
 
 def as_sequences(
-    X: Any, lengths: ArrayLike | None = None, *, alphabet: Iterable[Any] | None = None
+    X: Any,
+    lengths: ArrayLike | None = None,
+    *,
+    alphabet: Iterable[Any] | None = None,
+    inputs: Any = None,
+    attributes: Any = None,
+    ids: Iterable[Any] | None = None,
 ) -> Sequences:
     """Read sequences from lists, strings, arrays, pandas objects or tensors.
 
@@ -35,6 +42,14 @@ def as_sequences(
         As in hmmlearn: ``X`` is a flat list or a column of labels, to be cut into these lengths.
     alphabet : iterable of hashable, optional
         The labels in column order. By default, the sorted set of those in ``X``.
+    inputs : list of DataFrame or of 2-D array, optional
+        A table for each sequence, or one table of all their rows. Row ``t`` is what is known when symbol
+        ``t`` is predicted. One more row, for what follows the last symbol, is optional. Columns hold numbers,
+        booleans, text or times, and are matched by name. A blank is "not known".
+    attributes : DataFrame or 2-D array, shape (n_sequences, n_attributes), optional
+        What is known about each sequence from its start.
+    ids : iterable, optional
+        A name for each sequence.
 
     Returns
     -------
@@ -46,7 +61,11 @@ def as_sequences(
     [[7, 9], [7]]
     >>> as_sequences([["home", "cart"], ["home", None, "pay"]]).alphabet
     ('cart', 'home', 'pay')
+    >>> as_sequences(["ab", "b"], attributes={"age": [61, 35]}, ids=["ann", "bo"])[[1]].ids
+    ('bo',)
     """
+    if inputs is not None or attributes is not None or ids is not None:
+        return attach(as_sequences(X, lengths, alphabet=alphabet), inputs, attributes, ids)
     known = None if alphabet is None else Alphabet(alphabet)
     if isinstance(X, Sequences):
         if lengths is not None and not np.array_equal(lengths, X.lengths):

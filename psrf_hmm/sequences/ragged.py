@@ -1,6 +1,7 @@
 """Sequences of unequal length, stored end to end."""
 
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import Any, overload
 
 import numpy as np
@@ -9,6 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 from psrf_hmm.arrays import Codes, Floats, Indices, frozen
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
+from psrf_hmm.sequences.columns import Columns
+
+# What sequences carry beside symbols and weights. _carried_by cuts these, and end_to_end joins them.
+_CARRIED = ("_inputs", "_attributes", "ids")
 
 
 class Sequences:
@@ -29,6 +34,15 @@ class Sequences:
     weights : array, shape (n_sequences,), optional
         How many times each sequence counts in fitting. Scoring counts each sequence once.
 
+    Attributes
+    ----------
+    inputs : list of DataFrame, or None
+        What is known when each symbol is predicted, and in one more row what is known after the last.
+    attributes : DataFrame or None
+        A row for each sequence.
+    ids : tuple or None
+        A name for each sequence.
+
     Examples
     --------
     >>> sequences = Sequences([0, 1, -1, 1], [0, 3, 4], "ab")
@@ -44,6 +58,9 @@ class Sequences:
     terminates: bool | None
     has_gaps: bool
     weights: Floats | None
+    ids: tuple[Any, ...] | None = None
+    _inputs: Columns | None = None  # A row for each position.
+    _attributes: Columns | None = None  # A row for each sequence.
 
     def __init__(
         self,
@@ -93,6 +110,40 @@ class Sequences:
         """``(n_sequences,)``. With it, scikit-learn's splitters keep the alphabet and ``terminates``."""
         return (len(self),)
 
+    @property
+    def inputs(self) -> list[Any] | None:
+        """A DataFrame for each sequence, with a row for each symbol and one for what follows the last."""
+        if self._inputs is None:
+            return None
+        frame, bounds = self._inputs.frame(), offsets_of(self.lengths + 1).tolist()
+        return [frame.iloc[start:stop].reset_index(drop=True) for start, stop in pairwise(bounds)]
+
+    @property
+    def attributes(self) -> Any:
+        """A DataFrame with a row for each sequence, or None."""
+        return None if self._attributes is None else self._attributes.frame()
+
+    def _name(self, index: int | np.integer[Any]) -> str:
+        """Return what a message calls a sequence: by its id if it has one."""
+        return f"sequence {index}" if self.ids is None else f"sequence {self.ids[index]!r}"
+
+    def _carried(self) -> dict[str, Any]:
+        """Return whichever of inputs, attributes and ids there are, as arguments for ``_with``."""
+        return {name: value for name in _CARRIED if (value := getattr(self, name)) is not None}
+
+    def _carried_by(self, starts: Indices, lengths: Indices, owners: Any) -> dict[str, Any]:
+        """Return what the slices of ``_pieces`` carry."""
+        carried = self._carried()
+        if carried:
+            owners = np.arange(len(self))[owners]
+        if self._inputs is not None:
+            carried["_inputs"] = self._inputs[_ranges(starts + owners, offsets_of(lengths + 1))]
+        if self._attributes is not None:
+            carried["_attributes"] = self._attributes[owners]
+        if self.ids is not None:
+            carried["ids"] = tuple(map(self.ids.__getitem__, owners.tolist()))
+        return carried
+
     def events(self) -> Codes:
         """Return the code that follows each position, which is ``len(alphabet)`` at the end of a sequence."""
         events = np.full(self.n_positions, len(self.alphabet), np.int32)
@@ -117,7 +168,8 @@ class Sequences:
 
     def _mapped(self, table: Codes, alphabet: Iterable[Any]) -> "Sequences":
         """Return the sequences with ``table[code]`` for each code. The table's last cell is for gaps."""
-        return Sequences(table[self.codes], self.offsets, alphabet, self.terminates, self.weights)
+        mapped = Sequences(table[self.codes], self.offsets, alphabet, self.terminates, self.weights)
+        return mapped._with(**self._carried())
 
     def with_terminates(self, flag: bool | None) -> "Sequences":
         """Return the same sequences, marked as whole (True), as prefixes (False) or as neither (None)."""
@@ -137,12 +189,13 @@ class Sequences:
     def _pieces(self, starts: Indices, lengths: Indices, owners: Any) -> "Sequences":
         """Return the slices of ``codes`` that have these starts and lengths, each as a sequence.
 
-        ``owners`` indexes the sequence that each slice lies in, whose weight it keeps.
+        ``owners`` indexes the sequence that each slice lies in, whose weight, attributes and id it keeps.
         """
         weights = None if self.weights is None else self.weights[owners]
         offsets = offsets_of(lengths)
-        sources = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
-        return Sequences(self.codes[sources], offsets, self.alphabet, self.terminates, weights)
+        codes = self.codes[_ranges(starts, offsets)]
+        pieces = Sequences(codes, offsets, self.alphabet, self.terminates, weights)
+        return pieces._with(**self._carried_by(starts, lengths, owners))
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -176,13 +229,15 @@ class Sequences:
             and np.array_equal(self.offsets, other.offsets)
             and np.array_equal(self.codes, other.codes)
             and np.array_equal(self._without_weights()[1], other._without_weights()[1])
+            and self._carried() == other._carried()
         )
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("Sequences cannot be changed. Use recode or with_terminates for a changed copy.")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Sequences, (self.codes, self.offsets, self.alphabet, self.terminates, self.weights)
+        arguments = (self.codes, self.offsets, self.alphabet, self.terminates, self.weights)
+        return Sequences, arguments, self._carried() or None
 
     def __repr__(self) -> str:
         return (
@@ -197,6 +252,11 @@ def offsets_of(lengths: ArrayLike) -> Indices:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
+
+
+def _ranges(starts: Indices, offsets: Indices) -> Indices:
+    """Return runs of consecutive indices from each start, laid end to end at these offsets."""
+    return np.repeat(starts - offsets[:-1], offsets[1:] - offsets[:-1]) + np.arange(offsets[-1])
 
 
 def without_padding(cells: Sequences, width: int) -> Sequences:

@@ -1,0 +1,131 @@
+"""Attaching the user's inputs, attributes and ids to sequences, and checking that they fit."""
+
+import warnings
+from collections.abc import Iterable, Mapping, Set
+from typing import Any
+
+import numpy as np
+
+from psrf_hmm.arrays import Indices
+from psrf_hmm.errors import InputError, InputTypeError
+from psrf_hmm.sequences.columns import Columns, as_frame
+from psrf_hmm.sequences.ragged import Sequences, offsets_of
+
+
+def attach(sequences: Sequences, inputs: Any = None, attributes: Any = None, ids: Any = None) -> Sequences:
+    """Return the sequences with whichever of these are given, in the forms that ``as_sequences`` takes."""
+    if ids is not None:
+        sequences = sequences._with(ids=_read_ids(ids, len(sequences)))
+    if inputs is not None:
+        sequences = sequences._with(_inputs=_read_inputs(inputs, sequences))
+    if attributes is not None:
+        sequences = sequences._with(_attributes=_read_attributes(attributes, sequences))
+    if sequences._inputs is not None and sequences._attributes is not None:
+        for name in sorted(set(sequences._inputs.names) & set(sequences._attributes.names))[:1]:
+            raise InputError(f"The column {name!r} is in both inputs and attributes. Rename or drop one.")
+    return sequences
+
+
+def _read_ids(ids: Any, n_sequences: int) -> tuple[Any, ...]:
+    if isinstance(ids, str | bytes | Mapping | Set) or not isinstance(ids, Iterable):
+        raise InputTypeError(f"ids is of type {type(ids).__name__}. Give a list: a name for each sequence.")
+    names = tuple(name.item() if isinstance(name, np.number | np.str_) else name for name in ids)
+    if len(names) != n_sequences:
+        raise InputError(
+            f"ids holds {len(names)} names, and X holds {n_sequences} sequences. Give one for each sequence."
+        )
+    return names
+
+
+def _read_attributes(attributes: Any, sequences: Sequences) -> Columns | None:
+    table = attributes if isinstance(attributes, Columns) else as_frame(attributes, "attributes")
+    if len(table) != len(sequences):
+        raise InputError(
+            f"attributes has {len(table)} rows, and X holds {len(sequences)} sequences. "
+            "Give one row for each sequence, in the same order."
+        )
+    columns = Columns.of(table, "attributes", sequences._name)
+    return columns if columns.names else None
+
+
+def _read_inputs(inputs: Any, sequences: Sequences) -> Columns | None:
+    """Return a row for each position. A last row that was left out is not known."""
+    if isinstance(inputs, Columns | Mapping) or _is_one_table(inputs):
+        table = inputs if isinstance(inputs, Columns) else as_frame(inputs, "inputs")
+        counts = _flat_counts(len(table), sequences)
+    else:
+        table, counts = _end_to_end(inputs, sequences)
+    starts = offsets_of(counts)
+
+    def place(row: int) -> str:
+        owner = int(np.searchsorted(starts, row, "right")) - 1
+        return f"row {row - starts[owner]} of {sequences._name(owner)}"
+
+    columns = Columns.of(table, "inputs", place)
+    values = np.full((sequences.n_positions, len(columns.names)), np.nan)
+    shifts = (offsets_of(sequences.lengths + 1) - starts)[:-1]
+    values[np.arange(len(columns)) + np.repeat(shifts, counts)] = columns.values
+    return columns.with_values(values) if columns.names else None
+
+
+def _is_one_table(inputs: Any) -> bool:
+    """Tell a table from a collection of tables, such as a list, a 3-D array or a Series of DataFrames."""
+    if hasattr(inputs, "columns") or getattr(inputs, "ndim", None) == 2:
+        return True
+    return getattr(inputs, "ndim", None) == 1 and not np.ndim(next(iter(inputs), None))
+
+
+def _flat_counts(n_rows: int, sequences: Sequences) -> Indices:
+    """Return how many rows of one table for all the sequences belong to each."""
+    if n_rows not in (len(sequences.codes), sequences.n_positions):
+        holder = sequences._name(0) if len(sequences) == 1 else "X"
+        raise InputError(
+            f"inputs has {n_rows} rows, and {holder} has {len(sequences.codes)} symbols. Give a row for each "
+            "symbol, or a list with a table for each sequence. One row for each sequence is attributes."
+        )
+    return sequences.lengths + (n_rows == sequences.n_positions)
+
+
+def _end_to_end(inputs: Any, sequences: Sequences) -> tuple[Any, Indices]:
+    """Return the tables of all the sequences as one DataFrame, and how many rows each has."""
+    import pandas as pd
+
+    if isinstance(inputs, str | bytes | Set) or not isinstance(inputs, Iterable):
+        raise InputTypeError(
+            f"inputs is of type {type(inputs).__name__}. Give a DataFrame or 2-D array for each sequence."
+        )
+    tables = list(inputs)
+    if len(tables) != len(sequences):
+        raise InputError(
+            f"inputs holds {len(tables)} tables, and X holds {len(sequences)} sequences. "
+            "Give a DataFrame or 2-D array for each sequence."
+        )
+    frames = [as_frame(table, f"the inputs of {sequences._name(at)}") for at, table in enumerate(tables)]
+    counts = np.array([len(frame) for frame in frames], np.int64)
+    for at in np.flatnonzero((counts != sequences.lengths) & (counts != sequences.lengths + 1))[:1]:
+        raise InputError(
+            f"The inputs of {sequences._name(at)} have {counts[at]} rows, and it has {sequences.lengths[at]} "
+            "symbols. Give a row for each symbol and, if you like, one more for what follows the last."
+        )
+    filled = {at: frame for at, frame in enumerate(frames) if len(frame)}
+    if not filled:
+        return max(frames, key=lambda frame: frame.shape[1], default=pd.DataFrame()), counts
+    _check_same_columns(filled, sequences)
+    with warnings.catch_warnings():  # pandas 2 warns about the type of a blank column, which is moot here.
+        warnings.simplefilter("ignore", FutureWarning)
+        table = pd.concat(filled.values(), ignore_index=True)
+    # pandas turns categories that differ between the tables into plain numbers.
+    types = {name: "category" for name, kind in filled[min(filled)].dtypes.items() if kind == "category"}
+    return table.astype(types), counts
+
+
+def _check_same_columns(frames: dict[int, Any], sequences: Sequences) -> None:
+    first = min(frames)
+    names = set(frames[first].columns.tolist())
+    for at, frame in frames.items():
+        for name in sorted(names.symmetric_difference(frame.columns.tolist()))[:1]:
+            has, lacks = (first, at) if name in names else (at, first)
+            raise InputError(
+                f"The inputs of {sequences._name(lacks)} lack the column {name!r}, which those of "
+                f"{sequences._name(has)} have. Give all the same columns, with NaN for what is not known."
+            )
