@@ -12,14 +12,19 @@ def as_fasta(blocks: Iterable[str]) -> Iterator[str]:
     line, is_new_line = 1, True
     for block in blocks:
         kept = []
-        for at, part in enumerate(map(str.strip, block.split("\n"))):
+        for at, text in enumerate(block.split("\n")):
+            part = text.strip()
             if at:
                 line, is_new_line = line + 1, True
+                if field == "name":
+                    kept.append("\n")
             if part and is_new_line:
                 field, is_new_line = _next_field(field, part[0], owed, line), False
                 if field == "name":
-                    kept.append(">\n")
-            if field == "bases":
+                    text = text.replace("@", ">", 1)
+            if field == "name":
+                kept.append(text)
+            elif field == "bases":
                 kept.append(part)
                 owed += len(part)
             elif field == "quality":

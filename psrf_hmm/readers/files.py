@@ -30,6 +30,7 @@ PIECE_SYMBOLS = 2**20
 _BYTES_PER_POSITION = 16
 _BYTES_PER_TABLE_CHARACTER = 40
 _BYTES_PER_LABEL = 300
+_BYTES_PER_ID = 80
 
 
 def read_sequences(
@@ -41,6 +42,8 @@ def read_sequences(
     symbol_column: Any = None,
     order_column: Any = None,
     weight_column: Any = None,
+    input_columns: Any = None,
+    attribute_columns: Any = None,
     columns: Any = None,
     header: bool | None = None,
     date_format: str | None = None,
@@ -65,13 +68,18 @@ def read_sequences(
         sequence in the order of its rows. With tokens or characters, each of its cells is a sequence.
     weight_column : str or int, optional
         Holds how many times each sequence counts. It becomes ``Sequences.weights``, which ``fit`` uses.
+    input_columns : list, slice or str, optional
+        Columns that change from event to event, chosen as ``columns`` are. A cell is an input for the events
+        after its own, until a later cell replaces it. ``order_column`` may be among them.
+    attribute_columns : list, slice or str, optional
+        Columns that have one value for each sequence, which is known before its first event.
     columns : list, slice or str, optional
         A wide table's steps: a list, or ``"first:last"`` with both ends included. With "spells", whose
         rows say how long a symbol lasts, the columns of the begin and the end.
     header : bool, optional
         Whether a row of the file names the columns. It is needed only where the file does not show it.
     date_format : str, optional
-        How ``order_column`` is written, as for ``strptime``, such as ``"%d/%m/%Y"``.
+        How times are written, as for ``strptime``, such as ``"%d/%m/%Y"``.
     missing : label or list of labels, optional
         Labels that mean "not observed", as blank cells do. At the end of a wide row they are padding.
     alphabet : iterable of hashable, optional
@@ -80,7 +88,7 @@ def read_sequences(
     Returns
     -------
     Sequences
-        In the order in which they first appear.
+        In the order in which they first appear. Case ids and FASTA or FASTQ names become ``ids``.
 
     Examples
     --------
@@ -88,6 +96,9 @@ def read_sequences(
     >>> log = pd.DataFrame({"who": ["x", "y", "x"], "page": ["pay", "home", "cart"], "at": [10, 3, 9]})
     >>> list(read_sequences(log, id_column="who", symbol_column="page", order_column="at"))
     [['cart', 'pay'], ['home']]
+    >>> visits = read_sequences(log, id_column="who", symbol_column="page", input_columns=["at"])
+    >>> visits.ids, visits.inputs[0]["at"].tolist()
+    (('x', 'y'), [nan, 10.0, 9.0])
     """
     options = Options(
         format,
@@ -100,6 +111,8 @@ def read_sequences(
         _spellings(missing),
         separator=separator,
         weight_column=weight_column,
+        input_columns=input_columns,
+        attribute_columns=attribute_columns,
     )
     known = None if alphabet is None else Alphabet(alphabet)
     translate = None if known is None else Translator(known)
@@ -108,6 +121,9 @@ def read_sequences(
         for piece, continues in _pieces(path, options, known, PIECE_SYMBOLS):
             pieces.append((translate(piece) if translate else piece, continues))
             n_positions += piece.n_positions + len(piece.alphabet) * _BYTES_PER_LABEL // _BYTES_PER_POSITION
+            n_positions += (
+                sum(_BYTES_PER_ID + len(str(name)) for name in piece.ids or ()) // _BYTES_PER_POSITION
+            )
             check_memory(_BYTES_PER_POSITION * n_positions, "Reading this far", "Split the file into parts.")
         if translate is None:
             translate = Translator(_alphabet(pieces))
@@ -118,6 +134,8 @@ def read_sequences(
 
 def join(pieces: list[Piece]) -> Sequences:
     """Concatenate pieces that share an alphabet, and rejoin each sequence that was cut between two."""
+    if len(pieces) == 1:
+        return pieces[0][0]
     lengths = np.concatenate([piece.lengths for piece, _ in pieces])
     is_bound = np.ones(len(lengths) + 1, bool)
     firsts = offsets_of([len(piece) for piece, _ in pieces])[:-1]
@@ -126,7 +144,10 @@ def join(pieces: list[Piece]) -> Sequences:
     weights = None
     if any(piece.weights is not None for piece, _ in pieces):
         weights = np.concatenate([piece._without_weights()[1] for piece, _ in pieces])[is_bound[:-1]]
-    return Sequences(codes, offsets_of(lengths)[is_bound], pieces[0][0].alphabet, weights=weights)
+    joined = Sequences(codes, offsets_of(lengths)[is_bound], pieces[0][0].alphabet, weights=weights)
+    if any(piece.ids is None for piece, _ in pieces):
+        return joined
+    return joined._with(ids=tuple(chain.from_iterable((piece.ids or ())[more:] for piece, more in pieces)))
 
 
 def _spellings(missing: Any) -> frozenset[str]:
@@ -192,10 +213,9 @@ def _source_pieces(path: Any, options: Options, alphabet: Alphabet | None, n_sym
         if options.format == "npy":
             yield from read_npy(stream, n_symbols, options.missing, alphabet)
         elif options.format == "xes":
-            from psrf_hmm.readers.tables.frames import read_frame
             from psrf_hmm.readers.xes import read_xes
 
-            yield read_frame(*read_xes(stream, options)), False
+            yield read_xes(stream, options), False
         else:
             yield from _text_pieces(stream, Path(path).name, options, alphabet, n_symbols)
 

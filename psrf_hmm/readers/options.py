@@ -29,6 +29,8 @@ _FORMATS_OF = {
     "order_column": _LONG,
     "date_format": _LONG,
     "weight_column": (*_LONG, "wide", "spells", *_CELLS),
+    "input_columns": (*_LONG, "wide", "spells", *_CELLS),
+    "attribute_columns": (*_LONG, "wide", "spells", *_CELLS),
     "columns": ("auto", "wide", "spells"),
     "header": ("auto", "long", "wide", "spells", *_CELLS),
 }
@@ -48,6 +50,8 @@ class Options:
     missing: frozenset[str] = frozenset()
     separator: str | None = None
     weight_column: Any = None
+    input_columns: Any = None
+    attribute_columns: Any = None
 
     def __post_init__(self) -> None:
         if self.format not in FORMATS:
@@ -63,7 +67,7 @@ class Options:
             )
         if self.separator is not None:
             self._check_separator()
-        for name in self.for_tables:
+        for name in self.for_layout:
             if self.format not in _FORMATS_OF[name]:
                 raise InputError(
                     Argument(name, ...),
@@ -92,7 +96,7 @@ class Options:
                 Argument("separator"),
                 f" is {self.separator!r}. Give the text between two steps, such as '>'.",
             )
-        others = [Argument(name, ...) for name in self.for_tables if "tokens" not in _FORMATS_OF[name]]
+        others = [Argument(name, ...) for name in self.for_layout if "tokens" not in _FORMATS_OF[name]]
         if self.format not in ("auto", "tokens"):
             others.append(Argument("format", self.format))
         if others:
@@ -106,6 +110,16 @@ class Options:
     def for_cells(self) -> "Options":
         """Return the options for a table, in which a separator means that a cell holds a sequence."""
         return self if self.separator is None else replace(self, format="tokens")
+
+    @property
+    def keeps_columns(self) -> bool:
+        """Whether any column is to be kept as an input or an attribute."""
+        return self.input_columns is not None or self.attribute_columns is not None
+
+    @property
+    def for_layout(self) -> list[str]:
+        """``for_tables`` without ``date_format``, if that may be for a column that is kept."""
+        return [name for name in self.for_tables if name != "date_format" or not self.keeps_columns]
 
     @property
     def for_tables(self) -> list[str]:

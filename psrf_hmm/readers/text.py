@@ -22,8 +22,7 @@ Piece = tuple[Sequences, bool]
 BREAK = "\0"  # Stands between sequences. It sorts first, and a file that holds one is refused as not text.
 _LONGEST_WORD = 2**20
 _BYTES_PER_LABEL = 200
-_FASTA_NAME = re.compile(r">([^\n]*)")
-_FASTA_COMMENT = re.compile(r"[;#][^\n]*")
+_FASTA_TITLE = re.compile(r"([>;#][^\n]*)")  # A record's name and description, or a comment.
 _ALIGNMENT_MARKS = "-.*?~"
 _BLANK = " "  # Stands for a blank step, because an empty label would sort before BREAK.
 
@@ -91,25 +90,27 @@ def without_spaces(blocks: Iterable[str]) -> Iterator[str]:
 
 def read_fasta(blocks: Iterable[str], keep_case: bool) -> Iterator[Piece]:
     """Read a sequence a record, in upper case unless ``keep_case``. FASTA's lower case only marks repeats."""
-    in_record, seen = False, set[str]()
+    ids, seen = tuple[str, ...](), set[str]()
     for text in _recut(blocks, _before_unfinished_name):
-        _check_lengths(_FASTA_NAME.findall(text))
-        run = _FASTA_NAME.sub(BREAK, _FASTA_COMMENT.sub("", text))
-        run = "".join(run.split())
+        parts = _FASTA_TITLE.split(text)
+        titles = [title[1:] for title in parts[1::2] if title[0] == ">"]
+        _check_lengths(titles)
+        parts[1::2] = [BREAK * (title[0] == ">") for title in parts[1::2]]
+        run = "".join("".join(parts).split())
         if not run:
             continue
         continues = run[0] != BREAK
-        if continues and not in_record:
+        if continues and not ids:
             raise InputError(
                 f"The text {text.strip().splitlines()[0][:40]!r} comes before the first FASTA record, which "
                 "starts with '>'. Remove it if it is a title, or give another ",
                 FORMAT,
                 ".",
             )
-        in_record = True
+        ids = (*ids[-1:] * continues, *("".join(title.split(maxsplit=1)[:1]) for title in titles))
         codes, lengths, labels = _split(run if keep_case else run.upper())
         seen.update(labels)
-        yield Sequences(codes, offsets_of(lengths[not continues :]), labels), continues
+        yield Sequences(codes, offsets_of(lengths[not continues :]), labels)._with(ids=ids), continues
     odd = sorted(label for label in seen if not label.isalpha() and label not in _ALIGNMENT_MARKS)
     if odd and any(map(str.isalpha, seen)):
         warn(

@@ -5,21 +5,27 @@ from io import BufferedIOBase
 from unicodedata import normalize
 from xml.parsers import expat
 
+import numpy as np
 import pandas as pd
 
 from psrf_hmm.errors import Argument, InputError, warn
 from psrf_hmm.limits import check_memory
 from psrf_hmm.readers.options import FORMAT, Options
+from psrf_hmm.readers.tables.cells import encoded
+from psrf_hmm.readers.tables.columns import with_ids
+from psrf_hmm.readers.tables.frames import read_frame
+from psrf_hmm.sequences.ragged import Sequences
 
 _TRACE = "trace number"  # A trace's name may be absent, or shared with another.
 _NAME, _TIME, _STAGE = "concept:name", "time:timestamp", "lifecycle:transition"
+_CASE = f"case:{_NAME}"
 _STAGED_NAME = f"{_NAME}+{_STAGE}"
 _BLOCK = 2**20
 _BYTES_PER_CELL = 120
 
 
-def read_xes(stream: BufferedIOBase, options: Options) -> tuple[pd.DataFrame, Options]:
-    """Return the events, with a column for each attribute, and the options that read them as a long table."""
+def read_xes(stream: BufferedIOBase, options: Options) -> Sequences:
+    """Read the events as a long table that has a column for each attribute."""
     log = _Log()
     parser = expat.ParserCreate()
     parser.StartElementHandler, parser.EndElementHandler = log.start, log.end
@@ -44,7 +50,10 @@ def read_xes(stream: BufferedIOBase, options: Options) -> tuple[pd.DataFrame, Op
     if options.order_column is None:
         _warn_of_disorder(events)
     id_column = _TRACE if options.id_column is None else options.id_column
-    return events, replace(options, format="long", id_column=id_column)
+    sequences = read_frame(events, replace(options, format="long", id_column=id_column))
+    if options.id_column is None and _CASE in events:
+        return with_ids(sequences, events[_CASE], encoded(events[_TRACE]).codes.astype(np.int64))
+    return sequences
 
 
 class _Log:

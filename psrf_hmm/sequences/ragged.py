@@ -229,7 +229,7 @@ class Sequences:
             and np.array_equal(self.offsets, other.offsets)
             and np.array_equal(self.codes, other.codes)
             and np.array_equal(self._without_weights()[1], other._without_weights()[1])
-            and self._carried() == other._carried()
+            and (self._inputs, self._attributes) == (other._inputs, other._attributes)  # Ids only name them.
         )
 
     def __setattr__(self, name: str, value: object) -> None:

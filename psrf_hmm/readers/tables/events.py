@@ -6,6 +6,7 @@ import pandas as pd
 from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.readers.options import LOG_COLUMNS, Options
 from psrf_hmm.readers.tables.cells import encoded, filled_rows, symbols_of, weights_of
+from psrf_hmm.readers.tables.columns import with_columns, with_ids
 from psrf_hmm.readers.tables.grid import listed, place_of
 from psrf_hmm.readers.tables.spells import spells_hint
 from psrf_hmm.readers.tables.times import event_order
@@ -43,7 +44,7 @@ def read_events(frame: pd.DataFrame, options: Options, decimal_comma: bool) -> S
             *LOG_COLUMNS,
             " must be different columns.",
         )
-    if options.date_format is not None and "order" not in places:
+    if options.date_format is not None and "order" not in places and not options.keeps_columns:
         raise InputError(
             Argument("date_format", ...),
             " says how to read ",
@@ -60,4 +61,12 @@ def read_events(frame: pd.DataFrame, options: Options, decimal_comma: bool) -> S
         order = np.argsort(cases, kind="stable")
     symbols = symbols_of(frame.iloc[:, places["symbol"]], options)
     weights = weights_of(frame, cases, options, decimal_comma)
-    return Sequences(symbols.codes[order], offsets_of(np.bincount(cases)), symbols.alphabet, weights=weights)
+    offsets = offsets_of(np.bincount(cases))
+    sequences = Sequences(symbols.codes[order], offsets, symbols.alphabet, weights=weights)
+    if "id" in places:
+        sequences = with_ids(sequences, frame.iloc[:, places["id"]], cases)
+    steps = np.empty_like(order)
+    steps[order] = np.arange(len(order)) - offsets[cases[order]]
+    return with_columns(
+        sequences, frame, options, decimal_comma, cases=cases, steps=steps, order_place=places.get("order")
+    )

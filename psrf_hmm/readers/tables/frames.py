@@ -1,6 +1,5 @@
 """Finding the header of a table, and handing the table to the reader for its layout."""
 
-import re
 from collections import Counter
 from dataclasses import replace
 from itertools import chain, islice
@@ -16,6 +15,7 @@ from psrf_hmm.readers.labels import with_gaps
 from psrf_hmm.readers.options import Options
 from psrf_hmm.readers.tables import grid
 from psrf_hmm.readers.tables.cells import encoded, weights_of
+from psrf_hmm.readers.tables.columns import chosen_places, id_place, with_row_columns
 from psrf_hmm.readers.tables.events import read_events
 from psrf_hmm.readers.tables.grid import Rows, listed, place_of, places_of
 from psrf_hmm.readers.tables.spells import read_spells
@@ -31,7 +31,9 @@ _BYTES_PER_CELL = 48
 def read_table(text: str, options: Options) -> Sequences:
     """Read the text of a table."""
     separator = grid.separator_of(text[: 2**20], options.separator)
-    is_one_cell = options.separator is not None and options.weight_column is None
+    is_one_cell = (
+        options.separator is not None and options.weight_column is None and not options.keeps_columns
+    )
     if (
         separator == " "
         and options.format not in ("wide", "spells")
@@ -42,7 +44,7 @@ def read_table(text: str, options: Options) -> Sequences:
     rows = grid.read_rows(normalize("NFC", text), separator)
     if not rows:
         return Sequences([], [0], ())
-    if options.format == "auto" and not options.for_tables:
+    if options.format == "auto" and options.for_tables in ([], ["attribute_columns"]):
         options = _with_strands(rows, options)
     line = _header_line(rows, options)
     names: list[Any] = list(range(max(map(len, rows.values()))))
@@ -72,14 +74,15 @@ def read_frame(frame: pd.DataFrame, options: Options, decimal_comma: bool = Fals
         )
     if frame.empty:
         return Sequences([], [0], ())
-    chosen = (options.id_column, options.symbol_column, options.order_column, options.weight_column)
+    chosen = [options.id_column, options.symbol_column, options.order_column, options.weight_column]
+    chosen += grid.names_in([options.input_columns, options.attribute_columns])
     if levels := [name for name in frame.index.names if name and name in chosen and name not in frame]:
         frame = frame.reset_index(levels)
     if options.format in ("tokens", "characters"):
         return _read_cells(frame, options, decimal_comma)
     if options.format == "spells":
         return read_spells(frame, options, decimal_comma)
-    is_long = {"symbol_column", "order_column", "date_format"}.intersection(options.for_tables)
+    is_long = {"symbol_column", "order_column", "date_format"}.intersection(options.for_layout)
     is_log = options.format == "auto" and options.columns is None and is_log_header(list(frame))
     if options.format == "long" or is_long or is_log:
         return read_events(frame, options, decimal_comma)
@@ -103,12 +106,7 @@ def _header_line(rows: Rows, options: Options) -> int | None:
         return None
     top = dict(islice(rows.items(), grid.FIRST_ROWS))
     named = [options.id_column, options.symbol_column, options.order_column, options.weight_column]
-    if isinstance(options.columns, slice):
-        named += [options.columns.start, options.columns.stop]
-    elif isinstance(options.columns, str):
-        named += [options.columns, *re.split("[,:]", options.columns)]
-    elif options.columns is not None:
-        named += np.ravel(options.columns).tolist()
+    named += grid.names_in([options.columns, options.input_columns, options.attribute_columns])
     names = {str(name).strip().casefold() for name in named if name and not grid.is_place(name)} - {""}
     matches = {line: len(names.intersection(map(str.casefold, cells))) for line, cells in top.items()}
     if any(matches.values()):
@@ -171,13 +169,21 @@ def _read_cells(frame: pd.DataFrame, options: Options, decimal_comma: bool) -> S
         raise InputError(
             "Give ", Argument("symbol_column", ...), f" the one of {listed(names)} that holds the sequences."
         )
-    column = encoded(frame.iloc[:, place_of(options.symbol_column, names, "symbol_column")])
+    place = place_of(options.symbol_column, names, "symbol_column")
+    if place in chosen_places(names, options, "attribute_columns"):
+        raise InputError(
+            f"The column {names[place]!r} holds the sequences, and would give them away. Leave it out of ",
+            Argument("attribute_columns", ...),
+            ".",
+        )
+    column = encoded(frame.iloc[:, place])
     rows = [[] if cell is None else _symbols_in(str(cell), options) for cell in column[0]]
     symbols = encoded(np.array(list(chain.from_iterable(rows)), object), strip=False)
     lengths = list(map(len, rows))
     weights = weights_of(frame, np.arange(len(frame)), options, decimal_comma)
     sequences = Sequences(symbols.codes, offsets_of(lengths), symbols.alphabet, weights=weights)
-    return with_gaps(sequences, options.missing)
+    ids = id_place(names, options) if place else None
+    return with_row_columns(with_gaps(sequences, options.missing), frame, options, decimal_comma, ids)
 
 
 def _symbols_in(cell: str, options: Options) -> list[str]:

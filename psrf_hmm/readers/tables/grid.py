@@ -136,35 +136,46 @@ def place_of(column: Any, names: Sequence[Any], option: str) -> int:
     )
 
 
-def places_of(columns: Any, names: Sequence[Any]) -> list[int]:
+def places_of(columns: Any, names: Sequence[Any], option: str = "columns") -> list[int]:
     """Return the indices of a list of columns, or of a text such as ``"a,b"`` or ``"first:last"``."""
     if isinstance(columns, slice):
         ends = (columns.start, columns.stop)
         if not any(isinstance(end, str) for end in ends):
             return list(range(len(names))[columns])
-        return _span(*ends, names)[:: columns.step]
+        return _span(*ends, names, option)[:: columns.step]
     if isinstance(columns, str) and columns not in names:
         columns = columns.split(",")
     places = []
     for column in columns if isinstance(columns, Iterable) and not isinstance(columns, str) else [columns]:
         if isinstance(column, str) and column.count(":") == 1 and column not in names:
             first, last = column.split(":")
-            places += _span(first or None, last or None, names)
+            places += _span(first or None, last or None, names, option)
         else:
-            places.append(place_of(column, names, "columns"))
+            places.append(place_of(column, names, option))
     return places
 
 
-def _span(first: Any, last: Any, names: Sequence[Any]) -> list[int]:
-    start = 0 if first is None else place_of(first, names, "columns")
-    stop = len(names) - 1 if last is None else place_of(last, names, "columns")
+def _span(first: Any, last: Any, names: Sequence[Any], option: str) -> list[int]:
+    start = 0 if first is None else place_of(first, names, option)
+    stop = len(names) - 1 if last is None else place_of(last, names, option)
     if start > stop:
         raise InputError(
             f"The column {names[start]!r} comes after {names[stop]!r}. Swap them in ",
-            Argument("columns", ...),
-            " or, if the table runs backwards in time, list each step there.",
+            Argument(option, ...),
+            " or, if the table runs backwards in time, list each step there." if option == "columns" else ".",
         )
     return list(range(start, stop + 1))
+
+
+def names_in(columns: Any) -> list[Any]:
+    """Return what may be names of columns, in anything that ``places_of`` takes."""
+    if isinstance(columns, slice):
+        return [columns.start, columns.stop]
+    if isinstance(columns, str):
+        return [columns, *columns.split(","), *re.split("[,:]", columns)]
+    return (
+        [name for each in columns for name in names_in(each)] if isinstance(columns, Iterable) else [columns]
+    )
 
 
 def is_place(column: Any) -> bool:

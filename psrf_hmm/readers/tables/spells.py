@@ -12,6 +12,7 @@ from psrf_hmm.errors import Argument, InputError, Part
 from psrf_hmm.limits import check_memory
 from psrf_hmm.readers.options import Options
 from psrf_hmm.readers.tables.cells import encoded, filled_rows, numbers_of, symbols_of, weights_of
+from psrf_hmm.readers.tables.columns import chosen_places, with_columns, with_ids
 from psrf_hmm.readers.tables.grid import listed, place_of, places_of
 from psrf_hmm.sequences.alphabet import GAP
 from psrf_hmm.sequences.log_columns import usual_column
@@ -30,6 +31,12 @@ def spells_hint(names: list[Any]) -> list[Part]:
 def read_spells(frame: pd.DataFrame, options: Options, decimal_comma: bool) -> Sequences:
     """Read a sequence for each id, from its first begin to its last end. Steps between spells are gaps."""
     case, symbol, *bounds = _places(list(frame), options)
+    if bounds[1] in chosen_places(list(frame), options, "input_columns"):
+        raise InputError(
+            f"The column {frame.columns[bounds[1]]!r} would give away when each spell ends. Leave it out of ",
+            Argument("input_columns", ...),
+            ".",
+        )
     frame = filled_rows(frame, [case, *bounds])
     cases = encoded(frame.iloc[:, case]).codes.astype(np.int64)
     symbols = symbols_of(frame.iloc[:, symbol], options)
@@ -50,9 +57,11 @@ def read_spells(frame: pd.DataFrame, options: Options, decimal_comma: bool) -> S
     )
     codes = np.column_stack([np.full(len(cases), GAP, np.int32), symbols.codes[order]])
     offsets = offsets_of(np.bincount(cases, runs.sum(axis=1)))
-    return Sequences(
-        np.repeat(codes, runs.ravel().astype(np.int64)), offsets, symbols.alphabet, weights=weights
-    )
+    lengths = runs.ravel().astype(np.int64)
+    sequences = Sequences(np.repeat(codes, lengths), offsets, symbols.alphabet, weights=weights)
+    frame, steps = frame.iloc[order], offsets_of(lengths)[1::2] - offsets[cases]
+    sequences = with_ids(sequences, frame.iloc[:, case], cases)
+    return with_columns(sequences, frame, options, decimal_comma, cases=cases, steps=steps)
 
 
 def _places(names: list[Any], options: Options) -> list[int]:

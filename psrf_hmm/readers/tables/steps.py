@@ -61,7 +61,8 @@ def check_steps(table: Codes, alphabet: Alphabet, names: list[Any], options: Opt
     ):
         message[-1] = Argument("columns", f"{names[series[0]]}:{names[series[-1]]}")
     message += [", or take all with ", Argument("columns", ":"), ". A column can also be named in "]
-    message += [Argument("id_column", ...), " or ", Argument("weight_column", ...), "."]
+    message += [Argument("id_column", ...), ", ", Argument("attribute_columns", ...), " or "]
+    message += [Argument("weight_column", ...), "."]
     if plain:
         raise InputError(*message, " For an event a row, give ", *LOG_COLUMNS, ".", *spells_hint(names))
     warn(*message)

@@ -95,6 +95,21 @@ def event_order(cases: Indices, times: pd.Series, date_format: str | None, decim
     return orders[0]
 
 
+def clock_times(texts: pd.Series, date_format: str | None) -> pd.Series:
+    """Return the times as the clock on the wall showed them, with NaT for a text that is not a time."""
+    if date_format is not None:
+        return _instants(texts, date_format, on_wall=True)
+    readings = _date_readings(texts, on_wall=True)
+    best, *others = sorted(readings, key=lambda name: readings[name].isna().sum())
+    for other in others:
+        if readings[other].notna().all() and (differs := readings[other] != readings[best]).any():
+            raise InputError(
+                f"{cell_at(texts, int(differs.argmax()))} is ambiguous: it could have {best} or {other}. ",
+                *_SAY_DATE_ORDER,
+            )
+    return readings[best]
+
+
 def cell_at(texts: pd.Series, place: int) -> str:
     """Name a cell, for the start of a message."""
     return f"In row {texts.index[place]}, {texts.iloc[place][:40]!r} in the column {texts.name!r}"
@@ -115,13 +130,13 @@ def number_readings(texts: pd.Series, decimal_comma: bool) -> dict[str, pd.Serie
     return readings
 
 
-def _date_readings(texts: pd.Series) -> dict[str, pd.Series]:
+def _date_readings(texts: pd.Series, on_wall: bool = False) -> dict[str, pd.Series]:
     """Return each way to read the texts as times. A text of no known shape gives NaT."""
     if texts.str.fullmatch(_ISO).all() or texts.str.fullmatch(_ISO + r"(?<=:\d\d)(?:Z|[-+]\d\d:\d\d)").all():
-        return {"a date": _instants(texts, "ISO8601")}
+        return {"a date": _instants(texts, "ISO8601", on_wall)}
     on_day = "2000-01-01 " * bool(texts.str.fullmatch(_ONLY_CLOCK).all())
     fields = [_fields(on_day + text) for text in texts]
-    if any("zone" in each for each in fields):
+    if not on_wall and any("zone" in each for each in fields):
         for place, each in enumerate(fields):
             if each and "zone" not in each:
                 raise InputError(
@@ -139,7 +154,7 @@ def _date_readings(texts: pd.Series) -> dict[str, pd.Series]:
 
     def reading(order: tuple[str, ...], last_short_year: int) -> pd.Series:
         written = [_iso(each, order, last_short_year) for each in fields]
-        return _instants(pd.Series(written, texts.index, object), "ISO8601")
+        return _instants(pd.Series(written, texts.index, object), "ISO8601", on_wall)
 
     readings = {name: reading(order, _LAST_SHORT_YEAR) for name, order in orders.items()}
     for name, order in orders.items():
@@ -178,11 +193,17 @@ def _iso(fields: dict[str, str], order: tuple[str, ...], last_short_year: int) -
     )
 
 
-def _instants(texts: pd.Series, date_format: str) -> pd.Series:
+def _instants(texts: pd.Series, date_format: str, on_wall: bool = False) -> pd.Series:
+    """Parse times. ``on_wall`` leaves out the offsets that end them, in place of converting to UTC."""
+    zoneless = re.sub(r" ?%[zZ]$", "", date_format) if on_wall else date_format
+    loose = {} if zoneless == date_format else {"exact": False}
+    if on_wall and date_format == "ISO8601":
+        texts = texts.replace(r"(?:Z|[-+]\d\d:\d\d)$", "", regex=True)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("error", FutureWarning)  # pandas 2 drops an unknown zone with a warning.
-            return pd.to_datetime(texts, format=date_format, utc=True, errors="coerce")
+            times = pd.to_datetime(texts, format=zoneless, utc=True, errors="coerce", **loose)
+            return times.dt.tz_localize(None)
     except (ValueError, re.error, FutureWarning) as error:
         raise InputError(
             f"The times cannot be read ({error}). Check them and ", Argument("date_format", ...), "."

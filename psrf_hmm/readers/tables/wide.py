@@ -7,11 +7,11 @@ from psrf_hmm.arrays import Codes
 from psrf_hmm.errors import Argument, InputError, warn
 from psrf_hmm.readers.options import TOKENS_OR_CHARACTERS, Options
 from psrf_hmm.readers.tables.cells import encoded, symbols_of, weights_of
+from psrf_hmm.readers.tables.columns import chosen_places, id_place, with_row_columns
 from psrf_hmm.readers.tables.grid import listed, place_of, places_of
 from psrf_hmm.readers.tables.spells import spells_hint
 from psrf_hmm.readers.tables.steps import check_steps
 from psrf_hmm.sequences.alphabet import GAP
-from psrf_hmm.sequences.log_columns import usual_column
 from psrf_hmm.sequences.ragged import Sequences, without_padding
 
 _USUAL_PADDING = ("NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", "None")
@@ -20,17 +20,16 @@ _USUAL_PADDING = ("NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", "None")
 def read_wide(frame: pd.DataFrame, options: Options, decimal_comma: bool) -> Sequences:
     """Read a sequence a row. Blanks are gaps, or padding at the end of a row."""
     names = list(frame)
-    if options.id_column is not None:
-        ids = [place_of(options.id_column, names, "id_column")]
-    else:  # pandas and R leave the column of row names without a name.
-        ids = [0] if names[0] in ("", "Unnamed: 0") or usual_column(names[:1], "id") else []
-    weight = (
-        None if options.weight_column is None else place_of(options.weight_column, names, "weight_column")
+    ids = id_place(names, options)
+    others = chosen_places(names, options, "attribute_columns") + chosen_places(
+        names, options, "input_columns"
     )
+    if options.weight_column is not None:
+        others.append(place_of(options.weight_column, names, "weight_column"))
     if options.columns is not None:
-        places = [place for place in places_of(options.columns, names) if place != weight]
+        places = [place for place in places_of(options.columns, names) if place not in others]
     else:
-        places = [place for place in range(len(names)) if place not in (*ids, weight)]
+        places = [place for place in range(len(names)) if place not in (ids, *others)]
     if not places:
         raise InputError(
             "No column is chosen. Give ",
@@ -41,7 +40,7 @@ def read_wide(frame: pd.DataFrame, options: Options, decimal_comma: bool) -> Seq
     table = cells.codes.reshape(len(frame), len(places))
     if options.columns is None:
         if options.format == "auto" and (
-            len(places) == 1 or (ids and frame.iloc[:, ids[0]].duplicated().any())
+            len(places) == 1 or (ids is not None and frame.iloc[:, ids].duplicated().any())
         ):
             raise InputError(
                 f"The table, with columns {listed(names)}, may have an event or a sequence in each row. For "
@@ -71,7 +70,9 @@ def read_wide(frame: pd.DataFrame, options: Options, decimal_comma: bool) -> Seq
         )
     kept = sequences[~is_blank]
     weights = weights_of(frame[~is_blank], np.arange(len(kept)), options, decimal_comma)
-    return Sequences(kept.codes, kept.offsets, kept.alphabet, weights=weights)
+    sequences = Sequences(kept.codes, kept.offsets, kept.alphabet, weights=weights)
+    is_step = ids in places and options.id_column is None
+    return with_row_columns(sequences, frame[~is_blank], options, decimal_comma, None if is_step else ids)
 
 
 def _warn_of_padding(table: Codes, cells: Sequences) -> None:
