@@ -2,7 +2,7 @@
 
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import StateFunction
-from psrf_hmm.state.one_hot import LastSymbols, Position, RunLength
+from psrf_hmm.state.stock.one_hot import LastSymbols, Position, RunLength
 
 
 def stock_terms(sequences: Sequences) -> dict[str, StateFunction]:

@@ -1,10 +1,10 @@
-"""The base class of state functions, their sums, and the wrapper for plain callables."""
+"""The base class of state functions, their sums and products, and the wrapper for plain callables."""
 
 from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -12,23 +12,26 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array, hstack
 
-from psrf_hmm.arrays import Floats
+from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import InputTypeError
 from psrf_hmm.kernels.features import FeatureProgram
 from psrf_hmm.limits import check_memory
 from psrf_hmm.sequences.alphabet import is_gap, plain_label
 from psrf_hmm.sequences.convert import as_sequences
-from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.checks import as_vector, checked_matrix, checked_vector
+from psrf_hmm.sequences.ragged import Sequences, offsets_of
+from psrf_hmm.state.checks import as_vector, checked_matrix, checked_names, checked_vector
 from psrf_hmm.state.prefixes import History, call_on, distinct_prefixes
-from psrf_hmm.state.programs import check_entries, check_width, join_programs, run_program
+from psrf_hmm.state.programs import check_entries, check_width, join_programs, row_products, run_program
+from psrf_hmm.state.rows import UNLISTED, rows_of
+from psrf_hmm.state.table import Table, check_table, side_by_side, table_of
 
 
 class StateFunction(ABC):
     """A function f from a history of symbols to a vector of fixed length m: what you know about the state.
 
-    Write ``initial``, ``update`` and ``value``, and inherit the rest. ``f(history)`` evaluates it, and
-    ``f + g`` joins two vectors end to end. f is never shown a gap.
+    Write ``initial``, ``update`` and ``value``, and inherit the rest. To read inputs and attributes, write
+    ``observe`` too. ``f(history)`` evaluates f, ``f + g`` joins two vectors end to end, and ``f * g`` is
+    every product of an entry of f and an entry of g. f is never shown a gap.
 
     Examples
     --------
@@ -57,6 +60,21 @@ class StateFunction(ABC):
     def value(self, state: Any) -> ArrayLike:
         """Return f for a state, with shape (m,)."""
 
+    def observe(self, state: Any, inputs: Mapping[str, Any]) -> Any:
+        """Return the state once the inputs for the next prediction are known, and leave ``state`` as it was.
+
+        It is called at every position, after ``initial`` or ``update`` and before ``value``. ``inputs`` holds
+        that position's inputs and the sequence's attributes by name: each a float, a label, a Timestamp, or
+        None if it is not known. ``value(initial())`` must still work, since it shows the length of f.
+        """
+        return state
+
+    def names(self) -> list[str]:
+        """Return a name for each entry of a bound f. A subclass may override this."""
+        width = self._n_entries()
+        check_memory(100 * width, f"The names of {width:,} entries", "Make f shorter.")
+        return self._entry_names(np.arange(width))
+
     def bind(self, sequences: Sequences) -> StateFunction:
         """Return a copy with whatever depends on the training data fixed, such as the alphabet or a cap.
 
@@ -76,7 +94,7 @@ class StateFunction(ABC):
         return bound._step_through(sequences) if program is None else run_program(program, sequences)
 
     def __call__(self, history: Iterable[Hashable] = ()) -> Floats:
-        """Return f for one history of labels, with shape (m,)."""
+        """Return f for one history of labels, with shape (m,). It has no inputs; ``values`` reads them."""
         labels = [plain_label(label) for label in history if not is_gap(label)]
         state = self.initial()
         for label in labels:
@@ -88,6 +106,12 @@ class StateFunction(ABC):
 
     def __radd__(self, other: Callable[[History], ArrayLike]) -> StateFunction:
         return as_state_function(other) + self
+
+    def __mul__(self, other: StateFunction | Callable[[History], ArrayLike]) -> StateFunction:
+        return Product((self, as_state_function(other)))
+
+    def __rmul__(self, other: Callable[[History], ArrayLike]) -> StateFunction:
+        return as_state_function(other) * self
 
     def __sklearn_clone__(self) -> Self:
         return copy.deepcopy(self)
@@ -102,29 +126,77 @@ class StateFunction(ABC):
         """Return the compiled form, for the alphabet to which this function is bound, if it has one."""
         return None
 
+    def _input_names(self) -> tuple[str, ...]:
+        """Return the columns that f needs. A user's own f gives ``UNLISTED`` in their place."""
+        return () if type(self).observe is StateFunction.observe else (UNLISTED,)
+
+    def _reads_inputs(self) -> bool:
+        return bool(self._input_names())
+
+    def _n_entries(self) -> int:
+        """Return the length of a bound f."""
+        program = self._program()
+        return int(np.size(self.value(self.initial()))) if program is None else program.width
+
+    def _most_nonzeros(self) -> int:
+        """Estimate the memory needed to evaluate a bound f at one position, in entries of a sparse matrix."""
+        program = self._program()
+        return 3 * self._n_entries() if program is None else program.max_nonzeros
+
+    def _names(self, columns: ArrayLike) -> list[str]:
+        """Return the names of some entries of a bound f, which may be too long to name in full."""
+        columns = np.asarray(columns, np.int64)
+        if type(self).names is StateFunction.names or not callable(type(self).names):
+            return self._entry_names(columns)
+        names = checked_names(type(self).names(self), self._n_entries())
+        return [names[column] for column in columns.tolist()]
+
+    def _entry_names(self, columns: Indices) -> list[str]:
+        return [f"{self!r}[{column}]" for column in columns.tolist()]
+
+    def _table(self, sequences: Sequences) -> Table:
+        """Return what a bound f knows at each position, in the form that suits decision trees."""
+        width = self._n_entries()
+        check_table(sequences.n_positions, width)
+        return table_of(evaluate(self, sequences).toarray(), self._names(np.arange(width)))
+
+    def _table_row(self, state: Any) -> Floats:
+        """Return the row of ``_table`` for one state."""
+        return np.asarray(self.value(state), float).ravel()
+
+    def _state_after(self, state: Any, history: Sequences) -> Any:
+        """Return the state after the symbols of one sequence, before its last row is observed."""
+        rows = rows_of(history) if self._reads_inputs() else None
+        for label in history[0]:
+            state = state if rows is None else self.observe(state, next(rows))
+            state = state if label is None else self.update(state, label)
+        return state
+
     def _step_through(self, sequences: Sequences) -> csr_array:
-        first = checked_vector(self.value(self.initial()), ())
-        width, n_positions = len(first), sequences.n_positions
-        rows = _empty_rows(n_positions, width)
-        row = 0
+        return self._values_from(self.initial(), sequences)
+
+    def _values_from(self, state: Any, sequences: Sequences) -> csr_array:
+        """Return f at every position, if the first sequence goes on from ``state`` and the others are new."""
+        width = len(checked_vector(self.value(self.initial()), ()))
+        values, row = _empty_rows(sequences.n_positions, width), 0
+        rows = rows_of(sequences) if self._reads_inputs() else None
         for labels in sequences:
-            state, history = self.initial(), []
-            rows[row] = first
-            for label in labels:
+            history = []
+            for label in (None, *labels):
+                if label is not None:
+                    history.append(label)
+                    state = self.update(state, label)
+                if rows is not None:
+                    state = self.observe(state, next(rows))
+                values[row] = as_vector(self.value(state), history, width)
                 row += 1
-                if label is None:
-                    rows[row] = rows[row - 1]
-                    continue
-                history.append(label)
-                state = self.update(state, label)
-                rows[row] = as_vector(self.value(state), history, width)
-            row += 1
-        return checked_matrix(rows, sequences)
+            state = self.initial()
+        return checked_matrix(values, sequences)
 
 
 @dataclass(frozen=True, repr=False)
-class Sum(StateFunction):
-    """Several functions end to end, as ``+`` makes them."""
+class Combination(StateFunction):
+    """Several functions that run side by side. The state holds the state of each."""
 
     terms: tuple[StateFunction, ...]
 
@@ -134,12 +206,39 @@ class Sum(StateFunction):
     def update(self, state: tuple[Any, ...], symbol: Any) -> tuple[Any, ...]:
         return tuple(term.update(part, symbol) for term, part in zip(self.terms, state, strict=True))
 
+    def observe(self, state: tuple[Any, ...], inputs: Mapping[str, Any]) -> tuple[Any, ...]:
+        return tuple(term.observe(part, inputs) for term, part in zip(self.terms, state, strict=True))
+
+    def bind(self, sequences: Sequences) -> Self:
+        sequences = as_sequences(sequences)
+        return type(self)(tuple(term.bind(sequences) for term in self.terms))
+
+    @abstractmethod
+    def _combined(self, blocks: list[csr_array]) -> csr_array:
+        """Return f at every position, given each term there."""
+
+    def _step_through(self, sequences: Sequences) -> csr_array:
+        return self._combined([evaluate(term, sequences) for term in self.terms])
+
+    def _state_after(self, state: tuple[Any, ...], history: Sequences) -> tuple[Any, ...]:
+        return tuple(term._state_after(part, history) for term, part in zip(self.terms, state, strict=True))
+
+    def _input_names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for term in self.terms for name in term._input_names()))
+
+    def _table(self, sequences: Sequences) -> Table:
+        # Trees form products themselves, so a product too gives just its factors.
+        return side_by_side([term._table(sequences) for term in self.terms])
+
+    def _table_row(self, state: tuple[Any, ...]) -> Floats:
+        return np.concatenate([term._table_row(part) for term, part in zip(self.terms, state, strict=True)])
+
+
+class Sum(Combination):
+    """Several functions end to end, as ``+`` makes them."""
+
     def value(self, state: tuple[Any, ...]) -> Floats:
         return np.hstack([term.value(part) for term, part in zip(self.terms, state, strict=True)])
-
-    def bind(self, sequences: Sequences) -> Sum:
-        sequences = as_sequences(sequences)
-        return Sum(tuple(term.bind(sequences) for term in self.terms))
 
     def _terms(self) -> tuple[StateFunction, ...]:
         return self.terms
@@ -148,13 +247,48 @@ class Sum(StateFunction):
         programs = [program for term in self.terms if (program := term._program()) is not None]
         return join_programs(programs) if len(programs) == len(self.terms) else None
 
-    def _step_through(self, sequences: Sequences) -> csr_array:
-        blocks = [evaluate(term, sequences) for term in self.terms]
+    def _n_entries(self) -> int:
+        return sum(term._n_entries() for term in self.terms)
+
+    def _most_nonzeros(self) -> int:
+        return sum(term._most_nonzeros() for term in self.terms)
+
+    def _entry_names(self, columns: Indices) -> list[str]:
+        names, starts = np.empty(len(columns), object), offsets_of([term._n_entries() for term in self.terms])
+        for term, start, stop in zip(self.terms, starts, starts[1:], strict=False):
+            inside = (columns >= start) & (columns < stop)
+            names[inside] = term._names(columns[inside] - start)
+        return names.tolist()
+
+    def _combined(self, blocks: list[csr_array]) -> csr_array:
         check_width(sum(block.shape[1] for block in blocks), "This sum of state functions")
         return hstack(blocks, format="csr")
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.terms))
+
+
+class Product(Combination):
+    """Every product of an entry of one function and an entry of another, in the order of ``np.kron``."""
+
+    def value(self, state: tuple[Any, ...]) -> Floats:
+        return np.outer(self.terms[0].value(state[0]), self.terms[1].value(state[1])).ravel().astype(float)
+
+    def _n_entries(self) -> int:
+        return check_width(self.terms[0]._n_entries() * self.terms[1]._n_entries(), "This product")
+
+    def _most_nonzeros(self) -> int:
+        return 3 * self.terms[0]._most_nonzeros() * self.terms[1]._most_nonzeros()
+
+    def _entry_names(self, columns: Indices) -> list[str]:
+        names = map(StateFunction._names, self.terms, np.divmod(columns, self.terms[1]._n_entries()))
+        return [f"{left} × {right}" for left, right in zip(*names, strict=True)]
+
+    def _combined(self, blocks: list[csr_array]) -> csr_array:
+        return row_products(*blocks)
+
+    def __repr__(self) -> str:
+        return " * ".join(f"({term!r})" if isinstance(term, Sum) else repr(term) for term in self.terms)
 
 
 @dataclass(frozen=True, repr=False)

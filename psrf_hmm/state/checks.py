@@ -97,6 +97,14 @@ def checked_matrix(returned: Any, sequences: Sequences) -> csr_array:
     return matrix
 
 
+def checked_names(returned: Any, width: int) -> list[str]:
+    """Return what a user's ``names`` gave, if that is one name for each entry."""
+    names = list(map(str, returned))
+    if len(names) != width:
+        raise StateFunctionError(f"f.names returned {len(names)} names for {width} entries. Give one for each.")
+    return names
+
+
 def _not_finite(values: Floats, history: Sequence[Hashable]) -> StateFunctionError:
     fault = "NaN" if np.isnan(values).any() else "infinity"
     return StateFunctionError(f"f returned {fault} for {describe(history)}. {_FINITE}")

@@ -11,7 +11,7 @@ from psrf_hmm.errors import TooLargeError
 from psrf_hmm.kernels import features
 from psrf_hmm.kernels.features import FeatureProgram
 from psrf_hmm.limits import check_memory
-from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.sequences.ragged import Sequences, offsets_of
 
 MAX_WIDTH = 2**63 - 1
 
@@ -33,6 +33,21 @@ def check_entries(n_entries: int, n_positions: int) -> None:
         f"The values of f at {n_positions:,} positions",
         "Use an f with fewer nonzero values, or pass the data in parts.",
     )
+
+
+def row_products(left: csr_array, right: csr_array) -> csr_array:
+    """Return the Kronecker product of each row of ``left`` with the same row of ``right``."""
+    shape = left.shape[0], check_width(int(left.shape[1]) * int(right.shape[1]), "This product")
+    n_left, n_right = np.diff(left.indptr).astype(np.int64), np.diff(right.indptr).astype(np.int64)
+    pointers = offsets_of(n_left * n_right)
+    check_entries(3 * int(pointers[-1]), shape[0])
+    # Each entry on the left is repeated along the entries of its row on the right.
+    repeats = np.repeat(n_right, n_left)
+    partners = np.repeat(np.repeat(right.indptr[:-1], n_left) - offsets_of(repeats)[:-1], repeats)
+    partners += np.arange(pointers[-1])
+    columns = np.repeat(left.indices.astype(np.int64) * right.shape[1], repeats) + right.indices[partners]
+    with np.errstate(over="ignore"):  # The caller reports infinity.
+        return csr_array((np.repeat(left.data, repeats) * right.data[partners], columns, pointers), shape=shape)
 
 
 def one_instruction(

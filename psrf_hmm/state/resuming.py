@@ -11,7 +11,7 @@ from scipy.sparse import csr_array, hstack, vstack
 from psrf_hmm.kernels.features import first_memory
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import StateFunction, evaluate
-from psrf_hmm.state.partition import Partition
+from psrf_hmm.state.stock.partition import Partition
 from psrf_hmm.state.programs import run_program
 
 

@@ -18,7 +18,7 @@ from psrf_hmm.models.stepping import last_positions
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import FromCallable, StateFunction, as_state_function, evaluate
-from psrf_hmm.state.partition import Partition
+from psrf_hmm.state.stock.partition import Partition
 
 LONG_HISTORIES = (500, 2_000, 10_000)
 TYPICAL_SEQUENCES, TYPICAL_LENGTH = 400, 40

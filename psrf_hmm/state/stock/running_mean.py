@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from psrf_hmm.arrays import Floats, frozen
+from psrf_hmm.arrays import Floats, Indices, frozen
 from psrf_hmm.errors import InputError, InputTypeError, UnknownSymbolError
 from psrf_hmm.kernels import features
 from psrf_hmm.kernels.features import FeatureProgram
@@ -16,7 +16,7 @@ from psrf_hmm.sequences.alphabet import OTHER, Alphabet, is_gap
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.programs import one_instruction
-from psrf_hmm.state.stock import Stock
+from psrf_hmm.state.stock.base import Stock
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
 
@@ -117,6 +117,12 @@ class RunningMean(Stock):
             max_nonzeros=n_means * n_powers,
             numbers=[self.powers, *map(self._reading, self._data_alphabet)],
         )
+
+    def _entry_names(self, columns: Indices) -> list[str]:
+        n_means = self.readings.shape[1]
+        means = [f"mean of reading {i}" for i in range(n_means)] if n_means > 1 else ["mean reading"]
+        names = [mean if power == 1 else f"({mean})^{power}" for mean in means for power in self.powers]
+        return [names[column] for column in columns.tolist()]
 
     def __repr__(self) -> str:
         rows = [row[0] if len(row) == 1 else row for row in self.readings.tolist()]

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from psrf_hmm.arrays import Floats
+from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.kernels import features
 from psrf_hmm.kernels.features import FeatureProgram
 from psrf_hmm.limits import whole_number
@@ -14,7 +14,8 @@ from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.programs import check_width, one_instruction, run_program
-from psrf_hmm.state.stock import Stock, one_hot
+from psrf_hmm.state.stock.base import Stock, one_hot
+from psrf_hmm.state.table import Table, table_of
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
 
@@ -45,6 +46,9 @@ class Constant(Stock):
 
     def _program(self) -> FeatureProgram:
         return one_instruction(features.POSITION, 0, width=1, memory_size=1)
+
+    def _entry_names(self, columns: Indices) -> list[str]:
+        return ["constant"] * len(columns)
 
     def _to_record(self, writer: Writer) -> Fields:
         return {}
@@ -112,6 +116,25 @@ class LastSymbols(Stock):
             numbers=[[labels.code(label) for label in self._data_alphabet]],
         )
 
+    def _digits(self, columns: Any) -> Indices:
+        """Return the symbols that each column stands for, oldest first, along a new last axis."""
+        base = len(self._labels()) + 1
+        return np.asarray(columns, np.int64)[..., None] // base ** np.arange(self.n)[::-1] % base
+
+    def _entry_names(self, columns: Indices) -> list[str]:
+        labels, title = [*map(str, self._labels()), "(start)"], f"last {self.n}" if self.n > 1 else "last"
+        return [f"{title} = {', '.join(labels[i] for i in row)}" for row in self._digits(columns).tolist()]
+
+    def _table(self, sequences: Sequences) -> Table:
+        names = [f"symbol {back} back" for back in range(self.n, 1, -1)] + ["last symbol"]
+        return table_of(self._digits(self.values(sequences).indices).astype(float), names, is_category=True)
+
+    def _table_row(self, state: int) -> Floats:
+        return self._digits(state).astype(float)
+
+    def _n_entries(self) -> int:
+        return self._width(self._labels())
+
     def _labels(self) -> Alphabet:
         if self.alphabet is None:
             raise self._unbound("alphabet", "give alphabet=")
@@ -134,6 +157,8 @@ class LastSymbols(Stock):
 class _Capped(Stock):
     """One-hot over a count from 0 to ``cap``, where the last cell means "or more"."""
 
+    _counted: str
+
     def __init__(self, cap: int | None = None) -> None:
         self.cap = None if cap is None else check_width(whole_number(cap, "cap") + 1, "This cap") - 1
 
@@ -154,6 +179,13 @@ class _Capped(Stock):
             counts -= np.bincount(cells[last_rows], minlength=len(counts))
         reaching = counts[::-1].cumsum()[::-1]
         return max(1, int(np.flatnonzero(reaching >= _SHARE_IN_LAST_CELL * reaching[0])[-1]))
+
+    def _entry_names(self, columns: Indices) -> list[str]:
+        return [f"{self._counted} {'≥' if n == self.cap else '='} {n}" for n in columns.tolist()]
+
+    def _table(self, sequences: Sequences) -> Table:
+        uncapped = run_program(self._program_for(len(sequences.codes) + 1), sequences)
+        return table_of(uncapped.indices[:, None].astype(float), [self._counted])
 
     def _cell(self, count: int) -> Floats:
         if self.cap is None:
@@ -187,6 +219,7 @@ class Position(_Capped):
     """
 
     _record_kind = "position"
+    _counted = "position"
 
     def initial(self) -> int:
         return 0
@@ -196,6 +229,9 @@ class Position(_Capped):
 
     def value(self, state: int) -> Floats:
         return self._cell(state)
+
+    def _table_row(self, state: int) -> Floats:
+        return np.array([state], float)
 
     def _program(self) -> FeatureProgram | None:
         return None if self.cap is None else self._program_for(self.cap)
@@ -220,6 +256,7 @@ class RunLength(_Capped):
     """
 
     _record_kind = "run_length"
+    _counted = "run length"
 
     def initial(self) -> tuple[Any, int]:
         return None, 0
@@ -230,6 +267,9 @@ class RunLength(_Capped):
 
     def value(self, state: tuple[Any, int]) -> Floats:
         return self._cell(state[1])
+
+    def _table_row(self, state: tuple[Any, int]) -> Floats:
+        return np.array([state[1]], float)
 
     def _program(self) -> FeatureProgram | None:
         return None if self.cap is None else self._program_for(self.cap)

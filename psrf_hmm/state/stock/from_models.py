@@ -8,7 +8,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psrf_hmm.arrays import Floats, frozen
+from psrf_hmm.arrays import Floats, Indices, frozen
 from psrf_hmm.errors import Argument, InputError, InputTypeError
 from psrf_hmm.kernels import features
 from psrf_hmm.kernels.features import CANCELLATION, SMALLEST_PROBABILITY, FeatureProgram
@@ -17,7 +17,7 @@ from psrf_hmm.sequences.alphabet import OTHER, Alphabet
 from psrf_hmm.sequences.convert import as_sequences, as_strings
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.programs import one_instruction
-from psrf_hmm.state.stock import Stock
+from psrf_hmm.state.stock.base import Stock
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
 
@@ -220,6 +220,9 @@ class Predictions(_FromModel):
                 ahead = model.advance(ahead, label)
         return probabilities
 
+    def _entry_names(self, columns: Indices) -> list[str]:
+        return [f"P({', '.join(map(str, self.tests[column]))} next)" for column in columns.tolist()]
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}(<{self.model_name}>, {reprlib.repr([list(t) for t in self.tests])})"
 
@@ -266,6 +269,9 @@ class Belief(_FromModel):
 
     def _stepped_value(self, model: Model, state: Any) -> ArrayLike:
         return state
+
+    def _entry_names(self, columns: Indices) -> list[str]:
+        return [f"belief in state {column}" for column in columns.tolist()]
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(<{self.model_name}>)"

@@ -10,14 +10,20 @@ from psrf_hmm.errors import InputError
 from psrf_hmm.limits import check_memory
 from psrf_hmm.state.base import StateFunction
 
+_SHORT_CUTS = {
+    *("_program", "_step_through", "_values_from", "_state_after"),
+    *("_table", "_table_row", "_entry_names", "_most_nonzeros"),
+}
+
 
 class Stock(StateFunction):
     """A built-in f. Two are equal if their attributes are, and ``bind`` returns a changed copy."""
 
     def __init_subclass__(cls) -> None:
         # A user's subclass that redefines a step must not inherit fast forms of the old definition.
-        if {"initial", "update", "value"} & vars(cls).keys() and Stock not in cls.__bases__:
-            for name in {"_program", "_step_through"} - vars(cls).keys():
+        is_ours = cls.__module__.startswith(f"{__package__}.")
+        if {"initial", "update", "observe", "value"} & vars(cls).keys() and not is_ours:
+            for name in _SHORT_CUTS - vars(cls).keys():
                 setattr(cls, name, getattr(StateFunction, name))
 
     def __eq__(self, other: object) -> bool:

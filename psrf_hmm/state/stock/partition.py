@@ -8,14 +8,15 @@ from typing import Any, Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from psrf_hmm.arrays import Floats
+from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import InputError, InputTypeError, StateFunctionError
 from psrf_hmm.sequences.alphabet import Alphabet, plain_label, sorted_labels
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.checks import describe
 from psrf_hmm.state.prefixes import History, call_on, distinct_prefixes
-from psrf_hmm.state.stock import Stock, one_hot
+from psrf_hmm.state.stock.base import Stock, one_hot
+from psrf_hmm.state.table import Table, table_of
 
 _HISTORIES_WITHOUT_DATA = 10_000
 _LONGEST_WITHOUT_DATA = 16
@@ -75,6 +76,24 @@ class Partition(Stock):
         columns = np.array([known.get(self._cell(history), len(known)) for history in histories])[chosen]
         n_rows = len(columns)
         return csr_array((np.ones(n_rows), columns, np.arange(n_rows + 1)), shape=(n_rows, len(known) + 1))
+
+    def _most_nonzeros(self) -> int:
+        return 4
+
+    def _entry_names(self, columns: Indices) -> list[str]:
+        cells = [*self._known_columns(), "(other)"]
+        return [f"{self._title()} = {cells[column]}" for column in columns.tolist()]
+
+    def _table(self, sequences: Sequences) -> Table:
+        codes = self._step_through(sequences).indices[:, None].astype(float)
+        return table_of(codes, [self._title()], is_category=True)
+
+    def _table_row(self, state: History) -> Floats:
+        return np.array([self.value(state).argmax()], float)
+
+    def _title(self) -> str:
+        name = getattr(self.fn, "__name__", "")
+        return name if name.isidentifier() else "cell"
 
     def _known_columns(self) -> dict[Hashable, int]:
         if self._columns is None:

@@ -1,0 +1,1 @@
+"""The stock state functions, which `psrf_hmm.state` offers."""
