@@ -15,7 +15,17 @@ from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.models.vectors.gaussian import GaussianModel
 from psrf_hmm.models.vectors.kernel import KernelModel
 from psrf_hmm.models.vectors.linear import KalmanModel
-from psrf_hmm.state import Belief, Constant, Counts, Inputs, LastSymbols, Position, Predictions, RunLength, RunningMean
+from psrf_hmm.state import (
+    Belief,
+    Constant,
+    Counts,
+    Inputs,
+    LastSymbols,
+    Position,
+    Predictions,
+    RunLength,
+    RunningMean,
+)
 from psrf_hmm.state.records import custom_parts
 from psrf_hmm.storage.archive import FilePath
 from psrf_hmm.storage.files import read_model

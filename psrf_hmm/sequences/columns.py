@@ -159,7 +159,7 @@ def _read(cells: Any, column: str, place: Callable[[int], str]) -> Column:
         ) from None
     found = [label.item() if isinstance(label, np.number | np.bool_) else label for label in distinct]
     known = {code: cell for code, cell in enumerate(found) if not isinstance(cell, str) or cell.strip()}
-    kinds = {code: "category" if cells.dtype == "category" else _kind(cell) for code, cell in known.items()}
+    kinds = {code: "category" if cells.dtype == "category" else kind_of(cell) for code, cell in known.items()}
     kind = next(iter(kinds.values()), "number")
     for code in [code for code in kinds if kinds[code] != kind][:1]:
         first, other = (
@@ -175,17 +175,17 @@ def _read(cells: Any, column: str, place: Callable[[int], str]) -> Column:
         labels = _in_order(known.values())
         table[list(known)] = _places(known.values(), labels)
     else:
-        table[list(known)] = list(map(_number, known.values()))
+        table[list(known)] = list(map(number_of, known.values()))
     return kind, labels, table[codes]
 
 
-def _kind(cell: Any) -> str:
+def kind_of(cell: Any) -> str:
     if isinstance(cell, Real | Decimal | timedelta):
         return "number"
     return "time" if isinstance(cell, date | np.datetime64) else "category"
 
 
-def _number(cell: Any) -> float:
+def number_of(cell: Any) -> float:
     import pandas as pd
 
     if isinstance(cell, date | np.datetime64):

@@ -272,7 +272,8 @@ class Product(Combination):
     """Every product of an entry of one function and an entry of another, in the order of ``np.kron``."""
 
     def value(self, state: tuple[Any, ...]) -> Floats:
-        return np.outer(self.terms[0].value(state[0]), self.terms[1].value(state[1])).ravel().astype(float)
+        left, right = (np.asarray(f.value(part), float) for f, part in zip(self.terms, state, strict=True))
+        return np.outer(left, right).ravel()
 
     def _n_entries(self) -> int:
         return check_width(self.terms[0]._n_entries() * self.terms[1]._n_entries(), "This product")

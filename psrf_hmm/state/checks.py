@@ -101,7 +101,9 @@ def checked_names(returned: Any, width: int) -> list[str]:
     """Return what a user's ``names`` gave, if that is one name for each entry."""
     names = list(map(str, returned))
     if len(names) != width:
-        raise StateFunctionError(f"f.names returned {len(names)} names for {width} entries. Give one for each.")
+        raise StateFunctionError(
+            f"f.names returned {len(names)} names for {width} entries. Give one for each."
+        )
     return names
 
 

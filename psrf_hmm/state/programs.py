@@ -47,7 +47,9 @@ def row_products(left: csr_array, right: csr_array) -> csr_array:
     partners += np.arange(pointers[-1])
     columns = np.repeat(left.indices.astype(np.int64) * right.shape[1], repeats) + right.indices[partners]
     with np.errstate(over="ignore"):  # The caller reports infinity.
-        return csr_array((np.repeat(left.data, repeats) * right.data[partners], columns, pointers), shape=shape)
+        return csr_array(
+            (np.repeat(left.data, repeats) * right.data[partners], columns, pointers), shape=shape
+        )
 
 
 def one_instruction(

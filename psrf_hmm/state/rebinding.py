@@ -9,10 +9,10 @@ from psrf_hmm.arrays import Indices
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import FromCallable, StateFunction, Sum, evaluate
-from psrf_hmm.state.stock.one_hot import LastSymbols, Position, RunLength
-from psrf_hmm.state.stock.partition import Partition
 from psrf_hmm.state.resuming import Cursor, width_of
 from psrf_hmm.state.stock.base import Stock
+from psrf_hmm.state.stock.one_hot import LastSymbols, Position, RunLength
+from psrf_hmm.state.stock.partition import Partition
 
 
 def bind_on(f: StateFunction, sample: Sequences, everything: Sequences | None = None) -> StateFunction:

@@ -10,9 +10,9 @@ from typing import Any
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import FromCallable, StateFunction, Sum, as_state_function
+from psrf_hmm.state.probes import describe_probes, recognise
 from psrf_hmm.state.stock.from_models import Belief, Predictions
 from psrf_hmm.state.stock.partition import Partition
-from psrf_hmm.state.probes import describe_probes, recognise
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, ForeignModel, Record, Writer, is_storable
 

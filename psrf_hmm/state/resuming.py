@@ -11,8 +11,8 @@ from scipy.sparse import csr_array, hstack, vstack
 from psrf_hmm.kernels.features import first_memory
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import StateFunction, evaluate
-from psrf_hmm.state.stock.partition import Partition
 from psrf_hmm.state.programs import run_program
+from psrf_hmm.state.stock.partition import Partition
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from psrf_hmm.state.base import StateFunction
 
 _SHORT_CUTS = {
     *("_program", "_step_through", "_values_from", "_state_after"),
-    *("_table", "_table_row", "_entry_names", "_most_nonzeros"),
+    *("_table", "_table_row", "_entry_names", "_n_entries", "_most_nonzeros"),
 }
 
 

@@ -74,8 +74,8 @@ class _Source:
         if self.kind == "blank" or not len(known):
             return np.full(len(values), np.nan)
         if kind == "number" and self._has_label_of(kind):  # Labels may be numbers, as in a Categorical.
-            distinct, values = np.unique(values, return_inverse=True)
-            kind, labels = "category", tuple(distinct.tolist())
+            distinct, codes = np.unique(values, return_inverse=True)
+            kind, labels, values = "category", tuple(distinct.tolist()), codes.astype(float)
         if kind != self.kind:
             owner = np.searchsorted(offsets_of(sequences.lengths + 1), known[0], side="right") - 1
             raise self._wrong_kind(kind, sequences._name(owner))
