@@ -12,9 +12,9 @@ from psrf_hmm.learning.spectral.fit import fit
 from psrf_hmm.learning.spectral.methods.whitened_solver import check_rank
 from psrf_hmm.learning.spectral.streaming.pieces import InPieces
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.readers.files import join
 from psrf_hmm.readers.spool import Spool, spooled
 from psrf_hmm.sequences.alphabet import Alphabet
+from psrf_hmm.sequences.joining import join
 
 _MOST_AT_HAND = 2**22  # positions
 BUDGET = 0.45e9  # bytes. The rest of a gigabyte is for the libraries, a piece of the file and the search.

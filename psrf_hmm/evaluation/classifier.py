@@ -180,7 +180,7 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
                 f"{len(codes):,} places. They are read as not observed. To score them, give the learner "
                 "unknown='other', or an alphabet= that lists them."
             )
-        return Sequences(codes, sequences.offsets, known, sequences.terminates)
+        return Sequences(codes, sequences.offsets, known, sequences.terminates)._with(**sequences._carried())
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

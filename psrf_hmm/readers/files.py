@@ -12,8 +12,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.limits import check_memory
 from psrf_hmm.readers import fastq, text
@@ -24,7 +22,8 @@ from psrf_hmm.readers.npy import read_npy
 from psrf_hmm.readers.options import FORMAT, Options
 from psrf_hmm.readers.text import Piece
 from psrf_hmm.sequences.alphabet import Alphabet
-from psrf_hmm.sequences.ragged import Sequences, offsets_of
+from psrf_hmm.sequences.joining import join
+from psrf_hmm.sequences.ragged import Sequences
 
 PIECE_SYMBOLS = 2**20
 _BYTES_PER_POSITION = 16
@@ -130,24 +129,6 @@ def read_sequences(
             for at, (piece, continues) in enumerate(pieces):
                 pieces[at] = translate(piece), continues
     return join(pieces)
-
-
-def join(pieces: list[Piece]) -> Sequences:
-    """Concatenate pieces that share an alphabet, and rejoin each sequence that was cut between two."""
-    if len(pieces) == 1:
-        return pieces[0][0]
-    lengths = np.concatenate([piece.lengths for piece, _ in pieces])
-    is_bound = np.ones(len(lengths) + 1, bool)
-    firsts = offsets_of([len(piece) for piece, _ in pieces])[:-1]
-    is_bound[firsts] = [not continues for _, continues in pieces]
-    codes = np.concatenate([piece.codes for piece, _ in pieces])
-    weights = None
-    if any(piece.weights is not None for piece, _ in pieces):
-        weights = np.concatenate([piece._without_weights()[1] for piece, _ in pieces])[is_bound[:-1]]
-    joined = Sequences(codes, offsets_of(lengths)[is_bound], pieces[0][0].alphabet, weights=weights)
-    if any(piece.ids is None for piece, _ in pieces):
-        return joined
-    return joined._with(ids=tuple(chain.from_iterable((piece.ids or ())[more:] for piece, more in pieces)))
 
 
 def _spellings(missing: Any) -> frozenset[str]:

@@ -44,8 +44,20 @@ def _read_attributes(attributes: Any, sequences: Sequences) -> Columns | None:
             f"attributes has {len(table)} rows, and X holds {len(sequences)} sequences. "
             "Give one row for each sequence, in the same order."
         )
+    _check_order(table, sequences)
     columns = Columns.of(table, "attributes", sequences._name)
     return columns if columns.names else None
+
+
+def _check_order(attributes: Any, sequences: Sequences) -> None:
+    """Refuse rows that are indexed by the ids in another order, as ``groupby`` leaves them."""
+    import pandas as pd
+
+    index, ids = getattr(attributes, "index", None), sequences.ids
+    if ids is None or index is None or (index.name is None and pd.api.types.is_integer_dtype(index)):
+        return
+    if tuple(index) != ids and index.is_unique and index.isin(ids).all():
+        raise InputError("attributes is indexed by the ids, in another order. Give attributes.loc[ids].")
 
 
 def _read_inputs(inputs: Any, sequences: Sequences) -> Columns | None:
@@ -72,7 +84,7 @@ def _is_one_table(inputs: Any) -> bool:
     """Tell a table from a collection of tables, such as a list, a 3-D array or a Series of DataFrames."""
     if hasattr(inputs, "columns") or getattr(inputs, "ndim", None) == 2:
         return True
-    return getattr(inputs, "ndim", None) == 1 and not np.ndim(next(iter(inputs), None))
+    return getattr(inputs, "ndim", None) == 1 and not np.ndim(next(iter(inputs), 0))
 
 
 def _flat_counts(n_rows: int, sequences: Sequences) -> Indices:
@@ -95,6 +107,10 @@ def _end_to_end(inputs: Any, sequences: Sequences) -> tuple[Any, Indices]:
             f"inputs is of type {type(inputs).__name__}. Give a DataFrame or 2-D array for each sequence."
         )
     tables = list(inputs)
+    if getattr(inputs, "ndim", 0) == 3 and len(tables) == len(sequences):
+        # Rows past a sequence's end are padding, unless even the longest sequence has a row to spare.
+        stops = sequences.lengths + (inputs.shape[1] == sequences.lengths.max(initial=0) + 1)
+        tables = [table[:stop] for table, stop in zip(tables, stops.tolist(), strict=True)]
     if len(tables) != len(sequences):
         raise InputError(
             f"inputs holds {len(tables)} tables, and X holds {len(sequences)} sequences. "
@@ -115,7 +131,8 @@ def _end_to_end(inputs: Any, sequences: Sequences) -> tuple[Any, Indices]:
         warnings.simplefilter("ignore", FutureWarning)
         table = pd.concat(filled.values(), ignore_index=True)
     # pandas turns categories that differ between the tables into plain numbers.
-    types = {name: "category" for name, kind in filled[min(filled)].dtypes.items() if kind == "category"}
+    kinds = {pair for frame in filled.values() for pair in zip(frame, map(type, frame.dtypes), strict=True)}
+    types = {name: "category" for name, kind in kinds if kind is pd.CategoricalDtype}
     return table.astype(types), counts
 
 

@@ -64,21 +64,10 @@ class Columns(Immutable):
     @classmethod
     def stacked(cls, tables: Sequence["Columns"], name: str = "inputs") -> "Columns":
         """Put tables one under another, matching columns by name and categories by label."""
-        names = tables[0].names
-        for table in tables:
-            for column in sorted(set(names) ^ set(table.names))[:1]:
-                raise InputError(
-                    f"The column {column!r} of {name} is in one part of the data and not in another. "
-                    "Give every part the same columns, with NaN for what is not known."
-                )
-        columns = [
-            _joined([table._column(column) for table in tables], f"The column {column!r} of {name}")
-            for column in names
-        ]
-        if not columns:
-            return cls((), (), (), np.empty((sum(map(len, tables)), 0)))
-        kinds, categories, values = zip(*columns, strict=True)
-        return cls(names, kinds, categories, np.column_stack(values))
+        kinds = common_kinds(tables, name)
+        columns = [_joined([table._column(column) for table in tables], kinds[column]) for column in kinds]
+        values = np.reshape([values for _, values in columns], (len(kinds), sum(map(len, tables))))
+        return cls(kinds, kinds.values(), [labels for labels, _ in columns], values.T)
 
     def _column(self, name: str) -> Column:
         index = self.names.index(name)
@@ -124,6 +113,28 @@ class Columns(Immutable):
 
     def __repr__(self) -> str:
         return f"Columns(n_rows={len(self)}, names={self.names})"
+
+
+def common_kinds(tables: Sequence[Columns], name: str) -> dict[str, str]:
+    """Return the kind of each column of tables that must agree. A blank column agrees with any kind."""
+    kinds = dict(zip(tables[0].names, tables[0].kinds, strict=True))
+    for table in tables:
+        for column in sorted(set(kinds) ^ set(table.names))[:1]:
+            raise InputError(
+                f"The column {column!r} of {name} is in one part of the data and not in another. "
+                "Give every part the same columns, with NaN for what is not known."
+            )
+    for column in kinds:
+        parts = [table._column(column) for table in tables]
+        if any(kind != kinds[column] for kind, _, _ in parts):
+            found = sorted({kind for kind, _, values in parts if not np.isnan(values).all()})
+            if len(found) > 1:
+                raise InputError(
+                    f"The column {column!r} of {name} is a {found[0]} in one part of the data and a "
+                    f"{found[1]} in another. Give it one type throughout."
+                )
+            kinds[column] = found[0] if found else kinds[column]
+    return kinds
 
 
 def as_frame(table: Any, name: str) -> Any:
@@ -225,19 +236,13 @@ def _places(labels: Iterable[Any], among: Labels) -> list[int]:
     return list(map({label: place for place, label in enumerate(among)}.__getitem__, labels))
 
 
-def _joined(parts: list[Column], column: str) -> Column:
-    """Put the parts of one column end to end. A blank part is of whatever kind the others are."""
-    kinds = sorted({kind for kind, _, values in parts if not np.isnan(values).all()}) or [parts[0][0]]
-    if len(kinds) > 1:
-        raise InputError(
-            f"{column} is a {kinds[0]} in one part of the data and a {kinds[1]} in another. "
-            "Give it one type throughout."
-        )
-    if kinds != ["category"]:
-        return kinds[0], (), np.concatenate([values for _, _, values in parts])
+def _joined(parts: list[Column], kind: str) -> tuple[Labels, Floats]:
+    """Put the parts of one column end to end, and return its categories and values."""
+    if kind != "category":
+        return (), np.concatenate([values for _, _, values in parts])
     labels = _in_order(label for _, own, _ in parts for label in own)
     recoded = [
         np.append(_places(own, labels), np.nan)[np.nan_to_num(values, nan=-1).astype(np.int64)]
         for _, own, values in parts
     ]
-    return "category", labels, np.concatenate(recoded)
+    return labels, np.concatenate(recoded)

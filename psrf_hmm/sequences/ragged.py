@@ -12,7 +12,7 @@ from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.columns import Columns
 
-# What sequences carry beside symbols and weights. _carried_by cuts these, and end_to_end joins them.
+# What sequences carry beside symbols and weights. _carried_by cuts these, and joining.py joins them.
 _CARRIED = ("_inputs", "_attributes", "ids")
 
 
@@ -125,7 +125,8 @@ class Sequences:
 
     def _name(self, index: int | np.integer[Any]) -> str:
         """Return what a message calls a sequence: by its id if it has one."""
-        return f"sequence {index}" if self.ids is None else f"sequence {self.ids[index]!r}"
+        name = None if self.ids is None else self.ids[index]
+        return f"sequence {index}" if name is None else f"sequence {name!r}"
 
     def _carried(self) -> dict[str, Any]:
         """Return whichever of inputs, attributes and ids there are, as arguments for ``_with``."""

@@ -155,10 +155,27 @@ def _places(sequences: Sequences) -> Indices:
 
 
 def _hashes(sequences: Sequences) -> Indices:
-    """Return a random 64-bit number for each sequence, the same for equal ones."""
+    """Return a random 64-bit number for each sequence, the same for those with equal symbols and columns."""
     keys = np.random.default_rng(0).integers(2**63, size=sequences.lengths.max(initial=0))
     sums = offsets_of(keys[_places(sequences)] * (sequences.codes + 2))
-    return np.diff(sums[sequences.offsets])
+    hashes = np.diff(sums[sequences.offsets])
+    if sequences._inputs is not None:
+        bounds = offsets_of(sequences.lengths + 1)
+        places = np.arange(bounds[-1]) - np.repeat(bounds[:-1], sequences.lengths + 1)
+        hashes += np.diff(offsets_of(_row_hashes(sequences._inputs.values, places))[bounds])
+    if sequences._attributes is not None:
+        hashes += _row_hashes(sequences._attributes.values, np.full(len(sequences), -1))
+    return hashes
+
+
+def _row_hashes(values: Floats, places: Indices) -> Indices:
+    """Return a 64-bit number for each row, which depends on its values and its place."""
+    from pandas.util import hash_array
+
+    hashes = hash_array(places)
+    for column in values.T:  # Zero and NaN can each be written with several patterns of bits.
+        hashes = hash_array(hashes ^ np.nan_to_num(column + 0.0, nan=np.inf).view(np.uint64))
+    return np.asarray(hashes).view(np.int64)
 
 
 def _surprises(sequences: Sequences) -> Floats:

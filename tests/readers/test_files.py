@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import psrf_hmm as ph
-from psrf_hmm.readers.files import join
 from psrf_hmm.readers.options import Options
 from psrf_hmm.readers.spool import spooled
+from psrf_hmm.sequences.joining import join
 
 QUICK = settings(max_examples=40, deadline=None, derandomize=True, database=None)
 ROWS = st.lists(st.lists(st.integers(0, 9), min_size=1, max_size=12), min_size=1, max_size=6)

@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import psrf_hmm as ph
-from psrf_hmm.readers.files import join
 from psrf_hmm.readers.options import Options
 from psrf_hmm.readers.spool import spooled
+from psrf_hmm.sequences.joining import join
 
 pytestmark = pytest.mark.filterwarnings("error")
 QUICK = settings(max_examples=40, deadline=None, derandomize=True, database=None)

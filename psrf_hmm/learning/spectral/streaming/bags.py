@@ -18,6 +18,7 @@ from psrf_hmm.learning.spectral.streaming.chunks import union
 from psrf_hmm.learning.spectral.streaming.samples import Picked, combine, pick
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.convert import as_sequences
+from psrf_hmm.sequences.joining import end_to_end
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
 from psrf_hmm.sequences.splitting import Weighted
 
@@ -29,6 +30,7 @@ class Survey(NamedTuple):
     alphabet: Alphabet
     has_symbols: bool
     sizes: Indices  # (n_partitions, 2): the sequences and the positions of each
+    terminates: bool | None
 
 
 def survey(bag: Any, alphabet: Alphabet | None) -> Survey:
@@ -107,25 +109,45 @@ def _tree(join: Callable[..., Any], tasks: list[Any], *arguments: Any) -> Any:
 
 def _read(partition: Iterable[Any], alphabet: Alphabet | None) -> Sequences:
     items = list(partition)
+    if items and all(isinstance(item, Sequences) for item in items):
+        return _joined(items, alphabet)
     for item in items:
         if not isinstance(item, Sized) or isinstance(item, dict | set | frozenset | Sequences):
             raise InputTypeError(
-                f"The bag holds a {type(item).__name__}. Make each item a list, string or array."
+                f"The bag holds a {type(item).__name__}. Make each item a list, string or array, or else "
+                "make every item a Sequences."
             )
     if items and all(len(item) == 1 for item in items):  # Alone, [[0], [1]] could be read as one sequence.
         return as_sequences([*items, items[0][:0]], alphabet=alphabet)[:-1]
     return as_sequences(items, alphabet=alphabet)
 
 
+def _joined(items: list[Sequences], alphabet: Alphabet | None) -> Sequences:
+    if any(item.weights is not None for item in items):
+        raise InputError("The bag holds sequences with weights. Give those to partial_fit, one at a time.")
+    alphabet = reduce(union, (item.alphabet for item in items)) if alphabet is None else alphabet
+    terminates = _agreed(item.terminates for item in items)
+    return end_to_end([item.recode(alphabet) for item in items]).with_terminates(terminates)
+
+
+def _agreed(flags: Iterable[bool | None]) -> bool | None:
+    stated = set(flags) - {None}
+    if len(stated) > 1:
+        raise InputError("Some sequences in the bag terminate and some do not. Give all the same terminates.")
+    return next(iter(stated), None)
+
+
 def _survey(partition: Iterable[Any], alphabet: Alphabet | None) -> Survey:
     sequences = _read(partition, alphabet)
     sizes = np.array([[len(sequences), sequences.n_positions]])
-    return Survey(sequences.alphabet, bool(sequences.codes.max(initial=GAP) > GAP), sizes)
+    return Survey(
+        sequences.alphabet, bool(sequences.codes.max(initial=GAP) > GAP), sizes, sequences.terminates
+    )
 
 
 def _join_surveys(surveys: list[Survey]) -> Survey:
-    alphabets, have_symbols, sizes = zip(*surveys, strict=True)
-    return Survey(reduce(union, alphabets), any(have_symbols), np.vstack(sizes))
+    alphabets, have_symbols, sizes, flags = zip(*surveys, strict=True)
+    return Survey(reduce(union, alphabets), any(have_symbols), np.vstack(sizes), _agreed(flags))
 
 
 def _read_again(partition: Iterable[Any], alphabet: Alphabet, terminates: bool, size: list[int]) -> Sequences:

@@ -50,6 +50,7 @@ def with_method(kept: Accumulator, method: Method, alphabet: Alphabet) -> Accumu
 def add_chunk(kept: Accumulator, sequences: Sequences, continues: bool) -> Accumulator:
     """Return the accumulator with more sequences, which are in its alphabet."""
     data = Weighted(*sequences._without_weights())
+    kept.sample.check_alike(sequences)
     sample = kept.sample.add(data, continues)
     check_rank(len(kept.alphabet), kept.method.options.rank or 1, sample.n_positions)
     check_growth(head(*data, sample.limit).sequences, sequences.n_positions, kept.counts.scheme.shape)
@@ -65,6 +66,7 @@ def merge(ours: Accumulator, theirs: Accumulator) -> Accumulator:
     _check_agreement(ours.method, theirs, "Give both learners the same.")
     _check_windows(theirs.method.options, ours.counts.scheme.shape, "Give both learners the same.")
     theirs = _widened(theirs, alphabet)
+    ours.sample.check_alike(theirs.sample.joined(alphabet).sequences)
     sample = ours.sample.then(theirs.sample, alphabet)
     ours = _before_growing(ours, sample)
     if difference := _difference(ours.counts.scheme, theirs):

@@ -15,9 +15,9 @@ from psrf_hmm.learning.spectral.streaming import chunks
 from psrf_hmm.learning.spectral.streaming.accumulator import Accumulator
 from psrf_hmm.learning.spectral.streaming.bags import InBag, survey
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.readers.files import join
 from psrf_hmm.sequences.alphabet import GAP, OTHER, Alphabet
 from psrf_hmm.sequences.convert import as_sequences, is_bag, longer_label
+from psrf_hmm.sequences.joining import join
 from psrf_hmm.sequences.ragged import Sequences
 
 _SOLVED = (
@@ -140,7 +140,7 @@ class Incremental(Learner):
     def _in_bag(self, bag: Any) -> tuple[InBag, bool]:
         """Return a bag as training data, and whether its sequences terminate."""
         found = survey(bag, self._given_alphabet())
-        alphabet, terminates = self._settle(found.alphabet, None)
+        alphabet, terminates = self._settle(found.alphabet, found.terminates)
         check_has_symbols(found.has_symbols)
         return InBag(bag, found.sizes, alphabet, terminates), terminates
 

@@ -6,27 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psrf_hmm.arrays import Flags, Indices
+from psrf_hmm.arrays import Indices
 from psrf_hmm.sequences.alphabet import Alphabet
-from psrf_hmm.sequences.ragged import Sequences, offsets_of
+from psrf_hmm.sequences.joining import check_alike, end_to_end, glued, join
+from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.splitting import Weighted, head, take
 
 _MOST_PIECES = 64
 
 
-def _end_to_end(parts: Sequence[Weighted], alphabet: Alphabet) -> Weighted:
-    codes = np.concatenate([part.sequences.recode(alphabet).codes for part in parts])
-    offsets = offsets_of(np.concatenate([part.sequences.lengths for part in parts]))
-    sequences = Sequences(codes, offsets, alphabet, parts[-1].sequences.terminates)
-    return Weighted(sequences, np.concatenate([part.weights for part in parts]))
-
-
-def _glued(data: Weighted, begins: Flags) -> Weighted:
-    """Append each sequence for which ``begins`` is False to the sequence before it."""
-    sequences = data.sequences
-    offsets = sequences.offsets[np.append(begins, True)]
-    glued = Sequences(sequences.codes, offsets, sequences.alphabet, sequences.terminates)
-    return Weighted(glued, data.weights[begins])
+def _weighted(data: Weighted, alphabet: Alphabet) -> Sequences:
+    return data.sequences.recode(alphabet)._with(weights=data.weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,11 +53,12 @@ class Head:
         return replace(self.add(other.joined(alphabet)), n_positions=n_positions)
 
     def joined(self, alphabet: Alphabet) -> Weighted:
-        data = _end_to_end([piece for piece, _ in self.pieces], alphabet)
-        begins = np.ones(len(data.weights), bool)
-        firsts = offsets_of([len(piece.weights) for piece, _ in self.pieces])[:-1]
-        begins[firsts] = [not continues for _, continues in self.pieces]
-        return head(*_glued(data, begins), self.limit)
+        whole = join([(_weighted(piece, alphabet), continues) for piece, continues in self.pieces])
+        return head(*whole._without_weights(), self.limit)
+
+    def check_alike(self, sequences: Sequences) -> None:
+        """Refuse data whose columns are not those of the data so far."""
+        check_alike([*(piece.sequences for piece, _ in self.pieces), sequences])
 
 
 class Picked(NamedTuple):
@@ -88,7 +79,7 @@ def combine(parts: Sequence[Picked], n_positions: int) -> Picked:
     """Keep the first ``n_positions`` of several parts. Pieces with the same place are joined."""
     places = np.concatenate([part.places for part in parts])
     order = np.argsort(places, kind="stable")
-    sequences, weights = _end_to_end([part.data for part in parts], parts[0].data.sequences.alphabet)
+    sequences = end_to_end([_weighted(part.data, parts[0].data.sequences.alphabet) for part in parts])
     begins = np.diff(places[order], prepend=-1) > 0
-    data = head(*_glued(Weighted(sequences[order], weights[order]), begins), n_positions)
+    data = head(*glued(sequences[order], begins)._without_weights(), n_positions)
     return Picked(places[order][begins][: len(data.weights)], data)
