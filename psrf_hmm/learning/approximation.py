@@ -15,6 +15,7 @@ from psrf_hmm.models.linear.binned import BinnedHMM
 from psrf_hmm.models.linear.hmm import HMM
 from psrf_hmm.models.stepping import first_positions, last_positions
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.state.rows import refuse_inputs
 
 # An endless model has no lengths of its own, so equally many symbols are sampled at each of these.
 _LENGTHS = (4, 16, 64)
@@ -66,6 +67,7 @@ def to_hmm(
             f"to_hmm needs a model of psrf_hmm, and got a {type(model).__name__}. Convert other libraries' "
             "models with from_hmmlearn or from_pomegranate."
         )
+    refuse_inputs(model._input_names(), "to_hmm")
     n_states, n_events = whole_number(n_states, "n_states"), whole_number(n_events, "n_events")
     if length is not None:
         length = whole_number(length, "length")

@@ -9,11 +9,13 @@ from numpy.typing import ArrayLike
 from psrf_hmm.arrays import Floats, Seed, generator
 from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.limits import check_memory, whole_number
+from psrf_hmm.models.histories import with_inputs
 from psrf_hmm.models.stepping import SteppingModel, first_positions, last_positions
-from psrf_hmm.models.stream import Stream
+from psrf_hmm.models.stream import InputStream, Stream
 from psrf_hmm.sequences.alphabet import END, GAP
 from psrf_hmm.sequences.convert import as_history, as_sequences
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.state.rows import check_columns
 from psrf_hmm.storage.files import write_model
 
 
@@ -87,7 +89,9 @@ class SequenceModel(SteppingModel):
             raise InputError(Argument("X"), " holds nothing to predict. Give at least one observed symbol.")
         return 0.0 - float(self._log_probs(sequences, with_ends).sum()) / n_events
 
-    def predict_next(self, history: Any = (), steps: int = 1) -> Floats:
+    def predict_next(
+        self, history: Any = (), steps: int = 1, *, inputs: Any = None, attributes: Any = None
+    ) -> Floats:
         """Return the distribution of a coming event.
 
         Parameters
@@ -95,6 +99,11 @@ class SequenceModel(SteppingModel):
         history : one sequence
         steps : int
             1 for the next event, 2 for the one after it, and so on.
+        inputs : table or dict, optional
+            A row for each symbol of ``history``, and then one for each coming step. The last row holds for
+            any further steps, and a dict of single values holds for all. Unused columns are ignored.
+        attributes : dict, optional
+            By default, a history that is a ``Sequences`` brings its own inputs and attributes.
 
         Returns
         -------
@@ -102,14 +111,25 @@ class SequenceModel(SteppingModel):
             In the order of ``alphabet_``. The extra, last entry is the chance of having ended by then.
         """
         sequence = as_history(history, self._alphabet)
-        if whole_number(steps, "steps") == 1:
+        steps = whole_number(steps, "steps")
+        if names := self._input_names():
+            sequence, rows = with_inputs(sequence, inputs, attributes, names, steps)
+            if steps > 1:
+                return self._step_ahead(self._final_state(sequence), steps, rows)
+        if steps == 1:
             return self._final_distributions(sequence)[0]
         return self._look_ahead(self._final_state(sequence), steps)
 
-    def top_k(self, history: Any = (), k: int = 5) -> list[tuple[Any, float]]:
-        """Return at most ``k`` pairs of label and probability, likeliest first. ``END`` is the end."""
+    def top_k(
+        self, history: Any = (), k: int = 5, *, inputs: Any = None, attributes: Any = None
+    ) -> list[tuple[Any, float]]:
+        """Return at most ``k`` pairs of label and probability, likeliest first. ``END`` is the end.
+
+        The other arguments are those of ``predict_next``.
+        """
         k = whole_number(k, "k")
-        distribution = self.predict_next(history)
+        known = {"inputs": inputs, "attributes": attributes} if self._input_names() else {}
+        distribution = self.predict_next(history, **known)
         labels = (*self._alphabet, END)
         return [(labels[i], float(distribution[i])) for i in np.argsort(-distribution, kind="stable")[:k]]
 
@@ -136,12 +156,27 @@ class SequenceModel(SteppingModel):
         sequences = self._read(X, lengths)
         return np.delete(self._states(sequences), first_positions(sequences), axis=0)
 
-    def filter(self) -> Stream:
-        """Return a stream, with ``update(symbol)``, ``predict_next()`` and ``state``."""
+    def filter(self, *, inputs: Any = None, attributes: Any = None) -> Stream:
+        """Return a stream, with ``update(symbol)``, ``predict_next()`` and ``state``.
+
+        ``inputs`` is the row for the first prediction, and ``attributes`` that of the sequence. Each is a
+        dict by column name, a Series or a table of one row.
+        """
+        return InputStream(self, inputs, attributes) if self._input_names() else self._stream()
+
+    def _stream(self) -> Stream:
+        """Return the stream of a model that needs no inputs."""
         return Stream(self)
 
     def sample(
-        self, n: int = 1, length: int | None = None, prefix: Any = (), random_state: Seed = None
+        self,
+        n: int = 1,
+        length: int | None = None,
+        prefix: Any = (),
+        random_state: Seed = None,
+        *,
+        inputs: Any = None,
+        attributes: Any = None,
     ) -> Sequences:
         """Draw sequences.
 
@@ -155,6 +190,8 @@ class SequenceModel(SteppingModel):
         prefix : one sequence
             What every sample begins with. It is part of the result.
         random_state : int, Generator or RandomState, optional
+        inputs, attributes : optional
+            As in ``predict_next``, and the same for every sample. Inputs are not drawn: the last row holds.
 
         Returns
         -------
@@ -185,7 +222,11 @@ class SequenceModel(SteppingModel):
             Argument("length"),
             ".",
         )
-        drawn = self._sample(n, new, history, generator(random_state))
+        if names := self._input_names():
+            history, rows = with_inputs(history, inputs, attributes, names, None if new is None else new + 1)
+            drawn = self._sample_by_steps(n, new, history, generator(random_state), rows)
+        else:
+            drawn = self._sample(n, new, history, generator(random_state))
         codes, offsets = drawn.codes, drawn.offsets
         if given:
             codes = np.insert(codes, np.repeat(offsets[:-1], given), np.tile(history.codes, n))
@@ -201,7 +242,9 @@ class SequenceModel(SteppingModel):
         write_model(self, path)
 
     def _read(self, X: Any, lengths: ArrayLike | None) -> Sequences:
-        return as_sequences(X, lengths, alphabet=self._alphabet)
+        sequences = as_sequences(X, lengths, alphabet=self._alphabet)
+        check_columns(self._input_names(), sequences)
+        return sequences
 
     def _scores_ends(self, sequences: Sequences) -> bool:
         return bool(self.terminates_) and sequences.terminates is not False

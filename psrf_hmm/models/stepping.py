@@ -5,7 +5,8 @@ before each symbol, and one after the last.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -18,6 +19,7 @@ from psrf_hmm.models.linear_form import LinearForm
 from psrf_hmm.models.parameters import ROUNDING
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.state.rows import Row, check_columns, rows_of
 
 # The most steps that a Python loop looks ahead or samples for, which take a few seconds.
 MOST_STEPS = 100_000
@@ -70,6 +72,14 @@ class SteppingModel(ABC):
         """The model as one matrix for each symbol, if it has that form."""
         return None
 
+    def _input_names(self) -> tuple[str, ...]:
+        """The columns that the model needs. If there are none, ``_observe`` is never called."""
+        return ()
+
+    def _observe(self, state: Any, inputs: Mapping[str, Any]) -> Any:
+        """The state once a position's row is known. It is called once at each, before the prediction."""
+        return state
+
     def _count_repairs(self, sequences: Sequences) -> int:
         """How many predictions had to be corrected, as by clipping a negative weight, to be distributions."""
         return 0
@@ -110,28 +120,35 @@ class SteppingModel(ABC):
 
     def _walk(self, sequences: Sequences) -> Iterator[Any]:
         """Yield the state at every position."""
+        check_columns(self._input_names(), sequences)
+        rows = rows_of(sequences) if self._input_names() else None
         for begin, end in zip(sequences.offsets[:-1], sequences.offsets[1:], strict=True):
             state = self.initial_state()
-            yield state
-            for code in sequences.codes[begin:end].tolist():
-                state = self._step(state, code)
+            for code in (None, *sequences.codes[begin:end].tolist()):
+                state = state if code is None else self._step(state, code)
+                state = state if rows is None else self._observe(state, next(rows))
                 yield state
 
     def _final_state(self, history: Sequences) -> Any:
-        state = self.initial_state()
-        for code in history.codes.tolist():
-            state = self._step(state, code)
-        return state
+        return deque(self._walk(history), maxlen=1)[0]
+
+    def _observe_ahead(self, state: Any, rows: Sequence[Row], step: int) -> Any:
+        """Observe the row ``step`` positions after the first of ``rows``. The last row holds."""
+        return self._observe(state, rows[min(step, len(rows) - 1)]) if rows else state
 
     def _look_ahead(self, state: Any, steps: int) -> Floats:
         """The distribution of the event ``steps`` ahead, where the end means "ended by then"."""
+        return self._step_ahead(state, steps, ())
+
+    def _step_ahead(self, state: Any, steps: int, rows: Sequence[Row]) -> Floats:
+        """The same by stepping over gaps, given any rows of inputs from the state's own position on."""
         if whole_number(steps, "steps") > MOST_STEPS:
             raise InputError(f"steps is {steps}. This model looks at most {MOST_STEPS} steps ahead.")
         going = 1.0
-        for _ in range(steps - 1):
+        for step in range(1, steps):
             if self.terminates_:
                 going *= 1 - self._distribution(state)[-1]
-            state = self._advance_gap(state)
+            state = self._observe_ahead(self._advance_gap(state), rows, step)
         distribution = going * self._distribution(state)
         distribution[-1] += 1 - going
         return distribution
@@ -205,19 +222,25 @@ class SteppingModel(ABC):
 
     def _sample(self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator) -> Sequences:
         """Draw ``n`` continuations of ``prefix``, without it, of at most ``length`` new symbols each."""
+        return self._sample_by_steps(n, length, prefix, rng, ())
+
+    def _sample_by_steps(
+        self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator, rows: Sequence[Row]
+    ) -> Sequences:
+        """The same, given any rows of inputs from the position after ``prefix`` on."""
         alphabet = self._alphabet
         start = self._final_state(prefix)
         codes: list[int] = []
         offsets = np.zeros(n + 1, np.int64)
         for i in range(n):
             state = start
-            for _ in range(MOST_STEPS if length is None else length):
+            for step in range(MOST_STEPS if length is None else length):
                 bounds = self._distribution(state).cumsum()
                 code = int(bounds.searchsorted(rng.random() * bounds[-1], side="right"))
                 if code == len(alphabet):
                     break
                 codes.append(code)
-                state = self.advance(state, alphabet[code])
+                state = self._observe_ahead(self.advance(state, alphabet[code]), rows, step + 1)
             else:
                 if length is None:
                     raise InputError(

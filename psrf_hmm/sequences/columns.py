@@ -100,7 +100,7 @@ class Columns(Immutable):
     def row(self, index: int) -> dict[str, Any]:
         """Return one row by name: a number, a label, a Timestamp, or None for what is not known."""
         cells = zip(self.names, self.kinds, self.categories, self.values[index].tolist(), strict=True)
-        return {name: _cell(kind, labels, value) for name, kind, labels, value in cells}
+        return {name: cell_of(kind, labels, value) for name, kind, labels, value in cells}
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Columns):
@@ -213,7 +213,7 @@ def _times(seconds: Any) -> Any:
     return np.rint(seconds * 1e6).astype("M8[us]")
 
 
-def _cell(kind: str, labels: Labels, value: float) -> Any:
+def cell_of(kind: str, labels: Labels, value: float) -> Any:
     if value != value:
         return None
     if kind == "time":

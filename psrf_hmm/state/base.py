@@ -220,9 +220,6 @@ class Combination(StateFunction):
     def _step_through(self, sequences: Sequences) -> csr_array:
         return self._combined([evaluate(term, sequences) for term in self.terms])
 
-    def _state_after(self, state: tuple[Any, ...], history: Sequences) -> tuple[Any, ...]:
-        return tuple(term._state_after(part, history) for term, part in zip(self.terms, state, strict=True))
-
     def _input_names(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for term in self.terms for name in term._input_names()))
 

@@ -1,10 +1,13 @@
 """Checking that ``load`` is given the function that a model was saved with.
 
-A file holds no code. It holds probes instead: the function's values on some fixed histories.
+A file holds no code. It holds probes instead: the function's values on some fixed histories. The inputs
+there are made up, so that no training data enters the file.
 """
 
 import itertools
+import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -15,7 +18,7 @@ from psrf_hmm.errors import Argument, StateFunctionError
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
 from psrf_hmm.state.base import StateFunction
-from psrf_hmm.state.checks import describe
+from psrf_hmm.state.checks import checked_vector, describe
 from psrf_hmm.storage.records import Fields, Record
 
 _N_SHORTEST = 128
@@ -84,8 +87,27 @@ def _histories(n_symbols: int) -> Iterator[tuple[int, ...]]:
     return iter(dict.fromkeys(itertools.chain.from_iterable(pairs)))
 
 
+class _MadeUpRow(dict[str, Any]):
+    """A row that has a number for every name."""
+
+    def __init__(self, position: int) -> None:
+        self.position = position
+
+    def __missing__(self, name: str) -> float:
+        return zlib.crc32(f"{self.position} {name}".encode()) % 1000 / 8
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name]
+
+
 def _value(f: StateFunction, history: list[Any]) -> Floats:
     with np.errstate(all="ignore"):
+        if f._reads_inputs():
+            with suppress(Exception):  # An f that needs labels or times is probed without inputs.
+                state = f.observe(f.initial(), _MadeUpRow(0))
+                for position, label in enumerate(history, 1):
+                    state = f.observe(f.update(state, label), _MadeUpRow(position))
+                return checked_vector(f.value(state), history)
         return StateFunction.__call__(f, history)
 
 

@@ -1,7 +1,7 @@
 """The record of a whole f in a saved model.
 
-A stock function makes its own record. This module adds sums, and the user's own functions, of which a file
-holds only some values (see ``probes``).
+A stock function makes its own record. This module adds sums, products, and the user's own functions, of
+which a file holds only some values (see ``probes``).
 """
 
 from contextlib import suppress
@@ -9,12 +9,14 @@ from typing import Any
 
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.base import FromCallable, StateFunction, Sum, as_state_function
+from psrf_hmm.state.base import Combination, FromCallable, Product, StateFunction, Sum, as_state_function
 from psrf_hmm.state.probes import describe_probes, recognise
 from psrf_hmm.state.stock.from_models import Belief, Predictions
 from psrf_hmm.state.stock.partition import Partition
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, ForeignModel, Record, Writer, is_storable
+
+_COMBINATIONS: dict[str, Any] = {"sum": Sum, "product": Product}
 
 
 def describe_function(f: StateFunction, alphabet: Alphabet, writer: Writer) -> Fields:
@@ -23,8 +25,9 @@ def describe_function(f: StateFunction, alphabet: Alphabet, writer: Writer) -> F
 
 
 def _describe(f: Any, alphabet: Alphabet, writer: Writer) -> Fields:
-    if type(f) is Sum:
-        return {"kind": "sum", "terms": [_describe(term, alphabet, writer) for term in f.terms]}
+    for kind, combination in _COMBINATIONS.items():
+        if type(f) is combination:
+            return {"kind": kind, "terms": [_describe(term, alphabet, writer) for term in f.terms]}
     if is_storable(f):
         with suppress(ForeignModel):  # A stock f that holds the user's own model counts as the user's own.
             return writer.record(f)
@@ -39,8 +42,10 @@ def _describe(f: Any, alphabet: Alphabet, writer: Writer) -> Fields:
 def restore_function(record: Record, alphabet: Alphabet) -> StateFunction:
     """Return the f that a record describes, bound to the alphabet."""
     kind = record.value("kind", str)
-    if kind == "sum":
-        return Sum(tuple(restore_function(term, alphabet) for term in record.parts("terms")))
+    if kind in _COMBINATIONS:
+        terms = record.parts("terms")
+        record.require(kind == "sum" or len(terms) == 2, "a product does not have two factors")
+        return _COMBINATIONS[kind](tuple(restore_function(term, alphabet) for term in terms))
     if kind == "partition":
         cells = record.labels("cells")
         return recognise(record.part("probes"), alphabet, lambda fn: Partition(fn, cells=cells))
@@ -54,7 +59,7 @@ def custom_parts(f: Any) -> list[Any]:
     if isinstance(f, list | tuple):
         return [part for term in f for part in custom_parts(term)]
     f = as_state_function(f)
-    if type(f) is Sum:
+    if isinstance(f, Combination):
         return custom_parts(f.terms)
     if type(f) is FromCallable:
         return [f.function]

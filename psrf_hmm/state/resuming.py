@@ -5,14 +5,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.sparse import csr_array, hstack, vstack
 
 from psrf_hmm.kernels.features import first_memory
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.base import StateFunction, evaluate
+from psrf_hmm.state.base import Combination, StateFunction, evaluate
+from psrf_hmm.state.checks import checked_matrix
 from psrf_hmm.state.programs import run_program
-from psrf_hmm.state.stock.partition import Partition
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,56 +46,37 @@ class Cursor:
 
 def has_bulk_form(f: StateFunction) -> bool:
     """Say whether a user wrote ``values``, which is fast but takes only whole sequences."""
-    return any(type(term).values is not StateFunction.values for term in f._terms())
-
-
-def width_of(term: StateFunction) -> int:
-    """Return the length of a bound f."""
-    program = term._program()
-    return int(np.size(term.value(term.initial()))) if program is None else program.width
+    if isinstance(f, Combination):
+        return any(map(has_bulk_form, f.terms))
+    return type(f).values is not StateFunction.values
 
 
 def entries_per_position(f: StateFunction) -> int:
     """Estimate the memory needed to evaluate a bound f at one position, in entries of a sparse matrix."""
-
-    def entries(term: StateFunction) -> int:
-        if (program := term._program()) is not None:
-            return program.max_nonzeros
-        return 4 if isinstance(term, Partition) else 3 * width_of(term)
-
-    return sum(map(entries, f._terms()))
+    return f._most_nonzeros()
 
 
-class _Resumed(StateFunction):
-    def __init__(self, term: StateFunction, state: Any) -> None:
-        self.term, self.state = term, state
-
-    def initial(self) -> Any:
-        return self.state
-
-    def update(self, state: Any, symbol: Any) -> Any:
-        return self.term.update(state, symbol)
-
-    def value(self, state: Any) -> ArrayLike:
-        return self.term.value(state)
+def _first_state(f: StateFunction) -> Any:
+    if isinstance(f, Combination):
+        return tuple(map(_first_state, f.terms))
+    program = f._program()
+    return f.initial() if program is None else first_memory(program)
 
 
-def _first_state(term: StateFunction) -> Any:
-    program = term._program()
-    return term.initial() if program is None else first_memory(program)
-
-
-def _advanced(term: StateFunction, state: Any, passed: Sequences) -> Any:
-    if (program := term._program()) is not None:
-        run_program(program, passed, state := state.copy())
-        return state
-    for label in passed[0]:
-        state = state if label is None else term.update(state, label)
+def _advanced(f: StateFunction, state: Any, passed: Sequences) -> Any:
+    if isinstance(f, Combination):
+        return tuple(_advanced(term, part, passed) for term, part in zip(f.terms, state, strict=True))
+    if (program := f._program()) is None:
+        return f._state_after(state, passed)
+    run_program(program, passed, state := state.copy())
     return state
 
 
-def _values(term: StateFunction, state: Any, sequences: Sequences) -> csr_array:
-    if (program := term._program()) is not None:
+def _values(f: StateFunction, state: Any, sequences: Sequences) -> csr_array:
+    if isinstance(f, Combination):
+        blocks = [_values(term, part, sequences) for term, part in zip(f.terms, state, strict=True)]
+        return checked_matrix(f._combined(blocks), sequences)
+    if (program := f._program()) is not None:
         return run_program(program, sequences, state.copy())
-    first = evaluate(_Resumed(term, state), sequences[:1])
-    return first if len(sequences) == 1 else vstack([first, evaluate(term, sequences[1:])], format="csr")
+    first = f._values_from(state, sequences[:1])
+    return first if len(sequences) == 1 else vstack([first, evaluate(f, sequences[1:])], format="csr")

@@ -1,9 +1,14 @@
 """What a state function is shown at a position: the inputs there and the sequence's attributes, by name."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import math
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
-from psrf_hmm.errors import InputError
+import numpy as np
+
+from psrf_hmm.errors import InputError, InputTypeError
+from psrf_hmm.sequences.alphabet import is_gap
+from psrf_hmm.sequences.columns import cell_of, kind_of, number_of
 from psrf_hmm.sequences.ragged import Sequences
 
 # Stands among the names of the columns that f needs, if f is a user's own and names them only as it reads.
@@ -24,6 +29,38 @@ class Row(dict[str, Any]):
         raise missing_column(name, self, self.owner)
 
 
+def read_row(given: Any, name: str, needed: tuple[str, ...]) -> dict[str, Any]:
+    """Read the needed cells of a dict, a Series, a list or a table of one row. Errors call it ``name``."""
+    if given is None:
+        return {}
+    if not hasattr(given, "items") or hasattr(given, "columns"):
+        cells = np.array(given, object, ndmin=2)
+        if cells.ndim != 2 or len(cells) != 1:
+            raise InputError(f"{name} has shape {cells.shape}. Give one row, such as a dict by column name.")
+        given = dict(zip(getattr(given, "columns", range(cells.size)), cells[0], strict=True))
+    named = ((str(column), cell) for column, cell in given.items())
+    return {
+        column: _plain(cell, f"The column {column!r} of {name}")
+        for column, cell in named
+        if column in needed or UNLISTED in needed
+    }
+
+
+def _plain(cell: Any, column: str) -> Any:
+    """Return a cell as ``Columns.row`` would."""
+    if is_gap(cell) or (isinstance(cell, str) and not cell.strip()):
+        return None
+    if not isinstance(cell, Hashable):
+        raise InputTypeError(f"{column} holds a {type(cell).__name__}. Give one number, label or time.")
+    cell = cell.item() if isinstance(cell, np.number | np.bool_) else cell
+    kind = kind_of(cell)
+    if kind == "category":
+        return cell
+    if math.isinf(number := number_of(cell)):
+        raise InputError(f"{column} is infinite. Give a finite number, or None if it is not known.")
+    return cell_of(kind, (), number)
+
+
 def missing_column(name: str, present: Iterable[str], owner: str) -> InputError:
     """Return the error for a column that is needed and that ``owner`` lacks."""
     listed = ", ".join(map(repr, present))
@@ -37,6 +74,15 @@ def column_names(sequences: Sequences) -> tuple[str, ...]:
     """Return the names of the inputs, and then of the attributes."""
     tables = (sequences._inputs, sequences._attributes)
     return tuple(dict.fromkeys(name for table in tables if table is not None for name in table.names))
+
+
+def refuse_inputs(names: Iterable[str], what: str) -> None:
+    """Refuse to do ``what`` with a model or an f that needs these columns, if there are any."""
+    for name in names:
+        raise InputError(
+            f"{what} works on symbols alone, and f reads "
+            f"{'inputs' if name == UNLISTED else f'the column {name!r}'}. Use an f that reads no inputs."
+        )
 
 
 def check_columns(names: Iterable[str], sequences: Sequences) -> None:

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 import psrf_hmm as ph
 from psrf_hmm import state
+from psrf_hmm.state.resuming import Cursor
 from psrf_hmm.state.rows import rows_of
 
 ROWS = st.lists(st.lists(st.sampled_from(["a", "b", "c", None]), max_size=15), min_size=1, max_size=4)
@@ -60,6 +61,17 @@ def test_bulk_values_and_tables_equal_stepping(f, rows):
     np.testing.assert_allclose(table.values, [f._table_row(now) for now in states], atol=1e-12)
     assert len(f.names()) == values.shape[1]
     assert len(table.names) == len(table.is_category) == table.values.shape[1]
+
+
+@pytest.mark.parametrize("f", FUNCTIONS, ids=repr)
+@given(rows=ROWS, cut=st.integers(0, 15))
+def test_a_sequence_may_come_in_pieces(f, rows, cut):
+    f, data, cut = f.bind(TRAINING), with_columns(rows, 1), min(cut, len(rows[0]))
+    passed = data._pieces(np.array([0]), np.array([cut]), [0])
+    starts = np.append(cut, data.offsets[1:-1])
+    rest = data._pieces(starts, data.offsets[1:] - starts, slice(None))
+    resumed = Cursor(f, None, passed).settled().values(rest)
+    np.testing.assert_allclose(resumed.toarray(), f.values(data).toarray()[cut:], atol=1e-12)
 
 
 @given(rows=ROWS)

@@ -18,6 +18,7 @@ from psrf_hmm.models.stepping import last_positions
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import FromCallable, StateFunction, as_state_function, evaluate
+from psrf_hmm.state.rows import refuse_inputs
 from psrf_hmm.state.stock.partition import Partition
 
 LONG_HISTORIES = (500, 2_000, 10_000)
@@ -101,7 +102,9 @@ class Examination(NamedTuple):
 
 def bound_to(f: Any, alphabet: Alphabet) -> StateFunction:
     """Return any f as a state function for this alphabet, with the settings that it takes without data."""
-    return as_state_function(f).bind(Sequences(*flatten([]), alphabet))
+    f = as_state_function(f)
+    refuse_inputs(f._input_names(), "An exact calculation")
+    return f.bind(Sequences(*flatten([]), alphabet))
 
 
 def values_after(f: StateFunction, histories: list[String], alphabet: Alphabet) -> csr_array:

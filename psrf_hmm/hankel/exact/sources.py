@@ -10,6 +10,7 @@ from psrf_hmm.models.linear.exact import ExactModel
 from psrf_hmm.models.linear.operator import OperatorModel
 from psrf_hmm.models.ngram import NGramModel
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
+from psrf_hmm.state.rows import refuse_inputs
 
 _REMEDY = Advice(
     "Approximate it first, with to_hmm(model, n_states).", "Run convert --to HMM --states N first."
@@ -36,6 +37,7 @@ def exact_source(model: Any) -> ExactModel:
         return _chain_of_contexts(fitted)
     if isinstance(fitted, PredictiveStateModel) and not fitted._filter.f_weights.size:
         return _bare_operators(fitted)
+    refuse_inputs(model._input_names(), "An exact calculation")
     raise InputTypeError(
         f"This {type(model).__name__} is not a linear model: its state does not move by one matrix per "
         "symbol, as that of an HMM or of a PSR without f or refine does. ",

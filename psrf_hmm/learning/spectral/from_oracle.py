@@ -15,6 +15,7 @@ from psrf_hmm.models.linear_form import LinearForm
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import StateFunction
+from psrf_hmm.state.rows import refuse_inputs
 
 _TOLERANCE = 1e-9  # a tenth of what is promised, since the check sees only a sample
 _NOT_ROUNDING = 1e-6
@@ -36,6 +37,7 @@ def fit_exactly(method: Method, truth: SequenceModel) -> PredictiveStateModel:
             "fit_oracle works on exact strings, not on features. Leave out history_features and "
             "test_features, or fit to a sample of the model."
         )
+    refuse_inputs(() if options.f is None else options.f._input_names(), "fit_oracle")
     tests = options.tests or _all_strings(form, options.test_length, as_tests=True)
     histories = options.histories or _all_strings(form, options.history_length, as_tests=False)
     f = None if options.f is None else options.f.bind(Sequences(*flatten(histories or []), truth._alphabet))

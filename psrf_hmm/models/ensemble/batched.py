@@ -9,6 +9,8 @@ from psrf_hmm.models.ngram import NGramModel
 from psrf_hmm.models.predictive.projection import Projection
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.state.base import Combination, StateFunction
+from psrf_hmm.state.stock.counts import Counts
 
 # Each step filters every sample again from its start, so for fewer or longer samples a plain loop is faster.
 _FEWEST, _LONGEST = 16, 100
@@ -20,8 +22,14 @@ def is_compiled(part: SequenceModel | Projection | None) -> bool:
     if isinstance(part, PredictiveStateModel):
         return is_compiled(part.projection)
     if isinstance(part, Projection):
-        return part.f._program() is not None
+        return _has_fast_form(part.f)
     return part is None or isinstance(part, ExactModel | NGramModel)
+
+
+def _has_fast_form(f: StateFunction) -> bool:
+    if isinstance(f, Combination):
+        return all(map(_has_fast_form, f.terms))
+    return type(f) is Counts or f._program() is not None
 
 
 def sample_in_batches(

@@ -81,6 +81,12 @@ class MixtureModel(Immutable, SequenceModel):
     def _step(self, state: tuple[Any, ...], code: int) -> tuple[Any, ...]:
         return tuple(model._step(part, code) for model, part in self._paired(state))
 
+    def _input_names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for model in self._models for name in model._input_names()))
+
+    def _observe(self, state: tuple[Any, ...], inputs: Mapping[str, Any]) -> tuple[Any, ...]:
+        return tuple(model._observe(part, inputs) for model, part in self._paired(state))
+
     def _advance_gap(self, state: tuple[Any, ...]) -> tuple[Any, ...]:
         return tuple(model._advance_gap(part) for model, part in self._paired(state))
 

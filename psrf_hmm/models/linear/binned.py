@@ -131,7 +131,9 @@ class BinnedHMM(HMM):
         with _pointing_to_discretize():
             return super()._read(X, lengths)
 
-    def predict_next(self, history: Any = (), steps: int = 1) -> Floats:
+    def predict_next(
+        self, history: Any = (), steps: int = 1, *, inputs: Any = None, attributes: Any = None
+    ) -> Floats:
         """Return the distribution of a coming bin, after a history of bins such as ``discretize`` gives."""
         with _pointing_to_discretize():
             return super().predict_next(history, steps)

@@ -85,8 +85,7 @@ class ExactModel(Immutable, SequenceModel):
         """Return the state after the label ``symbol``, shape (state_size,)."""
         return self._step(self._checked_state(state), self.alphabet_.code(symbol))
 
-    def filter(self) -> Stream:
-        """Return a stream, with ``update(symbol)``, ``predict_next()`` and ``state``."""
+    def _stream(self) -> Stream:
         return _CompiledStream(self)
 
     def _checked_state(self, state: Any) -> Floats:
@@ -228,6 +227,6 @@ class _CompiledStream(Stream):
     def state(self) -> Floats:
         return self._model._plain(self._state.copy())
 
-    def update(self, symbol: Any) -> Stream:
+    def update(self, symbol: Any, inputs: Any = None) -> Stream:
         filtering.step(self._state, self._alphabet.code(symbol), *self._model._tables, self._work)
         return self

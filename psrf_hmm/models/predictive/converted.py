@@ -102,7 +102,9 @@ class ConvertedModel(PredictiveStateModel):
     def _unaided(self, source_state: Floats) -> PredictiveState:
         return PredictiveState(source_state @ self.down, _Unaided(source_state))
 
-    def predict_next(self, history: Any = (), steps: int = 1) -> Floats:
+    def predict_next(
+        self, history: Any = (), steps: int = 1, *, inputs: Any = None, attributes: Any = None
+    ) -> Floats:
         # Looking further ahead is summing over gaps.
         if whole_number(steps, "steps") > 1:
             return self.source.predict_next(history, steps)

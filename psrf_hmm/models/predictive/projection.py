@@ -11,7 +11,6 @@ from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import StateFunction, evaluate
 from psrf_hmm.state.records import describe_function, restore_function
-from psrf_hmm.state.resuming import width_of
 from psrf_hmm.storage.records import Fields, Record, Writer
 
 _LARGEST_LOOKUP = 1 << 22
@@ -89,7 +88,7 @@ def restore_projection(owner: Record, alphabet: Alphabet) -> Projection | None:
         return None
     record = owner.part("projection")
     f, columns = restore_function(record.part("f"), alphabet), record.array("columns", None, dtype=np.int64)
-    inside = columns.min(initial=0) >= 0 and int(columns.max(initial=-1)) < sum(map(width_of, f._terms()))
+    inside = columns.min(initial=0) >= 0 and int(columns.max(initial=-1)) < f._n_entries()
     record.require(inside and (np.diff(columns) > 0).all(), "columns do not rise within the width of f")
     limits = record.array("limits", 2, len(columns), finite=False) if record.has("limits") else None
     record.require(limits is None or ((limits[0] <= 0) & (limits[1] >= 0)).all(), "limits exclude 0")

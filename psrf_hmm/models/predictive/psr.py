@@ -1,7 +1,7 @@
 """The predictive state representation, with or without a partial state f."""
 
 import copy
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -115,6 +115,7 @@ class PredictiveStateModel(Immutable, SequenceModel):
     rank_: int
     n_relevant_: int
     _filter: Filter
+    _needed: tuple[str, ...] = ()
 
     def __init__(
         self,
@@ -132,6 +133,7 @@ class PredictiveStateModel(Immutable, SequenceModel):
         self._set(
             alphabet_=alphabet, terminates_=bool(terminates), projection=projection, smoothing=smoothing
         )
+        self._set(_needed=() if projection is None else projection.f._input_names())
         tables = self._build_filter(start, operators, readout)
         n_relevant = tables.f_weights.shape[1] if n_relevant is None else n_relevant
         self._set(_filter=tables, rank_=len(tables.readout), n_relevant_=n_relevant)
@@ -212,7 +214,7 @@ class PredictiveStateModel(Immutable, SequenceModel):
 
     @property
     def _stepper(self) -> Stepper:
-        return Stepper(self._filter, self.projection, self.alphabet_, self.rank_)
+        return Stepper(self._filter, self.projection, self.alphabet_, self.rank_, self._needed)
 
     def raw_weights(self, history: Any = ()) -> Floats:
         """Return the weights of the next event before any repair, of shape (n_events,).
@@ -233,8 +235,17 @@ class PredictiveStateModel(Immutable, SequenceModel):
     def _advance_gap(self, state: PredictiveState) -> PredictiveState:
         return self._stepper.next_state(state, GAP)
 
-    def filter(self) -> Stream:
-        """Return a stream, with ``update(symbol)``, ``predict_next()`` and ``state``."""
+    def _input_names(self) -> tuple[str, ...]:
+        return self._needed
+
+    def _observe(self, state: PredictiveState, inputs: Mapping[str, Any]) -> PredictiveState:
+        return self._stepper.observed(state, inputs) if self._needed else state
+
+    def _step(self, state: PredictiveState, code: int) -> PredictiveState:
+        # With a floor no symbol is impossible. Without its inputs, a model cannot start again after one.
+        return self._stepper.next_state(state, code) if self._needed else super()._step(state, code)
+
+    def _stream(self) -> Stream:
         # The compiled stream does not look for impossible symbols. With a floor there are none.
         is_plain = self._filter.floor > 0 and type(self).advance is PredictiveStateModel.advance
         return CompiledStream(self, self._stepper, self.initial_state()) if is_plain else Stream(self)

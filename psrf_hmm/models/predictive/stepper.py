@@ -1,6 +1,6 @@
 """Running a PSR or PSR-f one symbol at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from psrf_hmm.models.predictive.projection import Projection
 from psrf_hmm.models.stepping import SteppingModel
 from psrf_hmm.models.stream import Stream
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
+from psrf_hmm.state.rows import UNLISTED
 
 
 class PredictiveState(NamedTuple):
@@ -23,6 +24,10 @@ class PredictiveState(NamedTuple):
     f_state: Any = None
 
 
+class _Unobserved(PredictiveState):
+    """A state that waits for its position's inputs, and so lacks the part that comes from f."""
+
+
 class Stepper(NamedTuple):
     """A model's kernel tables and its f, with the single steps that they make."""
 
@@ -30,6 +35,7 @@ class Stepper(NamedTuple):
     projection: Projection | None
     alphabet: Alphabet
     rank: int
+    input_names: tuple[str, ...]
 
     def first_state(self) -> PredictiveState:
         """Return the state before any symbol."""
@@ -52,8 +58,19 @@ class Stepper(NamedTuple):
             f_state = self.projection.f.update(f_state, self.alphabet[code])
         return self._with_f(work[0, : self.rank], f_state)
 
+    def observed(self, state: PredictiveState, inputs: Mapping[str, Any]) -> PredictiveState:
+        """Return the whole state, given the row of its position."""
+        f_state = None if self.projection is None else self.projection.f.observe(state.f_state, inputs)
+        return self._completed(state.vector.copy(), f_state)
+
     def workspace(self, state: PredictiveState) -> Floats:
         """Return the kernels' scratch array, with the state in its first row."""
+        if type(state) is _Unobserved:
+            name = self.input_names[0]
+            raise InputError(
+                f"This model needs {'inputs' if name == UNLISTED else f'the column {name!r}'}, which advance "
+                "and next_distribution cannot take. Step with filter(inputs=...) and its update."
+            )
         if np.shape(state.vector) != (self.rank,):
             raise InputError(
                 "This state is not one of this model. Begin with initial_state(), and use advance."
@@ -69,6 +86,9 @@ class Stepper(NamedTuple):
         return partial(condition, *arrays, tables.damping, tables.zero, work)
 
     def _with_f(self, vector: Floats, f_state: Any) -> PredictiveState:
+        return _Unobserved(vector, f_state) if self.input_names else self._completed(vector, f_state)
+
+    def _completed(self, vector: Floats, f_state: Any) -> PredictiveState:
         if self.projection is not None:
             vector[self.rank - self.projection.weights.shape[1] :] += self.projection.of_state(f_state)
         return PredictiveState(vector, f_state)
@@ -79,7 +99,7 @@ class CompiledStream(Stream):
 
     def __init__(self, model: SteppingModel, stepper: Stepper, state: PredictiveState) -> None:
         self._model, self._stepper = model, stepper
-        tables, self._projection, self._alphabet, self._rank = stepper
+        tables, self._projection, self._alphabet, self._rank, _ = stepper
         self._work, self._f_state = stepper.workspace(state), state.f_state
         self._condition = stepper.conditioner(self._work)
         arguments: tuple[Any, ...] = (*self._condition.args, tables.f_columns, tables.f_weights)
@@ -93,7 +113,7 @@ class CompiledStream(Stream):
     def state(self) -> PredictiveState:
         return PredictiveState(self._work[0, : self._rank].copy(), self._f_state)
 
-    def update(self, symbol: Any) -> Stream:
+    def update(self, symbol: Any, inputs: Any = None) -> Stream:
         code, projection = self._alphabet.code(symbol), self._projection
         if projection is None:
             self._condition(code)

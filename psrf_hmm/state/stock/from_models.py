@@ -17,6 +17,7 @@ from psrf_hmm.sequences.alphabet import OTHER, Alphabet
 from psrf_hmm.sequences.convert import as_sequences, as_strings
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.programs import one_instruction
+from psrf_hmm.state.rows import refuse_inputs
 from psrf_hmm.state.stock.base import Stock
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
@@ -33,6 +34,7 @@ class Model(Protocol):
     def next_distribution(self, state: Any) -> Floats: ...
     def advance(self, state: Any, symbol: Any) -> Any: ...
     def _linear_form(self) -> Any: ...
+    def _input_names(self) -> tuple[str, ...]: ...
 
 
 class _FromModel(Stock):
@@ -46,6 +48,7 @@ class _FromModel(Stock):
                 f"{type(self).__name__} needs a SequenceModel, and got a {type(model).__name__}. Convert "
                 "other libraries' models with from_hmmlearn or from_pomegranate."
             )
+        refuse_inputs(model._input_names(), f"The model in {type(self).__name__}")
         self.alphabet = Alphabet(model.alphabet_)
         self.model_name = type(model).__name__
         self._data_alphabet: Alphabet | None = None
