@@ -173,7 +173,7 @@ def test_a_model_that_needs_inputs_says_so(psrf):
         lambda: ph.to_hmm(psrf, 2),
         lambda: ph.to_psr(psrf),
         lambda: ph.to_psrf(hmm, state.Inputs("x")),
-        lambda: ph.PSRF(state.Inputs("x")).fit_oracle(hmm),
+        lambda: ph.PSRF(state.Inputs("x")).fit_oracle(ph.HankelOracle(hmm)),
         lambda: state.Predictions(psrf, ["a"]),
     ):
         with pytest.raises(ph.InputError, match="the column 'x'"):
