@@ -1,6 +1,8 @@
 """The fit of ``PSR`` and ``PSRF``. Each line of ``fit`` is a step of docs/method.md."""
 
 from copy import deepcopy
+from functools import partial, reduce
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +13,7 @@ from psrf_hmm.hankel.counted import windows
 from psrf_hmm.hankel.counted.running import RunningCounts
 from psrf_hmm.kernels.psr.counting import N_MARKS
 from psrf_hmm.learning.ensemble import refinement
+from psrf_hmm.learning.spectral.automatic_f import choose_f
 from psrf_hmm.learning.spectral.budget import BUDGET, Data, count_within_budget
 from psrf_hmm.learning.spectral.methods.base import ClosedForm, Method
 from psrf_hmm.learning.spectral.methods.whitened_solver import check_rank
@@ -18,9 +21,9 @@ from psrf_hmm.learning.spectral.options import Options, Settings
 from psrf_hmm.learning.spectral.search import Sample, Unsupported
 from psrf_hmm.limits import memory_limit
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.splitting import Weighted, take, tempered
+from psrf_hmm.state.automatic import stock_terms
 from psrf_hmm.state.base import StateFunction
 from psrf_hmm.state.rebinding import bind_on
 
@@ -37,13 +40,13 @@ def fit(method: Method, data: Data, budget: float = np.inf) -> "Fit":
         data = InMemory(data.everything, tempered(data.everything, data.weights))
     sample = draw_sample(data, options)
     f = bind(options.f, sample, data)
-    settings = method.select(sample, f)
+    f, settings = choose_f(method, sample) if options.chooses_f else (f, method.select(sample, f))
     counts, settings = count_windows(data, method, settings, sample, f, budget)
     closed_form = solve(method, counts, settings, sample)
     reserve = draw_reserve(data, options)
     model = closed_form.model if reserve is None else refine(closed_form, method, reserve, sample, f)
     training = Training(method, f, settings, sample._replace(folds=[]), reserve, counts.running)
-    return Fit(describe(model, closed_form), training)
+    return Fit(describe(model, closed_form, method.options, f), training)
 
 
 class Training(NamedTuple):
@@ -166,22 +169,16 @@ def refine(
     closed_form: ClosedForm, method: Method, data: Weighted, sample: Sample, f: StateFunction | None
 ) -> SequenceModel:
     """Step 6: improve on the closed form by the stages of ``learning.ensemble``."""
-    settings, options = closed_form.settings, method.options
-
-    def refit(sequences: Sequences, weights: Floats) -> PredictiveStateModel | None:
-        table = windows.count_with_f(sequences, weights, settings.windows, f)
-        try:
-            return method.solver(table, settings.with_ends, settings.n_relevant, settings.rank).model(
-                settings
-            )
-        except Unsupported:
-            return None
-
+    options, refit = method.options, partial(method.refit, closed_form.settings, f)
+    if options.chooses_f:  # The read-out finds for itself what matters, so it sees every stock term.
+        f = bind_on(reduce(add, stock_terms(data.sequences).values()), sample.data.sequences, data.sequences)
     rng = deepcopy(sample.rng)
     return refinement.refine(closed_form.model, refit, f, *data, options.cv, rng, options.n_threads)
 
 
-def describe(model: SequenceModel, closed_form: ClosedForm) -> dict[str, Any]:
+def describe(
+    model: SequenceModel, closed_form: ClosedForm, options: Options, f: StateFunction | None
+) -> dict[str, Any]:
     """Return the fitted attributes of a learner. Those that do not apply are left out."""
     settings = closed_form.settings
     attributes = {
@@ -195,7 +192,10 @@ def describe(model: SequenceModel, closed_form: ClosedForm) -> dict[str, Any]:
         "relevance_": closed_form.relevance,
         "components_": None if model is closed_form.model else dict(model.weights),  # type: ignore[attr-defined]
     }
-    return {name: value for name, value in attributes.items() if value is not None}
+    attributes = {name: value for name, value in attributes.items() if value is not None}
+    if options.chooses_f or f is not None:
+        attributes |= {"f_": f, "f_terms_": () if f is None else tuple(map(repr, f._terms()))}
+    return attributes
 
 
 def _warn_if_unlike(sample: Weighted, counted: windows.WindowCounts) -> None:

@@ -92,7 +92,10 @@ class _Spectral(Incremental):
         for name, is_set in (("refine", self.refine is True), ("cv", self.cv != _DEFAULT_CV)):
             if is_set:
                 warn_unused(name, "in fit_oracle, which has no data to hold out")
-        model = fit_exactly(self._method(oracle.model._alphabet, oracle.model.terminates_), oracle.model)
+        method = self._method(oracle.model._alphabet, oracle.model.terminates_)
+        if method.options.chooses_f:
+            raise InputError("f='auto' is chosen on data, and an oracle has none. Give an f, or use PSR.")
+        model = fit_exactly(method, oracle.model)
         return set_fitted(self, {"model_": model, "rank_": model.rank_, "n_relevant_": model.n_relevant_})
 
     def _method(self, alphabet: Alphabet, terminates: bool) -> Method:
@@ -190,8 +193,9 @@ class PSRF(_Spectral):
 
     Parameters
     ----------
-    f : StateFunction or callable
-        From a tuple of labels to a vector.
+    f : StateFunction, callable or "auto"
+        From a tuple of labels to a vector. "auto" builds it from the stock functions and any inputs, and
+        keeps the terms that help on held-out data. If none does, the model is that of ``PSR``.
     n_relevant : int or "auto"
         How many directions of f enter the state. ``rank`` counts them too.
     method : {"whitened", "angles", "svd", "direct"}
@@ -207,6 +211,10 @@ class PSRF(_Spectral):
 
     Attributes
     ----------
+    f_ : StateFunction or None
+        The bound f of the closed form, or None if "auto" kept no term.
+    f_terms_ : tuple of str
+        The name of each term of ``f_``.
     n_relevant_ : int
         With the attributes of ``PSR``.
     relevance_ : ndarray
@@ -227,7 +235,7 @@ class PSRF(_Spectral):
 
     def __init__(
         self,
-        f: StateFunction | Callable[[tuple[Any, ...]], Any],
+        f: StateFunction | Callable[[tuple[Any, ...]], Any] | Literal["auto"] = "auto",
         *,
         n_relevant: Size = "auto",
         rank: Size = "auto",

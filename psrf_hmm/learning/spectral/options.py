@@ -26,8 +26,8 @@ LONGEST_WINDOW = 1000
 class Options:
     """The arguments of ``PSR`` or ``PSRF``, checked, with symbols as codes and None for "auto".
 
-    Equal options lead to the same settings for the same data and f. ``f`` is not bound yet, and ``rng`` is
-    copied before each use.
+    Equal options lead to the same settings for the same data and f. ``f`` is not bound yet, and is None
+    if the fit ``chooses_f``. ``rng`` is copied before each use.
     """
 
     rank: int | None
@@ -42,6 +42,7 @@ class Options:
     terminates: bool
     cv: int
     refine: bool
+    chooses_f: bool
     f: StateFunction | None = field(compare=False)
     rng: np.random.Generator = field(compare=False)
     n_threads: int = field(compare=False)
@@ -76,6 +77,8 @@ class Settings(NamedTuple):
         The held-out loss of these settings, once the search has scored them.
     n_classes : int
         The most classes that the rare symbols of a large alphabet fall into.
+    foreseen : float
+        How much of f's effect the updated state already holds: all of it, unless f reads new inputs.
     """
 
     windows: WindowShape
@@ -87,6 +90,7 @@ class Settings(NamedTuple):
     floor: float = 0.1
     loss: float = nan
     n_classes: int = 64
+    foreseen: float = 1.0
 
     def scaled(self, growth: float) -> "Settings":
         """Return the settings for ``growth`` times as much data, which needs less smoothing."""
@@ -111,6 +115,12 @@ def read_options(given: Mapping[str, Any], alphabet: Alphabet, terminates: bool)
             Argument("rank"),
             f", which counts those directions too, is {rank}. Raise rank.",
         )
+    chooses_f = isinstance(given.get("f"), str) and given["f"] == "auto"
+    if chooses_f and (n_relevant is not None or given["projection"] is not None):
+        raise InputError(
+            f"{'projection' if n_relevant is None else 'n_relevant'} describes a particular f, but f is "
+            "'auto'. Give an f, such as state.Position(), or leave that argument out."
+        )
     tests = _strings(given, "tests", alphabet, may_end=terminates)
     histories = _strings(given, "histories", alphabet, may_end=False)
     return Options(
@@ -126,7 +136,8 @@ def read_options(given: Mapping[str, Any], alphabet: Alphabet, terminates: bool)
         terminates=terminates,
         cv=whole_number(given["cv"], "cv", 2),
         refine=bool(given["refine"]),
-        f=as_state_function(given["f"]) if "f" in given else None,
+        chooses_f=chooses_f,
+        f=as_state_function(given["f"]) if "f" in given and not chooses_f else None,
         rng=fresh_generator(given["random_state"]),
         n_threads=count_threads(given["n_jobs"]),
     )

@@ -7,12 +7,13 @@ from typing import ClassVar, NamedTuple, Self
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
-from psrf_hmm.hankel.counted.windows import WindowCounts, WindowShape
+from psrf_hmm.hankel.counted.windows import WindowCounts, WindowShape, count_with_f
 from psrf_hmm.hankel.statistics import HankelStatistics
 from psrf_hmm.learning.spectral.methods.ranks import Ranks
 from psrf_hmm.learning.spectral.options import Options, Settings
-from psrf_hmm.learning.spectral.search import Sample, Solver
+from psrf_hmm.learning.spectral.search import Sample, Solver, Unsupported
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
+from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import StateFunction
 
 
@@ -50,6 +51,20 @@ class Method(ABC):
     @abstractmethod
     def solve_exact(self, statistics: HankelStatistics, ranks: Ranks) -> Iterator[PredictiveStateModel]:
         """Yield the model that the theorems call for, and then any fallbacks that rely less on f."""
+
+    def add_f(self, sample: Sample, f: StateFunction, plain: Settings) -> Settings:
+        """Choose the settings for f. A method may save time by starting from ``plain``, chosen for no f."""
+        return self.select(sample, f)
+
+    def refit(
+        self, settings: Settings, f: StateFunction | None, sequences: Sequences, weights: Floats
+    ) -> PredictiveStateModel | None:
+        """Return the model of these settings for other data, or None if that data cannot support them."""
+        counts = count_with_f(sequences, weights, settings.windows, f)
+        try:
+            return self.solver(counts, settings.with_ends, settings.n_relevant, settings.rank).model(settings)
+        except Unsupported:
+            return None
 
     def with_windows(self, windows: WindowShape) -> Self:
         """Return the same method with these window lengths fixed."""

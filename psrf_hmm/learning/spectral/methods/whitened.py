@@ -17,7 +17,7 @@ from psrf_hmm.learning.spectral.methods.whitened_solver import (
     N_REPORTED,
     WhitenedSolver,
 )
-from psrf_hmm.learning.spectral.options import Settings
+from psrf_hmm.learning.spectral.options import Options, Settings
 from psrf_hmm.learning.spectral.search import (
     LEAST_GAIN,
     WRONG_RANK_PENALTY,
@@ -78,7 +78,7 @@ class Whitened(Method):
                 break
         if best is initial:
             best = search.walk(best, [best._replace(windows=windows) for windows in ladder[:start][::-1]])
-        best = _tune_directions(search, best)
+        best = _tune_directions(search, _tune_foreseen(search, best))
         if not best.n_relevant and options.n_relevant is None and search.untested_share > _FEW_CUT_OFF:
             return self.select(sample, None)  # The settings so far were chosen to suit f.
         if len(sample.data.sequences.alphabet) > MANY_SYMBOLS:
@@ -91,6 +91,22 @@ class Whitened(Method):
         if best.n_classes == _MORE_CLASSES:  # The most classes come last, since they slow every candidate.
             best = search.walk(best, [best._replace(n_classes=_MOST_CLASSES)], LEAST_GAIN)
         return best
+
+    def add_f(self, sample: Sample, f: StateFunction, plain: Settings) -> Settings:
+        most = size_limits(self.options, sample).n_relevant
+        start = _with_directions(self.options, plain, most)
+        search = Search(self.options, partial(self.solver, n_relevant=most, rank=start.rank), sample, f)
+        best = search.score(start)
+        if not np.isfinite(best.loss):
+            return best
+        found = search.first_model(best).n_relevant_
+        best = _tune_foreseen(search, search.score(_with_directions(self.options, best, found)))
+        if best.loss > plain.loss and found >= 3:
+            best = search.walk(best, [_with_directions(self.options, best, found // 3)])
+        best = _tune(search, _tune(search, best, "ridge"), "damping")
+        if self.options.rank is None:
+            best = search.walk(best, *_other_ranks(search, best, best.rank))
+        return best._replace(loss=best.loss * (1 + _UNTESTED_COST * search.untested_share))
 
     def solver(self, counts: WindowCounts, with_ends: bool, n_relevant: int, rank: int) -> WhitenedSolver:
         options = self.options
@@ -152,15 +168,23 @@ def _tune(search: Search, best: Settings, name: str) -> Settings:
     return search.walk(best, scaled(3.0), 1e-5) if lower is best else lower
 
 
+def _tune_foreseen(search: Search, best: Settings) -> Settings:
+    """An input arrives after the state was updated, so the state may not have allowed for it."""
+    if search.f is None or not search.f._reads_inputs():
+        return best
+    return search.walk(best, [best._replace(foreseen=share) for share in (0.75, 0.5, 0.25, 0.0)], patience=1)
+
+
+def _with_directions(options: Options, settings: Settings, count: int) -> Settings:
+    rank = options.rank or settings.rank - settings.n_relevant + count
+    return settings._replace(n_relevant=count, rank=rank)
+
+
 def _tune_directions(search: Search, start: Settings) -> Settings:
     """Try all the directions that f has, a third of them, a ninth, and none."""
     if search.options.n_relevant is not None or not np.isfinite(start.loss):
         return start
-
-    def with_directions(count: int) -> Settings:
-        rank = search.options.rank or start.rank - start.n_relevant + count
-        return start._replace(n_relevant=count, rank=rank)
-
+    with_directions = partial(_with_directions, search.options, start)
     found = search.first_model(start).n_relevant_
     best = search.score(with_directions(found))
     best = search.walk(best, (with_directions(found // 3**step) for step in (1, 2) if found >= 3**step))

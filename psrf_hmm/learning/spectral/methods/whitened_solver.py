@@ -107,13 +107,13 @@ class WhitenedSolver(Solver):
             shapes = (m, 0), (0,), (len(self.test_scales), 0), (len(self.history_scales), 0)
             self.directions = FDirections(*map(np.zeros, shapes))
         self._decompositions: dict[int, Decomposition] = {}
-        self._latest: tuple[tuple[int, int, float, int], PredictiveStateModel] | None = None
+        self._latest: tuple[tuple[int, int, float, int, float], PredictiveStateModel] | None = None
 
     def model(self, settings: Settings) -> PredictiveStateModel:
-        key = settings.n_relevant, settings.rank, settings.ridge, settings.n_classes
+        key = settings.n_relevant, settings.rank, settings.ridge, settings.n_classes, settings.foreseen
         if self._latest is None or self._latest[0] != key:
             decomposition = self.decomposition(settings.n_relevant, settings.rank)
-            self._latest = key, decomposition.model(settings.rank, settings.ridge, settings.n_classes)
+            self._latest = key, decomposition.model(*key[1:])
         return self._latest[1]._smoothed(self.frequencies, settings.floor, settings.damping)
 
     def decomposition(self, n_relevant: int, rank: int) -> "Decomposition":
@@ -265,12 +265,12 @@ class Decomposition:
             self._shrunk[n_q] = cross
         return self._shrunk[n_q]
 
-    def _coefficients(self, n_q: int, ridge: float) -> Floats:
+    def _coefficients(self, n_q: int, ridge: float, foreseen: float) -> Floats:
         """Return the map from a state to the weights on the past ``[g; z]`` that reproduce it."""
         d, values = self.n_relevant, self.singular_values[:n_q]
         g = np.hstack([-self.g.means[:, None], np.zeros((d, n_q)), np.eye(d)])
         q = np.hstack([-self._mean_q[:n_q, None], np.eye(n_q), np.zeros((n_q, d))])
-        on_z = (q - self._q_from_g[:n_q] @ g) * (values / (values**2 + ridge))[:, None]
+        on_z = (q - foreseen * self._q_from_g[:n_q] @ g) * (values / (values**2 + ridge))[:, None]
         return np.vstack([g - self._g_from_z[:, :n_q] @ on_z, on_z])
 
     def _event_classes(self, n_q: int, n_classes: int) -> Indices:
@@ -283,11 +283,13 @@ class Decomposition:
             )
         return self._classes[n_q, n_classes]
 
-    def model(self, rank: int, ridge: float = 0.0, n_classes: int = 1) -> PredictiveStateModel:
+    def model(
+        self, rank: int, ridge: float = 0.0, n_classes: int = 1, foreseen: float = 1.0
+    ) -> PredictiveStateModel:
         """Return the model of this rank or the nearest that is supported, with no floor or damping yet."""
         statistics, d = self.whitened.statistics, self.n_relevant
         n_symbols, n_q = len(statistics.alphabet), max(min(rank, self.supported_rank) - 1 - d, 0)
-        coefficients = self._coefficients(n_q, ridge)
+        coefficients = self._coefficients(n_q, ridge, foreseen)
         readout = self._past_sums[:, : d + n_q] @ coefficients
         readout[:, 0] += self._shares
         fallbacks = np.column_stack([np.ones(n_symbols), self._next_q[:, :n_q]])

@@ -9,6 +9,7 @@ import numpy as np
 from psrf_hmm.hankel.counted.running import RunningCounts
 from psrf_hmm.hankel.counted.totals import Scheme
 from psrf_hmm.learning.spectral import fit
+from psrf_hmm.learning.spectral.automatic_f import choose_f
 from psrf_hmm.learning.spectral.budget import Data
 from psrf_hmm.learning.spectral.methods.base import Method
 from psrf_hmm.learning.spectral.options import Settings
@@ -49,7 +50,11 @@ class Accumulator:
         options = method.options
         sample = fit.draw_sample(data, options)
         f = fit.bind(options.f, sample, data)
-        settings = None if options.has_windows else method.select(sample, f)
+        settings = None
+        if options.chooses_f:
+            f, settings = choose_f(method, sample)
+        elif not options.has_windows:
+            settings = method.select(sample, f)
         windows = options.windows() if settings is None else settings.windows
         counts = data.count(RunningCounts(Scheme(data.alphabet, windows, f)), options.n_threads)
         return cls.resume(fit.Training(method, f, settings, sample, fit.draw_reserve(data, options), counts))
@@ -94,7 +99,7 @@ class Accumulator:
             model = fit.refine(
                 closed_form, method, (ready.reserve or ready.sample).joined(alphabet), sample, f
             )
-        return fit.describe(model, closed_form), replace(
+        return fit.describe(model, closed_form, method.options, f), replace(
             ready, counts=running, selected=(settings, rng, sample.redundancy)
         )
 
@@ -106,7 +111,14 @@ class Accumulator:
         return replace(self, counts=counts, selected=None)
 
     def rebound(self, sample: Head) -> "Accumulator":
-        """Bind f to ``sample``, and count again if that changes it. Our own sample must be all the data."""
+        """Bind or choose f on ``sample``, and count again if it changes. Our sample must be all the data."""
         scheme, given, bound = self.counts.scheme, self.method.options.f, replace(self, is_bound=True)
-        f = None if given is None else bind_on(given, sample.joined(self.alphabet).sequences)
-        return bound if identical(f, scheme.f) else bound.recounted(scheme._replace(f=f))
+        options, data, selected = self.method.options, sample.joined(self.alphabet), None
+        f = None if given is None else bind_on(given, data.sequences)
+        if options.chooses_f:
+            drawn = Sample.of(data, sample.is_whole, options.cv, deepcopy(options.rng))
+            f, settings = choose_f(self.method.with_windows(scheme.shape), drawn)
+            selected = settings, drawn.rng, drawn.redundancy
+        if not identical(f, scheme.f):
+            bound = bound.recounted(scheme._replace(f=f))
+        return replace(bound, selected=selected or bound.selected)

@@ -92,6 +92,8 @@ def _widened(kept: Accumulator, alphabet: Alphabet) -> Accumulator:
     scheme, given = kept.counts.scheme, kept.method.options.f
     if alphabet == scheme.alphabet:
         return kept
+    if kept.method.options.chooses_f:
+        given = scheme.f
     if lost := [label for label in scheme.alphabet if label not in alphabet]:
         raise InputError(
             f"{lost[0]!r} is in the alphabet of the counts, but not in alphabet=. List it there."
@@ -119,6 +121,9 @@ def _check_agreement(method: Method, kept: Accumulator, remedy: str) -> None:
         raise InputError(
             f"terminates is {options.terminates} here, but {counted.terminates} in the counts. {remedy}"
         )
+    if options.chooses_f != counted.chooses_f:
+        ours, theirs = ("auto" if each.chooses_f else each.f for each in (options, counted))
+        raise InputError(f"f is {ours!r} here, but {theirs!r} in the counts. {remedy}")
     if identical(options.f, counted.f):
         return
     probe = _probe(kept)
@@ -150,6 +155,11 @@ def _difference(scheme: Scheme, theirs: Accumulator) -> str | None:
         )
     if scheme.thinning != thinning:
         return "they counted different shares of their data. Give both history_length and test_length."
+    if theirs.method.options.chooses_f and not identical(scheme.f, f):
+        return (
+            f"each chose an f for its own data: {scheme.f!r} and {f!r}. Give both the same f, such as the "
+            "f_ of a fit to a sample, or use PSR."
+        )
     if scheme.f is not None and f is not None and not same_function(scheme.f, f, _probe(theirs)):
         return (
             f"each fitted f to its own data: {scheme.f!r} and {f!r}. Give f its cap= or cells=, or give both "

@@ -22,6 +22,8 @@ from psrf_hmm.sequences.ragged import Sequences
 
 _SOLVED = (
     "model_",
+    "f_",
+    "f_terms_",
     "rank_",
     "n_relevant_",
     "history_length_",

@@ -1,0 +1,68 @@
+"""A quick estimate of what a term of f would add to a model: a regression of the model's errors on it."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from psrf_hmm.hankel.counted.windows import feature_values
+from psrf_hmm.models.predictive.psr import PredictiveStateModel
+from psrf_hmm.sequences.splitting import Weighted, scored_positions, subsample
+from psrf_hmm.state.base import StateFunction
+
+MOST_COLUMNS = 800  # The solver whitens f, in a time that grows with the cube of its width.
+_MOST_POSITIONS = 30_000
+_MOST_PREDICTIONS = 20_000_000
+_MOST_EVENTS = 24
+_BLOCK = 512
+_N_PARTS = 3
+_RIDGE = 20.0
+_STANDARD_ERRORS = 3.0
+
+
+class Screened(NamedTuple):
+    """A bound term, the share of the squared error that it explains in cross-validation, and its width."""
+
+    term: StateFunction
+    gain: float
+    width: int
+
+
+class Screen:
+    """A model's errors on some data. Rare events are pooled, so a large alphabet costs little."""
+
+    def __init__(self, model: PredictiveStateModel, data: Weighted, rng: np.random.Generator) -> None:
+        assert model.smoothing is not None
+        frequencies = model.smoothing.frequencies
+        size = min(_MOST_POSITIONS, _MOST_PREDICTIONS // len(frequencies))
+        self.sequences, weights = subsample(*data, size, rng)
+        self.scored, self.roots = scored_positions(self.sequences, np.sqrt(weights))
+        groups = np.minimum(np.argsort(np.argsort(-frequencies, kind="stable")), _MOST_EVENTS - 1)
+        pooling = np.eye(groups.max() + 1)[groups]
+        blocks = model._distribution_blocks(self.sequences, _BLOCK)
+        predicted = np.vstack([block @ pooling for block in blocks])[self.scored]
+        self.errors = (pooling[self.sequences.events()[self.scored]] - predicted) * self.roots[:, None]
+        bounds = np.linspace(0, len(self.scored), _N_PARTS + 1).astype(int)
+        self.parts = [slice(*pair) for pair in pairwise(bounds)]
+
+    def test(self, term: StateFunction) -> Screened:
+        """Return the gain from a bound term. It is 0 if it may well be chance, or if the term is too wide."""
+        _, columns, values = feature_values(term, self.sequences)
+        if not 0 < len(columns) <= MOST_COLUMNS or len(self.scored) < _N_PARTS:
+            return Screened(term, 0.0, len(columns))
+        values = values[self.scored]
+        values.data *= np.repeat(self.roots, np.diff(values.indptr))
+        blocks = [values[part] for part in self.parts]
+        grams = np.array([(block.T @ block).toarray() for block in blocks])
+        crosses = np.array(
+            [block.T @ self.errors[part] for block, part in zip(blocks, self.parts, strict=True)]
+        )
+        others = grams.sum(axis=0) - grams + _RIDGE * np.eye(len(columns))
+        slopes = np.linalg.solve(others, crosses.sum(axis=0) - crosses)
+        shifts = np.vstack([block @ slope for block, slope in zip(blocks, slopes, strict=True)])
+        # The regression is shrunk as far as suits the parts that it did not see.
+        agreements = np.einsum("ij,ij->i", shifts, self.errors)
+        if agreements.sum() <= _STANDARD_ERRORS * np.linalg.norm(agreements):
+            return Screened(term, 0.0, len(columns))
+        gain = agreements.sum() ** 2 / np.vdot(shifts, shifts) / np.vdot(self.errors, self.errors)
+        return Screened(term, float(gain), len(columns))
