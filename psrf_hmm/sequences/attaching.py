@@ -107,9 +107,9 @@ def _end_to_end(inputs: Any, sequences: Sequences) -> tuple[Any, Indices]:
             f"inputs is of type {type(inputs).__name__}. Give a DataFrame or 2-D array for each sequence."
         )
     tables = list(inputs)
-    if getattr(inputs, "ndim", 0) == 3 and len(tables) == len(sequences):
+    if getattr(inputs, "ndim", 0) == 3 and 0 < len(tables) == len(sequences):
         # Rows past a sequence's end are padding, unless even the longest sequence has a row to spare.
-        stops = sequences.lengths + (inputs.shape[1] == sequences.lengths.max(initial=0) + 1)
+        stops = sequences.lengths + (len(tables[0]) == sequences.lengths.max(initial=0) + 1)
         tables = [table[:stop] for table, stop in zip(tables, stops.tolist(), strict=True)]
     if len(tables) != len(sequences):
         raise InputError(

@@ -19,6 +19,7 @@ from psrf_hmm.hankel.counted.windows import (
 )
 from psrf_hmm.kernels.threads import map_threads
 from psrf_hmm.limits import check_memory, memory_limit
+from psrf_hmm.sequences.joining import check_continues, join
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import evaluate
 from psrf_hmm.state.rebinding import moved_cursor
@@ -43,6 +44,7 @@ class Tail(NamedTuple):
     weight: float
     n_before: int = 0
     cursor: Cursor | None = None  # f before ``codes``, unless they begin the sequence
+    carried: dict[str, Any] | None = None  # the inputs and attributes of ``codes``, if f reads them
 
     def place(self, shape: WindowShape) -> dict[str, Any]:
         """Return what ``count_windows`` needs to go on from here."""
@@ -174,14 +176,30 @@ class RunningCounts:
         if tail is None or part.first < part.last:
             tail = Tail(sequences.codes[:0], float(weights[part.last]))
         start = max(part.start, int(sequences.offsets[part.last]))
-        codes = np.concatenate([tail.codes, sequences.codes[start : part.stop]])
-        alphabet, shape, f, _ = self.scheme
+        piece = self._piece(sequences, part._replace(first=part.last, start=start), tail)
+        (_, shape, f, _), codes = self.scheme, piece.codes
         n_passed, cursor = max(len(codes) - shape.history - shape.test, 0), tail.cursor
         if f is not None and n_passed:
-            passed = Sequences(codes[:n_passed], [0, n_passed], alphabet)
-            cursor = Cursor(f, cursor.states if cursor else None, passed)
+            cursor = Cursor(f, cursor.states if cursor else None, _stretch(piece, 0, n_passed))
             cursor = cursor if part.stop == len(sequences.codes) else cursor.settled()
-        return Tail(codes[n_passed:].copy(), tail.weight, tail.n_before + n_passed, cursor)
+        carried = _stretch(piece, n_passed, len(codes))._carried() if piece._carried() else None
+        return Tail(codes[n_passed:].copy(), tail.weight, tail.n_before + n_passed, cursor, carried)
+
+    def _piece(self, sequences: Sequences, part: _Part, tail: Tail) -> Sequences:
+        """Return the sequences of a part, the first of which goes on from ``tail``."""
+        alphabet, _, f, _ = self.scheme
+        inner = sequences.offsets[part.first + 1 : part.last + 1]
+        if f is None or not f._reads_inputs():
+            codes = np.concatenate([tail.codes, sequences.codes[part.start : part.stop]])
+            offsets = np.concatenate([[0], inner - part.start + len(tail.codes), [len(codes)]])
+            return Sequences(codes, offsets, alphabet, sequences.terminates)
+        bounds = np.concatenate([[part.start], inner, [part.stop]])
+        piece = sequences._pieces(bounds[:-1], np.diff(bounds), slice(part.first, part.last + 1))
+        if tail.carried is None:
+            return piece
+        before = Sequences(tail.codes, [0, len(tail.codes)], alphabet)._with(**tail.carried)
+        check_continues(before, piece)
+        return join([(before, False), (piece, True)])
 
     def _count(
         self,
@@ -195,9 +213,7 @@ class RunningCounts:
         """Yield the counts of a part that goes on from ``tail``, and then the ending of ``last_tail``."""
         alphabet, shape, f, _ = self.scheme
         tail = tail or Tail(sequences.codes[:0], float(weights[part.first]))
-        codes = np.concatenate([tail.codes, sequences.codes[part.start : part.stop]])
-        inner = sequences.offsets[part.first + 1 : part.last + 1] - part.start + len(tail.codes)
-        piece = Sequences(codes, np.concatenate([[0], inner, [len(codes)]]), alphabet, sequences.terminates)
+        piece = self._piece(sequences, part, tail)
         weights = np.append(tail.weight, weights[part.first + 1 : part.last + 1])
         f_values = None
         if f is not None:
@@ -234,6 +250,13 @@ class RunningCounts:
             "Start again with a lower history_length or test_length.",
         )
         return total
+
+
+def _stretch(one: Sequences, start: int, stop: int) -> Sequences:
+    """Return a stretch of a lone sequence."""
+    if one._carried():
+        return one._pieces(np.array([start]), np.array([stop - start]), [0])
+    return Sequences(one.codes[start:stop], [0, stop - start], one.alphabet)
 
 
 def _parts(sequences: Sequences, scheme: Scheme, part_positions: int) -> Iterator[_Part]:
