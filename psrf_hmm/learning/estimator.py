@@ -17,6 +17,7 @@ from psrf_hmm.errors import InputError, UnknownSymbolError
 from psrf_hmm.kernels.threads import count_threads
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.sequences.alphabet import GAP, OTHER, Alphabet
+from psrf_hmm.sequences.attaching import warn_if_ends_show
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Sequences, checked_terminates, checked_weights
 
@@ -118,6 +119,8 @@ class Learner(SequenceModel, BaseEstimator):
         alphabet, terminates = self._with_other(sequences.alphabet), self._terminates(sequences.terminates)
         count_threads(self.n_jobs)
         check_has_symbols(sequences.codes.max(initial=GAP) > GAP)
+        if terminates and sequences._inputs is not None:
+            warn_if_ends_show(sequences._inputs, sequences.lengths)
         return sequences.recode(alphabet).with_terminates(terminates), weights
 
     def _settle(self, labels: Alphabet, terminates: bool | None) -> tuple[Alphabet, bool]:

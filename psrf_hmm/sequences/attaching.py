@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from psrf_hmm.arrays import Indices
-from psrf_hmm.errors import InputError, InputTypeError
+from psrf_hmm.errors import InputError, InputTypeError, warn
 from psrf_hmm.sequences.columns import Columns, as_frame
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
 
@@ -146,3 +146,14 @@ def _check_same_columns(frames: dict[int, Any], sequences: Sequences) -> None:
                 f"The inputs of {sequences._name(lacks)} lack the column {name!r}, which those of "
                 f"{sequences._name(has)} have. Give all the same columns, with NaN for what is not known."
             )
+
+
+def warn_if_ends_show(inputs: Columns, lengths: Indices) -> None:
+    """Warn if only the last rows are blank, from which a model of ends would learn to see them coming."""
+    is_blank, lasts = np.isnan(inputs.values).all(axis=1), offsets_of(lengths + 1)[1:] - 1
+    if is_blank[lasts].all() and np.delete(is_blank, lasts).mean() < 0.5:
+        warn(
+            "The sequences terminate, and their inputs are blank just after the last symbol. A model that "
+            "reads inputs will take a blank row for the end, and score too well. Give each sequence one more "
+            "row of inputs: what is known after its last symbol."
+        )
