@@ -116,7 +116,7 @@ def test_a_bag_of_sequences_gives_the_model_of_fit():
 
 
 def test_a_chunk_that_does_not_fit_is_refused_and_nothing_is_lost():
-    [(labels, inputs, age)] = made = cases([300])
+    [(labels, inputs, age)] = made = cases([900])
     learner = ph.PSRF(state.Inputs(), **FIXED).partial_fit(read(made))
     for chunk, message in (
         ([labels], "'at' of inputs is in one part"),
