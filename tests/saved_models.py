@@ -102,9 +102,23 @@ def zoo():
         "mixture": mixture,
         "tilted": TiltedModel(mixture, Projection(state.RunLength(2), [0, 2], tilts, limits)),
         "f_stock": ph.FOnly(stock).fit(X).model_,
+        "f_counts": ph.FOnly(state.Counts() + state.Counts(0.5) * state.LastSymbols(1)).fit(X).model_,
         "f_custom": custom,
         "f_of_model": ph.FOnly(state.Predictions(custom, ["a", "bc"])).fit(X[:10]).model_,
     }
+
+
+def with_columns(X):
+    """The sequences with a number, a time and a category. Reading them needs pandas."""
+    X = ph.as_sequences(X)
+    steps = np.arange(X.n_positions)
+    inputs = {"x": np.where(steps % 4, np.sin(steps), np.nan), "at": (5000 * steps).astype("M8[s]")}
+    return ph.as_sequences(X, inputs=inputs, attributes={"team": np.resize(["red", "blue"], len(X))})
+
+
+def input_zoo():
+    X = with_columns(ph.HMM(*PARAMETERS, alphabet="abc").sample(150, length=8, random_state=0))
+    return {"f_inputs": ph.FOnly(state.Inputs()).fit(X).model_}
 
 
 def level(history):
@@ -139,6 +153,12 @@ def behaviour(model):
     rows = [[], [0], [1, 1, 0], [0, 2, 2, 2, 1, 0, 1, 1], [1, None, None, 0, 2]]
     labels = model.alphabet_
     X = [[None if code is None else labels[code % len(labels)] for code in row] for row in rows]
+    if model._input_names():
+        X = with_columns(X)
+        return {
+            "probabilities": np.exp(model.log_prob(X)).tolist(),
+            "later": model.predict_next(X[3:4], 3).tolist(),
+        }
     stream = model.filter()
     for symbol in X[-1]:
         stream.update(symbol)
@@ -158,7 +178,7 @@ def behaviour(model):
 
 if __name__ == "__main__":
     (FOLDER / f"v{VERSION}").mkdir(parents=True, exist_ok=True)
-    for name, model in (zoo() | vector_zoo()).items():
+    for name, model in (zoo() | input_zoo() | vector_zoo()).items():
         path = FOLDER / f"v{VERSION}" / f"{name}.psrf"
         if not path.exists():
             model.save(path)

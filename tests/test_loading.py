@@ -119,7 +119,7 @@ def test_every_class_has_a_kind_and_every_kind_a_kept_file():
             json.loads(archive.read("psrf-hmm.json"), object_hook=lambda entry: kept.add(entry.get("kind")))
     names = {cls._record_kind for cls in KINDS}
     assert len(names) == len(KINDS)
-    assert kept - {None} == names | {"sum", "partition", "custom"}
+    assert kept - {None} == names | {"sum", "product", "partition", "custom"}
 
 
 @pytest.mark.parametrize(

@@ -125,6 +125,23 @@ def test_saving_keeps_the_model_and_checks_how_f_reads_inputs(model, tmp_path):
         ph.load(tmp_path / "model", f=Load(2.0))
 
 
+@pytest.mark.parametrize(
+    "column", [pd.cut([1, 9] * 10, 2), pd.Categorical([1, 9] * 10)], ids=["cut", "numbers"]
+)
+def test_categories_need_not_be_text(column, tmp_path):
+    ph.FOnly(state.Inputs()).fit(ph.as_sequences(["aa", "bb"] * 10, attributes={"c": column})).save(
+        tmp_path / "m"
+    )
+    loaded = ph.load(tmp_path / "m")
+    assert loaded.predict_next(attributes={"c": column[1]})[1] > 0.9
+    assert loaded.filter(attributes={"c": column[0]}).predict_next()[0] > 0.9
+
+
+def test_chunks_with_inputs_give_the_model_of_one_fit(psrf):
+    chunked = clone(psrf).partial_fit(TRAIN[:150]).partial_fit(TRAIN[150:])
+    np.testing.assert_allclose(chunked.log_prob(TEST), psrf.log_prob(TEST))
+
+
 def both_ways(model, row):
     bulk = model.predict_next(inputs=row, **AGE)
     np.testing.assert_allclose(model.filter(inputs=row, **AGE).predict_next(), bulk)

@@ -51,7 +51,7 @@ class _Source:
             return cls(name, kind if len(known) else "blank")
         counts = np.bincount(known.astype(np.int64))
         commonest = np.sort(np.argsort(-counts, kind="stable")[:MOST_CATEGORIES])
-        return cls(name, kind, tuple(labels[code] for code in commonest if counts[code]))
+        return cls(name, kind, tuple(dict.fromkeys(_key(labels[code]) for code in commonest if counts[code])))
 
     @cached_property
     def codes(self) -> dict[Any, int]:
@@ -81,7 +81,7 @@ class _Source:
             raise self._wrong_kind(kind, sequences._name(owner))
         if kind != "category":
             return values
-        table = np.array([*(self.codes.get(label, np.nan) for label in labels), np.nan])
+        table = np.array([*(self.codes.get(_key(label), np.nan) for label in labels), np.nan])
         return table[np.nan_to_num(values, nan=-1).astype(np.int64)]
 
     def read(self, inputs: Mapping[str, Any]) -> float:
@@ -89,8 +89,8 @@ class _Source:
         cell = inputs[self.name]
         if cell is None or cell != cell or self.kind == "blank":
             return math.nan
-        if self.kind == "category" and cell in self.codes:
-            return self.codes[cell]
+        if self.kind == "category" and _key(cell) in self.codes:
+            return self.codes[_key(cell)]
         kind = kind_of(cell)
         if kind != self.kind and not self._has_label_of(kind):
             raise self._wrong_kind(kind, getattr(inputs, "owner", "this row"))
@@ -292,6 +292,11 @@ class Inputs(Stock):
         record.require((scales[:, 3] > 0).all(), "a spread is not positive")
         names = [source.name for source in sources]
         return cls(names if record.value("named", bool) else None)._settled(sources, scales)
+
+
+def _key(label: Any) -> Any:
+    """Return a label in a form that a file can hold. An interval of ``pd.cut``, say, goes by its text."""
+    return label if isinstance(label, str | int | float) else str(label)
 
 
 def _column(name: str, sequences: Sequences) -> Column:
