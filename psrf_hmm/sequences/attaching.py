@@ -150,7 +150,7 @@ def _check_same_columns(frames: dict[int, Any], sequences: Sequences) -> None:
 
 def warn_if_ends_show(inputs: Columns, lengths: Indices) -> None:
     """Warn if only the last rows are blank, from which a model of ends would learn to see them coming."""
-    is_blank, lasts = np.isnan(inputs.values).all(axis=1), offsets_of(lengths + 1)[1:] - 1
+    is_blank, lasts = np.asarray(np.isnan(inputs.values).all(axis=1)), offsets_of(lengths + 1)[1:] - 1
     if is_blank[lasts].all() and np.delete(is_blank, lasts).mean() < 0.5:
         warn(
             "The sequences terminate, and their inputs are blank just after the last symbol. A model that "

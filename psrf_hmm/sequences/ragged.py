@@ -196,7 +196,8 @@ class Sequences:
         offsets = offsets_of(lengths)
         codes = self.codes[_ranges(starts, offsets)]
         pieces = Sequences(codes, offsets, self.alphabet, self.terminates, weights)
-        return pieces._with(**self._carried_by(starts, lengths, owners))
+        carried = self._carried_by(starts, lengths, owners)
+        return pieces._with(**carried) if carried else pieces
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

@@ -129,3 +129,11 @@ def test_a_chunk_that_does_not_fit_is_refused_and_nothing_is_lost():
     with pytest.raises(ph.InputError, match="'at' of inputs is in one part"):
         ph.PSR(**FIXED).fit(read(made)).merge(ph.PSR(**FIXED).fit([labels]))
     assert_same_model(learner, ph.PSRF(state.Inputs(), **FIXED).fit(read(made)), read(made))
+
+
+def test_an_automatic_f_finds_the_inputs_in_chunks():
+    made = cases(range(5, 45))
+    whole, learner = read(made), ph.PSRF(**FIXED)
+    for start, stop in pairwise([0, 15, 30, 40]):
+        learner.partial_fit(read(made[start:stop]))
+    assert_same_model(learner, ph.PSRF(**FIXED).fit(whole), whole)
