@@ -1,5 +1,6 @@
 """Reading the sequences that a command is given."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,8 @@ def read_data(
     file: Path, layout: Layout, terminates: bool | None = None, model: "SequenceModel | None" = None
 ) -> "Sequences":
     """Return the sequences of a file, in the labels of ``model`` if there is one."""
+    from psrf_hmm.state.rows import column_names
+
     given = layout.given()
     sequences = None if given else read_sample(file)
     if sequences is not None:
@@ -28,9 +31,23 @@ def read_data(
         sequences = _read_for_bins(file, layout, model)
     else:
         sequences = ph.read_sequences(file, **given, alphabet=None if model is None else model.alphabet_)
+    if model is not None:
+        check_has_columns(
+            model,
+            column_names(sequences),
+            "Name them in --input-columns and --attribute-columns, as for fit.",
+        )
     longest = int(sequences.lengths.max(initial=0))
     warn_if_lone_symbols(file, layout, len(sequences), len(sequences.codes), longest)
     return sequences if terminates is None else sequences.with_terminates(terminates)
+
+
+def check_has_columns(model: "SequenceModel", present: Collection[str], remedy: str) -> None:
+    """Refuse to go on without a column that the model reads."""
+    from psrf_hmm.state.rows import UNLISTED
+
+    if lacking := [name for name in model._input_names() if name != UNLISTED and name not in present]:
+        raise InputError(f"The model needs the columns {', '.join(map(repr, lacking))}. {remedy}")
 
 
 def warn_if_lone_symbols(file: Path, layout: Layout, n_sequences: int, n_symbols: int, longest: int) -> None:

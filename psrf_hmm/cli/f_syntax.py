@@ -1,4 +1,4 @@
-"""Reading --f. The text is parsed and never evaluated: only names, calls, sums and literals are allowed."""
+"""Reading --f. The text is parsed and never evaluated: only names, calls, +, * and literals are allowed."""
 
 import ast
 import importlib
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 # `module:function` is not Python, so it is rewritten as the attribute `module.function`. Strings are skipped.
 _IMPORT = re.compile(r"""("[^"]*"|'[^']*')|(?<=[\w]):(?=[^\W\d])(?!None|True|False)""")
-_FORMS = "Give a stock function such as 'LastSymbols(2)', module:function, or a sum of those with +."
+_FORMS = "Give a stock function such as 'LastSymbols(2)', module:function, or those joined by + and *."
 
 
 def parse_f(text: str, alphabet: Iterable[Any] = (), model: "SequenceModel | None" = None) -> "StateFunction":
@@ -47,6 +47,8 @@ class _Reader:
 
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
             return self.function(node.left) + self.function(node.right)
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
+            return self.function(node.left) * self.function(node.right)
         if isinstance(node, ast.Call):
             return as_state_function(self._called(_named(node.func), node))
         named = _named(node)

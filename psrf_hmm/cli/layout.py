@@ -28,6 +28,12 @@ class Layout(NamedTuple):
     weight_column: Annotated[str | None, Option(metavar="NAME", help="Weights each sequence in a fit.")] = (
         None
     )
+    input_columns: Annotated[
+        list[str] | None, Option(metavar="NAMES", help="Known after each event: A,B,C or FIRST:LAST.")
+    ] = None
+    attribute_columns: Annotated[
+        list[str] | None, Option(metavar="NAMES", help="Known before a sequence starts.")
+    ] = None
     columns: Annotated[str | None, Option(metavar="NAMES", help="A row's steps: FIRST:LAST or A,B,C.")] = None
     header: Annotated[
         bool | None, Option("--header/--no-header", help="Whether a row names the columns.")
@@ -38,6 +44,11 @@ class Layout(NamedTuple):
     def given(self) -> dict[str, Any]:
         """Return the flags that were typed, as arguments."""
         return {name: value for name, value in self._asdict().items() if value is not None}
+
+    @property
+    def keeps_columns(self) -> bool:
+        """Whether any column is to be kept as an input or an attribute."""
+        return bool(self.input_columns or self.attribute_columns)
 
 
 NO_LAYOUT = Layout()

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from psrf_hmm.learning.estimator import Learner
     from psrf_hmm.models.base import SequenceModel
 
-DEFAULT_F = "LastSymbols(1) + Position()"
+_PLAIN_F = "LastSymbols(1) + Position()"  # For FOnly, which cannot choose an f.
 _ARGUMENTS = {flag_of(name): name for name in ("f", "rank", "n_states", "n_restarts")}
 _EM_FLAGS = ("--states", "--restarts")
 _PEER_DEFAULTS = {"n_states": 10, "n_restarts": 3}
@@ -72,9 +72,14 @@ def _proper(typed: str) -> list[str]:
 
 
 def build(
-    name: str, settings: Settings, alphabet: Iterable[Any], truth: "SequenceModel | None", **common: Any
+    name: str,
+    settings: Settings,
+    alphabet: Iterable[Any],
+    truth: "SequenceModel | None",
+    has_columns: bool,
+    **common: Any,
 ) -> "Learner":
-    """Return the unfitted learner. ``alphabet`` and ``truth`` are what its f may refer to."""
+    """Return the unfitted learner. ``alphabet``, ``truth`` and any columns are what its f may refer to."""
     kind = LEARNERS[name]
     given: dict[str, Any] = {
         argument: value
@@ -82,5 +87,9 @@ def build(
         if flag in kind.flags and value is not None
     }
     if "--f" in kind.flags:
-        given["f"] = parse_f(given.get("f", DEFAULT_F), alphabet, truth)
+        text = given.pop("f", "auto")
+        if text.strip().lower() != "auto":
+            given["f"] = parse_f(text, alphabet, truth)
+        elif kind.class_name == "FOnly":
+            given["f"] = parse_f(_PLAIN_F + " + Inputs()" * has_columns)
     return getattr(ph, kind.class_name)(**(kind.defaults | given), **common)

@@ -113,6 +113,8 @@ def is_linear(model: "SequenceModel") -> bool:
 
 def describe_model(model: "SequenceModel") -> dict[str, Any]:
     """Return the kind of a model and those of its sizes that apply."""
+    from psrf_hmm.state.rows import UNLISTED
+
     projection = getattr(model, "projection", None)
     facts = {
         "model": type(model).__name__,
@@ -123,6 +125,7 @@ def describe_model(model: "SequenceModel") -> dict[str, Any]:
         "rank": getattr(model, "rank_", None),
         "order": getattr(model, "order", None),
         "f": projection and repr(projection.f),
+        "columns": [name for name in model._input_names() if name != UNLISTED] or None,
         "n_relevant": projection and getattr(model, "n_relevant_", None),
     }
 

@@ -25,7 +25,7 @@ Terminates = Annotated[
 
 F = Annotated[
     str | None,
-    Option("--f", metavar="F", help="A state function: 'LastSymbols(2) + Position', or module:function."),
+    Option("--f", metavar="F", help="auto, 'LastSymbols(2) * Inputs + Counts', or module:function."),
 ]
 Rank = Annotated[int | None, Option(min=1, metavar="N", help="State size of a PSR or PSR-f. [default: auto]")]
 States = Annotated[

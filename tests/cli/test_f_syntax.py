@@ -4,7 +4,7 @@ import pytest
 
 import psrf_hmm as ph
 from psrf_hmm.cli.f_syntax import parse_f
-from psrf_hmm.state import LastSymbols, Position, RunningMean
+from psrf_hmm.state import Counts, LastSymbols, Position, RunningMean
 
 MODULE = """
 def parity(history):
@@ -23,6 +23,8 @@ def broken(history):
     [
         ("LastSymbols(2)", LastSymbols(2)),
         (" last_symbols+position(cap=3) ", LastSymbols() + Position(3)),
+        ("Counts(0.5) + LastSymbols * Position(3)", Counts(0.5) + LastSymbols() * Position(3)),
+        ("(Counts + Position(3)) * LastSymbols", (Counts() + Position(3)) * LastSymbols()),
         ("RunningMean({0:-1.5, '1':None}, (1, 2))", RunningMean({"0": -1.5, "1": None}, (1, 2))),
         ("RunningMean({'0':1, 1:None, 'a:b+c':2})", RunningMean({"0": 1, "1": None})),
     ],

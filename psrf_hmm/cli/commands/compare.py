@@ -51,7 +51,7 @@ def compare(
 ) -> None:
     """Compare learners on a file.
 
-    A fifth of the data is held out for scoring. Without --f, f is the last symbol and the position.
+    A fifth of the data is held out for scoring. Without --f, PSR-f chooses its own f.
     """
     style, settings = Style.of(as_json, as_csv), Settings(f, rank, states, restarts)
     names = choose(learner or _DEFAULT_LEARNERS, settings)
@@ -68,7 +68,10 @@ def compare(
         )
     alphabet = sequences.alphabet if true_model is None else true_model.alphabet_
     learners = {
-        name: build(name, settings, alphabet, true_model, n_jobs=jobs, random_state=seed) for name in names
+        name: build(
+            name, settings, alphabet, true_model, layout.keeps_columns, n_jobs=jobs, random_state=seed
+        )
+        for name in names
     }
     result = ph.compare(learners, sequences, truth=true_model, random_state=seed)
     if result.table["error"].notna().all():

@@ -10,7 +10,7 @@ from psrf_hmm.cli.data import describe_data, read_data
 from psrf_hmm.cli.layout import NO_LAYOUT, Layout, with_layout_flags
 from psrf_hmm.cli.learners import LEARNERS, Settings, build, choose
 from psrf_hmm.cli.model_files import describe_model
-from psrf_hmm.cli.output import Style, check_output, print_record
+from psrf_hmm.cli.output import Style, check_output, complain, print_record
 from psrf_hmm.cli.sample_files import read_sample
 
 if TYPE_CHECKING:
@@ -23,7 +23,9 @@ def fit(
     output: options.Output,
     learner: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help=f"{options.LEARNER_NAMES}. [default: PSR; with --f, PSR-f]"),
+        typer.Option(
+            metavar="NAME", help=f"{options.LEARNER_NAMES}. [default: PSR; given f or columns, PSR-f]"
+        ),
     ] = None,
     f: options.F = None,
     rank: options.Rank = None,
@@ -41,7 +43,9 @@ def fit(
 ) -> None:
     """Learn a model from a file, and save it."""
     style, settings = Style.of(as_json, as_csv), Settings(f, rank, states, restarts)
-    name, *more = choose([learner or ("PSR" if f is None else "PSR-f")], settings)
+    name, *more = choose(
+        [learner or ("PSR" if f is None and not layout.keeps_columns else "PSR-f")], settings
+    )
     if more:
         raise typer.BadParameter("fit takes one. For several, use compare.", param_hint="--learner")
     is_spectral = "--rank" in LEARNERS[name].flags
@@ -50,16 +54,29 @@ def fit(
 
     def learner_for(alphabet: Iterable[Any]) -> "Learner":
         unknown = "other" if other else "error"
-        return build(name, settings, alphabet, None, unknown=unknown, n_jobs=jobs, random_state=seed)
+        return build(
+            name,
+            settings,
+            alphabet,
+            None,
+            layout.keeps_columns,
+            unknown=unknown,
+            n_jobs=jobs,
+            random_state=seed,
+        )
 
     with working_on(f"Fitting {name}"):
-        # A spool keeps no weights. Only a table has them, and a table is held whole anyway.
-        if is_spectral and layout.weight_column is None and (layout.given() or read_sample(file) is None):
+        # A spool keeps no weights or columns. Only a table has them, and a table is held whole anyway.
+        is_bare = layout.weight_column is None and not layout.keeps_columns
+        if is_spectral and is_bare and (layout.given() or read_sample(file) is None):
             from psrf_hmm.cli.streaming import fit_streaming
 
             model, facts = fit_streaming(file, layout, terminates, learner_for, rank, output.parent)
         else:
             sequences = read_data(file, layout, terminates)
             model, facts = learner_for(sequences.alphabet).fit(sequences).model_, describe_data(sequences)
+    if layout.keeps_columns and not model._input_names():
+        why = "its f leaves them out" if "--f" in LEARNERS[name].flags else f"{name} reads only symbols"
+        complain("warning", f"The model uses no inputs or attributes, as {why}.")
     model.save(output)
     print_record(style, {"learner": name} | facts | describe_model(model))

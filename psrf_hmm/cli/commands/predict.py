@@ -1,5 +1,6 @@
 """``psrf-hmm predict``: the likeliest symbols to come."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,7 +8,7 @@ import typer
 
 import psrf_hmm as ph
 from psrf_hmm.cli import options
-from psrf_hmm.cli.data import read_data, read_prefix
+from psrf_hmm.cli.data import check_has_columns, read_data, read_prefix
 from psrf_hmm.cli.layout import NO_LAYOUT, Layout, with_layout_flags
 from psrf_hmm.cli.model_files import open_model, source_of
 from psrf_hmm.cli.output import Style, print_rows
@@ -34,7 +35,14 @@ def predict(
         raise typer.BadParameter("Give either --prefix, or FILE and the flags that say how to read it.")
     model = open_model(model_file, trust_pickle, f)
     source = source_of(model)
-    prefixes = [read_prefix(prefix, source)] if file is None else read_data(file, layout, model=source)
+    prefixes: Iterable[Any]
+    if file is None:
+        check_has_columns(model, (), "In place of --prefix, give a FILE of events that has them.")
+        prefixes = [read_prefix(prefix, source)]
+    else:
+        prefixes = sequences = read_data(file, layout, model=source)
+        if layout.keeps_columns:
+            prefixes = (sequences[[index]] for index in range(len(sequences)))
     labels = (*model.alphabet_, ph.END)
     rows: list[tuple[Any, ...]] = []
     for number, history in enumerate(prefixes, start=1):

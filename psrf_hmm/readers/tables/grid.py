@@ -143,11 +143,11 @@ def places_of(columns: Any, names: Sequence[Any], option: str = "columns") -> li
         if not any(isinstance(end, str) for end in ends):
             return list(range(len(names))[columns])
         return _span(*ends, names, option)[:: columns.step]
-    if isinstance(columns, str) and columns not in names:
-        columns = columns.split(",")
     places = []
     for column in columns if isinstance(columns, Iterable) and not isinstance(columns, str) else [columns]:
-        if isinstance(column, str) and column.count(":") == 1 and column not in names:
+        if isinstance(column, str) and "," in column and column not in names:
+            places += places_of(list(map(str.strip, column.split(","))), names, option)
+        elif isinstance(column, str) and column.count(":") == 1 and column not in names:
             first, last = column.split(":")
             places += _span(first or None, last or None, names, option)
         else:

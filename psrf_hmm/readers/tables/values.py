@@ -8,10 +8,11 @@ from psrf_hmm.readers.options import Options
 from psrf_hmm.readers.tables.cells import numbers_of
 from psrf_hmm.readers.tables.times import cell_at, clock_times, number_readings
 
-_NOT_KNOWN = r"(?i)n/?a|n\.a\.|#n/a|<na>|nan|nat|null|none|[-–.?]"
+_NOT_KNOWN = r"(?i)n/?a|n\.a\.|#n/a|#(?:div/0|value|num|ref)!|<na>|nan|nat|null|none|[-–.?]"
 _TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _INFINITE = r"(?i)[-+]?inf(?:inity)?"
 _CODE = r"0\d+"  # As among labels, 007 is a name.
+_AMOUNT = r"-?[$€£¥] ?-?\d[\d.,]*|-?\d[\d.,]*(?:\s?[%$€£¥]|\s[^\W\d]{1,4})"
 _COMPACT_DATE = r"(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d"
 _MOST_SECONDS = 9e9  # The year 2255. A larger count since 1970 is of milliseconds or a finer unit.
 
@@ -66,18 +67,27 @@ def _meanings(texts: pd.Series, options: Options, decimal_comma: bool, is_order:
     times = clock_times(known, None)
     if times.notna().all():
         return times.set_axis(known)
-    for kind, reading in (*(("number", each) for each in readings), ("time", times)):
+    _warn_of_categories([*(("number", finite, each) for each in readings), ("time", known, times)], known)
+    return texts.set_axis(texts)
+
+
+def _warn_of_categories(readings: list[tuple[str, pd.Series, pd.Series]], texts: pd.Series) -> None:
+    """Point out categories that were probably meant as numbers or times, and nearly read as such."""
+    for kind, cells, reading in readings:
         if reading.notna().mean() > 0.5:
             odd = int(reading.isna().argmax())
-            cells = finite if kind == "number" else known
             warn(
                 f"{cell_at(cells, odd)} is not a {kind} like the others, so the column is read as "
                 "categories. Correct it or, if it means that nothing is known, give ",
                 Argument("missing", cells.iloc[odd][:40]),
                 ".",
             )
-            break
-    return texts.set_axis(texts)
+            return
+    if texts.str.fullmatch(_AMOUNT).all() and texts.str.replace(r"[-\d.,]", "", regex=True).nunique() == 1:
+        warn(
+            f"{cell_at(texts, 0)} has a unit, so the column is read as categories. For numbers, take the "
+            "unit out of the cells."
+        )
 
 
 def _as_times(numbers: pd.Series) -> pd.Series:

@@ -58,7 +58,7 @@ def test_an_input_is_the_latest_cell_of_an_earlier_event_of_its_case(rows):
     ("written", "expected"),
     [
         ("1,5|NA|-2|#N/A", [1.5, None, -2, None]),
-        ("1.5|nan|1e3|?", [1.5, None, 1000, None]),
+        ("1.5|#DIV/0!|1e3|?", [1.5, None, 1000, None]),
         ("1.250,5|900", [1250.5, 900]),
         ("Yes|no| TRUE |False|NA|", [1, 0, 1, 0, None, None]),
         ("EU|NA|", ["EU", "NA", None]),
@@ -98,6 +98,12 @@ def test_a_stray_word_among_numbers_is_pointed_out(read):
     with pytest.warns(ph.PsrfWarning, match=r"row 4, '<5' in the column 'crp'.*missing='<5'"):
         people = read("t1,t2,crp\na,b,7\nb,a,21\na,a,<5\n", attribute_columns="crp")
     assert cells(people.attributes["crp"]) == ["7", "21", "<5"]
+
+
+@pytest.mark.parametrize("amount", ["${}", "{}%", "{} kg"])
+def test_numbers_with_a_unit_are_pointed_out(read, amount):
+    with pytest.warns(ph.PsrfWarning, match="'cost' has a unit"):
+        read(f"t1,t2,cost\na,b,{amount.format(7.5)}\nb,a,{amount.format(21)}\n", attribute_columns="cost")
 
 
 def test_an_attribute_that_is_written_late_is_pointed_out(read):
