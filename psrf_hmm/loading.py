@@ -3,6 +3,7 @@
 from typing import Any
 
 from psrf_hmm.arrays import Immutable
+from psrf_hmm.models.ensemble.boosted import BoostedModel
 from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.models.ensemble.tilted import TiltedModel
 from psrf_hmm.models.linear.binned import BinnedHMM
@@ -42,6 +43,7 @@ KINDS: tuple[type[Storable], ...] = (
     NGramModel,
     MixtureModel,
     TiltedModel,
+    BoostedModel,
     # Models of vectors.
     KalmanModel,
     GaussianModel,

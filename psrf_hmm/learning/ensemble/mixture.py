@@ -1,6 +1,6 @@
 """The mixture stage: averaging the closed form with HMMs that EM trains from it, and with an n-gram."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import cast
 
@@ -23,37 +23,47 @@ _LEAST_WEIGHT = 0.02
 _WEIGHT_STEPS = 200
 
 
-def mixture_stage(closed_form: Candidate, training: Training) -> Candidate:
-    """Return the mixture whose weights predict the held-out data best, with even weights as the runner-up.
+def mixture_stage(
+    closed_form: SequenceModel,
+    refit_closed_form: Callable[[Sequences, Floats], SequenceModel | None],
+    folds: list[Fold],
+    fold_models: Sequence[SequenceModel],
+    training: Training,
+) -> Candidate:
+    """Return the mixture whose weights predict the held-out data best, and the one with even weights.
 
-    Each fold gives an HMM. Small data has several folds, and averaging their HMMs evens out local optima.
+    ``fold_models`` is the closed form of each fold, from which EM finds an HMM. Small data has several folds,
+    and averaging their HMMs evens out local optima.
     """
-    folds, data = training.folds, training.data
+    data = training.data
     order, smoothing = choose_ngram(folds)
     ngram = partial(fit_ngram, order=order, smoothing=smoothing)
-    hmms, components = [], []
-    for fold, start in zip(folds, closed_form.fit_folds(), strict=True):
+    hmms, chances = [], []
+    for fold, start in zip(folds, fold_models, strict=True):
         train, held_out = Weighted(*fold[:2]), Weighted(*fold[2:])
         hmms.append(_search_from(start, train, held_out, training))
-        components.append((start, hmms[-1], ngram(*train)))
-
-    def fit_all(shares: Floats) -> MixtureModel:
-        model, starts = closed_form.fit_all(), hmms if shares[1] else []
-        if starts and training.folds_lack_ends:
-            starts = [_search_from(model, data, None, training)]
-        polished = [polish_hmm(hmm, *data, training.n_threads) for hmm in starts]
-        return mix(shares, [model], polished, [ngram(*data)] if shares[2] else [])
-
-    def fit_folds(shares: Floats) -> list[MixtureModel]:
-        return [mix(shares, *([model] for model in models)) for models in components]
-
-    def candidate(shares: Floats) -> Candidate:
-        return Candidate(partial(fit_folds, shares), partial(fit_all, shares), refit_ngram=ngram)
-
-    table = np.hstack([_held_out_chances(*pair) for pair in zip(components, folds, strict=True)])
-    best, even = mixture_weights(table[:-1], table[-1]), np.full(len(_KINDS), 1 / len(_KINDS))
+        chances.append(_held_out_chances((start, hmms[-1], ngram(*train)), fold))
+    table = np.hstack(chances)
     # The best weights favour the one component that sees f. Once a read-out adds f, even ones may win.
-    return candidate(best)._replace(runner_up=candidate(even))
+    choices = mixture_weights(table[:-1], table[-1]), np.full(len(_KINDS), 1 / len(_KINDS))
+
+    def fit_all(choice: int) -> MixtureModel:
+        shares = choices[choice]
+        starts = hmms if shares[1] else []
+        if starts and folds[0].train.terminates != data.sequences.terminates:  # The folds had to cut it.
+            starts = [_search_from(closed_form, data, None, training)]
+        polished = [polish_hmm(hmm, *data, training.n_threads) for hmm in starts]
+        return mix(shares, [closed_form], polished, [ngram(*data)] if shares[2] else [])
+
+    def refit(sequences: Sequences, weights: Floats) -> list[MixtureModel]:
+        if (model := refit_closed_form(sequences, weights)) is None:
+            return []
+        # A new search would take most of the time. More iterations make an HMM forget most of the other data.
+        polished = [polish_hmm(hmm, sequences, weights, training.n_threads) for hmm in hmms]
+        counted = ngram(sequences, weights)
+        return [mix(shares, [model], polished, [counted]) for shares in choices]
+
+    return Candidate(refit, fit_all)
 
 
 def _search_from(

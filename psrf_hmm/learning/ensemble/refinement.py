@@ -1,22 +1,19 @@
 """``refine=True``: improving on the closed form in stages, each of which is judged on held-out data."""
 
 from collections.abc import Callable
-from typing import cast
 
 import numpy as np
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.learning.ensemble.mixture import mix, mixture_stage
 from psrf_hmm.learning.ensemble.readout import readout_stage
-from psrf_hmm.learning.ensemble.stage import Candidate, Stage, Training
+from psrf_hmm.learning.ensemble.stage import Training
 from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.models.ensemble.tilted import TiltedModel
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.splitting import hold_out, subsample, without_copies
 from psrf_hmm.state.base import StateFunction
-
-STAGES: tuple[Stage, ...] = (mixture_stage, readout_stage)
 
 _ENOUGH_HELD_OUT = 800
 _MOST_HELD_OUT = 30_000
@@ -33,7 +30,7 @@ def refine(
     rng: np.random.Generator,
     n_threads: int,
 ) -> MixtureModel | TiltedModel:
-    """Return ``model`` after each of the ``STAGES``, or alone in a mixture if nothing can be held out.
+    """Return ``model`` in a mixture and under a read-out, or alone in a mixture if nothing can be held out.
 
     ``refit`` fits the closed form with the same settings to other data, or returns None if that data cannot
     support them. ``f`` is the bound state function, and ``cv`` the number of folds.
@@ -44,8 +41,5 @@ def refine(
     fold_models = [each for each in refits if each is not None]
     if not folds or len(fold_models) < len(folds):
         return mix(np.ones(1), [model])
-    candidate = Candidate(lambda: fold_models, lambda: model)
-    training = Training(data, folds, f, rng, n_threads)
-    for stage in STAGES:
-        candidate = stage(candidate, training)
-    return cast(MixtureModel | TiltedModel, candidate.fit_all())
+    training = Training(data, f, rng, n_threads)
+    return readout_stage(mixture_stage(model, refit, folds, fold_models, training), training)

@@ -1,0 +1,140 @@
+"""Boosting the probability of one event with scikit-learn, and copying its trees into our arrays.
+
+scikit-learn takes no starting score. But the Poisson loss of ``y / p`` with weight ``p`` is, up to a constant,
+that of ``y`` with the offset ``log p``. So trees fitted to it learn what to add to a model's ``log p``.
+"""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.ensemble import HistGradientBoostingRegressor
+from threadpoolctl import ThreadpoolController
+
+from psrf_hmm.arrays import Flags, Floats, Indices, sum_by
+from psrf_hmm.kernels.trees import LEAF
+from psrf_hmm.models.ensemble.trees import Trees, join_trees
+from psrf_hmm.sequences.ragged import offsets_of
+
+_SETTINGS = {"learning_rate": 0.2, "max_leaf_nodes": 10, "max_features": 0.5, "min_samples_leaf": 10}
+_MOST_ROUNDS, _PATIENCE = 100, 8
+# Newton's step overshoots where an event is far commoner than predicted. A larger penalty then holds it back.
+_PENALTIES, _LONGEST_STEP = 10.0 * 8.0 ** np.arange(8), 3.0
+_MOST_BINS, _MOST_CODES = 64, 250
+
+
+class Feature(NamedTuple):
+    """A column as the booster sees it. ``marks`` are the codes of a category, or the edges between bins."""
+
+    column: int
+    is_category: bool
+    marks: Floats
+
+    @classmethod
+    def of(cls, column: int, is_category: bool, values: Floats) -> "Feature":
+        distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+        if is_category:
+            return cls(column, True, np.sort(distinct[np.argsort(-counts, kind="stable")[:_MOST_CODES]]))
+        # No edge parts two values that differ only by rounding, so every way of scoring takes the same branch.
+        low, high = distinct[:-1] / 2, distinct[1:] / 2
+        gaps = np.flatnonzero(high - low > 1e-11 * np.abs(high))
+        if len(gaps) >= _MOST_BINS:
+            quantiles = np.cumsum(counts)[gaps] * _MOST_BINS // counts.sum()
+            gaps = gaps[np.unique(quantiles, return_index=True)[1]]
+        return cls(column, False, (low + high)[gaps])
+
+    def binned(self, values: Floats) -> Floats:
+        places = np.searchsorted(self.marks, values)
+        is_known = np.append(self.marks, np.nan)[places] == values if self.is_category else ~np.isnan(values)
+        return np.where(is_known, places, np.nan)
+
+
+class Rows(NamedTuple):
+    """Positions for one event: its table, whether it came, its predicted probability, and their weights."""
+
+    table: Floats
+    came: Flags
+    chances: Floats
+    weights: Floats
+
+    def for_booster(self, features: list[Feature]) -> tuple[Floats, Floats, Floats]:
+        binned = np.array([feature.binned(self.table[:, feature.column]) for feature in features]).T
+        return binned, self.came / self.chances, self.weights * self.chances
+
+
+def choose_features(table: Floats, numbers: Indices, categories: Indices) -> list[Feature]:
+    """Return the columns that vary. Categories come first, where scikit-learn would move them anyway."""
+    features = [
+        Feature.of(column, is_category, table[:, column])
+        for is_category, columns in ((True, categories), (False, numbers))
+        for column in columns.tolist()
+    ]
+    is_partly_known = np.isnan(table).any(axis=0) & ~np.isnan(table).all(axis=0)
+    return [each for each in features if len(each.marks) > each.is_category or is_partly_known[each.column]]
+
+
+def fit_booster(features: list[Feature], train: Rows, held_out: Rows, seed: int) -> Any:
+    """Return scikit-learn's booster, stopped once it no longer gains on the held-out rows."""
+    data = train.for_booster(features)
+    checks = dict(zip(("X_val", "y_val", "sample_weight_val"), held_out.for_booster(features), strict=True))
+    for penalty in _PENALTIES:
+        booster = HistGradientBoostingRegressor(
+            loss="poisson",
+            l2_regularization=penalty,
+            max_iter=_MOST_ROUNDS,
+            early_stopping=True,
+            n_iter_no_change=_PATIENCE,
+            categorical_features=[feature.is_category for feature in features],
+            random_state=seed,
+            **_SETTINGS,
+        )
+        # The limit is the calling thread's own. One thread makes the sums the same on every machine.
+        with _openmp().limit(limits=1), np.errstate(all="ignore"):
+            booster.fit(*data, **checks)
+        steps = [tree.nodes["value"][tree.nodes["is_leaf"] == 1].max() for (tree,) in booster._predictors]
+        if max(steps[:_PATIENCE]) <= _LONGEST_STEP:
+            break
+    return booster
+
+
+def best_round(booster: Any) -> int:
+    """Return how many trees predict the held-out rows best."""
+    return int(np.nanargmax(booster.validation_score_))
+
+
+def copy_trees(
+    booster: Any, n_trees: int, features: list[Feature], event: int, width: int
+) -> tuple[Trees, Floats]:
+    """Return the first trees, which include the booster's intercept, and the gain from each column."""
+    predictors = [tree for (tree,) in booster._predictors[:n_trees]]
+    parts = [_copy_tree(tree, features, event) for tree in predictors]
+    parts[0].values[parts[0].columns == LEAF] += booster._baseline_prediction.item()
+    trees, gains = join_trees(parts), np.concatenate([tree.nodes["gain"] for tree in predictors])
+    return trees, sum_by(trees.columns[trees.columns != LEAF], gains[trees.columns != LEAF], width)
+
+
+def _copy_tree(tree: Any, features: list[Feature], event: int) -> Trees:
+    nodes = tree.nodes
+    columns, values, codes = np.full(len(nodes), LEAF), nodes["value"].copy(), [np.zeros(0)] * len(nodes)
+    unknown = np.where(nodes["missing_go_to_left"], nodes["left"], nodes["right"])
+    children = np.column_stack([nodes["left"], nodes["right"], unknown]).astype(np.int64)
+    for index in np.flatnonzero(nodes["is_leaf"] == 0):
+        node = nodes[index]
+        columns[index], is_category, marks = features[node["feature_idx"]]
+        if not is_category:
+            edge = node["num_threshold"]
+            values[index] = marks[int(edge)] if edge < len(marks) else np.finfo(float).max
+            continue
+        places = np.arange(len(marks))
+        goes_left = (tree.raw_left_cat_bitsets[node["bitset_idx"]][places // 32] >> places % 32) & 1
+        # Only the codes that part from the unknown ones are listed, so that a new code counts as unknown.
+        codes[index] = marks[goes_left != node["missing_go_to_left"]]
+        other = node["left"] + node["right"] - unknown[index] if len(codes[index]) else unknown[index]
+        children[index, :2] = other, unknown[index]
+    offsets = offsets_of([len(each) for each in codes])
+    return Trees(np.array([0]), np.array([event]), columns, values, children, offsets, np.concatenate(codes))
+
+
+@cache
+def _openmp() -> Any:
+    return ThreadpoolController().select(user_api="openmp")

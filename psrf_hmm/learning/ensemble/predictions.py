@@ -1,0 +1,92 @@
+"""Predictions made out of fold, from whose errors the read-out learns."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from psrf_hmm.arrays import Floats, Indices, sum_by
+from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.ensemble.tilted import tilt
+from psrf_hmm.sequences.splitting import Fold, Weighted, head, hold_out, scored_positions
+
+MOST_EVENTS = 256
+N_GROUPS = 5
+_MOST_POSITIONS = 500_000
+_MOST_KEPT = 10_000_000  # Probabilities that are held in memory,
+_MOST_COMPUTED = 300_000_000  # and that are computed on the way.
+_LITTLE_DATA = 10_000
+_FEW_SEQUENCES, _N_BLOCKS = 10, 20
+_COMMON_EVENTS = 64
+
+
+class Predictions(NamedTuple):
+    """Distributions at the scored positions of some data.
+
+    Attributes
+    ----------
+    distributions : ndarray of shape (n, k)
+    outcomes : ndarray of shape (n,)
+        The column of the event that came.
+    weights : ndarray of shape (n,)
+    groups : ndarray of shape (n,)
+        One of ``N_GROUPS`` numbers, the same throughout a sequence, by which rows are held out again.
+    events : ndarray
+        The event of each column. In a large alphabet, one more column holds all the rarer events.
+    """
+
+    distributions: Floats
+    outcomes: Indices
+    weights: Floats
+    groups: Indices
+    events: Indices
+
+    def log_probs(self) -> Floats:
+        return np.log(np.maximum(self.distributions[np.arange(len(self.outcomes)), self.outcomes], 1e-300))
+
+    def log_likelihood(self) -> float:
+        return float(self.weights @ self.log_probs())
+
+    def shifted(self, shifts: Floats) -> "Predictions":
+        return self._replace(distributions=tilt(self.distributions, shifts))
+
+    def take(self, rows: Indices) -> "Predictions":
+        return Predictions(*(array[rows] for array in self[:-1]), self.events)  # type: ignore[call-arg]
+
+
+def readout_folds(data: Weighted, rng: np.random.Generator) -> list[Fold]:
+    """Return folds that hold out all the data between them, or as much as the read-out can use."""
+    n_symbols, n_folds = len(data.sequences.alphabet), 5 if len(data.sequences.codes) < _LITTLE_DATA else 3
+    n_kept = n_symbols if n_symbols <= MOST_EVENTS else _COMMON_EVENTS
+    most = max(min(_MOST_POSITIONS, _MOST_KEPT // n_kept, _MOST_COMPUTED // n_symbols), 1)
+    folds = hold_out(*data, n_folds, rng, enough=most, most=most)
+    if any(fold.train.terminates != data.sequences.terminates for fold in folds):
+        return []  # A long sequence was cut, so the folds' models would have no ends.
+    return [Fold(*fold[:2], *head(*fold[2:], 2 * most)) for fold in folds]
+
+
+def predict_out_of_fold(models: Sequence[SequenceModel], folds: list[Fold]) -> Predictions:
+    """Return each model's predictions of what its fold holds out, one fold after another."""
+    scored = [scored_positions(*fold[2:]) for fold in folds]
+    pairs = list(zip(folds, (rows for rows, _ in scored), strict=True))
+    outcomes = np.concatenate([fold.held_out.events()[rows] for fold, rows in pairs]).astype(np.int64)
+    weights = np.concatenate([weights for _, weights in scored])
+    n_symbols = len(models[0].alphabet_)
+    events, is_large = np.arange(n_symbols + models[0].terminates_), n_symbols > MOST_EVENTS
+    if is_large:
+        columns = np.full(len(events), _COMMON_EVENTS)
+        events = np.argsort(-sum_by(outcomes, weights, len(events)), kind="stable")[:_COMMON_EVENTS]
+        columns[events] = np.arange(_COMMON_EVENTS)
+        outcomes = columns[outcomes]
+    parts, owners, n_sequences = [], [], 0
+    for model, (fold, rows) in zip(models, pairs, strict=True):
+        blocks = model._distribution_blocks(fold.held_out, model._block_size)
+        parts.append(np.vstack([block[:, events] for block in blocks])[rows])
+        owners.append(n_sequences + np.repeat(np.arange(len(fold.held_out)), fold.held_out.lengths + 1)[rows])
+        n_sequences += len(fold.held_out)
+    distributions, units = np.vstack(parts), np.concatenate(owners)
+    if is_large:
+        distributions = np.column_stack([distributions, np.maximum(1 - distributions.sum(axis=1), 1e-12)])
+    if n_sequences < _FEW_SEQUENCES:
+        units = np.arange(len(units)) * _N_BLOCKS // len(units)
+    return Predictions(distributions, outcomes, weights, units % N_GROUPS, events)

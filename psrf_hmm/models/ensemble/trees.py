@@ -1,0 +1,90 @@
+"""Regression trees as flat arrays, which need no boosting library to load or to score."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from psrf_hmm.arrays import Floats, Indices, frozen
+from psrf_hmm.kernels.trees import LEAF, add_trees
+from psrf_hmm.sequences.ragged import offsets_of
+from psrf_hmm.storage.records import Record
+
+_LARGEST_LEAF = 1e6
+
+
+class Trees(NamedTuple):
+    """Trees that each add to the log-probability of one event.
+
+    Attributes
+    ----------
+    roots, events : ndarray of shape (n_trees,)
+        Each tree's first node, and the event that it corrects.
+    columns : ndarray of shape (n_nodes,)
+        The column of the table that a node tests, or -1 at a leaf. The column after the table's last is the
+        event's log-probability before the trees.
+    values : ndarray of shape (n_nodes,)
+        A leaf's value, or the threshold of a test of a number.
+    children : ndarray of shape (n_nodes, 3)
+        The next node if the test holds, if it fails, and if the value is not known. All come after the node.
+    code_offsets, codes : ndarray of shape (n_nodes + 1,) and (n_codes,)
+        Each node's rising list of codes. The test is "one of these" or, with none, "at most the threshold".
+    """
+
+    roots: Indices
+    events: Indices
+    columns: Indices
+    values: Floats
+    children: Indices
+    code_offsets: Indices
+    codes: Floats
+
+    def shifts(self, table: Floats, distributions: Floats) -> Floats:
+        """Return what the trees add to the logarithms of ``distributions``, of shape (n_rows, n_events)."""
+        shifts = np.zeros(distributions.shape)
+        with np.errstate(divide="ignore"):
+            log_probs = np.ascontiguousarray(np.log(distributions))
+        add_trees(*self, frozen(table), log_probs, shifts)
+        return shifts
+
+
+def join_trees(parts: Sequence[Trees]) -> Trees:
+    """Return the trees of one or more parts, with read-only arrays."""
+    starts = offsets_of([len(part.columns) for part in parts])
+    moved = [
+        part._replace(
+            roots=part.roots + start, children=part.children + start, code_offsets=np.diff(part.code_offsets)
+        )
+        for part, start in zip(parts, starts, strict=False)
+    ]
+    joined = Trees(*map(np.concatenate, zip(*moved, strict=True)))
+    joined = joined._replace(code_offsets=offsets_of(joined.code_offsets))
+    return Trees(*(frozen(array, array.dtype) for array in joined))
+
+
+def restore_trees(record: Record, width: int, n_events: int) -> Trees:
+    """Return the trees of a record, for a table of ``width`` columns. The kernel follows links unchecked."""
+    roots, columns = (record.array(name, None, dtype=np.int64) for name in ("roots", "columns"))
+    n_nodes = len(columns)
+    trees = Trees(
+        roots,
+        record.array("events", len(roots), dtype=np.int64),
+        columns,
+        record.array("values", n_nodes),
+        record.array("children", n_nodes, 3, dtype=np.int64),
+        record.array("code_offsets", n_nodes + 1, dtype=np.int64),
+        record.array("codes", None),
+    )
+    tests, offsets = np.flatnonzero(columns != LEAF), trees.code_offsets
+    for name, array, low, high in (
+        ("roots", roots, 0, n_nodes - 1),
+        ("events", trees.events, 0, n_events - 1),
+        ("columns", columns, LEAF, width),
+        ("values", trees.values[columns == LEAF], -_LARGEST_LEAF, _LARGEST_LEAF),
+        ("children", trees.children[tests], tests[:, None] + 1, n_nodes - 1),
+        ("code_offsets", offsets, np.append(0, offsets[:-1]), len(trees.codes)),
+    ):
+        record.require(((array >= low) & (array <= high)).all(), f"{name} are out of range")
+    falls = np.flatnonzero(trees.codes[1:] <= trees.codes[:-1]) + 1
+    record.require(np.isin(falls, offsets).all(), "the codes of a node do not rise")
+    return trees
