@@ -19,7 +19,7 @@ from psrf_hmm.models.predictive.projection import Projection, keep_columns
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
 from psrf_hmm.sequences.splitting import Fold, head, scored_positions
 from psrf_hmm.state.base import StateFunction, evaluate
-from psrf_hmm.state.one_hot import Position
+from psrf_hmm.state.stock.one_hot import Position
 from psrf_hmm.state.table import Table
 
 _MOST_TREE_POSITIONS = 200_000

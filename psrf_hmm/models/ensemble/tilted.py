@@ -1,6 +1,6 @@
 """A mixture whose predictions are corrected by a state function."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -71,10 +71,18 @@ class TiltedModel(Immutable, SequenceModel):
         f_state = state[1] if code == GAP else self.projection.f.update(state[1], self.alphabet_[code])
         return self.mixture._step(state[0], code), f_state
 
+    def _input_names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*self.mixture._input_names(), *self.projection.f._input_names())))
+
+    def _observe(self, state: tuple[Any, Any], inputs: Mapping[str, Any]) -> tuple[Any, Any]:
+        return self.mixture._observe(state[0], inputs), self.projection.f.observe(state[1], inputs)
+
     def _advance_gap(self, state: tuple[Any, Any]) -> tuple[Any, Any]:
         return self._step(state, GAP)
 
     def _cells(self, sequences: Sequences) -> csr_array:
+        if not len(self.projection.columns):
+            return csr_array((sequences.n_positions, 0))
         values = self.projection.values(sequences)
         clipped = self.projection.clipped(values.data, values.indices)
         return csr_array((clipped, values.indices, values.indptr), values.shape)
