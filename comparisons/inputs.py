@@ -41,7 +41,9 @@ def read_sepsis(path: Path) -> ph.Sequences:
 
 def read_mvad(path: Path) -> ph.Sequences:
     people = pd.read_csv(path)
-    return ph.as_sequences(people.loc[:, "Jul.93":"Jun.99"], attributes=people.loc[:, "male":"livboth"] == "yes")
+    return ph.as_sequences(
+        people.loc[:, "Jul.93":"Jun.99"], attributes=people.loc[:, "male":"livboth"] == "yes"
+    )
 
 
 class DataSet(NamedTuple):
@@ -84,7 +86,12 @@ def without_inputs(sequences: ph.Sequences) -> ph.Sequences:
 
 def plain_table(sequences: ph.Sequences) -> np.ndarray:
     """Return the classifiers' row for each symbol."""
-    n_symbols, inputs, attributes, blocks = len(sequences.alphabet), sequences.inputs, sequences.attributes, []
+    n_symbols, inputs, attributes, blocks = (
+        len(sequences.alphabet),
+        sequences.inputs,
+        sequences.attributes,
+        [],
+    )
     for number, codes in enumerate(np.split(sequences.codes, sequences.offsets[1:-1])):
         seen = np.vstack([np.zeros((3, n_symbols)), np.eye(n_symbols)[codes]])
         counts = seen[2:-1].cumsum(axis=0)
@@ -92,7 +99,12 @@ def plain_table(sequences: ph.Sequences) -> np.ndarray:
         if inputs is not None:
             rows = inputs[number][: len(codes)]
             seconds = (rows[TIME] - rows[TIME].min()).dt.total_seconds()
-            parts += [rows.drop(columns=TIME), rows[TIME].dt.hour, np.log1p(seconds), np.log1p(seconds.diff())]
+            parts += [
+                rows.drop(columns=TIME),
+                rows[TIME].dt.hour,
+                np.log1p(seconds),
+                np.log1p(seconds.diff()),
+            ]
         if attributes is not None:
             parts.append(np.tile(attributes.iloc[number], (len(codes), 1)))
         blocks.append(np.column_stack(parts).astype(float))
@@ -131,7 +143,10 @@ def main() -> None:
             f"{name}: {len(full):,} sequences; nats per symbol, and in brackets the seconds of the fit",
             ["learner", "symbols alone", "with inputs"],
             [
-                [learner, *(trial(LEARNERS[learner](options.quick), *split, options.seed) for split in splits)]
+                [
+                    learner,
+                    *(trial(LEARNERS[learner](options.quick), *split, options.seed) for split in splits),
+                ]
                 for learner in options.learners
             ],
         )

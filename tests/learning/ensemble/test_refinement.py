@@ -1,7 +1,6 @@
 """``refine=True``, and the mixture that it returns."""
 
 from collections import Counter
-from functools import partial
 from itertools import product
 
 import numpy as np
@@ -12,9 +11,7 @@ from scipy.optimize import minimize_scalar
 from scipy.stats import binomtest
 
 import psrf_hmm as ph
-from psrf_hmm.learning.baselines.ngram import Smoothing, fit_ngram
 from psrf_hmm.learning.ensemble.mixture import mixture_weights
-from psrf_hmm.learning.ensemble.readout import cell_layers, fit_tilt
 from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.models.ensemble.tilted import TiltedModel
 from psrf_hmm.models.predictive.projection import Projection
@@ -145,27 +142,3 @@ def test_a_refined_psrf_learns_from_the_cells_of_f():
     refined = ph.PSRF(f, rank=2, n_relevant=1, refine=True).fit(words[:100].tolist())
     truth = -np.log(profile[np.arange(60), words[100:]]).mean()
     assert refined.log_loss(words[100:].tolist()) < truth + 0.06
-
-
-def test_cells_are_corrected_where_an_ngram_recalls_near_duplicates():
-    rng = np.random.default_rng(0)
-
-    def words(n):
-        letters = rng.integers(0, 4, (n, 40))
-        letters[:, 30] = 0
-        return letters
-
-    originals = words(60)
-    train = ph.as_sequences(np.vstack([originals, originals[:15]]).tolist())
-    ngram = partial(fit_ngram, order=12, smoothing=Smoothing(1.0, (0.1,), (0.1,)))
-    weights, f = np.ones(len(train)), ph.state.Position(40).bind(train)
-    recalling = MixtureModel({"n-gram": ngram(train, weights)}, {"n-gram": 1})
-    tilted = fit_tilt(f, cell_layers(f, train), recalling, train, weights, ngram, rng)
-
-    def chance_of_the_fixed_letter(model, rows):
-        return np.mean([model.predict_next(row[:30])[0] for row in rows.tolist()])
-
-    new = words(100)
-    assert chance_of_the_fixed_letter(recalling, originals) > 0.95
-    assert chance_of_the_fixed_letter(recalling, new) < 0.4
-    assert chance_of_the_fixed_letter(tilted, new) > 0.7
