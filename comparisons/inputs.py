@@ -5,8 +5,8 @@ sepsis are its columns of numbers and of true or false, and the time, all as of 
 attributes of mvad are its twelve columns of yes or no.
 
 scikit-learn's two classifiers get a row for each symbol: the last three symbols, one-hot; log1p of each
-symbol's count so far, and whether that is above 0; the position; and the same inputs, with the time as its hour
-and as log1p of the seconds between the last two events and since the first.
+symbol's count so far, and whether that is above 0; the position; and the same inputs. The time gives its
+hour, and log1p of the seconds between the last two events and since the first.
 """
 
 from collections.abc import Callable

@@ -11,8 +11,10 @@ import numpy as np
 
 import psrf_hmm as ph
 from psrf_hmm import state
+from psrf_hmm.models.ensemble.boosted import BoostedModel
 from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.models.ensemble.tilted import TiltedModel
+from psrf_hmm.models.ensemble.trees import Trees
 from psrf_hmm.models.linear.binned import BinnedHMM
 from psrf_hmm.models.predictive.classes import ClassModel
 from psrf_hmm.models.predictive.projection import Projection
@@ -56,6 +58,17 @@ def zoo():
     ngram, psr = ph.NGram(3).fit(whole).model_, ph.PSR(2).fit(whole).model_
     mixture = MixtureModel({"z": psr, "hmm": ending, "n-gram": ngram}, {"z": 0.2, "hmm": 0.5, "n-gram": 0.3})
     tilts, limits = np.arange(8).reshape(2, 4) ** 0.5, np.array([[0.0, 0.0], [1.0, 0.5]])
+    # Tests of the last symbol, the position and the prediction, and a tree that is only a leaf.
+    trees = Trees(
+        roots=np.array([0, 7]),
+        events=np.array([1, 3]),
+        columns=np.array([0, 1, 2, -1, -1, -1, -1, -1]),
+        values=np.array([0, 2.5, -1.2, 0.5, -0.7, 0.9, -0.3, 0.2]),
+        children=np.array([[1, 2, 2], [3, 4, 3], [5, 6, 6], *[[0, 0, 0]] * 5]),
+        code_offsets=np.array([0, *[2] * 8]),
+        codes=np.array([1.0, 2.0]),
+    )
+    cells = Projection((state.LastSymbols(1) + state.Position()).bind(whole), [0, 2], tilts, limits)
     stock = (
         state.Constant()
         + state.LastSymbols(2, alphabet="cab")
@@ -101,6 +114,7 @@ def zoo():
         "ngram": ph.NGram(3, unknown="other").fit(X).model_,
         "mixture": mixture,
         "tilted": TiltedModel(mixture, Projection(state.RunLength(2), [0, 2], tilts, limits)),
+        "boosted": BoostedModel(mixture, cells, trees, {"last symbol": 0.75, "position": 0.25}),
         "f_stock": ph.FOnly(stock).fit(X).model_,
         "f_counts": ph.FOnly(state.Counts() + state.Counts(0.5) * state.LastSymbols(1)).fit(X).model_,
         "f_custom": custom,

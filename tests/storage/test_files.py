@@ -158,6 +158,7 @@ def test_a_file_that_would_fill_the_memory_is_refused_unread(path, monkeypatch):
         "psrf",
         "converted_f",
         "tilted",
+        "boosted",
         "f_stock",
         "f_custom",
         "kalman",

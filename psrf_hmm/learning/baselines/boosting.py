@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 from psrf_hmm.arrays import Floats, Seed
 from psrf_hmm.kernels.threads import count_threads
 from psrf_hmm.learning.baselines.ngram import fit_ngram
-from psrf_hmm.learning.ensemble.readout import readout_stage
-from psrf_hmm.learning.ensemble.stage import Candidate, Training
 from psrf_hmm.learning.estimator import Learner
+from psrf_hmm.learning.readout.fit import readout_stage
+from psrf_hmm.learning.readout.stage import Candidate, Training
 from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.splitting import without_copies

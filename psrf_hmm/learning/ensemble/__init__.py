@@ -1,1 +1,1 @@
-"""The stages by which ``refine=True`` improves on the closed form. ``refinement`` lists them."""
+"""How ``refine=True`` improves on the closed form: a mixture, and then ``learning.readout``."""

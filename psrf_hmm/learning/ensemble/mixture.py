@@ -10,7 +10,7 @@ from psrf_hmm.arrays import Floats
 from psrf_hmm.learning.baselines.ngram import choose_ngram, fit_ngram
 from psrf_hmm.learning.em.categorical import categorical_family, flat_prior, hmm_of, parameters_of
 from psrf_hmm.learning.em.search import polish, search
-from psrf_hmm.learning.ensemble.stage import Candidate, Training
+from psrf_hmm.learning.readout.stage import Candidate, Training
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.models.linear.hmm import HMM

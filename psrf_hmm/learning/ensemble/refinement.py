@@ -6,8 +6,8 @@ import numpy as np
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.learning.ensemble.mixture import mix, mixture_stage
-from psrf_hmm.learning.ensemble.readout import readout_stage
-from psrf_hmm.learning.ensemble.stage import Training
+from psrf_hmm.learning.readout.fit import readout_stage
+from psrf_hmm.learning.readout.stage import Training
 from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.models.ensemble.tilted import TiltedModel
 from psrf_hmm.models.predictive.psr import PredictiveStateModel

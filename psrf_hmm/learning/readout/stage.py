@@ -24,8 +24,8 @@ class Training(NamedTuple):
 class Candidate(NamedTuple):
     """Mixtures that differ only in their weights. The first is the best, unless a read-out favours another.
 
-    ``refit(sequences, weights)`` returns all of them fitted to other data, or none if that data cannot support
-    them. ``fit_all(i)`` returns mixture i of all the data. Only what is asked for is ever fitted.
+    ``refit(sequences, weights)`` returns all of them fitted to other data, or none if that data cannot
+    support them. ``fit_all(i)`` returns mixture i of all the data. Only what is asked for is ever fitted.
     """
 
     refit: Callable[[Sequences, Floats], list[MixtureModel]]

@@ -51,7 +51,7 @@ class Predictions(NamedTuple):
         return self._replace(distributions=tilt(self.distributions, shifts))
 
     def take(self, rows: Indices) -> "Predictions":
-        return Predictions(*(array[rows] for array in self[:-1]), self.events)  # type: ignore[call-arg]
+        return Predictions._make([*(array[rows] for array in self[:-1]), self.events])
 
 
 def readout_folds(data: Weighted, rng: np.random.Generator) -> list[Fold]:

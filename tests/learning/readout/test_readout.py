@@ -13,11 +13,12 @@ from scipy.stats import binomtest
 import psrf_hmm as ph
 from psrf_hmm.learning.baselines.boosting import Boosting
 from psrf_hmm.learning.baselines.ngram import Smoothing, fit_ngram
-from psrf_hmm.learning.ensemble.booster import Rows, choose_features, copy_trees, fit_booster
-from psrf_hmm.learning.ensemble.readout import readout_stage
-from psrf_hmm.learning.ensemble.stage import Candidate, Training
+from psrf_hmm.learning.readout.booster import Rows, choose_features, copy_trees, fit_booster
+from psrf_hmm.learning.readout.fit import readout_stage
+from psrf_hmm.learning.readout.stage import Candidate, Training
 from psrf_hmm.models.ensemble.boosted import BoostedModel
 from psrf_hmm.models.ensemble.mixture import MixtureModel
+from psrf_hmm.models.ensemble.tilted import TiltedModel
 from psrf_hmm.sequences.splitting import Weighted
 
 
@@ -65,7 +66,7 @@ def test_our_kernel_predicts_what_scikit_learn_does(seed):
 def test_trees_find_an_interaction_of_an_input_and_an_attribute(refined):
     test, truth = cases(200, 1)
     assert refined.surprise(test).mean() < truth + 0.06
-    assert set(list(refined.importances)[:2]) == {"load", "team"}
+    assert set(list(refined.importances)[:3]) == {"load", "team", "the model's prediction"}
     assert sum(refined.importances.values()) == pytest.approx(1)
 
 
@@ -93,7 +94,7 @@ def test_streams_and_samples_follow_the_predictions(refined):
     np.testing.assert_allclose(refined.filter(**known).predict_next(), first)
     drawn = refined.sample(300, 1, random_state=0, **known)
     assert binomtest(list(map(list, drawn)).count(["b"]), 300, first[1]).pvalue > 1e-4
-    with pytest.raises(ph.InputError, match="load|team"):
+    with pytest.raises(ph.InputError, match=r"load|team"):
         refined.predict_next("ab")
 
 
@@ -121,9 +122,9 @@ def test_a_saved_model_scores_the_same(refined, tmp_path):
 )
 def test_damaged_trees_are_refused(refined, tmp_path, name, value):
     trees = refined.trees._replace(**{name: np.full_like(getattr(refined.trees, name), value)})
-    BoostedModel(refined.mixture, refined.projection, trees, refined.importances).save(tmp_path / "model")
-    with pytest.raises(ph.InputError, match=f"{name} are out of range"):
-        ph.load(tmp_path / "model")
+    damaged = BoostedModel(refined.mixture, refined.projection, trees, refined.importances)
+    with pytest.raises(ph.InputError, match=f"would not load.*{name} are out of range"):
+        damaged.save(tmp_path / "model")
 
 
 def test_threads_change_nothing():
@@ -187,8 +188,10 @@ def test_cells_are_corrected_where_an_ngram_recalls_near_duplicates():
     ngram = partial(fit_ngram, order=12, smoothing=Smoothing(1.0, (0.1,), (0.1,)))
     data, f = Weighted(train, np.ones(len(train))), ph.state.Position(40).bind(train)
     (recalling,) = refit(*data)
-    tilted = readout_stage(Candidate(refit, lambda _: recalling), Training(data, f, rng, 1))
+    model = readout_stage(Candidate(refit, lambda _: recalling), Training(data, f, rng, 1))
+    tilted = TiltedModel(model.mixture, model.projection)
     new = words(100)
     assert chance_of_the_fixed_letter(recalling, originals) > 0.95
     assert chance_of_the_fixed_letter(recalling, new) < 0.4
     assert chance_of_the_fixed_letter(tilted, new) > 0.7
+    assert model.log_loss(new.tolist()) < recalling.log_loss(new.tolist())

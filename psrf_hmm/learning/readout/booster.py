@@ -1,7 +1,7 @@
 """Boosting the probability of one event with scikit-learn, and copying its trees into our arrays.
 
-scikit-learn takes no starting score. But the Poisson loss of ``y / p`` with weight ``p`` is, up to a constant,
-that of ``y`` with the offset ``log p``. So trees fitted to it learn what to add to a model's ``log p``.
+scikit-learn takes no starting score. But the Poisson loss of ``y / p`` with weight ``p`` is that of ``y``
+with the offset ``log p``, up to a constant. So trees fitted to it learn what to add to a model's ``log p``.
 """
 
 from functools import cache
@@ -35,7 +35,7 @@ class Feature(NamedTuple):
         distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
         if is_category:
             return cls(column, True, np.sort(distinct[np.argsort(-counts, kind="stable")[:_MOST_CODES]]))
-        # No edge parts two values that differ only by rounding, so every way of scoring takes the same branch.
+        # No edge parts two values that differ only by rounding, so all ways of scoring branch alike.
         low, high = distinct[:-1] / 2, distinct[1:] / 2
         gaps = np.flatnonzero(high - low > 1e-11 * np.abs(high))
         if len(gaps) >= _MOST_BINS:
@@ -69,7 +69,7 @@ def choose_features(table: Floats, numbers: Indices, categories: Indices) -> lis
         for is_category, columns in ((True, categories), (False, numbers))
         for column in columns.tolist()
     ]
-    is_partly_known = np.isnan(table).any(axis=0) & ~np.isnan(table).all(axis=0)
+    is_partly_known = np.isin(np.isnan(table).sum(axis=0), (0, len(table)), invert=True)
     return [each for each in features if len(each.marks) > each.is_category or is_partly_known[each.column]]
 
 

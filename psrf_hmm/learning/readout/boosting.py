@@ -6,8 +6,8 @@ import numpy as np
 
 from psrf_hmm.arrays import Floats, Indices, sum_by
 from psrf_hmm.kernels.threads import map_threads
-from psrf_hmm.learning.ensemble.booster import Rows, best_round, choose_features, copy_trees, fit_booster
-from psrf_hmm.learning.ensemble.predictions import Predictions
+from psrf_hmm.learning.readout.booster import Rows, best_round, choose_features, copy_trees, fit_booster
+from psrf_hmm.learning.readout.predictions import Predictions
 from psrf_hmm.models.ensemble.trees import Trees, join_trees
 from psrf_hmm.state.table import Table
 
@@ -91,7 +91,8 @@ def fit_trees(
 def _is_a_gain(before: Predictions, after: Predictions) -> bool:
     """Whether the log-likelihood rises by more than chance would give: two standard errors."""
     changes = after.log_probs() - before.log_probs()
-    return bool(before.weights @ changes > max(_LEAST_GAIN, 2 * np.sqrt(before.weights @ changes**2)))
+    error = float(np.sqrt(before.weights @ changes**2))
+    return float(before.weights @ changes) > max(_LEAST_GAIN, 2 * error)
 
 
 def _importances(names: list[str], gains: Floats) -> dict[str, float]:

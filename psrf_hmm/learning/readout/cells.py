@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 from scipy.special import gammaln, softmax
 
 from psrf_hmm.arrays import Floats, Indices, normalised_rows, sum_by
-from psrf_hmm.learning.ensemble.predictions import N_GROUPS, Predictions
+from psrf_hmm.learning.readout.predictions import N_GROUPS, Predictions
 
 _MOST_FACTORS = 500_000
 _MOST_LAYERS = 8

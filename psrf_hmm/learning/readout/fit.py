@@ -8,10 +8,10 @@ import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from psrf_hmm.arrays import Indices
-from psrf_hmm.learning.ensemble.boosting import fit_trees
-from psrf_hmm.learning.ensemble.cells import cell_layers, fit_cells
-from psrf_hmm.learning.ensemble.predictions import MOST_EVENTS, predict_out_of_fold, readout_folds
-from psrf_hmm.learning.ensemble.stage import Candidate, Training
+from psrf_hmm.learning.readout.boosting import fit_trees
+from psrf_hmm.learning.readout.cells import cell_layers, fit_cells
+from psrf_hmm.learning.readout.predictions import MOST_EVENTS, predict_out_of_fold, readout_folds
+from psrf_hmm.learning.readout.stage import Candidate, Training
 from psrf_hmm.models.ensemble.boosted import BoostedModel
 from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.models.ensemble.tilted import TiltedModel
