@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from copy import deepcopy
-from dataclasses import replace
 
 import numpy as np
 
@@ -18,18 +17,19 @@ from psrf_hmm.state.rows import column_names
 from psrf_hmm.state.stock.inputs import Inputs
 
 _N_TRIED = 4
-_MOST_INPUTS = 12
+_MOST_INPUTS = 8
 _LEAST_GAIN = 2 * LEAST_GAIN
 
 
 def choose_f(method: Method, sample: Sample) -> tuple[StateFunction | None, Settings]:
     """Return a bound f and its settings or, if no term helps on held-out data, None and those of ``PSR``."""
-    plain = replace(method, options=replace(method.options, n_relevant=0)).select(sample, None)
+    plain = method.without_f().select(sample, None)
     f, best, width = None, plain, 0
-    if not np.isfinite(plain.loss):
+    # Refinement's read-out is given every stock term, and makes better use of them.
+    if method.options.refine or not np.isfinite(plain.loss):
         return f, best
     for term, _, n_columns in _shortlist(method, sample, plain):
-        if width + n_columns <= MOST_COLUMNS:
+        if f is None or width + n_columns <= MOST_COLUMNS:
             larger = term if f is None else f + term
             settings = method.add_f(sample, larger, plain)
             if settings.loss < best.loss * (1 - _LEAST_GAIN):
@@ -46,7 +46,7 @@ def _shortlist(method: Method, sample: Sample, plain: Settings) -> list[Screened
     screen = Screen(model, train, deepcopy(sample.rng))
     found = [screen.test(term.bind(sequences)) for term in linear_terms(sequences)]
     found += _input_terms(screen, sequences)
-    return sorted((each for each in found if each.gain), key=lambda each: -each.gain)[:_N_TRIED]
+    return sorted((each for each in found if each.gain), key=lambda each: -each.promise)[:_N_TRIED]
 
 
 def _input_terms(screen: Screen, sequences: Sequences) -> Iterator[Screened]:
@@ -55,13 +55,12 @@ def _input_terms(screen: Screen, sequences: Sequences) -> Iterator[Screened]:
     last = last_symbol(sequences).bind(sequences)
     for make in (lambda term: term, last.__mul__):
         found = {name: screen.test(make(term)) for name, term in columns.items()}
-        names = sorted((name for name in found if found[name].gain), key=lambda name: -found[name].gain)
-        widths = np.cumsum([found[name].width for name in names])
+        names = sorted((name for name in found if found[name].gain), key=lambda name: -found[name].promise)
         # A column may seem to help only through the constant in it, so each must add to the better ones.
         best, kept = None, list[str]()
-        for name in names[: min(np.searchsorted(widths, MOST_COLUMNS, "right"), _MOST_INPUTS)]:
+        for name in names[: _MOST_INPUTS]:
             joint = screen.test(make(Inputs([*kept, name]).bind(sequences))) if kept else found[name]
-            if best is None or joint.gain > best.gain:
+            if best is None or joint.promise > best.promise:
                 best, kept = joint, [*kept, name]
         if best is not None:
             yield best

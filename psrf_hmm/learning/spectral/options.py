@@ -77,8 +77,11 @@ class Settings(NamedTuple):
         The held-out loss of these settings, once the search has scored them.
     n_classes : int
         The most classes that the rare symbols of a large alphabet fall into.
+    trust : float
+        Below 1, the directions of f count as noisy readings, which correlate this much with the true ones.
     foreseen : float
-        How much of f's effect the updated state already holds: all of it, unless f reads new inputs.
+        The share of f's effect that the updated state is taken to hold already. An input that arrives after
+        the update is not foreseen.
     """
 
     windows: WindowShape
@@ -90,6 +93,7 @@ class Settings(NamedTuple):
     floor: float = 0.1
     loss: float = nan
     n_classes: int = 64
+    trust: float = 1.0
     foreseen: float = 1.0
 
     def scaled(self, growth: float) -> "Settings":

@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from psrf_hmm.arrays import Floats
 from psrf_hmm.hankel.counted.windows import feature_values
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.splitting import Weighted, scored_positions, subsample
 from psrf_hmm.state.base import StateFunction
 
 MOST_COLUMNS = 800  # The solver whitens f, in a time that grows with the cube of its width.
+_MOST_CELLS = 5_000
 _MOST_POSITIONS = 30_000
 _MOST_PREDICTIONS = 20_000_000
 _MOST_EVENTS = 24
@@ -26,6 +28,11 @@ class Screened(NamedTuple):
     term: StateFunction
     gain: float
     width: int
+
+    @property
+    def promise(self) -> float:
+        """The gain, less a discount for the noise that each column brings into a full fit."""
+        return float(self.gain / self.width**0.25)
 
 
 class Screen:
@@ -48,17 +55,18 @@ class Screen:
     def test(self, term: StateFunction) -> Screened:
         """Return the gain from a bound term. It is 0 if it may well be chance, or if the term is too wide."""
         _, columns, values = feature_values(term, self.sequences)
-        if not 0 < len(columns) <= MOST_COLUMNS or len(self.scored) < _N_PARTS:
+        is_one_hot = np.diff(values.indptr).max() == 1  # Its columns are orthogonal, however many they are.
+        if not 0 < len(columns) <= (_MOST_CELLS if is_one_hot else MOST_COLUMNS):
             return Screened(term, 0.0, len(columns))
         values = values[self.scored]
         values.data *= np.repeat(self.roots, np.diff(values.indptr))
         blocks = [values[part] for part in self.parts]
-        grams = np.array([(block.T @ block).toarray() for block in blocks])
-        crosses = np.array(
-            [block.T @ self.errors[part] for block, part in zip(blocks, self.parts, strict=True)]
-        )
-        others = grams.sum(axis=0) - grams + _RIDGE * np.eye(len(columns))
-        slopes = np.linalg.solve(others, crosses.sum(axis=0) - crosses)
+        crosses = _of_others([one.T @ self.errors[part] for one, part in zip(blocks, self.parts, strict=True)])
+        if is_one_hot:
+            slopes = crosses / (_of_others([block.power(2).sum(axis=0) for block in blocks]) + _RIDGE)[..., None]
+        else:
+            grams = _of_others([(block.T @ block).toarray() for block in blocks])
+            slopes = np.linalg.solve(grams + _RIDGE * np.eye(len(columns)), crosses)
         shifts = np.vstack([block @ slope for block, slope in zip(blocks, slopes, strict=True)])
         # The regression is shrunk as far as suits the parts that it did not see.
         agreements = np.einsum("ij,ij->i", shifts, self.errors)
@@ -66,3 +74,8 @@ class Screen:
             return Screened(term, 0.0, len(columns))
         gain = agreements.sum() ** 2 / np.vdot(shifts, shifts) / np.vdot(self.errors, self.errors)
         return Screened(term, float(gain), len(columns))
+
+
+def _of_others(by_part: list[Floats]) -> Floats:
+    """Return, for each part, the sum over the other parts."""
+    return np.sum(by_part, axis=0) - np.array(by_part)

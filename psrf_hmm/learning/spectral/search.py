@@ -170,7 +170,7 @@ class Search:
         sample: Sample,
         f: StateFunction | None,
     ) -> None:
-        self.options, self.f, self._make_solver = options, f, make_solver
+        self.options, self._make_solver = options, make_solver
         self._trials = [_Trial(fold, f) for fold in sample.folds]
         self._floors = np.geomspace(min(1e-3, 1 / sample.effective_size), 3.0, 12)
         self._scores: dict[tuple[object, ...], Settings] = {}

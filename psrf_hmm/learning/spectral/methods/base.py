@@ -66,6 +66,10 @@ class Method(ABC):
         except Unsupported:
             return None
 
+    def without_f(self) -> Self:
+        """Return the same method with the options that ``PSR`` would have."""
+        return replace(self, options=replace(self.options, n_relevant=0))
+
     def with_windows(self, windows: WindowShape) -> Self:
         """Return the same method with these window lengths fixed."""
         options = replace(self.options, history_length=windows.history, test_length=windows.test)

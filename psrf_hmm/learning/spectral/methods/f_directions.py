@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array, diags_array
+from scipy.sparse import csr_array, diags_array, eye_array
 
 from psrf_hmm.arrays import Floats, Indices, sum_by
 from psrf_hmm.errors import StateFunctionError
@@ -25,13 +25,18 @@ class FDirections(NamedTuple):
     with_histories: Floats  # (n_histories, d), that of the unscaled histories
 
 
-def f_directions(statistics: HankelStatistics, test_scales: Floats, count: int, n: float) -> FDirections:
-    """Return up to ``count`` directions, from statistics of ``n`` positions, which is infinite if exact."""
+def f_directions(statistics: HankelStatistics, test_scales: Floats, count: int, n: float, noise: float = 0.0) -> FDirections:
+    """Return up to ``count`` directions, from statistics of ``n`` positions, which is infinite if exact.
+
+    Each entry of f counts as if it had noise of variance ``noise / n``, which is a ridge penalty.
+    """
     features, total = statistics.features, statistics.weights.sum()
     assert features is not None
     if not np.isfinite(features.moments.data).all():
         raise StateFunctionError("f returns numbers so large that their squares overflow. Rescale it.")
     sums, moments = features.sums, features.moments / total
+    if noise:
+        moments = csr_array(moments + noise / n * eye_array(moments.shape[0]))
     means, test_means = sums.sum(axis=0) / total, statistics.weights @ statistics.tests / total * test_scales
     cross = csr_array(statistics.tests.T @ sums).multiply(test_scales[:, None] / total).tocsr()
     supports = sum_by(sums.indices, np.repeat(statistics.weights, np.diff(sums.indptr)), len(means))

@@ -34,6 +34,8 @@ _WINDOWS = ((1, 1), (2, 1), (3, 2), (4, 3), (6, 4), (9, 6), (13, 9))
 _FEW_CUT_OFF = 0.02  # Losing a smaller share of the windows at the ends of sequences biases little.
 _GROWTH_TO_CHECK = 8
 _UNTESTED_COST = 0.5  # f must lower the loss by this much of the share of positions where it is untested.
+_TRUSTS, _FORESEEN = (1.0, 0.7), (0.9, 0.75, 0.5, 0.25, 0.0)
+_STOCK_NOISE = 20.0  # Stock entries are about 1 in size, so one ridge penalty suits them all.
 _MORE_CLASSES, _MOST_CLASSES = 256, 2048
 
 
@@ -43,6 +45,8 @@ class Whitened(Method):
     takes_n_relevant = True
 
     def select(self, sample: Sample, f: StateFunction | None) -> Settings:
+        if self.options.chooses_f and f is not None:
+            return self.add_f(sample, f, self.without_f().select(sample, None))
         options, limits, lengths = (
             self.options,
             size_limits(self.options, sample),
@@ -78,7 +82,9 @@ class Whitened(Method):
                 break
         if best is initial:
             best = search.walk(best, [best._replace(windows=windows) for windows in ladder[:start][::-1]])
-        best = _tune_directions(search, _tune_foreseen(search, best))
+        if f is not None and f._reads_inputs():
+            best = _tune_foreseen(search, best)
+        best = _tune_directions(search, best)
         if not best.n_relevant and options.n_relevant is None and search.untested_share > _FEW_CUT_OFF:
             return self.select(sample, None)  # The settings so far were chosen to suit f.
         if len(sample.data.sequences.alphabet) > MANY_SYMBOLS:
@@ -96,16 +102,11 @@ class Whitened(Method):
         most = size_limits(self.options, sample).n_relevant
         start = _with_directions(self.options, plain, most)
         search = Search(self.options, partial(self.solver, n_relevant=most, rank=start.rank), sample, f)
-        best = search.score(start)
-        if not np.isfinite(best.loss):
-            return best
-        found = search.first_model(best).n_relevant_
-        best = _tune_foreseen(search, search.score(_with_directions(self.options, best, found)))
-        if best.loss > plain.loss and found >= 3:
-            best = search.walk(best, [_with_directions(self.options, best, found // 3)])
-        best = _tune(search, _tune(search, best, "ridge"), "damping")
-        if self.options.rank is None:
-            best = search.walk(best, *_other_ranks(search, best, best.rank))
+        if not np.isfinite(search.score(start).loss):
+            return search.score(start)
+        start = _with_directions(self.options, start, search.first_model(start).n_relevant_)
+        tried = [_tune_foreseen(search, start._replace(trust=trust)) for trust in _TRUSTS]
+        best = _tune(search, _tune(search, min(tried, key=lambda each: each.loss), "damping"), "ridge")
         return best._replace(loss=best.loss * (1 + _UNTESTED_COST * search.untested_share))
 
     def solver(self, counts: WindowCounts, with_ends: bool, n_relevant: int, rank: int) -> WhitenedSolver:
@@ -122,7 +123,7 @@ class Whitened(Method):
         statistics = (
             pooled or hankel_statistics(counts, basis, with_ends) or refuse_empty_counts(counts.shape)
         )
-        return WhitenedSolver(statistics, n_relevant, options.terminates)
+        return WhitenedSolver(statistics, n_relevant, options.terminates, f_noise=_STOCK_NOISE * options.chooses_f)
 
     def solve(self, counts: WindowCounts, settings: Settings, sample: Sample, growth: float) -> ClosedForm:
         final = settings.scaled(growth)
@@ -134,8 +135,8 @@ class Whitened(Method):
                 final = _restore_smoothing(solver, final, settings, fold)
         model = solver.model(final)
         solver.check_size(model, self.options, final.windows)
-        decomposition = solver.decomposition(final.n_relevant, final.rank)
-        relevance = None if counts.features is None else solver.relevance(final.n_relevant, final.rank)
+        decomposition = solver.decomposition(final.n_relevant, final.rank, final.trust)
+        relevance = None if counts.features is None else solver.relevance(final.n_relevant, final.rank, final.trust)
         return ClosedForm(model, final, decomposition.spectrum, relevance)
 
     def solve_exact(self, statistics: HankelStatistics, ranks: Ranks) -> Iterator[PredictiveStateModel]:
@@ -168,11 +169,8 @@ def _tune(search: Search, best: Settings, name: str) -> Settings:
     return search.walk(best, scaled(3.0), 1e-5) if lower is best else lower
 
 
-def _tune_foreseen(search: Search, best: Settings) -> Settings:
-    """An input arrives after the state was updated, so the state may not have allowed for it."""
-    if search.f is None or not search.f._reads_inputs():
-        return best
-    return search.walk(best, [best._replace(foreseen=share) for share in (0.75, 0.5, 0.25, 0.0)], patience=1)
+def _tune_foreseen(search: Search, start: Settings) -> Settings:
+    return search.walk(search.score(start), [start._replace(foreseen=share) for share in _FORESEEN])
 
 
 def _with_directions(options: Options, settings: Settings, count: int) -> Settings:

@@ -83,6 +83,7 @@ class WhitenedSolver(Solver):
         most_relevant: int,
         terminates: bool,
         exact: bool = False,
+        f_noise: float = 0.0,
     ) -> None:
         self.source = source = statistics
         self.statistics = statistics = source.marginal if isinstance(source, PooledStatistics) else source
@@ -102,30 +103,31 @@ class WhitenedSolver(Solver):
         m = 0 if statistics.features is None else len(statistics.features.columns)
         if m and most_relevant:
             joint = source.joint() if isinstance(source, PooledStatistics) else source
-            self.directions = f_directions(joint, self.test_scales, most_relevant, self.n)
+            self.directions = f_directions(joint, self.test_scales, most_relevant, self.n, f_noise)
         else:
             shapes = (m, 0), (0,), (len(self.test_scales), 0), (len(self.history_scales), 0)
             self.directions = FDirections(*map(np.zeros, shapes))
-        self._decompositions: dict[int, Decomposition] = {}
-        self._latest: tuple[tuple[int, int, float, int, float], PredictiveStateModel] | None = None
+        self._decompositions: dict[tuple[int, float], Decomposition] = {}
+        self._latest: tuple[Settings, PredictiveStateModel] | None = None
 
     def model(self, settings: Settings) -> PredictiveStateModel:
-        key = settings.n_relevant, settings.rank, settings.ridge, settings.n_classes, settings.foreseen
+        key = settings._replace(damping=0.0, floor=0.0, loss=0.0)
         if self._latest is None or self._latest[0] != key:
-            decomposition = self.decomposition(settings.n_relevant, settings.rank)
-            self._latest = key, decomposition.model(*key[1:])
+            decomposition = self.decomposition(key.n_relevant, key.rank, key.trust)
+            self._latest = key, decomposition.model(key.rank, key.ridge, key.n_classes, key.foreseen)
         return self._latest[1]._smoothed(self.frequencies, settings.floor, settings.damping)
 
-    def decomposition(self, n_relevant: int, rank: int) -> "Decomposition":
+    def decomposition(self, n_relevant: int, rank: int, trust: float = 1.0) -> "Decomposition":
         """Return a decomposition that covers ``rank``. An earlier one serves if it was made for as much."""
-        n_relevant = min(n_relevant, len(self.directions.means))
-        if n_relevant not in self._decompositions or rank > self._decompositions[n_relevant].max_rank:
-            self._decompositions[n_relevant] = Decomposition(self, n_relevant, rank)
-        return self._decompositions[n_relevant]
+        key = min(n_relevant, len(self.directions.means)), trust
+        if key not in self._decompositions or rank > self._decompositions[key].max_rank:
+            self._decompositions[key] = Decomposition(self, key[0], rank, trust)
+        return self._decompositions[key]
 
-    def relevance(self, n_relevant: int, rank: int) -> Floats:
+    def relevance(self, n_relevant: int, rank: int, trust: float = 1.0) -> Floats:
         """Return each direction of f's share of all that a model of this size predicts of the tests."""
-        explained, used = np.sum(self.directions.with_tests**2, axis=0), self.decomposition(n_relevant, rank)
+        explained = trust**2 * np.sum(self.directions.with_tests**2, axis=0)
+        used = self.decomposition(n_relevant, rank, trust)
         total = explained[: used.n_relevant].sum() + np.sum(used.singular_values**2)
         return explained / max(total, explained.sum(), 1e-300)
 
@@ -167,11 +169,11 @@ class WhitenedSolver(Solver):
 class Decomposition:
     """One SVD and one pass over the statistics, which serve every rank up to ``max_rank`` and every ridge."""
 
-    def __init__(self, whitened: WhitenedSolver, n_relevant: int, max_rank: int) -> None:
+    def __init__(self, whitened: WhitenedSolver, n_relevant: int, max_rank: int, trust: float) -> None:
         # A solver holds its decompositions, and a circle of references would keep both in memory.
         self.whitened, self.max_rank = proxy(whitened), max_rank
         statistics, d = whitened.statistics, min(n_relevant, max_rank - 1)
-        self.g = FDirections(*(np.ascontiguousarray(part[..., :d]) for part in whitened.directions))
+        self.g = FDirections(*(np.ascontiguousarray(trust * part[..., :d]) for part in whitened.directions))
         self.n_relevant = len(self.g.means)
         n_q = max_rank - 1 - self.n_relevant
         left, self.spectrum, right = bottleneck(
