@@ -1,7 +1,7 @@
 """NDCG5 and fit time on six problems of the SPiCe 2016 challenge (Balle, Eyraud, Luque, Quattoni, Verwer).
 
 Each learner is fitted once on a problem's whole sequences, and ranks the five likeliest next events after
-each public prefix. The f of PSR-f is the same for all problems: the last symbol and the position.
+each public prefix. PSR-f builds its own f, so nothing is set for any problem.
 NDCG5, the normalised discounted cumulative gain of that ranking, is the challenge's score. Intervals are over
 prefixes.
 """
@@ -38,8 +38,8 @@ PUBLISHED = {
 LEARNERS = {
     "n-gram": lambda: ph.NGram(),
     "PSR": lambda: ph.PSR(),
-    "PSR-f": lambda: ph.PSRF(ph.state.LastSymbols(1) + ph.state.Position()),
-    "PSR-f-refined": lambda: ph.PSRF(ph.state.LastSymbols(1) + ph.state.Position(), refine=True),
+    "PSR-f": lambda: ph.PSRF(),
+    "PSR-f-refined": lambda: ph.PSRF(refine=True),
 }
 
 

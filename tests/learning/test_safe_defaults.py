@@ -15,6 +15,7 @@ TEST = H.sample(200, length=50, random_state=1)
 LEARNERS = {
     "PSR": ph.PSR,
     "PSRF": lambda: ph.PSRF(LastSymbols(2)),
+    "automatic f": ph.PSRF,
     "refined": lambda: ph.PSR(refine=True),
     "BaumWelch": ph.BaumWelch,
     "NGram": ph.NGram,
@@ -71,6 +72,14 @@ def test_noise_has_one_state(seed):
 @pytest.mark.parametrize("f", [LastSymbols(2), Position(10)], ids=repr)
 def test_cells_that_training_never_reached_do_no_harm(f):
     assert loss(ph.PSRF(f), H.sample(20000, length=2, random_state=2)) < 1.7
+
+
+@pytest.mark.parametrize("length", [2, 6, 25])
+def test_an_automatic_f_is_safe_on_sequences_far_longer_than_those_of_training(length):
+    # The states last so long that counts tell them apart, and counts keep growing.
+    truth = ph.HMM([0.5, 0.5], [[0.99, 0.01], [0.01, 0.99]], [[0.5, 0.3, 0.2], [0.2, 0.3, 0.5]])
+    train, test = truth.sample(20000 // length, length, random_state=0), truth.sample(20, 500, random_state=1)
+    assert loss(ph.PSRF(), train, test=test) < loss(ph.PSR(), train, test=test) + 0.01
 
 
 def test_baum_welch_needs_no_two_symbols_in_a_row():

@@ -18,7 +18,7 @@ from psrf_hmm.state.stock.inputs import Inputs
 
 _N_TRIED = 4
 _MOST_INPUTS = 8
-_LEAST_GAIN = 2 * LEAST_GAIN
+_LEAST_GAIN = 0.004  # of the loss; tuning one more model on the same folds gains some of this by chance
 
 
 def choose_f(method: Method, sample: Sample) -> tuple[StateFunction | None, Settings]:
@@ -28,12 +28,15 @@ def choose_f(method: Method, sample: Sample) -> tuple[StateFunction | None, Sett
     # Refinement's read-out is given every stock term, and makes better use of them.
     if method.options.refine or not np.isfinite(plain.loss):
         return f, best
-    for term, _, n_columns in _shortlist(method, sample, plain):
-        if f is None or width + n_columns <= MOST_COLUMNS:
-            larger = term if f is None else f + term
-            settings = method.add_f(sample, larger, plain)
-            if settings.loss < best.loss * (1 - _LEAST_GAIN):
-                f, best, width = larger, settings, width + n_columns
+    for place, (term, _, n_columns) in enumerate(_shortlist(method, sample, plain)):
+        if f is not None and width + n_columns > MOST_COLUMNS:
+            continue
+        larger = term if f is None else f + term
+        settings = method.add_f(sample, larger, plain)
+        if settings.loss < best.loss * (1 - _LEAST_GAIN):
+            f, best, width = larger, settings, width + n_columns
+        elif place:  # The rest promise even less.
+            break
     return f, best
 
 
@@ -46,7 +49,9 @@ def _shortlist(method: Method, sample: Sample, plain: Settings) -> list[Screened
     screen = Screen(model, train, deepcopy(sample.rng))
     found = [screen.test(term.bind(sequences)) for term in linear_terms(sequences)]
     found += _input_terms(screen, sequences)
-    return sorted((each for each in found if each.gain), key=lambda each: -each.promise)[:_N_TRIED]
+    return sorted((each for each in found if each.gain > LEAST_GAIN), key=lambda each: -each.promise)[
+        :_N_TRIED
+    ]
 
 
 def _input_terms(screen: Screen, sequences: Sequences) -> Iterator[Screened]:
@@ -58,7 +63,7 @@ def _input_terms(screen: Screen, sequences: Sequences) -> Iterator[Screened]:
         names = sorted((name for name in found if found[name].gain), key=lambda name: -found[name].promise)
         # A column may seem to help only through the constant in it, so each must add to the better ones.
         best, kept = None, list[str]()
-        for name in names[: _MOST_INPUTS]:
+        for name in names[:_MOST_INPUTS]:
             joint = screen.test(make(Inputs([*kept, name]).bind(sequences))) if kept else found[name]
             if best is None or joint.promise > best.promise:
                 best, kept = joint, [*kept, name]

@@ -40,13 +40,15 @@ def fit(method: Method, data: Data, budget: float = np.inf) -> "Fit":
         data = InMemory(data.everything, tempered(data.everything, data.weights))
     sample = draw_sample(data, options)
     f = bind(options.f, sample, data)
-    f, settings = choose_f(method, sample) if options.chooses_f else (f, method.select(sample, f))
+    f, settings = select(method, sample, f)
     counts, settings = count_windows(data, method, settings, sample, f, budget)
     closed_form = solve(method, counts, settings, sample)
     reserve = draw_reserve(data, options)
-    model = closed_form.model if reserve is None else refine(closed_form, method, reserve, sample, f)
+    model, final_f = (
+        (closed_form.model, f) if reserve is None else refine(closed_form, method, reserve, sample, f)
+    )
     training = Training(method, f, settings, sample._replace(folds=[]), reserve, counts.running)
-    return Fit(describe(model, closed_form, method.options, f), training)
+    return Fit(describe(model, closed_form, options, final_f), training)
 
 
 class Training(NamedTuple):
@@ -139,6 +141,11 @@ def bind(f: StateFunction | None, sample: Sample, data: Data) -> StateFunction |
     return None if f is None else bind_on(f, sample.data.sequences, data.everything)
 
 
+def select(method: Method, sample: Sample, f: StateFunction | None) -> tuple[StateFunction | None, Settings]:
+    """Step 3: choose whatever the options leave open, which may include f."""
+    return choose_f(method, sample) if method.options.chooses_f else (f, method.select(sample, f))
+
+
 def count_windows(
     data: Data, method: Method, settings: Settings, sample: Sample, f: StateFunction | None, budget: float
 ) -> tuple[Counts, Settings]:
@@ -167,13 +174,13 @@ def solve(method: Method, counts: Counts, settings: Settings, sample: Sample) ->
 
 def refine(
     closed_form: ClosedForm, method: Method, data: Weighted, sample: Sample, f: StateFunction | None
-) -> SequenceModel:
-    """Step 6: improve on the closed form by the stages of ``learning.ensemble``."""
+) -> tuple[SequenceModel, StateFunction | None]:
+    """Step 6: return the model after the stages of ``learning.ensemble``, and the f that they saw."""
     options, refit = method.options, partial(method.refit, closed_form.settings, f)
     if options.chooses_f:  # The read-out finds for itself what matters, so it sees every stock term.
         f = bind_on(reduce(add, stock_terms(data.sequences).values()), sample.data.sequences, data.sequences)
     rng = deepcopy(sample.rng)
-    return refinement.refine(closed_form.model, refit, f, *data, options.cv, rng, options.n_threads)
+    return refinement.refine(closed_form.model, refit, f, *data, options.cv, rng, options.n_threads), f
 
 
 def describe(

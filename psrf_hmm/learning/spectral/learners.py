@@ -212,7 +212,8 @@ class PSRF(_Spectral):
     Attributes
     ----------
     f_ : StateFunction or None
-        The bound f of the closed form, or None if "auto" kept no term.
+        The bound f, or None if "auto" kept no term. With ``refine``, "auto" offers every stock term to the
+        read-out, and this is their sum.
     f_terms_ : tuple of str
         The name of each term of ``f_``.
     n_relevant_ : int

@@ -61,12 +61,16 @@ class Screen:
         values = values[self.scored]
         values.data *= np.repeat(self.roots, np.diff(values.indptr))
         blocks = [values[part] for part in self.parts]
-        crosses = _of_others([one.T @ self.errors[part] for one, part in zip(blocks, self.parts, strict=True)])
+        crosses = _of_others(
+            [one.T @ self.errors[part] for one, part in zip(blocks, self.parts, strict=True)]
+        )
         if is_one_hot:
-            slopes = crosses / (_of_others([block.power(2).sum(axis=0) for block in blocks]) + _RIDGE)[..., None]
+            slopes = (
+                crosses / (_of_others([block.power(2).sum(axis=0) for block in blocks]) + _RIDGE)[..., None]
+            )
         else:
             grams = _of_others([(block.T @ block).toarray() for block in blocks])
-            slopes = np.linalg.solve(grams + _RIDGE * np.eye(len(columns)), crosses)
+            slopes = np.linalg.solve(grams + _RIDGE * np.eye(len(columns)), crosses).astype(float)
         shifts = np.vstack([block @ slope for block, slope in zip(blocks, slopes, strict=True)])
         # The regression is shrunk as far as suits the parts that it did not see.
         agreements = np.einsum("ij,ij->i", shifts, self.errors)

@@ -68,7 +68,7 @@ class Method(ABC):
 
     def without_f(self) -> Self:
         """Return the same method with the options that ``PSR`` would have."""
-        return replace(self, options=replace(self.options, n_relevant=0))
+        return replace(self, options=replace(self.options, n_relevant=0, chooses_f=False))
 
     def with_windows(self, windows: WindowShape) -> Self:
         """Return the same method with these window lengths fixed."""

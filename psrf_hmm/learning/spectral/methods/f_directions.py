@@ -25,7 +25,9 @@ class FDirections(NamedTuple):
     with_histories: Floats  # (n_histories, d), that of the unscaled histories
 
 
-def f_directions(statistics: HankelStatistics, test_scales: Floats, count: int, n: float, noise: float = 0.0) -> FDirections:
+def f_directions(
+    statistics: HankelStatistics, test_scales: Floats, count: int, n: float, noise: float = 0.0
+) -> FDirections:
     """Return up to ``count`` directions, from statistics of ``n`` positions, which is infinite if exact.
 
     Each entry of f counts as if it had noise of variance ``noise / n``, which is a ridge penalty.

@@ -45,8 +45,9 @@ class Whitened(Method):
     takes_n_relevant = True
 
     def select(self, sample: Sample, f: StateFunction | None) -> Settings:
-        if self.options.chooses_f and f is not None:
-            return self.add_f(sample, f, self.without_f().select(sample, None))
+        if self.options.chooses_f:
+            plain = self.without_f().select(sample, None)
+            return plain if f is None or not sample.folds else self.add_f(sample, f, plain)
         options, limits, lengths = (
             self.options,
             size_limits(self.options, sample),
@@ -123,7 +124,9 @@ class Whitened(Method):
         statistics = (
             pooled or hankel_statistics(counts, basis, with_ends) or refuse_empty_counts(counts.shape)
         )
-        return WhitenedSolver(statistics, n_relevant, options.terminates, f_noise=_STOCK_NOISE * options.chooses_f)
+        return WhitenedSolver(
+            statistics, n_relevant, options.terminates, f_noise=_STOCK_NOISE * options.chooses_f
+        )
 
     def solve(self, counts: WindowCounts, settings: Settings, sample: Sample, growth: float) -> ClosedForm:
         final = settings.scaled(growth)
@@ -136,7 +139,9 @@ class Whitened(Method):
         model = solver.model(final)
         solver.check_size(model, self.options, final.windows)
         decomposition = solver.decomposition(final.n_relevant, final.rank, final.trust)
-        relevance = None if counts.features is None else solver.relevance(final.n_relevant, final.rank, final.trust)
+        relevance = (
+            None if counts.features is None else solver.relevance(final.n_relevant, final.rank, final.trust)
+        )
         return ClosedForm(model, final, decomposition.spectrum, relevance)
 
     def solve_exact(self, statistics: HankelStatistics, ranks: Ranks) -> Iterator[PredictiveStateModel]:
