@@ -32,6 +32,7 @@ LEARNERS = {
     "PSR-f": _Kind("PSRF", ("--f", "--rank"), {}),
     "PSR-f-refined": _Kind("PSRF", ("--f", "--rank"), {"refine": True}),
     "f-only": _Kind("FOnly", ("--f",), {}),
+    "boosting": _Kind("Boosting", ("--f",), {}),
     "n-gram": _Kind("NGram", (), {}),
     "Baum-Welch": _Kind("BaumWelch", _EM_FLAGS, {}),
     "hmmlearn": _Kind("HmmlearnEM", _EM_FLAGS, _PEER_DEFAULTS),
@@ -92,4 +93,8 @@ def build(
             given["f"] = parse_f(text, alphabet, truth)
         elif kind.class_name == "FOnly":
             given["f"] = parse_f(_PLAIN_F + " + Inputs()" * has_columns)
+    if name == "boosting":  # It is not among the package's public names.
+        from psrf_hmm.learning.baselines.boosting import Boosting
+
+        return Boosting(**given, **common)
     return getattr(ph, kind.class_name)(**(kind.defaults | given), **common)

@@ -59,6 +59,6 @@ def test_columns_that_go_unused_or_are_misnamed_are_pointed_out(run, log):
 
 
 def test_compare_gives_the_columns_to_the_learners_that_take_f(run, log):
-    rows = run.json("compare", "log.csv", "--learner=PSR-f,f-only,n-gram", *FLAGS)["models"]
+    rows = run.json("compare", "log.csv", "--learner=PSR-f,f-only,boosting,n-gram", *FLAGS)["models"]
     losses = {row["model"]: row["log_loss"] for row in rows}
-    assert max(losses["PSR-f"], losses["f-only"]) < losses["n-gram"] / 3
+    assert max(losses["PSR-f"], losses["f-only"], losses["boosting"]) < losses["n-gram"] / 3

@@ -40,7 +40,9 @@ def test_a_copy_of_the_activity_says_just_what_the_previous_symbol_does(events):
     np.testing.assert_allclose(from_copy, from_symbol)
 
 
-@pytest.mark.parametrize("learner", [ph.FOnly(Inputs()), ph.PSRF(Inputs())], ids=["f-only", "PSR-f"])
+@pytest.mark.parametrize(
+    "learner", [ph.FOnly(Inputs()), ph.PSRF(), ph.PSRF(refine=True)], ids=["f-only", "PSR-f", "refined"]
+)
 def test_no_learner_beats_chance_with_a_copy(events, learner):
     log = read(events)
     assert learner.fit(log[:300]).log_loss(log[300:]) > np.log(3) - 0.02
