@@ -20,7 +20,7 @@ _SETTINGS = {"learning_rate": 0.2, "max_leaf_nodes": 10, "max_features": 0.5, "m
 _MOST_ROUNDS, _PATIENCE = 100, 8
 # Newton's step overshoots where an event is far commoner than predicted. A larger penalty then holds it back.
 _PENALTIES, _LONGEST_STEP = 10.0 * 8.0 ** np.arange(8), 3.0
-_MOST_BINS, _MOST_CODES = 64, 250
+_MOST_BINS, _MOST_CODES = 32, 250
 
 
 class Feature(NamedTuple):
@@ -82,6 +82,7 @@ def fit_booster(features: list[Feature], train: Rows, held_out: Rows, seed: int)
             loss="poisson",
             l2_regularization=penalty,
             max_iter=_MOST_ROUNDS,
+            max_bins=max(len(feature.marks) for feature in features) + 2,  # Spare bins cost time.
             early_stopping=True,
             n_iter_no_change=_PATIENCE,
             categorical_features=[feature.is_category for feature in features],

@@ -15,6 +15,7 @@ PREDICTION = "the model's prediction"
 _MOST_EVENTS, _LEAST_COUNT = 64, 15
 _MOST_COLUMNS = 200
 _MOST_ROWS = 600_000
+_N_RUNS = 2
 _PLAUSIBLE = 0.05
 _LEAST_CHANCE = 1e-9
 _LEAST_GAIN = 3.0  # In nats. Stopping at the best round flatters trees that learned nothing.
@@ -42,7 +43,7 @@ def fit_trees(
     plausible = _PLAUSIBLE
     while (n_rows := np.minimum(predicted.distributions[:, common] / plausible, 1).sum()) > _MOST_ROWS:
         plausible *= 1.25
-    groups = (0, 1) if 2 * n_rows <= _MOST_ROWS else (0,)
+    groups = range(_N_RUNS if _N_RUNS * n_rows <= _MOST_ROWS else 1)
     width = len(table.names)
     busiest = np.sort(np.argsort(-np.count_nonzero(table.values, axis=0), kind="stable")[:_MOST_COLUMNS])
     numbers = np.append(busiest[~table.is_category[busiest]], width)

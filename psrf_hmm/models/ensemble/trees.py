@@ -75,16 +75,17 @@ def restore_trees(record: Record, width: int, n_events: int) -> Trees:
         record.array("code_offsets", n_nodes + 1, dtype=np.int64),
         record.array("codes", None),
     )
-    tests, offsets = np.flatnonzero(columns != LEAF), trees.code_offsets
+    earliest, offsets = np.arange(1, n_nodes + 1) * (columns != LEAF), trees.code_offsets
     for name, array, low, high in (
         ("roots", roots, 0, n_nodes - 1),
         ("events", trees.events, 0, n_events - 1),
         ("columns", columns, LEAF, width),
         ("values", trees.values[columns == LEAF], -_LARGEST_LEAF, _LARGEST_LEAF),
-        ("children", trees.children[tests], tests[:, None] + 1, n_nodes - 1),
+        ("children", trees.children, earliest[:, None], n_nodes - 1),
         ("code_offsets", offsets, np.append(0, offsets[:-1]), len(trees.codes)),
     ):
         record.require(((array >= low) & (array <= high)).all(), f"{name} are out of range")
+    record.require(offsets[-1] == len(trees.codes), "some codes belong to no node")
     falls = np.flatnonzero(trees.codes[1:] <= trees.codes[:-1]) + 1
     record.require(np.isin(falls, offsets).all(), "the codes of a node do not rise")
     return trees
