@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 
 from psrf_hmm.arrays import Seed
+from psrf_hmm.evaluation.comparison.choices import describe_choices
 from psrf_hmm.evaluation.comparison.preparation import (
     Models,
+    boosting_baselines,
     name_models,
     prepare_data,
 )
@@ -30,6 +32,7 @@ _COLUMN_TYPES = {
     "n_parameters": "Int64",
     "repaired": float,
     "error": object,
+    "chosen": object,
 }
 
 
@@ -41,6 +44,7 @@ def compare(
     *,
     test_fraction: float = 0.2,
     random_state: Seed = 0,
+    boosting: bool = False,
 ) -> Comparison:
     """Fit learners on the same data, and rank them by log-loss on held-out data.
 
@@ -60,6 +64,9 @@ def compare(
         The share of ``train`` to hold out when there is no ``test``.
     random_state : int, Generator or None
         The seed of that split. Learners keep their own seeds.
+    boosting : bool
+        Add a row for gradient boosting on the f of each ``PSRF``, or on the automatic f if there is none. It
+        has no learned state, so its gap shows what that state adds.
 
     Returns
     -------
@@ -85,6 +92,8 @@ def compare(
     2.00
     """
     named = name_models(models)
+    if boosting:
+        named |= boosting_baselines(named)
     train, test = prepare_data(named, train, test, truth, test_fraction, random_state)
     held_out = HeldOut(test)
     truth_log_loss = None if truth is None else score_truth(truth, held_out)
@@ -105,8 +114,10 @@ def _tabulate(
 ) -> pd.DataFrame:
     scored = [outcome.scores for outcome in outcomes.values() if outcome.scores is not None]
     rows = []
-    for _, fit_seconds, n_parameters, scores, error in outcomes.values():
+    for model, fit_seconds, n_parameters, scores, error in outcomes.values():
         row = {"fit_seconds": fit_seconds, "n_parameters": n_parameters, "error": error and str(error)}
+        if model is not None:
+            row["chosen"] = describe_choices(model, held_out.sequences)
         if scores is not None:
             gap, gap_se = held_out.gap(scores, best=min(scored, key=lambda other: other.log_loss))
             with np.errstate(over="ignore"):

@@ -8,7 +8,9 @@ from psrf_hmm.arrays import Seed, generator
 from psrf_hmm.errors import InputError, InputTypeError, NotFittedError
 from psrf_hmm.evaluation.checks import check_model
 from psrf_hmm.evaluation.comparison.printing import one_line
+from psrf_hmm.learning.baselines.boosting import Boosting
 from psrf_hmm.learning.estimator import Learner
+from psrf_hmm.learning.spectral.learners import PSRF
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.sequences.alphabet import OTHER, Alphabet
 from psrf_hmm.sequences.convert import as_sequences
@@ -47,6 +49,19 @@ def name_models(models: Models) -> dict[Hashable, SequenceModel]:
     return {
         name if names.count(name) == 1 else f"{name} {names[: index + 1].count(name)}": named[index]
         for index, name in enumerate(names)
+    }
+
+
+def boosting_baselines(named: dict[Hashable, SequenceModel]) -> dict[Hashable, SequenceModel]:
+    """Return an unfitted baseline for each distinct f of the PSR-f learners, under a name that is free."""
+    functions: dict[Hashable, Any] = {}
+    for name, model in named.items():
+        if isinstance(model, PSRF) and not any(model.f is f or model.f == f for f in functions.values()):
+            functions[name] = model.f
+    if len(functions) <= 1 and "boosting" not in named:
+        return {"boosting": Boosting(*functions.values())}
+    return {
+        f"boosting on the f of {name}": Boosting(f) for name, f in (functions or {"PSRF()": "auto"}).items()
     }
 
 

@@ -34,11 +34,12 @@ class Comparison(PrintsAsTable):
 
     Attributes
     ----------
-    table : DataFrame of shape (n_models, 11)
+    table : DataFrame of shape (n_models, 12)
         Indexed by name, best first, unrounded. The columns are ``log_loss`` (nats per event), ``gap`` (over
         the best model), ``gap_se`` (its paired standard error), ``excess`` (over the truth), ``perplexity``,
         ``accuracy``, ``fit_seconds``, ``score_seconds``, ``n_parameters``, ``repaired`` (the share of
-        predictions) and ``error``. A figure that does not apply is missing.
+        predictions), ``error`` and ``chosen`` (sizes, and the use of f and inputs, in words). A figure that
+        does not apply is missing.
     models : dict of name to SequenceModel
         The fitted models, best first.
     n_events : int
@@ -104,4 +105,5 @@ class Comparison(PrintsAsTable):
         for name in self.table.index[self.table["log_loss"] == float("inf")]:
             notes.append(f"{name} gave probability 0 to something that happened.")
         notes += [f"{name} failed. {error}" for name, error in self.table["error"].dropna().items()]
+        notes += [f"{name}: {chosen}." for name, chosen in self.table["chosen"].dropna().items()]
         return notes
