@@ -28,14 +28,14 @@ def choose_f(method: Method, sample: Sample) -> tuple[StateFunction | None, Sett
     # Refinement's read-out is given every stock term, and makes better use of them.
     if method.options.refine or not np.isfinite(plain.loss):
         return f, best
-    for place, (term, _, n_columns) in enumerate(_shortlist(method, sample, plain)):
+    for place, (term, gain, n_columns) in enumerate(_shortlist(method, sample, plain)):
         if f is not None and width + n_columns > MOST_COLUMNS:
             continue
         larger = term if f is None else f + term
         settings = method.add_f(sample, larger, plain)
         if settings.loss < best.loss * (1 - _LEAST_GAIN):
             f, best, width = larger, settings, width + n_columns
-        elif place:  # The rest promise even less.
+        elif place and gain < _LEAST_GAIN:  # It promised little, and the rest promise less.
             break
     return f, best
 
@@ -49,9 +49,8 @@ def _shortlist(method: Method, sample: Sample, plain: Settings) -> list[Screened
     screen = Screen(model, train, deepcopy(sample.rng))
     found = [screen.test(term.bind(sequences)) for term in linear_terms(sequences)]
     found += _input_terms(screen, sequences)
-    return sorted((each for each in found if each.gain > LEAST_GAIN), key=lambda each: -each.promise)[
-        :_N_TRIED
-    ]
+    passed = [each for each in found if each.gain > LEAST_GAIN]
+    return sorted(passed, key=lambda each: -each.promise)[:_N_TRIED]
 
 
 def _input_terms(screen: Screen, sequences: Sequences) -> Iterator[Screened]:

@@ -40,7 +40,7 @@ def fit(method: Method, data: Data, budget: float = np.inf) -> "Fit":
         data = InMemory(data.everything, tempered(data.everything, data.weights))
     sample = draw_sample(data, options)
     f = bind(options.f, sample, data)
-    f, settings = select(method, sample, f)
+    f, settings = choose_f(method, sample) if options.chooses_f else (f, method.select(sample, f))
     counts, settings = count_windows(data, method, settings, sample, f, budget)
     closed_form = solve(method, counts, settings, sample)
     reserve = draw_reserve(data, options)
@@ -139,11 +139,6 @@ def _draw(data: Data, n_positions: int, rng: np.random.Generator | None) -> Weig
 def bind(f: StateFunction | None, sample: Sample, data: Data) -> StateFunction | None:
     """Step 2: fix whatever f takes from the training data, such as its alphabet or a cap."""
     return None if f is None else bind_on(f, sample.data.sequences, data.everything)
-
-
-def select(method: Method, sample: Sample, f: StateFunction | None) -> tuple[StateFunction | None, Settings]:
-    """Step 3: choose whatever the options leave open, which may include f."""
-    return choose_f(method, sample) if method.options.chooses_f else (f, method.select(sample, f))
 
 
 def count_windows(

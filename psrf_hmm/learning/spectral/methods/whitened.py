@@ -107,7 +107,9 @@ class Whitened(Method):
             return search.score(start)
         start = _with_directions(self.options, start, search.first_model(start).n_relevant_)
         tried = [_tune_foreseen(search, start._replace(trust=trust)) for trust in _TRUSTS]
-        best = _tune(search, _tune(search, min(tried, key=lambda each: each.loss), "damping"), "ridge")
+        best = min(tried, key=lambda each: each.loss)
+        if best.loss < plain.loss:
+            best = _tune(search, _tune(search, best, "damping"), "ridge")
         return best._replace(loss=best.loss * (1 + _UNTESTED_COST * search.untested_share))
 
     def solver(self, counts: WindowCounts, with_ends: bool, n_relevant: int, rank: int) -> WhitenedSolver:

@@ -9,6 +9,7 @@ import numpy as np
 from psrf_hmm.hankel.counted.running import RunningCounts
 from psrf_hmm.hankel.counted.totals import Scheme
 from psrf_hmm.learning.spectral import fit
+from psrf_hmm.learning.spectral.automatic_f import choose_f
 from psrf_hmm.learning.spectral.budget import Data
 from psrf_hmm.learning.spectral.methods.base import Method
 from psrf_hmm.learning.spectral.options import Settings
@@ -50,8 +51,10 @@ class Accumulator:
         sample = fit.draw_sample(data, options)
         f = fit.bind(options.f, sample, data)
         settings = None
-        if options.chooses_f or not options.has_windows:
-            f, settings = fit.select(method, sample, f)
+        if options.chooses_f:
+            f, settings = choose_f(method, sample)
+        elif not options.has_windows:
+            settings = method.select(sample, f)
         windows = options.windows() if settings is None else settings.windows
         counts = data.count(RunningCounts(Scheme(data.alphabet, windows, f)), options.n_threads)
         return cls.resume(fit.Training(method, f, settings, sample, fit.draw_reserve(data, options), counts))
@@ -114,7 +117,7 @@ class Accumulator:
         f = None if given is None else bind_on(given, data.sequences)
         if options.chooses_f:
             drawn = Sample.of(data, sample.is_whole, options.cv, deepcopy(options.rng))
-            f, settings = fit.select(self.method.with_windows(scheme.shape), drawn, None)
+            f, settings = choose_f(self.method.with_windows(scheme.shape), drawn)
             selected = settings, drawn.rng, drawn.redundancy
         if not identical(f, scheme.f):
             bound = bound.recounted(scheme._replace(f=f))
