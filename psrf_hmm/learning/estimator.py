@@ -20,6 +20,7 @@ from psrf_hmm.sequences.alphabet import GAP, OTHER, Alphabet
 from psrf_hmm.sequences.attaching import warn_if_ends_show
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Sequences, checked_terminates, checked_weights
+from psrf_hmm.state.base import StateFunction
 
 Fitted = TypeVar("Fitted", bound=BaseEstimator)
 
@@ -119,9 +120,14 @@ class Learner(SequenceModel, BaseEstimator):
         alphabet, terminates = self._with_other(sequences.alphabet), self._terminates(sequences.terminates)
         count_threads(self.n_jobs)
         check_has_symbols(sequences.codes.max(initial=GAP) > GAP)
-        if terminates and sequences._inputs is not None:
+        if terminates and sequences._inputs is not None and self._may_read_inputs():
             warn_if_ends_show(sequences._inputs, sequences.lengths)
         return sequences.recode(alphabet).with_terminates(terminates), weights
+
+    def _may_read_inputs(self) -> bool:
+        """Only an f reads inputs, and one that is still to be chosen may."""
+        f = getattr(self, "f", None)
+        return f._reads_inputs() if isinstance(f, StateFunction) else f is not None
 
     def _settle(self, labels: Alphabet, terminates: bool | None) -> tuple[Alphabet, bool]:
         """Return the model's alphabet and ``terminates`` for data that has these. Our arguments win."""
