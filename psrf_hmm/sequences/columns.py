@@ -14,6 +14,7 @@ from psrf_hmm.errors import InputError, InputTypeError
 
 Labels = tuple[Any, ...]
 Column = tuple[str, Labels, Floats]  # The kind, the categories and the values.
+TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 
 class Columns(Immutable):

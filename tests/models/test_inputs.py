@@ -215,3 +215,35 @@ def test_a_chunk_may_bring_a_new_symbol():
     whole = clone(learner).partial_fit(ph.as_sequences([chunks[0]], alphabet="abcd"))
     whole.partial_fit([chunks[1]], continues=True)
     np.testing.assert_allclose(learner.log_prob(["abdcb"]), whole.log_prob(["abdcb"]), rtol=1e-6)
+
+
+def fitted_on_labels(labels):
+    cases = ph.as_sequences([["a"], ["b"], ["c"]] * 20, attributes={"level": labels * 20})
+    return ph.FOnly(state.Inputs(), random_state=0).fit(cases)
+
+
+@pytest.mark.parametrize(
+    ("labels", "cells"),
+    [
+        (["1", "2.5", "urgent"], [1, 2.5]),
+        (["Yes", "no", "maybe"], [True, False]),
+        (["7", "12", "007"], [7, 12]),
+    ],
+)
+def test_a_number_matches_the_label_that_spells_it(labels, cells, tmp_path):
+    model = fitted_on_labels(labels)
+    (tmp_path / "log.csv").write_text(f"case,activity,level\nA,a,{labels[0]}\nB,b,{labels[1]}\nC,c,\n")
+    log = ph.read_sequences(
+        tmp_path / "log.csv", id_column="case", symbol_column="activity", attribute_columns=["level"]
+    )
+    expected = np.array([model.predict_next(attributes={"level": label}) for label in [*labels[:2], None]])
+    assert expected[:2].argmax(axis=1).tolist() == [0, 1]
+    np.testing.assert_allclose(model.log_prob(log.with_terminates(False)), np.log(expected.diagonal()))
+    for cell, row in zip([*cells, 99], expected, strict=True):
+        np.testing.assert_allclose(model.predict_next(attributes={"level": cell}), row)
+        np.testing.assert_allclose(model.filter(attributes={"level": cell}).predict_next(), row)
+
+
+def test_a_number_that_two_labels_spell_is_refused():
+    with pytest.raises(ph.InputError, match=r"'level'.*'Yes' or 'yes'"):
+        fitted_on_labels(["yes", "Yes", "maybe"]).predict_next(attributes={"level": True})

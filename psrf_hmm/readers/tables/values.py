@@ -7,9 +7,9 @@ from psrf_hmm.errors import Argument, warn
 from psrf_hmm.readers.options import Options
 from psrf_hmm.readers.tables.cells import numbers_of
 from psrf_hmm.readers.tables.times import cell_at, clock_times, number_readings
+from psrf_hmm.sequences.columns import TRUTHS
 
 _NOT_KNOWN = r"(?i)n/?a|n\.a\.|#n/a|#(?:div/0|value|num|ref)!|<na>|nan|nat|null|none|[-–.?]"
-_TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _INFINITE = r"(?i)[-+]?inf(?:inity)?"
 _CODE = r"0\d+"  # As among labels, 007 is a name.
 _AMOUNT = r"-?[$€£¥] ?-?\d[\d.,]*|-?\d[\d.,]*(?:\s?[%$€£¥]|\s[^\W\d]{1,4})"
@@ -50,8 +50,8 @@ def values_of(column: pd.Series, options: Options, decimal_comma: bool, is_order
 def _meanings(texts: pd.Series, options: Options, decimal_comma: bool, is_order: bool) -> pd.Series:
     """Return what each distinct text stands for, indexed by the text. Those left out are not known."""
     known = texts[~texts.str.fullmatch(_NOT_KNOWN).astype(bool)]
-    if known.str.lower().isin(list(_TRUTHS)).all():
-        return known.str.lower().map(_TRUTHS).astype(float).set_axis(known)
+    if known.str.lower().isin(list(TRUTHS)).all():
+        return known.str.lower().map(TRUTHS).astype(float).set_axis(known)
     if options.date_format and (times := clock_times(known, options.date_format)).notna().all():
         return times.set_axis(known)
     is_infinite = known.str.fullmatch(_INFINITE).to_numpy(bool)

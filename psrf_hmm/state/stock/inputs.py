@@ -1,6 +1,7 @@
 """The stock function of the inputs and attributes."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +12,7 @@ from scipy.sparse import csr_array
 
 from psrf_hmm.arrays import Flags, Floats, Indices, frozen
 from psrf_hmm.errors import InputError
-from psrf_hmm.sequences.columns import Column, kind_of, number_of
+from psrf_hmm.sequences.columns import TRUTHS, Column, kind_of, number_of
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
 from psrf_hmm.state.programs import check_entries
@@ -25,6 +26,7 @@ MOST_CATEGORIES = 250
 _MOST_SPREADS = 4.0
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 _KINDS = ("number", "category", "time", "blank")
+_NUMERAL = re.compile(r"[-+]?(0|[1-9]\d*)([.,]\d+)?")  # 007 is a name, and not the number 7.
 
 
 class _Field(NamedTuple):
@@ -57,6 +59,28 @@ class _Source:
     def codes(self) -> dict[Any, int]:
         return {label: code for code, label in enumerate(self.labels)}
 
+    @cached_property
+    def spellings(self) -> dict[float, list[int]]:
+        """The codes of the text labels that spell each number, as a file with no other text is read."""
+        found: dict[float, list[int]] = {}
+        for code, text in enumerate(str(label).strip().lower() for label in self.labels):
+            number = float(text.replace(",", ".")) if _NUMERAL.fullmatch(text) else TRUTHS.get(text)
+            if number is not None:
+                found.setdefault(number, []).append(code)
+        return found
+
+    def code_of(self, label: Any) -> float:
+        """Return the code that a category had in training, or NaN."""
+        if _key(label) in self.codes:
+            return self.codes[_key(label)]
+        code, *others = self.spellings.get(label, [-1])
+        if others:
+            raise InputError(
+                f"The column {self.name!r} holds the number {label}, which could be {self.labels[code]!r} or "
+                f"{self.labels[others[0]]!r} of training. Give it as text, or train with one spelling."
+            )
+        return math.nan if code < 0 else code
+
     def fields(self) -> list[_Field]:
         if self.kind != "time":
             return [_Field(self.name) if self.kind == "number" else _Field(self.name, self.labels, True)]
@@ -73,7 +97,7 @@ class _Source:
         known = np.flatnonzero(~np.isnan(values))
         if self.kind == "blank" or not len(known):
             return np.full(len(values), np.nan)
-        if kind == "number" and self._has_label_of(kind):  # Labels may be numbers, as in a Categorical.
+        if kind == "number" and self._has_label_of(kind):  # Labels may be numbers, or spell them.
             distinct, codes = np.unique(values, return_inverse=True)
             kind, labels, values = "category", tuple(distinct.tolist()), codes.astype(float)
         if kind != self.kind:
@@ -81,7 +105,7 @@ class _Source:
             raise self._wrong_kind(kind, sequences._name(owner))
         if kind != "category":
             return values
-        table = np.array([*(self.codes.get(_key(label), np.nan) for label in labels), np.nan])
+        table = np.array([*map(self.code_of, labels), np.nan])
         return table[np.nan_to_num(values, nan=-1).astype(np.int64)]
 
     def read(self, inputs: Mapping[str, Any]) -> float:
@@ -94,10 +118,11 @@ class _Source:
         kind = kind_of(cell)
         if kind != self.kind and not self._has_label_of(kind):
             raise self._wrong_kind(kind, getattr(inputs, "owner", "this row"))
-        return math.nan if self.kind == "category" else number_of(cell)
+        return self.code_of(cell) if self.kind == "category" else number_of(cell)
 
     def _has_label_of(self, kind: str) -> bool:
-        return any(kind_of(label) == kind for label in self.labels)
+        is_spelled = kind == "number" and bool(self.spellings)
+        return is_spelled or any(kind_of(label) == kind for label in self.labels)
 
     def _wrong_kind(self, kind: str, owner: str) -> InputError:
         return InputError(
