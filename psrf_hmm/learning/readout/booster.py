@@ -16,11 +16,11 @@ from psrf_hmm.kernels.trees import LEAF
 from psrf_hmm.models.ensemble.trees import Trees, join_trees
 from psrf_hmm.sequences.ragged import offsets_of
 
-_SETTINGS = {"learning_rate": 0.2, "max_leaf_nodes": 10, "max_features": 0.5, "min_samples_leaf": 10}
-_MOST_ROUNDS, _PATIENCE = 100, 8
+_SETTINGS = {"learning_rate": 0.3, "max_leaf_nodes": 16, "max_features": 0.4, "min_samples_leaf": 10}
+_MOST_ROUNDS, _PATIENCE = 100, 6
 # Newton's step overshoots where an event is far commoner than predicted. A larger penalty then holds it back.
-_PENALTIES, _LONGEST_STEP = 10.0 * 8.0 ** np.arange(8), 3.0
-_MOST_BINS, _MOST_CODES = 32, 250
+_PENALTIES, _LONGEST_STEP = 30.0 * 8.0 ** np.arange(8), 3.0
+_FEWEST_BINS, _MOST_BINS = 32, 250
 
 
 class Feature(NamedTuple):
@@ -34,12 +34,13 @@ class Feature(NamedTuple):
     def of(cls, column: int, is_category: bool, values: Floats) -> "Feature":
         distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
         if is_category:
-            return cls(column, True, np.sort(distinct[np.argsort(-counts, kind="stable")[:_MOST_CODES]]))
+            return cls(column, True, np.sort(distinct[np.argsort(-counts, kind="stable")[:_MOST_BINS]]))
         # No edge parts two values that differ only by rounding, so all ways of scoring branch alike.
         low, high = distinct[:-1] / 2, distinct[1:] / 2
         gaps = np.flatnonzero(high - low > 1e-11 * np.abs(high))
-        if len(gaps) >= _MOST_BINS:
-            quantiles = np.cumsum(counts)[gaps] * _MOST_BINS // counts.sum()
+        n_bins = int(np.clip(np.sqrt(len(values)) / 4, _FEWEST_BINS, _MOST_BINS))
+        if len(gaps) >= n_bins:
+            quantiles = np.cumsum(counts)[gaps] * n_bins // counts.sum()
             gaps = gaps[np.unique(quantiles, return_index=True)[1]]
         return cls(column, False, (low + high)[gaps])
 

@@ -34,7 +34,8 @@ def readout_stage(candidate: Candidate, training: Training) -> MixtureModel | Ti
     if f is None or not folds or not all(refits):
         return candidate.fit_all(0)
     layers = _layers(f, folds)
-    results = [fit_cells(predict_out_of_fold(models, folds), layers) for models in zip(*refits, strict=True)]
+    entrants = list(zip(*refits, strict=True))[: None if layers else 1]
+    results = [fit_cells(predict_out_of_fold(models, folds), layers) for models in entrants]
     best = int(np.argmax([result.predicted.log_likelihood() for result in results]))
     mixture, (columns, log_factors, predicted) = candidate.fit_all(best), results[best]
     log_factors = log_factors.reshape(len(columns), len(mixture.alphabet_) + mixture.terminates_)

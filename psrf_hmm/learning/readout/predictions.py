@@ -13,8 +13,8 @@ from psrf_hmm.sequences.splitting import Fold, Weighted, head, hold_out, scored_
 MOST_EVENTS = 256
 N_GROUPS = 5
 _MOST_POSITIONS = 500_000
-_MOST_KEPT = 10_000_000  # Probabilities that are held in memory,
-_MOST_COMPUTED = 300_000_000  # and that are computed on the way.
+_MOST_PROBABILITIES = 10_000_000
+_MOST_IF_LARGE = 20_000  # Positions, since a large alphabet makes every fit and prediction slow.
 _LITTLE_DATA = 10_000
 _FEW_SEQUENCES, _N_BLOCKS = 10, 20
 _COMMON_EVENTS = 64
@@ -57,9 +57,11 @@ class Predictions(NamedTuple):
 def readout_folds(data: Weighted, rng: np.random.Generator) -> list[Fold]:
     """Return folds that hold out all the data between them, or as much as the read-out can use."""
     n_symbols, n_folds = len(data.sequences.alphabet), 5 if len(data.sequences.codes) < _LITTLE_DATA else 3
-    n_kept = n_symbols if n_symbols <= MOST_EVENTS else _COMMON_EVENTS
-    most = max(min(_MOST_POSITIONS, _MOST_KEPT // n_kept, _MOST_COMPUTED // n_symbols), 1)
+    most = (
+        min(_MOST_POSITIONS, _MOST_PROBABILITIES // n_symbols) if n_symbols <= MOST_EVENTS else _MOST_IF_LARGE
+    )
     folds = hold_out(*data, n_folds, rng, enough=most, most=most)
+    folds = folds if n_symbols <= MOST_EVENTS or len(data.sequences.codes) < most else folds[:1]
     if any(fold.train.terminates != data.sequences.terminates for fold in folds):
         return []  # A long sequence was cut, so the folds' models would have no ends.
     return [Fold(*fold[:2], *head(*fold[2:], 2 * most)) for fold in folds]
