@@ -18,7 +18,7 @@ _MOST_ROWS = 600_000
 _N_RUNS = 2
 _PLAUSIBLE = 0.05
 _LEAST_CHANCE = 1e-9
-_LEAST_GAIN = 3.0  # In nats. Stopping at the best round flatters trees that learned nothing.
+_OPTIMISM = 1.0  # In nats for each run: stopping at the best round flatters trees that learned nothing.
 
 
 class Boost(NamedTuple):
@@ -83,17 +83,17 @@ def fit_trees(
         if each is not None:
             shifts[predicted.groups == group, column] = each.shifts
             boosts.append(each)
-    if not boosts or not _is_a_gain(predicted, predicted.shifted(shifts)):
+    if not boosts or not _is_a_gain(predicted, predicted.shifted(shifts), len(boosts)):
         return None
     importances = _importances([*table.names, PREDICTION], np.sum([each.gains for each in boosts], axis=0))
     return (join_trees([each.trees for each in boosts]), importances) if importances else None
 
 
-def _is_a_gain(before: Predictions, after: Predictions) -> bool:
+def _is_a_gain(before: Predictions, after: Predictions, n_runs: int) -> bool:
     """Whether the log-likelihood rises by more than chance would give: two standard errors."""
     changes = after.log_probs() - before.log_probs()
     error = float(np.sqrt(before.weights @ changes**2))
-    return float(before.weights @ changes) > max(_LEAST_GAIN, 2 * error)
+    return float(before.weights @ changes) > _OPTIMISM * n_runs + 2 * error
 
 
 def _importances(names: list[str], gains: Floats) -> dict[str, float]:
