@@ -14,7 +14,7 @@ from psrf_hmm.state.table import Table
 PREDICTION = "the model's prediction"
 _MOST_EVENTS, _LEAST_COUNT = 64, 15
 _MOST_COLUMNS = 200
-_MOST_ROWS = 600_000
+_MOST_ROWS, _MOST_CELLS = 400_000, 16_000_000  # Over all the events, which bounds the time.
 _N_RUNS = 2
 _PLAUSIBLE = 0.05
 _LEAST_CHANCE = 1e-9
@@ -40,11 +40,11 @@ def fit_trees(
     counts = sum_by(predicted.outcomes, predicted.weights, len(predicted.events) + 1)[: len(predicted.events)]
     common = np.argsort(-counts, kind="stable")[:_MOST_EVENTS]
     common = common[counts[common] >= _LEAST_COUNT]
-    plausible = _PLAUSIBLE
-    while (n_rows := np.minimum(predicted.distributions[:, common] / plausible, 1).sum()) > _MOST_ROWS:
-        plausible *= 1.25
-    groups = range(_N_RUNS if _N_RUNS * n_rows <= _MOST_ROWS else 1)
     width = len(table.names)
+    plausible, most = _PLAUSIBLE, min(_MOST_ROWS, _MOST_CELLS // min(width + 1, _MOST_COLUMNS))
+    while (n_rows := np.minimum(predicted.distributions[:, common] / plausible, 1).sum()) > most:
+        plausible *= 1.25
+    groups = range(_N_RUNS if _N_RUNS * n_rows <= most else 1)
     busiest = np.sort(np.argsort(-np.count_nonzero(table.values, axis=0), kind="stable")[:_MOST_COLUMNS])
     numbers = np.append(busiest[~table.is_category[busiest]], width)
     categories = np.append(busiest[table.is_category[busiest]], also_categories)

@@ -23,7 +23,7 @@ from psrf_hmm.state.stock.one_hot import Position
 from psrf_hmm.state.table import Table
 
 _MOST_TREE_POSITIONS = 200_000
-_MOST_TABLE_CELLS = 20_000_000
+_MOST_TABLE_CELLS = 8_000_000
 
 
 def readout_stage(candidate: Candidate, training: Training) -> MixtureModel | TiltedModel:
