@@ -11,7 +11,7 @@ from psrf_hmm.errors import Argument, InputError, InputTypeError
 from psrf_hmm.learning.baum_welch import BaumWelch
 from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.linear.binned import BinnedHMM
+from psrf_hmm.models.linear.binned import with_bins_of
 from psrf_hmm.models.linear.hmm import HMM
 from psrf_hmm.models.stepping import first_positions, last_positions
 from psrf_hmm.sequences.ragged import Sequences
@@ -92,11 +92,7 @@ def to_hmm(
 
 def _reporting(hmm: HMM, source: Any, divergence: float, error: float) -> HMM:
     """Return a copy of ``hmm`` that has the divergence, and the bins of ``source`` if it has any."""
-    chain, rest = (hmm.start, hmm.transitions, hmm.emissions), (hmm.alphabet_, hmm.ends, hmm.empty)
-    if isinstance(source, BinnedHMM):
-        result: HMM = BinnedHMM(*chain, source.edges, *rest, source.counts)
-    else:
-        result = HMM(*chain, *rest)
+    result = with_bins_of(source, hmm)
     result._set(_precision=hmm._precision, divergence_=divergence, divergence_error_=error)
     return result
 

@@ -24,7 +24,7 @@ from psrf_hmm.state.base import StateFunction
 
 Fitted = TypeVar("Fitted", bound=BaseEstimator)
 
-_HMM_MEMBERS = ("decode", "posteriors", "start", "transitions", "emissions", "ends", "empty")
+_HMM_MEMBERS = ("decode", "posteriors", "start", "transitions", "emissions", "ends", "empty", "stationary")
 
 
 class NotFittedError(errors.NotFittedError, exceptions.NotFittedError):

@@ -42,7 +42,7 @@ class BinnedHMM(HMM):
 
     Parameters
     ----------
-    start, transitions, emissions, ends, empty
+    start, transitions, emissions, ends, empty, states
         As in ``HMM``. ``emissions`` has a column for each combination of bins, the last feature's
         changing fastest.
     edges : sequence of n_features arrays
@@ -74,6 +74,7 @@ class BinnedHMM(HMM):
         ends: ArrayLike | None = None,
         empty: float = 0.0,
         counts: bool = False,
+        states: Iterable[Any] | None = None,
     ) -> None:
         cuts = tuple(as_edges(feature, "edges", counts) for feature in edges)
         if not any(map(len, cuts)):
@@ -82,7 +83,7 @@ class BinnedHMM(HMM):
         as_probabilities(emissions, "emissions", ("n_states", n_bins))
         labels = _Bins(tuple(_labels(cuts, counts) if alphabet is None else Alphabet(alphabet)))
         self._set(edges=cuts, counts=bool(counts))
-        super().__init__(start, transitions, emissions, labels, ends, empty)
+        super().__init__(start, transitions, emissions, labels, ends, empty, states)
 
     def discretize(self, X: Any, lengths: ArrayLike | None = None) -> Sequences:
         """Put raw data into this model's bins, ready for any model, learner or ``compare``.
@@ -146,6 +147,14 @@ class BinnedHMM(HMM):
     def _from_record(cls, record: Record, **options: Any) -> Self:
         edges = [feature.array("edges", None) for feature in record.parts("features")]
         return super()._from_record(record, edges=edges, counts=record.value("counts", bool))
+
+
+def with_bins_of(source: Any, hmm: HMM) -> HMM:
+    """Return a copy of ``hmm`` with any bins that ``source``, a model of the same alphabet, has."""
+    chain, rest = (hmm.start, hmm.transitions, hmm.emissions), (hmm.alphabet_, hmm.ends, hmm.empty)
+    if isinstance(source, BinnedHMM):
+        return BinnedHMM(*chain, source.edges, *rest, source.counts, hmm.states)
+    return HMM(*chain, *rest, hmm.states)
 
 
 @contextmanager

@@ -13,10 +13,12 @@ from psrf_hmm.kernels.hmm import hidden
 from psrf_hmm.kernels.hmm.sampling import WINDOW, sample_hidden
 from psrf_hmm.kernels.simd.rows import padded, zero_rows
 from psrf_hmm.limits import check_memory
+from psrf_hmm.models.chain import long_run_shares, state_names
 from psrf_hmm.models.linear.exact import ExactModel, Sampler, Tables, run
 from psrf_hmm.models.linear_form import LinearForm
 from psrf_hmm.models.parameters import as_alphabet, as_probabilities, precision_of, rounding_divisors
 from psrf_hmm.models.stepping import last_positions
+from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
@@ -30,7 +32,8 @@ class Decoding(NamedTuple):
     log_probs : ndarray of shape (n_sequences,)
         The joint log-probability of each sequence and its path.
     states : ndarray of shape (total_length,)
-        The paths one after another. An impossible sequence has -1 throughout.
+        The paths one after another, as places in the model's ``states``. An impossible sequence has -1
+        throughout.
     """
 
     log_probs: Floats
@@ -57,6 +60,8 @@ class HMM(ExactModel):
         The chance of ending after each state has emitted. Without it the process is endless.
     empty : float
         The probability of the empty sequence, for a model with ``ends``.
+    states : sequence of labels, optional
+        A name for each hidden state. By default 0, 1, 2, ...
 
     Examples
     --------
@@ -74,6 +79,7 @@ class HMM(ExactModel):
     ends: Floats | None
     empty: float
     n_states: int
+    _names: Alphabet | None = None
     _padded_transitions: Floats
     _padded_gates: Floats
     _trust_zeros: bool
@@ -86,6 +92,7 @@ class HMM(ExactModel):
         alphabet: Iterable[Any] | None = None,
         ends: ArrayLike | None = None,
         empty: float = 0.0,
+        states: Iterable[Any] | None = None,
     ) -> None:
         self._precision = precision_of(transitions, emissions)
         start = as_probabilities(start, "start", ("n_states",))
@@ -115,6 +122,7 @@ class HMM(ExactModel):
             ends=stops / leaving if terminates else None,
             empty=float(empty / whole),
             n_states=k,
+            _names=state_names(states, k),
             alphabet_=as_alphabet(alphabet, emissions.shape[1], "emissions"),
             terminates_=terminates,
         )
@@ -152,6 +160,29 @@ class HMM(ExactModel):
         """The number of free parameters, zeros included, as hmmlearn counts them."""
         k, n_symbols = self.emissions.shape
         return k - 1 + (self.empty > 0) + k * (k - 1 + self.terminates_) + k * (n_symbols - 1)
+
+    @property
+    def states(self) -> Alphabet:
+        """The names of the hidden states. State ``i`` of ``decode`` is called ``states[i]``."""
+        return state_names(self._names, self.n_states)
+
+    @property
+    def stationary(self) -> Floats:
+        """The expected share of steps spent in each hidden state in the long run, shape (n_states,).
+
+        The chain begins at ``start``, which settles the answer if it has several stationary distributions.
+        A model that ends begins again, so this is the share of all symbols in many sequences.
+
+        Examples
+        --------
+        >>> HMM([0.6, 0.4], [[0.7, 0.3], [0.2, 0.8]], [[1], [1]]).stationary
+        array([0.4, 0.6])
+        """
+        if not self.start.any():
+            raise InputError("This model gives only the empty sequence, so it spends no step in any state.")
+        start = self.start / self.start.sum()
+        restarts = 0.0 if self.ends is None else np.outer(self.ends, start)
+        return long_run_shares(start, self.transitions + restarts)
 
     def decode(self, X: Any, lengths: ArrayLike | None = None) -> Decoding:
         """Return the likeliest hidden path of each sequence. Ends count as they do in ``log_prob``.
@@ -275,7 +306,7 @@ class HMM(ExactModel):
             "empty": self.empty,
             "precision": self._precision,
             "divergence": None if None in report else np.array(report, np.float64),
-        }
+        } | ({} if self.states.is_range else {"states": describe_labels(self.states)})
 
     @classmethod
     def _from_record(cls, record: Record, **options: Any) -> Self:
@@ -286,7 +317,8 @@ class HMM(ExactModel):
             "ends": record.array("ends", None) if record.has("ends") else None,
             "empty": record.number("empty"),
         }
-        hmm = cls(alphabet=record.alphabet(), **numbers, **options)
+        states = record.labels("states") if "states" in record.fields else None
+        hmm = cls(alphabet=record.alphabet(), states=states, **numbers, **options)
         record.require(
             all(part is None or np.min(part) >= 0 for part in numbers.values()), "a chance is negative"
         )
