@@ -47,6 +47,7 @@ _HOMES = {
     "read_sequences": "readers.files",
     "MatrixBayes": "learning.vectors.bayes",
     "VectorModel": "models.vectors.base",
+    "VectorHMM": "models.vectors.hmm",
     "SpectralKalman": "learning.vectors.kalman",
     "KernelPSR": "learning.vectors.kernel_psr",
     "GaussianEM": "adapters.hmmlearn.gaussian",
@@ -102,6 +103,7 @@ if TYPE_CHECKING:
     from psrf_hmm.models.linear.hmm import HMM as HMM
     from psrf_hmm.models.linear.operator import OperatorModel as OperatorModel
     from psrf_hmm.models.vectors.base import VectorModel as VectorModel
+    from psrf_hmm.models.vectors.hmm import VectorHMM as VectorHMM
     from psrf_hmm.readers.files import read_sequences as read_sequences
     from psrf_hmm.sequences.alphabet import END as END
     from psrf_hmm.sequences.alphabet import OTHER as OTHER

@@ -14,6 +14,7 @@ from psrf_hmm.models.predictive.classes import ClassModel
 from psrf_hmm.models.predictive.converted import ConvertedModel
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.models.vectors.gaussian import GaussianModel
+from psrf_hmm.models.vectors.hmm import VectorHMM
 from psrf_hmm.models.vectors.kernel import KernelModel
 from psrf_hmm.models.vectors.linear import KalmanModel
 from psrf_hmm.state import (
@@ -46,6 +47,7 @@ KINDS: tuple[type[Storable], ...] = (
     BoostedModel,
     # Models of vectors.
     KalmanModel,
+    VectorHMM,
     GaussianModel,
     KernelModel,
     # Stock state functions.

@@ -1,5 +1,6 @@
 """Checks on the arrays and labels that models are built from."""
 
+import reprlib
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -8,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
-from psrf_hmm.sequences.alphabet import Alphabet
+from psrf_hmm.sequences.alphabet import Alphabet, is_gap, plain_label
 
 # How far a sum of probabilities may be from 1. This allows for float32, and is what hmmlearn accepts.
 ROUNDING = 1e-5
@@ -69,3 +70,25 @@ def as_alphabet(labels: Iterable[Any] | None, n_symbols: int, source: str) -> Al
             "Give one label for each."
         )
     return alphabet
+
+
+def as_distributions(values: ArrayLike, name: str, shape: tuple[int | str, ...]) -> Floats:
+    """Like ``as_probabilities``, for a vector or for the rows of a matrix that must sum to 1."""
+    array = as_probabilities(values, name, shape)
+    sums = np.atleast_2d(array).sum(axis=1)
+    divisors = rounding_divisors(
+        sums, lambda i: f"Row {i} of {name}" if array.ndim == 2 else name, "Divide it by its sum."
+    )
+    return array / divisors.reshape(*array.shape[:-1], 1)
+
+
+def as_names(labels: Iterable[Any], count: int, name: str) -> tuple[Any, ...]:
+    """Return ``count`` distinct labels."""
+    try:
+        names = tuple(map(plain_label, labels))
+        is_valid = len(set(names)) == len(names) == count and not any(map(is_gap, names))
+    except TypeError:
+        is_valid = False
+    if not is_valid:
+        raise InputError(f"{name} is {reprlib.repr(labels)}. Give a list of {count} different names.")
+    return names

@@ -1,41 +1,206 @@
-"""Reading sequences of real vectors."""
+"""Reading sequences of vectors: real numbers, and tables that also have categories and missing values."""
 
-from typing import Any
+import reprlib
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
+from numbers import Real
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psrf_hmm.arrays import Floats
-from psrf_hmm.errors import InputError
+from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.errors import InputError, UnknownSymbolError
+from psrf_hmm.sequences.alphabet import plain_label, sorted_labels
 
 _LARGEST = 1e100  # Sums of squares must stay finite.
 
 
-def as_rows(values: Any, name: str, n_features: int | None = None) -> Floats:
-    """Return one sequence as finite numbers of shape (n_steps, n_features). A flat one is one column."""
+Labels = tuple[Any, ...]
+
+
+class VectorData(NamedTuple):
+    """Sequences of rows, one after another. Sequence i is ``rows[offsets[i] : offsets[i + 1]]``.
+
+    ``rows`` (n, d) has NaN where a value is missing, and may be the caller's own array. ``names`` are those
+    of the columns, if they have any. ``labels`` maps the place of each column of categories to its labels,
+    which ``rows`` holds by their index.
+    """
+
+    rows: Floats
+    offsets: Indices
+    names: Labels | None
+    labels: dict[int, Labels]
+
+    def with_categories(self, places: Iterable[int]) -> "VectorData":
+        """Return the data with the numbers in the columns at ``places`` taken as labels."""
+        rows, labels = self.rows, dict(self.labels)
+        for place in set(places) - labels.keys():
+            rows = rows.copy() if rows is self.rows else rows
+            rows[:, place], labels[place] = _coded(rows[:, place], None, "")
+        return self._replace(rows=rows, labels=labels)
+
+
+def read_rows(
+    X: Any,
+    lengths: ArrayLike | None = None,
+    columns: Sequence[Any] | None = None,
+    labels: Mapping[int, Sequence[Any]] | None = None,
+    *,
+    n_features: int | None = None,
+    name: str = "X",
+) -> VectorData:
+    """Read an array or a DataFrame, cut by ``lengths`` or not, or a list of those, or a 3-D array.
+
+    A DataFrame's ``columns`` are found by name, and its others are left out. ``labels`` has the categories
+    that a model knows, by the column's place. Without it, each column of text becomes one of categories.
+    """
+    if columns is not None:
+        n_features = len(columns)
+    if not _holds_several(X):
+        table = _table(X, name, columns, n_features)
+        offsets = _offsets(lengths, len(table), name)
+    elif lengths is not None:
+        raise InputError(f"{name} already holds separate sequences. Leave lengths out.")
+    elif isinstance(X, np.ndarray):
+        table = _table(X.reshape(X.shape[0] * X.shape[1], X.shape[2]), name, columns, n_features)
+        offsets = np.arange(len(X) + 1) * X.shape[1]
+    else:
+        columns = _names(X[0]) if columns is None else columns
+        n_features = _table(X[0], f"{name}[0]", columns, n_features).shape[1]
+        tables = [_table(part, f"{name}[{i}]", columns, n_features) for i, part in enumerate(X)]
+        table, offsets = np.concatenate(tables), np.cumsum([0, *map(len, tables)])
+    names = _names(X) if columns is None else tuple(columns)
+    found: dict[int, Labels] = {}
+    if labels or table.dtype == object:
+        cells, table = table, np.empty(table.shape)
+        for place, column in enumerate(cells.T):
+            where = f"Column {names[place] if names else place!r} of {name}"
+            if place in (labels or {}) or (labels is None and _has_text(column, where)):
+                table[:, place], found[place] = _coded(column, labels[place] if labels else None, where)
+            else:
+                table[:, place] = _numbers(column, where)
+    return VectorData(as_rows(table, name, missing=True), offsets, names, found)
+
+
+def _names(table: Any) -> Labels | None:
+    """The names of a DataFrame's columns, unless they are just 0, 1, 2, ..."""
+    names = tuple(map(plain_label, getattr(table, "columns", ())))
+    return None if names == tuple(range(len(names))) else names
+
+
+def _table(values: Any, name: str, columns: Sequence[Any] | None, n_features: int | None) -> Any:
+    """One table as a 2-D array: of floats if that is plain, and otherwise of objects."""
+    if (names := _names(values)) is not None:
+        for column in names if columns is None else columns:
+            if names.count(column) != 1:
+                raise InputError(
+                    f"{name} has {names.count(column)} columns named {column!r}, among {list(names)}. "
+                    "Give exactly one."
+                )
+        if columns is not None and names != tuple(columns):
+            values = values[list(columns)]
+    if hasattr(values, "iloc"):
+        kinds = {dtype.kind for dtype in (values.dtypes if values.ndim == 2 else [values.dtype])}
+        table = values.astype(float if kinds <= set("biuf") else object).to_numpy()
+    else:
+        _refuse_flat_sequences(values, name)
+        try:
+            table = np.ma.asarray(values) if _is_masked(values) else np.asarray(values)
+        except ValueError:
+            raise InputError(f"The rows of {name} differ in length. Give NaN for a missing value.") from None
+        if table.dtype.kind in "OSUT":  # NumPy turns the numbers beside a text into text.
+            table = np.where(np.ma.getmaskarray(table), np.nan, np.asarray(values, object))
+    return (
+        _shaped(table, name, n_features) if table.dtype == object else as_rows(table, name, n_features, True)
+    )
+
+
+def _distinct(column: Any, where: str) -> tuple[Indices, list[Any]]:
+    """Each cell's index among the distinct values, or -1 if it is missing, and those values."""
+    import pandas as pd
+
     try:
-        parts = values if isinstance(values, list | tuple) else [values]
-        given = np.ma.asarray(values) if any(map(np.ma.isMaskedArray, parts)) else np.asarray(values)
+        indices, values = pd.factorize(column)
+    except TypeError as error:
+        raise InputError(
+            f"{where} holds neither numbers nor labels ({error}). Give one value in a cell."
+        ) from None
+    return indices, [plain_label(value) for value in values]
+
+
+def _has_text(column: Any, where: str) -> bool:
+    return any(isinstance(value, str | bytes) for value in _distinct(column, where)[1])
+
+
+def _numbers(column: Any, where: str) -> Floats:
+    if column.dtype != object:
+        return column
+    indices, values = _distinct(column, where)
+    for value in values:
+        if not isinstance(value, Real | Decimal):
+            raise InputError(f"{where} holds {value!r}. Give numbers there, and NaN for a missing value.")
+    return np.array([*values, np.nan], np.float64)[indices]
+
+
+def _coded(column: Any, known: Sequence[Any] | None, where: str) -> tuple[Floats, Labels]:
+    """A column as indices into its labels, which are ``known`` or else its sorted values."""
+    indices, values = _distinct(column, where)
+    if known is None and len({isinstance(value, str | bytes) for value in values}) > 1:
+        text = next(value for value in values if isinstance(value, str | bytes))
+        raise InputError(
+            f"{where} holds both numbers and text, such as {text!r}. Give NaN for a missing number, or make "
+            "every value text if they are categories."
+        )
+    labels = tuple(sorted_labels(values) if known is None else known)
+    places = {label: place for place, label in enumerate(labels)}
+    for value in values:
+        if value not in places:
+            raise UnknownSymbolError(
+                f"{where} holds {value!r}, which is not one of its categories {reprlib.repr(labels)}. "
+                "Give NaN there to leave it out."
+            )
+    return np.array([*map(places.get, values), np.nan], np.float64)[indices], labels
+
+
+def as_rows(values: Any, name: str, n_features: int | None = None, missing: bool = False) -> Floats:
+    """Return one sequence as numbers of shape (n_steps, n_features). A flat one is one column.
+
+    They are finite, or NaN if they may be ``missing``.
+    """
+    try:
+        given = np.ma.asarray(values) if _is_masked(values) else np.asarray(values)
         if given.dtype.kind in "cmM":
             raise TypeError(f"it holds {given.dtype}")
-        rows = np.ascontiguousarray(np.ma.filled(given.astype(np.float64), np.nan))
+        rows = np.ascontiguousarray(np.ma.filled(given.astype(np.float64, copy=not missing), np.nan))
     except (TypeError, ValueError) as error:
         raise InputError(
             f"{name} is not a table of real numbers ({error}). Give an array of shape (n_steps, n_features), "
             "without text, dates or missing values."
         ) from None
+    rows = _shaped(rows.reshape(given.shape), name, n_features)
+    refused = (rows > _LARGEST) | (rows < -_LARGEST) if missing else ~(np.abs(rows) <= _LARGEST)
+    if refused.any():
+        row, column = np.argwhere(refused)[0]
+        remedy = "Fill the gaps, or cut the sequence there and use the pieces."
+        raise InputError(
+            f"{name} holds {rows[row, column]} in row {row}, column {column}. Values must be finite, and at "
+            f"most {_LARGEST} in size. {'Give NaN for a missing value.' if missing else remedy}"
+        )
+    return rows
+
+
+def _is_masked(values: Any) -> bool:
+    return any(map(np.ma.isMaskedArray, values if isinstance(values, list | tuple) else [values]))
+
+
+def _shaped(given: Any, name: str, n_features: int | None) -> Any:
+    rows = given
     if given.ndim == 1:
-        rows = rows[:, None] if len(rows) else np.empty((0, n_features or 1))
+        rows = given[:, None] if len(given) else np.empty((0, n_features or 1))
     if rows.ndim != 2 or rows.shape[1] == 0 or n_features not in (None, rows.shape[1]):
         raise InputError(
             f"{name} has shape {given.shape}. Give an array of shape (n_steps, {n_features or 'n_features'})."
-        )
-    usable = np.abs(rows) <= _LARGEST
-    if not usable.all():
-        row, column = np.argwhere(~usable)[0]
-        raise InputError(
-            f"{name} holds {rows[row, column]} in row {row}, column {column}. Values must be finite, and at "
-            f"most {_LARGEST} in size. Fill the gaps, or cut the sequence there and use the pieces."
         )
     return rows
 
@@ -49,24 +214,30 @@ def as_vector_sequences(
             raise InputError(f"{name} already holds separate sequences. Leave lengths out.")
         n_features = as_rows(X[0], f"{name}[0]", n_features).shape[1]
         return [as_rows(part, f"{name}[{i}]", n_features) for i, part in enumerate(X)]
+    _refuse_flat_sequences(X, name)
+    rows = as_rows(X, name, n_features)
+    return np.split(rows, _offsets(lengths, len(rows), name)[1:-1])
+
+
+def _refuse_flat_sequences(X: Any, name: str) -> None:
     if isinstance(X, list | tuple) and len({len(part) for part in X if getattr(part, "ndim", 0) == 1}) > 1:
         raise InputError(
             f"{name} holds flat arrays of different lengths, and each is read as a row. If they are "
             "sequences of one column, give each the shape (n_steps, 1)."
         )
-    rows = as_rows(X, name, n_features)
-    if lengths is None:
-        return [rows]
-    sizes = np.asarray(lengths)
-    if sizes.ndim != 1 or sizes.dtype.kind not in "iu" or (sizes < 0).any() or sizes.sum() != len(rows):
+
+
+def _offsets(lengths: ArrayLike | None, n_rows: int, name: str) -> Indices:
+    sizes = np.asarray([n_rows] if lengths is None else lengths)
+    if sizes.ndim != 1 or sizes.dtype.kind not in "iu" or (sizes < 0).any() or sizes.sum() != n_rows:
         raise InputError(
-            f"lengths must be whole numbers from 0 up that sum to the {len(rows)} rows of {name}. "
+            f"lengths must be whole numbers from 0 up that sum to the {n_rows} rows of {name}. "
             "Give one for each sequence."
         )
-    return np.split(rows, np.cumsum(sizes)[:-1])
+    return np.append(0, np.cumsum(sizes, dtype=np.int64))
 
 
 def _holds_several(X: Any) -> bool:
     if not isinstance(X, list | tuple):
         return getattr(X, "ndim", 0) == 3 and len(X) > 0
-    return len(X) > 0 and np.asarray(X[0], object).ndim == 2
+    return len(X) > 0 and (X[0] if hasattr(X[0], "ndim") else np.asarray(X[0], object)).ndim == 2

@@ -10,6 +10,7 @@ Both are given as four tables, in which a gap (code -1) finds the last row:
 
 With no negative entries, a part of the state that is too faint for a float is held as its logarithm,
 which its sign gives away. So a hidden state that the data spoke against for ages can still come back.
+An HMM's gate may be held in the same way, for the density of an outlier.
 """
 
 import math
@@ -30,14 +31,19 @@ NEGATIVE = 1e-9
 Index = int | np.int64
 
 
+@inlined
+def _log(held: float) -> float:
+    return held if held < 0 else math.log(held)
+
+
 @kernel
 def _log_sum(state: Floats, gate: Floats, matrix: Floats, column: Index) -> float:
     """The logarithm of ``(state * gate) @ matrix[:, column]``, however small. -1 stands for ones."""
     largest, total = -np.inf, 0.0
     for i in range(len(state)):
         entry = 1.0 if column < 0 else matrix[i, column]
-        if state[i] != 0 and gate[i] > 0 and entry > 0:
-            term = (state[i] if state[i] < 0 else math.log(state[i])) + math.log(gate[i]) + math.log(entry)
+        if state[i] != 0 and gate[i] != 0 and entry > 0:
+            term = _log(state[i]) + _log(gate[i]) + math.log(entry)
             if term > largest:
                 total = total * math.exp(largest - term) + 1.0
                 largest = term
@@ -80,8 +86,8 @@ def _move(state: Floats, code: Index, readout: Floats, gates: Floats, moves: Flo
         work[j] = 0.0
     for i in range(k):
         if state[i] > 0:
-            probability += state[i] * readout[code, i]
-            weight = state[i] * gates[gate, i]
+            probability += state[i] * max(readout[code, i], 0.0)
+            weight = state[i] * max(gates[gate, i], 0.0)
             for j in range(k):
                 work[j] += weight * moves[move, i, j]
     if probability > SAFE:
@@ -96,7 +102,7 @@ def _move(state: Floats, code: Index, readout: Floats, gates: Floats, moves: Flo
             continue
         reached = False
         for i in range(k):
-            reached |= (state[i] != 0) & (gates[gate, i] > 0) & (moves[move, i, j] > 0)
+            reached |= (state[i] != 0) & (gates[gate, i] != 0) & (moves[move, i, j] > 0)
         if reached:
             log_part = _log_sum(state, gates[gate], moves[move], j) - log_prob
             work[j] = log_part if log_part < LOG_FAINT else math.exp(log_part)

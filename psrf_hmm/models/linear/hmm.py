@@ -2,18 +2,18 @@
 
 from collections.abc import Iterable
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psrf_hmm.arrays import Floats, Indices, frozen
+from psrf_hmm.arrays import Floats, frozen
 from psrf_hmm.errors import InputError
 from psrf_hmm.kernels.hmm import hidden
-from psrf_hmm.kernels.hmm.sampling import WINDOW, sample_hidden
+from psrf_hmm.kernels.hmm.sampling import sample_hidden
 from psrf_hmm.kernels.simd.rows import padded, zero_rows
 from psrf_hmm.limits import check_memory
-from psrf_hmm.models.chain import long_run_shares, state_names
+from psrf_hmm.models.chain import Decoding, cumulative, long_run_shares, state_names
 from psrf_hmm.models.linear.exact import ExactModel, Sampler, Tables, run
 from psrf_hmm.models.linear_form import LinearForm
 from psrf_hmm.models.parameters import as_alphabet, as_probabilities, precision_of, rounding_divisors
@@ -22,22 +22,6 @@ from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
-
-
-class Decoding(NamedTuple):
-    """The likeliest hidden paths.
-
-    Attributes
-    ----------
-    log_probs : ndarray of shape (n_sequences,)
-        The joint log-probability of each sequence and its path.
-    states : ndarray of shape (total_length,)
-        The paths one after another, as places in the model's ``states``. An impossible sequence has -1
-        throughout.
-    """
-
-    log_probs: Floats
-    states: Indices
 
 
 class HMM(ExactModel):
@@ -292,7 +276,7 @@ class HMM(ExactModel):
         chain = np.zeros((k + 1, k + 1))
         chain[:k, : len(state)] = self._tables.moves[0, :k]
         chain[k, : len(state)] = state
-        transitions, emissions = _cumulative(chain), _cumulative(self.emissions)
+        transitions, emissions = cumulative(chain), cumulative(self.emissions)
         return partial(sample_hidden, transitions, emissions, np.array([k], np.int64))
 
     def _to_record(self, writer: Writer) -> Fields:
@@ -329,10 +313,3 @@ class HMM(ExactModel):
             divergence, error = record.array("divergence", 2, finite=False).tolist()
             hmm._set(divergence_=divergence, divergence_error_=error)
         return hmm
-
-
-def _cumulative(rows: Floats) -> Floats:
-    """Running sums that end at exactly 1, so that rounding never draws an entry of probability 0."""
-    sums, bounds = rows.cumsum(axis=1), zero_rows(len(rows), max(rows.shape[1], WINDOW))
-    bounds[:, : rows.shape[1]], bounds[:, rows.shape[1] :] = sums / sums[:, -1:], 1.0
-    return bounds

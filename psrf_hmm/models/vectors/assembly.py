@@ -1,0 +1,86 @@
+"""A ``VectorHMM``'s channels from a user's dicts, and to and from records."""
+
+from collections.abc import Mapping
+from inspect import signature
+from typing import Any
+
+import numpy as np
+
+from psrf_hmm.errors import InputError
+from psrf_hmm.models.vectors.channels import (
+    Bernoulli,
+    Categorical,
+    Channel,
+    Gaussian,
+    GaussianMixture,
+    Poisson,
+)
+from psrf_hmm.storage.labels import describe_labels
+from psrf_hmm.storage.records import Fields, Record, UnknownKind
+
+_KINDS: dict[str, Any] = {
+    kind.kind: kind for kind in (Gaussian, Poisson, Bernoulli, Categorical, GaussianMixture)
+}
+
+
+def as_channels(given: Any, n_states: int, names: tuple[Any, ...] | None) -> tuple[Channel, ...]:
+    """Return channels that hold each column once. ``names`` are those of the columns."""
+    channels: list[Channel] = []
+    places: list[int] = []
+    for entry in given if isinstance(given, list | tuple) else [given]:
+        channel = entry if isinstance(entry, Channel) else _from_dict(entry, len(places), names or ())
+        if len(channel.means) != n_states:
+            raise InputError(
+                f"Channel {len(channels)} has parameters for {len(channel.means)} states, but start has "
+                f"{n_states}. Give a row for each state."
+            )
+        channels.append(channel)
+        places += channel.columns
+    if not places or sorted(places) != list(range(len(places))):
+        raise InputError(f"The channels hold the columns {places}. Put each of 0, 1, 2, ... in exactly one.")
+    return tuple(channels)
+
+
+def _from_dict(entry: Any, first: int, names: tuple[Any, ...]) -> Channel:
+    """The channel that a dict describes. Without "columns" it takes those from ``first`` on."""
+    if not isinstance(entry, Mapping) or str(entry.get("kind")) not in _KINDS:
+        raise InputError(f"A channel must be a dict whose 'kind' is one of {list(_KINDS)}.")
+    arguments = dict(entry)
+    kind, columns = _KINDS[arguments.pop("kind")], arguments.pop("columns", None)
+    try:
+        signature(kind).bind(None, **arguments)
+    except TypeError as error:
+        keys = list(signature(kind).parameters)[1:]
+        raise InputError(f"A {kind.kind} channel takes {keys} and 'columns' ({error}).") from None
+    if columns is None:
+        columns = np.add(first, kind(None, **arguments).columns)
+    places = []
+    for column in np.atleast_1d(np.array(columns, object)):
+        if isinstance(column, str) and column not in names:
+            raise InputError(f"A channel has the column {column!r}. Give the model columns= with that name.")
+        places.append(names.index(column) if isinstance(column, str) else column)
+    return kind(places, **arguments)
+
+
+def channel_fields(channel: Channel) -> Fields:
+    """Return what a file holds of a channel."""
+    fields = {name: getattr(channel, name) for name in channel.parameters}
+    if "labels" in fields:
+        fields["labels"] = describe_labels(fields["labels"])
+    return {"emissions": channel.kind, "columns": list(channel.columns), **fields}
+
+
+def read_channel(record: Record) -> Channel:
+    """Return the channel that ``channel_fields`` was given."""
+    name = record.value("emissions", str)
+    if name not in _KINDS:
+        raise UnknownKind(f"a channel of kind {name!r}")
+
+    def field(name: str) -> Any:
+        if name == "labels":
+            return record.labels(name)
+        if name == "covariance_type":
+            return record.value(name, str)
+        return record.array(name, *record.value(name, np.ndarray).shape)
+
+    return _KINDS[name](record.value("columns", list), *map(field, _KINDS[name].parameters))

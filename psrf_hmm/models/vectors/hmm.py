@@ -1,0 +1,318 @@
+"""The hidden Markov model that emits numbers, or several channels at once."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from psrf_hmm.arrays import Floats, Immutable, Indices, Seed, frozen, generator
+from psrf_hmm.errors import InputError
+from psrf_hmm.kernels.hmm.sampling import sample_hidden
+from psrf_hmm.limits import check_memory, whole_number
+from psrf_hmm.models.chain import Decoding, cumulative, long_run_shares, state_names
+from psrf_hmm.models.parameters import as_distributions, as_names
+from psrf_hmm.models.vectors import inference
+from psrf_hmm.models.vectors.assembly import as_channels, channel_fields, read_channel
+from psrf_hmm.models.vectors.base import ReadoutModel, VectorStream
+from psrf_hmm.models.vectors.channels import Categorical, Channel, Gaussian, mixed_covariances
+from psrf_hmm.sequences.vectors import VectorData, read_rows
+from psrf_hmm.storage.labels import describe_labels
+from psrf_hmm.storage.records import Fields, Record, Writer
+
+
+class VectorHMM(Immutable, ReadoutModel):
+    """An immutable, endless hidden Markov model whose states emit rows of numbers and categories.
+
+    A row's columns are grouped into channels, which are independent given the state. A NaN is a missing
+    value, and is summed out exactly. The model's state, as ``filter`` gives it, is the belief in the hidden
+    state that emits next.
+
+    Parameters
+    ----------
+    start : array-like of shape (n_states,)
+    transitions : array-like of shape (n_states, n_states)
+        From the row's state to the column's.
+    channels : dict, or list of dicts or of another model's channels
+        A dict has a ``"kind"`` and that kind's parameters, for k states and d columns:
+
+        - ``"gaussian"``: ``means`` (k, d) and ``covariances``, which are (k,) if spherical, (k, d) if
+          diagonal, (k, d, d) if full, and (d, d) with ``"covariance_type": "tied"``;
+        - ``"poisson"``: ``rates`` (k, d);
+        - ``"bernoulli"``: ``probabilities`` (k, d);
+        - ``"categorical"``, of one column: ``probabilities`` (k, n_labels), and optionally ``labels``.
+
+        Channels take the columns in order, unless a dict lists its ``"columns"`` by place or by name.
+    columns : sequence of labels, optional
+        The names of the columns, by which they are found in a DataFrame.
+    states : sequence of labels, optional
+        The names of the states. By default 0, 1, 2, ...
+
+    Attributes
+    ----------
+    channels : tuple
+        Each has its ``kind``, ``columns`` and parameters as attributes.
+    means : ndarray of shape (n_states, n_features)
+        A category counts as its label if all the labels are numbers, and otherwise as its index.
+
+    Examples
+    --------
+    >>> marks = {"kind": "bernoulli", "probabilities": [[0.2, 0.7], [0.9, 0.5]]}
+    >>> hmm = VectorHMM([0.6, 0.4], [[0.7, 0.3], [0.2, 0.8]], marks)
+    >>> np.exp(hmm.log_prob([[0, 1], [0, np.nan]]))
+    array([0.20304])
+    """
+
+    _record_kind = "vector_hmm"
+    start: Floats
+    transitions: Floats
+    channels: tuple[Channel, ...]
+    columns: tuple[Any, ...] | None
+    states: tuple[Any, ...]
+    means: Floats
+    n_states: int
+    n_states_: int
+    n_parameters_: int
+    _labels: Mapping[int, tuple[Any, ...]]
+
+    def __init__(
+        self,
+        start: ArrayLike,
+        transitions: ArrayLike,
+        channels: Any,
+        *,
+        columns: Iterable[Any] | None = None,
+        states: Iterable[Any] | None = None,
+    ) -> None:
+        start = as_distributions(start, "start", ("n_states",))
+        k, names = len(start), None if columns is None else tuple(columns)
+        transitions = as_distributions(transitions, "transitions", (k, k))
+        channels = as_channels(channels, k, names)
+        means = np.empty((k, sum(len(channel.columns) for channel in channels)))
+        for channel in channels:
+            means[:, channel.columns] = channel.means
+        self._set(
+            start=start,
+            transitions=transitions,
+            channels=channels,
+            columns=None if names is None else as_names(names, means.shape[1], "columns"),
+            states=state_names(states, k),
+            means=means,
+            n_states=k,
+            n_states_=k,
+            n_features_in_=means.shape[1],
+            n_parameters_=k * k - 1 + sum(channel.n_parameters for channel in channels),
+            _labels={part.column: part.labels for part in channels if isinstance(part, Categorical)},
+            _dynamics=transitions,
+            _readout=means,
+        )
+
+    def __repr__(self) -> str:
+        kinds = " + ".join(f"{len(channel.columns)} {channel.kind}" for channel in self.channels)
+        return f"<VectorHMM: {self.n_states} states, columns: {kinds}>"
+
+    @property
+    def covariances(self) -> Floats:
+        """The covariance of a row in each state, shape (n_states, n_features, n_features)."""
+        matrices = np.zeros((*self.means.shape, self.n_features_in_))
+        for channel in self.channels:
+            matrices[:, np.array(channel.columns)[:, None], channel.columns] = channel.full_covariances
+        return frozen(matrices)
+
+    @property
+    def stationary(self) -> Floats:
+        """The share of its steps that the chain spends in each state in the long run, shape (n_states,)."""
+        return frozen(long_run_shares(self.start, self.transitions))
+
+    def _read(self, X: Any, lengths: ArrayLike | None = None, name: str = "X") -> VectorData:
+        data = read_rows(X, lengths, self.columns, self._labels, n_features=self.n_features_in_, name=name)
+        check_memory(48 * len(data.rows) * self.n_states, f"{len(data.rows):,} rows", "Pass fewer at a time.")
+        for channel in self.channels:
+            channel.check(data.rows, data.names)
+        return data
+
+    def _log_likelihoods(self, rows: Floats) -> Floats:
+        logs = self.channels[0].log_likelihoods(rows)
+        for channel in self.channels[1:]:
+            logs += channel.log_likelihoods(rows)
+        return logs
+
+    def _evidence(self, X: Any, lengths: ArrayLike | None) -> tuple[Floats, Floats, Floats, Indices]:
+        """The arguments of the functions in ``inference``."""
+        data = self._read(X, lengths)
+        return self.start, self.transitions, self._log_likelihoods(data.rows), data.offsets
+
+    def log_prob(self, X: Any, lengths: ArrayLike | None = None) -> Floats:
+        """Return each sequence's log-likelihood, which is -inf if it is impossible.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (n_steps, n_features), or a list of those
+            A flat array is one column. NaN and None are missing values.
+        lengths : array of int, shape (n_sequences,), optional
+            The lengths of the sequences in a single table, as in hmmlearn.
+
+        Returns
+        -------
+        ndarray of shape (n_sequences,)
+        """
+        return inference.log_probs(*self._evidence(X, lengths))
+
+    def score(self, X: Any, lengths: ArrayLike | None = None) -> float:
+        """Return the log-likelihood: the sum of ``log_prob``, as in hmmlearn."""
+        return float(self.log_prob(X, lengths).sum())
+
+    def log_loss(self, X: Any, lengths: ArrayLike | None = None) -> float:
+        """Return minus the log-likelihood for each step, in nats. A row of nothing but NaN is no step."""
+        rows, offsets, *_ = self._read(X, lengths)
+        n_steps = np.count_nonzero(~np.isnan(rows).all(axis=1))
+        if not n_steps:
+            raise InputError("X holds no value, so it has no loss. Give at least one.")
+        logs = inference.log_probs(self.start, self.transitions, self._log_likelihoods(rows), offsets)
+        return float(-logs.sum() / n_steps)
+
+    def decode(self, X: Any, lengths: ArrayLike | None = None) -> Decoding:
+        """Return the likeliest hidden path of each sequence, as ``HMM.decode`` does."""
+        return inference.best_paths(*self._evidence(X, lengths))
+
+    def posteriors(self, X: Any, lengths: ArrayLike | None = None, *, smoothed: bool = True) -> Floats:
+        """Return the distribution of the state that emitted each row, shape (total_length, n_states).
+
+        It is given the whole sequence if ``smoothed``, and otherwise the rows up to and including that one.
+        An impossible sequence has no posterior, and is refused.
+        """
+        return inference.posteriors(*self._evidence(X, lengths), smoothed=bool(smoothed))
+
+    def initial_state(self) -> Floats:
+        """Return the distribution of the first hidden state, shape (n_states,)."""
+        return self.start
+
+    def advance(self, state: Any, observation: Any) -> Floats:
+        """Return the distribution of the next hidden state after one more row, shape (n_states,)."""
+        return self._summary(self._step(as_distributions(state, "state", (self.n_states,)), observation))
+
+    def filter(self) -> VectorStream:
+        """Return a stream, which reads one row at a time."""
+        return _BeliefStream(self)
+
+    def _step(self, state: Floats, observation: Any) -> Floats:
+        if hasattr(observation, "to_frame"):  # A row of a DataFrame has the names of its columns.
+            return self._beliefs(observation.to_frame().T, state, "observation")[-1]
+        shape = np.array(observation, object).shape
+        if shape != (self.n_features_in_,) and (shape, self.n_features_in_) != ((), 1):
+            raise InputError(f"observation has shape {shape}. Give shape ({self.n_features_in_},).")
+        return self._beliefs([observation], state, "observation")[-1]
+
+    def _beliefs(self, history: Any, state: Floats, name: str = "history") -> Floats:
+        """The state at each position of one sequence, with faint entries held as ``inference`` says."""
+        rows, offsets, *_ = self._read(history, None, name)
+        if len(offsets) > 2:
+            raise InputError(f"{name} holds {len(offsets) - 1} sequences. Give one.")
+        rows = rows.copy()
+        for channel in self.channels:
+            if isinstance(channel, Gaussian):  # A constant column says nothing, even when it changes.
+                rows[:, np.compress(~channel._varies, channel.columns)] = np.nan
+        return inference.beliefs(state, self.transitions, self._log_likelihoods(rows))
+
+    def _states(self, rows: Floats) -> Iterator[Floats]:
+        return iter(self._summary(self._beliefs(rows, self.start)))
+
+    def _state_after(self, history: Any) -> Floats:
+        return self._summary(self._beliefs(history, self.start)[-1])
+
+    def _summary(self, state: Floats) -> Floats:
+        with np.errstate(under="ignore"):
+            return np.exp(state, out=np.array(state, np.float64), where=np.less(state, 0))
+
+    def forecast_states(self, history: Any = (), steps: int = 1) -> Floats:
+        """Return the distribution of each of the next hidden states: shape (steps, n_states).
+
+        Times a categorical channel's ``probabilities``, it is the forecast of that channel's labels.
+        """
+        steps = whole_number(steps, "steps")
+        check_memory(8 * steps * self.n_states, f"A forecast of {steps:,} steps", "Ask for fewer.")
+        weights = np.tile(self._state_after(history), (steps, 1))
+        for step in range(1, steps):
+            weights[step] = weights[step - 1] @ self.transitions
+        return weights
+
+    def forecast_covariance(self, history: Any = (), steps: int = 1) -> Floats:
+        """Return the covariance of each row of ``forecast``: shape (steps, n_features, n_features)."""
+        steps, d = whole_number(steps, "steps"), self.n_features_in_
+        check_memory(24 * steps * d * (d + self.n_states), f"{steps:,} covariances", "Ask for fewer steps.")
+        return mixed_covariances(self.forecast_states(history, steps), self.means, self.covariances)
+
+    def sample(
+        self, length: int, history: Any = (), random_state: Seed = None, *, return_states: bool = False
+    ) -> Any:
+        """Draw one sequence that continues ``history``.
+
+        Returns
+        -------
+        rows : ndarray of shape (length, n_features)
+            It is a DataFrame if some category's label is not a number.
+        states : ndarray of shape (length,)
+            The index of each row's hidden state, if ``return_states``.
+        """
+        length, rng, k = whole_number(length, "length", 0), generator(random_state), self.n_states
+        check_memory(40 * length * self.n_features_in_, f"A sample of {length:,} steps", "Ask for fewer.")
+        chain = np.pad(np.vstack([self.transitions, self._state_after(history)]), ((0, 0), (0, 1)))
+        codes, offsets = np.empty(length, np.int32), np.zeros(2, np.int64)
+        # The path is a sample of the HMM in which each state emits its own index.
+        tables = cumulative(chain), cumulative(np.eye(k))
+        sample_hidden(*tables, np.array([k], np.int64), length, rng, codes, offsets, 0, 0)
+        path, rows = codes.astype(np.int64), np.empty((length, self.n_features_in_))
+        for channel in self.channels:
+            rows[:, channel.columns] = channel.sample(path, rng)
+        return (self._labelled(rows), path) if return_states else self._labelled(rows)
+
+    def _labelled(self, rows: Floats) -> Any:
+        """The rows with each category's label in place of its index."""
+        texts = {}
+        for channel in self.channels:
+            if isinstance(channel, Categorical):
+                indices = rows[:, channel.column].astype(np.int64)
+                rows[:, channel.column] = channel.values[indices]
+                if not channel.is_numeric:
+                    texts[channel.column] = np.fromiter(channel.labels, object)[indices]
+        if not texts:
+            return rows
+        import pandas as pd
+
+        names = self.columns or range(self.n_features_in_)
+        return pd.DataFrame({name: texts.get(place, rows[:, place]) for place, name in enumerate(names)})
+
+    def _to_record(self, writer: Writer) -> Fields:
+        return {
+            "start": self.start,
+            "transitions": self.transitions,
+            "channels": [channel_fields(channel) for channel in self.channels],
+            "columns": None if self.columns is None else describe_labels(self.columns),
+            "states": describe_labels(self.states),
+        }
+
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        return cls(
+            record.array("start", None),
+            record.array("transitions", None, None),
+            [read_channel(part) for part in record.parts("channels")],
+            columns=record.labels("columns") if record.has("columns") else None,
+            states=record.labels("states"),
+        )
+
+
+class _BeliefStream(VectorStream):
+    """A stream that keeps faint beliefs as logarithms, so that it stays exact after any outlier."""
+
+    _model: VectorHMM
+
+    @property
+    def state(self) -> Floats:
+        """The distribution of the hidden state that emits next."""
+        return self._model._summary(self._state)
+
+    def update(self, observation: Any) -> Self:
+        """Read one row, and return the stream. A refused one is not read."""
+        self._state = self._model._step(self._state, observation)
+        return self
