@@ -60,17 +60,20 @@ class Writer:
     def times(self, left: Value, right: Value) -> Value:
         return self.builder.fmul(left, right, flags=_FLAGS)
 
+    def larger(self, left: Value, right: Value) -> Value:
+        return self.builder.select(self.builder.fcmp_ordered(">", left, right), left, right)
+
     def variable(self, value: Value) -> Value:
         return cgutils.alloca_once_value(self.builder, value)
 
     def accumulate(self, variable: Value, term: Value, how: Callable[..., Value] | None = None) -> None:
         self.builder.store((how or self.add)(self.builder.load(variable), term), variable)
 
-    def total(self, vector: Value) -> Value:
+    def total(self, vector: Value, how: Callable[..., Value] | None = None) -> Value:
         builder, half = self.builder, LANES
         while half := half // 2:
             across = ir.VectorType(ir.IntType(32), LANES)([lane ^ half for lane in range(LANES)])
-            vector = builder.fadd(vector, builder.shuffle_vector(vector, vector, across))
+            vector = (how or builder.fadd)(vector, builder.shuffle_vector(vector, vector, across))
         return builder.extract_element(vector, INDEX(0))
 
     def bits(self, flags: Value) -> Value:

@@ -5,6 +5,7 @@ sees only transitions and a row of likelihoods for each code. ``Emissions`` make
 posteriors that come back into its own statistics.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -55,7 +56,7 @@ class EStep:
         self.terminates, self.n_symbols = bool(sequences.terminates), len(sequences.alphabet)
         self.empty_weight = float(weights[sequences.lengths == 0].sum()) * self.terminates
         self.n_events = float(weights @ (sequences.lengths + self.terminates))
-        self._trees = _build(sequences, weights)
+        self._trees = _build(sequences, weights, self.n_statistics)
         levels, spans = self._trees.levels, self._trees.spans
         reaches, is_last = levels[spans[:, BOTTOM] + 1], spans[:, IS_LAST] > 0
         self.n_nodes, self._largest_tree = int(reaches[is_last].sum()), int(reaches.max(initial=0))
@@ -66,10 +67,20 @@ class EStep:
         self._plans: dict[tuple[int, bool], list[list[Indices]]] = {}
         self._scratches: list[_Scratch] = []
 
+    @property
+    def n_statistics(self) -> int:
+        """How many numbers are counted for the emissions of each state."""
+        return self.n_symbols
+
+    def emission_nanoseconds(self, n_states: int) -> float:
+        """Return the nominal time that an iteration spends on emissions, outside the pass over the trees."""
+        return 20 * n_states * self.n_symbols
+
     def check_size(self, n_states: int) -> None:
         """Refuse a model whose E-step would not fit in memory."""
         scratch = self._largest_tree + self._largest_span + self._breadth
-        rows = self._n_threads * scratch + (_COPIES_OF_MODEL + self._n_threads) * (n_states + self.n_symbols)
+        rows = self._n_threads * scratch + (1 + self._n_threads) * (n_states + self.n_symbols)
+        rows += (_COPIES_OF_MODEL - 1) * (n_states + self.n_statistics)
         check_memory(
             8 * (n_states + LANES) * rows,
             f"EM with {n_states:,} states on {self._largest_tree:,} symbols at once",
@@ -88,7 +99,21 @@ class EStep:
         moves[:, :k], moves[:k, k] = sums[: k + 1, :k], sums[k + 1, :k]
         moves *= model.transitions
         moves[k, k] = self.empty_weight
-        return log_likelihood, Counts(moves, self.family.emissions.counts(sums[k + 2 : -1, :k]))
+        return log_likelihood, Counts(moves, self._emission_counts(model, sums[k + 2 : -1]))
+
+    def _fill_likelihoods(self, model: Parameters, likelihoods: Floats) -> float:
+        """Fill a padded row for each code. Return what scaling those rows takes from the log-likelihood."""
+        likelihoods[:, : model.n_states] = self.family.emissions.likelihoods(model.emissions)
+        return 0.0
+
+    def _emission_counts(self, model: Parameters, posteriors: Floats) -> Floats:
+        """Return the emissions' statistics, given a padded row of posteriors for each code."""
+        return self.family.emissions.counts(posteriors[:, : model.n_states])
+
+    def _tables(self, k: int, n_threads: int) -> tuple[Floats, list[Floats]]:
+        """Return rows for the moves and likelihoods, and zeros for the sums of each thread."""
+        sums = [zero_rows(k + 3 + self.n_symbols, k) for _ in range(n_threads)]
+        return zero_rows(2 * k + 3 + self.n_symbols, k), sums
 
     def _run(self, model: Parameters, wants_counts: bool) -> tuple[float, Floats]:
         k = model.n_states
@@ -97,22 +122,21 @@ class EStep:
             self.check_size(k)
             self._scratches.clear()
             self._scratches += [self._new_scratch(width) for _ in range(self._n_threads)]
-        padded = zero_rows(2 * k + 3 + self.n_symbols, width)
-        moves, moves_back, likelihoods = padded[: k + 2], padded[k + 2 : 2 * k + 2], padded[2 * k + 2 :]
-        moves[:-1, :k], moves_back[:, :k] = model.transitions[:, :k], model.transitions[:k, :k].T
-        moves[-1, :k] = model.transitions[:k, k] if self.terminates else 1.0
-        likelihoods[:-1, :k], likelihoods[-1, :k] = self.family.emissions.likelihoods(model.emissions), 1.0
         if (k, wants_counts) not in self._plans:
             self._plans[k, wants_counts] = self._plan((k + 8) ** 2, wants_counts)
         plan = self._plans[k, wants_counts]
-        sums = [zero_rows(k + 2 + len(likelihoods), width) for _ in plan[0]]
+        padded, sums = self._tables(k, len(plan[0]))
+        moves, moves_back, likelihoods = padded[: k + 2], padded[k + 2 : 2 * k + 2], padded[2 * k + 2 :]
+        moves[:-1, :k], moves_back[:, :k] = model.transitions[:, :k], model.transitions[:k, :k].T
+        moves[-1, :k] = model.transitions[:k, k] if self.terminates else 1.0
+        likelihoods[-1, :k] = 1.0
+        total = self._fill_likelihoods(model, likelihoods[:-1])
 
         def visit(share: tuple[Indices, _Scratch, Floats]) -> float:
             visits, scratch, own = share
             arrays = k, moves, moves_back, likelihoods
             return sweep(visits, *self._trees[:-1], *arrays, *scratch, own[: k + 2], own[k + 2 :])
 
-        total = 0.0
         for calls_at_once in plan:
             total += sum(
                 map_threads(
@@ -123,7 +147,9 @@ class EStep:
             total += (
                 self.empty_weight * np.log(model.transitions[k, k]) if model.transitions[k, k] else -np.inf
             )
-        return (total if np.isfinite(total) else -np.inf), sum(sums[1:], sums[0])
+        for own in sums[1:]:
+            sums[0] += own
+        return (total if np.isfinite(total) else -np.inf), sums[0]
 
     def _plan(self, work_per_node: int, wants_counts: bool) -> list[list[Indices]]:
         """Divide the visits into rounds, each of one kernel call per thread. A tree stays with one thread."""
@@ -146,6 +172,10 @@ class EStep:
         )
 
 
+# Prepares an E-step, given what ``EStep`` takes.
+NewEStep = Callable[[Family, Sequences, Floats, int], EStep]
+
+
 def _schedule(spans: Indices, sizes: Indices) -> tuple[Indices, Indices]:
     """Return the visits to spans, down each tree and then back up, and the number of nodes in each."""
     numbers, goes_up = np.tile(np.arange(len(spans)), 2), np.repeat([0, 1], len(spans))
@@ -153,12 +183,12 @@ def _schedule(spans: Indices, sizes: Indices) -> tuple[Indices, Indices]:
     return np.column_stack([spans[numbers], goes_up])[order], sizes[numbers[order]]
 
 
-def _build(sequences: Sequences, weights: Floats) -> _Trees:
+def _build(sequences: Sequences, weights: Floats, n_statistics: int) -> _Trees:
     n_symbols, order = len(sequences.alphabet), _by_prefix(sequences)
     starts, ends = sequences.offsets[order], sequences.offsets[order + 1]
     lengths, total = ends - starts, len(sequences.codes)
     wide_enough = min(_SEQUENCES_PER_TREE * total // max(len(order), 1), _MOST_TREE_SYMBOLS)
-    size = max(_TREE_SYMBOLS, wide_enough, 4 * n_symbols)
+    size = max(_TREE_SYMBOLS, wide_enough, 4 * n_statistics)
     firsts = np.searchsorted(np.cumsum(lengths) - lengths, np.arange(0, total, size))
     bounds = np.unique(np.append(firsts, len(order)))
     n_trees = len(bounds) - 1

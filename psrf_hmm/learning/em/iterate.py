@@ -66,9 +66,8 @@ class AcceleratedEM:
     def cost(self, n_states: int, e_step: EStep | None = None) -> float:
         """Return the nominal seconds of one iteration."""
         k, e_step = n_states, e_step or self.e_step
-        return 1e-9 * (
-            e_step.n_nodes * (18 + 0.5 * k + 0.085 * k * k) + 1e5 + 20 * k * (k + e_step.n_symbols)
-        )
+        tables = 20 * k * k + e_step.emission_nanoseconds(k)
+        return 1e-9 * (e_step.n_nodes * (18 + 0.5 * k + 0.085 * k * k) + 1e5 + tables)
 
     def smoothed(self, counts: Counts) -> Parameters:
         """Return the model to predict with, which is smoothed by the learned prior."""

@@ -5,14 +5,14 @@ there is more data than the sample, the model then grows on it. Budgets are in t
 ``AcceleratedEM``.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from math import ceil
 from operator import attrgetter
 
 import numpy as np
 
-from psrf_hmm.arrays import Floats
-from psrf_hmm.learning.em.expectation import EStep
+from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.learning.em.expectation import EStep, NewEStep
 from psrf_hmm.learning.em.family import Family, Parameters
 from psrf_hmm.learning.em.iterate import AcceleratedEM, Fit
 from psrf_hmm.learning.em.split_merge import cheapest_merges, merge, split
@@ -45,34 +45,38 @@ def search(
     predictive_states: PredictiveStates | None = None,
     n_threads: int = 1,
     n_starts: int = N_STARTS,
+    new_e_step: NewEStep = EStep,
+    draw: Callable[..., Iterator[Parameters]] = draw_starts,
 ) -> Parameters:
     """Return the best HMM that a bounded search finds. It gives nothing probability 0.
 
     Without ``n_states`` the search chooses the size too. ``held_out`` is other data, which helps to choose
     among the best few fits. Without ``predictive_states`` all starts are random. The effort spent on the
-    sample is proportional to ``n_starts``.
+    sample is proportional to ``n_starts``. Observations that are not symbols bring their own
+    ``new_e_step``, and their own way to ``draw`` starts.
     """
     sequences, weights = _in_pieces(sequences, weights)
     sample = subsample(sequences, weights, _SAMPLE_POSITIONS, rng)
-    em, n_symbols = AcceleratedEM(EStep(family, *sample, n_threads)), len(sample[0].codes)
+    em, n_symbols = AcceleratedEM(new_e_step(family, *sample, n_threads)), len(sample[0].codes)
     size = n_states or int(np.clip(np.sqrt(n_symbols) / 10, 12, 24))
     em.e_step.check_size(size)
-    best = _race(em, draw_starts(family, *sample, size, n_starts, predictive_states, rng))
+    best = _race(em, draw(family, *sample, size, n_starts, predictive_states, rng))
     effort = n_starts / N_STARTS
     budget = effort * (_LEAST_SECONDS + _SECONDS_PER_SYMBOL * n_symbols)
     fits = _best_few(_split_and_merge(em, best, n_states, budget, effort * _PATIENCE, rng))
     if sequences.n_positions > _SAMPLE_POSITIONS:
         sample = subsample(sequences, weights, _MOST_POSITIONS, rng)
-        em = AcceleratedEM(EStep(family, *sample, n_threads))
+        em = AcceleratedEM(new_e_step(family, *sample, n_threads))
         budget = min(_GROWING_SECONDS_PER_SYMBOL * len(sample[0].codes), _MOST_GROWING_SECONDS)
-        batches = _batches(family, *sample, rng, n_threads)
+        parts = _batches(sample[0], em.e_step.n_statistics, rng)
+        batches = [new_e_step(family, sample[0][part], sample[1][part], n_threads) for part in parts]
         fits = _best_few(_grow(em, batches, fits[0], n_states or _MOST_STATES, budget, rng))
     if n_states is None:
         fits = _unless_chance(em, fits)
     if held_out is None:
         return em.smoothed(fits[0].counts)
     # A fit's score and its held-out log-likelihood are independent evidence of its quality, so they add.
-    check = EStep(family, *subsample(*held_out, _SAMPLE_POSITIONS, rng), n_threads)
+    check = new_e_step(family, *subsample(*held_out, _SAMPLE_POSITIONS, rng), n_threads)
     best = max(fits, key=lambda fit: fit.score + check.log_likelihood(em.smoothed(fit.counts)))
     return em.smoothed(best.counts)
 
@@ -181,13 +185,10 @@ def _unless_chance(em: AcceleratedEM, fits: list[Fit]) -> list[Fit]:
     return [best if sure_gain(best) > 0 else single]
 
 
-def _batches(
-    family: Family, sequences: Sequences, weights: Floats, rng: np.random.Generator, n_threads: int
-) -> list[EStep]:
-    size = max(_BATCH_SYMBOLS, 4 * len(sequences.alphabet))
+def _batches(sequences: Sequences, n_statistics: int, rng: np.random.Generator) -> list[Indices]:
+    size = max(_BATCH_SYMBOLS, 4 * n_statistics)
     n_batches = max(min(len(sequences.codes) // size, int(np.count_nonzero(sequences.lengths)) // 8), 1)
-    parts = np.array_split(rng.permutation(len(sequences)), n_batches)
-    return [EStep(family, sequences[part], weights[part], n_threads) for part in parts]
+    return np.array_split(rng.permutation(len(sequences)), n_batches)
 
 
 def _grow(

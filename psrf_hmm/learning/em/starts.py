@@ -72,7 +72,7 @@ def spectral_start(
     states = predictive_states(sample)
     states -= np.median(states, axis=0)
     states /= np.maximum(np.linalg.norm(states, axis=1, keepdims=True), 1e-100)
-    labels = _cluster(np.hstack([rng.uniform(0, 0.8) * states[before], states[before + 1]]), n_states, rng)
+    labels = cluster(np.hstack([rng.uniform(0, 0.8) * states[before], states[before + 1]]), n_states, rng)
 
     n_codes, seen = len(sequences.alphabet), sample.codes >= 0
     emitted = sum_by(
@@ -87,7 +87,7 @@ def spectral_start(
     return family.jitter(family.maximise(counts, family.pooled_prior(counts, blur)), rng)
 
 
-def _cluster(points: Floats, n_clusters: int, rng: np.random.Generator) -> Indices:
+def cluster(points: Floats, n_clusters: int, rng: np.random.Generator) -> Indices:
     """Return the labels of a few steps of k-means, from centres that are drawn far apart."""
     n, norms = len(points), np.einsum("ij,ij->i", points, points)
     centres, distances = np.empty((n_clusters, points.shape[1])), np.full(n, 4 * norms.max() + 1)
