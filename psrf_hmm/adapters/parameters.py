@@ -10,6 +10,7 @@ from psrf_hmm.errors import Argument, InputError, InputTypeError, NotFittedError
 
 if TYPE_CHECKING:
     from psrf_hmm.models.linear.hmm import HMM
+    from psrf_hmm.models.vectors.hmm import VectorHMM
 
 
 class Parameters(NamedTuple):
@@ -22,24 +23,32 @@ class Parameters(NamedTuple):
     empty: float = 0.0
 
 
-def as_hmm(model: Any) -> "HMM":
-    """Return the ``HMM`` to hand to another library: ``model``, or the one it fitted or converted."""
+def as_hmm(model: Any) -> "HMM | VectorHMM":
+    """Return the HMM to hand to another library: ``model``, or the one it fitted or converted."""
     # These are imported late, so that EM's worker processes do not import Numba.
     from psrf_hmm.models.base import SequenceModel
     from psrf_hmm.models.linear.binned import BinnedHMM
     from psrf_hmm.models.linear.hmm import HMM
+    from psrf_hmm.models.vectors.base import VectorModel
+    from psrf_hmm.models.vectors.hmm import VectorHMM
 
     kind = type(model).__name__
-    if not isinstance(model, SequenceModel):
-        raise InputTypeError(f"A {kind} is not a model of ours. Give an HMM, or a fitted EM learner.")
+    if not isinstance(model, SequenceModel | VectorModel):
+        raise InputTypeError(
+            f"A {kind} is not a model of ours. Give an HMM, a VectorHMM or a fitted EM learner."
+        )
     hmm = getattr(model, "model_", model)
     if hmm is model and hasattr(model, "fit"):
         raise NotFittedError(f"This {kind} has no model yet. Call its fit first.")
     hmm = getattr(hmm, "source", hmm)
-    if not isinstance(hmm, HMM):
+    if not isinstance(hmm, HMM | VectorHMM):
+        remedy = (
+            "Fit a VectorBaumWelch to the data."
+            if isinstance(hmm, VectorModel)
+            else "ph.to_hmm(model, n_states) gives an HMM that approximates it."
+        )
         raise InputTypeError(
-            f"This {kind} is not an HMM, and the other library can express nothing else. "
-            "ph.to_hmm(model, n_states) gives an HMM that approximates it."
+            f"This {kind} is not an HMM, and the other library can express nothing else. {remedy}"
         )
     if isinstance(hmm, BinnedHMM):
         message = (

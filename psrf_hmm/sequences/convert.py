@@ -7,7 +7,7 @@ from functools import reduce
 from numbers import Number
 from operator import attrgetter, iconcat
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -20,12 +20,16 @@ from psrf_hmm.sequences.attaching import attach
 from psrf_hmm.sequences.encoding import Run, encode, labels_of
 from psrf_hmm.sequences.ragged import Sequences, offsets_of, without_padding
 
+if TYPE_CHECKING:
+    from psrf_hmm.sequences.bins import Bins
+
 
 def as_sequences(
     X: Any,
     lengths: ArrayLike | None = None,
     *,
     alphabet: Iterable[Any] | None = None,
+    bins: "Bins | None" = None,
     inputs: Any = None,
     attributes: Any = None,
     ids: Iterable[Any] | None = None,
@@ -42,6 +46,9 @@ def as_sequences(
         As in hmmlearn: ``X`` is a flat list or a column of labels, to be cut into these lengths.
     alphabet : iterable of hashable, optional
         The labels in column order. By default, the sorted set of those in ``X``.
+    bins : int, edges, or a list with one of those or None for each column, optional
+        Put numbers into bins. ``X`` is then a table with a row for each step, or a list of tables. An int
+        asks for that many equally full bins on each column. ``alphabet.edges`` of the result bins more data.
     inputs : list of DataFrame or of 2-D array, optional
         A table for each sequence, or one table of all their rows. Row ``t`` is what is known when symbol
         ``t`` is predicted. One more row, for what follows the last symbol, is optional. Columns hold numbers,
@@ -65,7 +72,11 @@ def as_sequences(
     ('bo',)
     """
     if inputs is not None or attributes is not None or ids is not None:
-        return attach(as_sequences(X, lengths, alphabet=alphabet), inputs, attributes, ids)
+        return attach(as_sequences(X, lengths, alphabet=alphabet, bins=bins), inputs, attributes, ids)
+    if bins is not None:
+        from psrf_hmm.sequences.bins import binned_sequences
+
+        return binned_sequences(X, lengths, bins, alphabet)
     known = None if alphabet is None else Alphabet(alphabet)
     if isinstance(X, Sequences):
         if lengths is not None and not np.array_equal(lengths, X.lengths):

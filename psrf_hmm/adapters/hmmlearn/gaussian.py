@@ -13,7 +13,8 @@ from psrf_hmm.learning.vectors.estimator import VectorLearner
 from psrf_hmm.learning.vectors.windows import mean_and_spread
 from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.parameters import as_numbers
-from psrf_hmm.models.vectors.gaussian import GaussianModel
+from psrf_hmm.models.vectors.channels import Gaussian
+from psrf_hmm.models.vectors.hmm import VectorHMM
 
 _PRIOR = 1.05
 _PRIOR_VARIANCE = 0.01
@@ -41,7 +42,7 @@ class GaussianEM(VectorLearner):
 
     Attributes
     ----------
-    model_ : GaussianModel
+    model_ : VectorHMM
         It has ``start``, ``transitions``, ``means`` and ``covariances``, in the units of the data.
     n_iter_ : int
         The updates that the best run made.
@@ -108,9 +109,11 @@ class GaussianEM(VectorLearner):
         history = best.monitor_.history
         converged = len(history) > 1 and bool(history[-1] - history[-2] < self.tol)
         back = np.diag(spread)[varies]
-        model = GaussianModel(
-            best.startprob_, best.transmat_, mean + best.means_ @ back, back.T @ best.covars_ @ back
-        )
+        covariances = back.T @ best.covars_ @ back
+        if self.covariance_type == "diag":
+            covariances = np.diagonal(covariances, axis1=1, axis2=2)
+        channel = Gaussian(None, mean + best.means_ @ back, covariances, self.covariance_type)
+        model = VectorHMM(best.startprob_, best.transmat_, [channel])
         return {"model_": model, "n_iter_": len(history), "converged_": converged}
 
     def _run(self, rows: Floats, lengths: list[int], means: Floats) -> GaussianHMM:

@@ -3,21 +3,25 @@
 Only attributes are read. Calling the model's methods, even ``score``, would change it.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.linalg import block_diag
+from scipy.linalg import LinAlgError, cholesky
 
-from psrf_hmm.adapters.binning import Bins, Components, binned_hmm, refuse_bins, require_bins
-from psrf_hmm.adapters.parameters import Parameters, as_distributions, check_shape, copy_numbers
+from psrf_hmm.adapters.channels import check_variances, diagonal_gaussian, refuse_alphabet, refuse_bins
+from psrf_hmm.adapters.parameters import as_distributions, check_shape, copy_numbers
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.models.linear.hmm import HMM
 from psrf_hmm.models.parameters import precision_of
+from psrf_hmm.models.vectors.channels import Channel, Gaussian, GaussianMixture, Poisson
+from psrf_hmm.models.vectors.hmm import VectorHMM
+from psrf_hmm.sequences.bins import Bins
 
 _ROW_TOLERANCE = 1.001e-5  # What hmmlearn itself accepts.
+_JITTER = 1e-7  # What hmmlearn adds to the diagonal of a singular covariance before it scores.
 _REFIT = (
     "hmmlearn leaves such a row when the data say nothing about a state: refit with fewer states, or with "
     "transmat_prior and emissionprob_prior above 1, such as 1.001."
@@ -30,27 +34,26 @@ def from_hmmlearn(
     bins: Bins | None = None,
     *,
     normalize: bool = False,
-) -> HMM:
-    """Copy an hmmlearn model into an ``HMM``.
+) -> Any:
+    """Copy an hmmlearn model into an ``HMM`` or, if it emits numbers, a ``VectorHMM``.
 
     Parameters
     ----------
     model : hmmlearn model
-        Fitted, or with its arrays set by hand. It is left untouched. Categorical and one-trial multinomial
-        models are read as they are, and Gaussian, Gaussian-mixture and Poisson models through ``bins``.
+        Fitted, or with its arrays set by hand. It is left untouched. It may be categorical,
+        multinomial with one trial, Gaussian, a Gaussian mixture or Poisson.
     alphabet : sequence of n_symbols labels, optional
         The label of each column of ``emissionprob_``, by default 0, 1, 2, ...; or of each bin, by default
         its range as text.
     bins : int, edges, or a list with one of those or None for each feature
-        Needed for a model of numbers. An int asks for that many equally likely bins on each feature. k
-        edges make k + 1 bins, the outer two unbounded. None ignores a feature.
+        Turns a model of numbers into one of symbols, as ``VectorHMM.binned`` does.
     normalize : bool, default False
         Rescale rows that miss 1 by more than rounding error, and make rows of zeros uniform, with a
         warning. By default both are refused.
 
     Returns
     -------
-    HMM
+    HMM or VectorHMM
         An endless model, whose ``log_prob`` is hmmlearn's ``score`` of each sequence. With ``bins`` it is
         a ``BinnedHMM``, the exact model of the binned values, whose ``discretize`` bins raw data.
 
@@ -68,83 +71,91 @@ def from_hmmlearn(
     >>> model = GaussianHMM(2)
     >>> model.startprob_, model.transmat_ = [0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]]
     >>> model.means_, model.covars_ = [[-1.0], [1.0]], [[1.0], [1.0]]
+    >>> ph.from_hmmlearn(model).forecast([[0.9], [1.2]]).round(2)
+    array([[0.76]])
     >>> ph.from_hmmlearn(model, bins=4).alphabet_
     ('<-1.051', '[-1.051, 0)', '[0, 1.051)', '>=1.051')
     """
-    parameters, components = _read(model, normalize)
-    if components is None:
+    checked = partial(as_distributions, tolerance=_ROW_TOLERANCE, normalize=normalize, remedy=_REFIT)
+    emissions = _read_emissions(model, checked)
+    start, transitions = _attribute(model, "startprob_"), _attribute(model, "transmat_")
+    check_shape(start, (model.n_components,), "startprob_")
+    check_shape(transitions, (model.n_components,) * 2, "transmat_")
+    chain = checked(start, "startprob_"), checked(transitions, "transmat_")
+    if isinstance(emissions, np.ndarray):
         refuse_bins(bins)
-        hmm = HMM(**parameters._asdict(), alphabet=alphabet)
+        hmm = HMM(*chain, emissions, alphabet)
+    elif bins is None:
+        refuse_alphabet(alphabet)
+        return VectorHMM(*chain, [emissions])
     else:
-        bins = require_bins(bins, f"A {type(model).__name__}", components.means.shape[1])
-        hmm = binned_hmm(parameters, components, bins, alphabet)
+        hmm = VectorHMM(*chain, [emissions]).binned(bins, alphabet)
     hmm._precision = precision_of(*vars(model).values())
     return hmm
 
 
-def _read(model: Any, normalize: bool) -> tuple[Parameters, Components | None]:
-    """Return the arrays. For a model of numbers, the emissions are each state's shares of the components."""
+def _read_emissions(model: Any, checked: Callable[..., Floats]) -> Floats | Channel:
+    """Return the table of a model of symbols, or the channel of a model of numbers."""
     from hmmlearn import hmm, vhmm
 
-    checked = partial(as_distributions, tolerance=_ROW_TOLERANCE, normalize=normalize, remedy=_REFIT)
-    components = None
     if isinstance(model, hmm.CategoricalHMM | hmm.MultinomialHMM | vhmm.VariationalCategoricalHMM):
         emissions = _per_state(model, "emissionprob_", 2)
         # Up to 0.2.7 MultinomialHMM meant categorical, and had no n_trials.
         if isinstance(model, hmm.MultinomialHMM) and hasattr(model, "n_trials"):
             _check_one_trial(model.n_trials, emissions.shape[-1])
-        emissions = checked(emissions, "emissionprob_")
-    elif isinstance(model, hmm.PoissonHMM):
-        emissions, components = np.eye(model.n_components), Components(_per_state(model, "lambdas_", 2), None)
-    elif isinstance(model, hmm.GaussianHMM | vhmm.VariationalGaussianHMM):
-        emissions, components = np.eye(model.n_components), _read_gaussians(model)
-    elif isinstance(model, hmm.GMMHMM):
-        components, weights = _read_mixtures(model), _attribute(model, "weights_")
-        check_shape(weights, (model.n_components, len(components.means) // model.n_components), "weights_")
-        emissions = block_diag(*checked(weights, "weights_"))
-    else:
-        # No message holds the model's repr, which raises on objects pickled by hmmlearn 0.2.7.
-        raise InputTypeError(
-            "from_hmmlearn takes one of hmmlearn's own models, such as a CategoricalHMM or GaussianHMM "
-            f"object, and got {type(model).__name__}. For a pomegranate model use from_pomegranate, and for "
-            "plain arrays use HMM."
-        )
-    start, transitions = _attribute(model, "startprob_"), _attribute(model, "transmat_")
-    check_shape(start, (model.n_components,), "startprob_")
-    check_shape(transitions, (model.n_components,) * 2, "transmat_")
-    return Parameters(checked(start, "startprob_"), checked(transitions, "transmat_"), emissions), components
+        return checked(emissions, "emissionprob_")
+    if isinstance(model, hmm.PoissonHMM):
+        rates = _per_state(model, "lambdas_", 2)
+        return Poisson(range(rates.shape[1]), rates)
+    if isinstance(model, hmm.GaussianHMM | vhmm.VariationalGaussianHMM):
+        return _read_gaussian(model)
+    if isinstance(model, hmm.GMMHMM):
+        return _read_mixture(model, checked)
+    # No message holds the model's repr, which raises on objects pickled by hmmlearn 0.2.7.
+    raise InputTypeError(
+        "from_hmmlearn takes one of hmmlearn's own models, such as a CategoricalHMM or GaussianHMM "
+        f"object, and got {type(model).__name__}. For a pomegranate model use from_pomegranate, and for "
+        "plain arrays use HMM."
+    )
 
 
-def _read_gaussians(model: Any) -> Components:
-    means = _per_state(model, "means_", 2)
+def _read_gaussian(model: Any) -> Gaussian:
+    means, kind = _per_state(model, "means_", 2), model.covariance_type
+    columns = range(means.shape[1])
     # The covars_ property raises on a hand-built model, and has the wrong shape for a fitted spherical one.
-    stored = _attribute(model, "_covars_")
-    tied = model.covariance_type == "tied"
-    return Components(means, _full_covariances(stored[None] if tied else stored, model, means.shape))
+    covariances = _covariances(_attribute(model, "_covars_"), kind, means.shape)
+    if kind in ("diag", "spherical"):
+        return diagonal_gaussian(columns, means, covariances, kind == "spherical")
+    return Gaussian(columns, means, covariances[0] if kind == "tied" else covariances, kind)
 
 
-def _read_mixtures(model: Any) -> Components:
-    means, stored = _per_state(model, "means_", 3), _attribute(model, "covars_")
-    tied = model.covariance_type == "tied"
-    covariances = _full_covariances(stored[:, None] if tied else stored, model, means.shape)
-    return Components(means.reshape(-1, means.shape[-1]), covariances)
+def _read_mixture(model: Any, checked: Callable[..., Floats]) -> GaussianMixture:
+    means, weights = _per_state(model, "means_", 3), _attribute(model, "weights_")
+    check_shape(weights, means.shape[:2], "weights_")
+    covariances = _covariances(_attribute(model, "covars_"), model.covariance_type, means.shape)
+    if covariances.shape == means.shape:
+        covariances = check_variances(covariances)[..., None] * np.eye(means.shape[2])
+    return GaussianMixture(range(means.shape[2]), checked(weights, "weights_"), means, covariances)
 
 
-def _full_covariances(stored: Floats, model: Any, means_shape: tuple[int, ...]) -> Floats:
-    """Return a matrix for each mean. A tied matrix comes with an axis of length 1 to be repeated along."""
-    *leading, n_features = means_shape
+def _covariances(stored: Floats, kind: str, means_shape: tuple[int, ...]) -> Floats:
+    """Return for each mean its variances or, if the type is full or tied, the matrix that hmmlearn uses."""
+    *leading, width = means_shape
     try:
-        if model.covariance_type in ("diag", "spherical"):
-            stored = np.broadcast_to(stored.reshape(*leading, -1), means_shape)[..., None] * np.eye(
-                n_features
-            )
-        matrices = stored.reshape(*stored.shape[: len(leading)], n_features, n_features)
-        return np.broadcast_to(matrices, (*means_shape, n_features)).reshape(-1, n_features, n_features)
+        if kind in ("diag", "spherical"):
+            return np.broadcast_to(stored.reshape(*leading, -1), means_shape)
+        matrices = stored.reshape(*leading[:-1], 1 if kind == "tied" else leading[-1], width, width)
     except ValueError:
         raise InputError(
-            f"covars_ does not fit means_ of shape {means_shape} with covariance_type="
-            f"{model.covariance_type!r}. Set it again."
+            f"covars_ does not fit means_ of shape {means_shape} with covariance_type={kind!r}. Set it again."
         ) from None
+    check_variances(np.diagonal(matrices, axis1=-2, axis2=-1))
+    for place in np.ndindex(matrices.shape[:-2]):
+        try:
+            cholesky(matrices[place], lower=True)
+        except LinAlgError:
+            matrices[place] += _JITTER * np.eye(width)
+    return np.broadcast_to(matrices, (*means_shape, width))
 
 
 def _check_one_trial(n_trials: Any, n_columns: int) -> None:

@@ -2,24 +2,33 @@
 
 from typing import Any
 
+import numpy as np
+
+from psrf_hmm.adapters.channels import kinds_of, one_gaussian, ordered_mixture
 from psrf_hmm.adapters.parameters import as_hmm
+from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
 from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.vectors.base import VectorModel
+from psrf_hmm.models.vectors.channels import Bernoulli, Categorical, Gaussian, GaussianMixture, Poisson
+from psrf_hmm.models.vectors.hmm import VectorHMM
 
 
-def to_hmmlearn(hmm: SequenceModel) -> Any:
-    """Copy an endless ``HMM`` into an hmmlearn model that scores the same.
+def to_hmmlearn(hmm: SequenceModel | VectorModel) -> Any:
+    """Copy an endless ``HMM`` or a ``VectorHMM`` into an hmmlearn model that scores the same.
 
     Parameters
     ----------
-    hmm : HMM, or a fitted learner of one
-        For any other model, ``to_hmm`` gives an approximation. A ``BinnedHMM`` loses its edges, with a
-        warning.
+    hmm : HMM, VectorHMM, or a fitted learner of one
+        For any other model of symbols, ``to_hmm`` gives an approximation. A ``BinnedHMM`` loses its edges,
+        with a warning. The columns of a ``VectorHMM`` must be all Gaussian, all Poisson or one Gaussian
+        mixture, or else there must be only one.
 
     Returns
     -------
-    hmmlearn.hmm.CategoricalHMM
-        Its symbol i is ``hmm.alphabet_[i]``. Its ``fit`` goes on from these parameters.
+    CategoricalHMM, GaussianHMM, GMMHMM or PoissonHMM
+        Its ``fit`` goes on from these parameters. Its symbol i is ``hmm.alphabet_[i]``, or label i of the
+        categorical column.
 
     Examples
     --------
@@ -27,16 +36,51 @@ def to_hmmlearn(hmm: SequenceModel) -> Any:
     >>> ph.to_hmmlearn(ph.HMM([1], [[1]], [[0.25, 0.75]])).emissionprob_
     array([[0.25, 0.75]])
     """
-    from hmmlearn.hmm import CategoricalHMM
-
     source = as_hmm(hmm)
-    if source.terminates_:
+    if isinstance(source, VectorHMM):
+        model = _of_channels(source)
+    elif source.terminates_:
         raise InputError(
             "This model's sequences end, which hmmlearn cannot express. Use to_pomegranate, or fit with "
             "terminates=False."
         )
-    model = CategoricalHMM(source.n_states, n_features=len(source.alphabet_), init_params="")
-    model.startprob_ = source.start.copy()
-    model.transmat_ = source.transitions.copy()
-    model.emissionprob_ = source.emissions.copy()
+    else:
+        model = _categorical(source.emissions)
+    model.startprob_, model.transmat_ = source.start.copy(), source.transitions.copy()
+    return model
+
+
+def _categorical(emissions: Floats) -> Any:
+    from hmmlearn.hmm import CategoricalHMM
+
+    model = CategoricalHMM(len(emissions), n_features=emissions.shape[1], init_params="")
+    model.emissionprob_ = emissions.copy()
+    return model
+
+
+def _of_channels(source: VectorHMM) -> Any:
+    from hmmlearn.hmm import GMMHMM, GaussianHMM, PoissonHMM
+
+    kinds, width, first = kinds_of(source), source.n_features_in_, source.channels[0]
+    if width == 1 and isinstance(first, Categorical):
+        return _categorical(first.probabilities)
+    if width == 1 and isinstance(first, Bernoulli):
+        return _categorical(np.column_stack([1 - first.probabilities, first.probabilities]))
+    if kinds == {Gaussian}:
+        covariances, covariance_type = one_gaussian(source, "hmmlearn")
+        model = GaussianHMM(source.n_states, covariance_type, init_params="")
+        model.means_, model.covars_ = source.means.copy(), covariances
+    elif kinds == {Poisson}:
+        model = PoissonHMM(source.n_states, init_params="")
+        model.lambdas_ = source.means.copy()
+    elif len(source.channels) == 1 and isinstance(first, GaussianMixture):
+        model = GMMHMM(source.n_states, first.weights.shape[1], covariance_type="full", init_params="")
+        model.weights_, model.means_, model.covars_ = ordered_mixture(first)
+    else:
+        raise InputError(
+            f"hmmlearn has no model of {width} columns in {' and '.join(sorted(k.__name__ for k in kinds))} "
+            "channels. Its columns are all Gaussian, all Poisson or one Gaussian mixture, or there is a "
+            "single one of symbols. Use to_pomegranate, or export the model's binned(bins)."
+        )
+    model.n_features = width
     return model

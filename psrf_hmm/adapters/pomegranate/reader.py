@@ -10,16 +10,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from psrf_hmm.adapters.binning import Bins, binned_hmm, refuse_bins, require_bins
+from psrf_hmm.adapters.channels import refuse_alphabet, refuse_bins
 from psrf_hmm.adapters.extras import require_pomegranate
-from psrf_hmm.adapters.parameters import Parameters, as_distributions, check_shape
+from psrf_hmm.adapters.parameters import as_distributions, check_shape
 from psrf_hmm.adapters.pomegranate.chain import read_markov_chain
 from psrf_hmm.adapters.pomegranate.legacy_json import read_legacy_json
-from psrf_hmm.adapters.pomegranate.states import copy, read_emissions
+from psrf_hmm.adapters.pomegranate.states import Emissions, copy, read_emissions
 from psrf_hmm.arrays import Flags, Floats
 from psrf_hmm.errors import Advice, Argument, InputError, InputTypeError
 from psrf_hmm.models.linear.hmm import HMM
 from psrf_hmm.models.parameters import precision_of
+from psrf_hmm.models.vectors.binning import binned_hmm
+from psrf_hmm.models.vectors.hmm import VectorHMM
+from psrf_hmm.sequences.bins import Bins
 
 _ROW_TOLERANCE = 1e-4  # Fitting sums emission counts in float32, whatever the model's type.
 _REBUILD = (
@@ -44,24 +47,24 @@ def from_pomegranate(
     *,
     drop_ends: bool = False,
     normalize: bool = False,
-) -> HMM:
-    """Copy a pomegranate model into an ``HMM``.
+) -> Any:
+    """Copy a pomegranate model into an ``HMM`` or, if it emits numbers, a ``VectorHMM``.
 
     Parameters
     ----------
     model : DenseHMM, SparseHMM, MarkovChain or path
-        The model is left untouched. ``Categorical`` and ``Bernoulli`` states are read as they are, and
-        ``Normal`` and ``Poisson`` states through ``bins``; so are mixtures of each. A path names a JSON
-        file from pomegranate 0.x, which is read without that library and may have silent states.
+        The model is left untouched. ``Categorical`` and ``Bernoulli`` states give an ``HMM``. ``Normal``
+        and ``Poisson`` states and ``IndependentComponents`` give a ``VectorHMM``. A path names a JSON file
+        from pomegranate 0.x, which is read without that library and may have silent states.
     alphabet : sequence of n_symbols labels, optional
         The label of each symbol. The default is 0, 1, 2, ..., tuples of those for several features, or
         each bin's range as text. A JSON file has its own labels, and this gives their order.
     bins : int, edges, or a list with one of those or None for each feature
-        Needed for a model of numbers. An int asks for that many equally likely bins on each feature. k
-        edges make k + 1 bins, the outer two unbounded. None ignores a feature.
+        Turns a model of numbers into one of symbols, as ``VectorHMM.binned`` does. Any ends are kept.
     drop_ends : bool, default False
         Discard the ends and rescale the edges, which gives a different, endless model. It suits a model
-        that was fitted on windows of a longer process, and so learned to end at the windows' length.
+        that was fitted on windows of a longer process, and so learned to end at the windows' length. A
+        ``VectorHMM`` never ends, so a fitted model of numbers needs this or ``bins``.
     normalize : bool, default False
         Rescale rows that miss 1 by more than rounding error, and make rows of zeros uniform, with a
         warning. By default both are refused. A model fitted with ``inertia`` needs it, and its scores
@@ -69,7 +72,7 @@ def from_pomegranate(
 
     Returns
     -------
-    HMM
+    HMM or VectorHMM
         Terminating if each state's edges and end sum to 1, as they do after ``fit``. Endless if the edges
         alone sum to 1 and the ends are missing or all equal, and for a ``MarkovChain``. With ``bins`` it
         is a ``BinnedHMM``, whose ``discretize`` bins raw data.
@@ -94,24 +97,27 @@ def from_pomegranate(
     from pomegranate.markov_chain import MarkovChain
 
     checked = partial(as_distributions, tolerance=_ROW_TOLERANCE, normalize=normalize, remedy=_REBUILD)
-    labels: list[Any] | None
     if isinstance(model, MarkovChain):
-        (parameters, labels), components = read_markov_chain(model, checked), None
+        refuse_bins(bins)
+        parameters, labels = read_markov_chain(model, checked)
+        hmm = HMM(**parameters._asdict(), alphabet=labels if alphabet is None else alphabet)
     elif isinstance(model, DenseHMM | SparseHMM):
-        table, labels, components = read_emissions(model.distributions)
-        parameters = _read(model, table, drop_ends, checked)
+        emissions = read_emissions(model.distributions, checked)
+        start, edges, ends = _read_chain(model, drop_ends, checked)
+        table, symbols, channels = emissions
+        if table is not None and not channels:
+            refuse_bins(bins)
+            hmm = HMM(start, edges, table, symbols if alphabet is None else alphabet, ends)
+        elif bins is None:
+            refuse_alphabet(alphabet)
+            _check_fits_a_vector_hmm(emissions, ends)
+            return VectorHMM(start, edges, channels)
+        else:
+            hmm = binned_hmm(start, edges, channels, bins, alphabet, ends=ends, shares=table)
     else:
         raise InputTypeError(
             f"from_pomegranate takes a DenseHMM, SparseHMM or MarkovChain object or a path, and got "
             f"{type(model).__name__}. For an hmmlearn model use from_hmmlearn, and for plain arrays use HMM."
-        )
-    if components is None:
-        refuse_bins(bins)
-        hmm = HMM(**parameters._asdict(), alphabet=labels if alphabet is None else alphabet)
-    else:
-        kind = f"A model of {'Poisson' if components.covariances is None else 'Normal'} states"
-        hmm = binned_hmm(
-            parameters, components, require_bins(bins, kind, components.means.shape[1]), alphabet
         )
     # Each distribution also has a float32 parameter that only tracks the device.
     tensors = (
@@ -124,14 +130,34 @@ def from_pomegranate(
     return hmm
 
 
-def _read(model: Any, table: Floats, drop_ends: bool, checked: Callable[..., Floats]) -> Parameters:
+def _check_fits_a_vector_hmm(emissions: Emissions, ends: Floats | None) -> None:
+    if emissions.table is not None:
+        raise InputError(
+            "A VectorHMM holds no mixtures of Poissons. Pass ",
+            Argument("bins", 8),
+            " or edges, for the exact model of the binned counts.",
+        )
+    if ends is not None:
+        raise InputError(
+            "This model's sequences end, as they do after every fit in pomegranate, and a VectorHMM's never "
+            "do. Pass ",
+            Argument("drop_ends", True),
+            " for the same states without ends, which changes the scores, or ",
+            Argument("bins", 8),
+            " for the exact model of the binned values, with its ends.",
+        )
+
+
+def _read_chain(
+    model: Any, drop_ends: bool, checked: Callable[..., Floats]
+) -> tuple[Floats, Floats, Floats | None]:
+    """Return the start, the transitions and, if the process terminates, the ends."""
     from pomegranate.hmm import DenseHMM
 
-    emissions = checked(table, "the emissions")
     chain = _without_stray_nans(_read_dense(model) if isinstance(model, DenseHMM) else _read_sparse(model))
     start = checked(chain.start, "starts", cause=_INERTIA)
     if _is_endless(chain) or (drop_ends and _is_one(chain.edges.sum(axis=1)).all()):
-        return Parameters(start, checked(chain.edges, "edges", cause=_INERTIA), emissions)
+        return start, checked(chain.edges, "edges", cause=_INERTIA), None
     moves = checked(
         np.column_stack([chain.edges, chain.ends]),
         "edges, with its entry of ends,",
@@ -144,13 +170,13 @@ def _read(model: Any, table: Floats, drop_ends: bool, checked: Callable[..., Flo
     )
     edges, ends = moves[:, :-1], moves[:, -1]
     if not drop_ends:
-        return Parameters(start, edges, emissions, ends)
+        return start, edges, ends
     if (stuck := ~edges.any(axis=1)).any():
         raise InputError(
             f"State {np.argmax(stuck)} always ends, so without ends it has nowhere to go. Give it an edge, ",
             Advice("or leave drop_ends=False.", "or leave out --drop-ends."),
         )
-    return Parameters(start, checked(edges, "edges", normalize=True), emissions)
+    return start, checked(edges, "edges", normalize=True), None
 
 
 def _is_one(sums: Floats) -> Flags:

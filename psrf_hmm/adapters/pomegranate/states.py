@@ -2,51 +2,133 @@
 
 import itertools
 import math
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from psrf_hmm.adapters.binning import Components
+from psrf_hmm.adapters.channels import check_variances, diagonal_gaussian
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError, InputTypeError, warn
 from psrf_hmm.limits import check_memory
+from psrf_hmm.models.vectors.channels import (
+    Bernoulli,
+    Categorical,
+    Channel,
+    Gaussian,
+    GaussianMixture,
+    Poisson,
+)
 
 
 class Emissions(NamedTuple):
-    """A table of states by symbols or, for a model of numbers, of states by ``components``."""
+    """A table of states by symbols, with its labels, or else the channels of a model of numbers.
 
-    table: Floats
+    No channel is a mixture of Poissons. For those, the channel has a row for each component, and the table
+    holds each state's shares of them.
+    """
+
+    table: Floats | None = None
     labels: list[Any] | None = None
-    components: Components | None = None
+    channels: Sequence[Channel] = ()
 
 
-def read_emissions(states: Any) -> Emissions:
-    """Read a model's distributions, each of which may be a mixture."""
+class _Mixtures(NamedTuple):
+    """Distributions of one kind, a mixture of them for each state. A plain state is a mixture of one."""
+
+    kind: str
+    shares: Floats  # (n_states, n_parts)
+    parts: list[Any]
+    sizes: list[int]  # How many of the parts each state has.
+
+
+def read_emissions(states: Any, checked: Callable[..., Floats]) -> Emissions:
+    """Read a model's distributions. ``checked`` makes sure that the rows of a table sum to 1."""
+    from pomegranate.distributions import IndependentComponents
+
     if not states:
         raise InputError("This model has no states. Add its distributions first.")
-    mixtures = [_mixture(distribution, state) for state, distribution in enumerate(states)]
-    shares = block_diag(*(weights for weights, _ in mixtures))
-    parts = [part for _, members in mixtures for part in members]
-    kinds = {_kind(part) for part in parts}
-    if len(kinds) > 1:
-        raise InputError(
-            f"The states mix {' and '.join(sorted(kinds))} distributions, whose scores are not on one "
-            "scale. Use one kind for all."
+    if all(isinstance(state, IndependentComponents) for state in states):
+        _common_width(states)
+        by_column = zip(*(state.distributions for state in states), strict=True)
+        return Emissions(
+            channels=[_component(parts, place, checked) for place, parts in enumerate(by_column)]
         )
+    mixtures = _mixtures(states)
+    width = _common_width(mixtures.parts)
+    if mixtures.kind == "Categorical":
+        tables = _tables(mixtures.parts)
+        labels = joint_labels([tables.shape[2]] * width, len(tables))
+        emissions = mixtures.shares @ np.array([joint(table) for table in tables])
+        return Emissions(checked(emissions, "the emissions"), labels)
+    shares = checked(mixtures.shares, "the priors")
+    channel = _numeric_channel(mixtures._replace(shares=shares), range(width))
+    return Emissions(shares if _mixes_poissons(mixtures) else None, channels=[channel])
+
+
+def _mixtures(states: Any) -> _Mixtures:
+    weights, members = zip(*map(_mixture, states, itertools.count()), strict=True)
+    parts = list(itertools.chain(*members))
+    if len(kinds := sorted({_kind(part) for part in parts})) > 1:
+        raise InputError(
+            f"The states mix {' and '.join(kinds)} distributions, whose scores are not on one scale. Use one "
+            "kind for all."
+        )
+    return _Mixtures(kinds[0], block_diag(*weights), parts, list(map(len, members)))
+
+
+def _mixes_poissons(mixtures: _Mixtures) -> bool:
+    return mixtures.kind == "Poisson" and max(mixtures.sizes) > 1
+
+
+def _common_width(parts: Any) -> int:
     if len(widths := sorted({int(part.d) for part in parts})) > 1:
         raise InputError(f"The states have different numbers of features, {widths}. Give all the same.")
-    if kinds == {"Poisson"}:
-        return Emissions(shares, components=Components(np.array([copy(p.lambdas) for p in parts]), None))
-    if kinds == {"Normal"}:
-        means = np.array([copy(part.means) for part in parts])
-        return Emissions(shares, components=Components(means, np.array(list(map(_covariance, parts)))))
+    return widths[0]
+
+
+def _tables(parts: list[Any]) -> Floats:
+    """Return the probabilities of discrete distributions, of shape (n_parts, n_features, n_categories)."""
     tables = list(map(_categories, parts))
     if len(sizes := sorted({table.shape[1] for table in tables})) > 1:
         raise InputError(f"The states have different numbers of categories, {sizes}. Pad them with zeros.")
-    labels = joint_labels(sizes * widths[0], len(parts))
-    return Emissions(shares @ np.array([joint(table) for table in tables]), labels)
+    return np.array(tables)
+
+
+def _component(states: Any, column: int, checked: Callable[..., Floats]) -> Channel:
+    """Return the channel of one column of ``IndependentComponents``."""
+    mixtures = _mixtures(states)
+    mixtures = mixtures._replace(shares=checked(mixtures.shares, "the priors"))
+    if _common_width(mixtures.parts) != 1:
+        raise InputError(f"Component {column} has several features, and reads one column. Give it one.")
+    if _mixes_poissons(mixtures):
+        raise InputError(f"Component {column} is a mixture of Poissons, which no channel holds. Use one.")
+    if mixtures.kind != "Categorical":
+        return _numeric_channel(mixtures, [column])
+    table = checked(mixtures.shares @ _tables(mixtures.parts)[:, 0], f"component {column}")
+    if all(part.probs.ndim == 1 for part in mixtures.parts):
+        return Bernoulli([column], table[:, 1:])
+    return Categorical(column, table, range(table.shape[1]))
+
+
+def _numeric_channel(mixtures: _Mixtures, columns: Sequence[int]) -> Channel:
+    kind, shares, parts, sizes = mixtures
+    if kind == "Poisson":
+        return Poisson(columns, np.array([copy(part.lambdas) for part in parts]))
+    means, covariances = np.array([copy(part.means) for part in parts]), np.array([*map(_covariance, parts)])
+    variances = check_variances(np.diagonal(covariances, axis1=1, axis2=2))
+    if max(sizes) > 1:
+        # A state with fewer components than the rest repeats its first, with a weight of 0.
+        is_own = np.arange(max(sizes)) < np.array(sizes)[:, None]
+        places = (np.cumsum(sizes) - sizes)[:, None] + np.arange(max(sizes)) * is_own
+        weights = np.take_along_axis(shares, places, axis=1) * is_own
+        return GaussianMixture(columns, weights, means[places], covariances[places])
+    types = {part.covariance_type for part in parts}
+    if "full" in types:
+        return Gaussian(columns, means, covariances, "full")
+    return diagonal_gaussian(columns, means, variances, types == {"sphere"})
 
 
 def joint(tables: Any) -> Floats:
@@ -70,12 +152,12 @@ def copy(tensor: Any) -> Floats:
 
 
 def _kind(distribution: Any) -> str:
-    from pomegranate.distributions import Bernoulli, Categorical, Normal, Poisson
+    from pomegranate import distributions
 
-    if isinstance(distribution, Categorical | Bernoulli):
+    if isinstance(distribution, distributions.Categorical | distributions.Bernoulli):
         return "Categorical"
     # LogNormal and StudentT derive from Normal, so only the class itself will do.
-    return {Normal: "Normal", Poisson: "Poisson"}.get(type(distribution), "")
+    return {distributions.Normal: "Normal", distributions.Poisson: "Poisson"}.get(type(distribution), "")
 
 
 def _mixture(distribution: Any, state: int) -> tuple[Floats, list[Any]]:
@@ -87,7 +169,8 @@ def _mixture(distribution: Any, state: int) -> tuple[Floats, list[Any]]:
         if not _kind(part):
             raise InputTypeError(
                 f"State {state} is a {type(part).__name__}. Only Categorical, Bernoulli, Normal and Poisson "
-                "states, and mixtures of them, can be read. Bin the data and fit Categorical states."
+                "states, mixtures of them, and IndependentComponents of them in every state can be read. "
+                "Bin the data and fit Categorical states."
             )
     if not all(part._initialized for part in (distribution, *parts)):
         raise InputError(f"State {state} has no parameters. Fit the model first, or give them by hand.")

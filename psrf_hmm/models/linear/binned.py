@@ -1,8 +1,7 @@
 """An HMM of measurements or counts that were put into bins."""
 
-import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -10,35 +9,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from psrf_hmm.arrays import Floats, Indices
-from psrf_hmm.errors import Argument, InputError, Part, UnknownSymbolError, warn
+from psrf_hmm.errors import Argument, InputError, UnknownSymbolError
 from psrf_hmm.models.linear.hmm import HMM
-from psrf_hmm.models.parameters import as_probabilities
-from psrf_hmm.sequences.alphabet import GAP, Alphabet, is_gap
+from psrf_hmm.models.parameters import as_names, as_probabilities
+from psrf_hmm.sequences.alphabet import Alphabet, is_gap
+from psrf_hmm.sequences.bins import as_edges, bin_alphabet, bin_codes, with_binning_hint
 from psrf_hmm.sequences.convert import as_container, as_sequences, checked_lengths
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
+from psrf_hmm.sequences.vectors import read_rows
+from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
-
-_HINT = Argument(
-    "discretize",
-    text="This model reads bins: pass raw data through the binned model's discretize(X, lengths) first",
-)
-
-
-class _Bins(Alphabet):
-    """The labels of bins. Any model that takes over this alphabet answers a raw number with the same hint."""
-
-    def code(self, label: Any) -> int:
-        try:
-            return super().code(label)
-        except UnknownSymbolError as error:
-            raise _with_hint(error) from None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Bins, (tuple(self),)
 
 
 class BinnedHMM(HMM):
-    """An ``HMM`` whose symbols are bins of numbers. ``from_hmmlearn(model, bins=...)`` makes one.
+    """An ``HMM`` whose symbols are bins of numbers. ``VectorHMM.binned`` makes one.
 
     Parameters
     ----------
@@ -50,8 +34,12 @@ class BinnedHMM(HMM):
         upper bin. A feature with none is ignored.
     alphabet : sequence of labels, optional
         By default each bin's range as text, or a tuple of those if several features are cut.
-    counts : bool, default False
+    counts : bool, or one for each feature, default False
         Whether the values are whole numbers from 0.
+    columns : sequence of labels, optional
+        The names of the features, by which ``discretize`` finds them in a DataFrame.
+    categories : dict, optional
+        The labels of each feature that holds categories, by its place. Its edges are 1, 2, ..., or none.
 
     Examples
     --------
@@ -62,7 +50,9 @@ class BinnedHMM(HMM):
 
     _record_kind = "binned_hmm"
     edges: tuple[Floats, ...]
-    counts: bool
+    counts: bool | tuple[bool, ...]
+    columns: tuple[Any, ...] | None
+    categories: Mapping[int, tuple[Any, ...]]
 
     def __init__(
         self,
@@ -73,16 +63,29 @@ class BinnedHMM(HMM):
         alphabet: Iterable[Any] | None = None,
         ends: ArrayLike | None = None,
         empty: float = 0.0,
-        counts: bool = False,
+        counts: bool | Sequence[bool] = False,
         states: Iterable[Any] | None = None,
+        *,
+        columns: Iterable[Any] | None = None,
+        categories: Mapping[int, Iterable[Any]] | None = None,
     ) -> None:
-        cuts = tuple(as_edges(feature, "edges", counts) for feature in edges)
-        if not any(map(len, cuts)):
-            raise InputError("No feature is cut into bins. Give at least one edge, or 2 bins.")
-        n_bins = math.prod(len(feature) + 1 for feature in cuts)
-        as_probabilities(emissions, "emissions", ("n_states", n_bins))
-        labels = _Bins(tuple(_labels(cuts, counts) if alphabet is None else Alphabet(alphabet)))
-        self._set(edges=cuts, counts=bool(counts))
+        given: list[Any] = list(edges)
+        if np.shape(counts) not in ((), (len(given),)):
+            raise InputError(f"counts is {counts!r}. Give True or False, or one for each feature.")
+        is_count = np.broadcast_to(counts, len(given)).astype(bool).tolist()
+        cuts = tuple(map(as_edges, given, ["edges"] * len(given), is_count))
+        known = {place: tuple(Alphabet(labels)) for place, labels in (categories or {}).items()}
+        for place, names in known.items():
+            if place not in range(len(cuts)) or cuts[place].tolist() not in ([], [*range(1, len(names))]):
+                raise InputError(f"categories[{place!r}] fits no feature. Give it the edges 1, 2, and so on.")
+        if any(map(len, cuts)):
+            n_bins = math.prod(len(feature) + 1 for feature in cuts)
+            as_probabilities(emissions, "emissions", ("n_states", n_bins))
+        labels = bin_alphabet(cuts, is_count, alphabet, known)
+        self._set(edges=cuts, counts=is_count[0] if len(set(is_count)) == 1 else tuple(is_count))
+        self._set(
+            categories=known, columns=None if columns is None else as_names(columns, len(cuts), "columns")
+        )
         super().__init__(start, transitions, emissions, labels, ends, empty, states)
 
     def discretize(self, X: Any, lengths: ArrayLike | None = None) -> Sequences:
@@ -93,7 +96,8 @@ class BinnedHMM(HMM):
         X : array-like
             One sequence of shape (length, n_features), as in hmmlearn; a list of those; or an array of
             shape (n_sequences, length, n_features), in which trailing NaN are padding. With one feature,
-            the last axis may be left out. NaN, ``None`` and masked values are gaps.
+            the last axis may be left out. NaN, ``None`` and masked values are gaps. A model with
+            ``categories`` reads ``X`` as a ``VectorHMM`` does.
         lengths : array-like of shape (n_sequences,), optional
             The lengths of the sequences, if ``X`` holds them one after another.
 
@@ -102,26 +106,26 @@ class BinnedHMM(HMM):
         Sequences
             In this model's alphabet.
         """
-        steps, sizes = _read_steps(X, lengths, len(self.edges))
-        used = [feature for feature, cuts in enumerate(self.edges) if len(cuts)]
-        missing = np.isnan(steps[:, used])
-        self._check_values(steps[:, used][~missing])
-        codes = np.zeros(len(steps), np.int64)
-        for values, cuts in zip(steps.T, self.edges, strict=True):
-            codes = codes * (len(cuts) + 1) + np.searchsorted(cuts, values, side="right")
-        codes[missing.any(axis=1)] = GAP
-        if n_partial := np.count_nonzero(missing.any(axis=1) & ~missing.all(axis=1)):
-            message = f"Steps that lack only some of their features ({n_partial} in all) became whole gaps."
-            warn(message)
+        if self.categories or (self.columns and _has_frames(X)):
+            steps, offsets, *_ = read_rows(
+                X, lengths, self.columns, self.categories, n_features=len(self.edges)
+            )
+        else:
+            steps, sizes = _read_steps(X, lengths, len(self.edges))
+            offsets = offsets_of(sizes)
+        self._check_values(steps)
+        codes = bin_codes(steps, self.edges)
         terminates = X.terminates if isinstance(X, Sequences) else None
-        return Sequences(codes, offsets_of(sizes), self.alphabet_, terminates)
+        return Sequences(codes, offsets, self.alphabet_, terminates)
 
-    def _check_values(self, values: Floats) -> None:
-        if np.isinf(values).any():
+    def _check_values(self, steps: Floats) -> None:
+        is_cut = np.array([len(cuts) > 0 for cuts in self.edges])
+        if np.isinf(steps[:, is_cut]).any():
             raise InputError(
                 Argument("X"), " holds infinity, which the model cannot emit. Use NaN for a missing value."
             )
-        if self.counts and (bad := (values < 0) | (values != np.rint(values))).any():
+        values = steps[:, is_cut & np.array(self.counts)]
+        if (bad := (values < 0) | (values > np.floor(values))).any():
             raise InputError(
                 Argument("X"),
                 f" holds {values[bad][0]}, and this model emits counts. Give whole numbers from 0, and NaN "
@@ -140,20 +144,36 @@ class BinnedHMM(HMM):
             return super().predict_next(history, steps)
 
     def _to_record(self, writer: Writer) -> Fields:
-        features = [{"edges": edges} for edges in self.edges]
-        return {**super()._to_record(writer), "features": features, "counts": self.counts}
+        features: list[Fields] = [{"edges": edges} for edges in self.edges]
+        for place, labels in self.categories.items():
+            features[place]["categories"] = describe_labels(labels)
+        counts = list(self.counts) if isinstance(self.counts, tuple) else self.counts
+        names = {} if self.columns is None else {"columns": describe_labels(self.columns)}
+        return {**super()._to_record(writer), "features": features, "counts": counts, **names}
 
     @classmethod
     def _from_record(cls, record: Record, **options: Any) -> Self:
-        edges = [feature.array("edges", None) for feature in record.parts("features")]
-        return super()._from_record(record, edges=edges, counts=record.value("counts", bool))
+        features, counts = record.parts("features"), record.value("counts", bool, list)
+        record.require(type(counts) is bool or {*map(type, counts)} == {bool}, "counts is not valid")
+        return super()._from_record(
+            record,
+            edges=[feature.array("edges", None) for feature in features],
+            counts=counts,
+            columns=record.labels("columns") if "columns" in record.fields else None,
+            categories={
+                place: feature.labels("categories")
+                for place, feature in enumerate(features)
+                if "categories" in feature.fields
+            },
+        )
 
 
 def with_bins_of(source: Any, hmm: HMM) -> HMM:
     """Return a copy of ``hmm`` with any bins that ``source``, a model of the same alphabet, has."""
     chain, rest = (hmm.start, hmm.transitions, hmm.emissions), (hmm.alphabet_, hmm.ends, hmm.empty)
     if isinstance(source, BinnedHMM):
-        return BinnedHMM(*chain, source.edges, *rest, source.counts, hmm.states)
+        features: dict[str, Any] = {"columns": source.columns, "categories": source.categories}
+        return BinnedHMM(*chain, source.edges, *rest, source.counts, hmm.states, **features)
     return HMM(*chain, *rest, hmm.states)
 
 
@@ -163,63 +183,12 @@ def _pointing_to_discretize() -> Iterator[None]:
         yield
     except InputError as error:
         if isinstance(error, UnknownSymbolError) or "shape" in str(error).split(". ")[0]:
-            raise _with_hint(error) from None
+            raise with_binning_hint(error) from None
         raise
 
 
-def _with_hint(error: InputError) -> InputError:
-    """Keep the error's first sentence, and replace its remedy, which is meant for data that are symbols."""
-    problem: list[Part] = []
-    for part in error.parts:
-        if isinstance(part, str) and ". " in part:
-            problem.append(part.split(". ")[0])
-            break
-        problem.append(part)
-    return type(error)(*problem, ". ", _HINT, ".")
-
-
-def as_edges(values: ArrayLike, name: str, counts: bool) -> Floats:
-    """Return one feature's cut points, without infinite ones or, for counts, those at or below 0."""
-    try:
-        edges = np.array(values, dtype=np.float64)
-    except (TypeError, ValueError):
-        raise InputError(f"{name} holds {values!r}. Give a flat list of numbers as edges.") from None
-    if edges.ndim != 1 or np.isnan(edges).any() or (edges[1:] <= edges[:-1]).any():
-        raise InputError(f"{name} holds {values!r}. Give a feature's edges as a strictly rising list.")
-    edges = edges[np.isfinite(edges)]
-    if not counts:
-        return edges
-    edges = np.ceil(edges[edges > 0])
-    if (same := edges[1:] == edges[:-1]).any():
-        raise InputError(
-            f"{name} has two edges just below {edges[1:][same][0]:.0f}, with no count between. Remove one."
-        )
-    return edges
-
-
-def _labels(edges: tuple[Floats, ...], counts: bool) -> list[Any]:
-    names = [_count_names(cuts) if counts else _interval_names(cuts) for cuts in edges if len(cuts)]
-    return names[0] if len(names) == 1 else list(itertools.product(*names))
-
-
-def _count_names(cuts: Floats) -> list[str]:
-    bounds = [0, *map(int, cuts)]
-    inner = [
-        f"{low}" if high == low + 1 else f"{low}..{high - 1}" for low, high in itertools.pairwise(bounds)
-    ]
-    return [*inner, f">={bounds[-1]}"]
-
-
-def _interval_names(cuts: Floats) -> list[str]:
-    """Name the bins with the fewest digits that place each edge within a hundredth of the narrowest."""
-    slack = np.diff(cuts).min() / 100 if len(cuts) > 1 else abs(cuts[0]) / 10_000
-    for digits in range(4, 18):
-        rounded = np.array([float(f"{cut:.{digits}g}") for cut in cuts])
-        if np.abs(rounded - cuts).max() <= slack:
-            break
-    shown = [repr(float(cut) + 0.0).removesuffix(".0") for cut in rounded]
-    inner = [f"[{low}, {high})" for low, high in itertools.pairwise(shown)]
-    return [f"<{shown[0]}", *inner, f">={shown[-1]}"]
+def _has_frames(X: Any) -> bool:
+    return hasattr(X[0] if isinstance(X, list | tuple) and X else X, "columns")
 
 
 def _read_steps(X: Any, lengths: ArrayLike | None, n_features: int) -> tuple[Floats, Indices]:

@@ -11,11 +11,14 @@ from psrf_hmm.errors import InputError
 from psrf_hmm.kernels.hmm.sampling import sample_hidden
 from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.chain import Decoding, cumulative, long_run_shares, state_names
+from psrf_hmm.models.linear.binned import BinnedHMM
 from psrf_hmm.models.parameters import as_distributions, as_names
 from psrf_hmm.models.vectors import inference
 from psrf_hmm.models.vectors.assembly import as_channels, channel_fields, read_channel
 from psrf_hmm.models.vectors.base import ReadoutModel, VectorStream
+from psrf_hmm.models.vectors.binning import binned_hmm
 from psrf_hmm.models.vectors.channels import Categorical, Channel, Gaussian, mixed_covariances
+from psrf_hmm.sequences.bins import Bins
 from psrf_hmm.sequences.vectors import VectorData, read_rows
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
@@ -281,6 +284,27 @@ class VectorHMM(Immutable, ReadoutModel):
 
         names = self.columns or range(self.n_features_in_)
         return pd.DataFrame({name: texts.get(place, rows[:, place]) for place, name in enumerate(names)})
+
+    def binned(self, bins: Bins, alphabet: Iterable[Any] | None = None) -> BinnedHMM:
+        """Return the exact HMM of the binned rows, which the oracle and ``to_psrf`` take.
+
+        Parameters
+        ----------
+        bins : int, edges, or a list with one of those or None for each column
+            An int asks for that many equally likely bins on each column. k edges make k + 1 bins, the outer
+            two unbounded. None ignores a column. Categories, and 0 and 1, keep a bin each.
+        alphabet : sequence of labels, optional
+            By default each bin's range as text, or a tuple of those.
+        """
+        return binned_hmm(
+            self.start,
+            self.transitions,
+            self.channels,
+            bins,
+            alphabet,
+            columns=self.columns,
+            states=self.states,
+        )
 
     def _to_record(self, writer: Writer) -> Fields:
         return {

@@ -188,7 +188,11 @@ def test_probabilities_edited_in_place_are_reported():
         (Normal(), ph.InputTypeError, "got Normal"),
         (DenseHMM([LogNormal(), LogNormal()]), ph.InputTypeError, "State 0 is a LogNormal"),
         (DenseHMM([Normal([0.0], [[1.0]]), Poisson([1.0])]), ph.InputError, "mix Normal and Poisson"),
-        (DenseHMM([Poisson([2.0]), Poisson([1.0])]), ph.InputError, "Poisson states emits numbers.*bins=8"),
+        (
+            DenseHMM([Poisson([2.0])], [[0.5]], ends=[0.5]),
+            ph.InputError,
+            "sequences end.*drop_ends=True.*bins=8",
+        ),
         (DenseHMM([Categorical(), Categorical()]), ph.InputError, "Fit the model first"),
         (DenseHMM([Categorical([[0.5, 0.5]] * 60)]), ph.TooLargeError, "60 features"),
         (DenseHMM(categoricals([[0.5, 0.5], [0.2, 0.3, 0.5]])), ph.InputError, "numbers of categories"),

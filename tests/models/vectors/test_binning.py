@@ -1,4 +1,4 @@
-"""Binned hmmlearn models, against that library's own densities and samples."""
+"""Binned models, against that library's own densities and samples."""
 
 import itertools
 import pickle
@@ -190,7 +190,6 @@ def test_bad_data_is_refused(X, lengths, message):
 @pytest.mark.parametrize(
     ("source", "bins", "message"),
     [
-        (gaussian(), None, "GaussianHMM emits numbers.*bins=8.*discretize"),
         (gaussian(), 1, "at least 2"),
         (gaussian(), 2.5, "whole number"),
         (gaussian(), [], "at least one edge"),

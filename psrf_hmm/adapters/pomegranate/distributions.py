@@ -1,0 +1,94 @@
+"""Making pomegranate's distributions from the channels of a ``VectorHMM``."""
+
+from typing import Any
+
+import numpy as np
+
+from psrf_hmm.adapters.channels import kinds_of, one_gaussian, ordered_mixture, refuse_constant_columns
+from psrf_hmm.arrays import Floats
+from psrf_hmm.errors import InputError
+from psrf_hmm.models.vectors.channels import Bernoulli, Categorical, Gaussian, GaussianMixture, Poisson
+from psrf_hmm.models.vectors.hmm import VectorHMM
+
+_TINY = np.finfo(np.float64).tiny  # pomegranate computes 0 * log(0) as NaN, so this stands for 0.
+
+
+def distributions_of(model: VectorHMM) -> list[Any]:
+    """Return a distribution for each state. ``IndependentComponents`` sums in float32, so it comes last."""
+    from pomegranate.distributions import IndependentComponents
+
+    kinds = kinds_of(model)
+    if kinds == {Gaussian}:
+        is_diagonal = one_gaussian(model, "pomegranate")[1] in ("diag", "spherical")
+        full = model.covariances
+        return list(map(_normal, model.means, np.diagonal(full, axis1=1, axis2=2) if is_diagonal else full))
+    if kinds == {Poisson}:
+        return list(map(_poisson, model.means))
+    if kinds == {Bernoulli}:
+        return list(map(_bernoulli, model.means))
+    if kinds == {GaussianMixture} and len(model.channels) == 1:
+        return _mixtures(model.channels[0])
+    if Categorical in kinds and kinds & {Gaussian, GaussianMixture}:
+        raise InputError(
+            "pomegranate cannot score categories beside real numbers, because it needs whole numbers in "
+            "every column to look a category up. Export the model's binned(bins)."
+        )
+    owners = {column: channel for channel in model.channels for column in channel.columns}
+    by_column = [_of_column(model, owners[column], column) for column in sorted(owners)]
+    if len(by_column) == 1:
+        return by_column[0]
+    return [IndependentComponents(list(parts)) for parts in zip(*by_column, strict=True)]
+
+
+def _of_column(model: VectorHMM, channel: Any, column: int) -> list[Any]:
+    """Return each state's distribution of one column, which must be independent of the others."""
+    from pomegranate import distributions
+
+    if isinstance(channel, Categorical):
+        return [distributions.Categorical(row[None].copy()) for row in channel.probabilities]
+    means = model.means[:, [column]]
+    if isinstance(channel, Poisson | Bernoulli):
+        return list(map(_poisson if isinstance(channel, Poisson) else _bernoulli, means))
+    if isinstance(channel, GaussianMixture) and len(channel.columns) == 1:
+        return _mixtures(channel)
+    covariances = model.covariances[:, column]
+    if isinstance(channel, GaussianMixture) or np.delete(covariances, column, axis=1).any():
+        raise InputError(
+            f"Column {column} depends on another within a state, and pomegranate mixes kinds of columns only "
+            "if all are independent. Refit with covariance_type='diag'."
+        )
+    refuse_constant_columns(
+        np.where(np.arange(model.n_features_in_) == column, covariances, 1), "pomegranate"
+    )
+    return list(map(_normal, means, covariances[:, [column]]))
+
+
+def _normal(means: Floats, covariances: Floats) -> Any:
+    from pomegranate.distributions import Normal
+
+    return Normal(means.copy(), covariances.copy(), "diag" if covariances.ndim == 1 else "full")
+
+
+def _mixtures(channel: Any) -> list[Any]:
+    from pomegranate.gmm import GeneralMixtureModel
+
+    return [
+        GeneralMixtureModel(list(map(_normal, means, covariances)), weights)
+        for weights, means, covariances in zip(*ordered_mixture(channel), strict=True)
+    ]
+
+
+def _poisson(rates: Floats) -> Any:
+    from pomegranate import distributions
+
+    return distributions.Poisson(np.maximum(rates, _TINY))
+
+
+def _bernoulli(chances: Floats) -> Any:
+    from pomegranate import distributions
+
+    # Its constructor refuses a chance within 1e-7 of 0 or 1, which a fit to a long sequence can give.
+    state = distributions.Bernoulli(np.full(len(chances), 0.5))
+    state.probs.detach().numpy()[:] = np.clip(chances, _TINY, np.nextafter(1, 0))
+    state._reset_cache()
+    return state

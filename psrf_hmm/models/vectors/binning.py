@@ -1,0 +1,221 @@
+"""The exact probability of each bin under the channels of a ``VectorHMM``.
+
+Binning each emission leaves the hidden chain as it is, so the result is exactly the binned process.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+from scipy.sparse.csgraph import connected_components, dijkstra
+
+from psrf_hmm.arrays import Floats, normalised_rows
+from psrf_hmm.errors import Argument, InputError
+from psrf_hmm.models.linear.binned import BinnedHMM
+from psrf_hmm.models.vectors.channels import (
+    Bernoulli,
+    Categorical,
+    Channel,
+    Gaussian,
+    GaussianMixture,
+    Poisson,
+)
+from psrf_hmm.sequences.bins import Bins, check_size, read_bins, warn_if_fewer
+
+_NEGLIGIBLE = 1e-6  # EM shrinks unused transitions to tiny numbers, and never quite to zero.
+
+
+class _Feature(NamedTuple):
+    """One column under each component of its channel: Gaussians or, without spreads, Poissons."""
+
+    means: Floats  # (n_components,)
+    spreads: Floats | None
+
+
+def binned_hmm(
+    start: Floats,
+    transitions: Floats,
+    channels: Sequence[Channel],
+    bins: Bins,
+    alphabet: Iterable[Any] | None,
+    *,
+    ends: Floats | None = None,
+    shares: Floats | None = None,
+    columns: Sequence[Any] | None = None,
+    states: Sequence[Any] | None = None,
+) -> BinnedHMM:
+    """Return the model of the binned rows.
+
+    ``ends`` and ``shares`` serve pomegranate's models that no ``VectorHMM`` holds. With ``shares``, of shape
+    (n_states, n_components), the channels have a row for each component of a mixture, not for each state.
+    """
+    owners = {column: channel for channel in channels for column in channel.columns}
+    labels = {
+        column: channel.labels if isinstance(channel, Categorical) else (0, 1)
+        for column, channel in owners.items()
+        if isinstance(channel, Categorical | Bernoulli)
+    }
+    counts = [not isinstance(owners[column], Gaussian | GaussianMixture) for column in sorted(owners)]
+    requests = read_bins(bins, counts)
+    for column, categories in labels.items():
+        requests[column] = _between_categories(requests[column], len(categories), column)
+    shares = np.eye(len(start)) if shares is None else shares
+    n_rows = max(part.weights.size if isinstance(part, GaussianMixture) else 0 for part in channels)
+    sizes = check_size(requests, 64 * (sum(shares.shape) + n_rows))
+    weights = _occupancy(start, transitions, ends) @ shares
+    edges: dict[int, Floats] = {}
+    cells = np.ones((len(weights), 1))
+    for channel in channels:
+        cuts, table = _bin_channel(channel, requests, sizes, weights)
+        edges.update(zip(channel.columns, cuts, strict=True))
+        cells = _joint(cells, table)
+    # The cells are in the order of the channels, and the alphabet in that of the columns.
+    cut = [column for column in edges if len(edges[column])]
+    cells = cells.reshape(-1, *(len(edges[column]) + 1 for column in cut)).transpose(
+        0, *(1 + np.argsort(cut))
+    )
+    return BinnedHMM(
+        start,
+        transitions,
+        shares @ cells.reshape(len(weights), -1),
+        [edges[column] for column in sorted(edges)],
+        alphabet,
+        ends,
+        counts=counts,
+        states=states,
+        columns=columns,
+        categories=labels,
+    )
+
+
+def _between_categories(request: int | Floats, n_categories: int, column: int) -> Floats:
+    """Return the edges that give each category a bin, or none if the column is to be ignored."""
+    each = np.arange(1.0, n_categories)
+    if isinstance(request, int):
+        return each if request > 1 else np.empty(0)
+    if len(request) and not np.array_equal(request, each):
+        raise InputError(
+            f"Feature {column} holds categories, which keep a bin each. Give a count, or None to ignore it."
+        )
+    return request
+
+
+def _bin_channel(
+    channel: Any, requests: list[Any], sizes: list[int], weights: Floats
+) -> tuple[list[Floats], Floats]:
+    """Return the edges of a channel's columns, and each state's chance of each combination of their bins."""
+    columns, n_states = channel.columns, len(weights)
+    cells = np.ones((n_states, 1))
+    if isinstance(channel, Categorical):
+        return [requests[columns[0]]], channel.probabilities if sizes[columns[0]] > 1 else cells
+    if isinstance(channel, Bernoulli):
+        for column, chances in zip(columns, channel.probabilities.T, strict=True):
+            if sizes[column] > 1:
+                cells = _joint(cells, np.column_stack([1 - chances, chances]))
+        return [requests[column] for column in columns], cells
+    mixing = channel.weights if isinstance(channel, GaussianMixture) else cells
+    edges, cells = [], np.ones((mixing.size, 1))
+    for column, feature in zip(columns, _features(channel, sizes), strict=True):
+        cuts = requests[column]
+        if feature.spreads is not None and not feature.spreads.all():
+            cuts = _ignored_constant(cuts, column)
+        elif isinstance(cuts, int):
+            cuts = warn_if_fewer(_quantiles(feature, (weights[:, None] * mixing).ravel(), cuts), cuts, column)
+        edges.append(cuts)
+        cells = _joint(cells, _masses(feature, cuts))
+    return edges, np.einsum("km,kmb->kb", mixing, cells.reshape(*mixing.shape, -1))
+
+
+def _ignored_constant(request: int | Floats, column: int) -> Floats:
+    if not isinstance(request, int) and len(request):
+        raise InputError(f"Feature {column} is constant, so it cannot be cut. Give None for it in bins.")
+    return np.empty(0)
+
+
+def _joint(first: Floats, second: Floats) -> Floats:
+    return (first[:, :, None] * second[:, None]).reshape(len(first), -1)
+
+
+def _features(channel: Any, sizes: list[int]) -> list[_Feature]:
+    """Return a channel's columns one by one. Those that are cut must be independent in each component."""
+    if isinstance(channel, Poisson):
+        return [_Feature(rates, None) for rates in channel.rates.T]
+    width = len(channel.columns)
+    if isinstance(channel, GaussianMixture):
+        means, covariances = channel.component_means, channel.covariances
+    else:
+        means, covariances = channel.means, channel.full_covariances
+    means, covariances = means.reshape(-1, width), covariances.reshape(-1, width, width)
+    is_cut = np.array([sizes[column] > 1 for column in channel.columns])
+    linked = np.argwhere(np.triu(covariances.any(axis=0) & np.outer(is_cut, is_cut), 1))
+    if len(linked):
+        first, second = (channel.columns[place] for place in linked[0])
+        text = None if len(sizes) == 2 else f"bins=[8] + [None] * {len(sizes) - 1}"
+        raise InputError(
+            f"Features {first} and {second} are correlated within a state, so a box of bins has no exact "
+            "probability. Bin one feature, as in ",
+            Argument("bins", [8] + [None] * (len(sizes) - 1), text),
+            ", or refit with covariance_type='diag'.",
+        )
+    return [_Feature(means[:, place], np.sqrt(covariances[:, place, place])) for place in range(width)]
+
+
+def _occupancy(start: Floats, moves: Floats, ends: Floats | None) -> Floats:
+    """Return the share of its steps that the process spends in each state.
+
+    This is the stationary distribution. That would give transient states no weight, so if the chain is
+    not irreducible, all the states that it can reach count equally.
+    """
+    if ends is not None:
+        moves = moves + np.outer(ends, start)  # After an end, the next sequence starts.
+    links = moves > _NEGLIGIBLE
+    reached = np.isfinite(dijkstra(links, indices=np.flatnonzero(start > _NEGLIGIBLE), min_only=True))
+    shares, inside = reached.astype(float), np.ix_(reached, reached)
+    if connected_components(links[inside], connection="strong")[0] == 1:
+        size = int(reached.sum())
+        shares[reached] = np.linalg.solve(np.eye(size) - normalised_rows(moves[inside]).T + 1, np.ones(size))
+    return normalised_rows(np.maximum(shares, 0.0))
+
+
+def _tails(feature: _Feature, points: Floats) -> tuple[Floats, Floats]:
+    """Return P(x < point) and P(x >= point), each of shape (n_components, n_points)."""
+    means = feature.means[:, None]
+    if feature.spreads is None:
+        return special.gammaincc(points, means), special.gammainc(points, means)
+    scores = (points - means) / feature.spreads[:, None]
+    return special.ndtr(scores), special.ndtr(-scores)
+
+
+def _masses(feature: _Feature, cuts: Floats) -> Floats:
+    """Return each component's chance of each bin, from the smaller tail to avoid cancellation."""
+    below, above = _tails(feature, cuts)
+    from_below = np.diff(below, prepend=0.0, append=1.0)
+    from_above = -np.diff(above, prepend=1.0, append=0.0)
+    is_upper = np.pad(below > 0.5, ((0, 0), (1, 0)))
+    return np.maximum(np.where(is_upper, from_above, from_below), 0.0)
+
+
+def _quantiles(feature: _Feature, weights: Floats, n_bins: int) -> Floats:
+    """Return the edges that make the bins equally likely, or as nearly so as whole counts allow."""
+    centres, levels, is_count = feature.means, np.arange(1, n_bins) / n_bins, feature.spreads is None
+    spreads = np.sqrt(centres + 1) if feature.spreads is None else feature.spreads
+
+    def excess(points: Floats) -> Floats:
+        return weights @ _tails(feature, points)[0] - levels
+
+    def first_past(threshold: float) -> Floats:
+        low = np.full(len(levels), 1.0 if is_count else (centres - 10 * spreads).min())
+        high = np.full(len(levels), (centres + 10 * spreads).max())
+        for _ in range(100):
+            middle = (low + high) / 2
+            short = excess(middle) < threshold
+            low, high = np.where(short, middle, low), np.where(short, high, middle)
+        return high
+
+    if is_count:
+        lower = np.floor(first_past(0.0))
+        return np.unique(lower + (np.abs(excess(lower + 1)) < np.abs(excess(lower))))
+    # Between distant states the distribution function is flat. The edge goes in the middle of that gap.
+    cuts = (first_past(-1e-12) + first_past(1e-12)) / 2
+    return np.unique(np.where(np.abs(cuts) < 1e-12 * spreads.min(), 0.0, cuts))
