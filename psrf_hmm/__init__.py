@@ -48,6 +48,7 @@ _HOMES = {
     "MatrixBayes": "learning.vectors.bayes",
     "VectorModel": "models.vectors.base",
     "VectorHMM": "models.vectors.hmm",
+    "VectorBaumWelch": "learning.vector_baum_welch",
     "SpectralKalman": "learning.vectors.kalman",
     "KernelPSR": "learning.vectors.kernel_psr",
     "GaussianEM": "adapters.hmmlearn.gaussian",
@@ -94,6 +95,7 @@ if TYPE_CHECKING:
     from psrf_hmm.learning.conversion import to_psrf as to_psrf
     from psrf_hmm.learning.spectral.learners import PSR as PSR
     from psrf_hmm.learning.spectral.learners import PSRF as PSRF
+    from psrf_hmm.learning.vector_baum_welch import VectorBaumWelch as VectorBaumWelch
     from psrf_hmm.learning.vectors.bayes import MatrixBayes as MatrixBayes
     from psrf_hmm.learning.vectors.kalman import SpectralKalman as SpectralKalman
     from psrf_hmm.learning.vectors.kernel_psr import KernelPSR as KernelPSR

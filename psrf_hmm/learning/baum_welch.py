@@ -11,7 +11,7 @@ from psrf_hmm.kernels.threads import count_threads
 from psrf_hmm.learning.em.categorical import categorical_family, flat_prior, hmm_of, parameters_of
 from psrf_hmm.learning.em.expectation import EStep
 from psrf_hmm.learning.em.family import Counts, Family, Parameters
-from psrf_hmm.learning.em.iterate import iterate
+from psrf_hmm.learning.em.iterate import LEAST_PSEUDOCOUNT, iterate
 from psrf_hmm.learning.em.search import N_STARTS, search
 from psrf_hmm.learning.em.settings import check_settings
 from psrf_hmm.learning.em.starts import PredictiveStates
@@ -23,8 +23,6 @@ from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.splitting import subsample, without_copies
 
-# Too small to change any estimate. It only gives a valid row to a state that the data never leaves.
-_LEAST_PSEUDOCOUNT = 1e-50
 _SPECTRAL_POSITIONS = 20_000
 
 
@@ -123,7 +121,7 @@ class BaumWelch(HmmLearner):
             if self.prior == "auto":
                 prior = family.learned_prior(counts) if is_final else family.weak_prior(counts)
             else:
-                pseudocount = max((float(self.prior) - 1) / redundancy, _LEAST_PSEUDOCOUNT)
+                pseudocount = max((float(self.prior) - 1) / redundancy, LEAST_PSEUDOCOUNT)
                 prior = flat_prior(family, pseudocount, counts)
             return Counts(*map(np.multiply, prior, allowed))
 

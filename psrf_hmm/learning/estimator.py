@@ -226,31 +226,31 @@ def with_sample_weight(sequences: Sequences, sample_weight: ArrayLike | None) ->
     return sequences, weights * given
 
 
-def _forwarded_method(method: Callable[..., Any]) -> Callable[..., Any]:
+def forwarded_method(method: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(method)
-    def forward(self: Learner, *args: Any, **options: Any) -> Any:
+    def forward(self: Any, *args: Any, **options: Any) -> Any:
         return getattr(self._fitted_model(), method.__name__)(*args, **options)
 
     return forward
 
 
-def _forwarded_attribute(name: str) -> property:
+def forwarded_attribute(name: str) -> property:
     return property(lambda self: getattr(self._fitted_model(), name), doc=f"``{name}`` of the fitted model.")
 
 
 def _forward_members() -> None:
     """Forward all of ``SequenceModel``, so that a model's faster or exact versions are the ones used."""
     for name in ("alphabet_", "terminates_"):
-        setattr(Learner, name, _forwarded_attribute(name))
+        setattr(Learner, name, forwarded_attribute(name))
     for name in _HMM_MEMBERS:
-        setattr(HmmLearner, name, _forwarded_attribute(name))
+        setattr(HmmLearner, name, forwarded_attribute(name))
     for name, member in getmembers(SequenceModel):
         if name.startswith("__") or name in vars(Learner):
             continue
         if isfunction(member):
-            setattr(Learner, name, _forwarded_method(member))
+            setattr(Learner, name, forwarded_method(member))
         elif isinstance(member, property | cached_property):
-            setattr(Learner, name, _forwarded_attribute(name))
+            setattr(Learner, name, forwarded_attribute(name))
 
 
 _forward_members()

@@ -78,6 +78,7 @@ def test_y_may_be_named_and_the_second_argument_is_still_lengths(learner):
 
 
 VECTOR_LEARNERS = {
+    "VectorBaumWelch": (ph.VectorBaumWelch(2, n_restarts=1, max_iter=3), "n_states"),
     "SpectralKalman": (ph.SpectralKalman(2, window=3), "rank"),
     "KernelPSR": (ph.KernelPSR(2, window=2, n_random_features=20), "rank"),
     "GaussianEM": (ph.GaussianEM(2, n_restarts=1, max_iter=3), "n_states"),

@@ -9,6 +9,8 @@ from psrf_hmm.errors import InputError
 from psrf_hmm.learning.em.expectation import EStep
 from psrf_hmm.learning.em.family import Counts, Parameters
 
+# Too small to change any estimate. It only gives a valid row to a state that the data never leaves.
+LEAST_PSEUDOCOUNT = 1e-50
 _MOMENTUM = 0.8
 _LEAST_GAIN = 3e-5  # nats per event
 _BATCH_RATE = 0.8

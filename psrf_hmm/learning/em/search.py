@@ -6,6 +6,7 @@ there is more data than the sample, the model then grows on it. Budgets are in t
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from math import ceil
 from operator import attrgetter
 
@@ -46,7 +47,7 @@ def search(
     n_threads: int = 1,
     n_starts: int = N_STARTS,
     new_e_step: NewEStep = EStep,
-    draw: Callable[..., Iterator[Parameters]] = draw_starts,
+    draw: Callable[..., Iterator[Parameters]] | None = None,
 ) -> Parameters:
     """Return the best HMM that a bounded search finds. It gives nothing probability 0.
 
@@ -60,7 +61,8 @@ def search(
     em, n_symbols = AcceleratedEM(new_e_step(family, *sample, n_threads)), len(sample[0].codes)
     size = n_states or int(np.clip(np.sqrt(n_symbols) / 10, 12, 24))
     em.e_step.check_size(size)
-    best = _race(em, draw(family, *sample, size, n_starts, predictive_states, rng))
+    draw = draw or partial(draw_starts, predictive_states=predictive_states)
+    best = _race(em, draw(family, *sample, size, n_starts, rng=rng))
     effort = n_starts / N_STARTS
     budget = effort * (_LEAST_SECONDS + _SECONDS_PER_SYMBOL * n_symbols)
     fits = _best_few(_split_and_merge(em, best, n_states, budget, effort * _PATIENCE, rng))

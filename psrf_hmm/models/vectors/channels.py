@@ -145,7 +145,7 @@ class Gaussian(Channel):
             standard[:, ~seen] = 0.0
             logs -= np.einsum("knd,knd->kn", standard, standard) / 2
         else:
-            for rows, kept in _patterns(seen):  # A marginal has the rows and columns that were seen.
+            for rows, kept in patterns(seen):  # A marginal has the rows and columns that were seen.
                 lower = np.linalg.cholesky(self._correlations[:, kept][:, :, kept])
                 white = standard[:, rows][:, :, kept] @ np.linalg.inv(lower).mT
                 log_volumes = np.log(np.diagonal(lower, axis1=1, axis2=2)).sum(axis=1, keepdims=True)
@@ -181,7 +181,7 @@ def _correlations(covariances: Floats, spreads: Floats) -> Floats:
     return matrices
 
 
-def _patterns(seen: Flags) -> list[tuple[Any, Flags]]:
+def patterns(seen: Flags) -> list[tuple[Any, Flags]]:
     """Group the rows by which of their columns were seen."""
     if (seen == seen[0]).all():
         return [(slice(None), seen[0])]

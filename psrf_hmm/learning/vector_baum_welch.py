@@ -1,0 +1,225 @@
+"""The learner that fits HMMs to rows of numbers and categories with this library's own EM."""
+
+from collections.abc import Mapping
+from functools import partial
+from inspect import getmembers, isfunction
+from typing import Any, Literal, Self, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from psrf_hmm.arrays import Seed, fresh_generator
+from psrf_hmm.errors import Argument, InputError, warn_unused
+from psrf_hmm.kernels.threads import count_threads, one_blas_thread
+from psrf_hmm.learning.em.family import Counts, Emissions, Family
+from psrf_hmm.learning.em.iterate import LEAST_PSEUDOCOUNT, iterate
+from psrf_hmm.learning.em.search import N_STARTS, search
+from psrf_hmm.learning.em.settings import check_settings
+from psrf_hmm.learning.em.transitions import Transitions
+from psrf_hmm.learning.em.vectors import layout
+from psrf_hmm.learning.em.vectors.emissions import VectorEmissions, VectorEStep
+from psrf_hmm.learning.em.vectors.expectation import numbered
+from psrf_hmm.learning.em.vectors.starts import draw_starts
+from psrf_hmm.learning.estimator import forwarded_attribute, forwarded_method, set_fitted
+from psrf_hmm.learning.vectors.estimator import VectorLearner
+from psrf_hmm.models.vectors.hmm import VectorHMM
+from psrf_hmm.sequences.vectors import VectorData
+
+_ATTRIBUTES = ("start", "transitions", "channels", "means", "covariances", "columns", "n_parameters_")
+
+
+class VectorBaumWelch(VectorLearner):
+    """Fit a ``VectorHMM`` by EM, with the search and the compiled kernels of ``BaumWelch``.
+
+    A NaN is a missing value, and is summed out exactly. The fit does not depend on the units of a column.
+    Once fitted, the learner has the methods and parameters of its model.
+
+    Parameters
+    ----------
+    n_states : int or "auto"
+        The number of hidden states. "auto" chooses it from the training data, or takes that of ``init``.
+    emissions : {"gaussian", "poisson", "bernoulli", "categorical"}, or dict
+        The kind of every column that is not text. A dict gives the kind of each column, by place or by name.
+        A DataFrame's columns that it does not name are left out.
+    covariance_type : {"diag", "full", "tied", "spherical"}
+        That of the Gaussian columns, as in hmmlearn.
+    init : {"spectral", "random"} or VectorHMM
+        Where the search starts. From a ``VectorHMM`` there is no search, only textbook EM. Its zero
+        probabilities stay 0, and its channels take the place of ``emissions`` and ``covariance_type``.
+    n_restarts : int
+        How many starts race. The effort of the search grows in proportion.
+    max_iter : int
+        The most updates on all the data, after the search.
+    tol : float
+        The updates stop when one changes the total log-likelihood by less than this.
+    prior : float or "auto"
+        "auto" learns how far to shrink each state towards the typical one. A number adds ``prior - 1`` to
+        each count of a transition or category, and as many typical rows to each rate and covariance. So 1 is
+        no prior.
+    n_jobs, random_state
+        As for every learner; see docs/learners.md.
+
+    Attributes
+    ----------
+    model_ : VectorHMM
+    n_states_ : int
+    n_iter_ : int
+        The updates that were made after the search.
+    converged_ : bool
+        Whether the updates met ``tol`` within ``max_iter``.
+
+    Examples
+    --------
+    >>> levels = np.repeat([0.0, 5.0, 0.0, 5.0], 200)
+    >>> learner = VectorBaumWelch().fit(np.random.default_rng(0).normal(levels))
+    >>> learner.n_states_, abs(np.sort(learner.means[:, 0]).round())
+    (2, array([0., 5.]))
+    """
+
+    model_: VectorHMM
+
+    def __init__(
+        self,
+        n_states: int | Literal["auto"] = "auto",
+        emissions: str | Mapping[Any, str] = "gaussian",
+        covariance_type: str = "diag",
+        *,
+        init: str | VectorHMM = "spectral",
+        n_restarts: int = N_STARTS,
+        max_iter: int = 100,
+        tol: float = 0.01,
+        prior: float | Literal["auto"] = "auto",
+        n_jobs: int | None = None,
+        random_state: Seed = 0,
+    ) -> None:
+        self.n_states = n_states
+        self.emissions = emissions
+        self.covariance_type = covariance_type
+        self.init = init
+        self.n_restarts = n_restarts
+        self.max_iter = max_iter
+        self.tol = tol
+        self.prior = prior
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    @one_blas_thread()
+    def fit(self, X: Any, lengths: ArrayLike | None = None, *, y: Any = None) -> Self:
+        """Learn from sequences of rows. If this fails or is interrupted, the earlier fit stands.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (n_steps, n_features), or a list of those
+            A flat array is one column. NaN and None are missing values.
+        lengths : array of int, shape (n_sequences,), optional
+            The lengths of the sequences in a single table, as in hmmlearn.
+        y : ignored
+            For scikit-learn's sake.
+
+        Returns
+        -------
+        self
+        """
+        check_settings(self.get_params(deep=False), may_be_auto=("n_states", "prior"))
+        n_states, n_threads = (
+            None if self.n_states == "auto" else int(self.n_states),
+            count_threads(self.n_jobs),
+        )
+        is_smoothed, start, states = self.prior != 1, None, None
+        if isinstance(self.init, VectorHMM):
+            self._check_against(self.init, n_states)
+            data, states = _not_empty(self.init._read(X, lengths)), self.init.states
+            parts, start = layout.parts_of(self.init, data.rows, is_smoothed)
+        elif isinstance(self.init, str) and self.init in ("spectral", "random"):
+            data, kinds = layout.read_columns(X, lengths, self.emissions)
+            parts = layout.new_parts(_not_empty(data, n_states), kinds, self.covariance_type, is_smoothed)
+        else:
+            raise InputError(
+                f"init is {self.init!r}. Give 'spectral', 'random' or a VectorHMM, such as a fitted "
+                "learner's model_ or what from_hmmlearn makes."
+            )
+        table, codes = layout.tabulate(data.rows, parts)
+        emissions, sequences = VectorEmissions(parts, table), numbered(codes, data.offsets)
+        # Only the E-step and the starts of symbols use the methods that these emissions lack.
+        family, weights = Family(Transitions(False), cast(Emissions, emissions)), np.ones(len(sequences))
+        new_e_step = partial(VectorEStep, emissions, None)
+        e_step = new_e_step(family, sequences, weights, n_threads)
+        e_step.check_size(n_states or 1)
+        if start is None:
+            start = search(
+                family,
+                sequences,
+                weights,
+                fresh_generator(self.random_state),
+                n_states=n_states,
+                n_threads=n_threads,
+                n_starts=int(self.n_restarts),
+                new_e_step=new_e_step,
+                draw=partial(draw_starts, emissions, self.init == "spectral"),
+            )
+        allowed = start.transitions > 0, np.hstack(emissions.each("allowed", [start.emissions]))
+
+        def prior_of(counts: Counts, is_final: bool = False) -> Counts:
+            if self.prior == "auto":
+                prior = family.learned_prior(counts) if is_final else family.weak_prior(counts)
+            else:
+                pseudocount = max(float(self.prior) - 1, LEAST_PSEUDOCOUNT)
+                prior = Counts(np.array(pseudocount), emissions.flat_prior(counts.emissions, pseudocount))
+            return Counts(*map(np.multiply, prior, allowed))
+
+        counts, n_iter, converged = iterate(e_step, start, prior_of, self.max_iter, self.tol)
+        best = family.maximise(counts, prior_of(counts, is_final=True))
+        model = layout.vector_hmm_of(best, emissions, columns=data.names, states=states)
+        return set_fitted(
+            self, {"model_": model, "n_states_": model.n_states, "n_iter_": n_iter, "converged_": converged}
+        )
+
+    def _check_against(self, init: VectorHMM, n_states: int | None) -> None:
+        """Refuse or warn of the settings that ``init`` overrules."""
+        if n_states not in (None, init.n_states):
+            raise InputError(
+                Argument("n_states"),
+                f" is {n_states}, but init has {init.n_states}. Leave ",
+                Argument("n_states"),
+                " as 'auto'.",
+            )
+        if self.n_restarts != N_STARTS:
+            warn_unused("n_restarts", "when init is a VectorHMM, which is the only start")
+        kinds = self.emissions.values() if isinstance(self.emissions, Mapping) else [self.emissions]
+        if self.emissions != "gaussian" and not {*kinds} <= {channel.kind for channel in init.channels}:
+            warn_unused("emissions", "when init is a VectorHMM, whose channels are kept")
+        types = [getattr(channel, "covariance_type", None) for channel in init.channels]
+        if self.covariance_type not in ("diag", *types):
+            warn_unused("covariance_type", "when init is a VectorHMM, whose channels are kept")
+
+    def __dir__(self) -> list[str]:
+        """List the model's attributes only when there is one, since a notebook reads all that are listed."""
+        hidden = () if "model_" in vars(self) else (*_ATTRIBUTES, "n_features_in_")
+        return [name for name in super().__dir__() if name not in hidden]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.categorical = tags.input_tags.string = True
+        return tags
+
+
+def _not_empty(data: VectorData, n_states: int | None = None) -> VectorData:
+    if np.isnan(data.rows).all():
+        raise InputError("The training data is empty: X holds no value. Give at least one row.")
+    if len(data.rows) < (n_states or 1):
+        raise InputError(
+            Argument("n_states"),
+            f" is {n_states}, but X has only {len(data.rows)} rows. Give more rows, or fewer states.",
+        )
+    return data
+
+
+def _forward_members() -> None:
+    for name in _ATTRIBUTES:
+        setattr(VectorBaumWelch, name, forwarded_attribute(name))
+    for name, method in getmembers(VectorHMM, isfunction):
+        if not name.startswith("_") and name not in vars(VectorLearner):
+            setattr(VectorBaumWelch, name, forwarded_method(method))
+
+
+_forward_members()
