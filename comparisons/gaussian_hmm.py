@@ -7,7 +7,6 @@ import numpy as np
 
 import psrf_hmm as ph
 from common import print_table
-from psrf_hmm.models.vectors.gaussian import GaussianModel
 from vector_data import gaussian_hmm
 from vector_trials import make_parser, print_setting, squared_error, timed_fit
 
@@ -23,7 +22,8 @@ def main() -> None:
     for seed in print_setting(options):
         hmm = gaussian_hmm(seed)
         train, test = np.split(hmm.sample(n_train + n_test, random_state=seed)[0], [n_train])
-        least = squared_error(GaussianModel(hmm.startprob_, hmm.transmat_, hmm.means_, hmm.covars_), test, 1)
+        channel = {"kind": "gaussian", "means": hmm.means_, "covariances": hmm.covars_}
+        least = squared_error(ph.VectorHMM(hmm.startprob_, hmm.transmat_, channel), test, 1)
         fits = (timed_fit(learner, train) for learner in learners)
         cells = [f"{squared_error(model, test, 1) / least:.4f} ({time:.2f} s)" for model, time in fits]
         rows.append([str(seed), *cells])

@@ -13,10 +13,10 @@ from psrf_hmm.models.ngram import NGramModel
 from psrf_hmm.models.predictive.classes import ClassModel
 from psrf_hmm.models.predictive.converted import ConvertedModel
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
-from psrf_hmm.models.vectors.gaussian import GaussianModel
 from psrf_hmm.models.vectors.hmm import VectorHMM
 from psrf_hmm.models.vectors.kernel import KernelModel
 from psrf_hmm.models.vectors.linear import KalmanModel
+from psrf_hmm.models.vectors.old_records import GaussianRecord
 from psrf_hmm.state import (
     Belief,
     Constant,
@@ -31,9 +31,8 @@ from psrf_hmm.state import (
 from psrf_hmm.state.records import custom_parts
 from psrf_hmm.storage.archive import FilePath
 from psrf_hmm.storage.files import read_model
-from psrf_hmm.storage.records import Storable
 
-KINDS: tuple[type[Storable], ...] = (
+KINDS: tuple[type[Any], ...] = (
     # Models of symbols.
     HMM,
     BinnedHMM,
@@ -48,7 +47,7 @@ KINDS: tuple[type[Storable], ...] = (
     # Models of vectors.
     KalmanModel,
     VectorHMM,
-    GaussianModel,
+    GaussianRecord,
     KernelModel,
     # Stock state functions.
     Constant,

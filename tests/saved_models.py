@@ -148,12 +148,30 @@ def vector_zoo():
         "kernel": ph.KernelPSR(3, window=2, n_random_features=10),
         "kernel_f": ph.KernelPSR(2, f=level, window=2, n_random_features=10),
     }
-    return {name: learner.fit(X).model_ for name, learner in learners.items()}
+    channels = [
+        {
+            "kind": "gaussian",
+            "means": [[0, 1], [-1, 0]],
+            "covariances": [[1, 0.5], [0.5, 2]],
+            "covariance_type": "tied",
+        },
+        {
+            "kind": "gaussian_mixture",
+            "weights": [[0.5, 0.5], [0.1, 0.9]],
+            "means": np.arange(4).reshape(2, 2, 1),
+            "covariances": np.ones((2, 2, 1, 1)),
+        },
+        {"kind": "poisson", "rates": [[0.5], [4]]},
+        {"kind": "bernoulli", "probabilities": [[0.2], [0.7]]},
+        {"kind": "categorical", "probabilities": [[0.1, 0.9], [0.6, 0.4]], "labels": ["none", 1]},
+    ]
+    hmm = ph.VectorHMM(*PARAMETERS[:2], channels, columns="uvwxyz", states=["calm", "storm"])
+    return {"vector_hmm": hmm} | {name: learner.fit(X).model_ for name, learner in learners.items()}
 
 
 def vector_behaviour(model):
     """What a model of vectors does on fixed data, as JSON."""
-    X = np.c_[np.sin(np.arange(24).reshape(8, 3) / 5), np.ones(8)]
+    X = np.c_[np.sin(np.arange(24).reshape(8, 3) / 5), np.ones((8, model.n_features_in_ - 3))]
     numbers = {"first": model.forecast(), "later": model.forecast(X, steps=5)}
     if hasattr(model, "forecast_covariance"):
         numbers |= {"log_prob": model.log_prob(X), "covariance": model.forecast_covariance(X, 2)}

@@ -82,13 +82,17 @@ def as_distributions(values: ArrayLike, name: str, shape: tuple[int | str, ...])
     return array / divisors.reshape(*array.shape[:-1], 1)
 
 
-def as_names(labels: Iterable[Any], count: int, name: str) -> tuple[Any, ...]:
-    """Return ``count`` distinct labels."""
+def as_names(labels: Iterable[Any], count: int | None, name: str) -> tuple[Any, ...]:
+    """Return ``count`` distinct labels, or any number of them."""
     try:
         names = tuple(map(plain_label, labels))
-        is_valid = len(set(names)) == len(names) == count and not any(map(is_gap, names))
+        is_valid = (
+            len(set(names)) == len(names) and count in (None, len(names)) and not any(map(is_gap, names))
+        )
     except TypeError:
         is_valid = False
     if not is_valid:
-        raise InputError(f"{name} is {reprlib.repr(labels)}. Give a list of {count} different names.")
+        raise InputError(
+            f"{name} is {reprlib.repr(labels)}. Give a list of {count or 'some'} different names."
+        )
     return names

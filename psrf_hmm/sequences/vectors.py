@@ -55,32 +55,37 @@ def read_rows(
     A DataFrame's ``columns`` are found by name, and its others are left out. ``labels`` has the categories
     that a model knows, by the column's place. Without it, each column of text becomes one of categories.
     """
-    if columns is not None:
-        n_features = len(columns)
-    if not _holds_several(X):
-        table = _table(X, name, columns, n_features)
-        offsets = _offsets(lengths, len(table), name)
+    several = _holds_several(X)
+    if columns is None and n_features is None:  # A learner takes the names that it finds.
+        columns = _names(X[0] if several else X)
+        for i, part in enumerate(X if several and columns else ()):
+            if hasattr(part, "columns"):  # No table may have more columns than the first.
+                _shaped(part, f"{name}[{i}]", X[0].shape[1])
+    names = None if columns is None else tuple(columns)
+    n_features = n_features if names is None else len(names)
+    if not several:
+        table = _table(X, name, names, n_features)
+        offsets = _offsets(lengths, len(table[0]), name)
     elif lengths is not None:
         raise InputError(f"{name} already holds separate sequences. Leave lengths out.")
     elif isinstance(X, np.ndarray):
-        table = _table(X.reshape(X.shape[0] * X.shape[1], X.shape[2]), name, columns, n_features)
+        table = _table(X.reshape(X.shape[0] * X.shape[1], X.shape[2]), name, names, n_features)
         offsets = np.arange(len(X) + 1) * X.shape[1]
     else:
-        columns = _names(X[0]) if columns is None else columns
-        n_features = _table(X[0], f"{name}[0]", columns, n_features).shape[1]
-        tables = [_table(part, f"{name}[{i}]", columns, n_features) for i, part in enumerate(X)]
-        table, offsets = np.concatenate(tables), np.cumsum([0, *map(len, tables)])
-    names = _names(X) if columns is None else tuple(columns)
-    found: dict[int, Labels] = {}
-    if labels or table.dtype == object:
-        cells, table = table, np.empty(table.shape)
-        for place, column in enumerate(cells.T):
-            where = f"Column {names[place] if names else place!r} of {name}"
-            if place in (labels or {}) or (labels is None and _has_text(column, where)):
-                table[:, place], found[place] = _coded(column, labels[place] if labels else None, where)
-            else:
-                table[:, place] = _numbers(column, where)
-    return VectorData(as_rows(table, name, missing=True), offsets, names, found)
+        n_features = len(_table(X[0], f"{name}[0]", names, n_features))
+        tables = [_table(part, f"{name}[{i}]", names, n_features) for i, part in enumerate(X)]
+        table = [np.concatenate(pieces) for pieces in zip(*tables, strict=True)]
+        offsets = np.cumsum([0, *(len(part[0]) for part in tables)])
+    if isinstance(table, np.ndarray) and not labels:
+        return VectorData(table.T, offsets, names, {})
+    rows, found = np.empty((len(table[0]), len(table))), {}
+    for place, column in enumerate(table):
+        where = f"Column {names[place] if names else place!r} of {name}"
+        if place in (labels or {}) or (labels is None and _has_text(column, where)):
+            rows[:, place], found[place] = _coded(column, labels[place] if labels else None, where)
+        else:
+            rows[:, place] = _numbers(column, where)
+    return VectorData(as_rows(rows, name, missing=True), offsets, names, found)
 
 
 def _names(table: Any) -> Labels | None:
@@ -89,35 +94,39 @@ def _names(table: Any) -> Labels | None:
     return None if names == tuple(range(len(names))) else names
 
 
-def _table(values: Any, name: str, columns: Sequence[Any] | None, n_features: int | None) -> Any:
-    """One table as a 2-D array: of floats if that is plain, and otherwise of objects."""
-    if (names := _names(values)) is not None:
-        for column in names if columns is None else columns:
+def _table(values: Any, name: str, wanted: Labels | None, n_features: int | None) -> Any:
+    """One table's columns: checked numbers, transposed, or a list of arrays of floats or objects."""
+    if wanted is not None and (names := _names(values)) is not None:
+        for column in wanted:
             if names.count(column) != 1:
                 raise InputError(
                     f"{name} has {names.count(column)} columns named {column!r}, among {list(names)}. "
                     "Give exactly one."
                 )
-        if columns is not None and names != tuple(columns):
-            values = values[list(columns)]
+        values = values if names == wanted else values[list(wanted)]
     if hasattr(values, "iloc"):
-        kinds = {dtype.kind for dtype in (values.dtypes if values.ndim == 2 else [values.dtype])}
-        table = values.astype(float if kinds <= set("biuf") else object).to_numpy()
-    else:
-        _refuse_flat_sequences(values, name)
-        try:
-            table = np.ma.asarray(values) if _is_masked(values) else np.asarray(values)
-        except ValueError:
-            raise InputError(f"The rows of {name} differ in length. Give NaN for a missing value.") from None
-        if table.dtype.kind in "OSUT":  # NumPy turns the numbers beside a text into text.
-            table = np.where(np.ma.getmaskarray(table), np.nan, np.asarray(values, object))
-    return (
-        _shaped(table, name, n_features) if table.dtype == object else as_rows(table, name, n_features, True)
-    )
+        frame = _shaped(values.to_frame() if values.ndim == 1 else values, name, n_features)
+        return [
+            column.astype(float if column.dtype.kind in "biuf" else object).to_numpy()
+            for _, column in frame.items()
+        ]
+    _refuse_flat_sequences(values, name)
+    try:
+        table = np.ma.asarray(values) if _is_masked(values) else np.asarray(values)
+    except ValueError:
+        raise InputError(f"The rows of {name} differ in length. Give NaN for a missing value.") from None
+    if table.dtype.kind not in "OSUT":
+        return as_rows(table, name, n_features, missing=True).T
+    # NumPy has turned the numbers beside a text into text, so the values are read again.
+    cells = np.where(np.ma.getmaskarray(table), np.nan, np.asarray(values, object))
+    return list(_shaped(cells, name, n_features).T)
 
 
 def _distinct(column: Any, where: str) -> tuple[Indices, list[Any]]:
     """Each cell's index among the distinct values, or -1 if it is missing, and those values."""
+    if column.dtype != object:
+        values, indices = np.unique(column, return_inverse=True)
+        return np.where(np.isnan(column), -1, indices), list(map(plain_label, values[~np.isnan(values)]))
     import pandas as pd
 
     try:
@@ -130,7 +139,9 @@ def _distinct(column: Any, where: str) -> tuple[Indices, list[Any]]:
 
 
 def _has_text(column: Any, where: str) -> bool:
-    return any(isinstance(value, str | bytes) for value in _distinct(column, where)[1])
+    return column.dtype == object and any(
+        isinstance(value, str | bytes) for value in _distinct(column, where)[1]
+    )
 
 
 def _numbers(column: Any, where: str) -> Floats:

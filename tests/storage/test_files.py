@@ -163,6 +163,7 @@ def test_a_file_that_would_fill_the_memory_is_refused_unread(path, monkeypatch):
         "f_custom",
         "kalman",
         "gaussian_hmm",
+        "vector_hmm",
         "kernel_f",
     ],
 )

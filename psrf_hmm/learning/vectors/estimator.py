@@ -80,5 +80,8 @@ class VectorLearner(VectorModel, BaseEstimator):
     def _states(self, rows: Floats) -> Iterator[Any]:
         return self._fitted_model()._states(rows)
 
+    def _state_after(self, history: ArrayLike) -> Any:
+        return self._fitted_model()._state_after(history)
+
     def _forecasts(self, rows: Floats, horizons: Sequence[int]) -> Iterator[Floats]:
         return self._fitted_model()._forecasts(rows, horizons)

@@ -48,7 +48,7 @@ class Channel(Immutable, ABC):
         logs, size = np.empty((len(rows), len(self.means))), max(_BLOCK // self.means.size, 64)
         with np.errstate(all="ignore"):
             for first in range(0, len(rows), size):
-                logs[first : first + size] = self._logs(rows[first : first + size, self.columns])
+                logs[first : first + size] = self._logs(rows[first : first + size].take(self.columns, axis=1))
         return logs
 
     def check(self, rows: Floats, names: Sequence[Any] | None = None) -> None:
@@ -140,16 +140,18 @@ class Gaussian(Channel):
         spreads = np.where(self._varies, self._spreads, 1.0)
         # Columns are standardised first, so that their units cost no precision.
         standard = (values - self.means[:, None]) / spreads[:, None]
-        logs = -(np.log(spreads) + np.log(2 * np.pi) / 2) @ seen.T
+        log_scales = np.log(spreads) + np.log(2 * np.pi) / 2
         if self._correlations is None:
-            standard[:, ~seen] = 0.0
-            logs -= np.einsum("knd,knd->kn", standard, standard) / 2
+            logs = -np.where(seen, np.square(standard) / 2 + log_scales[:, None], 0.0).sum(axis=2)
         else:
+            logs = np.empty(standard.shape[:2])
             for rows, kept in patterns(seen):  # A marginal has the rows and columns that were seen.
                 lower = np.linalg.cholesky(self._correlations[:, kept][:, :, kept])
-                white = standard[:, rows][:, :, kept] @ np.linalg.inv(lower).mT
-                log_volumes = np.log(np.diagonal(lower, axis1=1, axis2=2)).sum(axis=1, keepdims=True)
-                logs[:, rows] -= np.einsum("knd,knd->kn", white, white) / 2 + log_volumes
+                log_volumes = (log_scales[:, kept] + np.log(np.diagonal(lower, axis1=1, axis2=2))).sum(axis=1)
+                # Each row has a product of its own, so that a stream rounds exactly as a batch does.
+                columns = standard[:, rows].compress(kept, axis=2)[..., None]
+                white = (np.linalg.inv(lower)[:, None] @ columns)[..., 0]
+                logs[:, rows] = -np.square(white).sum(axis=2) / 2 - log_volumes[:, None]
         logs[np.isnan(logs) | changed] = -np.inf  # A NaN comes from a distance that overflowed.
         return logs.T
 

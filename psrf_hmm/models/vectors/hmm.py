@@ -88,7 +88,7 @@ class VectorHMM(Immutable, ReadoutModel):
         states: Iterable[Any] | None = None,
     ) -> None:
         start = as_distributions(start, "start", ("n_states",))
-        k, names = len(start), None if columns is None else tuple(columns)
+        k, names = len(start), None if columns is None else as_names(columns, None, "columns")
         transitions = as_distributions(transitions, "transitions", (k, k))
         channels = as_channels(channels, k, names)
         means = np.empty((k, sum(len(channel.columns) for channel in channels)))

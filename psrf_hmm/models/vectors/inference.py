@@ -12,6 +12,8 @@ from psrf_hmm.kernels.hmm import filtering, hidden
 from psrf_hmm.kernels.simd.rows import padded, zero_rows
 from psrf_hmm.models.chain import Decoding
 
+_LEAST_LOG = -1e290  # A fainter gate counts as 0, so that no sum of logarithms overflows in the filter.
+
 
 def log_probs(start: Floats, transitions: Floats, log_likelihoods: Floats, offsets: Indices) -> Floats:
     """Return each sequence's log-likelihood, shape (n_sequences,)."""
@@ -109,6 +111,7 @@ def _gates(log_likelihoods: Floats) -> Floats:
     """The general filter's table: each row's likelihoods over its largest, the faint ones as logarithms."""
     gates = np.zeros((len(log_likelihoods) + 2, log_likelihoods.shape[1]))
     logs = np.subtract(log_likelihoods, _peaks(log_likelihoods)[:, None], out=gates[:-2])
+    logs[logs < _LEAST_LOG] = -np.inf
     np.exp(logs, out=logs, where=(logs >= filtering.LOG_FAINT) | np.isneginf(logs))
     gates.flags.writeable = False
     return gates

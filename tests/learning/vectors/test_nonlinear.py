@@ -5,7 +5,6 @@ import pytest
 from hmmlearn.hmm import GaussianHMM
 
 import psrf_hmm as ph
-from psrf_hmm.models.vectors.gaussian import GaussianModel
 
 
 def errors(models, X, n_train, horizons=1):
@@ -18,7 +17,8 @@ def test_on_a_gaussian_hmm_both_come_near_the_exact_filter():
     hmm.transmat_ = np.array([[0.1, 0.9, 0.0], [0.0, 0.3, 0.7], [0.8, 0.1, 0.1]])
     hmm.means_, hmm.covars_ = np.array([[-2.0], [0.0], [2.0]]), np.array([0.3, 0.6, 0.4]).reshape(3, 1, 1)
     X = hmm.sample(3000, random_state=0)[0]
-    truth = GaussianModel(hmm.startprob_, hmm.transmat_, hmm.means_, hmm.covars_)
+    channel = {"kind": "gaussian", "means": hmm.means_, "covariances": hmm.covars_}
+    truth = ph.VectorHMM(hmm.startprob_, hmm.transmat_, channel)
     belief = hmm.predict_proba(X[:9])[-1]
     exact = [belief @ np.linalg.matrix_power(hmm.transmat_, steps) @ hmm.means_ for steps in (1, 2)]
     np.testing.assert_allclose(truth.forecast(X[:9], 2), exact)
