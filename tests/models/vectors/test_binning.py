@@ -239,3 +239,33 @@ def test_raw_numbers_are_pointed_to_discretize_wherever_they_enter():
 def test_to_hmm_keeps_the_bins(n_states):
     hmm = ph.BinnedHMM([0.5, 0.5], np.eye(2), [[0.2, 0.8], [0.6, 0.4]], edges=[[3]], counts=True)
     assert list(ph.to_hmm(ph.to_psr(hmm), n_states, n_events=500).discretize([2, 3])) == [["0..2", ">=3"]]
+
+
+def test_mixed_channels_are_binned_in_the_order_of_the_columns(tmp_path):
+    channels = [
+        {"kind": "bernoulli", "probabilities": [[0.2, 0.5], [0.9, 0.1]], "columns": ["wet", "unused"]},
+        {"kind": "poisson", "rates": [[1.0], [4.0]], "columns": ["calls"]},
+        {"kind": "gaussian", "means": [[0.0], [2.0]], "covariances": [1.0, 0.5], "columns": ["level"]},
+        {"kind": "categorical", "probabilities": [[0.3, 0.7], [0.6, 0.4]], "labels": "ab", "columns": ["sky"]},
+    ]
+    names = ["level", "sky", "wet", "calls", "unused"]
+    source = ph.VectorHMM([0.6, 0.4], [[0.7, 0.3], [0.2, 0.8]], channels, columns=names, states="xy")
+    source.binned([[0.5, 1.5], 2, 2, [1, 2], None]).save(tmp_path / "model")
+    model = ph.load(tmp_path / "model")
+    rows = pd.DataFrame({"calls": 1, "unused": np.nan, "wet": 0, "sky": "b", "level": 1 + NODES / 2})
+    step = model.discretize(rows[:1])
+    assert (list(step), model.states) == ([[("[0.5, 1.5)", "b", 0, "1")]], ("x", "y"))
+    expected = np.exp(source.log_prob(rows, [1] * len(rows))) @ NODE_WEIGHTS / 2
+    assert np.exp(model.score(step)) == pytest.approx(expected, rel=1e-9)
+    assert ph.HankelOracle(model).rank() == 2
+    with pytest.raises(ph.InputError, match="emits counts"):
+        model.discretize(rows.assign(calls=0.5))
+    with pytest.raises(ph.InputError, match="Feature 1 holds categories"):
+        source.binned([2, [5], 2, 2, 2])
+
+
+def test_a_constant_column_is_not_cut():
+    channel = {"kind": "gaussian", "means": [[7.0, 1.0]], "covariances": [[0.0, 1.0]]}
+    assert ph.VectorHMM([1], [[1]], channel).binned(2).alphabet_ == ["<1", ">=1"]
+    with pytest.raises(ph.InputError, match="Feature 0 is constant"):
+        ph.VectorHMM([1], [[1]], channel).binned([[7], 2])
