@@ -35,7 +35,9 @@ def check_both_ways(source, batch, tolerance):
     ours, expected = ph.from_pomegranate(source), source.log_probability(batch)
     assert isinstance(ours, ph.VectorHMM)
     np.testing.assert_allclose(ours.log_prob(batch), expected, atol=tolerance, rtol=0)
-    np.testing.assert_allclose(ph.to_pomegranate(ours).log_probability(batch), expected, atol=tolerance, rtol=0)
+    np.testing.assert_allclose(
+        ph.to_pomegranate(ours).log_probability(batch), expected, atol=tolerance, rtol=0
+    )
     return ours
 
 
@@ -88,7 +90,9 @@ def test_learned_ends_are_dropped_only_on_request():
 
 
 def test_mixtures_of_poissons_come_in_through_bins():
-    source = endless([GeneralMixtureModel([poisson(1, 2), poisson(3, 1)], np.array([0.3, 0.7])), poisson(4, 1)])
+    source = endless(
+        [GeneralMixtureModel([poisson(1, 2), poisson(3, 1)], np.array([0.3, 0.7])), poisson(4, 1)]
+    )
     with pytest.raises(ph.InputError, match=r"mixtures of Poissons.*bins=8"):
         ph.from_pomegranate(source)
     ours = ph.from_pomegranate(source, bins=[range(5)] * 2)
@@ -113,7 +117,10 @@ def test_certain_values_go_out_without_nan(channel):
     [
         ([LEVEL, {"kind": "categorical", "probabilities": EDGES}], "categories beside real numbers"),
         (
-            [{"kind": "poisson", "rates": EDGES}, {"kind": "gaussian", "means": EDGES, "covariances": [FULL] * 2}],
+            [
+                {"kind": "poisson", "rates": EDGES},
+                {"kind": "gaussian", "means": EDGES, "covariances": [FULL] * 2},
+            ],
             "Column 2 depends on another",
         ),
         ([LEVEL, {"kind": "gaussian", "means": [[1], [1]], "covariances": [0, 0]}], "Column 1 is constant"),

@@ -246,7 +246,12 @@ def test_mixed_channels_are_binned_in_the_order_of_the_columns(tmp_path):
         {"kind": "bernoulli", "probabilities": [[0.2, 0.5], [0.9, 0.1]], "columns": ["wet", "unused"]},
         {"kind": "poisson", "rates": [[1.0], [4.0]], "columns": ["calls"]},
         {"kind": "gaussian", "means": [[0.0], [2.0]], "covariances": [1.0, 0.5], "columns": ["level"]},
-        {"kind": "categorical", "probabilities": [[0.3, 0.7], [0.6, 0.4]], "labels": "ab", "columns": ["sky"]},
+        {
+            "kind": "categorical",
+            "probabilities": [[0.3, 0.7], [0.6, 0.4]],
+            "labels": "ab",
+            "columns": ["sky"],
+        },
     ]
     names = ["level", "sky", "wet", "calls", "unused"]
     source = ph.VectorHMM([0.6, 0.4], [[0.7, 0.3], [0.2, 0.8]], channels, columns=names, states="xy")
