@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from functools import partial
-from inspect import getmembers, isfunction
 from typing import Any, Literal, Self, cast
 
 import numpy as np
@@ -20,15 +19,13 @@ from psrf_hmm.learning.em.vectors import layout
 from psrf_hmm.learning.em.vectors.emissions import VectorEmissions, VectorEStep
 from psrf_hmm.learning.em.vectors.expectation import numbered
 from psrf_hmm.learning.em.vectors.starts import draw_starts
-from psrf_hmm.learning.estimator import forwarded_attribute, forwarded_method, set_fitted
-from psrf_hmm.learning.vectors.estimator import VectorLearner
+from psrf_hmm.learning.estimator import set_fitted
+from psrf_hmm.learning.vectors.estimator import VectorHmmLearner
 from psrf_hmm.models.vectors.hmm import VectorHMM
 from psrf_hmm.sequences.vectors import VectorData
 
-_ATTRIBUTES = ("start", "transitions", "channels", "means", "covariances", "columns", "n_parameters_")
 
-
-class VectorBaumWelch(VectorLearner):
+class VectorBaumWelch(VectorHmmLearner):
     """Fit a ``VectorHMM`` by EM, with the search and the compiled kernels of ``BaumWelch``.
 
     A NaN is a missing value, and is summed out exactly. The fit does not depend on the units of a column.
@@ -192,11 +189,6 @@ class VectorBaumWelch(VectorLearner):
         if self.covariance_type not in ("diag", *types):
             warn_unused("covariance_type", "when init is a VectorHMM, whose channels are kept")
 
-    def __dir__(self) -> list[str]:
-        """List the model's attributes only when there is one, since a notebook reads all that are listed."""
-        hidden = () if "model_" in vars(self) else (*_ATTRIBUTES, "n_features_in_")
-        return [name for name in super().__dir__() if name not in hidden]
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.categorical = tags.input_tags.string = True
@@ -212,14 +204,3 @@ def _not_empty(data: VectorData, n_states: int | None = None) -> VectorData:
             f" is {n_states}, but X has only {len(data.rows)} rows. Give more rows, or fewer states.",
         )
     return data
-
-
-def _forward_members() -> None:
-    for name in _ATTRIBUTES:
-        setattr(VectorBaumWelch, name, forwarded_attribute(name))
-    for name, method in getmembers(VectorHMM, isfunction):
-        if not name.startswith("_") and name not in vars(VectorLearner):
-            setattr(VectorBaumWelch, name, forwarded_method(method))
-
-
-_forward_members()

@@ -1,4 +1,4 @@
-"""hmmlearn's Gaussian HMM as a forecaster."""
+"""hmmlearn's Gaussian HMM as a baseline."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from sklearn.cluster import KMeans
 from psrf_hmm.adapters.hmmlearn.run import _QuietMonitor
 from psrf_hmm.arrays import Floats, Seed, fresh_generator
 from psrf_hmm.errors import InputError
-from psrf_hmm.learning.vectors.estimator import VectorLearner
+from psrf_hmm.learning.vectors.estimator import VectorHmmLearner
 from psrf_hmm.learning.vectors.windows import mean_and_spread
 from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.parameters import as_numbers
@@ -25,8 +25,11 @@ class _GaussianHMM(GaussianHMM):
         """Return no count, so that nothing is logged about small data. The priors keep such a fit valid."""
 
 
-class GaussianEM(VectorLearner):
+class GaussianEM(VectorHmmLearner):
     """Fit hmmlearn's ``GaussianHMM`` by its own EM, on standardised columns, with restarts and weak priors.
+
+    Once fitted, it has the methods of its model, such as ``log_prob``, ``decode``, ``posteriors`` and
+    ``sample``. Unlike ``VectorBaumWelch``, it cannot be fitted to data with missing values.
 
     Parameters
     ----------

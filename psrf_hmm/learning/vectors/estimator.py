@@ -1,6 +1,7 @@
 """What the learners of vectors share: reading the data, and standing in for the fitted model."""
 
 from collections.abc import Iterator, Sequence
+from inspect import getmembers, isfunction
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
@@ -8,9 +9,12 @@ from sklearn.base import BaseEstimator
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
-from psrf_hmm.learning.estimator import NotFittedError, set_fitted
+from psrf_hmm.learning.estimator import NotFittedError, forwarded_attribute, forwarded_method, set_fitted
 from psrf_hmm.models.vectors.base import VectorModel, VectorStream
+from psrf_hmm.models.vectors.hmm import VectorHMM
 from psrf_hmm.sequences.vectors import as_vector_sequences
+
+_ATTRIBUTES = ("start", "transitions", "channels", "means", "covariances", "columns", "n_parameters_")
 
 
 class VectorLearner(VectorModel, BaseEstimator):
@@ -85,3 +89,23 @@ class VectorLearner(VectorModel, BaseEstimator):
 
     def _forecasts(self, rows: Floats, horizons: Sequence[int]) -> Iterator[Floats]:
         return self._fitted_model()._forecasts(rows, horizons)
+
+
+class VectorHmmLearner(VectorLearner):
+    """A learner of a ``VectorHMM``, whose methods and parameters it has once it is fitted."""
+
+    def __dir__(self) -> list[str]:
+        """List the model's attributes only when there is one, since a notebook reads all that are listed."""
+        hidden = () if "model_" in vars(self) else (*_ATTRIBUTES, "n_features_in_")
+        return [name for name in super().__dir__() if name not in hidden]
+
+
+def _forward_members() -> None:
+    for name in _ATTRIBUTES:
+        setattr(VectorHmmLearner, name, forwarded_attribute(name))
+    for name, method in getmembers(VectorHMM, isfunction):
+        if not name.startswith("_") and name not in vars(VectorLearner):
+            setattr(VectorHmmLearner, name, forwarded_method(method))
+
+
+_forward_members()
