@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.arrays import Floats, Indices, frozen
 from psrf_hmm.errors import Advice, Argument, InputError, Part, UnknownSymbolError, warn
 from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
@@ -33,7 +33,7 @@ class BinAlphabet(Alphabet):
 
     def __new__(cls, labels: Iterable[Any], edges: Iterable[Floats]) -> "BinAlphabet":
         alphabet: Any = super().__new__(cls, tuple(labels))
-        alphabet.edges = tuple(edges)
+        alphabet.edges = tuple(frozen(np.array(cuts)) for cuts in edges)
         return alphabet
 
     def code(self, label: Any) -> int:
