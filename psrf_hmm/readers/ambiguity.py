@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import chain
 
+from psrf_hmm.readers.marks import mark_names
 from psrf_hmm.errors import Advice, Argument, InputError, warn
 from psrf_hmm.readers.options import Options
 from psrf_hmm.readers.tables.grid import ENOUGH_ROWS, FIRST_ROWS, series_in
@@ -127,19 +128,18 @@ def check_line_ends(rows: list[list[str]], alphabet: Alphabet | None, is_spaced:
 
 
 def refuse_marks(lines: list[str]) -> None:
-    """Refuse ChromHMM's format: a cell type and a chromosome, the names of marks, and then a step a row."""
-    if len(lines) < 3 or lines[0].count("\t") != 1:
-        return
-    title, marks, *steps = (line.split("\t") for line in lines)
-    values = {"0", "1", "2"}  # 2 means that the mark is missing.
-    is_binary = all(
-        len(step) == len(marks) and values.issuperset(step) for step in steps[: max(len(steps) - 1, 1)]
-    )
-    if is_binary and values.isdisjoint([title[0], *marks]):
+    """Refuse ChromHMM's marks, which are for the models of vectors."""
+    marks = mark_names(lines)
+    if marks and all(line.count("\t") + 1 == len(marks) for line in lines[2:-1]):
         raise InputError(
             f"This looks like ChromHMM's marks: one sequence, with a step a row and {len(marks)} channels. A "
-            "symbol has one channel, so ",
-            Advice("read it with pandas and make each row a tuple, or "),
+            "symbol has one channel. To model them all, ",
+            Advice(
+                "give pandas.read_csv(path, sep='\\t', skiprows=1, na_values=2) to "
+                "VectorBaumWelch(emissions='bernoulli')",
+                "fit or compare with --emissions bernoulli",
+            ),
+            ". Or ",
             "choose a mark with ",
             Argument("symbol_column", marks[0]),
             ". If each line is a sequence, give ",

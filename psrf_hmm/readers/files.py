@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from io import BufferedIOBase, TextIOBase, TextIOWrapper
+from io import BufferedIOBase, BufferedReader, TextIOBase, TextIOWrapper
 from itertools import chain
 from os import PathLike
 from pathlib import Path
@@ -162,6 +162,13 @@ def _naming(path: Any) -> Iterator[None]:
         raise InputError(f"Cannot read {path}: {error.strerror}. Give the path of a file.") from error
 
 
+@contextmanager
+def opened(path: str | PathLike[str]) -> Iterator[gzip.GzipFile | BufferedReader]:
+    """Open a file for its bytes, which are unpacked if it is gzipped."""
+    with Path(path).expanduser().open("rb") as file:
+        yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+
+
 def _pieces(path: Any, options: Options, alphabet: Alphabet | None, n_symbols: int) -> Iterator[Piece]:
     """Yield pieces with their labels as they are written, each in an alphabet of its own."""
     is_empty = True
@@ -186,8 +193,7 @@ def _source_pieces(path: Any, options: Options, alphabet: Alphabet | None, n_sym
             f"Give a path or a pandas DataFrame, not a {type(path).__name__}. For lists and arrays, use "
             "as_sequences."
         )
-    with Path(path).expanduser().open("rb") as file:
-        stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+    with opened(path) as stream:
         is_npy = options.format == "auto" and stream.peek(6).startswith(b"\x93NUMPY")
         if is_npy or (options.format == "auto" and is_xes(stream.peek(HEAD), Path(path).name)):
             options = replace(options, format="npy" if is_npy else "xes")  # This refuses options of no use.
@@ -245,10 +251,10 @@ def _read(file: TextIOBase, size: int) -> str:
     return block
 
 
-def _whole(blocks: Iterable[str]) -> str:
+def _whole(blocks: Iterable[str], bytes_per_character: int = _BYTES_PER_TABLE_CHARACTER) -> str:
     held, size = [], 0
     for block in blocks:
         held.append(block)
         size += len(block)
-        check_memory(_BYTES_PER_TABLE_CHARACTER * size, "The table so far", "Write a sequence a line.")
+        check_memory(bytes_per_character * size, "The table so far", "Write a sequence a line.")
     return "".join(held)

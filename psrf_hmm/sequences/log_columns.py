@@ -6,6 +6,7 @@ from typing import Any
 
 _USUAL_NAMES = {
     "id": r"id|caseconceptname|(case|trace|session|user)(id)?|(seq|sequence)id",
+    "series": r"id|(case|trace|session|user|seq|sequence|series|subject)(id)?",
     "symbol": r"activity(name)?|conceptname|event|symbol|state|action",
     "order": r"(complete|time)?timestamp|time|date|datetime|step|position",
     "status": r"activity(name)?|event|symbol|state|status",

@@ -220,7 +220,7 @@ def hold_out(
     n_built = None if enough is None else ceil(enough * n_folds / max(total, 1))
     lengths = sequences.lengths
     counts = np.ones(len(sequences), np.int64)
-    if (is_cut := _to_cut(sequences, 1 / n_folds)).any():
+    if (is_cut := _to_cut(lengths, bool(sequences.terminates), 1 / n_folds)).any():
         size = max(total // (n_folds * _BLOCKS_PER_FOLD), min(_SHORTEST_BLOCK, total // n_folds), 2)
         counts[is_cut] = np.maximum(lengths[is_cut] // size, 1)
         sequences = _as_prefixes(sequences)
@@ -252,13 +252,27 @@ def train_test_split(
     sequences: Sequences, test_fraction: float, rng: np.random.Generator
 ) -> tuple[Sequences, Sequences]:
     """Return ``(train, test)``. The test set is random sequences or, of a few long ones, the last part."""
+    starts, lengths = sequences.offsets[:-1], sequences.lengths
+    in_test, tails = held_out_tails(lengths, bool(sequences.terminates), test_fraction, rng)
+    if tails[~in_test].any():
+        sequences = _as_prefixes(sequences)
+    heads, has_tail = lengths - tails, in_test | (tails > 0)
+    return (
+        sequences._pieces(starts[~in_test], heads[~in_test], ~in_test),
+        sequences._pieces((starts + heads)[has_tail], tails[has_tail], has_tail),
+    )
+
+
+def held_out_tails(
+    lengths: Indices, terminates: bool, test_fraction: float, rng: np.random.Generator
+) -> tuple[Flags, Indices]:
+    """Return which sequences are held out whole, and how many steps at the end of each are held out."""
     if not isinstance(test_fraction, Real) or not 0 < float(test_fraction) < 1:
         raise InputError(f"The test fraction is {test_fraction!r}. Give a number between 0 and 1.")
-    starts, lengths = sequences.offsets[:-1], sequences.lengths
-    if len(sequences.codes) < 2:
+    if lengths.sum() < 2:
         raise InputError("The data holds under two symbols, too few to split. Give more, or a test set.")
-    is_cut = _to_cut(sequences, test_fraction)
-    in_test = np.zeros(len(sequences), bool)
+    is_cut = _to_cut(lengths, terminates, test_fraction)
+    in_test = np.zeros(len(lengths), bool)
     for group in (lengths > 0, lengths == 0):
         members = _shuffled(group & ~is_cut, lengths, rng)
         n_test = round(len(members) * test_fraction)
@@ -266,24 +280,17 @@ def train_test_split(
             n_test = min(max(n_test, 1), len(members) - 1)
         in_test[members[:n_test]] = True
     tails = np.where(in_test, lengths, 0)
-    if is_cut.any():
-        tails[is_cut] = np.clip(np.rint(lengths[is_cut] * test_fraction), 1, lengths[is_cut] - 1)
-        sequences = _as_prefixes(sequences)
-    heads, has_tail = lengths - tails, in_test | is_cut
-    return (
-        sequences._pieces(starts[~in_test], heads[~in_test], ~in_test),
-        sequences._pieces((starts + heads)[has_tail], tails[has_tail], has_tail),
-    )
+    tails[is_cut] = np.clip(np.rint(lengths[is_cut] * test_fraction), 1, lengths[is_cut] - 1)
+    return in_test, tails
 
 
-def _to_cut(sequences: Sequences, share: float) -> Flags:
+def _to_cut(lengths: Indices, terminates: bool, share: float) -> Flags:
     """Mark the sequences that are too large a share of the data to be held out whole."""
-    lengths = sequences.lengths
     if np.count_nonzero(lengths) == 1:
         return lengths > 0
     # The slack keeps five sequences of about equal length whole in five folds.
-    share = _MOST_OF_THE_DATA if sequences.terminates else min(1.2 * share, _MOST_OF_THE_DATA)
-    return (lengths > share * len(sequences.codes)) & (lengths >= 2 * _SHORTEST_BLOCK)
+    share = _MOST_OF_THE_DATA if terminates else min(1.2 * share, _MOST_OF_THE_DATA)
+    return (lengths > share * lengths.sum()) & (lengths >= 2 * _SHORTEST_BLOCK)
 
 
 def _as_prefixes(sequences: Sequences) -> Sequences:

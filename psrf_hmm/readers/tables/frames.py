@@ -1,6 +1,7 @@
 """Finding the header of a table, and handing the table to the reader for its layout."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
@@ -46,7 +47,12 @@ def read_table(text: str, options: Options) -> Sequences:
         return Sequences([], [0], ())
     if options.format == "auto" and options.for_tables in ([], ["attribute_columns"]):
         options = _with_strands(rows, options)
-    line = _header_line(rows, options)
+    frame = frame_below(header_line(rows, options, _has_header), rows, separator)
+    return read_frame(frame, options, decimal_comma=separator == ";")
+
+
+def frame_below(line: int | None, rows: Rows, separator: str) -> pd.DataFrame:
+    """Return the cells below the header in ``line``, if there is one, indexed by the numbers of their lines."""
     names: list[Any] = list(range(max(map(len, rows.values()))))
     if line is not None:
         names = rows[line]
@@ -62,8 +68,7 @@ def read_table(text: str, options: Options) -> Sequences:
     check_memory(_BYTES_PER_CELL * len(rows) * len(names), "The table", "Write a sequence a line.")
     for cells in rows.values():
         cells += [""] * (len(names) - len(cells))
-    frame = pd.DataFrame(list(rows.values()), index=list(rows), columns=names, dtype=object)
-    return read_frame(frame, options, decimal_comma=separator == ";")
+    return pd.DataFrame(list(rows.values()), index=list(rows), columns=names, dtype=object)
 
 
 def read_frame(frame: pd.DataFrame, options: Options, decimal_comma: bool = False) -> Sequences:
@@ -100,7 +105,7 @@ def _with_strands(rows: Rows, options: Options) -> Options:
     return options
 
 
-def _header_line(rows: Rows, options: Options) -> int | None:
+def header_line(rows: Rows, options: Options, has_header: Callable[[Rows, int, Options], bool | None]) -> int | None:
     """Return the line of the header, which may stand below a title, or None if there is no header."""
     if options.header is False:
         return None
@@ -117,7 +122,17 @@ def _header_line(rows: Rows, options: Options) -> int | None:
     # A row under half the table's width is a title if a header follows it, and otherwise a short sequence.
     width = np.median(list(map(len, top.values())))
     line = next(line for line, cells in top.items() if len(cells) > width / 2)
-    if names or options.header or _has_header(rows, line, options):
+    answer = bool(names or options.header) or has_header(rows, line, options)
+    if answer is None:
+        raise InputError(
+            f"Row {line} ({listed(rows[line])}) could be a header, a title or data. Remove a title, or say which "
+            "with ",
+            Argument("header", True),
+            " or ",
+            Argument("header", False),
+            ".",
+        )
+    if answer:
         return line
     below = set(chain.from_iterable(cells for at, cells in rows.items() if at >= line))
     for at, cells in top.items():
@@ -130,7 +145,7 @@ def _header_line(rows: Rows, options: Options) -> int | None:
     return None
 
 
-def _has_header(rows: Rows, line: int, options: Options) -> bool:
+def _has_header(rows: Rows, line: int, options: Options) -> bool | None:
     first = rows[line]
     body = list(islice((cells for at, cells in rows.items() if at > line), _SAMPLED_ROWS))
     places: list[Any] = list(range(max(map(len, [first, *body]))))
@@ -151,15 +166,6 @@ def _has_header(rows: Rows, line: int, options: Options) -> bool:
         answer = True
     else:
         answer = grid.looks_like_header(cells, below) if body else False
-    if answer is None:
-        raise InputError(
-            f"Row {line} ({listed(first)}) could be a header, a title or data. Remove a title, or say which "
-            "with ",
-            Argument("header", True),
-            " or ",
-            Argument("header", False),
-            ".",
-        )
     return answer
 
 

@@ -47,6 +47,11 @@ def values_of(column: pd.Series, options: Options, decimal_comma: bool, is_order
     return _as_times(values) if is_order and values.dtype.kind == "f" else values
 
 
+def is_number_or_blank(texts: pd.Series) -> pd.Series:
+    """Mark the texts that could stand in a column of numbers, with either decimal mark."""
+    return texts.str.fullmatch(rf"{_NOT_KNOWN}|(?:[-+]?[.,]?\d[\d.,' ]*(?:e[-+]?\d+)?)?").astype(bool)
+
+
 def _meanings(texts: pd.Series, options: Options, decimal_comma: bool, is_order: bool) -> pd.Series:
     """Return what each distinct text stands for, indexed by the text. Those left out are not known."""
     known = texts[~texts.str.fullmatch(_NOT_KNOWN).astype(bool)]
