@@ -1,6 +1,7 @@
 """Saying in a line what a learner chose, and what it was given but did not use."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.sequences.ragged import Sequences
@@ -9,9 +10,10 @@ _SIZES = {"rank_": "rank {}", "n_states_": "{} states", "order_": "order {}"}
 _NAMES_SHOWN = 5
 
 
-def describe_choices(model: SequenceModel, data: Sequences) -> str | None:
+def describe_choices(model: Any, data: Sequences | None) -> str | None:
     """Return the sizes, the shares of a refined model and the use of f and inputs, or None if none apply."""
-    return "; ".join([*_sizes(model), *_use_of_f(model), *_unused_columns(model, data)]) or None
+    uses = [] if data is None else [*_use_of_f(model), *_unused_columns(model, data)]
+    return "; ".join([*_sizes(model), *uses]) or None
 
 
 def _sizes(model: SequenceModel) -> Iterator[str]:

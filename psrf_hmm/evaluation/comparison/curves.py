@@ -140,7 +140,7 @@ def learning_curve(
     train, test = prepare_data(named, train, test, truth, test_fraction, rng)
     sizes = _checked_sizes(sizes, unit, train)
     held_out = HeldOut(test)
-    truth_log_loss = None if truth is None else score_truth(truth, held_out)
+    truth_log_loss = None if truth is None else score_truth(truth, held_out).log_loss
     seeds = rng.integers(2**63, size=repeats)
 
     rows = []

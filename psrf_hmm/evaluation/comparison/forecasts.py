@@ -13,7 +13,7 @@ from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.evaluation.comparison.printing import PrintsAsTable, one_line
 from psrf_hmm.evaluation.comparison.running import describe_failure
 from psrf_hmm.evaluation.comparison.timing import Stopwatch
-from psrf_hmm.learning.vectors.estimator import VectorLearner
+from psrf_hmm.evaluation.comparison.preparation import needs_fitting
 from psrf_hmm.learning.vectors.windows import mean_and_spread
 from psrf_hmm.limits import whole_number
 from psrf_hmm.models.vectors.base import VectorModel, finite
@@ -114,7 +114,7 @@ def compare_forecasts(
     for name, model in (named | {_BASELINE: _LastValue(n_features)}).items():
         record: dict[str, Any] = {}
         try:
-            if isinstance(model, VectorLearner) and not hasattr(model, "model_"):
+            if needs_fitting(model):
                 with Stopwatch() as watch:
                     model = clone(model).fit(train)
                 record["fit_seconds"] = watch.seconds

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
+from psrf_hmm.models.vectors.base import VectorModel
+from psrf_hmm.learning.vectors.estimator import VectorLearner
 from psrf_hmm.arrays import Seed, generator
 from psrf_hmm.errors import InputError, InputTypeError, NotFittedError
 from psrf_hmm.evaluation.checks import check_model
@@ -17,32 +19,35 @@ from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.splitting import train_test_split
 
-Models = Mapping[Any, SequenceModel] | Iterable[SequenceModel]
+Model = SequenceModel | VectorModel
+Models = Mapping[Any, Model] | Iterable[Model]
 
 
-def needs_fitting(model: SequenceModel) -> bool:
+def needs_fitting(model: Model) -> bool:
     """Say whether ``model`` is a learner that has not been fitted."""
+    if isinstance(model, VectorLearner):
+        return not hasattr(model, "model_")
     return isinstance(model, Learner) and not model.__sklearn_is_fitted__()
 
 
-def name_models(models: Models) -> dict[Hashable, SequenceModel]:
+def name_models(models: Models, vectors: bool = False) -> dict[Hashable, Any]:
     """Return the models by name. Those in a list are named by class, or by settings if two share one."""
     if isinstance(models, str) or not isinstance(models, Iterable):
         raise InputTypeError(
             f"models is a {type(models).__name__}. Give a list of models, or a dict from names to models."
         )
-    named: dict[Hashable, SequenceModel] = dict(models if isinstance(models, Mapping) else enumerate(models))
+    named: dict[Hashable, Any] = dict(models if isinstance(models, Mapping) else enumerate(models))
     if not named:
         raise InputError("There are no models to compare. Give at least one, such as [PSR()].")
     for key, model in named.items():
-        check_model(model, f"models[{key!r}]")
+        check_model(model, f"models[{key!r}]", vectors)
     if isinstance(models, Mapping):
         return named
 
     classes = Counter(type(model) for model in named.values())
     names = [
         one_line(repr(model))
-        if classes[type(model)] > 1 and isinstance(model, Learner)
+        if classes[type(model)] > 1 and isinstance(model, Learner | VectorLearner)
         else type(model).__name__
         for model in named.values()
     ]
@@ -50,6 +55,13 @@ def name_models(models: Models) -> dict[Hashable, SequenceModel]:
         name if names.count(name) == 1 else f"{name} {names[: index + 1].count(name)}": named[index]
         for index, name in enumerate(names)
     }
+
+
+def check_truth(truth: Any, vectors: bool = False) -> None:
+    """Refuse a truth that is not a model, or that is a learner still to be fitted."""
+    check_model(truth, "truth", vectors)
+    if needs_fitting(truth):
+        raise NotFittedError("truth is a learner that has not been fitted. Give the model of the data.")
 
 
 def boosting_baselines(named: dict[Hashable, SequenceModel]) -> dict[Hashable, SequenceModel]:
@@ -117,9 +129,7 @@ def _read(
     """Read the data, and give it the alphabet and the ``terminates`` that all the models share."""
     models = {f"model {name!r}": model for name, model in named.items()}
     if truth is not None:
-        check_model(truth, "truth")
-        if needs_fitting(truth):
-            raise NotFittedError("truth is a learner that has not been fitted. Give the model of the data.")
+        check_truth(truth)
         models = {"the truth": truth} | models
     declared = common_alphabet(models.values(), ())
     # Fractions are labels only where an alphabet lists them. Other labels need no declaring.

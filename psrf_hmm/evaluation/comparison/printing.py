@@ -41,9 +41,9 @@ class PrintsAsTable(ABC):
         )
 
 
-def scoring_note(n_events: int, terminates: bool, truth_log_loss: float | None) -> str:
+def scoring_note(n_events: int, terminates: bool, truth_log_loss: float | None, step: str = "symbol") -> str:
     """Say what the log-losses were measured on."""
-    one, many = ("symbol or end", "symbols and ends") if terminates else ("symbol", "symbols")
+    one, many = ("symbol or end", "symbols and ends") if terminates else (step, f"{step}s")
     truth = "" if truth_log_loss is None else f" The truth scores {truth_log_loss:.4f}."
     return (
         f"Log-loss is in nats, averaged over {n_events:,} held-out {one if n_events == 1 else many}.{truth}"

@@ -15,7 +15,6 @@ from matplotlib.figure import Figure
 from psrf_hmm.evaluation.comparison.printing import one_line
 from psrf_hmm.evaluation.comparison.result import Comparison
 from psrf_hmm.evaluation.plots.losses import size_of_losses, size_of_times
-from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.writing import replacing
 
 _PAGE = Template("""\
@@ -58,7 +57,7 @@ $table
 
 
 def write_report(
-    path: Path, result: Comparison, title: str, facts: Iterable[str], learners: Mapping[Any, SequenceModel]
+    path: Path, result: Comparison, title: str, facts: Iterable[str], learners: Mapping[Any, Any]
 ) -> None:
     """Write the page, in which all the arguments are text. If this fails, an earlier file stays intact."""
     page = _PAGE.substitute(

@@ -2,14 +2,13 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from psrf_hmm.errors import Message
 from psrf_hmm.evaluation.comparison.printing import PrintsAsTable, scoring_note
 from psrf_hmm.evaluation.plots.losses import plot_losses, plot_times
-from psrf_hmm.models.base import SequenceModel
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -40,10 +39,10 @@ class Comparison(PrintsAsTable):
         ``accuracy``, ``fit_seconds``, ``score_seconds``, ``n_parameters``, ``repaired`` (the share of
         predictions), ``error`` and ``chosen`` (sizes, and the use of f and inputs, in words). A figure that
         does not apply is missing.
-    models : dict of name to SequenceModel
+    models : dict of name to SequenceModel or VectorModel
         The fitted models, best first.
     n_events : int
-        How many symbols, and ends if ``terminates``, were predicted.
+        How many symbols, and ends if ``terminates``, were predicted. For vectors, how many steps.
     terminates : bool
         Whether the ends of sequences were scored.
     truth_log_loss : float or None
@@ -51,11 +50,13 @@ class Comparison(PrintsAsTable):
     """
 
     table: pd.DataFrame
-    models: dict[Hashable, SequenceModel]
+    models: dict[Hashable, Any]
     n_events: int
     terminates: bool
     truth_log_loss: float | None
     _failures: tuple[Message, ...] = ()
+    _step: str = "symbol"
+    _caveat: str | None = None
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw each log-loss, with the 95% interval of its gap to the best, and return the axes.
@@ -97,7 +98,8 @@ class Comparison(PrintsAsTable):
         return [list(row) for row in zip(*columns, strict=True)]
 
     def _notes(self) -> list[str]:
-        notes = [scoring_note(self.n_events, self.terminates, self.truth_log_loss)]
+        notes = [scoring_note(self.n_events, self.terminates, self.truth_log_loss, self._step)]
+        notes += filter(None, [self._caveat])
         if self.table["gap_se"].notna().any():
             notes.append("A gap to the best of less than twice its standard error (s.e.) may be chance.")
         elif (self.table["log_loss"] < float("inf")).any():

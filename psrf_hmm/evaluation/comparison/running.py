@@ -1,22 +1,24 @@
 """Fitting, timing and scoring one model."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import clone
 
 from psrf_hmm.errors import InputError, Message
-from psrf_hmm.evaluation.comparison.preparation import needs_fitting
-from psrf_hmm.evaluation.comparison.scoring import HeldOut, Scores
+from psrf_hmm.evaluation.comparison.preparation import Model, needs_fitting
+from psrf_hmm.evaluation.comparison.scoring import Scores, Units
 from psrf_hmm.evaluation.comparison.timing import Stopwatch, warm_up_sample, warming_up
-from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.vectors.base import VectorModel
+from psrf_hmm.sequences.vectors import VectorData
+from psrf_hmm.evaluation.comparison.vectors import first_rows
 from psrf_hmm.sequences.ragged import Sequences
 
 
 class Outcome(NamedTuple):
     """The results for one model. After an ``error``, those of the steps that were not reached are None."""
 
-    model: SequenceModel | None = None
+    model: Model | None = None
     fit_seconds: float | None = None
     n_parameters: int | None = None
     scores: Scores | None = None
@@ -30,40 +32,44 @@ def describe_failure(error: Exception) -> Message:
     )
 
 
-def score_truth(truth: SequenceModel, held_out: HeldOut) -> float:
-    """Return the log-loss of the truth, which must be finite."""
-    log_loss = held_out.score(truth).log_loss
-    if not np.isfinite(log_loss):
+def score_truth(truth: Model, held_out: Units) -> Scores:
+    """Return the scores of the truth, whose log-loss must be finite."""
+    scores = held_out.score(truth)
+    if not np.isfinite(scores.log_loss):
         raise InputError(
             "The test set has probability 0 under truth, so it did not come from that model. "
             "Check that their labels match, or leave truth out."
         )
-    return log_loss
+    return scores
 
 
-def run(model: SequenceModel, train: Sequences, held_out: HeldOut, *, warm_up: bool = True) -> Outcome:
+def run(model: Model, train: Sequences | VectorData, held_out: Units, *, warm_up: bool = True) -> Outcome:
     """Fit a clone if ``model`` is unfitted, and score it. ``warm_up`` adds a small, untimed fit first."""
     outcome = Outcome()
     try:
         fit_seconds = None
         if needs_fitting(model):
             model, fit_seconds = _fit(model, train, warm_up)
-        outcome = Outcome(model, fit_seconds, model.n_parameters_)
+        counted: Any = getattr(model, "model_", model) if isinstance(model, VectorModel) else model
+        outcome = Outcome(model, fit_seconds, getattr(counted, "n_parameters_", None))
         with warming_up():
-            model._event_log_probs(warm_up_sample(held_out.sequences).recode(model.alphabet_))
+            held_out.warm_up(model)
         return outcome._replace(scores=held_out.score(model))
     except Exception as error:  # One learner's failure must not cost the others' results.
         return outcome._replace(error=describe_failure(error))
 
 
-def _fit(learner: SequenceModel, train: Sequences, warm_up: bool) -> tuple[SequenceModel, float]:
-    fresh = clone(learner).set_params(alphabet=train.alphabet, terminates=train.terminates)
+def _fit(learner: Model, train: Sequences | VectorData, warm_up: bool) -> tuple[Model, float]:
+    fresh = clone(learner)
+    if isinstance(train, Sequences):
+        fresh.set_params(alphabet=train.alphabet, terminates=train.terminates)
     if warm_up:
         with warming_up():
             trial = clone(fresh)
             if "max_iter" in trial.get_params():
                 trial.set_params(max_iter=2)
-            trial.fit(warm_up_sample(train))
+            trial.fit(warm_up_sample(train) if isinstance(train, Sequences) else first_rows(train).table())
+    data = [train] if isinstance(train, Sequences) else [train.table(), np.diff(train.offsets)]
     with Stopwatch() as watch:
-        fresh.fit(train)
+        fresh.fit(*data)
     return fresh, watch.seconds

@@ -1,12 +1,13 @@
 """Losses on held-out data, and the standard error of the gap between two models."""
 
-from typing import NamedTuple
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.errors import InputError
-from psrf_hmm.evaluation.comparison.timing import Stopwatch
+from psrf_hmm.evaluation.comparison.timing import Stopwatch, warm_up_sample
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.sequences.alphabet import GAP, OTHER
 from psrf_hmm.sequences.ragged import Sequences
@@ -17,17 +18,55 @@ _SHORTEST_BLOCK = 20
 
 
 class Scores(NamedTuple):
-    """What one model did on the test set. ``unit_losses`` has a sum for each sequence or block."""
+    """What one model did on the test set. ``unit_losses`` has a sum for each sequence or block.
+
+    Losses can be compared only if they have the same ``measure``, which says in words what they are of.
+    """
 
     unit_losses: Floats
     log_loss: float
-    accuracy: float
-    repaired: float
     seconds: float
+    accuracy: float | None = None
+    repaired: float | None = None
+    measure: str = ""
 
 
-class HeldOut:
+class Units(ABC):
     """A test set, divided into units that are taken to be independent."""
+
+    def __init__(self, scored: Flags, sizes: Indices) -> None:
+        """Take the positions that are predicted, and the number of positions of each sequence."""
+        self.n_events = int(scored.sum())
+        self._starts = _unit_starts(sizes)
+        self._unit_events = np.add.reduceat(scored, self._starts, dtype=np.int64)
+
+    @abstractmethod
+    def warm_up(self, model: Any) -> None:
+        """Score a little of the data, so that ``score`` times no loading."""
+
+    @abstractmethod
+    def score(self, model: Any) -> Scores:
+        """Score a fitted model."""
+
+    def _scores(self, losses: Floats, seconds: float) -> Scores:
+        unit_losses = np.add.reduceat(losses, self._starts)
+        return Scores(unit_losses, float(unit_losses.sum()) / self.n_events, seconds)
+
+    def gap(self, scores: Scores, best: Scores) -> tuple[float, float]:
+        """Return the log-loss over the best, and its paired standard error (NaN where there is none)."""
+        if not np.isfinite(scores.log_loss):
+            return np.inf, np.nan
+        gap = scores.log_loss - best.log_loss
+        n_units = np.count_nonzero(self._unit_events)
+        if n_units < 2:
+            return gap, np.nan
+        # The gap is a ratio of two sums over units, so this is the delta method's variance.
+        residuals = scores.unit_losses - best.unit_losses - gap * self._unit_events
+        return gap, float(np.sqrt(residuals @ residuals * n_units / (n_units - 1))) / self.n_events
+
+
+class HeldOut(Units):
+    """A test set of symbols."""
 
     def __init__(self, sequences: Sequences) -> None:
         self.sequences = sequences
@@ -35,11 +74,12 @@ class HeldOut:
         self._scored: Flags = events != GAP
         if not sequences.terminates:
             self._scored &= events != len(sequences.alphabet)
-        self.n_events = int(self._scored.sum())
-        if self.n_events == 0:
+        if not self._scored.any():
             raise InputError("The test set holds no symbol to predict. Give more data, or a test set.")
-        self._starts = _unit_starts(sequences.lengths + 1)
-        self._unit_events = np.add.reduceat(self._scored, self._starts, dtype=np.int64)
+        super().__init__(self._scored, sequences.lengths + 1)
+
+    def warm_up(self, model: SequenceModel) -> None:
+        model._event_log_probs(warm_up_sample(self.sequences).recode(model.alphabet_))
 
     def score(self, model: SequenceModel) -> Scores:
         """Score ``model``, whose alphabet may be in another order or hold ``OTHER``."""
@@ -59,26 +99,10 @@ class HeldOut:
             losses[lumped] += np.log(n_lumped)
             right &= ~lumped
 
-        unit_losses = np.add.reduceat(losses, self._starts)
-        return Scores(
-            unit_losses,
-            log_loss=float(unit_losses.sum()) / self.n_events,
+        return self._scores(losses, watch.seconds)._replace(
             accuracy=int(right.sum()) / self.n_events,
             repaired=model._count_repairs(sequences) / self.n_events,
-            seconds=watch.seconds,
         )
-
-    def gap(self, scores: Scores, best: Scores) -> tuple[float, float]:
-        """Return the log-loss over the best, and its paired standard error (NaN where there is none)."""
-        if not np.isfinite(scores.log_loss):
-            return np.inf, np.nan
-        gap = scores.log_loss - best.log_loss
-        n_units = np.count_nonzero(self._unit_events)
-        if n_units < 2:
-            return gap, np.nan
-        # The gap is a ratio of two sums over units, so this is the delta method's variance.
-        residuals = scores.unit_losses - best.unit_losses - gap * self._unit_events
-        return gap, float(np.sqrt(residuals @ residuals * n_units / (n_units - 1))) / self.n_events
 
 
 def _unit_starts(sizes: Indices) -> Indices:

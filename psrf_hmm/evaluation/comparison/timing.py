@@ -12,7 +12,7 @@ from numba.core import event
 from psrf_hmm.sequences.ragged import Sequences
 
 _WARM_UP_SEQUENCES = 40
-_WARM_UP_SYMBOLS = 400
+WARM_UP_STEPS = 400
 
 
 class Stopwatch:
@@ -43,4 +43,4 @@ def warming_up() -> Iterator[None]:
 def warm_up_sample(sequences: Sequences) -> Sequences:
     """Return the beginnings of the first few sequences."""
     few = sequences[:_WARM_UP_SEQUENCES]
-    return few._pieces(few.offsets[:-1], np.minimum(few.lengths, _WARM_UP_SYMBOLS // len(few)), slice(None))
+    return few._pieces(few.offsets[:-1], np.minimum(few.lengths, WARM_UP_STEPS // len(few)), slice(None))

@@ -224,7 +224,7 @@ def test_endless_and_terminating_are_not_mixed(endless_hmm, ending_hmm):
         ({"models": Uniform()}, ph.InputTypeError, "list of models"),
         ({"models": [Uniform]}, ph.InputTypeError, "Give an instance"),
         ({"models": {"mine": object()}}, ph.InputTypeError, "mine.*from_hmmlearn"),
-        ({"models": [ph.SpectralKalman()]}, ph.InputTypeError, "compare_forecasts"),
+        ({"models": [ph.SpectralKalman(), ph.PSR()]}, ph.InputTypeError, "vectors.*Kalman.*symbols.*PSR"),
         ({"test": None, "random_state": -1}, ph.InputError, "random_state is -1"),
         ({"truth": object()}, ph.InputTypeError, "truth.*from_hmmlearn"),
         ({"truth": Uniform()}, ph.NotFittedError, "truth"),
