@@ -34,7 +34,9 @@ class Layout(NamedTuple):
     attribute_columns: Annotated[
         list[str] | None, Option(metavar="NAMES", help="Known before a sequence starts.")
     ] = None
-    columns: Annotated[str | None, Option(metavar="NAMES", help="A row's steps: FIRST:LAST or A,B,C.")] = None
+    columns: Annotated[
+        str | None, Option(metavar="NAMES", help="A row's steps or channels: FIRST:LAST or A,B,C.")
+    ] = None
     header: Annotated[
         bool | None, Option("--header/--no-header", help="Whether a row names the columns.")
     ] = None

@@ -10,6 +10,7 @@ import psrf_hmm as ph
 from psrf_hmm.adapters.extras import load_torch_file
 from psrf_hmm.cli.f_syntax import parse_f
 from psrf_hmm.cli.flags import flag_of, with_flags
+from psrf_hmm.cli.vectors import describe_vectors
 from psrf_hmm.errors import Argument, InputError, InputTypeError, StateFunctionError
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ _PICKLE_SUFFIXES = (".pkl", ".pickle", ".joblib")
 _CONVERSION_FLAGS = ("--alphabet", "--bins", "--drop-ends", "--normalize")
 
 
-def open_model(path: Path, trust_pickle: bool, f: str | None = None) -> "SequenceModel":
+def open_model(path: Path, trust_pickle: bool, f: str | None = None) -> Any:
     """Return the model in a file, for a command that has none of the flags of ``convert``."""
     try:
         return read_model(path, trust_pickle, f, {})
@@ -35,7 +36,7 @@ def open_model(path: Path, trust_pickle: bool, f: str | None = None) -> "Sequenc
         raise
 
 
-def read_model(path: Path, trust_pickle: bool, f: str | None, conversion: dict[str, Any]) -> "SequenceModel":
+def read_model(path: Path, trust_pickle: bool, f: str | None, conversion: dict[str, Any]) -> Any:
     """Return the model in a file. ``conversion`` holds arguments for from_hmmlearn or from_pomegranate."""
     with path.open("rb") as stream:
         start = stream.read(1000)
@@ -79,8 +80,8 @@ def _unpickled(unpickle: Callable[[Path], Any], path: Path, trust_pickle: bool) 
         ) from None
 
 
-def _adopted(found: Any, path: Path, conversion: dict[str, Any]) -> "SequenceModel":
-    if isinstance(found, ph.SequenceModel):
+def _adopted(found: Any, path: Path, conversion: dict[str, Any]) -> Any:
+    if isinstance(found, ph.SequenceModel | ph.VectorModel):
         _refuse(conversion, path, "already a model of psrf-hmm")
         return getattr(found, "model_", found)
     libraries = {kind.__module__.partition(".")[0] for kind in type(found).__mro__}
@@ -111,10 +112,12 @@ def is_linear(model: "SequenceModel") -> bool:
     return isinstance(model, NGramModel) or model._linear_form() is not None
 
 
-def describe_model(model: "SequenceModel") -> dict[str, Any]:
+def describe_model(model: Any) -> dict[str, Any]:
     """Return the kind of a model and those of its sizes that apply."""
     from psrf_hmm.state.rows import UNLISTED
 
+    if isinstance(model, ph.VectorModel):
+        return describe_vectors(model)
     projection = getattr(model, "projection", None)
     facts = {
         "model": type(model).__name__,

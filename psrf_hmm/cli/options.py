@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from psrf_hmm.cli.learners import LEARNERS
+from psrf_hmm.cli.learners import LEARNERS, VECTOR_LEARNERS
 
-LEARNER_NAMES = ", ".join(LEARNERS)
+LEARNER_NAMES = f"{', '.join(LEARNERS)}; for vectors, {', '.join(VECTOR_LEARNERS)}"
 
 File = Annotated[Path, Argument(metavar="FILE", help="A file of sequences.")]
 Model = Annotated[Path, Argument(metavar="MODEL", help="A model file, pomegranate 0.x JSON, or a pickle.")]
@@ -33,6 +33,16 @@ States = Annotated[
 ]
 Restarts = Annotated[
     int | None, Option(min=1, metavar="N", help="Starts for EM. [default: 4; 3 for the peers]")
+]
+Emissions = Annotated[
+    str | None,
+    Option(
+        metavar="KINDS",
+        help="Reads a step a row: gaussian, poisson, bernoulli, categorical, or COLUMN=KIND,...",
+    ),
+]
+CovarianceType = Annotated[
+    str | None, Option(metavar="NAME", help="spherical, diag, full or tied, for Gaussians. [default: diag]")
 ]
 Prefix = Annotated[str, Option(metavar="SYMBOLS", help="The symbols so far, as 'home cart' or ACGT.")]
 Seed = Annotated[int, Option(min=0, metavar="N", help="The seed of every random choice.")]

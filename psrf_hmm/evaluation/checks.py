@@ -1,8 +1,8 @@
 """Checking what is given as a model to compare or to plot."""
 
-from psrf_hmm.models.vectors.base import VectorModel
 from psrf_hmm.errors import InputTypeError
 from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.vectors.base import VectorModel
 
 
 def check_model(model: object, what: str, vectors: bool = False) -> None:

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import chain
 
-from psrf_hmm.readers.marks import mark_names
 from psrf_hmm.errors import Advice, Argument, InputError, warn
+from psrf_hmm.readers.marks import mark_names
 from psrf_hmm.readers.options import Options
 from psrf_hmm.readers.tables.grid import ENOUGH_ROWS, FIRST_ROWS, series_in
 from psrf_hmm.sequences.alphabet import Alphabet
@@ -129,7 +129,7 @@ def check_line_ends(rows: list[list[str]], alphabet: Alphabet | None, is_spaced:
 
 def refuse_marks(lines: list[str]) -> None:
     """Refuse ChromHMM's marks, which are for the models of vectors."""
-    marks = mark_names(lines)
+    marks = mark_names("\n".join(lines))
     if marks and all(line.count("\t") + 1 == len(marks) for line in lines[2:-1]):
         raise InputError(
             f"This looks like ChromHMM's marks: one sequence, with a step a row and {len(marks)} channels. A "

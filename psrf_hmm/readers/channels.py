@@ -1,8 +1,6 @@
 """Reading a file that has a step a row and a channel a column, for the models of vectors."""
 
 from collections.abc import Collection
-from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from io import TextIOWrapper
 from itertools import islice, pairwise
@@ -44,29 +42,15 @@ class Channels(NamedTuple):
         return [self.frame.iloc[start:stop] for start, stop in pairwise([0, *np.cumsum(self.lengths)])]
 
 
-def holds_marks(path: Path) -> bool:
-    """Say whether a file is ChromHMM's. A pipe is not looked at, since it can be read only once."""
-    with suppress(InputError), files._naming(path):
-        if path.is_file():
-            with files.opened(path) as stream:
-                return bool(_marks_in(stream.read(_HEAD).decode("utf-8-sig", "replace")))
-    return False
-
-
-def _marks_in(head: str) -> list[str]:
-    return mark_names(list(filter(None, map(str.strip, head.split("\n")))))
-
-
 def read_channels(path: Path, options: Options, as_text: Collection[str] = ()) -> Channels:
     """Read a table or ChromHMM's marks, gzipped or not. The columns named ``as_text`` stay labels."""
     with files._naming(path), files.opened(path) as stream, TextIOWrapper(stream, "utf-8-sig") as file:
         head = files._read(file, _HEAD)
         rest = iter(partial(files._read, file, files.PIECE_SYMBOLS), "")
-        if not (marks := _marks_in(head)):
+        if not (marks := mark_names(head)):
             return _read_table(normalize("NFC", head + files._whole(rest)), options, as_text)
-        for name in [name for name in options.for_tables if name != "columns"] + ["missing"] * bool(
-            options.missing
-        ):
+        unused = [name for name in options.for_tables if name != "columns"]
+        for name in [*unused, "missing"] if options.missing else unused:
             raise InputError(Argument(name, ...), " has no meaning for ChromHMM's marks. Leave it out.")
         rows, lengths = read_marks(head + files._whole(rest, _BYTES_PER_MARK_CHARACTER), marks)
         names = _names(marks, places := _chosen(marks, options, ()))
@@ -170,7 +154,9 @@ def _with_blank_steps(frame: pd.DataFrame, text: str) -> pd.DataFrame:
     blank = [at for at in blank if lines[at - 1].strip(" ") or frame.shape[1] == 1]
     if not blank:
         return frame
-    warn(f"Row {blank[0]} is blank, and is read as a step at which nothing was seen. If it is none, remove it.")
+    warn(
+        f"Row {blank[0]} is blank, and is read as a step at which nothing was seen. If it is none, remove it."
+    )
     return frame.reindex(frame.index.union(blank), fill_value="")
 
 

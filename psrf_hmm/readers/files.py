@@ -3,7 +3,7 @@
 import gzip
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from io import BufferedIOBase, BufferedReader, TextIOBase, TextIOWrapper
@@ -18,6 +18,7 @@ from psrf_hmm.readers import fastq, text
 from psrf_hmm.readers.ambiguity import warn_if_cells_are_separated
 from psrf_hmm.readers.detection import HEAD, detect_format, is_xes
 from psrf_hmm.readers.labels import Translator, alphabet_of, with_gaps
+from psrf_hmm.readers.marks import mark_names
 from psrf_hmm.readers.npy import read_npy
 from psrf_hmm.readers.options import FORMAT, Options
 from psrf_hmm.readers.text import Piece
@@ -167,6 +168,15 @@ def opened(path: str | PathLike[str]) -> Iterator[gzip.GzipFile | BufferedReader
     """Open a file for its bytes, which are unpacked if it is gzipped."""
     with Path(path).expanduser().open("rb") as file:
         yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+
+
+def holds_marks(path: Path) -> bool:
+    """Say whether a file is ChromHMM's. A pipe is not looked at, since it can be read only once."""
+    with suppress(InputError), _naming(path):
+        if path.is_file():
+            with opened(path) as stream:
+                return bool(mark_names(stream.read(HEAD).decode("utf-8-sig", "replace")))
+    return False
 
 
 def _pieces(path: Any, options: Options, alphabet: Alphabet | None, n_symbols: int) -> Iterator[Piece]:

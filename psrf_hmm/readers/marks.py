@@ -1,6 +1,8 @@
 """ChromHMM's binarized files: a cell type and a chromosome, the names of marks, and then a step a row."""
 
 import re
+from io import StringIO
+from itertools import islice
 
 import numpy as np
 
@@ -12,8 +14,9 @@ _NOT_A_STEP = re.compile(r"[^012\s]")
 _HEADER = re.compile(r"\s*[^\t\n]+\t[^\t\n]+\n\s*([^\n]+)\n")
 
 
-def mark_names(lines: list[str]) -> list[str]:
-    """Return the marks if these are the first lines of such a file, stripped, and otherwise none."""
+def mark_names(head: str) -> list[str]:
+    """Return the marks if this is the start of such a file, and otherwise none."""
+    lines = list(islice(filter(None, map(str.strip, StringIO(head, None))), 3))
     if len(lines) < 3 or lines[0].count("\t") != 1:
         return []
     title, marks, step = (line.split("\t") for line in lines[:3])

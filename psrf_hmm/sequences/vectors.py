@@ -32,6 +32,22 @@ class VectorData(NamedTuple):
     names: Labels | None
     labels: dict[int, Labels]
 
+    def column(self, place: int) -> Any:
+        """Return one column, with each category as its label."""
+        if place not in self.labels:
+            return self.rows[:, place]
+        indices = np.nan_to_num(self.rows[:, place], nan=-1).astype(np.int64)
+        return np.fromiter([*self.labels[place], None], object)[indices]
+
+    def table(self) -> Any:
+        """Return the rows as ``read_rows`` reads them back: a DataFrame if they have names or labels."""
+        if self.names is None and not self.labels:
+            return self.rows
+        import pandas as pd
+
+        names = self.names or range(self.rows.shape[1])
+        return pd.DataFrame({name: self.column(place) for place, name in enumerate(names)})
+
     def with_categories(self, places: Iterable[int]) -> "VectorData":
         """Return the data with the numbers in the columns at ``places`` taken as labels."""
         rows, labels = self.rows, dict(self.labels)

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import psrf_hmm as ph
-from psrf_hmm.cli import options
+from psrf_hmm.cli import options, vectors
 from psrf_hmm.cli.data import describe_data, read_data
 from psrf_hmm.cli.layout import NO_LAYOUT, Layout, with_layout_flags
-from psrf_hmm.cli.learners import Settings, build, choose
+from psrf_hmm.cli.learners import VECTOR_LEARNERS, Settings, build, build_for_vectors, choose
 from psrf_hmm.cli.model_files import open_model
 from psrf_hmm.cli.output import Style, check_output, emit, print_json, print_rows, visible
 from psrf_hmm.errors import InputError
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _DEFAULT_LEARNERS = ["PSR", "PSR-f", "n-gram", "hmmlearn"]
 _SUMMARY = "Sequences: {n_sequences:,}. Symbols: {n_symbols:,}. Distinct symbols: {alphabet_size:,}."
+_VECTOR_SUMMARY = "Sequences: {n_sequences:,}. Steps: {n_steps:,}. Columns: {columns}, as {emissions}."
 
 
 @with_layout_flags
@@ -39,6 +40,8 @@ def compare(
     rank: options.Rank = None,
     states: options.States = None,
     restarts: options.Restarts = None,
+    emissions: options.Emissions = None,
+    covariance_type: options.CovarianceType = None,
     terminates: options.Terminates = None,
     layout: Layout = NO_LAYOUT,
     seed: options.Seed = 0,
@@ -53,12 +56,50 @@ def compare(
 
     A fifth of the data is held out for scoring. Without --f, PSR-f chooses its own f.
     """
-    style, settings = Style.of(as_json, as_csv), Settings(f, rank, states, restarts)
-    names = choose(learner or _DEFAULT_LEARNERS, settings)
+    style = Style.of(as_json, as_csv)
+    settings = Settings(f, rank, states, restarts, emissions, covariance_type)
     if report is not None:
         for source in filter(None, [file, truth]):
             check_output(report, source, "--report")
     true_model = None if truth is None else open_model(truth, trust_pickle, f)
+    if true_model is None:
+        of_vectors = vectors.wants_vectors(file, layout, learner or [], settings)
+    elif not (of_vectors := isinstance(true_model, ph.VectorModel)) and (emissions or covariance_type):
+        raise InputError("--truth is a model of symbols. Leave out --emissions and --covariance-type.")
+    prepare, summary = (_for_vectors, _VECTOR_SUMMARY) if of_vectors else (_for_symbols, _SUMMARY)
+    learners, sequences, data = prepare(
+        file, layout, terminates, true_model, learner, settings, n_jobs=jobs, random_state=seed
+    )
+    result = ph.compare(learners, sequences, truth=true_model, random_state=seed)
+    if result.table["error"].notna().all():
+        raise InputError(f"Every learner failed on {file}. ", *result._failures[0].parts)
+
+    summary = summary.format(**data)
+    try:
+        if report is not None:
+            from psrf_hmm.evaluation.comparison.report import write_report
+
+            facts = [
+                summary,
+                f"psrf-hmm {ph.__version__} held out a fifth, with seed {seed}.",
+            ]
+            facts += [] if truth is None else [f"The truth is {visible(truth.name)}."]
+            write_report(report, result, f"Learners compared on {visible(file.name)}", facts, learners)
+    finally:  # The results are printed even if the report cannot be written.
+        _print(result, data, summary, style)
+
+
+def _for_symbols(
+    file: Path,
+    layout: Layout,
+    terminates: bool | None,
+    true_model: Any,
+    typed: list[str] | None,
+    settings: Settings,
+    **common: Any,
+) -> tuple[dict[str, Any], Any, dict[str, Any]]:
+    """Return the learners, the data, and the counts that show how it was read."""
+    names = choose(typed or _DEFAULT_LEARNERS, settings)
     sequences = read_data(file, layout, terminates, true_model)
     if true_model is not None and sequences.terminates not in (None, true_model.terminates_):
         raise InputError(
@@ -68,31 +109,35 @@ def compare(
         )
     alphabet = sequences.alphabet if true_model is None else true_model.alphabet_
     learners = {
-        name: build(
-            name, settings, alphabet, true_model, layout.keeps_columns, n_jobs=jobs, random_state=seed
-        )
-        for name in names
+        name: build(name, settings, alphabet, true_model, layout.keeps_columns, **common) for name in names
     }
-    result = ph.compare(learners, sequences, truth=true_model, random_state=seed)
-    if result.table["error"].notna().all():
-        raise InputError(f"Every learner failed on {file}. ", *result._failures[0].parts)
-
-    data = describe_data(sequences)
-    try:
-        if report is not None:
-            from psrf_hmm.evaluation.comparison.report import write_report
-
-            facts = [
-                _SUMMARY.format(**data),
-                f"psrf-hmm {ph.__version__} held out a fifth, with seed {seed}.",
-            ]
-            facts += [] if truth is None else [f"The truth is {visible(truth.name)}."]
-            write_report(report, result, f"Learners compared on {visible(file.name)}", facts, learners)
-    finally:  # The results are printed even if the report cannot be written.
-        _print(result, data, style)
+    return learners, sequences, describe_data(sequences)
 
 
-def _print(result: "Comparison", data: dict[str, Any], style: Style) -> None:
+def _for_vectors(
+    file: Path,
+    layout: Layout,
+    terminates: bool | None,
+    true_model: Any,
+    typed: list[str] | None,
+    settings: Settings,
+    **common: Any,
+) -> tuple[dict[str, Any], Any, dict[str, Any]]:
+    """Do the same for a file that has a step a row. The truth's kinds of emission are the default."""
+    vectors.refuse_flags(terminates=terminates)
+    steps = vectors.read_steps(file, layout, true_model)
+    emissions = vectors.emissions_of(settings.emissions, steps, true_model)
+    is_plain = set(emissions.values()) == {"gaussian"} and steps.frame.notna().all(axis=None)
+    able = [name for name, kind in VECTOR_LEARNERS.items() if is_plain or "--emissions" in kind.flags]
+    names = choose(able if typed in (None, ["all"]) else typed or [], settings, VECTOR_LEARNERS)
+    learners = {
+        name: build_for_vectors(name, settings._replace(emissions=emissions), **common) for name in names
+    }
+    data = vectors.describe_steps(steps) | {"emissions": list(emissions.values())}
+    return learners, steps.sequences(), data
+
+
+def _print(result: "Comparison", data: dict[str, Any], summary: str, style: Style) -> None:
     rows = result.table.reset_index().to_dict("records")
     if style is Style.JSON:
         scored = {"terminates": result.terminates, "n_test_events": result.n_events}
@@ -100,4 +145,4 @@ def _print(result: "Comparison", data: dict[str, Any], style: Style) -> None:
     elif style is Style.CSV:
         print_rows(style, list(rows[0]), [list(row.values()) for row in rows])
     else:
-        emit("\n".join([_SUMMARY.format(**data), "", *map(visible, str(result).split("\n"))]))
+        emit("\n".join([visible(summary), "", *map(visible, str(result).split("\n"))]))

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import psrf_hmm as ph
-from psrf_hmm.cli import options
+from psrf_hmm.cli import options, vectors
 from psrf_hmm.cli.f_syntax import parse_f
 from psrf_hmm.cli.labels import with_integers, words
 from psrf_hmm.cli.model_files import describe_model, is_linear, read_model, source_of
@@ -70,6 +70,11 @@ def convert(
     )
     if f is not None and to is not Form.PSRF and isinstance(model, ph.HMM | ph.OperatorModel):
         raise typer.BadParameter("for this model, it applies only with --to PSR-f.", param_hint="--f")
+    if isinstance(model, ph.VectorModel):
+        if to is not None:
+            remedy = "Give --bins too" if isinstance(model, ph.VectorHMM) else "Only an HMM can be binned"
+            raise InputError(f"{model_file} is a model of vectors, and --to needs symbols. {remedy}.")
+        vectors.refuse_flags(f=f)
     lost = {}
     with working_on("Converting"):
         if to is Form.HMM:

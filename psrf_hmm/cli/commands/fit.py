@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from psrf_hmm.cli import options
+from psrf_hmm.cli import options, vectors
 from psrf_hmm.cli.data import describe_data, read_data
 from psrf_hmm.cli.layout import NO_LAYOUT, Layout, with_layout_flags
-from psrf_hmm.cli.learners import LEARNERS, Settings, build, choose
+from psrf_hmm.cli.learners import LEARNERS, VECTOR_LEARNERS, Settings, build, build_for_vectors, choose
 from psrf_hmm.cli.model_files import describe_model
 from psrf_hmm.cli.output import Style, check_output, complain, print_record
 from psrf_hmm.cli.sample_files import read_sample
@@ -31,6 +31,8 @@ def fit(
     rank: options.Rank = None,
     states: options.States = None,
     restarts: options.Restarts = None,
+    emissions: options.Emissions = None,
+    covariance_type: options.CovarianceType = None,
     other: Annotated[
         bool, typer.Option("--other", help="Let the model accept symbols that FILE lacks.")
     ] = False,
@@ -42,15 +44,27 @@ def fit(
     as_csv: options.Csv = False,
 ) -> None:
     """Learn a model from a file, and save it."""
-    style, settings = Style.of(as_json, as_csv), Settings(f, rank, states, restarts)
-    name, *more = choose(
-        [learner or ("PSR" if f is None and not layout.keeps_columns else "PSR-f")], settings
-    )
+    style = Style.of(as_json, as_csv)
+    settings = Settings(f, rank, states, restarts, emissions, covariance_type)
+    of_vectors = vectors.wants_vectors(file, layout, [learner or ""], settings)
+    usual = "Baum-Welch" if of_vectors else "PSR" if f is None and not layout.keeps_columns else "PSR-f"
+    name, *more = choose([learner or usual], settings, VECTOR_LEARNERS if of_vectors else LEARNERS)
     if more:
         raise typer.BadParameter("fit takes one. For several, use compare.", param_hint="--learner")
-    is_spectral = "--rank" in LEARNERS[name].flags
     check_output(output, file)
     from psrf_hmm.evaluation.comparison.progress import working_on
+
+    if of_vectors:
+        vectors.refuse_flags(other=other, terminates=terminates)
+        steps = vectors.read_steps(file, layout)
+        settings = settings._replace(emissions=vectors.emissions_of(emissions, steps))
+        unfitted = build_for_vectors(name, settings, n_jobs=jobs, random_state=seed)
+        with working_on(f"Fitting {name}"):
+            model = unfitted.fit(steps.frame, steps.lengths).model_
+        model.save(output)
+        print_record(style, {"learner": name} | vectors.describe_steps(steps) | describe_model(model))
+        return
+    is_spectral = "--rank" in LEARNERS[name].flags
 
     def learner_for(alphabet: Iterable[Any]) -> "Learner":
         unknown = "other" if other else "error"

@@ -1,7 +1,7 @@
 """``psrf-hmm inspect``: a model's kind and size, and the relevance of an f to it."""
 
 import psrf_hmm as ph
-from psrf_hmm.cli import options
+from psrf_hmm.cli import options, vectors
 from psrf_hmm.cli.f_syntax import parse_f
 from psrf_hmm.cli.model_files import describe_model, is_linear, open_model
 from psrf_hmm.cli.output import Style, complain, print_record
@@ -19,6 +19,10 @@ def inspect(
     """Describe a model, and with --f the relevance of f to it."""
     style = Style.of(as_json, as_csv)
     model = open_model(model_file, trust_pickle, f)
+    if isinstance(model, ph.VectorModel):
+        vectors.refuse_flags(f=f)
+        print_record(style, describe_model(model) | vectors.describe_states(model))
+        return
     facts = describe_model(model) | {"alphabet": list(model.alphabet_)}
     # An n-gram's rank is slow to find and may need too much memory, so it is computed only with --f.
     if model._linear_form() is not None or (f is not None and is_linear(model)):

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import psrf_hmm as ph
-from psrf_hmm.cli import options
+from psrf_hmm.cli import options, vectors
 from psrf_hmm.cli.data import check_has_columns, read_data, read_prefix
 from psrf_hmm.cli.layout import NO_LAYOUT, Layout, with_layout_flags
 from psrf_hmm.cli.model_files import open_model, source_of
@@ -29,11 +29,15 @@ def predict(
     as_json: options.Json = False,
     as_csv: options.Csv = False,
 ) -> None:
-    """List the likeliest symbols after a prefix."""
+    """List the likeliest symbols after a prefix, or forecast vectors."""
     style = Style.of(as_json, as_csv)
     if (file is not None and prefix) or (file is None and layout.given()):
         raise typer.BadParameter("Give either --prefix, or FILE and the flags that say how to read it.")
     model = open_model(model_file, trust_pickle, f)
+    if isinstance(model, ph.VectorModel):
+        vectors.refuse_flags(prefix=prefix, f=f)
+        vectors.print_forecasts(style, model, file and vectors.read_steps(file, layout, model), steps)
+        return
     source = source_of(model)
     prefixes: Iterable[Any]
     if file is None:

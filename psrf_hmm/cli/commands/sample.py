@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from psrf_hmm.cli import options
+import psrf_hmm as ph
+from psrf_hmm.cli import options, vectors
 from psrf_hmm.cli.data import check_has_columns, read_prefix
 from psrf_hmm.cli.model_files import open_model, source_of
 from psrf_hmm.cli.output import Style, check_output, emit
@@ -36,9 +37,13 @@ def sample(
         if style is Style.TABLE:
             style = {".json": Style.JSON, ".csv": Style.CSV}.get(output.suffix.lower(), style)
     model = open_model(model_file, trust_pickle, f)
-    check_has_columns(model, (), "Sample it in Python, where sample takes inputs= and attributes=.")
-    beginning = read_prefix(prefix, source_of(model))
-    text = sample_text(model.sample(n, length, beginning, random_state=seed), style)
+    if isinstance(model, ph.VectorModel):
+        vectors.refuse_flags(prefix=prefix, f=f)
+        text = vectors.sampled_text(style, model, n, length, seed)
+    else:
+        check_has_columns(model, (), "Sample it in Python, where sample takes inputs= and attributes=.")
+        beginning = read_prefix(prefix, source_of(model))
+        text = sample_text(model.sample(n, length, beginning, random_state=seed), style)
     if output is None:
         emit(text)
     else:

@@ -1,11 +1,13 @@
 """``psrf-hmm score``: how well a model predicts a file."""
 
 from enum import StrEnum
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
-from psrf_hmm.cli import options
+import psrf_hmm as ph
+from psrf_hmm.cli import options, vectors
 from psrf_hmm.cli.data import read_data
 from psrf_hmm.cli.layout import NO_LAYOUT, Layout, with_layout_flags
 from psrf_hmm.cli.model_files import open_model, source_of
@@ -19,6 +21,7 @@ class Unit(StrEnum):
     FILE = "file"
     SEQUENCE = "sequence"
     SYMBOL = "symbol"
+    STEP = "step"
 
 
 @with_layout_flags
@@ -38,10 +41,14 @@ def score(
     import numpy as np
 
     model = open_model(model_file, trust_pickle, f)
+    if isinstance(model, ph.VectorModel):
+        vectors.refuse_flags(terminates=terminates, f=f)
+        _score_vectors(style, model, file, layout, per)
+        return
     if terminates and not model.terminates_:
         raise InputError(f"{model_file} is endless, so it cannot score ends. Leave out --terminates.")
     sequences = read_data(file, layout, terminates, source_of(model))
-    if per is Unit.SYMBOL:
+    if per in (Unit.SYMBOL, Unit.STEP):
         surprises = iter(model.surprise(sequences).tolist())
         steps = (
             (number, step, symbol, next(surprises))
@@ -54,13 +61,32 @@ def score(
     with_ends = model._scores_ends(sequences)
     log_probs = model.log_prob(sequences)
     counts = np.diff(np.append(0, np.cumsum(sequences.codes >= 0))[sequences.offsets]) + with_ends
+    _print_totals(style, per, counts, log_probs, with_ends)
+
+
+def _score_vectors(style: Style, model: Any, file: Path, layout: Layout, per: Unit) -> None:
+    import numpy as np
+
+    steps = vectors.read_steps(file, layout, model)
+    log_probs, lengths = model._step_log_probs(steps.frame, steps.lengths), steps.lengths
+    owners = np.repeat(np.arange(len(lengths)), lengths)
+    if per in (Unit.SYMBOL, Unit.STEP):
+        places = np.arange(len(owners)) - (np.cumsum(lengths) - lengths)[owners]
+        rows = zip((owners + 1).tolist(), (places + 1).tolist(), (0.0 - log_probs).tolist(), strict=True)
+        print_rows(style, ["sequence", "step", "surprise"], rows)
+    else:
+        counts = np.bincount(owners[steps.frame.notna().any(axis=1)], minlength=len(lengths))
+        _print_totals(style, per, counts, np.bincount(owners, log_probs, len(lengths)), with_ends=False)
+
+
+def _print_totals(style: Style, per: Unit, counts: Any, log_probs: Any, with_ends: bool) -> None:
     headings = ["n_events", "log_prob", "log_loss"]
     if per is Unit.SEQUENCE:
         scores = map(_scores, counts.tolist(), log_probs.tolist())
         print_rows(style, ["sequence", *headings], ((number, *row) for number, row in enumerate(scores, 1)))
     else:
         total = dict(zip(headings, _scores(int(counts.sum()), float(log_probs.sum())), strict=True))
-        print_record(style, {"n_sequences": len(sequences), "terminates": with_ends} | total)
+        print_record(style, {"n_sequences": len(counts), "terminates": with_ends} | total)
 
 
 def _scores(n_events: int, log_prob: float) -> tuple[int, float, float | None]:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from psrf_hmm.arrays import Seed
+from psrf_hmm.errors import InputError, warn
 from psrf_hmm.evaluation.comparison.choices import describe_choices
 from psrf_hmm.evaluation.comparison.preparation import (
     Models,
@@ -18,9 +19,8 @@ from psrf_hmm.evaluation.comparison.progress import working_on
 from psrf_hmm.evaluation.comparison.result import Comparison
 from psrf_hmm.evaluation.comparison.running import Outcome, run, score_truth
 from psrf_hmm.evaluation.comparison.scoring import HeldOut, Scores, Units
-from psrf_hmm.errors import InputError, warn
-from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.evaluation.comparison.vectors import HeldOutRows, are_of_vectors, prepare_rows
+from psrf_hmm.sequences.ragged import Sequences
 
 _COLUMN_TYPES = {
     "log_loss": float,
@@ -163,7 +163,9 @@ def _tabulate(
                 "log_loss": scores.log_loss,
                 "gap": gap,
                 "gap_se": gap_se,
-                "excess": scores.log_loss - true.log_loss if true and true.measure == scores.measure else None,
+                "excess": scores.log_loss - true.log_loss
+                if true and true.measure == scores.measure
+                else None,
                 "perplexity": perplexity,
                 "accuracy": scores.accuracy,
                 "score_seconds": scores.seconds,
@@ -175,5 +177,7 @@ def _tabulate(
         column: pd.Series([row.get(column) for row in rows], index=names, dtype=dtype)
         for column, dtype in _COLUMN_TYPES.items()
     }
-    groups = [measures.index(each.scores.measure) if each.scores else len(measures) for each in outcomes.values()]
+    groups = [
+        measures.index(each.scores.measure) if each.scores else len(measures) for each in outcomes.values()
+    ]
     return pd.DataFrame(columns).iloc[np.lexsort((columns["log_loss"], groups))]

@@ -10,10 +10,10 @@ from sklearn.base import clone
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError, InputTypeError
+from psrf_hmm.evaluation.comparison.preparation import needs_fitting
 from psrf_hmm.evaluation.comparison.printing import PrintsAsTable, one_line
 from psrf_hmm.evaluation.comparison.running import describe_failure
 from psrf_hmm.evaluation.comparison.timing import Stopwatch
-from psrf_hmm.evaluation.comparison.preparation import needs_fitting
 from psrf_hmm.learning.vectors.windows import mean_and_spread
 from psrf_hmm.limits import whole_number
 from psrf_hmm.models.vectors.base import VectorModel, finite

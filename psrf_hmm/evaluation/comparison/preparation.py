@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
-from psrf_hmm.models.vectors.base import VectorModel
-from psrf_hmm.learning.vectors.estimator import VectorLearner
 from psrf_hmm.arrays import Seed, generator
 from psrf_hmm.errors import InputError, InputTypeError, NotFittedError
 from psrf_hmm.evaluation.checks import check_model
@@ -13,7 +11,9 @@ from psrf_hmm.evaluation.comparison.printing import one_line
 from psrf_hmm.learning.baselines.boosting import Boosting
 from psrf_hmm.learning.estimator import Learner
 from psrf_hmm.learning.spectral.learners import PSRF
+from psrf_hmm.learning.vectors.estimator import VectorLearner
 from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.vectors.base import VectorModel
 from psrf_hmm.sequences.alphabet import OTHER, Alphabet
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Sequences

@@ -9,10 +9,10 @@ from psrf_hmm.errors import InputError, Message
 from psrf_hmm.evaluation.comparison.preparation import Model, needs_fitting
 from psrf_hmm.evaluation.comparison.scoring import Scores, Units
 from psrf_hmm.evaluation.comparison.timing import Stopwatch, warm_up_sample, warming_up
-from psrf_hmm.models.vectors.base import VectorModel
-from psrf_hmm.sequences.vectors import VectorData
 from psrf_hmm.evaluation.comparison.vectors import first_rows
+from psrf_hmm.models.vectors.base import VectorModel
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.sequences.vectors import VectorData
 
 
 class Outcome(NamedTuple):

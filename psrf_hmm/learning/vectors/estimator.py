@@ -81,6 +81,9 @@ class VectorLearner(VectorModel, BaseEstimator):
         """Return a stream of the model as it is now, which a later ``fit`` leaves alone."""
         return self._fitted_model().filter()
 
+    def _step_log_probs(self, X: Any, lengths: ArrayLike | None) -> Floats:
+        return self._fitted_model()._step_log_probs(X, lengths)
+
     def _states(self, rows: Floats) -> Iterator[Any]:
         return self._fitted_model()._states(rows)
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from psrf_hmm.arrays import Floats
-from psrf_hmm.errors import InputError
+from psrf_hmm.errors import Advice, InputError
 from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.sequences.vectors import as_rows
 from psrf_hmm.storage.files import write_model
@@ -65,6 +65,13 @@ class VectorModel(ABC):
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model to ``path`` as arrays and JSON, for ``load``. A learner saves its ``model_``."""
         write_model(self, path)
+
+    def _step_log_probs(self, X: Any, lengths: ArrayLike | None) -> Floats:
+        """Return the log-likelihood of each row, given the rows before it in its sequence."""
+        raise InputError(
+            f"A {type(self).__name__} forecasts, but has no likelihood. Rank it with compare_forecasts",
+            Advice(".", ", in Python."),
+        )
 
     def _states(self, rows: Floats) -> Iterator[Any]:
         """Yield the state at each of the ``len(rows) + 1`` positions."""

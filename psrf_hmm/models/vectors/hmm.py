@@ -161,6 +161,9 @@ class VectorHMM(Immutable, ReadoutModel):
         """
         return inference.log_probs(*self._evidence(X, lengths))
 
+    def _step_log_probs(self, X: Any, lengths: ArrayLike | None) -> Floats:
+        return inference.step_log_probs(*self._evidence(X, lengths))
+
     def score(self, X: Any, lengths: ArrayLike | None = None) -> float:
         """Return the log-likelihood: the sum of ``log_prob``, as in hmmlearn."""
         return float(self.log_prob(X, lengths).sum())

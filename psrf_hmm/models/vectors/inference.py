@@ -39,6 +39,13 @@ def log_probs(start: Floats, transitions: Floats, log_likelihoods: Floats, offse
     return logs + _sums(peaks, offsets)
 
 
+def step_log_probs(start: Floats, transitions: Floats, log_likelihoods: Floats, offsets: Indices) -> Floats:
+    """Return each row's log-likelihood given the rows before it, shape (n,)."""
+    codes = _codes(len(log_likelihoods))
+    steps, _ = _walk(start, transitions, _gates(log_likelihoods), codes, offsets, False)
+    return np.delete(steps, offsets[1:] + np.arange(len(offsets) - 1)) + _peaks(log_likelihoods)
+
+
 def posteriors(
     start: Floats, transitions: Floats, log_likelihoods: Floats, offsets: Indices, *, smoothed: bool = True
 ) -> Floats:

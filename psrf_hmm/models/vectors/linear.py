@@ -1,6 +1,6 @@
 """A linear system with Gaussian noise, and its exact filter."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -113,25 +113,29 @@ class KalmanModel(Immutable, ReadoutModel):
     def log_prob(self, X: ArrayLike, lengths: ArrayLike | None = None) -> Floats:
         """Return each sequence's log-density. A constant column adds nothing, or ``-inf`` if it changes."""
         sequences = as_vector_sequences(X, lengths, self.n_features_in_)
-        return np.array([self._log_density(rows) for rows in sequences])
+        return np.array([self._log_densities(rows).sum() for rows in sequences])
 
     def score(self, X: ArrayLike, lengths: ArrayLike | None = None) -> float:
         """Return the log-likelihood: the sum of ``log_prob``, as in hmmlearn."""
         return float(self.log_prob(X, lengths).sum())
 
-    def _log_density(self, rows: Floats) -> float:
-        if (rows != self.offset)[:, ~self._noise.varies].any():
-            return -np.inf
-        total = len(rows) * self._noise.log_peak
-        for row, (mean, covariance) in zip(rows, self._states(rows), strict=False):
+    def _step_log_probs(self, X: Any, lengths: ArrayLike | None) -> Floats:
+        sequences = as_vector_sequences(X, lengths, self.n_features_in_)
+        return np.concatenate([self._log_densities(rows) for rows in sequences])
+
+    def _log_densities(self, rows: Floats) -> Floats:
+        logs = np.where(
+            (rows != self.offset)[:, ~self._noise.varies].any(axis=1), -np.inf, self._noise.log_peak
+        )
+        for step, (row, (mean, covariance)) in enumerate(zip(rows, self._states(rows), strict=False)):
             surprise = (row - self.offset - self.observation @ mean) @ self._noise.whitening
             if covariance.any():  # Woodbury's identity keeps the matrices at the size of the state.
                 widening = np.eye(self.rank_) + self._information @ covariance
                 pull = np.linalg.solve(widening, surprise @ self._white_observation)
                 surprise = surprise - self._white_observation @ covariance @ pull
-                total -= (np.linalg.slogdet(widening)[1] + pull @ covariance @ pull) / 2
-            total -= surprise @ surprise / 2
-        return float(total)
+                logs[step] -= (np.linalg.slogdet(widening)[1] + pull @ covariance @ pull) / 2
+            logs[step] -= surprise @ surprise / 2
+        return logs
 
     def sample(self, length: int, history: ArrayLike = (), random_state: Seed = None) -> Floats:
         """Draw one sequence that continues ``history``: shape (length, n_features)."""

@@ -105,7 +105,9 @@ def _with_strands(rows: Rows, options: Options) -> Options:
     return options
 
 
-def header_line(rows: Rows, options: Options, has_header: Callable[[Rows, int, Options], bool | None]) -> int | None:
+def header_line(
+    rows: Rows, options: Options, has_header: Callable[[Rows, int, Options], bool | None]
+) -> int | None:
     """Return the line of the header, which may stand below a title, or None if there is no header."""
     if options.header is False:
         return None
