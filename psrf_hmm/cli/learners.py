@@ -114,7 +114,7 @@ def build_for_vectors(name: str, settings: Settings, **common: Any) -> Any:
     for column, emission in settings.emissions.items():
         if emission != "gaussian" and "--emissions" not in kind.flags:
             raise typer.BadParameter(
-                f"{name} takes only gaussian columns, and {column!r} is {emission}. Leave out the learner, or "
+                f"{name} takes only gaussian columns, and {column!r} is {emission}. Leave it out, or "
                 "choose --columns.",
                 param_hint="--learner",
             )

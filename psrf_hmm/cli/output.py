@@ -72,7 +72,7 @@ def print_record(style: Style, record: dict[str, Any]) -> None:
     elif style is Style.CSV:
         emit(csv_text([list(record), list(record.values())]))
     else:
-        emit(_aligned([(name, _shown(value)) for name, value in record.items()]))
+        emit(_aligned([(name, shown(value)) for name, value in record.items()]))
 
 
 def print_json(value: Any) -> None:
@@ -116,7 +116,7 @@ def _aligned(rows: Sequence[Sequence[Any]]) -> str:
 
     columns = []
     for values in zip(*rows, strict=True):
-        cells = list(map(_shown, values))
+        cells = list(map(shown, values))
         width = max(map(cell_len, cells))
         is_numbers = len(values) > 1 and all(isinstance(value, int | float | None) for value in values[1:])
         pad = str.rjust if is_numbers else str.ljust
@@ -124,9 +124,10 @@ def _aligned(rows: Sequence[Sequence[Any]]) -> str:
     return "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True))
 
 
-def _shown(value: Any) -> str:
+def shown(value: Any) -> str:
+    """Return a value as a table shows it."""
     if isinstance(value, list):
-        return ", ".join(map(_shown, value))
+        return ", ".join(map(shown, value))
     if isinstance(value, float):
         return f"{value:.2e}" if 0 < abs(value) < 1e-3 else f"{value:z.4f}"
     return "-" if value is None else visible(str(value))

@@ -11,7 +11,7 @@ def check_model(model: object, what: str, vectors: bool = False) -> None:
         return
     if isinstance(model, VectorModel):
         raise InputTypeError(
-            f"{what} is a model of vectors, and this takes models of symbols. Use compare or compare_forecasts."
+            f"{what} is a model of vectors, not of symbols. Use compare or compare_forecasts."
         )
     if isinstance(model, type):
         raise InputTypeError(f"{what} is a class. Give an instance, as in {model.__name__}(...).")

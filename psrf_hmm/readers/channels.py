@@ -64,7 +64,9 @@ def _read_table(text: str, options: Options, as_text: Collection[str]) -> Channe
     roles = _roles(names, options)
     places = _chosen(names, options, roles.values())
     frame = filled_rows(frame, roles.values()) if roles else _with_blank_steps(frame, text)
-    cases = encoded(frame.iloc[:, roles["id"]]).codes if "id" in roles else np.zeros(len(frame), int)
+    cases = np.zeros(len(frame), np.int64)
+    if "id" in roles:
+        cases[:] = encoded(frame.iloc[:, roles["id"]]).codes
     if "order" in roles:
         order = event_order(cases, frame.iloc[:, roles["order"]], options.date_format, decimal_comma)
     else:
@@ -121,7 +123,7 @@ def _roles(names: list[Any], options: Options) -> dict[str, int]:
     usual = [place for place in usual_column(names, "series") if place not in taken]
     if "id" not in roles and len(usual) > 1:
         raise InputError(
-            f"Each of {grid.listed([names[place] for place in usual])} could name the sequences. Choose with ",
+            f"Each of {grid.listed([names[place] for place in usual])} could name the sequences. Give ",
             Argument("id_column", ...),
             ".",
         )
@@ -180,7 +182,7 @@ def _kind(cells: pd.Series, values: pd.Series) -> str:
         return "categorical"
     if (is_infinite := np.isinf(values.to_numpy())).any():
         raise InputError(
-            f"{cell_at(cells, int(is_infinite.argmax()))} is infinite. Give a number, or leave the cell blank."
+            f"{cell_at(cells, int(is_infinite.argmax()))} is infinite. Give a number, or a blank."
         )
     return "bernoulli" if cells[values.notna()].iloc[:1].str.lower().isin(list(TRUTHS)).any() else "gaussian"
 
@@ -190,8 +192,8 @@ def _warn_if_counter(values: pd.Series, cases: Indices) -> None:
         rises = np.diff(values.to_numpy())[np.diff(cases) == 0]
         if len(rises) >= grid.ENOUGH_ROWS and (rises > 0).all():
             warn(
-                f"The column {values.name!r} rises at every step, like a time, and is read as a channel. Name "
-                "it in ",
+                f"The column {values.name!r} rises at every step, like a time, and is read as a channel. "
+                "Name it in ",
                 Argument("order_column", ...),
                 ", or choose the channels with ",
                 _CHOOSE,

@@ -11,7 +11,7 @@ from psrf_hmm.cli.data import describe_data, read_data
 from psrf_hmm.cli.layout import NO_LAYOUT, Layout, with_layout_flags
 from psrf_hmm.cli.learners import VECTOR_LEARNERS, Settings, build, build_for_vectors, choose
 from psrf_hmm.cli.model_files import open_model
-from psrf_hmm.cli.output import Style, check_output, emit, print_json, print_rows, visible
+from psrf_hmm.cli.output import Style, check_output, emit, print_json, print_rows, shown, visible
 from psrf_hmm.errors import InputError
 
 if TYPE_CHECKING:
@@ -74,7 +74,9 @@ def compare(
     if result.table["error"].notna().all():
         raise InputError(f"Every learner failed on {file}. ", *result._failures[0].parts)
 
-    summary = summary.format(**data)
+    summary = summary.format(
+        **{key: shown(value) if isinstance(value, list) else value for key, value in data.items()}
+    )
     try:
         if report is not None:
             from psrf_hmm.evaluation.comparison.report import write_report

@@ -36,7 +36,8 @@ def predict(
     model = open_model(model_file, trust_pickle, f)
     if isinstance(model, ph.VectorModel):
         vectors.refuse_flags(prefix=prefix, f=f)
-        vectors.print_forecasts(style, model, file and vectors.read_steps(file, layout, model), steps)
+        histories = None if file is None else vectors.read_steps(file, layout, model)
+        vectors.print_forecasts(style, model, histories, steps)
         return
     source = source_of(model)
     prefixes: Iterable[Any]

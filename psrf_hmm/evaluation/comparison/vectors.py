@@ -39,8 +39,8 @@ def prepare_rows(
     """Return the training set and the test set, which is held out of the first if there is none."""
     if isinstance(train, Sequences) or isinstance(test, Sequences):
         raise InputTypeError(
-            "Sequences hold symbols, and these are models of vectors. Give an array or a DataFrame with a row "
-            "for each step, or a list of those."
+            "Sequences hold symbols, and these are models of vectors. Give an array or a DataFrame with a "
+            "row for each step, or a list of those."
         )
     learners = list(filter(needs_fitting, named.values()))
     train = read_rows(train, name="train")
@@ -96,7 +96,7 @@ class HeldOutRows(Units):
 
     def __init__(self, data: VectorData) -> None:
         self.data, self._table = data, data.table()
-        scored = ~np.isnan(data.rows).all(axis=1)
+        scored = ~np.asarray(np.isnan(data.rows).all(axis=1))
         if not scored.any():
             raise InputError("The test set holds no value to predict. Give more data, or a test set.")
         lengths = np.diff(data.offsets)

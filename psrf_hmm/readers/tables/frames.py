@@ -52,7 +52,7 @@ def read_table(text: str, options: Options) -> Sequences:
 
 
 def frame_below(line: int | None, rows: Rows, separator: str) -> pd.DataFrame:
-    """Return the cells below the header in ``line``, if there is one, indexed by the numbers of their lines."""
+    """Return the cells below the header in ``line``, if there is one, indexed by line."""
     names: list[Any] = list(range(max(map(len, rows.values()))))
     if line is not None:
         names = rows[line]
@@ -127,8 +127,8 @@ def header_line(
     answer = bool(names or options.header) or has_header(rows, line, options)
     if answer is None:
         raise InputError(
-            f"Row {line} ({listed(rows[line])}) could be a header, a title or data. Remove a title, or say which "
-            "with ",
+            f"Row {line} ({listed(rows[line])}) could be a header, a title or data. Remove a title, or "
+            "say which with ",
             Argument("header", True),
             " or ",
             Argument("header", False),
