@@ -45,13 +45,22 @@ def read_model(path: Path, trust_pickle: bool, f: str | None, conversion: dict[s
         return ph.from_pomegranate(path, **conversion)
     if unpickle := _unpickler(path, start):
         return _adopted(_unpickled(unpickle, path, trust_pickle), path, conversion)
-    _refuse(conversion, path, "neither an hmmlearn nor a pomegranate model")
     try:
-        return ph.load(path)
+        model = ph.load(path)
     except StateFunctionError:  # --f is parsed only if the file needs it, since it has other uses too.
         if f is None:
             raise
-    return ph.load(path, f=parse_f(f))
+        model = ph.load(path, f=parse_f(f))
+    return _binned(model, path, conversion, "neither an hmmlearn nor a pomegranate model")
+
+
+def _binned(model: Any, path: Path, conversion: dict[str, Any], kind: str) -> Any:
+    """Return a model of ours, in bins if it is a ``VectorHMM`` and those are given. Nothing else applies."""
+    if "bins" in conversion and isinstance(model, ph.VectorHMM):
+        _refuse(conversion.keys() - {"bins", "alphabet"}, path, kind)
+        return model.binned(**conversion)
+    _refuse(conversion, path, kind)
+    return model
 
 
 def _unpickler(path: Path, start: bytes) -> Callable[[Path], Any] | None:
@@ -82,8 +91,7 @@ def _unpickled(unpickle: Callable[[Path], Any], path: Path, trust_pickle: bool) 
 
 def _adopted(found: Any, path: Path, conversion: dict[str, Any]) -> Any:
     if isinstance(found, ph.SequenceModel | ph.VectorModel):
-        _refuse(conversion, path, "already a model of psrf-hmm")
-        return getattr(found, "model_", found)
+        return _binned(getattr(found, "model_", found), path, conversion, "already a model of psrf-hmm")
     libraries = {kind.__module__.partition(".")[0] for kind in type(found).__mro__}
     if "pomegranate" in libraries:
         return ph.from_pomegranate(found, **conversion)

@@ -100,8 +100,10 @@ def _cells(text: str, options: Options) -> tuple[pd.DataFrame, bool]:
 def _has_header(rows: grid.Rows, line: int, options: Options) -> bool | None:
     """Look for a name above numbers. Return None if the table does not show the answer."""
     first = rows[line]
-    below = pd.DataFrame(islice((cells for at, cells in rows.items() if at > line), grid.FIRST_ROWS))
-    below = below.reindex(columns=range(len(first))).fillna("").astype(str)
+    body = islice((cells for at, cells in rows.items() if at > line), grid.FIRST_ROWS)
+    below = pd.DataFrame([(cells + [""] * len(first))[: len(first)] for cells in body])
+    if below.empty:
+        return not is_number_or_blank(pd.Series(first)).all()
     of_numbers = np.array([is_number_or_blank(below[place]).mean() > 0.5 for place in below])
     if not of_numbers.any():
         return None if below.eq(first).any().any() else True
