@@ -60,8 +60,7 @@ def reading_options(layout: Layout) -> "Options":
     """Return the flags as the readers take them."""
     from psrf_hmm.readers.options import Options
 
-    arguments: dict[str, Any] = layout.given() | {"missing": frozenset(layout.missing or ())}
-    return Options(**arguments)
+    return Options(**layout.for_readers())
 
 
 def _read_for_bins(file: Path, layout: Layout, model: "SequenceModel") -> "Sequences":

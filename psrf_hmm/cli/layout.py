@@ -47,6 +47,10 @@ class Layout(NamedTuple):
         """Return the flags that were typed, as arguments."""
         return {name: value for name, value in self._asdict().items() if value is not None}
 
+    def for_readers(self) -> dict[str, Any]:
+        """Return the flags that were typed, as the fields of the readers' ``Options``."""
+        return self.given() | {"missing": frozenset(self.missing or ())}
+
     @property
     def keeps_columns(self) -> bool:
         """Whether any column is to be kept as an input or an attribute."""

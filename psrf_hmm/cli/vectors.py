@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 import psrf_hmm as ph
-from psrf_hmm.cli.data import reading_options
 from psrf_hmm.cli.flags import flag_of
 from psrf_hmm.cli.layout import Layout
 from psrf_hmm.cli.learners import Settings, names_vector_learner
@@ -44,13 +43,11 @@ def refuse_flags(**flags: Any) -> None:
 
 def read_steps(file: Path, layout: Layout, model: Any = None) -> "Channels":
     """Return the steps of a file. A model that names its columns gets those."""
-    from psrf_hmm.readers.channels import read_channels
+    from psrf_hmm.readers.channels import ChannelOptions, read_channels
 
     refuse_flags(**{name: True for name in layout.given() if name not in _LAYOUT})
-    options, names = (
-        reading_options(layout),
-        {str(name): name for name in getattr(model, "columns", ()) or ()},
-    )
+    options = ChannelOptions(**layout.for_readers())
+    names = {str(name): name for name in getattr(model, "columns", None) or ()}
     if not names:
         return read_channels(file, options)
     as_text = [

@@ -30,6 +30,13 @@ _ROW_NAMES = ("", "Unnamed: 0")  # As pandas and R write the column that numbers
 _CHOOSE = Argument("columns", ...)
 
 
+class ChannelOptions(Options):
+    """The options for a step a row, where ``columns`` are the channels and go with any other option."""
+
+    def __post_init__(self) -> None:
+        """Leave out the checks, which are about the layouts of symbols."""
+
+
 class Channels(NamedTuple):
     """A file's sequences end to end. ``kinds`` has the emission that each column's cells suggest."""
 
@@ -42,7 +49,7 @@ class Channels(NamedTuple):
         return [self.frame.iloc[start:stop] for start, stop in pairwise([0, *np.cumsum(self.lengths)])]
 
 
-def read_channels(path: Path, options: Options, as_text: Collection[str] = ()) -> Channels:
+def read_channels(path: Path, options: ChannelOptions, as_text: Collection[str] = ()) -> Channels:
     """Read a table or ChromHMM's marks, gzipped or not. The columns named ``as_text`` stay labels."""
     with files._naming(path), files.opened(path) as stream, TextIOWrapper(stream, "utf-8-sig") as file:
         head = files._read(file, _HEAD)
@@ -81,7 +88,7 @@ def _read_table(text: str, options: Options, as_text: Collection[str]) -> Channe
             columns[name] = values_of(cells, options, decimal_comma, is_order=False)
             kinds[name] = _kind(cells, columns[name])
         if options.columns is None:
-            _warn_if_counter(columns[name], cases[order])
+            _warn_if_counter(name, columns[name], cases[order])
     return Channels(pd.DataFrame(columns).reset_index(drop=True), np.bincount(cases), kinds)
 
 
@@ -189,12 +196,12 @@ def _kind(cells: pd.Series, values: pd.Series) -> str:
     return "bernoulli" if cells[values.notna()].iloc[:1].str.lower().isin(list(TRUTHS)).any() else "gaussian"
 
 
-def _warn_if_counter(values: pd.Series, cases: Indices) -> None:
+def _warn_if_counter(name: str, values: pd.Series, cases: Indices) -> None:
     if values.dtype.kind == "f":
         rises = np.diff(values.to_numpy())[np.diff(cases) == 0]
         if len(rises) >= grid.ENOUGH_ROWS and (rises > 0).all():
             warn(
-                f"The column {values.name!r} rises at every step, like a time, and is read as a channel. "
+                f"The column {name!r} rises at every step, like a time, and is read as a channel. "
                 "Name it in ",
                 Argument("order_column", ...),
                 ", or choose the channels with ",

@@ -52,7 +52,9 @@ def test_compare_takes_its_kinds_from_the_truth(run, frame):
 
 
 def test_gaussian_columns_are_compared_with_the_peers(run, frame):
-    rows = run.json("compare", "data.csv", "--columns=x", "--emissions=gaussian", "--states=2")["models"]
+    rows = run.json(
+        "compare", "data.csv", "--columns=x", "--emissions=gaussian", "--states=2", "--restarts=1"
+    )["models"]
     assert [row["model"] for row in rows[2:]] == ["Kalman", "independent"]
     assert rows[1]["log_loss"] == pytest.approx(rows[0]["log_loss"], abs=0.03)
 

@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 import psrf_hmm as ph
-from psrf_hmm.readers.channels import read_channels
-from psrf_hmm.readers.options import Options
+from psrf_hmm.readers.channels import ChannelOptions, read_channels
 
 TABLE = "series,rt,corr\n1,6.5,cor\n2,5.25,inc\n1,,inc\n2,-7,\n"
 MARKS = "cell\tchr1\nm1\tm2\n0\t1\n2\t0\n"
@@ -19,7 +18,7 @@ MARKS = "cell\tchr1\nm1\tm2\n0\t1\n2\t0\n"
 def steps(tmp_path):
     def read(content, **options):
         (tmp_path / "file").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_channels(tmp_path / "file", Options(**options))
+        return read_channels(tmp_path / "file", ChannelOptions(**options))
 
     return read
 
