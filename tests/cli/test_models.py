@@ -155,7 +155,7 @@ def test_a_gaussian_model_is_binned_and_scores_raw_data(run):
     peer = GaussianHMM(1)
     peer.startprob_, peer.transmat_, peer.means_, peer.covars_ = [1.0], [[1.0]], np.zeros((1, 1)), [[1.0]]
     Path("peer.pkl").write_bytes(pickle.dumps(peer))
-    assert "convert first, which takes --bins" in run.error("inspect", "peer.pkl", "--trust-pickle")
+    assert run.json("inspect", "peer.pkl", "--trust-pickle")["model"] == "VectorHMM"
     run("convert", "peer.pkl", "-o", "model", "--trust-pickle", "--bins", "-1,0.5")
     Path("raw").write_text("-1.7 0.93 2.25\n")
     expected = norm.logcdf(-1) + 2 * norm.logsf(0.5)
