@@ -33,7 +33,7 @@ class BinAlphabet(Alphabet):
 
     def __new__(cls, labels: Iterable[Any], edges: Iterable[Floats]) -> "BinAlphabet":
         alphabet: Any = super().__new__(cls, tuple(labels))
-        alphabet.edges = tuple(frozen(np.array(cuts)) for cuts in edges)
+        alphabet.edges = tuple(map(frozen, edges))
         return alphabet
 
     def code(self, label: Any) -> int:
