@@ -5,16 +5,17 @@ import itertools
 import numpy as np
 
 
-def update_by_enumeration(model, data, weights, pseudocount):
-    """One EM update, with the expected counts summed over every hidden path."""
+def update_by_enumeration(model, data, weights, pseudocount, states=None):
+    """One EM update, with the expected counts summed over every hidden path that ``states`` allows."""
     n_states, terminates = len(model.start), model.ends is not None
     firsts, moves = np.zeros(n_states + 1), np.zeros((n_states, n_states + 1))
     emitted = np.zeros(model.emissions.shape)
-    for string, weight in zip(data, weights, strict=True):
+    for string, weight, known in zip(data, weights, states or [None] * len(data), strict=True):
         if not string:
             firsts[-1] += weight
             continue
-        paths = list(itertools.product(range(n_states), repeat=len(string)))
+        options = [range(n_states) if state is None else [state] for state in known or [None] * len(string)]
+        paths = list(itertools.product(*options))
         shown = [[(i, o) for i, o in zip(path, string, strict=True) if o is not None] for path in paths]
         joint = [
             model.start[path[0]]

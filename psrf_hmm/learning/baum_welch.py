@@ -1,25 +1,38 @@
 """The learner that fits categorical HMMs with this library's own EM."""
 
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from psrf_hmm.arrays import Floats, Seed
-from psrf_hmm.errors import Argument, InputError, warn_unused
+from psrf_hmm.errors import Argument, InputError, warn, warn_unused
 from psrf_hmm.kernels.threads import count_threads
 from psrf_hmm.learning.em.categorical import categorical_family, flat_prior, hmm_of, parameters_of
+from psrf_hmm.learning.em.constraints import PARTS, checked_fixed, with_fixed
 from psrf_hmm.learning.em.expectation import EStep
-from psrf_hmm.learning.em.family import Counts, Family, Parameters
+from psrf_hmm.learning.em.family import Counts, Parameters
 from psrf_hmm.learning.em.iterate import LEAST_PSEUDOCOUNT, iterate
+from psrf_hmm.learning.em.known_states import (
+    PairedSymbols,
+    Pairs,
+    check_possible,
+    choose_names,
+    pair_up,
+    start_from_known,
+)
 from psrf_hmm.learning.em.search import N_STARTS, search
 from psrf_hmm.learning.em.settings import check_settings
-from psrf_hmm.learning.em.starts import PredictiveStates
-from psrf_hmm.learning.estimator import HmmLearner
+from psrf_hmm.learning.em.starts import PredictiveStates, random_start
+from psrf_hmm.learning.estimator import HmmLearner, Reading, set_fitted
 from psrf_hmm.learning.spectral.learners import PSR
 from psrf_hmm.learning.spectral.search import Unsupported
+from psrf_hmm.models.linear.binned import BinnedHMM, with_bins_of
 from psrf_hmm.models.linear.hmm import HMM
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
+from psrf_hmm.sequences.alphabet import GAP
+from psrf_hmm.sequences.known_states import read_states
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.splitting import subsample, without_copies
 
@@ -34,7 +47,8 @@ class BaumWelch(HmmLearner):
     Parameters
     ----------
     n_states : int or "auto"
-        The number of hidden states. "auto" chooses it from the training data, or takes that of ``init``.
+        The number of hidden states. "auto" chooses it from the training data, or takes that of ``init``, or
+        else the number of states that have names.
     init : {"spectral", "random"} or HMM
         Where the search starts. From an ``HMM`` there is no search, only textbook EM, and its zeros stay 0.
         It also sets the defaults of ``alphabet`` and ``terminates``.
@@ -47,6 +61,10 @@ class BaumWelch(HmmLearner):
     prior : float or "auto"
         The Dirichlet prior of every row: each count gets ``prior - 1`` more, so 1 is no prior. "auto"
         learns how far to shrink each row towards the average row.
+    fixed : collection of {"start", "transitions", "ends", "emissions"}
+        The parameters that stay as they are in ``init``, which must be an ``HMM``.
+    states : sequence of labels, optional
+        The names of the states, in order. By default those of ``init``, or the labels that ``fit`` is given.
     alphabet, terminates, unknown, n_jobs, random_state
         As for every learner; see docs/learners.md.
 
@@ -75,6 +93,8 @@ class BaumWelch(HmmLearner):
         max_iter: int = 100,
         tol: float = 0.01,
         prior: float | Literal["auto"] = "auto",
+        fixed: str | Iterable[str] = (),
+        states: Iterable[Any] | None = None,
         alphabet: Iterable[Any] | None = None,
         terminates: bool | None = None,
         unknown: str = "error",
@@ -87,34 +107,95 @@ class BaumWelch(HmmLearner):
         self.max_iter = max_iter
         self.tol = tol
         self.prior = prior
+        self.fixed = fixed
+        self.states = states
         self.alphabet = alphabet
         self.terminates = terminates
         self.unknown = unknown
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def _training_data(self, *data: Any, **options: Any) -> tuple[Sequences, Floats]:
+    def fit(
+        self,
+        X: Any,
+        lengths: ArrayLike | None = None,
+        *,
+        y: Any = None,
+        sample_weight: ArrayLike | None = None,
+        states: Any = None,
+    ) -> Self:
+        """Learn from sequences. If this fails or is interrupted, the earlier fit stands.
+
+        Parameters
+        ----------
+        X, lengths, y, sample_weight
+            As for every learner; see docs/learners.md.
+        states : sequences of labels, optional
+            The hidden state at each step, in the shape of ``X`` or flat. None or NaN stands for a step, or a
+            whole sequence, whose state is not known. The labels are the names in ``model_.states``.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> model = BaumWelch().fit(["aab", "abb"], states=[["dry", "dry", "wet"], None]).model_
+        >>> [model.states[i] for i in model.decode("ab").states]
+        ['dry', 'wet']
+        """
+        sequences, weights, all_lengths, is_kept = self._read_for_fit(X, lengths, sample_weight)
+        known = None if states is None else read_states(states, all_lengths, is_kept)
+        return set_fitted(self, self._fit(sequences, weights, known))
+
+    def _read_for_fit(self, X: Any, lengths: ArrayLike | None, sample_weight: ArrayLike | None) -> Reading:
         if not isinstance(self.init, HMM):
-            return super()._training_data(*data, **options)
+            return super()._read_for_fit(X, lengths, sample_weight)
         alphabet = self.init.alphabet_ if self.alphabet is None else self.alphabet
         terminates = self.init.terminates_ if self.terminates is None else self.terminates
         reader = BaumWelch(alphabet=alphabet, terminates=terminates, unknown=self.unknown)
-        return reader._training_data(*data, **options)
+        return reader._read_for_fit(X, lengths, sample_weight)
 
-    def _fit(self, sequences: Sequences, weights: Floats) -> dict[str, Any]:
+    def _fit(self, sequences: Sequences, weights: Floats, known: Sequences | None = None) -> dict[str, Any]:
         check_settings(self.get_params(deep=False), may_be_auto=("n_states", "prior"))
+        init = self.init if isinstance(self.init, HMM) else None
+        parts = [part for part in PARTS if part != "ends" or sequences.terminates]
+        fixed = checked_fixed(self.fixed, init is not None, parts)
         n_states = None if self.n_states == "auto" else int(self.n_states)
-        family, redundancy = categorical_family(sequences), 1.0
-        if not isinstance(self.init, HMM):
-            (sequences, weights), redundancy = without_copies(sequences, weights)
-        e_step = EStep(family, sequences, weights, count_threads(self.n_jobs))
-        e_step.check_size(n_states or 1)
-        if isinstance(self.init, HMM):
+        names = choose_names(self.states, None if init is None else init.states, known, n_states)
+        data, pairs, redundancy = sequences, None, 1.0
+        if known is not None and names is not None:
+            data, pairs = pair_up(sequences, known, names)
+        if init is None:
+            (data, weights), redundancy = without_copies(data, weights)
+
+        def new_e_step(pairs: Pairs | None, data: Sequences, weights: Floats) -> EStep:
+            family = categorical_family(sequences)
+            if pairs is not None:
+                family = family._replace(emissions=PairedSymbols(pairs, len(sequences.alphabet)))
+            return EStep(family, data, weights, count_threads(self.n_jobs))
+
+        e_step = new_e_step(pairs, data, weights)
+        e_step.check_size(len(names) if names else n_states or 1)
+        if init is not None:
             if self.n_restarts != N_STARTS:
                 warn_unused("n_restarts", "when init is an HMM, which is the only start")
-            start = _given_start(self.init, n_states, sequences)
+            start = _given_start(init, n_states, sequences)
+            if pairs is not None:
+                check_possible(e_step, start)
+            e_step.family = with_fixed(e_step.family, start, fixed)
+        elif pairs is None or names is None:
+            start = self._search(data, weights, len(names) if names else n_states)
         else:
-            start = self._search(family, sequences, weights, n_states)
+            symbols = pairs.unpaired(data, sequences.alphabet)
+            blind = self._search(symbols, weights, len(names), is_needed=GAP in pairs.states)
+            start = start_from_known(new_e_step, data, weights, pairs, blind)
+        parameters, n_iter, converged = self._iterate(e_step, start, redundancy)
+        model = _keeping_bins(init, hmm_of(parameters, sequences, names))
+        return {"model_": model, "n_states_": start.n_states, "n_iter_": n_iter, "converged_": converged}
+
+    def _iterate(self, e_step: EStep, start: Parameters, redundancy: float) -> tuple[Parameters, int, bool]:
+        family = e_step.family
         allowed = [table > 0 for table in start]
 
         def prior_of(counts: Counts, is_final: bool = False) -> Counts:
@@ -126,18 +207,19 @@ class BaumWelch(HmmLearner):
             return Counts(*map(np.multiply, prior, allowed))
 
         counts, n_iter, converged = iterate(e_step, start, prior_of, self.max_iter, self.tol)
-        model = hmm_of(family.maximise(counts, prior_of(counts, is_final=True)), sequences)
-        return {"model_": model, "n_states_": start.n_states, "n_iter_": n_iter, "converged_": converged}
+        return family.maximise(counts, prior_of(counts, is_final=True)), n_iter, converged
 
     def _search(
-        self, family: Family, sequences: Sequences, weights: Floats, n_states: int | None
+        self, sequences: Sequences, weights: Floats, n_states: int | None, is_needed: bool = True
     ) -> Parameters:
         if not isinstance(self.init, str) or self.init not in ("spectral", "random"):
             raise InputError(
                 f"init is {self.init!r}. Give 'spectral', 'random' or an HMM, such as a fitted learner's "
                 "model_ or what from_hmmlearn makes."
             )
-        rng = self._rng()
+        family, rng = categorical_family(sequences), self._rng()
+        if not is_needed:  # Every state is known, so all starts lead to the same counts.
+            return random_start(family, sequences, weights, n_states or 1, rng)
         return search(
             family,
             sequences,
@@ -164,6 +246,15 @@ def _predictive_states(
     except Unsupported:
         return None
     return model._states if isinstance(model, PredictiveStateModel) else None
+
+
+def _keeping_bins(init: HMM | None, hmm: HMM) -> HMM:
+    if not isinstance(init, BinnedHMM):
+        return hmm
+    if hmm.alphabet_ == init.alphabet_:
+        return with_bins_of(init, hmm)
+    warn("alphabet puts the bins of init in another order, so the model has no bins. Leave alphabet out.")
+    return hmm
 
 
 def _given_start(hmm: HMM, n_states: int | None, sequences: Sequences) -> Parameters:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, wraps
 from inspect import getmembers, isfunction
 from operator import length_hint
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,11 +12,12 @@ from sklearn import exceptions
 from sklearn.base import BaseEstimator
 
 from psrf_hmm import errors
-from psrf_hmm.arrays import Floats, Seed, fresh_generator
+from psrf_hmm.arrays import Flags, Floats, Indices, Seed, fresh_generator
 from psrf_hmm.errors import InputError, UnknownSymbolError
 from psrf_hmm.kernels.threads import count_threads
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.sequences.alphabet import GAP, OTHER, Alphabet
+from psrf_hmm.sequences.ambiguity import warn_if_channels
 from psrf_hmm.sequences.attaching import warn_if_ends_show
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Sequences, checked_terminates, checked_weights
@@ -25,6 +26,16 @@ from psrf_hmm.state.base import StateFunction
 Fitted = TypeVar("Fitted", bound=BaseEstimator)
 
 _HMM_MEMBERS = ("decode", "posteriors", "start", "transitions", "emissions", "ends", "empty", "stationary")
+_BITS = frozenset((0, 1, OTHER))
+
+
+class Reading(NamedTuple):
+    """The training data, then the length of every sequence that was given and whether its weight keeps it."""
+
+    sequences: Sequences
+    weights: Floats
+    all_lengths: Indices
+    is_kept: Flags
 
 
 class NotFittedError(errors.NotFittedError, exceptions.NotFittedError):
@@ -110,10 +121,16 @@ class Learner(SequenceModel, BaseEstimator):
         self, X: Any, lengths: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> tuple[Sequences, Floats]:
         """Return the sequences in their final alphabet, with ``terminates`` settled, and their weights."""
+        return self._read_for_fit(X, lengths, sample_weight)[:2]
+
+    def _read_for_fit(self, X: Any, lengths: ArrayLike | None, sample_weight: ArrayLike | None) -> Reading:
         given = self._given_alphabet()  # Read once, since it may be an iterator.
         sequences, weights = with_sample_weight(_read_training_data(X, lengths, given), sample_weight)
-        if not weights.all():
-            sequences, weights = sequences[weights > 0], weights[weights > 0]
+        if lengths is None and not isinstance(X, Sequences) and _BITS.issuperset(sequences.alphabet):
+            warn_if_channels(sequences)
+        all_lengths, is_kept = sequences.lengths, weights > 0
+        if not is_kept.all():
+            sequences, weights = sequences[is_kept], weights[is_kept]
             if given is None and not isinstance(X, Sequences):
                 used = np.unique(sequences.codes[sequences.codes != GAP])
                 sequences = sequences.recode(sequences.alphabet[code] for code in used)
@@ -122,7 +139,7 @@ class Learner(SequenceModel, BaseEstimator):
         check_has_symbols(sequences.codes.max(initial=GAP) > GAP)
         if terminates and sequences._inputs is not None and self._may_read_inputs():
             warn_if_ends_show(sequences._inputs, sequences.lengths)
-        return sequences.recode(alphabet).with_terminates(terminates), weights
+        return Reading(sequences.recode(alphabet).with_terminates(terminates), weights, all_lengths, is_kept)
 
     def _may_read_inputs(self) -> bool:
         """Only an f reads inputs, and one that is still to be chosen may."""

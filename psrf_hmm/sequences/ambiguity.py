@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterable
+from math import isqrt
 from typing import Any
 from unicodedata import normalize
 
 import numpy as np
 
+from psrf_hmm.arrays import Codes
 from psrf_hmm.errors import Argument, warn
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.log_columns import is_log_header
@@ -15,6 +17,8 @@ from psrf_hmm.sequences.ragged import Sequences
 _LONGEST_WORD = 24
 _FEW_LABELS = 100
 _RARER = 5
+_FEW_CHANGES = 20
+_CLEAR_DEPENDENCE = 4.0  # standard errors
 _FILE_NAME = re.compile(r".{1,255}\.(csv|tsv|txt|fa|fasta|npy|gz)", re.IGNORECASE)
 
 
@@ -51,6 +55,39 @@ def warn_if_one_hot(sequences: Sequences) -> None:
             f"Every row of X is one-hot, and X is read as {n_rows} sequences of 0s and 1s. If each row is "
             "one symbol, pass np.argmax(X, axis=1). If they are sequences, pass them flat, with lengths."
         )
+
+
+def warn_if_channels(sequences: Sequences) -> None:
+    """Warn if rows of 0s and 1s look like the steps of one process with several channels."""
+    lengths, alphabet = sequences.lengths, sequences.alphabet
+    width = int(lengths.max(initial=0))
+    is_whole = lengths == width  # A row whose last channel is missing has lost it as padding.
+    if not 2 <= width < len(lengths) or is_whole.mean() < 0.5 or 1 not in alphabet:
+        return
+    rows = sequences.codes[np.repeat(is_whole, lengths)].reshape(-1, width)
+    is_one_hot = ((rows == alphabet.code(1)).sum(axis=1) == 1).all()  # That has a warning of its own.
+    if not is_one_hot and _follow_each_other(rows):
+        warn(
+            f"X is read as {len(lengths):,} sequences of {width} symbols, but each row resembles the next, "
+            f"as if it were one step of {width} channels. For that, use "
+            "VectorBaumWelch(emissions='bernoulli'). If the rows are sequences, pass as_sequences(X)."
+        )
+
+
+def _follow_each_other(rows: Codes) -> bool:
+    """Say whether a row is more like the next than like one further on, which separate sequences are not.
+
+    Sequences that are sorted, come in a few groups or are sliding windows are so too, and do not count.
+    """
+    changes, lag = np.diff(rows, axis=0), isqrt(len(rows)) + 1
+    first_changes = changes[np.arange(len(changes)), (changes != 0).argmax(axis=1)]
+    if min(np.count_nonzero(first_changes > 0), np.count_nonzero(first_changes < 0)) < _FEW_CHANGES / 2:
+        return False
+    if np.array_equal(rows[1:, :-1], rows[:-1, 1:]):
+        return False
+    far = np.count_nonzero(rows[lag:] != rows[:-lag], axis=1)
+    excess = far - np.count_nonzero(changes[: len(far)], axis=1)
+    return bool(excess.sum() > _CLEAR_DEPENDENCE * np.linalg.norm(excess))
 
 
 def warn_if_words(strings: list[str], alphabet: Alphabet | None) -> None:

@@ -1,5 +1,8 @@
 """Emissions of symbols, and the conversions between EM's parameters and an ``HMM``."""
 
+from collections.abc import Iterable
+from typing import Any
+
 import numpy as np
 
 from psrf_hmm.arrays import Flags, Floats, Indices, normalised_rows, sum_by
@@ -67,8 +70,8 @@ def parameters_of(hmm: HMM) -> Parameters:
     return Parameters(transitions, hmm.emissions)
 
 
-def hmm_of(parameters: Parameters, sequences: Sequences) -> HMM:
+def hmm_of(parameters: Parameters, sequences: Sequences, states: Iterable[Any] | None = None) -> HMM:
     """Return the HMM that has these probabilities, and the alphabet and ends of these sequences."""
     chain, emissions = parameters
     ends = chain[:-1, -1] if sequences.terminates else None
-    return HMM(chain[-1, :-1], chain[:-1, :-1], emissions, sequences.alphabet, ends, chain[-1, -1])
+    return HMM(chain[-1, :-1], chain[:-1, :-1], emissions, sequences.alphabet, ends, chain[-1, -1], states)
