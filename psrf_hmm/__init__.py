@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 
-_PACKAGES = ("datasets", "state")
+_PACKAGES = ("datasets", "drop_in", "state")
 _HOMES = {
     "HmmlearnEM": "adapters.hmmlearn.learner",
     "from_hmmlearn": "adapters.hmmlearn.reader",
@@ -63,6 +63,7 @@ __all__ = [*_PACKAGES, *_HOMES]
 
 if TYPE_CHECKING:
     from psrf_hmm import datasets as datasets
+    from psrf_hmm import drop_in as drop_in
     from psrf_hmm import state as state
     from psrf_hmm.adapters.hmmlearn.gaussian import GaussianEM as GaussianEM
     from psrf_hmm.adapters.hmmlearn.learner import HmmlearnEM as HmmlearnEM

@@ -46,10 +46,9 @@ def test_the_readme_has_examples_and_links_to_every_page_and_no_other():
 
 def test_the_api_page_lists_every_public_name_and_no_other():
     cells = re.findall(r"^\| (`.*?) \|", (ROOT / "docs" / "api.md").read_text(encoding="utf-8"), re.MULTILINE)
-    public = set(ph.__all__) - {"state", "datasets"}
-    public |= {
-        f"{package}.{name}" for package in ("state", "datasets") for name in getattr(ph, package).__all__
-    }
+    packages = {"state", "datasets", "drop_in"}
+    public = set(ph.__all__) - packages
+    public |= {f"{package}.{name}" for package in packages for name in getattr(ph, package).__all__}
     assert set(re.findall(r"`(.*?)`", " ".join(cells))) == public
 
 

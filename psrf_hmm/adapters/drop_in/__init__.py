@@ -1,0 +1,1 @@
+"""What the classes of ``psrf_hmm.drop_in`` share."""

@@ -1,0 +1,213 @@
+"""hmmlearn's base class, with our starts, E-step, scoring and decoding in place of its own.
+
+hmmlearn keeps the loop of ``fit``, the monitor, the M-step and its priors, so the updates are its own.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from hmmlearn.base import BaseHMM
+from numpy.typing import ArrayLike, NDArray
+from sklearn.utils.validation import check_is_fitted, check_random_state
+
+from psrf_hmm.adapters.drop_in.inputs import read_stacked
+from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.errors import InputError
+from psrf_hmm.learning.em.vectors.expectation import LikelihoodEStep
+from psrf_hmm.models.vectors import inference
+from psrf_hmm.models.vectors.channels import Channel
+
+Rows = NDArray[Any]
+# Finds the log-likelihood and hmmlearn's sufficient statistics under the model's current parameters.
+Expect = Callable[[], tuple[float, dict[str, Floats]]]
+
+# Our kernels do the work of these methods, so a subclass that overrides one needs hmmlearn's code.
+_BYPASSED = (
+    "_compute_likelihood",
+    "_compute_log_likelihood",
+    "_accumulate_sufficient_statistics",
+    "_estep_begin",
+    "_fit_log",
+    "_fit_scaling",
+    "_decode_viterbi",
+    "_decode_map",
+)
+# Our E-step uses plain floats. They can lose the likeliest path if the chain has a probability below this, so
+# its log-likelihood is then checked against that of the filter, which cannot underflow.
+_SAFE_CHANCE = 1e-90
+
+
+class DropIn(BaseHMM):
+    """What the three classes share. The methods without a docstring have hmmlearn's."""
+
+    # The attribute that each letter of ``params`` stands for.
+    _attributes: ClassVar[dict[str, str]]
+    _expect: Expect | None = None  # Set only during ``fit``, so that no pickle holds the data.
+    init_params: str
+
+    def _read(self, rows: Rows, offsets: Indices) -> tuple[Rows, Indices]:
+        """Return the data as the kernels take it, or refuse what this kind of model cannot emit."""
+        raise NotImplementedError
+
+    def _search(self, X: Rows, lengths: Indices, seed: int) -> dict[str, Floats]:
+        """Return the parameters that our search finds, by the names of their attributes."""
+        raise NotImplementedError
+
+    def _prepare(self, X: Rows, offsets: Indices) -> Expect:
+        """Return the E-step on this data."""
+        raise NotImplementedError
+
+    def _log_likelihoods(self, X: Rows) -> Floats:
+        """Return the log-likelihood of each row in each state."""
+        raise NotImplementedError
+
+    def fit(self, X: ArrayLike, lengths: ArrayLike | None = None) -> Self:
+        if self._is_customised():
+            return super().fit(X, lengths)
+        rows, offsets = self._read(*read_stacked(X, lengths))
+        self._expect = self._prepare(rows, offsets)
+        try:
+            return super().fit(rows, np.diff(offsets))
+        finally:
+            del self._expect
+
+    def decode(
+        self, X: ArrayLike, lengths: ArrayLike | None = None, algorithm: str | None = None
+    ) -> tuple[float, Indices]:
+        algorithm = algorithm or self.algorithm
+        if self._is_customised() or algorithm not in ("viterbi", "map"):
+            return super().decode(X, lengths, algorithm)
+        if algorithm == "map":
+            posteriors = self.predict_proba(X, lengths)
+            return float(posteriors.max(axis=1).sum()), posteriors.argmax(axis=1)
+        log_probs, states = inference.best_paths(*self._problem(X, lengths))
+        _refuse_impossible(log_probs)
+        return float(log_probs.sum()), states
+
+    def _score(
+        self, X: ArrayLike, lengths: ArrayLike | None = None, *, compute_posteriors: bool
+    ) -> tuple[float, Floats]:
+        if self._is_customised():
+            return super()._score(X, lengths, compute_posteriors=compute_posteriors)
+        problem = self._problem(X, lengths)
+        log_probs = inference.log_probs(*problem)
+        if compute_posteriors or self.implementation == "scaling":
+            _refuse_impossible(log_probs)
+        posteriors = (
+            inference.posteriors(*problem) if compute_posteriors else np.empty((0, self.n_components))
+        )
+        return float(log_probs.sum()), posteriors
+
+    def _problem(self, X: ArrayLike, lengths: ArrayLike | None) -> tuple[Floats, Floats, Floats, Indices]:
+        """Return the checked model and data, as the functions of ``inference`` take them."""
+        check_is_fitted(self, "startprob_")
+        self._check()
+        rows, offsets = self._read(*read_stacked(X, lengths))
+        return *self._chain(), self._log_likelihoods(rows), offsets
+
+    def _chain(self) -> tuple[Floats, Floats]:
+        return np.asarray(self.startprob_, np.float64), np.asarray(self.transmat_, np.float64)
+
+    def _is_customised(self) -> bool:
+        return not all(getattr(self, name).__module__.startswith("hmmlearn.") for name in _BYPASSED)
+
+    def _init(self, X: Rows, lengths: Indices) -> None:
+        self._check_and_set_n_features(X)
+        start, asked = self._start(X, lengths), self.init_params
+        if start is None:
+            super()._init(X, lengths)
+            return
+        for letter, name in self._attributes.items():
+            self._needs_init(letter, name)  # It logs that an attribute is overwritten.
+            setattr(self, name, start[name].copy())  # Ours are read-only.
+        self.init_params = ""  # hmmlearn's checks and notices still apply.
+        try:
+            super()._init(X, lengths)
+        finally:
+            self.init_params = asked
+
+    def _start(self, X: Rows, lengths: Indices) -> dict[str, Floats] | None:
+        """Return our start, or None where it cannot apply. It needs every parameter to be free."""
+        is_free = all(
+            letter in self.params and (letter in self.init_params or not hasattr(self, name))
+            for letter, name in self._attributes.items()
+        )
+        if not is_free or self._expect is None or len(X) < self.n_components:
+            return None
+        try:
+            return self._search(X, lengths, int(check_random_state(self.random_state).randint(2**31 - 1)))
+        except InputError:  # hmmlearn either fits what our learner refuses, or refuses it in its own terms.
+            return None
+
+    def _do_estep(self, X: Rows, lengths: Indices) -> tuple[dict[str, Any], float]:
+        if self._expect is None:
+            return super()._do_estep(X, lengths)
+        with np.errstate(all="ignore"):
+            log_prob, found = self._expect()
+        is_exact = np.isfinite(log_prob) and all(np.isfinite(part).all() for part in found.values())
+        if not is_exact or min(part.min() for part in self._chain()) < _SAFE_CHANCE:
+            offsets = np.append(0, np.cumsum(lengths))
+            log_probs = inference.log_probs(*self._chain(), self._log_likelihoods(X), offsets)
+            _refuse_impossible(log_probs)
+            is_exact = is_exact and np.isclose(log_prob, log_probs.sum(), 1e-11, 1e-9)
+        if not is_exact:
+            return super()._do_estep(X, lengths)
+        return self._initialize_sufficient_statistics() | found | {"nobs": len(lengths)}, log_prob
+
+    def _do_mstep(self, stats: dict[str, Any]) -> None:
+        super()._do_mstep(stats)
+        self._check_numbers("The data say nothing about some state: fit fewer states, or give priors.")
+
+    def _check(self) -> None:
+        super()._check()
+        if self.implementation not in ("log", "scaling"):
+            raise InputError(f"implementation is {self.implementation!r}. Give 'log' or 'scaling'.")
+        self._check_numbers("Set it again.")
+
+    def _check_numbers(self, remedy: str) -> None:
+        for name in self._attributes.values():
+            values = np.asarray(getattr(self, "_covars_" if name == "covars_" else name))
+            wrong = ~np.isfinite(values) | ((values < 0) & (name not in ("means_", "covars_")))
+            if wrong.any():
+                raise InputError(f"{name} holds {values[wrong][0]}. {remedy}")
+
+
+class VectorDropIn(DropIn):
+    """A model whose rows are numbers, and whose statistics are sums of them weighted by the posteriors."""
+
+    def _channel(self) -> Channel:
+        """Return the current emissions."""
+        raise NotImplementedError
+
+    def _sums(self, X: Floats, posteriors: Floats) -> dict[str, Floats]:
+        """Return the emissions' sufficient statistics, by hmmlearn's names."""
+        return {"post": np.ones(len(X)) @ posteriors, "obs": posteriors.T @ X}
+
+    def _log_likelihoods(self, X: Floats) -> Floats:
+        if X.shape[1] != self.n_features:
+            raise InputError(
+                f"Unexpected number of dimensions, got {X.shape[1]} but expected {self.n_features}. Give X "
+                "a column for each of the model's features."
+            )
+        try:
+            channel = self._channel()
+        except InputError:  # hmmlearn has its own way to mend a singular covariance.
+            return self._compute_log_likelihood(X)
+        return channel.log_likelihoods(X)
+
+    def _prepare(self, X: Floats, offsets: Indices) -> Expect:
+        return partial(self._expect_rows, LikelihoodEStep(offsets), X)
+
+    def _expect_rows(self, e_step: LikelihoodEStep, X: Floats) -> tuple[float, dict[str, Floats]]:
+        log_prob, start, transitions, posteriors = e_step(*self._chain(), self._log_likelihoods(X))
+        return log_prob, {"start": start, "trans": transitions, **self._sums(X, posteriors)}
+
+
+def _refuse_impossible(log_probs: Floats) -> None:
+    if np.isneginf(log_probs).any():
+        raise InputError(
+            f"Sequence {log_probs.argmin()} has probability 0 under this model. Leave it out, or replace the "
+            "model's zeros by small numbers, as a prior above 1 does in fitting."
+        )

@@ -1,0 +1,140 @@
+"""hmmlearn's classes, with this library's starts and kernels. Only the import line changes.
+
+docs/drop-in.md lists the few differences.
+"""
+
+from functools import partial
+from typing import ClassVar, cast
+
+import numpy as np
+from hmmlearn import hmm
+
+from psrf_hmm.adapters.drop_in.base import DropIn, Expect, Rows, VectorDropIn
+from psrf_hmm.adapters.drop_in.inputs import as_counts, as_symbols
+from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.learning.baum_welch import BaumWelch
+from psrf_hmm.learning.em.categorical import categorical_family
+from psrf_hmm.learning.em.expectation import EStep
+from psrf_hmm.learning.em.family import Parameters
+from psrf_hmm.learning.vector_baum_welch import VectorBaumWelch
+from psrf_hmm.models.vectors.channels import Gaussian, Poisson
+from psrf_hmm.sequences.ragged import Sequences
+
+__all__ = ["CategoricalHMM", "GaussianHMM", "PoissonHMM"]
+
+_CHAIN = {"s": "startprob_", "t": "transmat_"}
+
+
+class CategoricalHMM(DropIn, hmm.CategoricalHMM):
+    """``hmmlearn.hmm.CategoricalHMM``, with all of its arguments, attributes and methods.
+
+    If no parameter is preset, ``fit`` starts from what the search of ``BaumWelch`` finds.
+
+    Examples
+    --------
+    >>> X, lengths = np.tile([0, 1, 2], 20)[:, None], [12] * 5
+    >>> model = CategoricalHMM(3, random_state=0).fit(X, lengths)
+    >>> model.emissionprob_[model.predict([[0], [1], [2]])].round(2)
+    array([[1., 0., 0.],
+           [0., 1., 0.],
+           [0., 0., 1.]])
+    """
+
+    _attributes: ClassVar = {**_CHAIN, "e": "emissionprob_"}
+
+    def _read(self, rows: Rows, offsets: Indices) -> tuple[Indices, Indices]:
+        return as_symbols(rows, offsets, self.n_features)
+
+    def _search(self, X: Indices, lengths: Indices, seed: int) -> dict[str, Floats]:
+        learner = BaumWelch(self.n_components, max_iter=1, alphabet=range(self.n_features), random_state=seed)
+        found = learner.fit(X, lengths)
+        return {"startprob_": found.start, "transmat_": found.transitions, "emissionprob_": found.emissions}
+
+    def _log_likelihoods(self, X: Indices) -> Floats:
+        with np.errstate(divide="ignore"):
+            return np.log(self.emissionprob_.T, dtype=np.float64, order="C").take(X[:, 0], axis=0)
+
+    def _prepare(self, X: Indices, offsets: Indices) -> Expect:
+        sequences = Sequences(X[:, 0], offsets, range(X.max() + 1), terminates=False)
+        e_step = EStep(categorical_family(sequences), sequences, np.ones(len(sequences)))
+        return partial(self._expect_symbols, e_step)
+
+    def _expect_symbols(self, e_step: EStep) -> tuple[float, dict[str, Floats]]:
+        chain = np.zeros((self.n_components + 1,) * 2)
+        chain[-1, :-1], chain[:-1, :-1] = self._chain()
+        seen, counts = np.s_[:, : e_step.n_symbols], np.zeros(self.emissionprob_.shape)
+        log_prob, (moves, counts[seen]) = e_step.expect(Parameters(chain, self.emissionprob_[seen]))
+        return log_prob, {"start": moves[-1, :-1], "trans": moves[:-1, :-1], "obs": counts}
+
+
+class GaussianHMM(VectorDropIn, hmm.GaussianHMM):
+    """``hmmlearn.hmm.GaussianHMM``, with all of its arguments, attributes and methods.
+
+    If no parameter is preset, ``fit`` starts from what the search of ``VectorBaumWelch`` finds.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(np.repeat([0, 5, 0, 5], 100))[:, None]
+    >>> model = GaussianHMM(2, random_state=0).fit(X)
+    >>> np.sort(model.means_[:, 0]).round().astype(int)
+    array([0, 5])
+    """
+
+    _attributes: ClassVar = {**_CHAIN, "m": "means_", "c": "covars_"}
+
+    def _read(self, rows: Rows, offsets: Indices) -> tuple[Floats, Indices]:
+        return np.ascontiguousarray(rows, np.float64), offsets
+
+    def _search(self, X: Floats, lengths: Indices, seed: int) -> dict[str, Floats]:
+        learner = VectorBaumWelch(
+            self.n_components, covariance_type=self.covariance_type, max_iter=1, random_state=seed
+        )
+        found = learner.fit(X, lengths).model_
+        channel = cast(Gaussian, found.channels[0])
+        return {
+            "startprob_": found.start,
+            "transmat_": found.transitions,
+            "means_": channel.means,
+            "covars_": channel.covariances,
+        }
+
+    def _channel(self) -> Gaussian:
+        if self.covariance_type in ("full", "tied"):
+            return Gaussian(None, self.means_, self._covars_, self.covariance_type)
+        # hmmlearn stores spherical variances in several shapes.
+        variances = np.broadcast_to(self._covars_.reshape(self.n_components, -1), self.means_.shape)
+        return Gaussian(None, self.means_, variances, "diag")
+
+    def _sums(self, X: Floats, posteriors: Floats) -> dict[str, Floats]:
+        if self.covariance_type in ("full", "tied"):
+            squares = {"obs*obs.T": np.array([X.T * weights @ X for weights in posteriors.T])}
+        else:
+            squares = {"obs**2": posteriors.T @ X**2}
+        return super()._sums(X, posteriors) | squares
+
+
+class PoissonHMM(VectorDropIn, hmm.PoissonHMM):
+    """``hmmlearn.hmm.PoissonHMM``, with all of its arguments, attributes and methods.
+
+    If no parameter is preset, ``fit`` starts from what the search of ``VectorBaumWelch`` finds.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).poisson(np.repeat([1, 9, 1, 9], 200))[:, None]
+    >>> model = PoissonHMM(2, random_state=0).fit(X)
+    >>> np.sort(model.lambdas_[:, 0]).round()
+    array([1., 9.])
+    """
+
+    _attributes: ClassVar = {**_CHAIN, "l": "lambdas_"}
+
+    def _read(self, rows: Rows, offsets: Indices) -> tuple[Floats, Indices]:
+        return as_counts(rows), offsets
+
+    def _search(self, X: Floats, lengths: Indices, seed: int) -> dict[str, Floats]:
+        learner = VectorBaumWelch(self.n_components, emissions="poisson", max_iter=1, random_state=seed)
+        found = learner.fit(X, lengths).model_
+        return {"startprob_": found.start, "transmat_": found.transitions, "lambdas_": found.means}
+
+    def _channel(self) -> Poisson:
+        return Poisson(None, self.lambdas_)

@@ -1,0 +1,245 @@
+import inspect
+import pickle
+from copy import deepcopy
+
+import numpy as np
+import pytest
+from hmmlearn import hmm
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+
+import psrf_hmm as ph
+from psrf_hmm import drop_in
+
+KINDS = ["categorical", "poisson", "spherical", "diag", "full", "tied"]
+NAMES = ("startprob_", "transmat_", "emissionprob_", "lambdas_", "means_", "_covars_")
+LENGTHS = [40, 1, 25, 2, 52]
+PRIORS = {
+    "categorical": {"emissionprob_prior": np.linspace(1, 3, 12).reshape(3, 4)},
+    "poisson": {"lambdas_prior": 2.0, "lambdas_weight": 3.0},
+    "gaussian": {"means_prior": 1.0, "means_weight": 2.0, "covars_weight": 5},
+}
+
+
+def blank(library, kind, k=3, **options):
+    if kind in ("categorical", "poisson"):
+        return getattr(library, f"{kind.title()}HMM")(k, **options)
+    return library.GaussianHMM(k, kind, **options)
+
+
+def preset(library, kind, seed=0, **options):
+    rng, model = np.random.default_rng(seed), blank(library, kind, **{"init_params": ""} | options)
+    model.startprob_, model.transmat_ = rng.dirichlet([2] * 3), rng.dirichlet([2] * 3, 3)
+    if kind == "categorical":
+        model.emissionprob_ = rng.dirichlet([1] * 4, 3)
+    elif kind == "poisson":
+        model.lambdas_ = rng.uniform(1, 9, (3, 2))
+    else:
+        roots = rng.normal(size=(3, 2, 2))
+        full = roots @ roots.mT + np.eye(2)
+        model.means_, model.n_features = rng.normal(0, 2, (3, 2)), 2
+        shapes = {"spherical": full[:, 0, 0], "diag": full[:, [0, 1], [0, 1]], "full": full, "tied": full[0]}
+        model.covars_ = shapes[kind]
+    return model
+
+
+def data(kind, n=120):
+    return preset(hmm, kind, 1).sample(n, random_state=0)[0]
+
+
+def assert_same_fit(ours, theirs):
+    assert vars(ours).keys() == vars(theirs).keys()
+    assert_allclose(ours.monitor_.history, theirs.monitor_.history, rtol=1e-10)
+    for name in vars(theirs).keys() & NAMES:
+        assert_allclose(getattr(ours, name), getattr(theirs, name), rtol=1e-7, atol=1e-12, strict=True)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("has_priors", [False, True])
+@pytest.mark.parametrize("implementation", ["log", "scaling"])
+def test_updates_from_preset_parameters_are_hmmlearns(kind, has_priors, implementation):
+    options = {"implementation": implementation, "n_iter": 8}
+    if has_priors:
+        options |= {"startprob_prior": 2.0, "transmat_prior": 1 + np.eye(3)}
+        options |= PRIORS.get(kind, PRIORS["gaussian"])
+    assert_same_fit(
+        *(preset(library, kind, **options).fit(data(kind), LENGTHS) for library in (drop_in, hmm))
+    )
+
+
+@pytest.mark.parametrize(
+    ("kind", "params", "init_params"),
+    [("categorical", "te", "e"), ("poisson", "stl", "sl"), ("diag", "tm", "stmc"), ("full", "stmc", "mc")],
+)
+def test_if_anything_is_preset_or_frozen_the_start_is_hmmlearns(kind, params, init_params):
+    options = {"params": params, "init_params": init_params, "random_state": 3}
+    assert_same_fit(
+        *(preset(library, kind, **options).fit(data(kind), LENGTHS) for library in (drop_in, hmm))
+    )
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@given(seed=st.integers(0, 1000), lengths=st.lists(st.integers(1, 9), min_size=1, max_size=4))
+def test_scores_posteriors_and_paths_are_hmmlearns(kind, seed, lengths):
+    ours, theirs, X = preset(drop_in, kind, seed), preset(hmm, kind, seed), data(kind, sum(lengths))
+    for method in ("score", "predict_proba", "bic"):
+        assert_allclose(getattr(ours, method)(X, lengths), getattr(theirs, method)(X, lengths), rtol=1e-9)
+    assert_allclose(ours.decode(X, lengths)[0], theirs.decode(X, lengths)[0], rtol=1e-9)
+    for found, wanted in zip(ours.decode(X, lengths, "map"), theirs.decode(X, lengths, "map"), strict=True):
+        assert_allclose(found, wanted, rtol=1e-9)
+    if kind != "categorical":  # Repeated symbols make paths tie.
+        assert_array_equal(ours.predict(X, lengths), theirs.predict(X, lengths))
+
+
+@pytest.mark.parametrize("kind", ["categorical", "diag"])
+def test_a_chain_with_zeros_is_exact_where_plain_floats_would_lose_its_likeliest_path(kind):
+    def fitted(library):
+        model = blank(library, kind, 2, init_params="", n_iter=2)
+        model.startprob_, model.transmat_ = np.array([1.0, 0.0]), np.array([[0.9, 0.1], [0.0, 1.0]])
+        if kind == "categorical":
+            model.emissionprob_ = np.array([[0.999, 0.001], [0.001, 0.999]])
+            return model.fit(np.repeat([0, 1, 0], [5, 150, 300])[:, None])
+        model.means_, model.covars_ = np.array([[0.0], [50.0]]), np.ones((2, 1))
+        return model.fit(np.array([[50.0], [0.0], [1.0], [49.0], [51.0]]))
+
+    assert_same_fit(fitted(drop_in), fitted(hmm))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_default_fit_is_as_likely_as_the_truth_and_behaves_as_an_estimator(kind):
+    X = data(kind, 1500)
+    model = blank(drop_in, kind, random_state=0)
+    twin = clone(model)
+    assert model.fit(X).score(X) > preset(hmm, kind, 1).score(X)
+    assert type(twin) is type(model)
+    assert twin.fit(X).score(X) == model.score(X)
+    assert model.init_params == blank(hmm, kind).init_params
+    assert vars(model).keys() == vars(blank(hmm, kind, n_iter=1).fit(X[:200])).keys()
+    saved = pickle.dumps(model)
+    assert len(saved) < X.nbytes
+    assert pickle.loads(saved).score(X) == model.score(X)
+
+
+def test_our_start_escapes_the_local_optima_that_hmmlearns_falls_into():
+    X, lengths = np.tile([0, 1, 2], 20)[:, None], [12] * 5
+
+    def worst(library):
+        return min(
+            library.CategoricalHMM(3, random_state=seed).fit(X, lengths).score(X, lengths)
+            for seed in range(5)
+        )
+
+    assert worst(hmm) < -20 < -0.1 < worst(drop_in)
+
+
+@pytest.mark.parametrize("name", drop_in.__all__)
+def test_the_signatures_are_hmmlearns(name):
+    ours, theirs = getattr(drop_in, name), getattr(hmm, name)
+    assert issubclass(ours, theirs)
+    assert repr(ours(2, n_iter=5)) == repr(theirs(2, n_iter=5))
+    for method in ("fit", "score", "decode"):
+        arguments = [list(inspect.signature(getattr(cls, method)).parameters) for cls in (ours, theirs)]
+        assert arguments[0] == arguments[1]
+    with pytest.raises(NotFittedError):
+        ours().predict([[0]])
+
+
+@pytest.mark.parametrize("kind", ["categorical", "poisson", "full"])
+def test_from_hmmlearn_reads_them(kind):
+    model, X = preset(drop_in, kind).fit(data(kind)), data(kind, 30)
+    assert ph.from_hmmlearn(model).score(X, [30]) == pytest.approx(model.score(X), rel=1e-9)
+
+
+def test_a_subclass_that_changes_the_emissions_is_obeyed():
+    def tempered(base):
+        class Tempered(base):
+            def _compute_log_likelihood(self, X):
+                return super()._compute_log_likelihood(X) / 2
+
+        return Tempered(3, random_state=0).fit(data("diag"), LENGTHS)
+
+    ours, theirs = tempered(drop_in.GaussianHMM), tempered(hmm.GaussianHMM)
+    assert_same_fit(ours, theirs)
+    assert ours.score(data("diag")) == pytest.approx(theirs.score(data("diag")))
+    assert ours.decode(data("diag"))[0] == pytest.approx(theirs.decode(data("diag"))[0])
+
+
+def test_covariances_are_learned_about_frozen_means():
+    model, X = preset(drop_in, "diag", params="c", n_iter=1, covars_prior=0), data("diag")
+    weights = preset(hmm, "diag").predict_proba(X).T
+    wanted = [np.average((X - mean) ** 2, 0, own) for mean, own in zip(model.means_, weights, strict=True)]
+    assert_allclose(model.fit(X).covars_.diagonal(axis1=1, axis2=2), wanted)
+
+
+def test_unseen_symbols_and_the_largest_byte_keep_their_columns():
+    X = np.tile(np.array([0, 255], np.uint8), 20)[:, None]
+    assert drop_in.CategoricalHMM(2, random_state=0).fit(X).emissionprob_.shape == (2, 256)
+    assert drop_in.CategoricalHMM(2, n_features=300, random_state=0).fit(X).emissionprob_.shape == (2, 300)
+
+
+def test_one_row_of_symbols_is_a_sequence_as_in_hmmlearn():
+    with pytest.warns(DeprecationWarning, match="n_samples, 1"):
+        score = preset(drop_in, "categorical").score([[0, 1, 2]])
+    assert score == pytest.approx(preset(hmm, "categorical").score([[0], [1], [2]]))
+
+
+@pytest.mark.parametrize("method", ["fit", "score", "predict", "predict_proba"])
+@pytest.mark.parametrize(
+    ("kind", "X", "lengths", "message"),
+    [
+        ("categorical", [0, 1], None, "2D array"),
+        ("categorical", [[0.0], [1.0]], None, "integers"),
+        ("categorical", [[True], [False]], None, "integers"),
+        ("categorical", [[0], [-1]], None, "nonnegative"),
+        ("categorical", [[0, 1], [1, 0]], None, "joined into one"),
+        ("categorical", [[0], [1]], [2, 0], "at least 1"),
+        ("categorical", [[0], [1]], [1], "sum to 2"),
+        ("categorical", [[0], [1]], [1.0, 1.0], "integers"),
+        ("categorical", np.ma.masked_equal([[0], [1]], 1), None, "masked"),
+        ("diag", [[0, np.nan]], None, "NaN"),
+        ("diag", [[0, np.inf]], None, "infinity"),
+        ("diag", [[0.0], [1.0]], None, "got 1 but expected 2"),
+        ("poisson", [[0, -1]], None, "no count"),
+        ("poisson", [[0, 0.5]], None, "no count"),
+    ],
+)
+def test_bad_data_is_refused(method, kind, X, lengths, message):
+    with pytest.raises(ValueError, match=message):
+        getattr(preset(drop_in, kind), method)(X, lengths)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("startprob_", [1.5, -0.5, 0], "startprob_ holds -0.5"),
+        ("startprob_", [0.5, 0.4, 0], "sum to 1"),
+        ("implementation", "fast", "implementation"),
+        ("algorithm", "beam", "Unknown decoder"),
+        ("emissionprob_", np.full((3, 2), 0.5), "Largest symbol is 2"),
+    ],
+)
+def test_a_bad_model_is_refused(name, value, message):
+    model = preset(drop_in, "categorical")
+    setattr(model, name, value)
+    with pytest.raises(ValueError, match=message):
+        model.predict([[2]])
+
+
+def test_an_impossible_sequence_scores_minus_infinity_and_has_no_states():
+    model, X = preset(drop_in, "categorical"), [[0], [3]]
+    model.emissionprob_ = np.eye(3, 4)
+    assert model.score(X, [1, 1]) == -np.inf
+    scaling = deepcopy(model).set_params(implementation="scaling")
+    for call in (model.predict, model.predict_proba, model.fit, scaling.score):
+        with pytest.raises(ValueError, match="Sequence 1 has probability 0"):
+            call(X, [1, 1])
+
+
+def test_an_update_that_leaves_nan_is_an_error():
+    model = preset(drop_in, "poisson", n_iter=1)
+    model.startprob_, model.transmat_ = np.eye(3)[0], np.eye(3)
+    with np.errstate(invalid="ignore"), pytest.raises(ValueError, match="lambdas_ holds nan"):
+        model.fit(data("poisson"))

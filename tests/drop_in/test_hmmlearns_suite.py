@@ -1,0 +1,22 @@
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+TESTS = Path(__file__).parents[1]
+
+
+def test_hmmlearns_own_tests_pass_on_our_classes(tmp_path):
+    """They run in another process, since they change NumPy's settings and the plugin changes hmmlearn."""
+    modules = [f"hmmlearn.tests.test_{kind}_hmm" for kind in ("categorical", "gaussian", "poisson")]
+    options = ["-q", "-c", os.devnull, "-p", "no:cacheprovider", "-p", "swap_hmmlearn", "--disable-warnings"]
+    finished = subprocess.run(
+        [sys.executable, "-m", "pytest", *options, "--pyargs", *modules],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, [TESTS, TESTS.parent]))},
+        capture_output=True,
+        text=True,
+    )
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    assert re.search(r"\b\d{3} passed, 1 xfailed", finished.stdout)
