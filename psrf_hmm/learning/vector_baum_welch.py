@@ -12,7 +12,7 @@ from psrf_hmm.errors import Argument, InputError, warn_unused
 from psrf_hmm.kernels.threads import count_threads, one_blas_thread
 from psrf_hmm.learning.em.family import Counts, Emissions, Family
 from psrf_hmm.learning.em.iterate import LEAST_PSEUDOCOUNT, iterate
-from psrf_hmm.learning.em.search import N_STARTS, search
+from psrf_hmm.learning.em.search import FOR_ROWS, N_STARTS, search
 from psrf_hmm.learning.em.settings import check_settings
 from psrf_hmm.learning.em.transitions import Transitions
 from psrf_hmm.learning.em.vectors import layout
@@ -47,8 +47,9 @@ class VectorBaumWelch(VectorHmmLearner):
         How many starts race. The effort of the search grows in proportion.
     max_iter : int
         The most updates on all the data, after the search.
-    tol : float
-        The updates stop when one changes the total log-likelihood by less than this.
+    tol : float or "auto"
+        The updates stop when one changes the total log-likelihood by less than this. "auto" is 0.01, or
+        0.0001 if ``prior`` is 1, which asks for the maximum itself.
     prior : float or "auto"
         "auto" learns how far to shrink each state towards the typical one. A number adds ``prior - 1`` to
         each count of a transition or category, and as many typical rows to each rate and covariance. So 1 is
@@ -84,7 +85,7 @@ class VectorBaumWelch(VectorHmmLearner):
         init: str | VectorHMM = "spectral",
         n_restarts: int = N_STARTS,
         max_iter: int = 100,
-        tol: float = 0.01,
+        tol: float | Literal["auto"] = "auto",
         prior: float | Literal["auto"] = "auto",
         n_jobs: int | None = None,
         random_state: Seed = 0,
@@ -117,7 +118,7 @@ class VectorBaumWelch(VectorHmmLearner):
         -------
         self
         """
-        check_settings(self.get_params(deep=False), may_be_auto=("n_states", "prior"))
+        check_settings(self.get_params(deep=False), may_be_auto=("n_states", "prior", "tol"))
         n_states, n_threads = (
             None if self.n_states == "auto" else int(self.n_states),
             count_threads(self.n_jobs),
@@ -152,6 +153,7 @@ class VectorBaumWelch(VectorHmmLearner):
                 n_threads=n_threads,
                 n_starts=int(self.n_restarts),
                 new_e_step=new_e_step,
+                pace=FOR_ROWS,
                 draw=partial(draw_starts, emissions, self.init == "spectral"),
             )
         allowed = start.transitions > 0, np.hstack(emissions.each("allowed", [start.emissions]))
@@ -164,7 +166,8 @@ class VectorBaumWelch(VectorHmmLearner):
                 prior = Counts(np.array(pseudocount), emissions.flat_prior(counts.emissions, pseudocount))
             return Counts(*map(np.multiply, prior, allowed))
 
-        counts, n_iter, converged = iterate(e_step, start, prior_of, self.max_iter, self.tol)
+        tol = (0.01 if is_smoothed else 1e-4) if self.tol == "auto" else float(self.tol)
+        counts, n_iter, converged = iterate(e_step, start, prior_of, self.max_iter, tol)
         best = family.maximise(counts, prior_of(counts, is_final=True))
         model = layout.vector_hmm_of(best, emissions, columns=data.names, states=states)
         return set_fitted(

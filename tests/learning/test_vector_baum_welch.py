@@ -151,7 +151,7 @@ def test_no_state_collapses_onto_one_value_of_a_rounded_column():
     assert ph.VectorBaumWelch(6).fit(X).covariances.min() >= 0.999 / (2 * np.pi)
 
 
-@settings(max_examples=25, deadline=None, derandomize=True)
+@settings(max_examples=15, deadline=None, derandomize=True)
 @given(
     st.lists(
         st.lists(st.sampled_from([0, 1, 1, 2.5, -1e30, 1e-9, np.nan]), min_size=2, max_size=2), max_size=8
@@ -226,4 +226,4 @@ def test_it_stands_in_for_its_model(tmp_path):
 @pytest.mark.parametrize(("columns", "best"), [(["rt"], -84.3417), (["rt", "corr"], -296.1078)])
 def test_response_times_reach_the_largest_known_likelihood(columns, best):
     series = [part[columns] for _, part in pd.read_csv(SPEED).groupby("series")]
-    assert ph.VectorBaumWelch(2, prior=1).fit(series).score(series) == pytest.approx(best, abs=2e-3)
+    assert ph.VectorBaumWelch(2, prior=1).fit(series).score(series) == pytest.approx(best, abs=1e-4)

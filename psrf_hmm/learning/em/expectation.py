@@ -48,6 +48,15 @@ class _Scratch(NamedTuple):
     backward: Floats
 
 
+class Tables(NamedTuple):
+    """A model as ``kernels.hmm.em`` reads it."""
+
+    k: int
+    moves: Floats
+    moves_back: Floats
+    emissions: Floats
+
+
 class EStep:
     """The E-step on one set of weighted sequences, prepared once and then run for many models."""
 
@@ -79,8 +88,9 @@ class EStep:
     def check_size(self, n_states: int) -> None:
         """Refuse a model whose E-step would not fit in memory."""
         scratch = self._largest_tree + self._largest_span + self._breadth
-        rows = self._n_threads * scratch + (1 + self._n_threads) * (n_states + self.n_symbols)
-        rows += (_COPIES_OF_MODEL - 1) * (n_states + self.n_statistics)
+        rows = self._n_threads * scratch + (_COPIES_OF_MODEL + self._n_threads) * (
+            n_states + self.n_statistics
+        )
         check_memory(
             8 * (n_states + LANES) * rows,
             f"EM with {n_states:,} states on {self._largest_tree:,} symbols at once",
@@ -99,21 +109,19 @@ class EStep:
         moves[:, :k], moves[:k, k] = sums[: k + 1, :k], sums[k + 1, :k]
         moves *= model.transitions
         moves[k, k] = self.empty_weight
-        return log_likelihood, Counts(moves, self._emission_counts(model, sums[k + 2 : -1]))
+        return log_likelihood, Counts(moves, self._emission_counts(model, sums[k + 2 : -1, :k]))
 
-    def _fill_likelihoods(self, model: Parameters, likelihoods: Floats) -> float:
-        """Fill a padded row for each code. Return what scaling those rows takes from the log-likelihood."""
-        likelihoods[:, : model.n_states] = self.family.emissions.likelihoods(model.emissions)
-        return 0.0
+    def _emission_table(self, model: Parameters) -> Floats:
+        """Return the likelihood of each code in each state."""
+        return self.family.emissions.likelihoods(model.emissions)
 
-    def _emission_counts(self, model: Parameters, posteriors: Floats) -> Floats:
-        """Return the emissions' statistics, given a padded row of posteriors for each code."""
-        return self.family.emissions.counts(posteriors[:, : model.n_states])
+    def _emission_counts(self, model: Parameters, sums: Floats) -> Floats:
+        """Return the emissions' statistics, given what the sweeps summed for each row of that table."""
+        return self.family.emissions.counts(sums)
 
-    def _tables(self, k: int, n_threads: int) -> tuple[Floats, list[Floats]]:
-        """Return rows for the moves and likelihoods, and zeros for the sums of each thread."""
-        sums = [zero_rows(k + 3 + self.n_symbols, k) for _ in range(n_threads)]
-        return zero_rows(2 * k + 3 + self.n_symbols, k), sums
+    def _sweep(self, visits: Indices, thread: int, tables: Tables, moves: Floats, emitted: Floats) -> float:
+        """Make these visits, add to the sums of ``moves`` and ``emitted``, and return the log-likelihood."""
+        return sweep(visits, *self._trees[:-1], *tables, *self._scratches[thread], moves, emitted)
 
     def _run(self, model: Parameters, wants_counts: bool) -> tuple[float, Floats]:
         k = model.n_states
@@ -125,31 +133,26 @@ class EStep:
         if (k, wants_counts) not in self._plans:
             self._plans[k, wants_counts] = self._plan((k + 8) ** 2, wants_counts)
         plan = self._plans[k, wants_counts]
-        padded, sums = self._tables(k, len(plan[0]))
+        padded = zero_rows(2 * k + 3 + self.n_symbols, width)
+        sums = [zero_rows(k + 3 + self.n_symbols, width) for _ in plan[0]]
         moves, moves_back, likelihoods = padded[: k + 2], padded[k + 2 : 2 * k + 2], padded[2 * k + 2 :]
         moves[:-1, :k], moves_back[:, :k] = model.transitions[:, :k], model.transitions[:k, :k].T
         moves[-1, :k] = model.transitions[:k, k] if self.terminates else 1.0
-        likelihoods[-1, :k] = 1.0
-        total = self._fill_likelihoods(model, likelihoods[:-1])
+        likelihoods[:-1, :k], likelihoods[-1, :k] = self._emission_table(model), 1.0
+        tables = Tables(k, moves, moves_back, likelihoods)
 
-        def visit(share: tuple[Indices, _Scratch, Floats]) -> float:
-            visits, scratch, own = share
-            arrays = k, moves, moves_back, likelihoods
-            return sweep(visits, *self._trees[:-1], *arrays, *scratch, own[: k + 2], own[k + 2 :])
+        def visit(share: tuple[int, Indices]) -> float:
+            thread, visits = share
+            return self._sweep(visits, thread, tables, sums[thread][: k + 2], sums[thread][k + 2 :])
 
+        total = 0.0
         for calls_at_once in plan:
-            total += sum(
-                map_threads(
-                    visit, zip(calls_at_once, self._scratches, sums, strict=False), len(calls_at_once)
-                )
-            )
+            total += sum(map_threads(visit, enumerate(calls_at_once), len(calls_at_once)))
         if self.empty_weight:
             total += (
                 self.empty_weight * np.log(model.transitions[k, k]) if model.transitions[k, k] else -np.inf
             )
-        for own in sums[1:]:
-            sums[0] += own
-        return (total if np.isfinite(total) else -np.inf), sums[0]
+        return (total if np.isfinite(total) else -np.inf), sum(sums[1:], sums[0])
 
     def _plan(self, work_per_node: int, wants_counts: bool) -> list[list[Indices]]:
         """Divide the visits into rounds, each of one kernel call per thread. A tree stays with one thread."""

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from math import ceil
 from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,16 +24,29 @@ from psrf_hmm.sequences.splitting import subsample
 
 N_STARTS = 4
 _SAMPLE_POSITIONS, _MOST_POSITIONS = 60_000, 1_000_000
-_PIECE = 2000
 _MOST_STATES = 256
-_RACE_ITERATIONS, _ROUND_ITERATIONS, _POLISH_ITERATIONS = 12, 25, 12
+_LAST_ITERATIONS, _POLISH_ITERATIONS = 25, 12
 _SHARE_SPLIT = 0.35
-_PATIENCE, _REAL_GAIN = 6, 2.0
+_REAL_GAIN = 2.0
 _BATCH_SYMBOLS, _BATCH_STEPS = 10_000, 60
 _FINALISTS = 4
 _SECONDS_PER_SYMBOL, _GROWING_SECONDS_PER_SYMBOL = 3e-5, 8e-5
 _LEAST_SECONDS, _MOST_GROWING_SECONDS, _POLISH_SECONDS = 0.1, 20.0, 4.0
 _by_score = attrgetter("score")
+
+
+class Pace(NamedTuple):
+    """How long the search dwells on each of its steps."""
+
+    piece: int  # Long sequences are cut to about this length.
+    race_iterations: int  # before the worse starts are dropped
+    round_iterations: int  # after a split
+    patience: int  # Splitting stops after this many rounds without gain.
+
+
+_FOR_SYMBOLS = Pace(piece=2000, race_iterations=12, round_iterations=25, patience=6)
+# A row says more about its state than a symbol does, so cuts lose less, and EM shows its course sooner.
+FOR_ROWS = Pace(piece=400, race_iterations=6, round_iterations=10, patience=2)
 
 
 def search(
@@ -48,6 +62,7 @@ def search(
     n_starts: int = N_STARTS,
     new_e_step: NewEStep = EStep,
     draw: Callable[..., Iterator[Parameters]] | None = None,
+    pace: Pace = _FOR_SYMBOLS,
 ) -> Parameters:
     """Return the best HMM that a bounded search finds. It gives nothing probability 0.
 
@@ -56,16 +71,18 @@ def search(
     sample is proportional to ``n_starts``. Observations that are not symbols bring their own
     ``new_e_step``, and their own way to ``draw`` starts.
     """
-    sequences, weights = _in_pieces(sequences, weights)
+    sequences, weights = _in_pieces(sequences, weights, pace.piece)
     sample = subsample(sequences, weights, _SAMPLE_POSITIONS, rng)
     em, n_symbols = AcceleratedEM(new_e_step(family, *sample, n_threads)), len(sample[0].codes)
     size = n_states or int(np.clip(np.sqrt(n_symbols) / 10, 12, 24))
     em.e_step.check_size(size)
     draw = draw or partial(draw_starts, predictive_states=predictive_states)
-    best = _race(em, draw(family, *sample, size, n_starts, rng=rng))
+    best = _race(em, draw(family, *sample, size, n_starts, rng=rng), pace.race_iterations)
     effort = n_starts / N_STARTS
     budget = effort * (_LEAST_SECONDS + _SECONDS_PER_SYMBOL * n_symbols)
-    fits = _best_few(_split_and_merge(em, best, n_states, budget, effort * _PATIENCE, rng))
+    fits = _best_few(
+        _split_and_merge(em, best, n_states, budget, effort * pace.patience, pace.round_iterations, rng)
+    )
     if sequences.n_positions > _SAMPLE_POSITIONS:
         sample = subsample(sequences, weights, _MOST_POSITIONS, rng)
         em = AcceleratedEM(new_e_step(family, *sample, n_threads))
@@ -92,14 +109,14 @@ def polish(
     return em.smoothed(em.run(model, n_iter).counts)
 
 
-def _in_pieces(sequences: Sequences, weights: Floats) -> tuple[Sequences, Floats]:
+def _in_pieces(sequences: Sequences, weights: Floats, piece: int) -> tuple[Sequences, Floats]:
     """Cut long endless sequences, so that they can be sampled, batched and run side by side."""
-    counts = np.maximum(sequences.lengths // _PIECE, 1)
+    counts = np.maximum(sequences.lengths // piece, 1)
     if sequences.terminates or counts.max() == 1:
         return sequences, weights
     owners = np.repeat(np.arange(len(sequences)), counts)
     places = np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
-    offsets = np.append(sequences.offsets[owners] + places * _PIECE, len(sequences.codes))
+    offsets = np.append(sequences.offsets[owners] + places * piece, len(sequences.codes))
     return Sequences(sequences.codes, offsets, sequences.alphabet, sequences.terminates), weights[owners]
 
 
@@ -110,11 +127,11 @@ def _best_few(fits: Iterator[Fit]) -> list[Fit]:
     return best
 
 
-def _race(em: AcceleratedEM, starts: Iterator[Parameters]) -> Fit:
+def _race(em: AcceleratedEM, starts: Iterator[Parameters], n_iter: int) -> Fit:
     """Iterate a little from each start, then keep dropping the worse half of the best few fits."""
-    fits = _best_few(em.run(start, _RACE_ITERATIONS) for start in starts)
+    fits = _best_few(em.run(start, n_iter) for start in starts)
     while True:
-        fits = _best_few(em.resume(fit.counts, _RACE_ITERATIONS) for fit in fits[: ceil(len(fits) / 2)])
+        fits = _best_few(em.resume(fit.counts, n_iter) for fit in fits[: ceil(len(fits) / 2)])
         if len(fits) == 1:
             return fits[0]
 
@@ -125,6 +142,7 @@ def _split_and_merge(
     n_states: int | None,
     budget: float,
     patience: float,
+    n_iter: int,
     rng: np.random.Generator,
 ) -> Iterator[Fit]:
     """Yield the fit of each round, which splits some states of the best fit so far and then prunes."""
@@ -133,11 +151,9 @@ def _split_and_merge(
     while n_failures < patience:
         n_new = ceil(_SHARE_SPLIT * best.n_states)
         size = best.n_states + n_new
-        if em.spent + _ROUND_ITERATIONS * em.cost(size) > budget or (
-            n_states is None and size > _MOST_STATES
-        ):
+        if em.spent + n_iter * em.cost(size) > budget or (n_states is None and size > _MOST_STATES):
             return
-        grown = em.resume(split(em.family, best.counts, n_new, rng), _ROUND_ITERATIONS)
+        grown = em.resume(split(em.family, best.counts, n_new, rng), n_iter)
         yield (fit := _prune(em, grown, n_states, ceil(n_new / 2)))
         n_failures = 0 if fit.score > best.score + _REAL_GAIN else n_failures + 1
         best = max(best, fit, key=_by_score)
@@ -216,6 +232,6 @@ def _grow(
         if (larger := em.resume(counts, 3)).score < fit.score:
             break
         yield (fit := larger)
-    n_iter = int(min((budget - em.spent) / em.cost(fit.n_states), _ROUND_ITERATIONS))
+    n_iter = int(min((budget - em.spent) / em.cost(fit.n_states), _LAST_ITERATIONS))
     if n_iter > 1:
         yield em.resume(fit.counts, n_iter)

@@ -3,6 +3,7 @@ from itertools import pairwise, product
 import numpy as np
 import pytest
 
+import psrf_hmm as ph
 from psrf_hmm.learning.em.vectors.expectation import LikelihoodEStep
 
 
@@ -32,3 +33,16 @@ def test_it_equals_the_sum_over_all_paths_each_time_it_is_run(k):
 def test_a_step_that_no_state_can_emit_gives_minus_infinity():
     logs = np.array([[0.0, 0.0], [-np.inf, -np.inf]])
     assert LikelihoodEStep(np.array([0, 2]))(np.full(2, 0.5), np.eye(2), logs).log_likelihood == -np.inf
+
+
+def test_sequences_too_long_to_visit_at_once_give_the_posteriors_of_the_model():
+    rng, lengths = np.random.default_rng(0), [30_000, 9000, 3]
+    marks = {"kind": "bernoulli", "probabilities": rng.random((3, 2))}
+    hmm = ph.VectorHMM(rng.dirichlet(np.ones(3)), rng.dirichlet(np.ones(3), 3), marks)
+    X = hmm.sample(sum(lengths), random_state=0)
+    e_step, posteriors = LikelihoodEStep(np.cumsum([0, *lengths])), hmm.posteriors(X, lengths)
+    found = e_step(hmm.start, hmm.transitions, hmm.channels[0].log_likelihoods(X))
+    assert found.log_likelihood == pytest.approx(hmm.score(X, lengths), rel=1e-12)
+    np.testing.assert_allclose(found.posteriors, posteriors, atol=1e-10)
+    fitted = ph.VectorBaumWelch(init=hmm, max_iter=1, prior=1).fit(X, lengths)  # Equal rows share a code.
+    np.testing.assert_allclose(fitted.means, posteriors.T @ X / posteriors.sum(axis=0)[:, None], rtol=1e-10)

@@ -27,7 +27,7 @@ class Direct(NamedTuple):
 class ChannelFamily(ABC):
     """One kind of distribution for some ``columns``. Parameters and counts both have shape (k, ``width``).
 
-    A row's log-likelihood is ``statistics(rows) @ coefficients(parameters).T + base(rows)``, and the counts
+    A row's log-likelihood is ``statistics(rows) @ coefficients(parameters).T`` and a ``base``, and the counts
     are expected sums of those statistics. A channel that has a ``direct`` E-step uses that instead.
     """
 
@@ -42,9 +42,13 @@ class ChannelFamily(ABC):
     def coefficients(self, parameters: Floats) -> Floats:
         """Return what each statistic adds to the log-likelihood, shape (k, width)."""
 
-    def base(self, rows: Floats) -> Floats:
-        """Return the part of each row's log-likelihood that is the same under all parameters."""
-        return np.zeros(len(rows))
+    def base(self, rows: Floats, weights: Floats) -> float:
+        """Return the part of the weighted log-likelihood that is the same under all parameters."""
+        return 0.0
+
+    def always_one(self, is_complete: Flags) -> Flags:
+        """Mark statistics that are 1 in every row, given which columns of the data have no missing value."""
+        return np.zeros(self.width, bool)
 
     def direct(self, rows: Floats) -> Direct | None:
         return None

@@ -67,8 +67,11 @@ class PoissonFamily(ChannelFamily):
         rates = _halves(parameters)[1]
         return np.hstack([-rates, finite_logs(rates)])
 
-    def base(self, rows: Floats) -> Floats:
-        return -np.nansum(gammaln(rows[:, self.columns] + 1), axis=1)
+    def base(self, rows: Floats, weights: Floats) -> float:
+        return -float(weights @ np.nansum(gammaln(rows[:, self.columns] + 1), axis=1))
+
+    def always_one(self, is_complete: Flags) -> Flags:
+        return np.append(is_complete[self.columns], np.zeros(len(self.columns), bool))
 
     def maximise(self, counts: Floats, prior: Floats) -> Floats:
         n, totals = _halves(counts + prior)

@@ -1,7 +1,7 @@
 """Emissions of rows: several channels side by side, and their E-step."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from psrf_hmm.learning.em.family import Family, Parameters
 from psrf_hmm.learning.em.vectors.expectation import RowEStep
 from psrf_hmm.limits import check_memory
 from psrf_hmm.sequences.ragged import Sequences
+
+_BLOCK = 2048  # rows
 
 
 class VectorEmissions:
@@ -32,29 +34,32 @@ class VectorEmissions:
             for part, span in zip(self.parts, self.spans, strict=True)
         ]
 
+    def _joined(self, tables: list[Floats]) -> Floats:
+        return tables[0] if len(tables) == 1 else np.hstack(tables)
+
     def maximise(self, counts: Floats, prior: Floats) -> Floats:
-        return np.hstack(self.each("maximise", [counts, prior]))
+        return self._joined(self.each("maximise", [counts, prior]))
 
     def pooled_prior(self, counts: Floats, strength: float) -> Floats:
-        return np.hstack(self.each("pooled_prior", [counts], strength))
+        return self._joined(self.each("pooled_prior", [counts], strength))
 
     def flat_prior(self, counts: Floats, pseudocount: float) -> Floats:
-        return np.hstack(self.each("flat_prior", [counts], pseudocount))
+        return self._joined(self.each("flat_prior", [counts], pseudocount))
 
     def learned_prior(self, counts: Floats) -> Floats:
-        return np.hstack(self.each("learned_prior", [counts]))
+        return self._joined(self.each("learned_prior", [counts]))
 
     def optimism(self, counts: Floats) -> float:
         return float(sum(self.each("optimism", [counts])))
 
     def extrapolate(self, before: Floats, after: Floats, momentum: float) -> Floats:
-        return np.hstack(self.each("extrapolate", [before, after], momentum))
+        return self._joined(self.each("extrapolate", [before, after], momentum))
 
     def jitter(self, parameters: Floats, rng: np.random.Generator) -> Floats:
-        return np.hstack(self.each("jitter", [parameters], rng))
+        return self._joined(self.each("jitter", [parameters], rng))
 
     def split(self, counts: Floats, origins: Indices, is_twin: Flags, rng: np.random.Generator) -> Floats:
-        return np.hstack(self.each("split", [counts], origins, is_twin, rng))
+        return self._joined(self.each("split", [counts], origins, is_twin, rng))
 
     def merge_losses(self, counts: Floats) -> Floats:
         return np.sum(self.each("merge_losses", [counts]), axis=0)
@@ -74,53 +79,61 @@ class VectorEStep(RowEStep):
     ) -> None:
         self._emissions = emissions
         super().__init__(family, sequences, weights, n_threads)
-        rows, self._known = emissions.rows[self.rows], None if known is None else known[self.rows]
-        self._base = float(self.row_weights @ sum(part.base(rows) for part in emissions.parts))
-        self._direct, tables = [], [np.ones((len(rows), 1))]
-        # Each statistic's column in the table. Those that are 1 in every row share the first.
-        self._places, n_columns = np.zeros(emissions.width, np.int64), 1
-        self._is_tabled = np.zeros(emissions.width, bool)
+        rows = np.take(emissions.rows, self.rows, axis=0)
+        self._known = None if known is None else known[self.rows]
+        self._base = sum(part.base(rows, self.row_weights) for part in emissions.parts)
+        self._direct, self._tabled = [], []
+        varies, is_complete = np.zeros(emissions.width, bool), ~np.isnan(self.row_weights @ rows)
         for part, span in zip(emissions.parts, emissions.spans, strict=True):
             if direct := part.direct(rows):
                 self._direct.append((direct, span))
-                continue
-            check_memory(
-                24 * len(rows) * (n_columns + part.width),
-                f"EM with {n_columns + part.width:,} statistics for each of {len(rows):,} distinct rows",
-                "Use fewer rows, columns or categories.",
-            )
-            statistics = part.statistics(rows)
-            varies = (statistics != 1).any(axis=0)
-            tables.append(statistics[:, varies])
-            self._places[span][varies], self._is_tabled[span] = n_columns + np.arange(varies.sum()), True
-            n_columns += varies.sum()
-        self._statistics = np.ascontiguousarray(np.hstack(tables))
+            else:
+                self._tabled.append((part, span))
+                varies[span] = ~part.always_one(is_complete)
+        # Each statistic's column in the table. Those that are 1 in every row share the first.
+        self._places, n_columns = np.cumsum(varies) * varies, 1 + int(varies.sum())
+        check_memory(
+            8 * len(rows) * n_columns,
+            f"EM with {n_columns:,} statistics for each of {len(rows):,} rows",
+            "Use fewer rows, columns or categories.",
+        )
+        table = np.empty((len(rows), n_columns))
+        for first in range(0, len(rows), _BLOCK):
+            block = slice(first, first + _BLOCK)
+            table[block, 0] = 1.0
+            for part, span in self._tabled:
+                table[block, self._places[span][varies[span]]] = part.statistics(rows[block])[:, varies[span]]
+        self._set_statistics(table)
 
     @property
     def n_statistics(self) -> int:
         return self._emissions.width
 
     def emission_nanoseconds(self, n_states: int) -> float:
-        widths = np.array([span.stop - span.start for _, span in self._direct])
-        per_cell = 1 + 0.1 * self._statistics.shape[1] + float((3 * widths**0.5 + 0.1 * widths).sum())
-        return 4e4 * len(self._emissions.parts) + self.n_symbols * n_states * per_cell
+        widths = (span.stop - span.start for _, span in self._direct)
+        per_cell = 3 + 0.2 * self.n_symbols + sum(3 * width**0.5 + 0.1 * width for width in widths)
+        return 2e5 + 5e4 * len(self._emissions.parts) + len(self.rows) * n_states * float(per_cell)
 
-    def _fill_likelihoods(self, model: Parameters, likelihoods: Floats) -> float:
+    def _run(self, model: Parameters, wants_counts: bool) -> tuple[float, Floats]:
         k, others = model.n_states, [d.log_likelihoods(model.emissions[:, span]) for d, span in self._direct]
         if self._known is not None:
             known = self._known[:, None]
             others.append(np.where((known < 0) | (known == np.arange(k)), 0.0, IMPOSSIBLE))
-        coefficients = np.zeros((self._statistics.shape[1], k))
-        for part, span in zip(self._emissions.parts, self._emissions.spans, strict=True):
-            if self._is_tabled[span.start]:
-                np.add.at(coefficients, self._places[span], part.coefficients(model.emissions[:, span]).T)
-        summed = sum(others[1:], others[0]) if others else np.empty((0, 0))
-        return self._base + self._fill(self._statistics, coefficients, summed, likelihoods)
+        if others:
+            self._others = sum(others[1:], others[0])
+        if self._direct:
+            self._posteriors = np.empty((len(self.rows), k))
+        value, sums = super()._run(model, wants_counts)
+        return value + self._base, sums
 
-    def _emission_counts(self, model: Parameters, posteriors: Floats) -> Floats:
-        k = model.n_states
-        found = [direct.counts(model.emissions[:, span], posteriors[:, :k]) for direct, span in self._direct]
-        counts = np.ascontiguousarray(self._drain(self._statistics, posteriors, k)[self._places].T)
-        for own, (_, span) in zip(found, self._direct, strict=True):
-            counts[:, span] = own
+    def _emission_table(self, model: Parameters) -> Floats:
+        table = np.zeros((self.n_symbols, model.n_states))
+        for part, span in self._tabled:
+            np.add.at(table, self._places[span], part.coefficients(model.emissions[:, span]).T)
+        return table
+
+    def _emission_counts(self, model: Parameters, sums: Floats) -> Floats:
+        counts = sums.T.take(self._places, axis=1)
+        for direct, span in self._direct:
+            counts[:, span] = direct.counts(model.emissions[:, span], cast(Floats, self._posteriors))
         return counts

@@ -7,9 +7,10 @@ import numpy as np
 
 from psrf_hmm.arrays import Floats, Indices, sum_by
 from psrf_hmm.kernels.hmm.densities import IMPOSSIBLE, drain_posteriors, fill_likelihoods
+from psrf_hmm.kernels.hmm.prefix_trees import TOP
 from psrf_hmm.kernels.simd.rows import zero_rows
 from psrf_hmm.learning.em.categorical import categorical_family
-from psrf_hmm.learning.em.expectation import EStep
+from psrf_hmm.learning.em.expectation import EStep, Tables
 from psrf_hmm.learning.em.family import Family, Parameters
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
@@ -34,48 +35,59 @@ def numbered(codes: Indices, offsets: Indices) -> Sequences:
 
 
 class RowEStep(EStep):
-    """An E-step with about as many codes as steps. It keeps its tables, since they are as large as the data.
+    """An E-step with up to as many codes as steps, whose likelihoods would not stay in the cache.
 
-    ``rows`` lists the codes that occur, in the order in which the kernel first reads them. ``row_weights``
-    says how often each occurs.
+    So each span of the trees numbers its own codes, and gets their likelihoods just before it is visited.
+    ``rows`` lists the original codes, span after span, and ``row_weights`` how often each occurs there.
+
+    The log-likelihoods of those rows are ``_statistics @ _emission_table(model) + _others``, and the sums
+    that come back are those of the statistics. The first statistic is always 1.
     """
 
     def __init__(self, family: Family, sequences: Sequences, weights: Floats, n_threads: int = 1) -> None:
         super().__init__(family, sequences, weights, n_threads)
-        nodes = np.flatnonzero(self._trees.passing)
-        codes, places = self._trees.symbols[nodes], np.empty(self.n_symbols, np.int64)
-        places[codes[::-1]] = nodes[::-1]
-        self.rows = codes[places[codes] == nodes].astype(np.int64)
-        self.n_symbols = len(self.rows)
-        places[self.rows] = np.arange(self.n_symbols)
-        self._trees.symbols[nodes] = places[codes]
-        self.row_weights = sum_by(places[codes], self._trees.passing[nodes])
-        self._kept: dict[tuple[int, int], tuple[Floats, list[Floats]]] = {}
+        trees, places = self._trees, np.empty(self.n_symbols, np.int32)
+        rows, totals, n_rows, n_above = [], [], 0, 0
+        # By each span's top: its place in ``rows``, and how many rows the spans above it in its tree have.
+        self._rows_of: dict[int, tuple[slice, int]] = {}
+        for root, top, bottom, is_last in trees.spans.tolist():
+            nodes = slice(root + trees.levels[top + 1], root + trees.levels[bottom + 1])
+            codes, order = trees.symbols[nodes].astype(np.int64), np.arange(nodes.stop - nodes.start)
+            places[codes] = order
+            rows.append(codes[places[codes] == order])
+            places[rows[-1]] = order[: len(rows[-1])]
+            trees.symbols[nodes] = places[codes]
+            totals.append(sum_by(trees.symbols[nodes], trees.passing[nodes]))
+            self._rows_of[top] = slice(n_rows, n_rows + len(rows[-1])), n_above
+            n_rows, n_above = n_rows + len(rows[-1]), 0 if is_last else n_above + len(rows[-1])
+        self.rows, self.row_weights = np.concatenate(rows), np.concatenate(totals)
+        self._buffers: dict[int, tuple[Floats, Floats]] = {}
+        self._others: Floats = np.empty((n_rows, 0))
+        self._posteriors: Floats | None = None  # If there is room here, they are kept.
+        self._set_statistics(np.ones((n_rows, 1)))
 
-    def _tables(self, k: int, n_threads: int) -> tuple[Floats, list[Floats]]:
-        """Reuse the last tables. ``_emission_counts`` must leave the first thread's posteriors at 0."""
-        if (k, n_threads) not in self._kept:
-            self._kept.clear()
-            self._kept[k, n_threads] = super()._tables(k, n_threads)
-        padded, sums = self._kept[k, n_threads]
-        sums[0][: k + 2] = 0.0
-        for own in sums[1:]:
-            own[:] = 0.0
-        return padded, sums
+    def _set_statistics(self, statistics: Floats) -> None:
+        self._statistics, self.n_symbols = statistics, statistics.shape[1]
 
-    def _fill(self, statistics: Floats, coefficients: Floats, others: Floats, likelihoods: Floats) -> float:
-        """Do as ``fill_likelihoods``. The first statistic is 1 in every row, and shuts out the padding."""
-        k = coefficients.shape[1]
-        padded = zero_rows(len(coefficients), k)
-        padded[:, :k], padded[0, k:] = coefficients, IMPOSSIBLE
-        total = fill_likelihoods(statistics, padded, others, self.row_weights, likelihoods)
+    def _sweep(self, visits: Indices, thread: int, tables: Tables, moves: Floats, emitted: Floats) -> float:
+        k, width = tables.k, moves.shape[1]
+        if thread not in self._buffers or self._buffers[thread][0].shape[1] != width:
+            self._buffers[thread] = zero_rows(self._largest_tree, k), zero_rows(self._largest_span, k)
+        gates, posteriors = self._buffers[thread]
+        gates[-1], coefficients, total = np.arange(width) < k, tables.emissions[:-1], 0.0
+        coefficients[0, k:] = IMPOSSIBLE
+        for place, (top, goes_up) in enumerate(visits[:, [TOP, -1]].tolist()):
+            rows, n_above = self._rows_of[top]
+            statistics, own = self._statistics[rows], Tables(*tables[:-1], gates[n_above:])
+            if not goes_up:
+                others, weights = self._others[rows], self.row_weights[rows]
+                total += fill_likelihoods(statistics, coefficients, others, weights, own.emissions)
+            total += super()._sweep(visits[place : place + 1], thread, own, moves, posteriors)
+            if goes_up:
+                if self._posteriors is not None:
+                    self._posteriors[rows] = posteriors[: len(statistics), :k]
+                drain_posteriors(statistics, posteriors, emitted[:-1])
         return total if total > IMPOSSIBLE / 2 else -np.inf
-
-    def _drain(self, statistics: Floats, posteriors: Floats, k: int) -> Floats:
-        """Return the expected statistics, shape (n_statistics, k), and clear the posteriors."""
-        sums = zero_rows(statistics.shape[1], k)
-        drain_posteriors(statistics, posteriors, sums)
-        return sums[:, :k]
 
 
 class Expectations(NamedTuple):
@@ -100,21 +112,14 @@ class LikelihoodEStep(RowEStep):
     def __init__(self, offsets: Indices, n_threads: int = 1) -> None:
         sequences = numbered(np.arange(offsets[-1]), offsets)
         super().__init__(categorical_family(sequences), sequences, np.ones(len(sequences)), n_threads)
-        self._ones, self._places = np.ones((self.n_symbols, 1)), np.argsort(self.rows)
+        self._places = np.argsort(self.rows)
 
     def __call__(self, start: Floats, transitions: Floats, log_likelihoods: Floats) -> Expectations:
         """Run it on arrays of shapes (k,), (k, k) and (n_steps, k)."""
         k = len(start)
         chain = np.zeros((k + 1, k + 1))
         chain[:k, :k], chain[k, :k] = transitions, start
-        value, (moves, posteriors) = self.expect(Parameters(chain, np.asarray(log_likelihoods, float).T))
-        return Expectations(value, moves[k, :k], moves[:k, :k], posteriors.T)
-
-    def _fill_likelihoods(self, model: Parameters, likelihoods: Floats) -> float:
-        given = np.take(model.emissions.T, self.rows, axis=0)
-        return self._fill(self._ones, np.zeros((1, model.n_states)), given, likelihoods)
-
-    def _emission_counts(self, model: Parameters, posteriors: Floats) -> Floats:
-        in_order = np.take(posteriors, self._places, axis=0)[:, : model.n_states]
-        posteriors[:] = 0.0
-        return in_order.T
+        # A span's log-likelihoods have been read for the last time when its posteriors take their place.
+        self._others = self._posteriors = np.take(np.asarray(log_likelihoods, float), self.rows, axis=0)
+        value, (moves, _) = self.expect(Parameters(chain, np.zeros((k, 1))))
+        return Expectations(value, moves[k, :k], moves[:k, :k], np.take(self._others, self._places, axis=0))

@@ -21,7 +21,7 @@ COVARIANCE_TYPES = ("spherical", "diag", "full", "tied")
 _LEAST_VARIANCE = 1e-6  # in standard units
 _ROUNDING = 1e-11  # A variance below this share of the mean square would be mostly rounding error.
 _SMALLEST_UNIT = 1e-140  # The square of less would underflow.
-_MEASURED_ROWS = 20_000
+_MEASURED_ROWS = 5000
 _SPLIT_STEP = 0.5  # standard deviations
 
 
@@ -44,7 +44,8 @@ class GaussianFamily(ChannelFamily):
         self.columns, self.covariance_type = columns, covariance_type
         self._is_full = covariance_type in ("full", "tied")
         self._m = m = len(columns) if self._is_full else 1
-        self._eye, self.width = np.eye(m), len(columns) // m * (1 + m + m * m)
+        self._g, self._eye = len(columns) // m, np.eye(m)
+        self.width = self._g * (1 + m + m * m)
         self._centres, units, gaps = np.array([_measure(rows[:, column]) for column in columns]).T
         if covariance_type == "spherical":
             varies = gaps > 0 if gaps.any() else slice(None)
@@ -58,33 +59,38 @@ class GaussianFamily(ChannelFamily):
         self._units, self._least = units, least.reshape(-1, m, 1)
 
     def _unpack(self, table: Floats) -> _Moments:
-        m = self._m
-        groups = table.reshape(*table.shape[:-1], -1, 1 + m + m * m, 1)
-        squares = groups[..., 1 + m :, 0].reshape(*groups.shape[:-2], m, m)
-        return _Moments(groups[..., :1, :], groups[..., 1 : 1 + m, :], squares)
+        lead, g, m = table.shape[:-1], self._g, self._m
+        return _Moments(
+            table[..., :g, None, None],
+            table[..., g : g + g * m].reshape(*lead, g, m, 1),
+            table[..., g + g * m :].reshape(*lead, g, m, m),
+        )
 
     def _pack(self, n: Floats | float, first: Floats | float, second: Floats) -> Floats:
         table = np.empty((*second.shape[:-3], self.width))
-        for part, values in zip(self._unpack(table), (n, first, second), strict=True):
-            part[...] = values
+        parts = self._unpack(table)
+        parts.n[...], parts.first[...], parts.second[...] = n, first, second
         return table
 
     def _standard(self, rows: Floats) -> Floats:
         return (rows[:, self.columns] - self._centres) / self._units
 
     def statistics(self, rows: Floats) -> Floats:
-        values = self._standard(rows)[:, :, None, None]
-        seen = ~np.isnan(values)
-        values[~seen] = 0.0
-        return self._pack(seen, values, values**2)
+        values = self._standard(rows).T
+        is_missing = np.isnan(values)
+        np.copyto(values, 0.0, where=is_missing)
+        return np.vstack([~is_missing, values, values**2]).T
 
     def coefficients(self, parameters: Floats) -> Floats:
         _, means, variances = self._unpack(parameters)
         slopes = means / variances
         return self._pack(-(means * slopes + np.log(2 * np.pi * variances)) / 2, slopes, -0.5 / variances)
 
-    def base(self, rows: Floats) -> Floats:
-        return ~np.isnan(rows[:, self.columns]) @ -np.log(self._units)
+    def base(self, rows: Floats, weights: Floats) -> float:
+        return -float(np.dot(weights, ~np.isnan(rows))[self.columns] @ np.log(self._units))
+
+    def always_one(self, is_complete: Flags) -> Flags:
+        return np.outer([True, False, False], is_complete[self.columns]).ravel()
 
     def direct(self, rows: Floats) -> Direct | None:
         if self._m == 1:
@@ -102,7 +108,7 @@ class GaussianFamily(ChannelFamily):
         return Direct(lambda parameters: correlated.log_likelihoods(*normals(parameters)), counts)
 
     def neutral(self, k: int) -> Floats:
-        return self._pack(1.0, 0.0, np.tile(self._eye, (k, len(self._least), 1, 1)))
+        return self._pack(1.0, 0.0, np.tile(self._eye, (k, self._g, 1, 1)))
 
     def _shared(self, values: Floats) -> Floats:
         """Sum over the states or the groups that share a covariance."""
@@ -158,8 +164,9 @@ class GaussianFamily(ChannelFamily):
 
     def extrapolate(self, before: Floats, after: Floats, momentum: float) -> Floats:
         old, new = self._unpack(before), self._unpack(after)
-        growth = np.clip(_diagonal(new.second) / _diagonal(old.second), 0.5, 2) ** (momentum / 2)
-        growth = np.maximum(growth, np.sqrt(self._least / _diagonal(new.second)).clip(max=1))
+        variances = _diagonal(new.second)
+        growth = (variances / _diagonal(old.second)).clip(0.5, 2) ** (momentum / 2)
+        growth = np.maximum(growth, np.sqrt(self._least / variances))
         return self._pack(
             1.0, new.first + momentum * (new.first - old.first), new.second * growth * growth.mT
         )
@@ -221,7 +228,8 @@ def _measure(column: Floats) -> tuple[float, float, float]:
     The unit is the typical change from one step to the next. Outliers do not move it, and neither does the
     distance between states that last.
     """
-    values = column[~np.isnan(column)]
+    values = np.ascontiguousarray(column)
+    values = values[~np.isnan(values)]
     changes = np.abs(np.diff(values))
     changes = changes[changes > 0]
     if not len(changes):
@@ -234,7 +242,7 @@ def _measure(column: Floats) -> tuple[float, float, float]:
 
 
 def _diagonal(matrices: Floats) -> Floats:
-    return np.diagonal(matrices, axis1=-2, axis2=-1)[..., None]
+    return matrices if matrices.shape[-1] == 1 else matrices.diagonal(0, -2, -1)[..., None]
 
 
 def _log_determinants(matrices: Floats) -> Floats:
