@@ -21,6 +21,7 @@ from psrf_hmm.readers.tables.cells import encoded, filled_rows
 from psrf_hmm.readers.tables.frames import frame_below, header_line
 from psrf_hmm.readers.tables.times import cell_at, event_order
 from psrf_hmm.readers.tables.values import is_number_or_blank, values_of
+from psrf_hmm.sequences.ambiguity import warn_if_misspelled
 from psrf_hmm.sequences.columns import TRUTHS
 from psrf_hmm.sequences.log_columns import usual_column
 
@@ -89,7 +90,14 @@ def _read_table(text: str, options: Options, as_text: Collection[str]) -> Channe
             kinds[name] = _kind(cells, columns[name])
         if options.columns is None:
             _warn_if_counter(name, columns[name], cases[order])
-    return Channels(pd.DataFrame(columns).reset_index(drop=True), np.bincount(cases), kinds)
+    lengths = np.bincount(cases)
+    for end in (0, -1):
+        if lengths[cases[end]] == 1 and np.count_nonzero(lengths == 1) <= 2 < np.median(lengths):
+            warn(
+                f"Row {frame.index[end]} is read as a sequence of one step. Remove it if it holds units, a "
+                "note or a total."
+            )
+    return Channels(pd.DataFrame(columns).reset_index(drop=True), lengths, kinds)
 
 
 def _cells(text: str, options: Options) -> tuple[pd.DataFrame, bool]:
@@ -188,6 +196,7 @@ def _kind(cells: pd.Series, values: pd.Series) -> str:
                 Argument("missing", "NA"),
                 ".",
             )
+        warn_if_misspelled(encoded(values))
         return "categorical"
     if (is_infinite := np.isinf(values.to_numpy())).any():
         raise InputError(

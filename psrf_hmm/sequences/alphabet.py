@@ -155,7 +155,10 @@ def fraction_message(label: float) -> tuple[Part, ...]:
     return (
         f"The value {label!r} is not a whole number, so it looks like a measurement and not a symbol. Put "
         "the values into bins first",
-        Advice(" (np.digitize, or discretize on a model loaded with bins=), or list them in alphabet="),
+        Advice(
+            " (np.digitize, or discretize on a model loaded with bins=), or list them in alphabet=",
+            ". To learn a model of the numbers themselves, fit or compare with --emissions gaussian",
+        ),
         ".",
     )
 

@@ -61,6 +61,14 @@ def test_a_blank_step_keeps_its_place(steps, content):
         assert [row[0] for row in cells(steps(content))] == [1, None, 3]
 
 
+@pytest.mark.parametrize(
+    ("last", "message"), [("Total,9,cor", "Row 42 is read as a seq"), ("2,9,COR", "'COR'")]
+)
+def test_a_stray_row_or_spelling_gets_a_warning(steps, last, message):
+    with pytest.warns(ph.PsrfWarning, match=message):
+        steps("id,x,corr\n" + "1,5,cor\n2,6,cor\n" * 20 + last)
+
+
 def test_a_counter_gets_a_warning(steps):
     with pytest.warns(ph.PsrfWarning, match="'t' rises"):
         steps("t,x\n" + "".join(f"{t},{t % 3}\n" for t in range(20)))

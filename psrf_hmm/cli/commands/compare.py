@@ -126,17 +126,19 @@ def _for_vectors(
     **common: Any,
 ) -> tuple[dict[str, Any], Any, dict[str, Any]]:
     """Do the same for a file that has a step a row. The truth's kinds of emission are the default."""
+    from psrf_hmm.sequences.vectors import read_rows
+
     vectors.refuse_flags(terminates=terminates)
     steps = vectors.read_steps(file, layout, true_model)
     emissions = vectors.emissions_of(settings.emissions, steps, true_model)
     is_plain = set(emissions.values()) == {"gaussian"} and steps.frame.notna().all(axis=None)
     able = [name for name, kind in VECTOR_LEARNERS.items() if is_plain or "--emissions" in kind.flags]
-    names = choose(able if typed in (None, ["all"]) else typed or [], settings, VECTOR_LEARNERS)
+    names = choose(typed if typed and "".join(typed).lower() != "all" else able, settings, VECTOR_LEARNERS)
     learners = {
         name: build_for_vectors(name, settings._replace(emissions=emissions), **common) for name in names
     }
     data = vectors.describe_steps(steps) | {"emissions": list(emissions.values())}
-    return learners, steps.sequences(), data
+    return learners, read_rows(steps.frame, steps.lengths), data
 
 
 def _print(result: "Comparison", data: dict[str, Any], summary: str, style: Style) -> None:

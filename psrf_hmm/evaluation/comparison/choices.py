@@ -17,7 +17,8 @@ def describe_choices(model: Any, data: Sequences | None) -> str | None:
 
 
 def _sizes(model: SequenceModel) -> Iterator[str]:
-    yield from (text.format(getattr(model, name)) for name, text in _SIZES.items() if hasattr(model, name))
+    sizes = (text.format(getattr(model, name)) for name, text in _SIZES.items() if hasattr(model, name))
+    yield from ("1 state" if size == "1 states" else size for size in sizes)
     if hasattr(model, "history_length_") and hasattr(model, "test_length_"):
         yield f"histories of {model.history_length_} and tests of {model.test_length_}"
     if shares := getattr(model, "components_", None):

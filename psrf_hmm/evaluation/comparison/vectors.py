@@ -43,7 +43,8 @@ def prepare_rows(
             "row for each step, or a list of those."
         )
     learners = list(filter(needs_fitting, named.values()))
-    train = read_rows(train, name="train")
+    if not isinstance(train, VectorData):
+        train = read_rows(train, name="train")
     if test is None:
         train, test = _split(train, test_fraction, generator(random_state))
     else:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from psrf_hmm.arrays import Codes
-from psrf_hmm.errors import Argument, InputError, Part, warn
+from psrf_hmm.errors import Advice, Argument, InputError, Part, warn
 from psrf_hmm.readers.options import LOG_COLUMNS, Options
 from psrf_hmm.readers.tables.grid import ENOUGH_ROWS, listed, series_in
 from psrf_hmm.readers.tables.spells import spells_hint
@@ -46,6 +46,7 @@ def check_steps(table: Codes, alphabet: Alphabet, names: list[Any], options: Opt
         fault = "are named as weights or outcomes are"
     message: list[Part] = [
         f"Some columns {fault}, and may not be steps: {listed([names[at] for at in sorted(plain or odd)])}. ",
+        Advice("", "If each row is a step, fit or compare with --emissions. "),
         "Choose the steps with ",
         Argument("columns", ...),
     ]
