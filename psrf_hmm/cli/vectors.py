@@ -12,7 +12,7 @@ from psrf_hmm.cli.flags import flag_of
 from psrf_hmm.cli.layout import Layout
 from psrf_hmm.cli.learners import Settings, names_vector_learner
 from psrf_hmm.cli.output import Style, csv_text, json_text, print_rows
-from psrf_hmm.errors import InputError
+from psrf_hmm.errors import Argument, InputError
 
 if TYPE_CHECKING:
     from psrf_hmm.readers.channels import Channels
@@ -55,7 +55,15 @@ def read_steps(file: Path, layout: Layout, model: Any = None) -> "Channels":
         for channel in model.channels
         if not getattr(channel, "is_numeric", True)
     ]
-    steps = read_channels(file, replace(options, columns=layout.columns or list(names)), as_text)
+    try:
+        steps = read_channels(file, replace(options, columns=layout.columns or list(names)), as_text)
+    except InputError as error:
+        if layout.columns or Argument("columns", ...) not in error.parts:
+            raise
+        raise InputError(
+            f"The model needs one column of each of the names {', '.join(map(repr, names))}. Give a header "
+            f"that has them in {file}."
+        ) from None
     spelled = {text.casefold(): name for text, name in names.items()}
     frame = steps.frame.rename(columns=lambda text: names.get(text, spelled.get(text.casefold(), text)))
     return steps._replace(frame=frame)

@@ -35,6 +35,11 @@ def test_score_equals_the_library_with_columns_in_any_order(run, frame):
     assert step == {"sequence": 2, "step": 2, "surprise": pytest.approx(surprise)}
 
 
+def test_score_names_the_columns_that_it_needs(run, frame):
+    frame.drop(columns="n").to_csv("data.csv", index=False)
+    assert "names 'x', 'n', 'ok'" in run.error("score", "model", "data.csv")
+
+
 def test_fit_recovers_what_was_sampled(run, frame):
     facts = run.json("fit", "data.csv", "-o", "fitted", "--emissions=n=poisson", "--states=2")
     assert (facts["n_sequences"], facts["n_steps"]) == (10, 400)
