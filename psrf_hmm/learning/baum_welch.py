@@ -10,7 +10,7 @@ from psrf_hmm.arrays import Floats, Seed
 from psrf_hmm.errors import Argument, InputError, warn, warn_unused
 from psrf_hmm.kernels.threads import count_threads
 from psrf_hmm.learning.em.categorical import categorical_family, flat_prior, hmm_of, parameters_of
-from psrf_hmm.learning.em.constraints import PARTS, checked_fixed, with_fixed
+from psrf_hmm.learning.em.constraints import checked_fixed, with_fixed
 from psrf_hmm.learning.em.expectation import EStep
 from psrf_hmm.learning.em.family import Counts, Parameters
 from psrf_hmm.learning.em.iterate import LEAST_PSEUDOCOUNT, iterate
@@ -159,8 +159,7 @@ class BaumWelch(HmmLearner):
     def _fit(self, sequences: Sequences, weights: Floats, known: Sequences | None = None) -> dict[str, Any]:
         check_settings(self.get_params(deep=False), may_be_auto=("n_states", "prior"))
         init = self.init if isinstance(self.init, HMM) else None
-        parts = [part for part in PARTS if part != "ends" or sequences.terminates]
-        fixed = checked_fixed(self.fixed, init is not None, parts)
+        fixed = checked_fixed(self.fixed, init is not None, ["ends"] if sequences.terminates else [])
         n_states = None if self.n_states == "auto" else int(self.n_states)
         names = choose_names(self.states, None if init is None else init.states, known, n_states)
         data, pairs, redundancy = sequences, None, 1.0

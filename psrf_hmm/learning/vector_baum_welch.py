@@ -1,17 +1,20 @@
 """The learner that fits HMMs to rows of numbers and categories with this library's own EM."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any, Literal, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psrf_hmm.arrays import Seed, fresh_generator
+from psrf_hmm.arrays import Floats, Seed, fresh_generator
 from psrf_hmm.errors import Argument, InputError, warn_unused
 from psrf_hmm.kernels.threads import count_threads, one_blas_thread
+from psrf_hmm.learning.em.constraints import checked_fixed, with_fixed
+from psrf_hmm.learning.em.expectation import EStep
 from psrf_hmm.learning.em.family import Counts, Emissions, Family
 from psrf_hmm.learning.em.iterate import LEAST_PSEUDOCOUNT, iterate
+from psrf_hmm.learning.em.known_states import Pairs, check_possible, choose_names, pair_up, start_from_known
 from psrf_hmm.learning.em.search import FOR_ROWS, N_STARTS, search
 from psrf_hmm.learning.em.settings import check_settings
 from psrf_hmm.learning.em.transitions import Transitions
@@ -22,6 +25,8 @@ from psrf_hmm.learning.em.vectors.starts import draw_starts
 from psrf_hmm.learning.estimator import set_fitted
 from psrf_hmm.learning.vectors.estimator import VectorHmmLearner
 from psrf_hmm.models.vectors.hmm import VectorHMM
+from psrf_hmm.sequences.known_states import read_states
+from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.vectors import VectorData
 
 
@@ -34,7 +39,8 @@ class VectorBaumWelch(VectorHmmLearner):
     Parameters
     ----------
     n_states : int or "auto"
-        The number of hidden states. "auto" chooses it from the training data, or takes that of ``init``.
+        The number of hidden states. "auto" chooses it from the training data, or takes that of ``init``, or
+        else the number of states that have names.
     emissions : {"gaussian", "poisson", "bernoulli", "categorical"}, or dict
         The kind of every column that is not text. A dict gives the kind of each column, by place or by name.
         A DataFrame's columns that it does not name are left out.
@@ -54,6 +60,11 @@ class VectorBaumWelch(VectorHmmLearner):
         "auto" learns how far to shrink each state towards the typical one. A number adds ``prior - 1`` to
         each count of a transition or category, and as many typical rows to each rate and covariance. So 1 is
         no prior.
+    fixed : collection of {"start", "transitions", "emissions", "means", "covariances"}
+        The parameters that stay as they are in ``init``, which must be a ``VectorHMM``. "covariances" are
+        those of the Gaussian columns. "means" are those of all columns, so rates and probabilities too.
+    states : sequence of labels, optional
+        The names of the states, in order. By default those of ``init``, or the labels that ``fit`` is given.
     n_jobs, random_state
         As for every learner; see docs/learners.md.
 
@@ -87,6 +98,8 @@ class VectorBaumWelch(VectorHmmLearner):
         max_iter: int = 100,
         tol: float | Literal["auto"] = "auto",
         prior: float | Literal["auto"] = "auto",
+        fixed: str | Iterable[str] = (),
+        states: Iterable[Any] | None = None,
         n_jobs: int | None = None,
         random_state: Seed = 0,
     ) -> None:
@@ -98,11 +111,13 @@ class VectorBaumWelch(VectorHmmLearner):
         self.max_iter = max_iter
         self.tol = tol
         self.prior = prior
+        self.fixed = fixed
+        self.states = states
         self.n_jobs = n_jobs
         self.random_state = random_state
 
     @one_blas_thread()
-    def fit(self, X: Any, lengths: ArrayLike | None = None, *, y: Any = None) -> Self:
+    def fit(self, X: Any, lengths: ArrayLike | None = None, *, y: Any = None, states: Any = None) -> Self:
         """Learn from sequences of rows. If this fails or is interrupted, the earlier fit stands.
 
         Parameters
@@ -113,6 +128,9 @@ class VectorBaumWelch(VectorHmmLearner):
             The lengths of the sequences in a single table, as in hmmlearn.
         y : ignored
             For scikit-learn's sake.
+        states : sequences of labels, optional
+            The hidden state at each row, flat or in a list for each sequence. None or NaN stands for a row,
+            or a whole sequence, whose state is not known. The labels are the names in ``model_.states``.
 
         Returns
         -------
@@ -123,10 +141,11 @@ class VectorBaumWelch(VectorHmmLearner):
             None if self.n_states == "auto" else int(self.n_states),
             count_threads(self.n_jobs),
         )
-        is_smoothed, start, states = self.prior != 1, None, None
+        is_smoothed, start, own_names = self.prior != 1, None, None
+        fixed = checked_fixed(self.fixed, isinstance(self.init, VectorHMM), ["means", "covariances"])
         if isinstance(self.init, VectorHMM):
             self._check_against(self.init, n_states)
-            data, states = _not_empty(self.init._read(X, lengths)), self.init.states
+            data, own_names = _not_empty(self.init._read(X, lengths)), self.init.states
             parts, start = layout.parts_of(self.init, data.rows, is_smoothed)
         elif isinstance(self.init, str) and self.init in ("spectral", "random"):
             data, kinds = layout.read_columns(X, lengths, self.emissions)
@@ -136,12 +155,15 @@ class VectorBaumWelch(VectorHmmLearner):
                 f"init is {self.init!r}. Give 'spectral', 'random' or a VectorHMM, such as a fitted "
                 "learner's model_ or what from_hmmlearn makes."
             )
+        known = None if states is None else read_states(states, np.diff(data.offsets))
+        names = choose_names(self.states, own_names, known, n_states)
+        n_states = len(names) if names else n_states
         table, codes = layout.tabulate(data.rows, parts)
         emissions, sequences = VectorEmissions(parts, table), numbered(codes, data.offsets)
         # Only the E-step and the starts of symbols use the methods that these emissions lack.
         family, weights = Family(Transitions(False), cast(Emissions, emissions)), np.ones(len(sequences))
         new_e_step = partial(VectorEStep, emissions, None)
-        e_step = new_e_step(family, sequences, weights, n_threads)
+        e_step: EStep = new_e_step(family, sequences, weights, n_threads)
         e_step.check_size(n_states or 1)
         if start is None:
             start = search(
@@ -156,6 +178,19 @@ class VectorBaumWelch(VectorHmmLearner):
                 pace=FOR_ROWS,
                 draw=partial(draw_starts, emissions, self.init == "spectral"),
             )
+        if known is not None and names is not None:
+            paired, pairs = pair_up(sequences, known, names)
+            paired_rows = VectorEmissions(parts, table[pairs.observations])
+
+            def on_pairs(pairs: Pairs, paired: Sequences, weights: Floats) -> EStep:
+                return VectorEStep(paired_rows, pairs.states, family, paired, weights, n_threads)
+
+            e_step = on_pairs(pairs, paired, weights)
+            if isinstance(self.init, VectorHMM):
+                check_possible(e_step, start)
+            else:
+                start = start_from_known(on_pairs, paired, weights, pairs, start)
+        e_step.family = family = with_fixed(family, start, fixed)
         allowed = start.transitions > 0, np.hstack(emissions.each("allowed", [start.emissions]))
 
         def prior_of(counts: Counts, is_final: bool = False) -> Counts:
@@ -169,7 +204,7 @@ class VectorBaumWelch(VectorHmmLearner):
         tol = (0.01 if is_smoothed else 1e-4) if self.tol == "auto" else float(self.tol)
         counts, n_iter, converged = iterate(e_step, start, prior_of, self.max_iter, tol)
         best = family.maximise(counts, prior_of(counts, is_final=True))
-        model = layout.vector_hmm_of(best, emissions, columns=data.names, states=states)
+        model = layout.vector_hmm_of(best, emissions, columns=data.names, states=names)
         return set_fitted(
             self, {"model_": model, "n_states_": model.n_states, "n_iter_": n_iter, "converged_": converged}
         )

@@ -14,7 +14,16 @@ from psrf_hmm.models.vectors.base import VectorModel, VectorStream
 from psrf_hmm.models.vectors.hmm import VectorHMM
 from psrf_hmm.sequences.vectors import as_vector_sequences
 
-_ATTRIBUTES = ("start", "transitions", "channels", "means", "covariances", "columns", "n_parameters_")
+_ATTRIBUTES = (
+    "start",
+    "transitions",
+    "channels",
+    "means",
+    "covariances",
+    "columns",
+    "stationary",
+    "n_parameters_",
+)
 
 
 class VectorLearner(VectorModel, BaseEstimator):
