@@ -146,6 +146,12 @@ def test_states_far_apart_keep_their_small_variances_beside_an_outlier():
     )
 
 
+def test_repeated_and_constant_columns_add_no_states():
+    x = np.random.default_rng(0).normal(np.repeat([0, 3, 6, 3, 0, 6], 100))
+    X = np.column_stack([x, 2 * x, np.full_like(x, 3)])
+    assert ph.VectorBaumWelch(covariance_type="full").fit(X).n_states_ == 3
+
+
 def test_no_state_collapses_onto_one_value_of_a_rounded_column():
     X = np.random.default_rng(0).normal(0, 2, 1000).round()
     assert ph.VectorBaumWelch(6).fit(X).covariances.min() >= 0.999 / (2 * np.pi)

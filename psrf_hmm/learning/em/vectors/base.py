@@ -22,6 +22,8 @@ class Direct(NamedTuple):
     log_likelihoods: Callable[[Floats], Floats]
     # Given the parameters and the posteriors (n, k): shape (k, width).
     counts: Callable[[Floats, Floats], Floats]
+    # Given the number of states: the nominal time of both.
+    nanoseconds: Callable[[int], float]
 
 
 class ChannelFamily(ABC):

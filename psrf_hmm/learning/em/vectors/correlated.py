@@ -21,6 +21,10 @@ class CorrelatedRows:
                 table = np.vstack([np.ones(len(values[rows])), values[rows][:, seen].T])
                 self._groups.append((np.arange(len(values))[rows], np.flatnonzero(seen), table))
 
+    def nanoseconds(self, k: int) -> float:
+        """Return the nominal time of an E-step with k states."""
+        return sum(1e5 + k * table.size * (3 + 0.1 * len(table)) for _, _, table in self._groups)
+
     def log_likelihoods(self, means: Floats, covariances: Floats) -> Floats:
         """Return the log-density of what each row has, shape (n, k)."""
         logs = np.zeros((self._n_rows, len(means)))

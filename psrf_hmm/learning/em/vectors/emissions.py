@@ -110,9 +110,9 @@ class VectorEStep(RowEStep):
         return self._emissions.width
 
     def emission_nanoseconds(self, n_states: int) -> float:
-        widths = (span.stop - span.start for _, span in self._direct)
-        per_cell = 3 + 0.2 * self.n_symbols + sum(3 * width**0.5 + 0.1 * width for width in widths)
-        return 2e5 + 5e4 * len(self._emissions.parts) + len(self.rows) * n_states * float(per_cell)
+        tabled = len(self.rows) * n_states * (3 + 0.2 * self.n_symbols)
+        others = sum(direct.nanoseconds(n_states) for direct, _ in self._direct)
+        return 2e5 + 5e4 * len(self._emissions.parts) + tabled + others
 
     def _run(self, model: Parameters, wants_counts: bool) -> tuple[float, Floats]:
         k, others = model.n_states, [d.log_likelihoods(model.emissions[:, span]) for d, span in self._direct]

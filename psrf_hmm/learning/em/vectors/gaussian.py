@@ -105,7 +105,9 @@ class GaussianFamily(ChannelFamily):
             moments = correlated.moments(*normals(parameters), posteriors)[:, None]
             return self._pack(moments[..., :1, :1], moments[..., 1:, :1], moments[..., 1:, 1:])
 
-        return Direct(lambda parameters: correlated.log_likelihoods(*normals(parameters)), counts)
+        return Direct(
+            lambda given: correlated.log_likelihoods(*normals(given)), counts, correlated.nanoseconds
+        )
 
     def neutral(self, k: int) -> Floats:
         return self._pack(1.0, 0.0, np.tile(self._eye, (k, self._g, 1, 1)))
@@ -138,7 +140,7 @@ class GaussianFamily(ChannelFamily):
         """Aim at the geometric mean of the states' variances, which one broad state does not dominate."""
         n, _, covariances = self._fitted(counts, np.zeros(self.width))
         shares, spreads = n / n.sum(axis=0), np.sqrt(_diagonal(covariances))
-        correlations = 0.99 * (shares * covariances / spreads / spreads.mT).sum(axis=0) + 0.01 * self._eye
+        correlations = (shares * covariances / spreads / spreads.mT).sum(axis=0)
         typical = np.exp((shares * np.log(spreads)).sum(axis=0))
         return strength * self._pack(1.0, 0.0, correlations * typical * typical.mT)
 
