@@ -180,6 +180,12 @@ def test_unseen_symbols_and_the_largest_byte_keep_their_columns():
     assert drop_in.CategoricalHMM(2, n_features=300, random_state=0).fit(X).emissionprob_.shape == (2, 300)
 
 
+def test_constant_data_gets_hmmlearns_start():
+    with pytest.warns(UserWarning, match="distinct clusters"):  # From hmmlearn's k-means.
+        model = blank(drop_in, "full", random_state=0).fit(np.ones((30, 2)))
+    assert_allclose(model.means_, 1)
+
+
 def test_one_row_of_symbols_is_a_sequence_as_in_hmmlearn():
     with pytest.warns(DeprecationWarning, match="n_samples, 1"):
         score = preset(drop_in, "categorical").score([[0, 1, 2]])

@@ -134,7 +134,7 @@ class DropIn(BaseHMM):
             letter in self.params and (letter in self.init_params or not hasattr(self, name))
             for letter, name in self._attributes.items()
         )
-        if not is_free or self._expect is None or len(X) < self.n_components:
+        if not is_free or self._expect is None or len(X) < self.n_components or (X[0] == X).all():
             return None
         try:
             return self._search(X, lengths, int(check_random_state(self.random_state).randint(2**31 - 1)))
