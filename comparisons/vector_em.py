@@ -168,6 +168,7 @@ def read_marks(path: Path, quick: bool) -> np.ndarray:
 def fit_marks(path: Path, quick: bool) -> tuple[float, float, float]:
     """Return the seconds, log-likelihood and gigabytes of a fit. It needs a process of its own."""
     marks = read_marks(path, quick)
+    ph.VectorBaumWelch(2, "bernoulli").fit(marks[:100])  # Compiling is not timed.
     fit = once(ph.VectorBaumWelch(10, "bernoulli").fit, marks)
     status = Path("/proc/self/status")
     if status.exists():  # Linux's ru_maxrss would include the parent's memory.
