@@ -166,7 +166,7 @@ class HMM(ExactModel):
             raise InputError("This model gives only the empty sequence, so it spends no step in any state.")
         start = self.start / self.start.sum()
         restarts = 0.0 if self.ends is None else np.outer(self.ends, start)
-        return long_run_shares(start, self.transitions + restarts)
+        return frozen(long_run_shares(start, self.transitions + restarts))
 
     def decode(self, X: Any, lengths: ArrayLike | None = None) -> Decoding:
         """Return the likeliest hidden path of each sequence. Ends count as they do in ``log_prob``.
