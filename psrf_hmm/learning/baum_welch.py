@@ -191,6 +191,8 @@ class BaumWelch(HmmLearner):
             start = start_from_known(new_e_step, data, weights, pairs, blind)
         parameters, n_iter, converged = self._iterate(e_step, start, redundancy)
         model = _keeping_bins(init, hmm_of(parameters, sequences, names))
+        if init is not None and pairs is None and not parameters.transitions[:, :-1].all():
+            _warn_of_lost_paths(e_step.log_likelihood(parameters), weights @ model.log_prob(sequences))
         return {"model_": model, "n_states_": start.n_states, "n_iter_": n_iter, "converged_": converged}
 
     def _iterate(self, e_step: EStep, start: Parameters, redundancy: float) -> tuple[Parameters, int, bool]:
@@ -276,3 +278,13 @@ def _given_start(hmm: HMM, n_states: int | None, sequences: Sequences) -> Parame
         )
     transitions, emissions = parameters_of(hmm)
     return Parameters(transitions, emissions[:, [hmm.alphabet_.code(label) for label in sequences.alphabet]])
+
+
+def _warn_of_lost_paths(found: float, exact: float) -> None:
+    """A path whose probability underflows is lost for good if zeros keep others from taking its place."""
+    if abs(found - exact) > 1e-6 * max(abs(exact), 1.0):
+        warn(
+            f"EM lost the likeliest paths of some sequences to underflow: it finds a log-likelihood of "
+            f"{found:.6g}, and the model's is {exact:.6g}. Its updates may be wrong. Replace the zeros of "
+            "init's start and transitions by small numbers, such as 1e-12."
+        )
