@@ -26,6 +26,11 @@ class Load(ph.StateFunction):
         return [state, 1]
 
 
+def read(rows, **columns):
+    """As lists, rows of one symbol each could be taken for one sequence."""
+    return ph.as_sequences([np.array(list(row), object) for row in rows], alphabet="abc", **columns)
+
+
 def with_columns(rows, seed=0):
     rng, tables = np.random.default_rng(seed), []
     for row in rows:
@@ -33,7 +38,7 @@ def with_columns(rows, seed=0):
         times = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(10**5, size=n).cumsum(), "s")
         table = pd.DataFrame({"x": rng.normal(size=n), "team": rng.choice(["red", "blue"], n), "at": times})
         tables.append(table.mask(rng.random((n, 3)) < 0.3))
-    return ph.as_sequences(rows, alphabet="abc", inputs=tables, attributes={"age": rng.random(len(rows))})
+    return read(rows, inputs=tables, attributes={"age": rng.random(len(rows))})
 
 
 TRAINING = with_columns(["abcabcabcc", "ccab"])
@@ -76,7 +81,7 @@ def test_a_sequence_may_come_in_pieces(f, rows, cut):
 
 @given(rows=ROWS)
 def test_counts_follow_their_definition(rows):
-    data = ph.as_sequences(rows, alphabet="abc")
+    data = read(rows)
     pasts = [[label for label in row[:t] if label] for row in rows for t in range(len(row) + 1)]
     plain = [[past.count(label) for label in "abc"] for past in pasts]
     faded = [[sum(0.4**i for i, x in enumerate(past[::-1]) if x == y) for y in "abc"] for past in pasts]

@@ -287,7 +287,7 @@ class PSRF(_Spectral):
             method = GivenProjection.read(method.options, self.projection)
         if isinstance(method, Angles):
             method = Angles(method.options, self.f_scale)
-        elif not np.array_equal(self.f_scale, DEFAULT_F_SCALE):
+        elif not (np.isscalar(self.f_scale) and self.f_scale == DEFAULT_F_SCALE):
             warn_unused("f_scale", "unless method='angles'")
         if method.options.n_relevant is not None and not method.takes_n_relevant:
             raise InputError(

@@ -125,7 +125,7 @@ def solve_block(P: Matrices, block: Block) -> PredictiveStateModel:
             f"method='direct' inverts a square matrix, but there are {rows} for {len(H)} histories. {remedy}"
         )
     square = dense(vstack([P.T_H[T], P.f_H[F]], "csr")[:, H])
-    rank = np.linalg.matrix_rank(unit_rows(unit_rows(square).T), rtol=ROUNDING)
+    rank = np.linalg.matrix_rank(unit_rows(unit_rows(square).T), rtol=ROUNDING) if square.size else 0
     if rank < len(H):
         raise InputError(
             f"method='direct' needs an invertible matrix, but that of {rows} on {len(H)} histories has "
