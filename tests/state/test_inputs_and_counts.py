@@ -28,7 +28,8 @@ class Load(ph.StateFunction):
 
 def read(rows, **columns):
     """As lists, rows of one symbol each could be taken for one sequence."""
-    return ph.as_sequences([np.array(list(row), object) for row in rows], alphabet="abc", **columns)
+    codes = [-1 if label is None else "abc".index(label) for row in rows for label in row]
+    return ph.as_sequences(ph.Sequences(codes, np.cumsum([0, *map(len, rows)]), "abc"), **columns)
 
 
 def with_columns(rows, seed=0):
