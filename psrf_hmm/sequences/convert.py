@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from psrf_hmm.arrays import Indices
 from psrf_hmm.errors import InputError, InputTypeError
+from psrf_hmm.sequences.actions import Actions
 from psrf_hmm.sequences.alphabet import Alphabet, is_gap
 from psrf_hmm.sequences.ambiguity import warn_if_event_log, warn_if_file_name, warn_if_one_hot, warn_if_words
 from psrf_hmm.sequences.attaching import attach
@@ -30,6 +31,7 @@ def as_sequences(
     *,
     alphabet: Iterable[Any] | None = None,
     bins: "Bins | None" = None,
+    actions: Any = None,
     inputs: Any = None,
     attributes: Any = None,
     ids: Iterable[Any] | None = None,
@@ -49,6 +51,9 @@ def as_sequences(
     bins : int, edges, or a list with one of those or None for each column, optional
         Put numbers into bins. ``X`` is then a table with a row for each step, or a list of tables. An int
         asks for that many equally full bins on each column. ``alphabet.edges`` of the result bins more data.
+    actions : sequences, optional
+        A sequence of labels for each sequence, or one flat run of them all. Action ``t`` is taken, and then
+        symbol ``t`` is seen. None may be missing.
     inputs : list of DataFrame or of 2-D array, optional
         A table for each sequence, or one table of all their rows. Row ``t`` is what is known when symbol
         ``t`` is predicted. One more row, for what follows the last symbol, is optional. Columns hold numbers,
@@ -71,8 +76,9 @@ def as_sequences(
     >>> as_sequences(["ab", "b"], attributes={"age": [61, 35]}, ids=["ann", "bo"])[[1]].ids
     ('bo',)
     """
-    if inputs is not None or attributes is not None or ids is not None:
-        return attach(as_sequences(X, lengths, alphabet=alphabet, bins=bins), inputs, attributes, ids)
+    if actions is not None or inputs is not None or attributes is not None or ids is not None:
+        sequences = attach(as_sequences(X, lengths, alphabet=alphabet, bins=bins), inputs, attributes, ids)
+        return sequences if actions is None else with_actions(sequences, actions)
     if bins is not None:
         from psrf_hmm.sequences.bins import binned_sequences
 
@@ -121,6 +127,58 @@ def as_strings(strings: Any, alphabet: Iterable[Any]) -> list[tuple[int, ...]]:
             raise InputError(f"A test or history cannot hold a gap, and {string!r} does. Remove it.")
         coded.append(tuple(codes.tolist()))
     return coded
+
+
+def with_actions(sequences: Sequences, actions: Any) -> Sequences:
+    """Return the sequences with these actions, in any form that ``as_sequences`` takes."""
+    try:
+        codes, alphabet = encode(_action_run(actions, sequences), None)
+    except InputError as error:
+        if "looks like a measurement" not in str(error):
+            raise
+        raise InputError("actions holds fractions, and an action is a label. Put them into bins.") from None
+    for at in np.flatnonzero(codes < 0)[:1]:
+        owner = np.searchsorted(sequences.offsets, at, "right") - 1
+        raise InputError(
+            f"Action {at - sequences.offsets[owner]} of {sequences._name(owner)} is missing. Every step "
+            "needs one: if nothing was done, give that a label, such as 'wait'."
+        )
+    return sequences._with(_actions=Actions(codes, alphabet))
+
+
+def _action_run(actions: Any, sequences: Sequences) -> Run:
+    """Return one action for each symbol, end to end. The sequences' lengths tell flat from nested."""
+    given = as_container(list(actions) if isinstance(actions, Sequences) else actions, "actions")
+    lengths, total = sequences.lengths, len(sequences.codes)
+    if isinstance(given, np.ndarray) and given.ndim > 1:
+        if len(given) == total and given.shape[1:] == (1,) and len(sequences) != total:
+            return given[:, 0]
+        if len(given) == len(sequences) and given.shape[2:] in ((), (1,)):
+            table, places = given.reshape(given.shape[:2]), np.arange(given.shape[1])
+            spare = table[:, lengths.max(initial=0) :].ravel().tolist()
+            if len(places) >= lengths.max(initial=0) and all(is_gap(cell) or cell == "" for cell in spare):
+                return table[places < lengths[:, None]]  # Cells past a sequence's end are padding.
+    is_plain = isinstance(given, str) or (isinstance(given, np.ndarray) and given.dtype.kind in "biufmM")
+    kinds = set() if is_plain and np.ndim(given) < 2 else set(map(type, given))
+    is_nested = bool(kinds) and all(map(_is_sequence, kinds)) and len(given) == len(sequences)
+    could_be_flat = all(issubclass(kind, str | tuple) or not _is_sequence(kind) for kind in kinds)
+    if is_nested:
+        rows = [row if hasattr(row, "__len__") else list(row) for row in given]
+        wrong = np.flatnonzero(_lengths(rows) != lengths)
+        if not len(wrong):
+            return _joined(rows, set(map(type, rows)), None)[0]
+        if not could_be_flat or len(given) != total:
+            raise InputError(
+                f"There are {len(rows[wrong[0]])} actions for {sequences._name(wrong[0])}, which has "
+                f"{lengths[wrong[0]]} symbols. Give one for each symbol: the action taken just before it."
+            )
+    if len(given) == total and (could_be_flat or all(_is_cell(row) and len(row) == 1 for row in given)):
+        return _flat_run(given, None, "actions")
+    holder = sequences._name(0) if len(sequences) == 1 else f"X, in {len(sequences)} sequences,"
+    raise InputError(
+        f"actions has length {len(given)}, and {holder} has {total} symbols. Give a list of actions for each "
+        "sequence, or one flat list with an action for each symbol."
+    )
 
 
 def _build(run: Run, lengths: ArrayLike, alphabet: Alphabet | None) -> Sequences:

@@ -7,6 +7,7 @@ import numpy as np
 
 from psrf_hmm.arrays import Flags
 from psrf_hmm.errors import InputError
+from psrf_hmm.sequences.actions import Actions
 from psrf_hmm.sequences.columns import Columns, common_kinds
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
 
@@ -33,6 +34,8 @@ def end_to_end(parts: Sequence[Sequences]) -> Sequences:
     for field, name in _TABLES.items():
         if tables := _tables(parts, field):
             whole = whole._with(**{field: Columns.stacked(tables, name)})
+    if actions := _actions(parts):
+        whole = whole._with(_actions=Actions.joined(actions))
     if any(part.ids for part in parts):
         whole = whole._with(ids=tuple(chain.from_iterable(part.ids or [None] * len(part) for part in parts)))
     return whole
@@ -48,6 +51,8 @@ def glued(sequences: Sequences, begins: Flags) -> Sequences:
     offsets = sequences.offsets[np.append(begins, True)]
     weights = None if sequences.weights is None else sequences.weights[begins]
     carried = sequences._carried_by(offsets[:-1], np.zeros(len(offsets) - 1, np.int64), begins)
+    if sequences._actions is not None:
+        carried["_actions"] = sequences._actions
     if sequences._inputs is not None:
         seams = offsets_of(sequences.lengths + 1)[:-1][~begins] - 1
         carried["_inputs"] = sequences._inputs[np.delete(np.arange(sequences.n_positions), seams)]
@@ -56,7 +61,8 @@ def glued(sequences: Sequences, begins: Flags) -> Sequences:
 
 
 def check_alike(parts: Sequence[Sequences]) -> None:
-    """Refuse parts whose inputs or attributes could not be joined, without joining them."""
+    """Refuse parts whose actions, inputs or attributes could not be joined, without joining them."""
+    _actions(parts)
     for field, name in _TABLES.items():
         if tables := _tables(parts, field):
             common_kinds(tables, name)
@@ -72,6 +78,14 @@ def check_continues(before: Sequences, after: Sequences) -> None:
             f"The attribute {name!r} of {after._name(0)} is {theirs[name]!r}, and was {ours[name]!r} in the "
             "sequence that it continues. Leave continues out or, if the column changes, make it an input."
         )
+
+
+def _actions(parts: Sequence[Sequences]) -> list[Actions]:
+    """Return the actions of the parts that have them, which must be none or all of those with symbols."""
+    found = [part._actions for part in parts if part._actions is not None]
+    if found and any(part._actions is None and len(part.codes) for part in parts):
+        raise InputError("Some parts of the data have actions and some have none. Give them to all, or none.")
+    return found
 
 
 def _tables(parts: Sequence[Sequences], field: str) -> list[Columns]:

@@ -9,11 +9,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from psrf_hmm.arrays import Codes, Floats, Indices, frozen
 from psrf_hmm.errors import InputError, InputTypeError
+from psrf_hmm.sequences.actions import Actions
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.columns import Columns
 
 # What sequences carry beside symbols and weights. _carried_by cuts these, and joining.py joins them.
-_CARRIED = ("_inputs", "_attributes", "ids")
+_CARRIED = ("_actions", "_inputs", "_attributes", "ids")
 
 
 class Sequences:
@@ -36,6 +37,8 @@ class Sequences:
 
     Attributes
     ----------
+    actions : list of lists, or None
+        The action that was taken before each symbol.
     inputs : list of DataFrame, or None
         What is known when each symbol is predicted, and in one more row what is known after the last.
     attributes : DataFrame or None
@@ -59,6 +62,7 @@ class Sequences:
     has_gaps: bool
     weights: Floats | None
     ids: tuple[Any, ...] | None = None
+    _actions: Actions | None = None  # One for each code.
     _inputs: Columns | None = None  # A row for each position.
     _attributes: Columns | None = None  # A row for each sequence.
 
@@ -111,6 +115,14 @@ class Sequences:
         return (len(self),)
 
     @property
+    def actions(self) -> list[list[Any]] | None:
+        """A list for each sequence: action ``t`` is taken, and then symbol ``t`` is seen."""
+        if self._actions is None:
+            return None
+        labels = self._actions.labels()
+        return [labels[start:stop] for start, stop in pairwise(self.offsets.tolist())]
+
+    @property
     def inputs(self) -> list[Any] | None:
         """A DataFrame for each sequence, with a row for each symbol and one for what follows the last."""
         if self._inputs is None:
@@ -129,7 +141,7 @@ class Sequences:
         return f"sequence {index}" if name is None else f"sequence {name!r}"
 
     def _carried(self) -> dict[str, Any]:
-        """Return whichever of inputs, attributes and ids there are, as arguments for ``_with``."""
+        """Return whichever of actions, inputs, attributes and ids there are, as arguments for ``_with``."""
         return {name: value for name in _CARRIED if (value := getattr(self, name)) is not None}
 
     def _carried_by(self, starts: Indices, lengths: Indices, owners: Any) -> dict[str, Any]:
@@ -137,6 +149,8 @@ class Sequences:
         carried = self._carried()
         if carried:
             owners = np.arange(len(self))[owners]
+        if self._actions is not None:
+            carried["_actions"] = self._actions[_ranges(starts, offsets_of(lengths))]
         if self._inputs is not None:
             carried["_inputs"] = self._inputs[_ranges(starts + owners, offsets_of(lengths + 1))]
         if self._attributes is not None:
@@ -231,6 +245,7 @@ class Sequences:
             and np.array_equal(self.offsets, other.offsets)
             and np.array_equal(self.codes, other.codes)
             and np.array_equal(self._without_weights()[1], other._without_weights()[1])
+            and self._actions == other._actions
             and (self._inputs, self._attributes) == (other._inputs, other._attributes)  # Ids only name them.
         )
 

@@ -155,9 +155,12 @@ def _places(sequences: Sequences) -> Indices:
 
 
 def _hashes(sequences: Sequences) -> Indices:
-    """Return a random 64-bit number for each sequence, the same for those with equal symbols and columns."""
+    """Return a random 64-bit number for each sequence, the same for equal symbols, actions and columns."""
     keys = np.random.default_rng(0).integers(2**63, size=sequences.lengths.max(initial=0))
-    sums = offsets_of(keys[_places(sequences)] * (sequences.codes + 2))
+    steps = sequences.codes + np.int64(2)
+    if sequences._actions is not None:
+        steps += sequences._actions.codes * np.int64(len(sequences.alphabet) + 1)
+    sums = offsets_of(keys[_places(sequences)] * steps)
     hashes = np.diff(sums[sequences.offsets])
     if sequences._inputs is not None:
         bounds = offsets_of(sequences.lengths + 1)
