@@ -36,6 +36,7 @@ _HOMES = {
     "SequenceModel": "models.base",
     "HMM": "models.linear.hmm",
     "OperatorModel": "models.linear.operator",
+    "ControlledHMM": "models.controlled.hmm",
     "END": "sequences.alphabet",
     "OTHER": "sequences.alphabet",
     "as_sequences": "sequences.convert",
@@ -102,6 +103,7 @@ if TYPE_CHECKING:
     from psrf_hmm.learning.vectors.kernel_psr import KernelPSR as KernelPSR
     from psrf_hmm.loading import load as load
     from psrf_hmm.models.base import SequenceModel as SequenceModel
+    from psrf_hmm.models.controlled.hmm import ControlledHMM as ControlledHMM
     from psrf_hmm.models.linear.binned import BinnedHMM as BinnedHMM
     from psrf_hmm.models.linear.hmm import HMM as HMM
     from psrf_hmm.models.linear.operator import OperatorModel as OperatorModel

@@ -3,6 +3,8 @@
 from typing import Any
 
 from psrf_hmm.arrays import Immutable
+from psrf_hmm.models.controlled.conditioned import ConditionedModel
+from psrf_hmm.models.controlled.hmm import ControlledHMM
 from psrf_hmm.models.ensemble.boosted import BoostedModel
 from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.models.ensemble.tilted import TiltedModel
@@ -44,6 +46,9 @@ KINDS: tuple[type[Any], ...] = (
     MixtureModel,
     TiltedModel,
     BoostedModel,
+    # Models of symbols given actions.
+    ConditionedModel,
+    ControlledHMM,
     # Models of vectors.
     KalmanModel,
     VectorHMM,

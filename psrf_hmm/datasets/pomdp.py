@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psrf_hmm.arrays import Floats
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.linear.operator import OperatorModel
-from psrf_hmm.models.parameters import as_alphabet, as_probabilities, rounding_divisors
+from psrf_hmm.models.parameters import as_alphabet, as_stacked_distributions
 
 
 def from_pomdp(
@@ -47,14 +46,14 @@ def from_pomdp(
     >>> tiger.predict_next([0]).round(3)
     array([0.561, 0.439])
     """
-    start = _distributions(start, "start", ("n_states",))
+    start = as_stacked_distributions(start, "start", ("n_states",))
     n_states = len(start)
-    transitions = _distributions(transitions, "transitions", ("n_actions", n_states, n_states))
+    transitions = as_stacked_distributions(transitions, "transitions", ("n_actions", n_states, n_states))
     n_actions = len(transitions)
-    observations = _distributions(observations, "observations", (n_actions, n_states, "n_symbols"))
+    observations = as_stacked_distributions(observations, "observations", (n_actions, n_states, "n_symbols"))
     n_symbols = observations.shape[2]
     policy = np.full(n_actions, 1 / n_actions) if policy is None else policy
-    shares = _distributions(policy, "policy", (n_actions,))
+    shares = as_stacked_distributions(policy, "policy", (n_actions,))
     labels = as_alphabet(alphabet, n_symbols, "observations")
     check_memory(
         48 * n_symbols * n_states**2,
@@ -63,15 +62,3 @@ def from_pomdp(
     )
     operators = np.einsum("aij,ajo->oij", transitions, shares[:, None, None] * observations)
     return OperatorModel(start, operators, labels)
-
-
-def _distributions(values: ArrayLike, name: str, shape: tuple[int | str, ...]) -> Floats:
-    """Return an array whose last axis holds distributions, or name the first row that is not one."""
-    array = as_probabilities(values, name, shape)
-    rows = array.shape[:-1]
-
-    def describe(row: int) -> str:
-        return f"{name}[{', '.join(map(str, np.unravel_index(row, rows)))}]" if rows else name
-
-    remedy = "Rescale it or, if the axes are in another order, transpose them."
-    return array / rounding_divisors(array.sum(axis=-1).ravel(), describe, remedy).reshape(*rows, 1)

@@ -33,6 +33,9 @@ class SequenceModel(SteppingModel):
         The labels, in column order.
     terminates_ : bool, default False
         Whether sequences end. If so, the end is one more event to predict and to score.
+    actions_ : sequence of labels, or None
+        The actions of a controlled model, such as a ``ControlledHMM``. Its ``predict_next``, ``top_k``,
+        ``sample`` and stream take actions too. Any other model ignores the actions in its data.
 
     Examples
     --------
@@ -129,7 +132,9 @@ class SequenceModel(SteppingModel):
         """
         k = whole_number(k, "k")
         known = {"inputs": inputs, "attributes": attributes} if self._input_names() else {}
-        distribution = self.predict_next(history, **known)
+        return self._likeliest(self.predict_next(history, **known), k)
+
+    def _likeliest(self, distribution: Floats, k: int) -> list[tuple[Any, float]]:
         labels = (*self._alphabet, END)
         return [(labels[i], float(distribution[i])) for i in np.argsort(-distribution, kind="stable")[:k]]
 
@@ -202,6 +207,20 @@ class SequenceModel(SteppingModel):
         n = whole_number(n, "n", 0)
         history = as_history(prefix, alphabet)
         given = len(history.codes)
+        new = self._n_to_draw(n, length, given, 12)
+        if names := self._input_names():
+            history, rows = with_inputs(history, inputs, attributes, names, None if new is None else new + 1)
+            drawn = self._sample_by_steps(n, new, history, generator(random_state), rows)
+        else:
+            drawn = self._sample(n, new, history, generator(random_state))
+        codes, offsets = drawn.codes, drawn.offsets
+        if given:
+            codes = np.insert(codes, np.repeat(offsets[:-1], given), np.tile(history.codes, n))
+            offsets = offsets + given * np.arange(n + 1)
+        return Sequences(codes, offsets, alphabet, length is None)
+
+    def _n_to_draw(self, n: int, length: int | None, given: int, bytes_a_symbol: int) -> int | None:
+        """Check the size of a sample, and return the most symbols that follow a prefix of ``given``."""
         if length is None and not self.terminates_:
             raise InputError(
                 "This model never ends a sequence. Give ",
@@ -214,7 +233,7 @@ class SequenceModel(SteppingModel):
             )
         new = None if length is None else int(length) - given
         check_memory(
-            n * (24 + 12 * (given + (new or 0))),
+            n * (24 + bytes_a_symbol * (given + (new or 0))),
             "The sample",
             "Lower ",
             Argument("n"),
@@ -222,16 +241,7 @@ class SequenceModel(SteppingModel):
             Argument("length"),
             ".",
         )
-        if names := self._input_names():
-            history, rows = with_inputs(history, inputs, attributes, names, None if new is None else new + 1)
-            drawn = self._sample_by_steps(n, new, history, generator(random_state), rows)
-        else:
-            drawn = self._sample(n, new, history, generator(random_state))
-        codes, offsets = drawn.codes, drawn.offsets
-        if given:
-            codes = np.insert(codes, np.repeat(offsets[:-1], given), np.tile(history.codes, n))
-            offsets = offsets + given * np.arange(n + 1)
-        return Sequences(codes, offsets, alphabet, length is None)
+        return new
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model to exactly ``path``, for ``load``. If this fails, an earlier file stays intact.

@@ -82,6 +82,18 @@ def as_distributions(values: ArrayLike, name: str, shape: tuple[int | str, ...])
     return array / divisors.reshape(*array.shape[:-1], 1)
 
 
+def as_stacked_distributions(values: ArrayLike, name: str, shape: tuple[int | str, ...]) -> Floats:
+    """Return an array whose last axis holds distributions, or name the first row that is not one."""
+    array = as_probabilities(values, name, shape)
+    rows = array.shape[:-1]
+
+    def describe(row: int) -> str:
+        return f"{name}[{', '.join(map(str, np.unravel_index(row, rows)))}]" if rows else name
+
+    remedy = "Rescale it or, if the axes are in another order, transpose them."
+    return array / rounding_divisors(array.sum(axis=-1).ravel(), describe, remedy).reshape(*rows, 1)
+
+
 def as_names(labels: Iterable[Any], count: int | None, name: str) -> tuple[Any, ...]:
     """Return ``count`` distinct labels, or any number of them."""
     try:

@@ -40,6 +40,7 @@ class SteppingModel(ABC):
 
     alphabet_: Any
     terminates_: bool = False
+    actions_: Alphabet | None = None
 
     @abstractmethod
     def initial_state(self) -> Any:

@@ -91,8 +91,11 @@ class ConvertedModel(PredictiveStateModel):
     def _advance_gap(self, state: PredictiveState) -> PredictiveState:
         return self._advance_unaided(state, GAP)
 
+    def _source_state(self, state: PredictiveState) -> Floats:
+        return state.f_state.state if isinstance(state.f_state, _Unaided) else state.vector @ self.up
+
     def _advance_unaided(self, state: PredictiveState, code: int) -> PredictiveState:
-        current = state.f_state.state if isinstance(state.f_state, _Unaided) else state.vector @ self.up
+        current = self._source_state(state)
         moved = current @ (self.source._gap_operator() if code == GAP else self._form.operators[code])
         weight = moved @ self._form.mass
         return self._unaided(

@@ -1,0 +1,1 @@
+"""Models of symbols given actions."""
