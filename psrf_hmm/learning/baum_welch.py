@@ -11,6 +11,7 @@ from psrf_hmm.errors import Argument, InputError, warn, warn_unused
 from psrf_hmm.kernels.threads import count_threads
 from psrf_hmm.learning.em.categorical import categorical_family, flat_prior, hmm_of, parameters_of
 from psrf_hmm.learning.em.constraints import checked_fixed, with_fixed
+from psrf_hmm.learning.em.controlled import ControlledEStep, Steps, controlled_parameters
 from psrf_hmm.learning.em.expectation import EStep
 from psrf_hmm.learning.em.family import Counts, Parameters
 from psrf_hmm.learning.em.iterate import LEAST_PSEUDOCOUNT, iterate
@@ -28,10 +29,11 @@ from psrf_hmm.learning.em.starts import PredictiveStates, random_start
 from psrf_hmm.learning.estimator import HmmLearner, Reading, set_fitted
 from psrf_hmm.learning.spectral.learners import PSR
 from psrf_hmm.learning.spectral.search import Unsupported
+from psrf_hmm.models.controlled.hmm import ControlledHMM
 from psrf_hmm.models.linear.binned import BinnedHMM, with_bins_of
 from psrf_hmm.models.linear.hmm import HMM
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
-from psrf_hmm.sequences.alphabet import GAP
+from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.known_states import read_states
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.splitting import subsample, without_copies
@@ -42,14 +44,15 @@ _SPECTRAL_POSITIONS = 20_000
 class BaumWelch(HmmLearner):
     """Fit an HMM by EM on compiled kernels, after a search that escapes most local optima.
 
-    Ends, empty sequences, gaps and sample weights are all handled exactly.
+    Ends, empty sequences, gaps and sample weights are all handled exactly. From data with actions it learns
+    a ``ControlledHMM``, which has no ends and takes no known states.
 
     Parameters
     ----------
     n_states : int or "auto"
         The number of hidden states. "auto" chooses it from the training data, or takes that of ``init``, or
         else the number of states that have names.
-    init : {"spectral", "random"} or HMM
+    init : {"spectral", "random"}, HMM or ControlledHMM
         Where the search starts. From an ``HMM`` there is no search, only textbook EM, and its zeros stay 0.
         It also sets the defaults of ``alphabet`` and ``terminates``.
     n_restarts : int
@@ -70,7 +73,7 @@ class BaumWelch(HmmLearner):
 
     Attributes
     ----------
-    model_ : HMM
+    model_ : HMM or ControlledHMM
     n_states_ : int
     n_iter_ : int
         The updates that were made after the search.
@@ -88,7 +91,7 @@ class BaumWelch(HmmLearner):
         self,
         n_states: int | Literal["auto"] = "auto",
         *,
-        init: str | HMM = "spectral",
+        init: str | HMM | ControlledHMM = "spectral",
         n_restarts: int = N_STARTS,
         max_iter: int = 100,
         tol: float = 0.01,
@@ -149,7 +152,7 @@ class BaumWelch(HmmLearner):
         return set_fitted(self, self._fit(sequences, weights, known))
 
     def _read_for_fit(self, X: Any, lengths: ArrayLike | None, sample_weight: ArrayLike | None) -> Reading:
-        if not isinstance(self.init, HMM):
+        if not isinstance(self.init, HMM | ControlledHMM):
             return super()._read_for_fit(X, lengths, sample_weight)
         alphabet = self.init.alphabet_ if self.alphabet is None else self.alphabet
         terminates = self.init.terminates_ if self.terminates is None else self.terminates
@@ -158,9 +161,15 @@ class BaumWelch(HmmLearner):
 
     def _fit(self, sequences: Sequences, weights: Floats, known: Sequences | None = None) -> dict[str, Any]:
         check_settings(self.get_params(deep=False), may_be_auto=("n_states", "prior"))
+        if isinstance(self.init, HMM | ControlledHMM) and self.n_restarts != N_STARTS:
+            warn_unused("n_restarts", "when init is an HMM, which is the only start")
+        n_states = None if self.n_states == "auto" else int(self.n_states)
+        if isinstance(self.init, ControlledHMM):
+            return self._fit_controlled(sequences, weights, known, n_states, self.init.actions_)
+        if sequences._actions is not None:
+            return self._fit_controlled(sequences, weights, known, n_states, sequences._actions.alphabet)
         init = self.init if isinstance(self.init, HMM) else None
         fixed = checked_fixed(self.fixed, init is not None, ["ends"] if sequences.terminates else [])
-        n_states = None if self.n_states == "auto" else int(self.n_states)
         names = choose_names(self.states, None if init is None else init.states, known, n_states)
         data, pairs, redundancy = sequences, None, 1.0
         if known is not None and names is not None:
@@ -177,8 +186,6 @@ class BaumWelch(HmmLearner):
         e_step = new_e_step(pairs, data, weights)
         e_step.check_size(len(names) if names else n_states or 1)
         if init is not None:
-            if self.n_restarts != N_STARTS:
-                warn_unused("n_restarts", "when init is an HMM, which is the only start")
             start = _given_start(init, n_states, sequences)
             if pairs is not None:
                 check_possible(e_step, start)
@@ -193,6 +200,42 @@ class BaumWelch(HmmLearner):
         model = _keeping_bins(init, hmm_of(parameters, sequences, names))
         if init is not None and pairs is None and not parameters.transitions[:, :-1].all():
             _warn_of_lost_paths(e_step.log_likelihood(parameters), weights @ model.log_prob(sequences))
+        return {"model_": model, "n_states_": start.n_states, "n_iter_": n_iter, "converged_": converged}
+
+    def _fit_controlled(
+        self,
+        sequences: Sequences,
+        weights: Floats,
+        known: Sequences | None,
+        n_states: int | None,
+        actions: Alphabet,
+    ) -> dict[str, Any]:
+        if sequences.terminates:
+            raise InputError(
+                "With actions, BaumWelch learns a ControlledHMM, which has no ends. Set ",
+                Argument("terminates"),
+                " to False, or use PSR with refine=True, which predicts ends too.",
+            )
+        if known is not None or self.states is not None:
+            raise InputError("A fit with actions takes no states. Leave states out, or else the actions.")
+        if isinstance(self.init, HMM):
+            raise InputError("init is an HMM, but the data has actions. Give a ControlledHMM, or no actions.")
+        init = self.init if isinstance(self.init, ControlledHMM) else None
+        fixed = checked_fixed(self.fixed, init is not None, [])
+        steps = Steps(actions, sequences.alphabet)
+        data, redundancy = steps.of_actions(sequences), 1.0
+        if init is None:
+            (data, weights), redundancy = without_copies(data, weights)
+        e_step = ControlledEStep(steps.family(), data, weights, count_threads(self.n_jobs))
+        e_step.check_size(n_states or 1)
+        if init is None:
+            start = self._search(data, weights, n_states, steps=steps)
+        else:
+            _check_start(init, n_states, sequences)
+            start = controlled_parameters(init, sequences.alphabet)
+            e_step.family = with_fixed(e_step.family, start, fixed)
+        parameters, n_iter, converged = self._iterate(e_step, start, redundancy)
+        model = steps.model(parameters, None if init is None else init.states)
         return {"model_": model, "n_states_": start.n_states, "n_iter_": n_iter, "converged_": converged}
 
     def _iterate(self, e_step: EStep, start: Parameters, redundancy: float) -> tuple[Parameters, int, bool]:
@@ -211,27 +254,36 @@ class BaumWelch(HmmLearner):
         return family.maximise(counts, prior_of(counts, is_final=True)), n_iter, converged
 
     def _search(
-        self, sequences: Sequences, weights: Floats, n_states: int | None, is_needed: bool = True
+        self,
+        sequences: Sequences,
+        weights: Floats,
+        n_states: int | None,
+        is_needed: bool = True,
+        steps: Steps | None = None,
     ) -> Parameters:
         if not isinstance(self.init, str) or self.init not in ("spectral", "random"):
             raise InputError(
                 f"init is {self.init!r}. Give 'spectral', 'random' or an HMM, such as a fitted learner's "
                 "model_ or what from_hmmlearn makes."
             )
-        family, rng = categorical_family(sequences), self._rng()
+        family, rng = categorical_family(sequences) if steps is None else steps.family(), self._rng()
         if not is_needed:  # Every state is known, so all starts lead to the same counts.
             return random_start(family, sequences, weights, n_states or 1, rng)
+        states = None
+        if self.init == "spectral":
+            states = _predictive_states(
+                sequences if steps is None else steps.to_pairs(sequences), weights, rng
+            )
         return search(
             family,
             sequences,
             weights,
             rng,
             n_states=n_states,
-            predictive_states=_predictive_states(sequences, weights, rng)
-            if self.init == "spectral"
-            else None,
+            predictive_states=steps.reading_steps(states) if steps and states else states,
             n_threads=count_threads(self.n_jobs),
             n_starts=int(self.n_restarts),
+            new_e_step=EStep if steps is None else ControlledEStep,
         )
 
 
@@ -258,7 +310,7 @@ def _keeping_bins(init: HMM | None, hmm: HMM) -> HMM:
     return hmm
 
 
-def _given_start(hmm: HMM, n_states: int | None, sequences: Sequences) -> Parameters:
+def _check_start(hmm: HMM | ControlledHMM, n_states: int | None, sequences: Sequences) -> None:
     if n_states not in (None, hmm.n_states):
         raise InputError(
             Argument("n_states"),
@@ -276,6 +328,10 @@ def _given_start(hmm: HMM, n_states: int | None, sequences: Sequences) -> Parame
             "init has other labels than alphabet and unknown ask for. Leave those two out, or give an HMM "
             "with a column of emissions for each label."
         )
+
+
+def _given_start(hmm: HMM, n_states: int | None, sequences: Sequences) -> Parameters:
+    _check_start(hmm, n_states, sequences)
     transitions, emissions = parameters_of(hmm)
     return Parameters(transitions, emissions[:, [hmm.alphabet_.code(label) for label in sequences.alphabet]])
 

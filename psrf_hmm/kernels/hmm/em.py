@@ -18,7 +18,7 @@ from psrf_hmm.kernels.hmm.prefix_trees import BOTTOM, IS_LAST, ROOT, TOP
 from psrf_hmm.kernels.simd.rows import add_outer_products, add_to_row, multiply, set_row
 
 # Probabilities are multiplied up along a branch until they fall below this. Only then is a logarithm taken.
-_LOW = 1e-80
+LOW = 1e-80
 # Moves are counted for this many nodes at a time, while their rows are still in the cache.
 _BLOCK = 48
 
@@ -87,7 +87,7 @@ def _pass_down(
                 forward, node, level_rows, parents[node], gates, symbols[node], scales[parent, 0]
             )
             product = scales[parent, 1] * chance
-            if product < _LOW:
+            if product < LOW:
                 log_likelihood += passing[node] * math.log(product)
                 product = 1.0
             scales[node, 0], scales[node, 1] = 1.0 / chance, product

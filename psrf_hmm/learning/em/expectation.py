@@ -89,7 +89,7 @@ class EStep:
         """Refuse a model whose E-step would not fit in memory."""
         scratch = self._largest_tree + self._largest_span + self._breadth
         rows = self._n_threads * scratch + (_COPIES_OF_MODEL + self._n_threads) * (
-            n_states + self.n_statistics
+            n_states * self.family.transitions.n_actions + self.n_statistics
         )
         check_memory(
             8 * (n_states + LANES) * rows,
@@ -103,13 +103,13 @@ class EStep:
 
     def expect(self, model: Parameters) -> tuple[float, Counts]:
         """Return the weighted log-likelihood and the expected counts, which mean nothing if it is -inf."""
-        k = model.n_states
+        k, start = model.n_states, len(model.transitions) - 1
         log_likelihood, sums = self._run(model, True)
-        moves = np.zeros((k + 1, k + 1))
-        moves[:, :k], moves[:k, k] = sums[: k + 1, :k], sums[k + 1, :k]
+        moves = np.zeros((start + 1, k + 1))
+        moves[:, :k], moves[:k, k] = sums[: start + 1, :k], sums[start + 1, :k]
         moves *= model.transitions
-        moves[k, k] = self.empty_weight
-        return log_likelihood, Counts(moves, self._emission_counts(model, sums[k + 2 : -1, :k]))
+        moves[start, k] = self.empty_weight
+        return log_likelihood, Counts(moves, self._emission_counts(model, sums[start + 2 : -1, :k]))
 
     def _emission_table(self, model: Parameters) -> Floats:
         """Return the likelihood of each code in each state."""
@@ -124,7 +124,7 @@ class EStep:
         return sweep(visits, *self._trees[:-1], *tables, *self._scratches[thread], moves, emitted)
 
     def _run(self, model: Parameters, wants_counts: bool) -> tuple[float, Floats]:
-        k = model.n_states
+        k, m = model.n_states, len(model.transitions) - 1  # With actions, there are k rows for each.
         width = k + -k % LANES
         if not self._scratches or self._scratches[0].forward.shape[1] != width:
             self.check_size(k)
@@ -133,17 +133,18 @@ class EStep:
         if (k, wants_counts) not in self._plans:
             self._plans[k, wants_counts] = self._plan((k + 8) ** 2, wants_counts)
         plan = self._plans[k, wants_counts]
-        padded = zero_rows(2 * k + 3 + self.n_symbols, width)
-        sums = [zero_rows(k + 3 + self.n_symbols, width) for _ in plan[0]]
-        moves, moves_back, likelihoods = padded[: k + 2], padded[k + 2 : 2 * k + 2], padded[2 * k + 2 :]
-        moves[:-1, :k], moves_back[:, :k] = model.transitions[:, :k], model.transitions[:k, :k].T
+        padded = zero_rows(2 * m + 3 + self.n_symbols, width)
+        sums = [zero_rows(m + 3 + self.n_symbols, width) for _ in plan[0]]
+        moves, moves_back, likelihoods = padded[: m + 2], padded[m + 2 : 2 * m + 2], padded[2 * m + 2 :]
+        moves[:-1, :k] = model.transitions[:, :k]
+        moves_back.reshape(-1, k, width)[..., :k] = model.transitions[:m, :k].reshape(-1, k, k).swapaxes(1, 2)
         moves[-1, :k] = model.transitions[:k, k] if self.terminates else 1.0
         likelihoods[:-1, :k], likelihoods[-1, :k] = self._emission_table(model), 1.0
         tables = Tables(k, moves, moves_back, likelihoods)
 
         def visit(share: tuple[int, Indices]) -> float:
             thread, visits = share
-            return self._sweep(visits, thread, tables, sums[thread][: k + 2], sums[thread][k + 2 :])
+            return self._sweep(visits, thread, tables, sums[thread][: m + 2], sums[thread][m + 2 :])
 
         total = 0.0
         for calls_at_once in plan:

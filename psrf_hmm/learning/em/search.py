@@ -101,10 +101,15 @@ def search(
 
 
 def polish(
-    family: Family, model: Parameters, sequences: Sequences, weights: Floats, n_threads: int = 1
+    family: Family,
+    model: Parameters,
+    sequences: Sequences,
+    weights: Floats,
+    n_threads: int = 1,
+    new_e_step: NewEStep = EStep,
 ) -> Parameters:
     """Return ``model`` after a few more iterations on these sequences, smoothed for them."""
-    em = AcceleratedEM(EStep(family, sequences, weights, n_threads))
+    em = AcceleratedEM(new_e_step(family, sequences, weights, n_threads))
     n_iter = int(np.clip(_POLISH_SECONDS / em.cost(model.n_states), 1, _POLISH_ITERATIONS))
     return em.smoothed(em.run(model, n_iter).counts)
 

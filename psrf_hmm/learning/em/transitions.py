@@ -14,25 +14,30 @@ class Transitions(MultinomialRows):
     """Transitions among k states, as a matrix of shape (k + 1, k + 1).
 
     The last row is the start. The last column is the end, which is 0 unless the process ``terminates``.
+    With several actions, each has k rows of its own above the start.
     """
 
-    def __init__(self, terminates: bool) -> None:
-        self.terminates = terminates
+    def __init__(self, terminates: bool, n_actions: int = 1) -> None:
+        self.terminates, self.n_actions = terminates, n_actions
+
+    def _rows(self, states: Indices, k: int) -> Indices:
+        """Return the rows that leave these of the k states, action by action, and then the start's."""
+        return np.append(k * np.arange(self.n_actions)[:, None] + states, self.n_actions * k)
 
     def possible(self, n_columns: int) -> Floats:
         return np.append(np.ones(n_columns - 1), self.terminates)
 
     def random(self, sequences: Sequences, weights: Floats, k: int, rng: np.random.Generator) -> Floats:
         """Draw positive transitions, with a probability of ending that suits the mean length."""
-        arrivals = np.vstack([rng.dirichlet(np.ones(k), k), np.full(k, 1 / k)])
+        arrivals = np.vstack([rng.dirichlet(np.ones(k), self.n_actions * k), np.full(k, 1 / k)])
         end = 1 / (2 + float(np.average(sequences.lengths, weights=weights))) if self.terminates else 0.0
-        return np.column_stack([arrivals * (1 - end), np.full(k + 1, end)])
+        return np.column_stack([arrivals * (1 - end), np.full(len(arrivals), end)])
 
     def cyclic(self, parameters: Floats, period: int) -> Floats:
         """Return the transitions, changed so that ``period`` groups of states nearly always take turns."""
-        k, changed = len(parameters) - 1, parameters.copy()
+        k, changed = parameters.shape[1] - 1, parameters.copy()
         phases = np.arange(k) * period // k
-        in_turn = (phases[:, None] + 1) % period == phases
+        in_turn = (np.tile(phases, self.n_actions)[:, None] + 1) % period == phases
         inner = normalised_rows((parameters[:-1, :-1] + 1 / k) * np.where(in_turn, 1.0, _OUT_OF_TURN))
         changed[:-1, :-1] = inner * (1 - parameters[:-1, -1:])
         return changed
@@ -55,21 +60,24 @@ class Transitions(MultinomialRows):
         At first the chain seldom crosses between the old twins and the new ones. That favours regimes that
         last long, which EM is slow to find but quick to give up.
         """
-        k = len(counts) - 1
+        k, n = counts.shape[1] - 1, len(origins)
+        rows, sources = self._rows(origins, k), np.append(np.tile(np.arange(n), self.n_actions), n)
         origins, is_twin = np.append(origins, k), np.append(is_twin, False)
         shares = np.where(is_twin, 0.5, 1.0)
-        shared = blurred(counts)[np.ix_(origins, origins)] * np.outer(shares, shares)
+        shared = blurred(counts)[np.ix_(rows, origins)] * np.outer(shares[sources], shares)
         sides = is_twin * np.where(np.arange(len(origins)) < k, 1.0, -1.0)
-        return perturbed(shared * (1 + _STICKINESS * np.outer(sides, sides)), is_twin | is_twin[:, None], rng)
+        sticky = shared * (1 + _STICKINESS * np.outer(sides[sources], sides))
+        return perturbed(sticky, is_twin | is_twin[sources, None], rng)
 
     def merge(self, counts: Floats, kept: Indices, gone: Indices) -> Floats:
         """Return the counts with each state of ``gone`` added to its partner in ``kept``."""
-        counts = counts.copy()
-        counts[kept] += counts[gone]
+        k, counts = counts.shape[1] - 1, counts.copy()
+        counts[self._rows(kept, k)[:-1]] += counts[self._rows(gone, k)[:-1]]
         counts[:, kept] += counts[:, gone]
-        stays = np.delete(np.arange(len(counts)), gone)
-        return counts[stays][:, stays]
+        stays = np.delete(np.arange(k + 1), gone)
+        return counts[self._rows(stays[:-1], k)][:, stays]
 
     def merge_losses(self, counts: Floats) -> tuple[Floats, Floats]:
         """Return what each pair of states loses by pooling where they come from, and where they go."""
-        return pooling_losses(counts.T[:-1]), pooling_losses(counts[:-1])
+        first, *others = map(pooling_losses, np.split(counts[:-1], self.n_actions))
+        return pooling_losses(counts.T[:-1]), sum(others, first)

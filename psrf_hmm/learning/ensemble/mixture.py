@@ -1,4 +1,7 @@
-"""The mixture stage: averaging the closed form with HMMs that EM trains from it, and with an n-gram."""
+"""The mixture stage: averaging the closed form with HMMs that EM trains from it, and with an n-gram.
+
+With actions, the components are models of (action, symbol) pairs, and the mixture is conditioned as a whole.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -6,12 +9,14 @@ from typing import cast
 
 import numpy as np
 
-from psrf_hmm.arrays import Floats
+from psrf_hmm.arrays import Floats, normalised_rows
 from psrf_hmm.learning.baselines.ngram import choose_ngram, fit_ngram
 from psrf_hmm.learning.em.categorical import categorical_family, flat_prior, hmm_of, parameters_of
+from psrf_hmm.learning.em.controlled import ControlledEStep, Steps, controlled_parameters
 from psrf_hmm.learning.em.search import polish, search
 from psrf_hmm.learning.readout.stage import Candidate, Training
 from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.controlled.hmm import ControlledHMM
 from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.models.linear.hmm import HMM
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
@@ -29,6 +34,7 @@ def mixture_stage(
     folds: list[Fold],
     fold_models: Sequence[SequenceModel],
     training: Training,
+    n_actions: int = 1,
 ) -> Candidate:
     """Return the mixture whose weights predict the held-out data best, and the one with even weights.
 
@@ -38,28 +44,34 @@ def mixture_stage(
     data = training.data
     order, smoothing = choose_ngram(folds)
     ngram = partial(fit_ngram, order=order, smoothing=smoothing)
-    hmms, chances = [], []
+    # A ControlledHMM has no ends, so for data that ends a plain HMM of the pairs stands in.
+    is_controlled = n_actions > 1 and not data.sequences.terminates
+    steps = Steps.in_pairs(data.sequences.alphabet, n_actions) if is_controlled else None
+    hmms, chances, of_actions = [], [], []
     for fold, start in zip(folds, fold_models, strict=True):
         train, held_out = Weighted(*fold[:2]), Weighted(*fold[2:])
-        hmms.append(_search_from(start, train, held_out, training))
-        chances.append(_held_out_chances((start, hmms[-1], ngram(*train)), fold))
-    table = np.hstack(chances)
+        hmms.append(_search_from(start, train, held_out, training, steps))
+        models = start, hmms[-1].joint if isinstance(hmms[-1], ControlledHMM) else hmms[-1], ngram(*train)
+        chances.append(_held_out_chances(models, fold))
+        if n_actions > 1:
+            of_actions.append([_action_chances(model, fold, n_actions) for model in models])
+    table, given = np.hstack(chances), np.hstack(of_actions) if of_actions else None
     # The best weights favour the one component that sees f. Once a read-out adds f, even ones may win.
-    choices = mixture_weights(table[:-1], table[-1]), np.full(len(_KINDS), 1 / len(_KINDS))
+    choices = mixture_weights(table[:-1], table[-1], given), np.full(len(_KINDS), 1 / len(_KINDS))
 
     def fit_all(choice: int) -> MixtureModel:
         shares = choices[choice]
         starts = hmms if shares[1] else []
         if starts and folds[0].train.terminates != data.sequences.terminates:  # The folds had to cut it.
             starts = [_search_from(closed_form, data, None, training)]
-        polished = [polish_hmm(hmm, *data, training.n_threads) for hmm in starts]
+        polished = [_polished(hmm, *data, training.n_threads) for hmm in starts]
         return mix(shares, [closed_form], polished, [ngram(*data)] if shares[2] else [])
 
     def refit(sequences: Sequences, weights: Floats) -> list[MixtureModel]:
         if (model := refit_closed_form(sequences, weights)) is None:
             return []
         # A new search would take most of the time. More iterations make an HMM forget most of the other data.
-        polished = [polish_hmm(hmm, sequences, weights, training.n_threads) for hmm in hmms]
+        polished = [_polished(hmm, sequences, weights, training.n_threads) for hmm in hmms]
         counted = ngram(sequences, weights)
         return [mix(shares, [model], polished, [counted]) for shares in choices]
 
@@ -67,17 +79,37 @@ def mixture_stage(
 
 
 def _search_from(
-    closed_form: SequenceModel, data: Weighted, held_out: Weighted | None, training: Training
-) -> HMM:
-    found = search(
-        categorical_family(data.sequences),
-        *data,
-        training.rng,
-        held_out=held_out,
-        predictive_states=cast(PredictiveStateModel, closed_form)._states,
-        n_threads=training.n_threads,
+    closed_form: SequenceModel,
+    data: Weighted,
+    held_out: Weighted | None,
+    training: Training,
+    steps: Steps | None = None,
+) -> HMM | ControlledHMM:
+    states = cast(PredictiveStateModel, closed_form)._states
+    find = partial(search, rng=training.rng, n_threads=training.n_threads)
+    if steps is None:
+        found = find(categorical_family(data.sequences), *data, held_out=held_out, predictive_states=states)
+        return hmm_of(found, data.sequences)
+    found = find(
+        steps.family(),
+        steps.of_pairs(data.sequences),
+        data.weights,
+        held_out=None if held_out is None else (steps.of_pairs(held_out.sequences), held_out.weights),
+        predictive_states=steps.reading_steps(states),
+        new_e_step=ControlledEStep,
     )
-    return hmm_of(found, data.sequences)
+    return steps.model(found)
+
+
+def _polished(
+    hmm: HMM | ControlledHMM, sequences: Sequences, weights: Floats, n_threads: int
+) -> SequenceModel:
+    """Do as ``polish_hmm``. A ``ControlledHMM`` comes back as its model of pairs."""
+    if isinstance(hmm, HMM):
+        return polish_hmm(hmm, sequences, weights, n_threads)
+    steps, start = Steps(hmm.actions_, hmm.alphabet_), controlled_parameters(hmm, hmm.alphabet_)
+    found = polish(steps.family(), start, steps.of_pairs(sequences), weights, n_threads, ControlledEStep)
+    return steps.model(found).joint
 
 
 def polish_hmm(hmm: HMM, sequences: Sequences, weights: Floats, n_threads: int = 1) -> HMM:
@@ -98,21 +130,41 @@ def mix(shares: Floats, *kinds: Sequence[SequenceModel]) -> MixtureModel:
     return MixtureModel(components, weights)
 
 
-def mixture_weights(chances: Floats, weights: Floats) -> Floats:
+def mixture_weights(chances: Floats, weights: Floats, given: Floats | None = None) -> Floats:
     """Return the shares that maximise the likelihood of ``chances``, of shape (n_models, n_events), by EM.
 
     The first model always keeps a share, and the result is never worse than that model alone. Another
     model gets none if its share would be too small to pay for its time.
+
+    ``given``, of the same shape, holds the probability of each event's action. The likelihood is then that of
+    the mixture conditioned on the actions, and each update is divided by the same update for ``given``.
     """
     shares, first = np.full(len(chances), 1 / len(chances)), np.eye(len(chances))[0]
     for _ in range(2):
         for _ in range(_WEIGHT_STEPS // 2):
             shares = shares * (chances @ (weights / (shares @ chances)))
+            if given is not None:
+                shares /= given @ (weights / (shares @ given))
             shares /= shares.sum()
         shares[1:] *= shares[1:] >= _LEAST_WEIGHT
     shares[0] = max(shares[0], _LEAST_WEIGHT)
     shares /= shares.sum()
-    return shares if weights @ np.log(shares @ chances / chances[0]) > 0 else first
+    gain = weights @ np.log(shares @ chances / chances[0])
+    if given is not None:
+        gain -= weights @ np.log(shares @ given / given[0])
+    return shares if gain > 0 else first
+
+
+def _action_chances(model: SequenceModel, fold: Fold, n_actions: int) -> Floats:
+    """Return the probability of each scored event's action, if the sequence goes on. At an end it is 1."""
+    pairs, n_pairs = fold.held_out, len(fold.held_out.alphabet)
+    blocks = model._distribution_blocks(pairs, model._block_size)
+    totals = np.vstack(
+        [block[:, :n_pairs].reshape(len(block), n_actions, -1).sum(axis=2) for block in blocks]
+    )
+    scored = scored_positions(pairs, fold.held_out_weights)[0]
+    shares = np.column_stack([normalised_rows(totals[scored] + 1e-200), np.ones(len(scored))])
+    return shares[np.arange(len(scored)), pairs.events()[scored] // (n_pairs // n_actions)]
 
 
 def _held_out_chances(models: Sequence[SequenceModel], fold: Fold) -> Floats:

@@ -29,11 +29,13 @@ def refine(
     cv: int,
     rng: np.random.Generator,
     n_threads: int,
+    n_actions: int = 1,
 ) -> MixtureModel | TiltedModel:
     """Return ``model`` in a mixture and under a read-out, or alone in a mixture if nothing can be held out.
 
     ``refit`` fits the closed form with the same settings to other data, or returns None if that data cannot
-    support them. ``f`` is the bound state function, and ``cv`` the number of folds.
+    support them. ``f`` is the bound state function, and ``cv`` the number of folds. With several actions,
+    the labels are pairs, and there is no read-out, since it would spend itself on predicting the actions.
     """
     data, _ = without_copies(*subsample(sequences, weights, _MOST_POSITIONS, rng))
     folds = hold_out(*data, cv, rng, enough=_ENOUGH_HELD_OUT, most=_MOST_HELD_OUT)
@@ -42,4 +44,5 @@ def refine(
     if not folds or len(fold_models) < len(folds):
         return mix(np.ones(1), [model])
     training = Training(data, f, rng, n_threads)
-    return readout_stage(mixture_stage(model, refit, folds, fold_models, training), training)
+    candidate = mixture_stage(model, refit, folds, fold_models, training, n_actions)
+    return candidate.fit_all(0) if n_actions > 1 else readout_stage(candidate, training)
