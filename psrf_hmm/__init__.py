@@ -37,6 +37,7 @@ _HOMES = {
     "HMM": "models.linear.hmm",
     "OperatorModel": "models.linear.operator",
     "ControlledHMM": "models.controlled.hmm",
+    "read_pomdp": "models.controlled.pomdp_files",
     "END": "sequences.alphabet",
     "OTHER": "sequences.alphabet",
     "as_sequences": "sequences.convert",
@@ -104,6 +105,7 @@ if TYPE_CHECKING:
     from psrf_hmm.loading import load as load
     from psrf_hmm.models.base import SequenceModel as SequenceModel
     from psrf_hmm.models.controlled.hmm import ControlledHMM as ControlledHMM
+    from psrf_hmm.models.controlled.pomdp_files import read_pomdp as read_pomdp
     from psrf_hmm.models.linear.binned import BinnedHMM as BinnedHMM
     from psrf_hmm.models.linear.hmm import HMM as HMM
     from psrf_hmm.models.linear.operator import OperatorModel as OperatorModel

@@ -135,6 +135,13 @@ def input_zoo():
     return {"f_inputs": ph.FOnly(state.Inputs()).fit(X).model_}
 
 
+def controlled_zoo():
+    start, moves, emissions = map(np.array, PARAMETERS)
+    arrays = start, [moves, moves[::-1]], [emissions, emissions[:, ::-1]]
+    pomdp = ph.ControlledHMM(*arrays, "xyz", "ab", "LR", rewards=[[[[1.0]]], [[[-2.0]]]], discount=0.9)
+    return {"controlled_hmm": pomdp, "conditioned": ph.to_psr(pomdp)}
+
+
 def level(history):
     return history[-4:].mean(axis=0)[:2]
 
@@ -185,6 +192,10 @@ def behaviour(model):
     rows = [[], [0], [1, 1, 0], [0, 2, 2, 2, 1, 0, 1, 1], [1, None, None, 0, 2]]
     labels = model.alphabet_
     X = [[None if code is None else labels[code % len(labels)] for code in row] for row in rows]
+    if model.actions_ is not None:
+        X = ph.as_sequences(X, actions=[[model.actions_[t % 2] for t in range(len(row))] for row in X])
+        later = model.predict_next(X[3:4], action=list(model.actions_))
+        return {"probabilities": np.exp(model.log_prob(X)).tolist(), "later": later.tolist()}
     if model._input_names():
         X = with_columns(X)
         return {
@@ -210,7 +221,7 @@ def behaviour(model):
 
 if __name__ == "__main__":
     (FOLDER / f"v{VERSION}").mkdir(parents=True, exist_ok=True)
-    for name, model in (zoo() | input_zoo() | vector_zoo()).items():
+    for name, model in (zoo() | input_zoo() | controlled_zoo() | vector_zoo()).items():
         path = FOLDER / f"v{VERSION}" / f"{name}.psrf"
         if not path.exists():
             model.save(path)

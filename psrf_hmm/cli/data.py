@@ -67,7 +67,7 @@ def _read_for_bins(file: Path, layout: Layout, model: "SequenceModel") -> "Seque
     """Read a file for a binned model. It may hold fractions, which ``read_sequences`` would refuse."""
     from psrf_hmm.readers import files
 
-    with files._naming(file):
+    with files.naming(file):
         pieces = files._pieces(file, reading_options(layout), model._alphabet, files.PIECE_SYMBOLS)
         return files.join(
             [(in_labels_of(model, piece).recode(model.alphabet_), more) for piece, more in pieces]

@@ -28,7 +28,7 @@ _MOST_SEQUENCES, _CHECK_OPERATIONS = 16, 4e8
 _GAIN_ROUNDS = 4
 
 
-def to_psr(model: SequenceModel) -> ConvertedModel:
+def to_psr(model: SequenceModel) -> Any:
     """Return the same distribution as a PSR, with the shortest state that predicts as the model does.
 
     Parameters
@@ -39,7 +39,8 @@ def to_psr(model: SequenceModel) -> ConvertedModel:
     Returns
     -------
     SequenceModel
-        With ``rank_``, ``start``, ``operators`` of shape (n_symbols, rank, rank) and ``readout``.
+        With ``rank_``, ``start``, ``operators`` of shape (n_symbols, rank, rank) and ``readout``. That of a
+        ``ControlledHMM`` takes actions, and has an operator for each action and symbol.
 
     Examples
     --------
@@ -50,10 +51,10 @@ def to_psr(model: SequenceModel) -> ConvertedModel:
     (1, array([0.25, 0.75]))
     """
     oracle = HankelOracle(model)
-    return ConvertedModel(oracle._source, *_shortest_coordinates(oracle))
+    return oracle._given_actions(ConvertedModel(oracle._source, *_shortest_coordinates(oracle)))
 
 
-def to_psrf(model: SequenceModel, f: Any) -> ConvertedModel:
+def to_psrf(model: SequenceModel, f: Any) -> Any:
     """Return the same distribution as a PSR-f, which reads the exactly relevant part of its state from f.
 
     The result is checked against the model on long sequences. Where rounding errors grow, fewer directions
@@ -102,7 +103,7 @@ def to_psrf(model: SequenceModel, f: Any) -> ConvertedModel:
         )
     converted = converted or ConvertedModel(source, down, up)
     _warn_of_little_use(f, converted.n_relevant_, known, short.mass)
-    return converted
+    return oracle._given_actions(converted)
 
 
 class _AccuracyCheck(NamedTuple):

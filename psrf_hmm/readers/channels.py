@@ -52,7 +52,7 @@ class Channels(NamedTuple):
 
 def read_channels(path: Path, options: ChannelOptions, as_text: Collection[str] = ()) -> Channels:
     """Read a table or ChromHMM's marks, gzipped or not. The columns named ``as_text`` stay labels."""
-    with files._naming(path), files.opened(path) as stream, TextIOWrapper(stream, "utf-8-sig") as file:
+    with files.naming(path), files.opened(path) as stream, TextIOWrapper(stream, "utf-8-sig") as file:
         head = files._read(file, _HEAD)
         rest = iter(partial(files._read, file, files.PIECE_SYMBOLS), "")
         if not (marks := mark_names(head)):

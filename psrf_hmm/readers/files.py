@@ -117,7 +117,7 @@ def read_sequences(
     known = None if alphabet is None else Alphabet(alphabet)
     translate = None if known is None else Translator(known)
     pieces, n_positions = [], 0
-    with _naming(path):
+    with naming(path):
         for piece, continues in _pieces(path, options, known, PIECE_SYMBOLS):
             pieces.append((translate(piece) if translate else piece, continues))
             n_positions += piece.n_positions + len(piece.alphabet) * _BYTES_PER_LABEL // _BYTES_PER_POSITION
@@ -146,7 +146,7 @@ def _alphabet(pieces: Iterable[Piece]) -> Alphabet:
 
 
 @contextmanager
-def _naming(path: Any) -> Iterator[None]:
+def naming(path: Any) -> Iterator[None]:
     """Put the name of the file in each error."""
     if not isinstance(path, str | PathLike):
         yield
@@ -172,7 +172,7 @@ def opened(path: str | PathLike[str]) -> Iterator[gzip.GzipFile | BufferedReader
 
 def holds_marks(path: Path) -> bool:
     """Say whether a file is ChromHMM's. A pipe is not looked at, since it can be read only once."""
-    with suppress(InputError), _naming(path):
+    with suppress(InputError), naming(path):
         if path.is_file():
             with opened(path) as stream:
                 return bool(mark_names(stream.read(HEAD).decode("utf-8-sig", "replace")))

@@ -75,11 +75,11 @@ def spooled(
         for piece, continues in _named_pieces(path, options, n_symbols or files.PIECE_SYMBOLS):
             spool.write(piece, continues)
             check(spool)
-        with files._naming(path):
+        with files.naming(path):
             spool.finish()
         yield spool
 
 
 def _named_pieces(path: Path, options: Options, n_symbols: int) -> Iterator[Piece]:
-    with files._naming(path):
+    with files.naming(path):
         yield from files._pieces(path, options, None, n_symbols)

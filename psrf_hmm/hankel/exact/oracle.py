@@ -19,6 +19,7 @@ from psrf_hmm.hankel.exact.statistics import exact_statistics
 from psrf_hmm.hankel.statistics import HankelStatistics
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.controlled.conditioned import ConditionedModel
 from psrf_hmm.models.linear_form import LinearForm
 from psrf_hmm.sequences.alphabet import END
 from psrf_hmm.sequences.convert import as_strings
@@ -36,7 +37,8 @@ class HankelOracle:
     ----------
     model : SequenceModel
         An ``HMM``, an ``OperatorModel``, an exact conversion, or a fitted EM learner, ``NGram`` or ``PSR``.
-        A PSR is taken without its smoothing, with a warning if that matters.
+        A PSR is taken without its smoothing, with a warning if that matters. For a ``ControlledHMM``, the
+        labels of tests and histories, and those that f sees, are pairs ``(action, symbol)``.
     precision : float, optional
         The relative rounding error of the model's parameters. By default it is that of float64, or of
         float32 for a model that was loaded from such numbers.
@@ -44,7 +46,7 @@ class HankelOracle:
     Attributes
     ----------
     model : HMM or OperatorModel
-        The linear model that the answers are about.
+        The linear model that the answers are about. With actions, it is that of pairs under a uniform policy.
     tol : float
         The default tolerance of ``rank``: ten times ``precision``, and at least 1e-10.
 
@@ -63,9 +65,14 @@ class HankelOracle:
     def __init__(self, model: SequenceModel, *, precision: float | None = None) -> None:
         self._source = exact_source(model)
         self.model: SequenceModel = self._source
+        self._actions, self._symbols = model.actions_, model._alphabet
         if precision is None:
             precision = getattr(self._source, "_precision", 0.0)
         self.tol = max(10 * _fraction(precision, "precision", 0.1), LEAST_TOLERANCE)
+
+    def _given_actions(self, model: SequenceModel) -> SequenceModel:
+        """Return a model of the source's labels as one that takes any actions that the source took."""
+        return model if self._actions is None else ConditionedModel(model, self._actions, self._symbols)
 
     @cached_property
     def _form(self) -> LinearForm:
@@ -83,7 +90,7 @@ class HankelOracle:
         return self._spectrum.values.copy()
 
     def block(self, tests: Any, histories: Any) -> Floats:
-        """Return the prefix probabilities P(ht).
+        """Return the prefix probabilities P(ht): with actions, those of the symbols given the actions.
 
         Parameters
         ----------
@@ -97,8 +104,11 @@ class HankelOracle:
         _check_block(length_hint(tests), length_hint(histories))  # Reading so many strings takes seconds.
         coded_tests, coded_histories = self._coded_tests(tests), as_strings(histories, self._source.alphabet_)
         _check_block(len(coded_tests), len(coded_histories))
-        states, probabilities = core.follow(self._form, coded_histories)
-        return np.maximum(core.vectors_of_tests(self._form, coded_tests) @ states.T * probabilities, 0.0)
+        form = self._form
+        if self._actions is not None:  # Take out the uniform policy's chance of each action.
+            form = form._replace(operators=form.operators * len(self._actions))
+        states, probabilities = core.follow(form, coded_histories)
+        return np.maximum(core.vectors_of_tests(form, coded_tests) @ states.T * probabilities, 0.0)
 
     def rank(self, tol: float | None = None) -> int:
         """Return the numerical rank of the whole Hankel matrix, and warn if the spectrum has no gap there.

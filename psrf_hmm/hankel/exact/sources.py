@@ -6,6 +6,7 @@ import numpy as np
 
 from psrf_hmm.errors import Advice, Argument, InputError, InputTypeError, TooLargeError, warn
 from psrf_hmm.limits import check_memory
+from psrf_hmm.models.controlled.conditioned import ConditionedModel
 from psrf_hmm.models.linear.exact import ExactModel
 from psrf_hmm.models.linear.operator import OperatorModel
 from psrf_hmm.models.ngram import NGramModel
@@ -21,13 +22,23 @@ _MOST_CONTEXTS = 1000
 
 
 def exact_source(model: Any) -> ExactModel:
-    """Return the ``HMM`` or ``OperatorModel`` behind a model, a fitted learner or a conversion."""
+    """Return the ``HMM`` or ``OperatorModel`` behind a model, a fitted learner or a conversion.
+
+    For a controlled model, that is its process of (action, symbol) pairs under a uniform policy.
+    """
     if not hasattr(model, "_linear_form"):
         raise InputTypeError(
             f"This needs a model of psrf_hmm, and got a {type(model).__name__}. Convert other libraries' "
             "models with from_hmmlearn or from_pomegranate."
         )
     form, fitted = model._linear_form(), getattr(model, "model_", model)
+    if isinstance(fitted, ConditionedModel):
+        if fitted._moves is None:
+            raise InputTypeError(
+                f"Given its actions, this {type(model).__name__} is not a linear model. Give a "
+                "ControlledHMM, such as BaumWelch learns from data with actions."
+            )
+        return exact_source(fitted.joint)
     if form is not None:
         source = getattr(fitted, "source", fitted)
         if isinstance(source, ExactModel):

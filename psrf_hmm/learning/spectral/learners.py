@@ -96,7 +96,8 @@ class _Spectral(Incremental):
         if method.options.chooses_f:
             raise InputError("f='auto' is chosen on data, and an oracle has none. Give an f, or use PSR.")
         model = fit_exactly(method, oracle.model)
-        return set_fitted(self, {"model_": model, "rank_": model.rank_, "n_relevant_": model.n_relevant_})
+        sizes = {"rank_": model.rank_, "n_relevant_": model.n_relevant_}
+        return set_fitted(self, {"model_": oracle._given_actions(model)} | sizes)
 
     def _method(self, alphabet: Alphabet, terminates: bool) -> Method:
         if not isinstance(self.method, str) or self.method not in self._methods:
