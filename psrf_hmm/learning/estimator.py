@@ -257,7 +257,7 @@ def forwarded_attribute(name: str) -> property:
 
 def _forward_members() -> None:
     """Forward all of ``SequenceModel``, so that a model's faster or exact versions are the ones used."""
-    for name in ("alphabet_", "terminates_"):
+    for name in ("alphabet_", "terminates_", "actions_"):
         setattr(Learner, name, forwarded_attribute(name))
     for name in _HMM_MEMBERS:
         setattr(HmmLearner, name, forwarded_attribute(name))

@@ -132,9 +132,9 @@ class SequenceModel(SteppingModel):
         """
         k = whole_number(k, "k")
         known = {"inputs": inputs, "attributes": attributes} if self._input_names() else {}
-        return self._likeliest(self.predict_next(history, **known), k)
+        return self._top_labels(self.predict_next(history, **known), k)
 
-    def _likeliest(self, distribution: Floats, k: int) -> list[tuple[Any, float]]:
+    def _top_labels(self, distribution: Floats, k: int) -> list[tuple[Any, float]]:
         labels = (*self._alphabet, END)
         return [(labels[i], float(distribution[i])) for i in np.argsort(-distribution, kind="stable")[:k]]
 

@@ -113,7 +113,7 @@ class ConditionedModel(Immutable, ConditionedSteps):
     ) -> list[tuple[Any, float]]:
         """Return the ``k`` likeliest labels with their probabilities. See ``predict_next`` for the rest."""
         known = {"inputs": inputs, "attributes": attributes, "action": action, "actions": actions}
-        return self._likeliest(self.predict_next(history, **known), whole_number(k, "k"))
+        return self._top_labels(self.predict_next(history, **known), whole_number(k, "k"))
 
     def filter(self, *, inputs: Any = None, attributes: Any = None) -> ControlledStream:
         """Return a stream, with ``update(symbol, action=)``, ``predict_next(action=)`` and ``state``."""

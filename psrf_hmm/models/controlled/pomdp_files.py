@@ -69,9 +69,9 @@ def read_pomdp(path: str | PathLike[str]) -> ControlledHMM:
     """
     if not isinstance(path, str | PathLike):
         raise InputTypeError(f"path is of type {type(path).__name__}. Give the path of a POMDP file.")
-    with naming(path), opened(path) as stream:
+    with naming(path), opened(path) as stream, TextIOWrapper(stream, "utf-8-sig") as lines:
         pomdp = _Pomdp()
-        for keyword, words in _statements(TextIOWrapper(stream, "utf-8-sig")):
+        for keyword, words in _statements(lines):
             pomdp.read(keyword, words)
         return pomdp.model()
 
@@ -248,7 +248,7 @@ class _Pomdp:
         shape, rest = tuple(self.sizes[axis] for axis in axes[n_given:]), words[2 * n_given - 1 :]
         mnemonic = rest[0].text if len(rest) == 1 and shape and name != "R" else None
         if mnemonic == "uniform":
-            values = np.full(shape[-1], 1 / shape[-1])
+            values: Floats = np.full(shape[-1], 1 / shape[-1])
         elif mnemonic == "identity" and len(shape) == 2 and shape[0] == shape[1]:
             values = np.eye(shape[0])
         elif mnemonic == "reset" and name == "T":
