@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import psrf_hmm as ph
-from psrf_hmm.cli.labels import matched, relabelled, typed_sequence
+from psrf_hmm.cli.labels import matched, matcher, relabelled, typed_sequence
 from psrf_hmm.cli.layout import Layout
 from psrf_hmm.cli.output import complain
 from psrf_hmm.cli.sample_files import read_sample
@@ -37,9 +37,19 @@ def read_data(
             column_names(sequences),
             "Name them in --input-columns and --attribute-columns, as for fit.",
         )
+        sequences = _in_actions_of(model, sequences, file)
     longest = int(sequences.lengths.max(initial=0))
     warn_if_lone_symbols(file, layout, len(sequences), len(sequences.codes), longest)
     return sequences if terminates is None else sequences.with_terminates(terminates)
+
+
+def _in_actions_of(model: "SequenceModel", sequences: "Sequences", file: Path) -> "Sequences":
+    """Match the actions to those of a controlled model, which cannot do without them."""
+    if model.actions_ is None:
+        return sequences
+    if sequences._actions is None:
+        raise InputError(f"The model needs the actions of {file}. Name their column in --action-column.")
+    return ph.as_sequences(sequences, actions=list(map(matcher(model.actions_), sequences._actions.labels())))
 
 
 def check_has_columns(model: "SequenceModel", present: Collection[str], remedy: str) -> None:
@@ -99,10 +109,37 @@ def describe_data(sequences: "Sequences") -> dict[str, Any]:
         "n_sequences": len(sequences),
         "n_symbols": len(sequences.codes),
         "alphabet_size": len(sequences.alphabet),
-    }
+    } | ({} if sequences._actions is None else {"n_actions": len(sequences._actions.alphabet)})
 
 
-def read_prefix(text: str, model: "SequenceModel") -> list[Any]:
-    """Return the symbols of --prefix in the labels of ``model``."""
+def read_prefix(text: str, actions: str, model: "SequenceModel") -> "Sequences":
+    """Return --prefix and --prefix-actions as one sequence, in the labels of ``model``."""
     symbols = typed_sequence(text, model.alphabet_)
-    return in_labels_of(model, ph.as_sequences(symbols, [len(symbols)], alphabet=dict.fromkeys(symbols)))[0]
+    prefix = in_labels_of(model, ph.as_sequences(symbols, [len(symbols)], alphabet=dict.fromkeys(symbols)))
+    taken = read_actions(actions, model, "--prefix-actions")
+    if model.actions_ is None:
+        return prefix
+    if len(taken) != len(symbols):
+        raise InputError(
+            f"--prefix has {len(symbols)} symbols, and --prefix-actions has {len(taken)} actions. Give the "
+            "action that was taken before each symbol."
+        )
+    return ph.as_sequences(prefix, actions=[taken])
+
+
+def read_actions(text: str, model: "SequenceModel", flag: str) -> list[Any]:
+    """Return the actions that were typed, in the labels of ``model``."""
+    if text and model.actions_ is None:
+        raise InputError(f"The model has no actions. Leave out {flag}.")
+    return typed_sequence(text, model.actions_, flag) if text and model.actions_ else []
+
+
+def read_plan(text: str, model: "SequenceModel") -> list[Any]:
+    """Return the coming actions, of which a controlled model needs at least one."""
+    plan = read_actions(text, model, "--actions")
+    if model.actions_ is not None and not plan:
+        raise InputError(
+            "The model predicts symbols given actions. Give the coming ones in --actions, such as "
+            f"{model.actions_[0]!r}."
+        )
+    return plan

@@ -41,8 +41,8 @@ def words(text: str, flag: str) -> list[str]:
         raise InputError(f"{flag}: {error}. Put quotation marks around each label that holds one.") from None
 
 
-def typed_sequence(text: str, alphabet: Iterable[Any]) -> list[Any]:
-    """Read --prefix: labels between spaces, one label, or characters if every label is one."""
+def typed_sequence(text: str, alphabet: Iterable[Any], flag: str = "--prefix") -> list[Any]:
+    """Read a flag's value: labels between spaces, one label, or characters if every label is one."""
     match, labels = matcher(alphabet), set(alphabet)
     readings = [text.split(), [text]]
     if all(len(str(label)) == 1 for label in labels - {ph.OTHER}):
@@ -51,11 +51,11 @@ def typed_sequence(text: str, alphabet: Iterable[Any]) -> list[Any]:
         if labels.issuperset(symbols := list(map(match, reading))):
             return symbols
     is_characters = len(readings) == 3 and " " not in text
-    symbols = list(map(match, text if is_characters else words(text, "--prefix")))
+    symbols = list(map(match, text if is_characters else words(text, flag)))
     for label in sorted(labels.difference(symbols), key=str):
         if " " in str(label) and str(label) in text and not labels.issuperset(symbols):
             raise InputError(
-                f'--prefix is split at spaces. Put a label that holds one in quotation marks: "{label}".'
+                f'{flag} is split at spaces. Put a label that holds one in quotation marks: "{label}".'
             )
     return symbols
 

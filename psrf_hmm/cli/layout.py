@@ -25,6 +25,9 @@ class Layout(NamedTuple):
     order_column: Annotated[str | None, Option(metavar="NAME", help="Holds times or numbers to sort by.")] = (
         None
     )
+    action_column: Annotated[
+        str | None, Option(metavar="NAME", help="Holds the action taken before each symbol.")
+    ] = None
     weight_column: Annotated[str | None, Option(metavar="NAME", help="Weights each sequence in a fit.")] = (
         None
     )

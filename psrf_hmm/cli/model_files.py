@@ -38,6 +38,9 @@ def open_model(path: Path, trust_pickle: bool, f: str | None = None) -> Any:
 
 def read_model(path: Path, trust_pickle: bool, f: str | None, conversion: dict[str, Any]) -> Any:
     """Return the model in a file. ``conversion`` holds arguments for from_hmmlearn or from_pomegranate."""
+    if path.suffix.lower() == ".pomdp":
+        _refuse(conversion, path, "a POMDP")
+        return ph.read_pomdp(path)
     with path.open("rb") as stream:
         start = stream.read(1000)
     if start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
@@ -130,6 +133,7 @@ def describe_model(model: Any) -> dict[str, Any]:
     facts = {
         "model": type(model).__name__,
         "alphabet_size": len(model.alphabet_),
+        "actions": model.actions_ and list(model.actions_),
         "terminates": bool(model.terminates_),
         "n_parameters": model.n_parameters_,
         "n_states": getattr(model, "n_states", None),

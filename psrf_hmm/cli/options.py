@@ -10,7 +10,9 @@ from psrf_hmm.cli.learners import LEARNERS, VECTOR_LEARNERS
 LEARNER_NAMES = f"{', '.join(LEARNERS)}; for vectors, {', '.join(VECTOR_LEARNERS)}"
 
 File = Annotated[Path, Argument(metavar="FILE", help="A file of sequences.")]
-Model = Annotated[Path, Argument(metavar="MODEL", help="A model file, pomegranate 0.x JSON, or a pickle.")]
+Model = Annotated[
+    Path, Argument(metavar="MODEL", help="A model file, a .pomdp file, pomegranate 0.x JSON, or a pickle.")
+]
 Output = Annotated[Path, Option("--output", "-o", metavar="PATH", help="Where to save the model.")]
 TrustPickle = Annotated[
     bool, Option("--trust-pickle", help="Open a pickle or joblib file, which can run any code.")
@@ -45,6 +47,12 @@ CovarianceType = Annotated[
     str | None, Option(metavar="NAME", help="spherical, diag, full or tied, for Gaussians. [default: diag]")
 ]
 Prefix = Annotated[str, Option(metavar="SYMBOLS", help="The symbols so far, as 'home cart' or ACGT.")]
+PrefixActions = Annotated[
+    str, Option(metavar="ACTIONS", help="The action taken before each symbol of --prefix.")
+]
+Actions = Annotated[
+    str, Option("--actions", metavar="ACTIONS", help="For a model with actions: one for each coming step.")
+]
 Seed = Annotated[int, Option(min=0, metavar="N", help="The seed of every random choice.")]
 Jobs = Annotated[int, Option(min=1, metavar="N", help="Cores that a learner may use.")]
 

@@ -5,6 +5,8 @@ import json
 import re
 import tempfile
 import warnings
+from collections.abc import Iterable
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from psrf_hmm.sequences.ragged import Sequences
 
 _HEADINGS = ("sample", "step", "symbol")
+_WITH_ACTIONS = (*_HEADINGS, "action")
 _JSON_START = '{"terminates":'
 _MEMORY_PER_SYMBOL = 200
 _MEMORY_PER_BYTE = 24
@@ -26,20 +29,26 @@ _MEMORY_PER_BYTE = 24
 def sample_text(sequences: "Sequences", style: Style) -> str:
     """Return the sequences as CSV, as JSON, or as lines of words where those would read back the same."""
     check_memory(_MEMORY_PER_SYMBOL * sequences.n_positions, "Writing the sample", "Lower -n or --length.")
-    if style is Style.CSV:
+    actions = sequences.actions
+    if style is Style.CSV or (style is Style.TABLE and actions is not None):
+        columns = [sequences] if actions is None else [sequences, actions]
         rows = [
             (number, *step)
-            for number, sequence in enumerate(sequences, start=1)
-            for step in (enumerate(sequence, start=1) if sequence else [(None, None)])
+            for number, parts in enumerate(zip(*columns, strict=True), start=1)
+            for step in (zip(count(1), *parts) if parts[0] else [(None,) * (1 + len(parts))])
         ]
-        return csv_text([_HEADINGS, *rows])
+        return csv_text([_HEADINGS if actions is None else _WITH_ACTIONS, *rows])
     if style is Style.TABLE:
         text = "\n".join(" ".join(map(str, sequence)) for sequence in sequences)
         if _reads_back(text, sequences):
             return text
         complain("warning", "Lines of words would not read back as these sequences, so they are in JSON.")
-    lines = ",\n".join(map(json_text, sequences))
-    return f'{_JSON_START} {json_text(sequences.terminates)}, "sequences": [\n{lines}\n]}}'
+    text = f'{_JSON_START} {json_text(sequences.terminates)}, "sequences": {_json_lines(sequences)}'
+    return text + ("}" if actions is None else f', "actions": {_json_lines(actions)}}}')
+
+
+def _json_lines(rows: Iterable[list[Any]]) -> str:
+    return "[\n" + ",\n".join(map(json_text, rows)) + "\n]"
 
 
 def _reads_back(text: str, sequences: "Sequences") -> bool:
@@ -62,7 +71,8 @@ def read_sample(file: Path) -> "Sequences | None":
     with file.open(encoding="utf-8-sig", errors="replace") as stream:
         start = stream.read(100)
     is_json = "".join(start.split()).startswith(_JSON_START)
-    if not is_json and tuple(re.findall(r"\w+", start.partition("\n")[0].lower())) != _HEADINGS:
+    headings = tuple(re.findall(r"\w+", start.partition("\n")[0].lower()))
+    if not is_json and headings not in (_HEADINGS, _WITH_ACTIONS):
         return None
     if not is_json and not set(start.partition("\n")[0]) & set(
         ",;\t"
@@ -71,7 +81,7 @@ def read_sample(file: Path) -> "Sequences | None":
     check_memory(_MEMORY_PER_BYTE * file.stat().st_size, f"Reading {file}", "Split the file into parts.")
     try:
         text = file.read_text(encoding="utf-8-sig")
-        return _from_json(text) if is_json else _from_csv(text)
+        return _from_json(text) if is_json else _from_csv(text, headings)
     except (KeyError, TypeError, ValueError, csv.Error) as error:
         raise InputError(
             f"{file} begins as the output of sample, but does not go on so ({error}). Write it again."
@@ -80,32 +90,42 @@ def read_sample(file: Path) -> "Sequences | None":
 
 def _from_json(text: str) -> "Sequences":
     content = json.loads(text)
-    return _joined([list(map(_label, row)) for row in content["sequences"]]).with_terminates(
-        content["terminates"]
-    )
+    sequences = _joined([list(map(_label, row)) for row in content["sequences"]])
+    actions = [list(map(_label, row)) for row in content["actions"]] if "actions" in content else None
+    return ph.as_sequences(sequences, actions=actions).with_terminates(content["terminates"])
 
 
 def _label(value: Any) -> Any:
     return tuple(map(_label, value)) if isinstance(value, list) else value
 
 
-def _from_csv(text: str) -> "Sequences":
+def _from_csv(text: str, headings: tuple[str, ...]) -> "Sequences":
     from psrf_hmm.readers.tables import grid
 
     header, *lines = text.split("\n")
     # If it is as it was written, with or without quotes, spaces around a label are part of it.
-    if header in (csv_text([_HEADINGS]), ",".join(_HEADINGS)):
+    if header in (csv_text([headings]), ",".join(headings)):
         rows = [row for row in csv.reader(lines) if "".join(row).strip()]
     else:
         rows = list(grid.read_rows(text, grid.separator_of(header)).values())[1:]
     if not rows:
         raise ValueError("it has no rows")
-    steps: dict[str, list[tuple[int, str]]] = {}
+    steps: dict[str, list[tuple[int, list[str]]]] = {}
     for row in rows:
-        number, step, symbol = row + [""] * (len(_HEADINGS) - len(row))
-        steps.setdefault(number, []).extend([(int(step), symbol.removeprefix("'"))] if step else [])
-    sequences = _joined([[symbol for _, symbol in sorted(sequence)] for sequence in steps.values()])
-    return relabelled(sequences, with_integers(sequences.alphabet))
+        if len(row) > len(headings):
+            raise ValueError(f"a row has {len(row)} cells")
+        number, step, *labels = row + [""] * (len(headings) - len(row))
+        steps.setdefault(number, []).extend([(int(step), labels)] if step else [])
+
+    def column(place: int) -> "Sequences":
+        cells = [[labels[place].removeprefix("'") for _, labels in sorted(each)] for each in steps.values()]
+        sequences = _joined(cells)
+        return relabelled(sequences, with_integers(sequences.alphabet))
+
+    if headings == _HEADINGS:
+        return column(0)
+    actions = [[None if action == "" else action for action in row] for row in column(1)]
+    return ph.as_sequences(column(0), actions=actions)
 
 
 def _joined(rows: list[list[Any]]) -> "Sequences":

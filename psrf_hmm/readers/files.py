@@ -41,6 +41,7 @@ def read_sequences(
     id_column: Any = None,
     symbol_column: Any = None,
     order_column: Any = None,
+    action_column: Any = None,
     weight_column: Any = None,
     input_columns: Any = None,
     attribute_columns: Any = None,
@@ -66,6 +67,8 @@ def read_sequences(
     id_column, symbol_column, order_column : str or int, optional
         A long table's columns, by name or by place from 0. Given ``symbol_column`` alone, the table is one
         sequence in the order of its rows. With tokens or characters, each of its cells is a sequence.
+    action_column : str or int, optional
+        A long table's column of actions. The action in a row was taken before that row's symbol was seen.
     weight_column : str or int, optional
         Holds how many times each sequence counts. It becomes ``Sequences.weights``, which ``fit`` uses.
     input_columns : list, slice or str, optional
@@ -113,6 +116,7 @@ def read_sequences(
         weight_column=weight_column,
         input_columns=input_columns,
         attribute_columns=attribute_columns,
+        action_column=action_column,
     )
     known = None if alphabet is None else Alphabet(alphabet)
     translate = None if known is None else Translator(known)

@@ -29,13 +29,20 @@ def value_of(label: Any) -> Any:
     return float(label) if _FRACTION.fullmatch(label) else _TRUTHS.get(label, label)
 
 
-def alphabet_of(labels: Sequence[Any]) -> Alphabet:
-    """Return the sorted alphabet: integers or truth values if all labels spell them, else the labels."""
+def typed_labels(labels: Sequence[Any]) -> Sequence[Any]:
+    """Return numbers or truth values if all the labels spell them, and otherwise the labels."""
     values = list(map(value_of, labels))
+    kinds = set(map(type, values))
+    return values if kinds <= {int, float} or kinds == {bool} else labels
+
+
+def alphabet_of(labels: Sequence[Any]) -> Alphabet:
+    """Return the sorted alphabet of the typed labels, which must not be measurements."""
+    values = typed_labels(labels)
     kinds = set(map(type, values))
     if float in kinds and kinds <= {int, float}:
         raise InputError(*fraction_message(next(value for value in values if isinstance(value, float))))
-    return Alphabet(sorted_labels(set(values if kinds in ({int}, {bool}) else labels)))
+    return Alphabet(sorted_labels(set(values)))
 
 
 class Translator:

@@ -27,6 +27,7 @@ _FORMATS_OF = {
     "id_column": (*_LONG, "wide", "spells"),
     "symbol_column": (*_LONG, "spells", *_CELLS),
     "order_column": _LONG,
+    "action_column": _LONG,
     "date_format": _LONG,
     "weight_column": (*_LONG, "wide", "spells", *_CELLS),
     "input_columns": (*_LONG, "wide", "spells", *_CELLS),
@@ -52,6 +53,7 @@ class Options:
     weight_column: Any = None
     input_columns: Any = None
     attribute_columns: Any = None
+    action_column: Any = None
 
     def __post_init__(self) -> None:
         if self.format not in FORMATS:

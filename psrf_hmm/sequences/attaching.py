@@ -1,4 +1,4 @@
-"""Attaching the user's inputs, attributes and ids to sequences, and checking that they fit."""
+"""Attaching the user's actions, inputs, attributes and ids to sequences, and checking that they fit."""
 
 import warnings
 from collections.abc import Iterable, Mapping, Set
@@ -8,7 +8,9 @@ import numpy as np
 
 from psrf_hmm.arrays import Indices
 from psrf_hmm.errors import InputError, InputTypeError, warn
+from psrf_hmm.sequences.actions import Actions
 from psrf_hmm.sequences.columns import Columns, as_frame
+from psrf_hmm.sequences.encoding import Run, encode
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
 
 
@@ -24,6 +26,24 @@ def attach(sequences: Sequences, inputs: Any = None, attributes: Any = None, ids
         for name in sorted(set(sequences._inputs.names) & set(sequences._attributes.names))[:1]:
             raise InputError(f"The column {name!r} is in both inputs and attributes. Rename or drop one.")
     return sequences
+
+
+def attach_actions(sequences: Sequences, run: Run) -> Sequences:
+    """Return the sequences with a flat run of actions, one for each symbol."""
+    try:
+        codes, alphabet = encode(run, None)
+    except InputError:
+        raise InputError(
+            "An action is a fraction, or a tuple with a missing part. Actions are labels: put amounts into "
+            "bins, and give every part a value."
+        ) from None
+    for at in np.flatnonzero(codes < 0)[:1]:
+        owner = np.searchsorted(sequences.offsets, at, "right") - 1
+        raise InputError(
+            f"Action {at - sequences.offsets[owner]} of {sequences._name(owner)} is missing. Every step "
+            "needs one: if nothing was done, give that a label, such as 'wait'."
+        )
+    return sequences._with(_actions=Actions(codes, alphabet))
 
 
 def _read_ids(ids: Any, n_sequences: int) -> tuple[Any, ...]:

@@ -14,10 +14,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from psrf_hmm.arrays import Indices
 from psrf_hmm.errors import InputError, InputTypeError
-from psrf_hmm.sequences.actions import Actions
 from psrf_hmm.sequences.alphabet import Alphabet, is_gap
 from psrf_hmm.sequences.ambiguity import warn_if_event_log, warn_if_file_name, warn_if_one_hot, warn_if_words
-from psrf_hmm.sequences.attaching import attach
+from psrf_hmm.sequences.attaching import attach, attach_actions
 from psrf_hmm.sequences.encoding import Run, encode, labels_of
 from psrf_hmm.sequences.ragged import Sequences, offsets_of, without_padding
 
@@ -131,19 +130,7 @@ def as_strings(strings: Any, alphabet: Iterable[Any]) -> list[tuple[int, ...]]:
 
 def with_actions(sequences: Sequences, actions: Any) -> Sequences:
     """Return the sequences with these actions, in any form that ``as_sequences`` takes."""
-    try:
-        codes, alphabet = encode(_action_run(actions, sequences), None)
-    except InputError as error:
-        if "looks like a measurement" not in str(error):
-            raise
-        raise InputError("actions holds fractions, and an action is a label. Put them into bins.") from None
-    for at in np.flatnonzero(codes < 0)[:1]:
-        owner = np.searchsorted(sequences.offsets, at, "right") - 1
-        raise InputError(
-            f"Action {at - sequences.offsets[owner]} of {sequences._name(owner)} is missing. Every step "
-            "needs one: if nothing was done, give that a label, such as 'wait'."
-        )
-    return sequences._with(_actions=Actions(codes, alphabet))
+    return attach_actions(sequences, _action_run(actions, sequences))
 
 
 def _action_run(actions: Any, sequences: Sequences) -> Run:

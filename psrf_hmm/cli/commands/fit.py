@@ -80,8 +80,8 @@ def fit(
         )
 
     with working_on(f"Fitting {name}"):
-        # A spool keeps no weights or columns. Only a table has them, and a table is held whole anyway.
-        is_bare = layout.weight_column is None and not layout.keeps_columns
+        # A spool keeps no weights, actions or columns. Only a table has them, and it is held whole anyway.
+        is_bare = layout.weight_column is None and layout.action_column is None and not layout.keeps_columns
         if is_spectral and is_bare and (layout.given() or read_sample(file) is None):
             from psrf_hmm.cli.streaming import fit_streaming
 
@@ -92,5 +92,7 @@ def fit(
     if layout.keeps_columns and not model._input_names():
         why = "its f leaves them out" if "--f" in LEARNERS[name].flags else f"{name} reads only symbols"
         complain("warning", f"The model uses no inputs or attributes, as {why}.")
+    if "n_actions" in facts and model.actions_ is None:
+        complain("warning", f"The model ignores the actions, as {name} reads only symbols.")
     model.save(output)
     print_record(style, {"learner": name} | facts | describe_model(model))

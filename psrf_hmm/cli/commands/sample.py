@@ -7,7 +7,7 @@ import typer
 
 import psrf_hmm as ph
 from psrf_hmm.cli import options, vectors
-from psrf_hmm.cli.data import check_has_columns, read_prefix
+from psrf_hmm.cli.data import check_has_columns, read_plan, read_prefix
 from psrf_hmm.cli.model_files import open_model, source_of
 from psrf_hmm.cli.output import Style, check_output, emit
 from psrf_hmm.cli.sample_files import sample_text
@@ -21,6 +21,8 @@ def sample(
         typer.Option(min=1, metavar="N", help="Symbols in each, with the prefix. An endless model needs it."),
     ] = None,
     prefix: options.Prefix = "",
+    prefix_actions: options.PrefixActions = "",
+    actions: options.Actions = "",
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="PATH", help="Write to this file.")
     ] = None,
@@ -38,12 +40,15 @@ def sample(
             style = {".json": Style.JSON, ".csv": Style.CSV}.get(output.suffix.lower(), style)
     model = open_model(model_file, trust_pickle, f)
     if isinstance(model, ph.VectorModel):
-        vectors.refuse_flags(prefix=prefix, f=f)
+        vectors.refuse_flags(prefix=prefix, prefix_actions=prefix_actions, actions=actions, f=f)
         text = vectors.sampled_text(style, model, n, length, seed)
     else:
         check_has_columns(model, (), "Sample it in Python, where sample takes inputs= and attributes=.")
-        beginning = read_prefix(prefix, source_of(model))
-        text = sample_text(model.sample(n, length, beginning, random_state=seed), style)
+        beginning, plan = read_prefix(prefix, prefix_actions, source_of(model)), read_plan(actions, model)
+        if plan and length is not None:
+            raise typer.BadParameter("--actions sets the length. Leave it out.", param_hint="--length")
+        planned = {"actions": plan} if plan else {}
+        text = sample_text(model.sample(n, length, beginning, random_state=seed, **planned), style)
     if output is None:
         emit(text)
     else:

@@ -11,8 +11,10 @@ _NAMES_SHOWN = 5
 
 
 def describe_choices(model: Any, data: Sequences | None) -> str | None:
-    """Return the sizes, the shares of a refined model and the use of f and inputs, or None if none apply."""
+    """Return the sizes, the shares of a refined model and the use of f, inputs and actions, or None."""
     uses = [] if data is None else [*_use_of_f(model), *_unused_columns(model, data)]
+    if data is not None and data._actions is not None and model.actions_ is None:
+        uses.append("the actions were ignored")
     return "; ".join([*_sizes(model), *uses]) or None
 
 

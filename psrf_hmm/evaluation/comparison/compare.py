@@ -59,6 +59,7 @@ def compare(
         says why.
     train : sequences
         In any form that ``as_sequences`` reads. For hmmlearn's form, pass ``as_sequences(X, lengths)``.
+        If they carry actions, every loss is of symbols given actions.
         Vectors are an array or a DataFrame with a row for each step, or a list of those.
     test : sequences, optional
         By default a part of ``train`` is held out: whole sequences, or blocks if there are few long ones.

@@ -1,4 +1,4 @@
-"""Preparing a comparison: naming the models, and giving all the same alphabet and ``terminates``."""
+"""Preparing a comparison: naming the models, and giving all the same labels and ``terminates``."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
@@ -141,7 +141,21 @@ def _read(
     alphabet = common_alphabet(models.values(), data.values())
     terminates = common_terminates(models, data)
     data = {part: sequences.recode(alphabet).with_terminates(terminates) for part, sequences in data.items()}
+    data = _with_common_actions(models.values(), data)
     return data["the training set"], data.get("the test set")
+
+
+def _with_common_actions(models: Iterable[SequenceModel], data: dict[str, Sequences]) -> dict[str, Sequences]:
+    """Give the data every action that it or a model has, so that a learner can score one it never saw."""
+    taken = {part: each._actions for part, each in data.items() if each._actions is not None}
+    if not taken:
+        return data
+    for part in [part for part, each in data.items() if part not in taken and len(each.codes)]:
+        raise InputError(f"There are actions in {next(iter(taken))}, and none in {part}. Give them to both.")
+    alphabets = [model.actions_ or () for model in models if not needs_fitting(model)]
+    alphabets += [actions.alphabet for actions in taken.values()]
+    known = Alphabet(dict.fromkeys(action for alphabet in alphabets for action in alphabet))
+    return data | {part: data[part]._with(_actions=actions.recode(known)) for part, actions in taken.items()}
 
 
 def _split(sequences: Sequences, test_fraction: float, random_state: Seed) -> tuple[Sequences, Sequences]:

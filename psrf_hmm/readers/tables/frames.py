@@ -80,14 +80,16 @@ def read_frame(frame: pd.DataFrame, options: Options, decimal_comma: bool = Fals
     if frame.empty:
         return Sequences([], [0], ())
     chosen = [options.id_column, options.symbol_column, options.order_column, options.weight_column]
-    chosen += grid.names_in([options.input_columns, options.attribute_columns])
+    chosen += [options.action_column, *grid.names_in([options.input_columns, options.attribute_columns])]
     if levels := [name for name in frame.index.names if name and name in chosen and name not in frame]:
         frame = frame.reset_index(levels)
     if options.format in ("tokens", "characters"):
         return _read_cells(frame, options, decimal_comma)
     if options.format == "spells":
         return read_spells(frame, options, decimal_comma)
-    is_long = {"symbol_column", "order_column", "date_format"}.intersection(options.for_layout)
+    is_long = {"symbol_column", "order_column", "action_column", "date_format"}.intersection(
+        options.for_layout
+    )
     is_log = options.format == "auto" and options.columns is None and is_log_header(list(frame))
     if options.format == "long" or is_long or is_log:
         return read_events(frame, options, decimal_comma)
@@ -113,6 +115,7 @@ def header_line(
         return None
     top = dict(islice(rows.items(), grid.FIRST_ROWS))
     named = [options.id_column, options.symbol_column, options.order_column, options.weight_column]
+    named += [options.action_column]
     named += grid.names_in([options.columns, options.input_columns, options.attribute_columns])
     names = {str(name).strip().casefold() for name in named if name and not grid.is_place(name)} - {""}
     matches = {line: len(names.intersection(map(str.casefold, cells))) for line, cells in top.items()}
