@@ -120,7 +120,7 @@ def is_linear(model: "SequenceModel") -> bool:
     """Say whether the oracle and the exact conversions can take a model as it is."""
     from psrf_hmm.models.ngram import NGramModel
 
-    return isinstance(model, NGramModel) or model._linear_form() is not None
+    return isinstance(model, NGramModel | ph.ControlledHMM) or model._linear_form() is not None
 
 
 def describe_model(model: Any) -> dict[str, Any]:
@@ -129,7 +129,8 @@ def describe_model(model: Any) -> dict[str, Any]:
 
     if isinstance(model, ph.VectorModel):
         return describe_vectors(model)
-    projection = getattr(model, "projection", None)
+    inner = getattr(model, "joint", model)  # A controlled model wraps one of pairs.
+    projection = getattr(inner, "projection", None)
     facts = {
         "model": type(model).__name__,
         "alphabet_size": len(model.alphabet_),
@@ -138,7 +139,7 @@ def describe_model(model: Any) -> dict[str, Any]:
         "n_parameters": model.n_parameters_,
         "n_states": getattr(model, "n_states", None),
         "rank": getattr(model, "rank_", None),
-        "order": getattr(model, "order", None),
+        "order": getattr(inner, "order", None),
         "f": projection and repr(projection.f),
         "columns": [name for name in model._input_names() if name != UNLISTED] or None,
         "n_relevant": projection and getattr(model, "n_relevant_", None),

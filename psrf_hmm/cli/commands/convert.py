@@ -68,13 +68,22 @@ def convert(
     model = read_model(
         model_file, trust_pickle, f, {name: value for name, value in conversion.items() if value is not None}
     )
-    if f is not None and to is not Form.PSRF and isinstance(model, ph.HMM | ph.OperatorModel):
+    if (
+        f is not None
+        and to is not Form.PSRF
+        and isinstance(model, ph.HMM | ph.OperatorModel | ph.ControlledHMM)
+    ):
         raise typer.BadParameter("for this model, it applies only with --to PSR-f.", param_hint="--f")
     if isinstance(model, ph.VectorModel):
         if to is not None:
             remedy = "Give --bins too" if isinstance(model, ph.VectorHMM) else "Only an HMM can be binned"
             raise InputError(f"{model_file} is a model of vectors, and --to needs symbols. {remedy}.")
         vectors.refuse_flags(f=f)
+    elif to is not None and model.actions_ is not None and (to is Form.HMM or not is_linear(model)):
+        raise InputError(
+            f"{model_file} takes actions, and has no {to} form. Of such models, only a .pomdp file or a "
+            "Baum-Welch fit converts, to PSR or PSR-f."
+        )
     lost = {}
     with working_on("Converting"):
         if to is Form.HMM:

@@ -25,12 +25,13 @@ def inspect(
         return
     facts = describe_model(model) | {"alphabet": list(model.alphabet_)}
     # An n-gram's rank is slow to find and may need too much memory, so it is computed only with --f.
-    if model._linear_form() is not None or (f is not None and is_linear(model)):
+    if is_linear(model) and (f is not None or "order" not in facts):
         oracle = ph.HankelOracle(model)
         facts["hankel_rank"] = oracle.rank()
         if f is not None:
             relevance = oracle.relevance(parse_f(f, model.alphabet_, model))
             facts |= {name: getattr(relevance, name) for name in _RELEVANCE}
     elif f is not None and "f" not in facts:
-        complain("warning", "The relevance of --f needs a linear model. Run convert --to HMM first.")
+        remedy = "Run convert --to HMM first" if model.actions_ is None else "Fit with --learner Baum-Welch"
+        complain("warning", f"The relevance of --f needs a linear model. {remedy}.")
     print_record(style, facts)
