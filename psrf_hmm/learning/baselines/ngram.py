@@ -20,12 +20,13 @@ import numpy as np
 
 from psrf_hmm.arrays import Codes, Floats, Indices, Seed
 from psrf_hmm.kernels.ngram import lengthen_grams, tune_smoothing
+from psrf_hmm.learning.baselines.action_chances import action_chances
 from psrf_hmm.learning.estimator import Learner
 from psrf_hmm.limits import check_memory, whole_number_or_auto
 from psrf_hmm.models.ngram import NGramModel, Trie
 from psrf_hmm.sequences.alphabet import GAP
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.sequences.splitting import Fold, hold_out, without_copies
+from psrf_hmm.sequences.splitting import Fold, hold_out, scored_positions, without_copies
 
 _ORDERS = (1, 2, 3, 4, 5, 6, 8, 10, 13, 16)
 _POWERS = (0.5, 0.0, 1.0)
@@ -258,6 +259,29 @@ def choose_ngram(splits: list[Fold], order: int | None = None) -> tuple[int, Smo
             best, parameters, power = score, tuned, other
     discounts, strengths = 1 / (1 + np.exp(-parameters[:, 0])), np.exp(parameters[:, 1])
     return chosen, Smoothing(power, tuple(discounts.tolist()), tuple(strengths.tolist()))
+
+
+def choose_ngram_given_actions(splits: list[Fold], n_actions: int) -> tuple[int, Smoothing]:
+    """Do as ``choose_ngram``. With several actions the symbols are pairs, and only symbols are scored.
+
+    The best order for pairs also covers what the policy looked at, so a lower one may be better.
+    """
+    longest = choose_ngram(splits)
+    if n_actions == 1 or not splits:
+        return longest
+    n_used = 1 + _ENOUGH_HELD_OUT // max(len(splits[0].held_out.codes), 1)
+
+    def score(choice: tuple[int, Smoothing]) -> float:
+        total = 0.0
+        for fold in splits[:n_used]:
+            model, (scored, weights) = fit_ngram(*fold[:2], *choice), scored_positions(*fold[2:])
+            of_pairs = model._step_log_probs(fold.held_out)[scored]
+            total += float(weights @ (of_pairs - np.log(action_chances(model, fold, n_actions))))
+        return total
+
+    return max(
+        [*(choose_ngram(splits, order) for order in _ORDERS if order < longest[0]), longest], key=score
+    )
 
 
 class NGram(Learner):

@@ -75,7 +75,7 @@ class AcceleratedEM:
         """Return the model to predict with, which is smoothed by the learned prior."""
         return self.family.maximise(counts, self.family.learned_prior(counts))
 
-    def run(self, model: Parameters, most: int) -> Fit:
+    def run(self, model: Parameters, most: int, least_gain: float = _LEAST_GAIN) -> Fit:
         """Make up to ``most`` iterations from ``model``. Momentum restarts whenever the likelihood falls."""
         best, counts = self._expect(self.e_step, model)
         prior, streak = self.family.weak_prior(counts), 0
@@ -90,7 +90,7 @@ class AcceleratedEM:
                 streak = 0
                 continue
             best, counts, streak = value, found, streak + 1
-            if gain < _LEAST_GAIN * self.e_step.n_events and (streak > 2 or gain < 0):
+            if gain < least_gain * self.e_step.n_events and (streak > 2 or gain < 0):
                 break
         return Fit(counts, best - _CAUTION * self.family.optimism(counts))
 

@@ -26,6 +26,7 @@ N_STARTS = 4
 _SAMPLE_POSITIONS, _MOST_POSITIONS = 60_000, 1_000_000
 _MOST_STATES = 256
 _LAST_ITERATIONS, _POLISH_ITERATIONS = 25, 12
+_CONVERGING_ITERATIONS, _FAINT_GAIN = 150, 2e-7
 _SHARE_SPLIT = 0.35
 _REAL_GAIN = 2.0
 _BATCH_SYMBOLS, _BATCH_STEPS = 10_000, 60
@@ -101,17 +102,19 @@ def search(
 
 
 def polish(
-    family: Family,
-    model: Parameters,
-    sequences: Sequences,
-    weights: Floats,
-    n_threads: int = 1,
-    new_e_step: NewEStep = EStep,
+    family: Family, model: Parameters, sequences: Sequences, weights: Floats, n_threads: int = 1
 ) -> Parameters:
     """Return ``model`` after a few more iterations on these sequences, smoothed for them."""
-    em = AcceleratedEM(new_e_step(family, sequences, weights, n_threads))
+    em = AcceleratedEM(EStep(family, sequences, weights, n_threads))
     n_iter = int(np.clip(_POLISH_SECONDS / em.cost(model.n_states), 1, _POLISH_ITERATIONS))
     return em.smoothed(em.run(model, n_iter).counts)
+
+
+def converge(e_step: EStep, model: Parameters) -> Parameters:
+    """Do as ``polish``, but go on through the small gains of a model whose states show only faintly."""
+    em = AcceleratedEM(e_step)
+    n_iter = int(np.clip(_POLISH_SECONDS / em.cost(model.n_states), 1, _CONVERGING_ITERATIONS))
+    return em.smoothed(em.run(model, n_iter, _FAINT_GAIN).counts)
 
 
 def _in_pieces(sequences: Sequences, weights: Floats, piece: int) -> tuple[Sequences, Floats]:

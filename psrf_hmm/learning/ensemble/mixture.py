@@ -8,12 +8,14 @@ from functools import partial
 from typing import cast
 
 import numpy as np
+from scipy.optimize import minimize
 
 from psrf_hmm.arrays import Floats, normalised_rows
-from psrf_hmm.learning.baselines.ngram import choose_ngram, fit_ngram
+from psrf_hmm.learning.baselines.action_chances import action_chances
+from psrf_hmm.learning.baselines.ngram import choose_ngram_given_actions, fit_ngram
 from psrf_hmm.learning.em.categorical import categorical_family, flat_prior, hmm_of, parameters_of
 from psrf_hmm.learning.em.controlled import ControlledEStep, Steps, controlled_parameters
-from psrf_hmm.learning.em.search import polish, search
+from psrf_hmm.learning.em.search import converge, polish, search
 from psrf_hmm.learning.readout.stage import Candidate, Training
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.controlled.hmm import ControlledHMM
@@ -42,7 +44,7 @@ def mixture_stage(
     and averaging their HMMs evens out local optima.
     """
     data = training.data
-    order, smoothing = choose_ngram(folds)
+    order, smoothing = choose_ngram_given_actions(folds, n_actions)
     ngram = partial(fit_ngram, order=order, smoothing=smoothing)
     # A ControlledHMM has no ends, so for data that ends a plain HMM of the pairs stands in.
     is_controlled = n_actions > 1 and not data.sequences.terminates
@@ -54,7 +56,7 @@ def mixture_stage(
         models = start, hmms[-1].joint if isinstance(hmms[-1], ControlledHMM) else hmms[-1], ngram(*train)
         chances.append(_held_out_chances(models, fold))
         if n_actions > 1:
-            of_actions.append([_action_chances(model, fold, n_actions) for model in models])
+            of_actions.append([action_chances(model, fold, n_actions) for model in models])
     table, given = np.hstack(chances), np.hstack(of_actions) if of_actions else None
     # The best weights favour the one component that sees f. Once a read-out adds f, even ones may win.
     choices = mixture_weights(table[:-1], table[-1], given), np.full(len(_KINDS), 1 / len(_KINDS))
@@ -108,8 +110,8 @@ def _polished(
     if isinstance(hmm, HMM):
         return polish_hmm(hmm, sequences, weights, n_threads)
     steps, start = Steps(hmm.actions_, hmm.alphabet_), controlled_parameters(hmm, hmm.alphabet_)
-    found = polish(steps.family(), start, steps.of_pairs(sequences), weights, n_threads, ControlledEStep)
-    return steps.model(found).joint
+    e_step = ControlledEStep(steps.family(), steps.of_pairs(sequences), weights, n_threads)
+    return steps.model(converge(e_step, start)).joint
 
 
 def polish_hmm(hmm: HMM, sequences: Sequences, weights: Floats, n_threads: int = 1) -> HMM:
@@ -137,14 +139,14 @@ def mixture_weights(chances: Floats, weights: Floats, given: Floats | None = Non
     model gets none if its share would be too small to pay for its time.
 
     ``given``, of the same shape, holds the probability of each event's action. The likelihood is then that of
-    the mixture conditioned on the actions, and each update is divided by the same update for ``given``.
+    the mixture conditioned on the actions, which EM cannot maximise.
     """
     shares, first = np.full(len(chances), 1 / len(chances)), np.eye(len(chances))[0]
     for _ in range(2):
-        for _ in range(_WEIGHT_STEPS // 2):
+        if given is not None:
+            shares = _shares_given_actions(shares, chances, weights, given)
+        for _ in range(_WEIGHT_STEPS // 2 if given is None else 0):
             shares = shares * (chances @ (weights / (shares @ chances)))
-            if given is not None:
-                shares /= given @ (weights / (shares @ given))
             shares /= shares.sum()
         shares[1:] *= shares[1:] >= _LEAST_WEIGHT
     shares[0] = max(shares[0], _LEAST_WEIGHT)
@@ -155,16 +157,16 @@ def mixture_weights(chances: Floats, weights: Floats, given: Floats | None = Non
     return shares if gain > 0 else first
 
 
-def _action_chances(model: SequenceModel, fold: Fold, n_actions: int) -> Floats:
-    """Return the probability of each scored event's action, if the sequence goes on. At an end it is 1."""
-    pairs, n_pairs = fold.held_out, len(fold.held_out.alphabet)
-    blocks = model._distribution_blocks(pairs, model._block_size)
-    totals = np.vstack(
-        [block[:, :n_pairs].reshape(len(block), n_actions, -1).sum(axis=2) for block in blocks]
-    )
-    scored = scored_positions(pairs, fold.held_out_weights)[0]
-    shares = np.column_stack([normalised_rows(totals[scored] + 1e-200), np.ones(len(scored))])
-    return shares[np.arange(len(scored)), pairs.events()[scored] // (n_pairs // n_actions)]
+def _shares_given_actions(start: Floats, chances: Floats, weights: Floats, given: Floats) -> Floats:
+    """Return the shares that maximise the likelihood of symbols given actions. Those at 0 stay there."""
+
+    def loss_and_slope(shares: Floats) -> tuple[float, Floats]:
+        pairs, actions = shares @ chances, shares @ given
+        slope = given @ (weights / actions) - chances @ (weights / pairs)
+        return float(weights @ np.log(actions / pairs)), slope
+
+    bounds = [(1e-4, 1.0) if share else (0.0, 0.0) for share in start]
+    return normalised_rows(minimize(loss_and_slope, start, jac=True, bounds=bounds).x)
 
 
 def _held_out_chances(models: Sequence[SequenceModel], fold: Fold) -> Floats:

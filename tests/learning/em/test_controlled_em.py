@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import psrf_hmm as ph
+from psrf_hmm.learning.ensemble.mixture import mixture_weights
 
 EVEN = np.full((2, 2), 0.5)
 
@@ -136,3 +137,12 @@ def test_what_cannot_be_learned_with_actions_is_refused(tiger):
         ph.BaumWelch(init=tiger).fit([[0, 1]])
     with pytest.raises(ph.InputError, match="action 2 is not among"):
         ph.BaumWelch(init=tiger).fit(ph.as_sequences([[0, 1]], actions=[[0, 2]]))
+
+
+def test_mixture_weights_do_not_reward_knowing_the_policy():
+    """The first model knows the symbols and not the actions, and the second the actions alone."""
+    is_usual = np.arange(1000) % 10 > 0
+    of_actions = np.array([np.full(1000, 0.1), np.ones(1000)])
+    chances = of_actions * [np.where(is_usual, 0.9, 0.1), np.full(1000, 0.5)]
+    assert mixture_weights(chances, np.ones(1000))[0] < 0.1
+    assert mixture_weights(chances, np.ones(1000), of_actions)[0] > 0.97
