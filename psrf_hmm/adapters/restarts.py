@@ -32,6 +32,7 @@ class RestartedEM(HmmLearner):
     max_iter: int
     tol: float
     prior: float
+    _takes_actions = False
 
     def _prepare(self) -> Run:
         """Return the function that does one run, in a form that can be sent to another process."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, wraps
 from inspect import getmembers, isfunction
 from operator import length_hint
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,11 +15,14 @@ from psrf_hmm import errors
 from psrf_hmm.arrays import Flags, Floats, Indices, Seed, fresh_generator
 from psrf_hmm.errors import InputError, UnknownSymbolError
 from psrf_hmm.kernels.threads import count_threads
+from psrf_hmm.learning.logging_policy import with_importance
 from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.controlled.conditioned import ConditionedModel
 from psrf_hmm.sequences.alphabet import GAP, OTHER, Alphabet
 from psrf_hmm.sequences.ambiguity import warn_if_channels
 from psrf_hmm.sequences.attaching import warn_if_ends_show
 from psrf_hmm.sequences.convert import as_sequences
+from psrf_hmm.sequences.pairs import as_pairs
 from psrf_hmm.sequences.ragged import Sequences, checked_terminates, checked_weights
 from psrf_hmm.state.base import StateFunction
 
@@ -54,7 +57,8 @@ def set_fitted(learner: Fitted, attributes: Mapping[str, Any]) -> Fitted:
 class Learner(SequenceModel, BaseEstimator):
     """A scikit-learn estimator that, once fitted, behaves as the model in ``model_``.
 
-    A subclass lists its constructor arguments, these five among them, and implements ``_fit``.
+    A subclass lists its constructor arguments, these five among them, and implements ``_fit``. If the data
+    has actions, ``_fit`` gets the pairs ``(action, symbol)``, and its model is conditioned on the action.
 
     Parameters
     ----------
@@ -76,6 +80,7 @@ class Learner(SequenceModel, BaseEstimator):
     n_jobs: int | None
     random_state: Seed
     model_: SequenceModel
+    _takes_actions: ClassVar[bool] = True  # Otherwise they are dropped from the training data.
 
     def fit(
         self,
@@ -102,7 +107,8 @@ class Learner(SequenceModel, BaseEstimator):
         -------
         self
         """
-        return set_fitted(self, self._fit(*self._training_data(X, lengths, sample_weight)))
+        sequences, weights = self._training_data(X, lengths, sample_weight)
+        return set_fitted(self, conditioned(self._fit(paired(sequences), weights), sequences))
 
     def score(self, X: Any, lengths: ArrayLike | None = None, *, y: Any = None) -> float:
         """Return the sum of ``log_prob``, as hmmlearn does. scikit-learn's searches maximise it."""
@@ -139,6 +145,9 @@ class Learner(SequenceModel, BaseEstimator):
         check_has_symbols(sequences.codes.max(initial=GAP) > GAP)
         if terminates and sequences._inputs is not None and self._may_read_inputs():
             warn_if_ends_show(sequences._inputs, sequences.lengths)
+        if sequences._actions is not None:
+            takes = self._takes_actions
+            sequences = with_importance(sequences, weights) if takes else sequences._with(_actions=None)
         return Reading(sequences.recode(alphabet).with_terminates(terminates), weights, all_lengths, is_kept)
 
     def _may_read_inputs(self) -> bool:
@@ -213,6 +222,19 @@ class Learner(SequenceModel, BaseEstimator):
 
 class HmmLearner(Learner):
     """A learner whose model is an ``HMM``. It has that model's ``decode``, ``posteriors`` and parameters."""
+
+
+def paired(sequences: Sequences) -> Sequences:
+    """Return the sequences themselves or, if they have actions, their pairs ``(action, symbol)``."""
+    return sequences if sequences._actions is None else as_pairs(sequences, sequences._actions.alphabet)
+
+
+def conditioned(attributes: dict[str, Any], sequences: Sequences) -> dict[str, Any]:
+    """Turn the attributes of a fit to ``paired(sequences)`` into those of a fit to the sequences."""
+    if sequences._actions is None:
+        return attributes
+    model = ConditionedModel(attributes["model_"], sequences._actions.alphabet, sequences.alphabet)
+    return attributes | {"model_": model}
 
 
 def check_has_symbols(has_symbols: bool) -> None:

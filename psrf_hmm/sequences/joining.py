@@ -36,6 +36,8 @@ def end_to_end(parts: Sequence[Sequences]) -> Sequences:
             whole = whole._with(**{field: Columns.stacked(tables, name)})
     if actions := _actions(parts):
         whole = whole._with(_actions=Actions.joined(actions))
+    if ratios := [part._importance for part in parts if part._importance is not None]:
+        whole = whole._with(_importance=np.concatenate(ratios))
     if any(part.ids for part in parts):
         whole = whole._with(ids=tuple(chain.from_iterable(part.ids or [None] * len(part) for part in parts)))
     return whole
@@ -53,6 +55,8 @@ def glued(sequences: Sequences, begins: Flags) -> Sequences:
     carried = sequences._carried_by(offsets[:-1], np.zeros(len(offsets) - 1, np.int64), begins)
     if sequences._actions is not None:
         carried["_actions"] = sequences._actions
+    if sequences._importance is not None:
+        carried["_importance"] = sequences._importance
     if sequences._inputs is not None:
         seams = offsets_of(sequences.lengths + 1)[:-1][~begins] - 1
         carried["_inputs"] = sequences._inputs[np.delete(np.arange(sequences.n_positions), seams)]

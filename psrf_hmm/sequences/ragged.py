@@ -14,7 +14,7 @@ from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.columns import Columns
 
 # What sequences carry beside symbols and weights. _carried_by cuts these, and joining.py joins them.
-_CARRIED = ("_actions", "_inputs", "_attributes", "ids")
+_CARRIED = ("_actions", "_importance", "_inputs", "_attributes", "ids")
 
 
 class Sequences:
@@ -63,6 +63,7 @@ class Sequences:
     weights: Floats | None
     ids: tuple[Any, ...] | None = None
     _actions: Actions | None = None  # One for each code.
+    _importance: Floats | None = None  # One for each code, in a fit only; see learning/logging_policy.py.
     _inputs: Columns | None = None  # A row for each position.
     _attributes: Columns | None = None  # A row for each sequence.
 
@@ -151,6 +152,8 @@ class Sequences:
             owners = np.arange(len(self))[owners]
         if self._actions is not None:
             carried["_actions"] = self._actions[_ranges(starts, offsets_of(lengths))]
+        if self._importance is not None:
+            carried["_importance"] = self._importance[_ranges(starts, offsets_of(lengths))]
         if self._inputs is not None:
             carried["_inputs"] = self._inputs[_ranges(starts + owners, offsets_of(lengths + 1))]
         if self._attributes is not None:

@@ -44,7 +44,7 @@ class Tail(NamedTuple):
     weight: float
     n_before: int = 0
     cursor: Cursor | None = None  # f before ``codes``, unless they begin the sequence
-    carried: dict[str, Any] | None = None  # the inputs and attributes of ``codes``, if f reads them
+    carried: dict[str, Any] | None = None  # what ``codes`` carry, if f reads inputs or they have importance
 
     def place(self, shape: WindowShape) -> dict[str, Any]:
         """Return what ``count_windows`` needs to go on from here."""
@@ -189,7 +189,7 @@ class RunningCounts:
         """Return the sequences of a part, the first of which goes on from ``tail``."""
         alphabet, _, f, _ = self.scheme
         inner = sequences.offsets[part.first + 1 : part.last + 1]
-        if f is None or not f._reads_inputs():
+        if sequences._importance is None and (f is None or not f._reads_inputs()):
             codes = np.concatenate([tail.codes, sequences.codes[part.start : part.stop]])
             offsets = np.concatenate([[0], inner - part.start + len(tail.codes), [len(codes)]])
             return Sequences(codes, offsets, alphabet, sequences.terminates)
@@ -225,6 +225,7 @@ class RunningCounts:
         if last_tail is not None:
             length = len(last_tail.codes)
             piece, weights = Sequences(last_tail.codes, [0, length], alphabet), np.array([last_tail.weight])
+            piece = piece._with(**last_tail.carried or {})
             f_values = f_values and f_values._replace(values=f_values.values[-length - 1 :])
             chosen = None if chosen is None else chosen[-length - 1 :]
             yield count_windows(piece, weights, shape, f_values, **last_tail.place(shape), chosen=chosen)

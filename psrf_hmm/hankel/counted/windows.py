@@ -162,7 +162,8 @@ def count_windows(
 
     The first sequence may have lost ``n_before`` symbols from its front. The first ``n_counted`` positions
     of the whole of it are left out. So are the windows that reach the end of a last one that ``is_open``,
-    and the positions that are not ``chosen``.
+    and the positions that are not ``chosen``. Pairs of action and symbol that carry their importance are
+    weighted so that the future of each window is that of a uniform policy.
 
     Examples
     --------
@@ -181,6 +182,8 @@ def count_windows(
     weights[: n_positions[0] if shape.prefixes and n_before else n_counted - n_before] = 0.0
     if chosen is not None:
         weights *= chosen
+    if sequences._importance is not None:
+        weights *= importance_products(sequences, range(shape.test + 1))
     if is_open:
         weights[-min(shape.test + 1, n_positions[-1]) :] = 0.0
     if shape.prefixes:
@@ -202,6 +205,20 @@ def count_windows(
         inner_moments, end_moments = _moments(values, weights, has_end)
         features = WindowFeatures(f, columns, sums, inner_moments, end_moments, extremes)
     return WindowCounts(sequences.alphabet, shape, windows, counts, features)
+
+
+def importance_products(sequences: Sequences, shifts: range) -> Floats:
+    """Return, for each position, the product of the importance of the steps that are ``shifts`` from it."""
+    assert sequences._importance is not None
+    n_positions = sequences.lengths + 1
+    ratios = np.insert(sequences._importance, sequences.offsets[1:], 1.0)
+    owners, products = np.repeat(np.arange(len(sequences)), n_positions), np.ones(len(ratios))
+    places = np.arange(len(ratios))
+    for shift in shifts:
+        # A place past either edge of the data reads the last one, which is an end and has the ratio 1.
+        others = np.clip(places + shift, -1, len(ratios) - 1)
+        products *= np.where(owners[others] == owners, ratios[others], 1.0)
+    return products
 
 
 def count_with_f(

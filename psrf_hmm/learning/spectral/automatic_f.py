@@ -46,7 +46,7 @@ def _shortlist(method: Method, sample: Sample, plain: Settings) -> list[Screened
     model = method.refit(plain, None, *train)
     if model is None:
         return []
-    screen = Screen(model, train, deepcopy(sample.rng))
+    screen = Screen(model, train, deepcopy(sample.rng), method.options.control)
     found = [screen.test(term.bind(sequences)) for term in linear_terms(sequences)]
     found += _input_terms(screen, sequences)
     passed = [each for each in found if each.gain > LEAST_GAIN]

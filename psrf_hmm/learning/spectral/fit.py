@@ -203,10 +203,11 @@ def describe(
 def _warn_if_unlike(sample: Weighted, counted: windows.WindowCounts) -> None:
     """Sorted or drifting data can give a rank that suits only its beginning."""
     sequences, n_symbols = sample.sequences, len(counted.alphabet)
+    importance = 1.0 if sequences._importance is None else sequences._importance
     ours, theirs = (
         np.bincount(codes + N_MARKS, weights, N_MARKS + n_symbols)[N_MARKS:]
         for codes, weights in (
-            (sequences.codes, np.repeat(sample.weights, sequences.lengths)),
+            (sequences.codes, np.repeat(sample.weights, sequences.lengths) * importance),
             (counted.tokens[:, counted.shape.history], counted.counts),
         )
     )

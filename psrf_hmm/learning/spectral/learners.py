@@ -1,18 +1,20 @@
 """The spectral learners, PSR and PSR-f."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psrf_hmm.arrays import Seed
+from psrf_hmm.arrays import Floats, Seed
 from psrf_hmm.errors import InputError, InputTypeError, warn_unused
 from psrf_hmm.hankel.counted.window_features import Features
 from psrf_hmm.hankel.exact.oracle import HankelOracle
 from psrf_hmm.kernels.threads import one_blas_thread
-from psrf_hmm.learning.estimator import Learner, set_fitted
+from psrf_hmm.learning.estimator import Learner, conditioned, paired, set_fitted
 from psrf_hmm.learning.spectral.budget import Data
+from psrf_hmm.learning.spectral.controlled import Control
 from psrf_hmm.learning.spectral.fit import InMemory, fit
 from psrf_hmm.learning.spectral.from_oracle import fit_exactly
 from psrf_hmm.learning.spectral.methods.angles import DEFAULT_F_SCALE, Angles
@@ -26,6 +28,7 @@ from psrf_hmm.learning.spectral.streaming.incremental import Incremental
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.sequences.alphabet import OTHER, Alphabet
 from psrf_hmm.sequences.convert import is_bag
+from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import StateFunction
 
 Size = int | Literal["auto"]
@@ -52,7 +55,9 @@ class _Spectral(Incremental):
         Parameters
         ----------
         X : sequences, or a ``dask.bag.Bag`` of them
-            In any form that ``as_sequences`` reads. A bag is counted by Dask's workers.
+            In any form that ``as_sequences`` reads. A bag is counted by Dask's workers. With actions, which
+            a bag cannot have, the model is of symbols given actions, and f, ``tests`` and ``histories`` are
+            in terms of the pairs ``(action, symbol)``.
         lengths : array of int, shape (n_sequences,), optional
             The lengths of the sequences in a flat ``X``, as in hmmlearn.
         y : ignored
@@ -66,8 +71,10 @@ class _Spectral(Incremental):
         """
         data: Data
         if not is_bag(X):
-            data = InMemory(*self._training_data(X, lengths, sample_weight))
-            terminates = bool(data.everything.terminates)
+            sequences, weights = self._training_data(X, lengths, sample_weight)
+            if sequences._actions is not None:
+                return self._fit_controlled(sequences, weights)
+            data, terminates = InMemory(sequences, weights), bool(sequences.terminates)
         elif lengths is None and sample_weight is None:
             data, terminates = self._in_bag(X)
         else:
@@ -75,6 +82,14 @@ class _Spectral(Incremental):
         with one_blas_thread():
             attributes, training = fit(self._method(data.alphabet, terminates), data)
         return set_fitted(self, attributes | {"_counted_": training})
+
+    def _fit_controlled(self, sequences: Sequences, weights: Floats) -> Self:
+        """Take the same path with the pairs ``(action, symbol)``, and condition the model on the action."""
+        data = InMemory(paired(sequences), weights)
+        method = self._method(data.alphabet, bool(sequences.terminates))
+        method = replace(method, options=replace(method.options, control=Control.of(sequences, weights)))
+        with one_blas_thread():
+            return set_fitted(self, conditioned(fit(method, data).attributes, sequences))
 
     def fit_oracle(self, oracle: HankelOracle) -> Self:
         """Learn from a model's exact statistics, with no smoothing and nothing to refine.

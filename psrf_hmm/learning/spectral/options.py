@@ -12,6 +12,7 @@ from psrf_hmm.errors import Argument, InputError, InputTypeError, warn_unused
 from psrf_hmm.hankel.counted.window_features import Features, HashedFeatures
 from psrf_hmm.hankel.counted.windows import WindowShape
 from psrf_hmm.kernels.threads import count_threads
+from psrf_hmm.learning.spectral.controlled import Control
 from psrf_hmm.limits import whole_number, whole_number_or_auto
 from psrf_hmm.sequences.alphabet import END, Alphabet
 from psrf_hmm.sequences.convert import as_strings
@@ -27,7 +28,8 @@ class Options:
     """The arguments of ``PSR`` or ``PSRF``, checked, with symbols as codes and None for "auto".
 
     Equal options lead to the same settings for the same data and f. ``f`` is not bound yet, and is None
-    if the fit ``chooses_f``. ``rng`` is copied before each use.
+    if the fit ``chooses_f``. ``rng`` is copied before each use. With a ``control``, the symbols are pairs
+    of action and symbol.
     """
 
     rank: int | None
@@ -46,6 +48,7 @@ class Options:
     f: StateFunction | None = field(compare=False)
     rng: np.random.Generator = field(compare=False)
     n_threads: int = field(compare=False)
+    control: Control | None = None
 
     @property
     def has_windows(self) -> bool:

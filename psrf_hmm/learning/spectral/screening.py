@@ -1,5 +1,6 @@
 """A quick estimate of what a term of f would add to a model: a regression of the model's errors on it."""
 
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.hankel.counted.windows import feature_values
+from psrf_hmm.learning.spectral.controlled import Control
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.splitting import Weighted, scored_positions, subsample
 from psrf_hmm.state.base import StateFunction
@@ -38,7 +40,9 @@ class Screened(NamedTuple):
 class Screen:
     """A model's errors on some data. Rare events are pooled, so a large alphabet costs little."""
 
-    def __init__(self, model: PredictiveStateModel, data: Weighted, rng: np.random.Generator) -> None:
+    def __init__(
+        self, model: PredictiveStateModel, data: Weighted, rng: np.random.Generator, control: Control | None
+    ) -> None:
         assert model.smoothing is not None
         frequencies = model.smoothing.frequencies
         size = min(_MOST_POSITIONS, _MOST_PREDICTIONS // len(frequencies))
@@ -47,6 +51,9 @@ class Screen:
         groups = np.minimum(np.argsort(np.argsort(-frequencies, kind="stable")), _MOST_EVENTS - 1)
         pooling = np.eye(groups.max() + 1)[groups]
         blocks = model._distribution_blocks(self.sequences, _BLOCK)
+        if control is not None:  # A term that only predicts the actions is of no use.
+            events = np.split(self.sequences.events(), range(_BLOCK, self.sequences.n_positions, _BLOCK))
+            blocks = map(partial(control.given_actions, n_pairs=len(model.alphabet_)), blocks, events)
         predicted = np.vstack([block @ pooling for block in blocks])[self.scored]
         self.errors = (pooling[self.sequences.events()[self.scored]] - predicted) * self.roots[:, None]
         bounds = np.linspace(0, len(self.scored), _N_PARTS + 1).astype(int)

@@ -10,8 +10,15 @@ from scipy.sparse import csr_array
 
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import Argument, InputError
-from psrf_hmm.hankel.counted.windows import WindowCounts, WindowShape, count_windows, feature_values
+from psrf_hmm.hankel.counted.windows import (
+    WindowCounts,
+    WindowShape,
+    count_windows,
+    feature_values,
+    importance_products,
+)
 from psrf_hmm.kernels.threads import map_threads
+from psrf_hmm.learning.spectral.controlled import Control
 from psrf_hmm.learning.spectral.options import Options, Settings
 from psrf_hmm.models.predictive.projection import keep_columns
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
@@ -114,14 +121,17 @@ def refuse_empty_counts(windows: WindowShape) -> NoReturn:
     )
 
 
-class _Trial:
+class Trial:
     """One fold, with the values of f, the counts and the solvers that candidates share on it."""
 
-    def __init__(self, fold: Fold, f: StateFunction | None) -> None:
-        self.fold = fold
+    def __init__(self, fold: Fold, f: StateFunction | None, control: Control | None) -> None:
+        self.fold, self.control = fold, control
         self.train_f = None if f is None else feature_values(f, fold.train)
         self.held_out_f = None if f is None else evaluate(f, fold.held_out)
         self.scored, self.weights = scored_positions(fold.held_out, fold.held_out_weights)
+        if control is not None:  # The model is meant for other policies than that of the log.
+            recent = importance_products(fold.held_out, range(-int(__import__("os").environ.get("HB", 1)), 1))
+            self.weights = self.weights * recent[self.scored]
         self.events = fold.held_out.events()[self.scored]
         self.counts: dict[WindowShape, WindowCounts] = {}
         self.solvers: dict[tuple[WindowShape, bool], Solver] = {}
@@ -130,11 +140,15 @@ class _Trial:
     def losses(self, model: PredictiveStateModel, frequencies: Floats, floors: Floats) -> Floats:
         """Return the total held-out loss under each floor, from one pass of the filter."""
         f_values = None if model.projection is None else self._f_at(model.projection.columns)
-        run = model._run(self.fold.held_out, f_values=f_values)
+        run = model._run(self.fold.held_out, "" if self.control is None else "states", f_values)
         hits, totals, shares = run.hits[self.scored], run.totals[self.scored], frequencies[self.events]
         unusable = ~np.isfinite(totals)
         hits[unusable] = totals[unusable] = 0.0
-        return -np.log((hits + floors[:, None] * shares) / (totals + floors[:, None])) @ self.weights
+        log_probs = np.log((hits + floors[:, None] * shares) / (totals + floors[:, None]))
+        if self.control is not None:
+            states = run.states[self.scored]
+            log_probs -= self.control.action_log_probs(model, states, self.events, frequencies, floors)
+        return -log_probs @ self.weights
 
     def _f_at(self, columns: Indices) -> csr_array:
         """Return these columns of f on the held-out data. Successive candidates ask for the same ones."""
@@ -171,7 +185,7 @@ class Search:
         f: StateFunction | None,
     ) -> None:
         self.options, self._make_solver = options, make_solver
-        self._trials = [_Trial(fold, f) for fold in sample.folds]
+        self._trials = [Trial(fold, f, options.control) for fold in sample.folds]
         self._floors = np.geomspace(min(1e-3, 1 / sample.effective_size), 3.0, 12)
         self._scores: dict[tuple[object, ...], Settings] = {}
 
@@ -223,7 +237,7 @@ class Search:
         is_cut = held_out.events() == len(held_out.alphabet)
         return float(max(is_new[is_cut].mean() - is_new[~is_cut].mean(), 0.0) * is_cut.mean())
 
-    def _losses(self, settings: Settings, trial: _Trial) -> Floats:
+    def _losses(self, settings: Settings, trial: Trial) -> Floats:
         try:
             solver = self._solver(trial, settings)
             model = solver.model(settings)
@@ -237,7 +251,7 @@ class Search:
             losses += penalty * trial.weights.sum()
         return losses
 
-    def _solver(self, trial: _Trial, settings: Settings) -> Solver:
+    def _solver(self, trial: Trial, settings: Settings) -> Solver:
         windows, with_ends = key = settings.windows, settings.with_ends
         if windows not in trial.counts:
             trial.counts[windows] = count_windows(

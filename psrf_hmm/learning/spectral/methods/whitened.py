@@ -10,6 +10,7 @@ from psrf_hmm.hankel.counted.basis import Basis, hankel_statistics
 from psrf_hmm.hankel.counted.pooled import FEWEST_TO_POOL, pooled_statistics
 from psrf_hmm.hankel.counted.windows import WindowCounts
 from psrf_hmm.hankel.statistics import HankelStatistics
+from psrf_hmm.learning.spectral.controlled import Control
 from psrf_hmm.learning.spectral.methods.base import ClosedForm, Method, directions_to_try
 from psrf_hmm.learning.spectral.methods.ranks import Ranks
 from psrf_hmm.learning.spectral.methods.rare_symbols import MANY_SYMBOLS
@@ -23,6 +24,7 @@ from psrf_hmm.learning.spectral.search import (
     WRONG_RANK_PENALTY,
     Sample,
     Search,
+    Trial,
     refuse_empty_counts,
     size_limits,
 )
@@ -114,6 +116,11 @@ class Whitened(Method):
 
     def solver(self, counts: WindowCounts, with_ends: bool, n_relevant: int, rank: int) -> WhitenedSolver:
         options = self.options
+        if options.control is not None:  # Weighted counts are as noisy as fewer plain ones.
+            counts = counts.divided(
+                options.control.inflation
+                ** ((counts.shape.test + 1) * float(__import__("os").environ.get("ES", 1)))
+            )
         basis = Basis(
             float(np.clip(np.sqrt(counts.counts.sum()) / 12, 1.5, 8)),  # Rarer strings are mostly noise.
             options.tests,
@@ -137,7 +144,7 @@ class Whitened(Method):
         solver = self.solver(counts, final.with_ends, max(final.n_relevant, N_REPORTED), final.rank)
         if growth >= _GROWTH_TO_CHECK:
             for fold in Sample.of(sample.data, False, self.options.cv, np.random.default_rng(0)).folds[:1]:
-                final = _restore_smoothing(solver, final, settings, fold)
+                final = _restore_smoothing(solver, final, settings, fold, self.options.control)
         model = solver.model(final)
         solver.check_size(model, self.options, final.windows)
         decomposition = solver.decomposition(final.n_relevant, final.rank, final.trust)
@@ -210,7 +217,9 @@ def _other_ranks(search: Search, best: Settings, highest: float) -> tuple[Iterat
     return resized(0.7), 0.0, 1
 
 
-def _restore_smoothing(solver: WhitenedSolver, scaled: Settings, chosen: Settings, fold: Fold) -> Settings:
+def _restore_smoothing(
+    solver: WhitenedSolver, scaled: Settings, chosen: Settings, fold: Fold, control: Control | None
+) -> Settings:
     """Go back towards the smoothing chosen on the sample while that helps, since bias does not shrink.
 
     The fold is among the counts, but is a small share of them, and that can only favour less smoothing.
@@ -218,6 +227,10 @@ def _restore_smoothing(solver: WhitenedSolver, scaled: Settings, chosen: Setting
     scored, weights = scored_positions(fold.held_out, fold.held_out_weights)
 
     def loss(settings: Settings) -> float:
+        if control is not None:
+            model, floors = solver.model(settings), np.array([settings.floor])
+            trial = Trial(fold, None if model.projection is None else model.projection.f, control)
+            return float(trial.losses(model, solver.frequencies, floors)[0])
         return float(-weights @ solver.model(settings)._step_log_probs(fold.held_out)[scored])
 
     best, least = scaled, loss(scaled)

@@ -14,6 +14,7 @@ import numpy as np
 from psrf_hmm.arrays import Indices
 from psrf_hmm.errors import InputError, InputTypeError, UnknownSymbolError
 from psrf_hmm.hankel.counted.running import OverBudget, RunningCounts
+from psrf_hmm.learning.spectral.controlled import refuse_actions
 from psrf_hmm.learning.spectral.streaming.chunks import union
 from psrf_hmm.learning.spectral.streaming.samples import Picked, combine, pick
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
@@ -123,6 +124,8 @@ def _read(partition: Iterable[Any], alphabet: Alphabet | None) -> Sequences:
 
 
 def _joined(items: list[Sequences], alphabet: Alphabet | None) -> Sequences:
+    for item in items:
+        refuse_actions(item, "A bag")
     if any(item.weights is not None for item in items):
         raise InputError("The bag holds sequences with weights. Give those to partial_fit, one at a time.")
     alphabet = reduce(union, (item.alphabet for item in items)) if alphabet is None else alphabet

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.kernels.threads import one_blas_thread
 from psrf_hmm.learning.estimator import Learner, NotFittedError, check_has_symbols, set_fitted
+from psrf_hmm.learning.spectral.controlled import refuse_actions
 from psrf_hmm.learning.spectral.fit import InMemory, Training
 from psrf_hmm.learning.spectral.methods.base import Method
 from psrf_hmm.learning.spectral.search import Unsupported
@@ -80,6 +81,7 @@ class Incremental(Learner):
         if not isinstance(continues, bool | np.bool_):
             raise InputError(f"continues is {continues!r}. Give True or False.")
         kept, sequences = self._accumulator(), as_sequences(X, lengths, alphabet=self._given_alphabet())
+        refuse_actions(sequences, "partial_fit")
         if sequences.weights is not None:
             if continues:
                 raise InputError("X has weights, which belong to whole sequences. Leave continues out.")
@@ -159,6 +161,11 @@ class Incremental(Learner):
 
     def _accumulator(self) -> Accumulator | None:
         if self._counted_ is None and "model_" in vars(self):
+            if self.model_.actions_ is not None:
+                raise InputError(
+                    f"This {type(self).__name__} has actions, and keeps no counts to add to or merge. Call "
+                    "fit once, with all the sequences."
+                )
             raise InputError(
                 f"This {type(self).__name__} learned from an oracle, and has no counts to add to. Use a new "
                 "learner, or fit."
