@@ -7,9 +7,9 @@ from pathlib import Path
 from time import process_time
 
 import numpy as np
-from common import DEFAULT_DATA, N_JOBS, base_parser, find_data, mean_and_interval, print_machine, print_table
 
 import psrf_hmm as ph
+from common import DEFAULT_DATA, N_JOBS, base_parser, find_data, mean_and_interval, print_machine, print_table
 from psrf_hmm.models.controlled.conditioned import ConditionedModel
 from psrf_hmm.sequences.actions import Actions
 from psrf_hmm.sequences.pairs import as_pairs
