@@ -130,7 +130,7 @@ class Trial:
         self.held_out_f = None if f is None else evaluate(f, fold.held_out)
         self.scored, self.weights = scored_positions(fold.held_out, fold.held_out_weights)
         if control is not None:  # The model is meant for other policies than that of the log.
-            recent = importance_products(fold.held_out, range(-int(__import__("os").environ.get("HB", 1)), 1))
+            recent = importance_products(fold.held_out, range(1))
             self.weights = self.weights * recent[self.scored]
         self.events = fold.held_out.events()[self.scored]
         self.counts: dict[WindowShape, WindowCounts] = {}

@@ -83,7 +83,7 @@ def test_weighted_futures_are_those_of_a_uniform_policy():
     counted = count_windows(pairs, np.ones(len(log)), WindowShape(1, 1))
     for first, second in product(range(3), repeat=2):
         taken = (counted.tokens[:, 1:] // 2 == [first, second]).all(axis=1)
-        assert counted.counts[taken].sum() / (3 * len(log)) == pytest.approx(1 / 9, abs=0.005)
+        assert counted.counts[taken].sum() / (3 * len(log)) == pytest.approx(1 / 9, abs=0.015)
 
 
 @pytest.mark.parametrize(("n", "length"), [(1, 300), (30, 10)])

@@ -117,10 +117,7 @@ class Whitened(Method):
     def solver(self, counts: WindowCounts, with_ends: bool, n_relevant: int, rank: int) -> WhitenedSolver:
         options = self.options
         if options.control is not None:  # Weighted counts are as noisy as fewer plain ones.
-            counts = counts.divided(
-                options.control.inflation
-                ** ((counts.shape.test + 1) * float(__import__("os").environ.get("ES", 1)))
-            )
+            counts = counts.divided(options.control.inflation ** (counts.shape.test + 1))
         basis = Basis(
             float(np.clip(np.sqrt(counts.counts.sum()) / 12, 1.5, 8)),  # Rarer strings are mostly noise.
             options.tests,
