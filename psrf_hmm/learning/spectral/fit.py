@@ -175,7 +175,11 @@ def refine(
     if options.chooses_f:  # The read-out finds for itself what matters, so it sees every stock term.
         f = bind_on(reduce(add, stock_terms(data.sequences).values()), sample.data.sequences, data.sequences)
     rng = deepcopy(sample.rng)
-    return refinement.refine(closed_form.model, refit, f, *data, options.cv, rng, options.n_threads), f
+    n_actions = 1 if options.control is None else options.control.n_actions
+    model = refinement.refine(
+        closed_form.model, refit, f, *data, options.cv, rng, options.n_threads, n_actions
+    )
+    return model, f
 
 
 def describe(
