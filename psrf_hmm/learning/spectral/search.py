@@ -15,7 +15,6 @@ from psrf_hmm.hankel.counted.windows import (
     WindowShape,
     count_windows,
     feature_values,
-    importance_products,
 )
 from psrf_hmm.kernels.threads import map_threads
 from psrf_hmm.learning.spectral.controlled import Control
@@ -129,9 +128,6 @@ class Trial:
         self.train_f = None if f is None else feature_values(f, fold.train)
         self.held_out_f = None if f is None else evaluate(f, fold.held_out)
         self.scored, self.weights = scored_positions(fold.held_out, fold.held_out_weights)
-        if control is not None:  # The model is meant for other policies than that of the log.
-            recent = importance_products(fold.held_out, range(1))
-            self.weights = self.weights * recent[self.scored]
         self.events = fold.held_out.events()[self.scored]
         self.counts: dict[WindowShape, WindowCounts] = {}
         self.solvers: dict[tuple[WindowShape, bool], Solver] = {}

@@ -211,7 +211,8 @@ def _other_ranks(search: Search, best: Settings, highest: float) -> tuple[Iterat
     # Lower ranks cost next to nothing to try, and show whether a higher one could pay.
     if search.score(next(resized(0.7), best)).loss > best.loss * (1 + 2 * LEAST_GAIN):
         return resized(1.5), LEAST_GAIN, 0
-    return resized(0.7), 0.0, 1
+    # With actions, rare ones make the loss noisy, so a near tie goes to the lower rank.
+    return resized(0.7), 0.0 if search.options.control is None else -LEAST_GAIN / 2, 1
 
 
 def _restore_smoothing(
