@@ -288,7 +288,8 @@ class NGram(Learner):
     """An interpolated n-gram model in the manner of Kneser and Ney, smoothed to suit held-out training data.
 
     The start of a sequence counts as a symbol of context. A gap clears the context, so the
-    next symbol is predicted from plain frequencies.
+    next symbol is predicted from plain frequencies. With actions, the context is the next action and the
+    pairs ``(action, symbol)`` before it.
 
     Parameters
     ----------
@@ -331,5 +332,10 @@ class NGram(Learner):
     def _fit(self, sequences: Sequences, weights: Floats) -> dict[str, Any]:
         order = whole_number_or_auto(self.order, "order")
         (sequences, weights), _ = without_copies(sequences, weights)
-        order, smoothing = choose_ngram(hold_out(sequences, weights, 5, self._rng()), order)
+        splits = hold_out(sequences, weights, 5, self._rng())
+        are_pairs = sequences._importance is not None  # Only steps that had actions have an importance.
+        n_actions = len({action for action, _ in sequences.alphabet}) if are_pairs else 1
+        order, smoothing = (
+            choose_ngram(splits, order) if order else choose_ngram_given_actions(splits, n_actions)
+        )
         return {"model_": fit_ngram(sequences, weights, order, smoothing), "order_": order}

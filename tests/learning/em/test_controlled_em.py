@@ -125,6 +125,22 @@ def test_the_search_finds_the_tiger(tiger, init):
     assert excess(learner, tiger) < 0.002
 
 
+@pytest.mark.parametrize(
+    ("learner", "most"), [(ph.NGram(), 0.015), (ph.PSR(refine=True), 0.003)], ids=["n-gram", "refined"]
+)
+def test_other_learners_predict_under_a_new_policy(tiger, learner, most):
+    assert excess(learner.fit(log_of(tiger, 1500, 0)), tiger) < most
+
+
+@pytest.mark.parametrize("terminates", [False, True])
+def test_refinement_takes_gaps_and_ends(tiger, terminates):
+    data = log_of(tiger, 300, 0)
+    symbols = [[None if (i + t) % 17 == 0 else o for t, o in enumerate(seen)] for i, seen in enumerate(data)]
+    learner = ph.PSR(refine=True, terminates=terminates).fit(ph.as_sequences(symbols, actions=data.actions))
+    chances = learner.predict_next(ph.as_sequences([[0, 0]], actions=[[0, 0]]), action=0)
+    assert chances[0] == pytest.approx(0.83, abs=0.1)
+
+
 def test_what_cannot_be_learned_with_actions_is_refused(tiger):
     data = ph.as_sequences([[0, 1]], actions=[[0, 1]])
     with pytest.raises(ph.InputError, match="has no ends"):
