@@ -172,7 +172,8 @@ def refine(
 ) -> tuple[SequenceModel, StateFunction | None]:
     """Step 6: return the model after the stages of ``learning.ensemble``, and the f that they saw."""
     options, refit = method.options, partial(method.refit, closed_form.settings, f)
-    if options.chooses_f:  # The read-out finds for itself what matters, so it sees every stock term.
+    # The read-out finds for itself what matters, so it sees every stock term. With actions there is none.
+    if options.chooses_f and options.control is None:
         f = bind_on(reduce(add, stock_terms(data.sequences).values()), sample.data.sequences, data.sequences)
     rng = deepcopy(sample.rng)
     n_actions = 1 if options.control is None else options.control.n_actions
