@@ -199,7 +199,8 @@ class BaumWelch(HmmLearner):
         parameters, n_iter, converged = self._iterate(e_step, start, redundancy)
         model = _keeping_bins(init, hmm_of(parameters, sequences, names))
         if init is not None and pairs is None and not parameters.transitions[:, :-1].all():
-            _warn_of_lost_paths(e_step.log_likelihood(parameters), weights @ model.log_prob(sequences))
+            exact = float(weights @ model.log_prob(sequences))
+            _warn_of_lost_paths(e_step.log_likelihood(parameters), exact)
         return {"model_": model, "n_states_": start.n_states, "n_iter_": n_iter, "converged_": converged}
 
     def _fit_controlled(
