@@ -39,7 +39,8 @@ def to_hmm(
     Parameters
     ----------
     model : SequenceModel
-        Any model or fitted learner. An HMM of ``n_states``, or its exact conversion, loses nothing.
+        Any model or fitted learner without actions. An HMM of ``n_states``, or its exact conversion, loses
+        nothing.
     n_states : int
     length : int, optional
         For an endless model, the length of the sequences on which the two should agree. By default,
@@ -66,6 +67,11 @@ def to_hmm(
         raise InputTypeError(
             f"to_hmm needs a model of psrf_hmm, and got a {type(model).__name__}. Convert other libraries' "
             "models with from_hmmlearn or from_pomegranate."
+        )
+    if model.actions_ is not None:
+        raise InputError(
+            "This model predicts symbols given actions, and an HMM has no actions. For a ControlledHMM that "
+            "approximates it, fit BaumWelch(n_states) to model.sample(n, length, actions='uniform')."
         )
     refuse_inputs(model._input_names(), "to_hmm")
     n_states, n_events = whole_number(n_states, "n_states"), whole_number(n_events, "n_events")

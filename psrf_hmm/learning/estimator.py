@@ -211,17 +211,22 @@ class Learner(SequenceModel, BaseEstimator):
         """Return the fitted model's state before any symbol."""
         return self._fitted_model().initial_state()
 
-    def next_distribution(self, state: Any) -> Floats:
-        """Return the fitted model's distribution of the next event."""
-        return self._fitted_model().next_distribution(state)
+    def next_distribution(self, state: Any, *args: Any, **options: Any) -> Floats:
+        """Return the fitted model's distribution of the next event. A controlled model takes ``action``."""
+        return self._fitted_model().next_distribution(state, *args, **options)
 
-    def advance(self, state: Any, symbol: Any) -> Any:
-        """Return the fitted model's state after ``symbol``."""
-        return self._fitted_model().advance(state, symbol)
+    def advance(self, state: Any, symbol: Any, *args: Any, **options: Any) -> Any:
+        """Return the fitted model's state after ``symbol``. A controlled model takes ``action``."""
+        return self._fitted_model().advance(state, symbol, *args, **options)
 
 
 class HmmLearner(Learner):
     """A learner whose model is an ``HMM``. It has that model's ``decode``, ``posteriors`` and parameters."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "observations":  # Only a ControlledHMM has them, so they are not listed as a property.
+            return getattr(self._fitted_model(), name)
+        return super().__getattr__(name)
 
 
 def paired(sequences: Sequences) -> Sequences:

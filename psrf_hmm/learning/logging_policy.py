@@ -1,6 +1,7 @@
 """The policy that chose the actions of a log: what it looked at, what it left untried, and how to undo it."""
 
 from itertools import count
+from textwrap import shorten
 from typing import NamedTuple
 
 import numpy as np
@@ -129,9 +130,11 @@ def _warn_if_untried(log: _Log, memory: Memory, situations: Indices, table: Floa
     situation, action = divmod(int(np.argmax(is_untried * visits[:, None] / (table + 1))), n_actions)
     step = int(np.argmax(situations == situation))
     n_others = np.count_nonzero(is_untried.any(axis=1)) - 1
+    also = [log.actions.alphabet[code] for code in np.flatnonzero(is_untried[situation]) if code != action]
     warn(
         f"The action {log.actions.alphabet[action]!r} was taken in {table[situation, action]:,.0f} of "
         f"{visits[situation]:,.0f} steps{_describe(log, memory, step)}, so predictions for it have no support"
+        + (f". The same holds there for {shorten(repr(also), 200, placeholder=' ...]')}" if also else "")
         + (f". Other situations that lack an action: {n_others:,}" if n_others else "")
         + ". Trust the model only under policies like that of the log, or log a policy that explores."
     )

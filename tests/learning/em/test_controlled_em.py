@@ -162,3 +162,24 @@ def test_mixture_weights_do_not_reward_knowing_the_policy():
     chances = of_actions * [np.where(is_usual, 0.9, 0.1), np.full(1000, 0.5)]
     assert mixture_weights(chances, np.ones(1000))[0] < 0.1
     assert mixture_weights(chances, np.ones(1000), of_actions)[0] > 0.97
+
+
+def test_a_fitted_learner_steps_with_actions_and_shows_its_observations():
+    learner = ph.BaumWelch(2, n_restarts=1).fit(random_model(0).sample(50, 6, (), 0, actions="uniform"))
+    belief = learner.start @ learner.transitions[1] * learner.observations[1, :, 2]
+    expected = belief / belief.sum() @ learner.transitions[0] @ learner.observations[0]
+    state = learner.advance(learner.initial_state(), 2, action=1)
+    np.testing.assert_allclose(learner.next_distribution(state, action=0), expected)
+    np.testing.assert_allclose(learner.next_distribution(state, 0), expected)
+    assert not hasattr(ph.BaumWelch(1).fit(["abab"]), "observations")
+
+
+def test_to_hmm_refuses_a_controlled_model_and_names_the_remedy():
+    with pytest.raises(ph.InputError, match=r"an HMM has no actions.*fit BaumWelch"):
+        ph.to_hmm(random_model(0), 3)
+
+
+def test_the_warning_names_every_action_that_a_situation_lacks():
+    log = random_model(0, n_actions=3).sample(100, 6, random_state=0, actions={0: 1.0})
+    with pytest.warns(UserWarning, match=r"action 1 was taken in 0 of 600 .* The same holds there for \[2\]"):
+        ph.BaumWelch(1).fit(log)
