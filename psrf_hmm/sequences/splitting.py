@@ -187,6 +187,9 @@ def _surprises(sequences: Sequences) -> Floats:
     A phrase that its sequence has used before costs nothing, so a simple pattern is likely at any length.
     """
     codes, places, base = sequences.codes + np.int64(2), _places(sequences), len(sequences.alphabet) + 2
+    if sequences._actions is not None:  # A copy repeats the actions too.
+        codes += sequences._actions.codes * np.int64(base)
+        base *= len(sequences._actions.alphabet)
     owners = np.repeat(np.arange(len(sequences)), sequences.lengths)
     before = np.roll(codes, 1) * (places > 0)
     _, pairs, counts = np.unique(before * base + codes, return_inverse=True, return_counts=True)
