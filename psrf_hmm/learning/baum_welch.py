@@ -29,12 +29,12 @@ from psrf_hmm.learning.em.starts import PredictiveStates, random_start
 from psrf_hmm.learning.estimator import HmmLearner, Reading, set_fitted
 from psrf_hmm.learning.spectral.learners import PSR
 from psrf_hmm.learning.spectral.search import Unsupported
+from psrf_hmm.learning.state_labels import read_states
 from psrf_hmm.models.controlled.hmm import ControlledHMM
 from psrf_hmm.models.linear.binned import BinnedHMM, with_bins_of
 from psrf_hmm.models.linear.hmm import HMM
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
-from psrf_hmm.sequences.known_states import read_states
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.splitting import subsample, without_copies
 

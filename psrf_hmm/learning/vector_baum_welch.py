@@ -23,9 +23,9 @@ from psrf_hmm.learning.em.vectors.emissions import VectorEmissions, VectorEStep
 from psrf_hmm.learning.em.vectors.expectation import numbered
 from psrf_hmm.learning.em.vectors.starts import draw_starts
 from psrf_hmm.learning.estimator import set_fitted
+from psrf_hmm.learning.state_labels import read_states
 from psrf_hmm.learning.vectors.estimator import VectorHmmLearner
 from psrf_hmm.models.vectors.hmm import VectorHMM
-from psrf_hmm.sequences.known_states import read_states
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.vectors import VectorData
 
