@@ -2,7 +2,7 @@
 
 Each trial draws an HMM of 10 states and 20 symbols for each topology. For the curve dummy-0, f is that
 HMM's exact prediction of three independent tests. For dummy-3, f also has three predictions of an unrelated
-HMM. The number d of directions of f is chosen by 3-fold cross-validation. docs/reproduction.md has the
+HMM. The number d of directions of f is chosen by 3-fold cross-validation. docs/paper.md has the
 results.
 """
 

@@ -4,7 +4,7 @@ f holds the running means of the foe signal and of the distance, and their squar
 6 observations, the fewest that hold a history, a symbol and a test. Test trajectories have 3. The rank, from
 1 to 20, and the number d of directions of f are chosen by 3-fold cross-validation. "In hindsight" instead
 uses the rank with the lowest mean test loss at each size, which may be what the paper did.
-docs/reproduction.md has the results.
+docs/paper.md has the results.
 """
 
 import argparse

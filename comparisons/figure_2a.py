@@ -3,7 +3,7 @@
 Each trial draws 200 training and 1,000 test sequences, and fits a model of rank 4 to each class. f is one-hot
 over the last two bases, and the number d of its directions is chosen by 5-fold cross-validation. The baseline
 Mkv is f alone, projected at random to 4 dimensions; the best of 5 projections on the test data is reported.
-Intervals are over the splits, which share sequences. docs/reproduction.md has the results.
+Intervals are over the splits, which share sequences. docs/paper.md has the results.
 """
 
 import argparse

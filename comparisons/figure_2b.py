@@ -2,7 +2,7 @@
 
 Each trial draws a RING HMM and 5,000 sequences of 5 symbols. One variant is given the exact P_T,H and another
 the exact P_oT,H. Everything else, including P_o,H and the initial state, is estimated from the sequences.
-docs/reproduction.md has the results.
+docs/paper.md has the results.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """hmmlearn's classes, with this library's starts and kernels. Only the import line changes.
 
-docs/drop-in.md lists the few differences.
+docs/ecosystem.md lists the few differences.
 """
 
 from functools import partial
