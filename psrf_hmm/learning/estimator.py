@@ -28,7 +28,19 @@ from psrf_hmm.state.base import StateFunction
 
 Fitted = TypeVar("Fitted", bound=BaseEstimator)
 
-_HMM_MEMBERS = ("decode", "posteriors", "start", "transitions", "emissions", "ends", "empty", "stationary")
+_HMM_MEMBERS = (
+    "decode",
+    "posteriors",
+    "segments",
+    "aic",
+    "bic",
+    "start",
+    "transitions",
+    "emissions",
+    "ends",
+    "empty",
+    "stationary",
+)
 _BITS = frozenset((0, 1, OTHER))
 
 

@@ -125,7 +125,7 @@ def binned_sequences(
     X: Any, lengths: ArrayLike | None, bins: Bins, alphabet: Iterable[Any] | None
 ) -> Sequences:
     """Put rows of numbers into bins. A count of bins makes them as equally full as ties allow."""
-    rows, offsets, *_ = read_rows(X, lengths, labels={})
+    rows, offsets, *_, ids = read_rows(X, lengths, labels={})
     counts = [False] * rows.shape[1]
     requests = read_bins(bins, counts)
     check_size(requests)
@@ -136,7 +136,7 @@ def binned_sequences(
         for feature, (values, request) in enumerate(zip(rows.T, requests, strict=True))
     ]
     labels = bin_alphabet(edges, counts, alphabet)
-    return Sequences(bin_codes(rows, edges), offsets, labels)
+    return Sequences(bin_codes(rows, edges), offsets, labels)._with(ids=ids)
 
 
 def _data_quantiles(values: Floats, n_bins: int) -> Floats:

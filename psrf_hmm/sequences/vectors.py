@@ -24,13 +24,14 @@ class VectorData(NamedTuple):
 
     ``rows`` (n, d) has NaN where a value is missing, and may be the caller's own array. ``names`` are those
     of the columns, if they have any. ``labels`` maps the place of each column of categories to its labels,
-    which ``rows`` holds by their index.
+    which ``rows`` holds by their index. ``ids`` name the sequences, if they came in a dict.
     """
 
     rows: Floats
     offsets: Indices
     names: Labels | None
     labels: dict[int, Labels]
+    ids: Labels | None = None
 
     def column(self, place: int) -> Any:
         """Return one column, with each category as its label."""
@@ -66,17 +67,18 @@ def read_rows(
     n_features: int | None = None,
     name: str = "X",
 ) -> VectorData:
-    """Read an array or a DataFrame, cut by ``lengths`` or not, or a list of those, or a 3-D array.
+    """Read an array or a DataFrame, cut by ``lengths`` or not, or a list or dict of those, or a 3-D array.
 
     A DataFrame's ``columns`` are found by name, and its others are left out. ``labels`` has the categories
     that a model knows, by the column's place. Without it, each column of text becomes one of categories.
     """
+    X, ids = without_ids(X, name)
     several = _holds_several(X)
     if columns is None and n_features is None:  # A learner takes the names that it finds.
         columns = _names(X[0] if several else X)
         for i, part in enumerate(X if several and columns else ()):
             if hasattr(part, "columns"):  # No table may have more columns than the first.
-                _shaped(part, f"{name}[{i}]", X[0].shape[1])
+                _shaped(part, _part_name(name, ids, i), X[0].shape[1])
     names = None if columns is None else tuple(columns)
     n_features = n_features if names is None else len(names)
     if not several:
@@ -88,12 +90,12 @@ def read_rows(
         table = _table(X.reshape(X.shape[0] * X.shape[1], X.shape[2]), name, names, n_features)
         offsets = np.arange(len(X) + 1) * X.shape[1]
     else:
-        n_features = len(_table(X[0], f"{name}[0]", names, n_features))
-        tables = [_table(part, f"{name}[{i}]", names, n_features) for i, part in enumerate(X)]
+        n_features = len(_table(X[0], _part_name(name, ids, 0), names, n_features))
+        tables = [_table(part, _part_name(name, ids, i), names, n_features) for i, part in enumerate(X)]
         table = [np.concatenate(pieces) for pieces in zip(*tables, strict=True)]
         offsets = np.cumsum([0, *(len(part[0]) for part in tables)])
     if isinstance(table, np.ndarray) and not labels:
-        return VectorData(table.T, offsets, names, {})
+        return VectorData(table.T, offsets, names, {}, ids)
     rows, found = np.empty((len(table[0]), len(table))), {}
     for place, column in enumerate(table):
         where = f"Column {names[place] if names else place!r} of {name}"
@@ -101,7 +103,24 @@ def read_rows(
             rows[:, place], found[place] = _coded(column, labels[place] if labels else None, where)
         else:
             rows[:, place] = _numbers(column, where)
-    return VectorData(as_rows(rows, name, missing=True), offsets, names, found)
+    return VectorData(as_rows(rows, name, missing=True), offsets, names, found, ids)
+
+
+def without_ids(X: Any, name: str) -> tuple[Any, Labels | None]:
+    """Return the tables of a dict as a list, and its keys. Other data has no ids."""
+    if not isinstance(X, Mapping):
+        return X, None
+    tables = list(X.values())
+    if not tables or not all(_holds_several([table]) for table in tables):
+        raise InputError(
+            f"{name} is a dict, so it must give each sequence's id a table of shape (n_steps, n_features). "
+            f"If its values are the columns of one sequence, give pandas.DataFrame({name})."
+        )
+    return tables, tuple(map(plain_label, X))
+
+
+def _part_name(name: str, ids: Labels | None, place: int) -> str:
+    return f"{name}[{place if ids is None else ids[place]!r}]"
 
 
 def _names(table: Any) -> Labels | None:
@@ -235,12 +254,13 @@ def _shaped(given: Any, name: str, n_features: int | None) -> Any:
 def as_vector_sequences(
     X: Any, lengths: ArrayLike | None = None, n_features: int | None = None, name: str = "X"
 ) -> list[Floats]:
-    """Read one sequence, one cut by ``lengths``, or several as a list of 2-D arrays or a 3-D array."""
+    """Read one sequence, one cut by ``lengths``, or several as a 3-D array or a list or dict of tables."""
+    X, ids = without_ids(X, name)
     if _holds_several(X):
         if lengths is not None:
             raise InputError(f"{name} already holds separate sequences. Leave lengths out.")
-        n_features = as_rows(X[0], f"{name}[0]", n_features).shape[1]
-        return [as_rows(part, f"{name}[{i}]", n_features) for i, part in enumerate(X)]
+        n_features = as_rows(X[0], _part_name(name, ids, 0), n_features).shape[1]
+        return [as_rows(part, _part_name(name, ids, i), n_features) for i, part in enumerate(X)]
     _refuse_flat_sequences(X, name)
     rows = as_rows(X, name, n_features)
     return np.split(rows, _offsets(lengths, len(rows), name)[1:-1])

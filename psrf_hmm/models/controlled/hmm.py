@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 from psrf_hmm.arrays import Codes, Floats
 from psrf_hmm.errors import InputError
 from psrf_hmm.limits import check_memory
-from psrf_hmm.models.chain import state_names
+from psrf_hmm.models.chain import Decoding, HiddenStates, state_names, weighted_totals
 from psrf_hmm.models.controlled.conditioned import ConditionedModel, Responder
+from psrf_hmm.models.linear.hmm import HMM
 from psrf_hmm.models.linear.operator import OperatorModel
 from psrf_hmm.models.parameters import (
     as_alphabet,
@@ -20,7 +21,7 @@ from psrf_hmm.models.parameters import (
     as_stacked_distributions,
     precision_of,
 )
-from psrf_hmm.sequences.alphabet import Alphabet
+from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.pairs import pair_alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.rows import Row
@@ -28,11 +29,12 @@ from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
 
 
-class ControlledHMM(ConditionedModel):
+class ControlledHMM(ConditionedModel, HiddenStates):
     """An immutable, endless POMDP. An action moves the hidden state, and then the new state emits a symbol.
 
     Every score is of symbols given actions. Its state, as ``transform`` and ``filter`` give it, is the
-    belief in the hidden state before the next action.
+    belief in the hidden state before the next action. ``decode``, ``segments`` and ``posteriors`` tell of the
+    state that emitted each symbol, which is the one that its action led to.
 
     Parameters
     ----------
@@ -137,6 +139,46 @@ class ControlledHMM(ConditionedModel):
     def __repr__(self) -> str:
         n_actions, k, n_symbols = self.observations.shape
         return f"<{type(self).__name__}: {k} states, {n_actions} actions, {n_symbols} symbols>"
+
+    def posteriors(self, X: Any, lengths: ArrayLike | None = None, *, smoothed: bool = True) -> Floats:
+        """Return the distribution of the state that emitted each symbol, given the actions.
+
+        The arguments and the shape, (total_length, n_states), are those of ``HMM.posteriors``.
+        """
+        pairs = self._unrolled.posteriors(self._unroll(self._read(X, lengths)), smoothed=smoothed)
+        return pairs.reshape(len(pairs), len(self.actions_), self.n_states).sum(axis=1)
+
+    def _decode(self, sequences: Sequences) -> Decoding:
+        log_probs, pairs = self._unrolled._decode(self._unroll(sequences))
+        log_probs += sequences.lengths * np.log(2 * len(self.actions_))
+        return Decoding(np.minimum(log_probs, 0.0), np.where(pairs < 0, -1, pairs % self.n_states))
+
+    def _log_likelihood(self, sequences: Sequences) -> tuple[float, float]:
+        return weighted_totals(sequences, self._log_probs(sequences, False), False)
+
+    @cached_property
+    def _unrolled(self) -> HMM:
+        """The plain HMM of a uniform policy, whose state is an action and the state that it led to.
+
+        It emits the action, with the symbol or, half of the time, with a gap. So a gap keeps its action, and
+        every path is less likely than in this model by the same factor, 2 * n_actions a step.
+        """
+        n_actions, k, n_symbols = self.observations.shape
+        size, width = n_actions * k, n_actions * (n_symbols + 1)
+        check_memory(
+            64 * size * (size + width), f"Decoding {size:,} pairs of action and state", "Merge some."
+        )
+        moves = np.hstack(list(self.transitions)) / n_actions
+        seen = np.pad(self.observations, ((0, 0), (0, 0), (0, 1)), constant_values=1.0) / 2
+        emissions = np.einsum("ab,ajo->ajbo", np.eye(n_actions), seen).reshape(size, width)
+        return HMM(self.start @ moves, np.tile(moves, (n_actions, 1)), emissions)
+
+    def _unroll(self, sequences: Sequences) -> Sequences:
+        """The sequences in the symbols of ``_unrolled``."""
+        n_symbols = len(self.alphabet_)
+        seen = np.where(sequences.codes == GAP, n_symbols, sequences.codes)
+        codes = self._action_codes(sequences) * (n_symbols + 1) + seen
+        return Sequences(codes, sequences.offsets, self._unrolled.alphabet_)._with(ids=sequences.ids)
 
     def _input_names(self) -> tuple[str, ...]:
         return ()

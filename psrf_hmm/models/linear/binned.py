@@ -16,7 +16,7 @@ from psrf_hmm.sequences.alphabet import Alphabet, is_gap
 from psrf_hmm.sequences.bins import as_edges, bin_alphabet, bin_codes, with_binning_hint
 from psrf_hmm.sequences.convert import as_container, as_sequences, checked_lengths
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
-from psrf_hmm.sequences.vectors import read_rows
+from psrf_hmm.sequences.vectors import read_rows, without_ids
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
 
@@ -97,7 +97,7 @@ class BinnedHMM(HMM):
             One sequence of shape (length, n_features), as in hmmlearn; a list of those; or an array of
             shape (n_sequences, length, n_features), in which trailing NaN are padding. With one feature,
             the last axis may be left out. NaN, ``None`` and masked values are gaps. A model with
-            ``categories`` reads ``X`` as a ``VectorHMM`` does.
+            ``categories`` reads ``X`` as a ``VectorHMM`` does. A dict of tables gives its keys as ids.
         lengths : array-like of shape (n_sequences,), optional
             The lengths of the sequences, if ``X`` holds them one after another.
 
@@ -106,6 +106,7 @@ class BinnedHMM(HMM):
         Sequences
             In this model's alphabet.
         """
+        X, ids = (X, X.ids) if isinstance(X, Sequences) else without_ids(X, "X")
         if self.categories or (self.columns and _has_frames(X)):
             steps, offsets, *_ = read_rows(
                 X, lengths, self.columns, self.categories, n_features=len(self.edges)
@@ -116,7 +117,7 @@ class BinnedHMM(HMM):
         self._check_values(steps)
         codes = bin_codes(steps, self.edges)
         terminates = X.terminates if isinstance(X, Sequences) else None
-        return Sequences(codes, offsets, self.alphabet_, terminates)
+        return Sequences(codes, offsets, self.alphabet_, terminates)._with(ids=ids)
 
     def _check_values(self, steps: Floats) -> None:
         is_cut = np.array([len(cuts) > 0 for cuts in self.edges])

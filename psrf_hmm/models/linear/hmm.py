@@ -1,30 +1,32 @@
 """The hidden Markov model with discrete emissions."""
 
 from collections.abc import Iterable
+from copy import deepcopy
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psrf_hmm.arrays import Floats, frozen
+from psrf_hmm.arrays import Floats, Seed, frozen, generator
 from psrf_hmm.errors import InputError
 from psrf_hmm.kernels.hmm import hidden
 from psrf_hmm.kernels.hmm.sampling import sample_hidden
 from psrf_hmm.kernels.simd.rows import padded, zero_rows
-from psrf_hmm.limits import check_memory
-from psrf_hmm.models.chain import Decoding, cumulative, long_run_shares, state_names
+from psrf_hmm.limits import check_memory, whole_number
+from psrf_hmm.models import chain
 from psrf_hmm.models.linear.exact import ExactModel, Sampler, Tables, run
 from psrf_hmm.models.linear_form import LinearForm
 from psrf_hmm.models.parameters import as_alphabet, as_probabilities, precision_of, rounding_divisors
 from psrf_hmm.models.stepping import last_positions
 from psrf_hmm.sequences.alphabet import Alphabet
+from psrf_hmm.sequences.convert import as_history
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
 
 
-class HMM(ExactModel):
+class HMM(ExactModel, chain.HiddenStates):
     """An immutable hidden Markov model. A state emits a symbol, then moves or ends.
 
     Its state, as ``transform`` and ``filter`` give it, is the belief in the hidden state that emits
@@ -106,7 +108,7 @@ class HMM(ExactModel):
             ends=stops / leaving if terminates else None,
             empty=float(empty / whole),
             n_states=k,
-            _names=state_names(states, k),
+            _names=chain.state_names(states, k),
             alphabet_=as_alphabet(alphabet, emissions.shape[1], "emissions"),
             terminates_=terminates,
         )
@@ -148,7 +150,7 @@ class HMM(ExactModel):
     @property
     def states(self) -> Alphabet:
         """The names of the hidden states. State ``i`` of ``decode`` is called ``states[i]``."""
-        return state_names(self._names, self.n_states)
+        return chain.state_names(self._names, self.n_states)
 
     @property
     def stationary(self) -> Floats:
@@ -166,17 +168,9 @@ class HMM(ExactModel):
             raise InputError("This model gives only the empty sequence, so it spends no step in any state.")
         start = self.start / self.start.sum()
         restarts = 0.0 if self.ends is None else np.outer(self.ends, start)
-        return frozen(long_run_shares(start, self.transitions + restarts))
+        return frozen(chain.long_run_shares(start, self.transitions + restarts))
 
-    def decode(self, X: Any, lengths: ArrayLike | None = None) -> Decoding:
-        """Return the likeliest hidden path of each sequence. Ends count as they do in ``log_prob``.
-
-        Examples
-        --------
-        >>> HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], [[0.8, 0.2], [0.2, 0.8]]).decode([0, 1, 0]).states
-        array([0, 0, 0])
-        """
-        sequences = self._read(X, lengths)
+    def _decode(self, sequences: Sequences) -> chain.Decoding:
         with_ends = self._scores_ends(sequences)
         longest = int(sequences.lengths.max(initial=0))
         check_memory(4 * longest * self.n_states, "Decoding", "Cut the longest sequence into pieces.")
@@ -192,7 +186,7 @@ class HMM(ExactModel):
         hidden.best_paths(
             sequences.codes, sequences.offsets, start, transitions, gates, last, sources, log_probs, paths
         )
-        return Decoding(log_probs, paths)
+        return chain.Decoding(log_probs, paths)
 
     def posteriors(self, X: Any, lengths: ArrayLike | None = None, *, smoothed: bool = True) -> Floats:
         """Return the distribution of the hidden state that emitted each symbol.
@@ -219,14 +213,9 @@ class HMM(ExactModel):
         with_ends = bool(smoothed) and self._scores_ends(sequences)
         check_memory(48 * sequences.n_positions * self.n_states, "The posteriors", "Pass fewer sequences.")
         impossible = np.isneginf(self._log_probs(sequences, with_ends)) & (sequences.lengths > 0)
-        if impossible.any():
-            raise InputError(
-                f"Sequence {impossible.argmax()} has probability 0, so it has no posteriors. "
-                "Leave out the sequences whose log_prob is -inf."
-            )
+        chain.refuse_impossible(impossible, sequences.ids, "posteriors")
         with np.errstate(divide="ignore", under="ignore"):
-            logs = self._logs_before_symbols(sequences, self._start, self._tables)
-            logs += np.log(self._padded_gates[:, : self.n_states])[sequences.codes]
+            logs = self._filtered_logs(sequences)
             if smoothed:
                 # The backward pass is the forward pass on reversed sequences with transposed moves.
                 offsets = len(sequences.codes) - sequences.offsets[::-1]
@@ -236,6 +225,59 @@ class HMM(ExactModel):
                 logs += self._logs_before_symbols(backwards, last, tables)[::-1]
             weights = np.exp(logs - logs.max(axis=1, keepdims=True))
             return weights / weights.sum(axis=1, keepdims=True)
+
+    def sample(
+        self,
+        n: int = 1,
+        length: int | None = None,
+        prefix: Any = (),
+        random_state: Seed = None,
+        *,
+        inputs: Any = None,
+        attributes: Any = None,
+        return_states: bool = False,
+    ) -> Any:
+        """Draw sequences as ``SequenceModel.sample`` does. ``return_states`` does not change their symbols.
+
+        Returns
+        -------
+        samples : Sequences
+        states : ndarray of shape (total_length,)
+            If ``return_states``, the hidden paths, laid out as in ``decode``. They cover the prefix too.
+
+        Examples
+        --------
+        >>> samples, states = HMM([1, 0], [[0, 1], [1, 0]], np.eye(2), "ab").sample(1, 3, return_states=True)
+        >>> samples[0], states
+        (['a', 'b', 'a'], array([0, 1, 0]))
+        """
+        if not return_states:
+            return super().sample(n, length, prefix, random_state)
+        history, rng = as_history(prefix, self.alphabet_), generator(random_state)
+        given, replay = len(history.codes), deepcopy(rng)
+        if np.isneginf(self._log_probs(history, False)[0]):
+            raise InputError("prefix has probability 0, so it has no hidden states. Give a possible one.")
+        self._n_to_draw(whole_number(n, "n", 0), length, given, 40)
+        samples = super().sample(n, length, history, rng)
+        moves, sizes = self._chain_from(self._final_state(history)), samples.lengths - given
+        total = int(sizes.sum())
+        paths = chain.draw_paths(
+            moves, n, total + 1 if length is None else int(length) - given, total, replay
+        )
+        if given:
+            paths = chain.with_pasts(paths, sizes, moves, self._filtered_logs(history), length == given, rng)
+        return samples, paths
+
+    def _log_likelihood(self, sequences: Sequences) -> tuple[float, float]:
+        with_ends = self._scores_ends(sequences)
+        return chain.weighted_totals(sequences, self._log_probs(sequences, with_ends), with_ends)
+
+    def _filtered_logs(self, sequences: Sequences) -> Floats:
+        """The log-weight of each state as the one that emitted each symbol, given the symbols up to it."""
+        with np.errstate(divide="ignore", under="ignore"):
+            logs = self._logs_before_symbols(sequences, self._start, self._tables)
+            logs += np.log(self._padded_gates[:, : self.n_states])[sequences.codes]
+        return logs
 
     def _logs_before_symbols(self, sequences: Sequences, start: Floats, tables: Tables) -> Floats:
         states = run(sequences, start, tables, False, "states").states
@@ -271,13 +313,16 @@ class HMM(ExactModel):
         ends = readout[n_symbols].copy() if self.terminates_ else None
         return LinearForm(self.initial_state(), operators, np.ones(size), ends)
 
+    def _chain_from(self, state: Floats) -> Floats:
+        """The transitions, with ``state`` as one more row and the ends as one more column."""
+        return np.pad(
+            np.vstack([self._tables.moves[0, : self.n_states], state]),
+            ((0, 0), (0, int(not self.terminates_))),
+        )
+
     def _sampler(self, state: Floats) -> Sampler:
-        k = self.n_states
-        chain = np.zeros((k + 1, k + 1))
-        chain[:k, : len(state)] = self._tables.moves[0, :k]
-        chain[k, : len(state)] = state
-        transitions, emissions = cumulative(chain), cumulative(self.emissions)
-        return partial(sample_hidden, transitions, emissions, np.array([k], np.int64))
+        tables = chain.cumulative(self._chain_from(state)), chain.cumulative(self.emissions)
+        return partial(sample_hidden, *tables, np.array([self.n_states], np.int64))
 
     def _to_record(self, writer: Writer) -> Fields:
         report = [vars(self).get(name) for name in ("divergence_", "divergence_error_")]  # to_hmm sets these.

@@ -8,9 +8,8 @@ from numpy.typing import ArrayLike
 
 from psrf_hmm.arrays import Floats, Immutable, Indices, Seed, frozen, generator
 from psrf_hmm.errors import InputError
-from psrf_hmm.kernels.hmm.sampling import sample_hidden
 from psrf_hmm.limits import check_memory, whole_number
-from psrf_hmm.models.chain import Decoding, cumulative, long_run_shares, state_names
+from psrf_hmm.models.chain import Decoding, HiddenStates, draw_paths, long_run_shares, state_names
 from psrf_hmm.models.linear.binned import BinnedHMM
 from psrf_hmm.models.parameters import as_distributions, as_names
 from psrf_hmm.models.vectors import inference
@@ -24,7 +23,7 @@ from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
 
 
-class VectorHMM(Immutable, ReadoutModel):
+class VectorHMM(Immutable, ReadoutModel, HiddenStates):
     """An immutable, endless hidden Markov model whose states emit rows of numbers and categories.
 
     A row's columns are grouped into channels, which are independent given the state. A NaN is a missing
@@ -140,9 +139,8 @@ class VectorHMM(Immutable, ReadoutModel):
             logs += channel.log_likelihoods(rows)
         return logs
 
-    def _evidence(self, X: Any, lengths: ArrayLike | None) -> tuple[Floats, Floats, Floats, Indices]:
+    def _evidence(self, data: VectorData) -> tuple[Floats, Floats, Floats, Indices]:
         """The arguments of the functions in ``inference``."""
-        data = self._read(X, lengths)
         return self.start, self.transitions, self._log_likelihoods(data.rows), data.offsets
 
     def log_prob(self, X: Any, lengths: ArrayLike | None = None) -> Floats:
@@ -150,8 +148,8 @@ class VectorHMM(Immutable, ReadoutModel):
 
         Parameters
         ----------
-        X : array or DataFrame of shape (n_steps, n_features), or a list of those
-            A flat array is one column. NaN and None are missing values.
+        X : array or DataFrame of shape (n_steps, n_features), or a list or dict of those
+            A flat array is one column. NaN and None are missing values. A dict's keys are the sequences' ids.
         lengths : array of int, shape (n_sequences,), optional
             The lengths of the sequences in a single table, as in hmmlearn.
 
@@ -159,10 +157,10 @@ class VectorHMM(Immutable, ReadoutModel):
         -------
         ndarray of shape (n_sequences,)
         """
-        return inference.log_probs(*self._evidence(X, lengths))
+        return inference.log_probs(*self._evidence(self._read(X, lengths)))
 
     def _step_log_probs(self, X: Any, lengths: ArrayLike | None) -> Floats:
-        return inference.step_log_probs(*self._evidence(X, lengths))
+        return inference.step_log_probs(*self._evidence(self._read(X, lengths)))
 
     def score(self, X: Any, lengths: ArrayLike | None = None) -> float:
         """Return the log-likelihood: the sum of ``log_prob``, as in hmmlearn."""
@@ -170,16 +168,17 @@ class VectorHMM(Immutable, ReadoutModel):
 
     def log_loss(self, X: Any, lengths: ArrayLike | None = None) -> float:
         """Return minus the log-likelihood for each step, in nats. A row of nothing but NaN is no step."""
-        rows, offsets, *_ = self._read(X, lengths)
-        n_steps = np.count_nonzero(~np.isnan(rows).all(axis=1))
+        log_likelihood, n_steps = self._log_likelihood(self._read(X, lengths))
         if not n_steps:
             raise InputError("X holds no value, so it has no loss. Give at least one.")
-        logs = inference.log_probs(self.start, self.transitions, self._log_likelihoods(rows), offsets)
-        return float(-logs.sum() / n_steps)
+        return -log_likelihood / n_steps
 
-    def decode(self, X: Any, lengths: ArrayLike | None = None) -> Decoding:
-        """Return the likeliest hidden path of each sequence, as ``HMM.decode`` does."""
-        return inference.best_paths(*self._evidence(X, lengths))
+    def _log_likelihood(self, data: VectorData) -> tuple[float, float]:
+        n_steps = int(np.count_nonzero(~np.isnan(data.rows).all(axis=1)))
+        return float(inference.log_probs(*self._evidence(data)).sum()), n_steps
+
+    def _decode(self, data: VectorData) -> Decoding:
+        return inference.best_paths(*self._evidence(data))
 
     def posteriors(self, X: Any, lengths: ArrayLike | None = None, *, smoothed: bool = True) -> Floats:
         """Return the distribution of the state that emitted each row, shape (total_length, n_states).
@@ -187,7 +186,8 @@ class VectorHMM(Immutable, ReadoutModel):
         It is given the whole sequence if ``smoothed``, and otherwise the rows up to and including that one.
         An impossible sequence has no posterior, and is refused.
         """
-        return inference.posteriors(*self._evidence(X, lengths), smoothed=bool(smoothed))
+        data = self._read(X, lengths)
+        return inference.posteriors(*self._evidence(data), smoothed=bool(smoothed), ids=data.ids)
 
     def initial_state(self) -> Floats:
         """Return the distribution of the first hidden state, shape (n_states,)."""
@@ -260,14 +260,10 @@ class VectorHMM(Immutable, ReadoutModel):
         states : ndarray of shape (length,)
             The index of each row's hidden state, if ``return_states``.
         """
-        length, rng, k = whole_number(length, "length", 0), generator(random_state), self.n_states
+        length, rng = whole_number(length, "length", 0), generator(random_state)
         check_memory(40 * length * self.n_features_in_, f"A sample of {length:,} steps", "Ask for fewer.")
         chain = np.pad(np.vstack([self.transitions, self._state_after(history)]), ((0, 0), (0, 1)))
-        codes, offsets = np.empty(length, np.int32), np.zeros(2, np.int64)
-        # The path is a sample of the HMM in which each state emits its own index.
-        tables = cumulative(chain), cumulative(np.eye(k))
-        sample_hidden(*tables, np.array([k], np.int64), length, rng, codes, offsets, 0, 0)
-        path, rows = codes.astype(np.int64), np.empty((length, self.n_features_in_))
+        path, rows = draw_paths(chain, 1, length, length, rng), np.empty((length, self.n_features_in_))
         for channel in self.channels:
             rows[:, channel.columns] = channel.sample(path, rng)
         return (self._labelled(rows), path) if return_states else self._labelled(rows)

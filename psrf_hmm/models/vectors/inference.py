@@ -4,13 +4,15 @@ Every function takes ``start`` (k,), ``transitions`` (k, k), ``log_likelihoods``
 and ``offsets`` (n_sequences + 1,). The kernels are those of ``HMM``, with each row as a symbol of its own.
 """
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Floats, Indices, frozen
-from psrf_hmm.errors import InputError
 from psrf_hmm.kernels.hmm import filtering, hidden
 from psrf_hmm.kernels.simd.rows import padded, zero_rows
-from psrf_hmm.models.chain import Decoding
+from psrf_hmm.models.chain import Decoding, refuse_impossible
 
 _LEAST_LOG = -1e290  # A fainter gate counts as 0, so that no sum of logarithms overflows in the filter.
 
@@ -47,17 +49,18 @@ def step_log_probs(start: Floats, transitions: Floats, log_likelihoods: Floats, 
 
 
 def posteriors(
-    start: Floats, transitions: Floats, log_likelihoods: Floats, offsets: Indices, *, smoothed: bool = True
+    start: Floats,
+    transitions: Floats,
+    log_likelihoods: Floats,
+    offsets: Indices,
+    *,
+    smoothed: bool = True,
+    ids: Sequence[Any] | None = None,
 ) -> Floats:
     """Return the distribution of the state that emitted each row, shape (n, k). See ``HMM.posteriors``."""
     (n, k), gates = log_likelihoods.shape, _gates(log_likelihoods)
     steps, logs = _walk(start, transitions, gates, _codes(n), offsets, True)
-    impossible = np.isneginf(_sums(steps, offsets + np.arange(len(offsets))))
-    if impossible.any():
-        raise InputError(
-            f"Sequence {impossible.argmax()} has probability 0, so it has no posteriors. "
-            "Leave out the sequences whose log_prob is -inf."
-        )
+    refuse_impossible(np.isneginf(_sums(steps, offsets + np.arange(len(offsets)))), ids, "posteriors")
     logs = _logs_before_rows(logs, offsets)
     logs += log_likelihoods - _peaks(log_likelihoods)[:, None]
     if smoothed:  # The backward pass is the forward pass on reversed sequences with transposed moves.
