@@ -57,6 +57,8 @@ _HOMES = {
     "compare_forecasts": "evaluation.comparison.forecasts",
     "HashedFeatures": "hankel.counted.window_features",
     "learning_curve": "evaluation.comparison.curves",
+    "plot_hmm": "evaluation.plots.graph",
+    "plot_states": "evaluation.plots.paths",
     "plot_spectrum": "evaluation.plots.models",
     "plot_relevance": "evaluation.plots.models",
     "plot_surprise": "evaluation.plots.models",
@@ -85,9 +87,11 @@ if TYPE_CHECKING:
     from psrf_hmm.evaluation.comparison.compare import compare as compare
     from psrf_hmm.evaluation.comparison.curves import learning_curve as learning_curve
     from psrf_hmm.evaluation.comparison.forecasts import compare_forecasts as compare_forecasts
+    from psrf_hmm.evaluation.plots.graph import plot_hmm as plot_hmm
     from psrf_hmm.evaluation.plots.models import plot_relevance as plot_relevance
     from psrf_hmm.evaluation.plots.models import plot_spectrum as plot_spectrum
     from psrf_hmm.evaluation.plots.models import plot_surprise as plot_surprise
+    from psrf_hmm.evaluation.plots.paths import plot_states as plot_states
     from psrf_hmm.hankel.counted.window_features import HashedFeatures as HashedFeatures
     from psrf_hmm.hankel.exact.oracle import HankelOracle as HankelOracle
     from psrf_hmm.learning.approximation import to_hmm as to_hmm

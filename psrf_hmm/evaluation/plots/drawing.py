@@ -5,9 +5,11 @@ Matplotlib is imported only when something is drawn.
 
 import textwrap
 from collections.abc import Sequence
+from functools import partial
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
-from psrf_hmm.errors import InputTypeError
+from psrf_hmm.errors import InputError, InputTypeError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -20,6 +22,7 @@ _SHAPES = "os^DvPX*<>"
 _FILLS = ("full", "none", "left")
 _DASHES = ("-", "-.", ":", (0, (8, 2)), (0, (4, 1.5, 1, 1.5, 1, 1.5)))
 _LINE_LENGTH = 32
+_LONGEST_SYMBOL, _CHARACTERS_ACROSS = 18, 75
 
 
 def axes(ax: "Axes | None", size: tuple[float, float] = (6.4, 3.8)) -> "Axes":
@@ -35,6 +38,44 @@ def axes(ax: "Axes | None", size: tuple[float, float] = (6.4, 3.8)) -> "Axes":
     return ax
 
 
+def panels(
+    ax: "Axes | None",
+    size: tuple[float, float],
+    widths: Sequence[float] = (1,),
+    heights: Sequence[float] = (1,),
+) -> list["Axes"]:
+    """Divide the place of ``axes(ax, size)`` into a row, or a column with one x axis. They come first."""
+    first = axes(ax, size)
+    place = first.get_subplotspec()
+    if place is None:
+        raise InputError("ax is not in a grid, so it cannot be divided into panels. Make it with subplots().")
+    grid = place.subgridspec(len(heights), len(widths), width_ratios=widths, height_ratios=heights)
+    first.set_subplotspec(grid[0])
+    shared = first if len(heights) > 1 else None
+    made = [
+        first,
+        *(first.figure.add_subplot(grid[i], sharex=shared) for i in range(1, len(widths) * len(heights))),
+    ]
+    for upper in made[: len(heights) - 1]:
+        upper.tick_params(labelbottom=False)
+    return made
+
+
+def wrapped(sentences: Sequence[str], width: float) -> str:
+    """Return the text of a footnote that is at most ``width`` inches wide."""
+    return textwrap.fill(" ".join(sentences), int(15.5 * width))
+
+
+def footnote(ax: "Axes", text: str) -> None:
+    """Write small print under the axes and their label, from their left edge."""
+    if text:
+        corner: Any = (ax.transAxes, ax.xaxis.label)
+        write = partial(ax.annotate, xy=(0, 0), xytext=(0, -6), xycoords=corner, textcoords="offset points")
+        # The note runs under other panels too, so the layout sees only blank lines of its height.
+        write(" \n" * text.count("\n") + " ", size=8, va="top")
+        write(text, size=8, va="top", alpha=0.75, in_layout=False, **PLAIN)
+
+
 def size_with_legend(labels: Sequence[str]) -> tuple[float, float]:
     """Return the size of a figure that has room for these labels beside the plot."""
     lines = "\n".join(labels).split("\n")
@@ -46,6 +87,28 @@ def ink() -> Any:
     from matplotlib import rcParams
 
     return rcParams["text.color"]
+
+
+def paper() -> Any:
+    """Return the colour behind the marks."""
+    from matplotlib import rcParams
+
+    return rcParams["axes.facecolor"]
+
+
+def shading(colour: Any) -> Any:
+    """Return a colour map from nearly clear to this colour, which suits any background."""
+    from matplotlib.colors import LinearSegmentedColormap, to_rgba
+
+    return LinearSegmentedColormap.from_list("shading", [to_rgba(colour, 0.03), to_rgba(colour, 0.85)])
+
+
+def text_on(colour: str) -> str:
+    """Return black or white, whichever is easier to read on this colour."""
+    from matplotlib.colors import to_rgb
+
+    red, green, blue = to_rgb(colour)
+    return "black" if 0.3 * red + 0.59 * green + 0.11 * blue > 0.52 else "white"
 
 
 def series_style(number: int) -> dict[str, Any]:
@@ -83,12 +146,13 @@ def legend_above(ax: "Axes", entries: Sequence[Entry]) -> None:
         _legend(ax, entries, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=len(entries), frameon=False)
 
 
-def legend_beside(ax: "Axes", entries: Sequence[Entry]) -> None:
+def legend_beside(ax: "Axes", entries: Sequence[Entry], ncols: int = 1, handlelength: float = 3) -> None:
     """Put the entries right of the axes if the figure's layout will make room, and otherwise inside."""
+    shape = {"ncols": ncols, "handlelength": handlelength}
     if ax.figure.get_layout_engine() is None:
-        _legend(ax, entries, loc="best", handlelength=3)
+        _legend(ax, entries, loc="best", **shape)
     else:
-        _legend(ax, entries, loc="upper left", bbox_to_anchor=(1, 1), handlelength=3, frameon=False)
+        _legend(ax, entries, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, **shape)
 
 
 def _legend(ax: "Axes", entries: Sequence[Entry], **placement: Any) -> None:
@@ -108,6 +172,16 @@ def count_along(ax: "Axes", first: int, last: int) -> None:
     ax.set_xlim(first - 0.7, last + 0.7)
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
     ax.xaxis.set_major_formatter("{x:,.0f}")
+
+
+def name_symbols(ax: "Axes", symbols: Sequence[Any]) -> None:
+    """Write the symbols of a short sequence along the x axis, upright if they would touch."""
+    names = ["" if label is None else shortened(label, _LONGEST_SYMBOL) for label in symbols]
+    spacing = max((len(left + right) + 1) / 2 for left, right in pairwise([*names, ""]))
+    ax.set_xticks(
+        range(len(names)), names, rotation=90 * (spacing * len(names) > _CHARACTERS_ACROSS), **PLAIN
+    )
+    ax.set_xlabel("symbol")
 
 
 def say_empty(ax: "Axes", reason: str) -> None:

@@ -1,6 +1,5 @@
 """Plots of one model: its singular values, the relevance of f, and its surprise along a sequence."""
 
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,14 +9,13 @@ from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.evaluation.checks import check_model
 from psrf_hmm.evaluation.plots.drawing import (
     GREY,
-    PLAIN,
     Entry,
     axes,
     count_along,
     ink,
     legend_above,
+    name_symbols,
     say_empty,
-    shortened,
 )
 from psrf_hmm.hankel.exact.oracle import HankelOracle
 from psrf_hmm.hankel.exact.relevance import Relevance
@@ -32,7 +30,6 @@ if TYPE_CHECKING:
 _ROUNDING = 1e-16
 _COSINE = "cosine of principal angle"
 _MOST_LABELS, _MOST_BARS = 50, 400
-_LONGEST_SYMBOL, _CHARACTERS_ACROSS = 18, 75
 
 
 def plot_spectrum(source: PSR | PSRF | HankelOracle, ax: "Axes | None" = None) -> "Axes":
@@ -208,11 +205,7 @@ def plot_surprise(model: SequenceModel, sequence: Any, ax: "Axes | None" = None)
             entries.append((marks, label))
     count_along(ax, 0, n_symbols - 1)
     if n_symbols <= _MOST_LABELS:
-        names = ["" if label is None else shortened(label, _LONGEST_SYMBOL) for label in read[0]]
-        spacing = max((len(left + right) + 1) / 2 for left, right in pairwise([*names, ""]))
-        ax.set_xticks(
-            range(n_symbols), names, rotation=90 * (spacing * n_symbols > _CHARACTERS_ACROSS), **PLAIN
-        )
+        name_symbols(ax, read[0])
     ax.set_ylim(0, 1.12 * (losses[~is_impossible].max(initial=0) or 1))
     ax.set(xlabel="symbol" if n_symbols <= _MOST_LABELS else "index of the symbol", ylabel="surprise (nats)")
     legend_above(ax, entries)
