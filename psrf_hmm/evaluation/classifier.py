@@ -1,7 +1,8 @@
 """Classifying whole sequences with a model for each class and Bayes' rule."""
 
 import warnings
-from typing import Any, Self
+from functools import reduce
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,7 +17,10 @@ from psrf_hmm.errors import InputError, InputTypeError, PsrfWarning, UnknownSymb
 from psrf_hmm.learning.estimator import Learner, NotFittedError, with_sample_weight
 from psrf_hmm.sequences.alphabet import GAP, OTHER, Alphabet, is_gap
 from psrf_hmm.sequences.convert import as_sequences
-from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.sequences.ragged import Census, Sequences
+
+if TYPE_CHECKING:
+    from psrf_hmm.models.summary.layout import Summary
 
 
 class SequenceClassifier(ClassifierMixin, BaseEstimator):
@@ -138,6 +142,22 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
         """Return the weighted share of sequences whose class is predicted correctly."""
         return float(accuracy_score(y, self.predict(X, lengths=lengths), sample_weight=sample_weight))
 
+    def summary(self) -> "Summary":
+        """Return the data, and each class with its prior and model, as text or as tables in a notebook."""
+        from psrf_hmm.learning.summary import data_section, members_section
+        from psrf_hmm.models.summary.layout import Summary
+
+        self._check_fitted()
+        learners, title = self.learners_, f"SequenceClassifier of {type(self.learners_[0]).__name__}"
+        census = reduce(Census.then, (learner._census_ or Census() for learner in learners))
+        classes = members_section("Classes", ["class", "prior"], self.classes_, self.class_prior_, learners)
+        notes = [*classes.notes, "Each class's learner, in learners_, has a summary of its own."]
+        return Summary(title, [data_section(census, learners[0].model_), classes._replace(notes=notes)])
+
+    def _check_fitted(self) -> None:
+        if "learners_" not in vars(self):
+            raise NotFittedError("This SequenceClassifier is not fitted yet. Call fit(X, y) first.")
+
     def _fit_class(self, label: Any, sequences: Sequences, weights: Floats) -> Learner:
         try:
             return clone(self.learner).fit(sequences, sample_weight=weights)
@@ -161,8 +181,7 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
 
     def _read(self, X: Any, lengths: ArrayLike | None) -> Sequences:
         """Return the sequences in our alphabet. No class has met a symbol outside it, so that is a gap."""
-        if "learners_" not in vars(self):
-            raise NotFittedError("This SequenceClassifier is not fitted yet. Call fit(X, y) first.")
+        self._check_fitted()
         known = self.alphabet_
         if OTHER in known or self.learners_[0].alphabet is not None:
             return as_sequences(X, lengths, alphabet=known)

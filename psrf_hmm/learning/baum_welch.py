@@ -35,7 +35,7 @@ from psrf_hmm.models.linear.binned import BinnedHMM, with_bins_of
 from psrf_hmm.models.linear.hmm import HMM
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
-from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.sequences.ragged import Census, Sequences
 from psrf_hmm.sequences.splitting import subsample, without_copies
 
 _SPECTRAL_POSITIONS = 20_000
@@ -149,7 +149,7 @@ class BaumWelch(HmmLearner):
         """
         sequences, weights, all_lengths, is_kept = self._read_for_fit(X, lengths, sample_weight)
         known = None if states is None else read_states(states, all_lengths, is_kept)
-        return set_fitted(self, self._fit(sequences, weights, known))
+        return set_fitted(self, self._fit(sequences, weights, known), Census.of(sequences, weights))
 
     def _read_for_fit(self, X: Any, lengths: ArrayLike | None, sample_weight: ArrayLike | None) -> Reading:
         if not isinstance(self.init, HMM | ControlledHMM):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, wraps
 from inspect import getmembers, isfunction
 from operator import length_hint
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,8 +23,11 @@ from psrf_hmm.sequences.ambiguity import warn_if_channels
 from psrf_hmm.sequences.attaching import warn_if_ends_show
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.pairs import as_pairs
-from psrf_hmm.sequences.ragged import Sequences, checked_terminates, checked_weights
+from psrf_hmm.sequences.ragged import Census, Sequences, checked_terminates, checked_weights
 from psrf_hmm.state.base import StateFunction
+
+if TYPE_CHECKING:
+    from psrf_hmm.models.summary.layout import Summary
 
 Fitted = TypeVar("Fitted", bound=BaseEstimator)
 
@@ -57,8 +60,9 @@ class NotFittedError(errors.NotFittedError, exceptions.NotFittedError):
     """Caught as the library's error of this name, and as scikit-learn's."""
 
 
-def set_fitted(learner: Fitted, attributes: Mapping[str, Any]) -> Fitted:
+def set_fitted(learner: Fitted, attributes: Mapping[str, Any], census: Census | None) -> Fitted:
     """Replace the attributes of an earlier fit, whose names end in an underscore, and return the learner."""
+    attributes = {"_census_": census, "_given_": learner.get_params(deep=False), **attributes}
     stale = [name for name in vars(learner) if name.endswith("_") and name not in attributes]
     vars(learner).update(attributes)
     for name in stale:
@@ -92,6 +96,8 @@ class Learner(SequenceModel, BaseEstimator):
     n_jobs: int | None
     random_state: Seed
     model_: SequenceModel
+    _census_: Census | None = None
+    _given_: dict[str, Any] | None = None  # The arguments at the time of the fit.
     _takes_actions: ClassVar[bool] = True  # Otherwise they are dropped from the training data.
 
     def fit(
@@ -120,7 +126,8 @@ class Learner(SequenceModel, BaseEstimator):
         self
         """
         sequences, weights = self._training_data(X, lengths, sample_weight)
-        return set_fitted(self, conditioned(self._fit(paired(sequences), weights), sequences))
+        attributes = conditioned(self._fit(paired(sequences), weights), sequences)
+        return set_fitted(self, attributes, self._census_of(X, sequences, weights))
 
     def score(self, X: Any, lengths: ArrayLike | None = None, *, y: Any = None) -> float:
         """Return the sum of ``log_prob``, as hmmlearn does. scikit-learn's searches maximise it."""
@@ -130,6 +137,12 @@ class Learner(SequenceModel, BaseEstimator):
             raise UnknownSymbolError(
                 f"{error} In cross-validation, pass as_sequences(X), whose folds all keep the whole alphabet."
             ) from None
+
+    def summary(self) -> "Summary":
+        """Return the fitted model's summary, with the data and the settings that were given or chosen."""
+        from psrf_hmm.learning.summary import summarise_learner
+
+        return summarise_learner(self)
 
     def _fit(self, sequences: Sequences, weights: Floats) -> dict[str, Any]:
         """Return the fitted attributes by name, ``model_`` among them. ``weights`` are positive."""
@@ -161,6 +174,12 @@ class Learner(SequenceModel, BaseEstimator):
             takes = self._takes_actions
             sequences = with_importance(sequences, weights) if takes else sequences._with(_actions=None)
         return Reading(sequences.recode(alphabet).with_terminates(terminates), weights, all_lengths, is_kept)
+
+    @staticmethod
+    def _census_of(X: Any, sequences: Sequences, weights: Floats) -> Census:
+        """Count the training data that was read from ``X``, whose actions may have been dropped."""
+        has_actions = isinstance(X, Sequences) and X._actions is not None
+        return Census.of(sequences, weights)._replace(has_actions=has_actions)
 
     def _may_read_inputs(self) -> bool:
         """Only an f reads inputs, and one that is still to be chosen may."""

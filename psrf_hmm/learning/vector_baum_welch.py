@@ -26,7 +26,7 @@ from psrf_hmm.learning.estimator import set_fitted
 from psrf_hmm.learning.state_labels import read_states
 from psrf_hmm.learning.vectors.estimator import VectorHmmLearner
 from psrf_hmm.models.vectors.hmm import VectorHMM
-from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.sequences.ragged import Census, Sequences
 from psrf_hmm.sequences.vectors import VectorData
 
 
@@ -205,9 +205,8 @@ class VectorBaumWelch(VectorHmmLearner):
         counts, n_iter, converged = iterate(e_step, start, prior_of, self.max_iter, tol)
         best = family.maximise(counts, prior_of(counts, is_final=True))
         model = layout.vector_hmm_of(best, emissions, columns=data.names, states=names)
-        return set_fitted(
-            self, {"model_": model, "n_states_": model.n_states, "n_iter_": n_iter, "converged_": converged}
-        )
+        fitted = {"model_": model, "n_states_": model.n_states, "n_iter_": n_iter, "converged_": converged}
+        return set_fitted(self, fitted, Census.of_lengths(np.diff(data.offsets), np.isnan(data.rows).sum()))
 
     def _check_against(self, init: VectorHMM, n_states: int | None) -> None:
         """Refuse or warn of the settings that ``init`` overrules."""

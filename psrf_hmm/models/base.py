@@ -1,7 +1,7 @@
 """What every model and every fitted learner can do."""
 
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +17,9 @@ from psrf_hmm.sequences.convert import as_history, as_sequences
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.rows import check_columns
 from psrf_hmm.storage.files import write_model
+
+if TYPE_CHECKING:
+    from psrf_hmm.models.summary.layout import Summary
 
 
 class SequenceModel(SteppingModel):
@@ -242,6 +245,15 @@ class SequenceModel(SteppingModel):
             ".",
         )
         return new
+
+    def summary(self) -> "Summary":
+        """Return a short description, which prints as text and shows as tables in a notebook.
+
+        It gives the model's kind and size, its hidden states or its shares, and the parts of f by importance.
+        """
+        from psrf_hmm.models.summary.contents import summarise
+
+        return summarise(self)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model to exactly ``path``, for ``load``. If this fails, an earlier file stays intact.

@@ -4,7 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.summary.parts_of_f import closed_form_with_f, read_out, unused_columns
+from psrf_hmm.models.summary.wording import listed
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.state.rows import column_names
 
 _SIZES = {"rank_": "rank {}", "n_states_": "{} states", "order_": "order {}"}
 _NAMES_SHOWN = 5
@@ -30,12 +33,9 @@ def _sizes(model: SequenceModel) -> Iterator[str]:
 def _use_of_f(learner: SequenceModel) -> Iterator[str]:
     if not (hasattr(learner, "f") and hasattr(learner, "model_")):
         return
-    model = learner.model_
-    closed_form = getattr(model, "components", {}).get("spectral", model)
-    in_state = getattr(closed_form, "n_relevant_", 0) > 0
-    in_readout = hasattr(model, "components") and hasattr(model, "projection")
+    in_state, in_readout = closed_form_with_f(learner.model_), read_out(learner.model_)
     if in_state:
-        yield f"f = {closed_form.projection.f!r} in the state"
+        yield f"f = {in_state.projection.f!r} in the state"
     if in_readout:
         yield "f in the read-out"
     if not (in_state or in_readout):
@@ -43,11 +43,9 @@ def _use_of_f(learner: SequenceModel) -> Iterator[str]:
 
 
 def _unused_columns(model: SequenceModel, data: Sequences) -> Iterator[str]:
-    given = [name for table in (data._inputs, data._attributes) if table is not None for name in table.names]
-    used = model._input_names()
-    unused = [name for name in given if name not in used]
-    if unused and not used:
+    given = column_names(data)
+    unused = unused_columns(model, given)
+    if unused and len(unused) == len(given):
         yield "the inputs went unused"
     elif unused:
-        more = f" and {len(unused) - _NAMES_SHOWN} more" * (len(unused) > _NAMES_SHOWN)
-        yield f"the inputs {', '.join(map(repr, unused[:_NAMES_SHOWN]))}{more} went unused"
+        yield f"the inputs {listed(list(map(repr, unused)), _NAMES_SHOWN)} went unused"

@@ -12,6 +12,7 @@ from psrf_hmm.arrays import Floats, Seed
 from psrf_hmm.errors import StateFunctionError
 from psrf_hmm.hankel.counted.windows import feature_values
 from psrf_hmm.learning.estimator import Learner
+from psrf_hmm.learning.importance import with_importances
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.predictive.projection import Projection, keep_columns
 from psrf_hmm.models.predictive.psr import PredictiveStateModel, Smoothing
@@ -84,7 +85,8 @@ class FOnly(Learner):
                 break
         row, column = divmod(int(losses.argmin()), len(_FLOORS))
         ridge, floor = (_RIDGES[row], _FLOORS[column]) if n_held_out else _UNTUNED
-        return {"model_": regression.model(ridge, floor), "ridge_": ridge, "floor_": floor}
+        model = with_importances(regression.model(ridge, floor), sequences, weights)
+        return {"model_": model, "ridge_": ridge, "floor_": floor}
 
 
 class _Regression:

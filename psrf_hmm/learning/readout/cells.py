@@ -22,10 +22,14 @@ _PRIOR_STEPS = 30
 
 
 class Cells(NamedTuple):
-    """Columns of f, the log of their factors, and predictions corrected without their own group's data."""
+    """Columns of f, the log of their factors, and predictions corrected without their own group's data.
+
+    ``gains`` is what each column adds to the log-likelihood of those predictions.
+    """
 
     columns: Indices
     log_factors: Floats
+    gains: Floats
     predicted: Predictions
 
 
@@ -46,7 +50,7 @@ def cell_layers(values: csr_array, n_events: int) -> list[Indices]:
 def fit_cells(predicted: Predictions, layers: list[tuple[Indices, csr_array]]) -> Cells:
     """Return the factors of each layer that helps after the ones before it. A layer comes with its values."""
     n_rows, n_events = predicted.distributions.shape
-    columns, blocks = [np.zeros(0, np.int64)], [np.zeros((0, n_events))]
+    columns, blocks, gains = [np.zeros(0, np.int64)], [np.zeros((0, n_events))], [np.zeros(0)]
     outcomes = csr_array((np.ones(n_rows), predicted.outcomes, np.arange(n_rows + 1)), (n_rows, n_events))
     for layer, values in layers:
         # Each group has its own copy of the cells, so that one product counts them all.
@@ -58,11 +62,14 @@ def fit_cells(predicted: Predictions, layers: list[tuple[Indices, csr_array]]) -
         crossed = [_log_factors(*np.delete(counts, group, axis=1).sum(axis=1)) for group in range(N_GROUPS)]
         tried = predicted.shifted(members @ np.vstack(crossed))
         if tried.log_likelihood() > predicted.log_likelihood():
+            gains.append(values.T @ (predicted.weights * (tried.log_probs() - predicted.log_probs())))
             predicted = tried
             columns.append(layer)
             blocks.append(_log_factors(*counts.sum(axis=1)))
     order = np.argsort(np.concatenate(columns))
-    return Cells(np.concatenate(columns)[order], np.vstack(blocks)[order], predicted)
+    return Cells(
+        np.concatenate(columns)[order], np.vstack(blocks)[order], np.concatenate(gains)[order], predicted
+    )
 
 
 def _log_factors(observed: Floats, expected: Floats) -> Floats:

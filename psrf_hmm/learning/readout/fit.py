@@ -37,9 +37,9 @@ def readout_stage(candidate: Candidate, training: Training) -> MixtureModel | Ti
     entrants = list(zip(*refits, strict=True))[: None if layers else 1]
     results = [fit_cells(predict_out_of_fold(models, folds), layers) for models in entrants]
     best = int(np.argmax([result.predicted.log_likelihood() for result in results]))
-    mixture, (columns, log_factors, predicted) = candidate.fit_all(best), results[best]
+    mixture, (columns, log_factors, gains, predicted) = candidate.fit_all(best), results[best]
     log_factors = log_factors.reshape(len(columns), len(mixture.alphabet_) + mixture.terminates_)
-    projection = Projection(f, columns, log_factors, np.repeat([[0.0], [1.0]], len(columns), axis=1))
+    projection = Projection(f, columns, log_factors, np.repeat([[0.0], [1.0]], len(columns), axis=1), gains)
     table, rows = _table(f, folds)
     dates = _date_columns(table, data.sequences)
     if boosted := fit_trees(predicted.take(rows), table, dates, training.rng, training.n_threads):

@@ -13,6 +13,7 @@ from psrf_hmm.hankel.counted import windows
 from psrf_hmm.hankel.counted.running import RunningCounts
 from psrf_hmm.kernels.psr.counting import N_MARKS
 from psrf_hmm.learning.ensemble import refinement
+from psrf_hmm.learning.importance import with_importances
 from psrf_hmm.learning.spectral.automatic_f import choose_f
 from psrf_hmm.learning.spectral.budget import BUDGET, Data, count_within_budget
 from psrf_hmm.learning.spectral.methods.base import ClosedForm, Method
@@ -164,7 +165,12 @@ def solve(method: Method, counts: Counts, settings: Settings, sample: Sample) ->
         )
     if options.rank is None and not (sample.is_whole or options.prefixes):
         _warn_if_unlike(sample.data, counts.table)
-    return method.solve(counts.table.divided(sample.redundancy), settings, sample, counts.size / sample.size)
+    solved = method.solve(
+        counts.table.divided(sample.redundancy), settings, sample, counts.size / sample.size
+    )
+    if solved.model.projection is None:
+        return solved
+    return solved._replace(model=with_importances(solved.model, *sample.data))
 
 
 def refine(

@@ -28,7 +28,7 @@ from psrf_hmm.learning.spectral.streaming.incremental import Incremental
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.sequences.alphabet import OTHER, Alphabet
 from psrf_hmm.sequences.convert import is_bag
-from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.sequences.ragged import Census, Sequences
 from psrf_hmm.state.base import StateFunction
 
 Size = int | Literal["auto"]
@@ -75,13 +75,15 @@ class _Spectral(Incremental):
             if sequences._actions is not None:
                 return self._fit_controlled(sequences, weights)
             data, terminates = InMemory(sequences, weights), bool(sequences.terminates)
+            census = Census.of(sequences, weights)
         elif lengths is None and sample_weight is None:
             data, terminates = self._in_bag(X)
+            census = Census(data.n_sequences, data.n_positions - data.n_sequences, data.n_sequences)
         else:
             raise InputError("A bag takes neither lengths nor sample_weight. Make each item one sequence.")
         with one_blas_thread():
             attributes, training = fit(self._method(data.alphabet, terminates), data)
-        return set_fitted(self, attributes | {"_counted_": training})
+        return set_fitted(self, attributes | {"_counted_": training}, census)
 
     def _fit_controlled(self, sequences: Sequences, weights: Floats) -> Self:
         """Take the same path with the pairs ``(action, symbol)``, and condition the model on the action."""
@@ -89,7 +91,8 @@ class _Spectral(Incremental):
         method = self._method(data.alphabet, bool(sequences.terminates))
         method = replace(method, options=replace(method.options, control=Control.of(sequences, weights)))
         with one_blas_thread():
-            return set_fitted(self, conditioned(fit(method, data).attributes, sequences))
+            attributes = conditioned(fit(method, data).attributes, sequences)
+        return set_fitted(self, attributes, Census.of(sequences, weights))
 
     def fit_oracle(self, oracle: HankelOracle) -> Self:
         """Learn from a model's exact statistics, with no smoothing and nothing to refine.
@@ -112,7 +115,7 @@ class _Spectral(Incremental):
             raise InputError("f='auto' is chosen on data, and an oracle has none. Give an f, or use PSR.")
         model = fit_exactly(method, oracle.model)
         sizes = {"rank_": model.rank_, "n_relevant_": model.n_relevant_}
-        return set_fitted(self, {"model_": oracle._given_actions(model)} | sizes)
+        return set_fitted(self, {"model_": oracle._given_actions(model)} | sizes, Census())
 
     def _method(self, alphabet: Alphabet, terminates: bool) -> Method:
         if not isinstance(self.method, str) or self.method not in self._methods:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from inspect import getmembers, isfunction
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
@@ -12,7 +12,11 @@ from psrf_hmm.errors import InputError
 from psrf_hmm.learning.estimator import NotFittedError, forwarded_attribute, forwarded_method, set_fitted
 from psrf_hmm.models.vectors.base import VectorModel, VectorStream
 from psrf_hmm.models.vectors.hmm import VectorHMM
+from psrf_hmm.sequences.ragged import Census
 from psrf_hmm.sequences.vectors import as_vector_sequences
+
+if TYPE_CHECKING:
+    from psrf_hmm.models.summary.layout import Summary
 
 _ATTRIBUTES = (
     "start",
@@ -30,6 +34,8 @@ class VectorLearner(VectorModel, BaseEstimator):
     """A scikit-learn estimator that, once fitted, behaves as the model in ``model_``."""
 
     model_: Any
+    _census_: Census | None = None
+    _given_: dict[str, Any] | None = None  # The arguments at the time of the fit.
 
     def fit(self, X: Any, lengths: ArrayLike | None = None, *, y: Any = None) -> Self:
         """Learn from sequences of vectors. If this fails, the earlier fit stands.
@@ -50,7 +56,7 @@ class VectorLearner(VectorModel, BaseEstimator):
         sequences = [rows for rows in as_vector_sequences(X, lengths) if len(rows)]
         if not any((rows != sequences[0][0]).any() for rows in sequences):
             raise InputError("X is empty, or every column is constant. Give more steps of data that vary.")
-        return set_fitted(self, self._fit(sequences))
+        return set_fitted(self, self._fit(sequences), Census.of_lengths(list(map(len, sequences))))
 
     def score(self, X: Any, lengths: ArrayLike | None = None, *, y: Any = None) -> float:
         """Return what scikit-learn's searches maximise. The arguments are those of ``fit``.
@@ -59,6 +65,12 @@ class VectorLearner(VectorModel, BaseEstimator):
         the mean squared error of its forecasts one step ahead.
         """
         return self._fitted_model().score(X, lengths)
+
+    def summary(self) -> "Summary":
+        """Return the fitted model's summary, with the data and the settings that were given or chosen."""
+        from psrf_hmm.learning.summary import summarise_learner
+
+        return summarise_learner(self)
 
     def _fit(self, sequences: list[Floats]) -> dict[str, Any]:
         """Return the fitted attributes by name, ``model_`` among them."""

@@ -45,16 +45,19 @@ class Projection(Immutable):
     weights : ndarray of shape (m, d)
     limits : ndarray of shape (2, m), optional
         The lower and upper bound to which each entry is clipped. 0 lies between them.
+    importances : ndarray of shape (m,), optional
+        What each entry contributed on the training data, for ``summary``. No prediction uses them.
     """
 
     f: StateFunction
     columns: Indices
     weights: Floats
     limits: Floats | None = None
+    importances: Floats | None = None
 
     def __post_init__(self) -> None:
         columns, weights = np.asarray(self.columns, np.int64), np.asarray(self.weights, np.float64)
-        self._set(columns=columns, weights=weights, limits=self.limits)
+        self._set(columns=columns, weights=weights, limits=self.limits, importances=self.importances)
 
     def values(self, sequences: Sequences) -> csr_array:
         """Return the used entries of f at each position, of shape (n_positions, m)."""
@@ -79,7 +82,7 @@ def describe_projection(projection: Projection | None, alphabet: Alphabet, write
         "columns": projection.columns,
         "weights": projection.weights,
         "limits": None if projection.limits is None else np.asarray(projection.limits, np.float64),
-    }
+    } | ({} if projection.importances is None else {"importances": projection.importances})
 
 
 def restore_projection(owner: Record, alphabet: Alphabet) -> Projection | None:
@@ -92,4 +95,5 @@ def restore_projection(owner: Record, alphabet: Alphabet) -> Projection | None:
     record.require(inside and (np.diff(columns) > 0).all(), "columns do not rise within the width of f")
     limits = record.array("limits", 2, len(columns), finite=False) if record.has("limits") else None
     record.require(limits is None or ((limits[0] <= 0) & (limits[1] >= 0)).all(), "limits exclude 0")
-    return Projection(f, columns, record.array("weights", len(columns), None), limits)
+    importances = record.array("importances", len(columns)) if "importances" in record.fields else None
+    return Projection(f, columns, record.array("weights", len(columns), None), limits, importances)

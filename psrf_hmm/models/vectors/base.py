@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator, Sequence
 from os import PathLike
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +14,9 @@ from psrf_hmm.errors import Advice, InputError
 from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.sequences.vectors import as_rows
 from psrf_hmm.storage.files import write_model
+
+if TYPE_CHECKING:
+    from psrf_hmm.models.summary.layout import Summary
 
 
 class VectorModel(ABC):
@@ -61,6 +64,12 @@ class VectorModel(ABC):
     def filter(self) -> "VectorStream":
         """Return a stream, which reads one observation at a time."""
         return VectorStream(self)
+
+    def summary(self) -> "Summary":
+        """Return a short description, which prints as text and shows as tables in a notebook."""
+        from psrf_hmm.models.summary.contents import summarise
+
+        return summarise(self)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model to ``path`` as arrays and JSON, for ``load``. A learner saves its ``model_``."""

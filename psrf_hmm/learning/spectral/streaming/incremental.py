@@ -19,7 +19,7 @@ from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.sequences.alphabet import GAP, OTHER, Alphabet
 from psrf_hmm.sequences.convert import as_sequences, is_bag, longer_label
 from psrf_hmm.sequences.joining import join
-from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.sequences.ragged import Census, Sequences
 
 _SOLVED = (
     "model_",
@@ -95,7 +95,8 @@ class Incremental(Learner):
             sequences = sequences.recode(kept.alphabet).with_terminates(kept.method.options.terminates)
             if len(sequences):
                 kept = chunks.add_chunk(kept, sequences, bool(continues))
-        return set_fitted(self, {"_counted_": kept})
+        census = Census.of(*sequences._without_weights())
+        return set_fitted(self, {"_counted_": kept}, self._census_ and self._census_.then(census, continues))
 
     def merge(self, other: "Incremental") -> Self:
         """Add the counts of another learner, as if its sequences came after ours. ``other`` is not changed.
@@ -139,7 +140,9 @@ class Incremental(Learner):
             if self._waiting_ is not None:
                 waiting = self._waiting_.recode(ours.alphabet).with_terminates(terminates)
                 ours = chunks.add_chunk(ours, waiting, False)
-            return set_fitted(self, {"_counted_": chunks.merge(ours, theirs)})
+            merged = chunks.merge(ours, theirs)
+        census = other._census_ and (self._census_ or Census()).then(other._census_)
+        return set_fitted(self, {"_counted_": merged}, census)
 
     def _in_bag(self, bag: Any) -> tuple[InBag, bool]:
         """Return a bag as training data, and whether its sequences terminate."""
@@ -154,10 +157,12 @@ class Incremental(Learner):
             pieces = [(self._waiting_.recode(sequences.alphabet), False), (sequences, continues)]
             sequences = join(pieces).with_terminates(terminates) if len(sequences) else self._waiting_
         if sequences.codes.max(initial=GAP) == GAP:
-            return set_fitted(self, {"_waiting_": sequences if len(sequences) else None})
+            census = Census.of(*sequences._without_weights())
+            return set_fitted(self, {"_waiting_": sequences if len(sequences) else None}, census)
         sequences, weights = self._training_data(sequences)
         method = self._method(sequences.alphabet, bool(sequences.terminates))
-        return set_fitted(self, {"_counted_": Accumulator.begin(method, InMemory(sequences, weights))})
+        kept = Accumulator.begin(method, InMemory(sequences, weights))
+        return set_fitted(self, {"_counted_": kept}, Census.of(sequences, weights))
 
     def _accumulator(self) -> Accumulator | None:
         if self._counted_ is None and "model_" in vars(self):
@@ -185,7 +190,7 @@ class Incremental(Learner):
                     attributes, kept = self._counted_.solve()
             except Unsupported as error:
                 raise _Unsolved(*error.parts) from None
-            set_fitted(self, attributes | {"_counted_": kept})
+            set_fitted(self, attributes | {"_counted_": kept, "_given_": self._given_}, self._census_)
         return super()._fitted_model()
 
     def __getattr__(self, name: str) -> Any:

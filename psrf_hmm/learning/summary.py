@@ -1,0 +1,114 @@
+"""What a fitted learner's summary adds to its model's: the data, and what was given and what was chosen."""
+
+from collections.abc import Iterator, Sequence
+from inspect import signature
+from numbers import Real
+from typing import Any
+
+from psrf_hmm.arrays import Floats
+from psrf_hmm.models.summary.contents import in_a_line, model_sections
+from psrf_hmm.models.summary.layout import Section, Summary
+from psrf_hmm.models.summary.wording import counted, largest, listed, percent, shortened
+from psrf_hmm.sequences.ragged import Census
+
+_VALUE_LENGTH = 60
+_SHOWN_ELSEWHERE = ("alphabet", "states", "terminates", "n_jobs")
+
+
+def summarise_learner(learner: Any) -> Summary:
+    """Return the summary of a learner of symbols or of vectors."""
+    model, census = learner._fitted_model(), learner._census_
+    columns = () if census is None else (*census.inputs, *census.attributes)
+    sections = [data_section(census, model), _settings(learner, model), *model_sections(model, columns)]
+    return Summary(type(learner).__name__, sections)
+
+
+def members_section(
+    title: str, headings: Sequence[str], names: Any, shares: Floats, learners: Any
+) -> Section:
+    """Return a table of learners, such as one for each class. ``headings`` are for the names and shares."""
+    shown, left_out = largest(shares, "other")
+    rows = [
+        [shortened(names[i]), percent(shares[i]), *_size(learners[i]._census_), in_a_line(learners[i].model_)]
+        for i in sorted(shown)
+    ]
+    return Section(title, rows, [*headings, "sequences", "symbols", "model"], "<>>>", left_out)
+
+
+def _size(census: Census | None) -> list[str]:
+    return ["", ""] if census is None else [f"{census.n_sequences:,}", f"{census.n_steps:,}"]
+
+
+def data_section(census: Census | None, model: Any) -> Section:
+    """Return the section on the data from which ``model`` was learned."""
+    return Section("Data", [] if census is None else list(_data(census, model)))
+
+
+def _data(census: Census, model: Any) -> Iterator[list[str]]:
+    if not census.n_sequences:
+        yield ["source", "the exact statistics of an oracle"]
+        return
+    has_symbols = hasattr(model, "alphabet_")
+    weight = "" if census.weight == census.n_sequences else f", of total weight {census.weight:,.6g}"
+    yield ["sequences", f"{census.n_sequences:,}{weight}"]
+    missing = f", of which {census.n_missing:,} not observed"
+    missing = missing if has_symbols else f", with {counted(census.n_missing, 'missing value')}"
+    yield ["symbols" if has_symbols else "rows", f"{census.n_steps:,}" + missing * (census.n_missing > 0)]
+    if census.n_sequences > 1:
+        mean = f"{census.n_steps / census.n_sequences:,.1f} on average"
+        low, high = census.lengths or (0, None)
+        spread = mean if high is None else f"all {low:,}" if low == high else f"{low:,} to {high:,}, {mean}"
+        yield ["lengths", spread]
+    for name, columns in (("inputs", census.inputs), ("attributes", census.attributes)):
+        if columns:
+            yield [name, listed(columns)]
+    if census.has_actions:
+        yield ["actions", "ignored" if model.actions_ is None else "one before each symbol"]
+
+
+def _settings(learner: Any, model: Any) -> Section:
+    """List the sizes that were fitted, and whichever other arguments differ from their defaults."""
+    defaults = {name: each.default for name, each in signature(type(learner)).parameters.items()}
+    fitted, rows = vars(learner), []
+    for name in (name for name in defaults if name in (learner._given_ or {})):
+        given = learner._given_[name]
+        is_automatic, found = isinstance(given, str) and given == "auto", fitted.get(f"{name}_")
+        if name == "f" and is_automatic:
+            terms = "none helped" if found is None else counted(len(found._terms()), "term")
+            rows.append([name, terms, "chosen"])
+        elif isinstance(found, Real) and is_automatic:
+            rows.append([name, _value(found), _how_chosen(name, learner._given_, model)])
+        elif isinstance(found, Real):
+            rows.append([name, _value(found), "given" if found == given else f"given as {_value(given)}"])
+        elif name not in _SHOWN_ELSEWHERE and not _is_default(given, defaults[name]):
+            rows.append([name, _value(given), "given"])
+    smoothing = fitted.get("smoothing_") or {name: fitted.get(f"{name}_") for name in ("ridge", "floor")}
+    rows += [[name, _value(value), "chosen"] for name, value in smoothing.items() if value]
+    notes = []
+    if "components_" in fitted:
+        notes.append("The sizes and the smoothing are those of the spectral closed form, before refinement.")
+    if "converged_" in fitted:
+        updates = counted(fitted["n_iter_"], "update")
+        stopped = f"EM had not converged after {updates}. Raise max_iter."
+        notes.append(f"EM converged after {updates}." if fitted["converged_"] else stopped)
+    return Section("Settings", rows, ["setting", "value", "how"], notes=notes)
+
+
+def _how_chosen(name: str, given: dict[str, Any], model: Any) -> str:
+    if name != "n_states":
+        return "chosen"
+    if not isinstance(given.get("init"), str):
+        return "that of init"
+    is_named = given.get("states") is not None or list(model.states) != list(range(model.n_states))
+    return "one for each name" if is_named else "chosen"
+
+
+def _is_default(given: Any, default: Any) -> bool:
+    return given is default or (isinstance(given, str | Real) and bool(given == default))
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.3g}"
+    text = value if isinstance(value, str | Real) else getattr(value, "__name__", None) or repr(value)
+    return shortened(" ".join(str(text).split()), _VALUE_LENGTH)

@@ -1,0 +1,129 @@
+"""What the summary of each kind of model says. All of it comes from what a saved file holds."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from psrf_hmm.models.summary import parts_of_f, states
+from psrf_hmm.models.summary.layout import Section, Summary
+from psrf_hmm.models.summary.wording import MOST_ROWS, counted, listed, percent, shortened
+
+_KINDS = {
+    "hmm": "hidden Markov model",
+    "binned_hmm": "hidden Markov model of binned numbers",
+    "controlled_hmm": "hidden Markov model with actions",
+    "vector_hmm": "hidden Markov model of rows",
+    "operator": "linear model with an operator for each symbol",
+    "predictive": "predictive state representation",
+    "predictive_classes": "predictive state representation, with classes of rare symbols",
+    "converted": "predictive state representation, converted exactly",
+    "ngram": "n-gram model",
+    "mixture": "mixture",
+    "tilted": "mixture, corrected by factors that read f",
+    "boosted": "mixture, corrected by a read-out with trees",
+    "kalman": "linear dynamical system",
+    "kernel": "nonlinear filter on random features",
+}
+_STATES = {
+    "hmm": states.symbol_states,
+    "binned_hmm": states.symbol_states,
+    "controlled_hmm": states.controlled_states,
+    "vector_hmm": states.vector_states,
+}
+_F_LENGTH = 240
+
+
+def summarise(model: Any) -> Summary:
+    """Return the summary of a model of symbols or of vectors."""
+    return Summary(type(model).__name__, model_sections(model))
+
+
+def model_sections(model: Any, columns: Iterable[str] = ()) -> Iterator[Section]:
+    """Yield the sections. ``columns`` are the inputs and attributes that a learner was offered."""
+    kind = _kind(model)
+    facts = _symbol_facts(model, columns) if hasattr(model, "alphabet_") else _vector_facts(model)
+    rows = [["kind", in_a_line(model)], *facts]
+    if (n_parameters := getattr(model, "n_parameters_", None)) is not None:
+        rows.append(["parameters", f"{n_parameters:,}"])
+    yield Section("Model", rows)
+    if kind in _STATES:
+        yield from _STATES[kind](model)
+    inner = model.joint if kind == "conditioned" else model
+    if _kind(inner) in ("mixture", "tilted", "boosted"):
+        yield _shares(inner)
+    if kind == "kalman":
+        yield _modes(model)
+    yield from parts_of_f.importances(model)
+
+
+def _kind(model: Any) -> str:
+    return getattr(model, "_record_kind", "")
+
+
+def in_a_line(model: Any) -> str:
+    """Return the kind of a model and its size."""
+    kind = _kind(model)
+    if kind == "conditioned":
+        return f"{in_a_line(model.joint)}; conditioned on the action"
+    if kind not in _KINDS:
+        return f"{type(model).__name__}, a model of your own"
+    if kind in _STATES:
+        size = counted(model.n_states, "state")
+    elif hasattr(model, "components"):
+        size = counted(len(model.components), "component")
+        size += f", {counted(len(model.trees.roots), 'tree')}" if kind == "boosted" else ""
+    elif kind == "ngram":
+        size = f"order {model.order}"
+    elif kind == "operator":
+        size = f"dimension {len(model.start):,}"
+    elif hasattr(model, "start") and not len(model.start):
+        return "linear prediction from f alone"
+    else:
+        n_relevant = getattr(model, "n_relevant_", 0)
+        size = f"rank {model.rank_:,}" + f", of which {n_relevant:,} from f" * (n_relevant > 0)
+    return f"{_KINDS[kind]}; {size}"
+
+
+def _symbol_facts(model: Any, columns: Iterable[str]) -> Iterator[list[str]]:
+    yield ["alphabet", f"{counted(len(model._alphabet), 'label')}: {listed(model._alphabet)}"]
+    yield ["ends", "predicted, as one more event" if model.terminates_ else "not predicted"]
+    if model.actions_ is not None:
+        yield ["actions", listed(list(model.actions_))]
+    closed_form, read_out = parts_of_f.closed_form_with_f(model), parts_of_f.read_out(model)
+    if closed_form:
+        yield ["f in the state", shortened(repr(closed_form.projection.f), _F_LENGTH)]
+    if read_out:
+        yield ["f in the read-out", shortened(repr(read_out.f), _F_LENGTH)]
+    yield from parts_of_f.use_of_columns(model, [*columns, *model._input_names()])
+
+
+def _vector_facts(model: Any) -> Iterator[list[str]]:
+    if _kind(model) != "vector_hmm":
+        yield ["columns", f"{model.n_features_in_:,}"]
+        if _kind(model) == "kernel" and model._known is not None:
+            yield ["f", counted(len(model._known.scaling.centre), "value") + ", beside the state"]
+        return
+    by_kind: dict[str, list[Any]] = {}
+    for channel in model.channels:
+        names = [place if model.columns is None else model.columns[place] for place in channel.columns]
+        by_kind.setdefault(channel.kind.replace("_", " "), []).extend(names)
+    yield from ([f"{kind} columns", listed(names)] for kind, names in by_kind.items())
+
+
+def _shares(mixture: Any) -> Section:
+    rows = [
+        [shortened(name), percent(share), in_a_line(mixture.components[name])]
+        for name, share in mixture.weights.items()
+    ]
+    note = "The mixture averages the predictions of its components in these shares."
+    return Section("Shares", rows, ["component", "share", "model"], "<>", [note])
+
+
+def _modes(model: Any) -> Section:
+    modes = list(zip(*model.modes(), strict=True))
+    rows = [
+        [str(number), f"{frequency:.4f}", f"{1 / frequency:,.1f}" if frequency else "none", f"{damping:z.4f}"]
+        for number, (frequency, damping, _) in enumerate(modes[:MOST_ROWS])
+    ]
+    notes = [f"Left out: {counted(len(modes) - MOST_ROWS, 'mode')}."] * (len(modes) > MOST_ROWS)
+    notes.append("The slowest to decay is first. Frequency is in cycles a step, and period in steps.")
+    return Section("Modes", rows, ["mode", "frequency", "period", "damping ratio"], "<>>>", notes)

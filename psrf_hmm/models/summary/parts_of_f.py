@@ -1,0 +1,156 @@
+"""Which parts of f a model uses, and how much each matters."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.models.summary.layout import Section
+from psrf_hmm.models.summary.wording import largest, listed, percent, shortened
+from psrf_hmm.sequences.ragged import offsets_of
+from psrf_hmm.state.base import Combination, Product, StateFunction, Sum
+from psrf_hmm.state.rows import UNLISTED
+from psrf_hmm.state.stock.inputs import Inputs
+from psrf_hmm.state.stock.one_hot import LastSymbols, Position, RunLength
+from psrf_hmm.state.stock.partition import Partition
+
+_MOST_PARTS = 10
+_NAME_LENGTH = 56
+_BY_WEIGHTS = (
+    "Importance is the share of the squared weights, since the model holds no measure from data. It depends "
+    "on the scale of each entry, and overrates rare ones."
+)
+
+
+def closed_form_with_f(model: Any) -> Any:
+    """Return the model, or its component, that has f in its state. Without one, return None."""
+    model = _of_pairs(model)
+    closed_form = getattr(model, "components", {}).get("spectral", model)
+    return closed_form if _is_ours(closed_form) and getattr(closed_form, "n_relevant_", 0) > 0 else None
+
+
+def read_out(model: Any) -> Any:
+    """Return the projection by which f corrects a mixture, or None."""
+    model = _of_pairs(model)
+    return model.projection if _is_ours(model) and model._record_kind in ("tilted", "boosted") else None
+
+
+def _is_ours(model: Any) -> bool:
+    return hasattr(model, "_record_kind")
+
+
+def _of_pairs(model: Any) -> Any:
+    return model.joint if getattr(model, "_record_kind", None) == "conditioned" else model
+
+
+def importances(model: Any) -> Iterator[Section]:
+    """Yield a section for each place at which f enters the model, in the order in which they were fitted."""
+    if closed_form := closed_form_with_f(model):
+        projection = closed_form.projection
+        on_events = closed_form._filter.readout[-projection.weights.shape[1] :]
+        meaning = (
+            "Importance is the share of the variance that f gives the next prediction, on training data."
+        )
+        yield _weighed("Parts of f in the state", projection, on_events @ on_events.T, meaning)
+    if (projection := read_out(model)) and len(projection.columns):
+        meaning = "Importance is the share of what these factors add to the held-out log-likelihood."
+        yield _weighed("Parts of f in the read-out's factors", projection, None, meaning)
+    if projection and (gains := getattr(_of_pairs(model), "importances", None)):
+        meaning = "Importance is the share of the trees' gain on training data, after all that is above."
+        yield _ranked("Parts of f in the read-out's trees", gains, meaning)
+
+
+def _weighed(title: str, projection: Any, metric: Floats | None, meaning: str) -> Section:
+    amounts, weights = projection.importances, projection.weights
+    if amounts is None:
+        amounts, meaning = (weights * (weights if metric is None else weights @ metric)).sum(1), _BY_WEIGHTS
+    totals: dict[str, float] = {}
+    for name, amount in zip(part_names(projection.f, projection.columns), amounts.tolist(), strict=True):
+        totals[name] = totals.get(name, 0.0) + amount
+    return _ranked(title, totals, meaning)
+
+
+def _ranked(title: str, amounts: Mapping[str, float], meaning: str) -> Section:
+    names, shares = list(amounts), np.maximum(list(amounts.values()), 0.0)
+    shares = shares / (shares.sum() or 1.0)
+    shown, left_out = largest(shares, "part", _MOST_PARTS)
+    rows = [[shortened(names[i], _NAME_LENGTH), percent(shares[i])] for i in shown]
+    return Section(title, rows, ["part", "importance"], "<>", [*left_out, meaning])
+
+
+def part_names(f: StateFunction, columns: Indices) -> list[str]:
+    """Return the part of f to which each of some entries belongs. A one-hot term is one part."""
+    if isinstance(f, Sum):
+        return [name for term, own in _by_term(f, columns) for name in part_names(term, own)]
+    if isinstance(f, Product):
+        sides = (np.unique(own, return_inverse=True) for _, own in _by_term(f, columns))
+        left, right = (
+            np.array(part_names(term, own), object)[places]
+            for term, (own, places) in zip(f.terms, sides, strict=True)
+        )
+        return [f"{one} × {other}" for one, other in zip(left, right, strict=True)]
+    if isinstance(f, Inputs):
+        fields = f._fields()
+        return [fields[place].name for place in np.searchsorted(f._starts, columns, side="right") - 1]
+    if isinstance(f, LastSymbols):
+        return [f"last {f.n} symbols" if f.n > 1 else "last symbol"] * len(columns)
+    if isinstance(f, Position | RunLength | Partition):
+        return [f._title() if isinstance(f, Partition) else f._counted] * len(columns)
+    return f._names(columns)
+
+
+def _by_term(f: Combination, columns: Indices) -> Iterator[tuple[StateFunction, Indices]]:
+    """Yield each term with its own entries. Those of a sum must be in increasing order."""
+    if isinstance(f, Product):
+        yield from zip(f.terms, np.divmod(columns, f.terms[1]._n_entries()), strict=True)
+        return
+    starts = offsets_of([term._n_entries() for term in f.terms])
+    for term, start, stop in zip(f.terms, starts, starts[1:], strict=False):
+        yield term, columns[(columns >= start) & (columns < stop)] - start
+
+
+def unused_columns(model: Any, given: Iterable[str]) -> list[str]:
+    """Return those of the given inputs and attributes on which no prediction depends."""
+    used = set(model._input_names())
+    if UNLISTED in used:  # A user's own f does not say what it reads.
+        return []
+    model = getattr(model, "model_", model)
+    closed_form, correction = closed_form_with_f(model), read_out(model)
+    if projections := [each for each in (closed_form and closed_form.projection, correction) if each]:
+        used = {name for each in projections for name in _columns_read(each.f, each.columns)}
+    if correction:
+        used.update(_columns_split(correction.f, getattr(_of_pairs(model), "importances", {})))
+    return [name for name in given if name not in used]
+
+
+def _columns_read(f: StateFunction, columns: Indices) -> Iterator[str]:
+    """Yield the inputs that some entries of f read."""
+    if isinstance(f, Combination):
+        for term, own in _by_term(f, columns):
+            yield from _columns_read(term, own)
+    elif len(columns):
+        yield from _columns_split(f, set(part_names(f, columns)) if isinstance(f, Inputs) else ())
+
+
+def _columns_split(f: StateFunction, parts: Any) -> Iterator[str]:
+    """Yield the inputs behind the named parts of f."""
+    if isinstance(f, Combination):
+        for term in f.terms:
+            yield from _columns_split(term, parts)
+    elif isinstance(f, Inputs):
+        yield from (each.name for each in f._sources if any(field.name in parts for field in each.fields()))
+    else:
+        yield from f._input_names()
+
+
+def use_of_columns(model: Any, given: Iterable[str]) -> Iterator[list[str]]:
+    """Yield rows that name the inputs and attributes that are used, and those that are not."""
+    given = [name for name in dict.fromkeys(given) if name != UNLISTED]
+    unused = unused_columns(model, given)
+    if UNLISTED in model._input_names():
+        yield ["inputs used", "whichever f reads"]
+    elif used := [name for name in given if name not in unused]:
+        yield ["inputs used", listed(used, 12)]
+    if unused:
+        yield ["inputs unused", listed(unused, 30)]

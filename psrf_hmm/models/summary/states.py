@@ -1,0 +1,104 @@
+"""What the hidden states of an HMM mean: how long the chain stays in each, and what each emits."""
+
+from collections.abc import Iterator
+from itertools import islice, product
+from typing import Any
+
+import numpy as np
+
+from psrf_hmm.arrays import Floats
+from psrf_hmm.models.chain import long_run_shares
+from psrf_hmm.models.summary.layout import Section
+from psrf_hmm.models.summary.wording import MOST_ROWS, counted, largest, likeliest, percent, shortened
+
+_MOST_COLUMNS = 12
+_MEANING = "Share is of all steps, in the long run. Dwell is the mean number of steps in one visit."
+
+
+def symbol_states(hmm: Any) -> Iterator[Section]:
+    """Yield the sections of an ``HMM``."""
+    shares = hmm.stationary if hmm.start.any() else np.zeros(hmm.n_states)
+    chain, shown = _chain(hmm, shares, hmm.transitions, hmm.ends)
+    yield chain
+    rows = [[shortened(hmm.states[i]), likeliest(hmm.alphabet_, hmm.emissions[i], 5)] for i in shown]
+    yield Section("Typical emissions", rows, ["state", "likeliest symbols"])
+
+
+def controlled_states(hmm: Any) -> Iterator[Section]:
+    """Yield the sections of a ``ControlledHMM``."""
+    transitions = hmm.transitions.mean(axis=0)
+    chain, shown = _chain(hmm, long_run_shares(hmm.start, transitions), transitions, None)
+    yield chain._replace(title="Hidden states, if every action is equally likely")
+    rows = [
+        [
+            shortened(hmm.states[i]),
+            shortened(hmm.actions_[action]),
+            likeliest(hmm.states, hmm.transitions[action, i], 2),
+            likeliest(hmm.alphabet_, hmm.observations[action, i], 3),
+        ]
+        for i, action in islice(product(shown, range(len(hmm.actions_))), MOST_ROWS)
+    ]
+    left_out = hmm.n_states * len(hmm.actions_) - len(rows)
+    notes = [f"Left out: {counted(left_out, 'pair')} of a state and an action."] * (left_out > 0)
+    headings = ["state", "action", "leads from this state to", "emits on reaching this state"]
+    yield Section("What the actions do", rows, headings, notes=notes)
+
+
+def vector_states(hmm: Any) -> Iterator[Section]:
+    """Yield the sections of a ``VectorHMM``."""
+    chain, shown = _chain(hmm, hmm.stationary, hmm.transitions, None)
+    yield chain
+    places = range(min(hmm.n_features_in_, _MOST_COLUMNS))
+    owners = {place: channel for channel in hmm.channels for place in channel.columns}
+    names = [f"column {place}" if hmm.columns is None else shortened(hmm.columns[place]) for place in places]
+    cells = [_emitted(owners[place], place, shown) for place in places]
+    kinds = [owners[place].kind for place in places]
+    notes = ["A number is given as its mean ± its standard deviation."] * bool(
+        set(kinds) - {"categorical", "bernoulli"}
+    )
+    notes += ["A column of 0 and 1 is given as the chance of a 1."] * ("bernoulli" in kinds)
+    if left_out := hmm.n_features_in_ - len(places):
+        notes.append(f"Left out: {counted(left_out, 'column')}.")
+    rows = list(zip((shortened(hmm.states[i]) for i in shown), *cells, strict=True))
+    align = "".join("<" if kind == "categorical" else ">" for kind in kinds)
+    yield Section("Typical emissions", rows, ["state", *names], "<" + align, notes)
+
+
+def _chain(hmm: Any, shares: Floats, transitions: Floats, ends: Floats | None) -> tuple[Section, list[int]]:
+    """Return the table of the states with the largest shares, and which states they are."""
+    shown, left_out = largest(shares, "state")
+    rows, targets = [], [*hmm.states, "(end)"]
+    for i in (shown := sorted(shown)):
+        exits = np.append(transitions[i], 0.0 if ends is None else ends[i])
+        exits[i] = 0.0  # Their sum is accurate however rare an exit is, unlike 1 less the chance of staying.
+        leaving = float(exits.sum())
+        figures = percent(hmm.start[i]), percent(shares[i]), _dwell(leaving)
+        rows.append([shortened(hmm.states[i]), *figures, likeliest(targets, exits / (leaving or 1), 3)])
+    headings = ["state", "start", "share", "dwell", "leaves for"]
+    return Section("Hidden states", rows, headings, "<>>>", [*left_out, _MEANING]), shown
+
+
+def _dwell(leaving: float) -> str:
+    if leaving < 1e-9:
+        return "over 1e9" if leaving else "for ever"
+    return f"{1 / leaving:,.{int(leaving > 0.01)}f}"
+
+
+def _emitted(channel: Any, place: int, states: list[int]) -> list[str]:
+    """Return what each of the states emits in one column."""
+    if channel.kind == "categorical":
+        return [likeliest(channel.labels, channel.probabilities[i], 3) for i in states]
+    column = channel.columns.index(place)
+    means = channel.means[states, column]
+    if channel.kind == "bernoulli":
+        return list(map(percent, means))
+    if channel.kind == "gaussian":
+        spreads = channel._spreads[states, column]
+    else:
+        variances = channel.means if channel.kind == "poisson" else channel.full_covariances.diagonal(0, 1, 2)
+        spreads = np.sqrt(variances[states, column])
+    # All have the decimals that give the narrowest spread two digits.
+    decimals = 1 - int(np.floor(np.log10(spreads[spreads > 0].min()))) if spreads.any() else 7
+    is_plain = decimals <= 6 and max(abs(means).max(), spreads.max()) < 1e12
+    style = f"z,.{max(decimals, 0)}f" if is_plain else ".6g"
+    return [f"{mean:{style}} ± {spread:{style}}" for mean, spread in zip(means, spreads, strict=True)]
