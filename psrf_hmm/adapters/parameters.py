@@ -41,6 +41,11 @@ def as_hmm(model: Any) -> "HMM | VectorHMM":
     if hmm is model and hasattr(model, "fit"):
         raise NotFittedError(f"This {kind} has no model yet. Call its fit first.")
     hmm = getattr(hmm, "source", hmm)
+    if getattr(hmm, "actions_", None) is not None:
+        raise InputTypeError(
+            f"This {kind} predicts symbols given actions, and the other library has no actions. For a plain "
+            "HMM, fit a BaumWelch to the symbols without their actions."
+        )
     if not isinstance(hmm, HMM | VectorHMM):
         remedy = (
             "Fit a VectorBaumWelch to the data."

@@ -31,19 +31,7 @@ if TYPE_CHECKING:
 
 Fitted = TypeVar("Fitted", bound=BaseEstimator)
 
-_HMM_MEMBERS = (
-    "decode",
-    "posteriors",
-    "segments",
-    "aic",
-    "bic",
-    "start",
-    "transitions",
-    "emissions",
-    "ends",
-    "empty",
-    "stationary",
-)
+_HMM_MEMBERS = (*errors.HIDDEN_MEMBERS, "start", "transitions", "emissions", "ends", "empty")
 _BITS = frozenset((0, 1, OTHER))
 
 
@@ -213,12 +201,7 @@ class Learner(SequenceModel, BaseEstimator):
         return self.model_
 
     def __getattr__(self, name: str) -> Any:
-        if name in _HMM_MEMBERS and not isinstance(self, HmmLearner):
-            raise AttributeError(
-                f"This {type(self).__name__} has no hidden states, and so no {name}. Fit a BaumWelch, or "
-                "approximate it with to_hmm(model, n_states)."
-            )
-        return object.__getattribute__(self, name)  # It fails again, with the original error.
+        return errors.missing_member(self, name, _HMM_MEMBERS)
 
     def __dir__(self) -> list[str]:
         """List the model's attributes only when there is one, since a notebook reads all that are listed."""
@@ -252,7 +235,7 @@ class Learner(SequenceModel, BaseEstimator):
 
 
 class HmmLearner(Learner):
-    """A learner whose model is an ``HMM``. It has that model's ``decode``, ``posteriors`` and parameters."""
+    """A learner whose model is an ``HMM``. It has that model's methods and parameters."""
 
     def __getattr__(self, name: str) -> Any:
         if name == "observations":  # Only a ControlledHMM has them, so they are not listed as a property.

@@ -122,7 +122,7 @@ class VectorBaumWelch(VectorHmmLearner):
 
         Parameters
         ----------
-        X : array or DataFrame of shape (n_steps, n_features), or a list of those
+        X : array or DataFrame of shape (n_steps, n_features), or a list or dict of those
             A flat array is one column. NaN and None are missing values.
         lengths : array of int, shape (n_sequences,), optional
             The lengths of the sequences in a single table, as in hmmlearn.

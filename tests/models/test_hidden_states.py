@@ -95,6 +95,8 @@ def test_ids_stay_with_tables_and_their_bins():
     assert rows_of(LEVELS.segments(tables)) == expected
     assert rows_of(binned.segments(binned.discretize(tables))) == expected
     assert ph.as_sequences(tables, bins=2).ids == ("ann", "none", "bo")
+    noted = {"cy": pd.DataFrame({"note": "text", "x": [0, 1.0]})}
+    assert ph.VectorBaumWelch(1, {"x": "gaussian"}).fit(noted).segments(noted).id.tolist() == ["cy"]
     assert LEVELS.segments([0, 0, 0], [1, 0, 2]).id.tolist() == [0, 2]
     with pytest.raises(ValueError, match="columns of one sequence"):
         LEVELS.segments({"x": [0.0, 9.0]})
@@ -208,3 +210,22 @@ def test_learners_forward_to_their_hmm():
         assert learner.segments(X).length.sum() == 40
         size = (1, 5) if X is symbols else (5,)
         assert learner.sample(*size, return_states=True)[1].shape == (5,)
+
+
+@pytest.mark.parametrize("name", ["decode", "segments", "aic", "bic"])
+def test_what_has_no_hidden_states_says_how_to_get_them(name):
+    plain, acted = ph.NGram(2).fit(["ab"]), ph.NGram(2).fit(ph.as_sequences(["ab"], actions=["xy"]))
+    for model, remedy in [
+        (ph.NGram(), "to_hmm"),
+        (plain, "to_hmm"),
+        (plain.model_, "to_hmm"),
+        (acted, "ControlledHMM"),
+        (acted.model_, "ControlledHMM"),
+        (ph.SpectralKalman(), "VectorBaumWelch"),
+    ]:
+        with pytest.raises(AttributeError, match=f"hidden states, and so no {name}.*{remedy}"):
+            getattr(model, name)
+    with pytest.raises(AttributeError, match="not fitted"):
+        getattr(ph.BaumWelch(), name)
+    with pytest.raises(TypeError, match="the other library has no actions"):
+        ph.to_hmmlearn(acted)

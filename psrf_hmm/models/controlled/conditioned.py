@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Floats, Immutable, Seed, generator
-from psrf_hmm.errors import Argument, InputError
+from psrf_hmm.errors import Argument, InputError, missing_member
 from psrf_hmm.limits import whole_number
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.controlled.plans import Policy, action_codes, drawn, no_actions_error
@@ -66,7 +66,7 @@ class ConditionedModel(Immutable, ConditionedSteps):
     def __getattr__(self, name: str) -> Any:
         if name in _SHARED and type(self) is ConditionedModel:
             return getattr(self.joint, name)
-        return object.__getattribute__(self, name)  # It fails again, with the original error.
+        return missing_member(self, name)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {len(self.actions_)} actions, from {self.joint!r}>"

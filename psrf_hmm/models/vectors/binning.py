@@ -12,6 +12,7 @@ from scipy.sparse.csgraph import connected_components, dijkstra
 
 from psrf_hmm.arrays import Floats, normalised_rows
 from psrf_hmm.errors import Argument, InputError
+from psrf_hmm.models.chain import long_run_shares
 from psrf_hmm.models.linear.binned import BinnedHMM
 from psrf_hmm.models.vectors.channels import (
     Bernoulli,
@@ -173,9 +174,8 @@ def _occupancy(start: Floats, moves: Floats, ends: Floats | None) -> Floats:
     reached = np.isfinite(dijkstra(links, indices=np.flatnonzero(start > _NEGLIGIBLE), min_only=True))
     shares, inside = reached.astype(float), np.ix_(reached, reached)
     if connected_components(links[inside], connection="strong")[0] == 1:
-        size = int(reached.sum())
-        shares[reached] = np.linalg.solve(np.eye(size) - normalised_rows(moves[inside]).T + 1, np.ones(size))
-    return normalised_rows(np.maximum(shares, 0.0))
+        shares[reached] = long_run_shares(start[reached], normalised_rows(moves[inside]))
+    return normalised_rows(shares)
 
 
 def _tails(feature: _Feature, points: Floats) -> tuple[Floats, Floats]:

@@ -13,7 +13,7 @@ from psrf_hmm.learning.em.vectors.emissions import VectorEmissions
 from psrf_hmm.learning.em.vectors.gaussian import COVARIANCE_TYPES, GaussianFamily
 from psrf_hmm.models.vectors.channels import Bernoulli, Categorical, Gaussian, Poisson
 from psrf_hmm.models.vectors.hmm import VectorHMM
-from psrf_hmm.sequences.vectors import VectorData, read_rows
+from psrf_hmm.sequences.vectors import VectorData, read_rows, without_ids
 
 KINDS = ("gaussian", "poisson", "bernoulli", "categorical")
 _FEW_LABELS = 50
@@ -31,7 +31,8 @@ def read_columns(X: Any, lengths: Any, emissions: Any) -> tuple[VectorData, list
         data = read_rows(X, lengths)
         kinds = ["categorical" if place in data.labels else emissions for place in range(data.rows.shape[1])]
     else:
-        names = list(getattr(X[0] if isinstance(X, list | tuple) and X else X, "columns", ()))
+        tables = without_ids(X, "X")[0]
+        names = list(getattr(tables[0] if isinstance(tables, list | tuple) and tables else X, "columns", ()))
         is_by_name = names != list(range(len(names))) and any(key in names for key in emissions)
         data = read_rows(X, lengths, list(emissions) if is_by_name else None)
         keys = list(emissions if is_by_name else range(data.rows.shape[1]))
