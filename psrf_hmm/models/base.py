@@ -1,5 +1,6 @@
 """What every model and every fitted learner can do."""
 
+from collections.abc import Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -9,13 +10,16 @@ from numpy.typing import ArrayLike
 from psrf_hmm.arrays import Floats, Seed, generator
 from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.limits import check_memory, whole_number
+from psrf_hmm.models.branches import Branches, SteppedBranches
+from psrf_hmm.models.chances import chance_within
+from psrf_hmm.models.completions import likeliest
 from psrf_hmm.models.histories import with_inputs
 from psrf_hmm.models.stepping import SteppingModel, first_positions, last_positions
 from psrf_hmm.models.stream import InputStream, Stream
 from psrf_hmm.sequences.alphabet import END, GAP
 from psrf_hmm.sequences.convert import as_history, as_sequences
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.rows import check_columns
+from psrf_hmm.state.rows import Row, check_columns
 from psrf_hmm.storage.files import write_model
 
 if TYPE_CHECKING:
@@ -38,7 +42,8 @@ class SequenceModel(SteppingModel):
         Whether sequences end. If so, the end is one more event to predict and to score.
     actions_ : sequence of labels, or None
         The actions of a controlled model, such as a ``ControlledHMM``. Its ``predict_next``, ``top_k``,
-        ``sample`` and stream take actions too. Any other model ignores the actions in its data.
+        ``complete``, ``chance_of``, ``sample`` and stream take actions too. Any other model ignores the
+        actions in its data.
 
     Examples
     --------
@@ -141,6 +146,121 @@ class SequenceModel(SteppingModel):
         labels = (*self._alphabet, END)
         return [(labels[i], float(distribution[i])) for i in np.argsort(-distribution, kind="stable")[:k]]
 
+    def predict_each(self, X: Any, lengths: ArrayLike | None = None) -> Floats:
+        """Return the distribution just before each event that ``log_loss`` counts.
+
+        Returns
+        -------
+        ndarray of shape (n_events, n_symbols), or (n_events, n_symbols + 1) if the model terminates
+            The sequences one after another. Each has a row for every observed symbol, and then one for its
+            end if ``log_prob`` scores it. A gap has no row. The columns are those of ``predict_next``.
+        """
+        sequences = self._read(X, lengths)
+        is_scored = sequences.events() != GAP
+        is_scored[last_positions(sequences)] = self._scores_ends(sequences)
+        shape = int(is_scored.sum()), len(self.alphabet_) + bool(self.terminates_)
+        check_memory(8 * shape[0] * shape[1], "The predictions", "Pass fewer sequences at a time.")
+        rows, seen, filled = np.empty(shape), 0, 0
+        for block in self._distribution_blocks(sequences, self._block_size) if len(rows) else ():
+            scored = block[is_scored[seen : seen + len(block)]]
+            rows[filled : filled + len(scored)] = scored
+            seen, filled = seen + len(block), filled + len(scored)
+        return rows
+
+    def complete(
+        self,
+        history: Any = (),
+        *,
+        k: int = 1,
+        length: int | None = None,
+        inputs: Any = None,
+        attributes: Any = None,
+    ) -> list[tuple[list[Any], float]]:
+        """Return the ``k`` likeliest ways for a history to go on, likeliest first.
+
+        The search proves that no other is likelier. If it cannot within a fixed budget of work, it warns,
+        and returns the best that a beam search found. The probabilities are exact either way.
+
+        Parameters
+        ----------
+        history, inputs, attributes
+            As in ``predict_next``.
+        k : int
+            Fewer are returned if fewer are possible.
+        length : int, optional
+            The length of each, counting ``history``. An endless model needs it. A terminating model stops
+            there at the latest, so a result of that length is a prefix, and any shorter one has ended.
+
+        Returns
+        -------
+        list of (list of labels, float)
+            Each sequence, which begins with ``history``, and its probability given the history.
+
+        Examples
+        --------
+        >>> import psrf_hmm as ph
+        >>> ph.HMM([1], [[1]], [[0.75, 0.25]], alphabet="ab").complete("b", k=2, length=2)
+        [(['b', 'a'], 0.75), (['b', 'b'], 0.25)]
+        """
+        sequence = as_history(history, self._alphabet)
+        new = self._n_to_add(length, len(sequence.codes), "history")
+        return self._completions(self._branches_given(sequence, inputs, attributes, new), sequence, k, new)
+
+    def chance_of(
+        self, symbol: Any, history: Any = (), *, within: int, inputs: Any = None, attributes: Any = None
+    ) -> float:
+        """Return the probability that ``symbol`` occurs at least once in the next ``within`` events.
+
+        It is exact for HMMs, operator models, their conversions and n-grams. Any other model sums exactly
+        over the ways to get there if they are few, and otherwise over a sample of them that is the same at
+        every call. That aims at a standard error of 0.002, and warns above 0.01 or a quarter of the answer.
+
+        Parameters
+        ----------
+        symbol : label, or ``END``
+        history, inputs, attributes
+            As in ``predict_next``.
+        within : int
+
+        Examples
+        --------
+        >>> import psrf_hmm as ph
+        >>> ph.HMM([1], [[1]], [[0.5, 0.5]], alphabet="ab").chance_of("a", within=3)
+        0.875
+        """
+        code, within = self._event_code(symbol), whole_number(within, "within", 0)
+        branches = self._branches_given(as_history(history, self._alphabet), inputs, attributes, within)
+        return chance_within(branches, len(self.alphabet_), code, within)
+
+    def _branches(self, history: Sequences, rows: Sequence[Row]) -> Branches:
+        """Return the empty continuation of ``history``, given any rows of inputs from its end on."""
+        return SteppedBranches(self, [self._final_state(history)], rows)
+
+    def _branches_given(self, history: Sequences, inputs: Any, attributes: Any, new: int | None) -> Branches:
+        if names := self._input_names():
+            n_rows = None if new is None else new + 1
+            return self._branches(*with_inputs(history, inputs, attributes, names, n_rows))
+        return self._branches(history, ())
+
+    def _completions(
+        self, start: Branches, history: Sequences, k: int, new: int | None
+    ) -> list[tuple[list[Any], float]]:
+        alphabet, begun = self._alphabet, history[0]
+        found = likeliest(start, len(alphabet), whole_number(k, "k"), len(begun), new)
+        return [(begun + [alphabet[code] for code in codes], chance) for codes, chance in found]
+
+    def _event_code(self, symbol: Any) -> int:
+        if symbol is END and not self.terminates_:
+            raise InputError(
+                "This model never ends a sequence, so END cannot occur. Fit it with ",
+                Argument("terminates", True),
+                ".",
+            )
+        code = len(self.alphabet_) if symbol is END else self._alphabet.code(symbol)
+        if code == GAP:
+            raise InputError(f"symbol is {symbol!r}, which stands for a gap. Give a label, or END.")
+        return code
+
     def surprise(self, X: Any, lengths: ArrayLike | None = None) -> Floats:
         """Return the loss in nats at each symbol, given those before it.
 
@@ -222,19 +342,23 @@ class SequenceModel(SteppingModel):
             offsets = offsets + given * np.arange(n + 1)
         return Sequences(codes, offsets, alphabet, length is None)
 
-    def _n_to_draw(self, n: int, length: int | None, given: int, bytes_a_symbol: int) -> int | None:
-        """Check the size of a sample, and return the most symbols that follow a prefix of ``given``."""
+    def _n_to_add(self, length: int | None, given: int, name: str) -> int | None:
+        """Return the most symbols that may follow the ``given`` ones, which errors call ``name``."""
         if length is None and not self.terminates_:
             raise InputError(
                 "This model never ends a sequence. Give ",
-                Argument("length", text="length, as in sample(10, length=5)"),
+                Argument("length", text="length, as in sample(10, length=5)" if name == "prefix" else None),
                 ".",
             )
         if length is not None and whole_number(length, "length", 0) < given:
             raise InputError(
-                Argument("length"), f" is {length}, but counts the prefix too. Give at least {given}."
+                Argument("length"), f" is {length}, but counts the {name} too. Give at least {given}."
             )
-        new = None if length is None else int(length) - given
+        return None if length is None else int(length) - given
+
+    def _n_to_draw(self, n: int, length: int | None, given: int, bytes_a_symbol: int) -> int | None:
+        """Check the size of a sample, and return the most symbols that follow a prefix of ``given``."""
+        new = self._n_to_add(length, given, "prefix")
         check_memory(
             n * (24 + bytes_a_symbol * (given + (new or 0))),
             "The sample",

@@ -1,20 +1,25 @@
 """An interpolated n-gram model, stored as a trie in flat arrays."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from psrf_hmm.arrays import Codes, Floats, Immutable, Indices, sum_by
+from psrf_hmm.arrays import Codes, Flags, Floats, Immutable, Indices, sum_by
 from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.kernels import ngram as kernels
 from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.branches import Branches, check_work
 from psrf_hmm.models.parameters import ROUNDING
 from psrf_hmm.models.stepping import MOST_STEPS, last_positions
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.state.branch_loops import step_contexts
+from psrf_hmm.state.rows import Row
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
 
@@ -133,14 +138,21 @@ class NGramModel(Immutable, SequenceModel):
             raise InputError(f"steps is {steps}. This model looks at most {MOST_STEPS} steps ahead.")
         if steps == 1:
             return self.next_distribution(state)
+        is_end, ended = self.trie.symbols == len(self.alphabet_), 0.0
+        coming = self._flows(state, is_end)
+        for flows in islice(coming, steps - 1):
+            ended += flows[is_end].sum()
+        distribution = np.bincount(self.trie.symbols[1:], next(coming)[1:])[: self._n_events]
+        distribution[-1] += ended
+        return distribution / distribution.sum()
+
+    def _flows(self, state: int, stops: Flags) -> Iterator[Floats]:
+        """Yield, for each coming event, the chance that each gram predicts it. Nothing follows ``stops``."""
         _, symbols, suffixes, backoffs, probabilities = self.trie
         parents, n_nodes = self._parents, len(symbols)
-        is_end = symbols == len(self.alphabet_)
-        flows, ended = np.zeros(n_nodes), 0.0
         moving: Any = np.zeros(n_nodes)
         moving[state] = 1.0
-        for _ in range(steps):
-            ended += flows[is_end].sum()
+        while True:
             # A context predicts for its own probability mass, and for all the mass that backs off to it.
             consulted = moving.copy()
             while moving[1:].any():
@@ -149,10 +161,11 @@ class NGramModel(Immutable, SequenceModel):
             # Mass that a longer gram predicts does not also arrive at that gram's suffix.
             claimed = np.bincount(suffixes[1:], (consulted * backoffs)[parents[1:]], n_nodes)
             flows = np.maximum(consulted[parents] - claimed, 0.0) * probabilities
-            moving = np.where(is_end, 0.0, flows)
-        distribution = np.bincount(symbols[1:], flows[1:])[: self._n_events]
-        distribution[-1] += ended
-        return distribution / distribution.sum()
+            yield flows
+            moving = np.where(stops, 0.0, flows)
+
+    def _branches(self, history: Sequences, rows: Sequence[Row]) -> Branches:
+        return _ContextBranches(self, np.array([self._final_state(history)], np.int64))
 
     def _sample(self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator) -> Sequences:
         start, end = self._final_state(prefix), len(self.alphabet_)
@@ -227,6 +240,38 @@ class NGramModel(Immutable, SequenceModel):
         )
         _check_trie(record, trie, len(alphabet), len(alphabet) + terminates)
         return cls(trie, record.count("order", 1), alphabet, terminates)
+
+
+@dataclass
+class _ContextBranches(Branches):
+    model: NGramModel
+    states: Indices
+
+    @property
+    def cost(self) -> float:
+        return 300.0
+
+    def distributions(self) -> Floats:
+        return self.model._distributions(self.states)
+
+    def extended(self, parents: Indices, codes: Indices) -> Self:
+        step_contexts(*self.model._links, states := self.states[parents], codes)
+        return replace(self, states=states)
+
+    def keys(self) -> Indices:
+        return self.states
+
+    def exact_chance(self, code: int, within: int) -> float:
+        model, chance = self.model, 0.0
+        symbols = model.trie.symbols
+        check_work(within, 5.0 * (model.order + 4) * len(symbols), "Lower ", Argument("within"), ".")
+        is_hit = symbols == code
+        stops = is_hit | (symbols == len(model.alphabet_))
+        for flows in islice(model._flows(self.states[0], stops), within):
+            chance += flows[is_hit].sum()
+            if flows[~stops].sum() <= 1e-17 * chance:
+                break
+        return float(chance)
 
 
 def _check_trie(record: Record, trie: Trie, n_symbols: int, n_events: int) -> None:

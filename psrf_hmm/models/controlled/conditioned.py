@@ -10,7 +10,9 @@ from psrf_hmm.arrays import Codes, Floats, Immutable, Seed, generator
 from psrf_hmm.errors import Argument, InputError, missing_member
 from psrf_hmm.limits import whole_number
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.controlled.plans import Policy, action_codes, drawn, no_actions_error
+from psrf_hmm.models.chances import chance_within
+from psrf_hmm.models.controlled.branches import PlannedBranches
+from psrf_hmm.models.controlled.plans import Policy, action_codes, drawn, is_plan, no_actions_error, read_plan
 from psrf_hmm.models.controlled.stepping import ConditionedSteps
 from psrf_hmm.models.controlled.stream import ControlledStream
 from psrf_hmm.models.histories import with_inputs
@@ -114,6 +116,60 @@ class ConditionedModel(Immutable, ConditionedSteps):
         """Return the ``k`` likeliest labels with their probabilities. See ``predict_next`` for the rest."""
         known = {"inputs": inputs, "attributes": attributes, "action": action, "actions": actions}
         return self._top_labels(self.predict_next(history, **known), whole_number(k, "k"))
+
+    def complete(
+        self,
+        history: Any = (),
+        *,
+        k: int = 1,
+        length: int | None = None,
+        inputs: Any = None,
+        attributes: Any = None,
+        action: Any = None,
+        actions: Any = None,
+    ) -> list[tuple[list[Any], float]]:
+        """Return the ``k`` likeliest ways for a history to go on, as ``SequenceModel.complete`` does.
+
+        ``action`` and ``actions`` are as in ``predict_next``. A plan sets ``length``.
+        """
+        sequence = self._history(history, actions)
+        if length is None and is_plan(action, self.actions_):
+            length = len(sequence.codes) + len(action)
+        new = self._n_to_add(length, len(sequence.codes), "history")
+        return self._completions(self._planned(sequence, inputs, attributes, action, new), sequence, k, new)
+
+    def chance_of(
+        self,
+        symbol: Any,
+        history: Any = (),
+        *,
+        within: int,
+        inputs: Any = None,
+        attributes: Any = None,
+        action: Any = None,
+        actions: Any = None,
+    ) -> float:
+        """Return the probability that ``symbol`` occurs soon, as ``SequenceModel.chance_of`` does.
+
+        ``action`` and ``actions`` are as in ``predict_next``. A plan has ``within`` actions.
+        """
+        code, within = self._event_code(symbol), whole_number(within, "within", 0)
+        branches = self._planned(self._history(history, actions), inputs, attributes, action, within)
+        return chance_within(branches, len(self.alphabet_), code, within)
+
+    def _planned(
+        self, history: Sequences, inputs: Any, attributes: Any, action: Any, new: int | None
+    ) -> PlannedBranches:
+        if is_plan(action, self.actions_) and len(action) != new:
+            raise InputError(
+                f"action lists {len(action)} actions, and {new} steps are to come. Give one for each step."
+            )
+        rows = list[Row]()
+        if names := self._input_names():
+            history, rows = self._with_inputs(history, inputs, attributes, names)
+        return PlannedBranches.after(
+            self, history, rows, read_plan(action, 1, self.actions_) if new != 0 else [0]
+        )
 
     def filter(self, *, inputs: Any = None, attributes: Any = None) -> ControlledStream:
         """Return a stream, with ``update(symbol, action=)``, ``predict_next(action=)`` and ``state``."""

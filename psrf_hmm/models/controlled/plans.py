@@ -35,9 +35,14 @@ def action_codes(actions: Any, known: Alphabet) -> Codes:
     return np.array([required_action(action, known) for action in actions], np.int32)
 
 
+def is_plan(action: Any, known: Alphabet) -> bool:
+    """Say whether ``action`` is a list of actions, and not a single one."""
+    return plain_label(action) not in known and bool(isinstance(action, list | tuple) or np.ndim(action))
+
+
 def read_plan(action: Any, steps: int, known: Alphabet) -> list[int]:
     """Return an action for each coming step. One action holds for all, and a list sets the number."""
-    if plain_label(action) in known or not (isinstance(action, list | tuple) or np.ndim(action)):
+    if not is_plan(action, known):
         return [required_action(action, known)] * steps
     plan: list[int] = action_codes(action, known).tolist()
     if not plan or steps not in (1, len(plan)):

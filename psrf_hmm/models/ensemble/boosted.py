@@ -12,6 +12,7 @@ from psrf_hmm.models.ensemble.trees import Trees, restore_trees
 from psrf_hmm.models.predictive.projection import Projection
 from psrf_hmm.models.stepping import first_positions, last_positions
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.state.forks import Fork
 from psrf_hmm.storage.records import Fields, Record, Writer
 
 _CELLS_AT_ONCE = 2**22
@@ -50,6 +51,13 @@ class BoostedModel(TiltedModel):
 
     def _boosted(self, distributions: Floats, table: Floats) -> Floats:
         return tilt(distributions, self.trees.shifts(table, distributions))
+
+    @property
+    def _cost(self) -> float:
+        return super()._cost + 15.0 * len(self.trees.roots)
+
+    def _corrected(self, distributions: Floats, f: Fork) -> Floats:
+        return self._boosted(super()._corrected(distributions, f), f.table())
 
     def _tables(self, sequences: Sequences) -> Iterator[tuple[Sequences, Floats]]:
         """Yield runs of whole sequences with their table, which for all of them might not fit in memory."""

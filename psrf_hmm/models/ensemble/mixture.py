@@ -1,6 +1,6 @@
 """A weighted average of several models' predictions."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -8,9 +8,12 @@ import numpy as np
 from psrf_hmm.arrays import Floats, Immutable
 from psrf_hmm.errors import InputError
 from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.branches import Branches
 from psrf_hmm.models.ensemble.batched import is_compiled, sample_in_batches
+from psrf_hmm.models.ensemble.branches import MixedBranches
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.state.rows import Row
 from psrf_hmm.storage.records import Fields, Record, Writer
 
 
@@ -115,6 +118,9 @@ class MixtureModel(Immutable, SequenceModel):
 
     def _states(self, sequences: Sequences) -> Floats:
         return np.hstack([model._states(sequences) for model in self._models])
+
+    def _branches(self, history: Sequences, rows: Sequence[Row]) -> Branches:
+        return MixedBranches([model._branches(history, rows) for model in self._models], self._weights)
 
     def _sample(self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator) -> Sequences:
         if all(map(is_compiled, self._models)):

@@ -1,6 +1,6 @@
 """A mixture whose predictions are corrected by a state function."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -9,12 +9,16 @@ from scipy.special import softmax
 
 from psrf_hmm.arrays import Floats, Immutable
 from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.branches import Branches, first_row
 from psrf_hmm.models.ensemble.batched import is_compiled, sample_in_batches
+from psrf_hmm.models.ensemble.branches import CorrectedBranches
 from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.models.predictive.projection import Projection, describe_projection, restore_projection
 from psrf_hmm.models.stepping import last_positions
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.state.forks import Fork, fork
+from psrf_hmm.state.rows import Row
 from psrf_hmm.storage.records import Fields, Record, Writer
 
 
@@ -110,6 +114,20 @@ class TiltedModel(Immutable, SequenceModel):
 
     def _states(self, sequences: Sequences) -> Floats:
         return self.mixture._states(sequences)
+
+    def _branches(self, history: Sequences, rows: Sequence[Row]) -> Branches:
+        f = fork(self.projection.f, history, first_row(rows))
+        return CorrectedBranches(self.mixture._branches(history, rows), f, rows, self._corrected, self._cost)
+
+    @property
+    def _cost(self) -> float:
+        """Roughly the nanoseconds that it takes to correct one distribution."""
+        return 50.0 * len(self.alphabet_)
+
+    def _corrected(self, distributions: Floats, f: Fork) -> Floats:
+        return (
+            tilt(distributions, self.projection.of_fork(f)) if len(self.projection.columns) else distributions
+        )
 
     def _sample(self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator) -> Sequences:
         if all(map(is_compiled, [self.projection, *self.components.values()])):

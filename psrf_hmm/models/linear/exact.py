@@ -1,7 +1,7 @@
 """The base class of ``HMM`` and ``OperatorModel``, which filters, scores and samples exactly, in kernels."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +11,13 @@ from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.kernels.hmm import filtering
 from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.branches import Branches
+from psrf_hmm.models.linear.branches import LinearBranches
 from psrf_hmm.models.parameters import as_numbers, as_probabilities
 from psrf_hmm.models.stream import Stream
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.state.rows import Row
 
 # A kernel with its model bound: (length, rng, codes, offsets, first, written) -> (complete, written).
 Sampler = Callable[..., tuple[int, int]]
@@ -132,7 +135,12 @@ class ExactModel(Immutable, SequenceModel):
             self._tables.readout[: len(self.alphabet_) + self.terminates_],
         )
         for first in range(0, len(states), size):
-            yield np.maximum(states[first : first + size] @ readout.T, 0.0)
+            block = states[first : first + size]
+            # With negative entries, the kernel clips and normalises as it does when it scores.
+            yield self._predictions(block) if len(self._tables.noise) else block @ readout.T
+
+    def _predictions(self, states: Floats) -> Floats:
+        return LinearBranches(self._tables, self.terminates_, states).distributions()
 
     def _best_guesses(self, sequences: Sequences) -> Codes:
         return self._run(sequences, "guesses").guesses
@@ -146,10 +154,10 @@ class ExactModel(Immutable, SequenceModel):
     def _final_distributions(self, sequences: Sequences) -> Floats:
         shape = len(sequences), len(self.alphabet_) + self.terminates_
         check_memory(8 * shape[0] * shape[1], "The predictions", "Pass fewer sequences.")
-        distributions = np.empty(shape)
-        for state, row in zip(self._run(sequences, "finals").finals, distributions, strict=True):
-            filtering.predict(state, self._tables.readout, self._tables.noise, row)
-        return distributions
+        return self._predictions(self._run(sequences, "finals").finals)
+
+    def _branches(self, history: Sequences, rows: Sequence[Row]) -> Branches:
+        return LinearBranches(self._tables, self.terminates_, self._final_state(history)[None])
 
     def _look_ahead(self, state: Any, steps: int) -> Floats:
         remaining = whole_number(steps, "steps") - 1

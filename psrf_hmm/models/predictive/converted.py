@@ -1,6 +1,6 @@
 """A PSR or PSR-f that equals a known linear model."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.limits import check_memory, whole_number
+from psrf_hmm.models.branches import Branches
 from psrf_hmm.models.linear.exact import ExactModel
 from psrf_hmm.models.linear_form import LinearForm
 from psrf_hmm.models.predictive.projection import Projection, describe_projection, restore_projection
@@ -17,6 +18,7 @@ from psrf_hmm.models.predictive.psr import FilterRun, PredictiveStateModel
 from psrf_hmm.models.predictive.stepper import PredictiveState
 from psrf_hmm.sequences.alphabet import GAP
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.state.rows import Row
 from psrf_hmm.storage.records import Fields, Record, Writer
 
 # A probability below this may be mostly rounding error, which dividing by it would spread to the state.
@@ -136,6 +138,9 @@ class ConvertedModel(PredictiveStateModel):
             if log_probs.min(initial=0) >= np.log(_FAINT):
                 return log_probs
         return self.source._step_log_probs(sequences)
+
+    def _branches(self, history: Sequences, rows: Sequence[Row]) -> Branches:
+        return self.source._branches(history, rows)
 
     def _sample(self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator) -> Sequences:
         return self.source._sample(n, length, prefix, rng)

@@ -1,6 +1,7 @@
 """The part of a predictive state that is read from a state function."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from psrf_hmm.arrays import Floats, Immutable, Indices
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import StateFunction, evaluate
+from psrf_hmm.state.forks import Fork
 from psrf_hmm.state.records import describe_function, restore_function
 from psrf_hmm.storage.records import Fields, Record, Writer
 
@@ -67,6 +69,19 @@ class Projection(Immutable):
         """Return ``Wᵀ f``, of shape (d,), for one running state of f."""
         values = np.asarray(self.f.value(f_state), dtype=float).ravel()[self.columns]
         return self.clipped(values, slice(None)) @ self.weights
+
+    def of_fork(self, fork: Fork) -> Floats:
+        """Return ``Wᵀ f``, of shape (n, d), in each continuation."""
+        columns, values = fork.entries()
+        pointers = columns.shape[1] * np.arange(len(columns) + 1)
+        whole = csr_array((values.ravel(), columns.ravel(), pointers), (len(columns), self._width))
+        used = keep_columns(whole, self.columns)
+        used.data = self.clipped(used.data, used.indices)
+        return used @ self.weights
+
+    @cached_property
+    def _width(self) -> int:
+        return self.f._n_entries()
 
     def clipped(self, values: Floats, places: Indices | slice) -> Floats:
         """Clip ``values`` to their limits. ``places`` says which used entry each value belongs to."""

@@ -1,7 +1,7 @@
 """The predictive state representation, with or without a partial state f."""
 
 import copy
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -18,7 +18,9 @@ from psrf_hmm.kernels.psr.filtering import (
 )
 from psrf_hmm.kernels.simd.rows import padded, zero_rows
 from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.branches import Branches
 from psrf_hmm.models.parameters import ROUNDING
+from psrf_hmm.models.predictive.branches import PredictiveBranches
 from psrf_hmm.models.predictive.projection import Projection, describe_projection, restore_projection
 from psrf_hmm.models.predictive.sampling import draw_sequences
 from psrf_hmm.models.predictive.stepper import CompiledStream, PredictiveState, Stepper
@@ -26,6 +28,7 @@ from psrf_hmm.models.stream import Stream
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.convert import as_history
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.state.rows import Row
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
 
@@ -304,6 +307,9 @@ class PredictiveStateModel(Immutable, SequenceModel):
 
     def _count_repairs(self, sequences: Sequences) -> int:
         return self._run(sequences).n_repairs
+
+    def _branches(self, history: Sequences, rows: Sequence[Row]) -> Branches:
+        return PredictiveBranches.after(self._stepper, self._run(history).last, history, rows)
 
     def _sample(self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator) -> Sequences:
         program = EMPTY_PROGRAM if self.projection is None else self.projection.f._program()

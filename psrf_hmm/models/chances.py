@@ -1,0 +1,112 @@
+"""The chance that an event comes soon: a sum over the continuations that avoid it, sampled if they are many.
+
+At each step every continuation adds its weight times its own probability of the event, so even a rare event
+is never left to luck. When there are too many, the heavy ones are all kept and the light ones are sampled
+evenly and weighted up, which leaves the sum unbiased (Fearnhead and Clifford, 2003).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from psrf_hmm.arrays import Floats, Indices, sum_by
+from psrf_hmm.errors import Argument, warn
+from psrf_hmm.models.branches import USUAL_WORK, Branches, check_work
+
+_N_SAMPLES = 8  # Independent samples, whose spread gives the standard error.
+_NARROWEST, _USUAL_WIDTH = 128, 1024
+_MOST_CELLS = 2**22
+# The standard error that is sought, and that above which the user is warned: in all, and as a share.
+_SOUGHT, _WORRYING = (0.002, 0.02), (0.01, 0.25)
+
+
+class _Estimate(NamedTuple):
+    chance: float
+    error: float
+    n_followed: int
+
+    def is_within(self, size: float, share: float) -> bool:
+        return self.error <= min(size, share * self.chance)
+
+
+def chance_within(start: Branches, n_symbols: int, code: int, within: int) -> float:
+    """Return the chance that the event ``code`` is among the next ``within``, and warn if it is rough."""
+    if within == 0:
+        return 0.0
+    if (exact := start.exact_chance(code, within)) is not None:
+        return min(max(exact, 0.0), 1.0)
+    cost = start.cost + 30 * n_symbols
+    check_work(within, _NARROWEST * cost, "Lower ", Argument("within"), ".")
+    widest = max(_MOST_CELLS // n_symbols, _NARROWEST)
+    affordable = min(max(int(USUAL_WORK / (cost * within)), _NARROWEST), widest)
+    n_runs = (n_symbols - (code < n_symbols)) ** min(within - 1, 64)
+    width = n_runs if n_runs <= max(affordable, _USUAL_WIDTH) else min(affordable, _USUAL_WIDTH)
+    while not (estimate := _follow(start, n_symbols, code, within, width)).is_within(*_SOUGHT):
+        growth = min(4, USUAL_WORK / (cost * estimate.n_followed), widest / width)
+        if growth < 2:
+            break
+        width = int(width * growth)
+    if not estimate.is_within(*_WORRYING):
+        warn(
+            f"This chance, {estimate.chance:.3g}, is an estimate with a standard error of about "
+            f"{estimate.error:.1g}. Lower ",
+            Argument("within"),
+            ", or use an HMM or an NGram, whose answers are exact.",
+        )
+    return min(estimate.chance, 1.0)
+
+
+def _follow(branches: Branches, n_symbols: int, code: int, within: int, width: int) -> _Estimate:
+    """Follow all continuations while there are at most ``width``, and then several samples of them."""
+    rng, totals, n_followed = np.random.default_rng(0), np.zeros(_N_SAMPLES), 0
+    samples = [
+        (np.zeros(1, np.int64), np.ones(1))
+    ]  # Places among the branches, which they share, and weights.
+    for left in reversed(range(within)):
+        distributions = branches.distributions()
+        n, n_followed = len(distributions), n_followed + len(distributions)
+        totals += [weights @ distributions[places, code] for places, weights in samples]
+        if not left:
+            break
+        # Candidates are listed by their last symbol, so that an even sample of them is spread over contexts.
+        onward = distributions[:, :n_symbols].T.copy()
+        onward[code : code + 1] = 0.0
+        flows = [(places, (onward[:, places] * weights).ravel()) for places, weights in samples]
+        negligible = (1e-17 if len(flows) == 1 else 1e-6) * totals.mean()
+        if max(flow.sum() for _, flow in flows) <= negligible:
+            break
+        if len(flows) == 1 and np.count_nonzero(flows[0][1]) > width:
+            flows *= _N_SAMPLES
+        samples = []
+        for places, flow in flows:
+            kept, weights = _thinned(flow, width // len(flows), rng)
+            samples.append((kept // max(len(places), 1) * n + places[kept % max(len(places), 1)], weights))
+        chosen = np.unique(np.concatenate([candidates for candidates, _ in samples]))
+        branches = branches.extended(chosen % n, chosen // n)
+        samples = [(np.searchsorted(chosen, candidates), weights) for candidates, weights in samples]
+        if (keys := branches.keys()) is not None:
+            samples = [_merged(keys, *sample) for sample in samples]
+    if len(samples) == 1:
+        return _Estimate(float(totals[0]), 0.0, n_followed)
+    return _Estimate(float(totals.mean()), float(totals.std(ddof=1) / np.sqrt(_N_SAMPLES)), n_followed)
+
+
+def _thinned(weights: Floats, n: int, rng: np.random.Generator) -> tuple[Indices, Floats]:
+    """Return at most ``n`` places, with new weights whose expected values are the old ones."""
+    places = np.flatnonzero(weights)
+    weights = weights[places]
+    if len(places) <= n:
+        return places, weights
+    # Find the level above which a weight is kept for certain, so that the chances of being kept sum to n.
+    rising = np.sort(weights)
+    levels = np.cumsum(rising)[-n:] / np.arange(1, n + 1)
+    level = levels.min()
+    passed = np.floor(np.cumsum(np.minimum(weights, level) / level) + rng.random())
+    kept = np.diff(passed, prepend=0.0) > 0
+    return places[kept], np.maximum(weights[kept], level)
+
+
+def _merged(keys: Indices, places: Indices, weights: Floats) -> tuple[Indices, Floats]:
+    """Let one continuation carry the weight of all that have the same future."""
+    _, firsts, groups = np.unique(keys[places], return_index=True, return_inverse=True)
+    return places[firsts], sum_by(groups, weights)

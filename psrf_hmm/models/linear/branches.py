@@ -1,0 +1,144 @@
+"""The branches of an HMM or an operator model, whose matrices give exact chances and tight bounds."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.errors import Argument, TooLargeError
+from psrf_hmm.models.branches import USUAL_WORK, Branches, Ceiling
+from psrf_hmm.state.branch_loops import predict_linear, step_linear
+
+_FAINT = 1e-150  # A bound is kept above this, so that it cannot underflow to "impossible".
+_MOST_SWEEPS, _LARGEST_SWEEP = 1000, 2**26
+_MOST_SIGNED_STEPS = 10**9  # Past this, rounding errors of either sign could add up to 1e-7.
+
+
+@dataclass
+class LinearBranches(Branches):
+    """States of shape (n, k), with the model's ``Tables``."""
+
+    tables: Any
+    terminates: bool
+    states: Floats
+
+    @property
+    def cost(self) -> float:
+        n_rows, k = self.tables.readout.shape
+        return float(100 + k * (k + n_rows))
+
+    @property
+    def n_symbols(self) -> int:
+        return len(self.tables.readout) - 2
+
+    @property
+    def mass(self) -> Floats:
+        return self.tables.readout[-2:].sum(axis=0)
+
+    def distributions(self) -> Floats:
+        distributions = np.empty((len(self.states), self.n_symbols + self.terminates))
+        predict_linear(self.states, self.tables.readout, self.tables.noise, distributions)
+        return distributions
+
+    def extended(self, parents: Indices, codes: Indices) -> Self:
+        states = self.states[parents]
+        restart, readout, gates, moves, noise = self.tables
+        work = np.empty(len(restart) + len(readout))
+        step_linear(states, codes, restart, readout, gates, moves, noise, work)
+        return replace(self, states=states)
+
+    def ceiling(self, n_symbols: int | None) -> Ceiling:
+        """No completion beats one that is told, after each symbol, which hidden state emitted it.
+
+        This is the fast informed bound of planning (Hauskrecht, 2000). It is exact for a Markov chain.
+        """
+        if (bounds := self._bounds(n_symbols)) is None:
+            return super().ceiling(n_symbols)
+
+        def ceiling(branches: LinearBranches, log_probs: Floats, left: int | None) -> Floats:
+            ahead, log_scale = bounds[left or 0]
+            states = np.where(branches.states == 0, 0.0, np.maximum(branches.states, _FAINT))
+            with np.errstate(divide="ignore", under="ignore"):
+                return np.minimum(np.log(states @ self._by_symbol(ahead).T) + log_scale, log_probs)
+
+        return ceiling
+
+    def _bounds(self, n_symbols: int | None) -> list[tuple[Floats, float]] | None:
+        """Return the bound by move and hidden state, and its log-scale, if 0, 1, 2, ... symbols may follow.
+
+        With no limit on the symbols there is just one. There is none if it would take too long to find.
+        """
+        moves, ends = self.tables.moves[: self.n_symbols], self.tables.readout[-2]
+        sweep = moves.size * self.n_symbols
+        if len(self.tables.noise) or sweep > _LARGEST_SWEEP or sweep * (n_symbols or 1) > 10 * USUAL_WORK:
+            return None
+        stopping = moves @ ends
+
+        def going(ahead: Floats) -> Floats:
+            return (moves @ self._by_symbol(ahead).T).max(axis=2)
+
+        with np.errstate(under="ignore"):
+            if n_symbols is None:
+                ahead = stopping
+                for _ in range(min(_MOST_SWEEPS, int(10 * USUAL_WORK / sweep))):
+                    ahead, earlier = np.maximum(stopping, going(ahead)), ahead
+                    if (ahead <= earlier).all():
+                        return [(ahead, 0.0)]
+                return None
+            bounds = [(moves @ self.mass, 0.0)]
+            for _ in range(1, n_symbols):
+                ahead, log_scale = going(bounds[-1][0]), bounds[-1][1]
+                if stopping.any():
+                    ahead, log_scale = np.maximum(stopping, ahead * np.exp(log_scale)), 0.0
+                largest = max(ahead.max(), _FAINT)
+                bounds.append((np.maximum(ahead / largest, _FAINT), log_scale + np.log(largest)))
+        return bounds
+
+    def _by_symbol(self, ahead: Floats) -> Floats:
+        """Return the bound for each symbol and hidden state, of shape (n_symbols, k)."""
+        return self.tables.gates[: self.n_symbols] * ahead
+
+    def exact_chance(self, code: int, within: int) -> float:
+        return self.chance_along([(self.chain(np.arange(self.n_symbols), code), within)])
+
+    def chain(self, codes: Indices, code: int, scale: float = 1.0) -> Floats:
+        """Return one step among ``codes``, times ``scale``, with two more states that are never left.
+
+        The first is that the event ``code`` has come, and the second that the sequence ended without it.
+        """
+        _, readout, gates, moves, _ = self.tables
+        k, others = readout.shape[1], codes[codes != code]
+        chain = np.eye(k + 2)
+        if len(moves) == 1:
+            chain[:k, :k] = scale * gates[others].sum(axis=0)[:, None] * moves[0]
+        else:
+            chain[:k, :k] = scale * moves[others].sum(axis=0)
+        if code == self.n_symbols:
+            chain[:k, k] = readout[code]
+        else:
+            chain[:k, k], chain[:k, k + 1] = scale * readout[code], readout[-2]
+        return chain
+
+    def chance_along(self, runs: Iterable[tuple[Floats, int]]) -> float:
+        """Return the chance that the event has come after each chain has run for its number of steps."""
+        state, mass = np.append(self.states[0], [0.0, 0.0]), np.append(self.mass, [1.0, 1.0])
+        with np.errstate(under="ignore"):
+            for chain, steps in runs:
+                reach = 1
+                while steps > len(state) and np.abs(chain[:-2, :-2]).max() > 0:
+                    state = state @ chain if steps & 1 else state
+                    chain, steps, reach = chain @ chain, steps >> 1, 2 * reach
+                    if not len(self.tables.noise):  # Squaring doubles the rounding error in each row's total.
+                        totals = chain @ mass
+                        chain *= np.divide(mass, totals, out=np.zeros(len(mass)), where=totals > 0)[:, None]
+                    elif reach > _MOST_SIGNED_STEPS and np.abs(chain[:-2, :-2]).max() > 1e-30:
+                        raise TooLargeError(
+                            "A model with negative entries cannot look so far ahead accurately. Lower ",
+                            Argument("within"),
+                            f" to {_MOST_SIGNED_STEPS:,}.",
+                        )
+                for _ in range(min(steps, len(state))):
+                    state = state @ chain
+        return float(state[-2])

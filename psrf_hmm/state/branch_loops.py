@@ -1,0 +1,101 @@
+"""One step in each of many continuations of a history. The callers keep a batch to a fraction of a second."""
+
+import numpy as np
+
+from psrf_hmm.arrays import Codes, Floats, Indices
+from psrf_hmm.kernels.compiler import kernel
+from psrf_hmm.kernels.features import FeatureProgram, advance_features, read_features
+from psrf_hmm.kernels.hmm.filtering import predict, step
+from psrf_hmm.kernels.ngram import follow
+from psrf_hmm.kernels.psr.filtering import condition, weigh_events
+
+
+@kernel
+def step_linear(
+    states: Floats,
+    codes: Indices,
+    restart: Floats,
+    readout: Floats,
+    gates: Floats,
+    moves: Floats,
+    noise: Floats,
+    work: Floats,
+) -> None:
+    """Advance each row of ``states`` in place by its code."""
+    for i in range(len(states)):
+        step(states[i], codes[i], restart, readout, gates, moves, noise, work)
+
+
+@kernel
+def predict_linear(states: Floats, readout: Floats, noise: Floats, distributions: Floats) -> None:
+    """Fill a row of ``distributions`` for each state."""
+    for i in range(len(states)):
+        predict(states[i], readout, noise, distributions[i])
+
+
+@kernel
+def step_contexts(
+    first_children: Indices,
+    symbols: Codes,
+    suffixes: Codes,
+    backoffs: Floats,
+    states: Indices,
+    codes: Indices,
+) -> None:
+    """Advance each context of an n-gram model in place by its code."""
+    for i in range(len(states)):
+        states[i] = follow(first_children, symbols, suffixes, backoffs, states[i], codes[i])[2]
+
+
+@kernel
+def step_predictive(
+    moves: Floats,
+    weighing: Floats,
+    resets: Floats,
+    frequencies: Floats,
+    event_columns: Indices,
+    damping: float,
+    zero: float,
+    work: Floats,
+    states: Floats,
+    codes: Indices,
+) -> None:
+    """Turn each predictive state, in place, into ``[q; 0]`` after its code."""
+    for i in range(len(states)):
+        for j in range(states.shape[1]):
+            work[0, j] = states[i, j]
+        condition(moves, weighing, resets, frequencies, event_columns, damping, zero, work, codes[i])
+        for j in range(states.shape[1]):
+            states[i, j] = work[0, j]
+
+
+@kernel
+def predict_predictive(
+    weighing: Floats,
+    work: Floats,
+    zero: float,
+    floor: float,
+    event_columns: Indices,
+    splits: Floats,
+    states: Floats,
+    distributions: Floats,
+) -> None:
+    """Turn each row of ``distributions``, which holds the frequencies, into its state's prediction."""
+    for i in range(len(states)):
+        for j in range(states.shape[1]):
+            work[0, j] = states[i, j]
+        weigh_events(weighing, work, zero, floor, distributions[i], event_columns, splits)
+
+
+@kernel
+def step_memories(program: FeatureProgram, memories: Floats, codes: Indices) -> None:
+    """Advance each memory of a compiled f in place by its code."""
+    for i in range(len(memories)):
+        advance_features(program, memories[i], np.int32(codes[i]))  # type: ignore[arg-type]
+
+
+@kernel
+def read_memories(program: FeatureProgram, memories: Floats, columns: Indices, values: Floats) -> None:
+    """Write the nonzero entries of f for each memory into its row of ``columns`` and ``values``."""
+    for i in range(len(memories)):
+        read_features(program, memories[i], columns[i], values[i])
