@@ -48,7 +48,7 @@ class NotFittedError(errors.NotFittedError, exceptions.NotFittedError):
     """Caught as the library's error of this name, and as scikit-learn's."""
 
 
-def set_fitted(learner: Fitted, attributes: Mapping[str, Any], census: Census | None) -> Fitted:
+def set_fitted(learner: Fitted, attributes: Mapping[str, Any], census: Census | None = None) -> Fitted:
     """Replace the attributes of an earlier fit, whose names end in an underscore, and return the learner."""
     attributes = {"_census_": census, "_given_": learner.get_params(deep=False), **attributes}
     stale = [name for name in vars(learner) if name.endswith("_") and name not in attributes]
