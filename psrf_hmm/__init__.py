@@ -24,6 +24,7 @@ _HOMES = {
     "TooLargeError": "errors",
     "UnknownSymbolError": "errors",
     "SequenceClassifier": "evaluation.classifier",
+    "SequenceClusters": "evaluation.clusters",
     "compare": "evaluation.comparison.compare",
     "HankelOracle": "hankel.exact.oracle",
     "BaumWelch": "learning.baum_welch",
@@ -84,6 +85,7 @@ if TYPE_CHECKING:
     from psrf_hmm.errors import TooLargeError as TooLargeError
     from psrf_hmm.errors import UnknownSymbolError as UnknownSymbolError
     from psrf_hmm.evaluation.classifier import SequenceClassifier as SequenceClassifier
+    from psrf_hmm.evaluation.clusters import SequenceClusters as SequenceClusters
     from psrf_hmm.evaluation.comparison.compare import compare as compare
     from psrf_hmm.evaluation.comparison.curves import learning_curve as learning_curve
     from psrf_hmm.evaluation.comparison.forecasts import compare_forecasts as compare_forecasts

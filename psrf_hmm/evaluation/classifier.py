@@ -6,24 +6,23 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import log_softmax
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import ClassifierMixin, clone
 from sklearn.metrics import accuracy_score
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from psrf_hmm.arrays import Floats, sum_by
-from psrf_hmm.errors import InputError, InputTypeError, PsrfWarning, UnknownSymbolError, warn
-from psrf_hmm.learning.estimator import Learner, NotFittedError, with_sample_weight
-from psrf_hmm.sequences.alphabet import GAP, OTHER, Alphabet, is_gap
-from psrf_hmm.sequences.convert import as_sequences
+from psrf_hmm.errors import InputError, PsrfWarning
+from psrf_hmm.evaluation.bayes_rule import ModelPerGroup
+from psrf_hmm.learning.estimator import Learner, with_sample_weight
+from psrf_hmm.sequences.alphabet import is_gap
 from psrf_hmm.sequences.ragged import Census, Sequences
 
 if TYPE_CHECKING:
     from psrf_hmm.models.summary.layout import Summary
 
 
-class SequenceClassifier(ClassifierMixin, BaseEstimator):
+class SequenceClassifier(ClassifierMixin, ModelPerGroup):
     """A scikit-learn classifier that fits a copy of ``learner`` to each class, and applies Bayes' rule.
 
     All classes share one alphabet. A symbol outside it is read as not observed, with a warning, unless the
@@ -56,8 +55,6 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
 
     classes_: NDArray[Any]
     class_prior_: Floats
-    learners_: list[Learner]
-    alphabet_: Alphabet
 
     def __init__(self, learner: Learner, *, priors: ArrayLike | None = None) -> None:
         self.learner = learner
@@ -89,8 +86,7 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
         -------
         self
         """
-        if not isinstance(self.learner, Learner):
-            raise InputTypeError(f"learner is {self.learner!r}. Give a learner, such as PSR() or NGram(2).")
+        self._check_learner()
         labels = _checked_classes(y)
         # y has a class for each row, so the warning that rows might be single symbols does not apply.
         with warnings.catch_warnings(action="ignore", category=PsrfWarning):
@@ -112,19 +108,6 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
         self.classes_, self.class_prior_ = classes, priors
         self.learners_, self.alphabet_ = learners, sequences.alphabet
         return self
-
-    def predict_log_proba(self, X: Any, *, lengths: ArrayLike | None = None) -> Floats:
-        """Return the log-probability of each class, shape (n_sequences, n_classes). It is never NaN."""
-        sequences = self._read(X, lengths)
-        with np.errstate(divide="ignore"):
-            log_priors = np.log(self.class_prior_)
-        joint = np.column_stack([learner.log_prob(sequences) for learner in self.learners_]) + log_priors
-        joint[np.isneginf(joint).all(axis=1)] = log_priors
-        return log_softmax(joint, axis=1)
-
-    def predict_proba(self, X: Any, *, lengths: ArrayLike | None = None) -> Floats:
-        """Return the probability of each class in ``classes_``, shape (n_sequences, n_classes)."""
-        return np.exp(self.predict_log_proba(X, lengths=lengths))
 
     def predict(self, X: Any, *, lengths: ArrayLike | None = None) -> NDArray[Any]:
         """Return the likeliest class of each sequence, shape (n_sequences,)."""
@@ -154,9 +137,8 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
         notes = [*classes.notes, "Each class's learner, in learners_, has a summary of its own."]
         return Summary(title, [data_section(census, learners[0].model_), classes._replace(notes=notes)])
 
-    def _check_fitted(self) -> None:
-        if "learners_" not in vars(self):
-            raise NotFittedError("This SequenceClassifier is not fitted yet. Call fit(X, y) first.")
+    def _priors(self) -> Floats:
+        return self.class_prior_
 
     def _fit_class(self, label: Any, sequences: Sequences, weights: Floats) -> Learner:
         try:
@@ -178,33 +160,6 @@ class SequenceClassifier(ClassifierMixin, BaseEstimator):
                 f"of the classes {classes.tolist()}."
             )
         return priors / priors.sum()
-
-    def _read(self, X: Any, lengths: ArrayLike | None) -> Sequences:
-        """Return the sequences in our alphabet. No class has met a symbol outside it, so that is a gap."""
-        self._check_fitted()
-        known = self.alphabet_
-        if OTHER in known or self.learners_[0].alphabet is not None:
-            return as_sequences(X, lengths, alphabet=known)
-        sequences = as_sequences(X, lengths, alphabet=(*known, OTHER))
-        is_new = sequences.codes == len(known)
-        codes = np.where(is_new, GAP, sequences.codes)
-        if is_new.any():
-            if codes.max() == GAP:
-                raise UnknownSymbolError(
-                    f"No symbol of X was in the training data, which has labels such as {known[0]!r}. "
-                    "Check their type and spelling, or give the learner unknown='other'."
-                )
-            warn(
-                f"X holds symbols that were not in the training data, at {is_new.sum():,} of its "
-                f"{len(codes):,} places. They are read as not observed. To score them, give the learner "
-                "unknown='other', or an alphabet= that lists them."
-            )
-        return Sequences(codes, sequences.offsets, known, sequences.terminates)._with(**sequences._carried())
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.categorical = tags.input_tags.string = True
-        return tags
 
 
 def _checked_classes(y: ArrayLike) -> NDArray[Any]:

@@ -1,0 +1,92 @@
+"""Bayes' rule over one model for each group of sequences, which classes and clusters share."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import log_softmax
+from sklearn.base import BaseEstimator
+
+from psrf_hmm.arrays import Floats
+from psrf_hmm.errors import InputTypeError, UnknownSymbolError, warn
+from psrf_hmm.learning.estimator import Learner, NotFittedError
+from psrf_hmm.models.vectors.base import VectorModel
+from psrf_hmm.sequences.alphabet import GAP, OTHER, Alphabet
+from psrf_hmm.sequences.convert import as_sequences
+from psrf_hmm.sequences.ragged import Sequences
+
+
+def bayes_rule(learners: list[Learner], priors: Floats, sequences: Sequences) -> tuple[Floats, Floats]:
+    """Return the log-posteriors, shape (n_sequences, n_groups), and each sequence's log-probability.
+
+    A sequence that every group finds impossible gets the priors.
+    """
+    with np.errstate(divide="ignore"):
+        log_priors = np.log(priors)
+    joint = np.column_stack([learner.log_prob(sequences) for learner in learners]) + log_priors
+    totals = np.logaddexp.reduce(joint, axis=1)
+    joint[np.isneginf(totals)] = log_priors
+    return log_softmax(joint, axis=1), totals
+
+
+class ModelPerGroup(BaseEstimator):
+    """An estimator that fits a copy of ``learner`` to each group, with one alphabet for all."""
+
+    learner: Learner
+    learners_: list[Learner]
+    alphabet_: Alphabet
+
+    def predict_log_proba(self, X: Any, *, lengths: ArrayLike | None = None) -> Floats:
+        """Return the logarithm of ``predict_proba``. It is never NaN."""
+        return self._apply_rule(X, lengths)[0]
+
+    def predict_proba(self, X: Any, *, lengths: ArrayLike | None = None) -> Floats:
+        """Return the probability of each class or cluster, shape (n_sequences, len(learners_))."""
+        return np.exp(self.predict_log_proba(X, lengths=lengths))
+
+    def _priors(self) -> Floats:
+        raise NotImplementedError
+
+    def _apply_rule(self, X: Any, lengths: ArrayLike | None) -> tuple[Floats, Floats]:
+        sequences = self._read(X, lengths)
+        return bayes_rule(self.learners_, self._priors(), sequences)
+
+    def _check_learner(self) -> None:
+        if isinstance(self.learner, VectorModel):
+            raise InputTypeError(
+                f"learner is {self.learner!r}, which learns from numbers. Give a learner of symbols, such as "
+                "BaumWelch(), and cut the numbers into symbols with as_sequences(X, bins=...)."
+            )
+        if not isinstance(self.learner, Learner):
+            raise InputTypeError(f"learner is {self.learner!r}. Give a learner, such as PSR() or NGram(2).")
+
+    def _check_fitted(self) -> None:
+        if "learners_" not in vars(self):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+
+    def _read(self, X: Any, lengths: ArrayLike | None) -> Sequences:
+        """Return the sequences in our alphabet. No model has met a symbol outside it, so that is a gap."""
+        self._check_fitted()
+        known = self.alphabet_
+        if OTHER in known or self.learners_[0].alphabet is not None:
+            return as_sequences(X, lengths, alphabet=known)
+        sequences = as_sequences(X, lengths, alphabet=(*known, OTHER))
+        is_new = sequences.codes == len(known)
+        codes = np.where(is_new, GAP, sequences.codes)
+        if is_new.any():
+            if codes.max() == GAP:
+                raise UnknownSymbolError(
+                    f"No symbol of X was in the training data, which has labels such as {known[0]!r}. "
+                    "Check their type and spelling, or give the learner unknown='other'."
+                )
+            warn(
+                f"X holds symbols that were not in the training data, at {is_new.sum():,} of its "
+                f"{len(codes):,} places. They are read as not observed. To score them, give the learner "
+                "unknown='other', or an alphabet= that lists them."
+            )
+        return Sequences(codes, sequences.offsets, known, sequences.terminates)._with(**sequences._carried())
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.categorical = tags.input_tags.string = True
+        return tags
