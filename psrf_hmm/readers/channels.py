@@ -18,6 +18,7 @@ from psrf_hmm.readers.marks import mark_names, read_marks
 from psrf_hmm.readers.options import Options
 from psrf_hmm.readers.tables import grid
 from psrf_hmm.readers.tables.cells import encoded, filled_rows
+from psrf_hmm.readers.tables.columns import ids_of
 from psrf_hmm.readers.tables.frames import frame_below, header_line
 from psrf_hmm.readers.tables.times import cell_at, event_order
 from psrf_hmm.readers.tables.values import is_number_or_blank, values_of
@@ -44,6 +45,7 @@ class Channels(NamedTuple):
     frame: pd.DataFrame
     lengths: Indices
     kinds: dict[str, str]
+    ids: tuple[Any, ...] | None = None
 
     def sequences(self) -> list[pd.DataFrame]:
         """Return a table for each sequence."""
@@ -97,7 +99,8 @@ def _read_table(text: str, options: Options, as_text: Collection[str]) -> Channe
                 f"Row {frame.index[end]} is read as a sequence of one step. Remove it if it holds units, a "
                 "note or a total."
             )
-    return Channels(pd.DataFrame(columns).reset_index(drop=True), lengths, kinds)
+    ids = ids_of(frame.iloc[:, roles["id"]], cases) if "id" in roles else None
+    return Channels(pd.DataFrame(columns).reset_index(drop=True), lengths, kinds, ids)
 
 
 def _cells(text: str, options: Options) -> tuple[pd.DataFrame, bool]:

@@ -36,10 +36,15 @@ def chosen_places(names: list[Any], options: Options, option: str) -> list[int]:
 
 
 def with_ids(sequences: Sequences, column: pd.Series, cases: Indices) -> Sequences:
-    """Name each sequence by the cell in its first row. Ids are integers if all of them spell integers."""
+    """Name each sequence by the cell in its first row."""
+    return sequences._with(ids=ids_of(column, cases))
+
+
+def ids_of(column: pd.Series, cases: Indices) -> tuple[Any, ...]:
+    """Return the cell in each sequence's first row. Ids are integers if all of them spell integers."""
     ids = encoded(column.iloc[np.unique(cases, return_index=True)[1]])[0]
     numbers = list(map(value_of, ids))
-    return sequences._with(ids=tuple(numbers if set(map(type, numbers)) == {int} else ids))
+    return tuple(numbers if set(map(type, numbers)) == {int} else ids)
 
 
 def with_row_columns(
