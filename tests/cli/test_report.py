@@ -41,9 +41,18 @@ def test_the_report_stands_alone_and_keeps_text_as_text(run, data):
     assert any("'</script>'" in text for text in page.texts)
     assert any(text.startswith("PSR failed.") for text in page.texts)
     assert f"{printed['models'][0]['log_loss']:.4f}" in page.texts
+    chosen = next(row["chosen"] for row in printed["models"] if row["model"] == "n-gram")
+    assert chosen.startswith("order ")
+    assert "".join(page.texts).count(chosen) == 1
     pictures = [address.removeprefix("data:image/svg+xml;base64,") for address in page.addresses]
     roots = [ElementTree.fromstring(base64.b64decode(picture, validate=True)).tag for picture in pictures]
     assert roots == ["{http://www.w3.org/2000/svg}svg"] * 2
+
+
+def test_repairs_are_explained_where_there_are_any(run):
+    Path("data").write_text("a b c a b\nb c c\nc a b c a a\na b\nb c a b\n" * 4 + "d a\nb d d\nc a d\n")
+    assert "Repaired is" in run("compare", "data", "--learner=PSR", "--rank=4")
+    assert "Repaired is" not in run("compare", "data", *NGRAM)
 
 
 @pytest.mark.parametrize("path", ["absent/out.html", ".", "<b>$x.txt", "model"])

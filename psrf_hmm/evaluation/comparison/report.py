@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from html import escape
 from pathlib import Path
 from string import Template
@@ -43,14 +44,14 @@ dt { font-weight: bold }
 <h1>$title</h1>
 <p>$facts</p>
 $table
+<h2>What each learner chose</h2>
+<dl>$learners</dl>
 <h2>Log-loss</h2>
 <p>A bar that crosses the dotted line means that the gap to the best may be chance.</p>
 <img alt="The log-loss of each learner, as in the table" src="$losses">
 <h2>Log-loss against fit time</h2>
 <p>Lower left is better. Each time is one reading, and includes the learner's search for settings.</p>
 <img alt="Each learner's log-loss against its fit time, as in the table" src="$times">
-<h2>Learners</h2>
-<dl>$learners</dl>
 </body>
 </html>
 """)
@@ -63,16 +64,21 @@ def write_report(
     page = _PAGE.substitute(
         title=escape(title),
         facts=escape(" ".join(facts)),
-        table=result._repr_html_(),
+        table=replace(result, table=result.table.assign(chosen=None))._repr_html_(),
         losses=_picture(result.plot, size_of_losses(result.table)),
         times=_picture(result.plot_time, size_of_times(result.table)),
         learners="".join(
-            f"<dt>{escape(str(name))}</dt><dd><code>{escape(one_line(repr(learner)))}</code></dd>"
-            for name, learner in learners.items()
+            _entry(name, learners[name], chosen) for name, chosen in result.table["chosen"].items()
         ),
     )
     with replacing(path) as file:
         file.write(page.encode(errors="backslashreplace"))
+
+
+def _entry(name: Any, learner: Any, chosen: Any) -> str:
+    """Return a learner's settings and, unless it failed or had nothing to choose, its sizes."""
+    sizes = f": {escape(one_line(chosen))}." if isinstance(chosen, str) else ""
+    return f"<dt>{escape(str(name))}</dt><dd><code>{escape(one_line(repr(learner)))}</code>{sizes}</dd>"
 
 
 def _picture(plot: Callable[[Axes], Axes], size: tuple[float, float]) -> str:

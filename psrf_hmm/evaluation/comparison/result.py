@@ -25,6 +25,10 @@ _HEADINGS_AND_FORMATS = {
     "n_parameters": ("params", ","),
     "repaired": ("repaired", ".1%"),
 }
+_REPAIRED = (
+    "Repaired is how often a prediction had a negative weight, however tiny, that was set to 0. "
+    "A high share is no fault in itself: judge by the log-loss, which is measured after the repair."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -104,6 +108,8 @@ class Comparison(PrintsAsTable):
             notes.append("A gap to the best of less than twice its standard error (s.e.) may be chance.")
         elif (self.table["log_loss"] < float("inf")).any():
             notes.append("That is too little data for a standard error, so any gap may be chance.")
+        if (self.table["repaired"] > 0).any():
+            notes.append(_REPAIRED)
         for name in self.table.index[self.table["log_loss"] == float("inf")]:
             notes.append(f"{name} gave probability 0 to something that happened.")
         notes += [f"{name} failed. {error}" for name, error in self.table["error"].dropna().items()]
