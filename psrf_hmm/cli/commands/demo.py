@@ -1,5 +1,7 @@
 """``psrf-hmm demo``: the three uses of the library, on a generated hmmlearn model."""
 
+from typing import Any
+
 import typer
 
 import psrf_hmm as ph
@@ -25,14 +27,24 @@ def demo() -> None:
         f"Its exact Hankel matrix has rank {rank}.\n"
     )
 
-    _heading("2. Compare EM with PSR and PSR-f")
+    _heading("2. Compare the closed form, its refinement and EM")
     typer.echo(
-        f"Each learns from {_SEQUENCES:,} sequences of {_LENGTH} symbols. hmmlearn is told the number of "
-        "states.\nPSR-f is given f, the true probabilities of three short futures.\n"
+        f"Each learns from {_SEQUENCES:,} sequences of {_LENGTH} symbols.\n"
+        "PSR and PSR-f are closed forms. PSR-f is given f, the true probabilities of three short futures.\n"
+        "The refined ones have refine=True, which mixes in an HMM and an n-gram.\n"
+        "Baum-Welch, which is our EM, and hmmlearn are told the number of states, and get one start each.\n"
     )
     f = ph.state.Predictions(truth, ph.datasets.independent_tests(truth, 3))
-    learners = {"PSR": ph.PSR(), "PSR-f": ph.PSRF(f), "hmmlearn": ph.HmmlearnEM(_STATES, n_restarts=1)}
-    typer.echo(f"{ph.compare(learners, train, test, truth=truth)}\n")
+    learners = {
+        "PSR": ph.PSR(),
+        "PSR-f": ph.PSRF(f),
+        "PSR-refined": ph.PSR(refine=True),
+        "PSR-f-refined": ph.PSRF(f, refine=True),
+        "Baum-Welch": ph.BaumWelch(_STATES, n_restarts=1),
+        "hmmlearn": ph.HmmlearnEM(_STATES, n_restarts=1),
+    }
+    result = ph.compare(learners, train, test, truth=truth)
+    typer.echo(f"{result}\n\n{_verdict(result.table)}\n")
 
     _heading("3. Convert the HMM to a PSR-f, exactly")
     with working_on("Converting"):
@@ -43,6 +55,13 @@ def demo() -> None:
         f"Its state has {converted.rank_} entries, of which f supplies {converted.n_relevant_}.\n"
         f"Over {_CHECKED_STEPS:,} steps, no log-probability is off by more than {difference:.1e}."
     )
+
+
+def _verdict(table: Any) -> str:
+    """Say in words what the table shows."""
+    best, *close = table.index[table["gap"] <= 2 * table["gap_se"]]
+    tie = f", though its lead over {' and '.join(close)} may be chance" if close else ""
+    return f"{best} predicts best{tie}. {table['fit_seconds'].idxmin()} was the quickest to fit."
 
 
 def _heading(text: str) -> None:
