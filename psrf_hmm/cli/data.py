@@ -9,12 +9,14 @@ from psrf_hmm.cli.labels import matched, matcher, relabelled, typed_sequence
 from psrf_hmm.cli.layout import Layout
 from psrf_hmm.cli.output import complain
 from psrf_hmm.cli.sample_files import read_sample
-from psrf_hmm.errors import InputError
+from psrf_hmm.errors import Argument, InputError, UnknownSymbolError
 
 if TYPE_CHECKING:
     from psrf_hmm.models.base import SequenceModel
     from psrf_hmm.readers.options import Options
     from psrf_hmm.sequences.ragged import Sequences
+
+_AS_FOR_FIT = "Name them in --input-columns and --attribute-columns, as for fit."
 
 
 def read_data(
@@ -29,18 +31,70 @@ def read_data(
         sequences = sequences if model is None else in_labels_of(model, sequences)
     elif model is not None and isinstance(model, ph.BinnedHMM):
         sequences = _read_for_bins(file, layout, model)
+    elif model is not None and (unnamed := _unnamed_columns(model, layout)):
+        sequences = _read_with_columns(file, layout, model, unnamed)
     else:
-        sequences = ph.read_sequences(file, **given, alphabet=None if model is None else model.alphabet_)
+        try:
+            sequences = ph.read_sequences(file, **given, alphabet=None if model is None else model.alphabet_)
+        except UnknownSymbolError as error:
+            raise InputError(*error.parts, " If it stands for a gap, name it in --missing.") from None
     if model is not None:
-        check_has_columns(
-            model,
-            column_names(sequences),
-            "Name them in --input-columns and --attribute-columns, as for fit.",
-        )
+        check_has_columns(model, column_names(sequences), _AS_FOR_FIT)
         sequences = _in_actions_of(model, sequences, file)
     longest = int(sequences.lengths.max(initial=0))
     warn_if_lone_symbols(file, layout, len(sequences), len(sequences.codes), longest)
     return sequences if terminates is None else sequences.with_terminates(terminates)
+
+
+def _unnamed_columns(model: "SequenceModel", layout: Layout) -> list[str]:
+    """Return the columns that the model needs and the flags leave out, if it is for us to name them."""
+    from psrf_hmm.state.rows import UNLISTED
+
+    typed = ",".join(layout.attribute_columns or ())
+    needed = [name for name in model._input_names() if name != UNLISTED]
+    named = {*(layout.attribute_columns or ()), *map(str.strip, typed.split(","))}
+    if layout.input_columns or not named <= {*needed, ""}:  # A range or a place may stand for any of them.
+        return []
+    return [name for name in needed if name not in named]
+
+
+def _read_with_columns(file: Path, layout: Layout, model: "SequenceModel", names: list[str]) -> "Sequences":
+    """Read the columns that a model names. It does not say when they are known, so the file must show it.
+
+    A table with a sequence a row has only attributes, and a column that changes in a sequence is an input.
+    """
+    import numpy as np
+
+    has_events = not (layout.columns or layout.separator) and layout.format in (None, "auto", "long", "xes")
+    flag, given = "input_columns" if has_events else "attribute_columns", layout.given()
+    given[flag] = [*given.get(flag, ()), *names]
+    try:
+        sequences = ph.read_sequences(file, **given, alphabet=model.alphabet_)
+    except InputError as error:
+        if Argument(flag, ...) not in error.parts:
+            raise
+        raise InputError(
+            f"The model needs the columns {_listed(names)}. Check that {file} has them. {_AS_FOR_FIT}"
+        ) from None
+    if (inputs := sequences._inputs) is not None:
+        # Nothing is known in a sequence's first row, so no difference spans two sequences.
+        changes = [(np.abs(np.diff(cells)) > 0).any() for cells in inputs.values.T]
+        if steady := [name for name, changed in zip(inputs.names, changes, strict=True) if not changed]:
+            raise InputError(
+                f"The model needs the columns {_listed(steady)}, and {file} does not show whether they are "
+                f"known from the start. {_AS_FOR_FIT}"
+            )
+    return sequences
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(map(repr, names))
+
+
+def check_scores_ends(model: "SequenceModel", path: Path, terminates: bool | None) -> None:
+    """Refuse --terminates for an endless model."""
+    if terminates and not model.terminates_:
+        raise InputError(f"{path} is endless, so it cannot score ends. Leave out --terminates.")
 
 
 def _in_actions_of(model: "SequenceModel", sequences: "Sequences", file: Path) -> "Sequences":
@@ -57,7 +111,7 @@ def check_has_columns(model: "SequenceModel", present: Collection[str], remedy: 
     from psrf_hmm.state.rows import UNLISTED
 
     if lacking := [name for name in model._input_names() if name != UNLISTED and name not in present]:
-        raise InputError(f"The model needs the columns {', '.join(map(repr, lacking))}. {remedy}")
+        raise InputError(f"The model needs the columns {_listed(lacking)}. {remedy}")
 
 
 def warn_if_lone_symbols(file: Path, layout: Layout, n_sequences: int, n_symbols: int, longest: int) -> None:

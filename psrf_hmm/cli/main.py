@@ -12,6 +12,7 @@ import typer
 from psrf_hmm import __version__
 from psrf_hmm.cli.commands.compare import compare
 from psrf_hmm.cli.commands.convert import convert
+from psrf_hmm.cli.commands.decode import decode
 from psrf_hmm.cli.commands.demo import demo
 from psrf_hmm.cli.commands.fit import fit
 from psrf_hmm.cli.commands.inspect import inspect
@@ -28,7 +29,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["--help", "-h"]},
 )
-for _command in (demo, compare, fit, score, predict, sample, convert, inspect):
+for _command in (demo, compare, fit, score, predict, decode, sample, convert, inspect):
     app.command()(_command)
 
 

@@ -14,6 +14,7 @@ Model = Annotated[
     Path, Argument(metavar="MODEL", help="A model file, a .pomdp file, pomegranate 0.x JSON, or a pickle.")
 ]
 Output = Annotated[Path, Option("--output", "-o", metavar="PATH", help="Where to save the model.")]
+TextOutput = Annotated[Path | None, Option("--output", "-o", metavar="PATH", help="Write to this file.")]
 TrustPickle = Annotated[
     bool, Option("--trust-pickle", help="Open a pickle or joblib file, which can run any code.")
 ]
@@ -52,6 +53,12 @@ PrefixActions = Annotated[
 ]
 Actions = Annotated[
     str, Option("--actions", metavar="ACTIONS", help="For a model with actions: one for each coming step.")
+]
+Worst = Annotated[
+    int | None,
+    Option(
+        min=1, metavar="N", help="List the N sequences of highest log-loss per event, and the event at fault."
+    ),
 ]
 Seed = Annotated[int, Option(min=0, metavar="N", help="The seed of every random choice.")]
 Jobs = Annotated[int, Option(min=1, metavar="N", help="Cores that a learner may use.")]

@@ -57,12 +57,36 @@ def emit(text: str) -> None:
         raise typer.Exit(_CLOSED_PIPE) from None
 
 
-def print_rows(style: Style, headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Print a table, which in JSON is a list of objects."""
+def write(text: str, output: Path | None) -> None:
+    """Print a result or, given a path, write it there whole or not at all."""
+    if output is None:
+        emit(text)
+        return
+    from psrf_hmm.writing import replacing
+
+    with replacing(output) as file:
+        file.write(f"{text}\n".encode())
+
+
+def rows_text(style: Style, headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    """Return a table, which in JSON is a list of objects."""
     if style is Style.JSON:
-        print_json([dict(zip(headings, row, strict=True)) for row in rows])
-    else:
-        emit((csv_text if style is Style.CSV else _aligned)([headings, *rows]))
+        return json_text([dict(zip(headings, row, strict=True)) for row in rows], indent=2)
+    return (csv_text if style is Style.CSV else _aligned)([headings, *rows])
+
+
+def print_rows(
+    style: Style, headings: Sequence[str], rows: Iterable[Sequence[Any]], ids: Sequence[Any] | None = None
+) -> None:
+    """Print a table. Given ``ids``, each row begins with a sequence's number, and gets its id at the end."""
+    if ids is not None:
+        headings, rows = [*headings, free("id", headings)], ((*row, ids[row[0] - 1]) for row in rows)
+    emit(rows_text(style, headings, rows))
+
+
+def free(heading: str, taken: Sequence[str]) -> str:
+    """Return a heading that no column of the user's has."""
+    return free(f"{heading}_", taken) if heading in taken else heading
 
 
 def print_record(style: Style, record: dict[str, Any]) -> None:

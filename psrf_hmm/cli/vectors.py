@@ -11,7 +11,7 @@ import psrf_hmm as ph
 from psrf_hmm.cli.flags import flag_of
 from psrf_hmm.cli.layout import Layout
 from psrf_hmm.cli.learners import Settings, names_vector_learner
-from psrf_hmm.cli.output import Style, csv_text, json_text, print_rows
+from psrf_hmm.cli.output import Style, csv_text, free, json_text, print_rows
 from psrf_hmm.errors import Argument, InputError
 
 if TYPE_CHECKING:
@@ -157,6 +157,22 @@ def describe_states(model: Any) -> dict[str, list[Any]]:
     return facts
 
 
+def columns_read(model: Any, steps: "Channels") -> list[Any]:
+    """Return the file's columns in the order in which the model has them."""
+    return list(getattr(model, "columns", None) or steps.frame)
+
+
+def expected_row(model: Any, history: Any, ahead: int = 1) -> list[Any]:
+    """Return the forecast of each column, which for categories is the likeliest label."""
+    if not isinstance(model, ph.VectorHMM):
+        return list(model.forecast(history, ahead)[-1].tolist())
+    belief = model.forecast_states(history, ahead)[-1]
+    return [
+        channel.labels[(belief @ channel.probabilities).argmax()] if channel.kind == "categorical" else mean
+        for channel, mean in zip(_channels(model), (belief @ model.means).tolist(), strict=True)
+    ]
+
+
 def print_forecasts(style: Style, model: Any, steps: "Channels | None", ahead: int) -> None:
     """Print the expected rows after each sequence or, without any, at the start of one."""
     import numpy as np
@@ -173,7 +189,7 @@ def print_forecasts(style: Style, model: Any, steps: "Channels | None", ahead: i
         for number, forecast in enumerate(forecasts, start=1)
         for step, row in enumerate(forecast.tolist(), start=1)
     ]
-    print_rows(style, [_free("sequence", names), _free("ahead", names), *names], rows)
+    print_rows(style, [free("sequence", names), free("ahead", names), *names], rows, steps and steps.ids)
 
 
 def sampled_text(style: Style, model: Any, n: int, length: int | None, seed: int) -> str:
@@ -194,12 +210,7 @@ def sampled_text(style: Style, model: Any, n: int, length: int | None, seed: int
     for name, channel in zip(names, _channels(model), strict=True):
         if channel and channel.kind in _KINDS[1:] and frame[name].dtype == float and not any(frame[name] % 1):
             frame[name] = frame[name].astype(np.int64)
-    frame.insert(0, _free("sequence", names), np.repeat(np.arange(1, n + 1), length))
+    frame.insert(0, free("sequence", names), np.repeat(np.arange(1, n + 1), length))
     if style is Style.JSON:
         return json_text(frame.to_dict("records"), indent=2)
     return csv_text([list(frame), *frame.itertuples(index=False)])
-
-
-def _free(heading: str, names: Sequence[str]) -> str:
-    """Return a heading that no column of the model has."""
-    return _free(f"{heading}_", names) if heading in names else heading

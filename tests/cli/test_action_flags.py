@@ -82,6 +82,16 @@ def test_actions_that_are_lacking_unknown_or_idle_are_refused(run, log, saved):
     assert "has no actions" in run.error("predict", "model", "--actions", "open")
 
 
+def test_a_pomdp_is_decoded_and_its_worst_case_found_given_the_actions(run, log):
+    Path("two.csv").write_text(
+        "case,did,heard\na,listen,hear-left\nb,listen,hear-right\nb,listen,hear-left\n"
+    )
+    assert run.json("decode", "tiger.pomdp", "two.csv", *COLUMNS)[0]["state"] == "left"
+    (row,) = run.json("score", "tiger.pomdp", "two.csv", *COLUMNS, "--worst=1")
+    assert (row["id"], row["step"], row["expected"]) == ("b", 2, "hear-right")
+    assert row["expected_probability"] == pytest.approx(AFTER_ONE)
+
+
 def test_a_pomdp_is_inspected_and_converted(run, log):
     assert run.json("inspect", "tiger.pomdp")["hankel_rank"] == 2
     assert run.json("convert", "tiger.pomdp", "-o", "model", "--to", "PSR")["rank"] == 2

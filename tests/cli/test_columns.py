@@ -1,5 +1,7 @@
 """Inputs and attributes on the command line."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -46,10 +48,23 @@ def test_the_default_f_is_auto_for_a_file_that_is_streamed_too(run, log):
 
 def test_a_model_says_which_columns_it_needs(run, log):
     ph.FOnly(ph.state.Inputs(["team", "urgent"])).fit(log).save("model")
-    assert "columns 'team', 'urgent'. Name them in --input-columns" in run.error("score", "model", "log.csv")
+    assert "columns 'urgent', and log.csv does not show" in run.error("score", "model", "log.csv")
     assert "columns 'urgent'. " in run.error("predict", "model", "log.csv", "--input-columns=team")
     assert "give a FILE" in run.error("predict", "model", "--prefix=call")
     assert "columns 'team', 'urgent'. Sample it in Python" in run.error("sample", "model", "--length=3")
+
+
+def test_a_model_names_its_own_columns_where_the_file_shows_when_they_are_known(run, log):
+    for columns, flags in [(["team", "time"], []), (["team", "urgent"], ["--attribute-columns=urgent"])]:
+        learner = ph.FOnly(ph.state.Inputs(columns)).fit(log)
+        learner.save("model")
+        assert run.json("score", "model", "log.csv", *flags)["log_prob"] == pytest.approx(learner.score(log))
+    Path("wide.csv").write_text("id,sex,t1,t2\n" + "1,m,a,b\n2,f,b,a\n" * 5)
+    wide = ph.read_sequences("wide.csv", columns="t1:t2", attribute_columns="sex")
+    assert "The model needs the columns 'team', 'urgent'. " in run.error("score", "model", "wide.csv")
+    (learner := ph.FOnly(ph.state.Inputs()).fit(wide)).save("model")
+    scored = run.json("score", "model", "wide.csv", "--columns=t1:t2")
+    assert scored["log_prob"] == pytest.approx(learner.score(wide))
 
 
 def test_columns_that_go_unused_or_are_misnamed_are_pointed_out(run, log):

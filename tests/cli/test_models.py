@@ -183,6 +183,15 @@ def test_inspect_gives_the_rank_and_the_relevance_of_f(run, saved):
     assert report["explained"] == pytest.approx(1)
 
 
+def test_inspect_prints_the_summary_with_every_label_and_the_rank(run, saved):
+    hmm = saved()
+    assert run("inspect", "model") == f"{hmm.summary()}\n\nExact Hankel matrix\n  hankel_rank  2\n"
+    labels = [f"label{number:02}" for number in range(40)]
+    ph.NGram(1).fit([labels]).save("model")
+    text = run("inspect", "model")
+    assert [text.count(label) for label in labels] == [1] * 40
+
+
 def test_compare_measures_the_chosen_learners_from_the_truth(run, saved):
     saved("012")
     run("sample", "model", "-n", 100, "--length=5", "-o", "data")

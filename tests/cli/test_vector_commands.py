@@ -32,7 +32,7 @@ def test_score_equals_the_library_with_columns_in_any_order(run, frame):
     assert [row["log_prob"] for row in rows] == pytest.approx(expected)
     step = run.json("score", "model", "data.csv", "--per=step")[41]
     surprise = HMM.score(frame[40:41]) - HMM.score(frame[40:42])
-    assert step == {"sequence": 2, "step": 2, "surprise": pytest.approx(surprise)}
+    assert step == {"sequence": 2, "step": 2, "surprise": pytest.approx(surprise), "id": 2}
 
 
 def test_score_names_the_columns_that_it_needs(run, frame):

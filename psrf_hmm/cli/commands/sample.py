@@ -1,6 +1,5 @@
 """``psrf-hmm sample``: draw sequences from a model."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,7 +8,7 @@ import psrf_hmm as ph
 from psrf_hmm.cli import options, vectors
 from psrf_hmm.cli.data import check_has_columns, read_plan, read_prefix
 from psrf_hmm.cli.model_files import open_model, source_of
-from psrf_hmm.cli.output import Style, check_output, emit
+from psrf_hmm.cli.output import Style, check_output, write
 from psrf_hmm.cli.sample_files import sample_text
 
 
@@ -23,9 +22,7 @@ def sample(
     prefix: options.Prefix = "",
     prefix_actions: options.PrefixActions = "",
     actions: options.Actions = "",
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="PATH", help="Write to this file.")
-    ] = None,
+    output: options.TextOutput = None,
     seed: options.Seed = 0,
     f: options.F = None,
     trust_pickle: options.TrustPickle = False,
@@ -49,10 +46,4 @@ def sample(
             raise typer.BadParameter("--actions sets the length. Leave it out.", param_hint="--length")
         planned = {"actions": plan} if plan else {}
         text = sample_text(model.sample(n, length, beginning, random_state=seed, **planned), style)
-    if output is None:
-        emit(text)
-    else:
-        from psrf_hmm.writing import replacing
-
-        with replacing(output) as file:
-            file.write(f"{text}\n".encode())
+    write(text, output)
