@@ -19,8 +19,9 @@ def run(code):
             HEAVY | {"numpy"},
         ),
         ("from psrf_hmm import HMM, as_sequences, state", HEAVY - {"numba", "scipy"}),
+        ("from psrf_hmm import PSRF, VectorBaumWelch, SequenceClassifier", {"psrf_hmm.models.summary"}),
     ],
-    ids=["package", "help", "models"],
+    ids=["package", "help", "models", "summaries"],
 )
 def test_nothing_heavy_is_imported_before_it_is_needed(code, unwanted):
     imported = run(f"{code}; import sys; print(*sys.modules, file=sys.stderr)").stderr.split()

@@ -1,17 +1,22 @@
-"""Measuring how much each entry of f moves a closed form's predictions, while the data is at hand."""
+"""Measuring how much each part of f moves a closed form's predictions, while the data is at hand."""
 
 import copy
 from dataclasses import replace
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from psrf_hmm.arrays import Floats
+from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.models.predictive.projection import Projection
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.sequences.splitting import scored_positions, subsample
+from psrf_hmm.sequences.splitting import Weighted, scored_positions, subsample
+from psrf_hmm.state.parts import part_names
 
-_MOST_POSITIONS = 10_000
-_MOST_CELLS = 2_000_000
+_MOST_POSITIONS, _FEWEST_POSITIONS = 4000, 500
+_FEWEST_SEQUENCES = 20
+_MOST_SHUFFLES = 32
+_WORK = 10**7  # multiplications for each shuffle
 
 
 def with_importances(
@@ -19,24 +24,68 @@ def with_importances(
 ) -> PredictiveStateModel:
     """Return the model with ``projection.importances``, measured on a sample of the data.
 
-    An entry's importance is the covariance of its term in the raw weights with the sum of all such terms. So
-    the importances add up to the variance of that sum, and a constant that one-hot cells share adds nothing.
+    A part's importance is the mean squared change in the probability of each event when the part is shuffled
+    over the positions. The filter runs again, so what the state carries on to later events counts too. The
+    parts that move the state least are shuffled together. What a shuffle finds is divided among its entries
+    by how far each moves the state.
     """
-    projection = model.projection
+    projection, rng = model.projection, np.random.default_rng(0)
     if projection is None or not projection.weights.size:
         return model
-    width = projection.weights.shape[1]
-    size = min(_MOST_POSITIONS, _MOST_CELLS // width + 2)
-    sample = subsample(sequences, weights, size, np.random.default_rng(0))
-    positions, shares = scored_positions(*sample)
+    step = model.rank_ * (len(model.start) + len(model._filter.leaders))
+    sample = _sample(sequences, weights, int(np.clip(_WORK // step, _FEWEST_POSITIONS, _MOST_POSITIONS)), rng)
+    scored, shares = scored_positions(*sample)
     if not shares.any():
         return model
-    values, shares = projection.values(sample.sequences)[positions], shares / shares.sum()
-    values.data = projection.clipped(values.data, values.indices)
-    states, on_events = values @ projection.weights, model._filter.readout[-width:]
+    values = projection.values(sample.sequences)
+    values = csr_array(
+        (projection.clipped(values.data, values.indices), values.indices, values.indptr), values.shape
+    )
+    importances, order = np.zeros(values.shape[1]), rng.permutation(values.shape[0])
     with np.errstate(all="ignore"):
-        covariances = values.T @ (shares[:, None] * (states - shares @ states))
-        importances = (projection.weights @ (on_events @ on_events.T) * covariances).sum(axis=1)
+        variances = np.maximum(values.power(2).mean(axis=0) - values.mean(axis=0) ** 2, 0.0)
+        reaches = np.nan_to_num(variances * (projection.weights**2).sum(axis=1))
+        states, by_column = values @ projection.weights, values.tocsc()
+        before = _chances(model, sample.sequences, states)[scored]
+        for entries in _shuffles(projection, reaches):
+            own = by_column[:, entries] @ projection.weights[entries]
+            after = _chances(model, sample.sequences, states + (own[order] - own))[scored]
+            change = np.average((after - before) ** 2, weights=shares)
+            importances[entries] = np.nan_to_num(change * reaches[entries] / reaches[entries].sum())
     measured = copy.copy(model)
-    measured._set(projection=replace(projection, importances=np.nan_to_num(importances, posinf=0, neginf=0)))
+    measured._set(projection=replace(projection, importances=importances))
     return measured
+
+
+def _sample(sequences: Sequences, weights: Floats, size: int, rng: np.random.Generator) -> Weighted:
+    """Long sequences are cut, since an attribute varies only from one sequence to another."""
+    sequences, weights = subsample(
+        sequences, weights, max(size, _FEWEST_SEQUENCES * (int(sequences.lengths.max()) + 1)), rng
+    )
+    if sequences.n_positions > size:
+        lengths = np.minimum(sequences.lengths, size // min(len(sequences), _FEWEST_SEQUENCES))
+        sequences = sequences._pieces(sequences.offsets[:-1], lengths, np.arange(len(sequences)))
+    return subsample(sequences, weights, size, rng)
+
+
+def _shuffles(projection: Projection, reaches: Floats) -> list[Indices]:
+    """Return the entries of each part that varies. The last list may be of many parts."""
+    parts = np.unique(np.array(part_names(projection.f, projection.columns), object), return_inverse=True)[1]
+    places = np.argsort(np.argsort(-np.bincount(parts, reaches), kind="stable"))
+    groups = np.minimum(places[parts], _MOST_SHUFFLES - 1)
+    return [np.flatnonzero(groups == group) for group in np.unique(groups[reaches > 0])]
+
+
+def _chances(model: PredictiveStateModel, sequences: Sequences, states: Floats) -> Floats:
+    """Return the probability of the event at each position, if f gave these parts of the state."""
+    assert model.projection is not None
+    (n_positions, width), direct = states.shape, copy.copy(model)
+    columns, identity = np.arange(width), np.eye(width)
+    direct._set(
+        projection=Projection(model.projection.f, columns, identity),
+        _filter=model._filter._replace(f_weights=identity),
+    )
+    rows = states.ravel(), np.tile(columns, n_positions), width * np.arange(n_positions + 1)
+    run = direct._run(sequences, f_values=csr_array(rows, states.shape))
+    frequencies = np.append(model._filter.frequencies, 0.0)[sequences.events()]
+    return model._normalise(run.hits, run.totals, frequencies)

@@ -8,6 +8,7 @@ from typing import Any
 from psrf_hmm.arrays import Floats
 from psrf_hmm.models.summary.contents import in_a_line, model_sections
 from psrf_hmm.models.summary.layout import Section, Summary
+from psrf_hmm.models.summary.parts_of_f import closed_form_with_f, read_out
 from psrf_hmm.models.summary.wording import counted, largest, listed, percent, shortened
 from psrf_hmm.sequences.ragged import Census
 
@@ -74,8 +75,10 @@ def _settings(learner: Any, model: Any) -> Section:
         given = learner._given_[name]
         is_automatic, found = isinstance(given, str) and given == "auto", fitted.get(f"{name}_")
         if name == "f" and is_automatic:
-            terms = "none helped" if found is None else counted(len(found._terms()), "term")
+            terms = counted(len(found._terms()), "term") if found and _uses_f(model) else "none helped"
             rows.append([name, terms, "chosen"])
+        elif name == "f" and given is not None and not _uses_f(model):
+            rows.append([name, _value(given), "given, but unused"])
         elif isinstance(found, Real) and is_automatic:
             rows.append([name, _value(found), _how_chosen(name, learner._given_, model)])
         elif isinstance(found, Real):
@@ -92,6 +95,10 @@ def _settings(learner: Any, model: Any) -> Section:
         stopped = f"EM had not converged after {updates}. Raise max_iter."
         notes.append(f"EM converged after {updates}." if fitted["converged_"] else stopped)
     return Section("Settings", rows, ["setting", "value", "how"], notes=notes)
+
+
+def _uses_f(model: Any) -> bool:
+    return not hasattr(model, "alphabet_") or bool(closed_form_with_f(model) or read_out(model))
 
 
 def _how_chosen(name: str, given: dict[str, Any], model: Any) -> str:

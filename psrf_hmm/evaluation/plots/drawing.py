@@ -10,6 +10,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from psrf_hmm.errors import InputError, InputTypeError
+from psrf_hmm.models.summary.wording import shortened
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -121,16 +122,6 @@ def series_style(number: int) -> dict[str, Any]:
         "linestyle": _DASHES[number % len(_DASHES)],
         "linewidth": 1.1,
     }
-
-
-def shortened(label: object, length: int) -> str:
-    """Return a label in at most ``length`` visible characters. A longer one loses its middle."""
-    text = str(label)
-    if not (text.isprintable() and text.strip()):
-        text = repr(text)
-    if len(text) <= length:
-        return text
-    return f"{text[: length // 2]}…{text[length // 2 + 1 - length :]}"
 
 
 def model_label(name: object) -> str:

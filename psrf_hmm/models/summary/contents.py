@@ -125,5 +125,5 @@ def _modes(model: Any) -> Section:
         for number, (frequency, damping, _) in enumerate(modes[:MOST_ROWS])
     ]
     notes = [f"Left out: {counted(len(modes) - MOST_ROWS, 'mode')}."] * (len(modes) > MOST_ROWS)
-    notes.append("The slowest to decay is first. Frequency is in cycles a step, and period in steps.")
+    notes.append("The slowest to decay is first. Frequency is the natural one, in cycles a step.")
     return Section("Modes", rows, ["mode", "frequency", "period", "damping ratio"], "<>>>", notes)

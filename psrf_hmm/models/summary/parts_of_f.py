@@ -8,12 +8,10 @@ import numpy as np
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.models.summary.layout import Section
 from psrf_hmm.models.summary.wording import largest, listed, percent, shortened
-from psrf_hmm.sequences.ragged import offsets_of
-from psrf_hmm.state.base import Combination, Product, StateFunction, Sum
+from psrf_hmm.state.base import Combination, StateFunction
+from psrf_hmm.state.parts import by_term, part_names
 from psrf_hmm.state.rows import UNLISTED
 from psrf_hmm.state.stock.inputs import Inputs
-from psrf_hmm.state.stock.one_hot import LastSymbols, Position, RunLength
-from psrf_hmm.state.stock.partition import Partition
 
 _MOST_PARTS = 10
 _NAME_LENGTH = 56
@@ -49,9 +47,7 @@ def importances(model: Any) -> Iterator[Section]:
     if closed_form := closed_form_with_f(model):
         projection = closed_form.projection
         on_events = closed_form._filter.readout[-projection.weights.shape[1] :]
-        meaning = (
-            "Importance is the share of the variance that f gives the next prediction, on training data."
-        )
+        meaning = "Importance is the share of the change in predictions when each part is shuffled in turn."
         yield _weighed("Parts of f in the state", projection, on_events @ on_events.T, meaning)
     if (projection := read_out(model)) and len(projection.columns):
         meaning = "Importance is the share of what these factors add to the held-out log-likelihood."
@@ -79,37 +75,6 @@ def _ranked(title: str, amounts: Mapping[str, float], meaning: str) -> Section:
     return Section(title, rows, ["part", "importance"], "<>", [*left_out, meaning])
 
 
-def part_names(f: StateFunction, columns: Indices) -> list[str]:
-    """Return the part of f to which each of some entries belongs. A one-hot term is one part."""
-    if isinstance(f, Sum):
-        return [name for term, own in _by_term(f, columns) for name in part_names(term, own)]
-    if isinstance(f, Product):
-        sides = (np.unique(own, return_inverse=True) for _, own in _by_term(f, columns))
-        left, right = (
-            np.array(part_names(term, own), object)[places]
-            for term, (own, places) in zip(f.terms, sides, strict=True)
-        )
-        return [f"{one} × {other}" for one, other in zip(left, right, strict=True)]
-    if isinstance(f, Inputs):
-        fields = f._fields()
-        return [fields[place].name for place in np.searchsorted(f._starts, columns, side="right") - 1]
-    if isinstance(f, LastSymbols):
-        return [f"last {f.n} symbols" if f.n > 1 else "last symbol"] * len(columns)
-    if isinstance(f, Position | RunLength | Partition):
-        return [f._title() if isinstance(f, Partition) else f._counted] * len(columns)
-    return f._names(columns)
-
-
-def _by_term(f: Combination, columns: Indices) -> Iterator[tuple[StateFunction, Indices]]:
-    """Yield each term with its own entries. Those of a sum must be in increasing order."""
-    if isinstance(f, Product):
-        yield from zip(f.terms, np.divmod(columns, f.terms[1]._n_entries()), strict=True)
-        return
-    starts = offsets_of([term._n_entries() for term in f.terms])
-    for term, start, stop in zip(f.terms, starts, starts[1:], strict=False):
-        yield term, columns[(columns >= start) & (columns < stop)] - start
-
-
 def unused_columns(model: Any, given: Iterable[str]) -> list[str]:
     """Return those of the given inputs and attributes on which no prediction depends."""
     used = set(model._input_names())
@@ -127,7 +92,7 @@ def unused_columns(model: Any, given: Iterable[str]) -> list[str]:
 def _columns_read(f: StateFunction, columns: Indices) -> Iterator[str]:
     """Yield the inputs that some entries of f read."""
     if isinstance(f, Combination):
-        for term, own in _by_term(f, columns):
+        for term, own in by_term(f, columns):
             yield from _columns_read(term, own)
     elif len(columns):
         yield from _columns_split(f, set(part_names(f, columns)) if isinstance(f, Inputs) else ())
