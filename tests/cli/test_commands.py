@@ -33,7 +33,7 @@ def test_demo_shows_the_three_uses(capsys):
     assert err == ""
     assert re.findall(r"^(\d)\. ", out, re.MULTILINE) == ["1", "2", "3"]
     ranked = re.findall(r"^(\S+) +\d\.\d{4} ", out, re.MULTILINE)
-    assert set(ranked) == {"PSR", "PSR-f", "PSR-refined", "PSR-f-refined", "Baum-Welch", "hmmlearn"}
+    assert set(ranked) == {"PSR", "PSR-f", "PSR-refined", "Baum-Welch", "hmmlearn"}
     assert f"\n{ranked[0]} predicts best" in out
     assert float(re.search(r"off by more than (\S+)\.$", out)[1]) < 1e-8
 

@@ -31,7 +31,7 @@ def demo() -> None:
     typer.echo(
         f"Each learns from {_SEQUENCES:,} sequences of {_LENGTH} symbols.\n"
         "PSR and PSR-f are closed forms. PSR-f is given f, the true probabilities of three short futures.\n"
-        "The refined ones have refine=True, which mixes in an HMM and an n-gram.\n"
+        "PSR-refined is PSR(refine=True), which mixes in an HMM and an n-gram.\n"
         "Baum-Welch, which is our EM, and hmmlearn are told the number of states, and get one start each.\n"
     )
     f = ph.state.Predictions(truth, ph.datasets.independent_tests(truth, 3))
@@ -39,7 +39,6 @@ def demo() -> None:
         "PSR": ph.PSR(),
         "PSR-f": ph.PSRF(f),
         "PSR-refined": ph.PSR(refine=True),
-        "PSR-f-refined": ph.PSRF(f, refine=True),
         "Baum-Welch": ph.BaumWelch(_STATES, n_restarts=1),
         "hmmlearn": ph.HmmlearnEM(_STATES, n_restarts=1),
     }
