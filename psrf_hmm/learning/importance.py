@@ -44,8 +44,12 @@ def with_importances(
     importances, order = np.zeros(values.shape[1]), rng.permutation(values.shape[0])
     with np.errstate(all="ignore"):
         variances = np.maximum(values.power(2).mean(axis=0) - values.mean(axis=0) ** 2, 0.0)
-        reaches = np.nan_to_num(variances * (projection.weights**2).sum(axis=1))
-        states, by_column = values @ projection.weights, values.tocsc()
+        states, by_column, moves = values @ projection.weights, values.tocsc(), projection.weights
+        if not len(model.start):  # If f is the whole state, a change of its scale changes no prediction.
+            on_events = model._filter.readout
+            moves, typical = moves @ on_events, states.mean(axis=0) @ on_events
+            moves = moves - np.outer(moves.sum(axis=1), typical / typical.sum())
+        reaches = np.nan_to_num(variances * (moves**2).sum(axis=1))
         before = _chances(model, sample.sequences, states)[scored]
         for entries in _shuffles(projection, reaches):
             own = by_column[:, entries] @ projection.weights[entries]

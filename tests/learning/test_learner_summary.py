@@ -67,7 +67,7 @@ def test_a_long_f_gives_a_short_table():
     learner = ph.FOnly(wide).fit(["a" * 7 + "b" + "a" * 42] * 2)
     assert len(parts := tables(learner)["Parts of f in the state"]) == 10
     assert next(iter(parts)) == "wide[700]"
-    assert "Left out: 41 parts" in str(learner.summary())
+    assert "Left out: 40 parts" in str(learner.summary())
 
 
 def test_an_attribute_of_long_sequences_is_measured():
