@@ -1,6 +1,7 @@
 """Every Python example in the README and the docs runs. Those of one page share a namespace."""
 
 import re
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import psrf_hmm as ph
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^```python\n(.*?)^```$", re.DOTALL | re.MULTILINE)
+WORKED = ["event-log", "genome", "regimes"]  # These read a data file.
 
 
 def examples(page):
@@ -22,7 +24,11 @@ def examples(page):
         yield "\n" * text.count("\n", 0, match.start(1)) + match[1]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if any(examples(page)) and page.stem not in WORKED],
+    ids=lambda page: page.name,
+)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     matplotlib.use("agg")
@@ -36,6 +42,22 @@ def test_examples_run(page, tmp_path, monkeypatch):
     pyplot.close("all")
     if skipped:
         pytest.skip(f"all ran but {skipped}, for want of pomegranate")
+
+
+@pytest.mark.parametrize("name", WORKED)
+def test_a_worked_example_makes_every_result_and_picture_that_it_shows(name, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "comparisons")
+    script = import_module("examples")
+    real_file = script.DEFAULT_DATA / script.EXAMPLES[name].file
+    is_real = real_file.exists() and name != "event-log"  # The real log takes too long.
+    renewed = script.run(name, tmp_path, real_file if is_real else None)
+
+    page = (ROOT / "docs" / f"{name}.md").read_text(encoding="utf-8")
+    shown, made = (
+        [(code, bool(out)) for code, out in script.BLOCK.findall(text)] for text in (page, renewed)
+    )
+    assert made == shown
+    assert {path.name for path in tmp_path.glob("*.png")} == set(script.PICTURE.findall(page))
 
 
 def test_the_readme_has_examples_and_links_to_every_page_and_no_other():
