@@ -87,7 +87,7 @@ def test_actions_are_shown_for_each_state():
 
 def test_other_models_say_what_they_are():
     class Coin(ph.SequenceModel):
-        alphabet_ = "ht"
+        alphabet_, components = "ht", ("a name that our models use too",)
         initial_state = advance = lambda *_: 0
         next_distribution = lambda *_: [0.5, 0.5]  # noqa: E731
 

@@ -24,8 +24,10 @@ _BY_WEIGHTS = (
 def closed_form_with_f(model: Any) -> Any:
     """Return the model, or its component, that has f in its state. Without one, return None."""
     model = _of_pairs(model)
+    if not _is_ours(model):
+        return None
     closed_form = getattr(model, "components", {}).get("spectral", model)
-    return closed_form if _is_ours(closed_form) and getattr(closed_form, "n_relevant_", 0) > 0 else None
+    return closed_form if getattr(closed_form, "n_relevant_", 0) > 0 else None
 
 
 def read_out(model: Any) -> Any:
