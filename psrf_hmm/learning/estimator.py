@@ -287,7 +287,13 @@ def with_sample_weight(sequences: Sequences, sample_weight: ArrayLike | None) ->
 def forwarded_method(method: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(method)
     def forward(self: Any, *args: Any, **options: Any) -> Any:
-        return getattr(self._fitted_model(), method.__name__)(*args, **options)
+        model = self._fitted_model()
+        if options.keys() & {"action", "actions"} and getattr(model, "actions_", ()) is None:
+            raise errors.InputTypeError(
+                f"This {type(self).__name__} was fitted without actions, so {method.__name__} takes none. "
+                "Leave them out, or fit it to as_sequences(X, actions=)."
+            )
+        return getattr(model, method.__name__)(*args, **options)
 
     return forward
 

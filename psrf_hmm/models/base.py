@@ -11,7 +11,7 @@ from psrf_hmm.arrays import Floats, Seed, generator
 from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.branches import Branches, SteppedBranches
-from psrf_hmm.models.chances import chance_within
+from psrf_hmm.models.chances import chance_within, event_code
 from psrf_hmm.models.completions import likeliest
 from psrf_hmm.models.histories import with_inputs
 from psrf_hmm.models.stepping import SteppingModel, first_positions, last_positions
@@ -156,16 +156,7 @@ class SequenceModel(SteppingModel):
             end if ``log_prob`` scores it. A gap has no row. The columns are those of ``predict_next``.
         """
         sequences = self._read(X, lengths)
-        is_scored = sequences.events() != GAP
-        is_scored[last_positions(sequences)] = self._scores_ends(sequences)
-        shape = int(is_scored.sum()), len(self.alphabet_) + bool(self.terminates_)
-        check_memory(8 * shape[0] * shape[1], "The predictions", "Pass fewer sequences at a time.")
-        rows, seen, filled = np.empty(shape), 0, 0
-        for block in self._distribution_blocks(sequences, self._block_size) if len(rows) else ():
-            scored = block[is_scored[seen : seen + len(block)]]
-            rows[filled : filled + len(scored)] = scored
-            seen, filled = seen + len(block), filled + len(scored)
-        return rows
+        return self._scored_distributions(sequences, self._scores_ends(sequences))
 
     def complete(
         self,
@@ -204,7 +195,7 @@ class SequenceModel(SteppingModel):
         """
         sequence = as_history(history, self._alphabet)
         new = self._n_to_add(length, len(sequence.codes), "history")
-        return self._completions(self._branches_given(sequence, inputs, attributes, new), sequence, k, new)
+        return likeliest(self._branches_given(sequence, inputs, attributes, new), sequence, k, new)
 
     def chance_of(
         self, symbol: Any, history: Any = (), *, within: int, inputs: Any = None, attributes: Any = None
@@ -228,7 +219,7 @@ class SequenceModel(SteppingModel):
         >>> ph.HMM([1], [[1]], [[0.5, 0.5]], alphabet="ab").chance_of("a", within=3)
         0.875
         """
-        code, within = self._event_code(symbol), whole_number(within, "within", 0)
+        code, within = event_code(self, symbol), whole_number(within, "within", 0)
         branches = self._branches_given(as_history(history, self._alphabet), inputs, attributes, within)
         return chance_within(branches, len(self.alphabet_), code, within)
 
@@ -241,25 +232,6 @@ class SequenceModel(SteppingModel):
             n_rows = None if new is None else new + 1
             return self._branches(*with_inputs(history, inputs, attributes, names, n_rows))
         return self._branches(history, ())
-
-    def _completions(
-        self, start: Branches, history: Sequences, k: int, new: int | None
-    ) -> list[tuple[list[Any], float]]:
-        alphabet, begun = self._alphabet, history[0]
-        found = likeliest(start, len(alphabet), whole_number(k, "k"), len(begun), new)
-        return [(begun + [alphabet[code] for code in codes], chance) for codes, chance in found]
-
-    def _event_code(self, symbol: Any) -> int:
-        if symbol is END and not self.terminates_:
-            raise InputError(
-                "This model never ends a sequence, so END cannot occur. Fit it with ",
-                Argument("terminates", True),
-                ".",
-            )
-        code = len(self.alphabet_) if symbol is END else self._alphabet.code(symbol)
-        if code == GAP:
-            raise InputError(f"symbol is {symbol!r}, which stands for a gap. Give a label, or END.")
-        return code
 
     def surprise(self, X: Any, lengths: ArrayLike | None = None) -> Floats:
         """Return the loss in nats at each symbol, given those before it.

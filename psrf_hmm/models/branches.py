@@ -18,6 +18,7 @@ from psrf_hmm.state.rows import Row
 # Work is counted in rough nanoseconds, and never timed, so that an answer is the same on every machine.
 USUAL_WORK = 3e8  # What an answer may spend on becoming better.
 MOST_WORK = 3e10  # A request that needs more is refused.
+MOST_CANDIDATES = 2**22  # Continuations times symbols, past which a batch is not widened.
 
 # Takes branches, their log-probabilities of each next symbol, and how many more may follow that one.
 Ceiling = Callable[[Any, Floats, int | None], Floats]
@@ -53,6 +54,11 @@ class Branches(ABC):
     def exact_chance(self, code: int, within: int) -> float | None:
         """Return the chance that an event comes soon in the only continuation, if a formula gives it."""
         return None
+
+
+def step_cost(branches: Branches, n_symbols: int) -> float:
+    """Return the work of a step in one continuation, with that of choosing among its next symbols."""
+    return branches.cost + 30 * n_symbols
 
 
 def check_work(n_steps: int, work_a_step: float, *remedy: Part) -> None:

@@ -5,19 +5,21 @@ is never left to luck. When there are too many, the heavy ones are all kept and 
 evenly and weighted up, which leaves the sum unbiased (Fearnhead and Clifford, 2003).
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from psrf_hmm.arrays import Floats, Indices, sum_by
-from psrf_hmm.errors import Argument, warn
-from psrf_hmm.models.branches import USUAL_WORK, Branches, check_work
+from psrf_hmm.errors import Argument, InputError, warn
+from psrf_hmm.models.branches import MOST_CANDIDATES, USUAL_WORK, Branches, check_work, step_cost
+from psrf_hmm.models.stepping import SteppingModel
+from psrf_hmm.sequences.alphabet import END, GAP
 
 _N_SAMPLES = 8  # Independent samples, whose spread gives the standard error.
-_NARROWEST, _USUAL_WIDTH = 128, 1024
-_MOST_CELLS = 2**22
+_NARROWEST = 128  # Continuations, in all the samples together.
+_ALWAYS_SUMMED = 1000
 # The standard error that is sought, and that above which the user is warned: in all, and as a share.
-_SOUGHT, _WORRYING = (0.002, 0.02), (0.01, 0.25)
+_SOUGHT, _WORRYING = (0.002, 0.05), (0.01, 0.25)
 
 
 class _Estimate(NamedTuple):
@@ -29,18 +31,32 @@ class _Estimate(NamedTuple):
         return self.error <= min(size, share * self.chance)
 
 
+def event_code(model: SteppingModel, symbol: Any) -> int:
+    """Return the column of a label, or of ``END``, in the model's predictions."""
+    if symbol is END and not model.terminates_:
+        raise InputError(
+            "This model never ends a sequence, so END cannot occur. Fit it with ",
+            Argument("terminates", True),
+            ".",
+        )
+    code = len(model.alphabet_) if symbol is END else model._alphabet.code(symbol)
+    if code == GAP:
+        raise InputError(f"symbol is {symbol!r}, which stands for a gap. Give a label, or END.")
+    return code
+
+
 def chance_within(start: Branches, n_symbols: int, code: int, within: int) -> float:
     """Return the chance that the event ``code`` is among the next ``within``, and warn if it is rough."""
     if within == 0:
         return 0.0
     if (exact := start.exact_chance(code, within)) is not None:
         return min(max(exact, 0.0), 1.0)
-    cost = start.cost + 30 * n_symbols
+    cost = step_cost(start, n_symbols)
     check_work(within, _NARROWEST * cost, "Lower ", Argument("within"), ".")
-    widest = max(_MOST_CELLS // n_symbols, _NARROWEST)
-    affordable = min(max(int(USUAL_WORK / (cost * within)), _NARROWEST), widest)
+    widest = max(MOST_CANDIDATES // n_symbols, _NARROWEST)
+    affordable = min(int(USUAL_WORK / (cost * within)), widest)
     n_runs = (n_symbols - (code < n_symbols)) ** min(within - 1, 64)
-    width = n_runs if n_runs <= max(affordable, _USUAL_WIDTH) else min(affordable, _USUAL_WIDTH)
+    width = n_runs if n_runs <= max(affordable, _ALWAYS_SUMMED) else max(affordable // 16, _NARROWEST)
     while not (estimate := _follow(start, n_symbols, code, within, width)).is_within(*_SOUGHT):
         growth = min(4, USUAL_WORK / (cost * estimate.n_followed), widest / width)
         if growth < 2:
@@ -88,7 +104,9 @@ def _follow(branches: Branches, n_symbols: int, code: int, within: int, width: i
             samples = [_merged(keys, *sample) for sample in samples]
     if len(samples) == 1:
         return _Estimate(float(totals[0]), 0.0, n_followed)
-    return _Estimate(float(totals.mean()), float(totals.std(ddof=1) / np.sqrt(_N_SAMPLES)), n_followed)
+    # Samples that all missed the event agree, but do not show that it is impossible.
+    error = totals.std(ddof=1) / np.sqrt(_N_SAMPLES) if totals.any() else 1 / width
+    return _Estimate(float(totals.mean()), float(error), n_followed)
 
 
 def _thinned(weights: Floats, n: int, rng: np.random.Generator) -> tuple[Indices, Floats]:

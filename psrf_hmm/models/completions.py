@@ -2,23 +2,31 @@
 
 import math
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import Argument, InputError, TooLargeError, warn
-from psrf_hmm.limits import check_memory
-from psrf_hmm.models.branches import MOST_WORK, USUAL_WORK, Branches, Ceiling, check_work
+from psrf_hmm.limits import check_memory, whole_number
+from psrf_hmm.models.branches import (
+    MOST_CANDIDATES,
+    MOST_WORK,
+    USUAL_WORK,
+    Branches,
+    Ceiling,
+    check_work,
+    step_cost,
+)
+from psrf_hmm.sequences.ragged import Sequences
 
 _MOST_LISTED = 100_000
 _NARROWEST = 32
 _WIDENING = 8
-_MOST_CELLS = 2**22  # Candidates at one step of a widened beam.
 _LONGEST_UNASKED = 10_000  # Symbols that are added if no length is given.
 _ROUNDING = 1e-11
 
-Completion = tuple[tuple[int, ...], float]  # The new codes, and their probability or its logarithm.
+Completion = tuple[tuple[int, ...], float]  # The new codes, and their log-probability.
 
 
 class _Pass(NamedTuple):
@@ -30,31 +38,19 @@ class _Pass(NamedTuple):
     was_cut_short: bool
 
 
-def likeliest(start: Branches, n_symbols: int, k: int, given: int, new: int | None) -> list[Completion]:
-    """Return the ``k`` likeliest ways to add at most ``new`` symbols to the ``given``, with probabilities."""
-    cost = start.cost + 30 * n_symbols
+def likeliest(start: Branches, history: Sequences, k: int, new: int | None) -> list[tuple[list[Any], float]]:
+    """Return the ``k`` likeliest ways to add at most ``new`` symbols to a history, with probabilities."""
+    k, alphabet, n_symbols = whole_number(k, "k"), history.alphabet, len(history.alphabet)
     if new is not None and new < 64:
-        ends = start.distributions().shape[1] > n_symbols
-        k = min(k, n_symbols**new + ends * sum(n_symbols**size for size in range(new)))
+        terminates = start.distributions().shape[1] > n_symbols
+        k = min(k, n_symbols**new + terminates * sum(n_symbols**size for size in range(new)))
     if k > _MOST_LISTED:
-        raise TooLargeError("At most 100,000 completions are listed. Lower ", Argument("k"), ".")
-    width = max(k, _NARROWEST)
-    check_work(new or 1, max(width, 128) * cost, "Lower ", Argument("length"), " or ", Argument("k"), ".")
-    check_memory(8 * k * (given + 5 * (new or 0)), "The completions", "Lower ", Argument("k"), ".")
-    search, best, bar = (
-        _Search(start, start.ceiling(new), n_symbols, k, new, cost),
-        list[Completion](),
-        -np.inf,
-    )
-    while True:
-        result = search.run(width, bar)
-        best = sorted(dict(best + result.found).items(), key=lambda one: (-one[1], len(one[0]), one[0]))[:k]
-        bar = best[-1][1] if len(best) == k else -np.inf
-        is_proved = result.missed <= bar * (1 - _ROUNDING) + _ROUNDING
-        growth = min(_WIDENING, USUAL_WORK / result.work, _MOST_CELLS / (width * n_symbols))
-        if is_proved or result.was_cut_short or growth < 2:
-            break
-        width = int(width * growth)
+        raise TooLargeError(f"At most {_MOST_LISTED:,} completions are listed. Lower ", Argument("k"), ".")
+    cost = step_cost(start, n_symbols)
+    check_work(new or 1, max(k, 128) * cost, "Lower ", Argument("length"), " or ", Argument("k"), ".")
+    n_cells = k * (len(history.codes) + 5 * (new or 0) + 6 * n_symbols)
+    check_memory(8 * n_cells, "The completions", "Lower ", Argument("k"), ".")
+    best, is_proved = _Search(start, start.ceiling(new), n_symbols, k, new, cost).widen()
     if not best:
         raise InputError(
             "The search found no way for this history to end, and the model may never end it. Give ",
@@ -64,7 +60,7 @@ def likeliest(start: Branches, n_symbols: int, k: int, given: int, new: int | No
     if not is_proved:
         warn(
             "There are too many completions to prove that these are the likeliest. They are the best that a "
-            "beam search found, and their probabilities are exact. For a proof, give a short ",
+            "beam search found, and their probabilities are exact. For a proof, give a shorter ",
             Argument("length"),
             ".",
         )
@@ -73,16 +69,33 @@ def likeliest(start: Branches, n_symbols: int, k: int, given: int, new: int | No
             "A completion is so long that its probability rounds to 0. The order is still right, and "
             "prefix_log_prob gives the logarithm."
         )
-    return [(codes, math.exp(log_prob)) for codes, log_prob in best]
+    begun = history[0]
+    return [(begun + [alphabet[code] for code in codes], math.exp(log_prob)) for codes, log_prob in best]
 
 
 class _Search(NamedTuple):
+    """A search for ``k`` completions of at most ``new`` symbols."""
+
     start: Branches
     ceiling: Ceiling
     n_symbols: int
     k: int
     new: int | None
     cost: float
+
+    def widen(self) -> tuple[list[Completion], bool]:
+        """Return the best of ever wider beams, and whether nothing likelier can have been missed."""
+        width, best, bar = max(self.k, _NARROWEST), list[Completion](), -np.inf
+        while True:
+            result = self.run(width, bar)
+            best = sorted(dict(best + result.found).items(), key=lambda one: (-one[1], len(one[0]), one[0]))
+            del best[self.k :]
+            bar = best[-1][1] if len(best) == self.k else -np.inf
+            is_proved = result.missed <= bar * (1 - _ROUNDING) + _ROUNDING
+            growth = min(_WIDENING, USUAL_WORK / result.work, MOST_CANDIDATES / (width * self.n_symbols))
+            if is_proved or result.was_cut_short or growth < 2:
+                return best, is_proved
+            width = int(width * growth)
 
     def run(self, width: int, bar: float) -> _Pass:
         """Follow at most ``width`` continuations at a time, and only those that might beat ``bar``."""

@@ -194,6 +194,19 @@ class SteppingModel(ABC):
         while block := [self._distribution(state) for state in islice(states, size)]:
             yield np.array(block)
 
+    def _scored_distributions(self, sequences: Sequences, with_ends: bool) -> Floats:
+        """The distribution before each observed symbol, and before each end if ``with_ends``."""
+        is_scored = sequences.events() != GAP
+        is_scored[last_positions(sequences)] = with_ends
+        shape = int(is_scored.sum()), len(self.alphabet_) + bool(self.terminates_)
+        check_memory(8 * shape[0] * shape[1], "The predictions", "Pass fewer sequences at a time.")
+        rows, seen, filled = np.empty(shape), 0, 0
+        for block in self._distribution_blocks(sequences, self._block_size) if len(rows) else ():
+            scored = block[is_scored[seen : seen + len(block)]]
+            rows[filled : filled + len(scored)] = scored
+            seen, filled = seen + len(block), filled + len(scored)
+        return rows
+
     def _best_guesses(self, sequences: Sequences) -> Codes:
         blocks = self._distribution_blocks(sequences, self._block_size)
         return np.concatenate([np.zeros(0, int), *(block.argmax(axis=1) for block in blocks)]).astype(

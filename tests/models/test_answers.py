@@ -246,6 +246,13 @@ def test_a_sampled_chance_is_close_and_repeats(terminates):
     assert estimate == hidden(hmm).chance_of(0, [1], within=12)
 
 
+def test_a_sample_that_never_meets_the_event_warns():
+    emissions = [[0, 0.5, 0.5]] + [[1, 0, 0]] * 199
+    unreached = hidden(ph.HMM(np.eye(200)[0], np.eye(200), emissions))
+    with pytest.warns(PsrfWarning, match="standard error"):
+        assert unreached.chance_of(0, within=20) == 0
+
+
 def test_states_that_are_equal_are_summed_exactly():
     ngram = build("ngram", False)
     assert Own(ngram).chance_of(0, within=15) == pytest.approx(ngram.chance_of(0, within=15), rel=1e-12)
@@ -266,7 +273,7 @@ def test_a_long_completion_is_proved_for_an_hmm_and_an_ngram():
 
 
 def test_an_unproved_completion_warns_and_keeps_its_probability():
-    model = hidden(ph.HMM(**random_parameters(0, 30, 40)))
+    model = hidden(ph.HMM(**random_parameters(0, 200, 10)))
     with pytest.warns(PsrfWarning, match="beam search"):
         found = model.complete(k=2, length=12)
     np.testing.assert_allclose(np.log([p for _, p in found]), model.log_prob([labels for labels, _ in found]))
@@ -317,6 +324,7 @@ def test_nothing_to_add(model):
         (lambda: COIN.chance_of(None, within=1), InputError, "gap"),
         (lambda: COIN.chance_of("c", within=1), UnknownSymbolError, "'c'"),
         (lambda: COIN.chance_of("a", within=-1), InputError, "within is -1"),
+        (lambda: build("psr", False).chance_of(0, within=1, action="a"), TypeError, "without actions"),
         (lambda: Own(COIN).chance_of("a", within=10**6), TooLargeError, "Lower within"),
         (lambda: build("ngram", False).chance_of(0, within=10**9), TooLargeError, "Lower within"),
     ],

@@ -10,7 +10,8 @@ from psrf_hmm.arrays import Codes, Floats, Immutable, Seed, generator
 from psrf_hmm.errors import Argument, InputError, missing_member
 from psrf_hmm.limits import whole_number
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.chances import chance_within
+from psrf_hmm.models.chances import chance_within, event_code
+from psrf_hmm.models.completions import likeliest
 from psrf_hmm.models.controlled.branches import PlannedBranches
 from psrf_hmm.models.controlled.plans import Policy, action_codes, drawn, is_plan, no_actions_error, read_plan
 from psrf_hmm.models.controlled.stepping import ConditionedSteps
@@ -136,7 +137,7 @@ class ConditionedModel(Immutable, ConditionedSteps):
         if length is None and is_plan(action, self.actions_):
             length = len(sequence.codes) + len(action)
         new = self._n_to_add(length, len(sequence.codes), "history")
-        return self._completions(self._planned(sequence, inputs, attributes, action, new), sequence, k, new)
+        return likeliest(self._planned(sequence, inputs, attributes, action, new), sequence, k, new)
 
     def chance_of(
         self,
@@ -153,7 +154,7 @@ class ConditionedModel(Immutable, ConditionedSteps):
 
         ``action`` and ``actions`` are as in ``predict_next``. A plan has ``within`` actions.
         """
-        code, within = self._event_code(symbol), whole_number(within, "within", 0)
+        code, within = event_code(self, symbol), whole_number(within, "within", 0)
         branches = self._planned(self._history(history, actions), inputs, attributes, action, within)
         return chance_within(branches, len(self.alphabet_), code, within)
 
