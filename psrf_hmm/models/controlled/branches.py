@@ -32,7 +32,7 @@ class PlannedBranches(Branches):
             return cls(model, model.joint._branches(model._pairs(history), rows), plan)
         joint, state = model.joint, model._final_state(history)  # Only a linear model gets past a gap.
         if isinstance(joint, ConvertedModel):
-            joint, state = joint.source, joint._source_state(state)
+            state, joint = joint._source_state(state), joint.source
         assert isinstance(joint, ExactModel)
         return cls(model, LinearBranches(joint._tables, joint.terminates_, np.array([state])), plan)
 

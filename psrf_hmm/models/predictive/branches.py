@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -52,7 +52,8 @@ class PredictiveBranches(Branches):
 
     def extended(self, parents: Indices, codes: Indices) -> Self:
         states, rows = self.states[parents], next_rows(self.rows)
-        arguments = (*self.stepper.conditioner(self.stepper.tables.new_work()).args, states, codes)
+        condition = self.stepper.conditioner(self.stepper.tables.new_work())
+        arguments: tuple[Any, ...] = (*condition.args, states, codes)
         step_predictive(*arguments)
         f = None if self.f is None else self.f.extended(parents, codes, first_row(rows))
         return replace(self, states=states, f=f, rows=rows)._with_f()
