@@ -11,6 +11,7 @@ import numpy as np
 from psrf_hmm.arrays import Codes, Flags, Floats, Immutable, Indices, sum_by
 from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.kernels import ngram as kernels
+from psrf_hmm.kernels.branches import step_contexts
 from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.branches import Branches, check_work
@@ -18,7 +19,6 @@ from psrf_hmm.models.parameters import ROUNDING
 from psrf_hmm.models.stepping import MOST_STEPS, last_positions
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.branch_loops import step_contexts
 from psrf_hmm.state.rows import Row
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer

@@ -8,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 
 from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.kernels.branches import read_memories, step_memories
 from psrf_hmm.kernels.features import FeatureProgram, first_memory
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import Combination, Product, StateFunction
-from psrf_hmm.state.branch_loops import read_memories, step_memories
 from psrf_hmm.state.checks import checked_vector
 from psrf_hmm.state.programs import run_program
 from psrf_hmm.state.rows import Row

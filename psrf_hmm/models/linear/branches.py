@@ -8,8 +8,8 @@ import numpy as np
 
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import Argument, TooLargeError
+from psrf_hmm.kernels.branches import predict_linear, step_linear
 from psrf_hmm.models.branches import USUAL_WORK, Branches, Ceiling
-from psrf_hmm.state.branch_loops import predict_linear, step_linear
 
 _FAINT = 1e-150  # A bound is kept above this, so that it cannot underflow to "impossible".
 _MOST_SWEEPS, _LARGEST_SWEEP = 1000, 2**26

@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 
 from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.kernels.branches import predict_predictive, step_predictive
 from psrf_hmm.models.branches import Branches, first_row, next_rows
 from psrf_hmm.models.predictive.stepper import Stepper
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.branch_loops import predict_predictive, step_predictive
 from psrf_hmm.state.forks import Fork, fork
 from psrf_hmm.state.rows import Row
 
