@@ -1,12 +1,14 @@
 """Draw the pictures in docs/images, from generated data.
 
-The truth is a random HMM of 10 states and 20 symbols, as in Section 6.1 of the PSR-f paper. hmmlearn is told
-the number of states; our learners choose their own size. Run it on a quiet machine: one picture shows times.
+In the comparisons the truth is a random HMM of 10 states and 20 symbols, as in Section 6.1 of the PSR-f
+paper. hmmlearn is told the number of states; our learners choose their own size. Run it on a quiet machine:
+one picture shows times.
 """
 
 import argparse
 import tempfile
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 import pandas as pd
@@ -72,11 +74,41 @@ def pictures(quick: bool) -> Iterator[tuple[str, Axes]]:
     psr = ph.PSR(truth.n_states).fit(truth.sample(n_sequences, length=100, random_state=3000))
     yield "spectrum", ph.plot_spectrum(psr, new_axes(height=3))
     found = ph.HankelOracle(truth).relevance(f + ph.state.RunLength(4))
-    yield "relevance", ph.plot_relevance(found, new_axes(height=3))
+    yield "relevance", ph.plot_relevance(found, new_axes(height=4.6))
     text = ph.NGram().fit(
         map(list, ["the cat sat on the mat", "the rat sat on the hat", "a cat ate the rat"])
     )
     yield "surprise", ph.plot_surprise(text, "the cat sat on the hen", new_axes(height=2.6))
+
+
+def state_pictures(quick: bool) -> Iterator[tuple[str, Axes]]:
+    careers = ph.HMM(
+        [0.7, 0.25, 0, 0.05],
+        [[0.93, 0.04, 0.02, 0.01], [0, 0.91, 0.07, 0.02], [0, 0.003, 0.985, 0.012], [0, 0.04, 0.05, 0.91]],
+        [
+            [0.6, 0.37, 0.01, 0.02, 0, 0],
+            [0, 0.1, 0.8, 0.1, 0, 0],
+            [0, 0, 0.02, 0.18, 0.8, 0],
+            [0, 0, 0.05, 0.1, 0, 0.85],
+        ],
+        ["school", "college", "course", "part-time", "full-time", "no job"],
+        states=["studying", "training", "working", "looking"],
+    )
+    yield "hmm", ph.plot_hmm(careers)
+    people = careers.sample(50 if quick else 400, length=72, random_state=0)
+    yield "states-across", ph.plot_states(careers, people)
+
+    machine = ph.VectorHMM(
+        [1, 0, 0],
+        [[0.97, 0.03, 0], [0.015, 0.965, 0.02], [0.04, 0.02, 0.94]],
+        [
+            {"kind": "gaussian", "means": [[40], [55], [63]], "covariances": [16, 25, 49]},
+            {"kind": "poisson", "rates": [[0.2], [1], [4]]},
+        ],
+        columns=["temperature", "alarms"],
+        states=["idle", "running", "strained"],
+    )
+    yield "states-along", ph.plot_states(machine, machine.sample(400, random_state=1))
 
 
 def main() -> None:
@@ -86,7 +118,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch) if quick else IMAGES
         folder.mkdir(exist_ok=True)
-        for name, ax in pictures(quick):
+        for name, ax in chain(pictures(quick), state_pictures(quick)):
             ax.figure.savefig(folder / f"{name}.png", dpi=120)
             print(f"Drew {name}.png")
 

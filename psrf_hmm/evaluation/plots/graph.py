@@ -51,7 +51,7 @@ def plot_hmm(model: Any, ax: "Axes | None" = None) -> "Axes":
     >>> import psrf_hmm as ph
     >>> from matplotlib.figure import Figure
     >>> hmm = ph.HMM([1, 0], [[0.7, 0.3], [0.2, 0.8]], [[0.9, 0.1], [0.4, 0.6]], states=["sun", "rain"])
-    >>> [text.get_text() for text in plot_hmm(hmm, Figure().subplots()).texts]
+    >>> [text.get_text() for text in plot_hmm(hmm, Figure().subplots()).texts[:4]]
     ['sun', 'rain', '.30', '.20']
     """
     hmm = hmm_of(model)

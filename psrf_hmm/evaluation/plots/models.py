@@ -4,11 +4,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from psrf_hmm.arrays import Flags, Floats
+from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.evaluation.checks import check_model
 from psrf_hmm.evaluation.plots.drawing import (
     GREY,
+    PLAIN,
     Entry,
     axes,
     count_along,
@@ -16,7 +17,9 @@ from psrf_hmm.evaluation.plots.drawing import (
     legend_above,
     name_symbols,
     say_empty,
+    shortened,
 )
+from psrf_hmm.evaluation.plots.tracks import Blocks
 from psrf_hmm.hankel.exact.oracle import HankelOracle
 from psrf_hmm.hankel.exact.relevance import Relevance
 from psrf_hmm.learning.spectral.learners import PSR, PSRF
@@ -29,6 +32,7 @@ if TYPE_CHECKING:
 
 _ROUNDING = 1e-16
 _COSINE = "cosine of principal angle"
+_MOST_NAMED, _LONGEST_ENTRY = 20, 48
 _MOST_LABELS, _MOST_BARS = 50, 400
 
 
@@ -100,6 +104,8 @@ def _spectrum_of(source: object) -> tuple[Floats, int, int]:
 def plot_relevance(source: PSRF | Relevance, ax: "Axes | None" = None) -> "Axes":
     """Draw a bar for each direction of f. It is solid if it is in the state, or is exactly relevant.
 
+    Up to 20 directions are named, by the entries of f that weigh most in them.
+
     Parameters
     ----------
     source : fitted PSRF, or the result of ``HankelOracle.relevance(f)``
@@ -117,39 +123,51 @@ def plot_relevance(source: PSRF | Relevance, ax: "Axes | None" = None) -> "Axes"
     >>> from matplotlib.figure import Figure
     >>> hmm = ph.datasets.random_hmm(4, 6)
     >>> found = ph.HankelOracle(hmm).relevance(ph.state.Belief(hmm))
-    >>> [f"{bar.get_height():.2f}" for bar in plot_relevance(found, Figure().subplots()).patches]
+    >>> [f"{bar.get_width():.2f}" for bar in plot_relevance(found, Figure().subplots()).patches]
     ['1.00', '1.00', '1.00', '1.00']
     """
-    xlabel = "direction of f"
     if isinstance(source, Relevance):
-        values, n_solid, ylabel = source.cosines, source.rank_relevant, _COSINE
+        values, n_solid, loadings = source.cosines, source.rank_relevant, source.loadings
         labels = "exactly relevant", "not exactly relevant"
-        xlabel += f"\nIn all, f explains {source.explained:.1%} of the state's variance."
+        measure = f"{_COSINE}\nIn all, f explains {source.explained:.1%} of the state's variance."
     elif isinstance(source, PSRF):
         values = _learned(source, "relevance_", "oracle.relevance(f)")
+        loadings = found.named() if (found := getattr(source, "_loadings_", None)) else ()
         n_solid, labels = source.n_relevant_, ("in the state", "left out")
-        ylabel = _COSINE if source.method == "angles" else "share of predictable variance"
+        measure = _COSINE if source.method == "angles" else "share of predictable variance"
         if source.method not in ("whitened", "angles"):  # The others do not choose among these directions.
             n_solid, labels = len(values), (f"offered whole to method='{source.method}'", "")
     else:
         raise InputTypeError(
             f"source is a {type(source).__name__}. Give a fitted PSRF, or HankelOracle(model).relevance(f)."
         )
-    ax = axes(ax)
+    names = list(map(_direction_name, loadings)) if len(values) <= _MOST_NAMED else []
+    ax = axes(ax, (8, max(3.0, 1.2 + 0.48 * len(names))))
     entries: list[Entry] = []
     places = np.arange(1, len(values) + 1)
     for chosen, fill, label in ((places <= n_solid, True, labels[0]), (places > n_solid, False, labels[1])):
         if chosen.any():
-            bars = ax.bar(places[chosen], values[chosen], 0.7, fill=fill, facecolor=ink(), edgecolor=ink())
+            bars = ax.barh(places[chosen], values[chosen], 0.6, fill=fill, facecolor=ink(), edgecolor=ink())
             entries.append((bars, label))
     if len(values):
-        count_along(ax, 1, len(values))
-        ax.set_ylim(0, 1.05)
+        ax.set(xlim=(0, 1.05), ylim=(len(values) + 0.6, 0.4))
+        ax.locator_params(axis="y", integer=True)
     else:
         say_empty(ax, "f has no relevant direction")
-    ax.set(xlabel=xlabel, ylabel=ylabel)
+    if names:
+        ax.set_yticks(places, names, size=8, **PLAIN)
+    ax.set(xlabel=measure, ylabel="direction of f")
     legend_above(ax, entries)
     return ax
+
+
+def _direction_name(entries: tuple[tuple[str, float], ...]) -> str:
+    """A line for each entry, with its weight after the first."""
+    return "\n".join(
+        (f"{'+' if weight > 0 else '−'} {abs(weight):.1f} · " if place else "")
+        + shortened(name, _LONGEST_ENTRY)
+        for place, (name, weight) in enumerate(entries)
+    )
 
 
 def _learned(learner: PSR | PSRF, attribute: str, instead: str) -> Floats:
@@ -193,13 +211,11 @@ def plot_surprise(model: SequenceModel, sequence: Any, ax: "Axes | None" = None)
     is_impossible = np.isinf(losses)
 
     ax = axes(ax, (8, 3.4))
-    block = -(-n_symbols // _MOST_BARS)
-    starts = np.arange(0, n_symbols, block)
-    entries = _draw_losses(ax, losses, ~is_gap & ~is_impossible, block)
-    middles = (starts + np.minimum(starts + block, n_symbols) - 1) / 2
+    blocks = Blocks(n_symbols, _MOST_BARS)
+    entries = _draw_losses(ax, np.where(is_gap | is_impossible, np.nan, losses), blocks)
     marked = (is_impossible, 0.96, "^", "impossible"), (is_gap, 0.04, "x", "not observed")
     for flags, height, marker, label in marked:
-        if len(places := middles[np.logical_or.reduceat(flags, starts)]):
+        if len(places := blocks.middles[np.logical_or.reduceat(flags, blocks.starts)]):
             heights = np.full(len(places), height)
             (marks,) = ax.plot(places, heights, marker, color=ink(), transform=ax.get_xaxis_transform())
             entries.append((marks, label))
@@ -212,14 +228,12 @@ def plot_surprise(model: SequenceModel, sequence: Any, ax: "Axes | None" = None)
     return ax
 
 
-def _draw_losses(ax: "Axes", losses: Floats, is_drawn: Flags, block: int) -> list[Entry]:
-    starts, losses = np.arange(0, len(losses), block), np.where(is_drawn, losses, 0.0)
-    if block == 1:
-        ax.bar(starts, losses, 0.7 if len(losses) <= _MOST_LABELS else 1, color=GREY, linewidth=0)
+def _draw_losses(ax: "Axes", losses: Floats, blocks: Blocks) -> list[Entry]:
+    """Draw the losses that are not NaN."""
+    highest = np.maximum.reduceat(np.nan_to_num(losses), blocks.starts)
+    if blocks.size == 1:
+        ax.bar(blocks.starts, highest, 0.7 if len(losses) <= _MOST_LABELS else 1, color=GREY, linewidth=0)
         return []
-    edges, counts = np.append(starts, len(losses)) - 0.5, np.add.reduceat(is_drawn, starts, dtype=np.int64)
-    means = np.add.reduceat(losses, starts) / np.where(counts > 0, counts, np.nan)
-    return [
-        (ax.stairs(np.maximum.reduceat(losses, starts), edges, fill=True, color=GREY, alpha=0.5), "highest"),
-        (ax.stairs(means, edges, baseline=None, color=ink()), f"mean of {block:,} symbols"),
-    ]
+    band = ax.stairs(highest, blocks.edges, fill=True, color=GREY, alpha=0.5)
+    line = ax.stairs(blocks.means(losses), blocks.edges, baseline=None, color=ink())
+    return [(band, "highest"), (line, f"mean of {blocks.size:,} symbols")]

@@ -24,6 +24,7 @@ class Blocks:
         self.size = -(-n_steps // most)
         self.starts = np.arange(0, n_steps, self.size)
         self.edges = np.append(self.starts, n_steps) - 0.5
+        self.middles = (self.edges[:-1] + self.edges[1:]) / 2
 
     def means(self, values: Floats) -> Floats:
         """Return each block's mean of the values that are not NaN, or NaN if it has none."""
@@ -95,6 +96,6 @@ def _draw_numbers(name: str, values: Floats, path: Indices, blocks: Blocks, ax: 
     else:
         low, high = np.fmin.reduceat(values, blocks.starts), np.fmax.reduceat(values, blocks.starts)
         blocks.fill(ax, low, high, GREY).set_alpha(0.45)
-        ax.plot((blocks.edges[:-1] + blocks.edges[1:]) / 2, blocks.means(values), color=ink(), linewidth=0.7)
+        ax.plot(blocks.middles, blocks.means(values), color=ink(), linewidth=0.7)
     ax.tick_params(axis="y", labelsize=8)
     name_track(ax, name)

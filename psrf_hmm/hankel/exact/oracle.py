@@ -195,6 +195,7 @@ class HankelOracle:
             histories=Sequences(*core.flatten(found.probes.histories), alphabet),
             complete_to=found.probes.complete_to,
             doubt=found.doubt,
+            loadings=found.loadings.named(),
         )
 
     def statistics(

@@ -10,6 +10,7 @@ from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import warn
 from psrf_hmm.hankel.exact.core import Probes, String, find_probes, flatten, random_walks, states_after
 from psrf_hmm.hankel.exact.spectrum import Spectrum
+from psrf_hmm.hankel.loadings import Loadings
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.linear.exact import ExactModel
 from psrf_hmm.models.linear_form import LinearForm
@@ -46,6 +47,9 @@ class Relevance:
         Every possible history up to this length is among them.
     doubt : str or None
         Why those histories may not settle the ranks.
+    loadings : tuple
+        For each cosine, up to three pairs ``(name, weight)``: the entries of f that weigh most in that
+        direction, once all are scaled to one size. The first has weight 1.
     """
 
     rank_model: int
@@ -56,6 +60,7 @@ class Relevance:
     histories: Sequences
     complete_to: int
     doubt: str | None
+    loadings: tuple[tuple[tuple[str, float], ...], ...] = ()
 
     @property
     def min_tests(self) -> int:
@@ -98,6 +103,7 @@ class Examination(NamedTuple):
     cosines: Floats
     weights: Floats  # (len(span.columns), rank_relevant)
     doubt: str | None
+    loadings: Loadings  # Of the directions of ``cosines``.
 
 
 def bound_to(f: Any, alphabet: Alphabet) -> StateFunction:
@@ -169,7 +175,8 @@ def examine(
         )
     weights = weights[:, relevant] / span.scales[:, None]
     kept = keep_columns(values, span.columns)
-    return Examination(probes, states, kept, span, np.minimum(cosines, 1.0), weights, doubt)
+    loadings = Loadings.largest(f, span.columns, span.mixing @ nearest)
+    return Examination(probes, states, kept, span, np.minimum(cosines, 1.0), weights, doubt, loadings)
 
 
 def _doubt(f: StateFunction, probes: Probes, values: csr_array, span: Span) -> str | None:

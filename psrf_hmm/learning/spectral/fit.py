@@ -203,6 +203,7 @@ def describe(
         "smoothing_": {"ridge": float(settings.ridge), "damping": settings.damping, "floor": settings.floor},
         "singular_values_": closed_form.singular_values,
         "relevance_": closed_form.relevance,
+        "_loadings_": closed_form.loadings,
         "components_": None if model is closed_form.model else dict(model.weights),  # type: ignore[attr-defined]
     }
     attributes = {name: value for name, value in attributes.items() if value is not None}

@@ -151,8 +151,40 @@ def test_relevant_directions_are_solid(psrf):
     found = ph.HankelOracle(HMM).relevance(ph.state.LastSymbols(1))
     for source, values in (psrf, psrf.relevance_), (found, found.cosines):
         bars = ph.plot_relevance(source, new()).patches
-        assert [bar.get_height() for bar in bars] == list(values)
+        assert [bar.get_width() for bar in bars] == list(values)
         assert [bar.get_fill() for bar in bars] == [True] + [False] * max(len(values) - 1, 1)
+
+
+class Clue(ph.state.StateFunction):
+    """Whether the last symbol is 2, in tiny units, between two large entries that say little."""
+
+    def initial(self):
+        return 0, None
+
+    def update(self, state, symbol):
+        return state[0] + 1, symbol
+
+    def value(self, state):
+        return [1e3 * (state[0] % 3 == 1), 1e-3 * (state[1] == 2), 1e3 * (state[0] % 3 == 2)]
+
+    def names(self):
+        return ["first", MATH, "second"]
+
+
+@pytest.mark.parametrize("method", ["whitened", "svd"])
+def test_a_learner_names_a_direction_by_its_weightiest_entry_in_any_units(data, method):
+    learner = ph.PSRF(Clue(), rank=2, method=method, history_length=2, test_length=2).fit(data)
+    assert ph.plot_relevance(learner, new()).get_yticklabels()[0].get_text() == MATH
+
+
+def test_an_exactly_relevant_direction_is_named_by_its_entry(data):
+    f = ph.state.LastSymbols(1) + ph.state.Predictions(HMM, [[0]])
+    name = f.bind(data).names()[-1]
+    found = ph.HankelOracle(HMM).relevance(Clue() + ph.state.Predictions(HMM, [[0]]))
+    assert found.loadings[0] == ((name, 1.0),)
+    assert ph.plot_relevance(found, new()).get_yticklabels()[0].get_text() == name
+    angles = ph.PSRF(f, rank=2, n_relevant=1, method="angles", history_length=2, test_length=2).fit(data)
+    assert len(ph.plot_relevance(angles, new()).get_yticklabels()) == len(angles.relevance_)
 
 
 def test_surprise_marks_gaps_and_the_impossible():

@@ -9,6 +9,7 @@ import numpy as np
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
 from psrf_hmm.hankel.counted.windows import WindowCounts
+from psrf_hmm.hankel.loadings import Loadings
 from psrf_hmm.hankel.statistics import HankelStatistics
 from psrf_hmm.learning.spectral.methods.base import directions_to_try
 from psrf_hmm.learning.spectral.methods.matrices import Matrices, Parameters
@@ -28,6 +29,17 @@ def algorithm_3(P: Matrices, k: int, d: int, lambda_: float) -> tuple[Parameters
 
     Directions at right angles to the tests are left out, so there may be fewer than d.
     """
+    U_prime, Sigma_a = _principal_directions(P, k, d)
+    # Line 5: f′ = λ U′ᵀ f. λ weighs f against probabilities, and counts are those times their total.
+    to_f_prime = lambda_ * P.total * U_prime
+    P_prime = P.with_f((P.f_H.T @ to_f_prime).T, k)
+    # Line 6.
+    b_star, B, beta, U_f_prime = algorithm_2(P_prime, k)
+    return Parameters(b_star, B, beta, to_f_prime @ U_f_prime), Sigma_a
+
+
+def _principal_directions(P: Matrices, k: int, d: int) -> tuple[Floats, Floats]:
+    """Lines 1 to 4 of Algorithm 3: the d directions of f nearest to the tests, and all the cosines."""
     # Line 1: (U″, Σ″, V″) = SVD(P_T,H).
     # Line 2: P̃_T,H, the orthonormalised rows of U″ᵀ P_T,H, is the first k rows of V″ᵀ. P̃_f,H would be dense
     # for a wide f, so it enters through C = (P_f,H⁺)ᵀ P̃_T,Hᵀ, for which P_f,Hᵀ C = P̃_f,Hᵀ P̃_f,H P̃_T,Hᵀ.
@@ -38,12 +50,7 @@ def algorithm_3(P: Matrices, k: int, d: int, lambda_: float) -> tuple[Parameters
     d = min(d, len(Sigma_a))
     # Line 4: U′ᵀ = V_a[:, :d]ᵀ P̃_f,H P_f,H⁺, where V_a = P̃_f,H P̃_T,Hᵀ U_a Σ_a⁻¹.
     U_prime = C @ U_a_transposed[:d].T / Sigma_a[:d]
-    # Line 5: f′ = λ U′ᵀ f. λ weighs f against probabilities, and counts are those times their total.
-    to_f_prime = lambda_ * P.total * U_prime
-    P_prime = P.with_f((P.f_H.T @ to_f_prime).T, k)
-    # Line 6.
-    b_star, B, beta, U_f_prime = algorithm_2(P_prime, k)
-    return Parameters(b_star, B, beta, to_f_prime @ U_f_prime), Sigma_a
+    return U_prime, Sigma_a
 
 
 def angles_model(P: Matrices, k: int, d: int, lambda_: float) -> PredictiveStateModel:
@@ -81,8 +88,14 @@ class Angles(PaperMethod):
         ]
         return search.walk(best, again, patience=3)
 
-    def relevance(self, counts: WindowCounts, P: Matrices, settings: Settings) -> Floats:
-        return algorithm_3(P, settings.rank, 0, self.f_scale)[1]
+    def relevance(
+        self, counts: WindowCounts, P: Matrices, settings: Settings
+    ) -> tuple[Floats, Loadings | None]:
+        directions, cosines = _principal_directions(P, settings.rank, settings.rank)
+        if (features := P.statistics.features) is None:
+            return cosines, None
+        sizes = np.sqrt(features.moments.diagonal())
+        return cosines, Loadings.largest(features.f, features.columns, sizes[:, None] * directions)
 
     def solve_exact(self, statistics: HankelStatistics, ranks: Ranks) -> Iterator[PredictiveStateModel]:
         rank = self.options.rank or ranks.model  # Theorem 4.

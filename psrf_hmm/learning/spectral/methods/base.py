@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple, Self
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
 from psrf_hmm.hankel.counted.windows import WindowCounts, WindowShape, count_with_f
+from psrf_hmm.hankel.loadings import Loadings
 from psrf_hmm.hankel.statistics import HankelStatistics
 from psrf_hmm.learning.spectral.methods.ranks import Ranks
 from psrf_hmm.learning.spectral.options import Options, Settings
@@ -23,7 +24,8 @@ class ClosedForm(NamedTuple):
     model: PredictiveStateModel
     settings: Settings
     singular_values: Floats
-    relevance: Floats | None
+    relevance: Floats | None = None
+    loadings: Loadings | None = None  # Of the directions in ``relevance``.
 
 
 @dataclass(frozen=True)

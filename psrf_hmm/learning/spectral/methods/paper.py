@@ -6,6 +6,7 @@ from functools import partial
 from psrf_hmm.arrays import Floats
 from psrf_hmm.hankel.counted.basis import Basis, hankel_statistics
 from psrf_hmm.hankel.counted.windows import WindowCounts, WindowShape
+from psrf_hmm.hankel.loadings import Loadings
 from psrf_hmm.learning.spectral.methods.base import ClosedForm, Method
 from psrf_hmm.learning.spectral.methods.matrices import Matrices
 from psrf_hmm.learning.spectral.methods.whitened import Whitened
@@ -67,10 +68,12 @@ class PaperMethod(Method):
         solver = self.solver(counts, final.with_ends, final.n_relevant, final.rank)
         model = solver.model(final)
         solver.check_size(model, self.options, final.windows)
-        relevance = None if counts.features is None else self.relevance(counts, solver.P, final)
-        return ClosedForm(model, final, solver.P.svd_of_T_H.values / solver.P.total, relevance)
+        relevance = () if counts.features is None else self.relevance(counts, solver.P, final)
+        return ClosedForm(model, final, solver.P.svd_of_T_H.values / solver.P.total, *relevance)
 
-    def relevance(self, counts: WindowCounts, P: Matrices, settings: Settings) -> Floats:
+    def relevance(
+        self, counts: WindowCounts, P: Matrices, settings: Settings
+    ) -> tuple[Floats, Loadings | None]:
         """Return each direction of f's share of what the past predicts, as the default method finds it."""
         solver = Whitened(self.options).solver(counts, settings.with_ends, N_REPORTED, settings.rank)
         n_others = max(settings.rank - 1, 1)  # With no direction to compare with, any f would explain all.

@@ -146,9 +146,9 @@ class Whitened(Method):
         solver.check_size(model, self.options, final.windows)
         decomposition = solver.decomposition(final.n_relevant, final.rank, final.trust)
         relevance = (
-            None if counts.features is None else solver.relevance(final.n_relevant, final.rank, final.trust)
+            () if counts.features is None else solver.relevance(final.n_relevant, final.rank, final.trust)
         )
-        return ClosedForm(model, final, decomposition.spectrum, relevance)
+        return ClosedForm(model, final, decomposition.spectrum, *relevance)
 
     def solve_exact(self, statistics: HankelStatistics, ranks: Ranks) -> Iterator[PredictiveStateModel]:
         given = self.options.rank

@@ -13,6 +13,7 @@ from scipy.sparse import csr_array, eye_array
 
 from psrf_hmm.arrays import Floats, Indices, sum_by
 from psrf_hmm.hankel.counted.pooled import PooledStatistics
+from psrf_hmm.hankel.loadings import Loadings
 from psrf_hmm.hankel.statistics import HankelStatistics
 from psrf_hmm.learning.bottleneck import Covariance, bottleneck
 from psrf_hmm.learning.spectral.methods.f_directions import FDirections, f_directions
@@ -124,12 +125,19 @@ class WhitenedSolver(Solver):
             self._decompositions[key] = Decomposition(self, key[0], rank, trust)
         return self._decompositions[key]
 
-    def relevance(self, n_relevant: int, rank: int, trust: float = 1.0) -> Floats:
-        """Return each direction of f's share of all that a model of this size predicts of the tests."""
+    def relevance(self, n_relevant: int, rank: int, trust: float = 1.0) -> tuple[Floats, Loadings | None]:
+        """Return each direction of f's share of all that a model of this size predicts, and its loadings."""
         explained = trust**2 * np.sum(self.directions.with_tests**2, axis=0)
         used = self.decomposition(n_relevant, rank, trust)
         total = explained[: used.n_relevant].sum() + np.sum(used.singular_values**2)
-        return explained / max(total, explained.sum(), 1e-300)
+        features, loadings = self.statistics.features, None
+        if features is not None and len(explained):
+            means = features.sums.sum(axis=0) / self.total
+            spreads = np.sqrt(np.maximum(features.moments.diagonal() / self.total - means**2, 0.0))
+            loadings = Loadings.largest(
+                features.f, features.columns, spreads[:, None] * self.directions.weights
+            )
+        return explained / max(total, explained.sum(), 1e-300), loadings
 
     def _means_and_scales(
         self, matrix: csr_array, lengths: Indices | None, shares: Floats

@@ -32,6 +32,7 @@ _SOLVED = (
     "smoothing_",
     "singular_values_",
     "relevance_",
+    "_loadings_",
     "components_",
 )
 
