@@ -74,7 +74,7 @@ def pictures(quick: bool) -> Iterator[tuple[str, Axes]]:
     psr = ph.PSR(truth.n_states).fit(truth.sample(n_sequences, length=100, random_state=3000))
     yield "spectrum", ph.plot_spectrum(psr, new_axes(height=3))
     found = ph.HankelOracle(truth).relevance(f + ph.state.RunLength(4))
-    yield "relevance", ph.plot_relevance(found, new_axes(height=4.6))
+    yield "relevance", ph.plot_relevance(found, new_axes(height=4.4))
     text = ph.NGram().fit(
         map(list, ["the cat sat on the mat", "the rat sat on the hat", "a cat ate the rat"])
     )

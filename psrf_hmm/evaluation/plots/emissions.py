@@ -43,10 +43,13 @@ def emission_panels(hmm: HMM | VectorHMM, order: Indices) -> tuple[list[Panel], 
     """Return the panels, with the states in this order, and notes on how to read them."""
     if isinstance(hmm, HMM):
         chances = hmm.emissions[order]
-        if len(hmm.alphabet_) > _MOST_SYMBOLS:
-            return [_likeliest("emissions", chances, hmm.alphabet_, _LISTED_SYMBOLS)], []
+        labels = [
+            ", ".join(map(str, label)) if isinstance(label, tuple) else label for label in hmm.alphabet_
+        ]
+        if len(labels) > _MOST_SYMBOLS:
+            return [_likeliest("emissions", chances, labels, _LISTED_SYMBOLS)], []
         notes = [f"An empty cell is under {chance_text(_FAINT)}."] if chances.min() < _FAINT else []
-        return [_table("emissions", chances, hmm.alphabet_)], notes
+        return [_table("emissions", chances, labels)], notes
     columns = telling_columns(hmm)
     parts, notes = [], columns_left_out(hmm, columns)
     for column in columns:

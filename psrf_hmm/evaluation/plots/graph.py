@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _CUT_OFFS = (0.001, *np.arange(1, 101) / 100)
 _KEY = "Numbers are chances at one step, and shares are long-run. An arrow is wide if it is a main way out."
 _FEWEST_ARROWS, _ARROWS_A_STATE = 16, 2.2
-_NEAREST_ARC, _BETWEEN_ARCS = 0.42, 0.2  # inches
+_NEAREST_ARC, _BETWEEN_ARCS = 0.42, 0.23  # inches
 
 
 def plot_hmm(model: Any, ax: "Axes | None" = None) -> "Axes":

@@ -131,5 +131,7 @@ def chance_text(chance: float) -> str:
         return f"{chance:.0e}".replace("e-0", "e-") if chance else "0"
     if chance > 1 - 1e-12:
         return "1"
-    digits = max(2, int(np.ceil(-np.log10(min(chance, 1 - chance)) - 1e-9)))
-    return f"{chance:.{digits}f}"[1:] if digits <= 6 else f"1−{chance_text(1 - chance)}"
+    digits = max(2, int(np.ceil(-np.log10(min(chance, 1 - chance) / 2) - 1e-9)))
+    if digits > 7:
+        return f"1−{chance_text(1 - chance)}"
+    return f"{chance:.{digits}f}"[1:].rstrip("0").ljust(3, "0")

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 _ROUNDING = 1e-16
 _COSINE = "cosine of principal angle"
-_MOST_NAMED, _LONGEST_ENTRY = 20, 48
+_MOST_NAMED, _LONGEST_NAME = 20, 84
 _MOST_LABELS, _MOST_BARS = 50, 400
 
 
@@ -142,30 +142,30 @@ def plot_relevance(source: PSRF | Relevance, ax: "Axes | None" = None) -> "Axes"
             f"source is a {type(source).__name__}. Give a fitted PSRF, or HankelOracle(model).relevance(f)."
         )
     names = list(map(_direction_name, loadings)) if len(values) <= _MOST_NAMED else []
-    ax = axes(ax, (8, max(3.0, 1.2 + 0.48 * len(names))))
+    ax = axes(ax, (8, 1.4 + 0.4 * (len(names) or 6)))
     entries: list[Entry] = []
     places = np.arange(1, len(values) + 1)
     for chosen, fill, label in ((places <= n_solid, True, labels[0]), (places > n_solid, False, labels[1])):
         if chosen.any():
-            bars = ax.barh(places[chosen], values[chosen], 0.6, fill=fill, facecolor=ink(), edgecolor=ink())
+            bars = ax.barh(places[chosen], values[chosen], 0.3, fill=fill, facecolor=ink(), edgecolor=ink())
             entries.append((bars, label))
     if len(values):
-        ax.set(xlim=(0, 1.05), ylim=(len(values) + 0.6, 0.4))
-        ax.locator_params(axis="y", integer=True)
+        ax.set(xlim=(0, 1.05), ylim=(len(values) + 0.4, 0.25))
+        ax.locator_params(axis="y", integer=True, min_n_ticks=1)
     else:
         say_empty(ax, "f has no relevant direction")
-    if names:
-        ax.set_yticks(places, names, size=8, **PLAIN)
+    for place, name in enumerate(names, 1):
+        ax.text(0.005, place - 0.2, name, size=9, va="bottom", clip_on=True, **PLAIN)
     ax.set(xlabel=measure, ylabel="direction of f")
     legend_above(ax, entries)
     return ax
 
 
 def _direction_name(entries: tuple[tuple[str, float], ...]) -> str:
-    """A line for each entry, with its weight after the first."""
-    return "\n".join(
-        (f"{'+' if weight > 0 else '−'} {abs(weight):.1f} · " if place else "")
-        + shortened(name, _LONGEST_ENTRY)
+    """Write a direction as a weighted sum of its entries."""
+    return "  ".join(
+        (f"{'+' if weight > 0 else '−'} {abs(weight):.1f} " if place else "")
+        + f"[{shortened(name, _LONGEST_NAME // len(entries))}]"
         for place, (name, weight) in enumerate(entries)
     )
 

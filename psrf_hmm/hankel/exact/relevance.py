@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import qr
 from scipy.sparse import csr_array, diags_array, hstack, vstack
 
 from psrf_hmm.arrays import Floats, Indices
@@ -175,8 +176,17 @@ def examine(
         )
     weights = weights[:, relevant] / span.scales[:, None]
     kept = keep_columns(values, span.columns)
-    loadings = Loadings.largest(f, span.columns, span.mixing @ nearest)
+    loadings = Loadings.largest(f, span.columns, _unmixed(span.mixing @ nearest, int(relevant.sum())))
     return Examination(probes, states, kept, span, np.minimum(cosines, 1.0), weights, doubt, loadings)
+
+
+def _unmixed(directions: Floats, n_tied: int) -> Floats:
+    """Any basis of the first ``n_tied`` directions serves, so give each of them an entry to itself."""
+    if n_tied < 2:
+        return directions
+    tied = directions[:, :n_tied]
+    own = np.sort(qr(tied.T, mode="r", pivoting=True)[1][:n_tied])
+    return np.hstack([tied @ np.linalg.pinv(tied[own]), directions[:, n_tied:]])
 
 
 def _doubt(f: StateFunction, probes: Probes, values: csr_array, span: Span) -> str | None:

@@ -95,7 +95,8 @@ def test_a_sticky_chain_keeps_its_arrows_and_its_rows_follow_them():
 
 
 def test_a_dense_chain_says_what_is_left_out_and_keeps_its_colours():
-    hmm = ph.datasets.random_hmm(20, 2, random_state=0)
+    moves = np.random.default_rng(0).dirichlet(np.full(20, 5), 20)
+    hmm = ph.HMM(moves[0], moves, np.full((20, 2), 0.5))
     graph = ph.plot_hmm(hmm, new())
     drawn = {(int(i), int(j)): chance for (i, j), chance in arrows(graph, 20).items()}
     assert list(drawn.values()) == pytest.approx([hmm.transitions[move] for move in drawn], abs=0.005)

@@ -174,17 +174,21 @@ class Clue(ph.state.StateFunction):
 @pytest.mark.parametrize("method", ["whitened", "svd"])
 def test_a_learner_names_a_direction_by_its_weightiest_entry_in_any_units(data, method):
     learner = ph.PSRF(Clue(), rank=2, method=method, history_length=2, test_length=2).fit(data)
-    assert ph.plot_relevance(learner, new()).get_yticklabels()[0].get_text() == MATH
+    assert ph.plot_relevance(learner, new()).texts[0].get_text() == f"[{MATH}]"
 
 
-def test_an_exactly_relevant_direction_is_named_by_its_entry(data):
-    f = ph.state.LastSymbols(1) + ph.state.Predictions(HMM, [[0]])
-    name = f.bind(data).names()[-1]
-    found = ph.HankelOracle(HMM).relevance(Clue() + ph.state.Predictions(HMM, [[0]]))
-    assert found.loadings[0] == ((name, 1.0),)
-    assert ph.plot_relevance(found, new()).get_yticklabels()[0].get_text() == name
-    angles = ph.PSRF(f, rank=2, n_relevant=1, method="angles", history_length=2, test_length=2).fit(data)
-    assert len(ph.plot_relevance(angles, new()).get_yticklabels()) == len(angles.relevance_)
+def test_exactly_relevant_directions_are_named_by_their_own_entries(data):
+    f = ph.state.Predictions(HMM, [[0], [2]])
+    ax = ph.plot_relevance(ph.HankelOracle(HMM).relevance(Clue() + f), new())
+    assert [text.get_text() for text in ax.texts] == [f"[{name}]" for name in f.bind(data).names()]
+
+
+def test_angles_name_the_entry_that_predicts():
+    long = HMM.sample(3, length=3000, random_state=0)
+    f = Clue() + ph.state.Predictions(HMM, [[0], [2]])
+    learner = ph.PSRF(f, rank=2, n_relevant=2, method="angles", history_length=2, test_length=1)
+    texts = ph.plot_relevance(learner.fit(long), new()).texts
+    assert [text.get_text()[:3] for text in texts] == ["[P("] * 2
 
 
 def test_surprise_marks_gaps_and_the_impossible():
