@@ -85,23 +85,6 @@ class PsrfWarning(Message, UserWarning):
     """The result is valid, but may not be what the user meant."""
 
 
-# What every HMM has, whether it emits symbols or vectors.
-HIDDEN_MEMBERS = ("decode", "posteriors", "segments", "aic", "bic", "stationary")
-
-
-def missing_member(model: Any, name: str, members: tuple[str, ...] = HIDDEN_MEMBERS) -> Any:
-    """Serve as a model's ``__getattr__``, and tell whoever asks for hidden states how to get them."""
-    if name not in members or hasattr(type(model), "decode"):
-        return object.__getattribute__(model, name)  # It fails again, with the original error.
-    if not hasattr(type(model), "actions_"):
-        lack, remedy = "discrete hidden states", "Fit a VectorBaumWelch."
-    elif getattr(model, "actions_", None) is None:
-        lack, remedy = "hidden states", "Fit a BaumWelch, or approximate it with to_hmm(model, n_states)."
-    else:
-        lack, remedy = "hidden states", "Fit a BaumWelch to data with actions, which gives a ControlledHMM."
-    raise AttributeError(f"This {type(model).__name__} has no {lack}, and so no {name}. {remedy}")
-
-
 def warn(*parts: Part) -> None:
     """Warn at the first caller outside the library."""
     frame: FrameType | None = sys._getframe()

@@ -16,7 +16,7 @@ from psrf_hmm.arrays import Flags, Floats, Indices, Seed, fresh_generator
 from psrf_hmm.errors import InputError, UnknownSymbolError
 from psrf_hmm.kernels.threads import count_threads
 from psrf_hmm.learning.logging_policy import with_importance
-from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.base import SequenceModel, hidden_states_remedy
 from psrf_hmm.models.controlled.conditioned import ConditionedModel
 from psrf_hmm.sequences.alphabet import GAP, OTHER, Alphabet
 from psrf_hmm.sequences.ambiguity import warn_if_channels
@@ -31,7 +31,9 @@ if TYPE_CHECKING:
 
 Fitted = TypeVar("Fitted", bound=BaseEstimator)
 
-_HMM_MEMBERS = (*errors.HIDDEN_MEMBERS, "start", "transitions", "emissions", "ends", "empty")
+# What every HMM has, whether it emits symbols or vectors.
+HIDDEN_MEMBERS = ("decode", "posteriors", "segments", "aic", "bic", "stationary")
+_HMM_MEMBERS = (*HIDDEN_MEMBERS, "start", "transitions", "emissions", "ends", "empty")
 _BITS = frozenset((0, 1, OTHER))
 
 
@@ -201,7 +203,12 @@ class Learner(SequenceModel, BaseEstimator):
         return self.model_
 
     def __getattr__(self, name: str) -> Any:
-        return errors.missing_member(self, name, _HMM_MEMBERS)
+        if name in _HMM_MEMBERS and not isinstance(self, HmmLearner):
+            remedy = hidden_states_remedy(getattr(self, "actions_", None) is not None)
+            raise AttributeError(
+                f"This {type(self).__name__} has no hidden states, and so no {name}. {remedy}"
+            )
+        return object.__getattribute__(self, name)  # It fails again, with the original error.
 
     def __dir__(self) -> list[str]:
         """List the model's attributes only when there is one, since a notebook reads all that are listed."""

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from psrf_hmm.arrays import Floats, Seed, generator
-from psrf_hmm.errors import Argument, InputError
+from psrf_hmm.errors import Argument, InputError, InputTypeError
 from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.branches import Branches, SteppedBranches
 from psrf_hmm.models.chances import chance_within, event_code
@@ -24,6 +24,13 @@ from psrf_hmm.storage.files import write_model
 
 if TYPE_CHECKING:
     from psrf_hmm.models.summary.layout import Summary
+
+
+def hidden_states_remedy(has_actions: bool) -> str:
+    """Say how to get hidden states, to one who asked a model that has none."""
+    if has_actions:
+        return "Fit a BaumWelch to data with actions, which gives a ControlledHMM."
+    return "Fit a BaumWelch, or approximate it with to_hmm(model, n_states)."
 
 
 class SequenceModel(SteppingModel):
@@ -277,6 +284,7 @@ class SequenceModel(SteppingModel):
         *,
         inputs: Any = None,
         attributes: Any = None,
+        return_states: Literal[False] = False,
     ) -> Sequences:
         """Draw sequences.
 
@@ -292,12 +300,15 @@ class SequenceModel(SteppingModel):
         random_state : int, Generator or RandomState, optional
         inputs, attributes : optional
             As in ``predict_next``, and the same for every sample. Inputs are not drawn: the last row holds.
+        return_states : bool
+            Only an HMM has hidden states to return. See ``HMM.sample``.
 
         Returns
         -------
         Sequences
             Its ``terminates`` is true only without ``length``.
         """
+        self._refuse_states(return_states)
         alphabet = self._alphabet
         n = whole_number(n, "n", 0)
         history = as_history(prefix, alphabet)
@@ -313,6 +324,11 @@ class SequenceModel(SteppingModel):
             codes = np.insert(codes, np.repeat(offsets[:-1], given), np.tile(history.codes, n))
             offsets = offsets + given * np.arange(n + 1)
         return Sequences(codes, offsets, alphabet, length is None)
+
+    def _refuse_states(self, return_states: bool) -> None:
+        if return_states:
+            remedy = hidden_states_remedy(self.actions_ is not None)
+            raise InputTypeError(f"This model has no hidden states, and so no return_states. {remedy}")
 
     def _n_to_add(self, length: int | None, given: int, name: str) -> int | None:
         """Return the most symbols that may follow the ``given`` ones, which errors call ``name``."""

@@ -216,18 +216,31 @@ def with_pasts(
     the end of ``chain``, unless the paths were ``stopped`` before their first step.
     """
     (given, k), firsts = filtered.shape, offsets_of(sizes)[:-1]
-    check_memory(8 * len(sizes) * (3 * given + 4 * k), "The prefix's states", "Lower ", Argument("n"), ".")
-    following, pasts = np.full(len(sizes), k), np.empty((len(sizes), given), np.int64)
+    following = np.full(len(sizes), k)
     following[sizes > 0] = paths[firsts[sizes > 0]]
-    with np.errstate(divide="ignore"):
-        arrivals = np.log(chain[:k].T)
-    if stopped:
-        arrivals[k] = 0.0
-    for step in reversed(range(given)):
-        # With Gumbel noise, the largest log-weight is a draw, and no faint state is rounded to 0.
-        logs = filtered[step] + arrivals[following] + rng.gumbel(size=(len(sizes), k))
-        pasts[:, step] = following = logs.argmax(axis=1)
+    arrivals = np.vstack([chain[:k, :k].T, np.ones(k) if stopped else chain[:k, k]])
+    pasts = draw_backwards(filtered, arrivals, following, rng)
     return np.insert(paths, np.repeat(firsts, given), pasts.ravel())
+
+
+def draw_backwards(
+    filtered: Floats, arrivals: Floats, following: Indices, rng: np.random.Generator
+) -> Indices:
+    """Draw the paths, of shape (n, length), that led to each of the n states in ``following``.
+
+    ``filtered`` (length, k) or (length, n, k) has each state's log-weight given the symbols up to there.
+    ``arrivals[j, i]`` is the probability of a move from state i to j.
+    """
+    n, length, k = len(following), len(filtered), arrivals.shape[1]
+    check_memory(8 * n * (3 * length + 4 * k), "The hidden states", "Lower ", Argument("n"), ".")
+    paths = np.empty((n, length), np.int64)
+    with np.errstate(divide="ignore"):
+        log_arrivals = np.log(arrivals)
+    for step in reversed(range(length)):
+        # With Gumbel noise, the largest log-weight is a draw, and no faint state is rounded to 0.
+        logs = filtered[step] + log_arrivals[following] + rng.gumbel(size=(n, k))
+        paths[:, step] = following = logs.argmax(axis=1)
+    return paths
 
 
 def cumulative(rows: Floats) -> Floats:

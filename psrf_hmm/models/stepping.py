@@ -8,12 +8,12 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Floats, Indices
-from psrf_hmm.errors import Argument, InputError, InputTypeError, missing_member
+from psrf_hmm.errors import Argument, InputError, InputTypeError
 from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.linear_form import LinearForm
 from psrf_hmm.models.parameters import ROUNDING
@@ -41,9 +41,6 @@ class SteppingModel(ABC):
     alphabet_: Any
     terminates_: bool = False
     actions_: Alphabet | None = None
-
-    if not TYPE_CHECKING:  # A type checker would take any name for a member.
-        __getattr__ = missing_member
 
     @abstractmethod
     def initial_state(self) -> Any:

@@ -196,6 +196,61 @@ def test_a_controlled_hmm_agrees_with_enumeration():
     assert model.bic(X) == pytest.approx(-2 * np.log(whole.sum()) + (2 + 12 + 6) * np.log(3))
 
 
+def test_a_controlled_hmm_draws_states_with_their_joint_probability():
+    moves, seen = (
+        np.array([MOVES, MOVES[::-1]]),
+        np.array([[[0.9, 0.1], [0.3, 0.7]], [[0.4, 0.6], [0.8, 0.2]]]),
+    )
+    model, n = ph.ControlledHMM(START, moves, seen), 20_000
+    options = {"prefix": ph.as_sequences([[1]], actions=[[0]]), "actions": lambda history: history[-1][1]}
+    samples, states = model.sample(n, 3, random_state=0, return_states=True, **options)
+    assert list(samples) == list(model.sample(n, 3, random_state=0, **options))
+    counts = np.zeros((2,) * 5)
+    np.add.at(counts, (*states.reshape(n, 3).T, *samples.codes.reshape(n, 3).T[1:]), 1)
+    # The policy takes the last symbol as its action, so the actions are 0, 1 and the second symbol, x.
+    first = START @ moves[0] * seen[0, :, 1]
+    joint = np.einsum("i,ij,jx,xjk,xky->ijkxy", first / first.sum(), moves[1], seen[1], moves, seen)
+    assert (np.abs(counts - n * joint) < 4.5 * np.sqrt(n * joint)).all()
+    for size in [(0, 3), (2, 0)]:
+        assert model.sample(*size, actions="uniform", return_states=True)[1].shape == (0,)
+    with pytest.raises(ValueError, match="prefix has probability 0"):
+        ph.ControlledHMM([1], [[[1]]], [[[1, 0]]]).sample(1, 2, [1], actions=[0, 0], return_states=True)
+
+
+def test_a_model_without_hidden_states_refuses_to_sample_them():
+    with pytest.raises(TypeError, match=r"no return_states.*to_hmm"):
+        ph.NGram(2).fit(["ab"]).sample(1, 2, return_states=True)
+    with pytest.raises(TypeError, match=r"no return_states.*ControlledHMM"):
+        ph.NGram(2).fit(ph.as_sequences(["ab"], actions=["xy"])).sample(actions="xy", return_states=True)
+
+
+def test_a_binned_model_sends_raw_numbers_to_discretize():
+    model = LEVELS.binned(3)
+    for ask in [
+        lambda raw: model.complete(raw, length=4),
+        lambda raw: model.chance_of(model.alphabet_[0], raw, within=2),
+        lambda raw: model.chance_of(0.5, within=2),
+        lambda raw: model.sample(1, 4, raw),
+    ]:
+        for raw in [0.5, 8.5], np.array([[0.5], [8.5]]):
+            with pytest.raises(ValueError, match="discretize"):
+                ask(raw)
+
+
+def test_a_failing_property_of_ones_own_model_runs_once_and_keeps_its_error():
+    calls = []
+
+    class Broken(ph.HMM):
+        @property
+        def extra(self):
+            calls.append(1)
+            return self.misspelt
+
+    with pytest.raises(AttributeError, match="misspelt"):
+        _ = Broken(START, MOVES, EMISSIONS).extra
+    assert calls == [1]
+
+
 def test_learners_forward_to_their_hmm():
     symbols, tables = ENDLESS.sample(4, 10, random_state=0), {"a": LEVELS.sample(40, random_state=0)}
     for learner, X in [
@@ -213,14 +268,12 @@ def test_learners_forward_to_their_hmm():
 
 
 @pytest.mark.parametrize("name", ["decode", "segments", "aic", "bic"])
-def test_what_has_no_hidden_states_says_how_to_get_them(name):
+def test_a_learner_without_hidden_states_says_how_to_get_them(name):
     plain, acted = ph.NGram(2).fit(["ab"]), ph.NGram(2).fit(ph.as_sequences(["ab"], actions=["xy"]))
     for model, remedy in [
         (ph.NGram(), "to_hmm"),
         (plain, "to_hmm"),
-        (plain.model_, "to_hmm"),
         (acted, "ControlledHMM"),
-        (acted.model_, "ControlledHMM"),
         (ph.SpectralKalman(), "VectorBaumWelch"),
     ]:
         with pytest.raises(AttributeError, match=f"hidden states, and so no {name}.*{remedy}"):

@@ -9,7 +9,13 @@ from sklearn.base import BaseEstimator
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
-from psrf_hmm.learning.estimator import NotFittedError, forwarded_attribute, forwarded_method, set_fitted
+from psrf_hmm.learning.estimator import (
+    HIDDEN_MEMBERS,
+    NotFittedError,
+    forwarded_attribute,
+    forwarded_method,
+    set_fitted,
+)
 from psrf_hmm.models.vectors.base import VectorModel, VectorStream
 from psrf_hmm.models.vectors.hmm import VectorHMM
 from psrf_hmm.sequences.ragged import Census
@@ -80,6 +86,14 @@ class VectorLearner(VectorModel, BaseEstimator):
         if "model_" not in vars(self):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit(X) first.")
         return self.model_
+
+    def __getattr__(self, name: str) -> Any:
+        if name in HIDDEN_MEMBERS and not isinstance(self, VectorHmmLearner):
+            raise AttributeError(
+                f"This {type(self).__name__} has no discrete hidden states, and so no {name}. "
+                "Fit a VectorBaumWelch."
+            )
+        return object.__getattribute__(self, name)  # It fails again, with the original error.
 
     @property
     def n_features_in_(self) -> int:  # type: ignore[override]

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import compress, count
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Floats, Immutable, Seed, generator
-from psrf_hmm.errors import Argument, InputError, missing_member
+from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.limits import whole_number
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.chances import chance_within, event_code
@@ -69,7 +69,7 @@ class ConditionedModel(Immutable, ConditionedSteps):
     def __getattr__(self, name: str) -> Any:
         if name in _SHARED and type(self) is ConditionedModel:
             return getattr(self.joint, name)
-        return missing_member(self, name)
+        return object.__getattribute__(self, name)  # It fails again, with the original error.
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {len(self.actions_)} actions, from {self.joint!r}>"
@@ -186,12 +186,13 @@ class ConditionedModel(Immutable, ConditionedSteps):
         inputs: Any = None,
         attributes: Any = None,
         actions: Any = None,
+        return_states: Literal[False] = False,
     ) -> Sequences:
         """Draw sequences, which carry the actions that were taken.
 
         Parameters
         ----------
-        n, length, prefix, random_state, inputs, attributes
+        n, length, prefix, random_state, inputs, attributes, return_states
             As in ``SequenceModel.sample``.
         actions : list, callable, dict or "uniform"
             A list has an action for each symbol, and sets ``length``. It leaves out those that ``prefix``
@@ -203,6 +204,7 @@ class ConditionedModel(Immutable, ConditionedSteps):
         -------
         Sequences
         """
+        self._refuse_states(return_states)
         n, policy = whole_number(n, "n", 0), Policy(actions, self.actions_)
         history = as_history(prefix, self.alphabet_)
         given = len(history.codes)

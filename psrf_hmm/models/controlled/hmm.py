@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psrf_hmm.arrays import Codes, Floats
-from psrf_hmm.errors import InputError
-from psrf_hmm.limits import check_memory
-from psrf_hmm.models.chain import Decoding, HiddenStates, state_names, weighted_totals
+from psrf_hmm.arrays import Codes, Floats, Seed, generator
+from psrf_hmm.errors import Argument, InputError
+from psrf_hmm.limits import check_memory, whole_number
+from psrf_hmm.models.chain import Decoding, HiddenStates, draw_backwards, state_names, weighted_totals
 from psrf_hmm.models.controlled.conditioned import ConditionedModel, Responder
 from psrf_hmm.models.linear.hmm import HMM
 from psrf_hmm.models.linear.operator import OperatorModel
@@ -147,6 +147,43 @@ class ControlledHMM(ConditionedModel, HiddenStates):
         """
         pairs = self._unrolled.posteriors(self._unroll(self._read(X, lengths)), smoothed=smoothed)
         return pairs.reshape(len(pairs), len(self.actions_), self.n_states).sum(axis=1)
+
+    def sample(
+        self,
+        n: int = 1,
+        length: int | None = None,
+        prefix: Any = (),
+        random_state: Seed = None,
+        *,
+        inputs: Any = None,
+        attributes: Any = None,
+        actions: Any = None,
+        return_states: bool = False,
+    ) -> Any:
+        """Draw sequences as ``ConditionedModel.sample`` does. ``return_states`` is as in ``HMM.sample``."""
+        rng = generator(random_state)
+        if not return_states:
+            return super().sample(n, length, prefix, rng, actions=actions)
+        hmm, n = self._unrolled, whole_number(n, "n", 0)
+        n_steps = 0 if length is None else n * whole_number(length, "length", 0)
+        check_memory(
+            24 * n_steps * hmm.n_states,
+            "The hidden states",
+            "Lower ",
+            Argument("n"),
+            " or ",
+            Argument("length"),
+            ".",
+        )
+        samples = super().sample(n, length, prefix, rng, actions=actions)
+        if np.isneginf(self._log_probs(samples[:1], False)).any():
+            raise InputError("prefix has probability 0, so it has no hidden states. Give a possible one.")
+        # A policy sees no hidden state, so the paths can be drawn afterwards, given the samples.
+        shape = n, samples.lengths.max(initial=0), hmm.n_states
+        filtered = hmm._filtered_logs(self._unroll(samples)).reshape(shape).swapaxes(0, 1)
+        arrivals = np.vstack([hmm.transitions.T, np.ones(hmm.n_states)])  # The last row is for stopping.
+        pairs = draw_backwards(filtered, arrivals, np.full(n, hmm.n_states), rng)
+        return samples, pairs.ravel() % self.n_states
 
     def _decode(self, sequences: Sequences) -> Decoding:
         log_probs, pairs = self._unrolled._decode(self._unroll(sequences))

@@ -21,6 +21,16 @@ from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
 
 
+@contextmanager
+def _pointing_to_discretize() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if isinstance(error, UnknownSymbolError) or "shape" in str(error).split(". ")[0]:
+            raise with_binning_hint(error) from None
+        raise
+
+
 class BinnedHMM(HMM):
     """An ``HMM`` whose symbols are bins of numbers. ``VectorHMM.binned`` makes one.
 
@@ -133,16 +143,12 @@ class BinnedHMM(HMM):
                 "for a missing value.",
             )
 
-    def _read(self, X: Any, lengths: ArrayLike | None) -> Sequences:
-        with _pointing_to_discretize():
-            return super()._read(X, lengths)
-
-    def predict_next(
-        self, history: Any = (), steps: int = 1, *, inputs: Any = None, attributes: Any = None
-    ) -> Floats:
-        """Return the distribution of a coming bin, after a history of bins such as ``discretize`` gives."""
-        with _pointing_to_discretize():
-            return super().predict_next(history, steps)
+    # These read symbols, and may be given raw numbers by mistake.
+    _read = _pointing_to_discretize()(HMM._read)
+    predict_next = _pointing_to_discretize()(HMM.predict_next)
+    complete = _pointing_to_discretize()(HMM.complete)
+    chance_of = _pointing_to_discretize()(HMM.chance_of)
+    sample = _pointing_to_discretize()(HMM.sample)
 
     def _to_record(self, writer: Writer) -> Fields:
         features: list[Fields] = [{"edges": edges} for edges in self.edges]
@@ -176,16 +182,6 @@ def with_bins_of(source: Any, hmm: HMM) -> HMM:
         features: dict[str, Any] = {"columns": source.columns, "categories": source.categories}
         return BinnedHMM(*chain, source.edges, *rest, source.counts, hmm.states, **features)
     return HMM(*chain, *rest, hmm.states)
-
-
-@contextmanager
-def _pointing_to_discretize() -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        if isinstance(error, UnknownSymbolError) or "shape" in str(error).split(". ")[0]:
-            raise with_binning_hint(error) from None
-        raise
 
 
 def _has_frames(X: Any) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from psrf_hmm.arrays import Floats
-from psrf_hmm.errors import Advice, InputError, missing_member
+from psrf_hmm.errors import Advice, InputError
 from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.sequences.vectors import as_rows
 from psrf_hmm.storage.files import write_model
@@ -33,9 +33,6 @@ class VectorModel(ABC):
     """
 
     n_features_in_: int
-
-    if not TYPE_CHECKING:  # A type checker would take any name for a member.
-        __getattr__ = missing_member
 
     @abstractmethod
     def initial_state(self) -> Any:
