@@ -75,9 +75,8 @@ def chance_within(start: Branches, n_symbols: int, code: int, within: int) -> fl
 def _follow(branches: Branches, n_symbols: int, code: int, within: int, width: int) -> _Estimate:
     """Follow all continuations while there are at most ``width``, and then several samples of them."""
     rng, totals, n_followed = np.random.default_rng(0), np.zeros(_N_SAMPLES), 0
-    samples = [
-        (np.zeros(1, np.int64), np.ones(1))
-    ]  # Places among the branches, which they share, and weights.
+    # A sample holds places among the branches, which all samples share, and a weight for each.
+    samples = [(np.zeros(1, np.int64), np.ones(1))]
     for left in reversed(range(within)):
         distributions = branches.distributions()
         n, n_followed = len(distributions), n_followed + len(distributions)

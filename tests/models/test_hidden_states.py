@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import psrf_hmm as ph
+from psrf_hmm.errors import TooLargeError
 
 START, MOVES = np.array([0.6, 0.4]), np.array([[0.7, 0.3], [0.2, 0.8]])
 EMISSIONS, ENDS = np.array([[0.5, 0.4, 0.1], [0.1, 0.3, 0.6]]), np.array([0.1, 0.6])
@@ -211,6 +212,8 @@ def test_a_controlled_hmm_draws_states_with_their_joint_probability():
     first = START @ moves[0] * seen[0, :, 1]
     joint = np.einsum("i,ij,jx,xjk,xky->ijkxy", first / first.sum(), moves[1], seen[1], moves, seen)
     assert (np.abs(counts - n * joint) < 4.5 * np.sqrt(n * joint)).all()
+    with pytest.raises(TooLargeError, match="hidden states"):
+        model.sample(10**9, actions=[0] * 1000, return_states=True)
     for size in [(0, 3), (2, 0)]:
         assert model.sample(*size, actions="uniform", return_states=True)[1].shape == (0,)
     with pytest.raises(ValueError, match="prefix has probability 0"):

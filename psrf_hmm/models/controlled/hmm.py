@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from operator import length_hint
 from typing import Any, Self
 
 import numpy as np
@@ -165,16 +166,8 @@ class ControlledHMM(ConditionedModel, HiddenStates):
         if not return_states:
             return super().sample(n, length, prefix, rng, actions=actions)
         hmm, n = self._unrolled, whole_number(n, "n", 0)
-        n_steps = 0 if length is None else n * whole_number(length, "length", 0)
-        check_memory(
-            24 * n_steps * hmm.n_states,
-            "The hidden states",
-            "Lower ",
-            Argument("n"),
-            " or ",
-            Argument("length"),
-            ".",
-        )
+        n_steps = length_hint(actions) if length is None else whole_number(length, "length", 0)
+        check_memory(24 * n * n_steps * hmm.n_states, "The hidden states", "Lower ", Argument("n"), ".")
         samples = super().sample(n, length, prefix, rng, actions=actions)
         if np.isneginf(self._log_probs(samples[:1], False)).any():
             raise InputError("prefix has probability 0, so it has no hidden states. Give a possible one.")
