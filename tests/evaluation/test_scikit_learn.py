@@ -88,7 +88,7 @@ VECTORS = ph.datasets.wing_flutter(300)
 
 def test_no_public_estimator_is_left_out():
     public = {name for name in ph.__all__ if BaseEstimator in getattr(getattr(ph, name), "__mro__", ())}
-    assert public == {*LEARNERS, *VECTOR_LEARNERS, "MatrixBayes", "SequenceClassifier"}
+    assert public == {*LEARNERS, *VECTOR_LEARNERS, "MatrixBayes", "SequenceClassifier", "SequenceClusters"}
 
 
 @pytest.mark.parametrize("name", VECTOR_LEARNERS)

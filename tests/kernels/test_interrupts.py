@@ -67,7 +67,7 @@ def symbols(n):
     ("kind", "method", "length", "caller"),
     [
         ("hmm", "log_prob", 10**6, "_log_probs"),
-        ("hmm", "decode", 10**5, "decode"),
+        ("hmm", "decode", 10**5, "_decode"),
         ("hmm", "posteriors", 20_000, "run"),
         ("hmm", "transform", 10**5, "run"),
         ("hmm", "surprise", 10**6, "run"),
