@@ -50,9 +50,9 @@ def _unnamed_columns(model: "SequenceModel", layout: Layout) -> list[str]:
     """Return the columns that the model needs and the flags leave out, if it is for us to name them."""
     from psrf_hmm.state.rows import UNLISTED
 
-    typed = ",".join(layout.attribute_columns or ())
     needed = [name for name in model._input_names() if name != UNLISTED]
-    named = {*(layout.attribute_columns or ()), *map(str.strip, typed.split(","))}
+    typed = layout.attribute_columns or ()
+    named = {name.strip() for text in typed for name in ([text] if text in needed else text.split(","))}
     if layout.input_columns or not named <= {*needed, ""}:  # A range or a place may stand for any of them.
         return []
     return [name for name in needed if name not in named]

@@ -67,6 +67,15 @@ def test_a_model_names_its_own_columns_where_the_file_shows_when_they_are_known(
     assert scored["log_prob"] == pytest.approx(learner.score(wide))
 
 
+def test_naming_several_attributes_in_one_flag_leaves_the_inputs_to_be_found(run, log):
+    table = pd.read_csv("log.csv")
+    table.assign(calm=table["urgent"]).to_csv("log.csv", index=False)
+    attributes = "--attribute-columns=urgent,calm"
+    run("fit", "log.csv", "-o", "model", "--learner=f-only", "--input-columns=team", attributes)
+    score = ("score", "model", "log.csv", attributes)
+    assert run.json(*score) == run.json(*score, "--input-columns=team")
+
+
 def test_columns_that_go_unused_or_are_misnamed_are_pointed_out(run, log):
     run("fit", "log.csv", "-o", "model", "--learner=n-gram", *FLAGS)
     assert "uses no inputs or attributes, as n-gram reads only symbols" in run.err
