@@ -15,7 +15,8 @@ from psrf_hmm.state.parts import part_names
 
 _MOST_POSITIONS, _FEWEST_POSITIONS = 4000, 500
 _FEWEST_SEQUENCES = 20
-_MOST_SHUFFLES = 32
+_MOST_SHUFFLES = 12  # A summary lists 10 parts.
+_DATA_PER_POSITION = 32  # So that measuring takes a few percent of a fit's time, even on small data.
 _WORK = 10**7  # multiplications for each shuffle
 
 
@@ -33,7 +34,8 @@ def with_importances(
     if projection is None or not projection.weights.size:
         return model
     step = model.rank_ * (len(model.start) + len(model._filter.leaders))
-    sample = _sample(sequences, weights, int(np.clip(_WORK // step, _FEWEST_POSITIONS, _MOST_POSITIONS)), rng)
+    affordable = min(_WORK // step, sequences.n_positions // _DATA_PER_POSITION, _MOST_POSITIONS)
+    sample = _sample(sequences, weights, max(affordable, _FEWEST_POSITIONS), rng)
     scored, shares = scored_positions(*sample)
     if not shares.any():
         return model
