@@ -20,7 +20,7 @@ def summarise_learner(learner: Any) -> Summary:
     """Return the summary of a learner of symbols or of vectors."""
     model, census = learner._fitted_model(), learner._census_
     columns = () if census is None else (*census.inputs, *census.attributes)
-    sections = [data_section(census, model), _settings(learner, model), *model_sections(model, columns)]
+    sections = [*model_sections(model, columns), data_section(census, model), _settings(learner, model)]
     return Summary(type(learner).__name__, sections)
 
 
@@ -70,23 +70,29 @@ def _data(census: Census, model: Any) -> Iterator[list[str]]:
 def _settings(learner: Any, model: Any) -> Section:
     """List the sizes that were fitted, and whichever other arguments differ from their defaults."""
     defaults = {name: each.default for name, each in signature(type(learner)).parameters.items()}
-    fitted, rows = vars(learner), []
+    fitted, stated, chosen = vars(learner), [], []
     for name in (name for name in defaults if name in (learner._given_ or {})):
         given = learner._given_[name]
         is_automatic, found = isinstance(given, str) and given == "auto", fitted.get(f"{name}_")
         if name == "f" and is_automatic:
-            terms = counted(len(found._terms()), "term") if found and _uses_f(model) else "none helped"
-            rows.append([name, terms, "chosen"])
+            is_used = found and _uses_f(model)
+            chosen.append(f"f of {counted(len(found._terms()), 'term')}" if is_used else "no f (none helped)")
         elif name == "f" and given is not None and not _uses_f(model):
-            rows.append([name, _value(given), "given, but unused"])
+            stated.append(f"f={_value(given)} (unused)")
         elif isinstance(found, Real) and is_automatic:
-            rows.append([name, _value(found), _how_chosen(name, learner._given_, model)])
+            source = _source_of_states(learner._given_, model) if name == "n_states" else ""
+            (stated if source else chosen).append(f"{name}={_value(found)}{source}")
         elif isinstance(found, Real):
-            rows.append([name, _value(found), "given" if found == given else f"given as {_value(given)}"])
+            stated.append(f"{name}={_value(given)}" + f" (fitted as {_value(found)})" * (found != given))
         elif name not in _SHOWN_ELSEWHERE and not _is_default(given, defaults[name]):
-            rows.append([name, _value(given), "given"])
+            stated.append(f"{name}={_value(given)}")
     smoothing = fitted.get("smoothing_") or {name: fitted.get(f"{name}_") for name in ("ridge", "floor")}
-    rows += [[name, _value(value), "chosen"] for name, value in smoothing.items() if value]
+    lists = {
+        "given": stated,
+        "chosen": chosen,
+        "smoothing": [f"{name}={_value(value)}" for name, value in smoothing.items() if value],
+    }
+    rows = [[how, ", ".join(settings)] for how, settings in lists.items() if settings]
     notes = []
     if "components_" in fitted:
         notes.append("The sizes and the smoothing are those of the spectral closed form, before refinement.")
@@ -94,20 +100,19 @@ def _settings(learner: Any, model: Any) -> Section:
         updates = counted(fitted["n_iter_"], "update")
         stopped = f"EM had not converged after {updates}. Raise max_iter."
         notes.append(f"EM converged after {updates}." if fitted["converged_"] else stopped)
-    return Section("Settings", rows, ["setting", "value", "how"], notes=notes)
+    return Section("Settings", rows, notes=notes)
 
 
 def _uses_f(model: Any) -> bool:
     return not hasattr(model, "alphabet_") or bool(closed_form_with_f(model) or read_out(model))
 
 
-def _how_chosen(name: str, given: dict[str, Any], model: Any) -> str:
-    if name != "n_states":
-        return "chosen"
+def _source_of_states(given: dict[str, Any], model: Any) -> str:
+    """Return a remark on what fixed the number of states, or nothing if the learner chose it."""
     if not isinstance(given.get("init"), str):
-        return "that of init"
+        return " (that of init)"
     is_named = given.get("states") is not None or list(model.states) != list(range(model.n_states))
-    return "one for each name" if is_named else "chosen"
+    return " (one for each name)" * is_named
 
 
 def _is_default(given: Any, default: Any) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 from psrf_hmm.arrays import Indices
 from psrf_hmm.sequences.ragged import offsets_of
 from psrf_hmm.state.base import Combination, Product, StateFunction, Sum
+from psrf_hmm.state.stock.counts import Counts
 from psrf_hmm.state.stock.inputs import Inputs
 from psrf_hmm.state.stock.one_hot import LastSymbols, Position, RunLength
 from psrf_hmm.state.stock.partition import Partition
@@ -31,6 +32,20 @@ def part_names(f: StateFunction, columns: Indices) -> list[str]:
     if isinstance(f, Position | RunLength | Partition):
         return [f._title() if isinstance(f, Partition) else f._counted] * len(columns)
     return f._names(columns)
+
+
+def wholes(f: StateFunction) -> dict[str, str]:
+    """Return the input or term behind each column of the trees' table, where one gives several columns."""
+    if isinstance(f, Combination):
+        return {column: whole for term in f.terms for column, whole in wholes(term).items()}
+    if isinstance(f, Inputs):
+        return {field.name: source.name for source in f._sources for field in source.fields()}
+    if isinstance(f, LastSymbols) and f.n > 1:
+        return dict.fromkeys(f._table_names(), part_names(f, np.arange(1))[0])
+    if isinstance(f, Counts):
+        whole = "counts of symbols" + ("" if f.decay is None else f", decay {f.decay:g}")
+        return dict.fromkeys(f._names(np.arange(f._n_entries())), whole)
+    return {}
 
 
 def by_term(f: Combination, columns: Indices) -> Iterator[tuple[StateFunction, Indices]]:

@@ -5,7 +5,9 @@ from sklearn.exceptions import NotFittedError
 
 import psrf_hmm as ph
 from psrf_hmm.learning.baselines.boosting import Boosting
-from psrf_hmm.state import Inputs, LastSymbols
+from psrf_hmm.learning.ensemble.mixture import mix
+from psrf_hmm.models.ensemble.boosted import BoostedModel
+from psrf_hmm.state import Counts, Inputs, LastSymbols
 
 WINDOWS = {"history_length": 1, "test_length": 1}
 WORDS = ["abab", "ababab", "ba", "abba"]
@@ -53,10 +55,8 @@ def test_unused_inputs_are_named():
     found = tables(ph.FOnly(LastSymbols(1) * Inputs("driver")).fit(data))
     assert list(found["Parts of f in the state"]) == ["last symbol × driver"]
     assert (found["Model"]["inputs used"], found["Model"]["inputs unused"]) == (["driver"], ["noise, blank"])
-    assert (
-        tables(ph.PSRF(Inputs(), n_relevant=0, **WINDOWS).fit(data))["Settings"]["f"][1]
-        == "given, but unused"
-    )
+    (given,) = tables(ph.PSRF(Inputs(), n_relevant=0, **WINDOWS).fit(data))["Settings"]["given"]
+    assert given.startswith("f=Inputs() (unused), ")
     assert "blank" in tables(Boosting(Inputs()).fit(data))["Model"]["inputs unused"][0]
 
 
@@ -85,6 +85,26 @@ def test_a_refined_model_gives_its_shares():
     assert shares == {name: f"{share:.1%}" for name, share in learner.components_.items()}
 
 
+def test_equal_shares_are_explained():
+    kinds = [[ph.datasets.random_hmm(2, 2)] * n for n in (1, 2, 1)]
+    assert "equal share" in str(mix(np.full(3, 1 / 3), *kinds).summary())
+    assert "equal share" not in str(mix(np.array([0.25, 0.5, 0.25]), *kinds).summary())
+
+
+def test_the_trees_gains_come_first_and_are_added_up_by_term():
+    model = Boosting(LastSymbols(2) + Counts(0.5) + Inputs()).fit(driven(True)).model_
+    gains = {"driver": 0.3, "count of 0, decay 0.5": 0.2, "count of 1, decay 0.5": 0.2}
+    gains |= {"symbol 2 back": 0.15, "last symbol": 0.1, "the model's prediction": 0.05}
+    found = tables(BoostedModel(model.mixture, model.projection, model.trees, gains))
+    assert list(found["Parts of f in the read-out's trees"].items()) == [
+        ("counts of symbols, decay 0.5", ["40.0%"]),
+        ("driver", ["30.0%"]),
+        ("last 2 symbols", ["25.0%"]),
+        ("the model's prediction", ["5.0%"]),
+    ]
+    assert next(iter(found)).startswith("Parts of f")
+
+
 def test_the_data_and_what_was_given_or_chosen():
     learner = ph.PSR(history_length=2).fit(
         [*map(list, WORDS), ["a", None, "b"]], sample_weight=[1, 1, 0, 2, 3]
@@ -95,8 +115,8 @@ def test_the_data_and_what_was_given_or_chosen():
         "symbols": ["17, of which 1 not observed"],
         "lengths": ["3 to 6, 4.2 on average"],
     }
-    assert found["Settings"]["history_length"] == ["2", "given"]
-    assert found["Settings"]["rank"] == [str(learner.rank_), "chosen"]
+    assert found["Settings"]["given"] == ["history_length=2"]
+    assert found["Settings"]["chosen"] == [f"rank={learner.rank_}, test_length={learner.test_length_}"]
 
 
 def test_every_way_of_fitting_counts_its_data():
@@ -119,7 +139,7 @@ def test_actions_known_states_and_convergence():
     assert tables(ph.NGram(2).fit(episodes))["Model"]["actions"] == ["x, y"]
     assert tables(ph.HmmlearnEM(1, n_restarts=1).fit(episodes))["Data"]["actions"] == ["ignored"]
     named = ph.BaumWelch().fit(["aab"], states=[["dry", "dry", "wet"]])
-    assert tables(named)["Settings"]["n_states"] == ["2", "one for each name"]
+    assert tables(named)["Settings"]["given"] == ["n_states=2 (one for each name)"]
     hurried = ph.BaumWelch(init=ph.datasets.random_hmm(2, 2), max_iter=1).fit([[0, 1, 0, 1]] * 9)
     assert "not converged" in str(hurried.summary())
 

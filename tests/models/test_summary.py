@@ -38,7 +38,7 @@ def check_shape(summary, most_lines):
 def test_an_hmm_as_text_and_as_html():
     emissions = [[0.7, 0.25, 0.05], [0, 0, 1]]
     hmm = ph.HMM([1, 0], [[0.7, 0.3], [0.2, 0.8]], emissions, ["walk", "shop", "<b>"], states=["sun", "rain"])
-    assert "\n".join(str(hmm.summary()).split("\n")[9:14]) == (
+    assert "\n".join(str(hmm.summary()).split("\n")[3:8]) == (
         "Hidden states\n"
         "  state   start  share  dwell  leaves for\n"
         "  -----  ------  -----  -----  -----------\n"

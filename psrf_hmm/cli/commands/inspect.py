@@ -54,9 +54,9 @@ def _summary_text(model: Any, exact: dict[str, Any]) -> str:
     from psrf_hmm.models.summary.wording import counted
 
     summary = model.summary()
-    facts, *others = summary.sections
+    *findings, facts = summary.sections
     labels = list(getattr(model, "alphabet_", ()))
     alphabet = ["alphabet", f"{counted(len(labels), 'label')}: {shown(labels)}"]
     facts = facts._replace(rows=[alphabet if row[0] == "alphabet" else row for row in facts.rows])
     oracle = Section("Exact Hankel matrix", [[name, shown(value)] for name, value in exact.items()])
-    return str(Summary(summary.title, [facts, *others, oracle]))
+    return str(Summary(summary.title, [*findings, facts, oracle]))

@@ -1,6 +1,7 @@
 """What the summary of each kind of model says. All of it comes from what a saved file holds."""
 
 from collections.abc import Iterable, Iterator
+from math import isclose
 from typing import Any
 
 from psrf_hmm.models.summary import parts_of_f, states
@@ -38,13 +39,9 @@ def summarise(model: Any) -> Summary:
 
 
 def model_sections(model: Any, columns: Iterable[str] = ()) -> Iterator[Section]:
-    """Yield the sections. ``columns`` are the inputs and attributes that a learner was offered."""
+    """Yield what was learned, then the model's form. ``columns`` are those that a learner was offered."""
     kind = _kind(model)
-    facts = _symbol_facts(model, columns) if hasattr(model, "alphabet_") else _vector_facts(model)
-    rows = [["kind", in_a_line(model)], *facts]
-    if (n_parameters := getattr(model, "n_parameters_", None)) is not None:
-        rows.append(["parameters", f"{n_parameters:,}"])
-    yield Section("Model", rows)
+    yield from parts_of_f.importances(model)
     if kind in _STATES:
         yield from _STATES[kind](model)
     inner = model.joint if kind == "conditioned" else model
@@ -52,7 +49,11 @@ def model_sections(model: Any, columns: Iterable[str] = ()) -> Iterator[Section]
         yield _shares(inner)
     if kind == "kalman":
         yield _modes(model)
-    yield from parts_of_f.importances(model)
+    facts = _symbol_facts(model, columns) if hasattr(model, "alphabet_") else _vector_facts(model)
+    rows = [["kind", in_a_line(model)], *facts]
+    if (n_parameters := getattr(model, "n_parameters_", None)) is not None:
+        rows.append(["parameters", f"{n_parameters:,}"])
+    yield Section("Model", rows)
 
 
 def _kind(model: Any) -> str:
@@ -115,6 +116,12 @@ def _shares(mixture: Any) -> Section:
         for name, share in mixture.weights.items()
     ]
     note = "The mixture averages the predictions of its components in these shares."
+    by_kind: dict[str, float] = {}
+    for name, share in mixture.weights.items():
+        kind = name.rstrip(" 0123456789")  # Several components of one kind are numbered.
+        by_kind[kind] = by_kind.get(kind, 0.0) + share
+    if all(isclose(share, 1 / 3) for share in by_kind.values()):
+        note = "Each kind has an equal share, since that predicted held-out data better than fitted shares."
     return Section("Shares", rows, ["component", "share", "model"], "<>", [note])
 
 

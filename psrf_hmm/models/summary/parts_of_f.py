@@ -1,6 +1,6 @@
 """Which parts of f a model uses, and how much each matters."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.models.summary.layout import Section
 from psrf_hmm.models.summary.wording import largest, listed, percent, shortened
 from psrf_hmm.state.base import Combination, StateFunction
-from psrf_hmm.state.parts import by_term, part_names
+from psrf_hmm.state.parts import by_term, part_names, wholes
 from psrf_hmm.state.rows import UNLISTED
 from psrf_hmm.state.stock.inputs import Inputs
 
@@ -49,28 +49,33 @@ def importances(model: Any) -> Iterator[Section]:
     if closed_form := closed_form_with_f(model):
         projection = closed_form.projection
         on_events = closed_form._filter.readout[-projection.weights.shape[1] :]
-        meaning = "Importance is the share of the change in predictions when each part is shuffled in turn."
+        meaning = "Importance is the rough share of the change in predictions when a part is shuffled."
         yield _weighed("Parts of f in the state", projection, on_events @ on_events.T, meaning)
     if (projection := read_out(model)) and len(projection.columns):
         meaning = "Importance is the share of what these factors add to the held-out log-likelihood."
         yield _weighed("Parts of f in the read-out's factors", projection, None, meaning)
     if projection and (gains := getattr(_of_pairs(model), "importances", None)):
-        meaning = "Importance is the share of the trees' gain on training data, after all that is above."
-        yield _ranked("Parts of f in the read-out's trees", gains, meaning)
+        meaning = (
+            "Importance is the share of the trees' gain on training data, on top of the rest of the model."
+        )
+        behind = wholes(projection.f)
+        parts = [behind.get(name, name) for name in gains]
+        yield _ranked("Parts of f in the read-out's trees", parts, gains.values(), meaning)
 
 
 def _weighed(title: str, projection: Any, metric: Floats | None, meaning: str) -> Section:
     amounts, weights = projection.importances, projection.weights
     if amounts is None:
         amounts, meaning = (weights * (weights if metric is None else weights @ metric)).sum(1), _BY_WEIGHTS
+    return _ranked(title, part_names(projection.f, projection.columns), amounts.tolist(), meaning)
+
+
+def _ranked(title: str, parts: Iterable[str], amounts: Iterable[float], meaning: str) -> Section:
+    """Return the table of the parts that have the most. The amounts of one part are added up."""
     totals: dict[str, float] = {}
-    for name, amount in zip(part_names(projection.f, projection.columns), amounts.tolist(), strict=True):
+    for name, amount in zip(parts, amounts, strict=True):
         totals[name] = totals.get(name, 0.0) + amount
-    return _ranked(title, totals, meaning)
-
-
-def _ranked(title: str, amounts: Mapping[str, float], meaning: str) -> Section:
-    names, shares = list(amounts), np.maximum(list(amounts.values()), 0.0)
+    names, shares = list(totals), np.maximum(list(totals.values()), 0.0)
     shares = shares / (shares.sum() or 1.0)
     shown, left_out = largest(shares, "part", _MOST_PARTS)
     rows = [[shortened(names[i], _NAME_LENGTH), percent(shares[i])] for i in shown]

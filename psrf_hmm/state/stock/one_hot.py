@@ -126,8 +126,11 @@ class LastSymbols(Stock):
         return [f"{title} = {', '.join(labels[i] for i in row)}" for row in self._digits(columns).tolist()]
 
     def _table(self, sequences: Sequences) -> Table:
-        names = [f"symbol {back} back" for back in range(self.n, 1, -1)] + ["last symbol"]
-        return table_of(self._digits(self.values(sequences).indices).astype(float), names, is_category=True)
+        codes = self._digits(self.values(sequences).indices).astype(float)
+        return table_of(codes, self._table_names(), is_category=True)
+
+    def _table_names(self) -> list[str]:
+        return [f"symbol {back} back" for back in range(self.n, 1, -1)] + ["last symbol"]
 
     def _table_row(self, state: int) -> Floats:
         return self._digits(state).astype(float)
