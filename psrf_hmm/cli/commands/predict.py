@@ -28,7 +28,9 @@ def predict(
     prefix: options.Prefix = "",
     prefix_actions: options.PrefixActions = "",
     actions: options.Actions = "",
-    top: Annotated[int, typer.Option(min=1, metavar="N", help="How many symbols to list.")] = 5,
+    top: Annotated[
+        int, typer.Option(min=1, metavar="N", help="How many symbols to list; --worst lists one.")
+    ] = 5,
     steps: Annotated[int, typer.Option(min=1, metavar="N", help="How far ahead; 1 is the next symbol.")] = 1,
     worst: options.Worst = None,
     layout: Layout = NO_LAYOUT,
