@@ -9,7 +9,7 @@ from time import process_time
 import numpy as np
 
 import psrf_hmm as ph
-from common import DEFAULT_DATA, N_JOBS, base_parser, find_data, mean_and_interval, print_machine, print_table
+from common import DEFAULT_DATA, base_parser, find_data, mean_and_interval, print_machine, print_table
 from psrf_hmm.models.controlled.conditioned import ConditionedModel
 from psrf_hmm.sequences.actions import Actions
 from psrf_hmm.sequences.pairs import as_pairs
@@ -59,17 +59,15 @@ def fit_pairs(train: ph.Sequences) -> ph.SequenceModel:
     """Fit a plain PSR to the pairs of action and symbol, and condition it on the action."""
     assert train._actions is not None
     actions = train._actions.alphabet
-    return ConditionedModel(
-        ph.PSR(n_jobs=N_JOBS).fit(as_pairs(train, actions)).model_, actions, train.alphabet
-    )
+    return ConditionedModel(ph.PSR().fit(as_pairs(train, actions)).model_, actions, train.alphabet)
 
 
 LEARNERS: dict[str, Fit] = {
-    "PSR": lambda train: ph.PSR(n_jobs=N_JOBS).fit(train),
-    "PSRF": lambda train: ph.PSRF(n_jobs=N_JOBS).fit(train),
-    "refined": lambda train: ph.PSR(refine=True, n_jobs=N_JOBS).fit(train),
-    "BaumWelch": lambda train: ph.BaumWelch(n_jobs=N_JOBS).fit(train),
-    "NGram": lambda train: ph.NGram(n_jobs=N_JOBS).fit(train),
+    "PSR": lambda train: ph.PSR().fit(train),
+    "PSRF": lambda train: ph.PSRF().fit(train),
+    "refined": lambda train: ph.PSR(refine=True).fit(train),
+    "BaumWelch": lambda train: ph.BaumWelch().fit(train),
+    "NGram": lambda train: ph.NGram().fit(train),
     "pairs": fit_pairs,
 }
 

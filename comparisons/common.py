@@ -12,9 +12,10 @@ from scipy import stats
 from sklearn.base import clone
 
 import psrf_hmm as ph
+from psrf_hmm.adapters.restarts import RestartedEM
 from psrf_hmm.kernels.threads import count_cores
 
-N_JOBS = 2
+N_JOBS = 2  # for peers, and where the gain from threads is measured. Our learners keep their default of 1.
 DEFAULT_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
@@ -74,6 +75,12 @@ def em_settings(n_restarts: int, quick: bool) -> dict[str, float]:
     return {"n_restarts": n_restarts, "max_iter": 3 if quick else 100, "tol": 0.01}
 
 
+def prepared(learner: ph.SequenceModel, seed: int) -> ph.SequenceModel:
+    """Return a seeded copy of a learner. A peer gets ``N_JOBS`` cores, and ours keep their one thread."""
+    is_peer = isinstance(learner, RestartedEM)
+    return clone(learner).set_params(n_jobs=N_JOBS if is_peer else None, random_state=seed)
+
+
 def measure(
     learners: Mapping[str, ph.SequenceModel],
     train: ph.Sequences,
@@ -82,11 +89,8 @@ def measure(
     *,
     seed: int,
 ) -> pd.DataFrame:
-    """Return ``compare``'s table in the order given. All get the same cores; a failure stops the script."""
-    seeded = {
-        name: clone(learner).set_params(n_jobs=N_JOBS, random_state=seed)
-        for name, learner in learners.items()
-    }
+    """Return ``compare``'s table in the order given. A failure stops the script."""
+    seeded = {name: prepared(learner, seed) for name, learner in learners.items()}
     table = ph.compare(seeded, train, test, truth).table
     for name, error in table["error"].dropna().items():
         raise SystemExit(f"{name} failed. {error}")
@@ -112,10 +116,13 @@ def print_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str
     print(flush=True)
 
 
-def print_machine(options: argparse.Namespace, n_jobs: int = N_JOBS) -> None:
+def print_machine(options: argparse.Namespace, peer_jobs: int = N_JOBS) -> None:
     """Print what the figures depend on."""
     packages = ", ".join(f"{name} {version(name)}" for name in ("psrf-hmm", "numpy", "numba", "hmmlearn"))
-    print(f"{_processor()}, {count_cores()} cores, {platform.system()}; n_jobs={n_jobs} for every learner")
+    print(f"{_processor()}, {count_cores()} cores, {platform.system()}")
+    print(
+        f"Unless a table says otherwise, our learners have their default of 1 thread, and peers {peer_jobs}."
+    )
     print(f"Python {platform.python_version()}, {packages}; first seed {options.seed}")
     if options.quick:
         print("Quick mode: little data, and EM is cut short. These figures are not results.")

@@ -115,7 +115,7 @@ def trial(learner: BaseEstimator, train: ph.Sequences, test: ph.Sequences, seed:
     """Format the log-loss on the test set, and the seconds of the fit. Making a table is not timed."""
     if isinstance(learner, ph.SequenceModel):
         with Stopwatch() as watch:
-            learner.set_params(n_jobs=N_JOBS, random_state=seed).fit(train)
+            learner.set_params(random_state=seed).fit(train)
         return f"{learner.log_loss(test):.4f} ({watch.seconds:.1f})"
     table = plain_table(train)
     is_used = ~np.isnan(table).all(axis=0)

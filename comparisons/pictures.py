@@ -16,7 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import psrf_hmm as ph
-from common import N_JOBS, em_settings
+from common import em_settings, prepared
 
 IMAGES = Path(__file__).resolve().parents[1] / "docs" / "images"
 LENGTH = 5
@@ -54,8 +54,8 @@ def pictures(quick: bool) -> Iterator[tuple[str, Axes]]:
         "hmmlearn, 1 start": ph.HmmlearnEM(truth.n_states, **em_settings(1, quick)),
         "hmmlearn, 10 starts": ph.HmmlearnEM(truth.n_states, **em_settings(10, quick)),
     }
-    for learner in learners.values():
-        learner.set_params(n_jobs=1 if quick else N_JOBS)
+    if not quick:
+        learners = {name: prepared(learner, 0) for name, learner in learners.items()}
     result = ph.compare(learners, train, test, truth)
     print(result)
     if result.table["error"].notna().any():

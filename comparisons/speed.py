@@ -1,8 +1,9 @@
 """Time the library beside its peers in one run, check that the answers agree, and print each ratio.
 
-Our times are those of public calls on hmmlearn's form of input, so they include reading it. Every time is
-the best of several calls. The peer is the faster of hmmlearn with scaling and pomegranate in batches. The
-script fails if answers disagree, and not if a target is missed.
+Every library has one thread, which is our default, and the gain from two stands beside our figures. Our times
+are those of public calls on hmmlearn's form of input, so they include reading it. Every time is the best of
+several calls. The peer is the faster of hmmlearn with scaling and pomegranate in batches. The script fails if
+answers disagree, and not if a target is missed.
 """
 
 import logging
@@ -11,13 +12,18 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from common import N_JOBS, base_parser, positive, print_machine
+from common import base_parser, print_machine
 from speed_sections import arithmetic, hidden, spectral, startup
 from speed_sections.bench import Bench
 
 SECTIONS = {
     "em": hidden.em,
     "scoring": hidden.scoring,
+    "decoding": hidden.decoding,
+    "threads": hidden.threads,
+    "chains": hidden.chains_that_remember,
+    "vectors": hidden.vectors,
+    "edges": arithmetic.many_states,
     "spectral": spectral.fitting,
     "sampling": hidden.sampling,
     "streaming": hidden.streaming,
@@ -36,8 +42,7 @@ def main() -> None:
         metavar="NAME",
         help=f"from: {' '.join(SECTIONS)} (default: all)",
     )
-    parser.add_argument("--threads", type=positive, default=N_JOBS, help="for every library (default: 2)")
-    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine; give --threads 1 too")
+    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine")
     parser.add_argument("--no-pomegranate", action="store_true", help="leave it out even if it is installed")
     parser.add_argument("--dynamax", type=Path, metavar="PYTHON", help="the Python of its environment")
     parser.add_argument(
@@ -50,10 +55,10 @@ def main() -> None:
     for python in filter(None, (options.dynamax, options.splearn)):
         if not python.is_file():
             parser.error(f"{python} is not a file. Give the path of an environment's bin/python.")
-    print_machine(options, options.threads)
+    print_machine(options, 1)
     logging.getLogger("hmmlearn").setLevel(logging.ERROR)  # It logs warnings when data is small.
     bench = Bench(options, time.process_time if options.cpu_time else time.perf_counter)
-    with threadpool_limits(options.threads):
+    with threadpool_limits(1):
         for name in options.sections:
             SECTIONS[name](bench)
     if not options.quick:

@@ -11,10 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import clone
 
 import psrf_hmm as ph
-from common import N_JOBS, find_data, make_parser, mean_and_interval, print_machine, print_table
+from common import find_data, make_parser, mean_and_interval, prepared, print_machine, print_table
 from psrf_hmm.arrays import Floats
 from psrf_hmm.evaluation.comparison.timing import Stopwatch
 from psrf_hmm.sequences.ragged import offsets_of
@@ -90,7 +89,7 @@ def ndcg5(model: ph.SequenceModel, problem: Problem) -> Floats:
 
 def fit_and_score(learner: ph.SequenceModel, problem: Problem, seed: int = 0) -> tuple[Floats, float]:
     """Return the score after each prefix, and the seconds that fitting took."""
-    seeded = clone(learner).set_params(n_jobs=N_JOBS, random_state=seed)
+    seeded = prepared(learner, seed)
     with Stopwatch() as watch:
         seeded.fit(problem.train)
     return ndcg5(seeded, problem), watch.seconds

@@ -11,17 +11,16 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
 from sklearn.datasets import fetch_openml
 
 import psrf_hmm as ph
 from common import (
-    N_JOBS,
     em_settings,
     find_data,
     make_parser,
     mean_and_interval,
     positive,
+    prepared,
     print_machine,
     print_table,
 )
@@ -106,7 +105,7 @@ def split(n_sequences: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
 def trial(learner: ph.SequenceModel, X: ph.Sequences, y: np.ndarray, seed: int) -> tuple[float, float]:
     """Return the accuracy in percent on one split, and the seconds that fitting took."""
     train, test = split(len(X), seed)
-    classifier = ph.SequenceClassifier(clone(learner).set_params(n_jobs=N_JOBS, random_state=seed))
+    classifier = ph.SequenceClassifier(prepared(learner, seed))
     with Stopwatch() as watch:
         classifier.fit(X[train], y[train])
     return 100 * classifier.score(X[test], y[test]), watch.seconds

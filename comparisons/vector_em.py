@@ -244,7 +244,6 @@ def main() -> None:
     )
     parser.add_argument("--data", type=Path, default=DEFAULT_DATA, help="the folder of data files")
     parser.add_argument("--no-pomegranate", action="store_true", help="leave it out even if it is installed")
-    parser.set_defaults(threads=1)
     options = parser.parse_args()
     print_machine(options, 1)
     logging.getLogger("hmmlearn").setLevel(logging.ERROR)

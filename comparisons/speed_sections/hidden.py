@@ -1,75 +1,116 @@
-"""EM, scoring, sampling and streaming."""
+"""EM, scoring, decoding, sampling and streaming."""
 
 from functools import cache, partial
 
 import numpy as np
 
 import psrf_hmm as ph
-from common import print_table
-from speed_sections import peers
-from speed_sections.bench import N_SYMBOLS, Bench, Data, Timed, check_agreement, duration
+from common import N_JOBS, print_table
+from speed_sections import peers, races
+from speed_sections.bench import N_SYMBOLS, SHAPES, Bench, Data, check_agreement, duration
 
-EM_TARGETS = {10: (50, 20, 6), 50: (15, 10, 6)}
-SCORING_TARGETS = (10, 8, 4)
-ITERATIONS = 10
+EM_TARGETS = {10: (110, 25, 18), 50: (15, 10, 6)}
+SCORING_TARGETS = (15, 18, 12)
+DECODING_TARGET = 5
+THREADS_TARGET, THREADS_LENGTH = 1.6, 1_000_000
+STAY, PERIOD = 0.999, 5
+N_COLUMNS = 4
 VERDICT = ["ratio", "target", ""]
+RACE = ["work", *races.Race._fields, *VERDICT]
+GAIN = f"our gain from {N_JOBS} threads"
 
 
 def em(bench: Bench) -> None:
-    n_iter, rows = 2 if bench.quick else ITERATIONS, []
+    rows = []
     for n_states, targets in EM_TARGETS.items():
         start = bench.hmm(n_states, draw=1)
         for data, target in zip(bench.each_shape(bench.hmm(n_states)), targets, strict=True):
-            work, fit = f"{n_states} states, {data}", partial(_our_em, bench, start, data)
-            ours = bench.time(partial(fit, n_iter), n_iter)
-            hmmlearn = bench.time(partial(peers.hmmlearn_em, start, data, n_iter), n_iter)
-            check_agreement(f"hmmlearn's EM, {work}", ours.answer, hmmlearn.answer, 1e-8)
-            pomegranate = peers.time_pomegranate_em(bench, start, data)
-            dynamax = _time_dynamax(bench, "dynamax_em", start, data)
-            for name, other in (("pomegranate", pomegranate), ("dynamax", dynamax)):
-                if other is not None:
-                    check_agreement(f"{name}'s EM, {work}", fit(1), other.answer, 1e-4)
-            ratio = _fastest(hmmlearn, pomegranate) / ours.seconds
-            times = map(duration, (ours, hmmlearn, pomegranate, dynamax))
-            rows.append([work, *times, *bench.verdict(f"EM, {work}", ratio, target)])
+            row = races.em(bench, start, data).row(bench, f"EM, {n_states} states, {data}", target)
+            rows.append([*row, f"{_em_gain(bench, start, data):.2f}"])
     print_table(
-        f"One EM iteration: for us and hmmlearn, a whole fit of {n_iter} divided by {n_iter}",
-        ["work", "ours", "hmmlearn", "pomegranate", "dynamax", *VERDICT],
+        f"One EM iteration: a whole fit divided by its iterations, which are {races.ITERATIONS} for us and "
+        f"{races.PEER_ITERATIONS} for hmmlearn",
+        [*RACE, GAIN],
         rows,
     )
-
-
-def _our_em(bench: Bench, start: ph.HMM, data: Data, n_iter: int) -> np.ndarray:
-    learner = ph.BaumWelch(init=start, max_iter=n_iter, tol=0, prior=1, n_jobs=bench.threads)
-    model = learner.fit(*data.flat).model_
-    return peers.flattened(model.start, model.transitions, model.emissions)
 
 
 def scoring(bench: Bench) -> None:
-    hmm, rows = bench.hmm(10), []
-    theirs, psr = peers.hmmlearn_model(hmm), _learned_psr(bench)
+    hmm, psr, rows = bench.hmm(10), _learned_psr(bench), []
     for data, target in zip(bench.each_shape(hmm), SCORING_TARGETS, strict=True):
-        ours = bench.time(partial(hmm.log_prob, *data.flat))
-        hmmlearn = bench.time(partial(theirs.score, *data.flat))
-        pomegranate = peers.time_pomegranate_scoring(bench, hmm, data)
-        dynamax = _time_dynamax(bench, "dynamax_scoring", hmm, data)
-        for name, other in (("hmmlearn", hmmlearn), ("pomegranate", pomegranate), ("dynamax", dynamax)):
-            if other is not None:
-                check_agreement(f"{name}'s score, {data}", ours.answer.sum(), np.sum(other.answer), 1e-7)
-        work, times = f"HMM, {data}", map(duration, (ours, hmmlearn, pomegranate, dynamax))
-        ratio = _fastest(hmmlearn, pomegranate) / ours.seconds
-        rows.append([work, *times, *bench.verdict(f"scoring, {work}", ratio, target)])
-
+        race = races.log_prob(bench, hmm, data)
+        rows.append([*race.row(bench, f"HMM.log_prob, {data}", target), f"{_scoring_gain(bench, data):.2f}"])
         exact = ph.to_psr(hmm).score(*data.flat)
-        check_agreement(f"The exact PSR's score, {data}", exact, hmmlearn.answer, 1e-9)
-        work, ours = f"PSR, {data}", bench.time(partial(psr.log_prob, *data.flat))
-        verdict = bench.verdict(f"scoring, {work}", hmmlearn.seconds / ours.seconds, 1)
-        rows.append([work, duration(ours), duration(hmmlearn), "-", "-", *verdict])
+        check_agreement(f"The exact PSR's score, {data}", exact, race.hmmlearn.answer, 1e-9)
+        race = races.Race(bench.time(partial(psr.log_prob, *data.flat)), race.hmmlearn)
+        rows.append([*race.row(bench, f"PSR.log_prob, {data}", 1), "-"])
+    print_table("Scoring with an HMM of 10 states, and with a learned PSR of rank 10", [*RACE, GAIN], rows)
+
+
+def decoding(bench: Bench) -> None:
+    hmm = bench.hmm(10)
+    rows = [
+        race(bench, hmm, data).row(bench, f"{race.__name__}, {data}", DECODING_TARGET)
+        for race in (races.decode, races.posteriors)
+        for data in bench.each_shape(hmm)
+    ]
+    print_table("The hidden states of an HMM of 10 states", RACE, rows)
+
+
+def threads(bench: Bench) -> None:
+    data = bench.sample(bench.hmm(10), 1, THREADS_LENGTH)
+    gains = {"EM": _em_gain(bench, bench.hmm(10, draw=1), data), "log_prob": _scoring_gain(bench, data)}
     print_table(
-        "log_prob of an HMM of 10 states, and of a learned PSR of rank 10",
-        ["work", "ours", "hmmlearn", "pomegranate", "dynamax", *VERDICT],
+        f"The gain from n_jobs={N_JOBS}, with 10 states on {data} symbols",
+        ["work", *VERDICT],
+        [[work, *bench.verdict(f"threads, {work}", gain, THREADS_TARGET)] for work, gain in gains.items()],
+    )
+
+
+def chains_that_remember(bench: Bench) -> None:
+    """A long sequence is fast in pieces if the chain soon forgets its start. These two are slow to."""
+    plain, phases, rows = bench.hmm(10), np.arange(10) % PERIOD, []
+    in_turn = plain.transitions * ((phases[:, None] + 1) % PERIOD == phases)
+    chains = {
+        "sticky": STAY * np.eye(10) + (1 - STAY) * plain.transitions,
+        "periodic": in_turn / in_turn.sum(axis=1, keepdims=True),
+    }
+    for name, transitions in chains.items():
+        hmm = ph.HMM(plain.start, transitions, plain.emissions)
+        data = bench.sample(hmm, *SHAPES[-1])
+        for race in (races.em, races.log_prob, races.decode, races.posteriors):
+            rows.append(race(bench, hmm, data).row(bench, f"{race.__name__}, {name}", None))
+    print_table(
+        f"10 states on {data} symbols. The sticky chain stays with probability {STAY}, and the other has "
+        f"period {PERIOD}.",
+        RACE,
         rows,
     )
+
+
+def vectors(bench: Bench) -> None:
+    chain, rng, size = bench.hmm(10), np.random.default_rng(bench.options.seed), (10, N_COLUMNS)
+    channel = {"kind": "gaussian", "means": rng.normal(size=size), "covariances": rng.uniform(0.5, 1.5, size)}
+    hmm = ph.VectorHMM(chain.start, chain.transitions, channel)
+    targets = {races.log_prob: SCORING_TARGETS}
+    targets |= dict.fromkeys((races.decode, races.posteriors), [DECODING_TARGET] * len(SHAPES))
+    rows = [
+        race(bench, hmm, data).row(bench, f"VectorHMM.{race.__name__}, {data}", target)
+        for race in targets
+        for data, target in zip(bench.each_shape(hmm), targets[race], strict=True)
+    ]
+    print_table(
+        f"10 states and {N_COLUMNS} diagonal Gaussian columns, with the targets of symbols", RACE, rows
+    )
+
+
+def _em_gain(bench: Bench, start: ph.HMM, data: Data) -> float:
+    return bench.gain(lambda n_jobs: races.our_em(start, data, races.ITERATIONS, n_jobs).emissions)
+
+
+def _scoring_gain(bench: Bench, data: Data) -> float:
+    learner = ph.BaumWelch(init=bench.hmm(10), max_iter=1).fit(*data.flat)
+    return bench.gain(lambda n_jobs: learner.set_params(n_jobs=n_jobs).log_prob(*data.flat))
 
 
 def sampling(bench: Bench) -> None:
@@ -115,14 +156,3 @@ def _learned_psr(bench: Bench, f: ph.StateFunction | None = None) -> ph.Sequence
     settings = {"rank": 10, "history_length": 2, "test_length": 2}
     learner = ph.PSR(**settings) if f is None else ph.PSRF(f, **settings)
     return learner.fit(bench.sample(bench.hmm(10), 1000, 200).rows)
-
-
-def _time_dynamax(bench: Bench, task: str, hmm: ph.HMM, data: Data) -> Timed | None:
-    if bench.options.dynamax is None:
-        return None
-    tables = {"start": hmm.start, "transitions": hmm.transitions, "emissions": hmm.emissions}
-    return bench.outside(bench.options.dynamax, task, rows=data.rows, **tables)
-
-
-def _fastest(*peer_times: Timed | None) -> float:
-    return min(timed.seconds for timed in peer_times if timed is not None)

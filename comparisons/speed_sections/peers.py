@@ -8,7 +8,6 @@ import psrf_hmm as ph
 from psrf_hmm.adapters.em_run import Problem
 from psrf_hmm.adapters.parameters import Parameters
 from psrf_hmm.adapters.pomegranate.run import run_pomegranate
-from psrf_hmm.adapters.pomegranate.writer import build_dense
 from speed_sections.bench import Bench, Data, Timed
 
 BATCH_CELLS = 2**20  # Larger batches only miss the cache.
@@ -18,7 +17,7 @@ def flattened(start: np.ndarray, transitions: np.ndarray, emissions: np.ndarray)
     return np.concatenate([start, transitions.ravel(), emissions.ravel()])
 
 
-def hmmlearn_model(hmm: ph.HMM, **settings: Any) -> Any:
+def hmmlearn_model(hmm: ph.HMM | ph.VectorHMM, **settings: Any) -> Any:
     return ph.to_hmmlearn(hmm).set_params(implementation="scaling", **settings)
 
 
@@ -33,7 +32,7 @@ def suits_pomegranate(bench: Bench, data: Data) -> bool:
         return False
     import torch
 
-    torch.set_num_threads(bench.threads)
+    torch.set_num_threads(1)
     return True
 
 
@@ -43,19 +42,18 @@ def time_pomegranate_em(bench: Bench, start: ph.HMM, data: Data) -> Timed | None
         return None
     n, length = data.rows.shape
     problem = Problem(data.rows.ravel(), length * np.arange(n + 1), np.ones(n), 0.0, 1, 0.0)
-    guess = _parameters(start)
+    guess = Parameters(start.start, start.transitions, start.emissions)
     return bench.time(lambda: flattened(*run_pomegranate(problem, guess).parameters[:3]))
 
 
-def time_pomegranate_scoring(bench: Bench, hmm: ph.HMM, data: Data) -> Timed | None:
+def time_pomegranate(bench: Bench, method: str, hmm: ph.HMM | ph.VectorHMM, data: Data) -> Timed | None:
+    """Time a method of its model that gives an answer for each sequence."""
     if not suits_pomegranate(bench, data):
         return None
     import torch
 
-    model, symbols = build_dense(_parameters(hmm), check_data=False), torch.tensor(data.rows[:, :, None])
-    batches = symbols.split(max(BATCH_CELLS // (data.rows.shape[1] * hmm.n_states), 1))
-    return bench.time(lambda: torch.cat([model.log_probability(batch) for batch in batches]).numpy())
-
-
-def _parameters(hmm: ph.HMM) -> Parameters:
-    return Parameters(hmm.start, hmm.transitions, hmm.emissions)
+    model, steps = ph.to_pomegranate(hmm), torch.tensor(np.atleast_3d(data.rows))
+    for part in (model, *model.distributions):
+        part.check_data = torch.tensor(False)
+    batches = steps.split(max(BATCH_CELLS // (data.rows.shape[1] * hmm.n_states), 1))
+    return bench.time(lambda: torch.cat(list(map(getattr(model, method), batches))).numpy())
