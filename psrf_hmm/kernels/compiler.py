@@ -9,11 +9,20 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
+
+from psrf_hmm.kernels.pipeline import Pipeline
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Sums may be reordered, which lets them vectorise. NaN and infinity keep their meaning.
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract"},
+    "no_cfunc_wrapper": True,
+    "pipeline_class": Pipeline,
+}
 
 
 @cache
@@ -30,6 +39,12 @@ class _SourceCache(FunctionCache):
         super().__init__(function)
         self._cache_file._source_stamp = _source_digest()
 
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Load only the runtime. Numba would first import its whole compiler, which takes far longer."""
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
 
 def kernel(function: Function, **options: Any) -> Function:
     """Compile ``function`` on first use, without the GIL, and keep the result on disk."""
@@ -40,7 +55,7 @@ def kernel(function: Function, **options: Any) -> Function:
 
 
 def borrowing_kernel(function: Function) -> Function:
-    """The same for a kernel that makes no array, and so need not count references in its loops."""
+    """The same for a kernel that makes no array. It counts no references, so it compiles and runs faster."""
     return kernel(function, _nrt=False)
 
 
