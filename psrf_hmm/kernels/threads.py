@@ -1,9 +1,11 @@
 """Running kernels on plain threads, which are safe under fork and joblib where Numba's pools are not."""
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from numbers import Integral
 from threading import Lock
@@ -15,6 +17,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _LIMITING_BLAS = Lock()
+_LENT_JOBS: ContextVar[int | None] = ContextVar("n_jobs", default=None)
 
 
 def count_threads(n_jobs: int | None) -> int:
@@ -26,6 +29,23 @@ def count_threads(n_jobs: int | None) -> int:
     from joblib import effective_n_jobs
 
     return int(effective_n_jobs(n_jobs))
+
+
+def with_jobs(n_jobs: int | None, work: Callable[..., Result], /, *args: Any, **options: Any) -> Result:
+    """Call ``work`` with ``n_jobs`` as the default. So a learner lends its own to its model."""
+    if n_jobs is None:
+        return work(*args, **options)
+    token = _LENT_JOBS.set(n_jobs)
+    try:
+        return work(*args, **options)
+    finally:
+        _LENT_JOBS.reset(token)
+
+
+def default_threads() -> int:
+    """Return the threads that a model may use: those of the learner that called it, or else joblib's."""
+    n_jobs = _LENT_JOBS.get()
+    return 1 if n_jobs is None and "joblib" not in sys.modules else count_threads(n_jobs)
 
 
 def count_cores() -> int:

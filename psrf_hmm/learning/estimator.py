@@ -14,7 +14,7 @@ from sklearn.base import BaseEstimator
 from psrf_hmm import errors
 from psrf_hmm.arrays import Flags, Floats, Indices, Seed, fresh_generator
 from psrf_hmm.errors import InputError, UnknownSymbolError
-from psrf_hmm.kernels.threads import count_threads
+from psrf_hmm.kernels.threads import count_threads, with_jobs
 from psrf_hmm.learning.logging_policy import with_importance
 from psrf_hmm.models.base import SequenceModel, hidden_states_remedy
 from psrf_hmm.models.controlled.conditioned import ConditionedModel
@@ -122,7 +122,7 @@ class Learner(SequenceModel, BaseEstimator):
     def score(self, X: Any, lengths: ArrayLike | None = None, *, y: Any = None) -> float:
         """Return the sum of ``log_prob``, as hmmlearn does. scikit-learn's searches maximise it."""
         try:
-            return self._fitted_model().score(X, lengths)
+            return with_jobs(self.n_jobs, self._fitted_model().score, X, lengths)
         except UnknownSymbolError as error:
             raise UnknownSymbolError(
                 f"{error} In cross-validation, pass as_sequences(X), whose folds all keep the whole alphabet."
@@ -300,7 +300,7 @@ def forwarded_method(method: Callable[..., Any]) -> Callable[..., Any]:
                 f"This {type(self).__name__} was fitted without actions, so {method.__name__} takes none. "
                 "Leave them out, or fit it to as_sequences(X, actions=)."
             )
-        return getattr(model, method.__name__)(*args, **options)
+        return with_jobs(getattr(self, "n_jobs", None), getattr(model, method.__name__), *args, **options)
 
     return forward
 

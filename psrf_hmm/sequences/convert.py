@@ -170,12 +170,11 @@ def _action_run(actions: Any, sequences: Sequences) -> Run:
 
 def _build(run: Run, lengths: ArrayLike, alphabet: Alphabet | None) -> Sequences:
     codes, alphabet = encode(run, alphabet)
-    return Sequences(codes, offsets_of(lengths), alphabet)
+    return Sequences._adopt(codes.copy() if codes is run else codes, offsets_of(lengths), alphabet)
 
 
 def _one_sequence(run: Run, alphabet: Alphabet | None) -> Sequences:
-    codes, alphabet = encode(run, alphabet)
-    return Sequences(codes, [0, len(run)], alphabet)
+    return _build(run, [len(run)], alphabet)
 
 
 def _could_be_one_hot(sequences: Sequences) -> bool:
@@ -259,7 +258,8 @@ def checked_lengths(lengths: ArrayLike, total: int) -> Indices:
     if (
         counts.ndim != 1
         or counts.dtype.kind not in "iuf"
-        or ((counts < 0) | (counts != np.rint(counts))).any()
+        or counts.min(initial=0) < 0
+        or (counts.dtype.kind == "f" and (counts != np.rint(counts)).any())
     ):
         raise InputError(
             "lengths must be a flat list of whole numbers, none negative: one for each sequence."

@@ -70,9 +70,12 @@ def _encode_list(run: list[Any], alphabet: Alphabet | None) -> tuple[Codes, Alph
 def _encode_integers(
     values: NDArray[Any], alphabet: Alphabet | None, label_of: Callable[[Any], Any]
 ) -> tuple[Codes, Alphabet]:
+    if label_of is int and alphabet is not None and alphabet.is_range:
+        # Read without its sign, a negative number is large, so one pass checks both ends of the range.
+        largest = int(values.view(values.dtype.str.replace("i", "u")).max())
+        if largest < min(len(alphabet), 2 ** (8 * values.itemsize - 1)):
+            return values.astype(np.int32, copy=False), alphabet
     low, high = int(values.min()), int(values.max())
-    if label_of is int and alphabet is not None and alphabet.is_range and low >= 0 and high < len(alphabet):
-        return values.astype(np.int32, copy=False), alphabet
     n_cells = _FREE_TABLE_CELLS + 2 * len(values)
     if high - low > n_cells or high >= 2**63:
         return _encode_hashables(values.tolist(), alphabet, label_of)

@@ -1,6 +1,7 @@
 """Sequences of unequal length, stored end to end."""
 
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple, overload
 
@@ -59,7 +60,6 @@ class Sequences:
     offsets: Indices
     alphabet: Alphabet
     terminates: bool | None
-    has_gaps: bool
     weights: Floats | None
     ids: tuple[Any, ...] | None = None
     _actions: Actions | None = None  # One for each code.
@@ -94,11 +94,23 @@ class Sequences:
             offsets=frozen(offsets, np.int64),
             alphabet=alphabet,
             terminates=checked_terminates(terminates),
-            has_gaps=bool(lowest == GAP),
             weights=None
             if weights is None
             else frozen(checked_weights(weights, len(offsets) - 1, "weights"), np.float64),
         )
+
+    @staticmethod
+    def _adopt(codes: Codes, offsets: Indices, alphabet: Alphabet) -> "Sequences":
+        """Take over new arrays that are known to be right. This saves checking and copying them."""
+        codes.flags.writeable = offsets.flags.writeable = False
+        sequences = object.__new__(Sequences)
+        vars(sequences).update(codes=codes, offsets=offsets, alphabet=alphabet, terminates=None, weights=None)
+        return sequences
+
+    @cached_property
+    def has_gaps(self) -> bool:
+        """Whether any symbol was not observed."""
+        return bool(self.codes.min(initial=0) == GAP)
 
     @property
     def lengths(self) -> Indices:
@@ -312,7 +324,7 @@ def offsets_of(lengths: ArrayLike) -> Indices:
     """Return where each sequence starts when they are stored end to end, and where the last one stops."""
     lengths = np.asarray(lengths, np.int64)
     offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
+    np.add.accumulate(lengths, out=offsets[1:])
     return offsets
 
 

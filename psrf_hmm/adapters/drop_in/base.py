@@ -16,7 +16,7 @@ from psrf_hmm.adapters.drop_in.inputs import read_stacked
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import InputError
 from psrf_hmm.learning.em.vectors.expectation import LikelihoodEStep
-from psrf_hmm.models.vectors import inference
+from psrf_hmm.models import inference
 from psrf_hmm.models.vectors.channels import Channel
 
 Rows = NDArray[Any]
@@ -95,10 +95,9 @@ class DropIn(BaseHMM):
         log_probs = inference.log_probs(*problem)
         if compute_posteriors or self.implementation == "scaling":
             _refuse_impossible(log_probs)
-        posteriors = (
-            inference.posteriors(*problem) if compute_posteriors else np.empty((0, self.n_components))
-        )
-        return float(log_probs.sum()), posteriors
+        if not compute_posteriors:
+            return float(log_probs.sum()), np.empty((0, self.n_components))
+        return float(log_probs.sum()), inference.posteriors(inference.Trellis.of_rows(*problem)[0])
 
     def _problem(self, X: ArrayLike, lengths: ArrayLike | None) -> tuple[Floats, Floats, Floats, Indices]:
         """Return the checked model and data, as the functions of ``inference`` take them."""

@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
+from psrf_hmm.kernels.threads import with_jobs
 from psrf_hmm.learning.estimator import (
     HIDDEN_MEMBERS,
     NotFittedError,
@@ -70,7 +71,7 @@ class VectorLearner(VectorModel, BaseEstimator):
         It is the total log-likelihood, as in hmmlearn. A ``KernelPSR`` has no likelihood, and gives minus
         the mean squared error of its forecasts one step ahead.
         """
-        return self._fitted_model().score(X, lengths)
+        return with_jobs(getattr(self, "n_jobs", None), self._fitted_model().score, X, lengths)
 
     def summary(self) -> "Summary":
         """Return the fitted model's summary, with the data and the settings that were given or chosen."""

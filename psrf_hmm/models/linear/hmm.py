@@ -1,8 +1,9 @@
 """The hidden Markov model with discrete emissions."""
 
+import math
 from collections.abc import Iterable
 from copy import deepcopy
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,15 +11,14 @@ from numpy.typing import ArrayLike
 
 from psrf_hmm.arrays import Floats, Seed, frozen, generator
 from psrf_hmm.errors import InputError
-from psrf_hmm.kernels.hmm import hidden
+from psrf_hmm.kernels.hmm import forward, seams
 from psrf_hmm.kernels.hmm.sampling import sample_hidden
-from psrf_hmm.kernels.simd.rows import padded, zero_rows
+from psrf_hmm.kernels.simd.rows import padded
 from psrf_hmm.limits import check_memory, whole_number
-from psrf_hmm.models import chain
-from psrf_hmm.models.linear.exact import ExactModel, Sampler, Tables, run
+from psrf_hmm.models import chain, inference
+from psrf_hmm.models.linear.exact import ExactModel, Sampler, Tables
 from psrf_hmm.models.linear_form import LinearForm
 from psrf_hmm.models.parameters import as_alphabet, as_probabilities, precision_of, rounding_divisors
-from psrf_hmm.models.stepping import last_positions
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.convert import as_history
 from psrf_hmm.sequences.ragged import Sequences
@@ -66,9 +66,6 @@ class HMM(ExactModel, chain.HiddenStates):
     empty: float
     n_states: int
     _names: Alphabet | None = None
-    _padded_transitions: Floats
-    _padded_gates: Floats
-    _trust_zeros: bool
 
     def __init__(
         self,
@@ -123,19 +120,26 @@ class HMM(ExactModel, chain.HiddenStates):
         moves[0, :k, :k] = self.transitions
         if self.ends is not None:
             moves[0, :k, k] = self.ends
-        parts = self.start, self.transitions, self.emissions
         self._set(
-            _padded_transitions=self.transitions,
-            _padded_gates=np.vstack([self.emissions.T, np.ones(k)]),
-            _trust_zeros=all(part[part > 0].min(initial=1) > 1e-90 for part in parts),
             _start=np.append(self.start, self.empty)[:size],
             _tables=Tables(readout[-1] / k, readout, readout, moves, np.empty(0)),
         )
 
-    def _set(self, **attributes: Any) -> None:
-        super()._set(**attributes)
-        for name in attributes.keys() & {"_padded_transitions", "_padded_gates"}:
-            vars(self)[name] = padded(attributes[name])  # The kernels need aligned rows, and a copy has none.
+    @property
+    def _gates(self) -> Floats:
+        """The chance of each symbol in each state, and last a row of ones for a gap."""
+        return np.vstack([self.emissions.T, np.ones(self.n_states)])
+
+    @cached_property
+    def _passes(self) -> list[forward.Tables]:
+        """The tables of the forward pass, without the ends and with them."""
+        gates, are_safe = padded(self._gates), forward.are_safe(self.emissions)
+        lasts = map(self._last, (False, True))
+        return [forward.tables(self.start, self.transitions, last, gates, are_safe, 1) for last in lasts]
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The kernels need aligned rows, and a copy has none.
+        return {name: value for name, value in super().__getstate__().items() if name != "_passes"}
 
     def __repr__(self) -> str:
         kind = "terminating" if self.terminates_ else "endless"
@@ -172,21 +176,10 @@ class HMM(ExactModel, chain.HiddenStates):
 
     def _decode(self, sequences: Sequences) -> chain.Decoding:
         with_ends = self._scores_ends(sequences)
-        longest = int(sequences.lengths.max(initial=0))
-        check_memory(4 * longest * self.n_states, "Decoding", "Cut the longest sequence into pieces.")
-        gates = self._padded_gates[:, : self.n_states]
-        with np.errstate(divide="ignore"):
-            tables = [np.log(part) for part in (self.start, self.transitions, gates, self._last(with_ends))]
-            log_probs = np.full(len(sequences), np.log(self.empty) if with_ends else 0.0)
-        sources, paths = (
-            np.empty((longest, self.n_states), np.int32),
-            np.empty(len(sequences.codes), np.int64),
-        )
-        start, transitions, gates, last = tables
-        hidden.best_paths(
-            sequences.codes, sequences.offsets, start, transitions, gates, last, sources, log_probs, paths
-        )
-        return chain.Decoding(log_probs, paths)
+        decoding = inference.viterbi(self._trellis(sequences, with_ends))
+        if with_ends:
+            decoding.log_probs[sequences.lengths == 0] = math.log(self.empty) if self.empty else -np.inf
+        return decoding
 
     def posteriors(self, X: Any, lengths: ArrayLike | None = None, *, smoothed: bool = True) -> Floats:
         """Return the distribution of the hidden state that emitted each symbol.
@@ -211,20 +204,7 @@ class HMM(ExactModel, chain.HiddenStates):
         """
         sequences = self._read(X, lengths)
         with_ends = bool(smoothed) and self._scores_ends(sequences)
-        check_memory(48 * sequences.n_positions * self.n_states, "The posteriors", "Pass fewer sequences.")
-        impossible = np.isneginf(self._log_probs(sequences, with_ends)) & (sequences.lengths > 0)
-        chain.refuse_impossible(impossible, sequences.ids, "posteriors")
-        with np.errstate(divide="ignore", under="ignore"):
-            logs = self._filtered_logs(sequences)
-            if smoothed:
-                # The backward pass is the forward pass on reversed sequences with transposed moves.
-                offsets = len(sequences.codes) - sequences.offsets[::-1]
-                backwards = Sequences(sequences.codes[::-1], offsets, self.alphabet_)
-                tables = self._tables._replace(moves=frozen(self._tables.moves.mT))
-                last = frozen(np.append(self._last(with_ends), 0.0)[: len(self._start)])
-                logs += self._logs_before_symbols(backwards, last, tables)[::-1]
-            weights = np.exp(logs - logs.max(axis=1, keepdims=True))
-            return weights / weights.sum(axis=1, keepdims=True)
+        return inference.posteriors(self._trellis(sequences, with_ends), bool(smoothed), sequences.ids)
 
     def sample(
         self,
@@ -272,32 +252,23 @@ class HMM(ExactModel, chain.HiddenStates):
         with_ends = self._scores_ends(sequences)
         return chain.weighted_totals(sequences, self._log_probs(sequences, with_ends), with_ends)
 
+    def _trellis(self, sequences: Sequences, with_ends: bool) -> inference.Trellis:
+        with np.errstate(divide="ignore"):
+            logs = np.log(self._gates)
+        tables = self.start, self.transitions, self._last(with_ends), logs
+        return inference.Trellis(*tables, sequences.codes, sequences.offsets)
+
     def _filtered_logs(self, sequences: Sequences) -> Floats:
         """The log-weight of each state as the one that emitted each symbol, given the symbols up to it."""
-        with np.errstate(divide="ignore", under="ignore"):
-            logs = self._logs_before_symbols(sequences, self._start, self._tables)
-            logs += np.log(self._padded_gates[:, : self.n_states])[sequences.codes]
-        return logs
-
-    def _logs_before_symbols(self, sequences: Sequences, start: Floats, tables: Tables) -> Floats:
-        states = run(sequences, start, tables, False, "states").states
-        states = np.delete(states, last_positions(sequences), axis=0)[:, : self.n_states]
-        return np.log(states, out=states, where=states >= 0)  # Negative entries are logarithms already.
+        return inference.filtered_logs(self._trellis(sequences, False))[0]
 
     def _last(self, with_ends: bool) -> Floats:
         """The weight of each state as the one that emitted last."""
         return self.ends.copy() if with_ends and self.ends is not None else np.ones(self.n_states)
 
     def _log_probs(self, sequences: Sequences, with_ends: bool) -> Floats:
-        totals, log_scales = np.zeros(len(sequences)), np.zeros(len(sequences))
-        borders = padded(np.array([self.start, self._last(with_ends)]))
-        weights = zero_rows(2 * hidden.SLOTS + 1, self.n_states)
-        weights[-1, : self.n_states] = 0.0 if self._trust_zeros else -1.0
-        tables = borders, self._padded_transitions, self._padded_gates
-        scratch = weights, np.zeros((4, hidden.SLOTS), np.int64)
-        hidden.score_sequences(sequences.codes, sequences.offsets, *tables, *scratch, totals, log_scales)
-        unscored = totals == 0  # The fast kernel leaves these to the general filter.
-        log_probs = np.minimum(np.log(totals + unscored) + log_scales, 0.0)
+        logs = seams.run((self._passes[with_ends],), sequences.codes, sequences.offsets)
+        log_probs, unscored = np.minimum(logs, 0.0), np.isnan(logs)  # Those are left to the general filter.
         if unscored.any():
             log_probs[unscored] = super()._log_probs(sequences[unscored], with_ends)
         return log_probs

@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 from psrf_hmm.arrays import Floats, Immutable, Indices, Seed, frozen, generator
 from psrf_hmm.errors import InputError
 from psrf_hmm.limits import check_memory, whole_number
+from psrf_hmm.models import inference
 from psrf_hmm.models.chain import Decoding, HiddenStates, draw_paths, long_run_shares, state_names
 from psrf_hmm.models.linear.binned import BinnedHMM
 from psrf_hmm.models.parameters import as_distributions, as_names
-from psrf_hmm.models.vectors import inference
 from psrf_hmm.models.vectors.assembly import as_channels, channel_fields, read_channel
 from psrf_hmm.models.vectors.base import ReadoutModel, VectorStream
 from psrf_hmm.models.vectors.binning import binned_hmm
@@ -187,7 +187,9 @@ class VectorHMM(Immutable, ReadoutModel, HiddenStates):
         An impossible sequence has no posterior, and is refused.
         """
         data = self._read(X, lengths)
-        return inference.posteriors(*self._evidence(data), smoothed=bool(smoothed), ids=data.ids)
+        return inference.posteriors(
+            inference.Trellis.of_rows(*self._evidence(data))[0], bool(smoothed), data.ids
+        )
 
     def initial_state(self) -> Floats:
         """Return the distribution of the first hidden state, shape (n_states,)."""
