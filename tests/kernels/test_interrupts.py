@@ -66,9 +66,9 @@ def symbols(n):
 @pytest.mark.parametrize(
     ("kind", "method", "length", "caller"),
     [
-        ("hmm", "log_prob", 10**6, "_log_probs"),
-        ("hmm", "decode", 10**5, "_decode"),
-        ("hmm", "posteriors", 20_000, "run"),
+        ("hmm", "log_prob", 10**6, "read"),
+        ("hmm", "decode", 10**5, "find_paths"),
+        ("hmm", "posteriors", 20_000, "read"),
         ("hmm", "transform", 10**5, "run"),
         ("hmm", "surprise", 10**6, "run"),
         ("hmm", "predict_next", 10**6, "run"),
