@@ -13,7 +13,7 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 
 from common import base_parser, print_machine
-from speed_sections import arithmetic, hidden, spectral, startup
+from speed_sections import arithmetic, hidden, refined, spectral, startup
 from speed_sections.bench import Bench
 
 SECTIONS = {
@@ -27,6 +27,7 @@ SECTIONS = {
     "spectral": spectral.fitting,
     "sampling": hidden.sampling,
     "streaming": hidden.streaming,
+    "refined": refined.against_parts,
     "peak": arithmetic.shares_of_peak,
     "startup": startup.importing_and_compiling,
 }

@@ -1,10 +1,9 @@
 """One step in each of many continuations of a history. The callers keep a batch to a fraction of a second."""
 
-import numpy as np
-
 from psrf_hmm.arrays import Codes, Floats, Indices
 from psrf_hmm.kernels.compiler import kernel
-from psrf_hmm.kernels.features import FeatureProgram, advance_features, read_features
+from psrf_hmm.kernels.features import FeatureProgram
+from psrf_hmm.kernels.following import advance_features, read_features
 from psrf_hmm.kernels.hmm.filtering import predict, step
 from psrf_hmm.kernels.ngram import follow
 from psrf_hmm.kernels.psr.filtering import condition, weigh_events
@@ -91,11 +90,11 @@ def predict_predictive(
 def step_memories(program: FeatureProgram, memories: Floats, codes: Indices) -> None:
     """Advance each memory of a compiled f in place by its code."""
     for i in range(len(memories)):
-        advance_features(program, memories[i], np.int32(codes[i]))  # type: ignore[arg-type]
+        advance_features(program.instructions, program.numbers, memories[i], codes[i])
 
 
 @kernel
 def read_memories(program: FeatureProgram, memories: Floats, columns: Indices, values: Floats) -> None:
     """Write the nonzero entries of f for each memory into its row of ``columns`` and ``values``."""
     for i in range(len(memories)):
-        read_features(program, memories[i], columns[i], values[i])
+        read_features(program.instructions, program.numbers, memories[i], columns[i], values[i])

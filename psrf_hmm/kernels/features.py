@@ -1,4 +1,4 @@
-"""A small interpreter for the stock state functions, so that other kernels can follow f symbol by symbol.
+"""The stock state functions as programs, which run here on whole sequences and in ``following`` by symbol.
 
 A program has one instruction for each term of a sum of functions. An instruction is a row of six
 integers: the operation, where its columns, its memory and its numbers begin, and then a size and a count.
@@ -62,7 +62,7 @@ def reset_features(program: FeatureProgram, memory: Floats) -> None:
 
 
 @inlined
-def _advance_linear(
+def advance_linear(
     numbers: Floats, memory: Floats, slot: int, first: int, size: int, outputs: int, code: int
 ) -> None:
     restart = first + (2 + outputs + code * (size + 1)) * size
@@ -81,72 +81,6 @@ def _advance_linear(
     possible = probability > CANCELLATION * magnitude and probability > SMALLEST_PROBABILITY
     for j in range(size):
         memory[slot + j] = memory[scratch + j] / probability if possible else numbers[restart + j]
-
-
-@kernel
-def advance_features(program: FeatureProgram, memory: Floats, code: int) -> None:
-    """Move ``memory`` past one symbol. A gap (a negative code) changes nothing."""
-    instructions, numbers = program.instructions, program.numbers
-    for term in range(len(instructions) if code >= 0 else 0):
-        operation, slot = instructions[term, OPERATION], instructions[term, FIRST_SLOT]
-        size = instructions[term, SIZE]
-        if operation == LAST_SYMBOLS:
-            newer = numbers[instructions[term, FIRST_NUMBER] + code]
-            for i in range(slot + size - 1, slot - 1, -1):
-                newer, memory[i] = memory[i], newer
-        elif operation == POSITION:
-            memory[slot] += 1.0
-        elif operation == RUN_LENGTH:
-            memory[slot] = memory[slot] * (memory[slot + 1] == code) + 1.0
-            memory[slot + 1] = code
-        elif operation == RUNNING_MEAN:
-            readings = instructions[term, FIRST_NUMBER] + instructions[term, COUNT] + code * size
-            for i in range(size):
-                reading = numbers[readings + i]
-                if reading == reading:
-                    memory[slot + i] += reading
-                    memory[slot + size + i] += 1.0
-        else:
-            first, outputs = instructions[term, FIRST_NUMBER], instructions[term, COUNT]
-            _advance_linear(numbers, memory, slot, first, size, outputs, code)
-
-
-@kernel
-def read_features(program: FeatureProgram, memory: Floats, columns: Indices, values: Floats) -> int:
-    """Write the nonzero entries of f, at most ``max_nonzeros``, by rising column, and return their count."""
-    instructions, numbers = program.instructions, program.numbers
-    found = 0
-    for term in range(len(instructions)):
-        operation, slot = instructions[term, OPERATION], instructions[term, FIRST_SLOT]
-        column, size = instructions[term, FIRST_COLUMN], instructions[term, SIZE]
-        if operation <= LAST_SYMBOLS:
-            cell = np.int64(memory[slot])
-            if operation == LAST_SYMBOLS:
-                for i in range(1, size):
-                    cell = cell * (instructions[term, COUNT] + 1) + np.int64(memory[slot + i])
-            elif cell > size:
-                cell = np.int64(size)
-            columns[found] = column + cell
-            values[found] = 1.0
-            found += 1
-            continue
-        first, count = instructions[term, FIRST_NUMBER], instructions[term, COUNT]
-        for output in range(count if operation == LINEAR else size * count):
-            value = 0.0
-            if operation == LINEAR:
-                row = first + (2 + output) * size
-                for i in range(size):
-                    value += memory[np.uint64(slot + i)] * numbers[np.uint64(row + i)]
-            else:
-                reading = output // count
-                seen = memory[slot + size + reading]
-                mean = memory[slot + reading] / seen if seen > 0.0 else 0.0
-                value = mean ** np.int64(numbers[first + output - reading * count])
-            if value != 0.0:
-                columns[found] = column + output
-                values[found] = value
-                found += 1
-    return found
 
 
 def first_memory(program: FeatureProgram) -> Floats:
@@ -294,7 +228,7 @@ def _fill_linear(
                     value += memory[i] * numbers[np.uint64(row + i)]
                 values[index + sequence, place + output] = value
             if index < stop and codes[index] >= 0:
-                _advance_linear(numbers, memory, 0, 0, size, count, codes[index])
+                advance_linear(numbers, memory, 0, 0, size, count, codes[index])
 
 
 @kernel

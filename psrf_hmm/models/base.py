@@ -269,11 +269,11 @@ class SequenceModel(SteppingModel):
         ``inputs`` is the row for the first prediction, and ``attributes`` that of the sequence. Each is a
         dict by column name, a Series or a table of one row.
         """
-        return InputStream(self, inputs, attributes) if self._input_names() else self._stream()
+        return InputStream(self, self._stream, inputs, attributes) if self._input_names() else self._stream()
 
-    def _stream(self) -> Stream:
-        """Return the stream of a model that needs no inputs."""
-        return Stream(self)
+    def _stream(self, row: Row | None = None) -> Stream:
+        """Return a stream of codes and rows. ``row`` is the first, if the model reads inputs."""
+        return Stream(self, row)
 
     def sample(
         self,

@@ -17,6 +17,7 @@ from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.branches import Branches, check_work
 from psrf_hmm.models.parameters import ROUNDING
 from psrf_hmm.models.stepping import MOST_STEPS, last_positions
+from psrf_hmm.models.stream import InPlaceStream, Stream
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.rows import Row
@@ -164,6 +165,9 @@ class NGramModel(Immutable, SequenceModel):
             yield flows
             moving = np.where(stops, 0.0, flows)
 
+    def _stream(self, row: Row | None = None) -> Stream:
+        return _ContextStream(self, self._start)
+
     def _branches(self, history: Sequences, rows: Sequence[Row]) -> Branches:
         return _ContextBranches(self, np.array([self._final_state(history)], np.int64))
 
@@ -240,6 +244,25 @@ class NGramModel(Immutable, SequenceModel):
         )
         _check_trie(record, trie, len(alphabet), len(alphabet) + terminates)
         return cls(trie, record.count("order", 1), alphabet, terminates)
+
+
+class _ContextStream(InPlaceStream):
+    _model: NGramModel
+
+    def __init__(self, model: NGramModel, state: int) -> None:
+        super().__init__(model)
+        self._state, self._states = state, np.empty(1, np.int64)
+
+    def _arguments(self) -> tuple[Any, ...]:
+        return self._model, self._state
+
+    def _move(self, code: int, row: Row | None) -> None:
+        self._state = self._model._step(self._state, code)
+
+    def _predict(self, out: Floats) -> None:
+        out.fill(0.0)
+        self._states[0] = self._state
+        kernels.predict(*self._model.trie, self._states, out[None])
 
 
 @dataclass

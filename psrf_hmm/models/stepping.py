@@ -35,6 +35,11 @@ def first_positions(sequences: Sequences) -> Indices:
     return sequences.offsets[:-1] + np.arange(len(sequences))
 
 
+def unended_sample() -> InputError:
+    """Return the error for a sample that a Python loop has given up."""
+    return InputError(f"A sample had not ended after {MOST_STEPS} symbols. Give ", Argument("length"), ".")
+
+
 class SteppingModel(ABC):
     """The base of ``SequenceModel``. Every ``Sequences`` passed here is already in the model's alphabet."""
 
@@ -257,9 +262,7 @@ class SteppingModel(ABC):
                 state = self._observe_ahead(self.advance(state, alphabet[code]), rows, step + 1)
             else:
                 if length is None:
-                    raise InputError(
-                        f"A sample had not ended after {MOST_STEPS} symbols. Give ", Argument("length"), "."
-                    )
+                    raise unended_sample()
             offsets[i + 1] = len(codes)
         return Sequences(np.array(codes, np.int32), offsets, alphabet)
 

@@ -9,12 +9,12 @@ import numpy as np
 
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.kernels.branches import read_memories, step_memories
-from psrf_hmm.kernels.features import FeatureProgram, first_memory
+from psrf_hmm.kernels.features import FeatureProgram
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import Combination, Product, StateFunction
 from psrf_hmm.state.checks import checked_vector
-from psrf_hmm.state.programs import run_program
+from psrf_hmm.state.following import Course
 from psrf_hmm.state.rows import Row
 from psrf_hmm.state.stock.counts import Counts
 from psrf_hmm.state.stock.inputs import Inputs
@@ -50,13 +50,10 @@ def fork(f: StateFunction, history: Sequences, row: Row | None) -> Fork:
     if isinstance(f, Combination):
         terms = [fork(term, history, row) for term in f.terms]
         return _Combined(terms, [term._n_entries() for term in f.terms], isinstance(f, Product))
-    if (program := f._program()) is not None:
-        run_program(program, history, memory := first_memory(program))
-        return _Compiled(f, program, memory[None])
+    if f._program() is not None or type(f) is Counts:
+        course = Course(f, history.alphabet)
+        return _Compiled(f, course.program, course.after(history).memory[None])
     state = _observed(f, f._state_after(f.initial(), history), row)
-    if type(f) is Counts:
-        columns = np.array([f._column(label) for label in history.alphabet])
-        return _Counted(f, columns, state[0][None], state[1][None])
     return _Shared(f, state, 1) if type(f) is Inputs else _Stepped(f, history.alphabet, [state])
 
 
@@ -114,27 +111,12 @@ class _Compiled(Fork):
             return self.memories
         if isinstance(self.f, Position | RunLength):
             return self.memories[:, :1]
+        if isinstance(self.f, Counts):
+            return self.memories[:, : self.program.width]
         columns, values = self.entries()
         table = np.zeros((len(values), self.program.width))
         np.add.at(table, (np.arange(len(values))[:, None], columns), values)
         return table
-
-
-@dataclass
-class _Counted(Fork):
-    f: Counts
-    columns: Indices  # That of each code, or -1.
-    counts: Floats
-    ages: Indices
-
-    def extended(self, parents: Indices, codes: Indices, row: Row | None) -> Self:
-        counts, ages, columns = self.counts[parents], self.ages[parents] + 1, self.columns[codes]
-        cells = np.flatnonzero(columns >= 0), columns[columns >= 0]
-        counts[cells], ages[cells] = counts[cells] * (self.f.decay or 1.0) ** ages[cells] + 1, 0
-        return replace(self, counts=counts, ages=ages)
-
-    def entries(self) -> Entries:
-        return _dense(self.f.value((self.counts.ravel(), self.ages.ravel())).reshape(self.counts.shape))
 
 
 @dataclass

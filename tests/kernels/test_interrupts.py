@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import psrf_hmm as ph
+from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 
 pytestmark = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="There is no interval timer.")
@@ -52,6 +53,9 @@ def model(kind):
         return ph.OperatorModel(hmm.start, operators)
     if kind == "psr":
         return PredictiveStateModel([0, 1], False, hmm.start, operators.mT, operators.sum(axis=2))
+    if kind == "refined":
+        parts = {"spectral": ph.PSR(rank=1).fit(symbols(20)).model_, "hmm": hmm}
+        return MixtureModel(parts, dict.fromkeys(parts, 0.5))
     if kind == "ngram":
         return ph.NGram(12).fit(symbols(10**4))
     if kind == "belief":
@@ -88,7 +92,12 @@ def test_a_long_sequence_can_be_interrupted(kind, method, length, caller):
 
 @pytest.mark.parametrize(
     ("kind", "length", "caller"),
-    [("hmm", 2 * 10**7, "_sample"), ("operator", 10**6, "_sample"), ("psr", 10**6, "draw_sequences")],
+    [
+        ("hmm", 2 * 10**7, "_sample"),
+        ("operator", 10**6, "_sample"),
+        ("psr", 10**6, "draw_sequences"),
+        ("refined", 10**6, "draw_sequences"),
+    ],
 )
 def test_sampling_can_be_interrupted(kind, length, caller):
     before = model(kind).sample(1, 5, random_state=0)

@@ -6,7 +6,7 @@ import numpy as np
 
 from psrf_hmm.arrays import Codes, Floats, Indices
 from psrf_hmm.kernels.compiler import borrowing_kernel, inlined, kernel
-from psrf_hmm.kernels.features import FeatureProgram, advance_features, read_features, reset_features
+from psrf_hmm.kernels.following import Reader, advance_features, project
 from psrf_hmm.kernels.interrupts import poll, reraise
 from psrf_hmm.kernels.psr.steps import count_reached, move, read_out
 from psrf_hmm.kernels.simd.rows import zero_rows
@@ -181,7 +181,7 @@ def run_filter(
     return n_repairs
 
 
-@kernel
+@borrowing_kernel
 def weigh_events(
     weighing: Floats,
     work: Floats,
@@ -198,7 +198,7 @@ def weigh_events(
         frequencies[event] = (weight + floor * frequencies[event]) / (total + floor)
 
 
-@kernel
+@borrowing_kernel
 def condition(
     moves: Floats,
     weighing: Floats,
@@ -227,32 +227,8 @@ def condition(
         work[0, j] = work[1, j]
 
 
-@kernel
-def condition_with_f(
-    moves: Floats,
-    weighing: Floats,
-    resets: Floats,
-    frequencies: Floats,
-    event_columns: Indices,
-    damping: float,
-    zero: float,
-    work: Floats,
-    f_columns: Indices,
-    f_weights: Floats,
-    code: int,
-    values: Floats,
-) -> None:
-    """The same, and then add ``Wᵀf`` from all the ``values`` of f after the code."""
-    condition(moves, weighing, resets, frequencies, event_columns, damping, zero, work, code)
-    rank = len(weighing)
-    for feature in range(len(f_columns)):
-        value = values[f_columns[feature]]
-        if value != 0.0:
-            _add_feature(f_weights, feature, value, rank, work, 0)
-
-
 @inlined
-def _draw_column(
+def draw_column(
     work: Floats, shares: Floats, n_columns: int, total: float, floor: float, uniform: float
 ) -> int:
     if not 0.0 < total < np.inf:
@@ -271,16 +247,13 @@ def _draw_column(
 @borrowing_kernel
 def draw(
     model: Filter,
-    program: FeatureProgram,
+    reader: Reader,
     shares: Floats,
     members: Indices,
     levels: Floats,
     work: Floats,
-    memories: Floats,
-    columns: Indices,
-    values: Floats,
     first_q: Floats,
-    prefix: Codes,
+    opening: Floats,
     length: int,
     rng: np.random.Generator,
     codes: Codes,
@@ -288,24 +261,18 @@ def draw(
     first: int,
     written: int,
 ) -> tuple[int, int]:
-    """Sample continuations of ``prefix``, whose updated state is ``first_q``, as in ``kernels.sampling``.
+    """Sample from the updated state ``first_q`` and f's memory ``opening``, as in ``kernels.hmm.sampling``.
 
     ``shares`` is the frequencies of the columns as one row of whole vectors. ``members`` lists the events by
     column, and ``levels`` is where each begins: its column plus the splits before it there. ``work`` and f's
-    two ``memories`` hold the state between calls. ``columns`` and ``values`` are scratch for f's entries.
+    memory in ``reader`` hold the state between calls.
     """
-    moves, weighing, resets, f_weights = model.moves, model.weighing, model.resets, model.f_weights
+    moves, weighing, resets = model.moves, model.weighing, model.resets
     frequencies, f_columns = model.frequencies, model.f_columns
     n_symbols, n_columns, rank, row = len(resets) - 1, len(model.leaders), len(weighing), 0
     n_own = len(moves) // rank - 1
-    opening, memory = memories[0], memories[1]
-    reset_features(program, opening)
-    spent, f_cost = 0, len(memory) ** 2 + program.max_nonzeros * (rank + len(memory))
-    for index in range(len(prefix)):
-        spent = poll(spent, f_cost)
-        if spent < 0:
-            return reraise()
-        advance_features(program, opening, prefix[index])
+    instructions, numbers, memory = reader[0], reader[1], reader[2]
+    spent, f_cost = 0, len(memory) ** 2 + len(reader[3]) * (rank + len(memory))
     for sequence in range(first, len(offsets) - 1):
         if written == offsets[sequence]:
             _load_state(first_q, rank, work, row)
@@ -321,12 +288,9 @@ def draw(
                 return sequence, written
             uniform = rng.random()
             if len(f_columns):
-                for entry in range(read_features(program, memory, columns, values)):
-                    feature = np.searchsorted(f_columns, columns[entry])
-                    if feature < len(f_columns) and f_columns[feature] == columns[entry]:
-                        _add_feature(f_weights, feature, values[entry], rank, work, row)
+                project(work[row, :rank], *reader)
             total, _ = read_out(work, row, RAW, weighing, model.zero)
-            column = place = _draw_column(work, shares, n_columns, total, model.floor, uniform)
+            column = place = draw_column(work, shares, n_columns, total, model.floor, uniform)
             if column >= n_own and n_own < n_symbols:
                 level = min(column + rng.random(), np.nextafter(column + 1.0, 0.0))
                 place = int(np.searchsorted(levels, level, side="right")) - 1
@@ -340,6 +304,6 @@ def draw(
             _update(moves, resets, rank, slot, event, work[RAW, np.uint64(column)], pull, work, row)
             row = 1 - row
             if len(f_columns):
-                advance_features(program, memory, event)
+                advance_features(instructions, numbers, memory, event)
         offsets[sequence + 1] = written
     return len(offsets) - 1, written

@@ -1,17 +1,20 @@
 """A mixture whose predictions are corrected by boosted trees that read a state function."""
 
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.models.ensemble.mixture import MixtureModel
+from psrf_hmm.models.ensemble.sampling import readout_arrays
 from psrf_hmm.models.ensemble.tilted import TiltedModel, tilt
 from psrf_hmm.models.ensemble.trees import Trees, restore_trees
 from psrf_hmm.models.predictive.projection import Projection
 from psrf_hmm.models.stepping import first_positions, last_positions
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.state.following import Course, Follower
 from psrf_hmm.state.forks import Fork
 from psrf_hmm.storage.records import Fields, Record, Writer
 
@@ -59,10 +62,22 @@ class BoostedModel(TiltedModel):
     def _corrected(self, distributions: Floats, f: Fork) -> Floats:
         return self._boosted(super()._corrected(distributions, f), f.table())
 
+    @cached_property
+    def _course(self) -> Course:
+        return Course(self.projection.f, self.alphabet_, with_table=True)
+
+    @cached_property
+    def _table_width(self) -> int:
+        return len(self.projection.f._table_row(self.projection.f.initial()))
+
+    def _readout(self, follower: Follower) -> tuple[Any, ...]:
+        reader, n_events = self.projection.reader(follower), self.projection.weights.shape[1]
+        return readout_arrays(reader, n_events, self.trees, self._table_width)
+
     def _tables(self, sequences: Sequences) -> Iterator[tuple[Sequences, Floats]]:
         """Yield runs of whole sequences with their table, which for all of them might not fit in memory."""
         f = self.projection.f
-        runs = first_positions(sequences) * len(f._table_row(f.initial())) // _CELLS_AT_ONCE
+        runs = first_positions(sequences) * self._table_width // _CELLS_AT_ONCE
         starts = np.flatnonzero(np.diff(runs, prepend=-1)).tolist()
         for start, stop in zip(starts, [*starts[1:], len(sequences)], strict=False):
             yield (run := sequences[start:stop]), f._table(run).values

@@ -9,8 +9,13 @@ from psrf_hmm.arrays import Floats, Immutable
 from psrf_hmm.errors import InputError
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.branches import Branches
-from psrf_hmm.models.ensemble.batched import is_compiled, sample_in_batches
+from psrf_hmm.models.drawing import draw_stepwise
 from psrf_hmm.models.ensemble.branches import MixedBranches
+from psrf_hmm.models.ensemble.sampling import Components, readout_arrays
+from psrf_hmm.models.ensemble.streams import MixedStream
+from psrf_hmm.models.predictive.projection import no_reader
+from psrf_hmm.models.predictive.sampling import draw_sequences
+from psrf_hmm.models.stream import Stream
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.rows import Row
@@ -122,10 +127,27 @@ class MixtureModel(Immutable, SequenceModel):
     def _branches(self, history: Sequences, rows: Sequence[Row]) -> Branches:
         return MixedBranches([model._branches(history, rows) for model in self._models], self._weights)
 
+    def _stream(self, row: Row | None = None) -> Stream:
+        parts = [model._stream(row) for model in self._models]
+        if sum(part._may_fail for part in parts) > 1:
+            return Stream(self, row)
+        return MixedStream(self, parts, self._weights)
+
+    def _compiled(self) -> Components | None:
+        return Components.of(self._models, self._weights)
+
     def _sample(self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator) -> Sequences:
-        if all(map(is_compiled, self._models)):
-            return sample_in_batches(self, n, length, prefix, rng)
-        return super()._sample(n, length, prefix, rng)
+        if len(self._models) == 1:
+            return self._models[0]._sample(n, length, prefix, rng)
+        if (components := self._compiled()) is None:
+            return super()._sample(n, length, prefix, rng)
+        sampler = components.sampler(readout_arrays(no_reader(), 0), prefix)
+        return draw_sequences(sampler, n, length, self.alphabet_, self.terminates_, rng)
+
+    def _sample_by_steps(
+        self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator, rows: Sequence[Row]
+    ) -> Sequences:
+        return draw_stepwise(self, n, length, prefix, rng, rows)
 
     def _count_repairs(self, sequences: Sequences) -> int:
         return max(model._count_repairs(sequences) for model in self._models)

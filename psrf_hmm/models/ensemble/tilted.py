@@ -1,6 +1,7 @@
 """A mixture whose predictions are corrected by a state function."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -10,13 +11,18 @@ from scipy.special import softmax
 from psrf_hmm.arrays import Floats, Immutable
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.branches import Branches, first_row
-from psrf_hmm.models.ensemble.batched import is_compiled, sample_in_batches
+from psrf_hmm.models.drawing import draw_stepwise
 from psrf_hmm.models.ensemble.branches import CorrectedBranches
 from psrf_hmm.models.ensemble.mixture import MixtureModel
+from psrf_hmm.models.ensemble.sampling import readout_arrays
+from psrf_hmm.models.ensemble.streams import CorrectedStream
 from psrf_hmm.models.predictive.projection import Projection, describe_projection, restore_projection
+from psrf_hmm.models.predictive.sampling import draw_sequences
 from psrf_hmm.models.stepping import last_positions
+from psrf_hmm.models.stream import Stream
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.state.following import Course, Follower
 from psrf_hmm.state.forks import Fork, fork
 from psrf_hmm.state.rows import Row
 from psrf_hmm.storage.records import Fields, Record, Writer
@@ -129,10 +135,27 @@ class TiltedModel(Immutable, SequenceModel):
             tilt(distributions, self.projection.of_fork(f)) if len(self.projection.columns) else distributions
         )
 
+    @cached_property
+    def _course(self) -> Course:
+        return Course(self.projection.f, self.alphabet_)
+
+    def _readout(self, follower: Follower) -> tuple[Any, ...]:
+        """Return the arrays from which a kernel corrects a distribution in the state of ``follower``."""
+        return readout_arrays(self.projection.reader(follower), self.projection.weights.shape[1])
+
+    def _stream(self, row: Row | None = None) -> Stream:
+        return CorrectedStream(self, self.mixture._stream(row), self._course.start(row), self._readout)
+
     def _sample(self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator) -> Sequences:
-        if all(map(is_compiled, [self.projection, *self.components.values()])):
-            return sample_in_batches(self, n, length, prefix, rng)
-        return super()._sample(n, length, prefix, rng)
+        if self._course.given or (components := self.mixture._compiled()) is None:
+            return super()._sample(n, length, prefix, rng)
+        sampler = components.sampler(self._readout(self._course.after(prefix)), prefix)
+        return draw_sequences(sampler, n, length, self.alphabet_, self.terminates_, rng)
+
+    def _sample_by_steps(
+        self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator, rows: Sequence[Row]
+    ) -> Sequences:
+        return draw_stepwise(self, n, length, prefix, rng, rows)
 
     def _count_repairs(self, sequences: Sequences) -> int:
         return self.mixture._count_repairs(sequences)

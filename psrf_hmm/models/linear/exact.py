@@ -14,7 +14,7 @@ from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.branches import Branches
 from psrf_hmm.models.linear.branches import LinearBranches
 from psrf_hmm.models.parameters import as_numbers, as_probabilities
-from psrf_hmm.models.stream import Stream
+from psrf_hmm.models.stream import InPlaceStream, Stream
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.rows import Row
@@ -88,8 +88,8 @@ class ExactModel(Immutable, SequenceModel):
         """Return the state after the label ``symbol``, shape (state_size,)."""
         return self._step(self._checked_state(state), self.alphabet_.code(symbol))
 
-    def _stream(self) -> Stream:
-        return _CompiledStream(self)
+    def _stream(self, row: Row | None = None) -> Stream:
+        return ExactStream(self, self._start)
 
     def _checked_state(self, state: Any) -> Floats:
         """The kernels would turn anything into a distribution, so a caller's state is checked first."""
@@ -217,24 +217,25 @@ class ExactModel(Immutable, SequenceModel):
         return Sequences(codes[:written], offsets, self.alphabet_)
 
 
-class _CompiledStream(Stream):
-    """A stream that moves its state in place, with one kernel call a symbol."""
+class ExactStream(InPlaceStream):
+    """The stream of a linear model, which takes one kernel call a symbol."""
 
     _model: ExactModel
 
-    def __init__(self, model: ExactModel) -> None:
+    def __init__(self, model: ExactModel, state: Floats) -> None:
         super().__init__(model)
-        self._work = model._scratch()
+        self._state, self._rest = np.array(state), (*model._tables, model._scratch())
 
-    def __copy__(self) -> Stream:
-        branch = _CompiledStream(self._model)
-        branch._state = self._state.copy()
-        return branch
+    def _arguments(self) -> tuple[Any, ...]:
+        return self._model, self._state
 
     @property
     def state(self) -> Floats:
         return self._model._plain(self._state.copy())
 
-    def update(self, symbol: Any, inputs: Any = None) -> Stream:
-        filtering.step(self._state, self._alphabet.code(symbol), *self._model._tables, self._work)
-        return self
+    def _move(self, code: int, row: Row | None) -> None:
+        self._last_log_prob = filtering.step(self._state, code, *self._rest)
+
+    def _predict(self, out: Floats) -> None:
+        tables = self._model._tables
+        filtering.predict(self._state, tables.readout, tables.noise, out)

@@ -1,6 +1,8 @@
 """A PSR or PSR-f that equals a known linear model."""
 
+import math
 from collections.abc import Hashable, Sequence
+from copy import copy
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -11,18 +13,21 @@ from scipy.sparse import csr_array
 from psrf_hmm.arrays import Floats
 from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.branches import Branches
-from psrf_hmm.models.linear.exact import ExactModel
+from psrf_hmm.models.linear.exact import ExactModel, ExactStream
 from psrf_hmm.models.linear_form import LinearForm
 from psrf_hmm.models.predictive.projection import Projection, describe_projection, restore_projection
 from psrf_hmm.models.predictive.psr import FilterRun, PredictiveStateModel
 from psrf_hmm.models.predictive.stepper import PredictiveState
+from psrf_hmm.models.stream import InPlaceStream, Stream
 from psrf_hmm.sequences.alphabet import GAP
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.state.following import Follower
 from psrf_hmm.state.rows import Row
 from psrf_hmm.storage.records import Fields, Record, Writer
 
 # A probability below this may be mostly rounding error, which dividing by it would spread to the state.
 _FAINT = 1e-7
+_LOG_FAINT = math.log(_FAINT)
 _ZERO = 1e-13
 
 
@@ -135,9 +140,13 @@ class ConvertedModel(PredictiveStateModel):
     def _step_log_probs(self, sequences: Sequences) -> Floats:
         if not sequences.has_gaps:
             log_probs = super()._step_log_probs(sequences)
-            if log_probs.min(initial=0) >= np.log(_FAINT):
+            if log_probs.min(initial=0) >= _LOG_FAINT:
                 return log_probs
         return self.source._step_log_probs(sequences)
+
+    def _stream(self, row: Row | None = None) -> Stream:
+        source = ExactStream(self.source, self.source.initial_state())
+        return _ConvertedStream(self, source, self._course.start(row) if self._course else None, True)
 
     def _branches(self, history: Sequences, rows: Sequence[Row]) -> Branches:
         return self.source._branches(history, rows)
@@ -163,3 +172,49 @@ class ConvertedModel(PredictiveStateModel):
         record.require(max(n_supplied, 1) <= len(up) <= k, "the rank does not fit the source and f")
         check_memory(32 * len(source.alphabet_) * k**2, "The converted model", "Load it on a larger machine.")
         return cls(source, down, up, projection)
+
+
+class _ConvertedStream(InPlaceStream):
+    """The source's stream, whose state is given in the model's coordinates.
+
+    f is followed only so that ``state`` can show it, and only until the source would take over.
+    """
+
+    _model: ConvertedModel
+
+    def __init__(
+        self, model: ConvertedModel, source: ExactStream, follower: Follower | None, is_aided: bool
+    ) -> None:
+        super().__init__(model)
+        self._source, self._follower, self._is_aided = copy(source), copy(follower), is_aided
+        self._may_fail = follower is not None and bool(follower.course.given)
+
+    def _arguments(self) -> tuple[Any, ...]:
+        return self._model, self._source, self._follower, self._is_aided
+
+    @property
+    def state(self) -> PredictiveState:
+        if not self._is_aided:
+            return self._model._unaided(self._source.state)
+        f_state = None if self._follower is None else self._follower.state
+        return PredictiveState(self._source.state @ self._model.down, f_state)
+
+    def _move(self, code: int, row: Row | None) -> None:
+        follower = self._follower if self._is_aided else None
+        if follower is not None:
+            try:
+                if self._may_fail:
+                    follower.states = follower.next_states(code, row)
+            except Exception:
+                if self.predict_next()[code] >= _FAINT:  # f need not expect a symbol that is impossible.
+                    raise
+            follower.advance_compiled(code)
+        self._source._move(code, None)
+        if code == GAP or self._source._last_log_prob < _LOG_FAINT:
+            self._is_aided = False
+
+    def _predict(self, out: Floats) -> None:
+        self._source._predict(out)
+
+    def predict_next(self, steps: int = 1) -> Floats:
+        return self._source.predict_next(steps)

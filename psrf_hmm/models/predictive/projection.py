@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from psrf_hmm.arrays import Floats, Immutable, Indices
+from psrf_hmm.arrays import Floats, Immutable, Indices, frozen
+from psrf_hmm.kernels.features import EMPTY_PROGRAM
+from psrf_hmm.kernels.following import Reader
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import StateFunction, evaluate
+from psrf_hmm.state.following import Follower
 from psrf_hmm.state.forks import Fork
 from psrf_hmm.state.records import describe_function, restore_function
 from psrf_hmm.storage.records import Fields, Record, Writer
@@ -79,6 +82,15 @@ class Projection(Immutable):
         used.data = self.clipped(used.data, used.indices)
         return used @ self.weights
 
+    def reader(self, follower: Follower) -> Reader:
+        """Return the arrays from which kernels compute ``Wᵀ f`` in the state of ``follower``."""
+        return *follower.arrays, self.columns, self.weights, self._bounds
+
+    @cached_property
+    def _bounds(self) -> Floats:
+        unlimited = np.repeat([[-np.inf], [np.inf]], len(self.columns), axis=1)
+        return frozen(unlimited if self.limits is None else self.limits)
+
     @cached_property
     def _width(self) -> int:
         return self.f._n_entries()
@@ -86,6 +98,21 @@ class Projection(Immutable):
     def clipped(self, values: Floats, places: Indices | slice) -> Floats:
         """Clip ``values`` to their limits. ``places`` says which used entry each value belongs to."""
         return values if self.limits is None else np.clip(values, *self.limits[:, places])
+
+
+def no_reader() -> Reader:
+    """Return what kernels take in place of a projection that is not there."""
+    numbers, places, table = np.zeros(0), np.zeros(0, np.int64), frozen(np.zeros((0, 0)))
+    return (
+        EMPTY_PROGRAM.instructions,
+        numbers,
+        numbers,
+        places,
+        numbers,
+        frozen(places, np.int64),
+        table,
+        table,
+    )
 
 
 def describe_projection(projection: Projection | None, alphabet: Alphabet, writer: Writer) -> Fields | None:

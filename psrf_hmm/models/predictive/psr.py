@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,7 +12,6 @@ from scipy.sparse import csr_array
 
 from psrf_hmm.arrays import Codes, Floats, Immutable, Indices
 from psrf_hmm.errors import InputError
-from psrf_hmm.kernels.features import EMPTY_PROGRAM
 from psrf_hmm.kernels.psr.filtering import (
     Filter,
     run_filter,
@@ -19,15 +19,22 @@ from psrf_hmm.kernels.psr.filtering import (
 from psrf_hmm.kernels.simd.rows import padded, zero_rows
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.branches import Branches
+from psrf_hmm.models.drawing import draw_stepwise
 from psrf_hmm.models.parameters import ROUNDING
 from psrf_hmm.models.predictive.branches import PredictiveBranches
-from psrf_hmm.models.predictive.projection import Projection, describe_projection, restore_projection
-from psrf_hmm.models.predictive.sampling import draw_sequences
-from psrf_hmm.models.predictive.stepper import CompiledStream, PredictiveState, Stepper
+from psrf_hmm.models.predictive.projection import (
+    Projection,
+    describe_projection,
+    no_reader,
+    restore_projection,
+)
+from psrf_hmm.models.predictive.sampling import draw_sequences, predictive_sampler, reader_after
+from psrf_hmm.models.predictive.stepper import PredictiveState, PredictiveStream, Stepper
 from psrf_hmm.models.stream import Stream
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.convert import as_history
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.state.following import Course
 from psrf_hmm.state.rows import Row
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
@@ -248,10 +255,21 @@ class PredictiveStateModel(Immutable, SequenceModel):
         # With a floor no symbol is impossible. Without its inputs, a model cannot start again after one.
         return self._stepper.next_state(state, code) if self._needed else super()._step(state, code)
 
-    def _stream(self) -> Stream:
-        # The compiled stream does not look for impossible symbols. With a floor there are none.
-        is_plain = self._filter.floor > 0 and type(self).advance is PredictiveStateModel.advance
-        return CompiledStream(self, self._stepper, self.initial_state()) if is_plain else Stream(self)
+    @cached_property
+    def _course(self) -> Course | None:
+        return None if self.projection is None else Course(self.projection.f, self.alphabet_)
+
+    @property
+    def _steps_in_place(self) -> bool:
+        """The kernels of a stream do not look for impossible symbols. With a floor there are none."""
+        return self._filter.floor > 0 and type(self).advance is PredictiveStateModel.advance
+
+    def _stream(self, row: Row | None = None) -> Stream:
+        if not self._steps_in_place:
+            return Stream(self, row)
+        stepper, follower = self._stepper, self._course.start(row) if self._course else None
+        reader = self.projection.reader(follower) if self.projection and follower else no_reader()
+        return PredictiveStream(self, stepper, stepper.whole_state(self.start, reader), follower)
 
     def _run(self, sequences: Sequences, keep: str = "", f_values: csr_array | None = None) -> FilterRun:
         """Filter the sequences. ``keep`` may ask for "guesses", "states" or "finals" as well.
@@ -312,11 +330,16 @@ class PredictiveStateModel(Immutable, SequenceModel):
         return PredictiveBranches.after(self._stepper, self._run(history).last, history, rows)
 
     def _sample(self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator) -> Sequences:
-        program = EMPTY_PROGRAM if self.projection is None else self.projection.f._program()
-        if program is None:
+        if self._course and self._course.given:
             return super()._sample(n, length, prefix, rng)
-        first_q = self._run(prefix).last
-        return draw_sequences(self._filter, program, first_q, n, length, prefix, rng)
+        reader = reader_after(self.projection, self._course, prefix)
+        sampler = predictive_sampler(self._filter, reader, self._run(prefix).last)
+        return draw_sequences(sampler, n, length, self.alphabet_, self.terminates_, rng)
+
+    def _sample_by_steps(
+        self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator, rows: Sequence[Row]
+    ) -> Sequences:
+        return draw_stepwise(self, n, length, prefix, rng, rows)
 
     def __repr__(self) -> str:
         f = "" if self.projection is None else f", n_relevant={self.n_relevant_}, f={self.projection.f!r}"

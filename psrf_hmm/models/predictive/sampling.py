@@ -6,12 +6,16 @@ import numpy as np
 
 from psrf_hmm.arrays import Floats, Indices, sum_by
 from psrf_hmm.errors import Argument, InputError
-from psrf_hmm.kernels.features import FeatureProgram
+from psrf_hmm.kernels.following import Reader
 from psrf_hmm.kernels.psr.filtering import Filter, draw
 from psrf_hmm.kernels.simd.rows import padded
 from psrf_hmm.limits import memory_limit
+from psrf_hmm.models.linear.exact import Sampler
+from psrf_hmm.models.predictive.projection import Projection, no_reader
 from psrf_hmm.models.stepping import MOST_STEPS
+from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.state.following import Course
 
 
 def _choices(model: Filter) -> tuple[Floats, Indices, Floats]:
@@ -23,24 +27,27 @@ def _choices(model: Filter) -> tuple[Floats, Indices, Floats]:
     return padded(sum_by(model.event_columns, model.frequencies)[None]), members, levels
 
 
+def reader_after(projection: Projection | None, course: Course | None, prefix: Sequences) -> Reader:
+    """Return the arrays with which kernels follow any projection from the end of ``prefix``."""
+    return no_reader() if projection is None or course is None else projection.reader(course.after(prefix))
+
+
+def predictive_sampler(model: Filter, reader: Reader, first_q: Floats) -> Sampler:
+    """Return a kernel that draws from the state whose updated part is ``first_q``."""
+    return partial(draw, model, reader, *_choices(model), model.new_work(), first_q, reader[2].copy())
+
+
 def draw_sequences(
-    model: Filter,
-    program: FeatureProgram,
-    first_q: Floats,
+    sampler: Sampler,
     n: int,
     length: int | None,
-    prefix: Sequences,
+    alphabet: Alphabet,
+    terminates: bool,
     rng: np.random.Generator,
 ) -> Sequences:
-    """Draw ``n`` continuations of ``prefix``, after which the updated part of the state is ``first_q``."""
-    terminates = len(model.frequencies) > len(prefix.alphabet)
+    """Draw ``n`` sequences of at most ``length`` symbols, giving the kernel more room as it needs it."""
     most = memory_limit() // 16 if length is not None else min(memory_limit() // 16, n * MOST_STEPS + 10**7)
     longest = most + 1 if length is None else min(length, most + 1)
-    entries = np.empty(program.max_nonzeros, np.int64), np.empty(program.max_nonzeros)
-    memories = np.zeros((2, program.memory_size))
-    state = model.new_work(), memories, *entries, first_q, prefix.codes
-    shares, members, levels = _choices(model)
-    sampler = partial(draw, model, program, shares, members, levels, *state, longest, rng)
     codes, offsets = np.empty(0, np.int32), np.zeros(n + 1, np.int64)
     size, complete, written = n * longest if length is not None and not terminates else 1024, 0, 0
     while complete < n:
@@ -54,6 +61,6 @@ def draw_sequences(
             )
         codes, earlier = np.empty(min(size, most), np.int32), codes
         codes[:written] = earlier
-        complete, written = sampler(codes, offsets, complete, written)
+        complete, written = sampler(longest, rng, codes, offsets, complete, written)
         size *= 2
-    return Sequences(codes[:written], offsets, prefix.alphabet)
+    return Sequences(codes[:written], offsets, alphabet)

@@ -1,20 +1,24 @@
 """Running a PSR or PSR-f one symbol at a time."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from copy import copy
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from psrf_hmm.arrays import Floats
-from psrf_hmm.errors import InputError, StateFunctionError
-from psrf_hmm.kernels.psr.filtering import RAW, Filter, condition, condition_with_f, weigh_events
+from psrf_hmm.errors import InputError
+from psrf_hmm.kernels.following import Reader, project
+from psrf_hmm.kernels.psr.filtering import RAW, Filter, condition, weigh_events
+from psrf_hmm.kernels.psr.streams import condition_with_f
 from psrf_hmm.kernels.simd.vector_writer import LANES
 from psrf_hmm.models.predictive.projection import Projection
 from psrf_hmm.models.stepping import SteppingModel
-from psrf_hmm.models.stream import Stream
+from psrf_hmm.models.stream import InPlaceStream
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
-from psrf_hmm.state.rows import UNLISTED
+from psrf_hmm.state.following import Follower
+from psrf_hmm.state.rows import UNLISTED, Row
 
 
 class PredictiveState(NamedTuple):
@@ -58,6 +62,14 @@ class Stepper(NamedTuple):
             f_state = self.projection.f.update(f_state, self.alphabet[code])
         return self._with_f(work[0, : self.rank], f_state)
 
+    def whole_state(self, updated: Floats, reader: Reader) -> Floats:
+        """Return the state ``b``, given its updated part and f."""
+        vector = np.zeros(self.rank)
+        vector[: len(updated)] = updated
+        if self.projection is not None:
+            project(vector, *reader)
+        return vector
+
     def observed(self, state: PredictiveState, inputs: Mapping[str, Any]) -> PredictiveState:
         """Return the whole state, given the row of its position."""
         f_state = None if self.projection is None else self.projection.f.observe(state.f_state, inputs)
@@ -94,38 +106,36 @@ class Stepper(NamedTuple):
         return PredictiveState(vector, f_state)
 
 
-class CompiledStream(Stream):
-    """A stream that updates its state in place, with one kernel call for each symbol."""
+class PredictiveStream(InPlaceStream):
+    """The stream of a PSR or PSR-f, which takes one kernel call a symbol."""
 
-    def __init__(self, model: SteppingModel, stepper: Stepper, state: PredictiveState) -> None:
-        self._model, self._stepper = model, stepper
-        tables, self._projection, self._alphabet, self._rank, _ = stepper
-        self._work, self._f_state = stepper.workspace(state), state.f_state
+    def __init__(
+        self, model: SteppingModel, stepper: Stepper, vector: Floats, follower: Follower | None
+    ) -> None:
+        super().__init__(model)
+        self._stepper, self._follower = stepper, copy(follower)
+        self._work, tables = stepper.workspace(PredictiveState(vector)), stepper.tables
+        self._weigh = partial(weigh_events, tables.weighing, self._work, tables.zero, tables.floor)
         self._condition = stepper.conditioner(self._work)
-        arguments: tuple[Any, ...] = (*self._condition.args, tables.f_columns, tables.f_weights)
-        self._condition_with_f: Callable[..., None] = partial(condition_with_f, *arguments)
-        self._least_width = int(tables.f_columns.max(initial=-1)) + 1
+        if self._follower is not None and stepper.projection is not None:
+            arrays: tuple[Any, ...] = (*self._condition.args, *stepper.projection.reader(self._follower))
+            self._condition = partial(condition_with_f, *arrays)
+            self._may_fail = bool(self._follower.course.given)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return CompiledStream, (self._model, self._stepper, self.state)
+    def _arguments(self) -> tuple[Any, ...]:
+        return self._model, self._stepper, self._work[0, : self._stepper.rank], self._follower
 
     @property
     def state(self) -> PredictiveState:
-        return PredictiveState(self._work[0, : self._rank].copy(), self._f_state)
+        f_state = None if self._follower is None else self._follower.state
+        return PredictiveState(self._work[0, : self._stepper.rank].copy(), f_state)
 
-    def update(self, symbol: Any, inputs: Any = None) -> Stream:
-        code, projection = self._alphabet.code(symbol), self._projection
-        if projection is None:
-            self._condition(code)
-            return self
-        if projection.limits is not None:  # The kernel does not clip f.
-            self._work[0, : self._rank], self._f_state = self._stepper.next_state(self.state, code)
-            return self
-        f = projection.f
-        f_state = self._f_state if code == GAP else f.update(self._f_state, self._alphabet[code])
-        values = np.asarray(f.value(f_state), float).ravel()
-        if len(values) < self._least_width:
-            raise StateFunctionError(f"f returned only {len(values)} numbers. Return as many as in training.")
-        self._condition_with_f(code, values)
-        self._f_state = f_state
-        return self
+    def _move(self, code: int, row: Row | None) -> None:
+        if self._may_fail and (follower := self._follower) is not None:
+            follower.commit(follower.pending(code, row))
+        self._condition(code)
+
+    def _predict(self, out: Floats) -> None:
+        tables = self._stepper.tables
+        out[:] = tables.frequencies
+        self._weigh(out, tables.event_columns, tables.splits)

@@ -52,7 +52,6 @@ def test_a_mixture_averages_its_components_at_every_step(mixture):
 @pytest.mark.parametrize(("prefix", "length"), [((), None), ((2, None), None), ((0,), 3)])
 @pytest.mark.parametrize(("n_calls", "per_call"), [(1, 8000), (40, 16)])
 def test_samples_follow_the_scores(mixture, is_tilted, prefix, length, n_calls, per_call):
-    """Samples are drawn together while at least 16 are unfinished, and one by one from there."""
     model, n, rng = mixture, n_calls * per_call, np.random.default_rng(0)
     if is_tilted:
         f = ph.state.Position(4).bind(ME.sample(0))
