@@ -72,11 +72,8 @@ def _compare(
 ) -> list[list[str]]:
     shrinkage, seed = QUICK_SHRINKAGE if bench.quick else 1, bench.options.seed
     n_drawn = N_DRAWN // shrinkage
-    symbols = (
-        model.sample(N_UPDATES // shrinkage, SHORT, random_state=seed)
-        .codes[: N_UPDATES // shrinkage]
-        .tolist()
-    )
+    samples = model.sample(N_UPDATES // SHORT // shrinkage, SHORT, random_state=seed)
+    symbols = [symbol for sample in samples for symbol in sample]
     check_agreement(
         f"The stream of {name}", _follow(model, symbols, False), model.predict_next(symbols), 1e-9
     )
