@@ -377,7 +377,8 @@ class SequenceModel(SteppingModel):
 
     def _read(self, X: Any, lengths: ArrayLike | None) -> Sequences:
         sequences = as_sequences(X, lengths, alphabet=self._alphabet)
-        check_columns(self._input_names(), sequences)
+        if names := self._input_names():
+            check_columns(names, sequences)
         return sequences
 
     def _scores_ends(self, sequences: Sequences) -> bool:

@@ -10,8 +10,8 @@ import numpy as np
 
 from psrf_hmm.arrays import Codes, Flags, Floats, Indices, frozen
 from psrf_hmm.kernels.hmm import filtering, forward, seams
+from psrf_hmm.kernels.hmm.gates import scaled
 from psrf_hmm.kernels.hmm.viterbi import find_paths
-from psrf_hmm.kernels.simd.rows import zero_rows
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.chain import Decoding, refuse_impossible
 from psrf_hmm.sequences.ragged import offsets_of
@@ -22,8 +22,8 @@ _LEAST_LOG = -1e290  # A fainter gate counts as 0, so that no sum of logarithms 
 class Trellis(NamedTuple):
     """A chain of k states, and what the data says of them.
 
-    ``last`` (k,) weighs the state that emits last. ``logs`` (n_rows, k) has log-likelihoods, which are at
-    most 0 and may be -inf, and a last row of zeros for a gap. ``codes`` gives each step's row.
+    ``last`` (k,) weighs the state that emits last. ``logs`` (n_rows, k) has log-likelihoods, which may be
+    -inf. ``codes`` gives each step's row, or -1 for a gap.
     """
 
     start: Floats
@@ -34,18 +34,10 @@ class Trellis(NamedTuple):
     offsets: Indices
 
     @classmethod
-    def of_rows(
-        cls, start: Floats, transitions: Floats, log_likelihoods: Floats, offsets: Indices
-    ) -> tuple[Self, Floats]:
-        """Return the trellis in which each row is a symbol of its own, and the peak that it takes off each.
-
-        Without its peak, an outlier does not swamp the small differences between the paths that follow it.
-        """
-        (n, k), peaks = log_likelihoods.shape, _peaks(log_likelihoods)
-        logs = np.zeros((n + 1, k))
-        np.subtract(log_likelihoods, peaks[:, None], out=logs[:n])
-        codes = frozen(np.arange(n), np.int32)
-        return cls(start, transitions, np.ones(k), logs, codes, frozen(offsets, np.int64)), peaks
+    def of_rows(cls, start: Floats, transitions: Floats, log_likelihoods: Floats, offsets: Indices) -> Self:
+        """Return the trellis of an endless chain, in which each row is a symbol of its own."""
+        codes = frozen(np.arange(len(log_likelihoods), dtype=np.int32), np.int32)
+        return cls(start, transitions, np.ones(len(start)), log_likelihoods, codes, frozen(offsets, np.int64))
 
     def only(self, is_kept: Flags) -> tuple[Self, Flags]:
         """Return the trellis of some of the sequences, and which steps are theirs."""
@@ -59,27 +51,30 @@ class Trellis(NamedTuple):
         return type(self)(self.last, self.transitions.T, self.start, self.logs, codes, offsets)
 
 
-def log_probs(start: Floats, transitions: Floats, log_likelihoods: Floats, offsets: Indices) -> Floats:
-    """Return each sequence's log-likelihood, given each row's in each state, shape (n_sequences,)."""
-    trellis, peaks = Trellis.of_rows(start, transitions, log_likelihoods, offsets)
-    logs = seams.run(_passes(trellis, False), trellis.codes, trellis.offsets)
+def log_probs(rows: Trellis) -> Floats:
+    """Return each sequence's log-likelihood, shape (n_sequences,). ``rows`` comes from ``of_rows``."""
+    gates, peaks = scaled(rows.logs, False)
+    logs = seams.run(_passes(rows, gates, False), rows.codes, rows.offsets)
+    del gates
+    logs[np.diff(rows.offsets) == 0] = 0.0
     if (unscored := np.isnan(logs)).any():
-        rest = trellis.only(unscored)[0]
-        logs[unscored] = _sums(_walk(rest, False)[0], rest.offsets + np.arange(len(rest.offsets)))
-    return logs + _sums(peaks, offsets)
+        rest = rows.only(unscored)[0]
+        logs[unscored] = _sums(_without_ends(_walk(rest, False)[0], rest.offsets), rest.offsets)
+    return logs + _sums(peaks, rows.offsets)
 
 
-def step_log_probs(start: Floats, transitions: Floats, log_likelihoods: Floats, offsets: Indices) -> Floats:
+def step_log_probs(rows: Trellis) -> Floats:
     """Return each row's log-likelihood given the rows before it, shape (n,)."""
-    trellis, peaks = Trellis.of_rows(start, transitions, log_likelihoods, offsets)
-    return _without_ends(_walk(trellis, False)[0], offsets) + peaks
+    steps, _, _, peaks = _walk(rows, False)
+    return _without_ends(steps, rows.offsets) + peaks
 
 
-def best_paths(start: Floats, transitions: Floats, log_likelihoods: Floats, offsets: Indices) -> Decoding:
+def best_paths(rows: Trellis) -> Decoding:
     """Return each sequence's joint log-likelihood with its likeliest path, and the paths."""
-    trellis, peaks = Trellis.of_rows(start, transitions, log_likelihoods, offsets)
-    logs, paths = viterbi(trellis)
-    return Decoding(logs + _sums(peaks, offsets), paths)
+    # Without its peak, an outlier does not swamp the small differences between the paths that follow it.
+    gates, peaks = scaled(rows.logs, True)
+    logs, paths = viterbi(rows, gates)
+    return Decoding(logs + _sums(peaks, rows.offsets), paths)
 
 
 def beliefs(start: Floats, transitions: Floats, log_likelihoods: Floats) -> Floats:
@@ -89,16 +84,16 @@ def beliefs(start: Floats, transitions: Floats, log_likelihoods: Floats) -> Floa
     An impossible row is read again from the uniform distribution, as an ``HMM`` reads an impossible symbol.
     """
     offsets = np.array([0, len(log_likelihoods)])
-    return _walk(Trellis.of_rows(start, transitions, log_likelihoods, offsets)[0], True)[1]
+    return _walk(Trellis.of_rows(start, transitions, log_likelihoods, offsets), True)[1]
 
 
-def viterbi(trellis: Trellis) -> Decoding:
-    """Return the likeliest paths. An empty sequence scores 0."""
+def viterbi(trellis: Trellis, gates: Floats) -> Decoding:
+    """Return the likeliest paths, given padded log-gates with a gap's last. An empty sequence scores 0."""
     longest, k = int(np.diff(trellis.offsets).max(initial=0)), len(trellis.start)
     check_memory(4 * longest * k, "Decoding", "Cut the longest sequence into pieces.")
     with np.errstate(divide="ignore"):
-        tables = np.log(trellis.start), np.log(trellis.transitions), np.log(trellis.last), trellis.logs
-    return Decoding(*find_paths(*tables, trellis.codes, trellis.offsets, longest))
+        tables = np.log(trellis.start), np.log(trellis.transitions), np.log(trellis.last)
+    return Decoding(*find_paths(*tables, gates, trellis.codes, trellis.offsets, longest))
 
 
 def posteriors(trellis: Trellis, smoothed: bool = True, ids: Sequence[Any] | None = None) -> Floats:
@@ -106,7 +101,9 @@ def posteriors(trellis: Trellis, smoothed: bool = True, ids: Sequence[Any] | Non
     shape = len(trellis.codes), len(trellis.start)
     check_memory(8 * shape[0] * shape[1], "The posteriors", "Pass fewer sequences.")
     found = np.empty(shape)
-    unscored = np.isnan(seams.run(_passes(trellis, smoothed), trellis.codes, trellis.offsets, found))
+    passes = _passes(trellis, scaled(trellis.logs, False)[0], smoothed)
+    unscored = np.isnan(seams.run(passes, trellis.codes, trellis.offsets, found))
+    del passes
     unscored &= np.diff(trellis.offsets) > 0
     if unscored.any():
         rest, steps = trellis.only(unscored)
@@ -115,29 +112,28 @@ def posteriors(trellis: Trellis, smoothed: bool = True, ids: Sequence[Any] | Non
         unscored[unscored] = impossible
         refuse_impossible(unscored, ids, "posteriors")
         if smoothed:
-            logs += _logs_before_steps(rest.reversed())[0][::-1]
+            logs += _state_logs(_walk(back := rest.reversed(), True)[1], back.offsets)[::-1]
         with np.errstate(under="ignore"):
-            found[steps] = _normalised(np.exp(logs - _peaks(logs)[:, None]))
+            found[steps] = _normalised(np.exp(logs - logs.max(axis=1, keepdims=True)))
     return found if smoothed else _normalised(found)
 
 
 def filtered_logs(trellis: Trellis) -> tuple[Floats, Flags]:
     """Return each state's log-weight at each step, given the steps up to it, and the impossible sequences."""
-    logs, steps = _logs_before_steps(trellis)
-    logs += trellis.logs[trellis.codes]
+    steps, states, gates, _ = _walk(trellis, True)
+    logs, steps = _state_logs(states, trellis.offsets), _without_ends(steps, trellis.offsets)
+    logs += gates[trellis.codes]
     impossible, filled = np.isneginf(_sums(steps, trellis.offsets)), np.diff(trellis.offsets) > 0
     finals = logs[trellis.offsets[1:][filled] - 1]
     impossible[filled] |= np.isneginf(finals[:, trellis.last > 0]).all(axis=1)
     return logs, impossible
 
 
-def _passes(trellis: Trellis, both_ways: bool) -> list[forward.Tables]:
+def _passes(trellis: Trellis, gates: Floats, both_ways: bool) -> list[forward.Tables]:
     start, transitions, last, logs, *_ = trellis
-    gates = zero_rows(*logs.shape)
-    with np.errstate(under="ignore"):
-        plain = np.exp(logs, out=gates[:, : len(start)])
     # Only a move that cannot be made leaves a weight of 0 in a possible sequence.
-    safe = not transitions.all() and forward.are_safe(plain) and bool(np.isneginf(logs[plain == 0]).all())
+    safe = not transitions.all() and forward.are_safe(gates)
+    safe = safe and np.count_nonzero(gates[:-1]) == np.count_nonzero(logs > -np.inf)
     passes = [forward.tables(start, transitions, last, gates, safe, 1)]
     return [*passes, forward.tables(last, transitions.T, start, gates, safe, -1)] if both_ways else passes
 
@@ -148,13 +144,6 @@ def _normalised(rows: Floats) -> Floats:
     return rows
 
 
-def _peaks(logs: Floats) -> Floats:
-    """Each row's largest entry, or 0 for an impossible row."""
-    peaks = logs.max(axis=1)
-    peaks[np.isneginf(peaks)] = 0.0
-    return peaks
-
-
 def _sums(values: Floats, offsets: Indices) -> Floats:
     """The sum of each sequence's values."""
     sums, filled = np.zeros(len(offsets) - 1), np.diff(offsets) > 0
@@ -163,11 +152,17 @@ def _sums(values: Floats, offsets: Indices) -> Floats:
     return sums
 
 
-def _walk(trellis: Trellis, keeps_states: bool) -> tuple[Floats, Floats]:
-    """The general filter's log-likelihood at each position, and its state there if that is wanted."""
+def _walk(trellis: Trellis, keeps_states: bool) -> tuple[Floats, Floats, Floats, Floats]:
+    """The general filter's log-likelihood at each position, and its state there if that is wanted.
+
+    It reads each row of logarithms less its peak. Those rows and peaks are returned too.
+    """
     start, transitions, _, logs, codes, offsets = trellis
     k, n_positions = len(start), len(codes) + len(offsets) - 1
-    gates = np.vstack([logs, logs[-1]])  # The filter has a row for the end, which is not read here.
+    logs, peaks = scaled(logs, True)
+    gates = np.vstack(
+        [logs[:, :k], logs[-1, :k]]
+    )  # The filter has a row for the end, which is not read here.
     gates[gates < _LEAST_LOG] = -np.inf
     np.exp(gates, out=gates, where=(gates >= filtering.LOG_FAINT) | np.isneginf(gates))
     gates.flags.writeable = False
@@ -175,14 +170,14 @@ def _walk(trellis: Trellis, keeps_states: bool) -> tuple[Floats, Floats]:
     tables = frozen(np.full(k, 1 / k)), gates, gates, frozen(transitions[None]), frozen(())
     outputs = steps, np.empty(0, np.int32), states, np.empty((0, k))
     filtering.walk(codes, frozen(offsets, np.int64), frozen(start), *tables, False, *outputs)
-    return steps, states
+    return steps, states, logs[:, :k], peaks
 
 
-def _logs_before_steps(trellis: Trellis) -> tuple[Floats, Floats]:
-    """Each state's log-weight before each step, and the step's log-likelihood."""
-    steps, states = (_without_ends(values, trellis.offsets) for values in _walk(trellis, True))
+def _state_logs(states: Floats, offsets: Indices) -> Floats:
+    """The logarithm of the general filter's state before each step."""
+    states = _without_ends(states, offsets)
     with np.errstate(divide="ignore"):
-        return np.log(states, out=states, where=states >= 0), steps  # Negative ones are logarithms already.
+        return np.log(states, out=states, where=states >= 0)  # Negative entries are logarithms already.
 
 
 def _without_ends(values: Floats, offsets: Indices) -> Floats:

@@ -82,7 +82,7 @@ class DropIn(BaseHMM):
         if algorithm == "map":
             posteriors = self.predict_proba(X, lengths)
             return float(posteriors.max(axis=1).sum()), posteriors.argmax(axis=1)
-        log_probs, states = inference.best_paths(*self._problem(X, lengths))
+        log_probs, states = inference.best_paths(self._problem(X, lengths))
         _refuse_impossible(log_probs)
         return float(log_probs.sum()), states
 
@@ -92,19 +92,19 @@ class DropIn(BaseHMM):
         if self._is_customised():
             return super()._score(X, lengths, compute_posteriors=compute_posteriors)
         problem = self._problem(X, lengths)
-        log_probs = inference.log_probs(*problem)
+        log_probs = inference.log_probs(problem)
         if compute_posteriors or self.implementation == "scaling":
             _refuse_impossible(log_probs)
         if not compute_posteriors:
             return float(log_probs.sum()), np.empty((0, self.n_components))
-        return float(log_probs.sum()), inference.posteriors(inference.Trellis.of_rows(*problem)[0])
+        return float(log_probs.sum()), inference.posteriors(problem)
 
-    def _problem(self, X: ArrayLike, lengths: ArrayLike | None) -> tuple[Floats, Floats, Floats, Indices]:
+    def _problem(self, X: ArrayLike, lengths: ArrayLike | None) -> inference.Trellis:
         """Return the checked model and data, as the functions of ``inference`` take them."""
         check_is_fitted(self, "startprob_")
         self._check()
         rows, offsets = self._read(*read_stacked(X, lengths))
-        return *self._chain(), self._log_likelihoods(rows), offsets
+        return inference.Trellis.of_rows(*self._chain(), self._log_likelihoods(rows), offsets)
 
     def _chain(self) -> tuple[Floats, Floats]:
         return np.asarray(self.startprob_, np.float64), np.asarray(self.transmat_, np.float64)
@@ -148,7 +148,8 @@ class DropIn(BaseHMM):
         is_exact = np.isfinite(log_prob) and all(np.isfinite(part).all() for part in found.values())
         if not is_exact or min(part.min() for part in self._chain()) < _SAFE_CHANCE:
             offsets = np.append(0, np.cumsum(lengths))
-            log_probs = inference.log_probs(*self._chain(), self._log_likelihoods(X), offsets)
+            trellis = inference.Trellis.of_rows(*self._chain(), self._log_likelihoods(X), offsets)
+            log_probs = inference.log_probs(trellis)
             _refuse_impossible(log_probs)
             is_exact = is_exact and np.isclose(log_prob, log_probs.sum(), 1e-11, 1e-9)
         if not is_exact:

@@ -52,17 +52,20 @@ def _subtract_largest(typing: Any, rows: Any, row: Any) -> Any:
 
 
 @intrinsic
-def _exponentiate(typing: Any, rows: Any, count: Any) -> Any:
-    """Replace the first ``count`` rows, which are at most 0, by their exponentials: 2 ** n times a series."""
+def exponentiate(typing: Any, rows: Any, count: Any, least: Any, impossible: Any) -> Any:
+    """Replace the first ``count`` rows, which are at most 0, by their exponentials: 2 ** n times a series.
+
+    A number up to ``impossible`` gives 0, and any other counts as at least ``least``.
+    """
 
     def generate(*site: Any) -> None:
         writer = Writer(*site)
-        builder, (rows, count) = writer.builder, writer.arguments
+        builder, (rows, count, least, impossible) = writer.builder, writer.arguments
         integers = ir.VectorType(INDEX, LANES)
 
         def one_vector(cell: Value, _: int) -> None:
             given = writer.load(rows, INDEX(0), cell)
-            x = writer.larger(given, constant(LEAST_LOG_RATIO))
+            x = writer.larger(given, writer.spread(least))
             rounded = writer.add(writer.times(x, constant(1 / _LOG_2)), constant(_ROUNDER))
             rest = writer.add(x, writer.times(builder.fsub(rounded, constant(_ROUNDER)), constant(-_LOG_2)))
             terms = [constant(1 / factorial(n)) for n in range(_DEGREE)]
@@ -73,12 +76,12 @@ def _exponentiate(typing: Any, rows: Any, count: Any) -> Any:
                 rest = writer.times(rest, rest)
             power = builder.shl(builder.bitcast(rounded, integers), integers([52] * LANES))
             value = writer.times(terms[0], builder.bitcast(power, VECTOR))
-            is_possible = builder.fcmp_ordered(">", given, constant(IMPOSSIBLE / 2))
+            is_possible = builder.fcmp_ordered(">", given, writer.spread(impossible))
             writer.store(builder.select(is_possible, value, constant(0.0)), rows, INDEX(0), cell)
 
         writer.loop(INDEX(0), builder.mul(count, writer.width(rows)), (LANES,), one_vector)
 
-    return types.void(rows, types.int64), generate
+    return types.void(rows, types.int64, types.float64, types.float64), generate
 
 
 @intrinsic
@@ -111,7 +114,7 @@ def fill_likelihoods(
                 block[row, state] += others[first + row, state]
         for row in range(count):
             total += weights[first + row] * _subtract_largest(block, row)
-        _exponentiate(block, count)
+        exponentiate(block, count, LEAST_LOG_RATIO, IMPOSSIBLE / 2)
     return total
 
 

@@ -44,7 +44,7 @@ class Tables(NamedTuple):
 
 def are_safe(chances: Floats) -> bool:
     """Say whether no product with these chances can underflow, so that a weight of 0 can be trusted."""
-    return not ((chances > 0) & (chances < _SAFE_CHANCE)).any()
+    return bool(np.count_nonzero(chances) == np.count_nonzero(chances >= _SAFE_CHANCE))
 
 
 def tables(

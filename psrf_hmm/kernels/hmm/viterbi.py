@@ -17,12 +17,15 @@ from psrf_hmm.kernels.simd.vector_writer import BREADTHS, INDEX, LANES, Value, W
 def find_paths(
     start: Floats, moves: Floats, last: Floats, gates: Floats, codes: Codes, offsets: Indices, longest: int
 ) -> tuple[Floats, Indices]:
-    """Return each sequence's score and the paths, from tables of logarithms. Ties go to the first state."""
+    """Return each sequence's score and the paths, from tables of logarithms. Ties go to the first state.
+
+    ``gates`` is padded already, and has a last row of zeros for a gap.
+    """
     k = len(start)
     borders, scores = np.array([start, last]), zero_rows(2, k)
     sources = np.empty(longest * k + LANES, np.int32)
     log_probs, paths = np.zeros(len(offsets) - 1), np.empty(len(codes), np.int64)
-    _viterbi(codes, offsets, borders, padded(moves), padded(gates), scores, sources, log_probs, paths)
+    _viterbi(codes, offsets, borders, padded(moves), gates, scores, sources, log_probs, paths)
     return log_probs, paths
 
 

@@ -125,16 +125,11 @@ class HMM(ExactModel, chain.HiddenStates):
             _tables=Tables(readout[-1] / k, readout, readout, moves, np.empty(0)),
         )
 
-    @property
-    def _gates(self) -> Floats:
-        """The chance of each symbol in each state, and last a row of ones for a gap."""
-        return np.vstack([self.emissions.T, np.ones(self.n_states)])
-
     @cached_property
     def _passes(self) -> list[forward.Tables]:
         """The tables of the forward pass, without the ends and with them."""
-        gates, are_safe = padded(self._gates), forward.are_safe(self.emissions)
-        lasts = map(self._last, (False, True))
+        gates = padded(np.vstack([self.emissions.T, np.ones(self.n_states)]))
+        are_safe, lasts = forward.are_safe(self.emissions), map(self._last, (False, True))
         return [forward.tables(self.start, self.transitions, last, gates, are_safe, 1) for last in lasts]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -176,7 +171,8 @@ class HMM(ExactModel, chain.HiddenStates):
 
     def _decode(self, sequences: Sequences) -> chain.Decoding:
         with_ends = self._scores_ends(sequences)
-        decoding = inference.viterbi(self._trellis(sequences, with_ends))
+        trellis = self._trellis(sequences, with_ends)
+        decoding = inference.viterbi(trellis, padded(np.vstack([trellis.logs, np.zeros(self.n_states)])))
         if with_ends:
             decoding.log_probs[sequences.lengths == 0] = math.log(self.empty) if self.empty else -np.inf
         return decoding
@@ -254,7 +250,7 @@ class HMM(ExactModel, chain.HiddenStates):
 
     def _trellis(self, sequences: Sequences, with_ends: bool) -> inference.Trellis:
         with np.errstate(divide="ignore"):
-            logs = np.log(self._gates)
+            logs = np.log(self.emissions.T)
         tables = self.start, self.transitions, self._last(with_ends), logs
         return inference.Trellis(*tables, sequences.codes, sequences.offsets)
 
@@ -269,7 +265,7 @@ class HMM(ExactModel, chain.HiddenStates):
     def _log_probs(self, sequences: Sequences, with_ends: bool) -> Floats:
         logs = seams.run((self._passes[with_ends],), sequences.codes, sequences.offsets)
         log_probs, unscored = np.minimum(logs, 0.0), np.isnan(logs)  # Those are left to the general filter.
-        if unscored.any():
+        if np.count_nonzero(unscored):
             log_probs[unscored] = super()._log_probs(sequences[unscored], with_ends)
         return log_probs
 

@@ -11,6 +11,7 @@ from scipy.special import gammaln, logsumexp, xlogy
 
 from psrf_hmm.arrays import Flags, Floats, Immutable, Indices
 from psrf_hmm.errors import InputError
+from psrf_hmm.kernels.hmm.gates import diagonal_gaussian_logs
 from psrf_hmm.limits import whole_number
 from psrf_hmm.models.parameters import ROUNDING, as_distributions, as_names, as_numbers, as_probabilities
 
@@ -133,26 +134,37 @@ class Gaussian(Channel):
             return self.covariances.reshape(k, -1, 1) * np.eye(d)
         return np.broadcast_to(self.covariances, (k, d, d)).copy()
 
+    def log_likelihoods(self, rows: Floats) -> Floats:
+        if self._correlations is not None:
+            return super().log_likelihoods(rows)
+        is_whole = self.columns == tuple(range(rows.shape[1]))  # The kernel needs no blocks, and no copy.
+        return self._logs(rows if is_whole else rows.take(self.columns, axis=1))
+
     def _logs(self, values: Floats) -> Floats:
-        seen = ~np.isnan(values)
-        changed = (seen & (values != self.means[0]))[:, ~self._varies].any(axis=1)
-        seen &= self._varies
+        changed: Any = []
+        if not self._varies.all():
+            changed = (~np.isnan(values) & (values != self.means[0]))[:, ~self._varies].any(axis=1)
+            values = np.where(self._varies, values, np.nan)
         spreads = np.where(self._varies, self._spreads, 1.0)
+        if self._correlations is None:
+            logs = diagonal_gaussian_logs(values, self.means, spreads)
+        else:
+            logs = self._correlated_logs(values, spreads, self._correlations)
+        logs[changed] = -np.inf
+        return logs
+
+    def _correlated_logs(self, values: Floats, spreads: Floats, correlations: Floats) -> Floats:
         # Columns are standardised first, so that their units cost no precision.
         standard = (values - self.means[:, None]) / spreads[:, None]
-        log_scales = np.log(spreads) + np.log(2 * np.pi) / 2
-        if self._correlations is None:
-            logs = -np.where(seen, np.square(standard) / 2 + log_scales[:, None], 0.0).sum(axis=2)
-        else:
-            logs = np.empty(standard.shape[:2])
-            for rows, kept in patterns(seen):  # A marginal has the rows and columns that were seen.
-                lower = np.linalg.cholesky(self._correlations[:, kept][:, :, kept])
-                log_volumes = (log_scales[:, kept] + np.log(np.diagonal(lower, axis1=1, axis2=2))).sum(axis=1)
-                # Each row has a product of its own, so that a stream rounds exactly as a batch does.
-                columns = standard[:, rows].compress(kept, axis=2)[..., None]
-                white = (np.linalg.inv(lower)[:, None] @ columns)[..., 0]
-                logs[:, rows] = -np.square(white).sum(axis=2) / 2 - log_volumes[:, None]
-        logs[np.isnan(logs) | changed] = -np.inf  # A NaN comes from a distance that overflowed.
+        log_scales, logs = np.log(spreads) + np.log(2 * np.pi) / 2, np.empty(standard.shape[:2])
+        for rows, kept in patterns(~np.isnan(values)):  # A marginal has the rows and columns that were seen.
+            lower = np.linalg.cholesky(correlations[:, kept][:, :, kept])
+            log_volumes = (log_scales[:, kept] + np.log(np.diagonal(lower, axis1=1, axis2=2))).sum(axis=1)
+            # Each row has a product of its own, so that a stream rounds exactly as a batch does.
+            columns = standard[:, rows].compress(kept, axis=2)[..., None]
+            white = (np.linalg.inv(lower)[:, None] @ columns)[..., 0]
+            logs[:, rows] = -np.square(white).sum(axis=2) / 2 - log_volumes[:, None]
+        logs[np.isnan(logs)] = -np.inf  # A NaN comes from a distance that overflowed.
         return logs.T
 
     def sample(self, states: Indices, rng: np.random.Generator) -> Floats:

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psrf_hmm.arrays import Floats, Immutable, Indices, Seed, frozen, generator
+from psrf_hmm.arrays import Floats, Immutable, Seed, frozen, generator
 from psrf_hmm.errors import InputError
 from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models import inference
@@ -139,9 +139,9 @@ class VectorHMM(Immutable, ReadoutModel, HiddenStates):
             logs += channel.log_likelihoods(rows)
         return logs
 
-    def _evidence(self, data: VectorData) -> tuple[Floats, Floats, Floats, Indices]:
-        """The arguments of the functions in ``inference``."""
-        return self.start, self.transitions, self._log_likelihoods(data.rows), data.offsets
+    def _trellis(self, data: VectorData) -> inference.Trellis:
+        logs = self._log_likelihoods(data.rows)
+        return inference.Trellis.of_rows(self.start, self.transitions, logs, data.offsets)
 
     def log_prob(self, X: Any, lengths: ArrayLike | None = None) -> Floats:
         """Return each sequence's log-likelihood, which is -inf if it is impossible.
@@ -157,10 +157,10 @@ class VectorHMM(Immutable, ReadoutModel, HiddenStates):
         -------
         ndarray of shape (n_sequences,)
         """
-        return inference.log_probs(*self._evidence(self._read(X, lengths)))
+        return inference.log_probs(self._trellis(self._read(X, lengths)))
 
     def _step_log_probs(self, X: Any, lengths: ArrayLike | None) -> Floats:
-        return inference.step_log_probs(*self._evidence(self._read(X, lengths)))
+        return inference.step_log_probs(self._trellis(self._read(X, lengths)))
 
     def score(self, X: Any, lengths: ArrayLike | None = None) -> float:
         """Return the log-likelihood: the sum of ``log_prob``, as in hmmlearn."""
@@ -175,10 +175,10 @@ class VectorHMM(Immutable, ReadoutModel, HiddenStates):
 
     def _log_likelihood(self, data: VectorData) -> tuple[float, float]:
         n_steps = int(np.count_nonzero(~np.isnan(data.rows).all(axis=1)))
-        return float(inference.log_probs(*self._evidence(data)).sum()), n_steps
+        return float(inference.log_probs(self._trellis(data)).sum()), n_steps
 
     def _decode(self, data: VectorData) -> Decoding:
-        return inference.best_paths(*self._evidence(data))
+        return inference.best_paths(self._trellis(data))
 
     def posteriors(self, X: Any, lengths: ArrayLike | None = None, *, smoothed: bool = True) -> Floats:
         """Return the distribution of the state that emitted each row, shape (total_length, n_states).
@@ -187,9 +187,7 @@ class VectorHMM(Immutable, ReadoutModel, HiddenStates):
         An impossible sequence has no posterior, and is refused.
         """
         data = self._read(X, lengths)
-        return inference.posteriors(
-            inference.Trellis.of_rows(*self._evidence(data))[0], bool(smoothed), data.ids
-        )
+        return inference.posteriors(self._trellis(data), bool(smoothed), data.ids)
 
     def initial_state(self) -> Floats:
         """Return the distribution of the first hidden state, shape (n_states,)."""
