@@ -39,9 +39,13 @@ class Trellis(NamedTuple):
         codes = frozen(np.arange(len(log_likelihoods), dtype=np.int32), np.int32)
         return cls(start, transitions, np.ones(len(start)), log_likelihoods, codes, frozen(offsets, np.int64))
 
+    @property
+    def lengths(self) -> Indices:
+        return self.offsets[1:] - self.offsets[:-1]
+
     def only(self, is_kept: Flags) -> tuple[Self, Flags]:
         """Return the trellis of some of the sequences, and which steps are theirs."""
-        lengths = np.diff(self.offsets)
+        lengths = self.lengths
         steps, offsets = np.repeat(is_kept, lengths), frozen(offsets_of(lengths[is_kept]), np.int64)
         return self._replace(codes=frozen(self.codes[steps], np.int32), offsets=offsets), steps
 
@@ -56,7 +60,7 @@ def log_probs(rows: Trellis) -> Floats:
     gates, peaks = scaled(rows.logs, False)
     logs = seams.run(_passes(rows, gates, False), rows.codes, rows.offsets)
     del gates
-    logs[np.diff(rows.offsets) == 0] = 0.0
+    logs[rows.lengths == 0] = 0.0
     if (unscored := np.isnan(logs)).any():
         rest = rows.only(unscored)[0]
         logs[unscored] = _sums(_without_ends(_walk(rest, False)[0], rest.offsets), rest.offsets)
@@ -89,7 +93,7 @@ def beliefs(start: Floats, transitions: Floats, log_likelihoods: Floats) -> Floa
 
 def viterbi(trellis: Trellis, gates: Floats) -> Decoding:
     """Return the likeliest paths, given padded log-gates with a gap's last. An empty sequence scores 0."""
-    longest, k = int(np.diff(trellis.offsets).max(initial=0)), len(trellis.start)
+    longest, k = int(trellis.lengths.max(initial=0)), len(trellis.start)
     check_memory(4 * longest * k, "Decoding", "Cut the longest sequence into pieces.")
     with np.errstate(divide="ignore"):
         tables = np.log(trellis.start), np.log(trellis.transitions), np.log(trellis.last)
@@ -104,7 +108,7 @@ def posteriors(trellis: Trellis, smoothed: bool = True, ids: Sequence[Any] | Non
     passes = _passes(trellis, scaled(trellis.logs, False)[0], smoothed)
     unscored = np.isnan(seams.run(passes, trellis.codes, trellis.offsets, found))
     del passes
-    unscored &= np.diff(trellis.offsets) > 0
+    unscored &= trellis.lengths > 0
     if unscored.any():
         rest, steps = trellis.only(unscored)
         check_memory(48 * len(rest.codes) * shape[1], "The posteriors", "Pass fewer sequences.")
@@ -123,7 +127,7 @@ def filtered_logs(trellis: Trellis) -> tuple[Floats, Flags]:
     steps, states, gates, _ = _walk(trellis, True)
     logs, steps = _state_logs(states, trellis.offsets), _without_ends(steps, trellis.offsets)
     logs += gates[trellis.codes]
-    impossible, filled = np.isneginf(_sums(steps, trellis.offsets)), np.diff(trellis.offsets) > 0
+    impossible, filled = np.isneginf(_sums(steps, trellis.offsets)), trellis.lengths > 0
     finals = logs[trellis.offsets[1:][filled] - 1]
     impossible[filled] |= np.isneginf(finals[:, trellis.last > 0]).all(axis=1)
     return logs, impossible

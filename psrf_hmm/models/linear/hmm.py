@@ -13,7 +13,7 @@ from psrf_hmm.arrays import Floats, Seed, frozen, generator
 from psrf_hmm.errors import InputError
 from psrf_hmm.kernels.hmm import forward, seams
 from psrf_hmm.kernels.hmm.sampling import sample_hidden
-from psrf_hmm.kernels.simd.rows import padded
+from psrf_hmm.kernels.simd.rows import padded, zero_rows
 from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models import chain, inference
 from psrf_hmm.models.linear.exact import ExactModel, Sampler, Tables
@@ -172,7 +172,9 @@ class HMM(ExactModel, chain.HiddenStates):
     def _decode(self, sequences: Sequences) -> chain.Decoding:
         with_ends = self._scores_ends(sequences)
         trellis = self._trellis(sequences, with_ends)
-        decoding = inference.viterbi(trellis, padded(np.vstack([trellis.logs, np.zeros(self.n_states)])))
+        gates = zero_rows(len(trellis.logs) + 1, self.n_states)
+        gates[:-1, : self.n_states] = trellis.logs
+        decoding = inference.viterbi(trellis, gates)
         if with_ends:
             decoding.log_probs[sequences.lengths == 0] = math.log(self.empty) if self.empty else -np.inf
         return decoding
