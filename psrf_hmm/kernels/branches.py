@@ -1,7 +1,7 @@
 """One step in each of many continuations of a history. The callers keep a batch to a fraction of a second."""
 
 from psrf_hmm.arrays import Codes, Floats, Indices
-from psrf_hmm.kernels.compiler import kernel
+from psrf_hmm.kernels.compiler import borrowing_kernel
 from psrf_hmm.kernels.features import FeatureProgram
 from psrf_hmm.kernels.following import advance_features, read_features
 from psrf_hmm.kernels.hmm.filtering import predict, step
@@ -9,7 +9,7 @@ from psrf_hmm.kernels.ngram import follow
 from psrf_hmm.kernels.psr.filtering import condition, weigh_events
 
 
-@kernel
+@borrowing_kernel
 def step_linear(
     states: Floats,
     codes: Indices,
@@ -25,14 +25,14 @@ def step_linear(
         step(states[i], codes[i], restart, readout, gates, moves, noise, work)
 
 
-@kernel
+@borrowing_kernel
 def predict_linear(states: Floats, readout: Floats, noise: Floats, distributions: Floats) -> None:
     """Fill a row of ``distributions`` for each state."""
     for i in range(len(states)):
         predict(states[i], readout, noise, distributions[i])
 
 
-@kernel
+@borrowing_kernel
 def step_contexts(
     first_children: Indices,
     symbols: Codes,
@@ -46,7 +46,7 @@ def step_contexts(
         states[i] = follow(first_children, symbols, suffixes, backoffs, states[i], codes[i])[2]
 
 
-@kernel
+@borrowing_kernel
 def step_predictive(
     moves: Floats,
     weighing: Floats,
@@ -68,7 +68,7 @@ def step_predictive(
             states[i, j] = work[0, j]
 
 
-@kernel
+@borrowing_kernel
 def predict_predictive(
     weighing: Floats,
     work: Floats,
@@ -86,14 +86,14 @@ def predict_predictive(
         weigh_events(weighing, work, zero, floor, distributions[i], event_columns, splits)
 
 
-@kernel
+@borrowing_kernel
 def step_memories(program: FeatureProgram, memories: Floats, codes: Indices) -> None:
     """Advance each memory of a compiled f in place by its code."""
     for i in range(len(memories)):
         advance_features(program.instructions, program.numbers, memories[i], codes[i])
 
 
-@kernel
+@borrowing_kernel
 def read_memories(program: FeatureProgram, memories: Floats, columns: Indices, values: Floats) -> None:
     """Write the nonzero entries of f for each memory into its row of ``columns`` and ``values``."""
     for i in range(len(memories)):

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
+from numba.extending import register_jitable
 
 from psrf_hmm.kernels.pipeline import Pipeline
 
@@ -60,5 +61,5 @@ def borrowing_kernel(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    """Compile a small step into each kernel that calls it, which saves counting references per call."""
-    return cast(Function, numba.njit(inline="always", **_OPTIONS)(function))
+    """Compile a step into each kernel that calls it. Numba translates it once, however many do."""
+    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))

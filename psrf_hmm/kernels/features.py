@@ -20,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Floats, Indices
-from psrf_hmm.kernels.compiler import inlined, kernel
+from psrf_hmm.kernels.compiler import borrowing_kernel, inlined
 from psrf_hmm.kernels.interrupts import poll, reraise
 
 POSITION, RUN_LENGTH, LAST_SYMBOLS, RUNNING_MEAN, LINEAR = range(5)
@@ -45,7 +45,7 @@ class FeatureProgram(NamedTuple):
 EMPTY_PROGRAM = FeatureProgram(np.zeros((0, 6), np.int64), np.zeros(0), 0, 0, 0)
 
 
-@kernel
+@borrowing_kernel
 def reset_features(program: FeatureProgram, memory: Floats) -> None:
     """Set ``memory`` to the state of the empty history."""
     instructions = program.instructions
@@ -122,7 +122,7 @@ def fill_features(
     _drop_zeros(stride, row_starts, columns, values)
 
 
-@kernel
+@borrowing_kernel
 def _fill_cells(
     codes: Codes,
     offsets: Indices,
@@ -168,7 +168,7 @@ def _fill_cells(
     memory[0] = cell
 
 
-@kernel
+@borrowing_kernel
 def _fill_means(
     codes: Codes,
     offsets: Indices,
@@ -201,7 +201,7 @@ def _fill_means(
         memory[which], memory[size + which] = total, seen
 
 
-@kernel
+@borrowing_kernel
 def _fill_linear(
     codes: Codes,
     offsets: Indices,
@@ -231,7 +231,7 @@ def _fill_linear(
                 advance_linear(numbers, memory, 0, 0, size, count, codes[index])
 
 
-@kernel
+@borrowing_kernel
 def _drop_zeros(stride: int, row_starts: Indices, columns: Indices, values: Floats) -> None:
     filled = 0
     for row in range(len(row_starts) - 1):

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Floats, Indices
-from psrf_hmm.kernels.compiler import inlined, kernel
+from psrf_hmm.kernels.compiler import borrowing_kernel, inlined
 from psrf_hmm.kernels.interrupts import poll, reraise
 
 _SMALLEST = 1e-300
@@ -24,7 +24,7 @@ _SEARCH_COST = 256
 _PRIOR_PRECISION = 0.1
 
 
-@kernel
+@borrowing_kernel
 def lengthen_grams(
     tokens: Codes,
     by_token: Indices,
@@ -64,20 +64,26 @@ def lengthen_grams(
     return n_grams
 
 
-@kernel
+@borrowing_kernel
 def tune_smoothing(
-    levels: Indices, suffixes: Indices, facts: Floats, uniform: float, knobs: Floats, work: Floats
+    levels: Indices,
+    suffixes: Indices,
+    facts: Floats,
+    uniform: float,
+    knobs: Floats,
+    work: Floats,
+    by_knob: Floats,
 ) -> float:
     """Raise the held-out log-likelihood by sign-based gradient steps (Rprop), and return it.
 
     ``knobs`` (order, 2) holds the logit of each level's discount and the log of its strength. Each gram
     comes after its suffix, and row 0 stands for the uniform distribution. The columns of ``facts`` are the
     gram's count and discountable part, the sums of both over its context, and its held-out weight.
-    ``work`` (n_grams, 2) is room for probabilities and their derivatives.
+    ``work`` (n_grams, 2) is room for probabilities and their derivatives, and ``by_knob`` (4, order, 2)
+    for each knob's value, slope, last sign and step.
     """
     order = len(knobs)
-    values, slopes = np.empty((order, 2)), np.empty((order, 2))
-    signs, steps = np.empty((order, 2)), np.empty((order, 2))
+    values, slopes, signs, steps = by_knob[0], by_knob[1], by_knob[2], by_knob[3]
     work[0, 0] = uniform
     spent = 0
     for turn in range(_TUNING_STEPS + 1):
@@ -121,7 +127,7 @@ def tune_smoothing(
     return total
 
 
-@kernel
+@borrowing_kernel
 def follow(
     first_children: Indices, symbols: Codes, suffixes: Codes, backoffs: Floats, state: int, code: Any
 ) -> tuple[int, float, int]:
@@ -145,7 +151,7 @@ def follow(
     return gram, weight, state
 
 
-@kernel
+@borrowing_kernel
 def walk(
     first_children: Indices,
     symbols: Codes,
@@ -174,10 +180,10 @@ def walk(
             chance = 1 - chance
         elif event == end:
             state = start
-        chances[position] = max(chance, _SMALLEST)
+        chances[position] = _SMALLEST if chance < _SMALLEST else chance
 
 
-@kernel
+@borrowing_kernel
 def predict(
     first_children: Indices,
     symbols: Codes,
@@ -203,7 +209,7 @@ def predict(
             state = suffixes[state]
 
 
-@kernel
+@borrowing_kernel
 def find_likeliest(
     first_children: Indices,
     symbols: Codes,
@@ -242,7 +248,7 @@ def _draw(first_children: Indices, suffixes: Codes, bounds: Floats, state: int, 
     return low
 
 
-@kernel
+@borrowing_kernel
 def sample(
     first_children: Indices,
     symbols: Codes,

@@ -9,6 +9,7 @@ from typing import Any
 
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.types import Dispatcher, unliteral
 
 
 @cache
@@ -42,6 +43,8 @@ class _Typing:
     def resolve_function_type(self, function: Any, types: Any, keywords: Any) -> Any:
         if keywords:
             return self._context.resolve_function_type(function, types, keywords)
+        if isinstance(function, Dispatcher):  # Or a kernel would be compiled again for each constant.
+            types = map(unliteral, types)
         return self._resolve(function, tuple(types))
 
     def __getattr__(self, name: str) -> Any:
@@ -62,6 +65,16 @@ class _Library(JITCodeLibrary):
         """Skip the first round, whose purpose is to expose reference counts that cancel."""
 
 
+class _Part(_Library):
+    """An inlined step, which is optimised and turned into machine code only within its callers."""
+
+    def _optimize_final_module(self) -> None:
+        self._shared_module = self._final_module.clone()  # What Numba links into the callers.
+        for own, shared in zip(self._final_module.functions, self._shared_module.functions, strict=True):
+            if not own.is_declaration:
+                own.linkage, shared.linkage = "available_externally", "linkonce_odr"
+
+
 class Pipeline(Compiler):
     """What compiles one kernel for one signature. Numba makes it only when the cache has no such code."""
 
@@ -75,6 +88,7 @@ class Pipeline(Compiler):
         state = self.state
         state.typingctx = _Typing(state.typingctx)
         if not state.flags.nrt:
-            state.library = _Library(state.targetctx.codegen(), function.__qualname__)
+            kind = _Part if state.flags.no_cpython_wrapper else _Library
+            state.library = kind(state.targetctx.codegen(), function.__qualname__)
             state.library.enable_object_caching()
         return super().compile_extra(function)

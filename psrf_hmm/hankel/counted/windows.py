@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.sparse import csr_array
 
 from psrf_hmm.arrays import Codes, Flags, Floats, Indices, sum_by
@@ -20,6 +21,7 @@ from psrf_hmm.state.base import StateFunction, evaluate
 _LARGEST_KEY = 2**62
 _SLOTS_PER_KEY = 32  # Up to here, a slot for every possible key is faster than hashing.
 _MOST_SLOTS = 2**24
+_FEW_KEYS = 2**14  # So few are hashed at once, and are not worth compiling a second kernel for.
 _MOST_DENSE_MOMENTS = 2**22
 _PROBE_TOKENS = 2**22
 
@@ -103,9 +105,10 @@ def renumber(keys: Indices, bound: int) -> Indices:
     """Number keys below ``bound`` in place, in order of first appearance, and return those appearances."""
     most = min(len(keys), bound)
     firsts = np.empty(most + 1, np.int64)
-    if bound <= min(_SLOTS_PER_KEY * len(keys), _MOST_SLOTS):
+    if len(keys) > _FEW_KEYS and bound <= min(_SLOTS_PER_KEY * len(keys), _MOST_SLOTS):
         return firsts[: counting.number_small_keys(keys, np.zeros(bound, np.int32), firsts)]
-    return firsts[: counting.number_keys(keys, np.zeros(1 << (3 * most // 2).bit_length(), np.int32), firsts)]
+    slots = np.zeros(1 << (3 * most // 2).bit_length(), np.int32)
+    return firsts[: counting.number_keys(keys, slots, firsts, np.empty(most, np.int64))]
 
 
 def number_windows(tokens: Codes, starts: Indices, width: int, n_symbols: int) -> tuple[Indices, Indices]:
@@ -125,9 +128,9 @@ def number_windows(tokens: Codes, starts: Indices, width: int, n_symbols: int) -
 def distinct_windows(tokens: Codes, starts: Indices, width: int, n_symbols: int) -> tuple[Indices, Codes]:
     """Return the number of the window at each start, and the window of each number."""
     numbers, firsts = number_windows(tokens, starts, width, n_symbols)
-    windows = np.empty((len(firsts), width), np.int32)
-    counting.copy_windows(tokens, starts, firsts, windows)
-    return numbers, windows
+    if not len(firsts):
+        return numbers, np.empty((0, width), np.int32)
+    return numbers, sliding_window_view(tokens, width)[starts[firsts]]
 
 
 def feature_values(f: StateFunction, sequences: Sequences) -> FeatureValues:

@@ -18,7 +18,7 @@ import math
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Floats, Indices
-from psrf_hmm.kernels.compiler import inlined, kernel
+from psrf_hmm.kernels.compiler import borrowing_kernel, inlined
 from psrf_hmm.kernels.interrupts import poll, reraise
 
 # A sum above SAFE has lost nothing that matters by leaving out terms below exp(LOG_FAINT), about 1e-250.
@@ -27,7 +27,7 @@ LOG_FAINT = -575.0
 # Clipping more than this from a distribution is a repair, and not rounding.
 NEGATIVE = 1e-9
 
-# Callers wrap literals and codes in np.int64, so that each kernel is compiled once.
+# Callers wrap codes in np.int64, so that each kernel is compiled once.
 Index = int | np.int64
 
 
@@ -36,7 +36,13 @@ def _log(held: float) -> float:
     return held if held < 0 else math.log(held)
 
 
-@kernel
+@inlined
+def _copy(source: Floats, target: Floats) -> None:
+    for i in range(len(target)):
+        target[i] = source[i]
+
+
+@borrowing_kernel
 def _log_sum(state: Floats, gate: Floats, matrix: Floats, column: Index) -> float:
     """The logarithm of ``(state * gate) @ matrix[:, column]``, however small. -1 stands for ones."""
     largest, total = -np.inf, 0.0
@@ -52,7 +58,7 @@ def _log_sum(state: Floats, gate: Floats, matrix: Floats, column: Index) -> floa
     return largest + math.log(total) if total > 0 else -np.inf
 
 
-@kernel
+@borrowing_kernel
 def predict(state: Floats, readout: Floats, noise: Floats, distribution: Floats) -> float:
     """Fill ``distribution``, and return how much negative weight was clipped from it."""
     signed = len(noise) > 0
@@ -86,14 +92,14 @@ def _move(state: Floats, code: Index, readout: Floats, gates: Floats, moves: Flo
         work[j] = 0.0
     for i in range(k):
         if state[i] > 0:
-            probability += state[i] * max(readout[code, i], 0.0)
-            weight = state[i] * max(gates[gate, i], 0.0)
+            probability += state[i] * (readout[code, i] if readout[code, i] > 0 else 0.0)
+            weight = state[i] * (gates[gate, i] if gates[gate, i] > 0 else 0.0)
             for j in range(k):
                 work[j] += weight * moves[move, i, j]
     if probability > SAFE:
         log_prob = math.log(probability)
     else:
-        log_prob = _log_sum(state, readout[code], moves[move], np.int64(-1))
+        log_prob = _log_sum(state, readout[code], moves[move], -1)
         if log_prob == -np.inf:
             return log_prob
     for j in range(k):
@@ -106,12 +112,11 @@ def _move(state: Floats, code: Index, readout: Floats, gates: Floats, moves: Flo
         if reached:
             log_part = _log_sum(state, gates[gate], moves[move], j) - log_prob
             work[j] = log_part if log_part < LOG_FAINT else math.exp(log_part)
-    for j in range(k):
-        state[j] = work[j]
+    _copy(work, state)
     return log_prob
 
 
-@kernel
+@inlined
 def _move_signed(
     state: Floats, code: Index, readout: Floats, moves: Floats, noise: Floats, work: Floats
 ) -> float:
@@ -134,12 +139,33 @@ def _move_signed(
         part = state[i] / weight
         for j in range(k):
             work[j] += part * moves[code, i, j]
-    for j in range(k):
-        state[j] = work[j]
+    _copy(work, state)
     return math.log(probability)
 
 
-@kernel
+@inlined
+def _step(
+    state: Floats,
+    code: Index,
+    restart: Floats,
+    readout: Floats,
+    gates: Floats,
+    moves: Floats,
+    noise: Floats | None,
+    work: Floats,
+) -> float:
+    for attempt in range(2):
+        if noise is not None and len(noise):
+            log_prob = _move_signed(state, code, readout, moves, noise, work)
+        else:
+            log_prob = _move(state, code, readout, gates, moves, work)
+        if log_prob > -np.inf:
+            return -np.inf if attempt else log_prob if log_prob < 0 else 0.0
+        _copy(restart, state)
+    return -np.inf
+
+
+@borrowing_kernel
 def step(
     state: Floats,
     code: Index,
@@ -154,19 +180,9 @@ def step(
 
     An impossible code is read again from ``restart``, where the state stays if that is impossible too.
     """
-    for attempt in range(2):
-        if len(noise):
-            log_prob = _move_signed(state, code, readout, moves, noise, work)
-        else:
-            log_prob = _move(state, code, readout, gates, moves, work)
-        if log_prob > -np.inf:
-            return min(log_prob, 0.0) if attempt == 0 else -np.inf
-        for i in range(len(state)):
-            state[i] = restart[i]
-    return -np.inf
+    return _step(state, code, restart, readout, gates, moves, noise, work)
 
 
-@kernel
 def walk(
     codes: Codes,
     offsets: Indices,
@@ -188,23 +204,44 @@ def walk(
     last state. A gap's log-probability is that of not ending. With ``guesses``, repairs are counted.
     """
     k, n_symbols = len(start), len(readout) - 2
-    state, work = np.empty(k), np.empty(k + n_symbols + 1)
-    distribution = np.empty(n_symbols + terminates)
-    repairs = 0
-    spent = 0
+    tables = start, restart, readout, gates, moves, noise if len(noise) or len(guesses) else None
+    room = np.empty(k), np.empty(k + n_symbols + 1), np.empty(n_symbols + terminates)
+    return _walk(codes, offsets, *tables, terminates, *room, log_probs, guesses, states, finals)
+
+
+@borrowing_kernel
+def _walk(
+    codes: Codes,
+    offsets: Indices,
+    start: Floats,
+    restart: Floats,
+    readout: Floats,
+    gates: Floats,
+    moves: Floats,
+    noise: Floats | None,
+    terminates: bool,
+    state: Floats,
+    work: Floats,
+    distribution: Floats,
+    log_probs: Floats,
+    guesses: Codes,
+    states: Floats,
+    finals: Floats,
+) -> int:
+    """``noise`` is None if no whole distribution is needed. Numba then leaves out the code for them."""
+    k, n_symbols = len(start), len(readout) - 2
+    repairs = spent = 0
     for sequence in range(len(offsets) - 1):
         end = offsets[sequence + 1]
-        for i in range(k):
-            state[i] = start[i]
+        _copy(start, state)
         for index in range(offsets[sequence], end + 1):
-            spent = poll(spent, 4 * k * (k + n_symbols * (len(noise) + len(guesses) > 0)))
+            spent = poll(spent, 4 * k * (k if noise is None else k + n_symbols))
             if spent < 0:
                 return reraise()
             position = index + sequence
             if len(states):
-                for i in range(k):
-                    states[position, i] = state[i]
-            if len(guesses):
+                _copy(state, states[position])
+            if noise is not None and len(guesses):
                 clipped = predict(state, readout, noise, distribution)
                 repairs += clipped > NEGATIVE and (index < end or terminates)
                 best = 0
@@ -214,15 +251,14 @@ def walk(
                 guesses[position] = best
             log_prob = 0.0
             if index < end:
-                log_prob = step(state, np.int64(codes[index]), restart, readout, gates, moves, noise, work)
-            elif terminates and len(noise):
+                log_prob = _step(state, np.int64(codes[index]), restart, readout, gates, moves, noise, work)
+            elif noise is not None and len(noise) and terminates:
                 predict(state, readout, noise, distribution)
                 log_prob = math.log(distribution[n_symbols]) if distribution[n_symbols] > 0 else -np.inf
             elif terminates:
-                log_prob = min(_log_sum(state, readout[n_symbols], moves[0], np.int64(-1)), 0.0)
+                log_prob = _log_sum(state, readout[n_symbols], moves[0], -1)
             if len(log_probs):
-                log_probs[position] = log_prob
+                log_probs[position] = 0.0 if log_prob > 0 else log_prob
         if len(finals):
-            for i in range(k):
-                finals[sequence, i] = state[i]
+            _copy(state, finals[sequence])
     return repairs

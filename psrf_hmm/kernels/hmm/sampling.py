@@ -12,7 +12,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from psrf_hmm.arrays import Codes, Floats, Indices
-from psrf_hmm.kernels.compiler import inlined, kernel
+from psrf_hmm.kernels.compiler import borrowing_kernel, inlined, kernel
 from psrf_hmm.kernels.hmm.filtering import predict, step
 from psrf_hmm.kernels.interrupts import poll, reraise
 from psrf_hmm.kernels.simd.vector_writer import INDEX, LANES, Value, Writer
@@ -48,7 +48,7 @@ def _draw(bounds: Floats, row: int, uniform: float) -> int:
     return low + _count_reached(bounds, row, low, uniform)
 
 
-@kernel
+@borrowing_kernel
 def sample_hidden(
     transitions: Floats,
     emissions: Floats,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Flags, Floats, Indices
-from psrf_hmm.kernels.compiler import kernel
+from psrf_hmm.kernels.compiler import borrowing_kernel
 
 # Tokens are codes, GAP (-1), and these two, which keep their values when the alphabet grows.
 AFTER_END = -2
@@ -13,7 +13,7 @@ N_MARKS = 3
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
-@kernel
+@borrowing_kernel
 def lay_out(codes: Codes, offsets: Indices, before: int, after: int, tokens: Codes, starts: Indices) -> None:
     """Write each sequence between its marks, and where in ``tokens`` the window of each position starts."""
     filled = 0
@@ -26,7 +26,7 @@ def lay_out(codes: Codes, offsets: Indices, before: int, after: int, tokens: Cod
             filled += 1
 
 
-@kernel
+@borrowing_kernel
 def append_tokens(keys: Indices, tokens: Codes, starts: Indices, first: int, stop: int, base: int) -> None:
     """Append the tokens from ``first`` to ``stop`` of each window to its key, as digits."""
     for window in range(len(keys)):
@@ -36,14 +36,13 @@ def append_tokens(keys: Indices, tokens: Codes, starts: Indices, first: int, sto
         keys[window] = key
 
 
-@kernel
-def number_keys(keys: Indices, slots: Codes, firsts: Indices) -> int:
+@borrowing_kernel
+def number_keys(keys: Indices, slots: Codes, firsts: Indices, distinct: Indices) -> int:
     """Replace keys by their rank of first appearance, and return how many differ. Negative keys stay.
 
     ``slots`` is zeros, of a length that is a power of two above the number of distinct keys. ``firsts``
-    gets the place of each first appearance.
+    gets the place of each first appearance, and ``distinct`` its key.
     """
-    distinct = np.empty(len(firsts), np.int64)
     mask = np.uint64(len(slots) - 1)
     count = 0
     for place in range(len(keys)):
@@ -63,7 +62,7 @@ def number_keys(keys: Indices, slots: Codes, firsts: Indices) -> int:
     return count
 
 
-@kernel
+@borrowing_kernel
 def number_small_keys(keys: Indices, slots: Codes, firsts: Indices) -> int:
     """Do as ``number_keys``, with a slot for every possible key and a spare last place in ``firsts``.
 
@@ -83,16 +82,7 @@ def number_small_keys(keys: Indices, slots: Codes, firsts: Indices) -> int:
     return count
 
 
-@kernel
-def copy_windows(tokens: Codes, starts: Indices, chosen: Indices, windows: Codes) -> None:
-    """Fill each row of ``windows`` with the tokens from a chosen start."""
-    for row in range(len(chosen)):
-        start = starts[chosen[row]]
-        for place in range(windows.shape[1]):
-            windows[row, place] = tokens[np.uint64(start + place)]
-
-
-@kernel
+@borrowing_kernel
 def sum_groups_densely(
     pointers: Indices, columns: Indices, values: Floats, weights: Floats, groups: Indices, sums: Floats
 ) -> None:
@@ -103,7 +93,7 @@ def sum_groups_densely(
             sums[group, np.uint64(columns[np.uint64(entry)])] += weight * values[np.uint64(entry)]
 
 
-@kernel
+@borrowing_kernel
 def compress_rows(width: int, pointers: Indices, columns: Indices, values: Floats) -> None:
     """Turn ``values``, which is rows of ``width`` end to end, into a CSR matrix in place."""
     filled = 0
@@ -116,7 +106,7 @@ def compress_rows(width: int, pointers: Indices, columns: Indices, values: Float
     pointers[-1] = filled
 
 
-@kernel
+@borrowing_kernel
 def sum_products(
     pointers: Indices, columns: Indices, values: Floats, weights: Floats, sides: Flags, moments: Floats
 ) -> None:
@@ -132,7 +122,7 @@ def sum_products(
                 moments[side, column, other] += scale * values[np.uint64(later)]
 
 
-@kernel
+@borrowing_kernel
 def trace_paths(
     leaves: Indices, parents: Indices, columns: Indices, pointers: Indices, found: Indices
 ) -> None:

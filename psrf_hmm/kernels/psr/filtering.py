@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Floats, Indices
-from psrf_hmm.kernels.compiler import borrowing_kernel, inlined, kernel
+from psrf_hmm.kernels.compiler import borrowing_kernel, inlined
 from psrf_hmm.kernels.following import Reader, advance_features, project
 from psrf_hmm.kernels.interrupts import poll, reraise
 from psrf_hmm.kernels.psr.steps import count_reached, move, read_out
@@ -101,27 +101,28 @@ def _update(
         work[1 - row, j] = 0.0
 
 
-@kernel
+@borrowing_kernel
 def run_filter(
     model: Filter,
     codes: Codes,
     offsets: Indices,
-    f_pointers: Indices,
+    f_pointers: Indices | None,
     f_rows: Indices,
     f_values: Floats,
     work: Floats,
     q: Floats,
     hits: Floats,
     totals: Floats,
-    guesses: Codes,
+    guesses: Codes | None,
     states: Floats,
     finals: Floats,
 ) -> int:
     """Filter each sequence from ``model.start``, and return how many predictions were repaired.
 
     At each position ``hits`` gets the cut raw weight of the event and ``totals`` that of all events.
-    ``guesses``, ``states`` and ``finals`` (each sequence's last cut weights, by column) are filled
-    unless they are empty. f is a sparse matrix with a row per position. ``q`` ends as the last updated state.
+    ``states`` and ``finals`` (each sequence's last cut weights, by column) are filled unless they are empty.
+    f is a sparse matrix with a row per position. ``q`` ends as the last updated state. Where ``f_pointers``
+    or ``guesses`` is None, Numba leaves out the code for it.
     """
     moves, weighing, resets, f_weights = model.moves, model.weighing, model.resets, model.f_weights
     start, frequencies = model.start, model.frequencies
@@ -129,7 +130,7 @@ def run_filter(
     event_columns, splits, leaders = model.event_columns, model.splits, model.leaders
     n_own = len(moves) // rank - 1
     n_repairs = row = 0
-    spent, f_cost = 0, rank * len(f_rows) // max(len(hits), 1)
+    spent, f_cost = 0, rank * len(f_rows) // (len(hits) + 1)
     for sequence in range(len(offsets) - 1):
         _load_state(start, rank, work, row)
         stop = offsets[sequence + 1]
@@ -142,11 +143,11 @@ def run_filter(
             if index == stop and sequence == len(offsets) - 2:
                 for j in range(len(q)):
                     q[j] = work[row, j]
-            if event >= n_events and len(guesses) + len(states) + len(finals) == 0:
+            if event >= n_events and guesses is None and len(states) + len(finals) == 0:
                 hits[position] = 0.0
                 totals[position] = 1.0
                 break
-            if len(f_pointers):
+            if f_pointers is not None:
                 for entry in range(f_pointers[position], f_pointers[index + sequence + 1]):
                     _add_feature(f_weights, f_rows[entry], f_values[entry], rank, work, row)
             total, cut = read_out(work, row, RAW, weighing, model.zero)
@@ -155,7 +156,7 @@ def run_filter(
             weight = work[RAW, np.uint64(column)] if scored else 0.0
             hits[position], totals[position] = weight * splits[np.uint64(event)] if scored else 0.0, total
             n_repairs += scored & ((cut > 1e-9) | (not total > 0.0))
-            if len(guesses):
+            if guesses is not None:
                 best = -1.0
                 for place in range(len(leaders)):
                     candidate = np.uint64(leaders[place])

@@ -3,12 +3,12 @@
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Floats, Indices
-from psrf_hmm.kernels.compiler import kernel
+from psrf_hmm.kernels.compiler import borrowing_kernel
 from psrf_hmm.kernels.psr.counting import AFTER_END, N_MARKS
 from psrf_hmm.kernels.simd.rows import add_multiple
 
 
-@kernel
+@borrowing_kernel
 def sum_outer_products(events: Codes, left: Floats, right: Floats, sums: Floats) -> None:
     """Add ``outer(left[r], right[r])`` to ``sums[events[r]]``. Ends, which have no operator, are skipped."""
     for row in range(len(events)):
@@ -20,7 +20,7 @@ def sum_outer_products(events: Codes, left: Floats, right: Floats, sums: Floats)
                     sums[event, i, j] += scale * right[row, j]
 
 
-@kernel
+@borrowing_kernel
 def number_strings(
     windows: Codes,
     counts: Floats,
@@ -60,7 +60,7 @@ def number_strings(
     return size
 
 
-@kernel
+@borrowing_kernel
 def add_projected_rows(
     pointers: Indices, columns: Indices, values: Floats, basis: Floats, groups: Indices, sums: Floats
 ) -> None:
@@ -70,7 +70,7 @@ def add_projected_rows(
             add_multiple(sums, groups[row], basis, columns[entry], values[entry])
 
 
-@kernel
+@borrowing_kernel
 def pool_rows(
     pointers: Indices,
     columns: Indices,

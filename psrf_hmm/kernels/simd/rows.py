@@ -7,7 +7,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from psrf_hmm.arrays import Floats, Indices
-from psrf_hmm.kernels.compiler import kernel
+from psrf_hmm.kernels.compiler import borrowing_kernel
 from psrf_hmm.kernels.simd.vector_writer import INDEX, LANES, Value, Writer, constant
 
 _TILE_ROWS = (4, 1)
@@ -108,7 +108,7 @@ multiply = _matrix_product(transposed=False)
 add_outer_products = _matrix_product(transposed=True)
 
 
-@kernel
+@borrowing_kernel
 def project_rows(
     pointers: Indices,
     columns: Indices,

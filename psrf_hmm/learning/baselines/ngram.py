@@ -226,7 +226,8 @@ def _tune(
     depth = np.concatenate(depths)
     parameters = start[np.minimum(np.arange(depth.max() + 1), len(start) - 1)]
     arrays = depth, np.concatenate(suffixes), np.concatenate(facts)
-    return tune_smoothing(*arrays, 1 / splits[0].n_events, parameters, np.zeros((n_rows, 2))), parameters
+    room = np.zeros((n_rows, 2)), np.zeros((4, *parameters.shape))
+    return tune_smoothing(*arrays, 1 / splits[0].n_events, parameters, *room), parameters
 
 
 def choose_ngram(splits: list[Fold], order: int | None = None) -> tuple[int, Smoothing]:

@@ -276,8 +276,7 @@ class PredictiveStateModel(Immutable, SequenceModel):
 
         ``f_values`` is ``projection.values(sequences)``, if the caller already has it.
         """
-        pointers: Indices = np.zeros(0, np.int64)
-        rows, values = pointers, np.zeros(0)
+        pointers, rows, values = None, np.zeros(0, np.int64), np.zeros(0)
         if self.projection is not None:
             f_values = self.projection.values(sequences) if f_values is None else f_values
             pointers, rows = np.asarray(f_values.indptr, np.int64), np.asarray(f_values.indices, np.int64)
@@ -287,7 +286,7 @@ class PredictiveStateModel(Immutable, SequenceModel):
         guesses = np.zeros(n_positions if keep == "guesses" else 0, np.int32)
         states = np.empty((n_positions if keep == "states" else 0, self.rank_))
         finals = np.empty((len(sequences) if keep == "finals" else 0, len(model.leaders)))
-        outputs = (model.new_work(), last, hits, totals, guesses, states, finals)
+        outputs = (model.new_work(), last, hits, totals, guesses if len(guesses) else None, states, finals)
         n_repairs = run_filter(model, sequences.codes, sequences.offsets, pointers, rows, values, *outputs)
         return FilterRun(hits, totals, guesses, states, finals, last, n_repairs)
 
