@@ -1,11 +1,11 @@
 """Searching for the best HMM of a family, past EM's local optima.
 
-Several starts race on a sample of the data. The winner's states are split and merged while that helps. If
-there is more data than the sample, the model then grows on it. Budgets are in the nominal seconds of
-``AcceleratedEM``.
+Several starts race on a sample of the data. The winner's states are split and merged while that helps, and
+then copied if the data has a period or slow regimes. If there is more data than the sample, the model then
+grows on it. Budgets are in the nominal seconds of ``AcceleratedEM``.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from math import ceil
 from operator import attrgetter
@@ -17,10 +17,11 @@ from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.learning.em.expectation import EStep, NewEStep
 from psrf_hmm.learning.em.family import Family, Parameters
 from psrf_hmm.learning.em.iterate import AcceleratedEM, Fit
-from psrf_hmm.learning.em.split_merge import cheapest_merges, merge, split
+from psrf_hmm.learning.em.regimes import MOST_REGIMES, find_drift, find_period
+from psrf_hmm.learning.em.split_merge import cheapest_merges, in_cycle, in_regimes, merge, split
 from psrf_hmm.learning.em.starts import PredictiveStates, draw_starts
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.sequences.splitting import subsample
+from psrf_hmm.sequences.splitting import Weighted, subsample
 
 N_STARTS = 4
 _SAMPLE_POSITIONS, _MOST_POSITIONS = 60_000, 1_000_000
@@ -29,6 +30,7 @@ _LAST_ITERATIONS, _POLISH_ITERATIONS = 25, 12
 _CONVERGING_ITERATIONS, _FAINT_GAIN = 150, 2e-7
 _SHARE_SPLIT = 0.35
 _REAL_GAIN = 2.0
+_MOST_COPIED_STATES, _COPIED_ITERATIONS = 48, 30
 _BATCH_SYMBOLS, _BATCH_STEPS = 10_000, 60
 _FINALISTS = 4
 _SECONDS_PER_SYMBOL, _GROWING_SECONDS_PER_SYMBOL = 3e-5, 8e-5
@@ -77,13 +79,21 @@ def search(
     em, n_symbols = AcceleratedEM(new_e_step(family, *sample, n_threads)), len(sample[0].codes)
     size = n_states or int(np.clip(np.sqrt(n_symbols) / 10, 12, 24))
     em.e_step.check_size(size)
+    has_symbols = draw is None
     draw = draw or partial(draw_starts, predictive_states=predictive_states)
     best = _race(em, draw(family, *sample, size, n_starts, rng=rng), pace.race_iterations)
     effort = n_starts / N_STARTS
     budget = effort * (_LEAST_SECONDS + _SECONDS_PER_SYMBOL * n_symbols)
-    fits = _best_few(
-        _split_and_merge(em, best, n_states, budget, effort * pace.patience, pace.round_iterations, rng)
-    )
+
+    def rounds(fit: Fit, until: float) -> list[Fit]:
+        patience = effort * pace.patience
+        return _best_few(_split_and_merge(em, fit, n_states, until, patience, pace.round_iterations, rng))
+
+    fits = rounds(best, budget)
+    # This comes last because copies of an unfinished fit would gain anyway, and hide what it lacks.
+    slow = _with_slow_chain(em, fits[0], n_states, sample, new_e_step, rng) if has_symbols else fits[0]
+    if slow is not fits[0]:
+        fits = _best_few(fits + rounds(slow, em.spent + budget / 2))
     if sequences.n_positions > _SAMPLE_POSITIONS:
         sample = subsample(sequences, weights, _MOST_POSITIONS, rng)
         em = AcceleratedEM(new_e_step(family, *sample, n_threads))
@@ -128,7 +138,7 @@ def _in_pieces(sequences: Sequences, weights: Floats, piece: int) -> tuple[Seque
     return Sequences(sequences.codes, offsets, sequences.alphabet, sequences.terminates), weights[owners]
 
 
-def _best_few(fits: Iterator[Fit]) -> list[Fit]:
+def _best_few(fits: Iterable[Fit]) -> list[Fit]:
     best: list[Fit] = []
     for fit in fits:
         best = sorted([*best, fit], key=_by_score, reverse=True)[:_FINALISTS]
@@ -142,6 +152,41 @@ def _race(em: AcceleratedEM, starts: Iterator[Parameters], n_iter: int) -> Fit:
         fits = _best_few(em.resume(fit.counts, n_iter) for fit in fits[: ceil(len(fits) / 2)])
         if len(fits) == 1:
             return fits[0]
+
+
+def _with_slow_chain(
+    em: AcceleratedEM,
+    best: Fit,
+    n_states: int | None,
+    sample: Weighted,
+    new_e_step: NewEStep,
+    rng: np.random.Generator,
+) -> Fit:
+    """Return ``best``, or copies of it under a slow chain, if the data has a period or regimes and they help.
+
+    EM seldom finds these alone: many states must change together before any of them gains.
+    """
+    most = n_states or _MOST_COPIED_STATES
+
+    def better(fit: Fit) -> Fit:
+        return max(best, _prune(em, fit, n_states, ceil(fit.n_states / 6)), key=_by_score)
+
+    period = find_period(sample.sequences)
+    if period is not None and period <= most:
+        fast = _prune(em, best, ceil(most / period), most)
+        best = better(em.resume(in_cycle(em.family, fast.counts, period, rng), _COPIED_ITERATIONS))
+    drift = find_drift(sample.sequences)
+    if drift is None or most == 1:
+        return best
+    fast, fits = best, list[Fit]()
+    for n_regimes in range(2, min(most, MOST_REGIMES) + 1):
+        fast = _prune(em, fast, ceil(most / n_regimes), most)
+        e_steps = (new_e_step(em.family, *part, 1) for part in drift.regimes(*sample, n_regimes, rng))
+        regimes = [e_step.expect(em.smoothed(fast.counts))[1] for e_step in e_steps]
+        fits.append(em.resume(in_regimes(em.family, fast.counts, regimes), _COPIED_ITERATIONS))
+        if fits[-1] is not max(fits, key=_by_score):
+            break
+    return better(max(fits, key=_by_score))
 
 
 def _split_and_merge(

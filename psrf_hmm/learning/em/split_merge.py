@@ -1,9 +1,12 @@
-"""Changing the number of states, by splitting some in two or merging pairs. Both work on expected counts."""
+"""Changing the number of states in expected counts: splitting some, copying all, or merging pairs."""
 
 import numpy as np
 
-from psrf_hmm.arrays import Indices
+from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.learning.em.family import Counts, Family
+from psrf_hmm.learning.em.multinomial import blurred, perturbed
+
+_SWITCH = 0.003  # At first, the chance that a slow chain takes a random step.
 
 
 def split(family: Family, counts: Counts, n_new: int, rng: np.random.Generator) -> Counts:
@@ -15,6 +18,26 @@ def split(family: Family, counts: Counts, n_new: int, rng: np.random.Generator) 
     return Counts(
         family.transitions.split(counts.transitions, origins, is_twin, rng),
         family.emissions.split(counts.emissions, origins, is_twin, rng),
+    )
+
+
+def in_cycle(family: Family, counts: Counts, period: int, rng: np.random.Generator) -> Counts:
+    """Return the counts of noisy copies of all the states, which nearly always take turns."""
+    everywhere = np.array(True)
+    copies = [Counts(*(perturbed(part / period, everywhere, rng) for part in counts)) for _ in range(period)]
+    return _joined(family, counts, copies, np.roll(np.eye(period), 1, axis=1))
+
+
+def in_regimes(family: Family, counts: Counts, regimes: list[Counts]) -> Counts:
+    """Return the counts of a copy of all the states for each regime, which the chain seldom leaves."""
+    return _joined(family, counts, regimes, np.eye(len(regimes)))
+
+
+def _joined(family: Family, counts: Counts, copies: list[Counts], usual: Floats) -> Counts:
+    chains, emissions = (list(map(blurred, parts)) for parts in zip(*copies, strict=True))
+    switches = (1 - _SWITCH) * usual + _SWITCH / len(copies)
+    return Counts(
+        family.transitions.join(counts.transitions, np.array(chains), switches), np.vstack(emissions)
     )
 
 

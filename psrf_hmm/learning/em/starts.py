@@ -1,4 +1,4 @@
-"""Where EM begins: at random, in a cycle, or at clusters of a spectral model's predictive states."""
+"""Where EM begins: at random, or at clusters of a spectral model's predictive states."""
 
 from collections.abc import Callable, Iterator
 
@@ -17,8 +17,6 @@ _RANDOM_EVERY = 4
 _POSITIONS_PER_STATE = 150
 _LLOYD_STEPS = 4
 _BLUR = 0.15
-_LONGEST_LAG, _LONGEST_PERIOD = 50, 12
-_CLEAR_PERIOD = 4.0  # standard errors
 
 
 def draw_starts(
@@ -30,11 +28,7 @@ def draw_starts(
     predictive_states: PredictiveStates | None,
     rng: np.random.Generator,
 ) -> Iterator[Parameters]:
-    """Yield ``n_starts`` starts, after a cyclic one if the data is periodic: EM is slow to find a cycle."""
-    period = find_period(sequences)
-    if period is not None and period <= n_states:
-        start = random_start(family, sequences, weights, n_states, rng)
-        yield start._replace(transitions=family.transitions.cyclic(start.transitions, period))
+    """Yield ``n_starts`` starts."""
     for number in range(1, n_starts + 1):
         # Spectral starts all miss what the spectral model missed, so some starts are always random.
         if predictive_states is None or number % _RANDOM_EVERY == 0:
@@ -100,20 +94,3 @@ def cluster(points: Floats, n_clusters: int, rng: np.random.Generator) -> Indice
         members = csr_array((np.ones(n), labels, np.arange(n + 1)), shape=(n, n_clusters))
         centres = members.T @ points / np.maximum(np.bincount(labels, minlength=n_clusters), 1)[:, None]
     return labels
-
-
-def find_period(sequences: Sequences) -> int | None:
-    """Return the period, if there is one, at whose multiples a symbol recurs more than at the lags nearby."""
-    codes, places = sequences.codes, np.arange(len(sequences.codes))
-    room = np.repeat(sequences.offsets[1:], sequences.lengths) - places
-    lags = np.arange(1, min(_LONGEST_LAG, int(room.max(initial=0)) // 2))
-    if len(lags) < 6:
-        return None
-    n_pairs = np.array([np.count_nonzero(room > lag) for lag in lags])
-    matches = [np.count_nonzero((codes[lag:] == codes[:-lag]) & (room[:-lag] > lag)) for lag in lags]
-    rates = matches / n_pairs
-    errors = np.sqrt((rates * (1 - rates) + 1e-3) / n_pairs)
-    peaks = (rates[1:-1] - (rates[:-2] + rates[2:]) / 2) / errors[1:-1]
-    periods = range(2, min(_LONGEST_PERIOD, len(lags) // 3) + 1)
-    evidence = [np.median(at := peaks[period - 2 :: period]) * np.sqrt(len(at)) for period in periods]
-    return periods[int(np.argmax(evidence))] if max(evidence) > _CLEAR_PERIOD else None

@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from psrf_hmm.arrays import Flags, Floats, Indices, normalised_rows, sum_by
+from psrf_hmm.arrays import Flags, Floats, Indices, sum_by
 from psrf_hmm.learning.em.multinomial import MultinomialRows, blurred, perturbed, pooling_losses
 from psrf_hmm.sequences.ragged import Sequences
 
 _STICKINESS = 0.98
-_OUT_OF_TURN = 0.003
 
 
 class Transitions(MultinomialRows):
@@ -32,15 +31,6 @@ class Transitions(MultinomialRows):
         arrivals = np.vstack([rng.dirichlet(np.ones(k), self.n_actions * k), np.full(k, 1 / k)])
         end = 1 / (2 + float(np.average(sequences.lengths, weights=weights))) if self.terminates else 0.0
         return np.column_stack([arrivals * (1 - end), np.full(len(arrivals), end)])
-
-    def cyclic(self, parameters: Floats, period: int) -> Floats:
-        """Return the transitions, changed so that ``period`` groups of states nearly always take turns."""
-        k, changed = parameters.shape[1] - 1, parameters.copy()
-        phases = np.arange(k) * period // k
-        in_turn = (np.tile(phases, self.n_actions)[:, None] + 1) % period == phases
-        inner = normalised_rows((parameters[:-1, :-1] + 1 / k) * np.where(in_turn, 1.0, _OUT_OF_TURN))
-        changed[:-1, :-1] = inner * (1 - parameters[:-1, -1:])
-        return changed
 
     def count_path(self, sequences: Sequences, weights: Floats, states: Indices, k: int) -> Floats:
         """Return the counts of the transitions, given the state of every symbol."""
@@ -68,6 +58,19 @@ class Transitions(MultinomialRows):
         sides = is_twin * np.where(np.arange(len(origins)) < k, 1.0, -1.0)
         sticky = shared * (1 + _STICKINESS * np.outer(sides[sources], sides))
         return perturbed(sticky, is_twin | is_twin[sources, None], rng)
+
+    def join(self, counts: Floats, copies: Floats, switches: Floats) -> Floats:
+        """Return the counts among n copies of the chain, where ``switches``, (n, n), picks the next copy.
+
+        ``copies`` holds the counts within each. They all start and end as ``counts`` does.
+        """
+        n, k = len(copies), counts.shape[1] - 1
+        rows, columns = self._rows(np.tile(np.arange(k), n), k), np.append(np.tile(np.arange(k), n), k)
+        joined = counts[np.ix_(rows, columns)] / n
+        inner = copies[:, :-1, :-1].reshape(n, self.n_actions, k, k)
+        joined[:-1, :-1] = np.einsum("raij,rs->arisj", inner, switches).reshape(-1, n * k)
+        joined[-1, -1] = counts[-1, -1]
+        return joined
 
     def merge(self, counts: Floats, kept: Indices, gone: Indices) -> Floats:
         """Return the counts with each state of ``gone`` added to its partner in ``kept``."""

@@ -2,12 +2,14 @@ import numpy as np
 import pytest
 
 import psrf_hmm as ph
+from psrf_hmm.arrays import normalised_rows
 from psrf_hmm.learning.em.categorical import CategoricalEmissions, categorical_family, hmm_of, parameters_of
 from psrf_hmm.learning.em.expectation import EStep
 from psrf_hmm.learning.em.family import Counts
+from psrf_hmm.learning.em.regimes import find_drift, find_period
 from psrf_hmm.learning.em.search import search
 from psrf_hmm.learning.em.split_merge import cheapest_merges, merge
-from psrf_hmm.learning.em.starts import find_period, random_start, spectral_start
+from psrf_hmm.learning.em.starts import random_start, spectral_start
 from psrf_hmm.learning.ensemble.mixture import polish_hmm
 from psrf_hmm.sequences.splitting import subsample
 
@@ -89,6 +91,65 @@ def test_a_faint_period_is_found(period):
     emissions = 0.2 + 0.2 * np.random.default_rng(n).dirichlet(np.full(4, 0.3), n)
     truth = ph.HMM(np.full(n, 1 / n), np.roll(np.eye(n), 1, axis=1), emissions)
     assert find_period(truth.sample(100, length=400, random_state=0)) == period
+
+
+def switching_hmm(slow, seed, n_fast=3, noise=0.5):
+    """Return noisy copies of a fast chain, between which the chain ``slow`` switches."""
+    rng, n = np.random.default_rng(seed), len(slow)
+    chain, rows = rng.dirichlet(np.ones(n_fast), n_fast), 0.05 + 0.8 * np.eye(n_fast, 4)
+    emissions = normalised_rows(np.tile(rows, (n, 1)) * np.exp(noise * rng.normal(size=(n * n_fast, 4))))
+    chains = [normalised_rows(chain * np.exp(noise * rng.normal(size=chain.shape))) for _ in slow]
+    transitions = np.vstack([np.kron(row, own) for row, own in zip(slow, chains, strict=True)])
+    return ph.HMM(np.full(n * n_fast, 1 / (n * n_fast)), transitions, emissions)
+
+
+def n_lasting_modes(transitions):
+    return np.count_nonzero(np.abs(np.linalg.eigvals(transitions)) > 0.97)
+
+
+REGIMES = 0.996 * np.eye(2) + 0.002
+CYCLE = 0.997 * np.roll(np.eye(3), 1, axis=1) + 0.001
+
+
+@pytest.mark.parametrize(
+    ("slow", "n", "n_states"),
+    [(REGIMES, 24, None), (REGIMES, 1, 6), (CYCLE, 24, None), (CYCLE, 1, 9)],
+)
+def test_a_slow_chain_is_found_under_a_fast_one(slow, n, n_states):
+    truth = switching_hmm(slow, seed=1)
+    found = search_hmm(truth.sample(n, length=12_000 // n, random_state=0), n_states=n_states, n_starts=1)
+    assert n_lasting_modes(found.transitions) == len(slow)
+    assert found.n_states == n_states or n_states is None
+    assert excess(found, truth, 2000) < 0.008
+
+
+def test_regimes_are_found_in_sequences_that_end_and_have_gaps():
+    endless = switching_hmm(REGIMES, seed=1)
+    rows = [
+        [None if at % 37 == 0 else s for at, s in enumerate(row)]
+        for row in endless.sample(24, length=500, random_state=0)
+    ]
+    found = search_hmm(ph.as_sequences([*rows, []]).with_terminates(True), n_states=6, n_starts=1)
+    assert n_lasting_modes(found.transitions) == 2
+    assert found.empty == pytest.approx(1 / 25, abs=0.02)
+
+
+def test_regimes_are_found_under_actions():
+    hmm, rng = switching_hmm(REGIMES, seed=1), np.random.default_rng(0)
+    symbols, actions = (
+        hmm.sample(24, length=500, random_state=0).codes.reshape(24, 500),
+        rng.integers(2, size=(24, 500)),
+    )
+    data = ph.as_sequences((symbols + actions) % 4, actions=actions)
+    model = ph.BaumWelch(6, n_restarts=1, max_iter=1).fit(data).model_
+    assert n_lasting_modes(model.transitions.mean(axis=0)) == 2
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_fast_chain_shows_no_drift_and_no_period(seed):
+    data = switching_hmm(np.eye(1), seed).sample(24, length=500, random_state=seed)
+    assert find_drift(data) is None
+    assert find_period(data) is None
 
 
 def test_a_spectral_start_is_far_likelier_than_a_random_one():
