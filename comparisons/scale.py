@@ -2,7 +2,8 @@
 
 The data is drawn from an HMM of 10 states and 20 symbols. The files take 0.3 GB in the temporary folder.
 A program's memory is its peak resident size. The script fails if models disagree, and not if a target is
-missed. One file has all its sequences joined into a single line, so its model does not learn how they start.
+missed. Learners have the default n_jobs, one thread, unless a heading says otherwise.
+One file has all its sequences joined into a single line, so its model does not learn how they start.
 """
 
 import argparse
@@ -21,6 +22,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
 import psrf_hmm as ph
 from common import DEFAULT_DATA, N_JOBS, base_parser, find_data, print_machine, print_table
@@ -30,6 +32,11 @@ LENGTH = 200
 BLOCK = 10**6
 FIXED = {"history_length": 2, "test_length": 1}
 PROGRAM = "import sys; from psrf_hmm.cli.main import main; sys.exit(main())"
+EM_PROGRAM = """
+import sys, numpy as np, psrf_hmm as ph
+codes, start = np.load(sys.argv[1]), ph.datasets.random_hmm(int(sys.argv[2]), 20)
+ph.BaumWelch(init=start, max_iter=2, tol=0).fit(ph.Sequences(codes, [0, len(codes)], range(20)))
+"""
 SPICE_SOURCE = "the training files of the SPiCe 2016 challenge"
 
 
@@ -54,13 +61,17 @@ def check_agreement(ours: ph.SequenceModel, theirs: ph.SequenceModel, data: ph.S
 
 
 def run_fit(file: Path, model: Path, *flags: str) -> tuple[float, float, float]:
-    """Return the seconds, the CPU seconds and the gigabytes of ``psrf-hmm fit``."""
-    command = [sys.executable, "-c", PROGRAM, "fit", file, "-o", model, "--jobs", str(N_JOBS), *flags]
+    return run_program(PROGRAM, "fit", file, "-o", model, *flags)
+
+
+def run_program(source: str, *arguments: str | Path) -> tuple[float, float, float]:
+    """Return the seconds, the CPU seconds and the gigabytes of a Python program."""
+    command = [sys.executable, "-c", source, *arguments]
     began = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
-        raise SystemExit(f"psrf-hmm fit failed on {file}.")
+        raise SystemExit(f"A program failed, given {' '.join(map(str, arguments))}.")
     unit = 1 if sys.platform == "darwin" else 1024
     return time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * unit / 1e9
 
@@ -98,6 +109,18 @@ def large_alphabet(options: argparse.Namespace, folder: Path) -> None:
         print_table(title, ["s", "CPU s", "GB"], [figures])
 
 
+def long_sequence(options: argparse.Namespace, folder: Path) -> None:
+    path, rows = folder / "codes.npy", []
+    for n_symbols in (10**4,) if options.quick else (10**6, 10**7):
+        truth = make_truth(options.seed)
+        np.save(path, truth.sample(1, n_symbols, random_state=options.seed).codes)
+        for n_states in (10,) if options.quick else (10, 50):
+            seconds, _, gigabytes = run_program(EM_PROGRAM, path, str(n_states))
+            rows.append([f"{n_symbols:,}", str(n_states), f"{seconds:.1f}", f"{gigabytes:.2f}"])
+    title = "Two EM iterations on one sequence, start-up included (target: no more memory for more states)"
+    print_table(title, ["symbols", "states", "s", "GB"], rows)
+
+
 def many_labels(options: argparse.Namespace, _: Path) -> None:
     """Each of 10 hidden states has its own tenth of the labels. Without structure, the states are random."""
     n_symbols, rows = 4_000 if options.quick else 100_000, []
@@ -110,7 +133,7 @@ def many_labels(options: argparse.Namespace, _: Path) -> None:
         train, test = (
             truth.sample(n_symbols // LENGTH, LENGTH, random_state=options.seed + i) for i in (0, 1)
         )
-        learner = ph.PSR(n_jobs=N_JOBS, random_state=options.seed)
+        learner = ph.PSR(random_state=options.seed)
         seconds, scoring = seconds_of(learner.fit, train), seconds_of(learner.log_prob, test)
         losses = (f"{model.log_loss(test):.3f}" for model in (learner, ph.NGram(1).fit(train), truth))
         rows.append(
@@ -133,7 +156,7 @@ def chunks(options: argparse.Namespace, _: Path) -> None:
     f = ph.state.LastSymbols(1) + ph.state.Position()
     for name, make in {"PSR": ph.PSR, "PSR-f": lambda **given: ph.PSRF(f, **given)}.items():
         whole = make(**FIXED).fit(data)
-        row = [seconds_of(make(**FIXED, n_jobs=n_jobs).fit, data) for n_jobs in (1, N_JOBS)]
+        row = [seconds_of(make(**FIXED, n_jobs=n_jobs).fit, data) for n_jobs in (None, N_JOBS)]
         for n_chunks in (10, 100 if options.quick else 1000):
             learner, size = make(**FIXED), len(data) // n_chunks
             row.append(seconds_of(feed, learner, [data[at : at + size] for at in range(0, len(data), size)]))
@@ -162,7 +185,7 @@ def stopping(options: argparse.Namespace, _: Path) -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
     large, line = ph.datasets.random_hmm(20 if options.quick else 1000, 20), data.codes[:100_000]
     calls: dict[str, Callable[[Any], object]] = {
-        "a fit": lambda _: ph.PSR(history_length=2, test_length=2, n_jobs=N_JOBS).fit(data),
+        "a fit": lambda _: ph.PSR(history_length=2, test_length=2).fit(data),
         f"log_prob, {large.n_states} states": large.log_prob,
         f"decode, {large.n_states} states": large.decode,
         f"surprise, {large.n_states} states": large.surprise,
@@ -196,26 +219,36 @@ def cluster(options: argparse.Namespace, folder: Path) -> None:
 
     where = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": str(folder)}
     where["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
+    learners = {
+        "PSR, with windows of 2 and 1": ph.PSR(**FIXED),
+        "NGram()": ph.NGram(),
+        "BaumWelch(10), search and 10 iterations": ph.BaumWelch(10, max_iter=10, tol=0),
+        "BaumWelch from an HMM, 10 iterations": ph.BaumWelch(
+            init=make_truth(options.seed + 1), max_iter=10, tol=0
+        ),
+    }
+    spread, rows = {}, []
     with LocalCluster(n_workers=N_JOBS, threads_per_worker=1, **where) as workers, Client(workers):
         sequences = bag.from_sequence(range(n_parts), npartitions=n_parts).map(partition).flatten().persist()
-        spread = ph.PSR(**FIXED).fit(sequences)
-        seconds = seconds_of(spread.fit, sequences)
+        few = bag.from_sequence(list(draw(options, 20_000)), npartitions=n_parts)
+        for name, learner in learners.items():
+            learner.fit(few)  # Loading the kernels is not timed.
+            spread[name] = seconds_of(learner.fit, sequences)
     data = ph.as_sequences([row for part in range(n_parts) for row in partition(part)])
-    local = ph.PSR(**FIXED)
-    figures = [
-        f"{seconds:.2f}",
-        f"{seconds_of(local.fit, data):.2f}",
-        f"{len(pickle.dumps(spread)) / 1e6:.1f}",
-    ]
-    check_agreement(spread, local, data)
-    headings = [f"{N_JOBS} workers, s", "in memory on 1 thread, s", "counts, sample and model, MB"]
-    print_table(f"A bag of {n_parts * size:,} symbols in {n_parts} partitions", headings, [figures])
+    for name, learner in learners.items():
+        local = clone(learner)
+        seconds, megabytes = seconds_of(local.fit, data), len(pickle.dumps(learner)) / 1e6
+        check_agreement(learner, local, data)
+        rows.append([name, f"{seconds:.2f}", f"{spread[name]:.2f}", f"{megabytes:.1f}"])
+    headings = ["learner", "in memory on 1 thread, s", f"{N_JOBS} workers, s", "the fitted learner, MB"]
+    print_table(f"A bag of {n_parts * size:,} symbols in {n_parts} partitions", headings, rows)
 
 
 # Subprocesses run first, because a child's peak memory starts at that of its parent.
 SECTIONS = {
     "files": files,
     "alphabet": large_alphabet,
+    "long": long_sequence,
     "labels": many_labels,
     "chunks": chunks,
     "stopping": stopping,
@@ -228,7 +261,7 @@ def main() -> None:
     parser.add_argument("--sections", nargs="+", choices=SECTIONS, default=SECTIONS, help="(default: all)")
     parser.add_argument("--data", type=Path, default=DEFAULT_DATA, help="the folder of data files")
     options = parser.parse_args()
-    print_machine(options)
+    print_machine(options, 1)
     with tempfile.TemporaryDirectory() as folder:
         for name, section in SECTIONS.items():
             if name in options.sections:

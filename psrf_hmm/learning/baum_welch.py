@@ -1,19 +1,21 @@
 """The learner that fits categorical HMMs with this library's own EM."""
 
 from collections.abc import Iterable
+from copy import copy
+from math import fsum
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from psrf_hmm.arrays import Floats, Seed
-from psrf_hmm.errors import Argument, InputError, warn, warn_unused
+from psrf_hmm.errors import Argument, InputError, warn_unused
 from psrf_hmm.kernels.threads import count_threads
-from psrf_hmm.learning.em.categorical import categorical_family, flat_prior, hmm_of, parameters_of
+from psrf_hmm.learning.em.categorical import categorical_family, flat_prior, hmm_of
 from psrf_hmm.learning.em.constraints import checked_fixed, with_fixed
 from psrf_hmm.learning.em.controlled import ControlledEStep, Steps, controlled_parameters
 from psrf_hmm.learning.em.expectation import EStep
-from psrf_hmm.learning.em.family import Counts, Parameters
+from psrf_hmm.learning.em.family import Counts, Expectation, Family, Parameters
 from psrf_hmm.learning.em.iterate import LEAST_PSEUDOCOUNT, iterate
 from psrf_hmm.learning.em.known_states import (
     PairedSymbols,
@@ -26,15 +28,19 @@ from psrf_hmm.learning.em.known_states import (
 from psrf_hmm.learning.em.search import N_STARTS, search
 from psrf_hmm.learning.em.settings import check_settings
 from psrf_hmm.learning.em.starts import PredictiveStates, random_start
+from psrf_hmm.learning.em.summed import SummedEStep
 from psrf_hmm.learning.estimator import HmmLearner, Reading, set_fitted
+from psrf_hmm.learning.given_start import check_start, given_start, keeping_bins, warn_of_lost_paths
+from psrf_hmm.learning.partitions.base import OnePartition, Partition, Partitions
+from psrf_hmm.learning.partitions.evidence import draw_evidence, whole_evidence
 from psrf_hmm.learning.spectral.learners import PSR
 from psrf_hmm.learning.spectral.search import Unsupported
 from psrf_hmm.learning.state_labels import read_states
 from psrf_hmm.models.controlled.hmm import ControlledHMM
-from psrf_hmm.models.linear.binned import BinnedHMM, with_bins_of
 from psrf_hmm.models.linear.hmm import HMM
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
+from psrf_hmm.sequences.convert import is_bag
 from psrf_hmm.sequences.ragged import Census, Sequences
 from psrf_hmm.sequences.splitting import subsample, without_copies
 
@@ -132,7 +138,7 @@ class BaumWelch(HmmLearner):
         Parameters
         ----------
         X, lengths, y, sample_weight
-            As for every learner; see docs/learners.md.
+            As for every learner; see docs/learners.md. Dask's workers count a bag, which takes no ``states``.
         states : sequences of labels, optional
             The hidden state at each step, in the shape of ``X`` or flat. None or NaN stands for a step, or a
             whole sequence, whose state is not known. The labels are the names in ``model_.states``.
@@ -147,70 +153,92 @@ class BaumWelch(HmmLearner):
         >>> [model.states[i] for i in model.decode("ab").states]
         ['dry', 'wet']
         """
+        if is_bag(X):
+            if states is not None or isinstance(self.init, ControlledHMM):
+                raise InputError(
+                    "A bag carries neither known states nor the actions that a ControlledHMM needs. Call fit "
+                    "with all the sequences in memory."
+                )
+            return self._fit_bag(X, lengths, sample_weight, self._reader())
         sequences, weights, all_lengths, is_kept = self._read_for_fit(X, lengths, sample_weight)
         known = None if states is None else read_states(states, all_lengths, is_kept)
         return set_fitted(self, self._fit(sequences, weights, known), Census.of(sequences, weights))
 
     def _read_for_fit(self, X: Any, lengths: ArrayLike | None, sample_weight: ArrayLike | None) -> Reading:
-        if not isinstance(self.init, HMM | ControlledHMM):
-            return super()._read_for_fit(X, lengths, sample_weight)
-        alphabet = self.init.alphabet_ if self.alphabet is None else self.alphabet
-        terminates = self.init.terminates_ if self.terminates is None else self.terminates
-        reader = BaumWelch(alphabet=alphabet, terminates=terminates, unknown=self.unknown)
-        return reader._read_for_fit(X, lengths, sample_weight)
+        return HmmLearner._read_for_fit(self._reader(), X, lengths, sample_weight)
 
-    def _fit(self, sequences: Sequences, weights: Floats, known: Sequences | None = None) -> dict[str, Any]:
+    def _reader(self) -> Self:
+        """Return a learner whose ``alphabet`` and ``terminates`` have the defaults that ``init`` sets."""
+        if not isinstance(self.init, HMM | ControlledHMM):
+            return self
+        reader = copy(self)
+        reader.alphabet = self.init.alphabet_ if self.alphabet is None else self.alphabet
+        reader.terminates = self.init.terminates_ if self.terminates is None else self.terminates
+        return reader
+
+    def _checked_size(self) -> int | None:
+        """Check the settings, and return the number of states if it is given."""
         check_settings(self.get_params(deep=False), may_be_auto=("n_states", "prior"))
         if isinstance(self.init, HMM | ControlledHMM) and self.n_restarts != N_STARTS:
             warn_unused("n_restarts", "when init is an HMM, which is the only start")
-        n_states = None if self.n_states == "auto" else int(self.n_states)
+        return None if self.n_states == "auto" else int(self.n_states)
+
+    def _fit(self, sequences: Sequences, weights: Floats, known: Sequences | None = None) -> dict[str, Any]:
         if isinstance(self.init, ControlledHMM):
-            return self._fit_controlled(sequences, weights, known, n_states, self.init.actions_)
+            return self._fit_controlled(sequences, weights, known, self.init.actions_)
         if sequences._actions is not None:
-            return self._fit_controlled(sequences, weights, known, n_states, sequences._actions.alphabet)
+            return self._fit_controlled(sequences, weights, known, sequences._actions.alphabet)
+        return self._fit_partitions(OnePartition(sequences, weights), known)
+
+    def _fit_partitions(self, data: Partitions, known: Sequences | None = None) -> dict[str, Any]:
+        """Search on a sample, and then run EM on all the data. Only data in memory has ``known`` states."""
+        n_states, blank = self._checked_size(), data.blank
         init = self.init if isinstance(self.init, HMM) else None
-        fixed = checked_fixed(self.fixed, init is not None, ["ends"] if sequences.terminates else [])
+        fixed = checked_fixed(self.fixed, init is not None, ["ends"] if data.terminates else [])
         names = choose_names(self.states, None if init is None else init.states, known, n_states)
-        data, pairs, redundancy = sequences, None, 1.0
+        n_threads = count_threads(self.n_jobs) if isinstance(data, OnePartition) else 1
+        pairs, redundancy = None, 1.0
         if known is not None and names is not None:
-            data, pairs = pair_up(sequences, known, names)
-        if init is None:
-            (data, weights), redundancy = without_copies(data, weights)
+            assert isinstance(data, OnePartition)
+            paired, pairs = pair_up(data.sequences, known, names)
+            data = OnePartition(paired, data.weights)
+            if init is None:  # A sample might miss the few steps that are known.
+                data, sample, redundancy = whole_evidence(paired, data.weights)
+        elif init is None:
+            data, sample, redundancy = draw_evidence(data, self._rng())
 
-        def new_e_step(pairs: Pairs | None, data: Sequences, weights: Floats) -> EStep:
-            family = categorical_family(sequences)
-            if pairs is not None:
-                family = family._replace(emissions=PairedSymbols(pairs, len(sequences.alphabet)))
-            return EStep(family, data, weights, count_threads(self.n_jobs))
+        def family_of(pairs: Pairs | None) -> Family:
+            family = categorical_family(blank)
+            return family._replace(emissions=PairedSymbols(pairs, len(blank.alphabet))) if pairs else family
 
-        e_step = new_e_step(pairs, data, weights)
+        e_step = SummedEStep(family_of(pairs), data, n_threads)
         e_step.check_size(len(names) if names else n_states or 1)
         if init is not None:
-            start = _given_start(init, n_states, sequences)
+            start = given_start(init, n_states, blank)
             if pairs is not None:
                 check_possible(e_step, start)
             e_step.family = with_fixed(e_step.family, start, fixed)
         elif pairs is None or names is None:
-            start = self._search(data, weights, len(names) if names else n_states)
+            start = self._search(*sample, len(names) if names else n_states)
         else:
-            symbols = pairs.unpaired(data, sequences.alphabet)
-            blind = self._search(symbols, weights, len(names), is_needed=GAP in pairs.states)
-            start = start_from_known(new_e_step, data, weights, pairs, blind)
+            symbols = pairs.unpaired(sample.sequences, blank.alphabet)
+            blind = self._search(symbols, sample.weights, len(names), is_needed=GAP in pairs.states)
+            start = start_from_known(
+                lambda pairs, X, weights: EStep(family_of(pairs), X, weights, n_threads),
+                *sample,
+                pairs,
+                blind,
+            )
         parameters, n_iter, converged = self._iterate(e_step, start, redundancy)
-        model = _keeping_bins(init, hmm_of(parameters, sequences, names))
+        model = keeping_bins(init, hmm_of(parameters, blank, names))
         if init is not None and pairs is None and not parameters.transitions[:, :-1].all():
-            exact = float(weights @ model.log_prob(sequences))
-            _warn_of_lost_paths(e_step.log_likelihood(parameters), exact)
+            warn_of_lost_paths(e_step.log_likelihood(parameters), data.reduce(_log_likelihood, fsum, model))
         return {"model_": model, "n_states_": start.n_states, "n_iter_": n_iter, "converged_": converged}
 
     def _fit_controlled(
-        self,
-        sequences: Sequences,
-        weights: Floats,
-        known: Sequences | None,
-        n_states: int | None,
-        actions: Alphabet,
+        self, sequences: Sequences, weights: Floats, known: Sequences | None, actions: Alphabet
     ) -> dict[str, Any]:
+        n_states = self._checked_size()
         if sequences.terminates:
             raise InputError(
                 "With actions, BaumWelch learns a ControlledHMM, which has no ends. Set ",
@@ -232,14 +260,16 @@ class BaumWelch(HmmLearner):
         if init is None:
             start = self._search(data, weights, n_states, steps=steps)
         else:
-            _check_start(init, n_states, sequences)
+            check_start(init, n_states, sequences)
             start = controlled_parameters(init, sequences.alphabet)
             e_step.family = with_fixed(e_step.family, start, fixed)
         parameters, n_iter, converged = self._iterate(e_step, start, redundancy)
         model = steps.model(parameters, None if init is None else init.states)
         return {"model_": model, "n_states_": start.n_states, "n_iter_": n_iter, "converged_": converged}
 
-    def _iterate(self, e_step: EStep, start: Parameters, redundancy: float) -> tuple[Parameters, int, bool]:
+    def _iterate(
+        self, e_step: Expectation, start: Parameters, redundancy: float
+    ) -> tuple[Parameters, int, bool]:
         family = e_step.family
         allowed = [table > 0 for table in start]
 
@@ -302,46 +332,5 @@ def _predictive_states(
     return model._states if isinstance(model, PredictiveStateModel) else None
 
 
-def _keeping_bins(init: HMM | None, hmm: HMM) -> HMM:
-    if not isinstance(init, BinnedHMM):
-        return hmm
-    if hmm.alphabet_ == init.alphabet_:
-        return with_bins_of(init, hmm)
-    warn("alphabet puts the bins of init in another order, so the model has no bins. Leave alphabet out.")
-    return hmm
-
-
-def _check_start(hmm: HMM | ControlledHMM, n_states: int | None, sequences: Sequences) -> None:
-    if n_states not in (None, hmm.n_states):
-        raise InputError(
-            Argument("n_states"),
-            f" is {n_states}, but init has {hmm.n_states}. Leave ",
-            Argument("n_states"),
-            " as 'auto'.",
-        )
-    if sequences.terminates != hmm.terminates_:
-        raise InputError(
-            f"terminates is {sequences.terminates}, but init has {'' if hmm.terminates_ else 'no '}ends. "
-            "Leave terminates out, or give an HMM that agrees with it."
-        )
-    if set(sequences.alphabet) != set(hmm.alphabet_):
-        raise InputError(
-            "init has other labels than alphabet and unknown ask for. Leave those two out, or give an HMM "
-            "with a column of emissions for each label."
-        )
-
-
-def _given_start(hmm: HMM, n_states: int | None, sequences: Sequences) -> Parameters:
-    _check_start(hmm, n_states, sequences)
-    transitions, emissions = parameters_of(hmm)
-    return Parameters(transitions, emissions[:, [hmm.alphabet_.code(label) for label in sequences.alphabet]])
-
-
-def _warn_of_lost_paths(found: float, exact: float) -> None:
-    """A path whose probability underflows is lost for good if zeros keep others from taking its place."""
-    if abs(found - exact) > 1e-6 * max(abs(exact), 1.0):
-        warn(
-            f"EM lost the likeliest paths of some sequences to underflow: it finds a log-likelihood of "
-            f"{found:.6g}, and the model's is {exact:.6g}. Its updates may be wrong. Replace the zeros of "
-            "init's start and transitions by small numbers, such as 1e-12."
-        )
+def _log_likelihood(part: Partition, model: HMM) -> float:
+    return float(part.weights @ model.log_prob(part.sequences))

@@ -16,12 +16,13 @@ from psrf_hmm.arrays import Flags, Floats, Indices, Seed, fresh_generator
 from psrf_hmm.errors import InputError, UnknownSymbolError
 from psrf_hmm.kernels.threads import count_threads, with_jobs
 from psrf_hmm.learning.logging_policy import with_importance
+from psrf_hmm.learning.partitions.bags import Bag, current_scheduler, survey
 from psrf_hmm.models.base import SequenceModel, hidden_states_remedy
 from psrf_hmm.models.controlled.conditioned import ConditionedModel
 from psrf_hmm.sequences.alphabet import GAP, OTHER, Alphabet
 from psrf_hmm.sequences.ambiguity import warn_if_channels
 from psrf_hmm.sequences.attaching import warn_if_ends_show
-from psrf_hmm.sequences.convert import as_sequences
+from psrf_hmm.sequences.convert import as_sequences, is_bag
 from psrf_hmm.sequences.pairs import as_pairs
 from psrf_hmm.sequences.ragged import Census, Sequences, checked_terminates, checked_weights
 from psrf_hmm.state.base import StateFunction
@@ -89,6 +90,7 @@ class Learner(SequenceModel, BaseEstimator):
     _census_: Census | None = None
     _given_: dict[str, Any] | None = None  # The arguments at the time of the fit.
     _takes_actions: ClassVar[bool] = True  # Otherwise they are dropped from the training data.
+    _takes_bags: ClassVar[bool] = False  # Otherwise a Dask bag is read into memory.
 
     def fit(
         self,
@@ -103,7 +105,7 @@ class Learner(SequenceModel, BaseEstimator):
         Parameters
         ----------
         X : sequences
-            In any form that ``as_sequences`` reads.
+            In any form that ``as_sequences`` reads. ``NGram`` counts a Dask bag on its workers.
         lengths : array of int, shape (n_sequences,), optional
             The lengths of the sequences in a flat ``X``, as in hmmlearn.
         y : ignored
@@ -115,6 +117,8 @@ class Learner(SequenceModel, BaseEstimator):
         -------
         self
         """
+        if self._takes_bags and is_bag(X):
+            return self._fit_bag(X, lengths, sample_weight)
         sequences, weights = self._training_data(X, lengths, sample_weight)
         attributes = conditioned(self._fit(paired(sequences), weights), sequences)
         return set_fitted(self, attributes, self._census_of(X, sequences, weights))
@@ -137,6 +141,28 @@ class Learner(SequenceModel, BaseEstimator):
     def _fit(self, sequences: Sequences, weights: Floats) -> dict[str, Any]:
         """Return the fitted attributes by name, ``model_`` among them. ``weights`` are positive."""
         raise NotImplementedError
+
+    def _fit_partitions(self, data: Bag) -> dict[str, Any]:
+        """Do as ``_fit``, for a learner that takes bags."""
+        raise NotImplementedError
+
+    def _fit_bag(
+        self, bag: Any, lengths: ArrayLike | None, sample_weight: ArrayLike | None, reader: Self | None = None
+    ) -> Self:
+        """Learn from a Dask bag. The arguments of ``reader``, or ours, settle its alphabet and its ends."""
+        if lengths is not None or sample_weight is not None:
+            raise InputError("A bag takes neither lengths nor sample_weight. Make each item one sequence.")
+        reader = self if reader is None else reader
+        given = reader._given_alphabet()  # Read once, since it may be an iterator.
+        count_threads(self.n_jobs)
+        with current_scheduler() as scheduler:
+            found = survey(bag, given, scheduler)
+            check_has_symbols(found.has_symbols)
+            alphabet = reader._with_other(found.alphabet) if given is None else given
+            data = Bag(bag, found.sizes, alphabet, reader._terminates(found.terminates), scheduler)
+            attributes = self._fit_partitions(data)
+        census = Census(data.n_sequences, data.n_positions - data.n_sequences, data.n_sequences)
+        return set_fitted(self, attributes, census)
 
     def _training_data(
         self, X: Any, lengths: ArrayLike | None = None, sample_weight: ArrayLike | None = None

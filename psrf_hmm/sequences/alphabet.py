@@ -182,3 +182,14 @@ def unhashable_error(label: Any) -> InputTypeError:
         f"A symbol must be hashable, and a {type(label).__name__} is not. Check how deeply the sequences "
         "are nested; for a symbol with several parts, use a tuple."
     )
+
+
+def union(ours: Alphabet, theirs: Alphabet) -> Alphabet:
+    """Return the labels of both. A sorted alphabet stays sorted, and any other grows at its end."""
+    new = [label for label in theirs if label not in ours]
+    if not new:
+        return ours
+    old = [label for label in ours if label is not OTHER]
+    labels = old + [label for label in new if label is not OTHER]
+    labels = sorted_labels(labels) if old == sorted_labels(old) else labels
+    return Alphabet(labels + [OTHER] * (OTHER in ours or OTHER in theirs))

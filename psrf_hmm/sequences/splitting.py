@@ -108,9 +108,14 @@ def without_copies(sequences: Sequences, weights: Floats) -> tuple[Weighted, flo
     return Weighted(sequences, weights / excess), redundancy * excess
 
 
+def redundancy_of(distinct: Sequences, totals: Floats, n_rows: int) -> float:
+    """Return the redundancy of ``n_rows`` sequences, from some distinct ones and the total weight of each."""
+    return _draws(distinct, totals, n_rows)[1] if totals.max(initial=0) > _MANY_COPIES else 1.0
+
+
 def _merged(sequences: Sequences, weights: Floats) -> tuple[Weighted, float]:
     """Do the work of ``without_copies``, with no limit on the weights."""
-    _, firsts, kinds = np.unique(_hashes(sequences), return_index=True, return_inverse=True)
+    _, firsts, kinds = np.unique(sequence_hashes(sequences), return_index=True, return_inverse=True)
     totals, redundancy = sum_by(kinds, weights), 1.0
     if totals.max(initial=0) > _MANY_COPIES:
         n_draws, redundancy = _draws(sequences[firsts], totals, len(sequences))
@@ -154,7 +159,7 @@ def _places(sequences: Sequences) -> Indices:
     return np.arange(len(sequences.codes)) - np.repeat(sequences.offsets[:-1], sequences.lengths)
 
 
-def _hashes(sequences: Sequences) -> Indices:
+def sequence_hashes(sequences: Sequences) -> Indices:
     """Return a random 64-bit number for each sequence, the same for equal symbols, actions and columns."""
     keys = np.random.default_rng(0).integers(2**63, size=sequences.lengths.max(initial=0))
     steps = sequences.codes + np.int64(2)

@@ -12,17 +12,20 @@ The reduced counts are meant for backing off from a long context that was never 
 context that is short because of a gap, so after a gap the same formula is used with plain counts.
 """
 
-from collections.abc import Iterable
-from itertools import pairwise
+from collections.abc import Iterable, Sequence
+from itertools import chain, pairwise, takewhile
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from psrf_hmm.arrays import Codes, Floats, Indices, Seed
-from psrf_hmm.kernels.ngram import lengthen_grams, tune_smoothing
+from psrf_hmm.arrays import Floats, Seed
+from psrf_hmm.kernels.ngram import tune_smoothing
 from psrf_hmm.learning.baselines.action_chances import action_chances
+from psrf_hmm.learning.baselines.grams import Grams, Level, SummedGrams, count_grams
 from psrf_hmm.learning.estimator import Learner
-from psrf_hmm.limits import check_memory, whole_number_or_auto
+from psrf_hmm.learning.partitions.base import OnePartition, Partitions
+from psrf_hmm.learning.partitions.evidence import SAMPLE_POSITIONS, draw_evidence
+from psrf_hmm.limits import whole_number_or_auto
 from psrf_hmm.models.ngram import NGramModel, Trie
 from psrf_hmm.sequences.alphabet import GAP
 from psrf_hmm.sequences.ragged import Sequences
@@ -31,8 +34,9 @@ from psrf_hmm.sequences.splitting import Fold, hold_out, scored_positions, witho
 _ORDERS = (1, 2, 3, 4, 5, 6, 8, 10, 13, 16)
 _POWERS = (0.5, 0.0, 1.0)
 _PATIENCE = 2
+_N_FOLDS = 5
 _ENOUGH_HELD_OUT = 8_000
-_BYTES_PER_GRAM = 200
+_MOST_GRAMS = 10_000_000  # Past the sample, no order is tried that is expected to have more.
 _ROUNDING = 1e-12
 
 
@@ -44,73 +48,7 @@ class Smoothing(NamedTuple):
     strengths: tuple[float, ...] = (1.0,)
 
 
-class _Level(NamedTuple):
-    """The grams of one length. ``parents`` and ``suffixes`` index the level before."""
-
-    parents: Codes
-    suffixes: Codes
-    symbols: Codes
-    counts: Floats
-    held_out: Floats
-
-
-class _Grams:
-    """The grams of training data, and of any held-out data, counted to greater lengths on demand."""
-
-    def __init__(
-        self, sequences: Sequences, weights: Floats, held_out: tuple[Sequences, Floats] | None = None
-    ):
-        self.end = len(sequences.alphabet)
-        self.n_events = self.end + bool(sequences.terminates)
-        parts = [_tokens(sequences, weights)] + ([_tokens(*held_out)] if held_out else [])
-        self.tokens, self.weights = map(np.concatenate, zip(*parts, strict=True))
-        self.n_training = len(parts[0][0])
-        self.longest = 2 + int(sequences.lengths.max(initial=0))
-        places = np.flatnonzero((self.tokens != GAP) & (self.tokens <= self.end))
-        keys = self.tokens[places].astype(np.min_scalar_type(self.end))  # NumPy radix-sorts short keys.
-        self.by_token: Indices = places[np.argsort(keys, kind="stable")]
-        self.grams: Codes = self.tokens
-        roots = np.zeros(self.end + 2, np.int32)
-        self.levels = [_Level(roots, roots, np.arange(len(roots), dtype=np.int32), *self._sums(len(roots)))]
-
-    def _sums(self, n_grams: int) -> tuple[Floats, Floats]:
-        cells, cut = self.grams + np.intp(1), self.n_training
-        return (
-            np.bincount(cells[:cut], self.weights[:cut], n_grams + 1)[1:].astype(float, copy=False),
-            np.bincount(cells[cut:], self.weights[cut:], n_grams + 1)[1:].astype(float, copy=False),
-        )
-
-    def up_to(self, order: int) -> list[_Level]:
-        """Return the levels of grams of length 1 to ``order``, or as far as there are any."""
-        order, n_places = min(order, self.longest), len(self.by_token)
-        n_grams = np.exp(np.minimum(np.arange(1, order + 1) * np.log(self.end + 2), np.log(n_places + 1)))
-        check_memory(_BYTES_PER_GRAM * n_grams.sum(), f"An n-gram of order {order}", "Lower order.")
-        while len(self.levels) < order:
-            shorter, self.grams = self.grams, np.full(len(self.tokens), GAP, np.int32)
-            cursors = np.zeros(len(self.levels[-1].symbols) + 1, np.int64)
-            ordered, places = np.empty(n_places, np.int64), np.empty(n_places, np.int64)
-            count = lengthen_grams(self.tokens, self.by_token, shorter, cursors, ordered, self.grams, places)
-            places = places[:count]
-            self.levels.append(
-                _Level(shorter[places - 1], shorter[places], self.tokens[places], *self._sums(count))
-            )
-        return self.levels[:order]
-
-
-def _tokens(sequences: Sequences, weights: Floats) -> tuple[Codes, Floats]:
-    """Put a start mark, of weight 0, before each sequence and its end after it."""
-    end = len(sequences.alphabet)
-    starts = sequences.offsets + 2 * np.arange(len(sequences) + 1)
-    is_symbol = np.ones(starts[-1], bool)
-    is_symbol[starts[:-1]] = is_symbol[starts[1:] - 1] = False
-    tokens = np.full(starts[-1], end if sequences.terminates else GAP, np.int32)
-    tokens[is_symbol], tokens[starts[:-1]] = sequences.codes, end + 1
-    token_weights = np.repeat(weights, np.diff(starts))
-    token_weights[starts[:-1]] = 0.0
-    return tokens, token_weights
-
-
-def _adjusted_counts(levels: list[_Level], power: float) -> list[tuple[Floats, Floats]]:
+def _adjusted_counts(levels: list[Level], power: float) -> list[tuple[Floats, Floats]]:
     """Return ``c`` and ``t`` for each level. Occurrences that no longer gram contains count in full."""
     adjusted: list[tuple[Floats, Floats]] = []
     for index in reversed(range(len(levels))):
@@ -123,7 +61,7 @@ def _adjusted_counts(levels: list[_Level], power: float) -> list[tuple[Floats, F
     return adjusted[::-1]
 
 
-def _with_grams_after_gaps(trie: Trie, levels: list[_Level], parts: list[Floats], totals: Floats) -> Trie:
+def _with_grams_after_gaps(trie: Trie, levels: list[Level], parts: list[Floats], totals: Floats) -> Trie:
     """Return the trie with the grams to use after a gap, which have plain counts in place of reduced ones.
 
     They hang below the node of the end, which has no other children. ``totals`` holds ``c(u.) + s``.
@@ -168,12 +106,16 @@ def fit_ngram(
     sequences: Sequences, weights: Floats, order: int, smoothing: Smoothing | None = None
 ) -> NGramModel:
     """Count the grams of up to ``order`` events and smooth them. Nothing is held out or chosen."""
-    power, discounts, strengths = smoothing or Smoothing()
-    grams = _Grams(sequences, weights)
-    levels = grams.up_to(order)
+    return _smoothed(Grams(sequences, weights).up_to(order), sequences, order, smoothing or Smoothing())
+
+
+def _smoothed(levels: list[Level], like: Sequences, order: int, smoothing: Smoothing) -> NGramModel:
+    """Return the model of these counts, which has the alphabet and the ends of ``like``."""
+    power, discounts, strengths = smoothing
+    n_events = len(like.alphabet) + bool(like.terminates)
     adjusted = _adjusted_counts(levels, power)
     n_children, backoffs, all_totals = [], [], []
-    suffixes, probabilities, first = [np.array([-1])], [np.array([1 / grams.n_events])], 0
+    suffixes, probabilities, first = [np.array([-1])], [np.array([1 / n_events])], 0
     for index, (level, (counts, parts)) in enumerate(zip(levels, adjusted, strict=True)):
         discount, strength = (
             discounts[min(index, len(discounts) - 1)],
@@ -188,7 +130,7 @@ def fit_ngram(
         n_children.append(np.bincount(level.parents, minlength=n_contexts))
         suffixes.append(level.suffixes + first)
         first += n_contexts
-    probabilities[0][:] = probabilities[1][grams.n_events :] = 0.0
+    probabilities[0][:] = probabilities[1][n_events:] = 0.0
     n_leaves = len(probabilities[-1])
     trie = Trie(
         np.cumsum(np.concatenate([[1], *n_children, np.zeros(n_leaves, np.int64)])),
@@ -199,11 +141,11 @@ def fit_ngram(
     )
     by_context: Floats = np.concatenate([*all_totals, np.ones(n_leaves)])
     trie = _with_grams_after_gaps(trie, levels, [parts for _, parts in adjusted], by_context)
-    return NGramModel(trie, order, sequences.alphabet, bool(sequences.terminates))
+    return NGramModel(trie, order, like.alphabet, bool(like.terminates))
 
 
 def _tune(
-    splits: list[_Grams], order: int, power: float, start: Floats, scale: float
+    splits: Sequence[Grams | SummedGrams], order: int, power: float, start: Floats, scale: float
 ) -> tuple[float, Floats]:
     """Return the best held-out log-likelihood, times ``scale``, and the discounts and strengths for it."""
     depths, suffixes, facts, n_rows = [np.zeros(1, np.int64)], [np.zeros(1, np.int64)], [np.zeros((1, 5))], 1
@@ -238,21 +180,34 @@ def choose_ngram(splits: list[Fold], order: int | None = None) -> tuple[int, Smo
     counted, n_events, weight = [], 0, 0.0
     for fold in splits:
         if n_events < _ENOUGH_HELD_OUT:
-            counted.append(_Grams(fold.train, fold.train_weights, (fold.held_out, fold.held_out_weights)))
+            counted.append(Grams(fold.train, fold.train_weights, (fold.held_out, fold.held_out_weights)))
             n_events += int(np.count_nonzero(counted[-1].by_token >= counted[-1].n_training))
             weight += counted[-1].levels[0].held_out.sum()
     if not n_events:
         return order or 2, Smoothing()
-    scale, power = n_events / weight, _POWERS[0]
-    best, parameters, chosen, misses = -np.inf, np.zeros((1, 2)), 1, 0
     # A gram longer than the sequences is seen only at their start, and says nothing of longer ones.
     longest = np.inf if splits[0].train.terminates else max(splits[0].train.lengths.max(), 2)
-    for candidate in (order,) if order else (each for each in _ORDERS if each <= longest):
+    candidates = (order,) if order else (each for each in _ORDERS if each <= longest)
+    return _best(counted, candidates, n_events, weight, np.zeros((1, 2)), _PATIENCE)
+
+
+def _best(
+    counted: Sequence[Grams | SummedGrams],
+    candidates: Iterable[int],
+    n_events: int,
+    weight: float,
+    parameters: Floats,
+    patience: int,
+) -> tuple[int, Smoothing]:
+    """Try the orders in turn, tuning from ``parameters``. ``n_events`` of this ``weight`` are held out."""
+    scale, power = n_events / weight, _POWERS[0]
+    best, chosen, misses = -np.inf, 1, 0
+    for candidate in candidates:
         score, tuned = _tune(counted, candidate, power, parameters, scale)
         # More parameters always fit a little better, so a longer context must win by a margin.
         if score > best + 1 + 1e-4 * n_events:
             best, parameters, chosen, misses = score, tuned, candidate, 0
-        elif (misses := misses + 1) == _PATIENCE:
+        elif (misses := misses + 1) == patience:
             break
     for other in _POWERS[1:]:
         score, tuned = _tune(counted, chosen, other, parameters, scale)
@@ -260,6 +215,26 @@ def choose_ngram(splits: list[Fold], order: int | None = None) -> tuple[int, Smo
             best, parameters, power = score, tuned, other
     discounts, strengths = 1 / (1 + np.exp(-parameters[:, 0])), np.exp(parameters[:, 1])
     return chosen, Smoothing(power, tuple(discounts.tolist()), tuple(strengths.tolist()))
+
+
+def _fit_past_sample(
+    data: Partitions, fold: Fold, order: int, smoothing: Smoothing, may_grow: bool
+) -> NGramModel:
+    """Go on from the sample's choice, since more data may bear a longer order and needs other smoothing.
+
+    What ``fold`` holds out is predicted from the counts of all the other data.
+    """
+    scored, weights = scored_positions(*fold[2:])
+    if not len(scored):
+        return _smoothed(count_grams(data, order), data.blank, order, smoothing)
+    grams = SummedGrams(data, fold[2:])
+    longest = np.inf if data.terminates else fold.train.lengths.max()
+    longer = (each for each in _ORDERS if may_grow and order < each <= longest)
+    candidates = chain([order], takewhile(lambda each: grams.expected_size(each) <= _MOST_GRAMS, longer))
+    discounts = np.array(smoothing.discounts)
+    start = np.column_stack([np.log(discounts / (1 - discounts)), np.log(smoothing.strengths)])
+    chosen, smoothing = _best([grams], candidates, len(scored), weights.sum(), start, patience=1)
+    return _smoothed(grams.whole[:chosen], data.blank, chosen, smoothing)
 
 
 def choose_ngram_given_actions(splits: list[Fold], n_actions: int) -> tuple[int, Smoothing]:
@@ -313,6 +288,8 @@ class NGram(Learner):
     (3, 'b')
     """
 
+    _takes_bags = True
+
     def __init__(
         self,
         order: int | Literal["auto"] = "auto",
@@ -331,12 +308,24 @@ class NGram(Learner):
         self.random_state = random_state
 
     def _fit(self, sequences: Sequences, weights: Floats) -> dict[str, Any]:
+        if sequences._importance is None:  # Only steps that had actions have an importance.
+            return self._fit_partitions(OnePartition(sequences, weights))
         order = whole_number_or_auto(self.order, "order")
         (sequences, weights), _ = without_copies(sequences, weights)
-        splits = hold_out(sequences, weights, 5, self._rng())
-        are_pairs = sequences._importance is not None  # Only steps that had actions have an importance.
-        n_actions = len({action for action, _ in sequences.alphabet}) if are_pairs else 1
+        splits = hold_out(sequences, weights, _N_FOLDS, self._rng())
+        n_actions = len({action for action, _ in sequences.alphabet})
         order, smoothing = (
             choose_ngram(splits, order) if order else choose_ngram_given_actions(splits, n_actions)
         )
         return {"model_": fit_ngram(sequences, weights, order, smoothing), "order_": order}
+
+    def _fit_partitions(self, data: Partitions) -> dict[str, Any]:
+        given, is_whole = whole_number_or_auto(self.order, "order"), data.n_positions <= SAMPLE_POSITIONS
+        data, sample, _ = draw_evidence(data, self._rng())
+        splits = hold_out(*sample, _N_FOLDS, self._rng())
+        order, smoothing = choose_ngram(splits, given)
+        if is_whole or not splits:
+            model = _smoothed(count_grams(data, order), data.blank, order, smoothing)
+        else:
+            model = _fit_past_sample(data, splits[0], order, smoothing, may_grow=given is None)
+        return {"model_": model, "order_": model.order}

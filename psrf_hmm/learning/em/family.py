@@ -110,3 +110,13 @@ class Family(NamedTuple):
         return Parameters(
             self.transitions.jitter(model.transitions, rng), self.emissions.jitter(model.emissions, rng)
         )
+
+
+class Expectation(Protocol):
+    """What plain EM needs of an E-step."""
+
+    family: Family
+
+    def log_likelihood(self, model: Parameters) -> float: ...
+
+    def expect(self, model: Parameters) -> tuple[float, Counts]: ...

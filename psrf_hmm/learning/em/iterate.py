@@ -7,7 +7,7 @@ import numpy as np
 
 from psrf_hmm.errors import InputError
 from psrf_hmm.learning.em.expectation import EStep
-from psrf_hmm.learning.em.family import Counts, Parameters
+from psrf_hmm.learning.em.family import Counts, Expectation, Parameters
 
 # Too small to change any estimate. It only gives a valid row to a state that the data never leaves.
 LEAST_PSEUDOCOUNT = 1e-50
@@ -28,7 +28,7 @@ class Run(NamedTuple):
 
 
 def iterate(
-    e_step: EStep, model: Parameters, prior_of: Callable[[Counts], Counts], max_iter: int, tol: float
+    e_step: Expectation, model: Parameters, prior_of: Callable[[Counts], Counts], max_iter: int, tol: float
 ) -> Run:
     """Run textbook EM until the log-likelihood changes by less than ``tol``."""
     before, converged, n_iter = -np.inf, False, 0

@@ -15,7 +15,7 @@ from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.errors import Argument, InputError, warn
 from psrf_hmm.learning.em.categorical import CategoricalEmissions
 from psrf_hmm.learning.em.expectation import EStep
-from psrf_hmm.learning.em.family import Counts, Family, Parameters
+from psrf_hmm.learning.em.family import Counts, Expectation, Family, Parameters
 from psrf_hmm.learning.em.iterate import AcceleratedEM
 from psrf_hmm.models.chain import state_names
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
@@ -117,7 +117,7 @@ class PairedSymbols(CategoricalEmissions):
         return with_gap[:-1].T
 
 
-def check_possible(e_step: EStep, start: Parameters) -> None:
+def check_possible(e_step: Expectation, start: Parameters) -> None:
     """Refuse a given start under which the paired sequences of ``e_step`` cannot occur."""
     if e_step.log_likelihood(start) == -np.inf:
         raise InputError(

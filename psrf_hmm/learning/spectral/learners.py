@@ -13,7 +13,7 @@ from psrf_hmm.hankel.counted.window_features import Features
 from psrf_hmm.hankel.exact.oracle import HankelOracle
 from psrf_hmm.kernels.threads import one_blas_thread
 from psrf_hmm.learning.estimator import Learner, conditioned, paired, set_fitted
-from psrf_hmm.learning.spectral.budget import Data
+from psrf_hmm.learning.partitions.bags import Bag
 from psrf_hmm.learning.spectral.controlled import Control
 from psrf_hmm.learning.spectral.fit import InMemory, fit
 from psrf_hmm.learning.spectral.from_oracle import fit_exactly
@@ -24,6 +24,7 @@ from psrf_hmm.learning.spectral.methods.projection import GivenProjection
 from psrf_hmm.learning.spectral.methods.svd import Svd
 from psrf_hmm.learning.spectral.methods.whitened import Whitened
 from psrf_hmm.learning.spectral.options import read_options
+from psrf_hmm.learning.spectral.streaming.bags import InBag
 from psrf_hmm.learning.spectral.streaming.incremental import Incremental
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.sequences.alphabet import OTHER, Alphabet
@@ -69,21 +70,20 @@ class _Spectral(Incremental):
         -------
         self
         """
-        data: Data
-        if not is_bag(X):
-            sequences, weights = self._training_data(X, lengths, sample_weight)
-            if sequences._actions is not None:
-                return self._fit_controlled(sequences, weights)
-            data, terminates = InMemory(sequences, weights), bool(sequences.terminates)
-            census = Census.of(sequences, weights)
-        elif lengths is None and sample_weight is None:
-            data, terminates = self._in_bag(X)
-            census = Census(data.n_sequences, data.n_positions - data.n_sequences, data.n_sequences)
-        else:
-            raise InputError("A bag takes neither lengths nor sample_weight. Make each item one sequence.")
+        if is_bag(X):
+            return self._fit_bag(X, lengths, sample_weight)
+        sequences, weights = self._training_data(X, lengths, sample_weight)
+        if sequences._actions is not None:
+            return self._fit_controlled(sequences, weights)
+        method = self._method(sequences.alphabet, bool(sequences.terminates))
         with one_blas_thread():
-            attributes, training = fit(self._method(data.alphabet, terminates), data)
-        return set_fitted(self, attributes | {"_counted_": training}, census)
+            attributes, training = fit(method, InMemory(sequences, weights))
+        return set_fitted(self, attributes | {"_counted_": training}, Census.of(sequences, weights))
+
+    def _fit_partitions(self, data: Bag) -> dict[str, Any]:
+        with one_blas_thread():
+            attributes, training = fit(self._method(data.alphabet, data.terminates), InBag(data))
+        return attributes | {"_counted_": training}
 
     def _fit_controlled(self, sequences: Sequences, weights: Floats) -> Self:
         """Take the same path with the pairs ``(action, symbol)``, and condition the model on the action."""

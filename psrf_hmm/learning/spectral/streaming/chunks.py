@@ -12,24 +12,13 @@ from psrf_hmm.learning.spectral.methods.whitened_solver import check_rank
 from psrf_hmm.learning.spectral.options import Options
 from psrf_hmm.learning.spectral.streaming.accumulator import Accumulator
 from psrf_hmm.learning.spectral.streaming.samples import Head
-from psrf_hmm.sequences.alphabet import OTHER, Alphabet, sorted_labels
+from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.splitting import Weighted, head
 from psrf_hmm.state.rebinding import bind_on, identical, same_function, widened
 
 _PROBE_POSITIONS = 1000
 _AFRESH = "Set it back, or start again with fit or with a new learner."
-
-
-def union(ours: Alphabet, theirs: Alphabet) -> Alphabet:
-    """Return the labels of both. A sorted alphabet stays sorted, and any other grows at its end."""
-    new = [label for label in theirs if label not in ours]
-    if not new:
-        return ours
-    old = [label for label in ours if label is not OTHER]
-    labels = old + [label for label in new if label is not OTHER]
-    labels = sorted_labels(labels) if old == sorted_labels(old) else labels
-    return Alphabet(labels + [OTHER] * (OTHER in ours or OTHER in theirs))
 
 
 def empty_like(kept: Accumulator, method: Method) -> Accumulator:

@@ -7,16 +7,15 @@ from numpy.typing import ArrayLike
 
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.kernels.threads import one_blas_thread
-from psrf_hmm.learning.estimator import Learner, NotFittedError, check_has_symbols, set_fitted
+from psrf_hmm.learning.estimator import Learner, NotFittedError, set_fitted
 from psrf_hmm.learning.spectral.controlled import refuse_actions
 from psrf_hmm.learning.spectral.fit import InMemory, Training
 from psrf_hmm.learning.spectral.methods.base import Method
 from psrf_hmm.learning.spectral.search import Unsupported
 from psrf_hmm.learning.spectral.streaming import chunks
 from psrf_hmm.learning.spectral.streaming.accumulator import Accumulator
-from psrf_hmm.learning.spectral.streaming.bags import InBag, survey
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.sequences.alphabet import GAP, OTHER, Alphabet
+from psrf_hmm.sequences.alphabet import GAP, OTHER, Alphabet, union
 from psrf_hmm.sequences.convert import as_sequences, is_bag, longer_label
 from psrf_hmm.sequences.joining import join
 from psrf_hmm.sequences.ragged import Census, Sequences
@@ -145,13 +144,6 @@ class Incremental(Learner):
         census = other._census_ and (self._census_ or Census()).then(other._census_)
         return set_fitted(self, {"_counted_": merged}, census)
 
-    def _in_bag(self, bag: Any) -> tuple[InBag, bool]:
-        """Return a bag as training data, and whether its sequences terminate."""
-        found = survey(bag, self._given_alphabet())
-        alphabet, terminates = self._settle(found.alphabet, found.terminates)
-        check_has_symbols(found.has_symbols)
-        return InBag(bag, found.sizes, alphabet, terminates), terminates
-
     def _begin(self, sequences: Sequences, continues: bool) -> Self:
         if self._waiting_ is not None:
             terminates = self._waiting_.terminates if sequences.terminates is None else sequences.terminates
@@ -180,7 +172,7 @@ class Incremental(Learner):
 
     def _updated(self, kept: Accumulator, labels: Alphabet, terminates: bool) -> Accumulator:
         """Return the accumulator for our present options, with room for these labels."""
-        alphabet, terminates = self._settle(chunks.union(kept.alphabet, labels), terminates)
+        alphabet, terminates = self._settle(union(kept.alphabet, labels), terminates)
         return chunks.with_method(kept, self._method(alphabet, terminates), alphabet)
 
     def _fitted_model(self) -> SequenceModel:

@@ -7,7 +7,7 @@ import numpy as np
 
 from psrf_hmm.arrays import Indices
 from psrf_hmm.hankel.counted.running import RunningCounts
-from psrf_hmm.learning.spectral.streaming.samples import Picked, combine, pick
+from psrf_hmm.learning.partitions.picks import Picked, combine, pick
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.splitting import Weighted

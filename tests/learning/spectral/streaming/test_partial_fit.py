@@ -19,6 +19,7 @@ from psrf_hmm.learning.spectral.fit import SAMPLE_POSITIONS
 from psrf_hmm.learning.spectral.streaming import chunks
 from psrf_hmm.learning.spectral.streaming.accumulator import Accumulator
 from psrf_hmm.learning.spectral.streaming.samples import Head
+from psrf_hmm.sequences.alphabet import union
 from psrf_hmm.state import Belief, LastSymbols, Partition, Position, RunLength, RunningMean
 
 M = ph.HMM([0.6, 0.4], [[0.7, 0.3], [0.2, 0.8]], [[0.5, 0.4, 0.1], [0.1, 0.3, 0.6]], "abc")
@@ -83,7 +84,7 @@ def small(learner, sample=4, part=7):
 
 
 def with_labels(kept, labels):
-    return chunks.with_method(kept, kept.method, chunks.union(kept.alphabet, labels))
+    return chunks.with_method(kept, kept.method, union(kept.alphabet, labels))
 
 
 def added(kept, chunk, continues=False):
