@@ -29,7 +29,7 @@ SECTIONS = {
     "streaming": hidden.streaming,
     "refined": refined.against_parts,
     "peak": arithmetic.shares_of_peak,
-    "startup": startup.importing_and_compiling,
+    "startup": startup.first_processes,
 }
 
 

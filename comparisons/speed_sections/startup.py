@@ -1,57 +1,81 @@
-"""The time to import, to compile with an empty cache, and to start again with a full one."""
+"""Whole processes: with an empty compile cache, and again with a full one."""
 
-import json
+import compileall
 import os
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
+import numpy as np
+
+import psrf_hmm as ph
 from common import print_table
 from speed_sections.bench import Bench
 
+# Each fit, and how many times as long as hmmlearn's its first process may take.
 FITS = {
-    "NGram": "ph.NGram().fit(X)",
-    "PSR": "ph.PSR().fit(X)",
-    "PSRF": "ph.PSRF(ph.state.LastSymbols(1)).fit(X)",
-    "BaumWelch": "ph.BaumWelch(3).fit(X)",
-    "PSRF, refined": "ph.PSRF(ph.state.LastSymbols(1), refine=True).fit(X)",
+    "PSR()": 1.7,
+    "PSR(refine=True)": 3,
+    "NGram()": None,
+    "BaumWelch(10)": None,
+    "PSRF(ph.state.LastSymbols(1))": None,
+    "PSRF(ph.state.LastSymbols(1), refine=True)": None,
 }
-MOST_IMPORT_SECONDS, MOST_COMPILE_SECONDS = 1, 20
+MOST_WHEN_WARM = 1
+SHAPE, REPEATS = (1000, 5), 3
 
+OURS = "import psrf_hmm as ph; model = ph.{fit}"
+HMMLEARN = "from hmmlearn.hmm import CategoricalHMM; model = CategoricalHMM(10, implementation='scaling')"
 PROGRAM = """
-import json, time
-began = time.{clock}()
-import psrf_hmm as ph
-imported = time.{clock}()
 import numpy as np
-from numba.core.event import install_recorder
-X = np.random.default_rng(0).integers(4, size=(50, 20))
-with install_recorder("numba:compile") as recorder:
-    {fit}
-print(json.dumps([imported - began, time.{clock}() - began, len(recorder.buffer) // 2]))
+{making}
+rows = np.load({path!r})
+X, lengths = rows.reshape(-1, 1), [rows.shape[1]] * len(rows)
+print(model.fit(X, lengths).score(X, lengths))
 """
 
 
-def importing_and_compiling(bench: Bench) -> None:
-    rows, import_seconds = [], []
-    fits = {"HMM.log_prob": "ph.datasets.random_hmm().log_prob(X)"} if bench.quick else FITS
-    for name, fit in fits.items():
-        with tempfile.TemporaryDirectory() as cache:
-            (imported, first, n_first), (_, second, n_second) = (_run(bench, fit, cache) for _ in range(2))
-        if not n_first:
-            raise SystemExit(f"{name} compiled nothing with an empty cache, so this measures nothing.")
-        import_seconds.append(imported)
-        for work, value, most in (
-            (f"{name}: the whole first process (s)", first, MOST_COMPILE_SECONDS),
-            (f"{name}: functions compiled by the second, of {second:.1f} s", n_second, 0),
-        ):
-            rows.append([work, *bench.verdict(work, value, most, at_most=True)])
-    work = "import psrf_hmm (s)"
-    rows.insert(0, [work, *bench.verdict(work, max(import_seconds), MOST_IMPORT_SECONDS, at_most=True)])
-    print_table("Starting with an empty cache", ["work", "measured", "target", ""], rows)
+def first_processes(bench: Bench) -> None:
+    compileall.compile_dir(Path(ph.__file__).parent, quiet=2)  # As pip does, unless the install is editable.
+    data = bench.sample(bench.hmm(10), *SHAPE)
+    fits = {"NGram()": None} if bench.quick else FITS
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(path := Path(folder, "rows.npy"), data.rows)
+        for fit, most in fits.items():
+            # The two take turns, so that a slow spell of the machine falls on both.
+            trials = [
+                (*_cold_and_warm(bench, OURS.format(fit=fit), path), _seconds(bench, HMMLEARN, path, folder))
+                for _ in range(1 if bench.quick or most is None else REPEATS)
+            ]
+            cold, warm, theirs = np.min(trials, axis=0)
+            for cache, ours, target in (("empty", cold, most), ("full", warm, most and MOST_WHEN_WARM)):
+                verdict = bench.verdict(f"{fit}, {cache} cache", ours / theirs, target, at_most=True)
+                rows.append([fit, cache, f"{ours:.2f} s", f"{theirs:.2f} s", *verdict])
+    print_table(
+        f"A whole process that fits {data} symbols and scores. hmmlearn has 10 states and 10 iterations.",
+        ["learner", "cache", "ours", "hmmlearn", "ratio", "target", ""],
+        rows,
+    )
 
 
-def _run(bench: Bench, fit: str, cache: str) -> list[float]:
-    command = [sys.executable, "-c", PROGRAM.format(fit=fit, clock=bench.clock.__name__)]
+def _cold_and_warm(bench: Bench, making: str, path: Path) -> tuple[float, float]:
+    with tempfile.TemporaryDirectory() as cache:
+        cold, compiled = _seconds(bench, making, path, cache), sorted(Path(cache).rglob("*.nbc"))
+        warm = _seconds(bench, making, path, cache)
+        if not compiled or compiled != sorted(Path(cache).rglob("*.nbc")):
+            raise SystemExit(f"The first process should fill the cache, and the second add nothing: {making}")
+    return cold, warm
+
+
+def _seconds(bench: Bench, making: str, path: Path, cache: str) -> float:
+    command = [sys.executable, "-c", PROGRAM.format(making=making, path=str(path))]
     environment = os.environ | {"NUMBA_CACHE_DIR": cache}
-    return json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
+
+    def clock() -> float:
+        return sum(os.times()[2:4]) if bench.options.cpu_time else bench.clock()
+
+    began = clock()
+    subprocess.run(command, env=environment, stdout=subprocess.DEVNULL, check=True)
+    return clock() - began

@@ -25,7 +25,7 @@ def scaled(logs: Floats, as_logs: bool) -> tuple[Floats, Floats]:
     """
     gates, peaks = zero_rows(len(logs) + 1, logs.shape[1]), np.empty(len(logs))
     gates[-1, : logs.shape[1]] = not as_logs
-    _scale(np.require(logs, np.float64, "CW"), as_logs, gates, peaks)
+    _scale(np.require(logs, np.float64, ["C", "W"]), as_logs, gates, peaks)
     return gates, peaks
 
 
@@ -34,8 +34,8 @@ def diagonal_gaussian_logs(values: Floats, means: Floats, spreads: Floats) -> Fl
     n, k = len(values), len(means)
     cells = np.empty(n * k + LANES)
     logs = cells[: n * k].reshape(n, k)
-    tables = means, np.sqrt(0.5) / spreads, -np.log(spreads) - np.log(2 * np.pi) / 2
-    _fill_gaussian(np.require(values, np.float64, "CW"), *(padded(table.T) for table in tables), logs)
+    rates, heights = padded(np.sqrt(0.5) / spreads.T), padded(-np.log(spreads.T) - np.log(2 * np.pi) / 2)
+    _fill_gaussian(np.require(values, np.float64, ["C", "W"]), padded(means.T), rates, heights, logs)
     return logs
 
 

@@ -8,7 +8,6 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.ensemble import HistGradientBoostingRegressor
 from threadpoolctl import ThreadpoolController
 
 from psrf_hmm.arrays import Flags, Floats, Indices, sum_by
@@ -76,6 +75,8 @@ def choose_features(table: Floats, numbers: Indices, categories: Indices) -> lis
 
 def fit_booster(features: list[Feature], train: Rows, held_out: Rows, seed: int) -> Any:
     """Return scikit-learn's booster, stopped once it no longer gains on the held-out rows."""
+    from sklearn.ensemble import HistGradientBoostingRegressor  # Slow to import, and few fits need it.
+
     data = train.for_booster(features)
     checks = dict(zip(("X_val", "y_val", "sample_weight_val"), held_out.for_booster(features), strict=True))
     for penalty in _PENALTIES:
