@@ -13,7 +13,7 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 
 from common import base_parser, print_machine
-from speed_sections import arithmetic, hidden, refined, spectral, startup
+from speed_sections import actions, arithmetic, hidden, refined, spectral, startup
 from speed_sections.bench import Bench
 
 SECTIONS = {
@@ -23,6 +23,7 @@ SECTIONS = {
     "threads": hidden.threads,
     "chains": hidden.chains_that_remember,
     "vectors": hidden.vectors,
+    "actions": actions.against_symbols_alone,
     "edges": arithmetic.many_states,
     "spectral": spectral.fitting,
     "sampling": hidden.sampling,
