@@ -8,11 +8,11 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.kernels.compiler import borrowing_kernel
+from psrf_hmm.kernels.simd.levels import clear
 from psrf_hmm.kernels.simd.rows import add_outer_products, multiply
 from psrf_hmm.kernels.simd.vector_writer import INDEX, LANES, VECTOR, Value, Writer, constant
 
@@ -84,19 +84,6 @@ def exponentiate(typing: Any, rows: Any, count: Any, least: Any, impossible: Any
     return types.void(rows, types.int64, types.float64, types.float64), generate
 
 
-@intrinsic
-def _clear(typing: Any, rows: Any, count: Any) -> Any:
-    """Set the first ``count`` rows to 0."""
-
-    def generate(*site: Any) -> None:
-        writer = Writer(*site)
-        rows, count = writer.arguments
-        n_bytes = writer.builder.mul(writer.builder.mul(count, writer.width(rows)), INDEX(8))
-        cgutils.memset(writer.builder, rows.data, n_bytes, 0)
-
-    return types.void(rows, types.int64), generate
-
-
 @borrowing_kernel
 def fill_likelihoods(
     statistics: Floats, coefficients: Floats, others: Floats, weights: Floats, gates: Floats
@@ -124,4 +111,4 @@ def drain_posteriors(statistics: Floats, posteriors: Floats, sums: Floats) -> No
     for first in range(0, len(statistics), _BLOCK):
         count = min(_BLOCK, len(statistics) - first)
         add_outer_products(sums, statistics, posteriors, first, count, len(sums))
-        _clear(posteriors[first:], count)
+        clear(posteriors[first:], count)

@@ -1,10 +1,15 @@
 """The forward-backward algorithm on a tree of prefixes, so that what sequences share is computed once.
 
-Node 0 is the empty prefix. Nodes are numbered level by level, which makes a step one matrix product.
-The passes take a span of levels, whose first level is the last of the span above, or the root.
-``prefix_trees`` builds the trees and their spans.
+Nodes are numbered level by level, which makes a step one matrix product. The passes take one span of levels
+at a time, and count its nodes from its top. ``prefix_trees`` builds the trees and their spans.
 
-``moves`` has ``k`` rows of transitions, then the start, then the weight of stopping in each state.
+Rescaling costs as much as a small product. So a run of plain levels goes without it, and the next level does
+it for all of them. If that finds the numbers too small, the run is taken back and made shorter.
+
+Spans meet at seams. For a node there, ``entering`` has the weights of the state at the next step, and
+``returning`` the derivative of the log-likelihood by those.
+
+``moves`` has the rows of transitions, then ones, then the weight of stopping in each state if there are ends.
 ``gates`` has a row of emission probabilities per symbol, then ones for a gap.
 """
 
@@ -12,137 +17,151 @@ import math
 
 import numpy as np
 
-from psrf_hmm.arrays import Codes, Floats, Indices
-from psrf_hmm.kernels.compiler import borrowing_kernel, inlined
-from psrf_hmm.kernels.hmm.prefix_trees import BOTTOM, IS_LAST, ROOT, TOP
-from psrf_hmm.kernels.simd.rows import add_outer_products, add_to_row, multiply, set_row
+from psrf_hmm.arrays import Codes, Flags, Floats, Indices
+from psrf_hmm.kernels.compiler import borrowing_kernel
+from psrf_hmm.kernels.hmm.prefix_trees import BOTTOM, ENTRY, EXIT, ROOT, TOP
+from psrf_hmm.kernels.simd.levels import N_SCALES, ascend, clear, count_moves, descend, move, move_back
+from psrf_hmm.kernels.simd.rows import add_multiple, set_row
 
-# Probabilities are multiplied up along a branch until they fall below this. Only then is a logarithm taken.
+# A visit is a span's row of ``prefix_trees``, then the span's number, and whether to come back up.
+NUMBER, GOES_UP = 5, 6
+# A node's scales: 1 over the probability of its symbol, the product of such probabilities since the last
+# logarithm, the sum of the logarithms so far, and the weight that stops there over the probability of stopping.
+INVERSE, PRODUCT, LOGS, SHARE = range(N_SCALES)
+# Probabilities are multiplied up until they fall below this. Only then is a logarithm taken.
 LOW = 1e-80
-# Moves are counted for this many nodes at a time, while their rows are still in the cache.
-_BLOCK = 48
-
-# parents, symbols, passing and stopping from the root on, and where each level of the span begins or ends
-Span = tuple[Codes, Codes, Floats, Floats, Indices]
+# Moves are counted for up to this many nodes at a time, while their rows are still in the cache.
+BLOCK = 64
+# The most levels, and the most nodes, in a run that is not rescaled.
+_RUN_LEVELS, RUN_NODES = 15, 256
 
 
 @borrowing_kernel
 def sweep(
     visits: Indices,
-    parents: Codes,
-    symbols: Codes,
-    passing: Floats,
-    stopping: Floats,
+    all_parents: Codes,
+    all_symbols: Codes,
+    all_passing: Floats,
+    all_stopping: Floats,
     levels: Indices,
-    k: int,
+    is_plain: Flags,
+    ones: int,
+    stop: int,
     moves: Floats,
     moves_back: Floats,
+    edges: Indices,
+    edges_back: Indices,
     gates: Floats,
+    runs: Codes,
+    zeros: Codes,
     forward: Floats,
     scales: Floats,
     level_rows: Floats,
     backward: Floats,
-    move_sums: Floats,
-    symbol_counts: Floats,
-) -> float:
-    """Make these passes, and return the log-likelihood that those downwards found.
-
-    A row of ``visits`` is a span's row of ``prefix_trees``, and then whether the pass goes up.
-    """
-    log_likelihood = 0.0
-    for visit in range(len(visits)):
-        root, bounds = visits[visit, ROOT], levels[visits[visit, TOP] : visits[visit, BOTTOM] + 2]
-        tree = parents[root:], symbols[root:], passing[root:], stopping[root:], bounds
-        if visits[visit, -1]:
-            rows = forward, scales, level_rows, backward
-            is_last = visits[visit, IS_LAST]
-            _pass_up(tree, is_last, k, moves, moves_back, gates, rows, move_sums, symbol_counts)
-        else:
-            log_likelihood += _pass_down(tree, k, moves, gates, forward, scales, level_rows)
-    return log_likelihood
-
-
-@inlined
-def _pass_down(
-    tree: Span, k: int, moves: Floats, gates: Floats, forward: Floats, scales: Floats, level_rows: Floats
-) -> float:
-    """Fill ``forward`` and ``scales``, and return the span's share of the log-likelihood.
-
-    A node's forward row sums to the probability of its symbol. Its scales are the inverse of that, and the
-    product of such probabilities since the last logarithm. ``level_rows`` is scratch for a level and a row.
-    """
-    parents, symbols, passing, stopping, levels = tree
-    start, stop, ones, spare = k, k + 1, len(gates) - 1, len(level_rows) - 1
-    log_likelihood = 0.0
-    for level in range(1, len(levels) - 1):
-        above, first, end = levels[level - 1], levels[level], levels[level + 1]
-        if above == 0:
-            scales[0, 0] = scales[0, 1] = 1.0
-            set_row(level_rows, 0, moves, start, gates, ones, 1.0)
-        else:
-            multiply(level_rows, forward, moves, above, first - above, k)
-        for node in range(np.uint64(first), np.uint64(end)):
-            parent = np.uint64(above + parents[node])
-            chance = set_row(
-                forward, node, level_rows, parents[node], gates, symbols[node], scales[parent, 0]
-            )
-            product = scales[parent, 1] * chance
-            if product < LOW:
-                log_likelihood += passing[node] * math.log(product)
-                product = 1.0
-            scales[node, 0], scales[node, 1] = 1.0 / chance, product
-            if stopping[node] > 0:
-                mass = set_row(level_rows, spare, forward, node, moves, stop, 1.0)
-                log_likelihood += stopping[node] * math.log(product * (mass / chance))
-    return log_likelihood
-
-
-@inlined
-def _pass_up(
-    tree: Span,
-    is_last: int,
-    k: int,
-    moves: Floats,
-    moves_back: Floats,
-    gates: Floats,
-    rows: tuple[Floats, Floats, Floats, Floats],
+    entering: Floats,
+    returning: Floats,
+    log_likelihoods: Floats,
     move_sums: Floats,
     symbol_counts: Floats,
 ) -> None:
-    """Fill ``backward``, which holds one span, from its last level up, and add to the expected counts.
+    """Pass down each span and set its share of the log-likelihood. On the way up, add to the expected counts.
 
-    ``move_sums`` is laid out as ``moves``, and gains the counts divided by ``moves``. ``symbol_counts`` is
-    laid out as ``gates``.
+    ``ones`` and ``stop`` are rows of ``moves``. ``move_sums`` is laid out as ``moves``, and gains the counts
+    divided by it. ``symbol_counts`` is laid out as ``gates``. ``level_rows`` is scratch for a level and a
+    row, and ``backward`` for a level and a run. ``runs`` gets the length of the run before each level.
     """
-    parents, symbols, _, stopping, levels = tree
-    forward, scales, level_rows, backward = rows
-    start, stop, ones, spare = k, k + 1, len(gates) - 1, len(level_rows) - 1
-    top, uncounted = levels[0], levels[-2]
-    span_forward = forward[top:]
-    # The span below left the rows of our last level at the top. They move in an order that spoils none.
-    for row in range(levels[-1] - uncounted - 1, -1, -1):
-        if is_last:
-            set_row(level_rows, row, gates, ones, gates, ones, 0.0)
-        else:
-            set_row(backward, uncounted - top + row, backward, row, gates, ones, 1.0)
-    for level in range(len(levels) - 2, 0, -1):
-        above, first, end = levels[level - 1], levels[level], levels[level + 1]
-        if not is_last or level < len(levels) - 2:
-            multiply(level_rows, backward, moves_back, first - top, end - first, k)
-        for row in range(above - top, first - top):
-            set_row(backward, row, gates, ones, gates, ones, 0.0)
-        for node in range(np.uint64(first), np.uint64(end)):
-            parent, symbol, row = above + parents[node], symbols[node], np.int64(node) - first
-            if stopping[node] > 0:
-                share = stopping[node] / set_row(level_rows, spare, forward, node, moves, stop, 1.0)
-                add_to_row(level_rows, row, moves, stop, gates, ones, share)
-                add_to_row(move_sums, stop, forward, node, gates, ones, share)
-            add_to_row(symbol_counts, symbol, forward, node, level_rows, row, 1.0)
-            add_to_row(backward, parent - top, level_rows, row, gates, symbol, scales[np.uint64(parent), 0])
-        ready = max(above, 1)
-        while uncounted - ready >= (_BLOCK if level > 1 else 1):
-            count = min(_BLOCK, uncounted - ready)
-            uncounted -= count
-            add_outer_products(move_sums, span_forward, backward, uncounted - top, count, k)
-    if top == 0:
-        add_to_row(move_sums, start, backward, 0, gates, ones, 1.0)
+    no_gates = zeros, moves[ones:]
+    for visit in range(len(visits)):
+        top, bottom = visits[visit, TOP], visits[visit, BOTTOM]
+        entry, leaving, zero = visits[visit, ENTRY], visits[visit, EXIT], levels[top]
+        shift, n_roots = visits[visit, ROOT] + zero, levels[top + 1] - zero
+        parents, symbols = all_parents[shift:], all_symbols[shift:]
+        passing, stopping = all_passing[shift:], all_stopping[shift:]
+        for row in range(n_roots):
+            scales[row, INVERSE], scales[row, PRODUCT], scales[row, LOGS] = 1.0, 1.0, 0.0
+            set_row(level_rows, row, entering, entry + row, moves, ones, 1.0)
+
+        # The nodes from ``above`` to ``end`` are the last that were rescaled.
+        total, stopped, level, above, end, longest = 0.0, 1.0, top, 0, n_roots, _RUN_LEVELS
+        while level < bottom:
+            run, breadth = 0, end - above
+            if level > top:
+                while run < longest and level + run + 1 < bottom and is_plain[level + run + 1]:
+                    run += 1
+                run = run if run * breadth <= RUN_NODES else RUN_NODES // breadth
+                if run:
+                    move((forward, end, forward, above, breadth, run, moves, edges, symbols, gates))
+                move((level_rows, 0, forward, above + run * breadth, breadth, 1, moves, edges, *no_gates))
+            first, beyond = end + run * breadth, levels[level + run + 2] - zero
+            descend((forward, parents, symbols, above, first, beyond, gates, scales, level_rows))
+            is_safe = True
+            for node in range(np.uint64(first), np.uint64(beyond if run else first)):
+                is_safe &= scales[node, INVERSE] >= LOW * scales[np.uint64(above + parents[node]), INVERSE]
+            if not is_safe:
+                longest = run // 2
+                continue
+            level, end, longest = level + run + 1, beyond, longest + (longest < _RUN_LEVELS)
+            runs[level - top] = run
+            for node in range(np.uint64(first), np.uint64(end)):
+                parent, chance = np.uint64(above + parents[node]), scales[node, INVERSE]
+                inverse = 1.0 / chance
+                product, logs = scales[parent, PRODUCT] * chance, scales[parent, LOGS]
+                if product < LOW:
+                    product, logs = 1.0, logs + math.log(product)
+                scales[node, INVERSE], scales[node, PRODUCT], scales[node, LOGS] = inverse, product, logs
+                weight = stopping[node]
+                if weight > 0:
+                    if stop != ones:
+                        mass = set_row(level_rows, len(level_rows) - 1, forward, node, moves, stop, 1.0)
+                        product, inverse = product * (mass * inverse), 1.0 / mass
+                    total, scales[node, SHARE] = total + weight * logs, weight * inverse
+                    # Sequences of weight 1 share their last logarithm.
+                    if weight != 1 or product < LOW:
+                        total += weight * math.log(product)
+                    elif (stopped := stopped * product) < LOW:
+                        total, stopped = total + math.log(stopped), 1.0
+            above = first
+
+        first, n_leaving = above, end - above if leaving >= 0 else 0
+        move((level_rows, 0, forward, first, n_leaving, 1, moves, edges, *no_gates))
+        for row in range(n_leaving):
+            last = first + row
+            inverse, logs = scales[last, INVERSE], scales[last, LOGS] + math.log(scales[last, PRODUCT])
+            total += (passing[last] - stopping[last]) * logs
+            set_row(entering, leaving + row, level_rows, row, moves, ones, inverse)
+            set_row(backward, row, returning, leaving + row, moves, ones, inverse)
+        log_likelihoods[visits[visit, NUMBER]] = total + math.log(stopped)
+        if not visits[visit, GOES_UP]:
+            continue
+
+        # Row 0 of ``backward`` is node ``base``. The moves from nodes before ``uncounted`` are yet to count.
+        base, uncounted = first, first + n_leaving
+        while level > top:
+            run, first, end = np.int64(runs[level - top]), levels[level] - zero, levels[level + 1] - zero
+            parent_row, above = levels[level - 1] - zero, levels[level - 1 - run] - zero
+            if first < uncounted:
+                move(
+                    (level_rows, 0, backward, first - base, end - first, 1, moves_back, edges_back, *no_gates)
+                )
+            else:
+                clear(level_rows, end - first)
+            if above < base or above == 0:
+                for node in range(first, uncounted, BLOCK):
+                    count = BLOCK if uncounted - node > BLOCK else uncounted - node
+                    count_moves((move_sums, forward, node, backward, node - base, count, edges))
+                base, uncounted = first - BLOCK if first > BLOCK else 0, first
+                base = base if base < above else above
+            clear(backward[parent_row - base :], first - parent_row)
+            for place in range(np.uint64(first), np.uint64(end)):
+                if stopping[place] > 0:
+                    add_multiple(level_rows, np.int64(place) - first, moves, stop, scales[place, SHARE])
+                    if stop != ones:
+                        add_multiple(move_sums, stop, forward, place, scales[place, SHARE])
+            nodes = forward, parents, symbols, above, first, end, gates, scales
+            ascend((*nodes, level_rows, symbol_counts, backward, parent_row - base))
+            if run:
+                chain = moves_back, edges_back, symbols, gates
+                move_back((backward, base, first, first - parent_row, run, *chain, forward, symbol_counts))
+            level -= run + 1
+        for row in range(n_roots):
+            set_row(returning, entry + row, backward, row, moves, ones, 1.0)

@@ -13,7 +13,7 @@ import numpy as np
 from psrf_hmm.arrays import Floats, Indices, normalised_rows, sum_by
 from psrf_hmm.kernels.hmm.controlled_em import controlled_sweep
 from psrf_hmm.learning.em.categorical import CategoricalEmissions
-from psrf_hmm.learning.em.expectation import EStep, Tables
+from psrf_hmm.learning.em.expectation import Call, EStep, Tables, Work
 from psrf_hmm.learning.em.family import Family, Parameters
 from psrf_hmm.learning.em.starts import PredictiveStates
 from psrf_hmm.learning.em.transitions import Transitions
@@ -145,9 +145,13 @@ class ControlledEStep(EStep):
     def emission_nanoseconds(self, n_states: int) -> float:
         return super().emission_nanoseconds(n_states) + 20 * (self._n_actions - 1) * n_states**2
 
-    def _sweep(self, visits: Indices, thread: int, tables: Tables, moves: Floats, emitted: Floats) -> float:
-        stride, scratch = self.n_symbols // self._n_actions, self._scratches[thread]
-        return controlled_sweep(visits, stride, *self._trees[:-1], *tables, *scratch, moves, emitted)
+    def _backward_rows(self) -> int:
+        return self._largest_span
+
+    def _sweep(self, call: Call, tables: Tables, work: Work) -> None:
+        sizes = self.n_symbols // self._n_actions, call.model.n_states
+        chain = tables.moves, tables.moves_back, tables.emissions
+        controlled_sweep(call.visits, *call.forest.trees[:-1], *sizes, *chain, *work[2:])
 
     def _run(self, model: Parameters, wants_counts: bool) -> tuple[float, Floats]:
         """The code of a gap follows those of the last action. So it is one more action: the average one."""

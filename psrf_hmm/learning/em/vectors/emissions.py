@@ -1,18 +1,22 @@
 """Emissions of rows: several channels side by side, and their E-step."""
 
 from collections.abc import Iterable
-from typing import Any, cast
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.kernels.hmm.densities import IMPOSSIBLE
 from psrf_hmm.learning.em.family import Family, Parameters
+from psrf_hmm.learning.em.vectors.base import Direct
 from psrf_hmm.learning.em.vectors.expectation import RowEStep
 from psrf_hmm.limits import check_memory
 from psrf_hmm.sequences.ragged import Sequences
 
 _BLOCK = 2048  # rows
+# A direct E-step has much to do before its first row, so it gets this many at once.
+_DIRECT_ROWS = 65_536
 
 
 class VectorEmissions:
@@ -77,63 +81,76 @@ class VectorEStep(RowEStep):
         weights: Floats,
         n_threads: int = 1,
     ) -> None:
-        self._emissions = emissions
-        super().__init__(family, sequences, weights, n_threads)
-        rows = np.take(emissions.rows, self.rows, axis=0)
-        self._known = None if known is None else known[self.rows]
-        self._base = sum(part.base(rows, self.row_weights) for part in emissions.parts)
-        self._direct, self._tabled = [], []
-        varies, is_complete = np.zeros(emissions.width, bool), ~np.isnan(self.row_weights @ rows)
+        self._emissions, self._known = emissions, known
+        self._direct: list[tuple[Any, slice]] = []
+        self._tabled: list[tuple[Any, slice]] = []
         for part, span in zip(emissions.parts, emissions.spans, strict=True):
-            if direct := part.direct(rows):
-                self._direct.append((direct, span))
-            else:
-                self._tabled.append((part, span))
-                varies[span] = ~part.always_one(is_complete)
-        # Each statistic's column in the table. Those that are 1 in every row share the first.
-        self._places, n_columns = np.cumsum(varies) * varies, 1 + int(varies.sum())
+            (self._direct if part.direct(emissions.rows[:1]) else self._tabled).append((part, span))
+        super().__init__(family, sequences, weights, n_threads, _DIRECT_ROWS if self._direct else 1)
+        codes, row_weights = map(np.concatenate, zip(*self._sheets, strict=True))
+        rows = np.take(emissions.rows, codes, axis=0)
+        self._n_rows, self._n_own_sheets = len(rows), len(self._sheets)
+        self._base = sum(part.base(rows, row_weights) for part in emissions.parts)
+        self._varies, is_complete = np.zeros(emissions.width, bool), ~np.isnan(row_weights @ rows)
+        for part, span in self._tabled:
+            self._varies[span] = ~part.always_one(is_complete)
+        # Each statistic's row of sums. Those that are 1 in every row share the first, and direct ones are last.
+        self._columns = np.cumsum(self._varies) * self._varies
+        self.n_symbols = self._n_tabled = 1 + int(self._varies.sum())
+        for part, span in self._direct:
+            self._columns[span] = self.n_symbols + np.arange(part.width)
+            self.n_symbols += part.width
         check_memory(
-            8 * len(rows) * n_columns,
-            f"EM with {n_columns:,} statistics for each of {len(rows):,} rows",
+            8 * len(rows) * self._n_tabled,
+            f"EM with {self._n_tabled:,} statistics for each of {len(rows):,} rows",
             "Use fewer rows, columns or categories.",
         )
-        table = np.empty((len(rows), n_columns))
-        for first in range(0, len(rows), _BLOCK):
-            block = slice(first, first + _BLOCK)
-            table[block, 0] = 1.0
-            for part, span in self._tabled:
-                table[block, self._places[span][varies[span]]] = part.statistics(rows[block])[:, varies[span]]
-        self._set_statistics(table)
+        self._sheet_directs: list[list[Direct]] = []
+        self._prepare(self._short)
 
     @property
     def n_statistics(self) -> int:
         return self._emissions.width
 
     def emission_nanoseconds(self, n_states: int) -> float:
-        tabled = len(self.rows) * n_states * (3 + 0.2 * self.n_symbols)
-        others = sum(direct.nanoseconds(n_states) for direct, _ in self._direct)
+        tabled = self._n_rows * n_states * (3 + 0.2 * self._n_tabled)
+        directs = chain.from_iterable(self._sheet_directs[: self._n_own_sheets])
+        others = sum(direct.nanoseconds(n_states) for direct in directs)
         return 2e5 + 5e4 * len(self._emissions.parts) + tabled + others
 
-    def _run(self, model: Parameters, wants_counts: bool) -> tuple[float, Floats]:
-        k, others = model.n_states, [d.log_likelihoods(model.emissions[:, span]) for d, span in self._direct]
+    def _tabulate(self, rows: Indices) -> Floats:
+        values, table = np.take(self._emissions.rows, rows, axis=0), np.ones((len(rows), self._n_tabled))
+        self._sheet_directs.append([part.direct(values) for part, _ in self._direct])
+        for first in range(0, len(rows), _BLOCK):
+            block = slice(first, first + _BLOCK)
+            for part, span in self._tabled:
+                varies = self._varies[span]
+                table[block, self._columns[span][varies]] = part.statistics(values[block])[:, varies]
+        return table
+
+    def _others(self, sheet: int, model: Parameters) -> Floats:
+        rows, directs = self._sheets[sheet].rows, zip(self._sheet_directs[sheet], self._direct, strict=True)
+        others = [direct.log_likelihoods(model.emissions[:, span]) for direct, (_, span) in directs]
         if self._known is not None:
-            known = self._known[:, None]
-            others.append(np.where((known < 0) | (known == np.arange(k)), 0.0, IMPOSSIBLE))
-        if others:
-            self._others = sum(others[1:], others[0])
-        if self._direct:
-            self._posteriors = np.empty((len(self.rows), k))
+            known = self._known[rows, None]
+            others.append(np.where((known < 0) | (known == np.arange(model.n_states)), 0.0, IMPOSSIBLE))
+        return sum(others[1:], others[0]) if others else np.empty((len(rows), 0))
+
+    def _use_posteriors(self, sheet: int, model: Parameters, posteriors: Floats, sums: Floats) -> None:
+        for direct, (_, span) in zip(self._sheet_directs[sheet], self._direct, strict=True):
+            sums[self._columns[span], : model.n_states] += direct.counts(
+                model.emissions[:, span], posteriors
+            ).T
+
+    def _run(self, model: Parameters, wants_counts: bool) -> tuple[float, Floats]:
         value, sums = super()._run(model, wants_counts)
         return value + self._base, sums
 
     def _emission_table(self, model: Parameters) -> Floats:
         table = np.zeros((self.n_symbols, model.n_states))
         for part, span in self._tabled:
-            np.add.at(table, self._places[span], part.coefficients(model.emissions[:, span]).T)
+            np.add.at(table, self._columns[span], part.coefficients(model.emissions[:, span]).T)
         return table
 
     def _emission_counts(self, model: Parameters, sums: Floats) -> Floats:
-        counts = sums.T.take(self._places, axis=1)
-        for direct, span in self._direct:
-            counts[:, span] = direct.counts(model.emissions[:, span], cast(Floats, self._posteriors))
-        return counts
+        return sums.T.take(self._columns, axis=1)

@@ -1,19 +1,25 @@
 """The E-step on sequences whose codes are the numbers of rows, each of which has its own likelihoods."""
 
+from abc import ABC, abstractmethod
 from functools import cached_property
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from psrf_hmm.arrays import Floats, Indices, sum_by
 from psrf_hmm.kernels.hmm.densities import IMPOSSIBLE, drain_posteriors, fill_likelihoods
-from psrf_hmm.kernels.hmm.prefix_trees import TOP
+from psrf_hmm.kernels.hmm.em import GOES_UP, NUMBER
+from psrf_hmm.kernels.hmm.prefix_trees import BOTTOM, ROOT, TOP
 from psrf_hmm.kernels.simd.rows import zero_rows
 from psrf_hmm.learning.em.categorical import categorical_family
-from psrf_hmm.learning.em.expectation import EStep, Tables
+from psrf_hmm.learning.em.expectation import Call, EStep, Tables, Work
 from psrf_hmm.learning.em.family import Family, Parameters
+from psrf_hmm.learning.em.forests import Forest
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
+
+_COPIES_OF_SHEET = 3
 
 
 class _RowNumbers(Alphabet):
@@ -34,60 +40,97 @@ def numbered(codes: Indices, offsets: Indices) -> Sequences:
     return Sequences(codes, offsets, _RowNumbers(range(codes.max() + 1)), False)
 
 
-class RowEStep(EStep):
+class Sheet(NamedTuple):
+    """The codes of some spans, one span after another, and how often each occurs there."""
+
+    rows: Indices
+    weights: Floats
+
+
+class RowEStep(EStep, ABC):
     """An E-step with up to as many codes as steps, whose likelihoods would not stay in the cache.
 
     So each span of the trees numbers its own codes, and gets their likelihoods just before it is visited.
-    ``rows`` lists the original codes, span after span, and ``row_weights`` how often each occurs there.
-
-    The log-likelihoods of those rows are ``_statistics @ _emission_table(model) + _others``, and the sums
-    that come back are those of the statistics. The first statistic is always 1.
+    Their logarithms are ``statistics @ _emission_table(model) + others``, and the sums that come back are
+    those of the statistics. The first statistic is always 1. The others are held for one sheet at a time,
+    which ends with the span that brings it to ``sheet_rows``.
     """
 
-    def __init__(self, family: Family, sequences: Sequences, weights: Floats, n_threads: int = 1) -> None:
+    def __init__(
+        self, family: Family, sequences: Sequences, weights: Floats, n_threads: int, sheet_rows: int = 1
+    ) -> None:
         super().__init__(family, sequences, weights, n_threads)
-        trees, places = self._trees, np.empty(self.n_symbols, np.int32)
-        rows, totals, n_rows, n_above = [], [], 0, 0
-        # By each span's top: its place in ``rows``, and how many rows the spans above it in its tree have.
-        self._rows_of: dict[int, tuple[slice, int]] = {}
-        for root, top, bottom, is_last in trees.spans.tolist():
+        self._numbers, self._sheet_rows, self.n_symbols = np.empty(self.n_symbols, np.int32), sheet_rows, 1
+        # For each span of a forest: the number of its sheet, and its place there.
+        self._places: dict[Forest, list[tuple[int, slice]]] = {}
+        self._sheets: list[Sheet] = []
+        self._statistics: list[Floats] = []
+        self._buffers: dict[int, tuple[Floats, Floats]] = {}
+        for forest in self._forests:
+            self._add_sheets(forest)
+
+    @abstractmethod
+    def _tabulate(self, rows: Indices) -> Floats:
+        """Return the statistics of the next sheet, which has these rows."""
+
+    @abstractmethod
+    def _others(self, sheet: int, model: Parameters) -> Floats:
+        """Return what the statistics leave out of the log-likelihoods: shape (n_rows, k), or (n_rows, 0)."""
+
+    @abstractmethod
+    def _use_posteriors(self, sheet: int, model: Parameters, posteriors: Floats, sums: Floats) -> None:
+        """Take the posteriors of a sheet that has others. They are 0 in spans that were not visited."""
+
+    def _rows_per_thread(self) -> int:
+        sheet = min(self._sheet_rows, self.n_nodes) + self._largest_span
+        return super()._rows_per_thread() + 2 * self._largest_span + _COPIES_OF_SHEET * sheet
+
+    def _prepare(self, forest: Forest) -> None:
+        if forest not in self._places:
+            self._add_sheets(forest)
+        for sheet in self._sheets[len(self._statistics) :]:
+            self._statistics.append(self._tabulate(sheet.rows))
+
+    def _add_sheets(self, forest: Forest) -> None:
+        trees, numbers = forest.trees, self._numbers
+        self._places[forest], rows, totals, n_rows = [], [], [], 0
+        for n_spans, (root, top, bottom) in enumerate(forest.spans[:, [ROOT, TOP, BOTTOM]].tolist(), 1):
             nodes = slice(root + trees.levels[top + 1], root + trees.levels[bottom + 1])
             codes, order = trees.symbols[nodes].astype(np.int64), np.arange(nodes.stop - nodes.start)
-            places[codes] = order
-            rows.append(codes[places[codes] == order])
-            places[rows[-1]] = order[: len(rows[-1])]
-            trees.symbols[nodes] = places[codes]
+            numbers[codes] = order
+            rows.append(codes[numbers[codes] == order])
+            numbers[rows[-1]] = order[: len(rows[-1])]
+            trees.symbols[nodes] = numbers[codes]
             totals.append(sum_by(trees.symbols[nodes], trees.passing[nodes]))
-            self._rows_of[top] = slice(n_rows, n_rows + len(rows[-1])), n_above
-            n_rows, n_above = n_rows + len(rows[-1]), 0 if is_last else n_above + len(rows[-1])
-        self.rows, self.row_weights = np.concatenate(rows), np.concatenate(totals)
-        self._buffers: dict[int, tuple[Floats, Floats]] = {}
-        self._others: Floats = np.empty((n_rows, 0))
-        self._posteriors: Floats | None = None  # If there is room here, they are kept.
-        self._set_statistics(np.ones((n_rows, 1)))
+            self._places[forest].append((len(self._sheets), slice(n_rows, n_rows + len(rows[-1]))))
+            n_rows += len(rows[-1])
+            if n_rows >= self._sheet_rows or n_spans == len(forest.spans):
+                self._sheets.append(Sheet(np.concatenate(rows), np.concatenate(totals)))
+                rows, totals, n_rows = [], [], 0
 
-    def _set_statistics(self, statistics: Floats) -> None:
-        self._statistics, self.n_symbols = statistics, statistics.shape[1]
-
-    def _sweep(self, visits: Indices, thread: int, tables: Tables, moves: Floats, emitted: Floats) -> float:
-        k, width = tables.k, moves.shape[1]
-        if thread not in self._buffers or self._buffers[thread][0].shape[1] != width:
-            self._buffers[thread] = zero_rows(self._largest_tree, k), zero_rows(self._largest_span, k)
-        gates, posteriors = self._buffers[thread]
-        gates[-1], coefficients, total = np.arange(width) < k, tables.emissions[:-1], 0.0
-        coefficients[0, k:] = IMPOSSIBLE
-        for place, (top, goes_up) in enumerate(visits[:, [TOP, -1]].tolist()):
-            rows, n_above = self._rows_of[top]
-            statistics, own = self._statistics[rows], Tables(*tables[:-1], gates[n_above:])
-            if not goes_up:
-                others, weights = self._others[rows], self.row_weights[rows]
-                total += fill_likelihoods(statistics, coefficients, others, weights, own.emissions)
-            total += super()._sweep(visits[place : place + 1], thread, own, moves, posteriors)
-            if goes_up:
-                if self._posteriors is not None:
-                    self._posteriors[rows] = posteriors[: len(statistics), :k]
-                drain_posteriors(statistics, posteriors, emitted[:-1])
-        return total if total > IMPOSSIBLE / 2 else -np.inf
+    def _sweep(self, call: Call, tables: Tables, work: Work) -> None:
+        k, thread, places = call.model.n_states, call.thread, self._places[call.forest]
+        if thread not in self._buffers or self._buffers[thread][0].shape != work.forward.shape:
+            self._buffers[thread] = zero_rows(*work.forward.shape), zero_rows(*work.forward.shape)
+        gates, shares = self._buffers[thread]
+        tables.emissions[0, k:] = IMPOSSIBLE
+        own = tables._replace(emissions=gates), work._replace(emitted=shares)
+        for sheet, visits in groupby(call.visits, lambda visit: places[visit[NUMBER]][0]):
+            others, posteriors = self._others(sheet, call.model), None
+            for visit in visits:
+                rows = places[visit[NUMBER]][1]
+                statistics, weights = self._statistics[sheet][rows], self._sheets[sheet].weights[rows]
+                tabled = slice(statistics.shape[1])
+                scale = fill_likelihoods(statistics, tables.emissions[tabled], others[rows], weights, gates)
+                super()._sweep(call._replace(visits=visit[None]), *own)
+                work.log_likelihoods[visit[NUMBER]] += scale if scale > IMPOSSIBLE / 2 else np.nan
+                if visit[GOES_UP]:
+                    if others.size:
+                        posteriors = np.zeros(others.shape) if posteriors is None else posteriors
+                        posteriors[rows] = shares[: len(statistics), :k]
+                    drain_posteriors(statistics, shares, work.emitted[tabled])
+            if posteriors is not None:
+                self._use_posteriors(sheet, call.model, posteriors, work.emitted)
 
 
 class Expectations(NamedTuple):
@@ -112,14 +155,25 @@ class LikelihoodEStep(RowEStep):
     def __init__(self, offsets: Indices, n_threads: int = 1) -> None:
         sequences = numbered(np.arange(offsets[-1]), offsets)
         super().__init__(categorical_family(sequences), sequences, np.ones(len(sequences)), n_threads)
-        self._places = np.argsort(self.rows)
 
     def __call__(self, start: Floats, transitions: Floats, log_likelihoods: Floats) -> Expectations:
         """Run it on arrays of shapes (k,), (k, k) and (n_steps, k)."""
         k = len(start)
         chain = np.zeros((k + 1, k + 1))
         chain[:k, :k], chain[k, :k] = transitions, start
-        # A span's log-likelihoods have been read for the last time when its posteriors take their place.
-        self._others = self._posteriors = np.take(np.asarray(log_likelihoods, float), self.rows, axis=0)
+        self._given, self._posteriors = (
+            np.asarray(log_likelihoods, float),
+            np.empty(np.shape(log_likelihoods)),
+        )
         value, (moves, _) = self.expect(Parameters(chain, np.zeros((k, 1))))
-        return Expectations(value, moves[k, :k], moves[:k, :k], np.take(self._others, self._places, axis=0))
+        return Expectations(value, moves[k, :k], moves[:k, :k], self._posteriors)
+
+    def _tabulate(self, rows: Indices) -> Floats:
+        return np.ones((len(rows), 1))
+
+    def _others(self, sheet: int, model: Parameters) -> Floats:
+        return self._given.take(self._sheets[sheet].rows, axis=0)
+
+    def _use_posteriors(self, sheet: int, model: Parameters, posteriors: Floats, sums: Floats) -> None:
+        """A sheet is one span, and the last visit to a step is the one that counts."""
+        self._posteriors[self._sheets[sheet].rows] = posteriors

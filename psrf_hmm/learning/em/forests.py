@@ -1,0 +1,216 @@
+"""Laying sequences out for the E-step: short ones as trees of prefixes, and long ones in pieces."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from psrf_hmm.arrays import Codes, Flags, Floats, Indices
+from psrf_hmm.kernels.hmm.em import GOES_UP
+from psrf_hmm.kernels.hmm.prefix_trees import BOTTOM, ENTRY, EXIT, ROOT, TOP, build_trees, read_keys
+from psrf_hmm.kernels.simd.levels import TILE_ROWS
+from psrf_hmm.sequences.ragged import Sequences
+
+_TREE_SYMBOLS = 2048  # Trees are small, so that their rows stay in the cache.
+_SEQUENCES_PER_TREE = 16
+_MOST_TREE_SYMBOLS = 8192
+SPAN_NODES = 16_384
+_LONGEST_UNCUT = SPAN_NODES // TILE_ROWS
+_PIECE = 1024
+_LEAST_OVERLAP, _MOST_OVERLAP = 64, _PIECE // 2
+_SEAM_TOLERANCE = 1e-12
+_MOST_PATIENCE = 64
+# Work is measured as n_nodes * (n_states + 8) ** 2. A thread does about 2e10 of it in a second.
+_WORK_WORTH_A_THREAD = 1e7
+_WORK_PER_CALL = 4e9  # Ctrl-C gets through between calls.
+
+
+class Stretches(NamedTuple):
+    """Runs of codes, none of which is empty."""
+
+    starts: Indices
+    ends: Indices
+    weights: Floats
+
+    def at(self, chosen: Any) -> "Stretches":
+        return Stretches(self.starts[chosen], self.ends[chosen], self.weights[chosen])
+
+
+class Trees(NamedTuple):
+    """The arrays that ``kernels.hmm.prefix_trees`` describes and fills."""
+
+    parents: Codes
+    symbols: Codes
+    passing: Floats
+    stopping: Floats
+    levels: Indices
+    is_plain: Flags
+
+
+class Forest:
+    """The trees of some stretches, and the order in which to visit their spans.
+
+    With ``own_roots``, each stretch has its own row among the first seams. If they also ``go_on``, they do
+    not stop, they are equally long, and their last nodes have the remaining seams.
+    """
+
+    def __init__(
+        self, sequences: Sequences, stretches: Stretches, own_roots: bool = False, go_on: bool = False
+    ) -> None:
+        lengths = stretches.ends - stretches.starts
+        n, total = len(lengths), int(lengths.sum())
+        size = max(_TREE_SYMBOLS, min(_SEQUENCES_PER_TREE * total // max(n, 1), _MOST_TREE_SYMBOLS))
+        firsts = np.searchsorted(np.cumsum(lengths) - lengths, np.arange(0, total, size))
+        bounds = np.unique(np.append(np.minimum(firsts + -firsts % TILE_ROWS, n), n))
+        self.n_trees = n_trees = len(bounds) - 1
+        n_roots = np.diff(bounds) if own_roots else np.ones(n_trees, np.int64)
+        roots = _count_within(n_roots) if own_roots else np.zeros(n, np.int64)
+        self.n_roots = n if own_roots else n_trees
+        most_nodes = total + self.n_roots
+        levels = np.zeros(int(np.maximum.reduceat(lengths, bounds[:-1]).sum()) + 2 * n_trees, np.int64)
+        (parents, symbols), (passing, stopping) = (
+            np.zeros((2, most_nodes), np.int32),
+            np.zeros((2, most_nodes)),
+        )
+        self.trees = Trees(parents, symbols, passing, stopping, levels, np.zeros(len(levels), bool))
+        spans = np.empty((total // SPAN_NODES + n_trees, 5), np.int64)
+        used_up = *(array.copy() for array in stretches), roots
+        n_spans = build_trees(
+            sequences.codes,
+            *used_up,
+            bounds,
+            n_roots,
+            len(sequences.alphabet),
+            SPAN_NODES,
+            *self.trees,
+            spans,
+        )
+        self.spans = spans = spans[:n_spans]
+        tops, reaches = levels[spans[:, TOP]], levels[spans[:, BOTTOM] + 1]
+        is_last = np.append(tops[1:] == 0, True)[:n_spans]
+        widths = (reaches - levels[spans[:, BOTTOM]]) * (go_on | ~is_last)
+        spans[:, EXIT] = np.where(widths, self.n_roots + np.cumsum(widths) - widths, -1)
+        spans[1:, ENTRY] = spans[:-1, EXIT]
+        spans[tops == 0, ENTRY] = np.cumsum(n_roots) - n_roots
+        if go_on:
+            self.trees.stopping[
+                np.repeat(spans[:, ROOT] + reaches - widths, widths) + _count_within(widths)
+            ] = 0
+        self.n_seams, self.n_nodes = self.n_roots + int(widths.sum()), int(reaches[is_last].sum())
+        self._sizes, self._is_last = reaches - tops, is_last
+        self.largest_span, self.breadth = int(self._sizes.max(initial=0)), int(np.diff(levels).max(initial=0))
+        self._plans: dict[tuple[int, bool, int], list[list[Indices]]] = {}
+
+    def plan(self, n_states: int, goes_up: bool, n_threads: int) -> list[list[Indices]]:
+        """Return the visits in rounds, each of one kernel call per thread. A tree stays with one thread."""
+        key = n_states, goes_up, n_threads
+        if key not in self._plans:
+            numbers, visits = self._visits(goes_up)
+            work = self._sizes[numbers] * (n_states + 8) ** 2
+            n_threads = min(n_threads, self.n_trees) if work.sum() > _WORK_WORTH_A_THREAD else 1
+            owners = np.cumsum(np.diff(visits[:, ROOT], prepend=0) > 0) * n_threads // max(self.n_trees, 1)
+            shares = [(visits[owners == n], np.cumsum(work[owners == n])) for n in range(n_threads)]
+            limits = np.arange(_WORK_PER_CALL, max(done.max(initial=0) for _, done in shares), _WORK_PER_CALL)
+            calls = [np.split(own, np.searchsorted(done, limits)) for own, done in shares]
+            self._plans[key] = [list(calls_at_once) for calls_at_once in zip(*calls, strict=True)]
+        return self._plans[key]
+
+    def _visits(self, goes_up: bool) -> tuple[Indices, Indices]:
+        """Only one span's rows are held. So a tree's spans are passed down in turn, and again in reverse."""
+        down = np.flatnonzero(~(self._is_last & goes_up))
+        numbers = np.append(down, np.arange(len(self.spans) * goes_up)[::-1])
+        visits = np.column_stack([self.spans[numbers], numbers, np.zeros_like(numbers)])
+        visits[len(down) :, GOES_UP] = 1
+        order = np.argsort(visits[:, ROOT], kind="stable")
+        return numbers[order], visits[order]
+
+
+NewForest = Callable[..., Forest]
+
+
+class Pieces:
+    """Long sequences, cut so that the pieces of one can be worked on side by side and in several threads.
+
+    A chain forgets, so the vectors at a cut can be guessed from an ``overlap`` on either side. The pieces
+    then show whether each guess was right. If one was not, the overlap grows. Beyond its limit the
+    sequences are taken ``whole``. The model changes from call to call, so now and then a shorter one is tried.
+    """
+
+    def __init__(self, new_forest: NewForest, sequences: Stretches) -> None:
+        self._new_forest, self._sequences = new_forest, sequences
+        # A last piece is at least as long as any overlap.
+        n_cuts = (sequences.ends - sequences.starts - _MOST_OVERLAP) // _PIECE
+        cut = sequences.at(np.repeat(np.arange(len(n_cuts)), n_cuts))
+        self._cuts, self._weights = cut.starts + _PIECE * (_count_within(n_cuts) + 1), cut.weights
+        lasts = np.cumsum(n_cuts) - 1
+        self.inner = new_forest(Stretches(self._cuts - _PIECE, self._cuts, cut.weights), True, True)
+        self.last = new_forest(sequences._replace(starts=self._cuts[lasts]), True)
+        # Number the pieces of ``inner`` and then those of ``last``. Piece n ends at cut n.
+        self.firsts, self.after_cuts = lasts + 1 - n_cuts, np.arange(len(self._cuts)) + 1
+        self.after_cuts[lasts] = len(self._cuts) + np.arange(len(lasts))
+        self._overlaps: dict[int, tuple[Forest, Forest]] = {}
+        self._overlap, self._patience, self._n_calls = _LEAST_OVERLAP, 4, 0
+
+    @cached_property
+    def whole(self) -> Forest:
+        return self._new_forest(self._sequences)
+
+    def overlaps(self) -> tuple[Forest, Forest] | None:
+        """Return the forests of what comes just before and after the cuts, unless the chain will not forget."""
+        self._n_calls += 1
+        if self._n_calls > self._patience:
+            self._overlap, self._n_calls = max(self._overlap // 2, _LEAST_OVERLAP), 0
+        cuts, weights, overlap = self._cuts, self._weights, self._overlap
+        if overlap <= _MOST_OVERLAP and overlap not in self._overlaps:
+            self._overlaps[overlap] = (
+                self._new_forest(Stretches(cuts - overlap, cuts, weights), True, True),
+                self._new_forest(Stretches(cuts, cuts + overlap, weights), True),
+            )
+        return self._overlaps.get(overlap)
+
+    def accept(self, guessed: Floats, found: Floats) -> bool:
+        """Return whether these agree to rounding, entry by entry. If not, lengthen the overlap."""
+        with np.errstate(all="ignore"):
+            error = float((np.abs(guessed - found) / (guessed + found + 1e-280)).max())
+        if error <= _SEAM_TOLERANCE:
+            return True
+        # The error falls geometrically with the overlap, so twice the overlap gives its square.
+        while not error <= _SEAM_TOLERANCE and self._overlap <= _MOST_OVERLAP:
+            self._overlap, error = 2 * self._overlap, error * error
+        self._patience, self._n_calls = min(2 * self._patience, _MOST_PATIENCE), 0
+        return False
+
+
+def short_and_long(sequences: Sequences, weights: Floats) -> tuple[Stretches, Stretches]:
+    """Return the sequences that are not empty, sorted by prefix: those to leave whole, and those to cut."""
+    order = _by_prefix(sequences)
+    offsets = sequences.offsets
+    every = Stretches(offsets[order], offsets[order + 1], np.asarray(weights, np.float64)[order])
+    lengths = every.ends - every.starts
+    is_long = lengths > _LONGEST_UNCUT
+    if lengths[is_long].sum() <= SPAN_NODES:
+        return every, every.at(slice(0))
+    return every.at(~is_long), every.at(is_long)
+
+
+def _count_within(sizes: Indices) -> Indices:
+    """Count from 0 within each of some groups."""
+    return np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+
+
+def _by_prefix(sequences: Sequences) -> Indices:
+    """Return the non-empty sequences, sorted by as many of their first symbols as are likely to be shared."""
+    lengths, base = sequences.lengths, len(sequences.alphabet) + 2
+    longest, per_key = int(lengths.max(initial=0)), int(62 / np.log2(base))
+
+    def read(first: int) -> Indices:
+        keys = np.empty(len(sequences), np.int64)
+        read_keys(sequences.codes, sequences.offsets, first, min(first + per_key, longest), base, keys)
+        return keys
+
+    keys = read(0)
+    order = np.argsort(keys)
+    if longest > per_key and not np.diff(keys[order]).all():
+        order = np.lexsort([read(2 * per_key), read(per_key), keys])
+    return order[len(order) - np.count_nonzero(lengths) :]
