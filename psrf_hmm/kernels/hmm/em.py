@@ -20,7 +20,8 @@ import numpy as np
 from psrf_hmm.arrays import Codes, Flags, Floats, Indices
 from psrf_hmm.kernels.compiler import borrowing_kernel
 from psrf_hmm.kernels.hmm.prefix_trees import BOTTOM, ENTRY, EXIT, ROOT, TOP
-from psrf_hmm.kernels.simd.levels import N_SCALES, ascend, clear, count_moves, descend, move, move_back
+from psrf_hmm.kernels.simd.level_writer import N_SCALES
+from psrf_hmm.kernels.simd.levels import ascend, clear, count_moves, descend, move, move_back
 from psrf_hmm.kernels.simd.rows import add_multiple, set_row
 
 # A visit is a span's row of ``prefix_trees``, then the span's number, and whether to come back up.

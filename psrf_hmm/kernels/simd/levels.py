@@ -1,190 +1,19 @@
-"""Arithmetic on a whole level of a tree, which has a row for each node and a column for each state.
+"""The steps of forward-backward on whole levels of a tree. ``level_writer`` describes the arrays."""
 
-Each intrinsic takes a strip of up to three vectors of columns at a time, and all the nodes within that. So
-the loop over nodes has no loop over columns inside it, and a strip of the transitions stays in the cache.
-
-``edges`` has a row for each strip, with the runs of a matrix's rows that are not all 0 there: twice their
-number, and then where each begins and ends. A matrix of one strip is taken to have one run, from row 0.
-"""
-
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
-from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from psrf_hmm.arrays import Floats, Indices
-from psrf_hmm.kernels.simd.vector_writer import BREADTHS, INDEX, LANES, VECTOR, Value, Writer, constant
+from psrf_hmm.kernels.simd.level_writer import HEIGHTS, LevelWriter, level_intrinsic
+from psrf_hmm.kernels.simd.vector_writer import INDEX, Value, Writer, constant
 
-TILE_ROWS = 4
-_HEIGHTS = (TILE_ROWS, 1)
-N_SCALES = 4  # The columns of ``scales``, of which these intrinsics use the first.
 # A state that is dying out is set to 0 here, because arithmetic on subnormal numbers is very slow.
 _FLOOR = 1e-305
 # The backward weight of a state that cannot be reached may grow without end, and 0 times infinity is NaN.
 _CEILING = 1e290
-
-Run = Callable[[Value, Value], None]
-
-
-def edges_of(matrix: Floats) -> Indices:
-    """Return the ``edges`` of a square matrix."""
-    k = len(matrix)
-    is_used = np.logical_or.reduceat(matrix != 0, np.arange(0, k, BREADTHS[0]), axis=1).T
-    changes = np.diff(is_used, axis=1, prepend=False, append=False)
-    edges = np.zeros((len(is_used), 2 + k + -k % LANES), np.int64)
-    edges[:, 0], edges[:, 1 : k + 2] = changes.sum(axis=1), np.argsort(~changes, axis=1, kind="stable")
-    return edges
-
-
-class _LevelWriter(Writer):
-    """A writer whose arrays are bare addresses, and whose matrices are all equally wide."""
-
-    def __init__(self, builder: Any, width: Value) -> None:
-        self.builder, self._width = builder, width
-
-    def plus(self, index: Value, step: int) -> Value:
-        return self.builder.add(index, INDEX(step), flags=["nsw"])
-
-    def cell(self, array: Any, row: Value, column: Value) -> Value:
-        return self.builder.gep(array, [self.builder.add(self.builder.mul(row, self._width), column)])
-
-    def scale(self, scales: Any, node: Value) -> Value:
-        return self.builder.gep(scales, [self.builder.mul(node, INDEX(N_SCALES))])
-
-    def each_width(self, body: Callable[[], None]) -> None:
-        """Write ``body`` for any width, and for each that is one strip. A constant simplifies every address."""
-        builder, width = self.builder, self._width
-        wide, done = builder.append_basic_block(), builder.append_basic_block()
-        cases = builder.switch(width, wide)
-        for self._width in (*map(INDEX, BREADTHS), width):
-            builder.position_at_end(wide if self._width is width else builder.append_basic_block())
-            if self._width is not width:
-                cases.add_case(self._width, builder.block)
-            body()
-            builder.branch(done)
-        builder.position_at_end(done)
-
-    def each_strip(self, body: Callable[[list[Value]], None]) -> None:
-        """Give ``body`` the first column of each vector of each strip."""
-
-        def strip(column: Value, breadth: int) -> None:
-            body([self.plus(column, offset) for offset in range(0, breadth, LANES)])
-
-        if isinstance(self._width, ir.Constant):
-            strip(INDEX(0), self._width.constant)
-        else:
-            self.loop(INDEX(0), self._width, BREADTHS, strip)
-
-    def entry(self, array: Any, place: Value) -> Value:
-        """Read from a flat array of 32-bit integers."""
-        return self.builder.sext(self.builder.load(self.builder.gep(array, [place])), INDEX)
-
-    def each_run(self, edges: Any, column: Value, body: Run) -> None:
-        """Give ``body`` the first row and the end of each run in the strip at this column."""
-        builder = self.builder
-        if isinstance(self._width, ir.Constant):
-            body(INDEX(0), builder.load(builder.gep(edges, [INDEX(2)])))
-            return
-        strip = builder.udiv(column, INDEX(BREADTHS[0]))
-        listed = builder.gep(edges, [builder.mul(strip, self.plus(self._width, 2))])
-
-        def one_run(place: Value, _: int) -> None:
-            body(*(builder.load(builder.gep(listed, [self.plus(place, n)])) for n in (1, 2)))
-
-        self.loop(INDEX(0), builder.load(listed), (2,), one_run)
-
-    def tile(
-        self,
-        height: int,
-        columns: list[Value],
-        runs: Callable[[Run], None],
-        term: Callable[[Value], tuple[list[Value], Any, Value]],
-    ) -> list[list[Value]]:
-        """Sum outer products in registers. ``term(n)`` gives the cells of weights, a matrix and its row."""
-        # A lone row would wait for each sum, so it keeps the odd and even terms apart.
-        steps = (2, 1) if height == 1 else (1,)
-        sums = [[self.variable(VECTOR(None)) for _ in columns] for _ in range(height * steps[0])]
-
-        def add_terms(number: Value, n_terms: int) -> None:
-            for offset in range(n_terms):
-                cells, matrix, row = term(self.plus(number, offset))
-                vectors = [self.load(matrix, row, column) for column in columns]
-                for cell, own in zip(cells, sums[offset:], strict=False):
-                    # Left to itself, LLVM loads all the weights early and runs out of registers.
-                    self.builder.fence("acquire", "singlethread")
-                    weight = self.spread(self.builder.load(cell))
-                    for total, vector in zip(own, vectors, strict=True):
-                        self.accumulate(total, self.times(weight, vector))
-
-        runs(lambda first, stop: self.loop(first, stop, steps, add_terms))
-        rows = [[self.builder.load(total) for total in own] for own in sums]
-        return [list(map(self.add, *rows))] if height == 1 else rows
-
-    def products(
-        self,
-        rows: Any,
-        row_of: Callable[[Value], Value],
-        breadth: Value,
-        n_levels: Value,
-        matrix: Any,
-        edges: Any,
-        finish: Callable[[Value, list[Value], list[Value]], None],
-    ) -> None:
-        """Give ``finish`` each strip of each ``rows[row_of(n)] @ matrix``, with a level done before the next."""
-
-        def level(number: Value, _: int) -> None:
-            first = self.builder.mul(number, breadth)
-            self.each_strip(
-                lambda columns: self.loop(
-                    first, self.builder.add(first, breadth), _HEIGHTS, partial(nodes, columns)
-                )
-            )
-
-        def nodes(columns: list[Value], top: Value, height: int) -> None:
-            def term(state: Value) -> tuple[list[Value], Any, Value]:
-                return (
-                    [self.cell(rows, row_of(self.plus(top, i)), state) for i in range(height)],
-                    matrix,
-                    state,
-                )
-
-            for i, vectors in enumerate(
-                self.tile(height, columns, partial(self.each_run, edges, columns[0]), term)
-            ):
-                finish(self.plus(top, i), columns, vectors)
-
-        self.loop(INDEX(0), n_levels, (1,), level)
-
-
-def _level_intrinsic(write: Callable[..., None]) -> Any:
-    """Make an intrinsic of a function of a writer and the arguments. It takes those as one tuple.
-
-    The first is a matrix. The code is a function of its own, which has all the registers and is compiled once.
-    """
-
-    @intrinsic
-    def call(typing: Any, arguments: Any) -> Any:
-        def generate(context: Any, builder: Any, _: Any, given: Any) -> None:
-            site = Writer(context, builder, types.void(*arguments), cgutils.unpack_tuple(builder, given[0]))
-            values = [site.width(site.arguments[0]), *(getattr(one, "data", one) for one in site.arguments)]
-            kind = ir.FunctionType(ir.VoidType(), [value.type for value in values])
-            function = cgutils.get_or_insert_function(builder.module, kind, f"level_{write.__name__}")
-            if function.is_declaration:
-                function.linkage = "internal"
-                function.attributes.add("noinline")
-                writer = _LevelWriter(ir.IRBuilder(function.append_basic_block()), function.args[0])
-                writer.each_width(partial(write, writer, *function.args[1:]))
-                writer.builder.ret_void()
-            builder.call(function, values)
-
-        return types.void(arguments), generate
-
-    return call
 
 
 @intrinsic
@@ -200,21 +29,21 @@ def clear(typing: Any, rows: Any, count: Any) -> Any:
     return types.void(rows, types.int64), generate
 
 
-@_level_intrinsic
+@level_intrinsic
 def move(
-    writer: _LevelWriter,
+    writer: LevelWriter,
     out: Any,
     row: Value,
     rows: Any,
     first: Value,
-    breadth: Value,
+    n_nodes: Value,
     n_levels: Value,
     matrix: Any,
     edges: Any,
     symbols: Any,
     gates: Any,
 ) -> None:
-    """Set ``out[row + n] = (rows[first + n] @ matrix) * gates[symbols[row + n]]``, ``breadth`` rows at a time."""
+    """Set ``out[row + n] = (rows[first + n] @ matrix) * gates[symbols[row + n]]``, level after level."""
     builder = writer.builder
 
     def finish(n: Value, columns: list[Value], vectors: list[Value]) -> None:
@@ -224,16 +53,16 @@ def move(
                 builder.fmul(vector, writer.load(gates, symbol, column)), out, builder.add(row, n), column
             )
 
-    writer.products(rows, partial(builder.add, first), breadth, n_levels, matrix, edges, finish)
+    writer.products(rows, partial(builder.add, first), n_nodes, n_levels, matrix, edges, finish)
 
 
-@_level_intrinsic
+@level_intrinsic
 def move_back(
-    writer: _LevelWriter,
+    writer: LevelWriter,
     backward: Any,
     base: Value,
     end: Value,
-    breadth: Value,
+    n_nodes: Value,
     n_levels: Value,
     matrix: Any,
     edges: Any,
@@ -252,7 +81,7 @@ def move_back(
         return builder.sub(builder.sub(last, base), n)
 
     def finish(n: Value, columns: list[Value], vectors: list[Value]) -> None:
-        node, parent = builder.sub(last, n), builder.sub(row_of(n), breadth)
+        node, parent = builder.sub(last, n), builder.sub(row_of(n), n_nodes)
         symbol = writer.entry(symbols, node)
         for vector, column in zip(vectors, columns, strict=True):
             posterior, count = (
@@ -262,12 +91,12 @@ def move_back(
             writer.store(writer.add(posterior, writer.load(*count)), *count)
             writer.store(builder.fmul(vector, writer.load(gates, symbol, column)), backward, parent, column)
 
-    writer.products(backward, row_of, breadth, n_levels, matrix, edges, finish)
+    writer.products(backward, row_of, n_nodes, n_levels, matrix, edges, finish)
 
 
-@_level_intrinsic
+@level_intrinsic
 def count_moves(
-    writer: _LevelWriter, sums: Any, left: Any, first: Value, right: Any, row: Value, count: Value, edges: Any
+    writer: LevelWriter, sums: Any, left: Any, first: Value, right: Any, row: Value, count: Value, edges: Any
 ) -> None:
     """``sums += left[first : first + count].T @ right[row : row + count]``, at least on the edges."""
     builder = writer.builder
@@ -288,14 +117,14 @@ def count_moves(
                 for vector, column in zip(vectors, columns, strict=True):
                     writer.store(writer.add(vector, writer.load(sums, state, column)), sums, state, column)
 
-        writer.each_run(edges, columns[0], lambda top, end: writer.loop(top, end, _HEIGHTS, some_states))
+        writer.each_run(edges, columns[0], lambda top, end: writer.loop(top, end, HEIGHTS, some_states))
 
     writer.each_strip(strip)
 
 
-@_level_intrinsic
+@level_intrinsic
 def descend(
-    writer: _LevelWriter,
+    writer: LevelWriter,
     forward: Any,
     parents: Any,
     symbols: Any,
@@ -332,9 +161,9 @@ def descend(
     writer.each_strip(strip)
 
 
-@_level_intrinsic
+@level_intrinsic
 def ascend(
-    writer: _LevelWriter,
+    writer: LevelWriter,
     forward: Any,
     parents: Any,
     symbols: Any,

@@ -5,15 +5,16 @@ ones are cut into pieces. The kernel sees only transitions and a row of likeliho
 ``Emissions`` makes those rows, and turns the posteriors that come back into its own statistics.
 """
 
+import math
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Floats, Indices
 from psrf_hmm.kernels.hmm.em import BLOCK, RUN_NODES, sweep
-from psrf_hmm.kernels.simd.levels import N_SCALES, edges_of
+from psrf_hmm.kernels.simd.level_writer import N_SCALES, edges_of
 from psrf_hmm.kernels.simd.rows import zero_rows
 from psrf_hmm.kernels.simd.vector_writer import BREADTHS, LANES
 from psrf_hmm.kernels.threads import map_threads
@@ -80,7 +81,7 @@ class EStep:
         self.n_events = float(weights @ (sequences.lengths + self.terminates))
         short, long = short_and_long(sequences, weights)
         self._short = Forest(sequences, short)
-        self._pieces = Pieces(partial(Forest, sequences), long) if len(long.starts) else None
+        self._pieces = Pieces(sequences, long) if len(long.starts) else None
         self._forests = [self._short, *([self._pieces.inner, self._pieces.last] if self._pieces else [])]
         self.n_nodes = sum(forest.n_nodes for forest in self._forests)
         self._n_threads = max(min(n_threads, max(forest.n_trees for forest in self._forests)), 1)
@@ -165,7 +166,7 @@ class EStep:
             total += (
                 self.empty_weight * np.log(model.transitions[k, k]) if model.transitions[k, k] else -np.inf
             )
-        return (total if np.isfinite(total) else -np.inf), sums
+        return (total, sums) if math.isfinite(total) else (-np.inf, np.zeros_like(sums))
 
     def _from_start(
         self, forest: Forest, model: Parameters, tables: Tables, start: Floats, goes_up: bool

@@ -1,6 +1,5 @@
 """Laying sequences out for the E-step: short ones as trees of prefixes, and long ones in pieces."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -9,7 +8,7 @@ import numpy as np
 from psrf_hmm.arrays import Codes, Flags, Floats, Indices
 from psrf_hmm.kernels.hmm.em import GOES_UP
 from psrf_hmm.kernels.hmm.prefix_trees import BOTTOM, ENTRY, EXIT, ROOT, TOP, build_trees, read_keys
-from psrf_hmm.kernels.simd.levels import TILE_ROWS
+from psrf_hmm.kernels.simd.level_writer import TILE_ROWS
 from psrf_hmm.sequences.ragged import Sequences
 
 _TREE_SYMBOLS = 2048  # Trees are small, so that their rows stay in the cache.
@@ -126,26 +125,25 @@ class Forest:
         return numbers[order], visits[order]
 
 
-NewForest = Callable[..., Forest]
-
-
 class Pieces:
     """Long sequences, cut so that the pieces of one can be worked on side by side and in several threads.
 
     A chain forgets, so the vectors at a cut can be guessed from an ``overlap`` on either side. The pieces
     then show whether each guess was right. If one was not, the overlap grows. Beyond its limit the
-    sequences are taken ``whole``. The model changes from call to call, so now and then a shorter one is tried.
+    sequences are taken ``whole``. The model changes from call to call, so a shorter one is tried at times.
     """
 
-    def __init__(self, new_forest: NewForest, sequences: Stretches) -> None:
-        self._new_forest, self._sequences = new_forest, sequences
+    def __init__(self, sequences: Sequences, long: Stretches) -> None:
+        self._sequences, self._long = sequences, long
         # A last piece is at least as long as any overlap.
-        n_cuts = (sequences.ends - sequences.starts - _MOST_OVERLAP) // _PIECE
-        cut = sequences.at(np.repeat(np.arange(len(n_cuts)), n_cuts))
+        n_cuts = (long.ends - long.starts - _MOST_OVERLAP) // _PIECE
+        cut = long.at(np.repeat(np.arange(len(n_cuts)), n_cuts))
         self._cuts, self._weights = cut.starts + _PIECE * (_count_within(n_cuts) + 1), cut.weights
         lasts = np.cumsum(n_cuts) - 1
-        self.inner = new_forest(Stretches(self._cuts - _PIECE, self._cuts, cut.weights), True, True)
-        self.last = new_forest(sequences._replace(starts=self._cuts[lasts]), True)
+        self.inner = Forest(
+            sequences, Stretches(self._cuts - _PIECE, self._cuts, cut.weights), own_roots=True, go_on=True
+        )
+        self.last = Forest(sequences, long._replace(starts=self._cuts[lasts]), own_roots=True)
         # Number the pieces of ``inner`` and then those of ``last``. Piece n ends at cut n.
         self.firsts, self.after_cuts = lasts + 1 - n_cuts, np.arange(len(self._cuts)) + 1
         self.after_cuts[lasts] = len(self._cuts) + np.arange(len(lasts))
@@ -154,18 +152,18 @@ class Pieces:
 
     @cached_property
     def whole(self) -> Forest:
-        return self._new_forest(self._sequences)
+        return Forest(self._sequences, self._long)
 
     def overlaps(self) -> tuple[Forest, Forest] | None:
-        """Return the forests of what comes just before and after the cuts, unless the chain will not forget."""
+        """Return the forests of what comes just before and after the cuts, or None to cut nothing."""
         self._n_calls += 1
         if self._n_calls > self._patience:
             self._overlap, self._n_calls = max(self._overlap // 2, _LEAST_OVERLAP), 0
         cuts, weights, overlap = self._cuts, self._weights, self._overlap
         if overlap <= _MOST_OVERLAP and overlap not in self._overlaps:
             self._overlaps[overlap] = (
-                self._new_forest(Stretches(cuts - overlap, cuts, weights), True, True),
-                self._new_forest(Stretches(cuts, cuts + overlap, weights), True),
+                Forest(self._sequences, Stretches(cuts - overlap, cuts, weights), own_roots=True, go_on=True),
+                Forest(self._sequences, Stretches(cuts, cuts + overlap, weights), own_roots=True),
             )
         return self._overlaps.get(overlap)
 

@@ -94,7 +94,7 @@ class VectorEStep(RowEStep):
         self._varies, is_complete = np.zeros(emissions.width, bool), ~np.isnan(row_weights @ rows)
         for part, span in self._tabled:
             self._varies[span] = ~part.always_one(is_complete)
-        # Each statistic's row of sums. Those that are 1 in every row share the first, and direct ones are last.
+        # Each statistic's row of sums. Those that are always 1 share the first, and direct ones are last.
         self._columns = np.cumsum(self._varies) * self._varies
         self.n_symbols = self._n_tabled = 1 + int(self._varies.sum())
         for part, span in self._direct:
