@@ -3,6 +3,8 @@
 A filter forgets its start, so the weights at a seam can be guessed from a short overlap before it. Each guess
 is then checked against the weights that the piece before it ends with. All weights are positive, so a guess
 whose every entry is right to a factor changes no later result by more than that factor.
+
+``run`` does all this for scoring. EM makes its passes on trees, with the same ``cut`` and ``agree``.
 """
 
 from collections.abc import Sequence
@@ -48,6 +50,17 @@ def run(
     return logs
 
 
+def cut(begins: Indices, ends: Indices, size: int) -> tuple[Indices, Indices, Flags]:
+    """Return each piece's sequence, its first place, and whether a seam lies before it.
+
+    Pieces have this ``size``, but for the last of a sequence, which may be shorter or longer by half.
+    """
+    counts = (ends - begins + size // 2) // size
+    owners = np.repeat(np.arange(len(counts)), counts)
+    ranks = np.arange(len(owners)) - (counts.cumsum() - counts)[owners]
+    return owners, begins[owners] + size * ranks, ranks > 0
+
+
 def guess(chain: forward.Tables, codes: Codes, places: Indices, longest: int) -> tuple[Floats, Flags]:
     """Return the weights with which a pass reaches the seam before each place, and which are settled.
 
@@ -91,10 +104,7 @@ def _first(results: list[Floats]) -> Floats:
 def _in_pieces(
     chain: forward.Tables, codes: Codes, begins: Indices, ends: Indices, size: int, trail: Floats | None
 ) -> Floats:
-    counts = (ends - begins) // size
-    owners = np.repeat(np.arange(len(counts)), counts)
-    ranks = np.arange(len(owners)) - (counts.cumsum() - counts)[owners]
-    heads, has_seam = begins[owners] + (ends - begins)[owners] * ranks // counts[owners], ranks > 0
+    owners, heads, has_seam = cut(begins, ends, size)
     guesses, is_settled = guess(chain, codes, heads[has_seam], size // _OVERLAPS_TO_A_PIECE)
     is_kept = ~has_seam
     is_kept[has_seam] = is_settled

@@ -193,10 +193,12 @@ class EStep:
             total, sums = self._visit(pieces.inner, model, tables, inner, goes_up)
             rest = self._visit(pieces.last, model, tables, last, goes_up)
             returned = np.vstack([inner[1, :n_cuts], last[1]])
-            found = np.stack([inner[0, n_cuts:], returned[pieces.after_cuts]])
-            # What returns to a state that cannot be reached does not matter.
-            after[1, after[0] == 0] = found[1, after[0] == 0] = 0.0
-            if pieces.accept(after, found):
+            guessed, found = after[0], inner[0, n_cuts:]
+            if goes_up:  # What returns to a state that cannot be reached does not matter.
+                is_reached = guessed > 0
+                guessed = np.vstack([guessed, after[1] * is_reached])
+                found = np.vstack([found, returned[pieces.after_cuts] * is_reached])
+            if pieces.accept(guessed, found):
                 sums += rest.sums
                 sums[tables.ones] = returned[pieces.firsts].sum(axis=0)
                 return _Found(total + rest.log_likelihood, sums)

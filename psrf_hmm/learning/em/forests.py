@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Flags, Floats, Indices
+from psrf_hmm.kernels.hmm import seams
 from psrf_hmm.kernels.hmm.em import GOES_UP
 from psrf_hmm.kernels.hmm.prefix_trees import BOTTOM, ENTRY, EXIT, ROOT, TOP, build_trees, read_keys
 from psrf_hmm.kernels.simd.level_writer import TILE_ROWS
@@ -18,7 +19,6 @@ SPAN_NODES = 16_384
 _LONGEST_UNCUT = SPAN_NODES // TILE_ROWS
 _PIECE = 1024
 _LEAST_OVERLAP, _MOST_OVERLAP = 64, _PIECE // 2
-_SEAM_TOLERANCE = 1e-12
 _MOST_PATIENCE = 64
 # Work is measured as n_nodes * (n_states + 8) ** 2. A thread does about 2e10 of it in a second.
 _WORK_WORTH_A_THREAD = 1e7
@@ -135,18 +135,16 @@ class Pieces:
 
     def __init__(self, sequences: Sequences, long: Stretches) -> None:
         self._sequences, self._long = sequences, long
-        # A last piece is at least as long as any overlap.
-        n_cuts = (long.ends - long.starts - _MOST_OVERLAP) // _PIECE
-        cut = long.at(np.repeat(np.arange(len(n_cuts)), n_cuts))
-        self._cuts, self._weights = cut.starts + _PIECE * (_count_within(n_cuts) + 1), cut.weights
-        lasts = np.cumsum(n_cuts) - 1
+        owners, heads, has_seam = seams.cut(long.starts, long.ends, _PIECE)
+        pieces, goes_on = long.at(owners)._replace(starts=heads), np.append(has_seam[1:], False)
+        self._cuts, self._weights = heads[has_seam], pieces.weights[has_seam]
         self.inner = Forest(
-            sequences, Stretches(self._cuts - _PIECE, self._cuts, cut.weights), own_roots=True, go_on=True
+            sequences, pieces.at(goes_on)._replace(ends=self._cuts), own_roots=True, go_on=True
         )
-        self.last = Forest(sequences, long._replace(starts=self._cuts[lasts]), own_roots=True)
+        self.last = Forest(sequences, pieces.at(~goes_on), own_roots=True)
         # Number the pieces of ``inner`` and then those of ``last``. Piece n ends at cut n.
-        self.firsts, self.after_cuts = lasts + 1 - n_cuts, np.arange(len(self._cuts)) + 1
-        self.after_cuts[lasts] = len(self._cuts) + np.arange(len(lasts))
+        numbers = np.argsort(np.argsort(~goes_on, kind="stable"))
+        self.firsts, self.after_cuts = numbers[~has_seam], numbers[has_seam]
         self._overlaps: dict[int, tuple[Forest, Forest]] = {}
         self._overlap, self._patience, self._n_calls = _LEAST_OVERLAP, 4, 0
 
@@ -168,14 +166,12 @@ class Pieces:
         return self._overlaps.get(overlap)
 
     def accept(self, guessed: Floats, found: Floats) -> bool:
-        """Return whether these agree to rounding, entry by entry. If not, lengthen the overlap."""
+        """Return whether these vectors at the cuts agree, but for scale. If not, lengthen the overlap."""
         with np.errstate(all="ignore"):
-            error = float((np.abs(guessed - found) / (guessed + found + 1e-280)).max())
-        if error <= _SEAM_TOLERANCE:
+            guessed, found = (rows / rows.sum(axis=1, keepdims=True) for rows in (guessed, found))
+        if seams.agree(guessed, found).all():
             return True
-        # The error falls geometrically with the overlap, so twice the overlap gives its square.
-        while not error <= _SEAM_TOLERANCE and self._overlap <= _MOST_OVERLAP:
-            self._overlap, error = 2 * self._overlap, error * error
+        self._overlap *= 2
         self._patience, self._n_calls = min(2 * self._patience, _MOST_PATIENCE), 0
         return False
 

@@ -107,7 +107,7 @@ def test_symbols_so_rare_that_a_few_steps_without_rescaling_would_underflow(rari
 
 def test_an_impossible_symbol_far_into_a_sequence_gives_minus_infinity():
     rng = np.random.default_rng(3)
-    data = Sequences(np.arange(20_000) == 12_345, [0, 20_000], range(2), False)
+    data = Sequences(1 * (np.arange(20_000) == 12_345), [0, 20_000], range(2), False)
     model = model_of(CHAINS["mixing"], rng)._replace(emissions=np.tile([1.0, 0.0], (4, 1)))
     assert EStep(categorical_family(data), data, np.ones(1)).expect(model)[0] == -np.inf
 
