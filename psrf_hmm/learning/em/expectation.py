@@ -180,20 +180,29 @@ class EStep:
         self, pieces: Pieces, model: Parameters, tables: Tables, start: Floats, goes_up: bool
     ) -> _Found:
         n_cuts, any_state = pieces.inner.n_roots, tables.moves[tables.ones]
-        while overlaps := pieces.overlaps():
-            before, after = (_new_seams(forest, any_state) for forest in overlaps)
-            self._visit(overlaps[0], model, tables, before, False)
-            after[0] = before[0, n_cuts:]
+
+        def guess(entering: Floats) -> Floats:
+            seams = _new_seams(pieces.overlap(is_before=True), entering)
+            self._visit(pieces.overlap(is_before=True), model, tables, seams, False)
+            return seams[0, n_cuts:]
+
+        while pieces.are_worth_a_try():
+            guessed = guess(any_state)
+            # A second start shows most overlaps that are too short, at a small share of the cost.
+            if not (pieces.is_trusted or pieces.accept(guessed, guess(any_state * any_state.cumsum()))):
+                continue
+            after = np.stack([guessed, np.zeros_like(guessed)])
             if goes_up:
-                self._visit(overlaps[1], model, tables._replace(stop=tables.ones), after, True)
+                endless = tables._replace(stop=tables.ones)
+                self._visit(pieces.overlap(is_before=False), model, endless, after, True)
             roots = np.tile(start, (n_cuts + pieces.last.n_roots, 1))
-            roots[pieces.after_cuts] = after[0]
+            roots[pieces.after_cuts] = guessed
             inner, last = _new_seams(pieces.inner, start), _new_seams(pieces.last, roots[n_cuts:])
             inner[0, :n_cuts], inner[1, n_cuts:] = roots[:n_cuts], after[1]
             total, sums = self._visit(pieces.inner, model, tables, inner, goes_up)
             rest = self._visit(pieces.last, model, tables, last, goes_up)
             returned = np.vstack([inner[1, :n_cuts], last[1]])
-            guessed, found = after[0], inner[0, n_cuts:]
+            found = inner[0, n_cuts:]
             if goes_up:  # What returns to a state that cannot be reached does not matter.
                 is_reached = guessed > 0
                 guessed = np.vstack([guessed, after[1] * is_reached])

@@ -145,35 +145,38 @@ class Pieces:
         # Number the pieces of ``inner`` and then those of ``last``. Piece n ends at cut n.
         numbers = np.argsort(np.argsort(~goes_on, kind="stable"))
         self.firsts, self.after_cuts = numbers[~has_seam], numbers[has_seam]
-        self._overlaps: dict[int, tuple[Forest, Forest]] = {}
+        self._overlaps: dict[tuple[int, bool], Forest] = {}
         self._overlap, self._patience, self._n_calls = _LEAST_OVERLAP, 4, 0
+        self.is_trusted = False  # Whether this overlap was enough the last time.
 
     @cached_property
     def whole(self) -> Forest:
         return Forest(self._sequences, self._long)
 
-    def overlaps(self) -> tuple[Forest, Forest] | None:
-        """Return the forests of what comes just before and after the cuts, or None to cut nothing."""
+    def are_worth_a_try(self) -> bool:
+        """Settle the overlap for one try, and say whether it is within its limit."""
         self._n_calls += 1
-        if self._n_calls > self._patience:
-            self._overlap, self._n_calls = max(self._overlap // 2, _LEAST_OVERLAP), 0
-        cuts, weights, overlap = self._cuts, self._weights, self._overlap
-        if overlap <= _MOST_OVERLAP and overlap not in self._overlaps:
-            self._overlaps[overlap] = (
-                Forest(self._sequences, Stretches(cuts - overlap, cuts, weights), own_roots=True, go_on=True),
-                Forest(self._sequences, Stretches(cuts, cuts + overlap, weights), own_roots=True),
-            )
-        return self._overlaps.get(overlap)
+        if self._n_calls > self._patience and self._overlap > _LEAST_OVERLAP:
+            self._overlap, self._n_calls, self.is_trusted = self._overlap // 2, 0, False
+        return self._overlap <= _MOST_OVERLAP
+
+    def overlap(self, is_before: bool) -> Forest:
+        """Return the forest of what comes just before the cuts, or just after them."""
+        key, starts = (self._overlap, is_before), self._cuts - self._overlap * is_before
+        if key not in self._overlaps:
+            stretches = Stretches(starts, starts + self._overlap, self._weights)
+            self._overlaps[key] = Forest(self._sequences, stretches, own_roots=True, go_on=is_before)
+        return self._overlaps[key]
 
     def accept(self, guessed: Floats, found: Floats) -> bool:
         """Return whether these vectors at the cuts agree, but for scale. If not, lengthen the overlap."""
         with np.errstate(all="ignore"):
             guessed, found = (rows / rows.sum(axis=1, keepdims=True) for rows in (guessed, found))
-        if seams.agree(guessed, found).all():
-            return True
-        self._overlap *= 2
-        self._patience, self._n_calls = min(2 * self._patience, _MOST_PATIENCE), 0
-        return False
+        self.is_trusted = bool(seams.agree(guessed, found).all())
+        if not self.is_trusted:
+            self._overlap, self._n_calls = 2 * self._overlap, 0
+            self._patience = min(2 * self._patience, _MOST_PATIENCE)
+        return self.is_trusted
 
 
 def short_and_long(sequences: Sequences, weights: Floats) -> tuple[Stretches, Stretches]:
