@@ -27,7 +27,7 @@ from psrf_hmm.kernels.simd.rows import add_multiple, set_row
 # A visit is a span's row of ``prefix_trees``, then the span's number, and whether to come back up.
 NUMBER, GOES_UP = 5, 6
 # A node's scales: 1 over the probability of its symbol, the product of such probabilities since the last
-# logarithm, the sum of the logarithms so far, and the weight that stops there over the probability of stopping.
+# logarithm, the sum of the logarithms so far, and the weight that stops there over the chance of stopping.
 INVERSE, PRODUCT, LOGS, SHARE = range(N_SCALES)
 # Probabilities are multiplied up until they fall below this. Only then is a logarithm taken.
 LOW = 1e-80
@@ -53,7 +53,7 @@ def sweep(
     edges: Indices,
     edges_back: Indices,
     gates: Floats,
-    runs: Codes,
+    runs: Indices,
     zeros: Codes,
     forward: Floats,
     scales: Floats,
@@ -138,7 +138,7 @@ def sweep(
         # Row 0 of ``backward`` is node ``base``. The moves from nodes before ``uncounted`` are yet to count.
         base, uncounted = first, first + n_leaving
         while level > top:
-            run, first, end = np.int64(runs[level - top]), levels[level] - zero, levels[level + 1] - zero
+            run, first, end = int(runs[level - top]), levels[level] - zero, levels[level + 1] - zero
             parent_row, above = levels[level - 1] - zero, levels[level - 1 - run] - zero
             if first < uncounted:
                 move(

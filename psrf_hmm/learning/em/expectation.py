@@ -8,7 +8,7 @@ ones are cut into pieces. The kernel sees only transitions and a row of likeliho
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,8 @@ from psrf_hmm.sequences.ragged import Sequences
 _COPIES_OF_MODEL = 24
 _COPIES_OF_SEAMS = 8
 
+_Scratch = tuple[Indices, Codes, Floats, Floats, Floats, Floats]  # The first fields of ``Work``.
+
 
 class Tables(NamedTuple):
     """A model as ``kernels.hmm.em`` reads it."""
@@ -42,7 +44,7 @@ class Tables(NamedTuple):
 class Work(NamedTuple):
     """What ``kernels.hmm.em`` writes to: a thread's scratch, a forest's seams, and the results."""
 
-    runs: Codes
+    runs: Indices
     zeros: Codes
     forward: Floats
     scales: Floats
@@ -85,7 +87,7 @@ class EStep:
         self._forests = [self._short, *([self._pieces.inner, self._pieces.last] if self._pieces else [])]
         self.n_nodes = sum(forest.n_nodes for forest in self._forests)
         self._n_threads = max(min(n_threads, max(forest.n_trees for forest in self._forests)), 1)
-        self._scratches: dict[int, tuple[Any, ...]] = {}
+        self._scratches: dict[int, _Scratch] = {}
         self._breadth = max(BLOCK, *(forest.breadth for forest in self._forests))
         # Long sequences may have to be taken whole, in spans that end with the level that fills them.
         self._largest_span = max(self._short.largest_span, (SPAN_NODES + 2 * BLOCK) * bool(self._pieces))
@@ -139,7 +141,7 @@ class EStep:
         return self._largest_span + self._breadth + self._backward_rows()
 
     def _sweep(self, call: Call, tables: Tables, work: Work) -> None:
-        sweep(call.visits, *call.forest.trees, *tables, *work)
+        sweep(*(call.visits, *call.forest.trees, *tables, *work))
 
     def _run(self, model: Parameters, wants_counts: bool) -> tuple[float, Floats]:
         k, m = model.n_states, len(model.transitions) - 1  # With actions, there are k rows for each.
@@ -235,10 +237,11 @@ class EStep:
             map_threads(visit, enumerate(calls_at_once), len(calls_at_once))
         return _Found(sum(values.tolist()), sum(sums[1:], sums[0]))
 
-    def _scratch(self, thread: int, k: int) -> tuple[Any, ...]:
+    def _scratch(self, thread: int, k: int) -> _Scratch:
         if thread not in self._scratches:
             self._scratches[thread] = (
-                *np.zeros((2, self._largest_span), np.int32),
+                np.zeros(self._largest_span, np.int64),
+                np.zeros(self._largest_span, np.int32),
                 zero_rows(self._largest_span, k),
                 np.zeros((self._largest_span, N_SCALES)),
                 zero_rows(self._breadth + 1, k),

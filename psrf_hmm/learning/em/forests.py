@@ -74,17 +74,9 @@ class Forest:
         )
         self.trees = Trees(parents, symbols, passing, stopping, levels, np.zeros(len(levels), bool))
         spans = np.empty((total // SPAN_NODES + n_trees, 5), np.int64)
-        used_up = *(array.copy() for array in stretches), roots
-        n_spans = build_trees(
-            sequences.codes,
-            *used_up,
-            bounds,
-            n_roots,
-            len(sequences.alphabet),
-            SPAN_NODES,
-            *self.trees,
-            spans,
-        )
+        used_up = stretches.starts.copy(), stretches.ends.copy(), stretches.weights.copy(), roots
+        sizes = bounds, n_roots, len(sequences.alphabet), SPAN_NODES
+        n_spans = build_trees(*(sequences.codes, *used_up, *sizes, *self.trees, spans))
         self.spans = spans = spans[:n_spans]
         tops, reaches = levels[spans[:, TOP]], levels[spans[:, BOTTOM] + 1]
         is_last = np.append(tops[1:] == 0, True)[:n_spans]
