@@ -25,6 +25,7 @@ def _fit_samples_of(bench: Bench, kind: str, truth: ph.HMM) -> None:
     hmmlearn = Timed(few.seconds * 100 / TIMED_ITERATIONS, None)
     functions = [ph.state.LastSymbols(1), ph.state.LastSymbols(2), ph.state.Position(), ph.state.RunLength()]
     functions += [ph.state.Predictions(truth, [[0], [1], [2]]), ph.state.Belief(truth)]
+    functions += [ph.state.RunningMean(range(N_SYMBOLS), powers=(1, 2)), ph.state.Counts()]
     rows = [["hmmlearn, 100 iterations", duration(hmmlearn), "-", "", "", ""]]
 
     def add_row(work: str, learner: ph.SequenceModel, plain: Timed | None, target: float) -> Timed:

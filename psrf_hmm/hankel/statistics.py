@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -10,6 +11,9 @@ from psrf_hmm.arrays import Codes, Floats, Indices
 from psrf_hmm.kernels.psr.moments import sum_outer_products
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.state.base import StateFunction
+
+# Values of f, or their sums. Those that are seldom 0 are several times quicker to work with as a dense array.
+Rows: TypeAlias = csr_array | Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +26,7 @@ class FeatureSums:
         Bound to the alphabet.
     columns : ndarray of shape (m,)
         The entries of f that are kept, in increasing order.
-    sums : sparse array of shape (n_rows, m)
+    sums : sparse or dense array of shape (n_rows, m)
         The weighted sum of f over the positions of each row.
     moments : sparse array of shape (m, m)
         The weighted sum of ``f fᵀ`` over all those positions.
@@ -32,7 +36,7 @@ class FeatureSums:
 
     f: StateFunction
     columns: Indices
-    sums: csr_array
+    sums: Rows
     moments: csr_array
     extremes: Floats | None = None
 
@@ -94,6 +98,23 @@ class HankelStatistics:
         if self.features is None:
             return csr_array((0, self.histories.shape[1]))
         return csr_array(self.features.sums.T @ self.histories)
+
+    @property
+    def feature_totals(self) -> Floats:
+        """The weighted sum of f over all positions, of shape (m,)."""
+        assert self.features is not None
+        return np.ones(len(self.weights)) @ self.features.sums
+
+    @property
+    def feature_tests(self) -> csr_array:
+        """The weighted sum of each test times each entry of f, of shape (n_tests, m)."""
+        assert self.features is not None
+        return csr_array(self.tests.T @ self.features.sums)
+
+    def feature_supports(self, columns: Indices) -> Floats:
+        """Return, for some columns of f, the total weight of the rows in which each is not 0."""
+        assert self.features is not None
+        return self.weights @ (self.features.sums[:, columns] != 0)
 
     @cached_property
     def event_rows(self) -> csr_array:

@@ -22,9 +22,11 @@ import numpy as np
 from psrf_hmm.arrays import Codes, Floats, Indices
 from psrf_hmm.kernels.compiler import borrowing_kernel, inlined
 from psrf_hmm.kernels.interrupts import poll, reraise
+from psrf_hmm.kernels.simd.rows import multiply, padded, set_row, zero_rows
 
 POSITION, RUN_LENGTH, LAST_SYMBOLS, RUNNING_MEAN, LINEAR = range(5)
 OPERATION, FIRST_COLUMN, FIRST_SLOT, FIRST_NUMBER, SIZE, COUNT = range(6)
+_MOVED, _STATE, _START, _MASS, _ONES = range(5)  # the rows in which a LINEAR term is filled
 
 # A probability this much smaller than the state is rounding error around zero. Masses are at most 1.
 CANCELLATION = 1e-12
@@ -91,35 +93,33 @@ def first_memory(program: FeatureProgram) -> Floats:
 
 
 def fill_features(
-    program: FeatureProgram,
-    codes: Codes,
-    offsets: Indices,
-    memory: Floats,
-    row_starts: Indices,
-    columns: Indices,
-    values: Floats,
+    program: FeatureProgram, codes: Codes, offsets: Indices, memory: Floats, columns: Indices, values: Floats
 ) -> None:
-    """Fill the three arrays of a CSR matrix with f at every position, and leave the last state in ``memory``.
+    """Fill a row of ``values`` and of their ``columns`` at every position, with ``max_nonzeros`` in each.
 
-    The first sequence goes on from ``memory``. Each term runs through all the data in a
-    loop of its own, which is many times faster than interpreting the program at each symbol.
+    The first sequence goes on from ``memory``, which is left at the last state. If no term is one-hot,
+    ``columns`` may have no rows. Each term runs through all the data in a loop of its own, which is many
+    times faster than interpreting the program at each symbol.
     """
-    fresh, stride = first_memory(program), program.max_nonzeros
-    shape, place = (len(row_starts) - 1, stride), 0
-    column_grid, value_grid = columns.reshape(shape), values.reshape(shape)
+    fresh, place = first_memory(program), 0
     for operation, column, slot, first, size, count in program.instructions.tolist():
         numbers = program.numbers[first:]
         run = codes, offsets, fresh[slot:], memory[slot:]
         if operation <= LAST_SYMBOLS:
-            _fill_cells(*run, operation, size, count, numbers, column, column_grid, place)
-            value_grid[:, place] = 1.0
+            _fill_cells(*run, operation, size, count, numbers, column, columns, place)
+            values[:, place] = 1.0
             place += 1
             continue
         n_outputs = count if operation == LINEAR else size * count
-        (_fill_linear if operation == LINEAR else _fill_means)(*run, size, count, numbers, value_grid, place)
-        column_grid[:, place : place + n_outputs] = np.arange(column, column + n_outputs)
+        if operation == LINEAR:
+            rows, moves, readout = _linear_tables(numbers, size, count, int(codes.max(initial=-1)) + 1)
+            rows[_STATE, :size] = memory[slot : slot + size]
+            _fill_linear(codes, offsets, rows, moves, readout, zero_rows(1, count), count, values, place)
+            memory[slot : slot + size] = rows[_STATE, :size]
+        else:
+            _fill_means(*run, size, count, numbers, values, place)
+        columns[:, place : place + n_outputs] = np.arange(column, column + n_outputs)
         place += n_outputs
-    _drop_zeros(stride, row_starts, columns, values)
 
 
 @borrowing_kernel
@@ -201,38 +201,58 @@ def _fill_means(
         memory[which], memory[size + which] = total, seen
 
 
+def _linear_tables(numbers: Floats, size: int, count: int, n_codes: int) -> tuple[Floats, Floats, Floats]:
+    """Return, in whole vectors, the rows that ``_fill_linear`` works in, the operators and the readout.
+
+    Each code's restart state is one more row, before its operator.
+    """
+    rows, first = zero_rows(_ONES + 1, size), (2 + count) * size
+    rows[_START : _MASS + 1, :size], rows[_ONES] = numbers[: 2 * size].reshape(2, size), 1.0
+    by_code = padded(numbers[first : first + n_codes * (size + 1) * size].reshape(-1, size))
+    moves = by_code.reshape(n_codes, size + 1, rows.shape[1])
+    return rows, moves, padded(numbers[2 * size : first].reshape(count, size).T)
+
+
 @borrowing_kernel
 def _fill_linear(
     codes: Codes,
     offsets: Indices,
-    fresh: Floats,
-    memory: Floats,
-    size: int,
+    rows: Floats,
+    moves: Floats,
+    readout: Floats,
+    outputs: Floats,
     count: int,
-    numbers: Floats,
     values: Floats,
     place: int,
 ) -> None:
-    spent = 0
+    size, spent = len(readout), 0
     for sequence in range(len(offsets) - 1):
-        for i in range(size if sequence else 0):
-            memory[i] = fresh[i]
+        if sequence:
+            set_row(rows, _STATE, rows, _START, rows, _ONES, 1.0)
         stop = offsets[sequence + 1]
         for index in range(offsets[sequence], stop + 1):
             spent = poll(spent, size * (size + count))
             if spent < 0:
                 return reraise()
-            for output in range(count):
-                value, row = 0.0, (2 + output) * size
-                for i in range(size):
-                    value += memory[i] * numbers[np.uint64(row + i)]
-                values[index + sequence, place + output] = value
-            if index < stop and codes[index] >= 0:
-                advance_linear(numbers, memory, 0, 0, size, count, codes[index])
+            multiply(outputs, rows, readout, _STATE, 1, size)
+            for j in range(count):
+                values[np.uint64(index + sequence), np.uint64(place + j)] = outputs[0, j]
+            if index == stop or codes[index] < 0:
+                continue
+            move, magnitude = moves[codes[index]], 0.0
+            multiply(rows, rows, move[1:], _STATE, 1, size)  # The product goes to the first row, _MOVED.
+            probability = set_row(rows, _STATE, rows, _MOVED, rows, _MASS, 1.0)
+            for j in range(size):
+                magnitude += abs(rows[_MOVED, j])
+            if probability > CANCELLATION * magnitude and probability > SMALLEST_PROBABILITY:
+                set_row(rows, _STATE, rows, _MOVED, rows, _ONES, 1.0 / probability)
+            else:
+                set_row(rows, _STATE, move, 0, rows, _ONES, 1.0)
 
 
 @borrowing_kernel
-def _drop_zeros(stride: int, row_starts: Indices, columns: Indices, values: Floats) -> None:
+def drop_zeros(stride: int, row_starts: Indices, columns: Indices, values: Floats) -> None:
+    """Turn rows of ``stride`` entries, end to end, into a CSR matrix in place."""
     filled = 0
     for row in range(len(row_starts) - 1):
         row_starts[row] = filled

@@ -21,7 +21,15 @@ from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
 from psrf_hmm.state.checks import as_vector, checked_matrix, checked_names, checked_vector
 from psrf_hmm.state.prefixes import History, call_on, distinct_prefixes
-from psrf_hmm.state.programs import check_entries, check_width, join_programs, row_products, run_program
+from psrf_hmm.state.programs import (
+    check_entries,
+    check_width,
+    is_dense,
+    join_programs,
+    row_products,
+    run_densely,
+    run_program,
+)
 from psrf_hmm.state.rows import UNLISTED, rows_of
 from psrf_hmm.state.table import Table, check_table, side_by_side, table_of
 
@@ -174,6 +182,21 @@ class StateFunction(ABC):
 
     def _step_through(self, sequences: Sequences) -> csr_array:
         return self._values_from(self.initial(), sequences)
+
+    def _is_dense(self) -> bool:
+        """Say whether a bound f has ``_dense_values``."""
+        program = self._program()
+        return program is not None and is_dense(program)
+
+    def _dense_values(self, sequences: Sequences, states: tuple[Any, ...] | None) -> tuple[Indices, Floats]:
+        """Return the columns that may be set, and a bound f in them at every position, as a dense array.
+
+        The first sequence goes on from ``states``, which are those of a ``Cursor``.
+        """
+        program = self._program()
+        assert program is not None
+        memory = None if states is None else np.concatenate(states)
+        return np.arange(program.width), run_densely(program, sequences, memory)
 
     def _values_from(self, state: Any, sequences: Sequences) -> csr_array:
         """Return f at every position, if the first sequence goes on from ``state`` and the others are new."""

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
-from psrf_hmm.arrays import Floats
+from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import TooLargeError
 from psrf_hmm.kernels import features
 from psrf_hmm.kernels.features import FeatureProgram
@@ -92,15 +92,30 @@ def run_program(program: FeatureProgram, sequences: Sequences, memory: Floats | 
 
     The first sequence goes on from ``memory`` if that is given, and it is left at the last state.
     """
-    n_positions = sequences.n_positions
-    most = n_positions * program.max_nonzeros
-    check_entries(most, n_positions)
-    row_starts, columns, values = (
-        np.empty(n_positions + 1, np.int64),
-        np.empty(most, np.int64),
-        np.empty(most),
-    )
+    column_grid, value_grid = _filled(program, sequences, memory, sequences.n_positions)
+    columns, values = column_grid.ravel(), value_grid.ravel()
+    row_starts = np.empty(sequences.n_positions + 1, np.int64)
+    features.drop_zeros(program.max_nonzeros, row_starts, columns, values)
+    filled, shape = row_starts[-1], (sequences.n_positions, program.width)
+    return csr_array((values[:filled], columns[:filled], row_starts), shape=shape)
+
+
+def is_dense(program: FeatureProgram) -> bool:
+    """Say whether every term fills all its columns, as no one-hot term does."""
+    return bool((program.instructions[:, features.OPERATION] > features.LAST_SYMBOLS).all())
+
+
+def run_densely(program: FeatureProgram, sequences: Sequences, memory: Floats | None) -> Floats:
+    """Do as ``run_program`` for a program that ``is_dense``, and return a dense array."""
+    return _filled(program, sequences, memory, 0)[1]
+
+
+def _filled(
+    program: FeatureProgram, sequences: Sequences, memory: Floats | None, n_rows_of_columns: int
+) -> tuple[Indices, Floats]:
+    n_positions, stride = sequences.n_positions, program.max_nonzeros
+    check_entries((n_positions + n_rows_of_columns) * stride // 2, n_positions)
+    columns, values = np.empty((n_rows_of_columns, stride), np.int64), np.empty((n_positions, stride))
     memory = features.first_memory(program) if memory is None else memory
-    features.fill_features(program, sequences.codes, sequences.offsets, memory, row_starts, columns, values)
-    filled = row_starts[-1]
-    return csr_array((values[:filled], columns[:filled], row_starts), shape=(n_positions, program.width))
+    features.fill_features(program, sequences.codes, sequences.offsets, memory, columns, values)
+    return columns, values

@@ -51,9 +51,14 @@ def has_bulk_form(f: StateFunction) -> bool:
     return type(f).values is not StateFunction.values
 
 
+def comes_dense(f: StateFunction) -> bool:
+    """Say whether a bound f is counted from its ``_dense_values``."""
+    return not has_bulk_form(f) and f._is_dense()
+
+
 def entries_per_position(f: StateFunction) -> int:
     """Estimate the memory needed to evaluate a bound f at one position, in entries of a sparse matrix."""
-    return f._most_nonzeros()
+    return (f._n_entries() + 1) // 2 if comes_dense(f) else f._most_nonzeros()  # Half an entry is its column.
 
 
 def _first_state(f: StateFunction) -> Any:

@@ -4,7 +4,6 @@ A million positions can show nearly a million windows of five symbols, yet only 
 three. Whatever concerns one side alone is then computed on the table of that side.
 """
 
-from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,9 +12,9 @@ from scipy.sparse import csr_array
 
 from psrf_hmm.arrays import Codes, Floats, Indices, sum_by
 from psrf_hmm.hankel.counted.basis import Basis, frequent_tree, history_tree
-from psrf_hmm.hankel.counted.row_sums import arrays_of, sum_rows
+from psrf_hmm.hankel.counted.row_sums import arrays_of, sum_rows, sum_rows_densely
 from psrf_hmm.hankel.counted.windows import WindowCounts, renumber
-from psrf_hmm.hankel.statistics import FeatureSums, HankelStatistics
+from psrf_hmm.hankel.statistics import FeatureSums, HankelStatistics, Rows
 from psrf_hmm.kernels.psr.counting import AFTER_END, BEFORE_START, N_MARKS
 from psrf_hmm.kernels.psr.moments import add_projected_rows, number_strings
 from psrf_hmm.kernels.simd.rows import padded, zero_rows
@@ -71,6 +70,7 @@ class PooledStatistics:
         tests, next_tests = map(self._test_tree.rows, np.split(self._test_tree.leaves, 2))
         n_cells = self._test_tree.size * self._history_tree.size
         self._is_crowded = n_cells <= cells_per_window * len(counted.counts)
+        self._sums_by_side: dict[bool, Floats] = {}
 
         firsts = np.flatnonzero(counted.tokens[:, counted.shape.history - 1] == BEFORE_START)
         starts = sum_by(future.numbers[firsts], counted.counts[firsts], len(future.strings) + 1)[:-1]
@@ -102,59 +102,86 @@ class PooledStatistics:
         """Return the weighted sum of ``f @ basis`` over each string of a side."""
         if self.counted.features is None:
             return np.zeros((len(side.strings), 0))
+        if (sums := self._features_by_string(side)) is not None:
+            return sums @ basis
         return side.sums(*arrays_of(self.counted.features.sums), basis)
 
-    def _cells(self) -> Indices:
-        """Return each window's place in a table of longest tests by longest histories, with a spare row."""
-        tests = np.append(self._test_tree.leaves[: len(self.future.strings)], self._test_tree.size)
-        cells = (tests * self._history_tree.size).take(self.future.numbers)
-        cells += np.append(self._history_tree.leaves, 0).take(self.past.numbers)
-        return cells
+    def _features_by_string(self, side: Side) -> Floats | None:
+        """Return the sum of f over each string of a side, unless that is larger than its sums by window."""
+        sums, n_strings, key = self._feature_sums, len(side.strings), side is self.past
+        if key not in self._sums_by_side and n_strings * sums.shape[1] <= sums.size:
+            ones = np.ones(len(side.numbers))
+            self._sums_by_side[key] = sum_rows_densely(sums, side.numbers, n_strings + 1, ones)[:-1]
+        return self._sums_by_side.get(key)
+
+    def _features_by_node(self, side: Side, leaves: Indices, n_nodes: int) -> Rows:
+        """Return the sum of f over the strings of a side that have each leaf."""
+        if (sums := self._features_by_string(side)) is not None:
+            return sum_rows(sums, leaves, n_nodes, np.ones(len(leaves)))
+        nodes = np.append(leaves, n_nodes).take(side.numbers)
+        return sum_rows(self._feature_sums, nodes, n_nodes + 1, np.ones(len(nodes)))[:-1]
+
+    @property
+    def _feature_sums(self) -> Rows:
+        assert self.counted.features is not None
+        return self.counted.features.sums
 
     @cached_property
-    def _pairs(self) -> tuple[Indices, Floats, Indices, Indices]:
-        """Number the cells that may occur. Return each window's number, and what each stands for."""
-        n_tests, n_histories, numbers = self._test_tree.size, self._history_tree.size, self._cells()
+    def _features_by_test(self) -> Rows:
+        tree = self._test_tree
+        return self._features_by_node(self.future, tree.leaves[: len(self.future.strings)], tree.size)
+
+    @property
+    def feature_totals(self) -> Floats:
+        """As in ``HankelStatistics``, like the next two."""
+        return self._features_by_test.sum(axis=0)
+
+    @property
+    def feature_tests(self) -> csr_array:
+        return csr_array(self._test_tree.rows(np.arange(self._test_tree.size)).T @ self._features_by_test)
+
+    @property
+    def feature_hankel(self) -> csr_array:
+        tree = self._history_tree
+        by_history = self._features_by_node(self.past, tree.leaves, tree.size)
+        return csr_array(by_history.T @ tree.rows(np.arange(tree.size)))
+
+    def feature_supports(self, columns: Indices) -> Floats:
+        """Return, for some columns of f, the weight of the cells of test and history where each is not 0."""
+        numbers, weights, _ = self._cells
+        sums = sum_rows(self._feature_sums[:, columns], numbers, len(weights), np.ones(len(numbers)))
+        return weights @ (sums != 0)
+
+    @cached_property
+    def _cells(self) -> tuple[Indices, Floats, Indices]:
+        """Number the cells that may occur in a table of longest tests by longest histories.
+
+        Return each window's number, and the weight and place of each. A spare row holds what is left out.
+        """
+        n_tests, n_histories = self._test_tree.size, self._history_tree.size
+        tests = np.append(self._test_tree.leaves[: len(self.future.strings)], n_tests)
+        numbers = (tests * n_histories).take(self.future.numbers)
+        numbers += np.append(self._history_tree.leaves, 0).take(self.past.numbers)
         if self._is_crowded:
-            cells = np.arange((n_tests + 1) * n_histories)
+            places = np.arange((n_tests + 1) * n_histories)
         else:
-            cells = numbers.copy()[renumber(numbers, (n_tests + 1) * n_histories)]
-        tests, histories = np.divmod(cells, n_histories)
-        is_used = tests < n_tests
-        return numbers, sum_by(numbers, self.counted.counts, len(cells)) * is_used, tests * is_used, histories
+            places = numbers.copy()[renumber(numbers, (n_tests + 1) * n_histories)]
+        weights = sum_by(numbers, self.counted.counts, len(places))
+        weights[places >= n_tests * n_histories] = 0.0
+        return numbers, weights, places
 
     @cached_property
     def hankel(self) -> csr_array | Floats:
         """``P_T,H``, as in ``HankelStatistics``. It is dense where the windows could fill much of it."""
-        trees, counts = (self._test_tree, self._history_tree), self.counted.counts
+        trees, (_, weights, places) = (self._test_tree, self._history_tree), self._cells
         test_paths, history_paths = (tree.rows(np.arange(tree.size)) for tree in trees)
         n_tests, n_histories = (tree.size for tree in trees)
         if self._is_crowded:
-            table = sum_by(self._cells(), counts, (n_tests + 1) * n_histories).reshape(-1, n_histories)
-            return test_paths.T @ table[:-1] @ history_paths
-        _, weights, tests, histories = self._pairs
+            return test_paths.T @ weights.reshape(-1, n_histories)[:-1] @ history_paths
+        tests, histories = np.divmod(places, n_histories)
         by_history = csr_array((weights, histories, np.arange(len(weights) + 1)), (len(weights), n_histories))
-        table = sum_rows(by_history, tests, n_tests, np.ones(len(weights)))
+        table = sum_rows(by_history, tests, n_tests + 1, np.ones(len(weights)))[:-1]
         return csr_array(test_paths.T.tocsr() @ table @ history_paths)
-
-    def joint(self) -> HankelStatistics:
-        """Return how f, tests and histories go together. Events and next tests are left out."""
-        numbers, weights, tests, histories = self._pairs
-        assert self.marginal.features is not None and self.counted.features is not None
-        is_used = (self.future.numbers < len(self.future.strings)).astype(float)
-        sums, tree = sum_rows(self.counted.features.sums, numbers, len(weights), is_used), self._history_tree
-        joint = replace(
-            self.marginal,
-            weights=weights,
-            events=np.zeros(len(weights), np.int32),
-            histories=tree.rows(histories),
-            tests=self._test_tree.rows(tests).tocsc(),  # Its transpose is what gets multiplied.
-            next_tests=csr_array((len(weights), self.marginal.tests.shape[1])),
-            features=replace(self.marginal.features, sums=sums),
-        )
-        by_history = sum_rows(sums, histories, tree.size, np.ones(len(weights)))
-        vars(joint)["feature_hankel"] = csr_array(by_history.T @ tree.rows(np.arange(tree.size)))
-        return joint
 
 
 def pooled_statistics(

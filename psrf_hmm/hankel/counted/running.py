@@ -14,14 +14,13 @@ from psrf_hmm.hankel.counted.windows import (
     WindowCounts,
     WindowShape,
     count_windows,
-    used_columns,
+    feature_values,
     window_bytes,
 )
 from psrf_hmm.kernels.threads import map_threads
 from psrf_hmm.limits import check_memory, memory_limit
 from psrf_hmm.sequences.joining import check_continues, join
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.base import evaluate
 from psrf_hmm.state.rebinding import moved_cursor
 from psrf_hmm.state.resuming import Cursor, entries_per_position, has_bulk_form
 
@@ -215,9 +214,7 @@ class RunningCounts:
         tail = tail or Tail(sequences.codes[:0], float(weights[part.first]))
         piece = self._piece(sequences, part, tail)
         weights = np.append(tail.weight, weights[part.first + 1 : part.last + 1])
-        f_values = None
-        if f is not None:
-            f_values = used_columns(f, tail.cursor.values(piece) if tail.cursor else evaluate(f, piece))
+        f_values = None if f is None else feature_values(f, piece, tail.cursor)
         chosen = self.scheme.chosen(origin + part.start + part.first - len(tail.codes), piece.n_positions)
         yield count_windows(
             piece, weights, shape, f_values, **tail.place(shape), is_open=part.is_open, chosen=chosen

@@ -7,8 +7,9 @@ import numpy as np
 from scipy.sparse import coo_array, csr_array, vstack
 
 from psrf_hmm.arrays import Codes, Flags, Indices, sum_by
-from psrf_hmm.hankel.counted.row_sums import sum_rows
+from psrf_hmm.hankel.counted.row_sums import compressed, smallest_form, sum_rows
 from psrf_hmm.hankel.counted.windows import WindowCounts, WindowFeatures, WindowShape, distinct_windows
+from psrf_hmm.hankel.statistics import Rows
 from psrf_hmm.kernels.psr.counting import GOLDEN, N_MARKS
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.state.base import StateFunction
@@ -75,11 +76,18 @@ def _stacked_features(tables: Sequence[WindowCounts], f: StateFunction, alphabet
     return WindowFeatures(
         f,
         columns,
-        vstack([_spread(part.sums, place, m) for part, place in placed], format="csr"),
+        _stacked_sums([(part.sums, place) for part, place in placed], m),
         _sum_moments([(part.inner_moments, place) for part, place in placed], m),
         _sum_moments([(part.end_moments, place) for part, place in placed], m),
         extremes,
     )
+
+
+def _stacked_sums(parts: list[tuple[Rows, Indices]], m: int) -> Rows:
+    if all(isinstance(sums, np.ndarray) and len(places) == m for sums, places in parts):
+        return np.vstack([sums for sums, _ in parts])
+    stacked = vstack([_spread(compressed(sums), places, m) for sums, places in parts], format="csr")
+    return smallest_form(stacked) if any(isinstance(sums, np.ndarray) for sums, _ in parts) else stacked
 
 
 def _spread(matrix: csr_array, places: Indices, m: int) -> csr_array:

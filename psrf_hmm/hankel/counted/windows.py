@@ -8,7 +8,15 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.sparse import csr_array
 
 from psrf_hmm.arrays import Codes, Flags, Floats, Indices, sum_by
-from psrf_hmm.hankel.counted.row_sums import arrays_of, sum_rows
+from psrf_hmm.hankel.counted.row_sums import (
+    extremes_of,
+    quickest_form,
+    second_moments,
+    smallest_form,
+    some_rows,
+    sum_rows,
+)
+from psrf_hmm.hankel.statistics import Rows
 from psrf_hmm.kernels.psr import counting
 from psrf_hmm.kernels.psr.counting import AFTER_END, N_MARKS
 from psrf_hmm.limits import check_memory, memory_limit
@@ -17,12 +25,12 @@ from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.splitting import head
 from psrf_hmm.state.base import StateFunction, evaluate
+from psrf_hmm.state.resuming import Cursor, comes_dense
 
 _LARGEST_KEY = 2**62
 _SLOTS_PER_KEY = 32  # Up to here, a slot for every possible key is faster than hashing.
 _MOST_SLOTS = 2**24
 _FEW_KEYS = 2**14  # So few are hashed at once, and are not worth compiling a second kernel for.
-_MOST_DENSE_MOMENTS = 2**22
 _PROBE_TOKENS = 2**22
 
 
@@ -46,7 +54,7 @@ class FeatureValues(NamedTuple):
 
     f: StateFunction
     columns: Indices
-    values: csr_array
+    values: Rows
 
 
 class WindowFeatures(NamedTuple):
@@ -57,7 +65,7 @@ class WindowFeatures(NamedTuple):
 
     f: StateFunction
     columns: Indices
-    sums: csr_array
+    sums: Rows
     inner_moments: csr_array
     end_moments: csr_array
     extremes: Floats | None
@@ -83,8 +91,9 @@ class WindowCounts:
     @property
     def n_bytes(self) -> int:
         """About how much memory it takes to solve these counts."""
-        n_sums = 0 if self.features is None else self.features.sums.nnz
-        return window_bytes(len(self.counts), self.shape) + 48 * n_sums
+        sums = np.zeros(0) if self.features is None else self.features.sums
+        sum_bytes = 24 * sums.size if isinstance(sums, np.ndarray) else 48 * sums.nnz
+        return window_bytes(len(self.counts), self.shape) + sum_bytes
 
     def divided(self, divisor: float) -> "WindowCounts":
         """Return the counts as they would be with every weight divided by this."""
@@ -133,12 +142,28 @@ def distinct_windows(tokens: Codes, starts: Indices, width: int, n_symbols: int)
     return numbers, sliding_window_view(tokens, width)[starts[firsts]]
 
 
-def feature_values(f: StateFunction, sequences: Sequences) -> FeatureValues:
-    """Evaluate a bound f."""
-    return used_columns(f, evaluate(f, sequences))
+def sparse_values(f: StateFunction, sequences: Sequences) -> tuple[Indices, csr_array]:
+    """Return the columns of a bound f that are not always 0, and its values in them."""
+    return _used_columns(evaluate(f, sequences))
 
 
-def used_columns(f: StateFunction, values: csr_array) -> FeatureValues:
+def feature_values(f: StateFunction, sequences: Sequences, cursor: Cursor | None = None) -> FeatureValues:
+    """Evaluate a bound f in the form that is quickest to add up. The first sequence may go on."""
+    if not comes_dense(f):
+        columns, used = _used_columns(evaluate(f, sequences) if cursor is None else cursor.values(sequences))
+        return FeatureValues(f, columns, quickest_form(used))
+    if cursor is None:
+        columns, values = f.bind(sequences)._dense_values(sequences, None)
+    else:
+        columns, values = cursor.f._dense_values(sequences, cursor.states)
+    if not some_rows(values).any(axis=0).all():
+        is_used = extremes_of(values, np.ones(len(values))).any(axis=0)
+        if not is_used.all():
+            columns, values = columns[is_used], values.compress(is_used, axis=1)
+    return FeatureValues(f, columns, quickest_form(values))
+
+
+def _used_columns(values: csr_array) -> tuple[Indices, csr_array]:
     """Drop the columns of f's values that are always 0."""
     if values.shape[1] <= values.nnz:
         is_used = np.zeros(values.shape[1], bool)
@@ -147,7 +172,7 @@ def used_columns(f: StateFunction, values: csr_array) -> FeatureValues:
     else:
         firsts = renumber(values.indices.astype(np.int64), values.shape[1])
         columns = np.sort(values.indices[firsts]).astype(np.int64)
-    return FeatureValues(f, columns, keep_columns(values, columns))
+    return columns, keep_columns(values, columns)
 
 
 def count_windows(
@@ -204,8 +229,9 @@ def count_windows(
         groups[kept], has_end[kept] = numbers, (windows[:, -1] == AFTER_END)[numbers]
         f, columns, values = f_values
         sums = sum_rows(values, groups, len(windows), weights)
-        extremes = None if f._program() is not None else _extremes(values[kept])
-        inner_moments, end_moments = _moments(values, weights, has_end)
+        sums = smallest_form(sums) if isinstance(sums, np.ndarray) else sums
+        extremes = None if f._program() is not None else extremes_of(values, weights)
+        inner_moments, end_moments = second_moments(values, weights, has_end)
         features = WindowFeatures(f, columns, sums, inner_moments, end_moments, extremes)
     return WindowCounts(sequences.alphabet, shape, windows, counts, features)
 
@@ -262,46 +288,3 @@ def _kept(weights: Floats) -> slice | Indices:
     is_kept = weights != 0
     first, count = int(is_kept.argmax()), np.count_nonzero(is_kept)
     return slice(first, first + count) if is_kept[first : first + count].all() else np.flatnonzero(is_kept)
-
-
-def _full_rows(matrix: csr_array) -> Floats | None:
-    """Return a matrix that stores every entry as an array, without copying it."""
-    if not matrix.nnz or matrix.nnz < matrix.shape[0] * matrix.shape[1] or not matrix.has_sorted_indices:
-        return None
-    return np.require(matrix.data, np.float64, ["C", "W"]).reshape(matrix.shape)
-
-
-def _extremes(values: csr_array) -> Floats:
-    extremes = np.zeros((2, values.shape[1]))
-    np.minimum.at(extremes[0], values.indices, values.data)
-    np.maximum.at(extremes[1], values.indices, values.data)
-    return extremes
-
-
-def _moments(values: csr_array, weights: Floats, has_end: Flags) -> list[csr_array]:
-    """Return the weighted sum of ``f fᵀ`` over the rows without an end, and over those with one."""
-    n_rows, m = values.shape
-    with np.errstate(over="ignore", invalid="ignore"):  # The solver reports an f that is too large.
-        if m > 8 and 4 * values.nnz > n_rows * m:
-            return [csr_array(side) for side in _dense_moments(values, weights, has_end)]
-        if m * m <= min(_MOST_DENSE_MOMENTS, 4 * values.nnz + 2**15):
-            halves = np.zeros((2, m, m))
-            counting.sum_products(*arrays_of(values), weights, has_end, halves)
-            return [csr_array(half + half.T) for half in halves]
-        sides = [np.flatnonzero((has_end == side) & (weights != 0)) for side in (False, True)]
-        return [csr_array(values[rows].T.multiply(weights[rows]).tocsr() @ values[rows]) for rows in sides]
-
-
-def _dense_moments(values: csr_array, weights: Floats, has_end: Flags) -> Floats:
-    n_rows, m = values.shape
-    full = _full_rows(values)
-    moments, step = np.zeros((2, m, m)), max(2**16 // m, 256)
-    for first in range(0, n_rows, step):
-        rows = slice(first, first + step)
-        block = values[rows].toarray() if full is None else full[rows]
-        block, ends = block * np.sqrt(weights[rows, None]), has_end[rows]
-        last = block[ends]
-        block[ends] = 0.0
-        moments[0] += block.T @ block
-        moments[1] += last.T @ last
-    return moments

@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError, InputTypeError
-from psrf_hmm.hankel.counted.windows import feature_values
+from psrf_hmm.hankel.counted.windows import sparse_values
 from psrf_hmm.hankel.exact.core import (
     String,
     event_readout,
@@ -93,7 +93,7 @@ def exact_statistics(
     features = None
     if f is not None:
         strings = Sequences(*flatten(histories), alphabet)
-        _, columns, values = feature_values(f, strings)
+        columns, values = sparse_values(f, strings)
         values = values[last_positions(strings)[owners]]
         sums = csr_array(values.multiply(weights[:, None]))
         features = FeatureSums(f, columns, sums, csr_array(values.T @ sums))

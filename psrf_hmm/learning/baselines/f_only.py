@@ -10,7 +10,7 @@ from scipy.sparse.linalg import splu
 
 from psrf_hmm.arrays import Floats, Seed
 from psrf_hmm.errors import StateFunctionError
-from psrf_hmm.hankel.counted.windows import feature_values
+from psrf_hmm.hankel.counted.windows import sparse_values
 from psrf_hmm.learning.estimator import Learner
 from psrf_hmm.learning.importance import with_importances
 from psrf_hmm.limits import check_memory
@@ -94,7 +94,7 @@ class _Regression:
 
     def __init__(self, f: StateFunction, sequences: Sequences, weights: Floats) -> None:
         self.f, self.alphabet, self.terminates = f, sequences.alphabet, bool(sequences.terminates)
-        _, self.columns, values = feature_values(f, sequences)
+        self.columns, values = sparse_values(f, sequences)
         m, n_events = len(self.columns), len(self.alphabet) + self.terminates
         check_memory(48 * m * n_events, f"Predicting {n_events:,} events from {m:,} entries", "Shorten f.")
         events, weights = _scored_events(sequences, weights)

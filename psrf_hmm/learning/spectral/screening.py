@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from psrf_hmm.arrays import Floats
-from psrf_hmm.hankel.counted.windows import feature_values
+from psrf_hmm.hankel.counted.windows import sparse_values
 from psrf_hmm.learning.spectral.controlled import Control
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.splitting import Weighted, scored_positions, subsample
@@ -61,7 +61,7 @@ class Screen:
 
     def test(self, term: StateFunction) -> Screened:
         """Return the gain from a bound term. It is 0 if it may well be chance, or if the term is too wide."""
-        _, columns, values = feature_values(term, self.sequences)
+        columns, values = sparse_values(term, self.sequences)
         is_one_hot = np.diff(values.indptr).max() == 1  # Its columns are orthogonal, however many they are.
         if not 0 < len(columns) <= (_MOST_CELLS if is_one_hot else MOST_COLUMNS):
             return Screened(term, 0.0, len(columns))

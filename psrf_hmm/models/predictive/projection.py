@@ -33,6 +33,8 @@ def keep_columns(values: csr_array, columns: Indices) -> csr_array:
     else:
         places = np.searchsorted(columns, values.indices)
         kept = np.append(columns, -1)[places] == values.indices
+    if kept.all():
+        return csr_array((values.data, places, values.indptr), shape=(values.shape[0], len(columns)))
     pointers = np.concatenate([[0], np.cumsum(kept)])[values.indptr]
     return csr_array((values.data[kept], places[kept], pointers), shape=(values.shape[0], len(columns)))
 
@@ -97,7 +99,7 @@ class Projection(Immutable):
 
     def clipped(self, values: Floats, places: Indices | slice) -> Floats:
         """Clip ``values`` to their limits. ``places`` says which used entry each value belongs to."""
-        return values if self.limits is None else np.clip(values, *self.limits[:, places])
+        return values if self.limits is None else np.clip(values, *(row[places] for row in self.limits))
 
 
 def no_reader() -> Reader:

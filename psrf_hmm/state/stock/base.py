@@ -11,7 +11,7 @@ from psrf_hmm.limits import check_memory
 from psrf_hmm.state.base import StateFunction
 
 _SHORT_CUTS = {
-    *("_program", "_step_through", "_values_from", "_state_after"),
+    *("_program", "_step_through", "_values_from", "_is_dense", "_dense_values", "_state_after"),
     *("_table", "_table_row", "_entry_names", "_n_entries", "_most_nonzeros"),
 }
 

@@ -6,19 +6,20 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
-from scipy.sparse import csc_array, csr_array
+from scipy.sparse import csr_array
 
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import InputError
 from psrf_hmm.sequences.alphabet import OTHER, Alphabet
 from psrf_hmm.sequences.convert import as_sequences
-from psrf_hmm.sequences.ragged import Sequences, offsets_of
+from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.programs import check_entries
 from psrf_hmm.state.stock.base import Stock
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
 
 _FORGOTTEN = 1e-3
+_MOST_DENSE_COLUMNS = 64
 
 # For each symbol, its count just after it last occurred, and how many symbols have come since.
 State = tuple[Floats, Indices]
@@ -84,6 +85,9 @@ class Counts(Stock):
         labels = self._labels()
         return labels.code(label) if label in labels or OTHER in labels else -1
 
+    def _columns(self, alphabet: Alphabet) -> Indices:
+        return np.array([*map(self._column, alphabet)], np.int64)
+
     def _horizon(self) -> int:
         """Return the greatest age at which a count is still shown."""
         if self.decay is None:
@@ -94,60 +98,55 @@ class Counts(Stock):
         return self._values_from(self.initial(), sequences)
 
     def _values_from(self, state: State, sequences: Sequences) -> csr_array:
-        clock, columns, owners, times, counts = self._occurrences(state, sequences)
-        # An occurrence fills its column until the next one, the end of its sequence or the horizon.
-        ends = clock[sequences.offsets[1:] + np.arange(len(sequences))] + 1
-        stops = np.minimum(ends[owners], times + self._horizon() + 1)
-        again = np.flatnonzero((columns[1:] == columns[:-1]) & (owners[1:] == owners[:-1]))
-        stops[again] = np.minimum(stops[again], times[again + 1])
-        first_rows = np.searchsorted(clock, times)
-        lengths = np.maximum(np.searchsorted(clock, stops) - first_rows, 0)
-        starts = offsets_of(lengths)
-        check_entries(3 * int(starts[-1]), len(clock))
-        rows = np.repeat(first_rows - starts[:-1], lengths) + np.arange(starts[-1])
-        values = np.repeat(np.log1p(counts) if self.decay is None else counts, lengths)
-        if self.decay is not None:
-            ages = clock[rows] - np.repeat(times, lengths)
-            values *= (self.decay ** np.arange(ages.max(initial=0) + 1))[ages]
-        width = len(self._labels())
-        pointers = starts[np.searchsorted(columns, np.arange(width + 1))]
-        return csc_array((values, rows, pointers), shape=(len(clock), width)).tocsr()
+        n_entries = int(self._follow(state, sequences)[0][-1])
+        check_entries(n_entries, sequences.n_positions)
+        columns, values = np.empty(n_entries, np.int64), np.empty(n_entries)
+        pointers, _ = self._follow(state, sequences, values, columns)
+        return csr_array((values, columns, pointers), shape=(sequences.n_positions, len(self._labels())))
+
+    def _is_dense(self) -> bool:
+        return len(self._labels()) <= min(2 * self._most_nonzeros(), _MOST_DENSE_COLUMNS)
+
+    def _dense_values(self, sequences: Sequences, states: tuple[Any, ...] | None) -> tuple[Indices, Floats]:
+        counts, ages = self.initial() if states is None else states[0]
+        occurs = np.zeros(len(sequences.alphabet) + 1, bool)  # The last is for gaps.
+        occurs[sequences.codes] = True
+        found = self._columns(sequences.alphabet)[occurs[:-1]]
+        used = np.union1d(found[found >= 0], np.flatnonzero(counts))
+        check_entries(sequences.n_positions * len(used) // 2, sequences.n_positions)
+        values = np.zeros((sequences.n_positions, len(used)))
+        narrowed = self._with(alphabet=Alphabet(self._labels()[column] for column in used.tolist()))
+        narrowed._follow((counts[used], ages[used]), sequences, values.ravel())
+        return used, values
 
     def _state_after(self, state: State, history: Sequences) -> State:
-        clock, columns, _, times, found = self._occurrences(state, history)
-        last = np.flatnonzero(np.diff(columns, append=-1))
-        counts, ages = self.initial()
-        counts[columns[last]], ages[columns[last]] = found[last], clock[-1] - times[last]
-        return counts, ages
+        return self._follow(state, history)[1]
 
-    def _occurrences(
-        self, state: State, sequences: Sequences
-    ) -> tuple[Indices, Indices, Indices, Indices, Floats]:
-        """Return the time at each position, and the column, sequence, time and count of each occurrence.
+    def _follow(
+        self, state: State, sequences: Sequences, values: Floats | None = None, columns: Indices | None = None
+    ) -> tuple[Indices, State]:
+        """Fill what is given, as ``fill_tallies`` does. Return the pointers, and a lone sequence's state."""
+        from psrf_hmm.kernels.tallies import fill_tallies
 
-        Time stands still in a gap. The occurrences are sorted by column and then by time. They include the
-        last one of each symbol in ``state``, from which the first sequence goes on.
-        """
-        events = sequences.events()
-        clock = offsets_of(events >= 0)[:-1]
-        columns = np.array([*map(self._column, sequences.alphabet), -1, -1])[events]  # An end, and a gap.
-        rows, earlier = np.flatnonzero(columns >= 0), np.flatnonzero(state[0])
-        owners = np.repeat(np.arange(len(sequences)), sequences.lengths + 1)[rows]
-        columns = np.append(earlier, columns[rows])
-        order = np.argsort(columns.astype(np.min_scalar_type(len(state[0]))), kind="stable")
-        columns, owners = columns[order], np.append(0 * earlier, owners)[order]
-        times = np.append(-state[1][earlier], clock[rows] + 1)[order]
-        counts = np.append(state[0][earlier], np.ones(len(rows)))[order]
-        # Solve count[i] += kept[i] * count[i - 1] for all at once, by doubling the reach.
-        kept, reach = np.zeros(len(counts)), 1
-        again = np.flatnonzero((columns[1:] == columns[:-1]) & (owners[1:] == owners[:-1])) + 1
-        with np.errstate(under="ignore"):
-            kept[again] = (self.decay or 1.0) ** (times[again] - times[again - 1])
-            while kept.max(initial=0.0) > 1e-20:
-                counts[reach:] += kept[reach:] * counts[:-reach]
-                kept[reach:] *= kept[:-reach].copy()
-                reach *= 2
-        return clock, columns, owners, times, counts
+        counts, times, shown = state[0].copy(), -state[1], self.value(state)
+        listed = np.argsort(shown == 0, kind="stable")
+        pointers = np.zeros(sequences.n_positions + 1, np.int64)
+        clock = fill_tallies(
+            sequences.codes,
+            sequences.offsets,
+            self._columns(sequences.alphabet),
+            self.decay or 1.0,
+            self._horizon(),
+            counts,
+            times,
+            int(np.count_nonzero(shown)),
+            listed,
+            shown[listed],
+            pointers,
+            np.zeros(0, np.int64) if columns is None else columns,
+            np.zeros(0) if values is None else values,
+        )
+        return pointers, (counts, clock - times)
 
     def _entry_names(self, columns: Indices) -> list[str]:
         ending = "" if self.decay is None else f", decay {self.decay:g}"

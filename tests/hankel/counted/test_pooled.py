@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.sparse import random_array
+from scipy.sparse import csr_array, random_array
 
 import psrf_hmm as ph
 from psrf_hmm.hankel.counted import pooled
@@ -22,29 +22,35 @@ def test_rows_are_summed_by_group(seed, n_rows, n_groups):
     sums = sum_rows(matrix, groups, n_groups, weights)
     np.testing.assert_allclose(sums.toarray(), expected)
     assert sums.nnz == np.count_nonzero(expected)
+    np.testing.assert_allclose(sum_rows(matrix.toarray(), groups, n_groups, weights), expected)
 
 
 @pytest.mark.parametrize("cells_per_window", [0, 1e9], ids=["sparse", "dense"])
-@pytest.mark.parametrize("f", [None, ph.state.LastSymbols(1)])
+@pytest.mark.parametrize("form", [None, csr_array, csr_array.toarray], ids=["no f", "sparse f", "dense f"])
 @pytest.mark.parametrize("with_ends", [False, True])
 @pytest.mark.parametrize("shape", [WindowShape(1, 1), WindowShape(3, 2), WindowShape(2, 2, True)])
-def test_pooled_windows_give_the_model_of_the_windows(shape, with_ends, f, cells_per_window):
+def test_pooled_windows_give_the_model_of_the_windows(shape, with_ends, form, cells_per_window):
     rng = np.random.default_rng(0)
     codes = ph.datasets.random_hmm(6, 5).sample(1, length=6000, random_state=0).codes
     offsets = np.sort([0, *rng.integers(6000, size=500), 6000])
     # After a gap the window does not determine f, whose spread the two forms then share out differently.
-    data = ph.Sequences(codes if f else np.where(rng.random(6000) < 0.02, -1, codes), offsets, range(5))
+    data = ph.Sequences(codes if form else np.where(rng.random(6000) < 0.02, -1, codes), offsets, range(5))
     weights = rng.integers(1, 4, len(data)).astype(float)
-    counted = count_windows(data, weights, shape, f and feature_values(f.bind(data), data))
+    last = feature_values(ph.state.LastSymbols(1).bind(data), data)
+    counted = count_windows(data, weights, shape, form and last._replace(values=form(last.values)))
     settings = Settings(shape, with_ends, n_relevant=2, rank=6, ridge=0.01)
-    models = [
-        WhitenedSolver(statistics, 2, with_ends).model(settings)
+    solvers = [
+        WhitenedSolver(statistics, 2, with_ends)
         for statistics in (
             hankel_statistics(counted, Basis(3.0), with_ends),
             pooled.pooled_statistics(counted, Basis(3.0), with_ends, 1, cells_per_window),
         )
     ]
-    assert models[0].n_relevant_ == (2 if f else 0)
+    models = [solver.model(settings) for solver in solvers]
+    assert models[0].n_relevant_ == (2 if form else 0)
+    if form:
+        plain, from_pools = (solver.relevance(2, 6)[1] for solver in solvers)
+        np.testing.assert_allclose(abs(from_pools.weights), abs(plain.weights), atol=1e-8)
     for history in data[:20]:
         np.testing.assert_allclose(*(model.raw_weights(history) for model in models), atol=1e-9)
 

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, diags_array, eye_array
 
-from psrf_hmm.arrays import Floats, Indices, sum_by
+from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import StateFunctionError
+from psrf_hmm.hankel.counted.pooled import PooledStatistics
 from psrf_hmm.hankel.statistics import HankelStatistics
 from psrf_hmm.learning.bottleneck import Covariance, bottleneck, whitener
 
@@ -26,23 +27,29 @@ class FDirections(NamedTuple):
 
 
 def f_directions(
-    statistics: HankelStatistics, test_scales: Floats, count: int, n: float, noise: float = 0.0
+    source: HankelStatistics | PooledStatistics,
+    test_scales: Floats,
+    history_means: Floats,
+    count: int,
+    n: float,
+    noise: float = 0.0,
 ) -> FDirections:
     """Return up to ``count`` directions, from statistics of ``n`` positions, which is infinite if exact.
 
     Each entry of f counts as if it had noise of variance ``noise / n``, which is a ridge penalty.
     """
+    statistics = source.marginal if isinstance(source, PooledStatistics) else source
     features, total = statistics.features, statistics.weights.sum()
     assert features is not None
     if not np.isfinite(features.moments.data).all():
         raise StateFunctionError("f returns numbers so large that their squares overflow. Rescale it.")
-    sums, moments = features.sums, features.moments / total
+    means, moments = source.feature_totals / total, features.moments / total
+    supports = _supports(source, means, moments.diagonal(), total, n)
     if noise:
         moments = csr_array(moments + noise / n * eye_array(moments.shape[0]))
-    means, test_means = sums.sum(axis=0) / total, statistics.weights @ statistics.tests / total * test_scales
-    cross = csr_array(statistics.tests.T @ sums).multiply(test_scales[:, None] / total).tocsr()
-    supports = sum_by(sums.indices, np.repeat(statistics.weights, np.diff(sums.indptr)), len(means))
-    whitening = _whitening(moments, means, supports / total, n)
+    test_means = statistics.weights @ statistics.tests / total * test_scales
+    cross = source.feature_tests.multiply(test_scales[:, None] / total).tocsr()
+    whitening = _whitening(moments, means, supports, n)
 
     def times(directions: Floats) -> Floats:
         mixed = whitening @ directions
@@ -57,13 +64,31 @@ def f_directions(
     centres = means @ weights
     gram = weights.T @ (moments @ weights) - np.outer(centres, centres)
     weights = weights @ np.linalg.inv(np.linalg.cholesky(gram + 1e-15 * np.eye(len(gram)))).T
-    centres, history_means = means @ weights, statistics.weights @ statistics.histories / total
+    centres = means @ weights
     return FDirections(
         weights,
         centres,
         cross @ weights - np.outer(test_means, centres),
-        statistics.feature_hankel.T @ weights / total - np.outer(history_means, centres),
+        source.feature_hankel.T @ weights / total - np.outer(history_means, centres),
     )
+
+
+def _rare_below(n: float) -> float:
+    return min(_RARE_SHARE, _RARE_COUNT / n)
+
+
+def _supports(
+    source: HankelStatistics | PooledStatistics, means: Floats, squares: Floats, total: float, n: float
+) -> Floats:
+    """Return the share of the data in which each column is set, or a lower bound that shows it is not rare.
+
+    The bound is the Cauchy-Schwarz inequality, and saves a pass over the sums.
+    """
+    supports = np.divide(means**2, squares, out=np.zeros(len(means)), where=squares > 0)
+    unsure = np.flatnonzero((supports < _rare_below(n)) | (len(means) > MOST_JOINT_COLUMNS))
+    if len(unsure):
+        supports[unsure] = source.feature_supports(unsure) / total
+    return supports
 
 
 def _whitening(moments: csr_array, means: Floats, supports: Floats, n: float) -> Floats | csr_array:
@@ -72,7 +97,7 @@ def _whitening(moments: csr_array, means: Floats, supports: Floats, n: float) ->
     variances = np.maximum(squares - means**2, 0.0)
     negligible = 1e-6 if np.isinf(n) else 1e-11
     varies = variances > negligible * squares
-    is_rare = varies & (supports < min(_RARE_SHARE, _RARE_COUNT / n))
+    is_rare = varies & (supports < _rare_below(n))
     ridge = np.divide(
         _PSEUDOCOUNT / n * variances, supports, out=np.zeros(len(means)), where=is_rare & (supports > 0)
     )

@@ -103,8 +103,9 @@ class WhitenedSolver(Solver):
         self.terminates, self.frequencies = terminates, event_frequencies(statistics, terminates)
         m = 0 if statistics.features is None else len(statistics.features.columns)
         if m and most_relevant:
-            joint = source.joint() if isinstance(source, PooledStatistics) else source
-            self.directions = f_directions(joint, self.test_scales, most_relevant, self.n, f_noise)
+            self.directions = f_directions(
+                source, self.test_scales, self.history_means, most_relevant, self.n, f_noise
+            )
         else:
             shapes = (m, 0), (0,), (len(self.test_scales), 0), (len(self.history_scales), 0)
             self.directions = FDirections(*map(np.zeros, shapes))
@@ -132,7 +133,7 @@ class WhitenedSolver(Solver):
         total = explained[: used.n_relevant].sum() + np.sum(used.singular_values**2)
         features, loadings = self.statistics.features, None
         if features is not None and len(explained):
-            means = features.sums.sum(axis=0) / self.total
+            means = self.source.feature_totals / self.total
             spreads = np.sqrt(np.maximum(features.moments.diagonal() / self.total - means**2, 0.0))
             loadings = Loadings.largest(
                 features.f, features.columns, spreads[:, None] * self.directions.weights
@@ -239,11 +240,11 @@ class Decomposition:
         blocks = [(statistics.next_tests, roots, on_tests), (statistics.histories, roots, on_histories)]
         sums, g_rows = [(members @ matrix) @ basis for matrix, _, basis in blocks], np.zeros((0, 0))
         if statistics.features is not None and self.n_relevant:
-            f_sums, weights = statistics.features.sums, self.g.weights
-            inverse_roots = np.divide(1 / whitened.total, roots, out=np.zeros(len(roots)), where=roots > 0)
-            blocks.insert(1, (f_sums, inverse_roots, weights))
-            sums.insert(1, (statistics.event_rows @ f_sums) @ weights / whitened.total)
-            g_rows = (f_sums @ weights) * inverse_roots[:, None]
+            g_sums = statistics.features.sums @ self.g.weights / whitened.total
+            inverse_roots = np.divide(1.0, roots, out=np.zeros(len(roots)), where=roots > 0)
+            blocks.insert(1, (eye_array(len(roots), format="csr"), inverse_roots, g_sums))
+            sums.insert(1, statistics.event_rows @ g_sums)
+            g_rows = g_sums * inverse_roots[:, None]
         return np.hstack(sums), symbol_scatters(statistics.events, self._frequent, blocks), g_rows
 
     def _pooled_moments(

@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.sparse import csr_array
 
 import psrf_hmm as ph
 from psrf_hmm import state
@@ -93,7 +94,9 @@ def test_counting_in_parts_reads_the_right_rows(f):
     def sums(part_positions):
         counts = RunningCounts(scheme, part_positions=part_positions).add(whole, np.arange(1.0, 5)).total()
         totals = {}
-        for window, row in zip(counts.tokens.tolist(), counts.features.sums.toarray(), strict=True):
+        for window, row in zip(
+            counts.tokens.tolist(), csr_array(counts.features.sums).toarray(), strict=True
+        ):
             totals[tuple(window)] = totals.get(tuple(window), 0) + row
         return [totals[window] for window in sorted(totals)]
 

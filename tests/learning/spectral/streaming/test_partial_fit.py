@@ -131,7 +131,7 @@ def assert_literal_counts(learner, rows):
     assert kept.counts.size == sum(len(row) + 1 for row in rows)
     if f is not None and counts:
         features, spread = found.features, np.eye(len(f()))[found.features.columns]
-        np.testing.assert_allclose(members @ features.sums.toarray() @ spread, list(sums.values()), atol=1e-9)
+        np.testing.assert_allclose(members @ features.sums @ spread, list(sums.values()), atol=1e-9)
         for has_end, part in enumerate([features.inner_moments, features.end_moments]):
             np.testing.assert_allclose(spread.T @ part.toarray() @ spread, moments[has_end], atol=1e-9)
 
