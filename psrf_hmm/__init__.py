@@ -6,6 +6,8 @@ Names resolve on first use, because importing scikit-learn alone takes over a se
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
+from psrf_hmm.collector import collector_paused as _collector_paused
+
 __version__ = "0.1.0"
 
 _PACKAGES = ("datasets", "drop_in", "state")
@@ -125,12 +127,16 @@ if TYPE_CHECKING:
     from psrf_hmm.state.base import StateFunction as StateFunction
 else:
 
+    @_collector_paused()
+    def _load(module: str) -> object:
+        return _import_module(f"psrf_hmm.{module}")
+
     def __getattr__(name: str) -> object:
         if name in _PACKAGES:
-            return _import_module(f"psrf_hmm.{name}")
+            return _load(name)
         if name not in _HOMES:
             raise AttributeError(f"module 'psrf_hmm' has no attribute {name!r}")
-        globals()[name] = getattr(_import_module(f"psrf_hmm.{_HOMES[name]}"), name)
+        globals()[name] = getattr(_load(_HOMES[name]), name)
         return globals()[name]
 
     def __dir__() -> list[str]:

@@ -6,7 +6,6 @@ is the same gram without its oldest symbol. A state is the longest context in th
 Nothing follows the end, so its node serves as the context "a gap", and following the end leads there.
 """
 
-import math
 from typing import Any
 
 import numpy as np
@@ -17,11 +16,8 @@ from psrf_hmm.kernels.interrupts import poll, reraise
 
 _SMALLEST = 1e-300
 _BELOW_ONE = 1 - 2.0**-53
-_TUNING_STEPS = 16
 # What ``poll`` is told that a search of the trie costs. A large trie is not in the processor's cache.
 _SEARCH_COST = 256
-# A weak normal prior on each logit and logarithm keeps tiny data from choosing no smoothing at all.
-_PRIOR_PRECISION = 0.1
 
 
 @borrowing_kernel
@@ -65,66 +61,30 @@ def lengthen_grams(
 
 
 @borrowing_kernel
-def tune_smoothing(
-    levels: Indices,
-    suffixes: Indices,
-    facts: Floats,
-    uniform: float,
-    knobs: Floats,
-    work: Floats,
-    by_knob: Floats,
-) -> float:
-    """Raise the held-out log-likelihood by sign-based gradient steps (Rprop), and return it.
+def smoothing_slopes(
+    levels: Indices, suffixes: Indices, facts: Floats, values: Floats, work: Floats, slopes: Floats
+) -> None:
+    """Add to ``slopes`` the derivatives of the held-out log-likelihood by ``values``.
 
-    ``knobs`` (order, 2) holds the logit of each level's discount and the log of its strength. Each gram
-    comes after its suffix, and row 0 stands for the uniform distribution. The columns of ``facts`` are the
-    gram's count and discountable part, the sums of both over its context, and its held-out weight.
-    ``work`` (n_grams, 2) is room for probabilities and their derivatives, and ``by_knob`` (4, order, 2)
-    for each knob's value, slope, last sign and step.
+    ``values`` (order, 2) holds each level's discount and strength. Each gram comes after its suffix, and row
+    0 stands for the uniform distribution. The columns of ``facts`` are the gram's count and discountable
+    part, the sums of both over its context, and its held-out weight. ``work`` (n_grams, 2) gets each gram's
+    probability and the derivative by it. The uniform probability is there already.
     """
-    order = len(knobs)
-    values, slopes, signs, steps = by_knob[0], by_knob[1], by_knob[2], by_knob[3]
-    work[0, 0] = uniform
-    spent = 0
-    for turn in range(_TUNING_STEPS + 1):
-        spent = poll(spent, 16 * len(levels))
-        if spent < 0:
-            return reraise()
-        for level in range(order):
-            values[level, 0] = 1 / (1 + math.exp(-knobs[level, 0]))
-            values[level, 1] = math.exp(knobs[level, 1])
-            slopes[level, 0] = slopes[level, 1] = 0.0
-        for gram in range(1, len(levels)):
-            discount, strength = values[levels[gram], 0], values[levels[gram], 1]
-            lower = (strength + discount * facts[gram, 3]) * work[suffixes[gram], 0]
-            kept = facts[gram, 0] - discount * facts[gram, 1]
-            work[gram, 0] = (kept + lower) / (facts[gram, 2] + strength) + _SMALLEST
-            work[gram, 1] = facts[gram, 4] / work[gram, 0]
-        if turn == _TUNING_STEPS:
-            break
-        for gram in range(len(levels) - 1, 0, -1):
-            level, lower = levels[gram], work[suffixes[gram], 0]
-            pull = work[gram, 1] / (facts[gram, 2] + values[level, 1])
-            slopes[level, 0] += pull * (facts[gram, 3] * lower - facts[gram, 1])
-            slopes[level, 1] += pull * (lower - work[gram, 0])
-            work[suffixes[gram], 1] += pull * (values[level, 1] + values[level, 0] * facts[gram, 3])
-        for level in range(order):
-            slopes[level, 0] *= 1 - values[level, 0]
-            for j in range(2):
-                sign = (
-                    1.0 if slopes[level, j] * values[level, j] > _PRIOR_PRECISION * knobs[level, j] else -1.0
-                )
-                if turn == 0:
-                    steps[level, j] = 0.5
-                else:
-                    steps[level, j] *= 1.2 if sign == signs[level, j] else 0.5
-                signs[level, j] = sign
-                knobs[level, j] += sign * steps[level, j]
-    total = 0.0
     for gram in range(1, len(levels)):
-        if facts[gram, 4] > 0:
-            total += facts[gram, 4] * math.log(work[gram, 0])
-    return total
+        level = np.uint64(levels[gram])
+        discount, strength = values[level, 0], values[level, 1]
+        lower = (strength + discount * facts[gram, 3]) * work[np.uint64(suffixes[gram]), 0]
+        kept = facts[gram, 0] - discount * facts[gram, 1]
+        chance = (kept + lower) / (facts[gram, 2] + strength) + _SMALLEST
+        work[gram, 0], work[gram, 1] = chance, facts[gram, 4] / chance
+    for gram in range(len(levels) - 1, 0, -1):
+        level, suffix = np.uint64(levels[gram]), np.uint64(suffixes[gram])
+        discount, strength, lower = values[level, 0], values[level, 1], work[suffix, 0]
+        pull = work[gram, 1] / (facts[gram, 2] + strength)
+        slopes[level, 0] += pull * (facts[gram, 3] * lower - facts[gram, 1])
+        slopes[level, 1] += pull * (lower - work[gram, 0])
+        work[suffix, 1] += pull * (strength + discount * facts[gram, 3])
 
 
 @borrowing_kernel

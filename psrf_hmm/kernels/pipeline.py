@@ -1,15 +1,14 @@
 """Numba's compiler, without the work that it would do twice. Only our own kernels go through it."""
 
-import gc
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.types import Dispatcher, unliteral
+
+from psrf_hmm.collector import collector_paused
 
 
 @cache
@@ -18,18 +17,6 @@ def _announce() -> None:
     stream = getattr(sys.stderr, "rich_proxied_file", sys.stderr)
     if hasattr(stream, "isatty") and not getattr(stream, "closed", False) and stream.isatty():
         print("psrf-hmm is compiling code for its first use, which takes a few seconds.", file=sys.stderr)
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Compiling makes so many objects that Python would search all of its memory for cycles many times."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class _Typing:
@@ -78,12 +65,12 @@ class _Part(_Library):
 class Pipeline(Compiler):
     """What compiles one kernel for one signature. Numba makes it only when the cache has no such code."""
 
-    @_collector_paused()
+    @collector_paused()
     def __init__(self, *arguments: Any) -> None:
         _announce()
         super().__init__(*arguments)
 
-    @_collector_paused()
+    @collector_paused()
     def compile_extra(self, function: Any) -> Any:
         state = self.state
         state.typingctx = _Typing(state.typingctx)

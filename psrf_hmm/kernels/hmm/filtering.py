@@ -20,12 +20,17 @@ import numpy as np
 from psrf_hmm.arrays import Codes, Floats, Indices
 from psrf_hmm.kernels.compiler import borrowing_kernel, inlined
 from psrf_hmm.kernels.interrupts import poll, reraise
+from psrf_hmm.kernels.simd.rows import add_multiple, padded, set_row, zero_rows
 
 # A sum above SAFE has lost nothing that matters by leaving out terms below exp(LOG_FAINT), about 1e-250.
 SAFE = 1e-200
 LOG_FAINT = -575.0
+# Beside moves and probabilities of at least this size, whatever underflows is far less than rounding error.
+_PLAIN = 1e-100
 # Clipping more than this from a distribution is a repair, and not rounding.
 NEGATIVE = 1e-9
+# The rows of the plain filter's ``work``
+_STATE, _NEXT, _START, _ONES = range(4)
 
 # Callers wrap codes in np.int64, so that each kernel is compiled once.
 Index = int | np.int64
@@ -262,3 +267,50 @@ def _walk(
         if len(finals):
             _copy(state, finals[sequence])
     return repairs
+
+
+def plain_log_probs(
+    codes: Codes, offsets: Indices, start: Floats, gates: Floats, moves: Floats, terminates: bool
+) -> Floats | None:
+    """Return an HMM's ``log_probs`` as ``walk`` does, or None if plain floats might lose part of them.
+
+    Where every state can follow every other, none grows faint. The loop then compiles and runs much faster.
+    """
+    k = len(start) - terminates
+    if moves[0, :k, :k].min() < _PLAIN:
+        return None
+    chances, work = np.ones(len(codes) + len(offsets) - 1), zero_rows(_ONES + 1, len(start))
+    work[_START, : len(start)], work[_ONES] = start, 1.0
+    _walk_plainly(codes, offsets, gates, padded(moves[0]), terminates, work, chances)
+    if not chances.min(initial=1.0) >= _PLAIN:
+        return None
+    return np.log(np.minimum(chances, 1.0, out=chances), out=chances)
+
+
+@borrowing_kernel
+def _walk_plainly(
+    codes: Codes,
+    offsets: Indices,
+    gates: Floats,
+    moves: Floats,
+    terminates: bool,
+    work: Floats,
+    chances: Floats,
+) -> None:
+    spent = 0
+    for sequence in range(len(offsets) - 1):
+        end = offsets[sequence + 1]
+        set_row(work, _STATE, work, _START, work, _ONES, 1.0)
+        for index in range(offsets[sequence], end + terminates):
+            spent = poll(spent, moves.size)
+            if spent < 0:
+                return reraise()
+            code, chance = codes[index] if index < end else len(gates) - 2, 0.0
+            set_row(work, _NEXT, work, _ONES, work, _ONES, 0.0)
+            for i in range(len(moves)):
+                weight = work[_STATE, i] * gates[code, i]
+                add_multiple(work, _NEXT, moves, i, weight)
+                chance += weight
+            set_row(work, _STATE, work, _NEXT, work, _ONES, 1.0 / chance)
+            chances[index + sequence] = chance
+    return None

@@ -8,7 +8,7 @@ from psrf_hmm.arrays import Codes, Floats, Indices
 from psrf_hmm.kernels.compiler import borrowing_kernel, inlined
 from psrf_hmm.kernels.following import Reader, advance_features, project
 from psrf_hmm.kernels.interrupts import poll, reraise
-from psrf_hmm.kernels.psr.steps import count_reached, move, read_out
+from psrf_hmm.kernels.psr.steps import copy_row, count_reached, move, read_out
 from psrf_hmm.kernels.simd.rows import zero_rows
 
 # The rows of ``work`` are the state before and after a step, in either order, and then the cut raw weights.
@@ -57,8 +57,9 @@ class Filter(NamedTuple):
 
 @inlined
 def _load_state(q: Floats, rank: int, work: Floats, row: int) -> None:
-    for j in range(rank):
-        work[row, j] = q[j] if j < len(q) else 0.0
+    copy_row(work, row, q, 0, len(q))
+    for j in range(len(q), rank):
+        work[row, np.uint64(j)] = 0.0
 
 
 @inlined
@@ -72,7 +73,7 @@ def _add_feature(f_weights: Floats, feature: int, value: float, rank: int, work:
 def _weight_of_any(weighing: Floats, event_columns: Indices, n_symbols: int, work: Floats, row: int) -> float:
     weight, stop = 0.0, event_columns[n_symbols] if len(event_columns) > n_symbols else weighing.shape[1]
     for j in range(len(weighing)):
-        for column in range(stop):
+        for column in range(np.uint64(stop)):
             weight += work[row, j] * weighing[j, column]
     return weight
 
@@ -95,10 +96,9 @@ def _update(
     """
     is_safe = slot >= 0 and move(work, row, rank, moves, slot, resets, code, pull, 1.0 / (weight + pull))
     if not (is_safe and weight > 0.0):
-        for j in range(resets.shape[1]):
-            work[1 - row, j] = resets[code, j]
+        copy_row(work, 1 - row, resets, code, resets.shape[1])
     for j in range(resets.shape[1], rank):
-        work[1 - row, j] = 0.0
+        work[1 - row, np.uint64(j)] = 0.0
 
 
 @borrowing_kernel
@@ -141,8 +141,7 @@ def run_filter(
             position = np.uint64(index + sequence)
             event = codes[np.uint64(index)] if index < stop else n_symbols
             if index == stop and sequence == len(offsets) - 2:
-                for j in range(len(q)):
-                    q[j] = work[row, j]
+                copy_row(q, 0, work, row, len(q))
             if event >= n_events and guesses is None and len(states) + len(finals) == 0:
                 hits[position] = 0.0
                 totals[position] = 1.0
@@ -165,11 +164,11 @@ def run_filter(
                     if floored > best:
                         best = floored
                         guesses[position] = candidate
-            for j in range(rank if len(states) else 0):
-                states[position, j] = work[row, j]
+            if len(states):
+                copy_row(states, position, work, row, rank)
             if index == stop:
-                for j in range(len(leaders) if len(finals) else 0):
-                    finals[sequence, j] = work[RAW, j]
+                if len(finals):
+                    copy_row(finals, sequence, work, RAW, len(leaders))
                 break
             if event >= 0:
                 slot, pull = column if column < n_own else -1, model.damping * frequencies[np.uint64(event)]
@@ -224,8 +223,7 @@ def condition(
         slot = column if column < n_own else -1
         weight, pull = weight if weight > zero else 0.0, damping * frequencies[code]
     _update(moves, resets, rank, slot, code, weight, pull, work, 0)
-    for j in range(rank):
-        work[0, j] = work[1, j]
+    copy_row(work, 0, work, 1, rank)
 
 
 @inlined

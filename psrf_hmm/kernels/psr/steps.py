@@ -4,11 +4,28 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from psrf_hmm.kernels.simd.vector_writer import INDEX, LANES, VECTOR, Value, Writer, constant
 
 _BLOWN_UP = 1e100
+
+
+@intrinsic
+def copy_row(typing: Any, out: Any, row: Any, source: Any, i: Any, count: Any) -> Any:
+    """``out[row, :count] = source[i, :count]``, where a vector has only row 0. A loop compiles far slower."""
+
+    def generate(*site: Any) -> None:
+        writer = Writer(*site)
+        to, row, origin, i, count = writer.arguments
+        starts = [
+            writer.cell(array, number, INDEX(0)) if kind.ndim == 2 else array.data
+            for kind, array, number in ((out, to, row), (source, origin, i))
+        ]
+        cgutils.raw_memcpy(writer.builder, *starts, count, 8)
+
+    return types.void(out, types.int64, source, types.int64, types.int64), generate
 
 
 @intrinsic

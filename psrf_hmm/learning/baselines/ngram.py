@@ -18,8 +18,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from psrf_hmm.arrays import Floats, Seed
-from psrf_hmm.kernels.ngram import tune_smoothing
+from psrf_hmm.arrays import Flags, Floats, Indices, Seed
+from psrf_hmm.kernels.ngram import smoothing_slopes
 from psrf_hmm.learning.baselines.action_chances import action_chances
 from psrf_hmm.learning.baselines.grams import Grams, Level, SummedGrams, count_grams
 from psrf_hmm.learning.estimator import Learner
@@ -38,6 +38,9 @@ _N_FOLDS = 5
 _ENOUGH_HELD_OUT = 8_000
 _MOST_GRAMS = 10_000_000  # Past the sample, no order is tried that is expected to have more.
 _ROUNDING = 1e-12
+_TUNING_STEPS = 16
+# A weak normal prior on each logit and logarithm keeps tiny data from choosing no smoothing at all.
+_PRIOR_PRECISION = 0.1
 
 
 class Smoothing(NamedTuple):
@@ -167,9 +170,37 @@ def _tune(
             n_rows += len(used)
     depth = np.concatenate(depths)
     parameters = start[np.minimum(np.arange(depth.max() + 1), len(start) - 1)]
-    arrays = depth, np.concatenate(suffixes), np.concatenate(facts)
-    room = np.zeros((n_rows, 2)), np.zeros((4, *parameters.shape))
-    return tune_smoothing(*arrays, 1 / splits[0].n_events, parameters, *room), parameters
+    return _climb(depth, np.concatenate(suffixes), np.concatenate(facts), splits[0].n_events, parameters)
+
+
+def _climb(
+    depths: Indices, suffixes: Indices, facts: Floats, n_events: int, knobs: Floats
+) -> tuple[float, Floats]:
+    """Raise the held-out log-likelihood by sign-based gradient steps (Rprop). Return it, and the knobs.
+
+    ``knobs`` (order, 2) holds the logit of each level's discount and the log of its strength.
+    """
+    work = np.full((len(depths), 2), 1 / n_events)
+
+    def rises(knobs: Floats) -> Flags:
+        values, slopes = _discounts_and_strengths(knobs), np.zeros(knobs.shape)
+        smoothing_slopes(depths, suffixes, facts, values, work, slopes)
+        slopes[:, 0] *= 1 - values[:, 0]
+        return slopes * values > _PRIOR_PRECISION * knobs
+
+    is_rising = rises(knobs)
+    steps = np.where(is_rising, 0.5, -0.5)
+    for _ in range(_TUNING_STEPS):
+        knobs = knobs + steps
+        was_rising, is_rising = is_rising, rises(knobs)
+        steps *= np.where(is_rising == was_rising, 1.2, -0.5)
+    return float(np.sum(facts[:, 4] * np.log(work[:, 0]))), knobs
+
+
+def _discounts_and_strengths(knobs: Floats) -> Floats:
+    values = np.exp(knobs)
+    values[:, 0] /= 1 + values[:, 0]
+    return values
 
 
 def choose_ngram(splits: list[Fold], order: int | None = None) -> tuple[int, Smoothing]:
@@ -213,7 +244,7 @@ def _best(
         score, tuned = _tune(counted, chosen, other, parameters, scale)
         if score > best:
             best, parameters, power = score, tuned, other
-    discounts, strengths = 1 / (1 + np.exp(-parameters[:, 0])), np.exp(parameters[:, 1])
+    discounts, strengths = _discounts_and_strengths(parameters).T
     return chosen, Smoothing(power, tuple(discounts.tolist()), tuple(strengths.tolist()))
 
 

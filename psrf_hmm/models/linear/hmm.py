@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from psrf_hmm.arrays import Floats, Seed, frozen, generator
 from psrf_hmm.errors import InputError
 from psrf_hmm.kernels.hmm import forward, seams
+from psrf_hmm.kernels.hmm.filtering import plain_log_probs
 from psrf_hmm.kernels.hmm.sampling import sample_hidden
 from psrf_hmm.kernels.simd.rows import padded, zero_rows
 from psrf_hmm.limits import check_memory, whole_number
@@ -270,6 +271,11 @@ class HMM(ExactModel, chain.HiddenStates):
         if np.count_nonzero(unscored):
             log_probs[unscored] = super()._log_probs(sequences[unscored], with_ends)
         return log_probs
+
+    def _step_log_probs(self, sequences: Sequences) -> Floats:
+        tables = self._start, self._tables.gates, self._tables.moves, self.terminates_
+        log_probs = plain_log_probs(sequences.codes, sequences.offsets, *tables)
+        return super()._step_log_probs(sequences) if log_probs is None else log_probs
 
     def _gap_operator(self) -> Floats:
         return self._tables.moves[0]
