@@ -1,10 +1,15 @@
+import gc
 import os
 import shutil
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
+import pytest
+
 import psrf_hmm as ph
+from psrf_hmm.collector import collector_paused
 
 HELPER = "from psrf_hmm.kernels.compiler import inlined\n@inlined\ndef helper(): return {}\n"
 CALLER = """
@@ -27,3 +32,43 @@ def test_the_cache_lapses_when_a_helper_in_another_file_changes_and_only_then(tm
         return subprocess.check_output([sys.executable, "-Bc", RUN], cwd=tmp_path, env=environment).split()
 
     assert [answer_and_hits(value) for value in (1, 1, 2)] == [[b"1", b"0"], [b"1", b"1"], [b"2", b"0"]]
+
+
+@pytest.mark.skipif(not hasattr(os, "openpty"), reason="There are no pseudo-terminals.")
+def test_a_terminal_is_told_once_of_a_first_compile_and_not_of_a_full_cache(tmp_path):
+    program = "from psrf_hmm.kernels.compiler import kernel\n"
+    program += "".join(f"@kernel\ndef {name}(): return 1\n{name}()\n" for name in ("one", "other"))
+    (script := tmp_path / "script.py").write_text(program)
+
+    def shown():
+        screen, terminal = os.openpty()
+        with open(screen, "rb", 0) as reader, open(terminal, "wb", 0) as writer:
+            environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+            subprocess.run([sys.executable, script], stderr=writer, env=environment, check=True)
+            writer.write(b"end\n")
+            return list(iter(reader.readline, b"end\r\n"))
+
+    (notice,) = shown()
+    assert b"compiling" in notice
+    assert shown() == []
+
+
+def test_pausing_the_collector_leaves_its_state_and_loses_no_cycle():
+    class Knot:
+        def __init__(self):
+            self.itself = self
+
+    with collector_paused():
+        with collector_paused():
+            knot = weakref.ref(Knot())
+        assert not gc.isenabled()
+    assert gc.isenabled()
+    gc.collect()
+    assert knot() is None
+    gc.freeze()
+    try:
+        with collector_paused():
+            pass
+        assert gc.get_freeze_count() > 0
+    finally:
+        gc.unfreeze()

@@ -106,6 +106,21 @@ def test_a_state_too_faint_for_a_float_comes_back():
     assert model.posteriors(string)[:, 1] == pytest.approx(1)
 
 
+@given(seeds, st.booleans(), st.lists(gapped_strings, min_size=2, max_size=3))
+def test_surprises_add_up_to_the_enumerated_chances(seed, terminates, strings):
+    parameters = random_parameters(seed, 3, 3, terminates)
+    model, strings = ph.HMM(**parameters), [[*string, 0] for string in strings]
+    expected = np.log([enumerated(string, parameters, False) for string in strings]).sum()
+    assert -np.nansum(model.surprise(strings)) == pytest.approx(expected, rel=1e-12)
+
+
+def test_surprise_loses_nothing_to_underflow():
+    apart = ph.HMM([0.5, 0.5], np.eye(2), [[1, 0], [0.1, 0.9]])
+    assert apart.surprise([0] * 2000 + [1])[-1] == pytest.approx(-2000 * np.log(0.1) - np.log(0.9))
+    mixing = ph.HMM([1, 1e-200], np.full((2, 2), 0.5), [[1, 0], [1, 1e-200]])
+    assert mixing.surprise([1, 0]) == pytest.approx([400 * np.log(10), 0])
+
+
 def test_the_impossible_scores_minus_infinity_and_predictions_go_on():
     model = ph.HMM([1, 0], [[0, 1], [1, 0]], [[1, 0, 0], [0, 1, 0]], alphabet="abc")
     assert model.log_prob(["aab", "ab", "c"]).tolist() == [-np.inf, 0, -np.inf]
