@@ -1,7 +1,7 @@
 """Adding up the rows of a matrix, sparse or dense: by group, and as outer products."""
 
 import numpy as np
-from scipy.sparse import csc_array, csr_array
+from scipy.sparse import csr_array
 
 from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.hankel.statistics import Rows
@@ -49,10 +49,12 @@ def compressed(matrix: Rows) -> csr_array:
 
 def sum_rows_densely(matrix: Rows, groups: Indices, n_groups: int, weights: Floats) -> Floats:
     """Return the weighted sum of the rows in each group, as a dense array of shape (n_groups, n_columns)."""
-    if n_groups and isinstance(matrix, np.ndarray):
-        return csc_array((weights, groups, np.arange(len(groups) + 1)), (n_groups, len(groups))) @ matrix
     sums = np.zeros((n_groups, matrix.shape[1]))
-    if n_groups:
+    if n_groups and isinstance(matrix, np.ndarray):
+        from psrf_hmm.kernels.psr.dense_sums import sum_groups
+
+        sum_groups(np.ascontiguousarray(matrix), weights, groups, sums)
+    elif n_groups:
         counting.sum_groups_densely(*arrays_of(matrix), weights, groups, sums)
     return sums
 
@@ -89,10 +91,12 @@ def second_moments(values: Rows, weights: Floats, has_end: Flags) -> list[csr_ar
 
 
 def _dense_moments(values: Floats, weights: Floats) -> csr_array:
+    from psrf_hmm.kernels.psr.dense_sums import sum_outer_products
+
     m = values.shape[1]
     moments = zero_rows(m, m)
     if m <= _MOST_NARROW_COLUMNS:
-        counting.sum_dense_products(values, weights, zero_rows(_BLOCK_ROWS, m), moments)
+        sum_outer_products(np.ascontiguousarray(values), weights, zero_rows(_BLOCK_ROWS, m), moments)
     else:
         for first in range(0, len(values), _WIDE_BLOCK_ROWS):
             rows = slice(first, first + _WIDE_BLOCK_ROWS)
@@ -103,13 +107,15 @@ def _dense_moments(values: Floats, weights: Floats) -> csr_array:
 
 def extremes_of(values: Rows, weights: Floats) -> Floats:
     """Return the range of each column over the rows that have a weight, widened to hold 0: shape (2, m)."""
-    extremes = np.zeros((2, values.shape[1]))
+    m = values.shape[1]
     if isinstance(values, np.ndarray):
-        counting.widen_extremes(values, weights, extremes[0], extremes[1])
-    else:
-        entries = values.data * np.repeat(weights != 0, np.diff(values.indptr))
-        np.minimum.at(extremes[0], values.indices, entries)
-        np.maximum.at(extremes[1], values.indices, entries)
+        from psrf_hmm.kernels.psr.dense_sums import widen_reach
+
+        widen_reach(np.ascontiguousarray(values), weights, reach := zero_rows(2, m))
+        return np.array([-reach[0, :m], reach[1, :m]])
+    extremes, entries = np.zeros((2, m)), values.data * np.repeat(weights != 0, np.diff(values.indptr))
+    np.minimum.at(extremes[0], values.indices, entries)
+    np.maximum.at(extremes[1], values.indices, entries)
     return extremes
 
 

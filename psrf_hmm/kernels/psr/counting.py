@@ -4,8 +4,6 @@ import numpy as np
 
 from psrf_hmm.arrays import Codes, Flags, Floats, Indices
 from psrf_hmm.kernels.compiler import borrowing_kernel
-from psrf_hmm.kernels.interrupts import poll, reraise
-from psrf_hmm.kernels.simd.rows import add_outer_products
 
 # Tokens are codes, GAP (-1), and these two, which keep their values when the alphabet grows.
 AFTER_END = -2
@@ -122,32 +120,6 @@ def sum_products(
             for later in range(entry + 1, stop):
                 other = np.uint64(columns[np.uint64(later)])
                 moments[side, column, other] += scale * values[np.uint64(later)]
-
-
-@borrowing_kernel
-def sum_dense_products(values: Floats, weights: Floats, block: Floats, moments: Floats) -> None:
-    """Add each row's weighted outer product to ``moments``. Its rows and ``block``'s are whole vectors."""
-    m, spent = values.shape[1], 0
-    for first in range(0, len(values), len(block)):
-        rows = values[first : first + len(block)]
-        spent = poll(spent, len(rows) * m * m)
-        if spent < 0:
-            return reraise()
-        for row in range(len(rows)):
-            weight = weights[first + row]
-            for j in range(m):
-                block[row, j] = weight * rows[row, j]
-        add_outer_products(moments, rows, block, 0, len(rows), m)
-
-
-@borrowing_kernel
-def widen_extremes(values: Floats, weights: Floats, least: Floats, most: Floats) -> None:
-    """Widen the range of each column to hold the rows that have a weight."""
-    for row in range(len(values)):
-        for j in range(len(least) if weights[row] != 0.0 else 0):
-            value = values[row, j]
-            least[j] = value if value < least[j] else least[j]
-            most[j] = value if value > most[j] else most[j]
 
 
 @borrowing_kernel

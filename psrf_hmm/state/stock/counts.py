@@ -108,15 +108,21 @@ class Counts(Stock):
         return len(self._labels()) <= min(2 * self._most_nonzeros(), _MOST_DENSE_COLUMNS)
 
     def _dense_values(self, sequences: Sequences, states: tuple[Any, ...] | None) -> tuple[Indices, Floats]:
-        counts, ages = self.initial() if states is None else states[0]
+        from psrf_hmm.kernels.tallies import fill_tallies_densely
+
+        counts, ages = state = self.initial() if states is None else states[0]
         occurs = np.zeros(len(sequences.alphabet) + 1, bool)  # The last is for gaps.
         occurs[sequences.codes] = True
-        found = self._columns(sequences.alphabet)[occurs[:-1]]
-        used = np.union1d(found[found >= 0], np.flatnonzero(counts))
+        columns = np.where(occurs[:-1], self._columns(sequences.alphabet), -1)
+        used = np.union1d(columns[columns >= 0], np.flatnonzero(counts))
         check_entries(sequences.n_positions * len(used) // 2, sequences.n_positions)
         values = np.zeros((sequences.n_positions, len(used)))
-        narrowed = self._with(alphabet=Alphabet(self._labels()[column] for column in used.tolist()))
-        narrowed._follow((counts[used], ages[used]), sequences, values.ravel())
+        values[:1] = self.value(state)[used]
+        places = np.where(columns >= 0, np.searchsorted(used, columns), -1)
+        fading = self.decay or 1.0, self._horizon()
+        fill_tallies_densely(
+            sequences.codes, sequences.offsets, places, *fading, counts[used], -ages[used], values
+        )
         return used, values
 
     def _state_after(self, state: State, history: Sequences) -> State:
