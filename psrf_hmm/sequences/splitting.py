@@ -108,23 +108,26 @@ def without_copies(sequences: Sequences, weights: Floats) -> tuple[Weighted, flo
     return Weighted(sequences, weights / excess), redundancy * excess
 
 
-def redundancy_of(distinct: Sequences, totals: Floats, n_rows: int) -> float:
-    """Return the redundancy of ``n_rows`` sequences, from some distinct ones and the total weight of each."""
-    return _draws(distinct, totals, n_rows)[1] if totals.max(initial=0) > _MANY_COPIES else 1.0
+def rows_to_keep(distinct: Sequences, totals: Floats, n_rows: Indices, n_all: int) -> tuple[Indices, float]:
+    """Return how many of its ``n_rows`` each distinct sequence keeps, and the redundancy.
+
+    ``totals`` is the weight of all the rows of each. They may be only some of ``n_all`` rows.
+    """
+    if totals.max(initial=0) <= _MANY_COPIES:
+        return n_rows, 1.0
+    n_draws, redundancy = _draws(distinct, totals, n_all)
+    return np.clip(n_draws, 1, n_rows).astype(np.int64), redundancy
 
 
 def _merged(sequences: Sequences, weights: Floats) -> tuple[Weighted, float]:
     """Do the work of ``without_copies``, with no limit on the weights."""
     _, firsts, kinds = np.unique(sequence_hashes(sequences), return_index=True, return_inverse=True)
-    totals, redundancy = sum_by(kinds, weights), 1.0
-    if totals.max(initial=0) > _MANY_COPIES:
-        n_draws, redundancy = _draws(sequences[firsts], totals, len(sequences))
-        n_rows = np.bincount(kinds)
-        if (n_draws < n_rows).any():
-            n_kept = np.clip(n_draws, 1, n_rows)
-            places = np.argsort(np.argsort(kinds, kind="stable")) - offsets_of(n_rows)[kinds]
-            is_kept = places < n_kept[kinds]
-            sequences, weights = sequences[is_kept], (totals / n_kept)[kinds[is_kept]]
+    totals, n_rows = sum_by(kinds, weights), np.bincount(kinds)
+    n_kept, redundancy = rows_to_keep(sequences[firsts], totals, n_rows, len(sequences))
+    if (n_kept < n_rows).any():
+        places = np.argsort(np.argsort(kinds, kind="stable")) - offsets_of(n_rows)[kinds]
+        is_kept = places < n_kept[kinds]
+        sequences, weights = sequences[is_kept], (totals / n_kept)[kinds[is_kept]]
     return Weighted(sequences, weights / redundancy), redundancy
 
 

@@ -219,6 +219,20 @@ def test_past_the_sample_the_model_is_still_that_of_a_list(client, learner, seed
     assert_same_predictions(ours, theirs, ROWS[:150])
 
 
+def test_past_the_sample_copies_do_not_hide_the_repeats_that_are_real():
+    rng = np.random.default_rng(0)
+    chances = rng.dirichlet(np.full(5, 0.3), (5, 5))
+    rows = rng.integers(5, size=(80_000, 4))
+    for step in (2, 3):
+        bounds = chances[rows[:, step - 2], rows[:, step - 1], :-1].cumsum(axis=1)
+        rows[:, step] = (bounds < rng.random((len(rows), 1))).sum(axis=1)
+    once, thrice = ph.as_sequences(rows), ph.as_sequences(np.tile(rows, (3, 1)))
+    assert once.n_positions < SAMPLE_POSITIONS < thrice.n_positions
+    assert ph.NGram().fit(thrice).log_loss(once) == pytest.approx(
+        ph.NGram().fit(once).log_loss(once), abs=1e-3
+    )
+
+
 def test_the_client_holds_counts_and_not_the_data(client):
     n_parts, learner = 8, ph.BaumWelch(init=M, max_iter=1)
     rows = bag.from_sequence(range(n_parts), npartitions=n_parts).map(large, 200, SAMPLE_POSITIONS)

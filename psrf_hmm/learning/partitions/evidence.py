@@ -5,11 +5,12 @@ numbers are kept. So the sample is the same however the data is partitioned.
 """
 
 from itertools import pairwise
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
 
-from psrf_hmm.arrays import Floats, Indices, sum_by
+from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.learning.partitions.base import OnePartition, Partition, Partitions
 from psrf_hmm.learning.partitions.picks import Picked, combine
 from psrf_hmm.sequences.joining import end_to_end
@@ -17,7 +18,7 @@ from psrf_hmm.sequences.ragged import Sequences, offsets_of
 from psrf_hmm.sequences.splitting import (
     HEAVIEST,
     Weighted,
-    redundancy_of,
+    rows_to_keep,
     sequence_hashes,
     take,
     tempered,
@@ -34,6 +35,15 @@ class Evidence(NamedTuple):
     data: Partitions
     sample: Weighted
     redundancy: float
+
+
+class _Kinds(NamedTuple):
+    """Distinct sequences, with the weight and the number of all the rows that hold each."""
+
+    sequences: Sequences
+    totals: Floats
+    n_rows: Indices
+    hashes: Indices
 
 
 def whole_evidence(sequences: Sequences, weights: Floats) -> Evidence:
@@ -55,9 +65,11 @@ def draw_evidence(data: Partitions, rng: np.random.Generator) -> Evidence:
         sample, redundancy = without_copies(sequences, np.ones(len(sequences)))
         return Evidence(data.divided(redundancy), sample, redundancy)
     # A random sample of much data would miss most copies. One by content has all of a sequence's, or none.
-    sequences, weights = data.reduce(_distinct, _join_distinct).data
-    redundancy = redundancy_of(sequences, weights, data.n_sequences)
-    if redundancy == 1:  # Real repeats are better drawn one by one.
+    kinds = data.reduce(_distinct, _join_distinct)
+    n_kept, redundancy = rows_to_keep(kinds.sequences, kinds.totals, kinds.n_rows, data.n_sequences)
+    if redundancy > 1:
+        sequences, weights = _repeated(kinds, n_kept, rng)
+    else:
         sequences, weights = data.reduce(_random_pieces, _join_pieces, int(rng.integers(2**62))).data
     redundancy = max(redundancy, heaviest / HEAVIEST)
     return Evidence(data.divided(redundancy), Weighted(sequences, weights / redundancy), redundancy)
@@ -85,28 +97,38 @@ def _scrambled(numbers: Indices) -> Indices:
     return np.asarray(hash_array(numbers) >> np.uint64(1), np.int64)
 
 
-def _distinct(part: Partition) -> Picked:
-    """Return the distinct pieces of lowest hash, each with the weight of all its copies."""
+def _distinct(part: Partition) -> _Kinds:
+    """Return the distinct pieces of lowest hash."""
     data, _, places = _in_pieces(part)
     pieces = data.sequences  # They are hashed a block at a time, which bounds the memory.
     bounds = [0, *np.flatnonzero(np.diff(pieces.offsets[:-1] // SAMPLE_POSITIONS)) + 1, len(pieces)]
     hashes = np.concatenate([sequence_hashes(pieces[first:stop]) for first, stop in pairwise(bounds)])
-    return _lowest_distinct(_scrambled(hashes + places), data)
+    return _lowest_distinct(*data, np.ones(len(pieces), np.int64), _scrambled(hashes + places))
 
 
-def _join_distinct(parts: list[Picked]) -> Picked:
-    sequences = end_to_end([part.data.sequences for part in parts])
-    weights = np.concatenate([part.data.weights for part in parts])
-    return _lowest_distinct(np.concatenate([part.places for part in parts]), Weighted(sequences, weights))
+def _join_distinct(parts: list[_Kinds]) -> _Kinds:
+    sequences, *columns = zip(*parts, strict=True)
+    return _lowest_distinct(end_to_end(sequences), *map(np.concatenate, columns))
 
 
-def _lowest_distinct(hashes: Indices, data: Weighted) -> Picked:
+def _lowest_distinct(sequences: Sequences, weights: Floats, n_rows: Indices, hashes: Indices) -> _Kinds:
     # A part may have cut its last sequence short, so the longest copy stands for all.
-    order = np.lexsort((-data.sequences.lengths, hashes))
-    distinct, firsts, kinds = np.unique(hashes[order], return_index=True, return_inverse=True)
-    kept, _ = take(*data, order[firsts], SAMPLE_POSITIONS)
-    totals = sum_by(kinds, data.weights[order])
-    return Picked(distinct[: len(kept)], Weighted(kept, totals[: len(kept)]))
+    order = np.lexsort((-sequences.lengths, hashes))
+    distinct, firsts = np.unique(hashes[order], return_index=True)
+    kept, _ = take(sequences, weights, order[firsts], SAMPLE_POSITIONS)
+    totals, counts = (np.add.reduceat(column[order], firsts)[: len(kept)] for column in (weights, n_rows))
+    return _Kinds(kept, totals, counts, distinct[: len(kept)])
+
+
+def _repeated(kinds: _Kinds, n_kept: Indices, rng: np.random.Generator) -> Weighted:
+    """Share each kind's weight among ``n_kept`` rows, and return random rows.
+
+    With one row for each, nothing that is held out would have been seen, however often it really repeats.
+    """
+    n_all, n_positions = int(n_kept.sum()), int(n_kept @ (kinds.sequences.lengths + 1))
+    rows = rng.choice(n_all, min(n_all, ceil(n_all * SAMPLE_POSITIONS / n_positions)), replace=False)
+    order = n_kept.cumsum().searchsorted(rows, "right")
+    return take(kinds.sequences, kinds.totals / n_kept, order, SAMPLE_POSITIONS)
 
 
 def _random_pieces(part: Partition, seed: int) -> Picked:
