@@ -29,8 +29,6 @@ LOG_FAINT = -575.0
 _PLAIN = 1e-100
 # Clipping more than this from a distribution is a repair, and not rounding.
 NEGATIVE = 1e-9
-# The rows of the plain filter's ``work``
-_STATE, _NEXT, _START, _ONES = range(4)
 
 # Callers wrap codes in np.int64, so that each kernel is compiled once.
 Index = int | np.int64
@@ -269,22 +267,24 @@ def _walk(
     return repairs
 
 
-def plain_log_probs(
-    codes: Codes, offsets: Indices, start: Floats, gates: Floats, moves: Floats, terminates: bool
-) -> Floats | None:
-    """Return an HMM's ``log_probs`` as ``walk`` does, or None if plain floats might lose part of them.
+def plain_chain(start: Floats, moves: Floats, n_states: int) -> Floats | None:
+    """Return an HMM's moves, its start and ones in padded rows, or None if a state might grow faint.
 
-    Where every state can follow every other, none grows faint. The loop then compiles and runs much faster.
+    None does where every state can follow every other. A simpler loop then serves, which compiles far faster.
     """
-    k = len(start) - terminates
-    if moves[0, :k, :k].min() < _PLAIN:
+    if moves[0, :n_states, :n_states].min() < _PLAIN:
         return None
-    chances, work = np.ones(len(codes) + len(offsets) - 1), zero_rows(_ONES + 1, len(start))
-    work[_START, : len(start)], work[_ONES] = start, 1.0
-    _walk_plainly(codes, offsets, gates, padded(moves[0]), terminates, work, chances)
-    if not chances.min(initial=1.0) >= _PLAIN:
+    return padded(np.vstack([moves[0], start, np.ones(len(start))]))
+
+
+def plain_log_probs(
+    codes: Codes, offsets: Indices, gates: Floats, chain: Floats, terminates: bool
+) -> Floats | None:
+    """Return the ``log_probs`` of ``walk``, given a ``plain_chain``, or None if an event is too unlikely."""
+    chances = np.empty(len(codes) + len(offsets) - 1)
+    if not _walk_plainly(codes, offsets, gates, chain, terminates, zero_rows(2, chain.shape[1]), chances):
         return None
-    return np.log(np.minimum(chances, 1.0, out=chances), out=chances)
+    return np.log(chances, out=chances)
 
 
 @borrowing_kernel
@@ -292,25 +292,30 @@ def _walk_plainly(
     codes: Codes,
     offsets: Indices,
     gates: Floats,
-    moves: Floats,
+    chain: Floats,
     terminates: bool,
     work: Floats,
     chances: Floats,
-) -> None:
+) -> bool:
+    """Fill ``chances``, or give up. The rows of ``work`` are the state and the sum that becomes the next."""
+    k, ones = len(chain) - 2, len(chain) - 1
     spent = 0
     for sequence in range(len(offsets) - 1):
         end = offsets[sequence + 1]
-        set_row(work, _STATE, work, _START, work, _ONES, 1.0)
+        set_row(work, 0, chain, k, chain, ones, 1.0)
+        chances[end + sequence] = 1.0
         for index in range(offsets[sequence], end + terminates):
-            spent = poll(spent, moves.size)
+            spent = poll(spent, chain.size)
             if spent < 0:
                 return reraise()
             code, chance = codes[index] if index < end else len(gates) - 2, 0.0
-            set_row(work, _NEXT, work, _ONES, work, _ONES, 0.0)
-            for i in range(len(moves)):
-                weight = work[_STATE, i] * gates[code, i]
-                add_multiple(work, _NEXT, moves, i, weight)
+            set_row(work, 1, chain, ones, chain, ones, 0.0)
+            for i in range(k):
+                weight = work[0, i] * gates[code, i]
+                add_multiple(work, 1, chain, i, weight)
                 chance += weight
-            set_row(work, _STATE, work, _NEXT, work, _ONES, 1.0 / chance)
-            chances[index + sequence] = chance
-    return None
+            if chance < _PLAIN:
+                return False
+            set_row(work, 0, work, 1, chain, ones, 1.0 / chance)
+            chances[index + sequence] = chance if chance < 1.0 else 1.0
+    return True

@@ -12,7 +12,6 @@ from psrf_hmm.errors import warn
 from psrf_hmm.hankel.counted import windows
 from psrf_hmm.hankel.counted.running import RunningCounts
 from psrf_hmm.kernels.psr.counting import N_MARKS
-from psrf_hmm.learning.ensemble import refinement
 from psrf_hmm.learning.importance import with_importances
 from psrf_hmm.learning.spectral.automatic_f import choose_f
 from psrf_hmm.learning.spectral.budget import BUDGET, Data, count_within_budget
@@ -177,6 +176,8 @@ def refine(
     closed_form: ClosedForm, method: Method, data: Weighted, sample: Sample, f: StateFunction | None
 ) -> tuple[SequenceModel, StateFunction | None]:
     """Step 6: return the model after the stages of ``learning.ensemble``, and the f that they saw."""
+    from psrf_hmm.learning.ensemble import refinement  # It imports EM, which a plain fit does not need.
+
     options, refit = method.options, partial(method.refit, closed_form.settings, f)
     # The read-out finds for itself what matters, so it sees every stock term. With actions there is none.
     if options.chooses_f and options.control is None:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from psrf_hmm.arrays import Floats, Seed, frozen, generator
 from psrf_hmm.errors import InputError
 from psrf_hmm.kernels.hmm import forward, seams
-from psrf_hmm.kernels.hmm.filtering import plain_log_probs
+from psrf_hmm.kernels.hmm.filtering import plain_chain, plain_log_probs
 from psrf_hmm.kernels.hmm.sampling import sample_hidden
 from psrf_hmm.kernels.simd.rows import padded, zero_rows
 from psrf_hmm.limits import check_memory, whole_number
@@ -133,9 +133,14 @@ class HMM(ExactModel, chain.HiddenStates):
         are_safe, lasts = forward.are_safe(self.emissions), map(self._last, (False, True))
         return [forward.tables(self.start, self.transitions, last, gates, are_safe, 1) for last in lasts]
 
+    @cached_property
+    def _plain_chain(self) -> Floats | None:
+        return plain_chain(self._start, self._tables.moves, self.n_states)
+
     def __getstate__(self) -> dict[str, Any]:
         # The kernels need aligned rows, and a copy has none.
-        return {name: value for name, value in super().__getstate__().items() if name != "_passes"}
+        aligned = "_passes", "_plain_chain"
+        return {name: value for name, value in super().__getstate__().items() if name not in aligned}
 
     def __repr__(self) -> str:
         kind = "terminating" if self.terminates_ else "endless"
@@ -273,8 +278,10 @@ class HMM(ExactModel, chain.HiddenStates):
         return log_probs
 
     def _step_log_probs(self, sequences: Sequences) -> Floats:
-        tables = self._start, self._tables.gates, self._tables.moves, self.terminates_
-        log_probs = plain_log_probs(sequences.codes, sequences.offsets, *tables)
+        log_probs = None
+        if self._plain_chain is not None:
+            tables = self._tables.gates, self._plain_chain, self.terminates_
+            log_probs = plain_log_probs(sequences.codes, sequences.offsets, *tables)
         return super()._step_log_probs(sequences) if log_probs is None else log_probs
 
     def _gap_operator(self) -> Floats:
