@@ -10,7 +10,8 @@ Spans meet at seams. For a node there, ``entering`` has the weights of the state
 ``returning`` the derivative of the log-likelihood by those.
 
 ``moves`` has the rows of transitions, then ones, then the weight of stopping in each state if there are ends.
-``gates`` has a row of emission probabilities per symbol, then ones for a gap.
+``gates`` has a row of emission probabilities per symbol, then ones for a gap. ``level_writer`` describes
+``edges``, which say how the transitions are stored.
 """
 
 import math
@@ -50,8 +51,8 @@ def sweep(
     stop: int,
     moves: Floats,
     moves_back: Floats,
-    edges: Indices,
-    edges_back: Indices,
+    edges: int | Indices,
+    edges_back: int | Indices,
     gates: Floats,
     runs: Indices,
     zeros: Codes,

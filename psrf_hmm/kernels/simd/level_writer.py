@@ -3,38 +3,24 @@
 The code takes a strip of up to three vectors of columns at a time, and all the nodes within that. So the loop
 over nodes has no loop over columns inside it, and a strip of the transitions stays in the cache.
 
-``edges`` has a row for each strip, with the runs of a matrix's rows that are not all 0 there: twice their
-number, and then where each begins and ends. A matrix of one strip must have one run, from row 0.
+``edges`` is the size of a dense matrix, or else the array of a matrix that ``level_edges`` has packed. A
+product has a term for each row of the first kind, and for each diagonal of the second.
 """
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.kernels.simd.vector_writer import BREADTHS, INDEX, LANES, VECTOR, Value, Writer
 
 TILE_ROWS = 4
 HEIGHTS = (TILE_ROWS, 1)
 N_SCALES = 4  # The columns of ``scales``, of which the intrinsics use the first.
-
-Run = Callable[[Value, Value], None]
-
-
-def edges_of(matrix: Floats) -> Indices:
-    """Return the ``edges`` of a square matrix."""
-    k = len(matrix)
-    is_used = np.logical_or.reduceat(matrix != 0, np.arange(0, k, BREADTHS[0]), axis=1).T
-    changes = np.diff(is_used, axis=1, prepend=False, append=False)
-    edges = np.zeros((len(is_used), 2 + k + -k % LANES), np.int64)
-    edges[:, 0], edges[:, 1 : k + 2] = changes.sum(axis=1), np.argsort(~changes, axis=1, kind="stable")
-    return edges
 
 
 class LevelWriter(Writer):
@@ -80,44 +66,55 @@ class LevelWriter(Writer):
         """Read from a flat array of 32-bit integers."""
         return self.builder.sext(self.builder.load(self.builder.gep(array, [place])), INDEX)
 
-    def each_run(self, edges: Any, column: Value, body: Run) -> None:
-        """Give ``body`` the first row and the end of each run in the strip at this column."""
+    def _listed(self, edges: Any, columns: list[Value], place: Value) -> Value:
+        return self.builder.load(self.cell(edges, self.builder.udiv(columns[0], INDEX(BREADTHS[0])), place))
+
+    def n_terms(self, edges: Any, columns: list[Value]) -> Value:
+        return edges if edges.type == INDEX else self._listed(edges, columns, INDEX(0))
+
+    def weights(self, edges: Any, columns: list[Value], rows: Any, row: Value, term: Value) -> list[Value]:
+        """Return the numbers of a row that multiply each vector of this term of a matrix."""
         builder = self.builder
-        if isinstance(self._width, ir.Constant):
-            body(INDEX(0), builder.load(builder.gep(edges, [INDEX(2)])))
-            return
-        strip = builder.udiv(column, INDEX(BREADTHS[0]))
-        listed = builder.gep(edges, [builder.mul(strip, self.plus(self._width, 2))])
+        if edges.type == INDEX:
+            # Left to itself, LLVM loads all the weights early and runs out of registers.
+            builder.fence("acquire", "singlethread")
+            return [self.spread(builder.load(self.cell(rows, row, term)))] * len(columns)
+        shift = self._listed(edges, columns, self.plus(term, 1))
+        return [self._load_within(rows, row, builder.add(column, shift)) for column in columns]
 
-        def one_run(place: Value, _: int) -> None:
-            body(*(builder.load(builder.gep(listed, [self.plus(place, n)])) for n in (1, 2)))
-
-        self.loop(INDEX(0), builder.load(listed), (2,), one_run)
+    def _load_within(self, rows: Any, row: Value, column: Value) -> Value:
+        """Load a vector that may reach past either end of its row, with zeros there."""
+        builder, integers = self.builder, ir.VectorType(INDEX, LANES)
+        lanes = builder.add(self.spread(column), integers(list(range(LANES))))
+        is_inside = builder.icmp_unsigned("<", lanes, self.spread(self._width))
+        address = builder.bitcast(self.cell(rows, row, column), VECTOR.as_pointer())
+        arguments = [address, ir.IntType(32)(8), is_inside, VECTOR(None)]
+        kind = ir.FunctionType(VECTOR, [argument.type for argument in arguments])
+        load = cgutils.get_or_insert_function(builder.module, kind, f"llvm.masked.load.v{LANES}f64.p0")
+        return builder.call(load, arguments)
 
     def tile(
         self,
         height: int,
         columns: list[Value],
-        runs: Callable[[Run], None],
-        term: Callable[[Value], tuple[list[Value], Any, Value]],
+        count: Value,
+        right: Callable[[Value], tuple[Any, Value]],
+        left: Callable[[int, Value], list[Value]],
     ) -> list[list[Value]]:
-        """Sum outer products in registers. ``term(n)`` gives the cells of weights, a matrix and its row."""
+        """For each i below ``height``, sum the vectors ``left(i, n)`` times those of the row ``right(n)``."""
         # A lone row would wait for each sum, so it keeps the odd and even terms apart.
         steps = (2, 1) if height == 1 else (1,)
         sums = [[self.variable(VECTOR(None)) for _ in columns] for _ in range(height * steps[0])]
 
         def add_terms(number: Value, n_terms: int) -> None:
             for offset in range(n_terms):
-                cells, matrix, row = term(self.plus(number, offset))
-                vectors = [self.load(matrix, row, column) for column in columns]
-                for cell, own in zip(cells, sums[offset:], strict=False):
-                    # Left to itself, LLVM loads all the weights early and runs out of registers.
-                    self.builder.fence("acquire", "singlethread")
-                    weight = self.spread(self.builder.load(cell))
-                    for total, vector in zip(own, vectors, strict=True):
+                n = self.plus(number, offset)
+                vectors = [self.load(*right(n), column) for column in columns]
+                for i in range(height):
+                    for total, weight, vector in zip(sums[offset + i], left(i, n), vectors, strict=True):
                         self.accumulate(total, self.times(weight, vector))
 
-        runs(lambda first, stop: self.loop(first, stop, steps, add_terms))
+        self.loop(INDEX(0), count, steps, add_terms)
         rows = [[self.builder.load(total) for total in own] for own in sums]
         return [list(map(self.add, *rows))] if height == 1 else rows
 
@@ -142,16 +139,11 @@ class LevelWriter(Writer):
             )
 
         def nodes(columns: list[Value], top: Value, height: int) -> None:
-            def term(state: Value) -> tuple[list[Value], Any, Value]:
-                return (
-                    [self.cell(rows, row_of(self.plus(top, i)), state) for i in range(height)],
-                    matrix,
-                    state,
-                )
+            def left(i: int, term: Value) -> list[Value]:
+                return self.weights(edges, columns, rows, row_of(self.plus(top, i)), term)
 
-            for i, vectors in enumerate(
-                self.tile(height, columns, partial(self.each_run, edges, columns[0]), term)
-            ):
+            tile = self.tile(height, columns, self.n_terms(edges, columns), lambda term: (matrix, term), left)
+            for i, vectors in enumerate(tile):
                 finish(self.plus(top, i), columns, vectors)
 
         self.loop(INDEX(0), n_levels, (1,), level)

@@ -98,26 +98,22 @@ def move_back(
 def count_moves(
     writer: LevelWriter, sums: Any, left: Any, first: Value, right: Any, row: Value, count: Value, edges: Any
 ) -> None:
-    """``sums += left[first : first + count].T @ right[row : row + count]``, at least on the edges."""
+    """``sums += left[first : first + count].T @ right[row : row + count]``, packed as ``edges`` says."""
     builder = writer.builder
 
     def strip(columns: list[Value]) -> None:
-        def some_states(top: Value, height: int) -> None:
-            states = [writer.plus(top, i) for i in range(height)]
+        def some_terms(top: Value, height: int) -> None:
+            terms = [writer.plus(top, i) for i in range(height)]
 
-            def term(n: Value) -> tuple[list[Value], Any, Value]:
-                return (
-                    [writer.cell(left, builder.add(first, n), i) for i in states],
-                    right,
-                    builder.add(row, n),
-                )
+            def weights(i: int, n: Value) -> list[Value]:
+                return writer.weights(edges, columns, left, builder.add(first, n), terms[i])
 
-            tile = writer.tile(height, columns, lambda run: run(INDEX(0), count), term)
-            for state, vectors in zip(states, tile, strict=True):
+            tile = writer.tile(height, columns, count, lambda n: (right, builder.add(row, n)), weights)
+            for term, vectors in zip(terms, tile, strict=True):
                 for vector, column in zip(vectors, columns, strict=True):
-                    writer.store(writer.add(vector, writer.load(sums, state, column)), sums, state, column)
+                    writer.store(writer.add(vector, writer.load(sums, term, column)), sums, term, column)
 
-        writer.each_run(edges, columns[0], lambda top, end: writer.loop(top, end, HEIGHTS, some_states))
+        writer.loop(INDEX(0), writer.n_terms(edges, columns), HEIGHTS, some_terms)
 
     writer.each_strip(strip)
 

@@ -51,7 +51,7 @@ class Writer:
         self.builder.store(value, self.builder.bitcast(self.cell(*place), VECTOR.as_pointer()), align=8)
 
     def spread(self, number: Value) -> Value:
-        first = self.builder.insert_element(VECTOR(None), number, INDEX(0))
+        first = self.builder.insert_element(ir.VectorType(number.type, LANES)(None), number, INDEX(0))
         return self.builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
 
     def add(self, left: Value, right: Value) -> Value:

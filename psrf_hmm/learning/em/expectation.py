@@ -7,16 +7,16 @@ ones are cut into pieces. The kernel sees only transitions and a row of likeliho
 
 import math
 from collections.abc import Callable
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Floats, Indices
 from psrf_hmm.kernels.hmm.em import BLOCK, RUN_NODES, sweep
-from psrf_hmm.kernels.simd.level_writer import N_SCALES, edges_of
+from psrf_hmm.kernels.simd.level_edges import diagonals_of
+from psrf_hmm.kernels.simd.level_writer import N_SCALES
 from psrf_hmm.kernels.simd.rows import zero_rows
-from psrf_hmm.kernels.simd.vector_writer import BREADTHS, LANES
+from psrf_hmm.kernels.simd.vector_writer import LANES
 from psrf_hmm.kernels.threads import map_threads
 from psrf_hmm.learning.em.family import Counts, Family, Parameters
 from psrf_hmm.learning.em.forests import SPAN_NODES, Forest, Pieces, short_and_long
@@ -36,8 +36,8 @@ class Tables(NamedTuple):
     stop: int
     moves: Floats
     moves_back: Floats
-    edges: Indices
-    edges_back: Indices
+    edges: int | Indices
+    edges_back: int | Indices
     emissions: Floats
 
 
@@ -155,15 +155,20 @@ class EStep:
         moves[:m, :k], moves[m, :k], moves[-1, :k] = chain, 1.0, model.transitions[:k, k]
         moves_back.reshape(m // k, k, -1)[..., :k] = chain.reshape(-1, k, k).swapaxes(1, 2)
         likelihoods[:-1, :k], likelihoods[-1, :k] = self._emission_table(model), 1.0
-        start[:k], edges = model.transitions[m, :k], (_all_edges(k),) * 2
-        if k > BREADTHS[0] and m == k and not chain.all():
-            edges = edges_of(chain), edges_of(chain.T)
-        tables = Tables(m, m + self.terminates, moves, moves_back, *edges, likelihoods)
+        start[:k] = model.transitions[m, :k]
+        tables = Tables(m, m + self.terminates, moves, moves_back, k, k, likelihoods)
+        ahead, back = (diagonals_of(chain), diagonals_of(chain.T)) if m == k else (None, None)
+        if ahead and back:
+            ahead.pack(moves[:k])
+            back.pack(moves_back)
+            tables = tables._replace(edges=ahead.edges, edges_back=back.edges)
 
         total, sums = self._from_start(self._short, model, tables, start, wants_counts)
         if self._pieces:
             more = self._in_pieces(self._pieces, model, tables, start, wants_counts)
             total, sums = total + more.log_likelihood, sums + more.sums
+        if ahead and back:
+            ahead.unpack(sums[:k])
         if self.empty_weight:
             total += (
                 self.empty_weight * np.log(model.transitions[k, k]) if model.transitions[k, k] else -np.inf
@@ -259,8 +264,3 @@ def _new_seams(forest: Forest, roots: Floats) -> Floats:
     seams = np.zeros((2, forest.n_seams, roots.shape[-1]))
     seams[0, : forest.n_roots] = roots
     return seams
-
-
-@cache
-def _all_edges(k: int) -> Indices:
-    return edges_of(np.ones((k, k)))

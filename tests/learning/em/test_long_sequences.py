@@ -83,14 +83,14 @@ def test_one_e_step_on_two_threads_serves_chains_that_forget_at_different_speeds
         check(e_step, model, data, np.ones(1))
 
 
-@pytest.mark.parametrize("k", [13, 31, 58])
+@pytest.mark.parametrize("k", [32, 43, 80])
 @pytest.mark.parametrize("pattern", ["band", "ring", "scattered"])
 def test_zeros_of_the_chain_may_be_skipped(pattern, k):
     rng = np.random.default_rng(k)
     edges = {
         "band": np.eye(k, k=1) + np.eye(k, k=2),
         "ring": np.roll(np.eye(k), 1, axis=1),
-        "scattered": rng.random((k, k)) < 0.05,
+        "scattered": rng.random((k, k)) < 0.01,
     }
     data, weights = data_of([1, 40, 40, 40, 40, 40, 25], rng, True), rng.random(7)
     model = model_of((edges[pattern] + np.eye(k)) * rng.random((k, k)), rng, True)
