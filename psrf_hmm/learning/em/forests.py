@@ -18,6 +18,7 @@ _MOST_TREE_SYMBOLS = 8192
 SPAN_NODES = 16_384
 _LONGEST_UNCUT = SPAN_NODES // TILE_ROWS
 _PIECE = 1024
+_UNCUT_SPAN = 2048  # These spans are computed twice anyway, so they may as well fit in the cache.
 _LEAST_OVERLAP, _MOST_OVERLAP = 64, _PIECE // 2
 _MOST_PATIENCE = 64
 # Work is measured as n_nodes * (n_states + 8) ** 2. A thread does about 2e10 of it in a second.
@@ -55,7 +56,12 @@ class Forest:
     """
 
     def __init__(
-        self, sequences: Sequences, stretches: Stretches, own_roots: bool = False, go_on: bool = False
+        self,
+        sequences: Sequences,
+        stretches: Stretches,
+        own_roots: bool = False,
+        go_on: bool = False,
+        span_nodes: int = SPAN_NODES,
     ) -> None:
         lengths = stretches.ends - stretches.starts
         n, total = len(lengths), int(lengths.sum())
@@ -73,9 +79,9 @@ class Forest:
             np.zeros((2, most_nodes)),
         )
         self.trees = Trees(parents, symbols, passing, stopping, levels, np.zeros(len(levels), bool))
-        spans = np.empty((total // SPAN_NODES + n_trees, 5), np.int64)
+        spans = np.empty((total // span_nodes + n_trees, 5), np.int64)
         used_up = stretches.starts.copy(), stretches.ends.copy(), stretches.weights.copy(), roots
-        sizes = bounds, n_roots, len(sequences.alphabet), SPAN_NODES
+        sizes = bounds, n_roots, len(sequences.alphabet), span_nodes
         n_spans = build_trees(*(sequences.codes, *used_up, *sizes, *self.trees, spans))
         self.spans = spans = spans[:n_spans]
         tops, reaches = levels[spans[:, TOP]], levels[spans[:, BOTTOM] + 1]
@@ -143,7 +149,7 @@ class Pieces:
 
     @cached_property
     def whole(self) -> Forest:
-        return Forest(self._sequences, self._long)
+        return Forest(self._sequences, self._long, span_nodes=_UNCUT_SPAN)
 
     def are_worth_a_try(self) -> bool:
         """Settle the overlap for one try, and say whether it is within its limit."""
