@@ -232,7 +232,7 @@ class BaumWelch(HmmLearner):
         parameters, n_iter, converged = self._iterate(e_step, start, redundancy)
         model = keeping_bins(init, hmm_of(parameters, blank, names))
         if init is not None and pairs is None and not parameters.transitions[:, :-1].all():
-            warn_of_lost_paths(e_step.log_likelihood(parameters), data.reduce(_log_likelihood, fsum, model))
+            warn_of_lost_paths(e_step, parameters, lambda: data.reduce(_log_likelihood, fsum, model))
         return {"model_": model, "n_states_": start.n_states, "n_iter_": n_iter, "converged_": converged}
 
     def _fit_controlled(

@@ -1,12 +1,18 @@
 """Running EM from a model that the user gives as ``init``."""
 
+from collections.abc import Callable
+
+import numpy as np
+
 from psrf_hmm.errors import Argument, InputError, warn
 from psrf_hmm.learning.em.categorical import parameters_of
-from psrf_hmm.learning.em.family import Parameters
+from psrf_hmm.learning.em.family import Expectation, Parameters
 from psrf_hmm.models.controlled.hmm import ControlledHMM
 from psrf_hmm.models.linear.binned import BinnedHMM, with_bins_of
 from psrf_hmm.models.linear.hmm import HMM
 from psrf_hmm.sequences.ragged import Sequences
+
+_LEAST_TRANSITION = 1e-100  # With no smaller one, no state dies out.
 
 
 def keeping_bins(init: HMM | None, hmm: HMM) -> HMM:
@@ -47,9 +53,18 @@ def given_start(hmm: HMM, n_states: int | None, sequences: Sequences) -> Paramet
     return Parameters(transitions, emissions[:, [hmm.alphabet_.code(label) for label in sequences.alphabet]])
 
 
-def warn_of_lost_paths(found: float, exact: float) -> None:
-    """A path whose probability underflows is lost for good if zeros keep others from taking its place."""
-    if abs(found - exact) > 1e-6 * max(abs(exact), 1.0):
+def warn_of_lost_paths(e_step: Expectation, model: Parameters, score: Callable[[], float]) -> None:
+    """A path whose probability underflows is lost for good if zeros keep others from taking its place.
+
+    The exact ``score`` is slow where weights underflow, so an upper bound on it is tried first.
+    """
+    found = e_step.log_likelihood(model)
+
+    def differs(other: float) -> bool:
+        return abs(found - other) > 1e-6 * max(abs(other), 1.0)
+
+    without_zeros = model._replace(transitions=np.maximum(model.transitions, _LEAST_TRANSITION))
+    if (found == -np.inf or differs(e_step.log_likelihood(without_zeros))) and differs(exact := score()):
         warn(
             f"EM lost the likeliest paths of some sequences to underflow: it finds a log-likelihood of "
             f"{found:.6g}, and the model's is {exact:.6g}. Its updates may be wrong. Replace the zeros of "
