@@ -71,7 +71,7 @@ def controlled_sweep(
         for row in range(first, end if leaving >= 0 else first):
             total += (passing[row] - stopping[row]) * math.log(scales[row, PRODUCT])
             set_row(entering, leaving + row - first, forward, row, moves, ones, scales[row, INVERSE])
-            set_row(backward, row, returning, leaving + row - first, moves, ones, scales[row, INVERSE])
+            add_to_row(backward, row, returning, leaving + row - first, moves, ones, scales[row, INVERSE])
         log_likelihoods[visits[visit, NUMBER]] = total
         if not visits[visit, GOES_UP]:
             continue

@@ -23,15 +23,17 @@ from psrf_hmm.kernels.compiler import borrowing_kernel
 from psrf_hmm.kernels.hmm.prefix_trees import BOTTOM, ENTRY, EXIT, ROOT, TOP
 from psrf_hmm.kernels.simd.level_writer import N_SCALES
 from psrf_hmm.kernels.simd.levels import ascend, clear, count_moves, descend, move, move_back
-from psrf_hmm.kernels.simd.rows import add_multiple, set_row
+from psrf_hmm.kernels.simd.rows import add_multiple, add_to_row, set_row
 
 # A visit is a span's row of ``prefix_trees``, then the span's number, and whether to come back up.
 NUMBER, GOES_UP = 5, 6
 # A node's scales: 1 over the probability of its symbol, the product of such probabilities since the last
 # logarithm, the sum of the logarithms so far, and the weight that stops there over the chance of stopping.
-INVERSE, PRODUCT, LOGS, SHARE = range(N_SCALES)
+INVERSE, PRODUCT, LOGS, SHARE = range(N_SCALES)  # ``descend`` first leaves a row's sum in INVERSE.
 # Probabilities are multiplied up until they fall below this. Only then is a logarithm taken.
 LOW = 1e-80
+# Rows are rescaled to this sum, about 1 / LOW. So a run has room to shrink them, and loses no faint state.
+_FULL = 2.0**266
 # Moves are counted for up to this many nodes at a time, while their rows are still in the cache.
 BLOCK = 64
 # The most levels, and the most nodes, in a run that is not rescaled.
@@ -69,8 +71,9 @@ def sweep(
     """Pass down each span and set its share of the log-likelihood. On the way up, add to the expected counts.
 
     ``ones`` and ``stop`` are rows of ``moves``. ``move_sums`` is laid out as ``moves``, and gains the counts
-    divided by it. ``symbol_counts`` is laid out as ``gates``. ``level_rows`` is scratch for a level and a
-    row, and ``backward`` for a level and a run. ``runs`` gets the length of the run before each level.
+    divided by it. It may overflow where ``moves`` is 0. ``symbol_counts`` is laid out as ``gates``.
+    ``level_rows`` is scratch for a level and a row, and ``backward`` for a level and a run. ``runs`` gets the
+    length of the run before each level. ``zeros`` are the symbols of a product that has no gates.
     """
     no_gates = zeros, moves[ones:]
     for visit in range(len(visits)):
@@ -80,10 +83,10 @@ def sweep(
         parents, symbols = all_parents[shift:], all_symbols[shift:]
         passing, stopping = all_passing[shift:], all_stopping[shift:]
         for row in range(n_roots):
-            scales[row, INVERSE], scales[row, PRODUCT], scales[row, LOGS] = 1.0, 1.0, 0.0
+            scales[row, INVERSE], scales[row, PRODUCT], scales[row, LOGS] = _FULL, 1.0, 0.0
             set_row(level_rows, row, entering, entry + row, moves, ones, 1.0)
 
-        # The nodes from ``above`` to ``end`` are the last that were rescaled.
+        # Go down by a run and a level at a time. The nodes from ``above`` to ``end`` are the last that were rescaled.
         total, stopped, level, above, end, longest = 0.0, 1.0, top, 0, n_roots, _RUN_LEVELS
         while level < bottom:
             run, breadth = 0, end - above
@@ -96,16 +99,16 @@ def sweep(
                 move((level_rows, 0, forward, above + run * breadth, breadth, 1, moves, edges, *no_gates))
             first, beyond = end + run * breadth, levels[level + run + 2] - zero
             descend((forward, parents, symbols, above, first, beyond, gates, scales, level_rows))
-            is_safe = True
+            is_safe = True  # Whether each row summed to at least 1 before it was rescaled.
             for node in range(np.uint64(first), np.uint64(beyond if run else first)):
-                is_safe &= scales[node, INVERSE] >= LOW * scales[np.uint64(above + parents[node]), INVERSE]
+                is_safe &= scales[node, INVERSE] >= scales[np.uint64(above + parents[node]), INVERSE]
             if not is_safe:
                 longest = run // 2
                 continue
             level, end, longest = level + run + 1, beyond, longest + (longest < _RUN_LEVELS)
             runs[level - top] = run
             for node in range(np.uint64(first), np.uint64(end)):
-                parent, chance = np.uint64(above + parents[node]), scales[node, INVERSE]
+                parent, chance = np.uint64(above + parents[node]), scales[node, INVERSE] / _FULL
                 inverse = 1.0 / chance
                 product, logs = scales[parent, PRODUCT] * chance, scales[parent, LOGS]
                 if product < LOW:
@@ -114,9 +117,9 @@ def sweep(
                 weight = stopping[node]
                 if weight > 0:
                     if stop != ones:
-                        mass = set_row(level_rows, len(level_rows) - 1, forward, node, moves, stop, 1.0)
+                        mass = set_row(level_rows, len(level_rows) - 1, forward, node, moves, stop, 1 / _FULL)
                         product, inverse = product * (mass * inverse), 1.0 / mass
-                    total, scales[node, SHARE] = total + weight * logs, weight * inverse
+                    total, scales[node, SHARE] = total + weight * logs, weight * (inverse / _FULL)
                     # Sequences of weight 1 share their last logarithm.
                     if weight != 1 or product < LOW:
                         total += weight * math.log(product)
@@ -124,19 +127,22 @@ def sweep(
                         total, stopped = total + math.log(stopped), 1.0
             above = first
 
+        # Cross the seam below the span, in both directions.
         first, n_leaving = above, end - above if leaving >= 0 else 0
         move((level_rows, 0, forward, first, n_leaving, 1, moves, edges, *no_gates))
+        clear(backward, n_leaving)
         for row in range(n_leaving):
             last = first + row
-            inverse, logs = scales[last, INVERSE], scales[last, LOGS] + math.log(scales[last, PRODUCT])
-            total += (passing[last] - stopping[last]) * logs
+            inverse = scales[last, INVERSE] / _FULL
+            total += (passing[last] - stopping[last]) * (scales[last, LOGS] + math.log(scales[last, PRODUCT]))
             set_row(entering, leaving + row, level_rows, row, moves, ones, inverse)
-            set_row(backward, row, returning, leaving + row, moves, ones, inverse)
+            add_to_row(backward, row, returning, leaving + row, moves, ones, inverse)  # It cannot overflow.
         log_likelihoods[visits[visit, NUMBER]] = total + math.log(stopped)
         if not visits[visit, GOES_UP]:
             continue
 
-        # Row 0 of ``backward`` is node ``base``. The moves from nodes before ``uncounted`` are yet to count.
+        # Go back up. Row 0 of ``backward`` is node ``base``. The moves from the nodes before ``uncounted``
+        # are yet to count.
         base, uncounted = first, first + n_leaving
         while level > top:
             run, first, end = int(runs[level - top]), levels[level] - zero, levels[level + 1] - zero

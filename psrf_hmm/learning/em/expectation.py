@@ -118,9 +118,11 @@ class EStep:
     def expect(self, model: Parameters) -> tuple[float, Counts]:
         """Return the weighted log-likelihood and the expected counts, which mean nothing if it is -inf."""
         k, start = model.n_states, len(model.transitions) - 1
-        log_likelihood, sums = self._run(model, True)
+        with np.errstate(over="ignore"):
+            log_likelihood, sums = self._run(model, True)
         moves = np.zeros((start + 1, k + 1))
         moves[:, :k], moves[:k, k] = sums[: start + 1, :k], sums[start + 1, :k]
+        moves[model.transitions == 0] = 0.0  # The sums may have overflowed there.
         moves *= model.transitions
         moves[start, k] = self.empty_weight
         return log_likelihood, Counts(moves, self._emission_counts(model, sums[start + 2 : -1, :k]))

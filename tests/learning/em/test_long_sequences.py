@@ -7,6 +7,7 @@ import pytest
 from hmmlearn import _hmmc
 
 import psrf_hmm as ph
+from psrf_hmm.kernels.simd.level_edges import diagonals_of
 from psrf_hmm.learning.em.categorical import categorical_family
 from psrf_hmm.learning.em.controlled import ControlledEStep, Steps
 from psrf_hmm.learning.em.expectation import EStep
@@ -70,6 +71,15 @@ def test_cutting_changes_nothing_whether_or_not_the_chain_forgets(name, terminat
     data, weights = data_of([20_000, 3, 4608, 700, 5631], rng, terminates), rng.random(5) + 0.5
     e_step = EStep(categorical_family(data), data, weights)
     check(e_step, model_of(CHAINS[name], rng, terminates), data, weights)
+    assert e_step._pieces.is_trusted == (name in ("mixing", "slow"))
+
+
+def test_guesses_that_settle_on_a_state_that_is_never_reached_are_refused():
+    data = Sequences(np.zeros(20_000, int), [0, 20_000], range(2), False)
+    model = Parameters(np.array([[1.0, 0, 0], [0, 1, 0], [1, 0, 0]]), np.array([[1e-9, 1], [1, 1e-9]]))
+    value, counts = EStep(categorical_family(data), data, np.ones(1)).expect(model)
+    assert value == pytest.approx(20_000 * np.log(1e-9), rel=1e-12)
+    np.testing.assert_allclose(counts.emissions, [[20_000, 0], [0, 0]], rtol=1e-10)
 
 
 def test_one_e_step_on_two_threads_serves_chains_that_forget_at_different_speeds():
@@ -85,15 +95,16 @@ def test_one_e_step_on_two_threads_serves_chains_that_forget_at_different_speeds
 
 @pytest.mark.parametrize("k", [32, 43, 80])
 @pytest.mark.parametrize("pattern", ["band", "ring", "scattered"])
-def test_zeros_of_the_chain_may_be_skipped(pattern, k):
+def test_a_sparse_chain_is_multiplied_by_its_diagonals(pattern, k):
     rng = np.random.default_rng(k)
     edges = {
         "band": np.eye(k, k=1) + np.eye(k, k=2),
         "ring": np.roll(np.eye(k), 1, axis=1),
-        "scattered": rng.random((k, k)) < 0.01,
+        "scattered": rng.random((k, k)) < 0.004,
     }
     data, weights = data_of([1, 40, 40, 40, 40, 40, 25], rng, True), rng.random(7)
     model = model_of((edges[pattern] + np.eye(k)) * rng.random((k, k)), rng, True)
+    assert diagonals_of(model.transitions[:k, :k])
     check(EStep(categorical_family(data), data, weights), model, data, weights)
 
 
@@ -103,6 +114,15 @@ def test_symbols_so_rare_that_a_few_steps_without_rescaling_would_underflow(rari
     data, model = data_of([300] * 5, rng), model_of(CHAINS["mixing"], rng)
     model.emissions[:, 0] *= rarity
     check(EStep(categorical_family(data), data, np.ones(5)), model, data, np.ones(5))
+
+
+@pytest.mark.parametrize("n_against", range(250, 281, 6))
+def test_a_state_that_falls_nearly_out_of_the_range_of_floats_comes_back(n_against):
+    data = Sequences(np.repeat([0, 1], [n_against, 400]), [0, n_against + 400], range(3), False)
+    chain = np.array([[1.0, 0, 0], [0, 1, 0], [0.5, 0.5, 0]])
+    model = Parameters(chain, np.array([[1e-3, 1e-2, 0.989], [1e-2, 1e-3, 0.989]]))
+    counts = EStep(categorical_family(data), data, np.ones(1)).expect(model)[1]
+    np.testing.assert_allclose(counts.emissions, [[n_against, 400, 0], [0, 0, 0]], atol=1e-9)
 
 
 def test_an_impossible_symbol_far_into_a_sequence_gives_minus_infinity():
@@ -133,6 +153,18 @@ def test_correlated_rows_get_the_means_that_the_posteriors_give(name):
     posteriors = hmm.posteriors(X)
     fitted = ph.VectorBaumWelch(init=hmm, max_iter=1, prior=1, n_jobs=2).fit(X)
     np.testing.assert_allclose(fitted.means, posteriors.T @ X / posteriors.sum(axis=0)[:, None], atol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["mixing", "sticky", "periodic"])
+def test_outliers_that_no_state_could_emit_in_floats(name):
+    rng = np.random.default_rng(7)
+    channel = {"kind": "gaussian", "means": [[0.0], [2], [0.1], [2.1]], "covariances": np.ones((4, 1))}
+    hmm = ph.VectorHMM(EYE[0], CHAINS[name], channel)
+    X = hmm.sample(20_000, random_state=0)
+    X[rng.integers(20_000, size=200)], X[1020:1030] = rng.choice([-60, 60], (200, 1)), 60
+    posteriors = hmm.posteriors(X)
+    fitted = ph.VectorBaumWelch(init=hmm, max_iter=1, prior=1).fit(X)
+    np.testing.assert_allclose(fitted.means, posteriors.T @ X / posteriors.sum(axis=0)[:, None], atol=1e-8)
 
 
 @pytest.mark.parametrize("name", ["mixing", "periodic"])
