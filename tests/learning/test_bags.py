@@ -194,7 +194,7 @@ def test_em_keeps_its_partitions_on_the_workers(client, tmp_path):
     assert ph.BaumWelch(init=LEFT_TO_RIGHT, max_iter=5, tol=0).fit(rows).n_iter_ == 5
     reads = {int(file.name): len(file.read_text()) for file in tmp_path.iterdir()}
     assert set(reads) <= set(client.run(os.getpid).values())
-    assert sum(reads.values()) == 4 * 3  # The survey, EM, and the check of init's zeros.
+    assert sum(reads.values()) == 4 * 2  # The survey, and EM.
 
 
 def large(part, length=200, n_symbols=SAMPLE_POSITIONS // 3):

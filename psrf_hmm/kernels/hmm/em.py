@@ -86,7 +86,7 @@ def sweep(
             scales[row, INVERSE], scales[row, PRODUCT], scales[row, LOGS] = _FULL, 1.0, 0.0
             set_row(level_rows, row, entering, entry + row, moves, ones, 1.0)
 
-        # Go down by a run and a level at a time. The nodes from ``above`` to ``end`` are the last that were rescaled.
+        # Go down by a run and a level at a time. The nodes from ``above`` to ``end`` were rescaled last.
         total, stopped, level, above, end, longest = 0.0, 1.0, top, 0, n_roots, _RUN_LEVELS
         while level < bottom:
             run, breadth = 0, end - above
