@@ -157,12 +157,11 @@ class Learner(SequenceModel, BaseEstimator):
         count_threads(self.n_jobs)
         with current_scheduler() as scheduler:
             found = survey(bag, given, scheduler)
-            check_has_symbols(found.has_symbols)
+            check_has_symbols(found.census.n_steps > found.census.n_missing)
             alphabet = reader._with_other(found.alphabet) if given is None else given
             data = Bag(bag, found.sizes, alphabet, reader._terminates(found.terminates), scheduler)
             attributes = self._fit_partitions(data)
-        census = Census(data.n_sequences, data.n_positions - data.n_sequences, data.n_sequences)
-        return set_fitted(self, attributes, census)
+        return set_fitted(self, attributes, found.census)
 
     def _training_data(
         self, X: Any, lengths: ArrayLike | None = None, sample_weight: ArrayLike | None = None

@@ -150,7 +150,7 @@ def uneven(rows):
 
 
 def assert_same_predictions(ours, theirs, rows=ROWS):
-    for name in ("alphabet_", "terminates_", "order_", "n_states_", "n_iter_"):
+    for name in ("alphabet_", "terminates_", "order_", "n_states_", "n_iter_", "_census_"):
         assert getattr(ours, name, None) == getattr(theirs, name, None)
     np.testing.assert_allclose(ours.log_prob(rows), theirs.log_prob(rows), rtol=1e-8, atol=1e-12)
 

@@ -129,7 +129,7 @@ def test_every_way_of_fitting_counts_its_data():
     roughly = whole | {"lengths": ["4.0 on average"]}
     assert tables(new().partial_fit("ab").partial_fit(["ab", *WORDS[1:]], continues=True))["Data"] == roughly
     with dask.config.set(scheduler="synchronous"):
-        assert tables(new().fit(dask.bag.from_sequence(WORDS, npartitions=2)))["Data"] == roughly
+        assert tables(new().fit(dask.bag.from_sequence(WORDS, npartitions=2)))["Data"] == whole
     exact = tables(ph.PSR().fit(WORDS).fit_oracle(ph.HankelOracle(ph.datasets.random_hmm(2, 3))))
     assert exact["Data"] == {"source": ["the exact statistics of an oracle"]}
 

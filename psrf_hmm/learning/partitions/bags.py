@@ -15,10 +15,10 @@ from psrf_hmm.arrays import Indices
 from psrf_hmm.errors import InputError, InputTypeError, UnknownSymbolError
 from psrf_hmm.learning.partitions.base import Partition, Partitions, Reducer, Result
 from psrf_hmm.learning.partitions.picks import Picked, combine, pick
-from psrf_hmm.sequences.alphabet import GAP, Alphabet, union
+from psrf_hmm.sequences.alphabet import Alphabet, union
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.joining import end_to_end
-from psrf_hmm.sequences.ragged import Sequences, offsets_of
+from psrf_hmm.sequences.ragged import Census, Sequences, offsets_of
 from psrf_hmm.sequences.splitting import Weighted
 
 _FAN_IN = 4
@@ -59,7 +59,7 @@ def current_scheduler() -> Iterator[Scheduler]:
 
 class Survey(NamedTuple):
     alphabet: Alphabet
-    has_symbols: bool
+    census: Census
     sizes: Indices  # (n_partitions, 2): the sequences and the positions of each
     terminates: bool | None
 
@@ -206,14 +206,13 @@ def _agreed(flags: Iterable[bool | None]) -> bool | None:
 def _survey(partition: Iterable[Any], alphabet: Alphabet | None) -> Survey:
     sequences = _read(partition, alphabet)
     sizes = np.array([[len(sequences), sequences.n_positions]])
-    return Survey(
-        sequences.alphabet, bool(sequences.codes.max(initial=GAP) > GAP), sizes, sequences.terminates
-    )
+    census = Census.of(sequences, np.ones(len(sequences)))
+    return Survey(sequences.alphabet, census, sizes, sequences.terminates)
 
 
 def _join_surveys(surveys: list[Survey]) -> Survey:
-    alphabets, have_symbols, sizes, flags = zip(*surveys, strict=True)
-    return Survey(reduce(union, alphabets), any(have_symbols), np.vstack(sizes), _agreed(flags))
+    alphabets, censuses, sizes, flags = zip(*surveys, strict=True)
+    return Survey(reduce(union, alphabets), reduce(Census.then, censuses), np.vstack(sizes), _agreed(flags))
 
 
 def _read_again(partition: Iterable[Any], alphabet: Alphabet, terminates: bool, size: list[int]) -> Sequences:
