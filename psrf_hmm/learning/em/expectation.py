@@ -19,7 +19,7 @@ from psrf_hmm.kernels.simd.rows import zero_rows
 from psrf_hmm.kernels.simd.vector_writer import LANES
 from psrf_hmm.kernels.threads import map_threads
 from psrf_hmm.learning.em.family import Counts, Family, Parameters
-from psrf_hmm.learning.em.forests import SPAN_NODES, Forest, Pieces, short_and_long
+from psrf_hmm.learning.em.forests import Forest, Pieces, short_and_long
 from psrf_hmm.limits import check_memory
 from psrf_hmm.sequences.ragged import Sequences
 
@@ -89,8 +89,7 @@ class EStep:
         self._n_threads = max(min(n_threads, max(forest.n_trees for forest in self._forests)), 1)
         self._scratches: dict[int, _Scratch] = {}
         self._breadth = max(BLOCK, *(forest.breadth for forest in self._forests))
-        # Long sequences may have to be taken whole, in spans that end with the level that fills them.
-        self._largest_span = max(self._short.largest_span, (SPAN_NODES + 2 * BLOCK) * bool(self._pieces))
+        self._largest_span = max(forest.largest_span for forest in self._forests)
         self._checked_size = 0
 
     @property
@@ -230,6 +229,10 @@ class EStep:
     ) -> _Found:
         k, n_moves, values = model.n_states, len(tables.moves), np.zeros(len(forest.spans))
         self._prepare(forest)
+        if forest.breadth > self._breadth or forest.largest_span > self._largest_span:  # It was made later.
+            self._breadth = max(self._breadth, forest.breadth)
+            self._largest_span = max(self._largest_span, forest.largest_span)
+            self._scratches.clear()
         plan = forest.plan(k, goes_up, self._n_threads)
         sums = [zero_rows(n_moves + len(tables.emissions), k) for _ in plan[0]]
 

@@ -19,7 +19,7 @@ SPAN_NODES = 16_384
 _LONGEST_UNCUT = SPAN_NODES // TILE_ROWS
 _PIECE = 1024
 _UNCUT_SPAN = 2048  # These spans are computed twice anyway, so they may as well fit in the cache.
-_LEAST_OVERLAP, _MOST_OVERLAP = 64, _PIECE // 2
+_LEAST_OVERLAP, _MOST_OVERLAP = 32, _PIECE // 2
 _MOST_PATIENCE = 64
 # Work is measured as n_nodes * (n_states + 8) ** 2. A thread does about 2e10 of it in a second.
 _WORK_WORTH_A_THREAD = 1e7
