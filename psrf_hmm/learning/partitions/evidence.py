@@ -26,6 +26,7 @@ from psrf_hmm.sequences.splitting import (
 )
 
 SAMPLE_POSITIONS = 1_000_000
+_OUTSTANDING = 1e3  # times the median weight
 _PIECE = 20_000  # Long sequences are sampled in pieces, so that the sample is not just their beginning.
 
 
@@ -66,7 +67,7 @@ def draw_evidence(data: Partitions, rng: np.random.Generator) -> Evidence:
         return Evidence(data.divided(redundancy), sample, redundancy)
     # A random sample of much data would miss most copies. One by content has all of a sequence's, or none.
     kinds = data.reduce(_distinct, _join_distinct)
-    n_kept, redundancy = rows_to_keep(kinds.sequences, kinds.totals, kinds.n_rows, data.n_sequences)
+    n_kept, redundancy = rows_to_keep(kinds.sequences, _in_proportion(kinds), kinds.n_rows, data.n_sequences)
     if redundancy > 1:
         sequences, weights = _repeated(kinds, n_kept, rng)
     else:
@@ -118,6 +119,15 @@ def _lowest_distinct(sequences: Sequences, weights: Floats, n_rows: Indices, has
     kept, _ = take(sequences, weights, order[firsts], SAMPLE_POSITIONS)
     totals, counts = (np.add.reduceat(column[order], firsts)[: len(kept)] for column in (weights, n_rows))
     return _Kinds(kept, totals, counts, distinct[: len(kept)])
+
+
+def _in_proportion(kinds: _Kinds) -> Floats:
+    """Return the totals, with an outstanding one cut to the share that it has in all the data.
+
+    The others stand for many kinds that the sample lacks. It stands only for itself.
+    """
+    share = kinds.hashes[-1] / 2.0**63 if kinds.sequences.n_positions == SAMPLE_POSITIONS else 1.0
+    return kinds.totals.clip(max=np.maximum(_OUTSTANDING * np.median(kinds.totals), share * kinds.totals))
 
 
 def _repeated(kinds: _Kinds, n_kept: Indices, rng: np.random.Generator) -> Weighted:
