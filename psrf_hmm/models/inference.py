@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Flags, Floats, Indices, frozen
-from psrf_hmm.kernels.hmm import filtering, forward, seams
+from psrf_hmm.kernels.hmm import bounds, filtering, forward, seams
 from psrf_hmm.kernels.hmm.gates import scaled
 from psrf_hmm.kernels.hmm.viterbi import find_paths
 from psrf_hmm.limits import check_memory
@@ -58,7 +58,7 @@ class Trellis(NamedTuple):
 def log_probs(rows: Trellis) -> Floats:
     """Return each sequence's log-likelihood, shape (n_sequences,). ``rows`` comes from ``of_rows``."""
     gates, peaks = scaled(rows.logs, False)
-    logs = seams.run(_passes(rows, gates, False), rows.codes, rows.offsets)
+    logs = bounds.log_weights(_passes(rows, gates, False)[0], rows.codes, rows.offsets)
     del gates
     logs[rows.lengths == 0] = 0.0
     if (unscored := np.isnan(logs)).any():
@@ -106,7 +106,7 @@ def posteriors(trellis: Trellis, smoothed: bool = True, ids: Sequence[Any] | Non
     check_memory(8 * shape[0] * shape[1], "The posteriors", "Pass fewer sequences.")
     found = np.empty(shape)
     passes = _passes(trellis, scaled(trellis.logs, False)[0], smoothed)
-    unscored = np.isnan(seams.run(passes, trellis.codes, trellis.offsets, found))
+    unscored = np.isnan(seams.run(passes, trellis.codes, trellis.offsets[:-1], trellis.offsets[1:], found))
     del passes
     unscored &= trellis.lengths > 0
     if unscored.any():

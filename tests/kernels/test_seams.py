@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 
 import psrf_hmm as ph
+from psrf_hmm.kernels.hmm import filtering
 
 _hmmc = pytest.importorskip("hmmlearn._hmmc")
 
@@ -134,3 +135,19 @@ def test_a_learner_lends_its_threads_and_a_bare_model_follows_joblib():
         assert threads_and_result(learner.model_.score, codes) == (2, expected)
         assert threads_and_result(learner.set_params(n_jobs=1).score, codes) == (1, expected)
         assert_array_equal(hmm.posteriors(codes), alone)
+
+
+@pytest.mark.parametrize("name", ["periodic", "reducible", "left to right"])
+def test_states_that_die_out_are_scored_without_the_general_filter(name, monkeypatch):
+    hmm = CHAINS[name]
+    codes = hmm.sample(1, LONG, random_state=1).codes
+    expected = -hmm.surprise(codes).sum()
+    monkeypatch.delattr(filtering, "_walk")
+    assert hmm.score(codes) == pytest.approx(expected, rel=1e-12)
+
+
+@pytest.mark.parametrize("n_misfits", [5, 35, 45, 70, 80, 400])
+def test_a_move_that_would_help_is_not_made_if_the_chain_lacks_it(n_misfits):
+    hmm = ph.HMM([0.5, 0.5], np.eye(2), [[0.9, 0.1], [0.1, 0.9]])
+    codes = np.repeat([0, 1], [1000, n_misfits])
+    assert hmm.score(codes) == pytest.approx(np.log([0.5, 0.9, 0.1]) @ [1, 1000, n_misfits], rel=1e-13)

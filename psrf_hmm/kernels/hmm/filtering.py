@@ -52,12 +52,16 @@ def _log_sum(state: Floats, gate: Floats, matrix: Floats, column: Index) -> floa
     for i in range(len(state)):
         entry = 1.0 if column < 0 else matrix[i, column]
         if state[i] != 0 and gate[i] != 0 and entry > 0:
-            term = _log(state[i]) + _log(gate[i]) + math.log(entry)
+            # A term is factor * exp(term), so that few logarithms are taken.
+            term = (state[i] if state[i] < 0 else 0.0) + (gate[i] if gate[i] < 0 else 0.0)
+            factor = (1.0 if state[i] < 0 else state[i]) * (1.0 if gate[i] < 0 else gate[i]) * entry
+            if factor < SAFE:
+                term, factor = _log(state[i]) + _log(gate[i]) + math.log(entry), 1.0
             if term > largest:
-                total = total * math.exp(largest - term) + 1.0
+                total = total * math.exp(largest - term) + factor if total else factor
                 largest = term
             else:
-                total += math.exp(term - largest)
+                total += factor * math.exp(term - largest)
     return largest + math.log(total) if total > 0 else -np.inf
 
 

@@ -26,13 +26,16 @@ _LEAST_ENDING = 1e-150
 
 
 def run(
-    passes: Sequence[forward.Tables], codes: Codes, offsets: Indices, trail: Floats | None = None
+    passes: Sequence[forward.Tables],
+    codes: Codes,
+    begins: Indices,
+    ends: Indices,
+    trail: Floats | None = None,
 ) -> Floats:
     """Make these passes over each sequence. Return its log-weight, or NaN if any pass gave none.
 
     ``trail`` is that of ``forward.run``. A sequence with a seam that fails its check is read again, whole.
     """
-    begins, ends = offsets[:-1], offsets[1:]
     if len(codes) < _SHORTEST_CUT:
         return _whole(passes, codes, begins, ends, trail)
     size = min(max(len(codes) // _N_PIECES, _SHORTEST_PIECE), _LONGEST_PIECE)

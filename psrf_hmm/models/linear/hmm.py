@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from psrf_hmm.arrays import Floats, Seed, frozen, generator
 from psrf_hmm.errors import InputError
-from psrf_hmm.kernels.hmm import forward, seams
+from psrf_hmm.kernels.hmm import bounds, forward
 from psrf_hmm.kernels.hmm.filtering import plain_chain, plain_log_probs
 from psrf_hmm.kernels.hmm.sampling import sample_hidden
 from psrf_hmm.kernels.simd.rows import padded, zero_rows
@@ -271,7 +271,7 @@ class HMM(ExactModel, chain.HiddenStates):
         return self.ends.copy() if with_ends and self.ends is not None else np.ones(self.n_states)
 
     def _log_probs(self, sequences: Sequences, with_ends: bool) -> Floats:
-        logs = seams.run((self._passes[with_ends],), sequences.codes, sequences.offsets)
+        logs = bounds.log_weights(self._passes[with_ends], sequences.codes, sequences.offsets)
         log_probs, unscored = np.minimum(logs, 0.0), np.isnan(logs)  # Those are left to the general filter.
         if np.count_nonzero(unscored):
             log_probs[unscored] = super()._log_probs(sequences[unscored], with_ends)
