@@ -8,6 +8,7 @@ from psrf_hmm.kernels.interrupts import poll, reraise
 
 LEAF = -1
 _COST_OF_A_TREE = 64
+_BLOCK = 256  # rows that pass one tree in turn, so that the processor learns its branches
 
 
 @borrowing_kernel
@@ -25,23 +26,23 @@ def add_trees(
 ) -> None:
     """Add each tree's leaf to ``shifts[row, event]``. ``models.ensemble.trees.Trees`` explains the arrays."""
     spent, n_rows, width = 0, len(table), table.shape[1]
-    for row in range(n_rows):
-        spent = poll(spent, _COST_OF_A_TREE * len(roots))
+    for first in range(0, n_rows, _BLOCK):
+        spent = poll(spent, _COST_OF_A_TREE * _BLOCK * len(roots))
         if spent < 0:
             return reraise()
         for tree in range(len(roots)):
-            node, event = roots[tree], events[tree]
-            while columns[node] != LEAF:
-                x = table[row, columns[node]] if columns[node] < width else log_probs[row, event]
-                low, high = code_offsets[node], code_offsets[node + 1]
-                if np.isnan(x):
-                    side = 2
-                elif low == high:
-                    side = int(x > values[node])
-                else:
-                    while high - low > 1:
-                        middle = (low + high) // 2
-                        low, high = (middle, high) if codes[middle] <= x else (low, middle)
-                    side = int(codes[low] != x)
-                node = children[node, side]
-            shifts[row, event] += values[node]
+            event = np.uint64(events[tree])
+            for row in range(np.uint64(first), np.uint64(min(first + _BLOCK, n_rows))):
+                node = roots[tree]
+                while columns[np.uint64(node)] != LEAF:
+                    at = np.uint64(node)
+                    column, low, high = columns[at], code_offsets[at], code_offsets[np.uint64(node + 1)]
+                    x = table[row, np.uint64(column)] if column < width else log_probs[row, event]
+                    side = int(x > values[at])
+                    if low < high:
+                        while high - low > 1:
+                            middle = (low + high) >> 1
+                            low, high = (middle, high) if codes[np.uint64(middle)] <= x else (low, middle)
+                        side = int(codes[np.uint64(low)] != x)
+                    node = children[at, np.uint64(2 if np.isnan(x) else side)]
+                shifts[row, event] += values[np.uint64(node)]
