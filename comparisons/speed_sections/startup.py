@@ -40,21 +40,22 @@ def first_processes(bench: Bench) -> None:
     compileall.compile_dir(Path(ph.__file__).parent, quiet=2)  # As pip does, unless the install is editable.
     data = bench.sample(bench.hmm(10), *SHAPE)
     fits = {"NGram()": None} if bench.quick else FITS
-    rows = []
+    rows, ours, hmmlearn = [], {fit: [] for fit in fits}, []
     with tempfile.TemporaryDirectory() as folder:
         np.save(path := Path(folder, "rows.npy"), data.rows)
-        for fit, most in fits.items():
-            # The two take turns, so that a slow spell of the machine falls on both.
-            trials = [
-                (*_cold_and_warm(bench, OURS.format(fit=fit), path), _seconds(bench, HMMLEARN, path, folder))
-                for _ in range(1 if bench.quick or most is None else REPEATS)
-            ]
-            cold, warm, theirs = np.min(trials, axis=0)
-            for cache, ours, target in (("empty", cold, most), ("full", warm, most and MOST_WHEN_WARM)):
-                verdict = bench.verdict(f"{fit}, {cache} cache", ours / theirs, target, at_most=True)
-                rows.append([fit, cache, f"{ours:.2f} s", f"{theirs:.2f} s", *verdict])
+        # They take turns, so that a slow spell of the machine falls on all.
+        for fit in [*fits] * (1 if bench.quick else REPEATS):
+            ours[fit].append(_cold_and_warm(bench, OURS.format(fit=fit), path))
+            hmmlearn.append(_seconds(bench, HMMLEARN, path, folder))
+    theirs = np.median(hmmlearn)
+    for fit, most in fits.items():
+        cold, warm = np.median(ours[fit], axis=0)
+        for cache, seconds, target in (("empty", cold, most), ("full", warm, most and MOST_WHEN_WARM)):
+            verdict = bench.verdict(f"{fit}, {cache} cache", seconds / theirs, target, at_most=True)
+            rows.append([fit, cache, f"{seconds:.2f} s", f"{theirs:.2f} s", *verdict])
     print_table(
-        f"A whole process that fits {data} symbols and scores. hmmlearn has 10 states and 10 iterations.",
+        f"The median time of a whole process that fits {data} symbols and scores them.\n"
+        "hmmlearn has 10 states and 10 iterations.",
         ["learner", "cache", "ours", "hmmlearn", "ratio", "target", ""],
         rows,
     )
