@@ -34,8 +34,8 @@ FIXED = {"history_length": 2, "test_length": 1}
 PROGRAM = "import sys; from psrf_hmm.cli.main import main; sys.exit(main())"
 EM_PROGRAM = """
 import sys, numpy as np, psrf_hmm as ph
-codes, k, rng = np.load(sys.argv[1]), int(sys.argv[2]), np.random.default_rng(0)
-start = ph.HMM(np.full(k, 1 / k), rng.dirichlet([1] * k, k), rng.dirichlet([1] * 20, k))
+codes, k = np.load(sys.argv[1]), int(sys.argv[2])
+start = ph.datasets.random_hmm(k, 20, n_successors=k, n_emissions=20)  # Dense, so that any data is possible.
 ph.BaumWelch(init=start, max_iter=2, tol=0).fit(ph.Sequences(codes, [0, len(codes)], range(20)))
 """
 SPICE_SOURCE = "the training files of the SPiCe 2016 challenge"
