@@ -32,7 +32,7 @@ from psrf_hmm.learning.em.summed import SummedEStep
 from psrf_hmm.learning.estimator import HmmLearner, Reading, set_fitted
 from psrf_hmm.learning.given_start import check_start, given_start, keeping_bins, warn_of_lost_paths
 from psrf_hmm.learning.partitions.base import OnePartition, Partition, Partitions
-from psrf_hmm.learning.partitions.evidence import draw_evidence, whole_evidence
+from psrf_hmm.learning.partitions.sample import draw_sample
 from psrf_hmm.learning.spectral.learners import PSR
 from psrf_hmm.learning.spectral.search import Unsupported
 from psrf_hmm.learning.state_labels import read_states
@@ -42,7 +42,7 @@ from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.convert import is_bag
 from psrf_hmm.sequences.ragged import Census, Sequences
-from psrf_hmm.sequences.splitting import subsample, without_copies
+from psrf_hmm.sequences.splitting import Weighted, subsample
 
 _SPECTRAL_POSITIONS = 20_000
 
@@ -197,15 +197,14 @@ class BaumWelch(HmmLearner):
         fixed = checked_fixed(self.fixed, init is not None, ["ends"] if data.terminates else [])
         names = choose_names(self.states, None if init is None else init.states, known, n_states)
         n_threads = count_threads(self.n_jobs) if isinstance(data, OnePartition) else 1
-        pairs, redundancy = None, 1.0
+        pairs = None
         if known is not None and names is not None:
             assert isinstance(data, OnePartition)
             paired, pairs = pair_up(data.sequences, known, names)
             data = OnePartition(paired, data.weights)
-            if init is None:  # A sample might miss the few steps that are known.
-                data, sample, redundancy = whole_evidence(paired, data.weights)
+            sample = Weighted(paired, data.weights)  # A part of it might miss the few steps that are known.
         elif init is None:
-            data, sample, redundancy = draw_evidence(data, self._rng())
+            sample = draw_sample(data, self._rng())
 
         def family_of(pairs: Pairs | None) -> Family:
             family = categorical_family(blank)
@@ -229,7 +228,7 @@ class BaumWelch(HmmLearner):
                 pairs,
                 blind,
             )
-        parameters, n_iter, converged = self._iterate(e_step, start, redundancy)
+        parameters, n_iter, converged = self._iterate(e_step, start)
         model = keeping_bins(init, hmm_of(parameters, blank, names))
         if init is not None and pairs is None and not parameters.transitions[:, :-1].all():
             warn_of_lost_paths(e_step, parameters, lambda: data.reduce(_log_likelihood, fsum, model))
@@ -252,9 +251,7 @@ class BaumWelch(HmmLearner):
         init = self.init if isinstance(self.init, ControlledHMM) else None
         fixed = checked_fixed(self.fixed, init is not None, [])
         steps = Steps(actions, sequences.alphabet)
-        data, redundancy = steps.of_actions(sequences), 1.0
-        if init is None:
-            (data, weights), redundancy = without_copies(data, weights)
+        data = steps.of_actions(sequences)
         e_step = ControlledEStep(steps.family(), data, weights, count_threads(self.n_jobs))
         e_step.check_size(n_states or 1)
         if init is None:
@@ -263,13 +260,11 @@ class BaumWelch(HmmLearner):
             check_start(init, n_states, sequences)
             start = controlled_parameters(init, sequences.alphabet)
             e_step.family = with_fixed(e_step.family, start, fixed)
-        parameters, n_iter, converged = self._iterate(e_step, start, redundancy)
+        parameters, n_iter, converged = self._iterate(e_step, start)
         model = steps.model(parameters, None if init is None else init.states)
         return {"model_": model, "n_states_": start.n_states, "n_iter_": n_iter, "converged_": converged}
 
-    def _iterate(
-        self, e_step: Expectation, start: Parameters, redundancy: float
-    ) -> tuple[Parameters, int, bool]:
+    def _iterate(self, e_step: Expectation, start: Parameters) -> tuple[Parameters, int, bool]:
         family = e_step.family
         allowed = [table > 0 for table in start]
 
@@ -277,7 +272,7 @@ class BaumWelch(HmmLearner):
             if self.prior == "auto":
                 prior = family.learned_prior(counts) if is_final else family.weak_prior(counts)
             else:
-                pseudocount = max((float(self.prior) - 1) / redundancy, LEAST_PSEUDOCOUNT)
+                pseudocount = max(float(self.prior) - 1, LEAST_PSEUDOCOUNT)
                 prior = flat_prior(family, pseudocount, counts)
             return Counts(*map(np.multiply, prior, allowed))
 

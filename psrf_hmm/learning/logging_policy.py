@@ -11,7 +11,7 @@ from psrf_hmm.arrays import Floats, Indices, sum_by
 from psrf_hmm.errors import warn
 from psrf_hmm.hankel.counted.windows import renumber
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.sequences.splitting import subsample, without_copies
+from psrf_hmm.sequences.splitting import subsample
 
 _SAMPLE_POSITIONS = 250_000
 _LONGEST_MEMORY = 8
@@ -82,10 +82,8 @@ def with_importance(sequences: Sequences, weights: Floats) -> Sequences:
     It warns if some action has no support in some situation. There the ratios are held down, since a few
     steps cannot stand for many, and they always have the mean 1 in each situation.
     """
-    distinct, redundancy = without_copies(
-        *subsample(sequences, weights, _SAMPLE_POSITIONS, np.random.default_rng(0))
-    )
-    memory, log = _choose_memory(_Log(*distinct)), _Log(sequences, weights / redundancy)
+    sample = subsample(sequences, weights, _SAMPLE_POSITIONS, np.random.default_rng(0))
+    memory, log = _choose_memory(_Log(*sample)), _Log(sequences, weights)
     situations = log.situations(memory)
     table = log.table(situations)
     _warn_if_untried(log, memory, situations, table)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psrf_hmm.arrays import Flags, Floats, Indices, sum_by
+from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.errors import InputError
 from psrf_hmm.limits import whole_number
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
@@ -23,13 +23,6 @@ from psrf_hmm.sequences.ragged import Sequences, offsets_of
 _BLOCKS_PER_FOLD = 4
 _SHORTEST_BLOCK = 32
 _MOST_OF_THE_DATA = 0.75
-# In nats: how much less likely than one in the number of sequences a sequence is.
-_UNLIKELY, _FAR_TOO_UNLIKELY = 4.0, 12.0
-_MANY_COPIES, _MANY_KINDS = 1.1, 10
-HEAVIEST = 1e6  # Larger weights would round the smoothing away.
-_WIDEST_GAP = 1e3
-_PHRASE = 8
-_HASH_BASE = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Weighted(NamedTuple):
@@ -80,83 +73,6 @@ def subsample(sequences: Sequences, weights: Floats, n_positions: int, rng: np.r
     return take(sequences, weights, np.roll(order, -np.argmax(sequences.lengths[order] > 0)), n_positions)
 
 
-def tempered(sequences: Sequences, weights: Floats) -> Floats:
-    """Return the weights, with any that dwarf all the lighter ones together scaled down as a group.
-
-    The lighter sequences are the only evidence about whatever the heavy ones do not show, and would be lost
-    in the smoothing. They gain at most a thousandth of the total weight. Weights that redundancy
-    accounts for are left to ``without_copies``.
-    """
-    if weights.max(initial=0) <= HEAVIEST or _merged(sequences, weights)[0].weights.max() <= HEAVIEST:
-        return weights
-    ordered = np.sort(weights[weights > 0])
-    limits = _WIDEST_GAP * np.maximum(np.cumsum(ordered[:-1]), 1)
-    for gap in np.flatnonzero(ordered[1:] > np.maximum(limits, HEAVIEST))[:1]:
-        return np.where(weights > ordered[gap], weights * (limits[gap] / ordered[gap + 1]), weights)
-    return weights
-
-
-def without_copies(sequences: Sequences, weights: Floats) -> tuple[Weighted, float]:
-    """Return the data with copies merged and weights divided by its redundancy, and that redundancy.
-
-    Oversampling and large weights add no evidence, but the real repeats of an event log do. Chance repeats
-    only likely sequences, so the weight on the unlikely ones tells the two apart. Data whose repeats are real
-    comes back as it is, with a redundancy of 1. Only ``tempered`` changes the proportions.
-    """
-    (sequences, weights), redundancy = _merged(sequences, tempered(sequences, weights))
-    excess = max(float(weights.max(initial=0)) / HEAVIEST, 1.0)
-    return Weighted(sequences, weights / excess), redundancy * excess
-
-
-def rows_to_keep(distinct: Sequences, totals: Floats, n_rows: Indices, n_all: int) -> tuple[Indices, float]:
-    """Return how many of its ``n_rows`` each distinct sequence keeps, and the redundancy.
-
-    ``totals`` is the weight of all the rows of each. They may be only some of ``n_all`` rows.
-    """
-    if totals.max(initial=0) <= _MANY_COPIES:
-        return n_rows, 1.0
-    n_draws, redundancy = _draws(distinct, totals, n_all)
-    return np.clip(n_draws, 1, n_rows).astype(np.int64), redundancy
-
-
-def _merged(sequences: Sequences, weights: Floats) -> tuple[Weighted, float]:
-    """Do the work of ``without_copies``, with no limit on the weights."""
-    _, firsts, kinds = np.unique(sequence_hashes(sequences), return_index=True, return_inverse=True)
-    totals, n_rows = sum_by(kinds, weights), np.bincount(kinds)
-    n_kept, redundancy = rows_to_keep(sequences[firsts], totals, n_rows, len(sequences))
-    if (n_kept < n_rows).any():
-        places = np.argsort(np.argsort(kinds, kind="stable")) - offsets_of(n_rows)[kinds]
-        is_kept = places < n_kept[kinds]
-        sequences, weights = sequences[is_kept], (totals / n_kept)[kinds[is_kept]]
-    return Weighted(sequences, weights / redundancy), redundancy
-
-
-def _draws(distinct: Sequences, totals: Floats, n_rows: int) -> tuple[Floats, float]:
-    """Return how many independent draws the total weight of each sequence stands for, and the redundancy."""
-    unit = float(totals.min())
-    multiples = np.rint(totals / unit)
-    # Chance does not make many unequal counts all multiples of the smallest.
-    if (
-        unit > 1
-        and len(totals) >= _MANY_KINDS
-        and multiples.max() > 1
-        and np.allclose(totals / unit, multiples, 1e-9)
-    ):
-        n_draws, redundancy = _draws(distinct, multiples, min(n_rows, int(multiples.sum())))
-        return np.minimum(n_draws, multiples), unit * redundancy
-    # A table of counts stands for many more draws than it has rows. One huge weight does not.
-    n_counted = np.minimum(totals, _WIDEST_GAP * np.median(totals)).sum() / max(unit, 1)
-    rarities = _surprises(distinct) - np.log(max(n_rows, n_counted))
-    is_unlikely = rarities >= np.clip(np.median(rarities), _UNLIKELY, _FAR_TOO_UNLIKELY)
-    telling = totals[is_unlikely]
-    if telling.sum() <= _MANY_COPIES * len(telling):
-        return np.full(len(totals), np.inf), 1.0
-    n_copies = np.average(telling, weights=telling / telling.max())
-    # The quantile matters where a few sequences have nearly all the weight.
-    bulk = np.quantile(telling, 0.1, weights=telling, method="inverted_cdf")
-    return np.where(is_unlikely, 1, np.rint(totals / n_copies)), float(max(telling.mean(), bulk))
-
-
 def _places(sequences: Sequences) -> Indices:
     """Return the place of each symbol in its sequence."""
     return np.arange(len(sequences.codes)) - np.repeat(sequences.offsets[:-1], sequences.lengths)
@@ -189,27 +105,6 @@ def _row_hashes(values: Floats, places: Indices) -> Indices:
     return np.asarray(hashes).view(np.int64)
 
 
-def _surprises(sequences: Sequences) -> Floats:
-    """Return minus the log-probability of each sequence, under the Markov chain that fits them all.
-
-    A phrase that its sequence has used before costs nothing, so a simple pattern is likely at any length.
-    """
-    codes, places, base = sequences.codes + np.int64(2), _places(sequences), len(sequences.alphabet) + 2
-    if sequences._actions is not None:  # A copy repeats the actions too.
-        codes += sequences._actions.codes * np.int64(base)
-        base *= len(sequences._actions.alphabet)
-    owners = np.repeat(np.arange(len(sequences)), sequences.lengths)
-    before = np.roll(codes, 1) * (places > 0)
-    _, pairs, counts = np.unique(before * base + codes, return_inverse=True, return_counts=True)
-    costs = np.log(np.bincount(before)[before] / counts[pairs])
-    late = np.flatnonzero(places >= _PHRASE)
-    phrases = owners[late].astype(np.uint64)
-    for lag in range(_PHRASE):
-        phrases = phrases * _HASH_BASE + codes[late - lag].astype(np.uint64)
-    costs[np.delete(late, np.unique(phrases, return_index=True)[1])] = 0.0
-    return sum_by(owners, costs, len(sequences))
-
-
 def hold_out(
     sequences: Sequences,
     weights: Floats,
@@ -221,7 +116,6 @@ def hold_out(
 ) -> list[Fold]:
     """Return folds for cross-validation, in which each symbol is held out once and both sides have symbols.
 
-    Copies would fall on both sides and reward memorising, so pass the data through ``without_copies`` first.
     Small data gives fewer than ``n_folds`` folds, and a lone sequence of under four symbols gives none.
 
     Two options save time on large data. With ``most``, the data is divided more finely, so that a fold holds

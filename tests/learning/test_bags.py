@@ -11,8 +11,7 @@ from sklearn.base import clone
 
 import psrf_hmm as ph
 from psrf_hmm.learning.partitions import bags
-from psrf_hmm.learning.partitions.base import OnePartition
-from psrf_hmm.learning.partitions.evidence import SAMPLE_POSITIONS, draw_evidence
+from psrf_hmm.learning.partitions.sample import SAMPLE_POSITIONS
 from psrf_hmm.learning.spectral import fit
 from psrf_hmm.learning.spectral.streaming.accumulator import Accumulator
 from psrf_hmm.learning.spectral.streaming.bags import InBag
@@ -231,16 +230,6 @@ def test_past_the_sample_copies_do_not_hide_the_repeats_that_are_real():
     assert once.n_positions < SAMPLE_POSITIONS < thrice.n_positions
     assert ph.NGram().fit(thrice).log_loss(once) == pytest.approx(
         ph.NGram().fit(once).log_loss(once), abs=1e-3
-    )
-
-
-def test_one_heavy_sequence_does_not_swamp_the_sample():
-    rows, rng = large(0, 200, 2 * SAMPLE_POSITIONS), np.random.default_rng(0)
-    sampled = draw_evidence(OnePartition(rows, np.full(len(rows), 2.0)), rng).sample.sequences
-    is_heavy = (rows.codes.reshape(-1, 200) == sampled.codes[:200]).all(axis=1)
-    weights = np.where(is_heavy, 6.0 * len(rows), 1.0)
-    assert draw_evidence(OnePartition(rows, weights), rng).redundancy == pytest.approx(
-        weights.mean(), rel=0.1
     )
 
 

@@ -6,7 +6,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import psrf_hmm as ph
-from psrf_hmm.sequences.splitting import without_copies
 from psrf_hmm.state import LastSymbols, Position
 
 H = ph.datasets.random_hmm()
@@ -26,42 +25,6 @@ LEARNERS = {
 def loss(learner, train, weights=None, test=TEST):
     learner.set_params(alphabet=test.alphabet).fit(train, sample_weight=weights)
     return -learner.score(test) / len(test.codes)
-
-
-@pytest.mark.parametrize("name", LEARNERS)
-def test_copies_and_large_weights_add_no_evidence(name):
-    make = LEARNERS[name]
-    plain = loss(make(), X)
-    assert loss(make(), X * 5) == pytest.approx(plain, abs=0.02)
-    assert loss(make(), X, [1e10] * 100) == pytest.approx(plain, abs=0.02)
-
-
-@pytest.mark.parametrize("name", ["PSR", "BaumWelch", "NGram"])
-def test_uneven_copies_and_one_huge_weight_do_not_erase_the_rest(name):
-    make, weights = LEARNERS[name], [1e12] + [1] * 99
-    partly = X + X[:20] * 4
-    shuffled = [partly[i] for i in np.random.default_rng(0).permutation(180)]
-    assert loss(make(), shuffled) < loss(make(), X) + 0.12
-    assert loss(make(), X, weights) < np.log(20)
-    assert loss(make(), [X[0][:2], *X[1:]], weights) < np.log(20)
-
-
-def test_counts_of_distinct_sequences_are_taken_at_face_value():
-    rows = H.sample(200_000, length=3, random_state=0)
-    _, firsts, counts = np.unique(rows.codes.reshape(-1, 3), axis=0, return_index=True, return_counts=True)
-    (_, weights), redundancy = without_copies(rows[firsts], counts.astype(float))
-    assert (weights.tolist(), redundancy) == (counts.tolist(), 1)
-
-
-@pytest.mark.parametrize("length", [2, 5])
-def test_real_repeats_are_kept_and_told_from_copies(length):
-    rows = H.sample(2000, length=length, random_state=0)
-    assert len(set(map(tuple, rows))) < 1900
-    for n_copies in (1, 3):
-        copied = rows[np.tile(np.arange(2000), n_copies)]
-        (kept, weights), redundancy = without_copies(copied, np.ones(len(copied)))
-        assert (sorted(kept), redundancy) == (sorted(rows), n_copies)
-        np.testing.assert_allclose(weights, 1)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import psrf_hmm as ph
 from psrf_hmm.sequences.joining import join
 from psrf_hmm.sequences.pairs import as_pairs, from_pairs
-from psrf_hmm.sequences.splitting import subsample, train_test_split, without_copies
+from psrf_hmm.sequences.splitting import subsample, train_test_split
 
 X, ACTIONS = [[0, 1, 1], [1, 0]], [["u", "v", "u"], ["v", "v"]]
 STEPS = st.lists(st.lists(st.tuples(st.sampled_from("uvw"), st.integers(0, 3)), max_size=6), min_size=1)
@@ -93,16 +93,6 @@ def test_parts_with_other_actions_are_joined_by_label():
     assert join([(first, False), (second, False)]).actions == [["v", "w"], ["u", "v"]]
     with pytest.raises(ph.InputError, match="some have none"):
         join([(first, False), (ph.as_sequences(["ab"]), False)])
-
-
-def test_sequences_that_differ_in_actions_are_not_copies():
-    rng = np.random.default_rng(0)
-    symbols = np.tile(rng.integers(4, size=(30, 40)), (5, 1))
-    assert without_copies(ph.as_sequences(symbols), np.ones(150))[1] == 5
-    assert (
-        without_copies(ph.as_sequences(symbols, actions=rng.integers(3, size=(150, 40))), np.ones(150))[1]
-        == 1
-    )
 
 
 def test_pairs_keep_gaps_and_refuse_unknown_actions():

@@ -155,21 +155,6 @@ def test_a_cut_sequence_is_joined_again(lengths, data):
     assert join([(whole[:at], False), *halves, (whole[at + 1 :], False)]) == whole
 
 
-@pytest.mark.parametrize("field", ["inputs", "attributes"])
-def test_sequences_whose_columns_differ_are_not_copies(field):
-    rows = np.random.default_rng(0).integers(5, size=(20, 30)).repeat(4, axis=0)
-
-    def merged(values):
-        table = {"x": values.repeat(30 if field == "inputs" else 1)}
-        data = ph.as_sequences(rows, ids=range(80), **{field: table})
-        (kept, _), redundancy = splitting.without_copies(data, np.ones(80))
-        assert kept == data[list(kept.ids)]
-        return len(kept), redundancy
-
-    assert merged(np.tile([1, 2, 4, NAN], 20)) == (80, 1)
-    assert merged(np.tile([1, 2, 4, NAN], 5).repeat(4)) == (20, 4)
-
-
 def test_a_missing_last_row_that_gives_the_ends_away_is_warned_of():
     short, full = (ph.as_sequences([[0, 1], [1]], inputs={"x": range(n_rows)}) for n_rows in (3, 5))
     with pytest.warns(ph.PsrfWarning, match="one more row of inputs"):

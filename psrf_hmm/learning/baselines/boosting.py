@@ -13,7 +13,7 @@ from psrf_hmm.learning.readout.fit import readout_stage
 from psrf_hmm.learning.readout.stage import Candidate, Training
 from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.sequences.splitting import without_copies
+from psrf_hmm.sequences.splitting import Weighted
 from psrf_hmm.state.automatic import stock_terms
 from psrf_hmm.state.base import StateFunction, Sum, as_state_function
 
@@ -63,7 +63,7 @@ class Boosting(Learner):
     def _fit(self, sequences: Sequences, weights: Floats) -> dict[str, Any]:
         is_automatic = isinstance(self.f, str) and self.f == "auto"
         f = Sum(tuple(stock_terms(sequences).values())) if is_automatic else as_state_function(self.f)
-        data, _ = without_copies(sequences, weights)
+        data = Weighted(sequences, weights)
         training = Training(data, f.bind(sequences), self._rng(), count_threads(self.n_jobs))
         model = readout_stage(Candidate(_frequencies, lambda _: _frequencies(*data)[0]), training)
         return {"model_": model, "f_": None if isinstance(model, MixtureModel) else training.f}

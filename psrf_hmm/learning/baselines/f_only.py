@@ -18,7 +18,7 @@ from psrf_hmm.models.predictive.projection import Projection, keep_columns
 from psrf_hmm.models.predictive.psr import PredictiveStateModel, Smoothing
 from psrf_hmm.sequences.alphabet import GAP
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.sequences.splitting import Fold, hold_out, without_copies
+from psrf_hmm.sequences.splitting import Fold, hold_out
 from psrf_hmm.state.base import StateFunction, as_state_function, evaluate
 
 _RIDGES = (0.01, 0.1, 0.5, 2.0, 8.0, 32.0, 128.0, 1024.0)
@@ -75,7 +75,6 @@ class FOnly(Learner):
 
     def _fit(self, sequences: Sequences, weights: Floats) -> dict[str, Any]:
         f = as_state_function(self.f).bind(sequences)
-        (sequences, weights), _ = without_copies(sequences, weights)
         regression = _Regression(f, sequences, weights)
         losses, n_held_out = np.zeros((len(_RIDGES), len(_FLOORS))), 0
         for fold in hold_out(sequences, weights, _N_FOLDS, self._rng()):

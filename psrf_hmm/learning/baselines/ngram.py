@@ -24,12 +24,12 @@ from psrf_hmm.learning.baselines.action_chances import action_chances
 from psrf_hmm.learning.baselines.grams import Grams, Level, SummedGrams, count_grams
 from psrf_hmm.learning.estimator import Learner
 from psrf_hmm.learning.partitions.base import OnePartition, Partitions
-from psrf_hmm.learning.partitions.evidence import SAMPLE_POSITIONS, draw_evidence
+from psrf_hmm.learning.partitions.sample import SAMPLE_POSITIONS, draw_sample
 from psrf_hmm.limits import whole_number_or_auto
 from psrf_hmm.models.ngram import NGramModel, Trie
 from psrf_hmm.sequences.alphabet import GAP
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.sequences.splitting import Fold, hold_out, scored_positions, without_copies
+from psrf_hmm.sequences.splitting import Fold, hold_out, scored_positions
 
 _ORDERS = (1, 2, 3, 4, 5, 6, 8, 10, 13, 16)
 _POWERS = (0.5, 0.0, 1.0)
@@ -342,7 +342,6 @@ class NGram(Learner):
         if sequences._importance is None:  # Only steps that had actions have an importance.
             return self._fit_partitions(OnePartition(sequences, weights))
         order = whole_number_or_auto(self.order, "order")
-        (sequences, weights), _ = without_copies(sequences, weights)
         splits = hold_out(sequences, weights, _N_FOLDS, self._rng())
         n_actions = len({action for action, _ in sequences.alphabet})
         order, smoothing = (
@@ -352,7 +351,7 @@ class NGram(Learner):
 
     def _fit_partitions(self, data: Partitions) -> dict[str, Any]:
         given, is_whole = whole_number_or_auto(self.order, "order"), data.n_positions <= SAMPLE_POSITIONS
-        data, sample, _ = draw_evidence(data, self._rng())
+        sample = draw_sample(data, self._rng())
         splits = hold_out(*sample, _N_FOLDS, self._rng())
         order, smoothing = choose_ngram(splits, given)
         if is_whole or not splits:

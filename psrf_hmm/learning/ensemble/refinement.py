@@ -12,7 +12,7 @@ from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.models.ensemble.tilted import TiltedModel
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.sequences.splitting import hold_out, without_copies
+from psrf_hmm.sequences.splitting import Weighted, hold_out
 from psrf_hmm.state.base import StateFunction
 
 _ENOUGH_HELD_OUT = 800
@@ -36,7 +36,7 @@ def refine(
     support them. ``f`` is the bound state function, and ``cv`` the number of folds. With several actions,
     the labels are pairs, and there is no read-out, since it would spend itself on predicting the actions.
     """
-    data, _ = without_copies(sequences, weights)
+    data = Weighted(sequences, weights)
     folds = hold_out(*data, cv, rng, enough=_ENOUGH_HELD_OUT, most=_MOST_HELD_OUT)
     refits = (refit(fold.train, fold.train_weights) for fold in folds)
     fold_models = [each for each in refits if each is not None]

@@ -128,7 +128,7 @@ class Bag(Partitions):
 
     def _partitions(self) -> list[Any]:
         pairs = zip(self._parts, offsets_of(self._sizes[:, 1]).tolist(), strict=False)
-        return [_task(_partition, part, 1 / self.redundancy, position) for part, position in pairs]
+        return [_task(_partition, part, position) for part, position in pairs]
 
 
 class _Kept:
@@ -223,8 +223,8 @@ def _read_again(partition: Iterable[Any], alphabet: Alphabet, terminates: bool, 
     raise InputError("The bag gave other data when it was read again. Seed it, or call its persist().")
 
 
-def _partition(sequences: Sequences, weight: float, position: int) -> Partition:
-    return Partition(sequences, np.full(len(sequences), weight), position)
+def _partition(sequences: Sequences, position: int) -> Partition:
+    return Partition(sequences, np.ones(len(sequences)), position)
 
 
 def _use(kept: _Kept, function: Callable[..., Any], *arguments: Any) -> Any:

@@ -2,8 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from copy import copy
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.sequences.alphabet import Alphabet
@@ -29,7 +28,6 @@ class Partitions(ABC):
     terminates: bool
     n_sequences: int
     n_positions: int
-    redundancy = 1.0  # Every weight is divided by it.
 
     @abstractmethod
     def reduce(
@@ -40,12 +38,6 @@ class Partitions(ABC):
     @abstractmethod
     def prepared(self, build: Callable[..., Any], *arguments: Any) -> Reducer:
         """Prepare for many passes. ``build(partition, *arguments)`` is kept wherever there is room."""
-
-    def divided(self, redundancy: float) -> Self:
-        """Return the same data with lighter weights."""
-        lighter = copy(self)
-        lighter.redundancy = self.redundancy * redundancy
-        return lighter
 
     @property
     def blank(self) -> Sequences:
@@ -64,8 +56,8 @@ class OnePartition(Partitions):
     def reduce(
         self, function: Callable[..., Result], join: Callable[[list[Result]], Result], *arguments: Any
     ) -> Result:
-        return function(Partition(self.sequences, self.weights / self.redundancy, 0), *arguments)
+        return function(Partition(self.sequences, self.weights, 0), *arguments)
 
     def prepared(self, build: Callable[..., Any], *arguments: Any) -> Reducer:
-        built = build(Partition(self.sequences, self.weights / self.redundancy, 0), *arguments)
+        built = build(Partition(self.sequences, self.weights, 0), *arguments)
         return lambda function, join, *more: function(built, *more)

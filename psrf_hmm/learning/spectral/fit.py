@@ -22,7 +22,7 @@ from psrf_hmm.learning.spectral.search import Sample, Unsupported
 from psrf_hmm.limits import memory_limit
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.sequences.splitting import Weighted, take, tempered
+from psrf_hmm.sequences.splitting import Weighted, take
 from psrf_hmm.state.automatic import stock_terms
 from psrf_hmm.state.base import StateFunction
 from psrf_hmm.state.rebinding import bind_on
@@ -36,8 +36,6 @@ _UNLIKE = 0.25  # total variation, between the shares of the symbols in the samp
 def fit(method: Method, data: Data, budget: float = np.inf) -> "Fit":
     """Learn a model of ``data``. ``budget`` lowers the bytes that counts of automatic windows may take."""
     options = method.options
-    if isinstance(data, InMemory):
-        data = InMemory(data.everything, tempered(data.everything, data.weights))
     sample = draw_sample(data, options)
     f = bind(options.f, sample, data)
     f, settings = choose_f(method, sample) if options.chooses_f else (f, method.select(sample, f))
@@ -164,9 +162,7 @@ def solve(method: Method, counts: Counts, settings: Settings, sample: Sample) ->
         )
     if options.rank is None and not (sample.is_whole or options.prefixes):
         _warn_if_unlike(sample.data, counts.table)
-    solved = method.solve(
-        counts.table.divided(sample.redundancy), settings, sample, counts.size / sample.size
-    )
+    solved = method.solve(counts.table, settings, sample, counts.size / sample.size)
     if solved.model.projection is None:
         return solved
     return solved._replace(model=with_importances(solved.model, *sample.data))

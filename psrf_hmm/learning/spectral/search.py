@@ -21,7 +21,7 @@ from psrf_hmm.learning.spectral.controlled import Control
 from psrf_hmm.learning.spectral.options import Options, Settings
 from psrf_hmm.models.predictive.projection import keep_columns
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
-from psrf_hmm.sequences.splitting import HEAVIEST, Fold, Weighted, hold_out, scored_positions, without_copies
+from psrf_hmm.sequences.splitting import Fold, Weighted, hold_out, scored_positions
 from psrf_hmm.state.base import StateFunction, evaluate
 
 LEAST_GAIN = 1e-3  # A larger model must lower the loss by this share of it.
@@ -46,32 +46,21 @@ class Sample(NamedTuple):
         Its splits into training and held-out data. Tiny data has none.
     rng : Generator
         As drawing and splitting the sample left it.
-    redundancy : float
-        How many times over the data counts its evidence, through copies or weights. The folds count it once.
     """
 
     data: Weighted
     is_whole: bool
     folds: list[Fold]
     rng: np.random.Generator
-    redundancy: float = 1.0
 
     @classmethod
     def of(cls, data: Weighted, is_whole: bool, cv: int, rng: np.random.Generator) -> "Sample":
         """Split the data into as many of ``cv`` folds as hold out enough, or once if it is large."""
-        (sequences, weights), redundancy = without_copies(*data)
-        redundancy = max(redundancy, data.weights.max(initial=0) / HEAVIEST)  # Batches are not tempered.
+        sequences, weights = data
         # Sequences of negligible weight would make folds that have nothing to learn from.
         if (matters := weights > 1e-6 * weights.max(initial=0)).sum() < len(weights):
             sequences, weights = sequences[matters], weights[matters]
-        return cls(
-            data, is_whole, hold_out(sequences, weights, cv, rng, enough=3_000, most=16_000), rng, redundancy
-        )
-
-    @property
-    def effective_size(self) -> float:
-        """The size without the redundancy."""
-        return self.size / self.redundancy
+        return cls(data, is_whole, hold_out(sequences, weights, cv, rng, enough=3_000, most=16_000), rng)
 
     @property
     def size(self) -> float:
@@ -164,7 +153,7 @@ class SizeLimits(NamedTuple):
 def size_limits(options: Options, sample: Sample) -> SizeLimits:
     """Return limits that grow with the data, and keep the operators of a large alphabet small."""
     highest = min(_LARGEST_RANK, np.sqrt(_MOST_OPERATOR_ENTRIES / len(sample.data.sequences.alphabet)))
-    first = max(min(sample.effective_size**0.35, _LARGEST_FIRST_RANK, highest), 4)
+    first = max(min(sample.size**0.35, _LARGEST_FIRST_RANK, highest), 4)
     half = round(first / 2) if options.rank is None else options.rank // 2
     n_relevant = half if options.n_relevant is None else options.n_relevant
     return SizeLimits(n_relevant, options.rank or round(first) + n_relevant, highest)
@@ -182,7 +171,7 @@ class Search:
     ) -> None:
         self.options, self._make_solver = options, make_solver
         self._trials = [Trial(fold, f, options.control) for fold in sample.folds]
-        self._floors = np.geomspace(min(1e-3, 1 / sample.effective_size), 3.0, 12)
+        self._floors = np.geomspace(min(1e-3, 1 / sample.size), 3.0, 12)
         self._scores: dict[tuple[object, ...], Settings] = {}
 
     def score(self, settings: Settings) -> Settings:

@@ -58,11 +58,11 @@ class Whitened(Method):
         # A history as long as the sequences would learn where they were cut, and fail on longer ones.
         pairs = [pair for pair in _WINDOWS if options.terminates or pair[0] < max(lengths.max(), 2)]
         ladder = list(dict.fromkeys(options.windows(*pair) for pair in pairs))
-        is_sparse = len(sample.data.sequences.alphabet) > 6 or sample.effective_size < 500
+        is_sparse = len(sample.data.sequences.alphabet) > 6 or sample.size < 500
         start = ladder.index(options.windows(*pairs[: 2 if is_sparse else 3][-1]))
         # Sequences that stop at different lengths may stop for a reason, even where ends are not predicted.
         with_ends = bool(options.terminates or np.ptp(lengths) > 0 or lengths.max() <= 2 * ladder[start].test)
-        ridge = 0.3 / np.sqrt(sample.effective_size)
+        ridge = 0.3 / np.sqrt(sample.size)
         first = Settings(ladder[start], with_ends, limits.n_relevant, limits.rank, ridge, damping=0.1)
         if not sample.folds:
             return first._replace(windows=ladder[0])

@@ -30,9 +30,9 @@ class Accumulator:
         The beginning of the data, on which settings are chosen.
     reserve : Head or None
         A longer stretch from the beginning of the data, on which ``refine`` trains.
-    selected : (Settings, Generator, float) or None
-        The settings, the random generator's state after they were chosen, and the sample's redundancy. All
-        are dropped when the options, the sample or the alphabet change.
+    selected : (Settings, Generator) or None
+        The settings, and the random generator's state after they were chosen. Both are dropped
+        when the options, the sample or the alphabet change.
     is_bound : bool
         False while f is bound to less data than the sample has.
     """
@@ -41,7 +41,7 @@ class Accumulator:
     counts: RunningCounts
     sample: Head
     reserve: Head | None = None
-    selected: tuple[Settings, np.random.Generator, float] | None = None
+    selected: tuple[Settings, np.random.Generator] | None = None
     is_bound: bool = True
 
     @classmethod
@@ -73,7 +73,7 @@ class Accumulator:
             counts,
             Head(fit.SAMPLE_POSITIONS, counts.position, ((sample.data, False),)),
             None if reserve is None else Head(fit.REFINEMENT_POSITIONS, counts.position, ((reserve, False),)),
-            None if settings is None else (settings, sample.rng, sample.redundancy),
+            None if settings is None else (settings, sample.rng),
         )
 
     @property
@@ -90,8 +90,8 @@ class Accumulator:
             sample = Sample.of(data, ready.sample.is_whole, method.options.cv, rng)
             settings = method.with_windows(windows).select(sample, f)
         else:
-            settings, rng, redundancy = ready.selected
-            sample = Sample(data, ready.sample.is_whole, [], rng, redundancy)
+            settings, rng = ready.selected
+            sample = Sample(data, ready.sample.is_whole, [], rng)
         running = ready.counts.compacted()
         closed_form = fit.solve(method, fit.Counts.of(running), settings, sample)
         model: SequenceModel = closed_form.model
@@ -100,7 +100,7 @@ class Accumulator:
                 closed_form, method, (ready.reserve or ready.sample).joined(alphabet), sample, f
             )
         return fit.describe(model, closed_form, method.options, f), replace(
-            ready, counts=running, selected=(settings, rng, sample.redundancy)
+            ready, counts=running, selected=(settings, rng)
         )
 
     def recounted(self, scheme: Scheme) -> "Accumulator":
@@ -118,7 +118,7 @@ class Accumulator:
         if options.chooses_f:
             drawn = Sample.of(data, sample.is_whole, options.cv, deepcopy(options.rng))
             f, settings = choose_f(self.method.with_windows(scheme.shape), drawn)
-            selected = settings, drawn.rng, drawn.redundancy
+            selected = settings, drawn.rng
         if not identical(f, scheme.f):
             bound = bound.recounted(scheme._replace(f=f))
         return replace(bound, selected=selected or bound.selected)

@@ -1,0 +1,65 @@
+"""The bounded sample on which ``BaumWelch`` and ``NGram`` make their choices.
+
+Each candidate for a sample gets a random number that depends only on the data, and those with the lowest
+numbers are kept. So the sample is the same however the data is partitioned.
+"""
+
+import numpy as np
+
+from psrf_hmm.arrays import Indices
+from psrf_hmm.learning.partitions.base import OnePartition, Partition, Partitions
+from psrf_hmm.learning.partitions.picks import Picked, combine
+from psrf_hmm.sequences.joining import end_to_end
+from psrf_hmm.sequences.ragged import Sequences, offsets_of
+from psrf_hmm.sequences.splitting import (
+    Weighted,
+    take,
+)
+
+SAMPLE_POSITIONS = 1_000_000
+_PIECE = 20_000  # Long sequences are sampled in pieces, so that the sample is not just their beginning.
+
+
+def draw_sample(data: Partitions, rng: np.random.Generator) -> Weighted:
+    """Return all the data, or a random ``SAMPLE_POSITIONS`` of it."""
+    if data.n_positions > SAMPLE_POSITIONS:
+        return data.reduce(_random_pieces, _join_pieces, int(rng.integers(2**62))).data
+    if isinstance(data, OnePartition):
+        return Weighted(data.sequences, data.weights)
+    sequences = data.reduce(_sequences, end_to_end)
+    return Weighted(sequences, np.ones(len(sequences)))
+
+
+def _sequences(part: Partition) -> Sequences:
+    return part.sequences
+
+
+def _in_pieces(part: Partition) -> tuple[Weighted, Indices, Indices]:
+    """Return the pieces, the sequence of each and its place there. A sequence that ends is not cut."""
+    sequences = part.sequences
+    counts = np.maximum(sequences.lengths // _PIECE * (not sequences.terminates), 1)
+    owners = np.repeat(np.arange(len(sequences)), counts)
+    places = (np.arange(len(owners)) - offsets_of(counts)[owners]) * _PIECE
+    offsets = np.append(sequences.offsets[owners] + places, len(sequences.codes))
+    pieces = Sequences(sequences.codes, offsets, sequences.alphabet, sequences.terminates)
+    return Weighted(pieces, part.weights[owners]), owners, places
+
+
+def _scrambled(numbers: Indices) -> Indices:
+    """Return a random number from 0 up for each number, the same for equal ones."""
+    from pandas.util import hash_array
+
+    return np.asarray(hash_array(numbers) >> np.uint64(1), np.int64)
+
+
+def _random_pieces(part: Partition, seed: int) -> Picked:
+    """Return the pieces whose positions in all the data hash lowest."""
+    pieces, owners, places = _in_pieces(part)
+    hashes = _scrambled(seed + part.position + part.sequences.offsets[owners] + owners + places)
+    order = np.argsort(hashes)
+    data = take(*pieces, order, SAMPLE_POSITIONS)
+    return Picked(hashes[order][: len(data.weights)], data)
+
+
+def _join_pieces(parts: list[Picked]) -> Picked:
+    return combine(parts, SAMPLE_POSITIONS)
