@@ -20,6 +20,13 @@ def real_data():
 
 
 @pytest.fixture
+def bag_of():
+    """Dask's ``from_sequence``, whose bags are computed in this process."""
+    with pytest.importorskip("dask").config.set(scheduler="synchronous"):
+        yield pytest.importorskip("dask.bag").from_sequence
+
+
+@pytest.fixture
 def endless_hmm():
     return ph.HMM([0.6, 0.4], [[0.7, 0.3], [0.2, 0.8]], [[0.5, 0.4, 0.1], [0.1, 0.3, 0.6]])
 

@@ -1,4 +1,3 @@
-import dask.bag
 import numpy as np
 import pytest
 from sklearn.exceptions import NotFittedError
@@ -128,10 +127,13 @@ def test_every_way_of_fitting_counts_its_data():
     assert tables(new().merge(new().partial_fit(WORDS[:3])).merge(new().fit(WORDS[3:])))["Data"] == whole
     roughly = whole | {"lengths": ["4.0 on average"]}
     assert tables(new().partial_fit("ab").partial_fit(["ab", *WORDS[1:]], continues=True))["Data"] == roughly
-    with dask.config.set(scheduler="synchronous"):
-        assert tables(new().fit(dask.bag.from_sequence(WORDS, npartitions=2)))["Data"] == whole
     exact = tables(ph.PSR().fit(WORDS).fit_oracle(ph.HankelOracle(ph.datasets.random_hmm(2, 3))))
     assert exact["Data"] == {"source": ["the exact statistics of an oracle"]}
+
+
+def test_a_bag_counts_its_data(bag_of):
+    whole, bagged = (ph.PSR(2, **WINDOWS).fit(X) for X in (WORDS, bag_of(WORDS, npartitions=2)))
+    assert tables(bagged)["Data"] == tables(whole)["Data"]
 
 
 def test_actions_known_states_and_convergence():

@@ -1,6 +1,5 @@
 """``PSRF()`` keeps the terms that generated the data, and is ``PSR()`` where there are none."""
 
-import dask.bag
 import numpy as np
 import pandas as pd
 import pytest
@@ -72,20 +71,24 @@ def test_the_methods_of_the_paper_use_an_input_that_settles_the_symbol(method):
     assert model.log_loss(X) < 0.9 * np.log(2)
 
 
-def test_chunks_merges_and_bags_choose_as_fit_does():
+def test_chunks_and_merges_choose_as_fit_does():
     X = panel(300)
     whole = ph.PSRF(**WINDOWS).fit(X)
     first, second = (ph.PSRF(**WINDOWS).partial_fit(part) for part in (X[:2], X[2:]))
     assert first.f_ is None
-    with dask.config.set(scheduler="synchronous"):
-        bagged = ph.PSRF(**WINDOWS).fit(dask.bag.from_sequence(X, npartitions=3))
     for model in (
         ph.PSRF(**WINDOWS).partial_fit(X[:2]).partial_fit(X[2:]),
         ph.PSRF(**WINDOWS).merge(first).merge(second),
-        bagged,
     ):
         assert model.f_terms_ == whole.f_terms_ != ()
         assert model.score(X) == pytest.approx(whole.score(X))
+
+
+def test_a_bag_chooses_as_fit_does(bag_of):
+    X = panel(300)
+    whole, bagged = (ph.PSRF(**WINDOWS).fit(data) for data in (X, bag_of(X, npartitions=3)))
+    assert bagged.f_terms_ == whole.f_terms_ != ()
+    assert bagged.score(X) == pytest.approx(whole.score(X))
 
 
 def test_past_the_sample_f_stays_and_takes_new_symbols():

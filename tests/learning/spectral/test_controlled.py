@@ -1,7 +1,6 @@
 import warnings
 from itertools import product
 
-import dask.bag
 import numpy as np
 import pytest
 
@@ -130,11 +129,13 @@ def test_data_in_pieces_is_refused_and_the_fit_stands():
         lambda: controlled.partial_fit(list(log)),
         lambda: controlled.merge(plain),
         lambda: plain.merge(controlled),
-        lambda: ph.PSR().fit(dask.bag.from_sequence([log[:50], log[50:]])),
     ):
-        with (
-            dask.config.set(scheduler="synchronous"),
-            pytest.raises(InputError, match=r"actions.*Call fit once"),
-        ):
+        with pytest.raises(InputError, match=r"actions.*Call fit once"):
             call()
     assert controlled.score(log) == before
+
+
+def test_a_bag_is_refused(bag_of):
+    log = tiger_log(100, 1.0)
+    with pytest.raises(InputError, match=r"actions.*Call fit once"):
+        ph.PSR().fit(bag_of([log[:50], log[50:]]))
