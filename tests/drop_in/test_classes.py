@@ -1,10 +1,12 @@
 import inspect
 import pickle
 from copy import deepcopy
+from functools import wraps
+from importlib import import_module
 
 import numpy as np
 import pytest
-from hmmlearn import hmm
+from hmmlearn import hmm, vhmm
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -153,18 +155,140 @@ def test_from_hmmlearn_reads_them(kind):
     assert ph.from_hmmlearn(model).score(X, [30]) == pytest.approx(model.score(X), rel=1e-9)
 
 
-def test_a_subclass_that_changes_the_emissions_is_obeyed():
-    def tempered(base):
-        class Tempered(base):
-            def _compute_log_likelihood(self, X):
-                return super()._compute_log_likelihood(X) / 2
+@pytest.mark.parametrize(("name", "theirs"), [("hmm", hmm), ("vhmm", vhmm)])
+def test_the_modules_offer_every_name_of_hmmlearns(name, theirs):
+    ours = getattr(drop_in, name)
+    assert ours is import_module(f"psrf_hmm.drop_in.{name}")
+    for public in (public for public in vars(theirs) if not public.startswith("_")):
+        assert getattr(ours, public) is getattr(drop_in if public in drop_in.__all__ else theirs, public)
+    assert {*ours.__all__} >= {*getattr(theirs, "__all__", ())}
 
-        return Tempered(3, random_state=0).fit(data("diag"), LENGTHS)
 
-    ours, theirs = tempered(drop_in.GaussianHMM), tempered(hmm.GaussianHMM)
+def test_a_pickle_that_names_the_package_opens():
+    model, X = preset(drop_in, "full"), data("full")
+    saved = pickle.dumps(model, 0).replace(b"psrf_hmm.drop_in.hmm\n", b"psrf_hmm.drop_in\n")
+    assert b"psrf_hmm.drop_in\nGaussianHMM" in saved
+    assert pickle.loads(saved).score(X) == model.score(X)
+
+
+def returns():
+    return np.random.default_rng(0).normal(0, np.repeat([0.005, 0.015, 0.005], [100, 50, 100]))[:, None]
+
+
+def test_tiny_variances_get_the_right_fit():
+    model = drop_in.GaussianHMM(3, random_state=0).fit(returns())
+    assert 904 < model.score(returns()) < 915  # One Gaussian has 856.
+    assert model.get_params() == hmm.GaussianHMM(3, random_state=0).get_params()
+
+
+@pytest.mark.parametrize("kind", KINDS[2:])
+@pytest.mark.parametrize(("unit", "offset"), [(1e-9, 0), (1e-3, 1e5), (1e6, 0)])
+def test_the_fit_is_that_of_maximum_likelihood_in_any_units(kind, unit, offset):
+    X = data(kind, 400)
+    best = preset(hmm, kind, 1, covars_prior=0, n_iter=30).fit(X).score(X)
+    X = X * unit + offset
+    assert blank(drop_in, kind, n_iter=30, random_state=0).fit(X).score(X) + X.size * np.log(unit) > best - 1
+
+
+@pytest.mark.parametrize("kind", KINDS[2:])
+def test_a_state_that_never_varies_keeps_a_variance(kind):
+    is_off = np.arange(250) % 100 < 40
+    X = np.where(is_off[:, None], 0, 3 + returns()) * [1, 2]
+    model = blank(drop_in, kind, 2, random_state=0).fit(X)
+    assert np.linalg.eigvalsh(model.covars_).min() > 0
+    assert_array_equal(model.predict(X) == model.means_[:, 0].argmin(), is_off)
+
+
+def test_a_changed_prior_is_hmmlearns_and_the_fit_reaches_its_fixed_point():
+    X, options = returns(), {"covars_prior": 0.005, "transmat_prior": 5.0}
+    ours = drop_in.GaussianHMM(2, random_state=0, tol=1e-4, **options).fit(X)
+    theirs = hmm.GaussianHMM(2, init_params="", n_iter=1, **options)
+    vars(theirs).update({name: getattr(ours, name).copy() for name in vars(ours).keys() & NAMES})
+    theirs.fit(X)
+    assert_allclose(ours.covars_, theirs.covars_, rtol=1e-3)
+    assert_allclose(ours.transmat_, theirs.transmat_, atol=1e-3)
+
+
+@pytest.mark.parametrize("startprob_prior", [1, 2])
+def test_a_state_that_is_never_left_keeps_its_row_of_transitions(startprob_prior):
+    model = drop_in.GaussianHMM(2, startprob_prior=startprob_prior, random_state=0).fit(returns(), [1] * 250)
+    assert_allclose(model.transmat_.sum(axis=1), 1)
+    assert model.score(returns(), [1] * 250) > 856
+
+
+def test_a_prior_on_the_means_is_in_the_units_of_the_data():
+    model = drop_in.GaussianHMM(1, means_prior=7.0, means_weight=250).fit(returns() + 5)
+    assert_allclose(model.means_, (returns().mean() + 5 + 7) / 2)
+
+
+@pytest.mark.parametrize("kind", ["categorical", "poisson", "diag"])
+@pytest.mark.parametrize("implementation", ["log", "scaling"])
+def test_each_hook_that_hmmlearn_calls_is_called_in_a_subclass(kind, implementation):
+    X, calls = data(kind, 20), set()
+
+    def used(library, hook):
+        model = preset(library, kind, n_iter=1, implementation=implementation)
+        inherited = getattr(type(model), hook)
+
+        @wraps(inherited)
+        def noting(*arguments, **options):
+            calls.add(library)
+            return inherited(*arguments, **options)
+
+        model.__class__ = type("Noting", (type(model),), {hook: noting})
+        for method, arguments in [
+            ("fit", ()),
+            ("score_samples", ()),
+            ("decode", ()),
+            ("decode", (None, "map")),
+        ]:
+            calls.clear()
+            getattr(model, method)(X, *arguments)
+            yield bool(calls)
+
+    bases = [base for base in type(blank(hmm, kind)).__mro__ if base.__module__.startswith("hmmlearn.")]
+    hooks = {name for base in bases for name, value in vars(base).items() if inspect.isfunction(value)}
+    for hook in sorted(name for name in hooks if name[0] == "_" != name[1]):
+        assert list(used(drop_in, hook)) == list(used(hmm, hook)), hook
+
+
+class Tempered:
+    def _compute_log_likelihood(self, X):
+        return super()._compute_log_likelihood(X) / 2
+
+
+class Sharpened:
+    def _compute_posteriors_log(self, fwdlattice, bwdlattice):
+        return super()._compute_posteriors_log(2 * fwdlattice, 2 * bwdlattice)
+
+
+class Sticky:
+    def _initialize_sufficient_statistics(self):
+        return super()._initialize_sufficient_statistics() | {"trans": 50 * np.eye(3)}
+
+
+class EvenStart:
+    def _init(self, X, lengths=None):
+        super()._init(X)
+        self.startprob_ = np.full(3, 1 / 3)
+
+
+class Centred:
+    def _do_mstep(self, stats):
+        super()._do_mstep(stats)
+        self.means_[0] = 0
+
+
+@pytest.mark.parametrize("change", [Tempered, Sharpened, Sticky, EvenStart, Centred])
+def test_a_subclass_gets_what_it_gets_from_hmmlearn(change):
+    X = data("diag")
+    ours, theirs = (
+        type("Changed", (change, library.GaussianHMM), {})(3, random_state=0).fit(X, LENGTHS)
+        for library in (drop_in, hmm)
+    )
     assert_same_fit(ours, theirs)
-    assert ours.score(data("diag")) == pytest.approx(theirs.score(data("diag")))
-    assert ours.decode(data("diag"))[0] == pytest.approx(theirs.decode(data("diag"))[0])
+    assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-7)
+    assert ours.decode(X)[0] == pytest.approx(theirs.decode(X)[0])
 
 
 def test_covariances_are_learned_about_frozen_means():
@@ -180,9 +304,9 @@ def test_unseen_symbols_and_the_largest_byte_keep_their_columns():
     assert drop_in.CategoricalHMM(2, n_features=300, random_state=0).fit(X).emissionprob_.shape == (2, 300)
 
 
+@pytest.mark.filterwarnings("ignore:Number of distinct clusters")  # From hmmlearn's k-means.
 def test_constant_data_gets_hmmlearns_start():
-    with pytest.warns(UserWarning, match="distinct clusters"):  # From hmmlearn's k-means.
-        model = blank(drop_in, "full", random_state=0).fit(np.ones((30, 2)))
+    model = blank(drop_in, "full", random_state=0).fit(np.ones((30, 2)))
     assert_allclose(model.means_, 1)
 
 

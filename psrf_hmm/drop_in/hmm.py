@@ -1,17 +1,16 @@
-"""hmmlearn's classes, with this library's starts and kernels. Only the import line changes.
-
-docs/ecosystem.md lists the few differences.
-"""
+"""In place of ``hmmlearn.hmm``: three classes with our starts and kernels. Every other name is hmmlearn's."""
 
 from functools import partial
-from typing import ClassVar, cast
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from hmmlearn import hmm
+from hmmlearn.hmm import GMMHMM, MultinomialHMM
+from scipy.linalg import eigh
 
-from psrf_hmm.adapters.drop_in.base import DropIn, Expect, Rows, VectorDropIn
-from psrf_hmm.adapters.drop_in.inputs import as_counts, as_symbols
 from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.drop_in.inputs import as_counts, as_symbols
+from psrf_hmm.drop_in.shared import DropIn, Expect, Rows, VectorDropIn
 from psrf_hmm.learning.baum_welch import BaumWelch
 from psrf_hmm.learning.em.categorical import categorical_family
 from psrf_hmm.learning.em.expectation import EStep
@@ -20,9 +19,11 @@ from psrf_hmm.learning.vector_baum_welch import VectorBaumWelch
 from psrf_hmm.models.vectors.channels import Gaussian, Poisson
 from psrf_hmm.sequences.ragged import Sequences
 
-__all__ = ["CategoricalHMM", "GaussianHMM", "PoissonHMM"]
+__all__ = ["GMMHMM", "CategoricalHMM", "GaussianHMM", "MultinomialHMM", "PoissonHMM"]
+__getattr__ = partial(getattr, hmm)
 
 _CHAIN = {"s": "startprob_", "t": "transmat_"}
+_LEAST_SHARE = 1e-3  # of its variance at our start, which a state keeps in every direction
 
 
 class CategoricalHMM(DropIn, hmm.CategoricalHMM):
@@ -70,7 +71,8 @@ class CategoricalHMM(DropIn, hmm.CategoricalHMM):
 class GaussianHMM(VectorDropIn, hmm.GaussianHMM):
     """``hmmlearn.hmm.GaussianHMM``, with all of its arguments, attributes and methods.
 
-    If no parameter is preset, ``fit`` starts from what the search of ``VectorBaumWelch`` finds.
+    If no parameter is preset, ``fit`` starts from what the search of ``VectorBaumWelch`` finds. The default
+    ``covars_prior`` then gives way to a floor that follows the data, so the fit is the same in any units.
 
     Examples
     --------
@@ -81,6 +83,9 @@ class GaussianHMM(VectorDropIn, hmm.GaussianHMM):
     """
 
     _attributes: ClassVar = {**_CHAIN, "m": "means_", "c": "covars_"}
+    _floor: Floats | None = None  # Set only during ``fit``, where it replaces the default prior.
+    means_: Floats
+    _covars_: Floats
 
     def _read(self, rows: Rows, offsets: Indices) -> tuple[Floats, Indices]:
         return np.ascontiguousarray(rows, np.float64), offsets
@@ -97,6 +102,30 @@ class GaussianHMM(VectorDropIn, hmm.GaussianHMM):
             "means_": channel.means,
             "covars_": channel.covariances,
         }
+
+    def _fit_from_search(self, X: Floats, offsets: Indices) -> Self:
+        if self._changed_priors() & {"covars_prior", "covars_weight"}:
+            return super()._fit_from_search(X, offsets)
+        # With no prior to hide its rounding errors, hmmlearn's M-step needs the data centred.
+        centre, floor = self.means_.mean(axis=0), _LEAST_SHARE * self._covars_
+        means_prior = self.means_prior - centre if np.any(self.means_weight) else self.means_prior
+        self.means_ -= centre
+        try:
+            with self._temporarily(covars_prior=0.0, means_prior=means_prior, _floor=floor):
+                return super()._fit_from_search(X - centre, offsets)
+        finally:
+            self.means_ += centre
+
+    def _do_mstep(self, stats: dict[str, Any]) -> None:
+        super()._do_mstep(stats)
+        if self._floor is None:
+            return
+        if self.covariance_type == "full":
+            self._covars_ = np.array(list(map(_at_least, self._covars_, self._floor)))
+        elif self.covariance_type == "tied":
+            self._covars_ = _at_least(self._covars_, self._floor)
+        else:
+            self._covars_ = np.maximum(self._covars_, self._floor.reshape(self.n_components, -1))
 
     def _channel(self) -> Gaussian:
         if self.covariance_type in ("full", "tied"):
@@ -138,3 +167,11 @@ class PoissonHMM(VectorDropIn, hmm.PoissonHMM):
 
     def _channel(self) -> Poisson:
         return Poisson(None, self.lambdas_)
+
+
+def _at_least(covariance: Floats, floor: Floats) -> Floats:
+    """Raise the variance in each direction in which it is below that of ``floor``."""
+    ratios, directions = eigh(covariance, floor)
+    axes = floor @ directions
+    raised = covariance + axes * np.maximum(1 - ratios, 0) @ axes.T
+    return (raised + raised.T) / 2

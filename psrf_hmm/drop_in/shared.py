@@ -3,17 +3,19 @@
 hmmlearn keeps the loop of ``fit``, the monitor, the M-step and its priors, so the updates are its own.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from hmmlearn import hmm
 from hmmlearn.base import BaseHMM
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
-from psrf_hmm.adapters.drop_in.inputs import read_stacked
 from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.drop_in.inputs import read_stacked
 from psrf_hmm.errors import InputError
 from psrf_hmm.learning.em.vectors.expectation import LikelihoodEStep
 from psrf_hmm.models import inference
@@ -23,17 +25,28 @@ Rows = NDArray[Any]
 # Finds the log-likelihood and hmmlearn's sufficient statistics under the model's current parameters.
 Expect = Callable[[], tuple[float, dict[str, Floats]]]
 
-# Our kernels do the work of these methods, so a subclass that overrides one needs hmmlearn's code.
-_BYPASSED = (
-    "_compute_likelihood",
-    "_compute_log_likelihood",
-    "_accumulate_sufficient_statistics",
-    "_estep_begin",
-    "_fit_log",
-    "_fit_scaling",
-    "_decode_viterbi",
-    "_decode_map",
-)
+# The private methods of hmmlearn's classes, which subclasses override.
+_HOOKS = {
+    name
+    for kind in (*hmm.CategoricalHMM.__mro__, *hmm.GaussianHMM.__mro__, *hmm.PoissonHMM.__mro__)
+    for name, value in vars(kind).items()
+    if kind.__module__.startswith("hmmlearn.") and callable(value) and name[0] == "_" != name[1]
+}
+# Our search knows nothing of what a subclass does in any hook but these.
+_BESIDE_SEARCH = {"_generate_sample_from_state", "_get_n_fit_scalars_per_param"}
+# Our kernels do the work of every hook but these.
+_BESIDE_KERNELS = _BESIDE_SEARCH | {"_init", "_check", "_do_mstep", "_compute_lower_bound"}
+_DEFAULT_PRIORS = {
+    "startprob_prior": 1,
+    "transmat_prior": 1,
+    "emissionprob_prior": 1,
+    "means_weight": 0,
+    "covars_prior": 0.01,
+    "covars_weight": 1,
+    "lambdas_prior": 0,
+    "lambdas_weight": 0,
+}
+_MOST_SETTLING_UPDATES = 100
 # Our E-step uses plain floats. They can lose the likeliest path if the chain has a probability below this, so
 # its log-likelihood is then checked against that of the filter, which cannot underflow.
 _SAFE_CHANCE = 1e-90
@@ -45,7 +58,8 @@ class DropIn(BaseHMM):
     # The attribute that each letter of ``params`` stands for.
     _attributes: ClassVar[dict[str, str]]
     _expect: Expect | None = None  # Set only during ``fit``, so that no pickle holds the data.
-    init_params: str
+    _is_searched = False  # Likewise. It says that the fit began from our start.
+    transmat_: Floats
 
     def _read(self, rows: Rows, offsets: Indices) -> tuple[Rows, Indices]:
         """Return the data as the kernels take it, or refuse what this kind of model cannot emit."""
@@ -67,11 +81,50 @@ class DropIn(BaseHMM):
         if self._is_customised():
             return super().fit(X, lengths)
         rows, offsets = self._read(*read_stacked(X, lengths))
-        self._expect = self._prepare(rows, offsets)
+        start = self._start(rows, np.diff(offsets))
+        if start is None:
+            with self._temporarily(_expect=self._prepare(rows, offsets)):
+                return super().fit(rows, np.diff(offsets))
+        for letter, name in self._attributes.items():
+            self._needs_init(letter, name)  # It logs that an attribute is overwritten.
+            setattr(self, name, start[name].copy())  # Ours are read-only.
+        return self._fit_from_search(rows, offsets)
+
+    def _fit_from_search(self, X: Rows, offsets: Indices) -> Self:
+        """Run hmmlearn's loop from the parameters that our search has set."""
+        lengths = np.diff(offsets)
+        with self._temporarily(init_params="", _expect=self._prepare(X, offsets), _is_searched=True):
+            if self._changed_priors():
+                self._settle(X, lengths)
+            return super().fit(X, lengths)
+
+    def _settle(self, X: Rows, lengths: Indices) -> None:
+        """Let the priors move our start. The likelihood falls meanwhile, which would stop the monitor."""
+        self._check()
+        before = np.inf
+        for _ in range(_MOST_SETTLING_UPDATES):
+            stats, log_prob = self._do_estep(X, lengths)
+            if abs(log_prob - before) < self.monitor_.tol:
+                return
+            self._do_mstep(stats)
+            before = log_prob
+
+    def _changed_priors(self) -> set[str]:
+        return {
+            name for name, usual in _DEFAULT_PRIORS.items() if np.any(getattr(self, name, usual) != usual)
+        }
+
+    @contextmanager
+    def _temporarily(self, **attributes: Any) -> Iterator[None]:
+        own = self.__dict__
+        before = {name: own[name] for name in attributes.keys() & own.keys()}
+        own.update(attributes)
         try:
-            return super().fit(rows, np.diff(offsets))
+            yield
         finally:
-            del self._expect
+            for name in attributes.keys() - before.keys():
+                del own[name]
+            own.update(before)
 
     def decode(
         self, X: ArrayLike, lengths: ArrayLike | None = None, algorithm: str | None = None
@@ -80,7 +133,7 @@ class DropIn(BaseHMM):
         if self._is_customised() or algorithm not in ("viterbi", "map"):
             return super().decode(X, lengths, algorithm)
         if algorithm == "map":
-            posteriors = self.predict_proba(X, lengths)
+            posteriors = self.score_samples(X, lengths)[1]
             return float(posteriors.max(axis=1).sum()), posteriors.argmax(axis=1)
         log_probs, states = inference.best_paths(self._problem(X, lengths))
         _refuse_impossible(log_probs)
@@ -109,23 +162,20 @@ class DropIn(BaseHMM):
     def _chain(self) -> tuple[Floats, Floats]:
         return np.asarray(self.startprob_, np.float64), np.asarray(self.transmat_, np.float64)
 
-    def _is_customised(self) -> bool:
-        return not all(getattr(self, name).__module__.startswith("hmmlearn.") for name in _BYPASSED)
+    def _overridden(self) -> set[str]:
+        """Return the hooks that a subclass, a mixin or an assignment has replaced."""
+        return {
+            name
+            for members in map(vars, (self, *type(self).__mro__))
+            for name in _HOOKS.intersection(members)
+            # A wrapper copies ``__module__`` from what it wraps, but keeps its own globals.
+            if not getattr(members[name], "__globals__", {})
+            .get("__name__", "")
+            .startswith(("hmmlearn.", "psrf_hmm."))
+        }
 
-    def _init(self, X: Rows, lengths: Indices) -> None:
-        self._check_and_set_n_features(X)
-        start, asked = self._start(X, lengths), self.init_params
-        if start is None:
-            super()._init(X, lengths)
-            return
-        for letter, name in self._attributes.items():
-            self._needs_init(letter, name)  # It logs that an attribute is overwritten.
-            setattr(self, name, start[name].copy())  # Ours are read-only.
-        self.init_params = ""  # hmmlearn's checks and notices still apply.
-        try:
-            super()._init(X, lengths)
-        finally:
-            self.init_params = asked
+    def _is_customised(self) -> bool:
+        return not self._overridden() <= _BESIDE_KERNELS
 
     def _start(self, X: Rows, lengths: Indices) -> dict[str, Floats] | None:
         """Return our start, or None where it cannot apply. It needs every parameter to be free."""
@@ -133,7 +183,10 @@ class DropIn(BaseHMM):
             letter in self.params and (letter in self.init_params or not hasattr(self, name))
             for letter, name in self._attributes.items()
         )
-        if not is_free or self._expect is None or len(X) < self.n_components or (X[0] == X).all():
+        if not is_free or self._overridden() - _BESIDE_SEARCH:
+            return None
+        self._check_and_set_n_features(X)
+        if len(X) < self.n_components or (X[0] == X).all():
             return None
         try:
             return self._search(X, lengths, int(check_random_state(self.random_state).randint(2**31 - 1)))
@@ -157,7 +210,10 @@ class DropIn(BaseHMM):
         return self._initialize_sufficient_statistics() | found | {"nobs": len(lengths)}, log_prob
 
     def _do_mstep(self, stats: dict[str, Any]) -> None:
+        before = self.transmat_
         super()._do_mstep(stats)
+        if self._is_searched:  # A state that is never left would get a row of zeros, which ``score`` refuses.
+            self.transmat_ = np.where(self.transmat_.any(axis=1, keepdims=True), self.transmat_, before)
         self._check_numbers("The data say nothing about some state: fit fewer states, or give priors.")
 
     def _check(self) -> None:
@@ -167,6 +223,8 @@ class DropIn(BaseHMM):
         self._check_numbers("Set it again.")
 
     def _check_numbers(self, remedy: str) -> None:
+        if self._is_customised():  # It may have other parameters, or give these another meaning.
+            return
         for name in self._attributes.values():
             values = np.asarray(getattr(self, "_covars_" if name == "covars_" else name))
             wrong = ~np.isfinite(values) | ((values < 0) & (name not in ("means_", "covars_")))

@@ -1,1 +1,0 @@
-"""What the classes of ``psrf_hmm.drop_in`` share."""
