@@ -295,8 +295,8 @@ def _check_unused(y: Any, n_sequences: int) -> None:
 
 
 def _warn_once_each(caught: list[warnings.WarningMessage]) -> None:
-    for warning in {str(each.message): each.message for each in caught}.values():
-        if isinstance(warning, PsrfWarning):
-            warn(*warning.parts)
-        else:
-            warnings.warn(warning, stacklevel=3)
+    for each in {str(each.message): each for each in caught}.values():
+        if isinstance(each.message, PsrfWarning):
+            warn(*each.message.parts)
+        else:  # It keeps its origin, by which Python hides a deprecation inside another library.
+            warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
