@@ -1,5 +1,6 @@
 import gc
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -19,6 +20,41 @@ from psrf_hmm.kernels.helper import helper
 def caller(): return helper()
 """
 RUN = "from psrf_hmm.kernels.caller import caller; print(caller(), len(caller.stats.cache_hits))"
+# The script is told which feature the host has. Its kernel is compiled only for the generic processor.
+ON_HOST = """
+import sys
+from numba.core import codegen, config
+codegen.get_host_cpu_features = lambda: sys.argv[1]
+from psrf_hmm.kernels.compiler import kernel
+from psrf_hmm.kernels.simd.vector_writer import LANES
+@kernel
+def compiled_width(): return LANES
+print(LANES, *((compiled_width(), len(compiled_width.stats.cache_hits)) if config.CPU_NAME else ()))
+"""
+
+
+def test_the_width_of_a_vector_follows_the_target_so_a_portable_cache_suits_every_host(tmp_path):
+    (script := tmp_path / "script.py").write_text(ON_HOST)
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
+    environment["NUMBA_CACHE_DIR"] = str(tmp_path)
+
+    def printed(feature, **target):
+        return subprocess.check_output([sys.executable, script, feature], env=environment | target).split()
+
+    assert printed("+avx512f") == [b"8"]
+    assert printed("+avx512f", NUMBA_CPU_NAME="generic") == [b"4", b"4", b"0"]
+    assert printed("-avx512f", NUMBA_CPU_NAME="generic") == [b"4", b"4", b"1"]
+
+
+def test_a_psr_pickled_with_another_width_of_vector_scores_the_same(endless_hmm):
+    X = endless_hmm.sample(50, length=10, random_state=0)
+    model = ph.PSR(2, history_length=1, test_length=1).fit(X).model_
+    tables, score = model._filter, model.score(X)
+    narrow = {"moves": tables.moves[:, :2], "weighing": tables.readout, "resets": tables.fallbacks}
+    model._set(_filter=tables._replace(**narrow))
+    opened = pickle.loads(pickle.dumps(model))
+    assert all(getattr(opened._filter, name).shape == getattr(tables, name).shape for name in narrow)
+    assert opened.score(X) == score
 
 
 def test_the_cache_lapses_when_a_helper_in_another_file_changes_and_only_then(tmp_path):

@@ -1,6 +1,6 @@
 """Filtering and sampling with a predictive state."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from psrf_hmm.kernels.compiler import borrowing_kernel, inlined
 from psrf_hmm.kernels.following import Reader, advance_features, project
 from psrf_hmm.kernels.interrupts import poll, reraise
 from psrf_hmm.kernels.psr.steps import copy_row, count_reached, move, read_out
-from psrf_hmm.kernels.simd.rows import zero_rows
+from psrf_hmm.kernels.simd.rows import padded, zero_rows
 
 # The rows of ``work`` are the state before and after a step, in either order, and then the cut raw weights.
 RAW = 2
@@ -53,6 +53,16 @@ class Filter(NamedTuple):
 
     def new_work(self) -> Floats:
         return zero_rows(RAW + 1, max(self.weighing.shape))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle may be opened where vectors have another width."""
+        return _padded_again, tuple(self)
+
+
+def _padded_again(*fields: Any) -> Filter:
+    old = Filter(*fields)
+    moves = padded(old.moves[:, : len(old.start)])
+    return old._replace(moves=moves, weighing=padded(old.readout), resets=padded(old.fallbacks))
 
 
 @inlined

@@ -5,11 +5,12 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, config
-from numba.core.codegen import get_host_cpu_features
+from numba.core import cgutils
+from numba.core.registry import cpu_target
 
-# Numba keeps compiled code apart by the processor's features, so this may depend on them.
-LANES = 8 if "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features()) else 4
+# The target's features are read from the key of Numba's cache, so no kernel is loaded with another width.
+*_, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
+LANES = 8 if "+avx512f" in _FEATURES else 4
 VECTOR, INDEX = ir.VectorType(ir.DoubleType(), LANES), ir.IntType(64)
 # Four rows of three vectors keep twelve sums in registers, and leave four registers for the operands.
 BREADTHS = (3 * LANES, 2 * LANES, LANES)
