@@ -15,10 +15,11 @@ from psrf_hmm.kernels.trees import LEAF
 from psrf_hmm.models.ensemble.trees import Trees, join_trees
 from psrf_hmm.sequences.ragged import offsets_of
 
-_SETTINGS = {"learning_rate": 0.3, "max_leaf_nodes": 16, "max_features": 0.4, "min_samples_leaf": 10}
+_SETTINGS = {"learning_rate": 0.3, "max_leaf_nodes": 16, "max_features": 0.4}
+_LEAST_LEAF_WEIGHT = 10
 _MOST_ROUNDS, _PATIENCE = 100, 6
 # Newton's step overshoots where an event is far commoner than predicted. A larger penalty then holds it back.
-_PENALTIES, _LONGEST_STEP = 30.0 * 8.0 ** np.arange(8), 3.0
+_PENALTIES, _LONGEST_STEP = 30.0 * 8.0 ** np.arange(10), 3.0
 _FEWEST_BINS, _MOST_BINS = 32, 250
 
 
@@ -30,14 +31,15 @@ class Feature(NamedTuple):
     marks: Floats
 
     @classmethod
-    def of(cls, column: int, is_category: bool, values: Floats) -> "Feature":
-        distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    def of(cls, column: int, is_category: bool, values: Floats, counts: Floats) -> "Feature":
+        n_bins = int(np.clip(np.sqrt(counts.sum()) / 4, _FEWEST_BINS, _MOST_BINS))
+        is_known = ~np.isnan(values)
+        distinct, places = np.unique(values[is_known], return_inverse=True)
+        counts = sum_by(places, counts[is_known], len(distinct))
         if is_category:
             return cls(column, True, np.sort(distinct[np.argsort(-counts, kind="stable")[:_MOST_BINS]]))
-        # No edge parts two values that differ only by rounding, so all ways of scoring branch alike.
         low, high = distinct[:-1] / 2, distinct[1:] / 2
-        gaps = np.flatnonzero(high - low > 1e-11 * np.abs(high))
-        n_bins = int(np.clip(np.sqrt(len(values)) / 4, _FEWEST_BINS, _MOST_BINS))
+        gaps = np.flatnonzero(high - low > _rounding(high))
         if len(gaps) >= n_bins:
             quantiles = np.cumsum(counts)[gaps] * n_bins // counts.sum()
             gaps = gaps[np.unique(quantiles, return_index=True)[1]]
@@ -49,23 +51,38 @@ class Feature(NamedTuple):
         return np.where(is_known, places, np.nan)
 
 
+def _rounding(values: Floats) -> Floats:
+    """Return for rising values the gap that may be mere rounding, in which ways of scoring could differ.
+
+    Values that vary little beside their size have an offset, and their spread sets the scale.
+    """
+    sizes = np.abs(values)
+    spread = values[3 * len(values) // 4] - values[len(values) // 4] if len(values) else 0.0
+    return np.minimum(1e-11 * sizes, np.where(spread > 1e-14 * sizes, 1e-6 * spread, np.inf))
+
+
 class Rows(NamedTuple):
-    """Positions for one event: its table, whether it came, its predicted probability, and their weights."""
+    """Positions for one event: its table, whether it came, its predicted probability, and their weights.
+
+    ``counts`` is how many drawn positions each row stands for. ``weights`` covers those not drawn too.
+    """
 
     table: Floats
     came: Flags
     chances: Floats
     weights: Floats
+    counts: Floats
 
     def for_booster(self, features: list[Feature]) -> tuple[Floats, Floats, Floats]:
         binned = np.array([feature.binned(self.table[:, feature.column]) for feature in features]).T
         return binned, self.came / self.chances, self.weights * self.chances
 
 
-def choose_features(table: Floats, numbers: Indices, categories: Indices) -> list[Feature]:
+def choose_features(rows: Rows, numbers: Indices, categories: Indices) -> list[Feature]:
     """Return the columns that vary. Categories come first, where scikit-learn would move them anyway."""
+    table = rows.table
     features = [
-        Feature.of(column, is_category, table[:, column])
+        Feature.of(column, is_category, table[:, column], rows.counts)
         for is_category, columns in ((True, categories), (False, numbers))
         for column in columns.tolist()
     ]
@@ -84,6 +101,7 @@ def fit_booster(features: list[Feature], train: Rows, held_out: Rows, seed: int)
             loss="poisson",
             l2_regularization=penalty,
             max_iter=_MOST_ROUNDS,
+            min_samples_leaf=max(round(_LEAST_LEAF_WEIGHT / train.counts.mean()), 1),
             max_bins=max(len(feature.marks) for feature in features) + 2,  # Spare bins cost time.
             early_stopping=True,
             n_iter_no_change=_PATIENCE,

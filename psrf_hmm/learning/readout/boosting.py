@@ -4,16 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psrf_hmm.arrays import Floats, Indices, sum_by
+from psrf_hmm.arrays import Flags, Floats, Indices, sum_by
 from psrf_hmm.kernels.threads import map_threads
 from psrf_hmm.learning.readout.booster import Rows, best_round, choose_features, copy_trees, fit_booster
+from psrf_hmm.learning.readout.evidence import column_evidence
 from psrf_hmm.learning.readout.predictions import Predictions
 from psrf_hmm.models.ensemble.trees import Trees, join_trees
 from psrf_hmm.state.table import Table
 
 PREDICTION = "the model's prediction"
 _MOST_EVENTS, _LEAST_COUNT = 64, 15
-_MOST_COLUMNS = 200
+_MOST_COLUMNS = 200  # Of one term of f, for one event.
 _MOST_ROWS, _MOST_CELLS = 400_000, 16_000_000  # Over all the events, which bounds the time.
 _N_RUNS = 2
 _PLAUSIBLE = 0.05
@@ -30,24 +31,29 @@ class Boost(NamedTuple):
 
 
 def fit_trees(
-    predicted: Predictions, table: Table, also_categories: Indices, rng: np.random.Generator, n_threads: int
+    predicted: Predictions,
+    table: Table,
+    terms: Indices,
+    also_categories: Indices,
+    rng: np.random.Generator,
+    n_threads: int,
 ) -> tuple[Trees, dict[str, float]] | None:
     """Return trees and the importance of each column, or None if they do not help on held-out rows.
 
     Boosting runs twice, stopped by a different group of rows each time, and the two are averaged. Large data
-    needs one run. ``also_categories`` are columns of numbers whose single values may matter.
+    needs one run. ``terms`` says which term of f each column is of. ``also_categories`` are columns of
+    numbers whose single values may matter.
     """
     counts = sum_by(predicted.outcomes, predicted.weights, len(predicted.events) + 1)[: len(predicted.events)]
     common = np.argsort(-counts, kind="stable")[:_MOST_EVENTS]
     common = common[counts[common] >= _LEAST_COUNT]
     width = len(table.names)
     plausible, most = _PLAUSIBLE, min(_MOST_ROWS, _MOST_CELLS // min(width + 1, _MOST_COLUMNS))
-    while (n_rows := np.minimum(predicted.distributions[:, common] / plausible, 1).sum()) > most:
+    copies = np.maximum(predicted.weights, 1)  # A lighter row is still a row.
+    while (n_rows := np.minimum(predicted.distributions[:, common].T * copies / plausible, 1).sum()) > most:
         plausible *= 1.25
     groups = range(_N_RUNS if _N_RUNS * n_rows <= most else 1)
-    busiest = np.sort(np.argsort(-np.count_nonzero(table.values, axis=0), kind="stable")[:_MOST_COLUMNS])
-    numbers = np.append(busiest[~table.is_category[busiest]], width)
-    categories = np.append(busiest[table.is_category[busiest]], also_categories)
+    offered = [_offered(predicted, table, terms, common, group) for group in groups]
 
     def boost(job: tuple[int, int, int]) -> Boost | None:
         group, column, seed = job
@@ -55,17 +61,22 @@ def fit_trees(
         came, is_held_out = predicted.outcomes == column, predicted.groups == group
         # Where the event was unlikely and did not come, a sample with raised weights says as much.
         shares = np.where(came, 1, np.minimum(chances / plausible, 1))
-        is_drawn = np.random.default_rng(seed).random(len(came)) < shares
+        drawn = np.minimum(shares * copies, 1)
+        is_drawn = np.random.default_rng(seed).random(len(came)) < drawn
         train, held_out = (
             Rows(
                 np.column_stack([table.values[rows], np.log(chances[rows])]),
                 came[rows],
                 chances[rows],
-                predicted.weights[rows] / shares[rows],
+                predicted.weights[rows] / drawn[rows],
+                np.maximum(shares * copies, 1)[rows],
             )
             for rows in (is_drawn & ~is_held_out, is_drawn & is_held_out)
         )
-        features = choose_features(train.table, numbers, categories)
+        is_offered = offered[group][:, common == column][:, 0]
+        numbers = np.append(np.flatnonzero(is_offered & ~table.is_category), width)
+        categories = np.append(np.flatnonzero(is_offered & table.is_category), also_categories)
+        features = choose_features(train, numbers, categories)
         if not (features and train.came.any() and held_out.came.any()):
             return None
         booster = fit_booster(features, train, held_out, seed)
@@ -87,6 +98,21 @@ def fit_trees(
         return None
     importances = _importances([*table.names, PREDICTION], np.sum([each.gains for each in boosts], axis=0))
     return (join_trees([each.trees for each in boosts]), importances) if importances else None
+
+
+def _offered(predicted: Predictions, table: Table, terms: Indices, events: Indices, group: int) -> Flags:
+    """Mark the columns that each event's trees see: of a wide term, those with the most evidence.
+
+    The held-out group has no say, or it could not judge the trees.
+    """
+    is_offered = np.ones((len(terms), len(events)), bool)
+    rows = np.flatnonzero(predicted.groups != group)
+    for term in np.flatnonzero(np.bincount(terms) > _MOST_COLUMNS):
+        columns = np.flatnonzero(terms == term)
+        part = Table(table.values[np.ix_(rows, columns)], table.is_category[columns], [])
+        order = np.argsort(-column_evidence(predicted.take(rows), part, events), axis=0, kind="stable")
+        is_offered[columns] = np.argsort(order, axis=0) < _MOST_COLUMNS
+    return is_offered
 
 
 def _is_a_gain(before: Predictions, after: Predictions, n_runs: int) -> bool:

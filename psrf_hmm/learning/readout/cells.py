@@ -13,7 +13,9 @@ from scipy.sparse import csr_array
 from scipy.special import gammaln, softmax
 
 from psrf_hmm.arrays import Floats, Indices, normalised_rows, sum_by
+from psrf_hmm.learning.readout.evidence import cell_evidence, standard_errors
 from psrf_hmm.learning.readout.predictions import N_GROUPS, Predictions
+from psrf_hmm.models.predictive.projection import keep_columns
 
 _MOST_FACTORS = 500_000
 _MOST_LAYERS = 8
@@ -43,16 +45,28 @@ def cell_layers(values: csr_array, n_events: int) -> list[Indices]:
     depths = np.zeros(len(columns), np.int64)
     np.maximum.at(depths, places, before[:-1] - np.repeat(before[values.indptr[:-1]], np.diff(values.indptr)))
     is_cell[np.argsort(-counts, kind="stable")[_MOST_FACTORS // n_events :]] = False
-    layers = (columns[is_cell & (depths == depth)].astype(np.int64) for depth in range(_MOST_LAYERS))
-    return [layer for layer in layers if len(layer)]
+    return [columns[is_cell & (depths == depth)].astype(np.int64) for depth in np.unique(depths[is_cell])]
 
 
-def fit_cells(predicted: Predictions, layers: list[tuple[Indices, csr_array]]) -> Cells:
-    """Return the factors of each layer that helps after the ones before it. A layer comes with its values."""
+def promising_layers(predicted: Predictions, values: csr_array, layers: list[Indices]) -> list[Indices]:
+    """Return the layers with the most evidence, in their order."""
+    if len(layers) <= _MOST_LAYERS:
+        return layers
+    cells = np.sort(np.concatenate(layers))
+    misfits = cell_evidence(predicted, keep_columns(values, cells))
+    evidence = standard_errors(np.array([misfits[cells.searchsorted(layer)].sum(axis=0) for layer in layers]))
+    # Layers that stand out no more than one might by chance are tied, or the luckiest would pass as helpful.
+    evidence = np.maximum(evidence, 2 * np.log(len(layers)))
+    return [layers[place] for place in np.sort(np.argsort(-evidence, kind="stable")[:_MOST_LAYERS])]
+
+
+def fit_cells(predicted: Predictions, f_values: csr_array, layers: list[Indices]) -> Cells:
+    """Return the factors of each layer that helps after the ones before it."""
     n_rows, n_events = predicted.distributions.shape
     columns, blocks, gains = [np.zeros(0, np.int64)], [np.zeros((0, n_events))], [np.zeros(0)]
     outcomes = csr_array((np.ones(n_rows), predicted.outcomes, np.arange(n_rows + 1)), (n_rows, n_events))
-    for layer, values in layers:
+    for layer in promising_layers(predicted, f_values, layers):
+        values = keep_columns(f_values, layer)
         # Each group has its own copy of the cells, so that one product counts them all.
         places = values.indices + len(layer) * np.repeat(predicted.groups, np.diff(values.indptr))
         members = csr_array((values.data, places, values.indptr), (n_rows, N_GROUPS * len(layer)))

@@ -7,7 +7,7 @@ since a model makes too few errors on its own training data. Each is kept only i
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from psrf_hmm.arrays import Indices
+from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.learning.readout.boosting import fit_trees
 from psrf_hmm.learning.readout.cells import cell_layers, fit_cells
 from psrf_hmm.learning.readout.predictions import MOST_EVENTS, predict_out_of_fold, readout_folds
@@ -15,7 +15,7 @@ from psrf_hmm.learning.readout.stage import Candidate, Training
 from psrf_hmm.models.ensemble.boosted import BoostedModel
 from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.models.ensemble.tilted import TiltedModel
-from psrf_hmm.models.predictive.projection import Projection, keep_columns
+from psrf_hmm.models.predictive.projection import Projection
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
 from psrf_hmm.sequences.splitting import Fold, head, scored_positions
 from psrf_hmm.state.base import StateFunction, evaluate
@@ -33,27 +33,28 @@ def readout_stage(candidate: Candidate, training: Training) -> MixtureModel | Ti
     refits = [candidate.refit(fold.train, fold.train_weights) for fold in folds]
     if f is None or not folds or not all(refits):
         return candidate.fit_all(0)
-    layers = _layers(f, folds)
+    values, layers = _layers(f, folds)
     entrants = list(zip(*refits, strict=True))[: None if layers else 1]
-    results = [fit_cells(predict_out_of_fold(models, folds), layers) for models in entrants]
+    results = [fit_cells(predict_out_of_fold(models, folds), values, layers) for models in entrants]
     best = int(np.argmax([result.predicted.log_likelihood() for result in results]))
     mixture, (columns, log_factors, gains, predicted) = candidate.fit_all(best), results[best]
     log_factors = log_factors.reshape(len(columns), len(mixture.alphabet_) + mixture.terminates_)
     projection = Projection(f, columns, log_factors, np.repeat([[0.0], [1.0]], len(columns), axis=1), gains)
+    widths = [len(term._table_row(term.initial())) for term in f._terms()]
     table, rows = _table(f, folds)
-    dates = _date_columns(table, data.sequences)
-    if boosted := fit_trees(predicted.take(rows), table, dates, training.rng, training.n_threads):
+    terms, dates = np.repeat(np.arange(len(widths)), widths), _date_columns(table, *data)
+    if boosted := fit_trees(predicted.take(rows), table, terms, dates, training.rng, training.n_threads):
         return BoostedModel(mixture, projection, *boosted)
     return TiltedModel(mixture, projection) if len(columns) else mixture
 
 
-def _layers(f: StateFunction, folds: list[Fold]) -> list[tuple[Indices, csr_array]]:
-    """Return each layer of cells, with its values at the held-out positions."""
+def _layers(f: StateFunction, folds: list[Fold]) -> tuple[csr_array, list[Indices]]:
+    """Return f at the held-out positions, and its layers of cells."""
     n_symbols = len(folds[0].train.alphabet)
     if n_symbols > MOST_EVENTS:
-        return []
+        return csr_array((0, 0)), []
     values = vstack([evaluate(f, fold.held_out)[scored_positions(*fold[2:])[0]] for fold in folds], "csr")
-    return [(layer, keep_columns(values, layer)) for layer in cell_layers(values, n_symbols + 1)]
+    return values, cell_layers(values, n_symbols + 1)
 
 
 def _table(f: StateFunction, folds: list[Fold]) -> tuple[Table, Indices]:
@@ -70,8 +71,10 @@ def _table(f: StateFunction, folds: list[Fold]) -> tuple[Table, Indices]:
     return table._replace(values=np.vstack(blocks)), np.concatenate(rows)
 
 
-def _date_columns(table: Table, sequences: Sequences) -> Indices:
+def _date_columns(table: Table, sequences: Sequences, weights: Floats) -> Indices:
     """Return the column of the position if the data is a panel, where it is a date, such as a September."""
-    is_panel = len(sequences) > 1 and np.median(sequences.lengths) == sequences.lengths.max()
+    is_panel = (
+        len(sequences) > 1 and np.average(sequences.lengths == sequences.lengths.max(), weights=weights) > 0.5
+    )
     (name,) = Position(1)._table(sequences[:0]).names
     return np.flatnonzero([is_panel and each == name for each in table.names])[:1]

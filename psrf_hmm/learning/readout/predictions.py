@@ -8,6 +8,7 @@ import numpy as np
 from psrf_hmm.arrays import Floats, Indices, sum_by
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.ensemble.tilted import tilt
+from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.splitting import Fold, Weighted, head, hold_out, scored_positions
 
 MOST_EVENTS = 256
@@ -18,6 +19,7 @@ _MOST_IF_LARGE = 20_000  # Positions, since a large alphabet makes every fit and
 _LITTLE_DATA = 10_000
 _FEW_SEQUENCES, _N_BLOCKS = 10, 20
 _COMMON_EVENTS = 64
+_MOST_WEIGHT = 1e9  # In all. More would settle nothing more, and the trees sum in single precision.
 
 
 class Predictions(NamedTuple):
@@ -64,7 +66,17 @@ def readout_folds(data: Weighted, rng: np.random.Generator) -> list[Fold]:
     folds = folds if n_symbols <= MOST_EVENTS or len(data.sequences.codes) < most else folds[:1]
     if any(fold.train.terminates != data.sequences.terminates for fold in folds):
         return []  # A long sequence was cut, so the folds' models would have no ends.
-    return [Fold(*fold[:2], *head(*fold[2:], 2 * most)) for fold in folds]
+    return [Fold(*fold[:2], *_dealt(*head(*fold[2:], 2 * most), most // len(folds))) for fold in folds]
+
+
+def _dealt(sequences: Sequences, weights: Floats, n_positions: int) -> Weighted:
+    """Divide each heavy sequence among the groups, as its copies would be, within ``n_positions``."""
+    n_copies = np.clip(weights, 1, N_GROUPS).astype(np.int64)
+    order = np.argsort(-weights, kind="stable")
+    added = np.cumsum(((n_copies - 1) * (sequences.lengths + 1))[order])
+    n_copies[order[sequences.n_positions + added > n_positions]] = 1
+    owners = np.repeat(np.arange(len(sequences)), n_copies)
+    return Weighted(sequences[owners], (weights / n_copies)[owners])
 
 
 def predict_out_of_fold(models: Sequence[SequenceModel], folds: list[Fold]) -> Predictions:
@@ -73,6 +85,8 @@ def predict_out_of_fold(models: Sequence[SequenceModel], folds: list[Fold]) -> P
     pairs = list(zip(folds, (rows for rows, _ in scored), strict=True))
     outcomes = np.concatenate([fold.held_out.events()[rows] for fold, rows in pairs]).astype(np.int64)
     weights = np.concatenate([weights for _, weights in scored])
+    weights /= max(weights.max(initial=0) / _MOST_WEIGHT, 1)  # First, so that the sum cannot overflow.
+    weights /= max(weights.sum() / _MOST_WEIGHT, 1)
     n_symbols = len(models[0].alphabet_)
     events, is_large = np.arange(n_symbols + models[0].terminates_), n_symbols > MOST_EVENTS
     if is_large:

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.special import expit
 from scipy.stats import binomtest
 
 import psrf_hmm as ph
@@ -52,10 +53,10 @@ def test_our_kernel_predicts_what_scikit_learn_does(seed):
         )
         table[:, :3][rng.random((n, 3)) < 0.2] = np.nan
         factors = 1 + (table[:, 0] > 0) * (table[:, 1] % 3 == 0) + np.isnan(table[:, 2])
-        return Rows(table, rng.random(n) < chances * factors, chances, rng.uniform(1, 2, n))
+        return Rows(table, rng.random(n) < chances * factors, chances, rng.uniform(1, 2, n), np.ones(n))
 
     train, new = rows(1500, 40), rows(500, 50)
-    features = choose_features(train.table, np.array([0, 2, 3]), np.array([1]))
+    features = choose_features(train, np.array([0, 2, 3]), np.array([1]))
     booster = fit_booster(features, train, rows(500, 40), seed)
     trees, _ = copy_trees(booster, booster.n_iter_, features, 0, 4)
     assert set(trees.columns) == {-1, 0, 1, 2, 3}
@@ -195,3 +196,47 @@ def test_cells_are_corrected_where_an_ngram_recalls_near_duplicates():
     assert chance_of_the_fixed_letter(recalling, new) < 0.4
     assert chance_of_the_fixed_letter(tilted, new) > 0.7
     assert model.log_loss(new.tolist()) < recalling.log_loss(new.tolist())
+
+
+def told(n_columns, seed, change=lambda table: table, n=2000):
+    """Return coin flips whose odds the last column sets. The true loss is about 0.37."""
+    rng = np.random.default_rng(seed)
+    table = rng.normal(size=(n, n_columns))
+    flips = (rng.random(n) < expit(3 * table[:, -1])).astype(int)
+    return ph.as_sequences(flips, [20] * (n // 20), inputs=change(table))
+
+
+def test_the_last_of_many_inputs_is_found():
+    model = Boosting().fit(told(300, 0))
+    assert model.log_loss(told(300, 1)) < 0.43
+    assert next(iter(model.model_.importances)) == "299"
+
+
+def test_the_last_of_many_inputs_is_found_where_it_only_makes_the_symbol_change():
+    def switches(seed):
+        table = np.random.default_rng(seed).normal(size=(2000, 260))
+        return ph.as_sequences(np.cumsum(table[:, -1] > 0.7) % 2, inputs=table)
+
+    f = ph.state.LastSymbols(1) + ph.state.Inputs()
+    assert Boosting(f).fit(switches(0)).log_loss(switches(1)) < 0.35
+
+
+def test_the_last_of_many_flags_gets_factors():
+    model = Boosting(ph.state.Inputs()).fit(told(30, 0, lambda table: (table > 0).astype(int).astype(str)))
+    assert "29 = 1" in model.f_._names(model.model_.projection.columns)
+
+
+@pytest.mark.parametrize(("unit", "offset"), [(1, 1.7e9), (1e-3, -1e9), (1e-30, 0), (1e30, 0)])
+def test_an_inputs_offset_and_unit_change_nothing(unit, offset):
+    def loss(change):
+        return Boosting(ph.state.Inputs()).fit(told(1, 0, change)).log_loss(told(1, 1, change))
+
+    assert loss(lambda table: table * unit + offset) == pytest.approx(loss(np.asarray), abs=0.003)
+
+
+@pytest.mark.parametrize("weight", [300, 1e200])
+def test_a_few_heavy_sequences_are_much_evidence(weight):
+    loads = np.linspace(0, 1, 6)
+    data = ph.as_sequences([[0, 0], [1, 1]] * 3, attributes={"load": loads})
+    model = Boosting(ph.state.Inputs()).fit(data[np.tile(np.arange(6), 5)], sample_weight=[weight] * 30)
+    assert model.log_loss(data) < 0.05
