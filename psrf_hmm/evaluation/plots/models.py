@@ -24,7 +24,7 @@ from psrf_hmm.hankel.exact.oracle import HankelOracle
 from psrf_hmm.hankel.exact.relevance import Relevance
 from psrf_hmm.learning.spectral.learners import PSR, PSRF
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.sequences.alphabet import GAP
+from psrf_hmm.sequences.alphabet import END, GAP
 from psrf_hmm.sequences.convert import as_history
 
 if TYPE_CHECKING:
@@ -131,6 +131,17 @@ def plot_relevance(source: PSRF | Relevance, ax: "Axes | None" = None) -> "Axes"
         labels = "exactly relevant", "not exactly relevant"
         measure = f"{_COSINE}\nIn all, f explains {source.explained:.1%} of the state's variance."
     elif isinstance(source, PSRF):
+        source._fitted_model()
+        if "f_" in vars(source) and not hasattr(source, "relevance_"):
+            raise InputError(
+                "No direction of f is in this learner's state, so there is none to draw. "
+                + (
+                    "With refine=True, the automatic f goes to the read-out alone, and summary() ranks its "
+                    "parts. For this plot, give an f of your own, or leave refine out."
+                    if hasattr(source, "components_")
+                    else "No term of the automatic f helped on held-out data. Give an f of your own."
+                )
+            )
         values = _learned(source, "relevance_", "oracle.relevance(f)")
         loadings = found.named() if (found := getattr(source, "_loadings_", None)) else ()
         n_solid, labels = source.n_relevant_, ("in the state", "left out")
@@ -178,8 +189,9 @@ def _learned(learner: PSR | PSRF, attribute: str, instead: str) -> Floats:
 
 
 def plot_surprise(model: SequenceModel, sequence: Any, ax: "Axes | None" = None) -> "Axes":
-    """Draw ``model.surprise`` along one sequence, and mark its gaps and impossible symbols.
+    """Draw the loss at each event of one sequence, and mark its gaps and impossible symbols.
 
+    If the model predicts ends, the end has the last bar, unless the sequence is marked as a prefix.
     Up to 50 symbols are named on the axis. Over 400 are drawn in blocks, each with its mean and its highest.
 
     Parameters
@@ -203,15 +215,15 @@ def plot_surprise(model: SequenceModel, sequence: Any, ax: "Axes | None" = None)
     ['h', 'h', 't']
     """
     check_model(model, "model")
-    read = as_history(sequence, model.alphabet_)
-    n_symbols = len(read.codes)
-    if n_symbols == 0:
+    read = model._read(as_history(sequence, model.alphabet_), None)
+    labels = read[0] + [END] * model._scores_ends(read)
+    if not (n_events := len(labels)):
         raise InputError("The sequence is empty. Give at least one symbol.")
-    losses, is_gap = model.surprise(read), read.codes == GAP
-    is_impossible = np.isinf(losses)
+    losses = 0.0 - model._event_log_probs(read)[:n_events]
+    is_impossible, is_gap = np.isinf(losses), read.events()[:n_events] == GAP
 
     ax = axes(ax, (8, 3.4))
-    blocks = Blocks(n_symbols, _MOST_BARS)
+    blocks = Blocks(n_events, _MOST_BARS)
     entries = _draw_losses(ax, np.where(is_gap | is_impossible, np.nan, losses), blocks)
     marked = (is_impossible, 0.96, "^", "impossible"), (is_gap, 0.04, "x", "not observed")
     for flags, height, marker, label in marked:
@@ -219,11 +231,11 @@ def plot_surprise(model: SequenceModel, sequence: Any, ax: "Axes | None" = None)
             heights = np.full(len(places), height)
             (marks,) = ax.plot(places, heights, marker, color=ink(), transform=ax.get_xaxis_transform())
             entries.append((marks, label))
-    count_along(ax, 0, n_symbols - 1)
-    if n_symbols <= _MOST_LABELS:
-        name_symbols(ax, read[0])
+    count_along(ax, 0, n_events - 1)
+    if n_events <= _MOST_LABELS:
+        name_symbols(ax, labels)
     ax.set_ylim(0, 1.12 * (losses[~is_impossible].max(initial=0) or 1))
-    ax.set(xlabel="symbol" if n_symbols <= _MOST_LABELS else "index of the symbol", ylabel="surprise (nats)")
+    ax.set(xlabel="symbol" if n_events <= _MOST_LABELS else "index of the symbol", ylabel="surprise (nats)")
     legend_above(ax, entries)
     return ax
 

@@ -231,3 +231,19 @@ def test_bad_input_is_refused_before_a_figure_opens(draw, error, message):
     with pytest.raises(error, match=message):
         draw()
     assert pyplot.get_fignums() == before
+
+
+def test_surprise_has_a_bar_for_the_end_unless_the_case_is_open():
+    model = ph.NGram(3, terminates=True).fit(["abc"] * 50)
+    ax = ph.plot_surprise(model, "ab", new())
+    heights = [bar.get_height() for bar in ax.patches]
+    assert np.argmax(heights) == 2
+    assert sum(heights) == pytest.approx(-model.score(["ab"]))
+    assert ax.get_xticklabels()[-1].get_text() == "<end>"
+    assert len(ph.plot_surprise(model, ph.as_sequences(["ab"]).with_terminates(False), new()).patches) == 2
+
+
+@pytest.mark.parametrize(("refine", "reason"), [(True, "read-out alone"), (False, "No term")])
+def test_relevance_says_why_an_automatic_f_has_no_directions(refine, reason):
+    with pytest.raises(ph.InputError, match=reason):
+        ph.plot_relevance(ph.PSRF(refine=refine).fit(np.random.default_rng(0).integers(2, size=(30, 9))))
