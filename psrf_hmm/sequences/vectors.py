@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import InputError, UnknownSymbolError
 from psrf_hmm.sequences.alphabet import plain_label, sorted_labels
+from psrf_hmm.sequences.ragged import Sequences
 
 _LARGEST = 1e100  # Sums of squares must stay finite.
 
@@ -108,6 +109,7 @@ def read_rows(
 
 def without_ids(X: Any, name: str) -> tuple[Any, Labels | None]:
     """Return the tables of a dict as a list, and its keys. Other data has no ids."""
+    _refuse_symbols(list(X.values()) if isinstance(X, Mapping) else X, name)
     if not isinstance(X, Mapping):
         return X, None
     tables = list(X.values())
@@ -117,6 +119,15 @@ def without_ids(X: Any, name: str) -> tuple[Any, Labels | None]:
             f"If its values are the columns of one sequence, give pandas.DataFrame({name})."
         )
     return tables, tuple(map(plain_label, X))
+
+
+def _refuse_symbols(X: Any, name: str) -> None:
+    """NumPy would read each of the sequences as one row."""
+    if Sequences in set(map(type, X if isinstance(X, list | tuple) else [X])):
+        raise InputError(
+            f"{name} holds Sequences, which are symbols or bins, and rows of numbers are needed here. Give "
+            "the numbers themselves, or use a learner of symbols, such as BaumWelch."
+        )
 
 
 def _part_name(name: str, ids: Labels | None, place: int) -> str:
@@ -214,6 +225,7 @@ def as_rows(values: Any, name: str, n_features: int | None = None, missing: bool
 
     They are finite, or NaN if they may be ``missing``.
     """
+    _refuse_symbols(values, name)
     try:
         given = np.ma.asarray(values) if _is_masked(values) else np.asarray(values)
         if given.dtype.kind in "cmM":

@@ -40,3 +40,14 @@ def test_a_masked_value_is_missing():
 def test_a_doubtful_table_is_refused(X, message):
     with pytest.raises(ph.InputError, match=message):
         read_rows(X)
+
+
+@pytest.mark.parametrize("wrap", [lambda X: X, lambda X: [X], lambda X: {"a": X}])
+def test_symbols_are_not_read_as_rows(wrap):
+    rows = np.random.default_rng(0).normal(size=(100, 1))
+    binned = wrap(ph.as_sequences(rows, [50, 50], bins=4, alphabet=range(4)))
+    hmm = ph.VectorHMM([1], [[1]], {"kind": "gaussian", "means": [[0] * 50], "covariances": [1]})
+    fits = [learner.fit for learner in (ph.VectorBaumWelch(2), ph.SpectralKalman(), ph.KernelPSR())]
+    for call in (*fits, hmm.log_prob, hmm.decode, hmm.forecast):
+        with pytest.raises(ph.InputError, match="symbols or bins"):
+            call(binned)
