@@ -90,6 +90,10 @@ class Record:
             self.require(False, f"{name} is {reprlib.repr(value)}")
         return value
 
+    def optional(self, name: str, default: Any) -> Any:
+        """Return a field of the type of ``default``, or ``default`` if the record lacks it."""
+        return self.value(name, type(default)) if name in self.fields else default
+
     def has(self, name: str) -> bool:
         """Say whether a field that may be null has a value."""
         return self.value(name) is not None

@@ -135,7 +135,8 @@ def _read_mixture(model: Any, checked: Callable[..., Floats]) -> GaussianMixture
     covariances = _covariances(_attribute(model, "covars_"), model.covariance_type, means.shape)
     if covariances.shape == means.shape:
         covariances = check_variances(covariances)[..., None] * np.eye(means.shape[2])
-    return GaussianMixture(range(means.shape[2]), checked(weights, "weights_"), means, covariances)
+    weights = checked(weights, "weights_")
+    return GaussianMixture(range(means.shape[2]), weights, means, covariances, model.covariance_type)
 
 
 def _covariances(stored: Floats, kind: str, means_shape: tuple[int, ...]) -> Floats:

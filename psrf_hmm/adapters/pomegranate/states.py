@@ -119,13 +119,14 @@ def _numeric_channel(mixtures: _Mixtures, columns: Sequence[int]) -> Channel:
         return Poisson(columns, np.array([copy(part.lambdas) for part in parts]))
     means, covariances = np.array([copy(part.means) for part in parts]), np.array([*map(_covariance, parts)])
     variances = check_variances(np.diagonal(covariances, axis1=1, axis2=2))
+    types = {part.covariance_type for part in parts}
     if max(sizes) > 1:
         # A state with fewer components than the rest repeats its first, with a weight of 0.
         is_own = np.arange(max(sizes)) < np.array(sizes)[:, None]
         places = (np.cumsum(sizes) - sizes)[:, None] + np.arange(max(sizes)) * is_own
         weights = np.take_along_axis(shares, places, axis=1) * is_own
-        return GaussianMixture(columns, weights, means[places], covariances[places])
-    types = {part.covariance_type for part in parts}
+        form = "full" if "full" in types else "diag" if "diag" in types else "spherical"
+        return GaussianMixture(columns, weights, means[places], covariances[places], form)
     if "full" in types:
         return Gaussian(columns, means, covariances, "full")
     return diagonal_gaussian(columns, means, variances, types == {"sphere"})

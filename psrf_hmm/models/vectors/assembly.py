@@ -80,7 +80,7 @@ def read_channel(record: Record) -> Channel:
         if name == "labels":
             return record.labels(name)
         if name == "covariance_type":
-            return record.value(name, str)
+            return record.optional(name, "full")
         return record.array(name, *record.value(name, np.ndarray).shape)
 
     return _KINDS[name](record.value("columns", list), *map(field, _KINDS[name].parameters))

@@ -207,16 +207,24 @@ def patterns(seen: Flags) -> list[tuple[Any, Flags]]:
 class GaussianMixture(Channel):
     """Normal components, with ``weights`` (k, m), ``means`` (k, m, d) and ``covariances`` (k, m, d, d).
 
-    The attribute ``means`` is each state's overall mean, and ``component_means`` is the argument.
+    The attribute ``means`` is each state's overall mean, and ``component_means`` is the argument. The
+    ``covariance_type`` is the form to which the matrices were held, which sets the number of parameters.
+    With "tied", the components of a state share one.
     """
 
-    kind, parameters = "gaussian_mixture", ("weights", "component_means", "covariances")
+    kind, parameters = "gaussian_mixture", ("weights", "component_means", "covariances", "covariance_type")
     weights: Floats
     component_means: Floats
     covariances: Floats
+    covariance_type: str
 
     def __init__(
-        self, columns: Iterable[int] | None, weights: ArrayLike, means: ArrayLike, covariances: ArrayLike
+        self,
+        columns: Iterable[int] | None,
+        weights: ArrayLike,
+        means: ArrayLike,
+        covariances: ArrayLike,
+        covariance_type: str = "full",
     ) -> None:
         weights = as_distributions(weights, "weights", ("n_states", "n_components"))
         means = as_numbers(means, "means", (*weights.shape, "n_columns"))
@@ -225,7 +233,10 @@ class GaussianMixture(Channel):
         self._set_columns(columns, np.einsum("km,kmd->kd", weights, means))
         self._components = Gaussian(self.columns, means.reshape(-1, d), covariances.reshape(-1, d, d), "full")
         self._set(weights=weights, component_means=means, covariances=covariances)
-        self._set(n_parameters=k * (m - 1) + self._components.n_parameters)
+        sizes = {"spherical": m, "diag": m * d, "full": m * d * (d + 1) // 2, "tied": d * (d + 1) // 2}
+        if not isinstance(covariance_type, str) or covariance_type not in sizes:
+            raise InputError(f"covariance_type is {covariance_type!r}. Give one of {list(sizes)}.")
+        self._set(covariance_type=covariance_type, n_parameters=k * (m - 1 + m * d + sizes[covariance_type]))
 
     @property
     def full_covariances(self) -> Floats:

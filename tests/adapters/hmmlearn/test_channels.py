@@ -100,3 +100,13 @@ def test_gaussian_em_infers_as_the_model_that_it_exports(covariance_type):
     assert (learner.sample(5, random_state=0)[:, 3] == 0.1).all()
     with pytest.raises(ph.InputError, match="Column 3 is constant"):
         ph.to_hmmlearn(learner)
+
+
+@pytest.mark.parametrize(("kind", "size"), [("spherical", 31), ("diag", 43), ("tied", 37), ("full", 61)])
+def test_a_mixture_has_as_many_parameters_as_its_covariances_allow(kind, size, tmp_path):
+    with threadpool_limits(1):
+        theirs = hmm.GMMHMM(2, 3, covariance_type=kind, n_iter=1, random_state=0).fit(X)
+    ph.from_hmmlearn(theirs).save(tmp_path / "model")
+    ours = ph.load(tmp_path / "model")
+    assert ours.n_parameters_ == size
+    assert ours.bic(X) == pytest.approx(size * np.log(200) - 2 * theirs.score(X))
