@@ -113,4 +113,7 @@ class InputStream(Stream):
         return self._model._step_ahead(self.state, steps, [self._row])
 
     def _read(self, inputs: Any) -> Row:
-        return Row(self._attributes | read_row(inputs, "inputs", self._names), "this step of the stream")
+        cells = read_row(inputs, "inputs", self._names)
+        # A row of a log has the attributes' columns too, which are blank in all of a case's rows but one.
+        fixed = {name: cell for name, cell in self._attributes.items() if cells.get(name) is None}
+        return Row(cells | fixed, "this step of the stream")

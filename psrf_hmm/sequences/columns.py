@@ -30,17 +30,27 @@ class Columns(Immutable):
     values : array, shape (n_rows, n_columns)
         A category is its place among the labels. A time is the seconds since 1970, as the clock on the wall
         showed them. NaN is "not known".
+    carries : bool
+        Whether the table was made from an event log, in which a blank repeats the value before it.
     """
 
     names: tuple[str, ...]
     kinds: tuple[str, ...]
     categories: tuple[Labels, ...]
     values: Floats
+    carries: bool
 
     def __init__(
-        self, names: Iterable[str], kinds: Iterable[str], categories: Iterable[Labels], values: ArrayLike
+        self,
+        names: Iterable[str],
+        kinds: Iterable[str],
+        categories: Iterable[Labels],
+        values: ArrayLike,
+        carries: bool = False,
     ) -> None:
-        self._set(names=tuple(names), kinds=tuple(kinds), values=np.asarray(values, np.float64))
+        self._set(
+            names=tuple(names), kinds=tuple(kinds), values=np.asarray(values, np.float64), carries=carries
+        )
         vars(self)["categories"] = tuple(map(tuple, categories))  # _set would visit every label.
 
     @classmethod
@@ -68,7 +78,8 @@ class Columns(Immutable):
         kinds = common_kinds(tables, name)
         columns = [_joined([table._column(column) for table in tables], kinds[column]) for column in kinds]
         values = np.reshape([values for _, values in columns], (len(kinds), sum(map(len, tables))))
-        return cls(kinds, kinds.values(), [labels for labels, _ in columns], values.T)
+        carries = all(table.carries for table in tables)
+        return cls(kinds, kinds.values(), [labels for labels, _ in columns], values.T, carries)
 
     def _column(self, name: str) -> Column:
         index = self.names.index(name)
@@ -82,7 +93,7 @@ class Columns(Immutable):
 
     def with_values(self, values: ArrayLike) -> "Columns":
         """Return a table with the same columns and other rows."""
-        return Columns(self.names, self.kinds, self.categories, values)
+        return Columns(self.names, self.kinds, self.categories, values, self.carries)
 
     def frame(self) -> Any:
         """Return the table as a DataFrame, which ``of`` reads back."""

@@ -109,15 +109,16 @@ def with_columns(
         sequences = sequences._with(_attributes=Columns.of(found))
     if inputs:
         check_memory(_BYTES_PER_VALUE * sequences.n_positions * len(inputs), "The inputs", "Name fewer.")
-        sequences = sequences._with(_inputs=Columns.of(_inputs(table(inputs), cases, steps, sequences)))
+        sequences = sequences._with(_inputs=_inputs(table(inputs), cases, steps, sequences))
     return sequences
 
 
-def _inputs(table: pd.DataFrame, cases: Indices, steps: Indices, sequences: Sequences) -> pd.DataFrame:
+def _inputs(table: pd.DataFrame, cases: Indices, steps: Indices, sequences: Sequences) -> Columns:
     """Return a row for each position, with the latest cells of the rows that came before it."""
     after = sequences.offsets[cases] + cases + steps + 1  # So no row helps to predict its own symbol.
     owners = np.repeat(np.arange(len(sequences)), sequences.lengths + 1)
-    return table.set_axis(after).reindex(range(len(owners))).groupby(owners).ffill()
+    filled = Columns.of(table.set_axis(after).reindex(range(len(owners))).groupby(owners).ffill())
+    return Columns(filled.names, filled.kinds, filled.categories, filled.values, carries=True)
 
 
 def _attributes(

@@ -39,21 +39,28 @@ class _Field(NamedTuple):
 
 @dataclass(frozen=True)
 class _Source:
-    """A column as it was in training. Nothing was learned from a "blank" one, so it is never read."""
+    """A column as it was in training. Nothing was learned from a "blank" one, so it is never read.
+
+    If it ``carries``, a blank repeats the value before it, as it did in the event log of training.
+    """
 
     name: str
     kind: str
     labels: tuple[Any, ...] = ()
+    carries: bool = False
 
     @classmethod
     def of(cls, name: str, sequences: Sequences) -> "_Source":
         kind, labels, values = _column(name, sequences)
         known = values[~np.isnan(values)]
+        inputs = sequences._inputs
+        carries = inputs is not None and inputs.carries and name in inputs.names
         if not len(known) or kind != "category":
-            return cls(name, kind if len(known) else "blank")
+            return cls(name, kind if len(known) else "blank", (), carries)
         counts = np.bincount(known.astype(np.int64))
         commonest = np.sort(np.argsort(-counts, kind="stable")[:MOST_CATEGORIES])
-        return cls(name, kind, tuple(dict.fromkeys(_key(labels[code]) for code in commonest if counts[code])))
+        kept = dict.fromkeys(_key(labels[code]) for code in commonest if counts[code])
+        return cls(name, kind, tuple(kept), carries)
 
     @cached_property
     def codes(self) -> dict[Any, int]:
@@ -91,9 +98,19 @@ class _Source:
             _Field(f"{self.name} weekday", _WEEKDAYS),
         ]
 
-    def read_all(self, sequences: Sequences) -> Floats:
-        """Return the column at every position, with a category as its code in training."""
-        kind, labels, values = _column(self.name, sequences)
+    def read_all(self, sequences: Sequences, last: float) -> Floats:
+        """Return the column at every position. The first sequence goes on from the value ``last``."""
+        column = _column(self.name, sequences)
+        values = self._as_in_training(column, sequences)
+        if not (self.carries and len(values)):
+            return values
+        is_given = ~np.isnan(column[2])
+        is_given[offsets_of(sequences.lengths + 1)[1:-1]] = True
+        return np.append(last, values)[np.maximum.accumulate(is_given * np.arange(1, len(values) + 1))]
+
+    def _as_in_training(self, column: Column, sequences: Sequences) -> Floats:
+        """Return a column's values, with a category as its code in training."""
+        kind, labels, values = column
         known = np.flatnonzero(~np.isnan(values))
         if self.kind == "blank" or not len(known):
             return np.full(len(values), np.nan)
@@ -108,11 +125,11 @@ class _Source:
         table = np.array([*map(self.code_of, labels), np.nan])
         return table[np.nan_to_num(values, nan=-1).astype(np.int64)]
 
-    def read(self, inputs: Mapping[str, Any]) -> float:
-        """Return the same for one row."""
-        cell = inputs[self.name]
+    def read(self, inputs: Mapping[str, Any], last: float, is_first: bool) -> float:
+        """Return the same for one row. A log has no row before its first event, so none is needed there."""
+        cell = inputs.get(self.name) if self.carries and is_first else inputs[self.name]
         if cell is None or cell != cell or self.kind == "blank":
-            return math.nan
+            return last if self.carries else math.nan
         if self.kind == "category" and _key(cell) in self.codes:
             return self.codes[_key(cell)]
         kind = kind_of(cell)
@@ -137,6 +154,7 @@ class State(NamedTuple):
     row: Floats
     first: tuple[float, ...]
     last: tuple[float, ...]
+    is_initial: bool = False
 
 
 class Inputs(Stock):
@@ -146,7 +164,8 @@ class Inputs(Stock):
     range, and to 4 spreads. A category is one-hot over the 250 commonest labels in training. A time gives
     two numbers, the logarithms of the time since the row before and since the first, and is one-hot over the
     hour and over the weekday. Each of these has one more entry for "not known", which also takes any other
-    label.
+    label. If the inputs of training came from an event log, a blank repeats the value before it, as it does
+    there.
 
     Parameters
     ----------
@@ -179,13 +198,14 @@ class Inputs(Stock):
 
     def initial(self) -> State:
         unknown = (math.nan,) * len(self._bound_sources())
-        return State(np.full(len(self._scales), np.nan), unknown, unknown)
+        return State(np.full(len(self._scales), np.nan), unknown, unknown, True)
 
     def update(self, state: State, symbol: Any) -> State:
         return state
 
     def observe(self, state: State, inputs: Mapping[str, Any]) -> State:
-        now = tuple(source.read(inputs) for source in self._sources)
+        pairs = zip(self._sources, state.last, strict=True)
+        now = tuple(source.read(inputs, last, state.is_initial) for source, last in pairs)
         first = tuple(new if old != old else old for old, new in zip(state.first, now, strict=True))
         row: list[Any] = []
         for source, value, last, start in zip(self._sources, now, state.last, first, strict=True):
@@ -241,11 +261,11 @@ class Inputs(Stock):
         check_table(sequences.n_positions, 2 * len(self._fields()))
         columns: list[Floats] = []
         for place, source in enumerate(self._sources):
-            values = source.read_all(sequences)
+            before = (math.nan, math.nan) if state is None else (state.last[place], state.first[place])
+            values = source.read_all(sequences, before[0])
             if source.kind != "time":
                 columns.append(values)
                 continue
-            before = (math.nan, math.nan) if state is None else (state.last[place], state.first[place])
             columns += _from_time(values, *_last_and_first(values, sequences, *before))
         return np.column_stack(columns)
 
@@ -273,7 +293,10 @@ class Inputs(Stock):
         if not len(history.codes):
             return state
         check_columns(self._input_names(), history)
-        seen = [source.read_all(history)[:-1] for source in self._sources]
+        seen = [
+            source.read_all(history, last)[:-1]
+            for source, last in zip(self._sources, state.last, strict=True)
+        ]
         known = [np.append(old, values) for old, values in zip(state.first, seen, strict=True)]
         first = tuple(float(values[np.isnan(values).argmin()]) for values in known)
         return State(self._rows(history, state)[-2], first, tuple(float(values[-1]) for values in seen))
@@ -302,6 +325,7 @@ class Inputs(Stock):
     def _to_record(self, writer: Writer) -> Fields:
         sources = [
             {"name": source.name, "holds": source.kind, "labels": describe_labels(source.labels)}
+            | ({"carries": True} if source.carries else {})
             for source in self._bound_sources()
         ]
         return {"sources": sources, "scales": self._scales, "named": self.columns is not None}
@@ -309,7 +333,12 @@ class Inputs(Stock):
     @classmethod
     def _from_record(cls, record: Record) -> Self:
         sources = tuple(
-            _Source(part.value("name", str), part.value("holds", str), tuple(part.labels("labels")))
+            _Source(
+                part.value("name", str),
+                part.value("holds", str),
+                tuple(part.labels("labels")),
+                part.optional("carries", False),
+            )
             for part in record.parts("sources")
         )
         record.require(all(source.kind in _KINDS for source in sources), "a column is of an unknown kind")
@@ -356,14 +385,17 @@ def _from_time(time: Any, last: Any, first: Any) -> list[Any]:
 
 
 def _scale_of(values: Floats) -> tuple[float, float, float, float]:
-    """Return the lowest value, the centre, the highest value and the spread. 0 and 1 stay as they are."""
+    """Return the lowest value, the centre, the highest value and the spread. Two values become 0 and 1."""
     known = np.clip(values[~np.isnan(values)], -1e300, 1e300)
     if not len(known):
         return 0.0, 0.0, 0.0, 1.0
     if np.isin(known, (0, 1)).all():
         return float(known.min()), 0.0, float(known.max()), 1.0
+    low, high = float(known.min()), float(known.max())
+    if low < high and np.isin(known, (low, high)).all():
+        return low, low, high, high - low
     centre = float(np.median(known))
     distances = np.abs(known[known != centre] - centre)
     spread = 1.5 * float(np.median(distances)) if len(distances) else 1.0  # About a standard deviation.
     reach = _MOST_SPREADS * spread
-    return max(float(known.min()), centre - reach), centre, min(float(known.max()), centre + reach), spread
+    return max(low, centre - reach), centre, min(high, centre + reach), spread
