@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from copy import copy
+from functools import partial
 from math import fsum
 from typing import Any, Literal, Self
 
@@ -25,6 +26,7 @@ from psrf_hmm.learning.em.known_states import (
     pair_up,
     start_from_known,
 )
+from psrf_hmm.learning.em.samples import is_symbol
 from psrf_hmm.learning.em.search import N_STARTS, search
 from psrf_hmm.learning.em.settings import check_settings
 from psrf_hmm.learning.em.starts import PredictiveStates, random_start
@@ -272,12 +274,14 @@ class BaumWelch(HmmLearner):
             if self.prior == "auto":
                 prior = family.learned_prior(counts) if is_final else family.weak_prior(counts)
             else:
-                pseudocount = max(float(self.prior) - 1, LEAST_PSEUDOCOUNT)
-                prior = flat_prior(family, pseudocount, counts)
+                prior = self._flat_prior(family, counts)
             return Counts(*map(np.multiply, prior, allowed))
 
         counts, n_iter, converged = iterate(e_step, start, prior_of, self.max_iter, self.tol)
         return family.maximise(counts, prior_of(counts, is_final=True)), n_iter, converged
+
+    def _flat_prior(self, family: Family, counts: Counts) -> Counts:
+        return flat_prior(family, max(float(self.prior) - 1, LEAST_PSEUDOCOUNT), counts)
 
     def _search(
         self,
@@ -310,6 +314,8 @@ class BaumWelch(HmmLearner):
             n_threads=count_threads(self.n_jobs),
             n_starts=int(self.n_restarts),
             new_e_step=EStep if steps is None else ControlledEStep,
+            is_seen=is_symbol if steps is None else steps.is_seen,
+            prior_of=None if self.prior == "auto" else partial(self._flat_prior, family),
         )
 
 

@@ -165,7 +165,14 @@ class VectorBaumWelch(VectorHmmLearner):
         new_e_step = partial(VectorEStep, emissions, None)
         e_step: EStep = new_e_step(family, sequences, weights, n_threads)
         e_step.check_size(n_states or 1)
+
+        def flat_prior(counts: Counts) -> Counts:
+            pseudocount = max(float(self.prior) - 1, LEAST_PSEUDOCOUNT)
+            moves = pseudocount * family.transitions.possible(counts.n_states + 1)
+            return Counts(moves, emissions.flat_prior(counts.emissions, pseudocount))
+
         if start is None:
+            has_value = ~np.isnan(table).all(axis=1)
             start = search(
                 family,
                 sequences,
@@ -175,6 +182,8 @@ class VectorBaumWelch(VectorHmmLearner):
                 n_threads=n_threads,
                 n_starts=int(self.n_restarts),
                 new_e_step=new_e_step,
+                prior_of=None if self.prior == "auto" else flat_prior,
+                is_seen=has_value.take,
                 pace=FOR_ROWS,
                 draw=partial(draw_starts, emissions, self.init == "spectral"),
             )
@@ -197,8 +206,7 @@ class VectorBaumWelch(VectorHmmLearner):
             if self.prior == "auto":
                 prior = family.learned_prior(counts) if is_final else family.weak_prior(counts)
             else:
-                pseudocount = max(float(self.prior) - 1, LEAST_PSEUDOCOUNT)
-                prior = Counts(np.array(pseudocount), emissions.flat_prior(counts.emissions, pseudocount))
+                prior = flat_prior(counts)
             return Counts(*map(np.multiply, prior, allowed))
 
         tol = (0.01 if is_smoothed else 1e-4) if self.tol == "auto" else float(self.tol)

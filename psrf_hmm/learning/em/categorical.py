@@ -25,6 +25,9 @@ class CategoricalEmissions(MultinomialRows):
     def counts(self, posteriors: Floats) -> Floats:
         return posteriors.T
 
+    def rounding_gain(self, counts: Floats) -> float:
+        return 0.0
+
     def random(self, sequences: Sequences, weights: Floats, k: int, rng: np.random.Generator) -> Floats:
         """Draw positive emissions, since EM never raises a probability from 0.
 

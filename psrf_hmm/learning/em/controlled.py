@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from psrf_hmm.arrays import Floats, Indices, normalised_rows, sum_by
+from psrf_hmm.arrays import Codes, Flags, Floats, Indices, normalised_rows, sum_by
 from psrf_hmm.kernels.hmm.controlled_em import controlled_sweep
 from psrf_hmm.learning.em.categorical import CategoricalEmissions
 from psrf_hmm.learning.em.expectation import Call, EStep, Tables, Work
@@ -53,6 +53,10 @@ class Steps(NamedTuple):
 
     def _steps(self, codes: Indices, offsets: Indices) -> Sequences:
         return Sequences(codes, offsets, range(len(self.actions) * (len(self.symbols) + 1)), False)
+
+    def is_seen(self, codes: Codes) -> Flags:
+        """Mark the steps that have a symbol."""
+        return (codes + 1) % (len(self.symbols) + 1) > 0
 
     def to_pairs(self, steps: Sequences) -> Sequences:
         taken, seen = np.divmod(steps.codes, len(self.symbols) + 1)

@@ -1,6 +1,7 @@
 """Running EM from one start: plainly, with momentum, or on mini-batches."""
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from psrf_hmm.learning.em.family import Counts, Expectation, Parameters
 LEAST_PSEUDOCOUNT = 1e-50
 _MOMENTUM = 0.8
 _LEAST_GAIN = 3e-5  # nats per event
+_HOPE = 30  # A run stops if this many more gains like its last would not reach its rival.
 _BATCH_RATE = 0.8
 # The estimate of optimism holds the hidden states fixed, so it misses part of the overfitting.
 _CAUTION = 1.2
@@ -56,14 +58,20 @@ class Fit(NamedTuple):
         return self.counts.n_states
 
 
+by_score = attrgetter("score")
+
+
 class AcceleratedEM:
     """EM with momentum on fixed data, which keeps count of the time that it has ``spent``.
 
     Time is in nominal seconds, estimated from sizes. No clock is read, so every run gives the same result.
+    ``prior_of`` takes the place of both the weak prior and the learned one.
     """
 
-    def __init__(self, e_step: EStep) -> None:
+    def __init__(self, e_step: EStep, prior_of: Callable[[Counts], Counts] | None = None) -> None:
         self.e_step, self.family, self.spent = e_step, e_step.family, 0.0
+        self._prior_of = prior_of or self.family.weak_prior
+        self._last_prior_of = prior_of or self.family.learned_prior
 
     def cost(self, n_states: int, e_step: EStep | None = None) -> float:
         """Return the nominal seconds of one iteration."""
@@ -73,12 +81,24 @@ class AcceleratedEM:
 
     def smoothed(self, counts: Counts) -> Parameters:
         """Return the model to predict with, which is smoothed by the learned prior."""
-        return self.family.maximise(counts, self.family.learned_prior(counts))
+        return self.family.maximise(counts, self._last_prior_of(counts))
 
-    def run(self, model: Parameters, most: int, least_gain: float = _LEAST_GAIN) -> Fit:
-        """Make up to ``most`` iterations from ``model``. Momentum restarts whenever the likelihood falls."""
+    def log_likelihood(self, counts: Counts) -> float:
+        """Return the log-likelihood of the model of these counts, less what it owes to rounded values."""
+        self.spent += self.cost(counts.n_states) / 2
+        value = self.e_step.log_likelihood(self.family.maximise(counts, self._prior_of(counts)))
+        return value - self.family.emissions.rounding_gain(counts.emissions)
+
+    def run(
+        self, model: Parameters, most: int, least_gain: float = _LEAST_GAIN, rival: float = -np.inf
+    ) -> Fit:
+        """Make up to ``most`` iterations from ``model``, or fewer if it cannot pass the score ``rival``.
+
+        Momentum restarts whenever the likelihood falls.
+        """
         best, counts = self._expect(self.e_step, model)
-        prior, streak = self.family.weak_prior(counts), 0
+        prior, streak = self._prior_of(counts), 0
+        goal = rival + self._charge(counts) if rival > -np.inf else rival
         for _ in range(most - 1):
             before, model = model, self.family.maximise(counts, prior)
             momentum = min(_MOMENTUM, streak / (streak + 1))
@@ -90,13 +110,20 @@ class AcceleratedEM:
                 streak = 0
                 continue
             best, counts, streak = value, found, streak + 1
-            if gain < least_gain * self.e_step.n_events and (streak > 2 or gain < 0):
+            is_slow = gain < max(least_gain * self.e_step.n_events, (goal - best) / _HOPE)
+            if is_slow and (streak > 2 or gain < 0):
                 break
-        return Fit(counts, best - _CAUTION * self.family.optimism(counts))
+        return Fit(counts, best - self._charge(counts))
 
-    def resume(self, counts: Counts, most: int) -> Fit:
+    def resume(
+        self, counts: Counts, most: int, least_gain: float = _LEAST_GAIN, rival: float = -np.inf
+    ) -> Fit:
         """Do as ``run``, from the model of these counts."""
-        return self.run(self.family.maximise(counts, self.family.weak_prior(counts)), most)
+        return self.run(self.family.maximise(counts, self._prior_of(counts)), most, least_gain, rival)
+
+    def _charge(self, counts: Counts) -> float:
+        """Return how far the score is below the log-likelihood."""
+        return _CAUTION * self.family.optimism(counts) + self.family.emissions.rounding_gain(counts.emissions)
 
     def run_on_batches(self, counts: Counts, batches: list[EStep], n_steps: int) -> Counts:
         """Run stepwise EM. Far from an optimum, a small batch gives as good an update as all the data."""

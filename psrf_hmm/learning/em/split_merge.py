@@ -52,19 +52,36 @@ def merge(family: Family, counts: Counts, pairs: Indices) -> Counts:
 
 
 def cheapest_merges(family: Family, counts: Counts) -> Indices:
-    """Return pairs of states that do not overlap, shape (k // 2, 2), the cheapest to merge first.
+    """Return pairs of states that do not overlap, shape (k // 2, 2), the cheapest to merge first."""
+    pairs, costs, _ = _merge_costs(family, counts)
+    return disjoint(pairs[np.argsort(costs, kind="stable")])
+
+
+def promising_merges(family: Family, counts: Counts, n: int) -> Indices:
+    """Return the ``n`` pairs that are cheapest to merge, and the ``n`` whose emissions are most alike."""
+    pairs, *costs = _merge_costs(family, counts)
+    return pairs[np.unique(np.argsort(costs, kind="stable")[:, :n])]
+
+
+def disjoint(pairs: Indices) -> Indices:
+    """Return the pairs that share no state with one that was kept before them."""
+    kept, used = [], set[int]()
+    for pair in pairs.tolist():
+        if used.isdisjoint(pair):
+            kept.append(pair)
+            used.update(pair)
+    return np.array(kept)
+
+
+def _merge_costs(family: Family, counts: Counts) -> tuple[Indices, Floats, Floats]:
+    """Return all pairs of states, the cost of merging each, and that of pooling its emissions alone.
 
     Two states may differ in where they come from, what they emit and where they go. If they differ in only
     one of these, a single state with the mixed distribution loses nothing. So the cost of a merge is the sum
     of the two smaller differences.
     """
-    k = counts.n_states
     arriving, leaving = family.transitions.merge_losses(counts.transitions)
-    differences = np.array([arriving, family.emissions.merge_losses(counts.emissions), leaving])
-    costs = differences.sum(axis=0) - differences.max(axis=0)
-    pairs, free = [], set(range(k))
-    for pair in np.column_stack(np.triu_indices(k, 1))[np.argsort(costs, kind="stable")].tolist():
-        if free.issuperset(pair):
-            pairs.append(pair)
-            free.difference_update(pair)
-    return np.array(pairs)
+    emitting = family.emissions.merge_losses(counts.emissions)
+    differences = np.array([arriving, emitting, leaving])
+    pairs = np.column_stack(np.triu_indices(counts.n_states, 1))
+    return pairs, differences.sum(axis=0) - differences.max(axis=0), emitting

@@ -40,6 +40,12 @@ class Transitions(MultinomialRows):
         counts = sum_by(sources * (k + 1) + targets, np.repeat(weights, sequences.lengths + 1), (k + 1) ** 2)
         return counts.reshape(k + 1, k + 1) * self.possible(k + 1)
 
+    def slowed(self, chain: Floats, share: float) -> Floats:
+        """Return the chain that takes a step of ``chain`` at this share of its steps, and otherwise stays."""
+        k = chain.shape[1] - 1
+        stays = np.tile(np.eye(k, k + 1), (self.n_actions, 1))
+        return np.vstack([share * chain[:-1] + (1 - share) * stays, chain[-1]])
+
     def visits(self, counts: Floats) -> Floats:
         """Return how often each state is entered."""
         return counts[:, :-1].sum(axis=0)

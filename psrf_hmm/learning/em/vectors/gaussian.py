@@ -22,6 +22,7 @@ _LEAST_VARIANCE = 1e-6  # in standard units
 _ROUNDING = 1e-11  # A variance below this share of the mean square would be mostly rounding error.
 _SMALLEST_UNIT = 1e-140  # The square of less would underflow.
 _MEASURED_ROWS = 5000
+_MOST_GRID_VALUES = 1000
 _SPLIT_STEP = 0.5  # standard deviations
 
 
@@ -29,6 +30,13 @@ class _Moments(NamedTuple):
     n: Floats  # (k, g, 1, 1)
     first: Floats  # (k, g, m, 1)
     second: Floats  # (k, g, m, m)
+
+
+class _Grid(NamedTuple):
+    """The values of a column that has few, and the width of the interval that each stands for."""
+
+    values: Floats
+    widths: Floats
 
 
 class GaussianFamily(ChannelFamily):
@@ -57,6 +65,8 @@ class GaussianFamily(ChannelFamily):
             )
         least = np.maximum(respects_rounding * (gaps / units) ** 2 / (2 * np.pi), _LEAST_VARIANCE)
         self._units, self._least = units, least.reshape(-1, m, 1)
+        standard = self._standard(rows[:: len(rows) // _MEASURED_ROWS + 1]).T
+        self._grids = {place: grid for place, values in enumerate(standard) if (grid := _grid(values))}
 
     def _unpack(self, table: Floats) -> _Moments:
         lead, g, m = table.shape[:-1], self._g, self._m
@@ -164,6 +174,22 @@ class GaussianFamily(ChannelFamily):
         n_parameters = m * np.minimum(n, 1) + m * (m + 1) / 2 * n / np.maximum(behind, 1)
         return float((n_parameters * (1 + (m + 2) / np.maximum(behind - m - 2, 1))).sum())
 
+    def rounding_gain(self, counts: Floats) -> float:
+        """Charge each state for the probability above 1 that its density gives to the values of a grid.
+
+        A narrow state on each value would otherwise beat any true model of rounded data.
+        """
+        if not self._grids:
+            return 0.0
+        _, means, covariances = self._fitted(counts, self.pooled_prior(counts, 1.0))
+        tables = np.broadcast_arrays(self._unpack(counts).n, means, _diagonal(covariances))
+        (n, means, variances), gain = (table.reshape(len(counts), -1).T for table in tables), 0.0
+        for place, (values, widths) in self._grids.items():
+            densities = np.exp(-((values[:, None] - means[place]) ** 2) / (2 * variances[place]))
+            totals = widths @ densities / np.sqrt(2 * np.pi * variances[place])
+            gain += n[place] @ np.log(np.maximum(totals, 1))
+        return float(gain)
+
     def extrapolate(self, before: Floats, after: Floats, momentum: float) -> Floats:
         old, new = self._unpack(before), self._unpack(after)
         variances = _diagonal(new.second)
@@ -241,6 +267,15 @@ def _measure(column: Floats) -> tuple[float, float, float]:
     unit = max(np.quantile(changes[::stride], 0.25) * 2, 1e-40 * changes.max())
     gap = np.diff(np.unique(values[::stride])).min(initial=changes.min())
     return float(np.median(values[::stride])), float(unit), float(gap)
+
+
+def _grid(column: Floats) -> _Grid | None:
+    """Return the grid of a column whose values mostly repeat."""
+    values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+    if not 1 < len(values) <= _MOST_GRID_VALUES or np.count_nonzero(counts == 1) > counts.sum() / 4:
+        return None
+    gaps = np.diff(values, prepend=-np.inf, append=np.inf)
+    return _Grid(values, np.minimum(gaps[:-1], gaps[1:]))
 
 
 def _diagonal(matrices: Floats) -> Floats:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.ndimage import uniform_filter1d
 
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.learning.em.family import Counts, Family, Parameters
@@ -14,6 +15,7 @@ from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.splitting import take
 
 _PLAIN_EVERY = 4
+_REACHES = (2, 12)  # steps either way
 _ROWS_PER_STATE, _LEAST_ROWS = 150, 4000
 _WINDOW, _MOST_FEATURES, _MOST_LABELS = 3, 24, 16
 _FARTHEST = 4.0  # standard deviations
@@ -41,7 +43,9 @@ def draw_starts(
     points = _points(emissions, rows)
     states = _predictive_states(points, sample, n_states) if is_spectral else None
     for number in range(1, n_starts + 1):
-        if states is None or number % _PLAIN_EVERY == 0:
+        if number % _PLAIN_EVERY == 2:
+            labels = cluster(_surroundings(points, int(rng.integers(*_REACHES))), n_states, rng)
+        elif states is None or number % _PLAIN_EVERY == 0:
             labels = cluster(points * rng.uniform(0.5, 1, points.shape[1]), n_states, rng)
         else:
             labels = cluster(np.hstack([rng.uniform(0.2, 1) * points, states]), n_states, rng)
@@ -88,6 +92,12 @@ def _standardised(values: Floats) -> Floats:
         spreads = np.sqrt((values**2).sum(axis=0) / n_seen)
         values = np.clip(values / np.where(spreads > 0, spreads, 1), -_FARTHEST, _FARTHEST)
     return values
+
+
+def _surroundings(points: Floats, reach: int) -> Floats:
+    """Return the mean and the spread of the steps around each, which tell apart regimes that last."""
+    means, squares = (uniform_filter1d(values, 2 * reach + 1, axis=0) for values in (points, points**2))
+    return np.hstack([means, np.log(np.maximum(squares - means**2, 0) + 0.01) / 2])
 
 
 def _predictive_states(points: Floats, sequences: Sequences, rank: int) -> Floats:
