@@ -3,6 +3,7 @@
 from typing import Any
 
 from psrf_hmm.arrays import Immutable
+from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.controlled.conditioned import ConditionedModel
 from psrf_hmm.models.controlled.hmm import ControlledHMM
 from psrf_hmm.models.ensemble.boosted import BoostedModel
@@ -12,6 +13,7 @@ from psrf_hmm.models.linear.binned import BinnedHMM
 from psrf_hmm.models.linear.hmm import HMM
 from psrf_hmm.models.linear.operator import OperatorModel
 from psrf_hmm.models.ngram import NGramModel
+from psrf_hmm.models.outlook import OutlookModel
 from psrf_hmm.models.predictive.classes import ClassModel
 from psrf_hmm.models.predictive.converted import ConvertedModel
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
@@ -46,6 +48,7 @@ KINDS: tuple[type[Any], ...] = (
     MixtureModel,
     TiltedModel,
     BoostedModel,
+    OutlookModel,
     # Models of symbols given actions.
     ConditionedModel,
     ControlledHMM,
@@ -80,7 +83,7 @@ def load(path: FilePath, f: Any = None) -> Any:
     Returns
     -------
     model
-        Of the class that was saved. A learner comes back as its ``model_``.
+        The model that was saved. A learner comes back as its ``model_``.
 
     Raises
     ------
@@ -97,4 +100,7 @@ def load(path: FilePath, f: Any = None) -> Any:
     ...     load(f"{folder}/coin.psrf").top_k()
     [('t', 0.75), ('h', 0.25)]
     """
-    return read_model(path, KINDS, [] if f is None else custom_parts(f), base=Immutable)
+    model = read_model(path, KINDS, [] if f is None else custom_parts(f), base=Immutable)
+    if type(model) is ConditionedModel:
+        return ConditionedModel(OutlookModel.salvaged(model.joint), model.actions_, model.alphabet_)
+    return OutlookModel.salvaged(model) if isinstance(model, SequenceModel) else model

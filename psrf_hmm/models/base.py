@@ -118,8 +118,9 @@ class SequenceModel(SteppingModel):
         steps : int
             1 for the next event, 2 for the one after it, and so on.
         inputs : table or dict, optional
-            A row for each symbol of ``history``, and then one for each coming step. The last row holds for
-            any further steps, and a dict of single values holds for all. Unused columns are ignored.
+            A row for each symbol of ``history``, and then one for each coming step that is known. Further
+            steps are predicted without inputs. A dict of single values is the row of every step, past and
+            future. Unused columns are ignored.
         attributes : dict, optional
             By default, a history that is a ``Sequences`` brings its own inputs and attributes.
 
@@ -216,6 +217,7 @@ class SequenceModel(SteppingModel):
         Parameters
         ----------
         symbol : label, or ``END``
+            It must be in ``alphabet_``. Under ``unknown="other"``, ``OTHER`` asks about all other labels.
         history, inputs, attributes
             As in ``predict_next``.
         within : int
@@ -299,7 +301,7 @@ class SequenceModel(SteppingModel):
             What every sample begins with. It is part of the result.
         random_state : int, Generator or RandomState, optional
         inputs, attributes : optional
-            As in ``predict_next``, and the same for every sample. Inputs are not drawn: the last row holds.
+            As in ``predict_next``, and the same for every sample. Inputs are not drawn.
         return_states : bool
             Only an HMM has hidden states to return. See ``HMM.sample``.
 

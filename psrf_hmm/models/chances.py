@@ -5,21 +5,23 @@ is never left to luck. When there are too many, the heavy ones are all kept and 
 evenly and weighted up, which leaves the sum unbiased (Fearnhead and Clifford, 2003).
 """
 
+from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from psrf_hmm.arrays import Floats, Indices, sum_by
-from psrf_hmm.errors import Argument, InputError, warn
+from psrf_hmm.errors import Argument, InputError, UnknownSymbolError, warn
 from psrf_hmm.models.branches import MOST_CANDIDATES, USUAL_WORK, Branches, check_work, step_cost
 from psrf_hmm.models.stepping import SteppingModel
-from psrf_hmm.sequences.alphabet import END, GAP
+from psrf_hmm.sequences.alphabet import END, is_gap, plain_label
 
 _N_SAMPLES = 8  # Independent samples, whose spread gives the standard error.
 _NARROWEST = 128  # Continuations, in all the samples together.
 _ALWAYS_SUMMED = 1000
 # The standard error that is sought, and that above which the user is warned: in all, and as a share.
 _SOUGHT, _WORRYING = (0.002, 0.05), (0.01, 0.25)
+_WORK_IF_WORRYING = 10 * USUAL_WORK
 
 
 class _Estimate(NamedTuple):
@@ -39,10 +41,19 @@ def event_code(model: SteppingModel, symbol: Any) -> int:
             Argument("terminates", True),
             ".",
         )
-    code = len(model.alphabet_) if symbol is END else model._alphabet.code(symbol)
-    if code == GAP:
+    if symbol is END:
+        return len(model.alphabet_)
+    if is_gap(symbol):
         raise InputError(f"symbol is {symbol!r}, which stands for a gap. Give a label, or END.")
-    return code
+    # Data may hold any label, but the chance of OTHER is not that of the one label that was asked about.
+    if plain_label(symbol) not in model._alphabet:
+        labels = {str(label): label for label in model._alphabet}
+        (nearest,) = get_close_matches(str(symbol), labels, 1, 0.0)
+        raise UnknownSymbolError(
+            f"The symbol {symbol!r} is not in the alphabet, so the model has no chance for it. Give a label "
+            f"from alphabet_: the nearest is {labels[nearest]!r}."
+        )
+    return model._alphabet.code(symbol)
 
 
 def chance_within(start: Branches, n_symbols: int, code: int, within: int) -> float:
@@ -58,7 +69,8 @@ def chance_within(start: Branches, n_symbols: int, code: int, within: int) -> fl
     n_runs = (n_symbols - (code < n_symbols)) ** min(within - 1, 64)
     width = n_runs if n_runs <= max(affordable, _ALWAYS_SUMMED) else max(affordable // 16, _NARROWEST)
     while not (estimate := _follow(start, n_symbols, code, within, width)).is_within(*_SOUGHT):
-        growth = min(4, USUAL_WORK / (cost * estimate.n_followed), widest / width)
+        budget = USUAL_WORK if estimate.is_within(*_WORRYING) else _WORK_IF_WORRYING
+        growth = min(4, budget / (cost * estimate.n_followed), widest / width)
         if growth < 2:
             break
         width = int(width * growth)
@@ -94,7 +106,7 @@ def _follow(branches: Branches, n_symbols: int, code: int, within: int, width: i
             flows *= _N_SAMPLES
         samples = []
         for places, flow in flows:
-            kept, weights = _thinned(flow, width // len(flows), rng)
+            kept, weights = thinned(flow, width // len(flows), rng)
             samples.append((kept // max(len(places), 1) * n + places[kept % max(len(places), 1)], weights))
         chosen = np.unique(np.concatenate([candidates for candidates, _ in samples]))
         branches = branches.extended(chosen % n, chosen // n)
@@ -108,7 +120,7 @@ def _follow(branches: Branches, n_symbols: int, code: int, within: int, width: i
     return _Estimate(float(totals.mean()), float(error), n_followed)
 
 
-def _thinned(weights: Floats, n: int, rng: np.random.Generator) -> tuple[Indices, Floats]:
+def thinned(weights: Floats, n: int, rng: np.random.Generator) -> tuple[Indices, Floats]:
     """Return at most ``n`` places, with new weights whose expected values are the old ones."""
     places = np.flatnonzero(weights)
     weights = weights[places]

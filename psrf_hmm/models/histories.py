@@ -9,7 +9,7 @@ from psrf_hmm.sequences.alphabet import GAP
 from psrf_hmm.sequences.attaching import attach
 from psrf_hmm.sequences.columns import as_frame
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.rows import UNLISTED, Row, check_columns, read_row, rows_of
+from psrf_hmm.state.rows import UNLISTED, LastingRow, Row, are_attributes, check_columns, read_row, rows_of
 
 
 def with_inputs(
@@ -17,13 +17,14 @@ def with_inputs(
 ) -> tuple[Sequences, list[Row]]:
     """Return the history with the columns ``names``, and the rows from the position after it on.
 
-    ``inputs`` may have rows for at most ``n_steps`` coming steps.
+    ``inputs`` may have rows for at most ``n_steps`` coming steps. The last row lasts if all that is read
+    are attributes, or if ``inputs`` is a single row, which stands for every position.
     """
     length, whole = len(history.codes), history
     if attributes is not None:
         whole = attach(whole._with(_attributes=None), attributes=[read_row(attributes, "attributes", names)])
     if inputs is not None:
-        table = _table(inputs, names, length)
+        table = _table([dict(inputs)] * (length + 1) if _is_one_row(inputs) else inputs, names)
         most = len(table) if n_steps is None else length + n_steps
         if not length <= len(table) <= most:
             raise InputError(
@@ -37,14 +38,21 @@ def with_inputs(
     check_columns(names, whole)
     first = np.zeros(1, np.int64)
     ahead = whole._pieces(first + length, whole.lengths - length, first)
-    return whole._pieces(first, history.lengths, first), list(rows_of(ahead))
+    rows = list(rows_of(ahead))
+    given = (getattr(columns, "names", ()) for columns in (whole._inputs, whole._attributes))
+    if _is_one_row(inputs) or are_attributes(names, *given):
+        rows[-1] = LastingRow(rows[-1], rows[-1].owner)
+    return whole._pieces(first, history.lengths, first), rows
 
 
-def _table(inputs: Any, names: tuple[str, ...], length: int) -> Any:
-    """Return the needed columns as a DataFrame. A dict of single values is the same row at every position."""
-    if isinstance(inputs, dict) and not any(map(np.ndim, inputs.values())):
-        inputs = [inputs] * (length + 1)
-    elif getattr(inputs, "ndim", None) == 1 and hasattr(inputs, "index") and inputs.index.dtype.kind == "O":
-        inputs = [dict(inputs)] * (length + 1)  # A row of a DataFrame.
+def _is_one_row(inputs: Any) -> bool:
+    """Tell a dict of single values, or a row of a DataFrame, from a table."""
+    if isinstance(inputs, dict):
+        return not any(map(np.ndim, inputs.values()))
+    return getattr(inputs, "ndim", None) == 1 and hasattr(inputs, "index") and inputs.index.dtype.kind == "O"
+
+
+def _table(inputs: Any, names: tuple[str, ...]) -> Any:
+    """Return the needed columns as a DataFrame."""
     table = as_frame(inputs, "inputs")
     return table if UNLISTED in names else table[[name for name in table.columns if name in names]]

@@ -23,10 +23,19 @@ class Row(dict[str, Any]):
         self.owner = owner
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Row, (dict(self), self.owner)
+        return type(self), (dict(self), self.owner)
 
     def __missing__(self, name: str) -> Any:
         raise missing_column(name, self, self.owner)
+
+
+class LastingRow(Row):
+    """A row that is known to hold at every later position too."""
+
+
+def are_attributes(needed: tuple[str, ...], inputs: Iterable[str], attributes: Iterable[str]) -> bool:
+    """Say whether all the needed columns come as attributes, given the names of what comes in each way."""
+    return not set(inputs) if UNLISTED in needed else set(needed) <= set(attributes)
 
 
 def read_row(given: Any, name: str, needed: tuple[str, ...]) -> dict[str, Any]:

@@ -58,7 +58,7 @@ def psrf():
 @pytest.fixture(scope="module", params=["PSRF", "FOnly", "mixture"])
 def model(request, psrf):
     if request.param == "mixture":
-        parts = {"f": psrf.model_, "plain": ph.NGram(2, terminates=True).fit(TRAIN).model_}
+        parts = {"f": psrf.model_.informed, "plain": ph.NGram(2, terminates=True).fit(TRAIN).model_}
         return MixtureModel(parts, {"f": 0.75, "plain": 0.25})
     return psrf if request.param == "PSRF" else ph.FOnly(F).fit(TRAIN)
 
@@ -102,16 +102,15 @@ RED, BLUE = ({"x": x, "team": team, "at": None} for x, team in ((1.0, "red"), (0
 AGE = {"attributes": {"age": 50}}
 
 
-def test_coming_steps_take_their_rows_and_then_hold_the_last(model):
-    held = model.predict_next("a", 3, inputs=[RED, RED, BLUE], **AGE)
-    np.testing.assert_allclose(held, model.predict_next("a", 3, inputs=[RED, RED, BLUE, BLUE], **AGE))
-    assert held[2] > held[0]
+def test_coming_steps_take_their_rows(model):
+    stayed = model.predict_next("a", 3, inputs=[RED, RED, BLUE, BLUE], **AGE)
+    assert stayed[2] > stayed[0]
     turned = model.predict_next("a", 3, inputs=[RED, RED, BLUE, RED], **AGE)
     assert turned[0] > turned[2]
 
 
 def test_samples_follow_log_prob(model):
-    drawn = list(model.sample(400, 4, "a", 0, inputs=[RED, RED, BLUE], **AGE))
+    drawn = list(model.sample(400, 4, "a", 0, inputs=[RED, RED, BLUE, BLUE], **AGE))
     likely = ph.as_sequences(["aacc"], inputs=[[RED, RED, BLUE, BLUE]], attributes={"age": [50]})
     expected = np.exp(-model.surprise(likely)[1:].sum())
     assert expected > 0.2

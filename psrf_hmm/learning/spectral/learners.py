@@ -13,9 +13,10 @@ from psrf_hmm.hankel.counted.window_features import Features
 from psrf_hmm.hankel.exact.oracle import HankelOracle
 from psrf_hmm.kernels.threads import one_blas_thread
 from psrf_hmm.learning.estimator import Learner, conditioned, paired, set_fitted
+from psrf_hmm.learning.outlook import with_outlook
 from psrf_hmm.learning.partitions.bags import Bag
 from psrf_hmm.learning.spectral.controlled import Control
-from psrf_hmm.learning.spectral.fit import InMemory, fit
+from psrf_hmm.learning.spectral.fit import Fit, InMemory, fit
 from psrf_hmm.learning.spectral.from_oracle import fit_exactly
 from psrf_hmm.learning.spectral.methods.angles import DEFAULT_F_SCALE, Angles
 from psrf_hmm.learning.spectral.methods.base import Method
@@ -24,17 +25,20 @@ from psrf_hmm.learning.spectral.methods.projection import GivenProjection
 from psrf_hmm.learning.spectral.methods.svd import Svd
 from psrf_hmm.learning.spectral.methods.whitened import Whitened
 from psrf_hmm.learning.spectral.options import read_options
+from psrf_hmm.learning.spectral.streaming.accumulator import Accumulator
 from psrf_hmm.learning.spectral.streaming.bags import InBag
 from psrf_hmm.learning.spectral.streaming.incremental import Incremental
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.sequences.alphabet import OTHER, Alphabet
 from psrf_hmm.sequences.convert import is_bag
 from psrf_hmm.sequences.ragged import Census, Sequences
+from psrf_hmm.sequences.splitting import Weighted
 from psrf_hmm.state.base import StateFunction
 
 Size = int | Literal["auto"]
 
 _DEFAULT_CV = 5
+_KEPT_WHEN_BLIND = ("history_length", "test_length", "refine", "cv", "n_jobs", "random_state")
 
 
 class _Spectral(Incremental):
@@ -77,12 +81,13 @@ class _Spectral(Incremental):
             return self._fit_controlled(sequences, weights)
         method = self._method(sequences.alphabet, bool(sequences.terminates))
         with one_blas_thread():
-            attributes, training = fit(method, InMemory(sequences, weights))
+            attributes, training = self._finished(fit(method, InMemory(sequences, weights)))
         return set_fitted(self, attributes | {"_counted_": training}, Census.of(sequences, weights))
 
     def _fit_partitions(self, data: Bag) -> dict[str, Any]:
         with one_blas_thread():
-            attributes, training = fit(self._method(data.alphabet, data.terminates), InBag(data))
+            method = self._method(data.alphabet, data.terminates)
+            attributes, training = self._finished(fit(method, InBag(data)))
         return attributes | {"_counted_": training}
 
     def _fit_controlled(self, sequences: Sequences, weights: Floats) -> Self:
@@ -91,8 +96,25 @@ class _Spectral(Incremental):
         method = self._method(data.alphabet, bool(sequences.terminates))
         method = replace(method, options=replace(method.options, control=Control.of(sequences, weights)))
         with one_blas_thread():
-            attributes = conditioned(fit(method, data).attributes, sequences)
+            attributes = conditioned(self._finished(fit(method, data)).attributes, sequences)
         return set_fitted(self, attributes, Census.of(sequences, weights))
+
+    def _finished(self, fitted: Fit) -> Fit:
+        """Let the fitted model look ahead past its inputs."""
+        attributes, training = fitted
+        data, control = training.reserve or training.sample.data, training.method.options.control
+        model = looking_ahead(self, attributes["model_"], attributes.get("f_"), data, control)
+        return Fit(attributes | {"model_": model}, training)
+
+    def _fitted_model(self) -> SequenceModel:
+        """Do as ``_finished`` too, when the counts of ``partial_fit`` are solved."""
+        is_solved, model = "model_" in vars(self), super()._fitted_model()
+        if is_solved or not model._input_names() or not isinstance(kept := self._counted_, Accumulator):
+            return model
+        del self.model_  # So that it is solved again if this is interrupted.
+        data = (kept.reserve or kept.sample).joined(kept.alphabet)
+        self.model_ = looking_ahead(self, model, vars(self).get("f_"), data)
+        return self.model_
 
     def fit_oracle(self, oracle: HankelOracle) -> Self:
         """Learn from a model's exact statistics, with no smoothing and nothing to refine.
@@ -314,6 +336,28 @@ class PSRF(_Spectral):
                 "Leave it as 'auto'."
             )
         return method
+
+
+def looking_ahead(
+    learner: Learner,
+    model: SequenceModel,
+    f: StateFunction | None,
+    data: Weighted,
+    control: Control | None = None,
+) -> SequenceModel:
+    """Return a learner's model, with a PSR-f that looks ahead for it if its bound ``f`` reads inputs."""
+
+    def fit_blind(blind_f: StateFunction | None, steady: Sequences) -> SequenceModel:
+        given = learner.get_params(deep=False)
+        chooses_f = blind_f is None or isinstance(given["f"], str)
+        blind = PSRF(**{name: given[name] for name in _KEPT_WHEN_BLIND if name in given})
+        blind.set_params(f="auto" if chooses_f else blind_f)
+        method = blind._method(steady.alphabet, model.terminates_)
+        method = replace(method, options=replace(method.options, control=control))
+        with one_blas_thread():
+            return fit(method, InMemory(steady, data.weights)).attributes["model_"]
+
+    return with_outlook(model, f, data.sequences, fit_blind)
 
 
 def _check_agreement(learner: Learner, model: SequenceModel) -> None:

@@ -64,6 +64,9 @@ class ConditionedSteps(SequenceModel):
     def _observe(self, state: Any, inputs: Mapping[str, Any]) -> Any:
         return self.joint._observe(state, inputs)
 
+    def _observe_ahead(self, state: Any, rows: Sequence[Row], step: int) -> Any:
+        return self.joint._observe_ahead(state, rows, step)
+
     @cached_property
     def _moves(self) -> Floats | None:
         """Each action's operator, summed over symbols, if ``joint`` is linear and its policy uniform.

@@ -6,7 +6,7 @@ from typing import Any
 from psrf_hmm.arrays import Floats
 from psrf_hmm.models.stepping import SteppingModel
 from psrf_hmm.models.stream import Stream
-from psrf_hmm.state.rows import Row, read_row
+from psrf_hmm.state.rows import LastingRow, Row, are_attributes, read_row
 
 
 class ControlledStream(Stream):
@@ -37,6 +37,8 @@ class ControlledStream(Stream):
 
     def _observe(self, state: Any, inputs: Any) -> None:
         if self._names:
-            row = Row(self._attributes | read_row(inputs, "inputs", self._names), "this step of the stream")
+            cells = read_row(inputs, "inputs", self._names)
+            kind = LastingRow if are_attributes(self._names, cells, self._attributes) else Row
+            row = kind(self._attributes | cells, "this step of the stream")
             state, self._rows = self._model._observe(state, row), [row]
         self._state = state

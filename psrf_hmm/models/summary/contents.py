@@ -57,7 +57,7 @@ def model_sections(model: Any, columns: Iterable[str] = ()) -> Iterator[Section]
 
 
 def _kind(model: Any) -> str:
-    return getattr(model, "_record_kind", "")
+    return getattr(parts_of_f.informed(model), "_record_kind", "")
 
 
 def in_a_line(model: Any) -> str:

@@ -41,7 +41,12 @@ def _is_ours(model: Any) -> bool:
 
 
 def _of_pairs(model: Any) -> Any:
-    return model.joint if getattr(model, "_record_kind", None) == "conditioned" else model
+    return informed(model.joint if getattr(model, "_record_kind", None) == "conditioned" else model)
+
+
+def informed(model: Any) -> Any:
+    """Return the model that predicts where the inputs are known, which is the one that is described."""
+    return model.informed if getattr(model, "_record_kind", None) == "outlook" else model
 
 
 def importances(model: Any) -> Iterator[Section]:
