@@ -4,6 +4,7 @@ Run this to add the files that are missing. It never replaces one: they stand fo
 """
 
 import json
+import warnings
 from functools import cache
 from pathlib import Path
 
@@ -132,7 +133,8 @@ def with_columns(X):
 
 def input_zoo():
     X = with_columns(ph.HMM(*PARAMETERS, alphabet="abc").sample(150, length=8, random_state=0))
-    return {"f_inputs": ph.FOnly(state.Inputs()).fit(X).model_}
+    outlook = ph.PSRF(state.Inputs(), n_relevant=1, rank=3, history_length=1, test_length=1).fit(X).model_
+    return {"f_inputs": ph.FOnly(state.Inputs()).fit(X).model_, "outlook": outlook}
 
 
 def controlled_zoo():
@@ -198,10 +200,10 @@ def behaviour(model):
         return {"probabilities": np.exp(model.log_prob(X)).tolist(), "later": later.tolist()}
     if model._input_names():
         X = with_columns(X)
-        return {
-            "probabilities": np.exp(model.log_prob(X)).tolist(),
-            "later": model.predict_next(X[3:4], 3).tolist(),
-        }
+        with warnings.catch_warnings():  # The kept f_inputs has no blind model, and says so.
+            warnings.filterwarnings("ignore", ".*looks ahead without inputs")
+            later = model.predict_next(X[3:4], 3)
+        return {"probabilities": np.exp(model.log_prob(X)).tolist(), "later": later.tolist()}
     stream = model.filter()
     for symbol in X[-1]:
         stream.update(symbol)

@@ -9,7 +9,16 @@ from psrf_hmm.sequences.alphabet import GAP
 from psrf_hmm.sequences.attaching import attach
 from psrf_hmm.sequences.columns import as_frame
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.rows import UNLISTED, LastingRow, Row, are_attributes, check_columns, read_row, rows_of
+from psrf_hmm.state.rows import (
+    UNLISTED,
+    LastingRow,
+    Row,
+    StaleRow,
+    are_attributes,
+    check_columns,
+    read_row,
+    rows_of,
+)
 
 
 def with_inputs(
@@ -18,14 +27,16 @@ def with_inputs(
     """Return the history with the columns ``names``, and the rows from the position after it on.
 
     ``inputs`` may have rows for at most ``n_steps`` coming steps. The last row lasts if all that is read
-    are attributes, or if ``inputs`` is a single row, which stands for every position.
+    are attributes, or if ``inputs`` is a single row, which stands for every position. It is stale
+    if none was given for the first coming step.
     """
     length, whole = len(history.codes), history
+    is_left_out = length > 0 and _ends_blank(history)
     if attributes is not None:
         whole = attach(whole._with(_attributes=None), attributes=[read_row(attributes, "attributes", names)])
     if inputs is not None:
         table = _table([dict(inputs)] * (length + 1) if _is_one_row(inputs) else inputs, names)
-        most = len(table) if n_steps is None else length + n_steps
+        is_left_out, most = len(table) == length, len(table) if n_steps is None else length + n_steps
         if not length <= len(table) <= most:
             raise InputError(
                 f"inputs has {len(table)} rows, and {history._name(0)} has {length} symbols. Give a row for "
@@ -42,7 +53,14 @@ def with_inputs(
     given = (getattr(columns, "names", ()) for columns in (whole._inputs, whole._attributes))
     if _is_one_row(inputs) or are_attributes(names, *given):
         rows[-1] = LastingRow(rows[-1], rows[-1].owner)
+    elif is_left_out:
+        rows[-1] = StaleRow(rows[-1], rows[-1].owner)
     return whole._pieces(first, history.lengths, first), rows
+
+
+def _ends_blank(history: Sequences) -> bool:
+    """Say whether the row after the last symbol was left out, which leaves it wholly blank."""
+    return history._inputs is not None and bool(np.isnan(history._inputs.values[-1]).all())
 
 
 def _is_one_row(inputs: Any) -> bool:

@@ -22,16 +22,12 @@ from psrf_hmm.models.drawing import draw_stepwise
 from psrf_hmm.models.stream import InPlaceStream, Stream
 from psrf_hmm.sequences.alphabet import GAP
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.rows import LastingRow, Row, are_attributes, read_row
+from psrf_hmm.state.rows import LastingRow, Row, StaleRow, are_attributes, read_row
 from psrf_hmm.storage.records import Fields, Record, Writer
 
 # How many continuations ``steps > 1`` follows: at a time, and in all unless that leaves too few at a time.
 _NARROWEST, _WIDEST, _MOST_FOLLOWED = 16, 256, 2000
 _STEP_COST = 1e5  # Of a step in Python, in the unit of ``Branches.cost``.
-
-
-class _StaleRow(Row):
-    """Stands for every row after the last that was given. Only the columns that never change are right."""
 
 
 class _States(NamedTuple):
@@ -119,7 +115,7 @@ class OutlookModel(Immutable, SequenceModel):
         return self._step(state, GAP)
 
     def _observe(self, state: _States, inputs: Mapping[str, Any]) -> _States:
-        informed = None if isinstance(inputs, _StaleRow) else self.informed._observe(state.informed, inputs)
+        informed = None if isinstance(inputs, StaleRow) else self.informed._observe(state.informed, inputs)
         return _States(informed, self.blind._observe(state.blind, inputs))
 
     def _final_state(self, history: Sequences) -> _States:
@@ -127,14 +123,14 @@ class OutlookModel(Immutable, SequenceModel):
 
     def _with_stale(self, rows: Sequence[Row]) -> Sequence[Row]:
         """Return the rows, and then the one that stands for all later ones, unless the last one lasts."""
-        if isinstance(rows[-1], LastingRow | _StaleRow):
+        if isinstance(rows[-1], LastingRow):
             return rows
         if self.blind is self.informed:
             warn(
                 "This model's file holds nothing that looks ahead without inputs. Past the rows that you "
                 "give, the last one stands still, so the answer may be far off. Fit the model again."
             )
-        return [*rows, _StaleRow(rows[-1], rows[-1].owner)]
+        return [*rows, StaleRow(rows[-1], rows[-1].owner)]
 
     def _observe_ahead(self, state: _States, rows: Sequence[Row], step: int) -> _States:
         return super()._observe_ahead(state, rows if step < len(rows) else self._with_stale(rows), step)
@@ -150,6 +146,7 @@ class OutlookModel(Immutable, SequenceModel):
             return self.informed._step_ahead(state.informed, steps, rows)
         check_work(steps, _NARROWEST * _STEP_COST, "Lower ", Argument("steps"), ".")
         width, rng = min(max(_MOST_FOLLOWED // steps, _NARROWEST), _WIDEST), np.random.default_rng(0)
+        state = state._replace(informed=None) if isinstance(rows[0], StaleRow) else state
         states, flows, ended = [state], self._distribution(state)[None], 0.0
         for step in range(1, steps):
             ended += flows[:, n_symbols:].sum()
@@ -162,14 +159,18 @@ class OutlookModel(Immutable, SequenceModel):
         return distribution / distribution.sum()
 
     def _branches(self, history: Sequences, rows: Sequence[Row]) -> Branches:
-        informed = self.informed._branches(history, rows)
         if isinstance(rows[-1], LastingRow):
-            return informed
-        return _Branches(self, informed, self.blind._branches(history, rows), rows)
+            return self.informed._branches(history, rows)
+        if isinstance(rows[0], StaleRow):
+            return self.blind._branches(history, self._with_stale(rows))
+        informed, blind = (each._branches(history, rows) for each in (self.informed, self.blind))
+        return _Branches(self, informed, blind, rows)
 
     def _sample_by_steps(
         self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator, rows: Sequence[Row]
     ) -> Sequences:
+        if isinstance(rows[0], StaleRow):
+            return self.blind._sample_by_steps(n, length, prefix, rng, self._with_stale(rows))
         if isinstance(rows[-1], LastingRow) or (length is not None and length <= len(rows)):
             return self.informed._sample_by_steps(n, length, prefix, rng, rows)
         return draw_stepwise(self, n, length, prefix, rng, self._with_stale(rows))
@@ -217,7 +218,7 @@ class _Branches(Branches):
     def extended(self, parents: Indices, codes: Indices) -> Any:
         blind, rows = self.blind.extended(parents, codes), self.rows
         later = rows[1:] or self.model._with_stale(rows)[-1:]
-        if isinstance(later[0], _StaleRow):
+        if isinstance(later[0], StaleRow):
             return blind
         return _Branches(self.model, self.informed.extended(parents, codes), blind, later)
 
@@ -239,7 +240,7 @@ class _Stream(InPlaceStream):
         return _States(self._informed and self._informed.state, self._blind.state)
 
     def _move(self, code: int, row: Row | None) -> None:
-        if self._informed is None or isinstance(row, _StaleRow):
+        if self._informed is None or isinstance(row, StaleRow):
             self._informed = None
         else:
             self._informed._move(code, row)

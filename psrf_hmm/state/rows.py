@@ -33,9 +33,13 @@ class LastingRow(Row):
     """A row that is known to hold at every later position too."""
 
 
+class StaleRow(Row):
+    """Stands for the rows that were not given. Only the columns that never change are right."""
+
+
 def are_attributes(needed: tuple[str, ...], inputs: Iterable[str], attributes: Iterable[str]) -> bool:
     """Say whether all the needed columns come as attributes, given the names of what comes in each way."""
-    return not set(inputs) if UNLISTED in needed else set(needed) <= set(attributes)
+    return set(needed) <= {UNLISTED, *attributes} and not (UNLISTED in needed and set(inputs))
 
 
 def read_row(given: Any, name: str, needed: tuple[str, ...]) -> dict[str, Any]:

@@ -181,9 +181,9 @@ def test_inputs_and_attributes_reach_every_step():
     rows = list(build("hmm", True).sample(100, random_state=0))
     tables = [{"x": np.array([*row, -1]) + rng.normal(0, 0.5, len(row) + 1)} for row in rows]
     train = ph.as_sequences(rows, inputs=tables, attributes={"age": rng.random(100)}).with_terminates(True)
-    psrf = ph.PSRF(state.Inputs() * state.LastSymbols(1) + Load(), **SETTINGS).fit(train).model_
+    psrf = ph.PSRF(state.Inputs() * state.LastSymbols(1) + Load(), **SETTINGS).fit(train).model_.informed
     model = corrected(MixtureModel({"f": psrf}, {"f": 1.0}), psrf.projection.f, True)
-    x = [0.5, -1.0, 2.0, -0.5, -0.5, -0.5]  # The last row that is given holds.
+    x = [0.5, -1.0, 2.0, -0.5, -0.5, -0.5]  # With no blind model, the last row that is given holds.
 
     def read(rows):
         inputs = [{"x": x[: len(row) + 1]} for row in rows]

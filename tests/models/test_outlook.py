@@ -76,6 +76,15 @@ def test_risks_come_true_past_the_known_rows(model, size):
     assert later[model.alphabet_.index("approved")] == pytest.approx(rate / 3, abs=0.05)
 
 
+def test_a_row_that_is_left_out_is_not_read_as_a_blank(model):
+    given, blind = known("small"), model.model_.blind
+    whole = ph.as_sequences([BEGUN], inputs=[given["inputs"]], attributes={"size": ["small"]})
+    expected = blind.complete(whole, k=3)
+    assert model.complete(BEGUN, k=3, **given) == model.complete(whole, k=3) == expected
+    drawn = model.sample(200, 9, BEGUN, 0, **given)
+    assert np.mean(["approved" in case for case in drawn]) == pytest.approx(0.2, abs=0.08)
+
+
 def test_a_stream_looks_ahead_as_the_model_does(model):
     stream = model.filter(inputs={"clerk": "robot"}, attributes={"size": "small"})
     stream.update("submit", {"clerk": "robot"})

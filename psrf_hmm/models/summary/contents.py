@@ -35,7 +35,7 @@ _F_LENGTH = 240
 
 def summarise(model: Any) -> Summary:
     """Return the summary of a model of symbols or of vectors."""
-    return Summary(type(model).__name__, model_sections(model))
+    return Summary(type(parts_of_f.informed(model)).__name__, model_sections(model))
 
 
 def model_sections(model: Any, columns: Iterable[str] = ()) -> Iterator[Section]:
