@@ -20,7 +20,7 @@ def loans(n=600):
     sizes = np.resize(list(RATES), n)
     for size, level in zip(sizes, np.linspace(0, 1, n), strict=True):
         verdict = "approved" if level < RATES[size] else "refused"
-        cases.append([*BEGUN, *["check"] * rng.integers(1, 4), verdict])
+        cases.append([*BEGUN, *["check"] * (1 + len(cases) % 3), verdict])
         clerks += ["robot"] * 2 + [f"{event} desk" for event in cases[-1][2:]] + ["archive"]
     log = ph.as_sequences(cases, inputs={"clerk": clerks}, attributes={"size": sizes})
     return log[rng.permutation(n)].with_terminates(True)
@@ -139,6 +139,14 @@ def test_an_input_that_never_changes_counts_as_an_attribute():
         rows = pd.DataFrame({"clerk": "robot", "size": [None, size]})
         assert model.chance_of("approved", BEGUN[:1], within=25, inputs=rows) == pytest.approx(rate, abs=0.06)
     assert model.chance_of("approved", within=25, inputs=rows[:1]) == pytest.approx(0.45, abs=0.15)
+
+
+@pytest.mark.parametrize("n_rows", [1, 2])
+def test_risks_come_true_with_no_attribute(n_rows):
+    model, rows = ph.PSRF(state.Inputs("clerk")).fit(LOG), {"clerk": ["robot"] * n_rows}
+    assert model.chance_of("approved", BEGUN[:1], within=25, inputs=rows) == pytest.approx(0.45, abs=0.04)
+    drawn = model.sample(60, 25, BEGUN[:1], 0, inputs=rows)
+    assert np.mean(["approved" in case for case in drawn]) == pytest.approx(0.45, abs=0.17)
 
 
 def test_a_model_with_actions_looks_ahead(tmp_path):
