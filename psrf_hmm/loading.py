@@ -4,6 +4,7 @@ from typing import Any
 
 from psrf_hmm.arrays import Immutable
 from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.blind_ends import BlindEndsModel
 from psrf_hmm.models.controlled.conditioned import ConditionedModel
 from psrf_hmm.models.controlled.hmm import ControlledHMM
 from psrf_hmm.models.ensemble.boosted import BoostedModel
@@ -44,6 +45,7 @@ KINDS: tuple[type[Any], ...] = (
     PredictiveStateModel,
     ClassModel,
     ConvertedModel,
+    BlindEndsModel,
     NGramModel,
     MixtureModel,
     TiltedModel,

@@ -12,11 +12,13 @@ import numpy as np
 
 import psrf_hmm as ph
 from psrf_hmm import state
+from psrf_hmm.models.blind_ends import BlindEndsModel
 from psrf_hmm.models.ensemble.boosted import BoostedModel
 from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.models.ensemble.tilted import TiltedModel
 from psrf_hmm.models.ensemble.trees import Trees
 from psrf_hmm.models.linear.binned import BinnedHMM
+from psrf_hmm.models.outlook import OutlookModel
 from psrf_hmm.models.predictive.classes import ClassModel
 from psrf_hmm.models.predictive.projection import Projection
 from psrf_hmm.models.predictive.psr import Smoothing
@@ -134,7 +136,12 @@ def with_columns(X):
 def input_zoo():
     X = with_columns(ph.HMM(*PARAMETERS, alphabet="abc").sample(150, length=8, random_state=0))
     outlook = ph.PSRF(state.Inputs(), n_relevant=1, rank=3, history_length=1, test_length=1).fit(X).model_
-    return {"f_inputs": ph.FOnly(state.Inputs()).fit(X).model_, "outlook": outlook}
+    informed, blind = ph.FOnly(state.Inputs(), terminates=True).fit(X), ph.NGram(2, terminates=True).fit(X)
+    return {
+        "f_inputs": ph.FOnly(state.Inputs()).fit(X).model_,
+        "outlook": outlook,
+        "blind_ends": OutlookModel(BlindEndsModel(informed.model_, blind.model_), blind.model_),
+    }
 
 
 def controlled_zoo():

@@ -168,6 +168,21 @@ def _check_same_columns(frames: dict[int, Any], sequences: Sequences) -> None:
             )
 
 
+def ends_show(inputs: Columns, lengths: Indices) -> bool:
+    """Say whether the inputs stop at the last symbol, so that a blank would give away the end.
+
+    They do if some column is never given after it, or if whole rows are left out there more than elsewhere.
+    """
+    is_known, lasts = ~np.isnan(inputs.values), offsets_of(lengths + 1)[1:] - 1
+    is_known = np.column_stack([is_known, is_known.any(axis=1)])
+    at_ends = is_known[lasts[lengths > 0]].sum(axis=0)
+    shares = np.delete(is_known, lasts, axis=0).mean(axis=0)
+    expected = shares * np.count_nonzero(lengths)
+    is_short = expected - at_ends > 3 * np.sqrt(np.maximum(expected * (1 - shares), 1))
+    is_absent = at_ends <= 1  # A sample of the data may cut one sequence short of its end.
+    return bool(is_short[-1] or (is_short & is_absent).any() or at_ends[-1] == 0 < expected[-1])
+
+
 def warn_if_ends_show(inputs: Columns, lengths: Indices) -> None:
     """Warn if only the last rows are blank, from which a model of ends would learn to see them coming."""
     is_blank, lasts = np.asarray(np.isnan(inputs.values).all(axis=1)), offsets_of(lengths + 1)[1:] - 1

@@ -53,8 +53,8 @@ class _Source:
     def of(cls, name: str, sequences: Sequences) -> "_Source":
         kind, labels, values = _column(name, sequences)
         known = values[~np.isnan(values)]
-        inputs = sequences._inputs
-        carries = inputs is not None and inputs.carries and name in inputs.names
+        tables = (sequences._inputs, sequences._attributes)
+        carries = any(table is not None and table.carries and name in table.names for table in tables)
         if not len(known) or kind != "category":
             return cls(name, kind if len(known) else "blank", (), carries)
         counts = np.bincount(known.astype(np.int64))
