@@ -1,6 +1,6 @@
 """A quick first guess at clusters: a mixture of Markov chains of low order, from many random starts.
 
-Each sequence is scored by the counts of the other sequences alone. So no cluster holds on to a sequence by
+Each sequence is scored by the counts of the other draws alone. So no cluster holds on to a sequence by
 having memorised it, and chains of different orders can be compared by their scores.
 """
 
@@ -15,6 +15,7 @@ from psrf_hmm.arrays import Flags, Floats, Indices, normalised_rows, sum_by
 from psrf_hmm.limits import check_memory
 from psrf_hmm.sequences.alphabet import GAP
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.sequences.repeats import n_draws
 
 # How many events the shorter context counts for, at each context length from 0. The length sets the order.
 _SEARCHED = ((2.0,), (2.0, 5.0), (2.0, 5.0, 5.0))
@@ -45,6 +46,8 @@ def first_memberships(
         yield memberships + 1
         return
     order, lengths = rng.permutation(np.flatnonzero(has_symbols)), np.minimum(sequences.lengths, _LONGEST)
+    # A row of many draws is as many times likelier to come early.
+    order = order[np.argsort(np.arange(1, len(order) + 1) / n_draws(weights[order]), kind="stable")]
     n_fitting = int(np.searchsorted(np.cumsum(lengths[order]), _SAMPLE_POSITIONS))
     chosen = order[: max(n_fitting, _SAMPLE_PER_CLUSTER * n_clusters)]
     sample = sequences._pieces(sequences.offsets[chosen], lengths[chosen], chosen)
@@ -83,7 +86,7 @@ class _Tally:
         self.own = self.table[keys, owners]
 
     def of_others(self, shares: Floats, of_owners: Floats) -> Floats:
-        """Return each cluster's count of each entry's key, without the entry's own sequence."""
+        """Return each cluster's count of each entry's key, without the entry's own draw."""
         totals = (self.table @ shares.T).T.take(self.keys, axis=1)
         return np.maximum(totals - of_owners * self.own, 0.0)
 
@@ -92,7 +95,8 @@ class _Trigrams:
     """The distinct trigrams of each sequence, on which mixtures are fitted. A context includes the action."""
 
     def __init__(self, sequences: Sequences, weights: Floats) -> None:
-        self.weights, self.n_events = weights / weights.mean(), len(sequences.alphabet) + 1
+        self.n_draws, self.n_events = n_draws(weights), len(sequences.alphabet) + 1
+        self.weights = weights * (self.n_draws.sum() / weights.sum())
         events, n = sequences.events().astype(np.int64), len(sequences)
         is_symbol = events < len(sequences.alphabet)
         scored = np.flatnonzero((events != GAP) & (is_symbol | bool(sequences.terminates)))
@@ -140,14 +144,15 @@ class _Trigrams:
 
     def _step(self, memberships: Floats, strengths: tuple[float, ...]) -> _Guess:
         shares = memberships * self.weights
-        of_owners, chances = shares.take(self.owners, axis=1), np.array(1 / self.n_events)
+        own = shares / self.n_draws
+        of_owners, chances = own.take(self.owners, axis=1), np.array(1 / self.n_events)
         for (grams, contexts), strength in zip(self.levels, strengths, strict=False):
             chances = grams.of_others(shares, of_owners) + strength * chances
             chances /= contexts.of_others(shares, of_owners) + strength
         joint = np.array(
             [sum_by(self.owners, row, len(self.weights)) for row in self.counts * np.log(chances)]
         )
-        sizes = shares.sum(axis=1, keepdims=True) - shares + _PRIOR_MEMBERS
+        sizes = shares.sum(axis=1, keepdims=True) - own + _PRIOR_MEMBERS
         joint += np.log(sizes / sizes.sum(axis=0))
         totals = np.logaddexp.reduce(joint, axis=0)
         return _Guess(float(totals @ self.weights), np.exp(joint - totals))

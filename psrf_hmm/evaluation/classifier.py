@@ -14,7 +14,7 @@ from sklearn.utils.validation import column_or_1d
 from psrf_hmm.arrays import Floats, sum_by
 from psrf_hmm.errors import InputError, PsrfWarning
 from psrf_hmm.evaluation.bayes_rule import ModelPerGroup
-from psrf_hmm.learning.estimator import Learner, with_sample_weight
+from psrf_hmm.learning.estimator import Learner
 from psrf_hmm.sequences.alphabet import is_gap
 from psrf_hmm.sequences.ragged import Census, Sequences
 
@@ -90,10 +90,7 @@ class SequenceClassifier(ClassifierMixin, ModelPerGroup):
         labels = _checked_classes(y)
         # y has a class for each row, so the warning that rows might be single symbols does not apply.
         with warnings.catch_warnings(action="ignore", category=PsrfWarning):
-            sequences, weights = self.learner._training_data(X, lengths, sample_weight)
-        kept = np.ones(len(sequences), bool) if sample_weight is None else np.array(sample_weight, float) > 0
-        if isinstance(X, Sequences):
-            kept = with_sample_weight(X, sample_weight)[1] > 0
+            sequences, weights, _, kept = self.learner._read_for_fit(X, lengths, sample_weight)
         if len(labels) != len(kept):
             raise InputError(
                 f"y has {len(labels)} entries, and X holds {len(kept)} sequences. Give one class for each "

@@ -23,7 +23,9 @@ from psrf_hmm.models.summary.contents import in_a_line
 from psrf_hmm.models.summary.layout import Section, Summary
 from psrf_hmm.models.summary.wording import counted, largest, likeliest, percent
 from psrf_hmm.sequences.alphabet import GAP
-from psrf_hmm.sequences.ragged import Census, Sequences, offsets_of
+from psrf_hmm.sequences.ragged import Census, Sequences
+from psrf_hmm.sequences.repeats import excess, lightened, n_draws, tallied
+from psrf_hmm.sequences.splitting import n_observed
 
 _MOST_CLUSTERS = 100
 _LEAST_MEMBERSHIP = 0.01  # Fainter members would cost as much time as full ones, and change little.
@@ -137,14 +139,15 @@ class SequenceClusters(ClusterMixin, ModelPerGroup):
         with warnings.catch_warnings(record=True, action="always") as caught:
             sequences, weights, _, is_kept = learner._read_for_fit(X, lengths, sample_weight)
         _check_unused(y, len(is_kept))
-        problem = _Problem(learner, sequences, weights, _has_symbols(sequences))
-        if n_clusters > (n_usable := int(problem.has_symbols.sum())):
+        distinct, counts = tallied(sequences, weights)
+        problem = _Problem(learner, distinct, counts, n_observed(distinct) > 0)
+        if n_clusters > (n_usable := int(n_draws(weights) @ (n_observed(sequences) > 0))):
             raise InputError(
                 f"n_clusters is {n_clusters}, but the number of sequences with symbols and a weight above 0 "
                 f"is {n_usable}. Lower n_clusters. A flat X or a single column is one sequence, unless "
                 "lengths= cuts it."
             )
-        starts = first_memberships(sequences, weights, problem.has_symbols, n_clusters, rng)
+        starts = first_memberships(distinct, counts, problem.has_symbols, n_clusters, rng)
         best, n_iter, converged = max(
             (problem.solve(start, max_iter) for start in starts), key=lambda run: run[0].score
         )
@@ -157,8 +160,12 @@ class SequenceClusters(ClusterMixin, ModelPerGroup):
             "converged_": converged,
         }
         memberships = best.memberships[:, order]
+        if len(distinct) < len(sequences):
+            memberships = np.exp(bayes_rule(attributes["learners_"], best.shares[order], sequences)[0])
         labels = memberships.argmax(axis=1)
-        attributes["_rows_"] = list(problem.describe(memberships))
+        attributes["_rows_"] = list(
+            _describe(sequences, lightened(weights, excess(weights.sum())), memberships)
+        )
         census = learner._census_of(X, sequences, weights)
         _warn_once_each(caught + best.caught)
         if (n_found := len(np.unique(labels))) < n_clusters:
@@ -238,22 +245,6 @@ class _Problem(NamedTuple):
             n_iter += 1
         return best, n_iter, True
 
-    def describe(self, memberships: Floats) -> Iterator[list[str]]:
-        """Yield each cluster's cells in the summary, from the sequences for which it is the likeliest."""
-        labels = memberships.argmax(axis=1)
-        for index, column in enumerate(memberships.T):
-            members, weights = self.sequences[labels == index], self.weights[labels == index]
-            if not len(members):
-                yield ["0", "", "", ""]
-                continue
-            counts = sum_by(members.codes - GAP, np.repeat(weights, members.lengths))[1:]
-            yield [
-                f"{len(members):,}",
-                percent(np.average(column[labels == index], weights=weights), 0),
-                f"{np.average(members.lengths, weights=weights):,.1f}",
-                likeliest(members.alphabet, normalised_rows(counts), 3),
-            ]
-
     def _moved(self, before: Floats, after: Floats) -> float:
         return float(np.average(np.maximum(after - before, 0).sum(axis=1), weights=self.weights))
 
@@ -281,8 +272,21 @@ class _Problem(NamedTuple):
             raise type(error)(where, *error.parts) from None
 
 
-def _has_symbols(sequences: Sequences) -> Flags:
-    return np.diff(offsets_of(sequences.codes != GAP)[sequences.offsets]) > 0
+def _describe(sequences: Sequences, weights: Floats, memberships: Floats) -> Iterator[list[str]]:
+    """Yield each cluster's cells in the summary, from the sequences for which it is the likeliest."""
+    labels = memberships.argmax(axis=1)
+    for index, column in enumerate(memberships.T):
+        members, counts = sequences[labels == index], weights[labels == index]
+        if not len(members):
+            yield ["0", "", "", ""]
+            continue
+        shown = sum_by(members.codes - GAP, np.repeat(counts, members.lengths))[1:]
+        yield [
+            f"{len(members):,}",
+            percent(np.average(column[labels == index], weights=counts), 0),
+            f"{np.average(members.lengths, weights=counts):,.1f}",
+            likeliest(members.alphabet, normalised_rows(shown), 3),
+        ]
 
 
 def _check_unused(y: Any, n_sequences: int) -> None:

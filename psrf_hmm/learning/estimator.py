@@ -25,6 +25,7 @@ from psrf_hmm.sequences.attaching import warn_if_ends_show
 from psrf_hmm.sequences.convert import as_sequences, is_bag
 from psrf_hmm.sequences.pairs import as_pairs
 from psrf_hmm.sequences.ragged import Census, Sequences, checked_terminates, checked_weights
+from psrf_hmm.sequences.repeats import tallied
 from psrf_hmm.state.base import StateFunction
 
 if TYPE_CHECKING:
@@ -120,7 +121,7 @@ class Learner(SequenceModel, BaseEstimator):
         if self._takes_bags and is_bag(X):
             return self._fit_bag(X, lengths, sample_weight)
         sequences, weights = self._training_data(X, lengths, sample_weight)
-        attributes = conditioned(self._fit(paired(sequences), weights), sequences)
+        attributes = conditioned(self._fit(*tallied(paired(sequences), weights)), sequences)
         return set_fitted(self, attributes, self._census_of(X, sequences, weights))
 
     def score(self, X: Any, lengths: ArrayLike | None = None, *, y: Any = None) -> float:
@@ -160,8 +161,10 @@ class Learner(SequenceModel, BaseEstimator):
             check_has_symbols(found.census.n_steps > found.census.n_missing)
             alphabet = reader._with_other(found.alphabet) if given is None else given
             data = Bag(bag, found.sizes, alphabet, reader._terminates(found.terminates), scheduler)
-            attributes = self._fit_partitions(data)
-        return set_fitted(self, attributes, found.census)
+            if (few := data.compacted()) is None:
+                return set_fitted(self, self._fit_partitions(data), found.census)
+        self.fit(few)._census_ = found.census
+        return self
 
     def _training_data(
         self, X: Any, lengths: ArrayLike | None = None, sample_weight: ArrayLike | None = None
@@ -313,7 +316,10 @@ def with_sample_weight(sequences: Sequences, sample_weight: ArrayLike | None) ->
     """Return the bare sequences, and the product of their own weights and ``sample_weight``."""
     sequences, weights = sequences._without_weights()
     given = 1.0 if sample_weight is None else checked_weights(sample_weight, len(sequences), "sample_weight")
-    return sequences, weights * given
+    with np.errstate(over="ignore"):
+        if np.isinf((weights := weights * given).sum()):
+            raise InputError("The weights add up to infinity. Divide them all by one number.")
+    return sequences, weights
 
 
 def forwarded_method(method: Callable[..., Any]) -> Callable[..., Any]:

@@ -11,6 +11,7 @@ from psrf_hmm.arrays import Floats, Indices, sum_by
 from psrf_hmm.errors import warn
 from psrf_hmm.hankel.counted.windows import renumber
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.sequences.repeats import excess, lightened, tallied
 from psrf_hmm.sequences.splitting import subsample
 
 _SAMPLE_POSITIONS = 250_000
@@ -69,7 +70,8 @@ class _Log:
 
     def evidence(self, situations: Indices) -> float:
         """Return the log-probability of the actions, if each situation drew its policy from a Dirichlet."""
-        if situations.max(initial=0) * len(self.actions.alphabet) > max(2 * len(situations), 100):
+        n_steps = max(len(situations), self.weights.sum())
+        if situations.max(initial=0) * len(self.actions.alphabet) > max(2 * n_steps, 100):
             return -np.inf  # Most cells would be empty.
         table, whole = self.table(situations), _PSEUDOCOUNT * len(self.actions.alphabet)
         cells = gammaln(table[table > 0] + _PSEUDOCOUNT) - gammaln(_PSEUDOCOUNT)
@@ -82,8 +84,8 @@ def with_importance(sequences: Sequences, weights: Floats) -> Sequences:
     It warns if some action has no support in some situation. There the ratios are held down, since a few
     steps cannot stand for many, and they always have the mean 1 in each situation.
     """
-    sample = subsample(sequences, weights, _SAMPLE_POSITIONS, np.random.default_rng(0))
-    memory, log = _choose_memory(_Log(*sample)), _Log(sequences, weights)
+    sample = subsample(*tallied(sequences, weights), _SAMPLE_POSITIONS, np.random.default_rng(0))
+    memory, log = _choose_memory(_Log(*sample)), _Log(sequences, lightened(weights, excess(weights.sum())))
     situations = log.situations(memory)
     table = log.table(situations)
     _warn_if_untried(log, memory, situations, table)

@@ -1,7 +1,8 @@
 """Drawing samples of the data, and holding data out.
 
 Whole sequences are held out where there are enough of them, and blocks of long ones where there are not.
-Samples and splits do not depend on what the symbols are called, so relabelling changes nothing.
+Samples and splits do not depend on what the symbols are called, so relabelling changes nothing. They treat a
+weight of n as n draws, and the *size* of a sample counts the positions that are not gaps.
 
 The place where a sequence is cut must not be learned as an end, so terminating sequences are held out whole.
 The exception is a sequence that is most of the data, and so says almost nothing about ends. It is cut, and
@@ -17,12 +18,16 @@ import numpy as np
 from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.errors import InputError
 from psrf_hmm.limits import whole_number
+from psrf_hmm.sequences.alphabet import GAP
+from psrf_hmm.sequences.joining import glued
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
+from psrf_hmm.sequences.repeats import n_draws
 
 # Each cut costs some context and makes a false start, so blocks are few and, where they can be, long.
 _BLOCKS_PER_FOLD = 4
 _SHORTEST_BLOCK = 32
 _MOST_OF_THE_DATA = 0.75
+_LONGEST_GAP = 64  # in a sample. Few processes remember more across a gap, and every step costs time.
 
 
 class Weighted(NamedTuple):
@@ -33,7 +38,7 @@ class Weighted(NamedTuple):
 
 
 class Fold(NamedTuple):
-    """One split for cross-validation. A block has the weight of the sequence that it was cut from."""
+    """One split for cross-validation. Each side has the weight of the draws that fell to it."""
 
     train: Sequences
     train_weights: Floats
@@ -48,61 +53,92 @@ def scored_positions(sequences: Sequences, weights: Floats) -> tuple[Indices, Fl
     return scored, np.repeat(weights, sequences.lengths + 1)[scored]
 
 
+def n_observed(sequences: Sequences) -> Indices:
+    """Return the length of each sequence without its gaps."""
+    if not sequences.has_gaps:
+        return sequences.lengths
+    return sequences.lengths - np.diff(np.flatnonzero(sequences.codes == GAP).searchsorted(sequences.offsets))
+
+
+def n_drawn_symbols(sequences: Sequences, weights: Floats) -> int:
+    """Return how many symbols are observed in all the draws."""
+    return int(n_observed(sequences) @ n_draws(weights).astype(float))
+
+
+def size_of(sequences: Sequences) -> int:
+    """Return the number of positions that are not gaps."""
+    return int(n_observed(sequences).sum()) + len(sequences)
+
+
 def head(sequences: Sequences, weights: Floats, n_positions: int) -> Weighted:
-    """Return the sequences within the first ``n_positions`` positions. The last may be cut short."""
+    """Return the beginning of the data, up to a size of ``n_positions``. The last may be cut short."""
     if sequences.n_positions <= n_positions:
         return Weighted(sequences, weights)
-    return take(sequences, weights, np.arange(min(len(sequences), n_positions)), n_positions)
+    return _first(sequences, weights, np.arange(min(len(sequences), n_positions)), n_positions)
 
 
 def take(sequences: Sequences, weights: Floats, order: Indices, n_positions: int) -> Weighted:
-    """Return the sequences in ``order``, as far as ``n_positions``. The last may be cut short."""
+    """Do as ``head`` for the sequences in ``order``. If gaps make that longer, their long runs are cut."""
+    taken, weights = _first(sequences, weights, order, n_positions)
+    is_long = taken.n_positions > n_positions and not taken.terminates  # An end tells of the length.
+    return Weighted(_with_short_gaps(taken) if is_long else taken, weights)
+
+
+def _first(sequences: Sequences, weights: Floats, order: Indices, n_positions: int) -> Weighted:
+    bounds = offsets_of(n_observed(sequences)[order] + 1)
+    order = order[: bounds.searchsorted(n_positions)]
     starts = sequences.offsets[order]
     lengths = sequences.offsets[order + 1] - starts
-    firsts = offsets_of(lengths + 1)[:-1]
-    count = int(np.searchsorted(firsts, n_positions))
-    lengths = np.minimum(lengths[:count], n_positions - 1 - firsts[:count])
-    return Weighted(sequences._pieces(starts[:count], lengths, order[:count]), weights[order[:count]])
+    if bounds[len(order)] > n_positions:
+        room = n_positions - 1 - bounds[len(order) - 1]
+        if sequences.has_gaps:
+            gaps = np.flatnonzero(sequences.codes[starts[-1] : starts[-1] + lengths[-1]] == GAP)
+            room += np.searchsorted(gaps - np.arange(len(gaps)), room)
+        lengths[-1] = room
+    return Weighted(sequences._pieces(starts, lengths, order), weights[order])
+
+
+def _with_short_gaps(sequences: Sequences) -> Sequences:
+    """Return the sequences with each run of gaps cut to ``_LONGEST_GAP``."""
+    fences = np.union1d(np.flatnonzero(sequences.codes != GAP) + 1, sequences.offsets)
+    stops = fences[1:] - (sequences.codes[fences[1:] - 1] != GAP)
+    is_long = stops - fences[:-1] > _LONGEST_GAP
+    cuts, resumes = fences[:-1][is_long] + _LONGEST_GAP, stops[is_long]
+    owners = np.append(np.arange(len(sequences)), sequences.offsets.searchsorted(cuts, "right") - 1)
+    order = np.argsort(owners, kind="stable")
+    starts = np.append(sequences.offsets[:-1], resumes)[order]
+    lengths = np.sort(np.append(sequences.offsets[1:], cuts)) - starts
+    return glued(sequences._pieces(starts, lengths, owners[order]), order < len(sequences))
 
 
 def subsample(sequences: Sequences, weights: Floats, n_positions: int, rng: np.random.Generator) -> Weighted:
-    """Return random sequences, not all empty, of at most ``n_positions`` in all."""
+    """Return random draws, not all empty, up to a size of ``n_positions``. A row's draws stay in one row."""
     if sequences.n_positions <= n_positions:
         return Weighted(sequences, weights)
-    order = rng.permutation(len(sequences))
-    return take(sequences, weights, np.roll(order, -np.argmax(sequences.lengths[order] > 0)), n_positions)
+    order, times = rng.permutation(len(sequences)), np.empty(len(sequences))
+    times[np.roll(order, -np.argmax(n_observed(sequences)[order] > 0))] = np.arange(len(order)) + 0.5
+    return earliest(sequences, weights, times / len(order), n_positions)[1]
 
 
-def _places(sequences: Sequences) -> Indices:
-    """Return the place of each symbol in its sequence."""
-    return np.arange(len(sequences.codes)) - np.repeat(sequences.offsets[:-1], sequences.lengths)
+def earliest(
+    sequences: Sequences, weights: Floats, uniforms: Floats, n_positions: int
+) -> tuple[Indices, Weighted]:
+    """Give each draw a random time, and return the indices and the data of the earliest ones.
 
-
-def sequence_hashes(sequences: Sequences) -> Indices:
-    """Return a random 64-bit number for each sequence, the same for equal symbols, actions and columns."""
-    keys = np.random.default_rng(0).integers(2**63, size=sequences.lengths.max(initial=0))
-    steps = sequences.codes + np.int64(2)
-    if sequences._actions is not None:
-        steps += sequences._actions.codes * np.int64(len(sequences.alphabet) + 1)
-    sums = offsets_of(keys[_places(sequences)] * steps)
-    hashes = np.diff(sums[sequences.offsets])
-    if sequences._inputs is not None:
-        bounds = offsets_of(sequences.lengths + 1)
-        places = np.arange(bounds[-1]) - np.repeat(bounds[:-1], sequences.lengths + 1)
-        hashes += np.diff(offsets_of(_row_hashes(sequences._inputs.values, places))[bounds])
-    if sequences._attributes is not None:
-        hashes += _row_hashes(sequences._attributes.values, np.full(len(sequences), -1))
-    return hashes
-
-
-def _row_hashes(values: Floats, places: Indices) -> Indices:
-    """Return a 64-bit number for each row, which depends on its values and its place."""
-    from pandas.util import hash_array
-
-    hashes = hash_array(places)
-    for column in values.T:  # Zero and NaN can each be written with several patterns of bits.
-        hashes = hash_array(hashes ^ np.nan_to_num(column + 0.0, nan=np.inf).view(np.uint64))
-    return np.asarray(hashes).view(np.int64)
+    ``uniforms`` has a number in [0, 1) for each row, which sets the time of its first draw. Of its other
+    draws, the expected number is kept. Endless rows of nothing but gaps tell nothing, and are left out.
+    """
+    draws = n_draws(weights)
+    times = -np.log1p(-uniforms) / draws
+    order = np.argsort(times, kind="stable")
+    if sequences.has_gaps and not sequences.terminates and (is_seen := n_observed(sequences) > 0).any():
+        order = order[is_seen[order]]
+    sample, weights = take(sequences, weights, order, n_positions)
+    kept = order[: len(weights)]
+    if len(kept) < len(order):
+        later = (draws[kept] - 1) * -np.expm1(times[kept] - times[order[len(kept)]])
+        weights = weights * (1 + later) / draws[kept]
+    return kept, Weighted(sample, weights)
 
 
 def hold_out(
@@ -114,46 +150,59 @@ def hold_out(
     enough: int | None = None,
     most: int | None = None,
 ) -> list[Fold]:
-    """Return folds for cross-validation, in which each symbol is held out once and both sides have symbols.
+    """Return folds for cross-validation, in which each draw is held out once and both sides have symbols.
 
     Small data gives fewer than ``n_folds`` folds, and a lone sequence of under four symbols gives none.
 
     Two options save time on large data. With ``most``, the data is divided more finely, so that a fold holds
-    out about that many symbols at most. With ``enough``, only as many folds are returned as hold out about
-    that many symbols between them.
+    out about that many symbols at most, if rows do not repeat. With ``enough``, only as many folds are
+    returned as hold out about that many symbols between them.
     """
-    n_folds, total = whole_number(n_folds, "n_folds", 2), len(sequences.codes)
+    n_folds, draws, observed = whole_number(n_folds, "n_folds", 2), n_draws(weights), n_observed(sequences)
     if most is not None:
-        n_folds = max(n_folds, total // most)
-    n_built = None if enough is None else ceil(enough * n_folds / max(total, 1))
-    lengths = sequences.lengths
-    counts = np.ones(len(sequences), np.int64)
-    if (is_cut := _to_cut(lengths, bool(sequences.terminates), 1 / n_folds)).any():
-        size = max(total // (n_folds * _BLOCKS_PER_FOLD), min(_SHORTEST_BLOCK, total // n_folds), 2)
-        counts[is_cut] = np.maximum(lengths[is_cut] // size, 1)
+        n_folds = max(n_folds, int(observed.sum()) // most)
+    n_built = None if enough is None else ceil(enough * n_folds / max(n_drawn_symbols(sequences, weights), 1))
+    is_cut = _to_cut(observed, bool(sequences.terminates), 1 / n_folds, draws)
+    if is_cut.any():
         sequences = _as_prefixes(sequences)
-    owners = np.repeat(np.arange(len(sequences)), counts)
-    places = np.arange(len(owners)) - np.repeat(np.cumsum(counts) - counts, counts)
-    starts = sequences.offsets[owners] + places * lengths[owners] // counts[owners]
-    bounds = np.append(starts, total)
-    sizes = np.diff(bounds)
-    n_folds = min(n_folds, int(np.count_nonzero(sizes)))
+    owners, bounds, sizes = _blocks(sequences, is_cut, n_folds)
+    starts, draws, units = bounds[:-1], draws[owners], (weights / draws)[owners]
+    # One draw of each block is dealt, or more if some fold would get nothing. The others fall at random.
+    n_dealt = np.minimum(draws, 1 if np.count_nonzero(sizes) >= n_folds else n_folds)
+    n_folds = min(n_folds, int(n_dealt[sizes > 0].sum()))
     if n_folds < 2:
         return []
     # Blocks are dealt in their order, which spreads each fold along a process that drifts.
-    whole = _shuffled(~is_cut[owners], sizes, rng)
-    fold_of = np.empty(len(owners), np.int64)
-    fold_of[np.concatenate([np.flatnonzero(is_cut[owners]), whole])] = np.arange(len(owners)) % n_folds
+    order = np.concatenate([np.flatnonzero(is_cut[owners]), _shuffled(~is_cut[owners], sizes, rng)])
+    dealt, left = np.repeat(order, n_dealt[order]), draws - n_dealt
 
-    def side(chosen: Flags) -> tuple[Sequences, Floats]:
-        joined = chosen[:-1] & chosen[1:] & (owners[:-1] == owners[1:])
-        first, last = chosen & ~np.append(False, joined), chosen & ~np.append(joined, False)
+    def side(counts: Indices) -> tuple[Sequences, Floats]:
+        joined = (counts[:-1] == counts[1:]) & (owners[:-1] == owners[1:])
+        first, last = (counts > 0) & ~np.append(False, joined), (counts > 0) & ~np.append(joined, False)
         pieces = sequences._pieces(starts[first], bounds[1:][last] - starts[first], owners[first])
-        return pieces, weights[owners[first]]
+        return pieces, (units * counts)[first]
 
-    return [
-        Fold(*side(fold_of != fold), *side(fold_of == fold)) for fold in rng.permutation(n_folds)[:n_built]
-    ]
+    folds: list[Fold] = []
+    for fold in rng.permutation(n_folds)[:n_built]:
+        fallen = rng.binomial(left, 1 / (n_folds - len(folds)))
+        held, left = fallen + np.bincount(dealt[fold::n_folds], minlength=len(draws)), left - fallen
+        folds.append(Fold(*side(draws - held), *side(held)))
+    return folds
+
+
+def _blocks(sequences: Sequences, is_cut: Flags, n_folds: int) -> tuple[Indices, Indices, Indices]:
+    """Return the sequence of each block, the bounds of the blocks, and how many symbols each shows."""
+    observed = n_observed(sequences)
+    total = int(observed.sum())
+    size = max(total // (n_folds * _BLOCKS_PER_FOLD), min(_SHORTEST_BLOCK, total // n_folds), 2)
+    counts = np.where(is_cut, np.maximum(observed // size, 1), 1)
+    owners = np.repeat(np.arange(len(sequences)), counts)
+    places = np.arange(len(owners)) - offsets_of(counts)[owners]
+    before = offsets_of(observed)[owners] + places * observed[owners] // counts[owners]
+    starts = sequences.offsets[owners]
+    inner = before[places > 0]
+    starts[places > 0] = np.flatnonzero(sequences.codes != GAP)[inner] if sequences.has_gaps else inner
+    return owners, np.append(starts, len(sequences.codes)), np.diff(before, append=total)
 
 
 def train_test_split(
@@ -192,13 +241,13 @@ def held_out_tails(
     return in_test, tails
 
 
-def _to_cut(lengths: Indices, terminates: bool, share: float) -> Flags:
+def _to_cut(lengths: Indices, terminates: bool, share: float, draws: Indices | int = 1) -> Flags:
     """Mark the sequences that are too large a share of the data to be held out whole."""
-    if np.count_nonzero(lengths) == 1:
+    if np.sum((lengths > 0) * draws) == 1:
         return lengths > 0
     # The slack keeps five sequences of about equal length whole in five folds.
     share = _MOST_OF_THE_DATA if terminates else min(1.2 * share, _MOST_OF_THE_DATA)
-    return (lengths > share * lengths.sum()) & (lengths >= 2 * _SHORTEST_BLOCK)
+    return (lengths > np.sum(share * lengths * draws)) & (lengths >= 2 * _SHORTEST_BLOCK)
 
 
 def _as_prefixes(sequences: Sequences) -> Sequences:

@@ -13,8 +13,8 @@ import psrf_hmm as ph
 from psrf_hmm.learning.partitions import bags
 from psrf_hmm.learning.partitions.sample import SAMPLE_POSITIONS
 from psrf_hmm.learning.spectral import fit
-from psrf_hmm.learning.spectral.streaming.accumulator import Accumulator
 from psrf_hmm.learning.spectral.streaming.bags import InBag
+from psrf_hmm.sequences import repeats
 
 dask = pytest.importorskip("dask")
 bag = pytest.importorskip("dask.bag")
@@ -37,6 +37,13 @@ def client(tmp_path_factory):
         distributed.Client(cluster) as client,
     ):
         yield client
+
+
+@pytest.fixture
+def on_workers(monkeypatch):
+    """Take the path of large and varied data, which is neither merged nor brought to the client."""
+    monkeypatch.setattr(repeats, "MOST_DISTINCT", 0)
+    monkeypatch.setattr(bags.Bag, "compacted", lambda _: None)
 
 
 def assert_same_model(ours, theirs):
@@ -125,7 +132,7 @@ def test_what_only_one_learner_could_ask_of_a_bag(client):
         ph.PSR().partial_fit(bag.from_sequence(ROWS))
 
 
-def test_a_worker_may_die_while_it_counts(client, tmp_path):
+def test_a_worker_may_die_while_it_counts(client, tmp_path, on_workers, monkeypatch):
     def mortal(history, marker, driver):
         if history == ("a", "b") and os.getpid() != driver and not os.path.exists(marker):
             open(marker, "x").close()
@@ -136,8 +143,10 @@ def test_a_worker_may_die_while_it_counts(client, tmp_path):
     learner = ph.PSRF(
         partial(mortal, marker=str(tmp_path / "died"), driver=os.getpid()), **FIXED, n_relevant=1
     )
-    data = in_bag(9)  # fit would count so little data on the driver. An accumulator asks the workers.
-    ours, _ = Accumulator.begin(learner._method(data.alphabet, False), data).solve()
+    monkeypatch.setattr(
+        fit, "SAMPLE_POSITIONS", 1000
+    )  # Data that fits in the sample is counted on the driver.
+    ours = vars(clone(learner).fit(bag.from_sequence(ROWS, npartitions=9)))
     assert (tmp_path / "died").exists()
     assert_same_fit(ours, vars(learner.fit(ROWS)))
     client.wait_for_workers(2, timeout=60)
@@ -170,13 +179,13 @@ COUNTERS = {
 @pytest.mark.parametrize(
     ("name", "n_copies"), [*((name, 1) for name in COUNTERS), ("EM with ends", 3), ("n-gram with ends", 3)]
 )
-def test_em_and_n_grams_give_the_model_of_a_list(client, name, n_copies):
+def test_em_and_n_grams_give_the_model_of_a_list(client, on_workers, name, n_copies):
     rows = ROWS * n_copies
     assert_same_predictions(clone(COUNTERS[name]).fit(uneven(rows)), clone(COUNTERS[name]).fit(rows))
 
 
 @pytest.mark.parametrize("scheduler", ["threads", "processes"])
-def test_the_other_schedulers(scheduler):
+def test_the_other_schedulers(scheduler, on_workers):
     learner = COUNTERS["EM from a model"]
     with dask.config.set({"scheduler": scheduler, "num_workers": 1 + (scheduler == "threads")}):
         assert_same_predictions(clone(learner).fit(uneven(ROWS)), clone(learner).fit(ROWS))
@@ -189,7 +198,7 @@ def noted(part, folder):
     return ROWS[part::4]
 
 
-def test_em_keeps_its_partitions_on_the_workers(client, tmp_path):
+def test_em_keeps_its_partitions_on_the_workers(client, on_workers, tmp_path):
     rows = bag.from_sequence(range(4), npartitions=4).map(noted, tmp_path).flatten()
     assert ph.BaumWelch(init=LEFT_TO_RIGHT, max_iter=5, tol=0).fit(rows).n_iter_ == 5
     reads = {int(file.name): len(file.read_text()) for file in tmp_path.iterdir()}
@@ -208,7 +217,7 @@ def large(part, length=200, n_symbols=SAMPLE_POSITIONS // 3):
         (ph.NGram(3), [0, 1, 0, 1], 100_000),
         (ph.BaumWelch(2, init="random", n_restarts=1, max_iter=2), [0, 1, 2, 3], 100_000),
     ],
-    ids=["n-gram", "copies", "EM"],
+    ids=["n-gram", "repeats", "EM"],
 )
 def test_past_the_sample_the_model_is_still_that_of_a_list(client, learner, seeds, length):
     parts = [large(seed, length) for seed in seeds]
@@ -217,20 +226,6 @@ def test_past_the_sample_the_model_is_still_that_of_a_list(client, learner, seed
     ours = clone(learner).fit(bag.from_sequence(seeds, npartitions=4).map(large, length))
     theirs = clone(learner).fit(ph.Sequences(whole.codes, whole.offsets, "bcd"))
     assert_same_predictions(ours, theirs, ROWS[:150])
-
-
-def test_past_the_sample_copies_do_not_hide_the_repeats_that_are_real():
-    rng = np.random.default_rng(0)
-    chances = rng.dirichlet(np.full(5, 0.3), (5, 5))
-    rows = rng.integers(5, size=(80_000, 4))
-    for step in (2, 3):
-        bounds = chances[rows[:, step - 2], rows[:, step - 1], :-1].cumsum(axis=1)
-        rows[:, step] = (bounds < rng.random((len(rows), 1))).sum(axis=1)
-    once, thrice = ph.as_sequences(rows), ph.as_sequences(np.tile(rows, (3, 1)))
-    assert once.n_positions < SAMPLE_POSITIONS < thrice.n_positions
-    assert ph.NGram().fit(thrice).log_loss(once) == pytest.approx(
-        ph.NGram().fit(once).log_loss(once), abs=1e-3
-    )
 
 
 def test_the_client_holds_counts_and_not_the_data(client):

@@ -47,3 +47,11 @@ def test_a_classifier_counts_the_weights_once():
 def test_compare_fits_with_the_weights():
     found = ph.compare([ph.NGram(2)], WEIGHTED, BARE).table["log_loss"].item()
     assert found == pytest.approx(ph.NGram(2).fit(BARE, sample_weight=WEIGHTS).log_loss(BARE))
+
+
+def test_compare_holds_out_draws_of_a_table_of_counts():
+    rows = BARE[np.repeat(np.arange(len(BARE)), WEIGHTS.astype(int))]
+    by_counts, by_rows = (
+        ph.compare([ph.NGram(2)], X).table["log_loss"].item() for X in (WEIGHTED[WEIGHTS > 0], rows)
+    )
+    assert by_counts == pytest.approx(by_rows)

@@ -17,6 +17,7 @@ from psrf_hmm.models.vectors.base import VectorModel
 from psrf_hmm.sequences.alphabet import OTHER, Alphabet
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.sequences.repeats import as_rows
 from psrf_hmm.sequences.splitting import train_test_split
 
 Model = SequenceModel | VectorModel
@@ -159,7 +160,7 @@ def _with_common_actions(models: Iterable[SequenceModel], data: dict[str, Sequen
 
 
 def _split(sequences: Sequences, test_fraction: float, random_state: Seed) -> tuple[Sequences, Sequences]:
-    train, test = train_test_split(sequences, test_fraction, generator(random_state))
+    train, test = train_test_split(as_rows(sequences), test_fraction, generator(random_state))
     if sequences.terminates and not test.terminates:
         raise InputError(
             "One sequence is most of the data, so no whole one can be held out to score its end. "

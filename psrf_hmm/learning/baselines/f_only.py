@@ -76,14 +76,10 @@ class FOnly(Learner):
     def _fit(self, sequences: Sequences, weights: Floats) -> dict[str, Any]:
         f = as_state_function(self.f).bind(sequences)
         regression = _Regression(f, sequences, weights)
-        losses, n_held_out = np.zeros((len(_RIDGES), len(_FLOORS))), 0
-        for fold in hold_out(sequences, weights, _N_FOLDS, self._rng()):
-            losses += _held_out_losses(f, fold)
-            n_held_out += len(fold.held_out.codes)
-            if n_held_out >= _ENOUGH_HELD_OUT:
-                break
+        folds = hold_out(sequences, weights, _N_FOLDS, self._rng(), enough=_ENOUGH_HELD_OUT)
+        losses = np.sum([_held_out_losses(f, fold) for fold in folds], axis=0)
         row, column = divmod(int(losses.argmin()), len(_FLOORS))
-        ridge, floor = (_RIDGES[row], _FLOORS[column]) if n_held_out else _UNTUNED
+        ridge, floor = (_RIDGES[row], _FLOORS[column]) if folds else _UNTUNED
         model = with_importances(regression.model(ridge, floor), sequences, weights)
         return {"model_": model, "ridge_": ridge, "floor_": floor}
 

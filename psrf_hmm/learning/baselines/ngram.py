@@ -29,7 +29,7 @@ from psrf_hmm.limits import whole_number_or_auto
 from psrf_hmm.models.ngram import NGramModel, Trie
 from psrf_hmm.sequences.alphabet import GAP
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.sequences.splitting import Fold, hold_out, scored_positions
+from psrf_hmm.sequences.splitting import Fold, hold_out, n_drawn_symbols, scored_positions
 
 _ORDERS = (1, 2, 3, 4, 5, 6, 8, 10, 13, 16)
 _POWERS = (0.5, 0.0, 1.0)
@@ -210,7 +210,7 @@ def choose_ngram(splits: list[Fold], order: int | None = None) -> tuple[int, Smo
     """
     counted, n_events, weight = [], 0, 0.0
     for fold in splits:
-        if n_events < _ENOUGH_HELD_OUT:
+        if max(n_events, weight) < _ENOUGH_HELD_OUT:
             counted.append(Grams(fold.train, fold.train_weights, (fold.held_out, fold.held_out_weights)))
             n_events += int(np.count_nonzero(counted[-1].by_token >= counted[-1].n_training))
             weight += counted[-1].levels[0].held_out.sum()
@@ -231,12 +231,13 @@ def _best(
     patience: int,
 ) -> tuple[int, Smoothing]:
     """Try the orders in turn, tuning from ``parameters``. ``n_events`` of this ``weight`` are held out."""
-    scale, power = n_events / weight, _POWERS[0]
+    n_drawn = max(n_events, weight)  # However light a row is, it is a draw.
+    scale, power = n_drawn / weight, _POWERS[0]
     best, chosen, misses = -np.inf, 1, 0
     for candidate in candidates:
         score, tuned = _tune(counted, candidate, power, parameters, scale)
         # More parameters always fit a little better, so a longer context must win by a margin.
-        if score > best + 1 + 1e-4 * n_events:
+        if score > best + 1 + 1e-4 * n_drawn:
             best, parameters, chosen, misses = score, tuned, candidate, 0
         elif (misses := misses + 1) == patience:
             break
@@ -276,7 +277,7 @@ def choose_ngram_given_actions(splits: list[Fold], n_actions: int) -> tuple[int,
     longest = choose_ngram(splits)
     if n_actions == 1 or not splits:
         return longest
-    n_used = 1 + _ENOUGH_HELD_OUT // max(len(splits[0].held_out.codes), 1)
+    n_used = 1 + _ENOUGH_HELD_OUT // max(n_drawn_symbols(*splits[0][2:]), 1)
 
     def score(choice: tuple[int, Smoothing]) -> float:
         total = 0.0

@@ -19,6 +19,7 @@ from psrf_hmm.sequences.alphabet import Alphabet, union
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.joining import end_to_end
 from psrf_hmm.sequences.ragged import Census, Sequences, offsets_of
+from psrf_hmm.sequences.repeats import MOST_DISTINCT, compacted, gathered
 from psrf_hmm.sequences.splitting import Weighted
 
 _FAN_IN = 4
@@ -121,6 +122,14 @@ class Bag(Partitions):
         ]
         picked: Picked = self._scheduler.tree(combine, tasks, n_positions)
         return picked.data
+
+    def compacted(self) -> Sequences | None:
+        """Return all the data if few of its sequences are distinct. Its beginning mostly settles that."""
+        n_first = self.n_partitions_for(2 * MOST_DISTINCT)
+        first = self.reduce(_compacted, _gathered, among=slice(n_first))
+        if first is None or n_first >= self.n_partitions:
+            return first
+        return _gathered([first, self.reduce(_compacted, _gathered, among=slice(n_first, None))])
 
     def n_partitions_for(self, n_positions: int) -> int:
         """Return how many partitions hold the first ``n_positions``."""
@@ -225,6 +234,15 @@ def _read_again(partition: Iterable[Any], alphabet: Alphabet, terminates: bool, 
 
 def _partition(sequences: Sequences, position: int) -> Partition:
     return Partition(sequences, np.ones(len(sequences)), position)
+
+
+def _compacted(part: Partition) -> Sequences | None:
+    return compacted(part.sequences)
+
+
+def _gathered(parts: list[Sequences | None]) -> Sequences | None:
+    within = [(part, False) for part in parts if part is not None]
+    return gathered(within) if len(within) == len(parts) else None
 
 
 def _use(kept: _Kept, function: Callable[..., Any], *arguments: Any) -> Any:

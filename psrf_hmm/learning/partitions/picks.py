@@ -9,7 +9,7 @@ from psrf_hmm.arrays import Indices
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.joining import end_to_end, glued
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.sequences.splitting import Weighted, head, take
+from psrf_hmm.sequences.splitting import Weighted, take
 
 
 class Picked(NamedTuple):
@@ -32,7 +32,8 @@ def combine(parts: Sequence[Picked], n_positions: int) -> Picked:
     order = np.argsort(places, kind="stable")
     sequences = end_to_end([with_weights(part.data, parts[0].data.sequences.alphabet) for part in parts])
     begins = np.diff(places[order], prepend=-1) > 0
-    data = head(*glued(sequences[order], begins)._without_weights(), n_positions)
+    whole, weights = glued(sequences[order], begins)._without_weights()
+    data = take(whole, weights, np.arange(len(whole)), n_positions)
     return Picked(places[order][begins][: len(data.weights)], data)
 
 

@@ -11,10 +11,7 @@ from psrf_hmm.learning.partitions.base import OnePartition, Partition, Partition
 from psrf_hmm.learning.partitions.picks import Picked, combine
 from psrf_hmm.sequences.joining import end_to_end
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
-from psrf_hmm.sequences.splitting import (
-    Weighted,
-    take,
-)
+from psrf_hmm.sequences.splitting import Weighted, earliest, n_observed
 
 SAMPLE_POSITIONS = 1_000_000
 _PIECE = 20_000  # Long sequences are sampled in pieces, so that the sample is not just their beginning.
@@ -56,10 +53,12 @@ def _random_pieces(part: Partition, seed: int) -> Picked:
     """Return the pieces whose positions in all the data hash lowest."""
     pieces, owners, places = _in_pieces(part)
     hashes = _scrambled(seed + part.position + part.sequences.offsets[owners] + owners + places)
-    order = np.argsort(hashes)
-    data = take(*pieces, order, SAMPLE_POSITIONS)
-    return Picked(hashes[order][: len(data.weights)], data)
+    kept, data = earliest(*pieces, (hashes >> 10) / 2.0**53, SAMPLE_POSITIONS)
+    return Picked(hashes[kept], data)
 
 
 def _join_pieces(parts: list[Picked]) -> Picked:
-    return combine(parts, SAMPLE_POSITIONS)
+    telling = [
+        part for part in parts if part.data.sequences.terminates or n_observed(part.data.sequences).any()
+    ]
+    return combine(telling or parts, SAMPLE_POSITIONS)

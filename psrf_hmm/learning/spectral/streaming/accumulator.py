@@ -6,17 +6,21 @@ from typing import Any
 
 import numpy as np
 
+from psrf_hmm.arrays import Floats
 from psrf_hmm.hankel.counted.running import RunningCounts
 from psrf_hmm.hankel.counted.totals import Scheme
+from psrf_hmm.learning.partitions.picks import with_weights
 from psrf_hmm.learning.spectral import fit
 from psrf_hmm.learning.spectral.automatic_f import choose_f
-from psrf_hmm.learning.spectral.budget import Data
 from psrf_hmm.learning.spectral.methods.base import Method
 from psrf_hmm.learning.spectral.options import Settings
 from psrf_hmm.learning.spectral.search import Sample
 from psrf_hmm.learning.spectral.streaming.samples import Head
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.sequences.alphabet import Alphabet
+from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.sequences.repeats import ending_with, excess, lightened, tallied
+from psrf_hmm.sequences.splitting import Weighted
 from psrf_hmm.state.rebinding import bind_on, identical
 
 
@@ -45,9 +49,9 @@ class Accumulator:
     is_bound: bool = True
 
     @classmethod
-    def begin(cls, method: Method, data: Data) -> "Accumulator":
+    def begin(cls, method: Method, sequences: Sequences, weights: Floats) -> "Accumulator":
         """Count a first chunk. Settings are selected now only if the window lengths depend on them."""
-        options = method.options
+        options, data = method.options, fit.InMemory(*tallied(sequences, weights))
         sample = fit.draw_sample(data, options)
         f = fit.bind(options.f, sample, data)
         settings = None
@@ -56,22 +60,29 @@ class Accumulator:
         elif not options.has_windows:
             settings = method.select(sample, f)
         windows = options.windows() if settings is None else settings.windows
-        counts = data.count(RunningCounts(Scheme(data.alphabet, windows, f)), options.n_threads)
-        return cls.resume(fit.Training(method, f, settings, sample, fit.draw_reserve(data, options), counts))
+        counts = RunningCounts(Scheme(data.alphabet, windows, f))
+        if not sample.is_whole:
+            counts = data.count(counts, options.n_threads)
+        training = fit.Training(method, f, settings, sample, fit.draw_reserve(data, options), counts)
+        return cls.resume(training, last_row(sequences, weights) if sample.is_whole else None)
 
     @classmethod
-    def resume(cls, training: fit.Training) -> "Accumulator":
-        """Go on from a fit."""
+    def resume(cls, training: fit.Training, last: Sequences | None) -> "Accumulator":
+        """Go on from a fit. ``last`` is its last row, which can go on even if it was merged."""
         method, f, settings, sample, reserve, counts = training
+        data = sample.data
+        if last is not None:
+            data = Weighted(*ending_with(with_weights(data, last.alphabet), last)._without_weights())
+            reserve = reserve and data
         if counts is None:
             assert settings is not None
-            counts = RunningCounts(Scheme(sample.data.sequences.alphabet, settings.windows, f)).add(
-                *sample.data
-            )
+            counts = RunningCounts(Scheme(data.sequences.alphabet, settings.windows, f))
+        if sample.is_whole:
+            counts = RunningCounts(counts.scheme).add(*data)
         return cls(
             method,
             counts,
-            Head(fit.SAMPLE_POSITIONS, counts.position, ((sample.data, False),)),
+            Head(fit.SAMPLE_POSITIONS, counts.position, ((data, False),)),
             None if reserve is None else Head(fit.REFINEMENT_POSITIONS, counts.position, ((reserve, False),)),
             None if settings is None else (settings, sample.rng),
         )
@@ -84,7 +95,7 @@ class Accumulator:
         """Return the learner's fitted attributes, and an accumulator that remembers what was selected."""
         ready = self if self.is_bound else self.rebound(self.sample)
         method, (alphabet, windows, f, _) = ready.method, ready.counts.scheme
-        data = ready.sample.joined(alphabet)
+        data = ready.sample.as_in_fit(alphabet)
         if ready.selected is None:
             rng = deepcopy(method.options.rng)
             sample = Sample.of(data, ready.sample.is_whole, method.options.cv, rng)
@@ -97,10 +108,27 @@ class Accumulator:
         model: SequenceModel = closed_form.model
         if method.options.refine:
             model, f = fit.refine(
-                closed_form, method, (ready.reserve or ready.sample).joined(alphabet), sample, f
+                closed_form, method, (ready.reserve or ready.sample).as_in_fit(alphabet), sample, f
             )
         return fit.describe(model, closed_form, method.options, f), replace(
             ready, counts=running, selected=(settings, rng)
+        )
+
+    def divided(self, divisor: float) -> "Accumulator":
+        """Return the accumulator with every weight divided by this."""
+        if divisor == 1:
+            return self
+        counts, tail = self.counts, self.counts.tail
+        counts = replace(
+            counts,
+            tables=tuple(table.divided(divisor) for table in counts.tables),
+            ending=tuple(table.divided(divisor) for table in counts.ending),
+            tail=tail and tail._replace(weight=tail.weight / divisor),
+            size=counts.size / divisor,
+        )
+        reserve = self.reserve and self.reserve.divided(divisor)
+        return replace(
+            self, counts=counts, sample=self.sample.divided(divisor), reserve=reserve, selected=None
         )
 
     def recounted(self, scheme: Scheme) -> "Accumulator":
@@ -113,7 +141,7 @@ class Accumulator:
     def rebound(self, sample: Head) -> "Accumulator":
         """Bind or choose f on ``sample``, and count again if it changes. Our sample must be all the data."""
         scheme, given, bound = self.counts.scheme, self.method.options.f, replace(self, is_bound=True)
-        options, data, selected = self.method.options, sample.joined(self.alphabet), None
+        options, data, selected = self.method.options, sample.as_in_fit(self.alphabet), None
         f = None if given is None else bind_on(given, data.sequences)
         if options.chooses_f:
             drawn = Sample.of(data, sample.is_whole, options.cv, deepcopy(options.rng))
@@ -122,3 +150,8 @@ class Accumulator:
         if not identical(f, scheme.f):
             bound = bound.recounted(scheme._replace(f=f))
         return replace(bound, selected=selected or bound.selected)
+
+
+def last_row(sequences: Sequences, weights: Floats) -> Sequences:
+    """Return the last sequence, with the weight that ``tallied`` leaves it."""
+    return sequences[-1:]._with(weights=lightened(weights[-1:], excess(weights.sum())))

@@ -9,7 +9,7 @@ from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.kernels.threads import one_blas_thread
 from psrf_hmm.learning.estimator import Learner, NotFittedError, set_fitted
 from psrf_hmm.learning.spectral.controlled import refuse_actions
-from psrf_hmm.learning.spectral.fit import InMemory, Training
+from psrf_hmm.learning.spectral.fit import Training
 from psrf_hmm.learning.spectral.methods.base import Method
 from psrf_hmm.learning.spectral.search import Unsupported
 from psrf_hmm.learning.spectral.streaming import chunks
@@ -19,6 +19,7 @@ from psrf_hmm.sequences.alphabet import GAP, OTHER, Alphabet, union
 from psrf_hmm.sequences.convert import as_sequences, is_bag, longer_label
 from psrf_hmm.sequences.joining import join
 from psrf_hmm.sequences.ragged import Census, Sequences
+from psrf_hmm.sequences.repeats import excess, lightened
 
 _SOLVED = (
     "model_",
@@ -44,6 +45,7 @@ class Incremental(Learner):
     """A learner whose counts add up. After ``partial_fit`` or ``merge``, it solves them on first use."""
 
     _counted_: Training | Accumulator | None = None
+    _last_: Sequences | None = None  # the last row of a fit whose sample is all its data
     _waiting_: Sequences | None = None  # the sequences that came before the first observed symbol
 
     def _method(self, alphabet: Alphabet, terminates: bool) -> Method:
@@ -93,10 +95,12 @@ class Incremental(Learner):
             ends = kept.method.options.terminates if sequences.terminates is None else sequences.terminates
             kept = self._updated(kept, sequences.alphabet, ends)
             sequences = sequences.recode(kept.alphabet).with_terminates(kept.method.options.terminates)
+            before = self._census_ or Census()
+            census = before.then(Census.of(*sequences._without_weights()), continues)
             if len(sequences):
-                kept = chunks.add_chunk(kept, sequences, bool(continues))
-        census = Census.of(*sequences._without_weights())
-        return set_fitted(self, {"_counted_": kept}, self._census_ and self._census_.then(census, continues))
+                kept = kept.divided(excess(census.weight) / excess(before.weight))
+                kept = chunks.add_chunk(kept, _weighed_in(sequences, census), bool(continues))
+        return set_fitted(self, {"_counted_": kept}, census)
 
     def merge(self, other: "Incremental") -> Self:
         """Add the counts of another learner, as if its sequences came after ours. ``other`` is not changed.
@@ -137,11 +141,13 @@ class Incremental(Learner):
             if ours is None:
                 ours = chunks.empty_like(theirs, self._method(*self._settle(theirs.alphabet, terminates)))
             ours = self._updated(ours, theirs.alphabet, terminates)
+            before, added = self._census_ or Census(), other._census_ or Census()
+            census = before.then(added)
+            ours = ours.divided(excess(census.weight) / excess(before.weight))
             if self._waiting_ is not None:
                 waiting = self._waiting_.recode(ours.alphabet).with_terminates(terminates)
-                ours = chunks.add_chunk(ours, waiting, False)
-            merged = chunks.merge(ours, theirs)
-        census = other._census_ and (self._census_ or Census()).then(other._census_)
+                ours = chunks.add_chunk(ours, _weighed_in(waiting, census), False)
+            merged = chunks.merge(ours, theirs.divided(excess(census.weight) / excess(added.weight)))
         return set_fitted(self, {"_counted_": merged}, census)
 
     def _begin(self, sequences: Sequences, continues: bool) -> Self:
@@ -154,7 +160,7 @@ class Incremental(Learner):
             return set_fitted(self, {"_waiting_": sequences if len(sequences) else None}, census)
         sequences, weights = self._training_data(sequences)
         method = self._method(sequences.alphabet, bool(sequences.terminates))
-        kept = Accumulator.begin(method, InMemory(sequences, weights))
+        kept = Accumulator.begin(method, sequences, weights)
         return set_fitted(self, {"_counted_": kept}, Census.of(sequences, weights))
 
     def _accumulator(self) -> Accumulator | None:
@@ -168,7 +174,9 @@ class Incremental(Learner):
                 f"This {type(self).__name__} learned from an oracle, and has no counts to add to. Use a new "
                 "learner, or fit."
             )
-        return Accumulator.resume(self._counted_) if isinstance(self._counted_, Training) else self._counted_
+        if isinstance(self._counted_, Training):
+            return Accumulator.resume(self._counted_, self._last_)
+        return self._counted_
 
     def _updated(self, kept: Accumulator, labels: Alphabet, terminates: bool) -> Accumulator:
         """Return the accumulator for our present options, with room for these labels."""
@@ -196,6 +204,11 @@ class Incremental(Learner):
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._counted_ is not None or super().__sklearn_is_fitted__()
+
+
+def _weighed_in(sequences: Sequences, census: Census) -> Sequences:
+    """Return a part of the data with the weights that it has in the counts, where none is huge."""
+    return sequences._with(weights=lightened(sequences._without_weights()[1], excess(census.weight)))
 
 
 def _check_text(X: Any, lengths: ArrayLike | None, known: Alphabet) -> None:

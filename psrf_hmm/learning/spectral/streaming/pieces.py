@@ -10,7 +10,7 @@ from psrf_hmm.hankel.counted.running import RunningCounts
 from psrf_hmm.learning.partitions.picks import Picked, combine, pick
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.sequences.splitting import Weighted
+from psrf_hmm.sequences.splitting import Weighted, size_of
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class InPieces:
                 continue
             picked = pick(piece, wanted[here] - first, places[here], n_positions)
             kept = [combine([*kept, picked], n_positions)]
-            is_full = kept[0].data.sequences.n_positions == n_positions
+            is_full = size_of(kept[0].data.sequences) == n_positions
             # The last sequence read may go on, which matters unless it is the last of a full sample.
             if is_full and (places[np.searchsorted(wanted, stop - 1) :] >= kept[0].places[-1]).all():
                 break

@@ -6,14 +6,15 @@ from psrf_hmm.learning.partitions.picks import with_weights
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.joining import check_alike, join
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.sequences.splitting import Weighted, head
+from psrf_hmm.sequences.repeats import lightened, tallied
+from psrf_hmm.sequences.splitting import Weighted, head, size_of
 
 _MOST_PIECES = 64
 
 
 @dataclass(frozen=True, eq=False)
 class Head:
-    """The first ``limit`` positions of data that comes in pieces. ``n_positions`` is how many were seen."""
+    """The first ``limit`` positions of data in pieces, of ``n_positions`` so far. Gaps do not count."""
 
     limit: int
     n_positions: int = 0
@@ -29,7 +30,7 @@ class Head:
             return self
         continues = continues and bool(self.pieces)
         piece = head(*data, self.limit - self.n_positions + 1)
-        n_positions = self.n_positions + data.sequences.n_positions - continues
+        n_positions = self.n_positions + size_of(data.sequences) - continues
         grown = Head(self.limit, n_positions, (*self.pieces, (piece, continues)))
         if len(grown.pieces) < _MOST_PIECES and grown.is_whole:
             return grown
@@ -47,6 +48,18 @@ class Head:
     def joined(self, alphabet: Alphabet) -> Weighted:
         whole = join([(with_weights(piece, alphabet), continues) for piece, continues in self.pieces])
         return head(*whole._without_weights(), self.limit)
+
+    def as_in_fit(self, alphabet: Alphabet) -> Weighted:
+        """Return the data, with equal rows merged if it is all that there is."""
+        data = self.joined(alphabet)
+        return Weighted(*tallied(*data)) if self.is_whole else data
+
+    def divided(self, divisor: float) -> "Head":
+        """Return the head with every weight divided by this."""
+        pieces = (
+            (Weighted(rows, lightened(weights, divisor)), flag) for (rows, weights), flag in self.pieces
+        )
+        return replace(self, pieces=tuple(pieces))
 
     def check_alike(self, sequences: Sequences) -> None:
         """Refuse data whose columns are not those of the data so far."""

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 import psrf_hmm as ph
 from psrf_hmm.hankel.counted.running import RunningCounts
+from psrf_hmm.learning.partitions.picks import with_weights
 from psrf_hmm.learning.spectral.fit import SAMPLE_POSITIONS
 from psrf_hmm.learning.spectral.streaming import chunks
 from psrf_hmm.learning.spectral.streaming.accumulator import Accumulator
@@ -80,7 +81,7 @@ def small(learner, sample=4, part=7):
     kept = learner._accumulator()
     counts = RunningCounts(kept.counts.scheme, part_positions=part)
     empty = replace(chunks.empty_like(kept, kept.method), counts=counts, sample=Head(sample))
-    return chunks.add_chunk(empty, kept.sample.joined(kept.alphabet).sequences, False)
+    return chunks.add_chunk(empty, with_weights(kept.sample.joined(kept.alphabet), kept.alphabet), False)
 
 
 def with_labels(kept, labels):
@@ -326,8 +327,9 @@ def test_a_failed_call_leaves_the_learner_as_it_was(chunk, error, message):
 def test_counts_that_do_not_add_up_are_refused(ours, theirs, message):
     # Windows or a cap that the data chose are refused only if both learners have too much to count again.
     copies = SAMPLE_POSITIONS // 250 if message.startswith("Give") else 1
-    model = ours.fit((["ab"] * 80 + ["aba"] * 5) * copies).model_
-    theirs.fit(["aaaaabc" * 4] * 10 * max(copies, 2))
+    short, long = ["ab"] * 80 + ["aba"] * 5, ["aaaaabc" * 4] * 10
+    model = ours.fit(short).partial_fit(short * copies).model_
+    theirs.fit(long * 2).partial_fit(long * copies)
     with pytest.raises(ph.InputError, match=message):
         ours.merge(theirs)
     assert ours.model_ is model

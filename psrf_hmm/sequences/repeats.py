@@ -1,0 +1,120 @@
+"""A row is a draw, and a weight of n is n rows. Learners reduce both to one table of distinct sequences."""
+
+from collections.abc import Iterable
+from itertools import pairwise
+
+import numpy as np
+
+from psrf_hmm.arrays import Floats, Indices, sum_by
+from psrf_hmm.sequences.joining import end_to_end, join
+from psrf_hmm.sequences.ragged import Sequences, offsets_of
+
+MOST_DISTINCT = 250_000  # positions. More varied data is sampled anyway, so merging would only copy it.
+_MOST_WEIGHT = 1e12  # in all. More would round the smoothing away.
+_BLOCK, _MOST_REPEATED = 300_000, 2_000_000  # positions
+
+
+def n_draws(weights: Floats) -> Indices:
+    """Return how many draws share each weight evenly: its whole part, and at least one."""
+    return np.clip(weights + 1e-9, 1, _MOST_WEIGHT).astype(np.int64)
+
+
+def excess(total_weight: float) -> float:
+    """Return the number by which all weights are divided, which is 1 unless they are huge."""
+    return max(total_weight / _MOST_WEIGHT, 1.0)
+
+
+def lightened(weights: Floats, divisor: float) -> Floats:
+    """Return the weights over ``divisor``. None becomes so small that its square would be 0."""
+    return weights if divisor == 1 else np.maximum(weights / divisor, 1e-100)
+
+
+def tallied(sequences: Sequences, weights: Floats) -> tuple[Sequences, Floats]:
+    """Return the data as learners see it: equal rows merged, in order of first appearance, and none huge."""
+    if len(sequences) > 1 and (few := compacted(sequences._with(weights=weights))) is not None:
+        sequences, weights = _merged(few)._without_weights()
+    return sequences, lightened(weights, excess(weights.sum()))
+
+
+def as_rows(sequences: Sequences) -> Sequences:
+    """Return a row for each draw or, if that would be too many, for each few draws."""
+    if sequences.weights is None:
+        return sequences
+    draws = n_draws(lightened(sequences.weights, excess(sequences.weights.sum())))
+    share = min(_MOST_REPEATED / max(float((draws - 1.0) @ (sequences.lengths + 1)), 1), 1)
+    n_rows = n_draws(draws.astype(float) * share)
+    return sequences._with(weights=sequences.weights / n_rows)[np.repeat(np.arange(len(sequences)), n_rows)]
+
+
+def compacted(sequences: Sequences) -> Sequences | None:
+    """Do as ``gathered``, a block at a time, so that varied data is soon given up."""
+    if sequences.n_positions <= MOST_DISTINCT:
+        return sequences
+    if sequences.lengths.max() > MOST_DISTINCT:
+        return None
+    firsts = np.unique(sequences.offsets.searchsorted(np.arange(0, len(sequences.codes) + 1, _BLOCK)))
+    blocks = pairwise([*firsts, len(sequences)])
+    return gathered((sequences[first:stop], False) for first, stop in blocks if first < stop)
+
+
+def gathered(pieces: Iterable[tuple[Sequences, bool]]) -> Sequences | None:
+    """Do as ``join``, but merge rows to stay within ``MOST_DISTINCT``, or return None if that fails.
+
+    The last row is not merged, since more of it may follow.
+    """
+    kept = None
+    for piece, continues in pieces:
+        kept = piece if kept is None else join([(kept, False), (piece, continues)])
+        if kept.n_positions > MOST_DISTINCT:
+            if (distinct := _merged(kept)).n_positions > MOST_DISTINCT:
+                return None
+            kept = ending_with(distinct, kept[-1:])
+    return kept
+
+
+def ending_with(distinct: Sequences, last: Sequences) -> Sequences:
+    """Return merged rows with the one row ``last``, which is among them, taken out and put at the end."""
+    both = end_to_end([distinct, last])
+    weights, hashes = both._without_weights()[1].copy(), _hashes(both)
+    weights[:-1][hashes[:-1] == hashes[-1]] -= weights[-1]
+    return both._with(weights=weights.clip(0))[weights > 0]
+
+
+def _merged(sequences: Sequences) -> Sequences:
+    _, firsts, kinds = np.unique(_hashes(sequences), return_index=True, return_inverse=True)
+    if len(firsts) == len(sequences):
+        return sequences
+    order = np.argsort(firsts)
+    return sequences[firsts[order]]._with(weights=sum_by(kinds, sequences._without_weights()[1])[order])
+
+
+def _places(sequences: Sequences) -> Indices:
+    """Return the place of each symbol in its sequence."""
+    return np.arange(len(sequences.codes)) - np.repeat(sequences.offsets[:-1], sequences.lengths)
+
+
+def _hashes(sequences: Sequences) -> Indices:
+    """Return a random 64-bit number for each sequence, the same for equal symbols, actions and columns."""
+    keys = np.random.default_rng(0).integers(2**63, size=sequences.lengths.max(initial=0))
+    steps = sequences.codes + np.int64(2)
+    if sequences._actions is not None:
+        steps += sequences._actions.codes * np.int64(len(sequences.alphabet) + 1)
+    sums = offsets_of(keys[_places(sequences)] * steps)
+    hashes = np.diff(sums[sequences.offsets])
+    if sequences._inputs is not None:
+        bounds = offsets_of(sequences.lengths + 1)
+        places = np.arange(bounds[-1]) - np.repeat(bounds[:-1], sequences.lengths + 1)
+        hashes += np.diff(offsets_of(_row_hashes(sequences._inputs.values, places))[bounds])
+    if sequences._attributes is not None:
+        hashes += _row_hashes(sequences._attributes.values, np.full(len(sequences), -1))
+    return hashes
+
+
+def _row_hashes(values: Floats, places: Indices) -> Indices:
+    """Return a 64-bit number for each row, which depends on its values and its place."""
+    from pandas.util import hash_array
+
+    hashes = hash_array(places)
+    for column in values.T:  # Zero and NaN can each be written with several patterns of bits.
+        hashes = hash_array(hashes ^ np.nan_to_num(column + 0.0, nan=np.inf).view(np.uint64))
+    return np.asarray(hashes).view(np.int64)
