@@ -21,7 +21,7 @@ _NARROWEST = 128  # Continuations, in all the samples together.
 _ALWAYS_SUMMED = 1000
 # The standard error that is sought, and that above which the user is warned: in all, and as a share.
 _SOUGHT, _WORRYING = (0.002, 0.05), (0.01, 0.25)
-_WORK_IF_WORRYING = 10 * USUAL_WORK
+_WORK_IF_ROUGH = 10 * USUAL_WORK
 
 
 class _Estimate(NamedTuple):
@@ -69,7 +69,8 @@ def chance_within(start: Branches, n_symbols: int, code: int, within: int) -> fl
     n_runs = (n_symbols - (code < n_symbols)) ** min(within - 1, 64)
     width = n_runs if n_runs <= max(affordable, _ALWAYS_SUMMED) else max(affordable // 16, _NARROWEST)
     while not (estimate := _follow(start, n_symbols, code, within, width)).is_within(*_SOUGHT):
-        budget = USUAL_WORK if estimate.is_within(*_WORRYING) else _WORK_IF_WORRYING
+        is_rough = estimate.chance > 0 and not estimate.is_within(*_WORRYING)
+        budget = _WORK_IF_ROUGH if is_rough else USUAL_WORK
         growth = min(4, budget / (cost * estimate.n_followed), widest / width)
         if growth < 2:
             break

@@ -36,7 +36,9 @@ class _States(NamedTuple):
     informed: Any
     blind: Any
 
-    vector = property(lambda self: self.informed.vector)
+    @property
+    def vector(self) -> Any:
+        return self.informed.vector
 
 
 def _as_informed(name: str) -> Callable[..., Any]:
