@@ -160,7 +160,7 @@ class Learner(SequenceModel, BaseEstimator):
             found = survey(bag, given, scheduler)
             check_has_symbols(found.census.n_steps > found.census.n_missing)
             alphabet = reader._with_other(found.alphabet) if given is None else given
-            data = Bag(bag, found.sizes, alphabet, reader._terminates(found.terminates), scheduler)
+            data = Bag(bag, found, alphabet, reader._terminates(found.terminates), scheduler)
             if (few := data.compacted()) is None:
                 return set_fitted(self, self._fit_partitions(data), found.census)
         self.fit(few)._census_ = found.census

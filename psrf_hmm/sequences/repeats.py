@@ -21,7 +21,8 @@ def n_draws(weights: Floats) -> Indices:
 
 def excess(total_weight: float) -> float:
     """Return the number by which all weights are divided, which is 1 unless they are huge."""
-    return max(total_weight / _MOST_WEIGHT, 1.0)
+    # A power of two divides exactly, so every path comes to the same weights.
+    return float(2 ** np.ceil(np.log2(max(total_weight / _MOST_WEIGHT, 1.0))))
 
 
 def lightened(weights: Floats, divisor: float) -> Floats:

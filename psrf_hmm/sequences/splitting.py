@@ -117,28 +117,31 @@ def subsample(sequences: Sequences, weights: Floats, n_positions: int, rng: np.r
         return Weighted(sequences, weights)
     order, times = rng.permutation(len(sequences)), np.empty(len(sequences))
     times[np.roll(order, -np.argmax(n_observed(sequences)[order] > 0))] = np.arange(len(order)) + 0.5
-    return earliest(sequences, weights, times / len(order), n_positions)[1]
+    return thinned(*earliest(sequences, weights, times / len(order), n_positions), n_positions)
 
 
 def earliest(
     sequences: Sequences, weights: Floats, uniforms: Floats, n_positions: int
-) -> tuple[Indices, Weighted]:
-    """Give each draw a random time, and return the indices and the data of the earliest ones.
+) -> tuple[Floats, Weighted]:
+    """Give each draw a random time. Return the earliest rows, after the time of the first draw of each.
 
-    ``uniforms`` has a number in [0, 1) for each row, which sets the time of its first draw. Of its other
-    draws, the expected number is kept. Endless rows of nothing but gaps tell nothing, and are left out.
+    ``uniforms`` has a number in [0, 1) for each row. Endless rows of nothing but gaps are left out.
     """
-    draws = n_draws(weights)
-    times = -np.log1p(-uniforms) / draws
+    times = -np.log1p(-uniforms) / n_draws(weights)
     order = np.argsort(times, kind="stable")
     if sequences.has_gaps and not sequences.terminates and (is_seen := n_observed(sequences) > 0).any():
         order = order[is_seen[order]]
-    sample, weights = take(sequences, weights, order, n_positions)
-    kept = order[: len(weights)]
-    if len(kept) < len(order):
-        later = (draws[kept] - 1) * -np.expm1(times[kept] - times[order[len(kept)]])
-        weights = weights * (1 + later) / draws[kept]
-    return kept, Weighted(sample, weights)
+    rows = take(sequences, weights, order, n_positions)
+    return times[order[: len(rows.weights)]], rows
+
+
+def thinned(times: Floats, rows: Weighted, n_positions: int) -> Weighted:
+    """Leave each of the ``earliest`` rows the draws that it is expected to have when the sample is full."""
+    if size_of(rows.sequences) < n_positions:
+        return rows
+    draws = n_draws(rows.weights)
+    later = (draws - 1) * -np.expm1(times - times[-1])
+    return Weighted(rows.sequences, rows.weights * (1 + later) / draws)
 
 
 def hold_out(

@@ -78,7 +78,7 @@ def in_bag(n_partitions, **options):
     rows = bag.from_sequence(ROWS, npartitions=n_partitions)
     with bags.current_scheduler() as scheduler:
         found = bags.survey(rows, None, scheduler)
-    return InBag(bags.Bag(rows, found.sizes, found.alphabet, False, scheduler), **options)
+    return InBag(bags.Bag(rows, found, found.alphabet, False, scheduler), **options)
 
 
 def assert_same_fit(ours, theirs):
@@ -114,8 +114,6 @@ def test_bags_that_cannot_be_used(client, new):
         new().fit(bag.from_sequence([0]).map(lambda _: [os.urandom(8).hex()] * 9))
     with pytest.raises(ph.InputError, match="neither lengths nor sample_weight"):
         new().fit(bag.from_sequence(ROWS), sample_weight=np.ones(len(ROWS)))
-    with pytest.raises(ph.InputError, match="with weights"):
-        new().fit(bag.from_sequence([ph.Sequences([0, 1], [0, 2], "ab", weights=[2])]))
     with pytest.raises(ph.InputError, match="takes no actions"):
         new().fit(bag.from_sequence([ph.as_sequences(["ab"], actions=["xy"])]))
 
@@ -226,6 +224,15 @@ def test_past_the_sample_the_model_is_still_that_of_a_list(client, learner, seed
     ours = clone(learner).fit(bag.from_sequence(seeds, npartitions=4).map(large, length))
     theirs = clone(learner).fit(ph.Sequences(whole.codes, whole.offsets, "bcd"))
     assert_same_predictions(ours, theirs, ROWS[:150])
+
+
+@pytest.mark.parametrize("learner", [ph.PSR(), ph.NGram()], ids=["PSR", "n-gram"])
+@pytest.mark.parametrize(("n_rows", "scale"), [(30, 1e300), (6000, 1)])
+def test_a_bag_carries_weights(learner, n_rows, scale):
+    rows = M.sample(n_rows, 220, random_state=0)
+    rows = ph.Sequences(rows.codes, rows.offsets, rows.alphabet, weights=np.arange(n_rows) % 9 * scale)
+    ours = clone(learner).fit(bag.from_sequence([rows[:20], rows[20:]], npartitions=2))
+    np.testing.assert_allclose(ours.log_prob(rows[:9]), clone(learner).fit(rows).log_prob(rows[:9]))
 
 
 def test_the_client_holds_counts_and_not_the_data(client):

@@ -19,7 +19,7 @@ from psrf_hmm.sequences.alphabet import Alphabet, union
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.joining import end_to_end
 from psrf_hmm.sequences.ragged import Census, Sequences, offsets_of
-from psrf_hmm.sequences.repeats import MOST_DISTINCT, compacted, gathered
+from psrf_hmm.sequences.repeats import MOST_DISTINCT, compacted, excess, gathered, lightened
 from psrf_hmm.sequences.splitting import Weighted
 
 _FAN_IN = 4
@@ -77,13 +77,14 @@ class Bag(Partitions):
     """A bag that has been surveyed. Its partitions that hold no sequence are left out."""
 
     def __init__(
-        self, bag: Any, sizes: Indices, alphabet: Alphabet, terminates: bool, scheduler: Scheduler
+        self, bag: Any, found: Survey, alphabet: Alphabet, terminates: bool, scheduler: Scheduler
     ) -> None:
         self.alphabet, self.terminates, self._scheduler = alphabet, terminates, scheduler
+        sizes, divisor = found.sizes, excess(found.census.weight)
         self.n_sequences, self.n_positions = sizes.sum(axis=0).tolist()
         pairs = zip(bag.to_delayed(), sizes.tolist(), strict=True)
         self._parts = [
-            _task(_read_again, part, alphabet, terminates, size) for part, size in pairs if size[0]
+            _task(_read_again, part, alphabet, terminates, size, divisor) for part, size in pairs if size[0]
         ]
         self._sizes, self.n_partitions = sizes[sizes[:, 0] > 0], len(self._parts)
 
@@ -195,14 +196,10 @@ def _read(partition: Iterable[Any], alphabet: Alphabet | None) -> Sequences:
 def _joined(items: list[Sequences], alphabet: Alphabet | None) -> Sequences:
     if any(item._actions is not None for item in items):
         raise InputError("A bag takes no actions. Call fit once, with all the sequences in memory.")
-    if any(item.weights is not None for item in items):
-        raise InputError(
-            "The bag holds sequences with weights, which it cannot carry. Repeat the sequences instead, or "
-            "give them to fit in memory, or to a PSR's partial_fit."
-        )
     alphabet = reduce(union, (item.alphabet for item in items)) if alphabet is None else alphabet
     terminates = _agreed(item.terminates for item in items)
-    return end_to_end([item.recode(alphabet) for item in items]).with_terminates(terminates)
+    sequences = end_to_end([item.recode(alphabet) for item in items]).with_terminates(terminates)
+    return sequences if sequences.weights is None else sequences[sequences.weights > 0]
 
 
 def _agreed(flags: Iterable[bool | None]) -> bool | None:
@@ -215,7 +212,7 @@ def _agreed(flags: Iterable[bool | None]) -> bool | None:
 def _survey(partition: Iterable[Any], alphabet: Alphabet | None) -> Survey:
     sequences = _read(partition, alphabet)
     sizes = np.array([[len(sequences), sequences.n_positions]])
-    census = Census.of(sequences, np.ones(len(sequences)))
+    census = Census.of(*sequences._without_weights())
     return Survey(sequences.alphabet, census, sizes, sequences.terminates)
 
 
@@ -224,20 +221,23 @@ def _join_surveys(surveys: list[Survey]) -> Survey:
     return Survey(reduce(union, alphabets), reduce(Census.then, censuses), np.vstack(sizes), _agreed(flags))
 
 
-def _read_again(partition: Iterable[Any], alphabet: Alphabet, terminates: bool, size: list[int]) -> Sequences:
+def _read_again(
+    partition: Iterable[Any], alphabet: Alphabet, terminates: bool, size: list[int], divisor: float
+) -> Sequences:
     with suppress(UnknownSymbolError):  # The survey met no such symbol.
         sequences = _read(partition, alphabet)
         if [len(sequences), sequences.n_positions] == size:
-            return sequences.with_terminates(terminates)
+            weights = lightened(sequences._without_weights()[1], divisor)
+            return sequences._with(terminates=terminates, weights=weights)
     raise InputError("The bag gave other data when it was read again. Seed it, or call its persist().")
 
 
 def _partition(sequences: Sequences, position: int) -> Partition:
-    return Partition(sequences, np.ones(len(sequences)), position)
+    return Partition(*sequences._without_weights(), position)
 
 
 def _compacted(part: Partition) -> Sequences | None:
-    return compacted(part.sequences)
+    return compacted(part.sequences._with(weights=part.weights))
 
 
 def _gathered(parts: list[Sequences | None]) -> Sequences | None:

@@ -22,7 +22,7 @@ class Picked(NamedTuple):
 def pick(sequences: Sequences, indices: Indices, places: Indices, n_positions: int) -> Picked:
     """Return those of the sequences at ``indices`` that could be within a sample of ``n_positions``."""
     order = np.argsort(places, kind="stable")
-    data = take(sequences, np.ones(len(sequences)), indices[order], n_positions)
+    data = take(*sequences._without_weights(), indices[order], n_positions)
     return Picked(places[order][: len(data.weights)], data)
 
 

@@ -7,11 +7,11 @@ numbers are kept. So the sample is the same however the data is partitioned.
 import numpy as np
 
 from psrf_hmm.arrays import Indices
-from psrf_hmm.learning.partitions.base import OnePartition, Partition, Partitions
+from psrf_hmm.learning.partitions.base import Partition, Partitions
 from psrf_hmm.learning.partitions.picks import Picked, combine
 from psrf_hmm.sequences.joining import end_to_end
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
-from psrf_hmm.sequences.splitting import Weighted, earliest, n_observed
+from psrf_hmm.sequences.splitting import Weighted, earliest, n_observed, thinned
 
 SAMPLE_POSITIONS = 1_000_000
 _PIECE = 20_000  # Long sequences are sampled in pieces, so that the sample is not just their beginning.
@@ -20,15 +20,13 @@ _PIECE = 20_000  # Long sequences are sampled in pieces, so that the sample is n
 def draw_sample(data: Partitions, rng: np.random.Generator) -> Weighted:
     """Return all the data, or a random ``SAMPLE_POSITIONS`` of it."""
     if data.n_positions > SAMPLE_POSITIONS:
-        return data.reduce(_random_pieces, _join_pieces, int(rng.integers(2**62))).data
-    if isinstance(data, OnePartition):
-        return Weighted(data.sequences, data.weights)
-    sequences = data.reduce(_sequences, end_to_end)
-    return Weighted(sequences, np.ones(len(sequences)))
+        times, rows = data.reduce(_random_pieces, _join_pieces, int(rng.integers(2**62)))
+        return thinned(times.view(np.float64), rows, SAMPLE_POSITIONS)
+    return Weighted(*data.reduce(_sequences, end_to_end)._without_weights())
 
 
 def _sequences(part: Partition) -> Sequences:
-    return part.sequences
+    return part.sequences._with(weights=part.weights)
 
 
 def _in_pieces(part: Partition) -> tuple[Weighted, Indices, Indices]:
@@ -50,11 +48,11 @@ def _scrambled(numbers: Indices) -> Indices:
 
 
 def _random_pieces(part: Partition, seed: int) -> Picked:
-    """Return the pieces whose positions in all the data hash lowest."""
+    """Return the earliest pieces, whose times come from their positions in all the data."""
     pieces, owners, places = _in_pieces(part)
     hashes = _scrambled(seed + part.position + part.sequences.offsets[owners] + owners + places)
-    kept, data = earliest(*pieces, (hashes >> 10) / 2.0**53, SAMPLE_POSITIONS)
-    return Picked(hashes[kept], data)
+    times, rows = earliest(*pieces, (hashes >> 10) / 2.0**53, SAMPLE_POSITIONS)
+    return Picked(times.view(np.int64), rows)  # Positive floats sort as their bits do.
 
 
 def _join_pieces(parts: list[Picked]) -> Picked:
