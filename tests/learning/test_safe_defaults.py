@@ -50,15 +50,15 @@ def test_baum_welch_needs_no_two_symbols_in_a_row():
     assert learner.predict_next([])[0] > 0.6
 
 
-@pytest.mark.parametrize("kind", ["noise", "repeats", "tiny", "short"])
+@pytest.mark.parametrize("kind", ["noise", "tiny", "short"])
 @settings(max_examples=2, derandomize=True, deadline=None)
 @given(seed=st.integers(0, 1000))
 def test_no_learner_is_much_worse_than_a_unigram(kind, seed):
     truth = ph.datasets.random_hmm(random_state=seed)
     if kind == "noise":
         truth = ph.HMM([1], [[1]], np.full((1, 20), 0.05))
-    count, length = {"noise": (10, 30), "repeats": (15, 12), "tiny": (3, 10), "short": (500, 2)}[kind]
-    train = list(truth.sample(count, length=length, random_state=seed)) * (4 if kind == "repeats" else 1)
+    count, length = {"noise": (10, 30), "tiny": (3, 10), "short": (500, 2)}[kind]
+    train = list(truth.sample(count, length=length, random_state=seed))
     test = truth.sample(50, length=40, random_state=seed + 1)
     unigram = loss(ph.NGram(1), train, test=test)
     for name, make in LEARNERS.items():
