@@ -25,7 +25,7 @@ class CategoricalEmissions(MultinomialRows):
     def counts(self, posteriors: Floats) -> Floats:
         return posteriors.T
 
-    def rounding_gain(self, counts: Floats) -> float:
+    def rounding_gain(self, parameters: Floats, counts: Floats) -> float:
         return 0.0
 
     def random(self, sequences: Sequences, weights: Floats, k: int, rng: np.random.Generator) -> Floats:

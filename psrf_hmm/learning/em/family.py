@@ -53,8 +53,8 @@ class Emissions(Protocol):
     def optimism(self, counts: Floats) -> float:
         """Return how far the training log-likelihood is expected to exceed that of as much new data."""
 
-    def rounding_gain(self, counts: Floats) -> float:
-        """Return how far the log-likelihood is raised by densities that peak at the values of a grid."""
+    def rounding_gain(self, parameters: Floats, counts: Floats) -> float:
+        """Return how far the log-likelihood is raised by densities that peak at values which recur."""
 
     def extrapolate(self, before: Floats, after: Floats, momentum: float) -> Floats:
         """Return valid parameters that continue the step from ``before`` to ``after`` by this fraction."""

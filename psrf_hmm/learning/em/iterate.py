@@ -86,8 +86,9 @@ class AcceleratedEM:
     def log_likelihood(self, counts: Counts) -> float:
         """Return the log-likelihood of the model of these counts, less what it owes to rounded values."""
         self.spent += self.cost(counts.n_states) / 2
-        value = self.e_step.log_likelihood(self.family.maximise(counts, self._prior_of(counts)))
-        return value - self.family.emissions.rounding_gain(counts.emissions)
+        model = self.family.maximise(counts, self._prior_of(counts))
+        gain = self.family.emissions.rounding_gain(model.emissions, counts.emissions)
+        return self.e_step.log_likelihood(model) - gain
 
     def run(
         self, model: Parameters, most: int, least_gain: float = _LEAST_GAIN, rival: float = -np.inf
@@ -97,23 +98,22 @@ class AcceleratedEM:
         Momentum restarts whenever the likelihood falls.
         """
         best, counts = self._expect(self.e_step, model)
-        prior, streak = self._prior_of(counts), 0
-        goal = rival + self._charge(counts) if rival > -np.inf else rival
+        prior, streak, scored = self._prior_of(counts), 0, model
+        goal = rival + self._charge(model, counts) if rival > -np.inf else rival
         for _ in range(most - 1):
             before, model = model, self.family.maximise(counts, prior)
             momentum = min(_MOMENTUM, streak / (streak + 1))
-            value, found = self._expect(
-                self.e_step, self.family.extrapolate(before, model, momentum) if streak else model
-            )
+            tried = self.family.extrapolate(before, model, momentum) if streak else model
+            value, found = self._expect(self.e_step, tried)
             gain = value - best
             if gain < 0 and streak:
                 streak = 0
                 continue
-            best, counts, streak = value, found, streak + 1
+            best, counts, scored, streak = value, found, tried, streak + 1
             is_slow = gain < max(least_gain * self.e_step.n_events, (goal - best) / _HOPE)
             if is_slow and (streak > 2 or gain < 0):
                 break
-        return Fit(counts, best - self._charge(counts))
+        return Fit(counts, best - self._charge(scored, counts))
 
     def resume(
         self, counts: Counts, most: int, least_gain: float = _LEAST_GAIN, rival: float = -np.inf
@@ -121,9 +121,10 @@ class AcceleratedEM:
         """Do as ``run``, from the model of these counts."""
         return self.run(self.family.maximise(counts, self._prior_of(counts)), most, least_gain, rival)
 
-    def _charge(self, counts: Counts) -> float:
+    def _charge(self, model: Parameters, counts: Counts) -> float:
         """Return how far the score is below the log-likelihood."""
-        return _CAUTION * self.family.optimism(counts) + self.family.emissions.rounding_gain(counts.emissions)
+        gain = self.family.emissions.rounding_gain(model.emissions, counts.emissions)
+        return _CAUTION * self.family.optimism(counts) + gain
 
     def run_on_batches(self, counts: Counts, batches: list[EStep], n_steps: int) -> Counts:
         """Run stepwise EM. Far from an optimum, a small batch gives as good an update as all the data."""

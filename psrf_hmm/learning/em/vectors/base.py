@@ -63,7 +63,7 @@ class ChannelFamily(ABC):
         """Mark the counts that a prior may add to. A probability of 0 stays 0."""
         return np.ones(parameters.shape, bool)
 
-    def rounding_gain(self, counts: Floats) -> float:
+    def rounding_gain(self, parameters: Floats, counts: Floats) -> float:
         return 0.0
 
     def flat_prior(self, counts: Floats, pseudocount: float) -> Floats:

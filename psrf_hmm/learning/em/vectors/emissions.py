@@ -56,8 +56,8 @@ class VectorEmissions:
     def optimism(self, counts: Floats) -> float:
         return float(sum(self.each("optimism", [counts])))
 
-    def rounding_gain(self, counts: Floats) -> float:
-        return float(sum(self.each("rounding_gain", [counts])))
+    def rounding_gain(self, parameters: Floats, counts: Floats) -> float:
+        return float(sum(self.each("rounding_gain", [parameters, counts])))
 
     def extrapolate(self, before: Floats, after: Floats, momentum: float) -> Floats:
         return self._joined(self.each("extrapolate", [before, after], momentum))

@@ -6,6 +6,7 @@ otherwise one group. The counts of a group are its number of rows, their sum and
 data's, so that nothing here depends on the units of a column.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,14 +16,14 @@ from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.errors import InputError
 from psrf_hmm.learning.em.vectors.base import STRENGTHS, TINY, ChannelFamily, Direct
 from psrf_hmm.learning.em.vectors.correlated import CorrelatedRows
+from psrf_hmm.learning.em.vectors.ties import RESOLUTION, Ties, find_ties
 from psrf_hmm.models.vectors.channels import Channel, Gaussian
 
 COVARIANCE_TYPES = ("spherical", "diag", "full", "tied")
-_LEAST_VARIANCE = 1e-6  # in standard units
+_LEAST_VARIANCE = RESOLUTION**2  # in standard units
 _ROUNDING = 1e-11  # A variance below this share of the mean square would be mostly rounding error.
 _SMALLEST_UNIT = 1e-140  # The square of less would underflow.
 _MEASURED_ROWS = 5000
-_MOST_GRID_VALUES = 1000
 _SPLIT_STEP = 0.5  # standard deviations
 
 
@@ -30,13 +31,6 @@ class _Moments(NamedTuple):
     n: Floats  # (k, g, 1, 1)
     first: Floats  # (k, g, m, 1)
     second: Floats  # (k, g, m, m)
-
-
-class _Grid(NamedTuple):
-    """The values of a column that has few, and the width of the interval that each stands for."""
-
-    values: Floats
-    widths: Floats
 
 
 class GaussianFamily(ChannelFamily):
@@ -65,8 +59,7 @@ class GaussianFamily(ChannelFamily):
             )
         least = np.maximum(respects_rounding * (gaps / units) ** 2 / (2 * np.pi), _LEAST_VARIANCE)
         self._units, self._least = units, least.reshape(-1, m, 1)
-        standard = self._standard(rows[:: len(rows) // _MEASURED_ROWS + 1]).T
-        self._grids = {place: grid for place, values in enumerate(standard) if (grid := _grid(values))}
+        self._sample = self._standard(rows[:: len(rows) // _MEASURED_ROWS + 1])
 
     def _unpack(self, table: Floats) -> _Moments:
         lead, g, m = table.shape[:-1], self._g, self._m
@@ -174,21 +167,17 @@ class GaussianFamily(ChannelFamily):
         n_parameters = m * np.minimum(n, 1) + m * (m + 1) / 2 * n / np.maximum(behind, 1)
         return float((n_parameters * (1 + (m + 2) / np.maximum(behind - m - 2, 1))).sum())
 
-    def rounding_gain(self, counts: Floats) -> float:
-        """Charge each state for the probability above 1 that its density gives to the values of a grid.
+    @cached_property
+    def _ties(self) -> dict[int, Ties]:
+        return {place: ties for place, column in enumerate(self._sample.T) if (ties := find_ties(column))}
 
-        A narrow state on each value would otherwise beat any true model of rounded data.
-        """
-        if not self._grids:
+    def rounding_gain(self, parameters: Floats, counts: Floats) -> float:
+        if not self._ties:
             return 0.0
-        _, means, covariances = self._fitted(counts, self.pooled_prior(counts, 1.0))
+        _, means, covariances = self._unpack(parameters)
         tables = np.broadcast_arrays(self._unpack(counts).n, means, _diagonal(covariances))
-        (n, means, variances), gain = (table.reshape(len(counts), -1).T for table in tables), 0.0
-        for place, (values, widths) in self._grids.items():
-            densities = np.exp(-((values[:, None] - means[place]) ** 2) / (2 * variances[place]))
-            totals = widths @ densities / np.sqrt(2 * np.pi * variances[place])
-            gain += n[place] @ np.log(np.maximum(totals, 1))
-        return float(gain)
+        by_column = np.reshape(tables, (3, len(counts), -1))
+        return sum(ties.gain(*by_column[..., place]) for place, ties in self._ties.items())
 
     def extrapolate(self, before: Floats, after: Floats, momentum: float) -> Floats:
         old, new = self._unpack(before), self._unpack(after)
@@ -265,17 +254,9 @@ def _measure(column: Floats) -> tuple[float, float, float]:
         return value, abs(value) or 1.0, 0.0
     stride = len(values) // _MEASURED_ROWS + 1
     unit = max(np.quantile(changes[::stride], 0.25) * 2, 1e-40 * changes.max())
-    gap = np.diff(np.unique(values[::stride])).min(initial=changes.min())
+    gaps = np.append(np.diff(np.unique(values[::stride])), changes)
+    gap = gaps[gaps > RESOLUTION * unit].min()
     return float(np.median(values[::stride])), float(unit), float(gap)
-
-
-def _grid(column: Floats) -> _Grid | None:
-    """Return the grid of a column whose values mostly repeat."""
-    values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
-    if not 1 < len(values) <= _MOST_GRID_VALUES or np.count_nonzero(counts == 1) > counts.sum() / 4:
-        return None
-    gaps = np.diff(values, prepend=-np.inf, append=np.inf)
-    return _Grid(values, np.minimum(gaps[:-1], gaps[1:]))
 
 
 def _diagonal(matrices: Floats) -> Floats:

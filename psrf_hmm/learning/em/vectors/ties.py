@@ -1,0 +1,60 @@
+"""Values that recur in a column of measurements, because it was rounded, clipped or filled in.
+
+A density can grow without bound at such a value, so narrow states on them would beat any true model. Each
+value is therefore taken to stand for an interval, to which no state can give a probability above 1.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from psrf_hmm.arrays import Floats, normalised_rows
+from psrf_hmm.learning.em.vectors.base import TINY
+
+RESOLUTION = 1e-3  # in standard units. Closer values are one value, but for the error of arithmetic.
+_MOST_VALUES = 1000
+_FEWEST_TIES = 5
+
+
+class Ties(NamedTuple):
+    """The recurring values, the width of the interval of each, and its share of the column."""
+
+    values: Floats
+    widths: Floats
+    shares: Floats
+
+    def gain(self, n_rows: Floats, means: Floats, variances: Floats) -> float:
+        """Return the log-likelihood that Gaussian states owe to giving the intervals more than 1 in all."""
+        densities = np.exp(-((self.values[:, None] - means) ** 2) / (2 * variances))
+        densities /= np.sqrt(2 * np.pi * variances)
+        tied_rows = n_rows.sum() * self.shares @ normalised_rows(n_rows * densities + TINY)
+        return float(tied_rows @ np.log(np.maximum(self.widths @ densities, 1)))
+
+
+def find_ties(column: Floats) -> Ties | None:
+    """Return the ties of a column in standard units, if it has any."""
+    ordered = np.sort(column[~np.isnan(column)])
+    firsts = np.flatnonzero(np.diff(ordered, prepend=-np.inf) > RESOLUTION)
+    values, counts = ordered[firsts], np.diff(firsts, append=len(ordered))
+    if len(values) < 2:
+        return None
+    is_tight = ordered[firsts + counts - 1] - values <= RESOLUTION
+    if is_tight.all() and len(values) <= _MOST_VALUES and 4 * np.count_nonzero(counts == 1) <= len(ordered):
+        return _on_grid(values, counts / len(ordered))
+    values, counts = np.unique(ordered, return_counts=True)
+    values, counts = values[counts >= _FEWEST_TIES], counts[counts >= _FEWEST_TIES]
+    if not len(values):
+        return None
+    # Among untied values, one that occurs n times stands for the interval that holds the n nearest others.
+    ranks = np.minimum(2 * counts, len(ordered)) - 1
+    radii = [
+        np.partition(abs(ordered - value), rank)[rank] for value, rank in zip(values, ranks, strict=True)
+    ]
+    return Ties(values, 2 * np.array(radii), counts / len(ordered))
+
+
+def _on_grid(values: Floats, shares: Floats) -> Ties:
+    """Each value stands for the gap to its nearest neighbour. The grid goes on for a step past each end."""
+    values = np.pad(values, 1, mode="reflect", reflect_type="odd")
+    gaps = np.diff(values, prepend=-np.inf, append=np.inf)
+    return Ties(values, np.minimum(gaps[:-1], gaps[1:]), np.pad(shares, 1))
