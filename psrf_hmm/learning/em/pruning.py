@@ -1,5 +1,6 @@
 """Making a fit smaller: to a given size, for as long as that helps, or until it beats chance."""
 
+from collections.abc import Iterator
 from math import ceil
 
 import numpy as np
@@ -49,6 +50,18 @@ def prune(em: AcceleratedEM, fit: Fit, step: int) -> Fit:
         else:
             step //= 2
     return fit
+
+
+def halvings(em: AcceleratedEM, fit: Fit) -> Iterator[Fit]:
+    """Yield fits of half as many states, while each is better than the last.
+
+    Where many states share the work of one, no single merge need gain, and so ``prune`` stops early.
+    """
+    while 1 < fit.n_states <= 2 * MOST_TRIED:
+        half = merge_down(em, fit, ceil(fit.n_states / 2))
+        if half.score < fit.score:
+            return
+        yield (fit := prune(em, half, 1))
 
 
 def unless_chance(em: AcceleratedEM, fits: list[Fit]) -> list[Fit]:

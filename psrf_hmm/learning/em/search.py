@@ -5,6 +5,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import pairwise
 from math import ceil
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from psrf_hmm.arrays import Floats
 from psrf_hmm.learning.em.expectation import EStep, NewEStep
 from psrf_hmm.learning.em.family import Counts, Family, Parameters
 from psrf_hmm.learning.em.iterate import AcceleratedEM, Fit, by_score
-from psrf_hmm.learning.em.pruning import MOST_TRIED, merge_down, prune, unless_chance
+from psrf_hmm.learning.em.pruning import MOST_TRIED, halvings, merge_down, prune, unless_chance
 from psrf_hmm.learning.em.regimes import MOST_REGIMES, find_drift, find_period
 from psrf_hmm.learning.em.samples import IsSeen, batches, in_pieces, is_symbol, without_gaps
 from psrf_hmm.learning.em.split_merge import in_cycle, in_regimes, split
@@ -29,13 +30,12 @@ _LAST_ITERATIONS, _POLISH_ITERATIONS = 25, 12
 _CONVERGING_ITERATIONS, _FAINT_GAIN = 150, 2e-7
 _SETTLED = 0.02  # nats in an iteration
 _SHARE_SPLIT, _SPLIT_ITERATIONS = 0.35, 25
-_REAL_GAIN = 2.0
+_REAL_GAIN, _SAME_OPTIMUM, _SIZED_PATIENCE = 2.0, 0.3, 6
 _MOST_COPIED_STATES, _COPIED_ITERATIONS = 48, 30
 _BATCH_STEPS = 60
 _FINALISTS = 4
 _SECONDS_PER_SYMBOL, _GROWING_SECONDS_PER_SYMBOL = 3e-5, 8e-5
 _LEAST_SECONDS, _SIZED_SECONDS, _MOST_GROWING_SECONDS, _POLISH_SECONDS = 0.1, 1.0, 20.0, 4.0
-_SIZED_PATIENCE = 3
 
 
 class Pace(NamedTuple):
@@ -44,11 +44,12 @@ class Pace(NamedTuple):
     piece: int  # Long sequences are cut to about this length.
     race_iterations: int  # before the worse starts are dropped
     patience: int  # A search for the size stops splitting after this many rounds without gain.
+    lead: int  # With a given size, it stops when the rounds that return to the best fit lead by this many.
 
 
-_FOR_SYMBOLS = Pace(piece=2000, race_iterations=12, patience=6)
+_FOR_SYMBOLS = Pace(piece=2000, race_iterations=12, patience=6, lead=2)
 # A row says more about its state than a symbol does, so cuts lose less, and EM shows its course sooner.
-FOR_ROWS = Pace(piece=400, race_iterations=6, patience=2)
+FOR_ROWS = Pace(piece=400, race_iterations=6, patience=2, lead=1)
 
 # Yields starts, given the family, the sequences, their weights, the size, how many, and ``rng=``.
 Draw = Callable[..., Iterator[Parameters]]
@@ -89,6 +90,8 @@ def search(
 
     best = stages.race(draw or partial(draw_starts, predictive_states=predictive_states))
     fits = stages.split_and_merge(best, stages.budget)
+    if n_states is None:
+        fits = _best_few([*fits, *halvings(em, fits[0])])
     # This comes later because copies of an unfinished fit would gain anyway, and hide what it lacks.
     if draw is None and (slow := stages.with_slow_chain(fits[0], new_e_step)) is not fits[0]:
         fits = _best_few(fits + stages.split_and_merge(slow, em.spent + stages.budget / 2))
@@ -175,10 +178,10 @@ class _Stages:
 
     def split_and_merge(self, fit: Fit, budget: float) -> list[Fit]:
         """Return the best few fits of rounds that each split states of the best so far, and merge again."""
-        em, n_failures = self.em, 0
+        em, n_failures, lead = self.em, 0, 0
         fits = [self._reduced(fit, 1)]
         patience = self.effort * (_SIZED_PATIENCE if self.n_states else self.pace.patience)
-        while n_failures < patience and self.n_states != 1:
+        while n_failures < patience and lead < self.effort * self.pace.lead and self.n_states != 1:
             best, k = fits[0], fits[0].n_states
             n_new = max(ceil(_SHARE_SPLIT * k), min(self.n_states or 0, MOST_TRIED))
             is_too_large = self.n_states is None and k + n_new > _MOST_STATES
@@ -187,6 +190,8 @@ class _Stages:
             grown = em.resume(split(em.family, best.counts, n_new, self.rng), _SPLIT_ITERATIONS)
             fit = self._reduced(grown, ceil(n_new / 2), best.score)
             n_failures = 0 if fit.score > best.score + _REAL_GAIN else n_failures + 1
+            if self.n_states:  # Rounds that end elsewhere show that there are many optima.
+                lead += 1 if abs(fit.score - best.score) < _SAME_OPTIMUM else -1
             fits = _best_few([*fits, fit])
         return fits
 
@@ -230,11 +235,11 @@ class _Stages:
         return better(max(fits, key=by_score))
 
     def converge(self, em: AcceleratedEM, fits: list[Fit]) -> list[Fit]:
-        """Run ``em`` to convergence from each fit, unless it has no hope of passing those before it."""
-        done: list[Fit] = []
-        for fit in fits:
-            rival = done[0].score if done else -np.inf
-            done = _best_few([*done, self._settled(em, fit, self.least_gain / 10, rival)])
+        """Run ``em`` to convergence from each distinct fit, unless it has no hope of passing those before it."""
+        done = [self._settled(em, fits[0], self.least_gain / 10, -np.inf)]
+        for before, fit in pairwise(fits):
+            if before.score - fit.score > _SAME_OPTIMUM:
+                done = _best_few([*done, self._settled(em, fit, self.least_gain / 10, done[0].score)])
         return done
 
 

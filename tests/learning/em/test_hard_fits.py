@@ -58,11 +58,19 @@ def test_rounded_noise_gets_one_state(spread, step, n_columns, options):
     assert ph.VectorBaumWelch(**options).fit(X).n_states_ == 1
 
 
+def test_ties_get_no_state_unless_they_last():
+    rng = np.random.default_rng(0)
+    noise, is_on = rng.normal(size=3000), np.arange(3000) // 100 % 2
+    price_changes = np.diff(np.round(100 + np.cumsum(0.03 * noise), 2))  # Equal but for their last bits.
+    columns = price_changes, noise * (rng.random(3000) > 0.1), is_on * (5 + noise)
+    assert [ph.VectorBaumWelch().fit(X).n_states_ for X in columns] == [1, 1, 2]
+
+
 def test_rounded_regimes_get_a_state_each():
     assert ph.VectorBaumWelch().fit(np.rint(LEVELS.sample(3000, random_state=0))).n_states_ == 2
 
 
-@pytest.mark.parametrize("scale", [None])
+@pytest.mark.parametrize("scale", [None, 1e12, 1e300])
 def test_routes_that_repeat_are_learned(scale):
     rng = np.random.default_rng(0)
     routes = [rng.permutation(10).tolist() for _ in range(8)]

@@ -25,6 +25,7 @@ _ROUNDING = 1e-11  # A variance below this share of the mean square would be mos
 _SMALLEST_UNIT = 1e-140  # The square of less would underflow.
 _MEASURED_ROWS = 5000
 _SPLIT_STEP = 0.5  # standard deviations
+_SPLIT_BREADTH = 0.3  # The typical logarithm of the factor on a variance.
 
 
 class _Moments(NamedTuple):
@@ -197,7 +198,9 @@ class GaussianFamily(ChannelFamily):
         _, means, covariances = self._fitted(counts, self.pooled_prior(counts, 1.0))
         sides = np.where(np.arange(len(origins)) < len(counts), 1.0, -1.0)[:, None, None, None]
         steps = _noise(covariances, rng)[origins] * _SPLIT_STEP / len(self.columns) ** 0.25
-        breadths = np.exp(0.3 * sides * rng.standard_normal(len(counts))[origins, None, None, None])
+        breadths = np.exp(
+            _SPLIT_BREADTH * sides * rng.standard_normal(len(counts))[origins, None, None, None]
+        )
         n, means = self._unpack(counts).n[origins] / 2, means[origins] + sides * steps
         twins = self._pack(n, n * means, n * (covariances[origins] * breadths + means * means.mT))
         return np.where(is_twin[:, None], twins, counts[origins])
