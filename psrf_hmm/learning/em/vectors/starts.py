@@ -15,7 +15,7 @@ from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.splitting import take
 
 _PLAIN_EVERY = 4
-_REACHES = (2, 12)  # steps either way
+_REACHES = (3, 16)  # steps either way
 _ROWS_PER_STATE, _LEAST_ROWS = 150, 4000
 _WINDOW, _MOST_FEATURES, _MOST_LABELS = 3, 24, 16
 _FARTHEST = 4.0  # standard deviations
