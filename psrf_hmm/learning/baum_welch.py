@@ -46,7 +46,7 @@ from psrf_hmm.sequences.convert import is_bag
 from psrf_hmm.sequences.ragged import Census, Sequences
 from psrf_hmm.sequences.splitting import Weighted, subsample
 
-_SPECTRAL_POSITIONS = 20_000
+_SPECTRAL_POSITIONS, _SPECTRAL_WEIGHT = 20_000, 1e6  # A start gains nothing from more.
 
 
 class BaumWelch(HmmLearner):
@@ -326,6 +326,7 @@ def _predictive_states(
     sample, sample_weights = subsample(sequences, weights, _SPECTRAL_POSITIONS, rng)
     if sample.codes.max() < 0:
         return None
+    sample_weights = sample_weights * min(_SPECTRAL_WEIGHT / sample_weights.sum(), 1)
     try:
         model = PSR(random_state=rng).fit(sample, sample_weight=sample_weights).model_
     except Unsupported:

@@ -74,10 +74,11 @@ def search(
 ) -> Parameters:
     """Return the best HMM that a bounded search finds. It gives nothing probability 0.
 
-    Without ``n_states`` the search chooses the size too. With it, the best few fits to small data converge
-    under ``prior_of``. ``held_out`` is other data, which helps to choose among them. Without
-    ``predictive_states`` all starts are random. The effort spent on the sample is proportional to
-    ``n_starts``. Observations that are not symbols bring their own ``new_e_step``, ``draw`` and ``is_seen``.
+    Without ``n_states`` the search chooses the size too. With it, small data is searched under ``prior_of``,
+    which can decide where the best optimum lies. ``held_out`` is other data, which helps to choose among the
+    best few fits. Without ``predictive_states`` all starts are random. The effort spent on the sample is
+    proportional to ``n_starts``. Observations that are not symbols bring their own ``new_e_step``, ``draw``
+    and ``is_seen``.
     """
 
     def on(data: tuple[Sequences, Floats]) -> EStep:
@@ -85,7 +86,9 @@ def search(
 
     pieces = in_pieces(sequences, weights, pace.piece, is_seen)
     sample = subsample(*pieces, _SAMPLE_POSITIONS, rng)
-    em = AcceleratedEM(on(sample))
+    is_sampled = _n_positions(*sample) < _n_positions(*pieces)
+    prior_of = prior_of if n_states and not is_sampled else None
+    em = AcceleratedEM(on(sample), prior_of)
     stages = _Stages(em, sample, is_seen, n_states, n_starts, pace, rng)
 
     best = stages.race(draw or partial(draw_starts, predictive_states=predictive_states))
@@ -95,7 +98,7 @@ def search(
     # This comes later because copies of an unfinished fit would gain anyway, and hide what it lacks.
     if draw is None and (slow := stages.with_slow_chain(fits[0], new_e_step)) is not fits[0]:
         fits = _best_few(fits + stages.split_and_merge(slow, em.spent + stages.budget / 2))
-    if _n_positions(*sample) < _n_positions(*pieces):
+    if is_sampled:
         more, more_weights = subsample(*pieces, _MOST_POSITIONS, rng)
         em = AcceleratedEM(on((more, more_weights)))
         parts = [on((more[part], more_weights[part])) for part in batches(more, em.e_step.n_statistics, rng)]
