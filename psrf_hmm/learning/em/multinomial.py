@@ -51,7 +51,7 @@ class MultinomialRows:
 
 def blurred(counts: Floats) -> Floats:
     """Add a little of the average row to each row, since EM is slow to raise a probability from near 0."""
-    return counts + np.outer(counts.sum(axis=1), counts.sum(axis=0)) * (_BLUR / max(counts.sum(), _TINY))
+    return counts + np.outer(counts.sum(axis=1), counts.sum(axis=0) * (_BLUR / max(counts.sum(), _TINY)))
 
 
 def perturbed(counts: Floats, where: Flags, rng: np.random.Generator) -> Floats:

@@ -238,7 +238,7 @@ class _Stages:
         return better(max(fits, key=by_score))
 
     def converge(self, em: AcceleratedEM, fits: list[Fit]) -> list[Fit]:
-        """Run ``em`` to convergence from each distinct fit, unless it has no hope of passing those before it."""
+        """Run ``em`` to convergence from each distinct fit, unless it cannot pass those before it."""
         done = [self._settled(em, fits[0], self.least_gain / 10, -np.inf)]
         for before, fit in pairwise(fits):
             if before.score - fit.score > _SAME_OPTIMUM:
