@@ -29,7 +29,7 @@ class Uniform(Learner):
         self.random_state = random_state
 
     def _fit(self, sequences, weights):
-        if len(sequences) < self.fewest:
+        if weights.sum() < self.fewest:
             raise RuntimeError("too <few>\nsequences")
         size = len(sequences.alphabet)
         return {"model_": die(*[1 / size] * size, alphabet=sequences.alphabet), "seen_": list(sequences)}
