@@ -44,6 +44,7 @@ from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.convert import is_bag
 from psrf_hmm.sequences.ragged import Census, Sequences
+from psrf_hmm.sequences.repeats import excess, lightened, tallied
 from psrf_hmm.sequences.splitting import Weighted, subsample
 
 _SPECTRAL_POSITIONS, _SPECTRAL_WEIGHT = 20_000, 1e6  # A start gains nothing from more.
@@ -164,7 +165,13 @@ class BaumWelch(HmmLearner):
             return self._fit_bag(X, lengths, sample_weight, self._reader())
         sequences, weights, all_lengths, is_kept = self._read_for_fit(X, lengths, sample_weight)
         known = None if states is None else read_states(states, all_lengths, is_kept)
-        return set_fitted(self, self._fit(sequences, weights, known), Census.of(sequences, weights))
+        # Equal rows may differ in their known states.
+        data = (
+            tallied(sequences, weights)
+            if known is None
+            else (sequences, lightened(weights, excess(weights.sum())))
+        )
+        return set_fitted(self, self._fit(*data, known), Census.of(sequences, weights))
 
     def _read_for_fit(self, X: Any, lengths: ArrayLike | None, sample_weight: ArrayLike | None) -> Reading:
         return HmmLearner._read_for_fit(self._reader(), X, lengths, sample_weight)

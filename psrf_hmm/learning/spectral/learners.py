@@ -25,13 +25,14 @@ from psrf_hmm.learning.spectral.methods.projection import GivenProjection
 from psrf_hmm.learning.spectral.methods.svd import Svd
 from psrf_hmm.learning.spectral.methods.whitened import Whitened
 from psrf_hmm.learning.spectral.options import read_options
-from psrf_hmm.learning.spectral.streaming.accumulator import Accumulator
+from psrf_hmm.learning.spectral.streaming.accumulator import Accumulator, last_row
 from psrf_hmm.learning.spectral.streaming.bags import InBag
 from psrf_hmm.learning.spectral.streaming.incremental import Incremental
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.sequences.alphabet import OTHER, Alphabet
 from psrf_hmm.sequences.convert import is_bag
 from psrf_hmm.sequences.ragged import Census, Sequences
+from psrf_hmm.sequences.repeats import tallied
 from psrf_hmm.sequences.splitting import Weighted
 from psrf_hmm.state.base import StateFunction
 
@@ -81,7 +82,8 @@ class _Spectral(Incremental):
             return self._fit_controlled(sequences, weights)
         method = self._method(sequences.alphabet, bool(sequences.terminates))
         with one_blas_thread():
-            attributes, training = self._finished(fit(method, InMemory(sequences, weights)))
+            attributes, training = self._finished(fit(method, InMemory(*tallied(sequences, weights))))
+        attributes["_last_"] = last_row(sequences, weights) if training.sample.is_whole else None
         return set_fitted(self, attributes | {"_counted_": training}, Census.of(sequences, weights))
 
     def _fit_partitions(self, data: Bag) -> dict[str, Any]:
@@ -92,9 +94,10 @@ class _Spectral(Incremental):
 
     def _fit_controlled(self, sequences: Sequences, weights: Floats) -> Self:
         """Take the same path with the pairs ``(action, symbol)``, and condition the model on the action."""
-        data = InMemory(paired(sequences), weights)
+        distinct, counts = tallied(sequences, weights)
+        data = InMemory(paired(distinct), counts)
         method = self._method(data.alphabet, bool(sequences.terminates))
-        method = replace(method, options=replace(method.options, control=Control.of(sequences, weights)))
+        method = replace(method, options=replace(method.options, control=Control.of(distinct, counts)))
         with one_blas_thread():
             attributes = conditioned(self._finished(fit(method, data)).attributes, sequences)
         return set_fitted(self, attributes, Census.of(sequences, weights))

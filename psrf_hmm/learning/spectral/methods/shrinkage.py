@@ -63,4 +63,5 @@ def shrink(
     squares = future_inverse @ cross @ past_inverse @ cross.mT
     fourth = squares @ squares
     noise = (_NOISE_MARGIN**2 * np.maximum(sizes, 1.0) / counts) ** 2
+    noise = np.maximum(noise, 1e-13)  # That of huge counts would be rounded away.
     return np.linalg.solve(fourth + noise[:, None, None] * np.eye(n_future), fourth).mT @ cross
