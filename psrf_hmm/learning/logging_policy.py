@@ -79,7 +79,9 @@ class _Log:
 
 
 def with_importance(sequences: Sequences, weights: Floats) -> Sequences:
-    """Attach to each step the ratio of its action's probability under a uniform policy to that in the log.
+    """Attach to each step the ratio of its action's probability in the whole log to that in its situation.
+
+    The weighted log is then that of a policy that ignores the history, and a rare action stays as rare.
 
     It warns if some action has no support in some situation. There the ratios are held down, since a few
     steps cannot stand for many, and they always have the mean 1 in each situation.
@@ -90,8 +92,10 @@ def with_importance(sequences: Sequences, weights: Floats) -> Sequences:
     table = log.table(situations)
     _warn_if_untried(log, memory, situations, table)
     visits = table.sum(axis=1, keepdims=True)
-    even = np.divide(visits / table.shape[1], table, out=np.zeros(table.shape), where=table > 0)
-    ratios = np.minimum(even, _RATIO_LIMIT * np.sqrt(np.maximum(table, 1)))
+    blind = np.divide(
+        visits * (table.sum(axis=0) / table.sum()), table, out=np.zeros(table.shape), where=table > 0
+    )
+    ratios = np.minimum(blind, _RATIO_LIMIT * np.sqrt(np.maximum(table, 1)))
     ratios *= visits / (ratios * table).sum(axis=1, keepdims=True)
     return sequences._with(_importance=ratios[situations, log.actions.codes])
 

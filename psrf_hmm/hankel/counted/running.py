@@ -1,7 +1,8 @@
 """Running counts of data that comes in pieces. Large pieces are cut again, and counted on threads."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import reduce
 from itertools import pairwise
 from math import inf
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Floats
+from psrf_hmm.hankel.counted.spread import Spread
 from psrf_hmm.hankel.counted.totals import Scheme, add_counts, recoded
 from psrf_hmm.hankel.counted.windows import (
     WindowCounts,
@@ -79,6 +81,8 @@ class RunningCounts:
         Past this many bytes, ``OverBudget`` is raised.
     part_positions : int
         The most positions to count at once, which bounds the temporary memory.
+    spread : Spread
+        A random sample of the sequences.
     """
 
     scheme: Scheme
@@ -90,6 +94,7 @@ class RunningCounts:
     longest: int = 0
     position: int = 0
     part_positions: int = PART_POSITIONS
+    spread: Spread = field(default_factory=Spread)
 
     def add(
         self, sequences: Sequences, weights: Floats, continues: bool = False, n_threads: int = 1
@@ -133,10 +138,12 @@ class RunningCounts:
             size=self.size + size,
             longest=max(self.longest, longest),
             position=origin + sequences.n_positions,
+            spread=self.spread.add(sequences, weights, tail is not None),
         )
 
     def then(self, *others: "RunningCounts") -> "RunningCounts":
         """Return the counts of our sequences followed by theirs, which were taken by the same scheme."""
+        alphabet = self.scheme.alphabet
         filled = [counts for counts in (self, *others) if counts.tail is not None] or [self]
         tables = sum((counts.tables + counts.ending for counts in filled[:-1]), ()) + filled[-1].tables
         return replace(
@@ -147,6 +154,7 @@ class RunningCounts:
             size=sum(counts.size for counts in filled),
             longest=max(counts.longest for counts in filled),
             position=filled[-1].position,
+            spread=reduce(lambda ours, theirs: ours.then(theirs.spread, alphabet), others, self.spread),
         )
 
     def widened(self, scheme: Scheme) -> "RunningCounts":

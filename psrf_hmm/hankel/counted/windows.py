@@ -191,7 +191,7 @@ def count_windows(
     The first sequence may have lost ``n_before`` symbols from its front. The first ``n_counted`` positions
     of the whole of it are left out. So are the windows that reach the end of a last one that ``is_open``,
     and the positions that are not ``chosen``. Pairs of action and symbol that carry their importance are
-    weighted so that the future of each window is that of a uniform policy.
+    weighted so that the future of each window is that of a policy that ignores the history.
 
     Examples
     --------

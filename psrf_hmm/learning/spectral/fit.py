@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from psrf_hmm.arrays import Floats, Indices
-from psrf_hmm.errors import warn
 from psrf_hmm.hankel.counted import windows
 from psrf_hmm.hankel.counted.running import RunningCounts
-from psrf_hmm.kernels.psr.counting import N_MARKS
+from psrf_hmm.hankel.counted.spread import SAMPLE_POSITIONS, more_typical
 from psrf_hmm.learning.importance import with_importances
 from psrf_hmm.learning.spectral.automatic_f import choose_f
 from psrf_hmm.learning.spectral.budget import BUDGET, Data, count_within_budget
@@ -27,20 +26,22 @@ from psrf_hmm.state.automatic import stock_terms
 from psrf_hmm.state.base import StateFunction
 from psrf_hmm.state.rebinding import bind_on
 
-SAMPLE_POSITIONS = 250_000
 REFINEMENT_POSITIONS = 2_000_000
 _MOST_SHUFFLED = 2**23  # sequences; a shuffle takes memory for each
-_UNLIKE = 0.25  # total variation, between the shares of the symbols in the sample and in all the data
 
 
 def fit(method: Method, data: Data, budget: float = np.inf) -> "Fit":
     """Learn a model of ``data``. ``budget`` lowers the bytes that counts of automatic windows may take."""
     options = method.options
     sample = draw_sample(data, options)
-    f = bind(options.f, sample, data)
-    f, settings = choose_f(method, sample) if options.chooses_f else (f, method.select(sample, f))
-    counts, settings = count_windows(data, method, settings, sample, f, budget)
-    closed_form = solve(method, counts, settings, sample)
+    for may_redraw in (True, False):
+        f = bind(options.f, sample, data)
+        f, settings = choose_f(method, sample) if options.chooses_f else (f, method.select(sample, f))
+        counts, settings = count_windows(data, method, settings, sample, f, budget)
+        if not may_redraw or (typical := redraw(sample, counts, options)) is None:
+            break
+        sample = typical
+    closed_form = _solve(method, counts, settings, sample)
     reserve = draw_reserve(data, options)
     model, final_f = (
         (closed_form.model, f) if reserve is None else refine(closed_form, method, reserve, sample, f)
@@ -108,8 +109,8 @@ class InMemory:
 def draw_sample(data: Data, options: Options) -> Sample:
     """Step 1: take all the data if it is small, and refuse a request that could not fit in memory.
 
-    Files are often sorted, so the sample of large data is random. With both window lengths given it is the
-    beginning instead, which is the sample that ``partial_fit`` has.
+    The sample of large data is random sequences. With both window lengths given it is the beginning instead,
+    which is the sample that ``partial_fit`` has. ``redraw`` replaces one that proves not to be typical.
     """
     check_rank(len(data.alphabet), options.rank or 1, data.n_positions)
     rng = deepcopy(options.rng)
@@ -152,7 +153,23 @@ def count_windows(
     return Counts.of(running), settings
 
 
+def redraw(sample: Sample, counts: Counts, options: Options) -> Sample | None:
+    """Return a sample from all over the data, if the counts show that ours does not stand for it."""
+    if sample.is_whole or counts.running is None:
+        return None
+    data = more_typical(sample.data, counts.running.spread, counts.table)
+    return None if data is None else Sample.of(data, False, options.cv, deepcopy(options.rng))
+
+
 def solve(method: Method, counts: Counts, settings: Settings, sample: Sample) -> ClosedForm:
+    """Step 5 for data that cannot be counted again, so that a new sample changes neither windows nor f."""
+    if counts.running is not None and (typical := redraw(sample, counts, method.options)) is not None:
+        _, shape, f, _ = counts.running.scheme
+        sample, settings = typical, method.with_windows(shape).select(typical, f)
+    return _solve(method, counts, settings, sample)
+
+
+def _solve(method: Method, counts: Counts, settings: Settings, sample: Sample) -> ClosedForm:
     """Step 5: turn the counts into a model, with less smoothing if they are of more data than the sample."""
     options = method.options
     if (options.test_length or 0) > (n_events := counts.longest + options.terminates):
@@ -160,8 +177,6 @@ def solve(method: Method, counts: Counts, settings: Settings, sample: Sample) ->
             f"test_length is {options.test_length}, but no sequence has more than {n_events} events. "
             "Lower it."
         )
-    if options.rank is None and not (sample.is_whole or options.prefixes):
-        _warn_if_unlike(sample.data, counts.table)
     solved = method.solve(counts.table, settings, sample, counts.size / sample.size)
     if solved.model.projection is None:
         return solved
@@ -207,24 +222,3 @@ def describe(
     if options.chooses_f or f is not None:
         attributes |= {"f_": f, "f_terms_": () if f is None else tuple(map(repr, f._terms()))}
     return attributes
-
-
-def _warn_if_unlike(sample: Weighted, counted: windows.WindowCounts) -> None:
-    """Sorted or drifting data can give a rank that suits only its beginning."""
-    sequences, n_symbols = sample.sequences, len(counted.alphabet)
-    importance = 1.0 if sequences._importance is None else sequences._importance
-    ours, theirs = (
-        np.bincount(codes + N_MARKS, weights, N_MARKS + n_symbols)[N_MARKS:]
-        for codes, weights in (
-            (sequences.codes, np.repeat(sample.weights, sequences.lengths) * importance),
-            (counted.tokens[:, counted.shape.history], counted.counts),
-        )
-    )
-    if not (ours.any() and theirs.any()):
-        return
-    distance = np.abs(ours / ours.sum() - theirs / theirs.sum()).sum() / 2
-    if distance > _UNLIKE + np.sqrt(n_symbols / len(sequences.codes)):  # The root allows for chance.
-        warn(
-            f"The rank was chosen on {sequences.n_positions:,} positions whose symbols are unlike those of "
-            "the whole data, so it may be far too low. Shuffle the sequences, or give rank."
-        )

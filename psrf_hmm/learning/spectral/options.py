@@ -85,6 +85,9 @@ class Settings(NamedTuple):
     foreseen : float
         The share of f's effect that the updated state is taken to hold already. An input that arrives after
         the update is not foreseen.
+    decay : float
+        What each further symbol multiplies the weight of a string by. Long strings are many, and at full
+        weight their noise drowns the short ones.
     """
 
     windows: WindowShape
@@ -98,6 +101,7 @@ class Settings(NamedTuple):
     n_classes: int = 64
     trust: float = 1.0
     foreseen: float = 1.0
+    decay: float = 0.7
 
     def scaled(self, growth: float) -> "Settings":
         """Return the settings for ``growth`` times as much data, which needs less smoothing."""

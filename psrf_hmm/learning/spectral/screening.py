@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psrf_hmm.arrays import Floats
+from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.hankel.counted.windows import sparse_values
 from psrf_hmm.learning.spectral.controlled import Control
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
+from psrf_hmm.sequences.repeats import n_draws
 from psrf_hmm.sequences.splitting import Weighted, scored_positions, subsample
 from psrf_hmm.state.base import StateFunction
 
@@ -47,7 +48,11 @@ class Screen:
         frequencies = model.smoothing.frequencies
         size = min(_MOST_POSITIONS, _MOST_PREDICTIONS // len(frequencies))
         self.sequences, weights = subsample(*data, size, rng)
-        self.scored, self.roots = scored_positions(self.sequences, np.sqrt(weights))
+        scored, weights = scored_positions(self.sequences, weights)
+        draws = _dealt(n_draws(weights), rng)
+        parts, places = np.nonzero(draws)
+        self.scored, self.draws = scored[places], draws[parts, places]
+        self.roots = np.sqrt((weights / n_draws(weights))[places] * self.draws)
         groups = np.minimum(np.argsort(np.argsort(-frequencies, kind="stable")), _MOST_EVENTS - 1)
         pooling = np.eye(groups.max() + 1)[groups]
         blocks = model._distribution_blocks(self.sequences, _BLOCK)
@@ -56,8 +61,7 @@ class Screen:
             blocks = map(partial(control.given_actions, n_pairs=len(model.alphabet_)), blocks, events)
         predicted = np.vstack([block @ pooling for block in blocks])[self.scored]
         self.errors = (pooling[self.sequences.events()[self.scored]] - predicted) * self.roots[:, None]
-        bounds = np.linspace(0, len(self.scored), _N_PARTS + 1).astype(int)
-        self.parts = [slice(*pair) for pair in pairwise(bounds)]
+        self.parts = [slice(*pair) for pair in pairwise(parts.searchsorted(np.arange(_N_PARTS + 1)))]
 
     def test(self, term: StateFunction) -> Screened:
         """Return the gain from a bound term. It is 0 if it may well be chance, or if the term is too wide."""
@@ -81,10 +85,18 @@ class Screen:
         shifts = np.vstack([block @ slope for block, slope in zip(blocks, slopes, strict=True)])
         # The regression is shrunk as far as suits the parts that it did not see.
         agreements = np.einsum("ij,ij->i", shifts, self.errors)
-        if agreements.sum() <= _STANDARD_ERRORS * np.linalg.norm(agreements):
+        if agreements.sum() <= _STANDARD_ERRORS * np.sqrt(np.sum(agreements**2 / self.draws)):
             return Screened(term, 0.0, len(columns))
         gain = agreements.sum() ** 2 / np.vdot(shifts, shifts) / np.vdot(self.errors, self.errors)
         return Screened(term, float(gain), len(columns))
+
+
+def _dealt(draws: Indices, rng: np.random.Generator) -> Indices:
+    """Split the draws of each position between the parts. Neighbours share the part of their first draw."""
+    dealt = rng.multinomial(draws - 1, np.full(_N_PARTS, 1 / _N_PARTS)).T
+    places = np.arange(len(draws))
+    dealt[places * _N_PARTS // max(len(draws), 1), places] += 1
+    return dealt
 
 
 def _of_others(by_part: list[Floats]) -> Floats:

@@ -29,6 +29,7 @@ WRONG_RANK_PENALTY = 100.0  # nats, for each step that a model is from the rank 
 _LARGEST_FIRST_RANK = 48
 _LARGEST_RANK = 180
 _MOST_OPERATOR_ENTRIES = 1.2e7
+_MOST_COMMON, _COMMON_COUNT, _BULK = 500, 3.0, 0.5
 
 
 class Unsupported(InputError):
@@ -58,7 +59,7 @@ class Sample(NamedTuple):
         """Split the data into as many of ``cv`` folds as hold out enough, or once if it is large."""
         sequences, weights = data
         # Sequences of negligible weight would make folds that have nothing to learn from.
-        if (matters := weights > 1e-6 * weights.max(initial=0)).sum() < len(weights):
+        if (matters := weights > 1e-6 * min(weights.max(initial=0), 1.0)).sum() < len(weights):
             sequences, weights = sequences[matters], weights[matters]
         return cls(data, is_whole, hold_out(sequences, weights, cv, rng, enough=3_000, most=16_000), rng)
 
@@ -119,8 +120,14 @@ class Trial:
         self.scored, self.weights = scored_positions(fold.held_out, fold.held_out_weights)
         self.events = fold.held_out.events()[self.scored]
         self.counts: dict[WindowShape, WindowCounts] = {}
-        self.solvers: dict[tuple[WindowShape, bool], Solver] = {}
+        self.solvers: dict[tuple[WindowShape, bool, float], Solver] = {}
         self._kept_f: tuple[Indices, csr_array] | None = None
+
+    def counted(self, windows: WindowShape) -> WindowCounts:
+        """Return the counts of the training side."""
+        if windows not in self.counts:
+            self.counts[windows] = count_windows(*self.fold[:2], windows, self.train_f)
+        return self.counts[windows]
 
     def losses(self, model: PredictiveStateModel, frequencies: Floats, floors: Floats) -> Floats:
         """Return the total held-out loss under each floor, from one pass of the filter."""
@@ -148,24 +155,30 @@ class SizeLimits(NamedTuple):
     n_relevant: int
     rank: int
     highest_rank: float
+    affordable_rank: int  # for data that shows how large a rank it needs
 
 
 def size_limits(options: Options, sample: Sample) -> SizeLimits:
     """Return limits that grow with the data, and keep the operators of a large alphabet small."""
-    highest = min(_LARGEST_RANK, np.sqrt(_MOST_OPERATOR_ENTRIES / len(sample.data.sequences.alphabet)))
+    affordable = np.sqrt(_MOST_OPERATOR_ENTRIES / len(sample.data.sequences.alphabet))
+    highest = min(_LARGEST_RANK, affordable)
     first = max(min(sample.size**0.35, _LARGEST_FIRST_RANK, highest), 4)
     half = round(first / 2) if options.rank is None else options.rank // 2
     n_relevant = half if options.n_relevant is None else options.n_relevant
-    return SizeLimits(n_relevant, options.rank or round(first) + n_relevant, highest)
+    return SizeLimits(n_relevant, options.rank or round(first) + n_relevant, highest, int(affordable))
+
+
+def _solver_key(settings: Settings) -> tuple[WindowShape, bool, float]:
+    return settings.windows, settings.with_ends, settings.decay
 
 
 class Search:
-    """Cross-validation on the folds of a sample. ``make_solver`` takes counts and ``with_ends``."""
+    """Cross-validation on the folds of a sample. ``make_solver`` takes counts and settings."""
 
     def __init__(
         self,
         options: Options,
-        make_solver: Callable[[WindowCounts, bool], Solver],
+        make_solver: Callable[[WindowCounts, Settings], Solver],
         sample: Sample,
         f: StateFunction | None,
     ) -> None:
@@ -203,6 +216,12 @@ class Search:
         """Return the model of the first fold, which shows what size the counts support."""
         return self._solver(self._trials[0], settings).model(settings)
 
+    def n_common(self, windows: WindowShape) -> int:
+        """Return how many windows make up the bulk of the first fold, or 0 if it takes many or rare ones."""
+        counts = np.sort(self._trials[0].counted(windows).counts)[::-1]
+        common = counts[:_MOST_COMMON][counts[:_MOST_COMMON] >= _COMMON_COUNT]
+        return len(common) if common.sum() >= _BULK * counts.sum() else 0
+
     @cached_property
     def untested_share(self) -> float:
         """Return the share of positions that lie at a cut, and whose f no held-out loss speaks for.
@@ -220,7 +239,9 @@ class Search:
             keep_columns(trial.held_out_f, columns[is_seen]).indptr
         )
         is_cut = held_out.events() == len(held_out.alphabet)
-        return float(max(is_new[is_cut].mean() - is_new[~is_cut].mean(), 0.0) * is_cut.mean())
+        weights = np.repeat(trial.fold.held_out_weights, held_out.lengths + 1)
+        at_cuts, inside = (np.average(is_new, weights=weights * where) for where in (is_cut, ~is_cut))
+        return float(max(at_cuts - inside, 0.0) * np.average(is_cut, weights=weights))
 
     def _losses(self, settings: Settings, trial: Trial) -> Floats:
         try:
@@ -237,17 +258,12 @@ class Search:
         return losses
 
     def _solver(self, trial: Trial, settings: Settings) -> Solver:
-        windows, with_ends = key = settings.windows, settings.with_ends
-        if windows not in trial.counts:
-            trial.counts[windows] = count_windows(
-                trial.fold.train, trial.fold.train_weights, windows, trial.train_f
-            )
-        if key not in trial.solvers:
-            trial.solvers[key] = self._make_solver(trial.counts[windows], with_ends)
+        if (key := _solver_key(settings)) not in trial.solvers:
+            trial.solvers[key] = self._make_solver(trial.counted(settings.windows), settings)
         return trial.solvers[key]
 
     def _forget_all_but(self, *kept: Settings) -> None:
-        keys, windows = {(one.windows, one.with_ends) for one in kept}, {one.windows for one in kept}
+        keys, windows = set(map(_solver_key, kept)), {one.windows for one in kept}
         for trial in self._trials:
             trial.counts = {key: counts for key, counts in trial.counts.items() if key in windows}
             trial.solvers = {key: solver for key, solver in trial.solvers.items() if key in keys}

@@ -80,13 +80,41 @@ def test_ends_are_predicted_before_the_action():
     np.testing.assert_allclose(found, [0.8 * 0.745, 0.8 * 0.255, 0.2], atol=0.04)
 
 
-def test_weighted_futures_are_those_of_a_uniform_policy():
+def test_weighted_futures_are_those_of_a_policy_that_ignores_the_history():
     log = tiger_log(20_000, 0.3, length=4)
     pairs = paired(with_importance(log, np.ones(len(log))))
     counted = count_windows(pairs, np.ones(len(log)), WindowShape(1, 1))
+    shares = np.bincount(log._actions.codes) / len(log.codes)
     for first, second in product(range(3), repeat=2):
+        expected = shares[first] * shares[second]
         taken = (counted.tokens[:, 1:] // 2 == [first, second]).all(axis=1)
-        assert counted.counts[taken].sum() / (3 * len(log)) == pytest.approx(1 / 9, abs=0.015)
+        assert counted.counts[taken].sum() / (3 * len(log)) == pytest.approx(expected, abs=0.015)
+
+
+def after_rare_tries(last_observations, n_tries, seed):
+    """Return the chance of symbol 0 from a third action, after hearing it and after hearing the other."""
+    even, hearing = np.full((2, 2), 0.5), [[0.85, 0.15], [0.15, 0.85]]
+    world = ph.ControlledHMM([0.5, 0.5], [np.eye(2), even, np.eye(2)], [hearing, even, last_observations])
+    rng = np.random.default_rng(seed)
+    actions, tries = (rng.random(5000) < 0.2).astype(int), rng.choice(5000, n_tries, replace=False)
+    actions[tries] = 2
+    log = world.sample(1, actions=actions.tolist(), random_state=seed)
+    with warnings.catch_warnings(action="ignore", category=PsrfWarning):
+        learner = ph.PSR().fit(log)
+    found = [learner.predict_next([heard] * 3, actions=[0] * 3, action=2)[0] for heard in (0, 1)]
+    return np.array(found), (np.sum(log.codes[tries] == 0) + 1) / (n_tries + 2)
+
+
+@pytest.mark.parametrize("n_tries", [2, 5, 20, 100])
+def test_a_rare_action_that_tosses_a_coin_is_predicted_by_its_smoothed_count(n_tries):
+    for seed in range(3):
+        found, counted = after_rare_tries(np.full((2, 2), 0.5), n_tries, seed)
+        np.testing.assert_allclose(found, counted, atol=0.01)
+
+
+def test_a_rare_action_that_shows_the_state_is_still_learned():
+    found, _ = after_rare_tries([[0.95, 0.05], [0.05, 0.95]], 100, 0)
+    np.testing.assert_allclose(found, [0.945, 0.055], atol=0.1)
 
 
 @pytest.mark.parametrize(("n", "length"), [(1, 300), (30, 10)])

@@ -43,8 +43,8 @@ class Method(ABC):
         """Choose whatever the options leave open, by the loss on the sample's folds."""
 
     @abstractmethod
-    def solver(self, counts: WindowCounts, with_ends: bool, n_relevant: int, rank: int) -> Solver:
-        """Return a solver of these counts, for models of up to about that size."""
+    def solver(self, counts: WindowCounts, settings: Settings, n_relevant: int, rank: int) -> Solver:
+        """Return a solver of these counts, read as ``settings`` say, for models of up to about that size."""
 
     @abstractmethod
     def solve(self, counts: WindowCounts, settings: Settings, sample: Sample, growth: float) -> ClosedForm:
@@ -64,7 +64,7 @@ class Method(ABC):
         """Return the model of these settings for other data, or None if that data cannot support them."""
         counts = count_with_f(sequences, weights, settings.windows, f)
         try:
-            return self.solver(counts, settings.with_ends, settings.n_relevant, settings.rank).model(settings)
+            return self.solver(counts, settings, settings.n_relevant, settings.rank).model(settings)
         except Unsupported:
             return None
 

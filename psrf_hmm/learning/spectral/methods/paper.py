@@ -60,12 +60,12 @@ class PaperMethod(Method):
         """Return the best size for one window. The loss is erratic in the rank, so this is patient."""
         return search.walk(search.score(by_rank[0]), by_rank[1:], patience=3)
 
-    def solver(self, counts: WindowCounts, with_ends: bool, n_relevant: int, rank: int) -> "PaperSolver":
-        return PaperSolver(self, counts, with_ends, rank)
+    def solver(self, counts: WindowCounts, settings: Settings, n_relevant: int, rank: int) -> "PaperSolver":
+        return PaperSolver(self, counts, settings.with_ends, rank)
 
     def solve(self, counts: WindowCounts, settings: Settings, sample: Sample, growth: float) -> ClosedForm:
         final = settings.scaled(growth)
-        solver = self.solver(counts, final.with_ends, final.n_relevant, final.rank)
+        solver = self.solver(counts, final, final.n_relevant, final.rank)
         model = solver.model(final)
         solver.check_size(model, self.options, final.windows)
         relevance = () if counts.features is None else self.relevance(counts, solver.P, final)
@@ -75,7 +75,7 @@ class PaperMethod(Method):
         self, counts: WindowCounts, P: Matrices, settings: Settings
     ) -> tuple[Floats, Loadings | None]:
         """Return each direction of f's share of what the past predicts, as the default method finds it."""
-        solver = Whitened(self.options).solver(counts, settings.with_ends, N_REPORTED, settings.rank)
+        solver = Whitened(self.options).solver(counts, settings, N_REPORTED, settings.rank)
         n_others = max(settings.rank - 1, 1)  # With no direction to compare with, any f would explain all.
         return solver.relevance(N_REPORTED, 1 + len(solver.directions.means) + n_others)
 

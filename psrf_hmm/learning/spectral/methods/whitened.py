@@ -8,7 +8,7 @@ import numpy as np
 
 from psrf_hmm.hankel.counted.basis import Basis, hankel_statistics
 from psrf_hmm.hankel.counted.pooled import FEWEST_TO_POOL, pooled_statistics
-from psrf_hmm.hankel.counted.windows import WindowCounts
+from psrf_hmm.hankel.counted.windows import WindowCounts, WindowShape
 from psrf_hmm.hankel.statistics import HankelStatistics
 from psrf_hmm.learning.spectral.controlled import Control
 from psrf_hmm.learning.spectral.methods.base import ClosedForm, Method, directions_to_try
@@ -33,6 +33,8 @@ from psrf_hmm.sequences.splitting import Fold, scored_positions
 from psrf_hmm.state.base import StateFunction
 
 _WINDOWS = ((1, 1), (2, 1), (3, 2), (4, 3), (6, 4), (9, 6), (13, 9))
+_ROUTE_WINDOWS = (6, 13, 30)
+_CLEAR_GAIN, _CRAMPED = 0.05, 0.15  # shares of the loss
 _FEW_CUT_OFF = 0.02  # Losing a smaller share of the windows at the ends of sequences biases little.
 _GROWTH_TO_CHECK = 8
 _UNTESTED_COST = 0.5  # f must lower the loss by this much of the share of positions where it is untested.
@@ -74,15 +76,10 @@ class Whitened(Method):
         if with_ends and not options.terminates:
             best = search.walk(best, [first._replace(with_ends=False)], -LEAST_GAIN)
         best = _tune(search, best, "damping")
-        initial = best
-        for windows in ladder[start + 1 :]:
-            shorter, longer = best, best._replace(windows=windows)
-            best = search.walk(best, _with_larger_ridges(search, longer, best.loss), LEAST_GAIN, patience=2)
-            # Longer tests lose more windows at the ends of sequences, so counting ends as events may pay now.
-            if with_ends and not longer.with_ends and windows.test > _FEW_CUT_OFF * lengths.mean():
-                best = search.walk(best, [longer._replace(with_ends=True)], LEAST_GAIN)
-            if best is shorter and best.loss < WRONG_RANK_PENALTY:
-                break
+        # Longer tests lose more windows at the ends of sequences, so counting ends as events may then pay.
+        cut_matters = _FEW_CUT_OFF * np.average(lengths, weights=sample.data.weights) if with_ends else np.inf
+        lengthen = partial(_lengthen, search, ladder, cut_matters)
+        initial, best = best, lengthen(best)
         if best is initial:
             best = search.walk(best, [best._replace(windows=windows) for windows in ladder[:start][::-1]])
         if f is not None and f._reads_inputs():
@@ -94,8 +91,18 @@ class Whitened(Method):
             best = search.walk(best, [best._replace(n_classes=_MORE_CLASSES)])
         best = _tune(search, best, "ridge")
         best = _tune(search, best, "damping")
-        if options.rank is None and np.isfinite(best.loss):
-            best = search.walk(best, *_other_ranks(search, best, limits.highest_rank))
+        while options.rank is None and np.isfinite(best.loss):
+            smaller, best = best, search.walk(best, *_other_ranks(search, best, limits.highest_rank))
+            # Windows that were compared at far too low a rank had no room for what the longer ones add.
+            if best.rank <= smaller.rank or best.loss > smaller.loss * (1 - _CRAMPED):
+                break
+            higher = (round(best.rank * 1.5**step) for step in range(1, 6))
+            affordable = [best._replace(rank=rank) for rank in higher if rank <= limits.affordable_rank]
+            shorter = search.walk(best, affordable, _CRAMPED)
+            best = lengthen(shorter)
+            if best is shorter:
+                break
+        best = _try_routes(search, best, int(lengths.max()), limits.affordable_rank)
         best = _tune(search, best, "damping")
         if best.n_classes == _MORE_CLASSES:  # The most classes come last, since they slow every candidate.
             best = search.walk(best, [best._replace(n_classes=_MOST_CLASSES)], LEAST_GAIN)
@@ -114,8 +121,8 @@ class Whitened(Method):
             best = _tune(search, _tune(search, best, "damping"), "ridge")
         return best._replace(loss=best.loss * (1 + _UNTESTED_COST * search.untested_share))
 
-    def solver(self, counts: WindowCounts, with_ends: bool, n_relevant: int, rank: int) -> WhitenedSolver:
-        options = self.options
+    def solver(self, counts: WindowCounts, settings: Settings, n_relevant: int, rank: int) -> WhitenedSolver:
+        options, with_ends = self.options, settings.with_ends
         if options.control is not None:  # Weighted counts are as noisy as fewer plain ones.
             counts = counts.divided(options.control.inflation ** (counts.shape.test + 1))
         basis = Basis(
@@ -131,14 +138,19 @@ class Whitened(Method):
             pooled or hankel_statistics(counts, basis, with_ends) or refuse_empty_counts(counts.shape)
         )
         return WhitenedSolver(
-            statistics, n_relevant, options.terminates, f_noise=_STOCK_NOISE * options.chooses_f
+            statistics,
+            n_relevant,
+            options.terminates,
+            f_noise=_STOCK_NOISE * options.chooses_f,
+            decay=settings.decay,
+            control=options.control,
         )
 
     def solve(self, counts: WindowCounts, settings: Settings, sample: Sample, growth: float) -> ClosedForm:
         final = settings.scaled(growth)
         if self.options.rank is None:
             final = final._replace(rank=round(settings.rank * min(growth**0.25, 1.5)))
-        solver = self.solver(counts, final.with_ends, max(final.n_relevant, N_REPORTED), final.rank)
+        solver = self.solver(counts, final, max(final.n_relevant, N_REPORTED), final.rank)
         if growth >= _GROWTH_TO_CHECK:
             for fold in Sample.of(sample.data, False, self.options.cv, np.random.default_rng(0)).folds[:1]:
                 final = _restore_smoothing(solver, final, settings, fold, self.options.control)
@@ -157,6 +169,38 @@ class Whitened(Method):
             rank = given or ranks.model + d + 1
             solver = WhitenedSolver(statistics, min(d, rank - 1), statistics.terminates, exact=True)
             yield solver.decomposition(d, rank).model(rank)
+
+
+def _lengthen(search: Search, ladder: list[WindowShape], cut_matters: float, best: Settings) -> Settings:
+    """Climb the ladder while that helps. Tests longer than ``cut_matters`` are also tried with the ends."""
+    for windows in ladder[ladder.index(best.windows) + 1 :]:
+        shorter, longer = best, best._replace(windows=windows)
+        best = search.walk(best, _with_larger_ridges(search, longer, best.loss), LEAST_GAIN, patience=2)
+        if not longer.with_ends and windows.test > cut_matters:
+            best = search.walk(best, [longer._replace(with_ends=True)], LEAST_GAIN)
+        if best is shorter and best.loss < WRONG_RANK_PENALTY:
+            break
+    return best
+
+
+def _try_routes(search: Search, best: Settings, longest: int, highest: int) -> Settings:
+    """Where a few long windows make up most of the data, try them at full weight, with a state for each.
+
+    Routes that share a stretch are told apart only by windows that span it and a rank that holds them all,
+    so no change of one setting leads there. Their counts have little noise, and are cheap to solve.
+    """
+    options, found = search.options, list[Settings]()
+    if not search.n_common(best.windows):  # Longer windows are more varied still.
+        return best
+    reach = longest if options.terminates else max(longest - 1, 1)
+    for windows in dict.fromkeys(options.windows(*[min(length, reach)] * 2) for length in _ROUTE_WINDOWS):
+        if not (n_common := search.n_common(windows)):
+            return best
+        rank = options.rank or min(best.n_relevant + n_common + 1, highest)
+        found.append(best._replace(windows=windows, with_ends=True, rank=rank, decay=1.0))
+    # Such windows learn where sequences were cut, which no held-out loss holds against them.
+    chosen = search.walk(best, found, LEAST_GAIN if options.terminates else _CLEAR_GAIN, patience=len(found))
+    return best if chosen is best else _tune(search, chosen, "ridge")
 
 
 def _with_larger_ridges(search: Search, candidate: Settings, to_beat: float) -> list[Settings]:

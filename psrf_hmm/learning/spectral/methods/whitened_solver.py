@@ -16,6 +16,7 @@ from psrf_hmm.hankel.counted.pooled import PooledStatistics
 from psrf_hmm.hankel.loadings import Loadings
 from psrf_hmm.hankel.statistics import HankelStatistics
 from psrf_hmm.learning.bottleneck import Covariance, bottleneck
+from psrf_hmm.learning.spectral.controlled import Control
 from psrf_hmm.learning.spectral.methods.f_directions import FDirections, f_directions
 from psrf_hmm.learning.spectral.methods.rare_symbols import MANY_SYMBOLS, event_classes, rare_symbols
 from psrf_hmm.learning.spectral.methods.shrinkage import Block, shrink, symbol_scatters
@@ -32,7 +33,6 @@ _STRING_PSEUDOCOUNT = 20.0
 _MEAN_PSEUDOCOUNT = 1.0
 _RANGE_MARGIN = 0.25
 _UNUSED_SHOWN = 4  # singular values past the rank
-_LENGTH_DECAY = 0.7  # Long strings are many, and would otherwise drown the short ones in their noise.
 
 
 def check_rank(n_symbols: int, rank: int, n_positions: float = np.inf) -> None:
@@ -85,7 +85,10 @@ class WhitenedSolver(Solver):
         terminates: bool,
         exact: bool = False,
         f_noise: float = 0.0,
+        decay: float = Settings._field_defaults["decay"],
+        control: Control | None = None,
     ) -> None:
+        self.decay, self.control = decay, control
         self.source = source = statistics
         self.statistics = statistics = source.marginal if isinstance(source, PooledStatistics) else source
         self.total = float(statistics.weights.sum())
@@ -101,6 +104,8 @@ class WhitenedSolver(Solver):
             source.histories, source.history_lengths, past_shares
         )
         self.terminates, self.frequencies = terminates, event_frequencies(statistics, terminates)
+        if control is not None:
+            self.frequencies = control.as_counted(self.frequencies[:, None])[:, 0]
         m = 0 if statistics.features is None else len(statistics.features.columns)
         if m and most_relevant:
             self.directions = f_directions(
@@ -150,7 +155,7 @@ class WhitenedSolver(Solver):
         extra = np.zeros(len(means)) if lengths is None else np.maximum(lengths - 1, 0)
         pseudocounts = np.where(extra > 0, _STRING_PSEUDOCOUNT, _SYMBOL_PSEUDOCOUNT)
         np.divide(1.0, np.sqrt(squares + pseudocounts / self.n), out=scales, where=squares > 0)
-        return means, scales * _LENGTH_DECAY**extra
+        return means, scales * self.decay**extra
 
     @cached_property
     def hankel(self) -> csr_array | Floats:
@@ -284,10 +289,23 @@ class Decomposition:
         on_z = (q - foreseen * self._q_from_g[:n_q] @ g) * (values / (values**2 + ridge))[:, None]
         return np.vstack([g - self._g_from_z[:, :n_q] @ on_z, on_z])
 
+    def _strengths(self, n_q: int) -> Floats:
+        """Return how much each direction of the past ``[g; z]`` says about the tests."""
+        return np.append(np.linalg.norm(self.g.with_tests, axis=0), self.singular_values[:n_q])
+
+    def _standard_pasts(self, n_q: int) -> tuple[Floats, Floats]:
+        """Return the sum of the past before each symbol, in standard deviations, and its strengths."""
+        strengths, shares = self._strengths(n_q), np.maximum(self._shares, 1e-300)
+        sums = self._past_sums[:, : len(strengths)]
+        within = np.einsum("ijj->j", self._scatters)[len(self.singular_values) :][: len(strengths)]
+        variances = within / max(shares[self._frequent].sum(), 1e-300) + (1 / shares) @ sums**2
+        sums = sums[: len(self._counts)] * self.whitened.total
+        return sums / np.sqrt(np.maximum(variances, 1e-300)), strengths
+
     def _event_classes(self, n_q: int, n_classes: int) -> Indices:
         """Return each event's row of the readout. Rare symbols that follow similar pasts share one."""
         if (n_q, n_classes) not in self._classes:
-            strengths = np.append(np.linalg.norm(self.g.with_tests, axis=0), self.singular_values[:n_q])
+            strengths = self._strengths(n_q)
             pasts = self._past_sums[:, : len(strengths)] * strengths
             self._classes[n_q, n_classes] = event_classes(
                 self._is_rare, pasts, self._shares, n_classes, self.whitened.terminates
@@ -303,6 +321,8 @@ class Decomposition:
         coefficients = self._coefficients(n_q, ridge, foreseen)
         readout = self._past_sums[:, : d + n_q] @ coefficients
         readout[:, 0] += self._shares
+        if (control := self.whitened.control) is not None:
+            readout = control.shrunk(readout, self._counts, *self._standard_pasts(n_q))
         fallbacks = np.column_stack([np.ones(n_symbols), self._next_q[:, :n_q]])
         own = np.flatnonzero(~self._is_rare)
         operators = fallbacks[own, :, None] * readout[own, None, :]

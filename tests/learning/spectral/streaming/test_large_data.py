@@ -101,7 +101,7 @@ def test_windows_that_matter_little_are_shortened():
 
 
 def test_temporary_memory_does_not_grow_with_the_data():
-    little, data = noise(3, 20_000), noise(3, 1_500_000)
+    little, data = noise(3, 20_000), noise(3, 2_500_000)
     f = (ph.state.LastSymbols(1) + ph.state.RunLength()).bind(little)
     empty = RunningCounts(Scheme(data.alphabet, WindowShape(2, 2), f), part_positions=2**13)
     empty.add(little, np.ones(1), n_threads=2).total()
@@ -130,16 +130,6 @@ def test_huge_requests_are_refused_before_counting(monkeypatch, options, message
     learner = ph.PSRF(lambda _: pytest.fail("The data was counted."), **options)
     with pytest.raises(ph.TooLargeError, match=message):
         getattr(learner, call)(noise(20, 1_000_000))
-
-
-def test_a_rank_chosen_on_the_beginning_of_sorted_data_is_doubted():
-    n = fit.SAMPLE_POSITIONS // 12
-    rows = np.vstack([np.random.default_rng(0).integers(2, size=(n, 12)), np.tile([2, 3, 4], (n, 4))])
-    with pytest.warns(ph.PsrfWarning, match="Shuffle the sequences, or give rank"):
-        ph.PSR(**FIXED).fit(rows)
-    shuffled = ph.PSR(**FIXED).fit(np.random.default_rng(0).permutation(rows))
-    for cured in (shuffled, ph.PSR(4, **FIXED).fit(rows)):
-        assert cured.predict_next([2, 3])[4] > 0.9
 
 
 def test_long_windows_pass_if_few_of_them_differ(monkeypatch):

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 import psrf_hmm as ph
 from psrf_hmm.hankel.counted.running import RunningCounts
+from psrf_hmm.hankel.counted.spread import Spread
 from psrf_hmm.learning.partitions.picks import with_weights
 from psrf_hmm.learning.spectral.fit import SAMPLE_POSITIONS
 from psrf_hmm.learning.spectral.streaming import chunks
@@ -79,7 +80,7 @@ def learner_of(f, **options):
 def small(learner, sample=4, part=7):
     """Return an accumulator of the learner's data, in which a few symbols take the paths that millions do."""
     kept = learner._accumulator()
-    counts = RunningCounts(kept.counts.scheme, part_positions=part)
+    counts = RunningCounts(kept.counts.scheme, part_positions=part, spread=Spread(limit=sample))
     empty = replace(chunks.empty_like(kept, kept.method), counts=counts, sample=Head(sample))
     return chunks.add_chunk(empty, with_weights(kept.sample.joined(kept.alphabet), kept.alphabet), False)
 

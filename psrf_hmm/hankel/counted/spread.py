@@ -1,0 +1,117 @@
+"""A random sample of all that was counted, for when the data is sorted or drifts."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from psrf_hmm.arrays import Floats, sum_by
+from psrf_hmm.hankel.counted.windows import WindowCounts, count_windows
+from psrf_hmm.sequences.alphabet import Alphabet
+from psrf_hmm.sequences.joining import join
+from psrf_hmm.sequences.ragged import Sequences, offsets_of
+from psrf_hmm.sequences.repeats import n_draws
+from psrf_hmm.sequences.splitting import Weighted
+
+SAMPLE_POSITIONS = 250_000
+_LONGEST_BLOCK = 2048
+_MOST_PIECES = 64
+_N_CELLS = 4093  # a prime
+_UNLIKE = 0.005  # chi-squared for each position, beyond what chance gives
+
+
+class _Piece(NamedTuple):
+    """Draws that were each kept with the chance ``rate``. The first may go on from the piece before."""
+
+    data: Weighted
+    rate: float = 1.0
+    continues: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """About ``limit`` positions of data that comes in pieces, of ``n_seen``. Long sequences give blocks."""
+
+    pieces: tuple[_Piece, ...] = ()
+    n_seen: float = 0.0
+    limit: int = SAMPLE_POSITIONS
+
+    def add(self, sequences: Sequences, weights: Floats, continues: bool) -> "Spread":
+        """Return the sample after more data, whose alphabet has all the labels so far."""
+        piece = _Piece(Weighted(sequences, weights), continues=continues)
+        n_seen = float(np.maximum(weights, 1.0) @ (sequences.lengths + 1))
+        return self.then(Spread((piece,), n_seen), sequences.alphabet)
+
+    def then(self, other: "Spread", alphabet: Alphabet) -> "Spread":
+        """Return the sample of our data and the other's."""
+        both = Spread(self.pieces + other.pieces, self.n_seen + other.n_seen, self.limit)
+        n_held = sum(piece.data.sequences.n_positions for piece in both.pieces)
+        if len(both.pieces) < _MOST_PIECES and n_held < 2 * self.limit:
+            return both
+        return replace(both, pieces=(_Piece(both.drawn(alphabet), both._rate),))
+
+    def drawn(self, alphabet: Alphabet) -> Weighted:
+        """Return the sample, in which all the data had the same chance."""
+        rng, parts = np.random.default_rng(int(self.n_seen)), []
+        for rate in dict.fromkeys(piece.rate for piece in self.pieces):
+            alike = [piece for piece in self.pieces if piece.rate == rate]
+            parts.append(_Piece(_thinned(_joined(alike, alphabet), self._rate / rate, rng)))
+        return _joined(parts, alphabet)
+
+    @property
+    def _rate(self) -> float:
+        return min(self.limit / self.n_seen, 1.0)
+
+
+def more_typical(sample: Weighted, spread: Spread, whole: WindowCounts) -> Weighted | None:
+    """Return the random sample if ``sample`` is unlike the whole data, and that one is much more like it."""
+    shares = _by_cell(whole) / (whole.counts.sum() or 1.0)
+
+    def distance(data: Weighted) -> float:
+        found = _by_cell(count_windows(*data, whole.shape))
+        if not (total := found.sum()):
+            return np.inf
+        sums = found + total * shares
+        terms = (found - total * shares)[sums > 0] ** 2 / sums[sums > 0]
+        return float(max(terms.sum() - len(terms) - 4 * np.sqrt(2 * len(terms)), 0.0) / total)
+
+    if not shares.any() or (ours := distance(sample)) <= _UNLIKE:
+        return None
+    other = spread.drawn(whole.alphabet)
+    return other if len(other.sequences) and distance(other) < ours / 2 else None
+
+
+def _by_cell(counts: WindowCounts) -> Floats:
+    """Return the counts by a hash of the symbols that are nearest to each position."""
+    nearest = counts.tokens[:, max(counts.shape.history - 2, 0) : counts.shape.history + 2]
+    keys = nearest @ np.array([1, 67, 1291, 2711])[: nearest.shape[1]]
+    return sum_by(keys % _N_CELLS, counts.counts, _N_CELLS)
+
+
+def _joined(pieces: list[_Piece], alphabet: Alphabet) -> Weighted:
+    if len(pieces) == 1 and pieces[0].data.sequences.alphabet == alphabet:
+        return pieces[0].data
+    parts = [
+        (rows.recode(alphabet)._with(weights=weights), continues and place > 0)
+        for place, ((rows, weights), _, continues) in enumerate(pieces)
+    ]
+    return Weighted(*join(parts)._without_weights())
+
+
+def _thinned(data: Weighted, chance: float, rng: np.random.Generator) -> Weighted:
+    """Keep each draw of each block with this chance."""
+    if chance >= 1:
+        return data
+    sequences, weights = data
+    lengths = sequences.lengths
+    n_blocks = np.maximum(-(-lengths // _LONGEST_BLOCK), 1)
+    owners = np.repeat(np.arange(len(sequences)), n_blocks)
+    draws = n_draws(weights)[owners]
+    n_kept = (draws * chance + rng.random(len(owners))).astype(np.int64)
+    kept = np.flatnonzero(n_kept)
+    owners = owners[kept]
+    skipped = (kept - offsets_of(n_blocks)[owners]) * _LONGEST_BLOCK
+    blocks = sequences._pieces(
+        sequences.offsets[owners] + skipped, np.minimum(lengths[owners] - skipped, _LONGEST_BLOCK), owners
+    )
+    return Weighted(blocks, weights[owners] * n_kept[kept] / draws[kept])
