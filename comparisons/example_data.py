@@ -21,7 +21,8 @@ def write_event_log(path: Path) -> None:
         is_grave = rng.random() < (0.7 if attributes["Hypotensie"] else 0.1)
         admission = "Admission IC" if is_grave else "Admission NC"
         time = pd.Timestamp("2014-01-01") + pd.Timedelta(days=case)
-        for activity in [*TRIAGE, *rng.permutation(LABORATORY), admission, "Release A"]:
+        leaving = ["Release A"] if case % 4 else ["Release A", "Return ER"]
+        for activity in [*TRIAGE, *rng.permutation(LABORATORY), admission, *leaving]:
             time += pd.Timedelta(minutes=rng.integers(1, 90))
             result = {activity: round(rng.gamma(2, 5), 1)} if activity in LABORATORY else {}
             row = {"Case ID": f"C{case}", "Activity": activity, "Complete Timestamp": time}
