@@ -84,6 +84,8 @@ def search(
     def on(data: tuple[Sequences, Floats]) -> EStep:
         return new_e_step(family, *data, n_threads)
 
+    # Heavy weights count for as much as the largest sample of as many rows would.
+    weights = weights / max(_n_positions(sequences, weights) / max(sequences.n_positions, _MOST_POSITIONS), 1)
     pieces = in_pieces(sequences, weights, pace.piece, is_seen)
     sample = subsample(*pieces, _SAMPLE_POSITIONS, rng)
     is_sampled = _n_positions(*sample) < _n_positions(*pieces)
