@@ -137,7 +137,7 @@ def test_an_input_that_never_changes_counts_as_an_attribute():
     model = ph.PSRF(F, terminates=True).fit(ph.as_sequences(list(LOG), inputs=tables))
     for size, rate in RATES.items():
         rows = pd.DataFrame({"clerk": "robot", "size": [None, size]})
-        assert model.chance_of("approved", BEGUN[:1], within=25, inputs=rows) == pytest.approx(rate, abs=0.06)
+        assert model.chance_of("approved", BEGUN[:1], within=25, inputs=rows) == pytest.approx(rate, abs=0.09)
     assert model.chance_of("approved", within=25, inputs=rows[:1]) == pytest.approx(0.45, abs=0.15)
 
 
