@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from psrf_hmm.arrays import Indices
-from psrf_hmm.errors import InputError, InputTypeError
-from psrf_hmm.sequences.alphabet import Alphabet, is_gap
+from psrf_hmm.errors import InputError, InputTypeError, UnknownSymbolError
+from psrf_hmm.sequences.alphabet import OTHER, Alphabet, is_gap
 from psrf_hmm.sequences.ambiguity import warn_if_event_log, warn_if_file_name, warn_if_one_hot, warn_if_words
 from psrf_hmm.sequences.attaching import attach, attach_actions
 from psrf_hmm.sequences.encoding import Run, encode, labels_of
@@ -121,9 +121,15 @@ def as_strings(strings: Any, alphabet: Iterable[Any]) -> list[tuple[int, ...]]:
         )
     coded = []
     for string in strings:
-        codes = encode(_flat_run(string, known, "Each test or history"), known)[0]
+        codes = encode(run := _flat_run(string, known, "Each test or history"), known)[0]
         if (codes < 0).any():
             raise InputError(f"A test or history cannot hold a gap, and {string!r} does. Remove it.")
+        for label, code in zip(run, codes.tolist(), strict=True):
+            if known[code] is OTHER and label is not OTHER:
+                raise UnknownSymbolError(
+                    f"A test or history holds {label!r}, which is not in the alphabet. Correct it, or write "
+                    "OTHER for all the labels outside the alphabet."
+                )
         coded.append(tuple(codes.tolist()))
     return coded
 

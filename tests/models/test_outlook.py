@@ -49,6 +49,7 @@ FITS = {
     "chunks": lambda: (
         ph.PSRF(F, history_length=3, test_length=2).partial_fit(LOG[:300]).partial_fit(LOG[300:])
     ),
+    "f only": lambda: ph.FOnly(F).fit(LOG),
     "own f": lambda: ph.PSRF(Desk() + state.LastSymbols(1) * state.Inputs("size")).fit(LOG),
 }
 
@@ -121,7 +122,7 @@ def test_a_file_without_a_blind_model_uses_its_mixture_or_warns(model, tmp_path)
     loaded = ph.load(tmp_path / "model", Desk())
     np.testing.assert_array_equal(loaded.log_prob(LOG[:3]), model.log_prob(LOG[:3]))
     loaded.chance_of("approved", BEGUN[:1], within=1, **known("small"))
-    if model.refine:
+    if getattr(model, "refine", False):
         risk = loaded.chance_of("approved", BEGUN[:1], within=25, **known("small"))
         assert risk == pytest.approx(np.mean([*RATES.values()]), abs=0.03)
     else:
@@ -166,4 +167,10 @@ def test_a_misspelt_outcome_is_refused():
     model = ph.NGram(2, unknown="other").fit([["open", "pay"]] * 20)
     with pytest.raises(ph.UnknownSymbolError, match=r"'pya'.*nearest is 'pay'"):
         model.chance_of("pya", ["open"], within=2)
+    for ask in (
+        lambda: state.Predictions(model, [["open", "pya"]]),
+        lambda: ph.PSR(tests=[["pya"]], unknown="other").fit([["open", "pay"]]),
+    ):
+        with pytest.raises(ph.UnknownSymbolError, match="'pya'"):
+            ask()
     assert model.chance_of(ph.OTHER, ["opne"], within=1) == pytest.approx(model.predict_next(["opne"])[-1])

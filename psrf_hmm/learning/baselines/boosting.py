@@ -11,6 +11,7 @@ from psrf_hmm.learning.baselines.ngram import fit_ngram
 from psrf_hmm.learning.estimator import Learner
 from psrf_hmm.learning.readout.fit import readout_stage
 from psrf_hmm.learning.readout.stage import Candidate, Training
+from psrf_hmm.learning.spectral.learners import looking_ahead
 from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.splitting import Weighted
@@ -66,7 +67,8 @@ class Boosting(Learner):
         data = Weighted(sequences, weights)
         training = Training(data, f.bind(sequences), self._rng(), count_threads(self.n_jobs))
         model = readout_stage(Candidate(_frequencies, lambda _: _frequencies(*data)[0]), training)
-        return {"model_": model, "f_": None if isinstance(model, MixtureModel) else training.f}
+        used = None if isinstance(model, MixtureModel) else training.f
+        return {"model_": looking_ahead(self, model, used, data), "f_": used}
 
 
 def _frequencies(sequences: Sequences, weights: Floats) -> list[MixtureModel]:

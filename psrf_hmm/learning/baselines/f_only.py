@@ -13,12 +13,13 @@ from psrf_hmm.errors import StateFunctionError
 from psrf_hmm.hankel.counted.windows import sparse_values
 from psrf_hmm.learning.estimator import Learner
 from psrf_hmm.learning.importance import with_importances
+from psrf_hmm.learning.spectral.learners import looking_ahead
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.predictive.projection import Projection, keep_columns
 from psrf_hmm.models.predictive.psr import PredictiveStateModel, Smoothing
 from psrf_hmm.sequences.alphabet import GAP
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.sequences.splitting import Fold, hold_out
+from psrf_hmm.sequences.splitting import Fold, Weighted, hold_out
 from psrf_hmm.state.base import StateFunction, as_state_function, evaluate
 
 _RIDGES = (0.01, 0.1, 0.5, 2.0, 8.0, 32.0, 128.0, 1024.0)
@@ -44,6 +45,7 @@ class FOnly(Learner):
     Attributes
     ----------
     model_ : PredictiveStateModel
+        Inside an ``OutlookModel``, if f reads inputs.
     ridge_ : float
         The strength of the shrinkage, as a number of imagined events for each entry of f.
     floor_ : float
@@ -81,7 +83,8 @@ class FOnly(Learner):
         row, column = divmod(int(losses.argmin()), len(_FLOORS))
         ridge, floor = (_RIDGES[row], _FLOORS[column]) if folds else _UNTUNED
         model = with_importances(regression.model(ridge, floor), sequences, weights)
-        return {"model_": model, "ridge_": ridge, "floor_": floor}
+        ahead = looking_ahead(self, model, f, Weighted(sequences, weights))
+        return {"model_": ahead, "ridge_": ridge, "floor_": floor}
 
 
 class _Regression:
