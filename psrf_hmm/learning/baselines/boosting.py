@@ -7,11 +7,11 @@ from numpy.typing import ArrayLike
 
 from psrf_hmm.arrays import Floats, Seed
 from psrf_hmm.kernels.threads import count_threads
+from psrf_hmm.learning.baselines.blind import looking_ahead
 from psrf_hmm.learning.baselines.ngram import fit_ngram
 from psrf_hmm.learning.estimator import Learner
 from psrf_hmm.learning.readout.fit import readout_stage
 from psrf_hmm.learning.readout.stage import Candidate, Training
-from psrf_hmm.learning.spectral.learners import looking_ahead
 from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.splitting import Weighted
