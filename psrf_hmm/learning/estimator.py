@@ -21,12 +21,10 @@ from psrf_hmm.models.base import SequenceModel, hidden_states_remedy
 from psrf_hmm.models.controlled.conditioned import ConditionedModel
 from psrf_hmm.sequences.alphabet import GAP, OTHER, Alphabet
 from psrf_hmm.sequences.ambiguity import warn_if_channels
-from psrf_hmm.sequences.attaching import warn_if_ends_show
 from psrf_hmm.sequences.convert import as_sequences, is_bag
 from psrf_hmm.sequences.pairs import as_pairs
 from psrf_hmm.sequences.ragged import Census, Sequences, checked_terminates, checked_weights
 from psrf_hmm.sequences.repeats import tallied
-from psrf_hmm.state.base import StateFunction
 
 if TYPE_CHECKING:
     from psrf_hmm.models.summary.layout import Summary
@@ -186,8 +184,6 @@ class Learner(SequenceModel, BaseEstimator):
         alphabet, terminates = self._with_other(sequences.alphabet), self._terminates(sequences.terminates)
         count_threads(self.n_jobs)
         check_has_symbols(sequences.codes.max(initial=GAP) > GAP)
-        if terminates and sequences._inputs is not None and self._may_read_inputs():
-            warn_if_ends_show(sequences._inputs, sequences.lengths)
         if sequences._actions is not None:
             takes = self._takes_actions
             sequences = with_importance(sequences, weights) if takes else sequences._with(_actions=None)
@@ -198,11 +194,6 @@ class Learner(SequenceModel, BaseEstimator):
         """Count the training data that was read from ``X``, whose actions may have been dropped."""
         has_actions = isinstance(X, Sequences) and X._actions is not None
         return Census.of(sequences, weights)._replace(has_actions=has_actions)
-
-    def _may_read_inputs(self) -> bool:
-        """Only an f reads inputs, and one that is still to be chosen may."""
-        f = getattr(self, "f", None)
-        return f._reads_inputs() if isinstance(f, StateFunction) else f is not None
 
     def _settle(self, labels: Alphabet, terminates: bool | None) -> tuple[Alphabet, bool]:
         """Return the model's alphabet and ``terminates`` for data that has these. Our arguments win."""

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.blind_ends import BlindEndsModel
 from psrf_hmm.models.outlook import OutlookModel
 from psrf_hmm.models.stepping import first_positions
+from psrf_hmm.sequences.attaching import ends_show
 from psrf_hmm.sequences.columns import Columns
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import Combination, Product, StateFunction
@@ -36,7 +38,10 @@ def with_outlook(
     if needed.isdisjoint(sequences._inputs.names):
         return model
     steady = sequences._with(_inputs=None, _attributes=_steady_columns(sequences, sequences._inputs, needed))
-    return OutlookModel(model, fit_blind(_blinded(f, read, column_names(steady)), steady))
+    blind = fit_blind(_blinded(f, read, column_names(steady)), steady)
+    if model.terminates_ and ends_show(sequences._inputs, sequences.lengths):
+        model = BlindEndsModel(model, blind)
+    return OutlookModel(model, blind)
 
 
 def _leaves(f: StateFunction) -> list[StateFunction]:
@@ -70,7 +75,7 @@ def _steady_columns(sequences: Sequences, inputs: Columns, needed: set[str]) -> 
     if not columns:
         return None
     kinds, categories, cells = zip(*columns.values(), strict=True)
-    return Columns(columns, kinds, categories, np.column_stack(cells))
+    return Columns(columns, kinds, categories, np.column_stack(cells), inputs.carries)
 
 
 def _columns_read(f: StateFunction, sequences: Sequences) -> set[str]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from psrf_hmm.arrays import Indices
-from psrf_hmm.errors import InputError, InputTypeError, warn
+from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.sequences.actions import Actions
 from psrf_hmm.sequences.columns import Columns, as_frame
 from psrf_hmm.sequences.encoding import Run, encode
@@ -181,14 +181,3 @@ def ends_show(inputs: Columns, lengths: Indices) -> bool:
     is_short = expected - at_ends > 3 * np.sqrt(np.maximum(expected * (1 - shares), 1))
     is_absent = at_ends <= 1  # A sample of the data may cut one sequence short of its end.
     return bool(is_short[-1] or (is_short & is_absent).any() or at_ends[-1] == 0 < expected[-1])
-
-
-def warn_if_ends_show(inputs: Columns, lengths: Indices) -> None:
-    """Warn if only the last rows are blank, from which a model of ends would learn to see them coming."""
-    is_blank, lasts = np.asarray(np.isnan(inputs.values).all(axis=1)), offsets_of(lengths + 1)[1:] - 1
-    if is_blank[lasts].all() and np.delete(is_blank, lasts).mean() < 0.5:
-        warn(
-            "The sequences terminate, and their inputs are blank just after the last symbol. A model that "
-            "reads inputs will take a blank row for the end, and score too well. Give each sequence one more "
-            "row of inputs: what is known after its last symbol."
-        )

@@ -153,15 +153,3 @@ def test_a_cut_sequence_is_joined_again(lengths, data):
     one = slice(at, at + 1)
     halves = [(piece(one, slice(cut)), False), (piece(one, slice(cut, None)), True)]
     assert join([(whole[:at], False), *halves, (whole[at + 1 :], False)]) == whole
-
-
-def test_a_missing_last_row_that_gives_the_ends_away_is_warned_of():
-    short, full = (ph.as_sequences([[0, 1], [1]], inputs={"x": range(n_rows)}) for n_rows in (3, 5))
-    with pytest.warns(ph.PsrfWarning, match="one more row of inputs"):
-        ph.FOnly(ph.state.Inputs(), terminates=True).fit(short)
-    with pytest.warns(ph.PsrfWarning, match="one more row of inputs"):
-        ph.PSRF(terminates=True).fit(short)
-    ph.FOnly(ph.state.Inputs(), terminates=True).fit(full)
-    ph.FOnly(ph.state.Inputs()).fit(short)
-    ph.FOnly(ph.state.LastSymbols(1), terminates=True).fit(short)
-    ph.NGram(terminates=True).fit(short)

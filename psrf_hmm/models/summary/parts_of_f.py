@@ -46,7 +46,11 @@ def _of_pairs(model: Any) -> Any:
 
 def informed(model: Any) -> Any:
     """Return the model that predicts where the inputs are known, which is the one that is described."""
-    return model.informed if getattr(model, "_record_kind", None) == "outlook" else model
+    return (
+        informed(model.informed)
+        if getattr(model, "_record_kind", None) in ("outlook", "blind_ends")
+        else model
+    )
 
 
 def importances(model: Any) -> Iterator[Section]:
