@@ -71,7 +71,7 @@ def test_f_sees_pairs():
 
 
 def test_ends_are_predicted_before_the_action():
-    full, lengths = tiger_log(3000, 0.3, length=40), np.random.default_rng(0).geometric(0.2, 3000) - 1
+    full, lengths = tiger_log(9000, 0.3, length=40), np.random.default_rng(0).geometric(0.2, 9000) - 1
     symbols, actions = (
         [list(row[:n]) for row, n in zip(rows, lengths, strict=True)] for rows in (full, full.actions)
     )

@@ -220,7 +220,7 @@ def test_relevance_tells_useful_directions_from_noise():
         return np.random.default_rng([len(history), *history]).normal(size=2)
 
     train = M.sample(2000, length=12, random_state=0)
-    relevance = ph.PSRF(ph.state.Predictions(M, [[0]]) + noise).fit(train).relevance_
+    relevance = ph.PSRF(ph.state.Predictions(M, [[0]]) + noise, rank=4).fit(train).relevance_
     assert 0.7 < relevance[0] <= 1
     assert relevance[1:].sum() < 0.15
 
