@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from psrf_hmm.arrays import Floats, sum_by
-from psrf_hmm.hankel.counted.windows import WindowCounts, count_windows
+from psrf_hmm.hankel.counted.windows import WindowCounts, WindowShape, count_windows
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.joining import join
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
@@ -16,7 +16,7 @@ from psrf_hmm.sequences.splitting import Weighted
 SAMPLE_POSITIONS = 250_000
 _LONGEST_BLOCK = 2048
 _MOST_PIECES = 64
-_N_CELLS = 4093  # a prime
+_N_CELLS = 2**12
 _UNLIKE = 0.005  # chi-squared for each position, beyond what chance gives
 
 
@@ -66,9 +66,10 @@ class Spread:
 def more_typical(sample: Weighted, spread: Spread, whole: WindowCounts) -> Weighted | None:
     """Return the random sample if ``sample`` is unlike the whole data, and that one is much more like it."""
     shares = _by_cell(whole) / (whole.counts.sum() or 1.0)
+    short = whole.shape if whole.shape.prefixes else WindowShape(min(whole.shape.history, 2), 1)
 
     def distance(data: Weighted) -> float:
-        found = _by_cell(count_windows(*data, whole.shape))
+        found = _by_cell(count_windows(*data, short))
         if not (total := found.sum()):
             return np.inf
         sums = found + total * shares
@@ -83,9 +84,11 @@ def more_typical(sample: Weighted, spread: Spread, whole: WindowCounts) -> Weigh
 
 def _by_cell(counts: WindowCounts) -> Floats:
     """Return the counts by a hash of the symbols that are nearest to each position."""
-    nearest = counts.tokens[:, max(counts.shape.history - 2, 0) : counts.shape.history + 2]
-    keys = nearest @ np.array([1, 67, 1291, 2711])[: nearest.shape[1]]
-    return sum_by(keys % _N_CELLS, counts.counts, _N_CELLS)
+    keys = np.zeros(len(counts.counts), np.int32)
+    for column in counts.tokens[:, max(counts.shape.history - 2, 0) : counts.shape.history + 2].T:
+        keys *= 67
+        keys += column
+    return sum_by(keys & (_N_CELLS - 1), counts.counts, _N_CELLS)
 
 
 def _joined(pieces: list[_Piece], alphabet: Alphabet) -> Weighted:
@@ -103,15 +106,14 @@ def _thinned(data: Weighted, chance: float, rng: np.random.Generator) -> Weighte
     if chance >= 1:
         return data
     sequences, weights = data
-    lengths = sequences.lengths
-    n_blocks = np.maximum(-(-lengths // _LONGEST_BLOCK), 1)
-    owners = np.repeat(np.arange(len(sequences)), n_blocks)
-    draws = n_draws(weights)[owners]
-    n_kept = (draws * chance + rng.random(len(owners))).astype(np.int64)
-    kept = np.flatnonzero(n_kept)
-    owners = owners[kept]
-    skipped = (kept - offsets_of(n_blocks)[owners]) * _LONGEST_BLOCK
+    lengths, draws = sequences.lengths, n_draws(weights)
+    n_blocks = 1 + np.maximum(lengths - 1, 0) // _LONGEST_BLOCK
+    n_kept = np.repeat(draws * chance, n_blocks)
+    n_kept += rng.random(len(n_kept))
+    kept, firsts = np.flatnonzero(n_kept >= 1), offsets_of(n_blocks)
+    owners = firsts.searchsorted(kept, "right") - 1
+    skipped = (kept - firsts[owners]) * _LONGEST_BLOCK
     blocks = sequences._pieces(
         sequences.offsets[owners] + skipped, np.minimum(lengths[owners] - skipped, _LONGEST_BLOCK), owners
     )
-    return Weighted(blocks, weights[owners] * n_kept[kept] / draws[kept])
+    return Weighted(blocks, weights[owners] * np.floor(n_kept[kept]) / draws[owners])

@@ -92,7 +92,10 @@ def test_a_bag_chooses_as_fit_does(bag_of):
 
 
 def test_past_the_sample_f_stays_and_takes_new_symbols():
-    model = ph.PSRF(**WINDOWS).partial_fit(panel(10_100))
+    # Equal rows of one chunk are merged, so it takes many chunks to outgrow the sample.
+    model = ph.PSRF(**WINDOWS)
+    for seed in range(101):
+        model.partial_fit(panel(300, seed))
     terms, test = model.f_terms_, panel(100, seed=1)
     before = model.log_loss(test)
     model.partial_fit([[0, -7, 0, 0, -7, 1]] * 5)
