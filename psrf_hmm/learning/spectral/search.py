@@ -29,7 +29,8 @@ WRONG_RANK_PENALTY = 100.0  # nats, for each step that a model is from the rank 
 _LARGEST_FIRST_RANK = 48
 _LARGEST_RANK = 180
 _MOST_OPERATOR_ENTRIES = 1.2e7
-_MOST_COMMON, _COMMON_COUNT, _BULK = 500, 3.0, 0.5
+_COMMON_COUNT, _COMMON_SHARE = 3.0, 5e-5  # A common window has at least both.
+_MOST_COMMON, _BULK = 500, 0.5
 
 
 class Unsupported(InputError):
@@ -217,10 +218,10 @@ class Search:
         return self._solver(self._trials[0], settings).model(settings)
 
     def n_common(self, windows: WindowShape) -> int:
-        """Return how many windows make up the bulk of the first fold, or 0 if it takes many or rare ones."""
-        counts = np.sort(self._trials[0].counted(windows).counts)[::-1]
-        common = counts[:_MOST_COMMON][counts[:_MOST_COMMON] >= _COMMON_COUNT]
-        return len(common) if common.sum() >= _BULK * counts.sum() else 0
+        """Return how many windows are common, or 0 unless they are few and make up most of the data."""
+        counts = self._trials[0].counted(windows).counts
+        common = counts[counts >= max(_COMMON_COUNT, _COMMON_SHARE * counts.sum())]
+        return len(common) if len(common) <= _MOST_COMMON and common.sum() >= _BULK * counts.sum() else 0
 
     @cached_property
     def untested_share(self) -> float:

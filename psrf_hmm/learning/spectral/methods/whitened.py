@@ -34,7 +34,7 @@ from psrf_hmm.state.base import StateFunction
 
 _WINDOWS = ((1, 1), (2, 1), (3, 2), (4, 3), (6, 4), (9, 6), (13, 9))
 _ROUTE_WINDOWS = (6, 13, 30)
-_CLEAR_GAIN, _CRAMPED = 0.05, 0.15  # shares of the loss
+_CLEAR_GAIN, _CRAMPED = 0.05, 0.25  # shares of the loss
 _FEW_CUT_OFF = 0.02  # Losing a smaller share of the windows at the ends of sequences biases little.
 _GROWTH_TO_CHECK = 8
 _UNTESTED_COST = 0.5  # f must lower the loss by this much of the share of positions where it is untested.
