@@ -8,7 +8,7 @@ import numpy as np
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.models.stepping import SteppingModel
-from psrf_hmm.state.rows import Row, read_row
+from psrf_hmm.state.rows import Row, read_row, with_attributes
 
 
 class Stream:
@@ -114,6 +114,4 @@ class InputStream(Stream):
 
     def _read(self, inputs: Any) -> Row:
         cells = read_row(inputs, "inputs", self._names)
-        # A row of a log has the attributes' columns too, which are blank in all of a case's rows but one.
-        fixed = {name: cell for name, cell in self._attributes.items() if cells.get(name) is None}
-        return Row(cells | fixed, "this step of the stream")
+        return Row(with_attributes(cells, self._attributes), "this step of the stream")

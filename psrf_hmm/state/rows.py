@@ -59,6 +59,11 @@ def read_row(given: Any, name: str, needed: tuple[str, ...]) -> dict[str, Any]:
     }
 
 
+def with_attributes(cells: dict[str, Any], attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a live row with the attributes, whose columns a log leaves blank in most of a case's rows."""
+    return cells | {name: cell for name, cell in attributes.items() if cells.get(name) is None}
+
+
 def _plain(cell: Any, column: str) -> Any:
     """Return a cell as ``Columns.row`` would."""
     if is_gap(cell) or (isinstance(cell, str) and not cell.strip()):

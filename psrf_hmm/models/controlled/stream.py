@@ -6,7 +6,7 @@ from typing import Any
 from psrf_hmm.arrays import Floats
 from psrf_hmm.models.stepping import SteppingModel
 from psrf_hmm.models.stream import Stream
-from psrf_hmm.state.rows import LastingRow, Row, are_attributes, read_row
+from psrf_hmm.state.rows import LastingRow, Row, are_attributes, read_row, with_attributes
 
 
 class ControlledStream(Stream):
@@ -39,6 +39,6 @@ class ControlledStream(Stream):
         if self._names:
             cells = read_row(inputs, "inputs", self._names)
             kind = LastingRow if are_attributes(self._names, cells, self._attributes) else Row
-            row = kind(self._attributes | cells, "this step of the stream")
+            row = kind(with_attributes(cells, self._attributes), "this step of the stream")
             state, self._rows = self._model._observe(state, row), [row]
         self._state = state
