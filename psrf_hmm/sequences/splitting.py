@@ -36,6 +36,11 @@ class Weighted(NamedTuple):
     sequences: Sequences
     weights: Floats
 
+    @property
+    def as_one(self) -> Sequences:
+        """The sequences, carrying the weights."""
+        return self.sequences._with(weights=self.weights)
+
 
 class Fold(NamedTuple):
     """One split for cross-validation. Each side has the weight of the draws that fell to it."""

@@ -29,7 +29,7 @@ def looking_ahead(
         def refit(sequences: Sequences, weights: Floats) -> list[MixtureModel]:
             return [MixtureModel({"n-gram": fit_ngram(sequences, weights, *choice)}, {"n-gram": 1.0})]
 
-        bound = None if blind_f is None else blind_f.bind(steady)
+        bound = None if blind_f is None else blind_f.bind(blind_data.as_one)
         training = Training(blind_data, bound, rng, count_threads(learner.n_jobs))
         return readout_stage(Candidate(refit, lambda _: refit(*blind_data)[0]), training)
 

@@ -65,7 +65,7 @@ class Boosting(Learner):
         is_automatic = isinstance(self.f, str) and self.f == "auto"
         f = Sum(tuple(stock_terms(sequences).values())) if is_automatic else as_state_function(self.f)
         data = Weighted(sequences, weights)
-        training = Training(data, f.bind(sequences), self._rng(), count_threads(self.n_jobs))
+        training = Training(data, f.bind(data.as_one), self._rng(), count_threads(self.n_jobs))
         model = readout_stage(Candidate(_frequencies, lambda _: _frequencies(*data)[0]), training)
         used = None if isinstance(model, MixtureModel) else training.f
         return {"model_": looking_ahead(self, model, used, data), "f_": used}

@@ -76,7 +76,7 @@ class FOnly(Learner):
         self.random_state = random_state
 
     def _fit(self, sequences: Sequences, weights: Floats) -> dict[str, Any]:
-        f = as_state_function(self.f).bind(sequences)
+        f = as_state_function(self.f).bind(sequences._with(weights=weights))
         regression = _Regression(f, sequences, weights)
         folds = hold_out(sequences, weights, _N_FOLDS, self._rng(), enough=_ENOUGH_HELD_OUT)
         losses = np.sum([_held_out_losses(f, fold) for fold in folds], axis=0)

@@ -55,8 +55,9 @@ def refine(
     candidate, same_rng = _remembering(candidate), deepcopy(rng)
 
     def fit_blind(blind_f: StateFunction | None, steady: Sequences) -> SequenceModel:
-        bound = None if blind_f is None else blind_f.bind(steady)
-        return readout_stage(candidate, Training(Weighted(steady, weights), bound, same_rng, n_threads))
+        blind_data = Weighted(steady, weights)
+        bound = None if blind_f is None else blind_f.bind(blind_data.as_one)
+        return readout_stage(candidate, Training(blind_data, bound, same_rng, n_threads))
 
     return with_outlook(readout_stage(candidate, training), f, sequences, fit_blind)
 

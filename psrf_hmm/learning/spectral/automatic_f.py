@@ -42,7 +42,7 @@ def choose_f(method: Method, sample: Sample) -> tuple[StateFunction | None, Sett
 
 def _shortlist(method: Method, sample: Sample, plain: Settings) -> list[Screened]:
     """Return the most promising terms. They are screened on the training side of a fold."""
-    sequences, train = sample.data.sequences, Weighted(*sample.folds[0][:2])
+    sequences, train = sample.data.as_one, Weighted(*sample.folds[0][:2])
     model = method.refit(plain, None, *train)
     if model is None:
         return []

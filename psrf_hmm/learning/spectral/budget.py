@@ -37,7 +37,7 @@ class Data(Protocol):
 
     @property
     def everything(self) -> Sequences | None:
-        """All the sequences, if they are in memory."""
+        """All the sequences with their weights, if they are in memory."""
 
     def take(self, order: Indices, n_positions: int) -> Weighted:
         """Return the sequences in ``order``, as far as ``n_positions``."""

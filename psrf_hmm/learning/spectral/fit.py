@@ -96,14 +96,15 @@ class InMemory:
     """``Data`` that is at hand."""
 
     def __init__(self, sequences: Sequences, weights: Floats) -> None:
-        self.everything, self.weights, self.alphabet = sequences, weights, sequences.alphabet
+        self._data = Weighted(sequences, weights)
+        self.everything, self.weights, self.alphabet = self._data.as_one, weights, sequences.alphabet
         self.n_sequences, self.n_positions = len(sequences), sequences.n_positions
 
     def take(self, order: Indices, n_positions: int) -> Weighted:
-        return take(self.everything, self.weights, order, n_positions)
+        return take(*self._data, order, n_positions)
 
     def count(self, empty: RunningCounts, n_threads: int) -> RunningCounts:
-        return empty.add(self.everything, self.weights, False, n_threads)
+        return empty.add(*self._data, False, n_threads)
 
 
 def draw_sample(data: Data, options: Options) -> Sample:
@@ -137,7 +138,7 @@ def _draw(data: Data, n_positions: int, rng: np.random.Generator | None) -> Weig
 
 def bind(f: StateFunction | None, sample: Sample, data: Data) -> StateFunction | None:
     """Step 2: fix whatever f takes from the training data, such as its alphabet or a cap."""
-    return None if f is None else bind_on(f, sample.data.sequences, data.everything)
+    return None if f is None else bind_on(f, sample.data.as_one, data.everything)
 
 
 def count_windows(
@@ -192,7 +193,7 @@ def refine(
     options, refit = method.options, partial(method.refit, closed_form.settings, f)
     # The read-out finds for itself what matters, so it sees every stock term. With actions there is none.
     if options.chooses_f and options.control is None:
-        f = bind_on(reduce(add, stock_terms(data.sequences).values()), sample.data.sequences, data.sequences)
+        f = bind_on(reduce(add, stock_terms(data.sequences).values()), sample.data.as_one, data.as_one)
     rng = deepcopy(sample.rng)
     n_actions = 1 if options.control is None else options.control.n_actions
     model = refinement.refine(

@@ -50,14 +50,14 @@ class _Source:
     carries: bool = False
 
     @classmethod
-    def of(cls, name: str, sequences: Sequences) -> "_Source":
+    def of(cls, name: str, sequences: Sequences, weights: Floats) -> "_Source":
         kind, labels, values = _column(name, sequences)
         known = values[~np.isnan(values)]
         tables = (sequences._inputs, sequences._attributes)
         carries = any(table is not None and table.carries and name in table.names for table in tables)
         if not len(known) or kind != "category":
             return cls(name, kind if len(known) else "blank", (), carries)
-        counts = np.bincount(known.astype(np.int64))
+        counts = np.bincount(known.astype(np.int64), weights[~np.isnan(values)])
         commonest = np.sort(np.argsort(-counts, kind="stable")[:MOST_CATEGORIES])
         kept = dict.fromkeys(_key(labels[code]) for code in commonest if counts[code])
         return cls(name, kind, tuple(kept), carries)
@@ -229,10 +229,11 @@ class Inputs(Stock):
                 "read_sequences, or take Inputs() out of f."
             )
         check_columns(names, sequences)
-        sources = tuple(_Source.of(name, sequences) for name in names)
+        weights = np.repeat(sequences._without_weights()[1], sequences.lengths + 1)
+        sources = tuple(_Source.of(name, sequences, weights) for name in names)
         unscaled = self._with(_sources=sources)
         table = unscaled._rows(sequences, None)
-        return self._settled(sources, np.array([_scale_of(values) for values in table.T]))
+        return self._settled(sources, np.array([_scale_of(values, weights) for values in table.T]))
 
     def _settled(self, sources: tuple[_Source, ...], scales: Floats) -> Self:
         fields = [field for source in sources for field in source.fields()]
@@ -384,9 +385,20 @@ def _from_time(time: Any, last: Any, first: Any) -> list[Any]:
         return [*since, time // 3600 % 24, (time // 86400 + 3) % 7]
 
 
-def _scale_of(values: Floats) -> tuple[float, float, float, float]:
+def _median(values: Floats, weights: Floats) -> float:
+    """Return the median, where a weight of n is n values."""
+    if weights.min() == weights.max():  # This needs no sort.
+        return float(np.median(values))
+    order = np.argsort(values)
+    totals = weights[order].cumsum()
+    middle = [totals.searchsorted(totals[-1] / 2), totals[:-1].searchsorted(totals[-1] / 2, "right")]
+    return float(values[order[middle]].mean())
+
+
+def _scale_of(values: Floats, weights: Floats) -> tuple[float, float, float, float]:
     """Return the lowest value, the centre, the highest value and the spread. Two values become 0 and 1."""
-    known = np.clip(values[~np.isnan(values)], -1e300, 1e300)
+    is_known = ~np.isnan(values)
+    known, weights = np.clip(values[is_known], -1e300, 1e300), weights[is_known]
     if not len(known):
         return 0.0, 0.0, 0.0, 1.0
     if np.isin(known, (0, 1)).all():
@@ -394,8 +406,8 @@ def _scale_of(values: Floats) -> tuple[float, float, float, float]:
     low, high = float(known.min()), float(known.max())
     if low < high and np.isin(known, (low, high)).all():
         return low, low, high, high - low
-    centre = float(np.median(known))
-    distances = np.abs(known[known != centre] - centre)
-    spread = 1.5 * float(np.median(distances)) if len(distances) else 1.0  # About a standard deviation.
+    centre = _median(known, weights)
+    distances, weights = np.abs(known[known != centre] - centre), weights[known != centre]
+    spread = 1.5 * _median(distances, weights) if len(distances) else 1.0  # About a standard deviation.
     reach = _MOST_SPREADS * spread
     return max(low, centre - reach), centre, min(high, centre + reach), spread

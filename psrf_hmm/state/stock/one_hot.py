@@ -175,12 +175,11 @@ class _Capped(Stock):
         if not len(sequences.codes):
             return CAP_WITHOUT_DATA
         cells = run_program(self._program_for(LARGEST_AUTOMATIC_CAP), sequences).indices
-        counts = np.bincount(cells)
+        weights = np.repeat(sequences._without_weights()[1], sequences.lengths + 1).astype(float)
         # The last cell stands for all longer histories, so it needs events of its own to learn from.
         if not sequences.terminates:
-            last_rows = sequences.offsets[1:] + np.arange(len(sequences))
-            counts -= np.bincount(cells[last_rows], minlength=len(counts))
-        reaching = counts[::-1].cumsum()[::-1]
+            weights[sequences.offsets[1:] + np.arange(len(sequences))] = 0.0
+        reaching = np.bincount(cells, weights)[::-1].cumsum()[::-1]
         return max(1, int(np.flatnonzero(reaching >= _SHARE_IN_LAST_CELL * reaching[0])[-1]))
 
     def _entry_names(self, columns: Indices) -> list[str]:

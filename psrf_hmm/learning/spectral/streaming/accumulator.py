@@ -142,7 +142,7 @@ class Accumulator:
         """Bind or choose f on ``sample``, and count again if it changes. Our sample must be all the data."""
         scheme, given, bound = self.counts.scheme, self.method.options.f, replace(self, is_bound=True)
         options, data, selected = self.method.options, sample.as_in_fit(self.alphabet), None
-        f = None if given is None else bind_on(given, data.sequences)
+        f = None if given is None else bind_on(given, data.as_one)
         if options.chooses_f:
             drawn = Sample.of(data, sample.is_whole, options.cv, deepcopy(options.rng))
             f, settings = choose_f(self.method.with_windows(scheme.shape), drawn)

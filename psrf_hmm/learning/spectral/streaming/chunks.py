@@ -98,7 +98,7 @@ def _widened(kept: Accumulator, alphabet: Alphabet) -> Accumulator:
             f"The symbol {new[0]!r} is new, and {given!r} was bound to an alphabet without it. Start again, "
             "and list every symbol in the learner's alphabet=."
         )
-    sample = kept.sample.joined(alphabet).sequences if kept.sample.pieces else Sequences([], [0], alphabet)
+    sample = kept.sample.joined(alphabet).as_one if kept.sample.pieces else Sequences([], [0], alphabet)
     return kept.recounted(scheme._replace(alphabet=alphabet, f=bind_on(given, sample)))
 
 
