@@ -10,7 +10,7 @@ from psrf_hmm.hankel.counted.windows import WindowCounts, WindowShape, count_win
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.joining import join
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
-from psrf_hmm.sequences.repeats import n_draws
+from psrf_hmm.sequences.repeats import lightened, n_draws
 from psrf_hmm.sequences.splitting import Weighted
 
 SAMPLE_POSITIONS = 250_000
@@ -49,6 +49,15 @@ class Spread:
         if len(both.pieces) < _MOST_PIECES and n_held < 2 * self.limit:
             return both
         return replace(both, pieces=(_Piece(both.drawn(alphabet), both._rate),))
+
+    def divided(self, divisor: float) -> "Spread":
+        """Return the sample of the same data with every weight divided by this."""
+        pieces = []
+        for (sequences, weights), rate, continues in self.pieces:
+            share = rate * divisor  # What was kept is a larger share of the lighter data.
+            data = Weighted(sequences, lightened(weights, max(share, 1.0)))
+            pieces.append(_Piece(data, min(share, 1.0), continues))
+        return Spread(tuple(pieces), self.n_seen / divisor, self.limit)
 
     def drawn(self, alphabet: Alphabet) -> Weighted:
         """Return the sample, in which all the data had the same chance."""

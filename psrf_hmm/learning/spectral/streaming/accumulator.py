@@ -125,6 +125,7 @@ class Accumulator:
             ending=tuple(table.divided(divisor) for table in counts.ending),
             tail=tail and tail._replace(weight=tail.weight / divisor),
             size=counts.size / divisor,
+            spread=counts.spread.divided(divisor),
         )
         reserve = self.reserve and self.reserve.divided(divisor)
         return replace(
