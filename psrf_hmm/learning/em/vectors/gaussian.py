@@ -7,6 +7,7 @@ data's, so that nothing here depends on the units of a column.
 """
 
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ _LEAST_VARIANCE = RESOLUTION**2  # in standard units
 _ROUNDING = 1e-11  # A variance below this share of the mean square would be mostly rounding error.
 _SMALLEST_UNIT = 1e-140  # The square of less would underflow.
 _MEASURED_ROWS = 5000
+_LEAST_UNEXPLAINED = 0.05  # of the variance of a column
 _SPLIT_STEP = 0.5  # standard deviations
 _SPLIT_BREADTH = 0.3  # The typical logarithm of the factor on a variance.
 
@@ -170,7 +172,15 @@ class GaussianFamily(ChannelFamily):
 
     @cached_property
     def _ties(self) -> dict[int, Ties]:
-        return {place: ties for place, column in enumerate(self._sample.T) if (ties := find_ties(column))}
+        """Under a full covariance, a column that the earlier ones all but fix would be charged twice."""
+        found = {place: ties for place, column in enumerate(self._sample.T) if (ties := find_ties(column))}
+        if self._is_full and len(found) > 1:
+            tied = np.nan_to_num(self._sample[:, list(found)])
+            tied -= tied.mean(axis=0)
+            unexplained = np.linalg.qr(tied, mode="r").diagonal() ** 2
+            is_new = unexplained > _LEAST_UNEXPLAINED * (tied**2).sum(axis=0)[: len(unexplained)]
+            return dict(compress(found.items(), is_new))
+        return found
 
     def rounding_gain(self, parameters: Floats, counts: Floats) -> float:
         if not self._ties:
