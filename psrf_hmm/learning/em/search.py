@@ -35,7 +35,7 @@ _MOST_COPIED_STATES, _COPIED_ITERATIONS = 48, 30
 _BATCH_STEPS = 60
 _FINALISTS = 4
 _SECONDS_PER_SYMBOL, _GROWING_SECONDS_PER_SYMBOL = 3e-5, 8e-5
-_LEAST_SECONDS, _SIZED_SECONDS, _MOST_GROWING_SECONDS, _POLISH_SECONDS = 0.1, 1.0, 20.0, 4.0
+_LEAST_SECONDS, _SIZED_SECONDS, _MOST_GROWING_SECONDS, _POLISH_SECONDS = 0.1, 1.8, 20.0, 4.0
 
 
 class Pace(NamedTuple):
@@ -74,7 +74,7 @@ def search(
 ) -> Parameters:
     """Return the best HMM that a bounded search finds. It gives nothing probability 0.
 
-    Without ``n_states`` the search chooses the size too. With it, small data is searched under ``prior_of``,
+    Without ``n_states`` the search chooses the size too. With it, fits to small data end under ``prior_of``,
     which can decide where the best optimum lies. ``held_out`` is other data, which helps to choose among the
     best few fits. Without ``predictive_states`` all starts are random. The effort spent on the sample is
     proportional to ``n_starts``. Observations that are not symbols bring their own ``new_e_step``, ``draw``
@@ -90,7 +90,8 @@ def search(
     sample = subsample(*pieces, _SAMPLE_POSITIONS, rng)
     is_sampled = _n_positions(*sample) < _n_positions(*pieces)
     prior_of = prior_of if n_states and not is_sampled else None
-    em = AcceleratedEM(on(sample), prior_of)
+    # With no prior, the probability of a symbol that reaches 0 stays there, so symbols get theirs only later.
+    em = AcceleratedEM(on(sample), None if draw is None else prior_of)
     stages = _Stages(em, sample, is_seen, n_states, n_starts, pace, rng)
 
     best = stages.race(draw or partial(draw_starts, predictive_states=predictive_states))

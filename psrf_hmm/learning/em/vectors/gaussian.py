@@ -177,7 +177,7 @@ class GaussianFamily(ChannelFamily):
         if self._is_full and len(found) > 1:
             tied = np.nan_to_num(self._sample[:, list(found)])
             tied -= tied.mean(axis=0)
-            unexplained = np.linalg.qr(tied, mode="r").diagonal() ** 2
+            unexplained = np.linalg.qr(tied).R.diagonal() ** 2
             is_new = unexplained > _LEAST_UNEXPLAINED * (tied**2).sum(axis=0)[: len(unexplained)]
             return dict(compress(found.items(), is_new))
         return found
