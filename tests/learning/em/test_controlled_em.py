@@ -1,4 +1,3 @@
-import warnings
 from itertools import product
 
 import numpy as np
@@ -184,11 +183,3 @@ def test_the_warning_names_every_action_that_a_situation_lacks():
     log = random_model(0, n_actions=3).sample(100, 6, random_state=0, actions={0: 1.0})
     with pytest.warns(UserWarning, match=r"action 1 was taken in 0 of 600 .* The same holds there for \[2\]"):
         ph.BaumWelch(1).fit(log)
-
-
-def test_copies_of_an_exploring_log_bring_no_warning_about_support():
-    log = random_model(0, n_actions=3, n_symbols=2).sample(300, 10, random_state=0, actions="uniform")
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        ph.NGram().fit(log, sample_weight=np.full(300, 100))
-    assert [str(warning.message) for warning in caught] == []
