@@ -1,5 +1,6 @@
 """The one set of options with which every kernel is compiled."""
 
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -12,8 +13,6 @@ from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 
-from psrf_hmm.kernels.pipeline import Pipeline
-
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Sums may be reordered, which lets them vectorise. NaN and infinity keep their meaning.
@@ -22,7 +21,6 @@ _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "fastmath": {"reassoc", "contract"},
     "no_cfunc_wrapper": True,
-    "pipeline_class": Pipeline,
 }
 
 
@@ -31,6 +29,14 @@ def _source_digest() -> bytes:
     return sha256(
         b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
     ).digest()
+
+
+@cache
+def _announce() -> None:
+    # While rich shows a progress line, it stands in for the stream and prints above that line.
+    stream = getattr(sys.stderr, "rich_proxied_file", sys.stderr)
+    if hasattr(stream, "isatty") and not getattr(stream, "closed", False) and stream.isatty():
+        print("psrf-hmm is compiling code for its first use, which takes a few seconds.", file=sys.stderr)
 
 
 class _SourceCache(FunctionCache):
@@ -44,7 +50,10 @@ class _SourceCache(FunctionCache):
         """Load only the runtime. Numba would first import its whole compiler, which takes far longer."""
         rtsys.initialize(context)
         with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
+            if (compiled := self._load_overload(signature, context)) is not None:
+                return compiled
+        _announce()
+        return None
 
 
 def kernel(function: Function, **options: Any) -> Function:

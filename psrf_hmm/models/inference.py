@@ -11,7 +11,7 @@ import numpy as np
 from psrf_hmm.arrays import Codes, Flags, Floats, Indices, frozen
 from psrf_hmm.kernels.hmm import bounds, filtering, forward, seams
 from psrf_hmm.kernels.hmm.gates import scaled
-from psrf_hmm.kernels.hmm.viterbi import find_paths
+from psrf_hmm.kernels.hmm.paths import find_paths
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.chain import Decoding, refuse_impossible
 from psrf_hmm.sequences.ragged import offsets_of

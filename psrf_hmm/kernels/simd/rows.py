@@ -72,6 +72,18 @@ def add_multiple(typing: Any, out: Any, row: Any, source: Any, i: Any, factor: A
     return types.void(out, types.int64, source, types.int64, types.float64), generate
 
 
+@intrinsic
+def clear_row(typing: Any, out: Any, row: Any) -> Any:
+    """``out[row] = 0``"""
+
+    def generate(*site: Any) -> None:
+        writer = Writer(*site)
+        out, row = writer.arguments
+        writer.loop(INDEX(0), out.width, (LANES,), lambda at, _: writer.store(constant(0.0), out, row, at))
+
+    return types.void(out, types.int64), generate
+
+
 def _matrix_product(transposed: bool) -> Any:
     @intrinsic
     def product(typing: Any, out: Any, left: Any, right: Any, first: Any, count: Any, k: Any) -> Any:

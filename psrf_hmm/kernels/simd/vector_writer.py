@@ -1,7 +1,7 @@
-"""Writing loops in LLVM's vector types. The compiler leaves loops as short as a state scalar."""
+"""Writing loops in LLVM's vector types. LLVM does not vectorise loops as short as a state, so we do."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
@@ -19,6 +19,14 @@ _FLAGS = ("contract",)
 Value = Any  # of LLVM
 
 
+class Array(NamedTuple):
+    """A C-ordered matrix in an intrinsic. A flat array has one column."""
+
+    data: Value
+    height: Value
+    width: Value
+
+
 class Writer:
     """Shorthand for the instructions that one intrinsic emits. Its arrays are C-ordered float matrices.
 
@@ -26,24 +34,36 @@ class Writer:
     """
 
     def __init__(self, context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        self.builder = builder
-        self.arguments = [
-            context.make_array(kind)(context, builder, value) if isinstance(kind, types.Array) else value
-            for kind, value in zip(signature.args, arguments, strict=True)
-        ]
+        def unpacked(kind: Any, value: Value) -> Any:
+            if isinstance(kind, types.BaseTuple):
+                return list(map(unpacked, kind, cgutils.unpack_tuple(builder, value)))
+            if not isinstance(kind, types.Array):
+                return value
+            array = context.make_array(kind)(context, builder, value)
+            shape = cgutils.unpack_tuple(builder, array.shape)
+            return Array(array.data, shape[0], shape[1] if len(shape) > 1 else INDEX(1))
+
+        self.builder, self.arguments = builder, list(map(unpacked, signature.args, arguments))
 
     def height(self, array: Any) -> Value:
-        return self.builder.extract_value(array.shape, 0)
+        return array.height
 
     def width(self, array: Any) -> Value:
-        return self.builder.extract_value(array.shape, 1)
+        return array.width
 
     def plus(self, index: Value, step: int) -> Value:
-        return self.builder.add(index, INDEX(step))
+        return self.builder.add(index, INDEX(step), flags=["nsw"])
 
     def cell(self, array: Any, row: Value, column: Value) -> Value:
         builder = self.builder
         return builder.gep(array.data, [builder.add(builder.mul(row, self.width(array)), column)])
+
+    def number(self, *place: Any) -> Value:
+        return self.builder.load(self.cell(*place))
+
+    def code(self, codes: Any, index: Value) -> Value:
+        """Read from a flat array of 32-bit integers."""
+        return self.builder.sext(self.builder.load(self.builder.gep(codes.data, [index])), INDEX)
 
     def load(self, *place: Any) -> Value:
         return self.builder.load(self.builder.bitcast(self.cell(*place), VECTOR.as_pointer()), align=8)
@@ -113,31 +133,58 @@ class Writer:
         ``weight_at(i, n)`` is the place of row i's weight number n. ``finish(i, column, vector)`` gets each
         vector of the result while it is still in a register.
         """
+        self.strips(
+            right,
+            lambda columns: self.tile(height, columns, weight_at, right, first, count, finish),
+            breadths,
+        )
+
+    def strips(
+        self, array: Any, body: Callable[[list[Value]], None], breadths: Sequence[int] = BREADTHS
+    ) -> None:
+        """Cover the columns of ``array`` in strips, and give ``body`` the first column of each vector."""
+
+        def strip(column: Value, breadth: int) -> None:
+            body([self.plus(column, offset) for offset in range(0, breadth, LANES)])
+
+        if isinstance(array.width, ir.Constant):
+            strip(INDEX(0), array.width.constant)
+        else:
+            self.loop(INDEX(0), array.width, breadths, strip)
+
+    def tile(
+        self,
+        height: int,
+        columns: list[Value],
+        weight_at: Callable[[int, Value], tuple[Any, ...]],
+        right: Any,
+        first: Value,
+        count: Value,
+        finish: Callable[[int, Value, Value], None],
+    ) -> None:
+        """Do as ``product`` for one strip of columns."""
         builder = self.builder
         # A lone row would wait for each sum, so it keeps the odd and even terms apart.
         steps = (2, 1) if height == 1 else (1,)
+        cells = [(i, j) for i in range(height) for j in range(len(columns))]
+        chains = [{cell: self.variable(VECTOR(None)) for cell in cells} for _ in range(steps[0])]
 
-        def tile(column: Value, breadth: int) -> None:
-            columns = [self.plus(column, offset) for offset in range(0, breadth, LANES)]
-            cells = [(i, j) for i in range(height) for j in range(len(columns))]
-            chains = [{cell: self.variable(VECTOR(None)) for cell in cells} for _ in range(steps[0])]
+        def add_terms(number: Value, n_terms: int) -> None:
+            for offset, sums in enumerate(chains[:n_terms]):
+                n = self.plus(number, offset)
+                vectors = [self.load(right, builder.add(first, n), j) for j in columns]
+                for i in range(height):
+                    # Left to itself, LLVM loads all the weights early and runs out of registers.
+                    builder.fence("acquire", "singlethread")
+                    weight = self.spread(self.number(*weight_at(i, n)))
+                    for j, vector in enumerate(vectors):
+                        self.accumulate(sums[i, j], self.times(weight, vector))
 
-            def add_terms(number: Value, n_terms: int) -> None:
-                for offset, sums in enumerate(chains[:n_terms]):
-                    n = self.plus(number, offset)
-                    vectors = [self.load(right, builder.add(first, n), j) for j in columns]
-                    for i in range(height):
-                        weight = self.spread(builder.load(self.cell(*weight_at(i, n))))
-                        for j, vector in enumerate(vectors):
-                            self.accumulate(sums[i, j], self.times(weight, vector))
-
-            self.loop(INDEX(0), count, steps, add_terms)
-            for i, j in cells:
-                for other in chains[1:]:
-                    self.accumulate(chains[0][i, j], builder.load(other[i, j]))
-                finish(i, columns[j], builder.load(chains[0][i, j]))
-
-        self.loop(INDEX(0), self.width(right), breadths, tile)
+        self.loop(INDEX(0), count, steps, add_terms)
+        for i, j in cells:
+            for other in chains[1:]:
+                self.accumulate(chains[0][i, j], builder.load(other[i, j]))
+            finish(i, columns[j], builder.load(chains[0][i, j]))
 
     def _no_unrolling(self) -> Any:
         module = self.builder.module

@@ -1,0 +1,259 @@
+"""Forward-backward in rescaled floats. It is fast, and it detects whenever it might have lost a path.
+
+``segments`` describes the arguments. Each step of a segment waits for the step before, so up to ``SLOTS``
+segments of like length run side by side. Rows are padded with zeros to whole vectors. Only the rows of
+likelihoods need not be, if finite numbers follow the last one.
+
+A path is lost when its forward message underflows, and later data would have favoured it. So a tiny ``floor``
+is added to every state at every step, which outweighs whatever underflowed. The likelihood then errs upwards,
+and by no more than the floor times the backward messages. If those stay below ``_CEILING``, the result is
+exact to rounding. Otherwise the segment's log-likelihood is NaN, and is left to ``logarithms``.
+"""
+
+import math
+
+import numpy as np
+
+from psrf_hmm.arrays import Codes, Floats, Indices
+from psrf_hmm.kernels.compiler import borrowing_kernel, inlined
+from psrf_hmm.kernels.hmm.products import add_transitions, run_backward, run_forward
+from psrf_hmm.kernels.hmm.segments import BEGIN, END, ENTRY, EXIT, FILTER, SMOOTH, Boundaries, Outputs, Steps
+from psrf_hmm.kernels.interrupts import poll, reraise
+from psrf_hmm.kernels.simd.rows import add_multiple, add_to_row, clear_row, multiply, set_row
+from psrf_hmm.kernels.simd.unpadded import add_to_cells, copy_cells
+
+SLOTS = 8
+FLOOR = 1e-250
+# Messages are rescaled once in this many steps, or at every step if they would shrink below _LEAST_TOTAL.
+_RUN = 16
+_LEAST_TOTAL = 1e-50  # Rescaling such a total leaves what underflowed below the floor.
+_CEILING = 1e120
+_ONES = 1  # The rows of ``constants`` are the floor of each state, and ones.
+_RING = 2 * _RUN - 1  # The backward pass keeps two runs of levels, and then a spare row.
+BACKWARD_ROWS = 2 * _RUN * SLOTS + 1
+
+# k; the matrices and their bands; the same for their transposes; ``constants``; and what counts as faint
+Chain = tuple[int, Floats, Indices, Floats, Indices, Floats, float]
+# The forward messages and their scales; the rows of the backward pass; and a number for each slot
+Work = tuple[Floats, Floats, Floats, Floats]
+
+
+@borrowing_kernel
+def forward_backward(
+    task: int,
+    segments: Indices,
+    weights: Floats,
+    log_probs: Floats,
+    steps: Steps,
+    boundaries: Boundaries,
+    outputs: Outputs,
+    chain: Chain,
+    work: Work,
+) -> bool:
+    """Do the ``task`` for segments that come longest first. Return whether any state's weight was faint.
+
+    The counts of transitions come out divided by the transitions. The forward message of slot i after t steps
+    is in row ``t * n + i``, for n slots. Only smoothing keeps them all, and otherwise two sets take turns.
+    """
+    is_faint, first, spent = False, 0, 0
+    while first < len(segments) and _length(segments, first) > 0:
+        stop, longest = first + 1, _length(segments, first)
+        while stop < min(first + SLOTS, len(segments)) and 2 * _length(segments, stop) > longest:
+            stop += 1
+        group, logs, run = segments[first:stop], log_probs[first:stop], 1 if task == FILTER else _RUN
+        spent = poll(spent, 3 * longest * len(group) * chain[0] ** 2)
+        if spent < 0:
+            return reraise()
+        while True:
+            is_faint |= _forward(task, run, group, logs, steps, boundaries, outputs, chain, work)
+            total = 0.0
+            for slot in range(len(group)):
+                total += logs[slot]
+            if run == 1 or not math.isnan(total):
+                break
+            run = 1
+        if task == SMOOTH:
+            _backward(run, group, weights[first:], logs, steps, boundaries, outputs, chain, work)
+        first = stop
+    return is_faint
+
+
+@inlined
+def _length(segments: Indices, slot: int) -> int:
+    return segments[slot, END] - segments[slot, BEGIN]
+
+
+@inlined
+def _forward(
+    task: int,
+    run: int,
+    group: Indices,
+    logs: Floats,
+    steps: Steps,
+    boundaries: Boundaries,
+    outputs: Outputs,
+    chain: Chain,
+    work: Work,
+) -> bool:
+    """Set ``logs``, and leave in each slot's number the weight with which it ends. Rescale once a ``run``."""
+    codes, likelihoods, peaks, choices = steps
+    cut_rows, moving_rows, messages, found, _ = boundaries
+    _, posteriors, step_logs, _ = outputs
+    k, matrices, bands, _, _, constants, faint = chain
+    forward, scales, spare, products = work
+    padded, links, mask = (forward, matrices, constants), (k, bands, choices), -1 if task == SMOOTH else 1
+    n = n_active = len(group)
+    least, t = 1.0, 0
+    for slot in range(n):
+        logs[slot], products[slot] = _sum_of_peaks(peaks, codes[group[slot, BEGIN] : group[slot, END]]), 1.0
+    moves_first = _any_below(group, moving_rows)
+    for slot in range(n if moves_first else 0):
+        set_row(forward, slot, messages, group[slot, ENTRY], constants, _ONES, 1.0)
+    while n_active:
+        stop = min((t | run - 1) + 1, _length(group, n_active - 1)) if t else 1
+        if t or moves_first:
+            least = min(
+                least, run_forward(padded, ((group, n, n_active, mask), links, codes, likelihoods, t, stop))
+            )
+        for slot in range(0 if t else n):
+            if group[slot, ENTRY] >= moving_rows:
+                set_row(
+                    forward,
+                    n + slot,
+                    messages,
+                    group[slot, ENTRY],
+                    likelihoods,
+                    codes[group[slot, BEGIN]] + 1,
+                    1.0,
+                )
+        t, level = stop, (stop & mask) * n
+        for slot in range(0 if t & run - 1 else n_active):
+            row = level + slot
+            total = set_row(spare, 0, forward, row, constants, _ONES, 1.0)
+            if not total > _LEAST_TOTAL:
+                total, logs[slot] = 1.0, np.nan
+            scales[np.uint64(row)] = 1.0 / total
+            set_row(forward, row, forward, row, constants, _ONES, 1.0 / total)
+            products[slot] *= total
+            if products[slot] < 1e-200:  # Only then is a logarithm taken.
+                products[slot], logs[slot] = 1.0, logs[slot] + math.log(products[slot])
+            if task == FILTER:
+                at = group[slot, BEGIN] + t - 1
+                copy_cells(posteriors, at, forward, row, k, 1.0)
+                step_logs[at] = math.log(total) + _sum_of_peaks(peaks, codes[at : at + 1])
+        while n_active and _length(group, n_active - 1) == t:
+            n_active -= 1
+            row, leaving = level + n_active, group[n_active, EXIT]
+            total = set_row(spare, 0, forward, row, messages, leaving, 1.0)
+            total = total if total > _LEAST_TOTAL else np.nan
+            logs[n_active] += math.log(products[n_active] * total)
+            products[n_active] = total
+            if leaving < cut_rows:
+                total = set_row(spare, 0, forward, row, constants, _ONES, 1.0)
+                set_row(found, leaving - 1, forward, row, constants, _ONES, 1.0 / total)
+    return least < faint
+
+
+@inlined
+def _backward(
+    run: int,
+    group: Indices,
+    weights: Floats,
+    logs: Floats,
+    steps: Steps,
+    boundaries: Boundaries,
+    outputs: Outputs,
+    chain: Chain,
+    work: Work,
+) -> None:
+    """Pass back, with messages that, times the forward ones, are the weighted posteriors."""
+    codes, likelihoods, _, choices = steps
+    cut_rows, moving_rows, messages, found, counts = boundaries
+    targets, posteriors, _, transition_counts = outputs
+    k, _, bands, transposes, bands_back, constants, _ = chain
+    forward, scales, backward, endings = work
+    padded, links = (backward, transposes, constants, forward), (k, bands_back, choices)
+    n, n_active, spare, top = len(group), 0, backward[-1:], _length(group, 0)
+    _blank(group, moving_rows, forward, backward)
+    while top:
+        # Go down to where a segment ends or a run begins. Only there can a message have grown.
+        t = max(_length(group, n_active) if n_active < n else 0, top & -run, 1) - 1
+        if n_active:
+            slots = group, n, n_active, _RING
+            run_backward(padded, (slots, links, codes, likelihoods, targets, posteriors, top, t))
+        level, own, is_rescaled = (t & _RING) * n, (t + 1) * n, not t + 1 & run - 1
+        unchecked = 0 if is_rescaled else n_active
+        while n_active < n and _length(group, n_active) == t + 1:
+            slot, leaving, at = n_active, group[n_active, EXIT], group[n_active, BEGIN] + t
+            n_active, share = n_active + 1, weights[slot] / endings[slot]
+            set_row(backward, level + slot, messages, leaving, likelihoods, codes[at] + 1, share)
+            set_row(spare, 0, messages, leaving, forward, own + slot, share)
+            add_multiple(counts, leaving, spare, 0, 1.0)
+            add_to_cells(posteriors, targets[at] + 1, spare, 0, k, 1.0)
+        for slot in range(unchecked, n_active):
+            scale = scales[np.uint64(own + slot)] if is_rescaled else 1.0
+            if (
+                not set_row(backward, level + slot, backward, level + slot, constants, _ONES, scale)
+                < _CEILING
+            ):
+                logs[slot] = np.nan
+        if len(transition_counts) and (t == 0 or not t + 1 & _RUN - 1):
+            first = t + 1 if t else 0 if _any_below(group, moving_rows) else 1
+            stop = min((first | _RUN - 1) + 1, _length(group, 0))
+            _count(group, first, stop, choices, k, bands, (transition_counts, forward, backward))
+        top = t
+    for slot in range(n):
+        entry = group[slot, ENTRY]
+        if entry < moving_rows:
+            matrix = transposes[choices[group[slot, BEGIN]] * k if len(choices) else 0 :]
+            multiply(spare, backward, matrix, slot, 1, k)
+            set_row(backward, slot, spare, 0, constants, _ONES, 1.0)
+        add_to_row(counts, entry, messages, entry, backward, slot, 1.0)
+        if entry < cut_rows:
+            total = set_row(spare, 0, messages, entry, backward, slot, 1.0)
+            set_row(found, entry + 1, backward, slot, constants, _ONES, 1.0 / total)
+
+
+@inlined
+def _blank(group: Indices, moving_rows: int, forward: Floats, backward: Floats) -> None:
+    """Clear the rows that would otherwise count as transitions: before a start, and after an end."""
+    n, longest = len(group), _length(group, 0)
+    for slot in range(n):
+        length = _length(group, slot)
+        if group[slot, ENTRY] >= moving_rows:
+            clear_row(forward, slot)
+        for t in range(length, longest):
+            clear_row(forward, (t + 1) * n + slot)
+            clear_row(backward, (t & _RING) * n + slot)
+
+
+@inlined
+def _count(
+    group: Indices, first: int, stop: int, choices: Codes, k: int, bands: Indices, rows: tuple[Floats, ...]
+) -> None:
+    """Count the transitions into a run of steps: all at once for one matrix, and one by one for a stack."""
+    n = len(group)
+    shift = ((first & _RING) - first) * n  # from a forward row to its backward row
+    if not len(choices):
+        add_transitions(rows, ((0, first * n, first * n + shift), (stop - first) * n, bands))
+    for slot in range(n if len(choices) else 0):
+        for t in range(first, min(stop, _length(group, slot))):
+            matrix, row = choices[np.uint64(group[slot, BEGIN] + t)] * k, t * n + slot
+            add_transitions(rows, ((matrix, row, row + shift), 1, bands))
+
+
+@inlined
+def _any_below(group: Indices, moving_rows: int) -> bool:
+    """Say whether any segment begins with a transition."""
+    least = moving_rows
+    for slot in range(len(group)):
+        least = min(least, group[slot, ENTRY])
+    return least < moving_rows
+
+
+@inlined
+def _sum_of_peaks(peaks: Floats, codes: Codes) -> float:
+    total = 0.0
+    for step in range(len(codes) if len(peaks) else 0):
+        total += peaks[np.uint64(codes[step] + 1)]
+    return total

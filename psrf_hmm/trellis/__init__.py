@@ -1,0 +1,1 @@
+"""Inference in a hidden Markov chain, whatever it emits and whatever drives it."""

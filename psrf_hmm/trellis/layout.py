@@ -1,0 +1,150 @@
+"""Laying sequences out for the kernels: long ones are cut into pieces, and all are grouped into blocks.
+
+``kernels.hmm.segments`` describes segments and their table of messages. A layout depends on the data alone,
+so the number of threads changes no result.
+"""
+
+from functools import cached_property, lru_cache
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from psrf_hmm.arrays import Flags, Floats, Indices, frozen
+
+# The steps of a block: a slice of all the data's, or else their indices.
+Steps = slice | Indices
+
+BLOCK = 16_000  # Likelihoods are computed for about so many steps at a time, which stay in the cache.
+PIECE = 2_000  # It is no power of 2, or the rows of pieces would compete for the same lines of the cache.
+
+
+class Block(NamedTuple):
+    """Some steps, and the segments within them, longest first. ``places`` numbers those among all blocks'."""
+
+    steps: Steps
+    n_steps: int
+    segments: Indices
+    weights: Floats
+    places: slice
+
+    @property
+    def longest(self) -> int:
+        return int(self.segments[0, 1] - self.segments[0, 0])
+
+
+class Plan(NamedTuple):
+    """Blocks that cover some sequences.
+
+    ``owners`` and ``weights`` are those of each segment. ``cuts`` has the step after each cut, and
+    ``cut_owners`` its sequence. The table of messages has a pair of rows for each cut, and ``n_starts`` more.
+    """
+
+    blocks: list[Block]
+    owners: Indices
+    weights: Floats
+    cuts: Indices
+    cut_owners: Indices
+    n_starts: int
+
+
+class Layout:
+    """Where sequences begin and end, and their positive weights. Keep one for as long as its data is used.
+
+    With ``own_starts``, each sequence has its own start. With ``is_kept``, the other sequences are skipped.
+    """
+
+    def __init__(
+        self,
+        offsets: Indices,
+        weights: Floats | None = None,
+        own_starts: bool = False,
+        is_kept: Flags | None = None,
+    ) -> None:
+        self.offsets = frozen(offsets, np.int64) if offsets.flags.writeable else offsets
+        self.weights, self.own_starts, self._is_kept = weights, own_starts, is_kept
+        self.n_sequences, self.n_steps = len(offsets) - 1, int(offsets[-1])
+        # The kernels get weights of at most 1, so that their checks of underflow hold for any.
+        self.heaviest = 1.0 if weights is None else float(weights.max(initial=0)) or 1.0
+        self.skips = is_kept is not None
+        self.trees: tuple[Any, Any] = None, None  # Some codes, and the trees of their prefixes.
+        self._plans: dict[tuple[int, int], Plan] = {}
+
+    @staticmethod
+    def of(offsets: Indices) -> "Layout":
+        """Return the layout of sequences of weight 1. That of a lone one is remembered, to save time."""
+        return _lone(int(offsets[-1])) if len(offsets) == 2 else Layout(offsets)
+
+    def only(self, is_kept: Flags) -> "Layout":
+        return Layout(self.offsets, self.weights, self.own_starts, is_kept & (self.lengths > 0))
+
+    @cached_property
+    def lengths(self) -> Indices:
+        """The length of each sequence, or 0 if it is skipped."""
+        lengths = self.offsets[1:] - self.offsets[:-1]
+        return lengths if self._is_kept is None else lengths * self._is_kept
+
+    @cached_property
+    def longest(self) -> int:
+        return int(self.lengths.max(initial=0))
+
+    def serial(self) -> Plan:
+        """Return a plan whose cuts all lie between blocks, so that a block can go on from the one before."""
+        return self._plan(BLOCK, BLOCK)
+
+    def parallel(self, block: int) -> Plan:
+        """Return a plan with blocks of about this size, whose pieces are to run side by side."""
+        return self._plan(PIECE, block) if self.n_steps > BLOCK else self.serial()
+
+    def _plan(self, piece: int, block: int) -> Plan:
+        if (piece, block) not in self._plans:
+            self._plans[piece, block] = self._new_plan(piece, block)
+        return self._plans[piece, block]
+
+    def _new_plan(self, piece: int, block: int) -> Plan:
+        begins, lengths, owners = self.offsets[:-1], self.lengths, np.arange(self.n_sequences)
+        after_cuts = owners[:0]
+        if self.longest >= 2 * piece or self.skips:
+            counts = np.maximum(lengths // piece, lengths > 0)  # The last piece takes the remainder.
+            owners = np.repeat(owners, counts)
+            ranks = np.arange(len(owners)) - (counts.cumsum() - counts)[owners]
+            begins, lengths = begins[owners] + ranks * piece, lengths[owners] - ranks * piece
+            after_cuts = np.flatnonzero(ranks)
+            lengths[after_cuts - 1] = piece
+        n_cuts, ends = len(after_cuts), begins + lengths
+        bounds = sorted({*begins.searchsorted(np.arange(0, self.n_steps + 1, block)).tolist(), len(begins)})
+        segments = np.empty((len(begins), 4), np.int64)
+        weights = np.ones(len(begins)) if self.weights is None else self.weights[owners] / self.heaviest
+        cut_owners, blocks = owners[after_cuts], []
+        for number, (first, stop) in enumerate(pairwise(bounds)):
+            own, offset, end = slice(first, stop), int(begins[first]), int(ends[stop - 1])
+            entries = 2 * (n_cuts + (owners[own] if self.own_starts else number))
+            for field, values in enumerate((begins[own] - offset, ends[own] - offset, entries, entries + 1)):
+                segments[own, field] = values
+            blocks.append(Block(slice(offset, end), end - offset, segments[own], weights[own], own))
+        segments[after_cuts, 2], segments[after_cuts - 1, 3] = np.arange(2 * n_cuts).reshape(-1, 2).T
+        for own in (each.places for each in blocks):
+            if (lengths[own][1:] > lengths[own][:-1]).any():
+                order = np.argsort(~lengths[own].astype(np.uint16), kind="stable")
+                for column in (segments, weights, owners):
+                    column[own] = column[own].take(order, axis=0)
+        n_starts = self.n_sequences if self.own_starts else len(blocks)
+        return Plan(blocks, owners, weights, begins[after_cuts], cut_owners, n_starts)
+
+
+@lru_cache(maxsize=32)
+def _lone(n_steps: int) -> Layout:
+    return Layout(np.array([0, n_steps]))
+
+
+def windows(begins: Indices, lengths: Indices) -> Plan:
+    """Return a plan for windows of the data, longest first. Window n has the nth pair of messages."""
+    ends, blocks = lengths.cumsum(), []
+    for first, stop in pairwise([0, *np.flatnonzero(np.diff((ends - 1) // BLOCK)) + 1, len(ends)]):
+        own, sizes = slice(first, stop), lengths[first:stop]
+        stops, rows = sizes.cumsum(), 2 * np.arange(first, stop)
+        steps = np.repeat(begins[own] - stops + sizes, sizes) + np.arange(stops[-1])
+        segments = np.column_stack([stops - sizes, stops, rows, rows + 1])
+        blocks.append(Block(steps, len(steps), segments, np.ones(len(sizes)), own))
+    numbers = np.arange(len(begins))
+    return Plan(blocks, numbers, np.ones(len(begins)), begins, numbers, 0)

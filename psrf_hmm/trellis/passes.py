@@ -1,0 +1,152 @@
+"""One pass of a forward-backward kernel over the blocks of a plan."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from psrf_hmm.arrays import Floats, sum_by
+from psrf_hmm.kernels.hmm import logarithms, scaled, segments
+from psrf_hmm.kernels.hmm.segments import BEGIN, END, SCORE, SMOOTH, Boundaries, Outputs
+from psrf_hmm.kernels.scratch import Scratch
+from psrf_hmm.kernels.simd.rows import padded, zero_rows
+from psrf_hmm.kernels.simd.vector_writer import LANES
+from psrf_hmm.kernels.threads import map_threads
+from psrf_hmm.trellis.layout import Block, Plan, Steps
+from psrf_hmm.trellis.tables import SAFE, Matrices, Trellis, counting, log
+
+# Given a block's steps and the expected counts at each, it returns statistics that can be added up.
+Summariser = Callable[[Steps, Floats], Any]
+
+_BLOCKS_AT_ONCE = 32  # The counts of so many are held before they are added.
+_FAINT = 1e50  # A weight of less than so many floors may owe something to them.
+_NO_ROWS, _NO_CELLS = np.empty((0, 0)), np.empty(0)
+
+
+class Job(NamedTuple):
+    """What a pass is to compute, and how. ``kernels.hmm.segments`` describes the tasks.
+
+    ``posteriors`` and ``step_logs`` are filled if they are given. With ``counts``, the E-step's sums are
+    made, and ``emitted`` and ``moved`` are as in ``inference.expectations``. A ``floor`` of None asks for the
+    kernel in logarithms.
+    """
+
+    task: int = SCORE
+    n_threads: int = 1
+    floor: float | None = scaled.FLOOR
+    posteriors: Floats | None = None
+    step_logs: Floats | None = None
+    counts: bool = False
+    emitted: Summariser | None = None
+    moved: Summariser | None = None
+
+
+class Pass:
+    """A pass, and what it has found. Its counts are in units of the layout's heaviest weight."""
+
+    def __init__(self, trellis: Trellis, plan: Plan, job: Job, messages: Floats | None = None) -> None:
+        self.trellis, self.plan, self.job = trellis, plan, job
+        self.messages = trellis.messages(len(plan.cuts), plan.n_starts) if messages is None else messages
+        if job.floor is None:
+            self.messages = log(self.messages[:, : trellis.n_states])
+        self.found, self.counts = self.messages, np.zeros(self.messages.shape)
+        self.segment_logs, self.is_faint = np.zeros(len(plan.owners)), False
+        self.emitted: Any = 0.0
+        self.moved: Any = 0.0
+
+    @property
+    def log_probs(self) -> Floats:
+        """Each sequence's log-likelihood, which is NaN if the scaled kernel gave it up."""
+        return sum_by(self.plan.owners, self.segment_logs, self.trellis.layout.n_sequences)
+
+    @property
+    def boundaries(self) -> Boundaries:
+        cut_rows = 2 * len(self.plan.cuts)
+        moving_rows = len(self.messages) if self.trellis.moves_first else cut_rows
+        return cut_rows, moving_rows, self.messages, self.found, self.counts
+
+    def in_parallel(self) -> "Pass":
+        """Do all the blocks from the messages that were given, and keep what they find for those apart."""
+        blocks, self.found = self.plan.blocks, self.messages.copy() if len(self.plan.cuts) else self.messages
+        for first in range(0, len(blocks), _BLOCKS_AT_ONCE):
+            for sums in map_threads(self._block, blocks[first : first + _BLOCKS_AT_ONCE], self.job.n_threads):
+                self._add(*sums)
+        return self
+
+    def in_series(self) -> "Pass":
+        """Do each block of a serial plan from the messages that its neighbours have found."""
+        job, blocks = self.job, self.plan.blocks
+        if not len(self.plan.cuts):
+            return self.in_parallel()
+        if job.task == SMOOTH:
+            self.job = Job(floor=job.floor)
+            self.in_series()
+            self.job, blocks = job, blocks[::-1]
+        for block in blocks:
+            self._add(*self._block(block))
+        return self
+
+    def _add(self, emitted: Any, moved: Any) -> None:
+        if self.job.counts:
+            self.emitted, self.moved = self.emitted + emitted, self.moved + moved
+
+    def _block(self, block: Block) -> tuple[Any, Any]:
+        """Run the kernel on one block, and return the sums of its emissions and of its transitions."""
+        trellis, job, k = self.trellis, self.job, self.trellis.n_states
+        with Scratch.lent() as scratch:
+            matrices, choices = trellis.transitions_of(block)
+            steps = *trellis.likelihoods_of(block, job.floor is None, scratch), choices
+            outputs, logs = self._outputs(block, steps, matrices, scratch), self.segment_logs[block.places]
+            given = job.task, block.segments, block.weights, logs, steps, self.boundaries, outputs
+            if job.floor is None:
+                work = scratch.array("logarithms", block.longest + 1, k), np.zeros((3, k))
+                logarithms.forward_backward(*given, *matrices.logs, *work)
+            elif scaled.forward_backward(*given, *self._scaled(block, matrices, scratch)):
+                self.is_faint = True
+            _, posteriors, _, moves = outputs
+            if job.task == SMOOTH and job.posteriors is not None:
+                self._keep(block, posteriors[: block.n_steps], job.posteriors[block.steps])
+            if not job.counts or np.isnan(logs.sum()):
+                return 0.0, 0.0
+            moves = moves[:, :k].reshape(-1, k, k) * (1.0 if job.floor is None else matrices.stack)
+            return (
+                job.emitted(block.steps, posteriors[: block.n_steps]) if job.emitted else posteriors[1:, :k],
+                job.moved(block.steps, moves) if job.moved else moves,
+            )
+
+    def _outputs(self, block: Block, steps: segments.Steps, matrices: Matrices, scratch: Scratch) -> Outputs:
+        job, k, (codes, likelihoods, _, _) = self.job, self.trellis.n_states, steps
+        if job.task == SCORE:
+            return codes, _NO_ROWS, _NO_CELLS, _NO_ROWS
+        if job.posteriors is not None and job.step_logs is not None:
+            return codes, job.posteriors[block.steps], job.step_logs[block.steps], _NO_ROWS
+        moves = zero_rows(len(matrices.stack) * k, k) if job.counts else _NO_ROWS
+        if job.counts and not job.emitted:
+            return codes, zero_rows(len(likelihoods), k), _NO_CELLS, moves
+        posteriors = scratch.array("posteriors", block.n_steps + LANES, k)
+        posteriors.fill(0.0)
+        return counting(block.n_steps), posteriors, _NO_CELLS, moves
+
+    def _keep(self, block: Block, posteriors: Floats, kept: Floats) -> None:
+        """Copy the posteriors of a block's segments, which may not be all of its steps."""
+        spans = block.segments[:, BEGIN : END + 1].tolist() if self.trellis.layout.skips else [(0, None)]
+        for begin, end in spans:
+            kept[begin:end] = posteriors[begin:end]
+
+    def _scaled(self, block: Block, matrices: Matrices, scratch: Scratch) -> tuple[scaled.Chain, scaled.Work]:
+        k, width, floor = self.trellis.n_states, self.messages.shape[1], self.job.floor or 0.0
+        smooths = self.job.task == SMOOTH
+        n_rows = min(len(block.segments), scaled.SLOTS) * (block.longest + 1 if smooths else 2)
+        backward = matrices.backward if smooths else matrices.forward
+        return (k, *matrices.forward, *backward, _constants(k, floor), _FAINT * floor or SAFE), (
+            scratch.array("forward", n_rows, width),
+            scratch.array("scales", n_rows),
+            scratch.array("backward", scaled.BACKWARD_ROWS, width),
+            np.empty(scaled.SLOTS),
+        )
+
+
+@cache
+def _constants(k: int, floor: float) -> Floats:
+    return padded(np.array([[floor], [1.0]]).repeat(k, axis=1))
