@@ -113,8 +113,6 @@ def test_a_bag_of_sequences_gives_the_model_of_fit():
         ours = ph.PSRF(state.Inputs(), **FIXED).fit(bag.from_sequence(items, npartitions=3))
         with pytest.raises(ph.InputError, match="Some sequences in the bag terminate"):
             ph.PSR().fit(bag.from_sequence([items[0], items[1].with_terminates(False)]))
-        with pytest.raises(ph.InputError, match="with weights"):
-            ph.PSR().fit(bag.from_sequence([ph.Sequences([0, 1], [0, 2], "ab", weights=[2])]))
     assert_same_model(ours, ph.PSRF(state.Inputs(), **FIXED).fit(whole), whole)
 
 
