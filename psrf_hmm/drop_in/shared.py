@@ -253,7 +253,7 @@ class VectorDropIn(DropIn):
             channel = self._channel()
         except InputError:  # hmmlearn has its own way to mend a singular covariance.
             return self._compute_log_likelihood(X)
-        return channel.log_likelihoods(X)
+        return channel.log_likelihoods(X).T
 
     def _prepare(self, X: Floats, offsets: Indices) -> Expect:
         return partial(self._expect_rows, LikelihoodEStep(offsets), X)

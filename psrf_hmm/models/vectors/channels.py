@@ -42,7 +42,7 @@ class Channel(Immutable, ABC):
             )
 
     def log_likelihoods(self, rows: Floats) -> Floats:
-        """Return the log-likelihood of checked rows (n, n_features) in each state, shape (n, k).
+        """Return the log-likelihood of checked rows (n, n_features) in each state, shape (k, n).
 
         A NaN is summed out.
         """
@@ -50,7 +50,7 @@ class Channel(Immutable, ABC):
         with np.errstate(all="ignore"):
             for first in range(0, len(rows), size):
                 logs[first : first + size] = self._logs(rows[first : first + size].take(self.columns, axis=1))
-        return logs
+        return logs.T
 
     def check(self, rows: Floats, names: Sequence[Any] | None = None) -> None:
         """Refuse rows with a value that no channel of this kind can emit. ``names`` are the columns'."""
@@ -138,7 +138,7 @@ class Gaussian(Channel):
         if self._correlations is not None:
             return super().log_likelihoods(rows)
         is_whole = self.columns == tuple(range(rows.shape[1]))  # The kernel needs no blocks, and no copy.
-        return self._logs(rows if is_whole else rows.take(self.columns, axis=1))
+        return self._logs(rows if is_whole else rows.take(self.columns, axis=1)).T
 
     def _logs(self, values: Floats) -> Floats:
         changed: Any = []

@@ -137,7 +137,7 @@ class VectorHMM(Immutable, ReadoutModel, HiddenStates):
         logs = self.channels[0].log_likelihoods(rows)
         for channel in self.channels[1:]:
             logs += channel.log_likelihoods(rows)
-        return logs
+        return logs.T
 
     def _trellis(self, data: VectorData) -> inference.Trellis:
         logs = self._log_likelihoods(data.rows)

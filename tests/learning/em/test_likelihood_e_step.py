@@ -41,7 +41,7 @@ def test_sequences_too_long_to_visit_at_once_give_the_posteriors_of_the_model():
     hmm = ph.VectorHMM(rng.dirichlet(np.ones(3)), rng.dirichlet(np.ones(3), 3), marks)
     X = hmm.sample(sum(lengths), random_state=0)
     e_step, posteriors = LikelihoodEStep(np.cumsum([0, *lengths])), hmm.posteriors(X, lengths)
-    found = e_step(hmm.start, hmm.transitions, hmm.channels[0].log_likelihoods(X))
+    found = e_step(hmm.start, hmm.transitions, hmm.channels[0].log_likelihoods(X).T)
     assert found.log_likelihood == pytest.approx(hmm.score(X, lengths), rel=1e-12)
     np.testing.assert_allclose(found.posteriors, posteriors, atol=1e-10)
     fitted = ph.VectorBaumWelch(init=hmm, max_iter=1, prior=1).fit(X, lengths)  # Equal rows share a code.
