@@ -1,4 +1,4 @@
-"""What the plots share: axes, marks that differ without colour, and labels that stay text.
+"""What the plots share: axes, blocks of steps, marks that differ without colour, and labels that stay text.
 
 Matplotlib is imported only when something is drawn.
 """
@@ -9,6 +9,9 @@ from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.models.summary.wording import shortened
 
@@ -24,6 +27,32 @@ _FILLS = ("full", "none", "left")
 _DASHES = ("-", "-.", ":", (0, (8, 2)), (0, (4, 1.5, 1, 1.5, 1, 1.5)))
 _LINE_LENGTH = 32
 _LONGEST_SYMBOL, _CHARACTERS_ACROSS = 18, 75
+
+
+class Blocks:
+    """At most ``most`` runs of ``size`` steps, so that a sequence of any length is quick to draw."""
+
+    def __init__(self, n_steps: int, most: int = 600) -> None:
+        self.size = -(-n_steps // most)
+        self.starts = np.arange(0, n_steps, self.size)
+        self.edges = np.append(self.starts, n_steps) - 0.5
+        self.middles = (self.edges[:-1] + self.edges[1:]) / 2
+
+    def means(self, values: Floats) -> Floats:
+        """Return each block's mean of the values that are not NaN, or NaN if it has none."""
+        seen = ~np.isnan(values)
+        counts = np.add.reduceat(seen, self.starts, dtype=np.int64)
+        return np.add.reduceat(np.where(seen, values, 0.0), self.starts) / np.where(counts, counts, np.nan)
+
+    def counts(self, steps: Indices, codes: Indices, n_codes: int) -> Floats:
+        """Return how often each code is found in each block, shape (n_blocks, n_codes)."""
+        cells = steps // self.size * n_codes + codes
+        return np.bincount(cells, minlength=len(self.starts) * n_codes).reshape(-1, n_codes).astype(float)
+
+    def fill(self, ax: "Axes", low: Floats, high: Floats, colour: str) -> Any:
+        """Fill each block between two heights."""
+        outline = np.repeat(self.edges, 2)[1:-1], np.repeat(low, 2), np.repeat(high, 2)
+        return ax.fill_between(*outline, color=colour, linewidth=0, rasterized=True)
 
 
 def axes(ax: "Axes | None", size: tuple[float, float] = (6.4, 3.8)) -> "Axes":

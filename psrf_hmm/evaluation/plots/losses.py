@@ -52,16 +52,8 @@ def plot_losses(table: pd.DataFrame, truth: float | None, ax: "Axes | None") -> 
     else:
         ax.set_xticks([])
     for row in rows[~finite]:
-        place = ax.get_yaxis_transform()
-        ax.text(
-            0.98,
-            row,
-            _why_not_drawn(table.iloc[[row]]),
-            transform=place,
-            ha="right",
-            va="center",
-            style="italic",
-        )
+        why = _why_not_drawn(table.iloc[[row]])
+        ax.text(0.98, row, why, transform=ax.get_yaxis_transform(), ha="right", va="center", style="italic")
     ax.set_yticks(rows, list(map(model_label, table.index)), **PLAIN)
     ax.set_ylim(len(table) - 0.5, -0.5)
     ax.set_xlabel("held-out log-loss (nats per event; lower is better)")

@@ -10,6 +10,7 @@ from psrf_hmm.evaluation.checks import check_model
 from psrf_hmm.evaluation.plots.drawing import (
     GREY,
     PLAIN,
+    Blocks,
     Entry,
     axes,
     count_along,
@@ -19,7 +20,6 @@ from psrf_hmm.evaluation.plots.drawing import (
     say_empty,
     shortened,
 )
-from psrf_hmm.evaluation.plots.tracks import Blocks
 from psrf_hmm.hankel.exact.oracle import HankelOracle
 from psrf_hmm.hankel.exact.relevance import Relevance
 from psrf_hmm.learning.spectral.learners import PSR, PSRF

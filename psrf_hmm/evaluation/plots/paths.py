@@ -1,7 +1,8 @@
 """The picture of hidden states along one sequence, or across many."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +12,7 @@ from psrf_hmm.errors import InputError
 from psrf_hmm.evaluation.plots.drawing import (
     GREY,
     PLAIN,
+    Blocks,
     Entry,
     count_along,
     footnote,
@@ -18,20 +20,22 @@ from psrf_hmm.evaluation.plots.drawing import (
     legend_beside,
     name_symbols,
     panels,
+    shading,
     shortened,
     wrapped,
 )
 from psrf_hmm.evaluation.plots.hidden import (
     COLOURS,
     LONGEST_NAME,
+    Column,
     columns_left_out,
     hmm_of,
     names_of,
     state_order,
     telling_columns,
 )
-from psrf_hmm.evaluation.plots.tracks import Blocks, Track, data_tracks, name_track
 from psrf_hmm.models.linear.hmm import HMM
+from psrf_hmm.models.vectors.channels import Bernoulli, Categorical
 from psrf_hmm.models.vectors.hmm import VectorHMM
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.vectors import VectorData
@@ -40,6 +44,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _WIDTH = 9.0
+_MOST_CATEGORIES = 8
 _MOST_END_TO_END, _MOST_IDS, _MOST_ROWS = 5, 40, 1000
 
 
@@ -104,7 +109,7 @@ def _along(
     tracks, notes = [], []
     if isinstance(hmm, VectorHMM) and isinstance(data, VectorData):
         columns = telling_columns(hmm)
-        tracks, notes = data_tracks(columns, data.rows, path, blocks), columns_left_out(hmm, columns)
+        tracks, notes = _data_tracks(columns, data.rows, path, blocks), columns_left_out(hmm, columns)
     if blocks.size > 1:
         notes.append(f"Drawn as means over blocks of {blocks.size:,} steps.")
     if len(data.offsets) > 2:
@@ -112,7 +117,7 @@ def _along(
 
     def draw_path(ax: "Axes") -> None:
         _stack(ax, blocks, blocks.counts(np.arange(len(path)), path, k), order)
-        name_track(ax, "decoded")
+        _name_track(ax, "decoded")
         ax.set_yticks([])
 
     lanes = partial(_draw_lanes, hmm, blocks, blocks.means(posteriors))
@@ -129,6 +134,70 @@ def _along(
     if names:
         name_symbols(made[-1], names)
     return made[0]
+
+
+class Track(NamedTuple):
+    """A panel, with its height in inches."""
+
+    height: float
+    draw: Callable[["Axes"], None]
+
+
+def _data_tracks(columns: list[Column], rows: Floats, path: Indices, blocks: Blocks) -> list[Track]:
+    """Return a track for each column of numbers or categories, and one for all the columns of 0 and 1."""
+    tracks = []
+    for column in columns:
+        values = rows[:, column.place]
+        if isinstance(column.channel, Categorical):
+            labels, seen = column.channel.labels, np.flatnonzero(~np.isnan(values))
+            counts = blocks.counts(seen, values[seen].astype(np.int64), len(labels))
+            kept = np.sort(np.argsort(-counts.sum(axis=0), kind="stable")[:_MOST_CATEGORIES])
+            shares = counts[:, kept] / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+            name = column.name + (f"\n({len(kept)} of {len(labels):,})" if len(kept) < len(labels) else "")
+            tracks.append(_strips(name, [shortened(labels[code], 16) for code in kept], shares, blocks))
+        elif not isinstance(column.channel, Bernoulli):
+            height = max(0.7, 1.8 / len(columns) ** 0.5)
+            tracks.append(Track(height, partial(_draw_numbers, column.name, values, path, blocks)))
+    if flags := [column for column in columns if isinstance(column.channel, Bernoulli)]:
+        shares = np.column_stack([blocks.means(rows[:, column.place]) for column in flags])
+        tracks.append(_strips("", [column.name for column in flags], shares, blocks))
+    return tracks
+
+
+def _name_track(ax: "Axes", name: str) -> None:
+    """Write a track's name level, since a low track has no room for it upright."""
+    ax.set_ylabel(name, rotation=0, ha="right", va="center", **PLAIN)
+
+
+def _strips(name: str, labels: list[str], shares: Floats, blocks: Blocks) -> Track:
+    def draw(ax: "Axes") -> None:
+        extent = (-0.5, len(shares) * blocks.size - 0.5, len(labels) - 0.5, -0.5)
+        ax.imshow(
+            shares.T,
+            shading(ink()),
+            vmin=0,
+            vmax=1,
+            aspect="auto",
+            interpolation="nearest",
+            extent=extent,
+        )
+        ax.set_yticks(range(len(labels)), labels, size=9, **PLAIN)
+        ax.grid(False)
+        _name_track(ax, name)
+
+    return Track(0.1 + 0.17 * len(labels), draw)
+
+
+def _draw_numbers(name: str, values: Floats, path: Indices, blocks: Blocks, ax: "Axes") -> None:
+    if blocks.size == 1:
+        ax.plot(values, color=GREY, linewidth=0.6)
+        ax.scatter(range(len(values)), values, 9, np.array(COLOURS)[path], linewidths=0, zorder=3)
+    else:
+        low, high = np.fmin.reduceat(values, blocks.starts), np.fmax.reduceat(values, blocks.starts)
+        blocks.fill(ax, low, high, GREY).set_alpha(0.45)
+        ax.plot(blocks.middles, blocks.means(values), color=ink(), linewidth=0.7)
+    ax.tick_params(axis="y", labelsize=8)
+    _name_track(ax, name)
 
 
 def _draw_lanes(hmm: HMM | VectorHMM, blocks: Blocks, posteriors: Floats, ax: "Axes") -> None:
