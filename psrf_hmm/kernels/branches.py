@@ -2,8 +2,6 @@
 
 from psrf_hmm.arrays import Codes, Floats, Indices
 from psrf_hmm.kernels.compiler import borrowing_kernel
-from psrf_hmm.kernels.features import FeatureProgram
-from psrf_hmm.kernels.following import advance_features, read_features
 from psrf_hmm.kernels.hmm.filtering import predict, step
 from psrf_hmm.kernels.ngram import follow
 from psrf_hmm.kernels.psr.filtering import condition, weigh_events
@@ -84,17 +82,3 @@ def predict_predictive(
         for j in range(states.shape[1]):
             work[0, j] = states[i, j]
         weigh_events(weighing, work, zero, floor, distributions[i], event_columns, splits)
-
-
-@borrowing_kernel
-def step_memories(program: FeatureProgram, memories: Floats, codes: Indices) -> None:
-    """Advance each memory of a compiled f in place by its code."""
-    for i in range(len(memories)):
-        advance_features(program.instructions, program.numbers, memories[i], codes[i])
-
-
-@borrowing_kernel
-def read_memories(program: FeatureProgram, memories: Floats, columns: Indices, values: Floats) -> None:
-    """Write the nonzero entries of f for each memory into its row of ``columns`` and ``values``."""
-    for i in range(len(memories)):
-        read_features(program.instructions, program.numbers, memories[i], columns[i], values[i])

@@ -150,17 +150,6 @@ def read_features(
 
 
 @borrowing_kernel
-def follow_history(instructions: Indices, numbers: Floats, memory: Floats, codes: Codes) -> None:
-    """Move ``memory`` past all the codes."""
-    spent = 0
-    for index in range(len(codes)):
-        spent = poll(spent, len(memory) ** 2)
-        if spent < 0:
-            return reraise()
-        advance_features(instructions, numbers, memory, np.int64(codes[index]))
-
-
-@borrowing_kernel
 def project(
     out: Floats,
     instructions: Indices,
@@ -211,3 +200,61 @@ def read_table(
             for i in range(width):
                 row[np.uint64(place + i)] = memory[np.uint64(slot + i)]
             place += width
+
+
+@borrowing_kernel
+def follow_histories(
+    instructions: Indices, numbers: Floats, memories: Floats, codes: Codes, offsets: Indices
+) -> None:
+    """Move each memory past all the codes of its sequence."""
+    spent = 0
+    for member in range(len(memories)):
+        for index in range(offsets[member], offsets[member + 1]):
+            spent = poll(spent, memories.shape[1] ** 2)
+            if spent < 0:
+                return reraise()
+            advance_features(instructions, numbers, memories[member], np.int64(codes[index]))
+
+
+@borrowing_kernel
+def advance_batch(instructions: Indices, numbers: Floats, memories: Floats, codes: Indices) -> None:
+    """Move each memory past its code."""
+    for member in range(len(memories)):
+        advance_features(instructions, numbers, memories[member], codes[member])
+
+
+@borrowing_kernel
+def read_batch(
+    instructions: Indices, numbers: Floats, memories: Floats, columns: Indices, values: Floats
+) -> None:
+    """Write each memory's nonzero entries into its row of ``columns`` and ``values``, and then zeros."""
+    for member in range(len(memories)):
+        found = read_features(instructions, numbers, memories[member], columns[member], values[member])
+        for entry in range(found, values.shape[1]):
+            columns[member, entry], values[member, entry] = 0, 0.0
+
+
+@borrowing_kernel
+def project_batch(
+    out: Floats,
+    instructions: Indices,
+    numbers: Floats,
+    memories: Floats,
+    columns: Indices,
+    values: Floats,
+    used: Indices,
+    weights: Floats,
+    limits: Floats,
+) -> None:
+    """Do as ``project`` for each memory and its row of ``out``."""
+    for member in range(len(memories)):
+        project(out[member], instructions, numbers, memories[member], columns, values, used, weights, limits)
+
+
+@borrowing_kernel
+def tabulate_batch(
+    table: Floats, instructions: Indices, numbers: Floats, memories: Floats, columns: Indices, values: Floats
+) -> None:
+    """Do as ``read_table`` for each memory and its row of ``table``."""
+    for member in range(len(memories)):
+        read_table(table[member], instructions, numbers, memories[member], columns, values)

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 import psrf_hmm as ph
 from psrf_hmm import state
+from psrf_hmm.state.batch import FeaturePlan
 from psrf_hmm.state.resuming import Cursor
 from psrf_hmm.state.rows import rows_of
 
@@ -78,6 +79,23 @@ def test_a_sequence_may_come_in_pieces(f, rows, cut):
     rest = data._pieces(starts, data.offsets[1:] - starts, slice(None))
     resumed = Cursor(f, None, passed).settled().values(rest)
     np.testing.assert_allclose(resumed.toarray(), f.values(data).toarray()[cut:], atol=1e-12)
+
+
+@pytest.mark.parametrize("f", FUNCTIONS, ids=repr)
+@pytest.mark.parametrize("shares_row", [False, True])
+def test_a_batch_agrees_with_whole_sequences(f, shares_row):
+    f, data = f.bind(TRAINING), with_columns([["a", None, "b"], [], ["c", "c"]], 1)
+    plan, rows = FeaturePlan(f, data.alphabet, with_table=True), list(rows_of(data))
+    parents, codes = np.array([2, 0, 0, 0, 1]), np.array([2, 1, -1, 1, 0])
+    ends, later = [rows[3], rows[4], rows[7]], [rows[1]] * 5 if shares_row else rows[:5]
+    batch = plan.after(data, ends).extended(parents, codes, rows[1] if shares_row else later)
+    for member, (parent, code) in enumerate(zip(parents, codes, strict=True)):
+        now = f.observe(f._state_after(f.initial(), data[[parent]]), ends[parent])
+        now = f.observe(now if code < 0 else f.update(now, "abc"[code]), later[member])
+        columns, values = (array[member] for array in batch.entries())
+        np.testing.assert_allclose(np.bincount(columns, values, f._n_entries()), f.value(now), atol=1e-12)
+        np.testing.assert_allclose(f.value(batch.state(member)), f.value(now), atol=1e-12)
+        np.testing.assert_allclose(batch.table()[member], f._table_row(now), atol=1e-12)
 
 
 @given(rows=ROWS)

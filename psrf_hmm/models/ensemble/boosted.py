@@ -14,8 +14,7 @@ from psrf_hmm.models.ensemble.trees import Trees, restore_trees
 from psrf_hmm.models.predictive.projection import Projection
 from psrf_hmm.models.stepping import first_positions, last_positions
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.following import Course, Follower
-from psrf_hmm.state.forks import Fork
+from psrf_hmm.state.batch import FeatureBatch, FeaturePlan
 from psrf_hmm.storage.records import Fields, Record, Writer
 
 _CELLS_AT_ONCE = 2**22
@@ -59,18 +58,18 @@ class BoostedModel(TiltedModel):
     def _cost(self) -> float:
         return super()._cost + 15.0 * len(self.trees.roots)
 
-    def _corrected(self, distributions: Floats, f: Fork) -> Floats:
+    def _corrected(self, distributions: Floats, f: FeatureBatch) -> Floats:
         return self._boosted(super()._corrected(distributions, f), f.table())
 
     @cached_property
-    def _course(self) -> Course:
-        return Course(self.projection.f, self.alphabet_, with_table=True)
+    def _course(self) -> FeaturePlan:
+        return FeaturePlan(self.projection.f, self.alphabet_, with_table=True)
 
     @cached_property
     def _table_width(self) -> int:
         return len(self.projection.f._table_row(self.projection.f.initial()))
 
-    def _readout(self, follower: Follower) -> tuple[Any, ...]:
+    def _readout(self, follower: FeatureBatch) -> tuple[Any, ...]:
         reader, n_events = self.projection.reader(follower), self.projection.weights.shape[1]
         return readout_arrays(reader, n_events, self.trees, self._table_width)
 

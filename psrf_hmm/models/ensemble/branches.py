@@ -8,7 +8,7 @@ import numpy as np
 
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.models.branches import Branches, first_row, next_rows
-from psrf_hmm.state.forks import Fork
+from psrf_hmm.state.batch import FeatureBatch
 from psrf_hmm.state.rows import Row
 
 
@@ -35,9 +35,9 @@ class CorrectedBranches(Branches):
     """A mixture's branches, whose distributions ``correct`` changes, given f, for ``extra_cost`` each."""
 
     mixture: Branches
-    f: Fork
+    f: FeatureBatch
     rows: Sequence[Row]
-    correct: Callable[[Floats, Fork], Floats]
+    correct: Callable[[Floats, FeatureBatch], Floats]
     extra_cost: float
 
     @property

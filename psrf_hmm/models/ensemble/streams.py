@@ -10,7 +10,7 @@ from psrf_hmm.arrays import Floats
 from psrf_hmm.kernels.refined import correct
 from psrf_hmm.models.stepping import SteppingModel
 from psrf_hmm.models.stream import InPlaceStream, Stream
-from psrf_hmm.state.following import Follower
+from psrf_hmm.state.batch import FeatureBatch
 from psrf_hmm.state.rows import Row
 
 
@@ -50,12 +50,12 @@ class CorrectedStream(InPlaceStream):
         self,
         model: SteppingModel,
         mixture: Stream,
-        follower: Follower,
-        readout: Callable[[Follower], tuple[Any, ...]],
+        follower: FeatureBatch,
+        readout: Callable[[FeatureBatch], tuple[Any, ...]],
     ) -> None:
         super().__init__(model)
         self._mixture, self._follower, self._readout = copy(mixture), copy(follower), readout
-        self._may_fail = mixture._may_fail or bool(follower.course.given)
+        self._may_fail = mixture._may_fail or bool(follower.plan.given)
         self._arrays = readout(self._follower)
 
     def _arguments(self) -> tuple[Any, ...]:
@@ -63,7 +63,7 @@ class CorrectedStream(InPlaceStream):
 
     @property
     def state(self) -> tuple[Any, Any]:
-        return self._mixture.state, self._follower.state
+        return self._mixture.state, self._follower.state()
 
     def _move(self, code: int, row: Row | None) -> None:
         follower = self._follower

@@ -22,8 +22,7 @@ from psrf_hmm.models.stepping import last_positions
 from psrf_hmm.models.stream import Stream
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.following import Course, Follower
-from psrf_hmm.state.forks import Fork, fork
+from psrf_hmm.state.batch import FeatureBatch, FeaturePlan
 from psrf_hmm.state.rows import Row
 from psrf_hmm.storage.records import Fields, Record, Writer
 
@@ -122,7 +121,7 @@ class TiltedModel(Immutable, SequenceModel):
         return self.mixture._states(sequences)
 
     def _branches(self, history: Sequences, rows: Sequence[Row]) -> Branches:
-        f = fork(self.projection.f, history, first_row(rows))
+        f = self._course.after(history, first_row(rows))
         return CorrectedBranches(self.mixture._branches(history, rows), f, rows, self._corrected, self._cost)
 
     @property
@@ -130,16 +129,16 @@ class TiltedModel(Immutable, SequenceModel):
         """Roughly the nanoseconds that it takes to correct one distribution."""
         return 50.0 * len(self.alphabet_)
 
-    def _corrected(self, distributions: Floats, f: Fork) -> Floats:
+    def _corrected(self, distributions: Floats, f: FeatureBatch) -> Floats:
         return (
             tilt(distributions, self.projection.of_fork(f)) if len(self.projection.columns) else distributions
         )
 
     @cached_property
-    def _course(self) -> Course:
-        return Course(self.projection.f, self.alphabet_)
+    def _course(self) -> FeaturePlan:
+        return FeaturePlan(self.projection.f, self.alphabet_)
 
-    def _readout(self, follower: Follower) -> tuple[Any, ...]:
+    def _readout(self, follower: FeatureBatch) -> tuple[Any, ...]:
         """Return the arrays from which a kernel corrects a distribution in the state of ``follower``."""
         return readout_arrays(self.projection.reader(follower), self.projection.weights.shape[1])
 

@@ -11,7 +11,7 @@ from psrf_hmm.kernels.branches import predict_predictive, step_predictive
 from psrf_hmm.models.branches import Branches, first_row, next_rows
 from psrf_hmm.models.predictive.stepper import Stepper
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.forks import Fork, fork
+from psrf_hmm.state.batch import FeatureBatch, FeaturePlan
 from psrf_hmm.state.rows import Row
 
 
@@ -21,7 +21,7 @@ class PredictiveBranches(Branches):
 
     stepper: Stepper
     states: Floats
-    f: Fork | None
+    f: FeatureBatch | None
     rows: Sequence[Row]
 
     @classmethod
@@ -29,7 +29,11 @@ class PredictiveBranches(Branches):
         """Begin after ``history``, where the updated part of the state is ``updated``."""
         states = np.zeros((1, stepper.rank))
         states[0, : len(updated)] = updated
-        f = None if stepper.projection is None else fork(stepper.projection.f, history, first_row(rows))
+        f = (
+            None
+            if stepper.projection is None
+            else FeaturePlan(stepper.projection.f, stepper.alphabet).after(history, first_row(rows))
+        )
         return cls(stepper, states, f, rows)._with_f()
 
     def _with_f(self) -> Self:

@@ -21,7 +21,7 @@ from psrf_hmm.models.predictive.stepper import PredictiveState
 from psrf_hmm.models.stream import InPlaceStream, Stream
 from psrf_hmm.sequences.alphabet import GAP
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.following import Follower
+from psrf_hmm.state.batch import FeatureBatch
 from psrf_hmm.state.rows import Row
 from psrf_hmm.storage.records import Fields, Record, Writer
 
@@ -183,11 +183,11 @@ class _ConvertedStream(InPlaceStream):
     _model: ConvertedModel
 
     def __init__(
-        self, model: ConvertedModel, source: ExactStream, follower: Follower | None, is_aided: bool
+        self, model: ConvertedModel, source: ExactStream, follower: FeatureBatch | None, is_aided: bool
     ) -> None:
         super().__init__(model)
         self._source, self._follower, self._is_aided = copy(source), copy(follower), is_aided
-        self._may_fail = follower is not None and bool(follower.course.given)
+        self._may_fail = follower is not None and bool(follower.plan.given)
 
     def _arguments(self) -> tuple[Any, ...]:
         return self._model, self._source, self._follower, self._is_aided
@@ -196,7 +196,7 @@ class _ConvertedStream(InPlaceStream):
     def state(self) -> PredictiveState:
         if not self._is_aided:
             return self._model._unaided(self._source.state)
-        f_state = None if self._follower is None else self._follower.state
+        f_state = None if self._follower is None else self._follower.state()
         return PredictiveState(self._source.state @ self._model.down, f_state)
 
     def _move(self, code: int, row: Row | None) -> None:
@@ -204,7 +204,7 @@ class _ConvertedStream(InPlaceStream):
         if follower is not None:
             try:
                 if self._may_fail:
-                    follower.states = follower.next_states(code, row)
+                    follower.commit(follower.pending(code, row))
             except Exception:
                 if self.predict_next()[code] >= _FAINT:  # f need not expect a symbol that is impossible.
                     raise

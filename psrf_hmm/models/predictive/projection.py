@@ -13,8 +13,7 @@ from psrf_hmm.kernels.following import Reader
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import StateFunction, evaluate
-from psrf_hmm.state.following import Follower
-from psrf_hmm.state.forks import Fork
+from psrf_hmm.state.batch import FeatureBatch
 from psrf_hmm.state.records import describe_function, restore_function
 from psrf_hmm.storage.records import Fields, Record, Writer
 
@@ -75,16 +74,11 @@ class Projection(Immutable):
         values = np.asarray(self.f.value(f_state), dtype=float).ravel()[self.columns]
         return self.clipped(values, slice(None)) @ self.weights
 
-    def of_fork(self, fork: Fork) -> Floats:
+    def of_fork(self, fork: FeatureBatch) -> Floats:
         """Return ``Wᵀ f``, of shape (n, d), in each continuation."""
-        columns, values = fork.entries()
-        pointers = columns.shape[1] * np.arange(len(columns) + 1)
-        whole = csr_array((values.ravel(), columns.ravel(), pointers), (len(columns), self._width))
-        used = keep_columns(whole, self.columns)
-        used.data = self.clipped(used.data, used.indices)
-        return used @ self.weights
+        return fork.projected(self.columns, self.weights, self._bounds)
 
-    def reader(self, follower: Follower) -> Reader:
+    def reader(self, follower: FeatureBatch) -> Reader:
         """Return the arrays from which kernels compute ``Wᵀ f`` in the state of ``follower``."""
         return *follower.arrays, self.columns, self.weights, self._bounds
 
@@ -92,10 +86,6 @@ class Projection(Immutable):
     def _bounds(self) -> Floats:
         unlimited = np.repeat([[-np.inf], [np.inf]], len(self.columns), axis=1)
         return frozen(unlimited if self.limits is None else self.limits)
-
-    @cached_property
-    def _width(self) -> int:
-        return self.f._n_entries()
 
     def clipped(self, values: Floats, places: Indices | slice) -> Floats:
         """Clip ``values`` to their limits. ``places`` says which used entry each value belongs to."""

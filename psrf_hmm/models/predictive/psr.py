@@ -34,7 +34,7 @@ from psrf_hmm.models.stream import Stream
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.convert import as_history
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.following import Course
+from psrf_hmm.state.batch import FeaturePlan
 from psrf_hmm.state.rows import Row
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
@@ -256,8 +256,8 @@ class PredictiveStateModel(Immutable, SequenceModel):
         return self._stepper.next_state(state, code) if self._needed else super()._step(state, code)
 
     @cached_property
-    def _course(self) -> Course | None:
-        return None if self.projection is None else Course(self.projection.f, self.alphabet_)
+    def _course(self) -> FeaturePlan | None:
+        return None if self.projection is None else FeaturePlan(self.projection.f, self.alphabet_)
 
     @property
     def _steps_in_place(self) -> bool:

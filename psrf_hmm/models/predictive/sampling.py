@@ -15,7 +15,7 @@ from psrf_hmm.models.predictive.projection import Projection, no_reader
 from psrf_hmm.models.stepping import MOST_STEPS
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.following import Course
+from psrf_hmm.state.batch import FeaturePlan
 
 
 def _choices(model: Filter) -> tuple[Floats, Indices, Floats]:
@@ -27,7 +27,7 @@ def _choices(model: Filter) -> tuple[Floats, Indices, Floats]:
     return padded(sum_by(model.event_columns, model.frequencies)[None]), members, levels
 
 
-def reader_after(projection: Projection | None, course: Course | None, prefix: Sequences) -> Reader:
+def reader_after(projection: Projection | None, course: FeaturePlan | None, prefix: Sequences) -> Reader:
     """Return the arrays with which kernels follow any projection from the end of ``prefix``."""
     return no_reader() if projection is None or course is None else projection.reader(course.after(prefix))
 

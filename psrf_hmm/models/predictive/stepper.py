@@ -17,7 +17,7 @@ from psrf_hmm.models.predictive.projection import Projection
 from psrf_hmm.models.stepping import SteppingModel
 from psrf_hmm.models.stream import InPlaceStream
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
-from psrf_hmm.state.following import Follower
+from psrf_hmm.state.batch import FeatureBatch
 from psrf_hmm.state.rows import UNLISTED, Row
 
 
@@ -110,7 +110,7 @@ class PredictiveStream(InPlaceStream):
     """The stream of a PSR or PSR-f, which takes one kernel call a symbol."""
 
     def __init__(
-        self, model: SteppingModel, stepper: Stepper, vector: Floats, follower: Follower | None
+        self, model: SteppingModel, stepper: Stepper, vector: Floats, follower: FeatureBatch | None
     ) -> None:
         super().__init__(model)
         self._stepper, self._follower = stepper, copy(follower)
@@ -120,14 +120,14 @@ class PredictiveStream(InPlaceStream):
         if self._follower is not None and stepper.projection is not None:
             arrays: tuple[Any, ...] = (*self._condition.args, *stepper.projection.reader(self._follower))
             self._condition = partial(condition_with_f, *arrays)
-            self._may_fail = bool(self._follower.course.given)
+            self._may_fail = bool(self._follower.plan.given)
 
     def _arguments(self) -> tuple[Any, ...]:
         return self._model, self._stepper, self._work[0, : self._stepper.rank], self._follower
 
     @property
     def state(self) -> PredictiveState:
-        f_state = None if self._follower is None else self._follower.state
+        f_state = None if self._follower is None else self._follower.state()
         return PredictiveState(self._work[0, : self._stepper.rank].copy(), f_state)
 
     def _move(self, code: int, row: Row | None) -> None:

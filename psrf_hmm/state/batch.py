@@ -1,0 +1,247 @@
+"""The states of f in a batch of histories, stepped one symbol at a time. A stream is a batch of one.
+
+Kernels step the compiled terms of f. Python steps the others, and gives their values to the kernels.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.kernels import features, following
+from psrf_hmm.kernels.features import FeatureProgram
+from psrf_hmm.kernels.following import COUNTS, GIVEN, PRODUCT, advance_features
+from psrf_hmm.sequences.alphabet import GAP, Alphabet
+from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.state.base import Product, StateFunction, Sum
+from psrf_hmm.state.checks import checked_vector
+from psrf_hmm.state.programs import check_entries, join_programs, one_instruction
+from psrf_hmm.state.rows import Row
+from psrf_hmm.state.stock.counts import Counts
+from psrf_hmm.state.stock.inputs import Inputs
+
+# The inputs at the next position: none, one row for the whole batch, or a row for each member.
+Rows = Row | Sequence[Row | None] | None
+# The state of each term that Python runs, and what it writes into the memory.
+Given = tuple[list[Any], list[Floats]]
+
+
+def program_of(f: StateFunction, alphabet: Alphabet, with_table: bool = False) -> FeatureProgram:
+    """Return the program with which ``kernels.following`` runs any bound f."""
+    if isinstance(f, Sum | Product) and type(f) in (Sum, Product):
+        parts = [program_of(term, alphabet, with_table) for term in f.terms]
+        joined = join_programs(parts)
+        if type(f) is Sum:
+            return joined
+        left, right = parts
+        return joined._replace(
+            instructions=np.vstack([joined.instructions, [PRODUCT, 0, 0, 0, left.width, right.width]]),
+            width=left.width * right.width,
+            max_nonzeros=joined.max_nonzeros + left.max_nonzeros * right.max_nonzeros,
+        )
+    if (program := f._program()) is not None:
+        return program
+    n = f._n_entries()
+    if type(f) is Counts:
+        numbers = [f.decay or 1.0, f._horizon(), *map(f._column, alphabet)]
+        return one_instruction(COUNTS, n, width=n, memory_size=3 * n, max_nonzeros=n, numbers=[numbers])
+    has_own_table = with_table and type(f)._table_row is not StateFunction._table_row
+    n_cells = len(f._table_row(f.initial())) if has_own_table else 0
+    return one_instruction(GIVEN, n, n_cells, width=n, memory_size=n + n_cells, max_nonzeros=n)
+
+
+class _Term(NamedTuple):
+    """A function that is no sum or product, and its instruction."""
+
+    f: Any
+    operation: int
+    slot: int
+    size: int
+    n_cells: int  # The instruction's count.
+
+
+def _terms_of(f: Any) -> list[Any]:
+    return [inner for term in f.terms for inner in _terms_of(term)] if type(f) in (Sum, Product) else [f]
+
+
+class FeaturePlan:
+    """How a bound f is stepped over an alphabet. All the batches of one model share it.
+
+    Attributes
+    ----------
+    given : list
+        The terms that Python runs. If there are none, kernels can step f alone, and no step can fail.
+    with_table : bool
+        Whether the batches can also give the table that trees read.
+    """
+
+    def __init__(self, f: StateFunction, alphabet: Alphabet, with_table: bool = False) -> None:
+        self.f, self.alphabet, self.program = f, alphabet, program_of(f, alphabet, with_table)
+        check_entries(self.program.max_nonzeros, 1)
+        rows = (row for row in self.program.instructions.tolist() if row[features.OPERATION] != PRODUCT)
+        self.terms = [
+            _Term(term, operation, slot, size, count)
+            for term, (operation, _, slot, _, size, count) in zip(_terms_of(f), rows, strict=True)
+        ]
+        self.given = [term for term in self.terms if term.operation == GIVEN]
+        self.places = [slice(term.slot, term.slot + term.size + term.n_cells) for term in self.given]
+        self.python_reads_symbols = any(type(term.f) is not Inputs for term in self.given)
+
+    @cached_property
+    def table_width(self) -> int:
+        """The number of columns in the table that trees read."""
+        return len(self.f._table_row(self.f.initial()))
+
+    def start(self, row: Row | None = None) -> "FeatureBatch":
+        """Return a batch of one at the empty history, whose inputs are ``row``."""
+        given = self.step([term.f.initial() for term in self.given], GAP, row)
+        return self.batch(features.first_memory(self.program)[None], [given], np.zeros(1, np.int64))
+
+    def after(self, histories: Sequences, rows: Rows = None) -> "FeatureBatch":
+        """Return a batch with a member at the end of each history. ``rows`` are the inputs there."""
+        n, program = len(histories), self.program
+        memories = np.tile(features.first_memory(program), (n, 1))
+        following.follow_histories(*program[:2], memories, histories.codes, histories.offsets)
+        given = []
+        for i, row in enumerate(_each(rows, n) if self.given else ()):
+            states = [term.f._state_after(term.f.initial(), histories[i : i + 1]) for term in self.given]
+            given.append(self.step(states, GAP, row))
+        return self.batch(memories, given, np.arange(n))
+
+    def step(self, states: list[Any], code: int, row: Row | None) -> Given:
+        """Step the terms that Python runs past a code, and show them the inputs that follow it."""
+        stepped, cells = [], []
+        for i, (f, _, _, size, n_cells) in enumerate(self.given):
+            state = states[i] if code == GAP else f.update(states[i], self.alphabet[code])
+            stepped.append(state := state if row is None else f.observe(state, row))
+            values = np.asarray(f.value(state), float).ravel()
+            if not len(values) == size == np.count_nonzero(np.isfinite(values)):
+                checked_vector(values, ["..."], size)
+            cells.append(np.concatenate([values, f._table_row(state)]) if n_cells else values)
+        return stepped, cells
+
+    def batch(self, memories: Floats, given: Sequence[Given], groups: Indices) -> "FeatureBatch":
+        """Return the batch in which member i has ``memories[i]``, completed by ``given[groups[i]]``."""
+        for i, place in enumerate(self.places if given else ()):
+            memories[:, place] = np.array([cells[i] for _, cells in given])[groups]
+        return FeatureBatch(self, memories, [states for states, _ in given], groups)
+
+
+class FeatureBatch:
+    """The state of f after each of n histories.
+
+    ``extended`` returns a new batch. A batch of one can also step in place: ``pending``, which may fail and
+    changes nothing, then ``commit``, and then ``advance_compiled`` or a kernel that does so on ``arrays``.
+
+    Attributes
+    ----------
+    memories : ndarray of shape (n, memory_size)
+    states : list
+        For each group of members that Python cannot tell apart, the states of the terms that it runs.
+    groups : ndarray of shape (n,)
+        Each member's group.
+    """
+
+    def __init__(self, plan: FeaturePlan, memories: Floats, states: list[list[Any]], groups: Indices) -> None:
+        self.plan, self.memories, self.states, self.groups = plan, memories, states, groups
+
+    def __len__(self) -> int:
+        return len(self.memories)
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Any, ...]]:
+        return type(self), (self.plan, self.memories.copy(), self.states, self.groups)
+
+    def extended(self, parents: Indices, codes: Indices, rows: Rows = None) -> "FeatureBatch":
+        """Return the batch that adds each code, or a gap, to its parent. ``rows`` follow the codes."""
+        plan, memories, codes = self.plan, self.memories[parents], np.asarray(codes, np.int64)
+        following.advance_batch(*plan.program[:2], memories, codes)
+        groups, n = self.groups[parents], len(codes)
+        if not plan.given:
+            return FeatureBatch(plan, memories, [], groups)
+        keys = groups * (len(plan.alphabet) + 1) + codes * plan.python_reads_symbols
+        shares_row = rows is None or isinstance(rows, Row)
+        _, firsts, merged = np.unique(keys if shares_row else np.arange(n), True, True)
+        each = _each(rows, n)
+        given = [plan.step(self.states[groups[i]], int(codes[i]), each[i]) for i in firsts.tolist()]
+        return plan.batch(memories, given, merged)
+
+    def entries(self) -> tuple[Indices, Floats]:
+        """Return the columns of f that are set in each member, and their values, padded with zeros."""
+        program = self.plan.program
+        shape = len(self), program.max_nonzeros
+        columns, values = np.zeros(shape, np.int64), np.zeros(shape)
+        following.read_batch(*program[:2], self.memories, columns, values)
+        return columns, values
+
+    def projected(self, used: Indices, weights: Floats, limits: Floats) -> Floats:
+        """Return ``Wᵀf`` for each member, of shape (n, d), given the arrays of a ``Projection``."""
+        out, program = np.zeros((len(self), weights.shape[1])), self.plan.program
+        following.project_batch(out, *program[:2], self.memories, *self._scratch, used, weights, limits)
+        return out
+
+    def table(self) -> Floats:
+        """Return each member's row of the table that trees read, if the plan is ``with_table``."""
+        table = np.empty((len(self), self.plan.table_width))
+        following.tabulate_batch(table, *self.plan.program[:2], self.memories, *self._scratch)
+        return table
+
+    def state(self, member: int = 0) -> Any:
+        """Return the state that f's own ``update`` would have reached in one member."""
+        plan, memory = self.plan, self.memories[member]
+        given = iter(self.states[self.groups[member]] if plan.given else ())
+        states = (next(given) if term.operation == GIVEN else self._read(term, memory) for term in plan.terms)
+        return _nested(plan.f, states)
+
+    @property
+    def cost(self) -> float:
+        """Roughly the nanoseconds that a step takes in one member, if all share their inputs."""
+        plan = self.plan
+        return 30.0 * plan.program.max_nonzeros + 10_000 * plan.python_reads_symbols * len(plan.given)
+
+    @cached_property
+    def _scratch(self) -> tuple[Indices, Floats]:
+        return np.empty(self.plan.program.max_nonzeros, np.int64), np.empty(self.plan.program.max_nonzeros)
+
+    @cached_property
+    def arrays(self) -> tuple[Indices, Floats, Floats, Indices, Floats]:
+        """What kernels need to step and read the first member: the first five arrays of a ``Reader``."""
+        return *self.plan.program[:2], self.memories[0], *self._scratch
+
+    def pending(self, code: int, row: Row | None) -> Given:
+        """Work out the step of a batch of one in the terms that Python runs."""
+        return self.plan.step(self.states[0], code, row)
+
+    def commit(self, pending: Given) -> None:
+        """Keep what ``pending`` returned."""
+        self.states, memory = [pending[0]], self.arrays[2]
+        for i, place in enumerate(self.plan.places):
+            memory[place] = pending[1][i]
+
+    def advance_compiled(self, code: int) -> None:
+        """Step the compiled terms of a batch of one."""
+        arrays = self.arrays
+        advance_features(arrays[0], arrays[1], arrays[2], code)
+
+    def _read(self, term: _Term, memory: Floats) -> Any:
+        memory, size = memory[term.slot :], term.size
+        if term.operation == features.POSITION:
+            return int(memory[0]) if size else None
+        if term.operation == features.RUN_LENGTH:
+            return self.plan.alphabet[int(memory[1])] if memory[0] else None, int(memory[0])
+        if term.operation == features.LAST_SYMBOLS:
+            return sum(int(digit) * (term.n_cells + 1) ** i for i, digit in enumerate(memory[:size][::-1]))
+        if term.operation == features.LINEAR:
+            return memory[:size].copy()
+        if term.operation == features.RUNNING_MEAN:
+            return memory[:size].copy(), memory[size : 2 * size].copy()
+        return memory[size : 2 * size].copy(), memory[2 * size : 3 * size].astype(np.int64)
+
+
+def _nested(f: Any, states: Iterator[Any]) -> Any:
+    return tuple(_nested(term, states) for term in f.terms) if type(f) in (Sum, Product) else next(states)
+
+
+def _each(rows: Rows, n: int) -> Sequence[Row | None]:
+    return [rows] * n if rows is None or isinstance(rows, Row) else rows
