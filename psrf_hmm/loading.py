@@ -35,7 +35,7 @@ from psrf_hmm.state import (
 )
 from psrf_hmm.state.records import custom_parts
 from psrf_hmm.storage.archive import FilePath
-from psrf_hmm.storage.files import read_model
+from psrf_hmm.storage.records import read_model
 
 KINDS: tuple[type[Any], ...] = (
     # Models of symbols.

@@ -20,7 +20,7 @@ from psrf_hmm.sequences.alphabet import END, GAP
 from psrf_hmm.sequences.convert import as_history, as_sequences
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.rows import Row, check_columns
-from psrf_hmm.storage.files import write_model
+from psrf_hmm.storage.records import write_model
 
 if TYPE_CHECKING:
     from psrf_hmm.models.summary.layout import Summary

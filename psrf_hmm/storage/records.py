@@ -1,16 +1,16 @@
-"""Records, which are dicts of JSON values and arrays: how they are made, and checked as they are read."""
+"""Saving and rebuilding objects through records, which are dicts of JSON values and arrays."""
 
 import math
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self
 
 import numpy as np
 
-from psrf_hmm.errors import InputError, InputTypeError
+from psrf_hmm.errors import InputError, InputTypeError, StateFunctionError, TooLargeError
 from psrf_hmm.sequences.alphabet import Alphabet
-from psrf_hmm.storage.archive import Damaged
+from psrf_hmm.storage.archive import Damaged, FilePath, as_path, read_archive, write_archive
 from psrf_hmm.storage.labels import restore_label
 
 Fields = dict[str, Any]
@@ -156,3 +156,37 @@ class Record:
             raise UnknownKind(f"a {noun} of kind {name!r}")
         self.require(issubclass(self.kinds[name], base), f"a {noun} of kind {name!r} is not allowed")
         return self.kinds[name]._from_record(self)
+
+
+def write_model(model: Any, path: FilePath) -> None:
+    """Write a model's record to ``path``, after checking that the model can be rebuilt from it."""
+    path, writer = as_path(path), Writer()
+    fields = writer.record(model)
+    try:
+        _rebuild(fields, writer.kinds, writer.custom, object)
+    except (Damaged, StateFunctionError) as error:
+        raise InputError(f"Nothing was saved, because the file would not load: {error}") from None
+    write_archive(path, fields)
+
+
+def read_model(path: FilePath, classes: Iterable[type[Storable]], custom: list[Any], base: type) -> Any:
+    """Return the instance of ``base`` in a file, built from ``classes`` and the ``custom`` functions."""
+    path, kinds = as_path(path), {cls._record_kind: cls for cls in classes}
+    try:
+        return _rebuild(read_archive(path), kinds, custom, base)
+    except Damaged as error:
+        raise InputError(f"{path} is damaged: {error}. Copy it afresh, or save the model again.") from None
+    except UnknownKind as error:
+        raise InputError(
+            f"{path} holds {error}, which only a newer release knows. Upgrade psrf-hmm."
+        ) from None
+
+
+def _rebuild(fields: Any, kinds: Mapping[str, type[Storable]], custom: list[Any], base: type) -> Any:
+    try:
+        with np.errstate(all="ignore"):
+            return Record(fields, kinds, custom).build(base)
+    except (StateFunctionError, TooLargeError, UnknownKind):
+        raise
+    except (ValueError, TypeError, OverflowError, RecursionError) as error:  # A constructor refused them.
+        raise Damaged(f"its parameters are not those of a model ({error})") from None

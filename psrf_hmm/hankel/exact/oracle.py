@@ -12,9 +12,9 @@ from scipy.linalg import qr
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import InputError, warn
 from psrf_hmm.hankel.exact import core
+from psrf_hmm.hankel.exact.core import Spectrum, find_spectrum
 from psrf_hmm.hankel.exact.relevance import Examination, Relevance, bound_to, examine, explained_share
 from psrf_hmm.hankel.exact.sources import exact_source
-from psrf_hmm.hankel.exact.spectrum import Spectrum, find_spectrum
 from psrf_hmm.hankel.exact.statistics import exact_statistics
 from psrf_hmm.hankel.statistics import HankelStatistics
 from psrf_hmm.limits import check_memory

@@ -9,8 +9,15 @@ from scipy.sparse import csr_array, diags_array, hstack, vstack
 
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import warn
-from psrf_hmm.hankel.exact.core import Probes, String, find_probes, flatten, random_walks, states_after
-from psrf_hmm.hankel.exact.spectrum import Spectrum
+from psrf_hmm.hankel.exact.core import (
+    Probes,
+    Spectrum,
+    String,
+    find_probes,
+    flatten,
+    random_walks,
+    states_after,
+)
 from psrf_hmm.hankel.loadings import Loadings
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.linear.exact import ExactModel

@@ -11,7 +11,7 @@ from scipy.sparse.linalg import splu
 from psrf_hmm.arrays import Floats, Seed
 from psrf_hmm.errors import StateFunctionError
 from psrf_hmm.hankel.counted.windows import sparse_values
-from psrf_hmm.learning.baselines.blind import looking_ahead
+from psrf_hmm.learning.baselines.boosting import looking_ahead
 from psrf_hmm.learning.estimator import Learner
 from psrf_hmm.learning.importance import with_importances
 from psrf_hmm.limits import check_memory

@@ -18,14 +18,14 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from psrf_hmm.arrays import Flags, Floats, Indices, Seed
+from psrf_hmm.arrays import Flags, Floats, Indices, Seed, normalised_rows
 from psrf_hmm.kernels.ngram import smoothing_slopes
-from psrf_hmm.learning.baselines.action_chances import action_chances
 from psrf_hmm.learning.baselines.grams import Grams, Level, SummedGrams, count_grams
 from psrf_hmm.learning.estimator import Learner
 from psrf_hmm.learning.partitions.base import OnePartition, Partitions
 from psrf_hmm.learning.partitions.sample import SAMPLE_POSITIONS, draw_sample
 from psrf_hmm.limits import whole_number_or_auto
+from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.ngram import NGramModel, Trie
 from psrf_hmm.sequences.alphabet import GAP
 from psrf_hmm.sequences.ragged import Sequences
@@ -41,6 +41,18 @@ _ROUNDING = 1e-12
 _TUNING_STEPS = 16
 # A weak normal prior on each logit and logarithm keeps tiny data from choosing no smoothing at all.
 _PRIOR_PRECISION = 0.1
+
+
+def action_chances(model: SequenceModel, fold: Fold, n_actions: int) -> Floats:
+    """Return the probability of each scored event's action, if the sequence goes on. At an end it is 1."""
+    pairs, n_pairs = fold.held_out, len(fold.held_out.alphabet)
+    blocks = model._distribution_blocks(pairs, model._block_size)
+    totals = np.vstack(
+        [block[:, :n_pairs].reshape(len(block), n_actions, -1).sum(axis=2) for block in blocks]
+    )
+    scored = scored_positions(pairs, fold.held_out_weights)[0]
+    shares = np.column_stack([normalised_rows(totals[scored] + 1e-200), np.ones(len(scored))])
+    return shares[np.arange(len(scored)), pairs.events()[scored] // (n_pairs // n_actions)]
 
 
 class Smoothing(NamedTuple):

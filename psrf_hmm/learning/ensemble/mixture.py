@@ -11,12 +11,11 @@ import numpy as np
 from scipy.optimize import minimize
 
 from psrf_hmm.arrays import Floats, normalised_rows
-from psrf_hmm.learning.baselines.action_chances import action_chances
-from psrf_hmm.learning.baselines.ngram import choose_ngram_given_actions, fit_ngram
+from psrf_hmm.learning.baselines.ngram import action_chances, choose_ngram_given_actions, fit_ngram
 from psrf_hmm.learning.em.categorical import categorical_family, flat_prior, hmm_of, parameters_of
 from psrf_hmm.learning.em.controlled import ControlledEStep, Steps, controlled_parameters
 from psrf_hmm.learning.em.search import converge, polish, search
-from psrf_hmm.learning.readout.stage import Candidate, Training
+from psrf_hmm.learning.readout.fit import Candidate, Training
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.controlled.hmm import ControlledHMM
 from psrf_hmm.models.ensemble.mixture import MixtureModel

@@ -9,8 +9,7 @@ import numpy as np
 from psrf_hmm.arrays import Floats
 from psrf_hmm.learning.ensemble.mixture import mix, mixture_stage
 from psrf_hmm.learning.outlook import with_outlook
-from psrf_hmm.learning.readout.fit import readout_stage
-from psrf_hmm.learning.readout.stage import Candidate, Training
+from psrf_hmm.learning.readout.fit import Candidate, Training, readout_stage
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.models.predictive.psr import PredictiveStateModel

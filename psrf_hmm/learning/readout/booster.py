@@ -5,9 +5,11 @@ with the offset ``log p``, up to a constant. So trees fitted to it learn what to
 """
 
 from functools import cache
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
+import sklearn
 from threadpoolctl import ThreadpoolController
 
 from psrf_hmm.arrays import Flags, Floats, Indices, sum_by
@@ -21,6 +23,7 @@ _MOST_ROUNDS, _PATIENCE = 100, 6
 # Newton's step overshoots where an event is far commoner than predicted. A larger penalty then holds it back.
 _PENALTIES, _LONGEST_STEP = 30.0 * 8.0 ** np.arange(10), 3.0
 _FEWEST_BINS, _MOST_BINS = 32, 250
+_CHECKED_ROWS = 500
 
 
 class Feature(NamedTuple):
@@ -132,6 +135,21 @@ def copy_trees(
     parts[0].values[parts[0].columns == LEAF] += booster._baseline_prediction.item()
     trees, gains = join_trees(parts), np.concatenate([tree.nodes["gain"] for tree in predictors])
     return trees, sum_by(trees.columns[trees.columns != LEAF], gains[trees.columns != LEAF], width)
+
+
+def check_copy(trees: Trees, booster: Any, features: list[Feature], rows: Rows) -> None:
+    """Refuse trees that predict otherwise than the booster, whose private arrays they were copied from."""
+    some = Rows._make(array[:: len(array) // _CHECKED_ROWS + 1] for array in rows)
+    with _openmp().limit(limits=1), np.errstate(over="ignore"):
+        by_round = booster.staged_predict(some.for_booster(features)[0])
+        theirs = next(islice(by_round, len(trees.roots) - 1, None))
+        ours = np.exp(trees.shifts(some.table[:, :-1], some.chances[:, None])[:, 0])
+    if not np.allclose(ours, theirs, rtol=1e-9, atol=1e-12):
+        raise RuntimeError(
+            f"The trees copied from scikit-learn {sklearn.__version__} do not predict what it does, so that "
+            "version must store them in a new way. Upgrade psrf-hmm, install an earlier scikit-learn, or "
+            "fit with refine=False."
+        )
 
 
 def _copy_tree(tree: Any, features: list[Feature], event: int) -> Trees:

@@ -6,9 +6,15 @@ import numpy as np
 
 from psrf_hmm.arrays import Flags, Floats, Indices, sum_by
 from psrf_hmm.kernels.threads import map_threads
-from psrf_hmm.learning.readout.booster import Rows, best_round, choose_features, copy_trees, fit_booster
-from psrf_hmm.learning.readout.evidence import column_evidence
-from psrf_hmm.learning.readout.predictions import Predictions
+from psrf_hmm.learning.readout.booster import (
+    Rows,
+    best_round,
+    check_copy,
+    choose_features,
+    copy_trees,
+    fit_booster,
+)
+from psrf_hmm.learning.readout.predictions import Predictions, column_evidence
 from psrf_hmm.models.ensemble.trees import Trees, join_trees
 from psrf_hmm.state.table import Table
 
@@ -83,6 +89,7 @@ def fit_trees(
         if not (n_trees := best_round(booster)):
             return None
         trees, gains = copy_trees(booster, n_trees, features, 0, width + 1)
+        check_copy(trees, booster, features, held_out)
         shifts = trees.shifts(table.values[is_held_out], chances[is_held_out, None])[:, 0]
         events = np.full(n_trees, predicted.events[column])
         values = np.where(trees.columns < 0, trees.values / len(groups), trees.values)

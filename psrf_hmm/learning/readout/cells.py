@@ -13,8 +13,7 @@ from scipy.sparse import csr_array
 from scipy.special import gammaln, softmax
 
 from psrf_hmm.arrays import Floats, Indices, normalised_rows, sum_by
-from psrf_hmm.learning.readout.evidence import cell_evidence, standard_errors
-from psrf_hmm.learning.readout.predictions import N_GROUPS, Predictions
+from psrf_hmm.learning.readout.predictions import N_GROUPS, Predictions, cell_evidence, standard_errors
 from psrf_hmm.models.predictive.projection import keep_columns
 
 _MOST_FACTORS = 500_000

@@ -4,6 +4,9 @@ It has a linear part (``cells``) and then trees (``boosting``). Both learn from 
 since a model makes too few errors on its own training data. Each is kept only if it helps on held-out rows.
 """
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
@@ -11,19 +14,38 @@ from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.learning.readout.boosting import fit_trees
 from psrf_hmm.learning.readout.cells import cell_layers, fit_cells
 from psrf_hmm.learning.readout.predictions import MOST_EVENTS, predict_out_of_fold, readout_folds
-from psrf_hmm.learning.readout.stage import Candidate, Training
 from psrf_hmm.models.ensemble.boosted import BoostedModel
 from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.models.ensemble.tilted import TiltedModel
 from psrf_hmm.models.predictive.projection import Projection
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
-from psrf_hmm.sequences.splitting import Fold, head, scored_positions
+from psrf_hmm.sequences.splitting import Fold, Weighted, head, scored_positions
 from psrf_hmm.state.base import StateFunction, evaluate
 from psrf_hmm.state.stock.one_hot import Position
 from psrf_hmm.state.table import Table
 
 _MOST_TREE_POSITIONS = 200_000
 _MOST_TABLE_CELLS = 8_000_000
+
+
+class Training(NamedTuple):
+    """What every stage learns from: the data, and the bound state function if there is one."""
+
+    data: Weighted
+    f: StateFunction | None
+    rng: np.random.Generator
+    n_threads: int
+
+
+class Candidate(NamedTuple):
+    """Mixtures that differ only in their weights. The first is the best, unless a read-out favours another.
+
+    ``refit(sequences, weights)`` returns all of them fitted to other data, or none if that data cannot
+    support them. ``fit_all(i)`` returns mixture i of all the data. Only what is asked for is ever fitted.
+    """
+
+    refit: Callable[[Sequences, Floats], list[MixtureModel]]
+    fit_all: Callable[[int], MixtureModel]
 
 
 def readout_stage(candidate: Candidate, training: Training) -> MixtureModel | TiltedModel:

@@ -8,8 +8,7 @@ import numpy as np
 from psrf_hmm.errors import InputError, warn
 from psrf_hmm.hankel.exact.core import String, core_tests, find_probes, flatten, random_walks
 from psrf_hmm.hankel.exact.statistics import check_size, exact_statistics, linear_form
-from psrf_hmm.learning.spectral.methods.base import Method
-from psrf_hmm.learning.spectral.methods.ranks import check_supported, find_ranks
+from psrf_hmm.learning.spectral.methods.base import Method, check_supported, find_ranks
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.linear_form import LinearForm
 from psrf_hmm.models.predictive.psr import PredictiveStateModel

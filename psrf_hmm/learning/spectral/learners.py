@@ -18,11 +18,9 @@ from psrf_hmm.learning.partitions.bags import Bag
 from psrf_hmm.learning.spectral.controlled import Control
 from psrf_hmm.learning.spectral.fit import Fit, InMemory, fit
 from psrf_hmm.learning.spectral.from_oracle import fit_exactly
-from psrf_hmm.learning.spectral.methods.angles import DEFAULT_F_SCALE, Angles
 from psrf_hmm.learning.spectral.methods.base import Method
 from psrf_hmm.learning.spectral.methods.direct import Direct
-from psrf_hmm.learning.spectral.methods.projection import GivenProjection
-from psrf_hmm.learning.spectral.methods.svd import Svd
+from psrf_hmm.learning.spectral.methods.projections import DEFAULT_F_SCALE, Angles, GivenProjection, Svd
 from psrf_hmm.learning.spectral.methods.whitened import Whitened
 from psrf_hmm.learning.spectral.options import read_options
 from psrf_hmm.learning.spectral.streaming.accumulator import Accumulator, last_row

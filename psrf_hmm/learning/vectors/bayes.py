@@ -8,8 +8,8 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
-from psrf_hmm.learning.bottleneck import Covariance, bottleneck, whitener
 from psrf_hmm.learning.estimator import NotFittedError
+from psrf_hmm.learning.subspaces import Covariance, bottleneck, whitener
 from psrf_hmm.learning.vectors.windows import mean_and_spread
 from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.parameters import as_numbers

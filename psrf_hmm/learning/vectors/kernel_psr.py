@@ -8,8 +8,7 @@ from numpy.typing import ArrayLike
 from psrf_hmm.arrays import Floats, Seed, fresh_generator, frozen
 from psrf_hmm.errors import InputTypeError
 from psrf_hmm.learning.vectors.estimator import VectorLearner
-from psrf_hmm.learning.vectors.kernel_filter import learn_filter, learn_outlook
-from psrf_hmm.learning.vectors.kernel_states import STEP_WAVES, Steps
+from psrf_hmm.learning.vectors.kernel_filter import STEP_WAVES, Steps, learn_filter, learn_outlook
 from psrf_hmm.learning.vectors.windows import (
     count_windows,
     mean_and_spread,

@@ -13,7 +13,7 @@ from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import Advice, InputError
 from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.sequences.vectors import as_rows
-from psrf_hmm.storage.files import write_model
+from psrf_hmm.storage.records import write_model
 
 if TYPE_CHECKING:
     from psrf_hmm.models.summary.layout import Summary

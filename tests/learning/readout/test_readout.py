@@ -10,13 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import expit
 from scipy.stats import binomtest
+from sklearn.ensemble import HistGradientBoostingRegressor
 
 import psrf_hmm as ph
 from psrf_hmm.learning.baselines.boosting import Boosting
 from psrf_hmm.learning.baselines.ngram import Smoothing, fit_ngram
 from psrf_hmm.learning.readout.booster import Rows, choose_features, copy_trees, fit_booster
-from psrf_hmm.learning.readout.fit import readout_stage
-from psrf_hmm.learning.readout.stage import Candidate, Training
+from psrf_hmm.learning.readout.fit import Candidate, Training, readout_stage
 from psrf_hmm.models.ensemble.boosted import BoostedModel
 from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.models.ensemble.tilted import TiltedModel
@@ -62,6 +62,15 @@ def test_our_kernel_predicts_what_scikit_learn_does(seed):
     assert set(trees.columns) == {-1, 0, 1, 2, 3}
     ours = trees.shifts(new.table[:, :3], new.chances[:, None])[:, 0]
     np.testing.assert_allclose(ours, np.log(booster.predict(new.for_booster(features)[0])), atol=1e-12)
+
+
+def test_a_fit_stops_if_scikit_learn_predicts_otherwise_than_the_copied_trees(monkeypatch):
+    predict = HistGradientBoostingRegressor.staged_predict
+    monkeypatch.setattr(
+        HistGradientBoostingRegressor, "staged_predict", lambda *given: (1.001 * y for y in predict(*given))
+    )
+    with pytest.raises(RuntimeError, match="trees copied from scikit-learn"):
+        Boosting().fit(cases(100, 0)[0])
 
 
 def test_trees_find_an_interaction_of_an_input_and_an_attribute(refined):

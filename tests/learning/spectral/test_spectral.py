@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import psrf_hmm as ph
-from psrf_hmm.learning.bottleneck import Covariance, bottleneck
 from psrf_hmm.learning.spectral.methods.shrinkage import shrink
+from psrf_hmm.learning.subspaces import Covariance, bottleneck
 
 M = ph.HMM([0.6, 0.4], [[0.7, 0.3], [0.2, 0.8]], [[0.5, 0.4, 0.1], [0.1, 0.3, 0.6]])
 ME = ph.HMM(M.start, M.transitions * [[0.9], [0.7]], M.emissions, ends=[0.1, 0.3])

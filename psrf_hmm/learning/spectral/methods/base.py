@@ -5,17 +5,54 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Self
 
+import numpy as np
+
 from psrf_hmm.arrays import Floats
-from psrf_hmm.errors import InputError
+from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.hankel.counted.windows import WindowCounts, WindowShape, count_with_f
 from psrf_hmm.hankel.loadings import Loadings
 from psrf_hmm.hankel.statistics import HankelStatistics
-from psrf_hmm.learning.spectral.methods.ranks import Ranks
 from psrf_hmm.learning.spectral.options import Options, Settings
 from psrf_hmm.learning.spectral.search import Sample, Solver, Unsupported
+from psrf_hmm.learning.subspaces import ROUNDING, dense, unit_rows
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import StateFunction
+
+
+class Ranks(NamedTuple):
+    """Ranks of ``P_T,H`` and ``P_f,H``."""
+
+    model: int  # rank(M)
+    joint: int  # rank(M) + rank(f) - rank(f; M)
+    relevant: int  # rank(f; M)
+    relevant_beside_constant: int
+
+
+def find_ranks(statistics: HankelStatistics) -> Ranks:
+    """Return the ranks of statistics that have no noise."""
+    tests, f = dense(statistics.hankel), dense(statistics.feature_hankel)
+    one = statistics.weights @ statistics.histories
+    model, joint = _joint_rank(tests), _joint_rank(tests, f)
+    if not model:
+        raise InputError("None of the tests can follow any of the histories. Give others, or leave them out.")
+    shared_with_constant = _joint_rank(f, one) + _joint_rank(tests, one) - _joint_rank(tests, f, one)
+    return Ranks(model, joint, model + _joint_rank(f) - joint, shared_with_constant - 1)
+
+
+def check_supported(rank: int, supported: int) -> None:
+    """Refuse a rank above the one that the statistics support."""
+    if rank > supported:
+        raise InputError(
+            Argument("rank"),
+            f" is {rank}, but these statistics support at most {supported}. Lower it, leave it as 'auto', "
+            "or use more data or longer tests and histories.",
+        )
+
+
+def _joint_rank(*blocks: Floats) -> int:
+    rows = unit_rows(np.vstack(blocks))
+    return int(np.linalg.matrix_joint_rank(rows, tol=ROUNDING * np.linalg.norm(rows))) if len(rows) else 0
 
 
 class ClosedForm(NamedTuple):

@@ -10,9 +10,8 @@ from scipy.sparse import csr_array, eye_array, vstack
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.hankel.statistics import HankelStatistics
-from psrf_hmm.learning.spectral.methods.matrices import Matrices, Parameters
-from psrf_hmm.learning.spectral.methods.paper import PaperMethod
-from psrf_hmm.learning.spectral.methods.ranks import Ranks, check_supported
+from psrf_hmm.learning.spectral.methods.base import Ranks, check_supported
+from psrf_hmm.learning.spectral.methods.paper import Matrices, PaperMethod, Parameters
 from psrf_hmm.learning.spectral.search import Unsupported
 from psrf_hmm.learning.subspaces import ROUNDING, dense, independent_columns, leading_singular, unit_rows
 from psrf_hmm.models.predictive.psr import PredictiveStateModel

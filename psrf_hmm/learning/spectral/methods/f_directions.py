@@ -9,7 +9,7 @@ from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import StateFunctionError
 from psrf_hmm.hankel.counted.pooled import PooledStatistics
 from psrf_hmm.hankel.statistics import HankelStatistics
-from psrf_hmm.learning.bottleneck import Covariance, bottleneck, whitener
+from psrf_hmm.learning.subspaces import Covariance, bottleneck, whitener
 
 MOST_JOINT_COLUMNS = 1500
 _PSEUDOCOUNT = 5.0

@@ -1,11 +1,15 @@
-"""How past and future covary across each symbol, and how much of that is more than noise."""
+"""Giving each symbol only the parameters that its count supports.
+
+The covariance of past and future across a symbol is shrunk towards 0. In a large alphabet, the rare symbols
+have no covariance at all, and are grouped into classes.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from psrf_hmm.arrays import Codes, Floats, Indices
+from psrf_hmm.arrays import Codes, Flags, Floats, Indices
 from psrf_hmm.kernels.simd.rows import project_rows
 
 _BLOCK_ROWS = 1024
@@ -13,6 +17,11 @@ _RIDGE_COUNT = 30.0
 _NOISE_MARGIN = 1.8
 
 Block = tuple[csr_array, Floats, Floats]
+MANY_SYMBOLS = 750  # Up to this, a readout and an operator for every symbol cost little.
+_LEAST_COUNT = 100.0
+_FEWEST_OWN = 128
+_K_MEANS_STEPS = 3
+_K_MEANS_ROWS = 256
 
 
 def symbol_scatters(events: Codes, symbols: Indices, blocks: Sequence[Block]) -> Floats:
@@ -65,3 +74,38 @@ def shrink(
     noise = (_NOISE_MARGIN**2 * np.maximum(sizes, 1.0) / counts) ** 2
     noise = np.maximum(noise, 1e-13)  # That of huge counts would be rounded away.
     return np.linalg.solve(fourth + noise[:, None, None] * np.eye(n_future), fourth).mT @ cross
+
+
+def rare_symbols(counts: Floats) -> Flags:
+    """Flag the symbols that are neither seen often nor among the most frequent."""
+    return (counts < _LEAST_COUNT) & (counts <= np.sort(counts)[-_FEWEST_OWN - 1])
+
+
+def event_classes(
+    is_rare: Flags, past_sums: Floats, shares: Floats, n_classes: int, terminates: bool
+) -> Indices:
+    """Number the frequent symbols, then up to ``n_classes`` classes of the rare ones, and then the end.
+
+    The classes come from k-means on the mean past before each symbol, which is its row of ``past_sums``
+    over its entry of ``shares``.
+    """
+    rare = np.flatnonzero(is_rare)
+    classes = np.cumsum(~is_rare) - 1
+    classes[rare] = len(is_rare) - len(rare) + _k_means(past_sums[rare], shares[rare], n_classes)
+    return np.append(classes, classes.max() + 1) if terminates else classes
+
+
+def _k_means(sums: Floats, weights: Floats, n_clusters: int) -> Indices:
+    """Cluster the points ``sums / weights``, beginning with the heaviest. No cluster is empty."""
+    if len(sums) <= n_clusters:
+        return np.arange(len(sums))
+    points = sums / np.maximum(weights, 1e-300)[:, None]
+    centres = points[np.argsort(-weights, kind="stable")[:n_clusters]]
+    blocks = np.array_split(np.column_stack([points, np.ones(len(points))]), len(points) // _K_MEANS_ROWS + 1)
+    for _ in range(_K_MEANS_STEPS):
+        closeness = np.vstack([centres.T, -np.sum(centres**2, axis=1) / 2])
+        nearest = np.concatenate([(block @ closeness).argmax(axis=1) for block in blocks])
+        clusters = np.unique(nearest, return_inverse=True)[1]
+        members = csr_array((np.ones(len(clusters)), (clusters, np.arange(len(clusters)))))
+        centres = (members @ sums) / np.maximum(members @ weights, 1e-300)[:, None]
+    return clusters

@@ -11,9 +11,8 @@ from psrf_hmm.hankel.counted.pooled import FEWEST_TO_POOL, pooled_statistics
 from psrf_hmm.hankel.counted.windows import WindowCounts, WindowShape
 from psrf_hmm.hankel.statistics import HankelStatistics
 from psrf_hmm.learning.spectral.controlled import Control
-from psrf_hmm.learning.spectral.methods.base import ClosedForm, Method, directions_to_try
-from psrf_hmm.learning.spectral.methods.ranks import Ranks
-from psrf_hmm.learning.spectral.methods.rare_symbols import MANY_SYMBOLS
+from psrf_hmm.learning.spectral.methods.base import ClosedForm, Method, Ranks, directions_to_try
+from psrf_hmm.learning.spectral.methods.shrinkage import MANY_SYMBOLS
 from psrf_hmm.learning.spectral.methods.whitened_solver import (
     N_REPORTED,
     WhitenedSolver,

@@ -15,13 +15,19 @@ from psrf_hmm.arrays import Floats, Indices, sum_by
 from psrf_hmm.hankel.counted.pooled import PooledStatistics
 from psrf_hmm.hankel.loadings import Loadings
 from psrf_hmm.hankel.statistics import HankelStatistics
-from psrf_hmm.learning.bottleneck import Covariance, bottleneck
 from psrf_hmm.learning.spectral.controlled import Control
 from psrf_hmm.learning.spectral.methods.f_directions import FDirections, f_directions
-from psrf_hmm.learning.spectral.methods.rare_symbols import MANY_SYMBOLS, event_classes, rare_symbols
-from psrf_hmm.learning.spectral.methods.shrinkage import Block, shrink, symbol_scatters
+from psrf_hmm.learning.spectral.methods.shrinkage import (
+    MANY_SYMBOLS,
+    Block,
+    event_classes,
+    rare_symbols,
+    shrink,
+    symbol_scatters,
+)
 from psrf_hmm.learning.spectral.options import Settings
 from psrf_hmm.learning.spectral.search import Solver
+from psrf_hmm.learning.subspaces import Covariance, bottleneck
 from psrf_hmm.limits import check_memory, memory_limit
 from psrf_hmm.models.predictive.classes import ClassModel
 from psrf_hmm.models.predictive.projection import Projection

@@ -1,8 +1,13 @@
-"""The paper's Algorithm 3, which finds the relevant directions of f by their angles to the tests."""
+"""The paper's Algorithms 1 to 3, which learn a PSR-f from projections of the tests and of f.
+
+Algorithm 1 is given the projections. Algorithm 2 finds them by an SVD, and without f is standard spectral
+learning. Algorithm 3 first keeps the relevant directions of f, which it finds by their angles to the tests.
+"""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -11,17 +16,98 @@ from psrf_hmm.errors import InputError
 from psrf_hmm.hankel.counted.windows import WindowCounts
 from psrf_hmm.hankel.loadings import Loadings
 from psrf_hmm.hankel.statistics import HankelStatistics
-from psrf_hmm.learning.spectral.methods.base import directions_to_try
-from psrf_hmm.learning.spectral.methods.matrices import Matrices, Parameters
-from psrf_hmm.learning.spectral.methods.paper import PaperMethod
-from psrf_hmm.learning.spectral.methods.ranks import Ranks
-from psrf_hmm.learning.spectral.methods.svd import algorithm_2
-from psrf_hmm.learning.spectral.options import Settings
+from psrf_hmm.learning.spectral.methods.base import Ranks, directions_to_try
+from psrf_hmm.learning.spectral.methods.paper import Matrices, PaperMethod, Parameters
+from psrf_hmm.learning.spectral.options import Options, Settings
 from psrf_hmm.learning.spectral.search import Search
+from psrf_hmm.learning.subspaces import pseudo_inverse
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 
 DEFAULT_F_SCALE = 100.0  # the λ of the paper's experiments
 _RIGHT_ANGLE = 1e-8  # A smaller cosine leaves the direction of f undetermined.
+
+
+def algorithm_1(P: Matrices, U_T: Floats, U_f: Floats) -> Parameters:
+    """Learn a transformed PSR-f, given U_T of shape (n_tests, k) and U_f of shape (m, k)."""
+    projected = (P.T_H.T @ U_T + P.f_H.T @ U_f).T  # Line 1: Uᵀ [P_T,H; P_f,H], where U = [U_T; U_f].
+    b_star = P.T_given_epsilon @ U_T  # Line 2.
+    B, beta = P.oT_H_and_o_H(U_T, pseudo_inverse(projected))
+    return Parameters(b_star, B, beta, U_f)
+
+
+@dataclass(frozen=True)
+class GivenProjection(PaperMethod):
+    """The method of ``PSRF(projection=(U_T, U_f))``. U_f has a row for every entry of f."""
+
+    U_T: list[list[float]]
+    U_f: list[list[float]] | None
+
+    may_be_approximate = True
+
+    @classmethod
+    def read(cls, options: Options, projection: Any) -> "GivenProjection":
+        """Check the user's pair of matrices."""
+        if options.tests is None or not isinstance(projection, tuple | list) or len(projection) != 2:
+            raise InputError(
+                "projection is a pair (U_T, U_f), and needs tests= to say what each row of U_T means."
+            )
+        U_T, U_f = projection
+        return cls(options, _checked(U_T, "U_T"), None if U_f is None else _checked(U_f, "U_f"))
+
+    def fixes_rank(self) -> bool:
+        return True
+
+    def model(self, P: Matrices, rank: int, n_relevant: int) -> PredictiveStateModel:
+        features, U_T, n_tests = P.statistics.features, np.array(self.U_T), P.T_H.shape[0]
+        assert features is not None  # Only PSRF takes a projection.
+        if len(U_T) != n_tests or not U_T.size:
+            raise InputError(
+                f"U_T has shape {U_T.shape}. Give it a row for each of the {n_tests} tests, and a column "
+                "for each dimension of the state."
+            )
+        m, k = len(features.f(())), U_T.shape[1]
+        U_f = np.array(self.U_f or np.zeros((0, k)))
+        if U_f.shape != (m, k):
+            raise InputError(
+                f"U_f has shape {U_f.shape}. Give it a row for each of the {m} entries of f, and {k} "
+                "columns like U_T."
+            )
+        parameters = algorithm_1(P, U_T, U_f[features.columns])
+        return P.model(parameters._replace(U_f=U_f), columns=np.arange(m))
+
+    def solve_exact(self, statistics: HankelStatistics, ranks: Ranks) -> Iterator[PredictiveStateModel]:
+        yield self.model(Matrices.of(statistics, ranks.model), ranks.model, 0)
+
+
+def _checked(values: Any, name: str) -> list[list[float]]:
+    try:
+        matrix = np.asarray(values, dtype=np.float64)
+    except (TypeError, ValueError):
+        matrix = np.array(np.nan)
+    if matrix.ndim != 2 or not np.isfinite(matrix).all():
+        raise InputError(f"{name} is not a matrix of finite numbers. Give projection=(U_T, U_f), both 2-D.")
+    return matrix.tolist()
+
+
+def algorithm_2(P: Matrices, k: int) -> Parameters:
+    """Learn a PSR-f of rank k from the leading singular vectors of the tests and f together."""
+    U, _, _ = P.svd_of_T_H_over_f_H  # Line 1.
+    n_tests = P.T_H.shape[0]
+    U_T, U_f = U[:n_tests, :k], U[n_tests:, :k]  # Line 2.
+    return algorithm_1(P, U_T, U_f)
+
+
+class Svd(PaperMethod):
+    """The method of ``method="svd"``."""
+
+    def model(self, P: Matrices, rank: int, n_relevant: int) -> PredictiveStateModel:
+        return P.model(algorithm_2(P, rank))
+
+    def solve_exact(self, statistics: HankelStatistics, ranks: Ranks) -> Iterator[PredictiveStateModel]:
+        rank = self.options.rank or ranks.joint  # Theorem 3.
+        yield self.model(Matrices.of(statistics, rank), rank, 0)
+        if statistics.features is not None and not self.options.has_basis:
+            yield self.model(Matrices.of(replace(statistics, features=None), ranks.model), ranks.model, 0)
 
 
 def algorithm_3(P: Matrices, k: int, d: int, lambda_: float) -> tuple[Parameters, Floats]:
