@@ -27,7 +27,7 @@ from psrf_hmm.learning.state_labels import read_states
 from psrf_hmm.learning.vectors.estimator import VectorHmmLearner
 from psrf_hmm.models.vectors.hmm import VectorHMM
 from psrf_hmm.sequences.ragged import Census, Sequences
-from psrf_hmm.sequences.vectors import VectorData
+from psrf_hmm.sequences.vectors import Rows
 
 
 class VectorBaumWelch(VectorHmmLearner):
@@ -240,7 +240,7 @@ class VectorBaumWelch(VectorHmmLearner):
         return tags
 
 
-def _not_empty(data: VectorData, n_states: int | None = None) -> VectorData:
+def _not_empty(data: Rows, n_states: int | None = None) -> Rows:
     if np.isnan(data.rows).all():
         raise InputError("The training data is empty: X holds no value. Give at least one row.")
     if len(data.rows) < (n_states or 1):

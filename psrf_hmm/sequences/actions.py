@@ -1,21 +1,21 @@
-"""The action that was taken before each symbol."""
+"""The labels that steps carry: the action that was taken, and the hidden state if it is known."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from psrf_hmm.arrays import Codes, frozen
 from psrf_hmm.errors import InputError
-from psrf_hmm.sequences.alphabet import Alphabet, sorted_labels
+from psrf_hmm.sequences.alphabet import GAP, Alphabet, sorted_labels
 
 _ACTIONS_SHOWN = 8
 
 
 @dataclass(frozen=True, eq=False)
-class Actions:
-    """An action for each of ``Sequences.codes``, as its place in an alphabet. None is missing."""
+class StepLabels:
+    """A label for each step of some sequences, as its place in an alphabet, or -1 if it is not known."""
 
     codes: Codes
     alphabet: Alphabet
@@ -23,35 +23,47 @@ class Actions:
     def __post_init__(self) -> None:
         vars(self).update(codes=frozen(self.codes, np.int32), alphabet=Alphabet(self.alphabet))
 
-    def __getitem__(self, key: Any) -> "Actions":
-        return Actions(self.codes[key], self.alphabet)
+    def __getitem__(self, key: Any) -> Self:
+        return type(self)(self.codes[key], self.alphabet)
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Actions):
+        if not isinstance(other, StepLabels):
             return NotImplemented
         return self.alphabet == other.alphabet and np.array_equal(self.codes, other.codes)
+
+    def recode(self, alphabet: Iterable[Any]) -> Self:
+        """Return the same labels in another alphabet, which must cover those that occur."""
+        known = Alphabet(alphabet)
+        if known == self.alphabet:
+            return self
+        table = np.full(len(self.alphabet) + 1, GAP, np.int32)
+        for code in np.flatnonzero(np.bincount(self.codes - GAP)[1:]):
+            table[code] = self._code(self.alphabet[code], known)
+        return type(self)(table[self.codes], known)
+
+    @staticmethod
+    def _code(label: Any, known: Alphabet) -> int:
+        return known.code(label)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """Put labels end to end, in an alphabet that covers them all."""
+        known = parts[0].alphabet
+        if any(part.alphabet != known for part in parts):
+            known = Alphabet(sorted_labels({label for part in parts for label in part.alphabet}))
+        return cls(np.concatenate([part.recode(known).codes for part in parts]), known)
+
+
+class Actions(StepLabels):
+    """The action that was taken before each step. None is missing."""
 
     def labels(self) -> list[Any]:
         """Return the actions as one flat list."""
         return list(map(self.alphabet.__getitem__, self.codes.tolist()))
 
-    def recode(self, alphabet: Iterable[Any]) -> "Actions":
-        """Return the same actions in another alphabet, which must cover those that occur."""
-        known = Alphabet(alphabet)
-        if known == self.alphabet:
-            return self
-        table = np.zeros(len(self.alphabet), np.int32)
-        for code in np.flatnonzero(np.bincount(self.codes)):
-            table[code] = action_code(self.alphabet[code], known)
-        return Actions(table[self.codes], known)
-
     @staticmethod
-    def joined(parts: Sequence["Actions"]) -> "Actions":
-        """Put actions end to end, in an alphabet that covers them all."""
-        known = parts[0].alphabet
-        if any(part.alphabet != known for part in parts):
-            known = Alphabet(sorted_labels({label for part in parts for label in part.alphabet}))
-        return Actions(np.concatenate([part.recode(known).codes for part in parts]), known)
+    def _code(label: Any, known: Alphabet) -> int:
+        return action_code(label, known)
 
 
 def action_code(action: Any, known: Alphabet) -> int:

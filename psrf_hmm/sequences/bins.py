@@ -125,7 +125,8 @@ def binned_sequences(
     X: Any, lengths: ArrayLike | None, bins: Bins, alphabet: Iterable[Any] | None
 ) -> Sequences:
     """Put rows of numbers into bins. A count of bins makes them as equally full as ties allow."""
-    rows, offsets, *_, ids = read_rows(X, lengths, labels={})
+    data = read_rows(X, lengths, labels={})
+    rows, offsets, ids = data.rows, data.offsets, data.ids
     counts = [False] * rows.shape[1]
     requests = read_bins(bins, counts)
     check_size(requests)

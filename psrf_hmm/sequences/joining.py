@@ -2,19 +2,21 @@
 
 from collections.abc import Sequence
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from psrf_hmm.arrays import Flags
 from psrf_hmm.errors import InputError
-from psrf_hmm.sequences.actions import Actions
+from psrf_hmm.sequences.actions import Actions, StepLabels
+from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.columns import Columns, common_kinds
-from psrf_hmm.sequences.ragged import Sequences, offsets_of
+from psrf_hmm.sequences.ragged import Data, Ragged, offsets_of
 
 _TABLES = {"_inputs": "inputs", "_attributes": "attributes"}
 
 
-def join(pieces: Sequence[tuple[Sequences, bool]]) -> Sequences:
+def join(pieces: Sequence[tuple[Data, bool]]) -> Data:
     """Concatenate pieces that share an alphabet. With True, a piece goes on with the sequence before it."""
     whole = end_to_end([piece for piece, _ in pieces])
     begins = np.ones(len(whole) + 1, bool)
@@ -23,48 +25,59 @@ def join(pieces: Sequence[tuple[Sequences, bool]]) -> Sequences:
     return glued(whole, begins[:-1])
 
 
-def end_to_end(parts: Sequence[Sequences]) -> Sequences:
-    """Concatenate parts that share an alphabet. The last says whether they terminate."""
-    codes = np.concatenate([part.codes for part in parts])
-    offsets = offsets_of(np.concatenate([part.lengths for part in parts]))
-    weights = None
+def end_to_end(parts: Sequence[Data]) -> Data:
+    """Concatenate parts that share their labels. The last says whether they terminate."""
+    changes: dict[str, Any] = dict.fromkeys(parts[0]._carried())
+    changes[parts[0]._field] = np.concatenate([part._steps for part in parts])
     if any(part.weights is not None for part in parts):
-        weights = np.concatenate([part._without_weights()[1] for part in parts])
-    whole = Sequences(codes, offsets, parts[0].alphabet, parts[-1].terminates, weights)
+        changes["weights"] = np.concatenate([part._without_weights()[1] for part in parts], dtype=np.float64)
     for field, name in _TABLES.items():
         if tables := _tables(parts, field):
-            whole = whole._with(**{field: Columns.stacked(tables, name)})
+            changes[field] = Columns.stacked(tables, name)
     if actions := _actions(parts):
-        whole = whole._with(_actions=Actions.joined(actions))
+        changes["_actions"] = Actions.joined(actions)
+    if any(part._states for part in parts):
+        states = [part._states or StepLabels(np.full(len(part._steps), GAP), Alphabet(())) for part in parts]
+        changes["_states"] = StepLabels.joined(states)
     if ratios := [part._importance for part in parts if part._importance is not None]:
-        whole = whole._with(_importance=np.concatenate(ratios))
+        changes["_importance"] = np.concatenate(ratios)
+    if all(part._index is not None for part in parts):
+        changes["_index"] = joined_index([part._index for part in parts])
     if any(part.ids for part in parts):
-        whole = whole._with(ids=tuple(chain.from_iterable(part.ids or [None] * len(part) for part in parts)))
-    return whole
+        changes["ids"] = tuple(chain.from_iterable(part.ids or [None] * len(part) for part in parts))
+    offsets = offsets_of(np.concatenate([part.lengths for part in parts]))
+    return parts[0]._adopting(offsets=offsets, terminates=parts[-1].terminates, **changes)
 
 
-def glued(sequences: Sequences, begins: Flags) -> Sequences:
+def joined_index(indexes: Sequence[Any]) -> Any:
+    """Put the indexes of DataFrames end to end. An empty one has no say in the type."""
+    first, *others = [index for index in indexes if len(index)] or indexes[:1]
+    return first.append(others)
+
+
+def united(parts: Sequence[Data]) -> Data:
+    """Concatenate parts whose labels may differ, coded by labels that cover them all."""
+    blank = parts[0][:0]
+    for part in parts[1:]:
+        blank = blank._widened(part)
+    return end_to_end([part._like(blank) for part in parts])
+
+
+def glued(sequences: Data, begins: Flags) -> Data:
     """Append each sequence for which ``begins`` is False to the sequence before it.
 
     The first piece gives the weight, attributes and id. Where two meet, the later gives the row of inputs.
     """
     if begins.all():
         return sequences
-    offsets = sequences.offsets[np.append(begins, True)]
-    weights = None if sequences.weights is None else sequences.weights[begins]
-    carried = sequences._carried_by(offsets[:-1], np.zeros(len(offsets) - 1, np.int64), begins)
-    if sequences._actions is not None:
-        carried["_actions"] = sequences._actions
-    if sequences._importance is not None:
-        carried["_importance"] = sequences._importance
+    changes = sequences._of_sequences(begins)
     if sequences._inputs is not None:
-        seams = offsets_of(sequences.lengths + 1)[:-1][~begins] - 1
-        carried["_inputs"] = sequences._inputs[np.delete(np.arange(sequences.n_positions), seams)]
-    whole = Sequences(sequences.codes, offsets, sequences.alphabet, sequences.terminates, weights)
-    return whole._with(**carried)
+        boundaries = offsets_of(sequences.lengths + 1)[:-1][~begins] - 1
+        changes["_inputs"] = sequences._inputs[np.delete(np.arange(sequences.n_positions), boundaries)]
+    return sequences._adopting(offsets=sequences.offsets[np.append(begins, True)], **changes)
 
 
-def check_alike(parts: Sequence[Sequences]) -> None:
+def check_alike(parts: Sequence[Ragged]) -> None:
     """Refuse parts whose actions, inputs or attributes could not be joined, without joining them."""
     _actions(parts)
     for field, name in _TABLES.items():
@@ -72,7 +85,7 @@ def check_alike(parts: Sequence[Sequences]) -> None:
             common_kinds(tables, name)
 
 
-def check_continues(before: Sequences, after: Sequences) -> None:
+def check_continues(before: Ragged, after: Ragged) -> None:
     """Refuse to go on from the last sequence of ``before`` with a sequence that has other attributes."""
     if before._attributes is None or after._attributes is None:
         return
@@ -84,15 +97,15 @@ def check_continues(before: Sequences, after: Sequences) -> None:
         )
 
 
-def _actions(parts: Sequence[Sequences]) -> list[Actions]:
+def _actions(parts: Sequence[Ragged]) -> list[Actions]:
     """Return the actions of the parts that have them, which must be none or all of those with symbols."""
     found = [part._actions for part in parts if part._actions is not None]
-    if found and any(part._actions is None and len(part.codes) for part in parts):
+    if found and any(part._actions is None and len(part._steps) for part in parts):
         raise InputError("Some parts of the data have actions and some have none. Give them to all, or none.")
     return found
 
 
-def _tables(parts: Sequence[Sequences], field: str) -> list[Columns]:
+def _tables(parts: Sequence[Ragged], field: str) -> list[Columns]:
     """Return one table of each part that holds sequences, or nothing if no part has that table."""
     if all(getattr(part, field) is None for part in parts):
         return []

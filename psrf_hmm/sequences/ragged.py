@@ -1,24 +1,202 @@
 """Sequences of unequal length, stored end to end."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import pairwise
-from typing import Any, NamedTuple, overload
+from itertools import pairwise, starmap
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from psrf_hmm.arrays import Codes, Floats, Indices, frozen
+from psrf_hmm.arrays import Codes, Flags, Floats, Indices, frozen
 from psrf_hmm.errors import InputError, InputTypeError
-from psrf_hmm.sequences.actions import Actions
-from psrf_hmm.sequences.alphabet import GAP, Alphabet
+from psrf_hmm.sequences.actions import Actions, StepLabels
+from psrf_hmm.sequences.alphabet import GAP, Alphabet, union
 from psrf_hmm.sequences.columns import Columns
 
-# What sequences carry beside symbols and weights. _carried_by cuts these, and joining.py joins them.
-_CARRIED = ("_actions", "_importance", "_inputs", "_attributes", "ids")
+# What sequences carry beside their steps and weights: first what has a value for each step.
+PER_STEP = ("_actions", "_states", "_importance", "_index")
+_CARRIED = (*PER_STEP, "_inputs", "_attributes", "ids")
+
+Data = TypeVar("Data", bound="Ragged")
 
 
-class Sequences:
+class Ragged(ABC):
+    """Immutable sequences of steps, which are symbols in ``Sequences`` and measurements in ``Rows``.
+
+    Sequence ``i`` has the steps ``offsets[i]`` to ``offsets[i + 1]``. Whatever the sequences carry stays with
+    them when they are indexed, cut into pieces or joined.
+    """
+
+    _field: ClassVar[str]  # The name of the array that holds the steps.
+    offsets: Indices
+    terminates: bool | None = None
+    weights: Floats | None = None
+    ids: tuple[Any, ...] | None = None
+    _actions: Actions | None = None
+    _states: StepLabels | None = None  # The hidden states that are known, in a fit only.
+    _importance: Floats | None = None  # In a fit only; see learning/logging_policy.py.
+    _index: Any = None  # The index of the DataFrames that the steps came in.
+    _inputs: Columns | None = None  # A row for each position.
+    _attributes: Columns | None = None  # A row for each sequence.
+
+    @property
+    @abstractmethod
+    def _missing(self) -> Flags:
+        """Which values were not observed, in the shape of the steps."""
+
+    @abstractmethod
+    def _one(self, start: int, stop: int) -> Any:
+        """Return these steps as the user sees a sequence."""
+
+    @abstractmethod
+    def _like(self, other: Self) -> Self:
+        """Return the same sequences, coded by the other's labels, which must cover those that occur."""
+
+    @abstractmethod
+    def _widened(self, other: Self) -> Self:
+        """Return the same sequences, coded by labels that cover the other's too."""
+
+    @property
+    def _steps(self) -> NDArray[Any]:
+        return getattr(self, self._field)
+
+    @property
+    def _gaps(self) -> Flags:
+        """The steps at which nothing was observed."""
+        missing = self._missing
+        return missing if missing.ndim == 1 else np.asarray(missing.all(axis=1))
+
+    @cached_property
+    def has_gaps(self) -> bool:
+        """Whether there is a step at which nothing was observed."""
+        return bool(self._gaps.any())
+
+    @property
+    def lengths(self) -> Indices:
+        """The length of each sequence, gaps included."""
+        return self.offsets[1:] - self.offsets[:-1]
+
+    @property
+    def n_positions(self) -> int:
+        """The number of prefixes: one more than its length for each sequence."""
+        return len(self._steps) + len(self)
+
+    @property
+    def shape(self) -> tuple[int]:
+        """``(n_sequences,)``. With it, scikit-learn's splitters keep the alphabet and ``terminates``."""
+        return (len(self),)
+
+    @property
+    def actions(self) -> list[list[Any]] | None:
+        """A list for each sequence: action ``t`` is taken, and then symbol ``t`` is seen."""
+        if self._actions is None:
+            return None
+        labels = self._actions.labels()
+        return [labels[start:stop] for start, stop in pairwise(self.offsets.tolist())]
+
+    @property
+    def inputs(self) -> list[Any] | None:
+        """A DataFrame for each sequence, with a row for each symbol and one for what follows the last."""
+        if self._inputs is None:
+            return None
+        frame, bounds = self._inputs.frame(), offsets_of(self.lengths + 1).tolist()
+        return [frame.iloc[start:stop].reset_index(drop=True) for start, stop in pairwise(bounds)]
+
+    @property
+    def attributes(self) -> Any:
+        """A DataFrame with a row for each sequence, or None."""
+        return None if self._attributes is None else self._attributes.frame()
+
+    def _name(self, index: int | np.integer[Any]) -> str:
+        """Return what a message calls a sequence: by its id if it has one."""
+        name = None if self.ids is None else self.ids[index]
+        return f"sequence {index}" if name is None else f"sequence {name!r}"
+
+    @property
+    def _known_states(self) -> "Sequences | None":
+        """The hidden state of each step, with a gap where it is not known."""
+        return self._states and Sequences(self._states.codes, self.offsets, self._states.alphabet)
+
+    def _carried(self) -> dict[str, Any]:
+        """Return whichever of actions, inputs, attributes and so on there are, as arguments for ``_with``."""
+        return {name: value for name in _CARRIED if (value := getattr(self, name)) is not None}
+
+    def with_terminates(self, flag: bool | None) -> Self:
+        """Return the same sequences, marked as whole (True), as prefixes (False) or as neither (None)."""
+        return self._with(terminates=checked_terminates(flag))
+
+    def _with(self, **changes: Any) -> Self:
+        """Return a copy with other attributes, which are not checked."""
+        changed = object.__new__(type(self))
+        vars(changed).update(vars(self), **changes)
+        if self._field in changes:
+            vars(changed).pop("has_gaps", None)
+        return changed
+
+    def _adopting(self, **changes: Any) -> Self:
+        """Do as ``_with``, and make the arrays read-only, which nothing else may hold."""
+        for value in changes.values():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
+        return self._with(**changes)
+
+    def _without_weights(self) -> tuple[Self, Floats]:
+        """Return the bare sequences and the weight of each, so that no weight can be applied twice."""
+        if self.weights is None:
+            return self, np.ones(len(self))
+        return self._with(weights=None), self.weights
+
+    def _pieces(self, starts: Indices, lengths: Indices, owners: Any) -> Self:
+        """Return the runs of steps that have these starts and lengths, each as a sequence.
+
+        ``owners`` indexes the sequence that each run lies in, whose weight, attributes and id it keeps.
+        """
+        offsets = offsets_of(lengths)
+        steps, changes = _ranges(starts, offsets), self._of_sequences(owners)
+        for name in (self._field, *PER_STEP):
+            if (values := getattr(self, name)) is not None:
+                changes[name] = values[steps]
+        if self._inputs is not None:
+            firsts = starts + np.arange(len(self))[owners]
+            changes["_inputs"] = self._inputs[_ranges(firsts, offsets_of(lengths + 1))]
+        return self._adopting(offsets=offsets, **changes)
+
+    def _of_sequences(self, chosen: Any) -> dict[str, Any]:
+        """Return the weights, attributes and ids of the chosen sequences, as arguments for ``_with``."""
+        found: dict[str, Any] = {}
+        if self.weights is not None:
+            found["weights"] = np.array(self.weights[chosen], np.float64)
+        if self._attributes is not None:
+            found["_attributes"] = self._attributes[chosen]
+        if self.ids is not None:
+            found["ids"] = tuple(map(self.ids.__getitem__, np.arange(len(self))[chosen].tolist()))
+        return found
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __iter__(self) -> Iterator[Any]:
+        return starmap(self._one, pairwise(self.offsets.tolist()))
+
+    @overload
+    def __getitem__(self, key: int | np.integer[Any]) -> Any: ...
+    @overload
+    def __getitem__(self, key: slice | list[int] | NDArray[Any]) -> Self: ...
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, tuple):
+            if len(key) != 2 or key[1] is not Ellipsis:  # scikit-learn writes X[rows, ...].
+                raise InputTypeError("Sequences take one index. For a symbol, write sequences[i][t].")
+            key = key[0]
+        starts, stops = self.offsets[:-1][key], self.offsets[1:][key]
+        return self._one(starts, stops) if np.ndim(starts) == 0 else self._pieces(starts, stops - starts, key)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError("Sequences cannot be changed. Use recode or with_terminates for a changed copy.")
+
+
+class Sequences(Ragged):
     """Immutable sequences of symbols. ``as_sequences`` makes them from lists, strings and arrays.
 
     Iterating, or indexing by an integer, gives lists of labels, with ``None`` at gaps. Indexing by a
@@ -56,16 +234,9 @@ class Sequences:
     array([1, 3])
     """
 
+    _field = "codes"
     codes: Codes
-    offsets: Indices
     alphabet: Alphabet
-    terminates: bool | None
-    weights: Floats | None
-    ids: tuple[Any, ...] | None = None
-    _actions: Actions | None = None  # One for each code.
-    _importance: Floats | None = None  # One for each code, in a fit only; see learning/logging_policy.py.
-    _inputs: Columns | None = None  # A row for each position.
-    _attributes: Columns | None = None  # A row for each sequence.
 
     def __init__(
         self,
@@ -104,75 +275,12 @@ class Sequences:
         """Take over new arrays that are known to be right. This saves checking and copying them."""
         codes.flags.writeable = offsets.flags.writeable = False
         sequences = object.__new__(Sequences)
-        vars(sequences).update(codes=codes, offsets=offsets, alphabet=alphabet, terminates=None, weights=None)
+        vars(sequences).update(codes=codes, offsets=offsets, alphabet=alphabet)
         return sequences
 
-    @cached_property
-    def has_gaps(self) -> bool:
-        """Whether any symbol was not observed."""
-        return bool(self.codes.min(initial=0) == GAP)
-
     @property
-    def lengths(self) -> Indices:
-        """The length of each sequence, gaps included."""
-        return self.offsets[1:] - self.offsets[:-1]
-
-    @property
-    def n_positions(self) -> int:
-        """The number of prefixes: one more than its length for each sequence."""
-        return len(self.codes) + len(self)
-
-    @property
-    def shape(self) -> tuple[int]:
-        """``(n_sequences,)``. With it, scikit-learn's splitters keep the alphabet and ``terminates``."""
-        return (len(self),)
-
-    @property
-    def actions(self) -> list[list[Any]] | None:
-        """A list for each sequence: action ``t`` is taken, and then symbol ``t`` is seen."""
-        if self._actions is None:
-            return None
-        labels = self._actions.labels()
-        return [labels[start:stop] for start, stop in pairwise(self.offsets.tolist())]
-
-    @property
-    def inputs(self) -> list[Any] | None:
-        """A DataFrame for each sequence, with a row for each symbol and one for what follows the last."""
-        if self._inputs is None:
-            return None
-        frame, bounds = self._inputs.frame(), offsets_of(self.lengths + 1).tolist()
-        return [frame.iloc[start:stop].reset_index(drop=True) for start, stop in pairwise(bounds)]
-
-    @property
-    def attributes(self) -> Any:
-        """A DataFrame with a row for each sequence, or None."""
-        return None if self._attributes is None else self._attributes.frame()
-
-    def _name(self, index: int | np.integer[Any]) -> str:
-        """Return what a message calls a sequence: by its id if it has one."""
-        name = None if self.ids is None else self.ids[index]
-        return f"sequence {index}" if name is None else f"sequence {name!r}"
-
-    def _carried(self) -> dict[str, Any]:
-        """Return whichever of actions, inputs, attributes and ids there are, as arguments for ``_with``."""
-        return {name: value for name in _CARRIED if (value := getattr(self, name)) is not None}
-
-    def _carried_by(self, starts: Indices, lengths: Indices, owners: Any) -> dict[str, Any]:
-        """Return what the slices of ``_pieces`` carry."""
-        carried = self._carried()
-        if carried:
-            owners = np.arange(len(self))[owners]
-        if self._actions is not None:
-            carried["_actions"] = self._actions[_ranges(starts, offsets_of(lengths))]
-        if self._importance is not None:
-            carried["_importance"] = self._importance[_ranges(starts, offsets_of(lengths))]
-        if self._inputs is not None:
-            carried["_inputs"] = self._inputs[_ranges(starts + owners, offsets_of(lengths + 1))]
-        if self._attributes is not None:
-            carried["_attributes"] = self._attributes[owners]
-        if self.ids is not None:
-            carried["ids"] = tuple(map(self.ids.__getitem__, owners.tolist()))
-        return carried
+    def _missing(self) -> Flags:
+        return self.codes == GAP
 
     def events(self) -> Codes:
         """Return the code that follows each position, which is ``len(alphabet)`` at the end of a sequence."""
@@ -182,7 +290,7 @@ class Sequences:
         events[is_symbol] = self.codes
         return events
 
-    def recode(self, alphabet: Iterable[Any]) -> "Sequences":
+    def recode(self, alphabet: Iterable[Any]) -> Self:
         """Return the same sequences in another alphabet, which must cover the labels that occur."""
         alphabet = Alphabet(alphabet)
         if alphabet is self.alphabet:
@@ -194,63 +302,21 @@ class Sequences:
         table = np.full(len(occurs), GAP, np.int32)
         used = np.flatnonzero(occurs[:-1])
         table[used] = [alphabet.code(self.alphabet[code]) for code in used]
-        return self._mapped(table, alphabet)
+        return self._adopting(codes=table[self.codes], alphabet=alphabet)
 
     def _mapped(self, table: Codes, alphabet: Iterable[Any]) -> "Sequences":
         """Return the sequences with ``table[code]`` for each code. The table's last cell is for gaps."""
         mapped = Sequences(table[self.codes], self.offsets, alphabet, self.terminates, self.weights)
         return mapped._with(**self._carried())
 
-    def with_terminates(self, flag: bool | None) -> "Sequences":
-        """Return the same sequences, marked as whole (True), as prefixes (False) or as neither (None)."""
-        return self._with(terminates=checked_terminates(flag))
+    def _like(self, other: Self) -> Self:
+        return self.recode(other.alphabet)
 
-    def _with(self, **changes: Any) -> "Sequences":
-        changed = object.__new__(Sequences)
-        vars(changed).update(vars(self), **changes)
-        return changed
+    def _widened(self, other: Self) -> Self:
+        return self.recode(union(self.alphabet, other.alphabet))
 
-    def _without_weights(self) -> tuple["Sequences", Floats]:
-        """Return the bare sequences and the weight of each, so that no weight can be applied twice."""
-        return (
-            (self, np.ones(len(self))) if self.weights is None else (self._with(weights=None), self.weights)
-        )
-
-    def _pieces(self, starts: Indices, lengths: Indices, owners: Any) -> "Sequences":
-        """Return the slices of ``codes`` that have these starts and lengths, each as a sequence.
-
-        ``owners`` indexes the sequence that each slice lies in, whose weight, attributes and id it keeps.
-        """
-        weights = None if self.weights is None else self.weights[owners]
-        offsets = offsets_of(lengths)
-        codes = self.codes[_ranges(starts, offsets)]
-        pieces = Sequences(codes, offsets, self.alphabet, self.terminates, weights)
-        carried = self._carried_by(starts, lengths, owners)
-        return pieces._with(**carried) if carried else pieces
-
-    def __len__(self) -> int:
-        return len(self.offsets) - 1
-
-    def __iter__(self) -> Iterator[list[Any]]:
-        label_of = (*self.alphabet, None).__getitem__
-        for start, stop in zip(self.offsets[:-1].tolist(), self.offsets[1:].tolist(), strict=True):
-            yield list(map(label_of, self.codes[start:stop].tolist()))
-
-    @overload
-    def __getitem__(self, key: int | np.integer[Any]) -> list[Any]: ...
-    @overload
-    def __getitem__(self, key: slice | list[int] | NDArray[Any]) -> "Sequences": ...
-    def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, tuple):
-            if len(key) != 2 or key[1] is not Ellipsis:  # scikit-learn writes X[rows, ...].
-                raise InputTypeError("Sequences take one index. For a symbol, write sequences[i][t].")
-            key = key[0]
-        starts, stops = self.offsets[:-1][key], self.offsets[1:][key]
-        if np.ndim(starts) == 0:
-            return [
-                None if code == GAP else self.alphabet[code] for code in self.codes[starts:stops].tolist()
-            ]
-        return self._pieces(starts, stops - starts, key)
+    def _one(self, start: int, stop: int) -> list[Any]:
+        return [None if code == GAP else self.alphabet[code] for code in self.codes[start:stop].tolist()]
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Sequences):
@@ -263,9 +329,6 @@ class Sequences:
             and self._actions == other._actions
             and (self._inputs, self._attributes) == (other._inputs, other._attributes)  # Ids only name them.
         )
-
-    def __setattr__(self, name: str, value: object) -> None:
-        raise AttributeError("Sequences cannot be changed. Use recode or with_terminates for a changed copy.")
 
     def __reduce__(self) -> tuple[Any, ...]:
         arguments = (self.codes, self.offsets, self.alphabet, self.terminates, self.weights)
@@ -297,9 +360,8 @@ class Census(NamedTuple):
         return cls(len(sizes), int(sizes.sum()), len(sizes), int(n_missing), extremes)
 
     @classmethod
-    def of(cls, data: Sequences, weights: Floats) -> "Census":
-        n_gaps = np.count_nonzero(data.codes == GAP) if data.has_gaps else 0
-        return cls.of_lengths(data.lengths, n_gaps)._replace(
+    def of(cls, data: Ragged, weights: Floats) -> "Census":
+        return cls.of_lengths(data.lengths, np.count_nonzero(data._missing))._replace(
             weight=float(weights.sum()),
             inputs=getattr(data._inputs, "names", ()),
             attributes=getattr(data._attributes, "names", ()),

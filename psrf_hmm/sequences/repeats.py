@@ -7,7 +7,7 @@ import numpy as np
 
 from psrf_hmm.arrays import Floats, Indices, sum_by
 from psrf_hmm.sequences.joining import end_to_end, join
-from psrf_hmm.sequences.ragged import Sequences, offsets_of
+from psrf_hmm.sequences.ragged import Data, Ragged, Sequences, offsets_of
 
 MOST_DISTINCT = 250_000  # positions. More varied data is sampled anyway, so merging would only copy it.
 _MOST_WEIGHT = 1e12  # in all. More would round the smoothing away.
@@ -30,14 +30,14 @@ def lightened(weights: Floats, divisor: float) -> Floats:
     return weights if divisor == 1 else np.maximum(weights / divisor, 1e-100)
 
 
-def tallied(sequences: Sequences, weights: Floats) -> tuple[Sequences, Floats]:
+def tallied(sequences: Data, weights: Floats) -> tuple[Data, Floats]:
     """Return the data as learners see it: equal rows merged, in order of first appearance, and none huge."""
     if len(sequences) > 1 and (few := compacted(sequences._with(weights=weights))) is not None:
         sequences, weights = _merged(few)._without_weights()
     return sequences, lightened(weights, excess(weights.sum()))
 
 
-def as_rows(sequences: Sequences) -> Sequences:
+def as_rows(sequences: Data) -> Data:
     """Return a row for each draw or, if that would be too many, for each few draws."""
     if sequences.weights is None:
         return sequences
@@ -47,18 +47,18 @@ def as_rows(sequences: Sequences) -> Sequences:
     return sequences._with(weights=sequences.weights / n_rows)[np.repeat(np.arange(len(sequences)), n_rows)]
 
 
-def compacted(sequences: Sequences) -> Sequences | None:
+def compacted(sequences: Data) -> Data | None:
     """Do as ``gathered``, a block at a time, so that varied data is soon given up."""
     if sequences.n_positions <= MOST_DISTINCT:
         return sequences
     if sequences.lengths.max() > MOST_DISTINCT:
         return None
-    firsts = np.unique(sequences.offsets.searchsorted(np.arange(0, len(sequences.codes) + 1, _BLOCK)))
+    firsts = np.unique(sequences.offsets.searchsorted(np.arange(0, len(sequences._steps) + 1, _BLOCK)))
     blocks = pairwise([*firsts, len(sequences)])
     return gathered((sequences[first:stop], False) for first, stop in blocks if first < stop)
 
 
-def gathered(pieces: Iterable[tuple[Sequences, bool]]) -> Sequences | None:
+def gathered(pieces: Iterable[tuple[Data, bool]]) -> Data | None:
     """Do as ``join``, but merge rows to stay within ``MOST_DISTINCT``, or return None if that fails.
 
     The last row is not merged, since more of it may follow.
@@ -73,7 +73,7 @@ def gathered(pieces: Iterable[tuple[Sequences, bool]]) -> Sequences | None:
     return kept
 
 
-def ending_with(distinct: Sequences, last: Sequences) -> Sequences:
+def ending_with(distinct: Data, last: Data) -> Data:
     """Return merged rows with the one row ``last``, which is among them, taken out and put at the end."""
     both = end_to_end([distinct, last])
     weights, hashes = both._without_weights()[1].copy(), _hashes(both)
@@ -81,7 +81,7 @@ def ending_with(distinct: Sequences, last: Sequences) -> Sequences:
     return both._with(weights=weights.clip(0))[weights > 0]
 
 
-def _merged(sequences: Sequences) -> Sequences:
+def _merged(sequences: Data) -> Data:
     _, firsts, kinds = np.unique(_hashes(sequences), return_index=True, return_inverse=True)
     if len(firsts) == len(sequences):
         return sequences
@@ -89,25 +89,24 @@ def _merged(sequences: Sequences) -> Sequences:
     return sequences[firsts[order]]._with(weights=sum_by(kinds, sequences._without_weights()[1])[order])
 
 
-def _places(sequences: Sequences) -> Indices:
-    """Return the place of each symbol in its sequence."""
-    return np.arange(len(sequences.codes)) - np.repeat(sequences.offsets[:-1], sequences.lengths)
-
-
-def _hashes(sequences: Sequences) -> Indices:
-    """Return a random 64-bit number for each sequence, the same for equal symbols, actions and columns."""
-    keys = np.random.default_rng(0).integers(2**63, size=sequences.lengths.max(initial=0))
-    steps = sequences.codes + np.int64(2)
-    if sequences._actions is not None:
-        steps += sequences._actions.codes * np.int64(len(sequences.alphabet) + 1)
-    sums = offsets_of(keys[_places(sequences)] * steps)
-    hashes = np.diff(sums[sequences.offsets])
-    if sequences._inputs is not None:
-        bounds = offsets_of(sequences.lengths + 1)
-        places = np.arange(bounds[-1]) - np.repeat(bounds[:-1], sequences.lengths + 1)
-        hashes += np.diff(offsets_of(_row_hashes(sequences._inputs.values, places))[bounds])
-    if sequences._attributes is not None:
-        hashes += _row_hashes(sequences._attributes.values, np.full(len(sequences), -1))
+def _hashes(data: Ragged) -> Indices:
+    """Return a random 64-bit number for each sequence, the same for those that a learner sees as equal."""
+    places = np.arange(len(data._steps)) - np.repeat(data.offsets[:-1], data.lengths)
+    if isinstance(data, Sequences):
+        steps, base = data.codes + np.int64(2), len(data.alphabet) + 1
+    else:
+        steps, base = _row_hashes(data._steps, places), 1
+    for labels in filter(None, (data._actions, data._states)):
+        steps += (labels.codes + np.int64(1)) * base
+        base *= len(labels.alphabet) + 1
+    keys = np.random.default_rng(0).integers(2**63, size=data.lengths.max(initial=0))
+    hashes = np.diff(offsets_of(keys[places] * steps)[data.offsets])
+    if data._inputs is not None:
+        bounds = offsets_of(data.lengths + 1)
+        places = np.arange(bounds[-1]) - np.repeat(bounds[:-1], data.lengths + 1)
+        hashes += np.diff(offsets_of(_row_hashes(data._inputs.values, places))[bounds])
+    if data._attributes is not None:
+        hashes += _row_hashes(data._attributes.values, np.full(len(data), -1))
     return hashes
 
 

@@ -11,16 +11,15 @@ both sides of the split have ``terminates=False``. Read ``terminates`` from the 
 
 from math import ceil
 from numbers import Real
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.errors import InputError
 from psrf_hmm.limits import whole_number
-from psrf_hmm.sequences.alphabet import GAP
 from psrf_hmm.sequences.joining import glued
-from psrf_hmm.sequences.ragged import Sequences, offsets_of
+from psrf_hmm.sequences.ragged import Data, Ragged, Sequences, offsets_of
 from psrf_hmm.sequences.repeats import n_draws
 
 # Each cut costs some context and makes a false start, so blocks are few and, where they can be, long.
@@ -33,11 +32,11 @@ _LONGEST_GAP = 64  # in a sample. Few processes remember more across a gap, and 
 class Weighted(NamedTuple):
     """Sequences, and the weight of each."""
 
-    sequences: Sequences
+    sequences: Any  # Sequences or Rows
     weights: Floats
 
     @property
-    def as_one(self) -> Sequences:
+    def as_one(self) -> Any:
         """The sequences, carrying the weights."""
         return self.sequences._with(weights=self.weights)
 
@@ -45,9 +44,9 @@ class Weighted(NamedTuple):
 class Fold(NamedTuple):
     """One split for cross-validation. Each side has the weight of the draws that fell to it."""
 
-    train: Sequences
+    train: Any
     train_weights: Floats
-    held_out: Sequences
+    held_out: Any
     held_out_weights: Floats
 
 
@@ -58,38 +57,38 @@ def scored_positions(sequences: Sequences, weights: Floats) -> tuple[Indices, Fl
     return scored, np.repeat(weights, sequences.lengths + 1)[scored]
 
 
-def n_observed(sequences: Sequences) -> Indices:
+def n_observed(sequences: Ragged) -> Indices:
     """Return the length of each sequence without its gaps."""
     if not sequences.has_gaps:
         return sequences.lengths
-    return sequences.lengths - np.diff(np.flatnonzero(sequences.codes == GAP).searchsorted(sequences.offsets))
+    return sequences.lengths - np.diff(np.flatnonzero(sequences._gaps).searchsorted(sequences.offsets))
 
 
-def n_drawn_symbols(sequences: Sequences, weights: Floats) -> int:
+def n_drawn_symbols(sequences: Ragged, weights: Floats) -> int:
     """Return how many symbols are observed in all the draws."""
     return int(n_observed(sequences) @ n_draws(weights).astype(float))
 
 
-def size_of(sequences: Sequences) -> int:
+def size_of(sequences: Ragged) -> int:
     """Return the number of positions that are not gaps."""
     return int(n_observed(sequences).sum()) + len(sequences)
 
 
-def head(sequences: Sequences, weights: Floats, n_positions: int) -> Weighted:
+def head(sequences: Ragged, weights: Floats, n_positions: int) -> Weighted:
     """Return the beginning of the data, up to a size of ``n_positions``. The last may be cut short."""
     if sequences.n_positions <= n_positions:
         return Weighted(sequences, weights)
     return _first(sequences, weights, np.arange(min(len(sequences), n_positions)), n_positions)
 
 
-def take(sequences: Sequences, weights: Floats, order: Indices, n_positions: int) -> Weighted:
+def take(sequences: Ragged, weights: Floats, order: Indices, n_positions: int) -> Weighted:
     """Do as ``head`` for the sequences in ``order``. If gaps make that longer, their long runs are cut."""
     taken, weights = _first(sequences, weights, order, n_positions)
     is_long = taken.n_positions > n_positions and not taken.terminates  # An end tells of the length.
     return Weighted(_with_short_gaps(taken) if is_long else taken, weights)
 
 
-def _first(sequences: Sequences, weights: Floats, order: Indices, n_positions: int) -> Weighted:
+def _first(sequences: Ragged, weights: Floats, order: Indices, n_positions: int) -> Weighted:
     bounds = offsets_of(n_observed(sequences)[order] + 1)
     order = order[: bounds.searchsorted(n_positions)]
     starts = sequences.offsets[order]
@@ -97,16 +96,16 @@ def _first(sequences: Sequences, weights: Floats, order: Indices, n_positions: i
     if bounds[len(order)] > n_positions:
         room = n_positions - 1 - bounds[len(order) - 1]
         if sequences.has_gaps:
-            gaps = np.flatnonzero(sequences.codes[starts[-1] : starts[-1] + lengths[-1]] == GAP)
+            gaps = np.flatnonzero(sequences._gaps[starts[-1] : starts[-1] + lengths[-1]])
             room += np.searchsorted(gaps - np.arange(len(gaps)), room)
         lengths[-1] = room
     return Weighted(sequences._pieces(starts, lengths, order), weights[order])
 
 
-def _with_short_gaps(sequences: Sequences) -> Sequences:
+def _with_short_gaps(sequences: Data) -> Data:
     """Return the sequences with each run of gaps cut to ``_LONGEST_GAP``."""
-    fences = np.union1d(np.flatnonzero(sequences.codes != GAP) + 1, sequences.offsets)
-    stops = fences[1:] - (sequences.codes[fences[1:] - 1] != GAP)
+    fences = np.union1d(np.flatnonzero(~sequences._gaps) + 1, sequences.offsets)
+    stops = fences[1:] - ~sequences._gaps[fences[1:] - 1]
     is_long = stops - fences[:-1] > _LONGEST_GAP
     cuts, resumes = fences[:-1][is_long] + _LONGEST_GAP, stops[is_long]
     owners = np.append(np.arange(len(sequences)), sequences.offsets.searchsorted(cuts, "right") - 1)
@@ -116,7 +115,7 @@ def _with_short_gaps(sequences: Sequences) -> Sequences:
     return glued(sequences._pieces(starts, lengths, owners[order]), order < len(sequences))
 
 
-def subsample(sequences: Sequences, weights: Floats, n_positions: int, rng: np.random.Generator) -> Weighted:
+def subsample(sequences: Ragged, weights: Floats, n_positions: int, rng: np.random.Generator) -> Weighted:
     """Return random draws, not all empty, up to a size of ``n_positions``. A row's draws stay in one row."""
     if sequences.n_positions <= n_positions:
         return Weighted(sequences, weights)
@@ -126,7 +125,7 @@ def subsample(sequences: Sequences, weights: Floats, n_positions: int, rng: np.r
 
 
 def earliest(
-    sequences: Sequences, weights: Floats, uniforms: Floats, n_positions: int
+    sequences: Ragged, weights: Floats, uniforms: Floats, n_positions: int
 ) -> tuple[Floats, Weighted]:
     """Give each draw a random time. Return the earliest rows, after the time of the first draw of each.
 
@@ -150,7 +149,7 @@ def thinned(times: Floats, rows: Weighted, n_positions: int) -> Weighted:
 
 
 def hold_out(
-    sequences: Sequences,
+    sequences: Ragged,
     weights: Floats,
     n_folds: int,
     rng: np.random.Generator,
@@ -184,7 +183,7 @@ def hold_out(
     order = np.concatenate([np.flatnonzero(is_cut[owners]), _shuffled(~is_cut[owners], sizes, rng)])
     dealt, left = np.repeat(order, n_dealt[order]), draws - n_dealt
 
-    def side(counts: Indices) -> tuple[Sequences, Floats]:
+    def side(counts: Indices) -> tuple[Ragged, Floats]:
         joined = (counts[:-1] == counts[1:]) & (owners[:-1] == owners[1:])
         first, last = (counts > 0) & ~np.append(False, joined), (counts > 0) & ~np.append(joined, False)
         pieces = sequences._pieces(starts[first], bounds[1:][last] - starts[first], owners[first])
@@ -198,7 +197,7 @@ def hold_out(
     return folds
 
 
-def _blocks(sequences: Sequences, is_cut: Flags, n_folds: int) -> tuple[Indices, Indices, Indices]:
+def _blocks(sequences: Ragged, is_cut: Flags, n_folds: int) -> tuple[Indices, Indices, Indices]:
     """Return the sequence of each block, the bounds of the blocks, and how many symbols each shows."""
     observed = n_observed(sequences)
     total = int(observed.sum())
@@ -209,13 +208,11 @@ def _blocks(sequences: Sequences, is_cut: Flags, n_folds: int) -> tuple[Indices,
     before = offsets_of(observed)[owners] + places * observed[owners] // counts[owners]
     starts = sequences.offsets[owners]
     inner = before[places > 0]
-    starts[places > 0] = np.flatnonzero(sequences.codes != GAP)[inner] if sequences.has_gaps else inner
-    return owners, np.append(starts, len(sequences.codes)), np.diff(before, append=total)
+    starts[places > 0] = np.flatnonzero(~sequences._gaps)[inner] if sequences.has_gaps else inner
+    return owners, np.append(starts, len(sequences._steps)), np.diff(before, append=total)
 
 
-def train_test_split(
-    sequences: Sequences, test_fraction: float, rng: np.random.Generator
-) -> tuple[Sequences, Sequences]:
+def train_test_split(sequences: Data, test_fraction: float, rng: np.random.Generator) -> tuple[Data, Data]:
     """Return ``(train, test)``. The test set is random sequences or, of a few long ones, the last part."""
     starts, lengths = sequences.offsets[:-1], sequences.lengths
     in_test, tails = held_out_tails(lengths, bool(sequences.terminates), test_fraction, rng)
@@ -258,7 +255,7 @@ def _to_cut(lengths: Indices, terminates: bool, share: float, draws: Indices | i
     return (lengths > np.sum(share * lengths * draws)) & (lengths >= 2 * _SHORTEST_BLOCK)
 
 
-def _as_prefixes(sequences: Sequences) -> Sequences:
+def _as_prefixes(sequences: Data) -> Data:
     return sequences.with_terminates(False) if sequences.terminates else sequences
 
 

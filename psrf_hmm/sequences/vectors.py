@@ -4,15 +4,16 @@ import reprlib
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.errors import InputError, UnknownSymbolError
 from psrf_hmm.sequences.alphabet import plain_label, sorted_labels
-from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.sequences.joining import joined_index
+from psrf_hmm.sequences.ragged import Ragged, Sequences
 
 _LARGEST = 1e100  # Sums of squares must stay finite.
 
@@ -20,19 +21,54 @@ _LARGEST = 1e100  # Sums of squares must stay finite.
 Labels = tuple[Any, ...]
 
 
-class VectorData(NamedTuple):
-    """Sequences of rows, one after another. Sequence i is ``rows[offsets[i] : offsets[i + 1]]``.
+class Rows(Ragged):
+    """Sequences of measurements. Sequence i is ``rows[offsets[i] : offsets[i + 1]]``.
 
     ``rows`` (n, d) has NaN where a value is missing, and may be the caller's own array. ``names`` are those
     of the columns, if they have any. ``labels`` maps the place of each column of categories to its labels,
     which ``rows`` holds by their index. ``ids`` name the sequences, if they came in a dict.
     """
 
+    _field = "rows"
     rows: Floats
-    offsets: Indices
     names: Labels | None
     labels: dict[int, Labels]
-    ids: Labels | None = None
+
+    def __init__(
+        self,
+        rows: Floats,
+        offsets: Indices,
+        names: Labels | None = None,
+        labels: dict[int, Labels] | None = None,
+        ids: Labels | None = None,
+    ) -> None:
+        vars(self).update(rows=rows, offsets=offsets, names=names, labels=labels or {}, ids=ids)
+
+    @property
+    def columns(self) -> Labels:
+        """What a DataFrame would call the columns."""
+        return self.names or tuple(range(self.rows.shape[1]))
+
+    @property
+    def _missing(self) -> Flags:
+        return np.isnan(self.rows)
+
+    def _one(self, start: int, stop: int) -> Floats:
+        return self.rows[start:stop]
+
+    def _adopting(self, **changes: Any) -> "Rows":
+        return self._with(**changes)  # Numba would compile each kernel again for read-only rows.
+
+    def _like(self, other: "Rows") -> "Rows":
+        return read_rows(self, None, other.names, other.labels, n_features=other.rows.shape[1])
+
+    def _widened(self, other: "Rows") -> "Rows":
+        theirs = read_rows(other, None, self.names, n_features=self.rows.shape[1]).labels
+        labels = {
+            place: tuple(sorted_labels({*self.labels.get(place, ()), *theirs.get(place, ())}))
+            for place in sorted({*self.labels, *theirs})
+        }
+        return self._like(self._with(labels=labels))
 
     def column(self, place: int) -> Any:
         """Return one column, with each category as its label."""
@@ -47,16 +83,15 @@ class VectorData(NamedTuple):
             return self.rows
         import pandas as pd
 
-        names = self.names or range(self.rows.shape[1])
-        return pd.DataFrame({name: self.column(place) for place, name in enumerate(names)})
+        return pd.DataFrame({name: self.column(place) for place, name in enumerate(self.columns)})
 
-    def with_categories(self, places: Iterable[int]) -> "VectorData":
+    def with_categories(self, places: Iterable[int]) -> "Rows":
         """Return the data with the numbers in the columns at ``places`` taken as labels."""
         rows, labels = self.rows, dict(self.labels)
         for place in set(places) - labels.keys():
             rows = rows.copy() if rows is self.rows else rows
             rows[:, place], labels[place] = _coded(rows[:, place], None, "")
-        return self._replace(rows=rows, labels=labels)
+        return self._with(rows=rows, labels=labels)
 
 
 def read_rows(
@@ -67,12 +102,22 @@ def read_rows(
     *,
     n_features: int | None = None,
     name: str = "X",
-) -> VectorData:
+) -> Rows:
     """Read an array or a DataFrame, cut by ``lengths`` or not, or a list or dict of those, or a 3-D array.
 
     A DataFrame's ``columns`` are found by name, and its others are left out. ``labels`` has the categories
     that a model knows, by the column's place. Without it, each column of text becomes one of categories.
     """
+    if _is_plain(X, n_features if columns is None else len(columns)) and not labels:
+        return Rows(X, _offsets(lengths, len(X), name), None if columns is None else tuple(columns))
+    if isinstance(X, Rows):
+        if lengths is not None:
+            raise InputError(f"{name} already holds separate sequences. Leave lengths out.")
+        is_alike = columns is None or tuple(columns) == X.names
+        if is_alike and n_features in (None, X.rows.shape[1]) and labels in (None, X.labels):
+            return X
+        again = read_rows(X.table(), None, columns, labels, n_features=n_features, name=name)
+        return X._with(rows=again.rows, names=again.names, labels=again.labels)
     X, ids = without_ids(X, name)
     several = _holds_several(X)
     if columns is None and n_features is None:  # A learner takes the names that it finds.
@@ -96,7 +141,7 @@ def read_rows(
         table = [np.concatenate(pieces) for pieces in zip(*tables, strict=True)]
         offsets = np.cumsum([0, *(len(part[0]) for part in tables)])
     if isinstance(table, np.ndarray) and not labels:
-        return VectorData(table.T, offsets, names, {}, ids)
+        return Rows(table.T, offsets, names, {}, ids)
     rows, found = np.empty((len(table[0]), len(table))), {}
     for place, column in enumerate(table):
         where = f"Column {names[place] if names else place!r} of {name}"
@@ -104,7 +149,23 @@ def read_rows(
             rows[:, place], found[place] = _coded(column, labels[place] if labels else None, where)
         else:
             rows[:, place] = _numbers(column, where)
-    return VectorData(as_rows(rows, name, missing=True), offsets, names, found, ids)
+    data = Rows(as_rows(rows, name, missing=True), offsets, names, found, ids)
+    frames = X if several else [X]
+    if all(hasattr(frame, "iloc") for frame in frames):
+        return data._with(_index=joined_index([frame.index for frame in frames]))
+    return data
+
+
+def _is_plain(X: Any, n_features: int | None) -> bool:
+    """Say quickly whether ``X`` is already a table of modest floats, none of them missing."""
+    return (
+        type(X) is np.ndarray
+        and X.dtype == np.float64
+        and X.ndim == 2
+        and 0 < X.shape[1] == (n_features or X.shape[1])
+        and X.flags.c_contiguous
+        and bool(np.vdot(X, X) <= _LARGEST)
+    )
 
 
 def without_ids(X: Any, name: str) -> tuple[Any, Labels | None]:
@@ -287,7 +348,9 @@ def _refuse_flat_sequences(X: Any, name: str) -> None:
 
 
 def _offsets(lengths: ArrayLike | None, n_rows: int, name: str) -> Indices:
-    sizes = np.asarray([n_rows] if lengths is None else lengths)
+    if lengths is None:
+        return np.array([0, n_rows])
+    sizes = np.asarray(lengths)
     if sizes.ndim != 1 or sizes.dtype.kind not in "iu" or (sizes < 0).any() or sizes.sum() != n_rows:
         raise InputError(
             f"lengths must be whole numbers from 0 up that sum to the {n_rows} rows of {name}. "

@@ -12,7 +12,7 @@ from psrf_hmm.evaluation.comparison.timing import Stopwatch, warm_up_sample, war
 from psrf_hmm.evaluation.comparison.vectors import first_rows
 from psrf_hmm.models.vectors.base import VectorModel
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.sequences.vectors import VectorData
+from psrf_hmm.sequences.vectors import Rows
 
 
 class Outcome(NamedTuple):
@@ -43,7 +43,7 @@ def score_truth(truth: Model, held_out: Units) -> Scores:
     return scores
 
 
-def run(model: Model, train: Sequences | VectorData, held_out: Units, *, warm_up: bool = True) -> Outcome:
+def run(model: Model, train: Sequences | Rows, held_out: Units, *, warm_up: bool = True) -> Outcome:
     """Fit a clone if ``model`` is unfitted, and score it. ``warm_up`` adds a small, untimed fit first."""
     outcome = Outcome()
     try:
@@ -59,7 +59,7 @@ def run(model: Model, train: Sequences | VectorData, held_out: Units, *, warm_up
         return outcome._replace(error=describe_failure(error))
 
 
-def _fit(learner: Model, train: Sequences | VectorData, warm_up: bool) -> tuple[Model, float]:
+def _fit(learner: Model, train: Sequences | Rows, warm_up: bool) -> tuple[Model, float]:
     fresh = clone(learner)
     if isinstance(train, Sequences):
         fresh.set_params(alphabet=train.alphabet, terminates=train.terminates)

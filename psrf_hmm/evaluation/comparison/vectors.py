@@ -13,9 +13,9 @@ from psrf_hmm.evaluation.comparison.scoring import Scores, Units
 from psrf_hmm.evaluation.comparison.timing import WARM_UP_STEPS, Stopwatch
 from psrf_hmm.models.vectors.base import VectorModel
 from psrf_hmm.readers.tables.grid import listed
-from psrf_hmm.sequences.ragged import Sequences, _ranges, offsets_of
+from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.splitting import held_out_tails
-from psrf_hmm.sequences.vectors import VectorData, read_rows
+from psrf_hmm.sequences.vectors import Rows, read_rows
 
 
 def are_of_vectors(named: Mapping[Hashable, Any], truth: Any) -> bool:
@@ -35,7 +35,7 @@ def are_of_vectors(named: Mapping[Hashable, Any], truth: Any) -> bool:
 
 def prepare_rows(
     named: Mapping[Hashable, Any], train: Any, test: Any, test_fraction: float, random_state: Seed
-) -> tuple[VectorData, VectorData]:
+) -> tuple[Rows, Rows]:
     """Return the training set and the test set, which is held out of the first if there is none."""
     if isinstance(train, Sequences) or isinstance(test, Sequences):
         raise InputTypeError(
@@ -43,7 +43,7 @@ def prepare_rows(
             "row for each step, or a list of those."
         )
     learners = list(filter(needs_fitting, named.values()))
-    if not isinstance(train, VectorData):
+    if not isinstance(train, Rows):
         train = read_rows(train, name="train")
     if test is None:
         train, test = _split(train, test_fraction, generator(random_state))
@@ -55,7 +55,7 @@ def prepare_rows(
     return train, _without_new_categories(test, train, learners) if learners else test
 
 
-def _split(data: VectorData, test_fraction: float, rng: np.random.Generator) -> tuple[VectorData, VectorData]:
+def _split(data: Rows, test_fraction: float, rng: np.random.Generator) -> tuple[Rows, Rows]:
     starts, lengths = data.offsets[:-1], np.diff(data.offsets)
     if len(data.rows) < 2:
         raise InputError("The data holds under two steps, too few to split. Give more, or a test set.")
@@ -63,17 +63,16 @@ def _split(data: VectorData, test_fraction: float, rng: np.random.Generator) -> 
     return _pieces(data, starts, lengths - tails), _pieces(data, starts + lengths - tails, tails)
 
 
-def _pieces(data: VectorData, starts: Indices, lengths: Indices) -> VectorData:
-    offsets = offsets_of(lengths[lengths > 0])
-    return data._replace(rows=data.rows[_ranges(starts[lengths > 0], offsets)], offsets=offsets)
+def _pieces(data: Rows, starts: Indices, lengths: Indices) -> Rows:
+    return data._pieces(starts[lengths > 0], lengths[lengths > 0], np.flatnonzero(lengths))
 
 
-def first_rows(data: VectorData) -> VectorData:
+def first_rows(data: Rows) -> Rows:
     """Return a few rows as one sequence, to warm up on."""
     return _pieces(data, data.offsets[:1], np.minimum(data.offsets[-1:], WARM_UP_STEPS))
 
 
-def _without_new_categories(test: VectorData, train: VectorData, learners: list[Any]) -> VectorData:
+def _without_new_categories(test: Rows, train: Rows, learners: list[Any]) -> Rows:
     """Blank the categories that no learner can know, which would otherwise fail them all."""
     for place, name in enumerate(train.names or range(train.rows.shape[1])):
         kinds = [getattr(learner, "emissions", None) for learner in learners]
@@ -87,7 +86,7 @@ def _without_new_categories(test: VectorData, train: VectorData, learners: list[
                 f"The column {name!r} has categories in the test set alone: "
                 f"{listed(cells[is_new].unique().tolist())}. Their {is_new.sum():,} cells count as missing."
             )
-            test = test._replace(rows=test.rows.copy())
+            test = test._with(rows=test.rows.copy())
             test.rows[is_new, place] = np.nan
     return test
 
@@ -95,7 +94,7 @@ def _without_new_categories(test: VectorData, train: VectorData, learners: list[
 class HeldOutRows(Units):
     """A test set of vectors. A step at which nothing was seen is not counted."""
 
-    def __init__(self, data: VectorData) -> None:
+    def __init__(self, data: Rows) -> None:
         self.data, self._table = data, data.table()
         scored = ~np.asarray(np.isnan(data.rows).all(axis=1))
         if not scored.any():

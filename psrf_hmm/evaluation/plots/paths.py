@@ -38,7 +38,7 @@ from psrf_hmm.models.linear.hmm import HMM
 from psrf_hmm.models.vectors.channels import Bernoulli, Categorical
 from psrf_hmm.models.vectors.hmm import VectorHMM
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.sequences.vectors import VectorData
+from psrf_hmm.sequences.vectors import Rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -103,11 +103,11 @@ def _telling_names(hmm: HMM | VectorHMM) -> list[str]:
 
 
 def _along(
-    hmm: HMM | VectorHMM, path: Indices, posteriors: Floats, data: Sequences | VectorData, ax: "Axes | None"
+    hmm: HMM | VectorHMM, path: Indices, posteriors: Floats, data: Sequences | Rows, ax: "Axes | None"
 ) -> "Axes":
     blocks, order, k = Blocks(len(path)), state_order(hmm), hmm.n_states
     tracks, notes = [], []
-    if isinstance(hmm, VectorHMM) and isinstance(data, VectorData):
+    if isinstance(hmm, VectorHMM) and isinstance(data, Rows):
         columns = telling_columns(hmm)
         tracks, notes = _data_tracks(columns, data.rows, path, blocks), columns_left_out(hmm, columns)
     if blocks.size > 1:

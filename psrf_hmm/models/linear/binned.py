@@ -118,9 +118,8 @@ class BinnedHMM(HMM):
         """
         X, ids = (X, X.ids) if isinstance(X, Sequences) else without_ids(X, "X")
         if self.categories or (self.columns and _has_frames(X)):
-            steps, offsets, *_ = read_rows(
-                X, lengths, self.columns, self.categories, n_features=len(self.edges)
-            )
+            data = read_rows(X, lengths, self.columns, self.categories, n_features=len(self.edges))
+            steps, offsets = data.rows, data.offsets
         else:
             steps, sizes = _read_steps(X, lengths, len(self.edges))
             offsets = offsets_of(sizes)

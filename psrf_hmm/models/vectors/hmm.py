@@ -18,7 +18,7 @@ from psrf_hmm.models.vectors.base import ReadoutModel, VectorStream
 from psrf_hmm.models.vectors.binning import binned_hmm
 from psrf_hmm.models.vectors.channels import Categorical, Channel, Gaussian, mixed_covariances
 from psrf_hmm.sequences.bins import Bins
-from psrf_hmm.sequences.vectors import VectorData, read_rows
+from psrf_hmm.sequences.vectors import Rows, read_rows
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
 
@@ -126,7 +126,7 @@ class VectorHMM(Immutable, ReadoutModel, HiddenStates):
         """The share of its steps that the chain spends in each state in the long run, shape (n_states,)."""
         return frozen(long_run_shares(self.start, self.transitions))
 
-    def _read(self, X: Any, lengths: ArrayLike | None = None, name: str = "X") -> VectorData:
+    def _read(self, X: Any, lengths: ArrayLike | None = None, name: str = "X") -> Rows:
         data = read_rows(X, lengths, self.columns, self._labels, n_features=self.n_features_in_, name=name)
         check_memory(48 * len(data.rows) * self.n_states, f"{len(data.rows):,} rows", "Pass fewer at a time.")
         for channel in self.channels:
@@ -139,7 +139,7 @@ class VectorHMM(Immutable, ReadoutModel, HiddenStates):
             logs += channel.log_likelihoods(rows)
         return logs.T
 
-    def _trellis(self, data: VectorData) -> inference.Trellis:
+    def _trellis(self, data: Rows) -> inference.Trellis:
         logs = self._log_likelihoods(data.rows)
         return inference.Trellis.of_rows(self.start, self.transitions, logs, data.offsets)
 
@@ -173,11 +173,11 @@ class VectorHMM(Immutable, ReadoutModel, HiddenStates):
             raise InputError("X holds no value, so it has no loss. Give at least one.")
         return -log_likelihood / n_steps
 
-    def _log_likelihood(self, data: VectorData) -> tuple[float, float]:
+    def _log_likelihood(self, data: Rows) -> tuple[float, float]:
         n_steps = int(np.count_nonzero(~np.isnan(data.rows).all(axis=1)))
         return float(inference.log_probs(self._trellis(data)).sum()), n_steps
 
-    def _decode(self, data: VectorData) -> Decoding:
+    def _decode(self, data: Rows) -> Decoding:
         return inference.best_paths(self._trellis(data))
 
     def posteriors(self, X: Any, lengths: ArrayLike | None = None, *, smoothed: bool = True) -> Floats:
@@ -211,10 +211,10 @@ class VectorHMM(Immutable, ReadoutModel, HiddenStates):
 
     def _beliefs(self, history: Any, state: Floats, name: str = "history") -> Floats:
         """The state at each position of one sequence, with faint entries held as ``inference`` says."""
-        rows, offsets, *_ = self._read(history, None, name)
-        if len(offsets) > 2:
-            raise InputError(f"{name} holds {len(offsets) - 1} sequences. Give one.")
-        rows = rows.copy()
+        data = self._read(history, None, name)
+        if len(data) > 1:
+            raise InputError(f"{name} holds {len(data)} sequences. Give one.")
+        rows = data.rows.copy()
         for channel in self.channels:
             if isinstance(channel, Gaussian):  # A constant column says nothing, even when it changes.
                 rows[:, np.compress(~channel._varies, channel.columns)] = np.nan

@@ -13,13 +13,13 @@ from psrf_hmm.learning.em.vectors.emissions import VectorEmissions
 from psrf_hmm.learning.em.vectors.gaussian import COVARIANCE_TYPES, GaussianFamily
 from psrf_hmm.models.vectors.channels import Bernoulli, Categorical, Gaussian, Poisson
 from psrf_hmm.models.vectors.hmm import VectorHMM
-from psrf_hmm.sequences.vectors import VectorData, read_rows, without_ids
+from psrf_hmm.sequences.vectors import Rows, read_rows, without_ids
 
 KINDS = ("gaussian", "poisson", "bernoulli", "categorical")
 _FEW_LABELS = 50
 
 
-def read_columns(X: Any, lengths: Any, emissions: Any) -> tuple[VectorData, list[str]]:
+def read_columns(X: Any, lengths: Any, emissions: Any) -> tuple[Rows, list[str]]:
     """Return the data that ``emissions`` asks for, and the kind of each of its columns."""
     for kind in emissions.values() if isinstance(emissions, Mapping) and emissions else [emissions]:
         if not isinstance(kind, str) or kind not in KINDS:
@@ -47,7 +47,7 @@ def read_columns(X: Any, lengths: Any, emissions: Any) -> tuple[VectorData, list
     return data.with_categories(place for place, kind in enumerate(kinds) if kind == "categorical"), kinds
 
 
-def _check_text(data: VectorData, kinds: list[str], is_asked: bool) -> None:
+def _check_text(data: Rows, kinds: list[str], is_asked: bool) -> None:
     for place, labels in data.labels.items():
         is_identifier = len(labels) > max(_FEW_LABELS, len(data.rows) / 2) and not is_asked
         if is_identifier or kinds[place] != "categorical":
@@ -59,11 +59,11 @@ def _check_text(data: VectorData, kinds: list[str], is_asked: bool) -> None:
             )
 
 
-def _name(data: VectorData, place: int) -> Any:
+def _name(data: Rows, place: int) -> Any:
     return data.names[place] if data.names else place
 
 
-def new_parts(data: VectorData, kinds: list[str], covariance_type: str, is_smoothed: bool) -> list[Any]:
+def new_parts(data: Rows, kinds: list[str], covariance_type: str, is_smoothed: bool) -> list[Any]:
     """Return a family for each channel, once the columns are known to suit them."""
     if not isinstance(covariance_type, str) or covariance_type not in COVARIANCE_TYPES:
         raise InputError(
