@@ -37,22 +37,22 @@ _HOMES = {
     "PSR": "learning.spectral.learners",
     "PSRF": "learning.spectral.learners",
     "SequenceModel": "models.base",
-    "HMM": "models.linear.hmm",
+    "HMM": "models.hidden.hmm",
     "OperatorModel": "models.linear.operator",
-    "ControlledHMM": "models.controlled.hmm",
-    "read_pomdp": "models.controlled.pomdp_files",
+    "ControlledHMM": "models.hidden.controlled",
+    "read_pomdp": "models.hidden.pomdp_files",
     "END": "sequences.alphabet",
     "OTHER": "sequences.alphabet",
     "as_sequences": "sequences.convert",
     "Sequences": "sequences.ragged",
     "StateFunction": "state.base",
-    "BinnedHMM": "models.linear.binned",
+    "BinnedHMM": "models.hidden.binned",
     "to_hmm": "learning.approximation",
     "load": "loading",
     "read_sequences": "readers.files",
     "MatrixBayes": "learning.vectors.bayes",
     "VectorModel": "models.vectors.base",
-    "VectorHMM": "models.vectors.hmm",
+    "VectorHMM": "models.hidden.vectors",
     "VectorBaumWelch": "learning.vector_baum_welch",
     "SpectralKalman": "learning.vectors.kalman",
     "KernelPSR": "learning.vectors.kernel_psr",
@@ -112,13 +112,13 @@ if TYPE_CHECKING:
     from psrf_hmm.learning.vectors.kernel_psr import KernelPSR as KernelPSR
     from psrf_hmm.loading import load as load
     from psrf_hmm.models.base import SequenceModel as SequenceModel
-    from psrf_hmm.models.controlled.hmm import ControlledHMM as ControlledHMM
-    from psrf_hmm.models.controlled.pomdp_files import read_pomdp as read_pomdp
-    from psrf_hmm.models.linear.binned import BinnedHMM as BinnedHMM
-    from psrf_hmm.models.linear.hmm import HMM as HMM
+    from psrf_hmm.models.hidden.binned import BinnedHMM as BinnedHMM
+    from psrf_hmm.models.hidden.controlled import ControlledHMM as ControlledHMM
+    from psrf_hmm.models.hidden.hmm import HMM as HMM
+    from psrf_hmm.models.hidden.pomdp_files import read_pomdp as read_pomdp
+    from psrf_hmm.models.hidden.vectors import VectorHMM as VectorHMM
     from psrf_hmm.models.linear.operator import OperatorModel as OperatorModel
     from psrf_hmm.models.vectors.base import VectorModel as VectorModel
-    from psrf_hmm.models.vectors.hmm import VectorHMM as VectorHMM
     from psrf_hmm.readers.files import read_sequences as read_sequences
     from psrf_hmm.sequences.alphabet import END as END
     from psrf_hmm.sequences.alphabet import OTHER as OTHER

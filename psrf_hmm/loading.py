@@ -6,22 +6,21 @@ from psrf_hmm.arrays import Immutable
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.blind_ends import BlindEndsModel
 from psrf_hmm.models.controlled.conditioned import ConditionedModel
-from psrf_hmm.models.controlled.hmm import ControlledHMM
 from psrf_hmm.models.ensemble.boosted import BoostedModel
 from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.models.ensemble.tilted import TiltedModel
-from psrf_hmm.models.linear.binned import BinnedHMM
-from psrf_hmm.models.linear.hmm import HMM
+from psrf_hmm.models.hidden.binned import BinnedHMM
+from psrf_hmm.models.hidden.controlled import ControlledHMM
+from psrf_hmm.models.hidden.hmm import HMM
+from psrf_hmm.models.hidden.vectors import GaussianRecord, VectorHMM
 from psrf_hmm.models.linear.operator import OperatorModel
 from psrf_hmm.models.ngram import NGramModel
 from psrf_hmm.models.outlook import OutlookModel
 from psrf_hmm.models.predictive.classes import ClassModel
 from psrf_hmm.models.predictive.converted import ConvertedModel
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
-from psrf_hmm.models.vectors.hmm import VectorHMM
 from psrf_hmm.models.vectors.kernel import KernelModel
 from psrf_hmm.models.vectors.linear import KalmanModel
-from psrf_hmm.models.vectors.old_records import GaussianRecord
 from psrf_hmm.state import (
     Belief,
     Constant,

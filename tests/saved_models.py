@@ -17,7 +17,7 @@ from psrf_hmm.models.ensemble.boosted import BoostedModel
 from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.models.ensemble.tilted import TiltedModel
 from psrf_hmm.models.ensemble.trees import Trees
-from psrf_hmm.models.linear.binned import BinnedHMM
+from psrf_hmm.models.hidden.binned import BinnedHMM
 from psrf_hmm.models.outlook import OutlookModel
 from psrf_hmm.models.predictive.classes import ClassModel
 from psrf_hmm.models.predictive.projection import Projection

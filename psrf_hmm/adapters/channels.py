@@ -7,8 +7,8 @@ import numpy as np
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import Argument, InputError
+from psrf_hmm.models.hidden.vectors import VectorHMM
 from psrf_hmm.models.vectors.channels import Gaussian, GaussianMixture
-from psrf_hmm.models.vectors.hmm import VectorHMM
 from psrf_hmm.sequences.bins import Bins
 
 

@@ -9,8 +9,8 @@ from psrf_hmm.arrays import Floats, normalised_rows
 from psrf_hmm.errors import Argument, InputError, InputTypeError, NotFittedError, Part, warn
 
 if TYPE_CHECKING:
-    from psrf_hmm.models.linear.hmm import HMM
-    from psrf_hmm.models.vectors.hmm import VectorHMM
+    from psrf_hmm.models.hidden.hmm import HMM
+    from psrf_hmm.models.hidden.vectors import VectorHMM
 
 
 class Parameters(NamedTuple):
@@ -27,10 +27,10 @@ def as_hmm(model: Any) -> "HMM | VectorHMM":
     """Return the HMM to hand to another library: ``model``, or the one it fitted or converted."""
     # These are imported late, so that EM's worker processes do not import Numba.
     from psrf_hmm.models.base import SequenceModel
-    from psrf_hmm.models.linear.binned import BinnedHMM
-    from psrf_hmm.models.linear.hmm import HMM
+    from psrf_hmm.models.hidden.binned import BinnedHMM
+    from psrf_hmm.models.hidden.hmm import HMM
+    from psrf_hmm.models.hidden.vectors import VectorHMM
     from psrf_hmm.models.vectors.base import VectorModel
-    from psrf_hmm.models.vectors.hmm import VectorHMM
 
     kind = type(model).__name__
     if not isinstance(model, SequenceModel | VectorModel):

@@ -15,7 +15,7 @@ from psrf_hmm.learning.em.settings import check_settings
 from psrf_hmm.learning.em.starts import random_start
 from psrf_hmm.learning.estimator import HmmLearner
 from psrf_hmm.limits import check_memory
-from psrf_hmm.models.linear.hmm import HMM
+from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.sequences.ragged import Sequences
 
 # With no pseudocount, a state seen only in last position has no transitions, and the fit cannot be scored.

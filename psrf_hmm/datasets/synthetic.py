@@ -9,7 +9,7 @@ from psrf_hmm.arrays import Floats, Seed, generator
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.linear.hmm import HMM
+from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.models.linear_form import LinearForm
 
 # A vector is new if at least this share of its length lies outside the span so far.

@@ -8,16 +8,15 @@ from hmmlearn import hmm
 from hmmlearn.hmm import GMMHMM, MultinomialHMM
 from scipy.linalg import eigh
 
-from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.arrays import Codes, Floats, Indices
 from psrf_hmm.drop_in.inputs import as_counts, as_symbols
-from psrf_hmm.drop_in.shared import DropIn, Expect, Rows, VectorDropIn
+from psrf_hmm.drop_in.shared import DropIn, Rows, VectorDropIn
 from psrf_hmm.learning.baum_welch import BaumWelch
-from psrf_hmm.learning.em.categorical import categorical_family
-from psrf_hmm.learning.em.expectation import EStep
-from psrf_hmm.learning.em.family import Parameters
 from psrf_hmm.learning.vector_baum_welch import VectorBaumWelch
 from psrf_hmm.models.vectors.channels import Gaussian, Poisson
-from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.trellis.inference import Expectations, expectations
+from psrf_hmm.trellis.layout import Layout
+from psrf_hmm.trellis.tables import Table, Trellis
 
 __all__ = ["GMMHMM", "CategoricalHMM", "GaussianHMM", "MultinomialHMM", "PoissonHMM"]
 __getattr__ = partial(getattr, hmm)
@@ -51,21 +50,15 @@ class CategoricalHMM(DropIn, hmm.CategoricalHMM):
         found = learner.fit(X, lengths)
         return {"startprob_": found.start, "transmat_": found.transitions, "emissionprob_": found.emissions}
 
-    def _log_likelihoods(self, X: Indices) -> Floats:
-        with np.errstate(divide="ignore"):
-            return np.log(self.emissionprob_.T, dtype=np.float64, order="C").take(X[:, 0], axis=0)
+    def _laid_out(self, X: Indices, offsets: Indices) -> tuple[Layout, Codes]:
+        return Layout.of(offsets), X[:, 0].astype(np.int32)
 
-    def _prepare(self, X: Indices, offsets: Indices) -> Expect:
-        sequences = Sequences(X[:, 0], offsets, range(X.max() + 1), terminates=False)
-        e_step = EStep(categorical_family(sequences), sequences, np.ones(len(sequences)))
-        return partial(self._expect_symbols, e_step)
+    def _likelihoods(self, X: Codes) -> tuple[Table, Codes]:
+        return Table(np.asarray(self.emissionprob_, np.float64).T), X
 
-    def _expect_symbols(self, e_step: EStep) -> tuple[float, dict[str, Floats]]:
-        chain = np.zeros((self.n_components + 1,) * 2)
-        chain[-1, :-1], chain[:-1, :-1] = self._chain()
-        seen, counts = np.s_[:, : e_step.n_symbols], np.zeros(self.emissionprob_.shape)
-        log_prob, (moves, counts[seen]) = e_step.expect(Parameters(chain, self.emissionprob_[seen]))
-        return log_prob, {"start": moves[-1, :-1], "trans": moves[:-1, :-1], "obs": counts}
+    def _expect(self, trellis: Trellis, X: Codes) -> tuple[Expectations, dict[str, Floats]]:
+        found = expectations(trellis)
+        return found, {"obs": found.emissions.T}
 
 
 class GaussianHMM(VectorDropIn, hmm.GaussianHMM):

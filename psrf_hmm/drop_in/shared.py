@@ -5,7 +5,6 @@ hmmlearn keeps the loop of ``fit``, the monitor, the M-step and its priors, so t
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,16 +13,15 @@ from hmmlearn.base import BaseHMM
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
-from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.arrays import Codes, Floats, Indices
 from psrf_hmm.drop_in.inputs import read_stacked
 from psrf_hmm.errors import InputError
-from psrf_hmm.learning.em.vectors.expectation import LikelihoodEStep
-from psrf_hmm.models import inference
 from psrf_hmm.models.vectors.channels import Channel
+from psrf_hmm.trellis import inference
+from psrf_hmm.trellis.layout import Layout, Steps
+from psrf_hmm.trellis.tables import Matrices, Table, Trellis
 
 Rows = NDArray[Any]
-# Finds the log-likelihood and hmmlearn's sufficient statistics under the model's current parameters.
-Expect = Callable[[], tuple[float, dict[str, Floats]]]
 
 # The private methods of hmmlearn's classes, which subclasses override.
 _HOOKS = {
@@ -47,9 +45,6 @@ _DEFAULT_PRIORS = {
     "lambdas_weight": 0,
 }
 _MOST_SETTLING_UPDATES = 100
-# Our E-step uses plain floats. They can lose the likeliest path if the chain has a probability below this, so
-# its log-likelihood is then checked against that of the filter, which cannot underflow.
-_SAFE_CHANCE = 1e-90
 
 
 class DropIn(BaseHMM):
@@ -57,7 +52,7 @@ class DropIn(BaseHMM):
 
     # The attribute that each letter of ``params`` stands for.
     _attributes: ClassVar[dict[str, str]]
-    _expect: Expect | None = None  # Set only during ``fit``, so that no pickle holds the data.
+    _data: tuple[Layout, Rows] | None = None  # Set only during ``fit``, so that no pickle holds the data.
     _is_searched = False  # Likewise. It says that the fit began from our start.
     transmat_: Floats
 
@@ -69,12 +64,16 @@ class DropIn(BaseHMM):
         """Return the parameters that our search finds, by the names of their attributes."""
         raise NotImplementedError
 
-    def _prepare(self, X: Rows, offsets: Indices) -> Expect:
-        """Return the E-step on this data."""
+    def _laid_out(self, X: Rows, offsets: Indices) -> tuple[Layout, Rows]:
+        """Return the layout, and the data as the next two methods take it."""
+        return Layout.of(offsets), X
+
+    def _likelihoods(self, X: Rows) -> tuple[Table | Callable[[Steps], Floats], Codes | None]:
+        """Return the ``likelihoods`` and ``codes`` of a trellis."""
         raise NotImplementedError
 
-    def _log_likelihoods(self, X: Rows) -> Floats:
-        """Return the log-likelihood of each row in each state."""
+    def _expect(self, trellis: Trellis, X: Rows) -> tuple[inference.Expectations, dict[str, Floats]]:
+        """Return what the E-step finds, and the emissions' sufficient statistics by hmmlearn's names."""
         raise NotImplementedError
 
     def fit(self, X: ArrayLike, lengths: ArrayLike | None = None) -> Self:
@@ -83,7 +82,7 @@ class DropIn(BaseHMM):
         rows, offsets = self._read(*read_stacked(X, lengths))
         start = self._start(rows, np.diff(offsets))
         if start is None:
-            with self._temporarily(_expect=self._prepare(rows, offsets)):
+            with self._temporarily(_data=self._laid_out(rows, offsets)):
                 return super().fit(rows, np.diff(offsets))
         for letter, name in self._attributes.items():
             self._needs_init(letter, name)  # It logs that an attribute is overwritten.
@@ -93,7 +92,7 @@ class DropIn(BaseHMM):
     def _fit_from_search(self, X: Rows, offsets: Indices) -> Self:
         """Run hmmlearn's loop from the parameters that our search has set."""
         lengths = np.diff(offsets)
-        with self._temporarily(init_params="", _expect=self._prepare(X, offsets), _is_searched=True):
+        with self._temporarily(init_params="", _data=self._laid_out(X, offsets), _is_searched=True):
             if self._changed_priors():
                 self._settle(X, lengths)
             return super().fit(X, lengths)
@@ -144,23 +143,25 @@ class DropIn(BaseHMM):
     ) -> tuple[float, Floats]:
         if self._is_customised():
             return super()._score(X, lengths, compute_posteriors=compute_posteriors)
-        problem = self._problem(X, lengths)
-        log_probs = inference.log_probs(problem)
+        trellis = self._problem(X, lengths)
+        if compute_posteriors:
+            log_probs, posteriors = inference.smoothed(trellis)
+        else:
+            log_probs, posteriors = inference.log_probs(trellis), np.empty((0, self.n_components))
         if compute_posteriors or self.implementation == "scaling":
             _refuse_impossible(log_probs)
-        if not compute_posteriors:
-            return float(log_probs.sum()), np.empty((0, self.n_components))
-        return float(log_probs.sum()), inference.posteriors(problem)
+        return float(log_probs.sum()), posteriors
 
-    def _problem(self, X: ArrayLike, lengths: ArrayLike | None) -> inference.Trellis:
-        """Return the checked model and data, as the functions of ``inference`` take them."""
+    def _problem(self, X: ArrayLike, lengths: ArrayLike | None) -> Trellis:
+        """Check the model and the data, and return their trellis."""
         check_is_fitted(self, "startprob_")
         self._check()
         rows, offsets = self._read(*read_stacked(X, lengths))
-        return inference.Trellis.of_rows(*self._chain(), self._log_likelihoods(rows), offsets)
+        return self._trellis(*self._laid_out(rows, offsets))
 
-    def _chain(self) -> tuple[Floats, Floats]:
-        return np.asarray(self.startprob_, np.float64), np.asarray(self.transmat_, np.float64)
+    def _trellis(self, layout: Layout, X: Rows) -> Trellis:
+        matrices = Matrices(np.asarray(self.transmat_, np.float64)[None])
+        return Trellis(layout, np.asarray(self.startprob_, np.float64), matrices, *self._likelihoods(X))
 
     def _overridden(self) -> set[str]:
         """Return the hooks that a subclass, a mixin or an assignment has replaced."""
@@ -194,20 +195,14 @@ class DropIn(BaseHMM):
             return None
 
     def _do_estep(self, X: Rows, lengths: Indices) -> tuple[dict[str, Any], float]:
-        if self._expect is None:
+        if self._data is None:
             return super()._do_estep(X, lengths)
-        with np.errstate(all="ignore"):
-            log_prob, found = self._expect()
-        is_exact = np.isfinite(log_prob) and all(np.isfinite(part).all() for part in found.values())
-        if not is_exact or min(part.min() for part in self._chain()) < _SAFE_CHANCE:
-            offsets = np.append(0, np.cumsum(lengths))
-            trellis = inference.Trellis.of_rows(*self._chain(), self._log_likelihoods(X), offsets)
-            log_probs = inference.log_probs(trellis)
-            _refuse_impossible(log_probs)
-            is_exact = is_exact and np.isclose(log_prob, log_probs.sum(), 1e-11, 1e-9)
-        if not is_exact:
-            return super()._do_estep(X, lengths)
-        return self._initialize_sufficient_statistics() | found | {"nobs": len(lengths)}, log_prob
+        trellis = self._trellis(*self._data)
+        found, emissions = self._expect(trellis, self._data[1])
+        if found.log_likelihood == -np.inf:
+            _refuse_impossible(inference.log_probs(trellis))
+        chain = {"nobs": len(lengths), "start": found.start, "trans": found.transitions[0]}
+        return self._initialize_sufficient_statistics() | chain | emissions, found.log_likelihood
 
     def _do_mstep(self, stats: dict[str, Any]) -> None:
         before = self.transmat_
@@ -243,7 +238,7 @@ class VectorDropIn(DropIn):
         """Return the emissions' sufficient statistics, by hmmlearn's names."""
         return {"post": np.ones(len(X)) @ posteriors, "obs": posteriors.T @ X}
 
-    def _log_likelihoods(self, X: Floats) -> Floats:
+    def _likelihoods(self, X: Floats) -> tuple[Callable[[Steps], Floats], None]:
         if X.shape[1] != self.n_features:
             raise InputError(
                 f"Unexpected number of dimensions, got {X.shape[1]} but expected {self.n_features}. Give X "
@@ -252,15 +247,16 @@ class VectorDropIn(DropIn):
         try:
             channel = self._channel()
         except InputError:  # hmmlearn has its own way to mend a singular covariance.
-            return self._compute_log_likelihood(X)
-        return channel.log_likelihoods(X).T
+            return lambda steps: self._compute_log_likelihood(X[steps]).T, None
+        return lambda steps: channel.log_likelihoods(X[steps]), None
 
-    def _prepare(self, X: Floats, offsets: Indices) -> Expect:
-        return partial(self._expect_rows, LikelihoodEStep(offsets), X)
+    def _expect(self, trellis: Trellis, X: Floats) -> tuple[inference.Expectations, dict[str, Floats]]:
+        def emitted(steps: Steps, posteriors: Floats) -> NDArray[np.object_]:
+            return np.fromiter(self._sums(X[steps], posteriors).values(), object)  # Such arrays add up.
 
-    def _expect_rows(self, e_step: LikelihoodEStep, X: Floats) -> tuple[float, dict[str, Floats]]:
-        log_prob, start, transitions, posteriors = e_step(*self._chain(), self._log_likelihoods(X))
-        return log_prob, {"start": start, "trans": transitions, **self._sums(X, posteriors)}
+        found = inference.expectations(trellis, emitted=emitted)
+        names = self._sums(X[:0], np.empty((0, self.n_components)))
+        return found, dict(zip(names, found.emissions, strict=True))
 
 
 def _refuse_impossible(log_probs: Floats) -> None:

@@ -11,8 +11,8 @@ from psrf_hmm.errors import Argument, InputError, InputTypeError
 from psrf_hmm.learning.baum_welch import BaumWelch
 from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.linear.binned import with_bins_of
-from psrf_hmm.models.linear.hmm import HMM
+from psrf_hmm.models.hidden.binned import with_bins_of
+from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.models.stepping import first_positions, last_positions
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.rows import refuse_inputs

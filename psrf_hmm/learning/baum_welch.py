@@ -38,8 +38,8 @@ from psrf_hmm.learning.partitions.sample import draw_sample
 from psrf_hmm.learning.spectral.learners import PSR
 from psrf_hmm.learning.spectral.search import Unsupported
 from psrf_hmm.learning.state_labels import read_states
-from psrf_hmm.models.controlled.hmm import ControlledHMM
-from psrf_hmm.models.linear.hmm import HMM
+from psrf_hmm.models.hidden.controlled import ControlledHMM
+from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.convert import is_bag

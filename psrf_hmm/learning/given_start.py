@@ -7,9 +7,9 @@ import numpy as np
 from psrf_hmm.errors import Argument, InputError, warn
 from psrf_hmm.learning.em.categorical import parameters_of
 from psrf_hmm.learning.em.family import Expectation, Parameters
-from psrf_hmm.models.controlled.hmm import ControlledHMM
-from psrf_hmm.models.linear.binned import BinnedHMM, with_bins_of
-from psrf_hmm.models.linear.hmm import HMM
+from psrf_hmm.models.hidden.binned import BinnedHMM, with_bins_of
+from psrf_hmm.models.hidden.controlled import ControlledHMM
+from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.sequences.ragged import Sequences
 
 _LEAST_TRANSITION = 1e-100  # With no smaller one, no state dies out.

@@ -25,7 +25,7 @@ from psrf_hmm.learning.em.vectors.starts import draw_starts
 from psrf_hmm.learning.estimator import set_fitted
 from psrf_hmm.learning.state_labels import read_states
 from psrf_hmm.learning.vectors.estimator import VectorHmmLearner
-from psrf_hmm.models.vectors.hmm import VectorHMM
+from psrf_hmm.models.hidden.vectors import VectorHMM
 from psrf_hmm.sequences.ragged import Census, Sequences
 from psrf_hmm.sequences.vectors import Rows
 

@@ -82,16 +82,26 @@ def as_distributions(values: ArrayLike, name: str, shape: tuple[int | str, ...])
     return array / divisors.reshape(*array.shape[:-1], 1)
 
 
-def as_stacked_distributions(values: ArrayLike, name: str, shape: tuple[int | str, ...]) -> Floats:
-    """Return an array whose last axis holds distributions, or name the first row that is not one."""
+def as_stacked_distributions(
+    values: ArrayLike, name: str, shape: tuple[int | str, ...], ends: Floats | None = None
+) -> Floats:
+    """Return an array whose last axis holds distributions, or name the first row that is not one.
+
+    With ``ends``, which has an entry for each row of a matrix, the row and its entry make a distribution.
+    """
     array = as_probabilities(values, name, shape)
-    rows = array.shape[:-1]
+    sums = array.sum(axis=-1) + (0.0 if ends is None else ends)
 
     def describe(row: int) -> str:
-        return f"{name}[{', '.join(map(str, np.unravel_index(row, rows)))}]" if rows else name
+        place = f"[{', '.join(map(str, np.unravel_index(row, sums.shape)))}]" if sums.shape else ""
+        return name + place + ("" if ends is None else ", with its entry of ends,")
 
     remedy = "Rescale it or, if the axes are in another order, transpose them."
-    return array / rounding_divisors(array.sum(axis=-1).ravel(), describe, remedy).reshape(*rows, 1)
+    divisors = rounding_divisors(sums.ravel(), describe, remedy).reshape(sums.shape)
+    if ends is not None:  # Several matrices share the ends, so the rows alone take up the rounding error.
+        is_off = (divisors != 1) & (sums > ends) & (ends < 1)
+        divisors = np.divide(sums - ends, 1 - ends, out=np.ones(sums.shape), where=is_off)
+    return array / divisors[..., None]
 
 
 def as_names(labels: Iterable[Any], count: int | None, name: str) -> tuple[Any, ...]:

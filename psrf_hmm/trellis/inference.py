@@ -22,6 +22,7 @@ from psrf_hmm.trellis.tables import Matrices, Table, Trellis, is_safe
 from psrf_hmm.trellis.trees import Trees
 
 _HIGH_FLOOR = 1e-150
+_LEAST_POSTERIOR = 1e-200
 
 
 class Expectations(NamedTuple):
@@ -66,7 +67,7 @@ def filtered(trellis: Trellis) -> tuple[Floats, Floats]:
     done = pieces.run(trellis, job)
     if np.count_nonzero(rest := np.isnan(done.log_probs) | done.is_faint):
         in_logarithms(trellis, job, rest)
-    return step_logs, posteriors
+    return step_logs, _without_floor(posteriors)
 
 
 def smoothed(trellis: Trellis) -> tuple[Floats, Floats]:
@@ -76,7 +77,7 @@ def smoothed(trellis: Trellis) -> tuple[Floats, Floats]:
     """
     posteriors = _new_posteriors(trellis)
     job = Job(SMOOTH, _threads(trellis, None), posteriors=posteriors)
-    return np.sum([done.log_probs for done in _smooth(trellis, job)], axis=0), posteriors
+    return np.sum([done.log_probs for done in _smooth(trellis, job)], axis=0), _without_floor(posteriors)
 
 
 def expectations(
@@ -175,6 +176,13 @@ def _new_posteriors(trellis: Trellis) -> Floats:
     shape = trellis.layout.n_steps, trellis.n_states
     check_memory(8 * shape[0] * shape[1], "The posteriors", "Pass fewer sequences.")
     return np.empty(shape)
+
+
+def _without_floor(posteriors: Floats) -> Floats:
+    """Clear what the scaled kernel's floor leaves, so that a state that cannot be has exactly 0."""
+    if not posteriors.min(initial=1.0) >= _LEAST_POSTERIOR:
+        posteriors[posteriors < _LEAST_POSTERIOR] = 0.0
+    return posteriors
 
 
 def _sums(done: Pass) -> list[Any]:

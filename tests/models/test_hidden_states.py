@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import psrf_hmm as ph
 from psrf_hmm.errors import TooLargeError
+from psrf_hmm.models.controlled.conditioned import ConditionedModel
 
 START, MOVES = np.array([0.6, 0.4]), np.array([[0.7, 0.3], [0.2, 0.8]])
 EMISSIONS, ENDS = np.array([[0.5, 0.4, 0.1], [0.1, 0.3, 0.6]]), np.array([0.1, 0.6])
@@ -285,3 +286,40 @@ def test_a_learner_without_hidden_states_says_how_to_get_them(name):
         getattr(ph.BaumWelch(), name)
     with pytest.raises(TypeError, match="the other library has no actions"):
         ph.to_hmmlearn(acted)
+
+
+def test_a_state_that_cannot_be_has_a_posterior_of_exactly_zero():
+    hmm = ph.HMM([1, 0], [[0, 1], [1, 0]], [[0.3, 0.7], [0.6, 0.4]])
+    for smoothed in (True, False):
+        assert (hmm.posteriors([0, 1, 1], smoothed=smoothed) > 0).tolist() == [[1, 0], [0, 1], [1, 0]]
+
+
+def ending_pomdp():
+    rng, ends = np.random.default_rng(2), np.array([0.1, 0.5])
+    moves, seen = rng.dirichlet(np.ones(2), (2, 2, 2))
+    return ph.ControlledHMM([0.7, 0.3], moves * (1 - ends[:, None]), seen, ends=ends)
+
+
+def test_a_controlled_hmm_with_ends_agrees_with_its_model_of_pairs_and_is_saved(tmp_path):
+    ending_pomdp().save(tmp_path / "model")
+    model = ph.load(tmp_path / "model")
+    pairs = ConditionedModel(model.joint, model.actions_, model.alphabet_)
+    X = ph.as_sequences([[1, None, 0], [], [0]], actions=[[1, 0, 1], [], [0]])
+    for method in ("log_prob", "prefix_log_prob", "surprise", "_step_log_probs"):
+        np.testing.assert_allclose(getattr(model, method)(X), getattr(pairs, method)(X))
+    last = model.start @ model.transitions[0] * model.observations[0, :, 0] * model.ends
+    np.testing.assert_allclose(model.posteriors(X)[-1], last / last.sum())
+    np.testing.assert_allclose(np.exp(model.decode(X).log_probs[1:]), [0.22, last.max()])
+    with pytest.raises(ValueError, match=r"transitions\[0, 0\], with its entry of ends, sums to 1\.1"):
+        ph.ControlledHMM([1], [[[1]]], [[[1]]], ends=[0.1])
+
+
+@pytest.mark.parametrize("actions", [[0, 0], {0: 1.0}])
+def test_the_last_state_of_a_controlled_sample_knows_of_its_end(actions):
+    model = ending_pomdp()
+    samples, states = model.sample(20_000, random_state=0, actions=actions, return_states=True)
+    first = model.start @ model.transitions[0]
+    for length, chances in [(1, first * model.ends), (2, first @ model.transitions[0])]:
+        chances = chances * model.ends if length == 2 and samples.terminates else chances
+        lasts = states[samples.offsets[1:][samples.lengths == length] - 1]
+        np.testing.assert_allclose(np.bincount(lasts) / 20_000, chances, atol=0.01)

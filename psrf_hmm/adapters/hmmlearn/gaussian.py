@@ -12,9 +12,9 @@ from psrf_hmm.errors import InputError
 from psrf_hmm.learning.vectors.estimator import VectorHmmLearner
 from psrf_hmm.learning.vectors.windows import mean_and_spread
 from psrf_hmm.limits import check_memory, whole_number
+from psrf_hmm.models.hidden.vectors import VectorHMM
 from psrf_hmm.models.parameters import as_numbers
 from psrf_hmm.models.vectors.channels import Gaussian
-from psrf_hmm.models.vectors.hmm import VectorHMM
 
 _PRIOR = 1.05
 _PRIOR_VARIANCE = 0.01

@@ -14,10 +14,10 @@ from psrf_hmm.adapters.channels import check_variances, diagonal_gaussian, refus
 from psrf_hmm.adapters.parameters import as_distributions, check_shape, copy_numbers
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError, InputTypeError
-from psrf_hmm.models.linear.hmm import HMM
+from psrf_hmm.models.hidden.hmm import HMM
+from psrf_hmm.models.hidden.vectors import VectorHMM
 from psrf_hmm.models.parameters import precision_of
 from psrf_hmm.models.vectors.channels import Channel, Gaussian, GaussianMixture, Poisson
-from psrf_hmm.models.vectors.hmm import VectorHMM
 from psrf_hmm.sequences.bins import Bins
 
 _ROW_TOLERANCE = 1.001e-5  # What hmmlearn itself accepts.

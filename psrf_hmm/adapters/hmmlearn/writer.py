@@ -9,9 +9,9 @@ from psrf_hmm.adapters.parameters import as_hmm
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
 from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.hidden.vectors import VectorHMM
 from psrf_hmm.models.vectors.base import VectorModel
 from psrf_hmm.models.vectors.channels import Bernoulli, Categorical, Gaussian, GaussianMixture, Poisson
-from psrf_hmm.models.vectors.hmm import VectorHMM
 
 
 def to_hmmlearn(hmm: SequenceModel | VectorModel) -> Any:

@@ -7,8 +7,8 @@ import numpy as np
 from psrf_hmm.adapters.channels import kinds_of, one_gaussian, ordered_mixture, refuse_constant_columns
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
+from psrf_hmm.models.hidden.vectors import VectorHMM
 from psrf_hmm.models.vectors.channels import Bernoulli, Categorical, Gaussian, GaussianMixture, Poisson
-from psrf_hmm.models.vectors.hmm import VectorHMM
 
 _TINY = np.finfo(np.float64).tiny  # pomegranate computes 0 * log(0) as NaN, so this stands for 0.
 

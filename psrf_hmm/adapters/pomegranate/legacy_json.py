@@ -14,7 +14,7 @@ from psrf_hmm.adapters.parameters import as_distributions
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import Advice, Argument, InputError
 from psrf_hmm.limits import check_memory
-from psrf_hmm.models.linear.hmm import HMM
+from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.models.parameters import ROUNDING
 from psrf_hmm.sequences.alphabet import sorted_labels
 

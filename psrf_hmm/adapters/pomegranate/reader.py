@@ -18,10 +18,10 @@ from psrf_hmm.adapters.pomegranate.legacy_json import read_legacy_json
 from psrf_hmm.adapters.pomegranate.states import Emissions, copy, read_emissions
 from psrf_hmm.arrays import Flags, Floats
 from psrf_hmm.errors import Advice, Argument, InputError, InputTypeError
-from psrf_hmm.models.linear.hmm import HMM
+from psrf_hmm.models.hidden.binning import binned_hmm
+from psrf_hmm.models.hidden.hmm import HMM
+from psrf_hmm.models.hidden.vectors import VectorHMM
 from psrf_hmm.models.parameters import precision_of
-from psrf_hmm.models.vectors.binning import binned_hmm
-from psrf_hmm.models.vectors.hmm import VectorHMM
 from psrf_hmm.sequences.bins import Bins
 
 _ROW_TOLERANCE = 1e-4  # Fitting sums emission counts in float32, whatever the model's type.

@@ -41,7 +41,7 @@ def to_pomegranate(hmm: "SequenceModel | VectorModel") -> Any:
     """
     # These are imported late, so that EM's worker processes do not import Numba.
     from psrf_hmm.adapters.pomegranate.distributions import distributions_of
-    from psrf_hmm.models.vectors.hmm import VectorHMM
+    from psrf_hmm.models.hidden.vectors import VectorHMM
 
     source = as_hmm(hmm)
     require_pomegranate()

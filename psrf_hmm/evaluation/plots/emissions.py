@@ -16,9 +16,9 @@ from psrf_hmm.evaluation.plots.hidden import (
     columns_left_out,
     telling_columns,
 )
-from psrf_hmm.models.linear.hmm import HMM
+from psrf_hmm.models.hidden.hmm import HMM
+from psrf_hmm.models.hidden.vectors import VectorHMM
 from psrf_hmm.models.vectors.channels import Bernoulli, Categorical, GaussianMixture
-from psrf_hmm.models.vectors.hmm import VectorHMM
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

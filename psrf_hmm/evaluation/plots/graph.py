@@ -16,8 +16,8 @@ from psrf_hmm.evaluation.plots.hidden import (
     names_of,
     state_order,
 )
-from psrf_hmm.models.linear.hmm import HMM
-from psrf_hmm.models.vectors.hmm import VectorHMM
+from psrf_hmm.models.hidden.hmm import HMM
+from psrf_hmm.models.hidden.vectors import VectorHMM
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

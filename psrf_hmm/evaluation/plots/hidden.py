@@ -11,10 +11,10 @@ from psrf_hmm.evaluation.checks import check_model
 from psrf_hmm.evaluation.plots.drawing import shortened
 from psrf_hmm.learning.estimator import Learner
 from psrf_hmm.learning.vectors.estimator import VectorLearner
-from psrf_hmm.models.controlled.hmm import ControlledHMM
-from psrf_hmm.models.linear.hmm import HMM
+from psrf_hmm.models.hidden.controlled import ControlledHMM
+from psrf_hmm.models.hidden.hmm import HMM
+from psrf_hmm.models.hidden.vectors import VectorHMM
 from psrf_hmm.models.vectors.channels import Bernoulli, Categorical, Channel
-from psrf_hmm.models.vectors.hmm import VectorHMM
 
 # The first six suit colour-blind readers. Each later one is the farthest in CIELAB from those before it,
 # among muted colours that show on both white and black.

@@ -55,7 +55,7 @@ def exact_statistics(
 
     Examples
     --------
-    >>> from psrf_hmm.models.linear.hmm import HMM
+    >>> from psrf_hmm.models.hidden.hmm import HMM
     >>> coin = HMM([1.0], [[1.0]], [[0.25, 0.75]])
     >>> exact_statistics(coin, None, [(0,)], [(), (1,)]).hankel.toarray()
     array([[0.25  , 0.1875]])

@@ -9,7 +9,7 @@ from psrf_hmm.arrays import Flags, Floats, Indices, normalised_rows, sum_by
 from psrf_hmm.learning.em.family import Counts, Family, Parameters
 from psrf_hmm.learning.em.multinomial import MultinomialRows, blurred, perturbed, pooling_losses
 from psrf_hmm.learning.em.transitions import Transitions
-from psrf_hmm.models.linear.hmm import HMM
+from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.sequences.ragged import Sequences
 
 _ANCHOR_SHARE = 0.5

@@ -17,8 +17,8 @@ from psrf_hmm.learning.em.expectation import Call, EStep, Tables, Work
 from psrf_hmm.learning.em.family import Family, Parameters
 from psrf_hmm.learning.em.starts import PredictiveStates
 from psrf_hmm.learning.em.transitions import Transitions
-from psrf_hmm.models.controlled.hmm import ControlledHMM
 from psrf_hmm.models.controlled.plans import no_actions_error
+from psrf_hmm.models.hidden.controlled import ControlledHMM
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.pairs import pair_alphabet
 from psrf_hmm.sequences.ragged import Sequences

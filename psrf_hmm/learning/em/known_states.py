@@ -17,7 +17,7 @@ from psrf_hmm.learning.em.categorical import CategoricalEmissions
 from psrf_hmm.learning.em.expectation import EStep
 from psrf_hmm.learning.em.family import Counts, Expectation, Family, Parameters
 from psrf_hmm.learning.em.iterate import AcceleratedEM
-from psrf_hmm.models.chain import state_names
+from psrf_hmm.models.hidden.chain import state_names
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 

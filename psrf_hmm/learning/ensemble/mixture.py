@@ -17,9 +17,9 @@ from psrf_hmm.learning.em.controlled import ControlledEStep, Steps, controlled_p
 from psrf_hmm.learning.em.search import converge, polish, search
 from psrf_hmm.learning.readout.fit import Candidate, Training
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.controlled.hmm import ControlledHMM
 from psrf_hmm.models.ensemble.mixture import MixtureModel
-from psrf_hmm.models.linear.hmm import HMM
+from psrf_hmm.models.hidden.controlled import ControlledHMM
+from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.splitting import Fold, Weighted, scored_positions

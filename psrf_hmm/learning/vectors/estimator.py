@@ -17,8 +17,8 @@ from psrf_hmm.learning.estimator import (
     forwarded_method,
     set_fitted,
 )
+from psrf_hmm.models.hidden.vectors import VectorHMM
 from psrf_hmm.models.vectors.base import VectorModel, VectorStream
-from psrf_hmm.models.vectors.hmm import VectorHMM
 from psrf_hmm.sequences.ragged import Census
 from psrf_hmm.sequences.vectors import as_vector_sequences
 

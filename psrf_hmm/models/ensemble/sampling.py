@@ -13,8 +13,8 @@ from psrf_hmm.kernels.refined import Chains, draw_mixed
 from psrf_hmm.kernels.simd.rows import zero_rows
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.ensemble.trees import NO_TREES, Trees
+from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.models.linear.exact import Sampler
-from psrf_hmm.models.linear.hmm import HMM
 from psrf_hmm.models.ngram import NGramModel
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.models.predictive.sampling import reader_after

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from psrf_hmm.arrays import Floats
-from psrf_hmm.models.chain import long_run_shares
 from psrf_hmm.models.summary.layout import Section
 from psrf_hmm.models.summary.wording import MOST_ROWS, counted, largest, likeliest, percent, shortened
 
@@ -27,7 +26,7 @@ def symbol_states(hmm: Any) -> Iterator[Section]:
 def controlled_states(hmm: Any) -> Iterator[Section]:
     """Yield the sections of a ``ControlledHMM``."""
     transitions = hmm.transitions.mean(axis=0)
-    chain, shown = _chain(hmm, long_run_shares(hmm.start, transitions), transitions, None)
+    chain, shown = _chain(hmm, hmm.stationary, transitions, hmm.ends)
     yield chain._replace(title="Hidden states, if every action is equally likely")
     rows = [
         [

@@ -11,8 +11,8 @@ from psrf_hmm.learning.em.family import Parameters
 from psrf_hmm.learning.em.vectors.discrete import BernoulliFamily, CategoricalFamily, PoissonFamily
 from psrf_hmm.learning.em.vectors.emissions import VectorEmissions
 from psrf_hmm.learning.em.vectors.gaussian import COVARIANCE_TYPES, GaussianFamily
+from psrf_hmm.models.hidden.vectors import VectorHMM
 from psrf_hmm.models.vectors.channels import Bernoulli, Categorical, Gaussian, Poisson
-from psrf_hmm.models.vectors.hmm import VectorHMM
 from psrf_hmm.sequences.vectors import Rows, read_rows, without_ids
 
 KINDS = ("gaussian", "poisson", "bernoulli", "categorical")

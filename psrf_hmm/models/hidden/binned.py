@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import Argument, InputError, UnknownSymbolError
-from psrf_hmm.models.linear.hmm import HMM
+from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.models.parameters import as_names, as_probabilities
 from psrf_hmm.sequences.alphabet import Alphabet, is_gap
 from psrf_hmm.sequences.bins import as_edges, bin_alphabet, bin_codes, with_binning_hint

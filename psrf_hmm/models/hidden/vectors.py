@@ -9,21 +9,24 @@ from numpy.typing import ArrayLike
 from psrf_hmm.arrays import Floats, Immutable, Seed, frozen, generator
 from psrf_hmm.errors import InputError
 from psrf_hmm.limits import check_memory, whole_number
-from psrf_hmm.models import inference
-from psrf_hmm.models.chain import Decoding, HiddenStates, draw_paths, long_run_shares, state_names
-from psrf_hmm.models.linear.binned import BinnedHMM
+from psrf_hmm.models.hidden.binned import BinnedHMM
+from psrf_hmm.models.hidden.binning import binned_hmm
+from psrf_hmm.models.hidden.chain import Evidence, HiddenChain, state_names
+from psrf_hmm.models.hidden.paths import draw_paths, moved
 from psrf_hmm.models.parameters import as_distributions, as_names
 from psrf_hmm.models.vectors.assembly import as_channels, channel_fields, read_channel
 from psrf_hmm.models.vectors.base import ReadoutModel, VectorStream
-from psrf_hmm.models.vectors.binning import binned_hmm
 from psrf_hmm.models.vectors.channels import Categorical, Channel, Gaussian, mixed_covariances
 from psrf_hmm.sequences.bins import Bins
 from psrf_hmm.sequences.vectors import Rows, read_rows
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
+from psrf_hmm.trellis import inference
+from psrf_hmm.trellis.layout import Layout
+from psrf_hmm.trellis.tables import Trellis, log
 
 
-class VectorHMM(Immutable, ReadoutModel, HiddenStates):
+class VectorHMM(Immutable, ReadoutModel, HiddenChain):
     """An immutable, endless hidden Markov model whose states emit rows of numbers and categories.
 
     A row's columns are grouped into channels, which are independent given the state. A NaN is a missing
@@ -66,8 +69,6 @@ class VectorHMM(Immutable, ReadoutModel, HiddenStates):
     """
 
     _record_kind = "vector_hmm"
-    start: Floats
-    transitions: Floats
     channels: tuple[Channel, ...]
     columns: tuple[Any, ...] | None
     states: tuple[Any, ...]
@@ -121,14 +122,8 @@ class VectorHMM(Immutable, ReadoutModel, HiddenStates):
             matrices[:, np.array(channel.columns)[:, None], channel.columns] = channel.full_covariances
         return frozen(matrices)
 
-    @property
-    def stationary(self) -> Floats:
-        """The share of its steps that the chain spends in each state in the long run, shape (n_states,)."""
-        return frozen(long_run_shares(self.start, self.transitions))
-
     def _read(self, X: Any, lengths: ArrayLike | None = None, name: str = "X") -> Rows:
         data = read_rows(X, lengths, self.columns, self._labels, n_features=self.n_features_in_, name=name)
-        check_memory(48 * len(data.rows) * self.n_states, f"{len(data.rows):,} rows", "Pass fewer at a time.")
         for channel in self.channels:
             channel.check(data.rows, data.names)
         return data
@@ -137,11 +132,10 @@ class VectorHMM(Immutable, ReadoutModel, HiddenStates):
         logs = self.channels[0].log_likelihoods(rows)
         for channel in self.channels[1:]:
             logs += channel.log_likelihoods(rows)
-        return logs.T
+        return logs
 
-    def _trellis(self, data: Rows) -> inference.Trellis:
-        logs = self._log_likelihoods(data.rows)
-        return inference.Trellis.of_rows(self.start, self.transitions, logs, data.offsets)
+    def _evidence(self, data: Rows) -> Evidence:
+        return lambda steps: self._log_likelihoods(data.rows[steps]), None, None
 
     def log_prob(self, X: Any, lengths: ArrayLike | None = None) -> Floats:
         """Return each sequence's log-likelihood, which is -inf if it is impossible.
@@ -160,7 +154,7 @@ class VectorHMM(Immutable, ReadoutModel, HiddenStates):
         return inference.log_probs(self._trellis(self._read(X, lengths)))
 
     def _step_log_probs(self, X: Any, lengths: ArrayLike | None) -> Floats:
-        return inference.step_log_probs(self._trellis(self._read(X, lengths)))
+        return inference.filtered(self._trellis(self._read(X, lengths)))[0]
 
     def score(self, X: Any, lengths: ArrayLike | None = None) -> float:
         """Return the log-likelihood: the sum of ``log_prob``, as in hmmlearn."""
@@ -177,40 +171,22 @@ class VectorHMM(Immutable, ReadoutModel, HiddenStates):
         n_steps = int(np.count_nonzero(~np.isnan(data.rows).all(axis=1)))
         return float(inference.log_probs(self._trellis(data)).sum()), n_steps
 
-    def _decode(self, data: Rows) -> Decoding:
-        return inference.best_paths(self._trellis(data))
-
-    def posteriors(self, X: Any, lengths: ArrayLike | None = None, *, smoothed: bool = True) -> Floats:
-        """Return the distribution of the state that emitted each row, shape (total_length, n_states).
-
-        It is given the whole sequence if ``smoothed``, and otherwise the rows up to and including that one.
-        An impossible sequence has no posterior, and is refused.
-        """
-        data = self._read(X, lengths)
-        return inference.posteriors(self._trellis(data), bool(smoothed), data.ids)
-
     def initial_state(self) -> Floats:
         """Return the distribution of the first hidden state, shape (n_states,)."""
         return self.start
 
     def advance(self, state: Any, observation: Any) -> Floats:
         """Return the distribution of the next hidden state after one more row, shape (n_states,)."""
-        return self._summary(self._step(as_distributions(state, "state", (self.n_states,)), observation))
+        return (
+            _BeliefStream(self, as_distributions(state, "state", (self.n_states,))).update(observation).state
+        )
 
     def filter(self) -> VectorStream:
         """Return a stream, which reads one row at a time."""
-        return _BeliefStream(self)
+        return _BeliefStream(self, self.start)
 
-    def _step(self, state: Floats, observation: Any) -> Floats:
-        if hasattr(observation, "to_frame"):  # A row of a DataFrame has the names of its columns.
-            return self._beliefs(observation.to_frame().T, state, "observation")[-1]
-        shape = np.array(observation, object).shape
-        if shape != (self.n_features_in_,) and (shape, self.n_features_in_) != ((), 1):
-            raise InputError(f"observation has shape {shape}. Give shape ({self.n_features_in_},).")
-        return self._beliefs([observation], state, "observation")[-1]
-
-    def _beliefs(self, history: Any, state: Floats, name: str = "history") -> Floats:
-        """The state at each position of one sequence, with faint entries held as ``inference`` says."""
+    def _history(self, history: Any, name: str = "history") -> Floats:
+        """The rows of one sequence, as a forecast takes them."""
         data = self._read(history, None, name)
         if len(data) > 1:
             raise InputError(f"{name} holds {len(data)} sequences. Give one.")
@@ -218,17 +194,30 @@ class VectorHMM(Immutable, ReadoutModel, HiddenStates):
         for channel in self.channels:
             if isinstance(channel, Gaussian):  # A constant column says nothing, even when it changes.
                 rows[:, np.compress(~channel._varies, channel.columns)] = np.nan
-        return inference.beliefs(state, self.transitions, self._log_likelihoods(rows))
+        return rows
+
+    def _beliefs(self, history: Any) -> Floats:
+        """The distribution of the next hidden state at each position, shape (n_steps + 1, n_states)."""
+        rows = self._history(history)
+        layout = Layout.of(np.array([0, len(rows)]))
+        trellis = Trellis(layout, self.start, self._matrices, lambda at: self._log_likelihoods(rows[at]))
+        step_logs, posteriors = inference.filtered(trellis)
+        if np.isneginf(step_logs).any():  # Only a stream goes on after an impossible row.
+            stream = _BeliefStream(self, self.start)
+            return np.array(
+                [self.start, *(stream._take(logs).state for logs in self._log_likelihoods(rows).T)]
+            )
+        with np.errstate(under="ignore"):
+            return np.vstack([self.start, posteriors @ self.transitions])
 
     def _states(self, rows: Floats) -> Iterator[Floats]:
-        return iter(self._summary(self._beliefs(rows, self.start)))
+        return iter(self._beliefs(rows))
 
     def _state_after(self, history: Any) -> Floats:
-        return self._summary(self._beliefs(history, self.start)[-1])
+        return self._beliefs(history)[-1]
 
     def _summary(self, state: Floats) -> Floats:
-        with np.errstate(under="ignore"):
-            return np.exp(state, out=np.array(state, np.float64), where=np.less(state, 0))
+        return np.asarray(state, np.float64)
 
     def forecast_states(self, history: Any = (), steps: int = 1) -> Floats:
         """Return the distribution of each of the next hidden states: shape (steps, n_states).
@@ -325,17 +314,47 @@ class VectorHMM(Immutable, ReadoutModel, HiddenStates):
         )
 
 
+class GaussianRecord(Immutable):
+    """A record of full Gaussian emissions, which opens as a ``VectorHMM`` and is never written."""
+
+    _record_kind = "gaussian_hmm"
+
+    @classmethod
+    def _from_record(cls, record: Record) -> VectorHMM:
+        means = record.filled("means", None, None)
+        k, d = means.shape
+        channel = Gaussian(range(d), means, record.array("covariances", k, d, d), "full")
+        return VectorHMM(record.array("start", k), record.array("transitions", k, k), channel)
+
+
 class _BeliefStream(VectorStream):
-    """A stream that keeps faint beliefs as logarithms, so that it stays exact after any outlier."""
+    """A stream that keeps its belief in logarithms too, so that it stays exact after any outlier."""
 
     _model: VectorHMM
 
-    @property
-    def state(self) -> Floats:
-        """The distribution of the hidden state that emits next."""
-        return self._model._summary(self._state)
+    def __init__(self, model: VectorHMM, belief: Floats) -> None:
+        self._model, self._state, self._logs = model, belief, log(belief)
 
     def update(self, observation: Any) -> Self:
         """Read one row, and return the stream. A refused one is not read."""
-        self._state = self._model._step(self._state, observation)
+        model, n_features = self._model, self._model.n_features_in_
+        if hasattr(observation, "to_frame"):  # A row of a DataFrame has the names of its columns.
+            table = observation.to_frame().T
+        else:
+            table, shape = [observation], np.array(observation, object).shape
+            if shape != (n_features,) and (shape, n_features) != ((), 1):
+                raise InputError(f"observation has shape {shape}. Give shape ({n_features},).")
+        return self._take(model._log_likelihoods(model._history(table, "observation"))[:, 0])
+
+    def _take(self, log_likelihoods: Floats) -> Self:
+        """An impossible row is read again from the uniform belief, which stays if that fails too."""
+        logs, peak = np.zeros(len(self._logs)), log_likelihoods.max()
+        with np.errstate(under="ignore", over="ignore"):
+            if peak > -np.inf:
+                logs = log_likelihoods - peak  # An outlier's size would swamp the belief.
+                joint = logs + self._logs
+                logs = moved(joint if joint.max() > -np.inf else logs, self._model._matrices.logs[1][0])
+            logs -= logs.max()
+            self._logs = logs - np.logaddexp.reduce(logs)
+            self._state = np.exp(self._logs)
         return self

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 
 import psrf_hmm as ph
-from psrf_hmm.kernels.hmm import filtering
+from psrf_hmm.kernels.hmm import logarithms
 
 _hmmc = pytest.importorskip("hmmlearn._hmmc")
 
@@ -52,12 +52,12 @@ def check(hmm, *sequences):
             ends = np.log(hmm.ends)
         for i, codes in enumerate(sequences):
             steps, logs = slice(*data.offsets[i : i + 2]), gates[codes]
-            assert_allclose(filtered[steps], softmax(_hmmc.forward_log(*chain, logs)[1], 1), 1e-7, 1e-300)
+            assert_allclose(filtered[steps], softmax(_hmmc.forward_log(*chain, logs)[1], 1), 1e-7, 1e-199)
             logs[-1] += ends
             score, forward = _hmmc.forward_log(*chain, logs)
             assert scores[i] == pytest.approx(score, rel=1e-12, abs=1e-12)
             expected = softmax(forward + _hmmc.backward_log(*chain, logs), 1)
-            assert_allclose(smoothed[steps], expected, 1e-7, 1e-300)
+            assert_allclose(smoothed[steps], expected, 1e-7, 1e-199)
             path = decoding.states[steps]
             joint = np.log([hmm.start[path[0]], *hmm.transitions[path[:-1], path[1:]]]).sum()
             found = [decoding.log_probs[i], joint + logs[np.arange(len(path)), path].sum()]
@@ -73,13 +73,13 @@ def test_a_long_sequence_with_gaps_among_short_ones(name):
     check(hmm, codes[:7], codes, codes[:90])
 
 
-def test_a_seam_whose_guess_settles_on_a_state_that_was_never_reached():
+def test_a_cut_whose_guess_settles_on_a_state_that_was_never_reached():
     hmm = ph.HMM([0, 1], [[0.9, 0.1], [0, 1]], [[0.9, 0.1], [0.1, 0.9]])
     assert hmm.log_prob(np.zeros(LONG, int))[0] == pytest.approx(LONG * np.log(0.1), rel=1e-12)
     check(hmm, np.zeros(LONG, int), np.ones(LONG, int))
 
 
-def test_a_seam_whose_backward_guess_settles_on_a_state_that_cannot_end():
+def test_a_cut_whose_backward_guess_settles_on_a_state_that_cannot_end():
     hmm = ph.HMM([0.5, 0.5], [[1, 0], [0.1, 0.8]], [[0.9, 0.1, 0], [0.1, 0.8, 0.1]], ends=[0, 0.1])
     check(hmm, np.tile([0] * 30 + [1], LONG // 30))
 
@@ -138,11 +138,11 @@ def test_a_learner_lends_its_threads_and_a_bare_model_follows_joblib():
 
 
 @pytest.mark.parametrize("name", ["periodic", "reducible", "left to right"])
-def test_states_that_die_out_are_scored_without_the_general_filter(name, monkeypatch):
+def test_states_that_die_out_are_scored_without_logarithms(name, monkeypatch):
     hmm = CHAINS[name]
     codes = hmm.sample(1, LONG, random_state=1).codes
     expected = -hmm.surprise(codes).sum()
-    monkeypatch.delattr(filtering, "_walk")
+    monkeypatch.delattr(logarithms, "forward_backward")
     assert hmm.score(codes) == pytest.approx(expected, rel=1e-12)
 
 

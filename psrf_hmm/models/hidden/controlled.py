@@ -11,27 +11,30 @@ from numpy.typing import ArrayLike
 from psrf_hmm.arrays import Codes, Floats, Seed, generator
 from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.limits import check_memory, whole_number
-from psrf_hmm.models.chain import Decoding, HiddenStates, draw_backwards, state_names, weighted_totals
 from psrf_hmm.models.controlled.conditioned import ConditionedModel, Responder
-from psrf_hmm.models.linear.hmm import HMM
+from psrf_hmm.models.hidden.chain import Evidence, SymbolChain, state_names
+from psrf_hmm.models.hidden.paths import draw_posterior_paths
 from psrf_hmm.models.linear.operator import OperatorModel
 from psrf_hmm.models.parameters import (
     as_alphabet,
     as_names,
     as_numbers,
+    as_probabilities,
     as_stacked_distributions,
     precision_of,
 )
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
+from psrf_hmm.sequences.convert import as_history
 from psrf_hmm.sequences.pairs import pair_alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.rows import Row
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
+from psrf_hmm.trellis.tables import Table
 
 
-class ControlledHMM(ConditionedModel, HiddenStates):
-    """An immutable, endless POMDP. An action moves the hidden state, and then the new state emits a symbol.
+class ControlledHMM(SymbolChain, ConditionedModel):
+    """An immutable POMDP. An action moves the hidden state, and then the new state emits a symbol.
 
     Every score is of symbols given actions. Its state, as ``transform`` and ``filter`` give it, is the
     belief in the hidden state before the next action. ``decode``, ``segments`` and ``posteriors`` tell of the
@@ -47,6 +50,9 @@ class ControlledHMM(ConditionedModel, HiddenStates):
         ``observations[a, j, o]`` is the probability of seeing o once action a has led to state j.
     alphabet, actions, states : sequence of labels, optional
         The names of the symbols, actions and hidden states. By default 0, 1, 2, ...
+    ends : array-like of shape (n_states,), optional
+        The chance of ending in each state, before the next action is chosen, and so also before the first.
+        With its entry of ``ends``, each row of ``transitions`` sums to 1. Without it the process is endless.
     rewards : array-like of shape (n_actions, n_states, n_states, n_symbols), optional
         By action, state, next state and symbol. An axis of size 1 holds for all.
     discount : float, optional
@@ -64,8 +70,7 @@ class ControlledHMM(ConditionedModel, HiddenStates):
     """
 
     _record_kind = "controlled_hmm"
-    start: Floats
-    transitions: Floats
+    _moves_first = True
     observations: Floats
     n_states: int
     states: Alphabet
@@ -81,13 +86,15 @@ class ControlledHMM(ConditionedModel, HiddenStates):
         actions: Iterable[Any] | None = None,
         states: Iterable[Any] | None = None,
         *,
+        ends: ArrayLike | None = None,
         rewards: ArrayLike | None = None,
         discount: float | None = None,
     ) -> None:
         self._precision = precision_of(transitions, observations)
         start = as_stacked_distributions(start, "start", ("n_states",))
         k = len(start)
-        transitions = as_stacked_distributions(transitions, "transitions", ("n_actions", k, k))
+        stops = None if ends is None else as_probabilities(ends, "ends", (k,))
+        transitions = as_stacked_distributions(transitions, "transitions", ("n_actions", k, k), stops)
         n_actions = len(transitions)
         observations = as_stacked_distributions(observations, "observations", (n_actions, k, "n_symbols"))
         if rewards is not None:
@@ -105,7 +112,9 @@ class ControlledHMM(ConditionedModel, HiddenStates):
             actions_=Alphabet(
                 range(n_actions) if actions is None else as_names(actions, n_actions, "actions")
             ),
-            terminates_=False,
+            ends=stops,
+            terminates_=stops is not None,
+            _empty=0.0 if stops is None else float(start @ stops),
             discount=None if discount is None else float(as_numbers(discount, "discount", ())),
             _rewards=rewards,
         )
@@ -121,7 +130,7 @@ class ControlledHMM(ConditionedModel, HiddenStates):
         )
         operators = np.einsum("aij,ajo->aoij", self.transitions, self.observations / n_actions)
         labels = pair_alphabet(self.actions_, self.alphabet_)
-        joint = OperatorModel(self.start, operators.reshape(-1, k, k), labels)
+        joint = OperatorModel(self.start, operators.reshape(-1, k, k), labels, self.ends)
         joint._precision = self._precision
         return joint
 
@@ -135,19 +144,23 @@ class ControlledHMM(ConditionedModel, HiddenStates):
     def n_parameters_(self) -> int:
         """The number of free parameters, zeros included."""
         n_actions, k, n_symbols = self.observations.shape
-        return k - 1 + n_actions * k * (k - 1 + n_symbols - 1)
+        return k - 1 + n_actions * k * (k - 1 + n_symbols - 1) + k * self.terminates_
 
     def __repr__(self) -> str:
         n_actions, k, n_symbols = self.observations.shape
-        return f"<{type(self).__name__}: {k} states, {n_actions} actions, {n_symbols} symbols>"
+        kind = ", terminating" if self.terminates_ else ""
+        return f"<{type(self).__name__}: {k} states, {n_actions} actions, {n_symbols} symbols{kind}>"
 
-    def posteriors(self, X: Any, lengths: ArrayLike | None = None, *, smoothed: bool = True) -> Floats:
-        """Return the distribution of the state that emitted each symbol, given the actions.
+    @cached_property
+    def _table(self) -> Table:
+        return Table(self.observations.mT.reshape(-1, self.n_states))
 
-        The arguments and the shape, (total_length, n_states), are those of ``HMM.posteriors``.
-        """
-        pairs = self._unrolled.posteriors(self._unroll(self._read(X, lengths)), smoothed=smoothed)
-        return pairs.reshape(len(pairs), len(self.actions_), self.n_states).sum(axis=1)
+    def _evidence(self, sequences: Sequences) -> Evidence:
+        actions = self._action_codes(sequences)
+        pairs = actions * len(self.alphabet_) + sequences.codes
+        if sequences.has_gaps:
+            pairs[sequences.codes == GAP] = GAP
+        return self._table, pairs, actions
 
     def sample(
         self,
@@ -165,50 +178,19 @@ class ControlledHMM(ConditionedModel, HiddenStates):
         rng = generator(random_state)
         if not return_states:
             return super().sample(n, length, prefix, rng, actions=actions)
-        hmm, n = self._unrolled, whole_number(n, "n", 0)
+        n = whole_number(n, "n", 0)
         n_steps = length_hint(actions) if length is None else whole_number(length, "length", 0)
-        check_memory(24 * n * n_steps * hmm.n_states, "The hidden states", "Lower ", Argument("n"), ".")
+        check_memory(24 * n * n_steps * self.n_states, "The hidden states", "Lower ", Argument("n"), ".")
         samples = super().sample(n, length, prefix, rng, actions=actions)
-        if np.isneginf(self._log_probs(samples[:1], False)).any():
-            raise InputError("prefix has probability 0, so it has no hidden states. Give a possible one.")
+        self._check_prefix(samples[:1])
+        lasts = np.ones((n, self.n_states))
+        if self.ends is not None:
+            if length is None and not samples.terminates:  # A plan set it, and follows any prefix's actions.
+                history = as_history(prefix, self.alphabet_)
+                n_steps += 0 if history._actions is None else len(history.codes)
+            lasts[(samples.lengths < n_steps) | bool(samples.terminates)] = self.ends
         # A policy sees no hidden state, so the paths can be drawn afterwards, given the samples.
-        shape = n, samples.lengths.max(initial=0), hmm.n_states
-        filtered = hmm._filtered_logs(self._unroll(samples)).reshape(shape).swapaxes(0, 1)
-        arrivals = np.vstack([hmm.transitions.T, np.ones(hmm.n_states)])  # The last row is for stopping.
-        pairs = draw_backwards(filtered, arrivals, np.full(n, hmm.n_states), rng)
-        return samples, pairs.ravel() % self.n_states
-
-    def _decode(self, sequences: Sequences) -> Decoding:
-        log_probs, pairs = self._unrolled._decode(self._unroll(sequences))
-        log_probs += sequences.lengths * np.log(2 * len(self.actions_))
-        return Decoding(np.minimum(log_probs, 0.0), np.where(pairs < 0, -1, pairs % self.n_states))
-
-    def _log_likelihood(self, sequences: Sequences) -> tuple[float, float]:
-        return weighted_totals(sequences, self._log_probs(sequences, False), False)
-
-    @cached_property
-    def _unrolled(self) -> HMM:
-        """The plain HMM of a uniform policy, whose state is an action and the state that it led to.
-
-        It emits the action, with the symbol or, half of the time, with a gap. So a gap keeps its action, and
-        every path is less likely than in this model by the same factor, 2 * n_actions a step.
-        """
-        n_actions, k, n_symbols = self.observations.shape
-        size, width = n_actions * k, n_actions * (n_symbols + 1)
-        check_memory(
-            64 * size * (size + width), f"Decoding {size:,} pairs of action and state", "Merge some."
-        )
-        moves = np.hstack(list(self.transitions)) / n_actions
-        seen = np.pad(self.observations, ((0, 0), (0, 0), (0, 1)), constant_values=1.0) / 2
-        emissions = np.einsum("ab,ajo->ajbo", np.eye(n_actions), seen).reshape(size, width)
-        return HMM(self.start @ moves, np.tile(moves, (n_actions, 1)), emissions)
-
-    def _unroll(self, sequences: Sequences) -> Sequences:
-        """The sequences in the symbols of ``_unrolled``."""
-        n_symbols = len(self.alphabet_)
-        seen = np.where(sequences.codes == GAP, n_symbols, sequences.codes)
-        codes = self._action_codes(sequences) * (n_symbols + 1) + seen
-        return Sequences(codes, sequences.offsets, self._unrolled.alphabet_)._with(ids=sequences.ids)
+        return samples, draw_posterior_paths(self._trellis(samples), np.arange(n), lasts, rng)
 
     def _input_names(self) -> tuple[str, ...]:
         return ()
@@ -218,12 +200,17 @@ class ControlledHMM(ConditionedModel, HiddenStates):
     ) -> Responder:
         belief = self._final_state(prefix) if len(prefix.codes) else self.start
         hidden: Any = rng.choice(self.n_states, n, p=belief / belief.sum())
-        moves, emissions = _Table(self.transitions), _Table(self.observations)
+        k, ends = self.n_states, np.zeros(self.n_states) if self.ends is None else self.ends
+        moves = _Table(np.insert(self.transitions, k, ends, axis=2))
+        emissions = _Table(self.observations)
 
         def respond(actions: Codes) -> Codes:
             nonlocal hidden
-            hidden = moves.draw(actions * self.n_states + hidden, rng)
-            return emissions.draw(actions * self.n_states + hidden, rng)
+            following = moves.draw(actions * k + hidden, rng)
+            goes, events = following < k, np.full(len(actions), len(self.alphabet_), np.int32)
+            hidden = following[goes]
+            events[goes] = emissions.draw(actions[goes] * k + hidden, rng)
+            return events
 
         return respond
 
@@ -238,7 +225,7 @@ class ControlledHMM(ConditionedModel, HiddenStates):
             "rewards": self._rewards,
             "discount": self.discount,
             "precision": self._precision,
-        }
+        } | ({} if self.ends is None else {"ends": self.ends})
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:
@@ -249,6 +236,7 @@ class ControlledHMM(ConditionedModel, HiddenStates):
             record.alphabet(),
             record.alphabet("actions"),
             record.alphabet("states"),
+            ends=record.array("ends", None) if "ends" in record.fields else None,
             rewards=record.array("rewards", None, None, None, None) if record.has("rewards") else None,
             discount=record.value("discount", float) if record.has("discount") else None,
         )

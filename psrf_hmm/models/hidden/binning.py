@@ -12,8 +12,8 @@ from scipy.sparse.csgraph import connected_components, dijkstra
 
 from psrf_hmm.arrays import Floats, normalised_rows
 from psrf_hmm.errors import Argument, InputError
-from psrf_hmm.models.chain import long_run_shares
-from psrf_hmm.models.linear.binned import BinnedHMM
+from psrf_hmm.models.hidden.binned import BinnedHMM
+from psrf_hmm.models.hidden.chain import long_run_shares
 from psrf_hmm.models.vectors.channels import (
     Bernoulli,
     Categorical,

@@ -1,6 +1,5 @@
 """The hidden Markov model with discrete emissions."""
 
-import math
 from collections.abc import Iterable
 from copy import deepcopy
 from functools import cached_property, partial
@@ -9,25 +8,24 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psrf_hmm.arrays import Floats, Seed, frozen, generator
+from psrf_hmm.arrays import Floats, Seed, generator
 from psrf_hmm.errors import InputError
-from psrf_hmm.kernels.hmm import bounds, forward
-from psrf_hmm.kernels.hmm.filtering import plain_chain, plain_log_probs
 from psrf_hmm.kernels.hmm.sampling import sample_hidden
-from psrf_hmm.kernels.simd.rows import padded, zero_rows
 from psrf_hmm.limits import check_memory, whole_number
-from psrf_hmm.models import chain, inference
+from psrf_hmm.models.hidden.chain import Evidence, SymbolChain, state_names
+from psrf_hmm.models.hidden.paths import cumulative, draw_paths, draw_posterior_paths
 from psrf_hmm.models.linear.exact import ExactModel, Sampler, Tables
 from psrf_hmm.models.linear_form import LinearForm
 from psrf_hmm.models.parameters import as_alphabet, as_probabilities, precision_of, rounding_divisors
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.convert import as_history
-from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.sequences.ragged import Sequences, offsets_of
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
+from psrf_hmm.trellis.tables import Table
 
 
-class HMM(ExactModel, chain.HiddenStates):
+class HMM(SymbolChain, ExactModel):
     """An immutable hidden Markov model. A state emits a symbol, then moves or ends.
 
     Its state, as ``transform`` and ``filter`` give it, is the belief in the hidden state that emits
@@ -60,13 +58,10 @@ class HMM(ExactModel, chain.HiddenStates):
     """
 
     _record_kind = "hmm"
-    start: Floats
-    transitions: Floats
     emissions: Floats
-    ends: Floats | None
     empty: float
     n_states: int
-    _names: Alphabet | None = None
+    states: Alphabet
 
     def __init__(
         self,
@@ -106,7 +101,7 @@ class HMM(ExactModel, chain.HiddenStates):
             ends=stops / leaving if terminates else None,
             empty=float(empty / whole),
             n_states=k,
-            _names=chain.state_names(states, k),
+            states=state_names(states, k),
             alphabet_=as_alphabet(alphabet, emissions.shape[1], "emissions"),
             terminates_=terminates,
         )
@@ -122,25 +117,17 @@ class HMM(ExactModel, chain.HiddenStates):
         if self.ends is not None:
             moves[0, :k, k] = self.ends
         self._set(
+            _empty=self.empty,
             _start=np.append(self.start, self.empty)[:size],
             _tables=Tables(readout[-1] / k, readout, readout, moves, np.empty(0)),
         )
 
     @cached_property
-    def _passes(self) -> list[forward.Tables]:
-        """The tables of the forward pass, without the ends and with them."""
-        gates = padded(np.vstack([self.emissions.T, np.ones(self.n_states)]))
-        are_safe, lasts = forward.are_safe(self.emissions), map(self._last, (False, True))
-        return [forward.tables(self.start, self.transitions, last, gates, are_safe, 1) for last in lasts]
+    def _table(self) -> Table:
+        return Table(self.emissions.T)
 
-    @cached_property
-    def _plain_chain(self) -> Floats | None:
-        return plain_chain(self._start, self._tables.moves, self.n_states)
-
-    def __getstate__(self) -> dict[str, Any]:
-        # The kernels need aligned rows, and a copy has none.
-        aligned = "_passes", "_plain_chain"
-        return {name: value for name, value in super().__getstate__().items() if name not in aligned}
+    def _evidence(self, sequences: Sequences) -> Evidence:
+        return self._table, sequences.codes, None
 
     def __repr__(self) -> str:
         kind = "terminating" if self.terminates_ else "endless"
@@ -151,64 +138,6 @@ class HMM(ExactModel, chain.HiddenStates):
         """The number of free parameters, zeros included, as hmmlearn counts them."""
         k, n_symbols = self.emissions.shape
         return k - 1 + (self.empty > 0) + k * (k - 1 + self.terminates_) + k * (n_symbols - 1)
-
-    @property
-    def states(self) -> Alphabet:
-        """The names of the hidden states. State ``i`` of ``decode`` is called ``states[i]``."""
-        return chain.state_names(self._names, self.n_states)
-
-    @property
-    def stationary(self) -> Floats:
-        """The expected share of steps spent in each hidden state in the long run, shape (n_states,).
-
-        The chain begins at ``start``, which settles the answer if it has several stationary distributions.
-        A model that ends begins again, so this is the share of all symbols in many sequences.
-
-        Examples
-        --------
-        >>> HMM([0.6, 0.4], [[0.7, 0.3], [0.2, 0.8]], [[1], [1]]).stationary
-        array([0.4, 0.6])
-        """
-        if not self.start.any():
-            raise InputError("This model gives only the empty sequence, so it spends no step in any state.")
-        start = self.start / self.start.sum()
-        restarts = 0.0 if self.ends is None else np.outer(self.ends, start)
-        return frozen(chain.long_run_shares(start, self.transitions + restarts))
-
-    def _decode(self, sequences: Sequences) -> chain.Decoding:
-        with_ends = self._scores_ends(sequences)
-        trellis = self._trellis(sequences, with_ends)
-        gates = zero_rows(len(trellis.logs) + 1, self.n_states)
-        gates[:-1, : self.n_states] = trellis.logs
-        decoding = inference.viterbi(trellis, gates)
-        if with_ends:
-            decoding.log_probs[sequences.lengths == 0] = math.log(self.empty) if self.empty else -np.inf
-        return decoding
-
-    def posteriors(self, X: Any, lengths: ArrayLike | None = None, *, smoothed: bool = True) -> Floats:
-        """Return the distribution of the hidden state that emitted each symbol.
-
-        Parameters
-        ----------
-        X, lengths
-            As in ``log_prob``. An impossible sequence has no posterior, and is refused.
-        smoothed : bool
-            Whether to use the whole sequence, with its end if that is scored, as hmmlearn's
-            ``predict_proba`` does. Otherwise only the symbols up to and including each one are used.
-
-        Returns
-        -------
-        ndarray of shape (total_length, n_states)
-
-        Examples
-        --------
-        >>> hmm = HMM([0.5, 0.5], [[1, 0], [0, 1]], [[0.5, 0.5], [1, 0]])
-        >>> hmm.posteriors([0, 1], smoothed=False)[:, 0].round(3), hmm.posteriors([0, 1])[:, 0]
-        (array([0.333, 1.   ]), array([1., 1.]))
-        """
-        sequences = self._read(X, lengths)
-        with_ends = bool(smoothed) and self._scores_ends(sequences)
-        return inference.posteriors(self._trellis(sequences, with_ends), bool(smoothed), sequences.ids)
 
     def sample(
         self,
@@ -239,50 +168,20 @@ class HMM(ExactModel, chain.HiddenStates):
             return super().sample(n, length, prefix, random_state)
         history, rng = as_history(prefix, self.alphabet_), generator(random_state)
         given, replay = len(history.codes), deepcopy(rng)
-        if np.isneginf(self._log_probs(history, False)[0]):
-            raise InputError("prefix has probability 0, so it has no hidden states. Give a possible one.")
+        self._check_prefix(history)
         self._n_to_draw(whole_number(n, "n", 0), length, given, 40)
         samples = super().sample(n, length, history, rng)
-        moves, sizes = self._chain_from(self._final_state(history)), samples.lengths - given
-        total = int(sizes.sum())
-        paths = chain.draw_paths(
-            moves, n, total + 1 if length is None else int(length) - given, total, replay
-        )
-        if given:
-            paths = chain.with_pasts(paths, sizes, moves, self._filtered_logs(history), length == given, rng)
-        return samples, paths
-
-    def _log_likelihood(self, sequences: Sequences) -> tuple[float, float]:
-        with_ends = self._scores_ends(sequences)
-        return chain.weighted_totals(sequences, self._log_probs(sequences, with_ends), with_ends)
-
-    def _trellis(self, sequences: Sequences, with_ends: bool) -> inference.Trellis:
-        with np.errstate(divide="ignore"):
-            logs = np.log(self.emissions.T)
-        tables = self.start, self.transitions, self._last(with_ends), logs
-        return inference.Trellis(*tables, sequences.codes, sequences.offsets)
-
-    def _filtered_logs(self, sequences: Sequences) -> Floats:
-        """The log-weight of each state as the one that emitted each symbol, given the symbols up to it."""
-        return inference.filtered_logs(self._trellis(sequences, False))[0]
-
-    def _last(self, with_ends: bool) -> Floats:
-        """The weight of each state as the one that emitted last."""
-        return self.ends.copy() if with_ends and self.ends is not None else np.ones(self.n_states)
-
-    def _log_probs(self, sequences: Sequences, with_ends: bool) -> Floats:
-        logs = bounds.log_weights(self._passes[with_ends], sequences.codes, sequences.offsets)
-        log_probs, unscored = np.minimum(logs, 0.0), np.isnan(logs)  # Those are left to the general filter.
-        if np.count_nonzero(unscored):
-            log_probs[unscored] = super()._log_probs(sequences[unscored], with_ends)
-        return log_probs
-
-    def _step_log_probs(self, sequences: Sequences) -> Floats:
-        log_probs = None
-        if self._plain_chain is not None:
-            tables = self._tables.gates, self._plain_chain, self.terminates_
-            log_probs = plain_log_probs(sequences.codes, sequences.offsets, *tables)
-        return super()._step_log_probs(sequences) if log_probs is None else log_probs
+        chain, sizes = self._chain_from(self._final_state(history)), samples.lengths - given
+        total, k = int(sizes.sum()), self.n_states
+        paths = draw_paths(chain, n, total + 1 if length is None else int(length) - given, total, replay)
+        if not given:
+            return samples, paths
+        # The prefix's states are drawn given what follows it: a state, the end, or nothing.
+        firsts, following = offsets_of(sizes)[:-1], np.full(n, k)
+        following[sizes > 0] = paths[firsts[sizes > 0]]
+        lasts = np.ones((n, k)) if length == given else chain[:k].T[following]
+        pasts = draw_posterior_paths(self._trellis(history), np.zeros(n, np.int64), lasts, rng)
+        return samples, np.insert(paths, np.repeat(firsts, given), pasts)
 
     def _gap_operator(self) -> Floats:
         return self._tables.moves[0]
@@ -303,7 +202,7 @@ class HMM(ExactModel, chain.HiddenStates):
         )
 
     def _sampler(self, state: Floats) -> Sampler:
-        tables = chain.cumulative(self._chain_from(state)), chain.cumulative(self.emissions)
+        tables = cumulative(self._chain_from(state)), cumulative(self.emissions)
         return partial(sample_hidden, *tables, np.array([self.n_states], np.int64))
 
     def _to_record(self, writer: Writer) -> Fields:

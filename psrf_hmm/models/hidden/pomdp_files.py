@@ -11,7 +11,7 @@ import numpy as np
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.limits import check_memory
-from psrf_hmm.models.controlled.hmm import ControlledHMM
+from psrf_hmm.models.hidden.controlled import ControlledHMM
 from psrf_hmm.readers.files import naming, opened
 
 _SIZES = ("actions", "states", "observations")
