@@ -1,49 +1,103 @@
-"""Reading the sequences that a command is given."""
+"""Reading the file that a command is given. ``read_data`` does it for every command and every model."""
 
 from collections.abc import Collection
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import psrf_hmm as ph
-from psrf_hmm.cli.labels import matched, matcher, relabelled, typed_sequence
-from psrf_hmm.cli.layout import Layout
+from psrf_hmm.cli.flags import Layout, refuse_for_vectors
+from psrf_hmm.cli.labels import in_labels_of, matcher
 from psrf_hmm.cli.output import complain
 from psrf_hmm.cli.sample_files import read_sample
 from psrf_hmm.errors import Argument, InputError, UnknownSymbolError
 
 if TYPE_CHECKING:
     from psrf_hmm.models.base import SequenceModel
-    from psrf_hmm.readers.options import Options
     from psrf_hmm.sequences.ragged import Sequences
 
 _AS_FOR_FIT = "Name them in --input-columns and --attribute-columns, as for fit."
+_LAYOUT_OF_ROWS = ("id_column", "order_column", "columns", "header", "date_format", "missing")
+
+
+class Contents(NamedTuple):
+    """A file's sequences, the counts that show how it was read, and the emission that suits each column."""
+
+    data: Any
+    facts: dict[str, Any]
+    kinds: dict[str, str] | None = None
 
 
 def read_data(
-    file: Path, layout: Layout, terminates: bool | None = None, model: "SequenceModel | None" = None
-) -> "Sequences":
-    """Return the sequences of a file, in the labels of ``model`` if there is one."""
-    from psrf_hmm.state.rows import column_names
-
-    given = layout.given()
-    sequences = None if given else read_sample(file)
-    if sequences is not None:
-        sequences = sequences if model is None else in_labels_of(model, sequences)
-    elif model is not None and isinstance(model, ph.BinnedHMM):
-        sequences = _read_for_bins(file, layout, model)
-    elif model is not None and (unnamed := _unnamed_columns(model, layout)):
-        sequences = _read_with_columns(file, layout, model, unnamed)
-    else:
-        try:
-            sequences = ph.read_sequences(file, **given, alphabet=None if model is None else model.alphabet_)
-        except UnknownSymbolError as error:
-            raise InputError(*error.parts, " If it stands for a gap, name it in --missing.") from None
+    file: Path, layout: Layout, terminates: bool | None = None, model: Any = None, of_vectors: bool = False
+) -> Contents:
+    """Read a file as ``model`` needs it. Without a model, it holds symbols unless it is ``of_vectors``."""
+    if of_vectors or (model is not None and isinstance(model, ph.VectorModel)):
+        unfit = {name: True for name in layout.given() if name not in _LAYOUT_OF_ROWS}
+        refuse_for_vectors(terminates=terminates, **unfit)
+        return _read_rows(file, layout, model)
+    model = getattr(model, "source", model)  # The model that to_psr converted is the one that holds any bins.
+    sequences = _read_symbols(file, layout, model)
     if model is not None:
+        from psrf_hmm.state.rows import column_names
+
         check_has_columns(model, column_names(sequences), _AS_FOR_FIT)
         sequences = _in_actions_of(model, sequences, file)
     longest = int(sequences.lengths.max(initial=0))
-    warn_if_lone_symbols(file, layout, len(sequences), len(sequences.codes), longest)
-    return sequences if terminates is None else sequences.with_terminates(terminates)
+    facts = describe_symbols(file, layout, len(sequences), len(sequences.codes), longest, sequences.alphabet)
+    if sequences._actions is not None:
+        facts["n_actions"] = len(sequences._actions.alphabet)
+    return Contents(sequences if terminates is None else sequences.with_terminates(terminates), facts)
+
+
+def _read_rows(file: Path, layout: Layout, model: Any) -> Contents:
+    """Read a step a row. A model that names its columns gets those."""
+    from psrf_hmm.readers.channels import ChannelOptions, read_channels
+    from psrf_hmm.sequences.vectors import read_rows
+
+    names = {str(name): name for name in getattr(model, "columns", None) or ()}
+    channels = model.channels if names else ()
+    as_text = [str(model.columns[each.column]) for each in channels if not getattr(each, "is_numeric", True)]
+    options = ChannelOptions(**layout.for_readers() | {"columns": layout.columns or list(names) or None})
+    try:
+        frame, lengths, kinds, ids = read_channels(file, options, as_text)
+    except InputError as error:
+        if not names or layout.columns or Argument("columns", ...) not in error.parts:
+            raise
+        raise InputError(
+            f"The model needs one column of each of the names {_listed(names)}. Give a header that has them "
+            f"in {file}."
+        ) from None
+    spelled = {text.casefold(): name for text, name in names.items()}
+    frame = frame.rename(columns=lambda text: names.get(text, spelled.get(text.casefold(), text)))
+    n_missing = int(frame.isna().to_numpy().sum())
+    facts = {"n_sequences": len(lengths), "n_steps": len(frame), "n_missing": n_missing}
+    return Contents(read_rows(frame, lengths)._with(ids=ids), facts | {"columns": list(frame)}, kinds)
+
+
+def _read_symbols(file: Path, layout: Layout, model: "SequenceModel | None") -> "Sequences":
+    """Read the sequences, in the labels of ``model`` if there is one."""
+    if not layout.given() and (sequences := read_sample(file)) is not None:
+        return sequences if model is None else in_labels_of(model, sequences)
+    if model is not None and isinstance(model, ph.BinnedHMM):
+        return _read_for_bins(file, layout, model)
+    if model is not None and (unnamed := _unnamed_columns(model, layout)):
+        return _read_with_columns(file, layout, model, unnamed)
+    try:
+        return ph.read_sequences(file, **layout.given(), alphabet=None if model is None else model.alphabet_)
+    except UnknownSymbolError as error:
+        raise InputError(*error.parts, " If it stands for a gap, name it in --missing.") from None
+
+
+def _read_for_bins(file: Path, layout: Layout, model: "SequenceModel") -> "Sequences":
+    """Read a file for a binned model. It may hold fractions, which ``read_sequences`` would refuse."""
+    from psrf_hmm.readers import files
+    from psrf_hmm.readers.options import Options
+
+    with files.naming(file):
+        pieces = files._pieces(file, Options(**layout.for_readers()), model._alphabet, files.PIECE_SYMBOLS)
+        return files.join(
+            [(in_labels_of(model, piece).recode(model.alphabet_), more) for piece, more in pieces]
+        )
 
 
 def _unnamed_columns(model: "SequenceModel", layout: Layout) -> list[str]:
@@ -87,14 +141,8 @@ def _read_with_columns(file: Path, layout: Layout, model: "SequenceModel", names
     return sequences
 
 
-def _listed(names: list[str]) -> str:
+def _listed(names: Collection[str]) -> str:
     return ", ".join(map(repr, names))
-
-
-def check_scores_ends(model: "SequenceModel", path: Path, terminates: bool | None) -> None:
-    """Refuse --terminates for an endless model."""
-    if terminates and not model.terminates_:
-        raise InputError(f"{path} is endless, so it cannot score ends. Leave out --terminates.")
 
 
 def _in_actions_of(model: "SequenceModel", sequences: "Sequences", file: Path) -> "Sequences":
@@ -114,86 +162,10 @@ def check_has_columns(model: "SequenceModel", present: Collection[str], remedy: 
         raise InputError(f"The model needs the columns {_listed(lacking)}. {remedy}")
 
 
-def warn_if_lone_symbols(file: Path, layout: Layout, n_sequences: int, n_symbols: int, longest: int) -> None:
-    """Warn if every sequence has one symbol, since such a file more likely holds a single sequence."""
+def describe_symbols(
+    file: Path, layout: Layout, n_sequences: int, n_symbols: int, longest: int, alphabet: Collection[Any]
+) -> dict[str, Any]:
+    """Return the counts. Warn if every sequence has one symbol, as the file more likely holds just one."""
     if not layout.given() and n_symbols == n_sequences > longest == 1:
         complain("warning", f"Each sequence in {file} has one symbol. For one sequence, give --format long.")
-
-
-def reading_options(layout: Layout) -> "Options":
-    """Return the flags as the readers take them."""
-    from psrf_hmm.readers.options import Options
-
-    return Options(**layout.for_readers())
-
-
-def _read_for_bins(file: Path, layout: Layout, model: "SequenceModel") -> "Sequences":
-    """Read a file for a binned model. It may hold fractions, which ``read_sequences`` would refuse."""
-    from psrf_hmm.readers import files
-
-    with files.naming(file):
-        pieces = files._pieces(file, reading_options(layout), model._alphabet, files.PIECE_SYMBOLS)
-        return files.join(
-            [(in_labels_of(model, piece).recode(model.alphabet_), more) for piece, more in pieces]
-        )
-
-
-def in_labels_of(model: "SequenceModel", sequences: "Sequences") -> "Sequences":
-    """Match labels to the model's. For a binned model, numbers that are not its labels go into its bins."""
-    sequences = matched(sequences, model.alphabet_)
-    unknown = [label for label in sequences.alphabet if label not in model.alphabet_]
-    if not unknown or not isinstance(model, ph.BinnedHMM):
-        return sequences
-    if len(model.edges) > 1:
-        raise InputError(
-            f"{unknown[0]!r} is not one of the model's bins, and a step of its raw data has "
-            f"{len(model.edges)} numbers. Bin such data in Python, with the model's discretize."
-        )
-    try:
-        numbers = [float(label) for label in sequences.alphabet]
-    except (TypeError, ValueError) as error:
-        raise InputError(f"The model reads either numbers or the names of its bins ({error}).") from None
-    binned = model.discretize(numbers, [len(numbers)])[0]
-    return relabelled(sequences, binned)
-
-
-def describe_data(sequences: "Sequences") -> dict[str, Any]:
-    """Return the counts that show how a file was read."""
-    return {
-        "n_sequences": len(sequences),
-        "n_symbols": len(sequences.codes),
-        "alphabet_size": len(sequences.alphabet),
-    } | ({} if sequences._actions is None else {"n_actions": len(sequences._actions.alphabet)})
-
-
-def read_prefix(text: str, actions: str, model: "SequenceModel") -> "Sequences":
-    """Return --prefix and --prefix-actions as one sequence, in the labels of ``model``."""
-    symbols = typed_sequence(text, model.alphabet_)
-    prefix = in_labels_of(model, ph.as_sequences(symbols, [len(symbols)], alphabet=dict.fromkeys(symbols)))
-    taken = read_actions(actions, model, "--prefix-actions")
-    if model.actions_ is None:
-        return prefix
-    if len(taken) != len(symbols):
-        raise InputError(
-            f"--prefix has {len(symbols)} symbols, and --prefix-actions has {len(taken)} actions. Give the "
-            "action that was taken before each symbol."
-        )
-    return ph.as_sequences(prefix, actions=[taken])
-
-
-def read_actions(text: str, model: "SequenceModel", flag: str) -> list[Any]:
-    """Return the actions that were typed, in the labels of ``model``."""
-    if text and model.actions_ is None:
-        raise InputError(f"The model has no actions. Leave out {flag}.")
-    return typed_sequence(text, model.actions_, flag) if text and model.actions_ else []
-
-
-def read_plan(text: str, model: "SequenceModel") -> list[Any]:
-    """Return the coming actions, of which a controlled model needs at least one."""
-    plan = read_actions(text, model, "--actions")
-    if model.actions_ is not None and not plan:
-        raise InputError(
-            "The model predicts symbols given actions. Give the coming ones in --actions, such as "
-            f"{model.actions_[0]!r}."
-        )
-    return plan
+    return {"n_sequences": n_sequences, "n_symbols": n_symbols, "alphabet_size": len(alphabet)}

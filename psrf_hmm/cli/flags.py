@@ -1,8 +1,15 @@
-"""Writing the arguments that the library's messages name as the flags of a command."""
+"""The flags that several commands share, in groups, and how the library's messages are worded as flags."""
 
+import inspect
 import shlex
-from collections.abc import Collection
-from functools import partial
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import partial, wraps
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
 
 from psrf_hmm.errors import Advice, Argument, Message
 
@@ -22,6 +29,120 @@ _WORDS = {
     "to_hmm": "convert --to HMM --states N",
     "unknown": "fit --other",
 }
+
+
+File = Annotated[Path, typer.Argument(metavar="FILE", help="A file of sequences.")]
+Output = Annotated[Path, Option("--output", "-o", metavar="PATH", help="Where to save the model.")]
+TextOutput = Annotated[Path | None, Option("--output", "-o", metavar="PATH", help="Write to this file.")]
+TrustPickle = Annotated[
+    bool, Option("--trust-pickle", help="Open a pickle or joblib file, which can run any code.")
+]
+
+Terminates = Annotated[
+    bool | None,
+    Option(
+        "--terminates/--no-terminates", help="Whether each sequence is whole, so that its end counts too."
+    ),
+]
+
+F = Annotated[
+    str | None,
+    Option("--f", metavar="F", help="auto, 'LastSymbols(2) * Inputs + Counts', or module:function."),
+]
+Worst = Annotated[
+    int | None,
+    Option(
+        min=1, metavar="N", help="List the N sequences of highest log-loss per event, and the event at fault."
+    ),
+]
+Seed = Annotated[int, Option(min=0, metavar="N", help="The seed of every random choice.")]
+
+
+class Group:
+    """A dataclass whose fields are flags. A command takes the whole group as one parameter."""
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of each ``Group`` in place of the command's parameter of that type."""
+    parameters, groups = [], {}
+    for name, parameter in inspect.signature(command).parameters.items():
+        kind = parameter.annotation
+        if isinstance(kind, type) and issubclass(kind, Group):
+            groups[name] = kind
+            parameters += inspect.signature(kind).parameters.values()
+        else:
+            parameters.append(parameter)
+
+    @wraps(command)
+    def gather(**arguments: Any) -> None:
+        for name, kind in groups.items():
+            arguments[name] = kind(*map(arguments.pop, inspect.signature(kind).parameters))
+        command(**arguments)
+
+    by_keyword = [each.replace(kind=each.KEYWORD_ONLY) for each in parameters]
+    vars(gather)["__signature__"] = inspect.Signature(by_keyword)
+    gather.__annotations__ = {each.name: each.annotation for each in parameters}
+    return gather
+
+
+@dataclass(frozen=True)
+class Layout(Group):
+    """How a file is laid out. Each field is the argument of ``read_sequences`` with the same name."""
+
+    format: Annotated[
+        str | None,
+        Option(
+            "--format",
+            metavar="NAME",
+            help="tokens, characters, fasta, fastq, spice, long, wide, spells, xes or npy.",
+        ),
+    ] = None
+    separator: Annotated[str | None, Option(metavar="TEXT", help="Stands between steps, as in a>b.")] = None
+    id_column: Annotated[str | None, Option(metavar="NAME", help="Says which sequence a row is of.")] = None
+    symbol_column: Annotated[str | None, Option(metavar="NAME", help="Holds the symbols.")] = None
+    order_column: Annotated[str | None, Option(metavar="NAME", help="Holds times or numbers to sort by.")] = (
+        None
+    )
+    action_column: Annotated[
+        str | None, Option(metavar="NAME", help="Holds the action taken before each symbol.")
+    ] = None
+    weight_column: Annotated[str | None, Option(metavar="NAME", help="Weights each sequence in a fit.")] = (
+        None
+    )
+    input_columns: Annotated[
+        list[str] | None, Option(metavar="NAMES", help="Known after each event: A,B,C or FIRST:LAST.")
+    ] = None
+    attribute_columns: Annotated[
+        list[str] | None, Option(metavar="NAMES", help="Known before a sequence starts.")
+    ] = None
+    columns: Annotated[
+        str | None, Option(metavar="NAMES", help="A row's steps or channels: FIRST:LAST or A,B,C.")
+    ] = None
+    header: Annotated[
+        bool | None, Option("--header/--no-header", help="Whether a row names the columns.")
+    ] = None
+    date_format: Annotated[str | None, Option(metavar="TEXT", help="Of the times, as %d/%m/%Y.")] = None
+    missing: Annotated[list[str] | None, Option(metavar="LABEL", help="Means that nothing was seen.")] = None
+
+    def given(self) -> dict[str, Any]:
+        """Return the flags that were typed, as arguments."""
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+    def for_readers(self) -> dict[str, Any]:
+        """Return the flags that were typed, as the fields of the readers' ``Options``."""
+        return self.given() | {"missing": frozenset(self.missing or ())}
+
+    @property
+    def keeps_columns(self) -> bool:
+        """Whether any column is to be kept as an input or an attribute."""
+        return bool(self.input_columns or self.attribute_columns)
+
+
+def refuse_for_vectors(**flags: Any) -> None:
+    """Refuse any of these flags, which are for symbols, that was given."""
+    for name, value in flags.items():
+        if value:
+            raise typer.BadParameter("it has no effect on a model of vectors.", param_hint=flag_of(name))
 
 
 def flag_of(name: str) -> str:

@@ -9,6 +9,7 @@ from psrf_hmm.cli.output import visible
 from psrf_hmm.errors import InputError
 
 if TYPE_CHECKING:
+    from psrf_hmm.models.base import SequenceModel
     from psrf_hmm.sequences.ragged import Sequences
 
 
@@ -31,6 +32,25 @@ def relabelled(sequences: "Sequences", labels: Iterable[Any]) -> "Sequences":
     codes: dict[Any, int] = {}
     table = np.array([*(codes.setdefault(label, len(codes)) for label in labels), -1], np.int32)  # -1: a gap.
     return sequences._mapped(table, list(codes))
+
+
+def in_labels_of(model: "SequenceModel", sequences: "Sequences") -> "Sequences":
+    """Match labels to the model's. For a binned model, numbers that are not its labels go into its bins."""
+    sequences = matched(sequences, model.alphabet_)
+    unknown = [label for label in sequences.alphabet if label not in model.alphabet_]
+    if not unknown or not isinstance(model, ph.BinnedHMM):
+        return sequences
+    if len(model.edges) > 1:
+        raise InputError(
+            f"{unknown[0]!r} is not one of the model's bins, and a step of its raw data has "
+            f"{len(model.edges)} numbers. Bin such data in Python, with the model's discretize."
+        )
+    try:
+        numbers = [float(label) for label in sequences.alphabet]
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The model reads either numbers or the names of its bins ({error}).") from None
+    binned = model.discretize(numbers, [len(numbers)])[0]
+    return relabelled(sequences, binned)
 
 
 def words(text: str, flag: str) -> list[str]:

@@ -1,89 +1,118 @@
-"""The learners that --learner names."""
+"""The learners that --learner names, and the flags that set them up."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, NamedTuple
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
 
 import typer
+from typer import Option
 
 import psrf_hmm as ph
+from psrf_hmm.cli import flags
 from psrf_hmm.cli.f_syntax import parse_f
-from psrf_hmm.cli.flags import flag_of
-
-if TYPE_CHECKING:
-    from psrf_hmm.learning.estimator import Learner
-    from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.cli.flags import Group, Layout, flag_of
+from psrf_hmm.errors import InputError
 
 _PLAIN_F = "LastSymbols(1) + Position()"  # For FOnly, which cannot choose an f.
-_ARGUMENTS = {
-    flag_of(name): name for name in ("f", "rank", "n_states", "n_restarts", "emissions", "covariance_type")
-}
-_EM_FLAGS = ("--states", "--restarts")
+_EMISSIONS = ("gaussian", "poisson", "bernoulli", "categorical")
+_EM = ("n_states", "n_restarts")
 _PEER_DEFAULTS = {"n_states": 10, "n_restarts": 3}
 
 
 class _Kind(NamedTuple):
+    """A learner's class, the arguments that flags may set, and defaults that differ from its own."""
+
     class_name: str
-    flags: tuple[str, ...]
+    takes: tuple[str, ...]
     defaults: dict[str, Any]
 
 
 LEARNERS = {
-    "PSR": _Kind("PSR", ("--rank",), {}),
-    "PSR-refined": _Kind("PSR", ("--rank",), {"refine": True}),
-    "PSR-f": _Kind("PSRF", ("--f", "--rank"), {}),
-    "PSR-f-refined": _Kind("PSRF", ("--f", "--rank"), {"refine": True}),
-    "f-only": _Kind("FOnly", ("--f",), {}),
-    "boosting": _Kind("Boosting", ("--f",), {}),
+    "PSR": _Kind("PSR", ("rank",), {}),
+    "PSR-refined": _Kind("PSR", ("rank",), {"refine": True}),
+    "PSR-f": _Kind("PSRF", ("f", "rank"), {}),
+    "PSR-f-refined": _Kind("PSRF", ("f", "rank"), {"refine": True}),
+    "f-only": _Kind("FOnly", ("f",), {}),
+    "boosting": _Kind("Boosting", ("f",), {}),
     "n-gram": _Kind("NGram", (), {}),
-    "Baum-Welch": _Kind("BaumWelch", _EM_FLAGS, {}),
-    "hmmlearn": _Kind("HmmlearnEM", _EM_FLAGS, _PEER_DEFAULTS),
-    "pomegranate": _Kind("PomegranateEM", _EM_FLAGS, _PEER_DEFAULTS),
+    "Baum-Welch": _Kind("BaumWelch", _EM, {}),
+    "hmmlearn": _Kind("HmmlearnEM", _EM, _PEER_DEFAULTS),
+    "pomegranate": _Kind("PomegranateEM", _EM, _PEER_DEFAULTS),
 }
 # The learners of vectors. Each is Gaussian unless it takes --emissions.
 VECTOR_LEARNERS = {
-    "Baum-Welch": _Kind("VectorBaumWelch", (*_EM_FLAGS, "--emissions", "--covariance-type"), {}),
-    "independent": _Kind("VectorBaumWelch", ("--emissions", "--covariance-type"), {"n_states": 1}),
-    "hmmlearn": _Kind(
-        "GaussianEM", (*_EM_FLAGS, "--covariance-type"), _PEER_DEFAULTS | {"covariance_type": "diag"}
-    ),
-    "Kalman": _Kind("SpectralKalman", ("--rank",), {}),
+    "Baum-Welch": _Kind("VectorBaumWelch", (*_EM, "emissions", "covariance_type"), {}),
+    "independent": _Kind("VectorBaumWelch", ("emissions", "covariance_type"), {"n_states": 1}),
+    "hmmlearn": _Kind("GaussianEM", (*_EM, "covariance_type"), _PEER_DEFAULTS | {"covariance_type": "diag"}),
+    "Kalman": _Kind("SpectralKalman", ("rank",), {}),
 }
+NAMES = f"{', '.join(LEARNERS)}; for vectors, {', '.join(VECTOR_LEARNERS)}"
 
 
-class Settings(NamedTuple):
-    """The flags that only some learners take, in the order of ``_ARGUMENTS``. A flag left out is None."""
+@dataclass(frozen=True)
+class Settings(Group):
+    """The flags that set a learner up. One that is left out is None."""
 
-    f: str | None
-    rank: int | None
-    states: int | None
-    restarts: int | None
-    emissions: Any = None
-    covariance_type: str | None = None
+    f: flags.F = None
+    rank: Annotated[
+        int | None, Option(min=1, metavar="N", help="State size of a PSR or PSR-f. [default: auto]")
+    ] = None
+    states: Annotated[
+        int | None, Option(min=1, metavar="N", help="Hidden states for EM. [default: auto; 10 for the peers]")
+    ] = None
+    restarts: Annotated[
+        int | None, Option(min=1, metavar="N", help="Starts for EM. [default: 4; 3 for the peers]")
+    ] = None
+    emissions: Annotated[
+        str | None,
+        Option(metavar="KINDS", help=f"Reads a step a row: {', '.join(_EMISSIONS)}, or COLUMN=KIND,..."),
+    ] = None
+    covariance_type: Annotated[
+        str | None,
+        Option(metavar="NAME", help="spherical, diag, full or tied, for Gaussians. [default: diag]"),
+    ] = None
+    seed: flags.Seed = 0
+    jobs: Annotated[int, Option(min=1, metavar="N", help="Cores that a learner may use.")] = 1
+
+    def given(self) -> dict[str, Any]:
+        """Return the arguments that were typed and that only some learners take."""
+        sizes = {"f": self.f, "rank": self.rank, "n_states": self.states, "n_restarts": self.restarts}
+        arguments = sizes | {"covariance_type": self.covariance_type}
+        return {name: value for name, value in arguments.items() if value is not None}
 
 
-def choose(typed: Sequence[str], settings: Settings, kinds: dict[str, _Kind] = LEARNERS) -> list[str]:
-    """Return the names in ``kinds`` that were typed, and refuse a flag that none of them uses."""
-    names = list(dict.fromkeys(name for word in ",".join(typed).split(",") for name in _proper(word, kinds)))
-    # --emissions also says that the file holds vectors, so it is never idle.
-    for flag, value in zip(_ARGUMENTS, settings._replace(emissions=None), strict=True):
-        users = [name for name, kind in kinds.items() if flag in kind.flags]
-        if value is not None and not set(users) & set(names):
+def wants_vectors(file: Path, layout: Layout, typed: Sequence[str], settings: Settings, truth: Any) -> bool:
+    """Say whether the truth or the flags ask for a model of vectors, or the file can only be meant for one."""
+    from psrf_hmm.readers.files import holds_marks
+
+    is_asked = settings.emissions is not None or settings.covariance_type is not None
+    if truth is not None:
+        if is_asked and not isinstance(truth, ph.VectorModel):
+            raise InputError("--truth is a model of symbols. Leave out --emissions and --covariance-type.")
+        return isinstance(truth, ph.VectorModel)
+    own = set(map(_plain, VECTOR_LEARNERS.keys() - LEARNERS.keys()))
+    is_named = not own.isdisjoint(map(_plain, ",".join(typed).split(",")))
+    return is_asked or is_named or (layout.given().keys() <= {"columns"} and holds_marks(file))
+
+
+def choose(typed: Iterable[str], settings: Settings, of_vectors: bool = False) -> dict[str, _Kind]:
+    """Return the learners that were typed, and refuse a flag that none of them uses."""
+    kinds = VECTOR_LEARNERS if of_vectors else LEARNERS
+    chosen = {name: kinds[name] for word in ",".join(typed).split(",") for name in _proper(word, kinds)}
+    for argument in settings.given():
+        users = [name for name, kind in kinds.items() if argument in kind.takes]
+        if chosen.keys().isdisjoint(users):
             other = f", or choose a --learner from {', '.join(users)}" if users else ""
             raise typer.BadParameter(
-                f"it has no effect on {', '.join(names)}. Leave it out{other}.", param_hint=flag
+                f"it has no effect on {', '.join(chosen)}. Leave it out{other}.", param_hint=flag_of(argument)
             )
-    return names
+    return chosen
 
 
 def _plain(typed: str) -> str:
     return "".join(filter(str.isalnum, typed.lower()))
-
-
-def names_vector_learner(typed: Sequence[str]) -> bool:
-    """Say whether a learner was typed that only vectors have."""
-    own = map(_plain, VECTOR_LEARNERS.keys() - LEARNERS.keys())
-    return not set(own).isdisjoint(map(_plain, ",".join(typed).split(",")))
 
 
 def _proper(typed: str, kinds: dict[str, _Kind]) -> list[str]:
@@ -100,47 +129,64 @@ def _proper(typed: str, kinds: dict[str, _Kind]) -> list[str]:
     raise typer.BadParameter(f"{typed!r} is not one of {', '.join(kinds)}{why}.", param_hint="--learner")
 
 
-def _given(kind: _Kind, settings: Settings) -> dict[str, Any]:
-    return {
-        argument: value
-        for (flag, argument), value in zip(_ARGUMENTS.items(), settings, strict=True)
-        if flag in kind.flags and value is not None
-    }
+def emissions_of(text: str | None, suited: dict[str, str] | None, truth: Any = None) -> dict[str, str]:
+    """Return each column's kind: the one in --emissions, or else the truth's, or else the ``suited`` one.
+
+    A kind by itself is for the columns of numbers that are not named. A file of symbols has no columns.
+    """
+    if suited is None:
+        return {}
+    from psrf_hmm.readers.tables.grid import place_of
+
+    names, kinds, named = list(suited), dict(suited), {}
+    numbers = [name for name in names if kinds[name] == "gaussian"]
+    numbers = numbers or [name for name in names if kinds[name] != "categorical"]
+    is_as_wide = len(names) == getattr(truth, "n_features_in_", 0)
+    for channel in getattr(truth, "channels", ()) if is_as_wide else ():
+        for place in channel.columns:
+            kinds[(truth.columns or names)[place]] = channel.kind.removesuffix("_mixture")
+    for part in [] if text is None else text.split(","):
+        column, _, typed = map(str.strip, part.rpartition("="))
+        if (kind := typed.lower()) not in _EMISSIONS:
+            raise typer.BadParameter(
+                f"{typed!r} is not one of {', '.join(_EMISSIONS)}. Give one of those, or COLUMN=KIND,...",
+                param_hint="--emissions",
+            )
+        if column:
+            named[names[place_of(column, names, "emissions")]] = kind
+        else:
+            kinds |= dict.fromkeys(numbers, kind)
+    for name, kind in named.items():
+        if suited[name] == "categorical" != kind:
+            raise InputError(f"The column {name!r} holds text, so it cannot be {kind}. Make it categorical.")
+    return kinds | named
 
 
-def build_for_vectors(name: str, settings: Settings, **common: Any) -> Any:
-    """Return the unfitted learner, with those of ``common`` that it takes. ``emissions`` is by column."""
-    kind = VECTOR_LEARNERS[name]
-    for column, emission in settings.emissions.items():
-        if emission != "gaussian" and "--emissions" not in kind.flags:
+def build(
+    name: str,
+    kind: _Kind,
+    settings: Settings,
+    layout: Layout,
+    alphabet: Iterable[Any],
+    emissions: dict[str, str],
+    truth: Any = None,
+) -> Any:
+    """Return the unfitted learner. Its f may refer to ``alphabet``, ``truth`` and the columns kept."""
+    from psrf_hmm.learning.baselines.boosting import Boosting  # It is not among the public names.
+
+    for column, emission in emissions.items():
+        if emission != "gaussian" and "emissions" not in kind.takes:
             raise typer.BadParameter(
                 f"{name} takes only gaussian columns, and {column!r} is {emission}. Leave it out, or "
                 "choose --columns.",
                 param_hint="--learner",
             )
-    learner = getattr(ph, kind.class_name)(**(kind.defaults | _given(kind, settings)))
+    typed = settings.given() | {"emissions": emissions}
+    arguments = kind.defaults | {key: typed[key] for key in kind.takes if key in typed}
+    if (text := arguments.pop("f", "auto")).strip().lower() != "auto":
+        arguments["f"] = parse_f(text, alphabet, truth)
+    elif kind.class_name == "FOnly":
+        arguments["f"] = parse_f(_PLAIN_F + " + Inputs()" * layout.keeps_columns)
+    learner = (Boosting if kind.class_name == "Boosting" else getattr(ph, kind.class_name))(**arguments)
+    common = {"n_jobs": settings.jobs, "random_state": settings.seed}
     return learner.set_params(**{key: common[key] for key in common.keys() & learner.get_params()})
-
-
-def build(
-    name: str,
-    settings: Settings,
-    alphabet: Iterable[Any],
-    truth: "SequenceModel | None",
-    has_columns: bool,
-    **common: Any,
-) -> "Learner":
-    """Return the unfitted learner. ``alphabet``, ``truth`` and any columns are what its f may refer to."""
-    kind = LEARNERS[name]
-    given = _given(kind, settings)
-    if "--f" in kind.flags:
-        text = given.pop("f", "auto")
-        if text.strip().lower() != "auto":
-            given["f"] = parse_f(text, alphabet, truth)
-        elif kind.class_name == "FOnly":
-            given["f"] = parse_f(_PLAIN_F + " + Inputs()" * has_columns)
-    if name == "boosting":  # It is not among the package's public names.
-        from psrf_hmm.learning.baselines.boosting import Boosting
-
-        return Boosting(**given, **common)
-    return getattr(ph, kind.class_name)(**(kind.defaults | given), **common)

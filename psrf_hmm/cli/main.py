@@ -10,16 +10,13 @@ from typing import Annotated
 import typer
 
 from psrf_hmm import __version__
-from psrf_hmm.cli.commands.compare import compare
-from psrf_hmm.cli.commands.convert import convert
+from psrf_hmm.cli.commands.compare import compare, demo
+from psrf_hmm.cli.commands.convert import convert, inspect
 from psrf_hmm.cli.commands.decode import decode
-from psrf_hmm.cli.commands.demo import demo
 from psrf_hmm.cli.commands.fit import fit
-from psrf_hmm.cli.commands.inspect import inspect
-from psrf_hmm.cli.commands.predict import predict
-from psrf_hmm.cli.commands.sample import sample
+from psrf_hmm.cli.commands.predict import predict, sample
 from psrf_hmm.cli.commands.score import score
-from psrf_hmm.cli.flags import with_flags
+from psrf_hmm.cli.flags import with_flags, with_groups
 from psrf_hmm.cli.output import complain
 from psrf_hmm.errors import InputError, InputTypeError
 
@@ -30,7 +27,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["--help", "-h"]},
 )
 for _command in (demo, compare, fit, score, predict, decode, sample, convert, inspect):
-    app.command()(_command)
+    app.command()(with_groups(_command))
 
 
 @app.callback(invoke_without_command=True)

@@ -3,24 +3,48 @@
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Annotated, Any
+
+import typer
 
 import psrf_hmm as ph
 from psrf_hmm.adapters.extras import load_torch_file
 from psrf_hmm.cli.f_syntax import parse_f
-from psrf_hmm.cli.flags import flag_of, with_flags
-from psrf_hmm.cli.vectors import describe_vectors
+from psrf_hmm.cli.flags import F, Group, TrustPickle, flag_of, refuse_for_vectors, with_flags
 from psrf_hmm.errors import Argument, InputError, InputTypeError, StateFunctionError
-
-if TYPE_CHECKING:
-    from psrf_hmm.models.base import SequenceModel
 
 # The first bytes of a pickle, and of joblib's bzip2, xz, lzma and lz4 files. No data file starts so.
 _PICKLE_STARTS = (b"\x80", b"BZh", b"\xfd7zXZ", b"]\0\0", b'\x04"M\x18')
 _ZLIB_OR_GZIP = zlib.MAX_WBITS | 32
 _PICKLE_SUFFIXES = (".pkl", ".pickle", ".joblib")
 _CONVERSION_FLAGS = ("--alphabet", "--bins", "--drop-ends", "--normalize")
+
+
+@dataclass(frozen=True)
+class ModelFile(Group):
+    """A command's MODEL, and the flags that it may take to open it."""
+
+    model_file: Annotated[
+        Path,
+        typer.Argument(
+            metavar="MODEL", help="A model file, a .pomdp file, pomegranate 0.x JSON, or a pickle."
+        ),
+    ]
+    f: F = None
+    trust_pickle: TrustPickle = False
+
+    def open(self, terminates: bool | None = None, **for_symbols: Any) -> Any:
+        """Return the model, and refuse flags that it has no use for."""
+        model = open_model(self.model_file, self.trust_pickle, self.f)
+        if isinstance(model, ph.VectorModel):
+            refuse_for_vectors(terminates=terminates, **for_symbols, f=self.f)
+        elif terminates and not model.terminates_:
+            raise InputError(
+                f"{self.model_file} is endless, so it cannot score ends. Leave out --terminates."
+            )
+        return model
 
 
 def open_model(path: Path, trust_pickle: bool, f: str | None = None) -> Any:
@@ -111,42 +135,52 @@ def _refuse(arguments: Any, path: Path, kind: str) -> None:
         raise InputError(f"{flag_of(name)} does not apply, as {path} is {kind}. Leave it out.")
 
 
-def source_of(model: "SequenceModel") -> "SequenceModel":
-    """Return the model that ``to_psr`` or ``to_psrf`` converted, which holds any bins, or else ``model``."""
-    return getattr(model, "source", model)
+def columns_of(model: Any) -> dict[str, Any]:
+    """Return the columns of a model of vectors by name. Each has its channel, or None if this is no HMM."""
+    found = {place: channel for channel in getattr(model, "channels", ()) for place in channel.columns}
+    names = getattr(model, "columns", None) or range(model.n_features_in_)
+    return {str(name): found.get(place) for place, name in enumerate(names)}
 
 
-def is_linear(model: "SequenceModel") -> bool:
-    """Say whether the oracle and the exact conversions can take a model as it is."""
-    from psrf_hmm.models.ngram import NGramModel
-
-    return isinstance(model, NGramModel | ph.ControlledHMM) or model._linear_form() is not None
+def state_means(hmm: Any) -> dict[str, Any]:
+    """Return each state's mean of each column or, for categories, its probability of each label."""
+    found = {}
+    for (name, channel), means in zip(columns_of(hmm).items(), hmm.means.T, strict=True):
+        if channel.kind == "categorical":
+            found |= dict(
+                zip((f"{name}={each}" for each in channel.labels), channel.probabilities.T, strict=True)
+            )
+        else:
+            found[name] = means
+    return found
 
 
 def describe_model(model: Any) -> dict[str, Any]:
     """Return the kind of a model and those of its sizes that apply."""
     from psrf_hmm.state.rows import UNLISTED
 
+    facts: dict[str, Any] = {"model": type(model).__name__}
     if isinstance(model, ph.VectorModel):
-        return describe_vectors(model)
+        columns = columns_of(model)
+        facts["n_columns"] = len(columns)
+        facts["columns"] = list(columns) if getattr(model, "columns", None) else None
+        facts["emissions"] = [channel.kind for channel in columns.values() if channel] or None
+        inputs = []
+    else:
+        facts["alphabet_size"] = len(model.alphabet_)
+        facts["actions"] = model.actions_ and list(model.actions_)
+        facts["terminates"] = bool(model.terminates_)
+        inputs = [name for name in model._input_names() if name != UNLISTED]
     inner = getattr(model, "joint", model)  # A controlled model wraps one of pairs.
     projection = getattr(inner, "projection", None)
-    facts = {
-        "model": type(model).__name__,
-        "alphabet_size": len(model.alphabet_),
-        "actions": model.actions_ and list(model.actions_),
-        "terminates": bool(model.terminates_),
-        "n_parameters": model.n_parameters_,
+    facts |= {
+        "n_parameters": getattr(model, "n_parameters_", None),
         "n_states": getattr(model, "n_states", None),
         "rank": getattr(model, "rank_", None),
         "order": getattr(inner, "order", None),
         "f": projection and repr(projection.f),
-        "columns": [name for name in model._input_names() if name != UNLISTED] or None,
+        "columns": inputs or facts.get("columns"),
         "n_relevant": projection and getattr(model, "n_relevant_", None),
     }
-
-    return {
-        name: fact.item() if hasattr(fact, "item") else fact
-        for name, fact in facts.items()
-        if fact is not None
-    }
+    known = {name: fact for name, fact in facts.items() if fact is not None}
+    return {name: fact.item() if hasattr(fact, "item") else fact for name, fact in known.items()}

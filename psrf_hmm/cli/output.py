@@ -8,12 +8,13 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterable, Sequence
-from enum import Enum
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
+from psrf_hmm.cli.flags import Group
 from psrf_hmm.errors import InputError
 
 # A cell that starts with one of these gets an apostrophe, so that a spreadsheet reads it as text. The
@@ -22,18 +23,25 @@ _FORMULA_STARTS = tuple("=+-@'")
 _CLOSED_PIPE = 141  # What a shell reports for any program that a closed pipe ends.
 
 
-class Style(Enum):
-    """How results are printed."""
+@dataclass(frozen=True)
+class Style(Group):
+    """How results are printed. Without either flag, they are a table."""
 
-    TABLE = "table"
-    JSON = "json"
-    CSV = "csv"
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, unrounded.")] = False
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, unrounded.")] = False
 
-    @classmethod
-    def of(cls, as_json: bool, as_csv: bool) -> "Style":
-        if as_json and as_csv:
+    def __post_init__(self) -> None:
+        if self.as_json and self.as_csv:
             raise typer.BadParameter("Give --json or --csv, not both.")
-        return cls.JSON if as_json else cls.CSV if as_csv else cls.TABLE
+
+    @property
+    def as_table(self) -> bool:
+        return not (self.as_json or self.as_csv)
+
+    def for_file(self, output: Path | None) -> "Style":
+        """Return the style that was asked for, or else the one that the file's suffix names."""
+        suffix = output.suffix.lower() if output else ""
+        return Style(suffix == ".json", suffix == ".csv") if self.as_table else self
 
 
 def visible(text: str) -> str:
@@ -70,9 +78,9 @@ def write(text: str, output: Path | None) -> None:
 
 def rows_text(style: Style, headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     """Return a table, which in JSON is a list of objects."""
-    if style is Style.JSON:
+    if style.as_json:
         return json_text([dict(zip(headings, row, strict=True)) for row in rows], indent=2)
-    return (csv_text if style is Style.CSV else _aligned)([headings, *rows])
+    return (csv_text if style.as_csv else _aligned)([headings, *rows])
 
 
 def print_rows(
@@ -91,9 +99,9 @@ def free(heading: str, taken: Sequence[str]) -> str:
 
 def print_record(style: Style, record: dict[str, Any]) -> None:
     """Print named values: one a line, as one JSON object, or as one row of CSV."""
-    if style is Style.JSON:
+    if style.as_json:
         print_json(record)
-    elif style is Style.CSV:
+    elif style.as_csv:
         emit(csv_text([list(record), list(record.values())]))
     else:
         emit(_aligned([(name, shown(value)) for name, value in record.items()]))
@@ -157,10 +165,12 @@ def shown(value: Any) -> str:
     return "-" if value is None else visible(str(value))
 
 
-def check_output(output: Path, source: Path, flag: str = "--output") -> None:
-    """Refuse, before any work is done, an output that is the input or that cannot be written."""
+def check_output(output: Path | None, *sources: Path | None, flag: str = "--output") -> None:
+    """Refuse, before any work is done, an output that is an input or that cannot be written."""
+    if output is None:
+        return
     if output.exists():
-        if source.exists() and output.samefile(source):
+        if any(source and source.exists() and output.samefile(source) for source in sources):
             raise InputError(f"{flag} {output} is the input, which would be lost. Choose another path.")
         if not output.is_file() or not os.access(output, os.W_OK):
             raise InputError(f"{flag} {output} is not a file that can be written. Choose another path.")

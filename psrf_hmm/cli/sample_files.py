@@ -30,7 +30,7 @@ def sample_text(sequences: "Sequences", style: Style) -> str:
     """Return the sequences as CSV, as JSON, or as lines of words where those would read back the same."""
     check_memory(_MEMORY_PER_SYMBOL * sequences.n_positions, "Writing the sample", "Lower -n or --length.")
     actions = sequences.actions
-    if style is Style.CSV or (style is Style.TABLE and actions is not None):
+    if style.as_csv or (style.as_table and actions is not None):
         columns = [sequences] if actions is None else [sequences, actions]
         rows = [
             (number, *step)
@@ -38,7 +38,7 @@ def sample_text(sequences: "Sequences", style: Style) -> str:
             for step in (zip(count(1), *parts) if parts[0] else [(None,) * (1 + len(parts))])
         ]
         return csv_text([_HEADINGS if actions is None else _WITH_ACTIONS, *rows])
-    if style is Style.TABLE:
+    if style.as_table:
         text = "\n".join(" ".join(map(str, sequence)) for sequence in sequences)
         if _reads_back(text, sequences):
             return text

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from psrf_hmm.cli.data import reading_options, warn_if_lone_symbols
-from psrf_hmm.cli.layout import Layout
+from psrf_hmm.cli.data import describe_symbols
+from psrf_hmm.cli.flags import Layout
 from psrf_hmm.kernels.threads import one_blas_thread
 from psrf_hmm.learning.estimator import check_has_symbols
 from psrf_hmm.learning.spectral.budget import Data
@@ -13,6 +13,7 @@ from psrf_hmm.learning.spectral.fit import InMemory, fit
 from psrf_hmm.learning.spectral.methods.whitened_solver import check_rank
 from psrf_hmm.learning.spectral.streaming.pieces import InPieces
 from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.readers.options import Options
 from psrf_hmm.readers.spool import Spool, spooled
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.joining import join
@@ -35,8 +36,10 @@ def fit_streaming(
     def check(spool: Spool) -> None:
         check_rank(len(spool.labels), rank or 1, spool.n_positions)
 
-    with spooled(file, reading_options(layout), folder, check) as spool:
-        warn_if_lone_symbols(file, layout, spool.n_sequences, spool.n_symbols, spool.longest)
+    with spooled(file, Options(**layout.for_readers()), folder, check) as spool:
+        facts = describe_symbols(
+            file, layout, spool.n_sequences, spool.n_symbols, spool.longest, spool.alphabet
+        )
         learner = build(spool.alphabet)
         alphabet, ends = learner._settle(spool.alphabet, terminates)
         check_has_symbols(spool.has_symbols)
@@ -48,8 +51,4 @@ def fit_streaming(
             data = InMemory(*tallied(*few.recode(alphabet).with_terminates(ends)._without_weights()))
         with one_blas_thread():
             fitted = fit(learner._method(alphabet, ends), data, BUDGET)
-    return fitted.attributes["model_"], {
-        "n_sequences": spool.n_sequences,
-        "n_symbols": spool.n_symbols,
-        "alphabet_size": len(spool.alphabet),
-    }
+    return fitted.attributes["model_"], facts

@@ -1,4 +1,4 @@
-"""``psrf-hmm convert``: save any model as a psrf-hmm file, as it is or as a PSR, PSR-f or HMM."""
+"""``psrf-hmm convert`` and ``inspect``: the commands that work on a model alone, and read no data."""
 
 import ast
 from enum import StrEnum
@@ -7,12 +7,14 @@ from typing import Annotated, Any
 import typer
 
 import psrf_hmm as ph
-from psrf_hmm.cli import options, vectors
+from psrf_hmm.cli import flags
 from psrf_hmm.cli.f_syntax import parse_f
 from psrf_hmm.cli.labels import with_integers, words
-from psrf_hmm.cli.model_files import describe_model, is_linear, read_model, source_of
-from psrf_hmm.cli.output import Style, check_output, print_record
+from psrf_hmm.cli.model_files import ModelFile, columns_of, describe_model, read_model, state_means
+from psrf_hmm.cli.output import Style, check_output, complain, emit, print_record, shown
 from psrf_hmm.errors import InputError
+
+_RELEVANCE = ("rank_f", "rank_relevant", "explained", "min_tests", "min_histories")
 
 
 class Form(StrEnum):
@@ -24,8 +26,9 @@ class Form(StrEnum):
 
 
 def convert(
-    model_file: options.Model,
-    output: options.Output,
+    *,
+    source: ModelFile,
+    output: flags.Output,
     to: Annotated[
         Form | None, typer.Option(case_sensitive=False, help="The form to save. [default: the model's own]")
     ] = None,
@@ -42,14 +45,11 @@ def convert(
     normalize: Annotated[
         bool, typer.Option("--normalize", help="Rescale rows that do not sum to 1.")
     ] = False,
-    seed: options.Seed = 0,
-    f: options.F = None,
-    trust_pickle: options.TrustPickle = False,
-    as_json: options.Json = False,
-    as_csv: options.Csv = False,
+    seed: flags.Seed = 0,
+    style: Style,
 ) -> None:
     """Save any model as a psrf-hmm file, or change its form."""
-    style = Style.of(as_json, as_csv)
+    model_file, f = source.model_file, source.f
     if to is Form.PSRF and f is None:
         raise typer.BadParameter("PSR-f needs --f.", param_hint="--to")
     if states is not None and to is not Form.HMM:
@@ -63,23 +63,19 @@ def convert(
         "normalize": normalize or None,
     }
     check_output(output, model_file)
-    from psrf_hmm.evaluation.comparison.progress import working_on
+    from psrf_hmm.evaluation.comparison.printing import working_on
 
-    model = read_model(
-        model_file, trust_pickle, f, {name: value for name, value in conversion.items() if value is not None}
-    )
-    if (
-        f is not None
-        and to is not Form.PSRF
-        and isinstance(model, ph.HMM | ph.OperatorModel | ph.ControlledHMM)
-    ):
+    given = {name: value for name, value in conversion.items() if value is not None}
+    model = read_model(model_file, source.trust_pickle, f, given)
+    needs_no_f = isinstance(model, ph.HMM | ph.OperatorModel | ph.ControlledHMM)
+    if f is not None and to is not Form.PSRF and needs_no_f:
         raise typer.BadParameter("for this model, it applies only with --to PSR-f.", param_hint="--f")
     if isinstance(model, ph.VectorModel):
         if to is not None:
             remedy = "Give --bins too" if isinstance(model, ph.VectorHMM) else "Only an HMM can be binned"
             raise InputError(f"{model_file} is a model of vectors, and --to needs symbols. {remedy}.")
-        vectors.refuse_flags(f=f)
-    elif to is not None and model.actions_ is not None and (to is Form.HMM or not is_linear(model)):
+        flags.refuse_for_vectors(f=f)
+    elif to is not None and model.actions_ is not None and (to is Form.HMM or not _is_linear(model)):
         raise InputError(
             f"{model_file} takes actions, and has no {to} form. Of such models, only a .pomdp file or a "
             "Baum-Welch fit converts, to PSR or PSR-f."
@@ -87,19 +83,18 @@ def convert(
     lost = {}
     with working_on("Converting"):
         if to is Form.HMM:
-            states = states or getattr(source_of(model), "n_states", None)
+            states = states or getattr(getattr(model, "source", model), "n_states", None)
             if states is None:
                 raise InputError(f"{model_file} is not an HMM, so one must be fitted to it. Give --states.")
             model = ph.to_hmm(model, states, random_state=seed)
             lost = {name: getattr(model, f"{name}_") for name in ("divergence", "divergence_error")}
         elif to is not None:
-            if not is_linear(model):
+            if not _is_linear(model):
                 raise InputError(f"{model_file} has no exact {to} form. Convert it with --to HMM first.")
-            model = (
-                ph.to_psr(model)
-                if to is Form.PSR
-                else ph.to_psrf(model, parse_f(str(f), model.alphabet_, model))
-            )
+            if to is Form.PSR:
+                model = ph.to_psr(model)
+            else:
+                model = ph.to_psrf(model, parse_f(str(f), model.alphabet_, model))
     model.save(output)
     print_record(style, describe_model(model) | lost)
 
@@ -112,3 +107,65 @@ def _bins(text: str) -> Any:
         return int(text) if text.isdecimal() else list(map(float, text.rstrip(",").split(",")))
     except (SyntaxError, ValueError):
         raise typer.BadParameter("give a count, as 8, or edges, as -1,0,2.5.", param_hint="--bins") from None
+
+
+def _is_linear(model: Any) -> bool:
+    """Say whether the oracle and the exact conversions can take a model as it is."""
+    from psrf_hmm.models.ngram import NGramModel
+
+    return isinstance(model, NGramModel | ph.ControlledHMM) or model._linear_form() is not None
+
+
+def inspect(source: ModelFile, style: Style) -> None:
+    """Summarise a model, and with --f the relevance of f to it."""
+    model = source.open()
+    if isinstance(model, ph.VectorModel):
+        details, exact = _parameters(model) if isinstance(model, ph.VectorHMM) else {}, {}
+    else:
+        details, exact = {"alphabet": list(model.alphabet_)}, _from_oracle(model, source.f)
+    if style.as_table:
+        emit(_summary_text(model, exact))
+    else:
+        print_record(style, describe_model(model) | details | exact)
+
+
+def _parameters(hmm: Any) -> dict[str, list[Any]]:
+    """Return the parameters of an HMM of vectors, each with an entry for each state."""
+    facts = {"states": list(hmm.states), "start": hmm.start.tolist()}
+    facts |= {f"from {name}": row.tolist() for name, row in zip(hmm.states, hmm.transitions, strict=True)}
+    facts |= {f"mean {name}": means.tolist() for name, means in state_means(hmm).items()}
+    spreads = hmm.covariances.diagonal(axis1=1, axis2=2).T ** 0.5
+    for (name, channel), spread in zip(columns_of(hmm).items(), spreads, strict=True):
+        if channel.kind.startswith("gaussian"):
+            facts[f"sd {name}"] = spread.tolist()
+    return facts
+
+
+def _from_oracle(model: Any, f: str | None) -> dict[str, Any]:
+    """Return the rank of a linear model's Hankel matrix, and the relevance of any f."""
+    facts, exact = describe_model(model), {}
+    # An n-gram's rank is slow to find and may need too much memory, so it is computed only with --f.
+    if _is_linear(model) and (f is not None or "order" not in facts):
+        oracle = ph.HankelOracle(model)
+        exact["hankel_rank"] = oracle.rank()
+        if f is not None:
+            relevance = oracle.relevance(parse_f(f, model.alphabet_, model))
+            exact |= {name: getattr(relevance, name) for name in _RELEVANCE}
+    elif f is not None and "f" not in facts:
+        remedy = "Run convert --to HMM first" if model.actions_ is None else "Fit with --learner Baum-Welch"
+        complain("warning", f"The relevance of --f needs a linear model. {remedy}.")
+    return exact
+
+
+def _summary_text(model: Any, exact: dict[str, Any]) -> str:
+    """Return the summary with the oracle's figures, and with every label, since flags must spell them."""
+    from psrf_hmm.models.summary.layout import Section, Summary
+    from psrf_hmm.models.summary.wording import counted
+
+    summary = model.summary()
+    *findings, facts = summary.sections
+    labels = list(getattr(model, "alphabet_", ()))
+    alphabet = ["alphabet", f"{counted(len(labels), 'label')}: {shown(labels)}"]
+    facts = facts._replace(rows=[alphabet if row[0] == "alphabet" else row for row in facts.rows])
+    oracle = Section("Exact Hankel matrix", [[name, shown(value)] for name, value in exact.items()])
+    return str(Summary(summary.title, [*findings, facts, oracle]))

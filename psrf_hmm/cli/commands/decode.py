@@ -8,58 +8,45 @@ from typing import Annotated, Any
 import typer
 
 import psrf_hmm as ph
-from psrf_hmm.cli import options, vectors
-from psrf_hmm.cli.data import check_scores_ends, read_data
-from psrf_hmm.cli.layout import NO_LAYOUT, Layout, with_layout_flags
-from psrf_hmm.cli.model_files import open_model
+from psrf_hmm.cli import flags
+from psrf_hmm.cli.data import read_data
+from psrf_hmm.cli.model_files import ModelFile
 from psrf_hmm.cli.output import Style, check_output, complain, rows_text, visible, write
 from psrf_hmm.errors import InputError
 
 
-@with_layout_flags
 def decode(
-    model_file: options.Model,
-    file: options.File,
-    output: options.TextOutput = None,
-    terminates: options.Terminates = None,
-    layout: Layout = NO_LAYOUT,
-    trust_pickle: options.TrustPickle = False,
+    *,
+    source: ModelFile,
+    file: flags.File,
+    output: flags.TextOutput = None,
+    terminates: flags.Terminates = None,
+    layout: flags.Layout,
     as_bed: Annotated[bool, typer.Option("--bed", help="Write BED, as a PATH ending in .bed does.")] = False,
-    as_json: options.Json = False,
-    as_csv: options.Csv = False,
+    style: Style,
 ) -> None:
     """Write the runs of an HMM's hidden states, as CSV or BED.
 
     The states are those of each sequence's likeliest path. A run's start counts from 0, and its end is
     the first step after it.
     """
-    if as_bed + as_json + as_csv > 1:
+    if as_bed and not style.as_table:
         raise typer.BadParameter("Give only one of --bed, --json and --csv.")
-    if output is not None:
-        for source in (model_file, file):
-            check_output(output, source)
-        if not (as_bed or as_json or as_csv):
-            as_bed, as_json = (output.suffix.lower() == suffix for suffix in (".bed", ".json"))
-    model = open_model(model_file, trust_pickle)
-    _check_has_states(model, model_file)
-    data: Any
-    if isinstance(model, ph.VectorModel):
-        vectors.refuse_flags(terminates=terminates)
-        steps = vectors.read_steps(file, layout, model)
-        data, ids = dict(enumerate(steps.sequences(), start=1)), steps.ids
-    else:
-        check_scores_ends(model, model_file, terminates)
-        sequences = read_data(file, layout, terminates, model)
-        data, ids = sequences._with(ids=tuple(range(1, len(sequences) + 1))), sequences.ids
+    check_output(output, source.model_file, file)
+    as_bed |= style.as_table and output is not None and output.suffix.lower() == ".bed"
+    model = source.open(terminates)
+    _check_has_states(model, source.model_file)
+    data = read_data(file, layout, terminates, model).data
     if as_bed:
-        _check_names(ids, file)
-    table = model.segments(data)
-    runs = [(ids[number - 1] if ids else number, *run) for number, *run in table.itertuples(index=False)]
+        _check_names(data.ids, file)
+    table, ids = model.segments(data._with(ids=None)), data.ids or range(1, len(data) + 1)
+    runs = [(ids[index], *run) for index, *run in table.itertuples(index=False)]
     if as_bed:
         lines = (map(str, (name, start, end, state)) for name, state, start, end, _ in runs)
         write("\n".join("\t".join(map(visible, cells)) for cells in lines), output)
     else:
-        write(rows_text(Style.JSON if as_json else Style.CSV, list(table), runs), output)
+        as_json = style.for_file(output).as_json
+        write(rows_text(Style(as_json, not as_json), list(table), runs), output)
 
 
 def _check_has_states(model: Any, path: Path) -> None:

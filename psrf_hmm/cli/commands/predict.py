@@ -1,83 +1,125 @@
-"""``psrf-hmm predict``: the likeliest symbols to come."""
+"""``psrf-hmm predict`` and ``sample``: what comes after a history, as a forecast or as random draws."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
+from typer import Option
 
 import psrf_hmm as ph
-from psrf_hmm.cli import options, vectors
-from psrf_hmm.cli.data import check_has_columns, read_data, read_plan, read_prefix
-from psrf_hmm.cli.layout import NO_LAYOUT, Layout, with_layout_flags
-from psrf_hmm.cli.model_files import open_model, source_of
-from psrf_hmm.cli.output import Style, print_rows
-from psrf_hmm.cli.worst import worst_of_symbols, worst_of_vectors
+from psrf_hmm.cli import flags
+from psrf_hmm.cli.commands.score import Table, expected_row, worst_sequences
+from psrf_hmm.cli.data import check_has_columns, read_data
+from psrf_hmm.cli.labels import in_labels_of, typed_sequence
+from psrf_hmm.cli.model_files import ModelFile, columns_of, state_means
+from psrf_hmm.cli.output import Style, check_output, free, print_rows, rows_text, write
+from psrf_hmm.cli.sample_files import sample_text
+from psrf_hmm.errors import InputError
+from psrf_hmm.limits import check_memory
 
-if TYPE_CHECKING:
-    from psrf_hmm.readers.channels import Channels
-    from psrf_hmm.sequences.ragged import Sequences
+
+@dataclass(frozen=True)
+class Prefix(flags.Group):
+    """The symbols so far and, for a model with actions, the actions before and after them."""
+
+    prefix: Annotated[str, Option(metavar="SYMBOLS", help="The symbols so far, as 'home cart' or ACGT.")] = ""
+    prefix_actions: Annotated[
+        str, Option(metavar="ACTIONS", help="The action taken before each symbol of --prefix.")
+    ] = ""
+    actions: Annotated[
+        str,
+        Option("--actions", metavar="ACTIONS", help="For a model with actions: one for each coming step."),
+    ] = ""
+
+    def history(self, model: Any, remedy: str) -> Any:
+        """Return the prefix as one sequence. ``remedy`` is for a model that needs other columns too."""
+        check_has_columns(model, (), remedy)
+        model = getattr(model, "source", model)
+        symbols = typed_sequence(self.prefix, model.alphabet_)
+        prefix = in_labels_of(
+            model, ph.as_sequences(symbols, [len(symbols)], alphabet=dict.fromkeys(symbols))
+        )
+        taken = _typed_actions(self.prefix_actions, model, "--prefix-actions")
+        if model.actions_ is None:
+            return prefix
+        if len(taken) != len(symbols):
+            raise InputError(
+                f"--prefix has {len(symbols)} symbols, and --prefix-actions has {len(taken)} actions. Give the "
+                "action that was taken before each symbol."
+            )
+        return ph.as_sequences(prefix, actions=[taken])
+
+    def plan(self, model: Any) -> list[Any]:
+        """Return the coming actions, of which a controlled model needs at least one."""
+        plan = _typed_actions(self.actions, model, "--actions")
+        if getattr(model, "actions_", None) is not None and not plan:
+            raise InputError(
+                "The model predicts symbols given actions. Give the coming ones in --actions, such as "
+                f"{model.actions_[0]!r}."
+            )
+        return plan
 
 
-@with_layout_flags
+def _typed_actions(text: str, model: Any, flag: str) -> list[Any]:
+    if text and model.actions_ is None:
+        raise InputError(f"The model has no actions. Leave out {flag}.")
+    return typed_sequence(text, model.actions_, flag) if text else []
+
+
 def predict(
-    model_file: options.Model,
+    *,
+    source: ModelFile,
     file: Annotated[
         Path | None, typer.Argument(metavar="[FILE]", help="A file of prefixes, in place of --prefix.")
     ] = None,
-    prefix: options.Prefix = "",
-    prefix_actions: options.PrefixActions = "",
-    actions: options.Actions = "",
-    top: Annotated[
-        int, typer.Option(min=1, metavar="N", help="How many symbols to list; --worst lists one.")
-    ] = 5,
-    steps: Annotated[int, typer.Option(min=1, metavar="N", help="How far ahead; 1 is the next symbol.")] = 1,
-    worst: options.Worst = None,
-    layout: Layout = NO_LAYOUT,
-    f: options.F = None,
-    trust_pickle: options.TrustPickle = False,
-    as_json: options.Json = False,
-    as_csv: options.Csv = False,
+    typed: Prefix,
+    top: Annotated[int, Option(min=1, metavar="N", help="How many symbols to list; --worst lists one.")] = 5,
+    steps: Annotated[int, Option(min=1, metavar="N", help="How far ahead; 1 is the next symbol.")] = 1,
+    worst: flags.Worst = None,
+    layout: flags.Layout,
+    style: Style,
 ) -> None:
     """List the likeliest symbols after a prefix, or forecast vectors."""
-    style = Style.of(as_json, as_csv)
-    if (file is not None and (prefix or prefix_actions)) or (file is None and layout.given()):
+    if (file is not None and (typed.prefix or typed.prefix_actions)) or (file is None and layout.given()):
         raise typer.BadParameter("Give either --prefix, or FILE and the flags that say how to read it.")
     if worst and file is None:
         raise typer.BadParameter("it ranks the sequences of a FILE. Give one.", param_hint="--worst")
-    model = open_model(model_file, trust_pickle, f)
-    if isinstance(model, ph.VectorModel):
-        vectors.refuse_flags(prefix=prefix, prefix_actions=prefix_actions, actions=actions, f=f)
-        data = None if file is None else vectors.read_steps(file, layout, model)
-        _predict_vectors(style, model, data, steps, worst)
-        return
-    source = source_of(model)
-    plan = read_plan(actions, source)
+    model = source.open(**vars(typed))
+    plan = typed.plan(model)
     if plan and steps not in (1, len(plan)):
         raise typer.BadParameter(f"--actions has {len(plan)}. Give one for each step.", param_hint="--steps")
-    if file is None:
-        check_has_columns(model, (), "In place of --prefix, give a FILE of events that has them.")
-        histories = read_prefix(prefix, prefix_actions, source)
-    else:
-        histories = read_data(file, layout, model=source)
+    data = None if file is None else read_data(file, layout, model=model).data
     if worst:
-        headings, rows = worst_of_symbols(model, histories.with_terminates(False), worst)
-        chosen = histories[[row[0] - 1 for row in rows]] if rows else histories[:0]
-        guesses = _likeliest(model, chosen, steps, plan, 1)
-        rows = [(*row, *best) for row, (best,) in zip(rows, guesses, strict=True)]
-        print_rows(style, [*headings, "next", "next_probability"], rows, histories.ids)
-        return
-    guesses = _likeliest(model, histories, steps, plan, top)
-    if file is None:
-        print_rows(style, ["symbol", "probability"], next(guesses))
+        table = _worst_with_next(model, data, worst, steps, plan)
+    elif isinstance(model, ph.VectorModel):
+        table = _forecasts(model, data, steps)
+    elif data is None:
+        history = typed.history(model, "In place of --prefix, give a FILE of events that has them.")
+        table = ["symbol", "probability"], next(_likeliest(model, history, steps, plan, top))
     else:
-        rows = [(number, *guess) for number, best in enumerate(guesses, start=1) for guess in best]
-        print_rows(style, ["sequence", "symbol", "probability"], rows, histories.ids)
+        guesses = enumerate(_likeliest(model, data, steps, plan, top), start=1)
+        table = ["sequence", "symbol", "probability"], [(i, *guess) for i, best in guesses for guess in best]
+    print_rows(style, *table, None if data is None else data.ids)
 
 
-def _likeliest(
-    model: Any, histories: "Sequences", steps: int, plan: list[Any], top: int
-) -> Iterator[list[tuple[Any, float]]]:
+def _worst_with_next(model: Any, data: Any, n: int, steps: int, plan: list[Any]) -> Table:
+    """Return the worst sequences, taken as unfinished, each with the best guess at what follows."""
+    from psrf_hmm.evaluation.events import Events
+
+    headings, rows = worst_sequences(model, Events(data, with_ends=False), n)
+    chosen = data[[row[0] - 1 for row in rows]] if rows else data[:0]
+    if isinstance(model, ph.VectorModel):
+        headings += [f"next {name}" for name in getattr(model, "columns", None) or data.names]
+        guesses: list[Any] = [expected_row(model, chosen[[i]].table(), steps) for i in range(len(chosen))]
+    else:
+        headings += ["next", "next_probability"]
+        guesses = [best for (best,) in _likeliest(model, chosen, steps, plan, 1)]
+    return headings, [(*row, *guess) for row, guess in zip(rows, guesses, strict=True)]
+
+
+def _likeliest(model: Any, histories: Any, steps: int, plan: list[Any], top: int) -> Iterator[list[Any]]:
     """Yield the ``top`` labels after each history, with their probabilities."""
     histories, in_bulk = model._read(histories, None), steps == 1 and not plan
     size = model._block_size if in_bulk else 1
@@ -92,13 +134,68 @@ def _likeliest(
         yield from (model._top_labels(distribution, top) for distribution in distributions)
 
 
-def _predict_vectors(
-    style: Style, model: Any, data: "Channels | None", ahead: int, worst: int | None
+def _forecasts(model: Any, data: Any, ahead: int) -> Table:
+    """Return the expected rows after each sequence or, without any data, at the start of one."""
+    import numpy as np
+
+    histories: list[Any] = [()] if data is None else [data[[index]].table() for index in range(len(data))]
+    if isinstance(model, ph.VectorHMM):
+        names, means = zip(*state_means(model).items(), strict=True)
+        forecasts = [model.forecast_states(each, ahead) @ np.transpose(means) for each in histories]
+    else:
+        names = tuple(columns_of(model) if data is None else data.names)
+        forecasts = [model.forecast(each, ahead) for each in histories]
+    rows = [
+        (number, step, *row)
+        for number, forecast in enumerate(forecasts, start=1)
+        for step, row in enumerate(forecast.tolist(), start=1)
+    ]
+    return [free("sequence", names), free("ahead", names), *names], rows
+
+
+def sample(
+    *,
+    source: ModelFile,
+    n: Annotated[int, Option("-n", min=1, metavar="N", help="How many sequences.")] = 10,
+    length: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="Symbols in each, with the prefix. An endless model needs it."),
+    ] = None,
+    typed: Prefix,
+    output: flags.TextOutput = None,
+    seed: flags.Seed = 0,
+    style: Style,
 ) -> None:
-    if data is None or not worst:
-        vectors.print_forecasts(style, model, data, ahead)
-        return
-    (headings, rows), histories = worst_of_vectors(model, data, worst), data.sequences()
-    headings += [f"next {name}" for name in vectors.columns_read(model, data)]
-    rows = [(*row, *vectors.expected_row(model, histories[row[0] - 1], ahead)) for row in rows]
-    print_rows(style, headings, rows, data.ids)
+    """Draw sequences, in a form that fit can read."""
+    check_output(output, source.model_file)
+    model, style = source.open(**vars(typed)), style.for_file(output)
+    if isinstance(model, ph.VectorModel):
+        text = rows_text(Style(style.as_json, not style.as_json), *_sampled_rows(model, n, length, seed))
+    else:
+        history = typed.history(model, "Sample it in Python, where sample takes inputs= and attributes=.")
+        if (plan := typed.plan(model)) and length is not None:
+            raise typer.BadParameter("--actions sets the length. Leave it out.", param_hint="--length")
+        planned = {"actions": plan} if plan else {}
+        text = sample_text(model.sample(n, length, history, random_state=seed, **planned), style)
+    write(text, output)
+
+
+def _sampled_rows(model: Any, n: int, length: int | None, seed: int) -> Table:
+    """Return sequences of vectors as the table that ``fit`` reads."""
+    import numpy as np
+    import pandas as pd
+
+    if not hasattr(model, "sample"):
+        raise InputError(f"A {type(model).__name__} has no distribution to draw from. Use predict.")
+    if length is None:
+        raise InputError("A model of vectors never ends a sequence. Give --length.")
+    check_memory(200 * n * length * (model.n_features_in_ + 1), "Writing the sample", "Lower -n or --length.")
+    rng, columns = np.random.default_rng(seed), columns_of(model)
+    frame = pd.concat([pd.DataFrame(model.sample(length, random_state=rng)) for _ in range(n)])
+    frame.columns = list(columns)
+    for name, channel in columns.items():
+        is_discrete = channel and not channel.kind.startswith("gaussian")
+        if is_discrete and frame[name].dtype == float and not any(frame[name] % 1):
+            frame[name] = frame[name].astype(np.int64)
+    frame.insert(0, free("sequence", list(columns)), np.repeat(np.arange(1, n + 1), length))
+    return list(frame), list(frame.itertuples(index=False))

@@ -1,21 +1,21 @@
-"""``psrf-hmm score``: how well a model predicts a file."""
+"""``psrf-hmm score``: how well a model predicts a file, and which of its sequences surprise it most."""
 
-from collections.abc import Sequence
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import psrf_hmm as ph
-from psrf_hmm.cli import options, vectors
-from psrf_hmm.cli.data import check_scores_ends, read_data
-from psrf_hmm.cli.layout import NO_LAYOUT, Layout, with_layout_flags
-from psrf_hmm.cli.model_files import open_model, source_of
+from psrf_hmm.cli import flags
+from psrf_hmm.cli.data import read_data
+from psrf_hmm.cli.model_files import ModelFile, columns_of
 from psrf_hmm.cli.output import Style, print_record, print_rows
-from psrf_hmm.cli.worst import worst_of_symbols, worst_of_vectors
 
 if TYPE_CHECKING:
-    from psrf_hmm.readers.channels import Channels
+    from psrf_hmm.evaluation.events import Events
+
+Table = tuple[list[str], list[tuple[Any, ...]]]  # Headings, and rows that begin with a sequence's number.
+_TOTALS = ["n_events", "log_prob", "log_loss"]
 
 
 class Unit(StrEnum):
@@ -27,80 +27,99 @@ class Unit(StrEnum):
     STEP = "step"
 
 
-@with_layout_flags
 def score(
-    model_file: options.Model,
-    file: options.File,
+    *,
+    source: ModelFile,
+    file: flags.File,
     per: Annotated[Unit, typer.Option(help="What gets a score of its own.")] = Unit.FILE,
-    worst: options.Worst = None,
-    terminates: options.Terminates = None,
-    layout: Layout = NO_LAYOUT,
-    f: options.F = None,
-    trust_pickle: options.TrustPickle = False,
-    as_json: options.Json = False,
-    as_csv: options.Csv = False,
+    worst: flags.Worst = None,
+    terminates: flags.Terminates = None,
+    layout: flags.Layout,
+    style: Style,
 ) -> None:
     """Score a file under a model, in nats."""
-    style = Style.of(as_json, as_csv)
     if worst and per in (Unit.SYMBOL, Unit.STEP):
         raise typer.BadParameter("--worst has a row for each sequence. Leave one out.", param_hint="--per")
-    import numpy as np
+    from psrf_hmm.evaluation.events import Events
 
-    model = open_model(model_file, trust_pickle, f)
-    if isinstance(model, ph.VectorModel):
-        vectors.refuse_flags(terminates=terminates, f=f)
-        _score_vectors(style, model, vectors.read_steps(file, layout, model), per, worst)
-        return
-    check_scores_ends(model, model_file, terminates)
-    sequences = read_data(file, layout, terminates, source_of(model))
+    model = source.open(terminates)
+    data = read_data(file, layout, terminates, model).data
+    events = Events.under(model, data)
     if worst:
-        print_rows(style, *worst_of_symbols(model, sequences, worst), sequences.ids)
-        return
-    if per in (Unit.SYMBOL, Unit.STEP):
-        surprises = iter(model.surprise(sequences).tolist())
-        steps = (
-            (number, step, symbol, next(surprises))
-            for number, sequence in enumerate(sequences, start=1)
-            for step, symbol in enumerate(sequence, start=1)
-        )
-        print_rows(style, ["sequence", "step", "symbol", "surprise"], steps, sequences.ids)
-        return
-
-    with_ends = model._scores_ends(sequences)
-    log_probs = model.log_prob(sequences)
-    counts = np.diff(np.append(0, np.cumsum(sequences.codes >= 0))[sequences.offsets]) + with_ends
-    _print_totals(style, per, counts, log_probs, with_ends, sequences.ids)
-
-
-def _score_vectors(style: Style, model: Any, steps: "Channels", per: Unit, worst: int | None) -> None:
-    import numpy as np
-
-    if worst:
-        print_rows(style, *worst_of_vectors(model, steps, worst), steps.ids)
-        return
-    log_probs, lengths = model._step_log_probs(steps.frame, steps.lengths), steps.lengths
-    owners = np.repeat(np.arange(len(lengths)), lengths)
-    if per in (Unit.SYMBOL, Unit.STEP):
-        places = np.arange(len(owners)) - (np.cumsum(lengths) - lengths)[owners]
-        rows = zip((owners + 1).tolist(), (places + 1).tolist(), (0.0 - log_probs).tolist(), strict=True)
-        print_rows(style, ["sequence", "step", "surprise"], rows, steps.ids)
+        print_rows(style, *worst_sequences(model, events, worst), data.ids)
+    elif per in (Unit.SYMBOL, Unit.STEP):
+        print_rows(style, *_surprises(model, events), data.ids)
     else:
-        counts = np.bincount(owners[steps.frame.notna().any(axis=1)], minlength=len(lengths))
-        _print_totals(style, per, counts, np.bincount(owners, log_probs, len(lengths)), False, steps.ids)
+        counts = events.counts()
+        log_probs = model.log_prob(data) if hasattr(model, "log_prob") else -events.sums(events.losses(model))
+        if per is Unit.SEQUENCE:
+            totals = enumerate(map(_totals, counts.tolist(), log_probs.tolist()), start=1)
+            print_rows(style, ["sequence", *_TOTALS], ((number, *row) for number, row in totals), data.ids)
+        else:
+            total = dict(zip(_TOTALS, _totals(int(counts.sum()), float(log_probs.sum())), strict=True))
+            print_record(style, {"n_sequences": len(data), "terminates": events.with_ends} | total)
 
 
-def _print_totals(
-    style: Style, per: Unit, counts: Any, log_probs: Any, with_ends: bool, ids: Sequence[Any] | None
-) -> None:
-    headings = ["n_events", "log_prob", "log_loss"]
-    if per is Unit.SEQUENCE:
-        scores = map(_scores, counts.tolist(), log_probs.tolist())
-        rows = ((number, *row) for number, row in enumerate(scores, 1))
-        print_rows(style, ["sequence", *headings], rows, ids)
-    else:
-        total = dict(zip(headings, _scores(int(counts.sum()), float(log_probs.sum())), strict=True))
-        print_record(style, {"n_sequences": len(counts), "terminates": with_ends} | total)
-
-
-def _scores(n_events: int, log_prob: float) -> tuple[int, float, float | None]:
+def _totals(n_events: int, log_prob: float) -> tuple[int, float, float | None]:
     return n_events, log_prob, 0.0 - log_prob / n_events if n_events else None
+
+
+def _surprises(model: Any, events: "Events") -> Table:
+    """Return the loss at each step, after its symbol if it is one."""
+    data, losses, rows = events.data, events.losses(model).tolist(), []
+    for index, (first, length) in enumerate(zip(events.bounds.tolist(), data.lengths.tolist(), strict=False)):
+        symbols = [data[index]] if isinstance(data, ph.Sequences) else []
+        steps = zip(range(1, length + 1), *symbols, losses[first : first + length], strict=True)
+        rows += [(index + 1, *step) for step in steps]
+    return ["sequence", "step", *["symbol"] * isinstance(data, ph.Sequences), "surprise"], rows
+
+
+def worst_sequences(model: Any, events: "Events", n: int) -> Table:
+    """Return the ``n`` sequences of highest loss per event, each with its most surprising event."""
+    import numpy as np
+
+    losses, counts = events.losses(model), events.counts()
+    means = events.sums(losses) / np.maximum(counts, 1)
+    order = np.argsort(-means, kind="stable")
+    order, surprises = order[counts[order] > 0][:n], np.where(events.scored, losses, -np.inf)
+    steps = np.array([surprises[events.bounds[i] : events.bounds[i + 1]].argmax() for i in order], np.int64)
+    blame = _symbols_at if isinstance(events.data, ph.Sequences) else _rows_at
+    headings, faults = blame(model, events.data[order], steps)
+    figures = order + 1, counts[order], means[order], steps + 1, surprises[events.bounds[order] + steps]
+    rows = [(*row, *fault) for *row, fault in zip(*(each.tolist() for each in figures), faults, strict=True)]
+    return ["sequence", "n_events", "log_loss", "step", "surprise", *headings], rows
+
+
+def _symbols_at(model: Any, data: Any, steps: Any) -> Table:
+    """Return the symbol at one step of each sequence, and the likeliest one in its place."""
+    import numpy as np
+
+    data, labels, rows = model._read(data, None), (*model.alphabet_, ph.END), []
+    if len(data):
+        positions = data.offsets[:-1] + np.arange(len(data)) + steps
+        blocks = model._distribution_blocks(data, model._block_size)
+        likeliest = np.hstack([(block.argmax(axis=1), block.max(axis=1)) for block in blocks])[:, positions]
+        for seen, guess, chance in zip(data.events()[positions], *likeliest, strict=True):
+            rows.append((labels[seen], labels[int(guess)], float(chance)))
+    return ["symbol", "expected", "expected_probability"], rows
+
+
+def _rows_at(model: Any, data: Any, steps: Any) -> Table:
+    """Return the row at one step of each sequence, and the forecast of it."""
+    names, rows = list(getattr(model, "columns", None) or data.names), []
+    for index, step in enumerate(steps):
+        frame = data[[index]].table()
+        seen = frame[names].iloc[[step]].astype(object)
+        rows.append((*seen.where(seen.notna(), None).iloc[0], *expected_row(model, frame.iloc[:step])))
+    return [f"{kind} {name}" for kind in ("seen", "expected") for name in names], rows
+
+
+def expected_row(model: Any, history: Any, ahead: int = 1) -> list[Any]:
+    """Return the forecast of each column, which for categories is the likeliest label."""
+    if not isinstance(model, ph.VectorHMM):
+        return list(model.forecast(history, ahead)[-1].tolist())
+    belief, channels = model.forecast_states(history, ahead)[-1], columns_of(model).values()
+    return [
+        channel.labels[(belief @ channel.probabilities).argmax()] if channel.kind == "categorical" else mean
+        for channel, mean in zip(channels, (belief @ model.means).tolist(), strict=True)
+    ]

@@ -6,8 +6,8 @@ from typing import Any
 
 from psrf_hmm.arrays import Seed, generator
 from psrf_hmm.errors import InputError, InputTypeError, NotFittedError
-from psrf_hmm.evaluation.checks import check_model
 from psrf_hmm.evaluation.comparison.printing import one_line
+from psrf_hmm.evaluation.events import check_model
 from psrf_hmm.learning.baselines.boosting import Boosting
 from psrf_hmm.learning.estimator import Learner
 from psrf_hmm.learning.spectral.learners import PSRF

@@ -7,7 +7,7 @@ import numpy as np
 from psrf_hmm.adapters.hmmlearn.reader import from_hmmlearn
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import InputError, InputTypeError
-from psrf_hmm.evaluation.checks import check_model
+from psrf_hmm.evaluation.events import check_model
 from psrf_hmm.evaluation.plots.drawing import shortened
 from psrf_hmm.learning.estimator import Learner
 from psrf_hmm.learning.vectors.estimator import VectorLearner

@@ -6,7 +6,7 @@ import numpy as np
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError, InputTypeError
-from psrf_hmm.evaluation.checks import check_model
+from psrf_hmm.evaluation.events import check_model
 from psrf_hmm.evaluation.plots.drawing import (
     GREY,
     PLAIN,

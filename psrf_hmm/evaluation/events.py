@@ -1,0 +1,74 @@
+"""The events that a model predicts, and their losses, alike for symbols and for vectors.
+
+A sequence of symbols has a position for each symbol and one for its end. One of vectors has one for each row.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from psrf_hmm.arrays import Flags, Floats, Indices
+from psrf_hmm.errors import InputError, InputTypeError
+from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.vectors.base import VectorModel
+from psrf_hmm.sequences.ragged import Sequences, offsets_of
+from psrf_hmm.sequences.vectors import VectorData
+
+Data = Sequences | VectorData
+
+
+def check_model(model: object, what: str, vectors: bool = False) -> None:
+    """Refuse anything but a ``SequenceModel`` or, with ``vectors``, a ``VectorModel``."""
+    if isinstance(model, SequenceModel) or (vectors and isinstance(model, VectorModel)):
+        return
+    if isinstance(model, VectorModel):
+        raise InputTypeError(f"{what} is a model of vectors, not of symbols. Use plot_states or compare.")
+    if isinstance(model, type):
+        raise InputTypeError(f"{what} is a class. Give an instance, as in {model.__name__}(...).")
+    raise InputTypeError(
+        f"{what} is a {type(model).__name__}, not a learner or a SequenceModel. "
+        "Load another library's model with from_hmmlearn or from_pomegranate."
+    )
+
+
+class Events:
+    """The positions of some data. Sequence i has those from ``bounds[i]`` up to ``bounds[i + 1]``.
+
+    ``scored`` marks those at which something was seen, which includes the ends only ``with_ends``.
+    """
+
+    scored: Flags
+    bounds: Indices
+
+    def __init__(self, data: Data, with_ends: bool) -> None:
+        self.data, self.with_ends = data, with_ends
+        if isinstance(data, Sequences):
+            codes = data.events()
+            self.scored = (codes >= 0) & (codes < len(data.alphabet) + with_ends)
+            self.bounds = offsets_of(data.lengths + 1)
+        else:
+            self.scored, self.bounds = ~np.asarray(np.isnan(data.rows).all(axis=1)), data.offsets
+
+    @classmethod
+    def under(cls, model: Any, data: Data) -> "Events":
+        """Return the events that ``model`` scores."""
+        return cls(data, isinstance(data, Sequences) and model._scores_ends(data))
+
+    def counts(self) -> Indices:
+        """Return the number of scored events in each sequence."""
+        return np.diff(np.append(0, np.cumsum(self.scored))[self.bounds])
+
+    def losses(self, model: Any) -> Floats:
+        """Return the loss in nats at each position, given those before it. It is 0 where none is scored."""
+        if isinstance(self.data, Sequences):
+            log_probs = model._event_log_probs(model._read(self.data, None))
+        else:
+            log_probs = model._step_log_probs(self.data.table(), self.data.lengths)
+        if np.isnan(log_probs).any():
+            raise InputError("The model predicted NaN. It is unstable, or does not return probabilities.")
+        return np.where(self.scored, 0.0 - log_probs, 0.0)
+
+    def sums(self, values: Floats) -> Floats:
+        """Add up the values of each sequence's positions."""
+        sizes = np.diff(self.bounds)
+        return np.bincount(np.repeat(np.arange(len(sizes)), sizes), values, len(sizes))
