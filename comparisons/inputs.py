@@ -25,7 +25,7 @@ from threadpoolctl import threadpool_limits
 
 import psrf_hmm as ph
 from common import N_JOBS, find_data, make_parser, print_machine, print_table
-from psrf_hmm.evaluation.comparison.timing import Stopwatch
+from psrf_hmm.evaluation.comparison.running import Stopwatch
 from psrf_hmm.learning.baselines.boosting import Boosting
 
 QUICK_SEQUENCES = 30

@@ -26,7 +26,7 @@ from sklearn.base import clone
 
 import psrf_hmm as ph
 from common import DEFAULT_DATA, N_JOBS, base_parser, find_data, print_machine, print_table
-from psrf_hmm.evaluation.comparison.timing import Stopwatch
+from psrf_hmm.evaluation.comparison.running import Stopwatch
 
 LENGTH = 200
 BLOCK = 10**6

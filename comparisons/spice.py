@@ -15,7 +15,7 @@ from scipy import sparse
 import psrf_hmm as ph
 from common import find_data, make_parser, mean_and_interval, prepared, print_machine, print_table
 from psrf_hmm.arrays import Floats
-from psrf_hmm.evaluation.comparison.timing import Stopwatch
+from psrf_hmm.evaluation.comparison.running import Stopwatch
 from psrf_hmm.sequences.ragged import offsets_of
 
 SOURCE = "the training, public prefix and public target files of the SPiCe 2016 challenge"

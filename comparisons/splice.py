@@ -24,7 +24,7 @@ from common import (
     print_machine,
     print_table,
 )
-from psrf_hmm.evaluation.comparison.timing import Stopwatch
+from psrf_hmm.evaluation.comparison.running import Stopwatch
 
 SOURCE = "UCI's 'Molecular Biology (Splice-junction Gene Sequences)', by Towell, Noordewier and Shavlik"
 OPENML_ID = 46

@@ -12,9 +12,9 @@ from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.vectors.base import VectorModel
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
-from psrf_hmm.sequences.vectors import VectorData
+from psrf_hmm.sequences.vectors import Rows
 
-Data = Sequences | VectorData
+Data = Sequences | Rows
 
 
 def check_model(model: object, what: str, vectors: bool = False) -> None:
@@ -47,7 +47,7 @@ class Events:
             self.scored = (codes >= 0) & (codes < len(data.alphabet) + with_ends)
             self.bounds = offsets_of(data.lengths + 1)
         else:
-            self.scored, self.bounds = ~np.asarray(np.isnan(data.rows).all(axis=1)), data.offsets
+            self.scored, self.bounds = ~data._gaps, data.offsets
 
     @classmethod
     def under(cls, model: Any, data: Data) -> "Events":
@@ -63,7 +63,7 @@ class Events:
         if isinstance(self.data, Sequences):
             log_probs = model._event_log_probs(model._read(self.data, None))
         else:
-            log_probs = model._step_log_probs(self.data.table(), self.data.lengths)
+            log_probs = model._step_log_probs(self.data, None)
         if np.isnan(log_probs).any():
             raise InputError("The model predicted NaN. It is unstable, or does not return probabilities.")
         return np.where(self.scored, 0.0 - log_probs, 0.0)

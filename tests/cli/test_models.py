@@ -233,4 +233,4 @@ def test_slips_are_named(run, saved):
     for flag, cause in [("--alphabet=a,b,c", "spaces"), ("--f=Position", "--to PSR-f")]:
         run("convert", "model", "-o", "out", flag, status=2)
         assert cause in run.err
-    assert choose(["ALL"], Settings(*[None] * 4))[:8] == list(LEARNERS)[:8]
+    assert list(choose(["ALL"], Settings()))[:8] == list(LEARNERS)[:8]

@@ -9,8 +9,8 @@ from typer.main import get_command
 
 import psrf_hmm as ph
 from psrf_hmm.cli.data import read_data
+from psrf_hmm.cli.flags import Layout
 from psrf_hmm.cli.labels import matched
-from psrf_hmm.cli.layout import NO_LAYOUT
 from psrf_hmm.cli.main import app
 from psrf_hmm.cli.output import Style
 from psrf_hmm.cli.sample_files import sample_text
@@ -25,7 +25,7 @@ def test_fit_reads_what_sample_writes(run, saved, name, alphabet, length):
     report = run.json("fit", name, "-o", "again", "--learner=n-gram")
     assert (report["n_sequences"], report["n_symbols"]) == (30, len(expected.codes))
     assert set(map(str, ph.load("again").alphabet_)) == set(map(str, alphabet))
-    assert list(matched(read_data(Path(name), NO_LAYOUT), alphabet)) == list(expected)
+    assert list(matched(read_data(Path(name), Layout()).data, alphabet)) == list(expected)
 
 
 @settings(max_examples=40, derandomize=True, deadline=None)
@@ -33,13 +33,13 @@ def test_fit_reads_what_sample_writes(run, saved, name, alphabet, length):
     st.lists(st.lists(st.text("a1 ,\"'=\n\x1b>", min_size=1, max_size=3), max_size=4), min_size=1).filter(
         any
     ),
-    st.sampled_from(Style),
+    st.sampled_from([Style(), Style(as_json=True), Style(as_csv=True)]),
 )
 def test_any_labels_come_back(tmp_path_factory, rows, style):
     sequences = ph.as_sequences([label for row in rows for label in row], list(map(len, rows)))
     path = tmp_path_factory.getbasetemp() / "sample"
     path.write_text(sample_text(sequences, style), encoding="utf-8")
-    assert list(matched(read_data(path, NO_LAYOUT), sequences.alphabet)) == rows
+    assert list(matched(read_data(path, Layout()).data, sequences.alphabet)) == rows
 
 
 def test_plain_labels_are_lines_that_begin_with_the_prefix(run, saved):
@@ -91,7 +91,7 @@ def test_a_sample_reads_back_after_a_spreadsheet_or_a_formatter(run):
     Path("data.csv").write_text('"Sample";"Step";"Symbol"\r\n1;1; a b\r\n1;2;\'=c\r\n \r\n2;;\r\n')
     Path("data.json").write_text('{\n  "terminates": true,\n  "sequences": [["a b", "=c"], []]\n}')
     for name in ("data.csv", "data.json"):
-        assert list(read_data(Path(name), NO_LAYOUT)) == [["a b", "=c"], []]
+        assert list(read_data(Path(name), Layout()).data) == [["a b", "=c"], []]
 
 
 def test_output_is_utf_8_in_any_locale(saved, monkeypatch):

@@ -1,27 +1,25 @@
 """Fitting and scoring several models on the same data."""
 
-from collections.abc import Hashable
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from psrf_hmm.arrays import Seed
-from psrf_hmm.errors import InputError, warn
-from psrf_hmm.evaluation.comparison.choices import describe_choices
-from psrf_hmm.evaluation.comparison.preparation import (
-    Models,
-    boosting_baselines,
-    name_models,
-    prepare_data,
-)
-from psrf_hmm.evaluation.comparison.progress import working_on
+from psrf_hmm.errors import warn
+from psrf_hmm.evaluation.comparison.preparation import Models, boosting_baselines, name_models, prepare_data
 from psrf_hmm.evaluation.comparison.result import Comparison
-from psrf_hmm.evaluation.comparison.running import Outcome, run, score_truth
-from psrf_hmm.evaluation.comparison.scoring import HeldOut, Scores, Units
-from psrf_hmm.evaluation.comparison.vectors import HeldOutRows, are_of_vectors, prepare_rows
+from psrf_hmm.evaluation.comparison.running import Outcome, run
+from psrf_hmm.evaluation.comparison.scoring import HeldOut, Scores
+from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.summary.parts_of_f import closed_form_with_f, read_out, unused_columns
+from psrf_hmm.models.summary.wording import listed
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.state.rows import column_names
 
+_SIZES = {"rank_": "rank {}", "n_states_": "{} states", "order_": "order {}"}
+_NAMES_SHOWN = 5
 _COLUMN_TYPES = {
     "log_loss": float,
     "gap": float,
@@ -96,46 +94,39 @@ def compare(
     >>> print(f"{result.table.loc['coin', 'perplexity']:.2f}")
     2.00
     """
-    named = name_models(models, vectors=True)
-    held_out: Units
-    if are_of_vectors(named, truth):
-        if boosting:
-            raise InputError("boosting=True adds a model of symbols, and these are of vectors. Leave it out.")
-        train, test = prepare_rows(named, train, test, test_fraction, random_state)
-        held_out, symbols = HeldOutRows(test), None
-    else:
-        if boosting:
-            named |= boosting_baselines(named)
-        train, symbols = prepare_data(named, train, test, truth, test_fraction, random_state)
-        held_out = HeldOut(symbols)
-    true = None if truth is None else score_truth(truth, held_out)
-
-    outcomes = {}
-    for number, (name, model) in enumerate(named.items(), start=1):
-        with working_on(f"{name} ({number} of {len(named)})"):
-            outcomes[name] = run(model, train, held_out)
-
-    table = _tabulate(outcomes, held_out, symbols, true)
-    if caveat := _unlike_measures(outcomes, true):
+    named = name_models(models)
+    if boosting:
+        named |= boosting_baselines(named)
+    train, test = prepare_data(named, train, test, truth, test_fraction, random_state)
+    held_out = HeldOut(test, truth)
+    outcomes = list(run(named, lambda: [train], held_out.score))
+    if caveat := _unlike_measures(outcomes, held_out.truth):
         warn(caveat)
+    ranked = _ranked(outcomes)
+    rows = [_row(outcome, ranked, held_out) for outcome in ranked]
+    names = pd.Index([outcome.name for outcome in ranked], name="model", tupleize_cols=False)
+    columns = {
+        column: pd.Series([row.get(column) for row in rows], index=names, dtype=dtype)
+        for column, dtype in _COLUMN_TYPES.items()
+    }
     return Comparison(
-        table,
-        models={name: kept for name in table.index if (kept := outcomes[name].model) is not None},
+        pd.DataFrame(columns),
+        models={outcome.name: outcome.model for outcome in ranked if outcome.model is not None},
         n_events=held_out.n_events,
-        terminates=symbols is not None and bool(symbols.terminates),
-        truth_log_loss=None if true is None else true.log_loss,
-        _failures=tuple(outcome.error for outcome in outcomes.values() if outcome.error),
-        _step="step" if symbols is None else "symbol",
+        terminates=held_out.terminates,
+        truth_log_loss=held_out.truth.log_loss if held_out.truth else None,
+        _failures=tuple(outcome.failure for outcome in outcomes if outcome.failure),
+        _step=held_out.step,
         _caveat=caveat,
     )
 
 
-def _unlike_measures(outcomes: dict[Hashable, Outcome], true: Scores | None) -> str | None:
+def _unlike_measures(outcomes: list[Outcome], true: Scores | None) -> str | None:
     """Say so if the losses are not all of the same thing, as when densities meet probabilities of counts."""
     groups: dict[str, list[str]] = {} if true is None else {true.measure: ["the truth"]}
-    for name, outcome in outcomes.items():
+    for outcome in outcomes:
         if outcome.scores is not None:
-            groups.setdefault(outcome.scores.measure, []).append(str(name))
+            groups.setdefault(outcome.scores.measure, []).append(str(outcome.name))
     if len(groups) < 2:
         return None
     kinds = "; ".join(f"{measure} from {', '.join(names)}" for measure, names in groups.items())
@@ -145,40 +136,63 @@ def _unlike_measures(outcomes: dict[Hashable, Outcome], true: Scores | None) -> 
     )
 
 
-def _tabulate(
-    outcomes: dict[Hashable, Outcome], held_out: Units, symbols: Sequences | None, true: Scores | None
-) -> pd.DataFrame:
-    scored = [outcome.scores for outcome in outcomes.values() if outcome.scores is not None]
-    measures = list(dict.fromkeys(scores.measure for scores in scored))
-    rows = []
-    for model, fit_seconds, n_parameters, scores, error in outcomes.values():
-        row = {"fit_seconds": fit_seconds, "n_parameters": n_parameters, "error": error and str(error)}
-        if model is not None:
-            row["chosen"] = describe_choices(model, symbols)
-        if scores is not None:
-            alike = [other for other in scored if other.measure == scores.measure]
-            gap, gap_se = held_out.gap(scores, best=min(alike, key=lambda other: other.log_loss))
-            with np.errstate(over="ignore"):
-                perplexity = None if symbols is None else np.exp(scores.log_loss)
-            row |= {
-                "log_loss": scores.log_loss,
-                "gap": gap,
-                "gap_se": gap_se,
-                "excess": scores.log_loss - true.log_loss
-                if true and true.measure == scores.measure
-                else None,
-                "perplexity": perplexity,
-                "accuracy": scores.accuracy,
-                "score_seconds": scores.seconds,
-                "repaired": scores.repaired,
-            }
-        rows.append(row)
-    names = pd.Index(list(outcomes), name="model", tupleize_cols=False)
-    columns = {
-        column: pd.Series([row.get(column) for row in rows], index=names, dtype=dtype)
-        for column, dtype in _COLUMN_TYPES.items()
-    }
-    groups = [
-        measures.index(each.scores.measure) if each.scores else len(measures) for each in outcomes.values()
-    ]
-    return pd.DataFrame(columns).iloc[np.lexsort((columns["log_loss"], groups))]
+def _ranked(outcomes: list[Outcome]) -> list[Outcome]:
+    """Order the models by log-loss within each measure, and put those that failed last."""
+    scored = [each for each in outcomes if each.scores]
+    measures = [each.scores.measure for each in scored]
+    scored.sort(key=lambda each: (measures.index(each.scores.measure), each.scores.log_loss))
+    return scored + [each for each in outcomes if not each.scores]
+
+
+def _row(outcome: Outcome, ranked: list[Outcome], held_out: HeldOut) -> dict[str, Any]:
+    model, scores = outcome.model, outcome.scores
+    symbols = held_out.data if isinstance(held_out.data, Sequences) else None
+    row: dict[str, Any] = {"fit_seconds": outcome.fit_seconds, "error": outcome.error}
+    if model is not None:
+        row["n_parameters"] = getattr(getattr(model, "model_", model), "n_parameters_", None)
+        row["chosen"] = _describe_choices(model, symbols)
+    if scores is not None:
+        best = next(each.scores for each in ranked if each.scores.measure == scores.measure)
+        row["gap"], row["gap_se"] = held_out.gap(scores, best)
+        row |= scores._asdict() | {"excess": held_out.excess(scores), "score_seconds": scores.seconds}
+        with np.errstate(over="ignore"):
+            row["perplexity"] = None if symbols is None else np.exp(scores.log_loss)
+    return row
+
+
+def _describe_choices(model: Any, data: Sequences | None) -> str | None:
+    """Return the sizes, the shares of a refined model and the use of f, inputs and actions, or None."""
+    uses = [] if data is None else [*_use_of_f(model), *_unused_columns(model, data)]
+    if data is not None and data._actions is not None and model.actions_ is None:
+        uses.append("the actions were ignored")
+    return "; ".join([*_sizes(model), *uses]) or None
+
+
+def _sizes(model: SequenceModel) -> Iterator[str]:
+    sizes = (text.format(getattr(model, name)) for name, text in _SIZES.items() if hasattr(model, name))
+    yield from ("1 state" if size == "1 states" else size for size in sizes)
+    if hasattr(model, "history_length_") and hasattr(model, "test_length_"):
+        yield f"histories of {model.history_length_} and tests of {model.test_length_}"
+    if shares := getattr(model, "components_", None):
+        yield ", ".join(f"{share:.0%} {name}" for name, share in shares.items())
+
+
+def _use_of_f(learner: SequenceModel) -> Iterator[str]:
+    if not (hasattr(learner, "f") and hasattr(learner, "model_")):
+        return
+    in_state, in_readout = closed_form_with_f(learner.model_), read_out(learner.model_)
+    if in_state:
+        yield f"f = {in_state.projection.f!r} in the state"
+    if in_readout:
+        yield "f in the read-out"
+    if not (in_state or in_readout):
+        yield "f went unused"
+
+
+def _unused_columns(model: SequenceModel, data: Sequences) -> Iterator[str]:
+    given = column_names(data)
+    unused = unused_columns(model, given)
+    if unused and len(unused) == len(given):
+        yield "the inputs went unused"
+    elif unused:
+        yield f"the inputs {listed(list(map(repr, unused)), _NAMES_SHOWN)} went unused"

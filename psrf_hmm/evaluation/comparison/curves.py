@@ -1,6 +1,6 @@
 """Held-out log-loss as the training data grows."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import product
 from typing import TYPE_CHECKING, Any, Literal
@@ -12,13 +12,11 @@ from psrf_hmm.arrays import Seed, generator
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.evaluation.comparison.preparation import Models, name_models, prepare_data
 from psrf_hmm.evaluation.comparison.printing import PrintsAsTable, scoring_note
-from psrf_hmm.evaluation.comparison.progress import working_on
-from psrf_hmm.evaluation.comparison.running import run, score_truth
+from psrf_hmm.evaluation.comparison.running import run
 from psrf_hmm.evaluation.comparison.scoring import HeldOut
+from psrf_hmm.evaluation.events import Data
 from psrf_hmm.evaluation.plots.losses import plot_curves
 from psrf_hmm.limits import whole_number
-from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.sequences.ragged import Sequences
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -55,6 +53,7 @@ class LearningCurve(PrintsAsTable):
     n_events: int
     terminates: bool
     truth_log_loss: float | None
+    _step: str = "symbol"
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw each model's mean log-loss by size, with bars that span the repeats, and return the axes.
@@ -84,7 +83,7 @@ class LearningCurve(PrintsAsTable):
         return rows
 
     def _notes(self) -> list[str]:
-        notes = [scoring_note(self.n_events, self.terminates, self.truth_log_loss)]
+        notes = [scoring_note(self.n_events, self.terminates, self.truth_log_loss, self._step)]
         if (repeats := self.table["repeat"].nunique()) > 1:
             notes.append(f"Each figure is the mean over {repeats} random draws of the training data.")
         for name, runs in self._runs().items():
@@ -99,7 +98,7 @@ def learning_curve(
     models: Models,
     train: Any,
     test: Any = None,
-    truth: SequenceModel | None = None,
+    truth: Any = None,
     *,
     sizes: Iterable[int] | None = None,
     unit: Literal["sequences", "symbols"] = "sequences",
@@ -117,6 +116,7 @@ def learning_curve(
         How much to train on. By default five sizes, which double up to all of the training data.
     unit : {"sequences", "symbols"}
         What ``sizes`` count. "symbols" cuts sequences, and so suits a few long ones of an endless process.
+        For vectors, it counts rows.
     repeats : int
         How many random draws of each size to fit. All the learners get the same draws.
     random_state : int, Generator or None
@@ -139,30 +139,29 @@ def learning_curve(
     named, repeats, rng = name_models(models), whole_number(repeats, "repeats"), generator(random_state)
     train, test = prepare_data(named, train, test, truth, test_fraction, rng)
     sizes = _checked_sizes(sizes, unit, train)
-    held_out = HeldOut(test)
-    truth_log_loss = None if truth is None else score_truth(truth, held_out).log_loss
-    seeds = rng.integers(2**63, size=repeats)
+    held_out, seeds = HeldOut(test, truth), rng.integers(2**63, size=repeats)
+    plan = list(product(sizes, range(repeats)))
+
+    def draws() -> Iterator[Data]:
+        return (_draw(train, size, unit, np.random.default_rng(seeds[repeat])) for size, repeat in plan)
 
     rows = []
-    for number, (name, model) in enumerate(named.items(), start=1):
-        with working_on(f"{name} ({number} of {len(named)})"):
-            for place, (size, repeat) in enumerate(product(sizes, range(repeats))):
-                drawn = _draw(train, size, unit, np.random.default_rng(seeds[repeat]))
-                outcome = run(model, drawn, held_out, warm_up=place == 0)
-                loss = np.nan if outcome.scores is None else outcome.scores.log_loss
-                excess = np.nan if truth_log_loss is None else loss - truth_log_loss
-                error = outcome.error and str(outcome.error)
-                rows.append((name, size, repeat, loss, excess, outcome.fit_seconds, error))
+    for outcome, (size, repeat) in zip(run(named, draws, held_out.score), plan * len(named), strict=True):
+        losses = (
+            (outcome.scores.log_loss, held_out.excess(outcome.scores)) if outcome.scores else (None, None)
+        )
+        rows.append((outcome.name, size, repeat, *losses, outcome.fit_seconds, outcome.error))
     table = pd.DataFrame(rows, columns=list(_COLUMN_TYPES), dtype=object).astype(_COLUMN_TYPES)
-    return LearningCurve(table, unit, held_out.n_events, bool(test.terminates), truth_log_loss)
+    true_loss = held_out.truth.log_loss if held_out.truth else None
+    return LearningCurve(table, unit, held_out.n_events, held_out.terminates, true_loss, held_out.step)
 
 
-def _checked_sizes(sizes: Iterable[int] | None, unit: str, train: Sequences) -> list[int]:
+def _checked_sizes(sizes: Iterable[int] | None, unit: str, train: Data) -> list[int]:
     if unit not in ("sequences", "symbols"):
         raise InputError(f"unit is {unit!r}. Give 'sequences' or 'symbols'.")
     if unit == "symbols" and train.terminates:
         raise InputError("These sequences terminate, and a cut is not an end. Leave unit='sequences'.")
-    available = len(train) if unit == "sequences" else len(train.codes)
+    available = len(train) if unit == "sequences" else int(train.offsets[-1])
     if available < 2:
         raise InputError(
             f"A curve needs at least 2 training {unit}, and there is {available or 'none'}. "
@@ -183,7 +182,7 @@ def _checked_sizes(sizes: Iterable[int] | None, unit: str, train: Sequences) -> 
     return checked
 
 
-def _draw(train: Sequences, size: int, unit: str, rng: np.random.Generator) -> Sequences:
+def _draw(train: Data, size: int, unit: str, rng: np.random.Generator) -> Data:
     """Return random sequences. To reach a number of symbols, the last is cut short."""
     order = rng.permutation(len(train))
     if unit == "sequences":

@@ -6,18 +6,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError, InputTypeError
-from psrf_hmm.evaluation.comparison.preparation import needs_fitting
-from psrf_hmm.evaluation.comparison.printing import PrintsAsTable, one_line
-from psrf_hmm.evaluation.comparison.running import describe_failure
-from psrf_hmm.evaluation.comparison.timing import Stopwatch
+from psrf_hmm.evaluation.comparison.preparation import name_models
+from psrf_hmm.evaluation.comparison.printing import PrintsAsTable
+from psrf_hmm.evaluation.comparison.running import run
 from psrf_hmm.learning.vectors.windows import mean_and_spread
 from psrf_hmm.limits import whole_number
 from psrf_hmm.models.vectors.base import VectorModel, finite
-from psrf_hmm.sequences.vectors import as_vector_sequences
+from psrf_hmm.sequences.vectors import as_vector_sequences, read_rows
 
 _BASELINE = "last value"
 
@@ -95,7 +93,12 @@ def compare_forecasts(
     >>> list(ph.compare_forecasts([ph.SpectralKalman()], X[:1500], X[1500:], [1, 5]).table.index)
     ['SpectralKalman()', 'last value']
     """
-    named = _name(models)
+    named = name_models(models, by_settings=True)
+    for name, model in named.items():
+        if not isinstance(model, VectorModel):
+            raise InputTypeError(f"Model {name!r} is not a VectorModel. Use compare for models of symbols.")
+    if _BASELINE in named:
+        raise InputError(f"Two rows would be named {_BASELINE!r}. Give a dict with other names.")
     asked = horizons if isinstance(horizons, Iterable) else [horizons]
     ahead = sorted({whole_number(horizon, "A horizon") for horizon in asked})
     train = as_vector_sequences(train, name="train")
@@ -109,43 +112,17 @@ def compare_forecasts(
         )
     weights = _inverse_variances(train) if standardize else np.full(n_features, 1 / n_features)
 
-    columns = [f"mse_{horizon}" for horizon in ahead]
-    records, fitted = [], {}
-    for name, model in (named | {_BASELINE: _LastValue(n_features)}).items():
-        record: dict[str, Any] = {}
-        try:
-            if needs_fitting(model):
-                with Stopwatch() as watch:
-                    model = clone(model).fit(train)
-                record["fit_seconds"] = watch.seconds
-            fitted[name] = model
-            errors = _squared_errors(model, test, ahead, weights)
-            record |= dict(zip(columns, errors, strict=True)) | {"mse": errors.mean()}
-        except Exception as error:  # One learner's failure must not cost the others' results.
-            record["error"] = str(describe_failure(error))
-        records.append(record)
-    names = pd.Index([*named, _BASELINE], name="model", tupleize_cols=False)
-    table = pd.DataFrame(records, names, [*columns, "mse", "fit_seconds", "error"])
+    named[_BASELINE], data = _LastValue(n_features), read_rows(train)
+    outcomes = list(run(named, lambda: [data], lambda model: _squared_errors(model, test, ahead, weights)))
+    errors = [np.full(len(ahead), np.nan) if each.failure else each.scores for each in outcomes]
+    names = pd.Index(list(named), name="model", tupleize_cols=False)
+    table = pd.DataFrame(errors, names, [f"mse_{horizon}" for horizon in ahead]).assign(
+        mse=np.mean(errors, axis=1),
+        fit_seconds=np.array([each.fit_seconds for each in outcomes], float),
+        error=[each.error for each in outcomes],
+    )
+    fitted = {each.name: each.model for each in outcomes if each.model is not None}
     return ForecastComparison(table.sort_values("mse", kind="stable"), fitted, standardize)
-
-
-def _name(models: Any) -> dict[Hashable, VectorModel]:
-    if isinstance(models, Mapping):
-        pairs = list(models.items())
-    else:
-        listed = models if isinstance(models, Iterable) else [models]
-        pairs = [(one_line(repr(model)), model) for model in listed]
-    named: dict[Hashable, VectorModel] = {}
-    for name, model in pairs:
-        if not isinstance(model, VectorModel):
-            raise InputTypeError(
-                f"Model {name!r} is not a VectorModel. Give a SpectralKalman, KernelPSR or GaussianEM, "
-                "or use compare for models of symbols."
-            )
-        if name in named or name == _BASELINE:
-            raise InputError(f"Two rows would be named {name!r}. Give a dict with other names.")
-        named[name] = model
-    return named
 
 
 def _inverse_variances(train: list[Floats]) -> Floats:

@@ -1,24 +1,29 @@
-"""Preparing a comparison: naming the models, and giving all the same labels and ``terminates``."""
+"""Preparing a comparison: naming the models, and reading and splitting the data so that it suits them all."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from psrf_hmm.arrays import Seed, generator
-from psrf_hmm.errors import InputError, InputTypeError, NotFittedError
+from psrf_hmm.errors import InputError, InputTypeError, NotFittedError, warn
 from psrf_hmm.evaluation.comparison.printing import one_line
-from psrf_hmm.evaluation.events import check_model
+from psrf_hmm.evaluation.events import Data, check_model
 from psrf_hmm.learning.baselines.boosting import Boosting
 from psrf_hmm.learning.estimator import Learner
 from psrf_hmm.learning.spectral.learners import PSRF
 from psrf_hmm.learning.vectors.estimator import VectorLearner
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.vectors.base import VectorModel
+from psrf_hmm.readers.tables.grid import listed
 from psrf_hmm.sequences.alphabet import OTHER, Alphabet
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.repeats import as_rows
 from psrf_hmm.sequences.splitting import train_test_split
+from psrf_hmm.sequences.vectors import Rows, read_rows
 
 Model = SequenceModel | VectorModel
 Models = Mapping[Any, Model] | Iterable[Model]
@@ -26,12 +31,10 @@ Models = Mapping[Any, Model] | Iterable[Model]
 
 def needs_fitting(model: Model) -> bool:
     """Say whether ``model`` is a learner that has not been fitted."""
-    if isinstance(model, VectorLearner):
-        return not hasattr(model, "model_")
-    return isinstance(model, Learner) and not model.__sklearn_is_fitted__()
+    return isinstance(model, Learner | VectorLearner) and not hasattr(model, "model_")
 
 
-def name_models(models: Models, vectors: bool = False) -> dict[Hashable, Any]:
+def name_models(models: Models, by_settings: bool = False) -> dict[Hashable, Any]:
     """Return the models by name. Those in a list are named by class, or by settings if two share one."""
     if isinstance(models, str) or not isinstance(models, Iterable):
         raise InputTypeError(
@@ -41,14 +44,14 @@ def name_models(models: Models, vectors: bool = False) -> dict[Hashable, Any]:
     if not named:
         raise InputError("There are no models to compare. Give at least one, such as [PSR()].")
     for key, model in named.items():
-        check_model(model, f"models[{key!r}]", vectors)
+        check_model(model, f"models[{key!r}]", vectors=True)
     if isinstance(models, Mapping):
         return named
 
     classes = Counter(type(model) for model in named.values())
     names = [
         one_line(repr(model))
-        if classes[type(model)] > 1 and isinstance(model, Learner | VectorLearner)
+        if (by_settings or classes[type(model)] > 1) and isinstance(model, Learner | VectorLearner)
         else type(model).__name__
         for model in named.values()
     ]
@@ -58,15 +61,10 @@ def name_models(models: Models, vectors: bool = False) -> dict[Hashable, Any]:
     }
 
 
-def check_truth(truth: Any, vectors: bool = False) -> None:
-    """Refuse a truth that is not a model, or that is a learner still to be fitted."""
-    check_model(truth, "truth", vectors)
-    if needs_fitting(truth):
-        raise NotFittedError("truth is a learner that has not been fitted. Give the model of the data.")
-
-
 def boosting_baselines(named: dict[Hashable, SequenceModel]) -> dict[Hashable, SequenceModel]:
     """Return an unfitted baseline for each distinct f of the PSR-f learners, under a name that is free."""
+    if any(isinstance(model, VectorModel) for model in named.values()):
+        raise InputError("boosting=True adds a model of symbols, and these are of vectors. Leave it out.")
     functions: dict[Hashable, Any] = {}
     for name, model in named.items():
         if isinstance(model, PSRF) and not any(model.f is f or model.f == f for f in functions.values()):
@@ -108,37 +106,78 @@ def _declared(model: SequenceModel, setting: str) -> Any:
 
 
 def prepare_data(
-    named: dict[Hashable, SequenceModel],
-    train: Any,
-    test: Any,
-    truth: SequenceModel | None,
-    test_fraction: float,
-    random_state: Seed,
-) -> tuple[Sequences, Sequences]:
+    named: dict[Hashable, Any], train: Any, test: Any, truth: Any, test_fraction: float, random_state: Seed
+) -> tuple[Data, Data]:
     """Return the training set and the test set, which is held out of the first if there is none."""
-    train, test = _read(named, train, test, truth)
-    if test is None:
-        train, test = _split(train, test_fraction, random_state)
-    if len(train) == 0 and any(map(needs_fitting, named.values())):
-        raise InputError("There are no training sequences, so the learners cannot be fitted. Give more data.")
-    return train, test
-
-
-def _read(
-    named: dict[Hashable, SequenceModel], train: Any, test: Any, truth: SequenceModel | None
-) -> tuple[Sequences, Sequences | None]:
-    """Read the data, and give it the alphabet and the ``terminates`` that all the models share."""
     models = {f"model {name!r}": model for name, model in named.items()}
     if truth is not None:
-        check_truth(truth)
+        check_model(truth, "truth", vectors=True)
+        if needs_fitting(truth):
+            raise NotFittedError("truth is a learner that has not been fitted. Give the model of the data.")
         models = {"the truth": truth} | models
+    vectors = [who for who, model in models.items() if isinstance(model, VectorModel)]
+    if vectors and (symbols := [who for who in models if who not in vectors]):
+        raise InputTypeError(
+            f"Cannot compare models of vectors ({', '.join(vectors)}) with models of symbols "
+            f"({', '.join(symbols)}): they predict different things. Compare each kind by itself."
+        )
+    train, test = _read_rows(train, test) if vectors else _read_symbols(models, train, test)
+    if test is None:
+        terminates = train.terminates
+        train, test = train_test_split(as_rows(train), test_fraction, generator(random_state))
+        if terminates and not test.terminates:
+            raise InputError(
+                "One sequence is most of the data, so no whole one can be held out to score its end. "
+                "Give more sequences or a test set, or treat the process as endless."
+            )
+    learners = list(filter(needs_fitting, named.values()))
+    if learners and not (train.offsets[-1] or (train.terminates and len(train))):
+        raise InputError("There are no training sequences, so the learners cannot be fitted. Give more data.")
+    return train, _without_new_categories(test, train, learners) if vectors and learners else test
+
+
+def _read_rows(train: Any, test: Any) -> tuple[Rows, Rows | None]:
+    """Read the data, and find the training set's columns in the test set."""
+    if isinstance(train, Sequences) or isinstance(test, Sequences):
+        raise InputTypeError(
+            "Sequences hold symbols, and these are models of vectors. Give an array or a DataFrame with a "
+            "row for each step, or a list of those."
+        )
+    train = read_rows(train, name="train")
+    width = train.rows.shape[1] if len(train.rows) else None
+    return train, None if test is None else read_rows(
+        test, columns=train.names, n_features=width, name="test"
+    )
+
+
+def _without_new_categories(test: Rows, train: Rows, learners: list[Any]) -> Rows:
+    """Blank the categories that no learner can know, which would otherwise fail them all."""
+    for place, name in enumerate(train.columns):
+        kinds = [getattr(learner, "emissions", None) for learner in learners]
+        kinds = [kind.get(name, kind.get(place)) if isinstance(kind, Mapping) else kind for kind in kinds]
+        if place not in train.labels and "categorical" not in kinds:
+            continue
+        cells = pd.Series(test.column(place))
+        is_new = (cells.notna() & ~cells.isin(train.column(place))).to_numpy()
+        if is_new.any():
+            warn(
+                f"The column {name!r} has categories in the test set alone: "
+                f"{listed(cells[is_new].unique().tolist())}. Their {is_new.sum():,} cells count as missing."
+            )
+            test = test._with(rows=test.rows.copy())
+            test.rows[is_new, place] = np.nan
+    return test
+
+
+def _read_symbols(models: dict[str, Any], train: Any, test: Any) -> tuple[Sequences, Sequences | None]:
+    """Read the data, and give it the alphabet and the ``terminates`` that all the models share."""
     declared = common_alphabet(models.values(), ())
     # Fractions are labels only where an alphabet lists them. Other labels need no declaring.
     has_fractions = any(isinstance(label, float) and not label.is_integer() for label in declared)
-    listed = declared if has_fractions else None
-    data = {"the training set": as_sequences(train, alphabet=listed)}
+    allowed = declared if has_fractions else None
+    data = {"the training set": as_sequences(train, alphabet=allowed)}
     if test is not None:
-        data["the test set"] = as_sequences(test, alphabet=listed)
+        data["the test set"] = as_sequences(test, alphabet=allowed)
     alphabet = common_alphabet(models.values(), data.values())
     terminates = common_terminates(models, data)
     data = {part: sequences.recode(alphabet).with_terminates(terminates) for part, sequences in data.items()}
@@ -157,13 +196,3 @@ def _with_common_actions(models: Iterable[SequenceModel], data: dict[str, Sequen
     alphabets += [actions.alphabet for actions in taken.values()]
     known = Alphabet(dict.fromkeys(action for alphabet in alphabets for action in alphabet))
     return data | {part: data[part]._with(_actions=actions.recode(known)) for part, actions in taken.items()}
-
-
-def _split(sequences: Sequences, test_fraction: float, random_state: Seed) -> tuple[Sequences, Sequences]:
-    train, test = train_test_split(as_rows(sequences), test_fraction, generator(random_state))
-    if sequences.terminates and not test.terminates:
-        raise InputError(
-            "One sequence is most of the data, so no whole one can be held out to score its end. "
-            "Give more sequences or a test set, or treat the process as endless."
-        )
-    return train, test

@@ -1,6 +1,9 @@
-"""Results as tables, in a terminal and in a notebook."""
+"""What a comparison shows: its progress on a terminal, and its result as a table."""
 
+import contextlib
+import sys
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from html import escape
 
 from rich.cells import cell_len
@@ -53,3 +56,20 @@ def scoring_note(n_events: int, terminates: bool, truth_log_loss: float | None, 
 def one_line(text: object) -> str:
     """Return the text with one space for each run of white space."""
     return " ".join(str(text).split())
+
+
+@contextlib.contextmanager
+def working_on(task: str) -> Iterator[None]:
+    """Show ``task`` with a spinner and the time so far on standard error, and clear it afterwards."""
+    if sys.stderr is None or not sys.stderr.isatty():
+        yield
+        return
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = SpinnerColumn("line"), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+    with Progress(
+        *columns, console=Console(stderr=True), transient=True, refresh_per_second=4, redirect_stdout=False
+    ) as progress:
+        progress.add_task(task)
+        yield

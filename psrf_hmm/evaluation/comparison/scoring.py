@@ -1,15 +1,14 @@
 """Losses on held-out data, and the standard error of the gap between two models."""
 
-from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from psrf_hmm.arrays import Flags, Floats, Indices
+from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import InputError
-from psrf_hmm.evaluation.comparison.timing import Stopwatch, warm_up_sample
-from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.sequences.alphabet import GAP, OTHER
+from psrf_hmm.evaluation.comparison.running import Stopwatch, warm_up_sample, warming_up
+from psrf_hmm.evaluation.events import Data, Events
+from psrf_hmm.sequences.alphabet import OTHER
 from psrf_hmm.sequences.ragged import Sequences
 
 _FEWEST_SEQUENCES = 10  # A sequence that holds over a tenth of the test set is cut into blocks.
@@ -31,26 +30,54 @@ class Scores(NamedTuple):
     measure: str = ""
 
 
-class Units(ABC):
-    """A test set, divided into units that are taken to be independent."""
+class HeldOut:
+    """A test set, divided into units that are taken to be independent. It holds the scores of any truth."""
 
-    def __init__(self, scored: Flags, sizes: Indices) -> None:
-        """Take the positions that are predicted, and the number of positions of each sequence."""
-        self.n_events = int(scored.sum())
-        self._starts = _unit_starts(sizes)
-        self._unit_events = np.add.reduceat(scored, self._starts, dtype=np.int64)
+    def __init__(self, data: Data, truth: Any) -> None:
+        self.data, self.terminates = data, bool(data.terminates)
+        self.step = "symbol" if isinstance(data, Sequences) else "step"
+        self._events = Events(data, self.terminates)
+        self.n_events = int(self._events.scored.sum())
+        if not self.n_events:
+            what = "symbol" if isinstance(data, Sequences) else "value"
+            raise InputError(f"The test set holds no {what} to predict. Give more data, or a test set.")
+        sizes = np.diff(self._events.bounds)
+        self._starts = _unit_starts(sizes[sizes > 0])
+        self._unit_events = np.add.reduceat(self._events.scored, self._starts, dtype=np.int64)
+        self.truth = None if truth is None else self.score(truth)
+        if self.truth and not np.isfinite(self.truth.log_loss):
+            raise InputError(
+                "The test set has probability 0 under truth, so it did not come from that model. "
+                "Check that their labels match, or leave truth out."
+            )
 
-    @abstractmethod
-    def warm_up(self, model: Any) -> None:
-        """Score a little of the data, so that ``score`` times no loading."""
-
-    @abstractmethod
     def score(self, model: Any) -> Scores:
-        """Score a fitted model."""
+        """Score a fitted model. Its alphabet, if it has one, may be in another order or hold ``OTHER``."""
+        with warming_up():
+            Events(warm_up_sample(self.data), self.terminates).losses(model)
+        with Stopwatch() as watch:
+            losses = self._events.losses(model)
+        accuracy, repaired, measure = None, None, ""
+        if isinstance(self.data, Sequences):
+            sequences = self.data.recode(model.alphabet_)
+            events = sequences.events()
+            right = (model._best_guesses(sequences) == events) & self._events.scored
+            n_lumped = len(set(self.data.alphabet) - set(model.alphabet_))
+            if OTHER in model.alphabet_ and n_lumped > 1:
+                # "Some other label" is an easier thing to predict, so its probability is shared out.
+                lumped = events == model.alphabet_.index(OTHER)
+                losses[lumped] += np.log(n_lumped)
+                right &= ~lumped
+            accuracy, repaired = right.sum() / self.n_events, model._count_repairs(sequences) / self.n_events
+        else:
+            measure = _measure(getattr(model, "model_", model), self.data.names)
+        units = np.add.reduceat(losses, self._starts)
+        return Scores(units, float(units.sum()) / self.n_events, watch.seconds, accuracy, repaired, measure)
 
-    def _scores(self, losses: Floats, seconds: float) -> Scores:
-        unit_losses = np.add.reduceat(losses, self._starts)
-        return Scores(unit_losses, float(unit_losses.sum()) / self.n_events, seconds)
+    def excess(self, scores: Scores) -> float | None:
+        """Return the log-loss over that of the truth, if there is one and the two are comparable."""
+        truth = self.truth
+        return scores.log_loss - truth.log_loss if truth and truth.measure == scores.measure else None
 
     def gap(self, scores: Scores, best: Scores) -> tuple[float, float]:
         """Return the log-loss over the best, and its paired standard error (NaN where there is none)."""
@@ -65,46 +92,6 @@ class Units(ABC):
         return gap, float(np.sqrt(residuals @ residuals * n_units / (n_units - 1))) / self.n_events
 
 
-class HeldOut(Units):
-    """A test set of symbols."""
-
-    def __init__(self, sequences: Sequences) -> None:
-        self.sequences = sequences
-        events = sequences.events()
-        self._scored: Flags = events != GAP
-        if not sequences.terminates:
-            self._scored &= events != len(sequences.alphabet)
-        if not self._scored.any():
-            raise InputError("The test set holds no symbol to predict. Give more data, or a test set.")
-        super().__init__(self._scored, sequences.lengths + 1)
-
-    def warm_up(self, model: SequenceModel) -> None:
-        model._event_log_probs(warm_up_sample(self.sequences).recode(model.alphabet_))
-
-    def score(self, model: SequenceModel) -> Scores:
-        """Score ``model``, whose alphabet may be in another order or hold ``OTHER``."""
-        sequences = self.sequences.recode(model.alphabet_)
-        with Stopwatch() as watch:
-            log_probs = model._event_log_probs(sequences)
-        if np.isnan(log_probs).any():
-            raise InputError("The model predicted NaN. Its next_distribution must return probabilities.")
-        losses = -log_probs
-        events = sequences.events()
-        right = (model._best_guesses(sequences) == events) & self._scored
-
-        n_lumped = len(set(self.sequences.alphabet) - set(model.alphabet_))
-        if OTHER in model.alphabet_ and n_lumped > 1:
-            # "Some other label" is an easier thing to predict, so its probability is shared out.
-            lumped = events == model.alphabet_.index(OTHER)
-            losses[lumped] += np.log(n_lumped)
-            right &= ~lumped
-
-        return self._scores(losses, watch.seconds)._replace(
-            accuracy=int(right.sum()) / self.n_events,
-            repaired=model._count_repairs(sequences) / self.n_events,
-        )
-
-
 def _unit_starts(sizes: Indices) -> Indices:
     """Return the first position of each unit, given the number of positions of each sequence."""
     total = int(sizes.sum())
@@ -115,3 +102,24 @@ def _unit_starts(sizes: Indices) -> Indices:
         for index in np.flatnonzero(sizes * _FEWEST_SEQUENCES > total)
     ]
     return np.sort(np.concatenate([starts, *cuts])).astype(np.int64)
+
+
+def _measure(model: Any, given: tuple[Any, ...] | None) -> str:
+    """Say which columns a model gives densities of, and which probabilities."""
+    order = list(given or range(model.n_features_in_))
+    names = (given and getattr(model, "columns", None)) or order
+    counted = {
+        place
+        for channel in getattr(model, "channels", ())
+        if not channel.kind.startswith("gaussian")
+        for place in channel.columns
+    }
+    groups = {
+        "densities": [name for place, name in enumerate(names) if place not in counted],
+        "probabilities": [names[place] for place in counted],
+    }
+    return " and ".join(
+        f"{what} of column{'s' * (len(group) > 1)} {', '.join(map(repr, sorted(group, key=order.index)))}"
+        for what, group in groups.items()
+        if group
+    )

@@ -5,7 +5,7 @@ from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
 
 import psrf_hmm as ph
-from psrf_hmm.evaluation.comparison.timing import Stopwatch, warm_up_sample
+from psrf_hmm.evaluation.comparison.running import Stopwatch, warm_up_sample
 
 
 def test_time_in_the_compiler_is_left_out(monkeypatch):
