@@ -84,7 +84,7 @@ class Settings(Group):
 
 
 def wants_vectors(file: Path, layout: Layout, typed: Sequence[str], settings: Settings, truth: Any) -> bool:
-    """Say whether the truth or the flags ask for a model of vectors, or the file can only be meant for one."""
+    """Say whether the truth or the flags ask for a model of vectors, or the file is meant for one."""
     from psrf_hmm.readers.files import holds_marks
 
     is_asked = settings.emissions is not None or settings.covariance_type is not None

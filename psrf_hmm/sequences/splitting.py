@@ -232,7 +232,7 @@ def held_out_tails(
     if not isinstance(test_fraction, Real) or not 0 < float(test_fraction) < 1:
         raise InputError(f"The test fraction is {test_fraction!r}. Give a number between 0 and 1.")
     if lengths.sum() < 2:
-        raise InputError("The data holds under two symbols, too few to split. Give more, or a test set.")
+        raise InputError("The data holds under two steps, too few to split. Give more, or a test set.")
     is_cut = _to_cut(lengths, terminates, test_fraction)
     in_test = np.zeros(len(lengths), bool)
     for group in (lengths > 0, lengths == 0):

@@ -328,6 +328,8 @@ def as_vector_sequences(
     X: Any, lengths: ArrayLike | None = None, n_features: int | None = None, name: str = "X"
 ) -> list[Floats]:
     """Read one sequence, one cut by ``lengths``, or several as a 3-D array or a list or dict of tables."""
+    if isinstance(X, Rows):
+        X, lengths = X.table(), X.lengths
     X, ids = without_ids(X, name)
     if _holds_several(X):
         if lengths is not None:

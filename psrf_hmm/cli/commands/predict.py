@@ -46,8 +46,8 @@ class Prefix(flags.Group):
             return prefix
         if len(taken) != len(symbols):
             raise InputError(
-                f"--prefix has {len(symbols)} symbols, and --prefix-actions has {len(taken)} actions. Give the "
-                "action that was taken before each symbol."
+                f"--prefix has {len(symbols)} symbols, and --prefix-actions has {len(taken)} actions. "
+                "Give the action that was taken before each symbol."
             )
         return ph.as_sequences(prefix, actions=[taken])
 

@@ -31,7 +31,9 @@ Models = Mapping[Any, Model] | Iterable[Model]
 
 def needs_fitting(model: Model) -> bool:
     """Say whether ``model`` is a learner that has not been fitted."""
-    return isinstance(model, Learner | VectorLearner) and not hasattr(model, "model_")
+    if isinstance(model, VectorLearner):
+        return not hasattr(model, "model_")
+    return isinstance(model, Learner) and not model.__sklearn_is_fitted__()
 
 
 def name_models(models: Models, by_settings: bool = False) -> dict[Hashable, Any]:
