@@ -4,7 +4,7 @@ import os
 from importlib.util import find_spec
 from pathlib import Path
 
-collect_ignore_glob = [] if find_spec("pomegranate") else ["psrf_hmm/adapters/pomegranate/*.py"]
+collect_ignore_glob = [] if find_spec("pomegranate") else ["psrf_hmm/adapters/*pomegranate*.py"]
 
 
 def pytest_configure():

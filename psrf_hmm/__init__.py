@@ -12,12 +12,12 @@ __version__ = "0.1.0"
 
 _PACKAGES = ("datasets", "drop_in", "state")
 _HOMES = {
-    "HmmlearnEM": "adapters.hmmlearn.learner",
-    "from_hmmlearn": "adapters.hmmlearn.reader",
-    "to_hmmlearn": "adapters.hmmlearn.writer",
-    "PomegranateEM": "adapters.pomegranate.learner",
-    "from_pomegranate": "adapters.pomegranate.reader",
-    "to_pomegranate": "adapters.pomegranate.writer",
+    "HmmlearnEM": "adapters.hmmlearn_em",
+    "from_hmmlearn": "adapters.from_hmmlearn",
+    "to_hmmlearn": "adapters.to_hmmlearn",
+    "PomegranateEM": "adapters.pomegranate_em",
+    "from_pomegranate": "adapters.from_pomegranate",
+    "to_pomegranate": "adapters.to_pomegranate",
     "InputError": "errors",
     "InputTypeError": "errors",
     "NotFittedError": "errors",
@@ -56,7 +56,7 @@ _HOMES = {
     "VectorBaumWelch": "learning.vector_baum_welch",
     "SpectralKalman": "learning.vectors.kalman",
     "KernelPSR": "learning.vectors.kernel_psr",
-    "GaussianEM": "adapters.hmmlearn.gaussian",
+    "GaussianEM": "adapters.gaussian_em",
     "compare_forecasts": "evaluation.comparison.forecasts",
     "HashedFeatures": "hankel.counted.window_features",
     "learning_curve": "evaluation.comparison.curves",
@@ -72,13 +72,13 @@ if TYPE_CHECKING:
     from psrf_hmm import datasets as datasets
     from psrf_hmm import drop_in as drop_in
     from psrf_hmm import state as state
-    from psrf_hmm.adapters.hmmlearn.gaussian import GaussianEM as GaussianEM
-    from psrf_hmm.adapters.hmmlearn.learner import HmmlearnEM as HmmlearnEM
-    from psrf_hmm.adapters.hmmlearn.reader import from_hmmlearn as from_hmmlearn
-    from psrf_hmm.adapters.hmmlearn.writer import to_hmmlearn as to_hmmlearn
-    from psrf_hmm.adapters.pomegranate.learner import PomegranateEM as PomegranateEM
-    from psrf_hmm.adapters.pomegranate.reader import from_pomegranate as from_pomegranate
-    from psrf_hmm.adapters.pomegranate.writer import to_pomegranate as to_pomegranate
+    from psrf_hmm.adapters.from_hmmlearn import from_hmmlearn as from_hmmlearn
+    from psrf_hmm.adapters.from_pomegranate import from_pomegranate as from_pomegranate
+    from psrf_hmm.adapters.gaussian_em import GaussianEM as GaussianEM
+    from psrf_hmm.adapters.hmmlearn_em import HmmlearnEM as HmmlearnEM
+    from psrf_hmm.adapters.pomegranate_em import PomegranateEM as PomegranateEM
+    from psrf_hmm.adapters.to_hmmlearn import to_hmmlearn as to_hmmlearn
+    from psrf_hmm.adapters.to_pomegranate import to_pomegranate as to_pomegranate
     from psrf_hmm.errors import InputError as InputError
     from psrf_hmm.errors import InputTypeError as InputTypeError
     from psrf_hmm.errors import NotFittedError as NotFittedError

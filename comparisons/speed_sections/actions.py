@@ -7,7 +7,7 @@ import numpy as np
 import psrf_hmm as ph
 from common import print_table
 from speed_sections import peers, races
-from speed_sections.bench import Bench, check_agreement, duration
+from speed_sections.bench import Bench, Timed, check_agreement, duration
 
 N_ACTIONS = 3
 
@@ -44,5 +44,31 @@ def against_symbols_alone(bench: Bench) -> None:
     print_table(
         f"A ControlledHMM of 10 states and {N_ACTIONS} actions, against hmmlearn without the actions",
         ["work", "ours", "hmmlearn", "ratio"],
+        rows,
+    )
+    _cost_of_actions_and_gaps(bench)
+
+
+def _cost_of_actions_and_gaps(bench: Bench) -> None:
+    chain, rng, rows = bench.hmm(10), np.random.default_rng(bench.options.seed), []
+
+    def timed(method: str, n_actions: int, symbols: np.ndarray) -> Timed:
+        tables = (rng.dirichlet(np.ones(n), (n_actions, 10)) for n in chain.emissions.shape)
+        logged = ph.as_sequences(symbols, actions=rng.integers(n_actions, size=symbols.shape))
+        return bench.time(partial(getattr(ph.ControlledHMM(chain.start, *tables), method), logged))
+
+    for data in bench.each_shape(chain):
+        gapped = np.ma.masked_array(data.rows)
+        gapped[0, 1] = np.ma.masked
+        for work, target, harder, plain in (
+            ("posteriors, 10 actions", 1.5, ("posteriors", 10, data.rows), ("posteriors", 2, data.rows)),
+            ("score, a gap", 2, ("score", N_ACTIONS, gapped), ("score", N_ACTIONS, data.rows)),
+        ):
+            first, second = timed(*harder), timed(*plain)
+            verdict = bench.verdict(work, first.seconds / second.seconds, target, at_most=True)
+            rows.append([f"{work}, {data}", duration(first), duration(second), *verdict])
+    print_table(
+        "What many actions and a gap cost, against 2 actions and no gap",
+        ["work", "time", "against", "ratio", "target", ""],
         rows,
     )

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 import psrf_hmm as ph
-from psrf_hmm.adapters.em_run import Problem
-from psrf_hmm.adapters.parameters import Parameters
-from psrf_hmm.adapters.pomegranate.run import run_pomegranate
+from psrf_hmm.adapters.pomegranate_em import run_pomegranate
+from psrf_hmm.adapters.restarts import Problem
 from speed_sections.bench import Bench, Data, Timed
 
 BATCH_CELLS = 2**20  # Larger batches only miss the cache.
@@ -40,10 +39,15 @@ def time_pomegranate_em(bench: Bench, start: ph.HMM, data: Data) -> Timed | None
     """Time one update, which leaves the parameters as the answer."""
     if not suits_pomegranate(bench, data):
         return None
-    n, length = data.rows.shape
-    problem = Problem(data.rows.ravel(), length * np.arange(n + 1), np.ones(n), 0.0, 1, 0.0)
-    guess = Parameters(start.start, start.transitions, start.emissions)
-    return bench.time(lambda: flattened(*run_pomegranate(problem, guess).parameters[:3]))
+    problem = Problem(
+        ph.as_sequences(data.rows, alphabet=start.alphabet_), np.ones(len(data.rows)), 0.0, 1, 0.0
+    )
+
+    def update() -> Any:
+        fitted = run_pomegranate(problem, start)[0]
+        return flattened(fitted.start, fitted.transitions, fitted.emissions)
+
+    return bench.time(update)
 
 
 def time_pomegranate(bench: Bench, method: str, hmm: ph.HMM | ph.VectorHMM, data: Data) -> Timed | None:

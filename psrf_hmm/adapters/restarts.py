@@ -1,14 +1,12 @@
 """What the learners that run another library's EM share: checks, random starts and the choice among them."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from joblib import Parallel, delayed
 
-from psrf_hmm.adapters.em_run import Outcome, Problem
-from psrf_hmm.adapters.parameters import Parameters
-from psrf_hmm.arrays import Floats
+from psrf_hmm.arrays import Floats, Seed
 from psrf_hmm.kernels.threads import count_threads
 from psrf_hmm.learning.em.categorical import categorical_family
 from psrf_hmm.learning.em.settings import check_settings
@@ -21,18 +19,50 @@ from psrf_hmm.sequences.ragged import Sequences
 # With no pseudocount, a state seen only in last position has no transitions, and the fit cannot be scored.
 _LEAST_PSEUDOCOUNT = 1e-10
 
-Run = Callable[[Problem, Parameters], Outcome]
+
+class Problem(NamedTuple):
+    """The training data, and the settings that all restarts share."""
+
+    sequences: Sequences
+    weights: Floats
+    pseudocount: float
+    max_iter: int
+    tol: float
+
+
+# Given a guess, it returns the fit, the number of updates, and whether the last gain was below ``tol``.
+Run = Callable[[Problem, HMM], tuple[HMM, int, bool]]
 
 
 class RestartedEM(HmmLearner):
     """Runs a library's EM from several random starts, and keeps the fit of highest training likelihood."""
 
-    n_states: int
-    n_restarts: int
-    max_iter: int
-    tol: float
-    prior: float
     _takes_actions = False
+
+    def __init__(
+        self,
+        n_states: int,
+        *,
+        n_restarts: int = 5,
+        max_iter: int = 100,
+        tol: float = 0.01,
+        prior: float = 1.05,
+        alphabet: Sequence[Hashable] | None = None,
+        terminates: bool | None = None,
+        unknown: str = "error",
+        n_jobs: int | None = None,
+        random_state: Seed = 0,
+    ) -> None:
+        self.n_states = n_states
+        self.n_restarts = n_restarts
+        self.max_iter = max_iter
+        self.tol = tol
+        self.prior = prior
+        self.alphabet = alphabet
+        self.terminates = terminates
+        self.unknown = unknown
+        self.n_jobs = n_jobs
+        self.random_state = random_state
 
     def _prepare(self) -> Run:
         """Return the function that does one run, in a form that can be sent to another process."""
@@ -48,7 +78,7 @@ class RestartedEM(HmmLearner):
         self._check_size(sequences, n_processes)
         run = self._prepare()
         pseudocount = max(self.prior - 1, _LEAST_PSEUDOCOUNT)
-        problem = Problem(sequences.codes, sequences.offsets, weights, pseudocount, self.max_iter, self.tol)
+        problem = Problem(sequences, weights, pseudocount, self.max_iter, self.tol)
 
         # The starts are drawn here, in order, so the result does not depend on the number of processes.
         rng = self._rng()
@@ -56,14 +86,8 @@ class RestartedEM(HmmLearner):
         outcomes = Parallel(n_processes, max_nbytes=None)(delayed(run)(problem, guess) for guess in guesses)
 
         # The libraries report the likelihood from before their last update, so each fit is scored again.
-        models = [HMM(**outcome.parameters._asdict(), alphabet=sequences.alphabet) for outcome in outcomes]
-        best = int(np.argmax([model.log_prob(sequences) @ weights for model in models]))
-        return {
-            "model_": models[best],
-            "n_states_": int(self.n_states),
-            "n_iter_": outcomes[best].n_iter,
-            "converged_": outcomes[best].converged,
-        }
+        model, n_iter, converged = max(outcomes, key=lambda outcome: outcome[0].log_prob(sequences) @ weights)
+        return {"model_": model, "n_states_": model.n_states, "n_iter_": n_iter, "converged_": converged}
 
     def _check_size(self, sequences: Sequences, n_processes: int) -> None:
         n_states, longest = int(self.n_states), int(sequences.lengths.max())
@@ -76,10 +100,8 @@ class RestartedEM(HmmLearner):
         )
 
 
-def random_guess(
-    sequences: Sequences, weights: Floats, n_states: int, rng: np.random.Generator
-) -> Parameters:
+def random_guess(sequences: Sequences, weights: Floats, n_states: int, rng: np.random.Generator) -> HMM:
     """Draw the same kind of start as our own EM does."""
     moves, emissions = random_start(categorical_family(sequences), sequences, weights, n_states, rng)
-    ends = moves[:-1, -1].copy() if sequences.terminates else None
-    return Parameters(moves[-1, :-1].copy(), moves[:-1, :-1].copy(), emissions, ends, float(moves[-1, -1]))
+    ends = moves[:-1, -1] if sequences.terminates else None
+    return HMM(moves[-1, :-1], moves[:-1, :-1], emissions, sequences.alphabet, ends, moves[-1, -1])

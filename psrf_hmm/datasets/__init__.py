@@ -1,7 +1,6 @@
 """Generators of models and recordings with a known truth."""
 
-from psrf_hmm.datasets.aircraft import aircraft_identification
-from psrf_hmm.datasets.pomdp import from_pomdp
+from psrf_hmm.datasets.pomdp import aircraft_identification, from_pomdp
 from psrf_hmm.datasets.signals import pendulum_video, wing_flutter
 from psrf_hmm.datasets.synthetic import independent_tests, random_hmm
 

@@ -1,14 +1,44 @@
-"""The process of a POMDP's observations under a random policy."""
+"""The process of a POMDP's observations under a random policy, and the paper's POMDP."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from psrf_hmm.arrays import Floats
 from psrf_hmm.limits import check_memory
+from psrf_hmm.models.hidden.controlled import ControlledHMM
 from psrf_hmm.models.linear.operator import OperatorModel
-from psrf_hmm.models.parameters import as_alphabet, as_stacked_distributions
+from psrf_hmm.models.parameters import as_stacked_distributions
+
+# The aircraft identification domain of A. Cassandra (1998), used in the PSR-f paper's Section 6.2.
+_N_DISTANCES, _N_VISIBILITIES = 10, 5
+_APPROACH = 0.8
+_BASE_LOST = 0.25 + 0.1 * np.arange(_N_VISIBILITIES)  # once a foe arrives, by the visibility of the base
+_SHOT_DOWN = (1 - np.arange(_N_DISTANCES) / _N_DISTANCES) ** 2
+
+# The outcomes are the first states. The others are numbered by side, then distance, then visibility.
+_BASE_SAFE, _BASE_DESTROYED, _FOE_DESTROYED, _FRIEND_DESTROYED = range(4)
+_N_OUTCOMES = 4
+_N_STATES = _N_OUTCOMES + 2 * _N_DISTANCES * _N_VISIBILITIES
+_LABELS = ("nothing", "over", *(f"{side}-{n}" for side in ("friend", "foe") for n in range(_N_DISTANCES)))
+
+
+class _Action(NamedTuple):
+    visibility_step: int
+    step_chance: float
+    sensor: tuple[float, float] | None  # the chances of reading the side and the distance correctly
+    attacks: bool = False
+
+
+_ACTIVE, _PASSIVE = (0.8, 0.9), (0.6, 0.8)
+_ACTIONS = (
+    _Action(+1, 0.95, _ACTIVE),
+    _Action(+1, 0.1, _PASSIVE),
+    _Action(-1, 0.25, None),
+    _Action(+1, 0.8, _ACTIVE, attacks=True),
+)
 
 
 def from_pomdp(
@@ -46,19 +76,83 @@ def from_pomdp(
     >>> tiger.predict_next([0]).round(3)
     array([0.561, 0.439])
     """
-    start = as_stacked_distributions(start, "start", ("n_states",))
-    n_states = len(start)
-    transitions = as_stacked_distributions(transitions, "transitions", ("n_actions", n_states, n_states))
-    n_actions = len(transitions)
-    observations = as_stacked_distributions(observations, "observations", (n_actions, n_states, "n_symbols"))
-    n_symbols = observations.shape[2]
+    pomdp = ControlledHMM(start, transitions, observations, alphabet)
+    n_actions, n_states, n_symbols = pomdp.observations.shape
     policy = np.full(n_actions, 1 / n_actions) if policy is None else policy
     shares = as_stacked_distributions(policy, "policy", (n_actions,))
-    labels = as_alphabet(alphabet, n_symbols, "observations")
     check_memory(
         48 * n_symbols * n_states**2,
         f"A matrix of {n_states:,} states for each of {n_symbols:,} observations",
         "Merge states or observations.",
     )
-    operators = np.einsum("aij,ajo->oij", transitions, shares[:, None, None] * observations)
-    return OperatorModel(start, operators, labels)
+    operators = np.einsum("aij,ajo->oij", pomdp.transitions, shares[:, None, None] * pomdp.observations)
+    return OperatorModel(pomdp.start, operators, pomdp.alphabet_)
+
+
+def aircraft_identification(*, policy: ArrayLike | None = None) -> OperatorModel:
+    """Return what a base's noisy sensors show as an aircraft, friend or foe, approaches from distance 9.
+
+    The labels are readings from ``"friend-0"`` to ``"foe-9"``, ``"nothing"`` when no sensor was used, and
+    ``"over"``, which repeats for ever once the aircraft has arrived or been shot down.
+
+    Parameters
+    ----------
+    policy : array-like of shape (4,), optional
+        The probabilities of using the active sensor, using the passive one, waiting and attacking. By
+        default they are equal.
+
+    Examples
+    --------
+    >>> aircraft = aircraft_identification()
+    >>> aircraft
+    <OperatorModel: dimension 104, 22 symbols, endless>
+    >>> aircraft.top_k(["foe-8", "foe-7"], 1)[0][0]
+    'foe-6'
+    """
+    start = np.zeros(_N_STATES)
+    # A friend or a foe, at the greatest distance and the least visibility.
+    start[_N_OUTCOMES:].reshape(2, -1)[:, -_N_VISIBILITIES] = 0.5
+    transitions = [_transitions(action) for action in _ACTIONS]
+    observations = [_observations(action) for action in _ACTIONS]
+    return from_pomdp(start, transitions, observations, policy=policy, alphabet=_LABELS)
+
+
+def _walk(size: int, chances: dict[int, float]) -> Floats:
+    """Return the matrix of steps with these chances. A step past either end stays there."""
+    matrix, places = np.zeros((size, size)), np.arange(size)
+    for step, chance in chances.items():
+        matrix[places, np.clip(places + step, 0, size - 1)] += chance
+    return matrix
+
+
+def _transitions(action: _Action) -> Floats:
+    shot = _SHOT_DOWN * action.attacks
+    flight = _walk(_N_DISTANCES, {-1: _APPROACH, 0: 1 - _APPROACH}) * (1 - shot)[:, None]
+    flight[0] = 0.0
+    visibility = _walk(
+        _N_VISIBILITIES, {action.visibility_step: action.step_chance, 0: 1 - action.step_chance}
+    )
+    outcomes = np.zeros((2, _N_DISTANCES, _N_VISIBILITIES, _N_OUTCOMES))
+    friend, foe = outcomes
+    friend[..., _FRIEND_DESTROYED] = foe[..., _FOE_DESTROYED] = shot[:, None]
+    arrives = 1 - shot[0]
+    friend[0, :, _BASE_SAFE] = arrives
+    foe[0, :, _BASE_SAFE], foe[0, :, _BASE_DESTROYED] = arrives * (1 - _BASE_LOST), arrives * _BASE_LOST
+    in_flight = np.hstack(
+        [outcomes.reshape(-1, _N_OUTCOMES), np.kron(np.eye(2), np.kron(flight, visibility))]
+    )
+    return np.vstack([np.eye(_N_OUTCOMES, _N_STATES), in_flight])
+
+
+def _observations(action: _Action) -> Floats:
+    matrix = np.zeros((_N_STATES, len(_LABELS)))
+    matrix[:_N_OUTCOMES, _LABELS.index("over")] = 1.0
+    if action.sensor is None:
+        matrix[_N_OUTCOMES:, _LABELS.index("nothing")] = 1.0
+        return matrix
+    side, distance = action.sensor
+    sides = np.array([[side, 1 - side], [1 - side, side]])
+    distances = _walk(_N_DISTANCES, {-1: (1 - distance) / 2, 0: distance, +1: (1 - distance) / 2})
+    readings = np.repeat(np.kron(sides, distances), _N_VISIBILITIES, axis=0)
+    matrix[_N_OUTCOMES:, _LABELS.index("friend-0") :] = readings
+    return matrix

@@ -1,5 +1,6 @@
 """In place of ``hmmlearn.hmm``: three classes with our starts and kernels. Every other name is hmmlearn's."""
 
+import warnings
 from functools import partial
 from typing import Any, ClassVar, Self, cast
 
@@ -9,12 +10,12 @@ from hmmlearn.hmm import GMMHMM, MultinomialHMM
 from scipy.linalg import eigh
 
 from psrf_hmm.arrays import Codes, Floats, Indices
-from psrf_hmm.drop_in.inputs import as_counts, as_symbols
 from psrf_hmm.drop_in.shared import DropIn, Rows, VectorDropIn
+from psrf_hmm.errors import InputError, UnknownSymbolError
 from psrf_hmm.learning.baum_welch import BaumWelch
 from psrf_hmm.learning.vector_baum_welch import VectorBaumWelch
 from psrf_hmm.models.vectors.channels import Gaussian, Poisson
-from psrf_hmm.trellis.inference import Expectations, expectations
+from psrf_hmm.trellis.inference import Expectations, expectations, without_floor
 from psrf_hmm.trellis.layout import Layout
 from psrf_hmm.trellis.tables import Table, Trellis
 
@@ -43,7 +44,7 @@ class CategoricalHMM(DropIn, hmm.CategoricalHMM):
     _attributes: ClassVar = {**_CHAIN, "e": "emissionprob_"}
 
     def _read(self, rows: Rows, offsets: Indices) -> tuple[Indices, Indices]:
-        return as_symbols(rows, offsets, self.n_features)
+        return _as_symbols(rows, offsets, self.n_features)
 
     def _search(self, X: Indices, lengths: Indices, seed: int) -> dict[str, Floats]:
         learner = BaumWelch(self.n_components, max_iter=1, alphabet=range(self.n_features), random_state=seed)
@@ -58,7 +59,7 @@ class CategoricalHMM(DropIn, hmm.CategoricalHMM):
 
     def _expect(self, trellis: Trellis, X: Codes) -> tuple[Expectations, dict[str, Floats]]:
         found = expectations(trellis)
-        return found, {"obs": found.emissions.T}
+        return found, {"obs": without_floor(found.emissions).T}
 
 
 class GaussianHMM(VectorDropIn, hmm.GaussianHMM):
@@ -151,7 +152,7 @@ class PoissonHMM(VectorDropIn, hmm.PoissonHMM):
     _attributes: ClassVar = {**_CHAIN, "l": "lambdas_"}
 
     def _read(self, rows: Rows, offsets: Indices) -> tuple[Floats, Indices]:
-        return as_counts(rows), offsets
+        return _as_counts(rows), offsets
 
     def _search(self, X: Floats, lengths: Indices, seed: int) -> dict[str, Floats]:
         learner = VectorBaumWelch(self.n_components, emissions="poisson", max_iter=1, random_state=seed)
@@ -168,3 +169,37 @@ def _at_least(covariance: Floats, floor: Floats) -> Floats:
     axes = floor @ directions
     raised = covariance + axes * np.maximum(1 - ratios, 0) @ axes.T
     return (raised + raised.T) / 2
+
+
+def _as_symbols(rows: Rows, offsets: Indices, n_symbols: int | None) -> tuple[Indices, Indices]:
+    """Return one column of symbols, and its offsets."""
+    if rows.dtype.kind not in "iu":
+        raise InputError(f"Symbols should be integers, and X has dtype {rows.dtype}. Use X.astype(int).")
+    if rows.min() < 0:
+        raise InputError(f"Symbols should be nonnegative, and X holds {rows.min()}. Number them from 0.")
+    if n_symbols is not None and rows.max() >= n_symbols:
+        raise UnknownSymbolError(
+            f"Largest symbol is {rows.max()} but the model only emits symbols up to {n_symbols - 1}. "
+            "Fit with a larger n_features."
+        )
+    if rows.shape[1] > 1:
+        if len(offsets) <= len(rows):
+            raise InputError(
+                f"X has shape {rows.shape}, and its rows would be joined into one sequence. If each row is "
+                f"a sequence, give X.reshape(-1, 1) and lengths=[{rows.shape[1]}] * {len(rows)}. If the "
+                "columns are channels, fit a VectorBaumWelch."
+            )
+        warnings.warn("Inputs of shape other than (n_samples, 1) are deprecated.", DeprecationWarning, 4)
+    return rows.astype(np.int64, copy=False).reshape(-1, 1), offsets * rows.shape[1]
+
+
+def _as_counts(rows: Rows) -> Floats:
+    """Return the rows as floats, if they are all counts."""
+    counts = np.ascontiguousarray(rows, np.float64)
+    wrong = (counts < 0) | (counts != np.floor(counts))
+    if wrong.any():
+        raise InputError(
+            f"X holds {counts[wrong][0]:g}, which is no count. Give whole numbers of at least 0, or fit a "
+            "GaussianHMM."
+        )
+    return counts

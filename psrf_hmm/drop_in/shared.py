@@ -11,13 +11,14 @@ import numpy as np
 from hmmlearn import hmm
 from hmmlearn.base import BaseHMM
 from numpy.typing import ArrayLike, NDArray
+from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from psrf_hmm.arrays import Codes, Floats, Indices
-from psrf_hmm.drop_in.inputs import read_stacked
-from psrf_hmm.errors import InputError
+from psrf_hmm.errors import InputError, NotWholeError
 from psrf_hmm.models.vectors.channels import Channel
 from psrf_hmm.trellis import inference
+from psrf_hmm.trellis.inference import without_floor
 from psrf_hmm.trellis.layout import Layout, Steps
 from psrf_hmm.trellis.tables import Matrices, Table, Trellis
 
@@ -79,7 +80,7 @@ class DropIn(BaseHMM):
     def fit(self, X: ArrayLike, lengths: ArrayLike | None = None) -> Self:
         if self._is_customised():
             return super().fit(X, lengths)
-        rows, offsets = self._read(*read_stacked(X, lengths))
+        rows, offsets = self._read(*_read_stacked(X, lengths))
         start = self._start(rows, np.diff(offsets))
         if start is None:
             with self._temporarily(_data=self._laid_out(rows, offsets)):
@@ -156,7 +157,7 @@ class DropIn(BaseHMM):
         """Check the model and the data, and return their trellis."""
         check_is_fitted(self, "startprob_")
         self._check()
-        rows, offsets = self._read(*read_stacked(X, lengths))
+        rows, offsets = self._read(*_read_stacked(X, lengths))
         return self._trellis(*self._laid_out(rows, offsets))
 
     def _trellis(self, layout: Layout, X: Rows) -> Trellis:
@@ -201,7 +202,8 @@ class DropIn(BaseHMM):
         found, emissions = self._expect(trellis, self._data[1])
         if found.log_likelihood == -np.inf:
             _refuse_impossible(inference.log_probs(trellis))
-        chain = {"nobs": len(lengths), "start": found.start, "trans": found.transitions[0]}
+        chain: dict[str, Any] = {"nobs": len(lengths), "start": without_floor(found.start)}
+        chain["trans"] = without_floor(found.transitions[0])
         return self._initialize_sufficient_statistics() | chain | emissions, found.log_likelihood
 
     def _do_mstep(self, stats: dict[str, Any]) -> None:
@@ -252,7 +254,8 @@ class VectorDropIn(DropIn):
 
     def _expect(self, trellis: Trellis, X: Floats) -> tuple[inference.Expectations, dict[str, Floats]]:
         def emitted(steps: Steps, posteriors: Floats) -> NDArray[np.object_]:
-            return np.fromiter(self._sums(X[steps], posteriors).values(), object)  # Such arrays add up.
+            sums = self._sums(X[steps], without_floor(posteriors))
+            return np.fromiter(sums.values(), object)  # Such arrays add up.
 
         found = inference.expectations(trellis, emitted=emitted)
         names = self._sums(X[:0], np.empty((0, self.n_components)))
@@ -265,3 +268,21 @@ def _refuse_impossible(log_probs: Floats) -> None:
             f"Sequence {log_probs.argmin()} has probability 0 under this model. Leave it out, or replace the "
             "model's zeros by small numbers, as a prior above 1 does in fitting."
         )
+
+
+def _read_stacked(X: ArrayLike, lengths: ArrayLike | None) -> tuple[NDArray[Any], Indices]:
+    """Return the rows and the offsets, by hmmlearn's rules. Refuse what hmmlearn would misread in silence."""
+    if np.ma.is_masked(X):
+        raise InputError(
+            "X has masked values, and hmmlearn's classes ignore a mask. Fit a BaumWelch or a "
+            "VectorBaumWelch, which sum missing values out."
+        )
+    rows = check_array(X)
+    sizes = np.ravel(len(rows) if lengths is None else lengths)
+    if sizes.sum() != len(rows):
+        raise InputError(f"lengths doesn't sum to {len(rows)} samples, the rows of X, but to {sizes.sum()}.")
+    if sizes.dtype.kind not in "iu":
+        raise NotWholeError(f"lengths has dtype {sizes.dtype}. Give integers.")
+    if sizes.min() < 1:
+        raise InputError(f"lengths holds {sizes.min()}. Give lengths of at least 1: drop empty sequences.")
+    return rows, np.append(0, np.cumsum(sizes, dtype=np.int64))

@@ -67,7 +67,7 @@ def filtered(trellis: Trellis) -> tuple[Floats, Floats]:
     done = pieces.run(trellis, job)
     if np.count_nonzero(rest := np.isnan(done.log_probs) | done.is_faint):
         in_logarithms(trellis, job, rest)
-    return step_logs, _without_floor(posteriors)
+    return step_logs, without_floor(posteriors)
 
 
 def smoothed(trellis: Trellis) -> tuple[Floats, Floats]:
@@ -77,7 +77,7 @@ def smoothed(trellis: Trellis) -> tuple[Floats, Floats]:
     """
     posteriors = _new_posteriors(trellis)
     job = Job(SMOOTH, _threads(trellis, None), posteriors=posteriors)
-    return np.sum([done.log_probs for done in _smooth(trellis, job)], axis=0), _without_floor(posteriors)
+    return np.sum([done.log_probs for done in _smooth(trellis, job)], axis=0), without_floor(posteriors)
 
 
 def expectations(
@@ -178,7 +178,7 @@ def _new_posteriors(trellis: Trellis) -> Floats:
     return np.empty(shape)
 
 
-def _without_floor(posteriors: Floats) -> Floats:
+def without_floor(posteriors: Floats) -> Floats:
     """Clear what the scaled kernel's floor leaves, so that a state that cannot be has exactly 0."""
     if not posteriors.min(initial=1.0) >= _LEAST_POSTERIOR:
         posteriors[posteriors < _LEAST_POSTERIOR] = 0.0

@@ -38,7 +38,7 @@ def test_a_run_matches_plain_hmmlearn_from_the_same_start(EM, endless_hmm):
     learner = EM(2, n_restarts=1, tol=0.05).fit(data)
     plain = CategoricalHMM(2, 1.05, 1.05, emissionprob_prior=1.05, n_iter=100, tol=0.05, init_params="")
     guess = random_guess(data, np.ones(30), 2, learner._rng())
-    plain.startprob_, plain.transmat_, plain.emissionprob_ = guess[:3]
+    plain.startprob_, plain.transmat_, plain.emissionprob_ = tables(guess)
     plain.fit(data.codes[:, None], data.lengths)
     assert_close(tables(learner.model_), [plain.startprob_, plain.transmat_, plain.emissionprob_], 1e-10)
     assert 2 < learner.n_iter_ == plain.monitor_.iter < 100

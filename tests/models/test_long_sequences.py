@@ -111,13 +111,14 @@ def test_ties_go_to_the_first_state():
 
 
 def threads_and_result(work, *args):
-    started = set()
-    threading.setprofile(lambda *_: started.add(threading.get_ident()))
+    before = threading.active_count()
+    counts = {before}
+    threading.setprofile(lambda *_: counts.add(threading.active_count()))
     try:
         result = work(*args)
     finally:
         threading.setprofile(None)
-    return 1 + len(started), result
+    return 1 + max(counts) - before, result
 
 
 def test_a_learner_lends_its_threads_and_a_bare_model_follows_joblib():

@@ -1,9 +1,9 @@
 """An HMM of measurements or counts that were put into bins."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import wraps
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,15 +20,21 @@ from psrf_hmm.sequences.vectors import read_rows, without_ids
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
 
+Method = TypeVar("Method", bound=Callable[..., Any])
 
-@contextmanager
-def _pointing_to_discretize() -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        if isinstance(error, UnknownSymbolError) or "shape" in str(error).split(". ")[0]:
-            raise with_binning_hint(error) from None
-        raise
+
+def _pointing_to_discretize(method: Method) -> Method:
+    @wraps(method)
+    def checked(*args: Any, **options: Any) -> Any:
+        try:
+            return method(*args, **options)
+        except InputError as error:
+            arrays = [given for given in (*args, *options.values()) if isinstance(given, np.ndarray)]
+            if isinstance(error, UnknownSymbolError) or any(array.dtype.kind == "f" for array in arrays):
+                raise with_binning_hint(error) from None
+            raise
+
+    return cast(Method, checked)
 
 
 class BinnedHMM(HMM):
@@ -143,11 +149,11 @@ class BinnedHMM(HMM):
             )
 
     # These read symbols, and may be given raw numbers by mistake.
-    _read = _pointing_to_discretize()(HMM._read)
-    predict_next = _pointing_to_discretize()(HMM.predict_next)
-    complete = _pointing_to_discretize()(HMM.complete)
-    chance_of = _pointing_to_discretize()(HMM.chance_of)
-    sample = _pointing_to_discretize()(HMM.sample)
+    _read = _pointing_to_discretize(HMM._read)
+    predict_next = _pointing_to_discretize(HMM.predict_next)
+    complete = _pointing_to_discretize(HMM.complete)
+    chance_of = _pointing_to_discretize(HMM.chance_of)
+    sample = _pointing_to_discretize(HMM.sample)
 
     def _to_record(self, writer: Writer) -> Fields:
         features: list[Fields] = [{"edges": edges} for edges in self.edges]

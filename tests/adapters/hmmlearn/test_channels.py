@@ -40,7 +40,7 @@ def test_gaussian_models_go_both_ways(kind, covariance_type):
     with threadpool_limits(1):
         source = kind(2, covariance_type=covariance_type, n_iter=3, random_state=0, **options).fit(X)
         back = check_both_ways(source, X)
-    assert back.covariance_type == ("full" if options else covariance_type)
+    assert back.covariance_type == covariance_type
 
 
 def test_poisson_models_go_both_ways():

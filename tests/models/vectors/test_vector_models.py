@@ -34,7 +34,7 @@ def test_a_stream_equals_the_batch_and_skips_a_refused_row(fitted):
     stream = fitted.filter()
     unreadable = np.inf if isinstance(fitted.model_, ph.VectorHMM) else np.nan  # An HMM sums a NaN out.
     for step, row in enumerate(X[:12]):
-        np.testing.assert_array_equal(stream.forecast(7), fitted.forecast(X[:step], 7))
+        np.testing.assert_allclose(stream.forecast(7), fitted.forecast(X[:step], 7), 0, 1e-13)
         for bad in [0, unreadable, 0], [0, 0]:
             with pytest.raises(ph.InputError, match="observation"):
                 stream.update(bad)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import block_diag
 
-from psrf_hmm.adapters.channels import check_variances, diagonal_gaussian
+from psrf_hmm.adapters.exchange import Emissions, check_variances, diagonal_gaussian
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError, InputTypeError, warn
 from psrf_hmm.limits import check_memory
@@ -21,18 +21,6 @@ from psrf_hmm.models.vectors.channels import (
     GaussianMixture,
     Poisson,
 )
-
-
-class Emissions(NamedTuple):
-    """A table of states by symbols, with its labels, or else the channels of a model of numbers.
-
-    No channel is a mixture of Poissons. For those, the channel has a row for each component, and the table
-    holds each state's shares of them.
-    """
-
-    table: Floats | None = None
-    labels: list[Any] | None = None
-    channels: Sequence[Channel] = ()
 
 
 class _Mixtures(NamedTuple):

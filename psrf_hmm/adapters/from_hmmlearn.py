@@ -10,12 +10,16 @@ from typing import Any
 import numpy as np
 from scipy.linalg import LinAlgError, cholesky
 
-from psrf_hmm.adapters.channels import check_variances, diagonal_gaussian, refuse_alphabet, refuse_bins
-from psrf_hmm.adapters.parameters import as_distributions, check_shape, copy_numbers
+from psrf_hmm.adapters.exchange import (
+    Emissions,
+    as_distributions,
+    check_shape,
+    check_variances,
+    diagonal_gaussian,
+    imported,
+)
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError, InputTypeError
-from psrf_hmm.models.hidden.hmm import HMM
-from psrf_hmm.models.hidden.vectors import VectorHMM
 from psrf_hmm.models.parameters import precision_of
 from psrf_hmm.models.vectors.channels import Channel, Gaussian, GaussianMixture, Poisson
 from psrf_hmm.sequences.bins import Bins
@@ -81,17 +85,9 @@ def from_hmmlearn(
     start, transitions = _attribute(model, "startprob_"), _attribute(model, "transmat_")
     check_shape(start, (model.n_components,), "startprob_")
     check_shape(transitions, (model.n_components,) * 2, "transmat_")
-    chain = checked(start, "startprob_"), checked(transitions, "transmat_")
-    if isinstance(emissions, np.ndarray):
-        refuse_bins(bins)
-        hmm = HMM(*chain, emissions, alphabet)
-    elif bins is None:
-        refuse_alphabet(alphabet)
-        return VectorHMM(*chain, [emissions])
-    else:
-        hmm = VectorHMM(*chain, [emissions]).binned(bins, alphabet)
-    hmm._precision = precision_of(*vars(model).values())
-    return hmm
+    chain = checked(start, "startprob_"), checked(transitions, "transmat_"), None
+    found = Emissions(emissions) if isinstance(emissions, np.ndarray) else Emissions(channels=[emissions])
+    return imported(chain, found, alphabet, bins, precision_of(*vars(model).values()))
 
 
 def _read_emissions(model: Any, checked: Callable[..., Floats]) -> Floats | Channel:
@@ -182,4 +178,7 @@ def _attribute(model: Any, name: str) -> Floats:
     shown = name.lstrip("_")
     if not hasattr(model, name):
         raise InputError(f"This {type(model).__name__} has no {shown}. Fit it first, or set {shown} by hand.")
-    return copy_numbers(getattr(model, name), shown)
+    try:
+        return np.array(getattr(model, name), dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{shown} is not an array of numbers. Give rows of equal length.") from error

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from psrf_hmm.adapters.parameters import as_distributions
+from psrf_hmm.adapters.exchange import as_distributions, without_ends
 from psrf_hmm.arrays import Floats
-from psrf_hmm.errors import Advice, Argument, InputError
+from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.models.parameters import ROUNDING
@@ -59,13 +59,7 @@ def read_legacy_json(
     moves = _without_silent_states(edges, len(emissions), graph.start, graph.end)
     if terminates and not drop_ends:
         return HMM(moves[-1, :-1], moves[:-1, :-1], emissions, graph.labels, moves[:-1, -1], moves[-1, -1])
-    going = moves[:, :-1].sum(axis=1, keepdims=True)
-    if not going.all():
-        raise InputError(
-            "A state always ends, so without ends it has nowhere to go. ",
-            Advice("Leave drop_ends=False.", "Leave out --drop-ends."),
-        )
-    moves = moves[:, :-1] / going
+    moves = without_ends(moves[:, :-1])
     return HMM(moves[-1], moves[:-1], emissions, graph.labels)
 
 

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from psrf_hmm.adapters.channels import kinds_of, one_gaussian, ordered_mixture
-from psrf_hmm.adapters.parameters import as_hmm
+from psrf_hmm.adapters.exchange import as_hmm, one_gaussian, ordered_mixture
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
 from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.models.hidden.vectors import VectorHMM
 from psrf_hmm.models.vectors.base import VectorModel
 from psrf_hmm.models.vectors.channels import Bernoulli, Categorical, Gaussian, GaussianMixture, Poisson
@@ -50,6 +50,14 @@ def to_hmmlearn(hmm: SequenceModel | VectorModel) -> Any:
     return model
 
 
+def example_hmmlearn_model(n_states: int, n_symbols: int) -> Any:
+    """Return a ``CategoricalHMM`` whose states each favour a few successors and a few symbols."""
+    rng = np.random.default_rng(0)
+    start = rng.dirichlet(np.ones(n_states))
+    tables = [rng.dirichlet(np.full(size, 2 / size), n_states) for size in (n_states, n_symbols)]
+    return to_hmmlearn(HMM(start, tables[0], tables[1]))
+
+
 def _categorical(emissions: Floats) -> Any:
     from hmmlearn.hmm import CategoricalHMM
 
@@ -61,7 +69,7 @@ def _categorical(emissions: Floats) -> Any:
 def _of_channels(source: VectorHMM) -> Any:
     from hmmlearn.hmm import GMMHMM, GaussianHMM, PoissonHMM
 
-    kinds, width, first = kinds_of(source), source.n_features_in_, source.channels[0]
+    kinds, width, first = set(map(type, source.channels)), source.n_features_in_, source.channels[0]
     if width == 1 and isinstance(first, Categorical):
         return _categorical(first.probabilities)
     if width == 1 and isinstance(first, Bernoulli):
@@ -74,8 +82,10 @@ def _of_channels(source: VectorHMM) -> Any:
         model = PoissonHMM(source.n_states, init_params="")
         model.lambdas_ = source.means.copy()
     elif len(source.channels) == 1 and isinstance(first, GaussianMixture):
-        model = GMMHMM(source.n_states, first.weights.shape[1], covariance_type="full", init_params="")
-        model.weights_, model.means_, model.covars_ = ordered_mixture(first)
+        weights, means, matrices = ordered_mixture(first)
+        covariances, covariance_type = _compact(matrices, first.covariance_type)
+        model = GMMHMM(source.n_states, weights.shape[1], covariance_type=covariance_type, init_params="")
+        model.weights_, model.means_, model.covars_ = weights, means, covariances
     else:
         raise InputError(
             f"hmmlearn has no model of {width} columns in {' and '.join(sorted(k.__name__ for k in kinds))} "
@@ -84,3 +94,15 @@ def _of_channels(source: VectorHMM) -> Any:
         )
     model.n_features = width
     return model
+
+
+def _compact(matrices: Floats, covariance_type: str) -> tuple[Floats, str]:
+    """Return a mixture's covariances (k, m, d, d) in the form of their type, or as full if they lack it."""
+    variances, eye = np.diagonal(matrices, axis1=2, axis2=3), np.eye(matrices.shape[2])
+    compact, whole = {
+        "spherical": (variances[..., 0], variances[..., :1, None] * eye),
+        "diag": (variances, variances[..., None] * eye),
+        "tied": (matrices[:, 0], matrices[:, :1]),
+        "full": (matrices, matrices),
+    }[covariance_type]
+    return (compact.copy(), covariance_type) if (whole == matrices).all() else (matrices, "full")

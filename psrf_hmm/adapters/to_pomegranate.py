@@ -1,23 +1,83 @@
-"""Making pomegranate's distributions from the channels of a ``VectorHMM``."""
+"""Handing an HMM to pomegranate 1.x."""
 
 from typing import Any
 
 import numpy as np
 
-from psrf_hmm.adapters.channels import kinds_of, one_gaussian, ordered_mixture, refuse_constant_columns
+from psrf_hmm.adapters.exchange import as_hmm, one_gaussian, ordered_mixture, refuse_constant_columns
+from psrf_hmm.adapters.extras import require_pomegranate
 from psrf_hmm.arrays import Floats
-from psrf_hmm.errors import InputError
+from psrf_hmm.errors import InputError, warn
+from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.models.hidden.vectors import VectorHMM
+from psrf_hmm.models.vectors.base import VectorModel
 from psrf_hmm.models.vectors.channels import Bernoulli, Categorical, Gaussian, GaussianMixture, Poisson
 
 _TINY = np.finfo(np.float64).tiny  # pomegranate computes 0 * log(0) as NaN, so this stands for 0.
 
 
-def distributions_of(model: VectorHMM) -> list[Any]:
+def to_pomegranate(hmm: SequenceModel | VectorModel) -> Any:
+    """Copy an ``HMM`` or a ``VectorHMM`` into a pomegranate model that scores the same.
+
+    pomegranate has no empty sequence. If ``hmm.empty`` is positive, the others share its probability,
+    with a warning.
+
+    Parameters
+    ----------
+    hmm : HMM, VectorHMM, or a fitted learner of one
+        For any other model of symbols, ``to_hmm`` gives an approximation. A ``BinnedHMM`` loses its edges,
+        with a warning. Channels of several kinds become ``IndependentComponents``, which sum in float32.
+
+    Returns
+    -------
+    pomegranate.hmm.DenseHMM
+        In float64. Its category i is ``hmm.alphabet_[i]``. An endless model gets ends of 1, which score
+        prefixes but do not suit pomegranate's ``sample`` or ``fit``.
+
+    Examples
+    --------
+    >>> import psrf_hmm as ph
+    >>> model = ph.to_pomegranate(ph.HMM([1], [[0.5]], [[0.25, 0.75]], ends=[0.5]))
+    >>> model.log_probability([[[1]]]).exp().numpy()
+    array([0.375])
+    """
+    source = as_hmm(hmm)
+    require_pomegranate()
+    if isinstance(source, VectorHMM):
+        return _dense(_distributions(source), source)
+    if not source.start.any():
+        raise InputError("This model gives only the empty sequence, which pomegranate lacks. Lower empty.")
+    if source.empty:
+        warn(
+            f"pomegranate has no empty sequence, which has probability {source.empty:.3g} here. Every other "
+            f"log-probability is higher by {-np.log(source.start.sum()):.3g}."
+        )
+    return build_dense(source)
+
+
+def build_dense(hmm: HMM, pseudocount: float = 0.0, check_data: bool = True) -> Any:
+    """Return a float64 ``DenseHMM`` that shares no memory with ``hmm``."""
+    from pomegranate.distributions import Categorical
+
+    rows = hmm.emissions[:, None].copy()
+    states = [Categorical(row, pseudocount=pseudocount, check_data=check_data) for row in rows]
+    return _dense(states, hmm, check_data)
+
+
+def _dense(states: list[Any], hmm: HMM | VectorHMM, check_data: bool = True) -> Any:
+    from pomegranate.hmm import DenseHMM
+
+    ends = np.ones(hmm.n_states) if hmm.ends is None else hmm.ends.copy()  # Ends of 1 score prefixes.
+    start = hmm.start / hmm.start.sum()
+    return DenseHMM(states, hmm.transitions.copy(), start, ends, check_data=check_data).double()
+
+
+def _distributions(model: VectorHMM) -> list[Any]:
     """Return a distribution for each state. ``IndependentComponents`` sums in float32, so it comes last."""
     from pomegranate.distributions import IndependentComponents
 
-    kinds = kinds_of(model)
+    kinds = set(map(type, model.channels))
     if kinds == {Gaussian}:
         is_diagonal = one_gaussian(model, "pomegranate")[1] in ("diag", "spherical")
         full = model.covariances

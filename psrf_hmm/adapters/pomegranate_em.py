@@ -1,4 +1,4 @@
-"""One run of pomegranate's EM: its ``summarize`` and ``from_summaries``, in a loop of our own.
+"""pomegranate's EM as a learner: its ``summarize`` and ``from_summaries``, in a loop of our own.
 
 Its ``fit`` is not used, because it has no prior on the edges, always learns ends, and crashes on one symbol.
 """
@@ -8,22 +8,48 @@ from typing import Any
 
 import numpy as np
 
-from psrf_hmm.adapters.em_run import Outcome, Problem
-from psrf_hmm.adapters.parameters import Parameters
-from psrf_hmm.adapters.pomegranate.writer import build_dense
+from psrf_hmm.adapters.extras import require_pomegranate
+from psrf_hmm.adapters.restarts import Problem, RestartedEM, Run
+from psrf_hmm.adapters.to_pomegranate import build_dense
+from psrf_hmm.models.hidden.hmm import HMM
 
 # summarize holds several arrays of (sequences, length, states, states). Larger batches only miss the cache.
 _BATCH_CELLS = 2**20
 
 
-def run_pomegranate(problem: Problem, guess: Parameters) -> Outcome:
+class PomegranateEM(RestartedEM):
+    """Fit an HMM with pomegranate's own EM, restarted and smoothed.
+
+    Each run updates a float64 ``DenseHMM`` on batches of equal length, so it is quick on many short
+    sequences and slow on a few long ones. Endless processes, empty sequences, gaps and sample weights are
+    all handled exactly. ``fit`` needs ``pip install pomegranate``.
+
+    Its parameters and attributes are those of ``HmmlearnEM``, without ``implementation``.
+
+    Examples
+    --------
+    >>> import psrf_hmm as ph
+    >>> learner = ph.PomegranateEM(3).fit(["abcabcabcabc"] * 5)
+    >>> learner.predict_next("ab").round(1), learner.converged_
+    (array([0., 0., 1.]), True)
+    """
+
+    def _prepare(self) -> Run:
+        require_pomegranate()
+        return run_pomegranate
+
+    def _bytes_per_step(self) -> int:
+        return 8 * int(self.n_states) * (4 * int(self.n_states) + 8)
+
+
+def run_pomegranate(problem: Problem, guess: HMM) -> tuple[HMM, int, bool]:
     """Fit from ``guess``, which has ends if the process terminates."""
-    n_states, terminates = len(guess.start), guess.ends is not None
+    n_states, terminates = guess.n_states, guess.terminates_
     model = build_dense(guess, problem.pseudocount, check_data=False)
     batches = list(_batches(problem, n_states))
 
     # pomegranate has no empty sequence. Its probability has a closed form, and is no part of the loop.
-    empty_weight = problem.weights[np.diff(problem.offsets) == 0].sum()
+    empty_weight = problem.weights[problem.sequences.lengths == 0].sum()
     total_weight = problem.weights.sum() + (n_states + 1) * problem.pseudocount
     empty = float((empty_weight + problem.pseudocount) / total_weight) if terminates else 0.0
 
@@ -33,24 +59,25 @@ def run_pomegranate(problem: Problem, guess: Parameters) -> Outcome:
         _update(model, problem.pseudocount, terminates)
         n_iter, converged, previous = n_iter + 1, bool(log_prob - previous < problem.tol), log_prob
 
-    fitted = Parameters(
+    fitted = HMM(
         model.starts.exp().numpy() * (1 - empty),
         model.edges.exp().numpy(),
         np.array([state.probs[0].numpy() for state in model.distributions]),
+        guess.alphabet_,
         model.ends.exp().numpy() if terminates else None,
         empty,
     )
-    return Outcome(fitted, n_iter, converged)
+    return fitted, n_iter, converged
 
 
 def _batches(problem: Problem, n_states: int) -> Iterator[tuple[Any, Any]]:
     """Yield the distinct sequences of one length, as (sequences, length, 1), with their summed weights."""
     import torch
 
-    lengths = np.diff(problem.offsets)
+    lengths = problem.sequences.lengths
     for length in np.unique(lengths[lengths > 0]):
         chosen = lengths == length
-        rows = problem.codes[problem.offsets[:-1][chosen, None] + np.arange(length)]
+        rows = problem.sequences.codes[problem.sequences.offsets[:-1][chosen, None] + np.arange(length)]
         rows, copy_of = np.unique(rows, axis=0, return_inverse=True)
         weights = np.bincount(copy_of.ravel(), problem.weights[chosen])
         size = max(_BATCH_CELLS // (length * n_states**2), 1)

@@ -6,23 +6,18 @@ import numpy as np
 from hmmlearn.hmm import GaussianHMM
 from sklearn.cluster import KMeans
 
-from psrf_hmm.adapters.hmmlearn.run import _QuietMonitor
+from psrf_hmm.adapters.hmmlearn_em import fit_quietly
 from psrf_hmm.arrays import Floats, Seed, fresh_generator
 from psrf_hmm.errors import InputError
+from psrf_hmm.learning.em.settings import check_settings
 from psrf_hmm.learning.vectors.estimator import VectorHmmLearner
 from psrf_hmm.learning.vectors.windows import mean_and_spread
-from psrf_hmm.limits import check_memory, whole_number
+from psrf_hmm.limits import check_memory
 from psrf_hmm.models.hidden.vectors import VectorHMM
-from psrf_hmm.models.parameters import as_numbers
 from psrf_hmm.models.vectors.channels import Gaussian
 
 _PRIOR = 1.05
 _PRIOR_VARIANCE = 0.01
-
-
-class _GaussianHMM(GaussianHMM):
-    def _get_n_fit_scalars_per_param(self) -> None:
-        """Return no count, so that nothing is logged about small data. The priors keep such a fit valid."""
 
 
 class GaussianEM(VectorHmmLearner):
@@ -78,11 +73,8 @@ class GaussianEM(VectorHmmLearner):
         self.random_state = random_state
 
     def _fit(self, sequences: list[Floats]) -> dict[str, Any]:
-        n_states, n_restarts, _ = (
-            whole_number(getattr(self, name), name) for name in ("n_states", "n_restarts", "max_iter")
-        )
-        if as_numbers(self.tol, "tol", ()) < 0:
-            raise InputError(f"tol is {self.tol}. Give 0 or more.")
+        check_settings(self.get_params() | {"prior": _PRIOR})
+        n_states, n_restarts = int(self.n_states), int(self.n_restarts)
         if self.covariance_type not in ("full", "diag"):
             raise InputError(f"covariance_type is {self.covariance_type!r}. Give 'full' or 'diag'.")
         rows, lengths = np.concatenate(sequences), [len(part) for part in sequences]
@@ -106,23 +98,22 @@ class GaussianEM(VectorHmmLearner):
         clusters = KMeans(n_states, n_init=3, random_state=int(rng.integers(2**31))).fit(standard)
         starts = [clusters.cluster_centers_]
         starts += [rng.choice(distinct, n_states, replace=False) for _ in range(n_restarts - 1)]
-        runs = (self._run(standard, lengths, means) for means in starts)
-        best = max(runs, key=lambda run: run.score(standard, lengths))
-
-        history = best.monitor_.history
-        converged = len(history) > 1 and bool(history[-1] - history[-2] < self.tol)
+        runs = [self._guess(means) for means in starts]
+        reports = [fit_quietly(run, standard, lengths) for run in runs]
+        place = int(np.argmax([run.score(standard, lengths) for run in runs]))
+        best, (n_iter, converged) = runs[place], reports[place]
         back = np.diag(spread)[varies]
         covariances = back.T @ best.covars_ @ back
         if self.covariance_type == "diag":
             covariances = np.diagonal(covariances, axis1=1, axis2=2)
         channel = Gaussian(None, mean + best.means_ @ back, covariances, self.covariance_type)
         model = VectorHMM(best.startprob_, best.transmat_, [channel])
-        return {"model_": model, "n_iter_": len(history), "converged_": converged}
+        return {"model_": model, "n_iter_": n_iter, "converged_": converged}
 
-    def _run(self, rows: Floats, lengths: list[int], means: Floats) -> GaussianHMM:
+    def _guess(self, means: Floats) -> GaussianHMM:
         (n_states, width), is_full = means.shape, self.covariance_type == "full"
         unit = np.tile(np.eye(width), (n_states, 1, 1)) if is_full else np.ones((n_states, width))
-        model = _GaussianHMM(
+        model = GaussianHMM(
             n_states,
             self.covariance_type,
             startprob_prior=_PRIOR,
@@ -131,10 +122,10 @@ class GaussianEM(VectorHmmLearner):
             covars_prior=_PRIOR_VARIANCE * unit,  # hmmlearn's default prior is a singular matrix.
             covars_weight=1 + (width if is_full else 1),  # Counts as one row.
             n_iter=self.max_iter,
+            tol=self.tol,
             init_params="",
         )
-        model.monitor_ = _QuietMonitor(self.tol, self.max_iter, verbose=False)
         model.n_features, model.means_, model.covars_ = width, means, unit
         model.startprob_ = np.full(n_states, 1 / n_states)
         model.transmat_ = (np.eye(n_states) + 1 / n_states) / 2
-        return model.fit(rows, lengths)
+        return model

@@ -3,6 +3,7 @@
 Only attributes are read. Calling the model's methods, even ``log_probability``, would change it.
 """
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from os import PathLike
@@ -10,17 +11,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from psrf_hmm.adapters.channels import refuse_alphabet, refuse_bins
+from psrf_hmm.adapters.exchange import (
+    Emissions,
+    as_distributions,
+    check_shape,
+    imported,
+    refuse_bins,
+    without_ends,
+)
 from psrf_hmm.adapters.extras import require_pomegranate
-from psrf_hmm.adapters.parameters import as_distributions, check_shape
-from psrf_hmm.adapters.pomegranate.chain import read_markov_chain
-from psrf_hmm.adapters.pomegranate.legacy_json import read_legacy_json
-from psrf_hmm.adapters.pomegranate.states import Emissions, copy, read_emissions
+from psrf_hmm.adapters.pomegranate_json import read_legacy_json
+from psrf_hmm.adapters.pomegranate_states import copy, joint, joint_labels, read_emissions
 from psrf_hmm.arrays import Flags, Floats
-from psrf_hmm.errors import Advice, Argument, InputError, InputTypeError
-from psrf_hmm.models.hidden.binning import binned_hmm
-from psrf_hmm.models.hidden.hmm import HMM
-from psrf_hmm.models.hidden.vectors import VectorHMM
+from psrf_hmm.errors import Argument, InputError, InputTypeError
+from psrf_hmm.limits import check_memory
 from psrf_hmm.models.parameters import precision_of
 from psrf_hmm.sequences.bins import Bins
 
@@ -98,22 +102,10 @@ def from_pomegranate(
 
     checked = partial(as_distributions, tolerance=_ROW_TOLERANCE, normalize=normalize, remedy=_REBUILD)
     if isinstance(model, MarkovChain):
-        refuse_bins(bins)
-        parameters, labels = read_markov_chain(model, checked)
-        hmm = HMM(**parameters._asdict(), alphabet=labels if alphabet is None else alphabet)
+        chain, emissions = _read_markov_chain(model, checked)
     elif isinstance(model, DenseHMM | SparseHMM):
         emissions = read_emissions(model.distributions, checked)
-        start, edges, ends = _read_chain(model, drop_ends, checked)
-        table, symbols, channels = emissions
-        if table is not None and not channels:
-            refuse_bins(bins)
-            hmm = HMM(start, edges, table, symbols if alphabet is None else alphabet, ends)
-        elif bins is None:
-            refuse_alphabet(alphabet)
-            _check_fits_a_vector_hmm(emissions, ends)
-            return VectorHMM(start, edges, channels)
-        else:
-            hmm = binned_hmm(start, edges, channels, bins, alphabet, ends=ends, shares=table)
+        chain = _read_chain(model, drop_ends, checked)
     else:
         raise InputTypeError(
             f"from_pomegranate takes a DenseHMM, SparseHMM or MarkovChain object or a path, and got "
@@ -126,26 +118,7 @@ def from_pomegranate(
         for name, tensor in state.named_parameters()
         if not name.endswith("_device")
     )
-    hmm._precision = precision_of(getattr(model, "edges", None), *tensors)
-    return hmm
-
-
-def _check_fits_a_vector_hmm(emissions: Emissions, ends: Floats | None) -> None:
-    if emissions.table is not None:
-        raise InputError(
-            "A VectorHMM holds no mixtures of Poissons. Pass ",
-            Argument("bins", 8),
-            " or edges, for the exact model of the binned counts.",
-        )
-    if ends is not None:
-        raise InputError(
-            "This model's sequences end, as they do after every fit in pomegranate, and a VectorHMM's never "
-            "do. Pass ",
-            Argument("drop_ends", True),
-            " for the same states without ends, which changes the scores, or ",
-            Argument("bins", 8),
-            " for the exact model of the binned values, with its ends.",
-        )
+    return imported(chain, emissions, alphabet, bins, precision_of(getattr(model, "edges", None), *tensors))
 
 
 def _read_chain(
@@ -169,14 +142,7 @@ def _read_chain(
         cause=_INERTIA,
     )
     edges, ends = moves[:, :-1], moves[:, -1]
-    if not drop_ends:
-        return start, edges, ends
-    if (stuck := ~edges.any(axis=1)).any():
-        raise InputError(
-            f"State {np.argmax(stuck)} always ends, so without ends it has nowhere to go. Give it an edge, ",
-            Advice("or leave drop_ends=False.", "or leave out --drop-ends."),
-        )
-    return start, checked(edges, "edges", normalize=True), None
+    return (start, without_ends(edges), None) if drop_ends else (start, edges, ends)
 
 
 def _is_one(sums: Floats) -> Flags:
@@ -260,3 +226,59 @@ def _read_starts_and_ends(model: Any) -> tuple[Floats, Floats]:
 
 def _exp(logs: Any) -> Floats:
     return np.exp(copy(logs))
+
+
+def _read_markov_chain(
+    model: Any, checked: Callable[..., Floats]
+) -> tuple[tuple[Floats, Floats, Floats | None], Emissions]:
+    """Return a ``MarkovChain`` as an HMM whose hidden state is the last few symbols.
+
+    A chain of order k has a state for each string of 1 to k symbols, by length and then in counting order.
+    A state emits its own last symbol.
+    """
+    if not model.distributions or any(part.probs is None for part in model.distributions):
+        raise InputError("This MarkovChain has no probabilities. Fit it first, or give its distributions.")
+    factors = [[copy(table) for table in part.probs] for part in model.distributions]
+    sizes, order = _sizes(factors), len(factors) - 1
+    n_symbols = math.prod(sizes)
+    n_states = sum(n_symbols**length for length in range(1, order + 1))
+    check_memory(
+        64 * n_states**2,
+        f"An HMM for a chain of order {order} on {n_symbols} symbols",
+        "Lower the order, or fit NGram on the data.",
+    )
+    labels = joint_labels(sizes, 1)
+    tables = [
+        checked(joint(features).reshape(-1, n_symbols), f"distributions[{length}]")
+        for length, features in enumerate(factors)
+    ]
+    if order == 0:
+        return (np.ones(1), np.ones((1, 1)), None), Emissions(tables[0], labels)
+    firsts = np.cumsum([0, *map(len, tables[1:])])
+    transitions = np.zeros((n_states, n_states))
+    for length, table in enumerate(tables[1:], 1):
+        contexts, kept = np.arange(len(table))[:, None], min(length + 1, order)
+        successors = (contexts * n_symbols + np.arange(n_symbols)) % n_symbols**kept
+        transitions[firsts[length - 1] + contexts, firsts[kept - 1] + successors] = table
+    start = np.pad(tables[0][0], (0, n_states - n_symbols))
+    return (start, transitions, None), Emissions(
+        np.tile(np.eye(n_symbols), (n_states // n_symbols, 1)), labels
+    )
+
+
+def _sizes(factors: list[list[Floats]]) -> list[int]:
+    """Return each feature's number of categories, cutting the first table's padding off."""
+    sizes = [table.shape[-1] for table in factors[-1]]
+    # A Categorical is as wide as its widest feature.
+    if len(factors[0]) == len(sizes):
+        factors[0] = [
+            row if row[size:].any() else row[:size] for row, size in zip(factors[0], sizes, strict=True)
+        ]
+    for length, features in enumerate(factors):
+        shapes, wanted = [table.shape for table in features], [(size,) * (length + 1) for size in sizes]
+        if shapes != wanted:
+            raise InputError(
+                f"distributions[{length}] has tables of shapes {shapes}, and this chain needs {wanted}. "
+                "Build the MarkovChain with n_categories, so that all its tables agree."
+            )
+    return sizes

@@ -1,1 +1,0 @@
-"""Reading and writing hmmlearn's models, and running its EM."""

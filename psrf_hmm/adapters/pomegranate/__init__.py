@@ -1,1 +1,0 @@
-"""Reading and writing pomegranate's models, and running its EM."""
