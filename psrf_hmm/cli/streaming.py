@@ -8,16 +8,16 @@ from psrf_hmm.cli.data import describe_symbols
 from psrf_hmm.cli.flags import Layout
 from psrf_hmm.kernels.threads import one_blas_thread
 from psrf_hmm.learning.estimator import check_has_symbols
-from psrf_hmm.learning.spectral.budget import Data
-from psrf_hmm.learning.spectral.fit import InMemory, fit
+from psrf_hmm.learning.sources.base import InMemory, InPieces, Source
+from psrf_hmm.learning.spectral.fit import fit
 from psrf_hmm.learning.spectral.methods.whitened_solver import check_rank
-from psrf_hmm.learning.spectral.streaming.pieces import InPieces
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.readers.options import Options
 from psrf_hmm.readers.spool import Spool, spooled
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.joining import join
-from psrf_hmm.sequences.repeats import gathered, tallied
+from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.sequences.repeats import gathered
 
 _MOST_AT_HAND = 2**22  # positions
 BUDGET = 0.45e9  # bytes. The rest of a gigabyte is for the libraries, a piece of the file and the search.
@@ -43,12 +43,13 @@ def fit_streaming(
         learner = build(spool.alphabet)
         alphabet, ends = learner._settle(spool.alphabet, terminates)
         check_has_symbols(spool.has_symbols)
-        everything = None
-        if spool.n_positions <= _MOST_AT_HAND:
-            everything = join(list(spool.read())).recode(alphabet).with_terminates(ends)
-        data: Data = InPieces(spool.read, alphabet, ends, spool.n_sequences, spool.n_positions, everything)
+        data: Source = InPieces(
+            spool.read, Sequences([], [0], alphabet, ends), spool.n_sequences, spool.n_positions
+        )
         if (few := gathered(spool.read())) is not None:
-            data = InMemory(*tallied(*few.recode(alphabet).with_terminates(ends)._without_weights()))
+            data = InMemory.tallied(*few.recode(alphabet).with_terminates(ends)._without_weights())
+        elif spool.n_positions <= _MOST_AT_HAND:
+            data.everything = join(list(spool.read())).recode(alphabet).with_terminates(ends)
         with one_blas_thread():
             fitted = fit(learner._method(alphabet, ends), data, BUDGET)
     return fitted.attributes["model_"], facts

@@ -90,7 +90,7 @@ class SequenceClassifier(ClassifierMixin, ModelPerGroup):
         labels = _checked_classes(y)
         # y has a class for each row, so the warning that rows might be single symbols does not apply.
         with warnings.catch_warnings(action="ignore", category=PsrfWarning):
-            sequences, weights, _, kept = self.learner._read_for_fit(X, lengths, sample_weight)
+            sequences, weights, kept, _ = self.learner._read_for_fit(X, lengths, sample_weight)
         if len(labels) != len(kept):
             raise InputError(
                 f"y has {len(labels)} entries, and X holds {len(kept)} sequences. Give one class for each "

@@ -137,7 +137,7 @@ class SequenceClusters(ClusterMixin, ModelPerGroup):
             learner.random_state = int(rng.integers(2**31))
         X = list(X) if isinstance(X, Iterator) else X  # It may be read twice.
         with warnings.catch_warnings(record=True, action="always") as caught:
-            sequences, weights, _, is_kept = learner._read_for_fit(X, lengths, sample_weight)
+            sequences, weights, is_kept, census = learner._read_for_fit(X, lengths, sample_weight)
         _check_unused(y, len(is_kept))
         distinct, counts = tallied(sequences, weights)
         problem = _Problem(learner, distinct, counts, n_observed(distinct) > 0)
@@ -166,7 +166,6 @@ class SequenceClusters(ClusterMixin, ModelPerGroup):
         attributes["_rows_"] = list(
             _describe(sequences, lightened(weights, excess(weights.sum())), memberships)
         )
-        census = learner._census_of(X, sequences, weights)
         _warn_once_each(caught + best.caught)
         if (n_found := len(np.unique(labels))) < n_clusters:
             warn(

@@ -1,7 +1,6 @@
 """The learner that fits categorical HMMs with this library's own EM."""
 
 from collections.abc import Iterable
-from copy import copy
 from functools import partial
 from math import fsum
 from typing import Any, Literal, Self
@@ -31,20 +30,17 @@ from psrf_hmm.learning.em.search import N_STARTS, search
 from psrf_hmm.learning.em.settings import check_settings
 from psrf_hmm.learning.em.starts import PredictiveStates, random_start
 from psrf_hmm.learning.em.summed import SummedEStep
-from psrf_hmm.learning.estimator import HmmLearner, Reading, set_fitted
+from psrf_hmm.learning.estimator import HmmLearner
 from psrf_hmm.learning.given_start import check_start, given_start, keeping_bins, warn_of_lost_paths
-from psrf_hmm.learning.partitions.base import OnePartition, Partition, Partitions
-from psrf_hmm.learning.partitions.sample import draw_sample
+from psrf_hmm.learning.sources.base import InMemory, Partition, Source
+from psrf_hmm.learning.sources.samples import draw_sample
 from psrf_hmm.learning.spectral.learners import PSR
 from psrf_hmm.learning.spectral.search import Unsupported
-from psrf_hmm.learning.state_labels import read_states
 from psrf_hmm.models.hidden.controlled import ControlledHMM
 from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
-from psrf_hmm.sequences.convert import is_bag
-from psrf_hmm.sequences.ragged import Census, Sequences
-from psrf_hmm.sequences.repeats import excess, lightened, tallied
+from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.splitting import Weighted, subsample
 
 _SPECTRAL_POSITIONS, _SPECTRAL_WEIGHT = 20_000, 1e6  # A start gains nothing from more.
@@ -95,6 +91,8 @@ class BaumWelch(HmmLearner):
     >>> learner.n_states_, learner.predict_next("ab").round(1)
     (3, array([0., 0., 1.]))
     """
+
+    _takes_bags = True
 
     def __init__(
         self,
@@ -156,34 +154,16 @@ class BaumWelch(HmmLearner):
         >>> [model.states[i] for i in model.decode("ab").states]
         ['dry', 'wet']
         """
-        if is_bag(X):
-            if states is not None or isinstance(self.init, ControlledHMM):
-                raise InputError(
-                    "A bag carries neither known states nor the actions that a ControlledHMM needs. Call fit "
-                    "with all the sequences in memory."
-                )
-            return self._fit_bag(X, lengths, sample_weight, self._reader())
-        sequences, weights, all_lengths, is_kept = self._read_for_fit(X, lengths, sample_weight)
-        known = None if states is None else read_states(states, all_lengths, is_kept)
-        # Equal rows may differ in their known states.
-        data = (
-            tallied(sequences, weights)
-            if known is None
-            else (sequences, lightened(weights, excess(weights.sum())))
-        )
-        return set_fitted(self, self._fit(*data, known), Census.of(sequences, weights))
+        return self._fit_to(X, lengths, sample_weight, states)
 
-    def _read_for_fit(self, X: Any, lengths: ArrayLike | None, sample_weight: ArrayLike | None) -> Reading:
-        return HmmLearner._read_for_fit(self._reader(), X, lengths, sample_weight)
+    def _given_alphabet(self) -> Alphabet | None:
+        if self.alphabet is None and isinstance(self.init, HMM | ControlledHMM):
+            return self._with_other(self.init.alphabet_)
+        return super()._given_alphabet()
 
-    def _reader(self) -> Self:
-        """Return a learner whose ``alphabet`` and ``terminates`` have the defaults that ``init`` sets."""
-        if not isinstance(self.init, HMM | ControlledHMM):
-            return self
-        reader = copy(self)
-        reader.alphabet = self.init.alphabet_ if self.alphabet is None else self.alphabet
-        reader.terminates = self.init.terminates_ if self.terminates is None else self.terminates
-        return reader
+    def _terminates(self, of_data: bool | None) -> bool:
+        has_own = isinstance(self.init, HMM | ControlledHMM)
+        return super()._terminates(getattr(self.init, "terminates_", None) if has_own else of_data)
 
     def _checked_size(self) -> int | None:
         """Check the settings, and return the number of states if it is given."""
@@ -192,25 +172,29 @@ class BaumWelch(HmmLearner):
             warn_unused("n_restarts", "when init is an HMM, which is the only start")
         return None if self.n_states == "auto" else int(self.n_states)
 
-    def _fit(self, sequences: Sequences, weights: Floats, known: Sequences | None = None) -> dict[str, Any]:
-        if isinstance(self.init, ControlledHMM):
-            return self._fit_controlled(sequences, weights, known, self.init.actions_)
-        if sequences._actions is not None:
-            return self._fit_controlled(sequences, weights, known, sequences._actions.alphabet)
-        return self._fit_partitions(OnePartition(sequences, weights), known)
+    def _fit_source(self, data: Source) -> dict[str, Any]:
+        has_actions = isinstance(self.init, ControlledHMM) or data.blank._actions is not None
+        if not has_actions and data.blank._states is None:
+            return self._fit_partitions(data)
+        sequences, weights = data.take(np.arange(data.n_sequences), data.n_positions)
+        known, sequences = sequences._known_states, sequences._with(_states=None)
+        if not has_actions:
+            return self._fit_partitions(InMemory(sequences, weights), known)
+        actions = self.init.actions_ if isinstance(self.init, ControlledHMM) else sequences._actions.alphabet
+        return self._fit_controlled(sequences, weights, known, actions)
 
-    def _fit_partitions(self, data: Partitions, known: Sequences | None = None) -> dict[str, Any]:
+    def _fit_partitions(self, data: Source, known: Sequences | None = None) -> dict[str, Any]:
         """Search on a sample, and then run EM on all the data. Only data in memory has ``known`` states."""
         n_states, blank = self._checked_size(), data.blank
         init = self.init if isinstance(self.init, HMM) else None
         fixed = checked_fixed(self.fixed, init is not None, ["ends"] if data.terminates else [])
         names = choose_names(self.states, None if init is None else init.states, known, n_states)
-        n_threads = count_threads(self.n_jobs) if isinstance(data, OnePartition) else 1
+        n_threads = count_threads(self.n_jobs) if isinstance(data, InMemory) else 1
         pairs = None
         if known is not None and names is not None:
-            assert isinstance(data, OnePartition)
+            assert isinstance(data, InMemory)
             paired, pairs = pair_up(data.sequences, known, names)
-            data = OnePartition(paired, data.weights)
+            data = InMemory(paired, data.weights)
             sample = Weighted(paired, data.weights)  # A part of it might miss the few steps that are known.
         elif init is None:
             sample = draw_sample(data, self._rng())

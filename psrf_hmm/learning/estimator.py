@@ -1,8 +1,7 @@
 """What every learner shares: checking the training data, and standing in for the fitted model."""
 
-from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property, wraps
-from inspect import getmembers, isfunction
+from collections.abc import Callable, Iterable, Mapping, Sized
+from functools import partial, update_wrapper
 from operator import length_hint
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
@@ -12,24 +11,28 @@ from sklearn import exceptions
 from sklearn.base import BaseEstimator
 
 from psrf_hmm import errors
-from psrf_hmm.arrays import Flags, Floats, Indices, Seed, fresh_generator
-from psrf_hmm.errors import InputError, UnknownSymbolError
+from psrf_hmm.arrays import Flags, Floats, Seed, fresh_generator
+from psrf_hmm.errors import InputError, InputTypeError, UnknownSymbolError
 from psrf_hmm.kernels.threads import count_threads, with_jobs
 from psrf_hmm.learning.logging_policy import with_importance
-from psrf_hmm.learning.partitions.bags import Bag, current_scheduler, survey
+from psrf_hmm.learning.sources.bags import Bag, agreed, current_scheduler, partitions_of, survey
+from psrf_hmm.learning.sources.base import InMemory, Source
+from psrf_hmm.learning.state_labels import read_states
 from psrf_hmm.models.base import SequenceModel, hidden_states_remedy
 from psrf_hmm.models.controlled.conditioned import ConditionedModel
-from psrf_hmm.sequences.alphabet import GAP, OTHER, Alphabet
+from psrf_hmm.sequences.actions import StepLabels
+from psrf_hmm.sequences.alphabet import OTHER, Alphabet
 from psrf_hmm.sequences.ambiguity import warn_if_channels
-from psrf_hmm.sequences.convert import as_sequences, is_bag
+from psrf_hmm.sequences.convert import as_sequences
+from psrf_hmm.sequences.joining import united
 from psrf_hmm.sequences.pairs import as_pairs
-from psrf_hmm.sequences.ragged import Census, Sequences, checked_terminates, checked_weights
-from psrf_hmm.sequences.repeats import tallied
+from psrf_hmm.sequences.ragged import Census, Ragged, Sequences, checked_terminates, checked_weights, is_bag
 
 if TYPE_CHECKING:
     from psrf_hmm.models.summary.layout import Summary
 
 Fitted = TypeVar("Fitted", bound=BaseEstimator)
+Reader = Callable[[Any, ArrayLike | None], Any]  # From ``X`` and ``lengths`` to Sequences or Rows.
 
 # What every HMM has, whether it emits symbols or vectors.
 HIDDEN_MEMBERS = ("decode", "posteriors", "segments", "aic", "bic", "stationary")
@@ -38,12 +41,12 @@ _BITS = frozenset((0, 1, OTHER))
 
 
 class Reading(NamedTuple):
-    """The training data, then the length of every sequence that was given and whether its weight keeps it."""
+    """The training data in memory, and which of the sequences that were given its weights have kept."""
 
-    sequences: Sequences
+    sequences: Any  # Sequences or Rows
     weights: Floats
-    all_lengths: Indices
     is_kept: Flags
+    census: Census
 
 
 class NotFittedError(errors.NotFittedError, exceptions.NotFittedError):
@@ -60,8 +63,183 @@ def set_fitted(learner: Fitted, attributes: Mapping[str, Any], census: Census | 
     return learner
 
 
-class Learner(SequenceModel, BaseEstimator):
-    """A scikit-learn estimator that, once fitted, behaves as the model in ``model_``.
+def forwards(
+    kind: type, *, methods: str = "", attributes: Iterable[str] = ()
+) -> Callable[[type[Fitted]], type[Fitted]]:
+    """Make a class of learner pass these members on to ``model_``, with the docstrings that ``kind`` has."""
+
+    def method(name: str) -> Callable[..., Any]:
+        def forward(self: Any, *args: Any, **options: Any) -> Any:
+            model = self._fitted_model()
+            if options.keys() & {"action", "actions"} and getattr(model, "actions_", ()) is None:
+                raise InputTypeError(
+                    f"This {type(self).__name__} was fitted without actions, so {name} takes none. "
+                    "Leave them out, or fit it to as_sequences(X, actions=)."
+                )
+            return with_jobs(self.n_jobs, getattr(model, name), *args, **options)
+
+        return forward if name.startswith("_") else update_wrapper(forward, getattr(kind, name))
+
+    def attribute(name: str) -> property:
+        return property(
+            lambda self: getattr(self._fitted_model(), name), doc=f"``{name}`` of the fitted model."
+        )
+
+    def decorate(learner: type[Fitted]) -> type[Fitted]:
+        for build, names in (method, methods.split()), (attribute, attributes):
+            for name in names:
+                setattr(learner, name, build(name))
+        return learner
+
+    return decorate
+
+
+class BaseLearner(BaseEstimator):
+    """A scikit-learn estimator of symbols or vectors that, once fitted, behaves as the model in ``model_``.
+
+    ``fit`` reads the data with ``_reader``, merges equal rows, and hands a ``Source`` to ``_fit_source``.
+    """
+
+    model_: Any
+    n_jobs: int | None = None
+    random_state: Seed = None
+    _census_: Census | None = None
+    _given_: dict[str, Any] | None = None  # The arguments at the time of the fit.
+    _takes_bags: ClassVar[bool] = False  # Otherwise a Dask bag is read into memory.
+
+    def fit(
+        self,
+        X: Any,
+        lengths: ArrayLike | None = None,
+        *,
+        y: Any = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """Learn from sequences. If this fails or is interrupted, the earlier fit stands.
+
+        Parameters
+        ----------
+        X : sequences
+            Symbols in any form that ``as_sequences`` reads, or for a learner of vectors an array or DataFrame
+            of shape (n_steps, n_features), or a list or dict of those. It may be a Dask bag of sequences.
+        lengths : array of int, shape (n_sequences,), optional
+            The lengths of the sequences in a flat ``X``, as in hmmlearn.
+        y : ignored
+            For scikit-learn's sake.
+        sample_weight : array, shape (n_sequences,), optional
+            How many times each sequence counts, multiplied by any ``X.weights``. Weight 0 drops it.
+
+        Returns
+        -------
+        self
+        """
+        return self._fit_to(X, lengths, sample_weight)
+
+    def score(self, X: Any, lengths: ArrayLike | None = None, *, y: Any = None) -> float:
+        """Return the sum of ``log_prob``, as hmmlearn does. scikit-learn's searches maximise it.
+
+        A ``KernelPSR`` has no likelihood, and gives minus the mean squared error of its next forecasts.
+        """
+        try:
+            return float(with_jobs(self.n_jobs, self._fitted_model().score, X, lengths))
+        except UnknownSymbolError as error:
+            if not isinstance(self, Learner):
+                raise
+            raise UnknownSymbolError(
+                f"{error} In cross-validation, pass as_sequences(X), whose folds all keep the whole alphabet."
+            ) from None
+
+    def summary(self) -> "Summary":
+        """Return the fitted model's summary, with the data and the settings that were given or chosen."""
+        from psrf_hmm.learning.summary import summarise_learner
+
+        return summarise_learner(self)
+
+    def _reader(self) -> Reader:
+        """Return the function that reads training data. Dask's workers call it too, so it must pickle."""
+        raise NotImplementedError
+
+    def _settled(self, data: Any, has_values: bool) -> Any:
+        """Return the data with the model's labels and ``terminates``. Refuse it if nothing was observed."""
+        raise NotImplementedError
+
+    def _fit_source(self, data: Source) -> dict[str, Any]:
+        """Return the fitted attributes by name, ``model_`` among them. The weights are positive."""
+        raise NotImplementedError
+
+    def _fit_to(self, X: Any, lengths: ArrayLike | None, sample_weight: Any, states: Any = None) -> Self:
+        """Do as ``fit``. The data carries any known ``states``, as its ``_known_states``."""
+        if not (self._takes_bags and is_bag(X)):
+            sequences, weights, _, census = self._read_for_fit(X, lengths, sample_weight, states)
+            return set_fitted(self, self._fit_source(InMemory.tallied(sequences, weights)), census)
+        if lengths is not None:
+            raise InputError("A bag takes no lengths. Make each item one sequence.")
+        parts = partitions_of(X, sample_weight=sample_weight, states=states)
+        read = partial(_read_partition, self._reader(), self._read_items)
+        with current_scheduler() as scheduler:
+            found = survey(parts, read, scheduler)
+            bag = Bag(
+                parts, read, found._replace(blank=self._settled(found.blank, found.has_values)), scheduler
+            )
+            if bag.blank._actions is not None and not isinstance(self, HmmLearner):
+                raise InputError("A bag takes no actions. Call fit once, with all the sequences in memory.")
+            few = bag.compacted()
+            data = bag if few is None else InMemory.tallied(*self._in_memory(*few._without_weights()))
+            return set_fitted(self, self._fit_source(data), found.census)
+
+    def _read_for_fit(
+        self, X: Any, lengths: ArrayLike | None = None, sample_weight: Any = None, states: Any = None
+    ) -> Reading:
+        """Read all the data into memory, with its final labels and ``terminates``."""
+        read = self._reader()
+        data, is_kept = _weighed(read(X, lengths), sample_weight, states)
+        if not is_kept.all() and not isinstance(X, Ragged):
+            data = read(data._trimmed(), None)
+        data, weights = self._settled(data, not data._gaps.all())._without_weights()
+        return Reading(*self._in_memory(data, weights), is_kept, Census.of(data, weights))
+
+    def _in_memory(self, data: Any, weights: Floats) -> tuple[Any, Floats]:
+        """Do to the data whatever needs all of it at once."""
+        return data, weights
+
+    @staticmethod
+    def _read_items(read: Reader, items: list[Any]) -> Any:
+        """Read a bag's items, each of which is one sequence."""
+        raise NotImplementedError
+
+    def _rng(self) -> np.random.Generator:
+        return fresh_generator(self.random_state)
+
+    def _fitted_model(self) -> Any:
+        if "model_" not in vars(self):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit(X) first.")
+        return self.model_
+
+    def __dir__(self) -> list[str]:
+        """List the model's attributes only when there is one, since a notebook reads all that are listed."""
+        names = super().__dir__()
+        if "model_" in vars(self):
+            return list(names)
+        return [name for name in names if not isinstance(getattr(type(self), name, None), property)]
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "model_" in vars(self)
+
+
+@forwards(
+    SequenceModel,
+    methods="""
+        chance_of complete filter log_loss log_prob predict_each predict_next prefix_log_prob sample save
+        surprise top_k transform _advance_gap _best_guesses _branches _branches_given _count_repairs
+        _distribution _distribution_blocks _event_log_probs _final_distributions _final_state _input_names
+        _linear_form _log_probs _look_ahead _n_to_add _n_to_draw _observe _observe_ahead _read
+        _refuse_states _sample _sample_by_steps _scored_distributions _scores_ends _state_vector _states
+        _step _step_ahead _step_log_probs _stream _top_labels _walk
+    """,
+    attributes=("alphabet_", "terminates_", "actions_", "_alphabet", "_block_size", "n_parameters_"),
+)
+class Learner(BaseLearner, SequenceModel):
+    """A learner of symbols, which is a ``SequenceModel`` once it is fitted.
 
     A subclass lists its constructor arguments, these five among them, and implements ``_fit``. If the data
     has actions, ``_fit`` gets the pairs ``(action, symbol)``, and its model is conditioned on the action.
@@ -83,117 +261,39 @@ class Learner(SequenceModel, BaseEstimator):
     alphabet: Iterable[Any] | None
     terminates: bool | None
     unknown: str
-    n_jobs: int | None
-    random_state: Seed
     model_: SequenceModel
-    _census_: Census | None = None
-    _given_: dict[str, Any] | None = None  # The arguments at the time of the fit.
     _takes_actions: ClassVar[bool] = True  # Otherwise they are dropped from the training data.
-    _takes_bags: ClassVar[bool] = False  # Otherwise a Dask bag is read into memory.
-
-    def fit(
-        self,
-        X: Any,
-        lengths: ArrayLike | None = None,
-        *,
-        y: Any = None,
-        sample_weight: ArrayLike | None = None,
-    ) -> Self:
-        """Learn from sequences. If this fails or is interrupted, the earlier fit stands.
-
-        Parameters
-        ----------
-        X : sequences
-            In any form that ``as_sequences`` reads. ``NGram`` counts a Dask bag on its workers.
-        lengths : array of int, shape (n_sequences,), optional
-            The lengths of the sequences in a flat ``X``, as in hmmlearn.
-        y : ignored
-            For scikit-learn's sake.
-        sample_weight : array, shape (n_sequences,), optional
-            How many times each sequence counts, multiplied by any ``X.weights``. Weight 0 drops it.
-
-        Returns
-        -------
-        self
-        """
-        if self._takes_bags and is_bag(X):
-            return self._fit_bag(X, lengths, sample_weight)
-        sequences, weights = self._training_data(X, lengths, sample_weight)
-        attributes = conditioned(self._fit(*tallied(paired(sequences), weights)), sequences)
-        return set_fitted(self, attributes, self._census_of(X, sequences, weights))
-
-    def score(self, X: Any, lengths: ArrayLike | None = None, *, y: Any = None) -> float:
-        """Return the sum of ``log_prob``, as hmmlearn does. scikit-learn's searches maximise it."""
-        try:
-            return with_jobs(self.n_jobs, self._fitted_model().score, X, lengths)
-        except UnknownSymbolError as error:
-            raise UnknownSymbolError(
-                f"{error} In cross-validation, pass as_sequences(X), whose folds all keep the whole alphabet."
-            ) from None
-
-    def summary(self) -> "Summary":
-        """Return the fitted model's summary, with the data and the settings that were given or chosen."""
-        from psrf_hmm.learning.summary import summarise_learner
-
-        return summarise_learner(self)
 
     def _fit(self, sequences: Sequences, weights: Floats) -> dict[str, Any]:
-        """Return the fitted attributes by name, ``model_`` among them. ``weights`` are positive."""
+        """Do as ``_fit_source``, for a learner that needs all the data in memory."""
         raise NotImplementedError
 
-    def _fit_partitions(self, data: Bag) -> dict[str, Any]:
-        """Do as ``_fit``, for a learner that takes bags."""
-        raise NotImplementedError
+    def _fit_source(self, data: Source) -> dict[str, Any]:
+        sequences, weights = data.everything._without_weights()
+        return conditioned(self._fit(paired(sequences), weights), sequences)
 
-    def _fit_bag(
-        self, bag: Any, lengths: ArrayLike | None, sample_weight: ArrayLike | None, reader: Self | None = None
-    ) -> Self:
-        """Learn from a Dask bag. The arguments of ``reader``, or ours, settle its alphabet and its ends."""
-        if lengths is not None or sample_weight is not None:
-            raise InputError("A bag takes neither lengths nor sample_weight. Make each item one sequence.")
-        reader = self if reader is None else reader
-        given = reader._given_alphabet()  # Read once, since it may be an iterator.
-        count_threads(self.n_jobs)
-        with current_scheduler() as scheduler:
-            found = survey(bag, given, scheduler)
-            check_has_symbols(found.census.n_steps > found.census.n_missing)
-            alphabet = reader._with_other(found.alphabet) if given is None else given
-            data = Bag(bag, found, alphabet, reader._terminates(found.terminates), scheduler)
-            if (few := data.compacted()) is None:
-                return set_fitted(self, self._fit_partitions(data), found.census)
-        self.fit(few)._census_ = found.census
-        return self
-
-    def _training_data(
-        self, X: Any, lengths: ArrayLike | None = None, sample_weight: ArrayLike | None = None
-    ) -> tuple[Sequences, Floats]:
-        """Return the sequences in their final alphabet, with ``terminates`` settled, and their weights."""
-        return self._read_for_fit(X, lengths, sample_weight)[:2]
-
-    def _read_for_fit(self, X: Any, lengths: ArrayLike | None, sample_weight: ArrayLike | None) -> Reading:
-        given = self._given_alphabet()  # Read once, since it may be an iterator.
-        sequences, weights = with_sample_weight(_read_training_data(X, lengths, given), sample_weight)
-        if lengths is None and not isinstance(X, Sequences) and _BITS.issuperset(sequences.alphabet):
-            warn_if_channels(sequences)
-        all_lengths, is_kept = sequences.lengths, weights > 0
-        if not is_kept.all():
-            sequences, weights = sequences[is_kept], weights[is_kept]
-            if given is None and not isinstance(X, Sequences):
-                used = np.unique(sequences.codes[sequences.codes != GAP])
-                sequences = sequences.recode(sequences.alphabet[code] for code in used)
-        alphabet, terminates = self._with_other(sequences.alphabet), self._terminates(sequences.terminates)
-        count_threads(self.n_jobs)
-        check_has_symbols(sequences.codes.max(initial=GAP) > GAP)
-        if sequences._actions is not None:
-            takes = self._takes_actions
-            sequences = with_importance(sequences, weights) if takes else sequences._with(_actions=None)
-        return Reading(sequences.recode(alphabet).with_terminates(terminates), weights, all_lengths, is_kept)
+    def _reader(self) -> Reader:
+        return partial(_read_symbols, alphabet=self._given_alphabet())
 
     @staticmethod
-    def _census_of(X: Any, sequences: Sequences, weights: Floats) -> Census:
-        """Count the training data that was read from ``X``, whose actions may have been dropped."""
-        has_actions = isinstance(X, Sequences) and X._actions is not None
-        return Census.of(sequences, weights)._replace(has_actions=has_actions)
+    def _read_items(read: Reader, items: list[Any]) -> Any:
+        for item in items:
+            if not isinstance(item, Sized) or isinstance(item, dict | set | frozenset | Sequences):
+                raise InputTypeError(
+                    f"The bag holds a {type(item).__name__}. Make each item a list, string or array, or else "
+                    "make every item a Sequences."
+                )
+        return read([*items, items[0][:0]], None)[:-1]  # Alone, [[0], [1]] could be read as one sequence.
+
+    def _settled(self, data: Any, has_values: bool) -> Any:
+        count_threads(self.n_jobs)
+        check_has_symbols(has_values)
+        return data.recode(self._with_other(data.alphabet)).with_terminates(self._terminates(data.terminates))
+
+    def _in_memory(self, data: Any, weights: Floats) -> tuple[Any, Floats]:
+        if data._actions is not None:
+            data = with_importance(data, weights) if self._takes_actions else data._with(_actions=None)
+        return data, weights
 
     def _settle(self, labels: Alphabet, terminates: bool | None) -> tuple[Alphabet, bool]:
         """Return the model's alphabet and ``terminates`` for data that has these. Our arguments win."""
@@ -213,14 +313,6 @@ class Learner(SequenceModel, BaseEstimator):
             raise InputError(f"unknown is {self.unknown!r}. Give 'error' or 'other'.")
         return Alphabet((*alphabet, OTHER)) if self.unknown == "other" and OTHER not in alphabet else alphabet
 
-    def _rng(self) -> np.random.Generator:
-        return fresh_generator(self.random_state)
-
-    def _fitted_model(self) -> SequenceModel:
-        if "model_" not in vars(self):
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit(X) first.")
-        return self.model_
-
     def __getattr__(self, name: str) -> Any:
         if name in _HMM_MEMBERS and not isinstance(self, HmmLearner):
             remedy = hidden_states_remedy(getattr(self, "actions_", None) is not None)
@@ -229,23 +321,10 @@ class Learner(SequenceModel, BaseEstimator):
             )
         return object.__getattribute__(self, name)  # It fails again, with the original error.
 
-    def __dir__(self) -> list[str]:
-        """List the model's attributes only when there is one, since a notebook reads all that are listed."""
-        names = super().__dir__()
-        if "model_" in vars(self):
-            return list(names)
-        return [name for name in names if not isinstance(getattr(Learner, name, None), property)]
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return "model_" in vars(self)
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.categorical = tags.input_tags.string = True
         return tags
-
-    def __repr__(self, *args: Any, **options: Any) -> str:
-        return BaseEstimator.__repr__(self, *args, **options)
 
     def initial_state(self) -> Any:
         """Return the fitted model's state before any symbol."""
@@ -260,6 +339,7 @@ class Learner(SequenceModel, BaseEstimator):
         return self._fitted_model().advance(state, symbol, *args, **options)
 
 
+@forwards(SequenceModel, attributes=_HMM_MEMBERS)
 class HmmLearner(Learner):
     """A learner whose model is an ``HMM``. It has that model's methods and parameters."""
 
@@ -291,9 +371,9 @@ def check_has_symbols(has_symbols: bool) -> None:
         )
 
 
-def _read_training_data(X: Any, lengths: ArrayLike | None, alphabet: Alphabet | None) -> Sequences:
+def _read_symbols(X: Any, lengths: ArrayLike | None, alphabet: Alphabet | None) -> Sequences:
     try:
-        return as_sequences(X, lengths, alphabet=alphabet)
+        sequences = as_sequences(X, lengths, alphabet=alphabet)
     except InputError as error:
         # scikit-learn passes y where we take lengths.
         if np.iterable(lengths) and np.iterable(X) and length_hint(lengths) == length_hint(X) > 0:
@@ -301,49 +381,28 @@ def _read_training_data(X: Any, lengths: ArrayLike | None, alphabet: Alphabet | 
                 f"{error} A learner takes no y: to predict classes, use SequenceClassifier(learner)."
             ) from None
         raise
+    if lengths is None and not isinstance(X, Sequences) and _BITS.issuperset(sequences.alphabet):
+        warn_if_channels(sequences)
+    return sequences
 
 
-def with_sample_weight(sequences: Sequences, sample_weight: ArrayLike | None) -> tuple[Sequences, Floats]:
-    """Return the bare sequences, and the product of their own weights and ``sample_weight``."""
-    sequences, weights = sequences._without_weights()
-    given = 1.0 if sample_weight is None else checked_weights(sample_weight, len(sequences), "sample_weight")
+def _weighed(data: Ragged, sample_weight: Any, states: Any) -> tuple[Any, Flags]:
+    """Return the sequences of positive weight, with their weights and known states, and which they are."""
+    weights = data._without_weights()[1]
+    given = 1.0 if sample_weight is None else checked_weights(sample_weight, len(data), "sample_weight")
     with np.errstate(over="ignore"):
         if np.isinf((weights := weights * given).sum()):
             raise InputError("The weights add up to infinity. Divide them all by one number.")
-    return sequences, weights
+    is_kept = weights > 0
+    known = None if states is None else read_states(states, data.lengths, is_kept)
+    data = data._with(weights=weights) if is_kept.all() else data._with(weights=weights)[is_kept]
+    return data if known is None else data._with(_states=StepLabels(known.codes, known.alphabet)), is_kept
 
 
-def forwarded_method(method: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(method)
-    def forward(self: Any, *args: Any, **options: Any) -> Any:
-        model = self._fitted_model()
-        if options.keys() & {"action", "actions"} and getattr(model, "actions_", ()) is None:
-            raise errors.InputTypeError(
-                f"This {type(self).__name__} was fitted without actions, so {method.__name__} takes none. "
-                "Leave them out, or fit it to as_sequences(X, actions=)."
-            )
-        return with_jobs(getattr(self, "n_jobs", None), getattr(model, method.__name__), *args, **options)
-
-    return forward
-
-
-def forwarded_attribute(name: str) -> property:
-    return property(lambda self: getattr(self._fitted_model(), name), doc=f"``{name}`` of the fitted model.")
-
-
-def _forward_members() -> None:
-    """Forward all of ``SequenceModel``, so that a model's faster or exact versions are the ones used."""
-    for name in ("alphabet_", "terminates_", "actions_"):
-        setattr(Learner, name, forwarded_attribute(name))
-    for name in _HMM_MEMBERS:
-        setattr(HmmLearner, name, forwarded_attribute(name))
-    for name, member in getmembers(SequenceModel):
-        if name.startswith("__") or name in vars(Learner):
-            continue
-        if isfunction(member):
-            setattr(Learner, name, forwarded_method(member))
-        elif isinstance(member, property | cached_property):
-            setattr(Learner, name, forwarded_attribute(name))
-
-
-_forward_members()
+def _read_partition(
+    read: Reader, read_items: Callable[..., Any], items: list[Any], sample_weight: Any, states: Any
+) -> Any:
+    if not all(isinstance(item, Ragged) for item in items):
+        return _weighed(read_items(read, items), sample_weight, states)[0]
+    data = united([read(item, None) for item in items])
+    return _weighed(data.with_terminates(agreed(item.terminates for item in items)), sample_weight, states)[0]

@@ -22,11 +22,11 @@ from psrf_hmm.learning.em.vectors import layout
 from psrf_hmm.learning.em.vectors.emissions import VectorEmissions, VectorEStep
 from psrf_hmm.learning.em.vectors.expectation import numbered
 from psrf_hmm.learning.em.vectors.starts import draw_starts
-from psrf_hmm.learning.estimator import set_fitted
-from psrf_hmm.learning.state_labels import read_states
+from psrf_hmm.learning.estimator import Reader
+from psrf_hmm.learning.sources.base import Source
 from psrf_hmm.learning.vectors.estimator import VectorHmmLearner
 from psrf_hmm.models.hidden.vectors import VectorHMM
-from psrf_hmm.sequences.ragged import Census, Sequences
+from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.vectors import Rows
 
 
@@ -116,8 +116,15 @@ class VectorBaumWelch(VectorHmmLearner):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    @one_blas_thread()
-    def fit(self, X: Any, lengths: ArrayLike | None = None, *, y: Any = None, states: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        lengths: ArrayLike | None = None,
+        *,
+        y: Any = None,
+        sample_weight: ArrayLike | None = None,
+        states: Any = None,
+    ) -> Self:
         """Learn from sequences of rows. If this fails or is interrupted, the earlier fit stands.
 
         Parameters
@@ -128,6 +135,8 @@ class VectorBaumWelch(VectorHmmLearner):
             The lengths of the sequences in a single table, as in hmmlearn.
         y : ignored
             For scikit-learn's sake.
+        sample_weight : array, shape (n_sequences,), optional
+            How many times each sequence counts. Weight 0 drops it.
         states : sequences of labels, optional
             The hidden state at each row, flat or in a list for each sequence. None or NaN stands for a row,
             or a whole sequence, whose state is not known. The labels are the names in ``model_.states``.
@@ -136,6 +145,14 @@ class VectorBaumWelch(VectorHmmLearner):
         -------
         self
         """
+        return self._fit_to(X, lengths, sample_weight, states)
+
+    def _reader(self) -> Reader:
+        return self.init._read if isinstance(self.init, VectorHMM) else partial(_read, self.emissions)
+
+    @one_blas_thread()
+    def _fit_source(self, source: Source) -> dict[str, Any]:
+        data, weights = source.everything._without_weights()
         check_settings(self.get_params(deep=False), may_be_auto=("n_states", "prior", "tol"))
         n_states, n_threads = (
             None if self.n_states == "auto" else int(self.n_states),
@@ -145,23 +162,23 @@ class VectorBaumWelch(VectorHmmLearner):
         fixed = checked_fixed(self.fixed, isinstance(self.init, VectorHMM), ["means", "covariances"])
         if isinstance(self.init, VectorHMM):
             self._check_against(self.init, n_states)
-            data, own_names = _not_empty(self.init._read(X, lengths)), self.init.states
+            own_names = self.init.states
             parts, start = layout.parts_of(self.init, data.rows, is_smoothed)
         elif isinstance(self.init, str) and self.init in ("spectral", "random"):
-            data, kinds = layout.read_columns(X, lengths, self.emissions)
+            data, kinds = layout.read_columns(data, None, self.emissions)
             parts = layout.new_parts(_not_empty(data, n_states), kinds, self.covariance_type, is_smoothed)
         else:
             raise InputError(
                 f"init is {self.init!r}. Give 'spectral', 'random' or a VectorHMM, such as a fitted "
                 "learner's model_ or what from_hmmlearn makes."
             )
-        known = None if states is None else read_states(states, np.diff(data.offsets))
+        known = data._known_states
         names = choose_names(self.states, own_names, known, n_states)
         n_states = len(names) if names else n_states
         table, codes = layout.tabulate(data.rows, parts)
         emissions, sequences = VectorEmissions(parts, table), numbered(codes, data.offsets)
         # Only the E-step and the starts of symbols use the methods that these emissions lack.
-        family, weights = Family(Transitions(False), cast(Emissions, emissions)), np.ones(len(sequences))
+        family = Family(Transitions(False), cast(Emissions, emissions))
         new_e_step = partial(VectorEStep, emissions, None)
         e_step: EStep = new_e_step(family, sequences, weights, n_threads)
         e_step.check_size(n_states or 1)
@@ -213,8 +230,7 @@ class VectorBaumWelch(VectorHmmLearner):
         counts, n_iter, converged = iterate(e_step, start, prior_of, self.max_iter, tol)
         best = family.maximise(counts, prior_of(counts, is_final=True))
         model = layout.vector_hmm_of(best, emissions, columns=data.names, states=names)
-        fitted = {"model_": model, "n_states_": model.n_states, "n_iter_": n_iter, "converged_": converged}
-        return set_fitted(self, fitted, Census.of_lengths(np.diff(data.offsets), np.isnan(data.rows).sum()))
+        return {"model_": model, "n_states_": model.n_states, "n_iter_": n_iter, "converged_": converged}
 
     def _check_against(self, init: VectorHMM, n_states: int | None) -> None:
         """Refuse or warn of the settings that ``init`` overrules."""
@@ -238,6 +254,10 @@ class VectorBaumWelch(VectorHmmLearner):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.categorical = tags.input_tags.string = True
         return tags
+
+
+def _read(emissions: Any, X: Any, lengths: ArrayLike | None) -> Rows:
+    return layout.read_columns(X, lengths, emissions)[0]
 
 
 def _not_empty(data: Rows, n_states: int | None = None) -> Rows:

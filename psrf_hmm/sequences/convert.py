@@ -1,6 +1,5 @@
 """Reading every form of input into ``Sequences``."""
 
-import sys
 from collections.abc import Iterable, Mapping, Set
 from contextlib import suppress
 from functools import reduce
@@ -367,8 +366,3 @@ def _is_lone_number(row: Any) -> bool:
     if not isinstance(row, list | tuple | np.ndarray):
         return False
     return isinstance(row[0], Number | np.bool_) or is_gap(row[0])
-
-
-def is_bag(X: Any) -> bool:
-    """Say whether ``X`` is a Dask bag, without importing Dask."""
-    return isinstance(X, getattr(sys.modules.get("dask.bag"), "Bag", ()))

@@ -1,5 +1,6 @@
 """Sequences of unequal length, stored end to end."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -57,6 +58,10 @@ class Ragged(ABC):
     @abstractmethod
     def _widened(self, other: Self) -> Self:
         """Return the same sequences, coded by labels that cover the other's too."""
+
+    @abstractmethod
+    def _trimmed(self) -> Self:
+        """Return the same sequences, without the labels that do not occur."""
 
     @property
     def _steps(self) -> NDArray[Any]:
@@ -315,6 +320,9 @@ class Sequences(Ragged):
     def _widened(self, other: Self) -> Self:
         return self.recode(union(self.alphabet, other.alphabet))
 
+    def _trimmed(self) -> Self:
+        return self.recode(self.alphabet[code] for code in np.unique(self.codes[self.codes != GAP]))
+
     def _one(self, start: int, stop: int) -> list[Any]:
         return [None if code == GAP else self.alphabet[code] for code in self.codes[start:stop].tolist()]
 
@@ -400,6 +408,11 @@ def without_padding(cells: Sequences, width: int) -> Sequences:
     rows = cells.codes.reshape(-1, width)
     lengths = ((rows >= 0) * np.arange(1, width + 1)).max(axis=1)
     return Sequences(rows[np.arange(width) < lengths[:, None]], offsets_of(lengths), cells.alphabet)
+
+
+def is_bag(X: Any) -> bool:
+    """Say whether ``X`` is a Dask bag, without importing Dask."""
+    return isinstance(X, getattr(sys.modules.get("dask.bag"), "Bag", ()))
 
 
 def checked_terminates(flag: object) -> bool | None:

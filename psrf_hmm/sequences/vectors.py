@@ -13,7 +13,7 @@ from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.errors import InputError, UnknownSymbolError
 from psrf_hmm.sequences.alphabet import plain_label, sorted_labels
 from psrf_hmm.sequences.joining import joined_index
-from psrf_hmm.sequences.ragged import Ragged, Sequences
+from psrf_hmm.sequences.ragged import Ragged, Sequences, is_bag
 
 _LARGEST = 1e100  # Sums of squares must stay finite.
 
@@ -68,6 +68,10 @@ class Rows(Ragged):
             place: tuple(sorted_labels({*self.labels.get(place, ()), *theirs.get(place, ())}))
             for place in sorted({*self.labels, *theirs})
         }
+        return self._like(self._with(labels=labels))
+
+    def _trimmed(self) -> "Rows":
+        labels = {place: _coded(self.column(place), None, "")[1] for place in self.labels}
         return self._like(self._with(labels=labels))
 
     def column(self, place: int) -> Any:
@@ -169,7 +173,8 @@ def _is_plain(X: Any, n_features: int | None) -> bool:
 
 
 def without_ids(X: Any, name: str) -> tuple[Any, Labels | None]:
-    """Return the tables of a dict as a list, and its keys. Other data has no ids."""
+    """Return the tables of a dict or a Dask bag as a list, and a dict's keys. Other data has no ids."""
+    X = as_tables(X) if is_bag(X) else X
     _refuse_symbols(list(X.values()) if isinstance(X, Mapping) else X, name)
     if not isinstance(X, Mapping):
         return X, None
@@ -180,6 +185,11 @@ def without_ids(X: Any, name: str) -> tuple[Any, Labels | None]:
             f"If its values are the columns of one sequence, give pandas.DataFrame({name})."
         )
     return tables, tuple(map(plain_label, X))
+
+
+def as_tables(items: Iterable[Any]) -> list[Any]:
+    """Return items that are each one sequence, with a flat one as a column."""
+    return [np.reshape(item, (-1, 1)) if np.ndim(item) == 1 else item for item in items]
 
 
 def _refuse_symbols(X: Any, name: str) -> None:
@@ -330,7 +340,7 @@ def as_vector_sequences(
     """Read one sequence, one cut by ``lengths``, or several as a 3-D array or a list or dict of tables."""
     if isinstance(X, Rows):
         X, lengths = X.table(), X.lengths
-    X, ids = without_ids(X, name)
+    X, ids = without_ids(list(X) if isinstance(X, Rows) else X, name)
     if _holds_several(X):
         if lengths is not None:
             raise InputError(f"{name} already holds separate sequences. Leave lengths out.")

@@ -10,10 +10,10 @@ import pytest
 from sklearn.base import clone
 
 import psrf_hmm as ph
-from psrf_hmm.learning.partitions import bags
-from psrf_hmm.learning.partitions.sample import SAMPLE_POSITIONS
+from psrf_hmm.learning.sources import bags
+from psrf_hmm.learning.sources.base import InMemory
+from psrf_hmm.learning.sources.samples import SAMPLE_POSITIONS
 from psrf_hmm.learning.spectral import fit
-from psrf_hmm.learning.spectral.streaming.bags import InBag
 from psrf_hmm.sequences import repeats
 
 dask = pytest.importorskip("dask")
@@ -74,11 +74,10 @@ def test_a_bag_gives_the_model_of_a_list(client, learner, is_large):
     assert_same_model(ours, theirs)
 
 
-def in_bag(n_partitions, **options):
-    rows = bag.from_sequence(ROWS, npartitions=n_partitions)
+def in_bag(n_partitions):
+    parts = bags.partitions_of(bag.from_sequence(ROWS, npartitions=n_partitions))
     with bags.current_scheduler() as scheduler:
-        found = bags.survey(rows, None, scheduler)
-    return InBag(bags.Bag(rows, found, found.alphabet, False, scheduler), **options)
+        return bags.Bag(parts, ph.as_sequences, bags.survey(parts, ph.as_sequences, scheduler), scheduler)
 
 
 def assert_same_fit(ours, theirs):
@@ -87,11 +86,12 @@ def assert_same_fit(ours, theirs):
     np.testing.assert_allclose(ours["model_"].log_prob(ROWS), theirs["model_"].log_prob(ROWS), rtol=1e-7)
 
 
-def test_a_bag_past_the_budget_is_thinned_as_a_list_is(client):
-    in_list = fit.InMemory(ph.as_sequences(ROWS).with_terminates(False), np.ones(len(ROWS)))
+def test_a_bag_past_the_budget_is_thinned_as_a_list_is(client, monkeypatch):
+    monkeypatch.setattr(bags, "_FIRST_BATCH", 100)
+    in_list = InMemory(ph.as_sequences(ROWS).with_terminates(False), np.ones(len(ROWS)))
     method = ph.PSR(test_length=4)._method(in_list.alphabet, False)
     with pytest.warns(ph.PsrfWarning, match="One position in"):
-        ours, theirs = (fit.fit(method, data, 60_000) for data in (in_bag(3, first_batch=100), in_list))
+        ours, theirs = (fit.fit(method, data, 60_000) for data in (in_bag(3), in_list))
     assert_same_fit(ours.attributes, theirs.attributes)
 
 

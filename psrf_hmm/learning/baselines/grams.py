@@ -6,7 +6,7 @@ import numpy as np
 
 from psrf_hmm.arrays import Codes, Floats, Indices, sum_by
 from psrf_hmm.kernels.ngram import lengthen_grams
-from psrf_hmm.learning.partitions.base import Partition, Partitions
+from psrf_hmm.learning.sources.base import Partition, Source
 from psrf_hmm.limits import check_memory
 from psrf_hmm.sequences.alphabet import GAP
 from psrf_hmm.sequences.ragged import Sequences
@@ -89,7 +89,7 @@ class SummedGrams:
         The counts of all the data so far, which include what is held out.
     """
 
-    def __init__(self, data: Partitions, held_out: tuple[Sequences, Floats]) -> None:
+    def __init__(self, data: Source, held_out: tuple[Sequences, Floats]) -> None:
         self.n_events = len(data.alphabet) + data.terminates
         self.whole: list[Level] = []
         self._data, self._held_out, self._order = data, Grams(*held_out), 0
@@ -117,7 +117,7 @@ class SummedGrams:
         return sum(sizes)
 
 
-def count_grams(data: Partitions, order: int) -> list[Level]:
+def count_grams(data: Source, order: int) -> list[Level]:
     """Return the levels of grams of length 1 to ``order``, which are counted where the partitions lie."""
     return data.reduce(_count, _add, order)
 

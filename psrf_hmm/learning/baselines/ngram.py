@@ -22,8 +22,8 @@ from psrf_hmm.arrays import Flags, Floats, Indices, Seed, normalised_rows
 from psrf_hmm.kernels.ngram import smoothing_slopes
 from psrf_hmm.learning.baselines.grams import Grams, Level, SummedGrams, count_grams
 from psrf_hmm.learning.estimator import Learner
-from psrf_hmm.learning.partitions.base import OnePartition, Partitions
-from psrf_hmm.learning.partitions.sample import SAMPLE_POSITIONS, draw_sample
+from psrf_hmm.learning.sources.base import InMemory, Source
+from psrf_hmm.learning.sources.samples import SAMPLE_POSITIONS, draw_sample
 from psrf_hmm.limits import whole_number_or_auto
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.ngram import NGramModel, Trie
@@ -262,7 +262,7 @@ def _best(
 
 
 def _fit_past_sample(
-    data: Partitions, fold: Fold, order: int, smoothing: Smoothing, may_grow: bool
+    data: Source, fold: Fold, order: int, smoothing: Smoothing, may_grow: bool
 ) -> NGramModel:
     """Go on from the sample's choice, since more data may bear a longer order and needs other smoothing.
 
@@ -351,9 +351,12 @@ class NGram(Learner):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
+    def _fit_source(self, data: Source) -> dict[str, Any]:
+        return super()._fit_source(data) if isinstance(data, InMemory) else self._fit_partitions(data)
+
     def _fit(self, sequences: Sequences, weights: Floats) -> dict[str, Any]:
         if sequences._importance is None:  # Only steps that had actions have an importance.
-            return self._fit_partitions(OnePartition(sequences, weights))
+            return self._fit_partitions(InMemory(sequences, weights))
         order = whole_number_or_auto(self.order, "order")
         splits = hold_out(sequences, weights, _N_FOLDS, self._rng())
         n_actions = len({action for action, _ in sequences.alphabet})
@@ -362,7 +365,7 @@ class NGram(Learner):
         )
         return {"model_": fit_ngram(sequences, weights, order, smoothing), "order_": order}
 
-    def _fit_partitions(self, data: Partitions) -> dict[str, Any]:
+    def _fit_partitions(self, data: Source) -> dict[str, Any]:
         given, is_whole = whole_number_or_auto(self.order, "order"), data.n_positions <= SAMPLE_POSITIONS
         sample = draw_sample(data, self._rng())
         splits = hold_out(*sample, _N_FOLDS, self._rng())

@@ -4,13 +4,13 @@ import numpy as np
 
 from psrf_hmm.learning.em.expectation import EStep
 from psrf_hmm.learning.em.family import Counts, Family, Parameters
-from psrf_hmm.learning.partitions.base import Partition, Partitions
+from psrf_hmm.learning.sources.base import Partition, Source
 
 
 class SummedEStep:
     """Does as ``EStep``, where the partitions lie. Only the model and the counts travel."""
 
-    def __init__(self, family: Family, data: Partitions, n_threads: int) -> None:
+    def __init__(self, family: Family, data: Source, n_threads: int) -> None:
         self.family, self._reduce = family, data.prepared(_prepare, family, n_threads)
 
     def check_size(self, n_states: int) -> None:

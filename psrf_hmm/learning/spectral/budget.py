@@ -1,53 +1,26 @@
 """Counting large data within a budget of memory, wherever the data is."""
 
 from dataclasses import replace
-from typing import Protocol
 
 import numpy as np
 
-from psrf_hmm.arrays import Indices
 from psrf_hmm.errors import TooLargeError, warn
 from psrf_hmm.hankel.counted.running import OverBudget, RunningCounts
 from psrf_hmm.hankel.counted.totals import Scheme
 from psrf_hmm.hankel.counted.windows import WindowShape
+from psrf_hmm.learning.sources.base import Source
 from psrf_hmm.learning.spectral.methods.base import Method
 from psrf_hmm.learning.spectral.methods.whitened_solver import operator_bytes
 from psrf_hmm.learning.spectral.options import Options, Settings
 from psrf_hmm.learning.spectral.search import Sample
-from psrf_hmm.sequences.alphabet import Alphabet
-from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.sequences.splitting import Weighted
 from psrf_hmm.state.base import StateFunction
 
 BUDGET = 2e9  # bytes, for the counts of windows whose lengths are automatic
 _TOLERANCE = 0.005  # the share of the held-out loss that shorter windows may cost
 
 
-class Data(Protocol):
-    """Training sequences that can be sampled and counted: in memory, in a file or in a Dask bag."""
-
-    @property
-    def alphabet(self) -> Alphabet: ...
-
-    @property
-    def n_sequences(self) -> int: ...
-
-    @property
-    def n_positions(self) -> int: ...
-
-    @property
-    def everything(self) -> Sequences | None:
-        """All the sequences with their weights, if they are in memory."""
-
-    def take(self, order: Indices, n_positions: int) -> Weighted:
-        """Return the sequences in ``order``, as far as ``n_positions``."""
-
-    def count(self, empty: RunningCounts, n_threads: int) -> RunningCounts:
-        """Return the counts of all the data, by the scheme and within the budget of ``empty``."""
-
-
 def count_within_budget(
-    data: Data, method: Method, settings: Settings, sample: Sample, f: StateFunction | None, budget: float
+    data: Source, method: Method, settings: Settings, sample: Sample, f: StateFunction | None, budget: float
 ) -> tuple[RunningCounts, Settings]:
     """Count in parts. Past the budget, shorten the windows if that costs little, or else skip positions."""
     least_loss, thinning = settings.loss, 1

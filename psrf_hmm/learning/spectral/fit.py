@@ -7,21 +7,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.hankel.counted import windows
 from psrf_hmm.hankel.counted.running import RunningCounts
 from psrf_hmm.hankel.counted.spread import SAMPLE_POSITIONS, more_typical
 from psrf_hmm.learning.importance import with_importances
+from psrf_hmm.learning.sources.base import Source
 from psrf_hmm.learning.spectral.automatic_f import choose_f
-from psrf_hmm.learning.spectral.budget import BUDGET, Data, count_within_budget
+from psrf_hmm.learning.spectral.budget import BUDGET, count_within_budget
 from psrf_hmm.learning.spectral.methods.base import ClosedForm, Method
 from psrf_hmm.learning.spectral.methods.whitened_solver import check_rank
 from psrf_hmm.learning.spectral.options import Options, Settings
 from psrf_hmm.learning.spectral.search import Sample, Unsupported
 from psrf_hmm.limits import memory_limit
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.sequences.splitting import Weighted, take
+from psrf_hmm.sequences.splitting import Weighted
 from psrf_hmm.state.automatic import stock_terms
 from psrf_hmm.state.base import StateFunction
 from psrf_hmm.state.rebinding import bind_on
@@ -30,7 +29,7 @@ REFINEMENT_POSITIONS = 2_000_000
 _MOST_SHUFFLED = 2**23  # sequences; a shuffle takes memory for each
 
 
-def fit(method: Method, data: Data, budget: float = np.inf) -> "Fit":
+def fit(method: Method, data: Source, budget: float = np.inf) -> "Fit":
     """Learn a model of ``data``. ``budget`` lowers the bytes that counts of automatic windows may take."""
     options = method.options
     sample = draw_sample(data, options)
@@ -92,22 +91,7 @@ class Counts(NamedTuple):
         return cls(running.total(), running.size / running.scheme.thinning, running.longest, running)
 
 
-class InMemory:
-    """``Data`` that is at hand."""
-
-    def __init__(self, sequences: Sequences, weights: Floats) -> None:
-        self._data = Weighted(sequences, weights)
-        self.everything, self.weights, self.alphabet = self._data.as_one, weights, sequences.alphabet
-        self.n_sequences, self.n_positions = len(sequences), sequences.n_positions
-
-    def take(self, order: Indices, n_positions: int) -> Weighted:
-        return take(*self._data, order, n_positions)
-
-    def count(self, empty: RunningCounts, n_threads: int) -> RunningCounts:
-        return empty.add(*self._data, False, n_threads)
-
-
-def draw_sample(data: Data, options: Options) -> Sample:
+def draw_sample(data: Source, options: Options) -> Sample:
     """Step 1: take all the data if it is small, and refuse a request that could not fit in memory.
 
     The sample of large data is random sequences. With both window lengths given it is the beginning instead,
@@ -120,12 +104,12 @@ def draw_sample(data: Data, options: Options) -> Sample:
     return Sample.of(drawn, data.n_positions <= SAMPLE_POSITIONS, options.cv, rng)
 
 
-def draw_reserve(data: Data, options: Options) -> Weighted | None:
+def draw_reserve(data: Source, options: Options) -> Weighted | None:
     """Return the larger sample that refinement trains on, or None without ``refine``."""
     return _draw(data, REFINEMENT_POSITIONS, deepcopy(options.rng)) if options.refine else None
 
 
-def _draw(data: Data, n_positions: int, rng: np.random.Generator | None) -> Weighted:
+def _draw(data: Source, n_positions: int, rng: np.random.Generator | None) -> Weighted:
     count = min(data.n_sequences, n_positions)
     if rng is None or data.n_positions <= n_positions:
         order = np.arange(count)
@@ -136,13 +120,13 @@ def _draw(data: Data, n_positions: int, rng: np.random.Generator | None) -> Weig
     return data.take(order, n_positions)
 
 
-def bind(f: StateFunction | None, sample: Sample, data: Data) -> StateFunction | None:
+def bind(f: StateFunction | None, sample: Sample, data: Source) -> StateFunction | None:
     """Step 2: fix whatever f takes from the training data, such as its alphabet or a cap."""
     return None if f is None else bind_on(f, sample.data.as_one, data.everything)
 
 
 def count_windows(
-    data: Data, method: Method, settings: Settings, sample: Sample, f: StateFunction | None, budget: float
+    data: Source, method: Method, settings: Settings, sample: Sample, f: StateFunction | None, budget: float
 ) -> tuple[Counts, Settings]:
     """Step 4: count all the data. The settings come back changed if the budget called for shorter windows."""
     budget = np.inf if method.options.has_windows else min(budget, BUDGET, memory_limit())

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from psrf_hmm.arrays import Floats, Seed
 from psrf_hmm.errors import InputError, InputTypeError, warn_unused
@@ -14,23 +13,20 @@ from psrf_hmm.hankel.exact.oracle import HankelOracle
 from psrf_hmm.kernels.threads import one_blas_thread
 from psrf_hmm.learning.estimator import Learner, conditioned, paired, set_fitted
 from psrf_hmm.learning.outlook import with_outlook
-from psrf_hmm.learning.partitions.bags import Bag
+from psrf_hmm.learning.sources.base import InMemory, Source
 from psrf_hmm.learning.spectral.controlled import Control
-from psrf_hmm.learning.spectral.fit import Fit, InMemory, fit
+from psrf_hmm.learning.spectral.fit import Fit, fit
 from psrf_hmm.learning.spectral.from_oracle import fit_exactly
 from psrf_hmm.learning.spectral.methods.base import Method
 from psrf_hmm.learning.spectral.methods.direct import Direct
 from psrf_hmm.learning.spectral.methods.projections import DEFAULT_F_SCALE, Angles, GivenProjection, Svd
 from psrf_hmm.learning.spectral.methods.whitened import Whitened
 from psrf_hmm.learning.spectral.options import read_options
-from psrf_hmm.learning.spectral.streaming.accumulator import Accumulator, last_row
-from psrf_hmm.learning.spectral.streaming.bags import InBag
+from psrf_hmm.learning.spectral.streaming.accumulator import Accumulator
 from psrf_hmm.learning.spectral.streaming.incremental import Incremental
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.sequences.alphabet import OTHER, Alphabet
-from psrf_hmm.sequences.convert import is_bag
 from psrf_hmm.sequences.ragged import Census, Sequences
-from psrf_hmm.sequences.repeats import tallied
 from psrf_hmm.sequences.splitting import Weighted
 from psrf_hmm.state.base import StateFunction
 
@@ -45,60 +41,22 @@ class _Spectral(Incremental):
     method: str
     refine: bool
     cv: int
+    _takes_bags = True
 
-    def fit(
-        self,
-        X: Any,
-        lengths: ArrayLike | None = None,
-        *,
-        y: Any = None,
-        sample_weight: ArrayLike | None = None,
-    ) -> Self:
-        """Learn from sequences. If this fails or is interrupted, the earlier fit stands.
+    @one_blas_thread()
+    def _fit_source(self, data: Source) -> dict[str, Any]:
+        if data.blank._actions is not None:
+            return self._fit_controlled(*data.everything._without_weights())
+        attributes, training = self._finished(fit(self._method(data.alphabet, data.terminates), data))
+        last = data.last if isinstance(data, InMemory) and training.sample.is_whole else None
+        return attributes | {"_counted_": training, "_last_": last}
 
-        Parameters
-        ----------
-        X : sequences, or a ``dask.bag.Bag`` of them
-            In any form that ``as_sequences`` reads. A bag is counted by Dask's workers. With actions, which
-            a bag cannot have, the model is of symbols given actions, and f, ``tests`` and ``histories`` are
-            in terms of the pairs ``(action, symbol)``.
-        lengths : array of int, shape (n_sequences,), optional
-            The lengths of the sequences in a flat ``X``, as in hmmlearn.
-        y : ignored
-            For scikit-learn's sake.
-        sample_weight : array, shape (n_sequences,), optional
-            How many times each sequence counts, multiplied by any ``X.weights``. Weight 0 drops it.
-
-        Returns
-        -------
-        self
-        """
-        if is_bag(X):
-            return self._fit_bag(X, lengths, sample_weight)
-        sequences, weights = self._training_data(X, lengths, sample_weight)
-        if sequences._actions is not None:
-            return self._fit_controlled(sequences, weights)
-        method = self._method(sequences.alphabet, bool(sequences.terminates))
-        with one_blas_thread():
-            attributes, training = self._finished(fit(method, InMemory(*tallied(sequences, weights))))
-        attributes["_last_"] = last_row(sequences, weights) if training.sample.is_whole else None
-        return set_fitted(self, attributes | {"_counted_": training}, Census.of(sequences, weights))
-
-    def _fit_partitions(self, data: Bag) -> dict[str, Any]:
-        with one_blas_thread():
-            method = self._method(data.alphabet, data.terminates)
-            attributes, training = self._finished(fit(method, InBag(data)))
-        return attributes | {"_counted_": training}
-
-    def _fit_controlled(self, sequences: Sequences, weights: Floats) -> Self:
+    def _fit_controlled(self, sequences: Sequences, weights: Floats) -> dict[str, Any]:
         """Take the same path with the pairs ``(action, symbol)``, and condition the model on the action."""
-        distinct, counts = tallied(sequences, weights)
-        data = InMemory(paired(distinct), counts)
-        method = self._method(data.alphabet, bool(sequences.terminates))
-        method = replace(method, options=replace(method.options, control=Control.of(distinct, counts)))
-        with one_blas_thread():
-            attributes = conditioned(self._finished(fit(method, data)).attributes, sequences)
-        return set_fitted(self, attributes, Census.of(sequences, weights))
+        data = InMemory(paired(sequences), weights)
+        method = self._method(data.alphabet, data.terminates)
+        method = replace(method, options=replace(method.options, control=Control.of(sequences, weights)))
+        return conditioned(self._finished(fit(method, data)).attributes, sequences)
 
     def _finished(self, fitted: Fit) -> Fit:
         """Let the fitted model look ahead past its inputs."""

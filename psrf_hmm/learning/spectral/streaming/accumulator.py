@@ -9,7 +9,7 @@ import numpy as np
 from psrf_hmm.arrays import Floats
 from psrf_hmm.hankel.counted.running import RunningCounts
 from psrf_hmm.hankel.counted.totals import Scheme
-from psrf_hmm.learning.partitions.picks import with_weights
+from psrf_hmm.learning.sources.base import InMemory
 from psrf_hmm.learning.spectral import fit
 from psrf_hmm.learning.spectral.automatic_f import choose_f
 from psrf_hmm.learning.spectral.methods.base import Method
@@ -19,7 +19,7 @@ from psrf_hmm.learning.spectral.streaming.samples import Head
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.sequences.repeats import ending_with, excess, lightened, tallied
+from psrf_hmm.sequences.repeats import ending_with
 from psrf_hmm.sequences.splitting import Weighted
 from psrf_hmm.state.rebinding import bind_on, identical
 
@@ -51,7 +51,7 @@ class Accumulator:
     @classmethod
     def begin(cls, method: Method, sequences: Sequences, weights: Floats) -> "Accumulator":
         """Count a first chunk. Settings are selected now only if the window lengths depend on them."""
-        options, data = method.options, fit.InMemory(*tallied(sequences, weights))
+        options, data = method.options, InMemory.tallied(sequences, weights)
         sample = fit.draw_sample(data, options)
         f = fit.bind(options.f, sample, data)
         settings = None
@@ -64,7 +64,7 @@ class Accumulator:
         if not sample.is_whole:
             counts = data.count(counts, options.n_threads)
         training = fit.Training(method, f, settings, sample, fit.draw_reserve(data, options), counts)
-        return cls.resume(training, last_row(sequences, weights) if sample.is_whole else None)
+        return cls.resume(training, data.last if sample.is_whole else None)
 
     @classmethod
     def resume(cls, training: fit.Training, last: Sequences | None) -> "Accumulator":
@@ -72,7 +72,7 @@ class Accumulator:
         method, f, settings, sample, reserve, counts = training
         data = sample.data
         if last is not None:
-            data = Weighted(*ending_with(with_weights(data, last.alphabet), last)._without_weights())
+            data = Weighted(*ending_with(data.as_one, last)._without_weights())
             reserve = reserve and data
         if counts is None:
             assert settings is not None
@@ -151,8 +151,3 @@ class Accumulator:
         if not identical(f, scheme.f):
             bound = bound.recounted(scheme._replace(f=f))
         return replace(bound, selected=selected or bound.selected)
-
-
-def last_row(sequences: Sequences, weights: Floats) -> Sequences:
-    """Return the last sequence, with the weight that ``tallied`` leaves it."""
-    return sequences[-1:]._with(weights=lightened(weights[-1:], excess(weights.sum())))

@@ -16,9 +16,9 @@ from psrf_hmm.learning.spectral.streaming import chunks
 from psrf_hmm.learning.spectral.streaming.accumulator import Accumulator
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.sequences.alphabet import GAP, OTHER, Alphabet, union
-from psrf_hmm.sequences.convert import as_sequences, is_bag, longer_label
+from psrf_hmm.sequences.convert import as_sequences, longer_label
 from psrf_hmm.sequences.joining import join
-from psrf_hmm.sequences.ragged import Census, Sequences
+from psrf_hmm.sequences.ragged import Census, Sequences, is_bag
 from psrf_hmm.sequences.repeats import excess, lightened
 
 _SOLVED = (
@@ -158,10 +158,10 @@ class Incremental(Learner):
         if sequences.codes.max(initial=GAP) == GAP:
             census = Census.of(*sequences._without_weights())
             return set_fitted(self, {"_waiting_": sequences if len(sequences) else None}, census)
-        sequences, weights = self._training_data(sequences)
+        sequences, weights, _, census = self._read_for_fit(sequences)
         method = self._method(sequences.alphabet, bool(sequences.terminates))
         kept = Accumulator.begin(method, sequences, weights)
-        return set_fitted(self, {"_counted_": kept}, Census.of(sequences, weights))
+        return set_fitted(self, {"_counted_": kept}, census)
 
     def _accumulator(self) -> Accumulator | None:
         if self._counted_ is None and "model_" in vars(self):

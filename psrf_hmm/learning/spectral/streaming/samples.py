@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-from psrf_hmm.learning.partitions.picks import with_weights
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.joining import check_alike, join
 from psrf_hmm.sequences.ragged import Sequences
@@ -46,7 +45,7 @@ class Head:
         return replace(self.add(other.joined(alphabet)), n_positions=n_positions)
 
     def joined(self, alphabet: Alphabet) -> Weighted:
-        whole = join([(with_weights(piece, alphabet), continues) for piece, continues in self.pieces])
+        whole = join([(piece.as_one.recode(alphabet), continues) for piece, continues in self.pieces])
         return head(*whole._without_weights(), self.limit)
 
     def as_in_fit(self, alphabet: Alphabet) -> Weighted:

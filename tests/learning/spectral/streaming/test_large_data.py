@@ -18,8 +18,8 @@ import psrf_hmm as ph
 from psrf_hmm.hankel.counted.running import RunningCounts
 from psrf_hmm.hankel.counted.totals import Scheme
 from psrf_hmm.hankel.counted.windows import WindowShape
+from psrf_hmm.learning.sources.base import InMemory, InPieces
 from psrf_hmm.learning.spectral import fit
-from psrf_hmm.learning.spectral.streaming.pieces import InPieces
 
 M = ph.HMM([0.6, 0.4], [[0.7, 0.3], [0.2, 0.8]], [[0.5, 0.4, 0.1], [0.1, 0.3, 0.6]])
 FIXED = {"history_length": 2, "test_length": 2}
@@ -48,7 +48,7 @@ def pieces_of(sequences, cuts):
 def test_a_sample_of_pieces_is_that_of_the_whole(rows, cuts, limit, random):
     sequences = ph.as_sequences([*map(list, rows), ["a", "b"]])
     order = random.sample(range(len(sequences)), random.randint(1, len(sequences)))
-    corpus = InPieces(lambda: pieces_of(sequences, cuts), sequences.alphabet, False, len(sequences), 0)
+    corpus = InPieces(lambda: pieces_of(sequences, cuts), sequences[:0], len(sequences), 0)
     expected, room = [], limit
     for index in order:
         expected += [sequences[index][: room - 1]] * (room > 0)
@@ -73,7 +73,7 @@ def test_thinning_counts_the_same_positions_however_the_data_is_cut(cuts):
 def fit_within(budget, rows):
     """Return the fitted attributes of ``PSR()``, and its table of counts."""
     data = ph.as_sequences(rows).with_terminates(False)
-    fitted = fit.fit(ph.PSR()._method(data.alphabet, False), fit.InMemory(data, np.ones(len(data))), budget)
+    fitted = fit.fit(ph.PSR()._method(data.alphabet, False), InMemory(data, np.ones(len(data))), budget)
     return fitted.attributes, fitted.training.counts.total()
 
 

@@ -16,7 +16,6 @@ from sklearn.utils.validation import check_is_fitted
 import psrf_hmm as ph
 from psrf_hmm.hankel.counted.running import RunningCounts
 from psrf_hmm.hankel.counted.spread import Spread
-from psrf_hmm.learning.partitions.picks import with_weights
 from psrf_hmm.learning.spectral.fit import SAMPLE_POSITIONS
 from psrf_hmm.learning.spectral.streaming import chunks
 from psrf_hmm.learning.spectral.streaming.accumulator import Accumulator
@@ -82,7 +81,7 @@ def small(learner, sample=4, part=7):
     kept = learner._accumulator()
     counts = RunningCounts(kept.counts.scheme, part_positions=part, spread=Spread(limit=sample))
     empty = replace(chunks.empty_like(kept, kept.method), counts=counts, sample=Head(sample))
-    return chunks.add_chunk(empty, with_weights(kept.sample.joined(kept.alphabet), kept.alphabet), False)
+    return chunks.add_chunk(empty, kept.sample.joined(kept.alphabet).as_one.recode(kept.alphabet), False)
 
 
 def with_labels(kept, labels):

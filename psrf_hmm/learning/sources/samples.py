@@ -4,20 +4,21 @@ Each candidate for a sample gets a random number that depends only on the data, 
 numbers are kept. So the sample is the same however the data is partitioned.
 """
 
+from typing import Any
+
 import numpy as np
 
 from psrf_hmm.arrays import Indices
-from psrf_hmm.learning.partitions.base import Partition, Partitions
-from psrf_hmm.learning.partitions.picks import Picked, combine
+from psrf_hmm.learning.sources.base import Partition, Picked, Source, combine
 from psrf_hmm.sequences.joining import end_to_end
-from psrf_hmm.sequences.ragged import Sequences, offsets_of
+from psrf_hmm.sequences.ragged import offsets_of
 from psrf_hmm.sequences.splitting import Weighted, earliest, n_observed, thinned
 
 SAMPLE_POSITIONS = 1_000_000
 _PIECE = 20_000  # Long sequences are sampled in pieces, so that the sample is not just their beginning.
 
 
-def draw_sample(data: Partitions, rng: np.random.Generator) -> Weighted:
+def draw_sample(data: Source, rng: np.random.Generator) -> Weighted:
     """Return all the data, or a random ``SAMPLE_POSITIONS`` of it."""
     if data.n_positions > SAMPLE_POSITIONS:
         times, rows = data.reduce(_random_pieces, _join_pieces, int(rng.integers(2**62)))
@@ -25,7 +26,7 @@ def draw_sample(data: Partitions, rng: np.random.Generator) -> Weighted:
     return Weighted(*data.reduce(_sequences, end_to_end)._without_weights())
 
 
-def _sequences(part: Partition) -> Sequences:
+def _sequences(part: Partition) -> Any:
     return part.sequences._with(weights=part.weights)
 
 
@@ -35,8 +36,12 @@ def _in_pieces(part: Partition) -> tuple[Weighted, Indices, Indices]:
     counts = np.maximum(sequences.lengths // _PIECE * (not sequences.terminates), 1)
     owners = np.repeat(np.arange(len(sequences)), counts)
     places = (np.arange(len(owners)) - offsets_of(counts)[owners]) * _PIECE
-    offsets = np.append(sequences.offsets[owners] + places, len(sequences.codes))
-    pieces = Sequences(sequences.codes, offsets, sequences.alphabet, sequences.terminates)
+    starts = sequences.offsets[owners] + places
+    pieces = (
+        sequences._pieces(starts, np.diff(starts, append=sequences.offsets[-1]), owners)
+        if places.any()
+        else sequences
+    )
     return Weighted(pieces, part.weights[owners]), owners, places
 
 

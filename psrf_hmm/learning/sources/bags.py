@@ -3,26 +3,29 @@
 Every task is a pure function, so Dask can repeat those of a worker that is lost.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from psrf_hmm.arrays import Indices
-from psrf_hmm.errors import InputError, InputTypeError, UnknownSymbolError
-from psrf_hmm.learning.partitions.base import Partition, Partitions, Reducer, Result
-from psrf_hmm.learning.partitions.picks import Picked, combine, pick
-from psrf_hmm.sequences.alphabet import Alphabet, union
-from psrf_hmm.sequences.convert import as_sequences
-from psrf_hmm.sequences.joining import end_to_end
-from psrf_hmm.sequences.ragged import Census, Sequences, offsets_of
+from psrf_hmm.errors import InputError, UnknownSymbolError
+from psrf_hmm.hankel.counted.running import OverBudget, RunningCounts
+from psrf_hmm.learning.sources.base import Partition, Picked, Reducer, Result, Source, combine, pick
+from psrf_hmm.sequences.joining import end_to_end, united
+from psrf_hmm.sequences.ragged import Census, Ragged, is_bag, offsets_of
 from psrf_hmm.sequences.repeats import MOST_DISTINCT, compacted, excess, gathered, lightened
 from psrf_hmm.sequences.splitting import Weighted
 
+# It gets a partition's items, weights and known states, and returns sequences that carry them.
+Reader = Callable[..., Ragged]
+
 _FAN_IN = 4
+_FIRST_BATCH, _BATCH_GROWTH = 2**26, 8  # positions, and a factor
 _MOST_KEPT_HERE = 4_000_000  # positions, when the workers are threads of the client
 _KEPT_BYTES = 32  # for each position, roughly
 
@@ -59,32 +62,43 @@ def current_scheduler() -> Iterator[Scheduler]:
 
 
 class Survey(NamedTuple):
-    alphabet: Alphabet
+    """What is in some partitions. ``blank`` has all the labels, or is None if there is no sequence."""
+
+    blank: Any
     census: Census
     sizes: Indices  # (n_partitions, 2): the sequences and the positions of each
-    terminates: bool | None
+    has_values: bool
 
 
-def survey(bag: Any, alphabet: Alphabet | None, scheduler: Scheduler) -> Survey:
-    """Find the labels of a bag, and the size of each partition."""
-    found: Survey = scheduler.tree(
-        _join_surveys, [_task(_survey, part, alphabet) for part in bag.to_delayed()]
-    )
+def partitions_of(bag: Any, **beside: Any) -> list[Any]:
+    """Return a task for each partition of a bag, with that of each of the bags ``beside`` it, or None."""
+    for name, other in beside.items():
+        if other is not None and not (is_bag(other) and other.npartitions == bag.npartitions):
+            raise InputError(
+                f"A bag takes {name} only as a bag with the same partitions, and an item for each sequence."
+            )
+    columns = [
+        [None] * bag.npartitions if each is None else each.to_delayed() for each in (bag, *beside.values())
+    ]
+    return list(map(list, zip(*columns, strict=True)))
+
+
+def survey(parts: list[Any], read: Reader, scheduler: Scheduler) -> Survey:
+    """Find the labels of the partitions, and the size of each."""
+    found: Survey = scheduler.tree(_join_surveys, [_task(_survey, part, read) for part in parts])
     return found
 
 
-class Bag(Partitions):
-    """A bag that has been surveyed. Its partitions that hold no sequence are left out."""
+class Bag(Source):
+    """Partitions that have been surveyed. Those that hold no sequence are left out."""
 
-    def __init__(
-        self, bag: Any, found: Survey, alphabet: Alphabet, terminates: bool, scheduler: Scheduler
-    ) -> None:
-        self.alphabet, self.terminates, self._scheduler = alphabet, terminates, scheduler
+    def __init__(self, parts: list[Any], read: Reader, found: Survey, scheduler: Scheduler) -> None:
+        self.blank, self._scheduler = found.blank, scheduler
         sizes, divisor = found.sizes, excess(found.census.weight)
         self.n_sequences, self.n_positions = sizes.sum(axis=0).tolist()
-        pairs = zip(bag.to_delayed(), sizes.tolist(), strict=True)
+        pairs = zip(parts, sizes.tolist(), strict=True)
         self._parts = [
-            _task(_read_again, part, alphabet, terminates, size, divisor) for part, size in pairs if size[0]
+            _task(_read_again, part, read, self.blank, size, divisor) for part, size in pairs if size[0]
         ]
         self._sizes, self.n_partitions = sizes[sizes[:, 0] > 0], len(self._parts)
 
@@ -99,6 +113,16 @@ class Bag(Partitions):
         result: Result = self._scheduler.tree(join, tasks)
         return result
 
+    def count(self, empty: RunningCounts, n_threads: int) -> RunningCounts:
+        # Under a budget, batches grow, so that an attempt that fails has not read the whole bag.
+        counts, done, reach = empty, 0, _FIRST_BATCH if np.isfinite(empty.budget) else self.n_positions
+        while done < self.n_partitions:
+            stop = max(self.n_partitions_for(reach), done + 1)
+            if (more := self.reduce(_count, _add, empty, among=slice(done, stop))) is None:
+                raise OverBudget
+            counts, done, reach = counts.then(more), stop, reach * _BATCH_GROWTH
+        return counts
+
     def prepared(self, build: Callable[..., Any], *arguments: Any) -> Reducer:
         from dask import persist
 
@@ -110,7 +134,6 @@ class Bag(Partitions):
         )
 
     def take(self, order: Indices, n_positions: int) -> Weighted:
-        """Return the sequences in ``order``, as far as ``n_positions``."""
         places, firsts = np.argsort(order), offsets_of(self._sizes[:, 0])
         bounds = np.searchsorted(order[places], firsts)
         if np.array_equal(order, np.arange(len(order))):  # The beginning needs only the first partitions.
@@ -124,7 +147,7 @@ class Bag(Partitions):
         picked: Picked = self._scheduler.tree(combine, tasks, n_positions)
         return picked.data
 
-    def compacted(self) -> Sequences | None:
+    def compacted(self) -> Ragged | None:
         """Return all the data if few of its sequences are distinct. Its beginning mostly settles that."""
         n_first = self.n_partitions_for(2 * MOST_DISTINCT)
         first = self.reduce(_compacted, _gathered, among=slice(n_first))
@@ -178,71 +201,72 @@ def _task(function: Callable[..., Any], data: Any, *arguments: Any) -> Any:
     return delayed(_Step(function, *arguments), pure=False)(data)
 
 
-def _read(partition: Iterable[Any], alphabet: Alphabet | None) -> Sequences:
-    items = list(partition)
-    if items and all(isinstance(item, Sequences) for item in items):
-        return _joined(items, alphabet)
-    for item in items:
-        if not isinstance(item, Sized) or isinstance(item, dict | set | frozenset | Sequences):
-            raise InputTypeError(
-                f"The bag holds a {type(item).__name__}. Make each item a list, string or array, or else "
-                "make every item a Sequences."
-            )
-    if items and all(len(item) == 1 for item in items):  # Alone, [[0], [1]] could be read as one sequence.
-        return as_sequences([*items, items[0][:0]], alphabet=alphabet)[:-1]
-    return as_sequences(items, alphabet=alphabet)
+def _read(partition: list[Iterable[Any] | None], read: Reader) -> Any:
+    items, *beside = (None if each is None else list(each) for each in partition)
+    return read(items, *beside) if items else None
 
 
-def _joined(items: list[Sequences], alphabet: Alphabet | None) -> Sequences:
-    if any(item._actions is not None for item in items):
-        raise InputError("A bag takes no actions. Call fit once, with all the sequences in memory.")
-    alphabet = reduce(union, (item.alphabet for item in items)) if alphabet is None else alphabet
-    terminates = _agreed(item.terminates for item in items)
-    sequences = end_to_end([item.recode(alphabet) for item in items]).with_terminates(terminates)
-    return sequences if sequences.weights is None else sequences[sequences.weights > 0]
-
-
-def _agreed(flags: Iterable[bool | None]) -> bool | None:
+def agreed(flags: Iterable[bool | None]) -> bool | None:
+    """Return the ``terminates`` of some parts of a bag, which may not differ."""
     stated = set(flags) - {None}
     if len(stated) > 1:
         raise InputError("Some sequences in the bag terminate and some do not. Give all the same terminates.")
     return next(iter(stated), None)
 
 
-def _survey(partition: Iterable[Any], alphabet: Alphabet | None) -> Survey:
-    sequences = _read(partition, alphabet)
-    sizes = np.array([[len(sequences), sequences.n_positions]])
-    census = Census.of(*sequences._without_weights())
-    return Survey(sequences.alphabet, census, sizes, sequences.terminates)
+def _survey(partition: list[Any], read: Reader) -> Survey:
+    if (data := _read(partition, read)) is None:
+        return Survey(None, Census(), np.zeros((1, 2), np.int64), False)
+    sizes = np.array([[len(data), data.n_positions]])
+    return Survey(data[:0], Census.of(*data._without_weights()), sizes, not data._gaps.all())
 
 
 def _join_surveys(surveys: list[Survey]) -> Survey:
-    alphabets, censuses, sizes, flags = zip(*surveys, strict=True)
-    return Survey(reduce(union, alphabets), reduce(Census.then, censuses), np.vstack(sizes), _agreed(flags))
+    blanks, censuses, sizes, have_values = zip(*surveys, strict=True)
+    found = [blank for blank in blanks if blank is not None]
+    if len({each.has_actions for each in censuses if each.n_steps}) > 1:
+        raise InputError("Some parts of the data have actions and some have none. Give them to all, or none.")
+    blank = united(found).with_terminates(agreed(each.terminates for each in found)) if found else None
+    return Survey(blank, reduce(Census.then, censuses), np.vstack(sizes), any(have_values))
 
 
-def _read_again(
-    partition: Iterable[Any], alphabet: Alphabet, terminates: bool, size: list[int], divisor: float
-) -> Sequences:
+def _read_again(partition: list[Any], read: Reader, blank: Ragged, size: list[int], divisor: float) -> Ragged:
     with suppress(UnknownSymbolError):  # The survey met no such symbol.
-        sequences = _read(partition, alphabet)
-        if [len(sequences), sequences.n_positions] == size:
-            weights = lightened(sequences._without_weights()[1], divisor)
-            return sequences._with(terminates=terminates, weights=weights)
+        data = _read(partition, read)
+        if data is not None and [len(data), data.n_positions] == size:
+            data = data._like(blank)._with(weights=lightened(data._without_weights()[1], divisor))
+            # Joining gives it the blank's actions and states, and the last part says whether they terminate.
+            return end_to_end([data, blank])
     raise InputError("The bag gave other data when it was read again. Seed it, or call its persist().")
 
 
-def _partition(sequences: Sequences, position: int) -> Partition:
+def _partition(sequences: Ragged, position: int) -> Partition:
     return Partition(*sequences._without_weights(), position)
 
 
-def _compacted(part: Partition) -> Sequences | None:
-    return compacted(part.sequences._with(weights=part.weights))
+def _compacted(part: Partition) -> Ragged | None:
+    return compacted(Weighted(part.sequences, part.weights).as_one)
 
 
-def _gathered(parts: list[Sequences | None]) -> Sequences | None:
+def _gathered(parts: list[Ragged | None]) -> Ragged | None:
     within = [(part, False) for part in parts if part is not None]
     return gathered(within) if len(within) == len(parts) else None
+
+
+def _count(part: Partition, empty: RunningCounts) -> RunningCounts | None:
+    """Return None for counts past the budget. Dask would log an exception as a failure."""
+    try:
+        return replace(empty, position=part.position).add(part.sequences, part.weights).compacted()
+    except OverBudget:
+        return None
+
+
+def _add(parts: list[RunningCounts | None]) -> RunningCounts | None:
+    within = [part for part in parts if part is not None]
+    try:
+        return within[0].then(*within[1:]).compacted() if len(within) == len(parts) else None
+    except OverBudget:
+        return None
 
 
 def _use(kept: _Kept, function: Callable[..., Any], *arguments: Any) -> Any:

@@ -1,0 +1,188 @@
+"""What a learner may ask of its training data: a sample of it, or a reduction over its parts."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.hankel.counted.running import RunningCounts
+from psrf_hmm.sequences.alphabet import Alphabet
+from psrf_hmm.sequences.joining import end_to_end, glued, join
+from psrf_hmm.sequences.ragged import Ragged
+from psrf_hmm.sequences.repeats import excess, lightened, tallied
+from psrf_hmm.sequences.splitting import Weighted, size_of, take
+
+Result = TypeVar("Result")
+# Called as ``Source.reduce`` is, but its function gets what was built from each partition.
+Reducer = Callable[..., Any]
+
+
+class Partition(NamedTuple):
+    """Whole sequences and their weights. ``position`` is how many positions come before them in the data."""
+
+    sequences: Any  # Sequences or Rows, with any actions and known states
+    weights: Floats
+    position: int
+
+
+class Source(ABC):
+    """Weighted sequences of symbols or of rows, of which a learner sees a sample, or what it reduces them to.
+
+    Attributes
+    ----------
+    blank : Sequences or Rows
+        No sequences, with the ``terminates``, columns and labels that every part has. Those are the labels of
+        the symbols or categories, of the actions and of the known states.
+    everything : Sequences, Rows or None
+        All the sequences with their weights, if they are in memory.
+    """
+
+    blank: Any
+    n_sequences: int
+    n_positions: int
+    everything: Any = None
+
+    @property
+    def alphabet(self) -> Alphabet:
+        return Alphabet(self.blank.alphabet)
+
+    @property
+    def terminates(self) -> bool:
+        return bool(self.blank.terminates)
+
+    @abstractmethod
+    def take(self, order: Indices, n_positions: int) -> Weighted:
+        """Return the sequences in ``order``, as far as ``n_positions``."""
+
+    @abstractmethod
+    def reduce(
+        self, function: Callable[..., Result], join: Callable[[list[Result]], Result], *arguments: Any
+    ) -> Result:
+        """Call ``function(partition, *arguments)`` on each, and join neighbours until one result is left."""
+
+    @abstractmethod
+    def count(self, empty: RunningCounts, n_threads: int) -> RunningCounts:
+        """Count the windows of all the data, by the scheme and within the budget of ``empty``."""
+
+    def prepared(self, build: Callable[..., Any], *arguments: Any) -> Reducer:
+        """Prepare for many passes. ``build(partition, *arguments)`` is kept wherever there is room."""
+        return lambda function, join, *more: self.reduce(
+            lambda part: function(build(part, *arguments), *more), join
+        )
+
+
+class InMemory(Source):
+    """Data that is at hand, as one partition. ``last`` is its last row before equal ones were merged."""
+
+    def __init__(self, sequences: Any, weights: Floats) -> None:
+        self.sequences, self.weights, self.everything = sequences, weights, sequences._with(weights=weights)
+        self.blank, self.n_sequences, self.n_positions = sequences[:0], len(sequences), sequences.n_positions
+        self.last: Any = None
+
+    @classmethod
+    def tallied(cls, sequences: Ragged, weights: Floats) -> Self:
+        """Return the data with equal rows merged, and with no huge weight."""
+        data = cls(*tallied(sequences, weights))
+        data.last = sequences[-1:]._with(weights=lightened(weights[-1:], excess(weights.sum())))
+        return data
+
+    def take(self, order: Indices, n_positions: int) -> Weighted:
+        return take(self.sequences, self.weights, order, n_positions)
+
+    def reduce(
+        self, function: Callable[..., Result], join: Callable[[list[Result]], Result], *arguments: Any
+    ) -> Result:
+        return function(Partition(self.sequences, self.weights, 0), *arguments)
+
+    def count(self, empty: RunningCounts, n_threads: int) -> RunningCounts:
+        return empty.add(self.sequences, self.weights, False, n_threads)
+
+    def prepared(self, build: Callable[..., Any], *arguments: Any) -> Reducer:
+        built = build(Partition(self.sequences, self.weights, 0), *arguments)
+        return lambda function, join, *more: function(built, *more)
+
+
+class InPieces(Source):
+    """Data that ``read`` yields as ``(sequences, continues)``, each time from the start, as a file does."""
+
+    def __init__(
+        self,
+        read: Callable[[], Iterator[tuple[Any, bool]]],
+        blank: Ragged,
+        n_sequences: int,
+        n_positions: int,
+    ) -> None:
+        self._read, self.blank, self.n_sequences, self.n_positions = read, blank, n_sequences, n_positions
+
+    def take(self, order: Indices, n_positions: int) -> Weighted:
+        places = np.argsort(order)
+        wanted, stop, kept = order[places], 0, list[Picked]()
+        for piece, continues in self._pieces():
+            first, stop = stop - continues, stop - continues + len(piece)
+            here = slice(*np.searchsorted(wanted, [first, stop]))
+            if here.start == here.stop:
+                continue
+            picked = pick(piece, wanted[here] - first, places[here], n_positions)
+            kept = [combine([*kept, picked], n_positions)]
+            is_full = size_of(kept[0].data.sequences) == n_positions
+            # The last sequence read may go on, which matters unless it is the last of a full sample.
+            if is_full and (places[np.searchsorted(wanted, stop - 1) :] >= kept[0].places[-1]).all():
+                break
+        return kept[0].data
+
+    def reduce(
+        self, function: Callable[..., Result], join: Callable[[list[Result]], Result], *arguments: Any
+    ) -> Result:
+        results: list[Result] = []
+        position = 0
+        for whole in self._partitions():
+            results = [join([*results, function(Partition(*whole._without_weights(), position), *arguments)])]
+            position += whole.n_positions
+        return results[0]
+
+    def count(self, empty: RunningCounts, n_threads: int) -> RunningCounts:
+        counts = empty
+        for piece, continues in self._pieces():
+            counts = counts.add(*piece._without_weights(), continues, n_threads)
+        return counts
+
+    def _pieces(self) -> Iterator[tuple[Any, bool]]:
+        for piece, continues in self._read():
+            yield piece._like(self.blank).with_terminates(self.terminates), continues
+
+    def _partitions(self) -> Iterator[Ragged]:
+        """Yield the pieces, joined wherever a sequence was cut."""
+        run: list[tuple[Any, bool]] = []
+        for piece, continues in self._pieces():
+            if run and not continues:
+                yield join(run)
+                run = []
+            run.append((piece, continues))
+        yield join(run)
+
+
+class Picked(NamedTuple):
+    """Sequences of one part of the data, with the place that each is to have in a sample of the whole."""
+
+    places: Indices
+    data: Weighted
+
+
+def pick(sequences: Ragged, indices: Indices, places: Indices, n_positions: int) -> Picked:
+    """Return those of the sequences at ``indices`` that could be within a sample of ``n_positions``."""
+    order = np.argsort(places, kind="stable")
+    data = take(*sequences._without_weights(), indices[order], n_positions)
+    return Picked(places[order][: len(data.weights)], data)
+
+
+def combine(parts: list[Picked], n_positions: int) -> Picked:
+    """Keep the first ``n_positions`` of several parts. Pieces with the same place are joined."""
+    places = np.concatenate([part.places for part in parts])
+    order = np.argsort(places, kind="stable")
+    sequences = end_to_end([part.data.as_one for part in parts])
+    begins = np.diff(places[order], prepend=-1) > 0
+    whole, weights = glued(sequences[order], begins)._without_weights()
+    data = take(whole, weights, np.arange(len(whole)), n_positions)
+    return Picked(places[order][begins][: len(data.weights)], data)
