@@ -1,6 +1,7 @@
 """Reading the file that a command is given. ``read_data`` does it for every command and every model."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,7 +17,15 @@ if TYPE_CHECKING:
     from psrf_hmm.sequences.ragged import Sequences
 
 _AS_FOR_FIT = "Name them in --input-columns and --attribute-columns, as for fit."
-_LAYOUT_OF_ROWS = ("id_column", "order_column", "columns", "header", "date_format", "missing")
+_LAYOUT_OF_ROWS = (
+    "id_column",
+    "order_column",
+    "weight_column",
+    "columns",
+    "header",
+    "date_format",
+    "missing",
+)
 
 
 class Contents(NamedTuple):
@@ -57,9 +66,9 @@ def _read_rows(file: Path, layout: Layout, model: Any) -> Contents:
     names = {str(name): name for name in getattr(model, "columns", None) or ()}
     channels = model.channels if names else ()
     as_text = [str(model.columns[each.column]) for each in channels if not getattr(each, "is_numeric", True)]
-    options = ChannelOptions(**layout.for_readers() | {"columns": layout.columns or list(names) or None})
+    options = replace(ChannelOptions(**layout.for_readers()), columns=layout.columns or list(names) or None)
     try:
-        frame, lengths, kinds, ids = read_channels(file, options, as_text)
+        frame, lengths, kinds, ids, weights = read_channels(file, options, as_text)
     except InputError as error:
         if not names or layout.columns or Argument("columns", ...) not in error.parts:
             raise
@@ -71,7 +80,8 @@ def _read_rows(file: Path, layout: Layout, model: Any) -> Contents:
     frame = frame.rename(columns=lambda text: names.get(text, spelled.get(text.casefold(), text)))
     n_missing = int(frame.isna().to_numpy().sum())
     facts = {"n_sequences": len(lengths), "n_steps": len(frame), "n_missing": n_missing}
-    return Contents(read_rows(frame, lengths)._with(ids=ids), facts | {"columns": list(frame)}, kinds)
+    data = read_rows(frame, lengths)._with(ids=ids, weights=weights)
+    return Contents(data, facts | {"columns": list(frame)}, kinds)
 
 
 def _read_symbols(file: Path, layout: Layout, model: "SequenceModel | None") -> "Sequences":

@@ -181,7 +181,7 @@ def build(
                 "choose --columns.",
                 param_hint="--learner",
             )
-    typed = settings.given() | {"emissions": emissions}
+    typed: dict[str, Any] = settings.given() | {"emissions": emissions}
     arguments = kind.defaults | {key: typed[key] for key in kind.takes if key in typed}
     if (text := arguments.pop("f", "auto")).strip().lower() != "auto":
         arguments["f"] = parse_f(text, alphabet, truth)

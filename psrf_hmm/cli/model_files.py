@@ -144,7 +144,7 @@ def columns_of(model: Any) -> dict[str, Any]:
 
 def state_means(hmm: Any) -> dict[str, Any]:
     """Return each state's mean of each column or, for categories, its probability of each label."""
-    found = {}
+    found: dict[str, Any] = {}
     for (name, channel), means in zip(columns_of(hmm).items(), hmm.means.T, strict=True):
         if channel.kind == "categorical":
             found |= dict(

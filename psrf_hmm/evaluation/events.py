@@ -22,7 +22,7 @@ def check_model(model: object, what: str, vectors: bool = False) -> None:
     if isinstance(model, SequenceModel) or (vectors and isinstance(model, VectorModel)):
         return
     if isinstance(model, VectorModel):
-        raise InputTypeError(f"{what} is a model of vectors, not of symbols. Use plot_states or compare.")
+        raise InputTypeError(f"{what} is a model of vectors, not of symbols. Use plot_states.")
     if isinstance(model, type):
         raise InputTypeError(f"{what} is a class. Give an instance, as in {model.__name__}(...).")
     raise InputTypeError(
@@ -71,4 +71,4 @@ class Events:
     def sums(self, values: Floats) -> Floats:
         """Add up the values of each sequence's positions."""
         sizes = np.diff(self.bounds)
-        return np.bincount(np.repeat(np.arange(len(sizes)), sizes), values, len(sizes))
+        return np.bincount(np.repeat(np.arange(len(sizes)), sizes), values, len(sizes)).astype(float)

@@ -125,7 +125,7 @@ def _whole_sequences(model: SequenceModel, n: int, rng: np.random.Generator) -> 
     try:
         return model.sample(n, random_state=rng)
     except InputError as error:
-        if "length" not in str(error):
+        if Argument("length") not in error.parts:
             raise
         raise type(error)(
             "This model's sequences go on too long, or for ever, to be sampled whole. Use an endless model, "

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from functools import partial
 from io import TextIOWrapper
-from itertools import islice, pairwise
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 from unicodedata import normalize
@@ -11,13 +11,13 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 
-from psrf_hmm.arrays import Indices
+from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import Argument, InputError, warn
 from psrf_hmm.readers import files
 from psrf_hmm.readers.marks import mark_names, read_marks
 from psrf_hmm.readers.options import Options
 from psrf_hmm.readers.tables import grid
-from psrf_hmm.readers.tables.cells import encoded, filled_rows
+from psrf_hmm.readers.tables.cells import encoded, filled_rows, weights_of
 from psrf_hmm.readers.tables.columns import ids_of
 from psrf_hmm.readers.tables.frames import frame_below, header_line
 from psrf_hmm.readers.tables.times import cell_at, event_order
@@ -46,10 +46,7 @@ class Channels(NamedTuple):
     lengths: Indices
     kinds: dict[str, str]
     ids: tuple[Any, ...] | None = None
-
-    def sequences(self) -> list[pd.DataFrame]:
-        """Return a table for each sequence."""
-        return [self.frame.iloc[start:stop] for start, stop in pairwise([0, *np.cumsum(self.lengths)])]
+    weights: Floats | None = None
 
 
 def read_channels(path: Path, options: ChannelOptions, as_text: Collection[str] = ()) -> Channels:
@@ -72,7 +69,9 @@ def _read_table(text: str, options: Options, as_text: Collection[str]) -> Channe
     frame, decimal_comma = _cells(text, options)
     names = list(frame)
     roles = _roles(names, options)
-    places = _chosen(names, options, roles.values())
+    weighted = [] if options.weight_column is None else [options.weight_column]
+    taken = [*roles.values(), *(grid.place_of(name, names, "weight_column") for name in weighted)]
+    places = _chosen(names, options, taken)
     frame = filled_rows(frame, roles.values()) if roles else _with_blank_steps(frame, text)
     cases = np.zeros(len(frame), np.int64)
     if "id" in roles:
@@ -100,7 +99,8 @@ def _read_table(text: str, options: Options, as_text: Collection[str]) -> Channe
                 "note or a total."
             )
     ids = ids_of(frame.iloc[:, roles["id"]], cases) if "id" in roles else None
-    return Channels(pd.DataFrame(columns).reset_index(drop=True), lengths, kinds, ids)
+    weights = weights_of(frame, cases, options, decimal_comma)
+    return Channels(pd.DataFrame(columns).reset_index(drop=True), lengths, kinds, ids, weights)
 
 
 def _cells(text: str, options: Options) -> tuple[pd.DataFrame, bool]:

@@ -340,7 +340,7 @@ def as_vector_sequences(
     """Read one sequence, one cut by ``lengths``, or several as a 3-D array or a list or dict of tables."""
     if isinstance(X, Rows):
         X, lengths = X.table(), X.lengths
-    X, ids = without_ids(list(X) if isinstance(X, Rows) else X, name)
+    X, ids = without_ids(X, name)
     if _holds_several(X):
         if lengths is not None:
             raise InputError(f"{name} already holds separate sequences. Leave lengths out.")

@@ -64,6 +64,13 @@ def test_gaussian_columns_are_compared_with_the_peers(run, frame):
     assert rows[1]["log_loss"] == pytest.approx(rows[0]["log_loss"], abs=0.03)
 
 
+def test_a_weight_counts_a_sequence_that_many_times(run):
+    Path("data.csv").write_text("case,x,w\na,0.5,3\na,1.5,\nb,4.5,1\nb,5.5,1\n")
+    flags = ["--id-column=case", "--weight-column=w", "--emissions=gaussian", "--learner=independent"]
+    assert run.json("fit", "data.csv", "-o", "model", *flags)["columns"] == ["x"]
+    assert ph.load("model").means.item() == pytest.approx((3 * 1 + 5) / 4)
+
+
 def test_marks_are_bernoulli_and_2_is_missing(run):
     Path("marks.gz").write_bytes(gzip.compress(b"cell\tchr1\na\tb\n" + b"1\t0\n1\t2\n0\t1\n1\t0\n" * 100))
     facts = run.json("fit", "marks.gz", "-o", "model", "--states=1")

@@ -12,9 +12,8 @@ from psrf_hmm.errors import InputError, InputTypeError, NotFittedError, warn
 from psrf_hmm.evaluation.comparison.printing import one_line
 from psrf_hmm.evaluation.events import Data, check_model
 from psrf_hmm.learning.baselines.boosting import Boosting
-from psrf_hmm.learning.estimator import Learner
+from psrf_hmm.learning.estimator import BaseLearner
 from psrf_hmm.learning.spectral.learners import PSRF
-from psrf_hmm.learning.vectors.estimator import VectorLearner
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.vectors.base import VectorModel
 from psrf_hmm.readers.tables.grid import listed
@@ -31,9 +30,7 @@ Models = Mapping[Any, Model] | Iterable[Model]
 
 def needs_fitting(model: Model) -> bool:
     """Say whether ``model`` is a learner that has not been fitted."""
-    if isinstance(model, VectorLearner):
-        return not hasattr(model, "model_")
-    return isinstance(model, Learner) and not model.__sklearn_is_fitted__()
+    return isinstance(model, BaseLearner) and not model.__sklearn_is_fitted__()
 
 
 def name_models(models: Models, by_settings: bool = False) -> dict[Hashable, Any]:
@@ -53,7 +50,7 @@ def name_models(models: Models, by_settings: bool = False) -> dict[Hashable, Any
     classes = Counter(type(model) for model in named.values())
     names = [
         one_line(repr(model))
-        if (by_settings or classes[type(model)] > 1) and isinstance(model, Learner | VectorLearner)
+        if (by_settings or classes[type(model)] > 1) and isinstance(model, BaseLearner)
         else type(model).__name__
         for model in named.values()
     ]

@@ -30,7 +30,7 @@ class Outcome(NamedTuple):
 
     @property
     def error(self) -> str | None:
-        return self.failure and str(self.failure)
+        return None if self.failure is None else str(self.failure)
 
 
 def run(

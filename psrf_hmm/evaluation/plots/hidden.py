@@ -9,8 +9,7 @@ from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.evaluation.events import check_model
 from psrf_hmm.evaluation.plots.drawing import shortened
-from psrf_hmm.learning.estimator import Learner
-from psrf_hmm.learning.vectors.estimator import VectorLearner
+from psrf_hmm.learning.estimator import BaseLearner
 from psrf_hmm.models.hidden.controlled import ControlledHMM
 from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.models.hidden.vectors import VectorHMM
@@ -42,7 +41,7 @@ def hmm_of(model: object) -> HMM | VectorHMM:
     if any(kind.__module__.startswith("hmmlearn.") for kind in type(model).__mro__):
         model = from_hmmlearn(model)
     check_model(model, "model", vectors=True)
-    found = model._fitted_model() if isinstance(model, Learner | VectorLearner) else model
+    found = model._fitted_model() if isinstance(model, BaseLearner) else model
     if isinstance(found, ControlledHMM):
         raise InputTypeError(
             "This model has a chain for each action, so it has no one picture. Draw that of action a with "

@@ -32,7 +32,8 @@ def test_losses_and_paired_errors_equal_those_from_each_sequence():
 
 def test_learners_are_fitted_on_the_head_of_a_long_sequence_and_scored_on_its_tail():
     rows = TRUTH.sample(500, random_state=0)
-    learners = [ph.VectorBaumWelch(2), ph.GaussianEM(2, n_restarts=1), ph.SpectralKalman(), ph.KernelPSR()]
+    learners = [ph.VectorBaumWelch(2), ph.GaussianEM(2, n_restarts=1), ph.SpectralKalman()]
+    learners.append(ph.KernelPSR(window=2, n_random_features=10))
     result = ph.compare(learners, rows, truth=TRUTH)
     table = result.table
     for learner in learners[:3]:
@@ -44,6 +45,14 @@ def test_learners_are_fitted_on_the_head_of_a_long_sequence_and_scored_on_its_ta
     assert table["gap_se"].iloc[2] > 0
     assert len(result.plot(Figure().subplots()).get_yticks()) == 4
     assert result.plot_time(Figure().subplots()).get_xscale() == "log"
+
+
+def test_a_learning_curve_takes_vectors():
+    train, test = TRUTH.sample(200, random_state=0), TRUTH.sample(50, random_state=1)
+    curve = ph.learning_curve([ph.VectorBaumWelch(1)], train, test, sizes=[5, 200], unit="symbols", repeats=1)
+    loss = -norm(train.mean(), train.std()).logpdf(test).mean()
+    assert curve.table["log_loss"].iloc[1] == pytest.approx(loss, rel=1e-2)
+    assert "50 held-out steps" in str(curve)
 
 
 def test_many_sequences_are_held_out_whole_and_empty_steps_are_not_counted():
