@@ -1,37 +1,53 @@
-"""The stock state functions as programs, which run here on whole sequences and in ``following`` by symbol.
+"""What each stock state function does with a symbol. Nothing else defines them; ``following`` runs them.
 
-A program has one instruction for each term of a sum of functions. An instruction is a row of six
-integers: the operation, where its columns, its memory and its numbers begin, and then a size and a count.
+A program has an instruction, which is a row of integers, for each term of f. A term keeps its state in a
+stretch of one vector, the memory. That stretch begins with the term's columns of the table that trees read.
 
-============  ==========  =========  ===================  =================================================
-operation     size        count      memory               numbers
-============  ==========  =========  ===================  =================================================
-POSITION      cap                    the position
-RUN_LENGTH    cap                    length, last code
-LAST_SYMBOLS  n           symbols    n digits, old first  each symbol's digit
-RUNNING_MEAN  readings    powers     sums, then counts    powers, then each symbol's readings (NaN: none)
-LINEAR        state size  outputs    state, then scratch  start, mass, readout, then for each symbol its
-                                                          restart state and its operator
-============  ==========  =========  ===================  =================================================
+============  ===========  ===========  =========================  ========================================
+operation     size         count        memory                     numbers
+============  ===========  ===========  =========================  ========================================
+POSITION      cap                       position
+RUN_LENGTH    cap                       length, last code
+LAST_SYMBOLS  n            labels       n codes, oldest first
+RUNNING_MEAN  readings     values       values, sums, counts       number of powers, powers, and each
+                                                                   code's readings (NaN: none)
+LINEAR        states       values       values, state, scratch     readout, mass, ones, and for each code
+                                                                   its restart state and its operator
+COUNTS                     values       values, counts, times,     decay (1: none), horizon
+                                        nonzero columns, 3 more
+GIVEN         table cells  values       table cells, values
+PRODUCT       left width   right width
+============  ===========  ===========  =========================  ========================================
+
+A term with an alphabet of its own has its code for each of the data's among its numbers, from ``CODES`` on.
+Only Python changes a GIVEN term. A PRODUCT comes after its factors, and replaces their entries.
 """
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba import types
+from numba.core.typing import signature
+from numba.extending import intrinsic
 
-from psrf_hmm.arrays import Codes, Floats, Indices
-from psrf_hmm.kernels.compiler import borrowing_kernel, inlined
-from psrf_hmm.kernels.interrupts import poll, reraise
-from psrf_hmm.kernels.simd.rows import multiply, padded, set_row, zero_rows
+from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.kernels.compiler import inlined
+from psrf_hmm.kernels.simd.rows import multiply, set_row
+from psrf_hmm.kernels.simd.unpadded import copy_cells
+from psrf_hmm.kernels.simd.vector_writer import LANES
 
-POSITION, RUN_LENGTH, LAST_SYMBOLS, RUNNING_MEAN, LINEAR = range(5)
-OPERATION, FIRST_COLUMN, FIRST_SLOT, FIRST_NUMBER, SIZE, COUNT = range(6)
-_MOVED, _STATE, _START, _MASS, _ONES = range(5)  # the rows in which a LINEAR term is filled
+POSITION, RUN_LENGTH, LAST_SYMBOLS, RUNNING_MEAN, LINEAR, COUNTS, GIVEN, PRODUCT = range(8)
+OPERATION, FIRST_COLUMN, FIRST_SLOT, FIRST_NUMBER, SIZE, COUNT, N_SLOTS, TABLE_WIDTH, CODES = range(9)
 
 # A probability this much smaller than the state is rounding error around zero. Masses are at most 1.
 CANCELLATION = 1e-12
 # Dividing by less could overflow.
 SMALLEST_PROBABILITY = 1e-290
+# The parts of a LINEAR term's memory are padded to a multiple of this, which is whole vectors on any machine.
+PADDING = 8
+
+at = np.uint64  # An unsigned index needs no check for wrapping around, which lets a loop vectorise.
 
 
 class FeatureProgram(NamedTuple):
@@ -39,225 +55,208 @@ class FeatureProgram(NamedTuple):
 
     instructions: Indices
     numbers: Floats
+    start: Floats  # The memory of the empty history.
     width: int
-    memory_size: int
     max_nonzeros: int
 
 
-EMPTY_PROGRAM = FeatureProgram(np.zeros((0, 6), np.int64), np.zeros(0), 0, 0, 0)
-
-
-@borrowing_kernel
-def reset_features(program: FeatureProgram, memory: Floats) -> None:
-    """Set ``memory`` to the state of the empty history."""
-    instructions = program.instructions
-    for slot in range(program.memory_size):
-        memory[slot] = 0.0
-    for term in range(len(instructions)):
-        operation, slot = instructions[term, OPERATION], instructions[term, FIRST_SLOT]
-        if operation == LAST_SYMBOLS:
-            for i in range(instructions[term, SIZE]):
-                memory[slot + i] = instructions[term, COUNT]
-        elif operation == LINEAR:
-            for i in range(instructions[term, SIZE]):
-                memory[slot + i] = program.numbers[instructions[term, FIRST_NUMBER] + i]
+EMPTY_PROGRAM = FeatureProgram(np.zeros((0, CODES + 1), np.int64), np.zeros(0), np.zeros(0), 0, 0)
 
 
 @inlined
-def advance_linear(
-    numbers: Floats, memory: Floats, slot: int, first: int, size: int, outputs: int, code: int
+def _add_reading(
+    numbers: Floats, memory: Floats, slot: int, first: int, size: int, count: int, code: int
 ) -> None:
-    restart = first + (2 + outputs + code * (size + 1)) * size
-    scratch = slot + size
-    # Unsigned indices need no check for wrapping around, which lets the inner loop vectorise.
-    for j in range(size):
-        memory[np.uint64(scratch + j)] = 0.0
+    n_powers, first = np.int64(numbers[at(first)]), first + 1
     for i in range(size):
-        weight, row = memory[slot + i], restart + (1 + i) * size
-        for j in range(size):
-            memory[np.uint64(scratch + j)] += weight * numbers[np.uint64(row + j)]
-    probability, magnitude = 0.0, 0.0
-    for j in range(size):
-        probability += memory[scratch + j] * numbers[first + size + j]
-        magnitude += abs(memory[scratch + j])
-    possible = probability > CANCELLATION * magnitude and probability > SMALLEST_PROBABILITY
-    for j in range(size):
-        memory[slot + j] = memory[scratch + j] / probability if possible else numbers[restart + j]
+        reading, total, seen = (
+            numbers[at(first + n_powers + code * size + i)],
+            slot + count + i,
+            slot + count + size + i,
+        )
+        if reading == reading:
+            memory[at(total)] += reading
+            memory[at(seen)] += 1.0
+            mean = memory[at(total)] / memory[at(seen)]
+            for j in range(n_powers):
+                memory[at(slot + i * n_powers + j)] = mean ** np.int64(numbers[at(first + j)])
 
 
-def first_memory(program: FeatureProgram) -> Floats:
-    """Return the state of the empty history."""
-    memory = np.empty(program.memory_size)
-    reset_features(program, memory)
-    return memory
+@intrinsic
+def _matrix(typing: Any, cells: Any, first: Any, height: Any, width: Any) -> Any:
+    """``cells[first:]`` as a matrix. Numba's ``reshape`` would take longer than the whole step."""
+
+    def generate(context: Any, builder: Any, site: Any, arguments: Any) -> Any:
+        flat = context.make_array(cells)(context, builder, arguments[0])
+        matrix = context.make_array(site.return_type)(context, builder)
+        strides = [builder.mul(arguments[3], flat.itemsize), flat.itemsize]
+        data, shape = builder.gep(flat.data, [arguments[1]]), list(arguments[2:])
+        context.populate_array(
+            matrix, data=data, shape=shape, strides=strides, itemsize=flat.itemsize, meminfo=None
+        )
+        return matrix._getvalue()
+
+    return signature(cells.copy(ndim=2), cells, types.int64, types.int64, types.int64), generate
 
 
-def fill_features(
-    program: FeatureProgram, codes: Codes, offsets: Indices, memory: Floats, columns: Indices, values: Floats
+@inlined
+def _apply_operator(
+    numbers: Floats, memory: Floats, slot: int, first: int, size: int, count: int, code: int
 ) -> None:
-    """Fill a row of ``values`` and of their ``columns`` at every position, with ``max_nonzeros`` in each.
+    width, n_values = size + -size % LANES, count + -count % LANES
+    place = slot + count + -count % PADDING
+    state, moved = _matrix(memory, place, 1, width), _matrix(memory, place + size + -size % PADDING, 1, width)
+    fixed, restart = first + size * n_values, 2 + code * (size + 1)
+    rows, magnitude = _matrix(numbers, fixed, restart + 1, width), 0.0
+    multiply(moved, state, _matrix(numbers, fixed + (restart + 1) * width, size, width), 0, 1, size)
+    probability = set_row(state, 0, moved, 0, rows, 0, 1.0)
+    for j in range(size):
+        magnitude += abs(moved[0, j])
+    if probability > CANCELLATION * magnitude and probability > SMALLEST_PROBABILITY:
+        set_row(state, 0, moved, 0, rows, 1, 1.0 / probability)
+    else:
+        set_row(state, 0, rows, restart, rows, 1, 1.0)
+    multiply(_matrix(memory, slot, 1, n_values), state, _matrix(numbers, first, size, n_values), 0, 1, size)
 
-    The first sequence goes on from ``memory``, which is left at the last state. If no term is one-hot,
-    ``columns`` may have no rows. Each term runs through all the data in a loop of its own, which is many
-    times faster than interpreting the program at each symbol.
+
+@inlined
+def _count(decay: float, horizon: float, memory: Floats, slot: int, count: int, code: int) -> None:
+    """Step at a cost that grows with the nonzero values alone. The code ``count`` is not counted.
+
+    The memory ends with the number of those values, a clock, and the time at which the sequence began.
     """
-    fresh, place = first_memory(program), 0
-    for operation, column, slot, first, size, count in program.instructions.tolist():
-        numbers = program.numbers[first:]
-        run = codes, offsets, fresh[slot:], memory[slot:]
-        if operation <= LAST_SYMBOLS:
-            _fill_cells(*run, operation, size, count, numbers, column, columns, place)
-            values[:, place] = 1.0
-            place += 1
-            continue
-        n_outputs = count if operation == LINEAR else size * count
-        if operation == LINEAR:
-            rows, moves, readout = _linear_tables(numbers, size, count, int(codes.max(initial=-1)) + 1)
-            rows[_STATE, :size] = memory[slot : slot + size]
-            _fill_linear(codes, offsets, rows, moves, readout, zero_rows(1, count), count, values, place)
-            memory[slot : slot + size] = rows[_STATE, :size]
+    counts, times, listed, end = slot + count, slot + 2 * count, slot + 3 * count, slot + 4 * count
+    n_listed, clock = np.int64(memory[at(end)]), memory[at(end + 1)] + 1.0
+    if decay < 1.0:
+        kept = 0
+        for i in range(n_listed):
+            column = np.int64(memory[at(listed + i)])
+            is_recent = clock - memory[at(times + column)] <= horizon
+            memory[at(listed + kept)] = memory[at(listed + i)]
+            memory[at(slot + column)] *= decay * is_recent
+            kept += is_recent
+        n_listed = kept
+    if code < count:
+        if memory[at(slot + code)] == 0.0:
+            place, n_listed = listed + n_listed, n_listed + 1
+            while place > listed and memory[at(place - 1)] > code:
+                memory[at(place)] = memory[at(place - 1)]
+                place -= 1
+            memory[at(place)] = code
+        last = memory[at(times + code)]
+        total = memory[at(counts + code)] if last > memory[at(end + 2)] else 0.0
+        total = (total * decay ** (clock - last) if decay < 1.0 else total) + 1.0
+        memory[at(counts + code)], memory[at(times + code)] = total, clock
+        memory[at(slot + code)] = total if decay < 1.0 else math.log(1.0 + total)
+    memory[at(end)], memory[at(end + 1)] = n_listed, clock
+
+
+@inlined
+def advance(instructions: Indices, numbers: Floats, memory: Floats, symbol: int) -> None:
+    """Move ``memory`` past one code. A gap (a negative code) changes nothing."""
+    for term in range(len(instructions) if symbol >= 0 else 0):
+        operation, slot = instructions[term][OPERATION], instructions[term][FIRST_SLOT]
+        if operation == POSITION:
+            memory[at(slot)] += 1.0
+        elif operation == RUN_LENGTH:
+            memory[at(slot)] = memory[at(slot)] * (memory[at(slot + 1)] == symbol) + 1.0
+            memory[at(slot + 1)] = symbol
+        elif operation < GIVEN:
+            first, codes = instructions[term][FIRST_NUMBER], instructions[term][CODES]
+            size, count = instructions[term][SIZE], instructions[term][COUNT]
+            code = np.int64(symbol if codes < 0 else numbers[at(first + codes + symbol)])
+            if operation == LAST_SYMBOLS:
+                newer, place = float(code), slot + size
+                while place > slot:
+                    place -= 1
+                    newer, memory[at(place)] = memory[at(place)], newer
+            elif operation == COUNTS:
+                _count(numbers[at(first)], numbers[at(first + 1)], memory, slot, count, code)
+            elif operation == RUNNING_MEAN:
+                _add_reading(numbers, memory, slot, first, size, count, code)
+            else:
+                _apply_operator(numbers, memory, slot, first, size, count, code)
+
+
+@inlined
+def restart(instructions: Indices, start: Floats, memory: Floats) -> None:
+    """Put ``memory`` back at the empty history."""
+    for term in range(len(instructions)):
+        slot, count = instructions[term][FIRST_SLOT], instructions[term][COUNT]
+        if instructions[term][OPERATION] == COUNTS:  # The alphabet may be far longer than the sequence.
+            end = slot + 4 * count
+            for i in range(np.int64(memory[end])):
+                memory[slot + np.int64(memory[end - count + i])] = 0.0
+            memory[end], memory[end + 2] = 0.0, memory[end + 1]
         else:
-            _fill_means(*run, size, count, numbers, values, place)
-        columns[:, place : place + n_outputs] = np.arange(column, column + n_outputs)
-        place += n_outputs
+            for i in range(slot, slot + instructions[term][N_SLOTS]):
+                memory[at(i)] = start[at(i)]
 
 
-@borrowing_kernel
-def _fill_cells(
-    codes: Codes,
-    offsets: Indices,
-    fresh: Floats,
-    memory: Floats,
-    operation: int,
-    size: int,
-    count: int,
-    digits: Floats,
-    first_column: int,
-    columns: Indices,
-    place: int,
-) -> None:
-    base, cell, last = count + 1, 0, 0
-    spent = 0
-    for sequence in range(len(offsets) - 1):
-        start = fresh if sequence else memory
-        cell, oldest_place = int(start[0]), 1
-        if operation == RUN_LENGTH:
-            last = int(start[1])
-        for i in range(1, size if operation == LAST_SYMBOLS else 0):
-            cell, oldest_place = cell * base + int(start[i]), oldest_place * base
-        stop = offsets[sequence + 1]
-        for index in range(offsets[sequence], stop + 1):
-            spent = poll(spent, 0)
-            if spent < 0:
-                return reraise()
-            shown = cell if operation == LAST_SYMBOLS else min(cell, size)
-            columns[np.uint64(index + sequence), place] = first_column + shown
-            code = codes[np.uint64(index)] if index < stop else -1
-            if code < 0:
-                continue
-            if operation == POSITION:
-                cell += 1
-            elif operation == RUN_LENGTH:
-                cell, last = cell * (last == code) + 1, code
-            else:
-                cell = (cell % oldest_place * base if size > 1 else 0) + int(digits[code])
-    if operation == RUN_LENGTH:
-        memory[1] = last
-    for i in range(size - 1 if operation == LAST_SYMBOLS else 0, 0, -1):
-        memory[i], cell = cell % base, cell // base
-    memory[0] = cell
+@inlined
+def _multiply(
+    columns: Indices, values: Floats, begin: int, found: int, first: int, n_left: int, n_right: int
+) -> int:
+    right = found
+    while right > begin and columns[at(right - 1)] >= first + n_left:
+        right -= 1
+    left = right
+    while left > begin and columns[at(left - 1)] >= first:
+        left -= 1
+    end = found
+    for i in range(left, right):
+        for j in range(right, found):
+            columns[at(end)] = first + (columns[at(i)] - first) * n_right + (columns[at(j)] - first - n_left)
+            values[at(end)] = values[at(i)] * values[at(j)]
+            end += 1
+    for i in range(end - found):
+        columns[at(left + i)], values[at(left + i)] = columns[at(found + i)], values[at(found + i)]
+    return left + end - found
 
 
-@borrowing_kernel
-def _fill_means(
-    codes: Codes,
-    offsets: Indices,
-    fresh: Floats,
-    memory: Floats,
-    size: int,
-    count: int,
-    numbers: Floats,
-    values: Floats,
-    place: int,
-) -> None:
-    spent = 0
-    for which in range(size):
-        total, seen = memory[which], memory[size + which]
-        for sequence in range(len(offsets) - 1):
-            if sequence:
-                total, seen = fresh[which], fresh[size + which]
-            stop = offsets[sequence + 1]
-            for index in range(offsets[sequence], stop + 1):
-                spent = poll(spent, 8 * count)
-                if spent < 0:
-                    return reraise()
-                mean = total / max(seen, 1.0)
-                for power in range(count):
-                    values[index + sequence, place + which * count + power] = mean ** np.int64(numbers[power])
-                if index < stop and codes[index] >= 0:
-                    reading = numbers[count + codes[index] * size + which]
-                    if reading == reading:
-                        total, seen = total + reading, seen + 1.0
-        memory[which], memory[size + which] = total, seen
+@inlined
+def read(instructions: Indices, memory: Floats, columns: Indices, values: Floats, begin: int) -> int:
+    """Write f's nonzero entries from ``begin`` on, by rising column, and return where they end.
 
-
-def _linear_tables(numbers: Floats, size: int, count: int, n_codes: int) -> tuple[Floats, Floats, Floats]:
-    """Return, in whole vectors, the rows that ``_fill_linear`` works in, the operators and the readout.
-
-    Each code's restart state is one more row, before its operator.
+    This needs room for ``max_nonzeros`` of them.
     """
-    rows, first = zero_rows(_ONES + 1, size), (2 + count) * size
-    rows[_START : _MASS + 1, :size], rows[_ONES] = numbers[: 2 * size].reshape(2, size), 1.0
-    by_code = padded(numbers[first : first + n_codes * (size + 1) * size].reshape(-1, size))
-    moves = by_code.reshape(n_codes, size + 1, rows.shape[1])
-    return rows, moves, padded(numbers[2 * size : first].reshape(count, size).T)
-
-
-@borrowing_kernel
-def _fill_linear(
-    codes: Codes,
-    offsets: Indices,
-    rows: Floats,
-    moves: Floats,
-    readout: Floats,
-    outputs: Floats,
-    count: int,
-    values: Floats,
-    place: int,
-) -> None:
-    size, spent = len(readout), 0
-    for sequence in range(len(offsets) - 1):
-        if sequence:
-            set_row(rows, _STATE, rows, _START, rows, _ONES, 1.0)
-        stop = offsets[sequence + 1]
-        for index in range(offsets[sequence], stop + 1):
-            spent = poll(spent, size * (size + count))
-            if spent < 0:
-                return reraise()
-            multiply(outputs, rows, readout, _STATE, 1, size)
-            for j in range(count):
-                values[np.uint64(index + sequence), np.uint64(place + j)] = outputs[0, j]
-            if index == stop or codes[index] < 0:
-                continue
-            move, magnitude = moves[codes[index]], 0.0
-            multiply(rows, rows, move[1:], _STATE, 1, size)  # The product goes to the first row, _MOVED.
-            probability = set_row(rows, _STATE, rows, _MOVED, rows, _MASS, 1.0)
-            for j in range(size):
-                magnitude += abs(rows[_MOVED, j])
-            if probability > CANCELLATION * magnitude and probability > SMALLEST_PROBABILITY:
-                set_row(rows, _STATE, rows, _MOVED, rows, _ONES, 1.0 / probability)
+    found = begin
+    for term in range(len(instructions)):
+        operation, slot = instructions[term][OPERATION], instructions[term][FIRST_SLOT]
+        first, size, count = (
+            instructions[term][FIRST_COLUMN],
+            instructions[term][SIZE],
+            instructions[term][COUNT],
+        )
+        if operation <= LAST_SYMBOLS:
+            cell = np.int64(memory[at(slot)])
+            if operation == LAST_SYMBOLS:
+                for i in range(1, size):
+                    cell = cell * (count + 1) + np.int64(memory[at(slot + i)])
             else:
-                set_row(rows, _STATE, move, 0, rows, _ONES, 1.0)
+                cell = min(cell, size)
+            columns[at(found)], values[at(found)] = first + cell, 1.0
+            found += 1
+        elif operation == COUNTS:
+            for i in range(np.int64(memory[at(slot + 4 * count)])):
+                column = np.int64(memory[at(slot + 3 * count + i)])
+                columns[at(found)], values[at(found)] = first + column, memory[at(slot + column)]
+                found += 1
+        elif operation == PRODUCT:
+            found = _multiply(columns, values, begin, found, first, size, count)
+        else:
+            for i in range(count):
+                value = memory[at(slot + size * (operation == GIVEN) + i)]
+                columns[at(found)], values[at(found)] = first + i, value
+                found += value != 0.0
+    return found
 
 
-@borrowing_kernel
-def drop_zeros(stride: int, row_starts: Indices, columns: Indices, values: Floats) -> None:
-    """Turn rows of ``stride`` entries, end to end, into a CSR matrix in place."""
-    filled = 0
-    for row in range(len(row_starts) - 1):
-        row_starts[row] = filled
-        for entry in range(row * stride, (row + 1) * stride):
-            value = values[np.uint64(entry)]
-            columns[np.uint64(filled)], values[np.uint64(filled)] = columns[np.uint64(entry)], value
-            filled += value != 0.0
-    row_starts[-1] = filled
+@inlined
+def tabulate(row: Floats, instructions: Indices, memory: Floats) -> None:
+    """Write f's row of the table that trees read, in which a product gives just its factors."""
+    place = 0
+    for term in range(len(instructions)):
+        slot, width = instructions[term][FIRST_SLOT], instructions[term][TABLE_WIDTH]
+        copy_cells(_matrix(row, place, 1, width), 0, _matrix(memory, slot, 1, width), 0, width, 1.0)
+        place += width

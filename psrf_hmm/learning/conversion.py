@@ -168,7 +168,7 @@ def _relevant_directions(found: Examination, down: Floats) -> tuple[Floats, Floa
 
 def _state_from_f(projection: Projection, found: Examination, check: _AccuracyCheck, known: Floats) -> Floats:
     """Return what f gives the state at each position of the check, with shape (n_positions, d)."""
-    if projection.f._program() is not None:
+    if projection.f._is_bounded():
         return projection.values(check.sequences) @ projection.weights
     # A Python f could take hours on such long histories, so its errors are resampled from the probes.
     errors = found.values @ projection.weights - found.states @ known

@@ -11,7 +11,6 @@ from psrf_hmm.models.predictive.projection import Projection
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.splitting import Weighted, scored_positions, subsample
-from psrf_hmm.state.parts import part_names
 
 _MOST_POSITIONS, _FEWEST_POSITIONS = 4000, 500
 _FEWEST_SEQUENCES = 20
@@ -76,7 +75,7 @@ def _sample(sequences: Sequences, weights: Floats, size: int, rng: np.random.Gen
 
 def _shuffles(projection: Projection, reaches: Floats) -> list[Indices]:
     """Return the entries of each part that varies. The last list may be of many parts."""
-    parts = np.unique(np.array(part_names(projection.f, projection.columns), object), return_inverse=True)[1]
+    parts = np.unique(np.array(projection.f._part_names(projection.columns), object), return_inverse=True)[1]
     places = np.argsort(np.argsort(-np.bincount(parts, reaches), kind="stable"))
     groups = np.minimum(places[parts], _MOST_SHUFFLES - 1)
     return [np.flatnonzero(groups == group) for group in np.unique(groups[reaches > 0])]

@@ -6,9 +6,9 @@ from psrf_hmm.sequences.alphabet import OTHER
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import StateFunction
 from psrf_hmm.state.rows import column_names
-from psrf_hmm.state.stock.counts import Counts
 from psrf_hmm.state.stock.inputs import Inputs
 from psrf_hmm.state.stock.one_hot import LastSymbols, Position, RunLength
+from psrf_hmm.state.stock.totals import Counts
 
 _MOST_COUNTED = 100  # symbols, since counts have an entry for each at every position
 _MOST_MULTIPLIED = 30  # symbols, for which the product of two alphabets is still narrow

@@ -14,24 +14,23 @@ from scipy.sparse import csr_array, hstack
 
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import InputTypeError
-from psrf_hmm.kernels.features import FeatureProgram
+from psrf_hmm.kernels.features import GIVEN, PRODUCT, FeatureProgram
 from psrf_hmm.limits import check_memory
-from psrf_hmm.sequences.alphabet import is_gap, plain_label
+from psrf_hmm.sequences.alphabet import Alphabet, is_gap, plain_label
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
-from psrf_hmm.state.checks import as_vector, checked_matrix, checked_names, checked_vector
-from psrf_hmm.state.prefixes import History, call_on, distinct_prefixes
-from psrf_hmm.state.programs import (
-    check_entries,
-    check_width,
-    is_dense,
-    join_programs,
-    row_products,
-    run_densely,
-    run_program,
+from psrf_hmm.state import programs
+from psrf_hmm.state.checks import (
+    History,
+    as_vector,
+    call_on,
+    checked_matrix,
+    checked_names,
+    checked_vector,
+    distinct_prefixes,
 )
+from psrf_hmm.state.programs import Table, check_width
 from psrf_hmm.state.rows import UNLISTED, rows_of
-from psrf_hmm.state.table import Table, check_table, side_by_side, table_of
 
 
 class StateFunction(ABC):
@@ -97,9 +96,7 @@ class StateFunction(ABC):
         override this with something faster, which may return a dense array.
         """
         sequences = as_sequences(sequences)
-        bound = self.bind(sequences)
-        program = bound._program()
-        return bound._step_through(sequences) if program is None else run_program(program, sequences)
+        return self.bind(sequences)._values(sequences)
 
     def __call__(self, history: Iterable[Hashable] = ()) -> Floats:
         """Return f for one history of labels, with shape (m,). It has no inputs; ``values`` reads them."""
@@ -130,9 +127,27 @@ class StateFunction(ABC):
     def _terms(self) -> tuple[StateFunction, ...]:
         return (self,)
 
-    def _program(self) -> FeatureProgram | None:
-        """Return the compiled form, for the alphabet to which this function is bound, if it has one."""
-        return None
+    def _is_compiled(self) -> bool:
+        """Say whether kernels run all of f."""
+        return False
+
+    def _is_bounded(self) -> bool:
+        """Say whether f is known to do nothing on long histories that it does not do on short ones."""
+        return False
+
+    def _is_dense(self) -> bool:
+        """Say whether f is compiled and fills most of its columns, so that its table is f itself."""
+        return False
+
+    def _program(self, alphabet: Alphabet, with_table: bool = False) -> FeatureProgram:
+        """Return the program of a bound f for this alphabet. Python fills in what is not compiled."""
+        n, has_own_table = self._n_entries(), type(self)._table_row is not StateFunction._table_row
+        size = len(self._table_row(self.initial())) if with_table and has_own_table else 0
+        return programs.one_instruction(GIVEN, size, n, start=np.zeros(size + n), table_width=size or n)
+
+    def _memory_of(self, state: Any, alphabet: Alphabet) -> Floats:
+        """Return the state of a compiled f as the memory of its program."""
+        return state
 
     def _input_names(self) -> tuple[str, ...]:
         """Return the columns that f needs. A user's own f gives ``UNLISTED`` in their place."""
@@ -143,13 +158,11 @@ class StateFunction(ABC):
 
     def _n_entries(self) -> int:
         """Return the length of a bound f."""
-        program = self._program()
-        return int(np.size(self.value(self.initial()))) if program is None else program.width
+        return int(np.size(self.value(self.initial())))
 
     def _most_nonzeros(self) -> int:
         """Estimate the memory needed to evaluate a bound f at one position, in entries of a sparse matrix."""
-        program = self._program()
-        return 3 * self._n_entries() if program is None else program.max_nonzeros
+        return 3 * self._n_entries()
 
     def _names(self, columns: ArrayLike) -> list[str]:
         """Return the names of some entries of a bound f, which may be too long to name in full."""
@@ -162,11 +175,19 @@ class StateFunction(ABC):
     def _entry_names(self, columns: Indices) -> list[str]:
         return [f"{self!r}[{column}]" for column in columns.tolist()]
 
+    def _part_names(self, columns: Indices) -> list[str]:
+        """Return the part of f to which each of some rising entries belongs. A one-hot term is one part."""
+        return self._names(columns)
+
+    def _wholes(self) -> dict[str, str]:
+        """Return the input or term behind each column of the table, where one gives several columns."""
+        return {}
+
     def _table(self, sequences: Sequences) -> Table:
         """Return what a bound f knows at each position, in the form that suits decision trees."""
         width = self._n_entries()
-        check_table(sequences.n_positions, width)
-        return table_of(evaluate(self, sequences).toarray(), self._names(np.arange(width)))
+        programs.check_table(sequences.n_positions, width)
+        return programs.table_of(evaluate(self, sequences).toarray(), self._names(np.arange(width)))
 
     def _table_row(self, state: Any) -> Floats:
         """Return the row of ``_table`` for one state."""
@@ -180,26 +201,14 @@ class StateFunction(ABC):
             state = state if label is None else self.update(state, label)
         return state
 
-    def _step_through(self, sequences: Sequences) -> csr_array:
+    def _values(self, sequences: Sequences) -> csr_array:
         return self._values_from(self.initial(), sequences)
-
-    def _is_dense(self) -> bool:
-        """Say whether a bound f has ``_dense_values``."""
-        program = self._program()
-        return program is not None and is_dense(program)
-
-    def _dense_values(self, sequences: Sequences, states: tuple[Any, ...] | None) -> tuple[Indices, Floats]:
-        """Return the columns that may be set, and a bound f in them at every position, as a dense array.
-
-        The first sequence goes on from ``states``, which are those of a ``Cursor``.
-        """
-        program = self._program()
-        assert program is not None
-        memory = None if states is None else np.concatenate(states)
-        return np.arange(program.width), run_densely(program, sequences, memory)
 
     def _values_from(self, state: Any, sequences: Sequences) -> csr_array:
         """Return f at every position, if the first sequence goes on from ``state`` and the others are new."""
+        if self._is_compiled():
+            memory = self._memory_of(state, sequences.alphabet)
+            return programs.run_program(self._program(sequences.alphabet), sequences, memory)
         width = len(checked_vector(self.value(self.initial()), ()))
         values, row = _empty_rows(sequences.n_positions, width), 0
         rows = rows_of(sequences) if self._reads_inputs() else None
@@ -237,18 +246,45 @@ class Combination(StateFunction):
         return type(self)(tuple(term.bind(sequences) for term in self.terms))
 
     @abstractmethod
+    def _by_term(self, columns: Indices) -> list[tuple[StateFunction, Indices]]:
+        """Return each term with its own columns behind these entries."""
+
+    @abstractmethod
     def _combined(self, blocks: list[csr_array]) -> csr_array:
         """Return f at every position, given each term there."""
 
-    def _step_through(self, sequences: Sequences) -> csr_array:
+    def _values(self, sequences: Sequences) -> csr_array:
+        if self._is_compiled():
+            return super()._values(sequences)
         return self._combined([evaluate(term, sequences) for term in self.terms])
+
+    def _values_from(self, state: tuple[Any, ...], sequences: Sequences) -> csr_array:
+        if self._is_compiled():
+            return super()._values_from(state, sequences)
+        return self._combined(
+            [term._values_from(part, sequences) for term, part in zip(self.terms, state, strict=True)]
+        )
+
+    def _state_after(self, state: tuple[Any, ...], history: Sequences) -> tuple[Any, ...]:
+        return tuple(term._state_after(part, history) for term, part in zip(self.terms, state, strict=True))
+
+    def _is_compiled(self) -> bool:
+        return all(term._is_compiled() for term in self.terms)
+
+    def _memory_of(self, state: tuple[Any, ...], alphabet: Alphabet) -> Floats:
+        return np.concatenate(
+            [term._memory_of(part, alphabet) for term, part in zip(self.terms, state, strict=True)]
+        )
+
+    def _wholes(self) -> dict[str, str]:
+        return {column: whole for term in self.terms for column, whole in term._wholes().items()}
 
     def _input_names(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for term in self.terms for name in term._input_names()))
 
     def _table(self, sequences: Sequences) -> Table:
         # Trees form products themselves, so a product too gives just its factors.
-        return side_by_side([term._table(sequences) for term in self.terms])
+        return programs.side_by_side([term._table(sequences) for term in self.terms])
 
     def _table_row(self, state: tuple[Any, ...]) -> Floats:
         return np.concatenate([term._table_row(part) for term, part in zip(self.terms, state, strict=True)])
@@ -263,9 +299,14 @@ class Sum(Combination):
     def _terms(self) -> tuple[StateFunction, ...]:
         return self.terms
 
-    def _program(self) -> FeatureProgram | None:
-        programs = [program for term in self.terms if (program := term._program()) is not None]
-        return join_programs(programs) if len(programs) == len(self.terms) else None
+    def _program(self, alphabet: Alphabet, with_table: bool = False) -> FeatureProgram:
+        return programs.join_programs([term._program(alphabet, with_table) for term in self.terms])
+
+    def _is_bounded(self) -> bool:
+        return all(term._is_bounded() for term in self.terms)
+
+    def _is_dense(self) -> bool:
+        return all(term._is_dense() for term in self.terms)
 
     def _n_entries(self) -> int:
         return sum(term._n_entries() for term in self.terms)
@@ -273,12 +314,18 @@ class Sum(Combination):
     def _most_nonzeros(self) -> int:
         return sum(term._most_nonzeros() for term in self.terms)
 
+    def _by_term(self, columns: Indices) -> list[tuple[StateFunction, Indices]]:
+        starts = offsets_of([term._n_entries() for term in self.terms])
+        owners = np.searchsorted(starts, columns, side="right") - 1
+        return [(term, columns[owners == i] - starts[i]) for i, term in enumerate(self.terms)]
+
     def _entry_names(self, columns: Indices) -> list[str]:
-        names, starts = np.empty(len(columns), object), offsets_of([term._n_entries() for term in self.terms])
-        for term, start, stop in zip(self.terms, starts, starts[1:], strict=False):
-            inside = (columns >= start) & (columns < stop)
-            names[inside] = term._names(columns[inside] - start)
-        return names.tolist()
+        rising, places = np.unique(columns, return_inverse=True)
+        names = [name for term, own in self._by_term(rising) for name in term._names(own)]
+        return [names[place] for place in places.tolist()]
+
+    def _part_names(self, columns: Indices) -> list[str]:
+        return [name for term, own in self._by_term(columns) for name in term._part_names(own)]
 
     def _combined(self, blocks: list[csr_array]) -> csr_array:
         check_width(sum(block.shape[1] for block in blocks), "This sum of state functions")
@@ -301,12 +348,30 @@ class Product(Combination):
     def _most_nonzeros(self) -> int:
         return 3 * self.terms[0]._most_nonzeros() * self.terms[1]._most_nonzeros()
 
+    def _program(self, alphabet: Alphabet, with_table: bool = False) -> FeatureProgram:
+        left, right = (term._program(alphabet, with_table) for term in self.terms)
+        most = left.max_nonzeros * right.max_nonzeros
+        last = programs.one_instruction(PRODUCT, left.width, right.width, start=(), table_width=0)
+        joined = programs.join_programs([left, right])
+        return joined._replace(
+            instructions=np.vstack([joined.instructions, last.instructions]),
+            width=self._n_entries(),
+            max_nonzeros=joined.max_nonzeros + most,
+        )
+
+    def _by_term(self, columns: Indices) -> list[tuple[StateFunction, Indices]]:
+        return list(zip(self.terms, np.divmod(columns, self.terms[1]._n_entries()), strict=True))
+
     def _entry_names(self, columns: Indices) -> list[str]:
-        names = map(StateFunction._names, self.terms, np.divmod(columns, self.terms[1]._n_entries()))
-        return [f"{left} × {right}" for left, right in zip(*names, strict=True)]
+        return list(map("{} × {}".format, *(term._names(own) for term, own in self._by_term(columns))))
+
+    def _part_names(self, columns: Indices) -> list[str]:
+        sides = [(term, *np.unique(own, return_inverse=True)) for term, own in self._by_term(columns)]
+        names = (np.array(term._part_names(own), object)[places] for term, own, places in sides)
+        return list(map("{} × {}".format, *names))
 
     def _combined(self, blocks: list[csr_array]) -> csr_array:
-        return row_products(*blocks)
+        return programs.row_products(*blocks)
 
     def __repr__(self) -> str:
         return " * ".join(f"({term!r})" if isinstance(term, Sum) else repr(term) for term in self.terms)
@@ -331,14 +396,14 @@ class FromCallable(StateFunction):
     def bind(self, sequences: Sequences) -> FromCallable:
         return self if self.width else FromCallable(self.function, len(self.value(())))
 
-    def _step_through(self, sequences: Sequences) -> csr_array:
+    def _values(self, sequences: Sequences) -> csr_array:
         histories, n_histories, chosen = distinct_prefixes(sequences)
         width = self.width or len(self.value(()))
         rows = _empty_rows(n_histories, width)
         for row, history in enumerate(histories):
             rows[row] = as_vector(call_on(self.function, history), history, width)
         distinct = csr_array(rows)
-        check_entries(int(np.diff(distinct.indptr)[chosen].sum()), len(chosen))
+        programs.check_entries(int(np.diff(distinct.indptr)[chosen].sum()), len(chosen))
         return checked_matrix(distinct[chosen], sequences)
 
     def __repr__(self) -> str:

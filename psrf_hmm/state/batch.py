@@ -10,16 +10,23 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from psrf_hmm.arrays import Floats, Indices
-from psrf_hmm.kernels import features, following
-from psrf_hmm.kernels.features import FeatureProgram
-from psrf_hmm.kernels.following import COUNTS, GIVEN, PRODUCT, advance_features
+from psrf_hmm.kernels import following
+from psrf_hmm.kernels.features import (
+    COUNT,
+    FIRST_SLOT,
+    N_SLOTS,
+    OPERATION,
+    PRODUCT,
+    SIZE,
+    TABLE_WIDTH,
+)
+from psrf_hmm.kernels.following import advance_features
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import Product, StateFunction, Sum
 from psrf_hmm.state.checks import checked_vector
-from psrf_hmm.state.programs import check_entries, join_programs, one_instruction
+from psrf_hmm.state.programs import check_entries
 from psrf_hmm.state.rows import Row
-from psrf_hmm.state.stock.counts import Counts
 from psrf_hmm.state.stock.inputs import Inputs
 
 # The inputs at the next position: none, one row for the whole batch, or a row for each member.
@@ -28,38 +35,13 @@ Rows = Row | Sequence[Row | None] | None
 Given = tuple[list[Any], list[Floats]]
 
 
-def program_of(f: StateFunction, alphabet: Alphabet, with_table: bool = False) -> FeatureProgram:
-    """Return the program with which ``kernels.following`` runs any bound f."""
-    if isinstance(f, Sum | Product) and type(f) in (Sum, Product):
-        parts = [program_of(term, alphabet, with_table) for term in f.terms]
-        joined = join_programs(parts)
-        if type(f) is Sum:
-            return joined
-        left, right = parts
-        return joined._replace(
-            instructions=np.vstack([joined.instructions, [PRODUCT, 0, 0, 0, left.width, right.width]]),
-            width=left.width * right.width,
-            max_nonzeros=joined.max_nonzeros + left.max_nonzeros * right.max_nonzeros,
-        )
-    if (program := f._program()) is not None:
-        return program
-    n = f._n_entries()
-    if type(f) is Counts:
-        numbers = [f.decay or 1.0, f._horizon(), *map(f._column, alphabet)]
-        return one_instruction(COUNTS, n, width=n, memory_size=3 * n, max_nonzeros=n, numbers=[numbers])
-    has_own_table = with_table and type(f)._table_row is not StateFunction._table_row
-    n_cells = len(f._table_row(f.initial())) if has_own_table else 0
-    return one_instruction(GIVEN, n, n_cells, width=n, memory_size=n + n_cells, max_nonzeros=n)
-
-
 class _Term(NamedTuple):
-    """A function that is no sum or product, and its instruction."""
+    """A function that is no sum or product, with its memory, its length and its own columns of the table."""
 
     f: Any
-    operation: int
-    slot: int
-    size: int
-    n_cells: int  # The instruction's count.
+    place: slice
+    width: int
+    n_cells: int
 
 
 def _terms_of(f: Any) -> list[Any]:
@@ -73,36 +55,37 @@ class FeaturePlan:
     ----------
     given : list
         The terms that Python runs. If there are none, kernels can step f alone, and no step can fail.
-    with_table : bool
-        Whether the batches can also give the table that trees read.
+    table_slots : list of int
+        Where the memory holds the table that trees read, if the plan was made ``with_table``.
     """
 
     def __init__(self, f: StateFunction, alphabet: Alphabet, with_table: bool = False) -> None:
-        self.f, self.alphabet, self.program = f, alphabet, program_of(f, alphabet, with_table)
+        self.f, self.alphabet, self.program = f, alphabet, f._program(alphabet, with_table)
         check_entries(self.program.max_nonzeros, 1)
-        rows = (row for row in self.program.instructions.tolist() if row[features.OPERATION] != PRODUCT)
-        self.terms = [
-            _Term(term, operation, slot, size, count)
-            for term, (operation, _, slot, _, size, count) in zip(_terms_of(f), rows, strict=True)
-        ]
-        self.given = [term for term in self.terms if term.operation == GIVEN]
-        self.places = [slice(term.slot, term.slot + term.size + term.n_cells) for term in self.given]
+        rows = self.program.instructions[self.program.instructions[:, OPERATION] != PRODUCT]
+        layout = rows[:, [FIRST_SLOT, N_SLOTS, COUNT, SIZE, TABLE_WIDTH]].tolist()
+        self.terms: list[_Term] = []
+        self.table_slots: list[int] = []
+        for term, (slot, n_slots, count, size, table_width) in zip(_terms_of(f), layout, strict=True):
+            self.terms.append(_Term(term, slice(slot, slot + n_slots), count, size))
+            self.table_slots += range(slot, slot + table_width)
+        self.given = [term for term in self.terms if not term.f._is_compiled()]
         self.python_reads_symbols = any(type(term.f) is not Inputs for term in self.given)
+        self.with_table = with_table
 
-    @cached_property
-    def table_width(self) -> int:
-        """The number of columns in the table that trees read."""
-        return len(self.f._table_row(self.f.initial()))
+    def __reduce__(self) -> tuple[type[Self], tuple[Any, ...]]:
+        # A program is laid out for the vectors of one machine.
+        return type(self), (self.f, self.alphabet, self.with_table)
 
     def start(self, row: Row | None = None) -> "FeatureBatch":
         """Return a batch of one at the empty history, whose inputs are ``row``."""
         given = self.step([term.f.initial() for term in self.given], GAP, row)
-        return self.batch(features.first_memory(self.program)[None], [given], np.zeros(1, np.int64))
+        return self.batch(np.array([self.program.start]), [given], np.zeros(1, np.int64))
 
     def after(self, histories: Sequences, rows: Rows = None) -> "FeatureBatch":
         """Return a batch with a member at the end of each history. ``rows`` are the inputs there."""
         n, program = len(histories), self.program
-        memories = np.tile(features.first_memory(program), (n, 1))
+        memories = np.tile(program.start, (n, 1))
         following.follow_histories(*program[:2], memories, histories.codes, histories.offsets)
         given = []
         for i, row in enumerate(_each(rows, n) if self.given else ()):
@@ -113,19 +96,19 @@ class FeaturePlan:
     def step(self, states: list[Any], code: int, row: Row | None) -> Given:
         """Step the terms that Python runs past a code, and show them the inputs that follow it."""
         stepped, cells = [], []
-        for i, (f, _, _, size, n_cells) in enumerate(self.given):
+        for i, (f, _, size, n_cells) in enumerate(self.given):
             state = states[i] if code == GAP else f.update(states[i], self.alphabet[code])
             stepped.append(state := state if row is None else f.observe(state, row))
             values = np.asarray(f.value(state), float).ravel()
             if not len(values) == size == np.count_nonzero(np.isfinite(values)):
                 checked_vector(values, ["..."], size)
-            cells.append(np.concatenate([values, f._table_row(state)]) if n_cells else values)
+            cells.append(np.concatenate([f._table_row(state), values]) if n_cells else values)
         return stepped, cells
 
     def batch(self, memories: Floats, given: Sequence[Given], groups: Indices) -> "FeatureBatch":
         """Return the batch in which member i has ``memories[i]``, completed by ``given[groups[i]]``."""
-        for i, place in enumerate(self.places if given else ()):
-            memories[:, place] = np.array([cells[i] for _, cells in given])[groups]
+        for i, term in enumerate(self.given if given else ()):
+            memories[:, term.place] = np.array([cells[i] for _, cells in given])[groups]
         return FeatureBatch(self, memories, [states for states, _ in given], groups)
 
 
@@ -172,7 +155,7 @@ class FeatureBatch:
         program = self.plan.program
         shape = len(self), program.max_nonzeros
         columns, values = np.zeros(shape, np.int64), np.zeros(shape)
-        following.read_batch(*program[:2], self.memories, columns, values)
+        following.read_batch(program.instructions, self.memories, columns, values)
         return columns, values
 
     def projected(self, used: Indices, weights: Floats, limits: Floats) -> Floats:
@@ -183,15 +166,16 @@ class FeatureBatch:
 
     def table(self) -> Floats:
         """Return each member's row of the table that trees read, if the plan is ``with_table``."""
-        table = np.empty((len(self), self.plan.table_width))
-        following.tabulate_batch(table, *self.plan.program[:2], self.memories, *self._scratch)
-        return table
+        return self.memories.take(self.plan.table_slots, axis=1)
 
     def state(self, member: int = 0) -> Any:
         """Return the state that f's own ``update`` would have reached in one member."""
         plan, memory = self.plan, self.memories[member]
         given = iter(self.states[self.groups[member]] if plan.given else ())
-        states = (next(given) if term.operation == GIVEN else self._read(term, memory) for term in plan.terms)
+        states = (
+            f._state_of(memory[place].copy(), plan.alphabet) if f._is_compiled() else next(given)
+            for f, place, _, _ in plan.terms
+        )
         return _nested(plan.f, states)
 
     @property
@@ -216,27 +200,13 @@ class FeatureBatch:
     def commit(self, pending: Given) -> None:
         """Keep what ``pending`` returned."""
         self.states, memory = [pending[0]], self.arrays[2]
-        for i, place in enumerate(self.plan.places):
-            memory[place] = pending[1][i]
+        for i, term in enumerate(self.plan.given):
+            memory[term.place] = pending[1][i]
 
     def advance_compiled(self, code: int) -> None:
         """Step the compiled terms of a batch of one."""
         arrays = self.arrays
         advance_features(arrays[0], arrays[1], arrays[2], code)
-
-    def _read(self, term: _Term, memory: Floats) -> Any:
-        memory, size = memory[term.slot :], term.size
-        if term.operation == features.POSITION:
-            return int(memory[0]) if size else None
-        if term.operation == features.RUN_LENGTH:
-            return self.plan.alphabet[int(memory[1])] if memory[0] else None, int(memory[0])
-        if term.operation == features.LAST_SYMBOLS:
-            return sum(int(digit) * (term.n_cells + 1) ** i for i, digit in enumerate(memory[:size][::-1]))
-        if term.operation == features.LINEAR:
-            return memory[:size].copy()
-        if term.operation == features.RUNNING_MEAN:
-            return memory[:size].copy(), memory[size : 2 * size].copy()
-        return memory[size : 2 * size].copy(), memory[2 * size : 3 * size].astype(np.int64)
 
 
 def _nested(f: Any, states: Iterator[Any]) -> Any:

@@ -1,19 +1,44 @@
-"""Building, joining and running the compiled form of state functions."""
+"""Building and running programs, and the two forms of their results: a sparse matrix and a table."""
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
-from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.errors import TooLargeError
 from psrf_hmm.kernels import features
 from psrf_hmm.kernels.features import FeatureProgram
-from psrf_hmm.limits import check_memory
+from psrf_hmm.kernels.following import fill
+from psrf_hmm.kernels.simd.rows import padded
+from psrf_hmm.limits import check_memory, memory_limit
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
 
 MAX_WIDTH = 2**63 - 1
+
+
+class Table(NamedTuple):
+    """What f knows at each position, with a column of codes where f itself is one-hot.
+
+    Attributes
+    ----------
+    values : ndarray of shape (n_positions, p)
+        NaN is "not known".
+    is_category : ndarray of bool, shape (p,)
+        Whether a column holds codes from 0 up, whose order means nothing.
+    names : list of str
+    """
+
+    values: Floats
+    is_category: Flags
+    names: list[str]
+
+
+def table_of(values: Floats, names: list[str], is_category: bool = False) -> Table:
+    """Return a table whose columns are all numbers, or all codes."""
+    return Table(values, np.full(len(names), is_category), names)
 
 
 def check_width(width: int, what: str) -> int:
@@ -55,67 +80,95 @@ def row_products(left: csr_array, right: csr_array) -> csr_array:
 def one_instruction(
     operation: int,
     size: int,
-    count: int = 0,
+    count: int,
     *,
-    width: int,
-    memory_size: int,
-    max_nonzeros: int = 1,
+    start: ArrayLike,
     numbers: Sequence[ArrayLike] = (),
+    width: int | None = None,
+    table_width: int | None = None,
+    max_nonzeros: int | None = None,
 ) -> FeatureProgram:
-    """Return the program of a single function. ``kernels.features`` gives the layout of ``numbers``."""
-    instructions = np.array([[operation, 0, 0, 0, size, count]], np.int64)
-    flat = np.concatenate([np.zeros(0), *map(np.ravel, numbers)])
-    return FeatureProgram(instructions, flat, width, memory_size, max_nonzeros)
+    """Return one term, laid out as ``kernels.features`` says. The last three default to ``count``."""
+    width, table_width, max_nonzeros = (count if n is None else n for n in (width, table_width, max_nonzeros))
+    memory, flat = np.array(start, float), np.concatenate([np.zeros(0), *map(np.ravel, numbers)])
+    instructions = np.array([[operation, 0, 0, 0, size, count, len(memory), table_width, -1]], np.int64)
+    return FeatureProgram(instructions, flat, memory, width, max_nonzeros)
 
 
 def join_programs(programs: Sequence[FeatureProgram]) -> FeatureProgram:
     """Return the program whose columns are those of ``programs``, side by side."""
-    check_width(sum(program.width for program in programs), "This sum of state functions")
-    joined = features.EMPTY_PROGRAM
-    for program in programs:
-        moved = program.instructions.copy()
-        moved[:, features.FIRST_COLUMN] += joined.width
-        moved[:, features.FIRST_SLOT] += joined.memory_size
-        moved[:, features.FIRST_NUMBER] += len(joined.numbers)
-        joined = FeatureProgram(
-            np.concatenate([joined.instructions, moved]),
-            np.concatenate([joined.numbers, program.numbers]),
-            joined.width + program.width,
-            joined.memory_size + program.memory_size,
-            joined.max_nonzeros + program.max_nonzeros,
+    instructions, numbers, starts, widths, nonzeros = zip(*programs, strict=True)
+    width, joined = check_width(sum(widths), "This sum of state functions"), np.concatenate(instructions)
+    firsts = [offsets_of(list(sizes))[:-1] for sizes in (widths, map(len, starts), map(len, numbers))]
+    shifts = np.repeat(np.transpose(firsts), list(map(len, instructions)), axis=0)
+    joined[:, [features.FIRST_COLUMN, features.FIRST_SLOT, features.FIRST_NUMBER]] += shifts
+    return FeatureProgram(joined, np.concatenate(numbers), np.concatenate(starts), width, sum(nonzeros))
+
+
+def _aligned(program: FeatureProgram, memory: Floats) -> tuple[FeatureProgram, Floats]:
+    """Return copies that begin on a line of the cache, where vector arithmetic is quickest."""
+    rows: Any = program.instructions
+    rows = rows if len(rows) > 1 else (tuple(rows[0].tolist()),)  # A lone instruction stays in registers.
+    numbers, memory = padded(program.numbers[None])[0], padded(memory[None])[0]
+    return program._replace(instructions=rows, numbers=numbers), memory
+
+
+def run_program(program: FeatureProgram, sequences: Sequences, memory: Floats) -> csr_array:
+    """Return f, with shape (n_positions, width). The first sequence goes on from ``memory``."""
+    n_positions = sequences.n_positions
+
+    def filled(room: int, keeps: bool) -> tuple[Floats, Indices, Indices]:
+        check_entries(room := room + program.max_nonzeros, n_positions)
+        pointers, columns, values = (
+            np.empty(n_positions + 1, np.int64),
+            np.empty(room, np.int64),
+            np.empty(room),
         )
-    return joined
+        data, pointers[0] = (sequences.codes, sequences.offsets), 0
+        fill(*_aligned(program, memory), *data, np.empty((0, 0)), pointers, columns, values, keeps)
+        return values[: pointers[-1]], columns[: pointers[-1]], pointers
+
+    # Room that is never written costs nothing, so the entries are counted first only if they might not fit.
+    room = n_positions * program.max_nonzeros
+    if 32 * room > memory_limit():
+        room = int(filled(0, False)[2][-1])
+    matrix = csr_array(filled(room, True), shape=(n_positions, program.width))
+    matrix.has_canonical_format = True
+    return matrix
 
 
-def run_program(program: FeatureProgram, sequences: Sequences, memory: Floats | None = None) -> csr_array:
-    """Return the program's value at every position, with shape (n_positions, width).
-
-    The first sequence goes on from ``memory`` if that is given, and it is left at the last state.
-    """
-    column_grid, value_grid = _filled(program, sequences, memory, sequences.n_positions)
-    columns, values = column_grid.ravel(), value_grid.ravel()
-    row_starts = np.empty(sequences.n_positions + 1, np.int64)
-    features.drop_zeros(program.max_nonzeros, row_starts, columns, values)
-    filled, shape = row_starts[-1], (sequences.n_positions, program.width)
-    return csr_array((values[:filled], columns[:filled], row_starts), shape=shape)
-
-
-def is_dense(program: FeatureProgram) -> bool:
-    """Say whether every term fills all its columns, as no one-hot term does."""
-    return bool((program.instructions[:, features.OPERATION] > features.LAST_SYMBOLS).all())
-
-
-def run_densely(program: FeatureProgram, sequences: Sequences, memory: Floats | None) -> Floats:
-    """Do as ``run_program`` for a program that ``is_dense``, and return a dense array."""
-    return _filled(program, sequences, memory, 0)[1]
+def run_table(program: FeatureProgram, sequences: Sequences, memory: Floats) -> Floats:
+    """Do the same for the table that trees read. If no term is one-hot or a product, that is f itself."""
+    shape = sequences.n_positions, int(program.instructions[:, features.TABLE_WIDTH].sum())
+    check_table(*shape)
+    table, unused = np.empty(shape), np.empty(0, np.int64)
+    fill(
+        *_aligned(program, memory),
+        sequences.codes,
+        sequences.offsets,
+        table,
+        unused,
+        unused,
+        np.empty(0),
+        False,
+    )
+    return table
 
 
-def _filled(
-    program: FeatureProgram, sequences: Sequences, memory: Floats | None, n_rows_of_columns: int
-) -> tuple[Indices, Floats]:
-    n_positions, stride = sequences.n_positions, program.max_nonzeros
-    check_entries((n_positions + n_rows_of_columns) * stride // 2, n_positions)
-    columns, values = np.empty((n_rows_of_columns, stride), np.int64), np.empty((n_positions, stride))
-    memory = features.first_memory(program) if memory is None else memory
-    features.fill_features(program, sequences.codes, sequences.offsets, memory, columns, values)
-    return columns, values
+def side_by_side(tables: Sequence[Table]) -> Table:
+    """Return the columns of all the tables."""
+    check_table(len(tables[0].values), 2 * sum(len(table.names) for table in tables))
+    return Table(
+        np.hstack([table.values for table in tables]),
+        np.concatenate([table.is_category for table in tables]),
+        [name for table in tables for name in table.names],
+    )
+
+
+def check_table(n_positions: int, n_columns: int) -> None:
+    """Refuse a table that would not fit in memory."""
+    check_memory(
+        8 * n_positions * n_columns,
+        f"A table of {n_columns:,} values of f at {n_positions:,} positions",
+        "Make f shorter, or use less data.",
+    )

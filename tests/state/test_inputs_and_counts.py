@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import psrf_hmm as ph
 from psrf_hmm import state
 from psrf_hmm.state.batch import FeaturePlan
-from psrf_hmm.state.resuming import Cursor
+from psrf_hmm.state.chunks import Cursor
 from psrf_hmm.state.rows import rows_of
 
 ROWS = st.lists(st.lists(st.sampled_from(["a", "b", "c", None]), max_size=15), min_size=1, max_size=4)
@@ -111,6 +111,14 @@ def test_counts_follow_their_definition(rows):
 def test_decaying_counts_stay_sparse_on_a_large_alphabet():
     data = ph.as_sequences([np.random.default_rng(0).permutation(20_000)])
     assert np.diff(state.Counts(0.5).values(data).indptr).max() == 11
+
+
+def test_entries_are_counted_first_if_the_most_there_could_be_would_not_fit():
+    codes = np.arange(100_000) % 50_000
+    data = ph.as_sequences(ph.Sequences(codes, np.arange(0, 100_001, 2), range(50_000)))
+    values = state.Counts().values(data)
+    assert values.indices.tolist() == codes.reshape(-1, 2)[:, [0, 0, 1]].ravel().tolist()
+    np.testing.assert_allclose(values.data, np.log(2))
 
 
 def named(f, data, position):

@@ -23,8 +23,7 @@ from psrf_hmm.kernels.threads import map_threads
 from psrf_hmm.limits import check_memory, memory_limit
 from psrf_hmm.sequences.joining import check_continues, join
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.rebinding import moved_cursor
-from psrf_hmm.state.resuming import Cursor, entries_per_position, has_bulk_form
+from psrf_hmm.state.chunks import Cursor, entries_per_position, has_bulk_form, moved_cursor
 
 PART_POSITIONS = 2**20
 _PART_ENTRIES = 12 * PART_POSITIONS
@@ -121,7 +120,7 @@ class RunningCounts:
 
         # Each thread has a run of consecutive parts, and counts one of them in each round.
         # An interrupt therefore waits for one part at most.
-        is_compiled = self.scheme.f is None or self.scheme.f._program() is not None
+        is_compiled = self.scheme.f is None or self.scheme.f._is_compiled()
         n_lanes = min(n_threads if is_compiled else 1, len(parts))
         bounds = [len(parts) * lane // n_lanes for lane in range(n_lanes + 1)]
         runs, stacks = [range(*pair) for pair in pairwise(bounds)], [earlier] + [()] * (n_lanes - 1)

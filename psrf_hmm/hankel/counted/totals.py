@@ -13,7 +13,7 @@ from psrf_hmm.hankel.statistics import Rows
 from psrf_hmm.kernels.psr.counting import GOLDEN, N_MARKS
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.state.base import StateFunction
-from psrf_hmm.state.rebinding import moved_columns
+from psrf_hmm.state.chunks import moved_columns
 
 
 class Scheme(NamedTuple):

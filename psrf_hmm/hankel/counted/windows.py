@@ -25,7 +25,7 @@ from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.splitting import head
 from psrf_hmm.state.base import StateFunction, evaluate
-from psrf_hmm.state.resuming import Cursor, comes_dense
+from psrf_hmm.state.chunks import Cursor, comes_dense, dense_values
 
 _LARGEST_KEY = 2**62
 _SLOTS_PER_KEY = 32  # Up to here, a slot for every possible key is faster than hashing.
@@ -152,10 +152,8 @@ def feature_values(f: StateFunction, sequences: Sequences, cursor: Cursor | None
     if not comes_dense(f):
         columns, used = _used_columns(evaluate(f, sequences) if cursor is None else cursor.values(sequences))
         return FeatureValues(f, columns, quickest_form(used))
-    if cursor is None:
-        columns, values = f.bind(sequences)._dense_values(sequences, None)
-    else:
-        columns, values = cursor.f._dense_values(sequences, cursor.states)
+    values = dense_values(f.bind(sequences), sequences, cursor)
+    columns = np.arange(values.shape[1])
     if not some_rows(values).any(axis=0).all():
         is_used = extremes_of(values, np.ones(len(values))).any(axis=0)
         if not is_used.all():
@@ -230,7 +228,7 @@ def count_windows(
         f, columns, values = f_values
         sums = sum_rows(values, groups, len(windows), weights)
         sums = smallest_form(sums) if isinstance(sums, np.ndarray) else sums
-        extremes = None if f._program() is not None else extremes_of(values, weights)
+        extremes = None if f._is_bounded() else extremes_of(values, weights)
         inner_moments, end_moments = second_moments(values, weights, has_end)
         features = WindowFeatures(f, columns, sums, inner_moments, end_moments, extremes)
     return WindowCounts(sequences.alphabet, shape, windows, counts, features)

@@ -8,14 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Flags, Floats, Indices
-from psrf_hmm.kernels import features
 from psrf_hmm.kernels.psr.probes import follow_strings, walk
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.linear_form import LinearForm
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import StateFunction
-from psrf_hmm.state.programs import run_program
+from psrf_hmm.state.stock.one_hot import Constant, LastSymbols, Position, RunLength
 
 String = tuple[int, ...]
 
@@ -165,12 +164,12 @@ def core_tests(form: LinearForm) -> list[String]:
     return spanning_tests(form, states_after(form, probe_histories(form)), INDEPENDENCE)
 
 
-def probe_histories(form: LinearForm, f: StateFunction | None = None) -> list[String]:
+def probe_histories(form: LinearForm) -> list[String]:
     """Return the histories of ``find_probes``, which are distinct and sorted shortest first."""
-    return find_probes(form, f).histories
+    return find_probes(form, None, Alphabet(range(len(form.operators)))).histories
 
 
-def find_probes(form: LinearForm, f: StateFunction | None = None, *, seed: int = 0) -> Probes:
+def find_probes(form: LinearForm, f: StateFunction | None, alphabet: Alphabet, *, seed: int = 0) -> Probes:
     """Gather every short history, a spanning set, samples of long ones and some for each cell of f."""
     histories, complete_to = _short_histories(form)
     histories += spanning_histories(form)
@@ -181,9 +180,8 @@ def find_probes(form: LinearForm, f: StateFunction | None = None, *, seed: int =
         histories += [tuple(codes[:length].tolist()) for length in lengths]
     met_every_cell = True
     for term in () if f is None else f._terms():
-        program = term._program()
-        if program is not None and program.instructions[0, features.OPERATION] <= features.LAST_SYMBOLS:
-            found, finished = _cell_histories(form, program)
+        if term._is_compiled() and isinstance(term, Constant | LastSymbols | Position | RunLength):
+            found, finished = _cell_histories(form, term, alphabet)
             histories += found
             met_every_cell &= finished
     distinct = sorted(set(histories), key=lambda history: (len(history), history))
@@ -211,14 +209,13 @@ def _short_histories(form: LinearForm) -> tuple[list[String], int]:
     return histories, 32
 
 
-def _cell_histories(form: LinearForm, program: features.FeatureProgram) -> tuple[list[String], bool]:
+def _cell_histories(form: LinearForm, f: StateFunction, alphabet: Alphabet) -> tuple[list[String], bool]:
     """Return a few histories for each cell of a one-hot f, and whether the breadth-first search finished.
 
     What can follow a history depends only on which states it leaves possible. So only the first few
     histories with each cell and set of states are extended. For run lengths, the last symbol matters too.
     """
-    alphabet, zero = Alphabet(range(len(form.operators))), least_probability(form)
-    counts_runs = program.instructions[0, features.OPERATION] == features.RUN_LENGTH
+    zero, counts_runs = least_probability(form), isinstance(f, RunLength)
     visits: Counter[tuple[int, bytes, String]] = Counter()
     kept: list[String] = []
     level: list[String] = [()]
@@ -226,7 +223,7 @@ def _cell_histories(form: LinearForm, program: features.FeatureProgram) -> tuple
     while level:
         codes, offsets = flatten(level)
         last_rows = offsets[1:] + np.arange(len(level))
-        cells = run_program(program, Sequences(codes, offsets, alphabet)).indices[last_rows]
+        cells = f._values(Sequences(codes, offsets, alphabet)).indices[last_rows]
         supports = np.abs(states_after(form, level)) > zero
         frontier = []
         for history, cell, support in zip(level, cells.tolist(), supports, strict=True):

@@ -28,7 +28,7 @@ from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import FromCallable, StateFunction, as_state_function, evaluate
 from psrf_hmm.state.rows import refuse_inputs
-from psrf_hmm.state.stock.partition import Partition
+from psrf_hmm.state.stock.one_hot import Partition
 
 LONG_HISTORIES = (500, 2_000, 10_000)
 TYPICAL_SEQUENCES, TYPICAL_LENGTH = 400, 40
@@ -158,7 +158,7 @@ def examine(
     form: LinearForm, alphabet: Alphabet, spectrum: Spectrum, tol: float, f: StateFunction
 ) -> Examination:
     """Find the principal angles between a bound f and the state, and warn if they are in doubt."""
-    probes = find_probes(form, f)
+    probes = find_probes(form, f, alphabet)
     walks = random_walks(form, 2, LONG_HISTORIES[-1], np.random.default_rng(1))
     long = {tuple(codes[:length].tolist()) for codes in walks for length in LONG_HISTORIES}
     probes = probes._replace(histories=probes.histories + sorted(long - set(probes.histories)))
@@ -199,7 +199,7 @@ def _unmixed(directions: Floats, n_tied: int) -> Floats:
 def _doubt(f: StateFunction, probes: Probes, values: csr_array, span: Span) -> str | None:
     if not probes.met_every_cell:
         return "f has too many cells to visit them all"
-    if f._program() is not None:
+    if f._is_bounded():
         return None
     sampled = np.array([len(history) > probes.complete_to for history in probes.histories])
     alone = int((sampled & ((span.basis * span.basis).sum(axis=1) > 1 - 1e-9)).sum())
@@ -207,7 +207,7 @@ def _doubt(f: StateFunction, probes: Probes, values: csr_array, span: Span) -> s
         return f"on {alone} of the sampled ones f did something that it did on no other"
     spare = sum(isinstance(term, Partition) for term in f._terms())
     unseen = values.shape[1] - len(span.columns) - spare
-    if unseen > 0 and all(term._program() is None for term in f._terms()):
+    if unseen > 0 and all(not term._is_bounded() for term in f._terms()):
         return f"{unseen} of the entries of f were 0 on all of them"
     return None
 

@@ -16,7 +16,7 @@ from psrf_hmm.learning.readout.booster import (
 )
 from psrf_hmm.learning.readout.predictions import Predictions, column_evidence
 from psrf_hmm.models.ensemble.trees import Trees, join_trees
-from psrf_hmm.state.table import Table
+from psrf_hmm.state.programs import Table
 
 PREDICTION = "the model's prediction"
 _MOST_EVENTS, _LEAST_COUNT = 64, 15

@@ -21,8 +21,8 @@ from psrf_hmm.models.predictive.projection import Projection
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
 from psrf_hmm.sequences.splitting import Fold, Weighted, head, scored_positions
 from psrf_hmm.state.base import StateFunction, evaluate
+from psrf_hmm.state.programs import Table
 from psrf_hmm.state.stock.one_hot import Position
-from psrf_hmm.state.table import Table
 
 _MOST_TREE_POSITIONS = 200_000
 _MOST_TABLE_CELLS = 8_000_000

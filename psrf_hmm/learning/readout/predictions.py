@@ -11,7 +11,7 @@ from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.ensemble.tilted import tilt
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.splitting import Fold, Weighted, head, hold_out, scored_positions
-from psrf_hmm.state.table import Table
+from psrf_hmm.state.programs import Table
 
 MOST_EVENTS = 256
 N_GROUPS = 5

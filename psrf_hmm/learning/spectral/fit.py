@@ -23,7 +23,7 @@ from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.sequences.splitting import Weighted
 from psrf_hmm.state.automatic import stock_terms
 from psrf_hmm.state.base import StateFunction
-from psrf_hmm.state.rebinding import bind_on
+from psrf_hmm.state.chunks import bind_on
 
 REFINEMENT_POSITIONS = 2_000_000
 _MOST_SHUFFLED = 2**23  # sequences; a shuffle takes memory for each

@@ -12,6 +12,7 @@ from psrf_hmm.learning.spectral.methods.base import Method, check_supported, fin
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.linear_form import LinearForm
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
+from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import StateFunction
 from psrf_hmm.state.rows import refuse_inputs
@@ -44,7 +45,7 @@ def fit_exactly(method: Method, truth: SequenceModel) -> PredictiveStateModel:
         truth,
         f,
         tests or _automatic_tests(form, with_long=method.needs_long_tests and options.rank is None),
-        histories or _automatic_histories(form, f),
+        histories or _automatic_histories(form, f, truth._alphabet),
         # Moving windows cannot give f its whole past, and would miss states that only the start reaches.
         stationary=not options.prefixes and f is None and histories is not None,
         equal_weights=histories is None,
@@ -59,8 +60,8 @@ def fit_exactly(method: Method, truth: SequenceModel) -> PredictiveStateModel:
     return model
 
 
-def _automatic_histories(form: LinearForm, f: StateFunction | None) -> list[String]:
-    histories, _, met_every_cell = find_probes(form, f)
+def _automatic_histories(form: LinearForm, f: StateFunction | None, alphabet: Alphabet) -> list[String]:
+    histories, _, met_every_cell = find_probes(form, f, alphabet)
     if not met_every_cell:
         warn(
             "f has too many cells to visit them all, so predictions may be wrong in the others. Use a "

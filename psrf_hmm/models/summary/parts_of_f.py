@@ -9,7 +9,6 @@ from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.models.summary.layout import Section
 from psrf_hmm.models.summary.wording import largest, listed, percent, shortened
 from psrf_hmm.state.base import Combination, StateFunction
-from psrf_hmm.state.parts import by_term, part_names, wholes
 from psrf_hmm.state.rows import UNLISTED
 from psrf_hmm.state.stock.inputs import Inputs
 
@@ -67,7 +66,7 @@ def importances(model: Any) -> Iterator[Section]:
         meaning = (
             "Importance is the share of the trees' gain on training data, on top of the rest of the model."
         )
-        behind = wholes(projection.f)
+        behind = projection.f._wholes()
         parts = [behind.get(name, name) for name in gains]
         yield _ranked("Parts of f in the read-out's trees", parts, gains.values(), meaning)
 
@@ -76,7 +75,7 @@ def _weighed(title: str, projection: Any, metric: Floats | None, meaning: str) -
     amounts, weights = projection.importances, projection.weights
     if amounts is None:
         amounts, meaning = (weights * (weights if metric is None else weights @ metric)).sum(1), _BY_WEIGHTS
-    return _ranked(title, part_names(projection.f, projection.columns), amounts.tolist(), meaning)
+    return _ranked(title, projection.f._part_names(projection.columns), amounts.tolist(), meaning)
 
 
 def _ranked(title: str, parts: Iterable[str], amounts: Iterable[float], meaning: str) -> Section:
@@ -108,10 +107,10 @@ def unused_columns(model: Any, given: Iterable[str]) -> list[str]:
 def _columns_read(f: StateFunction, columns: Indices) -> Iterator[str]:
     """Yield the inputs that some entries of f read."""
     if isinstance(f, Combination):
-        for term, own in by_term(f, columns):
+        for term, own in f._by_term(columns):
             yield from _columns_read(term, own)
     elif len(columns):
-        yield from _columns_split(f, set(part_names(f, columns)) if isinstance(f, Inputs) else ())
+        yield from _columns_split(f, set(f._part_names(columns)) if isinstance(f, Inputs) else ())
 
 
 def _columns_split(f: StateFunction, parts: Any) -> Iterator[str]:

@@ -11,7 +11,7 @@ from psrf_hmm.errors import InputError, StateFunctionError
 from psrf_hmm.models.parameters import as_numbers
 from psrf_hmm.models.vectors.base import VectorModel
 from psrf_hmm.sequences.vectors import as_rows, as_vector_sequences
-from psrf_hmm.state.probes import TOLERANCE, missing_function, name_of
+from psrf_hmm.state.records import TOLERANCE, missing_function, name_of
 from psrf_hmm.storage.records import Fields, Record, Writer
 
 HistoryFunction = Callable[[Floats], ArrayLike]

@@ -6,19 +6,19 @@ from collections.abc import Iterable
 from typing import Any, Protocol, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from psrf_hmm.arrays import Floats, Indices, frozen
 from psrf_hmm.errors import Argument, InputError, InputTypeError
 from psrf_hmm.kernels import features
-from psrf_hmm.kernels.features import CANCELLATION, SMALLEST_PROBABILITY, FeatureProgram
+from psrf_hmm.kernels.features import CANCELLATION, PADDING, SMALLEST_PROBABILITY, FeatureProgram
+from psrf_hmm.kernels.simd.rows import padded
 from psrf_hmm.limits import check_memory
 from psrf_hmm.sequences.alphabet import OTHER, Alphabet
 from psrf_hmm.sequences.convert import as_sequences, as_strings
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.programs import one_instruction
 from psrf_hmm.state.rows import refuse_inputs
-from psrf_hmm.state.stock.base import Stock
+from psrf_hmm.state.stock.base import Compiled
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
 
@@ -37,7 +37,7 @@ class Model(Protocol):
     def _input_names(self) -> tuple[str, ...]: ...
 
 
-class _FromModel(Stock):
+class _FromModel(Compiled):
     """Runs a model along the history. It copies a linear model's arrays, and keeps any other model whole."""
 
     readout: Floats
@@ -51,7 +51,6 @@ class _FromModel(Stock):
         refuse_inputs(model._input_names(), f"The model in {type(self).__name__}")
         self.alphabet = Alphabet(model.alphabet_)
         self.model_name = type(model).__name__
-        self._data_alphabet: Alphabet | None = None
         form = model._linear_form()
         # Keep a learner's fitted model, so that fitting the learner again does not change f.
         self.model: Model | None = getattr(model, "model_", model) if form is None else None
@@ -71,20 +70,19 @@ class _FromModel(Stock):
         self.average = frozen(np.mean(states, axis=0))
 
     def initial(self) -> Any:
-        return self.start if self.model is None else self.model.initial_state()
+        return super().initial() if self.model is None else self.model.initial_state()
 
     def update(self, state: Any, symbol: Any) -> Any:
-        code = self._code(symbol)
         if self.model is None:
-            restart = self._restart(code)
-            return restart if code is None else self._normalised(state @ self.operators[code], restart)
+            return super().update(state, symbol)
+        code = self._code(symbol)
         for origin in (state, self.model.initial_state()):
-            if code is not None and self.model.next_distribution(origin)[code] > 0:
+            if code < len(self.alphabet) and self.model.next_distribution(origin)[code] > 0:
                 return self.model.advance(origin, self.alphabet[code])
         return self.model.initial_state()
 
-    def value(self, state: Any) -> ArrayLike:
-        return self.readout @ state if self.model is None else self._stepped_value(self.model, state)
+    def value(self, state: Any) -> Floats:
+        return super().value(state) if self.model is None else self._stepped_value(self.model, state)
 
     def bind(self, sequences: Sequences) -> Self:
         alphabet = as_sequences(sequences).alphabet
@@ -95,46 +93,35 @@ class _FromModel(Stock):
                 Argument("alphabet", ...),
                 ".",
             )
-        return self._with(_data_alphabet=alphabet)
+        return self
 
     @abstractmethod
-    def _stepped_value(self, model: Model, state: Any) -> ArrayLike: ...
+    def _stepped_value(self, model: Model, state: Any) -> Floats: ...
 
-    def _code(self, label: Any) -> int | None:
-        return self.alphabet.code(label) if label in self.alphabet or OTHER in self.alphabet else None
+    def _code(self, label: Any) -> int:
+        labels = self.alphabet
+        return labels.code(label) if label in labels or OTHER in labels else len(labels)
 
     def _normalised(self, state: Floats, otherwise: Floats) -> Floats:
         probability = state @ self.mass
         possible = probability > max(CANCELLATION * np.abs(state).sum(), SMALLEST_PROBABILITY)
         return state / probability if possible else otherwise
 
-    def _restart(self, code: int | None) -> Floats:
-        """Return the state after an impossible symbol, which is read from the average state instead."""
-        if code is None:
-            return self.average
-        return self._normalised(self.average @ self.operators[code], self.average)
+    def _is_compiled(self) -> bool:
+        return self.model is None
 
-    def _program(self) -> FeatureProgram | None:
-        if self.model is not None or self._data_alphabet is None:
-            return None
-        n_outputs, size = self.readout.shape
-        check_memory(
-            16 * len(self._data_alphabet) * size * (size + 1),
-            f"The operators of {self!r}",
-            "Use a model with fewer states.",
-        )
-        numbers, never = [self.start, self.mass, self.readout], np.zeros((size, size))
-        for code in map(self._code, self._data_alphabet):
-            numbers += [self._restart(code), never if code is None else self.operators[code]]
-        return one_instruction(
-            features.LINEAR,
-            size,
-            n_outputs,
-            width=n_outputs,
-            memory_size=2 * size,
-            max_nonzeros=n_outputs,
-            numbers=numbers,
-        )
+    def _compile(self) -> FeatureProgram:
+        n_values, size = self.readout.shape
+        n_bytes = 24 * (len(self.alphabet) + 1) * (size + PADDING) * (size + 1)
+        check_memory(n_bytes, f"The operators of {self!r}", "Use a model with fewer states.")
+        rows = [self.mass, np.ones(size)]
+        for operator in (*self.operators, np.zeros((size, size))):  # The last is for unknown labels.
+            # A symbol that is impossible is read from the average state instead.
+            rows += [self._normalised(self.average @ operator, self.average), operator]
+        numbers = [padded(matrix) for matrix in (self.readout.T, np.vstack(rows))]
+        first = self.readout @ self.start, self.start, np.zeros(size)
+        start = np.hstack([padded(row[None], PADDING)[0] for row in first])
+        return one_instruction(features.LINEAR, size, n_values, start=start, numbers=numbers)
 
     def _to_record(self, writer: Writer) -> Fields:
         fields: Fields = {"model_name": self.model_name, "model": None, "linear": None}
@@ -270,7 +257,7 @@ class Belief(_FromModel):
                 "is neither. Use Predictions(model, tests), which takes any model."
             )
 
-    def _stepped_value(self, model: Model, state: Any) -> ArrayLike:
+    def _stepped_value(self, model: Model, state: Any) -> Floats:
         return state
 
     def _entry_names(self, columns: Indices) -> list[str]:

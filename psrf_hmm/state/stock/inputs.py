@@ -15,10 +15,9 @@ from psrf_hmm.errors import InputError
 from psrf_hmm.sequences.columns import TRUTHS, Column, kind_of, number_of
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
-from psrf_hmm.state.programs import check_entries
+from psrf_hmm.state.programs import Table, check_entries, check_table
 from psrf_hmm.state.rows import UNLISTED, check_columns, column_names
 from psrf_hmm.state.stock.base import Stock
-from psrf_hmm.state.table import Table, check_table
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
 
@@ -279,9 +278,6 @@ class Inputs(Stock):
         columns = np.where(unknown, self._starts[1:] - 1, cells).astype(np.int64)
         return columns, np.where(unknown | ~self._is_number, 1.0, scaled)
 
-    def _step_through(self, sequences: Sequences) -> csr_array:
-        return self._values_from(self.initial(), sequences)
-
     def _values_from(self, state: State, sequences: Sequences) -> csr_array:
         n_positions, n_fields = sequences.n_positions, len(self._scales)
         check_entries(3 * n_positions * n_fields, n_positions)
@@ -316,6 +312,13 @@ class Inputs(Stock):
             names += [name] if cells is None else [f"{name} = {cell}" for cell in cells]
             names.append(f"{name} not known")
         return [names[column] for column in columns.tolist()]
+
+    def _part_names(self, columns: Indices) -> list[str]:
+        fields = self._fields()
+        return [fields[place].name for place in np.searchsorted(self._starts, columns, side="right") - 1]
+
+    def _wholes(self) -> dict[str, str]:
+        return {field.name: source.name for source in self._sources for field in source.fields()}
 
     def _most_nonzeros(self) -> int:
         return len(self._scales)

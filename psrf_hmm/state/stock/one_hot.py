@@ -1,30 +1,35 @@
-"""Stock functions that put each history in one numbered cell."""
+"""Stock functions that put each history in one cell."""
 
-from abc import abstractmethod
-from collections.abc import Iterable
+import itertools
+import reprlib
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.errors import InputError, InputTypeError, StateFunctionError
 from psrf_hmm.kernels import features
 from psrf_hmm.kernels.features import FeatureProgram
 from psrf_hmm.limits import whole_number
-from psrf_hmm.sequences.alphabet import Alphabet
+from psrf_hmm.sequences.alphabet import Alphabet, plain_label, sorted_labels
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.programs import check_width, one_instruction, run_program
-from psrf_hmm.state.stock.base import Stock, one_hot
-from psrf_hmm.state.table import Table, table_of
+from psrf_hmm.state.checks import History, call_on, describe, distinct_prefixes
+from psrf_hmm.state.programs import Table, check_width, one_instruction, run_program, run_table, table_of
+from psrf_hmm.state.stock.base import Compiled, Stock, zeros
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
 
 CAP_WITHOUT_DATA = 16
 LARGEST_AUTOMATIC_CAP = 100
 _SHARE_IN_LAST_CELL = 0.001
+_HISTORIES_WITHOUT_DATA = 10_000
+_LONGEST_WITHOUT_DATA = 16
 
 
-class Constant(Stock):
+class Constant(Compiled):
     """The vector [1] for every history: no knowledge at all, or an intercept in a sum.
 
     Examples
@@ -35,17 +40,8 @@ class Constant(Stock):
 
     _record_kind = "constant"
 
-    def initial(self) -> None:
-        return None
-
-    def update(self, state: None, symbol: Any) -> None:
-        return None
-
-    def value(self, state: None) -> Floats:
-        return np.ones(1)
-
-    def _program(self) -> FeatureProgram:
-        return one_instruction(features.POSITION, 0, width=1, memory_size=1)
+    def _compile(self) -> FeatureProgram:
+        return one_instruction(features.GIVEN, 0, 1, start=[1])
 
     def _entry_names(self, columns: Indices) -> list[str]:
         return ["constant"] * len(columns)
@@ -58,7 +54,7 @@ class Constant(Stock):
         return cls()
 
 
-class LastSymbols(Stock):
+class LastSymbols(Compiled):
     """One-hot over the last ``n`` symbols taken together, padded with a start mark.
 
     With V labels there are ``(V + 1) ** n`` columns. Read in base V + 1, a column's digits are the
@@ -82,39 +78,21 @@ class LastSymbols(Stock):
     def __init__(self, n: int = 1, *, alphabet: Iterable[Any] | None = None) -> None:
         self.n = whole_number(n, "n")
         self.alphabet = None if alphabet is None else Alphabet(alphabet)
-        self._data_alphabet: Alphabet | None = None
         self._width(self.alphabet or Alphabet([0]))
 
-    def initial(self) -> int:
-        return self._width(self._labels()) - 1
-
-    def update(self, state: int, symbol: Any) -> int:
-        labels = self._labels()
-        base = len(labels) + 1
-        return state % base ** (self.n - 1) * base + labels.code(symbol)
-
-    def value(self, state: int) -> Floats:
-        return one_hot(state, (len(self._labels()) + 1) ** self.n)  # Binding has checked the width.
-
     def bind(self, sequences: Sequences) -> Self:
-        data_alphabet = as_sequences(sequences).alphabet
-        alphabet = data_alphabet if self.alphabet is None else self.alphabet
-        bound = self._with(alphabet=alphabet, _data_alphabet=data_alphabet)
-        bound._width(alphabet)
+        bound = self._with(alphabet=as_sequences(sequences).alphabet) if self.alphabet is None else self
+        bound._width(bound._labels())
         return bound
 
-    def _program(self) -> FeatureProgram | None:
-        if self._data_alphabet is None:
-            return None
-        labels = self._labels()
+    def _compile(self) -> FeatureProgram:
+        n, mark, width = self.n, len(self._labels()), self._width(self._labels())
         return one_instruction(
-            features.LAST_SYMBOLS,
-            self.n,
-            len(labels),
-            width=self._width(labels),
-            memory_size=self.n,
-            numbers=[[labels.code(label) for label in self._data_alphabet]],
+            features.LAST_SYMBOLS, n, mark, start=[mark] * n, width=width, table_width=n, max_nonzeros=1
         )
+
+    def _code(self, label: Any) -> int:
+        return self._labels().code(label)
 
     def _digits(self, columns: Any) -> Indices:
         """Return the symbols that each column stands for, oldest first, along a new last axis."""
@@ -125,18 +103,21 @@ class LastSymbols(Stock):
         labels, title = [*map(str, self._labels()), "(start)"], f"last {self.n}" if self.n > 1 else "last"
         return [f"{title} = {', '.join(labels[i] for i in row)}" for row in self._digits(columns).tolist()]
 
+    def _part_names(self, columns: Indices) -> list[str]:
+        return [f"last {self.n} symbols" if self.n > 1 else "last symbol"] * len(columns)
+
+    def _wholes(self) -> dict[str, str]:
+        return dict(zip(self._table_names(), self._part_names(np.arange(self.n)), strict=True))
+
     def _table(self, sequences: Sequences) -> Table:
-        codes = self._digits(self.values(sequences).indices).astype(float)
+        codes = run_table(self._program(sequences.alphabet), sequences, self.initial())
         return table_of(codes, self._table_names(), is_category=True)
 
     def _table_names(self) -> list[str]:
         return [f"symbol {back} back" for back in range(self.n, 1, -1)] + ["last symbol"]
 
-    def _table_row(self, state: int) -> Floats:
-        return self._digits(state).astype(float)
-
-    def _n_entries(self) -> int:
-        return self._width(self._labels())
+    def _table_row(self, state: Floats) -> Floats:
+        return state
 
     def _labels(self) -> Alphabet:
         if self.alphabet is None:
@@ -157,10 +138,11 @@ class LastSymbols(Stock):
         return cls(record.count("n"), alphabet=record.alphabet())
 
 
-class _Capped(Stock):
+class _Capped(Compiled):
     """One-hot over a count from 0 to ``cap``, where the last cell means "or more"."""
 
     _counted: str
+    _operation: int
 
     def __init__(self, cap: int | None = None) -> None:
         self.cap = None if cap is None else check_width(whole_number(cap, "cap") + 1, "This cap") - 1
@@ -168,13 +150,17 @@ class _Capped(Stock):
     def bind(self, sequences: Sequences) -> Self:
         return self if self.cap is not None else self._with(cap=self._choose_cap(as_sequences(sequences)))
 
-    @abstractmethod
-    def _program_for(self, cap: int) -> FeatureProgram: ...
+    def _compile(self) -> FeatureProgram:
+        if self.cap is None:
+            raise self._unbound("cap", "give cap=")
+        start = [0] * (1 + (self._operation == features.RUN_LENGTH))
+        return one_instruction(self._operation, self.cap, 1, start=start, width=self.cap + 1)
 
     def _choose_cap(self, sequences: Sequences) -> int:
         if not len(sequences.codes):
             return CAP_WITHOUT_DATA
-        cells = run_program(self._program_for(LARGEST_AUTOMATIC_CAP), sequences).indices
+        program = self._with(cap=LARGEST_AUTOMATIC_CAP)._instruction
+        cells = run_program(program, sequences, program.start).indices
         weights = np.repeat(sequences._without_weights()[1], sequences.lengths + 1).astype(float)
         # The last cell stands for all longer histories, so it needs events of its own to learn from.
         if not sequences.terminates:
@@ -185,14 +171,11 @@ class _Capped(Stock):
     def _entry_names(self, columns: Indices) -> list[str]:
         return [f"{self._counted} {'≥' if n == self.cap else '='} {n}" for n in columns.tolist()]
 
-    def _table(self, sequences: Sequences) -> Table:
-        uncapped = run_program(self._program_for(len(sequences.codes) + 1), sequences)
-        return table_of(uncapped.indices[:, None].astype(float), [self._counted])
+    def _part_names(self, columns: Indices) -> list[str]:
+        return [self._counted] * len(columns)
 
-    def _cell(self, count: int) -> Floats:
-        if self.cap is None:
-            raise self._unbound("cap", "give cap=")
-        return one_hot(min(count, self.cap), self.cap + 1)
+    def _table(self, sequences: Sequences) -> Table:
+        return table_of(run_table(self._instruction, sequences, self._instruction.start), [self._counted])
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({'' if self.cap is None else f'cap={self.cap}'})"
@@ -222,24 +205,10 @@ class Position(_Capped):
 
     _record_kind = "position"
     _counted = "position"
+    _operation = features.POSITION
 
-    def initial(self) -> int:
-        return 0
-
-    def update(self, state: int, symbol: Any) -> int:
-        return state + 1
-
-    def value(self, state: int) -> Floats:
-        return self._cell(state)
-
-    def _table_row(self, state: int) -> Floats:
-        return np.array([state], float)
-
-    def _program(self) -> FeatureProgram | None:
-        return None if self.cap is None else self._program_for(self.cap)
-
-    def _program_for(self, cap: int) -> FeatureProgram:
-        return one_instruction(features.POSITION, cap, width=cap + 1, memory_size=1)
+    def _table_row(self, state: Floats) -> Floats:
+        return state
 
 
 class RunLength(_Capped):
@@ -259,22 +228,140 @@ class RunLength(_Capped):
 
     _record_kind = "run_length"
     _counted = "run length"
+    _operation = features.RUN_LENGTH
+
+    # With no alphabet of its own, it holds the last label in its state, where its memory holds a code.
 
     def initial(self) -> tuple[Any, int]:
         return None, 0
 
     def update(self, state: tuple[Any, int], symbol: Any) -> tuple[Any, int]:
-        last, length = state
-        return symbol, length + 1 if symbol == last else 1
+        return symbol, int(self._advanced(np.array([state[1], 0]), int(symbol != state[0]))[0])
 
     def value(self, state: tuple[Any, int]) -> Floats:
-        return self._cell(state[1])
+        return super().value([state[1], 0])
+
+    def _memory_of(self, state: tuple[Any, int], alphabet: Alphabet) -> Floats:
+        return np.array([state[1], alphabet.code(state[0]) if state[1] else 0], float)
+
+    def _state_of(self, memory: Floats, alphabet: Alphabet) -> tuple[Any, int]:
+        return alphabet[int(memory[1])] if memory[0] else None, int(memory[0])
 
     def _table_row(self, state: tuple[Any, int]) -> Floats:
         return np.array([state[1]], float)
 
-    def _program(self) -> FeatureProgram | None:
-        return None if self.cap is None else self._program_for(self.cap)
 
-    def _program_for(self, cap: int) -> FeatureProgram:
-        return one_instruction(features.RUN_LENGTH, cap, width=cap + 1, memory_size=2)
+class Partition(Stock):
+    """One-hot over the cells into which a function of yours sorts histories.
+
+    There is a column for each cell, and a last one that all other cells share.
+
+    Parameters
+    ----------
+    fn : callable
+        From a tuple of labels, perhaps empty, to any hashable value that names a cell.
+    cells : iterable of hashable, optional
+        The cells in column order. By default, those met in the training data, sorted. Without training
+        data, those of the 10,000 shortest histories of at most 16 symbols.
+
+    Examples
+    --------
+    >>> f = Partition(lambda history: history.count("a") % 2).bind(["ab", "ba"])
+    >>> f.cells, f("aab")
+    ((0, 1), array([1., 0., 0.]))
+    """
+
+    def __init__(self, fn: Callable[[History], Hashable], *, cells: Iterable[Hashable] | None = None) -> None:
+        if not callable(fn):
+            raise InputTypeError(f"fn is {fn!r}. Give a function from a tuple of labels to a cell's name.")
+        self.fn = fn
+        self._columns = None if cells is None else _number_cells(cells)
+
+    @property
+    def cells(self) -> tuple[Hashable, ...] | None:
+        """The cells in column order, or None if they are still to be found."""
+        return None if self._columns is None else tuple(self._columns)
+
+    def initial(self) -> History:
+        return ()
+
+    def update(self, state: History, symbol: Any) -> History:
+        return (*state, symbol)
+
+    def value(self, state: History) -> Floats:
+        columns = self._known_columns()
+        vector = zeros(len(columns) + 1)
+        vector[columns.get(self._cell(state), len(columns))] = 1.0
+        return vector
+
+    def bind(self, sequences: Sequences) -> Self:
+        if self._columns is not None:
+            return self
+        sequences = as_sequences(sequences)
+        histories = distinct_prefixes(sequences)[0] if len(sequences.codes) else _shortest(sequences.alphabet)
+        return self._with(_columns=_number_cells(set(map(self._cell, histories))))
+
+    def _values(self, sequences: Sequences) -> csr_array:
+        known = self._known_columns()
+        histories, _, chosen = distinct_prefixes(sequences)
+        columns = np.array([known.get(self._cell(history), len(known)) for history in histories])[chosen]
+        n_rows = len(columns)
+        return csr_array((np.ones(n_rows), columns, np.arange(n_rows + 1)), shape=(n_rows, len(known) + 1))
+
+    def _most_nonzeros(self) -> int:
+        return 4
+
+    def _entry_names(self, columns: Indices) -> list[str]:
+        cells = [*self._known_columns(), "(other)"]
+        return [f"{self._title()} = {cells[column]}" for column in columns.tolist()]
+
+    def _part_names(self, columns: Indices) -> list[str]:
+        return [self._title()] * len(columns)
+
+    def _table(self, sequences: Sequences) -> Table:
+        codes = self._values(sequences).indices[:, None].astype(float)
+        return table_of(codes, [self._title()], is_category=True)
+
+    def _table_row(self, state: History) -> Floats:
+        return np.array([self.value(state).argmax()], float)
+
+    def _title(self) -> str:
+        name = getattr(self.fn, "__name__", "")
+        return name if name.isidentifier() else "cell"
+
+    def _known_columns(self) -> dict[Hashable, int]:
+        if self._columns is None:
+            raise self._unbound("cells", "give cells=")
+        return self._columns
+
+    def _cell(self, history: History) -> Hashable:
+        cell = call_on(self.fn, history)
+        if not _names_a_cell(cell):
+            raise StateFunctionError(
+                f"The partition's function returned {reprlib.repr(cell)} for {describe(history)}. Make it "
+                "return a hashable value other than NaN, such as a string, an integer or a tuple."
+            )
+        return cell
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({getattr(self.fn, '__name__', None) or repr(self.fn)})"
+
+
+def _names_a_cell(cell: Any) -> bool:
+    try:
+        hash(cell)
+        return bool(cell == cell)
+    except TypeError:
+        return False
+
+
+def _number_cells(cells: Iterable[Hashable]) -> dict[Hashable, int]:
+    listed = sorted_labels(cells) if isinstance(cells, set | frozenset) else list(cells)
+    if not all(map(_names_a_cell, listed)) or len(set(listed)) != len(listed):
+        raise InputError(f"cells is {reprlib.repr(listed)}. List each cell once, as a hashable value.")
+    return {plain_label(cell): column for column, cell in enumerate(listed)}
+
+
+def _shortest(alphabet: Alphabet) -> Iterator[History]:
+    by_length = (itertools.product(alphabet, repeat=n) for n in range(_LONGEST_WITHOUT_DATA + 1))
+    return itertools.islice(itertools.chain.from_iterable(by_length), _HISTORIES_WITHOUT_DATA)

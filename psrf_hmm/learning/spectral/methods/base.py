@@ -52,7 +52,7 @@ def check_supported(rank: int, supported: int) -> None:
 
 def _joint_rank(*blocks: Floats) -> int:
     rows = unit_rows(np.vstack(blocks))
-    return int(np.linalg.matrix_joint_rank(rows, tol=ROUNDING * np.linalg.norm(rows))) if len(rows) else 0
+    return int(np.linalg.matrix_rank(rows, tol=ROUNDING * np.linalg.norm(rows))) if len(rows) else 0
 
 
 class ClosedForm(NamedTuple):

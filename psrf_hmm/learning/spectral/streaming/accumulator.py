@@ -21,7 +21,7 @@ from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.repeats import ending_with
 from psrf_hmm.sequences.splitting import Weighted
-from psrf_hmm.state.rebinding import bind_on, identical
+from psrf_hmm.state.chunks import bind_on, identical
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ from psrf_hmm.learning.spectral.streaming.samples import Head
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.splitting import Weighted, head
-from psrf_hmm.state.rebinding import bind_on, identical, same_function, widened
+from psrf_hmm.state.chunks import bind_on, identical, same_function, widened
 
 _PROBE_POSITIONS = 1000
 _AFRESH = "Set it back, or start again with fit or with a new learner."

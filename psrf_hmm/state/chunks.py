@@ -1,21 +1,74 @@
-"""Binding f when data comes in chunks, and binding it again when a chunk brings new labels."""
+"""f on data that comes in chunks: going on in a sequence, and binding again when new labels come."""
 
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array, vstack
 
-from psrf_hmm.arrays import Indices
+from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.sequences.alphabet import Alphabet
-from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.sequences.ragged import Sequences, offsets_of
 from psrf_hmm.state.base import Combination, FromCallable, Product, StateFunction, Sum, evaluate
-from psrf_hmm.state.resuming import Cursor
+from psrf_hmm.state.checks import checked_matrix
+from psrf_hmm.state.programs import run_table
 from psrf_hmm.state.stock.base import Stock
-from psrf_hmm.state.stock.counts import Counts
 from psrf_hmm.state.stock.inputs import Inputs
-from psrf_hmm.state.stock.one_hot import LastSymbols, Position, RunLength
-from psrf_hmm.state.stock.partition import Partition
+from psrf_hmm.state.stock.one_hot import LastSymbols, Partition, Position, RunLength
+from psrf_hmm.state.stock.totals import Counts
+
+
+@dataclass(frozen=True, eq=False)
+class Cursor:
+    """The state of a bound f after it has read the one sequence in ``passed``, starting from ``before``.
+
+    Most sequences are never continued, so the states are worked out only when they are asked for.
+    """
+
+    f: StateFunction
+    before: tuple[Any] | None
+    passed: Sequences
+
+    @cached_property
+    def states(self) -> tuple[Any]:
+        """The state, in a tuple since a user's own may be None."""
+        return (self.f._state_after(self.before[0] if self.before else self.f.initial(), self.passed),)
+
+    def settled(self) -> "Cursor":
+        """Return a cursor with the same states, which no longer holds the symbols that led to them."""
+        return Cursor(self.f, self.states, Sequences([], [0, 0], self.passed.alphabet))
+
+    def values(self, sequences: Sequences) -> csr_array:
+        """Return f at every position, if the first sequence goes on from here and the others are new."""
+        if self.f._is_compiled() or len(sequences) == 1:
+            return checked_matrix(self.f._values_from(self.states[0], sequences), sequences)
+        return vstack([self.values(sequences[:1]), evaluate(self.f, sequences[1:])], format="csr")
+
+
+def has_bulk_form(f: StateFunction) -> bool:
+    """Say whether a user wrote ``values``, which is fast but takes only whole sequences."""
+    if isinstance(f, Combination):
+        return any(map(has_bulk_form, f.terms))
+    return type(f).values is not StateFunction.values
+
+
+def comes_dense(f: StateFunction) -> bool:
+    """Say whether a bound f is counted from its ``dense_values``."""
+    return not has_bulk_form(f) and f._is_dense()
+
+
+def dense_values(f: StateFunction, sequences: Sequences, cursor: Cursor | None) -> Floats:
+    """Return f at every position, if it ``comes_dense``. The first sequence goes on from any cursor."""
+    program = f._program(sequences.alphabet)
+    memory = program.start if cursor is None else f._memory_of(cursor.states[0], sequences.alphabet)
+    return run_table(program, sequences, memory)
+
+
+def entries_per_position(f: StateFunction) -> int:
+    """Estimate the memory needed to evaluate a bound f at one position, in entries of a sparse matrix."""
+    return (f._n_entries() + 1) // 2 if comes_dense(f) else f._most_nonzeros()  # Half an entry is its column.
 
 
 def bind_on(f: StateFunction, sample: Sequences, everything: Sequences | None = None) -> StateFunction:
@@ -40,12 +93,12 @@ def widened(given: StateFunction, bound: StateFunction, alphabet: Alphabet) -> S
 def moved_columns(old: StateFunction, new: StateFunction, columns: Indices) -> Indices:
     """Return the columns of ``new``, which is ``old`` widened, that mean the same as these."""
     if isinstance(old, Sum) and isinstance(new, Sum):
-        moved, old_first, new_first = columns.copy(), 0, 0
-        for before, after in zip(old.terms, new.terms, strict=True):
-            inside = (columns >= old_first) & (columns < old_first + before._n_entries())
-            moved[inside] = new_first + moved_columns(before, after, columns[inside] - old_first)
-            old_first, new_first = old_first + before._n_entries(), new_first + after._n_entries()
-        return moved
+        starts = offsets_of([term._n_entries() for term in new.terms])
+        rising, places = np.unique(columns, return_inverse=True)
+        parts = zip(old._by_term(rising), new.terms, starts, strict=False)
+        return np.concatenate([first + moved_columns(term, to, own) for (term, own), to, first in parts])[
+            places
+        ]
     if isinstance(old, Product) and isinstance(new, Product):
         left, right = map(moved_columns, old.terms, new.terms, np.divmod(columns, old.terms[1]._n_entries()))
         return left * new.terms[1]._n_entries() + right
@@ -67,15 +120,10 @@ def moved_cursor(cursor: Cursor, new: StateFunction, alphabet: Alphabet) -> Curs
         if type(before) is LastSymbols and type(after) is LastSymbols:
             return _new_digits(before, after)[state.astype(np.int64)].astype(float)
         if type(before) is Counts and type(after) is Counts:
-            (counts, ages), places = after.initial(), _new_digits(before, after)[:-1]
-            counts[places], ages[places] = state
-            return counts, ages
-        if type(before) is RunLength and state[0]:
-            return np.array([state[0], alphabet.code(cursor.passed.alphabet[int(state[1])])], float)
+            return after._widened(state, _new_digits(before, after)[:-1])
         return state
 
-    states = tuple(map(moved, cursor.f._terms(), new._terms(), cursor.states))
-    return Cursor(new, states, Sequences([], [0, 0], alphabet))
+    return Cursor(new, (moved(cursor.f, new, cursor.states[0]),), Sequences([], [0, 0], alphabet))
 
 
 def identical(ours: StateFunction | None, theirs: StateFunction | None) -> bool:
@@ -91,9 +139,11 @@ def same_function(ours: StateFunction, theirs: StateFunction, probe: Sequences) 
         return _term_by_term(ours, theirs, partial(same_function, probe=probe))
     if identical(ours, theirs):
         return True
-    if len(ours._terms()) != len(theirs._terms()) or type(ours) in (Counts, Inputs):
-        return False
-    if ours._program() is not None and _is_ours(ours):
+    if (
+        len(ours._terms()) != len(theirs._terms())
+        or type(ours) is Inputs
+        or (ours._is_compiled() and _is_ours(ours))
+    ):
         return False
     if isinstance(ours, Partition) and isinstance(theirs, Partition) and ours.cells != theirs.cells:
         return False

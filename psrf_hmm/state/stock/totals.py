@@ -1,5 +1,6 @@
-"""Running means of readings that the symbols carry."""
+"""Stock functions that add up the history: counts of symbols, and means of the readings that they carry."""
 
+import math
 import reprlib
 from collections.abc import Iterable, Mapping
 from numbers import Real
@@ -16,14 +17,100 @@ from psrf_hmm.sequences.alphabet import OTHER, Alphabet, is_gap
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.programs import one_instruction
-from psrf_hmm.state.stock.base import Stock
+from psrf_hmm.state.stock.base import Compiled
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
 
+_FORGOTTEN = 1e-3
+_MOST_DENSE_COLUMNS = 64
 _LARGEST_EXPONENT = 100  # Learners square f and add it up, which must not overflow.
 
 
-class RunningMean(Stock):
+class Counts(Compiled):
+    """For each symbol, ``log(1 + n)`` of how often it has occurred, or a count in which the past fades.
+
+    Parameters
+    ----------
+    decay : float, optional
+        Between 0 and 1. The last symbol then counts 1, the one before it ``decay``, the one before that
+        ``decay ** 2``, and so on, and no logarithm is taken. To keep f sparse, a symbol's entry is 0 once it
+        has been absent for so long that any count would have faded below 0.001.
+    alphabet : iterable of hashable, optional
+        The labels to count, in column order. By default, all those of the training data.
+
+    Examples
+    --------
+    >>> Counts(alphabet="abc")("aba").round(2)
+    array([1.1 , 0.69, 0.  ])
+    >>> Counts(0.5, alphabet="abc")("aba")
+    array([1.25, 0.5 , 0.  ])
+    """
+
+    _record_kind = "counts"
+
+    def __init__(self, decay: float | None = None, *, alphabet: Iterable[Any] | None = None) -> None:
+        if decay is not None and not (isinstance(decay, Real) and 0 < float(decay) < 1):
+            raise InputError(f"decay is {decay!r}. Give a number between 0 and 1, or None for plain counts.")
+        self.decay = None if decay is None else float(decay)
+        self.alphabet = None if alphabet is None else Alphabet(alphabet)
+        if alphabet is not None and not self.alphabet:
+            raise InputError("alphabet is empty. List the labels to count, or leave it out to count all.")
+
+    def bind(self, sequences: Sequences) -> Self:
+        return self if self.alphabet else self._with(alphabet=as_sequences(sequences).alphabet)
+
+    def _labels(self) -> Alphabet:
+        if self.alphabet is None:
+            raise self._unbound("alphabet", "give alphabet=")
+        return self.alphabet
+
+    def _code(self, label: Any) -> int:
+        labels = self._labels()
+        return labels.code(label) if label in labels or OTHER in labels else len(labels)
+
+    def _compile(self) -> FeatureProgram:
+        n, decay = len(self._labels()), self.decay or 1.0
+        # The greatest age at which a count is still shown.
+        horizon = int(math.log(_FORGOTTEN * (1 - decay)) / math.log(decay)) if self.decay else n
+        start, most = np.zeros(4 * n + 3), min(n, horizon + 1)
+        return one_instruction(
+            features.COUNTS, 0, n, start=start, numbers=[decay, horizon], max_nonzeros=most
+        )
+
+    def _is_bounded(self) -> bool:
+        return False
+
+    def _is_dense(self) -> bool:
+        return len(self._labels()) <= min(2 * self._most_nonzeros(), _MOST_DENSE_COLUMNS)
+
+    def _widened(self, state: Floats, places: Indices) -> Floats:
+        """Return our state for that of counts over fewer labels, whose columns are ``places`` of ours."""
+        n, memory = len(self._labels()), self.initial()
+        rows = memory[:-3].reshape(4, n)
+        rows[:, places], memory[-3:] = state[:-3].reshape(4, -1), state[-3:]
+        rows[3] = np.argsort(rows[0] == 0, kind="stable")
+        return memory
+
+    def _wholes(self) -> dict[str, str]:
+        whole = "counts of symbols" + ("" if self.decay is None else f", decay {self.decay:g}")
+        return dict.fromkeys(self._names(np.arange(self._n_entries())), whole)
+
+    def _entry_names(self, columns: Indices) -> list[str]:
+        ending = "" if self.decay is None else f", decay {self.decay:g}"
+        return [f"count of {self._labels()[column]}{ending}" for column in columns.tolist()]
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({'' if self.decay is None else f'decay={self.decay:g}'})"
+
+    def _to_record(self, writer: Writer) -> Fields:
+        return {"decay": self.decay, "alphabet": describe_labels(self._labels())}
+
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        return cls(record.number("decay") if record.has("decay") else None, alphabet=record.alphabet())
+
+
+class RunningMean(Compiled):
     """Powers of the mean, over the history, of a number or a vector that each symbol stands for.
 
     The columns are all the powers of the first mean, then all those of the second, and so on. A mean is
@@ -56,7 +143,6 @@ class RunningMean(Stock):
         by_label = dict(values) if hasattr(values, "keys") else None
         self.labels = None if by_label is None else Alphabet(by_label)
         self.readings = _table_of(list(values if by_label is None else by_label.values()))
-        self._data_alphabet: Alphabet | None = None
         largest = np.nanmax(np.abs(self.readings), initial=1.0)
         if np.log10(largest) * max(1, *self.powers) > _LARGEST_EXPONENT:
             raise InputError(
@@ -64,23 +150,8 @@ class RunningMean(Stock):
                 "down, or use None for a symbol that carries no reading."
             )
 
-    def initial(self) -> tuple[Floats, Floats]:
-        return np.zeros(self.readings.shape[1]), np.zeros(self.readings.shape[1])
-
-    def update(self, state: tuple[Floats, Floats], symbol: Any) -> tuple[Floats, Floats]:
-        sums, counts = state
-        reading = self._reading(symbol)
-        present = ~np.isnan(reading)
-        return sums + np.where(present, reading, 0.0), counts + present
-
-    def value(self, state: tuple[Floats, Floats]) -> Floats:
-        sums, counts = state
-        return np.power.outer(sums / np.maximum(counts, 1.0), self.powers).ravel()
-
     def bind(self, sequences: Sequences) -> Self:
-        alphabet = as_sequences(sequences).alphabet
-        labels = self._in_order(alphabet) if self.labels is None else self.labels
-        return self._with(labels=labels, _data_alphabet=alphabet)
+        return self if self.labels else self._with(labels=self._in_order(as_sequences(sequences).alphabet))
 
     def _in_order(self, alphabet: Alphabet) -> Alphabet:
         if len(alphabet) == len(self.readings):
@@ -93,30 +164,23 @@ class RunningMean(Stock):
             )
         return labels
 
-    def _reading(self, label: Any) -> Floats:
+    def _code(self, label: Any) -> int:
         if self.labels is None:
             raise self._unbound("alphabet", "give the values as a mapping")
         if label in self.labels or OTHER in self.labels:
-            return self.readings[self.labels.code(label)]
+            return self.labels.code(label)
         if label is OTHER:
-            return np.full(self.readings.shape[1], np.nan)
+            return len(self.labels)
         raise UnknownSymbolError(
             f"RunningMean has no value for the symbol {label!r}. Add one, or None if it carries no reading."
         )
 
-    def _program(self) -> FeatureProgram | None:
-        if self._data_alphabet is None:
-            return None
-        n_means, n_powers = self.readings.shape[1], len(self.powers)
-        return one_instruction(
-            features.RUNNING_MEAN,
-            n_means,
-            n_powers,
-            width=n_means * n_powers,
-            memory_size=2 * n_means,
-            max_nonzeros=n_means * n_powers,
-            numbers=[self.powers, *map(self._reading, self._data_alphabet)],
-        )
+    def _compile(self) -> FeatureProgram:
+        n_means = self.readings.shape[1]
+        first = np.tile(0.0 ** np.array(self.powers), n_means)
+        numbers = [len(self.powers), self.powers, self.readings, np.full(n_means, np.nan)]
+        start = np.append(first, np.zeros(2 * n_means))
+        return one_instruction(features.RUNNING_MEAN, n_means, len(first), start=start, numbers=numbers)
 
     def _entry_names(self, columns: Indices) -> list[str]:
         n_means = self.readings.shape[1]
