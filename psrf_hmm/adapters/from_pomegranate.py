@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from psrf_hmm.adapters import require_pomegranate
 from psrf_hmm.adapters.exchange import (
     Emissions,
     as_distributions,
@@ -19,7 +20,6 @@ from psrf_hmm.adapters.exchange import (
     refuse_bins,
     without_ends,
 )
-from psrf_hmm.adapters.extras import require_pomegranate
 from psrf_hmm.adapters.pomegranate_json import read_legacy_json
 from psrf_hmm.adapters.pomegranate_states import copy, joint, joint_labels, read_emissions
 from psrf_hmm.arrays import Flags, Floats

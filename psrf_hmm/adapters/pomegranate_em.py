@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from psrf_hmm.adapters.extras import require_pomegranate
+from psrf_hmm.adapters import require_pomegranate
 from psrf_hmm.adapters.restarts import Problem, RestartedEM, Run
 from psrf_hmm.adapters.to_pomegranate import build_dense
 from psrf_hmm.models.hidden.hmm import HMM

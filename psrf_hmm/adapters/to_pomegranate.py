@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from psrf_hmm.adapters import require_pomegranate
 from psrf_hmm.adapters.exchange import as_hmm, one_gaussian, ordered_mixture, refuse_constant_columns
-from psrf_hmm.adapters.extras import require_pomegranate
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError, warn
 from psrf_hmm.models.base import SequenceModel

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 import psrf_hmm as ph
-from psrf_hmm.adapters.extras import load_torch_file
+from psrf_hmm.adapters import load_torch_file
 from psrf_hmm.cli.f_syntax import parse_f
 from psrf_hmm.cli.flags import F, Group, TrustPickle, flag_of, refuse_for_vectors, with_flags
 from psrf_hmm.errors import Argument, InputError, InputTypeError, StateFunctionError

@@ -13,6 +13,7 @@ from psrf_hmm.arrays import Codes, Floats, Indices, frozen, normalised_rows
 from psrf_hmm.errors import Argument, InputError, InputTypeError
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.stepping import last_positions
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.trellis import inference
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 Evidence = tuple[Table | Callable[[Steps], Floats], Codes | None, Codes | None]
 
+_LOG_SAFE = math.log(SAFE)
 _MOST_SQUARINGS = 1100  # Enough steps to make even the least likely move that a float can hold.
 
 
@@ -247,18 +249,21 @@ class SymbolChain(SequenceModel, HiddenChain):
 
     def _step_log_probs(self, sequences: Sequences) -> Floats:
         step_logs, posteriors = inference.filtered(self._trellis(sequences))
-        lengths, stops, endings = sequences.lengths, sequences.offsets[1:], np.ones(len(sequences))
+        log_probs, is_step = np.zeros(sequences.n_positions), np.ones(sequences.n_positions, bool)
+        lasts = last_positions(sequences)
+        is_step[lasts] = False
+        log_probs[is_step] = step_logs
         if self.ends is not None:
+            endings, is_filled = np.full(len(lasts), self._empty), sequences.lengths > 0
             with np.errstate(under="ignore"):
-                endings[lengths > 0] = posteriors[stops[lengths > 0] - 1] @ self.ends
-            endings[lengths == 0] = self._empty
-        log_probs = np.minimum(np.insert(step_logs, stops, log(endings)), 0.0)
+                endings[is_filled] = posteriors[sequences.offsets[1:][is_filled] - 1] @ self.ends
+            log_probs[lasts] = log(endings)
         # The general filter goes on after an impossible symbol, and finds an end that only faint states have.
-        is_redone = (endings < SAFE) & (lengths > 0)
-        is_redone[stops.searchsorted(np.flatnonzero(step_logs == -np.inf), "right")] = True
-        if is_redone.any():
-            log_probs[np.repeat(is_redone, lengths + 1)] = super()._step_log_probs(sequences[is_redone])
-        return log_probs
+        if log_probs.min(initial=0.0) < _LOG_SAFE:
+            is_redone = np.zeros(len(lasts), bool)
+            is_redone[lasts.searchsorted(np.flatnonzero(log_probs < _LOG_SAFE))] = True
+            log_probs[is_redone.repeat(sequences.lengths + 1)] = super()._step_log_probs(sequences[is_redone])
+        return np.minimum(log_probs, 0.0, out=log_probs)
 
     def _log_likelihood(self, sequences: Sequences) -> tuple[float, float]:
         with_ends, weights = self._scores_ends(sequences), sequences._without_weights()[1]
