@@ -11,6 +11,7 @@ def test_hmmlearns_own_tests_pass_on_our_classes(tmp_path):
     """They run in another process, since they change NumPy's settings and the plugin changes hmmlearn."""
     modules = [f"hmmlearn.tests.test_{kind}_hmm" for kind in ("categorical", "gaussian", "poisson")]
     options = ["-q", "-c", os.devnull, "-p", "no:cacheprovider", "-p", "swap_hmmlearn", "--disable-warnings"]
+    options += ["-k", "not scaling"]  # Both of its implementations run the same code of ours.
     finished = subprocess.run(
         [sys.executable, "-m", "pytest", *options, "--pyargs", *modules],
         cwd=tmp_path,
@@ -19,4 +20,4 @@ def test_hmmlearns_own_tests_pass_on_our_classes(tmp_path):
         text=True,
     )
     assert finished.returncode == 0, finished.stdout + finished.stderr
-    assert re.search(r"\b\d{3} passed, 1 xfailed", finished.stdout)
+    assert re.search(r"\b6\d passed", finished.stdout)

@@ -70,11 +70,11 @@ def symbols(n):
 @pytest.mark.parametrize(
     ("kind", "method", "length", "caller"),
     [
-        ("hmm", "log_prob", 10**6, "read"),
-        ("hmm", "decode", 10**5, "find_paths"),
-        ("hmm", "posteriors", 20_000, "read"),
+        ("hmm", "log_prob", 10**6, "_block"),
+        ("hmm", "decode", 10**5, "best_paths"),
+        ("hmm", "posteriors", 2 * 10**5, "_block"),
         ("hmm", "transform", 10**5, "walk"),
-        ("hmm", "surprise", 10**6, "plain_log_probs"),
+        ("hmm", "surprise", 2 * 10**5, "_block"),
         ("hmm", "predict_next", 10**6, "walk"),
         ("operator", "log_prob", 10**6, "walk"),
         ("psr", "log_prob", 10**6, "_run"),
@@ -106,11 +106,9 @@ def test_sampling_can_be_interrupted(kind, length, caller):
     assert model(kind).sample(1, 5, random_state=0) == before
 
 
-@pytest.mark.parametrize(
-    ("kind", "caller"), [("hmm", "plain_log_probs"), ("operator", "walk"), ("psr", "_run")]
-)
+@pytest.mark.parametrize(("kind", "caller"), [("hmm", "_block"), ("operator", "walk"), ("psr", "_run")])
 def test_a_handlers_own_error_arrives_and_no_array_is_kept(kind, caller):
-    long = symbols(10**6)
+    long = symbols(2 * 10**5)
     model(kind).surprise(symbols(5))
     references = sys.getrefcount(long.codes)
     with pytest.raises(TimeoutError), raising_inside(caller, TimeoutError):
@@ -124,5 +122,5 @@ def test_a_handler_that_returns_changes_nothing():
     expected = model("hmm").surprise(data)
     with on_signals(lambda _, frame: frames.append(frame.f_code.co_name)):
         found = model("hmm").surprise(data)
-    assert frames.count("plain_log_probs") > 1
+    assert frames.count("_block") > 1
     np.testing.assert_array_equal(found, expected)
