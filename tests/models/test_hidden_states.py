@@ -323,3 +323,9 @@ def test_the_last_state_of_a_controlled_sample_knows_of_its_end(actions):
         chances = chances * model.ends if length == 2 and samples.terminates else chances
         lasts = states[samples.offsets[1:][samples.lengths == length] - 1]
         np.testing.assert_allclose(np.bincount(lasts) / 20_000, chances, atol=0.01)
+
+
+def test_the_criteria_count_weighted_rows_that_many_times():
+    first, second = np.array([[0.5], [np.nan], [8.0]]), np.array([[3.0]])
+    weighted = LEVELS._read([first, second])._with(weights=np.array([2.0, 1.0]))
+    assert LEVELS.bic(weighted) == pytest.approx(LEVELS.bic([first, first, second]))

@@ -14,7 +14,7 @@ from psrf_hmm.errors import Argument, InputError, InputTypeError
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.stepping import last_positions
-from psrf_hmm.sequences.alphabet import GAP, Alphabet
+from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.trellis import inference
 from psrf_hmm.trellis.layout import Layout, Steps
@@ -64,10 +64,6 @@ class HiddenChain(ABC):
     def _evidence(self, data: Any) -> Evidence:
         """The ``likelihoods``, ``codes`` and ``choices`` of the data's trellis."""
 
-    @abstractmethod
-    def _log_likelihood(self, data: Any) -> tuple[float, float]:
-        """The total log-likelihood, and the number of events that it covers."""
-
     def _scores_ends(self, data: Any, /) -> bool:
         return False
 
@@ -84,6 +80,10 @@ class HiddenChain(ABC):
         if trellis.ends is not None:
             log_probs[trellis.layout.lengths == 0] = math.log(self._empty) if self._empty else -np.inf
         return log_probs
+
+    def _forward(self, data: Any, with_ends: bool = False) -> Floats:
+        trellis = self._trellis(data, with_ends)
+        return self._score_empties(inference.log_probs(trellis), trellis)
 
     def _decode(self, data: Any) -> Decoding:
         trellis = self._trellis(data, self._scores_ends(data))
@@ -234,18 +234,21 @@ class HiddenChain(ABC):
         return deviance + math.log(n_events) * int(self.n_parameters_)
 
     def _deviance(self, X: Any, lengths: ArrayLike | None) -> tuple[float, float]:
-        log_likelihood, n_events = self._log_likelihood(self._read(X, lengths))
+        data, weights = self._read(X, lengths)._without_weights()
+        with_ends, kept = self._scores_ends(data), weights > 0
+        missing = data._missing
+        gaps = np.flatnonzero(missing if missing.ndim == 1 else missing.all(axis=1))
+        n_events = float(weights @ (data.lengths - np.diff(gaps.searchsorted(data.offsets)) + with_ends))
         if not n_events:
             raise InputError(Argument("X"), " holds nothing to predict. Give at least one observed step.")
-        return -2 * log_likelihood, n_events
+        return -2 * float(weights[kept] @ self._forward(data, with_ends)[kept]), n_events
 
 
 class SymbolChain(SequenceModel, HiddenChain):
     """A hidden chain that emits symbols, and so has the scores of a ``SequenceModel``."""
 
     def _log_probs(self, sequences: Sequences, with_ends: bool) -> Floats:
-        trellis = self._trellis(sequences, with_ends)
-        return self._score_empties(np.minimum(inference.log_probs(trellis), 0.0), trellis)
+        return np.minimum(self._forward(sequences, with_ends), 0.0)
 
     def _step_log_probs(self, sequences: Sequences) -> Floats:
         step_logs, posteriors = inference.filtered(self._trellis(sequences))
@@ -264,13 +267,6 @@ class SymbolChain(SequenceModel, HiddenChain):
             is_redone[lasts.searchsorted(np.flatnonzero(log_probs < _LOG_SAFE))] = True
             log_probs[is_redone.repeat(sequences.lengths + 1)] = super()._step_log_probs(sequences[is_redone])
         return np.minimum(log_probs, 0.0, out=log_probs)
-
-    def _log_likelihood(self, sequences: Sequences) -> tuple[float, float]:
-        with_ends, weights = self._scores_ends(sequences), sequences._without_weights()[1]
-        n_gaps = np.diff(np.flatnonzero(sequences.codes == GAP).searchsorted(sequences.offsets))
-        log_probs, kept = self._log_probs(sequences, with_ends), weights > 0
-        n_events = weights @ (sequences.lengths - n_gaps + with_ends)
-        return float((weights[kept] * log_probs[kept]).sum()), float(n_events)
 
     def _check_prefix(self, prefix: Sequences) -> None:
         if np.isneginf(self._log_probs(prefix, False)).any():

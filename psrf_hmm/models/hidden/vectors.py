@@ -151,7 +151,7 @@ class VectorHMM(Immutable, ReadoutModel, HiddenChain):
         -------
         ndarray of shape (n_sequences,)
         """
-        return inference.log_probs(self._trellis(self._read(X, lengths)))
+        return self._forward(self._read(X, lengths))
 
     def _step_log_probs(self, X: Any, lengths: ArrayLike | None) -> Floats:
         return inference.filtered(self._trellis(self._read(X, lengths)))[0]
@@ -162,14 +162,11 @@ class VectorHMM(Immutable, ReadoutModel, HiddenChain):
 
     def log_loss(self, X: Any, lengths: ArrayLike | None = None) -> float:
         """Return minus the log-likelihood for each step, in nats. A row of nothing but NaN is no step."""
-        log_likelihood, n_steps = self._log_likelihood(self._read(X, lengths))
+        data = self._read(X, lengths)
+        n_steps = int(np.count_nonzero(~data._missing.all(axis=1)))
         if not n_steps:
             raise InputError("X holds no value, so it has no loss. Give at least one.")
-        return -log_likelihood / n_steps
-
-    def _log_likelihood(self, data: Rows) -> tuple[float, float]:
-        n_steps = int(np.count_nonzero(~np.isnan(data.rows).all(axis=1)))
-        return float(inference.log_probs(self._trellis(data)).sum()), n_steps
+        return -float(self._forward(data).sum()) / n_steps
 
     def initial_state(self) -> Floats:
         """Return the distribution of the first hidden state, shape (n_states,)."""
