@@ -55,6 +55,8 @@ class StateFunction(ABC):
     array([1., 0., 3.])
     """
 
+    _table_holds_codes = False
+
     @abstractmethod
     def initial(self) -> Any:
         """Return the state of the empty history."""
@@ -185,9 +187,15 @@ class StateFunction(ABC):
 
     def _table(self, sequences: Sequences) -> Table:
         """Return what a bound f knows at each position, in the form that suits decision trees."""
-        width = self._n_entries()
-        programs.check_table(sequences.n_positions, width)
-        return programs.table_of(evaluate(self, sequences).toarray(), self._names(np.arange(width)))
+        names = self._table_names()
+        programs.check_table(sequences.n_positions, len(names))
+        return Table(self._table_values(sequences), np.full(len(names), self._table_holds_codes), names)
+
+    def _table_names(self) -> list[str]:
+        return self._names(np.arange(self._n_entries()))
+
+    def _table_values(self, sequences: Sequences) -> Floats:
+        return evaluate(self, sequences).toarray()
 
     def _table_row(self, state: Any) -> Floats:
         """Return the row of ``_table`` for one state."""

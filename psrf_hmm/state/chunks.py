@@ -96,9 +96,8 @@ def moved_columns(old: StateFunction, new: StateFunction, columns: Indices) -> I
         starts = offsets_of([term._n_entries() for term in new.terms])
         rising, places = np.unique(columns, return_inverse=True)
         parts = zip(old._by_term(rising), new.terms, starts, strict=False)
-        return np.concatenate([first + moved_columns(term, to, own) for (term, own), to, first in parts])[
-            places
-        ]
+        moved = [first + moved_columns(before, after, own) for (before, own), after, first in parts]
+        return np.concatenate(moved)[places]
     if isinstance(old, Product) and isinstance(new, Product):
         left, right = map(moved_columns, old.terms, new.terms, np.divmod(columns, old.terms[1]._n_entries()))
         return left * new.terms[1]._n_entries() + right
@@ -139,11 +138,9 @@ def same_function(ours: StateFunction, theirs: StateFunction, probe: Sequences) 
         return _term_by_term(ours, theirs, partial(same_function, probe=probe))
     if identical(ours, theirs):
         return True
-    if (
-        len(ours._terms()) != len(theirs._terms())
-        or type(ours) is Inputs
-        or (ours._is_compiled() and _is_ours(ours))
-    ):
+    if _is_ours(ours) and (ours._is_compiled() or type(ours) is Inputs):  # These hold no code.
+        return False
+    if len(ours._terms()) != len(theirs._terms()):
         return False
     if isinstance(ours, Partition) and isinstance(theirs, Partition) and ours.cells != theirs.cells:
         return False

@@ -36,11 +36,6 @@ class Table(NamedTuple):
     names: list[str]
 
 
-def table_of(values: Floats, names: list[str], is_category: bool = False) -> Table:
-    """Return a table whose columns are all numbers, or all codes."""
-    return Table(values, np.full(len(names), is_category), names)
-
-
 def check_width(width: int, what: str) -> int:
     """Return ``width``, or refuse it if its columns cannot be numbered."""
     if width > MAX_WIDTH:

@@ -15,10 +15,12 @@ from psrf_hmm.limits import check_memory
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import StateFunction
+from psrf_hmm.state.programs import run_table
 
 _SHORT_CUTS = {
     *("_is_compiled", "_is_bounded", "_is_dense", "_program", "_values", "_values_from", "_state_after"),
-    *("_table", "_table_row", "_entry_names", "_n_entries", "_most_nonzeros"),
+    *("_table", "_table_holds_codes", "_table_names", "_table_values", "_table_row"),
+    *("_entry_names", "_n_entries", "_most_nonzeros"),
 }
 
 
@@ -127,6 +129,11 @@ class Compiled(Stock):
         memories = np.array([self._memory_of(state, history.alphabet)])
         follow_histories(*self._program(history.alphabet)[:2], memories, history.codes, history.offsets)
         return self._state_of(memories[0], history.alphabet)
+
+    def _table_values(self, sequences: Sequences) -> Floats:
+        if not self._is_compiled():
+            return super()._table_values(sequences)
+        return run_table(self._program(sequences.alphabet), sequences, self._instruction.start)
 
     def _n_entries(self) -> int:
         return self._instruction.width if self._is_compiled() else super()._n_entries()

@@ -17,7 +17,7 @@ from psrf_hmm.sequences.alphabet import Alphabet, plain_label, sorted_labels
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.checks import History, call_on, describe, distinct_prefixes
-from psrf_hmm.state.programs import Table, check_width, one_instruction, run_program, run_table, table_of
+from psrf_hmm.state.programs import check_width, one_instruction, run_program
 from psrf_hmm.state.stock.base import Compiled, Stock, zeros
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
@@ -74,6 +74,7 @@ class LastSymbols(Compiled):
     """
 
     _record_kind = "last_symbols"
+    _table_holds_codes = True
 
     def __init__(self, n: int = 1, *, alphabet: Iterable[Any] | None = None) -> None:
         self.n = whole_number(n, "n")
@@ -107,11 +108,7 @@ class LastSymbols(Compiled):
         return [f"last {self.n} symbols" if self.n > 1 else "last symbol"] * len(columns)
 
     def _wholes(self) -> dict[str, str]:
-        return dict(zip(self._table_names(), self._part_names(np.arange(self.n)), strict=True))
-
-    def _table(self, sequences: Sequences) -> Table:
-        codes = run_table(self._program(sequences.alphabet), sequences, self.initial())
-        return table_of(codes, self._table_names(), is_category=True)
+        return dict.fromkeys(self._table_names(), self._part_names(np.arange(1))[0])
 
     def _table_names(self) -> list[str]:
         return [f"symbol {back} back" for back in range(self.n, 1, -1)] + ["last symbol"]
@@ -174,8 +171,8 @@ class _Capped(Compiled):
     def _part_names(self, columns: Indices) -> list[str]:
         return [self._counted] * len(columns)
 
-    def _table(self, sequences: Sequences) -> Table:
-        return table_of(run_table(self._instruction, sequences, self._instruction.start), [self._counted])
+    def _table_names(self) -> list[str]:
+        return [self._counted]
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({'' if self.cap is None else f'cap={self.cap}'})"
@@ -271,6 +268,8 @@ class Partition(Stock):
     ((0, 1), array([1., 0., 0.]))
     """
 
+    _table_holds_codes = True
+
     def __init__(self, fn: Callable[[History], Hashable], *, cells: Iterable[Hashable] | None = None) -> None:
         if not callable(fn):
             raise InputTypeError(f"fn is {fn!r}. Give a function from a tuple of labels to a cell's name.")
@@ -318,9 +317,11 @@ class Partition(Stock):
     def _part_names(self, columns: Indices) -> list[str]:
         return [self._title()] * len(columns)
 
-    def _table(self, sequences: Sequences) -> Table:
-        codes = self._values(sequences).indices[:, None].astype(float)
-        return table_of(codes, [self._title()], is_category=True)
+    def _table_names(self) -> list[str]:
+        return [self._title()]
+
+    def _table_values(self, sequences: Sequences) -> Floats:
+        return self._values(sequences).indices[:, None].astype(float)
 
     def _table_row(self, state: History) -> Floats:
         return np.array([self.value(state).argmax()], float)
