@@ -4,7 +4,6 @@ from typing import Any
 
 from psrf_hmm.arrays import Immutable
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.blind_ends import BlindEndsModel
 from psrf_hmm.models.controlled.conditioned import ConditionedModel
 from psrf_hmm.models.ensemble.boosted import BoostedModel
 from psrf_hmm.models.ensemble.mixture import MixtureModel
@@ -15,7 +14,7 @@ from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.models.hidden.vectors import GaussianRecord, VectorHMM
 from psrf_hmm.models.linear.operator import OperatorModel
 from psrf_hmm.models.ngram import NGramModel
-from psrf_hmm.models.outlook import OutlookModel
+from psrf_hmm.models.outlook import BlindEndsModel, OutlookModel
 from psrf_hmm.models.predictive.classes import ClassModel
 from psrf_hmm.models.predictive.converted import ConvertedModel
 from psrf_hmm.models.predictive.psr import PredictiveStateModel

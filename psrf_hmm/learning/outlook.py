@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.blind_ends import BlindEndsModel
-from psrf_hmm.models.outlook import OutlookModel
+from psrf_hmm.models.outlook import BlindEndsModel, OutlookModel
 from psrf_hmm.models.stepping import first_positions
 from psrf_hmm.sequences.attaching import ends_show
 from psrf_hmm.sequences.columns import Columns

@@ -1,6 +1,5 @@
 """What every model and every fitted learner can do."""
 
-from collections.abc import Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -10,16 +9,19 @@ from numpy.typing import ArrayLike
 from psrf_hmm.arrays import Floats, Seed, generator
 from psrf_hmm.errors import Argument, InputError, InputTypeError
 from psrf_hmm.limits import check_memory, whole_number
-from psrf_hmm.models.branches import Branches, SteppedBranches
+from psrf_hmm.models.batch import Batch, Branches, SteppedBatch
 from psrf_hmm.models.chances import chance_within, event_code
 from psrf_hmm.models.completions import likeliest
-from psrf_hmm.models.histories import with_inputs
+from psrf_hmm.models.context import Future, read_future, read_history
+from psrf_hmm.models.controlled.plans import is_plan, plan_length, read_plan
+from psrf_hmm.models.drawing import draw, with_prefix
 from psrf_hmm.models.stepping import SteppingModel, first_positions, last_positions
-from psrf_hmm.models.stream import InputStream, Stream
+from psrf_hmm.models.stream import Stream
 from psrf_hmm.sequences.alphabet import END, GAP
 from psrf_hmm.sequences.convert import as_history, as_sequences
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.rows import Row, check_columns
+from psrf_hmm.state.batch import Rows
+from psrf_hmm.state.rows import check_columns
 from psrf_hmm.storage.records import write_model
 
 if TYPE_CHECKING:
@@ -108,7 +110,14 @@ class SequenceModel(SteppingModel):
         return 0.0 - float(self._log_probs(sequences, with_ends).sum()) / n_events
 
     def predict_next(
-        self, history: Any = (), steps: int = 1, *, inputs: Any = None, attributes: Any = None
+        self,
+        history: Any = (),
+        steps: int = 1,
+        *,
+        inputs: Any = None,
+        attributes: Any = None,
+        action: Any = None,
+        actions: Any = None,
     ) -> Floats:
         """Return the distribution of a coming event.
 
@@ -122,35 +131,49 @@ class SequenceModel(SteppingModel):
             steps are predicted without inputs. A dict of single values is the row of every step, past and
             future. Unused columns are ignored.
         attributes : dict, optional
-            By default, a history that is a ``Sequences`` brings its own inputs and attributes.
+            By default, a history that is a ``Sequences`` brings its own inputs, attributes and actions.
+        action : label, or list of labels
+            For a controlled model, the action at every coming step, or a plan with one for each. A plan's
+            length sets ``steps``.
+        actions : list of labels, optional
+            For a controlled model, the action before each symbol of ``history``.
 
         Returns
         -------
         ndarray of shape (n_symbols,), or (n_symbols + 1,) if the model terminates
             In the order of ``alphabet_``. The extra, last entry is the chance of having ended by then.
         """
-        sequence = as_history(history, self._alphabet)
-        steps = whole_number(steps, "steps")
-        if names := self._input_names():
-            sequence, rows = with_inputs(sequence, inputs, attributes, names, steps)
-            if steps > 1:
-                return self._step_ahead(self._final_state(sequence), steps, rows)
+        sequence = read_history(self, history, actions)
+        steps = plan_length(action, self.actions_, whole_number(steps, "steps"))
+        plan = read_plan(action, self.actions_, steps)
+        sequence, future = read_future(self, sequence, inputs, attributes, steps)
         if steps == 1:
-            return self._final_distributions(sequence)[0]
-        return self._look_ahead(self._final_state(sequence), steps)
+            return self._predict_after(sequence, plan)
+        batch, future, *_ = self._branches(sequence, future._replace(plan=plan))
+        return batch.look_ahead(steps, future)
+
+    def _predict_after(self, history: Sequences, plan: list[int]) -> Floats:
+        return self._final_distributions(history)[0]
 
     def top_k(
-        self, history: Any = (), k: int = 5, *, inputs: Any = None, attributes: Any = None
+        self,
+        history: Any = (),
+        k: int = 5,
+        *,
+        inputs: Any = None,
+        attributes: Any = None,
+        action: Any = None,
+        actions: Any = None,
     ) -> list[tuple[Any, float]]:
         """Return at most ``k`` pairs of label and probability, likeliest first. ``END`` is the end.
 
         The other arguments are those of ``predict_next``.
         """
         k = whole_number(k, "k")
-        known = {"inputs": inputs, "attributes": attributes} if self._input_names() else {}
-        return self._top_labels(self.predict_next(history, **known), k)
-
-    def _top_labels(self, distribution: Floats, k: int) -> list[tuple[Any, float]]:
+        given = {"inputs": inputs, "attributes": attributes, "action": action, "actions": actions}
+        distribution = self.predict_next(
+            history, **{name: it for name, it in given.items() if it is not None}
+        )
         labels = (*self._alphabet, END)
         return [(labels[i], float(distribution[i])) for i in np.argsort(-distribution, kind="stable")[:k]]
 
@@ -174,6 +197,8 @@ class SequenceModel(SteppingModel):
         length: int | None = None,
         inputs: Any = None,
         attributes: Any = None,
+        action: Any = None,
+        actions: Any = None,
     ) -> list[tuple[list[Any], float]]:
         """Return the ``k`` likeliest ways for a history to go on, likeliest first.
 
@@ -182,8 +207,8 @@ class SequenceModel(SteppingModel):
 
         Parameters
         ----------
-        history, inputs, attributes
-            As in ``predict_next``.
+        history, inputs, attributes, action, actions
+            As in ``predict_next``. A plan sets ``length``.
         k : int
             Fewer are returned if fewer are possible.
         length : int, optional
@@ -201,12 +226,22 @@ class SequenceModel(SteppingModel):
         >>> ph.HMM([1], [[1]], [[0.75, 0.25]], alphabet="ab").complete("b", k=2, length=2)
         [(['b', 'a'], 0.75), (['b', 'b'], 0.25)]
         """
-        sequence = as_history(history, self._alphabet)
+        sequence = read_history(self, history, actions)
+        if length is None and is_plan(action, self.actions_):
+            length = len(sequence.codes) + len(action)
         new = self._n_to_add(length, len(sequence.codes), "history")
-        return likeliest(self._branches_given(sequence, inputs, attributes, new), sequence, k, new)
+        return likeliest(self._branches_given(sequence, inputs, attributes, action, new), sequence, k, new)
 
     def chance_of(
-        self, symbol: Any, history: Any = (), *, within: int, inputs: Any = None, attributes: Any = None
+        self,
+        symbol: Any,
+        history: Any = (),
+        *,
+        within: int,
+        inputs: Any = None,
+        attributes: Any = None,
+        action: Any = None,
+        actions: Any = None,
     ) -> float:
         """Return the probability that ``symbol`` occurs at least once in the next ``within`` events.
 
@@ -218,8 +253,8 @@ class SequenceModel(SteppingModel):
         ----------
         symbol : label, or ``END``
             It must be in ``alphabet_``. Under ``unknown="other"``, ``OTHER`` asks about all other labels.
-        history, inputs, attributes
-            As in ``predict_next``.
+        history, inputs, attributes, action, actions
+            As in ``predict_next``. A plan has ``within`` actions.
         within : int
 
         Examples
@@ -229,18 +264,24 @@ class SequenceModel(SteppingModel):
         0.875
         """
         code, within = event_code(self, symbol), whole_number(within, "within", 0)
-        branches = self._branches_given(as_history(history, self._alphabet), inputs, attributes, within)
-        return chance_within(branches, len(self.alphabet_), code, within)
+        sequence = read_history(self, history, actions)
+        return chance_within(self._branches_given(sequence, inputs, attributes, action, within), code, within)
 
-    def _branches(self, history: Sequences, rows: Sequence[Row]) -> Branches:
-        """Return the empty continuation of ``history``, given any rows of inputs from its end on."""
-        return SteppedBranches(self, [self._final_state(history)], rows)
+    def _batch(self, histories: Sequences, rows: Rows) -> Batch:
+        """Return the state at the end of each history. ``rows`` are the inputs there, if any are read."""
+        return SteppedBatch(self, [self._final_state(histories[i : i + 1]) for i in range(len(histories))])
 
-    def _branches_given(self, history: Sequences, inputs: Any, attributes: Any, new: int | None) -> Branches:
-        if names := self._input_names():
-            n_rows = None if new is None else new + 1
-            return self._branches(*with_inputs(history, inputs, attributes, names, n_rows))
-        return self._branches(history, ())
+    def _branches(self, histories: Sequences, future: Future) -> Branches:
+        """Return the empty continuation of each history."""
+        owners = np.arange(len(histories))
+        return Branches(self._batch(histories, future.rows_at(0, owners)), future, owners)
+
+    def _branches_given(
+        self, history: Sequences, inputs: Any, attributes: Any, action: Any, new: int | None
+    ) -> Branches:
+        plan = read_plan(action, self.actions_, new)
+        history, future = read_future(self, history, inputs, attributes, None if new is None else new + 1)
+        return self._branches(history, future._replace(plan=plan))
 
     def surprise(self, X: Any, lengths: ArrayLike | None = None) -> Floats:
         """Return the loss in nats at each symbol, given those before it.
@@ -271,11 +312,7 @@ class SequenceModel(SteppingModel):
         ``inputs`` is the row for the first prediction, and ``attributes`` that of the sequence. Each is a
         dict by column name, a Series or a table of one row.
         """
-        return InputStream(self, self._stream, inputs, attributes) if self._input_names() else self._stream()
-
-    def _stream(self, row: Row | None = None) -> Stream:
-        """Return a stream of codes and rows. ``row`` is the first, if the model reads inputs."""
-        return Stream(self, row)
+        return Stream(self, inputs, attributes)
 
     def sample(
         self,
@@ -311,21 +348,19 @@ class SequenceModel(SteppingModel):
             Its ``terminates`` is true only without ``length``.
         """
         self._refuse_states(return_states)
-        alphabet = self._alphabet
-        n = whole_number(n, "n", 0)
-        history = as_history(prefix, alphabet)
-        given = len(history.codes)
-        new = self._n_to_draw(n, length, given, 12)
-        if names := self._input_names():
-            history, rows = with_inputs(history, inputs, attributes, names, None if new is None else new + 1)
-            drawn = self._sample_by_steps(n, new, history, generator(random_state), rows)
+        n, history = whole_number(n, "n", 0), as_history(prefix, self._alphabet)
+        new, rng = self._n_to_draw(n, length, len(history.codes), 12), generator(random_state)
+        if self._input_names():
+            drawn = draw(self._branches_given(history, inputs, attributes, None, new), n, new, rng)
         else:
-            drawn = self._sample(n, new, history, generator(random_state))
-        codes, offsets = drawn.codes, drawn.offsets
-        if given:
-            codes = np.insert(codes, np.repeat(offsets[:-1], given), np.tile(history.codes, n))
-            offsets = offsets + given * np.arange(n + 1)
-        return Sequences(codes, offsets, alphabet, length is None)
+            drawn = self._sample(n, new, history, rng)
+        return Sequences(
+            *with_prefix(history.codes, drawn.codes, drawn.offsets), self._alphabet, length is None
+        )
+
+    def _sample(self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator) -> Sequences:
+        """Draw ``n`` continuations of ``prefix``, without it, of at most ``length`` new symbols each."""
+        return draw(self._branches(prefix, Future()), n, length, rng)
 
     def _refuse_states(self, return_states: bool) -> None:
         if return_states:

@@ -12,7 +12,7 @@ import numpy as np
 
 from psrf_hmm.arrays import Floats, Indices, sum_by
 from psrf_hmm.errors import Argument, InputError, UnknownSymbolError, warn
-from psrf_hmm.models.branches import MOST_CANDIDATES, USUAL_WORK, Branches, check_work, step_cost
+from psrf_hmm.models.batch import MOST_CANDIDATES, USUAL_WORK, Branches, check_work
 from psrf_hmm.models.stepping import SteppingModel
 from psrf_hmm.sequences.alphabet import END, is_gap, plain_label
 
@@ -56,13 +56,13 @@ def event_code(model: SteppingModel, symbol: Any) -> int:
     return model._alphabet.code(symbol)
 
 
-def chance_within(start: Branches, n_symbols: int, code: int, within: int) -> float:
+def chance_within(start: Branches, code: int, within: int) -> float:
     """Return the chance that the event ``code`` is among the next ``within``, and warn if it is rough."""
     if within == 0:
         return 0.0
-    if (exact := start.exact_chance(code, within)) is not None:
+    if (exact := start.batch.exact_chance(code, within, start.future)) is not None:
         return min(max(exact, 0.0), 1.0)
-    cost = step_cost(start, n_symbols)
+    cost, n_symbols = start.cost, len(start.batch.model.alphabet_)
     check_work(within, _NARROWEST * cost, "Lower ", Argument("within"), ".")
     widest = max(MOST_CANDIDATES // n_symbols, _NARROWEST)
     affordable = min(int(USUAL_WORK / (cost * within)), widest)
@@ -112,13 +112,29 @@ def _follow(branches: Branches, n_symbols: int, code: int, within: int, width: i
         chosen = np.unique(np.concatenate([candidates for candidates, _ in samples]))
         branches = branches.extended(chosen % n, chosen // n)
         samples = [(np.searchsorted(chosen, candidates), weights) for candidates, weights in samples]
-        if (keys := branches.keys()) is not None:
+        if (keys := branches.batch.keys()) is not None:
             samples = [_merged(keys, *sample) for sample in samples]
     if len(samples) == 1:
         return _Estimate(float(totals[0]), 0.0, n_followed)
     # Samples that all missed the event agree, but do not show that it is impossible.
     error = totals.std(ddof=1) / np.sqrt(_N_SAMPLES) if totals.any() else 1 / width
     return _Estimate(float(totals.mean()), float(error), n_followed)
+
+
+def summed_ahead(branches: Branches, steps: int, width: int) -> Floats:
+    """Return the distribution of the event ``steps`` ahead, summed over at most ``width`` runs of symbols."""
+    n_symbols, rng = len(branches.batch.model.alphabet_), np.random.default_rng(0)
+    flows, ended = branches.distributions(), 0.0
+    for _ in range(1, steps):
+        kept, weights = thinned(flows[:, :n_symbols].T.ravel(), width, rng)
+        if not len(kept):  # Every run has ended.
+            break
+        ended += flows[:, n_symbols:].sum()
+        branches = branches.extended(kept % len(flows), kept // len(flows))
+        flows = weights[:, None] * branches.distributions()
+    distribution = flows.sum(axis=0)
+    distribution[-1] += ended
+    return distribution / distribution.sum()
 
 
 def thinned(weights: Floats, n: int, rng: np.random.Generator) -> tuple[Indices, Floats]:

@@ -9,15 +9,7 @@ import numpy as np
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import Argument, InputError, TooLargeError, warn
 from psrf_hmm.limits import check_memory, whole_number
-from psrf_hmm.models.branches import (
-    MOST_CANDIDATES,
-    MOST_WORK,
-    USUAL_WORK,
-    Branches,
-    Ceiling,
-    check_work,
-    step_cost,
-)
+from psrf_hmm.models.batch import MOST_CANDIDATES, MOST_WORK, USUAL_WORK, Branches, Ceiling, check_work
 from psrf_hmm.sequences.ragged import Sequences
 
 _MOST_LISTED = 100_000
@@ -42,15 +34,15 @@ def likeliest(start: Branches, history: Sequences, k: int, new: int | None) -> l
     """Return the ``k`` likeliest ways to add at most ``new`` symbols to a history, with probabilities."""
     k, alphabet, n_symbols = whole_number(k, "k"), history.alphabet, len(history.alphabet)
     if new is not None and new < 64:
-        terminates = start.distributions().shape[1] > n_symbols
+        terminates = bool(start.batch.model.terminates_)
         k = min(k, n_symbols**new + terminates * sum(n_symbols**size for size in range(new)))
     if k > _MOST_LISTED:
         raise TooLargeError(f"At most {_MOST_LISTED:,} completions are listed. Lower ", Argument("k"), ".")
-    cost = step_cost(start, n_symbols)
+    cost = start.cost
     check_work(new or 1, max(k, 128) * cost, "Lower ", Argument("length"), " or ", Argument("k"), ".")
     n_cells = k * (len(history.codes) + 5 * (new or 0) + 6 * n_symbols)
     check_memory(8 * n_cells, "The completions", "Lower ", Argument("k"), ".")
-    best, is_proved = _Search(start, start.ceiling(new), n_symbols, k, new, cost).widen()
+    best, is_proved = _Search(start, start.batch.ceiling(new), n_symbols, k, new, cost).widen()
     if not best:
         raise InputError(
             "The search found no way for this history to end, and the model may never end it. Give ",
@@ -123,7 +115,7 @@ class _Search(NamedTuple):
                 None if self.new is None else self.new - depth - 1,
                 log_probs[:, : self.n_symbols],
             )
-            bounds = (scores[:, None] + self.ceiling(branches, log_probs, left)).ravel()
+            bounds = (scores[:, None] + self.ceiling(branches.batch, log_probs, left)).ravel()
             hopeful = np.flatnonzero(bounds > bar)
             if not len(hopeful):
                 break
@@ -135,7 +127,7 @@ class _Search(NamedTuple):
             parents, codes = np.divmod(chosen, self.n_symbols)
             branches, scores = branches.extended(parents, codes), scores[parents] + log_probs[parents, codes]
             levels.append(chosen)
-            if (keys := branches.keys()) is not None:
+            if (keys := branches.batch.keys()) is not None:
                 scores[_outranked(keys, scores, self.k)] = -np.inf
         return _Pass(self._spelled(levels, best, places), missed, work, False)
 

@@ -1,7 +1,7 @@
 """An interpolated n-gram model, stored as a trie in flat arrays."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple, Self
@@ -11,16 +11,16 @@ import numpy as np
 from psrf_hmm.arrays import Codes, Flags, Floats, Immutable, Indices, sum_by
 from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.kernels import ngram as kernels
-from psrf_hmm.kernels.branches import step_contexts
+from psrf_hmm.kernels.batches import step_contexts
 from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.branches import Branches, check_work
+from psrf_hmm.models.batch import Batch, check_steps, check_work
+from psrf_hmm.models.context import ActionCodes, Context, Future
 from psrf_hmm.models.parameters import ROUNDING
-from psrf_hmm.models.stepping import MOST_STEPS, last_positions
-from psrf_hmm.models.stream import InPlaceStream, Stream
+from psrf_hmm.models.stepping import last_positions
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.rows import Row
+from psrf_hmm.state.batch import Rows
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
 
@@ -94,9 +94,6 @@ class NGramModel(Immutable, SequenceModel):
     def _step(self, state: int, code: int) -> int:
         return self._after_gap if code == GAP else kernels.follow(*self._links, state, code)[2]
 
-    def _advance_gap(self, state: int) -> int:
-        return self._after_gap
-
     def _distributions(self, states: Indices) -> Floats:
         check_memory(8 * len(states) * self._n_events, "The predictions", "Pass fewer sequences at a time.")
         distributions = np.zeros((len(states), self._n_events))
@@ -122,9 +119,6 @@ class NGramModel(Immutable, SequenceModel):
     def _best_guesses(self, sequences: Sequences) -> Codes:
         return self._likeliest[self._trace(sequences)[0]]
 
-    def _final_state(self, history: Sequences) -> int:
-        return int(self._trace(history)[0][-1])
-
     def _final_distributions(self, sequences: Sequences) -> Floats:
         return self._distributions(self._trace(sequences)[0][last_positions(sequences)])
 
@@ -133,19 +127,6 @@ class NGramModel(Immutable, SequenceModel):
 
     def _state_vector(self, state: int, width: int | None = None) -> Floats:
         return self.next_distribution(state)
-
-    def _look_ahead(self, state: int, steps: int) -> Floats:
-        if whole_number(steps, "steps") > MOST_STEPS:
-            raise InputError(f"steps is {steps}. This model looks at most {MOST_STEPS} steps ahead.")
-        if steps == 1:
-            return self.next_distribution(state)
-        is_end, ended = self.trie.symbols == len(self.alphabet_), 0.0
-        coming = self._flows(state, is_end)
-        for flows in islice(coming, steps - 1):
-            ended += flows[is_end].sum()
-        distribution = np.bincount(self.trie.symbols[1:], next(coming)[1:])[: self._n_events]
-        distribution[-1] += ended
-        return distribution / distribution.sum()
 
     def _flows(self, state: int, stops: Flags) -> Iterator[Floats]:
         """Yield, for each coming event, the chance that each gram predicts it. Nothing follows ``stops``."""
@@ -165,14 +146,11 @@ class NGramModel(Immutable, SequenceModel):
             yield flows
             moving = np.where(stops, 0.0, flows)
 
-    def _stream(self, row: Row | None = None) -> Stream:
-        return _ContextStream(self, self._start)
-
-    def _branches(self, history: Sequences, rows: Sequence[Row]) -> Branches:
-        return _ContextBranches(self, np.array([self._final_state(history)], np.int64))
+    def _batch(self, histories: Sequences, rows: Rows) -> Batch:
+        return _NGramBatch(self, self._trace(histories)[0][last_positions(histories)])
 
     def _sample(self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator) -> Sequences:
-        start, end = self._final_state(prefix), len(self.alphabet_)
+        start, end = int(self._trace(prefix)[0][-1]), len(self.alphabet_)
         offsets, progress = np.zeros(n + 1, np.int64), np.array([0, 0, start], np.int64)
         pieces, limit = [np.empty(0, np.int32)], -1 if length is None else length
         while progress[0] < n and limit:
@@ -246,45 +224,40 @@ class NGramModel(Immutable, SequenceModel):
         return cls(trie, record.count("order", 1), alphabet, terminates)
 
 
-class _ContextStream(InPlaceStream):
-    _model: NGramModel
-
-    def __init__(self, model: NGramModel, state: int) -> None:
-        super().__init__(model)
-        self._state, self._states = state, np.empty(1, np.int64)
-
-    def _arguments(self) -> tuple[Any, ...]:
-        return self._model, self._state
-
-    def _move(self, code: int, row: Row | None) -> None:
-        self._state = self._model._step(self._state, code)
-
-    def _predict(self, out: Floats) -> None:
-        out.fill(0.0)
-        self._states[0] = self._state
-        kernels.predict(*self._model.trie, self._states, out[None])
-
-
 @dataclass
-class _ContextBranches(Branches):
+class _NGramBatch(Batch):
     model: NGramModel
     states: Indices
 
-    @property
-    def cost(self) -> float:
-        return 300.0
+    cost = 300.0
 
-    def distributions(self) -> Floats:
+    def predict(self, actions: ActionCodes = None) -> Floats:
         return self.model._distributions(self.states)
 
-    def extended(self, parents: Indices, codes: Indices) -> Self:
-        step_contexts(*self.model._links, states := self.states[parents], codes)
-        return replace(self, states=states)
+    def advance(self, codes: Indices, context: Context) -> None:
+        step_contexts(*self.model._links, self.model._after_gap, self.states, codes)
+
+    def take(self, parents: Indices) -> Self:
+        return type(self)(self.model, self.states[parents])
+
+    def state(self) -> int:
+        return int(self.states[0])
+
+    def look_ahead(self, steps: int, future: Future) -> Floats:
+        check_steps(steps)
+        model, symbols = self.model, self.model.trie.symbols
+        is_end, ended = symbols == len(model.alphabet_), 0.0
+        coming = model._flows(self.state(), is_end)
+        for flows in islice(coming, steps - 1):
+            ended += flows[is_end].sum()
+        distribution = np.bincount(symbols[1:], next(coming)[1:])[: model._n_events]
+        distribution[-1] += ended
+        return distribution / distribution.sum()
 
     def keys(self) -> Indices:
         return self.states
 
-    def exact_chance(self, code: int, within: int) -> float:
+    def exact_chance(self, code: int, within: int, future: Future) -> float:
         model, chance = self.model, 0.0
         symbols = model.trie.symbols
         check_work(within, 5.0 * (model.order + 4) * len(symbols), "Lower ", Argument("within"), ".")

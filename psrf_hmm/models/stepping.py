@@ -6,20 +6,19 @@ before each symbol, and one after the last.
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from collections.abc import Iterator
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Floats, Indices
-from psrf_hmm.errors import Argument, InputError, InputTypeError
-from psrf_hmm.limits import check_memory, whole_number
+from psrf_hmm.errors import InputError, InputTypeError
+from psrf_hmm.limits import check_memory
 from psrf_hmm.models.linear_form import LinearForm
 from psrf_hmm.models.parameters import ROUNDING
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.rows import Row, check_columns, rows_of
 
 # The most steps that a Python loop looks ahead or samples for, which take a few seconds.
 MOST_STEPS = 100_000
@@ -33,11 +32,6 @@ def last_positions(sequences: Sequences) -> Indices:
 def first_positions(sequences: Sequences) -> Indices:
     """Return the position before the first symbol of each sequence."""
     return sequences.offsets[:-1] + np.arange(len(sequences))
-
-
-def unended_sample() -> InputError:
-    """Return the error for a sample that a Python loop has given up."""
-    return InputError(f"A sample had not ended after {MOST_STEPS} symbols. Give ", Argument("length"), ".")
 
 
 class SteppingModel(ABC):
@@ -79,12 +73,8 @@ class SteppingModel(ABC):
         return None
 
     def _input_names(self) -> tuple[str, ...]:
-        """The columns that the model needs. If there are none, ``_observe`` is never called."""
+        """The columns that the model needs. A model that needs any has its own ``_batch`` and loops."""
         return ()
-
-    def _observe(self, state: Any, inputs: Mapping[str, Any]) -> Any:
-        """The state once a position's row is known. It is called once at each, before the prediction."""
-        return state
 
     def _count_repairs(self, sequences: Sequences) -> int:
         """How many predictions had to be corrected, as by clipping a negative weight, to be distributions."""
@@ -107,18 +97,14 @@ class SteppingModel(ABC):
             )
         return distribution / total
 
-    def _advance_gap(self, state: Any) -> Any:
-        """The state after a symbol that was not observed. The likeliest one stands in for it."""
-        symbols = self._distribution(state)[: len(self.alphabet_)]
-        if not symbols.any():
-            return self.initial_state()
-        return self.advance(state, self._alphabet[int(symbols.argmax())])
-
     def _step(self, state: Any, code: int) -> Any:
         """The state after any code. ``advance`` never gets a gap, or a symbol of probability 0."""
-        if code == GAP:
-            return self._advance_gap(state)
-        if self._distribution(state)[code] == 0:
+        if code == GAP:  # The likeliest symbol stands in for it.
+            symbols = self._distribution(state)[: len(self.alphabet_)]
+            if not symbols.any():
+                return self.initial_state()
+            code = int(symbols.argmax())
+        elif self._distribution(state)[code] == 0:
             state = self.initial_state()
             if self._distribution(state)[code] == 0:
                 return state
@@ -126,53 +112,31 @@ class SteppingModel(ABC):
 
     def _walk(self, sequences: Sequences) -> Iterator[Any]:
         """Yield the state at every position."""
-        check_columns(self._input_names(), sequences)
-        rows = rows_of(sequences) if self._input_names() else None
-        for begin, end in zip(sequences.offsets[:-1], sequences.offsets[1:], strict=True):
-            state = self.initial_state()
-            for code in (None, *sequences.codes[begin:end].tolist()):
-                state = state if code is None else self._step(state, code)
-                state = state if rows is None else self._observe(state, next(rows))
-                yield state
+        for begin, end in pairwise(sequences.offsets.tolist()):
+            yield (state := self.initial_state())
+            for code in sequences.codes[begin:end].tolist():
+                yield (state := self._step(state, code))
 
     def _final_state(self, history: Sequences) -> Any:
         return deque(self._walk(history), maxlen=1)[0]
-
-    def _observe_ahead(self, state: Any, rows: Sequence[Row], step: int) -> Any:
-        """Observe the row ``step`` positions after the first of ``rows``. The last row holds."""
-        return self._observe(state, rows[min(step, len(rows) - 1)]) if rows else state
-
-    def _look_ahead(self, state: Any, steps: int) -> Floats:
-        """The distribution of the event ``steps`` ahead, where the end means "ended by then"."""
-        return self._step_ahead(state, steps, ())
-
-    def _step_ahead(self, state: Any, steps: int, rows: Sequence[Row]) -> Floats:
-        """The same by stepping over gaps, given any rows of inputs from the state's own position on."""
-        if whole_number(steps, "steps") > MOST_STEPS:
-            raise InputError(f"steps is {steps}. This model looks at most {MOST_STEPS} steps ahead.")
-        going = 1.0
-        for step in range(1, steps):
-            if self.terminates_:
-                going *= 1 - self._distribution(state)[-1]
-            state = self._observe_ahead(self._advance_gap(state), rows, step)
-        distribution = going * self._distribution(state)
-        distribution[-1] += 1 - going
-        return distribution
 
     def _step_log_probs(self, sequences: Sequences) -> Floats:
         """The log-probability of the event at each position, shape (n_positions,).
 
         The event at a gap is that the sequence did not end. An endless model's last position gets 0.
         """
-        n_symbols = len(self.alphabet_)
-        log_probs = np.zeros(sequences.n_positions)
-        steps = zip(sequences.events().tolist(), self._walk(sequences), strict=True)
-        for position, (event, state) in enumerate(steps):
-            if event == GAP and self.terminates_:
-                log_probs[position] = _log(self._distribution(state)[:n_symbols].sum())
-            elif event != GAP and (event < n_symbols or self.terminates_):
-                log_probs[position] = _log(self._distribution(state)[event])
-        return log_probs
+        events, n_symbols = sequences.events(), len(self.alphabet_)
+        chances, done = np.ones(len(events)), 0
+        for block in self._distribution_blocks(sequences, self._block_size):
+            here = events[done : done + len(block)]
+            seen = block[np.arange(len(block)), np.minimum(here, block.shape[1] - 1)]
+            going = block[:, :n_symbols].sum(axis=1) if self.terminates_ else 1.0
+            chances[done : done + len(block)] = np.where(here == GAP, going, seen)
+            done += len(block)
+        if not self.terminates_:
+            chances[last_positions(sequences)] = 1.0
+        with np.errstate(divide="ignore"):
+            return np.log(np.clip(chances, 0.0, 1.0))
 
     def _event_log_probs(self, sequences: Sequences) -> Floats:
         """``_step_log_probs``, with the term of each gap added to that of the next observed event."""
@@ -238,34 +202,3 @@ class SteppingModel(ABC):
                 "numbers, or vectors of one length."
             )
         return vector.astype(np.float64)
-
-    def _sample(self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator) -> Sequences:
-        """Draw ``n`` continuations of ``prefix``, without it, of at most ``length`` new symbols each."""
-        return self._sample_by_steps(n, length, prefix, rng, ())
-
-    def _sample_by_steps(
-        self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator, rows: Sequence[Row]
-    ) -> Sequences:
-        """The same, given any rows of inputs from the position after ``prefix`` on."""
-        alphabet = self._alphabet
-        start = self._final_state(prefix)
-        codes: list[int] = []
-        offsets = np.zeros(n + 1, np.int64)
-        for i in range(n):
-            state = start
-            for step in range(MOST_STEPS if length is None else length):
-                bounds = self._distribution(state).cumsum()
-                code = int(bounds.searchsorted(rng.random() * bounds[-1], side="right"))
-                if code == len(alphabet):
-                    break
-                codes.append(code)
-                state = self._observe_ahead(self.advance(state, alphabet[code]), rows, step + 1)
-            else:
-                if length is None:
-                    raise unended_sample()
-            offsets[i + 1] = len(codes)
-        return Sequences(np.array(codes, np.int32), offsets, alphabet)
-
-
-def _log(probability: float) -> float:
-    return float(np.log(probability)) if probability > 0 else -np.inf

@@ -1,14 +1,16 @@
 """Following one sequence as its symbols arrive."""
 
-from collections.abc import Callable
-from copy import copy
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from psrf_hmm.arrays import Floats
-from psrf_hmm.models.stepping import SteppingModel
-from psrf_hmm.state.rows import Row, read_row, with_attributes
+from psrf_hmm.limits import whole_number
+from psrf_hmm.models.batch import FIRST
+from psrf_hmm.models.context import NO_CONTEXT, Context, Future
+from psrf_hmm.models.controlled.plans import plan_length, read_action, read_plan
+from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.state.rows import LastingRow, Row, are_attributes, read_row, with_attributes
 
 
 class Stream:
@@ -22,96 +24,53 @@ class Stream:
     array([0., 1.])
     """
 
-    _may_fail = True  # Whether ``_move`` can run a user's code.
+    def __init__(self, model: Any, inputs: Any = None, attributes: Any = None) -> None:
+        self._alphabet, self._actions, self._names = model._alphabet, model.actions_, model._input_names()
+        self._row: Row | None = None
+        if names := self._names:
+            self._attributes = read_row(attributes, "attributes", names)
+            self._lasts = are_attributes(names, read_row(inputs, "inputs", names), self._attributes)
+            self._row = self._read(inputs)
+        self._batch = model._batch(Sequences([], [0, 0], self._alphabet), self._row)
+        self._code, self._may_fail = np.zeros(1, np.int64), self._batch.may_fail
+        self._is_plain = not (names or self._may_fail) and self._actions is None
 
-    def __init__(self, model: SteppingModel, row: Row | None = None) -> None:
-        self._model = model
-        self._alphabet = model._alphabet
-        self._state = model.initial_state() if row is None else model._observe(model.initial_state(), row)
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _batch=self._batch.take(FIRST), _code=self._code.copy())
+        return other
 
     @property
     def state(self) -> Any:
         """The model's state after the symbols so far."""
-        return self._state
+        return self._batch.state()
 
-    def update(self, symbol: Any, inputs: Any = None) -> "Stream":
+    def update(self, symbol: Any, inputs: Any = None, *, action: Any = None) -> Self:
         """Read one label, or ``None`` for a symbol that was not observed, and return the stream.
 
-        ``inputs`` is the row for the next prediction. A model that reads no inputs ignores it.
+        ``inputs`` is the row for the next prediction. A model that reads no inputs ignores it. A controlled
+        model needs the ``action`` that came before the symbol. A step that is refused changes nothing.
         """
-        self._move(self._alphabet.code(symbol), None)
+        self._code[0] = self._alphabet.code(symbol)
+        if self._is_plain and action is None:
+            self._batch.advance(self._code, NO_CONTEXT)
+            return self
+        row = self._read(inputs) if self._names else None
+        batch = self._batch.take(FIRST) if self._may_fail else self._batch
+        batch.advance(self._code, Context(read_action(action, self._actions), row))
+        self._batch, self._row = batch, row
         return self
 
-    def predict_next(self, steps: int = 1) -> Floats:
-        """Return what ``SequenceModel.predict_next`` does for the symbols so far."""
-        return self._model._look_ahead(self.state, steps)
-
-    def _move(self, code: int, row: Row | None) -> None:
-        """Read a code, and then any inputs for the next prediction. If this fails, nothing has changed."""
-        state = self._model._step(self._state, code)
-        self._state = state if row is None else self._model._observe(state, row)
-
-    def _predict(self, out: Floats) -> None:
-        """Write the distribution of the next event."""
-        out[:] = self._model._look_ahead(self._state, 1)
-
-
-class InPlaceStream(Stream):
-    """A stream whose kernels move its state in place.
-
-    A subclass writes ``state``, ``_move`` and ``_predict``. Its constructor copies the state that it is
-    given, and ``_arguments`` returns that constructor's arguments.
-    """
-
-    _may_fail = False
-
-    def __init__(self, model: SteppingModel) -> None:
-        self._model, self._alphabet = model, model._alphabet
-        self._n_events = len(self._alphabet) + bool(model.terminates_)
-
-    def _arguments(self) -> tuple[Any, ...]:
-        raise NotImplementedError
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), self._arguments()
-
-    def predict_next(self, steps: int = 1) -> Floats:
-        if type(steps) is not int or steps != 1:
-            return super().predict_next(steps)
-        self._predict(distribution := np.empty(self._n_events))
-        return distribution
-
-
-class InputStream(Stream):
-    """The stream of a model that reads inputs. A row that is refused leaves it as it was."""
-
-    def __init__(
-        self, model: SteppingModel, start: Callable[[Row], Stream], inputs: Any, attributes: Any
-    ) -> None:
-        self._model, self._alphabet, self._names = model, model._alphabet, model._input_names()
-        self._attributes = read_row(attributes, "attributes", self._names)
-        self._row = self._read(inputs)
-        self._inner = start(self._row)
-
-    def __copy__(self) -> Stream:
-        branch = object.__new__(InputStream)
-        vars(branch).update(vars(self), _inner=copy(self._inner))
-        return branch
-
-    @property
-    def state(self) -> Any:
-        return self._inner.state
-
-    def update(self, symbol: Any, inputs: Any = None) -> Stream:
-        self._inner._move(self._alphabet.code(symbol), row := self._read(inputs))
-        self._row = row
-        return self
-
-    def predict_next(self, steps: int = 1) -> Floats:
-        if type(steps) is int and steps == 1:
-            return self._inner.predict_next()
-        return self._model._step_ahead(self.state, steps, [self._row])
+    def predict_next(self, steps: int = 1, *, action: Any = None) -> Floats:
+        """Return what the model's ``predict_next`` does for the symbols so far."""
+        if type(steps) is int and steps == 1 and action is None and self._actions is None:
+            return self._batch.predict()[0]
+        steps = plan_length(action, self._actions, whole_number(steps, "steps"))
+        future = Future([] if self._row is None else [[self._row]], read_plan(action, self._actions, steps))
+        if steps == 1:
+            return self._batch.predict(future.action_at(0))[0]
+        return self._batch.look_ahead(steps, future)
 
     def _read(self, inputs: Any) -> Row:
-        cells = read_row(inputs, "inputs", self._names)
-        return Row(with_attributes(cells, self._attributes), "this step of the stream")
+        cells = with_attributes(read_row(inputs, "inputs", self._names), self._attributes)
+        return (LastingRow if self._lasts else Row)(cells, "this step of the stream")

@@ -6,7 +6,6 @@ import pytest
 from scipy.special import expit
 
 import psrf_hmm as ph
-from psrf_hmm.models.stepping import SteppingModel
 from psrf_hmm.sequences.attaching import ends_show
 from psrf_hmm.state import Inputs
 
@@ -48,6 +47,8 @@ def test_the_end_is_not_foreseen_and_the_inputs_still_tell_the_symbol(model):
     assert -np.log(of_symbols).mean() < 0.46  # The truth is about 0.37, and guessing 0.69.
     case = TEST[[int(np.argmax(TEST.lengths == 3))]]
     np.testing.assert_allclose(model.predict_next(case), [0.4, 0.4, 0.2], atol=0.07)
+    if hasattr(model.model_.informed.informed, "raw_weights"):
+        np.testing.assert_allclose(model.model_.raw_weights(case), [0.4, 0.4, 0.2], atol=0.07)
     assert model.chance_of(ph.END, case, within=3) == pytest.approx(1 - 0.8**3, abs=0.07)
 
 
@@ -55,11 +56,14 @@ def test_every_way_of_predicting_agrees(model, tmp_path):
     model.save(tmp_path / "model")
     loaded, table = ph.load(tmp_path / "model"), TEST.inputs[TEST.lengths.argmax()][:4]
     case = ph.as_sequences([[0, None, 1]], inputs=[table])
-    np.testing.assert_allclose(model.log_prob(case), SteppingModel._step_log_probs(loaded, case).sum())
-    stream = loaded.filter(inputs=table.iloc[0])
+    np.testing.assert_allclose(model.log_prob(case), loaded.log_prob(case))
+    stream, total = loaded.filter(inputs=table.iloc[0]), 0.0
     for step, label in enumerate(case[0], 1):
+        chances = stream.predict_next()
+        total += np.log(chances[:2].sum() if label is None else chances[label])
         stream.update(label, table.iloc[step])
     expected = model.predict_next(case)
+    np.testing.assert_allclose(model.log_prob(case), total + np.log(expected[2]))
     np.testing.assert_allclose(stream.predict_next(), expected)
     assert model.chance_of(1, case, within=1) == pytest.approx(expected[1])
     drawn = model.sample(500, 1, random_state=0, inputs=table[:1])

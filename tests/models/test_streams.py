@@ -15,10 +15,12 @@ from scipy.stats import chisquare
 
 import psrf_hmm as ph
 from psrf_hmm import state
+from psrf_hmm.models.context import Future, read_future
 from psrf_hmm.models.ensemble.boosted import BoostedModel
 from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.models.ensemble.tilted import TiltedModel
 from psrf_hmm.models.ensemble.trees import Trees
+from psrf_hmm.models.outlook import OutlookModel
 from psrf_hmm.models.predictive.projection import Projection
 from psrf_hmm.models.predictive.psr import PredictiveStateModel, Smoothing
 from psrf_hmm.state.base import as_state_function
@@ -136,7 +138,12 @@ def test_a_stream_agrees_with_the_history_and_with_advance(kind, terminates, mor
     for symbol in history:
         stream, plain = stream.update(symbol), model.advance(plain, symbol)
         np.testing.assert_allclose(stream.predict_next(), model.next_distribution(plain), atol=1e-9)
-        if symbol != "a":
+        if kind in CONVERTED:  # Its stream follows the source, and needs no f.
+            np.testing.assert_allclose(stream.state.vector, plain.vector, atol=1e-9)
+            np.testing.assert_allclose(
+                model.next_distribution(stream.state), stream.predict_next(), atol=1e-9
+            )
+        elif symbol != "a":
             assert_same_state(stream.state, plain)
     for steps in (1, 3):
         np.testing.assert_allclose(stream.predict_next(steps), model.predict_next(history, steps), atol=1e-9)
@@ -187,15 +194,41 @@ def test_samples_follow_the_probabilities(kind, terminates):
     assert chisquare([counts[word] for word in words], n * chances / chances.sum()).pvalue > 1e-3
 
 
+@pytest.mark.parametrize("kind", ["trees", "trees, Python", "trees, inputs", "outlook"])
+def test_a_batch_goes_on_from_many_histories_each_with_its_own_rows(kind):
+    model, rng = build(kind.replace("outlook", "trees, inputs"), True), np.random.default_rng(0)
+    model = OutlookModel(model, build("mixture", True)) if kind == "outlook" else model
+    words, n_coming = [["a", "b"], [], ["b", None, "a"]], [2, 1, 2]
+    tables = [
+        pd.DataFrame({"load": rng.normal(size=len(word) + n)})
+        for word, n in zip(words, n_coming, strict=True)
+    ]
+    known = [table[: len(word) + 1] for word, table in zip(words, tables, strict=True)]
+    histories = ph.as_sequences(words, alphabet=LABELS, inputs=known)
+    futures = [
+        read_future(model, histories[i : i + 1], table, None, None)[1] for i, table in enumerate(tables)
+    ]
+    branches = model._branches(histories, Future([rows for future in futures for rows in future.rows]))
+    np.testing.assert_allclose(
+        branches.distributions(), [model.predict_next(histories[[i]]) for i in range(3)]
+    )
+    parents, codes = np.array([2, 1, 0, 2]), np.array([0, 1, 1, 1])
+    for parent, code, row in zip(
+        parents, codes, branches.extended(parents, codes).distributions(), strict=True
+    ):
+        longer, reader = [*words[parent], LABELS[code]], model
+        table = tables[parent].reindex(range(len(longer) + 1)).ffill()
+        if kind == "outlook" and n_coming[parent] == 1:
+            reader = model.blind
+        np.testing.assert_allclose(row, reader.predict_next(longer, inputs=table))
+
+
 @BOTH
-@pytest.mark.parametrize("kind", ["closed form", "trees", "trees, Python", "trees, inputs"])
-def test_a_sample_inverts_the_predictions_with_one_random_number_each(kind, terminates):
-    """The kernel outgrows its first array for samples that end, and a batch takes over for endless ones."""
-    model, known = build(kind, terminates), {"inputs": {"load": 0.5}} if "inputs" in kind else {}
-    n = (20 if "," in kind else 500) if terminates else 64
-    drawn = model.sample(n, None if terminates else 12, random_state=1, **known)
-    loads = [pd.DataFrame({"load": [0.5] * (length + 1)}) for length in drawn.lengths] if known else None
-    bounds = model.predict_each(ph.as_sequences(drawn, inputs=loads)).cumsum(axis=1)
+def test_the_kernel_inverts_the_predictions_with_one_random_number_each(terminates):
+    """It outgrows its first array for samples that end."""
+    model, n = build("closed form", terminates), 500 if terminates else 64
+    drawn = model.sample(n, None if terminates else 12, random_state=1)
+    bounds = model.predict_each(drawn).cumsum(axis=1)
     events = (bounds <= np.random.default_rng(1).random((len(bounds), 1))).sum(axis=1)
     np.testing.assert_array_equal(events[events < 3], drawn.codes)
     assert terminates == (np.count_nonzero(events == 3) == n)

@@ -20,13 +20,10 @@ import numpy as np
 from psrf_hmm.arrays import Codes, Floats, Indices
 from psrf_hmm.kernels.compiler import borrowing_kernel, inlined
 from psrf_hmm.kernels.interrupts import poll, reraise
-from psrf_hmm.kernels.simd.rows import add_multiple, padded, set_row, zero_rows
 
 # A sum above SAFE has lost nothing that matters by leaving out terms below exp(LOG_FAINT), about 1e-250.
 SAFE = 1e-200
 LOG_FAINT = -575.0
-# Beside moves and probabilities of at least this size, whatever underflows is far less than rounding error.
-_PLAIN = 1e-100
 # Clipping more than this from a distribution is a repair, and not rounding.
 NEGATIVE = 1e-9
 
@@ -269,57 +266,3 @@ def _walk(
         if len(finals):
             _copy(state, finals[sequence])
     return repairs
-
-
-def plain_chain(start: Floats, moves: Floats, n_states: int) -> Floats | None:
-    """Return an HMM's moves, its start and ones in padded rows, or None if a state might grow faint.
-
-    None does where every state can follow every other. A simpler loop then serves, which compiles far faster.
-    """
-    if moves[0, :n_states, :n_states].min() < _PLAIN:
-        return None
-    return padded(np.vstack([moves[0], start, np.ones(len(start))]))
-
-
-def plain_log_probs(
-    codes: Codes, offsets: Indices, gates: Floats, chain: Floats, terminates: bool
-) -> Floats | None:
-    """Return the ``log_probs`` of ``walk``, given a ``plain_chain``, or None if an event is too unlikely."""
-    chances = np.empty(len(codes) + len(offsets) - 1)
-    if not _walk_plainly(codes, offsets, gates, chain, terminates, zero_rows(2, chain.shape[1]), chances):
-        return None
-    return np.log(chances, out=chances)
-
-
-@borrowing_kernel
-def _walk_plainly(
-    codes: Codes,
-    offsets: Indices,
-    gates: Floats,
-    chain: Floats,
-    terminates: bool,
-    work: Floats,
-    chances: Floats,
-) -> bool:
-    """Fill ``chances``, or give up. The rows of ``work`` are the state and the sum that becomes the next."""
-    k, ones = len(chain) - 2, len(chain) - 1
-    spent = 0
-    for sequence in range(len(offsets) - 1):
-        end = offsets[sequence + 1]
-        set_row(work, 0, chain, k, chain, ones, 1.0)
-        chances[end + sequence] = 1.0
-        for index in range(offsets[sequence], end + terminates):
-            spent = poll(spent, chain.size)
-            if spent < 0:
-                return reraise()
-            code, chance = codes[index] if index < end else len(gates) - 2, 0.0
-            set_row(work, 1, chain, ones, chain, ones, 0.0)
-            for i in range(k):
-                weight = work[0, i] * gates[code, i]
-                add_multiple(work, 1, chain, i, weight)
-                chance += weight
-            if chance < _PLAIN:
-                return False
-            set_row(work, 0, work, 1, chain, ones, 1.0 / chance)
-            chances[index + sequence] = chance if chance < 1.0 else 1.0
-    return True

@@ -120,7 +120,7 @@ def run_filter(
     f_rows: Indices,
     f_values: Floats,
     work: Floats,
-    q: Floats,
+    lasts: Floats,
     hits: Floats,
     totals: Floats,
     guesses: Codes | None,
@@ -130,9 +130,9 @@ def run_filter(
     """Filter each sequence from ``model.start``, and return how many predictions were repaired.
 
     At each position ``hits`` gets the cut raw weight of the event and ``totals`` that of all events.
-    ``states`` and ``finals`` (each sequence's last cut weights, by column) are filled unless they are empty.
-    f is a sparse matrix with a row per position. ``q`` ends as the last updated state. Where ``f_pointers``
-    or ``guesses`` is None, Numba leaves out the code for it.
+    ``states``, ``finals`` (each sequence's last cut weights, by column) and ``lasts`` (its last updated
+    state) are filled unless they are empty. f is a sparse matrix with a row per position. Where
+    ``f_pointers`` or ``guesses`` is None, Numba leaves out the code for it.
     """
     moves, weighing, resets, f_weights = model.moves, model.weighing, model.resets, model.f_weights
     start, frequencies = model.start, model.frequencies
@@ -150,8 +150,8 @@ def run_filter(
                 return reraise()
             position = np.uint64(index + sequence)
             event = codes[np.uint64(index)] if index < stop else n_symbols
-            if index == stop and sequence == len(offsets) - 2:
-                copy_row(q, 0, work, row, len(q))
+            if index == stop and len(lasts):
+                copy_row(lasts, sequence, work, row, lasts.shape[1])
             if event >= n_events and guesses is None and len(states) + len(finals) == 0:
                 hits[position] = 0.0
                 totals[position] = 1.0

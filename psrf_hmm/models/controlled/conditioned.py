@@ -1,7 +1,8 @@
 """The model of symbols given actions that any model of (action, symbol) pairs implies."""
 
-from collections.abc import Callable, Iterable, Sequence
-from itertools import compress, count
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import islice
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -10,33 +11,34 @@ from psrf_hmm.arrays import Codes, Floats, Immutable, Seed, generator
 from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.limits import whole_number
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.chances import chance_within, event_code
-from psrf_hmm.models.completions import likeliest
-from psrf_hmm.models.controlled.branches import PlannedBranches
-from psrf_hmm.models.controlled.plans import Policy, action_codes, drawn, is_plan, no_actions_error, read_plan
-from psrf_hmm.models.controlled.stepping import ConditionedSteps
-from psrf_hmm.models.controlled.stream import ControlledStream
-from psrf_hmm.models.histories import with_inputs
-from psrf_hmm.models.stepping import MOST_STEPS
-from psrf_hmm.sequences.alphabet import Alphabet
+from psrf_hmm.models.batch import Batch
+from psrf_hmm.models.context import Future, read_future
+from psrf_hmm.models.controlled.batch import ConditionedBatch
+from psrf_hmm.models.controlled.plans import Policy, no_actions_error, required_action
+from psrf_hmm.models.drawing import Responder, gathered, responder, with_prefix
+from psrf_hmm.models.linear.batch import LinearBatch
+from psrf_hmm.models.linear.exact import ExactModel
+from psrf_hmm.models.predictive.converted import ConvertedModel
+from psrf_hmm.sequences.actions import Actions
+from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.convert import as_history
-from psrf_hmm.sequences.pairs import pair_alphabet
+from psrf_hmm.sequences.pairs import as_pairs, pair_alphabet
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
-from psrf_hmm.state.rows import Row
+from psrf_hmm.state.batch import Rows
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
 
-# Takes the action of each sample that has not ended, and draws the event that follows it.
-Responder = Callable[[Codes], Codes]
+_SAME = 1e-9
 
 # What a model of pairs may report that is just as true given the actions.
 _SHARED = ("rank_", "n_relevant_", "operators", "readout", "start")
 
 
-class ConditionedModel(Immutable, ConditionedSteps):
+class ConditionedModel(Immutable, SequenceModel):
     """A model of pairs, conditioned on the action: P(o | h, a) = joint(a, o | h) / joint(a | h).
 
-    Action t is taken, and then symbol t is seen. Any end is predicted before the action is chosen.
+    Action t is taken, and then symbol t is seen. Any end is predicted before the action is chosen. The
+    state is that of ``joint``.
 
     Parameters
     ----------
@@ -54,6 +56,9 @@ class ConditionedModel(Immutable, ConditionedSteps):
     """
 
     _record_kind = "conditioned"
+    joint: SequenceModel
+    actions_: Alphabet
+    alphabet_: Alphabet
 
     def __init__(self, joint: SequenceModel, actions: Iterable[Any], symbols: Iterable[Any]) -> None:
         actions, symbols = Alphabet(actions), Alphabet(symbols)
@@ -74,107 +79,23 @@ class ConditionedModel(Immutable, ConditionedSteps):
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {len(self.actions_)} actions, from {self.joint!r}>"
 
-    def predict_next(
-        self,
-        history: Any = (),
-        steps: int = 1,
-        *,
-        inputs: Any = None,
-        attributes: Any = None,
-        action: Any = None,
-        actions: Any = None,
-    ) -> Floats:
-        """Return the distribution of the symbol after ``action``, or after the last action of a plan.
+    def initial_state(self) -> Any:
+        """Return the state before any action."""
+        return self.joint.initial_state()
 
-        Parameters
-        ----------
-        history, steps, inputs, attributes
-            As in ``SequenceModel.predict_next``.
-        action : label, or list of labels
-            The action at every coming step, or a plan with one for each. A plan's length sets ``steps``.
-        actions : list of labels, optional
-            The action before each symbol of ``history``. A ``Sequences`` may bring its own.
+    def next_distribution(self, state: Any, action: Any = None) -> Floats:
+        """Return the probability of each label after ``action``, then of the end if ``terminates_``."""
+        code = required_action(action, self.actions_)
+        return self._given(np.array([self.joint.next_distribution(state)]), [code])[0]
 
-        Returns
-        -------
-        ndarray of shape (n_symbols,), or (n_symbols + 1,) if the model terminates
-        """
-        sequence, rows = self._history(history, actions), list[Row]()
-        if names := self._input_names():
-            sequence, rows = self._with_inputs(sequence, inputs, attributes, names)
-        return self._foresee(self._final_state(sequence), action, steps, rows)
+    def advance(self, state: Any, symbol: Any, action: Any = None) -> Any:
+        """Return the state after ``action`` and then ``symbol``, which is ``None`` if it was not observed."""
+        return self._act(state, required_action(action, self.actions_), self.alphabet_.code(symbol))
 
-    def top_k(
-        self,
-        history: Any = (),
-        k: int = 5,
-        *,
-        inputs: Any = None,
-        attributes: Any = None,
-        action: Any = None,
-        actions: Any = None,
-    ) -> list[tuple[Any, float]]:
-        """Return the ``k`` likeliest labels with their probabilities. See ``predict_next`` for the rest."""
-        known = {"inputs": inputs, "attributes": attributes, "action": action, "actions": actions}
-        return self._top_labels(self.predict_next(history, **known), whole_number(k, "k"))
-
-    def complete(
-        self,
-        history: Any = (),
-        *,
-        k: int = 1,
-        length: int | None = None,
-        inputs: Any = None,
-        attributes: Any = None,
-        action: Any = None,
-        actions: Any = None,
-    ) -> list[tuple[list[Any], float]]:
-        """Return the ``k`` likeliest ways for a history to go on, as ``SequenceModel.complete`` does.
-
-        ``action`` and ``actions`` are as in ``predict_next``. A plan sets ``length``.
-        """
-        sequence = self._history(history, actions)
-        if length is None and is_plan(action, self.actions_):
-            length = len(sequence.codes) + len(action)
-        new = self._n_to_add(length, len(sequence.codes), "history")
-        return likeliest(self._planned(sequence, inputs, attributes, action, new), sequence, k, new)
-
-    def chance_of(
-        self,
-        symbol: Any,
-        history: Any = (),
-        *,
-        within: int,
-        inputs: Any = None,
-        attributes: Any = None,
-        action: Any = None,
-        actions: Any = None,
-    ) -> float:
-        """Return the probability that ``symbol`` occurs soon, as ``SequenceModel.chance_of`` does.
-
-        ``action`` and ``actions`` are as in ``predict_next``. A plan has ``within`` actions.
-        """
-        code, within = event_code(self, symbol), whole_number(within, "within", 0)
-        branches = self._planned(self._history(history, actions), inputs, attributes, action, within)
-        return chance_within(branches, len(self.alphabet_), code, within)
-
-    def _planned(
-        self, history: Sequences, inputs: Any, attributes: Any, action: Any, new: int | None
-    ) -> PlannedBranches:
-        if is_plan(action, self.actions_) and len(action) != new:
-            raise InputError(
-                f"action lists {len(action)} actions, and {new} steps are to come. Give one for each step."
-            )
-        rows = list[Row]()
-        if names := self._input_names():
-            history, rows = self._with_inputs(history, inputs, attributes, names)
-        return PlannedBranches.after(
-            self, history, rows, read_plan(action, 1, self.actions_) if new != 0 else [0]
-        )
-
-    def filter(self, *, inputs: Any = None, attributes: Any = None) -> ControlledStream:
-        """Return a stream, with ``update(symbol, action=)``, ``predict_next(action=)`` and ``state``."""
-        return ControlledStream(self, self.advance, self._foresee, inputs, attributes)
+    @property
+    def n_parameters_(self) -> int | None:
+        """The number of free parameters of the model of pairs."""
+        return self.joint.n_parameters_
 
     def sample(
         self,
@@ -218,104 +139,157 @@ class ConditionedModel(Immutable, ConditionedSteps):
                     f" covers {len(policy.plan)} steps, and a sample has {length}. Give one for each symbol.",
                 )
             history = self._with_actions(history, policy.plan[:given])
-        new, rows = self._n_to_draw(n, length, given, 32), list[Row]()
-        if names := self._input_names():
-            history, rows = self._with_inputs(history, inputs, attributes, names)
-        rng = generator(random_state)
-        steps = self._draw_steps(n, new, history, policy, self._responder(n, history, rows, rng), rng)
+        new, rng = self._n_to_draw(n, length, given, 32), generator(random_state)
+        history, future = read_future(self, history, inputs, attributes, None)
+        respond = self._responder(n, history, future, rng)
+        before, n_symbols = self._action_codes(history), len(self.alphabet_)
+        steps = policy.play(respond, n, before, history[0], self.alphabet_, rng)
+        pairs, lengths = gathered(steps, n, new, len(self.actions_) * n_symbols)
+        taken, _ = with_prefix(before, pairs // n_symbols, offsets_of(lengths))
+        seen = with_prefix(history.codes, pairs % n_symbols, offsets_of(lengths))
+        return self._with_actions(Sequences(*seen, self.alphabet_, length is None), taken)
 
-        lengths = np.full(n, given)
-        for going, _, _ in steps:
-            lengths[going] += 1
-        offsets = offsets_of(lengths)
-        taken, seen = np.empty((2, offsets[-1]), np.int32)
-        heads = offsets[:-1, None] + np.arange(given)
-        taken[heads], seen[heads] = self._action_codes(history), history.codes
-        for position, (going, chosen, events) in enumerate(steps, given):
-            places = offsets[going] + position
-            taken[places], seen[places] = chosen, events
-        return self._with_actions(Sequences(seen, offsets, self.alphabet_, length is None), taken)
+    def _responder(self, n: int, prefix: Sequences, future: Future, rng: np.random.Generator) -> Responder:
+        return responder(self._branches(prefix, future), n, rng)
 
-    def _draw_steps(
-        self,
-        n: int,
-        new: int | None,
-        prefix: Sequences,
-        policy: Policy,
-        respond: Responder,
-        rng: np.random.Generator,
-    ) -> list[tuple[Any, Codes, Codes]]:
-        """Return, for each step, the samples that got a symbol, their actions and their symbols."""
-        begun = zip(self._action_codes(prefix).tolist(), prefix[0], strict=True)
-        histories = (
-            [tuple((self.actions_[code], symbol) for code, symbol in begun)] * n * policy.reads_history
-        )
-        pairs, n_symbols = pair_alphabet(self.actions_, self.alphabet_), len(self.alphabet_)
-        going, steps = np.arange(n), []
-        for step in count():
-            if step == new or not len(going):
-                break
-            if new is None and step == MOST_STEPS:
-                raise InputError(
-                    f"A sample had not ended after {MOST_STEPS} symbols. Give ", Argument("length"), "."
-                )
-            chosen = policy.choose(len(prefix.codes) + step, len(going), histories, rng)
-            events = respond(chosen)
-            if not (goes := events < n_symbols).all():
-                going, chosen, events = going[goes], chosen[goes], events[goes]
-                histories = list(compress(histories, goes))
-            if policy.reads_history:
-                codes = (chosen * n_symbols + events).tolist()
-                histories = [(*history, pairs[code]) for history, code in zip(histories, codes, strict=True)]
-            steps.append((going, chosen, events))
-        return steps
+    def _batch(self, histories: Sequences, rows: Rows) -> Batch:
+        joint = self.joint._batch(self._pairs(histories), rows)
+        if histories.has_gaps:  # Among pairs, a gap has lost its action.
+            states = [self._vector(self._final_state(histories[i : i + 1])) for i in range(len(histories))]
+            assert isinstance(joint, LinearBatch)
+            joint.states[:] = states
+        return ConditionedBatch(self, joint)
 
-    def _responder(
-        self, n: int, prefix: Sequences, rows: Sequence[Row], rng: np.random.Generator
-    ) -> Responder:
-        # Samples with the same history share one state, so each distinct history is filtered once.
-        states, places, steps = [self._final_state(prefix)], np.zeros(n, np.int64), count(1)
-        n_symbols, n_pairs = len(self.alphabet_), len(self.joint.alphabet_)
+    def _predict_after(self, history: Sequences, plan: list[int]) -> Floats:
+        if history.has_gaps:
+            return self._batch(history, None).predict(plan[0])[0]
+        return self._given(self.joint._final_distributions(self._pairs(history)), plan)[0]
 
-        def respond(actions: Codes) -> Codes:
-            nonlocal states, places
-            cases, case_of = np.unique(places * len(self.actions_) + actions, return_inverse=True)
-            owners, codes = np.divmod(cases, len(self.actions_))
-            chances = [
-                self._distribution_after(states[owner], code)
-                for owner, code in zip(owners.tolist(), codes.tolist(), strict=True)
-            ]
-            events, step = drawn(np.array(chances)[case_of], rng), next(steps)
-            keys = (places * n_pairs + actions * n_symbols + events)[events < n_symbols]
-            keys, places = np.unique(keys, return_inverse=True)
-            states = [
-                self._observe_ahead(self.joint._step(states[key // n_pairs], key % n_pairs), rows, step)
-                for key in keys.tolist()
-            ]
-            return events
+    @property
+    def _block_size(self) -> int:
+        return self.joint._block_size
 
-        return respond
+    def _input_names(self) -> tuple[str, ...]:
+        return self.joint._input_names()
 
-    def _history(self, history: Any, actions: Any) -> Sequences:
-        sequence = as_history(history, self.alphabet_)
-        if actions is None:
-            if sequence._actions is None and len(sequence.codes):
-                raise no_actions_error("Give actions=, with the action before each symbol of the history.")
-            return sequence
-        codes = action_codes(actions, self.actions_)
-        if len(codes) != len(sequence.codes):
+    @cached_property
+    def _moves(self) -> Floats | None:
+        """Each action's operator, summed over symbols, if ``joint`` is linear and its policy uniform.
+
+        Only then does summing over a symbol that was not seen commute with conditioning on later actions.
+        """
+        form = self.joint._linear_form() if isinstance(self.joint, ExactModel | ConvertedModel) else None
+        if form is None:
+            return None
+        moves = form.operators.reshape(len(self.actions_), -1, *form.operators.shape[1:]).sum(axis=1)
+        return moves if np.ptp(moves @ form.mass, axis=0).max() <= _SAME * np.abs(form.mass).max() else None
+
+    def _given(self, joint: Floats, actions: Any) -> Floats:
+        """Turn distributions of pairs (n, n_pairs), with any end after them, into those given ``actions``."""
+        n_actions, n_symbols = len(self.actions_), len(self.alphabet_)
+        pairs = joint[:, : n_actions * n_symbols].reshape(len(joint), n_actions, n_symbols)
+        symbols = pairs[np.arange(len(joint)), actions]
+        totals = symbols.sum(axis=1)
+        # Of an action that it rules out, the model knows no more than what follows any action.
+        blank = np.flatnonzero((totals <= 0) | (np.asarray(actions) == GAP))
+        symbols[blank] = pairs[blank].sum(axis=1)
+        totals[blank] = symbols[blank].sum(axis=1)
+        symbols /= np.where(totals > 0, totals, 1.0)[:, None]
+        if not self.terminates_:
+            return symbols
+        return np.hstack([symbols * pairs.sum(axis=(1, 2))[:, None], joint[:, -1:]])
+
+    def _act(self, state: Any, action: int, code: int) -> Any:
+        if code != GAP:
+            return self.joint._step(state, action * len(self.alphabet_) + code)
+        self._check_sums_gaps()
+        moved = self._skipped(self._vector(state), action)
+        return self.joint._unaided(moved) if isinstance(self.joint, ConvertedModel) else moved
+
+    def _vector(self, state: Any) -> Floats:
+        return self.joint._source_state(state) if isinstance(self.joint, ConvertedModel) else state
+
+    def _skipped(self, vector: Floats, action: int) -> Floats:
+        """A linear model's state after an action whose symbol was not observed."""
+        assert self._moves is not None
+        moved = vector @ self._moves[action]
+        total = moved @ self._mass
+        return moved / total if total > 0 else vector
+
+    def _check_sums_gaps(self) -> None:
+        if self._moves is None:
             raise InputError(
-                Argument("actions"),
-                f" holds {len(codes)} actions, and the history has {len(sequence.codes)} symbols. Give one "
-                "for each symbol, and the coming ones as action=.",
+                "A symbol was not observed, and this controlled model cannot sum over what it might have "
+                "been. Cut the sequence there, or use a ControlledHMM, as BaumWelch learns."
             )
-        return self._with_actions(sequence, codes)
 
-    def _with_inputs(
-        self, history: Sequences, inputs: Any, attributes: Any, names: tuple[str, ...]
-    ) -> tuple[Sequences, list[Row]]:
-        whole, rows = with_inputs(history._with(_actions=None), inputs, attributes, names, None)
-        return self._with_actions(whole, self._action_codes(history)), rows
+    @cached_property
+    def _mass(self) -> Floats:
+        form = self.joint._linear_form()
+        assert form is not None
+        return form.mass
+
+    def _action_codes(self, sequences: Sequences) -> Codes:
+        """The action before each symbol, as a place in ``actions_``."""
+        if sequences._actions is None:
+            if len(sequences.codes):
+                raise no_actions_error("Give the data as as_sequences(X, actions=).")
+            return np.zeros(0, np.int32)
+        return sequences._actions.recode(self.actions_).codes
+
+    def _with_actions(self, sequences: Sequences, codes: Codes) -> Sequences:
+        return sequences._with(_actions=Actions(codes, self.actions_))
+
+    def _pairs(self, sequences: Sequences) -> Sequences:
+        return as_pairs(sequences, self.actions_)._with(alphabet=self.joint._alphabet)
+
+    def _walk(self, sequences: Sequences) -> Iterator[Any]:
+        if sequences.has_gaps:
+            self._check_sums_gaps()
+        steps = zip(self._action_codes(sequences).tolist(), sequences.codes.tolist(), strict=True)
+        for length in sequences.lengths.tolist():
+            yield (state := self.initial_state())
+            for action, code in islice(steps, length):
+                yield (state := self._act(state, action, code))
+
+    def _final_state(self, history: Sequences) -> Any:
+        if history.has_gaps:
+            return super()._final_state(history)
+        return self.joint._final_state(self._pairs(history))
+
+    def _states(self, sequences: Sequences) -> Floats:
+        if sequences.has_gaps:
+            return super()._states(sequences)
+        return self.joint._states(self._pairs(sequences))
+
+    def _state_vector(self, state: Any, width: int | None = None) -> Floats:
+        return super()._state_vector(getattr(state, "vector", state), width)
+
+    def _count_repairs(self, sequences: Sequences) -> int:
+        return self.joint._count_repairs(self._pairs(sequences))
+
+    def _distribution_blocks(self, sequences: Sequences, size: int) -> Iterator[Floats]:
+        """No action follows a sequence's last symbol, so there the policy of ``joint`` chooses one."""
+        actions = np.insert(self._action_codes(sequences), sequences.offsets[1:], GAP)
+        if sequences.has_gaps:
+            states = self._walk(sequences)
+            blocks: Iterator[Floats] = (
+                np.array([self.joint._distribution(next(states)) for _ in actions[first : first + size]])
+                for first in range(0, len(actions), size)
+            )
+        else:
+            blocks = self.joint._distribution_blocks(self._pairs(sequences), size)
+        done = 0
+        for block in blocks:
+            yield self._given(block, actions[done : done + len(block)])
+            done += len(block)
+
+    def _step_log_probs(self, sequences: Sequences) -> Floats:
+        if sequences.has_gaps or self._moves is None:
+            return super()._step_log_probs(sequences)
+        is_symbol = sequences.events() < len(self.alphabet_)
+        log_probs = self.joint._step_log_probs(self._pairs(sequences))
+        return np.minimum(log_probs + np.log(len(self.actions_)) * is_symbol, 0.0)
 
     def _to_record(self, writer: Writer) -> Fields:
         return {

@@ -1,6 +1,7 @@
 """Reading the actions that a caller names: one, a plan of several, or a policy."""
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from psrf_hmm.errors import Argument, InputError, InputTypeError
 from psrf_hmm.models.parameters import as_distributions
 from psrf_hmm.sequences.actions import action_code
 from psrf_hmm.sequences.alphabet import Alphabet, plain_label
+from psrf_hmm.sequences.pairs import pair_alphabet
 
 History = tuple[tuple[Any, Any], ...]
 
@@ -35,19 +37,37 @@ def action_codes(actions: Any, known: Alphabet) -> Codes:
     return np.array([required_action(action, known) for action in actions], np.int32)
 
 
-def is_plan(action: Any, known: Alphabet) -> bool:
-    """Say whether ``action`` is a list of actions, and not a single one."""
-    return plain_label(action) not in known and bool(isinstance(action, list | tuple) or np.ndim(action))
+def read_action(action: Any, known: Alphabet | None) -> int | None:
+    """Return the place of the action that a controlled model needs, and refuse one for any other model."""
+    if known is None and action is not None:
+        raise InputTypeError(
+            "This model takes no actions. Leave them out, or fit to as_sequences(X, actions=)."
+        )
+    return None if known is None else required_action(action, known)
 
 
-def read_plan(action: Any, steps: int, known: Alphabet) -> list[int]:
-    """Return an action for each coming step. One action holds for all, and a list sets the number."""
-    if not is_plan(action, known):
-        return [required_action(action, known)] * steps
-    plan: list[int] = action_codes(action, known).tolist()
-    if not plan or steps not in (1, len(plan)):
-        raise InputError(f"action lists {len(plan)} actions, and steps is {steps}. Give one for each step.")
-    return plan
+def is_plan(action: Any, known: Alphabet | None) -> bool:
+    """Say whether ``action`` is a list of a controlled model's actions, and not a single one."""
+    if known is None or plain_label(action) in known:
+        return False
+    return bool(isinstance(action, list | tuple) or np.ndim(action))
+
+
+def plan_length(action: Any, known: Alphabet | None, steps: int) -> int:
+    """Return how many steps ahead to predict. A plan sets that, if ``steps`` was left at 1."""
+    return max(len(action), 1) if steps == 1 and is_plan(action, known) else steps
+
+
+def read_plan(action: Any, known: Alphabet | None, steps: int | None) -> list[int]:
+    """Return the actions of the coming steps: one for each, one that holds for all, or none."""
+    if known is None or not is_plan(action, known):
+        code = 0 if known is not None and steps == 0 else read_action(action, known)
+        return [] if code is None else [code]
+    if len(action) != steps:
+        raise InputError(
+            f"action lists {len(action)} actions, and {steps} steps are to come. Give one for each step."
+        )
+    return action_codes(action, known).tolist() or [0]
 
 
 def drawn(chances: Floats, rng: np.random.Generator) -> Codes:
@@ -63,27 +83,49 @@ class Policy:
     ----------
     plan : ndarray of int, or None
         The actions, if they were listed.
-    reads_history : bool
-        Whether ``choose`` needs the histories.
     """
 
     def __init__(self, actions: Any, known: Alphabet) -> None:
         if actions is None:
             raise no_actions_error("Give actions=: a list of them, a policy, or 'uniform'.")
         self._known, self._function = known, actions
-        self.reads_history = callable(actions)
+        self._reads_history = callable(actions)
         self.plan: Codes | None = None
         self._shares = np.full(len(known), 1 / len(known))
         if isinstance(actions, Mapping):
             self._shares = as_distributions(self._row(actions), "actions", (len(known),))
-        elif not self.reads_history and not (isinstance(actions, str) and actions == "uniform"):
+        elif not self._reads_history and not (isinstance(actions, str) and actions == "uniform"):
             self.plan = action_codes(actions, known)
 
-    def choose(self, step: int, n: int, histories: list[History], rng: np.random.Generator) -> Codes:
+    def play(
+        self,
+        respond: Callable[[Codes], Codes],
+        n: int,
+        taken: Codes,
+        seen: list[Any],
+        alphabet: Alphabet,
+        rng: np.random.Generator,
+    ) -> Iterator[Codes]:
+        """Yield, step by step, the code of the pair (action, symbol) in each sample that has not ended.
+
+        All ``n`` begin with the actions ``taken`` and the labels ``seen``. The end follows the pairs.
+        """
+        pairs, end = pair_alphabet(self._known, alphabet), len(alphabet)
+        begun = tuple(zip(map(self._known.__getitem__, taken.tolist()), seen, strict=True))
+        histories = [begun] * n * self._reads_history
+        for step in count(len(seen)):
+            actions = self._choose(step, n, histories, rng)
+            goes = (events := respond(actions)) < end
+            codes, n = np.where(goes, actions * end + events, len(pairs)), int(np.count_nonzero(goes))
+            yield codes
+            steps = zip(histories, codes.tolist() if histories else (), strict=True)
+            histories = [(*history, pairs[code]) for history, code in steps if code < len(pairs)]
+
+    def _choose(self, step: int, n: int, histories: list[History], rng: np.random.Generator) -> Codes:
         """Return the action of each of ``n`` samples, at a position counted from their start."""
         if self.plan is not None:
             return np.full(n, self.plan[step], np.int32)
-        if not self.reads_history:
+        if not self._reads_history:
             return rng.choice(len(self._known), n, p=self._shares).astype(np.int32)
         codes, undecided, rows = np.empty(n, np.int32), [], []
         for index, history in enumerate(histories):

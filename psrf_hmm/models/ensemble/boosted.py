@@ -8,7 +8,6 @@ import numpy as np
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.models.ensemble.mixture import MixtureModel
-from psrf_hmm.models.ensemble.sampling import readout_arrays
 from psrf_hmm.models.ensemble.tilted import TiltedModel, tilt
 from psrf_hmm.models.ensemble.trees import Trees, restore_trees
 from psrf_hmm.models.predictive.projection import Projection
@@ -65,18 +64,10 @@ class BoostedModel(TiltedModel):
     def _course(self) -> FeaturePlan:
         return FeaturePlan(self.projection.f, self.alphabet_, with_table=True)
 
-    @cached_property
-    def _table_width(self) -> int:
-        return len(self.projection.f._table_row(self.projection.f.initial()))
-
-    def _readout(self, follower: FeatureBatch) -> tuple[Any, ...]:
-        reader, n_events = self.projection.reader(follower), self.projection.weights.shape[1]
-        return readout_arrays(reader, n_events, self.trees, self._table_width)
-
     def _tables(self, sequences: Sequences) -> Iterator[tuple[Sequences, Floats]]:
         """Yield runs of whole sequences with their table, which for all of them might not fit in memory."""
         f = self.projection.f
-        runs = first_positions(sequences) * self._table_width // _CELLS_AT_ONCE
+        runs = first_positions(sequences) * self._course.table_width // _CELLS_AT_ONCE
         starts = np.flatnonzero(np.diff(runs, prepend=-1)).tolist()
         for start, stop in zip(starts, [*starts[1:], len(sequences)], strict=False):
             yield (run := sequences[start:stop]), f._table(run).values

@@ -1,6 +1,7 @@
 """A weighted average of several models' predictions."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -8,17 +9,11 @@ import numpy as np
 from psrf_hmm.arrays import Floats, Immutable
 from psrf_hmm.errors import InputError
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.branches import Branches
-from psrf_hmm.models.drawing import draw_stepwise
-from psrf_hmm.models.ensemble.branches import MixedBranches
-from psrf_hmm.models.ensemble.sampling import Components, readout_arrays
-from psrf_hmm.models.ensemble.streams import MixedStream
-from psrf_hmm.models.predictive.projection import no_reader
-from psrf_hmm.models.predictive.sampling import draw_sequences
-from psrf_hmm.models.stream import Stream
+from psrf_hmm.models.batch import Batch, ParallelBatch
+from psrf_hmm.models.context import ActionCodes, Future
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.rows import Row
+from psrf_hmm.state.batch import Rows
 from psrf_hmm.storage.records import Fields, Record, Writer
 
 
@@ -83,26 +78,11 @@ class MixtureModel(Immutable, SequenceModel):
     def _paired(self, state: tuple[Any, ...]) -> Iterator[tuple[SequenceModel, Any]]:
         return zip(self._models, state, strict=True)
 
-    def _distribution(self, state: tuple[Any, ...]) -> Floats:
-        return self._weights @ [model._distribution(part) for model, part in self._paired(state)]
-
     def _step(self, state: tuple[Any, ...], code: int) -> tuple[Any, ...]:
         return tuple(model._step(part, code) for model, part in self._paired(state))
 
     def _input_names(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for model in self._models for name in model._input_names()))
-
-    def _observe(self, state: tuple[Any, ...], inputs: Mapping[str, Any]) -> tuple[Any, ...]:
-        return tuple(model._observe(part, inputs) for model, part in self._paired(state))
-
-    def _advance_gap(self, state: tuple[Any, ...]) -> tuple[Any, ...]:
-        return tuple(model._advance_gap(part) for model, part in self._paired(state))
-
-    def _final_state(self, history: Sequences) -> tuple[Any, ...]:
-        return tuple(model._final_state(history) for model in self._models)
-
-    def _look_ahead(self, state: tuple[Any, ...], steps: int) -> Floats:
-        return self._weights @ [model._look_ahead(part, steps) for model, part in self._paired(state)]
 
     def _step_log_probs(self, sequences: Sequences) -> Floats:
         with np.errstate(under="ignore", divide="ignore"):
@@ -124,30 +104,13 @@ class MixtureModel(Immutable, SequenceModel):
     def _states(self, sequences: Sequences) -> Floats:
         return np.hstack([model._states(sequences) for model in self._models])
 
-    def _branches(self, history: Sequences, rows: Sequence[Row]) -> Branches:
-        return MixedBranches([model._branches(history, rows) for model in self._models], self._weights)
-
-    def _stream(self, row: Row | None = None) -> Stream:
-        parts = [model._stream(row) for model in self._models]
-        if sum(part._may_fail for part in parts) > 1:
-            return Stream(self, row)
-        return MixedStream(self, parts, self._weights)
-
-    def _compiled(self) -> Components | None:
-        return Components.of(self._models, self._weights)
+    def _batch(self, histories: Sequences, rows: Rows) -> Batch:
+        return _MixtureBatch(self, [model._batch(histories, rows) for model in self._models])
 
     def _sample(self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator) -> Sequences:
         if len(self._models) == 1:
             return self._models[0]._sample(n, length, prefix, rng)
-        if (components := self._compiled()) is None:
-            return super()._sample(n, length, prefix, rng)
-        sampler = components.sampler(readout_arrays(no_reader(), 0), prefix)
-        return draw_sequences(sampler, n, length, self.alphabet_, self.terminates_, rng)
-
-    def _sample_by_steps(
-        self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator, rows: Sequence[Row]
-    ) -> Sequences:
-        return draw_stepwise(self, n, length, prefix, rng, rows)
+        return super()._sample(n, length, prefix, rng)
 
     def _count_repairs(self, sequences: Sequences) -> int:
         return max(model._count_repairs(sequences) for model in self._models)
@@ -172,3 +135,18 @@ class MixtureModel(Immutable, SequenceModel):
         record.require(len(weights) == len(parts), "two components have one name")
         models = [part.part("model").build(SequenceModel) for part in parts]
         return cls(dict(zip(weights, models, strict=True)), weights)
+
+
+@dataclass
+class _MixtureBatch(ParallelBatch):
+    model: MixtureModel
+
+    def predict(self, actions: ActionCodes = None) -> Floats:
+        parts = np.array([part.predict() for part in self.parts])
+        return self.model._weights.dot(parts.reshape(len(parts), -1)).reshape(parts.shape[1:])
+
+    def state(self) -> tuple[Any, ...]:
+        return tuple(part.state() for part in self.parts)
+
+    def look_ahead(self, steps: int, future: Future) -> Floats:
+        return self.model._weights @ [part.look_ahead(steps, future) for part in self.parts]

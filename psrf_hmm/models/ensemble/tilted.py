@@ -1,36 +1,34 @@
 """A mixture whose predictions are corrected by a state function."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.special import softmax
 
-from psrf_hmm.arrays import Floats, Immutable
+from psrf_hmm.arrays import Floats, Immutable, Indices
+from psrf_hmm.kernels.batches import tilt_rows
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.branches import Branches, first_row
-from psrf_hmm.models.drawing import draw_stepwise
-from psrf_hmm.models.ensemble.branches import CorrectedBranches
+from psrf_hmm.models.batch import Batch
+from psrf_hmm.models.context import ActionCodes, Context
 from psrf_hmm.models.ensemble.mixture import MixtureModel
-from psrf_hmm.models.ensemble.sampling import readout_arrays
-from psrf_hmm.models.ensemble.streams import CorrectedStream
+from psrf_hmm.models.predictive.batch import advance_f, take_f
 from psrf_hmm.models.predictive.projection import Projection, describe_projection, restore_projection
-from psrf_hmm.models.predictive.sampling import draw_sequences
 from psrf_hmm.models.stepping import last_positions
-from psrf_hmm.models.stream import Stream
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.batch import FeatureBatch, FeaturePlan
-from psrf_hmm.state.rows import Row
+from psrf_hmm.state.batch import FeatureBatch, FeaturePlan, Rows
 from psrf_hmm.storage.records import Fields, Record, Writer
 
 
 def tilt(distributions: Floats, log_factors: Floats) -> Floats:
-    """Multiply distributions, along the last axis, by ``exp(log_factors)``, and normalise them."""
-    with np.errstate(divide="ignore", under="ignore"):
-        return softmax(np.log(distributions) + log_factors, axis=-1)
+    """Multiply distributions (n, n_events) by ``exp(log_factors)``, of that shape, and normalise them."""
+    tilted = np.array(distributions, np.float64, order="C")
+    assert tilted.shape == log_factors.shape
+    tilt_rows(tilted, np.ascontiguousarray(log_factors, np.float64))
+    return tilted
 
 
 class TiltedModel(Immutable, SequenceModel):
@@ -70,7 +68,9 @@ class TiltedModel(Immutable, SequenceModel):
 
     def next_distribution(self, state: tuple[Any, Any]) -> Floats:
         """Return the probability of each label, then of the end if the model terminates."""
-        return tilt(self.mixture.next_distribution(state[0]), self.projection.of_state(state[1]))
+        return tilt(self.mixture.next_distribution(state[0])[None], self.projection.of_state(state[1])[None])[
+            0
+        ]
 
     def advance(self, state: tuple[Any, Any], symbol: Any) -> tuple[Any, Any]:
         """Return the state after the label ``symbol``."""
@@ -82,12 +82,6 @@ class TiltedModel(Immutable, SequenceModel):
 
     def _input_names(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys((*self.mixture._input_names(), *self.projection.f._input_names())))
-
-    def _observe(self, state: tuple[Any, Any], inputs: Mapping[str, Any]) -> tuple[Any, Any]:
-        return self.mixture._observe(state[0], inputs), self.projection.f.observe(state[1], inputs)
-
-    def _advance_gap(self, state: tuple[Any, Any]) -> tuple[Any, Any]:
-        return self._step(state, GAP)
 
     def _cells(self, sequences: Sequences) -> csr_array:
         if not len(self.projection.columns):
@@ -101,18 +95,6 @@ class TiltedModel(Immutable, SequenceModel):
         for number, block in enumerate(self.mixture._distribution_blocks(sequences, size)):
             yield tilt(block, values[number * size : (number + 1) * size] @ self.projection.weights)
 
-    def _step_log_probs(self, sequences: Sequences) -> Floats:
-        events, size, n_symbols = sequences.events(), self._block_size, len(self.alphabet_)
-        chances = np.ones(len(events))
-        for number, block in enumerate(self._distribution_blocks(sequences, size)):
-            rows = slice(number * size, (number + 1) * size)
-            # Add a column of ones for an endless model's end, and a last one, for a gap, of not ending.
-            going = block[:, :n_symbols].sum(axis=1) if self.terminates_ else chances[rows]
-            table = np.column_stack([block, chances[rows], going])
-            chances[rows] = table[np.arange(len(block)), events[rows]]
-        with np.errstate(divide="ignore"):
-            return np.log(chances)
-
     def _final_distributions(self, sequences: Sequences) -> Floats:
         values = self._cells(sequences)[last_positions(sequences)]
         return tilt(self.mixture._final_distributions(sequences), values @ self.projection.weights)
@@ -120,9 +102,8 @@ class TiltedModel(Immutable, SequenceModel):
     def _states(self, sequences: Sequences) -> Floats:
         return self.mixture._states(sequences)
 
-    def _branches(self, history: Sequences, rows: Sequence[Row]) -> Branches:
-        f = self._course.after(history, first_row(rows))
-        return CorrectedBranches(self.mixture._branches(history, rows), f, rows, self._corrected, self._cost)
+    def _batch(self, histories: Sequences, rows: Rows) -> Batch:
+        return _TiltedBatch(self, self.mixture._batch(histories, rows), self._course.after(histories, rows))
 
     @property
     def _cost(self) -> float:
@@ -137,24 +118,6 @@ class TiltedModel(Immutable, SequenceModel):
     @cached_property
     def _course(self) -> FeaturePlan:
         return FeaturePlan(self.projection.f, self.alphabet_)
-
-    def _readout(self, follower: FeatureBatch) -> tuple[Any, ...]:
-        """Return the arrays from which a kernel corrects a distribution in the state of ``follower``."""
-        return readout_arrays(self.projection.reader(follower), self.projection.weights.shape[1])
-
-    def _stream(self, row: Row | None = None) -> Stream:
-        return CorrectedStream(self, self.mixture._stream(row), self._course.start(row), self._readout)
-
-    def _sample(self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator) -> Sequences:
-        if self._course.given or (components := self.mixture._compiled()) is None:
-            return super()._sample(n, length, prefix, rng)
-        sampler = components.sampler(self._readout(self._course.after(prefix)), prefix)
-        return draw_sequences(sampler, n, length, self.alphabet_, self.terminates_, rng)
-
-    def _sample_by_steps(
-        self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator, rows: Sequence[Row]
-    ) -> Sequences:
-        return draw_stepwise(self, n, length, prefix, rng, rows)
 
     def _count_repairs(self, sequences: Sequences) -> int:
         return self.mixture._count_repairs(sequences)
@@ -178,3 +141,31 @@ class TiltedModel(Immutable, SequenceModel):
         )
         assert projection is not None
         return cls(mixture, projection)
+
+
+@dataclass
+class _TiltedBatch(Batch):
+    model: TiltedModel
+    mixture: Batch
+    f: FeatureBatch
+
+    def predict(self, actions: ActionCodes = None) -> Floats:
+        return self.model._corrected(self.mixture.predict(), self.f)
+
+    def advance(self, codes: Indices, context: Context) -> None:
+        self.mixture.advance(codes, context)
+        advance_f(self.f, codes, context.rows)
+
+    def take(self, parents: Indices) -> Self:
+        return type(self)(self.model, self.mixture.take(parents), take_f(self.f, parents))
+
+    def state(self) -> tuple[Any, Any]:
+        return self.mixture.state(), self.f.state()
+
+    @property
+    def cost(self) -> float:
+        return self.mixture.cost + self.f.cost + self.model._cost
+
+    @property
+    def may_fail(self) -> bool:
+        return self.mixture.may_fail or bool(self.f.plan.given)

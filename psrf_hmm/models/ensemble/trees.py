@@ -48,10 +48,6 @@ class Trees(NamedTuple):
         return shifts
 
 
-_NO_NODES = frozen([], np.int64)
-NO_TREES = Trees(_NO_NODES, _NO_NODES, _NO_NODES, frozen([]), _NO_NODES.reshape(0, 3), _NO_NODES, frozen([]))
-
-
 def join_trees(parts: Sequence[Trees]) -> Trees:
     """Return the trees of one or more parts, with read-only arrays."""
     starts = offsets_of([len(part.columns) for part in parts])

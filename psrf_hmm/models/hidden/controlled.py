@@ -1,6 +1,6 @@
 """The hidden Markov model whose moves and symbols depend on an action: a POMDP."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cached_property
 from operator import length_hint
 from typing import Any, Self
@@ -11,7 +11,9 @@ from numpy.typing import ArrayLike
 from psrf_hmm.arrays import Codes, Floats, Seed, generator
 from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.limits import check_memory, whole_number
-from psrf_hmm.models.controlled.conditioned import ConditionedModel, Responder
+from psrf_hmm.models.context import Future
+from psrf_hmm.models.controlled.conditioned import ConditionedModel
+from psrf_hmm.models.drawing import Responder
 from psrf_hmm.models.hidden.chain import Evidence, SymbolChain, state_names
 from psrf_hmm.models.hidden.paths import draw_posterior_paths
 from psrf_hmm.models.linear.operator import OperatorModel
@@ -27,7 +29,6 @@ from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.convert import as_history
 from psrf_hmm.sequences.pairs import pair_alphabet
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.rows import Row
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
 from psrf_hmm.trellis.tables import Table
@@ -195,9 +196,7 @@ class ControlledHMM(SymbolChain, ConditionedModel):
     def _input_names(self) -> tuple[str, ...]:
         return ()
 
-    def _responder(
-        self, n: int, prefix: Sequences, rows: Sequence[Row], rng: np.random.Generator
-    ) -> Responder:
+    def _responder(self, n: int, prefix: Sequences, future: Future, rng: np.random.Generator) -> Responder:
         belief = self._final_state(prefix) if len(prefix.codes) else self.start
         hidden: Any = rng.choice(self.n_states, n, p=belief / belief.sum())
         k, ends = self.n_states, np.zeros(self.n_states) if self.ends is None else self.ends

@@ -1,7 +1,7 @@
 """The base class of ``HMM`` and ``OperatorModel``, which filters, scores and samples exactly, in kernels."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,15 +9,13 @@ import numpy as np
 from psrf_hmm.arrays import Codes, Floats, Immutable
 from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.kernels.hmm import filtering
-from psrf_hmm.limits import check_memory, whole_number
+from psrf_hmm.limits import check_memory
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.branches import Branches
-from psrf_hmm.models.linear.branches import LinearBranches
+from psrf_hmm.models.linear.batch import LinearBatch
 from psrf_hmm.models.parameters import as_numbers, as_probabilities
-from psrf_hmm.models.stream import InPlaceStream, Stream
-from psrf_hmm.sequences.alphabet import GAP, Alphabet
+from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.rows import Row
+from psrf_hmm.state.batch import Rows
 
 # A kernel with its model bound: (length, rng, codes, offsets, first, written) -> (complete, written).
 Sampler = Callable[..., tuple[int, int]]
@@ -88,9 +86,6 @@ class ExactModel(Immutable, SequenceModel):
         """Return the state after the label ``symbol``, shape (state_size,)."""
         return self._step(self._checked_state(state), self.alphabet_.code(symbol))
 
-    def _stream(self, row: Row | None = None) -> Stream:
-        return ExactStream(self, self._start)
-
     def _checked_state(self, state: Any) -> Floats:
         """The kernels would turn anything into a distribution, so a caller's state is checked first."""
         as_vector = as_numbers if len(self._tables.noise) else as_probabilities
@@ -113,9 +108,6 @@ class ExactModel(Immutable, SequenceModel):
         state = np.array(state, dtype=np.float64)
         filtering.step(state, code, *self._tables, self._scratch())
         return self._plain(state)
-
-    def _advance_gap(self, state: Any) -> Floats:
-        return self._step(state, GAP)
 
     def _distribution(self, state: Any) -> Floats:
         distribution = np.empty(len(self.alphabet_) + self.terminates_)
@@ -140,7 +132,7 @@ class ExactModel(Immutable, SequenceModel):
             yield self._predictions(block) if len(self._tables.noise) else block @ readout.T
 
     def _predictions(self, states: Floats) -> Floats:
-        return LinearBranches(self._tables, self.terminates_, states).distributions()
+        return LinearBatch(self, states).predict()
 
     def _best_guesses(self, sequences: Sequences) -> Codes:
         return self._run(sequences, "guesses").guesses
@@ -156,29 +148,10 @@ class ExactModel(Immutable, SequenceModel):
         check_memory(8 * shape[0] * shape[1], "The predictions", "Pass fewer sequences.")
         return self._predictions(self._run(sequences, "finals").finals)
 
-    def _branches(self, history: Sequences, rows: Sequence[Row]) -> Branches:
-        return LinearBranches(self._tables, self.terminates_, self._final_state(history)[None])
-
-    def _look_ahead(self, state: Any, steps: int) -> Floats:
-        remaining = whole_number(steps, "steps") - 1
-        if remaining == 0:
-            return self._distribution(state)
-        readout, power = self._tables.readout, self._gap_operator()
-        mass = readout[-2] + readout[-1]
-        with np.errstate(under="ignore"):
-            while remaining:
-                if remaining & 1:
-                    state = state @ power
-                remaining >>= 1
-                power = power @ power
-                if not self.terminates_:  # Squaring doubles the rounding error in the total.
-                    power /= self._start @ power @ mass
-        if not self.terminates_:
-            return self._distribution(state)
-        going = min(max(float(state @ mass), 0.0), 1.0)
-        distribution = going * self._distribution(state)
-        distribution[-1] += 1 - going
-        return distribution
+    def _batch(self, histories: Sequences, rows: Rows) -> LinearBatch:
+        if not len(histories.codes):
+            return LinearBatch(self, self._start[None].repeat(len(histories), axis=0))
+        return LinearBatch(self, self._run(histories, "finals").finals)
 
     def _expected_length(self, state: Floats) -> float:
         """The mean number of symbols still to come, from the first 2**40 steps."""
@@ -215,27 +188,3 @@ class ExactModel(Immutable, SequenceModel):
             complete, written = draw(longest, rng, codes, offsets, complete, written)
             size *= 2
         return Sequences(codes[:written], offsets, self.alphabet_)
-
-
-class ExactStream(InPlaceStream):
-    """The stream of a linear model, which takes one kernel call a symbol."""
-
-    _model: ExactModel
-
-    def __init__(self, model: ExactModel, state: Floats) -> None:
-        super().__init__(model)
-        self._state, self._rest = np.array(state), (*model._tables, model._scratch())
-
-    def _arguments(self) -> tuple[Any, ...]:
-        return self._model, self._state
-
-    @property
-    def state(self) -> Floats:
-        return self._model._plain(self._state.copy())
-
-    def _move(self, code: int, row: Row | None) -> None:
-        self._last_log_prob = filtering.step(self._state, code, *self._rest)
-
-    def _predict(self, out: Floats) -> None:
-        tables = self._model._tables
-        filtering.predict(self._state, tables.readout, tables.noise, out)

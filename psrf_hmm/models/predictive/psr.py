@@ -1,7 +1,7 @@
 """The predictive state representation, with or without a partial state f."""
 
 import copy
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -18,24 +18,23 @@ from psrf_hmm.kernels.psr.filtering import (
 )
 from psrf_hmm.kernels.simd.rows import padded, zero_rows
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.branches import Branches
-from psrf_hmm.models.drawing import draw_stepwise
+from psrf_hmm.models.batch import Batch
+from psrf_hmm.models.context import (
+    NO_CONTEXT,
+    needs_stream,
+)
 from psrf_hmm.models.parameters import ROUNDING
-from psrf_hmm.models.predictive.branches import PredictiveBranches
+from psrf_hmm.models.predictive.batch import PredictiveBatch, PredictiveState
 from psrf_hmm.models.predictive.projection import (
     Projection,
     describe_projection,
-    no_reader,
     restore_projection,
 )
 from psrf_hmm.models.predictive.sampling import draw_sequences, predictive_sampler, reader_after
-from psrf_hmm.models.predictive.stepper import PredictiveState, PredictiveStream, Stepper
-from psrf_hmm.models.stream import Stream
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.convert import as_history
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.batch import FeaturePlan
-from psrf_hmm.state.rows import Row
+from psrf_hmm.state.batch import FeaturePlan, Rows
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
 
@@ -72,7 +71,7 @@ class FilterRun(NamedTuple):
 
     At each position, ``hits`` is the weight of the event that occurred, ``totals`` that of all events, and
     ``guesses`` the likeliest event. ``finals`` holds the weights of the columns after each sequence, and
-    ``last`` the updated part of the state after the last one.
+    ``lasts`` the updated part of the state there.
     """
 
     hits: Floats
@@ -80,7 +79,7 @@ class FilterRun(NamedTuple):
     guesses: Codes
     states: Floats
     finals: Floats
-    last: Floats
+    lasts: Floats
     n_repairs: int
 
 
@@ -222,10 +221,6 @@ class PredictiveStateModel(Immutable, SequenceModel):
         )
         return changed
 
-    @property
-    def _stepper(self) -> Stepper:
-        return Stepper(self._filter, self.projection, self.alphabet_, self.rank_, self._needed)
-
     def raw_weights(self, history: Any = ()) -> Floats:
         """Return the weights of the next event before any repair, of shape (n_events,).
 
@@ -234,45 +229,47 @@ class PredictiveStateModel(Immutable, SequenceModel):
         return self._by_event(self._states(as_history(history, self.alphabet_))[-1] @ self._filter.readout)
 
     def initial_state(self) -> PredictiveState:
-        return self._stepper.first_state()
+        vector = np.zeros(self.rank_)
+        vector[: len(self.start)] = self.start
+        return self._with_f(vector, None if self.projection is None else self.projection.f.initial())
 
     def next_distribution(self, state: PredictiveState) -> Floats:
-        return self._stepper.distribution(state)
+        return self._alone(state).predict()[0]
 
     def advance(self, state: PredictiveState, symbol: Hashable) -> PredictiveState:
-        return self._stepper.next_state(state, self.alphabet_.code(symbol))
+        return self._step(state, self.alphabet_.code(symbol))
 
-    def _advance_gap(self, state: PredictiveState) -> PredictiveState:
-        return self._stepper.next_state(state, GAP)
+    def _step(self, state: PredictiveState, code: int) -> PredictiveState:
+        batch, f_state = self._alone(state), state.f_state
+        batch.advance(np.array([code], np.int64), NO_CONTEXT)
+        if self.projection is not None and code != GAP:
+            f_state = self.projection.f.update(f_state, self.alphabet_[code])
+        return self._with_f(batch.vectors[0], f_state)
+
+    def _alone(self, state: PredictiveState) -> PredictiveBatch:
+        """Check a caller's state, and return a batch that holds a copy of its vector."""
+        if self._needed:
+            raise needs_stream(self._needed)
+        if np.shape(state.vector) != (self.rank_,):
+            raise InputError(
+                "This state is not one of this model. Begin with initial_state(), and use advance."
+            )
+        return PredictiveBatch(self, np.array([state.vector], np.float64))
+
+    def _with_f(self, vector: Floats, f_state: Any) -> PredictiveState:
+        if self.projection is not None:
+            vector[self.rank_ - self.projection.weights.shape[1] :] += self.projection.of_state(f_state)
+        return PredictiveState(vector, f_state)
 
     def _input_names(self) -> tuple[str, ...]:
         return self._needed
-
-    def _observe(self, state: PredictiveState, inputs: Mapping[str, Any]) -> PredictiveState:
-        return self._stepper.observed(state, inputs) if self._needed else state
-
-    def _step(self, state: PredictiveState, code: int) -> PredictiveState:
-        # With a floor no symbol is impossible. Without its inputs, a model cannot start again after one.
-        return self._stepper.next_state(state, code) if self._needed else super()._step(state, code)
 
     @cached_property
     def _course(self) -> FeaturePlan | None:
         return None if self.projection is None else FeaturePlan(self.projection.f, self.alphabet_)
 
-    @property
-    def _steps_in_place(self) -> bool:
-        """The kernels of a stream do not look for impossible symbols. With a floor there are none."""
-        return self._filter.floor > 0 and type(self).advance is PredictiveStateModel.advance
-
-    def _stream(self, row: Row | None = None) -> Stream:
-        if not self._steps_in_place:
-            return Stream(self, row)
-        stepper, follower = self._stepper, self._course.start(row) if self._course else None
-        reader = self.projection.reader(follower) if self.projection and follower else no_reader()
-        return PredictiveStream(self, stepper, stepper.whole_state(self.start, reader), follower)
-
     def _run(self, sequences: Sequences, keep: str = "", f_values: csr_array | None = None) -> FilterRun:
-        """Filter the sequences. ``keep`` may ask for "guesses", "states" or "finals" as well.
+        """Filter the sequences. ``keep`` may ask for "guesses", "states", "finals" or "lasts" as well.
 
         ``f_values`` is ``projection.values(sequences)``, if the caller already has it.
         """
@@ -282,13 +279,14 @@ class PredictiveStateModel(Immutable, SequenceModel):
             pointers, rows = np.asarray(f_values.indptr, np.int64), np.asarray(f_values.indices, np.int64)
             values = self.projection.clipped(f_values.data, rows)
         model, n_positions = self._filter, sequences.n_positions
-        hits, totals, last = np.empty(n_positions), np.empty(n_positions), model.start.copy()
+        hits, totals = np.empty(n_positions), np.empty(n_positions)
+        lasts = np.empty((len(sequences) if keep == "lasts" else 0, len(model.start)))
         guesses = np.zeros(n_positions if keep == "guesses" else 0, np.int32)
         states = np.empty((n_positions if keep == "states" else 0, self.rank_))
         finals = np.empty((len(sequences) if keep == "finals" else 0, len(model.leaders)))
-        outputs = (model.new_work(), last, hits, totals, guesses if len(guesses) else None, states, finals)
+        outputs = (model.new_work(), lasts, hits, totals, guesses if len(guesses) else None, states, finals)
         n_repairs = run_filter(model, sequences.codes, sequences.offsets, pointers, rows, values, *outputs)
-        return FilterRun(hits, totals, guesses, states, finals, last, n_repairs)
+        return FilterRun(hits, totals, guesses, states, finals, lasts, n_repairs)
 
     def _normalise(self, hits: Floats, totals: Floats, frequencies: Floats) -> Floats:
         floor, usable = self._filter.floor, (totals > 0) & (totals < np.inf)
@@ -325,20 +323,23 @@ class PredictiveStateModel(Immutable, SequenceModel):
     def _count_repairs(self, sequences: Sequences) -> int:
         return self._run(sequences).n_repairs
 
-    def _branches(self, history: Sequences, rows: Sequence[Row]) -> Branches:
-        return PredictiveBranches.after(self._stepper, self._run(history).last, history, rows)
+    def _batch(self, histories: Sequences, rows: Rows) -> Batch:
+        vectors = np.zeros((len(histories), self.rank_))
+        vectors[:, : len(self.start)] = (
+            self._run(histories, "lasts").lasts if len(histories.codes) else self.start
+        )
+        if self._course is None:
+            return PredictiveBatch(self, vectors)
+        batch = PredictiveBatch(self, vectors, self._course.after(histories, rows))
+        batch.add_f()
+        return batch
 
     def _sample(self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator) -> Sequences:
         if self._course and self._course.given:
             return super()._sample(n, length, prefix, rng)
         reader = reader_after(self.projection, self._course, prefix)
-        sampler = predictive_sampler(self._filter, reader, self._run(prefix).last)
+        sampler = predictive_sampler(self._filter, reader, self._run(prefix, "lasts").lasts[0])
         return draw_sequences(sampler, n, length, self.alphabet_, self.terminates_, rng)
-
-    def _sample_by_steps(
-        self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator, rows: Sequence[Row]
-    ) -> Sequences:
-        return draw_stepwise(self, n, length, prefix, rng, rows)
 
     def __repr__(self) -> str:
         f = "" if self.projection is None else f", n_relevant={self.n_relevant_}, f={self.projection.f!r}"

@@ -1,4 +1,6 @@
-"""One step in each of many continuations of a history. The callers keep a batch to a fraction of a second."""
+"""One step in each state of a batch. The callers keep a batch to a fraction of a second."""
+
+import math
 
 from psrf_hmm.arrays import Codes, Floats, Indices
 from psrf_hmm.kernels.compiler import borrowing_kernel
@@ -9,14 +11,14 @@ from psrf_hmm.kernels.psr.filtering import condition, weigh_events
 
 @borrowing_kernel
 def step_linear(
-    states: Floats,
-    codes: Indices,
     restart: Floats,
     readout: Floats,
     gates: Floats,
     moves: Floats,
     noise: Floats,
     work: Floats,
+    states: Floats,
+    codes: Indices,
 ) -> None:
     """Advance each row of ``states`` in place by its code."""
     for i in range(len(states)):
@@ -36,12 +38,16 @@ def step_contexts(
     symbols: Codes,
     suffixes: Codes,
     backoffs: Floats,
+    after_gap: int,
     states: Indices,
     codes: Indices,
 ) -> None:
     """Advance each context of an n-gram model in place by its code."""
     for i in range(len(states)):
-        states[i] = follow(first_children, symbols, suffixes, backoffs, states[i], codes[i])[2]
+        if codes[i] < 0:
+            states[i] = after_gap
+        else:
+            states[i] = follow(first_children, symbols, suffixes, backoffs, states[i], codes[i])[2]
 
 
 @borrowing_kernel
@@ -82,3 +88,18 @@ def predict_predictive(
         for j in range(states.shape[1]):
             work[0, j] = states[i, j]
         weigh_events(weighing, work, zero, floor, distributions[i], event_columns, splits)
+
+
+@borrowing_kernel
+def tilt_rows(distributions: Floats, log_factors: Floats) -> None:
+    """Multiply each row of ``distributions``, in place, by ``exp(log_factors)``, and normalise it."""
+    for i in range(len(distributions)):
+        largest, total = -math.inf, 0.0
+        for event in range(distributions.shape[1]):
+            if distributions[i, event] > 0.0:
+                largest = max(largest, log_factors[i, event])
+        for event in range(distributions.shape[1]):
+            distributions[i, event] *= math.exp(min(log_factors[i, event] - largest, 0.0))
+            total += distributions[i, event]
+        for event in range(distributions.shape[1]):
+            distributions[i, event] /= total

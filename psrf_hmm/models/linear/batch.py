@@ -1,15 +1,21 @@
-"""The branches of an HMM or an operator model, whose matrices give exact chances and tight bounds."""
+"""The batch of states of an HMM or an operator model, whose matrices give exact chances and tight bounds."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import Argument, TooLargeError
-from psrf_hmm.kernels.branches import predict_linear, step_linear
-from psrf_hmm.models.branches import USUAL_WORK, Branches, Ceiling
+from psrf_hmm.kernels.batches import predict_linear, step_linear
+from psrf_hmm.models.batch import USUAL_WORK, Batch, Ceiling
+from psrf_hmm.models.context import (
+    ActionCodes,
+    Context,
+    Future,
+)
 
 _FAINT = 1e-150  # A bound is kept above this, so that it cannot underflow to "impossible".
 _MOST_SWEEPS, _LARGEST_SWEEP = 1000, 2**26
@@ -17,12 +23,25 @@ _MOST_SIGNED_STEPS = 10**9  # Past this, rounding errors of either sign could ad
 
 
 @dataclass
-class LinearBranches(Branches):
-    """States of shape (n, k), with the model's ``Tables``."""
+class LinearBatch(Batch):
+    """States of shape (n, k), in which the kernels may hold a faint entry as its logarithm."""
 
-    tables: Any
-    terminates: bool
+    model: Any
     states: Floats
+    shown: Callable[[Floats], Any] = np.asarray  # Turns a state into that of the model which the user holds.
+
+    @property
+    def tables(self) -> Any:
+        return self.model._tables
+
+    @cached_property
+    def _arrays(self) -> tuple[Floats, ...]:
+        """The first arguments of ``step_linear``."""
+        return *self.tables, self.model._scratch(), self.states
+
+    def vector(self, place: int = 0) -> Floats:
+        """Return a copy of one state, in plain numbers."""
+        return self.model._plain(self.states[place].copy())
 
     @property
     def cost(self) -> float:
@@ -37,17 +56,38 @@ class LinearBranches(Branches):
     def mass(self) -> Floats:
         return self.tables.readout[-2:].sum(axis=0)
 
-    def distributions(self) -> Floats:
-        distributions = np.empty((len(self.states), self.n_symbols + self.terminates))
-        predict_linear(self.states, self.tables.readout, self.tables.noise, distributions)
+    def predict(self, actions: ActionCodes = None) -> Floats:
+        tables = self.model._tables
+        distributions = np.empty((len(self.states), len(tables.readout) - 2 + self.model.terminates_))
+        predict_linear(self.states, tables.readout, tables.noise, distributions)
         return distributions
 
-    def extended(self, parents: Indices, codes: Indices) -> Self:
-        states = self.states[parents]
-        restart, readout, gates, moves, noise = self.tables
-        work = np.empty(len(restart) + len(readout))
-        step_linear(states, codes, restart, readout, gates, moves, noise, work)
-        return replace(self, states=states)
+    def advance(self, codes: Indices, context: Context) -> None:
+        arguments: tuple[Any, ...] = (*self._arrays, codes)
+        step_linear(*arguments)
+
+    def take(self, parents: Indices) -> Self:
+        return type(self)(self.model, self.states[parents], self.shown)
+
+    def state(self) -> Any:
+        return self.shown(self.vector())
+
+    def look_ahead(self, steps: int, future: Future) -> Floats:
+        """Skip the symbols between exactly, by squaring their summed operator."""
+        model, state, mass = self.model, self.vector(), self.mass
+        power, remaining = model._gap_operator(), steps - 1
+        with np.errstate(under="ignore"):
+            while remaining:
+                if remaining & 1:
+                    state = state @ power
+                remaining >>= 1
+                power = power @ power
+                if not model.terminates_:  # Squaring doubles the rounding error in the total.
+                    power /= model._start @ power @ mass
+        going = min(max(float(state @ mass), 0.0), 1.0) if model.terminates_ else 1.0
+        distribution = going * model._distribution(state)
+        distribution[-1] += 1 - going
+        return distribution
 
     def ceiling(self, n_symbols: int | None) -> Ceiling:
         """No completion beats one that is told, after each symbol, which hidden state emitted it.
@@ -57,9 +97,9 @@ class LinearBranches(Branches):
         if (bounds := self._bounds(n_symbols)) is None:
             return super().ceiling(n_symbols)
 
-        def ceiling(branches: LinearBranches, log_probs: Floats, left: int | None) -> Floats:
+        def ceiling(batch: LinearBatch, log_probs: Floats, left: int | None) -> Floats:
             ahead, log_scale = bounds[left or 0]
-            states = np.where(branches.states == 0, 0.0, np.maximum(branches.states, _FAINT))
+            states = np.where(batch.states == 0, 0.0, np.maximum(batch.states, _FAINT))
             with np.errstate(divide="ignore", under="ignore"):
                 return np.minimum(np.log(states @ self._by_symbol(ahead).T) + log_scale, log_probs)
 
@@ -100,7 +140,7 @@ class LinearBranches(Branches):
         """Return the bound for each symbol and hidden state, of shape (n_symbols, k)."""
         return self.tables.gates[: self.n_symbols] * ahead
 
-    def exact_chance(self, code: int, within: int) -> float:
+    def exact_chance(self, code: int, within: int, future: Future) -> float:
         return self.chance_along([(self.chain(np.arange(self.n_symbols), code), within)])
 
     def chain(self, codes: Indices, code: int, scale: float = 1.0) -> Floats:
@@ -123,7 +163,7 @@ class LinearBranches(Branches):
 
     def chance_along(self, runs: Iterable[tuple[Floats, int]]) -> float:
         """Return the chance that the event has come after each chain has run for its number of steps."""
-        state, mass = np.append(self.states[0], [0.0, 0.0]), np.append(self.mass, [1.0, 1.0])
+        state, mass = np.append(self.vector(), [0.0, 0.0]), np.append(self.mass, [1.0, 1.0])
         with np.errstate(under="ignore"):
             for chain, steps in runs:
                 reach = 1

@@ -1,0 +1,188 @@
+"""A batch of a model's states, which streams, samples, ``steps > 1``, ``complete`` and ``chance_of`` all use.
+
+Each kind of model has one subclass of ``Batch``, built on arrays. A stream is a batch of one.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.errors import InputError, Part, TooLargeError
+from psrf_hmm.models.context import ActionCodes, Context, Future
+from psrf_hmm.models.stepping import MOST_STEPS, SteppingModel
+from psrf_hmm.sequences.alphabet import GAP
+
+# Work is counted in rough nanoseconds, and never timed, so that an answer is the same on every machine.
+USUAL_WORK = 3e8  # What an answer may spend on becoming better.
+MOST_WORK = 3e10  # A request that needs more is refused.
+MOST_CANDIDATES = 2**22  # States times symbols, past which a batch is not widened.
+
+FIRST = np.zeros(1, np.int64)  # The parents that copy a batch of one.
+
+# Takes a batch, its log-probabilities of each next symbol, and how many more may follow that one.
+Ceiling = Callable[[Any, Floats, int | None], Floats]
+
+
+@dataclass
+class Batch(ABC):
+    """A model's states after n histories, with n at least 1. ``model._batch(histories, rows)`` makes one."""
+
+    model: SteppingModel
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Cached arrays are left out, since their padding depends on the processor.
+        return type(self), tuple(getattr(self, field.name) for field in fields(self))
+
+    @abstractmethod
+    def predict(self, actions: ActionCodes = None) -> Floats:
+        """Return each state's distribution of the next event, given any action, of shape (n, n_events)."""
+
+    @abstractmethod
+    def advance(self, codes: Indices, context: Context) -> None:
+        """Move each state, in place, past its code or ``GAP``."""
+
+    @abstractmethod
+    def take(self, parents: Indices) -> Self:
+        """Return a new batch with a copy of each of these states."""
+
+    @abstractmethod
+    def state(self) -> Any:
+        """Return the first state, as the model's own ``advance`` would give it."""
+
+    @property
+    @abstractmethod
+    def cost(self) -> float:
+        """Roughly the nanoseconds that a step takes for one state."""
+
+    @property
+    def may_fail(self) -> bool:
+        """Whether ``advance`` runs Python that can raise, which leaves the batch unfit for use."""
+        return False
+
+    def keys(self) -> Indices | None:
+        """Return numbers that are equal where states have the same future, if that is known."""
+        return None
+
+    def ceiling(self, n_symbols: int | None) -> Ceiling:
+        """Return a bound on the log-probability of any one completion that begins with each next symbol.
+
+        Completions have at most ``n_symbols`` symbols. The symbol's own probability is always such a bound.
+        """
+        return lambda batch, log_probs, left: log_probs
+
+    def exact_chance(self, code: int, within: int, future: Future) -> float | None:
+        """Return the chance that an event comes soon after the only state, if a formula gives it."""
+        return None
+
+    def look_ahead(self, steps: int, future: Future) -> Floats:
+        """Return the distribution of the event ``steps`` after the only state. The end means "by then".
+
+        By default the symbols between are gaps.
+        """
+        check_steps(steps)
+        batch, going, gap = self.take(FIRST), 1.0, np.array([GAP], np.int64)
+        for step in range(steps - 1):
+            if self.model.terminates_:
+                going *= 1 - batch.predict(future.action_at(step))[0, -1]
+            batch.advance(gap, future.context(step, FIRST))
+        distribution = going * batch.predict(future.action_at(steps - 1))[0]
+        distribution[-1] += 1 - going
+        return distribution
+
+
+class Branches(NamedTuple):
+    """Continuations of some histories, each ``step`` symbols into the future of the history that owns it."""
+
+    batch: Batch
+    future: Future
+    owners: Indices = FIRST
+    step: int = 0
+
+    @property
+    def cost(self) -> float:
+        """The work of a step in one continuation, with that of choosing among its next symbols."""
+        return self.batch.cost + 30 * len(self.batch.model.alphabet_)
+
+    def distributions(self) -> Floats:
+        """Return the distribution of the next event in each continuation, of shape (n, n_events)."""
+        return self.batch.predict(self.future.action_at(self.step))
+
+    def extended(self, parents: Indices, codes: Indices) -> "Branches":
+        """Return the continuations that add each code to its parent."""
+        batch, owners = self.batch.take(parents), self.owners[parents]
+        batch.advance(codes, self.future.context(self.step, owners))
+        return Branches(batch, self.future, owners, self.step + 1)
+
+
+def check_steps(steps: int) -> None:
+    """Refuse to look further ahead than a loop in Python can in a few seconds."""
+    if steps > MOST_STEPS:
+        raise InputError(f"steps is {steps}. This model looks at most {MOST_STEPS} steps ahead.")
+
+
+def check_work(n_steps: int, work_a_step: float, *remedy: Part) -> None:
+    """Refuse to follow continuations for so many steps if that would take minutes."""
+    most = min(MOST_STEPS, int(MOST_WORK / work_a_step))
+    if n_steps > most:
+        raise TooLargeError(f"For this request the model looks at most {most:,} events ahead. ", *remedy)
+
+
+@dataclass
+class ParallelBatch(Batch):
+    """The batches of several models that read the same symbols. A subclass combines their predictions."""
+
+    parts: list[Batch]
+
+    def advance(self, codes: Indices, context: Context) -> None:
+        for part in self.parts:
+            part.advance(codes, context)
+
+    def take(self, parents: Indices) -> Self:
+        return replace(self, parts=[part.take(parents) for part in self.parts])
+
+    @property
+    def cost(self) -> float:
+        return sum(part.cost for part in self.parts)
+
+    @property
+    def may_fail(self) -> bool:
+        return any(part.may_fail for part in self.parts)
+
+
+@dataclass
+class SteppedBatch(Batch):
+    """The batch of a model that has only its three methods, which are called for each state."""
+
+    states: list[Any]
+    predicted: Floats | None = None  # Kept so that a step need not ask again whether its symbol is possible.
+
+    cost, may_fail = 20_000.0, True
+
+    def predict(self, actions: ActionCodes = None) -> Floats:
+        self.predicted = np.array([self.model._distribution(state) for state in self.states])
+        return self.predicted.copy()
+
+    def advance(self, codes: Indices, context: Context) -> None:
+        model, alphabet, chances = self.model, self.model._alphabet, self.predicted
+        for i, (state, code) in enumerate(zip(self.states, codes.tolist(), strict=True)):
+            is_possible = chances is not None and code != GAP and chances[i, code] > 0
+            self.states[i] = model.advance(state, alphabet[code]) if is_possible else model._step(state, code)
+        self.predicted = None
+
+    def take(self, parents: Indices) -> Self:
+        predicted = None if self.predicted is None else self.predicted[parents]
+        return type(self)(self.model, [self.states[parent] for parent in parents.tolist()], predicted)
+
+    def state(self) -> Any:
+        return self.states[0]
+
+    def keys(self) -> Indices | None:
+        places: dict[Any, int] = {}
+        try:
+            return np.array([places.setdefault(state, len(places)) for state in self.states])
+        except TypeError:  # A state such as an array cannot be hashed.
+            return None

@@ -1,0 +1,177 @@
+"""The context of a step, which is its action and its inputs, and how a caller's arguments become one."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from psrf_hmm.arrays import Flags, Indices
+from psrf_hmm.errors import Argument, InputError
+from psrf_hmm.models.controlled.plans import action_codes, no_actions_error, read_action
+from psrf_hmm.models.stepping import SteppingModel
+from psrf_hmm.sequences.actions import Actions
+from psrf_hmm.sequences.alphabet import GAP
+from psrf_hmm.sequences.attaching import attach
+from psrf_hmm.sequences.columns import as_frame
+from psrf_hmm.sequences.convert import as_history
+from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.state.batch import Rows
+from psrf_hmm.state.rows import (
+    UNLISTED,
+    LastingRow,
+    Row,
+    StaleRow,
+    are_attributes,
+    check_columns,
+    read_row,
+    rows_of,
+)
+
+# The action's place in ``actions_``: none, one for a whole batch, or an array with one for each state.
+ActionCodes = Any
+
+
+class Context(NamedTuple):
+    """What is given at a step: the actions that came before its symbols, and the inputs that follow them."""
+
+    actions: ActionCodes = None
+    rows: Rows = None
+
+
+NO_CONTEXT = Context()
+
+
+class Future(NamedTuple):
+    """What is known of the steps that follow some histories.
+
+    Attributes
+    ----------
+    rows : list of lists of Row
+        For each history, the rows from its end on, if the model reads inputs. Past them the last one is
+        stale, unless it is a ``LastingRow``.
+    plan : list of int
+        The coming actions, if the model takes any. The last one holds.
+    """
+
+    rows: Sequence[Sequence[Row]] = ()
+    plan: Sequence[int] = ()
+
+    def action_at(self, step: int) -> int | None:
+        """Return the action before the coming event number ``step``, counted from 0."""
+        return self.plan[min(step, len(self.plan) - 1)] if self.plan else None
+
+    def rows_at(self, step: int, owners: Indices) -> Rows:
+        """Return the inputs of that event, for states that continue the histories ``owners``."""
+        rows = [known[step] if step < len(known) else _held(known[-1]) for known in self.rows]
+        if len(rows) <= 1:
+            return rows[0] if rows else None
+        return [rows[owner] for owner in owners.tolist()]
+
+    def context(self, step: int, owners: Indices) -> Context:
+        """Return the context in which those states read that event."""
+        return Context(self.action_at(step), self.rows_at(step + 1, owners))
+
+
+def _held(row: Row) -> Row:
+    return row if isinstance(row, LastingRow) else StaleRow(row, row.owner)
+
+
+def are_of_kind(rows: Rows, kind: type[Row]) -> Flags:
+    """Say which rows are of a kind, with shape (n,), or (1,) if one row stands for the whole batch."""
+    return np.array(
+        [isinstance(row, kind) for row in ([rows] if rows is None or isinstance(rows, Row) else rows)]
+    )
+
+
+def needs_stream(names: tuple[str, ...]) -> InputError:
+    """Return the error for stepping by hand through a model that reads these columns."""
+    return InputError(
+        f"This model needs {'inputs' if names[0] == UNLISTED else f'the column {names[0]!r}'}, which advance "
+        "and next_distribution cannot take. Step with filter(inputs=...) and its update."
+    )
+
+
+def read_history(model: SteppingModel, history: Any, actions: Any) -> Sequences:
+    """Return one sequence, which carries the action before each symbol if the model takes actions."""
+    sequence, known = as_history(history, model._alphabet), model.actions_
+    if known is None:
+        read_action(actions, known)
+        return sequence
+    if actions is None:
+        if sequence._actions is None and len(sequence.codes):
+            raise no_actions_error("Give actions=, with the action before each symbol of the history.")
+        return sequence
+    codes = action_codes(actions, known)
+    if len(codes) != len(sequence.codes):
+        raise InputError(
+            Argument("actions"),
+            f" holds {len(codes)} actions, and the history has {len(sequence.codes)} symbols. Give one "
+            "for each symbol, and the coming ones as action=.",
+        )
+    return sequence._with(_actions=Actions(codes, known))
+
+
+def read_future(
+    model: SteppingModel, history: Sequences, inputs: Any, attributes: Any, n_rows: int | None
+) -> tuple[Sequences, Future]:
+    """Return one history with the columns that the model reads, and at most ``n_rows`` coming rows."""
+    if not (names := model._input_names()):
+        return history, Future()
+    most = n_rows if model.actions_ is None else None
+    whole, rows = _with_inputs(history._with(_actions=None), inputs, attributes, names, most)
+    return whole._with(_actions=history._actions), Future([rows])
+
+
+def _with_inputs(
+    history: Sequences, inputs: Any, attributes: Any, names: tuple[str, ...], n_steps: int | None
+) -> tuple[Sequences, list[Row]]:
+    """Return the history with the columns ``names``, and the rows from the position after it on.
+
+    ``inputs`` may have rows for at most ``n_steps`` coming steps. The rows last if all that is read are
+    attributes, or if ``inputs`` is a single row, which stands for every position. The only row is stale
+    if none was given for the first coming step.
+    """
+    length, whole = len(history.codes), history
+    is_left_out = length > 0 and _ends_blank(history)
+    if attributes is not None:
+        whole = attach(whole._with(_attributes=None), attributes=[read_row(attributes, "attributes", names)])
+    if inputs is not None:
+        table = _table([dict(inputs)] * (length + 1) if _is_one_row(inputs) else inputs, names)
+        is_left_out, most = len(table) == length, len(table) if n_steps is None else length + n_steps
+        if not length <= len(table) <= most:
+            raise InputError(
+                f"inputs has {len(table)} rows, and {history._name(0)} has {length} symbols. Give a row for "
+                "each symbol, and then at most one for each coming step."
+            )
+        # Gaps stand for the coming symbols, so that the rows are read as those of any sequence are.
+        codes = np.append(history.codes, np.full(max(len(table) - 1 - length, 0), GAP))
+        padded = Sequences(codes, [0, len(codes)], history.alphabet)
+        whole = attach(padded._with(_attributes=whole._attributes, ids=whole.ids), [table])
+    check_columns(names, whole)
+    first = np.zeros(1, np.int64)
+    ahead = whole._pieces(first + length, whole.lengths - length, first)
+    rows = list(rows_of(ahead))
+    given = (getattr(columns, "names", ()) for columns in (whole._inputs, whole._attributes))
+    if _is_one_row(inputs) or are_attributes(names, *given):
+        rows = [LastingRow(row, row.owner) for row in rows]
+    elif is_left_out:
+        rows[-1] = StaleRow(rows[-1], rows[-1].owner)
+    return whole._pieces(first, history.lengths, first), rows
+
+
+def _ends_blank(history: Sequences) -> bool:
+    """Say whether the row after the last symbol was left out, which leaves it wholly blank."""
+    return history._inputs is not None and bool(np.isnan(history._inputs.values[-1]).all())
+
+
+def _is_one_row(inputs: Any) -> bool:
+    """Tell a dict of single values, or a row of a DataFrame, from a table."""
+    if isinstance(inputs, dict):
+        return not any(map(np.ndim, inputs.values()))
+    return getattr(inputs, "ndim", None) == 1 and hasattr(inputs, "index") and inputs.index.dtype.kind == "O"
+
+
+def _table(inputs: Any, names: tuple[str, ...]) -> Any:
+    """Return the needed columns as a DataFrame."""
+    table = as_frame(inputs, "inputs")
+    return table if UNLISTED in names else table[[name for name in table.columns if name in names]]

@@ -1,0 +1,96 @@
+"""The batch of states of a PSR or PSR-f."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.kernels.batches import predict_predictive, step_predictive
+from psrf_hmm.kernels.following import project_batch
+from psrf_hmm.models.batch import Batch
+from psrf_hmm.models.context import ActionCodes, Context
+from psrf_hmm.state.batch import FeatureBatch, Rows
+from psrf_hmm.state.rows import Row
+
+
+class PredictiveState(NamedTuple):
+    """The state ``b`` and the running state of f."""
+
+    vector: Floats
+    f_state: Any = None
+
+
+def take_f(f: FeatureBatch, parents: Indices) -> FeatureBatch:
+    """Do as ``Batch.take`` for the states of f."""
+    return FeatureBatch(f.plan, f.memories[parents], f.states, f.groups[parents])
+
+
+def advance_f(f: FeatureBatch, codes: Indices, rows: Rows) -> None:
+    """Do as ``Batch.advance`` for the states of f."""
+    if len(codes) == 1 and len(f.states) <= 1 and (rows is None or isinstance(rows, Row)):
+        if f.plan.given:
+            f.commit(f.pending(codes.item(), rows))
+        f.advance_compiled(codes.item())
+    else:
+        moved = f.extended(np.arange(len(codes)), codes, rows)
+        f.memories[:], f.states, f.groups = moved.memories, moved.states, moved.groups
+
+
+@dataclass
+class PredictiveBatch(Batch):
+    """States ``b`` of shape (n, rank), and those of f. Without ``f``, a step leaves out f's part of ``b``."""
+
+    model: Any
+    vectors: Floats
+    f: FeatureBatch | None = None
+
+    @cached_property
+    def _arrays(self) -> tuple[Any, ...]:
+        """The first arguments of ``step_predictive``."""
+        tables = self.model._filter
+        arrays = tables.moves, tables.weighing, tables.resets, tables.frequencies, tables.event_columns
+        return *arrays, tables.damping, tables.zero, tables.new_work(), self.vectors
+
+    @cached_property
+    def _projecting(self) -> tuple[Any, ...]:
+        """The arguments of ``project_batch``."""
+        assert self.f is not None
+        instructions, numbers, _, *rest = self.model.projection.reader(self.f)
+        return self.vectors, instructions, numbers, self.f.memories, *rest
+
+    def add_f(self) -> None:
+        """Turn each ``[q; 0]`` into the whole state."""
+        project_batch(*self._projecting)
+
+    def predict(self, actions: ActionCodes = None) -> Floats:
+        tables, work = self.model._filter, self._arrays[-2]
+        distributions = tables.frequencies[None].repeat(len(self.vectors), axis=0)
+        arrays = tables.event_columns, tables.splits, self.vectors, distributions
+        predict_predictive(tables.weighing, work, tables.zero, tables.floor, *arrays)
+        return distributions
+
+    def advance(self, codes: Indices, context: Context) -> None:
+        arguments: tuple[Any, ...] = (*self._arrays, codes)
+        step_predictive(*arguments)
+        if self.f is not None:
+            advance_f(self.f, codes, context.rows)
+            project_batch(*self._projecting)
+
+    def take(self, parents: Indices) -> Self:
+        return type(self)(
+            self.model, self.vectors[parents], None if self.f is None else take_f(self.f, parents)
+        )
+
+    def state(self) -> PredictiveState:
+        return PredictiveState(self.vectors[0].copy(), None if self.f is None else self.f.state())
+
+    @property
+    def cost(self) -> float:
+        rank, n_events = self.model.rank_, len(self.model._filter.frequencies)
+        return 200 + rank * (rank + n_events) / 2 + (0 if self.f is None else self.f.cost)
+
+    @property
+    def may_fail(self) -> bool:
+        return self.f is not None and bool(self.f.plan.given)
