@@ -232,7 +232,7 @@ class BaseLearner(BaseEstimator):
         chance_of complete filter log_loss log_prob predict_each predict_next prefix_log_prob sample save
         surprise top_k transform _batch _best_guesses _branches _branches_given _count_repairs
         _distribution _distribution_blocks _event_log_probs _final_distributions _final_state _input_names
-        _linear_form _log_probs _n_to_add _n_to_draw _predict_after _read _refuse_states _sample
+        _linear_form _log_probs _predict_after _read _refuse_states _sample
         _scored_distributions _scores_ends _state_vector _states _step _step_log_probs _walk
     """,
     attributes=("alphabet_", "terminates_", "actions_", "_alphabet", "_block_size", "n_parameters_"),

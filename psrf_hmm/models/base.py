@@ -8,13 +8,13 @@ from numpy.typing import ArrayLike
 
 from psrf_hmm.arrays import Floats, Seed, generator
 from psrf_hmm.errors import Argument, InputError, InputTypeError
-from psrf_hmm.limits import check_memory, whole_number
+from psrf_hmm.limits import whole_number
 from psrf_hmm.models.batch import Batch, Branches, SteppedBatch
 from psrf_hmm.models.chances import chance_within, event_code
 from psrf_hmm.models.completions import likeliest
 from psrf_hmm.models.context import Future, read_future, read_history
 from psrf_hmm.models.controlled.plans import is_plan, plan_length, read_plan
-from psrf_hmm.models.drawing import draw, with_prefix
+from psrf_hmm.models.drawing import draw, n_to_add, n_to_draw, with_prefix
 from psrf_hmm.models.stepping import SteppingModel, first_positions, last_positions
 from psrf_hmm.models.stream import Stream
 from psrf_hmm.sequences.alphabet import END, GAP
@@ -229,7 +229,7 @@ class SequenceModel(SteppingModel):
         sequence = read_history(self, history, actions)
         if length is None and is_plan(action, self.actions_):
             length = len(sequence.codes) + len(action)
-        new = self._n_to_add(length, len(sequence.codes), "history")
+        new = n_to_add(self, length, len(sequence.codes), "history")
         return likeliest(self._branches_given(sequence, inputs, attributes, action, new), sequence, k, new)
 
     def chance_of(
@@ -349,7 +349,7 @@ class SequenceModel(SteppingModel):
         """
         self._refuse_states(return_states)
         n, history = whole_number(n, "n", 0), as_history(prefix, self._alphabet)
-        new, rng = self._n_to_draw(n, length, len(history.codes), 12), generator(random_state)
+        new, rng = n_to_draw(self, n, length, len(history.codes), 12), generator(random_state)
         if self._input_names():
             drawn = draw(self._branches_given(history, inputs, attributes, None, new), n, new, rng)
         else:
@@ -366,34 +366,6 @@ class SequenceModel(SteppingModel):
         if return_states:
             remedy = hidden_states_remedy(self.actions_ is not None)
             raise InputTypeError(f"This model has no hidden states, and so no return_states. {remedy}")
-
-    def _n_to_add(self, length: int | None, given: int, name: str) -> int | None:
-        """Return the most symbols that may follow the ``given`` ones, which errors call ``name``."""
-        if length is None and not self.terminates_:
-            raise InputError(
-                "This model never ends a sequence. Give ",
-                Argument("length", text="length, as in sample(10, length=5)" if name == "prefix" else None),
-                ".",
-            )
-        if length is not None and whole_number(length, "length", 0) < given:
-            raise InputError(
-                Argument("length"), f" is {length}, but counts the {name} too. Give at least {given}."
-            )
-        return None if length is None else int(length) - given
-
-    def _n_to_draw(self, n: int, length: int | None, given: int, bytes_a_symbol: int) -> int | None:
-        """Check the size of a sample, and return the most symbols that follow a prefix of ``given``."""
-        new = self._n_to_add(length, given, "prefix")
-        check_memory(
-            n * (24 + bytes_a_symbol * (given + (new or 0))),
-            "The sample",
-            "Lower ",
-            Argument("n"),
-            " or ",
-            Argument("length"),
-            ".",
-        )
-        return new
 
     def summary(self) -> "Summary":
         """Return a short description, which prints as text and shows as tables in a notebook.

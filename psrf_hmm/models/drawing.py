@@ -8,10 +8,11 @@ import numpy as np
 
 from psrf_hmm.arrays import Codes, Indices
 from psrf_hmm.errors import Argument, InputError
+from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.batch import FIRST, Branches
 from psrf_hmm.models.context import Context
 from psrf_hmm.models.controlled.plans import drawn
-from psrf_hmm.models.stepping import MOST_STEPS
+from psrf_hmm.models.stepping import MOST_STEPS, SteppingModel
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
 
 _FEWEST_AT_ONCE = 64
@@ -20,6 +21,38 @@ _SYMBOLS_AT_ONCE = 2**22
 
 # Takes any action of each sample that has not ended, and draws the event that follows it.
 Responder = Callable[[Any], Codes]
+
+
+def n_to_add(model: SteppingModel, length: int | None, given: int, name: str) -> int | None:
+    """Return the most symbols that may follow the ``given`` ones, which errors call ``name``."""
+    if length is None and not model.terminates_:
+        raise InputError(
+            "This model never ends a sequence. Give ",
+            Argument("length", text="length, as in sample(10, length=5)" if name == "prefix" else None),
+            ".",
+        )
+    if length is not None and whole_number(length, "length", 0) < given:
+        raise InputError(
+            Argument("length"), f" is {length}, but counts the {name} too. Give at least {given}."
+        )
+    return None if length is None else int(length) - given
+
+
+def n_to_draw(
+    model: SteppingModel, n: int, length: int | None, given: int, bytes_a_symbol: int
+) -> int | None:
+    """Check the size of a sample, and return the most symbols that follow a prefix of ``given``."""
+    new = n_to_add(model, length, given, "prefix")
+    check_memory(
+        n * (24 + bytes_a_symbol * (given + (new or 0))),
+        "The sample",
+        "Lower ",
+        Argument("n"),
+        " or ",
+        Argument("length"),
+        ".",
+    )
+    return new
 
 
 def responder(start: Branches, n: int, rng: np.random.Generator) -> Responder:

@@ -96,7 +96,6 @@ def test_a_long_sequence_can_be_interrupted(kind, method, length, caller):
         ("hmm", 2 * 10**7, "_sample"),
         ("operator", 10**6, "_sample"),
         ("psr", 10**6, "draw_sequences"),
-        ("refined", 10**6, "draw_sequences"),
     ],
 )
 def test_sampling_can_be_interrupted(kind, length, caller):

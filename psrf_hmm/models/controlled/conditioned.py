@@ -15,7 +15,7 @@ from psrf_hmm.models.batch import Batch
 from psrf_hmm.models.context import Future, read_future
 from psrf_hmm.models.controlled.batch import ConditionedBatch
 from psrf_hmm.models.controlled.plans import Policy, no_actions_error, required_action
-from psrf_hmm.models.drawing import Responder, gathered, responder, with_prefix
+from psrf_hmm.models.drawing import Responder, gathered, n_to_draw, responder, with_prefix
 from psrf_hmm.models.linear.batch import LinearBatch
 from psrf_hmm.models.linear.exact import ExactModel
 from psrf_hmm.models.predictive.converted import ConvertedModel
@@ -139,7 +139,7 @@ class ConditionedModel(Immutable, SequenceModel):
                     f" covers {len(policy.plan)} steps, and a sample has {length}. Give one for each symbol.",
                 )
             history = self._with_actions(history, policy.plan[:given])
-        new, rng = self._n_to_draw(n, length, given, 32), generator(random_state)
+        new, rng = n_to_draw(self, n, length, given, 32), generator(random_state)
         history, future = read_future(self, history, inputs, attributes, None)
         respond = self._responder(n, history, future, rng)
         before, n_symbols = self._action_codes(history), len(self.alphabet_)

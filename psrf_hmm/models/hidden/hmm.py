@@ -12,6 +12,7 @@ from psrf_hmm.arrays import Floats, Seed, generator
 from psrf_hmm.errors import InputError
 from psrf_hmm.kernels.hmm.sampling import sample_hidden
 from psrf_hmm.limits import check_memory, whole_number
+from psrf_hmm.models.drawing import n_to_draw
 from psrf_hmm.models.hidden.chain import Evidence, SymbolChain, state_names
 from psrf_hmm.models.hidden.paths import cumulative, draw_paths, draw_posterior_paths
 from psrf_hmm.models.linear.exact import ExactModel, Sampler, Tables
@@ -169,7 +170,7 @@ class HMM(SymbolChain, ExactModel):
         history, rng = as_history(prefix, self.alphabet_), generator(random_state)
         given, replay = len(history.codes), deepcopy(rng)
         self._check_prefix(history)
-        self._n_to_draw(whole_number(n, "n", 0), length, given, 40)
+        n_to_draw(self, whole_number(n, "n", 0), length, given, 40)
         samples = super().sample(n, length, history, rng)
         chain, sizes = self._chain_from(self._final_state(history)), samples.lengths - given
         total, k = int(sizes.sum()), self.n_states

@@ -50,6 +50,8 @@ def test_compiled_scores_match_stepping(training, rows, order, terminates, weigh
     model = learner.fit([["a"], *training], sample_weight=[weight] * (len(training) + 1)).model_
     sequences = ph.as_sequences([[], *rows], alphabet="abc")
     stepped = ph.SequenceModel._step_log_probs(model, sequences)
+    walked = next(ph.SequenceModel._distribution_blocks(model, sequences, sequences.n_positions))
+    np.testing.assert_allclose(model._states(sequences), walked)
     np.testing.assert_allclose(model._step_log_probs(sequences), stepped, atol=1e-4)
     distributions = model._states(sequences)
     np.testing.assert_allclose(distributions.sum(axis=1), 1)

@@ -183,7 +183,7 @@ def test_models_come_back_from_a_file(make, tmp_path):
         (lambda m: m.top_k("x", action="a"), "actions="),
         (lambda m: m.predict_next("x", actions="ab", action="a"), "2 actions"),
         (lambda m: m.predict_next(action="c"), "action 'c'"),
-        (lambda m: m.predict_next(steps=3, action=["a", "b"]), "steps is 3"),
+        (lambda m: m.predict_next(steps=3, action=["a", "b"]), "3 steps are to come"),
         (lambda m: m.filter().update("x"), "action="),
         (lambda m: m.sample(1, 2), "actions="),
         (lambda m: m.sample(1, 2, actions=["a"]), "covers 1 steps"),
