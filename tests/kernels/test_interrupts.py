@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 import psrf_hmm as ph
-from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 
 pytestmark = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="There is no interval timer.")
@@ -53,9 +52,6 @@ def model(kind):
         return ph.OperatorModel(hmm.start, operators)
     if kind == "psr":
         return PredictiveStateModel([0, 1], False, hmm.start, operators.mT, operators.sum(axis=2))
-    if kind == "refined":
-        parts = {"spectral": ph.PSR(rank=1).fit(symbols(20)).model_, "hmm": hmm}
-        return MixtureModel(parts, dict.fromkeys(parts, 0.5))
     if kind == "ngram":
         return ph.NGram(12).fit(symbols(10**4))
     if kind == "belief":

@@ -67,7 +67,7 @@ class BoostedModel(TiltedModel):
     def _tables(self, sequences: Sequences) -> Iterator[tuple[Sequences, Floats]]:
         """Yield runs of whole sequences with their table, which for all of them might not fit in memory."""
         f = self.projection.f
-        runs = first_positions(sequences) * self._course.table_width // _CELLS_AT_ONCE
+        runs = first_positions(sequences) * len(self._course.table_slots) // _CELLS_AT_ONCE
         starts = np.flatnonzero(np.diff(runs, prepend=-1)).tolist()
         for start, stop in zip(starts, [*starts[1:], len(sequences)], strict=False):
             yield (run := sequences[start:stop]), f._table(run).values
