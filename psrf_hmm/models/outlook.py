@@ -7,6 +7,7 @@ Where the inputs of training stop at the last symbol, a row is given only if a s
 model knows whether the sequence goes on. ``BlindEndsModel`` leaves that one question to the blind model.
 """
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn, Self
@@ -56,6 +57,10 @@ class _Pair(Immutable, SequenceModel):
     _input_names = _as_informed("_input_names")
     _states = _as_informed("_states")
     _count_repairs = _as_informed("_count_repairs")
+
+    @abstractmethod
+    def _batch(self, histories: Sequences, rows: Rows) -> Batch:
+        """Return a batch that knows which of the two models to ask."""
 
     def next_distribution(self, state: Any) -> NoReturn:
         """Refuse, since only a stream takes inputs."""
