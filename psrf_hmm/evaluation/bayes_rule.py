@@ -9,31 +9,32 @@ from sklearn.base import BaseEstimator
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputTypeError, UnknownSymbolError, warn
-from psrf_hmm.learning.estimator import Learner, NotFittedError
-from psrf_hmm.models.vectors.base import VectorModel
+from psrf_hmm.learning.estimator import BaseLearner, Learner, NotFittedError
 from psrf_hmm.sequences.alphabet import GAP, OTHER, Alphabet
 from psrf_hmm.sequences.convert import as_sequences
-from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.sequences.ragged import Ragged, Sequences
 
 
-def bayes_rule(learners: list[Learner], priors: Floats, sequences: Sequences) -> tuple[Floats, Floats]:
+def bayes_rule(
+    learners: list[Any], priors: Floats, X: Any, lengths: ArrayLike | None = None
+) -> tuple[Floats, Floats]:
     """Return the log-posteriors, shape (n_sequences, n_groups), and each sequence's log-probability.
 
     A sequence that every group finds impossible gets the priors.
     """
     with np.errstate(divide="ignore"):
         log_priors = np.log(priors)
-    joint = np.column_stack([learner.log_prob(sequences) for learner in learners]) + log_priors
+    joint = np.column_stack([learner.log_prob(X, lengths) for learner in learners]) + log_priors
     totals = np.logaddexp.reduce(joint, axis=1)
     joint[np.isneginf(totals)] = log_priors
     return log_softmax(joint, axis=1), totals
 
 
 class ModelPerGroup(BaseEstimator):
-    """An estimator that fits a copy of ``learner`` to each group, with one alphabet for all."""
+    """An estimator that fits a copy of ``learner`` to each group, with the same labels for all."""
 
-    learner: Learner
-    learners_: list[Learner]
+    learner: BaseLearner
+    learners_: list[Any]
     alphabet_: Alphabet
 
     def predict_log_proba(self, X: Any, *, lengths: ArrayLike | None = None) -> Floats:
@@ -48,17 +49,22 @@ class ModelPerGroup(BaseEstimator):
         raise NotImplementedError
 
     def _apply_rule(self, X: Any, lengths: ArrayLike | None) -> tuple[Floats, Floats]:
-        sequences = self._read(X, lengths)
-        return bayes_rule(self.learners_, self._priors(), sequences)
+        self._check_fitted()
+        if isinstance(self.learners_[0], Learner):
+            X, lengths = self._read(X, lengths), None
+        return bayes_rule(self.learners_, self._priors(), X, lengths)
 
     def _check_learner(self) -> None:
-        if isinstance(self.learner, VectorModel):
+        if not isinstance(self.learner, BaseLearner) or not hasattr(self.learner, "log_prob"):
             raise InputTypeError(
-                f"learner is {self.learner!r}, which learns from numbers. Give a learner of symbols, such as "
-                "BaumWelch(), and cut the numbers into symbols with as_sequences(X, bins=...)."
+                f"learner is {self.learner!r}. Give a learner whose model has a likelihood, such as PSR(), "
+                "NGram(2) or VectorBaumWelch(2)."
             )
-        if not isinstance(self.learner, Learner):
-            raise InputTypeError(f"learner is {self.learner!r}. Give a learner, such as PSR() or NGram(2).")
+
+    @staticmethod
+    def _labels_of(data: Ragged) -> dict[str, Any]:
+        """Return the fitted attribute ``alphabet_``, which measurements do not have."""
+        return {"alphabet_": data.alphabet} if isinstance(data, Sequences) else {}
 
     def _check_fitted(self) -> None:
         if "learners_" not in vars(self):
@@ -66,7 +72,6 @@ class ModelPerGroup(BaseEstimator):
 
     def _read(self, X: Any, lengths: ArrayLike | None) -> Sequences:
         """Return the sequences in our alphabet. No model has met a symbol outside it, so that is a gap."""
-        self._check_fitted()
         known = self.alphabet_
         if OTHER in known or self.learners_[0].alphabet is not None:
             return as_sequences(X, lengths, alphabet=known)
@@ -84,7 +89,7 @@ class ModelPerGroup(BaseEstimator):
                 f"{len(codes):,} places. They are read as not observed. To score them, give the learner "
                 "unknown='other', or an alphabet= that lists them."
             )
-        return Sequences(codes, sequences.offsets, known, sequences.terminates)._with(**sequences._carried())
+        return sequences._adopting(codes=codes, alphabet=known)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

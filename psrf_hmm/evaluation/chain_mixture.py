@@ -9,12 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
+from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
+from sklearn.preprocessing import scale
 
 from psrf_hmm.arrays import Flags, Floats, Indices, normalised_rows, sum_by
 from psrf_hmm.limits import check_memory
 from psrf_hmm.sequences.alphabet import GAP
-from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.sequences.ragged import Ragged, Sequences
 from psrf_hmm.sequences.repeats import n_draws
 
 # How many events the shorter context counts for, at each context length from 0. The length sets the order.
@@ -35,10 +37,11 @@ _SAMPLE_POSITIONS, _SAMPLE_PER_CLUSTER, _LONGEST = 30_000, 20, 5_000
 _UNDECIDED = 0.6
 _ALIKE, _CLOSE = 0.7, 20.0  # An adjusted Rand index, and nats.
 _BYTES_PER_CELL = 64
+_N_CELLS = 8
 
 
 def first_memberships(
-    sequences: Sequences, weights: Floats, has_symbols: Flags, n_clusters: int, rng: np.random.Generator
+    sequences: Ragged, weights: Floats, has_symbols: Flags, n_clusters: int, rng: np.random.Generator
 ) -> Iterator[Floats]:
     """Yield one or two guesses of shape (n_sequences, n_clusters). Sequences outside the sample get 0s."""
     memberships = np.zeros((len(sequences), n_clusters))
@@ -52,10 +55,10 @@ def first_memberships(
     chosen = order[: max(n_fitting, _SAMPLE_PER_CLUSTER * n_clusters)]
     sample = sequences._pieces(sequences.offsets[chosen], lengths[chosen], chosen)
     check_memory(_BYTES_PER_CELL * n_clusters * sample.n_positions, "The clustering", "Lower n_clusters.")
-    if sample.codes.max() == GAP:  # The symbols all come late, after long runs of gaps.
+    if sample._gaps.all():  # The symbols all come late, after long runs of gaps.
         sample = sequences[chosen]
     memberships[~has_symbols] = 1 / n_clusters
-    for guess in _Trigrams(sample, weights[chosen]).search(n_clusters, rng):
+    for guess in _Trigrams(_as_symbols(sample, rng), weights[chosen]).search(n_clusters, rng):
         # Clusters that chains cannot tell apart share their members evenly, and would stay alike for ever.
         # Dealing those members out gives the learner a difference to build on.
         found = guess.memberships.T
@@ -63,6 +66,17 @@ def first_memberships(
         found[is_undecided] = rng.multinomial(1, normalised_rows(found[is_undecided]))
         memberships[chosen] = found
         yield memberships.copy()
+
+
+def _as_symbols(data: Ragged, rng: np.random.Generator) -> Sequences:
+    """Return symbols as they are, and measurements as the nearest of a few centres from k-means."""
+    if isinstance(data, Sequences):
+        return data
+    is_seen, codes = ~data._gaps, np.full(len(data._steps), GAP)
+    points = np.nan_to_num(scale(data._steps[is_seen][:, ~data._missing.all(axis=0)]))
+    n_cells = min(_N_CELLS, len(np.unique(points, axis=0)))
+    codes[is_seen] = KMeans(n_cells, n_init=1, random_state=int(rng.integers(2**31))).fit_predict(points)
+    return Sequences(codes, data.offsets, range(n_cells))
 
 
 class _Guess(NamedTuple):

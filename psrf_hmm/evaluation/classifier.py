@@ -1,7 +1,6 @@
 """Classifying whole sequences with a model for each class and Bayes' rule."""
 
 import warnings
-from functools import reduce
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -14,9 +13,9 @@ from sklearn.utils.validation import column_or_1d
 from psrf_hmm.arrays import Floats, sum_by
 from psrf_hmm.errors import InputError, PsrfWarning
 from psrf_hmm.evaluation.bayes_rule import ModelPerGroup
-from psrf_hmm.learning.estimator import Learner
+from psrf_hmm.learning.estimator import BaseLearner, set_fitted
 from psrf_hmm.sequences.alphabet import is_gap
-from psrf_hmm.sequences.ragged import Census, Sequences
+from psrf_hmm.sequences.ragged import Census, Ragged
 
 if TYPE_CHECKING:
     from psrf_hmm.models.summary.layout import Summary
@@ -32,7 +31,7 @@ class SequenceClassifier(ClassifierMixin, ModelPerGroup):
     Parameters
     ----------
     learner : learner
-        Such as ``PSRF(f)`` or ``NGram()``. It is cloned, and left as it is.
+        Such as ``PSRF(f)``, ``NGram()`` or ``VectorBaumWelch(2)``. It is cloned, and left as it is.
     priors : array of shape (n_classes,), optional
         The probability of each class, in sorted order. By default, its weighted share of the training data.
 
@@ -44,6 +43,7 @@ class SequenceClassifier(ClassifierMixin, ModelPerGroup):
     learners_ : list of fitted learners
         One for each class.
     alphabet_ : sequence of labels
+        With a learner of symbols.
 
     Examples
     --------
@@ -55,8 +55,9 @@ class SequenceClassifier(ClassifierMixin, ModelPerGroup):
 
     classes_: NDArray[Any]
     class_prior_: Floats
+    _census_: Census
 
-    def __init__(self, learner: Learner, *, priors: ArrayLike | None = None) -> None:
+    def __init__(self, learner: BaseLearner, *, priors: ArrayLike | None = None) -> None:
         self.learner = learner
         self.priors = priors
 
@@ -73,7 +74,7 @@ class SequenceClassifier(ClassifierMixin, ModelPerGroup):
         Parameters
         ----------
         X : sequences
-            In any form that ``as_sequences`` reads.
+            In any form that the learner's ``fit`` takes.
         y : array of shape (n_sequences,)
             The class of each sequence.
         sample_weight : array of shape (n_sequences,), optional
@@ -90,7 +91,7 @@ class SequenceClassifier(ClassifierMixin, ModelPerGroup):
         labels = _checked_classes(y)
         # y has a class for each row, so the warning that rows might be single symbols does not apply.
         with warnings.catch_warnings(action="ignore", category=PsrfWarning):
-            sequences, weights, kept, _ = self.learner._read_for_fit(X, lengths, sample_weight)
+            sequences, weights, kept, census = self.learner._read_for_fit(X, lengths, sample_weight)
         if len(labels) != len(kept):
             raise InputError(
                 f"y has {len(labels)} entries, and X holds {len(kept)} sequences. Give one class for each "
@@ -102,9 +103,8 @@ class SequenceClassifier(ClassifierMixin, ModelPerGroup):
             self._fit_class(label, sequences[members == index], weights[members == index])
             for index, label in enumerate(classes.tolist())
         ]
-        self.classes_, self.class_prior_ = classes, priors
-        self.learners_, self.alphabet_ = learners, sequences.alphabet
-        return self
+        attributes = {"classes_": classes, "class_prior_": priors, "learners_": learners}
+        return set_fitted(self, attributes | self._labels_of(sequences), census)
 
     def predict(self, X: Any, *, lengths: ArrayLike | None = None) -> NDArray[Any]:
         """Return the likeliest class of each sequence, shape (n_sequences,)."""
@@ -129,15 +129,16 @@ class SequenceClassifier(ClassifierMixin, ModelPerGroup):
 
         self._check_fitted()
         learners, title = self.learners_, f"SequenceClassifier of {type(self.learners_[0]).__name__}"
-        census = reduce(Census.then, (learner._census_ or Census() for learner in learners))
         classes = members_section("Classes", ["class", "prior"], self.classes_, self.class_prior_, learners)
         notes = [*classes.notes, "Each class's learner, in learners_, has a summary of its own."]
-        return Summary(title, [data_section(census, learners[0].model_), classes._replace(notes=notes)])
+        return Summary(
+            title, [data_section(self._census_, learners[0].model_), classes._replace(notes=notes)]
+        )
 
     def _priors(self) -> Floats:
         return self.class_prior_
 
-    def _fit_class(self, label: Any, sequences: Sequences, weights: Floats) -> Learner:
+    def _fit_class(self, label: Any, sequences: Ragged, weights: Floats) -> BaseLearner:
         try:
             return clone(self.learner).fit(sequences, sample_weight=weights)
         except InputError as error:

@@ -16,14 +16,15 @@ from psrf_hmm.evaluation.bayes_rule import ModelPerGroup, bayes_rule
 from psrf_hmm.evaluation.chain_mixture import first_memberships
 from psrf_hmm.learning.baum_welch import BaumWelch
 from psrf_hmm.learning.em.search import N_STARTS
-from psrf_hmm.learning.estimator import Learner, set_fitted
+from psrf_hmm.learning.estimator import BaseLearner, set_fitted
 from psrf_hmm.learning.summary import data_section
+from psrf_hmm.learning.vector_baum_welch import VectorBaumWelch
 from psrf_hmm.limits import whole_number
 from psrf_hmm.models.summary.contents import in_a_line
 from psrf_hmm.models.summary.layout import Section, Summary
 from psrf_hmm.models.summary.wording import counted, largest, likeliest, percent
 from psrf_hmm.sequences.alphabet import GAP
-from psrf_hmm.sequences.ragged import Census, Sequences
+from psrf_hmm.sequences.ragged import Census, Ragged, Sequences
 from psrf_hmm.sequences.repeats import excess, lightened, n_draws, tallied
 from psrf_hmm.sequences.splitting import n_observed
 
@@ -37,7 +38,7 @@ _PATIENCE = 2
 class _Round(NamedTuple):
     """A mixture, what it says of the training data, and the warnings of its fits."""
 
-    learners: list[Learner]
+    learners: list[BaseLearner]
     shares: Floats
     memberships: Floats
     score: float
@@ -54,7 +55,7 @@ class SequenceClusters(ClusterMixin, ModelPerGroup):
     Parameters
     ----------
     learner : learner
-        Any learner of symbols, such as ``BaumWelch(3)`` or ``NGram()``. It is cloned, and left as it is.
+        Such as ``BaumWelch(3)``, ``NGram()`` or ``VectorBaumWelch(2)``. It is cloned, and left as it is.
     n_clusters : int
         At most 100, and at most the number of sequences.
     max_iter : int
@@ -72,6 +73,7 @@ class SequenceClusters(ClusterMixin, ModelPerGroup):
     learners_ : list of fitted learners
         One for each cluster.
     alphabet_ : sequence of labels
+        With a learner of symbols.
     n_iter_ : int
     converged_ : bool
         Whether the rounds stopped by themselves within ``max_iter``.
@@ -92,7 +94,7 @@ class SequenceClusters(ClusterMixin, ModelPerGroup):
     _rows_: list[list[str]]
 
     def __init__(
-        self, learner: Learner, n_clusters: int, *, max_iter: int = 30, random_state: Seed = 0
+        self, learner: BaseLearner, n_clusters: int, *, max_iter: int = 30, random_state: Seed = 0
     ) -> None:
         self.learner = learner
         self.n_clusters = n_clusters
@@ -112,7 +114,7 @@ class SequenceClusters(ClusterMixin, ModelPerGroup):
         Parameters
         ----------
         X : sequences
-            In any form that ``as_sequences`` reads.
+            In any form that the learner's ``fit`` takes.
         y : ignored
             For scikit-learn's sake.
         sample_weight : array of shape (n_sequences,), optional
@@ -155,7 +157,7 @@ class SequenceClusters(ClusterMixin, ModelPerGroup):
         attributes: dict[str, Any] = {
             "learners_": [best.learners[index] for index in order],
             "weights_": best.shares[order],
-            "alphabet_": sequences.alphabet,
+            **self._labels_of(sequences),
             "n_iter_": n_iter,
             "converged_": converged,
         }
@@ -197,8 +199,9 @@ class SequenceClusters(ClusterMixin, ModelPerGroup):
         """Return the data, and each cluster's size, symbols and model, as text or as tables in a notebook."""
         self._check_fitted()
         shown, notes = largest(self.weights_, "cluster")
-        headings = ["cluster", "weight", "sequences", "certainty", "mean length", "commonest symbols"]
-        rows = [[str(i), percent(self.weights_[i]), *self._rows_[i]] for i in shown]
+        headings = ["cluster", "weight", "sequences", "certainty", "mean length"]
+        headings += ["commonest symbols"] * hasattr(self, "alphabet_")
+        rows = [[str(i), percent(self.weights_[i]), *self._rows_[i]][: len(headings)] for i in shown]
         notes.append("Certainty is the mean probability with which its sequences belong to the cluster.")
         ending = "settled" if self.converged_ else "had not settled"
         models = Section(
@@ -220,8 +223,8 @@ class SequenceClusters(ClusterMixin, ModelPerGroup):
 class _Problem(NamedTuple):
     """A learner, and the data that its mixture is fitted to."""
 
-    learner: Learner
-    sequences: Sequences
+    learner: BaseLearner
+    sequences: Ragged
     weights: Floats
     has_symbols: Flags
 
@@ -258,9 +261,9 @@ class _Problem(NamedTuple):
             posteriors, totals = bayes_rule(learners, shares, self.sequences)
         return _Round(learners, shares, np.exp(posteriors), float(self.weights @ totals), caught)
 
-    def _fit_cluster(self, memberships: Floats, earlier: Learner | None) -> Learner:
+    def _fit_cluster(self, memberships: Floats, earlier: BaseLearner | None) -> BaseLearner:
         learner = clone(self.learner)
-        if isinstance(earlier, BaumWelch):  # Going on from its model is far quicker than a new search.
+        if isinstance(earlier, BaumWelch | VectorBaumWelch):  # Going on is far quicker than a new search.
             learner.set_params(init=earlier.model_, n_restarts=N_STARTS)
         relative = np.minimum(memberships / memberships[self.has_symbols].max(), 1)
         members = relative >= _LEAST_MEMBERSHIP
@@ -271,7 +274,7 @@ class _Problem(NamedTuple):
             raise type(error)(where, *error.parts) from None
 
 
-def _describe(sequences: Sequences, weights: Floats, memberships: Floats) -> Iterator[list[str]]:
+def _describe(sequences: Ragged, weights: Floats, memberships: Floats) -> Iterator[list[str]]:
     """Yield each cluster's cells in the summary, from the sequences for which it is the likeliest."""
     labels = memberships.argmax(axis=1)
     for index, column in enumerate(memberships.T):
@@ -279,13 +282,15 @@ def _describe(sequences: Sequences, weights: Floats, memberships: Floats) -> Ite
         if not len(members):
             yield ["0", "", "", ""]
             continue
-        shown = sum_by(members.codes - GAP, np.repeat(counts, members.lengths))[1:]
-        yield [
+        cells = [
             f"{len(members):,}",
             percent(np.average(column[labels == index], weights=counts), 0),
             f"{np.average(members.lengths, weights=counts):,.1f}",
-            likeliest(members.alphabet, normalised_rows(shown), 3),
         ]
+        if isinstance(members, Sequences):
+            shown = sum_by(members.codes - GAP, np.repeat(counts, members.lengths))[1:]
+            cells.append(likeliest(members.alphabet, normalised_rows(shown), 3))
+        yield cells
 
 
 def _check_unused(y: Any, n_sequences: int) -> None:

@@ -33,7 +33,8 @@ def members_section(
         [shortened(names[i]), percent(shares[i]), *_size(learners[i]._census_), in_a_line(learners[i].model_)]
         for i in sorted(shown)
     ]
-    return Section(title, rows, [*headings, "sequences", "symbols", "model"], "<>>>", left_out)
+    steps = "symbols" if hasattr(learners[0], "alphabet_") else "rows"
+    return Section(title, rows, [*headings, "sequences", steps, "model"], "<>>>", left_out)
 
 
 def _size(census: Census | None) -> list[str]:

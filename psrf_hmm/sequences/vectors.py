@@ -189,7 +189,7 @@ def without_ids(X: Any, name: str) -> tuple[Any, Labels | None]:
 
 def as_tables(items: Iterable[Any]) -> list[Any]:
     """Return items that are each one sequence, with a flat one as a column."""
-    return [np.reshape(item, (-1, 1)) if np.ndim(item) == 1 else item for item in items]
+    return [np.asanyarray(item)[:, None] if np.ndim(item) == 1 else item for item in items]
 
 
 def _refuse_symbols(X: Any, name: str) -> None:

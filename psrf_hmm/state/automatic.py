@@ -35,13 +35,13 @@ def linear_terms(sequences: Sequences) -> list[StateFunction]:
     sequences show how large they get.
     """
     terms: list[StateFunction] = [Position(), RunLength()]
-    n_symbols, lengths = len(sequences.alphabet), sequences.lengths
+    n_symbols, lengths, weights = len(sequences.alphabet), sequences.lengths, sequences._without_weights()[1]
     if n_symbols <= _MOST_COUNTED:
         # Sequences that were cut off have similar lengths. Those that ran their course have a long tail.
-        are_whole = sequences.terminates or lengths.max() > _LONG_TAIL * lengths.mean()
+        are_whole = sequences.terminates or lengths.max() > _LONG_TAIL * np.average(lengths, weights=weights)
         if are_whole:
             terms.append(Counts())
-        if are_whole or np.average(lengths, weights=lengths) > _LONG_TAIL / (1 - _DECAY):
+        if are_whole or np.average(lengths, weights=lengths * weights) > _LONG_TAIL / (1 - _DECAY):
             terms.append(Counts(_DECAY))
     if n_symbols <= _MOST_MULTIPLIED:
         terms += [last_symbol(sequences) * term for term in terms]

@@ -112,7 +112,7 @@ def test_bags_that_cannot_be_used(client, new):
         new().fit(bag.from_sequence([0]).map(lambda _: [1] * (1 + int.from_bytes(os.urandom(2)))))
     with pytest.raises(ph.InputError, match="other data when it was read again"):
         new().fit(bag.from_sequence([0]).map(lambda _: [os.urandom(8).hex()] * 9))
-    with pytest.raises(ph.InputError, match="neither lengths nor sample_weight"):
+    with pytest.raises(ph.InputError, match="sample_weight only as a bag"):
         new().fit(bag.from_sequence(ROWS), sample_weight=np.ones(len(ROWS)))
     with pytest.raises(ph.InputError, match="takes no actions"):
         new().fit(bag.from_sequence([ph.as_sequences(["ab"], actions=["xy"])]))
@@ -120,7 +120,7 @@ def test_bags_that_cannot_be_used(client, new):
 
 def test_what_only_one_learner_could_ask_of_a_bag(client):
     rows = bag.from_sequence(["ab", "ba"], npartitions=2)
-    with pytest.raises(ph.InputError, match="known states"):
+    with pytest.raises(ph.InputError, match="states only as a bag"):
         ph.BaumWelch().fit(rows, states=["xy", "yx"])
     with pytest.raises(ph.InputError, match="probability 0"):
         ph.BaumWelch(init=ph.HMM([1, 0], [[0, 1], [1, 0]], np.eye(2), "ab")).fit(rows)

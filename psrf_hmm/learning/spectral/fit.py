@@ -35,7 +35,7 @@ def fit(method: Method, data: Source, budget: float = np.inf) -> "Fit":
     sample = draw_sample(data, options)
     for may_redraw in (True, False):
         f = bind(options.f, sample, data)
-        f, settings = choose_f(method, sample) if options.chooses_f else (f, method.select(sample, f))
+        f, settings = choose(method, sample, f)
         counts, settings = count_windows(data, method, settings, sample, f, budget)
         if not may_redraw or (typical := redraw(sample, counts, options)) is None:
             break
@@ -123,6 +123,11 @@ def _draw(data: Source, n_positions: int, rng: np.random.Generator | None) -> We
 def bind(f: StateFunction | None, sample: Sample, data: Source) -> StateFunction | None:
     """Step 2: fix whatever f takes from the training data, such as its alphabet or a cap."""
     return None if f is None else bind_on(f, sample.data.as_one, data.everything)
+
+
+def choose(method: Method, sample: Sample, f: StateFunction | None) -> tuple[StateFunction | None, Settings]:
+    """Step 3: choose the settings that are open on held-out data, and f too if it is automatic."""
+    return choose_f(method, sample) if method.options.chooses_f else (f, method.select(sample, f))
 
 
 def count_windows(

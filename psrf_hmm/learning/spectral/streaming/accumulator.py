@@ -11,7 +11,6 @@ from psrf_hmm.hankel.counted.running import RunningCounts
 from psrf_hmm.hankel.counted.totals import Scheme
 from psrf_hmm.learning.sources.base import InMemory
 from psrf_hmm.learning.spectral import fit
-from psrf_hmm.learning.spectral.automatic_f import choose_f
 from psrf_hmm.learning.spectral.methods.base import Method
 from psrf_hmm.learning.spectral.options import Settings
 from psrf_hmm.learning.spectral.search import Sample
@@ -37,8 +36,8 @@ class Accumulator:
     selected : (Settings, Generator) or None
         The settings, and the random generator's state after they were chosen. Both are dropped
         when the options, the sample or the alphabet change.
-    is_bound : bool
-        False while f is bound to less data than the sample has.
+    is_chosen : bool
+        False while f and the window lengths come from less data than the sample has.
     """
 
     method: Method
@@ -46,7 +45,7 @@ class Accumulator:
     sample: Head
     reserve: Head | None = None
     selected: tuple[Settings, np.random.Generator] | None = None
-    is_bound: bool = True
+    is_chosen: bool = True
 
     @classmethod
     def begin(cls, method: Method, sequences: Sequences, weights: Floats) -> "Accumulator":
@@ -55,10 +54,8 @@ class Accumulator:
         sample = fit.draw_sample(data, options)
         f = fit.bind(options.f, sample, data)
         settings = None
-        if options.chooses_f:
-            f, settings = choose_f(method, sample)
-        elif not options.has_windows:
-            settings = method.select(sample, f)
+        if options.chooses_f or not options.has_windows:
+            f, settings = fit.choose(method, sample, f)
         windows = options.windows() if settings is None else settings.windows
         counts = RunningCounts(Scheme(data.alphabet, windows, f))
         if not sample.is_whole:
@@ -93,7 +90,7 @@ class Accumulator:
 
     def solve(self) -> tuple[dict[str, Any], "Accumulator"]:
         """Return the learner's fitted attributes, and an accumulator that remembers what was selected."""
-        ready = self if self.is_bound else self.rebound(self.sample)
+        ready = self if self.is_chosen else self.rechosen(self.sample)
         method, (alphabet, windows, f, _) = ready.method, ready.counts.scheme
         data = ready.sample.as_in_fit(alphabet)
         if ready.selected is None:
@@ -139,15 +136,19 @@ class Accumulator:
             counts = counts.add(*self.sample.joined(scheme.alphabet))
         return replace(self, counts=counts, selected=None)
 
-    def rebound(self, sample: Head) -> "Accumulator":
-        """Bind or choose f on ``sample``, and count again if it changes. Our sample must be all the data."""
-        scheme, given, bound = self.counts.scheme, self.method.options.f, replace(self, is_bound=True)
-        options, data, selected = self.method.options, sample.as_in_fit(self.alphabet), None
-        f = None if given is None else bind_on(given, data.as_one)
-        if options.chooses_f:
+    def rechosen(self, sample: Head) -> "Accumulator":
+        """Choose f and any open windows on ``sample``, and count again if they change.
+
+        Our own sample must be all the data.
+        """
+        scheme, options, selected = self.counts.scheme, self.method.options, None
+        data = sample.as_in_fit(self.alphabet)
+        f = None if options.f is None else bind_on(options.f, data.as_one)
+        if options.chooses_f or not options.has_windows:
             drawn = Sample.of(data, sample.is_whole, options.cv, deepcopy(options.rng))
-            f, settings = choose_f(self.method.with_windows(scheme.shape), drawn)
+            f, settings = fit.choose(self.method, drawn, f)
             selected = settings, drawn.rng
-        if not identical(f, scheme.f):
-            bound = bound.recounted(scheme._replace(f=f))
-        return replace(bound, selected=selected or bound.selected)
+        shape, chosen = selected[0].windows if selected else scheme.shape, replace(self, is_chosen=True)
+        if shape != scheme.shape or not identical(f, scheme.f):
+            chosen = chosen.recounted(scheme._replace(shape=shape, f=f))
+        return replace(chosen, selected=selected or chosen.selected)

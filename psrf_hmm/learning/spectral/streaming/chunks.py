@@ -70,11 +70,11 @@ def merge(ours: Accumulator, theirs: Accumulator) -> Accumulator:
 
 
 def _before_growing(kept: Accumulator, sample: Head) -> Accumulator:
-    """Put off binding f until the sample is full. Until then all the data can be counted again."""
+    """Put off choosing f and the windows until the sample is full, since its data can be counted again."""
     if sample is kept.sample:
         return kept
-    kept = replace(kept, selected=None, is_bound=False)
-    return kept if sample.is_whole else kept.rebound(sample)
+    kept = replace(kept, selected=None, is_chosen=False)
+    return kept if sample.is_whole else kept.rechosen(sample)
 
 
 def _widened(kept: Accumulator, alphabet: Alphabet) -> Accumulator:

@@ -56,7 +56,7 @@ class Incremental(Learner):
         """Count one more chunk of data. If this fails or is interrupted, the learner stays as it was.
 
         With both window lengths given, the model is that of ``fit`` on all the chunks. Otherwise the first
-        chunk fixes them. The model is solved when it is next used. See docs/large-data.md.
+        250,000 positions fix them. The model is solved when it is next used. See docs/large-data.md.
 
         Parameters
         ----------
