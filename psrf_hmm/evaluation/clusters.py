@@ -12,8 +12,8 @@ from sklearn.base import ClusterMixin, clone
 
 from psrf_hmm.arrays import Flags, Floats, Indices, Seed, fresh_generator, normalised_rows, sum_by
 from psrf_hmm.errors import InputError, PsrfWarning, warn
-from psrf_hmm.evaluation.bayes_rule import ModelPerGroup, bayes_rule
 from psrf_hmm.evaluation.chain_mixture import first_memberships
+from psrf_hmm.evaluation.classifier import ModelPerGroup, bayes_rule
 from psrf_hmm.learning.baum_welch import BaumWelch
 from psrf_hmm.learning.em.search import N_STARTS
 from psrf_hmm.learning.estimator import BaseLearner, set_fitted
@@ -24,8 +24,8 @@ from psrf_hmm.models.summary.contents import in_a_line
 from psrf_hmm.models.summary.layout import Section, Summary
 from psrf_hmm.models.summary.wording import counted, largest, likeliest, percent
 from psrf_hmm.sequences.alphabet import GAP
-from psrf_hmm.sequences.ragged import Census, Ragged, Sequences
-from psrf_hmm.sequences.repeats import excess, lightened, n_draws, tallied
+from psrf_hmm.sequences.ragged import Ragged, Sequences
+from psrf_hmm.sequences.repeats import Census, excess, lightened, n_draws, tallied
 from psrf_hmm.sequences.splitting import n_observed
 
 _MOST_CLUSTERS = 100

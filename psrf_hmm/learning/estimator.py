@@ -16,17 +16,16 @@ from psrf_hmm.errors import InputError, InputTypeError, UnknownSymbolError
 from psrf_hmm.kernels.threads import count_threads, with_jobs
 from psrf_hmm.learning.logging_policy import with_importance
 from psrf_hmm.learning.sources.bags import Bag, agreed, current_scheduler, partitions_of, survey
-from psrf_hmm.learning.sources.base import InMemory, Source
-from psrf_hmm.learning.state_labels import read_states
+from psrf_hmm.learning.sources.base import InMemory, Source, weighed
 from psrf_hmm.models.base import SequenceModel, hidden_states_remedy
 from psrf_hmm.models.controlled.conditioned import ConditionedModel
-from psrf_hmm.sequences.actions import StepLabels
+from psrf_hmm.sequences.actions import as_pairs
 from psrf_hmm.sequences.alphabet import OTHER, Alphabet
 from psrf_hmm.sequences.ambiguity import warn_if_channels
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.joining import united
-from psrf_hmm.sequences.pairs import as_pairs
-from psrf_hmm.sequences.ragged import Census, Ragged, Sequences, checked_terminates, checked_weights, is_bag
+from psrf_hmm.sequences.ragged import Ragged, Sequences, checked_terminates, is_bag
+from psrf_hmm.sequences.repeats import Census
 
 if TYPE_CHECKING:
     from psrf_hmm.models.summary.layout import Summary
@@ -192,7 +191,7 @@ class BaseLearner(BaseEstimator):
     ) -> Reading:
         """Read all the data into memory, with its final labels and ``terminates``."""
         read = self._reader()
-        data, is_kept = _weighed(read(X, lengths), sample_weight, states)
+        data, is_kept = weighed(read(X, lengths), sample_weight, states)
         if not is_kept.all() and not isinstance(X, Ragged):
             data = read(data._trimmed(), None)
         data, weights = self._settled(data, not data._gaps.all())._without_weights()
@@ -385,23 +384,10 @@ def _read_symbols(X: Any, lengths: ArrayLike | None, alphabet: Alphabet | None) 
     return sequences
 
 
-def _weighed(data: Ragged, sample_weight: Any, states: Any) -> tuple[Any, Flags]:
-    """Return the sequences of positive weight, with their weights and known states, and which they are."""
-    weights = data._without_weights()[1]
-    given = 1.0 if sample_weight is None else checked_weights(sample_weight, len(data), "sample_weight")
-    with np.errstate(over="ignore"):
-        if np.isinf((weights := weights * given).sum()):
-            raise InputError("The weights add up to infinity. Divide them all by one number.")
-    is_kept = weights > 0
-    known = None if states is None else read_states(states, data.lengths, is_kept)
-    data = data._with(weights=weights) if is_kept.all() else data._with(weights=weights)[is_kept]
-    return data if known is None else data._with(_states=StepLabels(known.codes, known.alphabet)), is_kept
-
-
 def _read_partition(
     read: Reader, read_items: Callable[..., Any], items: list[Any], sample_weight: Any, states: Any
 ) -> Any:
     if not all(isinstance(item, Ragged) for item in items):
-        return _weighed(read_items(read, items), sample_weight, states)[0]
+        return weighed(read_items(read, items), sample_weight, states)[0]
     data = united([read(item, None) for item in items])
-    return _weighed(data.with_terminates(agreed(item.terminates for item in items)), sample_weight, states)[0]
+    return weighed(data.with_terminates(agreed(item.terminates for item in items)), sample_weight, states)[0]

@@ -10,7 +10,7 @@ from psrf_hmm.models.summary.contents import in_a_line, model_sections
 from psrf_hmm.models.summary.layout import Section, Summary
 from psrf_hmm.models.summary.parts_of_f import closed_form_with_f, read_out
 from psrf_hmm.models.summary.wording import counted, largest, listed, percent, shortened
-from psrf_hmm.sequences.ragged import Census
+from psrf_hmm.sequences.repeats import Census
 
 _VALUE_LENGTH = 60
 _SHOWN_ELSEWHERE = ("alphabet", "states", "terminates", "n_jobs")

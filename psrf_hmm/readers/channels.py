@@ -22,9 +22,8 @@ from psrf_hmm.readers.tables.columns import ids_of
 from psrf_hmm.readers.tables.frames import frame_below, header_line
 from psrf_hmm.readers.tables.times import cell_at, event_order
 from psrf_hmm.readers.tables.values import is_number_or_blank, values_of
-from psrf_hmm.sequences.ambiguity import warn_if_misspelled
+from psrf_hmm.sequences.ambiguity import usual_column, warn_if_misspelled
 from psrf_hmm.sequences.columns import TRUTHS
-from psrf_hmm.sequences.log_columns import usual_column
 
 _HEAD = 2**16
 _BYTES_PER_MARK_CHARACTER = 12

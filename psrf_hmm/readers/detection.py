@@ -15,8 +15,7 @@ from psrf_hmm.readers.options import FORMAT, TOKENS_OR_CHARACTERS
 from psrf_hmm.readers.tables.grid import FIRST_ROWS, STRAND, separator_of
 from psrf_hmm.readers.text import steps_of
 from psrf_hmm.sequences.alphabet import OTHER, Alphabet
-from psrf_hmm.sequences.ambiguity import warn_if_lines_are_words
-from psrf_hmm.sequences.log_columns import is_log_header
+from psrf_hmm.sequences.ambiguity import is_log_header, warn_if_lines_are_words
 
 HEAD = 2**20  # How many characters at the start of a file decide its format.
 _TITLE_LINES = 5

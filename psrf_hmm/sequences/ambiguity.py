@@ -1,7 +1,7 @@
-"""Warnings about input that can be read, but was probably meant another way."""
+"""Guessing what input was meant as: the usual columns of an event log, and warnings about likely mistakes."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from math import isqrt
 from typing import Any
 from unicodedata import normalize
@@ -11,7 +11,6 @@ import numpy as np
 from psrf_hmm.arrays import Codes
 from psrf_hmm.errors import Argument, warn
 from psrf_hmm.sequences.alphabet import Alphabet
-from psrf_hmm.sequences.log_columns import is_log_header
 from psrf_hmm.sequences.ragged import Sequences
 
 _LONGEST_WORD = 24
@@ -20,6 +19,15 @@ _RARER = 5
 _FEW_CHANGES = 20
 _CLEAR_DEPENDENCE = 4.0  # standard errors
 _FILE_NAME = re.compile(r".{1,255}\.(csv|tsv|txt|fa|fasta|npy|gz)", re.IGNORECASE)
+_USUAL_NAMES = {
+    "id": r"id|caseconceptname|(case|trace|session|user)(id)?|(seq|sequence)id",
+    "series": r"id|(case|trace|session|user|seq|sequence|series|subject)(id)?",
+    "symbol": r"activity(name)?|conceptname|event|symbol|state|action",
+    "order": r"(complete|time)?timestamp|time|date|datetime|step|position",
+    "status": r"activity(name)?|event|symbol|state|status",
+    "begin": r"begin|start|from",
+    "end": r"end|stop|to|until",
+}
 
 
 def warn_if_file_name(text: str) -> None:
@@ -148,3 +156,14 @@ def _spelled_like_words(strings: set[str], lengths_differ: bool) -> bool:
     if len(strings) < 2 or n_characters < 5 or not any(map(str.isalpha, set(text))):
         return False
     return 2 * n_characters > len(text) or (n_characters >= 10 and lengths_differ)
+
+
+def usual_column(names: Iterable[Any], role: str) -> list[int]:
+    """Return the columns whose names are usual for a role in an event log or a table of spells."""
+    plain = (re.sub(r"[\W_]", "", str(name).lower()) for name in names)
+    return [place for place, name in enumerate(plain) if re.fullmatch(_USUAL_NAMES[role], name)]
+
+
+def is_log_header(names: Sequence[Any]) -> bool:
+    """Say whether the names are those of an event log."""
+    return bool(usual_column(names, "id")) and bool(usual_column(names, "symbol"))

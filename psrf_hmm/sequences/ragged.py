@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import pairwise, starmap
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar, overload
+from typing import Any, ClassVar, Self, TypeVar, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -346,47 +346,6 @@ class Sequences(Ragged):
         return (
             f"Sequences(n_sequences={len(self)}, n_symbols={len(self.codes)}, "
             f"alphabet_size={len(self.alphabet)}, terminates={self.terminates})"
-        )
-
-
-class Census(NamedTuple):
-    """What a learner remembers of its data. ``lengths`` is the least and the greatest, if they are known."""
-
-    n_sequences: int = 0
-    n_steps: int = 0
-    weight: float = 0.0
-    n_missing: int = 0
-    lengths: tuple[int, int] | None = None
-    inputs: tuple[str, ...] = ()
-    attributes: tuple[str, ...] = ()
-    has_actions: bool = False
-
-    @classmethod
-    def of_lengths(cls, lengths: ArrayLike, n_missing: Any = 0) -> "Census":
-        sizes = np.asarray(lengths)
-        extremes = (int(sizes.min()), int(sizes.max())) if len(sizes) else None
-        return cls(len(sizes), int(sizes.sum()), len(sizes), int(n_missing), extremes)
-
-    @classmethod
-    def of(cls, data: Ragged, weights: Floats) -> "Census":
-        return cls.of_lengths(data.lengths, np.count_nonzero(data._missing))._replace(
-            weight=float(weights.sum()),
-            inputs=getattr(data._inputs, "names", ()),
-            attributes=getattr(data._attributes, "names", ()),
-            has_actions=data._actions is not None,
-        )
-
-    def then(self, other: "Census", continues: bool = False) -> "Census":
-        """Return the census of both. The other's first sequence may go on from our last."""
-        if not (self.n_sequences and other.n_sequences):
-            return self if self.n_sequences else other
-        both = (*self.lengths, *other.lengths) if self.lengths and other.lengths and not continues else ()
-        return self._replace(
-            n_sequences=self.n_sequences + other.n_sequences - int(continues),
-            n_steps=self.n_steps + other.n_steps,
-            weight=self.weight + other.weight - int(continues),
-            n_missing=self.n_missing + other.n_missing,
-            lengths=(min(both), max(both)) if both else None,
         )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,45 @@ from psrf_hmm.sequences.ragged import Data, Ragged, Sequences, offsets_of
 MOST_DISTINCT = 250_000  # positions. More varied data is sampled anyway, so merging would only copy it.
 _MOST_WEIGHT = 1e12  # in all. More would round the smoothing away.
 _BLOCK, _MOST_REPEATED = 300_000, 2_000_000  # positions
+
+
+class Census(NamedTuple):
+    """What a learner remembers of its data. ``lengths`` is the least and the greatest, if they are known."""
+
+    n_sequences: int = 0
+    n_steps: int = 0
+    weight: float = 0.0
+    n_missing: int = 0
+    lengths: tuple[int, int] | None = None
+    inputs: tuple[str, ...] = ()
+    attributes: tuple[str, ...] = ()
+    has_actions: bool = False
+
+    @classmethod
+    def of(cls, data: Ragged, weights: Floats) -> "Census":
+        return cls(
+            n_sequences=len(data),
+            n_steps=len(data._steps),
+            n_missing=int(np.count_nonzero(data._missing)),
+            lengths=(int(data.lengths.min()), int(data.lengths.max())) if len(data) else None,
+            weight=float(weights.sum()),
+            inputs=getattr(data._inputs, "names", ()),
+            attributes=getattr(data._attributes, "names", ()),
+            has_actions=data._actions is not None,
+        )
+
+    def then(self, other: "Census", continues: bool = False) -> "Census":
+        """Return the census of both. The other's first sequence may go on from our last."""
+        if not (self.n_sequences and other.n_sequences):
+            return self if self.n_sequences else other
+        both = (*self.lengths, *other.lengths) if self.lengths and other.lengths and not continues else ()
+        return self._replace(
+            n_sequences=self.n_sequences + other.n_sequences - int(continues),
+            n_steps=self.n_steps + other.n_steps,
+            weight=self.weight + other.weight - int(continues),
+            n_missing=self.n_missing + other.n_missing,
+            lengths=(min(both), max(both)) if both else None,
+        )
 
 
 def n_draws(weights: Floats) -> Indices:

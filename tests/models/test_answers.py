@@ -19,7 +19,7 @@ from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.models.ensemble.tilted import TiltedModel
 from psrf_hmm.models.ensemble.trees import Trees, join_trees
 from psrf_hmm.models.predictive.projection import Projection
-from psrf_hmm.sequences.pairs import pair_alphabet
+from psrf_hmm.sequences.actions import pair_alphabet
 
 KINDS = ("hmm", "signed", "converted", "own", "psr", "psrf", "ngram", "mixture", "tilted", "boosted")
 SETTINGS = {"rank": 3, "history_length": 1, "test_length": 1}

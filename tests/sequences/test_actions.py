@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import psrf_hmm as ph
+from psrf_hmm.sequences.actions import as_pairs
 from psrf_hmm.sequences.joining import join
-from psrf_hmm.sequences.pairs import as_pairs, from_pairs
 from psrf_hmm.sequences.splitting import subsample, train_test_split
 
 X, ACTIONS = [[0, 1, 1], [1, 0]], [["u", "v", "u"], ["v", "v"]]
@@ -76,7 +76,6 @@ def test_actions_stay_with_their_symbols(rows):
     assert steps_of(join([(data, False), (data, True)])) == [*rows[:-1], rows[-1] + rows[0], *rows[1:]]
     pairs = as_pairs(data, "wvu")
     assert list(pairs) == rows and pairs.actions is None
-    assert steps_of(from_pairs(pairs)) == rows
 
 
 def test_blocks_and_samples_of_one_long_sequence_keep_their_actions():

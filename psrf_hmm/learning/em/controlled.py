@@ -19,8 +19,8 @@ from psrf_hmm.learning.em.starts import PredictiveStates
 from psrf_hmm.learning.em.transitions import Transitions
 from psrf_hmm.models.controlled.plans import no_actions_error
 from psrf_hmm.models.hidden.controlled import ControlledHMM
+from psrf_hmm.sequences.actions import pair_alphabet
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
-from psrf_hmm.sequences.pairs import pair_alphabet
 from psrf_hmm.sequences.ragged import Sequences
 
 

@@ -17,8 +17,8 @@ from psrf_hmm.errors import InputError, UnknownSymbolError
 from psrf_hmm.hankel.counted.running import OverBudget, RunningCounts
 from psrf_hmm.learning.sources.base import Partition, Picked, Reducer, Result, Source, combine, pick
 from psrf_hmm.sequences.joining import end_to_end, united
-from psrf_hmm.sequences.ragged import Census, Ragged, is_bag, offsets_of
-from psrf_hmm.sequences.repeats import MOST_DISTINCT, compacted, excess, gathered, lightened
+from psrf_hmm.sequences.ragged import Ragged, is_bag, offsets_of
+from psrf_hmm.sequences.repeats import MOST_DISTINCT, Census, compacted, excess, gathered, lightened
 from psrf_hmm.sequences.splitting import Weighted
 
 # It gets a partition's items, weights and known states, and returns sequences that carry them.

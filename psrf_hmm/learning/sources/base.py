@@ -6,11 +6,14 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.arrays import Flags, Floats, Indices
+from psrf_hmm.errors import InputError
 from psrf_hmm.hankel.counted.running import RunningCounts
+from psrf_hmm.learning.state_labels import read_states
+from psrf_hmm.sequences.actions import StepLabels
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.joining import end_to_end, glued, join
-from psrf_hmm.sequences.ragged import Ragged
+from psrf_hmm.sequences.ragged import Ragged, checked_weights
 from psrf_hmm.sequences.repeats import excess, lightened, tallied
 from psrf_hmm.sequences.splitting import Weighted, size_of, take
 
@@ -161,6 +164,19 @@ class InPieces(Source):
                 run = []
             run.append((piece, continues))
         yield join(run)
+
+
+def weighed(data: Ragged, sample_weight: Any, states: Any) -> tuple[Any, Flags]:
+    """Return the sequences of positive weight, with their weights and known states, and which they are."""
+    weights = data._without_weights()[1]
+    given = 1.0 if sample_weight is None else checked_weights(sample_weight, len(data), "sample_weight")
+    with np.errstate(over="ignore"):
+        if np.isinf((weights := weights * given).sum()):
+            raise InputError("The weights add up to infinity. Divide them all by one number.")
+    is_kept = weights > 0
+    known = None if states is None else read_states(states, data.lengths, is_kept)
+    data = data._with(weights=weights) if is_kept.all() else data._with(weights=weights)[is_kept]
+    return data if known is None else data._with(_states=StepLabels(known.codes, known.alphabet)), is_kept
 
 
 class Picked(NamedTuple):

@@ -14,19 +14,20 @@ from psrf_hmm.kernels.threads import one_blas_thread
 from psrf_hmm.learning.estimator import Learner, conditioned, paired, set_fitted
 from psrf_hmm.learning.outlook import with_outlook
 from psrf_hmm.learning.sources.base import InMemory, Source
+from psrf_hmm.learning.spectral.accumulator import Accumulator
 from psrf_hmm.learning.spectral.controlled import Control
 from psrf_hmm.learning.spectral.fit import Fit, fit
 from psrf_hmm.learning.spectral.from_oracle import fit_exactly
+from psrf_hmm.learning.spectral.incremental import Incremental
 from psrf_hmm.learning.spectral.methods.base import Method
 from psrf_hmm.learning.spectral.methods.direct import Direct
 from psrf_hmm.learning.spectral.methods.projections import DEFAULT_F_SCALE, Angles, GivenProjection, Svd
 from psrf_hmm.learning.spectral.methods.whitened import Whitened
 from psrf_hmm.learning.spectral.options import read_options
-from psrf_hmm.learning.spectral.streaming.accumulator import Accumulator
-from psrf_hmm.learning.spectral.streaming.incremental import Incremental
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.sequences.alphabet import OTHER, Alphabet
-from psrf_hmm.sequences.ragged import Census, Sequences
+from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.sequences.repeats import Census
 from psrf_hmm.sequences.splitting import Weighted
 from psrf_hmm.state.base import StateFunction
 

@@ -19,10 +19,9 @@ from psrf_hmm.models.drawing import Responder, gathered, n_to_draw, responder, w
 from psrf_hmm.models.linear.batch import LinearBatch
 from psrf_hmm.models.linear.exact import ExactModel
 from psrf_hmm.models.predictive.converted import ConvertedModel
-from psrf_hmm.sequences.actions import Actions
+from psrf_hmm.sequences.actions import Actions, as_pairs, pair_alphabet
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.convert import as_history
-from psrf_hmm.sequences.pairs import as_pairs, pair_alphabet
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
 from psrf_hmm.state.batch import Rows
 from psrf_hmm.storage.labels import describe_labels

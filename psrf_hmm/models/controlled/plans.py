@@ -9,9 +9,8 @@ import numpy as np
 from psrf_hmm.arrays import Codes, Floats
 from psrf_hmm.errors import Argument, InputError, InputTypeError
 from psrf_hmm.models.parameters import as_distributions
-from psrf_hmm.sequences.actions import action_code
+from psrf_hmm.sequences.actions import action_code, pair_alphabet
 from psrf_hmm.sequences.alphabet import Alphabet, plain_label
-from psrf_hmm.sequences.pairs import pair_alphabet
 
 History = tuple[tuple[Any, Any], ...]
 

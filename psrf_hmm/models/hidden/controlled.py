@@ -25,9 +25,9 @@ from psrf_hmm.models.parameters import (
     as_stacked_distributions,
     precision_of,
 )
+from psrf_hmm.sequences.actions import pair_alphabet
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.convert import as_history
-from psrf_hmm.sequences.pairs import pair_alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer

@@ -14,8 +14,8 @@ from psrf_hmm.readers.options import Options
 from psrf_hmm.readers.tables.cells import encoded
 from psrf_hmm.readers.tables.grid import listed, place_of, places_of
 from psrf_hmm.readers.tables.values import values_of
+from psrf_hmm.sequences.ambiguity import usual_column
 from psrf_hmm.sequences.columns import Columns
-from psrf_hmm.sequences.log_columns import usual_column
 from psrf_hmm.sequences.ragged import Sequences
 
 _BYTES_PER_VALUE = 40

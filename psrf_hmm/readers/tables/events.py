@@ -12,8 +12,8 @@ from psrf_hmm.readers.tables.columns import with_columns, with_ids
 from psrf_hmm.readers.tables.grid import listed, place_of
 from psrf_hmm.readers.tables.spells import spells_hint
 from psrf_hmm.readers.tables.times import event_order
+from psrf_hmm.sequences.ambiguity import usual_column
 from psrf_hmm.sequences.attaching import attach_actions
-from psrf_hmm.sequences.log_columns import usual_column
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
 
 

@@ -22,7 +22,7 @@ from psrf_hmm.readers.tables.grid import Rows, listed, place_of, places_of
 from psrf_hmm.readers.tables.spells import read_spells
 from psrf_hmm.readers.tables.wide import read_wide
 from psrf_hmm.readers.text import steps_of
-from psrf_hmm.sequences.log_columns import is_log_header, usual_column
+from psrf_hmm.sequences.ambiguity import is_log_header, usual_column
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
 
 _SAMPLED_ROWS = 2000

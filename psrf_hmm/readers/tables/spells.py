@@ -15,7 +15,7 @@ from psrf_hmm.readers.tables.cells import encoded, filled_rows, numbers_of, symb
 from psrf_hmm.readers.tables.columns import chosen_places, with_columns, with_ids
 from psrf_hmm.readers.tables.grid import listed, place_of, places_of
 from psrf_hmm.sequences.alphabet import GAP
-from psrf_hmm.sequences.log_columns import usual_column
+from psrf_hmm.sequences.ambiguity import usual_column
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
 
 _BYTES_PER_STEP = 16

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import psrf_hmm as ph
 from psrf_hmm.models.controlled.conditioned import ConditionedModel
-from psrf_hmm.sequences.pairs import pair_alphabet
+from psrf_hmm.sequences.actions import pair_alphabet
 
 ACTIONS, SYMBOLS = "ab", "xyz"
 PAIRS = pair_alphabet(ACTIONS, SYMBOLS)

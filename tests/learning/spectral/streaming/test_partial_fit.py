@@ -16,10 +16,9 @@ from sklearn.utils.validation import check_is_fitted
 import psrf_hmm as ph
 from psrf_hmm.hankel.counted.running import RunningCounts
 from psrf_hmm.hankel.counted.spread import Spread
+from psrf_hmm.learning.spectral import chunks
+from psrf_hmm.learning.spectral.accumulator import Accumulator, Head
 from psrf_hmm.learning.spectral.fit import SAMPLE_POSITIONS
-from psrf_hmm.learning.spectral.streaming import chunks
-from psrf_hmm.learning.spectral.streaming.accumulator import Accumulator
-from psrf_hmm.learning.spectral.streaming.samples import Head
 from psrf_hmm.sequences.alphabet import union
 from psrf_hmm.state import Belief, LastSymbols, Partition, Position, RunLength, RunningMean
 
@@ -227,13 +226,12 @@ def test_hundreds_of_chunks_take_bounded_room():
     assert max(sizes[400:]) < 1.1 * max(sizes[:200])
 
 
-def test_the_first_chunk_fixes_automatic_windows():
+def test_automatic_windows_follow_the_data_that_the_sample_holds():
     first, later = M.sample(200, length=8, random_state=0), ["aaaaab" * 20] * 50
     learner, whole = ph.PSR().partial_fit(first), ph.PSR().fit(first)
     assert_same_model(learner, whole)
-    windows = {"history_length": whole.history_length_, "test_length": whole.test_length_}
-    assert_same_model(learner.partial_fit(later), ph.PSR(**windows).fit([*first, *map(list, later)]))
-    assert ph.PSR().fit(later).history_length_ != whole.history_length_
+    assert_same_model(learner.partial_fit(later), ph.PSR().fit([*first, *map(list, later)]))
+    assert learner.history_length_ != whole.history_length_
     assert_same_model(whole.merge(ph.PSR().fit(later)), learner)
 
 

@@ -8,18 +8,18 @@ from numpy.typing import ArrayLike
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.kernels.threads import one_blas_thread
 from psrf_hmm.learning.estimator import Learner, NotFittedError, set_fitted
+from psrf_hmm.learning.spectral import chunks
+from psrf_hmm.learning.spectral.accumulator import Accumulator
 from psrf_hmm.learning.spectral.controlled import refuse_actions
 from psrf_hmm.learning.spectral.fit import Training
 from psrf_hmm.learning.spectral.methods.base import Method
 from psrf_hmm.learning.spectral.search import Unsupported
-from psrf_hmm.learning.spectral.streaming import chunks
-from psrf_hmm.learning.spectral.streaming.accumulator import Accumulator
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.sequences.alphabet import GAP, OTHER, Alphabet, union
 from psrf_hmm.sequences.convert import as_sequences, longer_label
 from psrf_hmm.sequences.joining import join
-from psrf_hmm.sequences.ragged import Census, Sequences, is_bag
-from psrf_hmm.sequences.repeats import excess, lightened
+from psrf_hmm.sequences.ragged import Sequences, is_bag
+from psrf_hmm.sequences.repeats import Census, excess, lightened
 
 _SOLVED = (
     "model_",

@@ -6,12 +6,11 @@ from psrf_hmm.errors import InputError
 from psrf_hmm.hankel.counted.running import RunningCounts
 from psrf_hmm.hankel.counted.totals import Scheme
 from psrf_hmm.hankel.counted.windows import WindowShape, check_growth
+from psrf_hmm.learning.spectral.accumulator import Accumulator, Head
 from psrf_hmm.learning.spectral.fit import REFINEMENT_POSITIONS
 from psrf_hmm.learning.spectral.methods.base import Method
 from psrf_hmm.learning.spectral.methods.whitened_solver import check_rank
 from psrf_hmm.learning.spectral.options import Options
-from psrf_hmm.learning.spectral.streaming.accumulator import Accumulator
-from psrf_hmm.learning.spectral.streaming.samples import Head
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.splitting import Weighted, head

@@ -1,1 +1,0 @@
-"""Counting data that comes in chunks, from a large file or from a Dask bag."""
