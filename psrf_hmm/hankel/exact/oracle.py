@@ -10,24 +10,34 @@ import numpy as np
 from scipy.linalg import qr
 
 from psrf_hmm.arrays import Floats, Indices
-from psrf_hmm.errors import InputError, warn
+from psrf_hmm.errors import Advice, Argument, InputError, InputTypeError, TooLargeError, warn
 from psrf_hmm.hankel.exact import core
 from psrf_hmm.hankel.exact.core import Spectrum, find_spectrum
 from psrf_hmm.hankel.exact.relevance import Examination, Relevance, bound_to, examine, explained_share
-from psrf_hmm.hankel.exact.sources import exact_source
 from psrf_hmm.hankel.exact.statistics import exact_statistics
 from psrf_hmm.hankel.statistics import HankelStatistics
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.controlled.conditioned import ConditionedModel
+from psrf_hmm.models.linear.exact import ExactModel
+from psrf_hmm.models.linear.operator import OperatorModel
 from psrf_hmm.models.linear_form import LinearForm
-from psrf_hmm.sequences.alphabet import END
+from psrf_hmm.models.ngram import NGramModel
+from psrf_hmm.models.predictive.psr import PredictiveStateModel
+from psrf_hmm.sequences.alphabet import END, Alphabet
 from psrf_hmm.sequences.convert import as_strings
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.state.rows import refuse_inputs
 
 LEAST_TOLERANCE = 1e-10
 # The singular values on the two sides of the tolerance must be this far apart for the rank to be clear.
 _GAP = 100
+_REMEDY = Advice(
+    "Approximate it first, with to_hmm(model, n_states).", "Run convert --to HMM --states N first."
+)
+_N_CHECKED, _CHECKED_LENGTH = 100, 40
+_ROUNDING = 1e-8
+_MOST_CONTEXTS = 1000
 
 
 class HankelOracle:
@@ -63,7 +73,7 @@ class HankelOracle:
     """
 
     def __init__(self, model: SequenceModel, *, precision: float | None = None) -> None:
-        self._source = exact_source(model)
+        self._source = _exact_source(model)
         self.model: SequenceModel = self._source
         self._actions, self._symbols = model.actions_, model._alphabet
         if precision is None:
@@ -222,14 +232,7 @@ class HankelOracle:
         return examine(self._form, alphabet, self._spectrum, self.tol, bound_to(f, alphabet))
 
     def _coded_tests(self, tests: Any) -> list[core.String]:
-        alphabet = self._source.alphabet_
-        if not self._source.terminates_ or not isinstance(tests, list | tuple):
-            return as_strings(tests, alphabet)
-        closed = [isinstance(test, list | tuple) and len(test) > 0 and test[-1] is END for test in tests]
-        bodies = as_strings(
-            [test[:-1] if end else test for test, end in zip(tests, closed, strict=True)], alphabet
-        )
-        return [body + (len(alphabet),) * end for body, end in zip(bodies, closed, strict=True)]
+        return as_tests(tests, self._source.alphabet_, self._source.terminates_)
 
     def _labelled(self, strings: Iterable[core.String]) -> list[list[Any]]:
         labels = (*self._source.alphabet_, END)
@@ -237,6 +240,15 @@ class HankelOracle:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.model!r})"
+
+
+def as_tests(tests: Any, alphabet: Alphabet, may_end: bool) -> list[core.String]:
+    """Return tests as codes. If they ``may_end``, a closing ``END`` becomes ``len(alphabet)``."""
+    if not may_end or not isinstance(tests, list | tuple):
+        return as_strings(tests, alphabet)
+    ends = [isinstance(test, list | tuple) and len(test) > 0 and test[-1] is END for test in tests]
+    bodies = as_strings([test[:-1] if end else test for test, end in zip(tests, ends, strict=True)], alphabet)
+    return [body + (len(alphabet),) * end for body, end in zip(bodies, ends, strict=True)]
 
 
 def _check_block(n_tests: int, n_histories: int) -> None:
@@ -251,3 +263,86 @@ def _fraction(value: Any, name: str, limit: float) -> float:
     if not isinstance(value, Real) or not 0 <= float(value) < limit:
         raise InputError(f"{name} is {value!r}. Give a number from 0 to below {limit:g}, such as 1e-7.")
     return float(value)
+
+
+def _exact_source(model: Any) -> ExactModel:
+    """Return the ``HMM`` or ``OperatorModel`` behind a model, a fitted learner or a conversion.
+
+    For a controlled model, that is its process of (action, symbol) pairs under a uniform policy.
+    """
+    if not hasattr(model, "_linear_form"):
+        raise InputTypeError(
+            f"This needs a model of psrf_hmm, and got a {type(model).__name__}. Convert other libraries' "
+            "models with from_hmmlearn or from_pomegranate."
+        )
+    form, fitted = model._linear_form(), getattr(model, "model_", model)
+    if isinstance(fitted, ConditionedModel):
+        if fitted._moves is None:
+            raise InputTypeError(
+                f"Given its actions, this {type(model).__name__} is not a linear model. Give a "
+                "ControlledHMM, such as BaumWelch learns from data with actions."
+            )
+        return _exact_source(fitted.joint)
+    if form is not None:
+        source = getattr(fitted, "source", fitted)
+        if isinstance(source, ExactModel):
+            return source
+        return OperatorModel(form.start, form.operators, model.alphabet_, form.ends, mass=form.mass)
+    if isinstance(fitted, NGramModel):
+        return _chain_of_contexts(fitted)
+    if isinstance(fitted, PredictiveStateModel) and not fitted._filter.f_weights.size:
+        return _bare_operators(fitted)
+    refuse_inputs(model._input_names(), "An exact calculation")
+    raise InputTypeError(
+        f"This {type(model).__name__} is not a linear model: its state does not move by one matrix per "
+        "symbol, as that of an HMM or of a PSR without f or refine does. ",
+        _REMEDY,
+    )
+
+
+def _bare_operators(psr: PredictiveStateModel) -> OperatorModel:
+    """Return a PSR's operators without its smoothing and repairs, and warn if predictions change."""
+    ends = psr.readout[-1] if psr.terminates_ else None
+    try:
+        bare = OperatorModel(psr.start, psr.operators.mT, psr.alphabet_, ends, mass=psr.readout.sum(axis=0))
+    except InputError as error:
+        raise InputError(
+            "This PSR is a distribution only thanks to its repairs, which are not linear: its bare operators "
+            "give negative probabilities, or ones that do not sum to 1. ",
+            _REMEDY,
+        ) from error
+    sample = psr.sample(_N_CHECKED, _CHECKED_LENGTH, random_state=0)
+    gaps = np.abs(np.exp(bare._step_log_probs(sample)) - np.exp(psr._step_log_probs(sample)))
+    if gaps.max() > _ROUNDING:
+        warn(
+            "This PSR's smoothing is not linear, so its bare operators are used. On samples, their "
+            f"predicted probabilities differ from the PSR's by {gaps.mean():.1e} on average and "
+            f"{gaps.max():.1e} at most. ",
+            Argument("to_hmm", text="to_hmm(model, n_states)"),
+            " approximates the smoothed model.",
+        )
+    return bare
+
+
+def _chain_of_contexts(ngram: NGramModel) -> OperatorModel:
+    """Return an n-gram model with a coordinate for each context that it can reach."""
+    n_symbols, contexts = len(ngram.alphabet_), [ngram.initial_state()]
+    numbers, targets = {contexts[0]: 0}, []
+    for context in contexts:
+        for code in range(n_symbols):
+            following = ngram._step(context, code)
+            if following not in numbers:
+                numbers[following] = len(contexts)
+                contexts.append(following)
+            targets.append(numbers[following])
+        if len(contexts) > _MOST_CONTEXTS:
+            raise TooLargeError(
+                f"This n-gram model has over {_MOST_CONTEXTS:,} contexts, each of which is a state. ", _REMEDY
+            )
+    k = len(contexts)
+    check_memory(48 * n_symbols * k**2, "A matrix for each symbol", _REMEDY)
+    chances, operators = ngram._distributions(np.array(contexts, np.int64)), np.zeros((n_symbols, k, k))
+    rows, codes = np.indices((k, n_symbols))
+    operators[codes, rows, np.reshape(targets, (k, n_symbols))] = chances[:, :n_symbols]
+    ends = chances[:, -1] if ngram.terminates_ else None
+    return OperatorModel(np.eye(1, k)[0], operators, ngram.alphabet_, ends)

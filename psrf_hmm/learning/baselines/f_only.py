@@ -17,9 +17,8 @@ from psrf_hmm.learning.importance import with_importances
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.predictive.projection import Projection, keep_columns
 from psrf_hmm.models.predictive.psr import PredictiveStateModel, Smoothing
-from psrf_hmm.sequences.alphabet import GAP
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.sequences.splitting import Fold, Weighted, hold_out
+from psrf_hmm.sequences.splitting import Fold, Weighted, hold_out, scored_positions
 from psrf_hmm.state.base import StateFunction, as_state_function, evaluate
 
 _RIDGES = (0.01, 0.1, 0.5, 2.0, 8.0, 32.0, 128.0, 1024.0)
@@ -95,7 +94,8 @@ class _Regression:
         self.columns, values = sparse_values(f, sequences)
         m, n_events = len(self.columns), len(self.alphabet) + self.terminates
         check_memory(48 * m * n_events, f"Predicting {n_events:,} events from {m:,} entries", "Shorten f.")
-        events, weights = _scored_events(sequences, weights)
+        scored, weights = scored_positions(sequences, weights)
+        events, values = sequences.events()[scored], values[scored]
         counts = np.bincount(events, weights, n_events)
         self.frequencies = (counts + 0.5) / (counts + 0.5).sum()
 
@@ -140,22 +140,16 @@ class _Regression:
         )
 
 
-def _scored_events(sequences: Sequences, weights: Floats) -> tuple[Any, Floats]:
-    """Return the event and weight at each position. Gaps and cuts become event 0, with weight 0."""
-    events = sequences.events()
-    scored = (events != GAP) & (events < len(sequences.alphabet) + bool(sequences.terminates))
-    return events * scored, np.repeat(weights, sequences.lengths + 1) * scored
-
-
 def _held_out_losses(f: StateFunction, fold: Fold) -> Floats:
     """Return the loss of each ridge and floor, with shape (n_ridges, n_floors)."""
     regression = _Regression(f, fold.train, fold.train_weights)
     values = keep_columns(evaluate(f, fold.held_out), regression.columns)
-    events, weights = _scored_events(fold.held_out, fold.held_out_weights)
-    frequencies = regression.frequencies[events]
+    scored, weights = scored_positions(fold.held_out, fold.held_out_weights)
+    frequencies = regression.frequencies[fold.held_out.events()[scored]]
     losses = np.empty((len(_RIDGES), len(_FLOORS)))
     for row, ridge in enumerate(_RIDGES):
         run = regression.model(ridge, 0.0)._run(fold.held_out, f_values=values)
+        hits, totals = run.hits[scored], run.totals[scored]
         for column, floor in enumerate(_FLOORS):
-            losses[row, column] = -weights @ np.log((run.hits + floor * frequencies) / (run.totals + floor))
+            losses[row, column] = -weights @ np.log((hits + floor * frequencies) / (totals + floor))
     return losses

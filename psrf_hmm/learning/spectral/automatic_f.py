@@ -156,13 +156,6 @@ def _input_terms(screen: Screen, sequences: Sequences) -> Iterator[Screened]:
     columns = {name: Inputs(name).bind(sequences) for name in column_names(sequences)}
     last = last_symbol(sequences).bind(sequences)
     for make in (lambda term: term, last.__mul__):
-        found = {name: screen.test(make(term)) for name, term in columns.items()}
-        names = sorted((name for name in found if found[name].gain), key=lambda name: -found[name].promise)
-        # A column may seem to help only through the constant in it, so each must add to the better ones.
-        best, kept = None, list[str]()
-        for name in names[:_MOST_INPUTS]:
-            joint = screen.test(make(Inputs([*kept, name]).bind(sequences))) if kept else found[name]
-            if best is None or joint.promise > best.promise:
-                best, kept = joint, [*kept, name]
-        if best is not None:
-            yield best
+        promise = {name: screen.test(make(term)).promise for name, term in columns.items()}
+        if names := sorted((name for name in columns if promise[name]), key=lambda name: -promise[name]):
+            yield screen.test(make(Inputs(names[:_MOST_INPUTS]).bind(sequences)))

@@ -11,11 +11,11 @@ from psrf_hmm.arrays import fresh_generator
 from psrf_hmm.errors import Argument, InputError, InputTypeError, warn_unused
 from psrf_hmm.hankel.counted.window_features import Features, HashedFeatures
 from psrf_hmm.hankel.counted.windows import WindowShape
+from psrf_hmm.hankel.exact.oracle import as_tests
 from psrf_hmm.kernels.threads import count_threads
 from psrf_hmm.learning.spectral.controlled import Control
 from psrf_hmm.limits import whole_number, whole_number_or_auto
-from psrf_hmm.sequences.alphabet import END, Alphabet
-from psrf_hmm.sequences.convert import as_strings
+from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.state.base import StateFunction, as_state_function
 
 Strings = list[tuple[int, ...]]
@@ -184,16 +184,7 @@ def _strings(given: Mapping[str, Any], name: str, alphabet: Alphabet, may_end: b
     listed = given[name]
     if listed is None:
         return None
-    if not isinstance(listed, list | tuple):
-        strings = as_strings(listed, alphabet)
-    else:
-        ends = [
-            may_end and isinstance(one, list | tuple) and len(one) > 0 and one[-1] is END for one in listed
-        ]
-        bodies = as_strings(
-            [one[:-1] if end else one for one, end in zip(listed, ends, strict=True)], alphabet
-        )
-        strings = [body + (len(alphabet),) * end for body, end in zip(bodies, ends, strict=True)]
+    strings = as_tests(listed, alphabet, may_end)
     if not strings or len(set(strings)) < len(strings):
         raise InputError(f"{name} is empty or lists a sequence twice. List each once, or leave {name} out.")
     return strings

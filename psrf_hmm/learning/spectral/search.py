@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.hankel.counted.windows import (
+    FeatureValues,
     WindowCounts,
     WindowShape,
     count_windows,
@@ -115,14 +116,17 @@ class Trial:
     """One fold, with the values of f, the counts and the solvers that candidates share on it."""
 
     def __init__(self, fold: Fold, f: StateFunction | None, control: Control | None) -> None:
-        self.fold, self.control = fold, control
-        self.train_f = None if f is None else feature_values(f, fold.train)
+        self.fold, self.f, self.control = fold, f, control
         self.held_out_f = None if f is None else evaluate(f, fold.held_out)
         self.scored, self.weights = scored_positions(fold.held_out, fold.held_out_weights)
         self.events = fold.held_out.events()[self.scored]
         self.counts: dict[WindowShape, WindowCounts] = {}
         self.solvers: dict[tuple[WindowShape, bool, float], Solver] = {}
         self._kept_f: tuple[Indices, csr_array] | None = None
+
+    @cached_property
+    def train_f(self) -> FeatureValues | None:
+        return None if self.f is None else feature_values(self.f, self.fold.train)
 
     def counted(self, windows: WindowShape) -> WindowCounts:
         """Return the counts of the training side."""

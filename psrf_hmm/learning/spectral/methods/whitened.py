@@ -10,7 +10,6 @@ from psrf_hmm.hankel.counted.basis import Basis, hankel_statistics
 from psrf_hmm.hankel.counted.pooled import FEWEST_TO_POOL, pooled_statistics
 from psrf_hmm.hankel.counted.windows import WindowCounts, WindowShape
 from psrf_hmm.hankel.statistics import HankelStatistics
-from psrf_hmm.learning.spectral.controlled import Control
 from psrf_hmm.learning.spectral.methods.base import ClosedForm, Method, Ranks, directions_to_try
 from psrf_hmm.learning.spectral.methods.shrinkage import MANY_SYMBOLS
 from psrf_hmm.learning.spectral.methods.whitened_solver import (
@@ -28,7 +27,6 @@ from psrf_hmm.learning.spectral.search import (
     size_limits,
 )
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
-from psrf_hmm.sequences.splitting import Fold, scored_positions
 from psrf_hmm.state.base import StateFunction
 
 _WINDOWS = ((1, 1), (2, 1), (3, 2), (4, 3), (6, 4), (9, 6), (13, 9))
@@ -152,7 +150,8 @@ class Whitened(Method):
         solver = self.solver(counts, final, max(final.n_relevant, N_REPORTED), final.rank)
         if growth >= _GROWTH_TO_CHECK:
             for fold in Sample.of(sample.data, False, self.options.cv, np.random.default_rng(0)).folds[:1]:
-                final = _restore_smoothing(solver, final, settings, fold, self.options.control)
+                f = None if counts.features is None else counts.features.f
+                final = _restore_smoothing(solver, final, settings, Trial(fold, f, self.options.control))
         model = solver.model(final)
         solver.check_size(model, self.options, final.windows)
         decomposition = solver.decomposition(final.n_relevant, final.rank, final.trust)
@@ -174,7 +173,7 @@ def _lengthen(search: Search, ladder: list[WindowShape], cut_matters: float, bes
     """Climb the ladder while that helps. Tests longer than ``cut_matters`` are also tried with the ends."""
     for windows in ladder[ladder.index(best.windows) + 1 :]:
         shorter, longer = best, best._replace(windows=windows)
-        best = search.walk(best, _with_larger_ridges(search, longer, best.loss), LEAST_GAIN, patience=2)
+        best = search.walk(best, [longer], LEAST_GAIN)
         if not longer.with_ends and windows.test > cut_matters:
             best = search.walk(best, [longer._replace(with_ends=True)], LEAST_GAIN)
         if best is shorter and best.loss < WRONG_RANK_PENALTY:
@@ -200,17 +199,6 @@ def _try_routes(search: Search, best: Settings, longest: int, highest: int) -> S
     # Such windows learn where sequences were cut, which no held-out loss holds against them.
     chosen = search.walk(best, found, LEAST_GAIN if options.terminates else _CLEAR_GAIN, patience=len(found))
     return best if chosen is best else _tune(search, chosen, "ridge")
-
-
-def _with_larger_ridges(search: Search, candidate: Settings, to_beat: float) -> list[Settings]:
-    """Longer windows bring more noise, so they get a second and a third chance with a larger ridge."""
-    tried = []
-    for _ in range(3):
-        tried.append(scored := search.score(candidate))
-        candidate = candidate._replace(ridge=3 * candidate.ridge)
-        if scored.loss < to_beat * (1 - LEAST_GAIN) or search.score(candidate).loss >= scored.loss:
-            break
-    return tried
 
 
 def _tune(search: Search, best: Settings, name: str) -> Settings:
@@ -258,21 +246,14 @@ def _other_ranks(search: Search, best: Settings, highest: float) -> tuple[Iterat
     return resized(0.7), 0.0 if search.options.control is None else -LEAST_GAIN / 2, 1
 
 
-def _restore_smoothing(
-    solver: WhitenedSolver, scaled: Settings, chosen: Settings, fold: Fold, control: Control | None
-) -> Settings:
+def _restore_smoothing(solver: WhitenedSolver, scaled: Settings, chosen: Settings, trial: Trial) -> Settings:
     """Go back towards the smoothing chosen on the sample while that helps, since bias does not shrink.
 
     The fold is among the counts, but is a small share of them, and that can only favour less smoothing.
     """
-    scored, weights = scored_positions(fold.held_out, fold.held_out_weights)
 
     def loss(settings: Settings) -> float:
-        if control is not None:
-            model, floors = solver.model(settings), np.array([settings.floor])
-            trial = Trial(fold, None if model.projection is None else model.projection.f, control)
-            return float(trial.losses(model, solver.frequencies, floors)[0])
-        return float(-weights @ solver.model(settings)._step_log_probs(fold.held_out)[scored])
+        return float(trial.losses(solver.model(settings), solver.frequencies, np.array([settings.floor]))[0])
 
     best, least = scaled, loss(scaled)
     for name in ("damping", "floor", "ridge"):
