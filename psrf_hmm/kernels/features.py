@@ -128,7 +128,7 @@ def _count(decay: float, horizon: float, memory: Floats, slot: int, count: int, 
     counts, times, listed, end = slot + count, slot + 2 * count, slot + 3 * count, slot + 4 * count
     n_listed, clock = np.int64(memory[at(end)]), memory[at(end + 1)] + 1.0
     if decay < 1.0:
-        kept = 0
+        kept = np.int64(0)
         for i in range(n_listed):
             column = np.int64(memory[at(listed + i)])
             is_recent = clock - memory[at(times + column)] <= horizon
@@ -152,7 +152,7 @@ def _count(decay: float, horizon: float, memory: Floats, slot: int, count: int, 
 
 
 @inlined
-def advance(instructions: Indices, numbers: Floats, memory: Floats, symbol: int) -> None:
+def advance(instructions: Indices, numbers: Floats, memory: Floats, symbol: Any) -> None:
     """Move ``memory`` past one code. A gap (a negative code) changes nothing."""
     for term in range(len(instructions) if symbol >= 0 else 0):
         operation, slot = instructions[term][OPERATION], instructions[term][FIRST_SLOT]
@@ -164,7 +164,7 @@ def advance(instructions: Indices, numbers: Floats, memory: Floats, symbol: int)
         elif operation < GIVEN:
             first, codes = instructions[term][FIRST_NUMBER], instructions[term][CODES]
             size, count = instructions[term][SIZE], instructions[term][COUNT]
-            code = np.int64(symbol if codes < 0 else numbers[at(first + codes + symbol)])
+            code: Any = np.int64(symbol if codes < 0 else numbers[at(first + codes + symbol)])
             if operation == LAST_SYMBOLS:
                 newer, place = float(code), slot + size
                 while place > slot:

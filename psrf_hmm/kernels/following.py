@@ -52,14 +52,6 @@ def project(
 
 
 @borrowing_kernel
-def read_table(
-    row: Floats, instructions: Indices, numbers: Floats, memory: Floats, columns: Indices, values: Floats
-) -> None:
-    """Write f's row of the table that trees read, in which a product gives just its factors."""
-    tabulate(row, instructions, memory)
-
-
-@borrowing_kernel
 def follow_histories(
     instructions: Indices, numbers: Floats, memories: Floats, codes: Codes, offsets: Indices
 ) -> None:
@@ -78,15 +70,6 @@ def advance_batch(instructions: Indices, numbers: Floats, memories: Floats, code
     """Move each memory past its code."""
     for member in range(len(memories)):
         advance_features(instructions, numbers, memories[member], codes[member])
-
-
-@borrowing_kernel
-def read_batch(instructions: Indices, memories: Floats, columns: Indices, values: Floats) -> None:
-    """Write each memory's nonzero entries into its row of ``columns`` and ``values``, and then zeros."""
-    for member in range(len(memories)):
-        found = read_features(instructions, memories[member], columns[member], values[member])
-        for entry in range(found, values.shape[1]):
-            columns[member, entry], values[member, entry] = 0, 0.0
 
 
 @borrowing_kernel

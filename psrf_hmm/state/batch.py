@@ -10,17 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from psrf_hmm.arrays import Floats, Indices
-from psrf_hmm.kernels import following
-from psrf_hmm.kernels.features import (
-    COUNT,
-    FIRST_SLOT,
-    N_SLOTS,
-    OPERATION,
-    PRODUCT,
-    SIZE,
-    TABLE_WIDTH,
-)
-from psrf_hmm.kernels.following import advance_features
+from psrf_hmm.kernels import features, following
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import Product, StateFunction, Sum
@@ -62,11 +52,12 @@ class FeaturePlan:
     def __init__(self, f: StateFunction, alphabet: Alphabet, with_table: bool = False) -> None:
         self.f, self.alphabet, self.program = f, alphabet, f._program(alphabet, with_table)
         check_entries(self.program.max_nonzeros, 1)
-        rows = self.program.instructions[self.program.instructions[:, OPERATION] != PRODUCT]
-        layout = rows[:, [FIRST_SLOT, N_SLOTS, COUNT, SIZE, TABLE_WIDTH]].tolist()
+        rows = (row for row in self.program.instructions.tolist() if row[0] != features.PRODUCT)
         self.terms: list[_Term] = []
         self.table_slots: list[int] = []
-        for term, (slot, n_slots, count, size, table_width) in zip(_terms_of(f), layout, strict=True):
+        for term, (_, _, slot, _, size, count, n_slots, table_width, _) in zip(
+            _terms_of(f), rows, strict=True
+        ):
             self.terms.append(_Term(term, slice(slot, slot + n_slots), count, size))
             self.table_slots += range(slot, slot + table_width)
         self.given = [term for term in self.terms if not term.f._is_compiled()]
@@ -79,8 +70,9 @@ class FeaturePlan:
 
     def start(self, row: Row | None = None) -> "FeatureBatch":
         """Return a batch of one at the empty history, whose inputs are ``row``."""
-        given = self.step([term.f.initial() for term in self.given], GAP, row)
-        return self.batch(np.array([self.program.start]), [given], np.zeros(1, np.int64))
+        batch = FeatureBatch(self, np.array([self.program.start]), [], np.zeros(1, np.int64))
+        batch._keep([self.step([term.f.initial() for term in self.given], GAP, row)], batch.groups)
+        return batch
 
     def after(self, histories: Sequences, rows: Rows = None) -> "FeatureBatch":
         """Return a batch with a member at the end of each history. ``rows`` are the inputs there."""
@@ -91,7 +83,9 @@ class FeaturePlan:
         for i, row in enumerate(_each(rows, n) if self.given else ()):
             states = [term.f._state_after(term.f.initial(), histories[i : i + 1]) for term in self.given]
             given.append(self.step(states, GAP, row))
-        return self.batch(memories, given, np.arange(n))
+        batch = FeatureBatch(self, memories, [], np.arange(n))
+        batch._keep(given, batch.groups)
+        return batch
 
     def step(self, states: list[Any], code: int, row: Row | None) -> Given:
         """Step the terms that Python runs past a code, and show them the inputs that follow it."""
@@ -105,18 +99,9 @@ class FeaturePlan:
             cells.append(np.concatenate([f._table_row(state), values]) if n_cells else values)
         return stepped, cells
 
-    def batch(self, memories: Floats, given: Sequence[Given], groups: Indices) -> "FeatureBatch":
-        """Return the batch in which member i has ``memories[i]``, completed by ``given[groups[i]]``."""
-        for i, term in enumerate(self.given if given else ()):
-            memories[:, term.place] = np.array([cells[i] for _, cells in given])[groups]
-        return FeatureBatch(self, memories, [states for states, _ in given], groups)
-
 
 class FeatureBatch:
     """The state of f after each of n histories.
-
-    ``extended`` returns a new batch. A batch of one can also step in place: ``pending``, which may fail and
-    changes nothing, then ``commit``, and then ``advance_compiled`` or a kernel that does so on ``arrays``.
 
     Attributes
     ----------
@@ -136,27 +121,30 @@ class FeatureBatch:
     def __reduce__(self) -> tuple[type[Self], tuple[Any, ...]]:
         return type(self), (self.plan, self.memories.copy(), self.states, self.groups)
 
-    def extended(self, parents: Indices, codes: Indices, rows: Rows = None) -> "FeatureBatch":
-        """Return the batch that adds each code, or a gap, to its parent. ``rows`` follow the codes."""
-        plan, memories, codes = self.plan, self.memories[parents], np.asarray(codes, np.int64)
-        following.advance_batch(*plan.program[:2], memories, codes)
-        groups, n = self.groups[parents], len(codes)
-        if not plan.given:
-            return FeatureBatch(plan, memories, [], groups)
-        keys = groups * (len(plan.alphabet) + 1) + codes * plan.python_reads_symbols
-        shares_row = rows is None or isinstance(rows, Row)
-        _, firsts, merged = np.unique(keys if shares_row else np.arange(n), True, True)
-        each = _each(rows, n)
-        given = [plan.step(self.states[groups[i]], int(codes[i]), each[i]) for i in firsts.tolist()]
-        return plan.batch(memories, given, merged)
+    def take(self, parents: Indices) -> "FeatureBatch":
+        """Return a batch of copies of these members."""
+        return FeatureBatch(self.plan, self.memories[parents], self.states, self.groups[parents])
 
-    def entries(self) -> tuple[Indices, Floats]:
-        """Return the columns of f that are set in each member, and their values, padded with zeros."""
-        program = self.plan.program
-        shape = len(self), program.max_nonzeros
-        columns, values = np.zeros(shape, np.int64), np.zeros(shape)
-        following.read_batch(program.instructions, self.memories, columns, values)
-        return columns, values
+    def advance(self, codes: Indices, rows: Rows = None) -> None:
+        """Move each member past its code or a gap, and show it its inputs. If f fails, nothing changes."""
+        plan, n = self.plan, len(codes)
+        if plan.given:
+            firsts: Any = range(n)
+            groups, each = np.arange(n), _each(rows, n)
+            if n > 1 and each is not rows:
+                keys = self.groups * (len(plan.alphabet) + 1) + codes * plan.python_reads_symbols
+                _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
+            self._keep(
+                [plan.step(self.states[self.groups[i]], int(codes[i]), each[i]) for i in firsts], groups
+            )
+        following.advance_batch(plan.program.instructions, plan.program.numbers, self.memories, codes)
+
+    def _keep(self, given: Sequence[Given], groups: Indices) -> None:
+        """Let member i have what Python worked out in ``given[groups[i]]``."""
+        self.states, self.groups = [states for states, _ in given], groups
+        for i, term in enumerate(self.plan.given if given else ()):
+            rows = given[0][1][i] if len(given) == 1 else np.array([cells[i] for _, cells in given])[groups]
+            self.memories[:, term.place] = rows
 
     def projected(self, used: Indices, weights: Floats, limits: Floats) -> Floats:
         """Return ``Wᵀf`` for each member, of shape (n, d), given the arrays of a ``Projection``."""
@@ -192,21 +180,6 @@ class FeatureBatch:
     def arrays(self) -> tuple[Indices, Floats, Floats, Indices, Floats]:
         """What kernels need to step and read the first member: the first five arrays of a ``Reader``."""
         return *self.plan.program[:2], self.memories[0], *self._scratch
-
-    def pending(self, code: int, row: Row | None) -> Given:
-        """Work out the step of a batch of one in the terms that Python runs."""
-        return self.plan.step(self.states[0], code, row)
-
-    def commit(self, pending: Given) -> None:
-        """Keep what ``pending`` returned."""
-        self.states, memory = [pending[0]], self.arrays[2]
-        for i, term in enumerate(self.plan.given):
-            memory[term.place] = pending[1][i]
-
-    def advance_compiled(self, code: int) -> None:
-        """Step the compiled terms of a batch of one."""
-        arrays = self.arrays
-        advance_features(arrays[0], arrays[1], arrays[2], code)
 
 
 def _nested(f: Any, states: Iterator[Any]) -> Any:

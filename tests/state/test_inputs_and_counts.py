@@ -88,12 +88,13 @@ def test_a_batch_agrees_with_whole_sequences(f, shares_row):
     plan, rows = FeaturePlan(f, data.alphabet, with_table=True), list(rows_of(data))
     parents, codes = np.array([2, 0, 0, 0, 1]), np.array([2, 1, -1, 1, 0])
     ends, later = [rows[3], rows[4], rows[7]], [rows[1]] * 5 if shares_row else rows[:5]
-    batch = plan.after(data, ends).extended(parents, codes, rows[1] if shares_row else later)
+    batch, m = plan.after(data, ends).take(parents), f._n_entries()
+    batch.advance(codes, rows[1] if shares_row else later)
+    values = batch.projected(np.arange(m), np.eye(m), np.repeat([[-np.inf], [np.inf]], m, axis=1))
     for member, (parent, code) in enumerate(zip(parents, codes, strict=True)):
         now = f.observe(f._state_after(f.initial(), data[[parent]]), ends[parent])
         now = f.observe(now if code < 0 else f.update(now, "abc"[code]), later[member])
-        columns, values = (array[member] for array in batch.entries())
-        np.testing.assert_allclose(np.bincount(columns, values, f._n_entries()), f.value(now), atol=1e-12)
+        np.testing.assert_allclose(values[member], f.value(now), atol=1e-12)
         np.testing.assert_allclose(f.value(batch.state(member)), f.value(now), atol=1e-12)
         np.testing.assert_allclose(batch.table()[member], f._table_row(now), atol=1e-12)
 

@@ -14,7 +14,6 @@ from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.batch import Batch
 from psrf_hmm.models.context import ActionCodes, Context
 from psrf_hmm.models.ensemble.mixture import MixtureModel
-from psrf_hmm.models.predictive.batch import advance_f, take_f
 from psrf_hmm.models.predictive.projection import Projection, describe_projection, restore_projection
 from psrf_hmm.models.stepping import last_positions
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
@@ -154,10 +153,10 @@ class _TiltedBatch(Batch):
 
     def advance(self, codes: Indices, context: Context) -> None:
         self.mixture.advance(codes, context)
-        advance_f(self.f, codes, context.rows)
+        self.f.advance(codes, context.rows)
 
     def take(self, parents: Indices) -> Self:
-        return type(self)(self.model, self.mixture.take(parents), take_f(self.f, parents))
+        return type(self)(self.model, self.mixture.take(parents), self.f.take(parents))
 
     def state(self) -> tuple[Any, Any]:
         return self.mixture.state(), self.f.state()

@@ -4,15 +4,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
-import numpy as np
-
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.kernels.batches import predict_predictive, step_predictive
 from psrf_hmm.kernels.following import project_batch
 from psrf_hmm.models.batch import Batch
 from psrf_hmm.models.context import ActionCodes, Context
-from psrf_hmm.state.batch import FeatureBatch, Rows
-from psrf_hmm.state.rows import Row
+from psrf_hmm.state.batch import FeatureBatch
 
 
 class PredictiveState(NamedTuple):
@@ -20,22 +17,6 @@ class PredictiveState(NamedTuple):
 
     vector: Floats
     f_state: Any = None
-
-
-def take_f(f: FeatureBatch, parents: Indices) -> FeatureBatch:
-    """Do as ``Batch.take`` for the states of f."""
-    return FeatureBatch(f.plan, f.memories[parents], f.states, f.groups[parents])
-
-
-def advance_f(f: FeatureBatch, codes: Indices, rows: Rows) -> None:
-    """Do as ``Batch.advance`` for the states of f."""
-    if len(codes) == 1 and len(f.states) <= 1 and (rows is None or isinstance(rows, Row)):
-        if f.plan.given:
-            f.commit(f.pending(codes.item(), rows))
-        f.advance_compiled(codes.item())
-    else:
-        moved = f.extended(np.arange(len(codes)), codes, rows)
-        f.memories[:], f.states, f.groups = moved.memories, moved.states, moved.groups
 
 
 @dataclass
@@ -75,13 +56,11 @@ class PredictiveBatch(Batch):
         arguments: tuple[Any, ...] = (*self._arrays, codes)
         step_predictive(*arguments)
         if self.f is not None:
-            advance_f(self.f, codes, context.rows)
+            self.f.advance(codes, context.rows)
             project_batch(*self._projecting)
 
     def take(self, parents: Indices) -> Self:
-        return type(self)(
-            self.model, self.vectors[parents], None if self.f is None else take_f(self.f, parents)
-        )
+        return type(self)(self.model, self.vectors[parents], None if self.f is None else self.f.take(parents))
 
     def state(self) -> PredictiveState:
         return PredictiveState(self.vectors[0].copy(), None if self.f is None else self.f.state())

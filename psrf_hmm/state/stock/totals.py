@@ -178,7 +178,7 @@ class RunningMean(Compiled):
     def _compile(self) -> FeatureProgram:
         n_means = self.readings.shape[1]
         first = np.tile(0.0 ** np.array(self.powers), n_means)
-        numbers = [len(self.powers), self.powers, self.readings, np.full(n_means, np.nan)]
+        numbers: list[Any] = [len(self.powers), self.powers, self.readings, np.full(n_means, np.nan)]
         start = np.append(first, np.zeros(2 * n_means))
         return one_instruction(features.RUNNING_MEAN, n_means, len(first), start=start, numbers=numbers)
 
