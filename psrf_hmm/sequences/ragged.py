@@ -122,7 +122,8 @@ class Ragged(ABC):
     @property
     def _known_states(self) -> "Sequences | None":
         """The hidden state of each step, with a gap where it is not known."""
-        return self._states and Sequences(self._states.codes, self.offsets, self._states.alphabet)
+        states = self._states
+        return None if states is None else Sequences(states.codes, self.offsets, states.alphabet)
 
     def _carried(self) -> dict[str, Any]:
         """Return whichever of actions, inputs, attributes and so on there are, as arguments for ``_with``."""

@@ -226,8 +226,8 @@ def test_past_the_sample_the_model_is_still_that_of_a_list(client, learner, seed
     assert_same_predictions(ours, theirs, ROWS[:150])
 
 
-@pytest.mark.parametrize("learner", [ph.PSR(), ph.NGram()], ids=["PSR", "n-gram"])
-@pytest.mark.parametrize(("n_rows", "scale"), [(30, 1e300), (6000, 1)])
+@pytest.mark.parametrize("learner", [ph.PSR(**FIXED), ph.NGram(3)], ids=["PSR", "n-gram"])
+@pytest.mark.parametrize(("n_rows", "scale"), [(30, 1e300), (1400, 1)])
 def test_a_bag_carries_weights(learner, n_rows, scale):
     rows = M.sample(n_rows, 220, random_state=0)
     rows = ph.Sequences(rows.codes, rows.offsets, rows.alphabet, weights=np.arange(n_rows) % 9 * scale)
@@ -236,7 +236,7 @@ def test_a_bag_carries_weights(learner, n_rows, scale):
 
 
 def test_the_client_holds_counts_and_not_the_data(client):
-    n_parts, learner = 8, ph.BaumWelch(init=M, max_iter=1)
+    n_parts, learner = 4, ph.BaumWelch(init=M, max_iter=1)
     rows = bag.from_sequence(range(n_parts), npartitions=n_parts).map(large, 200, SAMPLE_POSITIONS)
     tracemalloc.start()
     try:

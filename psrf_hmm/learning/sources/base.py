@@ -148,7 +148,8 @@ class InPieces(Source):
     def count(self, empty: RunningCounts, n_threads: int) -> RunningCounts:
         counts = empty
         for piece, continues in self._pieces():
-            counts = counts.add(*piece._without_weights(), continues, n_threads)
+            sequences, weights = piece._without_weights()
+            counts = counts.add(sequences, weights, continues, n_threads)
         return counts
 
     def _pieces(self) -> Iterator[tuple[Any, bool]]:

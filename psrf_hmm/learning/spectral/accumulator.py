@@ -59,7 +59,7 @@ class Head:
         return replace(self.add(other.joined(alphabet)), n_positions=n_positions)
 
     def joined(self, alphabet: Alphabet) -> Weighted:
-        whole = join([(piece.as_one.recode(alphabet), continues) for piece, continues in self.pieces])
+        whole: Sequences = join([(piece.as_one.recode(alphabet), goes_on) for piece, goes_on in self.pieces])
         return head(*whole._without_weights(), self.limit)
 
     def as_in_fit(self, alphabet: Alphabet) -> Weighted:
