@@ -56,9 +56,14 @@ class Stream:
             self._batch.advance(self._code, NO_CONTEXT)
             return self
         row = self._read(inputs) if self._names else None
-        batch = self._batch.take(FIRST) if self._may_fail else self._batch
-        batch.advance(self._code, Context(read_action(action, self._actions), row))
-        self._batch, self._row = batch, row
+        context = Context(read_action(action, self._actions), row)
+        before = self._batch.take(FIRST) if self._may_fail else self._batch
+        try:
+            self._batch.advance(self._code, context)
+        except BaseException:
+            self._batch = before
+            raise
+        self._row = row
         return self
 
     def predict_next(self, steps: int = 1, *, action: Any = None) -> Floats:

@@ -35,7 +35,7 @@ class ConditionedBatch(Batch):
         self.model._check_sums_gaps()
         assert isinstance(joint, LinearBatch)
         gaps, actions = np.flatnonzero(codes == GAP), np.broadcast_to(context.actions, len(codes))
-        skipped = [self.model._skipped(joint.vector(place), actions[place]) for place in gaps]
+        skipped = [self.model._skipped(joint.vector(place), actions[place]) for place in gaps.tolist()]
         joint.advance(pairs, context)
         joint.states[gaps] = skipped
 
