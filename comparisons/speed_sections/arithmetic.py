@@ -13,8 +13,8 @@ import psrf_hmm as ph
 from common import print_table
 from psrf_hmm.arrays import normalised_rows
 from psrf_hmm.kernels.simd.vector_writer import LANES
-from psrf_hmm.learning.em.categorical import categorical_family, parameters_of
 from psrf_hmm.learning.em.expectation import EStep
+from psrf_hmm.learning.em.symbols import categorical_family, parameters_of
 from speed_sections import peers, races
 from speed_sections.bench import N_SYMBOLS, Bench, Data, check_agreement, duration
 

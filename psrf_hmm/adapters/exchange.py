@@ -8,12 +8,12 @@ import numpy as np
 from psrf_hmm.arrays import Floats, normalised_rows
 from psrf_hmm.errors import Advice, Argument, InputError, InputTypeError, NotFittedError, Part, warn
 from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.emissions import Channel, Gaussian, GaussianMixture
 from psrf_hmm.models.hidden.binned import BinnedHMM
 from psrf_hmm.models.hidden.binning import binned_hmm
 from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.models.hidden.vectors import VectorHMM
 from psrf_hmm.models.vectors.base import VectorModel
-from psrf_hmm.models.vectors.channels import Channel, Gaussian, GaussianMixture
 from psrf_hmm.sequences.bins import Bins
 
 

@@ -20,8 +20,8 @@ from psrf_hmm.adapters.exchange import (
 )
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError, InputTypeError
+from psrf_hmm.models.emissions import Channel, Gaussian, GaussianMixture, Poisson
 from psrf_hmm.models.parameters import precision_of
-from psrf_hmm.models.vectors.channels import Channel, Gaussian, GaussianMixture, Poisson
 from psrf_hmm.sequences.bins import Bins
 
 _ROW_TOLERANCE = 1.001e-5  # What hmmlearn itself accepts.

@@ -9,12 +9,12 @@ from sklearn.cluster import KMeans
 from psrf_hmm.adapters.hmmlearn_em import fit_quietly
 from psrf_hmm.arrays import Floats, Seed, fresh_generator
 from psrf_hmm.errors import InputError
-from psrf_hmm.learning.em.settings import check_settings
+from psrf_hmm.learning.em.fit import check_settings
 from psrf_hmm.learning.vectors.estimator import VectorHmmLearner
 from psrf_hmm.learning.vectors.windows import mean_and_spread
 from psrf_hmm.limits import check_memory
+from psrf_hmm.models.emissions import Gaussian
 from psrf_hmm.models.hidden.vectors import VectorHMM
-from psrf_hmm.models.vectors.channels import Gaussian
 
 _PRIOR = 1.05
 _PRIOR_VARIANCE = 0.01

@@ -13,7 +13,7 @@ from psrf_hmm.adapters.exchange import Emissions, check_variances, diagonal_gaus
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError, InputTypeError, warn
 from psrf_hmm.limits import check_memory
-from psrf_hmm.models.vectors.channels import (
+from psrf_hmm.models.emissions import (
     Bernoulli,
     Categorical,
     Channel,

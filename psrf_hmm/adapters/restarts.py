@@ -8,9 +8,9 @@ from joblib import Parallel, delayed
 
 from psrf_hmm.arrays import Floats, Seed
 from psrf_hmm.kernels.threads import count_threads
-from psrf_hmm.learning.em.categorical import categorical_family
-from psrf_hmm.learning.em.settings import check_settings
+from psrf_hmm.learning.em.fit import check_settings
 from psrf_hmm.learning.em.starts import random_start
+from psrf_hmm.learning.em.symbols import categorical_family
 from psrf_hmm.learning.estimator import HmmLearner
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.hidden.hmm import HMM

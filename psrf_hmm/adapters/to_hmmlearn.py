@@ -8,10 +8,10 @@ from psrf_hmm.adapters.exchange import as_hmm, one_gaussian, ordered_mixture
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
 from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.emissions import Bernoulli, Categorical, Gaussian, GaussianMixture, Poisson
 from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.models.hidden.vectors import VectorHMM
 from psrf_hmm.models.vectors.base import VectorModel
-from psrf_hmm.models.vectors.channels import Bernoulli, Categorical, Gaussian, GaussianMixture, Poisson
 
 
 def to_hmmlearn(hmm: SequenceModel | VectorModel) -> Any:

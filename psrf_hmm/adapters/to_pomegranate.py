@@ -9,10 +9,10 @@ from psrf_hmm.adapters.exchange import as_hmm, one_gaussian, ordered_mixture, re
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError, warn
 from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.emissions import Bernoulli, Categorical, Gaussian, GaussianMixture, Poisson
 from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.models.hidden.vectors import VectorHMM
 from psrf_hmm.models.vectors.base import VectorModel
-from psrf_hmm.models.vectors.channels import Bernoulli, Categorical, Gaussian, GaussianMixture, Poisson
 
 _TINY = np.finfo(np.float64).tiny  # pomegranate computes 0 * log(0) as NaN, so this stands for 0.
 

@@ -14,7 +14,7 @@ from psrf_hmm.drop_in.shared import DropIn, Rows, VectorDropIn
 from psrf_hmm.errors import InputError, UnknownSymbolError
 from psrf_hmm.learning.baum_welch import BaumWelch
 from psrf_hmm.learning.vector_baum_welch import VectorBaumWelch
-from psrf_hmm.models.vectors.channels import Gaussian, Poisson
+from psrf_hmm.models.emissions import Gaussian, Poisson
 from psrf_hmm.trellis.inference import Expectations, expectations, without_floor
 from psrf_hmm.trellis.layout import Layout
 from psrf_hmm.trellis.tables import Table, Trellis

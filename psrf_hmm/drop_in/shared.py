@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from psrf_hmm.arrays import Codes, Floats, Indices
 from psrf_hmm.errors import InputError, NotWholeError
-from psrf_hmm.models.vectors.channels import Channel
+from psrf_hmm.models.emissions import Channel
 from psrf_hmm.trellis import inference
 from psrf_hmm.trellis.inference import without_floor
 from psrf_hmm.trellis.layout import Layout, Steps

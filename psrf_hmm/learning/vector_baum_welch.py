@@ -2,35 +2,30 @@
 
 from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import Any, Literal, Self, cast
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psrf_hmm.arrays import Floats, Seed, fresh_generator
+from psrf_hmm.arrays import Floats, Seed
 from psrf_hmm.errors import Argument, InputError, warn_unused
-from psrf_hmm.kernels.threads import count_threads, one_blas_thread
-from psrf_hmm.learning.em.constraints import checked_fixed, with_fixed
-from psrf_hmm.learning.em.expectation import EStep
-from psrf_hmm.learning.em.family import Counts, Emissions, Family
-from psrf_hmm.learning.em.iterate import LEAST_PSEUDOCOUNT, iterate
-from psrf_hmm.learning.em.known_states import Pairs, check_possible, choose_names, pair_up, start_from_known
-from psrf_hmm.learning.em.search import FOR_ROWS, N_STARTS, search
-from psrf_hmm.learning.em.settings import check_settings
+from psrf_hmm.kernels.threads import one_blas_thread
+from psrf_hmm.learning.em.family import Family, Parameters
+from psrf_hmm.learning.em.fit import EMFit, Problem
+from psrf_hmm.learning.em.row_starts import draw_starts
+from psrf_hmm.learning.em.rows import RowEmissions, blank_channels, read_columns
+from psrf_hmm.learning.em.search import N_STARTS, Draw
 from psrf_hmm.learning.em.transitions import Transitions
-from psrf_hmm.learning.em.vectors import layout
-from psrf_hmm.learning.em.vectors.emissions import VectorEmissions, VectorEStep
-from psrf_hmm.learning.em.vectors.expectation import numbered
-from psrf_hmm.learning.em.vectors.starts import draw_starts
 from psrf_hmm.learning.estimator import Reader
 from psrf_hmm.learning.sources.base import Source
+from psrf_hmm.learning.sources.samples import draw_sample
 from psrf_hmm.learning.vectors.estimator import VectorHmmLearner
+from psrf_hmm.models.emissions.assembly import learnable_kinds
 from psrf_hmm.models.hidden.vectors import VectorHMM
-from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.vectors import Rows
 
 
-class VectorBaumWelch(VectorHmmLearner):
+class VectorBaumWelch(VectorHmmLearner, EMFit):
     """Fit a ``VectorHMM`` by EM, with the search and the compiled kernels of ``BaumWelch``.
 
     A NaN is a missing value, and is summed out exactly. The fit does not depend on the units of a column.
@@ -86,6 +81,7 @@ class VectorBaumWelch(VectorHmmLearner):
     """
 
     model_: VectorHMM
+    _takes_bags = True
 
     def __init__(
         self,
@@ -151,98 +147,39 @@ class VectorBaumWelch(VectorHmmLearner):
         return self.init._read if isinstance(self.init, VectorHMM) else partial(_read, self.emissions)
 
     @one_blas_thread()
-    def _fit_source(self, source: Source) -> dict[str, Any]:
-        data, weights = source.everything._without_weights()
-        check_settings(self.get_params(deep=False), may_be_auto=("n_states", "prior", "tol"))
-        n_states, n_threads = (
-            None if self.n_states == "auto" else int(self.n_states),
-            count_threads(self.n_jobs),
-        )
-        is_smoothed, start, own_names = self.prior != 1, None, None
-        fixed = checked_fixed(self.fixed, isinstance(self.init, VectorHMM), ["means", "covariances"])
+    def _fit_source(self, data: Source) -> dict[str, Any]:
+        self._check_settings(["tol"], VectorHMM, "a VectorHMM")
+        # The units of the columns are measured on all the rows that are at hand.
+        sample = draw_sample(data, self._rng()).as_one if data.everything is None else data.everything
+        is_smoothed, start = self.prior != 1, None
         if isinstance(self.init, VectorHMM):
-            self._check_against(self.init, n_states)
-            own_names = self.init.states
-            parts, start = layout.parts_of(self.init, data.rows, is_smoothed)
-        elif isinstance(self.init, str) and self.init in ("spectral", "random"):
-            data, kinds = layout.read_columns(data, None, self.emissions)
-            parts = layout.new_parts(_not_empty(data, n_states), kinds, self.covariance_type, is_smoothed)
+            self._check_against(self.init)
+            emissions = RowEmissions(self.init.channels, sample.rows, is_smoothed)
+            chain = np.pad(np.vstack([self.init.transitions, self.init.start]), ((0, 0), (0, 1)))
+            start = Parameters(chain, emissions.table())
         else:
-            raise InputError(
-                f"init is {self.init!r}. Give 'spectral', 'random' or a VectorHMM, such as a fitted "
-                "learner's model_ or what from_hmmlearn makes."
+            _check_enough(sample, self.n_states)
+            channels = blank_channels(
+                *read_columns(sample, None, self.emissions), self.get_params(deep=False)
             )
-        known = data._known_states
-        names = choose_names(self.states, own_names, known, n_states)
-        n_states = len(names) if names else n_states
-        table, codes = layout.tabulate(data.rows, parts)
-        emissions, sequences = VectorEmissions(parts, table), numbered(codes, data.offsets)
-        # Only the E-step and the starts of symbols use the methods that these emissions lack.
-        family = Family(Transitions(False), cast(Emissions, emissions))
-        new_e_step = partial(VectorEStep, emissions, None)
-        e_step: EStep = new_e_step(family, sequences, weights, n_threads)
-        e_step.check_size(n_states or 1)
-
-        def flat_prior(counts: Counts) -> Counts:
-            pseudocount = max(float(self.prior) - 1, LEAST_PSEUDOCOUNT)
-            moves = pseudocount * family.transitions.possible(counts.n_states + 1)
-            return Counts(moves, emissions.flat_prior(counts.emissions, pseudocount))
-
-        if start is None:
-            has_value = ~np.isnan(table).all(axis=1)
-            start = search(
-                family,
-                sequences,
-                weights,
-                fresh_generator(self.random_state),
-                n_states=n_states,
-                n_threads=n_threads,
-                n_starts=int(self.n_restarts),
-                new_e_step=new_e_step,
-                prior_of=None if self.prior == "auto" else flat_prior,
-                is_seen=has_value.take,
-                pace=FOR_ROWS,
-                draw=partial(draw_starts, emissions, self.init == "spectral"),
-            )
-        if known is not None and names is not None:
-            paired, pairs = pair_up(sequences, known, names)
-            paired_rows = VectorEmissions(parts, table[pairs.observations])
-
-            def on_pairs(pairs: Pairs, paired: Sequences, weights: Floats) -> EStep:
-                return VectorEStep(paired_rows, pairs.states, family, paired, weights, n_threads)
-
-            e_step = on_pairs(pairs, paired, weights)
-            if isinstance(self.init, VectorHMM):
-                check_possible(e_step, start)
-            else:
-                start = start_from_known(on_pairs, paired, weights, pairs, start)
-        e_step.family = family = with_fixed(family, start, fixed)
-        allowed = start.transitions > 0, np.hstack(emissions.each("allowed", [start.emissions]))
-
-        def prior_of(counts: Counts, is_final: bool = False) -> Counts:
-            if self.prior == "auto":
-                prior = family.learned_prior(counts) if is_final else family.weak_prior(counts)
-            else:
-                prior = flat_prior(counts)
-            return Counts(*map(np.multiply, prior, allowed))
-
+            emissions = RowEmissions(channels, sample.rows, is_smoothed)
         tol = (0.01 if is_smoothed else 1e-4) if self.tol == "auto" else float(self.tol)
-        counts, n_iter, converged = iterate(e_step, start, prior_of, self.max_iter, tol)
-        best = family.maximise(counts, prior_of(counts, is_final=True))
-        model = layout.vector_hmm_of(best, emissions, columns=data.names, states=names)
-        return {"model_": model, "n_states_": model.n_states, "n_iter_": n_iter, "converged_": converged}
+        problem = Problem(Family(Transitions(False), emissions), start, ["means", "covariances"], tol)
+        (chain, table), names, fitted = self._run_em(problem, data)
+        parts = chain[-1, :-1], chain[:-1, :-1], emissions.with_table(table)
+        return {"model_": VectorHMM(*parts, columns=sample.names, states=names), **fitted}
 
-    def _check_against(self, init: VectorHMM, n_states: int | None) -> None:
-        """Refuse or warn of the settings that ``init`` overrules."""
-        if n_states not in (None, init.n_states):
-            raise InputError(
-                Argument("n_states"),
-                f" is {n_states}, but init has {init.n_states}. Leave ",
-                Argument("n_states"),
-                " as 'auto'.",
-            )
-        if self.n_restarts != N_STARTS:
-            warn_unused("n_restarts", "when init is a VectorHMM, which is the only start")
+    def _starts(self, sample: Rows, weights: Floats, rng: np.random.Generator) -> Draw:
+        return partial(draw_starts, is_spectral=self.init == "spectral")
+
+    def _check_against(self, init: VectorHMM) -> None:
+        """Refuse channels that EM cannot fit, and warn of the settings that ``init`` overrules."""
+        for channel in init.channels:
+            if channel.kind not in learnable_kinds():
+                raise InputError(
+                    f"init has a {channel.kind} channel, which EM cannot fit here. Give a model whose "
+                    f"channels are among {list(learnable_kinds())}."
+                )
         kinds = self.emissions.values() if isinstance(self.emissions, Mapping) else [self.emissions]
         if self.emissions != "gaussian" and not {*kinds} <= {channel.kind for channel in init.channels}:
             warn_unused("emissions", "when init is a VectorHMM, whose channels are kept")
@@ -257,15 +194,13 @@ class VectorBaumWelch(VectorHmmLearner):
 
 
 def _read(emissions: Any, X: Any, lengths: ArrayLike | None) -> Rows:
-    return layout.read_columns(X, lengths, emissions)[0]
+    return read_columns(X, lengths, emissions)[0]
 
 
-def _not_empty(data: Rows, n_states: int | None = None) -> Rows:
-    if np.isnan(data.rows).all():
-        raise InputError("The training data is empty: X holds no value. Give at least one row.")
-    if len(data.rows) < (n_states or 1):
+def _check_enough(data: Rows, n_states: Any) -> None:
+    n_rows = max(len(data.rows), int(data._without_weights()[1] @ data.lengths))
+    if n_states != "auto" and n_rows < n_states:
         raise InputError(
             Argument("n_states"),
-            f" is {n_states}, but X has only {len(data.rows)} rows. Give more rows, or fewer states.",
+            f" is {n_states}, but X has only {n_rows} rows. Give more rows, or fewer states.",
         )
-    return data

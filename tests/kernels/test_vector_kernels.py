@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from scipy.special import logsumexp
 
 import psrf_hmm as ph
-from psrf_hmm.learning.em.categorical import categorical_family, parameters_of
 from psrf_hmm.learning.em.expectation import EStep
+from psrf_hmm.learning.em.symbols import categorical_family, parameters_of
 from psrf_hmm.models.predictive.psr import PredictiveStateModel, Smoothing
 
 sizes = st.sampled_from([1, 2, 3, 4, 5, 8, 9, 16, 17, 25, 33, 57])

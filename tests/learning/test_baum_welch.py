@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from sklearn.base import clone
 
 import psrf_hmm as ph
-from psrf_hmm.learning.em.categorical import categorical_family, parameters_of
 from psrf_hmm.learning.em.expectation import EStep
+from psrf_hmm.learning.em.symbols import categorical_family, parameters_of
 
 CYCLE = [[0, 1, 2] * 4] * 5
 SMALL_DATA = st.lists(st.lists(st.sampled_from([0, 1, 2, None]), max_size=4), max_size=6)

@@ -16,9 +16,9 @@ from psrf_hmm.evaluation.plots.hidden import (
     columns_left_out,
     telling_columns,
 )
+from psrf_hmm.models.emissions import Bernoulli, Categorical, GaussianMixture
 from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.models.hidden.vectors import VectorHMM
-from psrf_hmm.models.vectors.channels import Bernoulli, Categorical, GaussianMixture
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -138,7 +138,7 @@ def _draw_spreads(column: Column, order: Indices, ax: "Axes") -> None:
     rows = (np.arange(len(order))[:, None] + np.linspace(-0.4, 0.4, m + 2)[1:-1]).ravel()
     centres, reach = means[order].ravel(), 2 * np.sqrt(variances[order].ravel())
     colours = [COLOURS[state] for state in np.repeat(order, m)]
-    lowest = np.maximum(centres - reach, 0 if channel.kind == "poisson" else -np.inf)
+    lowest = np.maximum(centres - reach, channel.lowest)
     ax.hlines(rows, lowest, centres + reach, colours, linewidth=2)
     ax.scatter(centres, rows, 55 * weights[order].ravel(), colours, zorder=3)
     ax.locator_params(axis="x", nbins=3)

@@ -10,10 +10,10 @@ from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.evaluation.events import check_model
 from psrf_hmm.evaluation.plots.drawing import shortened
 from psrf_hmm.learning.estimator import BaseLearner
+from psrf_hmm.models.emissions import Bernoulli, Categorical, Channel
 from psrf_hmm.models.hidden.controlled import ControlledHMM
 from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.models.hidden.vectors import VectorHMM
-from psrf_hmm.models.vectors.channels import Bernoulli, Categorical, Channel
 
 # The first six suit colour-blind readers. Each later one is the farthest in CIELAB from those before it,
 # among muted colours that show on both white and black.

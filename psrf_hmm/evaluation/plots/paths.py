@@ -34,9 +34,9 @@ from psrf_hmm.evaluation.plots.hidden import (
     state_order,
     telling_columns,
 )
+from psrf_hmm.models.emissions import Bernoulli, Categorical
 from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.models.hidden.vectors import VectorHMM
-from psrf_hmm.models.vectors.channels import Bernoulli, Categorical
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.vectors import Rows
 

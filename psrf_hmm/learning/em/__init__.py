@@ -1,5 +1,5 @@
 """Learning HMMs by expectation maximisation (EM).
 
-``search``, ``iterate``, ``starts`` and ``expectation`` work for any ``family.Family``, which pairs
-``transitions`` with one kind of emissions. ``categorical`` is the kind that emits symbols.
+``fit`` is the whole of a fit. It, the ``search`` and the ``expectation`` work for any ``family.Family``,
+which pairs ``transitions`` with emissions of ``symbols`` or of ``rows``.
 """

@@ -1,12 +1,18 @@
 """A family of HMMs: what EM needs to know about their transitions and about what their states emit."""
 
-from typing import NamedTuple, Protocol
+from collections.abc import Collection
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from psrf_hmm.arrays import Flags, Floats, Indices
+from psrf_hmm.arrays import Codes, Flags, Floats, Indices
+from psrf_hmm.kernels.simd.vector_writer import LANES
 from psrf_hmm.learning.em.transitions import Transitions
-from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.limits import check_memory
+from psrf_hmm.trellis.layout import BLOCK
+from psrf_hmm.trellis.tables import Table
+
+_COPIES_OF_MODEL, _COPIES_OF_BLOCK = 24, 4
 
 
 class Parameters(NamedTuple):
@@ -28,48 +34,47 @@ class Parameters(NamedTuple):
 Counts = Parameters
 
 
-class Emissions(Protocol):
-    """One kind of emission distribution. It holds no parameters: they are passed in, a row for each state.
+class Encoded(NamedTuple):
+    """What the steps of some sequences emitted, in the form that their ``Emissions`` take.
 
-    ``counts`` are expected sufficient statistics. They must be sums over events, so that adding two rows
-    merges two states. A ``prior`` is imagined counts, which are added to every row.
+    Each array of ``values`` has a row for each step or, if steps share rows, for each of their ``codes``.
+    ``log_base`` is the term of each step's log-likelihood that no parameter changes.
     """
 
-    def likelihoods(self, parameters: Floats) -> Floats:
-        """Return the likelihood of each code of the sequences in each state: shape (n_codes, k)."""
+    codes: Codes | None
+    values: list[Any]
+    log_base: Floats | None = None
 
-    def counts(self, posteriors: Floats) -> Floats:
-        """Return the statistics, given how often each state is expected to emit each code: (n_codes, k)."""
 
-    def maximise(self, counts: Floats, prior: Floats) -> Floats:
-        """Return the parameters that fit the counts and the prior together. This is the M-step."""
+class Emissions(Protocol):
+    """All that the states emit. It holds no parameters: they are passed in, a row for each state.
 
-    def pooled_prior(self, counts: Floats, strength: float) -> Floats:
-        """Return a prior, worth ``strength`` events, that shrinks each state towards the average state."""
+    ``width`` is the number of counts for each state. ``models.emissions.Channel`` describes most methods.
+    """
 
-    def learned_prior(self, counts: Floats) -> Floats:
-        """Return the pooled prior of the strength under which the counts are likeliest."""
+    width: int
 
-    def optimism(self, counts: Floats) -> float:
-        """Return how far the training log-likelihood is expected to exceed that of as much new data."""
+    def encode(self, sequences: Any) -> Encoded: ...
 
-    def rounding_gain(self, parameters: Floats, counts: Floats) -> float:
-        """Return how far the log-likelihood is raised by densities that peak at values which recur."""
+    def tabulate(self, table: Floats, values: list[Any]) -> Table:
+        """Return the likelihood of each code in each state."""
 
-    def extrapolate(self, before: Floats, after: Floats, momentum: float) -> Floats:
-        """Return valid parameters that continue the step from ``before`` to ``after`` by this fraction."""
-
-    def random(self, sequences: Sequences, weights: Floats, k: int, rng: np.random.Generator) -> Floats:
-        """Draw parameters under which every observation is possible, and no two states are alike."""
-
-    def jitter(self, parameters: Floats, rng: np.random.Generator) -> Floats:
-        """Return the parameters with enough noise to set identical states apart."""
-
-    def split(self, counts: Floats, origins: Indices, is_twin: Flags, rng: np.random.Generator) -> Floats:
-        """Return the rows at ``origins``, with those of twins halved and made to differ."""
-
-    def merge_losses(self, counts: Floats) -> Floats:
-        """Return the log-likelihood lost by pooling each pair of states, in ``np.triu_indices`` order."""
+    def log_densities(self, table: Floats, values: list[Any]) -> Floats: ...
+    def statistics(self, table: Floats, values: list[Any], posteriors: Floats) -> Floats: ...
+    def maximise(self, counts: Floats, prior: Floats) -> Floats: ...
+    def maximise_keeping(
+        self, counts: Floats, prior: Floats, kept: Floats, names: Collection[str]
+    ) -> Floats: ...
+    def pooled_prior(self, counts: Floats, strength: float) -> Floats: ...
+    def learned_prior(self, counts: Floats) -> Floats: ...
+    def flat_prior(self, counts: Floats, pseudocount: float) -> Floats: ...
+    def allowed(self, table: Floats) -> Flags: ...
+    def optimism(self, counts: Floats) -> float: ...
+    def rounding_gain(self, table: Floats, counts: Floats) -> float: ...
+    def extrapolate(self, before: Floats, after: Floats, momentum: float) -> Floats: ...
+    def jitter(self, table: Floats, rng: np.random.Generator) -> Floats: ...
+    def split(self, counts: Floats, origins: Indices, is_twin: Flags, rng: np.random.Generator) -> Floats: ...
+    def merge_losses(self, counts: Floats) -> Floats: ...
 
 
 class Family(NamedTuple):
@@ -78,10 +83,35 @@ class Family(NamedTuple):
     transitions: Transitions
     emissions: Emissions
 
+    def check_size(self, n_states: int, n_steps: int, n_threads: int) -> None:
+        """Refuse a model whose E-step would not fit in memory."""
+        model = n_states * self.transitions.n_actions + self.emissions.width
+        rows = n_threads * (_COPIES_OF_BLOCK * min(n_steps, BLOCK) + model) + _COPIES_OF_MODEL * model
+        check_memory(
+            8 * (n_states + LANES) * rows, f"EM with {n_states:,} states", "Use fewer states or jobs."
+        )
+
     def maximise(self, counts: Counts, prior: Counts) -> Parameters:
         return Parameters(
             self.transitions.maximise(counts.transitions, prior.transitions),
             self.emissions.maximise(counts.emissions, prior.emissions),
+        )
+
+    def maximise_keeping(
+        self, counts: Counts, prior: Counts, kept: Parameters, names: Collection[str]
+    ) -> Parameters:
+        """Do as ``maximise``, with the parts in ``names`` left as they are in ``kept``."""
+        return Parameters(
+            self.transitions.maximise_keeping(counts.transitions, prior.transitions, kept.transitions, names),
+            kept.emissions
+            if "emissions" in names
+            else self.emissions.maximise_keeping(counts.emissions, prior.emissions, kept.emissions, names),
+        )
+
+    def flat_prior(self, counts: Counts, pseudocount: float) -> Counts:
+        return Counts(
+            self.transitions.flat_prior(counts.transitions, pseudocount),
+            self.emissions.flat_prior(counts.emissions, pseudocount),
         )
 
     def pooled_prior(self, counts: Counts, strength: float) -> Counts:
@@ -113,13 +143,3 @@ class Family(NamedTuple):
         return Parameters(
             self.transitions.jitter(model.transitions, rng), self.emissions.jitter(model.emissions, rng)
         )
-
-
-class Expectation(Protocol):
-    """What plain EM needs of an E-step."""
-
-    family: Family
-
-    def log_likelihood(self, model: Parameters) -> float: ...
-
-    def expect(self, model: Parameters) -> tuple[float, Counts]: ...

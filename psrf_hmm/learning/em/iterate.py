@@ -1,4 +1,4 @@
-"""Running EM from one start: plainly, with momentum, or on mini-batches."""
+"""Running EM quickly from one start: with momentum, or on mini-batches."""
 
 from collections.abc import Callable
 from operator import attrgetter
@@ -6,12 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psrf_hmm.errors import InputError
 from psrf_hmm.learning.em.expectation import EStep
-from psrf_hmm.learning.em.family import Counts, Expectation, Parameters
+from psrf_hmm.learning.em.family import Counts, Parameters
 
-# Too small to change any estimate. It only gives a valid row to a state that the data never leaves.
-LEAST_PSEUDOCOUNT = 1e-50
 _MOMENTUM = 0.8
 _LEAST_GAIN = 3e-5  # nats per event
 _HOPE = 30  # A run stops if this many more gains like its last would not reach its rival.
@@ -19,32 +16,6 @@ _BATCH_RATE = 0.8
 # The estimate of optimism holds the hidden states fixed, so it misses part of the overfitting.
 _CAUTION = 1.2
 _TINY = 1e-300
-
-
-class Run(NamedTuple):
-    """The counts for the last update of plain EM, how many it took, and whether it met ``tol``."""
-
-    counts: Counts
-    n_iter: int
-    converged: bool
-
-
-def iterate(
-    e_step: Expectation, model: Parameters, prior_of: Callable[[Counts], Counts], max_iter: int, tol: float
-) -> Run:
-    """Run textbook EM until the log-likelihood changes by less than ``tol``."""
-    before, converged, n_iter = -np.inf, False, 0
-    while n_iter < max_iter and not converged:
-        value, counts = e_step.expect(model)
-        if value == -np.inf:
-            raise InputError(
-                "The starting HMM gives a training sequence probability 0, so EM cannot begin. Replace its "
-                "zeros by small numbers, or leave out the sequences whose log_prob is -inf."
-            )
-        model = e_step.family.maximise(counts, prior_of(counts))
-        converged = bool(abs(value - before) < tol)
-        before, n_iter = value, n_iter + 1
-    return Run(counts, n_iter, converged)
 
 
 class Fit(NamedTuple):
@@ -75,9 +46,7 @@ class AcceleratedEM:
 
     def cost(self, n_states: int, e_step: EStep | None = None) -> float:
         """Return the nominal seconds of one iteration."""
-        k, e_step = n_states, e_step or self.e_step
-        tables = 20 * k * k + e_step.emission_nanoseconds(k)
-        return 1e-9 * (e_step.n_nodes * (18 + 0.5 * k + 0.085 * k * k) + 1e5 + tables)
+        return (e_step or self.e_step).seconds(n_states)
 
     def smoothed(self, counts: Counts) -> Parameters:
         """Return the model to predict with, which is smoothed by the learned prior."""

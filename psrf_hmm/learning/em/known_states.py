@@ -1,36 +1,32 @@
-"""Learning from hidden states that are known at some steps.
+"""Learning from hidden states that are known at some steps: their names, and where EM starts."""
 
-An observation and what is known of its state get one code together, whose likelihood is 0 in every other
-state. The E-step is then exact as it stands, and EM maximises the joint likelihood of the two.
-"""
-
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import count, islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from psrf_hmm.arrays import Flags, Floats, Indices
+from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import Argument, InputError, warn
-from psrf_hmm.learning.em.categorical import CategoricalEmissions
 from psrf_hmm.learning.em.expectation import EStep
-from psrf_hmm.learning.em.family import Counts, Expectation, Family, Parameters
+from psrf_hmm.learning.em.family import Counts, Family, Parameters
 from psrf_hmm.learning.em.iterate import AcceleratedEM
+from psrf_hmm.learning.sources.base import Partition, Source
 from psrf_hmm.models.hidden.chain import state_names
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
-from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.sequences.ragged import Data, Ragged
 
 _RACE_ITERATIONS = 25
 
 
 def choose_names(
-    given: Iterable[Any] | None, of_init: Iterable[Any] | None, known: Sequences | None, n_states: int | None
+    given: Iterable[Any] | None, of_init: Iterable[Any] | None, data: Source, n_states: int | None
 ) -> Alphabet | None:
     """Return the name of every state, or None if nothing names them.
 
     The names are those ``given`` to the learner, or else those of its ``init``, or else the labels of the
-    ``known`` states. Without ``init``, more are made up until there are ``n_states``.
+    known states. Without ``init``, more are made up until there are ``n_states``.
     """
     if of_init is not None:
         own = Alphabet(of_init)
@@ -40,8 +36,8 @@ def choose_names(
         return names
     if given is not None:
         names = state_names(given)
-    elif known is not None:
-        names = _names_in(known, n_states)
+    elif data.blank._states is not None:
+        names = _names_in(data, n_states)
     else:
         return None
     if not 0 < len(names) <= (n_states or len(names)):
@@ -54,14 +50,18 @@ def choose_names(
     return Alphabet((*names, *islice(unused, (n_states or len(names)) - len(names))))
 
 
-def _names_in(known: Sequences, n_states: int | None) -> Alphabet:
-    labels = known.alphabet
+def _has_unknown(part: Partition) -> bool:
+    return part.sequences._states is None or GAP in part.sequences._states.codes
+
+
+def _names_in(data: Source, n_states: int | None) -> Alphabet:
+    labels: Alphabet = data.blank._states.alphabet
     if -1 in labels:
         warn(
             "states holds -1, which is read as the name of a state. Write None or NaN where a state is not "
             "known. If -1 is a state, list the names in the learner's states=."
         )
-    if n_states is None and len(labels) == 1 and (known.codes == GAP).any():
+    if n_states is None and len(labels) == 1 and data.reduce(_has_unknown, any):
         raise InputError(
             f"Only the state {labels[0]!r} is named, which does not say how many there are. Give ",
             Argument("n_states"),
@@ -71,86 +71,40 @@ def _names_in(known: Sequences, n_states: int | None) -> Alphabet:
     return Alphabet(range(n_states or 0)) if are_numbers else labels
 
 
-class Pairs(NamedTuple):
-    """What each code of paired sequences stands for: an observation's code and a state. Either may be GAP."""
-
-    observations: Indices
-    states: Indices
-
-    def allowed(self, n_states: int) -> Flags:
-        """Return the states in which each pair can occur: shape (n_pairs, n_states)."""
-        return (self.states[:, None] == np.arange(n_states)) | (self.states[:, None] == GAP)
-
-    def unpaired(self, paired: Sequences, alphabet: Alphabet) -> Sequences:
-        """Return the observations alone."""
-        return paired._mapped(self.observations.astype(np.int32), alphabet)
-
-
-def pair_up(sequences: Sequences, known: Sequences, names: Alphabet) -> tuple[Sequences, Pairs]:
-    """Return sequences with a code for each distinct pair of an observation and a state, and those pairs."""
-    for label in known.alphabet:
+def in_names(sequences: Data, names: Alphabet | None) -> Data:
+    """Return the sequences with their known states coded by these names."""
+    if sequences._states is None or names is None:
+        return sequences
+    for label in sequences._states.alphabet:
         if label not in names:
             raise InputError(
                 f"states holds {label!r}, but the states are called {list(names)}. Use those names, with "
                 "None or NaN where the state is not known, or list your own in the learner's states=."
             )
-    base = len(names) + 1
-    keys: Indices = (sequences.codes.astype(np.int64) + 1) * base + known.recode(names).codes + 1
-    distinct, codes = np.unique(keys, return_inverse=True)
-    paired = Sequences(codes, sequences.offsets, range(len(distinct)), sequences.terminates)
-    return paired, Pairs(distinct // base - 1, distinct % base - 1)
-
-
-class PairedSymbols(CategoricalEmissions):
-    """Emissions of symbols, for sequences whose codes are pairs. The parameters have a column a symbol."""
-
-    def __init__(self, pairs: Pairs, n_symbols: int) -> None:
-        self.pairs, self.n_symbols = pairs, n_symbols
-
-    def likelihoods(self, parameters: Floats) -> Floats:
-        with_gap = np.vstack([parameters.T, np.ones(len(parameters))])
-        return with_gap[self.pairs.observations] * self.pairs.allowed(len(parameters))
-
-    def counts(self, posteriors: Floats) -> Floats:
-        with_gap = np.zeros((self.n_symbols + 1, posteriors.shape[1]))
-        np.add.at(with_gap, self.pairs.observations, posteriors)
-        return with_gap[:-1].T
-
-
-def check_possible(e_step: Expectation, start: Parameters) -> None:
-    """Refuse a given start under which the paired sequences of ``e_step`` cannot occur."""
-    if e_step.log_likelihood(start) == -np.inf:
-        raise InputError(
-            "init gives probability 0 to a training sequence with its known states: they need a start, move, "
-            "end or emission that it rules out. Correct states, or replace init's zeros by small numbers."
-        )
+    return sequences._with(_states=sequences._states.recode(names))
 
 
 def start_from_known(
-    new_e_step: Callable[[Pairs, Sequences, Floats], EStep],
-    paired: Sequences,
-    weights: Floats,
-    pairs: Pairs,
-    blind: Parameters,
+    family: Family, data: Ragged, weights: Floats, blind: Parameters, n_threads: int
 ) -> Parameters:
-    """Return a start for EM on the pairs, given a ``blind`` model that was found without their states.
+    """Return a start for EM, given a ``blind`` model that was found without the known states.
 
     Two starts race. One is that model, with its states in the order that suits the known ones, which is best
     when few are known. The other takes its emissions from the known steps, which is best when the blind
     model has found other states than those that are named. No state is split or merged afterwards.
     """
-    unknown = pairs._replace(states=np.full_like(pairs.states, GAP))
-    found = new_e_step(unknown, paired, weights).expect(blind)[1].emissions
-    places = np.flatnonzero(pairs.states[paired.codes] != GAP)
-    owners = np.searchsorted(paired.offsets, places, side="right") - 1
-    known_steps = new_e_step(pairs, paired._pieces(places, np.ones_like(places), owners), weights[owners])
-    told, named = known_steps.expect(blind)[1].emissions, np.unique(pairs.states[pairs.states != GAP])
+    assert data._states is not None
+    found = EStep(family, data._with(_states=None), weights, n_threads).expect(blind)[1].emissions
+    places = np.flatnonzero(data._states.codes != GAP)
+    owners = np.searchsorted(data.offsets, places, side="right") - 1
+    known_steps = EStep(
+        family, data._pieces(places, np.ones_like(places), owners), weights[owners], n_threads
+    )
+    told, named = known_steps.expect(blind)[1].emissions, np.unique(data._states.codes[places])
 
-    e_step = new_e_step(pairs, paired, weights)
-    family, em = e_step.family, AcceleratedEM(e_step)
-    order = _matching_order(family, told, named, found)
-    chain_order = np.append(order, len(order))
-    matched = Parameters(blind.transitions[np.ix_(chain_order, chain_order)], blind.emissions[order])
+    e_step, order = EStep(family, data, weights, n_threads), _matching_order(family, told, named, found)
+    em = AcceleratedEM(e_step)
+    matched = Parameters(family.transitions.reordered(blind.transitions, order), blind.emissions[order])
     counts = e_step.expect(matched)[1]
     counts.emissions[named] = told[named]
     # Without counts, every state moves as the average one does.

@@ -4,24 +4,31 @@
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from itertools import pairwise
 from math import ceil
 from typing import NamedTuple
 
 import numpy as np
 
-from psrf_hmm.arrays import Floats
-from psrf_hmm.learning.em.expectation import EStep, NewEStep
+from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.learning.em.expectation import EStep
 from psrf_hmm.learning.em.family import Counts, Family, Parameters
 from psrf_hmm.learning.em.iterate import AcceleratedEM, Fit, by_score
-from psrf_hmm.learning.em.pruning import MOST_TRIED, halvings, merge_down, prune, unless_chance
 from psrf_hmm.learning.em.regimes import MOST_REGIMES, find_drift, find_period
-from psrf_hmm.learning.em.samples import IsSeen, batches, in_pieces, is_symbol, without_gaps
-from psrf_hmm.learning.em.split_merge import in_cycle, in_regimes, split
-from psrf_hmm.learning.em.starts import PredictiveStates, draw_starts
-from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.sequences.splitting import Weighted, subsample
+from psrf_hmm.learning.em.split_merge import (
+    MOST_TRIED,
+    halvings,
+    in_cycle,
+    in_regimes,
+    merge_down,
+    prune,
+    split,
+    unless_chance,
+)
+from psrf_hmm.learning.em.starts import draw_starts
+from psrf_hmm.sequences.joining import glued
+from psrf_hmm.sequences.ragged import Ragged, Sequences, offsets_of
+from psrf_hmm.sequences.splitting import Weighted, n_observed, subsample
 
 N_STARTS = 4
 _SAMPLE_POSITIONS, _MOST_POSITIONS = 60_000, 1_000_000
@@ -32,7 +39,7 @@ _SETTLED = 0.02  # nats in an iteration
 _SHARE_SPLIT, _SPLIT_ITERATIONS = 0.35, 25
 _REAL_GAIN, _SAME_OPTIMUM, _SIZED_PATIENCE = 2.0, 0.3, 6
 _MOST_COPIED_STATES, _COPIED_ITERATIONS = 48, 30
-_BATCH_STEPS = 60
+_BATCH_STEPS, _BATCH_SYMBOLS = 60, 10_000
 _FINALISTS = 4
 _SECONDS_PER_SYMBOL, _GROWING_SECONDS_PER_SYMBOL = 3e-5, 8e-5
 _LEAST_SECONDS, _SIZED_SECONDS, _MOST_GROWING_SECONDS, _POLISH_SECONDS = 0.1, 1.8, 20.0, 4.0
@@ -49,7 +56,7 @@ class Pace(NamedTuple):
 
 _FOR_SYMBOLS = Pace(piece=2000, race_iterations=12, patience=6, lead=2)
 # A row says more about its state than a symbol does, so cuts lose less, and EM shows its course sooner.
-FOR_ROWS = Pace(piece=400, race_iterations=6, patience=2, lead=1)
+_FOR_ROWS = Pace(piece=400, race_iterations=6, patience=2, lead=1)
 
 # Yields starts, given the family, the sequences, their weights, the size, how many, and ``rng=``.
 Draw = Callable[..., Iterator[Parameters]]
@@ -57,56 +64,52 @@ Draw = Callable[..., Iterator[Parameters]]
 
 def search(
     family: Family,
-    sequences: Sequences,
+    sequences: Ragged,
     weights: Floats,
     rng: np.random.Generator,
     *,
     n_states: int | None = None,
-    held_out: tuple[Sequences, Floats] | None = None,
-    predictive_states: PredictiveStates | None = None,
+    held_out: tuple[Ragged, Floats] | None = None,
+    draw: Draw = draw_starts,
     n_threads: int = 1,
     n_starts: int = N_STARTS,
     prior_of: Callable[[Counts], Counts] | None = None,
-    new_e_step: NewEStep = EStep,
-    draw: Draw | None = None,
-    is_seen: IsSeen = is_symbol,
-    pace: Pace = _FOR_SYMBOLS,
 ) -> Parameters:
     """Return the best HMM that a bounded search finds. It gives nothing probability 0.
 
     Without ``n_states`` the search chooses the size too. With it, fits to small data end under ``prior_of``,
     which can decide where the best optimum lies. ``held_out`` is other data, which helps to choose among the
-    best few fits. Without ``predictive_states`` all starts are random. The effort spent on the sample is
-    proportional to ``n_starts``. Observations that are not symbols bring their own ``new_e_step``, ``draw``
-    and ``is_seen``.
+    best few fits. The effort spent on the sample is proportional to ``n_starts``.
     """
 
-    def on(data: tuple[Sequences, Floats]) -> EStep:
-        return new_e_step(family, *data, n_threads)
+    def on(data: tuple[Ragged, Floats]) -> EStep:
+        return EStep(family, *data, n_threads)
 
+    are_symbols = isinstance(sequences, Sequences)
+    pace = _FOR_SYMBOLS if are_symbols else _FOR_ROWS
     # Heavy weights count for as much as the largest sample of as many rows would.
     weights = weights / max(_n_positions(sequences, weights) / max(sequences.n_positions, _MOST_POSITIONS), 1)
-    pieces = in_pieces(sequences, weights, pace.piece, is_seen)
+    pieces = _in_pieces(sequences, weights, pace.piece)
     sample = subsample(*pieces, _SAMPLE_POSITIONS, rng)
     is_sampled = _n_positions(*sample) < _n_positions(*pieces)
     prior_of = prior_of if n_states and not is_sampled else None
     # With no prior, the probability of a symbol that reaches 0 stays there, so symbols get theirs only later.
-    em = AcceleratedEM(on(sample), None if draw is None else prior_of)
-    stages = _Stages(em, sample, is_seen, n_states, n_starts, pace, rng)
+    em = AcceleratedEM(on(sample), None if are_symbols else prior_of)
+    stages = _Stages(em, sample, n_states, n_starts, pace, rng)
 
-    best = stages.race(draw or partial(draw_starts, predictive_states=predictive_states))
+    best = stages.race(draw)
     fits = stages.split_and_merge(best, stages.budget)
     if n_states is None:
         fits = _best_few([*fits, *halvings(em, fits[0])])
     # This comes later because copies of an unfinished fit would gain anyway, and hide what it lacks.
-    if draw is None and (slow := stages.with_slow_chain(fits[0], new_e_step)) is not fits[0]:
+    if are_symbols and (slow := stages.with_slow_chain(fits[0])) is not fits[0]:
         fits = _best_few(fits + stages.split_and_merge(slow, em.spent + stages.budget / 2))
     if is_sampled:
         more, more_weights = subsample(*pieces, _MOST_POSITIONS, rng)
         em = AcceleratedEM(on((more, more_weights)))
-        parts = [on((more[part], more_weights[part])) for part in batches(more, em.e_step.n_statistics, rng)]
+        parts = [on((more[part], more_weights[part])) for part in _batches(more, family.emissions.width, rng)]
         fits = _best_few(_grow(em, parts, fits[0], n_states or _MOST_STATES, rng))
-    elif n_states and len(sequences.codes) <= _SAMPLE_POSITIONS:
+    elif n_states and sequences.offsets[-1] <= _SAMPLE_POSITIONS:
         em = AcceleratedEM(em.e_step if pieces.sequences is sequences else on((sequences, weights)), prior_of)
         fits = stages.converge(em, fits)
     if n_states is None:
@@ -119,20 +122,14 @@ def search(
     return em.smoothed(best.counts)
 
 
-def polish(
-    family: Family, model: Parameters, sequences: Sequences, weights: Floats, n_threads: int = 1
-) -> Parameters:
-    """Return ``model`` after a few more iterations on these sequences, smoothed for them."""
-    em = AcceleratedEM(EStep(family, sequences, weights, n_threads))
-    n_iter = int(np.clip(_POLISH_SECONDS / em.cost(model.n_states), 1, _POLISH_ITERATIONS))
-    return em.smoothed(em.run(model, n_iter).counts)
+def polish(e_step: EStep, model: Parameters, is_thorough: bool = False) -> Parameters:
+    """Return ``model`` after a few more iterations on other data, smoothed for it.
 
-
-def converge(e_step: EStep, model: Parameters) -> Parameters:
-    """Do as ``polish``, but go on through the small gains of a model whose states show only faintly."""
-    em = AcceleratedEM(e_step)
-    n_iter = int(np.clip(_POLISH_SECONDS / em.cost(model.n_states), 1, _CONVERGING_ITERATIONS))
-    return em.smoothed(em.run(model, n_iter, _FAINT_GAIN).counts)
+    If ``is_thorough``, they go on through the small gains of a model whose states show only faintly.
+    """
+    em, most = AcceleratedEM(e_step), _CONVERGING_ITERATIONS if is_thorough else _POLISH_ITERATIONS
+    n_iter = int(np.clip(_POLISH_SECONDS / em.cost(model.n_states), 1, most))
+    return em.smoothed((em.run(model, n_iter, _FAINT_GAIN) if is_thorough else em.run(model, n_iter)).counts)
 
 
 class _Stages:
@@ -142,7 +139,6 @@ class _Stages:
         self,
         em: AcceleratedEM,
         sample: Weighted,
-        is_seen: IsSeen,
         n_states: int | None,
         n_starts: int,
         pace: Pace,
@@ -150,7 +146,7 @@ class _Stages:
     ) -> None:
         self.em, self.sample, self.n_states, self.n_starts = em, sample, n_states, n_starts
         self.pace, self.rng, self.effort = pace, rng, n_starts / N_STARTS
-        self.seen = is_seen(sample.sequences.codes)
+        self.seen = ~sample.sequences._gaps
         evidence = np.repeat(sample.weights, sample.sequences.lengths) @ self.seen
         self.n_symbols = float(np.clip(evidence, 1, _SAMPLE_POSITIONS))
         seconds = _LEAST_SECONDS + _SECONDS_PER_SYMBOL * max(self.n_symbols, self.seen.sum())
@@ -179,7 +175,7 @@ class _Stages:
         share = self.seen.sum() / max(len(self.seen), 1)
         if not 0 < share < 0.5:
             return draw(family, sequences, weights, size, self.n_starts, rng=self.rng)
-        starts = draw(family, without_gaps(sequences, self.seen), weights, size, self.n_starts, rng=self.rng)
+        starts = draw(family, *_without_gaps(sequences, weights), size, self.n_starts, rng=self.rng)
         return (Parameters(family.transitions.slowed(chain, share), rows) for chain, rows in starts)
 
     def split_and_merge(self, fit: Fit, budget: float) -> list[Fit]:
@@ -211,7 +207,7 @@ class _Stages:
         n_iter = int(np.clip(self.budget / 4 / em.cost(fit.n_states), 2, _CONVERGING_ITERATIONS))
         return em.resume(fit.counts, n_iter, least_gain, rival)
 
-    def with_slow_chain(self, best: Fit, new_e_step: NewEStep) -> Fit:
+    def with_slow_chain(self, best: Fit) -> Fit:
         """Return ``best``, or copies of it under a slow chain, if the data has a period or regimes.
 
         EM seldom finds these alone: many states must change together before any of them gains.
@@ -228,11 +224,16 @@ class _Stages:
         drift = find_drift(sample.sequences)
         if drift is None or most == 1:
             return best
-        fast, fits = best, list[Fit]()
+        fast, fits, endless = (
+            best,
+            list[Fit](),
+            type(em.family.transitions)(False, em.family.transitions.n_actions),
+        )
         for n_regimes in range(2, min(most, MOST_REGIMES) + 1):
             fast = merge_down(em, fast, ceil(most / n_regimes))
             e_steps = (
-                new_e_step(em.family, *part, 1) for part in drift.regimes(*sample, n_regimes, self.rng)
+                EStep(em.family._replace(transitions=endless), *part)
+                for part in drift.regimes(*sample, n_regimes, self.rng)
             )
             regimes = [e_step.expect(em.smoothed(fast.counts))[1] for e_step in e_steps]
             fits.append(em.resume(in_regimes(em.family, fast.counts, regimes), _COPIED_ITERATIONS))
@@ -249,7 +250,44 @@ class _Stages:
         return done
 
 
-def _n_positions(sequences: Sequences, weights: Floats) -> float:
+def _in_pieces(sequences: Ragged, weights: Floats, piece: int) -> Weighted:
+    """Cut long endless sequences, so that they can be sampled, batched and run side by side.
+
+    A piece that holds only gaps has probability 1 under every model, so it is left out.
+    """
+    if sequences.terminates:
+        return Weighted(sequences, weights)
+    counts = np.maximum(sequences.lengths // piece, 1)
+    if counts.max() > 1:
+        owners = np.repeat(np.arange(len(sequences)), counts)
+        starts = sequences.offsets[owners] + (np.arange(len(owners)) - offsets_of(counts)[owners]) * piece
+        sequences, weights = (
+            sequences._pieces(starts, np.diff(starts, append=sequences.offsets[-1]), owners),
+            weights[owners],
+        )
+    if not sequences.has_gaps or not (is_kept := n_observed(sequences) > 0).any():
+        return Weighted(sequences, weights)
+    return Weighted(sequences[is_kept], weights[is_kept])
+
+
+def _without_gaps(sequences: Ragged, weights: Floats) -> Weighted:
+    """Return the steps of each sequence that were seen, closed up."""
+    steps = np.flatnonzero(~sequences._gaps)
+    owners = sequences.offsets.searchsorted(steps, "right") - 1
+    begins = np.diff(owners, prepend=-1) > 0
+    return Weighted(
+        glued(sequences._pieces(steps, np.ones_like(steps), owners), begins), weights[owners[begins]]
+    )
+
+
+def _batches(sequences: Ragged, n_statistics: int, rng: np.random.Generator) -> list[Indices]:
+    """Divide the sequences at random into batches that are each large enough for an update."""
+    size = max(_BATCH_SYMBOLS, 4 * n_statistics)
+    n_batches = max(min(int(sequences.offsets[-1]) // size, int(np.count_nonzero(sequences.lengths)) // 8), 1)
+    return np.array_split(rng.permutation(len(sequences)), n_batches)
+
+
+def _n_positions(sequences: Ragged, weights: Floats) -> float:
     return float(weights @ (sequences.lengths + 1))
 
 
@@ -265,7 +303,7 @@ def _grow(
 ) -> Iterator[Fit]:
     """Yield fits to the larger data, doubling the states while the score rises and the budget lasts."""
     budget = min(
-        _GROWING_SECONDS_PER_SYMBOL * max(em.e_step.n_events, em.e_step.n_nodes), _MOST_GROWING_SECONDS
+        _GROWING_SECONDS_PER_SYMBOL * max(em.e_step.n_events, em.e_step.n_steps), _MOST_GROWING_SECONDS
     )
     yield (fit := em.run(em.smoothed(fit.counts), 3))
     while True:

@@ -1,11 +1,11 @@
-"""Where EM begins: at random, or at clusters of a spectral model's predictive states."""
+"""Where EM begins on symbols: at random, or at clusters of a spectral model's predictive states."""
 
 from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from psrf_hmm.arrays import Floats, Indices, sum_by
+from psrf_hmm.arrays import Floats, Indices, normalised_rows, sum_by
 from psrf_hmm.learning.em.family import Counts, Family, Parameters
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.splitting import take
@@ -17,6 +17,7 @@ _RANDOM_EVERY = 4
 _POSITIONS_PER_STATE = 150
 _LLOYD_STEPS = 4
 _BLUR = 0.15
+_ANCHOR_SHARE = 0.5
 
 
 def draw_starts(
@@ -25,8 +26,8 @@ def draw_starts(
     weights: Floats,
     n_states: int,
     n_starts: int,
-    predictive_states: PredictiveStates | None,
     rng: np.random.Generator,
+    predictive_states: PredictiveStates | None = None,
 ) -> Iterator[Parameters]:
     """Yield ``n_starts`` starts."""
     for number in range(1, n_starts + 1):
@@ -41,8 +42,25 @@ def random_start(
     family: Family, sequences: Sequences, weights: Floats, n_states: int, rng: np.random.Generator
 ) -> Parameters:
     """Draw parameters under which every sequence is possible."""
-    emissions = family.emissions.random(sequences, weights, n_states, rng)
+    emissions = family.emissions.maximise(_random_emissions(sequences, weights, n_states, rng), np.zeros(1))
     return Parameters(family.transitions.random(sequences, weights, n_states, rng), emissions)
+
+
+def _random_emissions(sequences: Sequences, weights: Floats, k: int, rng: np.random.Generator) -> Floats:
+    """Draw positive emissions, since EM never raises a probability from 0.
+
+    Each state puts half of its probability on an anchor symbol of its own, which sets the states apart
+    from the first step, and the rest on the symbols' frequencies times noise. Frequent symbols are the
+    likelier anchors.
+    """
+    n_symbols, seen = len(sequences.alphabet), sequences.codes >= 0
+    counts = sum_by(sequences.codes[seen], np.repeat(weights, sequences.lengths)[seen], n_symbols)
+    frequencies = normalised_rows(counts + 0.01 * weights.mean())
+    n_anchors = min(k, max(int(np.count_nonzero(counts)), 1))
+    anchors = rng.choice(n_symbols, n_anchors, replace=False, p=frequencies)
+    emissions = (1 - _ANCHOR_SHARE) * normalised_rows(frequencies * rng.exponential(size=(k, n_symbols)))
+    emissions[np.arange(k), np.resize(anchors, k)] += _ANCHOR_SHARE
+    return emissions
 
 
 def spectral_start(
@@ -63,7 +81,7 @@ def spectral_start(
     sample, sample_weights = take(sequences, weights, order, n_positions)
     owners = np.repeat(np.arange(len(sample)), sample.lengths)
     before = np.arange(len(owners)) + owners
-    states = predictive_states(sample)
+    states = predictive_states(sample._with(_actions=None))
     states -= np.median(states, axis=0)
     states /= np.maximum(np.linalg.norm(states, axis=1, keepdims=True), 1e-100)
     labels = cluster(np.hstack([rng.uniform(0, 0.8) * states[before], states[before + 1]]), n_states, rng)
@@ -74,7 +92,7 @@ def spectral_start(
     )
     counts = Counts(
         family.transitions.count_path(sample, sample_weights, labels, n_states),
-        family.emissions.counts(emitted.reshape(n_states, n_codes).T),
+        emitted.reshape(n_states, n_codes),
     )
     blur = _BLUR * counts.transitions.sum() / (n_states + 1) + 1e-3 * weights.mean()
     # Without noise, empty clusters would become identical states, which EM cannot separate.

@@ -1,10 +1,16 @@
 """The hidden Markov chain: how EM starts, estimates, splits and merges its transitions."""
 
+from collections.abc import Collection
+from math import log
+from typing import Any
+
 import numpy as np
 
-from psrf_hmm.arrays import Flags, Floats, Indices, sum_by
-from psrf_hmm.learning.em.multinomial import MultinomialRows, blurred, perturbed, pooling_losses
-from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.arrays import Codes, Flags, Floats, Indices, frozen, normalised_rows, sum_by
+from psrf_hmm.models.emissions.dirichlet import MultinomialRows, blurred, perturbed, pooling_losses
+from psrf_hmm.sequences.ragged import Ragged
+from psrf_hmm.trellis.inference import Expectations
+from psrf_hmm.trellis.tables import Matrices
 
 _STICKINESS = 0.98
 
@@ -26,13 +32,55 @@ class Transitions(MultinomialRows):
     def possible(self, n_columns: int) -> Floats:
         return np.append(np.ones(n_columns - 1), self.terminates)
 
-    def random(self, sequences: Sequences, weights: Floats, k: int, rng: np.random.Generator) -> Floats:
+    def choices(self, sequences: Ragged) -> Codes | None:
+        """Return which of several matrices leads into each step."""
+        return None
+
+    def parts(self, chain: Floats) -> tuple[Floats, Matrices, Floats | None]:
+        """Return the start, the transitions and the ends, as a trellis takes them."""
+        k = chain.shape[1] - 1
+        return chain[-1, :k], Matrices(self._stack(chain)), chain[:k, k] if self.terminates else None
+
+    def _stack(self, chain: Floats) -> Floats:
+        return chain[None, :-1, :-1].copy()
+
+    def of_empty(self, chain: Floats, weight: float) -> tuple[float, Floats]:
+        """Return the log-likelihood and the counts of this weight of sequences that end at once."""
+        counts = np.zeros(chain.shape)
+        counts[-1, -1] = weight
+        return weight and weight * (log(chain[-1, -1]) if chain[-1, -1] else -np.inf), counts
+
+    def add_counts(self, counts: Floats, found: Expectations) -> None:
+        """Add what the trellis found."""
+        counts[-1, :-1] += found.start
+        counts[:-1, :-1] += found.transitions[0]
+        if self.terminates:
+            counts[:-1, -1] += found.ends
+
+    def maximise_keeping(self, counts: Floats, prior: Floats, kept: Floats, names: Collection[str]) -> Floats:
+        """Do as ``maximise``, with the "start", "transitions" or "ends" among ``names`` left as in ``kept``.
+
+        Rows sum to 1, so fixed transitions fix the ends too, and a fixed start the chance of being empty.
+        """
+        chain = self.maximise(counts, prior)
+        if "transitions" in names:
+            chain[:-1] = kept[:-1]
+        elif "ends" in names:
+            moves, ends = chain[:-1, :-1], kept[:-1, -1:]
+            totals = moves.sum(axis=1, keepdims=True)
+            shares = np.divide(moves, totals, out=np.zeros_like(moves), where=totals > 0)
+            chain[:-1] = np.hstack([shares * (1 - ends), ends])
+        if "start" in names:
+            chain[-1] = kept[-1]
+        return chain
+
+    def random(self, sequences: Ragged, weights: Floats, k: int, rng: np.random.Generator) -> Floats:
         """Draw positive transitions, with a probability of ending that suits the mean length."""
         arrivals = np.vstack([rng.dirichlet(np.ones(k), self.n_actions * k), np.full(k, 1 / k)])
         end = 1 / (2 + float(np.average(sequences.lengths, weights=weights))) if self.terminates else 0.0
-        return np.column_stack([arrivals * (1 - end), np.full(len(arrivals), end)])
+        return self.normalised(np.column_stack([arrivals * (1 - end), np.full(len(arrivals), end)]))
 
-    def count_path(self, sequences: Sequences, weights: Floats, states: Indices, k: int) -> Floats:
+    def count_path(self, sequences: Ragged, weights: Floats, states: Indices, k: int) -> Floats:
         """Return the counts of the transitions, given the state of every symbol."""
         positions = np.arange(len(states)) + np.repeat(np.arange(len(sequences)), sequences.lengths)
         sources, targets = np.full((2, sequences.n_positions), k)
@@ -78,15 +126,71 @@ class Transitions(MultinomialRows):
         joined[-1, -1] = counts[-1, -1]
         return joined
 
+    def reordered(self, chain: Floats, order: Indices) -> Floats:
+        """Return the rows and columns of the states in ``order``, and those of the start and the end."""
+        k = chain.shape[1] - 1
+        return chain[np.ix_(self._rows(order, k), np.append(order, k))]
+
     def merge(self, counts: Floats, kept: Indices, gone: Indices) -> Floats:
         """Return the counts with each state of ``gone`` added to its partner in ``kept``."""
         k, counts = counts.shape[1] - 1, counts.copy()
         counts[self._rows(kept, k)[:-1]] += counts[self._rows(gone, k)[:-1]]
         counts[:, kept] += counts[:, gone]
-        stays = np.delete(np.arange(k + 1), gone)
-        return counts[self._rows(stays[:-1], k)][:, stays]
+        return self.reordered(counts, np.delete(np.arange(k), gone))
 
     def merge_losses(self, counts: Floats) -> tuple[Floats, Floats]:
         """Return what each pair of states loses by pooling where they come from, and where they go."""
         first, *others = map(pooling_losses, np.split(counts[:-1], self.n_actions))
         return pooling_losses(counts.T[:-1]), sum(others, first)
+
+
+class ControlledTransitions(Transitions):
+    """Transitions that actions drive. The data's codes are pairs, ``action * n_symbols + symbol``.
+
+    The start is the state before the first action. A state's chance of ending is the same in the rows of all
+    actions, which share its counts evenly. Where the action is not known, all are taken to be equally likely.
+    """
+
+    def choices(self, sequences: Any) -> Codes:
+        """An unknown action is one more, whose matrix is the average one."""
+        if sequences._actions is not None:
+            return sequences._actions.codes
+        taken = sequences.codes // (len(sequences.alphabet) // self.n_actions)
+        return frozen(taken % (self.n_actions + 1), np.int32)
+
+    def _stack(self, chain: Floats) -> Floats:
+        stack = chain[:-1, :-1].reshape(self.n_actions, -1, chain.shape[1] - 1)
+        return np.concatenate([stack, stack.mean(axis=0, keepdims=True)])
+
+    def of_empty(self, chain: Floats, weight: float) -> tuple[float, Floats]:
+        counts, joint = np.zeros(chain.shape), chain[-1, :-1] * chain[: chain.shape[1] - 1, -1]
+        if not weight or not joint.any():
+            return -np.inf if weight else 0.0, counts
+        counts[-1, :-1] = weight * normalised_rows(joint)
+        counts[:-1, -1] = np.tile(counts[-1, :-1] / self.n_actions, self.n_actions)
+        return weight * log(joint.sum()), counts
+
+    def add_counts(self, counts: Floats, found: Expectations) -> None:
+        moves = found.transitions[:-1] + found.transitions[-1] / self.n_actions
+        ends = np.tile(found.ends / self.n_actions, self.n_actions)
+        super().add_counts(
+            counts, found._replace(transitions=moves.reshape(1, -1, len(found.ends)), ends=ends)
+        )
+
+    def normalised(self, table: Floats) -> Floats:
+        if not self.terminates:
+            return normalised_rows(table)
+        by_state = normalised_rows(table[:-1].reshape(self.n_actions, -1, table.shape[1]).sum(axis=0))
+        ends = np.append(np.tile(by_state[:, -1], self.n_actions), 0.0)[:, None]
+        # A state that is sure to end has no other counts.
+        totals = np.maximum(table[:, :-1].sum(axis=1, keepdims=True), 1e-300)
+        return np.hstack([table[:, :-1] / totals * (1 - ends), ends])
+
+    def count_path(self, sequences: Ragged, weights: Floats, states: Indices, k: int) -> Floats:
+        """The state before a first step is not given, so the state after it stands in as the start."""
+        taken, start = self.choices(sequences), self.n_actions * k
+        rows = np.where(taken < self.n_actions, taken * k + np.roll(states, 1), -1)
+        rows[sequences.offsets[:-1][sequences.lengths > 0]] = start
+        known, shares = rows >= 0, np.repeat(weights, sequences.lengths)
+        counts = sum_by((rows * (k + 1) + states)[known], shares[known], (start + 1) * (k + 1))
+        return counts.reshape(start + 1, k + 1)

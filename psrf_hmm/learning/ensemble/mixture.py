@@ -12,9 +12,10 @@ from scipy.optimize import minimize
 
 from psrf_hmm.arrays import Floats, normalised_rows
 from psrf_hmm.learning.baselines.ngram import action_chances, choose_ngram_given_actions, fit_ngram
-from psrf_hmm.learning.em.categorical import categorical_family, flat_prior, hmm_of, parameters_of
-from psrf_hmm.learning.em.controlled import ControlledEStep, Steps, controlled_parameters
-from psrf_hmm.learning.em.search import converge, polish, search
+from psrf_hmm.learning.em.expectation import EStep
+from psrf_hmm.learning.em.search import polish, search
+from psrf_hmm.learning.em.starts import draw_starts
+from psrf_hmm.learning.em.symbols import categorical_family, controlled_hmm_of, hmm_of, parameters_of
 from psrf_hmm.learning.readout.fit import Candidate, Training
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.ensemble.mixture import MixtureModel
@@ -45,13 +46,12 @@ def mixture_stage(
     data = training.data
     order, smoothing = choose_ngram_given_actions(folds, n_actions)
     ngram = partial(fit_ngram, order=order, smoothing=smoothing)
-    # A ControlledHMM has no ends, so for data that ends a plain HMM of the pairs stands in.
-    is_controlled = n_actions > 1 and not data.sequences.terminates
-    steps = Steps.in_pairs(data.sequences.alphabet, n_actions) if is_controlled else None
+    # For data that ends, the HMM is a plain one of the pairs.
+    n_controls = n_actions if n_actions > 1 and not data.sequences.terminates else None
     hmms, chances, of_actions = [], [], []
     for fold, start in zip(folds, fold_models, strict=True):
         train, held_out = Weighted(*fold[:2]), Weighted(*fold[2:])
-        hmms.append(_search_from(start, train, held_out, training, steps))
+        hmms.append(_search_from(start, train, held_out, training, n_controls))
         models = start, hmms[-1].joint if isinstance(hmms[-1], ControlledHMM) else hmms[-1], ngram(*train)
         chances.append(_held_out_chances(models, fold))
         if n_actions > 1:
@@ -84,22 +84,12 @@ def _search_from(
     data: Weighted,
     held_out: Weighted | None,
     training: Training,
-    steps: Steps | None = None,
+    n_actions: int | None = None,
 ) -> HMM | ControlledHMM:
-    states = cast(PredictiveStateModel, closed_form)._states
-    find = partial(search, rng=training.rng, n_threads=training.n_threads)
-    if steps is None:
-        found = find(categorical_family(data.sequences), *data, held_out=held_out, predictive_states=states)
-        return hmm_of(found, data.sequences)
-    found = find(
-        steps.family(),
-        steps.of_pairs(data.sequences),
-        data.weights,
-        held_out=None if held_out is None else (steps.of_pairs(held_out.sequences), held_out.weights),
-        predictive_states=steps.reading_steps(states),
-        new_e_step=ControlledEStep,
-    )
-    return steps.model(found)
+    draw = partial(draw_starts, predictive_states=cast(PredictiveStateModel, closed_form)._states)
+    family = categorical_family(data.sequences, n_actions)
+    found = search(family, *data, training.rng, held_out=held_out, draw=draw, n_threads=training.n_threads)
+    return (hmm_of if n_actions is None else controlled_hmm_of)(found, data.sequences)
 
 
 def _polished(
@@ -108,17 +98,16 @@ def _polished(
     """Do as ``polish_hmm``. A ``ControlledHMM`` comes back as its model of pairs."""
     if isinstance(hmm, HMM):
         return polish_hmm(hmm, sequences, weights, n_threads)
-    steps, start = Steps(hmm.actions_, hmm.alphabet_), controlled_parameters(hmm, hmm.alphabet_)
-    e_step = ControlledEStep(steps.family(), steps.of_pairs(sequences), weights, n_threads)
-    return steps.model(converge(e_step, start)).joint
+    e_step = EStep(categorical_family(sequences, len(hmm.actions_)), sequences, weights, n_threads)
+    return controlled_hmm_of(polish(e_step, parameters_of(hmm), is_thorough=True), sequences).joint
 
 
 def polish_hmm(hmm: HMM, sequences: Sequences, weights: Floats, n_threads: int = 1) -> HMM:
     """Return ``hmm`` after a few more iterations of EM on these sequences."""
     family, parameters = categorical_family(sequences), parameters_of(hmm)
     # EM never raises a probability from 0, such as that of ending in a model of cut sequences.
-    start = family.maximise(parameters, flat_prior(family, 1e-12, parameters))
-    return hmm_of(polish(family, start, sequences, weights, n_threads), sequences)
+    start = family.maximise(parameters, family.flat_prior(parameters, 1e-12))
+    return hmm_of(polish(EStep(family, sequences, weights, n_threads), start), sequences)
 
 
 def mix(shares: Floats, *kinds: Sequence[SequenceModel]) -> MixtureModel:

@@ -12,9 +12,7 @@ from scipy.sparse.csgraph import connected_components, dijkstra
 
 from psrf_hmm.arrays import Floats, normalised_rows
 from psrf_hmm.errors import Argument, InputError
-from psrf_hmm.models.hidden.binned import BinnedHMM
-from psrf_hmm.models.hidden.chain import long_run_shares
-from psrf_hmm.models.vectors.channels import (
+from psrf_hmm.models.emissions import (
     Bernoulli,
     Categorical,
     Channel,
@@ -22,6 +20,8 @@ from psrf_hmm.models.vectors.channels import (
     GaussianMixture,
     Poisson,
 )
+from psrf_hmm.models.hidden.binned import BinnedHMM
+from psrf_hmm.models.hidden.chain import long_run_shares
 from psrf_hmm.sequences.bins import Bins, check_size, read_bins, warn_if_fewer
 
 _NEGLIGIBLE = 1e-6  # EM shrinks unused transitions to tiny numbers, and never quite to zero.
@@ -51,6 +51,9 @@ def binned_hmm(
     ``ends`` and ``shares`` serve pomegranate's models that no ``VectorHMM`` holds. With ``shares``, of shape
     (n_states, n_components), the channels have a row for each component of a mixture, not for each state.
     """
+    for channel in channels:
+        if not isinstance(channel, Gaussian | GaussianMixture | Poisson | Bernoulli | Categorical):
+            raise InputError(f"A {channel.kind} channel has no exact bins. Bin the data, and fit BaumWelch.")
     owners = {column: channel for channel in channels for column in channel.columns}
     labels = {
         column: channel.labels if isinstance(channel, Categorical) else (0, 1)

@@ -9,14 +9,14 @@ from numpy.typing import ArrayLike
 from psrf_hmm.arrays import Floats, Immutable, Seed, frozen, generator
 from psrf_hmm.errors import InputError
 from psrf_hmm.limits import check_memory, whole_number
+from psrf_hmm.models.emissions import Categorical, Channel, Gaussian, mixed_covariances
+from psrf_hmm.models.emissions.assembly import as_channels, channel_fields, read_channel
 from psrf_hmm.models.hidden.binned import BinnedHMM
 from psrf_hmm.models.hidden.binning import binned_hmm
 from psrf_hmm.models.hidden.chain import Evidence, HiddenChain, state_names
 from psrf_hmm.models.hidden.paths import draw_paths, moved
 from psrf_hmm.models.parameters import as_distributions, as_names
-from psrf_hmm.models.vectors.assembly import as_channels, channel_fields, read_channel
 from psrf_hmm.models.vectors.base import ReadoutModel, VectorStream
-from psrf_hmm.models.vectors.channels import Categorical, Channel, Gaussian, mixed_covariances
 from psrf_hmm.sequences.bins import Bins
 from psrf_hmm.sequences.vectors import Rows, read_rows
 from psrf_hmm.storage.labels import describe_labels

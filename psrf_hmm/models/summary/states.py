@@ -91,11 +91,7 @@ def _emitted(channel: Any, place: int, states: list[int]) -> list[str]:
     means = channel.means[states, column]
     if channel.kind == "bernoulli":
         return list(map(percent, means))
-    if channel.kind == "gaussian":
-        spreads = channel._spreads[states, column]
-    else:
-        variances = channel.means if channel.kind == "poisson" else channel.full_covariances.diagonal(0, 1, 2)
-        spreads = np.sqrt(variances[states, column])
+    spreads = channel.spreads[states, column]
     # All have the decimals that give the narrowest spread two digits.
     decimals = 1 - int(np.floor(np.log10(spreads[spreads > 0].min()))) if spreads.any() else 7
     is_plain = decimals <= 6 and max(abs(means).max(), spreads.max()) < 1e12

@@ -143,10 +143,6 @@ def test_refinement_takes_gaps_and_ends(tiger, terminates):
 
 def test_what_cannot_be_learned_with_actions_is_refused(tiger):
     data = ph.as_sequences([[0, 1]], actions=[[0, 1]])
-    with pytest.raises(ph.InputError, match="has no ends"):
-        ph.BaumWelch(terminates=True).fit(data)
-    with pytest.raises(ph.InputError, match="with actions takes no states"):
-        ph.BaumWelch().fit(data, states=[["a", "b"]])
     with pytest.raises(ph.InputError, match="Give a ControlledHMM"):
         ph.BaumWelch(init=ph.HMM([1], [[1]], [[0.5, 0.5]])).fit(data)
     with pytest.raises(ph.InputError, match="actions="):

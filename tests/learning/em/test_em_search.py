@@ -3,13 +3,13 @@ import pytest
 
 import psrf_hmm as ph
 from psrf_hmm.arrays import normalised_rows
-from psrf_hmm.learning.em.categorical import CategoricalEmissions, categorical_family, hmm_of, parameters_of
 from psrf_hmm.learning.em.expectation import EStep
 from psrf_hmm.learning.em.family import Counts
 from psrf_hmm.learning.em.regimes import find_drift, find_period
 from psrf_hmm.learning.em.search import search
 from psrf_hmm.learning.em.split_merge import cheapest_merges, merge
 from psrf_hmm.learning.em.starts import random_start, spectral_start
+from psrf_hmm.learning.em.symbols import SymbolEmissions, categorical_family, hmm_of, parameters_of
 from psrf_hmm.learning.ensemble.mixture import polish_hmm
 from psrf_hmm.sequences.splitting import subsample
 
@@ -59,18 +59,6 @@ def test_held_out_data_chooses_among_the_finalists():
     ]
     assert min(gains) >= 0
     assert max(gains) > 1
-
-
-def test_the_search_takes_another_kind_of_emissions(endless_hmm):
-    class Known(CategoricalEmissions):
-        def likelihoods(self, parameters):
-            return endless_hmm.emissions.T[:, np.arange(len(parameters)) % 2]
-
-    data = endless_hmm.sample(300, length=40, random_state=0)
-    family = categorical_family(data)._replace(emissions=Known())
-    found = search(family, data, np.ones(300), np.random.default_rng(0), n_states=2)
-    hmm = hmm_of(found._replace(emissions=endless_hmm.emissions), data)
-    np.testing.assert_allclose(hmm.transitions, endless_hmm.transitions, atol=0.06)
 
 
 def test_polishing_learns_from_the_new_data_and_adds_missing_ends(endless_hmm, ending_hmm):
@@ -181,5 +169,5 @@ def test_twins_are_merged_first_and_nothing_is_lost():
 def test_the_learned_prior_is_near_the_one_that_drew_the_rows(concentration):
     rng = np.random.default_rng(0)
     emissions = rng.multinomial(100, rng.dirichlet(np.full(20, concentration / 20), 60)).astype(float)
-    prior = CategoricalEmissions().learned_prior(emissions)
+    prior = SymbolEmissions(20).learned_prior(emissions)
     assert 0.6 < prior.sum() / concentration < 1.6

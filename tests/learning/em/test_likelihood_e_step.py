@@ -2,9 +2,9 @@ from itertools import pairwise, product
 
 import numpy as np
 import pytest
+from psrf_hmm.learning.em.vectors.expectation import LikelihoodEStep
 
 import psrf_hmm as ph
-from psrf_hmm.learning.em.vectors.expectation import LikelihoodEStep
 
 
 @pytest.mark.parametrize("k", [1, 3, 5])

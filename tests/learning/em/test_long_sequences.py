@@ -7,12 +7,9 @@ import pytest
 from hmmlearn import _hmmc
 
 import psrf_hmm as ph
-from psrf_hmm.kernels.simd.level_edges import diagonals_of
-from psrf_hmm.learning.em.categorical import categorical_family
-from psrf_hmm.learning.em.controlled import ControlledEStep, Steps
 from psrf_hmm.learning.em.expectation import EStep
 from psrf_hmm.learning.em.family import Parameters
-from psrf_hmm.sequences.alphabet import Alphabet
+from psrf_hmm.learning.em.symbols import categorical_family
 from psrf_hmm.sequences.ragged import Sequences
 
 EYE, EVEN = np.eye(4), np.full((4, 4), 0.25)
@@ -71,7 +68,6 @@ def test_cutting_changes_nothing_whether_or_not_the_chain_forgets(name, terminat
     data, weights = data_of([20_000, 3, 4608, 700, 5631], rng, terminates), rng.random(5) + 0.5
     e_step = EStep(categorical_family(data), data, weights)
     check(e_step, model_of(CHAINS[name], rng, terminates), data, weights)
-    assert e_step._pieces.is_trusted == (name in ("mixing", "slow"))
 
 
 def test_guesses_that_settle_on_a_state_that_is_never_reached_are_refused():
@@ -88,14 +84,12 @@ def test_one_e_step_on_two_threads_serves_chains_that_forget_at_different_speeds
     e_step = EStep(categorical_family(data), data, np.ones(1), 2)
     for name in ("mixing", "slow", "periodic", "mixing"):
         model = model_of(CHAINS[name], rng)
-        for _ in range(10):
-            e_step.log_likelihood(model)
         check(e_step, model, data, np.ones(1))
 
 
 @pytest.mark.parametrize("k", [32, 43, 80])
 @pytest.mark.parametrize("pattern", ["band", "ring", "scattered"])
-def test_a_sparse_chain_is_multiplied_by_its_diagonals(pattern, k):
+def test_a_sparse_chain_gives_the_same_counts(pattern, k):
     rng = np.random.default_rng(k)
     edges = {
         "band": np.eye(k, k=1) + np.eye(k, k=2),
@@ -104,7 +98,6 @@ def test_a_sparse_chain_is_multiplied_by_its_diagonals(pattern, k):
     }
     data, weights = data_of([1, 40, 40, 40, 40, 40, 25], rng, True), rng.random(7)
     model = model_of((edges[pattern] + np.eye(k)) * rng.random((k, k)), rng, True)
-    assert diagonals_of(model.transitions[:k, :k])
     check(EStep(categorical_family(data), data, weights), model, data, weights)
 
 
@@ -136,9 +129,7 @@ def test_an_impossible_symbol_far_into_a_sequence_gives_minus_infinity():
 def test_a_chain_with_one_action_is_the_chain_that_starts_a_step_later(name):
     rng = np.random.default_rng(4)
     data, model = data_of([20_000], rng), model_of(CHAINS[name], rng)
-    steps = Sequences(data.codes % 4, data.offsets, range(4), False)
-    family = Steps(Alphabet("a"), data.alphabet).family()
-    value, counts = ControlledEStep(family, steps, np.ones(1)).expect(model)
+    value, counts = EStep(categorical_family(data, 1), data, np.ones(1)).expect(model)
     later = Sequences(np.append(-1, data.codes), [0, 20_001], range(3), False)
     for ours, exact in zip((value, *counts), expected(model, later, [1.0]), strict=True):
         np.testing.assert_allclose(ours, exact, rtol=1e-9)

@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import multivariate_normal, poisson
 
 import psrf_hmm as ph
-from psrf_hmm.models.vectors.channels import Gaussian, Poisson
+from psrf_hmm.models.emissions import Gaussian, Poisson
 
 RNG = np.random.default_rng(0)
 ROWS = np.column_stack([RNG.normal(0.5, 1, (9, 2)), RNG.poisson(2, 9)])

@@ -4,16 +4,19 @@ A density can grow without bound at such a value, so narrow states on them would
 value is therefore taken to stand for an interval, to which no state can give a probability above 1.
 """
 
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from psrf_hmm.arrays import Floats, normalised_rows
-from psrf_hmm.learning.em.vectors.base import TINY
+from psrf_hmm.models.emissions.base import TINY
 
 RESOLUTION = 1e-3  # in standard units. Closer values are one value, but for the error of arithmetic.
 _MOST_VALUES = 1000
 _FEWEST_TIES = 5
+MEASURED_ROWS = 5000
+_LEAST_UNEXPLAINED = 0.05  # of the variance of a column
 
 
 class Ties(NamedTuple):
@@ -31,7 +34,42 @@ class Ties(NamedTuple):
         return float(tied_rows @ np.log(np.maximum(self.widths @ densities, 1)))
 
 
-def find_ties(column: Floats) -> Ties | None:
+def measure(column: Floats) -> tuple[float, float, float]:
+    """Return a column's centre, its unit, and the smallest gap between its values (0 if it is constant).
+
+    The unit is the typical change from one step to the next. Outliers do not move it, and neither does the
+    distance between states that last.
+    """
+    values = np.ascontiguousarray(column)
+    values = values[~np.isnan(values)]
+    changes = np.abs(np.diff(values))
+    changes = changes[changes > 0]
+    if not len(changes):
+        value = float(values[0]) if len(values) else 0.0
+        return value, abs(value) or 1.0, 0.0
+    stride = len(values) // MEASURED_ROWS + 1
+    unit = max(np.quantile(changes[::stride], 0.25) * 2, 1e-40 * changes.max())
+    gaps = np.append(np.diff(np.unique(values[::stride])), changes)
+    gap = gaps[gaps > RESOLUTION * unit].min()
+    return float(np.median(values[::stride])), float(unit), float(gap)
+
+
+def find_ties(values: Floats, are_correlated: bool) -> dict[int, Ties]:
+    """Return the ties of each column that has any.
+
+    Among correlated columns, one that the earlier ones all but fix is left out, or it would be charged twice.
+    """
+    found = {place: ties for place, column in enumerate(values.T) if (ties := _ties_of(column))}
+    if not are_correlated or len(found) < 2:
+        return found
+    tied = np.nan_to_num(values[:, list(found)])
+    tied -= tied.mean(axis=0)
+    unexplained = np.linalg.qr(tied).R.diagonal() ** 2
+    is_new = unexplained > _LEAST_UNEXPLAINED * (tied**2).sum(axis=0)[: len(unexplained)]
+    return dict(compress(found.items(), is_new))
+
+
+def _ties_of(column: Floats) -> Ties | None:
     """Return the ties of a column in standard units, if it has any."""
     ordered = np.sort(column[~np.isnan(column)])
     firsts = np.flatnonzero(np.diff(ordered, prepend=-np.inf) > RESOLUTION)

@@ -1,26 +1,38 @@
 """A ``VectorHMM``'s channels from a user's dicts, and to and from records."""
 
 from collections.abc import Mapping
+from functools import cache
+from importlib import import_module
 from inspect import signature
+from pathlib import Path
+from pkgutil import iter_modules
 from typing import Any
 
 import numpy as np
 
 from psrf_hmm.errors import InputError
-from psrf_hmm.models.vectors.channels import (
-    Bernoulli,
-    Categorical,
-    Channel,
-    Gaussian,
-    GaussianMixture,
-    Poisson,
-)
-from psrf_hmm.storage.labels import describe_labels
+from psrf_hmm.models.emissions.base import Channel
 from psrf_hmm.storage.records import Fields, Record, UnknownKind
 
-_KINDS: dict[str, Any] = {
-    kind.kind: kind for kind in (Gaussian, Poisson, Bernoulli, Categorical, GaussianMixture)
-}
+
+@cache
+def _import_folder() -> None:
+    for module in iter_modules([str(Path(__file__).parent)]):
+        import_module(f"{__package__}.{module.name}")
+
+
+def kinds() -> dict[str, Any]:
+    """Return the class of each kind of emission, by its name."""
+    _import_folder()
+    classes = Channel.__subclasses__()
+    for kind in classes:
+        classes += kind.__subclasses__()
+    return {kind.kind: kind for kind in classes if "kind" in vars(kind)}
+
+
+def learnable_kinds() -> dict[str, Any]:
+    """Return those of them that EM can fit."""
+    return {name: kind for name, kind in kinds().items() if kind.statistics is not Channel.statistics}
 
 
 def as_channels(given: Any, n_states: int, names: tuple[Any, ...] | None) -> tuple[Channel, ...]:
@@ -43,10 +55,10 @@ def as_channels(given: Any, n_states: int, names: tuple[Any, ...] | None) -> tup
 
 def _from_dict(entry: Any, first: int, names: tuple[Any, ...]) -> Channel:
     """The channel that a dict describes. Without "columns" it takes those from ``first`` on."""
-    if not isinstance(entry, Mapping) or str(entry.get("kind")) not in _KINDS:
-        raise InputError(f"A channel must be a dict whose 'kind' is one of {list(_KINDS)}.")
+    if not isinstance(entry, Mapping) or str(entry.get("kind")) not in kinds():
+        raise InputError(f"A channel must be a dict whose 'kind' is one of {list(kinds())}.")
     arguments = dict(entry)
-    kind, columns = _KINDS[arguments.pop("kind")], arguments.pop("columns", None)
+    kind, columns = kinds()[arguments.pop("kind")], arguments.pop("columns", None)
     try:
         signature(kind).bind(None, **arguments)
     except TypeError as error:
@@ -64,23 +76,13 @@ def _from_dict(entry: Any, first: int, names: tuple[Any, ...]) -> Channel:
 
 def channel_fields(channel: Channel) -> Fields:
     """Return what a file holds of a channel."""
-    fields = {name: getattr(channel, name) for name in channel.parameters}
-    if "labels" in fields:
-        fields["labels"] = describe_labels(fields["labels"])
-    return {"emissions": channel.kind, "columns": list(channel.columns), **fields}
+    return {"emissions": channel.kind, "columns": list(channel.columns), **channel.to_fields()}
 
 
 def read_channel(record: Record) -> Channel:
     """Return the channel that ``channel_fields`` was given."""
     name = record.value("emissions", str)
-    if name not in _KINDS:
+    if name not in kinds():
         raise UnknownKind(f"a channel of kind {name!r}")
-
-    def field(name: str) -> Any:
-        if name == "labels":
-            return record.labels(name)
-        if name == "covariance_type":
-            return record.optional(name, "full")
-        return record.array(name, *record.value(name, np.ndarray).shape)
-
-    return _KINDS[name](record.value("columns", list), *map(field, _KINDS[name].parameters))
+    kind = kinds()[name]
+    return kind(record.value("columns", list), *(kind.read_field(record, field) for field in kind.parameters))

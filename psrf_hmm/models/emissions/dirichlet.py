@@ -1,18 +1,19 @@
 """Estimating rows of probabilities from expected counts, under Dirichlet priors.
 
-Transitions and categorical emissions are both such rows. ``family.Emissions`` describes the methods.
+Transitions and categorical emissions are both such rows. ``base.Channel`` describes the methods.
 """
 
 import numpy as np
 from scipy.special import gammaln, xlogy
 
-from psrf_hmm.arrays import Flags, Floats, normalised_rows
+from psrf_hmm.arrays import Flags, Floats, Indices, normalised_rows
 
 _CONCENTRATIONS = np.geomspace(0.1, 300, 15)
 _LEFT_OUT_PRIOR = 2.0
 _BLUR = 0.03
 _NOISE = 0.7
 _TINY = 1e-300
+_MOST_COMPARED = 200  # When states are compared for merging, rarer labels count as one.
 
 
 class MultinomialRows:
@@ -22,11 +23,21 @@ class MultinomialRows:
         """Return 1 for each column whose event can happen, and 0 for the others."""
         return np.ones(n_columns)
 
+    def normalised(self, table: Floats) -> Floats:
+        """Return the probabilities that are proportional to these weights."""
+        return normalised_rows(table)
+
     def maximise(self, counts: Floats, prior: Floats) -> Floats:
-        return normalised_rows(counts + prior)
+        return self.normalised(counts + prior)
 
     def pooled_prior(self, counts: Floats, strength: float) -> Floats:
         return strength * normalised_rows((counts.sum(axis=0) + 0.5) * self.possible(counts.shape[1]))
+
+    def flat_prior(self, counts: Floats, pseudocount: float) -> Floats:
+        return pseudocount * self.possible(counts.shape[1])
+
+    def allowed(self, table: Floats) -> Flags:
+        return table > 0
 
     def learned_prior(self, counts: Floats) -> Floats:
         shares = self.pooled_prior(counts, 1.0)
@@ -43,10 +54,49 @@ class MultinomialRows:
 
     def extrapolate(self, before: Floats, after: Floats, momentum: float) -> Floats:
         """Extrapolate the logarithms, so that probabilities stay positive."""
-        return normalised_rows(after * ((after + _TINY) / (before + _TINY)) ** momentum)
+        return self.normalised(after * ((after + _TINY) / (before + _TINY)) ** momentum)
 
-    def jitter(self, parameters: Floats, rng: np.random.Generator) -> Floats:
-        return normalised_rows(parameters * rng.uniform(0.9, 1.1, parameters.shape))
+    def jitter(self, table: Floats, rng: np.random.Generator) -> Floats:
+        return self.normalised(table * rng.uniform(0.9, 1.1, table.shape))
+
+
+class EmittedRows(MultinomialRows):
+    """Emissions whose table and counts hold ``n_blocks`` distributions side by side, for each state."""
+
+    n_blocks = 1
+
+    def _blocks(self, table: Floats) -> Floats:
+        """Return a view of shape (n_blocks, k, n_labels)."""
+        return table.reshape(len(table), self.n_blocks, -1).swapaxes(0, 1)
+
+    def normalised(self, table: Floats) -> Floats:
+        return normalised_rows(table.reshape(len(table), self.n_blocks, -1)).reshape(table.shape)
+
+    def pooled_prior(self, counts: Floats, strength: float) -> Floats:
+        return strength * self.normalised(counts.sum(axis=0, keepdims=True) + 0.5)[0]
+
+    def learned_prior(self, counts: Floats) -> Floats:
+        return np.hstack([MultinomialRows().learned_prior(block) for block in self._blocks(counts)])
+
+    def optimism(self, counts: Floats) -> float:
+        return sum(map(MultinomialRows().optimism, self._blocks(counts)))
+
+    def rounding_gain(self, table: Floats, counts: Floats) -> float:
+        return 0.0
+
+    def split(self, counts: Floats, origins: Indices, is_twin: Flags, rng: np.random.Generator) -> Floats:
+        shared = blurred(counts)[origins] * np.where(is_twin, 0.5, 1.0)[:, None]
+        return perturbed(shared, is_twin[:, None], rng)
+
+    def merge_losses(self, counts: Floats) -> Floats:
+        return np.sum([pooling_losses(_with_rare_pooled(block)) for block in self._blocks(counts)], axis=0)
+
+
+def _with_rare_pooled(counts: Floats) -> Floats:
+    if counts.shape[1] <= _MOST_COMPARED:
+        return counts
+    frequent, rare = np.split(np.argsort(-counts.sum(axis=0), kind="stable"), [_MOST_COMPARED])
+    return np.column_stack([counts[:, frequent], counts[:, rare].sum(axis=1)])
 
 
 def blurred(counts: Floats) -> Floats:

@@ -7,30 +7,29 @@ from scipy.ndimage import uniform_filter1d
 
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.learning.em.family import Counts, Family, Parameters
+from psrf_hmm.learning.em.rows import RowEmissions
 from psrf_hmm.learning.em.starts import cluster
-from psrf_hmm.learning.em.vectors.discrete import CategoricalFamily
-from psrf_hmm.learning.em.vectors.emissions import VectorEmissions
 from psrf_hmm.learning.vectors.bayes import canonical_directions
-from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.models.emissions.base import standardised
 from psrf_hmm.sequences.splitting import take
+from psrf_hmm.sequences.vectors import Rows
 
 _PLAIN_EVERY = 4
 _REACHES = (3, 16)  # steps either way
 _ROWS_PER_STATE, _LEAST_ROWS = 150, 4000
-_WINDOW, _MOST_FEATURES, _MOST_LABELS = 3, 24, 16
-_FARTHEST = 4.0  # standard deviations
+_WINDOW, _MOST_FEATURES = 3, 24
+_SETTLING_STEPS = 3
 _BLUR = 0.05
 
 
 def draw_starts(
-    emissions: VectorEmissions,
-    is_spectral: bool,
     family: Family,
-    sequences: Sequences,
+    sequences: Rows,
     weights: Floats,
     n_states: int,
     n_starts: int,
     rng: np.random.Generator,
+    is_spectral: bool,
 ) -> Iterator[Parameters]:
     """Yield starts that take clusters of a sample's steps for hidden states.
 
@@ -39,8 +38,9 @@ def draw_starts(
     n_positions = max(_ROWS_PER_STATE * n_states, _LEAST_ROWS)
     order = rng.permutation(np.flatnonzero(sequences.lengths))[:n_positions]
     sample, sample_weights = take(sequences, weights, order, n_positions)
-    rows = emissions.rows[sample.codes]
-    points = _points(emissions, rows)
+    rows, emissions = sample.rows, family.emissions
+    assert isinstance(emissions, RowEmissions)
+    points = np.hstack([channel.points(channel.own_columns(rows)) for channel in emissions.channels])
     states = _predictive_states(points, sample, n_states) if is_spectral else None
     for number in range(1, n_starts + 1):
         if number % _PLAIN_EVERY == 2:
@@ -50,7 +50,7 @@ def draw_starts(
         else:
             labels = cluster(np.hstack([rng.uniform(0.2, 1) * points, states]), n_states, rng)
         moves = family.transitions.count_path(sample, sample_weights, labels, n_states)
-        counts = Counts(moves, _counts(emissions, rows, labels, n_states))
+        counts = Counts(moves, _counts(emissions, rows, np.eye(n_states)[labels]))
         blur = _BLUR * len(rows) / n_states + 1e-3
         prior = Counts(
             family.transitions.pooled_prior(moves, 3 * blur), emissions.pooled_prior(counts.emissions, blur)
@@ -58,40 +58,13 @@ def draw_starts(
         yield family.jitter(family.maximise(counts, prior), rng)
 
 
-def _counts(emissions: VectorEmissions, rows: Floats, labels: Indices, k: int) -> Floats:
-    members = (labels[:, None] == np.arange(k)).astype(np.float64)
-    return np.hstack(
-        [
-            direct.counts(part.neutral(k), members)
-            if (direct := part.direct(rows))
-            else members.T @ part.statistics(rows)
-            for part in emissions.parts
-        ]
-    )
-
-
-def _points(emissions: VectorEmissions, rows: Floats) -> Floats:
-    """Return the rows as numbers of like size. A category gives a column for each of its commonest labels."""
-    columns = []
-    for part in emissions.parts:
-        if isinstance(part, CategoricalFamily):
-            marks = part.statistics(rows)
-            marks = marks[:, np.argsort(-marks.sum(axis=0), kind="stable")[:_MOST_LABELS]]
-            columns.append(2 * (marks - marks.mean(axis=0)))
-        else:
-            columns.append(_standardised(rows[:, part.columns]))
-    return np.hstack(columns)
-
-
-def _standardised(values: Floats) -> Floats:
-    """Return the columns with mean 0 and variance 1, with outliers drawn in and 0 for what is missing."""
-    seen = ~np.isnan(values)
-    n_seen = np.maximum(seen.sum(axis=0), 1)
-    for _ in range(3):
-        values = np.where(seen, values - np.nansum(values, axis=0) / n_seen, 0.0)
-        spreads = np.sqrt((values**2).sum(axis=0) / n_seen)
-        values = np.clip(values / np.where(spreads > 0, spreads, 1), -_FARTHEST, _FARTHEST)
-    return values
+def _counts(emissions: RowEmissions, rows: Floats, members: Floats) -> Floats:
+    """Return the counts of clusters. They may depend on the parameters, so those get a few steps."""
+    values, table = emissions.values_of(rows), emissions.neutral(members.shape[1])
+    for _ in range(_SETTLING_STEPS):
+        counts = emissions.statistics(table, values, members)
+        table = emissions.maximise(counts, emissions.pooled_prior(counts, 1.0))
+    return counts
 
 
 def _surroundings(points: Floats, reach: int) -> Floats:
@@ -100,13 +73,13 @@ def _surroundings(points: Floats, reach: int) -> Floats:
     return np.hstack([means, np.log(np.maximum(squares - means**2, 0) + 0.01) / 2])
 
 
-def _predictive_states(points: Floats, sequences: Sequences, rank: int) -> Floats:
+def _predictive_states(points: Floats, sequences: Rows, rank: int) -> Floats:
     """Return at each step the states of two linear filters that end there, one from each direction.
 
     A state is the canonical variates of a window, each scaled by its correlation with the next window, as in
     subspace identification. Squares are among the features, since states may differ in spread alone.
     """
-    features = np.hstack([points, _standardised(points**2)])
+    features = np.hstack([points, standardised(points**2)])
     if features.shape[1] > _MOST_FEATURES:
         features = features @ np.linalg.eigh(features.T @ features)[1][:, -_MOST_FEATURES:]
     steps, owners = np.arange(len(points)), np.repeat(np.arange(len(sequences)), sequences.lengths)

@@ -1,0 +1,190 @@
+"""The fit that the EM learners share: check the settings, find a start, and run EM on all the data."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
+from math import inf
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from psrf_hmm.arrays import Floats, Seed, fresh_generator
+from psrf_hmm.errors import Argument, InputError, warn_unused
+from psrf_hmm.kernels.threads import count_threads
+from psrf_hmm.learning.em.expectation import Expect, over_partitions
+from psrf_hmm.learning.em.family import Counts, Family, Parameters
+from psrf_hmm.learning.em.known_states import choose_names, in_names, start_from_known
+from psrf_hmm.learning.em.search import N_STARTS, Draw, search
+from psrf_hmm.learning.sources.base import Source
+from psrf_hmm.learning.sources.samples import draw_sample
+from psrf_hmm.limits import whole_number, whole_number_or_auto
+from psrf_hmm.sequences.alphabet import Alphabet
+from psrf_hmm.sequences.ragged import Ragged
+
+# Too small to change any estimate. It only gives a valid row to a state that the data never leaves.
+_LEAST_PSEUDOCOUNT = 1e-50
+
+
+def _unchanged(sequences: Ragged) -> Ragged:
+    return sequences
+
+
+class Problem(NamedTuple):
+    """What one learner brings to the fit.
+
+    ``start`` holds the parameters of ``init``, if that is a model. ``parts`` are those that can be fixed,
+    beyond the start, the transitions and the emissions. ``convert`` gives the data the form that EM reads.
+    """
+
+    family: Family
+    start: Parameters | None
+    parts: list[str]
+    tol: float
+    convert: Callable[[Any], Ragged] = _unchanged
+
+
+class EMFit:
+    """The part of a learner that runs EM. ``BaumWelch`` describes the settings."""
+
+    n_states: Any
+    init: Any
+    n_restarts: int
+    max_iter: int
+    prior: Any
+    fixed: str | Iterable[str]
+    states: Iterable[Any] | None
+    n_jobs: int | None
+    random_state: Seed
+
+    def _starts(self, sample: Any, weights: Floats, rng: np.random.Generator) -> Draw:
+        """Return what draws the search's starts."""
+        raise NotImplementedError
+
+    def _check_settings(self, may_be_auto: Collection[str], models: Any, noun: str) -> None:
+        """Refuse settings that are out of range, or at odds with an ``init`` among the ``models``."""
+        check_settings(vars(self), ("n_states", "prior", *may_be_auto))
+        if isinstance(self.init, models):
+            if self.n_states not in ("auto", self.init.n_states):
+                raise InputError(
+                    Argument("n_states"),
+                    f" is {self.n_states}, but init has {self.init.n_states}. Leave ",
+                    Argument("n_states"),
+                    " as 'auto'.",
+                )
+            if self.n_restarts != N_STARTS:
+                warn_unused("n_restarts", f"when init is {noun}, which is the only start")
+        elif not isinstance(self.init, str) or self.init not in ("spectral", "random"):
+            raise InputError(
+                f"init is {self.init!r}. Give 'spectral', 'random' or {noun}, such as a fitted learner's "
+                "model_ or what from_hmmlearn makes."
+            )
+
+    def _run_em(self, problem: Problem, data: Source) -> tuple[Parameters, Alphabet | None, dict[str, Any]]:
+        """Return the fitted parameters, the states' names, and the learner's other fitted attributes."""
+        family, start = problem.family, problem.start
+        n_states = None if self.n_states == "auto" else int(self.n_states)
+        fixed = _checked_fixed(self.fixed, start is not None, problem.parts)
+        known = data.blank._states and data.blank._states.alphabet
+        names = choose_names(self.states, None if start is None else self.init.states, data, n_states)
+        n_states, n_threads = len(names) if names else n_states, count_threads(self.n_jobs)
+        problem = problem._replace(convert=partial(_converted, problem.convert, names))
+        family.check_size(n_states or 1, data.n_positions, n_threads)
+        if start is None:
+            start = self._search(problem, data, n_states, n_threads)
+        expect = over_partitions(family, data, problem.convert, 1 if data.everything is None else n_threads)
+        if known is not None and problem.start is not None and expect(start)[0] == -inf:
+            raise InputError(
+                "init gives probability 0 to a training sequence with its known states: they need a start, "
+                "move, end or emission that it rules out. Correct states, or replace init's zeros by small "
+                "numbers."
+            )
+        parameters, n_iter, converged = self._iterate(expect, family, start, fixed, problem.tol)
+        return parameters, names, {"n_states_": start.n_states, "n_iter_": n_iter, "converged_": converged}
+
+    def _search(self, problem: Problem, data: Source, n_states: int | None, n_threads: int) -> Parameters:
+        """Search a sample. With known states it is all that is in memory, since a part might miss them."""
+        if data.everything is not None and data.blank._states is not None:
+            sample, weights = data.everything._without_weights()
+        else:
+            sample, weights = draw_sample(data, fresh_generator(self.random_state))
+        family, sample, rng = problem.family, problem.convert(sample), fresh_generator(self.random_state)
+        blind = sample._with(_states=None)
+        draw = self._starts(blind, weights, rng)
+        n_known = 0 if sample._states is None else np.count_nonzero(sample._states.codes >= 0)
+        if n_known == sample.offsets[-1]:  # All starts lead to the same counts.
+            found = next(draw(family, blind, weights, n_states, 1, rng))
+        else:
+            options: dict[str, Any] = {
+                "n_states": n_states,
+                "n_threads": n_threads,
+                "n_starts": int(self.n_restarts),
+            }
+            found = search(
+                family, blind, weights, rng, draw=draw, prior_of=self._given_prior(family), **options
+            )
+        return start_from_known(family, sample, weights, found, n_threads) if n_known else found
+
+    def _given_prior(self, family: Family) -> Callable[[Counts], Counts] | None:
+        if self.prior == "auto":
+            return None
+        return partial(family.flat_prior, pseudocount=max(float(self.prior) - 1, _LEAST_PSEUDOCOUNT))
+
+    def _iterate(
+        self, expect: Expect, family: Family, start: Parameters, fixed: Collection[str], tol: float
+    ) -> tuple[Parameters, int, bool]:
+        """Run textbook EM. Return the model, the number of updates, and whether the last met ``tol``."""
+        allowed = start.transitions > 0, family.emissions.allowed(start.emissions)
+        model, given, before, converged, n_iter = start, self._given_prior(family), -inf, False, 0
+        while n_iter < self.max_iter and not converged:
+            value, counts = expect(model)
+            if value == -inf:
+                raise InputError(
+                    "The starting HMM gives a training sequence probability 0, so EM cannot begin. Replace "
+                    "its zeros by small numbers, or leave out the sequences whose log_prob is -inf."
+                )
+            converged, before, n_iter = bool(abs(value - before) < tol), value, n_iter + 1
+            is_last = converged or n_iter == self.max_iter
+            prior = (given or (family.learned_prior if is_last else family.weak_prior))(counts)
+            model = family.maximise_keeping(counts, Counts(*map(np.multiply, prior, allowed)), start, fixed)
+        return model, n_iter, converged
+
+
+def _converted(convert: Callable[[Any], Ragged], names: Alphabet | None, sequences: Ragged) -> Ragged:
+    return convert(in_names(sequences, names))
+
+
+def check_settings(settings: Mapping[str, Any], may_be_auto: Collection[str] = ()) -> None:
+    """Raise an error that names the first setting that is out of its range."""
+    for name in ("n_states", "n_restarts", "max_iter"):
+        (whole_number_or_auto if name in may_be_auto else whole_number)(settings[name], name)
+    for name, least in (("tol", 0), ("prior", 1)):
+        value = settings[name]
+        if name in may_be_auto and isinstance(value, str) and value == "auto":
+            continue
+        if isinstance(value, bool) or not isinstance(value, Real) or not least <= settings[name] < inf:
+            other = ", or 'auto'" if name in may_be_auto else ""
+            raise InputError(
+                Argument(name), f" is {value!r}. Give a finite number of at least {least}{other}."
+            )
+
+
+def _checked_fixed(fixed: Any, has_init: bool, other_parts: Iterable[str]) -> frozenset[str]:
+    """Return the names in ``fixed``, which holds none, one or several. Not every HMM has ``other_parts``."""
+    parts = ["start", "transitions", "emissions", *other_parts]
+    is_several = isinstance(fixed, Iterable) and not isinstance(fixed, str)
+    names = list(fixed) if is_several else [] if fixed is None else [fixed]
+    for name in names:
+        if not isinstance(name, str) or name not in parts:
+            raise InputError(
+                Argument("fixed"),
+                f" holds {name!r}, which is no parameter of this model. Choose among "
+                f"{', '.join(map(repr, parts))}.",
+            )
+    if names and not has_init:
+        raise InputError(
+            Argument("fixed"),
+            " keeps parameters as they are in ",
+            Argument("init"),
+            ", which is not a model. Give a model that has the values to keep.",
+        )
+    return frozenset(names)

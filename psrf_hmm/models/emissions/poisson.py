@@ -1,0 +1,104 @@
+"""Counts."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import gammaln, xlogy
+
+from psrf_hmm.arrays import Flags, Floats, Indices
+from psrf_hmm.errors import InputError
+from psrf_hmm.models.emissions.base import STRENGTHS, TINY, Channel, linear_logs
+from psrf_hmm.models.parameters import as_numbers
+
+
+class Poisson(Channel):
+    """Independent counts, with ``rates`` (k, d).
+
+    EM's table is the rates. Its counts are how often each column is seen, and then its total. Priors are
+    gamma distributions.
+    """
+
+    kind, parameters = "poisson", ("rates",)
+    is_discrete, lowest = True, 0.0
+    rates: Floats
+
+    def __init__(self, columns: Iterable[int] | None, rates: ArrayLike) -> None:
+        rates = as_numbers(rates, "rates", ("n_states", "n_columns"))
+        if rates.min() < 0:
+            raise InputError(f"rates holds {rates.min()}. A rate cannot be negative.")
+        self._set_columns(columns, rates)
+        self._set(rates=rates, n_parameters=rates.size)
+
+    @property
+    def full_covariances(self) -> Floats:
+        return self.rates[:, :, None] * np.eye(len(self.columns))
+
+    def _allowed(self, values: Floats) -> tuple[Flags, str]:
+        return np.isfinite(values) & (values >= 0) & (values == np.floor(values)), "whole numbers from 0 up"
+
+    def sample(self, states: Indices, rng: np.random.Generator) -> Floats:
+        return rng.poisson(self.rates[states]).astype(np.float64)
+
+    def encode(self, own: Floats) -> Floats:
+        return np.hstack([~np.isnan(own), np.fmax(own, 0.0)])
+
+    def log_base(self, own: Floats) -> Floats:
+        return -gammaln(np.fmax(own, 0.0) + 1).sum(axis=1)
+
+    def log_densities(self, table: Floats, values: Floats) -> Floats:
+        return linear_logs(np.hstack([-table, xlogy(1, table)]), values)
+
+    def statistics(self, table: Floats, values: Floats, posteriors: Floats) -> Floats:
+        return posteriors.T @ values
+
+    def maximise(self, counts: Floats, prior: Floats) -> Floats:
+        n, totals = _halves(counts + prior)
+        return totals / (n + TINY)
+
+    def pooled_prior(self, counts: Floats, strength: float) -> Floats:
+        """The prior holds at most ``strength`` events, so that busy states do not swamp quiet ones."""
+        n, totals = _halves(counts.sum(axis=0))
+        rates = (totals + 0.5) / (n + 0.5)
+        return strength * np.append(np.ones_like(rates), rates) / np.tile(np.maximum(rates, 1), 2)
+
+    def learned_prior(self, counts: Floats) -> Floats:
+        n, totals = _halves(counts)
+        unit = self.pooled_prior(counts, 1.0)
+        rows, events = _halves(STRENGTHS[:, None, None] * unit)
+        evidence = gammaln(events + totals) - gammaln(events) + events * np.log(rows)
+        evidence -= (events + totals) * np.log(rows + n)
+        return unit * np.tile(STRENGTHS[evidence.sum(axis=1).argmax(axis=0)], 2)
+
+    def optimism(self, counts: Floats) -> float:
+        return float(np.minimum(np.minimum(*_halves(counts)), 1).sum())
+
+    def extrapolate(self, before: Floats, after: Floats, momentum: float) -> Floats:
+        return after * np.clip((after + TINY) / (before + TINY), 0.1, 10) ** momentum
+
+    def jitter(self, table: Floats, rng: np.random.Generator) -> Floats:
+        return _shaken(table, 0.1, rng)
+
+    def split(self, counts: Floats, origins: Indices, is_twin: Flags, rng: np.random.Generator) -> Floats:
+        n, totals = _halves(counts[origins] + self.pooled_prior(counts, 1.0))
+        twins = np.hstack([n, n * _shaken(totals / n, 0.5, rng)]) / 2
+        return np.where(is_twin[:, None], twins, counts[origins])
+
+    def merge_losses(self, counts: Floats) -> Floats:
+        def log_likelihoods(rows: Floats) -> Floats:
+            n, totals = _halves(rows)
+            return (xlogy(totals, totals) - totals * np.log(n + TINY)).sum(axis=1)
+
+        first, second = np.triu_indices(len(counts), 1)
+        apart = log_likelihoods(counts)
+        return apart[first] + apart[second] - log_likelihoods(counts[first] + counts[second])
+
+
+def _halves(table: Floats) -> tuple[Floats, Floats]:
+    middle = table.shape[-1] // 2
+    return table[..., :middle], table[..., middle:]
+
+
+def _shaken(rates: Floats, size: float, rng: np.random.Generator) -> Floats:
+    """Move each rate by about ``size`` of its count's standard deviation, or of itself if that is less."""
+    return rates * np.exp(size * rng.standard_normal(rates.shape) / np.sqrt(rates + 0.5))
