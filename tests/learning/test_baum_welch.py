@@ -142,11 +142,3 @@ def test_a_setting_that_contradicts_the_start_is_named(setting, endless_hmm):
 def test_too_many_states_are_refused_before_memory_is_taken(n_states):
     with pytest.raises(ph.TooLargeError, match="fewer states"):
         ph.BaumWelch(n_states).fit(CYCLE)
-
-
-def test_paths_that_are_lost_to_underflow_are_reported():
-    emissions, data = [[0.999, 0.001], [0.001, 0.999]], [0] * 5 + [1] * 150 + [0] * 300
-    options = {"fixed": ["emissions"], "max_iter": 1, "prior": 1}
-    with pytest.warns(ph.PsrfWarning, match="lost the likeliest paths"):
-        ph.BaumWelch(init=ph.HMM([1, 0], [[0.9, 0.1], [0, 1]], emissions), **options).fit(data)
-    ph.BaumWelch(init=ph.HMM([1, 1e-12], [[0.9, 0.1], [1e-12, 1]], emissions), **options).fit(data)

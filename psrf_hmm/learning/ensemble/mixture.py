@@ -46,12 +46,10 @@ def mixture_stage(
     data = training.data
     order, smoothing = choose_ngram_given_actions(folds, n_actions)
     ngram = partial(fit_ngram, order=order, smoothing=smoothing)
-    # For data that ends, the HMM is a plain one of the pairs.
-    n_controls = n_actions if n_actions > 1 and not data.sequences.terminates else None
     hmms, chances, of_actions = [], [], []
     for fold, start in zip(folds, fold_models, strict=True):
         train, held_out = Weighted(*fold[:2]), Weighted(*fold[2:])
-        hmms.append(_search_from(start, train, held_out, training, n_controls))
+        hmms.append(_search_from(start, train, held_out, training, n_actions))
         models = start, hmms[-1].joint if isinstance(hmms[-1], ControlledHMM) else hmms[-1], ngram(*train)
         chances.append(_held_out_chances(models, fold))
         if n_actions > 1:
@@ -64,7 +62,7 @@ def mixture_stage(
         shares = choices[choice]
         starts = hmms if shares[1] else []
         if starts and folds[0].train.terminates != data.sequences.terminates:  # The folds had to cut it.
-            starts = [_search_from(closed_form, data, None, training)]
+            starts = [_search_from(closed_form, data, None, training, n_actions)]
         polished = [_polished(hmm, *data, training.n_threads) for hmm in starts]
         return mix(shares, [closed_form], polished, [ngram(*data)] if shares[2] else [])
 
@@ -84,12 +82,12 @@ def _search_from(
     data: Weighted,
     held_out: Weighted | None,
     training: Training,
-    n_actions: int | None = None,
+    n_actions: int,
 ) -> HMM | ControlledHMM:
     draw = partial(draw_starts, predictive_states=cast(PredictiveStateModel, closed_form)._states)
-    family = categorical_family(data.sequences, n_actions)
+    family = categorical_family(data.sequences, n_actions if n_actions > 1 else None)
     found = search(family, *data, training.rng, held_out=held_out, draw=draw, n_threads=training.n_threads)
-    return (hmm_of if n_actions is None else controlled_hmm_of)(found, data.sequences)
+    return (hmm_of if n_actions == 1 else controlled_hmm_of)(found, data.sequences)
 
 
 def _polished(

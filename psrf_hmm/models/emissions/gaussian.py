@@ -139,8 +139,8 @@ class Gaussian(Channel):
             units, gaps = np.full_like(units, units[varies].max()), np.full_like(gaps, gaps[varies].min())
         if units.min() < _SMALLEST_UNIT:
             raise InputError(
-                f"Column {self.columns[units.argmin()]} varies by about {units.min():.0e}, too little for its "
-                "variance to be held. Multiply it by a large number."
+                f"Column {self.columns[units.argmin()]} varies by about {units.min():.0e}, too little for "
+                "its variance to be held. Multiply it by a large number."
             )
         least = np.maximum(is_smoothed * (gaps / units) ** 2 / (2 * np.pi), _LEAST_VARIANCE)
         self._units, self._least = units, least.reshape(-1, m, 1)

@@ -166,7 +166,8 @@ def test_counts_and_mixtures_equal_hmmlearn_s():
         model = ph.VectorHMM(*CHAIN, channel)
         X = model.sample(200, random_state=0)
         X[50] += 900
-        assert model.score(X) == pytest.approx(peer.score(X), rel=1e-11)
+        # Counts of 1e7 make terms of 1e8 that cancel, which leaves both scores with nine digits.
+        assert model.score(X) == pytest.approx(peer.score(X), rel=1e-9 if peer is counts else 1e-11)
 
 
 def test_a_state_that_an_outlier_spoke_against_comes_back():
