@@ -11,7 +11,8 @@ import numpy as np
 import psrf_hmm as ph
 from common import DEFAULT_DATA, base_parser, find_data, mean_and_interval, print_machine, print_table
 from psrf_hmm.models.controlled.conditioned import ConditionedModel
-from psrf_hmm.sequences.actions import Actions, as_pairs
+from psrf_hmm.sequences.actions import Actions
+from psrf_hmm.sequences.attaching import as_pairs
 
 N_EPISODES, N_TEST_EPISODES, N_STEPS, EXPLORATION = 5_000, 10_000, 10, 0.3
 

@@ -47,14 +47,14 @@ class Markov(ph.StateFunction):
         base_or_start = np.vstack([np.eye(4), np.full(4, 1 / 4)])
         self.table = np.kron(base_or_start, base_or_start) @ matrix
 
-    def initial(self) -> int:
+    def initial(self) -> np.ndarray:
         return self.last_two.initial()
 
-    def update(self, state: int, symbol: str) -> int:
+    def update(self, state: np.ndarray, symbol: str) -> np.ndarray:
         return self.last_two.update(state, symbol)
 
-    def value(self, state: int) -> np.ndarray:
-        return self.table[state]
+    def value(self, state: np.ndarray) -> np.ndarray:
+        return self.last_two.value(state) @ self.table
 
     def values(self, sequences: ph.Sequences) -> csr_array:
         return self.last_two.values(sequences) @ csr_array(self.table)

@@ -24,9 +24,9 @@ from psrf_hmm.learning.estimator import HmmLearner
 from psrf_hmm.learning.sources.base import Source
 from psrf_hmm.learning.spectral.learners import PSR
 from psrf_hmm.learning.spectral.search import Unsupported
-from psrf_hmm.models.controlled.plans import no_actions_error
 from psrf_hmm.models.hidden.controlled import ControlledHMM
 from psrf_hmm.models.hidden.hmm import HMM
+from psrf_hmm.models.plans import no_actions_error
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences

@@ -19,9 +19,9 @@ from psrf_hmm.learning.sources.bags import Bag, agreed, current_scheduler, parti
 from psrf_hmm.learning.sources.base import InMemory, Source, weighed
 from psrf_hmm.models.base import SequenceModel, hidden_states_remedy
 from psrf_hmm.models.controlled.conditioned import ConditionedModel
-from psrf_hmm.sequences.actions import as_pairs
 from psrf_hmm.sequences.alphabet import OTHER, Alphabet
 from psrf_hmm.sequences.ambiguity import warn_if_channels
+from psrf_hmm.sequences.attaching import as_pairs
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.joining import united
 from psrf_hmm.sequences.ragged import Ragged, Sequences, checked_terminates, is_bag

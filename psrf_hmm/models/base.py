@@ -13,8 +13,8 @@ from psrf_hmm.models.batch import Batch, Branches, SteppedBatch
 from psrf_hmm.models.chances import chance_within, event_code
 from psrf_hmm.models.completions import likeliest
 from psrf_hmm.models.context import Future, read_future, read_history
-from psrf_hmm.models.controlled.plans import is_plan, plan_length, read_plan
 from psrf_hmm.models.drawing import draw, n_to_add, n_to_draw, with_prefix
+from psrf_hmm.models.plans import is_plan, plan_length, read_plan
 from psrf_hmm.models.stepping import SteppingModel, first_positions, last_positions
 from psrf_hmm.models.stream import Stream
 from psrf_hmm.sequences.alphabet import END, GAP
@@ -174,6 +174,9 @@ class SequenceModel(SteppingModel):
         distribution = self.predict_next(
             history, **{name: it for name, it in given.items() if it is not None}
         )
+        return self._top_labels(distribution, k)
+
+    def _top_labels(self, distribution: Floats, k: int) -> list[tuple[Any, float]]:
         labels = (*self._alphabet, END)
         return [(labels[i], float(distribution[i])) for i in np.argsort(-distribution, kind="stable")[:k]]
 

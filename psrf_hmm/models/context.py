@@ -7,7 +7,7 @@ import numpy as np
 
 from psrf_hmm.arrays import Flags, Indices
 from psrf_hmm.errors import Argument, InputError
-from psrf_hmm.models.controlled.plans import action_codes, no_actions_error, read_action
+from psrf_hmm.models.plans import action_codes, no_actions_error, read_action
 from psrf_hmm.models.stepping import SteppingModel
 from psrf_hmm.sequences.actions import Actions
 from psrf_hmm.sequences.alphabet import GAP

@@ -11,7 +11,7 @@ from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.batch import FIRST, Branches
 from psrf_hmm.models.context import Context
-from psrf_hmm.models.controlled.plans import drawn
+from psrf_hmm.models.plans import drawn
 from psrf_hmm.models.stepping import MOST_STEPS, SteppingModel
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
 

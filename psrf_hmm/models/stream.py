@@ -8,7 +8,7 @@ from psrf_hmm.arrays import Floats
 from psrf_hmm.limits import whole_number
 from psrf_hmm.models.batch import FIRST
 from psrf_hmm.models.context import NO_CONTEXT, Context, Future
-from psrf_hmm.models.controlled.plans import plan_length, read_action, read_plan
+from psrf_hmm.models.plans import plan_length, read_action, read_plan
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.rows import LastingRow, Row, are_attributes, read_row, with_attributes
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,8 +12,6 @@ from psrf_hmm.errors import InputError
 from psrf_hmm.sequences.alphabet import GAP, Alphabet, sorted_labels
 
 _ACTIONS_SHOWN = 8
-if TYPE_CHECKING:
-    from psrf_hmm.sequences.ragged import Sequences
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,18 +81,3 @@ def action_code(action: Any, known: Alphabet) -> int:
 def pair_alphabet(actions: Iterable[Any], symbols: Iterable[Any]) -> Alphabet:
     """Return the pairs ``(action, symbol)``, in the order ``action * n_symbols + symbol``."""
     return Alphabet(product(actions, symbols))
-
-
-def as_pairs(sequences: "Sequences", actions: Iterable[Any]) -> "Sequences":
-    """Return sequences without actions, whose labels are pairs. A gap stays a gap, and loses its action."""
-    known, codes = Alphabet(actions), sequences.codes
-    if sequences._actions is not None:
-        taken = sequences._actions.recode(known).codes
-        codes = np.where(codes == GAP, GAP, taken * len(sequences.alphabet) + codes)
-    elif len(codes):
-        raise InputError(
-            "The model predicts symbols given actions, and the data has none. Give them with "
-            "as_sequences(X, actions=), or name the action column of an event log."
-        )
-    alphabet = pair_alphabet(known, sequences.alphabet)
-    return sequences._adopting(codes=codes.astype(np.int32), alphabet=alphabet, _actions=None)

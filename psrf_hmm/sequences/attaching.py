@@ -8,7 +8,8 @@ import numpy as np
 
 from psrf_hmm.arrays import Indices
 from psrf_hmm.errors import InputError, InputTypeError
-from psrf_hmm.sequences.actions import Actions
+from psrf_hmm.sequences.actions import Actions, pair_alphabet
+from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.columns import Columns, as_frame
 from psrf_hmm.sequences.encoding import Run, encode
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
@@ -181,3 +182,18 @@ def ends_show(inputs: Columns, lengths: Indices) -> bool:
     is_short = expected - at_ends > 3 * np.sqrt(np.maximum(expected * (1 - shares), 1))
     is_absent = at_ends <= 1  # A sample of the data may cut one sequence short of its end.
     return bool(is_short[-1] or (is_short & is_absent).any() or at_ends[-1] == 0 < expected[-1])
+
+
+def as_pairs(sequences: Sequences, actions: Iterable[Any]) -> Sequences:
+    """Return sequences without actions, whose labels are pairs. A gap stays a gap, and loses its action."""
+    known, codes = Alphabet(actions), sequences.codes
+    if sequences._actions is not None:
+        taken = sequences._actions.recode(known).codes
+        codes = np.where(codes == GAP, GAP, taken * len(sequences.alphabet) + codes)
+    elif len(codes):
+        raise InputError(
+            "The model predicts symbols given actions, and the data has none. Give them with "
+            "as_sequences(X, actions=), or name the action column of an event log."
+        )
+    alphabet = pair_alphabet(known, sequences.alphabet)
+    return sequences._adopting(codes=codes.astype(np.int32), alphabet=alphabet, _actions=None)

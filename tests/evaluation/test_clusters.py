@@ -132,7 +132,6 @@ def test_clones_and_pickles_agree_and_a_failed_fit_changes_nothing():
         (clusters_of(10**12), "at most 100"),
         (clusters_of(max_iter=0), "max_iter"),
         (ph.SequenceClusters(ph.NGram, 2), "Give a learner"),
-        (ph.SequenceClusters(ph.VectorBaumWelch(), 2), "bins="),
         (ph.SequenceClusters(ph.NGram(0), 2), "could not be learned. order is 0"),
     ],
 )

@@ -52,7 +52,7 @@ def test_n_jobs_means_what_it_does_in_scikit_learn():
 
 @pytest.mark.parametrize("n_jobs", [None, 1, 2])
 def test_em_uses_as_many_threads_as_it_is_given_and_leaves_none(n_jobs):
-    data, before = TRUTH.sample(1000, length=100, random_state=0), set(threading.enumerate())
+    data, before = TRUTH.sample(3000, length=100, random_state=0), set(threading.enumerate())
     alive = {1}  # Each E-step starts its own threads, so count those that live at one time.
     threading.setprofile(lambda *_: alive.add(1 + len(set(threading.enumerate()) - before)))
     try:

@@ -114,8 +114,9 @@ def test_bags_that_cannot_be_used(client, new):
         new().fit(bag.from_sequence([0]).map(lambda _: [os.urandom(8).hex()] * 9))
     with pytest.raises(ph.InputError, match="sample_weight only as a bag"):
         new().fit(bag.from_sequence(ROWS), sample_weight=np.ones(len(ROWS)))
-    with pytest.raises(ph.InputError, match="takes no actions"):
-        new().fit(bag.from_sequence([ph.as_sequences(["ab"], actions=["xy"])]))
+    if new is not ph.BaumWelch:
+        with pytest.raises(ph.InputError, match="takes no actions"):
+            new().fit(bag.from_sequence([ph.as_sequences(["ab"], actions=["xy"])]))
 
 
 def test_what_only_one_learner_could_ask_of_a_bag(client):

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import psrf_hmm as ph
-from psrf_hmm.sequences.actions import as_pairs
+from psrf_hmm.sequences.attaching import as_pairs
 from psrf_hmm.sequences.joining import join
 from psrf_hmm.sequences.splitting import subsample, train_test_split
 

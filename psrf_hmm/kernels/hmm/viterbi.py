@@ -93,6 +93,8 @@ def viterbi(
         stays, row = entry >= moving_rows, 0
         for j in range(k):
             scores[0, j] = messages[entry, j] + (likelihoods[codes[begin] + 1, j] if stays else 0.0)
+        for j in range(LANES):  # The last step spills into another segment, which may be done already.
+            scores[2, j] = sources[(offset + end) * k + j]
         for step in range(begin + stays, end):
             spent = poll(spent, k * k)
             if spent < 0:
@@ -105,6 +107,8 @@ def viterbi(
                 (sources, (offset + step) * k),
             )
             row = 1 - row
+        for j in range(LANES):
+            sources[(offset + end) * k + j] = scores[2, j]
         for step in range(np.uint64(begin), np.uint64(end if len(peaks) else begin)):
             total += peaks[np.uint64(codes[step] + 1)]
         best, state = -np.inf, -1

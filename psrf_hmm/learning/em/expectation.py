@@ -39,7 +39,7 @@ class EStep:
         self._codes, self._values, log_base = family.emissions.encode(sequences)
         self._log_base = 0.0 if log_base is None else float(weights.repeat(lengths) @ log_base)
         self._known: Any = None if sequences._states is None else sequences._states.codes
-        self._paired: Indices | None = None
+        self._paired: Any = None
         if self._known is not None and self._codes is not None:
             # Each pair of a code and a known state gets a new code, by which both are then looked up.
             base = int(self._known.max(initial=0)) + 2

@@ -59,7 +59,9 @@ class RowEmissions:
         rows, codes = sequences.rows, None
         if all(channel.is_discrete for channel in self.channels):
             rows, codes = _distinct(rows)
-        log_base = sum((own.log_base(own.own_columns(rows)) for own in self.channels), np.zeros(len(rows)))
+        log_base: Any = sum(
+            (own.log_base(own.own_columns(rows)) for own in self.channels), np.zeros(len(rows))
+        )
         return Encoded(codes, self.values_of(rows), log_base if codes is None else log_base[codes])
 
     def tabulate(self, table: Floats, values: list[Any]) -> Table:

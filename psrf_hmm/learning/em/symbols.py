@@ -17,7 +17,7 @@ from psrf_hmm.models.hidden.binned import BinnedHMM, with_bins_of
 from psrf_hmm.models.hidden.controlled import ControlledHMM
 from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.sequences.alphabet import Alphabet
-from psrf_hmm.sequences.pairs import as_pairs
+from psrf_hmm.sequences.attaching import as_pairs
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.trellis.tables import Table, log
 

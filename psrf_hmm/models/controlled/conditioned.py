@@ -14,13 +14,14 @@ from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.batch import Batch
 from psrf_hmm.models.context import Future, read_future
 from psrf_hmm.models.controlled.batch import ConditionedBatch
-from psrf_hmm.models.controlled.plans import Policy, no_actions_error, required_action
 from psrf_hmm.models.drawing import Responder, gathered, n_to_draw, responder, with_prefix
 from psrf_hmm.models.linear.batch import LinearBatch
 from psrf_hmm.models.linear.exact import ExactModel
+from psrf_hmm.models.plans import Policy, no_actions_error, required_action
 from psrf_hmm.models.predictive.converted import ConvertedModel
-from psrf_hmm.sequences.actions import Actions, as_pairs, pair_alphabet
+from psrf_hmm.sequences.actions import Actions, pair_alphabet
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
+from psrf_hmm.sequences.attaching import as_pairs
 from psrf_hmm.sequences.convert import as_history
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
 from psrf_hmm.state.batch import Rows

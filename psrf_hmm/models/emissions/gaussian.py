@@ -116,7 +116,7 @@ class Gaussian(Channel):
     @classmethod
     def blanks(cls, columns: list[int], labels: Mapping[int, Any], settings: Mapping[str, Any]) -> list[Self]:
         form, eye = settings["covariance_type"], np.eye(len(columns))
-        units = {"spherical": [1.0], "diag": [eye.diagonal()], "full": [eye], "tied": eye}
+        units: Any = {"spherical": [1.0], "diag": [eye.diagonal()], "full": [eye], "tied": eye}
         return [cls(columns, np.zeros((1, len(columns))), units[form], form)]
 
     def prepared(self, own: Floats, is_smoothed: bool) -> Self:

@@ -75,7 +75,7 @@ def test_a_new_kind_of_emission_fits_saves_summarises_and_plots(tmp_path):
     learner.save(tmp_path / "model.psrf")
     assert ph.load(tmp_path / "model.psrf").score(X) == learner.score(X)
     assert "±" in str(learner.summary())
-    assert ph.plot_model(learner.model_) is not None
+    assert ph.plot_hmm(learner.model_) is not None
     with pytest.raises(ph.InputError, match="no exact bins"):
         learner.binned(3)
 

@@ -90,6 +90,7 @@ def test_bulk_scores_are_those_of_stepping_over_gaps_and_ends(refined):
     loads = [pd.DataFrame({"load": [1e300, np.nan, -1, 0.5][: len(word) + 1]}) for word in words]
     teams = pd.DataFrame({"team": ["red", "blue", "new", None] * 7})
     data = ph.as_sequences(words, alphabet="ab", inputs=loads, attributes=teams)
+    refined = refined.informed
     for method in ("_step_log_probs", "_final_distributions"):
         stepped = getattr(ph.SequenceModel, method)(refined, data)
         np.testing.assert_allclose(getattr(refined, method)(data), stepped, atol=1e-10)
