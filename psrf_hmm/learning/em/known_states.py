@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.arrays import Codes, Floats, Indices
 from psrf_hmm.errors import Argument, InputError, warn
 from psrf_hmm.learning.em.expectation import EStep
 from psrf_hmm.learning.em.family import Counts, Family, Parameters
@@ -115,7 +115,7 @@ def start_from_known(
     return em.smoothed(max(fits, key=lambda fit: fit.score).counts)
 
 
-def _matching_order(family: Family, told: Floats, named: Indices, found: Floats) -> Indices:
+def _matching_order(family: Family, told: Floats, named: Codes, found: Floats) -> Indices:
     """Return the order of the ``found`` states in which they emit most nearly as the named ones do."""
     n_named, k = len(named), len(found)
     losses = np.zeros((n_named + k, n_named + k))

@@ -21,14 +21,14 @@ def log_densities(values: Floats, means: Floats, spreads: Floats, correlations: 
     logs, chunk = np.empty((len(means), len(values))), np.empty((values.shape[1] + 1, CHUNK))
     rates, heights = _HALF_ROOT / spreads, -np.log(_ROOT_TAU * spreads)
     if correlations is None:
-        diagonal_logs(*_plain(values, means, rates, heights), chunk, logs)
+        diagonal_logs(*_plain(values, means, rates, heights, chunk, logs))
         return logs
     for rows, seen in _patterns(values):  # A marginal has the rows and columns that were seen.
         whitening = np.linalg.inv(np.linalg.cholesky(correlations[:, seen][:, :, seen]))
         peaks = (heights[:, seen] + np.log(whitening.diagonal(0, 1, 2))).sum(axis=1)
         given = _plain(_part(values, rows, seen), means[:, seen], whitening * rates[:, None, seen], peaks)
         found = np.empty((len(means), len(given[0])))
-        full_logs(*given, chunk, found)
+        full_logs(*given, *_plain(chunk, found))
         logs[:, rows] = np.fmax(found, -np.inf, out=found)  # A NaN comes from a distance that overflowed.
     return logs
 
@@ -37,7 +37,7 @@ def column_moments(values: Floats, posteriors: Floats) -> Floats:
     """Return each state's weighted count, sum and sum of squares of each column, shape (k, 3, d)."""
     k, d = posteriors.shape[1], values.shape[1]
     sums = np.zeros((k, 3, d))
-    diagonal_moments(*_plain(values, posteriors), np.empty((d, CHUNK)), np.empty((k, CHUNK)), sums)
+    diagonal_moments(*_plain(values, posteriors, np.empty((d, CHUNK)), np.empty((k, CHUNK)), sums))
     return sums
 
 
@@ -52,7 +52,7 @@ def joint_moments(values: Floats, posteriors: Floats, means: Floats, covariances
         if (size := 1 + int(seen.sum())) == 1:
             continue
         own, given = np.zeros((k, size, size)), _plain(_part(values, rows, seen), posteriors[rows])
-        full_moments(*given, np.ones((size, CHUNK)), np.empty((k, CHUNK)), own)
+        full_moments(*given, *_plain(np.ones((size, CHUNK)), np.empty((k, CHUNK)), own))
         if size <= d:
             slopes = np.linalg.solve(covariances[:, seen][:, :, seen], covariances[:, seen]).mT
             fill = np.zeros((k, d + 1, size))
