@@ -14,7 +14,7 @@ from psrf_hmm.cli.output import Style, check_output, emit, print_json, print_row
 from psrf_hmm.errors import InputError
 
 if TYPE_CHECKING:
-    from psrf_hmm.evaluation.comparison.result import Comparison
+    from psrf_hmm.evaluation.comparison.compare import Comparison
 
 _DEFAULT_LEARNERS = ["PSR", "PSR-f", "n-gram", "hmmlearn"]
 _SUMMARY = "Sequences: {n_sequences:,}. Symbols: {n_symbols:,}. Distinct symbols: {alphabet_size:,}."

@@ -1,39 +1,102 @@
 """Fitting and scoring several models on the same data."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from psrf_hmm.arrays import Seed
-from psrf_hmm.errors import warn
+from psrf_hmm.errors import Message, warn
 from psrf_hmm.evaluation.comparison.preparation import Models, boosting_baselines, name_models, prepare_data
-from psrf_hmm.evaluation.comparison.result import Comparison
-from psrf_hmm.evaluation.comparison.running import Outcome, run
-from psrf_hmm.evaluation.comparison.scoring import HeldOut, Scores
-from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.evaluation.comparison.printing import Result
+from psrf_hmm.evaluation.comparison.running import HeldOut, Row, cell, fault_notes, run, table_of
+from psrf_hmm.evaluation.plots.losses import plot_losses, plot_times
 from psrf_hmm.models.summary.parts_of_f import closed_form_with_f, read_out, unused_columns
 from psrf_hmm.models.summary.wording import listed
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.rows import column_names
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 _SIZES = {"rank_": "rank {}", "n_states_": "{} states", "order_": "order {}"}
 _NAMES_SHOWN = 5
-_COLUMN_TYPES = {
-    "log_loss": float,
-    "gap": float,
-    "gap_se": float,
-    "excess": float,
-    "perplexity": float,
-    "accuracy": float,
-    "fit_seconds": float,
-    "score_seconds": float,
-    "n_parameters": "Int64",
-    "repaired": float,
-    "error": object,
-    "chosen": object,
+_HEADINGS_AND_FORMATS = {
+    "log_loss": ("log-loss", ".4f"),
+    "gap": ("gap", ".4f"),
+    "gap_se": ("s.e.", ".4f"),
+    "excess": ("excess", "z.4f"),
+    "perplexity": ("perplexity", "#.4g"),
+    "accuracy": ("accuracy", ".1%"),
+    "fit_seconds": ("fit s", ".3f"),
+    "score_seconds": ("score s", ".4f"),
+    "n_parameters": ("params", ","),
+    "repaired": ("repaired", ".1%"),
 }
+_REPAIRED = (
+    "Repaired is how often a prediction had a negative weight, however tiny, that was set to 0. "
+    "A high share is no fault in itself: judge by the log-loss, which is measured after the repair."
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(Result):
+    """What ``compare`` returns. It prints as a table, in a terminal or a notebook.
+
+    Attributes
+    ----------
+    table : DataFrame of shape (n_models, 12)
+        Indexed by name, best first, unrounded. The columns are ``log_loss`` (nats per event), ``gap`` (over
+        the best model), ``gap_se`` (its paired standard error), ``excess`` (over the truth), ``perplexity``,
+        ``accuracy``, ``fit_seconds``, ``score_seconds``, ``n_parameters``, ``repaired`` (the share of
+        predictions), ``error`` and ``chosen`` (sizes, and the use of f and inputs, in words). A figure that
+        does not apply is missing.
+    models : dict of name to SequenceModel or VectorModel
+        The fitted models, best first.
+    n_events : int
+        How many symbols, and ends if ``terminates``, were predicted. For vectors, how many steps.
+    terminates : bool
+        Whether the ends of sequences were scored.
+    truth_log_loss : float or None
+        The log-loss of the truth, if one was given.
+    """
+
+    models: dict[Hashable, Any]
+    n_events: int
+    terminates: bool
+    truth_log_loss: float | None
+    _failures: tuple[Message, ...]
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw each log-loss, with the 95% interval of its gap to the best, and return the axes.
+
+        Examples
+        --------
+        >>> import psrf_hmm as ph
+        >>> from matplotlib.figure import Figure
+        >>> result = ph.compare([ph.NGram(1), ph.NGram(2)], ["abab", "abba", "baba"], ["abab", "baab"])
+        >>> ax = result.plot(Figure().subplots())
+        >>> len(ax.get_yticks())
+        2
+        """
+        return plot_losses(self.table, self.truth_log_loss, ax)
+
+    def plot_time(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw each log-loss against the time that its fit took, and return the axes.
+
+        A model that was already fitted has no time, and is a horizontal line. Bars are as in ``plot``.
+
+        Examples
+        --------
+        >>> import psrf_hmm as ph
+        >>> from matplotlib.figure import Figure
+        >>> result = ph.compare([ph.NGram(1), ph.NGram(2)], ["abab", "abba", "baba"], ["abab", "baab"])
+        >>> result.plot_time(Figure().subplots()).get_xscale()
+        'log'
+        """
+        return plot_times(self.table, self.truth_log_loss, ax)
 
 
 def compare(
@@ -99,100 +162,78 @@ def compare(
         named |= boosting_baselines(named)
     train, test = prepare_data(named, train, test, truth, test_fraction, random_state)
     held_out = HeldOut(test, truth)
-    outcomes = list(run(named, lambda: [train], held_out.score))
-    if caveat := _unlike_measures(outcomes, held_out.truth):
-        warn(caveat)
-    ranked = _ranked(outcomes)
-    rows = [_row(outcome, ranked, held_out) for outcome in ranked]
-    names = pd.Index([outcome.name for outcome in ranked], name="model", tupleize_cols=False)
-    columns = {
-        column: pd.Series([row.get(column) for row in rows], index=names, dtype=dtype)
-        for column, dtype in _COLUMN_TYPES.items()
-    }
-    return Comparison(
-        pd.DataFrame(columns),
-        models={outcome.name: outcome.model for outcome in ranked if outcome.model is not None},
-        n_events=held_out.n_events,
-        terminates=held_out.terminates,
-        truth_log_loss=held_out.truth.log_loss if held_out.truth else None,
-        _failures=tuple(outcome.failure for outcome in outcomes if outcome.failure),
-        _step=held_out.step,
-        _caveat=caveat,
-    )
+    rows = list(run(named, lambda: [train], held_out.score))
+    failed = [row for row in rows if "error" in row]
+    groups = _by_measure([row for row in rows if "error" not in row])
+    ranked = [row | held_out.gap(row, group[0]) for group in groups.values() for row in group] + failed
+    fitted = {row["model"]: row["fitted"] for row in ranked if "fitted" in row}
+    for row in ranked:
+        if (model := row.get("fitted")) is not None:
+            row["n_parameters"] = getattr(getattr(model, "model_", model), "n_parameters_", None)
+            row["chosen"] = "; ".join(_choices(model, test)) or None
+    table = table_of(ranked, [*_HEADINGS_AND_FORMATS, "error", "chosen"])
+    notes = [held_out.note(), *_unlike_measures(groups, held_out.truth), *_notes(table), *fault_notes(ranked)]
+    notes += [f"{name}: {chosen}." for name, chosen in table["chosen"].dropna().items()]
+    facts = held_out.n_events, held_out.terminates, held_out.truth_log_loss
+    return Comparison(table, _cells(table), notes, fitted, *facts, tuple(row["failure"] for row in failed))
 
 
-def _unlike_measures(outcomes: list[Outcome], true: Scores | None) -> str | None:
-    """Say so if the losses are not all of the same thing, as when densities meet probabilities of counts."""
-    groups: dict[str, list[str]] = {} if true is None else {true.measure: ["the truth"]}
-    for outcome in outcomes:
-        if outcome.scores is not None:
-            groups.setdefault(outcome.scores.measure, []).append(str(outcome.name))
+def _by_measure(rows: list[Row]) -> dict[str, list[Row]]:
+    """Group the rows whose losses can be compared, and put the best of each group first."""
+    by_loss = sorted(rows, key=lambda row: row["log_loss"])
+    return {row["measure"]: [each for each in by_loss if each["measure"] == row["measure"]] for row in rows}
+
+
+def _unlike_measures(groups: dict[str, list[Row]], truth: Row) -> list[str]:
+    """Warn, and return a note, if the losses are of different things, such as densities and probabilities."""
+    if truth:
+        groups = groups | {truth["measure"]: [truth, *groups.get(truth["measure"], ())]}
     if len(groups) < 2:
-        return None
-    kinds = "; ".join(f"{measure} from {', '.join(names)}" for measure, names in groups.items())
-    return (
-        f"These losses are not comparable: {kinds}. A density depends on the units, and a probability does "
-        "not. Ranks, gaps and excesses are within each group."
+        return []
+    kinds = (f"{what} from {', '.join(str(row['model']) for row in rows)}" for what, rows in groups.items())
+    note = (
+        f"These losses are not comparable: {'; '.join(kinds)}. A density depends on the units, and a "
+        "probability does not. Ranks, gaps and excesses are within each group."
     )
+    warn(note)
+    return [note]
 
 
-def _ranked(outcomes: list[Outcome]) -> list[Outcome]:
-    """Order the models by log-loss within each measure, and put those that failed last."""
-    scored = [each for each in outcomes if each.scores]
-    measures = [each.scores.measure for each in scored]
-    scored.sort(key=lambda each: (measures.index(each.scores.measure), each.scores.log_loss))
-    return scored + [each for each in outcomes if not each.scores]
+def _cells(table: pd.DataFrame) -> list[list[str]]:
+    """Write the table as text, without the columns that apply to no model."""
+    columns = [["model", *map(str, table.index)]]
+    for column, (heading, style) in _HEADINGS_AND_FORMATS.items():
+        if table[column].notna().any():
+            columns.append([heading, *(cell(value, style) for value in table[column])])
+    return [list(row) for row in zip(*columns, strict=True)]
 
 
-def _row(outcome: Outcome, ranked: list[Outcome], held_out: HeldOut) -> dict[str, Any]:
-    model, scores = outcome.model, outcome.scores
-    symbols = held_out.data if isinstance(held_out.data, Sequences) else None
-    row: dict[str, Any] = {"fit_seconds": outcome.fit_seconds, "error": outcome.error}
-    if model is not None:
-        row["n_parameters"] = getattr(getattr(model, "model_", model), "n_parameters_", None)
-        row["chosen"] = _describe_choices(model, symbols)
-    if scores is not None:
-        best = next(each.scores for each in ranked if each.scores.measure == scores.measure)
-        row["gap"], row["gap_se"] = held_out.gap(scores, best)
-        row |= scores._asdict() | {"excess": held_out.excess(scores), "score_seconds": scores.seconds}
-        with np.errstate(over="ignore"):
-            row["perplexity"] = None if symbols is None else np.exp(scores.log_loss)
-    return row
+def _notes(table: pd.DataFrame) -> Iterator[str]:
+    if table["gap_se"].notna().any():
+        yield "A gap to the best of less than twice its standard error (s.e.) may be chance."
+    elif np.isfinite(table["log_loss"]).any():
+        yield "That is too little data for a standard error, so any gap may be chance."
+    if (table["repaired"] > 0).any():
+        yield _REPAIRED
 
 
-def _describe_choices(model: Any, data: Sequences | None) -> str | None:
-    """Return the sizes, the shares of a refined model and the use of f, inputs and actions, or None."""
-    uses = [] if data is None else [*_use_of_f(model), *_unused_columns(model, data)]
-    if data is not None and data._actions is not None and model.actions_ is None:
-        uses.append("the actions were ignored")
-    return "; ".join([*_sizes(model), *uses]) or None
-
-
-def _sizes(model: SequenceModel) -> Iterator[str]:
+def _choices(model: Any, data: Any) -> Iterator[str]:
+    """Yield in words a model's sizes, the shares of its components, and its use of f, inputs and actions."""
     sizes = (text.format(getattr(model, name)) for name, text in _SIZES.items() if hasattr(model, name))
     yield from ("1 state" if size == "1 states" else size for size in sizes)
     if hasattr(model, "history_length_") and hasattr(model, "test_length_"):
         yield f"histories of {model.history_length_} and tests of {model.test_length_}"
     if shares := getattr(model, "components_", None):
         yield ", ".join(f"{share:.0%} {name}" for name, share in shares.items())
-
-
-def _use_of_f(learner: SequenceModel) -> Iterator[str]:
-    if not (hasattr(learner, "f") and hasattr(learner, "model_")):
+    if not isinstance(data, Sequences):
         return
-    in_state, in_readout = closed_form_with_f(learner.model_), read_out(learner.model_)
-    if in_state:
-        yield f"f = {in_state.projection.f!r} in the state"
-    if in_readout:
-        yield "f in the read-out"
-    if not (in_state or in_readout):
-        yield "f went unused"
-
-
-def _unused_columns(model: SequenceModel, data: Sequences) -> Iterator[str]:
-    given = column_names(data)
-    unused = unused_columns(model, given)
-    if unused and len(unused) == len(given):
-        yield "the inputs went unused"
-    elif unused:
-        yield f"the inputs {listed(list(map(repr, unused)), _NAMES_SHOWN)} went unused"
+    if hasattr(model, "f") and hasattr(model, "model_"):
+        in_state = closed_form_with_f(model.model_)
+        uses = [f"f = {in_state.projection.f!r} in the state"] if in_state else []
+        uses += ["f in the read-out"] if read_out(model.model_) else []
+        yield from uses or ["f went unused"]
+    if unused := unused_columns(model, given := column_names(data)):
+        which = "" if len(unused) == len(given) else f" {listed(list(map(repr, unused)), _NAMES_SHOWN)}"
+        yield f"the inputs{which} went unused"
+    if data._actions is not None and model.actions_ is None:
+        yield "the actions were ignored"

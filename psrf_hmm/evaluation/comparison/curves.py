@@ -1,19 +1,17 @@
 """Held-out log-loss as the training data grows."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import product
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-import pandas as pd
 
 from psrf_hmm.arrays import Seed, generator
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.evaluation.comparison.preparation import Models, name_models, prepare_data
-from psrf_hmm.evaluation.comparison.printing import PrintsAsTable, scoring_note
-from psrf_hmm.evaluation.comparison.running import run
-from psrf_hmm.evaluation.comparison.scoring import HeldOut
+from psrf_hmm.evaluation.comparison.printing import Result
+from psrf_hmm.evaluation.comparison.running import HeldOut, cell, fault_notes, run, table_of
 from psrf_hmm.evaluation.events import Data
 from psrf_hmm.evaluation.plots.losses import plot_curves
 from psrf_hmm.limits import whole_number
@@ -22,19 +20,11 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _DEFAULT_SHARES = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)
-_COLUMN_TYPES = {
-    "model": object,
-    "size": int,
-    "repeat": int,
-    "log_loss": float,
-    "excess": float,
-    "fit_seconds": float,
-    "error": object,
-}
+_COLUMNS = ("model", "size", "repeat", "log_loss", "excess", "fit_seconds", "error")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LearningCurve(PrintsAsTable):
+class LearningCurve(Result):
     """What ``learning_curve`` returns. It prints as a table of mean log-losses, in a terminal or a notebook.
 
     Attributes
@@ -48,12 +38,10 @@ class LearningCurve(PrintsAsTable):
         As in the result of ``compare``.
     """
 
-    table: pd.DataFrame
     unit: str
     n_events: int
     terminates: bool
     truth_log_loss: float | None
-    _step: str = "symbol"
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw each model's mean log-loss by size, with bars that span the repeats, and return the axes.
@@ -66,32 +54,7 @@ class LearningCurve(PrintsAsTable):
         >>> curve.plot(Figure().subplots()).get_xlabel()
         'training sequences'
         """
-        return plot_curves(self._runs(), self.unit, self.truth_log_loss, ax)
-
-    def _runs(self) -> dict[Hashable, pd.DataFrame]:
-        """Return each model's rows. pandas would not group by every kind of name, such as None."""
-        places: dict[Hashable, list[int]] = {}
-        for place, name in enumerate(self.table["model"]):
-            places.setdefault(name, []).append(place)
-        return {name: self.table.iloc[rows] for name, rows in places.items()}
-
-    def _cells(self) -> list[list[str]]:
-        rows = [[self.unit, *(f"{size:,}" for size in np.unique(self.table["size"]))]]
-        for name, runs in self._runs().items():
-            means = runs.pivot(index="size", columns="repeat", values="log_loss").to_numpy().mean(axis=1)
-            rows.append([str(name), *("-" if np.isnan(mean) else f"{mean:.4f}" for mean in means)])
-        return rows
-
-    def _notes(self) -> list[str]:
-        notes = [scoring_note(self.n_events, self.terminates, self.truth_log_loss, self._step)]
-        if (repeats := self.table["repeat"].nunique()) > 1:
-            notes.append(f"Each figure is the mean over {repeats} random draws of the training data.")
-        for name, runs in self._runs().items():
-            if np.isinf(runs["log_loss"]).any():
-                notes.append(f"{name} gave probability 0 to something that happened.")
-            if len(errors := runs["error"].dropna()):
-                notes.append(f"{name} failed in {len(errors)} of {len(runs)}. {errors.iloc[0]}")
-        return notes
+        return plot_curves(self.table, self.unit, self.truth_log_loss, ax)
 
 
 def learning_curve(
@@ -145,15 +108,16 @@ def learning_curve(
     def draws() -> Iterator[Data]:
         return (_draw(train, size, unit, np.random.default_rng(seeds[repeat])) for size, repeat in plan)
 
-    rows = []
-    for outcome, (size, repeat) in zip(run(named, draws, held_out.score), plan * len(named), strict=True):
-        losses = (
-            (outcome.scores.log_loss, held_out.excess(outcome.scores)) if outcome.scores else (None, None)
-        )
-        rows.append((outcome.name, size, repeat, *losses, outcome.fit_seconds, outcome.error))
-    table = pd.DataFrame(rows, columns=list(_COLUMN_TYPES), dtype=object).astype(_COLUMN_TYPES)
-    true_loss = held_out.truth.log_loss if held_out.truth else None
-    return LearningCurve(table, unit, held_out.n_events, held_out.terminates, true_loss, held_out.step)
+    rows = list(run(named, draws, held_out.score))
+    for row, (size, repeat) in zip(rows, plan * len(named), strict=True):
+        row.update(size=size, repeat=repeat)
+    table = table_of(rows, _COLUMNS)
+    means = table["log_loss"].to_numpy().reshape(len(named), len(sizes), repeats).mean(axis=2)
+    cells = [[unit, *(f"{size:,}" for size in sizes)]]
+    cells += [[str(name), *(cell(mean, ".4f") for mean in means[i])] for i, name in enumerate(named)]
+    averaged = [f"Each figure is the mean over {repeats} random draws of the training data."] * (repeats > 1)
+    facts = unit, held_out.n_events, held_out.terminates, held_out.truth_log_loss
+    return LearningCurve(table, cells, [held_out.note(), *averaged, *fault_notes(rows)], *facts)
 
 
 def _checked_sizes(sizes: Iterable[int] | None, unit: str, train: Data) -> list[int]:

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.evaluation.comparison.preparation import name_models
-from psrf_hmm.evaluation.comparison.printing import PrintsAsTable
-from psrf_hmm.evaluation.comparison.running import run
+from psrf_hmm.evaluation.comparison.printing import Result
+from psrf_hmm.evaluation.comparison.running import Row, cell, fault_notes, run, table_of
 from psrf_hmm.learning.vectors.windows import mean_and_spread
 from psrf_hmm.limits import whole_number
 from psrf_hmm.models.vectors.base import VectorModel, finite
@@ -21,25 +20,10 @@ _BASELINE = "last value"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class ForecastComparison(PrintsAsTable):
+class ForecastComparison(Result):
     """The ``table``, best first, and the fitted ``models`` by name. It prints as a table."""
 
-    table: pd.DataFrame
     models: dict[Hashable, VectorModel]
-    _is_standardized: bool
-
-    def _cells(self) -> list[list[str]]:
-        figures = self.table.drop(columns="error")
-        rows = [
-            [str(name), *("-" if np.isnan(value) else f"{value:.4g}" for value in values)]
-            for name, values in zip(figures.index, figures.to_numpy(float), strict=True)
-        ]
-        return [["model", *figures.columns], *rows]
-
-    def _notes(self) -> list[str]:
-        units = "units of each column's training variance" if self._is_standardized else "the data's units"
-        failures = [f"{name} failed. {error}" for name, error in self.table["error"].dropna().items()]
-        return [f"mse_h is the mean squared error h steps ahead, in {units}.", *failures]
 
 
 class _LastValue(VectorModel):
@@ -113,16 +97,14 @@ def compare_forecasts(
     weights = _inverse_variances(train) if standardize else np.full(n_features, 1 / n_features)
 
     named[_BASELINE], data = _LastValue(n_features), read_rows(train)
-    outcomes = list(run(named, lambda: [data], lambda model: _squared_errors(model, test, ahead, weights)))
-    errors = [np.full(len(ahead), np.nan) if each.failure else each.scores for each in outcomes]
-    names = pd.Index(list(named), name="model", tupleize_cols=False)
-    table = pd.DataFrame(errors, names, [f"mse_{horizon}" for horizon in ahead]).assign(
-        mse=np.mean(errors, axis=1),
-        fit_seconds=np.array([each.fit_seconds for each in outcomes], float),
-        error=[each.error for each in outcomes],
-    )
-    fitted = {each.name: each.model for each in outcomes if each.model is not None}
-    return ForecastComparison(table.sort_values("mse", kind="stable"), fitted, standardize)
+    rows = list(run(named, lambda: [data], lambda model: _squared_errors(model, test, ahead, weights)))
+    figures = [*(f"mse_{horizon}" for horizon in ahead), "mse", "fit_seconds"]
+    table = table_of(rows, [*figures, "error"]).sort_values("mse", kind="stable")
+    cells = [[str(name), *(cell(value, ".4g") for value in row)] for name, row in table[figures].iterrows()]
+    units = "units of each column's training variance" if standardize else "the data's units"
+    notes = [f"mse_h is the mean squared error h steps ahead, in {units}.", *fault_notes(rows)]
+    fitted = {row["model"]: row["fitted"] for row in rows if "fitted" in row}
+    return ForecastComparison(table, [["model", *figures], *cells], notes, fitted)
 
 
 def _inverse_variances(train: list[Floats]) -> Floats:
@@ -133,7 +115,7 @@ def _inverse_variances(train: list[Floats]) -> Floats:
     return np.where(spread > 0, spread, np.inf) ** -2.0 / np.count_nonzero(spread)
 
 
-def _squared_errors(model: VectorModel, test: list[Floats], horizons: list[int], weights: Floats) -> Floats:
+def _squared_errors(model: VectorModel, test: list[Floats], horizons: list[int], weights: Floats) -> Row:
     if model.n_features_in_ != len(weights):
         raise InputError(f"The model has {model.n_features_in_} columns, and the data {len(weights)}.")
     ahead, (totals, counts) = np.array(horizons), np.zeros((2, len(horizons)))
@@ -144,4 +126,5 @@ def _squared_errors(model: VectorModel, test: list[Floats], horizons: list[int],
                     actual = rows[ahead[ahead <= len(rows) - n_seen] + n_seen - 1]
                     totals[: len(actual)] += (forecasts[: len(actual)] - actual) ** 2 @ weights
                     counts[: len(actual)] += 1
-    return finite(totals / counts, "squared error")
+    errors = finite(totals / counts, "squared error")
+    return {f"mse_{h}": error for h, error in zip(horizons, errors, strict=True)} | {"mse": errors.mean()}

@@ -75,16 +75,7 @@ def boosting_baselines(named: dict[Hashable, SequenceModel]) -> dict[Hashable, S
     }
 
 
-def common_alphabet(models: Iterable[SequenceModel], data: Iterable[Sequences]) -> Alphabet:
-    """Return every label that a model declares or the data holds, in order of first mention."""
-    alphabets = [_declared(model, "alphabet") for model in models]
-    labels = [label for alphabet in alphabets if alphabet is not None for label in Alphabet(alphabet)]
-    labels = [label for label in labels if label is not OTHER]
-    labels += [label for sequences in data for label in sequences.alphabet]
-    return Alphabet(dict.fromkeys(labels))
-
-
-def common_terminates(models: Mapping[str, SequenceModel], data: Mapping[str, Sequences]) -> bool:
+def _common_terminates(models: Mapping[str, SequenceModel], data: Mapping[str, Sequences]) -> bool:
     """Return whether sequences end, and refuse models and data that disagree. Errors name them by key."""
     claims = {who: _declared(model, "terminates") for who, model in models.items()}
     claims |= {who: sequences.terminates for who, sequences in data.items()}
@@ -170,15 +161,17 @@ def _without_new_categories(test: Rows, train: Rows, learners: list[Any]) -> Row
 
 def _read_symbols(models: dict[str, Any], train: Any, test: Any) -> tuple[Sequences, Sequences | None]:
     """Read the data, and give it the alphabet and the ``terminates`` that all the models share."""
-    declared = common_alphabet(models.values(), ())
+    alphabets = [_declared(model, "alphabet") for model in models.values()]
+    labels = [label for alphabet in alphabets if alphabet is not None for label in Alphabet(alphabet)]
+    declared = dict.fromkeys(label for label in labels if label is not OTHER)
     # Fractions are labels only where an alphabet lists them. Other labels need no declaring.
     has_fractions = any(isinstance(label, float) and not label.is_integer() for label in declared)
     allowed = declared if has_fractions else None
     data = {"the training set": as_sequences(train, alphabet=allowed)}
     if test is not None:
         data["the test set"] = as_sequences(test, alphabet=allowed)
-    alphabet = common_alphabet(models.values(), data.values())
-    terminates = common_terminates(models, data)
+    alphabet = Alphabet(declared | {label: None for each in data.values() for label in each.alphabet})
+    terminates = _common_terminates(models, data)
     data = {part: sequences.recode(alphabet).with_terminates(terminates) for part, sequences in data.items()}
     data = _with_common_actions(models.values(), data)
     return data["the training set"], data.get("the test set")

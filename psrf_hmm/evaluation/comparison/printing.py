@@ -2,55 +2,44 @@
 
 import contextlib
 import sys
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from dataclasses import dataclass
 from html import escape
+from typing import Any
 
 from rich.cells import cell_len
 
 
-class PrintsAsTable(ABC):
-    """A result that shows as a table with notes under it. No cell or note is read as markup."""
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """A DataFrame that shows as a table of text with notes under it. No cell or note is read as markup."""
 
-    @abstractmethod
-    def _cells(self) -> list[list[str]]:
-        """Return the headings, then rows that each begin with a name."""
-
-    @abstractmethod
-    def _notes(self) -> list[str]:
-        """Return the lines that go under the table."""
+    table: Any
+    _cells: list[list[str]]  # The headings, and then rows that each begin with a name.
+    _notes: list[str]
 
     def __repr__(self) -> str:
-        rows = [list(map(one_line, row)) for row in self._cells()]
+        rows = [list(map(one_line, row)) for row in self._cells]
         widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
         lines = [
             "  ".join([name + " " * (widths[0] - cell_len(name)), *map(str.rjust, figures, widths[1:])])
             for name, *figures in rows
         ]
-        return "\n".join([*lines, "", *map(one_line, self._notes())])
+        return "\n".join([*lines, "", *map(one_line, self._notes)])
 
     def _repr_html_(self) -> str:
-        headings, *rows = ([escape(one_line(cell)) for cell in row] for row in self._cells())
+        headings, *rows = ([escape(one_line(cell)) for cell in row] for row in self._cells)
         head = "".join(f"<th>{heading}</th>" for heading in headings)
         body = "".join(
             f"<tr><th>{name}</th>{''.join(f'<td>{figure}</td>' for figure in figures)}</tr>"
             for name, *figures in rows
         )
-        notes = "<br>".join(escape(one_line(note)) for note in self._notes())
+        notes = "<br>".join(escape(one_line(note)) for note in self._notes)
         # The classes stop a notebook from typesetting a name that holds dollar signs.
         return (
             '<div class="tex2jax_ignore mathjax_ignore">'
             f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table><p>{notes}</p></div>"
         )
-
-
-def scoring_note(n_events: int, terminates: bool, truth_log_loss: float | None, step: str = "symbol") -> str:
-    """Say what the log-losses were measured on."""
-    one, many = ("symbol or end", "symbols and ends") if terminates else (step, f"{step}s")
-    truth = "" if truth_log_loss is None else f" The truth scores {truth_log_loss:.4f}."
-    return (
-        f"Log-loss is in nats, averaged over {n_events:,} held-out {one if n_events == 1 else many}.{truth}"
-    )
 
 
 def one_line(text: object) -> str:

@@ -3,7 +3,6 @@
 import base64
 import io
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
 from html import escape
 from pathlib import Path
 from string import Template
@@ -13,8 +12,8 @@ from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from psrf_hmm.evaluation.comparison.compare import Comparison
 from psrf_hmm.evaluation.comparison.printing import one_line
-from psrf_hmm.evaluation.comparison.result import Comparison
 from psrf_hmm.evaluation.plots.losses import size_of_losses, size_of_times
 from psrf_hmm.writing import replacing
 
@@ -44,7 +43,7 @@ dt { font-weight: bold }
 <h1>$title</h1>
 <p>$facts</p>
 $table
-<h2>What each learner chose</h2>
+<h2>Settings</h2>
 <dl>$learners</dl>
 <h2>Log-loss</h2>
 <p>A bar that crosses the dotted line means that the gap to the best may be chance.</p>
@@ -64,21 +63,16 @@ def write_report(
     page = _PAGE.substitute(
         title=escape(title),
         facts=escape(" ".join(facts)),
-        table=replace(result, table=result.table.assign(chosen=None))._repr_html_(),
+        table=result._repr_html_(),
         losses=_picture(result.plot, size_of_losses(result.table)),
         times=_picture(result.plot_time, size_of_times(result.table)),
         learners="".join(
-            _entry(name, learners[name], chosen) for name, chosen in result.table["chosen"].items()
+            f"<dt>{escape(str(name))}</dt><dd><code>{escape(one_line(repr(learners[name])))}</code></dd>"
+            for name in result.table.index
         ),
     )
     with replacing(path) as file:
         file.write(page.encode(errors="backslashreplace"))
-
-
-def _entry(name: Any, learner: Any, chosen: Any) -> str:
-    """Return a learner's settings and, unless it failed or had nothing to choose, its sizes."""
-    sizes = f": {escape(one_line(chosen))}." if isinstance(chosen, str) else ""
-    return f"<dt>{escape(str(name))}</dt><dd><code>{escape(one_line(repr(learner)))}</code>{sizes}</dd>"
 
 
 def _picture(plot: Callable[[Axes], Axes], size: tuple[float, float]) -> str:

@@ -22,10 +22,6 @@ GREY = "0.55"
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 Entry = tuple[Any, str]  # An artist, or None for no mark, and its label in a legend.
 
-_SHAPES = "os^DvPX*<>"
-_FILLS = ("full", "none", "left")
-_DASHES = ("-", "-.", ":", (0, (8, 2)), (0, (4, 1.5, 1, 1.5, 1, 1.5)))
-_LINE_LENGTH = 32
 _LONGEST_SYMBOL, _CHARACTERS_ACROSS = 18, 75
 
 
@@ -82,10 +78,7 @@ def panels(
     grid = place.subgridspec(len(heights), len(widths), width_ratios=widths, height_ratios=heights)
     first.set_subplotspec(grid[0])
     shared = first if len(heights) > 1 else None
-    made = [
-        first,
-        *(first.figure.add_subplot(grid[i], sharex=shared) for i in range(1, len(widths) * len(heights))),
-    ]
+    made = [first, *(first.figure.add_subplot(part, sharex=shared) for part in list(grid)[1:])]
     for upper in made[: len(heights) - 1]:
         upper.tick_params(labelbottom=False)
     return made
@@ -106,24 +99,11 @@ def footnote(ax: "Axes", text: str) -> None:
         write(text, size=8, va="top", alpha=0.75, in_layout=False, **PLAIN)
 
 
-def size_with_legend(labels: Sequence[str]) -> tuple[float, float]:
-    """Return the size of a figure that has room for these labels beside the plot."""
-    lines = "\n".join(labels).split("\n")
-    return 5.8 + 0.09 * max(map(len, lines)), max(3.8, 0.6 + 0.17 * len(lines) + 0.08 * len(labels))
-
-
 def ink() -> Any:
     """Return the colour of text, so that marks show on a dark theme too."""
     from matplotlib import rcParams
 
     return rcParams["text.color"]
-
-
-def paper() -> Any:
-    """Return the colour behind the marks."""
-    from matplotlib import rcParams
-
-    return rcParams["axes.facecolor"]
 
 
 def shading(colour: Any) -> Any:
@@ -133,54 +113,21 @@ def shading(colour: Any) -> Any:
     return LinearSegmentedColormap.from_list("shading", [to_rgba(colour, 0.03), to_rgba(colour, 0.85)])
 
 
-def text_on(colour: str) -> str:
-    """Return black or white, whichever is easier to read on this colour."""
-    from matplotlib.colors import to_rgb
-
-    red, green, blue = to_rgb(colour)
-    return "black" if 0.3 * red + 0.59 * green + 0.11 * blue > 0.52 else "white"
-
-
-def series_style(number: int) -> dict[str, Any]:
-    """Return the marker and dashes of a series. The first thirty all differ."""
-    return {
-        "color": ink(),
-        "marker": _SHAPES[number % len(_SHAPES)],
-        "fillstyle": _FILLS[number % len(_FILLS)],
-        "markersize": 7,
-        "linestyle": _DASHES[number % len(_DASHES)],
-        "linewidth": 1.1,
-    }
-
-
-def model_label(name: object) -> str:
-    """Return a model's name on one line or two."""
-    text = shortened(name, 2 * _LINE_LENGTH)
-    lines = textwrap.wrap(text, _LINE_LENGTH)
-    return "\n".join(lines if len(lines) <= 2 else [text[:_LINE_LENGTH], text[_LINE_LENGTH:]])
-
-
-def legend_above(ax: "Axes", entries: Sequence[Entry]) -> None:
-    """Put a few short entries in a row over the axes."""
-    if entries:
-        _legend(ax, entries, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=len(entries), frameon=False)
+def legend_above(ax: "Axes") -> None:
+    """Put the labels of the marks, which are few and short, in a row over the axes."""
+    if n_labels := len(ax.get_legend_handles_labels()[1]):
+        ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=n_labels, frameon=False)
 
 
 def legend_beside(ax: "Axes", entries: Sequence[Entry], ncols: int = 1, handlelength: float = 3) -> None:
     """Put the entries right of the axes if the figure's layout will make room, and otherwise inside."""
-    shape = {"ncols": ncols, "handlelength": handlelength}
-    if ax.figure.get_layout_engine() is None:
-        _legend(ax, entries, loc="best", **shape)
-    else:
-        _legend(ax, entries, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, **shape)
-
-
-def _legend(ax: "Axes", entries: Sequence[Entry], **placement: Any) -> None:
     from matplotlib.lines import Line2D
 
+    outside = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
+    place = outside if ax.figure.get_layout_engine() else {"loc": "best"}
     handles = [Line2D([], [], linestyle="none") if artist is None else artist for artist, _ in entries]
     # The labels go in afterwards, because a legend may drop one that begins with an underscore.
-    legend = ax.legend(handles, ["-"] * len(entries), **placement)
+    legend = ax.legend(handles, ["-"] * len(entries), ncols=ncols, handlelength=handlelength, **place)
     for text, (_, label) in zip(legend.get_texts(), entries, strict=True):
         text.set(text=label, **PLAIN)
 

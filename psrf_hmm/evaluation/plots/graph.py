@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from psrf_hmm.arrays import Flags, Floats, Indices
-from psrf_hmm.evaluation.plots.drawing import GREY, PLAIN, footnote, ink, panels, paper, text_on, wrapped
+from psrf_hmm.evaluation.plots.drawing import GREY, PLAIN, footnote, ink, panels, wrapped
 from psrf_hmm.evaluation.plots.emissions import Panel, emission_panels, head_columns
 from psrf_hmm.evaluation.plots.hidden import (
     COLOURS,
@@ -121,13 +121,15 @@ def _graph(hmm: HMM | VectorHMM, order: Indices, drawn: Flags) -> Panel:
     left, right = min([0, *reaches.values()]) - half - 0.25, max([0, *reaches.values()]) + half + 0.25
 
     def draw(ax: "Axes") -> None:
+        from matplotlib.colors import to_rgb
         from matplotlib.patches import FancyArrowPatch, Rectangle
         from matplotlib.path import Path
 
         centred: dict[str, Any] = {"ha": "center", "va": "center", "zorder": 4, **PLAIN}
         for row, state in enumerate(order):
             ax.add_artist(Rectangle((-half, row - 0.34), 2 * half, 0.68, color=COLOURS[state], zorder=3))
-            ax.text(0, row, names[state], color=text_on(COLOURS[state]), size=10, **centred)
+            is_light = np.dot(to_rgb(COLOURS[state]), [0.3, 0.59, 0.11]) > 0.52
+            ax.text(0, row, names[state], color="black" if is_light else "white", size=10, **centred)
         for (first, last), span in zip(moves, spans, strict=True):
             move, side = (order[first], order[last]), np.sign(span)
             edge, start, end = side * half, first + 0.17 * side, last - 0.17 * side
@@ -139,8 +141,8 @@ def _graph(hmm: HMM | VectorHMM, order: Indices, drawn: Flags) -> Panel:
             )
             backing = {
                 "boxstyle": "round,pad=0.15",
-                "facecolor": paper(),
-                "edgecolor": style["color"],
+                "fc": ax.get_facecolor(),
+                "ec": style["color"],
                 "lw": 0.6,
             }
             text = chance_text(hmm.transitions[move])

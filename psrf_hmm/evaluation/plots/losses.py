@@ -1,7 +1,8 @@
 """Pictures of held-out log-loss: by model, against fit time, and against the amount of data."""
 
-from collections.abc import Hashable
-from typing import TYPE_CHECKING
+import textwrap
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -14,23 +15,24 @@ from psrf_hmm.evaluation.plots.drawing import (
     ink,
     legend_above,
     legend_beside,
-    model_label,
     say_empty,
-    series_style,
-    size_with_legend,
 )
+from psrf_hmm.models.summary.wording import shortened
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _NORMAL_95 = 1.96
-_LOSS = "held-out log-loss (nats per event)"
 _MOST_SIZE_TICKS = 7
+_SHAPES = "os^DvPX*<>"
+_FILLS = ("full", "none", "left")
+_DASHES = ("-", "-.", ":", (0, (8, 2)), (0, (4, 1.5, 1, 1.5, 1, 1.5)))
+_LINE_LENGTH = 32
 
 
 def size_of_losses(table: pd.DataFrame) -> tuple[float, float]:
     """Return the inches that ``plot_losses`` needs."""
-    return max(6.4, size_with_legend(list(map(model_label, table.index)))[0]), 1.2 + 0.4 * len(table)
+    return max(6.4, _size_with_legend(list(map(model_label, table.index)))[0]), 1.2 + 0.4 * len(table)
 
 
 def plot_losses(table: pd.DataFrame, truth: float | None, ax: "Axes | None") -> "Axes":
@@ -39,14 +41,13 @@ def plot_losses(table: pd.DataFrame, truth: float | None, ax: "Axes | None") -> 
     rows, finite = np.arange(len(table)), np.isfinite(table["log_loss"].to_numpy())
     losses, errors = table.loc[finite, ["log_loss", "gap_se"]].to_numpy().T
     if len(losses):
-        bars = ax.errorbar(
-            losses, rows[finite], xerr=_NORMAL_95 * errors, fmt="o", color=ink(), markersize=5, capsize=3
-        )
-        entries: list[Entry] = [(bars, "95% interval of the gap")] if np.isfinite(errors).any() else []
-        entries.append((ax.axvline(losses.min(), color=GREY, linestyle=":"), "best"))
+        label = "95% interval of the gap" if np.isfinite(errors).any() else None
+        style: dict[str, Any] = {"fmt": "o", "color": ink(), "markersize": 5, "capsize": 3}
+        ax.errorbar(losses, rows[finite], xerr=_NORMAL_95 * errors, label=label, **style)
+        ax.axvline(losses.min(), color=GREY, linestyle=":", label="best")
         if truth is not None:
-            entries.append((ax.axvline(truth, color=GREY, linestyle="--", label="truth"), "truth"))
-        legend_above(ax, entries)
+            ax.axvline(truth, color=GREY, linestyle="--", label="truth")
+        legend_above(ax)
         ax.ticklabel_format(axis="x", useOffset=False)
         ax.locator_params(axis="x", nbins=6)
     else:
@@ -64,7 +65,7 @@ def plot_losses(table: pd.DataFrame, truth: float | None, ax: "Axes | None") -> 
 
 def size_of_times(table: pd.DataFrame) -> tuple[float, float]:
     """Return the inches that ``plot_times`` needs."""
-    return size_with_legend([*_time_labels(table), "truth"])
+    return _size_with_legend([*_time_labels(table), "truth"])
 
 
 def plot_times(table: pd.DataFrame, truth: float | None, ax: "Axes | None") -> "Axes":
@@ -72,7 +73,7 @@ def plot_times(table: pd.DataFrame, truth: float | None, ax: "Axes | None") -> "
     ax = axes(ax, size_of_times(table))
     entries: list[Entry] = []
     for number, (row, label) in enumerate(zip(table.itertuples(), _time_labels(table), strict=True)):
-        style, line = series_style(number), None
+        style, line = _series_style(number), None
         if np.isfinite(row.log_loss) and np.isnan(row.fit_seconds):
             line = ax.axhline(row.log_loss, **style, clip_on=False)
         elif np.isfinite(row.log_loss):
@@ -95,14 +96,13 @@ def plot_times(table: pd.DataFrame, truth: float | None, ax: "Axes | None") -> "
     return _finish(ax, entries, truth)
 
 
-def plot_curves(
-    runs: dict[Hashable, pd.DataFrame], unit: str, truth: float | None, ax: "Axes | None"
-) -> "Axes":
+def plot_curves(table: pd.DataFrame, unit: str, truth: float | None, ax: "Axes | None") -> "Axes":
     """Draw each model's mean over its rows of ``LearningCurve.table``, with bars from least to most."""
-    labels = [_with_note(name, _why_not_drawn(rows)) for name, rows in runs.items()]
-    ax = axes(ax, size_with_legend([*labels, "truth"]))
+    runs = [rows for _, rows in table.groupby(pd.factorize(table["model"], use_na_sentinel=False)[0])]
+    labels = [_with_note(rows["model"].iloc[0], _why_not_drawn(rows)) for rows in runs]
+    ax = axes(ax, _size_with_legend([*labels, "truth"]))
     entries: list[Entry] = []
-    for number, (rows, label) in enumerate(zip(runs.values(), labels, strict=True)):
+    for number, (rows, label) in enumerate(zip(runs, labels, strict=True)):
         by_size = rows.pivot(index="size", columns="repeat", values="log_loss")
         sizes, losses = by_size.index.to_numpy(), by_size.to_numpy()
         # One bad repeat leaves a hole, since the mean of the others would flatter the model.
@@ -110,7 +110,7 @@ def plot_curves(
         line = None
         if not np.isnan(losses).all():
             ax.vlines(sizes, losses.min(axis=1), losses.max(axis=1), color=GREY)
-            (line,) = ax.plot(sizes, losses.mean(axis=1), **series_style(number), zorder=3)
+            (line,) = ax.plot(sizes, losses.mean(axis=1), **_series_style(number), zorder=3)
         entries.append((line, label))
     ax.set_xscale("log")
     ax.set_xlim(sizes[0] / 1.2, sizes[-1] * 1.2)
@@ -132,7 +132,7 @@ def _finish(ax: "Axes", entries: list[Entry], truth: float | None) -> "Axes":
         if truth is not None:
             entries.append((ax.axhline(truth, color=GREY, linestyle="--", label="truth"), "truth"))
         ax.autoscale(axis="y")  # A level line near the edge would otherwise get no margin.
-    ax.set_ylabel(_LOSS)
+    ax.set_ylabel("held-out log-loss (nats per event)")
     legend_beside(ax, entries)
     return ax
 
@@ -157,3 +157,28 @@ def _why_not_drawn(runs: pd.DataFrame) -> str:
         for what, count in counts.items()
         if count
     )
+
+
+def _series_style(number: int) -> dict[str, Any]:
+    """Return the marker and dashes of a series. The first thirty all differ."""
+    return {
+        "color": ink(),
+        "marker": _SHAPES[number % len(_SHAPES)],
+        "fillstyle": _FILLS[number % len(_FILLS)],
+        "markersize": 7,
+        "linestyle": _DASHES[number % len(_DASHES)],
+        "linewidth": 1.1,
+    }
+
+
+def model_label(name: object) -> str:
+    """Return a model's name on one line or two."""
+    text = shortened(name, 2 * _LINE_LENGTH)
+    lines = textwrap.wrap(text, _LINE_LENGTH)
+    return "\n".join(lines if len(lines) <= 2 else [text[:_LINE_LENGTH], text[_LINE_LENGTH:]])
+
+
+def _size_with_legend(labels: Sequence[str]) -> tuple[float, float]:
+    """Return the size of a figure that has room for these labels beside the plot."""
+    lines = "\n".join(labels).split("\n")
+    return 5.8 + 0.09 * max(map(len, lines)), max(3.8, 0.6 + 0.17 * len(lines) + 0.08 * len(labels))

@@ -11,7 +11,6 @@ from psrf_hmm.evaluation.plots.drawing import (
     GREY,
     PLAIN,
     Blocks,
-    Entry,
     axes,
     count_along,
     ink,
@@ -62,18 +61,14 @@ def plot_spectrum(source: PSR | PSRF | HankelOracle, ax: "Axes | None" = None) -
     """
     values, rank, n_given = _spectrum_of(source)
     ax = axes(ax)
-    entries: list[Entry] = []
     if n_given:
-        band = ax.axvspan(0.5, n_given + 0.5, color=GREY, alpha=0.25, linewidth=0)
-        entries.append((band, "constant and f" if n_given > 1 else "constant"))
+        label = "constant and f" if n_given > 1 else "constant"
+        ax.axvspan(0.5, n_given + 0.5, color=GREY, alpha=0.25, linewidth=0, label=label)
     places = n_given + 1 + np.arange(len(values))
     for chosen, fill, label in ((places <= rank, "full", "kept"), (places > rank, "none", "left out")):
         if chosen.any():
-            (marks,) = ax.plot(
-                places[chosen], values[chosen], "o", color=ink(), fillstyle=fill, clip_on=False
-            )
-            entries.append((marks, label))
-    entries.append((ax.axvline(rank + 0.5, color=ink(), linestyle="--", linewidth=1), f"rank {rank}"))
+            ax.plot(places[chosen], values[chosen], "o", c=ink(), fillstyle=fill, clip_on=False, label=label)
+    ax.axvline(rank + 0.5, color=ink(), linestyle="--", linewidth=1, label=f"rank {rank}")
     if not len(values):
         say_empty(ax, "nothing was left to factorise")
     elif values.min() < values.max() / 100:
@@ -84,7 +79,7 @@ def plot_spectrum(source: PSR | PSRF | HankelOracle, ax: "Axes | None" = None) -
         ax.set_ylim(0, values.max() * 1.08)
     count_along(ax, 1, max(n_given + len(values), rank))
     ax.set(xlabel="direction", ylabel="singular value")
-    legend_above(ax, entries)
+    legend_above(ax)
     return ax
 
 
@@ -154,12 +149,10 @@ def plot_relevance(source: PSRF | Relevance, ax: "Axes | None" = None) -> "Axes"
         )
     names = list(map(_direction_name, loadings)) if len(values) <= _MOST_NAMED else []
     ax = axes(ax, (8, 1.4 + 0.4 * (len(names) or 6)))
-    entries: list[Entry] = []
     places = np.arange(1, len(values) + 1)
     for chosen, fill, label in ((places <= n_solid, True, labels[0]), (places > n_solid, False, labels[1])):
         if chosen.any():
-            bars = ax.barh(places[chosen], values[chosen], 0.3, fill=fill, facecolor=ink(), edgecolor=ink())
-            entries.append((bars, label))
+            ax.barh(places[chosen], values[chosen], 0.3, fill=fill, fc=ink(), ec=ink(), label=label)
     if len(values):
         ax.set(xlim=(0, 1.05), ylim=(len(values) + 0.4, 0.25))
         ax.locator_params(axis="y", integer=True, min_n_ticks=1)
@@ -168,7 +161,7 @@ def plot_relevance(source: PSRF | Relevance, ax: "Axes | None" = None) -> "Axes"
     for place, name in enumerate(names, 1):
         ax.text(0.005, place - 0.2, name, size=9, va="bottom", clip_on=True, **PLAIN)
     ax.set(xlabel=measure, ylabel="direction of f")
-    legend_above(ax, entries)
+    legend_above(ax)
     return ax
 
 
@@ -224,28 +217,22 @@ def plot_surprise(model: SequenceModel, sequence: Any, ax: "Axes | None" = None)
 
     ax = axes(ax, (8, 3.4))
     blocks = Blocks(n_events, _MOST_BARS)
-    entries = _draw_losses(ax, np.where(is_gap | is_impossible, np.nan, losses), blocks)
+    finite = np.where(is_gap | is_impossible, np.nan, losses)
+    highest = np.maximum.reduceat(np.nan_to_num(finite), blocks.starts)
+    if blocks.size == 1:
+        ax.bar(blocks.starts, highest, 0.7 if n_events <= _MOST_LABELS else 1, color=GREY, linewidth=0)
+    else:
+        ax.stairs(highest, blocks.edges, fill=True, color=GREY, alpha=0.5, label="highest")
+        label = f"mean of {blocks.size:,} symbols"
+        ax.stairs(blocks.means(finite), blocks.edges, baseline=None, color=ink(), label=label)
     marked = (is_impossible, 0.96, "^", "impossible"), (is_gap, 0.04, "x", "not observed")
     for flags, height, marker, label in marked:
         if len(places := blocks.middles[np.logical_or.reduceat(flags, blocks.starts)]):
             heights = np.full(len(places), height)
-            (marks,) = ax.plot(places, heights, marker, color=ink(), transform=ax.get_xaxis_transform())
-            entries.append((marks, label))
+            ax.plot(places, heights, marker, color=ink(), transform=ax.get_xaxis_transform(), label=label)
     count_along(ax, 0, n_events - 1)
+    ax.set(xlabel="index of the symbol", ylabel="surprise (nats)", ylim=(0, 1.12 * (highest.max() or 1)))
     if n_events <= _MOST_LABELS:
         name_symbols(ax, labels)
-    ax.set_ylim(0, 1.12 * (losses[~is_impossible].max(initial=0) or 1))
-    ax.set(xlabel="symbol" if n_events <= _MOST_LABELS else "index of the symbol", ylabel="surprise (nats)")
-    legend_above(ax, entries)
+    legend_above(ax)
     return ax
-
-
-def _draw_losses(ax: "Axes", losses: Floats, blocks: Blocks) -> list[Entry]:
-    """Draw the losses that are not NaN."""
-    highest = np.maximum.reduceat(np.nan_to_num(losses), blocks.starts)
-    if blocks.size == 1:
-        ax.bar(blocks.starts, highest, 0.7 if len(losses) <= _MOST_LABELS else 1, color=GREY, linewidth=0)
-        return []
-    band = ax.stairs(highest, blocks.edges, fill=True, color=GREY, alpha=0.5)
-    line = ax.stairs(blocks.means(losses), blocks.edges, baseline=None, color=ink())
-    return [(band, "highest"), (line, f"mean of {blocks.size:,} symbols")]

@@ -169,20 +169,17 @@ def _name_track(ax: "Axes", name: str) -> None:
     ax.set_ylabel(name, rotation=0, ha="right", va="center", **PLAIN)
 
 
+def _image(ax: "Axes", cells: Any, blocks: Blocks, top: float, height: int, **colours: Any) -> None:
+    """Draw a column of cells for each block, from ``top`` downwards."""
+    extent = (-0.5, len(blocks.starts) * blocks.size - 0.5, top + height, top)
+    ax.imshow(cells, aspect="auto", interpolation="nearest", extent=extent, **colours)
+    ax.grid(False)
+
+
 def _strips(name: str, labels: list[str], shares: Floats, blocks: Blocks) -> Track:
     def draw(ax: "Axes") -> None:
-        extent = (-0.5, len(shares) * blocks.size - 0.5, len(labels) - 0.5, -0.5)
-        ax.imshow(
-            shares.T,
-            shading(ink()),
-            vmin=0,
-            vmax=1,
-            aspect="auto",
-            interpolation="nearest",
-            extent=extent,
-        )
+        _image(ax, shares.T, blocks, -0.5, len(labels), cmap=shading(ink()), vmin=0, vmax=1)
         ax.set_yticks(range(len(labels)), labels, size=9, **PLAIN)
-        ax.grid(False)
         _name_track(ax, name)
 
     return Track(0.1 + 0.17 * len(labels), draw)
@@ -235,9 +232,7 @@ def _across(
     blocks, steps = Blocks(n_steps), np.arange(len(path)) - np.repeat(offsets[:-1], lengths)
     rows = _like_together(np.argsort(order)[path], steps, lengths, k)
     if n > _MOST_ROWS:
-        notes.append(
-            f"The rows are {_MOST_ROWS:,} sequences, evenly spaced in that order. The shares count all."
-        )
+        notes.append(f"The rows are {_MOST_ROWS:,} sequences, evenly spaced in that order. Shares count all.")
         rows = rows[np.linspace(0, n - 1, _MOST_ROWS).round().astype(np.int64)]
     if blocks.size > 1:
         notes.append(f"A row shows one step in {blocks.size:,}.")
@@ -251,14 +246,11 @@ def _across(
     heights = [max(0.19 * n if n <= _MOST_IDS else 4.2, 0.24 * (k + 2) / ncols), 1.6]
     width = _WIDTH - 1.5 + ncols * (0.6 + 0.08 * max(map(len, names)))
     top, bottom = made = panels(ax, (width, sum(heights) + 1.1), heights=heights)
-    extent = (-0.5, len(blocks.starts) * blocks.size - 0.5, n + 0.5, 0.5)
-    style: dict[str, Any] = {"aspect": "auto", "interpolation": "nearest", "extent": extent}
-    top.imshow(cells, ListedColormap(COLOURS[:k]), vmin=-0.5, vmax=k - 0.5, **style)
-    top.grid(False)
+    _image(top, cells, blocks, 0.5, n, cmap=ListedColormap(COLOURS[:k]), vmin=-0.5, vmax=k - 0.5)
     if n <= _MOST_IDS:
         labels = [shortened(row if ids is None else ids[row], LONGEST_NAME) for row in rows]
         top.set_yticks(range(1, n + 1), labels, size=9, **PLAIN)
-        top.hlines(np.arange(1, n) + 0.5, *extent[:2], top.get_facecolor(), linewidth=1.5)
+        top.hlines(np.arange(1, n) + 0.5, -0.5, n_steps - 0.5, top.get_facecolor(), linewidth=1.5)
     else:
         top.yaxis.set_major_formatter("{x:,.0f}")
     top.set_ylabel("sequence" if n <= _MOST_IDS else f"{n:,} sequences")
@@ -268,9 +260,8 @@ def _across(
     entries: list[Entry] = [(area, names[state]) for area, state in zip(areas, order, strict=True)]
     if lengths.min() < n_steps:
         going = counts.sum(axis=1) / np.diff(blocks.edges) / n
-        entries.append(
-            (bottom.stairs(going, blocks.edges, baseline=None, color=ink(), lw=1.5), "not yet ended")
-        )
+        line = bottom.stairs(going, blocks.edges, baseline=None, color=ink(), lw=1.5)
+        entries.append((line, "not yet ended"))
     bottom.yaxis.set_major_formatter("{x:.0%}")
     bottom.set_ylabel("share")
     legend_beside(top, entries, ncols, handlelength=1.2)

@@ -11,7 +11,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 
 import psrf_hmm as ph
-from psrf_hmm.evaluation.plots.drawing import model_label
+from psrf_hmm.evaluation.plots.losses import model_label
 
 MATH, HIDDEN, LONG = r"$\nonsense$ <b>", "_under", "a name " * 30 + "rank=3"
 HMM = ph.HMM([0.6, 0.4], [[0.9, 0.1], [0.2, 0.8]], [[0.7, 0.2, 0.1], [0.1, 0.3, 0.6]])
