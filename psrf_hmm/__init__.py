@@ -3,71 +3,14 @@
 Names resolve on first use, because importing scikit-learn alone takes over a second.
 """
 
+import ast as _ast
+import gc as _gc
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
-from psrf_hmm.collector import collector_paused as _collector_paused
-
 __version__ = "0.1.0"
 
-_PACKAGES = ("datasets", "drop_in", "state")
-_HOMES = {
-    "HmmlearnEM": "adapters.hmmlearn_em",
-    "from_hmmlearn": "adapters.from_hmmlearn",
-    "to_hmmlearn": "adapters.to_hmmlearn",
-    "PomegranateEM": "adapters.pomegranate_em",
-    "from_pomegranate": "adapters.from_pomegranate",
-    "to_pomegranate": "adapters.to_pomegranate",
-    "InputError": "errors",
-    "InputTypeError": "errors",
-    "NotFittedError": "errors",
-    "PsrfWarning": "errors",
-    "StateFunctionError": "errors",
-    "TooLargeError": "errors",
-    "UnknownSymbolError": "errors",
-    "SequenceClassifier": "evaluation.classifier",
-    "SequenceClusters": "evaluation.clusters",
-    "compare": "evaluation.comparison.compare",
-    "HankelOracle": "hankel.exact.oracle",
-    "BaumWelch": "learning.baum_welch",
-    "to_psr": "learning.conversion",
-    "to_psrf": "learning.conversion",
-    "FOnly": "learning.baselines.f_only",
-    "NGram": "learning.baselines.ngram",
-    "PSR": "learning.spectral.learners",
-    "PSRF": "learning.spectral.learners",
-    "SequenceModel": "models.base",
-    "HMM": "models.hidden.hmm",
-    "OperatorModel": "models.linear.operator",
-    "ControlledHMM": "models.hidden.controlled",
-    "read_pomdp": "models.hidden.pomdp_files",
-    "END": "sequences.alphabet",
-    "OTHER": "sequences.alphabet",
-    "as_sequences": "sequences.convert",
-    "Sequences": "sequences.ragged",
-    "StateFunction": "state.base",
-    "BinnedHMM": "models.hidden.binned",
-    "to_hmm": "learning.approximation",
-    "load": "loading",
-    "read_sequences": "readers.files",
-    "MatrixBayes": "learning.vectors.bayes",
-    "VectorModel": "models.vectors.base",
-    "VectorHMM": "models.hidden.vectors",
-    "VectorBaumWelch": "learning.vector_baum_welch",
-    "SpectralKalman": "learning.vectors.kalman",
-    "KernelPSR": "learning.vectors.kernel_psr",
-    "GaussianEM": "adapters.gaussian_em",
-    "compare_forecasts": "evaluation.comparison.forecasts",
-    "HashedFeatures": "hankel.counted.window_features",
-    "learning_curve": "evaluation.comparison.curves",
-    "plot_hmm": "evaluation.plots.graph",
-    "plot_states": "evaluation.plots.paths",
-    "plot_spectrum": "evaluation.plots.models",
-    "plot_relevance": "evaluation.plots.models",
-    "plot_surprise": "evaluation.plots.models",
-}
-__all__ = [*_PACKAGES, *_HOMES]
-
+# This is the list of public names. Type checkers follow it, and __getattr__ reads it.
 if TYPE_CHECKING:
     from psrf_hmm import datasets as datasets
     from psrf_hmm import drop_in as drop_in
@@ -126,18 +69,32 @@ if TYPE_CHECKING:
     from psrf_hmm.sequences.ragged import Sequences as Sequences
     from psrf_hmm.state.base import StateFunction as StateFunction
 else:
-
-    @_collector_paused()
-    def _load(module: str) -> object:
-        return _import_module(f"psrf_hmm.{module}")
+    _HOMES = {
+        name.name: node.module
+        for block in _ast.parse(__spec__.loader.get_source(__name__)).body
+        if isinstance(block, _ast.If)
+        for node in block.body
+        for name in node.names
+    }
+    __all__ = list(_HOMES)
 
     def __getattr__(name: str) -> object:
-        if name in _PACKAGES:
-            return _load(name)
         if name not in _HOMES:
             raise AttributeError(f"module 'psrf_hmm' has no attribute {name!r}")
-        globals()[name] = getattr(_load(_HOMES[name]), name)
-        return globals()[name]
+        # An import makes very many objects and no garbage, so the cycle collector would only slow it.
+        was_collecting = _gc.isenabled()
+        _gc.disable()
+        try:
+            if _HOMES[name] == __name__:
+                return _import_module(f"{__name__}.{name}")
+            globals()[name] = getattr(_import_module(_HOMES[name]), name)
+            return globals()[name]
+        finally:
+            if not _gc.get_freeze_count():  # What the program itself froze must stay frozen.
+                _gc.freeze()
+                _gc.unfreeze()  # This puts everything in the oldest generation, without a search.
+            if was_collecting:
+                _gc.enable()
 
     def __dir__() -> list[str]:
         return sorted(__all__)

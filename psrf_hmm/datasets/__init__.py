@@ -1,8 +1,7 @@
 """Generators of models and recordings with a known truth."""
 
-from psrf_hmm.datasets.pomdp import aircraft_identification, from_pomdp
 from psrf_hmm.datasets.signals import pendulum_video, wing_flutter
-from psrf_hmm.datasets.synthetic import independent_tests, random_hmm
+from psrf_hmm.datasets.synthetic import aircraft_identification, from_pomdp, independent_tests, random_hmm
 
 __all__ = [
     "aircraft_identification",

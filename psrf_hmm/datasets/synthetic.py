@@ -1,19 +1,52 @@
-"""The random HMMs of the PSR-f paper's Section 6.1, and the tests that its f predicts."""
+"""The paper's models (its Section 6): random HMMs with the tests that their f predicts, and a POMDP."""
 
 from collections import deque
-from typing import Any, Literal
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from psrf_hmm.arrays import Floats, Seed, generator
 from psrf_hmm.errors import InputError, InputTypeError
+from psrf_hmm.hankel.exact.core import spanning_histories, states_after
 from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.hidden.controlled import ControlledHMM
 from psrf_hmm.models.hidden.hmm import HMM
-from psrf_hmm.models.linear_form import LinearForm
+from psrf_hmm.models.linear.operator import OperatorModel
+from psrf_hmm.models.parameters import as_stacked_distributions
 
 # A vector is new if at least this share of its length lies outside the span so far.
 _INDEPENDENT = 1e-8
+
+# The aircraft identification domain of A. Cassandra (1998), used in the PSR-f paper's Section 6.2.
+_N_DISTANCES, _N_VISIBILITIES = 10, 5
+_APPROACH = 0.8
+_BASE_LOST = 0.25 + 0.1 * np.arange(_N_VISIBILITIES)  # once a foe arrives, by the visibility of the base
+_SHOT_DOWN = (1 - np.arange(_N_DISTANCES) / _N_DISTANCES) ** 2
+
+# The outcomes are the first states. The others are numbered by side, then distance, then visibility.
+_BASE_SAFE, _BASE_DESTROYED, _FOE_DESTROYED, _FRIEND_DESTROYED = range(4)
+_N_OUTCOMES = 4
+_N_STATES = _N_OUTCOMES + 2 * _N_DISTANCES * _N_VISIBILITIES
+_LABELS = ("nothing", "over", *(f"{side}-{n}" for side in ("friend", "foe") for n in range(_N_DISTANCES)))
+
+
+class _Action(NamedTuple):
+    visibility_step: int
+    step_chance: float
+    sensor: tuple[float, float] | None  # the chances of reading the side and the distance correctly
+    attacks: bool = False
+
+
+_ACTIVE, _PASSIVE = (0.8, 0.9), (0.6, 0.8)
+_ACTIONS = (
+    _Action(+1, 0.95, _ACTIVE),
+    _Action(+1, 0.1, _PASSIVE),
+    _Action(-1, 0.25, None),
+    _Action(+1, 0.8, _ACTIVE, attacks=True),
+)
 
 
 def random_hmm(
@@ -95,7 +128,7 @@ def independent_tests(hmm: SequenceModel, n: int, random_state: Seed = 0) -> lis
             f"A {type(hmm).__name__} is not a linear model of ours. Give an HMM, such as from_hmmlearn makes."
         )
     rng = generator(random_state)
-    reachable = _reachable_span(form)
+    reachable = np.linalg.qr(states_after(form, spanning_histories(form)).T)[0].T
     basis = np.empty((0, len(reachable)))
     tests: list[list[Any]] = []
     # Whatever extends a dependent test is dependent too, so only chosen tests are extended.
@@ -104,9 +137,11 @@ def independent_tests(hmm: SequenceModel, n: int, random_state: Seed = 0) -> lis
         tail, outcome = to_extend.popleft()
         for code in rng.permutation(len(form.operators)):
             longer = form.operators[code] @ outcome
-            wider = _extended(basis, reachable @ longer, float(np.linalg.norm(longer)))
-            if len(wider) > len(basis):
-                basis = wider
+            new = reachable @ longer
+            for _ in range(2):  # The second pass removes the rounding error of the first.
+                new -= (basis @ new) @ basis
+            if np.linalg.norm(new) > _INDEPENDENT * np.linalg.norm(longer):
+                basis = np.vstack([basis, new / np.linalg.norm(new)])
                 tests.append([hmm.alphabet_[code], *tail])
                 to_extend.append((tests[-1], longer))
     if len(tests) < n:
@@ -114,21 +149,118 @@ def independent_tests(hmm: SequenceModel, n: int, random_state: Seed = 0) -> lis
     return tests[:n]
 
 
-def _reachable_span(form: LinearForm) -> Floats:
-    """Orthonormal rows that span the states after every history."""
-    basis = form.start[None] / np.linalg.norm(form.start)
-    sizes = np.linalg.norm(form.operators, axis=(1, 2))
-    done = 0
-    while done < len(basis) < len(form.start):
-        for state, size in zip(basis[done] @ form.operators, sizes, strict=True):
-            basis = _extended(basis, state, size)
-        done += 1
-    return basis
+def from_pomdp(
+    start: ArrayLike,
+    transitions: ArrayLike,
+    observations: ArrayLike,
+    *,
+    policy: ArrayLike | None = None,
+    alphabet: Iterable[Any] | None = None,
+) -> OperatorModel:
+    """Return the endless process of a POMDP's observations under a random policy.
+
+    Each step draws an action, moves, and emits an observation. The actions are not seen. Since an
+    observation depends on the action that led to it, the process emits on its transitions.
+
+    Parameters
+    ----------
+    start : array-like of shape (n_states,)
+        The distribution of the state before the first action.
+    transitions : array-like of shape (n_actions, n_states, n_states)
+        ``transitions[a, i, j]`` is the probability that action a moves state i to state j.
+    observations : array-like of shape (n_actions, n_states, n_symbols)
+        ``observations[a, j, o]`` is the probability of seeing o once action a has led to state j.
+    policy : array-like of shape (n_actions,), optional
+        The probability of each action, at every step. By default all are equally likely.
+    alphabet : sequence of labels, optional
+        By default 0, 1, 2, ...
+
+    Examples
+    --------
+    One action listens to a tiger behind one of two doors, and the other hides it anew:
+
+    >>> even = np.full((2, 2), 0.5)
+    >>> tiger = from_pomdp([0.5, 0.5], [np.eye(2), even], [[[0.85, 0.15], [0.15, 0.85]], even])
+    >>> tiger.predict_next([0]).round(3)
+    array([0.561, 0.439])
+    """
+    pomdp = ControlledHMM(start, transitions, observations, alphabet)
+    n_actions, n_states, n_symbols = pomdp.observations.shape
+    policy = np.full(n_actions, 1 / n_actions) if policy is None else policy
+    shares = as_stacked_distributions(policy, "policy", (n_actions,))
+    check_memory(
+        48 * n_symbols * n_states**2,
+        f"A matrix of {n_states:,} states for each of {n_symbols:,} observations",
+        "Merge states or observations.",
+    )
+    operators = np.einsum("aij,ajo->oij", pomdp.transitions, shares[:, None, None] * pomdp.observations)
+    return OperatorModel(pomdp.start, operators, pomdp.alphabet_)
 
 
-def _extended(basis: Floats, vector: Floats, scale: float) -> Floats:
-    """Add to orthonormal rows what is new in ``vector``, unless it is negligible beside ``scale``."""
-    for _ in range(2):  # The second pass removes the rounding error of the first.
-        vector = vector - (basis @ vector) @ basis
-    length = np.linalg.norm(vector)
-    return np.vstack([basis, vector / length]) if length > _INDEPENDENT * scale else basis
+def aircraft_identification(*, policy: ArrayLike | None = None) -> OperatorModel:
+    """Return what a base's noisy sensors show as an aircraft, friend or foe, approaches from distance 9.
+
+    The labels are readings from ``"friend-0"`` to ``"foe-9"``, ``"nothing"`` when no sensor was used, and
+    ``"over"``, which repeats for ever once the aircraft has arrived or been shot down.
+
+    Parameters
+    ----------
+    policy : array-like of shape (4,), optional
+        The probabilities of using the active sensor, using the passive one, waiting and attacking. By
+        default they are equal.
+
+    Examples
+    --------
+    >>> aircraft = aircraft_identification()
+    >>> aircraft
+    <OperatorModel: dimension 104, 22 symbols, endless>
+    >>> aircraft.top_k(["foe-8", "foe-7"], 1)[0][0]
+    'foe-6'
+    """
+    start = np.zeros(_N_STATES)
+    # A friend or a foe, at the greatest distance and the least visibility.
+    start[_N_OUTCOMES:].reshape(2, -1)[:, -_N_VISIBILITIES] = 0.5
+    transitions = [_transitions(action) for action in _ACTIONS]
+    observations = [_observations(action) for action in _ACTIONS]
+    return from_pomdp(start, transitions, observations, policy=policy, alphabet=_LABELS)
+
+
+def _walk(size: int, chances: dict[int, float]) -> Floats:
+    """Return the matrix of steps with these chances. A step past either end stays there."""
+    matrix, places = np.zeros((size, size)), np.arange(size)
+    for step, chance in chances.items():
+        matrix[places, np.clip(places + step, 0, size - 1)] += chance
+    return matrix
+
+
+def _transitions(action: _Action) -> Floats:
+    shot = _SHOT_DOWN * action.attacks
+    flight = _walk(_N_DISTANCES, {-1: _APPROACH, 0: 1 - _APPROACH}) * (1 - shot)[:, None]
+    flight[0] = 0.0
+    visibility = _walk(
+        _N_VISIBILITIES, {action.visibility_step: action.step_chance, 0: 1 - action.step_chance}
+    )
+    outcomes = np.zeros((2, _N_DISTANCES, _N_VISIBILITIES, _N_OUTCOMES))
+    friend, foe = outcomes
+    friend[..., _FRIEND_DESTROYED] = foe[..., _FOE_DESTROYED] = shot[:, None]
+    arrives = 1 - shot[0]
+    friend[0, :, _BASE_SAFE] = arrives
+    foe[0, :, _BASE_SAFE], foe[0, :, _BASE_DESTROYED] = arrives * (1 - _BASE_LOST), arrives * _BASE_LOST
+    in_flight = np.hstack(
+        [outcomes.reshape(-1, _N_OUTCOMES), np.kron(np.eye(2), np.kron(flight, visibility))]
+    )
+    return np.vstack([np.eye(_N_OUTCOMES, _N_STATES), in_flight])
+
+
+def _observations(action: _Action) -> Floats:
+    matrix = np.zeros((_N_STATES, len(_LABELS)))
+    matrix[:_N_OUTCOMES, _LABELS.index("over")] = 1.0
+    if action.sensor is None:
+        matrix[_N_OUTCOMES:, _LABELS.index("nothing")] = 1.0
+        return matrix
+    side, distance = action.sensor
+    sides = np.array([[side, 1 - side], [1 - side, side]])
+    distances = _walk(_N_DISTANCES, {-1: (1 - distance) / 2, 0: distance, +1: (1 - distance) / 2})
+    readings = np.repeat(np.kron(sides, distances), _N_VISIBILITIES, axis=0)
+    matrix[_N_OUTCOMES:, _LABELS.index("friend-0") :] = readings
+    return matrix

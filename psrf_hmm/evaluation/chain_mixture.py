@@ -4,68 +4,54 @@ Each sequence is scored by the counts of the other draws alone. So no cluster ho
 having memorised it, and chains of different orders can be compared by their scores.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from operator import itemgetter
 
 import numpy as np
 from scipy.sparse import csr_array
 from sklearn.cluster import KMeans
-from sklearn.metrics import adjusted_rand_score
 from sklearn.preprocessing import scale
 
-from psrf_hmm.arrays import Flags, Floats, Indices, normalised_rows, sum_by
+from psrf_hmm.arrays import Floats, Indices, normalised_rows, sum_by
 from psrf_hmm.limits import check_memory
 from psrf_hmm.sequences.alphabet import GAP
 from psrf_hmm.sequences.ragged import Ragged, Sequences
 from psrf_hmm.sequences.repeats import n_draws
+from psrf_hmm.sequences.splitting import n_observed, scored_positions
 
 # How many events the shorter context counts for, at each context length from 0. The length sets the order.
 _SEARCHED = ((2.0,), (2.0, 5.0), (2.0, 5.0, 5.0))
-_POLISHED = (
-    *_SEARCHED,
-    (2.0, 25.0),
-    (2.0, 100.0),
-    (2.0, 5.0, 25.0),
-    (2.0, 5.0, 100.0),
-    (2.0, 25.0, 100.0),
-)
+_SMOOTHER = ((2.0, 25.0), (2.0, 100.0), (2.0, 5.0, 25.0), (2.0, 5.0, 100.0), (2.0, 25.0, 100.0))
 _N_STARTS = 6
 _N_STEPS = 15
 _SETTLED = 0.01  # The largest change in a membership.
 _PRIOR_MEMBERS = 5.0  # They keep a cluster from dying out before it has found its sequences.
 _SAMPLE_POSITIONS, _SAMPLE_PER_CLUSTER, _LONGEST = 30_000, 20, 5_000
 _UNDECIDED = 0.6
-_ALIKE, _CLOSE = 0.7, 20.0  # An adjusted Rand index, and nats.
 _BYTES_PER_CELL = 64
 _N_CELLS = 8
 
 
-def first_memberships(
-    sequences: Ragged, weights: Floats, has_symbols: Flags, n_clusters: int, rng: np.random.Generator
-) -> Iterator[Floats]:
-    """Yield one or two guesses of shape (n_sequences, n_clusters). Sequences outside the sample get 0s."""
-    memberships = np.zeros((len(sequences), n_clusters))
+def first_memberships(data: Ragged, weights: Floats, n_clusters: int, rng: np.random.Generator) -> Floats:
+    """Return a guess of shape (n_sequences, n_clusters). Sequences outside the sample get 0s."""
+    memberships, has_symbols = np.zeros((len(data), n_clusters)), n_observed(data) > 0
     if n_clusters == 1:
-        yield memberships + 1
-        return
-    order, lengths = rng.permutation(np.flatnonzero(has_symbols)), np.minimum(sequences.lengths, _LONGEST)
+        return memberships + 1
+    order, lengths = rng.permutation(np.flatnonzero(has_symbols)), np.minimum(data.lengths, _LONGEST)
     # A row of many draws is as many times likelier to come early.
     order = order[np.argsort(np.arange(1, len(order) + 1) / n_draws(weights[order]), kind="stable")]
     n_fitting = int(np.searchsorted(np.cumsum(lengths[order]), _SAMPLE_POSITIONS))
     chosen = order[: max(n_fitting, _SAMPLE_PER_CLUSTER * n_clusters)]
-    sample = sequences._pieces(sequences.offsets[chosen], lengths[chosen], chosen)
+    sample = data._pieces(data.offsets[chosen], lengths[chosen], chosen)
     check_memory(_BYTES_PER_CELL * n_clusters * sample.n_positions, "The clustering", "Lower n_clusters.")
     if sample._gaps.all():  # The symbols all come late, after long runs of gaps.
-        sample = sequences[chosen]
-    memberships[~has_symbols] = 1 / n_clusters
-    for guess in _Trigrams(_as_symbols(sample, rng), weights[chosen]).search(n_clusters, rng):
-        # Clusters that chains cannot tell apart share their members evenly, and would stay alike for ever.
-        # Dealing those members out gives the learner a difference to build on.
-        found = guess.memberships.T
-        is_undecided = found.max(axis=1) < _UNDECIDED
-        found[is_undecided] = rng.multinomial(1, normalised_rows(found[is_undecided]))
-        memberships[chosen] = found
-        yield memberships.copy()
+        sample = data[chosen]
+    found = _Trigrams(_as_symbols(sample, rng), weights[chosen]).search(n_clusters, rng).T
+    # Clusters that chains cannot tell apart share their members evenly, and would stay alike for ever.
+    # Dealing those members out gives the learner a difference to build on.
+    is_undecided = found.max(axis=1) < _UNDECIDED
+    found[is_undecided] = rng.multinomial(1, normalised_rows(found[is_undecided]))
+    memberships[chosen], memberships[~has_symbols] = found, 1 / n_clusters
+    return memberships
 
 
 def _as_symbols(data: Ragged, rng: np.random.Generator) -> Sequences:
@@ -77,18 +63,6 @@ def _as_symbols(data: Ragged, rng: np.random.Generator) -> Sequences:
     n_cells = min(_N_CELLS, len(np.unique(points, axis=0)))
     codes[is_seen] = KMeans(n_cells, n_init=1, random_state=int(rng.integers(2**31))).fit_predict(points)
     return Sequences(codes, data.offsets, range(n_cells))
-
-
-class _Guess(NamedTuple):
-    """A mixture's log-likelihood, and the memberships of shape (n_clusters, n_sequences)."""
-
-    score: float
-    memberships: Floats
-
-    def differs_from(self, other: "_Guess") -> bool:
-        return bool(
-            adjusted_rand_score(self.memberships.argmax(axis=0), other.memberships.argmax(axis=0)) < _ALIKE
-        )
 
 
 class _Tally:
@@ -113,7 +87,7 @@ class _Trigrams:
         self.weights = weights * (self.n_draws.sum() / weights.sum())
         events, n = sequences.events().astype(np.int64), len(sequences)
         is_symbol = events < len(sequences.alphabet)
-        scored = np.flatnonzero((events != GAP) & (is_symbol | bool(sequences.terminates)))
+        scored = scored_positions(sequences, weights)[0]
         owners = np.repeat(np.arange(n), sequences.lengths + 1)[scored]
         context = np.zeros(len(events), np.int64)
         if sequences._actions is not None:
@@ -130,33 +104,23 @@ class _Trigrams:
             [_Tally(self.owners, keys[firsts], self.counts, n) for keys in pair] for pair in levels
         ]
 
-    def search(self, n_clusters: int, rng: np.random.Generator) -> list[_Guess]:
-        """Return the best mixture from many starts, and any close rival, for the learner to judge."""
-        guesses = [
-            self._run(rng.dirichlet(np.ones(n_clusters), len(self.weights)).T, strengths)
-            for strengths in _SEARCHED
-            for _ in range(_N_STARTS)
-        ]
-        guesses.sort(key=lambda guess: -guess.score)
-        other = next((guess for guess in guesses if guess.differs_from(guesses[0])), None)
-        if other is None:
-            return [self._polish(guesses[0])]
-        best, rival = sorted(map(self._polish, (guesses[0], other)), key=lambda guess: -guess.score)
-        return [best, rival] if rival.score > best.score - _CLOSE and rival.differs_from(best) else [best]
+    def search(self, n_clusters: int, rng: np.random.Generator) -> Floats:
+        """Return the memberships, of shape (n_clusters, n_sequences), in the best mixture of many starts."""
+        starts = rng.dirichlet(np.ones(n_clusters), (len(_SEARCHED) * _N_STARTS, len(self.weights)))
+        runs = (self._run(start.T, _SEARCHED[place // _N_STARTS]) for place, start in enumerate(starts))
+        _, best = max(runs, key=itemgetter(0))
+        # From there, other orders and stronger smoothing may do better still.
+        return max((self._run(best, strengths) for strengths in _SEARCHED + _SMOOTHER), key=itemgetter(0))[1]
 
-    def _polish(self, guess: _Guess) -> _Guess:
-        """Return the best mixture near this one, of any order and smoothing."""
-        polished = [self._run(guess.memberships, strengths) for strengths in _POLISHED]
-        return max(polished, key=lambda guess: guess.score)
-
-    def _run(self, memberships: Floats, strengths: tuple[float, ...]) -> _Guess:
+    def _run(self, memberships: Floats, strengths: tuple[float, ...]) -> tuple[float, Floats]:
+        """Run EM, and return the log-likelihood and the memberships."""
         for step in range(_N_STEPS):
             before, (score, memberships) = memberships, self._step(memberships, strengths)
             if step > 4 and np.abs(memberships - before).max() < _SETTLED:
                 break
-        return _Guess(score, memberships)
+        return score, memberships
 
-    def _step(self, memberships: Floats, strengths: tuple[float, ...]) -> _Guess:
+    def _step(self, memberships: Floats, strengths: tuple[float, ...]) -> tuple[float, Floats]:
         shares = memberships * self.weights
         own = shares / self.n_draws
         of_owners, chances = own.take(self.owners, axis=1), np.array(1 / self.n_events)
@@ -169,7 +133,7 @@ class _Trigrams:
         sizes = shares.sum(axis=1, keepdims=True) - own + _PRIOR_MEMBERS
         joint += np.log(sizes / sizes.sum(axis=0))
         totals = np.logaddexp.reduce(joint, axis=0)
-        return _Guess(float(totals @ self.weights), np.exp(joint - totals))
+        return float(totals @ self.weights), np.exp(joint - totals)
 
 
 def _paired(first: Indices, second: Indices) -> Indices:

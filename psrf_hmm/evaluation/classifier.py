@@ -1,7 +1,7 @@
 """Classifying whole sequences by Bayes' rule over a model for each group, as clustering does too."""
 
 import warnings
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,14 +13,16 @@ from sklearn.utils.validation import column_or_1d
 
 from psrf_hmm.arrays import Floats, sum_by
 from psrf_hmm.errors import InputError, InputTypeError, PsrfWarning, UnknownSymbolError, warn
-from psrf_hmm.learning.estimator import BaseLearner, Learner, NotFittedError, set_fitted
+from psrf_hmm.evaluation.events import without_new_categories
+from psrf_hmm.learning.estimator import BaseLearner, NotFittedError, set_fitted
 from psrf_hmm.sequences.alphabet import GAP, OTHER, Alphabet, is_gap
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Ragged, Sequences
 from psrf_hmm.sequences.repeats import Census
+from psrf_hmm.sequences.vectors import read_rows
 
 if TYPE_CHECKING:
-    from psrf_hmm.models.summary.layout import Summary
+    from psrf_hmm.models.summary.layout import Section, Summary
 
 
 def bayes_rule(
@@ -44,6 +46,8 @@ class ModelPerGroup(BaseEstimator):
     learner: BaseLearner
     learners_: list[Any]
     alphabet_: Alphabet
+    _census_: Census
+    _priors: ClassVar[str]  # The attribute that holds the probability of each group.
 
     def predict_log_proba(self, X: Any, *, lengths: ArrayLike | None = None) -> Floats:
         """Return the logarithm of ``predict_proba``. It is never NaN."""
@@ -53,14 +57,27 @@ class ModelPerGroup(BaseEstimator):
         """Return the probability of each class or cluster, shape (n_sequences, len(learners_))."""
         return np.exp(self.predict_log_proba(X, lengths=lengths))
 
-    def _priors(self) -> Floats:
+    def summary(self) -> "Summary":
+        """Return the data, and each class or cluster with its model, as text or as tables in a notebook."""
+        from psrf_hmm.learning.summary import data_section
+        from psrf_hmm.models.summary.layout import Summary
+
+        first = self._fitted_learners()[0]
+        *sections, last = data_section(self._census_, first.model_), *self._sections()
+        last = last._replace(notes=[*last.notes, "Each learner in learners_ has a summary of its own."])
+        return Summary(f"{type(self).__name__} of {type(first).__name__}", [*sections, last])
+
+    def _sections(self) -> list["Section"]:
         raise NotImplementedError
 
     def _apply_rule(self, X: Any, lengths: ArrayLike | None) -> tuple[Floats, Floats]:
-        self._check_fitted()
-        if isinstance(self.learners_[0], Learner):
+        model = self._fitted_learners()[0].model_
+        if hasattr(self, "alphabet_"):
             X, lengths = self._read(X, lengths), None
-        return bayes_rule(self.learners_, self._priors(), X, lengths)
+        elif categories := getattr(model, "_labels", None):
+            rows = read_rows(X, lengths, model.columns, n_features=model.n_features_in_)
+            X, lengths = without_new_categories(rows, categories), None
+        return bayes_rule(self.learners_, getattr(self, self._priors), X, lengths)
 
     def _check_learner(self) -> None:
         if not isinstance(self.learner, BaseLearner) or not hasattr(self.learner, "log_prob"):
@@ -74,9 +91,10 @@ class ModelPerGroup(BaseEstimator):
         """Return the fitted attribute ``alphabet_``, which measurements do not have."""
         return {"alphabet_": data.alphabet} if isinstance(data, Sequences) else {}
 
-    def _check_fitted(self) -> None:
+    def _fitted_learners(self) -> list[Any]:
         if "learners_" not in vars(self):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        return self.learners_
 
     def _read(self, X: Any, lengths: ArrayLike | None) -> Sequences:
         """Return the sequences in our alphabet. No model has met a symbol outside it, so that is a gap."""
@@ -139,7 +157,7 @@ class SequenceClassifier(ClassifierMixin, ModelPerGroup):
 
     classes_: NDArray[Any]
     class_prior_: Floats
-    _census_: Census
+    _priors = "class_prior_"
 
     def __init__(self, learner: BaseLearner, *, priors: ArrayLike | None = None) -> None:
         self.learner = learner
@@ -206,21 +224,11 @@ class SequenceClassifier(ClassifierMixin, ModelPerGroup):
         """Return the weighted share of sequences whose class is predicted correctly."""
         return float(accuracy_score(y, self.predict(X, lengths=lengths), sample_weight=sample_weight))
 
-    def summary(self) -> "Summary":
-        """Return the data, and each class with its prior and model, as text or as tables in a notebook."""
-        from psrf_hmm.learning.summary import data_section, members_section
-        from psrf_hmm.models.summary.layout import Summary
+    def _sections(self) -> list["Section"]:
+        from psrf_hmm.learning.summary import members_section
 
-        self._check_fitted()
-        learners, title = self.learners_, f"SequenceClassifier of {type(self.learners_[0]).__name__}"
-        classes = members_section("Classes", ["class", "prior"], self.classes_, self.class_prior_, learners)
-        notes = [*classes.notes, "Each class's learner, in learners_, has a summary of its own."]
-        return Summary(
-            title, [data_section(self._census_, learners[0].model_), classes._replace(notes=notes)]
-        )
-
-    def _priors(self) -> Floats:
-        return self.class_prior_
+        headings = ["class", "prior"]
+        return [members_section("Classes", headings, self.classes_, self.class_prior_, self.learners_)]
 
     def _fit_class(self, label: Any, sequences: Ragged, weights: Floats) -> BaseLearner:
         try:

@@ -10,22 +10,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClusterMixin, clone
 
-from psrf_hmm.arrays import Flags, Floats, Indices, Seed, fresh_generator, normalised_rows, sum_by
+from psrf_hmm.arrays import Floats, Indices, Seed, fresh_generator, normalised_rows, sum_by
 from psrf_hmm.errors import InputError, PsrfWarning, warn
 from psrf_hmm.evaluation.chain_mixture import first_memberships
 from psrf_hmm.evaluation.classifier import ModelPerGroup, bayes_rule
 from psrf_hmm.learning.baum_welch import BaumWelch
 from psrf_hmm.learning.em.search import N_STARTS
 from psrf_hmm.learning.estimator import BaseLearner, set_fitted
-from psrf_hmm.learning.summary import data_section
 from psrf_hmm.learning.vector_baum_welch import VectorBaumWelch
 from psrf_hmm.limits import whole_number
 from psrf_hmm.models.summary.contents import in_a_line
-from psrf_hmm.models.summary.layout import Section, Summary
+from psrf_hmm.models.summary.layout import Section
 from psrf_hmm.models.summary.wording import counted, largest, likeliest, percent
 from psrf_hmm.sequences.alphabet import GAP
 from psrf_hmm.sequences.ragged import Ragged, Sequences
-from psrf_hmm.sequences.repeats import Census, excess, lightened, n_draws, tallied
+from psrf_hmm.sequences.repeats import excess, lightened, n_draws, tallied
 from psrf_hmm.sequences.splitting import n_observed
 
 _MOST_CLUSTERS = 100
@@ -90,8 +89,8 @@ class SequenceClusters(ClusterMixin, ModelPerGroup):
     weights_: Floats
     n_iter_: int
     converged_: bool
-    _census_: Census
     _rows_: list[list[str]]
+    _priors = "weights_"
 
     def __init__(
         self, learner: BaseLearner, n_clusters: int, *, max_iter: int = 30, random_state: Seed = 0
@@ -128,10 +127,8 @@ class SequenceClusters(ClusterMixin, ModelPerGroup):
         self
         """
         self._check_learner()
-        n_clusters, max_iter = (
-            whole_number(self.n_clusters, "n_clusters"),
-            whole_number(self.max_iter, "max_iter"),
-        )
+        n_clusters = whole_number(self.n_clusters, "n_clusters")
+        max_iter = whole_number(self.max_iter, "max_iter")
         if n_clusters > _MOST_CLUSTERS:
             raise InputError(f"n_clusters is {n_clusters}. Give at most {_MOST_CLUSTERS}.")
         rng, learner = fresh_generator(self.random_state), clone(self.learner)
@@ -141,33 +138,24 @@ class SequenceClusters(ClusterMixin, ModelPerGroup):
         with warnings.catch_warnings(record=True, action="always") as caught:
             sequences, weights, is_kept, census = learner._read_for_fit(X, lengths, sample_weight)
         _check_unused(y, len(is_kept))
-        distinct, counts = tallied(sequences, weights)
-        problem = _Problem(learner, distinct, counts, n_observed(distinct) > 0)
         if n_clusters > (n_usable := int(n_draws(weights) @ (n_observed(sequences) > 0))):
             raise InputError(
                 f"n_clusters is {n_clusters}, but the number of sequences with symbols and a weight above 0 "
                 f"is {n_usable}. Lower n_clusters. A flat X or a single column is one sequence, unless "
                 "lengths= cuts it."
             )
-        starts = first_memberships(distinct, counts, problem.has_symbols, n_clusters, rng)
-        best, n_iter, converged = max(
-            (problem.solve(start, max_iter) for start in starts), key=lambda run: run[0].score
-        )
+        distinct, counts = tallied(sequences, weights)
+        start = first_memberships(distinct, counts, n_clusters, rng)
+        best, n_iter, converged = _Problem(learner, distinct, counts).solve(start, max_iter)
         order = np.argsort(-best.shares, kind="stable")
-        attributes: dict[str, Any] = {
-            "learners_": [best.learners[index] for index in order],
-            "weights_": best.shares[order],
-            **self._labels_of(sequences),
-            "n_iter_": n_iter,
-            "converged_": converged,
-        }
+        learners, shares = [best.learners[index] for index in order], best.shares[order]
         memberships = best.memberships[:, order]
         if len(distinct) < len(sequences):
-            memberships = np.exp(bayes_rule(attributes["learners_"], best.shares[order], sequences)[0])
+            memberships = np.exp(bayes_rule(learners, shares, sequences)[0])
         labels = memberships.argmax(axis=1)
-        attributes["_rows_"] = list(
-            _describe(sequences, lightened(weights, excess(weights.sum())), memberships)
-        )
+        rows = list(_describe(sequences, lightened(weights, excess(weights.sum())), memberships))
+        attributes = {"learners_": learners, "weights_": shares, "n_iter_": n_iter, "converged_": converged}
+        attributes |= {"_rows_": rows, **self._labels_of(sequences)}
         _warn_once_each(caught + best.caught)
         if (n_found := len(np.unique(labels))) < n_clusters:
             warn(
@@ -195,29 +183,16 @@ class SequenceClusters(ClusterMixin, ModelPerGroup):
         _check_unused(y, len(totals))
         return float(totals.sum())
 
-    def summary(self) -> Summary:
-        """Return the data, and each cluster's size, symbols and model, as text or as tables in a notebook."""
-        self._check_fitted()
+    def _sections(self) -> list[Section]:
         shown, notes = largest(self.weights_, "cluster")
         headings = ["cluster", "weight", "sequences", "certainty", "mean length"]
         headings += ["commonest symbols"] * hasattr(self, "alphabet_")
         rows = [[str(i), percent(self.weights_[i]), *self._rows_[i]][: len(headings)] for i in shown]
         notes.append("Certainty is the mean probability with which its sequences belong to the cluster.")
         ending = "settled" if self.converged_ else "had not settled"
-        models = Section(
-            "Models",
-            [[str(i), in_a_line(self.learners_[i].model_)] for i in shown],
-            notes=[
-                f"The clusters {ending} after {counted(self.n_iter_, 'round')}.",
-                "Each cluster's learner, in learners_, has a summary of its own.",
-            ],
-        )
-        data = data_section(self._census_, self.learners_[0].model_)
-        title = f"SequenceClusters of {type(self.learners_[0]).__name__}"
-        return Summary(title, [data, Section("Clusters", rows, headings, "<>>>>", notes), models])
-
-    def _priors(self) -> Floats:
-        return self.weights_
+        rounds = [f"The clusters {ending} after {counted(self.n_iter_, 'round')}."]
+        models = [[str(i), in_a_line(self.learners_[i].model_)] for i in shown]
+        return [Section("Clusters", rows, headings, "<>>>>", notes), Section("Models", models, notes=rounds)]
 
 
 class _Problem(NamedTuple):
@@ -226,7 +201,6 @@ class _Problem(NamedTuple):
     learner: BaseLearner
     sequences: Ragged
     weights: Floats
-    has_symbols: Flags
 
     def solve(self, memberships: Floats, max_iter: int) -> tuple[_Round, int, bool]:
         """Return the best round, the number of rounds, and whether they stopped by themselves.
@@ -265,7 +239,7 @@ class _Problem(NamedTuple):
         learner = clone(self.learner)
         if isinstance(earlier, BaumWelch | VectorBaumWelch):  # Going on is far quicker than a new search.
             learner.set_params(init=earlier.model_, n_restarts=N_STARTS)
-        relative = np.minimum(memberships / memberships[self.has_symbols].max(), 1)
+        relative = np.minimum(memberships / memberships[n_observed(self.sequences) > 0].max(), 1)
         members = relative >= _LEAST_MEMBERSHIP
         try:
             return learner.fit(self.sequences[members], sample_weight=(relative * self.weights)[members])

@@ -3,12 +3,14 @@
 A sequence of symbols has a position for each symbol and one for its end. One of vectors has one for each row.
 """
 
+import reprlib
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from psrf_hmm.arrays import Flags, Floats, Indices
-from psrf_hmm.errors import InputError, InputTypeError
+from psrf_hmm.arrays import Flags, Floats, Indices, sum_by
+from psrf_hmm.errors import InputError, InputTypeError, warn
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.vectors.base import VectorModel
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
@@ -29,6 +31,23 @@ def check_model(model: object, what: str, vectors: bool = False) -> None:
         f"{what} is a {type(model).__name__}, not a learner or a SequenceModel. "
         "Load another library's model with from_hmmlearn or from_pomegranate."
     )
+
+
+def without_new_categories(data: Rows, known: Mapping[int, Any]) -> Rows:
+    """Blank the cells that no model can score. ``known`` has the training values of each such column."""
+    import pandas as pd
+
+    for place, labels in known.items():
+        cells = pd.Series(data.column(place))
+        if (is_new := (cells.notna() & ~cells.isin(labels)).to_numpy()).any():
+            new = reprlib.repr(cells[is_new].unique().tolist())
+            warn(
+                f"The column {data.columns[place]!r} has categories that were not in the training data: "
+                f"{new}. Their {is_new.sum():,} cells count as missing."
+            )
+            data = data._with(rows=data.rows.copy())
+            data.rows[is_new, place] = np.nan
+    return data
 
 
 class Events:
@@ -71,4 +90,4 @@ class Events:
     def sums(self, values: Floats) -> Floats:
         """Add up the values of each sequence's positions."""
         sizes = np.diff(self.bounds)
-        return np.bincount(np.repeat(np.arange(len(sizes)), sizes), values, len(sizes)).astype(float)
+        return sum_by(np.repeat(np.arange(len(sizes)), sizes), values, len(sizes))

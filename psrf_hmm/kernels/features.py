@@ -1,4 +1,4 @@
-"""What each stock state function does with a symbol. Nothing else defines them; ``following`` runs them.
+"""The stock state functions as programs, and the kernels that run them. Nothing else defines them.
 
 A program has an instruction, which is a row of integers, for each term of f. A term keeps its state in a
 stretch of one vector, the memory. That stretch begins with the term's columns of the table that trees read.
@@ -31,8 +31,9 @@ from numba import types
 from numba.core.typing import signature
 from numba.extending import intrinsic
 
-from psrf_hmm.arrays import Floats, Indices
-from psrf_hmm.kernels.compiler import inlined
+from psrf_hmm.arrays import Codes, Floats, Indices
+from psrf_hmm.kernels.compiler import borrowing_kernel, inlined
+from psrf_hmm.kernels.interrupts import poll, reraise
 from psrf_hmm.kernels.simd.rows import multiply, set_row
 from psrf_hmm.kernels.simd.unpadded import copy_cells
 from psrf_hmm.kernels.simd.vector_writer import LANES
@@ -60,6 +61,8 @@ class FeatureProgram(NamedTuple):
     max_nonzeros: int
 
 
+# The arguments of ``project`` that follow ``out``. The first three are those of ``advance_features``.
+Reader = tuple[Indices, Floats, Floats, Indices, Floats, Indices, Floats, Floats]
 EMPTY_PROGRAM = FeatureProgram(np.zeros((0, CODES + 1), np.int64), np.zeros(0), np.zeros(0), 0, 0)
 
 
@@ -69,11 +72,8 @@ def _add_reading(
 ) -> None:
     n_powers, first = np.int64(numbers[at(first)]), first + 1
     for i in range(size):
-        reading, total, seen = (
-            numbers[at(first + n_powers + code * size + i)],
-            slot + count + i,
-            slot + count + size + i,
-        )
+        reading = numbers[at(first + n_powers + code * size + i)]
+        total, seen = slot + count + i, slot + count + size + i
         if reading == reading:
             memory[at(total)] += reading
             memory[at(seen)] += 1.0
@@ -223,11 +223,8 @@ def read(instructions: Indices, memory: Floats, columns: Indices, values: Floats
     found = begin
     for term in range(len(instructions)):
         operation, slot = instructions[term][OPERATION], instructions[term][FIRST_SLOT]
-        first, size, count = (
-            instructions[term][FIRST_COLUMN],
-            instructions[term][SIZE],
-            instructions[term][COUNT],
-        )
+        first = instructions[term][FIRST_COLUMN]
+        size, count = instructions[term][SIZE], instructions[term][COUNT]
         if operation <= LAST_SYMBOLS:
             cell = np.int64(memory[at(slot)])
             if operation == LAST_SYMBOLS:
@@ -260,3 +257,115 @@ def tabulate(row: Floats, instructions: Indices, memory: Floats) -> None:
         slot, width = instructions[term][FIRST_SLOT], instructions[term][TABLE_WIDTH]
         copy_cells(_matrix(row, place, 1, width), 0, _matrix(memory, slot, 1, width), 0, width, 1.0)
         place += width
+
+
+@borrowing_kernel
+def advance_features(instructions: Indices, numbers: Floats, memory: Floats, code: Any) -> None:
+    """Move ``memory`` past one code."""
+    advance(instructions, numbers, memory, code)
+
+
+@borrowing_kernel
+def read_features(instructions: Indices, memory: Floats, columns: Indices, values: Floats) -> int:
+    """Write the nonzero entries of f, and return their number."""
+    return read(instructions, memory, columns, values, 0)
+
+
+@borrowing_kernel
+def project(
+    out: Floats,
+    instructions: Indices,
+    numbers: Floats,
+    memory: Floats,
+    columns: Indices,
+    values: Floats,
+    used: Indices,
+    weights: Floats,
+    limits: Floats,
+) -> None:
+    """Add ``Wᵀf`` to the end of ``out``. The last three arguments are the arrays of a ``Projection``."""
+    first = len(out) - weights.shape[1]
+    for entry in range(read_features(instructions, memory, columns, values) if len(used) else 0):
+        column, place, size = columns[entry], 0, len(used)
+        while size > 1:
+            half = size >> 1
+            place += half * (used[at(place + half)] <= column)
+            size -= half
+        if used[place] == column:
+            value = min(max(values[entry], limits[0, place]), limits[1, place])
+            for j in range(weights.shape[1]):
+                out[at(first + j)] += value * weights[at(place), j]
+
+
+@borrowing_kernel
+def follow_histories(
+    instructions: Indices, numbers: Floats, memories: Floats, codes: Codes, offsets: Indices
+) -> None:
+    """Move each memory past all the codes of its sequence."""
+    spent = 0
+    for member in range(len(memories)):
+        for index in range(offsets[member], offsets[member + 1]):
+            spent = poll(spent, min(memories.shape[1], 1000) ** 2)
+            if spent < 0:
+                return reraise()
+            advance_features(instructions, numbers, memories[member], np.int64(codes[index]))
+
+
+@borrowing_kernel
+def advance_batch(instructions: Indices, numbers: Floats, memories: Floats, codes: Indices) -> None:
+    """Move each memory past its code."""
+    for member in range(len(memories)):
+        advance_features(instructions, numbers, memories[member], codes[member])
+
+
+@borrowing_kernel
+def project_batch(
+    out: Floats,
+    instructions: Indices,
+    numbers: Floats,
+    memories: Floats,
+    columns: Indices,
+    values: Floats,
+    used: Indices,
+    weights: Floats,
+    limits: Floats,
+) -> None:
+    """Do as ``project`` for each memory and its row of ``out``."""
+    for member in range(len(memories)):
+        project(out[member], instructions, numbers, memories[member], columns, values, used, weights, limits)
+
+
+@borrowing_kernel
+def fill(
+    program: FeatureProgram,
+    memory: Floats,
+    codes: Codes,
+    offsets: Indices,
+    table: Floats,
+    pointers: Indices,
+    columns: Indices,
+    values: Floats,
+    keeps: bool,
+) -> None:
+    """Write f at every position: into ``table`` if that has rows, and otherwise into a CSR matrix.
+
+    The first sequence goes on from ``memory``. Without ``keeps``, each row of the matrix overwrites the one
+    before, so that the entries are only counted.
+    """
+    instructions, numbers, spent, total = program.instructions, program.numbers, 0, 0
+    cost = 4 * program.max_nonzeros + min(len(memory), 1000) ** 2 // 8
+    for sequence in range(len(offsets) - 1):
+        if sequence:
+            restart(instructions, program.start, memory)
+        stop = offsets[sequence + 1]
+        for index in range(offsets[sequence], stop + 1):
+            spent = poll(spent, cost)
+            if spent < 0:
+                return reraise()
+            if len(table):
+                tabulate(table[at(index + sequence)], instructions, memory)
+            else:
+                total += read(instructions, memory, columns, values, total * keeps) - total * keeps
+                pointers[at(index + sequence + 1)] = total
+            if index < stop:
+                advance(instructions, numbers, memory, np.int64(codes[at(index)]))

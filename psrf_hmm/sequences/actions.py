@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from typing import Any, Self
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from psrf_hmm.arrays import Codes, frozen
 from psrf_hmm.errors import InputError
-from psrf_hmm.sequences.alphabet import GAP, Alphabet, sorted_labels
+from psrf_hmm.sequences.alphabet import Alphabet, sorted_labels, translated
 
 _ACTIONS_SHOWN = 8
 
@@ -37,14 +38,8 @@ class StepLabels:
         known = Alphabet(alphabet)
         if known == self.alphabet:
             return self
-        table = np.full(len(self.alphabet) + 1, GAP, np.int32)
-        for code in np.flatnonzero(np.bincount(self.codes - GAP)[1:]):
-            table[code] = self._code(self.alphabet[code], known)
-        return type(self)(table[self.codes], known)
-
-    @staticmethod
-    def _code(label: Any, known: Alphabet) -> int:
-        return known.code(label)
+        code_of = partial(action_code, known=known) if isinstance(self, Actions) else known.code
+        return type(self)(translated(self.codes, self.alphabet, code_of), known)
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -61,10 +56,6 @@ class Actions(StepLabels):
     def labels(self) -> list[Any]:
         """Return the actions as one flat list."""
         return list(map(self.alphabet.__getitem__, self.codes.tolist()))
-
-    @staticmethod
-    def _code(label: Any, known: Alphabet) -> int:
-        return action_code(label, known)
 
 
 def action_code(action: Any, known: Alphabet) -> int:

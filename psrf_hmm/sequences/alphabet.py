@@ -1,12 +1,13 @@
 """The labels of a process, and their integer codes."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import Enum
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from psrf_hmm.arrays import Codes
 from psrf_hmm.errors import Advice, InputError, InputTypeError, Part, UnknownSymbolError
 
 GAP = -1
@@ -182,6 +183,15 @@ def unhashable_error(label: Any) -> InputTypeError:
         f"A symbol must be hashable, and a {type(label).__name__} is not. Check how deeply the sequences "
         "are nested; for a symbol with several parts, use a tuple."
     )
+
+
+def translated(codes: Codes, labels: Alphabet, code_of: Callable[[Any], int]) -> Codes:
+    """Return ``code_of(label)`` in place of each code. It is asked only of the labels that occur."""
+    occurs = np.zeros(len(labels) + 1, bool)  # GAP is -1, so it indexes the extra last cell.
+    occurs[codes] = True
+    table, used = np.full(len(occurs), GAP, np.int32), np.flatnonzero(occurs[:-1])
+    table[used] = [code_of(labels[code]) for code in used]
+    return table[codes]
 
 
 def union(ours: Alphabet, theirs: Alphabet) -> Alphabet:

@@ -178,17 +178,11 @@ def bin_alphabet(
             )
         return BinAlphabet(labels, edges)
     names = [
-        _names(cuts, counts[feature], (categories or {}).get(feature))
+        (categories or {}).get(feature) or (_count_names if counts[feature] else _interval_names)(cuts)
         for feature, cuts in enumerate(edges)
         if len(cuts)
     ]
     return BinAlphabet(names[0] if len(names) == 1 else itertools.product(*names), edges)
-
-
-def _names(cuts: Floats, is_count: bool, categories: Sequence[Any] | None) -> list[Any]:
-    if categories is not None:
-        return list(categories)
-    return _count_names(cuts) if is_count else _interval_names(cuts)
 
 
 def _count_names(cuts: Floats) -> list[str]:

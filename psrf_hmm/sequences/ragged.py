@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from psrf_hmm.arrays import Codes, Flags, Floats, Indices, frozen
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.sequences.actions import Actions, StepLabels
-from psrf_hmm.sequences.alphabet import GAP, Alphabet, union
+from psrf_hmm.sequences.alphabet import GAP, Alphabet, translated, union
 from psrf_hmm.sequences.columns import Columns
 
 # What sequences carry beside their steps and weights: first what has a value for each step.
@@ -252,11 +252,8 @@ class Sequences(Ragged):
         terminates: bool | None = None,
         weights: ArrayLike | None = None,
     ) -> None:
-        codes, offsets, alphabet = (
-            _integers(codes, "codes"),
-            _integers(offsets, "offsets"),
-            Alphabet(alphabet),
-        )
+        codes, offsets = _integers(codes, "codes"), _integers(offsets, "offsets")
+        alphabet = Alphabet(alphabet)
         # The kernels do not check their indices, so this check protects all of them.
         lowest, highest = (codes.min(), codes.max()) if codes.size else (0, GAP)
         if lowest < GAP or highest >= len(alphabet):
@@ -266,15 +263,9 @@ class Sequences(Ragged):
             )
         if not offsets.size or offsets[0] or offsets[-1] != codes.size or (offsets[1:] < offsets[:-1]).any():
             raise InputError(f"offsets must rise from 0 to {codes.size}, the number of codes.")
-        vars(self).update(
-            codes=frozen(codes, np.int32),
-            offsets=frozen(offsets, np.int64),
-            alphabet=alphabet,
-            terminates=checked_terminates(terminates),
-            weights=None
-            if weights is None
-            else frozen(checked_weights(weights, len(offsets) - 1, "weights"), np.float64),
-        )
+        vars(self).update(codes=frozen(codes, np.int32), offsets=frozen(offsets, np.int64), alphabet=alphabet)
+        weights = None if weights is None else frozen(checked_weights(weights, len(self), "weights"))
+        vars(self).update(terminates=checked_terminates(terminates), weights=weights)
 
     @staticmethod
     def _adopt(codes: Codes, offsets: Indices, alphabet: Alphabet) -> "Sequences":
@@ -303,12 +294,7 @@ class Sequences(Ragged):
             return self
         if alphabet[: len(self.alphabet)] == self.alphabet:
             return self._with(alphabet=alphabet)
-        occurs = np.zeros(len(self.alphabet) + 1, bool)  # GAP is -1, so it indexes the extra last cell.
-        occurs[self.codes] = True
-        table = np.full(len(occurs), GAP, np.int32)
-        used = np.flatnonzero(occurs[:-1])
-        table[used] = [alphabet.code(self.alphabet[code]) for code in used]
-        return self._adopting(codes=table[self.codes], alphabet=alphabet)
+        return self._adopting(codes=translated(self.codes, self.alphabet, alphabet.code), alphabet=alphabet)
 
     def _mapped(self, table: Codes, alphabet: Iterable[Any]) -> "Sequences":
         """Return the sequences with ``table[code]`` for each code. The table's last cell is for gaps."""

@@ -215,25 +215,11 @@ def _blocks(sequences: Ragged, is_cut: Flags, n_folds: int) -> tuple[Indices, In
 def train_test_split(sequences: Data, test_fraction: float, rng: np.random.Generator) -> tuple[Data, Data]:
     """Return ``(train, test)``. The test set is random sequences or, of a few long ones, the last part."""
     starts, lengths = sequences.offsets[:-1], sequences.lengths
-    in_test, tails = held_out_tails(lengths, bool(sequences.terminates), test_fraction, rng)
-    if tails[~in_test].any():
-        sequences = _as_prefixes(sequences)
-    heads, has_tail = lengths - tails, in_test | (tails > 0)
-    return (
-        sequences._pieces(starts[~in_test], heads[~in_test], ~in_test),
-        sequences._pieces((starts + heads)[has_tail], tails[has_tail], has_tail),
-    )
-
-
-def held_out_tails(
-    lengths: Indices, terminates: bool, test_fraction: float, rng: np.random.Generator
-) -> tuple[Flags, Indices]:
-    """Return which sequences are held out whole, and how many steps at the end of each are held out."""
     if not isinstance(test_fraction, Real) or not 0 < float(test_fraction) < 1:
         raise InputError(f"The test fraction is {test_fraction!r}. Give a number between 0 and 1.")
     if lengths.sum() < 2:
         raise InputError("The data holds under two steps, too few to split. Give more, or a test set.")
-    is_cut = _to_cut(lengths, terminates, test_fraction)
+    is_cut = _to_cut(lengths, bool(sequences.terminates), test_fraction)
     in_test = np.zeros(len(lengths), bool)
     for group in (lengths > 0, lengths == 0):
         members = _shuffled(group & ~is_cut, lengths, rng)
@@ -243,7 +229,13 @@ def held_out_tails(
         in_test[members[:n_test]] = True
     tails = np.where(in_test, lengths, 0)
     tails[is_cut] = np.clip(np.rint(lengths[is_cut] * test_fraction), 1, lengths[is_cut] - 1)
-    return in_test, tails
+    if tails[~in_test].any():
+        sequences = _as_prefixes(sequences)
+    heads, has_tail = lengths - tails, in_test | (tails > 0)
+    return (
+        sequences._pieces(starts[~in_test], heads[~in_test], ~in_test),
+        sequences._pieces((starts + heads)[has_tail], tails[has_tail], has_tail),
+    )
 
 
 def _to_cut(lengths: Indices, terminates: bool, share: float, draws: Indices | int = 1) -> Flags:

@@ -6,6 +6,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from numpy.typing import ArrayLike
 from scipy.sparse import csr_array, hstack
 
 from psrf_hmm.arrays import Floats, Indices
-from psrf_hmm.errors import InputTypeError
+from psrf_hmm.errors import InputTypeError, StateFunctionError
 from psrf_hmm.kernels.features import GIVEN, PRODUCT, FeatureProgram
 from psrf_hmm.limits import check_memory
 from psrf_hmm.sequences.alphabet import Alphabet, is_gap, plain_label
@@ -25,7 +26,6 @@ from psrf_hmm.state.checks import (
     as_vector,
     call_on,
     checked_matrix,
-    checked_names,
     checked_vector,
     distinct_prefixes,
 )
@@ -56,6 +56,7 @@ class StateFunction(ABC):
     """
 
     _table_holds_codes = False
+    _one_hot_name: str | None = None  # What a one-hot f as a whole is called.
 
     @abstractmethod
     def initial(self) -> Any:
@@ -171,7 +172,9 @@ class StateFunction(ABC):
         columns = np.asarray(columns, np.int64)
         if type(self).names is StateFunction.names or not callable(type(self).names):
             return self._entry_names(columns)
-        names = checked_names(type(self).names(self), self._n_entries())
+        names, width = list(map(str, type(self).names(self))), self._n_entries()
+        if len(names) != width:
+            raise StateFunctionError(f"f.names gave {len(names)} names for {width} entries. Give one each.")
         return [names[column] for column in columns.tolist()]
 
     def _entry_names(self, columns: Indices) -> list[str]:
@@ -179,7 +182,7 @@ class StateFunction(ABC):
 
     def _part_names(self, columns: Indices) -> list[str]:
         """Return the part of f to which each of some rising entries belongs. A one-hot term is one part."""
-        return self._names(columns)
+        return [self._one_hot_name] * len(columns) if self._one_hot_name else self._names(columns)
 
     def _wholes(self) -> dict[str, str]:
         """Return the input or term behind each column of the table, where one gives several columns."""
@@ -192,9 +195,11 @@ class StateFunction(ABC):
         return Table(self._table_values(sequences), np.full(len(names), self._table_holds_codes), names)
 
     def _table_names(self) -> list[str]:
-        return self._names(np.arange(self._n_entries()))
+        return [self._one_hot_name] if self._one_hot_name else self._names(np.arange(self._n_entries()))
 
     def _table_values(self, sequences: Sequences) -> Floats:
+        if self._is_compiled():
+            return programs.run_table(program := self._program(sequences.alphabet), sequences, program.start)
         return evaluate(self, sequences).toarray()
 
     def _table_row(self, state: Any) -> Floats:
@@ -292,7 +297,9 @@ class Combination(StateFunction):
 
     def _table(self, sequences: Sequences) -> Table:
         # Trees form products themselves, so a product too gives just its factors.
-        return programs.side_by_side([term._table(sequences) for term in self.terms])
+        values, are_categories, names = zip(*(term._table(sequences) for term in self.terms), strict=True)
+        programs.check_table(sequences.n_positions, 2 * sum(map(len, names)))
+        return Table(np.hstack(values), np.concatenate(are_categories), list(chain(*names)))
 
     def _table_row(self, state: tuple[Any, ...]) -> Floats:
         return np.concatenate([term._table_row(part) for term, part in zip(self.terms, state, strict=True)])
@@ -361,11 +368,8 @@ class Product(Combination):
         most = left.max_nonzeros * right.max_nonzeros
         last = programs.one_instruction(PRODUCT, left.width, right.width, start=(), table_width=0)
         joined = programs.join_programs([left, right])
-        return joined._replace(
-            instructions=np.vstack([joined.instructions, last.instructions]),
-            width=self._n_entries(),
-            max_nonzeros=joined.max_nonzeros + most,
-        )
+        rows, room = np.vstack([joined.instructions, last.instructions]), joined.max_nonzeros + most
+        return joined._replace(instructions=rows, width=self._n_entries(), max_nonzeros=room)
 
     def _by_term(self, columns: Indices) -> list[tuple[StateFunction, Indices]]:
         return list(zip(self.terms, np.divmod(columns, self.terms[1]._n_entries()), strict=True))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from psrf_hmm.arrays import Floats, Indices
-from psrf_hmm.kernels import features, following
+from psrf_hmm.kernels import features
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import Product, StateFunction, Sum
@@ -78,7 +78,7 @@ class FeaturePlan:
         """Return a batch with a member at the end of each history. ``rows`` are the inputs there."""
         n, program = len(histories), self.program
         memories = np.tile(program.start, (n, 1))
-        following.follow_histories(*program[:2], memories, histories.codes, histories.offsets)
+        features.follow_histories(*program[:2], memories, histories.codes, histories.offsets)
         given = []
         for i, row in enumerate(_each(rows, n) if self.given else ()):
             states = [term.f._state_after(term.f.initial(), histories[i : i + 1]) for term in self.given]
@@ -137,7 +137,7 @@ class FeatureBatch:
             self._keep(
                 [plan.step(self.states[self.groups[i]], int(codes[i]), each[i]) for i in firsts], groups
             )
-        following.advance_batch(plan.program.instructions, plan.program.numbers, self.memories, codes)
+        features.advance_batch(plan.program.instructions, plan.program.numbers, self.memories, codes)
 
     def _keep(self, given: Sequence[Given], groups: Indices) -> None:
         """Let member i have what Python worked out in ``given[groups[i]]``."""
@@ -149,7 +149,7 @@ class FeatureBatch:
     def projected(self, used: Indices, weights: Floats, limits: Floats) -> Floats:
         """Return ``Wᵀf`` for each member, of shape (n, d), given the arrays of a ``Projection``."""
         out, program = np.zeros((len(self), weights.shape[1])), self.plan.program
-        following.project_batch(out, *program[:2], self.memories, *self._scratch, used, weights, limits)
+        features.project_batch(out, *program[:2], self.memories, *self._scratch, used, weights, limits)
         return out
 
     def table(self) -> Floats:

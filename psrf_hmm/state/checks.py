@@ -29,14 +29,6 @@ def describe(history: Sequence[Hashable]) -> str:
     return f"the history of {len(history):,} symbols that ends in {tuple(history[-_SHOWN_LABELS:])!r}"
 
 
-def history_at(sequences: Sequences, row: int) -> list[Hashable]:
-    """Return the labels that precede a position, without gaps."""
-    first_rows = sequences.offsets[:-1] + np.arange(len(sequences))
-    index = int(np.searchsorted(first_rows, row, side="right")) - 1
-    codes = sequences.codes[sequences.offsets[index] : row - index]
-    return [sequences.alphabet[code] for code in codes.tolist() if code >= 0]
-
-
 def as_floats(returned: Any) -> Floats | None:
     """Return what a user's function gave as an array of real numbers, or None if it is not one."""
     # NumPy would read "1.5" as a number and None as NaN, so look at the kind before converting.
@@ -95,20 +87,10 @@ def checked_matrix(returned: Any, sequences: Sequences) -> csr_array:
     finite = np.isfinite(matrix.data)
     if not finite.all():
         row = int(np.searchsorted(matrix.indptr, finite.argmin(), side="right")) - 1
-        raise _not_finite(
-            matrix.data[matrix.indptr[row] : matrix.indptr[row + 1]], history_at(sequences, row)
-        )
+        index = int(np.searchsorted(firsts := offsets_of(sequences.lengths + 1), row, side="right")) - 1
+        history = [label for label in sequences[index][: row - firsts[index]] if label is not None]
+        raise _not_finite(matrix.data[matrix.indptr[row] : matrix.indptr[row + 1]], history)
     return matrix
-
-
-def checked_names(returned: Any, width: int) -> list[str]:
-    """Return what a user's ``names`` gave, if that is one name for each entry."""
-    names = list(map(str, returned))
-    if len(names) != width:
-        raise StateFunctionError(
-            f"f.names returned {len(names)} names for {width} entries. Give one for each."
-        )
-    return names
 
 
 def _not_finite(values: Floats, history: Sequence[Hashable]) -> StateFunctionError:
@@ -139,7 +121,11 @@ def distinct_prefixes(sequences: Sequences) -> tuple[Iterator[History], int, Ind
     codes, seen_before = sequences.codes[observed], offsets_of(observed)
     offsets = seen_before[sequences.offsets]
     lengths = np.diff(offsets)
-    _warn_if_slow(lengths)
+    if np.square(lengths, dtype=np.float64).sum() / 2 > _SLOW_LABEL_COPIES:
+        warn(
+            "f is given the whole history at every step, which will take minutes or more on sequences of up "
+            f"to {lengths.max():,} symbols. Write it as a StateFunction, which is given one symbol a step."
+        )
 
     # From here on, a prefix is identified by the index of its last symbol.
     first_equal = _first_equal_prefixes(codes, offsets, len(sequences.alphabet))
@@ -167,11 +153,3 @@ def _first_equal_prefixes(codes: Codes, offsets: Indices, n_symbols: int) -> Ind
         _, first, group = np.unique(keys, return_index=True, return_inverse=True)
         first_equal[last] = last[first][group]
     return first_equal
-
-
-def _warn_if_slow(lengths: Indices) -> None:
-    if np.square(lengths, dtype=np.float64).sum() / 2 > _SLOW_LABEL_COPIES:
-        warn(
-            "f is given the whole history at every step, which will take minutes or more on sequences of up "
-            f"to {lengths.max():,} symbols. Write it as a StateFunction, which is given one symbol a step."
-        )

@@ -102,9 +102,8 @@ def moved_columns(old: StateFunction, new: StateFunction, columns: Indices) -> I
         left, right = map(moved_columns, old.terms, new.terms, np.divmod(columns, old.terms[1]._n_entries()))
         return left * new.terms[1]._n_entries() + right
     if type(old) is LastSymbols and type(new) is LastSymbols:
-        return (
-            _new_digits(old, new)[old._digits(columns)] @ (len(new._labels()) + 1) ** np.arange(old.n)[::-1]
-        )
+        digits = _new_digits(old, new)[old._digits(columns)]
+        return digits @ (len(new._labels()) + 1) ** np.arange(old.n)[::-1]
     if type(old) is Counts and type(new) is Counts:
         return _new_digits(old, new)[columns]
     return columns

@@ -10,8 +10,7 @@ from scipy.sparse import csr_array
 from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.errors import TooLargeError
 from psrf_hmm.kernels import features
-from psrf_hmm.kernels.features import FeatureProgram
-from psrf_hmm.kernels.following import fill
+from psrf_hmm.kernels.features import FeatureProgram, fill
 from psrf_hmm.kernels.simd.rows import padded
 from psrf_hmm.limits import check_memory, memory_limit
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
@@ -100,12 +99,13 @@ def join_programs(programs: Sequence[FeatureProgram]) -> FeatureProgram:
     return FeatureProgram(joined, np.concatenate(numbers), np.concatenate(starts), width, sum(nonzeros))
 
 
-def _aligned(program: FeatureProgram, memory: Floats) -> tuple[FeatureProgram, Floats]:
-    """Return copies that begin on a line of the cache, where vector arithmetic is quickest."""
+def _fill(program: FeatureProgram, memory: Floats, sequences: Sequences, *outputs: Any) -> None:
+    """Call ``fill`` on copies that begin on a line of the cache, where vector arithmetic is quickest."""
     rows: Any = program.instructions
     rows = rows if len(rows) > 1 else (tuple(rows[0].tolist()),)  # A lone instruction stays in registers.
     numbers, memory = padded(program.numbers[None])[0], padded(memory[None])[0]
-    return program._replace(instructions=rows, numbers=numbers), memory
+    program = program._replace(instructions=rows, numbers=numbers)
+    fill(program, memory, sequences.codes, sequences.offsets, *outputs)
 
 
 def run_program(program: FeatureProgram, sequences: Sequences, memory: Floats) -> csr_array:
@@ -114,13 +114,9 @@ def run_program(program: FeatureProgram, sequences: Sequences, memory: Floats) -
 
     def filled(room: int, keeps: bool) -> tuple[Floats, Indices, Indices]:
         check_entries(room := room + program.max_nonzeros, n_positions)
-        pointers, columns, values = (
-            np.empty(n_positions + 1, np.int64),
-            np.empty(room, np.int64),
-            np.empty(room),
-        )
-        data, pointers[0] = (sequences.codes, sequences.offsets), 0
-        fill(*_aligned(program, memory), *data, np.empty((0, 0)), pointers, columns, values, keeps)
+        pointers, columns = np.zeros(n_positions + 1, np.int64), np.empty(room, np.int64)
+        values = np.empty(room)
+        _fill(program, memory, sequences, np.empty((0, 0)), pointers, columns, values, keeps)
         return values[: pointers[-1]], columns[: pointers[-1]], pointers
 
     # Room that is never written costs nothing, so the entries are counted first only if they might not fit.
@@ -137,27 +133,8 @@ def run_table(program: FeatureProgram, sequences: Sequences, memory: Floats) -> 
     shape = sequences.n_positions, int(program.instructions[:, features.TABLE_WIDTH].sum())
     check_table(*shape)
     table, unused = np.empty(shape), np.empty(0, np.int64)
-    fill(
-        *_aligned(program, memory),
-        sequences.codes,
-        sequences.offsets,
-        table,
-        unused,
-        unused,
-        np.empty(0),
-        False,
-    )
+    _fill(program, memory, sequences, table, unused, unused, np.empty(0), False)
     return table
-
-
-def side_by_side(tables: Sequence[Table]) -> Table:
-    """Return the columns of all the tables."""
-    check_table(len(tables[0].values), 2 * sum(len(table.names) for table in tables))
-    return Table(
-        np.hstack([table.values for table in tables]),
-        np.concatenate([table.is_category for table in tables]),
-        [name for table in tables for name in table.names],
-    )
 
 
 def check_table(n_positions: int, n_columns: int) -> None:

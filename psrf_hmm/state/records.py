@@ -180,11 +180,8 @@ def _value(f: StateFunction, history: list[Any]) -> Floats:
 def recognise(probes: Record, alphabet: Alphabet, build: Callable[[Any], StateFunction]) -> StateFunction:
     """Return ``build(function)`` for the one of the user's functions that gives the stored values."""
     name = probes.value("name", str)
-    codes, offsets = (
-        probes.array("codes", None, dtype=np.int32),
-        probes.array("offsets", None, dtype=np.int64),
-    )
-    histories = Sequences(codes, offsets, alphabet)
+    codes = probes.array("codes", None, dtype=np.int32)
+    histories = Sequences(codes, probes.array("offsets", None, dtype=np.int64), alphabet)
     probes.require(len(histories) and not histories.has_gaps, "the histories are missing or have gaps")
     columns = probes.array("columns", None, dtype=np.int64)
     starts = probes.array("row_starts", len(histories) + 1, dtype=np.int64)

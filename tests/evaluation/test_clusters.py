@@ -149,3 +149,16 @@ def test_lengths_go_by_keyword():
     for method in clusters.fit, clusters.score:
         with pytest.raises(ph.InputError, match="lengths="):
             method(np.array(flat)[:, None], lengths)
+
+
+def test_a_category_that_training_lacked_counts_as_missing():
+    rng, y = np.random.default_rng(0), np.arange(8) % 2
+    frames = [pd.DataFrame({"x": rng.normal(3 * side, 1, 20), "kind": ["a", "b"] * 10}) for side in y]
+    new, learner = frames[1].assign(kind="new"), ph.VectorBaumWelch(1)
+    classifier = ph.SequenceClassifier(learner).fit(frames, y)
+    with pytest.warns(ph.PsrfWarning, match="'kind'.*'new'.*20 cells"):
+        found = classifier.predict_log_proba([new])
+    assert found == pytest.approx(classifier.predict_log_proba([new.assign(kind=None)]))
+    with pytest.warns(ph.PsrfWarning, match="'kind'.*'new'"):
+        labels = ph.SequenceClusters(learner, 2).fit_predict([*frames, new], sample_weight=[1] * 8 + [0])
+    assert adjusted_rand_score([*y, 1], labels) == 1

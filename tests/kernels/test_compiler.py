@@ -1,16 +1,13 @@
-import gc
 import os
 import pickle
 import shutil
 import subprocess
 import sys
-import weakref
 from pathlib import Path
 
 import pytest
 
 import psrf_hmm as ph
-from psrf_hmm.collector import collector_paused
 
 HELPER = "from psrf_hmm.kernels.compiler import inlined\n@inlined\ndef helper(): return {}\n"
 CALLER = """
@@ -87,24 +84,3 @@ def test_a_terminal_is_told_once_of_a_first_compile_and_not_of_a_full_cache(tmp_
     (notice,) = shown()
     assert b"compiling" in notice
     assert shown() == []
-
-
-def test_pausing_the_collector_leaves_its_state_and_loses_no_cycle():
-    class Knot:
-        def __init__(self):
-            self.itself = self
-
-    with collector_paused():
-        with collector_paused():
-            knot = weakref.ref(Knot())
-        assert not gc.isenabled()
-    assert gc.isenabled()
-    gc.collect()
-    assert knot() is None
-    gc.freeze()
-    try:
-        with collector_paused():
-            pass
-        assert gc.get_freeze_count() > 0
-    finally:
-        gc.unfreeze()

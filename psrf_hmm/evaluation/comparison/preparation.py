@@ -1,22 +1,18 @@
 """Preparing a comparison: naming the models, and reading and splitting the data so that it suits them all."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
 from psrf_hmm.arrays import Seed, generator
-from psrf_hmm.errors import InputError, InputTypeError, NotFittedError, warn
+from psrf_hmm.errors import InputError, InputTypeError, NotFittedError
 from psrf_hmm.evaluation.comparison.printing import one_line
-from psrf_hmm.evaluation.events import Data, check_model
+from psrf_hmm.evaluation.events import Data, check_model, without_new_categories
 from psrf_hmm.learning.baselines.boosting import Boosting
 from psrf_hmm.learning.estimator import BaseLearner
 from psrf_hmm.learning.spectral.learners import PSRF
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.vectors.base import VectorModel
-from psrf_hmm.readers.tables.grid import listed
 from psrf_hmm.sequences.alphabet import OTHER, Alphabet
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Sequences
@@ -123,7 +119,9 @@ def prepare_data(
     learners = list(filter(needs_fitting, named.values()))
     if learners and not (train.offsets[-1] or (train.terminates and len(train))):
         raise InputError("There are no training sequences, so the learners cannot be fitted. Give more data.")
-    return train, _without_new_categories(test, train, learners) if vectors and learners else test
+    if vectors and learners:
+        test = without_new_categories(test, dict(_categories(train, learners)))
+    return train, test
 
 
 def _read_rows(train: Any, test: Any) -> tuple[Rows, Rows | None]:
@@ -135,28 +133,16 @@ def _read_rows(train: Any, test: Any) -> tuple[Rows, Rows | None]:
         )
     train = read_rows(train, name="train")
     width = train.rows.shape[1] if len(train.rows) else None
-    return train, None if test is None else read_rows(
-        test, columns=train.names, n_features=width, name="test"
-    )
+    return train, test if test is None else read_rows(test, None, train.names, n_features=width, name="test")
 
 
-def _without_new_categories(test: Rows, train: Rows, learners: list[Any]) -> Rows:
-    """Blank the categories that no learner can know, which would otherwise fail them all."""
+def _categories(train: Rows, learners: list[Any]) -> Iterator[tuple[int, Any]]:
+    """Yield the place and values of each column that some learner reads as categories."""
     for place, name in enumerate(train.columns):
         kinds = [getattr(learner, "emissions", None) for learner in learners]
         kinds = [kind.get(name, kind.get(place)) if isinstance(kind, Mapping) else kind for kind in kinds]
-        if place not in train.labels and "categorical" not in kinds:
-            continue
-        cells = pd.Series(test.column(place))
-        is_new = (cells.notna() & ~cells.isin(train.column(place))).to_numpy()
-        if is_new.any():
-            warn(
-                f"The column {name!r} has categories in the test set alone: "
-                f"{listed(cells[is_new].unique().tolist())}. Their {is_new.sum():,} cells count as missing."
-            )
-            test = test._with(rows=test.rows.copy())
-            test.rows[is_new, place] = np.nan
-    return test
+        if place in train.labels or "categorical" in kinds:
+            yield place, train.column(place)
 
 
 def _read_symbols(models: dict[str, Any], train: Any, test: Any) -> tuple[Sequences, Sequences | None]:

@@ -65,12 +65,11 @@ def _fit(learner: Any, train: Data, is_first: bool) -> Row:
 
 def table_of(rows: list[Row], columns: Iterable[str]) -> pd.DataFrame:
     """Return these columns of the rows. Unless ``model`` is among them, it is the index."""
-    cells = {name: [row.get(name) for row in rows] for name in columns}
-    table = pd.DataFrame(
-        {name: pd.Series(cells[name], dtype=_COLUMN_TYPES.get(name, float)) for name in cells}
-    )
+    table = pd.DataFrame()
+    for name in columns:
+        table[name] = pd.Series([row.get(name) for row in rows], dtype=_COLUMN_TYPES.get(name, float))
     names = pd.Index([row["model"] for row in rows], name="model", tupleize_cols=False)
-    return table if "model" in cells else table.set_axis(names)
+    return table if "model" in table else table.set_axis(names)
 
 
 def cell(value: Any, style: str) -> str:
@@ -179,10 +178,8 @@ class HeldOut:
             return {"gap": gap}
         # The gap is a ratio of two sums over units, so this is the delta method's variance.
         residuals = row["unit_losses"] - best["unit_losses"] - gap * self._unit_events
-        return {
-            "gap": gap,
-            "gap_se": np.sqrt(residuals @ residuals * n_units / (n_units - 1)) / self.n_events,
-        }
+        variance = residuals @ residuals * n_units / (n_units - 1)
+        return {"gap": gap, "gap_se": np.sqrt(variance) / self.n_events}
 
     def note(self) -> str:
         """Say what the log-losses were measured on."""

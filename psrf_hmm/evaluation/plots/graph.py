@@ -139,14 +139,9 @@ def _graph(hmm: HMM | VectorHMM, order: Indices, drawn: Flags) -> Panel:
             ax.add_artist(
                 FancyArrowPatch(path=curve, arrowstyle="-|>", mutation_scale=11, joinstyle="miter", **style)
             )
-            backing = {
-                "boxstyle": "round,pad=0.15",
-                "fc": ax.get_facecolor(),
-                "ec": style["color"],
-                "lw": 0.6,
-            }
+            box = {"boxstyle": "round,pad=0.15", "fc": ax.get_facecolor(), "ec": style["color"], "lw": 0.6}
             text = chance_text(hmm.transitions[move])
-            ax.text(edge + reaches[span], (first + last) / 2, text, size=8, bbox=backing, **centred)
+            ax.text(edge + reaches[span], (first + last) / 2, text, size=8, bbox=box, **centred)
         ax.set(xlim=(left, right), xticks=[])
         ax.spines["bottom"].set_visible(False)
 

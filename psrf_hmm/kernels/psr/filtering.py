@@ -6,7 +6,7 @@ import numpy as np
 
 from psrf_hmm.arrays import Codes, Floats, Indices
 from psrf_hmm.kernels.compiler import borrowing_kernel, inlined
-from psrf_hmm.kernels.following import Reader, advance_features, project
+from psrf_hmm.kernels.features import Reader, advance_features, project
 from psrf_hmm.kernels.interrupts import poll, reraise
 from psrf_hmm.kernels.psr.steps import copy_row, count_reached, move, read_out
 from psrf_hmm.kernels.simd.rows import padded, zero_rows

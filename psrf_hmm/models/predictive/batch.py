@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.kernels.batches import predict_predictive, step_predictive
-from psrf_hmm.kernels.following import project_batch
+from psrf_hmm.kernels.features import project_batch
 from psrf_hmm.models.batch import Batch
 from psrf_hmm.models.context import ActionCodes, Context
 from psrf_hmm.state.batch import FeatureBatch

@@ -8,8 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from psrf_hmm.arrays import Floats, Immutable, Indices, frozen
-from psrf_hmm.kernels.features import EMPTY_PROGRAM
-from psrf_hmm.kernels.following import Reader
+from psrf_hmm.kernels.features import EMPTY_PROGRAM, Reader
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import StateFunction, evaluate

@@ -6,7 +6,7 @@ import numpy as np
 
 from psrf_hmm.arrays import Floats, Indices, sum_by
 from psrf_hmm.errors import Argument, InputError
-from psrf_hmm.kernels.following import Reader
+from psrf_hmm.kernels.features import Reader
 from psrf_hmm.kernels.psr.filtering import Filter, draw
 from psrf_hmm.kernels.simd.rows import padded
 from psrf_hmm.limits import memory_limit

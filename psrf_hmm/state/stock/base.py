@@ -9,18 +9,24 @@ import numpy as np
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
-from psrf_hmm.kernels.features import CODES, LAST_SYMBOLS, OPERATION, FeatureProgram
-from psrf_hmm.kernels.following import advance_features, follow_histories, read_features
+from psrf_hmm.kernels.features import (
+    CODES,
+    LAST_SYMBOLS,
+    OPERATION,
+    FeatureProgram,
+    advance_features,
+    follow_histories,
+    read_features,
+)
 from psrf_hmm.limits import check_memory
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import StateFunction
-from psrf_hmm.state.programs import run_table
 
 _SHORT_CUTS = {
     *("_is_compiled", "_is_bounded", "_is_dense", "_program", "_values", "_values_from", "_state_after"),
     *("_table", "_table_holds_codes", "_table_names", "_table_values", "_table_row"),
-    *("_entry_names", "_n_entries", "_most_nonzeros"),
+    *("_entry_names", "_one_hot_name", "_n_entries", "_most_nonzeros"),
 }
 
 
@@ -130,10 +136,8 @@ class Compiled(Stock):
         follow_histories(*self._program(history.alphabet)[:2], memories, history.codes, history.offsets)
         return self._state_of(memories[0], history.alphabet)
 
-    def _table_values(self, sequences: Sequences) -> Floats:
-        if not self._is_compiled():
-            return super()._table_values(sequences)
-        return run_table(self._program(sequences.alphabet), sequences, self._instruction.start)
+    def _table_row(self, state: Any) -> Floats:
+        return state if self._one_hot_name else super()._table_row(state)
 
     def _n_entries(self) -> int:
         return self._instruction.width if self._is_compiled() else super()._n_entries()

@@ -132,13 +132,9 @@ class _FromModel(Compiled):
         return fields | {"linear": {"alphabet": describe_labels(self.alphabet), **arrays}}
 
     @classmethod
-    def _extra_arguments(cls, record: Record) -> dict[str, Any]:
-        """Return the constructor's saved arguments other than the model."""
-        return {}
-
-    @classmethod
     def _from_record(cls, record: Record) -> Self:
-        extra, name = cls._extra_arguments(record), record.value("model_name", str)
+        name = record.value("model_name", str)
+        extra = {"tests": tuple(record.labels("tests"))} if issubclass(cls, Predictions) else {}
         if record.has("model"):  # The constructor refuses whatever is not a model of symbols.
             return cls(record.part("model").build(), **extra)._with(model_name=name)
         linear = record.part("linear")
@@ -218,10 +214,6 @@ class Predictions(_FromModel):
 
     def _to_record(self, writer: Writer) -> Fields:
         return super()._to_record(writer) | {"tests": describe_labels(self.tests)}
-
-    @classmethod
-    def _extra_arguments(cls, record: Record) -> dict[str, Any]:
-        return {"tests": tuple(record.labels("tests"))}
 
 
 class Belief(_FromModel):

@@ -104,17 +104,15 @@ class LastSymbols(Compiled):
         labels, title = [*map(str, self._labels()), "(start)"], f"last {self.n}" if self.n > 1 else "last"
         return [f"{title} = {', '.join(labels[i] for i in row)}" for row in self._digits(columns).tolist()]
 
-    def _part_names(self, columns: Indices) -> list[str]:
-        return [f"last {self.n} symbols" if self.n > 1 else "last symbol"] * len(columns)
+    @property
+    def _one_hot_name(self) -> str:  # type: ignore[override]
+        return f"last {self.n} symbols" if self.n > 1 else "last symbol"
 
     def _wholes(self) -> dict[str, str]:
-        return dict.fromkeys(self._table_names(), self._part_names(np.arange(1))[0])
+        return dict.fromkeys(self._table_names(), self._one_hot_name)
 
     def _table_names(self) -> list[str]:
         return [f"symbol {back} back" for back in range(self.n, 1, -1)] + ["last symbol"]
-
-    def _table_row(self, state: Floats) -> Floats:
-        return state
 
     def _labels(self) -> Alphabet:
         if self.alphabet is None:
@@ -138,7 +136,6 @@ class LastSymbols(Compiled):
 class _Capped(Compiled):
     """One-hot over a count from 0 to ``cap``, where the last cell means "or more"."""
 
-    _counted: str
     _operation: int
 
     def __init__(self, cap: int | None = None) -> None:
@@ -166,13 +163,7 @@ class _Capped(Compiled):
         return max(1, int(np.flatnonzero(reaching >= _SHARE_IN_LAST_CELL * reaching[0])[-1]))
 
     def _entry_names(self, columns: Indices) -> list[str]:
-        return [f"{self._counted} {'≥' if n == self.cap else '='} {n}" for n in columns.tolist()]
-
-    def _part_names(self, columns: Indices) -> list[str]:
-        return [self._counted] * len(columns)
-
-    def _table_names(self) -> list[str]:
-        return [self._counted]
+        return [f"{self._one_hot_name} {'≥' if n == self.cap else '='} {n}" for n in columns.tolist()]
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({'' if self.cap is None else f'cap={self.cap}'})"
@@ -201,11 +192,8 @@ class Position(_Capped):
     """
 
     _record_kind = "position"
-    _counted = "position"
+    _one_hot_name = "position"
     _operation = features.POSITION
-
-    def _table_row(self, state: Floats) -> Floats:
-        return state
 
 
 class RunLength(_Capped):
@@ -224,7 +212,7 @@ class RunLength(_Capped):
     """
 
     _record_kind = "run_length"
-    _counted = "run length"
+    _one_hot_name = "run length"
     _operation = features.RUN_LENGTH
 
     # With no alphabet of its own, it holds the last label in its state, where its memory holds a code.
@@ -312,13 +300,7 @@ class Partition(Stock):
 
     def _entry_names(self, columns: Indices) -> list[str]:
         cells = [*self._known_columns(), "(other)"]
-        return [f"{self._title()} = {cells[column]}" for column in columns.tolist()]
-
-    def _part_names(self, columns: Indices) -> list[str]:
-        return [self._title()] * len(columns)
-
-    def _table_names(self) -> list[str]:
-        return [self._title()]
+        return [f"{self._one_hot_name} = {cells[column]}" for column in columns.tolist()]
 
     def _table_values(self, sequences: Sequences) -> Floats:
         return self._values(sequences).indices[:, None].astype(float)
@@ -326,7 +308,8 @@ class Partition(Stock):
     def _table_row(self, state: History) -> Floats:
         return np.array([self.value(state).argmax()], float)
 
-    def _title(self) -> str:
+    @property
+    def _one_hot_name(self) -> str:  # type: ignore[override]
         name = getattr(self.fn, "__name__", "")
         return name if name.isidentifier() else "cell"
 
