@@ -1,14 +1,12 @@
-"""Whether risks from a model with inputs are as well calibrated as those from the same learner without them.
+"""How fast risks are, and whether those from a model with inputs are as well calibrated as those without.
 
-Each sepsis case is cut after five events, and ``chance_of`` gives its risk of each outcome in the next 25.
-Every fifth case is held out, in five folds, so each case is predicted once. Both models have the attributes.
-The targets are a mean risk within 0.04 of that without inputs, and a Brier score that is no worse.
-The whole run takes about half an hour. ``--samples 200`` counts outcomes among draws of ``sample`` instead,
-which is several times quicker, and adds about 0.001 to both Brier scores.
+Each sepsis case is cut after five events, and ``chance_of_each`` gives its risk of each outcome in the next
+25. Every fifth case is held out, in five folds, so each case is predicted once. Both models have the
+attributes. The targets are a mean risk within 0.04 of that without inputs, a Brier score that is no worse,
+and at most 3 ms for each risk.
 """
 
-from collections.abc import Callable
-from functools import partial
+import time
 
 import numpy as np
 import pandas as pd
@@ -25,26 +23,30 @@ LEARNERS = {"PSR-f": {}, "PSR-f-refined": {"refine": True}}
 N_SEEN, N_FOLDS, QUICK_CASES = 5, 5, 30
 
 
-def risks(model: ph.SequenceModel, cases: ph.Sequences, within: int, n: int | None) -> list[list[float]]:
-    """Return each case's risk of each outcome, from its first events and what was known by then."""
-    inputs, attributes = cases.inputs, cases.attributes
-    rows = []
-    for i, case in enumerate(cases):
-        known = {"inputs": inputs and inputs[i][: N_SEEN + 1], "attributes": attributes.iloc[i]}
-        if n is None:
-            rows.append([model.chance_of(each, case[:N_SEEN], within=within, **known) for each in OUTCOMES])
-        else:
-            drawn = list(model.sample(n, N_SEEN + within, case[:N_SEEN], i, **known))
-            rows.append([sum(each in stay[N_SEEN:] for stay in drawn) / n for each in OUTCOMES])
-    return rows
+def beginnings(cases: ph.Sequences) -> ph.Sequences:
+    """Return each case's first events, and what was known by then."""
+    inputs = cases.inputs and [table[: N_SEEN + 1] for table in cases.inputs]
+    return ph.as_sequences([case[:N_SEEN] for case in cases], inputs=inputs, attributes=cases.attributes)
 
 
-def out_of_fold(learner: ph.PSRF, log: ph.Sequences, asked: np.ndarray, ask: Callable) -> pd.DataFrame:
+def out_of_fold(learner: ph.PSRF, log: ph.Sequences, asked: np.ndarray, within: int) -> pd.DataFrame:
     """Return the risks of the ``asked`` cases, each from a model that was fitted to the other folds."""
     folds, table = np.arange(len(log)) % N_FOLDS, pd.DataFrame(index=asked, columns=OUTCOMES, dtype=float)
+    seconds, gaps = 0.0, []
     for fold in np.unique(folds[asked]):
         held_out = asked[folds[asked] == fold]
-        table.loc[held_out] = ask(learner.fit(log[folds != fold]), log[held_out])
+        model, cases = learner.fit(log[folds != fold]), beginnings(log[held_out])
+        for outcome in OUTCOMES:
+            alone = model.chance_of(outcome, cases[:1], within=within)  # This also loads the kernels.
+            began = time.process_time()
+            table.loc[held_out, outcome] = risks = model.chance_of_each(outcome, cases, within=within)
+            seconds += time.process_time() - began
+            gaps.append(abs(risks[0] - alone))
+    kind = "Without" if log.inputs is None else "With"
+    print(
+        f"{kind} inputs, a risk took {1e3 * seconds / table.size:.2f} ms. "
+        f"Of {len(gaps)} that were checked, the furthest from chance_of was {max(gaps):.3f} away."
+    )
     return table
 
 
@@ -63,7 +65,6 @@ def describe(happened: pd.Series, blind: pd.Series, informed: pd.Series) -> list
 def main() -> None:
     parser = make_parser(__doc__, LEARNERS, data=True)
     parser.add_argument("--within", type=positive, default=25, help="how many events ahead to look")
-    parser.add_argument("--samples", type=positive, help="draw so many futures in place of chance_of")
     options = parser.parse_args()
     print_machine(options)
     file, _, source = DATA_SETS["sepsis"]
@@ -80,10 +81,9 @@ def main() -> None:
         asked, within = asked[asked % N_FOLDS == 0], 2
     futures = [case[N_SEEN : N_SEEN + within] for case in logs[0][asked]]
     happened = pd.DataFrame({each: [each in future for future in futures] for each in OUTCOMES}, asked)
-    ask = partial(risks, within=within, n=options.samples)
     for name in options.learners:
         learner = ph.PSRF(**LEARNERS[name], terminates=True, random_state=options.seed)
-        tables = [happened.astype(float), *(out_of_fold(learner, log, asked, ask) for log in logs)]
+        tables = [happened.astype(float), *(out_of_fold(learner, log, asked, within) for log in logs)]
         print_table(
             f"{name}: {len(asked):,} cases, {within} events ahead. A change has its 95% interval.",
             ["outcome", "happened", "mean risk", "with inputs", "Brier", "with inputs", "change", "AUC"],

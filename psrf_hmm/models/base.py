@@ -1,18 +1,19 @@
 """What every model and every fitted learner can do."""
 
+from collections.abc import Iterator
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psrf_hmm.arrays import Floats, Seed, generator
-from psrf_hmm.errors import Argument, InputError, InputTypeError
+from psrf_hmm.arrays import Flags, Floats, Seed, generator
+from psrf_hmm.errors import Advice, Argument, InputError, InputTypeError, UnknownSymbolError, warn
 from psrf_hmm.limits import whole_number
 from psrf_hmm.models.batch import Batch, Branches, SteppedBatch
-from psrf_hmm.models.chances import chance_within, event_code
+from psrf_hmm.models.chances import FOR_EACH, FOR_ONE, chances_within, read_question
 from psrf_hmm.models.completions import likeliest
-from psrf_hmm.models.context import Future, read_future, read_history
+from psrf_hmm.models.context import Future, ends_blank, own_future, read_future, read_history
 from psrf_hmm.models.drawing import draw, n_to_add, n_to_draw, with_prefix
 from psrf_hmm.models.plans import is_plan, plan_length, read_plan
 from psrf_hmm.models.stepping import SteppingModel, first_positions, last_positions
@@ -26,6 +27,8 @@ from psrf_hmm.storage.records import write_model
 
 if TYPE_CHECKING:
     from psrf_hmm.models.summary.layout import Summary
+
+_MOST_NAMED = 20
 
 
 def hidden_states_remedy(has_actions: bool) -> str:
@@ -240,7 +243,7 @@ class SequenceModel(SteppingModel):
         symbol: Any,
         history: Any = (),
         *,
-        within: int,
+        within: int | None,
         inputs: Any = None,
         attributes: Any = None,
         action: Any = None,
@@ -254,11 +257,12 @@ class SequenceModel(SteppingModel):
 
         Parameters
         ----------
-        symbol : label, or ``END``
+        symbol : label, ``END``, or a set or list of them, of which any one counts
             It must be in ``alphabet_``. Under ``unknown="other"``, ``OTHER`` asks about all other labels.
         history, inputs, attributes, action, actions
             As in ``predict_next``. A plan has ``within`` actions.
-        within : int
+        within : int or None
+            None means before the end, for a model that terminates.
 
         Examples
         --------
@@ -266,9 +270,67 @@ class SequenceModel(SteppingModel):
         >>> ph.HMM([1], [[1]], [[0.5, 0.5]], alphabet="ab").chance_of("a", within=3)
         0.875
         """
-        code, within = event_code(self, symbol), whole_number(within, "within", 0)
+        is_hit, within = read_question(self, symbol, within)
         sequence = read_history(self, history, actions)
-        return chance_within(self._branches_given(sequence, inputs, attributes, action, within), code, within)
+        start = self._branches_given(sequence, inputs, attributes, action, within)
+        return float(chances_within(start, sequence, is_hit, within, FOR_ONE)[0])
+
+    def chance_of_each(
+        self, symbol: Any, X: Any, lengths: ArrayLike | None = None, *, within: int | None, action: Any = None
+    ) -> Floats:
+        """Return ``chance_of`` after every sequence, each of which is taken to be still open.
+
+        Where that is an estimate, this one gets a few milliseconds a sequence, for a standard error of about
+        0.01. It spends more on one above 0.04, and warns if that is not enough.
+
+        Parameters
+        ----------
+        symbol, within, action
+            As in ``chance_of``.
+        X, lengths
+            As in ``log_prob``. ``X`` brings any inputs, attributes and past actions.
+
+        Returns
+        -------
+        ndarray of shape (n_sequences,)
+            NaN for a sequence that holds a label outside the alphabet. One warning names those sequences.
+
+        Examples
+        --------
+        >>> import psrf_hmm as ph
+        >>> claims = ph.HMM([1, 0], [[0.5, 0.25], [0, 0]], [[1, 0], [0, 1]], "ab", ends=[0.25, 1])
+        >>> claims.chance_of_each("b", ["aa", "ab"], within=None)
+        array([0.5, 0. ])
+        """
+        is_hit, within = read_question(self, symbol, within)
+        plan, X = read_plan(action, self.actions_, within), list(X) if isinstance(X, Iterator) else X
+        try:
+            cases = self._read(X, lengths)
+            is_known = np.ones(len(cases), bool)
+        except UnknownSymbolError:
+            is_known = self._known_cases(cases := as_sequences(X, lengths))
+            cases = self._read(cases[is_known], None)
+        chances, is_blank = np.full(len(is_known), np.nan), ends_blank(cases)
+        if cases.ids is None:  # So that a message gives a sequence's place in X.
+            cases = cases._with(ids=tuple(np.flatnonzero(is_known).tolist()))
+        for alike in filter(np.any, (is_blank, ~is_blank)):
+            start = self._branches(part := cases[alike], own_future(self, part, plan))
+            chances[np.flatnonzero(is_known)[alike]] = chances_within(start, part, is_hit, within, FOR_EACH)
+        return chances
+
+    def _known_cases(self, cases: Sequences) -> Flags:
+        """Say which sequences hold only labels of the alphabet, and name the others in a warning."""
+        is_new = np.array([*(label not in self._alphabet for label in cases.alphabet), False])
+        places = np.flatnonzero(is_new[cases.codes])
+        owners, firsts = np.unique(cases.offsets.searchsorted(places, "right") - 1, return_index=True)
+        pairs = zip(owners[:_MOST_NAMED], cases.codes[places[firsts]], strict=False)
+        named = ", ".join(f"{cases._name(owner)} holds {cases.alphabet[code]!r}" for owner, code in pairs)
+        more = f", and {len(owners) - _MOST_NAMED:,} more hold such labels" * (len(owners) > _MOST_NAMED)
+        warn(
+            f"A sequence with a label outside the alphabet gets no chance: {named}{more}. ",
+            Advice("Correct it, or fit with unknown='other'.", "Correct it, or fit with --other."),
+        )
+        return ~np.isin(np.arange(len(cases)), owners)
 
     def _batch(self, histories: Sequences, rows: Rows) -> Batch:
         """Return the state at the end of each history. ``rows`` are the inputs there, if any are read."""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.errors import InputError, Part, TooLargeError
 from psrf_hmm.models.context import ActionCodes, Context, Future
 from psrf_hmm.models.stepping import MOST_STEPS, SteppingModel
@@ -74,8 +74,13 @@ class Batch(ABC):
         """
         return lambda batch, log_probs, left: log_probs
 
-    def exact_chance(self, code: int, within: int, future: Future) -> float | None:
-        """Return the chance that an event comes soon after the only state, if a formula gives it."""
+    @property
+    def guide(self) -> Any:
+        """The ``LinearBatch`` of an HMM that follows the same symbols, if there is one."""
+        return None
+
+    def exact_chances(self, is_hit: Flags, within: int | None, future: Future) -> Floats | None:
+        """Return each state's chance of a hit ``within`` so many events or the end, if a formula gives it."""
         return None
 
     def look_ahead(self, steps: int, future: Future) -> Floats:
@@ -110,6 +115,10 @@ class Branches(NamedTuple):
     def distributions(self) -> Floats:
         """Return the distribution of the next event in each continuation, of shape (n, n_events)."""
         return self.batch.predict(self.future.action_at(self.step))
+
+    def take(self, places: Indices) -> "Branches":
+        """Return a copy of these continuations."""
+        return self._replace(batch=self.batch.take(places), owners=self.owners[places])
 
     def extended(self, parents: Indices, codes: Indices) -> "Branches":
         """Return the continuations that add each code to its parent."""
@@ -151,6 +160,10 @@ class ParallelBatch(Batch):
     @property
     def may_fail(self) -> bool:
         return any(part.may_fail for part in self.parts)
+
+    @property
+    def guide(self) -> Any:
+        return next((part.guide for part in reversed(self.parts) if part.guide is not None), None)
 
 
 @dataclass

@@ -1,124 +1,185 @@
 """The chance that an event comes soon: a sum over the continuations that avoid it, sampled if they are many.
 
 At each step every continuation adds its weight times its own probability of the event, so even a rare event
-is never left to luck. When there are too many, the heavy ones are all kept and the light ones are sampled
-evenly and weighted up, which leaves the sum unbiased (Fearnhead and Clifford, 2003).
+is never left to luck. The heavy ones are all followed. The light ones are sampled evenly and weighted up,
+which leaves the sum unbiased (Fearnhead and Clifford, 2003). If the model holds an HMM, that HMM's exact
+chances are a control variate, so only the model's differences from it are sampled.
 """
 
+from collections.abc import Collection
 from difflib import get_close_matches
+from itertools import count
 from typing import Any, NamedTuple
+from zlib import crc32
 
 import numpy as np
 
-from psrf_hmm.arrays import Floats, Indices, sum_by
+from psrf_hmm.arrays import Flags, Floats, Indices, sum_by
 from psrf_hmm.errors import Argument, InputError, UnknownSymbolError, warn
+from psrf_hmm.limits import whole_number
 from psrf_hmm.models.batch import MOST_CANDIDATES, USUAL_WORK, Branches, check_work
 from psrf_hmm.models.stepping import SteppingModel
 from psrf_hmm.sequences.alphabet import END, is_gap, plain_label
+from psrf_hmm.sequences.ragged import Sequences
 
-_N_SAMPLES = 8  # Independent samples, whose spread gives the standard error.
-_NARROWEST = 128  # Continuations, in all the samples together.
+_N_GROUPS = 8  # Sampled continuations are dealt into groups, whose spread gives the standard error.
+_NARROWEST, _WIDENING = 24, 3
 _ALWAYS_SUMMED = 1000
-# The standard error that is sought, and that above which the user is warned: in all, and as a share.
-_SOUGHT, _WORRYING = (0.002, 0.05), (0.01, 0.25)
-_WORK_IF_ROUGH = 10 * USUAL_WORK
+_WORK_A_CASE = 3e6
+_STATES_AT_ONCE = 2**14
+_SOUGHT = 0.002, 0.05  # A standard error, in all and as a share of the answer.
 
 
-class _Estimate(NamedTuple):
-    chance: float
-    error: float
-    n_followed: int
+class Effort(NamedTuple):
+    """The work to spend on a chance, the most if it is still rough, and the standard error that is rough."""
 
-    def is_within(self, size: float, share: float) -> bool:
-        return self.error <= min(size, share * self.chance)
+    usual: float
+    most: float
+    rough: tuple[float, float]
 
 
-def event_code(model: SteppingModel, symbol: Any) -> int:
-    """Return the column of a label, or of ``END``, in the model's predictions."""
-    if symbol is END and not model.terminates_:
+FOR_ONE = Effort(USUAL_WORK, 10 * USUAL_WORK, (0.01, 0.25))
+FOR_EACH = Effort(_WORK_A_CASE, USUAL_WORK, (0.04, 0.0))
+
+
+def read_question(model: SteppingModel, symbol: Any, within: int | None) -> tuple[Flags, int | None]:
+    """Return which columns of the model's predictions are the outcome, and ``within``, checked."""
+    alphabet, wanted = model._alphabet, [symbol]
+    if isinstance(symbol, Collection) and not isinstance(symbol, str | bytes) and symbol not in alphabet:
+        is_label = isinstance(symbol, tuple) and any(isinstance(label, tuple) for label in alphabet)
+        wanted = wanted if is_label else list(symbol)
+    if not wanted or any(map(is_gap, wanted)):
+        raise InputError(f"symbol is {symbol!r}, which is empty or holds a gap. Give labels, or END.")
+    if not model.terminates_ and (within is None or any(label is END for label in wanted)):
         raise InputError(
-            "This model never ends a sequence, so END cannot occur. Fit it with ",
+            "This model never ends a sequence. Ask about a label ",
+            Argument("within"),
+            " some number of events, or fit it with ",
             Argument("terminates", True),
             ".",
         )
-    if symbol is END:
-        return len(model.alphabet_)
-    if is_gap(symbol):
-        raise InputError(f"symbol is {symbol!r}, which stands for a gap. Give a label, or END.")
-    # Data may hold any label, but the chance of OTHER is not that of the one label that was asked about.
-    if plain_label(symbol) not in model._alphabet:
-        labels = {str(label): label for label in model._alphabet}
-        (nearest,) = get_close_matches(str(symbol), labels, 1, 0.0)
-        raise UnknownSymbolError(
-            f"The symbol {symbol!r} is not in the alphabet, so the model has no chance for it. Give a label "
-            f"from alphabet_: the nearest is {labels[nearest]!r}."
-        )
-    return model._alphabet.code(symbol)
+    is_hit = np.zeros(len(alphabet) + bool(model.terminates_), bool)
+    for label in wanted:
+        # Data may hold any label, but the chance of OTHER is not that of the one label that was asked about.
+        if label is not END and plain_label(label) not in alphabet:
+            labels = {str(known): known for known in alphabet}
+            (nearest,) = get_close_matches(str(label), labels, 1, 0.0)
+            raise UnknownSymbolError(
+                f"The symbol {label!r} is not in the alphabet, so the model has no chance for it. Give a "
+                f"label from alphabet_: the nearest is {labels[nearest]!r}."
+            )
+        is_hit[-1 if label is END else alphabet.code(label)] = True
+    return is_hit, None if within is None else whole_number(within, "within", 0, ", or None")
 
 
-def chance_within(start: Branches, code: int, within: int) -> float:
-    """Return the chance that the event ``code`` is among the next ``within``, and warn if it is rough."""
+def chances_within(
+    start: Branches, histories: Sequences, is_hit: Flags, within: int | None, effort: Effort
+) -> Floats:
+    """Return each history's chance of a hit among its next ``within`` events, and warn if any is rough."""
     if within == 0:
-        return 0.0
-    if (exact := start.batch.exact_chance(code, within, start.future)) is not None:
-        return min(max(exact, 0.0), 1.0)
-    cost, n_symbols = start.cost, len(start.batch.model.alphabet_)
-    check_work(within, _NARROWEST * cost, "Lower ", Argument("within"), ".")
+        return np.zeros(len(histories))
+    if (exact := start.batch.exact_chances(is_hit, within, start.future)) is not None:
+        return np.clip(exact, 0.0, 1.0)
+    cost, n_symbols, depth = start.cost, len(histories.alphabet), within or 64
+    check_work(depth, 128 * cost, "Lower ", Argument("within"), ".")
     widest = max(MOST_CANDIDATES // n_symbols, _NARROWEST)
-    affordable = min(int(USUAL_WORK / (cost * within)), widest)
-    n_runs = (n_symbols - (code < n_symbols)) ** min(within - 1, 64)
-    width = n_runs if n_runs <= max(affordable, _ALWAYS_SUMMED) else max(affordable // 16, _NARROWEST)
-    while not (estimate := _follow(start, n_symbols, code, within, width)).is_within(*_SOUGHT):
-        is_rough = estimate.chance > 0 and not estimate.is_within(*_WORRYING)
-        budget = _WORK_IF_ROUGH if is_rough else USUAL_WORK
-        growth = min(4, budget / (cost * estimate.n_followed), widest / width)
-        if growth < 2:
-            break
-        width = int(width * growth)
-    if not estimate.is_within(*_WORRYING):
+    n_runs = int(np.count_nonzero(~is_hit[:n_symbols])) ** min(depth - 1, 64)
+    width = max(min(int(_WORK_A_CASE / (cost * min(depth, 8 if within else 12))), widest), _NARROWEST)
+    if within and n_runs <= max(min(effort.usual / (cost * depth), widest), _ALWAYS_SUMMED):
+        width = max(n_runs, 1)
+    # A history has its own random numbers, so its answer does not depend on the others.
+    seeds = np.array([crc32(codes) + 1.0 for codes in np.split(histories.codes, histories.offsets[1:-1])])
+    chances, errors, n_followed = found = np.zeros((3, len(histories)))
+    cases = np.arange(len(histories))
+    while len(cases):
+        size = max(min(_STATES_AT_ONCE, widest) // width, 1)
+        for part in np.split(cases, range(size, len(cases), size)):
+            found[:, part] = _follow(start.take(part), seeds[part], is_hit, within, width)
+        is_rough, width = _exceeds(errors, chances, *effort.rough), _WIDENING * width
+        budgets = np.where(is_rough & (chances > 0), effort.most, effort.usual) * (width <= widest)
+        goes_on = _exceeds(errors, chances, *_SOUGHT) & (_WIDENING * cost * n_followed <= budgets)
+        cases = cases[goes_on[cases]]
+    if is_rough.any():
+        worst = int(np.argmax(errors * is_rough))
+        whose = f" of {histories._name(worst)}, the roughest of {len(chances):,}" * (len(chances) > 1)
         warn(
-            f"This chance, {estimate.chance:.3g}, is an estimate with a standard error of about "
-            f"{estimate.error:.1g}. Lower ",
+            f"The chance{whose}, {chances[worst]:.3g}, is an estimate with a standard error of about "
+            f"{errors[worst]:.1g}. Lower ",
             Argument("within"),
             ", or use an HMM or an NGram, whose answers are exact.",
         )
-    return min(estimate.chance, 1.0)
+    return chances
 
 
-def _follow(branches: Branches, n_symbols: int, code: int, within: int, width: int) -> _Estimate:
-    """Follow all continuations while there are at most ``width``, and then several samples of them."""
-    rng, totals, n_followed = np.random.default_rng(0), np.zeros(_N_SAMPLES), 0
-    # A sample holds places among the branches, which all samples share, and a weight for each.
-    samples = [(np.zeros(1, np.int64), np.ones(1))]
-    for left in reversed(range(within)):
-        distributions = branches.distributions()
-        n, n_followed = len(distributions), n_followed + len(distributions)
-        totals += [weights @ distributions[places, code] for places, weights in samples]
-        if not left:
+def _exceeds(errors: Floats, chances: Floats, size: float, share: float) -> Flags:
+    """Say which errors are above ``size``, or above any ``share`` of their chance."""
+    return (errors > size) | (errors > share * chances) if share else errors > size
+
+
+def _follow(branches: Branches, seeds: Floats, is_hit: Flags, within: int | None, width: int) -> Floats:
+    """Return each case's chance, its standard error and the continuations followed, of shape (3, n).
+
+    All of a case's continuations are followed until there are over ``width``. From then on, one is kept with
+    a probability of ``width`` times its weight, or less if the HMM has little doubt of its outcome.
+    """
+    n, n_symbols, rng = len(seeds), len(branches.batch.model.alphabet_), np.random.default_rng(0)
+    # Group 0 holds the continuations that were certain to be followed.
+    cases, groups, weights = np.arange(n), np.zeros(n, np.int64), np.ones(n)
+    sums, is_exact = np.zeros((n, 1 + _N_GROUPS)), np.ones(n, bool)
+    n_followed, n_dealt = np.zeros((2, n), int)
+    for step in count(1):
+        flows = weights[:, None] * branches.distributions()
+        np.add.at(sums, (cases, groups), flows @ is_hit)
+        n_followed += np.bincount(cases, minlength=n)
+        if step == within:
             break
-        # Candidates are listed by their last symbol, so that an even sample of them is spread over contexts.
-        onward = distributions[:, :n_symbols].T.copy()
-        onward[code : code + 1] = 0.0
-        flows = [(places, (onward[:, places] * weights).ravel()) for places, weights in samples]
-        negligible = (1e-17 if len(flows) == 1 else 1e-6) * totals.mean()
-        if max(flow.sum() for _, flow in flows) <= negligible:
+        check_work(step, 128 * branches.cost, "This model may never end. Give ", Argument("within"), ".")
+        flows = flows[:, :n_symbols] * ~is_hit[:n_symbols]
+        flows[(sum_by(cases, flows.sum(axis=1), n) <= 1e-17 * sums[:, 0] + 1e-100)[cases]] = 0.0
+        is_exact &= sum_by(cases, np.count_nonzero(flows, axis=1), n) <= width
+        prospects, keeping = np.zeros(flows.shape), width * flows
+        if (guide := branches.batch.guide) is not None and not is_exact.all():
+            prospects = guide.prospects(is_hit, within and within - step)
+            keeping *= np.maximum(2 * np.sqrt(prospects * (1 - prospects)), 0.2)
+        keeping = np.where(is_exact[cases, None], flows > 0, np.minimum(keeping, 1.0))
+        parents, codes = _sampled(keeping, cases, seeds * rng.random() % 1)
+        # What the HMM expects of the light continuations is added here, and taken back from those sampled.
+        prospects *= keeping < 1
+        np.add.at(sums, (cases, groups), (flows * prospects).sum(axis=1))
+        if not len(parents):
             break
-        if len(flows) == 1 and np.count_nonzero(flows[0][1]) > width:
-            flows *= _N_SAMPLES
-        samples = []
-        for places, flow in flows:
-            kept, weights = thinned(flow, width // len(flows), rng)
-            samples.append((kept // max(len(places), 1) * n + places[kept % max(len(places), 1)], weights))
-        chosen = np.unique(np.concatenate([candidates for candidates, _ in samples]))
-        branches = branches.extended(chosen % n, chosen // n)
-        samples = [(np.searchsorted(chosen, candidates), weights) for candidates, weights in samples]
-        if (keys := branches.batch.keys()) is not None:
-            samples = [_merged(keys, *sample) for sample in samples]
-    if len(samples) == 1:
-        return _Estimate(float(totals[0]), 0.0, n_followed)
-    # Samples that all missed the event agree, but do not show that it is impossible.
-    error = totals.std(ddof=1) / np.sqrt(_N_SAMPLES) if totals.any() else 1 / width
-    return _Estimate(float(totals.mean()), float(error), n_followed)
+        kept = keeping[parents, codes]
+        cases, groups, weights = cases[parents], groups[parents], flows[parents, codes] / kept
+        fresh = cases[is_fresh := (groups == 0) & (kept < 1)]
+        ranks = n_dealt[fresh] + np.arange(len(fresh)) - fresh.searchsorted(fresh)
+        groups[is_fresh] = 1 + ranks % _N_GROUPS
+        n_dealt += np.bincount(fresh, minlength=n)
+        np.add.at(sums, (cases, groups), -weights * prospects[parents, codes])
+        branches = branches.extended(parents, codes)
+        if (keys := branches.batch.keys()) is not None:  # One continuation stands for all with its future.
+            keys = (cases * (1 + _N_GROUPS) + groups) * (keys.max() + 1) + keys
+            _, firsts, merged = np.unique(keys, return_index=True, return_inverse=True)
+            branches, weights = branches.take(firsts), sum_by(merged, weights)
+            cases, groups = cases[firsts], groups[firsts]
+    chances, errors = (
+        np.clip(sums.sum(axis=1), 0.0, 1.0),
+        _N_GROUPS**0.5 * sums[:, 1:].std(axis=1, ddof=1),
+    )
+    # A sample that missed the event does not show that it is impossible.
+    return np.array([chances, np.where(is_exact | (chances > 0), errors, errors + 0.1 / width), n_followed])
+
+
+def _sampled(keeping: Floats, cases: Indices, uniforms: Floats) -> tuple[Indices, ...]:
+    """Return the rows and columns of a systematic sample of each case, given each cell's probability.
+
+    It goes down one column after another, so that it is spread evenly over the last symbols.
+    """
+    light = keeping * (keeping < 1)
+    reached = np.vstack([np.zeros(light.shape[1]), light]).cumsum(axis=0)
+    bounds = reached[cases.searchsorted(np.arange(len(uniforms) + 1))]
+    shifts = uniforms[:, None] + np.diff(bounds, axis=0).cumsum(axis=1) - bounds[1:]
+    reached = reached[1:] + shifts[cases]
+    return np.nonzero((keeping == 1) | (reached - np.floor(reached) < light))
 
 
 def summed_ahead(branches: Branches, steps: int, width: int) -> Floats:
@@ -150,9 +211,3 @@ def thinned(weights: Floats, n: int, rng: np.random.Generator) -> tuple[Indices,
     passed = np.floor(np.cumsum(np.minimum(weights, level) / level) + rng.random())
     kept = np.diff(passed, prepend=0.0) > 0
     return places[kept], np.maximum(weights[kept], level)
-
-
-def _merged(keys: Indices, places: Indices, weights: Floats) -> tuple[Indices, Floats]:
-    """Let one continuation carry the weight of all that have the same future."""
-    _, firsts, groups = np.unique(keys[places], return_index=True, return_inverse=True)
-    return places[firsts], sum_by(groups, weights)

@@ -8,7 +8,7 @@ import numpy as np
 from psrf_hmm.arrays import Flags, Indices
 from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.models.plans import action_codes, no_actions_error, read_action
-from psrf_hmm.models.stepping import SteppingModel
+from psrf_hmm.models.stepping import SteppingModel, last_positions
 from psrf_hmm.sequences.actions import Actions
 from psrf_hmm.sequences.alphabet import GAP
 from psrf_hmm.sequences.attaching import attach
@@ -36,6 +36,7 @@ class Context(NamedTuple):
 
     actions: ActionCodes = None
     rows: Rows = None
+    repeats: bool = False  # Whether the rows are those of the last two steps.
 
 
 NO_CONTEXT = Context()
@@ -47,8 +48,8 @@ class Future(NamedTuple):
     Attributes
     ----------
     rows : list of lists of Row
-        For each history, the rows from its end on, if the model reads inputs. Past them the last one is
-        stale, unless it is a ``LastingRow``.
+        For each coming step, each history's inputs, if the model reads any. The last ones hold. The rows of
+        a step are all of one kind.
     plan : list of int
         The coming actions, if the model takes any. The last one holds.
     """
@@ -56,31 +57,30 @@ class Future(NamedTuple):
     rows: Sequence[Sequence[Row]] = ()
     plan: Sequence[int] = ()
 
+    @classmethod
+    def of(cls, rows: Sequence[Sequence[Row]], plan: Sequence[int] = ()) -> "Future":
+        """Return the future in which the last rows go stale, unless they are ``LastingRow``."""
+        if rows and not isinstance(rows[-1][0], LastingRow):
+            return cls([*rows, [StaleRow(row, row.owner) for row in rows[-1]]], plan)
+        return cls([*rows, *rows[-1:]], plan)
+
     def action_at(self, step: int) -> int | None:
         """Return the action before the coming event number ``step``, counted from 0."""
         return self.plan[min(step, len(self.plan) - 1)] if self.plan else None
 
     def rows_at(self, step: int, owners: Indices) -> Rows:
         """Return the inputs of that event, for states that continue the histories ``owners``."""
-        rows = [known[step] if step < len(known) else _held(known[-1]) for known in self.rows]
-        if len(rows) <= 1:
-            return rows[0] if rows else None
-        return [rows[owner] for owner in owners.tolist()]
+        rows = self.rows[min(step, len(self.rows) - 1)] if self.rows else [None]
+        return rows[0] if len(rows) == 1 else list(map(rows.__getitem__, owners.tolist()))
 
     def context(self, step: int, owners: Indices) -> Context:
         """Return the context in which those states read that event."""
-        return Context(self.action_at(step), self.rows_at(step + 1, owners))
+        return Context(self.action_at(step), self.rows_at(step + 1, owners), step + 1 >= len(self.rows))
 
 
-def _held(row: Row) -> Row:
-    return row if isinstance(row, LastingRow) else StaleRow(row, row.owner)
-
-
-def are_of_kind(rows: Rows, kind: type[Row]) -> Flags:
-    """Say which rows are of a kind, with shape (n,), or (1,) if one row stands for the whole batch."""
-    return np.array(
-        [isinstance(row, kind) for row in ([rows] if rows is None or isinstance(rows, Row) else rows)]
-    )
+def are_of_kind(rows: Rows, kind: type[Row]) -> bool:
+    """Say whether the rows of a step are of this kind."""
+    return isinstance(rows[0] if isinstance(rows, list) else rows, kind)
 
 
 def needs_stream(names: tuple[str, ...]) -> InputError:
@@ -119,7 +119,7 @@ def read_future(
         return history, Future()
     most = n_rows if model.actions_ is None else None
     whole, rows = _with_inputs(history._with(_actions=None), inputs, attributes, names, most)
-    return whole._with(_actions=history._actions), Future([rows])
+    return whole._with(_actions=history._actions), Future.of([[row] for row in rows])
 
 
 def _with_inputs(
@@ -132,7 +132,7 @@ def _with_inputs(
     if none was given for the first coming step.
     """
     length, whole = len(history.codes), history
-    is_left_out = length > 0 and _ends_blank(history)
+    is_left_out = bool(ends_blank(history)[0])
     if attributes is not None:
         whole = attach(whole._with(_attributes=None), attributes=[read_row(attributes, "attributes", names)])
     if inputs is not None:
@@ -159,9 +159,21 @@ def _with_inputs(
     return whole._pieces(first, history.lengths, first), rows
 
 
-def _ends_blank(history: Sequences) -> bool:
-    """Say whether the row after the last symbol was left out, which leaves it wholly blank."""
-    return history._inputs is not None and bool(np.isnan(history._inputs.values[-1]).all())
+def own_future(model: SteppingModel, histories: Sequences, plan: Sequence[int]) -> Future:
+    """Return the future of histories that bring their own columns, and are alike in ``ends_blank``."""
+    if not (names := model._input_names()):
+        return Future((), plan)
+    lasts = rows_of(histories._pieces(histories.offsets[1:], 0 * histories.lengths, slice(None)))
+    given = (getattr(columns, "names", ()) for columns in (histories._inputs, histories._attributes))
+    kind = LastingRow if are_attributes(names, *given) else StaleRow if ends_blank(histories)[0] else Row
+    return Future.of([[kind(row, row.owner) for row in lasts]], plan)
+
+
+def ends_blank(histories: Sequences) -> Flags:
+    """Say whether the row after each last symbol was left out, which leaves it wholly blank."""
+    if histories._inputs is None:
+        return np.zeros(len(histories), bool)
+    return (histories.lengths > 0) & np.isnan(histories._inputs.values[last_positions(histories)]).all(axis=1)
 
 
 def _is_one_row(inputs: Any) -> bool:

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import count
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy.sparse import csr_array, eye_array
 
 from psrf_hmm.arrays import Codes, Flags, Floats, Immutable, Indices, sum_by
 from psrf_hmm.errors import Argument, InputError
@@ -128,23 +129,22 @@ class NGramModel(Immutable, SequenceModel):
     def _state_vector(self, state: int, width: int | None = None) -> Floats:
         return self.next_distribution(state)
 
-    def _flows(self, state: int, stops: Flags) -> Iterator[Floats]:
-        """Yield, for each coming event, the chance that each gram predicts it. Nothing follows ``stops``."""
+    @cached_property
+    def _factors(self) -> tuple[csr_array, csr_array]:
+        """Two matrices whose product is the chance, in each context, that each gram predicts the next event.
+
+        The first is the weight that backs off to each shorter context. The second gives a context's weight
+        to its grams, and takes it from their suffixes, which would otherwise get it too.
+        """
         _, symbols, suffixes, backoffs, probabilities = self.trie
-        parents, n_nodes = self._parents, len(symbols)
-        moving: Any = np.zeros(n_nodes)
-        moving[state] = 1.0
-        while True:
-            # A context predicts for its own probability mass, and for all the mass that backs off to it.
-            consulted = moving.copy()
-            while moving[1:].any():
-                moving = np.bincount(suffixes[1:], (moving * backoffs)[1:], n_nodes)
-                consulted += moving
-            # Mass that a longer gram predicts does not also arrive at that gram's suffix.
-            claimed = np.bincount(suffixes[1:], (consulted * backoffs)[parents[1:]], n_nodes)
-            flows = np.maximum(consulted[parents] - claimed, 0.0) * probabilities
-            yield flows
-            moving = np.where(stops, 0.0, flows)
+        nodes, shape = np.arange(1, len(symbols)), (len(symbols),) * 2
+        parents, shorter = self._parents[1:], suffixes[1:]
+        power = back = csr_array((backoffs[1:], (nodes, shorter)), shape)
+        consulted = eye_array(len(symbols), format="csr")
+        while power.nnz:
+            consulted, power = consulted + power, power @ back
+        claimed = csr_array((backoffs[parents] * probabilities[shorter], (parents, shorter)), shape)
+        return consulted, csr_array((probabilities[1:], (parents, nodes)), shape) - claimed
 
     def _batch(self, histories: Sequences, rows: Rows) -> Batch:
         return _NGramBatch(self, self._trace(histories)[0][last_positions(histories)])
@@ -245,29 +245,34 @@ class _NGramBatch(Batch):
 
     def look_ahead(self, steps: int, future: Future) -> Floats:
         check_steps(steps)
-        model, symbols = self.model, self.model.trie.symbols
-        is_end, ended = symbols == len(model.alphabet_), 0.0
-        coming = model._flows(self.state(), is_end)
-        for flows in islice(coming, steps - 1):
-            ended += flows[is_end].sum()
-        distribution = np.bincount(symbols[1:], next(coming)[1:])[: model._n_events]
-        distribution[-1] += ended
+        symbols, (consulted, predicted) = self.model.trie.symbols, self.model._factors
+        is_end, moving = (
+            symbols == len(self.model.alphabet_),
+            sum_by(self.states[:1], np.ones(1), len(symbols)),
+        )
+        ended = np.zeros(len(symbols))  # A gap's context has the end's mark too, so this is kept apart.
+        for _ in range(steps):
+            flows = np.maximum(moving @ consulted @ predicted, 0.0)
+            moving, ended = flows * ~is_end, ended + flows * is_end
+        distribution = np.bincount(symbols[1:], (moving + ended)[1:])[: self.model._n_events]
         return distribution / distribution.sum()
 
     def keys(self) -> Indices:
         return self.states
 
-    def exact_chance(self, code: int, within: int, future: Future) -> float:
-        model, chance = self.model, 0.0
-        symbols = model.trie.symbols
-        check_work(within, 5.0 * (model.order + 4) * len(symbols), "Lower ", Argument("within"), ".")
-        is_hit = symbols == code
-        stops = is_hit | (symbols == len(model.alphabet_))
-        for flows in islice(model._flows(self.states[0], stops), within):
-            chance += flows[is_hit].sum()
-            if flows[~stops].sum() <= 1e-17 * chance:
+    def exact_chances(self, is_hit: Flags, within: int | None, future: Future) -> Floats:
+        symbols, (consulted, predicted) = self.model.trie.symbols, self.model._factors
+        hits = np.isin(symbols, np.flatnonzero(is_hit))
+        goes = ~hits & (symbols != len(self.model.alphabet_))
+        chances, going = np.zeros(len(symbols)), np.ones(len(symbols))  # After each gram.
+        for step in count(1):
+            check_work(
+                within or step, 5.0 * (consulted.nnz + predicted.nnz), "Lower ", Argument("within"), "."
+            )
+            chances, going = (consulted @ (predicted @ it) for it in (hits + goes * chances, goes * going))
+            if step == within or (going <= 1e-14 * chances + 1e-100)[self.states].all():
                 break
-        return float(chance)
+        return chances[self.states]
 
 
 def _check_trie(record: Record, trie: Trie, n_symbols: int, n_events: int) -> None:

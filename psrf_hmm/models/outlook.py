@@ -117,45 +117,32 @@ class OutlookModel(_Pair):
     _final_distributions = _as_informed("_final_distributions")
 
     def _batch(self, histories: Sequences, rows: Rows) -> Batch:
-        if are_of_kind(rows, LastingRow).all():
+        if are_of_kind(rows, LastingRow):
             return self.informed._batch(histories, rows)
-        is_blind = np.zeros(len(histories), bool) | are_of_kind(rows, StaleRow)
-        models = [self.blind] if is_blind.all() else [self.informed, self.blind]
-        return _OutlookBatch(self, [model._batch(histories, rows) for model in models], is_blind)
+        models = [self.blind] if are_of_kind(rows, StaleRow) else [self.informed, self.blind]
+        return _OutlookBatch(self, [model._batch(histories, rows) for model in models])
 
 
 @dataclass
 class _OutlookBatch(ParallelBatch):
-    """The informed batch, while any state has a row, and then the blind one."""
+    """The informed batch, while there are rows, and then the blind one."""
 
     model: OutlookModel
-    is_blind: Flags  # Whether each state's rows have run out.
     has_warned: bool = False
 
     def predict(self, actions: ActionCodes = None) -> Floats:
-        distributions = self.parts[0].predict()
-        if not self.is_blind.any():
-            return distributions
-        if self.model.blind is self.model.informed and not self.has_warned:
+        if len(self.parts) == 1 and self.model.blind is self.model.informed and not self.has_warned:
             self.has_warned = True
             warn(
                 "This model's file holds nothing that looks ahead without inputs. Past the rows that you "
                 "give, the last one stands still, so the answer may be far off. Fit the model again."
             )
-        if len(self.parts) > 1:
-            distributions[self.is_blind] = self.parts[1].predict()[self.is_blind]
-        return distributions
+        return self.parts[0].predict()
 
     def advance(self, codes: Indices, context: Context) -> None:
-        self.is_blind |= are_of_kind(context.rows, StaleRow)
-        if self.is_blind.all():
+        if are_of_kind(context.rows, StaleRow):
             del self.parts[:-1]
         super().advance(codes, context)
-
-    def take(self, parents: Indices) -> Self:
-        taken = super().take(parents)
-        taken.is_blind = self.is_blind[parents]
-        return taken
 
     def state(self) -> Any:
         return self.parts[0].state()
@@ -168,8 +155,8 @@ class _OutlookBatch(ParallelBatch):
     def keys(self) -> Indices | None:
         return self.parts[0].keys() if len(self.parts) == 1 else None
 
-    def exact_chance(self, code: int, within: int, future: Future) -> float | None:
-        return self.parts[0].exact_chance(code, within, future) if len(self.parts) == 1 else None
+    def exact_chances(self, is_hit: Flags, within: int | None, future: Future) -> Floats | None:
+        return self.parts[0].exact_chances(is_hit, within, future) if len(self.parts) == 1 else None
 
     def look_ahead(self, steps: int, future: Future) -> Floats:
         """Sum over the symbols between. A gap would not tell the blind model what the rows say of them."""

@@ -71,7 +71,9 @@ class Stream:
         if type(steps) is int and steps == 1 and action is None and self._actions is None:
             return self._batch.predict()[0]
         steps = plan_length(action, self._actions, whole_number(steps, "steps"))
-        future = Future([] if self._row is None else [[self._row]], read_plan(action, self._actions, steps))
+        future = Future.of(
+            [] if self._row is None else [[self._row]], read_plan(action, self._actions, steps)
+        )
         if steps == 1:
             return self._batch.predict(future.action_at(0))[0]
         return self._batch.look_ahead(steps, future)

@@ -125,14 +125,19 @@ class FeatureBatch:
         """Return a batch of copies of these members."""
         return FeatureBatch(self.plan, self.memories[parents], self.states, self.groups[parents])
 
-    def advance(self, codes: Indices, rows: Rows = None) -> None:
-        """Move each member past its code or a gap, and show it its inputs. If f fails, nothing changes."""
+    def advance(self, codes: Indices, rows: Rows = None, repeats: bool = False) -> None:
+        """Move each member past its code or a gap, and show it its inputs. If f fails, nothing changes.
+
+        ``repeats`` says that each member saw the same row at the last two steps, which settles ``Inputs``.
+        """
         plan, n = self.plan, len(codes)
-        if plan.given:
+        if plan.given and (plan.python_reads_symbols or not repeats):
             firsts: Any = range(n)
             groups, each = np.arange(n), _each(rows, n)
-            if n > 1 and each is not rows:
-                keys = self.groups * (len(plan.alphabet) + 1) + codes * plan.python_reads_symbols
+            if n > 1:
+                keys = self.groups * (len(plan.alphabet) + 1) + (codes + 1) * plan.python_reads_symbols
+                if each is rows:
+                    keys = keys * n + np.unique(list(map(id, each)), return_inverse=True)[1]
                 _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
             self._keep(
                 [plan.step(self.states[self.groups[i]], int(codes[i]), each[i]) for i in firsts], groups

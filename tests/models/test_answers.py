@@ -156,6 +156,46 @@ def test_answers_agree_with_enumeration(model, history):
         assert model.chance_of(symbol, history, within=4) == pytest.approx(chance_among(expected, symbol, 4))
 
 
+def test_the_chance_of_any_of_a_set_after_each_history(model):
+    histories, wanted = [[0, 2], [], [2, None, 1], [0, 2]], {1, ph.END} if model.terminates_ else [1, 2]
+    expected = [
+        sum(p for run, p in outcomes(model, history, 4).items() if len(run) < 4 or set(run) & set(wanted))
+        for history in histories
+    ]
+    np.testing.assert_allclose(model.chance_of_each(wanted, histories, within=4), expected, 1e-8)
+    assert model.chance_of(wanted, histories[0], within=4) == pytest.approx(expected[0])
+    assert model.chance_of_each(1, [], within=4).shape == (0,)
+
+
+@given(st.integers(0, 10**6))
+def test_the_chance_before_the_end_solves_a_linear_system(seed):
+    hmm, histories = ph.HMM(**random_parameters(seed, 3, 3, True)), [[0, 1], [], [2]]
+    hits = hmm.emissions[:, 0]
+    values = np.linalg.solve(np.eye(3) - (1 - hits)[:, None] * hmm.transitions, hits)
+    beliefs = [hmm.initial_state(), *hmm.transform(histories)]
+    expected = [beliefs[place][:3] @ values for place in (2, 0, 3)]
+    for model in (hmm, hidden(hmm)):  # An HMM is a perfect control variate for itself.
+        np.testing.assert_allclose(model.chance_of_each(0, histories, within=None), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in ("own", "psrf")])
+def test_the_chance_before_the_end_comes_true_in_samples(kind):
+    model, histories = build(kind, True), [[0], [1, 2], [2, 2]]
+    chances = model.chance_of_each(1, histories, within=None)
+    drawn = model.sample(5000, prefix=histories[1], random_state=0)
+    assert chances[1] == pytest.approx(np.mean([1 in each[2:] for each in drawn]), abs=0.025)
+    assert chances[1] == pytest.approx(model.chance_of(1, histories[1], within=None), abs=0.015)
+    assert chances[1] == pytest.approx(model.chance_of_each(1, histories[1:2], within=None)[0])
+
+
+def test_an_unknown_label_costs_only_its_own_case():
+    cases = ph.as_sequences(["ab", "axy", "", "z"], ids=["ann", "bo", "cy", "di"])
+    with pytest.warns(PsrfWarning, match="'bo' holds 'x', sequence 'di' holds 'z'") as caught:
+        chances = COIN.chance_of_each("b", cases, within=1)
+    np.testing.assert_allclose(chances, [0.25, np.nan, 0.25, np.nan])
+    assert len(caught) == 1
+
+
 @given(st.integers(0, 10**6), st.booleans(), st.lists(st.integers(0, 2), max_size=3), st.integers(1, 40))
 def test_random_hmms_agree_with_enumeration(seed, terminates, history, k):
     parameters = random_parameters(seed, 2, 3, terminates)
@@ -226,6 +266,8 @@ def test_a_controlled_model_follows_its_plan(kind, history, action):
     for symbol in (1, ph.END)[: 1 + model.terminates_]:
         chance = model.chance_of(symbol, history, within=4, **known)
         assert chance == pytest.approx(chance_among(expected, symbol, 4))
+        each = model.chance_of_each(symbol, read([[2], history]), within=4, action=action)
+        assert each[1] == pytest.approx(chance)
     with pytest.raises(InputError, match="one for each step"):
         model.chance_of(1, within=3, action=["a", "b"])
     with pytest.raises(InputError, match="action="):
@@ -241,9 +283,11 @@ def test_a_sampled_chance_is_close_and_repeats(terminates):
     parameters = random_parameters(1, 4, 6, terminates)
     parameters["emissions"] = np.random.default_rng(0).dirichlet([0.1, 1, 1, 1, 1, 1], 4)
     hmm = ph.HMM(**parameters)
-    estimate = hidden(hmm).chance_of(0, [1], within=12)
+    other = ph.HMM(**random_parameters(2, 2, 6, terminates))  # It is a poor control variate.
+    model = MixtureModel({"true": hmm, "other": other}, {"true": 1 - 1e-9, "other": 1e-9})
+    estimate = model.chance_of(0, [1], within=12)
     assert estimate == pytest.approx(hmm.chance_of(0, [1], within=12), rel=0.02)
-    assert estimate == hidden(hmm).chance_of(0, [1], within=12)
+    assert estimate == model.chance_of(0, [1], within=12)
 
 
 def test_a_sample_that_never_meets_the_event_warns():
@@ -321,6 +365,9 @@ def test_nothing_to_add(model):
         (lambda: COIN.complete(length=10**12), TooLargeError, "Lower length"),
         (lambda: COIN.complete(k=10**5, length=10**5), TooLargeError, "Lower length or k"),
         (lambda: COIN.chance_of(ph.END, within=1), InputError, "never ends"),
+        (lambda: COIN.chance_of_each("a", ["ab"], within=None), InputError, "never ends"),
+        (lambda: COIN.chance_of(set(), within=1), InputError, "empty"),
+        (lambda: COIN.chance_of({"a", "c"}, within=1), UnknownSymbolError, "'c'"),
         (lambda: COIN.chance_of(None, within=1), InputError, "gap"),
         (lambda: COIN.chance_of("c", within=1), UnknownSymbolError, "'c'"),
         (lambda: COIN.chance_of("a", within=-1), InputError, "within is -1"),

@@ -77,6 +77,21 @@ def test_risks_come_true_past_the_known_rows(model, size):
     assert later[model.alphabet_.index("approved")] == pytest.approx(rate / 3, abs=0.05)
 
 
+def test_each_open_case_brings_its_own_rows(model):
+    rows = [known("small", "check desk", "approved desk"), known("large"), known("small", "refused desk")]
+    cases = ph.as_sequences(
+        [[*BEGUN, "check"], BEGUN, BEGUN],
+        inputs=[each["inputs"] for each in rows],
+        attributes={"size": ["small", "large", "small"]},
+    )
+    for within, error in ((3, 1e-9), (None, 0.02)):
+        expected = [model.chance_of("approved", cases[[i]], within=within) for i in range(3)]
+        np.testing.assert_allclose(
+            model.chance_of_each("approved", cases, within=within), expected, atol=error
+        )
+    assert expected[1] == pytest.approx(RATES["large"], abs=0.05)
+
+
 def test_a_row_that_is_left_out_is_not_read_as_a_blank(model):
     given, blind = known("small"), model.model_.blind
     whole = ph.as_sequences([BEGUN], inputs=[given["inputs"]], attributes={"size": ["small"]})

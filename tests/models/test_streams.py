@@ -15,7 +15,6 @@ from scipy.stats import chisquare
 
 import psrf_hmm as ph
 from psrf_hmm import state
-from psrf_hmm.models.context import Future, read_future
 from psrf_hmm.models.ensemble.boosted import BoostedModel
 from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.models.ensemble.tilted import TiltedModel
@@ -198,29 +197,11 @@ def test_samples_follow_the_probabilities(kind, terminates):
 def test_a_batch_goes_on_from_many_histories_each_with_its_own_rows(kind):
     model, rng = build(kind.replace("outlook", "trees, inputs"), True), np.random.default_rng(0)
     model = OutlookModel(model, build("mixture", True)) if kind == "outlook" else model
-    words, n_coming = [["a", "b"], [], ["b", None, "a"]], [2, 1, 2]
-    tables = [
-        pd.DataFrame({"load": rng.normal(size=len(word) + n)})
-        for word, n in zip(words, n_coming, strict=True)
-    ]
-    known = [table[: len(word) + 1] for word, table in zip(words, tables, strict=True)]
-    histories = ph.as_sequences(words, alphabet=LABELS, inputs=known)
-    futures = [
-        read_future(model, histories[i : i + 1], table, None, None)[1] for i, table in enumerate(tables)
-    ]
-    branches = model._branches(histories, Future([rows for future in futures for rows in future.rows]))
-    np.testing.assert_allclose(
-        branches.distributions(), [model.predict_next(histories[[i]]) for i in range(3)]
-    )
-    parents, codes = np.array([2, 1, 0, 2]), np.array([0, 1, 1, 1])
-    for parent, code, row in zip(
-        parents, codes, branches.extended(parents, codes).distributions(), strict=True
-    ):
-        longer, reader = [*words[parent], LABELS[code]], model
-        table = tables[parent].reindex(range(len(longer) + 1)).ffill()
-        if kind == "outlook" and n_coming[parent] == 1:
-            reader = model.blind
-        np.testing.assert_allclose(row, reader.predict_next(longer, inputs=table))
+    words = [["a", "b"], [], ["b", None, "a"]]
+    tables = [pd.DataFrame({"load": rng.normal(size=len(word) + 1)}) for word in words]
+    histories = ph.as_sequences(words, alphabet=LABELS, inputs=tables)
+    expected = [model.chance_of("a", histories[[i]], within=4) for i in range(3)]
+    np.testing.assert_allclose(model.chance_of_each("a", histories, within=4), expected)
 
 
 @BOTH

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.errors import TooLargeError
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.batch import Batch, Branches, check_steps, check_work
@@ -35,7 +35,10 @@ class ConditionedBatch(Batch):
         self.model._check_sums_gaps()
         assert isinstance(joint, LinearBatch)
         gaps, actions = np.flatnonzero(codes == GAP), np.broadcast_to(context.actions, len(codes))
-        skipped = [self.model._skipped(joint.vector(place), actions[place]) for place in gaps.tolist()]
+        skipped = [
+            self.model._skipped(joint.take(np.array([place])).vectors[0], actions[place])
+            for place in gaps.tolist()
+        ]
         joint.advance(pairs, context)
         joint.states[gaps] = skipped
 
@@ -72,16 +75,13 @@ class ConditionedBatch(Batch):
         )
         return summed_ahead(Branches(self, future), steps, n_runs)
 
-    def exact_chance(self, code: int, within: int, future: Future) -> float | None:
+    def exact_chances(self, is_hit: Flags, within: int | None, future: Future) -> Floats | None:
         joint, n_symbols, plan = self.joint, len(self.model.alphabet_), future.plan
         if self.model._moves is None or not isinstance(joint, LinearBatch):
             return None
         check_work(len(plan), joint.cost, "Give a shorter plan.")
-
-        def chain(action: int) -> Floats:
-            pairs = action * n_symbols + np.arange(n_symbols)
-            return joint.chain(pairs, np.append(pairs, joint.n_symbols)[code], len(self.model.actions_))
-
-        chains = {action: chain(action) for action in set(plan)}
+        actions = np.repeat(np.arange(n_actions := len(self.model.actions_)), n_symbols)
+        hits = np.append(np.tile(is_hit[:n_symbols], n_actions), is_hit[n_symbols:])
+        chains = {action: joint.chain(hits, n_actions * (actions == action)) for action in set(plan)}
         runs = [(chains[action], len(list(run))) for action, run in groupby(plan[:-1])]
-        return joint.chance_along([*runs, (chains[plan[-1]], within - len(plan) + 1)])
+        return joint.vectors @ joint.values([*runs, (chains[plan[-1]], within and within - len(plan) + 1)])

@@ -55,7 +55,7 @@ class BoostedModel(TiltedModel):
 
     @property
     def _cost(self) -> float:
-        return super()._cost + 15.0 * len(self.trees.roots)
+        return super()._cost + 5.0 * len(self.trees.roots)
 
     def _corrected(self, distributions: Floats, f: FeatureBatch) -> Floats:
         return self._boosted(super()._corrected(distributions, f), f.table())

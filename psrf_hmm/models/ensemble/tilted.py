@@ -153,7 +153,7 @@ class _TiltedBatch(Batch):
 
     def advance(self, codes: Indices, context: Context) -> None:
         self.mixture.advance(codes, context)
-        self.f.advance(codes, context.rows)
+        self.f.advance(codes, context.rows, context.repeats)
 
     def take(self, parents: Indices) -> Self:
         return type(self)(self.model, self.mixture.take(parents), self.f.take(parents))
@@ -168,3 +168,7 @@ class _TiltedBatch(Batch):
     @property
     def may_fail(self) -> bool:
         return self.mixture.may_fail or bool(self.f.plan.given)
+
+    @property
+    def guide(self) -> Any:
+        return self.mixture.guide

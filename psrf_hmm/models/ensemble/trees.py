@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from psrf_hmm.arrays import Floats, Indices, frozen
-from psrf_hmm.kernels.trees import LEAF, add_trees
+from psrf_hmm.kernels.simd.rows import zero_rows
+from psrf_hmm.kernels.trees import BLOCK, FEWEST_TOGETHER, LEAF, add_trees, add_trees_together
 from psrf_hmm.sequences.ragged import offsets_of
 from psrf_hmm.storage.records import Record
 
@@ -19,7 +20,7 @@ class Trees(NamedTuple):
     Attributes
     ----------
     roots, events : ndarray of shape (n_trees,)
-        Each tree's first node, and the event that it corrects.
+        Each tree's first node, and the event that it corrects. Its nodes run up to the next tree's.
     columns : ndarray of shape (n_nodes,)
         The column of the table that a node tests, or -1 at a leaf. The column after the table's last is the
         event's log-probability before the trees.
@@ -41,11 +42,15 @@ class Trees(NamedTuple):
 
     def shifts(self, table: Floats, distributions: Floats) -> Floats:
         """Return what the trees add to the logarithms of ``distributions``, of shape (n_rows, n_events)."""
-        shifts = np.zeros(distributions.shape)
         with np.errstate(divide="ignore"):
-            log_probs = np.ascontiguousarray(np.log(distributions))
-        add_trees(*self, frozen(table), log_probs, shifts)
-        return shifts
+            cells = np.ascontiguousarray(np.concatenate([table.T, np.log(distributions.T)]))
+        shifts = np.zeros(distributions.shape[::-1])
+        if len(table) < FEWEST_TOGETHER:
+            add_trees(tuple(self), cells, shifts)
+        else:
+            largest = int(np.diff(self.roots, append=len(self.columns)).max(initial=0))
+            add_trees_together(tuple(self), cells, shifts, zero_rows(largest, BLOCK))
+        return shifts.T
 
 
 def join_trees(parts: Sequence[Trees]) -> Trees:
@@ -76,12 +81,13 @@ def restore_trees(record: Record, width: int, n_events: int) -> Trees:
         record.array("codes", None),
     )
     earliest, offsets = np.arange(1, n_nodes + 1) * (columns != LEAF), trees.code_offsets
+    record.require((np.diff(roots, prepend=-1, append=n_nodes) > 0).all(), "roots are out of range")
+    latest = np.append(roots, n_nodes)[roots.searchsorted(np.arange(n_nodes), "right")] - 1
     for name, array, low, high in (
-        ("roots", roots, 0, n_nodes - 1),
         ("events", trees.events, 0, n_events - 1),
         ("columns", columns, LEAF, width),
         ("values", trees.values[columns == LEAF], -_LARGEST_LEAF, _LARGEST_LEAF),
-        ("children", trees.children, earliest[:, None], n_nodes - 1),
+        ("children", trees.children, earliest[:, None], np.where(columns == LEAF, n_nodes, latest)[:, None]),
         ("code_offsets", offsets, np.append(0, offsets[:-1]), len(trees.codes)),
     ):
         record.require(((array >= low) & (array <= high)).all(), f"{name} are out of range")

@@ -1,13 +1,13 @@
 """The batch of states of an HMM or an operator model, whose matrices give exact chances and tight bounds."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.errors import Argument, TooLargeError
 from psrf_hmm.kernels.batches import predict_linear, step_linear
 from psrf_hmm.models.batch import USUAL_WORK, Batch, Ceiling
@@ -19,6 +19,7 @@ from psrf_hmm.models.context import (
 
 _FAINT = 1e-150  # A bound is kept above this, so that it cannot underflow to "impossible".
 _MOST_SWEEPS, _LARGEST_SWEEP = 1000, 2**26
+_FOR_EVER = 2**200
 _MOST_SIGNED_STEPS = 10**9  # Past this, rounding errors of either sign could add up to 1e-7.
 
 
@@ -39,9 +40,10 @@ class LinearBatch(Batch):
         """The first arguments of ``step_linear``."""
         return *self.tables, self.model._scratch(), self.states
 
-    def vector(self, place: int = 0) -> Floats:
-        """Return a copy of one state, in plain numbers."""
-        return self.model._plain(self.states[place].copy())
+    @property
+    def vectors(self) -> Floats:
+        """A copy of the states, in plain numbers."""
+        return self.model._plain(self.states.copy())
 
     @property
     def cost(self) -> float:
@@ -70,11 +72,11 @@ class LinearBatch(Batch):
         return type(self)(self.model, self.states[parents], self.shown)
 
     def state(self) -> Any:
-        return self.shown(self.vector())
+        return self.shown(self.vectors[0])
 
     def look_ahead(self, steps: int, future: Future) -> Floats:
         """Skip the symbols between exactly, by squaring their summed operator."""
-        model, state, mass = self.model, self.vector(), self.mass
+        model, state, mass = self.model, self.vectors[0], self.mass
         power, remaining = model._gap_operator(), steps - 1
         with np.errstate(under="ignore"):
             while remaining:
@@ -140,35 +142,47 @@ class LinearBatch(Batch):
         """Return the bound for each symbol and hidden state, of shape (n_symbols, k)."""
         return self.tables.gates[: self.n_symbols] * ahead
 
-    def exact_chance(self, code: int, within: int, future: Future) -> float:
-        return self.chance_along([(self.chain(np.arange(self.n_symbols), code), within)])
+    @property
+    def guide(self) -> Self:
+        return self
 
-    def chain(self, codes: Indices, code: int, scale: float = 1.0) -> Floats:
-        """Return one step among ``codes``, times ``scale``, with two more states that are never left.
+    def exact_chances(self, is_hit: Flags, within: int | None, future: Future) -> Floats:
+        return self.vectors @ self.values([(self.chain(is_hit), within)])
 
-        The first is that the event ``code`` has come, and the second that the sequence ended without it.
+    def prospects(self, is_hit: Flags, within: int | None) -> Floats:
+        """Return what ``exact_chances`` would give after each next symbol, of shape (n, n_symbols)."""
+        vectors, (_, readout, _, moves, _) = self.vectors, self.tables
+        with np.errstate(under="ignore"):
+            ahead = moves[: self.n_symbols] @ self.values([(self.chain(is_hit), within)])
+            chances = vectors @ self._by_symbol(ahead).T / np.maximum(vectors @ readout[:-2].T, _FAINT)
+        return np.clip(chances, 0.0, 1.0)
+
+    def chain(self, is_hit: Flags, shares: Floats | float = 1.0) -> Floats:
+        """Return one step, with each symbol times its share, and with two more states that are never left.
+
+        The first is that a hit has come, and the second that the sequence ended without one.
         """
         _, readout, gates, moves, _ = self.tables
-        k, others = readout.shape[1], codes[codes != code]
-        chain = np.eye(k + 2)
-        if len(moves) == 1:
-            chain[:k, :k] = scale * gates[others].sum(axis=0)[:, None] * moves[0]
-        else:
-            chain[:k, :k] = scale * moves[others].sum(axis=0)
-        if code == self.n_symbols:
-            chain[:k, k] = readout[code]
-        else:
-            chain[:k, k], chain[:k, k + 1] = scale * readout[code], readout[-2]
+        k, hits = readout.shape[1], is_hit[: self.n_symbols]
+        chain, others = np.eye(k + 2), shares * ~hits
+        chain[:k, :k] = (
+            (others @ gates[:-2])[:, None] * moves[0]
+            if len(moves) == 1
+            else np.tensordot(others, moves[:-1], 1)
+        )
+        chain[:k, k] = (shares * hits) @ readout[:-2]
+        chain[:k, k if is_hit[self.n_symbols :].any() else k + 1] += readout[-2]
         return chain
 
-    def chance_along(self, runs: Iterable[tuple[Floats, int]]) -> float:
-        """Return the chance that the event has come after each chain has run for its number of steps."""
-        state, mass = np.append(self.vector(), [0.0, 0.0]), np.append(self.mass, [1.0, 1.0])
+    def values(self, runs: list[tuple[Floats, int | None]]) -> Floats:
+        """Return the vector that gives a state's chance of a hit, once each chain has run for its steps."""
+        mass = np.append(self.mass, [1.0, 1.0])
+        value = np.eye(len(mass))[-2]
         with np.errstate(under="ignore"):
-            for chain, steps in runs:
-                reach = 1
-                while steps > len(state) and np.abs(chain[:-2, :-2]).max() > 0:
-                    state = state @ chain if steps & 1 else state
+            for chain, n_steps in reversed(runs):
+                reach, steps = 1, _FOR_EVER if n_steps is None else n_steps
+                while steps > len(value) and np.abs(chain[:-2, :-2]).max() > 0:
+                    value = chain @ value if steps & 1 else value
                     chain, steps, reach = chain @ chain, steps >> 1, 2 * reach
                     if not len(self.tables.noise):  # Squaring doubles the rounding error in each row's total.
                         totals = chain @ mass
@@ -179,6 +193,6 @@ class LinearBatch(Batch):
                             Argument("within"),
                             f" to {_MOST_SIGNED_STEPS:,}.",
                         )
-                for _ in range(min(steps, len(state))):
-                    state = state @ chain
-        return float(state[-2])
+                for _ in range(min(steps, len(value))):
+                    value = chain @ value
+        return value[:-2]

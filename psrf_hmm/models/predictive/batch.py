@@ -56,7 +56,7 @@ class PredictiveBatch(Batch):
         arguments: tuple[Any, ...] = (*self._arrays, codes)
         step_predictive(*arguments)
         if self.f is not None:
-            self.f.advance(codes, context.rows)
+            self.f.advance(codes, context.rows, context.repeats)
             project_batch(*self._projecting)
 
     def take(self, parents: Indices) -> Self:
@@ -68,7 +68,7 @@ class PredictiveBatch(Batch):
     @property
     def cost(self) -> float:
         rank, n_events = self.model.rank_, len(self.model._filter.frequencies)
-        return 200 + rank * (rank + n_events) / 2 + (0 if self.f is None else self.f.cost)
+        return 200 + rank * (rank + n_events) / 6 + (0 if self.f is None else self.f.cost)
 
     @property
     def may_fail(self) -> bool:

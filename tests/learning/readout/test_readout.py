@@ -91,11 +91,14 @@ def test_bulk_scores_are_those_of_stepping_over_gaps_and_ends(refined):
     teams = pd.DataFrame({"team": ["red", "blue", "new", None] * 7})
     data = ph.as_sequences(words, alphabet="ab", inputs=loads, attributes=teams)
     refined = refined.informed
-    for method in ("_step_log_probs", "_final_distributions"):
-        stepped = getattr(ph.SequenceModel, method)(refined, data)
-        np.testing.assert_allclose(getattr(refined, method)(data), stepped, atol=1e-10)
-    blocks = np.vstack(list(refined._distribution_blocks(data, 7)))
-    np.testing.assert_allclose(blocks, next(ph.SequenceModel._distribution_blocks(refined, data, 200)))
+    stepped = []
+    for word, rows, team in zip(words, loads, teams["team"], strict=True):
+        stream = refined.filter(inputs=rows[:1], attributes={"team": team})
+        for place, label in enumerate([*word, ph.END][: len(word) + refined.terminates_], 1):
+            stepped += [stream.predict_next()] * (label is not None)
+            if label is not ph.END:
+                stream.update(label, rows[place : place + 1])
+    np.testing.assert_allclose(refined.predict_each(data), stepped, atol=1e-10)
 
 
 def test_streams_and_samples_follow_the_predictions(refined):
