@@ -1,4 +1,4 @@
-"""A row is a draw, and a weight of n is n rows. Learners reduce both to one table of distinct sequences."""
+"""Repeated sequences. A weight of n counts as n equal rows, or *draws*, and learners merge equal rows."""
 
 from collections.abc import Iterable
 from itertools import pairwise
@@ -88,7 +88,7 @@ def as_rows(sequences: Data) -> Data:
 
 
 def compacted(sequences: Data) -> Data | None:
-    """Do as ``gathered``, a block at a time, so that varied data is soon given up."""
+    """Merge equal rows until they fit in ``MOST_DISTINCT`` positions. Return None as soon as they cannot."""
     if sequences.n_positions <= MOST_DISTINCT:
         return sequences
     if sequences.lengths.max() > MOST_DISTINCT:
@@ -99,7 +99,7 @@ def compacted(sequences: Data) -> Data | None:
 
 
 def gathered(pieces: Iterable[tuple[Data, bool]]) -> Data | None:
-    """Do as ``join``, but merge rows to stay within ``MOST_DISTINCT``, or return None if that fails.
+    """Join pieces, merging equal rows to stay within ``MOST_DISTINCT``. Return None if that fails.
 
     The last row is not merged, since more of it may follow.
     """
@@ -114,7 +114,7 @@ def gathered(pieces: Iterable[tuple[Data, bool]]) -> Data | None:
 
 
 def ending_with(distinct: Data, last: Data) -> Data:
-    """Return merged rows with the one row ``last``, which is among them, taken out and put at the end."""
+    """Move the sequence ``last`` to the end of the merged rows, and take its weight from its old row."""
     both = end_to_end([distinct, last])
     weights, hashes = both._without_weights()[1].copy(), _hashes(both)
     weights[:-1][hashes[:-1] == hashes[-1]] -= weights[-1]

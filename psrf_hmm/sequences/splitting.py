@@ -82,7 +82,7 @@ def head(sequences: Ragged, weights: Floats, n_positions: int) -> Weighted:
 
 
 def take(sequences: Ragged, weights: Floats, order: Indices, n_positions: int) -> Weighted:
-    """Do as ``head`` for the sequences in ``order``. If gaps make that longer, their long runs are cut."""
+    """Return sequences in ``order``, up to a size of ``n_positions``. Long runs of gaps may be shortened."""
     taken, weights = _first(sequences, weights, order, n_positions)
     is_long = taken.n_positions > n_positions and not taken.terminates  # An end tells of the length.
     return Weighted(_with_short_gaps(taken) if is_long else taken, weights)
@@ -116,7 +116,7 @@ def _with_short_gaps(sequences: Data) -> Data:
 
 
 def subsample(sequences: Ragged, weights: Floats, n_positions: int, rng: np.random.Generator) -> Weighted:
-    """Return random draws, not all empty, up to a size of ``n_positions``. A row's draws stay in one row."""
+    """Return a random sample of at most this size. A sequence of weight n is n times likelier to be in it."""
     if sequences.n_positions <= n_positions:
         return Weighted(sequences, weights)
     order, times = rng.permutation(len(sequences)), np.empty(len(sequences))
@@ -127,7 +127,7 @@ def subsample(sequences: Ragged, weights: Floats, n_positions: int, rng: np.rand
 def earliest(
     sequences: Ragged, weights: Floats, uniforms: Floats, n_positions: int
 ) -> tuple[Floats, Weighted]:
-    """Give each draw a random time. Return the earliest rows, after the time of the first draw of each.
+    """Give each draw a random arrival time. Return the times and the rows that arrive first, up to this size.
 
     ``uniforms`` has a number in [0, 1) for each row. Endless rows of nothing but gaps are left out.
     """
@@ -140,7 +140,7 @@ def earliest(
 
 
 def thinned(times: Floats, rows: Weighted, n_positions: int) -> Weighted:
-    """Leave each of the ``earliest`` rows the draws that it is expected to have when the sample is full."""
+    """Cut each weight from ``earliest`` to the draws that are expected to arrive before the sample fills."""
     if size_of(rows.sequences) < n_positions:
         return rows
     draws = n_draws(rows.weights)

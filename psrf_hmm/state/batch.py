@@ -145,7 +145,7 @@ class FeatureBatch:
         features.advance_batch(plan.program.instructions, plan.program.numbers, self.memories, codes)
 
     def _keep(self, given: Sequence[Given], groups: Indices) -> None:
-        """Let member i have what Python worked out in ``given[groups[i]]``."""
+        """Store the states and values of the terms that Python ran. Member i gets ``given[groups[i]]``."""
         self.states, self.groups = [states for states, _ in given], groups
         for i, term in enumerate(self.plan.given if given else ()):
             rows = given[0][1][i] if len(given) == 1 else np.array([cells[i] for _, cells in given])[groups]

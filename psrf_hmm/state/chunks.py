@@ -55,7 +55,7 @@ def has_bulk_form(f: StateFunction) -> bool:
 
 
 def comes_dense(f: StateFunction) -> bool:
-    """Say whether a bound f is counted from its ``dense_values``."""
+    """Say whether a bound f is quicker to evaluate as a dense array than as a sparse matrix."""
     return not has_bulk_form(f) and f._is_dense()
 
 

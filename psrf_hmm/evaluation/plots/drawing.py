@@ -78,7 +78,8 @@ def panels(
     grid = place.subgridspec(len(heights), len(widths), width_ratios=widths, height_ratios=heights)
     first.set_subplotspec(grid[0])
     shared = first if len(heights) > 1 else None
-    made = [first, *(first.figure.add_subplot(part, sharex=shared) for part in list(grid)[1:])]
+    others = range(1, len(widths) * len(heights))
+    made = [first, *(first.figure.add_subplot(grid[i], sharex=shared) for i in others)]
     for upper in made[: len(heights) - 1]:
         upper.tick_params(labelbottom=False)
     return made

@@ -126,7 +126,6 @@ def plot_relevance(source: PSRF | Relevance, ax: "Axes | None" = None) -> "Axes"
         labels = "exactly relevant", "not exactly relevant"
         measure = f"{_COSINE}\nIn all, f explains {source.explained:.1%} of the state's variance."
     elif isinstance(source, PSRF):
-        source._fitted_model()
         if "f_" in vars(source) and not hasattr(source, "relevance_"):
             raise InputError(
                 "No direction of f is in this learner's state, so there is none to draw. "
