@@ -85,6 +85,12 @@ def as_hmm(model: Any) -> HMM | VectorHMM:
         raise InputTypeError(
             f"This {kind} is not an HMM, and the other library can express nothing else. {remedy}"
         )
+    for channel in getattr(hmm, "channels", ()):
+        if isinstance(channel, Gaussian | GaussianMixture) and not channel.spreads.all():
+            raise InputError(
+                f"Column {channel.columns[channel.spreads[0].argmin()]} is constant, and the other library "
+                "has no Gaussian of variance 0. Fit the model without that column."
+            )
     if isinstance(hmm, BinnedHMM):
         warn(
             "The other library has no bins, so the result is categorical and cannot read raw data. Give it "
@@ -193,37 +199,16 @@ def check_variances(variances: Floats) -> Floats:
     return variances
 
 
-def diagonal_gaussian(columns: Sequence[int], means: Floats, variances: Floats, spherical: bool) -> Gaussian:
+def diagonal_gaussian(columns: Any, means: Floats, variances: Floats, spherical: bool) -> Gaussian:
     """Return a channel of independent columns. Both libraries let a spherical state's variances differ."""
-    if spherical and (variances == variances[:, :1]).all():
-        return Gaussian(columns, means, check_variances(variances[:, 0]), "spherical")
-    return Gaussian(columns, means, check_variances(variances), "diag")
+    variances = variances.reshape(len(variances), -1)
+    if (spherical or variances.shape != means.shape) and (variances == variances[:, :1]).all():
+        return Gaussian(columns, means, variances[:, 0], "spherical")
+    return Gaussian(columns, means, variances, "diag")
 
 
-def refuse_constant_columns(variances: Floats, library: str) -> None:
-    """Refuse Gaussian columns, along the last axis, of which one has no variance."""
-    if (constant := np.argwhere(variances == 0)).size:
-        raise InputError(
-            f"Column {constant[0, -1]} is constant, and {library} has no Gaussian of variance 0. Fit the "
-            "model without that column."
-        )
-
-
-def one_gaussian(model: VectorHMM, library: str) -> tuple[Floats, str]:
-    """Return the covariances of a model of Gaussian channels as those of one, compact, with their type."""
-    full = model.covariances
-    variances = np.diagonal(full, axis1=1, axis2=2)
-    refuse_constant_columns(variances, library)
-    types = {getattr(channel, "covariance_type", "") for channel in model.channels}
-    if types == {"tied"}:
-        return full[0].copy(), "tied"
-    if types == {"spherical"} and len(model.channels) == 1:
-        return variances[:, 0].copy(), "spherical"
-    return (variances.copy(), "diag") if types <= {"diag", "spherical"} else (full.copy(), "full")
-
-
-def ordered_mixture(channel: GaussianMixture) -> tuple[Floats, Floats, Floats]:
-    """Return copies of a mixture's weights, means and covariances, with its columns in rising order."""
+def ordered_mixture(channel: GaussianMixture) -> GaussianMixture:
+    """Return the mixture with its columns in rising order."""
     order = np.argsort(channel.columns)
-    covariances = channel.covariances[..., order, :][..., order]
-    return channel.weights.copy(), channel.component_means[..., order], covariances
+    means, covariances = channel.component_means[..., order], channel.covariances[..., order, :][..., order]
+    return GaussianMixture(None, channel.weights, means, covariances, channel.covariance_type)

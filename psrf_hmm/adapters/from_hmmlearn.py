@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.linalg import LinAlgError, cholesky
 
 from psrf_hmm.adapters.exchange import (
     Emissions,
@@ -20,7 +19,7 @@ from psrf_hmm.adapters.exchange import (
 )
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError, InputTypeError
-from psrf_hmm.models.emissions import Channel, Gaussian, GaussianMixture, Poisson
+from psrf_hmm.models.emissions import Channel, Gaussian, GaussianMixture, Multinomial, Poisson
 from psrf_hmm.models.parameters import precision_of
 from psrf_hmm.sequences.bins import Bins
 
@@ -44,8 +43,8 @@ def from_hmmlearn(
     Parameters
     ----------
     model : hmmlearn model
-        Fitted, or with its arrays set by hand. It is left untouched. It may be categorical,
-        multinomial with one trial, Gaussian, a Gaussian mixture or Poisson.
+        Fitted, or with its arrays set by hand. It is left untouched. A multinomial model of one trial emits
+        symbols, and any other emits rows of counts.
     alphabet : sequence of n_symbols labels, optional
         The label of each column of ``emissionprob_``, by default 0, 1, 2, ...; or of each bin, by default
         its range as text.
@@ -82,8 +81,7 @@ def from_hmmlearn(
     """
     checked = partial(as_distributions, tolerance=_ROW_TOLERANCE, normalize=normalize, remedy=_REFIT)
     emissions = _read_emissions(model, checked)
-    start, transitions = _attribute(model, "startprob_"), _attribute(model, "transmat_")
-    check_shape(start, (model.n_components,), "startprob_")
+    start, transitions = _per_state(model, "startprob_", 1), _attribute(model, "transmat_")
     check_shape(transitions, (model.n_components,) * 2, "transmat_")
     chain = checked(start, "startprob_"), checked(transitions, "transmat_"), None
     found = Emissions(emissions) if isinstance(emissions, np.ndarray) else Emissions(channels=[emissions])
@@ -95,18 +93,22 @@ def _read_emissions(model: Any, checked: Callable[..., Floats]) -> Floats | Chan
     from hmmlearn import hmm, vhmm
 
     if isinstance(model, hmm.CategoricalHMM | hmm.MultinomialHMM | vhmm.VariationalCategoricalHMM):
-        emissions = _per_state(model, "emissionprob_", 2)
+        chances = checked(_per_state(model, "emissionprob_", 2), "emissionprob_")
         # Up to 0.2.7 MultinomialHMM meant categorical, and had no n_trials.
-        if isinstance(model, hmm.MultinomialHMM) and hasattr(model, "n_trials"):
-            _check_one_trial(model.n_trials, emissions.shape[-1])
-        return checked(emissions, "emissionprob_")
+        return _read_multinomial(chances, model.n_trials) if hasattr(model, "n_trials") else chances
     if isinstance(model, hmm.PoissonHMM):
-        rates = _per_state(model, "lambdas_", 2)
-        return Poisson(range(rates.shape[1]), rates)
+        return Poisson(None, _per_state(model, "lambdas_", 2))
     if isinstance(model, hmm.GaussianHMM | vhmm.VariationalGaussianHMM):
-        return _read_gaussian(model)
+        # The covars_ property raises on a hand-built model, and has the wrong shape for a spherical one.
+        means = _per_state(model, "means_", 2)
+        stored = _covariances(model, "_covars_", means)
+        if model.covariance_type in ("full", "tied"):
+            return Gaussian(None, means, stored, model.covariance_type)
+        return diagonal_gaussian(None, means, stored, model.covariance_type == "spherical")
     if isinstance(model, hmm.GMMHMM):
-        return _read_mixture(model, checked)
+        weights, means = checked(_per_state(model, "weights_", 2), "weights_"), _per_state(model, "means_", 3)
+        stored = _covariances(model, "covars_", means)
+        return GaussianMixture(None, weights, means, stored, model.covariance_type)
     # No message holds the model's repr, which raises on objects pickled by hmmlearn 0.2.7.
     raise InputTypeError(
         "from_hmmlearn takes one of hmmlearn's own models, such as a CategoricalHMM or GaussianHMM "
@@ -115,57 +117,34 @@ def _read_emissions(model: Any, checked: Callable[..., Floats]) -> Floats | Chan
     )
 
 
-def _read_gaussian(model: Any) -> Gaussian:
-    means, kind = _per_state(model, "means_", 2), model.covariance_type
-    columns = range(means.shape[1])
-    # The covars_ property raises on a hand-built model, and has the wrong shape for a fitted spherical one.
-    covariances = _covariances(_attribute(model, "_covars_"), kind, means.shape)
-    if kind in ("diag", "spherical"):
-        return diagonal_gaussian(columns, means, covariances, kind == "spherical")
-    return Gaussian(columns, means, covariances[0] if kind == "tied" else covariances, kind)
-
-
-def _read_mixture(model: Any, checked: Callable[..., Floats]) -> GaussianMixture:
-    means, weights = _per_state(model, "means_", 3), _attribute(model, "weights_")
-    check_shape(weights, means.shape[:2], "weights_")
-    covariances = _covariances(_attribute(model, "covars_"), model.covariance_type, means.shape)
-    if covariances.shape == means.shape:
-        covariances = check_variances(covariances)[..., None] * np.eye(means.shape[2])
-    weights = checked(weights, "weights_")
-    return GaussianMixture(range(means.shape[2]), weights, means, covariances, model.covariance_type)
-
-
-def _covariances(stored: Floats, kind: str, means_shape: tuple[int, ...]) -> Floats:
-    """Return for each mean its variances or, if the type is full or tied, the matrix that hmmlearn uses."""
-    *leading, width = means_shape
-    try:
-        if kind in ("diag", "spherical"):
-            return np.broadcast_to(stored.reshape(*leading, -1), means_shape)
-        matrices = stored.reshape(*leading[:-1], 1 if kind == "tied" else leading[-1], width, width)
-    except ValueError:
-        raise InputError(
-            f"covars_ does not fit means_ of shape {means_shape} with covariance_type={kind!r}. Set it again."
-        ) from None
-    check_variances(np.diagonal(matrices, axis1=-2, axis2=-1))
-    for place in np.ndindex(matrices.shape[:-2]):
+def _covariances(model: Any, name: str, means: Floats) -> Floats:
+    """Return the covariances that hmmlearn scores with, in the shape in which it stores them."""
+    stored, d = _attribute(model, name), means.shape[-1]
+    has_matrices = model.covariance_type in ("full", "tied")
+    allowed = [(d, d)] if has_matrices else [(), (1,), (d,)]
+    if stored.shape[-2 if has_matrices else means.ndim - 1 :] not in allowed:
+        raise InputError(f"covars_ does not fit means_ of shape {means.shape} and its type. Set it again.")
+    if not has_matrices:
+        return check_variances(stored)
+    check_variances(stored.diagonal(0, -2, -1))
+    for place in np.ndindex(stored.shape[:-2]):
         try:
-            cholesky(matrices[place], lower=True)
-        except LinAlgError:
-            matrices[place] += _JITTER * np.eye(width)
-    return np.broadcast_to(matrices, (*means_shape, width))
+            np.linalg.cholesky(stored[place])
+        except np.linalg.LinAlgError:
+            stored[place] += _JITTER * np.eye(d)
+    return stored
 
 
-def _check_one_trial(n_trials: Any, n_columns: int) -> None:
-    if n_columns == 1:
+def _read_multinomial(chances: Floats, n_trials: Any) -> Floats | Multinomial:
+    if chances.shape[1] == 1:
         raise InputError(
             "This MultinomialHMM has one column, so it read its symbols as counts and learned nothing. "
             "Fit a CategoricalHMM on the same data."
         )
-    if not np.all(np.asarray(n_trials) == 1):
-        raise InputError(
-            "This MultinomialHMM emits vectors of counts, not symbols, because its n_trials is not 1. "
-            "Set n_trials=1 if each row is one symbol, or fit a CategoricalHMM."
-        )
+    if n_trials is None:
+        raise InputError("This MultinomialHMM has no n_trials. Fit it first, or set n_trials by hand.")
+    is_symbolic = np.all(np.asarray(n_trials) == 1)
+    return chances if is_symbolic else Multinomial(None, chances, max(round(np.mean(n_trials)), 1))
 
 
 def _per_state(model: Any, name: str, n_axes: int) -> Floats:

@@ -125,9 +125,7 @@ def _read_chain(
     model: Any, drop_ends: bool, checked: Callable[..., Floats]
 ) -> tuple[Floats, Floats, Floats | None]:
     """Return the start, the transitions and, if the process terminates, the ends."""
-    from pomegranate.hmm import DenseHMM
-
-    chain = _without_stray_nans(_read_dense(model) if isinstance(model, DenseHMM) else _read_sparse(model))
+    chain = _without_stray_nans(_read_arrays(model))
     start = checked(chain.start, "starts", cause=_INERTIA)
     if _is_endless(chain) or (drop_ends and _is_one(chain.edges.sum(axis=1)).all()):
         return start, checked(chain.edges, "edges", cause=_INERTIA), None
@@ -174,24 +172,26 @@ def _without_stray_nans(chain: _Chain) -> _Chain:
     )
 
 
-def _read_dense(model: Any) -> _Chain:
-    n_states = len(model.distributions)
-    start, ends = _read_starts_and_ends(model)
-    edges = np.full((n_states, n_states), 1 / n_states) if model.edges is None else _exp(model.edges)
-    check_shape(edges, (n_states, n_states), "edges")
-    return _Chain(start, edges, ends)
+def _read_arrays(model: Any) -> _Chain:
+    from pomegranate.hmm import DenseHMM
 
+    k = len(model.distributions)
 
-def _read_sparse(model: Any) -> _Chain:
+    def read(name: str, default: Floats) -> Floats:
+        values = default if getattr(model, name) is None else np.exp(copy(getattr(model, name)))
+        check_shape(values, default.shape, name)
+        return values
+
+    chain = _Chain(read("starts", np.full(k, 1 / k)), np.zeros((k, k)), read("ends", np.zeros(k)))
+    if isinstance(model, DenseHMM):
+        return chain._replace(edges=read("edges", np.full((k, k), 1 / k)))
     if model.edges is None:
         raise InputError("This SparseHMM has no edges. Add them first.")
-    start, ends = _read_starts_and_ends(model)
-    edges = np.zeros((len(start), len(start)))
     if isinstance(model.edges, list):
-        return _read_edge_list(model, _Chain(start, edges, ends))
+        return _read_edge_list(model, chain)
     pairs = (model._edge_idx_starts.tolist(), model._edge_idx_ends.tolist())
-    np.add.at(edges, pairs, _exp(model._edge_log_probs))  # An edge listed twice counts twice.
-    return _Chain(start, edges, ends)
+    np.add.at(chain.edges, pairs, np.exp(copy(model._edge_log_probs)))  # An edge listed twice counts twice.
+    return chain
 
 
 def _read_edge_list(model: Any, chain: _Chain) -> _Chain:
@@ -213,19 +213,6 @@ def _read_edge_list(model: Any, chain: _Chain) -> _Chain:
         else:
             chain.edges[number(source), number(target)] += probability
     return chain
-
-
-def _read_starts_and_ends(model: Any) -> tuple[Floats, Floats]:
-    n_states = len(model.distributions)
-    start = np.full(n_states, 1 / n_states) if model.starts is None else _exp(model.starts)
-    ends = np.zeros(n_states) if model.ends is None else _exp(model.ends)
-    check_shape(start, (n_states,), "starts")
-    check_shape(ends, (n_states,), "ends")
-    return start, ends
-
-
-def _exp(logs: Any) -> Floats:
-    return np.exp(copy(logs))
 
 
 def _read_markov_chain(

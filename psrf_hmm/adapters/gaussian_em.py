@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from hmmlearn.hmm import GaussianHMM
-from sklearn.cluster import KMeans
 
 from psrf_hmm.adapters.hmmlearn_em import fit_quietly
 from psrf_hmm.arrays import Floats, Seed, fresh_generator
@@ -40,12 +39,8 @@ class GaussianEM(VectorHmmLearner):
 
     Attributes
     ----------
-    model_ : VectorHMM
-        It has ``start``, ``transitions``, ``means`` and ``covariances``, in the units of the data.
-    n_iter_ : int
-        The updates that the best run made.
-    converged_ : bool
-        Whether that run met ``tol``.
+    model_, n_iter_, converged_
+        As in ``HmmlearnEM``. The model is a ``VectorHMM``, in the units of the data.
 
     Examples
     --------
@@ -74,58 +69,36 @@ class GaussianEM(VectorHmmLearner):
 
     def _fit(self, sequences: list[Floats]) -> dict[str, Any]:
         check_settings(self.get_params() | {"prior": _PRIOR})
-        n_states, n_restarts = int(self.n_states), int(self.n_restarts)
         if self.covariance_type not in ("full", "diag"):
             raise InputError(f"covariance_type is {self.covariance_type!r}. Give 'full' or 'diag'.")
-        rows, lengths = np.concatenate(sequences), [len(part) for part in sequences]
-        width = rows.shape[1]
-        needed = 8 * n_states * (8 * width**2 + 6 * len(rows) + rows.size + 6 * n_states)
-        check_memory(needed, f"GaussianEM with {n_states:,} states", "Use fewer states or columns.")
-        mean, spread = mean_and_spread(rows)
-        varies, rng = spread > 0, fresh_generator(self.random_state)
-        standard = (rows - mean)[:, varies] / spread[varies]
-        distinct = np.unique(standard, axis=0)
-        if len(distinct) < n_states:
+        k, rows, lengths = int(self.n_states), np.concatenate(sequences), list(map(len, sequences))
+        needed = 8 * k * (8 * rows.shape[1] ** 2 + 6 * len(rows) + rows.size + 6 * k)
+        check_memory(needed, f"GaussianEM with {k:,} states", "Use fewer states or columns.")
+        (mean, spread), rng = mean_and_spread(rows), fresh_generator(self.random_state)
+        X, back = (rows - mean)[:, spread > 0] / spread[spread > 0], np.diag(spread)[spread > 0]
+        distinct, is_full = np.unique(X, axis=0), self.covariance_type == "full"
+        if len(distinct) < (least := max(k, is_full * (X.shape[1] + 1))):
             raise InputError(
-                f"There is too little data: {len(distinct)} distinct rows for {n_states} states. "
-                "Give more, or use fewer states."
+                f"There is too little data: this model needs {least:,} steps, and X has {len(distinct):,} "
+                "that differ. Each row of X is one step. Give more, or use fewer states or 'diag'."
             )
-        if self.covariance_type == "full" and len(rows) <= varies.sum():
-            raise InputError(
-                f"There is too little data: a full covariance needs {varies.sum() + 1:,} steps, and X has "
-                f"{len(rows):,}. Each row of X is one step. Give more, or set covariance_type='diag'."
-            )
-        clusters = KMeans(n_states, n_init=3, random_state=int(rng.integers(2**31))).fit(standard)
-        starts = [clusters.cluster_centers_]
-        starts += [rng.choice(distinct, n_states, replace=False) for _ in range(n_restarts - 1)]
-        runs = [self._guess(means) for means in starts]
-        reports = [fit_quietly(run, standard, lengths) for run in runs]
-        place = int(np.argmax([run.score(standard, lengths) for run in runs]))
-        best, (n_iter, converged) = runs[place], reports[place]
-        back = np.diag(spread)[varies]
+        runs = [self._guess(rng.choice(distinct, k, replace=False)) for _ in range(self.n_restarts)]
+        del runs[0].means_  # So hmmlearn finds them by k-means.
+        runs[0].random_state = int(rng.integers(2**31))
+        reports = {run: fit_quietly(run, X, lengths) for run in runs}
+        best = max(runs, key=lambda run: run.score(X, lengths))
         covariances = back.T @ best.covars_ @ back
-        if self.covariance_type == "diag":
-            covariances = np.diagonal(covariances, axis1=1, axis2=2)
-        channel = Gaussian(None, mean + best.means_ @ back, covariances, self.covariance_type)
-        model = VectorHMM(best.startprob_, best.transmat_, [channel])
+        covariances = covariances if is_full else covariances.diagonal(0, 1, 2)
+        channel = Gaussian(None, mean + best.means_ @ back, covariances)
+        model, (n_iter, converged) = VectorHMM(best.startprob_, best.transmat_, channel), reports[best]
         return {"model_": model, "n_iter_": n_iter, "converged_": converged}
 
     def _guess(self, means: Floats) -> GaussianHMM:
-        (n_states, width), is_full = means.shape, self.covariance_type == "full"
-        unit = np.tile(np.eye(width), (n_states, 1, 1)) if is_full else np.ones((n_states, width))
-        model = GaussianHMM(
-            n_states,
-            self.covariance_type,
-            startprob_prior=_PRIOR,
-            transmat_prior=_PRIOR,
-            means_weight=1e-6,  # A state that loses all its rows would divide 0 by 0.
-            covars_prior=_PRIOR_VARIANCE * unit,  # hmmlearn's default prior is a singular matrix.
-            covars_weight=1 + (width if is_full else 1),  # Counts as one row.
-            n_iter=self.max_iter,
-            tol=self.tol,
-            init_params="",
-        )
-        model.n_features, model.means_, model.covars_ = width, means, unit
-        model.startprob_ = np.full(n_states, 1 / n_states)
-        model.transmat_ = (np.eye(n_states) + 1 / n_states) / 2
-        return model
+        (k, d), is_full = means.shape, self.covariance_type == "full"
+        unit = np.tile(np.eye(d), (k, 1, 1)) if is_full else np.ones((k, d))
+        model = GaussianHMM(k, self.covariance_type, n_iter=self.max_iter, tol=self.tol, init_params="")
+        model.startprob_, model.transmat_ = np.full(k, 1 / k), (np.eye(k) + 1 / k) / 2
+        model.n_features, model.means_, model.covars_ = d, means, unit
+        # The prior on covariances counts as one row. Without that on means, an empty state divides 0 by 0.
+        model.covars_prior, model.covars_weight = _PRIOR_VARIANCE * unit, 1 + (d if is_full else 1)
+        return model.set_params(startprob_prior=_PRIOR, transmat_prior=_PRIOR, means_weight=1e-6)

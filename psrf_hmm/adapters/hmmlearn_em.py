@@ -12,6 +12,7 @@ from psrf_hmm.adapters.restarts import Problem, RestartedEM, Run
 from psrf_hmm.arrays import Floats, Indices, Seed
 from psrf_hmm.errors import InputError
 from psrf_hmm.models.hidden.hmm import HMM
+from psrf_hmm.sequences.ragged import Sequences
 
 
 class HmmlearnEM(RestartedEM):
@@ -164,9 +165,12 @@ def run_hmmlearn(problem: Problem, guess: HMM, implementation: str) -> tuple[HMM
     )
     model.startprob_, model.transmat_, model.emissionprob_ = start, transitions, emissions
     model.n_live_states = n_states
-    symbols, lengths, weights = _stack(problem, n_symbols if terminates else None, emissions.shape[1] - 1)
-    model.groups = _group_by_weight(symbols, lengths, weights)
-    report = fit_quietly(model, symbols, lengths)
+    # hmmlearn misreads an empty sequence, which says nothing unless it ends.
+    order = np.argsort(problem.weights, kind="stable")
+    order = order[problem.sequences.lengths[order] + terminates > 0]
+    groups = np.split(order, np.flatnonzero(np.diff(problem.weights[order])) + 1)
+    model.groups = [(problem.weights[own[0]], *_stack(problem.sequences[own], n_symbols)) for own in groups]
+    report = fit_quietly(model, *model.groups[0][1:])
 
     fitted = HMM(
         model.startprob_[:n_states],
@@ -189,20 +193,10 @@ def _with_ended_state(guess: HMM) -> tuple[Floats, Floats, Floats]:
     return np.append(guess.start, guess.empty), transitions, emissions
 
 
-def _stack(problem: Problem, end_code: int | None, gap_code: int) -> tuple[Indices, Indices, Floats]:
-    """Return hmmlearn's X and lengths, and the weights. Empty sequences, which it misreads, are dropped."""
-    codes, lengths = problem.sequences.codes, problem.sequences.lengths
-    symbols = np.where(codes < 0, gap_code, codes).astype(np.int64)
-    if end_code is not None:
-        symbols, lengths = np.insert(symbols, problem.sequences.offsets[1:], end_code), lengths + 1
-    return symbols[:, None], lengths[lengths > 0], problem.weights[lengths > 0]
-
-
-def _group_by_weight(
-    symbols: Indices, lengths: Indices, weights: Floats
-) -> list[tuple[float, Indices, Indices]]:
-    distinct, sizes = np.unique(weights, return_counts=True)
-    sorted_symbols = symbols[np.argsort(np.repeat(weights, lengths), kind="stable")]
-    grouped_lengths = np.split(lengths[np.argsort(weights, kind="stable")], np.cumsum(sizes)[:-1])
-    grouped_symbols = np.split(sorted_symbols, np.cumsum([group.sum() for group in grouped_lengths])[:-1])
-    return list(zip(distinct, grouped_symbols, grouped_lengths, strict=True))
+def _stack(sequences: Sequences, n_symbols: int) -> tuple[Indices, Indices]:
+    """Return hmmlearn's X and lengths. The end, if there is one, and then the gap follow the symbols."""
+    ends = bool(sequences.terminates)
+    symbols = np.where(sequences.codes < 0, n_symbols + ends, sequences.codes).astype(np.int64)
+    if ends:
+        symbols = np.insert(symbols, sequences.offsets[1:], n_symbols)
+    return symbols[:, None], sequences.lengths + ends

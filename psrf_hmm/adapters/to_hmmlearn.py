@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from psrf_hmm.adapters.exchange import as_hmm, one_gaussian, ordered_mixture
+from psrf_hmm.adapters.exchange import as_hmm, ordered_mixture
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.emissions import Bernoulli, Categorical, Gaussian, GaussianMixture, Poisson
+from psrf_hmm.models.emissions import Bernoulli, Categorical, Gaussian, GaussianMixture, Multinomial, Poisson
 from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.models.hidden.vectors import VectorHMM
 from psrf_hmm.models.vectors.base import VectorModel
@@ -21,12 +21,12 @@ def to_hmmlearn(hmm: SequenceModel | VectorModel) -> Any:
     ----------
     hmm : HMM, VectorHMM, or a fitted learner of one
         For any other model of symbols, ``to_hmm`` gives an approximation. A ``BinnedHMM`` loses its edges,
-        with a warning. The columns of a ``VectorHMM`` must be all Gaussian, all Poisson or one Gaussian
-        mixture, or else there must be only one.
+        with a warning. The columns of a ``VectorHMM`` must be all Gaussian, all Poisson, one Gaussian
+        mixture or one multinomial, or else there must be only one.
 
     Returns
     -------
-    CategoricalHMM, GaussianHMM, GMMHMM or PoissonHMM
+    CategoricalHMM, GaussianHMM, GMMHMM, MultinomialHMM or PoissonHMM
         Its ``fit`` goes on from these parameters. Its symbol i is ``hmm.alphabet_[i]``, or label i of the
         categorical column.
 
@@ -67,7 +67,7 @@ def _categorical(emissions: Floats) -> Any:
 
 
 def _of_channels(source: VectorHMM) -> Any:
-    from hmmlearn.hmm import GMMHMM, GaussianHMM, PoissonHMM
+    from hmmlearn.hmm import GMMHMM, GaussianHMM, MultinomialHMM, PoissonHMM
 
     kinds, width, first = set(map(type, source.channels)), source.n_features_in_, source.channels[0]
     if width == 1 and isinstance(first, Categorical):
@@ -75,34 +75,35 @@ def _of_channels(source: VectorHMM) -> Any:
     if width == 1 and isinstance(first, Bernoulli):
         return _categorical(np.column_stack([1 - first.probabilities, first.probabilities]))
     if kinds == {Gaussian}:
-        covariances, covariance_type = one_gaussian(source, "hmmlearn")
+        covariances, covariance_type = _one_gaussian(source)
         model = GaussianHMM(source.n_states, covariance_type, init_params="")
         model.means_, model.covars_ = source.means.copy(), covariances
     elif kinds == {Poisson}:
         model = PoissonHMM(source.n_states, init_params="")
         model.lambdas_ = source.means.copy()
     elif len(source.channels) == 1 and isinstance(first, GaussianMixture):
-        weights, means, matrices = ordered_mixture(first)
-        covariances, covariance_type = _compact(matrices, first.covariance_type)
-        model = GMMHMM(source.n_states, weights.shape[1], covariance_type=covariance_type, init_params="")
-        model.weights_, model.means_, model.covars_ = weights, means, covariances
+        mixture = ordered_mixture(first)
+        model = GMMHMM(source.n_states, first.n_mix, covariance_type=first.covariance_type, init_params="")
+        parameters = mixture.weights, mixture.component_means, mixture.compact
+        model.weights_, model.means_, model.covars_ = map(np.array, parameters)
+    elif len(source.channels) == 1 and isinstance(first, Multinomial):
+        model = MultinomialHMM(source.n_states, first.n_trials, init_params="")
+        model.emissionprob_ = first.probabilities[:, np.argsort(first.columns)]
     else:
         raise InputError(
             f"hmmlearn has no model of {width} columns in {' and '.join(sorted(k.__name__ for k in kinds))} "
-            "channels. Its columns are all Gaussian, all Poisson or one Gaussian mixture, or there is a "
-            "single one of symbols. Use to_pomegranate, or export the model's binned(bins)."
+            "channels. Its columns are all Gaussian, all Poisson, one Gaussian mixture or one multinomial, "
+            "or there is a single one of symbols. Use to_pomegranate, or export the model's binned(bins)."
         )
     model.n_features = width
     return model
 
 
-def _compact(matrices: Floats, covariance_type: str) -> tuple[Floats, str]:
-    """Return a mixture's covariances (k, m, d, d) in the form of their type, or as full if they lack it."""
-    variances, eye = np.diagonal(matrices, axis1=2, axis2=3), np.eye(matrices.shape[2])
-    compact, whole = {
-        "spherical": (variances[..., 0], variances[..., :1, None] * eye),
-        "diag": (variances, variances[..., None] * eye),
-        "tied": (matrices[:, 0], matrices[:, :1]),
-        "full": (matrices, matrices),
-    }[covariance_type]
-    return (compact.copy(), covariance_type) if (whole == matrices).all() else (matrices, "full")
+def _one_gaussian(model: Any) -> tuple[Floats, str]:
+    """Return the covariances of a model of Gaussian channels as those of one, compact, with their type."""
+    full, types = model.covariances, {channel.covariance_type for channel in model.channels}
+    if types == {"tied"}:
+        return full[0], "tied"
+    if types == {"spherical"} and len(model.channels) == 1:
+        return full[:, 0, 0], "spherical"
+    return (full.diagonal(0, 1, 2), "diag") if types <= {"diag", "spherical"} else (full, "full")

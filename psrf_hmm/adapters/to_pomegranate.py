@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from psrf_hmm.adapters import require_pomegranate
-from psrf_hmm.adapters.exchange import as_hmm, one_gaussian, ordered_mixture, refuse_constant_columns
+from psrf_hmm.adapters.exchange import as_hmm, ordered_mixture
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError, warn
 from psrf_hmm.models.base import SequenceModel
@@ -77,71 +77,52 @@ def _distributions(model: VectorHMM) -> list[Any]:
     """Return a distribution for each state. ``IndependentComponents`` sums in float32, so it comes last."""
     from pomegranate.distributions import IndependentComponents
 
-    kinds = set(map(type, model.channels))
-    if kinds == {Gaussian}:
-        is_diagonal = one_gaussian(model, "pomegranate")[1] in ("diag", "spherical")
-        full = model.covariances
-        return list(map(_normal, model.means, np.diagonal(full, axis1=1, axis2=2) if is_diagonal else full))
-    if kinds == {Poisson}:
-        return list(map(_poisson, model.means))
-    if kinds == {Bernoulli}:
-        return list(map(_bernoulli, model.means))
-    if kinds == {GaussianMixture} and len(model.channels) == 1:
-        return _mixtures(model.channels[0])
+    kinds, columns = set(map(type, model.channels)), list(range(model.n_features_in_))
+    if others := kinds - {Gaussian, GaussianMixture, Poisson, Bernoulli, Categorical}:
+        raise InputError(f"pomegranate has no {others.pop().kind} distribution. Keep the model here.")
+    if len(model.channels) == 1 or kinds in ({Gaussian}, {Poisson}, {Bernoulli}):
+        return _of_columns(model, model.channels[0], columns)
     if Categorical in kinds and kinds & {Gaussian, GaussianMixture}:
         raise InputError(
             "pomegranate cannot score categories beside real numbers, because it needs whole numbers in "
             "every column to look a category up. Export the model's binned(bins)."
         )
     owners = {column: channel for channel in model.channels for column in channel.columns}
-    by_column = [_of_column(model, owners[column], column) for column in sorted(owners)]
-    if len(by_column) == 1:
-        return by_column[0]
+    for column, channel in owners.items():
+        is_mixed = isinstance(channel, GaussianMixture) and len(channel.columns) > 1
+        if is_mixed or np.delete(model.covariances[:, column], column, axis=1).any():
+            raise InputError(
+                f"Column {column} depends on another within a state, and pomegranate mixes kinds of columns "
+                "only if all are independent. Refit with covariance_type='diag'."
+            )
+    by_column = [_of_columns(model, owners[column], [column]) for column in columns]
     return [IndependentComponents(list(parts)) for parts in zip(*by_column, strict=True)]
 
 
-def _of_column(model: VectorHMM, channel: Any, column: int) -> list[Any]:
-    """Return each state's distribution of one column, which must be independent of the others."""
-    from pomegranate import distributions
+def _of_columns(model: VectorHMM, channel: Any, columns: list[int]) -> list[Any]:
+    """Return each state's distribution of some columns, which are all of this channel's kind."""
+    from pomegranate import distributions, gmm
 
+    means = model.means[:, columns]
     if isinstance(channel, Categorical):
         return [distributions.Categorical(row[None].copy()) for row in channel.probabilities]
-    means = model.means[:, [column]]
-    if isinstance(channel, Poisson | Bernoulli):
-        return list(map(_poisson if isinstance(channel, Poisson) else _bernoulli, means))
-    if isinstance(channel, GaussianMixture) and len(channel.columns) == 1:
-        return _mixtures(channel)
-    covariances = model.covariances[:, column]
-    if isinstance(channel, GaussianMixture) or np.delete(covariances, column, axis=1).any():
-        raise InputError(
-            f"Column {column} depends on another within a state, and pomegranate mixes kinds of columns only "
-            "if all are independent. Refit with covariance_type='diag'."
-        )
-    refuse_constant_columns(
-        np.where(np.arange(model.n_features_in_) == column, covariances, 1), "pomegranate"
-    )
-    return list(map(_normal, means, covariances[:, [column]]))
+    if isinstance(channel, Poisson):
+        return list(map(distributions.Poisson, np.maximum(means, _TINY)))
+    if isinstance(channel, Bernoulli):
+        return list(map(_bernoulli, means))
+    if isinstance(channel, Gaussian):
+        return _normals(means, model.covariances[:, columns][:, :, columns])
+    mixture = ordered_mixture(channel)
+    components = map(_normals, mixture.component_means, mixture.covariances)
+    return list(map(gmm.GeneralMixtureModel, components, mixture.weights.copy()))
 
 
-def _normal(means: Floats, covariances: Floats) -> Any:
+def _normals(means: Floats, matrices: Floats) -> list[Any]:
     from pomegranate.distributions import Normal
 
-    return Normal(means.copy(), covariances.copy(), "diag" if covariances.ndim == 1 else "full")
-
-
-def _mixtures(channel: Any) -> list[Any]:
-    from pomegranate.gmm import GeneralMixtureModel
-
-    return [
-        GeneralMixtureModel(list(map(_normal, means, covariances)), weights)
-        for weights, means, covariances in zip(*ordered_mixture(channel), strict=True)
-    ]
-
-
-def _poisson(rates: Floats) -> Any:
-    from pomegranate import distributions
-
-    return distributions.Poisson(np.maximum(rates, _TINY))
+    form = "full" if np.triu(matrices, 1).any() else "diag"
+    covariances = matrices if form == "full" else matrices.diagonal(0, 1, 2)
+    return [Normal(mean.copy(), own.copy(), form) for mean, own in zip(means, covariances, strict=True)]
 
 
 def _bernoulli(chances: Floats) -> Any:

@@ -16,7 +16,7 @@ from psrf_hmm.cli.flags import Group, Layout, flag_of
 from psrf_hmm.errors import InputError
 
 _PLAIN_F = "LastSymbols(1) + Position()"  # For FOnly, which cannot choose an f.
-_EMISSIONS = ("gaussian", "poisson", "bernoulli", "categorical")
+_EMISSIONS = ("gaussian", "poisson", "bernoulli", "categorical", "multinomial")
 _EM = ("n_states", "n_restarts")
 _PEER_DEFAULTS = {"n_states": 10, "n_restarts": 3}
 
@@ -43,8 +43,8 @@ LEARNERS = {
 }
 # The learners of vectors. Each is Gaussian unless it takes --emissions.
 VECTOR_LEARNERS = {
-    "Baum-Welch": _Kind("VectorBaumWelch", (*_EM, "emissions", "covariance_type"), {}),
-    "independent": _Kind("VectorBaumWelch", ("emissions", "covariance_type"), {"n_states": 1}),
+    "Baum-Welch": _Kind("VectorBaumWelch", (*_EM, "emissions", "covariance_type", "n_mix"), {}),
+    "independent": _Kind("VectorBaumWelch", ("emissions", "covariance_type", "n_mix"), {"n_states": 1}),
     "hmmlearn": _Kind("GaussianEM", (*_EM, "covariance_type"), _PEER_DEFAULTS | {"covariance_type": "diag"}),
     "Kalman": _Kind("SpectralKalman", ("rank",), {}),
 }
@@ -73,13 +73,16 @@ class Settings(Group):
         str | None,
         Option(metavar="NAME", help="spherical, diag, full or tied, for Gaussians. [default: diag]"),
     ] = None
+    n_mix: Annotated[
+        int | None, Option(min=1, metavar="N", help="Gaussians that each state mixes. [default: 1]")
+    ] = None
     seed: flags.Seed = 0
     jobs: Annotated[int, Option(min=1, metavar="N", help="Cores that a learner may use.")] = 1
 
     def given(self) -> dict[str, Any]:
         """Return the arguments that were typed and that only some learners take."""
         sizes = {"f": self.f, "rank": self.rank, "n_states": self.states, "n_restarts": self.restarts}
-        arguments = sizes | {"covariance_type": self.covariance_type}
+        arguments = sizes | {"covariance_type": self.covariance_type, "n_mix": self.n_mix}
         return {name: value for name, value in arguments.items() if value is not None}
 
 
@@ -87,10 +90,12 @@ def wants_vectors(file: Path, layout: Layout, typed: Sequence[str], settings: Se
     """Say whether the truth or the flags ask for a model of vectors, or the file is meant for one."""
     from psrf_hmm.readers.files import holds_marks
 
-    is_asked = settings.emissions is not None or settings.covariance_type is not None
+    is_asked = (settings.emissions, settings.covariance_type, settings.n_mix) != (None,) * 3
     if truth is not None:
         if is_asked and not isinstance(truth, ph.VectorModel):
-            raise InputError("--truth is a model of symbols. Leave out --emissions and --covariance-type.")
+            raise InputError(
+                "--truth is a model of symbols. Leave out --emissions, --covariance-type and --n-mix."
+            )
         return isinstance(truth, ph.VectorModel)
     own = set(map(_plain, VECTOR_LEARNERS.keys() - LEARNERS.keys()))
     is_named = not own.isdisjoint(map(_plain, ",".join(typed).split(",")))

@@ -20,9 +20,13 @@ from psrf_hmm.learning.estimator import Reader
 from psrf_hmm.learning.sources.base import Source
 from psrf_hmm.learning.sources.samples import draw_sample
 from psrf_hmm.learning.vectors.estimator import VectorHmmLearner
+from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.emissions.assembly import learnable_kinds
 from psrf_hmm.models.hidden.vectors import VectorHMM
 from psrf_hmm.sequences.vectors import Rows
+from psrf_hmm.trellis.layout import BLOCK
+
+_PARTS = ["means", "covariances", "weights"]
 
 
 class VectorBaumWelch(VectorHmmLearner, EMFit):
@@ -36,14 +40,17 @@ class VectorBaumWelch(VectorHmmLearner, EMFit):
     n_states : int or "auto"
         The number of hidden states. "auto" chooses it from the training data, or takes that of ``init``, or
         else the number of states that have names.
-    emissions : {"gaussian", "poisson", "bernoulli", "categorical"}, or dict
+    emissions : {"gaussian", "poisson", "bernoulli", "categorical", "multinomial"}, or dict
         The kind of every column that is not text. A dict gives the kind of each column, by place or by name.
-        A DataFrame's columns that it does not name are left out.
+        A DataFrame's columns that it does not name are left out. The multinomial columns together hold the
+        counts of one set of outcomes.
     covariance_type : {"diag", "full", "tied", "spherical"}
         That of the Gaussian columns, as in hmmlearn.
+    n_mix : int
+        How many Gaussians each state mixes. With "tied", the components of a state share a covariance.
     init : {"spectral", "random"} or VectorHMM
         Where the search starts. From a ``VectorHMM`` there is no search, only textbook EM. Its zero
-        probabilities stay 0, and its channels take the place of ``emissions`` and ``covariance_type``.
+        probabilities stay 0, and its channels take the place of the three settings above.
     n_restarts : int
         How many starts race. The effort of the search grows in proportion.
     max_iter : int
@@ -55,9 +62,10 @@ class VectorBaumWelch(VectorHmmLearner, EMFit):
         "auto" learns how far to shrink each state towards the typical one. A number adds ``prior - 1`` to
         each count of a transition or category, and as many typical rows to each rate and covariance. So 1 is
         no prior.
-    fixed : collection of {"start", "transitions", "emissions", "means", "covariances"}
+    fixed : collection of {"start", "transitions", "emissions", "means", "covariances", "weights"}
         The parameters that stay as they are in ``init``, which must be a ``VectorHMM``. "covariances" are
         those of the Gaussian columns. "means" are those of all columns, so rates and probabilities too.
+        In a mixture, both are those of the components, and so are the "weights".
     states : sequence of labels, optional
         The names of the states, in order. By default those of ``init``, or the labels that ``fit`` is given.
     n_jobs, random_state
@@ -89,6 +97,7 @@ class VectorBaumWelch(VectorHmmLearner, EMFit):
         emissions: str | Mapping[Any, str] = "gaussian",
         covariance_type: str = "diag",
         *,
+        n_mix: int = 1,
         init: str | VectorHMM = "spectral",
         n_restarts: int = N_STARTS,
         max_iter: int = 100,
@@ -102,6 +111,7 @@ class VectorBaumWelch(VectorHmmLearner, EMFit):
         self.n_states = n_states
         self.emissions = emissions
         self.covariance_type = covariance_type
+        self.n_mix = n_mix
         self.init = init
         self.n_restarts = n_restarts
         self.max_iter = max_iter
@@ -151,20 +161,23 @@ class VectorBaumWelch(VectorHmmLearner, EMFit):
         self._check_settings(["tol"], VectorHMM, "a VectorHMM")
         # The units of the columns are measured on all the rows that are at hand.
         sample = draw_sample(data, self._rng()).as_one if data.everything is None else data.everything
-        is_smoothed, start = self.prior != 1, None
+        is_smoothed, start, n_mix = self.prior != 1, None, whole_number(self.n_mix, "n_mix")
         if isinstance(self.init, VectorHMM):
             self._check_against(self.init)
             emissions = RowEmissions(self.init.channels, sample.rows, is_smoothed)
             chain = np.pad(np.vstack([self.init.transitions, self.init.start]), ((0, 0), (0, 1)))
             start = Parameters(chain, emissions.table())
         else:
-            _check_enough(sample, self.n_states)
-            channels = blank_channels(
-                *read_columns(sample, None, self.emissions), self.get_params(deep=False)
-            )
+            _check_size(sample, self.n_states, n_mix)
+            rows, kinds = read_columns(sample, None, self.emissions)
+            if n_mix > 1:
+                kinds = ["gaussian_mixture" if kind == "gaussian" else kind for kind in kinds]
+                if "gaussian_mixture" not in kinds:
+                    warn_unused("n_mix", "without Gaussian columns")
+            channels = blank_channels(rows, kinds, self.get_params(deep=False))
             emissions = RowEmissions(channels, sample.rows, is_smoothed)
         tol = (0.01 if is_smoothed else 1e-4) if self.tol == "auto" else float(self.tol)
-        problem = Problem(Family(Transitions(False), emissions), start, ["means", "covariances"], tol)
+        problem = Problem(Family(Transitions(False), emissions), start, _PARTS, tol)
         (chain, table), names, fitted = self._run_em(problem, data)
         parts = chain[-1, :-1], chain[:-1, :-1], emissions.with_table(table)
         return {"model_": VectorHMM(*parts, columns=sample.names, states=names), **fitted}
@@ -181,11 +194,12 @@ class VectorBaumWelch(VectorHmmLearner, EMFit):
                     f"channels are among {list(learnable_kinds())}."
                 )
         kinds = self.emissions.values() if isinstance(self.emissions, Mapping) else [self.emissions]
-        if self.emissions != "gaussian" and not {*kinds} <= {channel.kind for channel in init.channels}:
+        kept = {name for part in init.channels for name in (part.kind, part.kind.removesuffix("_mixture"))}
+        if self.emissions != "gaussian" and not {*kinds} <= kept:
             warn_unused("emissions", "when init is a VectorHMM, whose channels are kept")
-        types = [getattr(channel, "covariance_type", None) for channel in init.channels]
-        if self.covariance_type not in ("diag", *types):
-            warn_unused("covariance_type", "when init is a VectorHMM, whose channels are kept")
+        for name, usual in (("covariance_type", "diag"), ("n_mix", 1)):
+            if getattr(self, name) not in (usual, *(getattr(part, name, usual) for part in init.channels)):
+                warn_unused(name, "when init is a VectorHMM, whose channels are kept")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -197,10 +211,15 @@ def _read(emissions: Any, X: Any, lengths: ArrayLike | None) -> Rows:
     return read_columns(X, lengths, emissions)[0]
 
 
-def _check_enough(data: Rows, n_states: Any) -> None:
+def _check_size(data: Rows, n_states: Any, n_mix: int) -> None:
     n_rows = max(len(data.rows), int(data._without_weights()[1] @ data.lengths))
-    if n_states != "auto" and n_rows < n_states:
-        raise InputError(
-            Argument("n_states"),
-            f" is {n_states}, but X has only {n_rows} rows. Give more rows, or fewer states.",
-        )
+    k = 1 if n_states == "auto" else int(n_states)
+    for name, size, noun in (("n_states", k, "states"), ("n_mix", n_mix, "components")):
+        if n_rows < size:
+            raise InputError(
+                Argument(name), f" is {size}, but X has only {n_rows} rows. Give more rows, or fewer {noun}."
+            )
+    if n_mix > 1:  # The search has spare states, and compares every pair of their components.
+        n = 2 * max(k, 12) * n_mix
+        needed = 24 * n * (n + min(len(data.rows), BLOCK) + data.rows.shape[1] ** 2)
+        check_memory(needed, f"EM with {n_mix:,} components a state", "Use fewer components or states.")

@@ -40,6 +40,20 @@ def test_score_names_the_columns_that_it_needs(run, frame):
     assert "names 'x', 'n', 'ok'" in run.error("score", "model", "data.csv")
 
 
+@pytest.mark.parametrize(
+    ("flag", "kind"), [("--n-mix=2", "gaussian_mixture"), ("--emissions=multinomial", "multinomial")]
+)
+def test_mixtures_and_multinomials_are_fitted_scored_and_sampled(run, flag, kind):
+    X = np.random.default_rng(0).multinomial(40, np.repeat([[0.2, 0.3, 0.5], [0.6, 0.3, 0.1]], 50, axis=0))
+    pd.DataFrame(X, columns=[*"abc"]).to_csv("data.csv", index=False)
+    run("fit", "data.csv", "-o", "fitted", flag, "--states=2", "--restarts=1")
+    model = ph.load("fitted")
+    assert [channel.kind for channel in model.channels] == [kind]
+    assert run.json("score", "fitted", "data.csv")["log_prob"] == pytest.approx(model.score(X))
+    run("sample", "fitted", "--length=99", "-o", "drawn.csv")
+    assert pd.read_csv("drawn.csv").b.mean() == pytest.approx(12, abs=1)
+
+
 def test_fit_recovers_what_was_sampled(run, frame):
     facts = run.json("fit", "data.csv", "-o", "fitted", "--emissions=n=poisson", "--states=2")
     assert (facts["n_sequences"], facts["n_steps"]) == (10, 400)

@@ -113,6 +113,9 @@ class RowEmissions:
     def split(self, counts: Floats, origins: Indices, is_twin: Flags, rng: np.random.Generator) -> Floats:
         return self._joined("split", self._counts(counts), rest=(origins, is_twin, rng))
 
+    def merge(self, first: Floats, second: Floats) -> Floats:
+        return self._joined("merge", self._counts(first), self._counts(second))
+
     def merge_losses(self, counts: Floats) -> Floats:
         return np.sum(self._each("merge_losses", self._counts(counts)), axis=0)
 

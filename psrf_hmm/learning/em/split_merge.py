@@ -51,7 +51,7 @@ def merge(family: Family, counts: Counts, pairs: Indices) -> Counts:
     """Return the counts with the second state of each pair added to the first. Pairs must not overlap."""
     kept, gone = pairs.T
     emissions = counts.emissions.copy()
-    emissions[kept] += emissions[gone]
+    emissions[kept] = family.emissions.merge(emissions[kept], emissions[gone])
     return Counts(
         family.transitions.merge(counts.transitions, kept, gone), np.delete(emissions, gone, axis=0)
     )

@@ -9,6 +9,7 @@ from psrf_hmm.models.emissions.bernoulli import Bernoulli
 from psrf_hmm.models.emissions.categorical import Categorical
 from psrf_hmm.models.emissions.gaussian import Gaussian
 from psrf_hmm.models.emissions.gaussian_mixture import GaussianMixture, mixed_covariances
+from psrf_hmm.models.emissions.multinomial import Multinomial
 from psrf_hmm.models.emissions.poisson import Poisson
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "Channel",
     "Gaussian",
     "GaussianMixture",
+    "Multinomial",
     "Poisson",
     "mixed_covariances",
 ]

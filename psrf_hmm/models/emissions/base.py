@@ -147,8 +147,8 @@ class Channel(Immutable, ABC):
     def statistics(self, table: Floats, values: Floats, posteriors: Floats) -> Floats:
         """Return the counts of rows that have these ``posteriors`` (n, k). The first column is their weight.
 
-        Counts are linear in the posteriors, and adding two rows of them merges two states. They need not be
-        sufficient, and may depend on the ``table``. For a Newton step from parameters ``p``, with gradient
+        Counts are linear in the posteriors. They need not be sufficient, and may depend on the ``table``.
+        For a Newton step from parameters ``p``, with gradient
         ``g`` and information ``H``, count ``H`` and ``H @ p + g``, and let ``maximise`` solve.
         """
         raise NotImplementedError
@@ -207,6 +207,10 @@ class Channel(Immutable, ABC):
         table, kept = self.maximise(counts, self.pooled_prior(counts, 1.0))[origins], counts[origins]
         twins = (kept + kept[:, :1] * self._drawn_counts(table, _SPLIT_ROWS, rng)) / 4
         return np.where(is_twin[:, None], twins, kept)
+
+    def merge(self, first: Floats, second: Floats) -> Floats:
+        """Return the counts of states that each stand for a row of ``first`` and one of ``second``."""
+        return first + second
 
     def merge_losses(self, counts: Floats) -> Floats:
         """Return the log-likelihood lost by pooling each pair of states, in ``np.triu_indices`` order.

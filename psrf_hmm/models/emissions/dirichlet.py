@@ -88,6 +88,9 @@ class EmittedRows(MultinomialRows):
         shared = blurred(counts)[origins] * np.where(is_twin, 0.5, 1.0)[:, None]
         return perturbed(shared, is_twin[:, None], rng)
 
+    def merge(self, first: Floats, second: Floats) -> Floats:
+        return first + second
+
     def merge_losses(self, counts: Floats) -> Floats:
         return np.sum([pooling_losses(_with_rare_pooled(block)) for block in self._blocks(counts)], axis=0)
 

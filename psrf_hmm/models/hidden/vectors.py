@@ -43,7 +43,9 @@ class VectorHMM(Immutable, ReadoutModel, HiddenChain):
 
         - ``"gaussian"``: ``means`` (k, d) and ``covariances``, which are (k,) if spherical, (k, d) if
           diagonal, (k, d, d) if full, and (d, d) with ``"covariance_type": "tied"``;
+        - ``"gaussian_mixture"``: ``weights`` (k, m), ``means`` (k, m, d) and ``covariances`` (k, m, d, d);
         - ``"poisson"``: ``rates`` (k, d);
+        - ``"multinomial"``: ``probabilities`` (k, d), and the ``n_trials`` of samples and forecasts;
         - ``"bernoulli"``: ``probabilities`` (k, d);
         - ``"categorical"``, of one column: ``probabilities`` (k, n_labels), and optionally ``labels``.
 

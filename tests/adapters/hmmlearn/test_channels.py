@@ -48,6 +48,16 @@ def test_poisson_models_go_both_ways():
     check_both_ways(hmm.PoissonHMM(2, n_iter=3, random_state=0).fit(counts), counts)
 
 
+def test_multinomial_models_go_both_ways_with_any_number_of_trials():
+    rng, chances = np.random.default_rng(1), np.array([[0.6, 0.3, 0.1], [0.1, 0.2, 0.7]])[REGIMES[:, 0]]
+    counts = rng.multinomial(7, chances)
+    check_both_ways(hmm.MultinomialHMM(2, n_iter=3, random_state=0).fit(counts), counts)
+    uneven = rng.multinomial(rng.integers(0, 40, len(chances)), chances)
+    source = hmm.MultinomialHMM(2, n_iter=3, random_state=0).fit(uneven)
+    for model in (ph.from_hmmlearn(source), ph.to_hmmlearn(ph.from_hmmlearn(source))):
+        assert model.score(uneven) == pytest.approx(source.score(uneven), rel=1e-12)
+
+
 def test_a_singular_covariance_scores_as_hmmlearn_scores_it():
     source = hmm.GaussianHMM(1, "full")
     source.startprob_, source.transmat_, source.means_ = np.ones(1), np.ones((1, 1)), np.zeros((1, 2))

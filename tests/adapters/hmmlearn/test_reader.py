@@ -116,10 +116,10 @@ def test_an_object_from_0_2_7_is_categorical():
     assert ph.from_hmmlearn(source).score([0, 1, 2]) == pytest.approx(np.log(0.0401))
 
 
-def test_a_multinomial_model_is_read_only_where_it_emits_symbols():
+def test_a_multinomial_model_of_one_trial_emits_symbols():
     with pytest.raises(ph.InputError, match=r"as counts.*CategoricalHMM"):
         ph.from_hmmlearn(hmm.MultinomialHMM(2, random_state=0).fit(COLUMN))
-    with pytest.raises(ph.InputError, match="vectors of counts"):
-        ph.from_hmmlearn(by_hand(**M, model=hmm.MultinomialHMM(2, n_trials=3)))
+    with pytest.raises(ph.InputError, match="set n_trials"):
+        ph.from_hmmlearn(by_hand(**M, model=hmm.MultinomialHMM(2)))
     source = by_hand(**M, model=hmm.MultinomialHMM(2, n_trials=1))
     assert ph.from_hmmlearn(source).score([0, 1, 2]) == pytest.approx(source.score(np.eye(3, dtype=int)))
