@@ -132,7 +132,8 @@ def test_both_kinds_fit_side_by_side_and_are_saved_summarised_and_drawn(tmp_path
     model = ph.load(tmp_path / "model")
     assert model.score(X) == learner.score(X) > truth.score(X.to_numpy())
     assert model.n_parameters_ == 3 + (2 + 8 + 6) + 4
-    assert "multinomial columns" in str(model.summary()) and "gaussian mixture" in str(model.summary())
+    assert "multinomial columns" in str(model.summary())
+    assert "0 70.0% 2.0 ± 1.0 1.0 ± 1.0" in " ".join(str(truth.summary()).split())
     assert {*"xyabc"} <= {text.get_text() for text in ph.plot_hmm(model).figure.findobj(Text)}
 
 

@@ -61,6 +61,14 @@ def vector_states(hmm: Any) -> Iterator[Section]:
     rows = list(zip((shortened(hmm.states[i]) for i in shown), *cells, strict=True))
     align = "".join("<" if kind == "categorical" else ">" for kind in kinds)
     yield Section("Typical emissions", rows, ["state", *names], "<" + align, notes)
+    for channel in (channel for channel in hmm.channels if channel.kind == "gaussian_mixture"):
+        m, own = channel.n_mix, [place for place in places if owners[place] is channel]
+        parts = [i * m + j for i in shown[: MOST_ROWS // m + 1] for j in range(min(m, MOST_ROWS))]
+        heads = [shortened(hmm.states[i // m]) for i in parts], map(percent, channel.weights.flat[parts])
+        rows = list(zip(*heads, *(_emitted(channel._components, place, parts) for place in own), strict=True))
+        notes = [f"Left out: {counted(n, 'component')}." for n in [channel.weights.size - len(parts)] if n]
+        headings = ["state", "weight", *(names[place] for place in own)]
+        yield Section("Components of the mixture", rows, headings, "<" + ">" * (1 + len(own)), notes)
 
 
 def _chain(hmm: Any, shares: Floats, transitions: Floats, ends: Floats | None) -> tuple[Section, list[int]]:
