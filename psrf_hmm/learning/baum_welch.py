@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from psrf_hmm.arrays import Floats, Seed
 from psrf_hmm.errors import InputError
 from psrf_hmm.learning.em.fit import EMFit, Problem
-from psrf_hmm.learning.em.search import N_STARTS, Draw
-from psrf_hmm.learning.em.starts import PredictiveStates, draw_starts
+from psrf_hmm.learning.em.search import N_STARTS
+from psrf_hmm.learning.em.starts import SpectralView, predictive_states
 from psrf_hmm.learning.em.symbols import (
     categorical_family,
     controlled_hmm_of,
@@ -173,24 +173,14 @@ class BaumWelch(HmmLearner, EMFit):
         parameters, names, fitted = self._run_em(problem, data)
         return {"model_": controlled_hmm_of(parameters, pairs, names), **fitted}
 
-    def _starts(self, sample: Sequences, weights: Floats, rng: np.random.Generator) -> Draw:
-        if self.init == "random":
-            return draw_starts
-        return partial(
-            draw_starts, predictive_states=_predictive_states(sample._with(_actions=None), weights, rng)
-        )
-
-
-def _predictive_states(
-    sequences: Sequences, weights: Floats, rng: np.random.Generator
-) -> PredictiveStates | None:
-    """Fit a PSR to a sample, for spectral starts. Return None if gaps leave it nothing to count."""
-    sample, sample_weights = subsample(sequences, weights, _SPECTRAL_POSITIONS, rng)
-    if sample.codes.max() < 0:
-        return None
-    sample_weights = sample_weights * min(_SPECTRAL_WEIGHT / sample_weights.sum(), 1)
-    try:
-        model = PSR(random_state=rng).fit(sample, sample_weight=sample_weights).model_
-    except Unsupported:
-        return None
-    return model._states if isinstance(model, PredictiveStateModel) else None
+    def _spectral(self, sample: Sequences, weights: Floats, rng: np.random.Generator) -> SpectralView | None:
+        """Fit a PSR to part of the sample. Gaps may leave it nothing to count."""
+        sample, weights = subsample(sample._with(_actions=None), weights, _SPECTRAL_POSITIONS, rng)
+        if sample.codes.max() < 0:
+            return None
+        weights = weights * min(_SPECTRAL_WEIGHT / weights.sum(), 1)
+        try:
+            model = PSR(random_state=rng).fit(sample, sample_weight=weights).model_
+        except Unsupported:
+            return None
+        return partial(predictive_states, model) if isinstance(model, PredictiveStateModel) else None

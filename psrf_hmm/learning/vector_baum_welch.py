@@ -7,14 +7,13 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psrf_hmm.arrays import Floats, Seed
+from psrf_hmm.arrays import Seed
 from psrf_hmm.errors import Argument, InputError, warn_unused
 from psrf_hmm.kernels.threads import one_blas_thread
 from psrf_hmm.learning.em.family import Family, Parameters
 from psrf_hmm.learning.em.fit import EMFit, Problem
-from psrf_hmm.learning.em.row_starts import draw_starts
 from psrf_hmm.learning.em.rows import RowEmissions, blank_channels, read_columns
-from psrf_hmm.learning.em.search import N_STARTS, Draw
+from psrf_hmm.learning.em.search import N_STARTS
 from psrf_hmm.learning.em.transitions import Transitions
 from psrf_hmm.learning.estimator import Reader
 from psrf_hmm.learning.sources.base import Source
@@ -181,9 +180,6 @@ class VectorBaumWelch(VectorHmmLearner, EMFit):
         (chain, table), names, fitted = self._run_em(problem, data)
         parts = chain[-1, :-1], chain[:-1, :-1], emissions.with_table(table)
         return {"model_": VectorHMM(*parts, columns=sample.names, states=names), **fitted}
-
-    def _starts(self, sample: Rows, weights: Floats, rng: np.random.Generator) -> Draw:
-        return partial(draw_starts, is_spectral=self.init == "spectral")
 
     def _check_against(self, init: VectorHMM) -> None:
         """Refuse channels that EM cannot fit, and warn of the settings that ``init`` overrules."""

@@ -13,8 +13,10 @@ from psrf_hmm.errors import Argument, InputError, warn_unused
 from psrf_hmm.kernels.threads import count_threads
 from psrf_hmm.learning.em.expectation import Expect, over_partitions
 from psrf_hmm.learning.em.family import Counts, Family, Parameters
+from psrf_hmm.learning.em.iterate import updates
 from psrf_hmm.learning.em.known_states import choose_names, in_names, start_from_known
-from psrf_hmm.learning.em.search import N_STARTS, Draw, search
+from psrf_hmm.learning.em.search import N_STARTS, search
+from psrf_hmm.learning.em.starts import SpectralView, Starts, principal_windows
 from psrf_hmm.learning.sources.base import Source
 from psrf_hmm.learning.sources.samples import draw_sample
 from psrf_hmm.limits import whole_number, whole_number_or_auto
@@ -56,9 +58,9 @@ class EMFit:
     n_jobs: int | None
     random_state: Seed
 
-    def _starts(self, sample: Any, weights: Floats, rng: np.random.Generator) -> Draw:
-        """Return what draws the search's starts."""
-        raise NotImplementedError
+    def _spectral(self, sample: Any, weights: Floats, rng: np.random.Generator) -> SpectralView | None:
+        """Return how spectral starts are to see the steps of data like this sample, if they can."""
+        return principal_windows
 
     def _check_settings(self, may_be_auto: Collection[str], models: Any, noun: str) -> None:
         """Refuse settings that are out of range, or at odds with an ``init`` among the ``models``."""
@@ -84,7 +86,6 @@ class EMFit:
         family, start = problem.family, problem.start
         n_states = None if self.n_states == "auto" else int(self.n_states)
         fixed = _checked_fixed(self.fixed, start is not None, problem.parts)
-        known = data.blank._states and data.blank._states.alphabet
         names = choose_names(self.states, None if start is None else self.init.states, data, n_states)
         n_states, n_threads = len(names) if names else n_states, count_threads(self.n_jobs)
         problem = problem._replace(convert=partial(_converted, problem.convert, names))
@@ -92,13 +93,7 @@ class EMFit:
         if start is None:
             start = self._search(problem, data, n_states, n_threads)
         expect = over_partitions(family, data, problem.convert, 1 if data.everything is None else n_threads)
-        if known is not None and problem.start is not None and expect(start)[0] == -inf:
-            raise InputError(
-                "init gives probability 0 to a training sequence with its known states: they need a start, "
-                "move, end or emission that it rules out. Correct states, or replace init's zeros by small "
-                "numbers."
-            )
-        parameters, n_iter, converged = self._iterate(expect, family, start, fixed, problem.tol)
+        parameters, n_iter, converged = self._iterate(expect, problem, start, fixed)
         return parameters, names, {"n_states_": start.n_states, "n_iter_": n_iter, "converged_": converged}
 
     def _search(self, problem: Problem, data: Source, n_states: int | None, n_threads: int) -> Parameters:
@@ -109,44 +104,42 @@ class EMFit:
             sample, weights = draw_sample(data, fresh_generator(self.random_state))
         family, sample, rng = problem.family, problem.convert(sample), fresh_generator(self.random_state)
         blind = sample._with(_states=None)
-        draw = self._starts(blind, weights, rng)
+        spectral = partial(self._spectral, blind, weights, rng) if self.init == "spectral" else None
         n_known = 0 if sample._states is None else np.count_nonzero(sample._states.codes >= 0)
-        if n_known == sample.offsets[-1]:  # All starts lead to the same counts.
-            found = next(draw(family, blind, weights, n_states, 1, rng))
+        if n_states and n_known == sample.offsets[-1]:  # All starts lead to the same counts.
+            found = next(Starts(family, blind, weights, rng).quick(n_states))
         else:
-            options: dict[str, Any] = {
-                "n_states": n_states,
-                "n_threads": n_threads,
-                "n_starts": int(self.n_restarts),
-            }
-            found = search(
-                family, blind, weights, rng, draw=draw, prior_of=self._given_prior(family), **options
-            )
+            options = n_states, spectral, n_threads, int(self.n_restarts), self._pseudocount()
+            found = search(family, blind, weights, rng, *options)
         return start_from_known(family, sample, weights, found, n_threads) if n_known else found
 
-    def _given_prior(self, family: Family) -> Callable[[Counts], Counts] | None:
-        if self.prior == "auto":
-            return None
-        return partial(family.flat_prior, pseudocount=max(float(self.prior) - 1, _LEAST_PSEUDOCOUNT))
+    def _pseudocount(self) -> float | None:
+        return None if self.prior == "auto" else max(float(self.prior) - 1, _LEAST_PSEUDOCOUNT)
 
     def _iterate(
-        self, expect: Expect, family: Family, start: Parameters, fixed: Collection[str], tol: float
+        self, expect: Expect, problem: Problem, start: Parameters, fixed: Collection[str]
     ) -> tuple[Parameters, int, bool]:
-        """Run textbook EM. Return the model, the number of updates, and whether the last met ``tol``."""
+        """Return the model, the number of updates, and whether the last met ``tol``.
+
+        From the user's own start, the updates are the textbook's. Otherwise they are accelerated.
+        """
+        family, pseudocount = problem.family, self._pseudocount()
         allowed = start.transitions > 0, family.emissions.allowed(start.emissions)
-        model, given, before, converged, n_iter = start, self._given_prior(family), -inf, False, 0
-        while n_iter < self.max_iter and not converged:
-            value, counts = expect(model)
-            if value == -inf:
+
+        def maximise(counts: Counts, prior_of: Callable[[Counts], Counts] = family.weak_prior) -> Parameters:
+            prior = prior_of(counts) if pseudocount is None else family.flat_prior(counts, pseudocount)
+            return family.maximise_keeping(counts, Counts(*map(np.multiply, prior, allowed)), start, fixed)
+
+        for n_iter, last in enumerate(updates(expect, maximise, start, problem.start is None), 1):
+            if last.value == -inf:
                 raise InputError(
-                    "The starting HMM gives a training sequence probability 0, so EM cannot begin. Replace "
-                    "its zeros by small numbers, or leave out the sequences whose log_prob is -inf."
+                    "The starting HMM gives probability 0 to a training sequence with its known states, if it "
+                    "has any, so EM cannot begin. Replace its zeros by small numbers, correct those states, "
+                    "or leave out the sequences whose log_prob is -inf."
                 )
-            converged, before, n_iter = bool(abs(value - before) < tol), value, n_iter + 1
-            is_last = converged or n_iter == self.max_iter
-            prior = (given or (family.learned_prior if is_last else family.weak_prior))(counts)
-            model = family.maximise_keeping(counts, Counts(*map(np.multiply, prior, allowed)), start, fixed)
-        return model, n_iter, converged
+            if last.change < problem.tol or n_iter == self.max_iter:
+                break
+        return maximise(last.counts, family.learned_prior), n_iter, bool(last.change < problem.tol)
 
 
 def _converted(convert: Callable[[Any], Ragged], names: Alphabet | None, sequences: Ragged) -> Ragged:

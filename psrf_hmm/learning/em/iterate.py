@@ -1,21 +1,82 @@
-"""Running EM quickly from one start: with momentum, or on mini-batches."""
+"""Running EM from one start: plainly, with acceleration, or on mini-batches."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
+from math import inf, sqrt
 from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
-from psrf_hmm.learning.em.expectation import EStep
+from psrf_hmm.learning.em.expectation import EStep, Expect
 from psrf_hmm.learning.em.family import Counts, Parameters
 
-_MOMENTUM = 0.8
+_FIRST_LEAP, _SHORTEST_LEAP = 4.0, 1.2  # in plain updates
+_SLACK = 1.0  # A leap may lose so many nats, which the next update usually wins back.
 _LEAST_GAIN = 3e-5  # nats per event
 _HOPE = 30  # A run stops if this many more gains like its last would not reach its rival.
 _BATCH_RATE = 0.8
+_LEAST_PSEUDOCOUNT = 0.01  # With none, a probability that reaches 0 would stay there.
 # The estimate of optimism holds the hidden states fixed, so it misses part of the overfitting.
 _CAUTION = 1.2
 _TINY = 1e-300
+
+
+class Update(NamedTuple):
+    """A model, its log-likelihood and expected counts, and how much the log-likelihood is still changing."""
+
+    model: Parameters
+    value: float
+    counts: Counts
+    change: float
+
+
+def updates(
+    expect: Expect, maximise: Callable[[Counts], Parameters], model: Parameters, is_accelerated: bool = True
+) -> Iterator[Update]:
+    """Yield ``model``, and then the models that EM goes through, without end.
+
+    The acceleration is SQUAREM (Varadhan and Roland, 2008): two plain updates, and then a leap along the
+    curve through them. It leaps in the counts, so the M-step keeps the model valid, whatever its kind.
+    """
+    value, counts = expect(model)
+    yield Update(model, value, counts, inf)
+    recent, longest, leap_gain = [counts], _FIRST_LEAP, 0.0
+    while True:
+        model, before = maximise(counts), value
+        value, counts = expect(model)
+        yield Update(model, value, counts, max(abs(value - before), leap_gain))
+        recent = [*recent[-2:], counts]
+        if len(recent) < 3 or not is_accelerated:
+            continue
+        (length, target), leap_gain = _leap(recent, longest), 0.0
+        if length > _SHORTEST_LEAP:
+            reached, found = expect(model := maximise(target))
+            if reached > value - _SLACK:
+                value, counts, leap_gain, longest = (
+                    reached,
+                    found,
+                    abs(reached - value),
+                    max(longest, 2 * length),
+                )
+                yield Update(model, value, counts, inf)
+            else:
+                longest = max(length / 2, 2)
+        recent = [counts]
+
+
+def _leap(recent: list[Counts], longest: float) -> tuple[float, Counts]:
+    """Return how many updates a leap from three successive counts is worth, and where it lands."""
+    first, second, third = (np.concatenate(counts, axis=None) for counts in recent)
+    step, bend, precisions = second - first, third - 2 * second + first, 1 / (abs(third) + 1)
+    length = min(sqrt(float(step**2 @ precisions) / (float(bend**2 @ precisions) + _TINY)), longest)
+    target = first + 2 * length * step + length**2 * bend
+    target = np.where(target * third > 0, target, third)  # No count may change its sign.
+    moves, emissions = recent[0]
+    return length, Counts(
+        target[: moves.size].reshape(moves.shape), target[moves.size :].reshape(emissions.shape)
+    )
 
 
 class Fit(NamedTuple):
@@ -23,6 +84,7 @@ class Fit(NamedTuple):
 
     counts: Counts
     score: float
+    is_settled: bool  # Otherwise EM was stopped while it still gained.
 
     @property
     def n_states(self) -> int:
@@ -33,67 +95,55 @@ by_score = attrgetter("score")
 
 
 class AcceleratedEM:
-    """EM with momentum on fixed data, which keeps count of the time that it has ``spent``.
+    """Accelerated EM on fixed data, which keeps count of the time that it has ``spent``.
 
     Time is in nominal seconds, estimated from sizes. No clock is read, so every run gives the same result.
-    ``prior_of`` takes the place of both the weak prior and the learned one.
+    A ``pseudocount`` takes the place of the weak prior.
     """
 
-    def __init__(self, e_step: EStep, prior_of: Callable[[Counts], Counts] | None = None) -> None:
+    def __init__(self, e_step: EStep, pseudocount: float | None = None) -> None:
         self.e_step, self.family, self.spent = e_step, e_step.family, 0.0
-        self._prior_of = prior_of or self.family.weak_prior
-        self._last_prior_of = prior_of or self.family.learned_prior
+        self._prior_of: Callable[[Counts], Counts] = self.family.weak_prior
+        if pseudocount is not None:
+            self._prior_of = partial(self.family.flat_prior, pseudocount=max(pseudocount, _LEAST_PSEUDOCOUNT))
 
-    def cost(self, n_states: int, e_step: EStep | None = None) -> float:
+    def cost(self, n_states: int) -> float:
         """Return the nominal seconds of one iteration."""
-        return (e_step or self.e_step).seconds(n_states)
+        return self.e_step.seconds(n_states)
 
-    def smoothed(self, counts: Counts) -> Parameters:
-        """Return the model to predict with, which is smoothed by the learned prior."""
-        return self.family.maximise(counts, self._last_prior_of(counts))
+    def model_of(self, counts: Counts) -> Parameters:
+        return self.family.maximise(counts, self._prior_of(counts))
 
     def log_likelihood(self, counts: Counts) -> float:
         """Return the log-likelihood of the model of these counts, less what it owes to rounded values."""
         self.spent += self.cost(counts.n_states) / 2
-        model = self.family.maximise(counts, self._prior_of(counts))
+        model = self.model_of(counts)
         gain = self.family.emissions.rounding_gain(model.emissions, counts.emissions)
         return self.e_step.log_likelihood(model) - gain
 
-    def run(
-        self, model: Parameters, most: int, least_gain: float = _LEAST_GAIN, rival: float = -np.inf
-    ) -> Fit:
-        """Make up to ``most`` iterations from ``model``, or fewer if it cannot pass the score ``rival``.
+    def run(self, model: Parameters, most: int, tol: float | None = None, rival: float = -inf) -> Fit:
+        """Iterate from ``model`` until the log-likelihood changes by less than ``tol``.
 
-        Momentum restarts whenever the likelihood falls.
+        It stops sooner after ``most`` iterations, or once it cannot hope to pass the score ``rival``.
         """
-        best, counts = self._expect(self.e_step, model)
-        prior, streak, scored = self._prior_of(counts), 0, model
-        goal = rival + self._charge(model, counts) if rival > -np.inf else rival
-        for _ in range(most - 1):
-            before, model = model, self.family.maximise(counts, prior)
-            momentum = min(_MOMENTUM, streak / (streak + 1))
-            tried = self.family.extrapolate(before, model, momentum) if streak else model
-            value, found = self._expect(self.e_step, tried)
-            gain = value - best
-            if gain < 0 and streak:
-                streak = 0
-                continue
-            best, counts, scored, streak = value, found, tried, streak + 1
-            is_slow = gain < max(least_gain * self.e_step.n_events, (goal - best) / _HOPE)
-            if is_slow and (streak > 2 or gain < 0):
+        tol = _LEAST_GAIN * self.e_step.n_events if tol is None else tol
+        # The prior stays as the first counts make it, so that all the updates climb the same hill.
+        run = updates(partial(self._expect, self.e_step), lambda new: self.family.maximise(new, prior), model)
+        last = next(run)
+        prior, goal = self._prior_of(last.counts), rival + self._charge(last) if rival > -inf else rival
+        for last in islice(run, most - 1):
+            if last.change < max(tol, (goal - last.value) / _HOPE):
                 break
-        return Fit(counts, best - self._charge(scored, counts))
+        return Fit(last.counts, last.value - self._charge(last), last.change < tol)
 
-    def resume(
-        self, counts: Counts, most: int, least_gain: float = _LEAST_GAIN, rival: float = -np.inf
-    ) -> Fit:
+    def resume(self, counts: Counts, most: int, tol: float | None = None, rival: float = -inf) -> Fit:
         """Do as ``run``, from the model of these counts."""
-        return self.run(self.family.maximise(counts, self._prior_of(counts)), most, least_gain, rival)
+        return self.run(self.model_of(counts), most, tol, rival)
 
-    def _charge(self, model: Parameters, counts: Counts) -> float:
+    def _charge(self, update: Update) -> float:
         """Return how far the score is below the log-likelihood."""
-        gain = self.family.emissions.rounding_gain(model.emissions, counts.emissions)
-        return _CAUTION * self.family.optimism(counts) + gain
+        gain = self.family.emissions.rounding_gain(update.model.emissions, update.counts.emissions)
+        return _CAUTION * self.family.optimism(update.counts) + gain
 
     def run_on_batches(self, counts: Counts, batches: list[EStep], n_steps: int) -> Counts:
         """Run stepwise EM. Far from an optimum, a small batch gives as good an update as all the data."""
@@ -107,5 +157,5 @@ class AcceleratedEM:
         return counts
 
     def _expect(self, e_step: EStep, model: Parameters) -> tuple[float, Counts]:
-        self.spent += self.cost(model.n_states, e_step)
+        self.spent += e_step.seconds(model.n_states)
         return e_step.expect(model)

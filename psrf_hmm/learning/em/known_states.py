@@ -11,7 +11,7 @@ from psrf_hmm.arrays import Codes, Floats, Indices
 from psrf_hmm.errors import Argument, InputError, warn
 from psrf_hmm.learning.em.expectation import EStep
 from psrf_hmm.learning.em.family import Counts, Family, Parameters
-from psrf_hmm.learning.em.iterate import AcceleratedEM
+from psrf_hmm.learning.em.iterate import AcceleratedEM, by_score
 from psrf_hmm.learning.sources.base import Partition, Source
 from psrf_hmm.models.hidden.chain import state_names
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
@@ -112,7 +112,7 @@ def start_from_known(
         Counts(np.zeros_like(counts.transitions), counts.emissions), family.pooled_prior(counts, 1.0)
     )
     fits = [em.run(start, _RACE_ITERATIONS) for start in (matched, counted)]
-    return em.smoothed(max(fits, key=lambda fit: fit.score).counts)
+    return em.model_of(max(fits, key=by_score).counts)
 
 
 def _matching_order(family: Family, told: Floats, named: Codes, found: Floats) -> Indices:

@@ -1,17 +1,17 @@
 """Changing the number of states: splitting some, copying all, or merging pairs while that helps."""
 
-from collections.abc import Iterator
 from math import ceil
 
 import numpy as np
 
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.learning.em.family import Counts, Family
-from psrf_hmm.learning.em.iterate import AcceleratedEM, Fit, by_score
+from psrf_hmm.learning.em.iterate import AcceleratedEM, Fit
 from psrf_hmm.models.emissions.dirichlet import blurred, perturbed
 
 MOST_TRIED = 12  # With more spare states than this, merges are chosen from the counts alone.
 _MENDING_ITERATIONS = 6
+_CLEAR_LOSS, _CLEAR_LOSS_PER_STEP = 20, 0.01  # nats
 _SWITCH = 0.003  # At first, the chance that a slow chain takes a random step.
 
 
@@ -63,10 +63,10 @@ def cheapest_merges(family: Family, counts: Counts) -> Indices:
     return disjoint(pairs[np.argsort(costs, kind="stable")])
 
 
-def promising_merges(family: Family, counts: Counts, n: int) -> Indices:
-    """Return the ``n`` pairs that are cheapest to merge, and the ``n`` whose emissions are most alike."""
-    pairs, *costs = _merge_costs(family, counts)
-    return pairs[np.unique(np.argsort(costs, kind="stable")[:, :n])]
+def are_distinct(family: Family, counts: Counts) -> bool:
+    """Return whether every merge would lose much. In a poor optimum, two states usually share one's work."""
+    costs = _merge_costs(family, counts)[1] if counts.n_states > 1 else np.inf
+    return bool(np.min(costs) > max(_CLEAR_LOSS, _CLEAR_LOSS_PER_STEP * counts.transitions.sum()))
 
 
 def disjoint(pairs: Indices) -> Indices:
@@ -109,9 +109,11 @@ def _cheapest(em: AcceleratedEM, fit: Fit) -> Indices:
 def _tried(em: AcceleratedEM, counts: Counts, n_tried: int) -> Indices:
     """Return pairs that do not overlap, in order of the likelihood that is left when each alone is merged.
 
+    Those tried are the ``n_tried`` cheapest to merge, and as many whose emissions are most alike.
     Counts overstate the loss from merging busy twins, and so would sacrifice a rare but real state instead.
     """
-    pairs = promising_merges(em.family, counts, n_tried)
+    pairs, *costs = _merge_costs(em.family, counts)
+    pairs = pairs[np.unique(np.argsort(costs, kind="stable")[:, :n_tried])]
     values = np.array([em.log_likelihood(merge(em.family, counts, pair)) for pair in pairs[:, None]])
     return disjoint(pairs[np.argsort(-values, kind="stable")])
 
@@ -119,11 +121,9 @@ def _tried(em: AcceleratedEM, counts: Counts, n_tried: int) -> Indices:
 def prune(em: AcceleratedEM, fit: Fit, step: int) -> Fit:
     """Merge states, up to ``step`` pairs at once, for as long as the score does not fall."""
     while step := min(step, fit.n_states // 2):
-        pairs = _cheapest(em, fit)
-        options = [pairs[:step]] if step > 1 else list(pairs[:2, None])
-        smaller = max((em.resume(merge(em.family, fit.counts, some), 2) for some in options), key=by_score)
+        smaller = em.resume(merge(em.family, fit.counts, _cheapest(em, fit)[:step]), 2)
         if smaller.score < fit.score:
-            smaller = em.resume(smaller.counts, 5)
+            smaller = em.resume(smaller.counts, _MENDING_ITERATIONS)
         if smaller.score >= fit.score:
             fit = smaller
         else:
@@ -131,25 +131,13 @@ def prune(em: AcceleratedEM, fit: Fit, step: int) -> Fit:
     return fit
 
 
-def halvings(em: AcceleratedEM, fit: Fit) -> Iterator[Fit]:
-    """Yield fits of half as many states, while each is better than the last.
-
-    Where many states share the work of one, no single merge need gain, and so ``prune`` stops early.
-    """
-    while 1 < fit.n_states <= 2 * MOST_TRIED:
-        half = merge_down(em, fit, ceil(fit.n_states / 2))
-        if half.score < fit.score:
-            return
-        yield (fit := prune(em, half, 1))
-
-
-def unless_chance(em: AcceleratedEM, fits: list[Fit]) -> list[Fit]:
-    """Return the fits, or a smaller one if the best gains no more over one state than it could from noise.
+def unless_chance(em: AcceleratedEM, fit: Fit) -> Fit:
+    """Return the fit, or a smaller one if it gains no more over one state than it could from noise.
 
     A search finds patterns in noise too, and the score does not charge for the search. What it finds grows
     with the number of parameters, which the optimism measures. The bound is above what noise gave in trials.
     """
-    counts = fits[0].counts
+    counts = fit.counts
     while counts.n_states > 1:
         counts = merge(em.family, counts, np.arange(counts.n_states // 2 * 2).reshape(-1, 2))
     single = em.resume(counts, 2)
@@ -158,10 +146,10 @@ def unless_chance(em: AcceleratedEM, fits: list[Fit]) -> list[Fit]:
         n_parameters = max(em.family.optimism(fit.counts) - em.family.optimism(single.counts), 1.0)
         return fit.score - single.score - 5 - min(0.6 * n_parameters, 10 * n_parameters**0.5)
 
-    if sure_gain(fits[0]) > 0:
-        return fits
-    smaller = [fits[0]]
+    if sure_gain(fit) > 0:
+        return fit
+    smaller = [fit]
     while (k := smaller[-1].n_states) > 2:
         smaller.append(merge_down(em, smaller[-1], 3 * k // 4))
     best = max(smaller, key=sure_gain)
-    return [best if sure_gain(best) > 0 else single]
+    return best if sure_gain(best) > 0 else single

@@ -5,7 +5,6 @@ With actions, the components are models of (action, symbol) pairs, and the mixtu
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import cast
 
 import numpy as np
 from scipy.optimize import minimize
@@ -14,14 +13,13 @@ from psrf_hmm.arrays import Floats, normalised_rows
 from psrf_hmm.learning.baselines.ngram import action_chances, choose_ngram_given_actions, fit_ngram
 from psrf_hmm.learning.em.expectation import EStep
 from psrf_hmm.learning.em.search import polish, search
-from psrf_hmm.learning.em.starts import draw_starts
+from psrf_hmm.learning.em.starts import predictive_states
 from psrf_hmm.learning.em.symbols import categorical_family, controlled_hmm_of, hmm_of, parameters_of
 from psrf_hmm.learning.readout.fit import Candidate, Training
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.models.hidden.controlled import ControlledHMM
 from psrf_hmm.models.hidden.hmm import HMM
-from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.splitting import Fold, Weighted, scored_positions
 
@@ -48,8 +46,8 @@ def mixture_stage(
     ngram = partial(fit_ngram, order=order, smoothing=smoothing)
     hmms, chances, of_actions = [], [], []
     for fold, start in zip(folds, fold_models, strict=True):
-        train, held_out = Weighted(*fold[:2]), Weighted(*fold[2:])
-        hmms.append(_search_from(start, train, held_out, training, n_actions))
+        train = Weighted(*fold[:2])
+        hmms.append(_search_from(start, train, training, n_actions))
         models = start, hmms[-1].joint if isinstance(hmms[-1], ControlledHMM) else hmms[-1], ngram(*train)
         chances.append(_held_out_chances(models, fold))
         if n_actions > 1:
@@ -62,50 +60,39 @@ def mixture_stage(
         shares = choices[choice]
         starts = hmms if shares[1] else []
         if starts and folds[0].train.terminates != data.sequences.terminates:  # The folds had to cut it.
-            starts = [_search_from(closed_form, data, None, training, n_actions)]
-        polished = [_polished(hmm, *data, training.n_threads) for hmm in starts]
-        return mix(shares, [closed_form], polished, [ngram(*data)] if shares[2] else [])
+            starts = [_search_from(closed_form, data, training, n_actions)]
+        members = [polished(hmm, *data, training.n_threads) for hmm in starts]
+        return mix(shares, [closed_form], members, [ngram(*data)] if shares[2] else [])
 
     def refit(sequences: Sequences, weights: Floats) -> list[MixtureModel]:
         if (model := refit_closed_form(sequences, weights)) is None:
             return []
         # A new search would take most of the time. More iterations make an HMM forget most of the other data.
-        polished = [_polished(hmm, sequences, weights, training.n_threads) for hmm in hmms]
+        members = [polished(hmm, sequences, weights, training.n_threads) for hmm in hmms]
         counted = ngram(sequences, weights)
-        return [mix(shares, [model], polished, [counted]) for shares in choices]
+        return [mix(shares, [model], members, [counted]) for shares in choices]
 
     return Candidate(refit, fit_all)
 
 
 def _search_from(
-    closed_form: SequenceModel,
-    data: Weighted,
-    held_out: Weighted | None,
-    training: Training,
-    n_actions: int,
+    closed_form: SequenceModel, data: Weighted, training: Training, n_actions: int
 ) -> HMM | ControlledHMM:
-    draw = partial(draw_starts, predictive_states=cast(PredictiveStateModel, closed_form)._states)
     family = categorical_family(data.sequences, n_actions if n_actions > 1 else None)
-    found = search(family, *data, training.rng, held_out=held_out, draw=draw, n_threads=training.n_threads)
+    view = partial(predictive_states, closed_form)
+    found = search(family, *data, training.rng, spectral=lambda: view, n_threads=training.n_threads)
     return (hmm_of if n_actions == 1 else controlled_hmm_of)(found, data.sequences)
 
 
-def _polished(
-    hmm: HMM | ControlledHMM, sequences: Sequences, weights: Floats, n_threads: int
+def polished(
+    hmm: HMM | ControlledHMM, sequences: Sequences, weights: Floats, n_threads: int = 1
 ) -> SequenceModel:
-    """Do as ``polish_hmm``. A ``ControlledHMM`` comes back as its model of pairs."""
-    if isinstance(hmm, HMM):
-        return polish_hmm(hmm, sequences, weights, n_threads)
-    e_step = EStep(categorical_family(sequences, len(hmm.actions_)), sequences, weights, n_threads)
-    return controlled_hmm_of(polish(e_step, parameters_of(hmm), is_thorough=True), sequences).joint
-
-
-def polish_hmm(hmm: HMM, sequences: Sequences, weights: Floats, n_threads: int = 1) -> HMM:
-    """Return ``hmm`` after a few more iterations of EM on these sequences."""
-    family, parameters = categorical_family(sequences), parameters_of(hmm)
+    """Return ``hmm`` after more iterations of EM on these sequences. A ``ControlledHMM`` gives its pairs."""
+    family = categorical_family(sequences, None if isinstance(hmm, HMM) else len(hmm.actions_))
     # EM never raises a probability from 0, such as that of ending in a model of cut sequences.
-    start = family.maximise(parameters, family.flat_prior(parameters, 1e-12))
-    return hmm_of(polish(EStep(family, sequences, weights, n_threads), start), sequences)
+    start = family.maximise(parameters_of(hmm), family.flat_prior(parameters_of(hmm), 1e-12))
+    found = polish(EStep(family, sequences, weights, n_threads), start)
+    return hmm_of(found, sequences) if isinstance(hmm, HMM) else controlled_hmm_of(found, sequences).joint
 
 
 def mix(shares: Floats, *kinds: Sequence[SequenceModel]) -> MixtureModel:

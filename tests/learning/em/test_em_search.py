@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -8,9 +10,9 @@ from psrf_hmm.learning.em.family import Counts
 from psrf_hmm.learning.em.regimes import find_drift, find_period
 from psrf_hmm.learning.em.search import search
 from psrf_hmm.learning.em.split_merge import cheapest_merges, merge
-from psrf_hmm.learning.em.starts import random_start, spectral_start
+from psrf_hmm.learning.em.starts import Starts, predictive_states
 from psrf_hmm.learning.em.symbols import SymbolEmissions, categorical_family, hmm_of, parameters_of
-from psrf_hmm.learning.ensemble.mixture import polish_hmm
+from psrf_hmm.learning.ensemble.mixture import polished
 from psrf_hmm.sequences.splitting import subsample
 
 
@@ -49,23 +51,11 @@ def test_much_data_grows_the_model_past_what_its_sample_supports():
     assert search_hmm(data, n_states=4).n_states == 4
 
 
-def test_held_out_data_chooses_among_the_finalists():
-    truth = ph.datasets.random_hmm(5, 6)
-    data, held_out = truth.sample(40, length=6, random_state=0), truth.sample(300, length=6, random_state=1)
-    gains = [
-        search_hmm(data, seed, held_out=(held_out, np.ones(300))).score(held_out)
-        - search_hmm(data, seed).score(held_out)
-        for seed in range(4)
-    ]
-    assert min(gains) >= 0
-    assert max(gains) > 1
-
-
 def test_polishing_learns_from_the_new_data_and_adds_missing_ends(endless_hmm, ending_hmm):
     data = ending_hmm.sample(2000, random_state=0)
-    polished = polish_hmm(endless_hmm, data, np.ones(2000))
-    assert polished.terminates_
-    assert polished.log_loss(data) < ending_hmm.log_loss(data) + 0.01
+    found = polished(endless_hmm, data, np.ones(2000))
+    assert found.terminates_
+    assert found.log_loss(data) < ending_hmm.log_loss(data) + 0.01
 
 
 def test_a_sample_is_never_all_empty():
@@ -144,8 +134,9 @@ def test_a_spectral_start_is_far_likelier_than_a_random_one():
     data, weights = ph.datasets.random_hmm().sample(1000, length=5, random_state=0), np.ones(1000)
     rng, family = np.random.default_rng(0), categorical_family(data)
     e_step = EStep(family, data, weights)
-    spectral = spectral_start(family, ph.PSR().fit(data).model_._states, data, weights, 10, rng)
-    random = random_start(family, data, weights, 10, rng)
+    starts = Starts(family, data, weights, rng)
+    spectral = next(starts.thorough(10, partial(predictive_states, ph.PSR().fit(data).model_)))
+    random = next(starts.thorough(10, None))
     assert e_step.log_likelihood(spectral) > e_step.log_likelihood(random) + 0.3 * 5000
 
 
