@@ -133,9 +133,9 @@ class EMFit:
         for n_iter, last in enumerate(updates(expect, maximise, start, problem.start is None), 1):
             if last.value == -inf:
                 raise InputError(
-                    "The starting HMM gives probability 0 to a training sequence with its known states, if it "
-                    "has any, so EM cannot begin. Replace its zeros by small numbers, correct those states, "
-                    "or leave out the sequences whose log_prob is -inf."
+                    "The starting HMM gives probability 0 to a training sequence with its known states, if "
+                    "any, so EM cannot begin. Replace its zeros by small numbers, correct those states, or "
+                    "leave out the sequences whose log_prob is -inf."
                 )
             if last.change < problem.tol or n_iter == self.max_iter:
                 break

@@ -54,12 +54,8 @@ def updates(
         if length > _SHORTEST_LEAP:
             reached, found = expect(model := maximise(target))
             if reached > value - _SLACK:
-                value, counts, leap_gain, longest = (
-                    reached,
-                    found,
-                    abs(reached - value),
-                    max(longest, 2 * length),
-                )
+                leap_gain, longest = abs(reached - value), max(longest, 2 * length)
+                value, counts = reached, found
                 yield Update(model, value, counts, inf)
             else:
                 longest = max(length / 2, 2)

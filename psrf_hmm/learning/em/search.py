@@ -17,6 +17,7 @@ from psrf_hmm.learning.em.regimes import MOST_REGIMES, find_drift, find_period
 from psrf_hmm.learning.em.split_merge import (
     MOST_TRIED,
     are_distinct,
+    halved,
     in_cycle,
     in_regimes,
     merge_down,
@@ -54,8 +55,8 @@ def search(
 ) -> Parameters:
     """Return the best HMM that a bounded search finds. It gives nothing probability 0.
 
-    Without ``n_states`` the search chooses the size too. With it, fits are made with any ``pseudocount``, which
-    can decide where the best optimum lies. ``spectral`` is called only if spectral starts are needed. The effort
+    Without ``n_states`` the search chooses the size too. With it, the fits use any ``pseudocount``, which can
+    decide where the best optimum lies. ``spectral`` is called only if spectral starts are needed. The effort
     spent on the sample is proportional to ``n_starts``.
     """
     # Heavy weights count for as much as the largest sample of as many rows would.
@@ -72,6 +73,7 @@ def search(
         return em.model_of(fits[0].counts)
     best = max([*fits, stages.race(spectral() if spectral else None)], key=by_score)
     best = stages.split_and_merge(best)
+    best = best if n_states else halved(em, best)
     # This comes later because copies of an unfinished fit would gain anyway, and hide what it lacks.
     if isinstance(sequences, Sequences):
         best = stages.with_slow_chain(best)
@@ -107,10 +109,8 @@ class _Stages:
         self.em, self.sample, self.n_states, self.n_starts, self.rng = em, sample, n_states, n_starts, rng
         self.starts = Starts(em.family, *_in_pieces(*sample, _START_PIECE), rng)
         self.n_events, self.effort = min(em.e_step.n_events, _SAMPLE_POSITIONS), n_starts / N_STARTS
-        size = max(self.n_events, min(em.e_step.n_steps, _SAMPLE_POSITIONS))
-        self.budget = self.effort * (
-            _SIZED_SECONDS if n_states else _LEAST_SECONDS + _SECONDS_PER_SYMBOL * size
-        )
+        seconds = _SECONDS_PER_SYMBOL * max(self.n_events, min(em.e_step.n_steps, _SAMPLE_POSITIONS))
+        self.budget = self.effort * (_SIZED_SECONDS if n_states else _LEAST_SECONDS + seconds)
         self.tol = _SETTLED * max(em.e_step.n_events / _SAMPLE_POSITIONS, 1)
 
     def quick(self, k: int) -> tuple[list[Fit], bool]:
@@ -148,7 +148,9 @@ class _Stages:
         em, n_failures, lead = self.em, 0, 0
         while n_failures < self.effort * _PATIENCE and lead < self.effort * _LEAD and self.n_states != 1:
             k = best.n_states
-            n_new = max(ceil(_SHARE_SPLIT * k), min(self.n_states or 0, MOST_TRIED))
+            # Some twins gain only together, as along a chain that counts steps, so some rounds split all.
+            splits_all = k <= MOST_TRIED if self.n_states else k <= 2 * MOST_TRIED and n_failures % 2
+            n_new = k if splits_all else max(ceil(_SHARE_SPLIT * k), MOST_TRIED if self.n_states else 0)
             is_too_large = self.n_states is None and k + n_new > _MOST_STATES
             if is_too_large or em.spent + _SPLIT_ITERATIONS * em.cost(k + n_new) > self.budget:
                 break

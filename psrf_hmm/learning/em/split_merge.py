@@ -131,6 +131,19 @@ def prune(em: AcceleratedEM, fit: Fit, step: int) -> Fit:
     return fit
 
 
+def halved(em: AcceleratedEM, fit: Fit) -> Fit:
+    """Halve the number of states for as long as the score does not fall.
+
+    Where many states share the work of one, no single merge need gain, and so ``prune`` stops early.
+    """
+    while 1 < fit.n_states <= 2 * MOST_TRIED:
+        half = merge_down(em, fit, ceil(fit.n_states / 2))
+        if half.score < fit.score:
+            break
+        fit = prune(em, half, 1)
+    return fit
+
+
 def unless_chance(em: AcceleratedEM, fit: Fit) -> Fit:
     """Return the fit, or a smaller one if it gains no more over one state than it could from noise.
 

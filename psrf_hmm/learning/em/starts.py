@@ -50,7 +50,7 @@ class Starts:
             yield self._of_clusters(sample, view, k)
 
     def thorough(self, k: int, spectral: SpectralView | None) -> Iterator[Parameters]:
-        """Yield starts without end. Spectral ones all miss what their model missed, so others come between."""
+        """Yield starts without end. Spectral ones all miss what their model missed, so some are not."""
         (sample, points), rng = self._sample(k), self.rng
         for number in count(1):
             if number % 4 == 2 and not self._are_symbols:
@@ -66,9 +66,8 @@ class Starts:
         """Return enough of the data for k clusters, and its steps as points."""
         sample, size, emissions = self._data, max(_STEPS_PER_STATE * k, _LEAST_STEPS), self.family.emissions
         if sample.sequences.n_positions > size:
-            sample = take(
-                *sample, self.rng.permutation(np.flatnonzero(sample.sequences.lengths))[:size], size
-            )
+            order = self.rng.permutation(np.flatnonzero(sample.sequences.lengths))
+            sample = take(*sample, order[:size], size)
         if isinstance(emissions, RowEmissions):
             rows = sample.sequences.rows
             return sample, np.hstack([each.points(each.own_columns(rows)) for each in emissions.channels])
