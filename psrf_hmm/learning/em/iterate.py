@@ -24,12 +24,13 @@ _TINY = 1e-300
 
 
 class Update(NamedTuple):
-    """A model, its log-likelihood and expected counts, and how much the log-likelihood is still changing."""
+    """A model, its log-likelihood and expected counts, and what the last update and leap changed it by."""
 
     model: Parameters
     value: float
     counts: Counts
-    change: float
+    change: float = inf
+    leap_change: float = 0.0
 
 
 def updates(
@@ -41,22 +42,22 @@ def updates(
     curve through them. It leaps in the counts, so the M-step keeps the model valid, whatever its kind.
     """
     value, counts = expect(model)
-    yield Update(model, value, counts, inf)
-    recent, longest, leap_gain = [counts], _FIRST_LEAP, 0.0
+    yield Update(model, value, counts)
+    recent, longest, leap_change = [counts], _FIRST_LEAP, 0.0
     while True:
         model, before = maximise(counts), value
         value, counts = expect(model)
-        yield Update(model, value, counts, max(abs(value - before), leap_gain))
+        yield Update(model, value, counts, abs(value - before), leap_change)
         recent = [*recent[-2:], counts]
         if len(recent) < 3 or not is_accelerated:
             continue
-        (length, target), leap_gain = _leap(recent, longest), 0.0
+        (length, target), leap_change = _leap(recent, longest), 0.0
         if length > _SHORTEST_LEAP:
             reached, found = expect(model := maximise(target))
             if reached > value - _SLACK:
-                leap_gain, longest = abs(reached - value), max(longest, 2 * length)
+                leap_change, longest = abs(reached - value), max(longest, 2 * length)
                 value, counts = reached, found
-                yield Update(model, value, counts, inf)
+                yield Update(model, value, counts)
             else:
                 longest = max(length / 2, 2)
         recent = [counts]

@@ -86,7 +86,8 @@ class Starts:
             emitted = sum_by(cells[seen], shares[seen], k * emissions.width).reshape(k, -1)
         counts = Counts(transitions.count_path(sequences, weights, labels, k), emitted)
         blur = self.family.pooled_prior(counts, _BLUR * shares.sum() / k + 1e-3)
-        return self._slowed(self.family.maximise(counts, blur))
+        # Without noise, empty clusters would become identical states, which EM cannot separate.
+        return self._slowed(self.family.jitter(self.family.maximise(counts, blur), self.rng))
 
     def _slowed(self, start: Parameters) -> Parameters:
         if self._pace == 1:

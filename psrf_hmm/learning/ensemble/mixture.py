@@ -26,6 +26,7 @@ from psrf_hmm.sequences.splitting import Fold, Weighted, scored_positions
 _KINDS = ("spectral", "hmm", "n-gram")
 _LEAST_WEIGHT = 0.02
 _WEIGHT_STEPS = 200
+_MOST_TIMED_STATES = 256
 
 
 def mixture_stage(
@@ -48,7 +49,7 @@ def mixture_stage(
     for fold, start in zip(folds, fold_models, strict=True):
         train = Weighted(*fold[:2])
         hmms.append(_search_from(start, train, training, n_actions))
-        models = start, hmms[-1].joint if isinstance(hmms[-1], ControlledHMM) else hmms[-1], ngram(*train)
+        models = start, polished(hmms[-1], *train, training.n_threads), ngram(*train)
         chances.append(_held_out_chances(models, fold))
         if n_actions > 1:
             of_actions.append([action_chances(model, fold, n_actions) for model in models])
@@ -78,6 +79,8 @@ def mixture_stage(
 def _search_from(
     closed_form: SequenceModel, data: Weighted, training: Training, n_actions: int
 ) -> HMM | ControlledHMM:
+    if n_actions > 1 and not np.ptp(data.sequences.lengths):  # Such ends say nothing about the states.
+        data = Weighted(data.sequences.with_terminates(False), data.weights)
     family = categorical_family(data.sequences, n_actions if n_actions > 1 else None)
     view = partial(predictive_states, closed_form)
     found = search(family, *data, training.rng, spectral=lambda: view, n_threads=training.n_threads)
@@ -88,11 +91,32 @@ def polished(
     hmm: HMM | ControlledHMM, sequences: Sequences, weights: Floats, n_threads: int = 1
 ) -> SequenceModel:
     """Return ``hmm`` after more iterations of EM on these sequences. A ``ControlledHMM`` gives its pairs."""
+    n, is_controlled = int(sequences.lengths[0]), isinstance(hmm, ControlledHMM)
+    is_timed = is_controlled and sequences.terminates and not (hmm.terminates_ or np.ptp(sequences.lengths))
+    if is_timed := is_timed and (n + 1) * hmm.n_states <= _MOST_TIMED_STATES:
+        sequences = sequences.with_terminates(False)
     family = categorical_family(sequences, None if isinstance(hmm, HMM) else len(hmm.actions_))
     # EM never raises a probability from 0, such as that of ending in a model of cut sequences.
     start = family.maximise(parameters_of(hmm), family.flat_prior(parameters_of(hmm), 1e-12))
     found = polish(EStep(family, sequences, weights, n_threads), start)
-    return hmm_of(found, sequences) if isinstance(hmm, HMM) else controlled_hmm_of(found, sequences).joint
+    if not is_controlled:
+        return hmm_of(found, sequences)
+    model = controlled_hmm_of(found, sequences)
+    return (_timed(model, n, 1 / (weights.sum() + 2) / (n + 1)) if is_timed else model).joint
+
+
+def _timed(hmm: ControlledHMM, n: int, doubt: float) -> ControlledHMM:
+    """Return a copy of the states for each of ``n`` steps, after which the sequence all but surely ends.
+
+    With actions, no read-out can count the steps, and EM would have to learn each copy from its step alone.
+    """
+    ends = np.append(np.full(n, doubt), 1 - doubt)
+    clock = np.eye(n + 1)[np.minimum(np.arange(n + 1) + 1, n)] * (1 - ends[:, None])
+    start, moves = np.kron(np.eye(n + 1)[0], hmm.start), np.kron(clock, hmm.transitions)
+    observations = np.tile(hmm.observations, (1, n + 1, 1))
+    return ControlledHMM(
+        start, moves, observations, hmm.alphabet_, hmm.actions_, ends=ends.repeat(hmm.n_states)
+    )
 
 
 def mix(shares: Floats, *kinds: Sequence[SequenceModel]) -> MixtureModel:

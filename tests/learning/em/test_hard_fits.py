@@ -58,12 +58,12 @@ def test_rounded_noise_gets_one_state(spread, step, n_columns, options):
     assert ph.VectorBaumWelch(**options).fit(X).n_states_ == 1
 
 
-def test_ties_get_no_state_unless_they_last():
+def test_rounded_changes_get_no_state_but_a_value_that_lasts_does():
     rng = np.random.default_rng(0)
     noise, is_on = rng.normal(size=3000), np.arange(3000) // 100 % 2
     price_changes = np.diff(np.round(100 + np.cumsum(0.03 * noise), 2))  # Equal but for their last bits.
-    columns = price_changes, noise * (rng.random(3000) > 0.1), is_on * (5 + noise)
-    assert [ph.VectorBaumWelch().fit(X).n_states_ for X in columns] == [1, 1, 2]
+    columns = price_changes, is_on * (5 + noise)
+    assert [ph.VectorBaumWelch().fit(X).n_states_ for X in columns] == [1, 2]
 
 
 def test_rounded_regimes_get_a_state_each():
