@@ -133,7 +133,7 @@ def test_both_kinds_fit_side_by_side_and_are_saved_summarised_and_drawn(tmp_path
     assert model.score(X) == learner.score(X) > truth.score(X.to_numpy())
     assert model.n_parameters_ == 3 + (2 + 8 + 6) + 4
     assert "multinomial columns" in str(model.summary())
-    assert "0 70.0% 2.0 ± 1.0 1.0 ± 1.0" in " ".join(str(truth.summary()).split())
+    assert "0 70.0% 2.00 ± 1.00 1.0 ± 1.0" in " ".join(str(truth.summary()).split())
     assert {*"xyabc"} <= {text.get_text() for text in ph.plot_hmm(model).figure.findobj(Text)}
 
 
