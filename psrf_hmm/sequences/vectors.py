@@ -112,8 +112,8 @@ def read_rows(
     A DataFrame's ``columns`` are found by name, and its others are left out. ``labels`` has the categories
     that a model knows, by the column's place. Without it, each column of text becomes one of categories.
     """
-    if _is_plain(X, n_features if columns is None else len(columns)) and not labels:
-        return Rows(X, _offsets(lengths, len(X), name), None if columns is None else tuple(columns))
+    if not labels and (rows := _plain(X, n_features if columns is None else len(columns))) is not None:
+        return Rows(rows, _offsets(lengths, len(rows), name), None if columns is None else tuple(columns))
     if isinstance(X, Rows):
         if lengths is not None:
             raise InputError(f"{name} already holds separate sequences. Leave lengths out.")
@@ -160,16 +160,13 @@ def read_rows(
     return data
 
 
-def _is_plain(X: Any, n_features: int | None) -> bool:
-    """Say quickly whether ``X`` is already a table of modest floats, none of them missing."""
-    return (
-        type(X) is np.ndarray
-        and X.dtype == np.float64
-        and X.ndim == 2
-        and 0 < X.shape[1] == (n_features or X.shape[1])
-        and X.flags.c_contiguous
-        and bool(np.vdot(X, X) <= _LARGEST)
-    )
+def _plain(X: Any, n_features: int | None) -> Floats | None:
+    """Return ``X`` quickly as floats, if it is an array of modest numbers, none of them missing."""
+    if type(X) is not np.ndarray or X.dtype.kind not in "fiub" or X.ndim not in (1, 2) or not X.size:
+        return None
+    rows = np.ascontiguousarray(X[:, None] if X.ndim == 1 else X, np.float64)
+    is_modest = X.dtype.kind != "f" or np.vdot(rows, rows) <= _LARGEST
+    return rows if is_modest and n_features in (None, rows.shape[1]) else None
 
 
 def without_ids(X: Any, name: str) -> tuple[Any, Labels | None]:

@@ -152,9 +152,9 @@ class Trellis(NamedTuple):
             return _at(self.codes, block.steps), *(
                 self.likelihoods.logs if as_logs else self.likelihoods.plain
             )
-        n, logs = block.n_steps, np.require(self.likelihoods(block.steps), np.float64, ["C", "W"])
+        n, logs = block.n_steps, np.ascontiguousarray(self.likelihoods(block.steps), np.float64)
         rows, peaks = scratch.array("likelihoods", n + LANES, len(logs)), scratch.array("peaks", n)
-        fill_rows(logs, as_logs, rows, peaks)
+        fill_rows(logs, as_logs, rows, peaks[None])
         return counting(n), rows, peaks
 
     def messages(self, n_cuts: int, n_starts: int) -> Floats:

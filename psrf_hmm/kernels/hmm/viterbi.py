@@ -1,5 +1,6 @@
 """An HMM's likeliest paths. A step finds the best way into a whole vector of states at once."""
 
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -14,53 +15,104 @@ from psrf_hmm.kernels.hmm.segments import BEGIN, END, ENTRY, EXIT, Boundaries, S
 from psrf_hmm.kernels.interrupts import poll, reraise
 from psrf_hmm.kernels.simd.vector_writer import INDEX, LANES, Value, Writer, constant
 
+_NUMBERS = ir.VectorType(INDEX, LANES)
+_SHORT_VECTORS = tuple(length for length in (2, 4, 8) if length <= LANES)
+_RUN = 256  # steps between two looks for Ctrl-C
+
+Offer = tuple[Value, Value]  # The scores of the ways into some states, and the sources that they come from
+
+
+def _better(writer: Writer, first: Offer, second: Offer) -> Offer:
+    is_better = writer.builder.fcmp_ordered(">", second[0], first[0])
+    return writer.larger(second[0], first[0]), writer.builder.select(is_better, second[1], first[1])
+
 
 @intrinsic
-def _arrive(typing: Any, scores: Any, matrix: Any, likelihoods: Any, sources: Any) -> Any:
-    """Step from one row of scores to the other, and write down each state's best source.
+def _advance(typing: Any, scores: Any, chain: Any, steps: Any, sources: Any, first: Any, stop: Any) -> Any:
+    """Take the steps from ``first`` to ``stop``, and write down each state's best source.
 
-    Each argument is an array and a place in it, and ``matrix`` then has the number of states. The last vector
-    of sources spills into the next step's, which are written later.
+    The scores before step t are in row ``t % 2``. ``chain`` is the matrices and k. The last vector of sources
+    spills into the next step's, which are written later.
     """
 
     def generate(*site: Any) -> None:
         writer = Writer(*site)
-        builder, ((rows, row), (matrices, first, k), (table, code), (pointers, at)) = (
-            writer.builder,
-            writer.arguments,
-        )
-        integers, numbers = ir.VectorType(INDEX, LANES), ir.VectorType(pointers.data.type.pointee, LANES)
+        scores, (matrices, k), (codes, table, _, choices), sources, first, stop = writer.arguments
+        builder, zero = writer.builder, INDEX(0)
 
-        def strip(columns: list[Value]) -> None:
-            bests = [writer.variable(constant(-np.inf)) for _ in columns]
-            winners, number = (
-                [writer.variable(integers(None)) for _ in columns],
-                writer.variable(integers(None)),
+        def before(step: Value) -> Value:
+            return builder.and_(step, INDEX(1))
+
+        def matrix_of(step: Value) -> Value:
+            row = writer.variable(zero)
+            with builder.if_then(builder.icmp_signed(">", choices.height, zero)):
+                builder.store(builder.mul(writer.code(choices, step), k), row)
+            return builder.load(row)
+
+        def emit(step: Value, column: Value, best: Value, winners: Value) -> Value:
+            numbers = ir.VectorType(sources.data.type.pointee, best.type.count)
+            place = builder.gep(sources.data, [builder.add(builder.mul(step, k), column)])
+            builder.store(
+                builder.trunc(winners, numbers), builder.bitcast(place, numbers.as_pointer()), align=1
             )
+            row = writer.plus(writer.code(codes, step), 1)
+            return writer.add(best, writer.load(table, row, column, kind=best.type))
 
-            def compare(source: Value, _: int) -> None:
-                score = writer.spread(writer.number(rows, row, source))
-                for column, best, winner in zip(columns, bests, winners, strict=True):
-                    offer = writer.add(score, writer.load(matrices, builder.add(first, source), column))
-                    is_better = builder.fcmp_ordered(">", offer, builder.load(best))
-                    builder.store(
-                        builder.select(is_better, builder.load(number), builder.load(winner)), winner
+        def in_memory(step: Value, _: int) -> None:
+            def strip(columns: list[Value]) -> None:
+                bests = [(writer.variable(constant(-np.inf)), writer.variable(_NUMBERS(0))) for _ in columns]
+
+                def compare(source: Value, _: int) -> None:
+                    score = writer.spread(writer.number(scores, before(step), source))
+                    for column, best in zip(columns, bests, strict=True):
+                        offer = writer.add(score, writer.load(matrices, builder.add(matrix, source), column))
+                        held = builder.load(best[0]), builder.load(best[1])
+                        list(map(builder.store, _better(writer, held, (offer, writer.spread(source))), best))
+
+                writer.loop(zero, k, (1,), compare)
+                for column, best in zip(columns, bests, strict=True):
+                    score = emit(step, column, *map(builder.load, best))
+                    writer.store(score, scores, before(writer.plus(step, 1)), column)
+
+            matrix = matrix_of(step)
+            writer.strips(matrices, strip)
+
+        def in_a_register(length: int) -> None:
+            """Each step waits for the one before, so few states are spared the trip through memory."""
+            floats, picks = ir.VectorType(ir.DoubleType(), length), ir.VectorType(ir.IntType(32), length)
+            held = writer.variable(writer.load(scores, before(first), zero, kind=floats))
+
+            def best_of(matrix: Value, low: int, count: int) -> Offer:
+                if count > 1:
+                    return _better(
+                        writer, *(best_of(matrix, at, count // 2) for at in (low, low + count // 2))
                     )
-                    writer.accumulate(best, offer, writer.larger)
-                writer.accumulate(number, integers([1] * LANES), builder.add)
-
-            writer.loop(INDEX(0), k, (1,), compare)
-            for column, best, winner in zip(columns, bests, winners, strict=True):
-                score = writer.add(builder.load(best), writer.load(table, code, column))
-                writer.store(score, rows, builder.sub(INDEX(1), row), column)
-                place = builder.bitcast(
-                    builder.gep(pointers.data, [builder.add(at, column)]), numbers.as_pointer()
+                is_state, own = builder.icmp_signed("<", INDEX(low), k), builder.load(held)
+                moves = writer.load(
+                    matrices, builder.select(is_state, writer.plus(matrix, low), matrix), zero, kind=floats
                 )
-                builder.store(builder.trunc(builder.load(winner), numbers), place, align=1)
+                moves = builder.select(is_state, moves, floats(-np.inf))
+                return writer.add(builder.shuffle_vector(own, own, picks(low)), moves), ir.VectorType(
+                    INDEX, length
+                )(low)
 
-        writer.strips(matrices, strip)
+            def one_step(step: Value, _: int) -> None:
+                builder.store(emit(step, zero, *best_of(matrix_of(step), 0, length)), held)
 
-    return types.void(scores, matrix, likelihoods, sources), generate
+            writer.loop(first, stop, (1,), one_step)
+            writer.store(builder.load(held), scores, before(stop), zero)
+
+        with ExitStack() as others:
+            for length in _SHORT_VECTORS:
+                fits, other = others.enter_context(
+                    builder.if_else(builder.icmp_signed("<=", k, INDEX(length)))
+                )
+                with fits:
+                    in_a_register(length)
+                others.enter_context(other)
+            writer.loop(first, stop, (1,), in_memory)
+
+    return types.void(scores, chain, steps, sources, types.int64, types.int64), generate
 
 
 @borrowing_kernel
@@ -82,33 +134,30 @@ def viterbi(
     the blocks, which come in order. The best scores at a cut go to its row of ``messages``. ``paths`` gets
     only each sequence's last state, or -1 if it is impossible, and ``trace_back`` does the rest.
     """
-    codes, likelihoods, peaks, choices = steps
+    codes, likelihoods, peaks, _ = steps
     cut_rows, moving_rows, messages, _, _ = boundaries
-    spent = 0
+    spent, sources = 0, sources[offset * k :]
     for number in range(len(segments)):
         begin, end = segments[number, BEGIN], segments[number, END]
         entry, leaving, total = segments[number, ENTRY], segments[number, EXIT], 0.0
         if begin == end:
             continue
-        stays, row = entry >= moving_rows, 0
+        stays, row = entry >= moving_rows, end % 2
+        for j in range(k, LANES):
+            scores[0, j] = scores[1, j] = 0.0
         for j in range(k):
-            scores[0, j] = messages[entry, j] + (likelihoods[codes[begin] + 1, j] if stays else 0.0)
+            emitted = likelihoods[codes[begin] + 1, j] if stays else 0.0
+            scores[(begin + stays) % 2, j] = messages[entry, j] + emitted
         for j in range(LANES):  # The last step spills into another segment, which may be done already.
-            scores[2, j] = sources[(offset + end) * k + j]
-        for step in range(begin + stays, end):
-            spent = poll(spent, k * k)
+            scores[2, j] = sources[np.uint64(end * k + j)]
+        for first in range(begin + stays, end, _RUN):
+            stop = min(first + _RUN, end)
+            spent = poll(spent, (stop - first) * k * k)
             if spent < 0:
                 return reraise()
-            matrix = matrices, choices[np.uint64(step)] * k if len(choices) else 0, k
-            _arrive(
-                (scores, row),
-                matrix,
-                (likelihoods, codes[np.uint64(step)] + 1),
-                (sources, (offset + step) * k),
-            )
-            row = 1 - row
+            _advance(scores, (matrices, k), steps, sources, first, stop)
         for j in range(LANES):
-            sources[(offset + end) * k + j] = scores[2, j]
+            sources[np.uint64(end * k + j)] = scores[2, j]
         for step in range(np.uint64(begin), np.uint64(end if len(peaks) else begin)):
             total += peaks[np.uint64(codes[step] + 1)]
         best, state = -np.inf, -1

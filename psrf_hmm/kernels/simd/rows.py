@@ -1,5 +1,6 @@
 """Arithmetic on the rows of C-ordered matrices. The intrinsics need widths that are whole vectors."""
 
+from ctypes import addressof, c_char
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,7 @@ def zero_rows(n_rows: int, width: int, multiple: int = LANES) -> Floats:
     """Return zeros, widened to whole vectors, of which none straddles two lines of the cache."""
     width += -width % multiple
     cells = np.zeros(n_rows * width + LANES)
-    skip = -cells.ctypes.data // 8 % LANES
-    return cells[skip : skip + n_rows * width].reshape(n_rows, width)
+    return np.ndarray((n_rows, width), np.float64, cells, -addressof(c_char.from_buffer(cells)) % (8 * LANES))
 
 
 def padded(matrix: Floats, multiple: int = LANES) -> Floats:

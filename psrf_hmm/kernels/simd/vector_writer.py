@@ -65,18 +65,21 @@ class Writer:
         """Read from a flat array of 32-bit integers."""
         return self.builder.sext(self.builder.load(self.builder.gep(codes.data, [index])), INDEX)
 
-    def load(self, *place: Any) -> Value:
-        return self.builder.load(self.builder.bitcast(self.cell(*place), VECTOR.as_pointer()), align=8)
+    def load(self, *place: Any, kind: Any = VECTOR) -> Value:
+        return self.builder.load(self.builder.bitcast(self.cell(*place), kind.as_pointer()), align=8)
 
     def store(self, value: Value, *place: Any) -> None:
-        self.builder.store(value, self.builder.bitcast(self.cell(*place), VECTOR.as_pointer()), align=8)
+        self.builder.store(value, self.builder.bitcast(self.cell(*place), value.type.as_pointer()), align=8)
 
-    def spread(self, number: Value) -> Value:
-        first = self.builder.insert_element(ir.VectorType(number.type, LANES)(None), number, INDEX(0))
-        return self.builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+    def spread(self, number: Value, n_lanes: int = LANES) -> Value:
+        first = self.builder.insert_element(ir.VectorType(number.type, n_lanes)(None), number, INDEX(0))
+        return self.builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), n_lanes)(None))
 
     def add(self, left: Value, right: Value) -> Value:
         return self.builder.fadd(left, right, flags=_FLAGS)
+
+    def minus(self, left: Value, right: Value) -> Value:
+        return self.builder.fsub(left, right, flags=_FLAGS)
 
     def times(self, left: Value, right: Value) -> Value:
         return self.builder.fmul(left, right, flags=_FLAGS)

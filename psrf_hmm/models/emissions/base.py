@@ -56,19 +56,22 @@ class Channel(Immutable, ABC):
 
     def check(self, rows: Floats, names: Sequence[Any] | None = None) -> None:
         """Refuse rows with a value that no channel of this kind can emit. ``names`` are the columns'."""
-        for column in self.columns:
-            allowed, rule = self._allowed(rows[:, column])
-            refused = ~(allowed | np.isnan(rows[:, column]))
-            if refused.any():
-                row = refused.argmax()
+        size = _BLOCK // 4 // len(self.columns) + 1
+        for first in range(0, len(rows) if type(self)._allowed is not Channel._allowed else 0, size):
+            own = self.own_columns(rows[first : first + size])
+            allowed, rule = self._allowed(own)
+            if np.count_nonzero(allowed) == own.size:
+                continue
+            for row, place in np.argwhere(~(allowed | np.isnan(own)))[:1]:
+                name = names[self.columns[place]] if names else self.columns[place]
                 raise InputError(
-                    f"Column {names[column] if names else column!r} holds {rows[row, column]:.15g} in row "
-                    f"{row}, but a {self.kind} channel takes only {rule}. Give NaN for a missing value."
+                    f"Column {name!r} holds {own[row, place]:.15g} in row {first + row}, but a {self.kind} "
+                    f"channel takes only {rule}. Give NaN for a missing value."
                 )
 
     def _allowed(self, values: Floats) -> tuple[Flags, str]:
-        """Which of one column's values can be emitted, and the rule in words."""
-        return np.isfinite(values), "finite numbers"
+        """Which of some finite values or NaN can be emitted, and the rule in words. By default all can."""
+        raise NotImplementedError
 
     @property
     @abstractmethod
@@ -86,7 +89,7 @@ class Channel(Immutable, ABC):
 
     def log_likelihoods(self, rows: Floats) -> Floats:
         """Return the log-likelihood of checked rows (n, n_features) in each state, shape (k, n)."""
-        size, own = max(_BLOCK // self.means.size, 256), self.own_columns(rows)
+        size, own = max(_BLOCK // len(self.means), 256), self.own_columns(rows)
         with np.errstate(all="ignore"):
             if len(rows) <= size:
                 return self._logs(own)
@@ -96,7 +99,9 @@ class Channel(Immutable, ABC):
         return logs
 
     def _logs(self, own: Floats) -> Floats:
-        return self.log_densities(self.table(), self.encode(own)) + self.log_base(own)
+        logs = self.log_densities(self.table(), self.encode(own))
+        logs += self.log_base(own)
+        return logs
 
     def own_columns(self, rows: Floats) -> Floats:
         """Return this channel's columns of the rows, shape (n, d)."""

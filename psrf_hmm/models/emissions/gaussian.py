@@ -93,7 +93,7 @@ class Gaussian(Channel):
         return np.broadcast_to(self.covariances, (k, d, d)).copy()
 
     def _logs(self, own: Floats) -> Floats:
-        if self._varies.all():
+        if np.count_nonzero(self._varies) == len(self.columns):
             return normals.log_densities(own, self.means, self._spreads, self._correlations)
         values, spreads = np.where(self._varies, own, np.nan), np.where(self._varies, self._spreads, 1.0)
         logs = normals.log_densities(values, self.means, spreads, self._correlations)

@@ -1,15 +1,19 @@
 """The arithmetic of k normal distributions, on rows in which any values may be missing."""
 
+from contextlib import suppress
+from math import isnan
 from typing import Any
 
 import numpy as np
 
 from psrf_hmm.arrays import Flags, Floats
 from psrf_hmm.errors import InputError
-from psrf_hmm.kernels.hmm.gaussians import CHUNK, diagonal_logs, diagonal_moments, full_logs, full_moments
+from psrf_hmm.kernels.hmm.densities import CHUNK, diagonal_logs, diagonal_moments, full_logs, full_moments
+from psrf_hmm.kernels.simd.lanes import WIDTH
+from psrf_hmm.kernels.simd.rows import zero_rows
 from psrf_hmm.models.parameters import ROUNDING
 
-_HALF_ROOT, _ROOT_TAU = 0.5**0.5, (2 * np.pi) ** 0.5
+_HALF_ROOT = 0.5**0.5
 
 
 def log_densities(values: Floats, means: Floats, spreads: Floats, correlations: Floats | None) -> Floats:
@@ -18,18 +22,17 @@ def log_densities(values: Floats, means: Floats, spreads: Floats, correlations: 
     ``means`` and ``spreads`` are (k, d). The ``correlations`` (k, d, d) are factored in place of covariances,
     so that the units of the columns cost no precision.
     """
-    logs, chunk = np.empty((len(means), len(values))), np.empty((values.shape[1] + 1, CHUNK))
-    rates, heights = _HALF_ROOT / spreads, -np.log(_ROOT_TAU * spreads)
+    (k, d), rates = means.shape, _HALF_ROOT / spreads
+    logs, chunk = np.empty((k, len(values))), zero_rows(2 * d, WIDTH)
     if correlations is None:
-        diagonal_logs(*_plain(values, means, rates, heights, chunk, logs))
-        return logs
-    for rows, seen in _patterns(values):  # A marginal has the rows and columns that were seen.
-        whitening = np.linalg.inv(np.linalg.cholesky(correlations[:, seen][:, :, seen]))
-        peaks = (heights[:, seen] + np.log(whitening.diagonal(0, 1, 2))).sum(axis=1)
-        given = _plain(_part(values, rows, seen), means[:, seen], whitening * rates[:, None, seen], peaks)
-        found = np.empty((len(means), len(given[0])))
-        full_logs(*given, *_plain(chunk, found))
-        logs[:, rows] = np.fmax(found, -np.inf, out=found)  # A NaN comes from a distance that overflowed.
+        diagonal_logs(*plain(values, means, rates, np.log(rates)), chunk, logs)
+    elif _is_complete(values):
+        lower = np.linalg.cholesky(correlations)
+        full_logs(*plain(values, means, rates, lower, np.log(rates / lower.diagonal(0, 1, 2))), chunk, logs)
+    else:
+        for rows, seen in _patterns(values):  # A marginal has the rows and columns that were seen.
+            marginals = means[:, seen], spreads[:, seen], correlations[:, seen][:, :, seen]
+            logs[:, rows] = log_densities(_part(values, rows, seen), *marginals)
     return logs
 
 
@@ -37,7 +40,7 @@ def column_moments(values: Floats, posteriors: Floats) -> Floats:
     """Return each state's weighted count, sum and sum of squares of each column, shape (k, 3, d)."""
     k, d = posteriors.shape[1], values.shape[1]
     sums = np.zeros((k, 3, d))
-    diagonal_moments(*_plain(values, posteriors, np.empty((d, CHUNK)), np.empty((k, CHUNK)), sums))
+    diagonal_moments(*plain(values, posteriors), zero_rows(d, CHUNK), zero_rows(k, CHUNK), sums)
     return sums
 
 
@@ -48,14 +51,18 @@ def joint_moments(values: Floats, posteriors: Floats, means: Floats, covariances
     """
     k, d = means.shape
     moments = np.zeros((k, d + 1, d + 1))
+    if _is_complete(values):
+        chunk = zero_rows(d + 1, CHUNK)
+        chunk[0] = 1.0
+        full_moments(*plain(values, posteriors), chunk, zero_rows(k, CHUNK), moments)
+        return moments
     for rows, seen in _patterns(values):
-        if (size := 1 + int(seen.sum())) == 1:
+        if not seen.any():
             continue
-        own, given = np.zeros((k, size, size)), _plain(_part(values, rows, seen), posteriors[rows])
-        full_moments(*given, *_plain(np.ones((size, CHUNK)), np.empty((k, CHUNK)), own))
-        if size <= d:
-            slopes = np.linalg.solve(covariances[:, seen][:, :, seen], covariances[:, seen]).mT
-            fill = np.zeros((k, d + 1, size))
+        among = covariances[:, seen][:, :, seen]
+        own = joint_moments(_part(values, rows, seen), posteriors[rows], means[:, seen], among)
+        if not seen.all():
+            slopes, fill = np.linalg.solve(among, covariances[:, seen]).mT, np.zeros((k, d + 1, own.shape[1]))
             fill[:, 0, 0], fill[:, 1:, 1:] = 1.0, slopes
             fill[:, 1:, :1] = means[:, :, None] - slopes @ means[:, seen, None]
             moments[:, 1:, 1:] += own[:, :1, :1] * (covariances - slopes @ covariances[:, seen])
@@ -64,16 +71,18 @@ def joint_moments(values: Floats, posteriors: Floats, means: Floats, covariances
     return moments
 
 
-def _plain(*arrays: Floats) -> Any:
+def plain(*arrays: Floats) -> Any:
     """Return the arrays as contiguous and writable ones, so that a kernel is compiled only once."""
-    return [array if array.flags.carray else np.array(array, order="C") for array in arrays]
+    return [array if array.flags.carray else array.copy() for array in arrays]
+
+
+def _is_complete(values: Floats) -> bool:
+    return not isnan(np.vdot(values, values))
 
 
 def _patterns(values: Floats) -> list[tuple[Any, Flags]]:
     """Group the rows by which of their columns were seen."""
     seen = values == values
-    if seen.all():
-        return [(slice(None), np.ones(values.shape[1], bool))]
     order = np.lexsort(seen.T)
     changes = np.flatnonzero(np.diff(seen[order], axis=0).any(axis=1)) + 1
     return [(rows, seen[rows[0]]) for rows in np.split(order, changes)]
@@ -119,6 +128,9 @@ def at_least(covariances: Floats, least: Floats) -> Floats:
     """Raise the variance in each direction in which it is below that of ``diag(least)``."""
     if covariances.shape[-1] == 1:
         return np.maximum(covariances, least)
+    with suppress(np.linalg.LinAlgError):  # If this succeeds, there is no such direction.
+        np.linalg.cholesky(covariances - least * np.eye(least.shape[-2]))
+        return covariances
     scales = np.sqrt(least) * np.sqrt(least).mT
     values, vectors = np.linalg.eigh(covariances / scales)
     return covariances + (vectors * np.maximum(1 - values, 0)[..., None, :]) @ vectors.mT * scales

@@ -8,7 +8,11 @@ from scipy.special import gammaln, xlogy
 
 from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.errors import InputError
-from psrf_hmm.models.emissions.base import STRENGTHS, TINY, Channel, linear_logs
+from psrf_hmm.kernels.hmm.densities import log_factorials, poisson_logs
+from psrf_hmm.kernels.simd.lanes import WIDTH
+from psrf_hmm.kernels.simd.rows import zero_rows
+from psrf_hmm.models.emissions.base import STRENGTHS, TINY, Channel
+from psrf_hmm.models.emissions.normals import column_moments, plain
 from psrf_hmm.models.parameters import as_numbers
 
 
@@ -35,22 +39,26 @@ class Poisson(Channel):
         return self.rates[:, :, None] * np.eye(len(self.columns))
 
     def _allowed(self, values: Floats) -> tuple[Flags, str]:
-        return np.isfinite(values) & (values >= 0) & (values == np.floor(values)), "whole numbers from 0 up"
+        return np.floor(values) == np.abs(values), "whole numbers from 0 up"
 
     def sample(self, states: Indices, rng: np.random.Generator) -> Floats:
         return rng.poisson(self.rates[states]).astype(np.float64)
 
-    def encode(self, own: Floats) -> Floats:
-        return np.hstack([~np.isnan(own), np.fmax(own, 0.0)])
+    def table(self) -> Floats:
+        return self.rates
 
     def log_base(self, own: Floats) -> Floats:
-        return -gammaln(np.fmax(own, 0.0) + 1).sum(axis=1)
+        sums = np.empty(len(own))
+        log_factorials(*plain(own), sums)
+        return -sums
 
     def log_densities(self, table: Floats, values: Floats) -> Floats:
-        return linear_logs(np.hstack([-table, xlogy(1, table)]), values)
+        logs, chunk = np.empty((len(table), len(values))), zero_rows(table.shape[1], WIDTH)
+        poisson_logs(*plain(values, table, xlogy(1, table)), chunk, logs)
+        return logs
 
     def statistics(self, table: Floats, values: Floats, posteriors: Floats) -> Floats:
-        return posteriors.T @ values
+        return column_moments(values, posteriors)[:, :2].reshape(len(table), -1)
 
     def maximise(self, counts: Floats, prior: Floats) -> Floats:
         n, totals = _halves(counts + prior)
