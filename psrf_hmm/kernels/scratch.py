@@ -14,6 +14,7 @@ class Scratch:
 
     def __init__(self) -> None:
         self._cells: dict[str, Floats] = {}
+        self._last: dict[str, Floats] = {}
 
     @staticmethod
     def lent() -> "Scratch":
@@ -29,9 +30,13 @@ class Scratch:
         _IDLE.append(self)
 
     def array(self, name: str, *shape: int) -> Floats:
+        last = self._last.get(name)
+        if last is not None and last.shape == shape:
+            return last
         size, cells = prod(shape), self._cells.get(name)
+        if size > _MOST_KEPT:
+            return zero_rows(1, size)[0, :size].reshape(shape)
         if cells is None or len(cells) < size:
-            cells = zero_rows(1, size)[0]
-            if size <= _MOST_KEPT:
-                self._cells[name] = cells
-        return cells[:size].reshape(shape)
+            cells = self._cells[name] = zero_rows(1, size)[0]
+        last = self._last[name] = cells[:size].reshape(shape)
+        return last

@@ -89,6 +89,8 @@ def as_sequences(
     if lengths is not None:
         run = _flat_run(X, known, "With lengths, X")
         return _build(run, checked_lengths(lengths, len(run)), known)
+    if type(X) is np.ndarray and X.dtype.kind in "iu" and X.ndim and X.shape[1:] in ((), (1,)):
+        return _one_sequence(X.ravel(), known)
     if hasattr(X, "columns"):
         warn_if_event_log(X.columns)
     X = as_container(X, "X")

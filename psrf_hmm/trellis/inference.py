@@ -4,12 +4,15 @@ The scaled kernel goes first, and the kernel in logarithms does the sequences th
 sequence has a log-likelihood of 0 and adds to no count.
 """
 
+from functools import reduce
+from math import isnan
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from psrf_hmm.arrays import Flags, Floats, Indices
-from psrf_hmm.kernels.hmm.segments import FILTER, SCORE, SMOOTH
+from psrf_hmm.kernels.hmm.segments import FILTER, LEAST_POSTERIOR, SCORE, SMOOTH
 from psrf_hmm.kernels.hmm.viterbi import trace_back, viterbi
 from psrf_hmm.kernels.scratch import Scratch
 from psrf_hmm.kernels.simd.vector_writer import LANES
@@ -22,7 +25,6 @@ from psrf_hmm.trellis.tables import Matrices, Table, Trellis, is_safe
 from psrf_hmm.trellis.trees import Trees
 
 _HIGH_FLOOR = 1e-150
-_LEAST_POSTERIOR = 1e-200
 
 
 class Expectations(NamedTuple):
@@ -51,7 +53,7 @@ def log_probs(trellis: Trellis, n_threads: int | None = None) -> Floats:
     if done.is_faint:
         logs = logs if job.floor else pieces.run(trellis, Job(SCORE, job.n_threads)).log_probs
         logs[~(pieces.run(trellis, job._replace(floor=_HIGH_FLOOR)).log_probs - logs < 1)] = np.nan
-    if np.count_nonzero(rest := np.isnan(logs)):
+    if (done.is_faint or done.has_given_up) and (rest := np.isnan(logs)).any():
         logs[rest] = in_logarithms(trellis, job, rest).log_probs[rest]
     return logs
 
@@ -77,7 +79,7 @@ def smoothed(trellis: Trellis) -> tuple[Floats, Floats]:
     """
     posteriors = _new_posteriors(trellis)
     job = Job(SMOOTH, _threads(trellis, None), posteriors=posteriors)
-    return np.sum([done.log_probs for done in _smooth(trellis, job)], axis=0), without_floor(posteriors)
+    return reduce(add, [done.log_probs for done in _smooth(trellis, job)]), posteriors
 
 
 def expectations(
@@ -92,24 +94,27 @@ def expectations(
     and must not keep the arrays that they are given.
     """
     job = Job(SMOOTH, _threads(trellis, n_threads), counts=True, emitted=emitted, moved=moved)
-    trees, heaviest = None if emitted or moved else _trees(trellis), trellis.layout.heaviest
+    trees, heaviest = (
+        None if emitted or moved or trellis.layout.n_sequences == 1 else _trees(trellis),
+        trellis.layout.heaviest,
+    )
     parts = [trees.expect(trellis, job.n_threads)] if trees else []
-    if not trees or np.isnan(parts[0][0]):
+    if not trees or isnan(parts[0][0]):
         parts = list(map(_sums, _smooth(trellis, job)))
     elif trees.rest:
         parts += map(_sums, _smooth(trellis._replace(layout=trees.rest), job))
-    sums = [sum(fields[1:], fields[0]) for fields in zip(*parts, strict=True)]
+    sums = reduce(lambda some, others: list(map(add, some, others)), parts)
     return Expectations(*(sums if heaviest == 1 else (part * heaviest for part in sums)))
 
 
 def _smooth(trellis: Trellis, job: Job) -> list[Pass]:
     """Return the pass of the scaled kernel, and one in logarithms over the sequences that it gave up."""
     done = pieces.run(trellis, job)
-    if not np.isnan(done.segment_logs.sum()):
+    if not done.has_given_up:
         return [done]
     # Those sequences have spoiled the sums of their blocks, so the rest are done again.
     is_lost = np.zeros(trellis.layout.n_sequences, bool)
-    while np.isnan(done.segment_logs.sum()):
+    while done.has_given_up:
         is_lost |= np.isnan(done.log_probs)
         done = pieces.run(trellis._replace(layout=trellis.layout.only(~is_lost)), job)
     return [done, in_logarithms(trellis, job, is_lost)]
@@ -180,18 +185,13 @@ def _new_posteriors(trellis: Trellis) -> Floats:
 
 def without_floor(posteriors: Floats) -> Floats:
     """Clear what the scaled kernel's floor leaves, so that a state that cannot be has exactly 0."""
-    if not posteriors.min(initial=1.0) >= _LEAST_POSTERIOR:
-        posteriors[posteriors < _LEAST_POSTERIOR] = 0.0
+    if not posteriors.min(initial=1.0) >= LEAST_POSTERIOR:
+        posteriors[posteriors < LEAST_POSTERIOR] = 0.0
     return posteriors
 
 
 def _sums(done: Pass) -> list[Any]:
     counts = done.counts[2 * len(done.plan.cuts) :, : done.trellis.n_states]
-    start = counts[::2] if done.trellis.layout.own_starts else counts[::2].sum(axis=0)
-    return [
-        float(done.plan.weights @ done.segment_logs),
-        start,
-        done.moved,
-        counts[1::2].sum(axis=0),
-        done.emitted,
-    ]
+    sums = counts if len(counts) == 2 else counts.reshape(-1, 2, counts.shape[1]).sum(axis=0)
+    start = counts[::2] if done.trellis.layout.own_starts else sums[0]
+    return [float(done.plan.weights.dot(done.segment_logs)), start, done.moved, sums[1], done.emitted]

@@ -71,9 +71,10 @@ class Layout:
         self._plans: dict[tuple[int, int], Plan] = {}
 
     @staticmethod
-    def of(offsets: Indices) -> "Layout":
-        """Return the layout of sequences of weight 1. That of a lone one is remembered, to save time."""
-        return _lone(int(offsets[-1])) if len(offsets) == 2 else Layout(offsets)
+    def of(offsets: Indices, weights: Floats | None = None) -> "Layout":
+        """Return the layout of these sequences. That of a lone one of weight 1 is remembered."""
+        is_lone = len(offsets) == 2 and (weights is None or weights[0] == 1)
+        return _lone(int(offsets[-1])) if is_lone else Layout(offsets, weights)
 
     def only(self, is_kept: Flags) -> "Layout":
         return Layout(self.offsets, self.weights, self.own_starts, is_kept & (self.lengths > 0))

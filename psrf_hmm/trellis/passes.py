@@ -8,13 +8,12 @@ import numpy as np
 
 from psrf_hmm.arrays import Floats, sum_by
 from psrf_hmm.kernels.hmm import logarithms, scaled, segments
-from psrf_hmm.kernels.hmm.segments import BEGIN, END, SCORE, SMOOTH, Boundaries, Outputs
+from psrf_hmm.kernels.hmm.segments import SCORE, SMOOTH, Boundaries, Outputs
 from psrf_hmm.kernels.scratch import Scratch
 from psrf_hmm.kernels.simd.rows import padded, zero_rows
-from psrf_hmm.kernels.simd.vector_writer import LANES
 from psrf_hmm.kernels.threads import map_threads
 from psrf_hmm.trellis.layout import Block, Plan, Steps
-from psrf_hmm.trellis.tables import SAFE, Matrices, Trellis, counting, log
+from psrf_hmm.trellis.tables import SAFE, Matrices, Trellis, log
 
 # Given a block's steps and the expected counts at each, it returns statistics that can be added up.
 Summariser = Callable[[Steps, Floats], Any]
@@ -51,13 +50,15 @@ class Pass:
         if job.floor is None:
             self.messages = log(self.messages[:, : trellis.n_states])
         self.found, self.counts = self.messages, np.zeros(self.messages.shape)
-        self.segment_logs, self.is_faint = np.zeros(len(plan.owners)), False
+        self.segment_logs, self.is_faint, self.has_given_up = np.zeros(len(plan.owners)), False, False
         self.emitted: Any = 0.0
         self.moved: Any = 0.0
 
     @property
     def log_probs(self) -> Floats:
         """Each sequence's log-likelihood, which is NaN if the scaled kernel gave it up."""
+        if len(self.segment_logs) == 1 == self.trellis.layout.n_sequences:
+            return self.segment_logs
         return sum_by(self.plan.owners, self.segment_logs, self.trellis.layout.n_sequences)
 
     @property
@@ -69,6 +70,9 @@ class Pass:
     def in_parallel(self) -> "Pass":
         """Do all the blocks from the messages that were given, and keep what they find for those apart."""
         blocks, self.found = self.plan.blocks, self.messages.copy() if len(self.plan.cuts) else self.messages
+        if len(blocks) == 1:
+            self.emitted, self.moved = self._block(blocks[0])
+            return self
         for first in range(0, len(blocks), _BLOCKS_AT_ONCE):
             for sums in map_threads(self._block, blocks[first : first + _BLOCKS_AT_ONCE], self.job.n_threads):
                 self._add(*sums)
@@ -82,7 +86,7 @@ class Pass:
         if job.task == SMOOTH:
             self.job = Job(floor=job.floor)
             self.in_series()
-            self.job, blocks = job, blocks[::-1]
+            self.job, self.has_given_up, blocks = job, False, blocks[::-1]
         for block in blocks:
             self._add(*self._block(block))
         return self
@@ -102,37 +106,35 @@ class Pass:
             if job.floor is None:
                 work = scratch.array("logarithms", block.longest + 1, k), np.zeros((3, k))
                 logarithms.forward_backward(*given, *matrices.logs, *work)
-            elif scaled.forward_backward(*given, *self._scaled(block, matrices, scratch)):
-                self.is_faint = True
-            _, posteriors, _, moves = outputs
-            if job.task == SMOOTH and job.posteriors is not None:
-                self._keep(block, posteriors[: block.n_steps], job.posteriors[block.steps])
-            if not job.counts or np.isnan(logs.sum()):
+            else:
+                is_faint, is_lost = scaled.forward_backward(*given, *self._scaled(block, matrices, scratch))
+                if is_faint:  # Threads share these flags, so they are only ever raised.
+                    self.is_faint = True
+                if is_lost:
+                    self.has_given_up = True
+            if not job.counts or self.has_given_up:
                 return 0.0, 0.0
+            _, posteriors, _, moves = outputs
             moves = moves[:, :k].reshape(-1, k, k) * (1.0 if job.floor is None else matrices.stack)
             return (
-                job.emitted(block.steps, posteriors[: block.n_steps]) if job.emitted else posteriors[1:, :k],
+                job.emitted(block.steps, posteriors) if job.emitted else posteriors[1:, :k],
                 job.moved(block.steps, moves) if job.moved else moves,
             )
 
     def _outputs(self, block: Block, steps: segments.Steps, matrices: Matrices, scratch: Scratch) -> Outputs:
-        job, k, (codes, likelihoods, _, _) = self.job, self.trellis.n_states, steps
+        job, k = self.job, self.trellis.n_states
         if job.task == SCORE:
-            return codes, _NO_ROWS, _NO_CELLS, _NO_ROWS
-        if job.posteriors is not None and job.step_logs is not None:
-            return codes, job.posteriors[block.steps], job.step_logs[block.steps], _NO_ROWS
+            return False, _NO_ROWS, _NO_CELLS, _NO_ROWS
+        if job.posteriors is not None:
+            step_logs = _NO_CELLS if job.step_logs is None else job.step_logs[block.steps]
+            return False, job.posteriors[block.steps], step_logs, _NO_ROWS
         moves = zero_rows(len(matrices.stack) * k, k) if job.counts else _NO_ROWS
         if job.counts and not job.emitted:
-            return codes, zero_rows(len(likelihoods), k), _NO_CELLS, moves
-        posteriors = scratch.array("posteriors", block.n_steps + LANES, k)
-        posteriors.fill(0.0)
-        return counting(block.n_steps), posteriors, _NO_CELLS, moves
-
-    def _keep(self, block: Block, posteriors: Floats, kept: Floats) -> None:
-        """Copy the posteriors of a block's segments, which may not be all of its steps."""
-        spans = block.segments[:, BEGIN : END + 1].tolist() if self.trellis.layout.skips else [(0, None)]
-        for begin, end in spans:
-            kept[begin:end] = posteriors[begin:end]
+            return True, zero_rows(len(steps[1]), k), _NO_CELLS, moves
+        posteriors = scratch.array("posteriors", block.n_steps, k)
+        if self.trellis.layout.skips:
+            posteriors.fill(0.0)
+        return False, posteriors, _NO_CELLS, moves
 
     def _scaled(self, block: Block, matrices: Matrices, scratch: Scratch) -> tuple[scaled.Chain, scaled.Work]:
         k, width, floor = self.trellis.n_states, self.messages.shape[1], self.job.floor or 0.0
@@ -143,7 +145,7 @@ class Pass:
             scratch.array("forward", n_rows, width),
             scratch.array("scales", n_rows),
             scratch.array("backward", scaled.BACKWARD_ROWS, width),
-            np.empty(scaled.SLOTS),
+            scratch.array("slots", scaled.SLOTS),
         )
 
 

@@ -24,9 +24,10 @@ def is_safe(chances: Floats) -> bool:
     return bool(np.count_nonzero(chances) == np.count_nonzero(chances >= SAFE))
 
 
+@np.errstate(divide="ignore")
 def log(chances: Floats) -> Floats:
     """Return the logarithms, with -inf for 0 and no warning."""
-    return np.log(chances, out=np.full(chances.shape, -np.inf), where=chances > 0)
+    return np.log(chances, order="C")
 
 
 class Matrices:
@@ -47,7 +48,7 @@ class Matrices:
 
     @cached_property
     def backward(self) -> tuple[Floats, Indices]:
-        return Matrices(self.stack.mT).forward
+        return padded(self.stack.mT.reshape(-1, self.stack.shape[1])), bands_of(self.stack.mT)
 
     @cached_property
     def logs(self) -> tuple[Floats, Floats]:
@@ -160,7 +161,7 @@ class Trellis(NamedTuple):
     def messages(self, n_cuts: int, n_starts: int) -> Floats:
         """Return a padded table of messages. Those at the cuts know nothing yet."""
         k = self.n_states
-        messages = zero_rows(2 * (n_cuts + n_starts), k)
+        messages = np.zeros((2 * (n_cuts + n_starts), k + -k % LANES))
         if n_cuts:
             messages[: 2 * n_cuts : 2, :k], messages[1 : 2 * n_cuts : 2, :k] = 1 / k, 1.0
         if n_starts:
@@ -171,7 +172,7 @@ class Trellis(NamedTuple):
 
 def _at(codes: Codes, steps: Steps) -> Codes:
     part = codes[steps]
-    part.flags.writeable = False  # Or a kernel would be compiled again.
+    part.setflags(False)  # A kernel would be compiled again for writable codes.
     return part
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from psrf_hmm.arrays import Floats
-from psrf_hmm.kernels.compiler import borrowing_kernel
+from psrf_hmm.arrays import Codes, Floats
+from psrf_hmm.kernels.compiler import borrowing_kernel, inlined
 from psrf_hmm.kernels.simd.lanes import WIDTH, exp, read_across, spread, where_above, write_across, write_down
 
 
@@ -24,3 +24,12 @@ def fill_rows(logs: Floats, as_logs: bool, rows: Floats, peaks: Floats) -> None:
         for state in range(len(logs)):
             own = read_across(logs, state, first) - peak
             write_down(rows, first, state, own if as_logs else exp(own))
+
+
+@inlined
+def sum_of_peaks(peaks: Floats, codes: Codes) -> float:
+    """Return the logarithm of all that the rows of these steps were divided by."""
+    total = 0.0
+    for step in range(len(codes) if len(peaks) else 0):
+        total += peaks[np.uint64(codes[step] + 1)]
+    return total

@@ -44,7 +44,7 @@ def forward_backward(
     """Do the ``task``. ``forward`` has a row more than the longest segment, and ``work`` 3 rows of zeros."""
     codes, likelihoods, peaks, choices = steps
     cut_rows, moving_rows, messages, found, counts = boundaries
-    targets, posteriors, step_logs, transition_counts = outputs
+    by_code, posteriors, step_logs, transition_counts = outputs
     k, spent = forward.shape[1], 0
     zeros, backward, ahead = work[0], work[1], work[2]
     for number in range(len(segments)):
@@ -87,7 +87,7 @@ def forward_backward(
             row, choice = codes[step] + 1, choices[step] if len(choices) else 0
             for j in range(k):
                 posterior = weight * math.exp(forward[t + 1, j] + backward[j] - scale)
-                posteriors[targets[step] + 1, j] += posterior
+                posteriors[row if by_code else step, j] = posterior + (posteriors[row, j] if by_code else 0.0)
                 counts[leaving, j] += posterior if t == length - 1 else 0.0
                 ahead[j] = backward[j] + likelihoods[row, j] - scale
             for i in range(k):

@@ -12,16 +12,18 @@ import numpy as np
 from llvmlite import ir
 
 from psrf_hmm.arrays import Floats, Indices
-from psrf_hmm.kernels.hmm.segments import BEGIN
+from psrf_hmm.kernels.hmm.segments import BEGIN, LEAST_POSTERIOR
 from psrf_hmm.kernels.simd.specialised import specialised
 from psrf_hmm.kernels.simd.vector_writer import BREADTHS, INDEX, LANES, VECTOR, Array, Value, Writer, constant
+
+_WHOLE = [np.array([[0, k]]) for k in range(BREADTHS[0] + 1)]
 
 
 def bands_of(matrices: Floats) -> Indices:
     """Return the first row and the number of rows that each strip of a stack (n, k, k) needs."""
     k = matrices.shape[1]
     if k <= BREADTHS[0]:
-        return np.array([[0, k]])
+        return _WHOLE[k]
     is_used = np.logical_or.reduceat(matrices.any(axis=0), np.arange(0, k, BREADTHS[0]), axis=1)
     firsts = is_used.argmax(axis=0)
     return np.column_stack([firsts, k - is_used[::-1].argmax(axis=0) - firsts])
@@ -133,29 +135,35 @@ def run_backward(
     chain: list[Any],
     codes: Array,
     likelihoods: Array,
-    targets: Array,
+    by_code: Value,
     posteriors: Array,
     top: Value,
     bottom: Value,
 ) -> Value:
     """Go down from level ``top`` to ``bottom``. Level t is step t's backward message times its likelihoods.
 
-    The last of ``padded`` has the forward messages. Each step's posteriors are added to its target's row.
+    The last of ``padded`` has the forward messages. ``segments`` says where the posteriors go.
     """
     builder, (segments, n, _, _) = writer.builder, slots
 
     def level(n_done: Value, _: int) -> None:
         after = builder.sub(top, n_done)
         t, own = writer.plus(after, -1), builder.mul(after, n)
-        row_of, target_of = (_row_finder(writer, segments, each, t) for each in (codes, targets))
+        row_of = _row_finder(writer, segments, codes, t)
 
         def finish(slot: Value, row: Value, column: Value, sums: Value) -> None:
             writer.store(
                 builder.fmul(sums, writer.load(likelihoods, row_of(slot), column)), padded[0], row, column
             )
             posterior = writer.times(sums, writer.load(padded[-1], builder.add(own, slot), column))
-            place = posteriors, target_of(slot), column
-            writer.store(writer.add(posterior, writer.load(*place)), *place)
+            with builder.if_else(by_code) as (shared, apart):
+                with shared:
+                    place = posteriors, row_of(slot), column
+                    writer.store(writer.add(posterior, writer.load(*place)), *place)
+                with apart:
+                    is_real = builder.fcmp_ordered(">=", posterior, constant(LEAST_POSTERIOR))
+                    place = posteriors, _at(writer, segments, slot, t), column
+                    writer.store_within(builder.select(is_real, posterior, constant(0.0)), *place)
 
         _transitions(writer, padded, slots, chain, (after, t), after, finish)
 

@@ -16,11 +16,23 @@ import numpy as np
 
 from psrf_hmm.arrays import Codes, Floats, Indices
 from psrf_hmm.kernels.compiler import borrowing_kernel, inlined
+from psrf_hmm.kernels.hmm.likelihoods import sum_of_peaks
 from psrf_hmm.kernels.hmm.products import add_transitions, run_backward, run_forward
-from psrf_hmm.kernels.hmm.segments import BEGIN, END, ENTRY, EXIT, FILTER, SMOOTH, Boundaries, Outputs, Steps
+from psrf_hmm.kernels.hmm.segments import (
+    BEGIN,
+    END,
+    ENTRY,
+    EXIT,
+    FILTER,
+    LEAST_POSTERIOR,
+    SMOOTH,
+    Boundaries,
+    Outputs,
+    Steps,
+)
 from psrf_hmm.kernels.interrupts import poll, reraise
 from psrf_hmm.kernels.simd.rows import add_multiple, add_to_row, clear_row, multiply, set_row
-from psrf_hmm.kernels.simd.unpadded import add_to_cells, copy_cells
+from psrf_hmm.kernels.simd.unpadded import copy_cells
 
 SLOTS = 8
 FLOOR = 1e-250
@@ -49,11 +61,12 @@ def forward_backward(
     outputs: Outputs,
     chain: Chain,
     work: Work,
-) -> bool:
-    """Do the ``task`` for segments that come longest first. Return whether any state's weight was faint.
+) -> tuple[bool, bool]:
+    """Do the ``task``. Return whether any state's weight was faint, and whether any segment was given up.
 
-    The counts of transitions come out divided by the transitions. The forward message of slot i after t steps
-    is in row ``t * n + i``, for n slots. Only smoothing keeps them all, and otherwise two sets take turns.
+    Segments come longest first. The counts of transitions come out divided by the transitions. The forward
+    message of slot i after t steps is in row ``t * n + i``, for n slots. Only smoothing keeps them all, and
+    otherwise two sets take turns.
     """
     is_faint, first, spent = False, 0, 0
     while first < len(segments) and _length(segments, first) > 0:
@@ -63,19 +76,24 @@ def forward_backward(
         group, logs, run = segments[first:stop], log_probs[first:stop], 1 if task == FILTER else _RUN
         spent = poll(spent, 3 * longest * len(group) * chain[0] ** 2)
         if spent < 0:
-            return reraise()
+            reraise()
         while True:
             is_faint |= _forward(task, run, group, logs, steps, boundaries, outputs, chain, work)
-            total = 0.0
-            for slot in range(len(group)):
-                total += logs[slot]
-            if run == 1 or not math.isnan(total):
+            if run == 1 or not _has_nan(logs):
                 break
             run = 1
         if task == SMOOTH:
             _backward(run, group, weights[first:], logs, steps, boundaries, outputs, chain, work)
         first = stop
-    return is_faint
+    return is_faint, _has_nan(log_probs)
+
+
+@inlined
+def _has_nan(logs: Floats) -> bool:
+    total = 0.0
+    for slot in range(len(logs)):
+        total += logs[slot]
+    return math.isnan(total)
 
 
 @inlined
@@ -105,7 +123,7 @@ def _forward(
     n = n_active = len(group)
     least, t = 1.0, 0
     for slot in range(n):
-        logs[slot], products[slot] = _sum_of_peaks(peaks, codes[group[slot, BEGIN] : group[slot, END]]), 1.0
+        logs[slot], products[slot] = sum_of_peaks(peaks, codes[group[slot, BEGIN] : group[slot, END]]), 1.0
     moves_first = _any_below(group, moving_rows)
     for slot in range(n if moves_first else 0):
         set_row(forward, slot, messages, group[slot, ENTRY], constants, _ONES, 1.0)
@@ -140,7 +158,7 @@ def _forward(
             if task == FILTER:
                 at = group[slot, BEGIN] + t - 1
                 copy_cells(posteriors, at, forward, row, k, 1.0)
-                step_logs[at] = math.log(total) + _sum_of_peaks(peaks, codes[at : at + 1])
+                step_logs[at] = math.log(total) + sum_of_peaks(peaks, codes[at : at + 1])
         while n_active and _length(group, n_active - 1) == t:
             n_active -= 1
             row, leaving = level + n_active, group[n_active, EXIT]
@@ -169,7 +187,7 @@ def _backward(
     """Pass back, with messages that, times the forward ones, are the weighted posteriors."""
     codes, likelihoods, _, choices = steps
     cut_rows, moving_rows, messages, found, counts = boundaries
-    targets, posteriors, _, transition_counts = outputs
+    by_code, posteriors, _, transition_counts = outputs
     k, _, bands, transposes, bands_back, constants, _ = chain
     forward, scales, backward, endings = work
     padded, links = (backward, transposes, constants, forward), (k, bands_back, choices)
@@ -180,7 +198,7 @@ def _backward(
         t = max(_length(group, n_active) if n_active < n else 0, top & -run, 1) - 1
         if n_active:
             slots = group, n, n_active, _RING
-            run_backward(padded, (slots, links, codes, likelihoods, targets, posteriors, top, t))
+            run_backward(padded, (slots, links, codes, likelihoods, by_code, posteriors, top, t))
         level, own, is_rescaled = (t & _RING) * n, (t + 1) * n, not t + 1 & run - 1
         unchecked = 0 if is_rescaled else n_active
         while n_active < n and _length(group, n_active) == t + 1:
@@ -189,7 +207,10 @@ def _backward(
             set_row(backward, level + slot, messages, leaving, likelihoods, codes[at] + 1, share)
             set_row(spare, 0, messages, leaving, forward, own + slot, share)
             add_multiple(counts, leaving, spare, 0, 1.0)
-            add_to_cells(posteriors, targets[at] + 1, spare, 0, k, 1.0)
+            if by_code:
+                add_multiple(posteriors, codes[at] + 1, spare, 0, 1.0)
+            for state in range(0 if by_code else k):
+                posteriors[np.uint64(at), state] = spare[0, state] * (spare[0, state] >= LEAST_POSTERIOR)
         for slot in range(unchecked, n_active):
             scale = scales[np.uint64(own + slot)] if is_rescaled else 1.0
             if (
@@ -249,11 +270,3 @@ def _any_below(group: Indices, moving_rows: int) -> bool:
     for slot in range(len(group)):
         least = min(least, group[slot, ENTRY])
     return least < moving_rows
-
-
-@inlined
-def _sum_of_peaks(peaks: Floats, codes: Codes) -> float:
-    total = 0.0
-    for step in range(len(codes) if len(peaks) else 0):
-        total += peaks[np.uint64(codes[step] + 1)]
-    return total

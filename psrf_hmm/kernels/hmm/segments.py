@@ -7,15 +7,16 @@ lies between. Every kernel finds each segment's log-likelihood. The *task* says 
 - ``SCORE``: nothing.
 - ``FILTER``: it writes each step's ``posteriors`` given the steps up to it, and in ``step_logs`` its
   log-likelihood given the steps before it.
-- ``SMOOTH``: it finds each step's posteriors given all, times the segment's weight. Those of step t are added
-  to row ``targets[t] + 1`` of ``posteriors``. The expected transitions are added to ``transition_counts``,
-  unless that is empty.
+- ``SMOOTH``: it finds each step's posteriors given all, times the segment's weight. Those of step t are row t
+  of ``posteriors`` or, if ``by_code``, are added to row ``codes[t] + 1``. The expected transitions are added
+  to ``transition_counts``, unless that is empty.
 """
 
 from psrf_hmm.arrays import Codes, Floats
 
 BEGIN, END, ENTRY, EXIT = range(4)
 SCORE, FILTER, SMOOTH = range(3)
+LEAST_POSTERIOR = 1e-200  # Less may come from the floor of ``scaled`` alone, and is given as 0.
 
 # codes, likelihoods, peaks, choices
 # Step t has the likelihoods in row codes[t] + 1, so that a gap, whose code is -1, finds row 0. Unless peaks
@@ -30,5 +31,5 @@ Steps = tuple[Codes, Floats, Floats, Codes]
 # are added to the same rows of counts. A segment whose entry is below moving_rows begins with a transition.
 Boundaries = tuple[int, int, Floats, Floats, Floats]
 
-# targets, posteriors, step_logs, transition_counts
-Outputs = tuple[Codes, Floats, Floats, Floats]
+# by_code, posteriors, step_logs, transition_counts
+Outputs = tuple[bool, Floats, Floats, Floats]

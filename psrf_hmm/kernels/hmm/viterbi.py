@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.kernels.compiler import borrowing_kernel
+from psrf_hmm.kernels.hmm.likelihoods import sum_of_peaks
 from psrf_hmm.kernels.hmm.segments import BEGIN, END, ENTRY, EXIT, Boundaries, Steps
 from psrf_hmm.kernels.interrupts import poll, reraise
 from psrf_hmm.kernels.simd.vector_writer import INDEX, LANES, Value, Writer, constant
@@ -62,12 +63,15 @@ def _advance(typing: Any, scores: Any, chain: Any, steps: Any, sources: Any, fir
             def strip(columns: list[Value]) -> None:
                 bests = [(writer.variable(constant(-np.inf)), writer.variable(_NUMBERS(0))) for _ in columns]
 
+                number = writer.variable(_NUMBERS(0))
+
                 def compare(source: Value, _: int) -> None:
                     score = writer.spread(writer.number(scores, before(step), source))
                     for column, best in zip(columns, bests, strict=True):
                         offer = writer.add(score, writer.load(matrices, builder.add(matrix, source), column))
                         held = builder.load(best[0]), builder.load(best[1])
-                        list(map(builder.store, _better(writer, held, (offer, writer.spread(source))), best))
+                        list(map(builder.store, _better(writer, held, (offer, builder.load(number))), best))
+                    writer.accumulate(number, _NUMBERS(1), builder.add)
 
                 writer.loop(zero, k, (1,), compare)
                 for column, best in zip(columns, bests, strict=True):
@@ -139,7 +143,7 @@ def viterbi(
     spent, sources = 0, sources[offset * k :]
     for number in range(len(segments)):
         begin, end = segments[number, BEGIN], segments[number, END]
-        entry, leaving, total = segments[number, ENTRY], segments[number, EXIT], 0.0
+        entry, leaving = segments[number, ENTRY], segments[number, EXIT]
         if begin == end:
             continue
         stays, row = entry >= moving_rows, end % 2
@@ -158,8 +162,7 @@ def viterbi(
             _advance(scores, (matrices, k), steps, sources, first, stop)
         for j in range(LANES):
             sources[np.uint64(end * k + j)] = scores[2, j]
-        for step in range(np.uint64(begin), np.uint64(end if len(peaks) else begin)):
-            total += peaks[np.uint64(codes[step] + 1)]
+        total = sum_of_peaks(peaks, codes[begin:end])
         best, state = -np.inf, -1
         for j in range(k):
             if leaving < cut_rows:
@@ -176,7 +179,7 @@ def trace_back(offsets: Indices, k: int, sources: NDArray[Any], paths: Indices) 
     for sequence in range(len(offsets) - 1):
         begin, end = offsets[sequence], offsets[sequence + 1]
         state = paths[end - 1] if end > begin else -1
-        for step in range(end - 1, begin, -1):
-            if state >= 0:
-                state = np.int64(sources[np.uint64(step * k + state)])
-            paths[np.uint64(step - 1)] = state
+        for step in range(begin, end if state < 0 else begin):
+            paths[step] = -1
+        for step in range(end - 1 if state >= 0 else begin, begin, -1):
+            paths[np.uint64(step - 1)] = state = np.int64(sources[np.uint64(step * k + state)])

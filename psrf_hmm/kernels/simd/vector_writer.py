@@ -71,6 +71,14 @@ class Writer:
     def store(self, value: Value, *place: Any) -> None:
         self.builder.store(value, self.builder.bitcast(self.cell(*place), value.type.as_pointer()), align=8)
 
+    def store_within(self, value: Value, array: Any, row: Value, column: Value) -> None:
+        """Store only the lanes that lie within the row."""
+        builder, room = self.builder, self.spread(self.builder.sub(array.width, column))
+        place = builder.bitcast(self.cell(array, row, column), VECTOR.as_pointer())
+        given = value, place, ir.IntType(32)(8), builder.icmp_signed("<", room.type(list(range(LANES))), room)
+        kind = ir.FunctionType(ir.VoidType(), [each.type for each in given])
+        builder.call(builder.module.declare_intrinsic(f"llvm.masked.store.v{LANES}f64.p0", (), kind), given)
+
     def spread(self, number: Value, n_lanes: int = LANES) -> Value:
         first = self.builder.insert_element(ir.VectorType(number.type, n_lanes)(None), number, INDEX(0))
         return self.builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), n_lanes)(None))

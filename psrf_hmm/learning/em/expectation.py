@@ -30,7 +30,7 @@ class EStep:
     def __init__(self, family: Family, sequences: Ragged, weights: Floats, n_threads: int = 1) -> None:
         self.family, self._weights, self._n_threads = family, weights, n_threads
         self._layout, self._choices = (
-            Layout(sequences.offsets, weights),
+            Layout.of(sequences.offsets, weights),
             family.transitions.choices(sequences),
         )
         lengths, terminates = sequences.lengths, family.transitions.terminates

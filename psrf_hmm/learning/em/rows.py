@@ -1,7 +1,8 @@
 """Emissions of rows: which columns go to which channel, and the channels side by side."""
 
 from collections.abc import Collection, Iterable, Mapping
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, repeat
+from operator import attrgetter, call
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from psrf_hmm.sequences.vectors import Rows, read_rows, without_ids
 from psrf_hmm.trellis.tables import Table
 
 _FEW_LABELS = 50
+_FEW_ROWS = 2000  # On fewer, a table of the distinct rows costs more than it saves.
 _MOST_DISTINCT = 0.25  # With more distinct rows for each step, a table of them saves nothing.
 
 
@@ -30,14 +32,14 @@ class RowEmissions:
         self.width: int = self._count_spans[-1].stop
 
     def _tables(self, table: Floats) -> list[Floats]:
-        return [table[..., span] for span in self._table_spans]
+        return [table] if len(self.channels) == 1 else [table[..., span] for span in self._table_spans]
 
     def _counts(self, counts: Floats) -> list[Floats]:
-        return [counts[..., span] for span in self._count_spans]
+        return [counts] if len(self.channels) == 1 else [counts[..., span] for span in self._count_spans]
 
     def _each(self, method: str, *parts: Iterable[Any], rest: tuple[Any, ...] = ()) -> list[Any]:
         """Call a method of every channel, on its own ``parts`` and then on the ``rest``."""
-        return [getattr(own[0], method)(*own[1:], *rest) for own in zip(self.channels, *parts, strict=True)]
+        return list(map(call, map(attrgetter(method), self.channels), *parts, *map(repeat, rest)))
 
     def _joined(self, method: str, *parts: Iterable[Any], rest: tuple[Any, ...] = ()) -> Floats:
         found = self._each(method, *parts, rest=rest)
@@ -57,7 +59,7 @@ class RowEmissions:
 
     def encode(self, sequences: Rows) -> Encoded:
         rows, codes = sequences.rows, None
-        if all(channel.is_discrete for channel in self.channels):
+        if len(rows) >= _FEW_ROWS and all(channel.is_discrete for channel in self.channels):
             rows, codes = _distinct(rows)
         log_base: Any = sum(
             (own.log_base(own.own_columns(rows)) for own in self.channels), np.zeros(len(rows))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Flags, Floats, Indices, frozen, normalised_rows, sum_by
-from psrf_hmm.models.emissions.dirichlet import MultinomialRows, blurred, perturbed, pooling_losses
+from psrf_hmm.models.emissions.dirichlet import MultinomialRows, blurred, ones_then, perturbed, pooling_losses
 from psrf_hmm.sequences.ragged import Ragged
 from psrf_hmm.trellis.inference import Expectations
 from psrf_hmm.trellis.tables import Matrices
@@ -30,7 +30,7 @@ class Transitions(MultinomialRows):
         return np.append(k * np.arange(self.n_actions)[:, None] + states, self.n_actions * k)
 
     def possible(self, n_columns: int) -> Floats:
-        return np.append(np.ones(n_columns - 1), self.terminates)
+        return ones_then(self.terminates, n_columns)
 
     def choices(self, sequences: Ragged) -> Codes | None:
         """Return which of several matrices leads into each step."""
@@ -53,7 +53,7 @@ class Transitions(MultinomialRows):
     def add_counts(self, counts: Floats, found: Expectations) -> None:
         """Add what the trellis found."""
         counts[-1, :-1] += found.start
-        counts[:-1, :-1] += found.transitions[0]
+        counts[:-1, :-1] = found.transitions[0]
         if self.terminates:
             counts[:-1, -1] += found.ends
 

@@ -46,8 +46,9 @@ class Channel(Immutable, ABC):
 
     def _set_columns(self, columns: Iterable[int] | None, means: Floats) -> None:
         d = means.shape[1]
-        places = range(d) if columns is None else np.atleast_1d(np.array(columns, object))
-        self._set(columns=tuple(whole_number(place, "A column's place", 0) for place in places), means=means)
+        given = () if columns is None else np.array(columns, object, ndmin=1)
+        places = range(d) if columns is None else (whole_number(at, "A column's place", 0) for at in given)
+        self._set(columns=tuple(places), means=means)
         if len(self.columns) != d:
             raise InputError(
                 f"A {self.kind} channel has the columns {list(self.columns)}, but parameters for {d}. "

@@ -3,10 +3,12 @@
 Transitions and categorical emissions are both such rows. ``base.Channel`` describes the methods.
 """
 
+from functools import lru_cache
+
 import numpy as np
 from scipy.special import gammaln, xlogy
 
-from psrf_hmm.arrays import Flags, Floats, Indices, normalised_rows
+from psrf_hmm.arrays import Flags, Floats, Indices, frozen, normalised_rows
 
 _CONCENTRATIONS = np.geomspace(0.1, 300, 15)
 _LEFT_OUT_PRIOR = 2.0
@@ -16,12 +18,18 @@ _TINY = 1e-300
 _MOST_COMPARED = 200  # When states are compared for merging, rarer labels count as one.
 
 
+@lru_cache(maxsize=64)
+def ones_then(last: float, size: int) -> Floats:
+    """Return a vector of ones, but for its last entry."""
+    return frozen(np.append(np.ones(size - 1), last))
+
+
 class MultinomialRows:
     """The M-step and the priors of a matrix whose rows each sum to 1."""
 
     def possible(self, n_columns: int) -> Floats:
         """Return 1 for each column whose event can happen, and 0 for the others."""
-        return np.ones(n_columns)
+        return ones_then(1.0, n_columns)
 
     def normalised(self, table: Floats) -> Floats:
         """Return the probabilities that are proportional to these weights."""
@@ -70,6 +78,8 @@ class EmittedRows(MultinomialRows):
         return table.reshape(len(table), self.n_blocks, -1).swapaxes(0, 1)
 
     def normalised(self, table: Floats) -> Floats:
+        if self.n_blocks == 1:
+            return normalised_rows(table)
         return normalised_rows(table.reshape(len(table), self.n_blocks, -1)).reshape(table.shape)
 
     def pooled_prior(self, counts: Floats, strength: float) -> Floats:

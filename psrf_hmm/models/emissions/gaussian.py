@@ -19,8 +19,9 @@ from psrf_hmm.storage.records import Record
 
 COVARIANCE_TYPES = ("spherical", "diag", "full", "tied")
 _LEAST_VARIANCE = RESOLUTION**2  # in standard units
-_ROUNDING = 1e-11  # A variance below this share of the mean square would be mostly rounding error.
+_ROUNDING = 2e-11  # A variance below this share of the mean square would be mostly rounding error.
 _SMALLEST_UNIT = 1e-140  # The square of less would underflow.
+_NEGLIGIBLE = 1e-30  # So small a share of a count changes nothing.
 _SPLIT_STEP = 0.5  # standard deviations
 _SPLIT_BREADTH = 0.3  # The typical logarithm of the factor on a variance.
 
@@ -68,18 +69,17 @@ class Gaussian(Channel):
         given = as_numbers(covariances, f"covariances ({covariance_type})", shapes[covariance_type])
         has_matrices = covariance_type in ("full", "tied")
         variances = np.diagonal(given, axis1=-2, axis2=-1) if has_matrices else given.reshape(k, -1)
-        variances = np.broadcast_to(variances, (k, d))
+        variances = variances + np.zeros((k, d))
         varies = variances.any(axis=0) | (self.means != self.means[0]).any(axis=0)
-        for state, column in np.argwhere((variances <= 0) & varies)[:1]:
+        for state, column in zip(*((variances <= 0) & varies).nonzero(), strict=True):
             raise InputError(
                 f"State {state} has variance {variances[state, column]} in column {self.columns[column]}. "
                 "Give a positive one."
             )
         self._set(covariances=given, covariance_type=covariance_type, _varies=varies)
         self._set(n_parameters=k * d + (given.size // d * (d + 1) // 2 if has_matrices else given.size))
-        self._set(_spreads=np.sqrt(variances), _correlations=None)
-        if has_matrices:
-            self._set(_correlations=normals.checked_correlations(given, self._spreads))
+        self._set(_spreads=np.sqrt(variances))
+        self._correlations = normals.checked_correlations(given, self._spreads) if has_matrices else None
 
     @property
     def spreads(self) -> Floats:
@@ -184,14 +184,18 @@ class Gaussian(Channel):
         values /= self._units
         return values
 
-    def log_base(self, own: Floats) -> Floats:
-        return (own == own) @ -np.log(self._units)
+    def log_base(self, own: Floats) -> Floats | float:
+        logs = -np.log(self._units)
+        return float(logs.sum()) if normals.is_complete(own) else (own == own) @ logs
 
     def log_densities(self, table: Floats, values: Floats) -> Floats:
-        (_, means, covariances), k = self._unpack(table), len(table)
-        spreads = np.sqrt(normals.diagonal(covariances))
-        correlations = (covariances / spreads / spreads.mT)[:, 0] if self._m > 1 else None
-        return normals.log_densities(values, means.reshape(k, -1), spreads.reshape(k, -1), correlations)
+        g, d = self._g, len(self.columns)
+        means, covariances = table[:, g : g + d], table[:, g + d :]
+        if self._m == 1:
+            return normals.log_densities(values, means, np.sqrt(covariances), None)
+        spreads = np.sqrt(covariances[:, :: d + 1])
+        correlations = covariances.reshape(-1, d, d) / spreads[:, None] / spreads[..., None]
+        return normals.log_densities(values, means, spreads, correlations)
 
     def statistics(self, table: Floats, values: Floats, posteriors: Floats) -> Floats:
         if self._m == 1:
@@ -211,26 +215,30 @@ class Gaussian(Channel):
     def _fitted(self, counts: Floats, prior: Floats, means: Floats | None = None) -> _Moments:
         """Return the rows behind each covariance, the means unless they are given, and the covariances."""
         (n, sums, squares), (imagined, _, spread) = self._unpack(counts), self._unpack(prior)
-        means = sums / (n + TINY) if means is None else means
-        cross = means * (sums - n * means / 2).mT
-        weight = self._shared(n + imagined) + TINY
-        covariances = self._shared(squares - cross - cross.mT + spread) / weight
-        least = np.maximum(
-            self._least, _ROUNDING * normals.diagonal(self._shared(squares + n * means**2) / weight)
-        )
-        return _Moments(weight, means, normals.at_least(covariances, least))
+        n = n + TINY
+        found = sums / n
+        scatter = squares - sums * found.mT + spread
+        if means is not None:
+            scatter += n * (means - found) * (means - found).mT
+        weight = self._shared(n + imagined)
+        least = np.maximum(self._least, _ROUNDING * normals.diagonal(self._shared(squares)) / weight)
+        covariances = normals.at_least(self._shared(scatter) / weight, least)
+        return _Moments(weight, found if means is None else means, covariances)
 
     def maximise(self, counts: Floats, prior: Floats) -> Floats:
         return self._pack(1.0, *self._fitted(counts, prior)[1:])
 
     def maximise_keeping(self, counts: Floats, prior: Floats, kept: Floats, names: Collection[str]) -> Floats:
         """Do as ``maximise``, with the "means" or "covariances" among ``names`` left as in ``kept``."""
-        _, means, covariances = self._unpack(kept)
-        found = self._fitted(counts, prior, means if "means" in names else None)
-        return self._pack(1.0, found.first, covariances if "covariances" in names else found.second)
+        _, means, covariances = self._fitted(
+            counts, prior, self._unpack(kept).first if "means" in names else None
+        )
+        return self._pack(1.0, means, self._unpack(kept).second if "covariances" in names else covariances)
 
     def pooled_prior(self, counts: Floats, strength: float) -> Floats:
         """Aim at the geometric mean of the states' variances, which one broad state does not dominate."""
+        if strength < _NEGLIGIBLE and strength < _NEGLIGIBLE * counts[:, : self._g].min():
+            return np.zeros(self._width)
         n, _, covariances = self._fitted(counts, np.zeros(self._width))
         shares, spreads = n / n.sum(axis=0), np.sqrt(normals.diagonal(covariances))
         correlations = (shares * covariances / spreads / spreads.mT).sum(axis=0)

@@ -1,6 +1,5 @@
 """The arithmetic of k normal distributions, on rows in which any values may be missing."""
 
-from contextlib import suppress
 from math import isnan
 from typing import Any
 
@@ -26,7 +25,7 @@ def log_densities(values: Floats, means: Floats, spreads: Floats, correlations: 
     logs, chunk = np.empty((k, len(values))), zero_rows(2 * d, WIDTH)
     if correlations is None:
         diagonal_logs(*plain(values, means, rates, np.log(rates)), chunk, logs)
-    elif _is_complete(values):
+    elif is_complete(values):
         lower = np.linalg.cholesky(correlations)
         full_logs(*plain(values, means, rates, lower, np.log(rates / lower.diagonal(0, 1, 2))), chunk, logs)
     else:
@@ -51,7 +50,7 @@ def joint_moments(values: Floats, posteriors: Floats, means: Floats, covariances
     """
     k, d = means.shape
     moments = np.zeros((k, d + 1, d + 1))
-    if _is_complete(values):
+    if is_complete(values):
         chunk = zero_rows(d + 1, CHUNK)
         chunk[0] = 1.0
         full_moments(*plain(values, posteriors), chunk, zero_rows(k, CHUNK), moments)
@@ -76,7 +75,8 @@ def plain(*arrays: Floats) -> Any:
     return [array if array.flags.carray else array.copy() for array in arrays]
 
 
-def _is_complete(values: Floats) -> bool:
+def is_complete(values: Floats) -> bool:
+    """Say whether no value is missing."""
     return not isnan(np.vdot(values, values))
 
 
@@ -95,21 +95,24 @@ def _part(values: Floats, rows: Any, seen: Flags) -> Floats:
 def checked_correlations(covariances: Floats, spreads: Floats) -> Floats:
     """Each state's checked matrix of correlations. A constant column is correlated with itself alone."""
     is_constant, units = spreads == 0, np.where(spreads == 0, 1.0, spreads)
-    with np.errstate(over="ignore"):
+    with np.errstate(all="ignore"):
         matrices = covariances / units[:, :, None] / units[:, None]
-    for state, (matrix, constant) in enumerate(zip(matrices, is_constant, strict=True)):
-        try:
-            if matrix[constant].any() or not np.allclose(matrix, matrix.T, 0, ROUNDING):
-                raise np.linalg.LinAlgError
-            matrix += np.diag(constant)
-            if not np.isfinite(np.linalg.cholesky(matrix)).all():
-                raise np.linalg.LinAlgError
-        except np.linalg.LinAlgError:
-            raise InputError(
-                f"The covariance of state {state} is not symmetric and positive definite. Give one that is, "
-                "and leave out any column that the others determine."
-            ) from None
+        is_valid = (abs(matrices - matrices.mT) <= ROUNDING) & ~(is_constant[..., None] & (matrices != 0))
+    matrices += is_constant[..., None] * np.eye(spreads.shape[1])
+    if not (is_valid.all() and _are_definite(matrices)):
+        state = next(at for at, own in enumerate(matrices) if not (is_valid[at].all() and _are_definite(own)))
+        raise InputError(
+            f"The covariance of state {state} is not symmetric and positive definite. Give one that is, and "
+            "leave out any column that the others determine."
+        )
     return matrices
+
+
+def _are_definite(matrices: Floats) -> bool:
+    try:
+        return bool(np.isfinite(np.linalg.cholesky(matrices)).all())
+    except np.linalg.LinAlgError:
+        return False
 
 
 def diagonal(matrices: Floats) -> Floats:
@@ -128,8 +131,7 @@ def at_least(covariances: Floats, least: Floats) -> Floats:
     """Raise the variance in each direction in which it is below that of ``diag(least)``."""
     if covariances.shape[-1] == 1:
         return np.maximum(covariances, least)
-    with suppress(np.linalg.LinAlgError):  # If this succeeds, there is no such direction.
-        np.linalg.cholesky(covariances - least * np.eye(least.shape[-2]))
+    if _are_definite(covariances - least * np.eye(least.shape[-2])):
         return covariances
     scales = np.sqrt(least) * np.sqrt(least).mT
     values, vectors = np.linalg.eigh(covariances / scales)

@@ -5,12 +5,14 @@ value is therefore taken to stand for an interval, to which no state can give a 
 """
 
 from itertools import compress
+from math import ceil, floor
 from typing import NamedTuple
 
 import numpy as np
 
 from psrf_hmm.arrays import Floats, normalised_rows
 from psrf_hmm.models.emissions.base import TINY
+from psrf_hmm.models.emissions.normals import is_complete
 
 RESOLUTION = 1e-3  # in standard units. Closer values are one value, but for the error of arithmetic.
 _MOST_VALUES = 1000
@@ -41,17 +43,24 @@ def measure(column: Floats) -> tuple[float, float, float]:
     distance between states that last.
     """
     values = np.ascontiguousarray(column)
-    values = values[~np.isnan(values)]
-    changes = np.abs(np.diff(values))
+    values = values if is_complete(values) else values[~np.isnan(values)]
+    changes = np.abs(values[1:] - values[:-1])
     changes = changes[changes > 0]
     if not len(changes):
         value = float(values[0]) if len(values) else 0.0
         return value, abs(value) or 1.0, 0.0
     stride = len(values) // MEASURED_ROWS + 1
-    unit = max(np.quantile(changes[::stride], 0.25) * 2, 1e-40 * changes.max())
-    gaps = np.append(np.diff(np.unique(values[::stride])), changes)
-    gap = gaps[gaps > RESOLUTION * unit].min()
-    return float(np.median(values[::stride])), float(unit), float(gap)
+    ordered, unit = np.sort(values[::stride]), 2 * _quantile(np.sort(changes[::stride]), 0.25)
+    unit = max(unit, 1e-40 * float(changes.max()))
+    gaps = np.concatenate([ordered[1:] - ordered[:-1], changes])
+    return _quantile(ordered, 0.5), unit, float(gaps[gaps > RESOLUTION * unit].min())
+
+
+def _quantile(ordered: Floats, share: float) -> float:
+    """NumPy's own takes as long as an iteration of EM on small data."""
+    place = share * (len(ordered) - 1)
+    low, high = ordered.item(floor(place)), ordered.item(ceil(place))
+    return low + (high - low) * (place % 1)
 
 
 def find_ties(values: Floats, are_correlated: bool) -> dict[int, Ties]:

@@ -143,7 +143,7 @@ class HiddenChain(ABC):
         trellis = self._trellis(data, bool(smoothed) and self._scores_ends(data))
         if smoothed:
             log_probs, posteriors = inference.smoothed(trellis)
-            refuse_impossible(np.flatnonzero(log_probs == -np.inf), data.ids, "posteriors")
+            refuse_impossible((log_probs == -np.inf).nonzero()[0], data.ids, "posteriors")
         else:
             step_logs, posteriors = inference.filtered(trellis)
             owners = data.offsets.searchsorted(np.flatnonzero(step_logs == -np.inf), "right") - 1
