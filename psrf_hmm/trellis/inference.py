@@ -15,7 +15,6 @@ from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.kernels.hmm.segments import FILTER, LEAST_POSTERIOR, SCORE, SMOOTH
 from psrf_hmm.kernels.hmm.viterbi import trace_back, viterbi
 from psrf_hmm.kernels.scratch import Scratch
-from psrf_hmm.kernels.simd.vector_writer import LANES
 from psrf_hmm.kernels.threads import default_threads
 from psrf_hmm.limits import check_memory
 from psrf_hmm.trellis import pieces
@@ -141,7 +140,7 @@ def best_paths(trellis: Trellis) -> tuple[Floats, Indices]:
     layout, k, plan = trellis.layout, trellis.n_states, trellis.layout.serial()
     kind = np.dtype(np.uint8 if k <= 256 else np.int32)
     check_memory((kind.itemsize * k + 8) * layout.n_steps, "Decoding", "Pass fewer sequences at a time.")
-    sources, paths = np.empty(layout.n_steps * k + LANES, kind), np.empty(layout.n_steps, np.int64)
+    sources, paths = np.empty(layout.n_steps * k + 8, kind), np.empty(layout.n_steps, np.int64)
     done = Pass(trellis, plan, Job(floor=None))
     with Scratch.lent() as scratch:
         for block in plan.blocks:

@@ -17,6 +17,7 @@ Steps = slice | Indices
 
 BLOCK = 16_000  # Likelihoods are computed for about so many steps at a time, which stay in the cache.
 PIECE = 2_000  # It is no power of 2, or the rows of pieces would compete for the same lines of the cache.
+_FEW_WINDOWS = 256  # The plans of so few are small, and are remembered.
 
 
 class Block(NamedTuple):
@@ -89,9 +90,9 @@ class Layout:
     def longest(self) -> int:
         return int(self.lengths.max(initial=0))
 
-    def serial(self) -> Plan:
+    def serial(self, block: int = BLOCK) -> Plan:
         """Return a plan whose cuts all lie between blocks, so that a block can go on from the one before."""
-        return self._plan(BLOCK, BLOCK)
+        return self._plan(block, block)
 
     def parallel(self, block: int) -> Plan:
         """Return a plan with blocks of about this size, whose pieces are to run side by side."""
@@ -140,6 +141,13 @@ def _lone(n_steps: int) -> Layout:
 
 def windows(begins: Indices, lengths: Indices) -> Plan:
     """Return a plan for windows of the data, longest first. Window n has the nth pair of messages."""
+    build = _windows if len(begins) <= _FEW_WINDOWS else _windows.__wrapped__
+    return build(np.array([begins, lengths], np.int64).tobytes())
+
+
+@lru_cache(maxsize=8)
+def _windows(key: bytes) -> Plan:
+    begins, lengths = np.frombuffer(key, np.int64).reshape(2, -1)
     ends, blocks = lengths.cumsum(), []
     for first, stop in pairwise([0, *np.flatnonzero(np.diff((ends - 1) // BLOCK)) + 1, len(ends)]):
         own, sizes = slice(first, stop), lengths[first:stop]

@@ -15,13 +15,14 @@ from psrf_hmm.trellis.tables import Matrices, Table, Trellis
 
 _TOLERANCE = 1e-13
 _OVERLAPS = 1024 >> np.arange(7)  # They are shorter than a piece.
+_MOST_KEPT = 2**21  # numbers
 _CUTS_TO_A_PROBE, _MOST_PROBES = 25, 8
 
 
 def run(trellis: Trellis, job: Job) -> Pass:
     """Do a job with the scaled kernel."""
-    block = BLOCK
-    if isinstance(trellis.likelihoods, Table) and isinstance(trellis.transitions, Matrices):
+    block, is_fixed = BLOCK, isinstance(trellis.transitions, Matrices)
+    if is_fixed and isinstance(trellis.likelihoods, Table):
         # Nothing is computed for a block, and it must be long enough to repay its own table of counts.
         block *= 4 + len(trellis.likelihoods.values) // 2000
     plan = trellis.layout.parallel(block)
@@ -37,7 +38,10 @@ def run(trellis: Trellis, job: Job) -> Pass:
             messages = done.found
             cuts = messages[: len(is_given_up)]
             _scale_backward(cuts[::2], cuts[1::2])
-    return Pass(trellis, trellis.layout.serial(), job).in_series()
+    # Smoothing goes forwards twice, unless all the messages are kept at once.
+    n_steps = trellis.layout.n_steps
+    is_kept = job.task == SMOOTH and is_fixed and n_steps * max(trellis.n_states, 8) < _MOST_KEPT
+    return Pass(trellis, trellis.layout.serial(n_steps if is_kept else BLOCK), job).in_series()
 
 
 def _overlap(trellis: Trellis, cuts: Indices, job: Job) -> int | None:

@@ -76,20 +76,19 @@ class Table:
         return Table, (self.values, self.are_logs)
 
     @cached_property
-    def plain(self) -> tuple[Floats, Floats]:
-        """Padded rows, after a first one for a gap, and the logarithms of what they were divided by."""
-        rows, peaks = self._rows(
-            np.exp(self.logs[0][1:, : self.values.shape[1]]) if self.are_logs else self.values, 1.0
-        )
-        return rows, self.logs[1] if self.are_logs else peaks
+    def peaks(self) -> Floats:
+        """The logarithm of what each row is divided by, and last that of a gap."""
+        return np.append(np.nan_to_num(self.values.max(axis=1), neginf=0.0), 0.0)
 
     @cached_property
-    def logs(self) -> tuple[Floats, Floats]:
+    def plain(self) -> Floats:
+        """Padded rows, after a first one for a gap."""
+        return self._rows(np.exp(self.values - self.peaks[:-1, None]) if self.are_logs else self.values, 1.0)
+
+    @cached_property
+    def logs(self) -> Floats:
         """The same in logarithms."""
-        if not self.are_logs:
-            return self._rows(log(self.values), 0.0)
-        peaks = np.append(0.0, np.nan_to_num(self.values.max(axis=1), neginf=0.0))
-        return self._rows(self.values - peaks[1:, None], 0.0)[0], peaks
+        return self._rows(self.values - self.peaks[:-1, None] if self.are_logs else log(self.values), 0.0)
 
     @cached_property
     def has_exact_zeros(self) -> bool:
@@ -97,11 +96,11 @@ class Table:
         return not (self.are_logs or self.values.all()) and is_safe(self.values)
 
     @staticmethod
-    def _rows(values: Floats, gap: float) -> tuple[Floats, Floats]:
+    def _rows(values: Floats, gap: float) -> Floats:
         n_codes, k = values.shape
         rows = zero_rows(n_codes + 1, k)
         rows[0, :k], rows[1:, :k] = gap, values
-        return rows, _NO_PEAKS
+        return rows
 
 
 class Trellis(NamedTuple):
@@ -150,9 +149,9 @@ class Trellis(NamedTuple):
         """Return the codes, the rows of likelihoods and their peaks, as the kernels take them."""
         if isinstance(self.likelihoods, Table):
             assert self.codes is not None
-            return _at(self.codes, block.steps), *(
-                self.likelihoods.logs if as_logs else self.likelihoods.plain
-            )
+            table, codes = self.likelihoods, _at(self.codes, block.steps)
+            peaks = table.peaks.take(codes) if table.are_logs else _NO_PEAKS
+            return codes, table.logs if as_logs else table.plain, peaks
         n, logs = block.n_steps, np.ascontiguousarray(self.likelihoods(block.steps), np.float64)
         rows, peaks = scratch.array("likelihoods", n + LANES, len(logs)), scratch.array("peaks", n)
         fill_rows(logs, as_logs, rows, peaks[None])

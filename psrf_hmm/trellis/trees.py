@@ -53,7 +53,7 @@ class Trees(NamedTuple):
         """Return the fields of ``Expectations``, in units of the heaviest weight. The first may be NaN."""
         table, matrices, k = trellis.likelihoods, trellis.transitions, trellis.n_states
         assert isinstance(table, Table) and isinstance(matrices, Matrices)
-        tables = trellis.messages(0, 1), table.plain[0], matrices.forward[0], matrices.backward[0]
+        tables = trellis.messages(0, 1), table.plain, matrices.forward[0], matrices.backward[0]
 
         def some_trees(first: int) -> tuple[float, Floats]:
             counts = zero_rows(2 + k + len(tables[1]), k)

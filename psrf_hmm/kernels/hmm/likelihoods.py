@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from psrf_hmm.arrays import Codes, Floats
+from psrf_hmm.arrays import Floats
 from psrf_hmm.kernels.compiler import borrowing_kernel, inlined
 from psrf_hmm.kernels.simd.lanes import WIDTH, exp, read_across, spread, where_above, write_across, write_down
 
@@ -27,9 +27,9 @@ def fill_rows(logs: Floats, as_logs: bool, rows: Floats, peaks: Floats) -> None:
 
 
 @inlined
-def sum_of_peaks(peaks: Floats, codes: Codes) -> float:
+def sum_of_peaks(peaks: Floats, begin: int, end: int) -> float:
     """Return the logarithm of all that the rows of these steps were divided by."""
     total = 0.0
-    for step in range(len(codes) if len(peaks) else 0):
-        total += peaks[np.uint64(codes[step] + 1)]
+    for step in range(np.uint64(begin), np.uint64(min(end, len(peaks)))):
+        total += peaks[step]
     return total

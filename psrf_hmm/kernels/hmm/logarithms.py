@@ -62,7 +62,7 @@ def forward_backward(
             for j in range(k):
                 after[j] = _log_dot(forward[t], transposes[choice, j]) if t or moves else forward[0, j]
                 after[j] += likelihoods[row, j]
-            scale, peak = _log_dot(after, zeros), peaks[row] if len(peaks) else 0.0
+            scale, peak = _log_dot(after, zeros), peaks[step] if len(peaks) else 0.0
             total += scale + peak
             for j in range(k if scale > -np.inf else 0):
                 after[j] -= scale

@@ -123,7 +123,7 @@ def _forward(
     n = n_active = len(group)
     least, t = 1.0, 0
     for slot in range(n):
-        logs[slot], products[slot] = sum_of_peaks(peaks, codes[group[slot, BEGIN] : group[slot, END]]), 1.0
+        logs[slot], products[slot] = sum_of_peaks(peaks, group[slot, BEGIN], group[slot, END]), 1.0
     moves_first = _any_below(group, moving_rows)
     for slot in range(n if moves_first else 0):
         set_row(forward, slot, messages, group[slot, ENTRY], constants, _ONES, 1.0)
@@ -158,7 +158,7 @@ def _forward(
             if task == FILTER:
                 at = group[slot, BEGIN] + t - 1
                 copy_cells(posteriors, at, forward, row, k, 1.0)
-                step_logs[at] = math.log(total) + sum_of_peaks(peaks, codes[at : at + 1])
+                step_logs[at] = math.log(total) + sum_of_peaks(peaks, at, at + 1)
         while n_active and _length(group, n_active - 1) == t:
             n_active -= 1
             row, leaving = level + n_active, group[n_active, EXIT]

@@ -20,8 +20,8 @@ LEAST_POSTERIOR = 1e-200  # Less may come from the floor of ``scaled`` alone, an
 
 # codes, likelihoods, peaks, choices
 # Step t has the likelihoods in row codes[t] + 1, so that a gap, whose code is -1, finds row 0. Unless peaks
-# is empty, it has the logarithm of what each row was divided by. The transition into step t uses matrix
-# choices[t] of a stack, or the only one if choices is empty.
+# is empty, peaks[t] is the logarithm of what that row was divided by. The transition into step t uses
+# matrix choices[t] of a stack, or the only one if choices is empty.
 Steps = tuple[Codes, Floats, Floats, Codes]
 
 # cut_rows, moving_rows, messages, found, counts

@@ -83,22 +83,17 @@ def _advance(typing: Any, scores: Any, chain: Any, steps: Any, sources: Any, fir
 
         def in_a_register(length: int) -> None:
             """Each step waits for the one before, so few states are spared the trip through memory."""
-            floats, picks = ir.VectorType(ir.DoubleType(), length), ir.VectorType(ir.IntType(32), length)
+            floats, numbers = ir.VectorType(ir.DoubleType(), length), ir.VectorType(INDEX, length)
             held = writer.variable(writer.load(scores, before(first), zero, kind=floats))
 
             def best_of(matrix: Value, low: int, count: int) -> Offer:
-                if count > 1:
-                    return _better(
-                        writer, *(best_of(matrix, at, count // 2) for at in (low, low + count // 2))
-                    )
-                is_state, own = builder.icmp_signed("<", INDEX(low), k), builder.load(held)
-                moves = writer.load(
-                    matrices, builder.select(is_state, writer.plus(matrix, low), matrix), zero, kind=floats
-                )
-                moves = builder.select(is_state, moves, floats(-np.inf))
-                return writer.add(builder.shuffle_vector(own, own, picks(low)), moves), ir.VectorType(
-                    INDEX, length
-                )(low)
+                if half := count // 2:
+                    return _better(writer, best_of(matrix, low, half), best_of(matrix, low + half, half))
+                is_state = builder.icmp_signed("<", INDEX(low), k)
+                row = builder.select(is_state, writer.plus(matrix, low), matrix)
+                moves = writer.load(matrices, row, zero, kind=floats)
+                score = writer.spread(builder.extract_element(builder.load(held), INDEX(low)), length)
+                return writer.add(score, builder.select(is_state, moves, floats(-np.inf))), numbers(8 * low)
 
             def one_step(step: Value, _: int) -> None:
                 builder.store(emit(step, zero, *best_of(matrix_of(step), 0, length)), held)
@@ -162,7 +157,7 @@ def viterbi(
             _advance(scores, (matrices, k), steps, sources, first, stop)
         for j in range(LANES):
             sources[np.uint64(end * k + j)] = scores[2, j]
-        total = sum_of_peaks(peaks, codes[begin:end])
+        total = sum_of_peaks(peaks, begin, end)
         best, state = -np.inf, -1
         for j in range(k):
             if leaving < cut_rows:
@@ -173,13 +168,36 @@ def viterbi(
     return None
 
 
+@intrinsic
+def _word(typing: Any, cells: Any, place: Any) -> Any:
+    """Read eight bytes from any place."""
+
+    def generate(*site: Any) -> Value:
+        writer = Writer(*site)
+        builder, (cells, place) = writer.builder, writer.arguments
+        return builder.load(builder.bitcast(builder.gep(cells.data, [place]), INDEX.as_pointer()), align=1)
+
+    return types.int64(cells, types.int64), generate
+
+
 @borrowing_kernel
 def trace_back(offsets: Indices, k: int, sources: NDArray[Any], paths: Indices) -> None:
-    """Fill in the paths from their last states."""
+    """Fill in the paths from their last states.
+
+    Up to ``LANES`` states, a step's sources fit in a word, and each is given as its place there in bits. So
+    a step waits only for a shift, and not for memory.
+    """
     for sequence in range(len(offsets) - 1):
         begin, end = offsets[sequence], offsets[sequence + 1]
         state = paths[end - 1] if end > begin else -1
-        for step in range(begin, end if state < 0 else begin):
-            paths[step] = -1
-        for step in range(end - 1 if state >= 0 else begin, begin, -1):
-            paths[np.uint64(step - 1)] = state = np.int64(sources[np.uint64(step * k + state)])
+        if state < 0:
+            for step in range(begin, end):
+                paths[step] = -1
+        elif k <= LANES:
+            bits = 8 * state
+            for step in range(end - 1, begin, -1):
+                bits = _word(sources, step * k) >> (bits & 63)
+                paths[np.uint64(step - 1)] = bits >> 3 & 7
+        else:
+            for step in range(end - 1, begin, -1):
+                paths[np.uint64(step - 1)] = state = np.int64(sources[np.uint64(step * k + state)])

@@ -37,7 +37,7 @@ def draw_posterior_paths(
     n_cells = k * (layout.n_steps + 2 * k * layout.n_sequences) + len(owners) * (3 * layout.longest + 4 * k)
     check_memory(8 * n_cells, "The hidden states", "Lower ", Argument("n"), ".")
     choices = np.zeros(layout.n_steps, np.int32) if trellis.choices is None else trellis.choices
-    forward, arrivals = table.logs[0][codes + 1, :k], matrices.logs[1]
+    forward, arrivals = table.logs[codes + 1, :k], matrices.logs[1]
     for step in range(layout.longest):
         places = begins[layout.lengths > step] + step
         before = forward[places - 1] if step else log(trellis.start)
