@@ -3,7 +3,7 @@
 Every library has one thread, which is our default, and the gain from two stands beside our figures. Our times
 are those of public calls on hmmlearn's form of input, so they include reading it. Every time is the best of
 several calls. The peer is the faster of hmmlearn with scaling and pomegranate in batches. The script fails if
-answers disagree, and not if a target is missed.
+answers disagree, and not if a target is missed. grid.py times the everyday calls on other models and data.
 """
 
 import logging
@@ -19,10 +19,7 @@ from speed_sections.bench import Bench
 SECTIONS = {
     "em": hidden.em,
     "scoring": hidden.scoring,
-    "decoding": hidden.decoding,
     "threads": hidden.threads,
-    "chains": hidden.chains_that_remember,
-    "vectors": hidden.vectors,
     "actions": actions.against_symbols_alone,
     "edges": arithmetic.many_states,
     "spectral": spectral.fitting,

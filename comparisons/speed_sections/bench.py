@@ -28,7 +28,7 @@ class Timed(NamedTuple):
 
 
 class Data(NamedTuple):
-    """Sequences of one length, as rows. Measurements have a third axis."""
+    """Sequences of one length, as rows."""
 
     rows: np.ndarray
 
@@ -55,17 +55,13 @@ class Bench:
         sizes = (n_states, None), (n_states, n_states), (N_SYMBOLS, n_states)
         return ph.HMM(*(rng.dirichlet(np.ones(width), height) for width, height in sizes))
 
-    def sample(self, model: ph.SequenceModel | ph.VectorHMM, n: int, length: int, draw: int = 0) -> Data:
+    def sample(self, model: ph.SequenceModel, n: int, length: int, draw: int = 0) -> Data:
         if self.quick:
             n, length = (n // QUICK_SHRINKAGE, length) if n > 1 else (1, length // QUICK_SHRINKAGE)
-        if isinstance(model, ph.VectorHMM):
-            return Data(
-                model.sample(n * length, random_state=self.options.seed + draw).reshape(n, length, -1)
-            )
         codes = model.sample(n, length=length, random_state=self.options.seed + draw).codes
         return Data(codes.astype(np.int64).reshape(n, length))
 
-    def each_shape(self, model: ph.SequenceModel | ph.VectorHMM) -> Iterator[Data]:
+    def each_shape(self, model: ph.SequenceModel) -> Iterator[Data]:
         return (self.sample(model, *shape) for shape in SHAPES)
 
     def time(self, work: Callable[[], Any], per: int = 1) -> Timed:

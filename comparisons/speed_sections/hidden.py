@@ -1,4 +1,4 @@
-"""EM, scoring, decoding, sampling and streaming."""
+"""EM, scoring, sampling and streaming."""
 
 from functools import cache, partial
 
@@ -7,14 +7,11 @@ import numpy as np
 import psrf_hmm as ph
 from common import N_JOBS, print_table
 from speed_sections import peers, races
-from speed_sections.bench import N_SYMBOLS, SHAPES, Bench, Data, check_agreement, duration
+from speed_sections.bench import N_SYMBOLS, Bench, Data, check_agreement, duration
 
-EM_TARGETS = {10: (110, 25, 18), 50: (15, 10, 6)}
-SCORING_TARGETS = (15, 18, 12)
-DECODING_TARGET = 5
+EM_TARGETS = {10: (150, 30, 25), 50: (15, 10, 6)}
+SCORING_TARGETS = (15, 18, 15)
 THREADS_TARGET, THREADS_LENGTH = 1.6, 1_000_000
-STAY, PERIOD = 0.999, 5
-N_COLUMNS = 4
 VERDICT = ["ratio", "target", ""]
 RACE = ["work", *races.Race._fields, *VERDICT]
 GAIN = f"our gain from {N_JOBS} threads"
@@ -47,16 +44,6 @@ def scoring(bench: Bench) -> None:
     print_table("Scoring with an HMM of 10 states, and with a learned PSR of rank 10", [*RACE, GAIN], rows)
 
 
-def decoding(bench: Bench) -> None:
-    hmm = bench.hmm(10)
-    rows = [
-        race(bench, hmm, data).row(bench, f"{race.__name__}, {data}", DECODING_TARGET)
-        for race in (races.decode, races.posteriors)
-        for data in bench.each_shape(hmm)
-    ]
-    print_table("The hidden states of an HMM of 10 states", RACE, rows)
-
-
 def threads(bench: Bench) -> None:
     data = bench.sample(bench.hmm(10), 1, THREADS_LENGTH)
     gains = {"EM": _em_gain(bench, bench.hmm(10, draw=1), data), "log_prob": _scoring_gain(bench, data)}
@@ -64,43 +51,6 @@ def threads(bench: Bench) -> None:
         f"The gain from n_jobs={N_JOBS}, with 10 states on {data} symbols",
         ["work", *VERDICT],
         [[work, *bench.verdict(f"threads, {work}", gain, THREADS_TARGET)] for work, gain in gains.items()],
-    )
-
-
-def chains_that_remember(bench: Bench) -> None:
-    """A long sequence is fast in pieces if the chain soon forgets its start. These two are slow to."""
-    plain, phases, rows = bench.hmm(10), np.arange(10) % PERIOD, []
-    in_turn = plain.transitions * ((phases[:, None] + 1) % PERIOD == phases)
-    chains = {
-        "sticky": STAY * np.eye(10) + (1 - STAY) * plain.transitions,
-        "periodic": in_turn / in_turn.sum(axis=1, keepdims=True),
-    }
-    for name, transitions in chains.items():
-        hmm = ph.HMM(plain.start, transitions, plain.emissions)
-        data = bench.sample(hmm, *SHAPES[-1])
-        for race in (races.em, races.log_prob, races.decode, races.posteriors):
-            rows.append(race(bench, hmm, data).row(bench, f"{race.__name__}, {name}", None))
-    print_table(
-        f"10 states on {data} symbols. The sticky chain stays with probability {STAY}, and the other has "
-        f"period {PERIOD}.",
-        RACE,
-        rows,
-    )
-
-
-def vectors(bench: Bench) -> None:
-    chain, rng, size = bench.hmm(10), np.random.default_rng(bench.options.seed), (10, N_COLUMNS)
-    channel = {"kind": "gaussian", "means": rng.normal(size=size), "covariances": rng.uniform(0.5, 1.5, size)}
-    hmm = ph.VectorHMM(chain.start, chain.transitions, channel)
-    targets = {races.log_prob: SCORING_TARGETS}
-    targets |= dict.fromkeys((races.decode, races.posteriors), [DECODING_TARGET] * len(SHAPES))
-    rows = [
-        race(bench, hmm, data).row(bench, f"VectorHMM.{race.__name__}, {data}", target)
-        for race in targets
-        for data, target in zip(bench.each_shape(hmm), targets[race], strict=True)
-    ]
-    print_table(
-        f"10 states and {N_COLUMNS} diagonal Gaussian columns, with the targets of symbols", RACE, rows
     )
 
 

@@ -16,7 +16,7 @@ def flattened(start: np.ndarray, transitions: np.ndarray, emissions: np.ndarray)
     return np.concatenate([start, transitions.ravel(), emissions.ravel()])
 
 
-def hmmlearn_model(hmm: ph.HMM | ph.VectorHMM, **settings: Any) -> Any:
+def hmmlearn_model(hmm: ph.HMM, **settings: Any) -> Any:
     return ph.to_hmmlearn(hmm).set_params(implementation="scaling", **settings)
 
 
@@ -50,8 +50,7 @@ def time_pomegranate_em(bench: Bench, start: ph.HMM, data: Data) -> Timed | None
     return bench.time(update)
 
 
-def time_pomegranate(bench: Bench, method: str, hmm: ph.HMM | ph.VectorHMM, data: Data) -> Timed | None:
-    """Time a method of its model that gives an answer for each sequence."""
+def time_pomegranate_scoring(bench: Bench, hmm: ph.HMM, data: Data) -> Timed | None:
     if not suits_pomegranate(bench, data):
         return None
     import torch
@@ -60,4 +59,4 @@ def time_pomegranate(bench: Bench, method: str, hmm: ph.HMM | ph.VectorHMM, data
     for part in (model, *model.distributions):
         part.check_data = torch.tensor(False)
     batches = steps.split(max(BATCH_CELLS // (data.rows.shape[1] * hmm.n_states), 1))
-    return bench.time(lambda: torch.cat(list(map(getattr(model, method), batches))).numpy())
+    return bench.time(lambda: torch.cat(list(map(model.log_probability, batches))).numpy())

@@ -4,7 +4,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import norm
 
 import psrf_hmm as ph
 from speed_sections import peers
@@ -51,55 +50,20 @@ def em(bench: Bench, start: ph.HMM, data: Data) -> Race:
     return race
 
 
-def log_prob(bench: Bench, hmm: ph.HMM | ph.VectorHMM, data: Data) -> Race:
-    race = _race(bench, hmm, data, "log_prob", "score", "log_probability")
-    race = race._replace(dynamax=_time_dynamax(bench, "dynamax_scoring", hmm, data))
+def log_prob(bench: Bench, hmm: ph.HMM, data: Data) -> Race:
+    race = Race(
+        bench.time(partial(hmm.log_prob, *data.flat)),
+        bench.time(partial(peers.hmmlearn_model(hmm).score, *data.flat)),
+        peers.time_pomegranate_scoring(bench, hmm, data),
+        _time_dynamax(bench, "dynamax_scoring", hmm, data),
+    )
     for name, answer in race.answers_of_peers().items():
         check_agreement(f"{name}'s score, {data}", race.ours.answer.sum(), np.sum(answer), 1e-7)
     return race
 
 
-def decode(bench: Bench, hmm: ph.HMM | ph.VectorHMM, data: Data) -> Race:
-    race = _race(bench, hmm, data, "decode", "predict", "viterbi")
-    # Paths can tie, so it is their probabilities that must agree.
-    reported, path = race.ours.answer
-    for name, states in {"our": path, **race.answers_of_peers()}.items():
-        check_agreement(f"The best path ({name}), {data}", reported, _path_logs(hmm, data, states), 1e-9)
-    return race
-
-
-def posteriors(bench: Bench, hmm: ph.HMM | ph.VectorHMM, data: Data) -> Race:
-    race = _race(bench, hmm, data, "posteriors", "predict_proba", "predict_proba")
-    for name, answer in race.answers_of_peers().items():
-        check_agreement(f"{name}'s posteriors, {data}", race.ours.answer.ravel(), answer.ravel(), 1e-6)
-    return race
-
-
-def _race(
-    bench: Bench, hmm: ph.HMM | ph.VectorHMM, data: Data, ours: str, hmmlearn: str, pomegranate: str
-) -> Race:
-    """Time the method that has these names in the three libraries."""
-    return Race(
-        bench.time(partial(getattr(hmm, ours), *data.flat)),
-        bench.time(partial(getattr(peers.hmmlearn_model(hmm), hmmlearn), *data.flat)),
-        peers.time_pomegranate(bench, pomegranate, hmm, data),
-    )
-
-
-def _path_logs(hmm: ph.HMM | ph.VectorHMM, data: Data, states: np.ndarray) -> np.ndarray:
-    """Return the log-probability of each sequence together with its path."""
-    paths = states.reshape(data.rows.shape[:2])
-    if isinstance(hmm, ph.HMM):
-        emitted = np.log(hmm.emissions[paths, data.rows])
-    else:
-        deviations = np.sqrt(hmm.channels[0].covariances)
-        emitted = norm.logpdf(data.rows, hmm.means[paths], deviations[paths]).sum(axis=2)
-    moves = np.log(hmm.transitions[paths[:, :-1], paths[:, 1:]])
-    return np.log(hmm.start[paths[:, 0]]) + moves.sum(axis=1) + emitted.sum(axis=1)
-
-
-def _time_dynamax(bench: Bench, task: str, hmm: ph.HMM | ph.VectorHMM, data: Data) -> Timed | None:
-    if bench.options.dynamax is None or not isinstance(hmm, ph.HMM):
+def _time_dynamax(bench: Bench, task: str, hmm: ph.HMM, data: Data) -> Timed | None:
+    if bench.options.dynamax is None:
         return None
     tables = {"start": hmm.start, "transitions": hmm.transitions, "emissions": hmm.emissions}
     return bench.outside(bench.options.dynamax, task, rows=data.rows, **tables)

@@ -47,6 +47,7 @@ class Plan(NamedTuple):
     cuts: Indices
     cut_owners: Indices
     n_starts: int
+    is_in_order: bool = False  # Whether segment n is sequence n.
 
 
 class Layout:
@@ -113,25 +114,39 @@ class Layout:
             begins, lengths = begins[owners] + ranks * piece, lengths[owners] - ranks * piece
             after_cuts = np.flatnonzero(ranks)
             lengths[after_cuts - 1] = piece
-        n_cuts, ends = len(after_cuts), begins + lengths
+        n_cuts = len(after_cuts)
         bounds = sorted({*begins.searchsorted(np.arange(0, self.n_steps + 1, block)).tolist(), len(begins)})
         segments = np.empty((len(begins), 4), np.int64)
         weights = np.ones(len(begins)) if self.weights is None else self.weights[owners] / self.heaviest
         cut_owners, blocks = owners[after_cuts], []
         for number, (first, stop) in enumerate(pairwise(bounds)):
-            own, offset, end = slice(first, stop), int(begins[first]), int(ends[stop - 1])
+            own, offset, end = (
+                slice(first, stop),
+                int(begins[first]),
+                int(begins[stop - 1] + lengths[stop - 1]),
+            )
             entries = 2 * (n_cuts + (owners[own] if self.own_starts else number))
-            for field, values in enumerate((begins[own] - offset, ends[own] - offset, entries, entries + 1)):
-                segments[own, field] = values
+            np.add(np.subtract(begins[own], offset, out=segments[own, 0]), lengths[own], out=segments[own, 1])
+            segments[own, 2], segments[own, 3] = entries, entries + 1
             blocks.append(Block(slice(offset, end), end - offset, segments[own], weights[own], own))
         segments[after_cuts, 2], segments[after_cuts - 1, 3] = np.arange(2 * n_cuts).reshape(-1, 2).T
-        for own in (each.places for each in blocks):
-            if (lengths[own][1:] > lengths[own][:-1]).any():
-                order = np.argsort(~lengths[own].astype(np.uint16), kind="stable")
-                for column in (segments, weights, owners):
-                    column[own] = column[own].take(order, axis=0)
+        unsorted = [own for *_, own in blocks if np.count_nonzero(lengths[own][1:] > lengths[own][:-1])]
+        for own in unsorted:
+            # Short keys are sorted far more quickly.
+            keys = lengths[own].astype(np.uint16 if min(self.longest, 2 * piece) < 2**16 else np.uint64)
+            order = np.argsort(~keys, kind="stable")
+            for column in (segments, weights, owners):
+                column[own] = column[own].take(order, axis=0)
         n_starts = self.n_sequences if self.own_starts else len(blocks)
-        return Plan(blocks, owners, weights, begins[after_cuts], cut_owners, n_starts)
+        return Plan(
+            blocks,
+            owners,
+            weights,
+            begins[after_cuts],
+            cut_owners,
+            n_starts,
+            not (n_cuts or unsorted or self.skips),
+        )
 
 
 @lru_cache(maxsize=32)

@@ -57,7 +57,7 @@ class Pass:
     @property
     def log_probs(self) -> Floats:
         """Each sequence's log-likelihood, which is NaN if the scaled kernel gave it up."""
-        if len(self.segment_logs) == 1 == self.trellis.layout.n_sequences:
+        if self.plan.is_in_order:
             return self.segment_logs
         return sum_by(self.plan.owners, self.segment_logs, self.trellis.layout.n_sequences)
 

@@ -10,16 +10,7 @@ import numpy as np
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.kernels.compiler import borrowing_kernel, inlined
-from psrf_hmm.kernels.simd.lanes import (
-    WIDTH,
-    load,
-    or_zero,
-    read_down,
-    spread,
-    store,
-    where_above,
-    write_across,
-)
+from psrf_hmm.kernels.simd.lanes import WIDTH, read_across, read_down, spread, where_above, write_across
 
 CHUNK = 256
 _LOG_ROOT_PI = math.log(math.pi) / 2
@@ -37,40 +28,29 @@ def _transpose(rows: Floats, first: int, chunk: Floats) -> np.uint64:
 
 
 @borrowing_kernel
-def diagonal_logs(
-    rows: Floats, means: Floats, rates: Floats, log_rates: Floats, chunk: Floats, logs: Floats
-) -> None:
-    """Set ``logs`` (k, n) to Gaussian log-densities, skipping each NaN. A variance is ``0.5 / rate**2``."""
-    for first in range(0, len(rows), WIDTH):
-        _transpose(rows, first, chunk)
-        for state in range(len(means)):
-            total = spread(0.0)
-            for column in range(rows.shape[1]):
-                distance = (load(chunk, column) - means[state, column]) * rates[state, column]
-                total -= or_zero(distance * distance - (log_rates[state, column] - _LOG_ROOT_PI))
-            write_across(logs, state, first, total)
-
-
-@borrowing_kernel
-def full_logs(
+def gaussian_logs(
     rows: Floats, means: Floats, rates: Floats, lower: Floats, log_rates: Floats, chunk: Floats, logs: Floats
 ) -> None:
-    """Do the same for complete rows, where ``lower`` (k, d, d) is the Cholesky factor of the correlations.
+    """Set ``logs`` (k, n) to the log-densities, skipping each NaN. A variance is ``0.5 / rate**2``.
 
-    ``log_rates`` are of the rates over its diagonal. ``chunk`` has d more rows, for the whitened columns.
+    Unless it is empty, ``lower`` (k, d, d) is the Cholesky factor of the correlations, ``log_rates`` are of
+    the rates over its diagonal, and no value is missing. ``chunk`` has d more rows, for the whitened columns.
     """
     d = rows.shape[1]
     for first in range(0, len(rows), WIDTH):
         _transpose(rows, first, chunk)
         for state in range(len(means)):
-            total = spread(-d * _LOG_ROOT_PI)
+            total = spread(0.0)
             for column in range(d):
-                white = (load(chunk, column) - means[state, column]) * rates[state, column]
-                for earlier in range(column):
-                    white -= load(chunk, d + earlier) * lower[state, column, earlier]
-                white = white * (1 / lower[state, column, column])
-                store(chunk, d + column, white)
-                total -= white * white - log_rates[state, column]
+                values = read_across(chunk, column, 0)
+                white = (values - means[state, column]) * rates[state, column]
+                if len(lower):
+                    for earlier in range(column):
+                        white -= read_across(chunk, d + earlier, 0) * lower[state, column, earlier]
+                    white = white * (1 / lower[state, column, column])
+                    write_across(chunk, d + column, 0, white)
+                term = white * white - (log_rates[state, column] - _LOG_ROOT_PI)
+                total = where_above(values, -np.inf, total - term, total)
             # A NaN comes from a distance that overflowed.
             write_across(logs, state, first, where_above(total, -np.inf, total, -np.inf))
 
@@ -83,8 +63,8 @@ def poisson_logs(rows: Floats, rates: Floats, log_rates: Floats, chunk: Floats, 
         for state in range(len(rates)):
             total = spread(0.0)
             for column in range(rows.shape[1]):
-                counts = load(chunk, column)
-                total += or_zero(counts * log_rates[state, column])  # That also mends 0 times -inf.
+                counts = read_across(chunk, column, 0)
+                total += where_above(counts, 0.0, counts * log_rates[state, column], 0.0)
                 total -= where_above(counts, -1.0, rates[state, column], 0.0)
             write_across(logs, state, first, total)
 

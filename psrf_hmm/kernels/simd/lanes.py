@@ -74,16 +74,6 @@ def _where_above(writer: Writer, values: Value, bound: Value, chosen: Value, oth
 
 
 @intrinsic
-def or_zero(typing: Any, values: Any) -> Any:
-    """Put 0 in place of each NaN."""
-
-    def emit(writer: Writer, x: Value) -> Value:
-        return writer.builder.select(writer.builder.fcmp_ordered("==", x, x), x, _FLOATS(None))
-
-    return _LANES(values), _lanewise(emit)
-
-
-@intrinsic
 def exp(typing: Any, values: Any) -> Any:
     """Return the exponentials of numbers that are at most 0: a power of 2 times a series."""
 
@@ -161,30 +151,3 @@ def _reader_and_writer(is_across: bool) -> tuple[Any, Any]:
 # (matrix, row, column) and (matrix, row, column, values): the cells from there on. Past the edge they read 0.
 read_across, write_across = _reader_and_writer(is_across=True)
 read_down, write_down = _reader_and_writer(is_across=False)
-
-
-@intrinsic
-def load(typing: Any, scratch: Any, row: Any) -> Any:
-    """Return a row of a matrix that has ``WIDTH`` columns."""
-
-    def generate(*site: Any) -> Value:
-        writer = Writer(*site)
-        return writer.builder.load(_row(writer), align=8)
-
-    return _LANES(scratch, types.int64), generate
-
-
-@intrinsic
-def store(typing: Any, scratch: Any, row: Any, values: Any) -> Any:
-    """Set such a row."""
-
-    def generate(*site: Any) -> None:
-        writer = Writer(*site)
-        writer.builder.store(writer.arguments[2], _row(writer), align=8)
-
-    return types.void(scratch, types.int64, _LANES), generate
-
-
-def _row(writer: Writer) -> Value:
-    scratch, row, *_ = writer.arguments
-    return writer.builder.gep(writer.builder.bitcast(scratch.data, _FLOATS.as_pointer()), [row])

@@ -7,12 +7,12 @@ import numpy as np
 
 from psrf_hmm.arrays import Flags, Floats
 from psrf_hmm.errors import InputError
-from psrf_hmm.kernels.hmm.densities import CHUNK, diagonal_logs, diagonal_moments, full_logs, full_moments
+from psrf_hmm.kernels.hmm.densities import CHUNK, diagonal_moments, full_moments, gaussian_logs
 from psrf_hmm.kernels.simd.lanes import WIDTH
 from psrf_hmm.kernels.simd.rows import zero_rows
 from psrf_hmm.models.parameters import ROUNDING
 
-_HALF_ROOT = 0.5**0.5
+_HALF_ROOT, _UNCORRELATED = 0.5**0.5, np.empty((0, 0, 0))
 
 
 def log_densities(values: Floats, means: Floats, spreads: Floats, correlations: Floats | None) -> Floats:
@@ -21,17 +21,17 @@ def log_densities(values: Floats, means: Floats, spreads: Floats, correlations: 
     ``means`` and ``spreads`` are (k, d). The ``correlations`` (k, d, d) are factored in place of covariances,
     so that the units of the columns cost no precision.
     """
-    (k, d), rates = means.shape, _HALF_ROOT / spreads
-    logs, chunk = np.empty((k, len(values))), zero_rows(2 * d, WIDTH)
-    if correlations is None:
-        diagonal_logs(*plain(values, means, rates, np.log(rates)), chunk, logs)
-    elif is_complete(values):
-        lower = np.linalg.cholesky(correlations)
-        full_logs(*plain(values, means, rates, lower, np.log(rates / lower.diagonal(0, 1, 2))), chunk, logs)
-    else:
+    logs, rates, lower = np.empty((len(means), len(values))), _HALF_ROOT / spreads, _UNCORRELATED
+    if correlations is not None and not is_complete(values):
         for rows, seen in _patterns(values):  # A marginal has the rows and columns that were seen.
             marginals = means[:, seen], spreads[:, seen], correlations[:, seen][:, :, seen]
             logs[:, rows] = log_densities(_part(values, rows, seen), *marginals)
+        return logs
+    log_rates = np.log(rates)
+    if correlations is not None:
+        lower = np.linalg.cholesky(correlations)
+        log_rates -= np.log(lower.diagonal(0, 1, 2))
+    gaussian_logs(*plain(values, means, rates, lower, log_rates), zero_rows(2 * means.shape[1], WIDTH), logs)
     return logs
 
 
