@@ -12,10 +12,9 @@ import numpy as np
 
 import psrf_hmm as ph
 from psrf_hmm import state
-from psrf_hmm.models.ensemble.boosted import BoostedModel
+from psrf_hmm.models.ensemble.boosted import BoostedModel, Trees
 from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.models.ensemble.tilted import TiltedModel
-from psrf_hmm.models.ensemble.trees import Trees
 from psrf_hmm.models.hidden.binned import BinnedHMM
 from psrf_hmm.models.outlook import BlindEndsModel, OutlookModel
 from psrf_hmm.models.predictive.classes import ClassModel

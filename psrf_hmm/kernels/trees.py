@@ -11,7 +11,7 @@ BLOCK = 256  # Rows that pass a tree together.
 FEWEST_TOGETHER = 24
 _COST_OF_A_TREE = 64
 
-# The fields of ``models.ensemble.trees.Trees``, which explains them.
+# The fields of ``models.ensemble.boosted.Trees``, which explains them.
 Forest = tuple[Indices, Indices, Indices, Floats, Indices, Indices, Floats]
 
 

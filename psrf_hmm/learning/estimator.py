@@ -228,12 +228,10 @@ class BaseLearner(BaseEstimator):
 @forwards(
     SequenceModel,
     methods="""
-        chance_of chance_of_each complete filter log_loss log_prob predict_each predict_next
-        prefix_log_prob sample save
-        surprise top_k transform _batch _best_guesses _branches _branches_given _count_repairs
-        _distribution _distribution_blocks _event_log_probs _final_distributions _final_state _input_names
-        _linear_form _log_probs _predict_after _read _refuse_states _sample
-        _scored_distributions _scores_ends _state_vector _states _step _step_log_probs _walk
+        chance_of chance_of_each complete filter log_loss log_prob predict_each predict_next prefix_log_prob
+        sample save surprise top_k transform _batch _best_guesses _count_repairs _distribution_blocks
+        _event_log_probs _final_distributions _input_names _linear_form _log_probs _read _sample
+        _scores_ends _states _step_log_probs _resumed
     """,
     attributes=("alphabet_", "terminates_", "actions_", "_alphabet", "_block_size", "n_parameters_"),
 )

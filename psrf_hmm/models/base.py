@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psrf_hmm.arrays import Flags, Floats, Seed, generator
-from psrf_hmm.errors import Advice, Argument, InputError, InputTypeError, UnknownSymbolError, warn
+from psrf_hmm.arrays import Floats, Seed, generator
+from psrf_hmm.errors import Argument, InputError, InputTypeError, UnknownSymbolError
 from psrf_hmm.limits import whole_number
-from psrf_hmm.models.batch import Batch, Branches, SteppedBatch
-from psrf_hmm.models.chances import FOR_EACH, FOR_ONE, chances_within, read_question
+from psrf_hmm.models.batch import Branches, Future
+from psrf_hmm.models.chances import FOR_EACH, FOR_ONE, chances_within, known_cases, read_question
 from psrf_hmm.models.completions import likeliest
-from psrf_hmm.models.context import Future, ends_blank, own_future, read_future, read_history
+from psrf_hmm.models.context import ends_blank, own_future, read_future, read_history
 from psrf_hmm.models.drawing import draw, n_to_add, n_to_draw, with_prefix
 from psrf_hmm.models.plans import is_plan, plan_length, read_plan
 from psrf_hmm.models.stepping import SteppingModel, first_positions, last_positions
@@ -21,14 +21,11 @@ from psrf_hmm.models.stream import Stream
 from psrf_hmm.sequences.alphabet import END, GAP
 from psrf_hmm.sequences.convert import as_history, as_sequences
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.batch import Rows
 from psrf_hmm.state.rows import check_columns
 from psrf_hmm.storage.records import write_model
 
 if TYPE_CHECKING:
     from psrf_hmm.models.summary.layout import Summary
-
-_MOST_NAMED = 20
 
 
 def hidden_states_remedy(has_actions: bool) -> str:
@@ -151,12 +148,9 @@ class SequenceModel(SteppingModel):
         plan = read_plan(action, self.actions_, steps)
         sequence, future = read_future(self, sequence, inputs, attributes, steps)
         if steps == 1:
-            return self._predict_after(sequence, plan)
+            return self._final_distributions(sequence, *plan)[0]
         batch, future, *_ = self._branches(sequence, future._replace(plan=plan))
         return batch.look_ahead(steps, future)
-
-    def _predict_after(self, history: Sequences, plan: list[int]) -> Floats:
-        return self._final_distributions(history)[0]
 
     def top_k(
         self,
@@ -308,7 +302,7 @@ class SequenceModel(SteppingModel):
             cases = self._read(X, lengths)
             is_known = np.ones(len(cases), bool)
         except UnknownSymbolError:
-            is_known = self._known_cases(cases := as_sequences(X, lengths))
+            is_known = known_cases(cases := as_sequences(X, lengths), self._alphabet)
             cases = self._read(cases[is_known], None)
         chances, is_blank = np.full(len(is_known), np.nan), ends_blank(cases)
         if cases.ids is None:  # So that a message gives a sequence's place in X.
@@ -317,24 +311,6 @@ class SequenceModel(SteppingModel):
             start = self._branches(part := cases[alike], own_future(self, part, plan))
             chances[np.flatnonzero(is_known)[alike]] = chances_within(start, part, is_hit, within, FOR_EACH)
         return chances
-
-    def _known_cases(self, cases: Sequences) -> Flags:
-        """Say which sequences hold only labels of the alphabet, and name the others in a warning."""
-        is_new = np.array([*(label not in self._alphabet for label in cases.alphabet), False])
-        places = np.flatnonzero(is_new[cases.codes])
-        owners, firsts = np.unique(cases.offsets.searchsorted(places, "right") - 1, return_index=True)
-        pairs = zip(owners[:_MOST_NAMED], cases.codes[places[firsts]], strict=False)
-        named = ", ".join(f"{cases._name(owner)} holds {cases.alphabet[code]!r}" for owner, code in pairs)
-        more = f", and {len(owners) - _MOST_NAMED:,} more hold such labels" * (len(owners) > _MOST_NAMED)
-        warn(
-            f"A sequence with a label outside the alphabet gets no chance: {named}{more}. ",
-            Advice("Correct it, or fit with unknown='other'.", "Correct it, or fit with --other."),
-        )
-        return ~np.isin(np.arange(len(cases)), owners)
-
-    def _batch(self, histories: Sequences, rows: Rows) -> Batch:
-        """Return the state at the end of each history. ``rows`` are the inputs there, if any are read."""
-        return SteppedBatch(self, [self._final_state(histories[i : i + 1]) for i in range(len(histories))])
 
     def _branches(self, histories: Sequences, future: Future) -> Branches:
         """Return the empty continuation of each history."""

@@ -4,34 +4,92 @@ Each kind of model has one subclass of ``Batch``, built on arrays. A stream is a
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.errors import InputError, Part, TooLargeError
-from psrf_hmm.models.context import ActionCodes, Context, Future
-from psrf_hmm.models.stepping import MOST_STEPS, SteppingModel
+from psrf_hmm.models.parameters import ROUNDING
 from psrf_hmm.sequences.alphabet import GAP
+from psrf_hmm.state.batch import Rows
+from psrf_hmm.state.rows import LastingRow, Row, StaleRow
 
 # Work is counted in rough nanoseconds, and never timed, so that an answer is the same on every machine.
 USUAL_WORK = 3e8  # What an answer may spend on becoming better.
 MOST_WORK = 3e10  # A request that needs more is refused.
+MOST_STEPS = 100_000  # For a loop in Python, which takes a few seconds over them.
 MOST_CANDIDATES = 2**22  # States times symbols, past which a batch is not widened.
 
 FIRST = np.zeros(1, np.int64)  # The parents that copy a batch of one.
 
 # Takes a batch, its log-probabilities of each next symbol, and how many more may follow that one.
 Ceiling = Callable[[Any, Floats, int | None], Floats]
+# The action's place in ``actions_``: none, one for a whole batch, or an array with one for each state.
+ActionCodes = Any
+
+
+class Context(NamedTuple):
+    """What is given at a step: the actions that came before its symbols, and the inputs that follow them."""
+
+    actions: ActionCodes = None
+    rows: Rows = None
+    repeats: bool = False  # Whether the rows are those of the last two steps.
+
+
+NO_CONTEXT = Context()
+
+
+class Future(NamedTuple):
+    """What is known of the steps that follow some histories.
+
+    Attributes
+    ----------
+    rows : list of lists of Row
+        For each coming step, each history's inputs, if the model reads any. The last ones hold. The rows of
+        a step are all of one kind.
+    plan : list of int
+        The coming actions, if the model takes any. The last one holds.
+    """
+
+    rows: Sequence[Sequence[Row]] = ()
+    plan: Sequence[int] = ()
+
+    @classmethod
+    def of(cls, rows: Sequence[Sequence[Row]], plan: Sequence[int] = ()) -> "Future":
+        """Return the future in which the last rows go stale, unless they are ``LastingRow``."""
+        if rows and not isinstance(rows[-1][0], LastingRow):
+            return cls([*rows, [StaleRow(row, row.owner) for row in rows[-1]]], plan)
+        return cls([*rows, *rows[-1:]], plan)
+
+    def action_at(self, step: int) -> int | None:
+        """Return the action before the coming event number ``step``, counted from 0."""
+        return self.plan[min(step, len(self.plan) - 1)] if self.plan else None
+
+    def rows_at(self, step: int, owners: Indices) -> Rows:
+        """Return the inputs of that event, for states that continue the histories ``owners``."""
+        rows = self.rows[min(step, len(self.rows) - 1)] if self.rows else [None]
+        return rows[0] if len(rows) == 1 else list(map(rows.__getitem__, owners.tolist()))
+
+    def context(self, step: int, owners: Indices) -> Context:
+        """Return the context in which those states read that event."""
+        return Context(self.action_at(step), self.rows_at(step + 1, owners), step + 1 >= len(self.rows))
+
+
+def are_of_kind(rows: Rows, kind: type[Row]) -> bool:
+    """Say whether the rows of a step are of this kind."""
+    return isinstance(rows[0] if isinstance(rows, list) else rows, kind)
 
 
 @dataclass
 class Batch(ABC):
     """A model's states after n histories, with n at least 1. ``model._batch(histories, rows)`` makes one."""
 
-    model: SteppingModel
+    model: Any
+    kernel: ClassVar[str | None] = None  # Which part of ``drawing.mixed_sampler`` can step its ``arrays``.
+    arrays: ClassVar[Any]
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Cached arrays are left out, since their padding depends on the processor.
@@ -49,9 +107,9 @@ class Batch(ABC):
     def take(self, parents: Indices) -> Self:
         """Return a new batch with a copy of each of these states."""
 
-    @abstractmethod
     def state(self) -> Any:
-        """Return the first state, as the model's own ``advance`` would give it."""
+        """Return the first state, as the model's three methods take it: by default, as a batch of one."""
+        return self.take(FIRST)
 
     @property
     @abstractmethod
@@ -176,15 +234,37 @@ class SteppedBatch(Batch):
     cost, may_fail = 20_000.0, True
 
     def predict(self, actions: ActionCodes = None) -> Floats:
-        self.predicted = np.array([self.model._distribution(state) for state in self.states])
+        self.predicted = np.array(list(map(self._distribution, self.states)))
         return self.predicted.copy()
 
+    def _distribution(self, state: Any) -> Floats:
+        """Call ``next_distribution`` and check the result, since a user has written it."""
+        distribution = np.asarray(self.model.next_distribution(state), dtype=np.float64)
+        n_events = len(self.model.alphabet_) + bool(self.model.terminates_)
+        if distribution.shape != (n_events,):
+            raise InputError(
+                f"{type(self.model).__name__}.next_distribution returned shape {distribution.shape}. Return "
+                f"{n_events} numbers: one for each label, and one more for the end only if terminates_."
+            )
+        total = distribution.sum()
+        if not (distribution.min() >= 0 and abs(total - 1) <= ROUNDING):
+            raise InputError(
+                f"{type(self.model).__name__}.next_distribution returned {distribution}. "
+                "Return finite numbers that are not negative and sum to 1."
+            )
+        return distribution / total
+
     def advance(self, codes: Indices, context: Context) -> None:
-        model, alphabet, chances = self.model, self.model._alphabet, self.predicted
-        for i, (state, code) in enumerate(zip(self.states, codes.tolist(), strict=True)):
-            is_possible = chances is not None and code != GAP and chances[i, code] > 0
-            self.states[i] = model.advance(state, alphabet[code]) if is_possible else model._step(state, code)
-        self.predicted = None
+        """The model's own ``advance`` never gets a gap, or a symbol of probability 0."""
+        model, labels = self.model, self.model._alphabet
+        chances, self.predicted = self.predict() if self.predicted is None else self.predicted, None
+        for i, given in enumerate(codes.tolist()):
+            # The likeliest symbol stands in for a gap.
+            state, code = self.states[i], chances[i, : len(labels)].argmax() if given == GAP else given
+            if not (is_possible := chances[i, code] > 0):
+                state = model.initial_state()
+                is_possible = given != GAP and self._distribution(state)[code] > 0
+            self.states[i] = model.advance(state, labels[code]) if is_possible else state
 
     def take(self, parents: Indices) -> Self:
         predicted = None if self.predicted is None else self.predicted[parents]

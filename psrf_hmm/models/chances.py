@@ -15,11 +15,11 @@ from zlib import crc32
 import numpy as np
 
 from psrf_hmm.arrays import Flags, Floats, Indices, sum_by
-from psrf_hmm.errors import Argument, InputError, UnknownSymbolError, warn
+from psrf_hmm.errors import Advice, Argument, InputError, UnknownSymbolError, warn
 from psrf_hmm.limits import whole_number
 from psrf_hmm.models.batch import MOST_CANDIDATES, USUAL_WORK, Branches, check_work
 from psrf_hmm.models.stepping import SteppingModel
-from psrf_hmm.sequences.alphabet import END, is_gap, plain_label
+from psrf_hmm.sequences.alphabet import END, Alphabet, is_gap, plain_label
 from psrf_hmm.sequences.ragged import Sequences
 
 _N_GROUPS = 8  # Sampled continuations are dealt into groups, whose spread gives the standard error.
@@ -27,6 +27,7 @@ _NARROWEST, _WIDENING = 24, 3
 _ALWAYS_SUMMED = 1000
 _WORK_A_CASE = 3e6
 _STATES_AT_ONCE = 2**14
+_MOST_NAMED = 20
 _SOUGHT = 0.002, 0.05  # A standard error, in all and as a share of the answer.
 
 
@@ -72,6 +73,21 @@ def read_question(model: SteppingModel, symbol: Any, within: int | None) -> tupl
     return is_hit, None if within is None else whole_number(within, "within", 0, ", or None")
 
 
+def known_cases(cases: Sequences, alphabet: Alphabet) -> Flags:
+    """Say which sequences hold only labels of the alphabet, and name the others in a warning."""
+    is_new = np.array([*(label not in alphabet for label in cases.alphabet), False])
+    places = np.flatnonzero(is_new[cases.codes])
+    owners, firsts = np.unique(cases.offsets.searchsorted(places, "right") - 1, return_index=True)
+    pairs = zip(owners[:_MOST_NAMED], cases.codes[places[firsts]], strict=False)
+    named = ", ".join(f"{cases._name(owner)} holds {cases.alphabet[code]!r}" for owner, code in pairs)
+    more = f", and {len(owners) - _MOST_NAMED:,} more hold such labels" * (len(owners) > _MOST_NAMED)
+    warn(
+        f"A sequence with a label outside the alphabet gets no chance: {named}{more}. ",
+        Advice("Correct it, or fit with unknown='other'.", "Correct it, or fit with --other."),
+    )
+    return ~np.isin(np.arange(len(cases)), owners)
+
+
 def chances_within(
     start: Branches, histories: Sequences, is_hit: Flags, within: int | None, effort: Effort
 ) -> Floats:
@@ -80,11 +96,14 @@ def chances_within(
         return np.zeros(len(histories))
     if (exact := start.batch.exact_chances(is_hit, within, start.future)) is not None:
         return np.clip(exact, 0.0, 1.0)
-    cost, n_symbols, depth = start.cost, len(histories.alphabet), within or 64
+    cost, n_symbols, depth = start.cost, len(histories.alphabet), within or 200
     check_work(depth, 128 * cost, "Lower ", Argument("within"), ".")
     widest = max(MOST_CANDIDATES // n_symbols, _NARROWEST)
     n_runs = int(np.count_nonzero(~is_hit[:n_symbols])) ** min(depth - 1, 64)
-    width = max(min(int(_WORK_A_CASE / (cost * min(depth, 8 if within else 12))), widest), _NARROWEST)
+    lifetime = (
+        12 * depth / (depth + 16)
+    )  # Roughly the steps that a continuation lasts before a hit or the end.
+    width = max(min(int(_WORK_A_CASE / (cost * lifetime)), widest), _NARROWEST)
     if within and n_runs <= max(min(effort.usual / (cost * depth), widest), _ALWAYS_SUMMED):
         width = max(n_runs, 1)
     # A history has its own random numbers, so its answer does not depend on the others.

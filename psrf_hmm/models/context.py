@@ -1,21 +1,21 @@
-"""The context of a step, which is its action and its inputs, and how a caller's arguments become one."""
+"""Reading a caller's history, with its actions and inputs, and what is known of the steps to come."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from psrf_hmm.arrays import Flags, Indices
+from psrf_hmm.arrays import Flags
 from psrf_hmm.errors import Argument, InputError
+from psrf_hmm.models.batch import Future
 from psrf_hmm.models.plans import action_codes, no_actions_error, read_action
-from psrf_hmm.models.stepping import SteppingModel, last_positions
+from psrf_hmm.models.stepping import SteppingModel, last_positions, last_rows
 from psrf_hmm.sequences.actions import Actions
 from psrf_hmm.sequences.alphabet import GAP
 from psrf_hmm.sequences.attaching import attach
 from psrf_hmm.sequences.columns import as_frame
 from psrf_hmm.sequences.convert import as_history
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.batch import Rows
 from psrf_hmm.state.rows import (
     UNLISTED,
     LastingRow,
@@ -26,69 +26,6 @@ from psrf_hmm.state.rows import (
     read_row,
     rows_of,
 )
-
-# The action's place in ``actions_``: none, one for a whole batch, or an array with one for each state.
-ActionCodes = Any
-
-
-class Context(NamedTuple):
-    """What is given at a step: the actions that came before its symbols, and the inputs that follow them."""
-
-    actions: ActionCodes = None
-    rows: Rows = None
-    repeats: bool = False  # Whether the rows are those of the last two steps.
-
-
-NO_CONTEXT = Context()
-
-
-class Future(NamedTuple):
-    """What is known of the steps that follow some histories.
-
-    Attributes
-    ----------
-    rows : list of lists of Row
-        For each coming step, each history's inputs, if the model reads any. The last ones hold. The rows of
-        a step are all of one kind.
-    plan : list of int
-        The coming actions, if the model takes any. The last one holds.
-    """
-
-    rows: Sequence[Sequence[Row]] = ()
-    plan: Sequence[int] = ()
-
-    @classmethod
-    def of(cls, rows: Sequence[Sequence[Row]], plan: Sequence[int] = ()) -> "Future":
-        """Return the future in which the last rows go stale, unless they are ``LastingRow``."""
-        if rows and not isinstance(rows[-1][0], LastingRow):
-            return cls([*rows, [StaleRow(row, row.owner) for row in rows[-1]]], plan)
-        return cls([*rows, *rows[-1:]], plan)
-
-    def action_at(self, step: int) -> int | None:
-        """Return the action before the coming event number ``step``, counted from 0."""
-        return self.plan[min(step, len(self.plan) - 1)] if self.plan else None
-
-    def rows_at(self, step: int, owners: Indices) -> Rows:
-        """Return the inputs of that event, for states that continue the histories ``owners``."""
-        rows = self.rows[min(step, len(self.rows) - 1)] if self.rows else [None]
-        return rows[0] if len(rows) == 1 else list(map(rows.__getitem__, owners.tolist()))
-
-    def context(self, step: int, owners: Indices) -> Context:
-        """Return the context in which those states read that event."""
-        return Context(self.action_at(step), self.rows_at(step + 1, owners), step + 1 >= len(self.rows))
-
-
-def are_of_kind(rows: Rows, kind: type[Row]) -> bool:
-    """Say whether the rows of a step are of this kind."""
-    return isinstance(rows[0] if isinstance(rows, list) else rows, kind)
-
-
-def needs_stream(names: tuple[str, ...]) -> InputError:
-    """Return the error for stepping by hand through a model that reads these columns."""
-    return InputError(
-        f"This model needs {'inputs' if names[0] == UNLISTED else f'the column {names[0]!r}'}, which advance "
-        "and next_distribution cannot take. Step with filter(inputs=...) and its update."
-    )
 
 
 def read_history(model: SteppingModel, history: Any, actions: Any) -> Sequences:
@@ -163,10 +100,9 @@ def own_future(model: SteppingModel, histories: Sequences, plan: Sequence[int]) 
     """Return the future of histories that bring their own columns, and are alike in ``ends_blank``."""
     if not (names := model._input_names()):
         return Future((), plan)
-    lasts = rows_of(histories._pieces(histories.offsets[1:], 0 * histories.lengths, slice(None)))
     given = (getattr(columns, "names", ()) for columns in (histories._inputs, histories._attributes))
     kind = LastingRow if are_attributes(names, *given) else StaleRow if ends_blank(histories)[0] else Row
-    return Future.of([[kind(row, row.owner) for row in lasts]], plan)
+    return Future.of([[kind(row, row.owner) for row in last_rows(histories)]], plan)
 
 
 def ends_blank(histories: Sequences) -> Flags:

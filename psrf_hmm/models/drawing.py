@@ -1,6 +1,7 @@
-"""Drawing many sequences side by side, a step at a time, from a model that has no kernel for it."""
+"""Drawing sequences: one after another in a kernel, or else side by side in a batch, a step at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import islice, repeat
 from typing import Any
 
@@ -8,17 +9,19 @@ import numpy as np
 
 from psrf_hmm.arrays import Codes, Indices
 from psrf_hmm.errors import Argument, InputError
+from psrf_hmm.kernels.batches import draw_mixed
 from psrf_hmm.limits import check_memory, whole_number
-from psrf_hmm.models.batch import FIRST, Branches
-from psrf_hmm.models.context import Context
+from psrf_hmm.models.batch import FIRST, MOST_STEPS, Batch, Branches
 from psrf_hmm.models.plans import drawn
-from psrf_hmm.models.stepping import MOST_STEPS, SteppingModel
+from psrf_hmm.models.stepping import SteppingModel
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
 
 _FEWEST_AT_ONCE = 64
 _WORK_AT_ONCE = 2e7  # For one step of a batch, in the unit of ``Batch.cost``.
 _SYMBOLS_AT_ONCE = 2**22
 
+# A kernel with its model bound: (length, rng, codes, offsets, first, written) -> (complete, written).
+Sampler = Callable[..., tuple[int, int]]
 # Takes any action of each sample that has not ended, and draws the event that follows it.
 Responder = Callable[[Any], Codes]
 
@@ -43,16 +46,76 @@ def n_to_draw(
 ) -> int | None:
     """Check the size of a sample, and return the most symbols that follow a prefix of ``given``."""
     new = n_to_add(model, length, given, "prefix")
-    check_memory(
-        n * (24 + bytes_a_symbol * (given + (new or 0))),
-        "The sample",
-        "Lower ",
-        Argument("n"),
-        " or ",
-        Argument("length"),
-        ".",
-    )
+    check_size(n * (24 + bytes_a_symbol * (given + (new or 0))))
     return new
+
+
+def check_size(n_bytes: float) -> None:
+    """Refuse a sample that would not fit in memory."""
+    check_memory(
+        n_bytes, "The sample", "Lower ", Argument("n"), ", or give a shorter ", Argument("length"), "."
+    )
+
+
+def _unending(n_symbols: int) -> InputError:
+    return InputError(f"A sample had not ended after {n_symbols:,} symbols. Give ", Argument("length"), ".")
+
+
+def run_sampler(
+    sampler: Sampler,
+    model: SteppingModel,
+    n: int,
+    length: int | None,
+    rng: np.random.Generator,
+    mean: float = 0,
+) -> Sequences:
+    """Draw ``n`` sequences of at most ``length`` symbols, giving the kernel more room as it needs it.
+
+    ``mean`` is their expected length, if it is known that they end.
+    """
+    size = int(1.1 * n * mean) + 1024 if length is None else n * length
+    codes, offsets = np.empty(0, np.int32), np.zeros(n + 1, np.int64)
+    complete = written = 0
+    while complete < n:
+        if not mean and written - offsets[complete] > 100 * MOST_STEPS:
+            raise _unending(100 * MOST_STEPS)
+        check_size(12 * size)
+        codes, earlier = np.empty(size, np.int32), codes
+        codes[:written] = earlier
+        complete, written = sampler(
+            2**62 if length is None else length, rng, codes, offsets, complete, written
+        )
+        size *= 2
+    return Sequences(codes[:written], offsets, model._alphabet)
+
+
+def mixed_sampler(
+    parts: list[Batch], weights: Iterable[float], factors: Any = None, forest: Any = None
+) -> Sampler | None:
+    """Return a kernel that draws from a mixture of batches of one, if it can run them all.
+
+    It takes any number of linear models, and at most one PSR-f, whose f is compiled, and one n-gram. A
+    read-out is ``factors``, which are the arguments of ``project_batch``, and any ``forest``.
+    """
+    shares, linears, others = [0.0, 0.0], [], {}
+    for part, weight in zip(parts, weights, strict=True):
+        if part.kernel is None or part.kernel in others or part.may_fail:
+            return None
+        if part.kernel == "linear":
+            shares, linears = [*shares, weight], [*linears, part.arrays]
+        else:
+            shares[part.kernel == "ngram"], others[part.kernel] = weight, part.arrays
+    predictive, f = others.get("predictive", (None, None))
+    states = [each[-1] for each in (*linears, predictive) if each] + [
+        each[3] for each in (f, factors) if each
+    ]
+    if not states:
+        return None
+    model, cost = parts[0].model, int(sum(part.cost for part in parts)) + 4096
+    n_symbols = len(model.alphabet_)
+    room = np.array(shares), n_symbols, cost, *np.zeros((2, 1, n_symbols + model.terminates_)), FIRST.copy()
+    components = tuple(linears) or None, predictive, f, others.get("ngram")
+    return partial(draw_mixed, *components, factors, forest, room, tuple(states), tuple(map(np.copy, states)))
 
 
 def responder(start: Branches, n: int, rng: np.random.Generator) -> Responder:
@@ -65,12 +128,9 @@ def responder(start: Branches, n: int, rng: np.random.Generator) -> Responder:
         if step:  # The states move only when another event is wanted.
             if batch.model.terminates_ and events.max() == end:
                 going = np.flatnonzero(events < end)
-                batch, events, taken = (
-                    batch.take(going),
-                    events[going],
-                    None if taken is None else taken[going],
-                )
-            batch.advance(events, Context(taken, start.future.rows_at(step, FIRST)))
+                batch, events = batch.take(going), events[going]
+                taken = None if taken is None else taken[going]
+            batch.advance(events, start.future.context(step - 1, FIRST)._replace(actions=taken))
         codes = drawn(batch.predict(actions), rng)
         step, events, taken = step + 1, codes.astype(np.int64), actions
         return codes
@@ -93,7 +153,7 @@ def gathered(steps: Iterator[Codes], n: int, length: int | None, end: int) -> tu
         owners.append(going)
         codes.append(events)
     if length is None and len(going):
-        raise InputError(f"A sample had not ended after {MOST_STEPS} symbols. Give ", Argument("length"), ".")
+        raise _unending(MOST_STEPS)
     owned = np.concatenate(owners)
     return np.concatenate(codes)[owned.argsort(kind="stable")], np.bincount(owned, minlength=n)
 

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.sparse import csr_array, eye_array
 
-from psrf_hmm.arrays import Codes, Flags, Floats, Immutable, Indices, sum_by
+from psrf_hmm.arrays import Codes, Flags, Floats, Indices, sum_by
 from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.kernels import ngram as kernels
 from psrf_hmm.kernels.batches import step_contexts
 from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.batch import Batch, check_steps, check_work
-from psrf_hmm.models.context import ActionCodes, Context, Future
+from psrf_hmm.models.batch import ActionCodes, Batch, Context, Future, check_steps, check_work
+from psrf_hmm.models.drawing import check_size
 from psrf_hmm.models.parameters import ROUNDING
-from psrf_hmm.models.stepping import last_positions
+from psrf_hmm.models.stepping import BatchedModel, last_positions
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.batch import Rows
@@ -44,7 +44,7 @@ class Trie(NamedTuple):
     probabilities: Floats
 
 
-class NGramModel(Immutable, SequenceModel):
+class NGramModel(BatchedModel, SequenceModel):
     """What ``NGram`` learns: each event depends on at most ``order - 1`` symbols before it.
 
     A gap clears the context. With ``steps > 1``, ``predict_next`` sums exactly over the skipped symbols.
@@ -52,7 +52,6 @@ class NGramModel(Immutable, SequenceModel):
     """
 
     _record_kind = "ngram"
-    alphabet_: Alphabet
     trie: Trie
     order: int
 
@@ -74,23 +73,11 @@ class NGramModel(Immutable, SequenceModel):
             n_grams -= int(span[1] - span[0])
         return n_grams - 4 + self.terminates_
 
-    def initial_state(self) -> int:
-        """Return the context at the start of a sequence."""
-        return self._start
-
-    def next_distribution(self, state: int) -> Floats:
-        """Return the probability of each label, then of the end if the model terminates."""
-        return self._distributions(np.array([self._checked(state)], np.int64))[0]
-
-    def advance(self, state: int, symbol: Any) -> int:
-        """Return the context after the label ``symbol``."""
-        return self._step(self._checked(state), self.alphabet_.code(symbol))
-
-    def _checked(self, state: int) -> int:
+    def _resumed(self, state: int) -> Batch:
         firsts = self.trie.first_children
         if whole_number(state, "state", 0) >= len(firsts) - 1 or firsts[state] == firsts[state + 1]:
             raise InputError(f"{state} is no state of this model. Use initial_state and advance to get one.")
-        return int(state)
+        return _NGramBatch(self, np.array([state], np.int64))
 
     def _step(self, state: int, code: int) -> int:
         return self._after_gap if code == GAP else kernels.follow(*self._links, state, code)[2]
@@ -120,14 +107,8 @@ class NGramModel(Immutable, SequenceModel):
     def _best_guesses(self, sequences: Sequences) -> Codes:
         return self._likeliest[self._trace(sequences)[0]]
 
-    def _final_distributions(self, sequences: Sequences) -> Floats:
-        return self._distributions(self._trace(sequences)[0][last_positions(sequences)])
-
     def _states(self, sequences: Sequences) -> Floats:
         return self._distributions(self._trace(sequences)[0])
-
-    def _state_vector(self, state: int, width: int | None = None) -> Floats:
-        return self.next_distribution(state)
 
     @cached_property
     def _factors(self) -> tuple[csr_array, csr_array]:
@@ -155,9 +136,7 @@ class NGramModel(Immutable, SequenceModel):
         pieces, limit = [np.empty(0, np.int32)], -1 if length is None else length
         while progress[0] < n and limit:
             drawn = offsets[progress[0]] + progress[1]
-            check_memory(
-                12 * drawn, "The sample", "Lower ", Argument("n"), ", or give ", Argument("length"), "."
-            )
+            check_size(12 * drawn)
             uniforms = rng.random(min(_DRAWS_AT_ONCE, n * max(limit, 16) + drawn))
             codes = np.empty(len(uniforms), np.int32)
             written = kernels.sample(
@@ -229,13 +208,17 @@ class _NGramBatch(Batch):
     model: NGramModel
     states: Indices
 
-    cost = 300.0
+    cost, kernel = 300.0, "ngram"
+
+    @cached_property
+    def arrays(self) -> tuple[Any, ...]:  # type: ignore[override]
+        return tuple(self.model.trie), self.states, self.state()
 
     def predict(self, actions: ActionCodes = None) -> Floats:
         return self.model._distributions(self.states)
 
     def advance(self, codes: Indices, context: Context) -> None:
-        step_contexts(*self.model._links, self.model._after_gap, self.states, codes)
+        step_contexts(self.model._links, self.model._after_gap, self.states, codes)
 
     def take(self, parents: Indices) -> Self:
         return type(self)(self.model, self.states[parents])
@@ -246,11 +229,8 @@ class _NGramBatch(Batch):
     def look_ahead(self, steps: int, future: Future) -> Floats:
         check_steps(steps)
         symbols, (consulted, predicted) = self.model.trie.symbols, self.model._factors
-        is_end, moving = (
-            symbols == len(self.model.alphabet_),
-            sum_by(self.states[:1], np.ones(1), len(symbols)),
-        )
-        ended = np.zeros(len(symbols))  # A gap's context has the end's mark too, so this is kept apart.
+        is_end, (moving, ended) = symbols == len(self.model.alphabet_), np.zeros((2, len(symbols)))
+        moving[self.states[0]] = 1.0
         for _ in range(steps):
             flows = np.maximum(moving @ consulted @ predicted, 0.0)
             moving, ended = flows * ~is_end, ended + flows * is_end
@@ -266,9 +246,7 @@ class _NGramBatch(Batch):
         goes = ~hits & (symbols != len(self.model.alphabet_))
         chances, going = np.zeros(len(symbols)), np.ones(len(symbols))  # After each gram.
         for step in count(1):
-            check_work(
-                within or step, 5.0 * (consulted.nnz + predicted.nnz), "Lower ", Argument("within"), "."
-            )
+            check_work(within or step, 10.0 * consulted.nnz, "Lower ", Argument("within"), ".")
             chances, going = (consulted @ (predicted @ it) for it in (hits + goes * chances, goes * going))
             if step == within or (going <= 1e-14 * chances + 1e-100)[self.states].all():
                 break

@@ -10,16 +10,25 @@ model knows whether the sequence goes on. ``BlindEndsModel`` leaves that one que
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 import numpy as np
 
-from psrf_hmm.arrays import Flags, Floats, Immutable, Indices
+from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.errors import Argument, warn
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.batch import Batch, Branches, ParallelBatch, check_work
+from psrf_hmm.models.batch import (
+    ActionCodes,
+    Batch,
+    Branches,
+    Context,
+    Future,
+    ParallelBatch,
+    are_of_kind,
+    check_work,
+)
 from psrf_hmm.models.chances import summed_ahead
-from psrf_hmm.models.context import ActionCodes, Context, Future, are_of_kind, needs_stream
+from psrf_hmm.models.stepping import BatchedModel
 from psrf_hmm.sequences.convert import as_history
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.batch import Rows
@@ -29,14 +38,15 @@ from psrf_hmm.storage.records import Fields, Record, Writer
 # How many continuations ``steps > 1`` follows: at a time, and in all unless that leaves too few at a time.
 _NARROWEST, _WIDEST, _MOST_FOLLOWED = 16, 256, 2000
 _STEP_COST = 1e5  # Of a step of so few, in the unit of ``Batch.cost``.
+_VECTOR = property(lambda batch: batch.parts[0].vector, doc="The state of an informed PSR-f.")
 
 
 def _as_informed(name: str) -> Callable[..., Any]:
     return lambda self, *args: getattr(self.informed, name)(*args)
 
 
-class _Pair(Immutable, SequenceModel):
-    """Two models of the same events. The state and the public attributes are those of the informed one."""
+class _Pair(BatchedModel, SequenceModel):
+    """Two models of the same events. The public attributes are those of the informed one."""
 
     informed: SequenceModel
     blind: SequenceModel
@@ -53,7 +63,6 @@ class _Pair(Immutable, SequenceModel):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.informed!r})"
 
-    initial_state = _as_informed("initial_state")
     _input_names = _as_informed("_input_names")
     _states = _as_informed("_states")
     _count_repairs = _as_informed("_count_repairs")
@@ -61,14 +70,6 @@ class _Pair(Immutable, SequenceModel):
     @abstractmethod
     def _batch(self, histories: Sequences, rows: Rows) -> Batch:
         """Return a batch that knows which of the two models to ask."""
-
-    def next_distribution(self, state: Any) -> NoReturn:
-        """Refuse, since only a stream takes inputs."""
-        raise needs_stream(self._input_names())
-
-    def advance(self, state: Any, symbol: Any) -> NoReturn:
-        """Refuse, since only a stream takes inputs."""
-        raise needs_stream(self._input_names())
 
     def _to_record(self, writer: Writer) -> Fields:
         blind = None if self.blind is self.informed else writer.record(self.blind)
@@ -127,8 +128,8 @@ class OutlookModel(_Pair):
 class _OutlookBatch(ParallelBatch):
     """The informed batch, while there are rows, and then the blind one."""
 
-    model: OutlookModel
     has_warned: bool = False
+    vector = _VECTOR
 
     def predict(self, actions: ActionCodes = None) -> Floats:
         if len(self.parts) == 1 and self.model.blind is self.model.informed and not self.has_warned:
@@ -143,9 +144,6 @@ class _OutlookBatch(ParallelBatch):
         if are_of_kind(context.rows, StaleRow):
             del self.parts[:-1]
         super().advance(codes, context)
-
-    def state(self) -> Any:
-        return self.parts[0].state()
 
     @property
     def cost(self) -> float:
@@ -196,11 +194,6 @@ class BlindEndsModel(_Pair):
         blocks = (each._distribution_blocks(sequences, size) for each in (self.informed, self.blind))
         return map(_with_blind_end, *blocks)
 
-    def _final_distributions(self, sequences: Sequences) -> Floats:
-        return _with_blind_end(
-            *(each._final_distributions(sequences) for each in (self.informed, self.blind))
-        )
-
     def _batch(self, histories: Sequences, rows: Rows) -> Batch:
         return _BlindEndsBatch(self, [each._batch(histories, rows) for each in (self.informed, self.blind)])
 
@@ -212,11 +205,10 @@ class BlindEndsModel(_Pair):
 
 
 class _BlindEndsBatch(ParallelBatch):
+    vector = _VECTOR
+
     def predict(self, actions: ActionCodes = None) -> Floats:
         return _with_blind_end(*(part.predict() for part in self.parts))
-
-    def state(self) -> Any:
-        return self.parts[0].state()
 
 
 def _with_blind_end(informed: Floats, blind: Floats) -> Floats:

@@ -5,23 +5,22 @@ before each symbol, and one after the last.
 """
 
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import Iterator
 from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
 
-from psrf_hmm.arrays import Codes, Floats, Indices
+from psrf_hmm.arrays import Codes, Floats, Immutable, Indices
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.limits import check_memory
+from psrf_hmm.models.batch import FIRST, ActionCodes, Batch, Context, SteppedBatch
 from psrf_hmm.models.linear_form import LinearForm
-from psrf_hmm.models.parameters import ROUNDING
+from psrf_hmm.models.plans import read_action
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences
-
-# The most steps that a Python loop looks ahead or samples for, which take a few seconds.
-MOST_STEPS = 100_000
+from psrf_hmm.state.batch import Rows
+from psrf_hmm.state.rows import UNLISTED, Row, rows_of
 
 
 def last_positions(sequences: Sequences) -> Indices:
@@ -32,6 +31,11 @@ def last_positions(sequences: Sequences) -> Indices:
 def first_positions(sequences: Sequences) -> Indices:
     """Return the position before the first symbol of each sequence."""
     return sequences.offsets[:-1] + np.arange(len(sequences))
+
+
+def last_rows(sequences: Sequences) -> list[Row]:
+    """Return the inputs and attributes at the position after the last symbol of each sequence."""
+    return list(rows_of(sequences._pieces(sequences.offsets[1:], 0 * sequences.lengths, slice(None))))
 
 
 class SteppingModel(ABC):
@@ -80,45 +84,32 @@ class SteppingModel(ABC):
         """How many predictions had to be corrected, as by clipping a negative weight, to be distributions."""
         return 0
 
-    def _distribution(self, state: Any) -> Floats:
-        """Call ``next_distribution`` and check the result, since a user may have written it."""
-        distribution = np.asarray(self.next_distribution(state), dtype=np.float64)
-        n_events = len(self.alphabet_) + bool(self.terminates_)
-        if distribution.shape != (n_events,):
-            raise InputError(
-                f"{type(self).__name__}.next_distribution returned shape {distribution.shape}. Return "
-                f"{n_events} numbers: one for each label, and one more for the end only if terminates_."
-            )
-        total = distribution.sum()
-        if not (distribution.min() >= 0 and abs(total - 1) <= ROUNDING):
-            raise InputError(
-                f"{type(self).__name__}.next_distribution returned {distribution}. "
-                "Return finite numbers that are not negative and sum to 1."
-            )
-        return distribution / total
+    def _action_codes(self, sequences: Sequences) -> Codes:
+        """The action before each symbol, as a place in ``actions_``, or else a gap."""
+        return np.full(len(sequences.codes), GAP, np.int32)
 
-    def _step(self, state: Any, code: int) -> Any:
-        """The state after any code. ``advance`` never gets a gap, or a symbol of probability 0."""
-        if code == GAP:  # The likeliest symbol stands in for it.
-            symbols = self._distribution(state)[: len(self.alphabet_)]
-            if not symbols.any():
-                return self.initial_state()
-            code = int(symbols.argmax())
-        elif self._distribution(state)[code] == 0:
-            state = self.initial_state()
-            if self._distribution(state)[code] == 0:
-                return state
-        return self.advance(state, self._alphabet[code])
+    def _resumed(self, state: Any) -> Batch:
+        """A new batch that holds one state of the three methods."""
+        return SteppedBatch(self, [state])
 
-    def _walk(self, sequences: Sequences) -> Iterator[Any]:
-        """Yield the state at every position."""
+    def _batch(self, histories: Sequences, rows: Rows) -> Batch:
+        """The state at the end of each history. ``rows`` are the inputs there, if any are read."""
+        return SteppedBatch(self, [batch.state() for batch in self._walked(histories)])
+
+    def _walk(self, sequences: Sequences) -> Iterator[tuple[Batch, int]]:
+        """Yield, at every position, a batch of one that is stepped in place, and any coming action."""
+        codes, actions = sequences.codes.astype(np.int64), self._action_codes(sequences).tolist()
         for begin, end in pairwise(sequences.offsets.tolist()):
-            yield (state := self.initial_state())
-            for code in sequences.codes[begin:end].tolist():
-                yield (state := self._step(state, code))
+            batch = self._resumed(self.initial_state())
+            for place in range(begin, end):
+                yield batch, actions[place]
+                batch.advance(codes[place : place + 1], Context(actions[place]))
+            yield batch, GAP
 
-    def _final_state(self, history: Sequences) -> Any:
-        return deque(self._walk(history), maxlen=1)[0]
+    def _walked(self, sequences: Sequences) -> list[Batch]:
+        """The batch of one at the end of each sequence."""
+        walk = self._walk(sequences)
+        return [next(islice(walk, length, None))[0] for length in sequences.lengths.tolist()]
 
     def _step_log_probs(self, sequences: Sequences) -> Floats:
         """The log-probability of the event at each position, shape (n_positions,).
@@ -156,8 +147,8 @@ class SteppingModel(ABC):
 
     def _distribution_blocks(self, sequences: Sequences, size: int) -> Iterator[Floats]:
         """Yield the distribution at every position, ``size`` rows at a time."""
-        states = self._walk(sequences)
-        while block := [self._distribution(state) for state in islice(states, size)]:
+        walk = self._walk(sequences)
+        while block := [batch.predict(action)[0] for batch, action in islice(walk, size)]:
             yield np.array(block)
 
     def _scored_distributions(self, sequences: Sequences, with_ends: bool) -> Floats:
@@ -175,25 +166,26 @@ class SteppingModel(ABC):
 
     def _best_guesses(self, sequences: Sequences) -> Codes:
         blocks = self._distribution_blocks(sequences, self._block_size)
-        return np.concatenate([np.zeros(0, int), *(block.argmax(axis=1) for block in blocks)]).astype(
-            np.int32
-        )
+        return np.concatenate([np.zeros(0, int), *(block.argmax(axis=1) for block in blocks)], dtype=np.int32)
 
-    def _final_distributions(self, sequences: Sequences) -> Floats:
-        rows = [self._distribution(self._final_state(sequences[i : i + 1])) for i in range(len(sequences))]
-        return np.reshape(rows, (len(sequences), len(self.alphabet_) + bool(self.terminates_)))
+    def _final_distributions(self, sequences: Sequences, action: ActionCodes = None) -> Floats:
+        """The distribution after each sequence, given any coming action."""
+        shape = len(sequences), len(self.alphabet_) + bool(self.terminates_)
+        check_memory(8 * shape[0] * shape[1], "The predictions", "Pass fewer sequences at a time.")
+        rows = last_rows(sequences) if self._input_names() else None
+        return self._batch(sequences, rows).predict(action) if len(sequences) else np.empty(shape)
 
     def _states(self, sequences: Sequences) -> Floats:
         width = self._state_vector(self.initial_state()).size
         check_memory(8 * width * sequences.n_positions, "The states", "Pass fewer sequences at a time.")
         states = np.empty((sequences.n_positions, width))
-        for position, state in enumerate(self._walk(sequences)):
-            states[position] = self._state_vector(state, width)
+        for position, (batch, _) in enumerate(self._walk(sequences)):
+            states[position] = self._state_vector(batch.state(), width)
         return states
 
     def _state_vector(self, state: Any, width: int | None = None) -> Floats:
         try:
-            vector = np.asarray(state).ravel()
+            vector = np.asarray(getattr(state, "vector", state)).ravel()
         except ValueError:
             vector = np.array([None])
         if vector.dtype.kind not in "biuf" or width not in (None, vector.size):
@@ -201,4 +193,37 @@ class SteppingModel(ABC):
                 f"A state of {type(self).__name__} is {state!r}. transform needs states that are "
                 "numbers, or vectors of one length."
             )
-        return vector.astype(np.float64)
+        return vector
+
+
+class BatchedModel(Immutable, SteppingModel):
+    """One of the library's own models, whose ``_batch`` gives it the three methods."""
+
+    alphabet_: Alphabet
+
+    def initial_state(self) -> Any:
+        """Return the state before any symbol."""
+        return self._batch(Sequences([], [0, 0], self.alphabet_), None).state()
+
+    def next_distribution(self, state: Any, action: Any = None) -> Floats:
+        """Return the probability of each label after any ``action``, then of the end if ``terminates_``."""
+        return self._resumed(state).predict(read_action(action, self.actions_))[0]
+
+    def advance(self, state: Any, symbol: Any, action: Any = None) -> Any:
+        """Return the state after any ``action`` and then ``symbol``, which is ``None`` for a gap."""
+        batch, code = self._resumed(state), np.array([self.alphabet_.code(symbol)], np.int64)
+        batch.advance(code, Context(read_action(action, self.actions_)))
+        return batch.state()
+
+    def _resumed(self, state: Any) -> Batch:
+        for name in self._input_names():
+            raise InputError(
+                f"This model needs {'inputs' if name == UNLISTED else f'the column {name!r}'}, which advance "
+                "and next_distribution cannot take. Step with filter(inputs=...) and its update."
+            )
+        # A state that was pickled holds a copy of its model.
+        if not isinstance(state, Batch) or (state.model is not self and repr(state.model) != repr(self)):
+            raise InputError(
+                "This state is not one of this model. Begin with initial_state(), and use advance."
+            )
+        return state.take(FIRST)

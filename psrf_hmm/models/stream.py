@@ -6,8 +6,7 @@ import numpy as np
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.limits import whole_number
-from psrf_hmm.models.batch import FIRST
-from psrf_hmm.models.context import NO_CONTEXT, Context, Future
+from psrf_hmm.models.batch import FIRST, NO_CONTEXT, Context, Future
 from psrf_hmm.models.plans import plan_length, read_action, read_plan
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.rows import LastingRow, Row, are_attributes, read_row, with_attributes
@@ -71,9 +70,8 @@ class Stream:
         if type(steps) is int and steps == 1 and action is None and self._actions is None:
             return self._batch.predict()[0]
         steps = plan_length(action, self._actions, whole_number(steps, "steps"))
-        future = Future.of(
-            [] if self._row is None else [[self._row]], read_plan(action, self._actions, steps)
-        )
+        rows = [] if self._row is None else [[self._row]]
+        future = Future.of(rows, read_plan(action, self._actions, steps))
         if steps == 1:
             return self._batch.predict(future.action_at(0))[0]
         return self._batch.look_ahead(steps, future)

@@ -14,10 +14,9 @@ import psrf_hmm as ph
 from psrf_hmm import state
 from psrf_hmm.errors import InputError, PsrfWarning, TooLargeError, UnknownSymbolError
 from psrf_hmm.models.controlled.conditioned import ConditionedModel
-from psrf_hmm.models.ensemble.boosted import BoostedModel
+from psrf_hmm.models.ensemble.boosted import BoostedModel, Trees, join_trees
 from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.models.ensemble.tilted import TiltedModel
-from psrf_hmm.models.ensemble.trees import Trees, join_trees
 from psrf_hmm.models.predictive.projection import Projection
 from psrf_hmm.sequences.actions import pair_alphabet
 

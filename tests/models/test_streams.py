@@ -15,10 +15,9 @@ from scipy.stats import chisquare
 
 import psrf_hmm as ph
 from psrf_hmm import state
-from psrf_hmm.models.ensemble.boosted import BoostedModel
+from psrf_hmm.models.ensemble.boosted import BoostedModel, Trees
 from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.models.ensemble.tilted import TiltedModel
-from psrf_hmm.models.ensemble.trees import Trees
 from psrf_hmm.models.outlook import OutlookModel
 from psrf_hmm.models.predictive.projection import Projection
 from psrf_hmm.models.predictive.psr import PredictiveStateModel, Smoothing
@@ -116,34 +115,19 @@ CONVERTED = ["converted", "converted, f", "converted, Python"]
 BOTH = pytest.mark.parametrize("terminates", [False, True])
 
 
-def assert_same_state(ours, theirs):
-    assert type(ours) is type(theirs)
-    if isinstance(ours, tuple):
-        for pair in zip(ours, theirs, strict=True):
-            assert_same_state(*pair)
-    elif isinstance(ours, np.ndarray):
-        np.testing.assert_allclose(ours, theirs, atol=1e-9)
-    else:
-        assert ours == theirs
-
-
 @BOTH
 @pytest.mark.parametrize("kind", REFINED + CONVERTED)
 @settings(derandomize=True, deadline=None, max_examples=3)
 @given(st.lists(st.sampled_from(["a", "b", "new", None]), max_size=12))
 def test_a_stream_agrees_with_the_history_and_with_advance(kind, terminates, more):
     model, history = build(kind, terminates), ["a", "new", "b", *"aaaaaaaa", *more, "b", "b", None, "a"]
-    stream, plain = model.filter(), model.initial_state()
+    stream, plain, bulk = model.filter(), model.initial_state(), iter(model.predict_each([history]))
     for symbol in history:
+        if symbol is not None:
+            np.testing.assert_allclose(stream.predict_next(), next(bulk), atol=1e-9)
         stream, plain = stream.update(symbol), model.advance(plain, symbol)
         np.testing.assert_allclose(stream.predict_next(), model.next_distribution(plain), atol=1e-9)
-        if kind in CONVERTED:  # Its stream follows the source, and needs no f.
-            np.testing.assert_allclose(stream.state.vector, plain.vector, atol=1e-9)
-            np.testing.assert_allclose(
-                model.next_distribution(stream.state), stream.predict_next(), atol=1e-9
-            )
-        elif symbol != "a":
-            assert_same_state(stream.state, plain)
+        np.testing.assert_allclose(model.next_distribution(stream.state), stream.predict_next(), atol=1e-9)
     for steps in (1, 3):
         np.testing.assert_allclose(stream.predict_next(steps), model.predict_next(history, steps), atol=1e-9)
 
@@ -204,10 +188,23 @@ def test_a_batch_goes_on_from_many_histories_each_with_its_own_rows(kind):
     np.testing.assert_allclose(model.chance_of_each("a", histories, within=4), expected)
 
 
+@pytest.mark.parametrize("kind", ["closed form", "mixture", "trees"])
+def test_stepping_by_hand_refuses_a_foreign_state(kind):
+    with pytest.raises(ph.InputError, match="not one of this model"):
+        build(kind, False).next_distribution(build("factors", False).initial_state())
+
+
+def test_stepping_by_hand_refuses_to_ignore_the_inputs_of_a_read_out():
+    model = TiltedModel(build("mixture", False), build("trees, inputs", False).projection)
+    with pytest.raises(ph.InputError, match="'load'"):
+        model.advance(model.initial_state(), "a")
+
+
 @BOTH
-def test_the_kernel_inverts_the_predictions_with_one_random_number_each(terminates):
+@pytest.mark.parametrize("kind", ["closed form", "factors", "trees"])
+def test_the_kernel_inverts_the_predictions_with_one_random_number_each(kind, terminates):
     """It outgrows its first array for samples that end."""
-    model, n = build("closed form", terminates), 500 if terminates else 64
+    model, n = build(kind, terminates), 500 if terminates and kind == "closed form" else 31
     drawn = model.sample(n, None if terminates else 12, random_state=1)
     bounds = model.predict_each(drawn).cumsum(axis=1)
     events = (bounds <= np.random.default_rng(1).random((len(bounds), 1))).sum(axis=1)

@@ -10,7 +10,6 @@ Both are given as four tables, in which a gap (code -1) finds the last row:
 
 With no negative entries, a part of the state that is too faint for a float is held as its logarithm,
 which its sign gives away. So a hidden state that the data spoke against for ages can still come back.
-An HMM's gate may be held in the same way, for the density of an outlier.
 """
 
 import math
@@ -29,11 +28,8 @@ NEGATIVE = 1e-9
 
 # Callers wrap codes in np.int64, so that each kernel is compiled once.
 Index = int | np.int64
-
-
-@inlined
-def _log(held: float) -> float:
-    return held if held < 0 else math.log(held)
+# ``restart``, the four tables, k + n_symbols + 1 cells to work in, and states of shape (n, k).
+Linear = tuple[Floats, Floats, Floats, Floats, Floats, Floats, Floats]
 
 
 @inlined
@@ -50,10 +46,10 @@ def _log_sum(state: Floats, gate: Floats, matrix: Floats, column: Index) -> floa
         entry = 1.0 if column < 0 else matrix[i, column]
         if state[i] != 0 and gate[i] != 0 and entry > 0:
             # A term is factor * exp(term), so that few logarithms are taken.
-            term = (state[i] if state[i] < 0 else 0.0) + (gate[i] if gate[i] < 0 else 0.0)
-            factor = (1.0 if state[i] < 0 else state[i]) * (1.0 if gate[i] < 0 else gate[i]) * entry
+            term, part = (state[i], 1.0) if state[i] < 0 else (0.0, state[i])
+            factor = part * gate[i] * entry
             if factor < SAFE:
-                term, factor = _log(state[i]) + _log(gate[i]) + math.log(entry), 1.0
+                term, factor = term + math.log(part) + math.log(gate[i]) + math.log(entry), 1.0
             if term > largest:
                 total = total * math.exp(largest - term) + factor if total else factor
                 largest = term
@@ -96,8 +92,8 @@ def _move(state: Floats, code: Index, readout: Floats, gates: Floats, moves: Flo
         work[j] = 0.0
     for i in range(k):
         if state[i] > 0:
-            probability += state[i] * (readout[code, i] if readout[code, i] > 0 else 0.0)
-            weight = state[i] * (gates[gate, i] if gates[gate, i] > 0 else 0.0)
+            probability += state[i] * readout[code, i]
+            weight = state[i] * gates[gate, i]
             for j in range(k):
                 work[j] += weight * moves[move, i, j]
     if probability > SAFE:
@@ -148,16 +144,12 @@ def _move_signed(
 
 
 @inlined
-def _step(
-    state: Floats,
-    code: Index,
-    restart: Floats,
-    readout: Floats,
-    gates: Floats,
-    moves: Floats,
-    noise: Floats | None,
-    work: Floats,
-) -> float:
+def _step(state: Floats, code: Index, arrays: Linear, noise: Floats | None) -> float:
+    """Advance ``state`` in place and return the log-probability.
+
+    An impossible code is read again from ``restart``, where the state stays if that is impossible too.
+    """
+    restart, readout, gates, moves, _, work, _ = arrays
     for attempt in range(2):
         if noise is not None and len(noise):
             log_prob = _move_signed(state, code, readout, moves, noise, work)
@@ -170,74 +162,42 @@ def _step(
 
 
 @borrowing_kernel
-def step(
-    state: Floats,
-    code: Index,
-    restart: Floats,
-    readout: Floats,
-    gates: Floats,
-    moves: Floats,
-    noise: Floats,
-    work: Floats,
-) -> float:
-    """Advance ``state`` in place and return the log-probability. ``work`` has k + n_symbols + 1 cells.
-
-    An impossible code is read again from ``restart``, where the state stays if that is impossible too.
-    """
-    return _step(state, code, restart, readout, gates, moves, noise, work)
-
-
-def walk(
-    codes: Codes,
-    offsets: Indices,
-    start: Floats,
-    restart: Floats,
-    readout: Floats,
-    gates: Floats,
-    moves: Floats,
-    noise: Floats,
-    terminates: bool,
-    log_probs: Floats,
-    guesses: Codes,
-    states: Floats,
-    finals: Floats,
-) -> int:
-    """Filter every sequence, and fill those outputs that are not empty.
-
-    ``log_probs``, ``guesses`` and ``states`` have a row per position, and ``finals`` has each sequence's
-    last state. A gap's log-probability is that of not ending. With ``guesses``, repairs are counted.
-    """
-    k, n_symbols = len(start), len(readout) - 2
-    tables = start, restart, readout, gates, moves, noise if len(noise) or len(guesses) else None
-    room = np.empty(k), np.empty(k + n_symbols + 1), np.empty(n_symbols + terminates)
-    return _walk(codes, offsets, *tables, terminates, *room, log_probs, guesses, states, finals)
+def step_linear(arrays: Linear, codes: Indices) -> None:
+    """Advance each state in place by its code."""
+    for i in range(len(codes)):
+        _step(arrays[6][i], codes[i], arrays, arrays[4])
 
 
 @borrowing_kernel
-def _walk(
+def predict_linear(arrays: Linear, distributions: Floats) -> None:
+    """Fill a row of ``distributions`` for each state."""
+    for i in range(len(distributions)):
+        predict(arrays[6][i], arrays[1], arrays[4], distributions[i])
+
+
+@borrowing_kernel
+def walk(
+    arrays: Linear,
+    noise: Floats | None,
     codes: Codes,
     offsets: Indices,
-    start: Floats,
-    restart: Floats,
-    readout: Floats,
-    gates: Floats,
-    moves: Floats,
-    noise: Floats | None,
-    terminates: bool,
-    state: Floats,
-    work: Floats,
     distribution: Floats,
     log_probs: Floats,
     guesses: Codes,
     states: Floats,
-    finals: Floats,
 ) -> int:
-    """``noise`` is None if no whole distribution is needed. Numba then leaves out the code for them."""
-    k, n_symbols = len(start), len(readout) - 2
+    """Move each state past its sequence, fill the outputs that are not empty, and count the repairs.
+
+    The last three have a row for each position, and a gap's log-probability is that of not ending. Repairs
+    are counted only with ``guesses``. ``noise`` is None if no whole ``distribution`` is needed, and Numba
+    then leaves out the code for them.
+    """
+    _, readout, _, moves, _, _, finals = arrays
+    k, n_symbols = finals.shape[1], len(readout) - 2
+    terminates = len(distribution) > n_symbols
     repairs = spent = 0
     for sequence in range(len(offsets) - 1):
-        end = offsets[sequence + 1]
-        _copy(start, state)
+        state, end = finals[sequence], offsets[sequence + 1]
         for index in range(offsets[sequence], end + 1):
             spent = poll(spent, 4 * k * (k if noise is None else k + n_symbols))
             if spent < 0:
@@ -255,7 +215,7 @@ def _walk(
                 guesses[position] = best
             log_prob = 0.0
             if index < end:
-                log_prob = _step(state, np.int64(codes[index]), restart, readout, gates, moves, noise, work)
+                log_prob = _step(state, np.int64(codes[index]), arrays, noise)
             elif noise is not None and len(noise) and terminates:
                 predict(state, readout, noise, distribution)
                 log_prob = math.log(distribution[n_symbols]) if distribution[n_symbols] > 0 else -np.inf
@@ -263,6 +223,4 @@ def _walk(
                 log_prob = _log_sum(state, readout[n_symbols], moves[0], -1)
             if len(log_probs):
                 log_probs[position] = 0.0 if log_prob > 0 else log_prob
-        if len(finals):
-            _copy(state, finals[sequence])
     return repairs

@@ -1,6 +1,6 @@
-"""Drawing sequences from HMMs and operator models.
+"""Drawing sequences from HMMs.
 
-Each kernel draws into ``codes`` from ``offsets[first]`` on, at most ``length`` symbols a sequence. It
+Any sampler draws into ``codes`` from ``offsets[first]`` on, at most ``length`` symbols a sequence. It
 returns how many sequences are complete and how many codes are written. When ``codes`` is full it stops,
 and can go on from there with a larger array.
 """
@@ -12,8 +12,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from psrf_hmm.arrays import Codes, Floats, Indices
-from psrf_hmm.kernels.compiler import borrowing_kernel, inlined, kernel
-from psrf_hmm.kernels.hmm.filtering import predict, step
+from psrf_hmm.kernels.compiler import borrowing_kernel, inlined
 from psrf_hmm.kernels.interrupts import poll, reraise
 from psrf_hmm.kernels.simd.vector_writer import INDEX, LANES, Value, Writer
 
@@ -81,49 +80,4 @@ def sample_hidden(
             written += 1
         offsets[sequence + 1] = written
         state = k
-    return len(offsets) - 1, written
-
-
-@kernel
-def sample_filtered(
-    start: Floats,
-    restart: Floats,
-    readout: Floats,
-    gates: Floats,
-    moves: Floats,
-    noise: Floats,
-    terminates: bool,
-    state: Floats,
-    length: int,
-    rng: np.random.Generator,
-    codes: Codes,
-    offsets: Indices,
-    first: int,
-    written: int,
-) -> tuple[int, int]:
-    """Draw each symbol from the prediction. ``state`` begins as ``start`` and is kept between calls."""
-    n_symbols = len(readout) - 2
-    work, distribution = np.empty(len(state) + n_symbols + 1), np.empty(n_symbols + terminates)
-    spent = 0
-    for sequence in range(first, len(offsets) - 1):
-        while written - offsets[sequence] < length:
-            spent = poll(spent, 4 * len(state) * (len(state) + n_symbols))
-            if spent < 0:
-                return reraise()
-            if written == len(codes):
-                return sequence, written
-            predict(state, readout, noise, distribution)
-            code, rest = np.int64(0), rng.random()
-            for event in range(len(distribution)):
-                if distribution[event] > 0 and rest >= 0:
-                    code = np.int64(event)
-                    rest -= distribution[event]
-            if code == n_symbols:
-                break
-            codes[written] = code
-            written += 1
-            step(state, code, restart, readout, gates, moves, noise, work)
-        offsets[sequence + 1] = written
-        for i in range(len(state)):
-            state[i] = start[i]
     return len(offsets) - 1, written

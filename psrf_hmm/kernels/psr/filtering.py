@@ -14,6 +14,9 @@ from psrf_hmm.kernels.simd.rows import padded, zero_rows
 # The rows of ``work`` are the state before and after a step, in either order, and then the cut raw weights.
 RAW = 2
 
+# What ``Filter.arrays`` gives.
+Predictive = tuple[Floats, Floats, Floats, Floats, Indices, Floats, float, float, float, Floats, Floats]
+
 
 class Filter(NamedTuple):
     """The parameters of a PSR-f. The state is ``b = [q; 0] + [0; Wᵀf]``, and only q is updated.
@@ -53,6 +56,11 @@ class Filter(NamedTuple):
 
     def new_work(self) -> Floats:
         return zero_rows(RAW + 1, max(self.weighing.shape))
+
+    def arrays(self, states: Floats) -> Predictive:
+        """Return what steps ``states`` (n, rank). Numba takes a plain tuple far faster than a named one."""
+        tables = self.moves, self.weighing, self.resets, self.frequencies, self.event_columns, self.splits
+        return *tables, self.floor, self.damping, self.zero, self.new_work(), states
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle may be opened where vectors have another width."""
@@ -125,14 +133,13 @@ def run_filter(
     totals: Floats,
     guesses: Codes | None,
     states: Floats,
-    finals: Floats,
 ) -> int:
     """Filter each sequence from ``model.start``, and return how many predictions were repaired.
 
     At each position ``hits`` gets the cut raw weight of the event and ``totals`` that of all events.
-    ``states``, ``finals`` (each sequence's last cut weights, by column) and ``lasts`` (its last updated
-    state) are filled unless they are empty. f is a sparse matrix with a row per position. Where
-    ``f_pointers`` or ``guesses`` is None, Numba leaves out the code for it.
+    ``states`` and ``lasts`` (each sequence's last updated state) are filled unless they are empty. f is a
+    sparse matrix with a row per position. Where ``f_pointers`` or ``guesses`` is None, Numba leaves out the
+    code for it.
     """
     moves, weighing, resets, f_weights = model.moves, model.weighing, model.resets, model.f_weights
     start, frequencies = model.start, model.frequencies
@@ -152,7 +159,7 @@ def run_filter(
             event = codes[np.uint64(index)] if index < stop else n_symbols
             if index == stop and len(lasts):
                 copy_row(lasts, sequence, work, row, lasts.shape[1])
-            if event >= n_events and guesses is None and len(states) + len(finals) == 0:
+            if event >= n_events and guesses is None and len(states) == 0:
                 hits[position] = 0.0
                 totals[position] = 1.0
                 break
@@ -177,8 +184,6 @@ def run_filter(
             if len(states):
                 copy_row(states, position, work, row, rank)
             if index == stop:
-                if len(finals):
-                    copy_row(finals, sequence, work, RAW, len(leaders))
                 break
             if event >= 0:
                 slot, pull = column if column < n_own else -1, model.damping * frequencies[np.uint64(event)]
@@ -192,48 +197,37 @@ def run_filter(
 
 
 @borrowing_kernel
-def weigh_events(
-    weighing: Floats,
-    work: Floats,
-    zero: float,
-    floor: float,
-    frequencies: Floats,
-    event_columns: Indices,
-    splits: Floats,
-) -> None:
-    """Turn ``frequencies``, in place, into the distribution of the next event in the state ``work[0]``."""
-    total, _ = read_out(work, 0, RAW, weighing, zero)
-    for event in range(len(frequencies) if 0.0 < total < np.inf else 0):
-        weight = work[RAW, np.uint64(event_columns[event])] * splits[event]
-        frequencies[event] = (weight + floor * frequencies[event]) / (total + floor)
+def predict_predictive(arrays: Predictive, distributions: Floats) -> None:
+    """Fill a row of ``distributions`` for each state."""
+    _, weighing, _, frequencies, event_columns, splits, floor, _, zero, work, states = arrays
+    for i in range(len(states)):
+        copy_row(work, 0, states, i, states.shape[1])
+        total, _ = read_out(work, 0, RAW, weighing, zero)
+        for event in range(len(frequencies)):
+            weight = work[RAW, np.uint64(event_columns[event])] * splits[event] + floor * frequencies[event]
+            distributions[i, event] = weight / (total + floor) if 0.0 < total < np.inf else frequencies[event]
 
 
 @borrowing_kernel
-def condition(
-    moves: Floats,
-    weighing: Floats,
-    resets: Floats,
-    frequencies: Floats,
-    event_columns: Indices,
-    damping: float,
-    zero: float,
-    work: Floats,
-    code: int,
-) -> None:
-    """Turn the state ``work[0]`` into ``[q; 0]`` after one code."""
-    n_symbols, rank, weight = len(resets) - 1, len(weighing), 0.0
+def step_predictive(arrays: Predictive, codes: Indices) -> None:
+    """Turn each state, in place, into ``[q; 0]`` after its code."""
+    moves, weighing, resets, frequencies, event_columns, _, _, damping, zero, work, states = arrays
+    n_symbols, rank = len(resets) - 1, len(weighing)
     n_own = len(moves) // rank - 1
-    if code < 0:
-        slot, code, pull = n_own, n_symbols, damping
-        weight = _weight_of_any(weighing, event_columns, n_symbols, work, 0)
-    else:
-        column = event_columns[code]
-        for j in range(rank):
-            weight += work[0, j] * weighing[j, column]
-        slot = column if column < n_own else -1
-        weight, pull = weight if weight > zero else 0.0, damping * frequencies[code]
-    _update(moves, resets, rank, slot, code, weight, pull, work, 0)
-    copy_row(work, 0, work, 1, rank)
+    for i in range(len(states)):
+        copy_row(work, 0, states, i, rank)
+        code, weight = codes[i], 0.0
+        if code < 0:
+            slot, code, pull = n_own, n_symbols, damping
+            weight = _weight_of_any(weighing, event_columns, n_symbols, work, 0)
+        else:
+            column = event_columns[code]
+            for j in range(rank):
+                weight += work[0, j] * weighing[j, column]
+            slot = column if column < n_own else -1
+            weight, pull = weight if weight > zero else 0.0, damping * frequencies[code]
+        _update(moves, resets, rank, slot, code, weight, pull, work, 0)
+        copy_row(states, i, work, 1, rank)
 
 
 @inlined

@@ -14,7 +14,7 @@ from threadpoolctl import ThreadpoolController
 
 from psrf_hmm.arrays import Flags, Floats, Indices, sum_by
 from psrf_hmm.kernels.trees import LEAF
-from psrf_hmm.models.ensemble.trees import Trees, join_trees
+from psrf_hmm.models.ensemble.boosted import Trees, join_trees
 from psrf_hmm.sequences.ragged import offsets_of
 
 _SETTINGS = {"learning_rate": 0.3, "max_leaf_nodes": 16, "max_features": 0.4}

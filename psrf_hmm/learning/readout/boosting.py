@@ -15,7 +15,7 @@ from psrf_hmm.learning.readout.booster import (
     fit_booster,
 )
 from psrf_hmm.learning.readout.predictions import Predictions, column_evidence
-from psrf_hmm.models.ensemble.trees import Trees, join_trees
+from psrf_hmm.models.ensemble.boosted import Trees, join_trees
 from psrf_hmm.state.programs import Table
 
 PREDICTION = "the model's prediction"

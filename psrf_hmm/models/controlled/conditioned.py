@@ -1,24 +1,35 @@
 """The model of symbols given actions that any model of (action, symbol) pairs implies."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import groupby
 from typing import Any, Literal, Self
 
 import numpy as np
 
-from psrf_hmm.arrays import Codes, Floats, Immutable, Seed, generator
-from psrf_hmm.errors import Argument, InputError
-from psrf_hmm.limits import whole_number
+from psrf_hmm.arrays import Codes, Flags, Floats, Indices, Seed, generator
+from psrf_hmm.errors import Argument, InputError, TooLargeError
+from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.batch import Batch
-from psrf_hmm.models.context import Future, read_future
-from psrf_hmm.models.controlled.batch import ConditionedBatch
+from psrf_hmm.models.batch import (
+    MOST_STEPS,
+    ActionCodes,
+    Batch,
+    Branches,
+    Context,
+    Future,
+    check_steps,
+    check_work,
+)
+from psrf_hmm.models.chances import summed_ahead
+from psrf_hmm.models.context import read_future
 from psrf_hmm.models.drawing import Responder, gathered, n_to_draw, responder, with_prefix
 from psrf_hmm.models.linear.batch import LinearBatch
 from psrf_hmm.models.linear.exact import ExactModel
-from psrf_hmm.models.plans import Policy, no_actions_error, required_action
+from psrf_hmm.models.plans import Policy, no_actions_error
 from psrf_hmm.models.predictive.converted import ConvertedModel
+from psrf_hmm.models.stepping import BatchedModel
 from psrf_hmm.sequences.actions import Actions, pair_alphabet
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.attaching import as_pairs
@@ -34,7 +45,7 @@ _SAME = 1e-9
 _SHARED = ("rank_", "n_relevant_", "operators", "readout", "start")
 
 
-class ConditionedModel(Immutable, SequenceModel):
+class ConditionedModel(BatchedModel, SequenceModel):
     """A model of pairs, conditioned on the action: P(o | h, a) = joint(a, o | h) / joint(a | h).
 
     Action t is taken, and then symbol t is seen. Any end is predicted before the action is chosen. The
@@ -58,7 +69,6 @@ class ConditionedModel(Immutable, SequenceModel):
     _record_kind = "conditioned"
     joint: SequenceModel
     actions_: Alphabet
-    alphabet_: Alphabet
 
     def __init__(self, joint: SequenceModel, actions: Iterable[Any], symbols: Iterable[Any]) -> None:
         actions, symbols = Alphabet(actions), Alphabet(symbols)
@@ -78,19 +88,6 @@ class ConditionedModel(Immutable, SequenceModel):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {len(self.actions_)} actions, from {self.joint!r}>"
-
-    def initial_state(self) -> Any:
-        """Return the state before any action."""
-        return self.joint.initial_state()
-
-    def next_distribution(self, state: Any, action: Any = None) -> Floats:
-        """Return the probability of each label after ``action``, then of the end if ``terminates_``."""
-        code = required_action(action, self.actions_)
-        return self._given(np.array([self.joint.next_distribution(state)]), [code])[0]
-
-    def advance(self, state: Any, symbol: Any, action: Any = None) -> Any:
-        """Return the state after ``action`` and then ``symbol``, which is ``None`` if it was not observed."""
-        return self._act(state, required_action(action, self.actions_), self.alphabet_.code(symbol))
 
     @property
     def n_parameters_(self) -> int | None:
@@ -153,17 +150,14 @@ class ConditionedModel(Immutable, SequenceModel):
         return responder(self._branches(prefix, future), n, rng)
 
     def _batch(self, histories: Sequences, rows: Rows) -> Batch:
-        joint = self.joint._batch(self._pairs(histories), rows)
+        joint: Any = self.joint._batch(self._pairs(histories), rows)
         if histories.has_gaps:  # Among pairs, a gap has lost its action.
-            states = [self._vector(self._final_state(histories[i : i + 1])) for i in range(len(histories))]
-            assert isinstance(joint, LinearBatch)
-            joint.states[:] = states
+            ends: list[Any] = self._walked(histories)
+            joint.states[:] = [batch.joint.states[0] for batch in ends]
         return ConditionedBatch(self, joint)
 
-    def _predict_after(self, history: Sequences, plan: list[int]) -> Floats:
-        if history.has_gaps:
-            return self._batch(history, None).predict(plan[0])[0]
-        return self._given(self.joint._final_distributions(self._pairs(history)), plan)[0]
+    def _resumed(self, state: Any) -> Batch:
+        return ConditionedBatch(self, self.joint._resumed(state))
 
     @property
     def _block_size(self) -> int:
@@ -199,23 +193,6 @@ class ConditionedModel(Immutable, SequenceModel):
             return symbols
         return np.hstack([symbols * pairs.sum(axis=(1, 2))[:, None], joint[:, -1:]])
 
-    def _act(self, state: Any, action: int, code: int) -> Any:
-        if code != GAP:
-            return self.joint._step(state, action * len(self.alphabet_) + code)
-        self._check_sums_gaps()
-        moved = self._skipped(self._vector(state), action)
-        return self.joint._unaided(moved) if isinstance(self.joint, ConvertedModel) else moved
-
-    def _vector(self, state: Any) -> Floats:
-        return self.joint._source_state(state) if isinstance(self.joint, ConvertedModel) else state
-
-    def _skipped(self, vector: Floats, action: int) -> Floats:
-        """A linear model's state after an action whose symbol was not observed."""
-        assert self._moves is not None
-        moved = vector @ self._moves[action]
-        total = moved @ self._mass
-        return moved / total if total > 0 else vector
-
     def _check_sums_gaps(self) -> None:
         if self._moves is None:
             raise InputError(
@@ -223,14 +200,7 @@ class ConditionedModel(Immutable, SequenceModel):
                 "been. Cut the sequence there, or use a ControlledHMM, as BaumWelch learns."
             )
 
-    @cached_property
-    def _mass(self) -> Floats:
-        form = self.joint._linear_form()
-        assert form is not None
-        return form.mass
-
     def _action_codes(self, sequences: Sequences) -> Codes:
-        """The action before each symbol, as a place in ``actions_``."""
         if sequences._actions is None:
             if len(sequences.codes):
                 raise no_actions_error("Give the data as as_sequences(X, actions=).")
@@ -243,46 +213,27 @@ class ConditionedModel(Immutable, SequenceModel):
     def _pairs(self, sequences: Sequences) -> Sequences:
         return as_pairs(sequences, self.actions_)._with(alphabet=self.joint._alphabet)
 
-    def _walk(self, sequences: Sequences) -> Iterator[Any]:
+    def _walk(self, sequences: Sequences) -> Iterator[tuple[Batch, int]]:
+        """Only sequences with gaps are walked in Python."""
         if sequences.has_gaps:
             self._check_sums_gaps()
-        steps = zip(self._action_codes(sequences).tolist(), sequences.codes.tolist(), strict=True)
-        for length in sequences.lengths.tolist():
-            yield (state := self.initial_state())
-            for action, code in islice(steps, length):
-                yield (state := self._act(state, action, code))
-
-    def _final_state(self, history: Sequences) -> Any:
-        if history.has_gaps:
-            return super()._final_state(history)
-        return self.joint._final_state(self._pairs(history))
+        return super()._walk(sequences)
 
     def _states(self, sequences: Sequences) -> Floats:
-        if sequences.has_gaps:
-            return super()._states(sequences)
-        return self.joint._states(self._pairs(sequences))
-
-    def _state_vector(self, state: Any, width: int | None = None) -> Floats:
-        return super()._state_vector(getattr(state, "vector", state), width)
+        return (
+            super()._states(sequences) if sequences.has_gaps else self.joint._states(self._pairs(sequences))
+        )
 
     def _count_repairs(self, sequences: Sequences) -> int:
         return self.joint._count_repairs(self._pairs(sequences))
 
     def _distribution_blocks(self, sequences: Sequences, size: int) -> Iterator[Floats]:
         """No action follows a sequence's last symbol, so there the policy of ``joint`` chooses one."""
-        actions = np.insert(self._action_codes(sequences), sequences.offsets[1:], GAP)
         if sequences.has_gaps:
-            states = self._walk(sequences)
-            blocks: Iterator[Floats] = (
-                np.array([self.joint._distribution(next(states)) for _ in actions[first : first + size]])
-                for first in range(0, len(actions), size)
-            )
-        else:
-            blocks = self.joint._distribution_blocks(self._pairs(sequences), size)
-        done = 0
-        for block in blocks:
-            yield self._given(block, actions[done : done + len(block)])
-            done += len(block)
+            return super()._distribution_blocks(sequences, size)
+        actions = np.insert(self._action_codes(sequences), sequences.offsets[1:], GAP)
+        blocks = self.joint._distribution_blocks(self._pairs(sequences), size)
+        return map(self._given, blocks, np.split(actions, range(size, len(actions), size)))
 
     def _step_log_probs(self, sequences: Sequences) -> Floats:
         if sequences.has_gaps or self._moves is None:
@@ -301,3 +252,74 @@ class ConditionedModel(Immutable, SequenceModel):
     @classmethod
     def _from_record(cls, record: Record) -> Self:
         return cls(record.part("joint").build(SequenceModel), record.alphabet("actions"), record.alphabet())
+
+
+@dataclass
+class ConditionedBatch(Batch):
+    """The states of a ``ConditionedModel``, which are those of its model of pairs."""
+
+    joint: Batch
+
+    def predict(self, actions: ActionCodes = None) -> Floats:
+        return self.model._given(self.joint.predict(), actions)
+
+    def advance(self, codes: Indices, context: Context) -> None:
+        joint, pairs = self.joint, context.actions * len(self.model.alphabet_) + codes
+        if codes.min() != GAP:
+            joint.advance(pairs, context)
+            return
+        self.model._check_sums_gaps()
+        assert isinstance(joint, LinearBatch)
+        gaps = np.flatnonzero(codes == GAP)
+        before, moves = (
+            joint.vectors[gaps],
+            self.model._moves[np.broadcast_to(context.actions, len(codes))[gaps]],
+        )
+        moved = np.einsum("ni,nij->nj", before, moves)
+        totals = (moved @ joint.mass)[:, None]
+        joint.advance(pairs, context)
+        joint.states[gaps] = np.divide(moved, totals, out=before, where=totals > 0)
+
+    def take(self, parents: Indices) -> Self:
+        return type(self)(self.model, self.joint.take(parents))
+
+    def state(self) -> Any:
+        return self.joint.state()
+
+    @property
+    def cost(self) -> float:
+        return self.joint.cost + 10 * len(self.model.joint.alphabet_)
+
+    @property
+    def may_fail(self) -> bool:
+        return self.joint.may_fail
+
+    def keys(self) -> Indices | None:
+        return self.joint.keys()
+
+    def look_ahead(self, steps: int, future: Future) -> Floats:
+        """A linear model skips the symbols between exactly. Any other follows every run of them."""
+        if self.model._moves is not None:
+            return super().look_ahead(steps, future)
+        check_steps(steps)
+        n_symbols = len(self.model.alphabet_)
+        if (n_runs := n_symbols ** min(steps - 1, 64)) > MOST_STEPS:
+            raise TooLargeError(
+                f"This model would have to follow {n_symbols}^{steps - 1} runs of symbols. Give a shorter "
+                "plan, or estimate the answer from sample(n, prefix=history, actions=plan)."
+            )
+        check_memory(
+            32 * n_runs * len(self.model.joint.alphabet_), "The runs of symbols", "Give a shorter plan."
+        )
+        return summed_ahead(Branches(self, future), steps, n_runs)
+
+    def exact_chances(self, is_hit: Flags, within: int | None, future: Future) -> Floats | None:
+        joint, n_symbols, plan = self.joint, len(self.model.alphabet_), future.plan
+        if self.model._moves is None or not isinstance(joint, LinearBatch):
+            return None
+        check_work(len(plan), joint.cost, "Give a shorter plan.")
+        actions = np.repeat(np.arange(n_actions := len(self.model.actions_)), n_symbols)
+        hits = np.append(np.tile(is_hit[:n_symbols], n_actions), is_hit[n_symbols:])
+        chains = {action: joint.chain(hits, n_actions * (actions == action)) for action in set(plan)}
+        runs = [(chains[action], len(list(run))) for action, run in groupby(plan[:-1])]
+        return joint.vectors @ joint.values([*runs, (chains[plan[-1]], within and within - len(plan) + 1)])

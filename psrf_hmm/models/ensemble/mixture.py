@@ -1,26 +1,25 @@
 """A weighted average of several models' predictions."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from psrf_hmm.arrays import Floats, Immutable
+from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.batch import Batch, ParallelBatch
-from psrf_hmm.models.context import ActionCodes, Future
-from psrf_hmm.sequences.alphabet import Alphabet
+from psrf_hmm.models.batch import ActionCodes, Future, ParallelBatch
+from psrf_hmm.models.drawing import mixed_sampler, run_sampler
+from psrf_hmm.models.stepping import BatchedModel
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.batch import Rows
 from psrf_hmm.storage.records import Fields, Record, Writer
 
 
-class MixtureModel(Immutable, SequenceModel):
+class MixtureModel(BatchedModel, SequenceModel):
     """What ``refine=True`` learns: every component reads the history, and their predictions are averaged.
 
-    The state is a tuple of the components' states, which ``transform`` joins end to end.
+    ``transform`` joins the components' states end to end.
 
     Attributes
     ----------
@@ -37,7 +36,6 @@ class MixtureModel(Immutable, SequenceModel):
     """
 
     _record_kind = "mixture"
-    alphabet_: Alphabet
     components: Mapping[str, SequenceModel]
 
     def __init__(self, components: Mapping[str, SequenceModel], weights: Mapping[str, float]) -> None:
@@ -47,10 +45,7 @@ class MixtureModel(Immutable, SequenceModel):
             raise InputError(f"The weights are {dict(weights)}. Give each component a share of 1, above 0.")
         first = self._models[0]
         self._set(components=dict(components), alphabet_=first._alphabet, terminates_=bool(first.terminates_))
-        if any(
-            (model._alphabet, model.terminates_) != (self.alphabet_, self.terminates_)
-            for model in self._models
-        ):
+        if len({(model._alphabet, bool(model.terminates_)) for model in self._models}) > 1:
             raise InputError(
                 "The components differ in their alphabet or in whether they end. Give them the same."
             )
@@ -63,24 +58,6 @@ class MixtureModel(Immutable, SequenceModel):
     def n_parameters_(self) -> int:
         return sum((model.n_parameters_ or 0) + 1 for model in self._models) - 1
 
-    def initial_state(self) -> tuple[Any, ...]:
-        """Return each component's state before any symbol."""
-        return tuple(model.initial_state() for model in self._models)
-
-    def next_distribution(self, state: tuple[Any, ...]) -> Floats:
-        """Return the probability of each label, then of the end if the model terminates."""
-        return self._weights @ [model.next_distribution(part) for model, part in self._paired(state)]
-
-    def advance(self, state: tuple[Any, ...], symbol: Any) -> tuple[Any, ...]:
-        """Return each component's state after the label ``symbol``."""
-        return tuple(model.advance(part, symbol) for model, part in self._paired(state))
-
-    def _paired(self, state: tuple[Any, ...]) -> Iterator[tuple[SequenceModel, Any]]:
-        return zip(self._models, state, strict=True)
-
-    def _step(self, state: tuple[Any, ...], code: int) -> tuple[Any, ...]:
-        return tuple(model._step(part, code) for model, part in self._paired(state))
-
     def _input_names(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for model in self._models for name in model._input_names()))
 
@@ -90,26 +67,20 @@ class MixtureModel(Immutable, SequenceModel):
             return np.log(np.average(parts, axis=0, weights=self._weights))
 
     def _distribution_blocks(self, sequences: Sequences, size: int) -> Iterator[Floats]:
-        for blocks in zip(
-            *(model._distribution_blocks(sequences, size) for model in self._models), strict=True
-        ):
-            yield np.tensordot(self._weights, blocks, 1)
-
-    def _final_distributions(self, sequences: Sequences) -> Floats:
-        total = self._weights[0] * self._models[0]._final_distributions(sequences)
-        for weight, model in zip(self._weights[1:], self._models[1:], strict=True):
-            total += weight * model._final_distributions(sequences)
-        return total
+        each = (model._distribution_blocks(sequences, size) for model in self._models)
+        return (np.tensordot(self._weights, blocks, 1) for blocks in zip(*each, strict=True))
 
     def _states(self, sequences: Sequences) -> Floats:
         return np.hstack([model._states(sequences) for model in self._models])
 
-    def _batch(self, histories: Sequences, rows: Rows) -> Batch:
+    def _batch(self, histories: Sequences, rows: Rows) -> ParallelBatch:
         return _MixtureBatch(self, [model._batch(histories, rows) for model in self._models])
 
     def _sample(self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator) -> Sequences:
         if len(self._models) == 1:
             return self._models[0]._sample(n, length, prefix, rng)
+        if sampler := mixed_sampler(self._batch(prefix, None).parts, self._weights):
+            return run_sampler(sampler, self, n, length, rng)
         return super()._sample(n, length, prefix, rng)
 
     def _count_repairs(self, sequences: Sequences) -> int:
@@ -137,16 +108,10 @@ class MixtureModel(Immutable, SequenceModel):
         return cls(dict(zip(weights, models, strict=True)), weights)
 
 
-@dataclass
 class _MixtureBatch(ParallelBatch):
-    model: MixtureModel
-
     def predict(self, actions: ActionCodes = None) -> Floats:
         parts = np.array([part.predict() for part in self.parts])
         return self.model._weights.dot(parts.reshape(len(parts), -1)).reshape(parts.shape[1:])
-
-    def state(self) -> tuple[Any, ...]:
-        return tuple(part.state() for part in self.parts)
 
     def look_ahead(self, steps: int, future: Future) -> Floats:
         return self.model._weights @ [part.look_ahead(steps, future) for part in self.parts]

@@ -8,18 +8,20 @@ from typing import Any, Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from psrf_hmm.arrays import Floats, Immutable, Indices
+from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.kernels.batches import tilt_rows
+from psrf_hmm.kernels.features import project_batch
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.batch import Batch
-from psrf_hmm.models.context import ActionCodes, Context
+from psrf_hmm.models.batch import ActionCodes, Batch, Context, ParallelBatch
+from psrf_hmm.models.drawing import mixed_sampler, run_sampler
 from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.models.predictive.projection import Projection, describe_projection, restore_projection
-from psrf_hmm.models.stepping import last_positions
-from psrf_hmm.sequences.alphabet import GAP, Alphabet
+from psrf_hmm.models.stepping import BatchedModel
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.batch import FeatureBatch, FeaturePlan, Rows
 from psrf_hmm.storage.records import Fields, Record, Writer
+
+_FEWEST_IN_A_BATCH = 32  # Fewer samples are drawn faster one after another.
 
 
 def tilt(distributions: Floats, log_factors: Floats) -> Floats:
@@ -30,11 +32,10 @@ def tilt(distributions: Floats, log_factors: Floats) -> Floats:
     return tilted
 
 
-class TiltedModel(Immutable, SequenceModel):
+class TiltedModel(BatchedModel, SequenceModel):
     """A mixture reweighted by f: ``P(o | h)`` is proportional to ``mixture(o | h) exp(θ_oᵀ f(h))``.
 
-    ``PSRF(refine=True)`` may learn one. Its state is the pair of the mixture's and f's, and ``transform``
-    gives the mixture's.
+    ``PSRF(refine=True)`` may learn one. ``transform`` gives the mixture's state.
 
     Attributes
     ----------
@@ -46,7 +47,6 @@ class TiltedModel(Immutable, SequenceModel):
     """
 
     _record_kind = "tilted"
-    alphabet_: Alphabet
     mixture: MixtureModel
     projection: Projection
 
@@ -61,48 +61,37 @@ class TiltedModel(Immutable, SequenceModel):
     def n_parameters_(self) -> int:
         return self.mixture.n_parameters_ + self.projection.weights.size
 
-    def initial_state(self) -> tuple[Any, Any]:
-        """Return the state before any symbol."""
-        return self.mixture.initial_state(), self.projection.f.initial()
-
-    def next_distribution(self, state: tuple[Any, Any]) -> Floats:
-        """Return the probability of each label, then of the end if the model terminates."""
-        return tilt(self.mixture.next_distribution(state[0])[None], self.projection.of_state(state[1])[None])[
-            0
-        ]
-
-    def advance(self, state: tuple[Any, Any], symbol: Any) -> tuple[Any, Any]:
-        """Return the state after the label ``symbol``."""
-        return self._step(state, self.alphabet_.code(symbol))
-
-    def _step(self, state: tuple[Any, Any], code: int) -> tuple[Any, Any]:
-        f_state = state[1] if code == GAP else self.projection.f.update(state[1], self.alphabet_[code])
-        return self.mixture._step(state[0], code), f_state
-
     def _input_names(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys((*self.mixture._input_names(), *self.projection.f._input_names())))
 
-    def _cells(self, sequences: Sequences) -> csr_array:
-        if not len(self.projection.columns):
-            return csr_array((sequences.n_positions, 0))
-        values = self.projection.values(sequences)
-        clipped = self.projection.clipped(values.data, values.indices)
-        return csr_array((clipped, values.indices, values.indptr), values.shape)
-
     def _distribution_blocks(self, sequences: Sequences, size: int) -> Iterator[Floats]:
-        values = self._cells(sequences)
+        projection, values = self.projection, csr_array((sequences.n_positions, 0))
+        if len(projection.columns):
+            values = projection.values(sequences)
+            clipped = projection.clipped(values.data, values.indices)
+            values = csr_array((clipped, values.indices, values.indptr), values.shape)
         for number, block in enumerate(self.mixture._distribution_blocks(sequences, size)):
-            yield tilt(block, values[number * size : (number + 1) * size] @ self.projection.weights)
-
-    def _final_distributions(self, sequences: Sequences) -> Floats:
-        values = self._cells(sequences)[last_positions(sequences)]
-        return tilt(self.mixture._final_distributions(sequences), values @ self.projection.weights)
+            yield tilt(block, values[number * size : (number + 1) * size] @ projection.weights)
 
     def _states(self, sequences: Sequences) -> Floats:
         return self.mixture._states(sequences)
 
     def _batch(self, histories: Sequences, rows: Rows) -> Batch:
-        return _TiltedBatch(self, self.mixture._batch(histories, rows), self._course.after(histories, rows))
+        return _TiltedBatch(self, [self.mixture._batch(histories, rows)], self._course.after(histories, rows))
+
+    def _sample(self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator) -> Sequences:
+        if n < _FEWEST_IN_A_BATCH and not self._course.given:
+            f, shifts = self._course.after(prefix), np.zeros((1, self.projection.weights.shape[1]))
+            read_out = self.projection.adding(shifts, f), self._forest(f)
+            if sampler := mixed_sampler(
+                self.mixture._batch(prefix, None).parts, self.mixture._weights, *read_out
+            ):
+                return run_sampler(sampler, self, n, length, rng)
+        return super()._sample(n, length, prefix, rng)
+
+    def _forest(self, f: FeatureBatch) -> Any:
+        """What the sampling kernel needs to run any trees."""
+        return None
 
     @property
     def _cost(self) -> float:
@@ -110,9 +99,9 @@ class TiltedModel(Immutable, SequenceModel):
         return 50.0 * len(self.alphabet_)
 
     def _corrected(self, distributions: Floats, f: FeatureBatch) -> Floats:
-        return (
-            tilt(distributions, self.projection.of_fork(f)) if len(self.projection.columns) else distributions
-        )
+        project_batch(*self.projection.adding(shifts := np.zeros(distributions.shape), f))
+        tilt_rows(distributions, shifts)
+        return distributions
 
     @cached_property
     def _course(self) -> FeaturePlan:
@@ -143,32 +132,25 @@ class TiltedModel(Immutable, SequenceModel):
 
 
 @dataclass
-class _TiltedBatch(Batch):
-    model: TiltedModel
-    mixture: Batch
+class _TiltedBatch(ParallelBatch):
+    """The batch of the mixture, and the states of f."""
+
     f: FeatureBatch
 
     def predict(self, actions: ActionCodes = None) -> Floats:
-        return self.model._corrected(self.mixture.predict(), self.f)
+        return self.model._corrected(self.parts[0].predict(), self.f)
 
     def advance(self, codes: Indices, context: Context) -> None:
-        self.mixture.advance(codes, context)
+        self.parts[0].advance(codes, context)
         self.f.advance(codes, context.rows, context.repeats)
 
     def take(self, parents: Indices) -> Self:
-        return type(self)(self.model, self.mixture.take(parents), self.f.take(parents))
-
-    def state(self) -> tuple[Any, Any]:
-        return self.mixture.state(), self.f.state()
+        return type(self)(self.model, [self.parts[0].take(parents)], self.f.take(parents))
 
     @property
     def cost(self) -> float:
-        return self.mixture.cost + self.f.cost + self.model._cost
+        return super().cost + self.f.cost + self.model._cost
 
     @property
     def may_fail(self) -> bool:
-        return self.mixture.may_fail or bool(self.f.plan.given)
-
-    @property
-    def guide(self) -> Any:
-        return self.mixture.guide
+        return super().may_fail or bool(self.f.plan.given)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from psrf_hmm.arrays import Codes, Floats, Seed, generator
 from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.limits import check_memory, whole_number
-from psrf_hmm.models.context import Future
+from psrf_hmm.models.batch import Future
 from psrf_hmm.models.controlled.conditioned import ConditionedModel
 from psrf_hmm.models.drawing import Responder
 from psrf_hmm.models.hidden.chain import Evidence, SymbolChain, state_names
@@ -197,7 +197,7 @@ class ControlledHMM(SymbolChain, ConditionedModel):
         return ()
 
     def _responder(self, n: int, prefix: Sequences, future: Future, rng: np.random.Generator) -> Responder:
-        belief = self._final_state(prefix) if len(prefix.codes) else self.start
+        belief = self._batch(prefix, None).state() if len(prefix.codes) else self.start
         hidden: Any = rng.choice(self.n_states, n, p=belief / belief.sum())
         k, ends = self.n_states, np.zeros(self.n_states) if self.ends is None else self.ends
         moves = _Table(np.insert(self.transitions, k, ends, axis=2))

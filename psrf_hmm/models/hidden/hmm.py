@@ -12,10 +12,10 @@ from psrf_hmm.arrays import Floats, Seed, generator
 from psrf_hmm.errors import InputError
 from psrf_hmm.kernels.hmm.sampling import sample_hidden
 from psrf_hmm.limits import check_memory, whole_number
-from psrf_hmm.models.drawing import n_to_draw
+from psrf_hmm.models.drawing import Sampler, n_to_draw
 from psrf_hmm.models.hidden.chain import Evidence, SymbolChain, state_names
 from psrf_hmm.models.hidden.paths import cumulative, draw_paths, draw_posterior_paths
-from psrf_hmm.models.linear.exact import ExactModel, Sampler, Tables
+from psrf_hmm.models.linear.exact import ExactModel, Tables
 from psrf_hmm.models.linear_form import LinearForm
 from psrf_hmm.models.parameters import as_alphabet, as_probabilities, precision_of, rounding_divisors
 from psrf_hmm.sequences.alphabet import Alphabet
@@ -183,9 +183,6 @@ class HMM(SymbolChain, ExactModel):
         lasts = np.ones((n, k)) if length == given else chain[:k].T[following]
         pasts = draw_posterior_paths(self._trellis(history), np.zeros(n, np.int64), lasts, rng)
         return samples, np.insert(paths, np.repeat(firsts, given), pasts)
-
-    def _gap_operator(self) -> Floats:
-        return self._tables.moves[0]
 
     def _linear_form(self) -> LinearForm:
         size, n_symbols = len(self._start), len(self.alphabet_)

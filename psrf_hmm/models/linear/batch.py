@@ -1,6 +1,5 @@
 """The batch of states of an HMM or an operator model, whose matrices give exact chances and tight bounds."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -9,13 +8,8 @@ import numpy as np
 
 from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.errors import Argument, TooLargeError
-from psrf_hmm.kernels.batches import predict_linear, step_linear
-from psrf_hmm.models.batch import USUAL_WORK, Batch, Ceiling
-from psrf_hmm.models.context import (
-    ActionCodes,
-    Context,
-    Future,
-)
+from psrf_hmm.kernels.hmm.filtering import Linear, predict_linear, step_linear
+from psrf_hmm.models.batch import USUAL_WORK, ActionCodes, Batch, Ceiling, Context, Future
 
 _FAINT = 1e-150  # A bound is kept above this, so that it cannot underflow to "impossible".
 _MOST_SWEEPS, _LARGEST_SWEEP = 1000, 2**26
@@ -27,18 +21,17 @@ _MOST_SIGNED_STEPS = 10**9  # Past this, rounding errors of either sign could ad
 class LinearBatch(Batch):
     """States of shape (n, k), in which the kernels may hold a faint entry as its logarithm."""
 
-    model: Any
     states: Floats
-    shown: Callable[[Floats], Any] = np.asarray  # Turns a state into that of the model which the user holds.
 
-    @property
-    def tables(self) -> Any:
-        return self.model._tables
+    kernel = "linear"
+    tables = property(lambda self: self.model._tables)
+    n_symbols = property(lambda self: len(self.model.alphabet_))
+    mass = property(lambda self: self.tables.readout[-2:].sum(axis=0))
+    guide = property(lambda self: self)
 
     @cached_property
-    def _arrays(self) -> tuple[Floats, ...]:
-        """The first arguments of ``step_linear``."""
-        return *self.tables, self.model._scratch(), self.states
+    def arrays(self) -> Linear:  # type: ignore[override]
+        return *self.tables, np.empty(self.states.shape[1] + self.n_symbols + 1), self.states
 
     @property
     def vectors(self) -> Floats:
@@ -50,34 +43,24 @@ class LinearBatch(Batch):
         n_rows, k = self.tables.readout.shape
         return float(100 + k * (k + n_rows))
 
-    @property
-    def n_symbols(self) -> int:
-        return len(self.tables.readout) - 2
-
-    @property
-    def mass(self) -> Floats:
-        return self.tables.readout[-2:].sum(axis=0)
-
     def predict(self, actions: ActionCodes = None) -> Floats:
-        tables = self.model._tables
-        distributions = np.empty((len(self.states), len(tables.readout) - 2 + self.model.terminates_))
-        predict_linear(self.states, tables.readout, tables.noise, distributions)
+        distributions = np.empty((len(self.states), len(self.model.alphabet_) + self.model.terminates_))
+        predict_linear(self.arrays, distributions)
         return distributions
 
     def advance(self, codes: Indices, context: Context) -> None:
-        arguments: tuple[Any, ...] = (*self._arrays, codes)
-        step_linear(*arguments)
+        step_linear(self.arrays, codes)
 
     def take(self, parents: Indices) -> Self:
-        return type(self)(self.model, self.states[parents], self.shown)
+        return type(self)(self.model, self.states[parents])
 
     def state(self) -> Any:
-        return self.shown(self.vectors[0])
+        return self.vectors[0]
 
     def look_ahead(self, steps: int, future: Future) -> Floats:
         """Skip the symbols between exactly, by squaring their summed operator."""
         model, state, mass = self.model, self.vectors[0], self.mass
-        power, remaining = model._gap_operator(), steps - 1
+        power, remaining = self.tables.moves[-1], steps - 1
         with np.errstate(under="ignore"):
             while remaining:
                 if remaining & 1:
@@ -87,7 +70,7 @@ class LinearBatch(Batch):
                 if not model.terminates_:  # Squaring doubles the rounding error in the total.
                     power /= model._start @ power @ mass
         going = min(max(float(state @ mass), 0.0), 1.0) if model.terminates_ else 1.0
-        distribution = going * model._distribution(state)
+        distribution = going * LinearBatch(model, state[None]).predict()[0]
         distribution[-1] += 1 - going
         return distribution
 
@@ -142,10 +125,6 @@ class LinearBatch(Batch):
         """Return the bound for each symbol and hidden state, of shape (n_symbols, k)."""
         return self.tables.gates[: self.n_symbols] * ahead
 
-    @property
-    def guide(self) -> Self:
-        return self
-
     def exact_chances(self, is_hit: Flags, within: int | None, future: Future) -> Floats:
         return self.vectors @ self.values([(self.chain(is_hit), within)])
 
@@ -165,11 +144,10 @@ class LinearBatch(Batch):
         _, readout, gates, moves, _ = self.tables
         k, hits = readout.shape[1], is_hit[: self.n_symbols]
         chain, others = np.eye(k + 2), shares * ~hits
-        chain[:k, :k] = (
-            (others @ gates[:-2])[:, None] * moves[0]
-            if len(moves) == 1
-            else np.tensordot(others, moves[:-1], 1)
-        )
+        if len(moves) == 1:
+            chain[:k, :k] = (others @ gates[:-2])[:, None] * moves[0]
+        else:
+            chain[:k, :k] = np.tensordot(others, moves[:-1], 1)
         chain[:k, k] = (shares * hits) @ readout[:-2]
         chain[:k, k if is_hit[self.n_symbols :].any() else k + 1] += readout[-2]
         return chain

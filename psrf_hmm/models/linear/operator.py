@@ -1,7 +1,6 @@
 """The linear model with one matrix per symbol."""
 
 from collections.abc import Iterable
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,8 +9,7 @@ from numpy.typing import ArrayLike
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
 from psrf_hmm.kernels.hmm.filtering import NEGATIVE
-from psrf_hmm.kernels.hmm.sampling import sample_filtered
-from psrf_hmm.models.linear.exact import ExactModel, Sampler, Tables
+from psrf_hmm.models.linear.exact import ExactModel, Tables
 from psrf_hmm.models.linear_form import LinearForm
 from psrf_hmm.models.parameters import ROUNDING, as_alphabet, as_numbers, precision_of, rounding_divisors
 from psrf_hmm.sequences.ragged import Sequences
@@ -141,14 +139,8 @@ class OperatorModel(ExactModel):
     def _count_repairs(self, sequences: Sequences) -> int:
         return self._run(sequences, "guesses").repairs if len(self._tables.noise) else 0
 
-    def _gap_operator(self) -> Floats:
-        return self._tables.moves[-1]
-
     def _linear_form(self) -> LinearForm:
         return LinearForm(self.start, self.operators, self.mass, self.ends)
-
-    def _sampler(self, state: Floats) -> Sampler:
-        return partial(sample_filtered, state, *self._tables, self.terminates_, state.copy())
 
     def _to_record(self, writer: Writer) -> Fields:
         return {

@@ -1,22 +1,23 @@
 """A PSR or PSR-f that equals a known linear model."""
 
 import math
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
-from psrf_hmm.arrays import Floats
+from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.limits import check_memory
+from psrf_hmm.models.batch import Batch
 from psrf_hmm.models.linear.batch import LinearBatch
 from psrf_hmm.models.linear.exact import ExactModel
 from psrf_hmm.models.linear_form import LinearForm
-from psrf_hmm.models.predictive.batch import PredictiveState
 from psrf_hmm.models.predictive.projection import Projection, describe_projection, restore_projection
 from psrf_hmm.models.predictive.psr import FilterRun, PredictiveStateModel
-from psrf_hmm.sequences.alphabet import GAP
+from psrf_hmm.models.stepping import BatchedModel
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.batch import Rows
 from psrf_hmm.storage.records import Fields, Record, Writer
@@ -24,13 +25,19 @@ from psrf_hmm.storage.records import Fields, Record, Writer
 # A probability below this may be mostly rounding error, which dividing by it would spread to the state.
 _FAINT = 1e-7
 _LOG_FAINT = math.log(_FAINT)
-_ZERO = 1e-13
 
 
-class _Unaided(NamedTuple):
-    """The source model's state. It replaces f's state from the step at which the source takes over."""
+@dataclass
+class _SourceBatch(LinearBatch):
+    """The states of the source, which a converted model follows one symbol at a time."""
 
-    state: Floats
+    down: Floats
+
+    vector = property(lambda self: self.vectors[0] @ self.down, doc="The first state, converted.")
+    state = Batch.state
+
+    def take(self, parents: Indices) -> Self:
+        return replace(self, states=self.states[parents])
 
 
 def change_coordinates(form: LinearForm, down: Floats, up: Floats, n_updated: int) -> tuple[Floats, ...]:
@@ -82,25 +89,6 @@ class ConvertedModel(PredictiveStateModel):
     def _linear_form(self) -> LinearForm:
         return self._form
 
-    def _step(self, state: PredictiveState, code: int) -> PredictiveState:
-        if code == GAP or isinstance(state.f_state, _Unaided) or self.next_distribution(state)[code] < _FAINT:
-            return self._advance_unaided(state, code)
-        return super()._step(state, code)
-
-    def _source_state(self, state: PredictiveState) -> Floats:
-        return state.f_state.state if isinstance(state.f_state, _Unaided) else state.vector @ self.up
-
-    def _advance_unaided(self, state: PredictiveState, code: int) -> PredictiveState:
-        current = self._source_state(state)
-        moved = current @ (self.source._gap_operator() if code == GAP else self._form.operators[code])
-        weight = moved @ self._form.mass
-        return self._unaided(
-            moved / weight if weight > _ZERO else self.source._step(self.source._tables.restart, code)
-        )
-
-    def _unaided(self, source_state: Floats) -> PredictiveState:
-        return PredictiveState(source_state @ self.down, _Unaided(source_state))
-
     def _run(self, sequences: Sequences, keep: str = "", f_values: csr_array | None = None) -> FilterRun:
         if not sequences.has_gaps:
             run = super()._run(sequences, keep, f_values)
@@ -113,7 +101,6 @@ class ConvertedModel(PredictiveStateModel):
             totals=np.ones(sequences.n_positions),
             guesses=source._best_guesses(sequences) if keep == "guesses" else np.zeros(0, np.int32),
             states=source._states(sequences) @ self.down if keep == "states" else nothing,
-            finals=source._final_distributions(sequences) if keep == "finals" else nothing,
             lasts=nothing,
             n_repairs=0,
         )
@@ -126,7 +113,10 @@ class ConvertedModel(PredictiveStateModel):
         return self.source._step_log_probs(sequences)
 
     def _batch(self, histories: Sequences, rows: Rows) -> LinearBatch:
-        return LinearBatch(self.source, self.source._batch(histories, rows).states, self._unaided)
+        return _SourceBatch(self.source, self.source._batch(histories, rows).states, self.down)
+
+    def _resumed(self, state: Any) -> Batch:
+        return BatchedModel._resumed(self.source, state)
 
     def _sample(self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator) -> Sequences:
         return self.source._sample(n, length, prefix, rng)

@@ -68,14 +68,10 @@ class Projection(Immutable):
         """Return the used entries of f at each position, of shape (n_positions, m)."""
         return keep_columns(evaluate(self.f, sequences), self.columns)
 
-    def of_state(self, f_state: Any) -> Floats:
-        """Return ``Wᵀ f``, of shape (d,), for one running state of f."""
-        values = np.asarray(self.f.value(f_state), dtype=float).ravel()[self.columns]
-        return self.clipped(values, slice(None)) @ self.weights
-
-    def of_fork(self, fork: FeatureBatch) -> Floats:
-        """Return ``Wᵀ f``, of shape (n, d), in each continuation."""
-        return fork.projected(self.columns, self.weights, self._bounds)
+    def adding(self, out: Floats, f: FeatureBatch) -> tuple[Any, ...]:
+        """Return the arguments with which ``project_batch`` adds ``Wᵀ f`` to the end of ``out``."""
+        instructions, numbers, _, *rest = self.reader(f)
+        return out, instructions, numbers, f.memories, *rest
 
     def reader(self, follower: FeatureBatch) -> Reader:
         """Return the arrays from which kernels compute ``Wᵀ f`` in the state of ``follower``."""
@@ -94,16 +90,8 @@ class Projection(Immutable):
 def no_reader() -> Reader:
     """Return what kernels take in place of a projection that is not there."""
     numbers, places, table = np.zeros(0), np.zeros(0, np.int64), frozen(np.zeros((0, 0)))
-    return (
-        EMPTY_PROGRAM.instructions,
-        numbers,
-        numbers,
-        places,
-        numbers,
-        frozen(places, np.int64),
-        table,
-        table,
-    )
+    follower = EMPTY_PROGRAM.instructions, numbers, numbers, places, numbers
+    return *follower, frozen(places, np.int64), table, table
 
 
 def describe_projection(projection: Projection | None, alphabet: Alphabet, writer: Writer) -> Fields | None:

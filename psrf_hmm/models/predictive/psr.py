@@ -3,38 +3,33 @@
 import copy
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
-from psrf_hmm.arrays import Codes, Floats, Immutable, Indices
+from psrf_hmm.arrays import Codes, Floats, Immutable, Indices, sum_by
 from psrf_hmm.errors import InputError
-from psrf_hmm.kernels.psr.filtering import (
-    Filter,
-    run_filter,
-)
+from psrf_hmm.kernels.features import project_batch
+from psrf_hmm.kernels.psr.filtering import Filter, draw, predict_predictive, run_filter, step_predictive
 from psrf_hmm.kernels.simd.rows import padded, zero_rows
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.batch import Batch
-from psrf_hmm.models.context import (
-    NO_CONTEXT,
-    needs_stream,
-)
+from psrf_hmm.models.batch import ActionCodes, Batch, Context
+from psrf_hmm.models.drawing import run_sampler
 from psrf_hmm.models.parameters import ROUNDING
-from psrf_hmm.models.predictive.batch import PredictiveBatch, PredictiveState
 from psrf_hmm.models.predictive.projection import (
     Projection,
     describe_projection,
+    no_reader,
     restore_projection,
 )
-from psrf_hmm.models.predictive.sampling import draw_sequences, predictive_sampler, reader_after
-from psrf_hmm.sequences.alphabet import GAP, Alphabet
+from psrf_hmm.models.stepping import BatchedModel
+from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.convert import as_history
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.batch import FeaturePlan, Rows
+from psrf_hmm.state.batch import FeatureBatch, FeaturePlan, Rows
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
 
@@ -70,15 +65,13 @@ class FilterRun(NamedTuple):
     """The result of filtering sequences. Arrays that were not asked for are empty.
 
     At each position, ``hits`` is the weight of the event that occurred, ``totals`` that of all events, and
-    ``guesses`` the likeliest event. ``finals`` holds the weights of the columns after each sequence, and
-    ``lasts`` the updated part of the state there.
+    ``guesses`` the likeliest event. ``lasts`` is the updated part of the state after each sequence.
     """
 
     hits: Floats
     totals: Floats
     guesses: Codes
     states: Floats
-    finals: Floats
     lasts: Floats
     n_repairs: int
 
@@ -89,7 +82,7 @@ def _read_only(array: Floats) -> Floats:
     return view
 
 
-class PredictiveStateModel(Immutable, SequenceModel):
+class PredictiveStateModel(BatchedModel, SequenceModel):
     """A PSR or PSR-f: what ``PSR``, ``PSRF``, ``to_psr`` and ``to_psrf`` produce.
 
     The state is ``b = [q; 0] + [0; Wᵀf(h)]``. The raw weights of the next event are ``readout @ b``,
@@ -118,13 +111,11 @@ class PredictiveStateModel(Immutable, SequenceModel):
 
     _record_kind = "predictive"
     _kernel_tables = ("_filter",)
-    alphabet_: Alphabet
     projection: Projection | None
     smoothing: Smoothing | None
     rank_: int
     n_relevant_: int
     _filter: Filter
-    _needed: tuple[str, ...] = ()
 
     def __init__(
         self,
@@ -142,7 +133,6 @@ class PredictiveStateModel(Immutable, SequenceModel):
         self._set(
             alphabet_=alphabet, terminates_=bool(terminates), projection=projection, smoothing=smoothing
         )
-        self._set(_needed=() if projection is None else projection.f._input_names())
         tables = self._build_filter(start, operators, readout)
         n_relevant = tables.f_weights.shape[1] if n_relevant is None else n_relevant
         self._set(_filter=tables, rank_=len(tables.readout), n_relevant_=n_relevant)
@@ -228,48 +218,15 @@ class PredictiveStateModel(Immutable, SequenceModel):
         """
         return self._by_event(self._states(as_history(history, self.alphabet_))[-1] @ self._filter.readout)
 
-    def initial_state(self) -> PredictiveState:
-        vector = np.zeros(self.rank_)
-        vector[: len(self.start)] = self.start
-        return self._with_f(vector, None if self.projection is None else self.projection.f.initial())
-
-    def next_distribution(self, state: PredictiveState) -> Floats:
-        return self._alone(state).predict()[0]
-
-    def advance(self, state: PredictiveState, symbol: Hashable) -> PredictiveState:
-        return self._step(state, self.alphabet_.code(symbol))
-
-    def _step(self, state: PredictiveState, code: int) -> PredictiveState:
-        batch, f_state = self._alone(state), state.f_state
-        batch.advance(np.array([code], np.int64), NO_CONTEXT)
-        if self.projection is not None and code != GAP:
-            f_state = self.projection.f.update(f_state, self.alphabet_[code])
-        return self._with_f(batch.vectors[0], f_state)
-
-    def _alone(self, state: PredictiveState) -> PredictiveBatch:
-        """Check a caller's state, and return a batch that holds a copy of its vector."""
-        if self._needed:
-            raise needs_stream(self._needed)
-        if np.shape(state.vector) != (self.rank_,):
-            raise InputError(
-                "This state is not one of this model. Begin with initial_state(), and use advance."
-            )
-        return PredictiveBatch(self, np.array([state.vector], np.float64))
-
-    def _with_f(self, vector: Floats, f_state: Any) -> PredictiveState:
-        if self.projection is not None:
-            vector[self.rank_ - self.projection.weights.shape[1] :] += self.projection.of_state(f_state)
-        return PredictiveState(vector, f_state)
-
     def _input_names(self) -> tuple[str, ...]:
-        return self._needed
+        return () if self.projection is None else self.projection.f._input_names()
 
     @cached_property
     def _course(self) -> FeaturePlan | None:
         return None if self.projection is None else FeaturePlan(self.projection.f, self.alphabet_)
 
     def _run(self, sequences: Sequences, keep: str = "", f_values: csr_array | None = None) -> FilterRun:
-        """Filter the sequences. ``keep`` may ask for "guesses", "states", "finals" or "lasts" as well.
+        """Filter the sequences. ``keep`` may ask for "guesses", "states" or "lasts" as well.
 
         ``f_values`` is ``projection.values(sequences)``, if the caller already has it.
         """
@@ -283,10 +240,9 @@ class PredictiveStateModel(Immutable, SequenceModel):
         lasts = np.empty((len(sequences) if keep == "lasts" else 0, len(model.start)))
         guesses = np.zeros(n_positions if keep == "guesses" else 0, np.int32)
         states = np.empty((n_positions if keep == "states" else 0, self.rank_))
-        finals = np.empty((len(sequences) if keep == "finals" else 0, len(model.leaders)))
-        outputs = (model.new_work(), lasts, hits, totals, guesses if len(guesses) else None, states, finals)
+        outputs = (model.new_work(), lasts, hits, totals, guesses if len(guesses) else None, states)
         n_repairs = run_filter(model, sequences.codes, sequences.offsets, pointers, rows, values, *outputs)
-        return FilterRun(hits, totals, guesses, states, finals, lasts, n_repairs)
+        return FilterRun(hits, totals, guesses, states, lasts, n_repairs)
 
     def _normalise(self, hits: Floats, totals: Floats, frequencies: Floats) -> Floats:
         floor, usable = self._filter.floor, (totals > 0) & (totals < np.inf)
@@ -313,10 +269,6 @@ class PredictiveStateModel(Immutable, SequenceModel):
     def _best_guesses(self, sequences: Sequences) -> Codes:
         return self._run(sequences, "guesses").guesses
 
-    def _final_distributions(self, sequences: Sequences) -> Floats:
-        finals = self._by_event(self._run(sequences, "finals").finals)
-        return self._normalise(finals, finals.sum(axis=1, keepdims=True), self._filter.frequencies)
-
     def _states(self, sequences: Sequences) -> Floats:
         return self._run(sequences, "states").states
 
@@ -328,18 +280,26 @@ class PredictiveStateModel(Immutable, SequenceModel):
         vectors[:, : len(self.start)] = (
             self._run(histories, "lasts").lasts if len(histories.codes) else self.start
         )
-        if self._course is None:
-            return PredictiveBatch(self, vectors)
-        batch = PredictiveBatch(self, vectors, self._course.after(histories, rows))
-        batch.add_f()
+        batch = PredictiveBatch(self, vectors, self._course and self._course.after(histories, rows))
+        if batch.f is not None:
+            project_batch(*batch.arrays[1])
         return batch
 
     def _sample(self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator) -> Sequences:
-        if self._course and self._course.given:
-            return super()._sample(n, length, prefix, rng)
-        reader = reader_after(self.projection, self._course, prefix)
-        sampler = predictive_sampler(self._filter, reader, self._run(prefix, "lasts").lasts[0])
-        return draw_sequences(sampler, n, length, self.alphabet_, self.terminates_, rng)
+        model, reader = self._filter, no_reader()
+        if self.projection and self._course:
+            if self._course.given:
+                return super()._sample(n, length, prefix, rng)
+            reader = self.projection.reader(self._course.after(prefix))
+        members = np.argsort(model.event_columns, kind="stable")
+        columns, splits = model.event_columns[members], model.splits[members]
+        before = np.cumsum(splits) - splits
+        levels = columns + (before - before[np.searchsorted(columns, columns)])
+        choices = padded(sum_by(model.event_columns, model.frequencies)[None]), members, levels
+        firsts = self._run(prefix, "lasts").lasts[0], reader[2].copy()
+        return run_sampler(
+            partial(draw, model, reader, *choices, model.new_work(), *firsts), self, n, length, rng
+        )
 
     def __repr__(self) -> str:
         f = "" if self.projection is None else f", n_relevant={self.n_relevant_}, f={self.projection.f!r}"
@@ -399,3 +359,43 @@ class PredictiveStateModel(Immutable, SequenceModel):
         if smoothing is not None:  # ``_smoothed`` keeps the fallback for a gap, so it cannot be recomputed.
             model._filter.fallbacks[-1] = fallbacks[-1]
         return model
+
+
+@dataclass
+class PredictiveBatch(Batch):
+    """States ``b`` of shape (n, rank), and those of any f."""
+
+    vectors: Floats
+    f: FeatureBatch | None = None
+
+    kernel = "predictive"
+    vector = property(lambda self: self.vectors[0].copy(), doc="The first state.")
+
+    @cached_property
+    def arrays(self) -> tuple[Any, Any]:  # type: ignore[override]
+        """The arrays that step the states, and the arguments of ``project_batch`` that add f's part."""
+        adding = None if self.f is None else self.model.projection.adding(self.vectors, self.f)
+        return self.model._filter.arrays(self.vectors), adding
+
+    def predict(self, actions: ActionCodes = None) -> Floats:
+        distributions = np.empty((len(self.vectors), len(self.model._filter.frequencies)))
+        predict_predictive(self.arrays[0], distributions)
+        return distributions
+
+    def advance(self, codes: Indices, context: Context) -> None:
+        step_predictive(self.arrays[0], codes)
+        if self.f is not None:
+            self.f.advance(codes, context.rows, context.repeats)
+            project_batch(*self.arrays[1])
+
+    def take(self, parents: Indices) -> Self:
+        return type(self)(self.model, self.vectors[parents], None if self.f is None else self.f.take(parents))
+
+    @property
+    def cost(self) -> float:
+        rank, n_events = self.model.rank_, len(self.model._filter.frequencies)
+        return 200 + rank * (rank + n_events) / 6 + (0 if self.f is None else self.f.cost)
+
+    @property
+    def may_fail(self) -> bool:
+        return self.f is not None and bool(self.f.plan.given)
