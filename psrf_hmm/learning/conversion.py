@@ -13,7 +13,7 @@ from psrf_hmm.hankel.exact.oracle import HankelOracle
 from psrf_hmm.hankel.exact.relevance import Examination, bound_to, examine
 from psrf_hmm.kernels.psr.probes import spread_errors
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.linear_form import LinearForm
+from psrf_hmm.models.parameters import LinearForm
 from psrf_hmm.models.predictive.converted import ConvertedModel, change_coordinates
 from psrf_hmm.models.predictive.projection import Projection
 from psrf_hmm.models.predictive.psr import PredictiveStateModel

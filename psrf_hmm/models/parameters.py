@@ -1,8 +1,8 @@
-"""Checks on the arrays and labels that models are built from."""
+"""The arrays and labels that models are built from, and the checks on them."""
 
 import reprlib
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +13,27 @@ from psrf_hmm.sequences.alphabet import Alphabet, is_gap, plain_label
 
 # How far a sum of probabilities may be from 1. This allows for float32, and is what hmmlearn accepts.
 ROUNDING = 1e-5
+
+
+class LinearForm(NamedTuple):
+    """A model whose state is a row vector, which each symbol multiplies by its own matrix.
+
+    A prefix has probability ``start @ operators[x1] @ ... @ operators[xn] @ mass``, and a whole string
+    has the same with ``ends`` in place of ``mass``.
+
+    Attributes
+    ----------
+    start : ndarray of shape (k,)
+    operators : ndarray of shape (n_symbols, k, k)
+    mass : ndarray of shape (k,)
+    ends : ndarray of shape (k,) or None
+        ``None`` for an endless process.
+    """
+
+    start: Floats
+    operators: Floats
+    mass: Floats
+    ends: Floats | None
 
 
 def precision_of(*parts: Any) -> float:

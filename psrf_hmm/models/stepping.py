@@ -15,7 +15,7 @@ from psrf_hmm.arrays import Codes, Floats, Immutable, Indices
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.batch import FIRST, ActionCodes, Batch, Context, SteppedBatch
-from psrf_hmm.models.linear_form import LinearForm
+from psrf_hmm.models.parameters import LinearForm
 from psrf_hmm.models.plans import read_action
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences

@@ -69,10 +69,10 @@ def symbols(n):
         ("hmm", "log_prob", 10**6, "_block"),
         ("hmm", "decode", 10**5, "best_paths"),
         ("hmm", "posteriors", 2 * 10**5, "_block"),
-        ("hmm", "transform", 10**5, "walk"),
+        ("hmm", "transform", 10**5, "_run"),
         ("hmm", "surprise", 2 * 10**5, "_block"),
-        ("hmm", "predict_next", 10**6, "walk"),
-        ("operator", "log_prob", 10**6, "walk"),
+        ("hmm", "predict_next", 10**6, "_run"),
+        ("operator", "log_prob", 10**6, "_run"),
         ("psr", "log_prob", 10**6, "_run"),
         ("ngram", "log_prob", 10**7, "_trace"),
         ("belief", "log_prob", 10**5, "filled"),
@@ -89,9 +89,9 @@ def test_a_long_sequence_can_be_interrupted(kind, method, length, caller):
 @pytest.mark.parametrize(
     ("kind", "length", "caller"),
     [
-        ("hmm", 2 * 10**7, "_sample"),
-        ("operator", 10**6, "_sample"),
-        ("psr", 10**6, "draw_sequences"),
+        ("hmm", 2 * 10**7, "run_sampler"),
+        ("operator", 10**6, "run_sampler"),
+        ("psr", 10**6, "run_sampler"),
     ],
 )
 def test_sampling_can_be_interrupted(kind, length, caller):
@@ -101,7 +101,7 @@ def test_sampling_can_be_interrupted(kind, length, caller):
     assert model(kind).sample(1, 5, random_state=0) == before
 
 
-@pytest.mark.parametrize(("kind", "caller"), [("hmm", "_block"), ("operator", "walk"), ("psr", "_run")])
+@pytest.mark.parametrize(("kind", "caller"), [("hmm", "_block"), ("operator", "_run"), ("psr", "_run")])
 def test_a_handlers_own_error_arrives_and_no_array_is_kept(kind, caller):
     long = symbols(2 * 10**5)
     model(kind).surprise(symbols(5))

@@ -10,7 +10,7 @@ import numpy as np
 from psrf_hmm.arrays import Codes, Flags, Floats, Indices
 from psrf_hmm.kernels.psr.probes import follow_strings, walk
 from psrf_hmm.limits import check_memory
-from psrf_hmm.models.linear_form import LinearForm
+from psrf_hmm.models.parameters import LinearForm
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import StateFunction

@@ -21,8 +21,8 @@ from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.controlled.conditioned import ConditionedModel
 from psrf_hmm.models.linear.exact import ExactModel
 from psrf_hmm.models.linear.operator import OperatorModel
-from psrf_hmm.models.linear_form import LinearForm
 from psrf_hmm.models.ngram import NGramModel
+from psrf_hmm.models.parameters import LinearForm
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.alphabet import END, Alphabet
 from psrf_hmm.sequences.convert import as_strings

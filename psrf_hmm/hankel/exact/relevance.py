@@ -21,7 +21,7 @@ from psrf_hmm.hankel.exact.core import (
 from psrf_hmm.hankel.loadings import Loadings
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.linear.exact import ExactModel
-from psrf_hmm.models.linear_form import LinearForm
+from psrf_hmm.models.parameters import LinearForm
 from psrf_hmm.models.predictive.projection import keep_columns
 from psrf_hmm.models.stepping import last_positions
 from psrf_hmm.sequences.alphabet import Alphabet

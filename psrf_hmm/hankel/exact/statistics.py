@@ -19,7 +19,7 @@ from psrf_hmm.hankel.exact.core import (
 from psrf_hmm.hankel.statistics import FeatureSums, HankelStatistics
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.linear_form import LinearForm
+from psrf_hmm.models.parameters import LinearForm
 from psrf_hmm.models.stepping import last_positions
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import StateFunction

@@ -10,7 +10,7 @@ from psrf_hmm.hankel.exact.core import String, core_tests, find_probes, flatten,
 from psrf_hmm.hankel.exact.statistics import check_size, exact_statistics, linear_form
 from psrf_hmm.learning.spectral.methods.base import Method, check_supported, find_ranks
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.linear_form import LinearForm
+from psrf_hmm.models.parameters import LinearForm
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences

@@ -16,8 +16,13 @@ from psrf_hmm.models.drawing import Sampler, n_to_draw
 from psrf_hmm.models.hidden.chain import Evidence, SymbolChain, state_names
 from psrf_hmm.models.hidden.paths import cumulative, draw_paths, draw_posterior_paths
 from psrf_hmm.models.linear.exact import ExactModel, Tables
-from psrf_hmm.models.linear_form import LinearForm
-from psrf_hmm.models.parameters import as_alphabet, as_probabilities, precision_of, rounding_divisors
+from psrf_hmm.models.parameters import (
+    LinearForm,
+    as_alphabet,
+    as_probabilities,
+    precision_of,
+    rounding_divisors,
+)
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.convert import as_history
 from psrf_hmm.sequences.ragged import Sequences, offsets_of

@@ -1,5 +1,6 @@
 """The base class of ``HMM`` and ``OperatorModel``, which filters, scores and samples exactly, in kernels."""
 
+from abc import abstractmethod
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.kernels.hmm import filtering
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.drawing import mixed_sampler, run_sampler
+from psrf_hmm.models.drawing import run_sampler
 from psrf_hmm.models.linear.batch import LinearBatch
 from psrf_hmm.models.parameters import as_numbers, as_probabilities
 from psrf_hmm.models.stepping import BatchedModel
@@ -116,9 +117,9 @@ class ExactModel(BatchedModel, SequenceModel):
                 )
         return max(float(state @ total), 0.0)
 
+    @abstractmethod
     def _sampler(self, state: Floats) -> Any:
         """A kernel that draws continuations from ``state``."""
-        return mixed_sampler([LinearBatch(self, state[None].copy())], [1.0])
 
     def _sample(self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator) -> Sequences:
         state = self._final_state(prefix)

@@ -9,9 +9,17 @@ from numpy.typing import ArrayLike
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
 from psrf_hmm.kernels.hmm.filtering import NEGATIVE
+from psrf_hmm.models.drawing import mixed_sampler
+from psrf_hmm.models.linear.batch import LinearBatch
 from psrf_hmm.models.linear.exact import ExactModel, Tables
-from psrf_hmm.models.linear_form import LinearForm
-from psrf_hmm.models.parameters import ROUNDING, as_alphabet, as_numbers, precision_of, rounding_divisors
+from psrf_hmm.models.parameters import (
+    ROUNDING,
+    LinearForm,
+    as_alphabet,
+    as_numbers,
+    precision_of,
+    rounding_divisors,
+)
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
@@ -141,6 +149,9 @@ class OperatorModel(ExactModel):
 
     def _linear_form(self) -> LinearForm:
         return LinearForm(self.start, self.operators, self.mass, self.ends)
+
+    def _sampler(self, state: Floats) -> Any:
+        return mixed_sampler([LinearBatch(self, state[None].copy())], [1.0])
 
     def _to_record(self, writer: Writer) -> Fields:
         return {

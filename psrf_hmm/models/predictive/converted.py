@@ -14,7 +14,7 @@ from psrf_hmm.limits import check_memory
 from psrf_hmm.models.batch import Batch
 from psrf_hmm.models.linear.batch import LinearBatch
 from psrf_hmm.models.linear.exact import ExactModel
-from psrf_hmm.models.linear_form import LinearForm
+from psrf_hmm.models.parameters import LinearForm
 from psrf_hmm.models.predictive.projection import Projection, describe_projection, restore_projection
 from psrf_hmm.models.predictive.psr import FilterRun, PredictiveStateModel
 from psrf_hmm.models.stepping import BatchedModel
