@@ -1,14 +1,15 @@
 """The one type of statistics, counted or exact, that every spectral algorithm solves."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from psrf_hmm.arrays import Codes, Floats, Indices
-from psrf_hmm.kernels.psr.moments import sum_outer_products
+from psrf_hmm.kernels.psr.moments import sum_groups, sum_operators
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.state.base import StateFunction
 
@@ -28,8 +29,12 @@ class FeatureSums:
         The entries of f that are kept, in increasing order.
     sums : sparse or dense array of shape (n_rows, m)
         The weighted sum of f over the positions of each row.
+    by_past : sparse or dense array of shape (n_pasts, m)
+        The same for each row of ``histories``.
     moments : sparse array of shape (m, m)
         The weighted sum of ``f fᵀ`` over all those positions.
+    supports : callable
+        For some columns, the total weight of the positions at which each may be nonzero, as far as sums show.
     extremes : ndarray of shape (2, m), optional
         The range in which f was seen, if it might go far outside that.
     """
@@ -37,8 +42,26 @@ class FeatureSums:
     f: StateFunction
     columns: Indices
     sums: Rows
+    by_past: Rows
     moments: csr_array
+    supports: Callable[[Indices], Floats]
     extremes: Floats | None = None
+
+
+class Pools(NamedTuple):
+    """The links between the pasts and the futures of many windows that share few of either.
+
+    A million distinct windows of five symbols may hold only a few thousand strings of three. Whatever
+    concerns one side alone is then computed on those strings.
+    """
+
+    weights: Floats  # (n_pasts,)
+    events: Codes  # (n_pasts,)
+    counts: Floats  # (n_windows,), like the next three
+    pasts: Indices
+    futures: Indices
+    cells: Indices  # the same number for windows that have the same tests and histories
+    hankel: Rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +71,7 @@ class HankelStatistics:
     A row is a group of positions with the same history features and the same next event. Counted rows
     are the distinct windows of the data. Exact rows are a history and an event, and hold conditional
     means. Each matrix of the paper is a weighted product of two members, so the tensor ``P_oT,H`` is
-    never built.
+    never built. With ``pools``, a row is a distinct future, and ``histories`` has one for each past.
 
     Attributes
     ----------
@@ -56,7 +79,7 @@ class HankelStatistics:
         The count or probability of each row.
     events : ndarray of shape (n_rows,)
         The code of the next symbol, or ``len(alphabet)`` for the end.
-    histories : sparse array of shape (n_rows, n_histories)
+    histories : sparse array of shape (n_pasts, n_histories)
     tests : sparse array of shape (n_rows, n_tests)
         The tests on the future that begins with the row's event.
     next_tests : sparse array of shape (n_rows, n_tests)
@@ -82,6 +105,7 @@ class HankelStatistics:
     n_starts: float = np.inf
     history_lengths: Indices | None = None
     test_lengths: Indices | None = None
+    pools: Pools | None = None
 
     @property
     def n_events(self) -> int:
@@ -90,6 +114,8 @@ class HankelStatistics:
     @cached_property
     def hankel(self) -> csr_array:
         """``P_T,H``, of shape (n_tests, n_histories), up to the total weight."""
+        if self.pools is not None:
+            return csr_array(self.pools.hankel)
         return csr_array(self.tests.T @ self.histories.multiply(self.weights[:, None]).tocsr())
 
     @cached_property
@@ -97,30 +123,21 @@ class HankelStatistics:
         """``P_f,H``, of shape (m, n_histories), on the same scale as ``hankel``."""
         if self.features is None:
             return csr_array((0, self.histories.shape[1]))
-        return csr_array(self.features.sums.T @ self.histories)
+        return csr_array(self.features.by_past.T @ self.histories)
 
-    @property
-    def feature_totals(self) -> Floats:
-        """The weighted sum of f over all positions, of shape (m,)."""
-        assert self.features is not None
-        return np.ones(len(self.weights)) @ self.features.sums
+    def histories_by_row(self, basis: Floats) -> Floats:
+        """Return the weighted sum of ``histories @ basis`` over the positions of each row."""
+        if self.pools is None:
+            return (self.histories @ basis) * self.weights[:, None]
+        sums = np.zeros((len(self.weights), basis.shape[1]))
+        sum_groups(self.histories @ basis, self.pools.pasts, self.pools.counts, self.pools.futures, sums)
+        return sums
 
-    @property
-    def feature_tests(self) -> csr_array:
-        """The weighted sum of each test times each entry of f, of shape (n_tests, m)."""
-        assert self.features is not None
-        return csr_array(self.tests.T @ self.features.sums)
-
-    def feature_supports(self, columns: Indices) -> Floats:
-        """Return, for some columns of f, the total weight of the rows in which each is not 0."""
-        assert self.features is not None
-        return self.weights @ (self.features.sums[:, columns] != 0)
-
-    @cached_property
-    def event_rows(self) -> csr_array:
-        """Which rows belong to each event, of shape (n_events, n_rows)."""
-        n_rows = len(self.events)
-        return csr_array((np.ones(n_rows), (self.events, np.arange(n_rows))), shape=(self.n_events, n_rows))
+    def by_event(self, events: Codes, weights: Floats) -> csr_array:
+        """Return the matrix, of shape (n_events, len(events)), that adds up weighted rows by their event."""
+        return csr_array(
+            (weights, events, np.arange(len(events) + 1)), (len(events), self.n_events)
+        ).T.tocsr()
 
     def operator_sums(self, test_basis: Floats, history_basis: Floats) -> tuple[Floats, Floats]:
         """Return ``Uᵀ P_oT,H M`` for every symbol and ``P_o,H M`` for every event.
@@ -134,7 +151,7 @@ class HankelStatistics:
         -------
         ndarray of shape (n_symbols, a, b), and ndarray of shape (n_events, b)
         """
-        past = (self.histories @ history_basis) * self.weights[:, None]
+        past = self.histories_by_row(history_basis)
         operators = np.zeros((len(self.alphabet), test_basis.shape[1], past.shape[1]))
-        sum_outer_products(self.events, self.next_tests @ test_basis, past, operators)
-        return operators, self.event_rows @ past
+        sum_operators(self.events, self.next_tests @ test_basis, past, operators)
+        return operators, self.by_event(self.events, np.ones(len(past))) @ past

@@ -1,23 +1,26 @@
 """From counts of windows to Hankel statistics, on the frequent strings, given strings or features."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from psrf_hmm.arrays import Codes, Flags, Floats, Indices, sum_by
+from psrf_hmm.arrays import Codes, Floats, Indices, sum_by
 from psrf_hmm.hankel.counted.row_sums import sum_rows
 from psrf_hmm.hankel.counted.window_features import Features, FeatureTable, feature_table
-from psrf_hmm.hankel.counted.windows import WindowCounts, renumber
-from psrf_hmm.hankel.statistics import FeatureSums, HankelStatistics
+from psrf_hmm.hankel.counted.windows import WindowCounts, distinct_windows, renumber
+from psrf_hmm.hankel.statistics import FeatureSums, HankelStatistics, Pools, Rows
 from psrf_hmm.kernels.psr.counting import AFTER_END, BEFORE_START, N_MARKS, trace_paths
 from psrf_hmm.sequences.alphabet import GAP
 
 Strings = Sequence[tuple[int, ...]]
 
 MOST_STRINGS_PER_LENGTH = 3000
+# Fewer windows than this are quick to solve unpooled, which also estimates the spread of f better.
+FEWEST_TO_POOL = 20_000
+_WINDOWS_PER_STRING = 2.5  # on each side, for pooling to save time
+_MOST_POOLED_STRINGS = 50_000  # Each gets a dense row of up to twice the rank.
 
 
 class Basis(NamedTuple):
@@ -62,93 +65,164 @@ class _Tree(NamedTuple):
         return self.depths[used[np.argsort(self.columns[used])]]
 
 
+class _Side(NamedTuple):
+    """The strings on one side of the windows, each with the event, and the string that each window has."""
+
+    strings: Codes
+    weights: Floats
+    numbers: Indices
+
+
 def hankel_statistics(counted: WindowCounts, basis: Basis, with_ends: bool) -> HankelStatistics | None:
     """Return the statistics of the windows, or None if there is no window to use.
 
     With ``with_ends`` the end of a sequence is an event. Otherwise it is a cut, past which tests are
     unknown, so the windows that reach it are left out.
     """
-    shape, n_symbols = counted.shape, len(counted.alphabet)
-    used = np.full(len(counted.counts), True) if with_ends else counted.tokens[:, -1] != AFTER_END
-    if not used.any():
+    history, n_symbols = counted.shape.history, len(counted.alphabet)
+    used = np.arange(len(counted.counts)) if with_ends else np.flatnonzero(counted.tokens[:, -1] != AFTER_END)
+    if not len(used):
         return None
-    tokens, counts = (
-        (counted.tokens, counted.counts) if with_ends else (counted.tokens[used], counted.counts[used])
-    )
-    pasts, futures = tokens[:, : shape.history][:, ::-1], tokens[:, shape.history :]
-    tabulate = partial(feature_table, alphabet=counted.alphabet, standardize=basis.standardize)
-    history_basis: _Tree | FeatureTable
-    if basis.history_features is not None:
-        history_basis = tabulate(basis.history_features, pasts, is_past=True)
-    else:
-        history_basis = history_tree(pasts, counts, n_symbols, basis, shape.prefixes)
-    both_futures = np.vstack([futures[:, :-1], futures[:, 1:]])
-    test_basis: _Tree | FeatureTable
-    if basis.test_features is not None:
-        test_basis = tabulate(basis.test_features, both_futures, is_past=False)
-    elif basis.tests is None:
-        test_basis = frequent_tree(both_futures, np.tile(counts / 2, 2), n_symbols, basis.least_count)
-    else:
-        marked = [tuple(AFTER_END if code == n_symbols else code for code in test) for test in basis.tests]
-        test_basis = _given_tree(both_futures, marked, n_symbols)
-    now, following = np.split(test_basis.leaves, 2)
-    events = np.where(futures[:, 0] == AFTER_END, n_symbols, futures[:, 0]).astype(np.int32)
+    counts = counted.counts[used]
+    past, future, is_pooled = _sides(counted, used, counts)
+    histories, tests = _history_basis(past, counted, basis), _test_basis(future, counted, basis)
+    (now, following), leaves = np.split(tests.leaves, 2), histories.leaves
+    events, rows = _events(future.strings[:, 0], n_symbols), future.numbers
 
-    is_first = pasts[:, 0] == BEFORE_START
-    n_starts = float(counts[is_first].sum())
-    opening = is_first if n_starts else np.full(len(counts), True)
-    first_tests = counts[opening] @ test_basis.rows(now[opening]) / counts[opening].sum()
+    is_first = (past.strings[:, history - 1] == BEFORE_START)[past.numbers]
+    starts = sum_by(now[rows[is_first]], counts[is_first])
+    opening = starts if starts.any() else sum_by(now, future.weights)
+    first_tests = opening[opening > 0] @ tests.rows(np.flatnonzero(opening)) / opening.sum()
 
-    # Windows that differ only past the basis become one row.
-    n_test_nodes, n_history_nodes = test_basis.size, history_basis.size
-    rows: Indices = (now * n_test_nodes + following) * (n_symbols + 1) + events.astype(np.int64)
-    n_futures = len(renumber(rows, n_test_nodes**2 * (n_symbols + 1)))
-    rows = rows * n_history_nodes + history_basis.leaves
-    firsts = renumber(rows, n_futures * n_history_nodes)
+    pools = None
+    if is_pooled:
+        longest_tests, longest_histories = now[rows], leaves[past.numbers]
+        hankel = _pooled_hankel(tests, longest_tests, histories, longest_histories, counts)
+        cells = longest_tests * histories.size + longest_histories
+        pools = Pools(
+            past.weights, _events(past.strings[:, -1], n_symbols), counts, past.numbers, rows, cells, hankel
+        )
+    else:  # Windows that differ only past the basis become one row.
+        rows = (now * tests.size + following) * (n_symbols + 1) + events
+        n_futures = len(renumber(rows, tests.size**2 * (n_symbols + 1)))
+        rows = rows * histories.size + leaves
+        firsts = renumber(rows, n_futures * histories.size)
+        now, following, leaves, events = now[firsts], following[firsts], leaves[firsts], events[firsts]
+    weights = future.weights if is_pooled else sum_by(rows, counts)
     return HankelStatistics(
         counted.alphabet,
         with_ends,
-        sum_by(rows, counts),
-        events[firsts],
-        history_basis.rows(history_basis.leaves[firsts]),
-        test_basis.rows(now[firsts]),
-        test_basis.rows(following[firsts]),
+        weights,
+        events,
+        histories.rows(leaves),
+        tests.rows(now),
+        tests.rows(following),
         first_tests,
-        _feature_sums(counted, used, rows, len(firsts), with_ends),
-        n_starts,
-        history_basis.lengths,
-        test_basis.lengths,
+        _feature_sums(counted, used, rows, weights, pools, with_ends),
+        float(starts.sum()),
+        histories.lengths,
+        tests.lengths,
+        pools,
     )
 
 
+def _sides(counted: WindowCounts, used: Indices, counts: Floats) -> tuple[_Side, _Side, bool]:
+    """Return the pasts and futures of the used windows, and whether they are pooled or one for each."""
+    (history, test, _), sides = counted.shape, []
+    if len(counted.counts) >= FEWEST_TO_POOL:
+        starts = used * counted.shape.width
+        for first, width in (0, history + 1), (history, test + 1):
+            numbers, strings = distinct_windows(
+                counted.tokens.ravel()[first:], starts, width, len(counted.alphabet)
+            )
+            if len(strings) > min(len(counted.counts) / _WINDOWS_PER_STRING, _MOST_POOLED_STRINGS):
+                break
+            sides.append(_Side(strings, sum_by(numbers, counts), numbers))
+        else:
+            return sides[0], sides[1], True
+    tokens, numbers = counted.tokens.take(used, axis=0), np.arange(len(used))
+    return (
+        _Side(tokens[:, : history + 1], counts, numbers),
+        _Side(tokens[:, history:], counts, numbers),
+        False,
+    )
+
+
+def _events(tokens: Codes, n_symbols: int) -> Codes:
+    return np.where(tokens == AFTER_END, n_symbols, tokens).astype(np.int32)
+
+
+def _pooled_hankel(
+    tests: _Tree | FeatureTable,
+    rows: Indices,
+    histories: _Tree | FeatureTable,
+    columns: Indices,
+    counts: Floats,
+) -> Rows:
+    """Return ``P_T,H`` from the table of each window's longest test, ``rows``, by its longest history."""
+    by_window = csr_array((counts, columns, np.arange(len(counts) + 1)), (len(counts), histories.size))
+    table = sum_rows(by_window, rows, tests.size, np.ones(len(rows)))
+    return tests.rows(np.arange(tests.size)).T.tocsr() @ table @ histories.rows(np.arange(histories.size))
+
+
 def _feature_sums(
-    counted: WindowCounts, used: Flags, rows: Indices, n_rows: int, with_ends: bool
+    counted: WindowCounts, used: Indices, rows: Indices, weights: Floats, pools: Pools | None, with_ends: bool
 ) -> FeatureSums | None:
-    features = counted.features
-    if features is None:
+    if (features := counted.features) is None:
         return None
-    groups = np.zeros(len(used), np.int64)
-    groups[used] = rows
+    groups, is_used = np.zeros(len(counted.counts), np.int64), np.zeros(len(counted.counts))
+    groups[used], is_used[used] = rows, 1.0
+    by_past = sums = sum_rows(features.sums, groups, len(weights), is_used)
+    if pools is not None:
+        groups[used] = pools.pasts
+        by_past = sum_rows(features.sums, groups, len(pools.weights), is_used)
+
+    def supports(columns: Indices) -> Floats:
+        if pools is None:
+            return weights @ (sums[:, columns] != 0)
+        numbers = pools.cells.copy()
+        n_cells = len(renumber(numbers, int(numbers.max()) + 1))
+        groups[used] = numbers
+        by_cell = sum_rows(features.sums[:, columns], groups, n_cells, is_used)
+        return sum_by(numbers, pools.counts) @ (by_cell != 0)
+
     moments = features.inner_moments + features.end_moments if with_ends else features.inner_moments
-    sums = sum_rows(features.sums, groups, n_rows, used.astype(float))
-    return FeatureSums(features.f, features.columns, sums, moments, features.extremes)
+    return FeatureSums(features.f, features.columns, sums, by_past, moments, supports, features.extremes)
 
 
-def history_tree(pasts: Codes, counts: Floats, n_symbols: int, basis: Basis, prefixes: bool) -> _Tree:
+def _history_basis(past: _Side, counted: WindowCounts, basis: Basis) -> _Tree | FeatureTable:
     """Histories are read backwards. A prefix is a history that reaches back to the start."""
-    width = pasts.shape[1]
+    strings, alphabet, (length, _, prefixes) = past.strings[:, -2::-1], counted.alphabet, counted.shape
+    if basis.history_features is not None:
+        return feature_table(basis.history_features, strings, alphabet, True, basis.standardize)
     if basis.histories is not None:
-        mark = (BEFORE_START,) * prefixes
-        return _given_tree(pasts, [(history[::-1] + mark)[:width] for history in basis.histories], n_symbols)
-    tree = frequent_tree(pasts, counts, n_symbols, basis.least_count)
+        marked = [(history[::-1] + (BEFORE_START,) * prefixes)[:length] for history in basis.histories]
+        return _given_tree(strings, marked, len(alphabet))
+    tree = _frequent_tree(strings, past.weights, len(alphabet), basis.least_count)
     if prefixes:
-        whole = np.zeros(len(tree.parents), bool)
-        whole[tree.leaves] = True
+        whole = np.bincount(tree.leaves, minlength=tree.size) > 0
         return tree._replace(columns=np.where(whole, np.cumsum(whole) - 1, -1))
     return tree._replace(columns=tree.columns + 1) if basis.with_empty else tree
 
 
-def frequent_tree(strings: Codes, counts: Floats, n_symbols: int, least_count: float) -> _Tree:
+def _test_basis(future: _Side, counted: WindowCounts, basis: Basis) -> _Tree | FeatureTable:
+    """Half of the leaves are of the tests that begin with the event, and the rest begin after it."""
+    strings, n_symbols = np.vstack([future.strings[:, :-1], future.strings[:, 1:]]), len(counted.alphabet)
+    if basis.test_features is not None:
+        return feature_table(basis.test_features, strings, counted.alphabet, False, basis.standardize)
+    if basis.tests is None:
+        return _frequent_tree(strings, np.tile(future.weights / 2, 2), n_symbols, basis.least_count)
+    marked = [tuple(AFTER_END if code == n_symbols else code for code in test) for test in basis.tests]
+    return _given_tree(strings, marked, n_symbols)
+
+
+def _frequent_tree(
+    strings: Codes, counts: Floats, n_symbols: int, least_count: float, is_given: bool = False
+) -> _Tree:
+    """Return the beginnings of ``strings`` that have ``least_count``, grown one length at a time.
+
+    Unless the basis ``is_given``, every single symbol is kept, and only the commonest of each greater length.
+    """
     base = n_symbols + N_MARKS
     parents, depths = [np.array([-1])], [np.array([0])]
     leaves, n_nodes, level_start = np.zeros(len(strings), np.int64), 1, 0
@@ -161,8 +235,8 @@ def frequent_tree(strings: Codes, counts: Floats, n_symbols: int, least_count: f
         keys = (leaves[rows] - level_start) * base + symbols + N_MARKS
         firsts = renumber(keys, (n_nodes - level_start) * base)
         totals = sum_by(keys, counts[rows])
-        kept = np.full(len(totals), True) if depth == 0 else totals >= least_count
-        if depth and np.count_nonzero(kept) > MOST_STRINGS_PER_LENGTH:
+        kept = totals >= (least_count if depth or is_given else 0)
+        if depth and not is_given and np.count_nonzero(kept) > MOST_STRINGS_PER_LENGTH:
             kept = totals > np.partition(totals, -MOST_STRINGS_PER_LENGTH - 1)[-MOST_STRINGS_PER_LENGTH - 1]
         if not kept.any():
             break
@@ -176,25 +250,10 @@ def frequent_tree(strings: Codes, counts: Floats, n_symbols: int, least_count: f
 
 
 def _given_tree(strings: Codes, given: Strings, n_symbols: int) -> _Tree:
-    base = n_symbols + N_MARKS
-    children: dict[int, int] = {}
-    parents, depths, columns = [-1], [0], [-1]
-    for column, string in enumerate(given):
-        node = 0
-        for symbol in string:
-            child = children.setdefault(node * base + symbol + N_MARKS, len(parents))
-            if child == len(parents):
-                parents.append(node)
-                depths.append(depths[node] + 1)
-                columns.append(-1)
-            node = child
-        columns[node] = column
-    edges = np.array([*sorted(children.items()), (np.iinfo(np.int64).max, 0)])
-    leaves, rows = np.zeros(len(strings), np.int64), np.arange(len(strings))
-    for depth in range(strings.shape[1]):
-        keys = leaves[rows] * base + strings[rows, depth] + N_MARKS
-        nearest = edges[np.searchsorted(edges[:, 0], keys)]
-        found = nearest[:, 0] == keys
-        rows = rows[found]
-        leaves[rows] = nearest[found, 1]
-    return _Tree(np.array(parents), np.array(depths), np.array(columns), leaves)
+    """Return the tree of the ``given`` strings, which are the frequent ones if no other string counts."""
+    padded = np.array([string + (GAP,) * (strings.shape[1] - len(string)) for string in given], np.int32)
+    counts = np.repeat([1.0, 0.0], [len(given), len(strings)])
+    tree = _frequent_tree(np.vstack([padded, strings]), counts, n_symbols, 1.0, is_given=True)
+    columns = np.full(tree.size, -1)
+    columns[tree.leaves[: len(given)]] = np.arange(len(given))
+    return tree._replace(columns=columns, leaves=tree.leaves[len(given) :])

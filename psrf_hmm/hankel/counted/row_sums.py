@@ -5,8 +5,7 @@ from scipy.sparse import csr_array
 
 from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.hankel.statistics import Rows
-from psrf_hmm.kernels.psr import counting
-from psrf_hmm.kernels.psr.moments import pool_rows
+from psrf_hmm.kernels.psr import moments as kernels
 from psrf_hmm.kernels.simd.rows import zero_rows
 
 _MOST_DENSE_MOMENTS = 2**22
@@ -43,35 +42,23 @@ def compressed(matrix: Rows) -> csr_array:
         return matrix
     size, pointers = np.count_nonzero(matrix) + 1, np.empty(len(matrix) + 1, np.int64)
     columns, values = np.empty(size, np.int64), np.empty(size)
-    counting.compress_rows(np.ascontiguousarray(matrix), pointers, columns, values)
+    kernels.compress_rows(np.ascontiguousarray(matrix), pointers, columns, values)
     return csr_array((values[:-1], columns[:-1], pointers), shape=matrix.shape)
 
 
-def sum_rows_densely(matrix: Rows, groups: Indices, n_groups: int, weights: Floats) -> Floats:
-    """Return the weighted sum of the rows in each group, as a dense array of shape (n_groups, n_columns)."""
-    sums = np.zeros((n_groups, matrix.shape[1]))
-    if n_groups and isinstance(matrix, np.ndarray):
-        from psrf_hmm.kernels.psr.dense_sums import sum_groups
-
-        sum_groups(np.ascontiguousarray(matrix), weights, groups, sums)
-    elif n_groups:
-        counting.sum_groups_densely(*arrays_of(matrix), weights, groups, sums)
-    return sums
-
-
 def sum_rows(matrix: Rows, groups: Indices, n_groups: int, weights: Floats) -> Rows:
-    """Return the same sums, which are sparse if the matrix is."""
+    """Return the weighted sum of the rows in each group. It is dense if that is no larger than the matrix."""
     m = matrix.shape[1]
-    if isinstance(matrix, np.ndarray):
-        return sum_rows_densely(matrix, groups, n_groups, weights)
-    if n_groups * m <= matrix.nnz:  # A dense array is quicker to add into, and is no larger than the matrix.
-        return compressed(sum_rows_densely(matrix, groups, n_groups, weights))
-    bounds, columns, sums = (
-        np.zeros(n_groups + 2, np.int64),
-        np.empty(matrix.nnz, np.int64),
-        np.empty(matrix.nnz),
-    )
-    pool_rows(*arrays_of(matrix), groups, weights, np.full(m, -1), bounds, columns, sums)
+    if isinstance(matrix, np.ndarray) or n_groups * m <= matrix.nnz:
+        sums = np.zeros((n_groups, m))
+        if n_groups and isinstance(matrix, np.ndarray):
+            kernels.sum_groups(np.ascontiguousarray(matrix), np.arange(len(groups)), weights, groups, sums)
+        elif n_groups:
+            kernels.sum_groups_densely(*arrays_of(matrix), weights, groups, sums)
+        return sums
+    bounds = np.zeros(n_groups + 2, np.int64)
+    columns, sums = np.empty(matrix.nnz, np.int64), np.empty(matrix.nnz)
+    kernels.pool_rows(*arrays_of(matrix), groups, weights, np.full(m, -1), bounds, columns, sums)
     return csr_array((sums, columns, bounds[:-1]), shape=(n_groups, m))
 
 
@@ -84,19 +71,17 @@ def second_moments(values: Rows, weights: Floats, has_end: Flags) -> list[csr_ar
             return [_dense_moments(values, weights * ~has_end), _dense_moments(values[ends], weights[ends])]
         if m * m <= min(_MOST_DENSE_MOMENTS, 4 * values.nnz + 2**15):
             halves = np.zeros((2, m, m))
-            counting.sum_products(*arrays_of(values), weights, has_end, halves)
+            kernels.sum_products(*arrays_of(values), weights, has_end, halves)
             return [csr_array(half + half.T) for half in halves]
         sides = [np.flatnonzero((has_end == side) & (weights != 0)) for side in (False, True)]
         return [csr_array(values[rows].T.multiply(weights[rows]).tocsr() @ values[rows]) for rows in sides]
 
 
 def _dense_moments(values: Floats, weights: Floats) -> csr_array:
-    from psrf_hmm.kernels.psr.dense_sums import sum_outer_products
-
     m = values.shape[1]
     moments = zero_rows(m, m)
     if m <= _MOST_NARROW_COLUMNS:
-        sum_outer_products(np.ascontiguousarray(values), weights, zero_rows(_BLOCK_ROWS, m), moments)
+        kernels.sum_outer_products(np.ascontiguousarray(values), weights, zero_rows(_BLOCK_ROWS, m), moments)
     else:
         for first in range(0, len(values), _WIDE_BLOCK_ROWS):
             rows = slice(first, first + _WIDE_BLOCK_ROWS)
@@ -109,9 +94,7 @@ def extremes_of(values: Rows, weights: Floats) -> Floats:
     """Return the range of each column over the rows that have a weight, widened to hold 0: shape (2, m)."""
     m = values.shape[1]
     if isinstance(values, np.ndarray):
-        from psrf_hmm.kernels.psr.dense_sums import widen_reach
-
-        widen_reach(np.ascontiguousarray(values), weights, reach := zero_rows(2, m))
+        kernels.widen_reach(np.ascontiguousarray(values), weights, reach := zero_rows(2, m))
         return np.array([-reach[0, :m], reach[1, :m]])
     extremes, entries = np.zeros((2, m)), values.data * np.repeat(weights != 0, np.diff(values.indptr))
     np.minimum.at(extremes[0], values.indices, entries)

@@ -55,7 +55,7 @@ def add_counts(tables: Sequence[WindowCounts], scheme: Scheme, distinct: bool = 
         counts = sum_by(numbers, counts)
         if features is not None:
             sums = sum_rows(features.sums, numbers, len(tokens), np.ones(len(numbers)))
-            features = features._replace(sums=sums)
+            features = features._replace(sums=smallest_form(sums) if isinstance(sums, np.ndarray) else sums)
     return WindowCounts(alphabet, shape, tokens, counts, features)
 
 

@@ -68,7 +68,7 @@ class FeatureTable(NamedTuple):
 
 
 def feature_table(
-    features: Features, strings: Codes, alphabet: Alphabet, *, is_past: bool, standardize: bool
+    features: Features, strings: Codes, alphabet: Alphabet, is_past: bool, standardize: bool
 ) -> FeatureTable:
     """Evaluate features on strings of tokens, of shape (n_windows, length), with the nearest token first."""
     leaves, firsts = _number(strings, strings.shape[1], len(alphabet))

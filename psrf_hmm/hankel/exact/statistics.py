@@ -96,7 +96,9 @@ def exact_statistics(
         columns, values = sparse_values(f, strings)
         values = values[last_positions(strings)[owners]]
         sums = csr_array(values.multiply(weights[:, None]))
-        features = FeatureSums(f, columns, sums, csr_array(values.T @ sums))
+        features = FeatureSums(
+            f, columns, sums, sums, csr_array(values.T @ sums), lambda at: weights @ (sums[:, at] != 0)
+        )
     return HankelStatistics(
         alphabet,
         form.ends is not None,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from psrf_hmm.arrays import Codes, Flags, Floats, Indices
+from psrf_hmm.arrays import Codes, Indices
 from psrf_hmm.kernels.compiler import borrowing_kernel
 
 # Tokens are codes, GAP (-1), and these two, which keep their values when the alphabet grows.
@@ -80,46 +80,6 @@ def number_small_keys(keys: Indices, slots: Codes, firsts: Indices) -> int:
             slots[np.uint64(key)] = number
             keys[place] = number - 1
     return count
-
-
-@borrowing_kernel
-def sum_groups_densely(
-    pointers: Indices, columns: Indices, values: Floats, weights: Floats, groups: Indices, sums: Floats
-) -> None:
-    """Add each weighted row of a CSR matrix to the sum of its group."""
-    for row in range(len(groups)):
-        group, weight = np.uint64(groups[row]), weights[row]
-        for entry in range(pointers[row], pointers[row + 1] if weight != 0.0 else 0):
-            sums[group, np.uint64(columns[np.uint64(entry)])] += weight * values[np.uint64(entry)]
-
-
-@borrowing_kernel
-def compress_rows(matrix: Floats, pointers: Indices, columns: Indices, values: Floats) -> None:
-    """Fill a CSR matrix from a dense one. ``columns`` and ``values`` have a spare last place."""
-    filled = 0
-    for row in range(len(matrix)):
-        pointers[row] = filled
-        for column in range(matrix.shape[1]):
-            value = matrix[row, column]
-            columns[np.uint64(filled)], values[np.uint64(filled)] = column, value
-            filled += value != 0.0
-    pointers[-1] = filled
-
-
-@borrowing_kernel
-def sum_products(
-    pointers: Indices, columns: Indices, values: Floats, weights: Floats, sides: Flags, moments: Floats
-) -> None:
-    """Add each row's weighted outer product to ``moments[sides[row]]``, which then lacks its transpose."""
-    for row in range(len(weights)):
-        side, stop = np.uint64(sides[row]), pointers[row + 1]
-        for entry in range(pointers[row], stop if weights[row] != 0.0 else 0):
-            column, value = np.uint64(columns[np.uint64(entry)]), values[np.uint64(entry)]
-            scale = weights[row] * value
-            moments[side, column, column] += 0.5 * scale * value
-            for later in range(entry + 1, stop):
-                other = np.uint64(columns[np.uint64(later)])
-                moments[side, column, other] += scale * values[np.uint64(later)]
 
 
 @borrowing_kernel

@@ -1,15 +1,16 @@
-"""The sums from which spectral learning finds its operators."""
+"""Adding up the rows of sparse and dense matrices, by group and as outer products."""
 
 import numpy as np
 
-from psrf_hmm.arrays import Codes, Floats, Indices
+from psrf_hmm.arrays import Codes, Flags, Floats, Indices
 from psrf_hmm.kernels.compiler import borrowing_kernel
-from psrf_hmm.kernels.psr.counting import AFTER_END, N_MARKS
-from psrf_hmm.kernels.simd.rows import add_multiple
+from psrf_hmm.kernels.interrupts import poll, reraise
+from psrf_hmm.kernels.simd.rows import add_outer_products
+from psrf_hmm.kernels.simd.unpadded import add_to_cells, copy_cells, raise_cells
 
 
 @borrowing_kernel
-def sum_outer_products(events: Codes, left: Floats, right: Floats, sums: Floats) -> None:
+def sum_operators(events: Codes, left: Floats, right: Floats, sums: Floats) -> None:
     """Add ``outer(left[r], right[r])`` to ``sums[events[r]]``. Ends, which have no operator, are skipped."""
     for row in range(len(events)):
         event = events[row]
@@ -18,56 +19,6 @@ def sum_outer_products(events: Codes, left: Floats, right: Floats, sums: Floats)
                 scale = left[row, i]
                 for j in range(right.shape[1]):
                     sums[event, i, j] += scale * right[row, j]
-
-
-@borrowing_kernel
-def number_strings(
-    windows: Codes,
-    counts: Floats,
-    first: int,
-    stop: int,
-    base: int,
-    with_ends: bool,
-    slots: Codes,
-    numbers: Indices,
-    firsts: Indices,
-    weights: Floats,
-) -> int:
-    """Number the strings ``windows[:, first:stop]`` as they appear, and add up the counts of each.
-
-    ``slots`` is zeros, one for each possible string. Returns how many there are, or -1 if ``firsts`` is too
-    short. Without ``with_ends``, the windows that reach an end are left out, and get that count as a number.
-    """
-    size = 0
-    for window in range(len(windows)):
-        numbers[window] = -1
-        if not with_ends and windows[window, -1] == AFTER_END:
-            continue
-        key = 0
-        for place in range(first, stop):
-            key = key * base + windows[window, np.uint64(place)] + N_MARKS
-        if not slots[np.uint64(key)]:
-            if size == len(firsts):
-                return -1
-            firsts[size] = window
-            size += 1
-            slots[key] = size
-        number = slots[np.uint64(key)] - 1
-        numbers[window] = number
-        weights[np.uint64(number)] += counts[window]
-    for window in range(0 if with_ends else len(windows)):
-        numbers[window] = size if numbers[window] < 0 else numbers[window]
-    return size
-
-
-@borrowing_kernel
-def add_projected_rows(
-    pointers: Indices, columns: Indices, values: Floats, basis: Floats, groups: Indices, sums: Floats
-) -> None:
-    """Add row r of ``sparse @ basis`` to ``sums[groups[r]]``. The dense rows are whole vectors."""
-    for row in range(len(groups)):
-        for entry in range(np.uint64(pointers[row]), np.uint64(pointers[row + 1])):
-            add_multiple(sums, groups[row], basis, columns[entry], values[entry])
 
 
 @borrowing_kernel
@@ -113,3 +64,73 @@ def pool_rows(
                 places[column], sum_columns[filled], sums[filled] = filled, column, value
                 filled += 1
         bounds[group + 1], begin = filled, stop
+
+
+@borrowing_kernel
+def sum_groups_densely(
+    pointers: Indices, columns: Indices, values: Floats, weights: Floats, groups: Indices, sums: Floats
+) -> None:
+    """Add each weighted row of a CSR matrix to the sum of its group."""
+    for row in range(len(groups)):
+        group, weight = np.uint64(groups[row]), weights[row]
+        for entry in range(pointers[row], pointers[row + 1] if weight != 0.0 else 0):
+            sums[group, np.uint64(columns[np.uint64(entry)])] += weight * values[np.uint64(entry)]
+
+
+@borrowing_kernel
+def compress_rows(matrix: Floats, pointers: Indices, columns: Indices, values: Floats) -> None:
+    """Fill a CSR matrix from a dense one. ``columns`` and ``values`` have a spare last place."""
+    filled = 0
+    for row in range(len(matrix)):
+        pointers[row] = filled
+        for column in range(matrix.shape[1]):
+            value = matrix[row, column]
+            columns[np.uint64(filled)], values[np.uint64(filled)] = column, value
+            filled += value != 0.0
+    pointers[-1] = filled
+
+
+@borrowing_kernel
+def sum_products(
+    pointers: Indices, columns: Indices, values: Floats, weights: Floats, sides: Flags, moments: Floats
+) -> None:
+    """Add each row's weighted outer product to ``moments[sides[row]]``, which then lacks its transpose."""
+    for row in range(len(weights)):
+        side, stop = np.uint64(sides[row]), pointers[row + 1]
+        for entry in range(pointers[row], stop if weights[row] != 0.0 else 0):
+            column, value = np.uint64(columns[np.uint64(entry)]), values[np.uint64(entry)]
+            scale = weights[row] * value
+            moments[side, column, column] += 0.5 * scale * value
+            for later in range(entry + 1, stop):
+                other = np.uint64(columns[np.uint64(later)])
+                moments[side, column, other] += scale * values[np.uint64(later)]
+
+
+@borrowing_kernel
+def sum_groups(values: Floats, rows: Indices, weights: Floats, groups: Indices, sums: Floats) -> None:
+    """Add ``weights[i] * values[rows[i]]`` to ``sums[groups[i]]``."""
+    for i in range(len(groups)):
+        add_to_cells(sums, groups[i], values, rows[i], values.shape[1], weights[i])
+
+
+@borrowing_kernel
+def sum_outer_products(values: Floats, weights: Floats, block: Floats, moments: Floats) -> None:
+    """Add each row's weighted outer product to ``moments``. Its rows and ``block``'s are whole vectors."""
+    m, spent = values.shape[1], 0
+    for first in range(0, len(values), len(block)):
+        rows = values[first : first + len(block)]
+        spent = poll(spent, len(rows) * m * m)
+        if spent < 0:
+            return reraise()
+        for row in range(len(rows)):
+            copy_cells(block, row, rows, row, m, weights[first + row])
+        add_outer_products(moments, rows, block, 0, len(rows), m)
+
+
+@borrowing_kernel
+def widen_reach(values: Floats, weights: Floats, reach: Floats) -> None:
+    """Raise ``reach`` to how far each column goes below 0 and above it, in the rows that have a weight."""
+    for row in range(len(values)):
+        if weights[row] != 0.0:
+            raise_cells(reach, 0, values, row, values.shape[1], -1.0)
+            raise_cells(reach, 1, values, row, values.shape[1], 1.0)

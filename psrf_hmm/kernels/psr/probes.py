@@ -87,16 +87,14 @@ def spread_errors(
     offsets: Indices,
     noise: Floats,
     errors: Floats,
-) -> float:
+) -> None:
     """Follow the first-order error of a filter that gets a row of ``noise`` at each step.
 
     ``correction``, of shape (1, k, k), is what reading f does to an error. ``errors`` gets the error
-    before each correction. Return the log of the largest squared error. An error that runs away is
-    scaled back and its growth added to the result, so that unstable filters can be compared too.
+    before each correction. An error that runs away is scaled back, so that it keeps its direction.
     """
     size = len(start)
     state, following, error, moved = np.empty(size), np.empty(size), np.empty(size), np.empty(size)
-    largest, escaped = 1.0, 0.0
     for string in range(len(offsets) - 1):
         for j in range(size):
             state[j] = start[j]
@@ -113,9 +111,5 @@ def spread_errors(
             _multiply(moved, correction, 0, error)
             square = _dot(error, error)
             if not square < 1e24:
-                escaped += np.log(1e8)
                 for j in range(size):
                     error[j] = error[j] * 1e8 / np.sqrt(square) if square < np.inf else 0.0
-                square = 1e24
-            largest = max(largest, square)
-    return np.log(largest) + escaped

@@ -7,7 +7,6 @@ from scipy.sparse import csr_array, diags_array, eye_array
 
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import StateFunctionError
-from psrf_hmm.hankel.counted.pooled import PooledStatistics
 from psrf_hmm.hankel.statistics import HankelStatistics
 from psrf_hmm.learning.subspaces import Covariance, bottleneck, whitener
 
@@ -27,7 +26,7 @@ class FDirections(NamedTuple):
 
 
 def f_directions(
-    source: HankelStatistics | PooledStatistics,
+    statistics: HankelStatistics,
     test_scales: Floats,
     history_means: Floats,
     count: int,
@@ -38,17 +37,19 @@ def f_directions(
 
     Each entry of f counts as if it had noise of variance ``noise / n``, which is a ridge penalty.
     """
-    statistics = source.marginal if isinstance(source, PooledStatistics) else source
     features, total = statistics.features, statistics.weights.sum()
     assert features is not None
     if not np.isfinite(features.moments.data).all():
         raise StateFunctionError("f returns numbers so large that their squares overflow. Rescale it.")
-    means, moments = source.feature_totals / total, features.moments / total
-    supports = _supports(source, means, moments.diagonal(), total, n)
+    means, moments = features.sums.sum(axis=0) / total, features.moments / total
+    # The share of the data in which each entry is set. Cauchy-Schwarz gives a bound that mostly serves.
+    supports = np.divide(means**2, moments.diagonal(), out=np.zeros(len(means)), where=moments.diagonal() > 0)
+    if len(unsure := np.flatnonzero((supports < _rare_below(n)) | (len(means) > MOST_JOINT_COLUMNS))):
+        supports[unsure] = features.supports(unsure) / total
     if noise:
         moments = csr_array(moments + noise / n * eye_array(moments.shape[0]))
     test_means = statistics.weights @ statistics.tests / total * test_scales
-    cross = source.feature_tests.multiply(test_scales[:, None] / total).tocsr()
+    cross = csr_array(statistics.tests.T @ features.sums).multiply(test_scales[:, None] / total).tocsr()
     whitening = _whitening(moments, means, supports, n)
 
     def times(directions: Floats) -> Floats:
@@ -69,26 +70,12 @@ def f_directions(
         weights,
         centres,
         cross @ weights - np.outer(test_means, centres),
-        source.feature_hankel.T @ weights / total - np.outer(history_means, centres),
+        statistics.feature_hankel.T @ weights / total - np.outer(history_means, centres),
     )
 
 
 def _rare_below(n: float) -> float:
     return min(_RARE_SHARE, _RARE_COUNT / n)
-
-
-def _supports(
-    source: HankelStatistics | PooledStatistics, means: Floats, squares: Floats, total: float, n: float
-) -> Floats:
-    """Return the share of the data in which each column is set, or a lower bound that shows it is not rare.
-
-    The bound is the Cauchy-Schwarz inequality, and saves a pass over the sums.
-    """
-    supports = np.divide(means**2, squares, out=np.zeros(len(means)), where=squares > 0)
-    unsure = np.flatnonzero((supports < _rare_below(n)) | (len(means) > MOST_JOINT_COLUMNS))
-    if len(unsure):
-        supports[unsure] = source.feature_supports(unsure) / total
-    return supports
 
 
 def _whitening(moments: csr_array, means: Floats, supports: Floats, n: float) -> Floats | csr_array:

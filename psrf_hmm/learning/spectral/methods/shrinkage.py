@@ -7,16 +7,19 @@ have no covariance at all, and are grouped into classes.
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, eye_array
 
-from psrf_hmm.arrays import Codes, Flags, Floats, Indices
+from psrf_hmm.arrays import Flags, Floats, Indices
+from psrf_hmm.hankel.counted.row_sums import arrays_of
 from psrf_hmm.kernels.simd.rows import project_rows
 
 _BLOCK_ROWS = 1024
 _RIDGE_COUNT = 30.0
 _NOISE_MARGIN = 1.8
 
-Block = tuple[csr_array, Floats, Floats]
+Block = tuple[
+    csr_array | None, Floats
+]  # The rows of ``matrix @ basis``, or of ``basis`` if there is no matrix.
 MANY_SYMBOLS = 750  # Up to this, a readout and an operator for every symbol cost little.
 _LEAST_COUNT = 100.0
 _FEWEST_OWN = 128
@@ -24,30 +27,28 @@ _K_MEANS_STEPS = 3
 _K_MEANS_ROWS = 256
 
 
-def symbol_scatters(events: Codes, symbols: Indices, blocks: Sequence[Block]) -> Floats:
-    """Return ``Σ v vᵀ`` over the rows of each of ``symbols``, of shape (n_symbols, width, width).
+def symbol_scatters(members: csr_array, symbols: Indices, shares: Floats, blocks: Sequence[Block]) -> Floats:
+    """Return ``Σ share v vᵀ`` over the rows of each of ``symbols``, of shape (n_symbols, width, width).
 
-    For blocks of (matrix, scales, basis), v is ``scales[row] * matrix[row] @ basis`` of each in turn.
+    ``members`` lists the rows of each symbol, and v is a row of all the blocks side by side.
     """
-    order = np.argsort(events.astype(np.min_scalar_type(events.max())), kind="stable")
-    bounds = np.concatenate([[0], np.cumsum(np.bincount(events, minlength=symbols.max(initial=0) + 1))])
-    edges = np.cumsum([0] + [basis.shape[1] for *_, basis in blocks])
+    edges, roots = np.cumsum([0] + [basis.shape[1] for _, basis in blocks]), np.sqrt(shares)
     parts = [
         (
-            np.asarray(matrix.indptr, np.int64),
-            np.asarray(matrix.indices, np.int64),
-            matrix.data,
+            *arrays_of(eye_array(len(basis), format="csr") if matrix is None else matrix),
             np.ascontiguousarray(basis),
+            edge,
         )
-        for matrix, _, basis in blocks
+        for (matrix, basis), edge in zip(blocks, edges, strict=False)
+        if basis.size
     ]
-    scatters = np.zeros((len(symbols), edges[-1], edges[-1]))
+    (bounds, order, _), scatters = arrays_of(members), np.zeros((len(symbols), edges[-1], edges[-1]))
     for scatter, symbol in zip(scatters, symbols, strict=True):
         for first in range(bounds[symbol], bounds[symbol + 1], _BLOCK_ROWS):
             rows = order[first : min(first + _BLOCK_ROWS, bounds[symbol + 1])]
             vectors = np.zeros((len(rows), edges[-1]))
-            for part, (_, scales, _), edge in zip(parts, blocks, edges, strict=False):
-                project_rows(*part, rows, scales, vectors, edge)
+            for pointers, columns, values, basis, edge in parts:
+                project_rows(pointers, columns, values, basis, rows, roots, vectors, edge)
             scatter += vectors.T @ vectors
     return scatters
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from psrf_hmm.hankel.counted.basis import Basis, hankel_statistics
-from psrf_hmm.hankel.counted.pooled import FEWEST_TO_POOL, pooled_statistics
 from psrf_hmm.hankel.counted.windows import WindowCounts, WindowShape
 from psrf_hmm.hankel.statistics import HankelStatistics
 from psrf_hmm.learning.spectral.methods.base import ClosedForm, Method, Ranks, directions_to_try
@@ -130,10 +129,7 @@ class Whitened(Method):
             history_features=options.history_features,
             standardize=True,
         )
-        pooled = pooled_statistics(counts, basis, with_ends) if len(counts.counts) >= FEWEST_TO_POOL else None
-        statistics = (
-            pooled or hankel_statistics(counts, basis, with_ends) or refuse_empty_counts(counts.shape)
-        )
+        statistics = hankel_statistics(counts, basis, with_ends) or refuse_empty_counts(counts.shape)
         return WhitenedSolver(
             statistics,
             n_relevant,

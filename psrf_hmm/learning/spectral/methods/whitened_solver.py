@@ -4,15 +4,14 @@ The state is ``b = [1; q; g]``: a constant, the prediction of the leading direct
 leading directions of f. Everything is centred, so what is shrunk falls back on the average.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from weakref import proxy
 
 import numpy as np
-from scipy.sparse import csr_array, eye_array
+from scipy.sparse import csr_array
 
-from psrf_hmm.arrays import Floats, Indices, sum_by
-from psrf_hmm.hankel.counted.pooled import PooledStatistics
+from psrf_hmm.arrays import Codes, Floats, Indices, sum_by
 from psrf_hmm.hankel.loadings import Loadings
 from psrf_hmm.hankel.statistics import HankelStatistics
 from psrf_hmm.learning.spectral.controlled import Control
@@ -65,16 +64,6 @@ def _widened(extremes: Floats) -> Floats:
     return extremes + _RANGE_MARGIN * np.outer([-1, 1], extremes[1] - extremes[0])
 
 
-def _members(statistics: HankelStatistics, shares: Floats) -> csr_array:
-    """Return the share of each row in each event, of shape (n_events, n_rows)."""
-    shape = len(shares), statistics.n_events
-    return csr_array((shares, statistics.events, np.arange(len(shares) + 1)), shape=shape).T.tocsr()
-
-
-def _dense(rows: Floats, shares: Floats) -> Block:
-    return eye_array(len(rows), format="csr"), np.sqrt(shares), rows
-
-
 class WhitenedSolver(Solver):
     """Statistics as probabilities, with the scale of each test and history, and the directions of f.
 
@@ -86,7 +75,7 @@ class WhitenedSolver(Solver):
 
     def __init__(
         self,
-        statistics: HankelStatistics | PooledStatistics,
+        statistics: HankelStatistics,
         most_relevant: int,
         terminates: bool,
         exact: bool = False,
@@ -94,20 +83,16 @@ class WhitenedSolver(Solver):
         decay: float = Settings._field_defaults["decay"],
         control: Control | None = None,
     ) -> None:
-        self.decay, self.control = decay, control
-        self.source = source = statistics
-        self.statistics = statistics = source.marginal if isinstance(source, PooledStatistics) else source
+        self.statistics, self.decay, self.control = statistics, decay, control
         self.total = float(statistics.weights.sum())
         self.n = np.inf if exact else self.total
         self.shares = statistics.weights / self.total
-        past_shares = (
-            source.past.weights / self.total if isinstance(source, PooledStatistics) else self.shares
-        )
+        self.past_shares = (statistics.pools or statistics).weights / self.total
         self.test_means, self.test_scales = self._means_and_scales(
             statistics.tests, statistics.test_lengths, self.shares
         )
         self.history_means, self.history_scales = self._means_and_scales(
-            source.histories, source.history_lengths, past_shares
+            statistics.histories, statistics.history_lengths, self.past_shares
         )
         self.terminates, self.frequencies = terminates, event_frequencies(statistics, terminates)
         if control is not None:
@@ -115,7 +100,7 @@ class WhitenedSolver(Solver):
         m = 0 if statistics.features is None else len(statistics.features.columns)
         if m and most_relevant:
             self.directions = f_directions(
-                source, self.test_scales, self.history_means, most_relevant, self.n, f_noise
+                statistics, self.test_scales, self.history_means, most_relevant, self.n, f_noise
             )
         else:
             shapes = (m, 0), (0,), (len(self.test_scales), 0), (len(self.history_scales), 0)
@@ -144,7 +129,7 @@ class WhitenedSolver(Solver):
         total = explained[: used.n_relevant].sum() + np.sum(used.singular_values**2)
         features, loadings = self.statistics.features, None
         if features is not None and len(explained):
-            means = self.source.feature_totals / self.total
+            means = features.sums.sum(axis=0) / self.total
             spreads = np.sqrt(np.maximum(features.moments.diagonal() / self.total - means**2, 0.0))
             loadings = Loadings.largest(
                 features.f, features.columns, spreads[:, None] * self.directions.weights
@@ -166,7 +151,7 @@ class WhitenedSolver(Solver):
     @cached_property
     def hankel(self) -> csr_array | Floats:
         """The scaled ``P_T,H``."""
-        plain = self.source.hankel
+        plain = (self.statistics.pools or self.statistics).hankel
         if isinstance(plain, np.ndarray):
             return plain * (self.test_scales / self.total)[:, None] * self.history_scales
         row_scales = np.repeat(self.test_scales / self.total, np.diff(plain.indptr))
@@ -218,10 +203,7 @@ class Decomposition:
         if len(self._counts) > MANY_SYMBOLS and np.isfinite(whitened.n):
             self._is_rare = rare_symbols(self._counts)
         self._frequent = np.flatnonzero((self._counts > least) & ~self._is_rare)
-        if isinstance(whitened.source, PooledStatistics):
-            self._centre(*self._pooled_moments(whitened.source, on_tests, on_histories), on_histories)
-        else:
-            self._centre(*self._moments(on_tests, on_histories), on_histories)
+        self._centre(*self._moments(on_tests, on_histories), on_histories)
         self._shrunk: dict[int, Floats] = {}
         self._classes: dict[tuple[int, int], Indices] = {}
 
@@ -245,34 +227,29 @@ class Decomposition:
         self._scatters[:, n_q : n_q + d, n_q : n_q + d] += shares[frequent, None, None] * within
 
     def _moments(self, on_tests: Floats, on_histories: Floats) -> tuple[Floats, Floats, Floats]:
-        """Return the sums of ``[q; g; z]`` by event, its scatters, and each row's g times its root share."""
-        whitened, statistics = self.whitened, self.whitened.statistics
-        members, roots = _members(statistics, whitened.shares), np.sqrt(whitened.shares)
-        blocks = [(statistics.next_tests, roots, on_tests), (statistics.histories, roots, on_histories)]
-        sums, g_rows = [(members @ matrix) @ basis for matrix, _, basis in blocks], np.zeros((0, 0))
-        if statistics.features is not None and self.n_relevant:
-            g_sums = statistics.features.sums @ self.g.weights / whitened.total
-            inverse_roots = np.divide(1.0, roots, out=np.zeros(len(roots)), where=roots > 0)
-            blocks.insert(1, (eye_array(len(roots), format="csr"), inverse_roots, g_sums))
-            sums.insert(1, statistics.event_rows @ g_sums)
-            g_rows = g_sums * inverse_roots[:, None]
-        return np.hstack(sums), symbol_scatters(statistics.events, self._frequent, blocks), g_rows
+        """Return the sums of ``[q; g; z]`` by event, its scatters, and each past's g times its root share."""
+        whitened, statistics, n_q = self.whitened, self.whitened.statistics, on_tests.shape[1]
+        pasts, features = statistics.pools or statistics, statistics.features
+        g = np.zeros((len(pasts.weights), 0))
+        if features is not None and self.n_relevant:
+            g = features.by_past @ self.g.weights / pasts.weights[:, None]
+        after, before = [(statistics.next_tests, on_tests)], [(None, g), (statistics.histories, on_histories)]
+        if statistics.pools is None:
+            totals, scatters = self._sums(statistics.events, whitened.shares, after + before)
+        else:  # The futures know the mean past, and the pasts know its spread.
+            sums = [features.sums @ self.g.weights] if features is not None else []
+            means = (
+                np.hstack([*sums, statistics.histories_by_row(on_histories)]) / statistics.weights[:, None]
+            )
+            totals, scatters = self._sums(statistics.events, whitened.shares, [*after, (None, means)])
+            scatters[:, n_q:, n_q:] = self._sums(pasts.events, whitened.past_shares, before)[1]
+        return totals, scatters, g * np.sqrt(whitened.past_shares)[:, None]
 
-    def _pooled_moments(
-        self, pooled: PooledStatistics, on_tests: Floats, on_histories: Floats
-    ) -> tuple[Floats, Floats, Floats]:
-        """The same from the futures, which know the mean past, and the pasts, which know its spread."""
-        past, future, total, n_q = pooled.past, pooled.future, self.whitened.total, on_tests.shape[1]
-        before = np.hstack(
-            [pooled.features_by(future, self.g.weights), pooled.histories_by_future(on_histories)]
-        )
-        by_future = np.hstack([pooled.marginal.next_tests @ on_tests, before / future.weights[:, None]])
-        scatters = symbol_scatters(future.events, self._frequent, [_dense(by_future, future.weights / total)])
-        g = pooled.features_by(past, self.g.weights) / past.weights[:, None]
-        by_past = _dense(np.hstack([g, pooled.histories @ on_histories]), past.weights / total)
-        scatters[:, n_q:, n_q:] = symbol_scatters(past.events, self._frequent, [by_past])
-        totals = _members(pooled.marginal, self.whitened.shares) @ by_future
-        return totals, scatters, g * np.sqrt(past.weights / total)[:, None]
+    def _sums(self, events: Codes, shares: Floats, blocks: Sequence[Block]) -> tuple[Floats, Floats]:
+        """Return the weighted sum of the blocks' rows for each event, and their scatter for frequent ones."""
+        members = self.whitened.statistics.by_event(events, shares)
+        totals = [(members if matrix is None else members @ matrix) @ basis for matrix, basis in blocks]
+        return np.hstack(totals), symbol_scatters(members, self._frequent, shares, blocks)
 
     def _covariances(self, n_q: int) -> Floats:
         """Return the covariance of the next q and the past across each frequent symbol."""
