@@ -51,5 +51,5 @@ def fit_streaming(
         elif spool.n_positions <= _MOST_AT_HAND:
             data.everything = join(list(spool.read())).recode(alphabet).with_terminates(ends)
         with one_blas_thread():
-            fitted = fit(learner._method(alphabet, ends), data, BUDGET)
-    return fitted.attributes["model_"], facts
+            attributes, _ = fit(learner._method(alphabet, ends), data, BUDGET)
+    return attributes["model_"], facts

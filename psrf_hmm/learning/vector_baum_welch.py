@@ -16,8 +16,7 @@ from psrf_hmm.learning.em.rows import RowEmissions, blank_channels, read_columns
 from psrf_hmm.learning.em.search import N_STARTS
 from psrf_hmm.learning.em.transitions import Transitions
 from psrf_hmm.learning.estimator import Reader
-from psrf_hmm.learning.sources.base import Source
-from psrf_hmm.learning.sources.samples import draw_sample
+from psrf_hmm.learning.sources.base import Source, draw_sample
 from psrf_hmm.learning.vectors.estimator import VectorHmmLearner
 from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.emissions.assembly import learnable_kinds

@@ -9,7 +9,6 @@ from sklearn.metrics import adjusted_rand_score
 
 import psrf_hmm as ph
 from psrf_hmm.learning.estimator import BaseLearner, Learner
-from psrf_hmm.learning.sources.base import InMemory, InPieces
 from psrf_hmm.learning.vectors.estimator import VectorHmmLearner, VectorLearner
 from psrf_hmm.sequences.repeats import tallied
 from psrf_hmm.sequences.splitting import hold_out
@@ -88,14 +87,6 @@ def test_a_bag_of_measurements_gives_the_model_of_a_list(monkeypatch):
     in_bags = {name: bag.from_sequence(items, npartitions=6) for name, items in given.items()}
     ours, theirs = (ph.VectorBaumWelch(n_restarts=1).fit(**each) for each in (in_bags, given))
     np.testing.assert_allclose(ours.log_prob(frames), theirs.log_prob(frames), rtol=1e-7)
-
-
-def test_pieces_are_reduced_as_whole_sequences():
-    whole = ph.as_sequences(["abab", "bb", "a"]).with_terminates(False)
-    pieces = [(ph.as_sequences(["ab"]), False), (ph.as_sequences(["ab", "bb"]), True), (whole[2:], False)]
-    for data in InPieces(pieces.__iter__, whole[:0], 3, 10), InMemory(whole, np.ones(3)):
-        found = data.prepared(lambda part: part.sequences)(list, lambda parts: [r for p in parts for r in p])
-        assert found == list(whole)
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,7 @@ from sklearn.base import clone
 
 import psrf_hmm as ph
 from psrf_hmm.learning.sources import bags
-from psrf_hmm.learning.sources.base import InMemory
-from psrf_hmm.learning.sources.samples import SAMPLE_POSITIONS
+from psrf_hmm.learning.sources.base import SAMPLE_POSITIONS, InMemory
 from psrf_hmm.learning.spectral import fit
 from psrf_hmm.sequences import repeats
 
@@ -92,7 +91,7 @@ def test_a_bag_past_the_budget_is_thinned_as_a_list_is(client, monkeypatch):
     method = ph.PSR(test_length=4)._method(in_list.alphabet, False)
     with pytest.warns(ph.PsrfWarning, match="One position in"):
         ours, theirs = (fit.fit(method, data, 60_000) for data in (in_bag(3), in_list))
-    assert_same_fit(ours.attributes, theirs.attributes)
+    assert_same_fit(ours[0], theirs[0])
 
 
 def test_empty_partitions_and_those_of_lone_numbers(client):

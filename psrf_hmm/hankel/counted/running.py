@@ -1,29 +1,37 @@
-"""Running counts of data that comes in pieces. Large pieces are cut again, and counted on threads."""
+"""Adding up the counts of data that comes in pieces. Large pieces are cut again, and counted on threads."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
-from itertools import pairwise
+from functools import partial, reduce
+from itertools import islice
 from math import inf
-from typing import Any, NamedTuple
+from operator import call
+from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import coo_array, csr_array, vstack
 
-from psrf_hmm.arrays import Codes, Floats
+from psrf_hmm.arrays import Codes, Flags, Floats, Indices, sum_by
+from psrf_hmm.hankel.counted.row_sums import compressed, smallest_form, sum_rows
 from psrf_hmm.hankel.counted.spread import Spread
-from psrf_hmm.hankel.counted.totals import Scheme, add_counts, recoded
 from psrf_hmm.hankel.counted.windows import (
     WindowCounts,
+    WindowFeatures,
     WindowShape,
     count_windows,
+    distinct_windows,
     feature_values,
     window_bytes,
 )
+from psrf_hmm.hankel.statistics import Rows
+from psrf_hmm.kernels.psr.counting import GOLDEN, N_MARKS
 from psrf_hmm.kernels.threads import map_threads
 from psrf_hmm.limits import check_memory, memory_limit
+from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.joining import check_continues, join
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.chunks import Cursor, entries_per_position, has_bulk_form, moved_cursor
+from psrf_hmm.state.base import StateFunction
+from psrf_hmm.state.chunks import Cursor, entries_per_position, has_bulk_form, moved_columns, moved_cursor
 
 PART_POSITIONS = 2**20
 _PART_ENTRIES = 12 * PART_POSITIONS
@@ -33,6 +41,93 @@ _SMALL_TABLE = 2**14
 Tables = tuple[WindowCounts, ...]
 
 
+class Scheme(NamedTuple):
+    """What is counted: windows of one shape and a bound f, at one position in ``thinning``."""
+
+    alphabet: Alphabet
+    shape: WindowShape
+    f: StateFunction | None
+    thinning: int = 1
+
+    def chosen(self, first: int, count: int) -> Flags | None:
+        """Mark the positions to count. Golden-ratio steps spread them evenly, in step with no cycle."""
+        if self.thinning == 1:
+            return None
+        return np.arange(first, first + count, dtype=np.uint64) * GOLDEN < np.uint64(2**64 // self.thinning)
+
+
+def _recoded(tokens: Codes, old: Alphabet, new: Alphabet) -> Codes:
+    """Return tokens in an alphabet that has all the old labels. Marks and gaps stay."""
+    if old == new:
+        return tokens
+    return np.array([*map(new.code, old), *range(-N_MARKS, 0)], np.int32)[tokens]
+
+
+def add_counts(tables: Sequence[WindowCounts], scheme: Scheme, distinct: bool = True) -> WindowCounts:
+    """Return the counts of all the data, as one pass over the parts in this order would give them.
+
+    Without ``distinct``, a window may be listed more than once, which changes no solution.
+    """
+    alphabet, shape, f, _ = scheme
+    if len(tables) == 1 and tables[0].alphabet == alphabet:
+        return tables[0]
+    tokens = np.concatenate([_recoded(table.tokens, table.alphabet, alphabet) for table in tables])
+    counts = np.concatenate([table.counts for table in tables])
+    features = None if f is None else _stacked_features(tables, f, alphabet)
+    if distinct:
+        starts = np.arange(0, tokens.size, shape.width)
+        numbers, tokens = distinct_windows(tokens.ravel(), starts, shape.width, len(alphabet))
+        counts = sum_by(numbers, counts)
+        if features is not None:
+            sums = sum_rows(features.sums, numbers, len(tokens), np.ones(len(numbers)))
+            features = features._replace(sums=smallest_form(sums) if isinstance(sums, np.ndarray) else sums)
+    return WindowCounts(alphabet, shape, tokens, counts, features)
+
+
+def _stacked_features(tables: Sequence[WindowCounts], f: StateFunction, alphabet: Alphabet) -> WindowFeatures:
+    parts = [(table.features, table.alphabet) for table in tables if table.features is not None]
+    own_columns = [
+        part.columns if labels == alphabet else moved_columns(part.f, f, part.columns)
+        for part, labels in parts
+    ]
+    columns = np.unique(np.concatenate(own_columns))
+    m, places = len(columns), [np.searchsorted(columns, own) for own in own_columns]
+    placed = [(part, place) for (part, _), place in zip(parts, places, strict=True)]
+    extremes = None if parts[0][0].extremes is None else np.zeros((2, m))
+    for part, place in placed:
+        if extremes is not None and part.extremes is not None:
+            extremes[0, place] = np.minimum(extremes[0, place], part.extremes[0])
+            extremes[1, place] = np.maximum(extremes[1, place], part.extremes[1])
+    return WindowFeatures(
+        f,
+        columns,
+        _stacked_sums([(part.sums, place) for part, place in placed], m),
+        _sum_moments([(part.inner_moments, place) for part, place in placed], m),
+        _sum_moments([(part.end_moments, place) for part, place in placed], m),
+        extremes,
+    )
+
+
+def _stacked_sums(parts: list[tuple[Rows, Indices]], m: int) -> Rows:
+    if all(isinstance(sums, np.ndarray) and len(places) == m for sums, places in parts):
+        return np.vstack([sums for sums, _ in parts])
+    stacked = vstack([_spread(compressed(sums), places, m) for sums, places in parts], format="csr")
+    return smallest_form(stacked) if any(isinstance(sums, np.ndarray) for sums, _ in parts) else stacked
+
+
+def _spread(matrix: csr_array, places: Indices, m: int) -> csr_array:
+    stays = np.array_equal(places, np.arange(len(places)))
+    indices = matrix.indices if stays else places[matrix.indices]
+    return csr_array((matrix.data, indices, matrix.indptr), shape=(matrix.shape[0], m))
+
+
+def _sum_moments(parts: list[tuple[csr_array, Indices]], m: int) -> csr_array:
+    rows = np.concatenate([np.repeat(places, np.diff(moments.indptr)) for moments, places in parts])
+    columns = np.concatenate([places[moments.indices] for moments, places in parts])
+    values = np.concatenate([moments.data for moments, _ in parts])
+    return coo_array((values, (rows, columns)), shape=(m, m)).tocsr()
+
+
 class OverBudget(Exception):
     """The counts have outgrown their budget. Shorter windows, or fewer positions, might not."""
 
@@ -40,25 +135,19 @@ class OverBudget(Exception):
 class Tail(NamedTuple):
     """The last symbols of a sequence, which are all that the windows still to come can reach back to."""
 
-    codes: Codes
-    weight: float
-    n_before: int = 0
-    cursor: Cursor | None = None  # f before ``codes``, unless they begin the sequence
-    carried: dict[str, Any] | None = None  # what ``codes`` carry, if f reads inputs or they have importance
-
-    def place(self, shape: WindowShape) -> dict[str, Any]:
-        """Return what ``count_windows`` needs to go on from here."""
-        return {"n_before": self.n_before, "n_counted": max(self.n_before + len(self.codes) - shape.test, 0)}
+    sequence: Sequences  # with its weight
+    n_before: int  # how many symbols came before these
+    cursor: Cursor | None  # f after those symbols, if there are any
 
 
 class _Part(NamedTuple):
-    """The codes from ``start`` to ``stop``, which belong to the sequences from ``first`` to ``last``."""
+    """Sequences to count at once. They begin with the tail ``before``, and may go on from ``after``."""
 
-    first: int
-    last: int
-    start: int
-    stop: int
-    is_open: bool
+    sequences: Sequences
+    position: int  # the number of their first position in all the data
+    before: Tail | None
+    after: Tail | None
+    is_last: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,39 +190,25 @@ class RunningCounts:
         """Return the counts with more sequences, in the scheme's alphabet. The first may go on from ours."""
         if not len(sequences):
             return self
-        tail, lengths = self.tail if continues else None, sequences.lengths
+        tail, lengths, f = self.tail if continues else None, sequences.lengths, self.scheme.f
         size, longest = float(weights @ (lengths + 1)), int(lengths.max())
         if tail is not None:
-            size += tail.weight * int(lengths[0]) - float(weights[0] * (lengths[0] + 1))
-            longest = max(longest, tail.n_before + len(tail.codes) + int(lengths[0]))
-        earlier, origin = self.tables + self.ending * (tail is None), self.position - (tail is not None)
-
-        parts, tails = list(_parts(sequences, self.scheme, self.part_positions)), [tail]
-        for part in parts:
-            tails.append(self._tail_after(sequences, weights, part, tails[-1]) if part.is_open else None)
-
-        def count(lane: tuple[Tables, int]) -> tuple[Tables, Tables]:
-            tables, at = lane
-            last_tail = tails[-1] if at == len(parts) - 1 else None
-            counted, *ending = self._count(sequences, weights, origin, parts[at], tails[at], last_tail)
-            return self._stacked((*tables, counted)), tuple(ending)
-
-        # Each thread has a run of consecutive parts, and counts one of them in each round.
-        # An interrupt therefore waits for one part at most.
-        is_compiled = self.scheme.f is None or self.scheme.f._is_compiled()
-        n_lanes = min(n_threads if is_compiled else 1, len(parts))
-        bounds = [len(parts) * lane // n_lanes for lane in range(n_lanes + 1)]
-        runs, stacks = [range(*pair) for pair in pairwise(bounds)], [earlier] + [()] * (n_lanes - 1)
-        for step in range(len(runs[-1])):  # The last run is a longest one.
-            lanes = [lane for lane in range(n_lanes) if step < len(runs[lane])]
-            results = map_threads(count, [(stacks[lane], runs[lane][step]) for lane in lanes], n_lanes)
-            for lane, (tables, _) in zip(lanes, results, strict=True):
-                stacks[lane] = tables
+            before, (weight,) = tail.sequence._without_weights()
+            size += weight * int(lengths[0]) - float(weights[0] * (lengths[0] + 1))
+            longest = max(longest, tail.n_before + len(before.codes) + int(lengths[0]))
+        tables, origin = self.tables + self.ending * (tail is None), self.position - (tail is not None)
+        parts = self._parts(sequences._with(weights=weights), tail, origin)
+        n_threads = n_threads if f is None or f._is_compiled() else 1
+        # Each round merges the earlier tables while it counts more parts. Ctrl-C waits for one round.
+        while batch := list(islice(parts, n_threads)):
+            jobs = [partial(self._count, part) for part in batch]
+            *counted, tables = map_threads(call, [*jobs, partial(self._stacked, tables)], n_threads)
+            tables, last = tables + tuple(each[0] for each in counted), batch[-1]
         return replace(
             self,
-            tables=self._stacked(sum(stacks, ())),
-            ending=results[-1][1],
-            tail=tails[-1],
+            tables=self._stacked(tables),
+            ending=counted[-1][1:],
+            tail=last.after,
             size=self.size + size,
             longest=max(self.longest, longest),
             position=origin + sequences.n_positions,
@@ -158,17 +233,25 @@ class RunningCounts:
 
     def widened(self, scheme: Scheme) -> "RunningCounts":
         """Return the same counts for a larger alphabet. Each table is recoded when it is next added up."""
-        tail = self.tail
-        if tail is not None:
+        if (tail := self.tail) is not None:
             cursor = (
-                moved_cursor(tail.cursor, scheme.f, scheme.alphabet)
-                if tail.cursor and scheme.f is not None
-                else None
+                None
+                if scheme.f is None
+                else tail.cursor and moved_cursor(tail.cursor, scheme.f, scheme.alphabet)
             )
-            tail = tail._replace(
-                codes=recoded(tail.codes, self.scheme.alphabet, scheme.alphabet), cursor=cursor
-            )
+            tail = Tail(tail.sequence.recode(scheme.alphabet), tail.n_before, cursor)
         return replace(self, scheme=scheme, tail=tail)
+
+    def divided(self, divisor: float) -> "RunningCounts":
+        """Return the counts as they would be with every weight divided by this."""
+        tables, ending = (
+            tuple(table.divided(divisor) for table in each) for each in (self.tables, self.ending)
+        )
+        if (tail := self.tail) is not None:
+            last, weights = tail.sequence._without_weights()
+            tail = tail._replace(sequence=last._with(weights=weights / divisor))
+        spread = self.spread.divided(divisor)
+        return replace(self, tables=tables, ending=ending, tail=tail, size=self.size / divisor, spread=spread)
 
     def compacted(self) -> "RunningCounts":
         """Return the same counts in one table."""
@@ -178,61 +261,61 @@ class RunningCounts:
         """Return the counts if the last sequence stops here. Its last few windows may be listed twice."""
         return add_counts(self.compacted().tables + self.ending, self.scheme, distinct=False)
 
-    def _tail_after(self, sequences: Sequences, weights: Floats, part: _Part, tail: Tail | None) -> Tail:
-        if tail is None or part.first < part.last:
-            tail = Tail(sequences.codes[:0], float(weights[part.last]))
-        start = max(part.start, int(sequences.offsets[part.last]))
-        piece = self._piece(sequences, part._replace(first=part.last, start=start), tail)
-        (_, shape, f, _), codes = self.scheme, piece.codes
-        n_passed, cursor = max(len(codes) - shape.history - shape.test, 0), tail.cursor
-        if f is not None and n_passed:
-            cursor = Cursor(f, cursor.states if cursor else None, _stretch(piece, 0, n_passed))
-            cursor = cursor if part.stop == len(sequences.codes) else cursor.settled()
-        carried = _stretch(piece, n_passed, len(codes))._carried() if piece._carried() else None
-        return Tail(codes[n_passed:].copy(), tail.weight, tail.n_before + n_passed, cursor, carried)
-
-    def _piece(self, sequences: Sequences, part: _Part, tail: Tail) -> Sequences:
-        """Return the sequences of a part, the first of which goes on from ``tail``."""
-        alphabet, _, f, _ = self.scheme
-        inner = sequences.offsets[part.first + 1 : part.last + 1]
-        if sequences._importance is None and (f is None or not f._reads_inputs()):
-            codes = np.concatenate([tail.codes, sequences.codes[part.start : part.stop]])
-            offsets = np.concatenate([[0], inner - part.start + len(tail.codes), [len(codes)]])
-            return Sequences(codes, offsets, alphabet, sequences.terminates)
-        bounds = np.concatenate([[part.start], inner, [part.stop]])
-        piece = sequences._pieces(bounds[:-1], np.diff(bounds), slice(part.first, part.last + 1))
-        if tail.carried is None:
-            return piece
-        before = Sequences(tail.codes, [0, len(tail.codes)], alphabet)._with(**tail.carried)
-        check_continues(before, piece)
-        return join([(before, False), (piece, True)])
-
-    def _count(
-        self,
-        sequences: Sequences,
-        weights: Floats,
-        origin: int,
-        part: _Part,
-        tail: Tail | None,
-        last_tail: Tail | None,
-    ) -> Iterator[WindowCounts]:
-        """Yield the counts of a part that goes on from ``tail``, and then the ending of ``last_tail``."""
-        alphabet, shape, f, _ = self.scheme
-        tail = tail or Tail(sequences.codes[:0], float(weights[part.first]))
-        piece = self._piece(sequences, part, tail)
-        weights = np.append(tail.weight, weights[part.first + 1 : part.last + 1])
-        f_values = None if f is None else feature_values(f, piece, tail.cursor)
-        chosen = self.scheme.chosen(origin + part.start + part.first - len(tail.codes), piece.n_positions)
-        yield count_windows(
-            piece, weights, shape, f_values, **tail.place(shape), is_open=part.is_open, chosen=chosen
+    def _parts(self, data: Sequences, tail: Tail | None, origin: int) -> Iterator[_Part]:
+        """Cut the data into parts whose temporary arrays are of a bounded size."""
+        (_, shape, f, _), offsets = self.scheme, data.offsets
+        if data._importance is None and (f is None or not f._reads_inputs()):
+            data = data._with(**dict.fromkeys(data._carried()))
+        entries = shape.width // 4 + (0 if f is None else entries_per_position(f))
+        most = min(
+            self.part_positions, _PART_ENTRIES // max(entries, 1), memory_limit() // window_bytes(2, shape)
         )
-        if last_tail is not None:
-            length = len(last_tail.codes)
-            piece, weights = Sequences(last_tail.codes, [0, length], alphabet), np.array([last_tail.weight])
-            piece = piece._with(**last_tail.carried or {})
-            f_values = f_values and f_values._replace(values=f_values.values[-length - 1 :])
-            chosen = None if chosen is None else chosen[-length - 1 :]
-            yield count_windows(piece, weights, shape, f_values, **last_tail.place(shape), chosen=chosen)
+        firsts, first, start = offsets + np.arange(len(offsets)), 0, 0
+        for position in [*range(max(most, 1), data.n_positions - 1, max(most, 1)), data.n_positions - 1]:
+            owner, is_last = int(firsts.searchsorted(position, "right")) - 1, position == data.n_positions - 1
+            stop = position - owner if is_last or f is None or not has_bulk_form(f) else int(offsets[owner])
+            is_open = is_last or bool(stop > offsets[owner])
+            if is_open or owner > first:
+                piece = _stretch(data, slice(first, owner + is_open), start, stop)
+                if tail is not None:
+                    check_continues(tail.sequence, piece)
+                    piece, start = (
+                        join([(tail.sequence, False), (piece, True)]),
+                        start - len(tail.sequence.codes),
+                    )
+                after = self._tail_of(piece, tail) if is_open else None
+                yield _Part(piece, origin + start + first, tail, after, is_last)
+                first, start, tail = owner, stop, after
+
+    def _tail_of(self, piece: Sequences, before: Tail | None) -> Tail:
+        """Return the tail of the last sequence of a piece that begins with ``before``."""
+        (_, shape, f, _), (start, stop) = self.scheme, piece.offsets[-2:].tolist()
+        n_before, cursor = before[1:] if before and len(piece) == 1 else (0, None)
+        last, cut = slice(len(piece) - 1, len(piece)), max(stop - shape.history - shape.test, start)
+        if f is not None and cut > start:
+            cursor = Cursor(f, cursor.states if cursor else None, _stretch(piece, last, start, cut))
+        return Tail(_stretch(piece, last, cut, stop), n_before + cut - start, cursor)
+
+    def _count(self, part: _Part) -> Tables:
+        """Return the counts of a part and, for the last, those that it has only if it stops there."""
+        (_, shape, f, _), (piece, position, before, after, is_last) = self.scheme, part
+        values = None if f is None else feature_values(f, piece, before.cursor if before else None)
+        chosen = self.scheme.chosen(position, piece.n_positions)
+
+        def count(sequences: Sequences, tail: Tail | None, is_open: bool) -> WindowCounts:
+            rows = slice(piece.n_positions - sequences.n_positions, None)
+            own = values._replace(values=values.values[rows]) if values and rows.start else values
+            n_before, length = (tail.n_before, len(tail.sequence.codes)) if tail else (0, 0)
+            n_counted, marks = (
+                max(n_before + length - shape.test, 0),
+                None if chosen is None else chosen[rows],
+            )
+            return count_windows(
+                *sequences._without_weights(), shape, own, n_before, n_counted, is_open, marks
+            )
+
+        counted = count(piece, before, after is not None)
+        return (counted, count(after.sequence, after, False)) if after and is_last else (counted,)
 
     def _stacked(self, tables: Tables) -> Tables:
         """Keep the tables few: merge a table with all later ones once they are together as large as it."""
@@ -257,27 +340,11 @@ class RunningCounts:
         return total
 
 
-def _stretch(one: Sequences, start: int, stop: int) -> Sequences:
-    """Return a stretch of a lone sequence."""
-    if one._carried():
-        return one._pieces(np.array([start]), np.array([stop - start]), [0])
-    return Sequences(one.codes[start:stop], [0, stop - start], one.alphabet)
-
-
-def _parts(sequences: Sequences, scheme: Scheme, part_positions: int) -> Iterator[_Part]:
-    """Cut the data into parts whose temporary arrays are of a bounded size."""
-    entries = scheme.shape.width // 4 + (0 if scheme.f is None else entries_per_position(scheme.f))
-    most = memory_limit() // window_bytes(1, scheme.shape)
-    size = max(min(part_positions, _PART_ENTRIES // max(entries, 1), most // 2), 1)
-    offsets, may_cut = sequences.offsets, scheme.f is None or not has_bulk_form(scheme.f)
-    first, start = 0, 0
-    if sequences.n_positions > size:
-        first_positions = offsets + np.arange(len(offsets))
-        for position in range(size, sequences.n_positions, size):
-            sequence = int(np.searchsorted(first_positions, position, "right")) - 1
-            stop = position - sequence if may_cut else int(offsets[sequence])
-            is_open = stop > offsets[sequence]
-            if is_open or sequence > first:
-                yield _Part(first, sequence - 1 + int(is_open), start, stop, bool(is_open))
-                first, start = sequence, stop
-    yield _Part(first, len(sequences) - 1, start, len(sequences.codes), True)
+def _stretch(data: Sequences, owners: slice, start: int, stop: int) -> Sequences:
+    """Return a copy of the steps from ``start`` to ``stop``, which lie in the sequences ``owners``."""
+    bounds = np.concatenate([[start], data.offsets[owners][1:], [stop]])
+    if data._carried():
+        return data._pieces(bounds[:-1], np.diff(bounds), owners)
+    return data._adopting(
+        codes=data.codes[start:stop].copy(), offsets=bounds - start, **data._of_sequences(owners)
+    )

@@ -178,7 +178,6 @@ def count_windows(
     weights: Floats,
     shape: WindowShape,
     f_values: FeatureValues | None = None,
-    *,
     n_before: int = 0,
     n_counted: int = 0,
     is_open: bool = False,

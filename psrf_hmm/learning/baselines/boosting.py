@@ -1,6 +1,7 @@
 """An n-gram under a read-out of f: the baseline with no learned state, and how baselines look ahead."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -21,6 +22,7 @@ from psrf_hmm.state.base import StateFunction, Sum, as_state_function
 _N_FOLDS = 5
 
 
+@dataclass(eq=False, repr=False)
 class Boosting(Learner):
     """The read-out of ``PSRF(refine=True)`` over the plain frequencies of the events.
 
@@ -46,22 +48,13 @@ class Boosting(Learner):
     'c'
     """
 
-    def __init__(
-        self,
-        f: str | StateFunction | Callable[[tuple[Any, ...]], ArrayLike] = "auto",
-        *,
-        alphabet: Iterable[Any] | None = None,
-        terminates: bool | None = None,
-        unknown: str = "error",
-        n_jobs: int | None = None,
-        random_state: Seed = 0,
-    ) -> None:
-        self.f = f
-        self.alphabet = alphabet
-        self.terminates = terminates
-        self.unknown = unknown
-        self.n_jobs = n_jobs
-        self.random_state = random_state
+    f: str | StateFunction | Callable[[tuple[Any, ...]], ArrayLike] = "auto"
+    _: KW_ONLY
+    alphabet: Iterable[Any] | None = None
+    terminates: bool | None = None
+    unknown: str = "error"
+    n_jobs: int | None = None
+    random_state: Seed = 0
 
     def _fit(self, sequences: Sequences, weights: Floats) -> dict[str, Any]:
         is_automatic = isinstance(self.f, str) and self.f == "auto"

@@ -1,6 +1,7 @@
 """The baseline that takes f for the whole state, and learns only how to predict from it."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ _N_FOLDS = 5
 _ENOUGH_HELD_OUT = 10_000
 
 
+@dataclass(eq=False, repr=False)
 class FOnly(Learner):
     """Predict the next event linearly from f alone: ``P(o | h) ≈ β_oᵀ f(h)``.
 
@@ -57,22 +59,13 @@ class FOnly(Learner):
     array([0., 0., 1.])
     """
 
-    def __init__(
-        self,
-        f: StateFunction | Callable[[tuple[Any, ...]], ArrayLike],
-        *,
-        alphabet: Iterable[Any] | None = None,
-        terminates: bool | None = None,
-        unknown: str = "error",
-        n_jobs: int | None = None,
-        random_state: Seed = 0,
-    ) -> None:
-        self.f = f
-        self.alphabet = alphabet
-        self.terminates = terminates
-        self.unknown = unknown
-        self.n_jobs = n_jobs
-        self.random_state = random_state
+    f: StateFunction | Callable[[tuple[Any, ...]], ArrayLike]
+    _: KW_ONLY
+    alphabet: Iterable[Any] | None = None
+    terminates: bool | None = None
+    unknown: str = "error"
+    n_jobs: int | None = None
+    random_state: Seed = 0
 
     def _fit(self, sequences: Sequences, weights: Floats) -> dict[str, Any]:
         f = as_state_function(self.f).bind(sequences._with(weights=weights))

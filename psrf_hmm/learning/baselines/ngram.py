@@ -13,6 +13,7 @@ context that is short because of a gap, so after a gap the same formula is used 
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
 from itertools import chain, pairwise, takewhile
 from typing import Any, Literal, NamedTuple
 
@@ -22,8 +23,7 @@ from psrf_hmm.arrays import Flags, Floats, Indices, Seed, normalised_rows
 from psrf_hmm.kernels.ngram import smoothing_slopes
 from psrf_hmm.learning.baselines.grams import Grams, Level, SummedGrams, count_grams
 from psrf_hmm.learning.estimator import Learner
-from psrf_hmm.learning.sources.base import InMemory, Source
-from psrf_hmm.learning.sources.samples import SAMPLE_POSITIONS, draw_sample
+from psrf_hmm.learning.sources.base import SAMPLE_POSITIONS, InMemory, Source, draw_sample
 from psrf_hmm.limits import whole_number_or_auto
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.ngram import NGramModel, Trie
@@ -304,6 +304,7 @@ def choose_ngram_given_actions(splits: list[Fold], n_actions: int) -> tuple[int,
     )
 
 
+@dataclass(eq=False, repr=False)
 class NGram(Learner):
     """An interpolated n-gram model in the manner of Kneser and Ney, smoothed to suit held-out training data.
 
@@ -334,22 +335,13 @@ class NGram(Learner):
 
     _takes_bags = True
 
-    def __init__(
-        self,
-        order: int | Literal["auto"] = "auto",
-        *,
-        alphabet: Iterable[Any] | None = None,
-        terminates: bool | None = None,
-        unknown: str = "error",
-        n_jobs: int | None = None,
-        random_state: Seed = 0,
-    ) -> None:
-        self.order = order
-        self.alphabet = alphabet
-        self.terminates = terminates
-        self.unknown = unknown
-        self.n_jobs = n_jobs
-        self.random_state = random_state
+    order: int | Literal["auto"] = "auto"
+    _: KW_ONLY
+    alphabet: Iterable[Any] | None = None
+    terminates: bool | None = None
+    unknown: str = "error"
+    n_jobs: int | None = None
+    random_state: Seed = 0
 
     def _fit_source(self, data: Source) -> dict[str, Any]:
         return super()._fit_source(data) if isinstance(data, InMemory) else self._fit_partitions(data)

@@ -17,8 +17,7 @@ from psrf_hmm.learning.em.iterate import updates
 from psrf_hmm.learning.em.known_states import choose_names, in_names, start_from_known
 from psrf_hmm.learning.em.search import N_STARTS, search
 from psrf_hmm.learning.em.starts import SpectralView, Starts, principal_windows
-from psrf_hmm.learning.sources.base import Source
-from psrf_hmm.learning.sources.samples import draw_sample
+from psrf_hmm.learning.sources.base import Source, draw_sample
 from psrf_hmm.limits import whole_number, whole_number_or_auto
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Ragged

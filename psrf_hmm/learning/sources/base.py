@@ -12,14 +12,16 @@ from psrf_hmm.hankel.counted.running import RunningCounts
 from psrf_hmm.learning.state_labels import read_states
 from psrf_hmm.sequences.actions import StepLabels
 from psrf_hmm.sequences.alphabet import Alphabet
-from psrf_hmm.sequences.joining import end_to_end, glued, join
-from psrf_hmm.sequences.ragged import Ragged, checked_weights
+from psrf_hmm.sequences.joining import end_to_end, glued
+from psrf_hmm.sequences.ragged import Ragged, checked_weights, offsets_of
 from psrf_hmm.sequences.repeats import excess, lightened, tallied
-from psrf_hmm.sequences.splitting import Weighted, size_of, take
+from psrf_hmm.sequences.splitting import Weighted, earliest, n_observed, size_of, take, thinned
 
 Result = TypeVar("Result")
 # Called as ``Source.reduce`` is, but its function gets what was built from each partition.
 Reducer = Callable[..., Any]
+SAMPLE_POSITIONS = 1_000_000
+_PIECE = 20_000  # Long sequences are sampled in pieces, so that the sample is not just their beginning.
 
 
 class Partition(NamedTuple):
@@ -59,11 +61,11 @@ class Source(ABC):
     def take(self, order: Indices, n_positions: int) -> Weighted:
         """Return the sequences in ``order``, as far as ``n_positions``."""
 
-    @abstractmethod
     def reduce(
         self, function: Callable[..., Result], join: Callable[[list[Result]], Result], *arguments: Any
     ) -> Result:
         """Call ``function(partition, *arguments)`` on each, and join neighbours until one result is left."""
+        raise NotImplementedError
 
     @abstractmethod
     def count(self, empty: RunningCounts, n_threads: int) -> RunningCounts:
@@ -71,9 +73,7 @@ class Source(ABC):
 
     def prepared(self, build: Callable[..., Any], *arguments: Any) -> Reducer:
         """Prepare for many passes. ``build(partition, *arguments)`` is kept wherever there is room."""
-        return lambda function, join, *more: self.reduce(
-            lambda part: function(build(part, *arguments), *more), join
-        )
+        raise NotImplementedError
 
 
 class InMemory(Source):
@@ -108,7 +108,10 @@ class InMemory(Source):
 
 
 class InPieces(Source):
-    """Data that ``read`` yields as ``(sequences, continues)``, each time from the start, as a file does."""
+    """Data that ``read`` yields as ``(sequences, continues)``, each time from the start, as a file does.
+
+    A sequence may not fit in memory, so there are no partitions to reduce. Only the spectral fit takes it.
+    """
 
     def __init__(
         self,
@@ -135,16 +138,6 @@ class InPieces(Source):
                 break
         return kept[0].data
 
-    def reduce(
-        self, function: Callable[..., Result], join: Callable[[list[Result]], Result], *arguments: Any
-    ) -> Result:
-        results: list[Result] = []
-        position = 0
-        for whole in self._partitions():
-            results = [join([*results, function(Partition(*whole._without_weights(), position), *arguments)])]
-            position += whole.n_positions
-        return results[0]
-
     def count(self, empty: RunningCounts, n_threads: int) -> RunningCounts:
         counts = empty
         for piece, continues in self._pieces():
@@ -155,16 +148,6 @@ class InPieces(Source):
     def _pieces(self) -> Iterator[tuple[Any, bool]]:
         for piece, continues in self._read():
             yield piece._like(self.blank).with_terminates(self.terminates), continues
-
-    def _partitions(self) -> Iterator[Ragged]:
-        """Yield the pieces, joined wherever a sequence was cut."""
-        run: list[tuple[Any, bool]] = []
-        for piece, continues in self._pieces():
-            if run and not continues:
-                yield join(run)
-                run = []
-            run.append((piece, continues))
-        yield join(run)
 
 
 def weighed(data: Ragged, sample_weight: Any, states: Any) -> tuple[Any, Flags]:
@@ -203,3 +186,56 @@ def combine(parts: list[Picked], n_positions: int) -> Picked:
     whole, weights = glued(sequences[order], begins)._without_weights()
     data = take(whole, weights, np.arange(len(whole)), n_positions)
     return Picked(places[order][begins][: len(data.weights)], data)
+
+
+def draw_sample(data: Source, rng: np.random.Generator) -> Weighted:
+    """Return all the data, or the random ``SAMPLE_POSITIONS`` on which EM and n-grams make their choices.
+
+    Each piece gets a random number that depends only on its place in the data, and those with the lowest
+    numbers are kept. So the sample is the same however the data is partitioned.
+    """
+    if data.n_positions > SAMPLE_POSITIONS:
+        times, rows = data.reduce(_random_pieces, _join_pieces, int(rng.integers(2**62)))
+        return thinned(times.view(np.float64), rows, SAMPLE_POSITIONS)
+    return Weighted(*data.reduce(_sequences, end_to_end)._without_weights())
+
+
+def _sequences(part: Partition) -> Any:
+    return part.sequences._with(weights=part.weights)
+
+
+def _in_pieces(part: Partition) -> tuple[Weighted, Indices, Indices]:
+    """Return the pieces, the sequence of each and its place there. A sequence that ends is not cut."""
+    sequences = part.sequences
+    counts = np.maximum(sequences.lengths // _PIECE * (not sequences.terminates), 1)
+    owners = np.repeat(np.arange(len(sequences)), counts)
+    places = (np.arange(len(owners)) - offsets_of(counts)[owners]) * _PIECE
+    starts = sequences.offsets[owners] + places
+    pieces = (
+        sequences._pieces(starts, np.diff(starts, append=sequences.offsets[-1]), owners)
+        if places.any()
+        else sequences
+    )
+    return Weighted(pieces, part.weights[owners]), owners, places
+
+
+def _scrambled(numbers: Indices) -> Indices:
+    """Return a random number from 0 up for each number, the same for equal ones."""
+    from pandas.util import hash_array
+
+    return np.asarray(hash_array(numbers) >> np.uint64(1), np.int64)
+
+
+def _random_pieces(part: Partition, seed: int) -> Picked:
+    """Return the earliest pieces, whose times come from their positions in all the data."""
+    pieces, owners, places = _in_pieces(part)
+    hashes = _scrambled(seed + part.position + part.sequences.offsets[owners] + owners + places)
+    times, rows = earliest(*pieces, (hashes >> 10) / 2.0**53, SAMPLE_POSITIONS)
+    return Picked(times.view(np.int64), rows)  # Positive floats sort as their bits do.
+
+
+def _join_pieces(parts: list[Picked]) -> Picked:
+    telling = [
+        part for part in parts if part.data.sequences.terminates or n_observed(part.data.sequences).any()
+    ]
+    return combine(telling or parts, SAMPLE_POSITIONS)

@@ -7,14 +7,12 @@ from typing import Any
 import numpy as np
 
 from psrf_hmm.arrays import Floats
-from psrf_hmm.hankel.counted.running import RunningCounts
-from psrf_hmm.hankel.counted.totals import Scheme
+from psrf_hmm.hankel.counted.running import RunningCounts, Scheme
 from psrf_hmm.learning.sources.base import InMemory
 from psrf_hmm.learning.spectral import fit
 from psrf_hmm.learning.spectral.methods.base import Method
 from psrf_hmm.learning.spectral.options import Settings
 from psrf_hmm.learning.spectral.search import Sample
-from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.joining import check_alike, join
 from psrf_hmm.sequences.ragged import Sequences
@@ -114,75 +112,62 @@ class Accumulator:
             f, settings = fit.choose(method, sample, f)
         windows = options.windows() if settings is None else settings.windows
         counts = RunningCounts(Scheme(data.alphabet, windows, f))
-        if not sample.is_whole:
-            counts = data.count(counts, options.n_threads)
-        training = fit.Training(method, f, settings, sample, fit.draw_reserve(data, options), counts)
+        counts = counts if sample.is_whole else data.count(counts, options.n_threads)
+        training = fit.Training(method, sample, settings, counts, fit.draw_reserve(data, options))
         return cls.resume(training, data.last if sample.is_whole else None)
 
     @classmethod
     def resume(cls, training: fit.Training, last: Sequences | None) -> "Accumulator":
-        """Go on from a fit. ``last`` is its last row, which can go on even if it was merged."""
-        method, f, settings, sample, reserve, counts = training
-        data = sample.data
-        if last is not None:
+        """Go on from a fit. If its sample is all the data, that is counted, ending with the row ``last``."""
+        method, (data, _, _, rng), settings, counts, reserve = training
+        if last is not None:  # It was merged with the rows equal to it, and only it may go on.
             data = Weighted(*ending_with(data.as_one, last)._without_weights())
-            reserve = reserve and data
-        if counts is None:
-            assert settings is not None
-            counts = RunningCounts(Scheme(data.sequences.alphabet, settings.windows, f))
-        if sample.is_whole:
-            counts = RunningCounts(counts.scheme).add(*data)
+            counts, reserve = RunningCounts(counts.scheme).add(*data), reserve and data
         return cls(
             method,
             counts,
             Head(fit.SAMPLE_POSITIONS, counts.position, ((data, False),)),
-            None if reserve is None else Head(fit.REFINEMENT_POSITIONS, counts.position, ((reserve, False),)),
-            None if settings is None else (settings, sample.rng),
+            reserve and Head(fit.REFINEMENT_POSITIONS, counts.position, ((reserve, False),)),
+            settings and (settings, rng),
         )
 
     @property
     def alphabet(self) -> Alphabet:
         return self.counts.scheme.alphabet
 
-    def solve(self) -> tuple[dict[str, Any], "Accumulator"]:
-        """Return the learner's fitted attributes, and an accumulator that remembers what was selected."""
+    def solve(self) -> tuple[dict[str, Any], fit.Training, "Accumulator"]:
+        """Return the fitted attributes, their training, and an accumulator that keeps what was selected."""
         ready = self if self.is_chosen else self.rechosen(self.sample)
-        method, (alphabet, windows, f, _) = ready.method, ready.counts.scheme
-        data = ready.sample.as_in_fit(alphabet)
-        if ready.selected is None:
-            rng = deepcopy(method.options.rng)
-            sample = Sample.of(data, ready.sample.is_whole, method.options.cv, rng)
-            settings = method.with_windows(windows).select(sample, f)
-        else:
-            settings, rng = ready.selected
-            sample = Sample(data, ready.sample.is_whole, [], rng)
-        running = ready.counts.compacted()
-        closed_form = fit.solve(method, fit.Counts.of(running), settings, sample)
-        model: SequenceModel = closed_form.model
-        if method.options.refine:
-            model, f = fit.refine(
-                closed_form, method, (ready.reserve or ready.sample).as_in_fit(alphabet), sample, f
-            )
-        return fit.describe(model, closed_form, method.options, f), replace(
-            ready, counts=running, selected=(settings, rng)
+        options, counts, (alphabet, windows, f, _) = (
+            ready.method.options,
+            ready.counts.compacted(),
+            ready.counts.scheme,
         )
+        data, select = ready.sample.as_in_fit(alphabet), ready.method.with_windows(windows).select
+        if ready.selected is None:
+            sample = Sample.of(data, ready.sample.is_whole, options.cv, deepcopy(options.rng))
+            settings = select(sample, f)
+        else:
+            settings, sample = ready.selected[0], Sample(data, ready.sample.is_whole, [], ready.selected[1])
+        ready, table = replace(ready, counts=counts, selected=(settings, sample.rng)), counts.total()
+        if typical := fit.redraw(sample, counts, table, options):  # The data cannot be counted again.
+            sample, settings = typical, select(typical, f)
+        reserve = ready.reserve and ready.reserve.as_in_fit(alphabet)
+        training = fit.Training(ready.method, sample, settings, counts, reserve)
+        return fit.solve_and_refine(training, table), training, ready
 
     def divided(self, divisor: float) -> "Accumulator":
         """Return the accumulator with every weight divided by this."""
         if divisor == 1:
             return self
-        counts, tail = self.counts, self.counts.tail
-        counts = replace(
-            counts,
-            tables=tuple(table.divided(divisor) for table in counts.tables),
-            ending=tuple(table.divided(divisor) for table in counts.ending),
-            tail=tail and tail._replace(weight=tail.weight / divisor),
-            size=counts.size / divisor,
-            spread=counts.spread.divided(divisor),
-        )
         reserve = self.reserve and self.reserve.divided(divisor)
-        return replace(
-            self, counts=counts, sample=self.sample.divided(divisor), reserve=reserve, selected=None
+        return Accumulator(
+            self.method,
+            self.counts.divided(divisor),
+            self.sample.divided(divisor),
+            reserve,
+            None,
+            self.is_chosen,
         )
 
     def recounted(self, scheme: Scheme) -> "Accumulator":

@@ -3,8 +3,7 @@
 from dataclasses import replace
 
 from psrf_hmm.errors import InputError
-from psrf_hmm.hankel.counted.running import RunningCounts
-from psrf_hmm.hankel.counted.totals import Scheme
+from psrf_hmm.hankel.counted.running import RunningCounts, Scheme
 from psrf_hmm.hankel.counted.windows import WindowShape, check_growth
 from psrf_hmm.learning.spectral.accumulator import Accumulator, Head
 from psrf_hmm.learning.spectral.fit import REFINEMENT_POSITIONS
@@ -23,16 +22,17 @@ _AFRESH = "Set it back, or start again with fit or with a new learner."
 def empty_like(kept: Accumulator, method: Method) -> Accumulator:
     """Return an empty accumulator, for another learner's method, with the same scheme."""
     _check_agreement(method, kept, "Give both learners the same.")
-    reserve = Head(REFINEMENT_POSITIONS) if method.options.refine else None
-    return Accumulator(method, RunningCounts(kept.counts.scheme), Head(kept.sample.limit), reserve)
+    return Accumulator(method, RunningCounts(kept.counts.scheme), Head(kept.sample.limit))
 
 
 def with_method(kept: Accumulator, method: Method, alphabet: Alphabet) -> Accumulator:
     """Return the accumulator for the learner's present settings, and for an alphabet that may have grown."""
     _check_agreement(method, kept, _AFRESH)
-    if method != kept.method:
-        kept = replace(kept, selected=None)
-    return _widened(replace(kept, method=method), alphabet)
+    reserve, sample = kept.reserve if method.options.refine else None, kept.sample
+    if method.options.refine and reserve is None:  # Of the data so far, only the sample is left.
+        reserve = Head(REFINEMENT_POSITIONS, min(sample.n_positions, sample.limit), sample.pieces)
+    selected = kept.selected if method == kept.method else None
+    return _widened(replace(kept, method=method, reserve=reserve, selected=selected), alphabet)
 
 
 def add_chunk(kept: Accumulator, sequences: Sequences, continues: bool) -> Accumulator:

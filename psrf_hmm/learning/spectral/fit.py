@@ -9,11 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from psrf_hmm.errors import TooLargeError, warn
-from psrf_hmm.hankel.counted import windows
-from psrf_hmm.hankel.counted.running import OverBudget, RunningCounts
+from psrf_hmm.hankel.counted.running import OverBudget, RunningCounts, Scheme
 from psrf_hmm.hankel.counted.spread import SAMPLE_POSITIONS, more_typical
-from psrf_hmm.hankel.counted.totals import Scheme
-from psrf_hmm.hankel.counted.windows import WindowShape
+from psrf_hmm.hankel.counted.windows import WindowCounts, WindowShape, check_growth
 from psrf_hmm.learning.importance import with_importances
 from psrf_hmm.learning.sources.base import Source
 from psrf_hmm.learning.spectral.automatic_f import choose_f
@@ -34,66 +32,30 @@ BUDGET = 2e9  # bytes, for the counts of windows whose lengths are automatic
 _TOLERANCE = 0.005  # the share of the held-out loss that shorter windows may cost
 
 
-def fit(method: Method, data: Source, budget: float = np.inf) -> "Fit":
-    """Learn a model of ``data``. ``budget`` lowers the bytes that counts of automatic windows may take."""
+class Training(NamedTuple):
+    """What the steps up to counting give. ``partial_fit`` goes on from it, and may put off the settings."""
+
+    method: Method
+    sample: Sample
+    settings: Settings | None
+    counts: RunningCounts
+    reserve: Weighted | None  # the larger sample that refinement trains on
+
+
+def fit(method: Method, data: Source, budget: float = np.inf) -> tuple[dict[str, Any], Training]:
+    """Return the fitted attributes and their training. ``budget`` lowers the bytes for automatic windows."""
     options = method.options
     sample = draw_sample(data, options)
     for may_redraw in (True, False):
         f = bind(options.f, sample, data)
         f, settings = choose(method, sample, f)
         counts, settings = count_windows(data, method, settings, sample, f, budget)
-        if not may_redraw or (typical := redraw(sample, counts, options)) is None:
+        table = counts.total()
+        if not may_redraw or (typical := redraw(sample, counts, table, options)) is None:
             break
         sample = typical
-    closed_form = _solve(method, counts, settings, sample)
-    reserve = draw_reserve(data, options)
-    model, final_f = (
-        (closed_form.model, f) if reserve is None else refine(closed_form, method, reserve, sample, f)
-    )
-    training = Training(method, f, settings, sample._replace(folds=[]), reserve, counts.running)
-    return Fit(describe(model, closed_form, options, final_f), training)
-
-
-class Training(NamedTuple):
-    """What a fit leaves for ``partial_fit`` to go on from. It has no counts if the sample is all the data."""
-
-    method: Method
-    f: StateFunction | None
-    settings: Settings | None
-    sample: Sample
-    reserve: Weighted | None
-    counts: RunningCounts | None
-
-
-class Fit(NamedTuple):
-    """The learner's fitted attributes, and the training that led to them."""
-
-    attributes: dict[str, Any]
-    training: Training
-
-
-class Counts(NamedTuple):
-    """The windows of all the data.
-
-    Attributes
-    ----------
-    size : float
-        The weighted number of positions that were counted.
-    longest : int
-        The length of the longest sequence.
-    running : RunningCounts or None
-        The same counts in a form that can be added to, if the data was counted in parts.
-    """
-
-    table: windows.WindowCounts
-    size: float
-    longest: int
-    running: RunningCounts | None = None
-
-    @classmethod
-    def of(cls, running: RunningCounts) -> "Counts":
-        running = running.compacted()
-        return cls(running.total(), running.size / running.scheme.thinning, running.longest, running)
+    training = Training(method, sample._replace(folds=[]), settings, counts, draw_reserve(data, options))
+    return solve_and_refine(training, table), training
 
 
 def draw_sample(data: Source, options: Options) -> Sample:
@@ -105,7 +67,7 @@ def draw_sample(data: Source, options: Options) -> Sample:
     check_rank(len(data.alphabet), options.rank or 1, data.n_positions)
     rng = deepcopy(options.rng)
     drawn = _draw(data, SAMPLE_POSITIONS, None if options.has_windows else rng)
-    windows.check_growth(drawn.sequences, data.n_positions, options.windows())
+    check_growth(drawn.sequences, data.n_positions, options.windows())
     return Sample.of(drawn, data.n_positions <= SAMPLE_POSITIONS, options.cv, rng)
 
 
@@ -137,45 +99,52 @@ def choose(method: Method, sample: Sample, f: StateFunction | None) -> tuple[Sta
 
 def count_windows(
     data: Source, method: Method, settings: Settings, sample: Sample, f: StateFunction | None, budget: float
-) -> tuple[Counts, Settings]:
-    """Step 4: count all the data. The settings come back changed if the budget called for shorter windows."""
+) -> tuple[RunningCounts, Settings]:
+    """Step 4: count the data. Past the budget, shorten windows if that costs little, or skip positions."""
     budget = np.inf if method.options.has_windows else min(budget, BUDGET, memory_limit())
-    if sample.is_whole:
-        table = windows.count_with_f(*sample.data, settings.windows, f)
-        if table.n_bytes <= budget / 2:  # The operators are never given more than the other half.
-            return Counts(table, sample.size, int(sample.data.sequences.lengths.max())), settings
-    running, settings = count_within_budget(data, method, settings, sample, f, budget)
-    return Counts.of(running), settings
+    least_loss, thinning = settings.loss, 1
+    while True:
+        # The operators share the budget, and their rank may yet grow by half.
+        room = max(budget - operator_bytes(len(data.alphabet), 1.5 * settings.rank), budget / 2)
+        empty = RunningCounts(Scheme(data.alphabet, settings.windows, f, thinning), room)
+        try:
+            counts = data.count(empty, method.options.n_threads).compacted()
+            break
+        except OverBudget:
+            shorter = _shorter(method.options, settings.windows) if thinning == 1 else None
+        other = None if shorter is None else method.with_windows(shorter).select(sample, f)
+        if other is not None and other.loss <= least_loss * (1 + _TOLERANCE):
+            settings = other
+        elif (thinning := 2 * thinning) > data.n_positions:
+            raise TooLargeError(f"The sums of f take more than {budget / 1e9:.3g} GB. Make f shorter.")
+    if thinning > 1:
+        warn(
+            f"One position in {thinning:,} was counted, evenly through the data, to keep the counts within "
+            f"{budget / 1e9:.3g} GB. A learner that is given history_length and test_length counts them all."
+        )
+    return replace(counts, budget=np.inf), settings
 
 
-def redraw(sample: Sample, counts: Counts, options: Options) -> Sample | None:
-    """Return a sample from all over the data, if the counts show that ours does not stand for it."""
-    if sample.is_whole or counts.running is None:
-        return None
-    data = more_typical(sample.data, counts.running.spread, counts.table)
+def redraw(sample: Sample, counts: RunningCounts, table: WindowCounts, options: Options) -> Sample | None:
+    """Return a sample from all over the data, if ``table`` shows that ours does not stand for it."""
+    data = None if sample.is_whole else more_typical(sample.data, counts.spread, table)
     return None if data is None else Sample.of(data, False, options.cv, deepcopy(options.rng))
 
 
-def solve(method: Method, counts: Counts, settings: Settings, sample: Sample) -> ClosedForm:
-    """Step 5 for data that cannot be counted again, so that a new sample changes neither windows nor f."""
-    if counts.running is not None and (typical := redraw(sample, counts, method.options)) is not None:
-        _, shape, f, _ = counts.running.scheme
-        sample, settings = typical, method.with_windows(shape).select(typical, f)
-    return _solve(method, counts, settings, sample)
-
-
-def _solve(method: Method, counts: Counts, settings: Settings, sample: Sample) -> ClosedForm:
-    """Step 5: turn the counts into a model, with less smoothing if they are of more data than the sample."""
-    options = method.options
+def solve_and_refine(training: Training, table: WindowCounts) -> dict[str, Any]:
+    """Steps 5 and 6: turn the total counts into a model, and return the learner's fitted attributes."""
+    method, sample, settings, counts, reserve = training
+    options, f = method.options, counts.scheme.f
+    assert settings is not None
     if (options.test_length or 0) > (n_events := counts.longest + options.terminates):
         raise Unsupported(
             f"test_length is {options.test_length}, but no sequence has more than {n_events} events. "
             "Lower it."
         )
-    solved = method.solve(counts.table, settings, sample, counts.size / sample.size)
-    if solved.model.projection is None:
-        return solved
-    return solved._replace(model=with_importances(solved.model, *sample.data))
+    closed_form = method.solve(table, settings, sample, counts.size / counts.scheme.thinning / sample.size)
+    closed_form = closed_form._replace(model=with_importances(closed_form.model, *sample.data))
+    model, f = (closed_form.model, f) if reserve is None else refine(closed_form, method, reserve, sample, f)
+    return describe(model, closed_form, options, f)
 
 
 def refine(
@@ -217,33 +186,6 @@ def describe(
     if options.chooses_f or f is not None:
         attributes |= {"f_": f, "f_terms_": () if f is None else tuple(map(repr, f._terms()))}
     return attributes
-
-
-def count_within_budget(
-    data: Source, method: Method, settings: Settings, sample: Sample, f: StateFunction | None, budget: float
-) -> tuple[RunningCounts, Settings]:
-    """Count in parts. Past the budget, shorten the windows if that costs little, or else skip positions."""
-    least_loss, thinning = settings.loss, 1
-    while True:
-        # The operators share the budget, and their rank may yet grow by half.
-        room = max(budget - operator_bytes(len(data.alphabet), 1.5 * settings.rank), budget / 2)
-        empty = RunningCounts(Scheme(data.alphabet, settings.windows, f, thinning), room)
-        try:
-            counts = data.count(empty, method.options.n_threads)
-            break
-        except OverBudget:
-            shorter = _shorter(method.options, settings.windows) if thinning == 1 else None
-        other = None if shorter is None else method.with_windows(shorter).select(sample, f)
-        if other is not None and other.loss <= least_loss * (1 + _TOLERANCE):
-            settings = other
-        elif (thinning := 2 * thinning) > data.n_positions:
-            raise TooLargeError(f"The sums of f take more than {budget / 1e9:.3g} GB. Make f shorter.")
-    if thinning > 1:
-        warn(
-            f"One position in {thinning:,} was counted, evenly through the data, to keep the counts within "
-            f"{budget / 1e9:.3g} GB. A learner that is given history_length and test_length counts them all."
-        )
-    return replace(counts, budget=np.inf), settings
 
 
 def _shorter(options: Options, windows: WindowShape) -> WindowShape | None:

@@ -21,20 +21,9 @@ from psrf_hmm.sequences.joining import join
 from psrf_hmm.sequences.ragged import Sequences, is_bag
 from psrf_hmm.sequences.repeats import Census, excess, lightened
 
-_SOLVED = (
-    "model_",
-    "f_",
-    "f_terms_",
-    "rank_",
-    "n_relevant_",
-    "history_length_",
-    "test_length_",
-    "smoothing_",
-    "singular_values_",
-    "relevance_",
-    "_loadings_",
-    "components_",
-)
+_SIZES = ("rank_", "n_relevant_", "history_length_", "test_length_")
+_OF_F = ("f_", "f_terms_", "relevance_", "_loadings_")
+_SOLVED = ("model_", "smoothing_", "singular_values_", "components_", *_SIZES, *_OF_F)
 
 
 class _Unsolved(Unsupported, AttributeError):
@@ -50,6 +39,10 @@ class Incremental(Learner):
 
     def _method(self, alphabet: Alphabet, terminates: bool) -> Method:
         """Return the method, with the learner's present options."""
+        raise NotImplementedError
+
+    def _finished(self, attributes: dict[str, Any], training: Training) -> dict[str, Any]:
+        """Return the fitted attributes, with a model that can look ahead past its inputs."""
         raise NotImplementedError
 
     def partial_fit(self, X: Any, lengths: ArrayLike | None = None, *, continues: bool = False) -> Self:
@@ -188,7 +181,8 @@ class Incremental(Learner):
         if "model_" not in vars(self) and isinstance(self._counted_, Accumulator):
             try:
                 with one_blas_thread():
-                    attributes, kept = self._counted_.solve()
+                    attributes, training, kept = self._counted_.solve()
+                    attributes = self._finished(attributes, training)
             except Unsupported as error:
                 raise _Unsolved(*error.parts) from None
             set_fitted(self, attributes | {"_counted_": kept, "_given_": self._given_}, self._census_)

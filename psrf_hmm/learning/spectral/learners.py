@@ -1,22 +1,22 @@
 """The spectral learners, PSR and PSR-f."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from psrf_hmm.arrays import Floats, Seed
+from psrf_hmm.arrays import Seed
 from psrf_hmm.errors import InputError, InputTypeError, warn_unused
+from psrf_hmm.hankel.counted.running import RunningCounts
 from psrf_hmm.hankel.counted.window_features import Features
 from psrf_hmm.hankel.exact.oracle import HankelOracle
 from psrf_hmm.kernels.threads import one_blas_thread
 from psrf_hmm.learning.estimator import Learner, conditioned, paired, set_fitted
 from psrf_hmm.learning.outlook import with_outlook
 from psrf_hmm.learning.sources.base import InMemory, Source
-from psrf_hmm.learning.spectral.accumulator import Accumulator
 from psrf_hmm.learning.spectral.controlled import Control
-from psrf_hmm.learning.spectral.fit import Fit, fit
+from psrf_hmm.learning.spectral.fit import Training, fit
 from psrf_hmm.learning.spectral.from_oracle import fit_exactly
 from psrf_hmm.learning.spectral.incremental import Incremental
 from psrf_hmm.learning.spectral.methods.base import Method
@@ -28,7 +28,6 @@ from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.sequences.alphabet import OTHER, Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.repeats import Census
-from psrf_hmm.sequences.splitting import Weighted
 from psrf_hmm.state.base import StateFunction
 
 Size = int | Literal["auto"]
@@ -46,35 +45,31 @@ class _Spectral(Incremental):
 
     @one_blas_thread()
     def _fit_source(self, data: Source) -> dict[str, Any]:
-        if data.blank._actions is not None:
-            return self._fit_controlled(*data.everything._without_weights())
-        attributes, training = self._finished(fit(self._method(data.alphabet, data.terminates), data))
+        if data.blank._actions is not None:  # The symbols become pairs, and the model is given the action.
+            sequences, weights = data.everything._without_weights()
+            pairs = InMemory(paired(sequences), weights)
+            method = self._method(pairs.alphabet, pairs.terminates).with_control(
+                Control.of(sequences, weights)
+            )
+            return conditioned(self._finished(*fit(method, pairs)), sequences)
+        attributes, training = fit(self._method(data.alphabet, data.terminates), data)
         last = data.last if isinstance(data, InMemory) and training.sample.is_whole else None
-        return attributes | {"_counted_": training, "_last_": last}
+        if last is not None:  # The sample can be counted again, so the counts need not take memory.
+            training = training._replace(counts=RunningCounts(training.counts.scheme))
+        return self._finished(attributes, training) | {"_counted_": training, "_last_": last}
 
-    def _fit_controlled(self, sequences: Sequences, weights: Floats) -> dict[str, Any]:
-        """Take the same path with the pairs ``(action, symbol)``, and condition the model on the action."""
-        data = InMemory(paired(sequences), weights)
-        method = self._method(data.alphabet, data.terminates)
-        method = replace(method, options=replace(method.options, control=Control.of(sequences, weights)))
-        return conditioned(self._finished(fit(method, data)).attributes, sequences)
+    def _finished(self, attributes: dict[str, Any], training: Training) -> dict[str, Any]:
+        (sequences, weights), options = training.reserve or training.sample.data, training.method.options
 
-    def _finished(self, fitted: Fit) -> Fit:
-        """Let the fitted model look ahead past its inputs."""
-        attributes, training = fitted
-        data, control = training.reserve or training.sample.data, training.method.options.control
-        model = looking_ahead(self, attributes["model_"], attributes.get("f_"), data, control)
-        return Fit(attributes | {"model_": model}, training)
+        def fit_blind(blind_f: StateFunction | None, steady: Sequences) -> SequenceModel:
+            kept = {name: getattr(self, name) for name in _KEPT_WHEN_BLIND}
+            blind = PSRF("auto" if blind_f is None or options.chooses_f else blind_f, **kept)
+            method = blind._method(steady.alphabet, options.terminates).with_control(options.control)
+            return fit(method, InMemory(steady, weights))[0]["model_"]
 
-    def _fitted_model(self) -> SequenceModel:
-        """Do as ``_finished`` too, when the counts of ``partial_fit`` are solved."""
-        is_solved, model = "model_" in vars(self), super()._fitted_model()
-        if is_solved or not model._input_names() or not isinstance(kept := self._counted_, Accumulator):
-            return model
-        del self.model_  # So that it is solved again if this is interrupted.
-        data = (kept.reserve or kept.sample).joined(kept.alphabet)
-        self.model_ = looking_ahead(self, model, vars(self).get("f_"), data)
-        return self.model_
+        return attributes | {
+            "model_": with_outlook(attributes["model_"], attributes.get("f_"), sequences, fit_blind)
+        }
 
     def fit_oracle(self, oracle: HankelOracle) -> Self:
         """Learn from a model's exact statistics, with no smoothing and nothing to refine.
@@ -105,6 +100,7 @@ class _Spectral(Incremental):
         return self._methods[self.method](read_options(self.get_params(deep=False), alphabet, terminates))
 
 
+@dataclass(eq=False, repr=False)
 class PSR(_Spectral):
     """A predictive state representation, learned in closed form.
 
@@ -151,44 +147,26 @@ class PSR(_Spectral):
     'c'
     """
 
-    def __init__(
-        self,
-        rank: Size = "auto",
-        *,
-        history_length: Size = "auto",
-        test_length: Size = "auto",
-        method: str = "whitened",
-        refine: bool = False,
-        tests: Iterable[Any] | None = None,
-        histories: Iterable[Any] | None = None,
-        history_features: Features | None = None,
-        test_features: Features | None = None,
-        statistics: str = "windows",
-        cv: int = _DEFAULT_CV,
-        alphabet: Iterable[Any] | None = None,
-        terminates: bool | None = None,
-        unknown: str = "error",
-        n_jobs: int | None = None,
-        random_state: Seed = 0,
-    ) -> None:
-        self.rank = rank
-        self.history_length = history_length
-        self.test_length = test_length
-        self.method = method
-        self.refine = refine
-        self.tests = tests
-        self.histories = histories
-        self.history_features = history_features
-        self.test_features = test_features
-        self.statistics = statistics
-        self.cv = cv
-        self.alphabet = alphabet
-        self.terminates = terminates
-        self.unknown = unknown
-        self.n_jobs = n_jobs
-        self.random_state = random_state
+    rank: Size = "auto"
+    _: KW_ONLY
+    history_length: Size = "auto"
+    test_length: Size = "auto"
+    method: str = "whitened"
+    refine: bool = False
+    tests: Iterable[Any] | None = None
+    histories: Iterable[Any] | None = None
+    history_features: Features | None = None
+    test_features: Features | None = None
+    statistics: str = "windows"
+    cv: int = _DEFAULT_CV
+    alphabet: Iterable[Any] | None = None
+    terminates: bool | None = None
+    unknown: str = "error"
+    n_jobs: int | None = None
+    random_state: Seed = 0
 
 
+@dataclass(eq=False, repr=False)
 class PSRF(_Spectral):
     """A PSR whose state is partly given by a function f of the history, and completed in closed form.
 
@@ -235,50 +213,27 @@ class PSRF(_Spectral):
 
     _methods: ClassVar[dict[str, type[Method]]] = _Spectral._methods | {"angles": Angles}
 
-    def __init__(
-        self,
-        f: StateFunction | Callable[[tuple[Any, ...]], Any] | Literal["auto"] = "auto",
-        *,
-        n_relevant: Size = "auto",
-        rank: Size = "auto",
-        history_length: Size = "auto",
-        test_length: Size = "auto",
-        method: str = "whitened",
-        refine: bool = False,
-        f_scale: float = DEFAULT_F_SCALE,
-        projection: tuple[Any, Any] | None = None,
-        tests: Iterable[Any] | None = None,
-        histories: Iterable[Any] | None = None,
-        history_features: Features | None = None,
-        test_features: Features | None = None,
-        statistics: str = "windows",
-        cv: int = _DEFAULT_CV,
-        alphabet: Iterable[Any] | None = None,
-        terminates: bool | None = None,
-        unknown: str = "error",
-        n_jobs: int | None = None,
-        random_state: Seed = 0,
-    ) -> None:
-        self.f = f
-        self.n_relevant = n_relevant
-        self.rank = rank
-        self.history_length = history_length
-        self.test_length = test_length
-        self.method = method
-        self.refine = refine
-        self.f_scale = f_scale
-        self.projection = projection
-        self.tests = tests
-        self.histories = histories
-        self.history_features = history_features
-        self.test_features = test_features
-        self.statistics = statistics
-        self.cv = cv
-        self.alphabet = alphabet
-        self.terminates = terminates
-        self.unknown = unknown
-        self.n_jobs = n_jobs
-        self.random_state = random_state
+    f: StateFunction | Callable[[tuple[Any, ...]], Any] | Literal["auto"] = "auto"
+    _: KW_ONLY
+    n_relevant: Size = "auto"
+    rank: Size = "auto"
+    history_length: Size = "auto"
+    test_length: Size = "auto"
+    method: str = "whitened"
+    refine: bool = False
+    f_scale: float = DEFAULT_F_SCALE
+    projection: tuple[Any, Any] | None = None
+    tests: Iterable[Any] | None = None
+    histories: Iterable[Any] | None = None
+    history_features: Features | None = None
+    test_features: Features | None = None
+    statistics: str = "windows"
+    cv: int = _DEFAULT_CV
+    alphabet: Iterable[Any] | None = None
+    terminates: bool | None = None
+    unknown: str = "error"
+    n_jobs: int | None = None
+    random_state: Seed = 0
 
     def _method(self, alphabet: Alphabet, terminates: bool) -> Method:
         method = super()._method(alphabet, terminates)
@@ -296,28 +251,6 @@ class PSRF(_Spectral):
                 "Leave it as 'auto'."
             )
         return method
-
-
-def looking_ahead(
-    learner: Learner,
-    model: SequenceModel,
-    f: StateFunction | None,
-    data: Weighted,
-    control: Control | None = None,
-) -> SequenceModel:
-    """Return a learner's model, with a PSR-f that looks ahead for it if its bound ``f`` reads inputs."""
-
-    def fit_blind(blind_f: StateFunction | None, steady: Sequences) -> SequenceModel:
-        given = learner.get_params(deep=False)
-        chooses_f = blind_f is None or isinstance(given["f"], str)
-        blind = PSRF(**{name: given[name] for name in _KEPT_WHEN_BLIND if name in given})
-        blind.set_params(f="auto" if chooses_f else blind_f)
-        method = blind._method(steady.alphabet, model.terminates_)
-        method = replace(method, options=replace(method.options, control=control))
-        with one_blas_thread():
-            return fit(method, InMemory(steady, data.weights)).attributes["model_"]
-
-    return with_outlook(model, f, data.sequences, fit_blind)
 
 
 def _check_agreement(learner: Learner, model: SequenceModel) -> None:

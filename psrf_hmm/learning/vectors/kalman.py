@@ -1,5 +1,6 @@
 """Learning a linear system by subspace identification, from canonical variates of past and future."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ _NOISE_FLOOR = 1e-10  # of a column's variance: it keeps the density of noiseles
 _LARGEST_STABLE = 1 - 1e-4
 
 
+@dataclass(eq=False, repr=False)
 class SpectralKalman(VectorLearner):
     """Learn a linear system and its Kalman filter in closed form, by subspace identification.
 
@@ -60,18 +62,11 @@ class SpectralKalman(VectorLearner):
     (2, array([8.6]))
     """
 
-    def __init__(
-        self,
-        rank: int | str = "auto",
-        *,
-        window: int | str = "auto",
-        stable: bool = False,
-        n_components: int = 30,
-    ) -> None:
-        self.rank = rank
-        self.window = window
-        self.stable = stable
-        self.n_components = n_components
+    rank: int | str = "auto"
+    _: KW_ONLY
+    window: int | str = "auto"
+    stable: bool = False
+    n_components: int = 30
 
     @one_blas_thread()
     def _fit(self, sequences: list[Floats]) -> dict[str, Any]:

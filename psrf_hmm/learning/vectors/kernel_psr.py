@@ -1,5 +1,6 @@
 """The learner of nonlinear filters."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ _LEAST_RUNS = 50
 _PROBE_STEPS = 32
 
 
+@dataclass(eq=False, repr=False)
 class KernelPSR(VectorLearner):
     """Learn a nonlinear filter whose state predicts random features of the future.
 
@@ -62,22 +64,13 @@ class KernelPSR(VectorLearner):
     True
     """
 
-    def __init__(
-        self,
-        rank: int | str = "auto",
-        *,
-        f: HistoryFunction | None = None,
-        window: int | str = "auto",
-        n_random_features: int = 400,
-        n_components: int = 30,
-        random_state: Seed = 0,
-    ) -> None:
-        self.rank = rank
-        self.f = f
-        self.window = window
-        self.n_random_features = n_random_features
-        self.n_components = n_components
-        self.random_state = random_state
+    rank: int | str = "auto"
+    _: KW_ONLY
+    f: HistoryFunction | None = None
+    window: int | str = "auto"
+    n_random_features: int = 400
+    n_components: int = 30
+    random_state: Seed = 0
 
     def _fit(self, sequences: list[Floats]) -> dict[str, Any]:
         rank, window = whole_number_or_auto(self.rank, "rank"), whole_number_or_auto(self.window, "window")

@@ -9,8 +9,7 @@ from scipy.sparse import csr_array
 import psrf_hmm as ph
 from psrf_hmm import state
 from psrf_hmm.hankel.counted.row_sums import quickest_form, second_moments
-from psrf_hmm.hankel.counted.running import RunningCounts
-from psrf_hmm.hankel.counted.totals import Scheme
+from psrf_hmm.hankel.counted.running import RunningCounts, Scheme
 from psrf_hmm.hankel.counted.windows import WindowShape, feature_values
 
 CYCLE = ph.HMM(np.eye(9)[0], np.roll(np.eye(9), 1, axis=1), np.eye(3)[[0, 0, 1, 2, 1, 0, 2, 2, 1]])

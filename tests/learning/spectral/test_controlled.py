@@ -6,8 +6,7 @@ import pytest
 
 import psrf_hmm as ph
 from psrf_hmm.errors import InputError, PsrfWarning
-from psrf_hmm.hankel.counted.running import RunningCounts
-from psrf_hmm.hankel.counted.totals import Scheme
+from psrf_hmm.hankel.counted.running import RunningCounts, Scheme
 from psrf_hmm.hankel.counted.windows import WindowShape, count_windows
 from psrf_hmm.learning.estimator import paired
 from psrf_hmm.learning.logging_policy import with_importance

@@ -12,6 +12,7 @@ from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.hankel.counted.windows import WindowCounts, WindowShape, count_with_f
 from psrf_hmm.hankel.loadings import Loadings
 from psrf_hmm.hankel.statistics import HankelStatistics
+from psrf_hmm.learning.spectral.controlled import Control
 from psrf_hmm.learning.spectral.options import Options, Settings
 from psrf_hmm.learning.spectral.search import Sample, Solver, Unsupported
 from psrf_hmm.learning.subspaces import ROUNDING, dense, unit_rows
@@ -108,6 +109,10 @@ class Method(ABC):
     def without_f(self) -> Self:
         """Return the same method with the options that ``PSR`` would have."""
         return replace(self, options=replace(self.options, n_relevant=0, chooses_f=False))
+
+    def with_control(self, control: Control | None) -> Self:
+        """Return the same method for pairs of action and symbol."""
+        return replace(self, options=replace(self.options, control=control))
 
     def with_windows(self, windows: WindowShape) -> Self:
         """Return the same method with these window lengths fixed."""

@@ -10,8 +10,7 @@ from scipy.sparse import csr_array
 
 import psrf_hmm as ph
 from psrf_hmm import state
-from psrf_hmm.hankel.counted.running import RunningCounts
-from psrf_hmm.hankel.counted.totals import Scheme
+from psrf_hmm.hankel.counted.running import RunningCounts, Scheme
 from psrf_hmm.hankel.counted.windows import WindowShape
 
 FIXED = {"history_length": 1, "test_length": 1}

@@ -15,8 +15,7 @@ from hypothesis import strategies as st
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import psrf_hmm as ph
-from psrf_hmm.hankel.counted.running import RunningCounts
-from psrf_hmm.hankel.counted.totals import Scheme
+from psrf_hmm.hankel.counted.running import RunningCounts, Scheme
 from psrf_hmm.hankel.counted.windows import WindowShape
 from psrf_hmm.learning.sources.base import InMemory, InPieces
 from psrf_hmm.learning.spectral import fit
@@ -73,8 +72,10 @@ def test_thinning_counts_the_same_positions_however_the_data_is_cut(cuts):
 def fit_within(budget, rows):
     """Return the fitted attributes of ``PSR()``, and its table of counts."""
     data = ph.as_sequences(rows).with_terminates(False)
-    fitted = fit.fit(ph.PSR()._method(data.alphabet, False), InMemory(data, np.ones(len(data))), budget)
-    return fitted.attributes, fitted.training.counts.total()
+    attributes, training = fit.fit(
+        ph.PSR()._method(data.alphabet, False), InMemory(data, np.ones(len(data))), budget
+    )
+    return attributes, training.counts.total()
 
 
 def test_windows_that_matter_are_kept_and_the_data_is_thinned():

@@ -80,6 +80,7 @@ def small(learner, sample=4, part=7):
     kept = learner._accumulator()
     counts = RunningCounts(kept.counts.scheme, part_positions=part, spread=Spread(limit=sample))
     empty = replace(chunks.empty_like(kept, kept.method), counts=counts, sample=Head(sample))
+    empty = chunks.with_method(empty, kept.method, kept.alphabet)
     return chunks.add_chunk(empty, kept.sample.joined(kept.alphabet).as_one.recode(kept.alphabet), False)
 
 
@@ -243,6 +244,14 @@ def test_refinement_uses_every_chunk():
     chunked, whole = first.partial_fit(rows[5:]), learner.fit(rows)
     assert chunked.components_ == pytest.approx(whole.components_)
     assert_same_model(chunked, whole)
+
+
+def test_refinement_that_is_turned_on_later_sees_the_sample_and_what_follows():
+    rows, learner = list(M.sample(60, length=10, random_state=0)), ph.PSR(**FIXED)
+    kept = small(learner.partial_fit(rows[:30]), 220, 999)
+    method = learner.set_params(refine=True)._method(kept.alphabet, False)
+    kept = added(chunks.with_method(kept, method, kept.alphabet), rows[30:])
+    assert list(kept.reserve.joined(kept.alphabet).sequences) == rows[:20] + rows[30:]
 
 
 def test_a_learner_is_solved_by_the_settings_of_its_last_chunk():
