@@ -20,8 +20,8 @@ import psrf_hmm as ph
 from common import base_parser, em_settings, mean_and_interval, positive, print_table
 from psrf_hmm.hankel.counted.basis import Basis, hankel_statistics
 from psrf_hmm.hankel.counted.windows import WindowShape, count_windows, feature_values
+from psrf_hmm.learning.spectral.methods.algorithms import DEFAULT_F_SCALE, angles_model
 from psrf_hmm.learning.spectral.methods.paper import Matrices
-from psrf_hmm.learning.spectral.methods.projections import DEFAULT_F_SCALE, angles_model
 from psrf_hmm.models.predictive.projection import keep_columns
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.splitting import hold_out, scored_positions

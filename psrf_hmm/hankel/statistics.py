@@ -88,7 +88,7 @@ class HankelStatistics:
         ``P_T|ε``, the mean of the tests at the start of a sequence.
     features : FeatureSums or None
     n_starts : float
-        How many sequences ``first_tests`` is the mean of.
+        How many sequences ``first_tests`` is the mean of. Only that of exact statistics is infinite.
     history_lengths, test_lengths : ndarray or None
         The number of symbols in each history and test, where they are strings.
     """

@@ -10,7 +10,7 @@ from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import Advice, warn
 from psrf_hmm.hankel.exact.core import event_readout, flatten, random_walks, writable
 from psrf_hmm.hankel.exact.oracle import HankelOracle
-from psrf_hmm.hankel.exact.relevance import Examination, bound_to, examine
+from psrf_hmm.hankel.exact.relevance import Examination
 from psrf_hmm.kernels.psr.probes import spread_errors
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.parameters import LinearForm
@@ -51,7 +51,7 @@ def to_psr(model: SequenceModel) -> Any:
     (1, array([0.25, 0.75]))
     """
     oracle = HankelOracle(model)
-    return oracle._given_actions(ConvertedModel(oracle._source, *_shortest_coordinates(oracle)))
+    return oracle._given_actions(ConvertedModel(oracle.model, *_shortest_coordinates(oracle)))
 
 
 def to_psrf(model: SequenceModel, f: Any) -> Any:
@@ -80,10 +80,9 @@ def to_psrf(model: SequenceModel, f: Any) -> Any:
     (2, 1, array([0.0401]))
     """
     oracle = HankelOracle(model)
-    source, form = oracle._source, oracle._form
-    f = bound_to(f, source.alphabet_)
-    found = examine(form, source.alphabet_, oracle._spectrum, oracle.tol, f)
-    down, up = _shortest_coordinates(oracle)
+    source, form = oracle.model, oracle._form
+    found = oracle._examine(f)
+    f, (down, up) = found.loadings.f, _shortest_coordinates(oracle)
     weights, known = _relevant_directions(found, down)
     n_relevant = known.shape[1]
     short = LinearForm(form.start @ down, up @ form.operators @ down, up @ form.mass, None)
@@ -119,12 +118,12 @@ class _AccuracyCheck(NamedTuple):
         per_step = len(form.start) * (len(form.start) + len(form.operators))
         n = int(np.clip(_CHECK_OPERATIONS / (per_step * CHECKED_LENGTH), 2, _MOST_SEQUENCES))
         walks = random_walks(form, n, CHECKED_LENGTH, np.random.default_rng(2))
-        sequences = Sequences(*flatten(walks), oracle._source.alphabet_)
-        return cls(oracle, sequences, oracle._source._states(sequences))
+        sequences = Sequences(*flatten(walks), oracle.model.alphabet_)
+        return cls(oracle, sequences, oracle.model._states(sequences))
 
     def passes(self, down: Floats, up: Floats, supplied: Floats) -> bool:
         """Say whether the unsmoothed filter, with ``supplied`` from f at each position, matches the model."""
-        form, source, d = self.oracle._form, self.oracle._source, supplied.shape[1]
+        form, source, d = self.oracle._form, self.oracle.model, supplied.shape[1]
         start, operators, readout = change_coordinates(form, down, up, len(up) - d)
         projection = Projection(Constant(), np.arange(d), np.eye(d)) if d else None
         bare = PredictiveStateModel(

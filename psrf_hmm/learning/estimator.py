@@ -283,9 +283,9 @@ class Learner(BaseLearner, SequenceModel):
         return read([*items, items[0][:0]], None)[:-1]  # Alone, [[0], [1]] could be read as one sequence.
 
     def _settled(self, data: Any, has_values: bool) -> Any:
-        count_threads(self.n_jobs)
         check_has_symbols(has_values)
-        return data.recode(self._with_other(data.alphabet)).with_terminates(self._terminates(data.terminates))
+        alphabet, terminates = self._settle(data.alphabet, data.terminates)
+        return data.recode(alphabet).with_terminates(terminates)
 
     def _in_memory(self, data: Any, weights: Floats) -> tuple[Any, Floats]:
         if data._actions is not None:
@@ -295,12 +295,10 @@ class Learner(BaseLearner, SequenceModel):
     def _settle(self, labels: Alphabet, terminates: bool | None) -> tuple[Alphabet, bool]:
         """Return the model's alphabet and ``terminates`` for data that has these. Our arguments win."""
         count_threads(self.n_jobs)
-        given = self._given_alphabet()
-        return self._with_other(labels) if given is None else given, self._terminates(terminates)
-
-    def _terminates(self, of_data: bool | None) -> bool:
-        ours = checked_terminates(self.terminates)
-        return bool(of_data if ours is None else ours)
+        given, ours = self._given_alphabet(), checked_terminates(self.terminates)
+        return self._with_other(labels) if given is None else given, bool(
+            terminates if ours is None else ours
+        )
 
     def _given_alphabet(self) -> Alphabet | None:
         return None if self.alphabet is None else self._with_other(Alphabet(self.alphabet))

@@ -1,12 +1,11 @@
 """Singular vectors, whitening, least squares and pivots, for sparse, implicit or badly scaled matrices."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import qr, svd
 from scipy.sparse import csr_array
-from scipy.sparse.linalg import aslinearoperator, lsmr, norm, svds
+from scipy.sparse.linalg import LinearOperator, aslinearoperator, lsmr, norm, svds
 
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.limits import check_memory
@@ -66,7 +65,7 @@ def leading_singular(
     rng = np.random.default_rng(0)
     while len(found.values) < count:
         known = np.hstack([outside, found.right])
-        rest = aslinearoperator(matrix) - aslinearoperator(matrix @ known) @ aslinearoperator(known.T)
+        rest = unexplained(matrix, matrix @ known, known)
         size = np.linalg.norm(rest @ rng.standard_normal((n_columns, 4)))
         if size <= zero:
             break
@@ -127,32 +126,20 @@ def independent_columns(matrix: Floats) -> Indices:
     return np.sort(order[:rank]).astype(np.int64)
 
 
-class Covariance(NamedTuple):
-    """A whitened covariance of future and past, known by its products with matrices on either side."""
-
-    n_future: int
-    n_past: int
-    times: Callable[[Floats], Floats]
-    transpose_times: Callable[[Floats], Floats]
-
-    @classmethod
-    def of(cls, matrix: Floats) -> "Covariance":
-        """Wrap a matrix that is held whole, with a row for each feature of the future."""
-        return cls(len(matrix), matrix.shape[1], matrix.__matmul__, matrix.T.__matmul__)
-
-    def transposed(self) -> "Covariance":
-        return Covariance(self.n_past, self.n_future, self.transpose_times, self.times)
+def unexplained(matrix: Floats | csr_array, left: Floats, right: Floats) -> LinearOperator:
+    """Return ``matrix - left @ right.T`` without building it, since that would be dense."""
+    return aslinearoperator(matrix) - aslinearoperator(left) @ aslinearoperator(right.T)
 
 
-def bottleneck(covariance: Covariance, count: int, exact: bool = False) -> Singular:
+def bottleneck(covariance: Floats | LinearOperator, count: int, exact: bool = False) -> Singular:
     """Return up to ``count`` leading singular triples, leaving out those that are 0.
 
     A large matrix gets a few steps of subspace iteration, which settle the directions that stand clear
     of the noise. With ``exact``, all are found to rounding error.
     """
-    if covariance.n_future > covariance.n_past:
-        return Singular(*bottleneck(covariance.transposed(), count, exact)[::-1])
-    n_small, n_large = covariance.n_future, covariance.n_past
+    n_small, n_large = covariance.shape
+    if n_small > n_large:
+        return Singular(*bottleneck(covariance.T, count, exact)[::-1])
     size = count + _SPARE_DIRECTIONS
     is_full = exact or n_small <= _FULL_UP_TO * size
     check_memory(
@@ -167,8 +154,8 @@ def bottleneck(covariance: Covariance, count: int, exact: bool = False) -> Singu
     else:
         basis = np.random.default_rng(0).uniform(-1, 1, (n_small, size))
         for _ in range(_POWER_STEPS):
-            basis = _orthonormal(covariance.times(covariance.transpose_times(basis)))
-    image = covariance.transpose_times(basis)
+            basis = _orthonormal(covariance @ (covariance.T @ basis))
+    image = covariance.T @ basis
     if exact:
         right, values, rotation = np.linalg.svd(image, full_matrices=False)
         count = min(count, int(np.sum(values > _ROUNDING)))

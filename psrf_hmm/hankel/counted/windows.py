@@ -168,8 +168,7 @@ def _used_columns(values: csr_array) -> tuple[Indices, csr_array]:
         is_used[values.indices] = True
         columns = np.flatnonzero(is_used)
     else:
-        firsts = renumber(values.indices.astype(np.int64), values.shape[1])
-        columns = np.sort(values.indices[firsts]).astype(np.int64)
+        columns = np.unique(values.indices).astype(np.int64)
     return columns, keep_columns(values, columns)
 
 

@@ -22,7 +22,6 @@ from psrf_hmm.models.controlled.conditioned import ConditionedModel
 from psrf_hmm.models.linear.exact import ExactModel
 from psrf_hmm.models.linear.operator import OperatorModel
 from psrf_hmm.models.ngram import NGramModel
-from psrf_hmm.models.parameters import LinearForm
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.alphabet import END, Alphabet
 from psrf_hmm.sequences.convert import as_strings
@@ -73,22 +72,16 @@ class HankelOracle:
     """
 
     def __init__(self, model: SequenceModel, *, precision: float | None = None) -> None:
-        self._source = _exact_source(model)
-        self.model: SequenceModel = self._source
+        self.model = _exact_source(model)
+        self._form = self.model._linear_form()
         self._actions, self._symbols = model.actions_, model._alphabet
         if precision is None:
-            precision = getattr(self._source, "_precision", 0.0)
+            precision = getattr(self.model, "_precision", 0.0)
         self.tol = max(10 * _fraction(precision, "precision", 0.1), LEAST_TOLERANCE)
 
     def _given_actions(self, model: SequenceModel) -> SequenceModel:
         """Return a model of the source's labels as one that takes any actions that the source took."""
         return model if self._actions is None else ConditionedModel(model, self._actions, self._symbols)
-
-    @cached_property
-    def _form(self) -> LinearForm:
-        form = self._source._linear_form()
-        assert form is not None
-        return form
 
     @cached_property
     def _spectrum(self) -> Spectrum:
@@ -112,7 +105,7 @@ class HankelOracle:
         ndarray of shape (n_tests, n_histories)
         """
         _check_block(length_hint(tests), length_hint(histories))  # Reading so many strings takes seconds.
-        coded_tests, coded_histories = self._coded_tests(tests), as_strings(histories, self._source.alphabet_)
+        coded_tests, coded_histories = self._coded_tests(tests), as_strings(histories, self.model.alphabet_)
         _check_block(len(coded_tests), len(coded_histories))
         form = self._form
         if self._actions is not None:  # Take out the uniform policy's chance of each action.
@@ -193,16 +186,14 @@ class HankelOracle:
         >>> found.rank_relevant, found.min_tests, round(found.explained, 6)
         (1, 1, 1.0)
         """
-        alphabet = self._source.alphabet_
-        f = bound_to(f, alphabet)
-        found = examine(self._form, alphabet, self._spectrum, self.tol, f)
+        found = self._examine(f)
         return Relevance(
             rank_model=self.rank(),
             rank_f=found.span.basis.shape[1],
             rank_relevant=found.weights.shape[1],
             cosines=found.cosines,
-            explained=explained_share(self._source, self._spectrum, f),
-            histories=Sequences(*core.flatten(found.probes.histories), alphabet),
+            explained=explained_share(self.model, self._spectrum, found.loadings.f),
+            histories=Sequences(*core.flatten(found.probes.histories), self.model.alphabet_),
             complete_to=found.probes.complete_to,
             doubt=found.doubt,
             loadings=found.loadings.named(),
@@ -221,21 +212,21 @@ class HankelOracle:
         stationary : bool
             Whether histories begin in the stationary distribution, and not at the model's start.
         """
-        alphabet = self._source.alphabet_
+        alphabet = self.model.alphabet_
         f = None if f is None else bound_to(f, alphabet)
         coded_tests = self._coded_tests(self.core_tests() if tests is None else tests)
         coded_histories = as_strings(self.core_histories(f) if histories is None else histories, alphabet)
-        return exact_statistics(self._source, f, coded_tests, coded_histories, stationary=stationary)
+        return exact_statistics(self.model, f, coded_tests, coded_histories, stationary=stationary)
 
     def _examine(self, f: Any) -> Examination:
-        alphabet = self._source.alphabet_
+        alphabet = self.model.alphabet_
         return examine(self._form, alphabet, self._spectrum, self.tol, bound_to(f, alphabet))
 
     def _coded_tests(self, tests: Any) -> list[core.String]:
-        return as_tests(tests, self._source.alphabet_, self._source.terminates_)
+        return as_tests(tests, self.model.alphabet_, self.model.terminates_)
 
     def _labelled(self, strings: Iterable[core.String]) -> list[list[Any]]:
-        labels = (*self._source.alphabet_, END)
+        labels = (*self.model.alphabet_, END)
         return [[labels[code] for code in string] for string in sorted(strings, key=lambda s: (len(s), s))]
 
     def __repr__(self) -> str:

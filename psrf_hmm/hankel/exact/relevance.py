@@ -18,7 +18,6 @@ from psrf_hmm.hankel.exact.core import (
     random_walks,
     states_after,
 )
-from psrf_hmm.hankel.loadings import Loadings
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.linear.exact import ExactModel
 from psrf_hmm.models.parameters import LinearForm
@@ -30,11 +29,35 @@ from psrf_hmm.state.base import FromCallable, StateFunction, as_state_function, 
 from psrf_hmm.state.rows import refuse_inputs
 from psrf_hmm.state.stock.one_hot import Partition
 
+_MOST_ENTRIES = 3
+_LEAST_OF_LARGEST = 0.3
 LONG_HISTORIES = (500, 2_000, 10_000)
 TYPICAL_SEQUENCES, TYPICAL_LENGTH = 400, 40
 _F_INDEPENDENCE = 1e-10
 _ROUNDING = 1e-14
 _HISTORIES_AT_ONCE = 1_000
+
+
+class Loadings(NamedTuple):
+    """The ``columns`` of a bound f that weigh most in each of d directions, and their ``weights``: (d, 3)."""
+
+    f: StateFunction
+    columns: Indices
+    weights: Floats
+
+    @classmethod
+    def largest(cls, f: StateFunction, columns: Indices, weights: Floats) -> "Loadings":
+        """Keep the largest of ``weights`` (len(columns), d), which are for entries scaled to one size."""
+        best = np.argsort(-abs(weights.T), axis=1, kind="stable")[:, :_MOST_ENTRIES]
+        return cls(f, columns[best], np.take_along_axis(weights.T, best, axis=1))
+
+    def named(self) -> tuple[tuple[tuple[str, float], ...], ...]:
+        """Return each direction's weightiest entries by name, with weights relative to the first one's."""
+        directions = []
+        for columns, weights in zip(self.columns, self.weights, strict=True):
+            pairs = zip(self.f._names(columns), (weights / (weights[0] or 1.0)).tolist(), strict=True)
+            directions.append(tuple(pair for pair in pairs if abs(pair[1]) >= _LEAST_OF_LARGEST))
+        return tuple(directions)
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from psrf_hmm.arrays import Floats
-from psrf_hmm.errors import InputError, InputTypeError
+from psrf_hmm.errors import InputError
 from psrf_hmm.hankel.counted.windows import sparse_values
 from psrf_hmm.hankel.exact.core import (
     String,
@@ -18,7 +18,7 @@ from psrf_hmm.hankel.exact.core import (
 )
 from psrf_hmm.hankel.statistics import FeatureSums, HankelStatistics
 from psrf_hmm.limits import check_memory
-from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.linear.exact import ExactModel
 from psrf_hmm.models.parameters import LinearForm
 from psrf_hmm.models.stepping import last_positions
 from psrf_hmm.sequences.ragged import Sequences
@@ -28,7 +28,7 @@ _DOUBLINGS = 40
 
 
 def exact_statistics(
-    model: SequenceModel,
+    model: ExactModel,
     f: StateFunction | None,
     tests: Sequence[String],
     histories: Sequence[String],
@@ -40,8 +40,7 @@ def exact_statistics(
 
     Parameters
     ----------
-    model : SequenceModel
-        One with a linear form, such as an ``HMM``.
+    model : HMM or OperatorModel
     f : StateFunction or None
         Bound to the model's alphabet.
     tests, histories : lists of tuples of codes
@@ -60,9 +59,10 @@ def exact_statistics(
     >>> exact_statistics(coin, None, [(0,)], [(), (1,)]).hankel.toarray()
     array([[0.25  , 0.1875]])
     """
-    form, alphabet = linear_form(model), model._alphabet
-    _check_strings(tests, "tests", len(alphabet), form.ends is not None)
-    _check_strings(histories, "histories", len(alphabet), False)
+    form, alphabet = model._linear_form(), model._alphabet
+    for name, strings in ("tests", tests), ("histories", histories):
+        if not len(strings):
+            raise InputError(f"{name} is empty. Give at least one, or leave it out to have them chosen.")
     readout = event_readout(form)
     check_size(len(tests), len(histories), form)
     states, masses = follow(form._replace(start=_mean_state(form)) if stationary else form, histories)
@@ -92,9 +92,9 @@ def exact_statistics(
     )
     features = None
     if f is not None:
-        strings = Sequences(*flatten(histories), alphabet)
-        columns, values = sparse_values(f, strings)
-        values = values[last_positions(strings)[owners]]
+        pasts = Sequences(*flatten(histories), alphabet)
+        columns, values = sparse_values(f, pasts)
+        values = values[last_positions(pasts)[owners]]
         sums = csr_array(values.multiply(weights[:, None]))
         features = FeatureSums(
             f, columns, sums, sums, csr_array(values.T @ sums), lambda at: weights @ (sums[:, at] != 0)
@@ -112,17 +112,6 @@ def exact_statistics(
     )
 
 
-def linear_form(model: SequenceModel) -> LinearForm:
-    """Return the model's linear form, or refuse a model that has none."""
-    form = model._linear_form() if isinstance(model, SequenceModel) else None
-    if form is None:
-        raise InputTypeError(
-            f"Exact statistics need a linear model, and {type(model).__name__} is not one. Give an HMM or "
-            "an OperatorModel, or fit on a sample."
-        )
-    return form
-
-
 def check_size(n_tests: int, n_histories: int, form: LinearForm) -> None:
     """Refuse a basis whose exact statistics would not fit in memory."""
     check_memory(
@@ -130,18 +119,6 @@ def check_size(n_tests: int, n_histories: int, form: LinearForm) -> None:
         f"Exact statistics of {n_tests:,} tests and {n_histories:,} histories",
         "Use fewer or shorter ones, or leave them as 'auto'.",
     )
-
-
-def _check_strings(strings: Sequence[String], name: str, n_symbols: int, may_end: bool) -> None:
-    if not len(strings):
-        raise InputError(f"{name} is empty. Give at least one, or leave it out to have them chosen.")
-    for string in strings:
-        symbols = string[:-1] if may_end and string[-1:] == (n_symbols,) else string
-        if symbols and not 0 <= min(symbols) <= max(symbols) < n_symbols:
-            raise InputError(
-                f"One of the {name}, with codes {string}, holds a gap or an end. Use symbols of the "
-                "alphabet. Only a test of a model that terminates may close with the end."
-            )
 
 
 def _mean_state(form: LinearForm) -> Floats:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Floats, sum_by
-from psrf_hmm.errors import InputError
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.ragged import Sequences
 
@@ -95,12 +94,3 @@ class Control(NamedTuple):
         )
         scales = pairs.sum(axis=1) / np.maximum(kept.sum(axis=1), 1e-300)
         return np.hstack([kept * scales[:, None], predicted[:, n_pairs:]])
-
-
-def refuse_actions(sequences: Sequences, what: str) -> None:
-    """Refuse actions where the data comes in pieces."""
-    if sequences._actions is not None:
-        raise InputError(
-            f"{what} takes no actions, since each count is weighted by the policy of the whole log. Call fit "
-            "once, with all the sequences in memory."
-        )

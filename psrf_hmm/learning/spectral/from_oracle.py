@@ -7,9 +7,10 @@ import numpy as np
 
 from psrf_hmm.errors import InputError, warn
 from psrf_hmm.hankel.exact.core import String, core_tests, find_probes, flatten, random_walks
-from psrf_hmm.hankel.exact.statistics import check_size, exact_statistics, linear_form
+from psrf_hmm.hankel.exact.statistics import check_size, exact_statistics
 from psrf_hmm.learning.spectral.methods.base import Method, check_supported, find_ranks
 from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.linear.exact import ExactModel
 from psrf_hmm.models.parameters import LinearForm
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.alphabet import Alphabet
@@ -24,22 +25,22 @@ _LONGEST_STRING = 64
 _N_SAMPLED_TESTS, _SAMPLED_TEST_LENGTH = 64, 12
 
 
-def fit_exactly(method: Method, truth: SequenceModel) -> PredictiveStateModel:
+def fit_exactly(method: Method, truth: ExactModel) -> PredictiveStateModel:
     """Solve the exact statistics of a linear model.
 
     A rank or a projection that is given is used as it is, and may well give an approximation. Otherwise
     the result is compared with the model along sampled sequences. Options that cannot be exact are
     refused, and where rounding errors grow less of f is used, with a warning.
     """
-    options, form = method.options, linear_form(truth)
-    if options.history_features is not None or options.test_features is not None:
+    options, form = method.options, truth._linear_form()
+    if options.basis.history_features is not None or options.basis.test_features is not None:
         raise InputError(
             "fit_oracle works on exact strings, not on features. Leave out history_features and "
             "test_features, or fit to a sample of the model."
         )
     refuse_inputs(() if options.f is None else options.f._input_names(), "fit_oracle")
-    tests = options.tests or _all_strings(form, options.test_length, as_tests=True)
-    histories = options.histories or _all_strings(form, options.history_length, as_tests=False)
+    tests = options.basis.tests or _all_strings(form, options.test_length, as_tests=True)
+    histories = options.basis.histories or _all_strings(form, options.history_length, as_tests=False)
     f = None if options.f is None else options.f.bind(Sequences(*flatten(histories or []), truth._alphabet))
     statistics = exact_statistics(
         truth,
@@ -97,10 +98,10 @@ def _all_strings(form: LinearForm, longest: int | None, as_tests: bool) -> list[
 
 
 def _first_exact(
-    truth: SequenceModel, candidates: Iterator[PredictiveStateModel], is_constrained: bool
+    truth: ExactModel, candidates: Iterator[PredictiveStateModel], is_constrained: bool
 ) -> PredictiveStateModel:
     """Return the first candidate that matches the truth, or else the closest. Refuse options that miss it."""
-    walks = random_walks(linear_form(truth), _N_WALKS, _LONG_WALK, np.random.default_rng(1), (0.0, 0.1))
+    walks = random_walks(truth._linear_form(), _N_WALKS, _LONG_WALK, np.random.default_rng(1), (0.0, 0.1))
     long, short = (
         Sequences(*flatten([walk[:length] for walk in walks]), truth._alphabet)
         for length in (_LONG_WALK, _SHORT_WALK)
@@ -131,6 +132,5 @@ def _first_exact(
     return best
 
 
-def _largest_error(truth: SequenceModel, model: SequenceModel, walks: Sequences) -> float:
-    ours, theirs = (np.exp(each._event_log_probs(walks)) for each in (model, truth))
-    return float(np.abs(ours - theirs).max())
+def _largest_error(truth: ExactModel, model: SequenceModel, walks: Sequences) -> float:
+    return float(np.abs(np.exp(model._event_log_probs(walks)) - np.exp(truth._event_log_probs(walks))).max())

@@ -8,9 +8,7 @@ from numpy.typing import ArrayLike
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.kernels.threads import one_blas_thread
 from psrf_hmm.learning.estimator import Learner, NotFittedError, set_fitted
-from psrf_hmm.learning.spectral import chunks
-from psrf_hmm.learning.spectral.accumulator import Accumulator
-from psrf_hmm.learning.spectral.controlled import refuse_actions
+from psrf_hmm.learning.spectral.accumulator import Accumulator, add_chunk, empty_like, merged, with_method
 from psrf_hmm.learning.spectral.fit import Training
 from psrf_hmm.learning.spectral.methods.base import Method
 from psrf_hmm.learning.spectral.search import Unsupported
@@ -76,7 +74,11 @@ class Incremental(Learner):
         if not isinstance(continues, bool | np.bool_):
             raise InputError(f"continues is {continues!r}. Give True or False.")
         kept, sequences = self._accumulator(), as_sequences(X, lengths, alphabet=self._given_alphabet())
-        refuse_actions(sequences, "partial_fit")
+        if sequences._actions is not None:
+            raise InputError(
+                "partial_fit takes no actions, since each count is weighted by the policy of the whole log. "
+                "Call fit once, with all the sequences in memory."
+            )
         if sequences.weights is not None:
             if continues:
                 raise InputError("X has weights, which belong to whole sequences. Leave continues out.")
@@ -92,7 +94,7 @@ class Incremental(Learner):
             census = before.then(Census.of(*sequences._without_weights()), continues)
             if len(sequences):
                 kept = kept.divided(excess(census.weight) / excess(before.weight))
-                kept = chunks.add_chunk(kept, _weighed_in(sequences, census), bool(continues))
+                kept = add_chunk(kept, _weighed_in(sequences, census), bool(continues))
         return set_fitted(self, {"_counted_": kept}, census)
 
     def merge(self, other: "Incremental") -> Self:
@@ -132,16 +134,16 @@ class Incremental(Learner):
         terminates = (ours or theirs).method.options.terminates
         with one_blas_thread():
             if ours is None:
-                ours = chunks.empty_like(theirs, self._method(*self._settle(theirs.alphabet, terminates)))
+                ours = empty_like(theirs, self._method(*self._settle(theirs.alphabet, terminates)))
             ours = self._updated(ours, theirs.alphabet, terminates)
             before, added = self._census_ or Census(), other._census_ or Census()
             census = before.then(added)
             ours = ours.divided(excess(census.weight) / excess(before.weight))
             if self._waiting_ is not None:
                 waiting = self._waiting_.recode(ours.alphabet).with_terminates(terminates)
-                ours = chunks.add_chunk(ours, _weighed_in(waiting, census), False)
-            merged = chunks.merge(ours, theirs.divided(excess(census.weight) / excess(added.weight)))
-        return set_fitted(self, {"_counted_": merged}, census)
+                ours = add_chunk(ours, _weighed_in(waiting, census), False)
+            both = merged(ours, theirs.divided(excess(census.weight) / excess(added.weight)))
+        return set_fitted(self, {"_counted_": both}, census)
 
     def _begin(self, sequences: Sequences, continues: bool) -> Self:
         if self._waiting_ is not None:
@@ -174,7 +176,7 @@ class Incremental(Learner):
     def _updated(self, kept: Accumulator, labels: Alphabet, terminates: bool) -> Accumulator:
         """Return the accumulator for our present options, with room for these labels."""
         alphabet, terminates = self._settle(union(kept.alphabet, labels), terminates)
-        return chunks.with_method(kept, self._method(alphabet, terminates), alphabet)
+        return with_method(kept, self._method(alphabet, terminates), alphabet)
 
     def _fitted_model(self) -> SequenceModel:
         """Return the model, after solving the counts if data was added since it was last used."""

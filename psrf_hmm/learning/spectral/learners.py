@@ -19,9 +19,14 @@ from psrf_hmm.learning.spectral.controlled import Control
 from psrf_hmm.learning.spectral.fit import Training, fit
 from psrf_hmm.learning.spectral.from_oracle import fit_exactly
 from psrf_hmm.learning.spectral.incremental import Incremental
+from psrf_hmm.learning.spectral.methods.algorithms import (
+    DEFAULT_F_SCALE,
+    Angles,
+    Direct,
+    GivenProjection,
+    Svd,
+)
 from psrf_hmm.learning.spectral.methods.base import Method
-from psrf_hmm.learning.spectral.methods.direct import Direct
-from psrf_hmm.learning.spectral.methods.projections import DEFAULT_F_SCALE, Angles, GivenProjection, Svd
 from psrf_hmm.learning.spectral.methods.whitened import Whitened
 from psrf_hmm.learning.spectral.options import read_options
 from psrf_hmm.models.base import SequenceModel

@@ -9,6 +9,7 @@ import numpy as np
 
 from psrf_hmm.arrays import fresh_generator
 from psrf_hmm.errors import Argument, InputError, InputTypeError, warn_unused
+from psrf_hmm.hankel.counted.basis import Basis, Strings
 from psrf_hmm.hankel.counted.window_features import Features, HashedFeatures
 from psrf_hmm.hankel.counted.windows import WindowShape
 from psrf_hmm.hankel.exact.oracle import as_tests
@@ -17,8 +18,6 @@ from psrf_hmm.learning.spectral.controlled import Control
 from psrf_hmm.limits import whole_number, whole_number_or_auto
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.state.base import StateFunction, as_state_function
-
-Strings = list[tuple[int, ...]]
 
 LONGEST_WINDOW = 1000
 
@@ -36,10 +35,7 @@ class Options:
     n_relevant: int | None
     history_length: int | None
     test_length: int | None
-    tests: Strings | None
-    histories: Strings | None
-    test_features: Features | None
-    history_features: Features | None
+    basis: Basis
     prefixes: bool
     terminates: bool
     cv: int
@@ -58,7 +54,7 @@ class Options:
     @property
     def has_basis(self) -> bool:
         """Whether both the tests and the histories are given."""
-        return self.tests is not None and self.histories is not None
+        return self.basis.tests is not None and self.basis.histories is not None
 
     def windows(self, history: int = 1, test: int = 1) -> WindowShape:
         """Return the given window lengths, with these in place of the automatic ones."""
@@ -134,15 +130,14 @@ def read_options(given: Mapping[str, Any], alphabet: Alphabet, terminates: bool)
         )
     tests = _strings(given, "tests", alphabet, may_end=terminates)
     histories = _strings(given, "histories", alphabet, may_end=False)
+    on_tests = _features(given, "test_features", "tests")
+    on_histories = _features(given, "history_features", "histories")
     return Options(
         rank=rank,
         n_relevant=n_relevant,
         history_length=_length(given, "history_length", "histories", histories),
         test_length=_length(given, "test_length", "tests", tests),
-        tests=tests,
-        histories=histories,
-        test_features=_features(given, "test_features", "tests"),
-        history_features=_features(given, "history_features", "histories"),
+        basis=Basis(tests=tests, histories=histories, test_features=on_tests, history_features=on_histories),
         prefixes=given["statistics"] == "prefixes",
         terminates=terminates,
         cv=whole_number(given["cv"], "cv", 2),

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
 from psrf_hmm.learning.estimator import NotFittedError
-from psrf_hmm.learning.subspaces import Covariance, bottleneck, whitener
+from psrf_hmm.learning.subspaces import bottleneck, whitener
 from psrf_hmm.learning.vectors.windows import mean_and_spread
 from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.parameters import as_numbers
@@ -98,7 +98,7 @@ def canonical_directions(past: Floats, cross: Floats, future: Floats, count: int
     """Return up to ``count`` canonical variates of the past, the most correlated with the future first."""
     white_past = unit_free_whitener(past)
     whitened = unit_free_whitener(future).T @ cross @ white_past
-    return white_past @ bottleneck(Covariance.of(whitened), count, exact=True)[2]
+    return white_past @ bottleneck(whitened, count, exact=True)[2]
 
 
 def unit_free_whitener(covariance: Floats) -> Floats:

@@ -4,12 +4,12 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy import linalg
 
-from psrf_hmm.arrays import Floats, Indices, Seed
+from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.kernels.threads import one_blas_thread
+from psrf_hmm.learning.estimator import forwards
 from psrf_hmm.learning.vectors.bayes import canonical_directions, unit_free_whitener
 from psrf_hmm.learning.vectors.estimator import VectorLearner
 from psrf_hmm.learning.vectors.windows import (
@@ -21,7 +21,7 @@ from psrf_hmm.learning.vectors.windows import (
     window_starts,
 )
 from psrf_hmm.limits import check_memory, whole_number, whole_number_or_auto
-from psrf_hmm.models.vectors.linear import KalmanModel, Modes
+from psrf_hmm.models.vectors.linear import KalmanModel
 
 _LONGEST_WINDOW, _WIDEST_PAST = 40, 300
 _RUNS_NEEDED, _RUNS_WANTED = 3, 5  # for each number in the past
@@ -31,6 +31,7 @@ _NOISE_FLOOR = 1e-10  # of a column's variance: it keeps the density of noiseles
 _LARGEST_STABLE = 1 - 1e-4
 
 
+@forwards(KalmanModel, methods="forecast_covariance log_prob modes sample transform")
 @dataclass(eq=False, repr=False)
 class SpectralKalman(VectorLearner):
     """Learn a linear system and its Kalman filter in closed form, by subspace identification.
@@ -88,30 +89,6 @@ class SpectralKalman(VectorLearner):
         states = find_states(moments, rank)
         model = solve_system(moments, states, components, self.stable)
         return {"model_": model, "rank_": states.shape[1], "window_": window}
-
-    def transform(self, history: ArrayLike) -> Floats:
-        """Return the mean of the state after each row of one sequence: shape (n_steps, rank)."""
-        return self._fitted_model().transform(history)
-
-    def forecast_covariance(self, history: ArrayLike = (), steps: int = 1) -> Floats:
-        """Return the covariance of each row of ``forecast``: shape (steps, n_features, n_features)."""
-        return self._fitted_model().forecast_covariance(history, steps)
-
-    def log_prob(self, X: ArrayLike, lengths: ArrayLike | None = None) -> Floats:
-        """Return each sequence's log-density. A constant column adds nothing, or ``-inf`` if it changes."""
-        return self._fitted_model().log_prob(X, lengths)
-
-    def sample(self, length: int, history: ArrayLike = (), random_state: Seed = None) -> Floats:
-        """Draw one sequence that continues ``history``: shape (length, n_features)."""
-        return self._fitted_model().sample(length, history, random_state)
-
-    def modes(self, sample_rate: float = 1.0) -> Modes:
-        """Return arrays ``frequency``, ``damping`` and ``eigenvalue``, the slowest mode to decay first.
-
-        The natural frequency is in the units of ``sample_rate``, and is 0 for a mode that does not
-        oscillate. The damping ratio is negative for a mode that grows.
-        """
-        return self._fitted_model().modes(sample_rate)
 
 
 class Moments(NamedTuple):

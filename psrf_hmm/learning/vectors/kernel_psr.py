@@ -1,31 +1,53 @@
-"""The learner of nonlinear filters."""
+"""Learning a nonlinear filter's state, update and forecasts, as matrix Bayes rules on random features."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from psrf_hmm.arrays import Floats, Seed, fresh_generator, frozen
+from psrf_hmm.arrays import Flags, Floats, Indices, Seed, fresh_generator, frozen
 from psrf_hmm.errors import InputTypeError
+from psrf_hmm.learning.estimator import forwards
+from psrf_hmm.learning.subspaces import bottleneck, whitener
 from psrf_hmm.learning.vectors.estimator import VectorLearner
-from psrf_hmm.learning.vectors.kernel_filter import STEP_WAVES, Steps, learn_filter, learn_outlook
+from psrf_hmm.learning.vectors.random_features import Regression, choose_waves, draw_waves, expand, held_out
 from psrf_hmm.learning.vectors.windows import (
     count_windows,
     mean_and_spread,
     principal_components,
+    stacked,
     too_little_data,
     window_starts,
 )
 from psrf_hmm.limits import check_memory, whole_number, whole_number_or_auto
-from psrf_hmm.models.vectors.kernel import Affine, HistoryFunction, KernelModel, Known, along, evaluate
+from psrf_hmm.models.vectors.kernel import (
+    Affine,
+    HistoryFunction,
+    KernelModel,
+    Known,
+    Outlook,
+    Update,
+    along,
+    evaluate,
+)
 from psrf_hmm.state.base import StateFunction
 
 _USUAL_WINDOW = 20
 _LEAST_RUNS = 50
 _PROBE_STEPS = 32
+STEP_WAVES = 20  # features of one future observation
+_LONGEST_PAST = 8
+_MOST_DIRECTIONS = 10  # of the near future, and again of the whole, when the rank is not given
+_NEAR_SHARE = 0.4  # of a given rank
+_LEAST_GAIN = 0.002  # of what is predictable, for directions to be kept
+_WIDEST_TARGET = 60
+_ROUNDS, _KERNEL_EVERY = 8, 4
+_BLANK_SHARE = 0.1  # of the first round's states
+_PIECE = 100  # mean steps between restarts of the filter
+_MARGIN = 0.1  # of the training range, by which states and forecasts may leave it
 
 
+@forwards(KernelModel, methods="transform")
 @dataclass(eq=False, repr=False)
 class KernelPSR(VectorLearner):
     """Learn a nonlinear filter whose state predicts random features of the future.
@@ -99,10 +121,6 @@ class KernelPSR(VectorLearner):
         model = KernelModel(coordinates, update, outlook, components.axes.T * components.spread * size, known)
         return {"model_": model, "rank_": states.shape[1], "window_": window}
 
-    def transform(self, history: ArrayLike) -> Floats:
-        """Return the predictive state after each row of one sequence: shape (n_steps, rank)."""
-        return self._fitted_model().transform(history)
-
 
 def _apply(f: HistoryFunction, sequences: list[Floats]) -> tuple[Known, Floats]:
     """Return f with its scaling, and its scaled value after each step."""
@@ -118,3 +136,159 @@ def _apply(f: HistoryFunction, sequences: list[Floats]) -> tuple[Known, Floats]:
     weights = np.diag(1 / np.where(spread > 0, spread * np.sqrt(size), np.inf))
     scaling = Affine(frozen(mean), frozen(weights))
     return Known(f, scaling, frozen(probe), frozen(along(f, probe, size))), scaling(values)
+
+
+class Steps(NamedTuple):
+    """The training sequences, joined end to end.
+
+    ``observed`` has each observation, and ``known`` the value of f before it. ``usable`` lists the steps
+    that are followed by at least ``window`` more in the same sequence.
+    """
+
+    observed: Floats
+    known: Floats
+    lengths: Indices
+    usable: Indices
+    window: int
+
+    def futures(self) -> Floats:
+        """Return the ``window`` observations after each usable step, side by side."""
+        return stacked(self.observed, self.usable + 1, self.window)
+
+    def positions(self) -> Indices:
+        """Return each step's place in its own sequence."""
+        return np.arange(len(self.observed)) - np.repeat(np.cumsum(self.lengths) - self.lengths, self.lengths)
+
+
+def find_targets(steps: Steps, rank: int | None, n_waves: int, seed: int) -> tuple[Floats, Floats]:
+    """Return what the state should predict after each usable step: its actual and its expected values.
+
+    The expected values are regressed on the recent past. The first columns describe the next two
+    observations, which a filter needs in order to tell how an observation differs from what it expected.
+    The other columns describe what those leave unexplained about the whole window.
+    """
+    described = expand(draw_waves(steps.observed.shape[1], STEP_WAVES, seed + 1), steps.observed)[:, 1:]
+    described[:, -STEP_WAVES:] /= np.sqrt(STEP_WAVES)
+    near = stacked(described, steps.usable + 1, min(2, steps.window))
+    actual = np.hstack([near, steps.futures()])
+    actual -= actual.mean(axis=0)
+
+    pasts = _pasts(steps)
+    features = expand(choose_waves(pasts, condensed(actual), n_waves, seed), pasts)
+    regression, held = Regression(features, actual, n_waves), held_out(len(actual))
+    expected, tried = features @ regression.solve(), features[held] @ regression.trial.weights
+    covariance = expected.T @ expected / len(expected)
+
+    def leading(part: Floats, whole: Floats, count: int) -> Floats:
+        """Return the most predictable combinations of ``part``, over the predicted spread of ``whole``."""
+        size = max(np.trace(whole.T @ covariance @ whole), 1e-12)
+        spread = part.T @ covariance @ part / size
+        directions = part @ bottleneck(spread, count, exact=True)[0]
+        if rank is None:
+            gains = np.cumsum([0, *_gains(actual[held] @ directions, tried @ directions)])
+            slack = _LEAST_GAIN * abs(_gains(actual[held] @ whole, tried @ whole).sum())
+            directions = directions[:, : np.argmax(gains >= gains.max() - slack)]
+        return directions / np.sqrt(2 * size)
+
+    everything = np.eye(len(covariance))
+    soon = everything[:, : near.shape[1]]
+    first = leading(soon, soon, _MOST_DIRECTIONS if rank is None else int(np.ceil(_NEAR_SHARE * rank)))
+    left_open = everything - first @ np.linalg.solve(first.T @ covariance @ first, first.T @ covariance)
+    others = leading(left_open, everything, _MOST_DIRECTIONS if rank is None else rank - first.shape[1])
+    directions = np.hstack([first, others])
+    if directions.shape[1] == 0:  # Nothing is predictable, and the state stays 0.
+        directions = np.zeros((len(covariance), 1))
+    return actual @ directions, expected @ directions
+
+
+def condensed(targets: Floats) -> Floats:
+    """Return the main principal components, the largest last. A kernel is chosen faster on these."""
+    return targets @ np.linalg.eigh(targets.T @ targets)[1][:, -_WIDEST_TARGET:]
+
+
+def _gains(actual: Floats, guessed: Floats) -> Floats:
+    return np.sum(actual**2 - (actual - guessed) ** 2, axis=0)
+
+
+def _pasts(steps: Steps) -> Floats:
+    """Return f and the last few observations at each usable step. Before a sequence they are 0, the mean."""
+    now, positions = steps.usable, steps.positions()[steps.usable, None]
+    lags = range(min(_LONGEST_PAST, steps.window))
+    return np.hstack([steps.known[now], *(steps.observed[now - lag] * (positions >= lag) for lag in lags)])
+
+
+def learn_filter(steps: Steps, rank: int | None, n_waves: int, seed: int) -> tuple[Update, Floats]:
+    """Return the filter's update, and its state after each step.
+
+    In use, the filter's input is its own last state, so each round trains on states that earlier rounds'
+    filters produced. A round replaces only half of those states, because replacing all makes the rounds
+    oscillate between relying on the state too much and too little.
+    """
+    actual, expected = find_targets(steps, rank, n_waves, seed)
+    # The actual future depends on the whole past, and its prediction from the recent past has less noise.
+    targets = (actual + expected) / 2
+    rng, now, best = np.random.default_rng(seed), steps.usable, None
+    reached = np.roll(expected, 1, axis=0)
+    reached[(steps.positions()[now] == 0) | (rng.random(len(now)) < _BLANK_SHARE)] = 0.0
+    for number in range(_ROUNDS):
+        inputs = np.hstack([reached, steps.known[now], steps.observed[now]])
+        if number % _KERNEL_EVERY == 0:
+            waves = choose_waves(inputs, targets, n_waves, seed)
+        features = expand(waves, inputs)
+        weights = Regression(features, targets, n_waves).solve()
+        update = Update(waves, weights, _limits(features @ weights))
+        restarts = rng.random(len(steps.observed)) < 1 / _PIECE
+        before, after = _run(update, steps, restarts)
+        error = np.sum((after[now] - targets) ** 2)
+        if best is None or error < best[0]:
+            best = error, update, after
+        renewed = rng.random(len(now)) < 0.5
+        reached[renewed] = before[now[renewed]]
+    assert best is not None
+    return best[1:]
+
+
+def learn_outlook(contexts: Floats, steps: Steps, n_waves: int, seed: int) -> Outlook:
+    """Learn to forecast ``window`` steps from the state and f, and to move the features a window ahead."""
+    futures, now = steps.futures(), steps.usable
+    waves = choose_waves(contexts[now], condensed(futures), n_waves, seed)
+    features = expand(waves, contexts)
+    before, after = features[now], features[now + steps.window]
+    heads = Regression(before, futures, n_waves).solve()
+    leading = condensed(after @ heads)[:, -1:]  # The main component of the forecasts that follow a leap.
+    ridge = Regression(before, leading, n_waves).trial.ridges[0]
+    heads = heads.reshape(len(heads), steps.window, -1).swapaxes(0, 1)
+    return Outlook(waves, heads, _leap(before[:, 1:], after[:, 1:], ridge), _limits(steps.observed))
+
+
+def _leap(before: Floats, after: Floats, ridge: float) -> Floats:
+    """Return the map from 1 and the features to those a window later. It is stable when repeated."""
+    mean = (before.mean(axis=0) + after.mean(axis=0)) / 2
+    before, after, n = before - mean, after - mean, len(before)
+    covariance = (before.T @ before + after.T @ after) / (2 * n) + ridge * np.eye(len(mean))
+    white = whitener(covariance, 0.0)
+    left, correlations, right = np.linalg.svd(white.T @ (before.T @ after / n) @ white)
+    move = white @ (left * np.minimum(correlations, 1.0)) @ right @ white.T @ covariance
+    return np.block([[1.0, mean - mean @ move], [np.zeros((len(mean), 1)), move]])
+
+
+def _limits(values: Floats) -> Floats:
+    margin = _MARGIN * np.ptp(values, axis=0)
+    return np.array([values.min(axis=0) - margin, values.max(axis=0) + margin])
+
+
+def _run(update: Update, steps: Steps, restarts: Flags) -> tuple[Floats, Floats]:
+    """Return the states before and after each step.
+
+    The sequences are cut into pieces that are filtered side by side. That is fast, and gives the next round
+    examples of starting from a blank state.
+    """
+    before, after = np.zeros((2, len(steps.observed), update.weights.shape[1]))
+    is_first = np.append(restarts | (steps.positions() == 0), True)
+    now = np.flatnonzero(is_first[:-1])
+    while len(now):
+        features = expand(update.waves, np.hstack([before[now], steps.known[now], steps.observed[now]]))
+        after[now] = np.clip(features @ update.weights, *update.limits)
+        now = now[~is_first[now + 1]] + 1
+        before[now] = after[now - 1]
+    return before, after

@@ -32,17 +32,6 @@ class Noise:
         self.log_peak = -np.log(np.diag(lower)).sum() - len(lower) * np.log(2 * np.pi) / 2
 
 
-def read_covariances(record: Record, name: str, *shape: int) -> Floats:
-    """Return a record's covariance matrices, which must be symmetric."""
-    array = record.array(name, *shape)
-    spread = np.sqrt(np.diagonal(array, axis1=-2, axis2=-1))
-    skew = np.abs(array - array.swapaxes(-2, -1))
-    record.require(
-        (skew <= ROUNDING * spread[..., None] * spread[..., None, :]).all(), f"{name} is not valid"
-    )
-    return array
-
-
 class Belief(NamedTuple):
     """The distribution of the state that the next observation comes from."""
 
@@ -201,11 +190,13 @@ class KalmanModel(Immutable, ReadoutModel):
     def _from_record(cls, record: Record) -> Self:
         observation = record.filled("observation", None, None)
         d, k = observation.shape
-        return cls(
+        transition, gain, noise = (
             record.array("transition", k, k),
-            observation,
             record.array("gain", k, d),
-            read_covariances(record, "noise", d, d),
-            record.array("offset", d),
-            record.array("drift", k),
+            record.array("noise", d, d),
         )
+        spread = np.sqrt(np.diag(noise))
+        record.require(
+            (abs(noise - noise.T) <= ROUNDING * np.outer(spread, spread)).all(), "noise is not valid"
+        )
+        return cls(transition, observation, gain, noise, record.array("offset", d), record.array("drift", k))

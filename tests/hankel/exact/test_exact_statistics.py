@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import psrf_hmm as ph
-from psrf_hmm.errors import InputError, InputTypeError
+from psrf_hmm.errors import InputError
 from psrf_hmm.hankel.exact.statistics import exact_statistics
 from psrf_hmm.state.base import as_state_function
 
@@ -62,8 +62,3 @@ def test_windows_of_sequences_that_end_are_those_of_a_large_sample(ending_hmm):
     events = ending_hmm.sample(50_000, random_state=0).events()
     exact = exact_statistics(ending_hmm, None, [(0,), (1,), (2,), (3,)], [()], stationary=True)
     np.testing.assert_allclose(exact.hankel.toarray()[:, 0], np.bincount(events) / len(events), atol=0.004)
-
-
-def test_a_model_must_be_linear():
-    with pytest.raises(InputTypeError, match="linear model"):
-        exact_statistics(ph.NGram(2).fit("abab"), None, [(0,)], [()])

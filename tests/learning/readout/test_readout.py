@@ -15,7 +15,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 import psrf_hmm as ph
 from psrf_hmm.learning.baselines.boosting import Boosting
 from psrf_hmm.learning.baselines.ngram import Smoothing, fit_ngram
-from psrf_hmm.learning.readout.booster import Rows, choose_features, copy_trees, fit_booster
+from psrf_hmm.learning.readout.boosting import Rows, choose_features, copy_trees, fit_booster
 from psrf_hmm.learning.readout.fit import Candidate, Training, readout_stage
 from psrf_hmm.models.ensemble.boosted import BoostedModel
 from psrf_hmm.models.ensemble.mixture import MixtureModel

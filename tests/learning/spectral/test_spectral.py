@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import psrf_hmm as ph
 from psrf_hmm.learning.spectral.methods.shrinkage import shrink
-from psrf_hmm.learning.subspaces import Covariance, bottleneck
+from psrf_hmm.learning.subspaces import bottleneck
 
 M = ph.HMM([0.6, 0.4], [[0.7, 0.3], [0.2, 0.8]], [[0.5, 0.4, 0.1], [0.1, 0.3, 0.6]])
 ME = ph.HMM(M.start, M.transitions * [[0.9], [0.7]], M.emissions, ends=[0.1, 0.3])
@@ -197,7 +197,7 @@ def test_shrinkage_acts_on_the_canonical_correlations():
 def test_the_bottleneck_finds_the_leading_singular_triples(shape):
     rng = np.random.default_rng(0)
     matrix = rng.normal(size=(shape[0], 4)) @ rng.normal(size=(4, shape[1])) + 0.01 * rng.normal(size=shape)
-    found = bottleneck(Covariance(*shape, matrix.__matmul__, matrix.T.__matmul__), 4)
+    found = bottleneck(matrix, 4)
     left, values, right = np.linalg.svd(matrix)
     np.testing.assert_allclose(
         found.left * found.values @ found.right.T, left[:, :4] * values[:4] @ right[:4], atol=1e-6

@@ -10,7 +10,7 @@ import numpy as np
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.hankel.counted.windows import WindowCounts, WindowShape, count_with_f
-from psrf_hmm.hankel.loadings import Loadings
+from psrf_hmm.hankel.exact.relevance import Loadings
 from psrf_hmm.hankel.statistics import HankelStatistics
 from psrf_hmm.learning.spectral.controlled import Control
 from psrf_hmm.learning.spectral.options import Options, Settings

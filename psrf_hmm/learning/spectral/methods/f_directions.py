@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array, eye_array
+from scipy.sparse.linalg import aslinearoperator
 
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import StateFunctionError
 from psrf_hmm.hankel.statistics import HankelStatistics
-from psrf_hmm.learning.subspaces import Covariance, bottleneck, whitener
+from psrf_hmm.learning.subspaces import bottleneck, unexplained, whitener
 
 MOST_JOINT_COLUMNS = 1500
 _PSEUDOCOUNT = 5.0
@@ -51,15 +52,7 @@ def f_directions(
     test_means = statistics.weights @ statistics.tests / total * test_scales
     cross = csr_array(statistics.tests.T @ features.sums).multiply(test_scales[:, None] / total).tocsr()
     whitening = _whitening(moments, means, supports, n)
-
-    def times(directions: Floats) -> Floats:
-        mixed = whitening @ directions
-        return cross @ mixed - np.outer(test_means, means @ mixed)
-
-    def transpose_times(tests: Floats) -> Floats:
-        return whitening.T @ (cross.T @ tests - np.outer(means, test_means @ tests))
-
-    covariance = Covariance(len(test_scales), whitening.shape[1], times, transpose_times)
+    covariance = unexplained(cross, test_means[:, None], means[:, None]) @ aslinearoperator(whitening)
     weights = whitening @ bottleneck(covariance, count, np.isinf(n)).right
     # Pseudocounts shape the directions but leave them short. Gram-Schmidt keeps their order.
     centres = means @ weights

@@ -13,16 +13,13 @@ import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from psrf_hmm.arrays import Floats, Indices
-from psrf_hmm.hankel.counted.basis import Basis, hankel_statistics
+from psrf_hmm.hankel.counted.basis import hankel_statistics
 from psrf_hmm.hankel.counted.windows import WindowCounts, WindowShape
-from psrf_hmm.hankel.loadings import Loadings
+from psrf_hmm.hankel.exact.relevance import Loadings
 from psrf_hmm.hankel.statistics import HankelStatistics
 from psrf_hmm.learning.spectral.methods.base import ClosedForm, Method
 from psrf_hmm.learning.spectral.methods.whitened import Whitened
-from psrf_hmm.learning.spectral.methods.whitened_solver import (
-    N_REPORTED,
-    event_frequencies,
-)
+from psrf_hmm.learning.spectral.methods.whitened_solver import N_REPORTED, event_frequencies
 from psrf_hmm.learning.spectral.options import Settings
 from psrf_hmm.learning.spectral.search import (
     Sample,
@@ -187,14 +184,7 @@ class PaperSolver(Solver):
 
     def __init__(self, method: PaperMethod, counts: WindowCounts, with_ends: bool, max_rank: int) -> None:
         options = method.options
-        basis = Basis(
-            0.0,
-            options.tests,
-            options.histories,
-            with_empty=True,
-            test_features=options.test_features,
-            history_features=options.history_features,
-        )
+        basis = options.basis._replace(least_count=0.0, with_empty=True)
         statistics = hankel_statistics(counts, basis, with_ends) or refuse_empty_counts(counts.shape)
         self.method, self.P = method, Matrices.of(statistics, max_rank)
         self.frequencies = event_frequencies(statistics, options.terminates)

@@ -6,15 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from psrf_hmm.hankel.counted.basis import Basis, hankel_statistics
+from psrf_hmm.hankel.counted.basis import hankel_statistics
 from psrf_hmm.hankel.counted.windows import WindowCounts, WindowShape
 from psrf_hmm.hankel.statistics import HankelStatistics
 from psrf_hmm.learning.spectral.methods.base import ClosedForm, Method, Ranks, directions_to_try
 from psrf_hmm.learning.spectral.methods.shrinkage import MANY_SYMBOLS
-from psrf_hmm.learning.spectral.methods.whitened_solver import (
-    N_REPORTED,
-    WhitenedSolver,
-)
+from psrf_hmm.learning.spectral.methods.whitened_solver import N_REPORTED, WhitenedSolver
 from psrf_hmm.learning.spectral.options import Options, Settings
 from psrf_hmm.learning.spectral.search import (
     LEAST_GAIN,
@@ -48,11 +45,8 @@ class Whitened(Method):
         if self.options.chooses_f:
             plain = self.without_f().select(sample, None)
             return plain if f is None or not sample.folds else self.add_f(sample, f, plain)
-        options, limits, lengths = (
-            self.options,
-            size_limits(self.options, sample),
-            sample.data.sequences.lengths,
-        )
+        options, lengths = self.options, sample.data.sequences.lengths
+        limits = size_limits(options, sample)
         # A history as long as the sequences would learn where they were cut, and fail on longer ones.
         pairs = [pair for pair in _WINDOWS if options.terminates or pair[0] < max(lengths.max(), 2)]
         ladder = list(dict.fromkeys(options.windows(*pair) for pair in pairs))
@@ -121,22 +115,12 @@ class Whitened(Method):
         options, with_ends = self.options, settings.with_ends
         if options.control is not None:  # Weighted counts are as noisy as fewer plain ones.
             counts = counts.divided(options.control.inflation ** (counts.shape.test + 1))
-        basis = Basis(
-            float(np.clip(np.sqrt(counts.counts.sum()) / 12, 1.5, 8)),  # Rarer strings are mostly noise.
-            options.tests,
-            options.histories,
-            test_features=options.test_features,
-            history_features=options.history_features,
-            standardize=True,
-        )
+        least = float(np.clip(np.sqrt(counts.counts.sum()) / 12, 1.5, 8))  # Rarer strings are mostly noise.
+        basis = options.basis._replace(least_count=least, standardize=True)
         statistics = hankel_statistics(counts, basis, with_ends) or refuse_empty_counts(counts.shape)
+        f_noise = _STOCK_NOISE * options.chooses_f
         return WhitenedSolver(
-            statistics,
-            n_relevant,
-            options.terminates,
-            f_noise=_STOCK_NOISE * options.chooses_f,
-            decay=settings.decay,
-            control=options.control,
+            statistics, n_relevant, options.terminates, f_noise, settings.decay, options.control
         )
 
     def solve(self, counts: WindowCounts, settings: Settings, sample: Sample, growth: float) -> ClosedForm:
@@ -161,7 +145,7 @@ class Whitened(Method):
         room = ranks.model if given is None else given - 1  # The state always holds a constant.
         for d in directions_to_try(self.options, ranks.relevant_beside_constant, room):
             rank = given or ranks.model + d + 1
-            solver = WhitenedSolver(statistics, min(d, rank - 1), statistics.terminates, exact=True)
+            solver = WhitenedSolver(statistics, min(d, rank - 1), statistics.terminates)
             yield solver.decomposition(d, rank).model(rank)
 
 

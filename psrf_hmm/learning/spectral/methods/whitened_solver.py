@@ -12,7 +12,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from psrf_hmm.arrays import Codes, Floats, Indices, sum_by
-from psrf_hmm.hankel.loadings import Loadings
+from psrf_hmm.hankel.exact.relevance import Loadings
 from psrf_hmm.hankel.statistics import HankelStatistics
 from psrf_hmm.learning.spectral.controlled import Control
 from psrf_hmm.learning.spectral.methods.f_directions import FDirections, f_directions
@@ -26,7 +26,7 @@ from psrf_hmm.learning.spectral.methods.shrinkage import (
 )
 from psrf_hmm.learning.spectral.options import Settings
 from psrf_hmm.learning.spectral.search import Solver
-from psrf_hmm.learning.subspaces import Covariance, bottleneck
+from psrf_hmm.learning.subspaces import bottleneck, unexplained
 from psrf_hmm.limits import check_memory, memory_limit
 from psrf_hmm.models.predictive.classes import ClassModel
 from psrf_hmm.models.predictive.projection import Projection
@@ -67,7 +67,7 @@ def _widened(extremes: Floats) -> Floats:
 class WhitenedSolver(Solver):
     """Statistics as probabilities, with the scale of each test and history, and the directions of f.
 
-    With ``terminates=False``, ends in the statistics shape the state but are not predicted. ``exact``
+    With ``terminates=False``, ends in the statistics shape the state but are not predicted. Exact
     statistics are not shrunk.
     """
 
@@ -78,14 +78,13 @@ class WhitenedSolver(Solver):
         statistics: HankelStatistics,
         most_relevant: int,
         terminates: bool,
-        exact: bool = False,
         f_noise: float = 0.0,
         decay: float = Settings._field_defaults["decay"],
         control: Control | None = None,
     ) -> None:
         self.statistics, self.decay, self.control = statistics, decay, control
         self.total = float(statistics.weights.sum())
-        self.n = np.inf if exact else self.total
+        self.n = self.total if np.isfinite(statistics.n_starts) else np.inf
         self.shares = statistics.weights / self.total
         self.past_shares = (statistics.pools or statistics).weights / self.total
         self.test_means, self.test_scales = self._means_and_scales(
@@ -158,18 +157,6 @@ class WhitenedSolver(Solver):
         scaled = plain.data * row_scales * self.history_scales[plain.indices]
         return csr_array((scaled, plain.indices, plain.indptr), shape=plain.shape)
 
-    def unexplained(self, g: FDirections) -> Covariance:
-        """Return the covariance of tests and histories that a constant and ``g`` leave unexplained."""
-        hankel, transposed = self.hankel, self.hankel.T
-        future = np.column_stack([self.test_means * self.test_scales, g.with_tests])
-        past = np.column_stack([self.history_means, g.with_histories]) * self.history_scales[:, None]
-        return Covariance(
-            len(future),
-            len(past),
-            lambda block: hankel @ block - future @ (past.T @ block),
-            lambda block: transposed @ block - past @ (future.T @ block),
-        )
-
 
 class Decomposition:
     """One SVD and one pass over the statistics, which serve every rank up to ``max_rank`` and every ridge."""
@@ -181,16 +168,19 @@ class Decomposition:
         self.g = FDirections(*(np.ascontiguousarray(trust * part[..., :d]) for part in whitened.directions))
         self.n_relevant = len(self.g.means)
         n_q = max_rank - 1 - self.n_relevant
-        left, self.spectrum, right = bottleneck(
-            whitened.unexplained(self.g), n_q + _UNUSED_SHOWN, np.isinf(whitened.n)
+        # The covariance of tests and histories that a constant and g leave unexplained.
+        future = np.column_stack([whitened.test_means * whitened.test_scales, self.g.with_tests])
+        past = (
+            np.column_stack([whitened.history_means, self.g.with_histories])
+            * whitened.history_scales[:, None]
         )
+        covariance = unexplained(whitened.hankel, future, past)
+        left, self.spectrum, right = bottleneck(covariance, n_q + _UNUSED_SHOWN, np.isinf(whitened.n))
         left, self.singular_values, right = left[:, :n_q], self.spectrum[:n_q], right[:, :n_q]
         self.supported_rank = 1 + self.n_relevant + len(self.singular_values)
         check_rank(len(statistics.alphabet), self.supported_rank)
-        on_tests, on_histories = (
-            left * whitened.test_scales[:, None],
-            right * whitened.history_scales[:, None],
-        )
+        on_tests = left * whitened.test_scales[:, None]
+        on_histories = right * whitened.history_scales[:, None]
         self._mean_q = whitened.test_means @ on_tests
         self._start = self._towards_mean(statistics.first_tests @ on_tests, np.array(statistics.n_starts))
         self._q_from_g = left.T @ self.g.with_tests

@@ -17,7 +17,7 @@ from psrf_hmm.hankel.counted.basis import Basis, hankel_statistics
 from psrf_hmm.hankel.counted.windows import WindowShape, count_windows, feature_values
 from psrf_hmm.hankel.exact.statistics import exact_statistics
 from psrf_hmm.learning import subspaces
-from psrf_hmm.learning.spectral.methods import direct, projections
+from psrf_hmm.learning.spectral.methods import algorithms
 from psrf_hmm.learning.spectral.methods.paper import Matrices
 from psrf_hmm.state import Predictions
 from psrf_hmm.state.base import as_state_function
@@ -32,11 +32,11 @@ PROBES = [(), (1,), (0, 2), (2, 2, 1)]
 
 def solve_svd(statistics, rank):
     P = Matrices.of(statistics, rank)
-    return P.model(projections.algorithm_2(P, rank))
+    return P.model(algorithms.algorithm_2(P, rank))
 
 
 def solve_angles(statistics, rank, d, scale=100):
-    return projections.angles_model(Matrices.of(statistics, rank), rank, d, scale)
+    return algorithms.angles_model(Matrices.of(statistics, rank), rank, d, scale)
 
 
 def hand_made(history):
@@ -98,7 +98,9 @@ def test_equations_3_and_5(f, H):
     identity = np.eye(len(H))  # Eq. 7
     P = Matrices.of(counted(f, T, H), len(H))
     assert_same(
-        direct.solve_block(P, direct.whole_block(P)), f, algorithm_1(f, identity[:2], identity[2:], T, H)
+        algorithms.solve_block(P, algorithms.whole_block(P)),
+        f,
+        algorithm_1(f, identity[:2], identity[2:], T, H),
     )
 
 
@@ -106,7 +108,7 @@ def test_equations_3_and_5(f, H):
 def test_algorithm_1(seed, k):
     U_T, U_f = np.split(np.random.default_rng(seed).normal(size=(15, k)), [12])
     P = Matrices.of(counted(hand_made), k)
-    model = P.model(projections.algorithm_1(P, U_T, U_f))
+    model = P.model(algorithms.algorithm_1(P, U_T, U_f))
     assert_same(model, hand_made, algorithm_1(hand_made, U_T, U_f))
 
 
@@ -149,7 +151,7 @@ def test_theorems_3_and_4(seed):
     for scale in (0.01, 1, 100):
         assert error(truth, solve_angles(exact, 4, 2, scale)) < 1e-8
     assert error(truth, solve_angles(exact, 4, 3)) > 1e-8
-    assert np.sum(projections.algorithm_3(Matrices.of(exact, 4), 4, 2, 1)[1] > 1 - 1e-10) == 2
+    assert np.sum(algorithms.algorithm_3(Matrices.of(exact, 4), 4, 2, 1)[1] > 1 - 1e-10) == 2
 
 
 def test_proposition_1():

@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 import psrf_hmm as ph
 from psrf_hmm.hankel.counted.running import RunningCounts
 from psrf_hmm.hankel.counted.spread import Spread
-from psrf_hmm.learning.spectral import chunks
+from psrf_hmm.learning.spectral import accumulator
 from psrf_hmm.learning.spectral.accumulator import Accumulator, Head
 from psrf_hmm.learning.spectral.fit import SAMPLE_POSITIONS
 from psrf_hmm.sequences.alphabet import union
@@ -79,19 +79,19 @@ def small(learner, sample=4, part=7):
     """Return an accumulator of the learner's data, in which a few symbols take the paths that millions do."""
     kept = learner._accumulator()
     counts = RunningCounts(kept.counts.scheme, part_positions=part, spread=Spread(limit=sample))
-    empty = replace(chunks.empty_like(kept, kept.method), counts=counts, sample=Head(sample))
-    empty = chunks.with_method(empty, kept.method, kept.alphabet)
-    return chunks.add_chunk(empty, kept.sample.joined(kept.alphabet).as_one.recode(kept.alphabet), False)
+    empty = replace(accumulator.empty_like(kept, kept.method), counts=counts, sample=Head(sample))
+    empty = accumulator.with_method(empty, kept.method, kept.alphabet)
+    return accumulator.add_chunk(empty, kept.sample.joined(kept.alphabet).as_one.recode(kept.alphabet), False)
 
 
 def with_labels(kept, labels):
-    return chunks.with_method(kept, kept.method, union(kept.alphabet, labels))
+    return accumulator.with_method(kept, kept.method, union(kept.alphabet, labels))
 
 
 def added(kept, chunk, continues=False):
     sequences = ph.as_sequences(chunk).with_terminates(kept.method.options.terminates)
     kept = with_labels(kept, sequences.alphabet)
-    return chunks.add_chunk(kept, sequences.recode(kept.alphabet), continues) if chunk else kept
+    return accumulator.add_chunk(kept, sequences.recode(kept.alphabet), continues) if chunk else kept
 
 
 def solved(kept):
@@ -174,7 +174,7 @@ def test_merged_learners_give_the_literal_counts_and_go_on(f, ours, theirs, more
     )
     first, second, kept, other = pickle.loads(pickle.dumps([first, second, small(first), small(second)]))
     first.merge(second).partial_fit([np.array(more, object)], continues=True)
-    kept = added(chunks.merge(with_labels(kept, other.alphabet), other), [np.array(more, object)], True)
+    kept = added(accumulator.merged(with_labels(kept, other.alphabet), other), [np.array(more, object)], True)
     for merged, unchanged in ((first, second), (kept, other)):
         assert_literal_counts(merged, [*ours, *theirs[:0:-1], theirs[0] + more])
         assert_literal_counts(unchanged, theirs[::-1])
@@ -250,7 +250,7 @@ def test_refinement_that_is_turned_on_later_sees_the_sample_and_what_follows():
     rows, learner = list(M.sample(60, length=10, random_state=0)), ph.PSR(**FIXED)
     kept = small(learner.partial_fit(rows[:30]), 220, 999)
     method = learner.set_params(refine=True)._method(kept.alphabet, False)
-    kept = added(chunks.with_method(kept, method, kept.alphabet), rows[30:])
+    kept = added(accumulator.with_method(kept, method, kept.alphabet), rows[30:])
     assert list(kept.reserve.joined(kept.alphabet).sequences) == rows[:20] + rows[30:]
 
 
