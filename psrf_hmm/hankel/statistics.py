@@ -123,7 +123,7 @@ class HankelStatistics:
         """``P_f,H``, of shape (m, n_histories), on the same scale as ``hankel``."""
         if self.features is None:
             return csr_array((0, self.histories.shape[1]))
-        return csr_array(self.features.by_past.T @ self.histories)
+        return csr_array((self.histories.T.tocsr() @ self.features.by_past).T)
 
     def histories_by_row(self, basis: Floats) -> Floats:
         """Return the weighted sum of ``histories @ basis`` over the positions of each row."""

@@ -1,11 +1,12 @@
 """Singular vectors, whitening, least squares and pivots, for sparse, implicit or badly scaled matrices."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import qr, svd
 from scipy.sparse import csr_array
-from scipy.sparse.linalg import LinearOperator, aslinearoperator, lsmr, norm, svds
+from scipy.sparse.linalg import LinearOperator, lsmr, norm, svds
 
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.limits import check_memory
@@ -128,7 +129,12 @@ def independent_columns(matrix: Floats) -> Indices:
 
 def unexplained(matrix: Floats | csr_array, left: Floats, right: Floats) -> LinearOperator:
     """Return ``matrix - left @ right.T`` without building it, since that would be dense."""
-    return aslinearoperator(matrix) - aslinearoperator(left) @ aslinearoperator(right.T)
+    times, back = partial(_product, matrix, left, right), partial(_product, matrix.T, right, left)
+    return LinearOperator(matrix.shape, times, back, times, float, back)
+
+
+def _product(matrix: Floats | csr_array, left: Floats, right: Floats, block: Floats) -> Floats:
+    return matrix @ block - left @ (right.T @ block)
 
 
 def bottleneck(covariance: Floats | LinearOperator, count: int, exact: bool = False) -> Singular:

@@ -180,8 +180,8 @@ def _feature_sums(
     def supports(columns: Indices) -> Floats:
         if pools is None:
             return weights @ (sums[:, columns] != 0)
-        numbers = pools.cells.copy()
-        n_cells = len(renumber(numbers, int(numbers.max()) + 1))
+        numbers, bound = pools.cells.copy(), int(pools.cells.max()) + 1
+        n_cells = bound if bound <= len(numbers) else len(renumber(numbers, bound))
         groups[used] = numbers
         by_cell = sum_rows(features.sums[:, columns], groups, n_cells, is_used)
         return sum_by(numbers, pools.counts) @ (by_cell != 0)

@@ -50,7 +50,9 @@ def f_directions(
     if noise:
         moments = csr_array(moments + noise / n * eye_array(moments.shape[0]))
     test_means = statistics.weights @ statistics.tests / total * test_scales
-    cross = csr_array(statistics.tests.T @ features.sums).multiply(test_scales[:, None] / total).tocsr()
+    cross = (
+        csr_array(statistics.tests.T.tocsr() @ features.sums).multiply(test_scales[:, None] / total).tocsr()
+    )
     whitening = _whitening(moments, means, supports, n)
     covariance = unexplained(cross, test_means[:, None], means[:, None]) @ aslinearoperator(whitening)
     weights = whitening @ bottleneck(covariance, count, np.isinf(n)).right
