@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.sparse import csr_array
+from scipy.sparse.linalg import LinearOperator
 
 from psrf_hmm.arrays import Codes, Floats, Indices
 from psrf_hmm.kernels.psr.moments import sum_groups, sum_operators
@@ -27,10 +28,11 @@ class FeatureSums:
         Bound to the alphabet.
     columns : ndarray of shape (m,)
         The entries of f that are kept, in increasing order.
-    sums : sparse or dense array of shape (n_rows, m)
-        The weighted sum of f over the positions of each row.
-    by_past : sparse or dense array of shape (n_pasts, m)
-        The same for each row of ``histories``.
+    by_row, by_past : array or operator, of shapes (n_rows, m) and (n_pasts, m)
+        The weighted sum of f over the positions of each row of the tests, and of the histories.
+    totals : ndarray of shape (m,)
+    with_tests, with_histories : sparse or dense array of shapes (n_tests, m) and (n_histories, m)
+        The weighted sum of f over all positions: alone, times each test, and times each history.
     moments : sparse array of shape (m, m)
         The weighted sum of ``f fᵀ`` over all those positions.
     supports : callable
@@ -41,8 +43,11 @@ class FeatureSums:
 
     f: StateFunction
     columns: Indices
-    sums: Rows
-    by_past: Rows
+    by_row: Rows | LinearOperator
+    by_past: Rows | LinearOperator
+    totals: Floats
+    with_tests: Rows
+    with_histories: Rows
     moments: csr_array
     supports: Callable[[Indices], Floats]
     extremes: Floats | None = None
@@ -123,7 +128,7 @@ class HankelStatistics:
         """``P_f,H``, of shape (m, n_histories), on the same scale as ``hankel``."""
         if self.features is None:
             return csr_array((0, self.histories.shape[1]))
-        return csr_array((self.histories.T.tocsr() @ self.features.by_past).T)
+        return csr_array(self.features.with_histories.T)
 
     def histories_by_row(self, basis: Floats) -> Floats:
         """Return the weighted sum of ``histories @ basis`` over the positions of each row."""

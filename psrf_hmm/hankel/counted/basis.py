@@ -1,13 +1,15 @@
 """From counts of windows to Hankel statistics, on the frequent strings, given strings or features."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
+from scipy.sparse.linalg import LinearOperator
 
 from psrf_hmm.arrays import Codes, Floats, Indices, sum_by
-from psrf_hmm.hankel.counted.row_sums import sum_rows
+from psrf_hmm.hankel.counted.row_sums import sum_projected, sum_rows
 from psrf_hmm.hankel.counted.window_features import Features, FeatureTable, feature_table
 from psrf_hmm.hankel.counted.windows import WindowCounts, distinct_windows, renumber
 from psrf_hmm.hankel.statistics import FeatureSums, HankelStatistics, Pools, Rows
@@ -73,6 +75,13 @@ class _Side(NamedTuple):
     numbers: Indices
 
 
+class _Groups:
+    """The group of each used window, and the leaf and the tests or histories that each group has."""
+
+    def __init__(self, numbers: Indices, basis: _Tree | FeatureTable, leaves: Indices) -> None:
+        self.numbers, self.basis, self.leaves, self.strings = numbers, basis, leaves, basis.rows(leaves)
+
+
 def hankel_statistics(counted: WindowCounts, basis: Basis, with_ends: bool) -> HankelStatistics | None:
     """Return the statistics of the windows, or None if there is no window to use.
 
@@ -103,22 +112,25 @@ def hankel_statistics(counted: WindowCounts, basis: Basis, with_ends: bool) -> H
             past.weights, _events(past.strings[:, -1], n_symbols), counts, past.numbers, rows, cells, hankel
         )
     else:  # Windows that differ only past the basis become one row.
-        rows = (now * tests.size + following) * (n_symbols + 1) + events
+        rows = (now * tests.size + following) * (n_symbols + 1) + events.astype(np.int64)
         n_futures = len(renumber(rows, tests.size**2 * (n_symbols + 1)))
         rows = rows * histories.size + leaves
         firsts = renumber(rows, n_futures * histories.size)
         now, following, leaves, events = now[firsts], following[firsts], leaves[firsts], events[firsts]
-    weights = future.weights if is_pooled else sum_by(rows, counts)
+    by_test, by_history = (
+        _Groups(rows, tests, now),
+        _Groups(past.numbers if pools else rows, histories, leaves),
+    )
     return HankelStatistics(
         counted.alphabet,
         with_ends,
-        weights,
+        future.weights if pools else sum_by(rows, counts),
         events,
-        histories.rows(leaves),
-        tests.rows(now),
+        by_history.strings,
+        by_test.strings,
         tests.rows(following),
         first_tests,
-        _feature_sums(counted, used, rows, weights, pools, with_ends),
+        _feature_sums(counted, used, by_test, by_history, pools, with_ends),
         float(starts.sum()),
         histories.lengths,
         tests.lengths,
@@ -166,28 +178,54 @@ def _pooled_hankel(
 
 
 def _feature_sums(
-    counted: WindowCounts, used: Indices, rows: Indices, weights: Floats, pools: Pools | None, with_ends: bool
+    counted: WindowCounts, used: Indices, rows: _Groups, pasts: _Groups, pools: Pools | None, with_ends: bool
 ) -> FeatureSums | None:
     if (features := counted.features) is None:
         return None
-    groups, is_used = np.zeros(len(counted.counts), np.int64), np.zeros(len(counted.counts))
-    groups[used], is_used[used] = rows, 1.0
-    by_past = sums = sum_rows(features.sums, groups, len(weights), is_used)
-    if pools is not None:
-        groups[used] = pools.pasts
-        by_past = sum_rows(features.sums, groups, len(pools.weights), is_used)
+    sums, is_used, m = features.sums, np.zeros(len(counted.counts)), len(features.columns)
+    is_used[used] = 1.0
+
+    def of_all(numbers: Indices) -> Indices:
+        groups = np.zeros(len(is_used), np.int64)
+        groups[used] = numbers
+        return groups
+
+    def summed(side: _Groups) -> tuple[Rows | LinearOperator, Rows]:
+        groups, n = of_all(side.numbers), len(side.leaves)
+        if pools is None or isinstance(sums, np.ndarray) or n * m <= sums.nnz:
+            by_group = sum_rows(sums, groups, n, is_used)
+            return by_group, side.strings.T.tocsr() @ by_group
+        times = partial(sum_projected, sums, groups, n, is_used)
+        by_leaf = sum_rows(sums, side.leaves.take(groups), side.basis.size, is_used)
+        return LinearOperator((n, m), times, matmat=times, dtype=float), side.basis.rows(
+            np.arange(side.basis.size)
+        ).T @ by_leaf
 
     def supports(columns: Indices) -> Floats:
-        if pools is None:
-            return weights @ (sums[:, columns] != 0)
-        numbers, bound = pools.cells.copy(), int(pools.cells.max()) + 1
-        n_cells = bound if bound <= len(numbers) else len(renumber(numbers, bound))
-        groups[used] = numbers
-        by_cell = sum_rows(features.sums[:, columns], groups, n_cells, is_used)
-        return sum_by(numbers, pools.counts) @ (by_cell != 0)
+        cells = (rows.numbers if pools is None else pools.cells).copy()
+        n_cells = bound if (bound := int(cells.max()) + 1) <= len(cells) else len(renumber(cells, bound))
+        by_cell = (
+            by_row[:, columns]
+            if pools is None
+            else sum_rows(sums[:, columns], of_all(cells), n_cells, is_used)
+        )
+        return sum_by(cells, counted.counts[used]) @ (by_cell != 0)
 
+    by_row, with_tests = summed(rows)
+    by_past, with_histories = summed(pasts) if pools else (by_row, pasts.strings.T.tocsr() @ by_row)
     moments = features.inner_moments + features.end_moments if with_ends else features.inner_moments
-    return FeatureSums(features.f, features.columns, sums, by_past, moments, supports, features.extremes)
+    return FeatureSums(
+        features.f,
+        features.columns,
+        by_row,
+        by_past,
+        is_used @ sums,
+        with_tests,
+        with_histories,
+        moments,
+        supports,
+        features.extremes,
+    )
 
 
 def _history_basis(past: _Side, counted: WindowCounts, basis: Basis) -> _Tree | FeatureTable:

@@ -62,6 +62,15 @@ def sum_rows(matrix: Rows, groups: Indices, n_groups: int, weights: Floats) -> R
     return csr_array((sums, columns, bounds[:-1]), shape=(n_groups, m))
 
 
+def sum_projected(
+    matrix: csr_array, groups: Indices, n_groups: int, weights: Floats, basis: Floats
+) -> Floats:
+    """Return ``sum_rows(...) @ basis`` without those sums, which are slow to find if they are wide."""
+    sums = np.zeros((n_groups, basis.shape[1]))
+    kernels.sum_projected(*arrays_of(matrix), weights, groups, np.ascontiguousarray(basis), sums)
+    return sums
+
+
 def second_moments(values: Rows, weights: Floats, has_end: Flags) -> list[csr_array]:
     """Return the weighted sum of the outer products of the rows without an end, and of those with one."""
     m = values.shape[1]

@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Flags, Floats, Indices
 from psrf_hmm.kernels.psr.probes import follow_strings, walk
 from psrf_hmm.limits import check_memory
+from psrf_hmm.models.linear.exact import ExactModel
 from psrf_hmm.models.parameters import LinearForm
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
@@ -44,6 +45,11 @@ def flatten(strings: Sequence[Sequence[int] | Codes]) -> tuple[Codes, Indices]:
     """Return the codes and offsets of strings, as kernels take them."""
     offsets = np.cumsum([0, *map(len, strings)], dtype=np.int64)
     return np.fromiter(chain.from_iterable(strings), np.int32, offsets[-1]), offsets
+
+
+def linear_form(model: ExactModel) -> LinearForm:
+    """Return the matrices of an ``HMM`` or ``OperatorModel``, which always has them."""
+    return cast(LinearForm, model._linear_form())
 
 
 def writable(form: LinearForm) -> tuple[Floats, Floats, Floats]:

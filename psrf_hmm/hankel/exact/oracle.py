@@ -12,7 +12,7 @@ from scipy.linalg import qr
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import Advice, Argument, InputError, InputTypeError, TooLargeError, warn
 from psrf_hmm.hankel.exact import core
-from psrf_hmm.hankel.exact.core import Spectrum, find_spectrum
+from psrf_hmm.hankel.exact.core import Spectrum, find_spectrum, linear_form
 from psrf_hmm.hankel.exact.relevance import Examination, Relevance, bound_to, examine, explained_share
 from psrf_hmm.hankel.exact.statistics import exact_statistics
 from psrf_hmm.hankel.statistics import HankelStatistics
@@ -73,7 +73,7 @@ class HankelOracle:
 
     def __init__(self, model: SequenceModel, *, precision: float | None = None) -> None:
         self.model = _exact_source(model)
-        self._form = self.model._linear_form()
+        self._form = linear_form(self.model)
         self._actions, self._symbols = model.actions_, model._alphabet
         if precision is None:
             precision = getattr(self.model, "_precision", 0.0)

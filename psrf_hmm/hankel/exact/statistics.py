@@ -14,6 +14,7 @@ from psrf_hmm.hankel.exact.core import (
     flatten,
     follow,
     least_probability,
+    linear_form,
     vectors_of_tests,
 )
 from psrf_hmm.hankel.statistics import FeatureSums, HankelStatistics
@@ -59,7 +60,7 @@ def exact_statistics(
     >>> exact_statistics(coin, None, [(0,)], [(), (1,)]).hankel.toarray()
     array([[0.25  , 0.1875]])
     """
-    form, alphabet = model._linear_form(), model._alphabet
+    form, alphabet = linear_form(model), model._alphabet
     for name, strings in ("tests", tests), ("histories", histories):
         if not len(strings):
             raise InputError(f"{name} is empty. Give at least one, or leave it out to have them chosen.")
@@ -96,9 +97,8 @@ def exact_statistics(
         columns, values = sparse_values(f, pasts)
         values = values[last_positions(pasts)[owners]]
         sums = csr_array(values.multiply(weights[:, None]))
-        features = FeatureSums(
-            f, columns, sums, sums, csr_array(values.T @ sums), lambda at: weights @ (sums[:, at] != 0)
-        )
+        products = sums.sum(axis=0), now.T @ sums, members.T @ sums, csr_array(values.T @ sums)
+        features = FeatureSums(f, columns, sums, sums, *products, lambda at: weights @ (sums[:, at] != 0))
     return HankelStatistics(
         alphabet,
         form.ends is not None,

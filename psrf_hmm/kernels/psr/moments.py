@@ -134,3 +134,21 @@ def widen_reach(values: Floats, weights: Floats, reach: Floats) -> None:
         if weights[row] != 0.0:
             raise_cells(reach, 0, values, row, values.shape[1], -1.0)
             raise_cells(reach, 1, values, row, values.shape[1], 1.0)
+
+
+@borrowing_kernel
+def sum_projected(
+    pointers: Indices,
+    columns: Indices,
+    values: Floats,
+    weights: Floats,
+    groups: Indices,
+    basis: Floats,
+    sums: Floats,
+) -> None:
+    """Add each weighted row of ``sparse @ basis`` to the sum of its group."""
+    for row in range(len(groups)):
+        for entry in range(np.uint64(pointers[row]), np.uint64(pointers[row + 1])):
+            add_to_cells(
+                sums, groups[row], basis, columns[entry], basis.shape[1], weights[row] * values[entry]
+            )

@@ -157,7 +157,7 @@ class Accumulator:
         ready, table = replace(ready, counts=counts, selected=(settings, sample.rng)), counts.total()
         if typical := fit.redraw(sample, counts, table, options):  # The data cannot be counted again.
             sample, settings = typical, select(typical, f)
-        reserve = ready.reserve and ready.reserve.as_in_fit(alphabet)
+        reserve = None if ready.reserve is None else ready.reserve.as_in_fit(alphabet)
         training = fit.Training(ready.method, sample, settings, counts, reserve)
         return fit.solve_and_refine(training, table), training, ready
 

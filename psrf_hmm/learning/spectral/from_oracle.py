@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from psrf_hmm.errors import InputError, warn
-from psrf_hmm.hankel.exact.core import String, core_tests, find_probes, flatten, random_walks
+from psrf_hmm.hankel.exact.core import String, core_tests, find_probes, flatten, linear_form, random_walks
 from psrf_hmm.hankel.exact.statistics import check_size, exact_statistics
 from psrf_hmm.learning.spectral.methods.base import Method, check_supported, find_ranks
 from psrf_hmm.models.base import SequenceModel
@@ -32,7 +32,7 @@ def fit_exactly(method: Method, truth: ExactModel) -> PredictiveStateModel:
     the result is compared with the model along sampled sequences. Options that cannot be exact are
     refused, and where rounding errors grow less of f is used, with a warning.
     """
-    options, form = method.options, truth._linear_form()
+    options, form = method.options, linear_form(truth)
     if options.basis.history_features is not None or options.basis.test_features is not None:
         raise InputError(
             "fit_oracle works on exact strings, not on features. Leave out history_features and "
@@ -101,7 +101,7 @@ def _first_exact(
     truth: ExactModel, candidates: Iterator[PredictiveStateModel], is_constrained: bool
 ) -> PredictiveStateModel:
     """Return the first candidate that matches the truth, or else the closest. Refuse options that miss it."""
-    walks = random_walks(truth._linear_form(), _N_WALKS, _LONG_WALK, np.random.default_rng(1), (0.0, 0.1))
+    walks = random_walks(linear_form(truth), _N_WALKS, _LONG_WALK, np.random.default_rng(1), (0.0, 0.1))
     long, short = (
         Sequences(*flatten([walk[:length] for walk in walks]), truth._alphabet)
         for length in (_LONG_WALK, _SHORT_WALK)

@@ -42,7 +42,7 @@ def f_directions(
     assert features is not None
     if not np.isfinite(features.moments.data).all():
         raise StateFunctionError("f returns numbers so large that their squares overflow. Rescale it.")
-    means, moments = features.sums.sum(axis=0) / total, features.moments / total
+    means, moments = features.totals / total, features.moments / total
     # The share of the data in which each entry is set. Cauchy-Schwarz gives a bound that mostly serves.
     supports = np.divide(means**2, moments.diagonal(), out=np.zeros(len(means)), where=moments.diagonal() > 0)
     if len(unsure := np.flatnonzero((supports < _rare_below(n)) | (len(means) > MOST_JOINT_COLUMNS))):
@@ -50,9 +50,7 @@ def f_directions(
     if noise:
         moments = csr_array(moments + noise / n * eye_array(moments.shape[0]))
     test_means = statistics.weights @ statistics.tests / total * test_scales
-    cross = (
-        csr_array(statistics.tests.T.tocsr() @ features.sums).multiply(test_scales[:, None] / total).tocsr()
-    )
+    cross = csr_array(features.with_tests).multiply(test_scales[:, None] / total).tocsr()
     whitening = _whitening(moments, means, supports, n)
     covariance = unexplained(cross, test_means[:, None], means[:, None]) @ aslinearoperator(whitening)
     weights = whitening @ bottleneck(covariance, count, np.isinf(n)).right
@@ -65,7 +63,7 @@ def f_directions(
         weights,
         centres,
         cross @ weights - np.outer(test_means, centres),
-        statistics.feature_hankel.T @ weights / total - np.outer(history_means, centres),
+        features.with_histories @ weights / total - np.outer(history_means, centres),
     )
 
 

@@ -128,7 +128,7 @@ class WhitenedSolver(Solver):
         total = explained[: used.n_relevant].sum() + np.sum(used.singular_values**2)
         features, loadings = self.statistics.features, None
         if features is not None and len(explained):
-            means = features.sums.sum(axis=0) / self.total
+            means = features.totals / self.total
             spreads = np.sqrt(np.maximum(features.moments.diagonal() / self.total - means**2, 0.0))
             loadings = Loadings.largest(
                 features.f, features.columns, spreads[:, None] * self.directions.weights
@@ -227,7 +227,7 @@ class Decomposition:
         if statistics.pools is None:
             totals, scatters = self._sums(statistics.events, whitened.shares, after + before)
         else:  # The futures know the mean past, and the pasts know its spread.
-            sums = [features.sums @ self.g.weights] if features is not None else []
+            sums = [features.by_row @ self.g.weights] if features is not None and self.n_relevant else []
             means = (
                 np.hstack([*sums, statistics.histories_by_row(on_histories)]) / statistics.weights[:, None]
             )
