@@ -295,10 +295,12 @@ class Learner(BaseLearner, SequenceModel):
     def _settle(self, labels: Alphabet, terminates: bool | None) -> tuple[Alphabet, bool]:
         """Return the model's alphabet and ``terminates`` for data that has these. Our arguments win."""
         count_threads(self.n_jobs)
-        given, ours = self._given_alphabet(), checked_terminates(self.terminates)
-        return self._with_other(labels) if given is None else given, bool(
-            terminates if ours is None else ours
-        )
+        given = self._given_alphabet()
+        return self._with_other(labels) if given is None else given, self._terminates(terminates)
+
+    def _terminates(self, of_data: bool | None) -> bool:
+        ours = checked_terminates(self.terminates)
+        return bool(of_data if ours is None else ours)
 
     def _given_alphabet(self) -> Alphabet | None:
         return None if self.alphabet is None else self._with_other(Alphabet(self.alphabet))
