@@ -2,13 +2,13 @@
 
 Both are told the number of states, and are timed in CPU time on one thread. The data is of an everyday kind:
 states that last for about 10 steps, and whose emissions overlap a little. hmmlearn maximises the likelihood,
-and our default prior gives up a little of it for better predictions. So the likelihoods of the training data
-are compared to within 1 nat, or to within 0.01 with ``--prior 1``.
+and our default prior gives up a little of it to predict better. So the table has our gain in log-likelihood
+both on the training data and on as much new data. ``--prior 1`` asks us for the maximum too.
 """
 
 import logging
 import time
-from collections.abc import Callable
+from copy import deepcopy
 from itertools import product
 from typing import Any
 
@@ -21,7 +21,7 @@ import psrf_hmm as ph
 from common import positive, print_table
 from vector_trials import make_parser, print_setting
 
-TARGET = 2
+TARGET, TOLERANCE = 2, 0.01  # The tolerance is hmmlearn's own, in nats.
 N_SYMBOLS = 8
 KINDS = ("gaussian", "gaussian-4", "full-4", "poisson", "symbols")
 
@@ -53,24 +53,23 @@ def learners(kind: str, k: int, seed: int, prior: float | str) -> tuple[Any, Any
     return ph.VectorBaumWelch(k, covariance_type=form, prior=prior), hmm.GaussianHMM(k, form, **settings)
 
 
-def seconds(fit: Callable[[np.ndarray], Any], X: np.ndarray) -> float:
-    """Return the least time of a few fits, or the time of one if it is long."""
+def timed_fit(learner: Any, X: np.ndarray) -> tuple[Any, float]:
+    """Return a fitted copy, and the least time of a few fits, or the time of one if it is long."""
     readings: list[float] = []
-    while len(readings) < 3 and sum(readings) < 0.1:
-        began = time.process_time()
-        fit(X)
+    while len(readings) < 4 and sum(readings) < 0.1:
+        fitted, began = deepcopy(learner), time.process_time()
+        fitted.fit(X)
         readings.append(time.process_time() - began)
-    return min(readings)
+    return fitted, min(readings)
 
 
-def trial(kind: str, k: int, n_rows: int, seed: int, prior: float | str) -> tuple[float, float, float]:
-    """Return our time, hmmlearn's, and how far our log-likelihood is above hmmlearn's."""
-    X = draw(kind, k, n_rows, np.random.default_rng([seed, k]))
-    ours, theirs = learners(kind, k, seed, prior)
-    # A second fit of hmmlearn's would warn that it overwrites the first.
-    fresh = [theirs]
-    times = seconds(ours.fit, X), seconds(lambda X: fresh.append(learners(kind, k, seed, prior)[1].fit(X)), X)
-    return *times, ours.score(X) - fresh[-1].score(X)
+def trial(kind: str, k: int, n_rows: int, seed: int, prior: float | str) -> list[float]:
+    """Return our time, hmmlearn's, and our gains in log-likelihood on the training data and on new data."""
+    parts = np.split(draw(kind, k, 2 * n_rows, np.random.default_rng([seed, k])), 2)
+    (ours, our_time), (theirs, their_time) = (
+        timed_fit(each, parts[0]) for each in learners(kind, k, seed, prior)
+    )
+    return [our_time, their_time, *(ours.score(X) - theirs.score(X) for X in parts)]
 
 
 def main() -> None:
@@ -81,20 +80,20 @@ def main() -> None:
     parser.add_argument("--prior", type=float, help="ours (default: learned)")
     options = parser.parse_args()
     seeds, prior, table, ratios = print_setting(options), options.prior or "auto", [], []
-    sizes, slack = [500] if options.quick else options.rows, 0.01 if prior == 1 else 1
+    sizes = [500] if options.quick else options.rows
     logging.getLogger("hmmlearn").setLevel(logging.ERROR)
     with threadpool_limits(1):
         for kind, n_rows, k in product(options.kinds, sizes, options.states):
             learners(kind, 2, 0, prior)[0].fit(draw(kind, 2, 50, np.random.default_rng(0)))  # It compiles.
-            ours, theirs, gains = np.transpose([trial(kind, k, n_rows, seed, prior) for seed in seeds])
+            ours, theirs, *gains = np.transpose([trial(kind, k, n_rows, seed, prior) for seed in seeds])
             ratios.append(gmean(theirs / ours))
-            verdict = "met" if ratios[-1] >= TARGET and gains.min() >= -slack else "MISSED"
+            misses = ["time"] * int(ratios[-1] < TARGET) + ["likelihood"] * int(gains[0].min() < -TOLERANCE)
             cells = [f"{value:,.1f}" for value in (1e3 * gmean(ours), 1e3 * gmean(theirs), ratios[-1])]
-            spread = f"{gains.min():,.2f} to {gains.max():,.2f}"
-            table.append([kind, f"{n_rows:,}", str(k), *cells, spread, "" if options.quick else verdict])
+            cells += [f"{each.min():,.2f} to {each.max():,.2f}" for each in gains]
+            table.append([kind, f"{n_rows:,}", str(k), *cells, "" if options.quick else ", ".join(misses)])
     print_table(
         f"A whole fit: geometric means of {len(seeds)} trials. The target is a ratio of {TARGET}.",
-        ["data", "rows", "states", "ours (ms)", "hmmlearn (ms)", "ratio", "our gain (nats)", ""],
+        ["data", "rows", "states", "ours (ms)", "hmmlearn (ms)", "ratio", "gain", "on new data", "missed"],
         table,
     )
     print(f"The geometric mean of the ratios is {gmean(ratios):.1f}, and the least is {min(ratios):.1f}.")

@@ -50,7 +50,7 @@ class BaumWelch(HmmLearner, EMFit):
         Where the search starts. From an ``HMM`` there is no search, only textbook EM, and its zeros stay 0.
         It also sets the defaults of ``alphabet`` and ``terminates``.
     n_restarts : int
-        How many starts race. The effort of the search grows in proportion.
+        How many starts compete. The effort of the search grows in proportion, but easy data ends it early.
     max_iter : int
         The most updates on all the data, after the search.
     tol : float

@@ -62,6 +62,9 @@ def search(
     # Heavy weights count for as much as the largest sample of as many rows would.
     total = float(weights @ (sequences.lengths + 1))
     weights = weights / max(total / max(sequences.n_positions, _MOST_POSITIONS), 1)
+    if n_states and pseudocount is not None and (mean := float(weights.mean())) < 1:
+        # Only the ratio of the two matters to such a fit, but the search judges gains in nats.
+        weights, pseudocount = weights / mean, min(pseudocount / mean, _MOST_POSITIONS)
     is_sampled = sequences.n_positions > _SAMPLE_POSITIONS
     data = _in_pieces(sequences, weights, _PIECE) if is_sampled else Weighted(sequences, weights)
     sample = subsample(*data, _SAMPLE_POSITIONS, rng)

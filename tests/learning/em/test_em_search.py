@@ -1,4 +1,6 @@
 from functools import partial
+from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ import psrf_hmm as ph
 from psrf_hmm.arrays import normalised_rows
 from psrf_hmm.learning.em.expectation import EStep
 from psrf_hmm.learning.em.family import Counts
+from psrf_hmm.learning.em.iterate import updates
 from psrf_hmm.learning.em.regimes import find_drift, find_period
 from psrf_hmm.learning.em.search import search
 from psrf_hmm.learning.em.split_merge import cheapest_merges, merge
@@ -39,6 +42,71 @@ def test_the_search_does_as_well_as_em_from_the_truth(topology, seed, n_states):
 def test_noise_gets_one_state():
     noise = ph.HMM([1], [[1]], [[0.1, 0.2, 0.3, 0.4]])
     assert search_hmm(noise.sample(100, length=20, random_state=0)).n_states == 1
+
+
+def test_patterns_that_the_search_finds_in_noise_are_dropped():
+    noise = np.random.default_rng(0).integers(100, size=(50, 50))
+    assert ph.BaumWelch().fit(noise).n_states_ == 1
+
+
+@pytest.mark.parametrize("kind", ["gaussian", "poisson", "symbols"])
+def test_easy_data_ends_the_search_early_at_the_optimum(kind, monkeypatch):
+    chain, sizes, expect = (np.full(3, 1 / 3), 0.85 * np.eye(3) + 0.05), [], EStep.expect
+    if kind == "symbols":
+        truth, learner = ph.HMM(*chain, 0.7 * np.eye(3) + 0.1), ph.BaumWelch(3, prior=1)
+        X = truth.sample(1, length=2000, random_state=0)
+    else:
+        own = (
+            {"rates": [[1], [6], [15]]}
+            if kind == "poisson"
+            else {"means": [[0], [3], [6]], "covariances": [1, 1, 1]}
+        )
+        truth, learner = ph.VectorHMM(*chain, {"kind": kind, **own}), ph.VectorBaumWelch(3, kind, prior=1)
+        X = truth.sample(2000, random_state=0)
+    best = type(learner)(init=truth, prior=1, tol=1e-6).fit(X).score(X)
+    monkeypatch.setattr(
+        EStep, "expect", lambda self, model: sizes.append(model.n_states) or expect(self, model)
+    )
+    assert learner.fit(X).score(X) > best - 0.02
+    assert set(sizes) == {3}
+    assert len(sizes) < 50
+
+
+def test_acceleration_reaches_the_optimum_of_plain_em_in_far_fewer_updates():
+    truth = ph.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], [[0.7, 0.3], [0.2, 0.8]])
+    data = truth.sample(50, length=40, random_state=0)
+    family = categorical_family(data)
+    expect = EStep(family, data, np.ones(50)).expect
+
+    def values(is_accelerated):
+        run = updates(
+            expect,
+            lambda n: family.maximise(n, family.flat_prior(n, 0)),
+            parameters_of(truth),
+            is_accelerated,
+        )
+        return np.array([update.value for update in islice(run, 1000)])
+
+    plain, fast = values(False), values(True)
+    assert fast[-1] == pytest.approx(plain[-1], abs=1e-4)
+    assert 3 * np.argmax(fast > plain[-1] - 1e-4) < np.argmax(plain > plain[-1] - 1e-4)
+
+
+def test_without_a_prior_the_scale_of_the_weights_does_not_matter(endless_hmm):
+    X = endless_hmm.sample(40, length=30, random_state=0)
+    plain, scaled = (ph.BaumWelch(2, prior=1).fit(X, sample_weight=np.full(40, scale)) for scale in (1, 1e-9))
+    assert scaled.score(X) == pytest.approx(plain.score(X), abs=0.5)
+
+
+EARTHQUAKES = Path(__file__).resolve().parents[4] / "shared" / "data" / "earthquakes.csv"
+
+
+@pytest.mark.skipif(not EARTHQUAKES.exists(), reason="earthquakes.csv is absent")
+@pytest.mark.parametrize("seed", range(5))
+def test_earthquakes_reach_the_published_optimum(seed):
+    counts = np.loadtxt(EARTHQUAKES, delimiter=",", skiprows=1)[:, 1]
+    learner = ph.VectorBaumWelch(3, "poisson", prior=1, random_state=seed).fit(counts)
+    assert learner.score(counts) == pytest.approx(-328.5275, abs=1e-3)
 
 
 def test_much_data_grows_the_model_past_what_its_sample_supports():
