@@ -26,4 +26,6 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(autouse=True)
 def seeded_and_swapped(request):
     np.random.seed(0)  # The tests draw from the global generator.  # noqa: NPY002
-    assert all(getattr(request.module.hmm, name) is getattr(drop_in, name) for name in drop_in.__all__)
+    used = vars(getattr(request.module, "hmm", request.module))
+    names = used.keys() & drop_in.__all__
+    assert names and all(used[name] is getattr(drop_in, name) for name in names)

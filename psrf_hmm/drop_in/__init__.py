@@ -5,6 +5,6 @@
 
 from psrf_hmm.drop_in import hmm as hmm
 from psrf_hmm.drop_in import vhmm as vhmm
-from psrf_hmm.drop_in.hmm import CategoricalHMM, GaussianHMM, PoissonHMM
+from psrf_hmm.drop_in.hmm import GMMHMM, CategoricalHMM, GaussianHMM, MultinomialHMM, PoissonHMM
 
-__all__ = ["CategoricalHMM", "GaussianHMM", "PoissonHMM"]
+__all__ = ["GMMHMM", "CategoricalHMM", "GaussianHMM", "MultinomialHMM", "PoissonHMM"]

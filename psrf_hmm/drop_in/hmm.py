@@ -1,29 +1,33 @@
-"""In place of ``hmmlearn.hmm``: three classes with our starts and kernels. Every other name is hmmlearn's."""
+"""In place of ``hmmlearn.hmm``: its five classes, with our starts and kernels. Other names are its own."""
 
 import warnings
+from collections.abc import Callable
 from functools import partial
-from typing import Any, ClassVar, Self, cast
+from typing import Any, ClassVar
 
 import numpy as np
 from hmmlearn import hmm
-from hmmlearn.hmm import GMMHMM, MultinomialHMM
-from scipy.linalg import eigh
+from hmmlearn.base import BaseHMM
+from hmmlearn.stats import log_multivariate_normal_density
 
 from psrf_hmm.arrays import Codes, Floats, Indices
-from psrf_hmm.drop_in.shared import DropIn, Rows, VectorDropIn
+from psrf_hmm.drop_in.fitting import COVARIANCE_PRIORS, DropIn, Stats, updated
+from psrf_hmm.drop_in.shared import Rows
 from psrf_hmm.errors import InputError, UnknownSymbolError
 from psrf_hmm.learning.baum_welch import BaumWelch
-from psrf_hmm.learning.vector_baum_welch import VectorBaumWelch
-from psrf_hmm.models.emissions import Gaussian, Poisson
+from psrf_hmm.models.emissions import Channel, Multinomial, Poisson, normals
+from psrf_hmm.models.emissions.gaussian_mixture import mixed_logs, shared_out
 from psrf_hmm.trellis.inference import Expectations, expectations, without_floor
-from psrf_hmm.trellis.layout import Layout
 from psrf_hmm.trellis.tables import Table, Trellis
 
 __all__ = ["GMMHMM", "CategoricalHMM", "GaussianHMM", "MultinomialHMM", "PoissonHMM"]
 __getattr__ = partial(getattr, hmm)
 
+Densities = Callable[[Floats], Floats]
+
 _CHAIN = {"s": "startprob_", "t": "transmat_"}
-_LEAST_SHARE = 1e-3  # of its variance at our start, which a state keeps in every direction
+_MATRICES = "full", "tied"
+_TINY = np.finfo(np.float64).tiny
 
 
 class CategoricalHMM(DropIn, hmm.CategoricalHMM):
@@ -42,27 +46,54 @@ class CategoricalHMM(DropIn, hmm.CategoricalHMM):
     """
 
     _attributes: ClassVar = {**_CHAIN, "e": "emissionprob_"}
+    _default_priors: ClassVar = {"emissionprob_prior": 1}
+    emissionprob_: Floats
 
     def _read(self, rows: Rows, offsets: Indices) -> tuple[Indices, Indices]:
-        return _as_symbols(rows, offsets, self.n_features)
+        if rows.dtype.kind not in "iu":
+            raise InputError(f"Symbols should be integers, and X has dtype {rows.dtype}. Use X.astype(int).")
+        if rows.item(rows.argmin()) < 0:
+            raise InputError(f"Symbols should be nonnegative, and X holds {rows.min()}. Number them from 0.")
+        if self.n_features is not None and rows.item(rows.argmax()) >= self.n_features:
+            raise UnknownSymbolError(
+                f"Largest symbol is {rows.max()} but the model only emits symbols up to "
+                f"{self.n_features - 1}. Fit with a larger n_features."
+            )
+        if rows.shape[1] > 1:
+            if len(offsets) <= len(rows):
+                raise InputError(
+                    f"X has shape {rows.shape}, and its rows would be joined into one sequence. If each row "
+                    f"is a sequence, give X.reshape(-1, 1) and lengths=[{rows.shape[1]}] * {len(rows)}. If "
+                    "the columns are channels, fit a VectorBaumWelch."
+                )
+            warnings.warn("Inputs of shape other than (n_samples, 1) are deprecated.", DeprecationWarning, 3)
+            offsets = offsets * rows.shape[1]
+        return rows.astype(np.int64, copy=False).reshape(-1, 1), offsets
 
-    def _search(self, X: Indices, lengths: Indices, seed: int) -> dict[str, Floats]:
-        learner = BaumWelch(self.n_components, max_iter=1, alphabet=range(self.n_features), random_state=seed)
-        found = learner.fit(X, lengths)
-        return {"startprob_": found.start, "transmat_": found.transitions, "emissionprob_": found.emissions}
+    def _encode(self, X: Indices) -> tuple[Codes, float]:
+        return X.ravel().astype(np.int32), 0.0
 
-    def _laid_out(self, X: Indices, offsets: Indices) -> tuple[Layout, Codes]:
-        return Layout.of(offsets), X[:, 0].astype(np.int32)
+    def _emissions(self) -> Table:
+        return Table(np.asarray(self.emissionprob_, np.float64).T)
 
-    def _likelihoods(self, X: Codes) -> tuple[Table, Codes]:
-        return Table(np.asarray(self.emissionprob_, np.float64).T), X
+    def _search(self, X: Indices, lengths: Indices, **options: Any) -> list[Floats]:
+        found = BaumWelch(self.n_components, alphabet=range(self.n_features), **options).fit(X, lengths)
+        return [found.start, found.transitions, found.emissions]
 
-    def _expect(self, trellis: Trellis, X: Codes) -> tuple[Expectations, dict[str, Floats]]:
+    def _expect(self, trellis: Trellis, X: Codes) -> tuple[Expectations, Stats]:
         found = expectations(trellis)
-        return found, {"obs": without_floor(found.emissions).T}
+        return found, {"obs": np.transpose(found.emissions)}
+
+    def _update(self, stats: Stats) -> None:
+        super()._update(stats)
+        if "e" in self.params:
+            self.emissionprob_ = updated(stats["obs"], self.emissionprob_prior)
+
+    def _hmmlearns_update(self, stats: Stats) -> None:
+        super()._hmmlearns_update(stats | {"obs": without_floor(stats["obs"])})
 
 
-class GaussianHMM(VectorDropIn, hmm.GaussianHMM):
+class GaussianHMM(DropIn, hmm.GaussianHMM):
     """``hmmlearn.hmm.GaussianHMM``, with all of its arguments, attributes and methods.
 
     If no parameter is preset, ``fit`` starts from what the search of ``VectorBaumWelch`` finds. The default
@@ -76,67 +107,147 @@ class GaussianHMM(VectorDropIn, hmm.GaussianHMM):
     array([0, 5])
     """
 
-    _attributes: ClassVar = {**_CHAIN, "m": "means_", "c": "covars_"}
-    _floor: Floats | None = None  # Set only during ``fit``, where it replaces the default prior.
+    _attributes: ClassVar = {**_CHAIN, "m": "means_", "c": "_covars_"}
+    _channel = "gaussian", "means", "covariances"
+    _default_priors: ClassVar = {"means_weight": 0, "covars_prior": 0.01, "covars_weight": 1}
+    _floor = 1e-3
     means_: Floats
     _covars_: Floats
 
-    def _read(self, rows: Rows, offsets: Indices) -> tuple[Floats, Indices]:
-        return np.ascontiguousarray(rows, np.float64), offsets
+    def _emissions(self) -> Densities:
+        return _gaussians(self.means_, self._covars_, self.covariance_type in _MATRICES)
 
-    def _search(self, X: Floats, lengths: Indices, seed: int) -> dict[str, Floats]:
-        learner = VectorBaumWelch(
-            self.n_components, covariance_type=self.covariance_type, max_iter=1, random_state=seed
-        )
-        found = learner.fit(X, lengths).model_
-        channel = cast(Gaussian, found.channels[0])
-        return {
-            "startprob_": found.start,
-            "transmat_": found.transitions,
-            "means_": channel.means,
-            "covars_": channel.covariances,
-        }
+    def _moments(self, X: Floats, posteriors: Floats) -> Floats:
+        return _moments(X, posteriors, self.covariance_type in _MATRICES)
 
-    def _fit_from_search(self, X: Floats, offsets: Indices) -> Self:
-        if self._changed_priors() & {"covars_prior", "covars_weight"}:
-            return super()._fit_from_search(X, offsets)
-        # With no prior to hide its rounding errors, hmmlearn's M-step needs the data centred.
-        centre, floor = self.means_.mean(axis=0), _LEAST_SHARE * self._covars_
-        means_prior = self.means_prior - centre if np.any(self.means_weight) else self.means_prior
+    def _named(self, moments: Floats) -> Stats:
+        n, sums, squares = _by_order(moments, self.covariance_type in _MATRICES)
+        return {"post": n, "obs": sums, "obs**2" if squares.ndim == 2 else "obs*obs.T": squares}
+
+    def _update(self, stats: Stats) -> None:
+        is_usual = isinstance(self.means_weight, int | float) and self.means_weight == 0
+        if not (is_usual and "m" in self.params and "c" in self.params) or self.covariance_type == "tied":
+            self._hmmlearns_update(stats)
+            return
+        super()._update(stats)
+        n, sums = stats["post"][:, None], stats["obs"]
+        self.means_ = sums / n
+        if self.covariance_type == "full":
+            scatter = stats["obs*obs.T"] - sums[:, None] * sums[..., None] / n[..., None]
+            n = n[..., None] + max(self.covars_weight - self.n_features, 0)
+        else:
+            scatter = stats["obs**2"] - self.means_ * sums
+            n = np.maximum(n + max(self.covars_weight - 1, 0), 1e-5)
+        self._covars_ = (scatter + self.covars_prior) / n
+        if self.covariance_type == "spherical":
+            self._covars_[:] = self._covars_.mean(axis=1, keepdims=True)
+
+    def _fit_from_search(self, X: Rows, offsets: Indices, changed: set[str]) -> None:
+        if self.covariance_type == "spherical":  # hmmlearn's updates give it this shape.
+            self._covars_ = np.outer(self._covars_, np.ones(self.n_features))
+        # With no prior to hide its rounding errors, the M-step needs the data centred.
+        centre = np.median(X[:: len(X) // 1000 + 1], axis=0).astype(np.float64)
+        prior = self.covars_prior if changed & COVARIANCE_PRIORS else 0.0
         self.means_ -= centre
         try:
-            with self._temporarily(covars_prior=0.0, means_prior=means_prior, _floor=floor):
-                return super()._fit_from_search(X - centre, offsets)
+            with self._temporarily(covars_prior=prior, means_prior=self.means_prior - centre):
+                super()._fit_from_search(X - centre, offsets, changed)
         finally:
             self.means_ += centre
 
-    def _do_mstep(self, stats: dict[str, Any]) -> None:
-        super()._do_mstep(stats)
-        if self._floor is None:
-            return
-        if self.covariance_type == "full":
-            self._covars_ = np.array(list(map(_at_least, self._covars_, self._floor)))
-        elif self.covariance_type == "tied":
-            self._covars_ = _at_least(self._covars_, self._floor)
-        else:
-            self._covars_ = np.maximum(self._covars_, self._floor.reshape(self.n_components, -1))
 
-    def _channel(self) -> Gaussian:
-        if self.covariance_type in ("full", "tied"):
-            return Gaussian(None, self.means_, self._covars_, self.covariance_type)
-        # hmmlearn stores spherical variances in several shapes.
-        variances = np.broadcast_to(self._covars_.reshape(self.n_components, -1), self.means_.shape)
-        return Gaussian(None, self.means_, variances, "diag")
+class GMMHMM(DropIn, hmm.GMMHMM):
+    """``hmmlearn.hmm.GMMHMM``, with all of its arguments, attributes and methods.
 
-    def _sums(self, X: Floats, posteriors: Floats) -> dict[str, Floats]:
-        if self.covariance_type in ("full", "tied"):
-            squares = {"obs*obs.T": np.array([X.T * weights @ X for weights in posteriors.T])}
-        else:
-            squares = {"obs**2": posteriors.T @ X**2}
-        return super()._sums(X, posteriors) | squares
+    If no parameter is preset, ``fit`` starts from what the search of ``VectorBaumWelch`` finds. No component
+    then collapses, and no parameter becomes NaN.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(np.repeat([1, 11, 1, 11], 200) + rng.choice([0, 20], 800))[:, None]
+    >>> model = GMMHMM(2, n_mix=2, random_state=0).fit(X)
+    >>> sorted(np.sort(model.means_[..., 0]).round().tolist())
+    [[1.0, 21.0], [11.0, 31.0]]
+    """
+
+    _attributes: ClassVar = {**_CHAIN, "w": "weights_", "m": "means_", "c": "covars_"}
+    _channel = "gaussian_mixture", "weights", "component_means", "compact"
+    _default_priors: ClassVar = {"weights_prior": 1, "means_weight": 0}
+    _floor = 0.1  # A component can shrink onto a few rows far more easily than a state can.
+    _update = DropIn._hmmlearns_update
+
+    def _initialise(self, X: Rows, lengths: Indices) -> None:
+        is_preset = all(
+            letter not in self.init_params and hasattr(self, self._attributes[letter]) for letter in "wmc"
+        )
+        if not is_preset or "_init" in self._overridden():
+            self._init(X, lengths)
+        else:  # That would run k-means, and discard the result.
+            BaseHMM._init(self, X)
+
+    def _components(self) -> Densities:
+        """Return what gives the log-densities of all the components, state by state."""
+        is_tied, means = self.covariance_type == "tied", self.means_.reshape(-1, self.n_features)
+        each = self.covars_.repeat(self.n_mix, axis=0) if is_tied else np.concatenate(self.covars_)
+        return _gaussians(means, each, self.covariance_type in _MATRICES)
+
+    def _emissions(self) -> Densities:
+        weights, components = np.asarray(self.weights_, np.float64), self._components()
+        return lambda X: mixed_logs(weights, components(X))
+
+    def _moments(self, X: Floats, posteriors: Floats) -> Floats:
+        """As in hmmlearn, they are taken about each component's present mean."""
+        shares = shared_out(np.asarray(self.weights_, np.float64), self._components()(X), posteriors)
+        pairs = zip(self.means_.reshape(len(shares), -1), shares[..., None], strict=True)
+        return np.array(
+            [_moments(X - mean, own, self.covariance_type in _MATRICES)[0] for mean, own in pairs]
+        )
+
+    def _named(self, moments: Floats) -> Stats:
+        parts = _by_order(moments, self.covariance_type in _MATRICES)
+        n, sums, squares = (part.reshape(-1, self.n_mix, *part.shape[1:]) for part in parts)
+        sums = sums + n[..., None] * self.means_ + self.means_weight[..., None] * self.means_prior
+        squares = squares.sum(axis={"tied": 1, "spherical": 2}.get(self.covariance_type, ()))
+        return {"post_sum": n.sum(axis=1), "post_mix_sum": n, "m_n": sums, "c_n": squares}
+
+    def _changed_priors(self) -> set[str]:
+        usual = hmm.GMMHMM(n_mix=self.n_mix, covariance_type=self.covariance_type)
+        usual.n_features = self.n_features
+        usual._init_covar_priors()
+        changed = {name for name in COVARIANCE_PRIORS if np.any(getattr(self, name) != getattr(usual, name))}
+        return changed | super()._changed_priors()
+
+    def _fit_from_search(self, X: Rows, offsets: Indices, changed: set[str]) -> None:
+        # The default prior is flat, but for spherical covariances, where it can make a variance negative.
+        is_replaced = self.covariance_type == "spherical" and not changed & COVARIANCE_PRIORS
+        with self._temporarily(covars_prior=-1 - self.n_features / 2 if is_replaced else self.covars_prior):
+            super()._fit_from_search(X, offsets, changed)
 
 
-class PoissonHMM(VectorDropIn, hmm.PoissonHMM):
+class _OfCounts(DropIn):
+    """A model of rows of counts, whose last parameter is the table of a kind of channel."""
+
+    _blank: ClassVar[Channel]
+
+    def _read(self, rows: Rows, offsets: Indices) -> tuple[Rows, Indices]:
+        if rows.item(rows.argmin()) < 0 or (rows.dtype.kind == "f" and (rows != np.floor(rows)).any()):
+            raise InputError(
+                f"X holds {rows[(rows < 0) | (rows != np.floor(rows))][0]:g}, which is no count. Give whole "
+                "numbers of at least 0, or fit a GaussianHMM."
+            )
+        return rows, offsets
+
+    def _encode(self, X: Rows) -> tuple[Floats, float]:
+        counts, _ = super()._encode(X)
+        return counts, float(np.add.reduce(self._blank.log_base(counts)))
+
+    def _emissions(self) -> Densities:
+        *_, name = self._attributes.values()
+        return partial(self._blank.log_densities, np.asarray(getattr(self, name), np.float64))
+
+
+class PoissonHMM(_OfCounts, hmm.PoissonHMM):
     """``hmmlearn.hmm.PoissonHMM``, with all of its arguments, attributes and methods.
 
     If no parameter is preset, ``fit`` starts from what the search of ``VectorBaumWelch`` finds.
@@ -150,56 +261,69 @@ class PoissonHMM(VectorDropIn, hmm.PoissonHMM):
     """
 
     _attributes: ClassVar = {**_CHAIN, "l": "lambdas_"}
+    _channel, _blank = ("poisson", "rates"), Poisson(None, [[1]])
+    _default_priors: ClassVar = {"lambdas_prior": 0, "lambdas_weight": 0}
 
-    def _read(self, rows: Rows, offsets: Indices) -> tuple[Floats, Indices]:
-        return _as_counts(rows), offsets
-
-    def _search(self, X: Floats, lengths: Indices, seed: int) -> dict[str, Floats]:
-        learner = VectorBaumWelch(self.n_components, emissions="poisson", max_iter=1, random_state=seed)
-        found = learner.fit(X, lengths).model_
-        return {"startprob_": found.start, "transmat_": found.transitions, "lambdas_": found.means}
-
-    def _channel(self) -> Poisson:
-        return Poisson(None, self.lambdas_)
+    def _update(self, stats: Stats) -> None:
+        super()._update(stats)
+        if "l" in self.params:
+            n, means = stats["post"].sum(), stats["obs"] / stats["post"][:, None]
+            self.lambdas_ = (self.lambdas_prior + n * means) / (self.lambdas_weight + n)
 
 
-def _at_least(covariance: Floats, floor: Floats) -> Floats:
-    """Raise the variance in each direction in which it is below that of ``floor``."""
-    ratios, directions = eigh(covariance, floor)
-    axes = floor @ directions
-    raised = covariance + axes * np.maximum(1 - ratios, 0) @ axes.T
-    return (raised + raised.T) / 2
+class MultinomialHMM(_OfCounts, hmm.MultinomialHMM):
+    """``hmmlearn.hmm.MultinomialHMM``, with all of its arguments, attributes and methods.
 
+    If no parameter is preset, ``fit`` starts from what the search of ``VectorBaumWelch`` finds.
 
-def _as_symbols(rows: Rows, offsets: Indices, n_symbols: int | None) -> tuple[Indices, Indices]:
-    """Return one column of symbols, and its offsets."""
-    if rows.dtype.kind not in "iu":
-        raise InputError(f"Symbols should be integers, and X has dtype {rows.dtype}. Use X.astype(int).")
-    if rows.min() < 0:
-        raise InputError(f"Symbols should be nonnegative, and X holds {rows.min()}. Number them from 0.")
-    if n_symbols is not None and rows.max() >= n_symbols:
-        raise UnknownSymbolError(
-            f"Largest symbol is {rows.max()} but the model only emits symbols up to {n_symbols - 1}. "
-            "Fit with a larger n_features."
-        )
-    if rows.shape[1] > 1:
-        if len(offsets) <= len(rows):
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).multinomial(20, np.repeat([[0.1, 0.9], [0.6, 0.4]], 100, axis=0))
+    >>> np.sort(MultinomialHMM(2, random_state=0).fit(X).emissionprob_[:, 0]).round(1)
+    array([0.1, 0.6])
+    """
+
+    _attributes: ClassVar = {**_CHAIN, "e": "emissionprob_"}
+    _channel, _blank = ("multinomial", "probabilities"), Multinomial(None, [[0.5, 0.5]], 1)
+    _update = DropIn._hmmlearns_update
+
+    def _check_all(self) -> None:
+        super()._check_all()
+        self._check_sum_1("emissionprob_")
+        if self.n_features == 1:
             raise InputError(
-                f"X has shape {rows.shape}, and its rows would be joined into one sequence. If each row is "
-                f"a sequence, give X.reshape(-1, 1) and lengths=[{rows.shape[1]}] * {len(rows)}. If the "
-                "columns are channels, fit a VectorBaumWelch."
+                "X has one column, and a multinomial needs one for each outcome. Fit a CategoricalHMM."
             )
-        warnings.warn("Inputs of shape other than (n_samples, 1) are deprecated.", DeprecationWarning, 4)
-    return rows.astype(np.int64, copy=False).reshape(-1, 1), offsets * rows.shape[1]
 
 
-def _as_counts(rows: Rows) -> Floats:
-    """Return the rows as floats, if they are all counts."""
-    counts = np.ascontiguousarray(rows, np.float64)
-    wrong = (counts < 0) | (counts != np.floor(counts))
-    if wrong.any():
-        raise InputError(
-            f"X holds {counts[wrong][0]:g}, which is no count. Give whole numbers of at least 0, or fit a "
-            "GaussianHMM."
-        )
-    return counts
+def _gaussians(means: Floats, covariances: Floats, are_matrices: bool) -> Densities:
+    """Return what gives the log-densities of Gaussians, whose covariances have any of hmmlearn's shapes."""
+    means, covariances = np.asarray(means, np.float64), np.asarray(covariances, np.float64)
+    if not are_matrices:
+        spreads = np.empty(means.shape)
+        np.sqrt(np.maximum(covariances.reshape(len(means), -1), _TINY), out=spreads)
+        return lambda X: normals.log_densities(X, means, spreads, None)
+    units, matrices = np.ones(means.shape), np.empty((*means.shape, means.shape[1]))
+    matrices[:] = covariances
+
+    def densities(X: Floats) -> Floats:
+        try:
+            return normals.log_densities(X, means, units, matrices)
+        except np.linalg.LinAlgError:  # hmmlearn has its own way to mend a singular covariance.
+            return log_multivariate_normal_density(X, means, matrices, "full").T.copy()
+
+    return densities
+
+
+def _moments(X: Floats, posteriors: Floats, are_matrices: bool) -> Floats:
+    if not are_matrices:
+        return normals.column_moments(X, posteriors)
+    unused: Any = np.empty((posteriors.shape[1], X.shape[1]))  # No value is missing.
+    return normals.joint_moments(X, posteriors, unused, unused)
+
+
+def _by_order(moments: Floats, are_matrices: bool) -> tuple[Floats, Floats, Floats]:
+    """Return the weights, the sums and the sums of squares or products."""
+    if are_matrices:
+        return moments[:, 0, 0], moments[:, 0, 1:], moments[:, 1:, 1:]
+    return moments[:, 0, 0], moments[:, 1], moments[:, 2]

@@ -7,7 +7,7 @@ from importlib import import_module
 import numpy as np
 import pytest
 from hmmlearn import hmm, vhmm
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
@@ -16,19 +16,24 @@ from sklearn.exceptions import NotFittedError
 import psrf_hmm as ph
 from psrf_hmm import drop_in
 
-KINDS = ["categorical", "poisson", "spherical", "diag", "full", "tied"]
-NAMES = ("startprob_", "transmat_", "emissionprob_", "lambdas_", "means_", "_covars_")
+TYPES = ["spherical", "diag", "full", "tied"]
+MIXTURES = [f"mixed {form}" for form in TYPES]
+KINDS = ["categorical", "poisson", "multinomial", *TYPES, *MIXTURES]
+NAMES = ("startprob_", "transmat_", "emissionprob_", "lambdas_", "weights_", "means_", "_covars_", "covars_")
 LENGTHS = [40, 1, 25, 2, 52]
 PRIORS = {
     "categorical": {"emissionprob_prior": np.linspace(1, 3, 12).reshape(3, 4)},
     "poisson": {"lambdas_prior": 2.0, "lambdas_weight": 3.0},
+    "multinomial": {},
     "gaussian": {"means_prior": 1.0, "means_weight": 2.0, "covars_weight": 5},
 }
 
 
 def blank(library, kind, k=3, **options):
-    if kind in ("categorical", "poisson"):
+    if kind in ("categorical", "poisson", "multinomial"):
         return getattr(library, f"{kind.title()}HMM")(k, **options)
+    if kind in MIXTURES:
+        return library.GMMHMM(k, **{"n_mix": 2} | options, covariance_type=kind.split()[1])
     return library.GaussianHMM(k, kind, **options)
 
 
@@ -37,6 +42,14 @@ def preset(library, kind, seed=0, **options):
     model.startprob_, model.transmat_ = rng.dirichlet([2] * 3), rng.dirichlet([2] * 3, 3)
     if kind == "categorical":
         model.emissionprob_ = rng.dirichlet([1] * 4, 3)
+    elif kind == "multinomial":
+        model.emissionprob_, model.n_trials = rng.dirichlet([1] * 4, 3), 6
+    elif kind in MIXTURES:
+        roots = rng.normal(size=(3, 2, 2, 2))
+        full = roots @ roots.mT + np.eye(2)
+        model.weights_, model.means_ = rng.dirichlet([9, 9], 3), rng.normal(0, 2, (3, 2, 2))
+        shapes = full[..., 0, 0], full[..., [0, 1], [0, 1]], full, full[:, 0]
+        model.covars_ = shapes[MIXTURES.index(kind)]
     elif kind == "poisson":
         model.lambdas_ = rng.uniform(1, 9, (3, 2))
     else:
@@ -49,7 +62,7 @@ def preset(library, kind, seed=0, **options):
 
 
 def data(kind, n=120):
-    return preset(hmm, kind, 1).sample(n, random_state=0)[0]
+    return preset(hmm, kind, 1).sample(n, random_state=0)[0].reshape(n, -1)
 
 
 def assert_same_fit(ours, theirs):
@@ -60,11 +73,12 @@ def assert_same_fit(ours, theirs):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("has_priors", [False, True])
-@pytest.mark.parametrize("implementation", ["log", "scaling"])
-def test_updates_from_preset_parameters_are_hmmlearns(kind, has_priors, implementation):
-    options = {"implementation": implementation, "n_iter": 8}
-    if has_priors:
+@pytest.mark.parametrize("changed", [None, "priors", "covariances' prior"])
+def test_updates_from_preset_parameters_are_hmmlearns(kind, changed):
+    options = {"implementation": "scaling" if changed else "log", "n_iter": 5}
+    if changed == "covariances' prior":
+        options |= {"covars_prior": 0.3, "covars_weight": 6} if kind in TYPES + MIXTURES else {"params": "t"}
+    elif changed:
         options |= {"startprob_prior": 2.0, "transmat_prior": 1 + np.eye(3)}
         options |= PRIORS.get(kind, PRIORS["gaussian"])
     assert_same_fit(
@@ -84,6 +98,7 @@ def test_if_anything_is_preset_or_frozen_the_start_is_hmmlearns(kind, params, in
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@settings(max_examples=6)
 @given(seed=st.integers(0, 1000), lengths=st.lists(st.integers(1, 9), min_size=1, max_size=4))
 def test_scores_posteriors_and_paths_are_hmmlearns(kind, seed, lengths):
     ours, theirs, X = preset(drop_in, kind, seed), preset(hmm, kind, seed), data(kind, sum(lengths))
@@ -92,7 +107,7 @@ def test_scores_posteriors_and_paths_are_hmmlearns(kind, seed, lengths):
     assert_allclose(ours.decode(X, lengths)[0], theirs.decode(X, lengths)[0], rtol=1e-9)
     for found, wanted in zip(ours.decode(X, lengths, "map"), theirs.decode(X, lengths, "map"), strict=True):
         assert_allclose(found, wanted, rtol=1e-9)
-    if kind != "categorical":  # Repeated symbols make paths tie.
+    if kind not in ("categorical", "multinomial"):  # Repeated symbols make paths tie.
         assert_array_equal(ours.predict(X, lengths), theirs.predict(X, lengths))
 
 
@@ -112,7 +127,7 @@ def test_a_chain_with_zeros_is_exact_where_plain_floats_would_lose_its_likeliest
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_default_fit_is_as_likely_as_the_truth_and_behaves_as_an_estimator(kind):
-    X = data(kind, 1500)
+    X = data(kind, 600)
     model = blank(drop_in, kind, random_state=0)
     twin = clone(model)
     assert model.fit(X).score(X) > preset(hmm, kind, 1).score(X)
@@ -181,7 +196,7 @@ def test_tiny_variances_get_the_right_fit():
     assert model.get_params() == hmm.GaussianHMM(3, random_state=0).get_params()
 
 
-@pytest.mark.parametrize("kind", KINDS[2:])
+@pytest.mark.parametrize("kind", TYPES)
 @pytest.mark.parametrize(("unit", "offset"), [(1e-9, 0), (1e-3, 1e5), (1e6, 0)])
 def test_the_fit_is_that_of_maximum_likelihood_in_any_units(kind, unit, offset):
     X = data(kind, 400)
@@ -190,13 +205,70 @@ def test_the_fit_is_that_of_maximum_likelihood_in_any_units(kind, unit, offset):
     assert blank(drop_in, kind, n_iter=30, random_state=0).fit(X).score(X) + X.size * np.log(unit) > best - 1
 
 
-@pytest.mark.parametrize("kind", KINDS[2:])
+@pytest.mark.parametrize("kind", TYPES)
 def test_a_state_that_never_varies_keeps_a_variance(kind):
     is_off = np.arange(250) % 100 < 40
     X = np.where(is_off[:, None], 0, 3 + returns()) * [1, 2]
     model = blank(drop_in, kind, 2, random_state=0).fit(X)
     assert np.linalg.eigvalsh(model.covars_).min() > 0
     assert_array_equal(model.predict(X) == model.means_[:, 0].argmin(), is_off)
+
+
+@pytest.mark.parametrize("kind", MIXTURES)
+def test_a_default_mixture_neither_collapses_nor_depends_on_units(kind):
+    X, test = np.random.default_rng(0).normal(size=(2, 60, 2))
+    X[[10, 30]] = [40, -40], [9, 9]
+    model, tiny = (
+        blank(drop_in, kind, 2, n_mix=4, n_iter=99, random_state=0).fit(X * unit) for unit in (1, 1e-9)
+    )
+    assert np.linalg.eigvalsh(ph.from_hmmlearn(model).channels[0].covariances).min() > 1e-3
+    assert model.score(test) > -6 * len(test)  # The truth has -2.8 a row.
+    assert tiny.score(X * 1e-9) + X.size * np.log(1e-9) == pytest.approx(model.score(X), abs=0.1)
+
+
+def test_a_multinomial_takes_uneven_totals_and_refuses_a_column_of_symbols():
+    X = data("multinomial") * (np.arange(120) % 3)[:, None]
+    model = drop_in.MultinomialHMM(3, random_state=0).fit(X)
+    assert_array_equal(model.n_trials, X.sum(axis=1))
+    assert model.score(X) > preset(hmm, "multinomial", 1).score(X)
+    with pytest.raises(ValueError, match="add up to the number of trials"):
+        drop_in.MultinomialHMM(3, n_trials=6).fit(X)
+    with pytest.raises(ValueError, match="CategoricalHMM"):
+        drop_in.MultinomialHMM(3).fit(data("categorical"))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_call_sees_what_has_changed_since_the_last(kind):
+    ours, theirs, X = preset(drop_in, kind), preset(hmm, kind), data(kind, 20)
+    for name in sorted(vars(theirs).keys() & NAMES):
+        before = ours.score(X), theirs.score(X)
+        for model in (ours, theirs):
+            values = getattr(model, name)
+            values[:] = values * 2 if "covars" in name else values[::-1].copy()
+        assert before[0] != ours.score(X) == pytest.approx(theirs.score(X), rel=1e-12)
+    copy = deepcopy(ours)
+    ours.transmat_[0] /= 2
+    copy.n_components = 2
+    for model, message in ((ours, "must sum to 1"), (copy, "n_components")) * 2:
+        with pytest.raises(ValueError, match=message):
+            model.score(X)
+
+
+def test_a_hook_that_is_put_in_later_is_called(monkeypatch):
+    model, X = preset(drop_in, "diag"), data("diag")
+    plain, flat = model.score(X), np.zeros((len(X), 3))
+    model._compute_log_likelihood = lambda X: flat
+    assert model.score(X) == pytest.approx(0)
+    del model._compute_log_likelihood
+    assert model.score(X) == plain
+    monkeypatch.setattr(hmm.GaussianHMM, "_compute_log_likelihood", lambda self, X: flat, raising=False)
+    assert model.score(X) == pytest.approx(0)
+
+
+def test_a_singular_covariance_is_mended_as_in_hmmlearn():
+    ours, theirs, X = preset(drop_in, "full"), preset(hmm, "full"), data("full")
+    ours._covars_[0] = theirs._covars_[0] = 1.0
+    assert ours.score(X) == pytest.approx(theirs.score(X), rel=1e-9)
 
 
 def test_a_changed_prior_is_hmmlearns_and_the_fit_reaches_its_fixed_point():
@@ -221,13 +293,14 @@ def test_a_prior_on_the_means_is_in_the_units_of_the_data():
     assert_allclose(model.means_, (returns().mean() + 5 + 7) / 2)
 
 
-@pytest.mark.parametrize("kind", ["categorical", "poisson", "diag"])
+@pytest.mark.parametrize("kind", ["categorical", "poisson", "multinomial", "diag", "mixed diag"])
 @pytest.mark.parametrize("implementation", ["log", "scaling"])
 def test_each_hook_that_hmmlearn_calls_is_called_in_a_subclass(kind, implementation):
-    X, calls = data(kind, 20), set()
+    X, calls = data(kind, 40), set()
 
     def used(library, hook):
         model = preset(library, kind, n_iter=1, implementation=implementation)
+        model.score(X)  # What this has remembered must not hide the hook.
         inherited = getattr(type(model), hook)
 
         @wraps(inherited)

@@ -9,7 +9,10 @@ TESTS = Path(__file__).parents[1]
 
 def test_hmmlearns_own_tests_pass_on_our_classes(tmp_path):
     """They run in another process, since they change NumPy's settings and the plugin changes hmmlearn."""
-    modules = [f"hmmlearn.tests.test_{kind}_hmm" for kind in ("categorical", "gaussian", "poisson")]
+    modules = [f"test_{kind}_hmm" for kind in ("categorical", "gaussian", "gmm", "multinomial", "poisson")]
+    modules = [
+        f"hmmlearn.tests.{name}" for name in (*modules, "test_gmm_hmm_new", "test_gmm_hmm_multisequence")
+    ]
     options = ["-q", "-c", os.devnull, "-p", "no:cacheprovider", "-p", "swap_hmmlearn", "--disable-warnings"]
     options += ["-k", "not scaling"]  # Both of its implementations run the same code of ours.
     finished = subprocess.run(
