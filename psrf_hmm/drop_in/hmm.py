@@ -302,17 +302,13 @@ def _gaussians(means: Floats, covariances: Floats, are_matrices: bool) -> Densit
     if not are_matrices:
         spreads = np.empty(means.shape)
         np.sqrt(np.maximum(covariances.reshape(len(means), -1), _TINY), out=spreads)
-        return lambda X: normals.log_densities(X, means, spreads, None)
-    units, matrices = np.ones(means.shape), np.empty((*means.shape, means.shape[1]))
+        return normals.densities_of(means, spreads, None)
+    matrices = np.empty((*means.shape, means.shape[1]))
     matrices[:] = covariances
-
-    def densities(X: Floats) -> Floats:
-        try:
-            return normals.log_densities(X, means, units, matrices)
-        except np.linalg.LinAlgError:  # hmmlearn has its own way to mend a singular covariance.
-            return log_multivariate_normal_density(X, means, matrices, "full").T.copy()
-
-    return densities
+    try:
+        return normals.densities_of(means, np.ones(means.shape), matrices)
+    except np.linalg.LinAlgError:  # hmmlearn has its own way to mend a singular covariance.
+        return lambda X: log_multivariate_normal_density(X, means, matrices, "full").T.copy()
 
 
 def _moments(X: Floats, posteriors: Floats, are_matrices: bool) -> Floats:

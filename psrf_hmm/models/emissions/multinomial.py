@@ -5,15 +5,19 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import gammaln, xlogy
+from scipy.special import xlogy
 
 from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.errors import InputError
 from psrf_hmm.limits import whole_number
 from psrf_hmm.models.emissions.base import TINY, Channel, linear_logs, standardised
 from psrf_hmm.models.emissions.dirichlet import EmittedRows
+from psrf_hmm.models.emissions.normals import is_complete
+from psrf_hmm.models.emissions.poisson import Poisson
 from psrf_hmm.models.parameters import as_distributions
 from psrf_hmm.storage.records import Record
+
+_COUNTS = Poisson(None, [[1]])  # Given their total, Poisson counts are multinomial.
 
 
 class Multinomial(EmittedRows, Channel):
@@ -44,7 +48,7 @@ class Multinomial(EmittedRows, Channel):
         return self.means[:, :, None] * (np.eye(len(self.columns)) - self.probabilities[:, None])
 
     def _allowed(self, values: Floats) -> tuple[Flags, str]:
-        return np.isfinite(values) & (values >= 0) & (values == np.floor(values)), "whole numbers from 0 up"
+        return _COUNTS._allowed(values)
 
     def sample(self, states: Indices, rng: np.random.Generator) -> Floats:
         return rng.multinomial(self.n_trials, self.probabilities[states]).astype(np.float64)
@@ -68,20 +72,20 @@ class Multinomial(EmittedRows, Channel):
         return type(self)(self.columns, table, self.n_trials)
 
     def log_base(self, own: Floats) -> Floats:
-        counts, ones = np.fmax(own, 0.0), np.ones(own.shape[1])
-        return gammaln(counts @ ones + 1) - gammaln(counts + 1) @ ones
+        totals = np.fmax(own, 0.0) @ np.ones((own.shape[1], 1))
+        return _COUNTS.log_base(own) - _COUNTS.log_base(totals)
 
     def log_densities(self, table: Floats, values: Floats) -> Floats:
-        if (seen := values == values).all():
+        if is_complete(values):
             return linear_logs(xlogy(1, table), values)
-        counts = np.fmax(values, 0.0)
+        counts, seen = np.fmax(values, 0.0), values == values
         return linear_logs(xlogy(1, table), counts) - counts.sum(axis=1) * np.log(table @ seen.T + TINY)
 
     def statistics(self, table: Floats, values: Floats, posteriors: Floats) -> Floats:
         """A missing column is expected to hold its share of the trials that the other columns imply."""
-        if (seen := values == values).all():
+        if is_complete(values):
             return posteriors.T @ values
-        counts = np.fmax(values, 0.0)
+        counts, seen = np.fmax(values, 0.0), values == values
         trials = posteriors.T * counts.sum(axis=1) / (table @ seen.T + TINY)
         return posteriors.T @ counts + trials @ ~seen * table
 

@@ -1,5 +1,6 @@
 """The arithmetic of k normal distributions, on rows in which any values may be missing."""
 
+from collections.abc import Callable
 from math import isnan
 from typing import Any
 
@@ -21,18 +22,27 @@ def log_densities(values: Floats, means: Floats, spreads: Floats, correlations: 
     ``means`` and ``spreads`` are (k, d). The ``correlations`` (k, d, d) are factored in place of covariances,
     so that the units of the columns cost no precision.
     """
-    logs, rates, lower = np.empty((len(means), len(values))), _HALF_ROOT / spreads, _UNCORRELATED
-    if correlations is not None and not is_complete(values):
-        for rows, seen in _patterns(values):  # A marginal has the rows and columns that were seen.
-            marginals = means[:, seen], spreads[:, seen], correlations[:, seen][:, :, seen]
-            logs[:, rows] = log_densities(_part(values, rows, seen), *marginals)
-        return logs
-    log_rates = np.log(rates)
-    if correlations is not None:
-        lower = np.linalg.cholesky(correlations)
-        log_rates -= np.log(lower.diagonal(0, 1, 2))
-    gaussian_logs(*plain(values, means, rates, lower, log_rates), zero_rows(2 * means.shape[1], WIDTH), logs)
+    if correlations is None or is_complete(values):
+        return densities_of(means, spreads, correlations)(values)
+    logs = np.empty((len(means), len(values)))
+    for rows, seen in _patterns(values):  # A marginal has the rows and columns that were seen.
+        marginals = means[:, seen], spreads[:, seen], correlations[:, seen][:, :, seen]
+        logs[:, rows] = densities_of(*marginals)(_part(values, rows, seen))
     return logs
+
+
+def densities_of(means: Floats, spreads: Floats, correlations: Floats | None) -> Callable[[Floats], Floats]:
+    """Return ``log_densities`` as a function of the rows. With correlations, they must be complete."""
+    rates = _HALF_ROOT / spreads
+    lower = _UNCORRELATED if correlations is None else np.linalg.cholesky(correlations)
+    parameters = plain(means, rates, lower, np.log(rates / lower.diagonal(0, 1, 2) if len(lower) else rates))
+
+    def densities(values: Floats) -> Floats:
+        logs = np.empty((len(means), len(values)))
+        gaussian_logs(*plain(values), *parameters, zero_rows(2 * means.shape[1], WIDTH), logs)
+        return logs
+
+    return densities
 
 
 def column_moments(values: Floats, posteriors: Floats) -> Floats:
