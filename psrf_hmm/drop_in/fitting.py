@@ -18,6 +18,7 @@ from psrf_hmm.kernels.hmm.updates import normalise_counts
 from psrf_hmm.learning.vector_baum_welch import VectorBaumWelch
 from psrf_hmm.models.emissions import normals
 from psrf_hmm.trellis import inference
+from psrf_hmm.trellis.inference import Expectations, without_floor
 from psrf_hmm.trellis.layout import Layout
 from psrf_hmm.trellis.tables import Trellis
 
@@ -66,43 +67,44 @@ class DropIn(Scorer):
     def _updates(self, X: Rows, offsets: Indices, is_mended: bool = False) -> Iterator[float]:
         """Make one update after another, and yield the log-likelihood from before each."""
         (values, log_base), layout = self._encode(X), Layout.of(offsets)
-        update = self._hmmlearns_update if "_do_mstep" in self._overridden() else self._update
-        watched = () if is_mended else [*self._attributes.values()][2:]
+        is_plain = "_do_mstep" not in self._overridden()
         while True:
             trellis = self._tables().trellis(layout, values)
-            found, stats = self._expect(trellis, values)
+            found = self._expect(trellis, values)
             if not isfinite(found.log_likelihood):
                 self._check_numbers(_NO_DATA)
                 total(inference.log_probs(trellis))
-            stats.update(nobs=layout.n_sequences, start=found.start, trans=found.transitions[0])
             log_prob = self._compute_lower_bound(found.log_likelihood + log_base)
-            update(stats)
-            for name in watched:
-                if not isfinite(np.vdot(getattr(self, name), getattr(self, name))):
+            if is_plain and self._update_emissions(found.emissions):
+                self._update_chain(found)
+            else:
+                self._do_mstep(self._statistics(found) | {"nobs": layout.n_sequences})
+                if not is_mended:
                     self._check_numbers(_NO_DATA)
             yield log_prob
 
-    def _expect(self, trellis: Trellis, X: Rows) -> tuple[inference.Expectations, Stats]:
-        """Return what the E-step finds, and the statistics of the emissions."""
-        found = inference.expectations(trellis, emitted=lambda steps, own: self._moments(X[steps], own))
-        return found, self._named(found.emissions) if isfinite(found.log_likelihood) else {}
+    def _expect(self, trellis: Trellis, X: Rows) -> Expectations:
+        return inference.expectations(trellis, emitted=lambda steps, own: self._moments(X[steps], own))
 
     def _moments(self, X: Floats, posteriors: Floats) -> Floats:
         return normals.column_moments(X, posteriors)
 
+    def _statistics(self, found: Expectations) -> Stats:
+        chain = {"start": without_floor(found.start), "trans": without_floor(found.transitions[0])}
+        return self._initialize_sufficient_statistics() | chain | self._named(found.emissions)
+
     def _named(self, moments: Floats) -> Stats:
         return {"post": moments[:, 0, 0], "obs": moments[:, 1]}
 
-    def _update(self, stats: Stats) -> None:
-        """Do what ``_do_mstep`` does, in less time. A subclass adds its emissions."""
-        if "s" in self.params:
-            self.startprob_ = updated(stats["start"][None], self.startprob_prior, self.startprob_[None])[0]
-        if "t" in self.params:
-            self.transmat_ = updated(stats["trans"], self.transmat_prior, self.transmat_)
+    def _update_emissions(self, moments: Floats) -> bool:
+        """Do their part of ``_do_mstep`` in less time or, if this is no usual case, return False."""
+        return False
 
-    def _hmmlearns_update(self, stats: Stats) -> None:
-        chain = {name: inference.without_floor(stats[name]) for name in ("start", "trans")}
-        self._do_mstep(self._initialize_sufficient_statistics() | stats | chain)
+    def _update_chain(self, found: Expectations) -> None:
+        if "s" in self.params:
+            self.startprob_ = updated(found.start[None], self.startprob_prior, self.startprob_[None])[0]
+        if "t" in self.params:
+            self.transmat_ = updated(found.transitions[0], self.transmat_prior, self.transmat_)
 
     def _start_from_search(self, X: Rows, offsets: Indices) -> bool:
         """Set the parameters to what our search finds, if it can apply. It needs them all to be free."""

@@ -14,6 +14,7 @@ from psrf_hmm.arrays import Codes, Floats, Indices
 from psrf_hmm.drop_in.fitting import COVARIANCE_PRIORS, DropIn, Stats, updated
 from psrf_hmm.drop_in.shared import Rows
 from psrf_hmm.errors import InputError, UnknownSymbolError
+from psrf_hmm.kernels.hmm.updates import fit_gaussians
 from psrf_hmm.learning.baum_welch import BaumWelch
 from psrf_hmm.models.emissions import Channel, Multinomial, Poisson, normals
 from psrf_hmm.models.emissions.gaussian_mixture import mixed_logs, shared_out
@@ -80,17 +81,16 @@ class CategoricalHMM(DropIn, hmm.CategoricalHMM):
         found = BaumWelch(self.n_components, alphabet=range(self.n_features), **options).fit(X, lengths)
         return [found.start, found.transitions, found.emissions]
 
-    def _expect(self, trellis: Trellis, X: Codes) -> tuple[Expectations, Stats]:
-        found = expectations(trellis)
-        return found, {"obs": np.transpose(found.emissions)}
+    def _expect(self, trellis: Trellis, X: Codes) -> Expectations:
+        return expectations(trellis)
 
-    def _update(self, stats: Stats) -> None:
-        super()._update(stats)
+    def _named(self, moments: Floats) -> Stats:
+        return {"obs": without_floor(moments).T}
+
+    def _update_emissions(self, moments: Floats) -> bool:
         if "e" in self.params:
-            self.emissionprob_ = updated(stats["obs"], self.emissionprob_prior)
-
-    def _hmmlearns_update(self, stats: Stats) -> None:
-        super()._hmmlearns_update(stats | {"obs": without_floor(stats["obs"])})
+            self.emissionprob_ = updated(moments.T, self.emissionprob_prior)
+        return True
 
 
 class GaussianHMM(DropIn, hmm.GaussianHMM):
@@ -124,23 +124,20 @@ class GaussianHMM(DropIn, hmm.GaussianHMM):
         n, sums, squares = _by_order(moments, self.covariance_type in _MATRICES)
         return {"post": n, "obs": sums, "obs**2" if squares.ndim == 2 else "obs*obs.T": squares}
 
-    def _update(self, stats: Stats) -> None:
-        is_usual = isinstance(self.means_weight, int | float) and self.means_weight == 0
-        if not (is_usual and "m" in self.params and "c" in self.params) or self.covariance_type == "tied":
-            self._hmmlearns_update(stats)
-            return
-        super()._update(stats)
-        n, sums = stats["post"][:, None], stats["obs"]
-        self.means_ = sums / n
-        if self.covariance_type == "full":
-            scatter = stats["obs*obs.T"] - sums[:, None] * sums[..., None] / n[..., None]
-            n = n[..., None] + max(self.covars_weight - self.n_features, 0)
-        else:
-            scatter = stats["obs**2"] - self.means_ * sums
-            n = np.maximum(n + max(self.covars_weight - 1, 0), 1e-5)
-        self._covars_ = (scatter + self.covars_prior) / n
-        if self.covariance_type == "spherical":
-            self._covars_[:] = self._covars_.mean(axis=1, keepdims=True)
+    def _update_emissions(self, moments: Floats) -> bool:
+        prior, form = self.covars_prior, self.covariance_type
+        is_usual = {type(prior), type(self.means_weight)} <= {int, float} and not self.means_weight
+        if not (is_usual and "m" in self.params and "c" in self.params) or form == "tied":
+            return False
+        means, d = np.empty(self.means_.shape), self.n_features
+        covariances = np.empty((*means.shape, d) if form == "full" else means.shape)
+        weight = max(self.covars_weight - (d if form == "full" else 1), 0)
+        if not fit_gaussians(moments, float(prior), float(weight), means, covariances):
+            return False
+        if form == "spherical":
+            covariances[:] = covariances.mean(axis=1, keepdims=True)
+        self.means_, self._covars_ = means, covariances
+        return True
 
     def _fit_from_search(self, X: Rows, offsets: Indices, changed: set[str]) -> None:
         if self.covariance_type == "spherical":  # hmmlearn's updates give it this shape.
@@ -175,7 +172,6 @@ class GMMHMM(DropIn, hmm.GMMHMM):
     _channel = "gaussian_mixture", "weights", "component_means", "compact"
     _default_priors: ClassVar = {"weights_prior": 1, "means_weight": 0}
     _floor = 0.1  # A component can shrink onto a few rows far more easily than a state can.
-    _update = DropIn._hmmlearns_update
 
     def _initialise(self, X: Rows, lengths: Indices) -> None:
         is_preset = all(
@@ -264,12 +260,6 @@ class PoissonHMM(_OfCounts, hmm.PoissonHMM):
     _channel, _blank = ("poisson", "rates"), Poisson(None, [[1]])
     _default_priors: ClassVar = {"lambdas_prior": 0, "lambdas_weight": 0}
 
-    def _update(self, stats: Stats) -> None:
-        super()._update(stats)
-        if "l" in self.params:
-            n, means = stats["post"].sum(), stats["obs"] / stats["post"][:, None]
-            self.lambdas_ = (self.lambdas_prior + n * means) / (self.lambdas_weight + n)
-
 
 class MultinomialHMM(_OfCounts, hmm.MultinomialHMM):
     """``hmmlearn.hmm.MultinomialHMM``, with all of its arguments, attributes and methods.
@@ -285,7 +275,6 @@ class MultinomialHMM(_OfCounts, hmm.MultinomialHMM):
 
     _attributes: ClassVar = {**_CHAIN, "e": "emissionprob_"}
     _channel, _blank = ("multinomial", "probabilities"), Multinomial(None, [[0.5, 0.5]], 1)
-    _update = DropIn._hmmlearns_update
 
     def _check_all(self) -> None:
         super()._check_all()

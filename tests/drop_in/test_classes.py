@@ -136,7 +136,7 @@ def test_a_default_fit_is_as_likely_as_the_truth_and_behaves_as_an_estimator(kin
     assert model.init_params == blank(hmm, kind).init_params
     assert vars(model).keys() == vars(blank(hmm, kind, n_iter=1).fit(X[:200])).keys()
     saved = pickle.dumps(model)
-    assert len(saved) < X.nbytes
+    assert X[:50].tobytes() not in saved and len(saved) < 8000
     assert pickle.loads(saved).score(X) == model.score(X)
 
 

@@ -23,4 +23,4 @@ def test_hmmlearns_own_tests_pass_on_our_classes(tmp_path):
         text=True,
     )
     assert finished.returncode == 0, finished.stdout + finished.stderr
-    assert re.search(r"\b6\d passed", finished.stdout)
+    assert re.search(r"\b11\d passed", finished.stdout)

@@ -1,4 +1,4 @@
-"""The M-step of rows of probabilities, which on a small model would otherwise take longer than the E-step."""
+"""The drop-in's M-steps. On a small model, NumPy would take longer over them than over the E-step."""
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.kernels.compiler import borrowing_kernel
@@ -16,3 +16,25 @@ def normalise_counts(counts: Floats, before: Floats) -> None:
             total += counts[row, column]
         for column in range(counts.shape[1]):
             counts[row, column] /= total if total else 1.0
+
+
+@borrowing_kernel
+def fit_gaussians(moments: Floats, prior: float, weight: float, means: Floats, covariances: Floats) -> bool:
+    """Set ``means`` (k, d) and ``covariances``, under a ``prior`` scatter of ``weight`` rows.
+
+    The covariances are (k, d) for the moments of columns, and (k, d, d) for joint ones. Say whether every
+    state had some weight.
+    """
+    is_sound = True
+    for state, own in enumerate(moments):
+        n, sums = own[0, 0], own[1] if covariances.ndim == 2 else own[0, 1:]
+        is_sound &= n > 0
+        for one in range(len(sums)):
+            means[state, one] = sums[one] / n
+            if covariances.ndim == 2:
+                covariances[state, one] = (prior + own[2, one] - sums[one] ** 2 / n) / max(n + weight, 1e-5)
+            else:
+                for other in range(len(sums)):
+                    scatter = own[1 + one, 1 + other] - sums[one] * sums[other] / n
+                    covariances[state, one, other] = (prior + scatter) / (n + weight)
+    return is_sound
