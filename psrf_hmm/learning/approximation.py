@@ -14,6 +14,7 @@ from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.hidden.binned import with_bins_of
 from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.models.stepping import first_positions, last_positions
+from psrf_hmm.sequences.joining import end_to_end
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.rows import refuse_inputs
 
@@ -116,9 +117,7 @@ def _draw(model: SequenceModel, n_events: int, length: int | None, rng: np.rando
             model.sample(max(n_events // (size * len(lengths)), _LEAST_SEQUENCES), size, random_state=rng)
             for size in lengths
         ]
-    offsets = np.append(0, np.concatenate([part.lengths for part in parts]).cumsum())
-    codes = np.concatenate([part.codes for part in parts])
-    return Sequences(codes, offsets, model._alphabet, bool(model.terminates_))
+    return end_to_end(parts).with_terminates(bool(model.terminates_))
 
 
 def _whole_sequences(model: SequenceModel, n: int, rng: np.random.Generator) -> Sequences:

@@ -283,9 +283,9 @@ class Learner(BaseLearner, SequenceModel):
         return read([*items, items[0][:0]], None)[:-1]  # Alone, [[0], [1]] could be read as one sequence.
 
     def _settled(self, data: Any, has_values: bool) -> Any:
+        count_threads(self.n_jobs)
         check_has_symbols(has_values)
-        alphabet, terminates = self._settle(data.alphabet, data.terminates)
-        return data.recode(alphabet).with_terminates(terminates)
+        return data.recode(self._with_other(data.alphabet)).with_terminates(self._terminates(data.terminates))
 
     def _in_memory(self, data: Any, weights: Floats) -> tuple[Any, Floats]:
         if data._actions is not None:

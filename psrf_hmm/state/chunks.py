@@ -36,10 +36,6 @@ class Cursor:
         """The state, in a tuple since a user's own may be None."""
         return (self.f._state_after(self.before[0] if self.before else self.f.initial(), self.passed),)
 
-    def settled(self) -> "Cursor":
-        """Return a cursor with the same states, which no longer holds the symbols that led to them."""
-        return Cursor(self.f, self.states, Sequences([], [0, 0], self.passed.alphabet))
-
     def values(self, sequences: Sequences) -> csr_array:
         """Return f at every position, if the first sequence goes on from here and the others are new."""
         if self.f._is_compiled() or len(sequences) == 1:

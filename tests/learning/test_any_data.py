@@ -90,11 +90,10 @@ def test_a_bag_of_measurements_gives_the_model_of_a_list(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("model", "learners", "prefix"),
-    [(ph.SequenceModel, [Learner], "__"), (ph.VectorHMM, [VectorLearner, VectorHmmLearner], "_")],
+    ("model", "learners"), [(ph.SequenceModel, [Learner]), (ph.VectorHMM, [VectorLearner, VectorHmmLearner])]
 )
-def test_a_learner_forwards_every_method_of_its_model(model, learners, prefix):
-    names = {name for name, _ in getmembers(model, isfunction) if not name.startswith(prefix)}
+def test_a_learner_forwards_every_public_method_of_its_model(model, learners):
+    names = {name for name, _ in getmembers(model, isfunction) if not name.startswith("_")}
     assert not names.difference(vars(BaseLearner), *map(vars, learners))
     forwarded = {name for each in learners for name, m in vars(each).items() if "forward" in repr(m)}
     assert not forwarded.difference(dir(model))

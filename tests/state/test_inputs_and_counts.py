@@ -77,7 +77,7 @@ def test_a_sequence_may_come_in_pieces(f, rows, cut):
     passed = data._pieces(np.array([0]), np.array([cut]), [0])
     starts = np.append(cut, data.offsets[1:-1])
     rest = data._pieces(starts, data.offsets[1:] - starts, slice(None))
-    resumed = Cursor(f, None, passed).settled().values(rest)
+    resumed = Cursor(f, None, passed).values(rest)
     np.testing.assert_allclose(resumed.toarray(), f.values(data).toarray()[cut:], atol=1e-12)
 
 

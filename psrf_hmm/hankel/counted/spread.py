@@ -1,5 +1,6 @@
 """A random sample of all that was counted, for when the data is sorted or drifts."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -15,13 +16,13 @@ from psrf_hmm.sequences.splitting import Weighted
 
 SAMPLE_POSITIONS = 250_000
 _LONGEST_BLOCK = 2048
-_MOST_PIECES = 64
+MOST_PIECES = 64
 _N_CELLS = 2**12
 _UNLIKE = 0.005  # chi-squared for each position, beyond what chance gives
 
 
-class _Piece(NamedTuple):
-    """Draws that were each kept with the chance ``rate``. The first may go on from the piece before."""
+class Piece(NamedTuple):
+    """Sequences that were each kept with the chance ``rate``. The first may continue the piece before."""
 
     data: Weighted
     rate: float = 1.0
@@ -30,15 +31,15 @@ class _Piece(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Spread:
-    """About ``limit`` positions of data that comes in pieces, of ``n_seen``. Long sequences give blocks."""
+    """A random ``limit`` or so of the ``n_seen`` positions so far. Long sequences are sampled in blocks."""
 
-    pieces: tuple[_Piece, ...] = ()
+    pieces: tuple[Piece, ...] = ()
     n_seen: float = 0.0
     limit: int = SAMPLE_POSITIONS
 
     def add(self, sequences: Sequences, weights: Floats, continues: bool) -> "Spread":
         """Return the sample after more data, whose alphabet has all the labels so far."""
-        piece = _Piece(Weighted(sequences, weights), continues=continues)
+        piece = Piece(Weighted(sequences, weights), continues=continues)
         n_seen = float(np.maximum(weights, 1.0) @ (sequences.lengths + 1))
         return self.then(Spread((piece,), n_seen), sequences.alphabet)
 
@@ -46,9 +47,9 @@ class Spread:
         """Return the sample of our data and the other's."""
         both = Spread(self.pieces + other.pieces, self.n_seen + other.n_seen, self.limit)
         n_held = sum(piece.data.sequences.n_positions for piece in both.pieces)
-        if len(both.pieces) < _MOST_PIECES and n_held < 2 * self.limit:
+        if len(both.pieces) < MOST_PIECES and n_held < 2 * self.limit:
             return both
-        return replace(both, pieces=(_Piece(both.drawn(alphabet), both._rate),))
+        return replace(both, pieces=(Piece(both.drawn(alphabet), both._rate),))
 
     def divided(self, divisor: float) -> "Spread":
         """Return the sample of the same data with every weight divided by this."""
@@ -56,7 +57,7 @@ class Spread:
         for (sequences, weights), rate, continues in self.pieces:
             share = rate * divisor  # What was kept is a larger share of the lighter data.
             data = Weighted(sequences, lightened(weights, max(share, 1.0)))
-            pieces.append(_Piece(data, min(share, 1.0), continues))
+            pieces.append(Piece(data, min(share, 1.0), continues))
         return Spread(tuple(pieces), self.n_seen / divisor, self.limit)
 
     def drawn(self, alphabet: Alphabet) -> Weighted:
@@ -64,8 +65,8 @@ class Spread:
         rng, parts = np.random.default_rng(int(self.n_seen)), []
         for rate in dict.fromkeys(piece.rate for piece in self.pieces):
             alike = [piece for piece in self.pieces if piece.rate == rate]
-            parts.append(_Piece(_thinned(_joined(alike, alphabet), self._rate / rate, rng)))
-        return _joined(parts, alphabet)
+            parts.append(Piece(_thinned(joined(alike, alphabet), self._rate / rate, rng)))
+        return joined(parts, alphabet)
 
     @property
     def _rate(self) -> float:
@@ -100,7 +101,8 @@ def _by_cell(counts: WindowCounts) -> Floats:
     return sum_by(keys & (_N_CELLS - 1), counts.counts, _N_CELLS)
 
 
-def _joined(pieces: list[_Piece], alphabet: Alphabet) -> Weighted:
+def joined(pieces: Sequence[Piece], alphabet: Alphabet) -> Weighted:
+    """Return the pieces end to end, in an alphabet that has all their labels."""
     if len(pieces) == 1 and pieces[0].data.sequences.alphabet == alphabet:
         return pieces[0].data
     parts = [

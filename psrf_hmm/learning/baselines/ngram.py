@@ -23,7 +23,7 @@ from psrf_hmm.arrays import Flags, Floats, Indices, Seed, normalised_rows
 from psrf_hmm.kernels.ngram import smoothing_slopes
 from psrf_hmm.learning.baselines.grams import Grams, Level, SummedGrams, count_grams
 from psrf_hmm.learning.estimator import Learner
-from psrf_hmm.learning.sources.base import SAMPLE_POSITIONS, InMemory, Source, draw_sample
+from psrf_hmm.learning.sources.base import SAMPLE_POSITIONS, Source, draw_sample
 from psrf_hmm.limits import whole_number_or_auto
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.ngram import NGramModel, Trie
@@ -186,31 +186,31 @@ def _tune(
 
 
 def _climb(
-    depths: Indices, suffixes: Indices, facts: Floats, n_events: int, knobs: Floats
+    depths: Indices, suffixes: Indices, facts: Floats, n_events: int, parameters: Floats
 ) -> tuple[float, Floats]:
-    """Raise the held-out log-likelihood by sign-based gradient steps (Rprop). Return it, and the knobs.
+    """Raise the held-out log-likelihood by sign-based steps (Rprop). Return it, and the parameters.
 
-    ``knobs`` (order, 2) holds the logit of each level's discount and the log of its strength.
+    ``parameters`` (order, 2) holds the logit of each level's discount and the log of its strength.
     """
     work = np.full((len(depths), 2), 1 / n_events)
 
-    def rises(knobs: Floats) -> Flags:
-        values, slopes = _discounts_and_strengths(knobs), np.zeros(knobs.shape)
+    def rises(parameters: Floats) -> Flags:
+        values, slopes = _discounts_and_strengths(parameters), np.zeros(parameters.shape)
         smoothing_slopes(depths, suffixes, facts, values, work, slopes)
         slopes[:, 0] *= 1 - values[:, 0]
-        return slopes * values > _PRIOR_PRECISION * knobs
+        return slopes * values > _PRIOR_PRECISION * parameters
 
-    is_rising = rises(knobs)
+    is_rising = rises(parameters)
     steps = np.where(is_rising, 0.5, -0.5)
     for _ in range(_TUNING_STEPS):
-        knobs = knobs + steps
-        was_rising, is_rising = is_rising, rises(knobs)
+        parameters = parameters + steps
+        was_rising, is_rising = is_rising, rises(parameters)
         steps *= np.where(is_rising == was_rising, 1.2, -0.5)
-    return float(np.sum(facts[:, 4] * np.log(work[:, 0]))), knobs
+    return float(np.sum(facts[:, 4] * np.log(work[:, 0]))), parameters
 
 
-def _discounts_and_strengths(knobs: Floats) -> Floats:
-    values = np.exp(knobs)
+def _discounts_and_strengths(parameters: Floats) -> Floats:
+    values = np.exp(parameters)
     values[:, 0] /= 1 + values[:, 0]
     return values
 
@@ -343,12 +343,8 @@ class NGram(Learner):
     n_jobs: int | None = None
     random_state: Seed = 0
 
-    def _fit_source(self, data: Source) -> dict[str, Any]:
-        return super()._fit_source(data) if isinstance(data, InMemory) else self._fit_partitions(data)
-
     def _fit(self, sequences: Sequences, weights: Floats) -> dict[str, Any]:
-        if sequences._importance is None:  # Only steps that had actions have an importance.
-            return self._fit_partitions(InMemory(sequences, weights))
+        """Fit the pairs of action and symbol."""
         order = whole_number_or_auto(self.order, "order")
         splits = hold_out(sequences, weights, _N_FOLDS, self._rng())
         n_actions = len({action for action, _ in sequences.alphabet})
@@ -357,7 +353,9 @@ class NGram(Learner):
         )
         return {"model_": fit_ngram(sequences, weights, order, smoothing), "order_": order}
 
-    def _fit_partitions(self, data: Source) -> dict[str, Any]:
+    def _fit_source(self, data: Source) -> dict[str, Any]:
+        if data.blank._actions is not None:
+            return super()._fit_source(data)
         given, is_whole = whole_number_or_auto(self.order, "order"), data.n_positions <= SAMPLE_POSITIONS
         sample = draw_sample(data, self._rng())
         splits = hold_out(*sample, _N_FOLDS, self._rng())

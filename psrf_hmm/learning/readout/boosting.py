@@ -174,7 +174,7 @@ class Feature(NamedTuple):
 
 
 def _rounding(values: Floats) -> Floats:
-    """Return for rising values the gap that may be mere rounding, in which ways of scoring could differ.
+    """Return, for each of some sorted values, the largest difference that may be only rounding error.
 
     Values that vary little beside their size have an offset, and their spread sets the scale.
     """

@@ -9,6 +9,7 @@ import numpy as np
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
 from psrf_hmm.hankel.counted.running import RunningCounts, Scheme
+from psrf_hmm.hankel.counted.spread import MOST_PIECES, Piece, joined
 from psrf_hmm.hankel.counted.windows import WindowShape, check_growth
 from psrf_hmm.learning.sources.base import InMemory
 from psrf_hmm.learning.spectral import fit
@@ -17,24 +18,23 @@ from psrf_hmm.learning.spectral.methods.whitened_solver import check_rank
 from psrf_hmm.learning.spectral.options import Options, Settings
 from psrf_hmm.learning.spectral.search import Sample
 from psrf_hmm.sequences.alphabet import Alphabet
-from psrf_hmm.sequences.joining import check_alike, join
+from psrf_hmm.sequences.joining import check_alike
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.repeats import ending_with, lightened, tallied
 from psrf_hmm.sequences.splitting import Weighted, head, size_of
 from psrf_hmm.state.chunks import bind_on, identical, same_function, widened
 
-_MOST_PIECES = 64
 _PROBE_POSITIONS = 1000
 _AFRESH = "Set it back, or start again with fit or with a new learner."
 
 
 @dataclass(frozen=True, eq=False)
 class Head:
-    """The first ``limit`` positions of data in pieces, of ``n_positions`` so far. Gaps do not count."""
+    """The first ``limit`` of the ``n_positions`` that have come so far. Gaps do not count."""
 
     limit: int
     n_positions: int = 0
-    pieces: tuple[tuple[Weighted, bool], ...] = ()
+    pieces: tuple[Piece, ...] = ()
 
     @property
     def is_whole(self) -> bool:
@@ -47,10 +47,10 @@ class Head:
         continues = continues and bool(self.pieces)
         piece = head(*data, self.limit - self.n_positions + 1)
         n_positions = self.n_positions + size_of(data.sequences) - continues
-        grown = Head(self.limit, n_positions, (*self.pieces, (piece, continues)))
-        if len(grown.pieces) < _MOST_PIECES and grown.is_whole:
+        grown = Head(self.limit, n_positions, (*self.pieces, Piece(piece, continues=continues)))
+        if len(grown.pieces) < MOST_PIECES and grown.is_whole:
             return grown
-        return replace(grown, pieces=((grown.joined(data.sequences.alphabet), False),))
+        return replace(grown, pieces=(Piece(grown.joined(data.sequences.alphabet)),))
 
     def then(self, other: "Head", alphabet: Alphabet) -> "Head":
         """Return the head of our data followed by the other's."""
@@ -62,8 +62,7 @@ class Head:
         return replace(self.add(other.joined(alphabet)), n_positions=n_positions)
 
     def joined(self, alphabet: Alphabet) -> Weighted:
-        whole: Sequences = join([(piece.as_one.recode(alphabet), goes_on) for piece, goes_on in self.pieces])
-        return head(*whole._without_weights(), self.limit)
+        return head(*joined(self.pieces, alphabet), self.limit)
 
     def as_in_fit(self, alphabet: Alphabet) -> Weighted:
         """Return the data, with equal rows merged if it is all that there is."""
@@ -72,14 +71,15 @@ class Head:
 
     def divided(self, divisor: float) -> "Head":
         """Return the head with every weight divided by this."""
-        pieces = (
-            (Weighted(rows, lightened(weights, divisor)), flag) for (rows, weights), flag in self.pieces
+        lighter = (
+            Piece(Weighted(rows, lightened(weights, divisor)), rate, continues)
+            for (rows, weights), rate, continues in self.pieces
         )
-        return replace(self, pieces=tuple(pieces))
+        return replace(self, pieces=tuple(lighter))
 
     def check_alike(self, sequences: Sequences) -> None:
         """Refuse data whose columns are not those of the data so far."""
-        check_alike([*(piece.sequences for piece, _ in self.pieces), sequences])
+        check_alike([*(piece.data.sequences for piece in self.pieces), sequences])
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,8 +131,8 @@ class Accumulator:
         return cls(
             method,
             counts,
-            Head(fit.SAMPLE_POSITIONS, counts.position, ((data, False),)),
-            reserve and Head(fit.REFINEMENT_POSITIONS, counts.position, ((reserve, False),)),
+            Head(fit.SAMPLE_POSITIONS, counts.position, (Piece(data),)),
+            reserve and Head(fit.REFINEMENT_POSITIONS, counts.position, (Piece(reserve),)),
             settings and (settings, rng),
         )
 

@@ -1,4 +1,4 @@
-"""The fit of ``PSR`` and ``PSRF``. Each line of ``fit`` is a step of docs/method.md."""
+"""The fit of ``PSR`` and ``PSRF``. Its steps are the numbered sections of docs/method.md."""
 
 from copy import deepcopy
 from dataclasses import replace

@@ -229,7 +229,7 @@ class Search:
 
     @cached_property
     def untested_share(self) -> float:
-        """Return the share of positions that lie at a cut, and whose f no held-out loss speaks for.
+        """Return the share of positions where a sequence is cut and f has a value that no event follows.
 
         If sequences are cut just where f enters cells that never precede an event, as ``LastSymbols(2)`` does
         after two symbols, longer sequences will live in those cells.

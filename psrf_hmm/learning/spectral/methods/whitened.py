@@ -150,7 +150,7 @@ class Whitened(Method):
 
 
 def _lengthen(search: Search, ladder: list[WindowShape], cut_matters: float, best: Settings) -> Settings:
-    """Climb the ladder while that helps. Tests longer than ``cut_matters`` are also tried with the ends."""
+    """Try longer windows while the loss falls. Past ``cut_matters``, also try counting ends as events."""
     for windows in ladder[ladder.index(best.windows) + 1 :]:
         shorter, longer = best, best._replace(windows=windows)
         best = search.walk(best, [longer], LEAST_GAIN)
@@ -227,9 +227,10 @@ def _other_ranks(search: Search, best: Settings, highest: float) -> tuple[Iterat
 
 
 def _restore_smoothing(solver: WhitenedSolver, scaled: Settings, chosen: Settings, trial: Trial) -> Settings:
-    """Go back towards the smoothing chosen on the sample while that helps, since bias does not shrink.
+    """Raise the ``scaled`` smoothing towards that ``chosen`` on the sample, while the fold's loss falls.
 
-    The fold is among the counts, but is a small share of them, and that can only favour less smoothing.
+    Smoothing also makes up for bias, which more data does not reduce. The fold was counted too, but it is a
+    small share of the counts, and that can only favour less smoothing.
     """
 
     def loss(settings: Settings) -> float:

@@ -60,7 +60,7 @@ def event_frequencies(statistics: HankelStatistics, terminates: bool) -> Floats:
 
 
 def _widened(extremes: Floats) -> Floats:
-    """Predictions are linear in f, so they cannot follow it far past the range in which it was seen."""
+    """Return the range to which f is clipped. Predictions are linear in f, and fail far outside it."""
     return extremes + _RANGE_MARGIN * np.outer([-1, 1], extremes[1] - extremes[0])
 
 
