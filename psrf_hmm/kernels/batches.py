@@ -17,10 +17,12 @@ from psrf_hmm.kernels.trees import add_trees
 
 
 @borrowing_kernel
-def step_contexts(trie: Any, after_gap: int, states: Indices, codes: Indices) -> None:
+def step_contexts(
+    links: tuple[Indices, Codes, Codes, Floats], after_gap: int, states: Indices, codes: Indices
+) -> None:
     """Advance each context of an n-gram model in place by its code."""
     for i in range(len(states)):
-        states[i] = after_gap if codes[i] < 0 else ngram.follow(*trie[:4], states[i], codes[i])[2]
+        states[i] = after_gap if codes[i] < 0 else ngram.follow(*links, states[i], codes[i])[2]
 
 
 @borrowing_kernel
@@ -43,7 +45,7 @@ def draw_mixed(
     linears: tuple[Linear, ...] | None,
     predictive: Predictive | None,
     f: Any,
-    grams: Any,
+    grams: tuple[tuple[Indices, Codes, Codes, Floats, Floats], Indices, int] | None,
     factors: Any,
     forest: Any,
     room: tuple[Floats, int, int, Floats, Floats, Indices],
@@ -110,7 +112,7 @@ def draw_mixed(
                 advance_batch(f[1], f[2], f[3], code)
                 project_batch(*f)
             if grams is not None:
-                step_contexts(grams[0], 0, grams[1], code)
+                step_contexts(grams[0][:4], 0, grams[1], code)
             if linears is not None:
                 for place in range(len(linears)):
                     step_linear(linears[place], code)

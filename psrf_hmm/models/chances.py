@@ -107,7 +107,7 @@ def chances_within(
     if within and n_runs <= max(min(effort.usual / (cost * depth), widest), _ALWAYS_SUMMED):
         width = max(n_runs, 1)
     # A history has its own random numbers, so its answer does not depend on the others.
-    seeds = np.array([crc32(codes) + 1.0 for codes in np.split(histories.codes, histories.offsets[1:-1])])
+    seeds = np.array([crc32(it.data) + 1.0 for it in np.split(histories.codes, histories.offsets[1:-1])])
     chances, errors, n_followed = found = np.zeros((3, len(histories)))
     cases = np.arange(len(histories))
     while len(cases):
@@ -146,6 +146,7 @@ def _follow(branches: Branches, seeds: Floats, is_hit: Flags, within: int | None
     cases, groups, weights = np.arange(n), np.zeros(n, np.int64), np.ones(n)
     sums, is_exact = np.zeros((n, 1 + _N_GROUPS)), np.ones(n, bool)
     n_followed, n_dealt = np.zeros((2, n), int)
+    values = None
     for step in count(1):
         flows = weights[:, None] * branches.distributions()
         np.add.at(sums, (cases, groups), flows @ is_hit)
@@ -158,7 +159,9 @@ def _follow(branches: Branches, seeds: Floats, is_hit: Flags, within: int | None
         is_exact &= sum_by(cases, np.count_nonzero(flows, axis=1), n) <= width
         prospects, keeping = np.zeros(flows.shape), width * flows
         if (guide := branches.batch.guide) is not None and not is_exact.all():
-            prospects = guide.prospects(is_hit, within and within - step)
+            if within or values is None:
+                values = guide.values([(guide.chain(is_hit), within and within - step)])
+            prospects = guide.prospects(values)
             keeping *= np.maximum(2 * np.sqrt(prospects * (1 - prospects)), 0.2)
         keeping = np.where(is_exact[cases, None], flows > 0, np.minimum(keeping, 1.0))
         parents, codes = _sampled(keeping, cases, seeds * rng.random() % 1)

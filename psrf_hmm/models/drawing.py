@@ -97,7 +97,7 @@ def mixed_sampler(
     It takes any number of linear models, and at most one PSR-f, whose f is compiled, and one n-gram. A
     read-out is ``factors``, which are the arguments of ``project_batch``, and any ``forest``.
     """
-    shares, linears, others = [0.0, 0.0], [], {}
+    shares, linears, others = [0.0, 0.0], list[Any](), {}
     for part, weight in zip(parts, weights, strict=True):
         if part.kernel is None or part.kernel in others or part.may_fail:
             return None
@@ -113,7 +113,13 @@ def mixed_sampler(
         return None
     model, cost = parts[0].model, int(sum(part.cost for part in parts)) + 4096
     n_symbols = len(model.alphabet_)
-    room = np.array(shares), n_symbols, cost, *np.zeros((2, 1, n_symbols + model.terminates_)), FIRST.copy()
+    room: Any = (
+        np.array(shares),
+        n_symbols,
+        cost,
+        *np.zeros((2, 1, n_symbols + model.terminates_)),
+        FIRST.copy(),
+    )
     components = tuple(linears) or None, predictive, f, others.get("ngram")
     return partial(draw_mixed, *components, factors, forest, room, tuple(states), tuple(map(np.copy, states)))
 

@@ -75,7 +75,7 @@ def symbols(n):
         ("operator", "log_prob", 10**6, "_run"),
         ("psr", "log_prob", 10**6, "_run"),
         ("ngram", "log_prob", 10**7, "_trace"),
-        ("belief", "log_prob", 10**5, "filled"),
+        ("belief", "log_prob", 10**5, "_fill"),
     ],
 )
 def test_a_long_sequence_can_be_interrupted(kind, method, length, caller):

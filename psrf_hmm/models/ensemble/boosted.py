@@ -56,11 +56,12 @@ class Trees(NamedTuple):
         with np.errstate(divide="ignore"):
             cells = np.ascontiguousarray(np.concatenate([table.T, np.log(distributions.T)]))
         shifts = np.zeros(distributions.shape[::-1])
+        trees: Any = tuple(self)
         if len(table) < FEWEST_TOGETHER:
-            add_trees(tuple(self), cells, shifts)
+            add_trees(trees, cells, shifts)
         else:
             largest = int(np.diff(self.roots, append=len(self.columns)).max(initial=0))
-            add_trees_together(tuple(self), cells, shifts, zero_rows(largest, BLOCK))
+            add_trees_together(trees, cells, shifts, zero_rows(largest, BLOCK))
         return shifts.T
 
 

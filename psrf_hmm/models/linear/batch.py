@@ -8,7 +8,7 @@ import numpy as np
 
 from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.errors import Argument, TooLargeError
-from psrf_hmm.kernels.hmm.filtering import Linear, predict_linear, step_linear
+from psrf_hmm.kernels.hmm.filtering import predict_linear, step_linear
 from psrf_hmm.models.batch import USUAL_WORK, ActionCodes, Batch, Ceiling, Context, Future
 
 _FAINT = 1e-150  # A bound is kept above this, so that it cannot underflow to "impossible".
@@ -30,7 +30,7 @@ class LinearBatch(Batch):
     guide = property(lambda self: self)
 
     @cached_property
-    def arrays(self) -> Linear:  # type: ignore[override]
+    def arrays(self) -> Any:  # type: ignore[override]
         return *self.tables, np.empty(self.states.shape[1] + self.n_symbols + 1), self.states
 
     @property
@@ -128,11 +128,11 @@ class LinearBatch(Batch):
     def exact_chances(self, is_hit: Flags, within: int | None, future: Future) -> Floats:
         return self.vectors @ self.values([(self.chain(is_hit), within)])
 
-    def prospects(self, is_hit: Flags, within: int | None) -> Floats:
-        """Return what ``exact_chances`` would give after each next symbol, of shape (n, n_symbols)."""
+    def prospects(self, values: Floats) -> Floats:
+        """Return the chance of a hit after each next symbol, shape (n, n_symbols), given the ``values``."""
         vectors, (_, readout, _, moves, _) = self.vectors, self.tables
         with np.errstate(under="ignore"):
-            ahead = moves[: self.n_symbols] @ self.values([(self.chain(is_hit), within)])
+            ahead = moves[: self.n_symbols] @ values
             chances = vectors @ self._by_symbol(ahead).T / np.maximum(vectors @ readout[:-2].T, _FAINT)
         return np.clip(chances, 0.0, 1.0)
 

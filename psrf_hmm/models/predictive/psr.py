@@ -280,7 +280,7 @@ class PredictiveStateModel(BatchedModel, SequenceModel):
         vectors[:, : len(self.start)] = (
             self._run(histories, "lasts").lasts if len(histories.codes) else self.start
         )
-        batch = PredictiveBatch(self, vectors, self._course and self._course.after(histories, rows))
+        batch = PredictiveBatch(self, vectors, self._course.after(histories, rows) if self._course else None)
         if batch.f is not None:
             project_batch(*batch.arrays[1])
         return batch
