@@ -25,7 +25,7 @@ from psrf_hmm.sequences.ragged import Sequences
 _N_GROUPS = 8  # Sampled continuations are dealt into groups, whose spread gives the standard error.
 _NARROWEST, _WIDENING = 24, 3
 _ALWAYS_SUMMED = 1000
-_WORK_A_CASE = 3e6
+_WORK_A_CASE = 2.5e6
 _STATES_AT_ONCE = 2**14
 _MOST_NAMED = 20
 _SOUGHT = 0.002, 0.05  # A standard error, in all and as a share of the answer.
