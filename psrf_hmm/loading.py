@@ -33,7 +33,7 @@ from psrf_hmm.state import (
 )
 from psrf_hmm.state.records import custom_parts
 from psrf_hmm.storage.archive import FilePath
-from psrf_hmm.storage.records import read_model
+from psrf_hmm.storage.records import read_model, remembering
 
 KINDS: tuple[type[Any], ...] = (
     # Models of symbols.
@@ -101,6 +101,9 @@ def load(path: FilePath, f: Any = None) -> Any:
     [('t', 0.75), ('h', 0.25)]
     """
     model = read_model(path, KINDS, [] if f is None else custom_parts(f), base=Immutable)
+    reading = getattr(model, "_reading", None)
     if type(model) is ConditionedModel:
-        return ConditionedModel(OutlookModel.salvaged(model.joint), model.actions_, model.alphabet_)
-    return OutlookModel.salvaged(model) if isinstance(model, SequenceModel) else model
+        model = ConditionedModel(OutlookModel.salvaged(model.joint), model.actions_, model.alphabet_)
+    elif isinstance(model, SequenceModel):
+        model = OutlookModel.salvaged(model)
+    return remembering(model, reading)

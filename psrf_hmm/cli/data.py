@@ -17,35 +17,35 @@ if TYPE_CHECKING:
     from psrf_hmm.sequences.ragged import Sequences
 
 _AS_FOR_FIT = "Name them in --input-columns and --attribute-columns, as for fit."
-_LAYOUT_OF_ROWS = (
-    "id_column",
-    "order_column",
-    "weight_column",
-    "columns",
-    "header",
-    "date_format",
-    "missing",
-)
+_FOR_SYMBOLS = ("format", "separator", "symbol_column", "action_column", "input_columns", "attribute_columns")
 
 
 class Contents(NamedTuple):
-    """A file's sequences, the counts that show how it was read, and the emission that suits each column."""
+    """A file's sequences, the counts that show how it was read, and the emission that suits each column.
+
+    ``bin_size`` is the number of bases in a step, if the file's format says so.
+    """
 
     data: Any
     facts: dict[str, Any]
     kinds: dict[str, str] | None = None
+    bin_size: int | None = None
 
 
 def read_data(
-    file: Path, layout: Layout, terminates: bool | None = None, model: Any = None, of_vectors: bool = False
+    file: Path, layout: Layout, terminates: bool | None = None, model: Any = None, **how: Any
 ) -> Contents:
-    """Read a file as ``model`` needs it. Without a model, it holds symbols unless it is ``of_vectors``."""
-    if of_vectors or (model is not None and isinstance(model, ph.VectorModel)):
-        unfit = {name: True for name in layout.given() if name not in _LAYOUT_OF_ROWS}
-        refuse_for_vectors(terminates=terminates, **unfit)
-        return _read_rows(file, layout, model)
+    """Read a file as ``model`` needs it, and as its own file was read unless the flags say otherwise.
+
+    Without a model the file holds symbols, unless ``asked`` has the kinds of its channels.
+    """
+    asked = how.pop("asked", None)
+    if asked is not None or (model is not None and isinstance(model, ph.VectorModel)):
+        refuse_for_vectors(terminates=terminates, **{name: getattr(layout, name) for name in _FOR_SYMBOLS})
+        return _read_rows(file, layout.options(model, is_measured=True), model, asked or {})
+    options = layout.options(model, **how)
     model = getattr(model, "source", model)  # The model that to_psr converted is the one that holds any bins.
-    sequences = _read_symbols(file, layout, model)
+    sequences = _read_symbols(file, layout, options, model)
     if model is not None:
         from psrf_hmm.state.rows import column_names
 
@@ -55,22 +55,26 @@ def read_data(
     facts = describe_symbols(file, layout, len(sequences), len(sequences.codes), longest, sequences.alphabet)
     if sequences._actions is not None:
         facts["n_actions"] = len(sequences._actions.alphabet)
-    return Contents(sequences if terminates is None else sequences.with_terminates(terminates), facts)
+    bin_size = 1 if options.found.get("format") in ("fasta", "fastq", "characters") else None
+    data = sequences if terminates is None else sequences.with_terminates(terminates)
+    return Contents(data, facts, bin_size=bin_size)
 
 
-def _read_rows(file: Path, layout: Layout, model: Any) -> Contents:
+def _read_rows(file: Path, options: Any, model: Any, asked: dict[str, str]) -> Contents:
     """Read a step a row. A model that names its columns gets those."""
-    from psrf_hmm.readers.channels import ChannelOptions, read_channels
+    from psrf_hmm.readers.channels import read_channels
     from psrf_hmm.sequences.vectors import read_rows
 
     names = {str(name): name for name in getattr(model, "columns", None) or ()}
-    channels = model.channels if names else ()
-    as_text = [str(model.columns[each.column]) for each in channels if not getattr(each, "is_numeric", True)]
-    options = replace(ChannelOptions(**layout.for_readers()), columns=layout.columns or list(names) or None)
+    if is_ours := bool(names) and options.columns is None:
+        options = replace(options, columns=list(names))
+    for channel in model.channels if names else ():
+        kind = "number" if getattr(channel, "is_numeric", True) else "category"
+        asked |= {str(model.columns[place]): kind for place in channel.columns if is_ours or kind != "number"}
     try:
-        frame, lengths, kinds, ids, weights = read_channels(file, options, as_text)
+        frame, lengths, kinds, ids, weights, bin_size = read_channels(file, options, asked)
     except InputError as error:
-        if not names or layout.columns or Argument("columns", ...) not in error.parts:
+        if not is_ours or Argument("columns", ...) not in error.parts:
             raise
         raise InputError(
             f"The model needs one column of each of the names {_listed(names)}. Give a header that has them "
@@ -80,60 +84,48 @@ def _read_rows(file: Path, layout: Layout, model: Any) -> Contents:
     frame = frame.rename(columns=lambda text: names.get(text, spelled.get(text.casefold(), text)))
     n_missing = int(frame.isna().to_numpy().sum())
     facts = {"n_sequences": len(lengths), "n_steps": len(frame), "n_missing": n_missing}
-    data = read_rows(frame, lengths)._with(ids=ids, weights=weights)
-    return Contents(data, facts | {"columns": list(frame)}, kinds)
+    data = read_rows(frame, lengths)._with(ids=ids, weights=weights, _reading=options.to_remember())
+    data = data if options.found.get("order_column") else data._with(_index=None)
+    return Contents(data, facts | {"columns": list(frame)}, kinds, bin_size)
 
 
-def _read_symbols(file: Path, layout: Layout, model: "SequenceModel | None") -> "Sequences":
+def _read_symbols(file: Path, layout: Layout, options: Any, model: "SequenceModel | None") -> "Sequences":
     """Read the sequences, in the labels of ``model`` if there is one."""
+    from psrf_hmm.readers import files
+
     if not layout.given() and (sequences := read_sample(file)) is not None:
         return sequences if model is None else in_labels_of(model, sequences)
-    if model is not None and isinstance(model, ph.BinnedHMM):
-        return _read_for_bins(file, layout, model)
-    if model is not None and (unnamed := _unnamed_columns(model, layout)):
-        return _read_with_columns(file, layout, model, unnamed)
+    if model is None:
+        return files.read_symbols(file, options, None)
+    if isinstance(model, ph.BinnedHMM):  # The file may hold fractions, which would be refused as labels.
+        pieces = files.named_pieces(file, options, model._alphabet)
+        return files.join([(in_labels_of(model, each).recode(model.alphabet_), on) for each, on in pieces])
     try:
-        return ph.read_sequences(file, **layout.given(), alphabet=None if model is None else model.alphabet_)
+        return _read_with_columns(file, options, model)
     except UnknownSymbolError as error:
         raise InputError(*error.parts, " If it stands for a gap, name it in --missing.") from None
 
 
-def _read_for_bins(file: Path, layout: Layout, model: "SequenceModel") -> "Sequences":
-    """Read a file for a binned model. It may hold fractions, which ``read_sequences`` would refuse."""
-    from psrf_hmm.readers import files
-    from psrf_hmm.readers.options import Options
-
-    with files.naming(file):
-        pieces = files._pieces(file, Options(**layout.for_readers()), model._alphabet, files.PIECE_SYMBOLS)
-        return files.join(
-            [(in_labels_of(model, piece).recode(model.alphabet_), more) for piece, more in pieces]
-        )
-
-
-def _unnamed_columns(model: "SequenceModel", layout: Layout) -> list[str]:
-    """Return the columns that the model needs and the flags leave out, if it is for us to name them."""
-    from psrf_hmm.state.rows import UNLISTED
-
-    needed = [name for name in model._input_names() if name != UNLISTED]
-    typed = layout.attribute_columns or ()
-    named = {name.strip() for text in typed for name in ([text] if text in needed else text.split(","))}
-    if layout.input_columns or not named <= {*needed, ""}:  # A range or a place may stand for any of them.
-        return []
-    return [name for name in needed if name not in named]
-
-
-def _read_with_columns(file: Path, layout: Layout, model: "SequenceModel", names: list[str]) -> "Sequences":
-    """Read the columns that a model names. It does not say when they are known, so the file must show it.
+def _read_with_columns(file: Path, options: Any, model: "SequenceModel") -> "Sequences":
+    """Read a file with the columns that a model names. Those with no known role must show it in the file.
 
     A table with a sequence a row has only attributes, and a column that changes in a sequence is an input.
     """
     import numpy as np
 
-    has_events = not (layout.columns or layout.separator) and layout.format in (None, "auto", "long", "xes")
-    flag, given = "input_columns" if has_events else "attribute_columns", layout.given()
-    given[flag] = [*given.get(flag, ()), *names]
+    from psrf_hmm.readers.files import read_symbols
+    from psrf_hmm.readers.names import names_in, spelled
+
+    needed, typed = list(filter(None, model._input_names())), options.attribute_columns or ()
+    known = names_in([typed, options.memory.get("input_columns"), options.memory.get("attribute_columns")])
+    names = [name for name in needed if spelled(name) not in known]
+    if not names or options.input_columns or any(":" in text or text.isdecimal() for text in typed):
+        return read_symbols(file, options, model.alphabet_)
+    has_events = not (options.columns or options.separator) and options.format in ("auto", "long", "xes")
+    flag = "input_columns" if has_events else "attribute_columns"
     try:
-        sequences = ph.read_sequences(file, **given, alphabet=model.alphabet_)
+        options = replace(options, **{flag: [*(getattr(options, flag) or ()), *names]})
+        sequences = read_symbols(file, options, model.alphabet_)
     except InputError as error:
         if Argument(flag, ...) not in error.parts:
             raise

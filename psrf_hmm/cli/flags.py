@@ -101,9 +101,7 @@ class Layout(Group):
     separator: Annotated[str | None, Option(metavar="TEXT", help="Stands between steps, as in a>b.")] = None
     id_column: Annotated[str | None, Option(metavar="NAME", help="Says which sequence a row is of.")] = None
     symbol_column: Annotated[str | None, Option(metavar="NAME", help="Holds the symbols.")] = None
-    order_column: Annotated[str | None, Option(metavar="NAME", help="Holds times or numbers to sort by.")] = (
-        None
-    )
+    order_column: Annotated[str | None, Option(metavar="NAMES", help="The time, or DATE,TIME.")] = None
     action_column: Annotated[
         str | None, Option(metavar="NAME", help="Holds the action taken before each symbol.")
     ] = None
@@ -116,6 +114,7 @@ class Layout(Group):
     attribute_columns: Annotated[
         list[str] | None, Option(metavar="NAMES", help="Known before a sequence starts.")
     ] = None
+    category_columns: Annotated[list[str] | None, Option(metavar="NAMES", help="Hold labels.")] = None
     columns: Annotated[
         str | None, Option(metavar="NAMES", help="A row's steps or channels: FIRST:LAST or A,B,C.")
     ] = None
@@ -123,15 +122,18 @@ class Layout(Group):
         bool | None, Option("--header/--no-header", help="Whether a row names the columns.")
     ] = None
     date_format: Annotated[str | None, Option(metavar="TEXT", help="Of the times, as %d/%m/%Y.")] = None
+    decimal: Annotated[str | None, Option(metavar="MARK", help="The decimal mark: . or ,")] = None
     missing: Annotated[list[str] | None, Option(metavar="LABEL", help="Means that nothing was seen.")] = None
 
     def given(self) -> dict[str, Any]:
         """Return the flags that were typed, as arguments."""
         return {name: value for name, value in vars(self).items() if value is not None}
 
-    def for_readers(self) -> dict[str, Any]:
-        """Return the flags that were typed, as the fields of the readers' ``Options``."""
-        return self.given() | {"missing": frozenset(self.missing or ())}
+    def options(self, model: Any = None, **more: Any) -> Any:
+        """Return the readers' options: the flags that were typed, and what ``model`` remembers."""
+        from psrf_hmm.readers.options import Options
+
+        return Options(**self.given(), **more, memory=dict(getattr(model, "_reading", None) or {}))
 
     @property
     def keeps_columns(self) -> bool:

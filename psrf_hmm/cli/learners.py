@@ -141,7 +141,7 @@ def emissions_of(text: str | None, suited: dict[str, str] | None, truth: Any = N
     """
     if suited is None:
         return {}
-    from psrf_hmm.readers.tables.grid import place_of
+    from psrf_hmm.readers.names import place_of
 
     names, kinds, named = list(suited), dict(suited), {}
     numbers = [name for name in names if kinds[name] == "gaussian"]
@@ -150,21 +150,31 @@ def emissions_of(text: str | None, suited: dict[str, str] | None, truth: Any = N
     for channel in getattr(truth, "channels", ()) if is_as_wide else ():
         for place in channel.columns:
             kinds[(truth.columns or names)[place]] = channel.kind.removesuffix("_mixture")
-    for part in [] if text is None else text.split(","):
-        column, _, typed = map(str.strip, part.rpartition("="))
-        if (kind := typed.lower()) not in _EMISSIONS:
-            raise typer.BadParameter(
-                f"{typed!r} is not one of {', '.join(_EMISSIONS)}. Give one of those, or COLUMN=KIND,...",
-                param_hint="--emissions",
-            )
+    for column, kind in _typed_emissions(text).items():
         if column:
             named[names[place_of(column, names, "emissions")]] = kind
         else:
             kinds |= dict.fromkeys(numbers, kind)
-    for name, kind in named.items():
-        if suited[name] == "categorical" != kind:
-            raise InputError(f"The column {name!r} holds text, so it cannot be {kind}. Make it categorical.")
     return kinds | named
+
+
+def asked_kinds(text: str | None) -> dict[str, str]:
+    """Return what --emissions asks the columns to hold, for ``read_channels``."""
+    kinds = {
+        name: "any" if kind == "categorical" else "number" for name, kind in _typed_emissions(text).items()
+    }
+    return {name: kind for name, kind in kinds.items() if name or kind == "number"}
+
+
+def _typed_emissions(text: str | None) -> dict[str, str]:
+    parts = [part.rpartition("=") for part in text.split(",")] if text is not None else []
+    kinds = {column.strip(): kind.strip().lower() for column, _, kind in parts}
+    for typed in set(kinds.values()).difference(_EMISSIONS):
+        raise typer.BadParameter(
+            f"{typed!r} is not one of {', '.join(_EMISSIONS)}. Give one of those, or COLUMN=KIND,...",
+            param_hint="--emissions",
+        )
+    return kinds
 
 
 def build(

@@ -85,7 +85,14 @@ def _binned(model: Any, path: Path, conversion: dict[str, Any], kind: str) -> An
     """Return a model of ours, in bins if it is a ``VectorHMM`` and those are given. Nothing else applies."""
     if "bins" in conversion and isinstance(model, ph.VectorHMM):
         _refuse(conversion.keys() - {"bins", "alphabet"}, path, kind)
-        return model.binned(**conversion)
+        from psrf_hmm.storage.records import remembering
+
+        reading = dict(getattr(model, "_reading", {}))  # Its one channel becomes the column of symbols.
+        channel, *others = reading.pop("columns", [None])
+        is_read = channel is not None and not others
+        return remembering(
+            model.binned(**conversion), reading | {"symbol_column": channel} if is_read else {}
+        )
     _refuse(conversion, path, kind)
     return model
 

@@ -72,11 +72,8 @@ def read_sample(file: Path) -> "Sequences | None":
         start = stream.read(100)
     is_json = "".join(start.split()).startswith(_JSON_START)
     headings = tuple(re.findall(r"\w+", start.partition("\n")[0].lower()))
-    if not is_json and headings not in (_HEADINGS, _WITH_ACTIONS):
-        return None
-    if not is_json and not set(start.partition("\n")[0]) & set(
-        ",;\t"
-    ):  # Without separators, it is a sequence.
+    is_csv = headings in (_HEADINGS, _WITH_ACTIONS) and set(start.partition("\n")[0]) & set(",;\t")
+    if not (is_json or is_csv):  # Without separators, the headings would be a sequence.
         return None
     check_memory(_MEMORY_PER_BYTE * file.stat().st_size, f"Reading {file}", "Split the file into parts.")
     try:

@@ -12,12 +12,12 @@ from psrf_hmm.learning.sources.base import InMemory, InPieces, Source
 from psrf_hmm.learning.spectral.fit import fit
 from psrf_hmm.learning.spectral.methods.whitened_solver import check_rank
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.readers.options import Options
 from psrf_hmm.readers.spool import Spool, spooled
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.joining import join
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.repeats import gathered
+from psrf_hmm.storage.records import remembering
 
 _MOST_AT_HAND = 2**22  # positions
 BUDGET = 0.45e9  # bytes. The rest of a gigabyte is for the libraries, a piece of the file and the search.
@@ -36,7 +36,7 @@ def fit_streaming(
     def check(spool: Spool) -> None:
         check_rank(len(spool.labels), rank or 1, spool.n_positions)
 
-    with spooled(file, Options(**layout.for_readers()), folder, check) as spool:
+    with spooled(file, options := layout.options(), folder, check) as spool:
         facts = describe_symbols(
             file, layout, spool.n_sequences, spool.n_symbols, spool.longest, spool.alphabet
         )
@@ -52,4 +52,4 @@ def fit_streaming(
             data.everything = join(list(spool.read())).recode(alphabet).with_terminates(ends)
         with one_blas_thread():
             attributes, _ = fit(learner._method(alphabet, ends), data, BUDGET)
-    return attributes["model_"], facts
+    return remembering(attributes["model_"], options.to_remember()), facts

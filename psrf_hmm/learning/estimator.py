@@ -26,6 +26,7 @@ from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.joining import united
 from psrf_hmm.sequences.ragged import Ragged, Sequences, checked_terminates, is_bag
 from psrf_hmm.sequences.repeats import Census
+from psrf_hmm.storage.records import remembering
 
 if TYPE_CHECKING:
     from psrf_hmm.models.summary.layout import Summary
@@ -170,7 +171,9 @@ class BaseLearner(BaseEstimator):
         """Do as ``fit``. The data carries any known ``states``, as its ``_known_states``."""
         if not (self._takes_bags and is_bag(X)):
             sequences, weights, _, census = self._read_for_fit(X, lengths, sample_weight, states)
-            return set_fitted(self, self._fit_source(InMemory.tallied(sequences, weights)), census)
+            set_fitted(self, self._fit_source(InMemory.tallied(sequences, weights)), census)
+            remembering(self._fitted_model(), X._reading if isinstance(X, Ragged) else None)
+            return self
         if lengths is not None:
             raise InputError("A bag takes no lengths. Make each item one sequence.")
         parts = partitions_of(X, sample_weight=sample_weight, states=states)

@@ -3,17 +3,12 @@
 import re
 from collections import Counter
 
-from psrf_hmm.errors import Advice, Argument, InputError, warn
-from psrf_hmm.readers.ambiguity import (
-    check_line_ends,
-    has_numbered_header,
-    refuse_marks,
-    warn_if_separated,
-    warn_if_table,
-)
-from psrf_hmm.readers.options import FORMAT, TOKENS_OR_CHARACTERS
-from psrf_hmm.readers.tables.grid import FIRST_ROWS, STRAND, separator_of
-from psrf_hmm.readers.text import steps_of
+from psrf_hmm.errors import Advice, InputError
+from psrf_hmm.readers.ambiguity import is_numbered_as, warn_if_separated, warn_if_table
+from psrf_hmm.readers.marks import mark_names
+from psrf_hmm.readers.names import series_in
+from psrf_hmm.readers.options import caution, refusal, worded
+from psrf_hmm.readers.tables.grid import FIRST_ROWS, STRAND, separator_of, trimmed
 from psrf_hmm.sequences.alphabet import OTHER, Alphabet
 from psrf_hmm.sequences.ambiguity import is_log_header, warn_if_lines_are_words
 
@@ -21,7 +16,6 @@ HEAD = 2**20  # How many characters at the start of a file decide its format.
 _TITLE_LINES = 5
 _SAMPLED_LINES = 2000
 _FORMAT_OF_SUFFIX = {
-    **dict.fromkeys(("csv", "tsv"), "table"),
     **dict.fromkeys(("fa", "fasta", "fas", "fna", "faa", "ffn", "afa", "mfa", "a2m", "a3m"), "fasta"),
     **dict.fromkeys(("fq", "fastq"), "fastq"),
 }
@@ -33,31 +27,52 @@ _XES = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:<[?!].*?)?<(?:\w+:)?log(?:\s+[\w.:]+
 def detect_format(head: str, name: str, alphabet: Alphabet | None, separator: str | None) -> str:
     """Return "table", "tokens", "characters", "fasta", "fastq" or "spice", and refuse an ambiguous file."""
     lines = list(filter(None, map(str.strip, head.split("\n"))))
-    suffix = name.lower().removesuffix(".gz").rpartition(".")[2]
+    is_csv = name.lower().removesuffix(".gz").endswith((".csv", ".tsv"))
     if not lines:
         return "tokens"
     if separator is not None:
-        return _separated_format(lines[:_SAMPLED_LINES], separator, suffix in ("csv", "tsv"))
-    refuse_marks(lines[:FIRST_ROWS])
-    if suffix in _FORMAT_OF_SUFFIX:
-        return _FORMAT_OF_SUFFIX[suffix]
-    if _FASTQ.match(head):
-        return "fastq"
-    if _is_fasta(lines):
-        return "fasta"
+        return _separated_format(lines[:_SAMPLED_LINES], separator, is_csv)
+    _refuse_marks(lines[:FIRST_ROWS])
+    if format := "table" if is_csv else evident_format(head, name):
+        return format
     if lines[0].startswith(("[[", '["', "{", "<?xml", "CLUSTAL ", "# STOCKHOLM", "#NEXUS")):
         raise InputError(
             "This looks like JSON, XML or an alignment that is not FASTA. ",
             Advice("Load it and use as_sequences", "Write a sequence a line"),
-            ", or give ",
-            FORMAT,
-            ".",
+            *worded(", or give `format=`."),
         )
     if _is_spice(lines, is_whole=len(head) < HEAD):
         return "spice"
-    if _is_table(lines[:FIRST_ROWS], alphabet) or has_numbered_header(lines[:FIRST_ROWS]):
+    if _is_table(lines[:FIRST_ROWS], alphabet) or _has_numbered_header(lines[:FIRST_ROWS]):
         return "table"
     return _line_format(lines, alphabet)
+
+
+def evident_format(head: str, name: str) -> str | None:
+    """Return "fasta" or "fastq" if a file's name or its first lines say so."""
+    lines = list(filter(None, map(str.strip, head.split("\n", _SAMPLED_LINES))))
+    found = "fastq" if _FASTQ.match(head) else "fasta" if _is_fasta(lines[:_SAMPLED_LINES]) else None
+    return _FORMAT_OF_SUFFIX.get(name.lower().removesuffix(".gz").rpartition(".")[2], found)
+
+
+def _refuse_marks(lines: list[str]) -> None:
+    marks = mark_names("\n".join(lines))
+    if marks and all(line.count("\t") + 1 == len(marks) for line in lines[2:-1]):
+        in_python = "give pandas.read_csv(path, sep='\\t', skiprows=1, na_values=2) to VectorBaumWelch"
+        raise InputError(
+            f"This looks like ChromHMM's marks: a step a row, and {len(marks)} channels. To model them all, ",
+            Advice(f"{in_python}(emissions='bernoulli')", "fit or compare with --emissions bernoulli"),
+            *worded(f". Or choose a mark with `symbol_column={marks[0]!r}`, or give `format='tokens'`."),
+        )
+
+
+def _has_numbered_header(lines: list[str]) -> bool:
+    """Say whether the first line has names such as t1, t2 and t3 between tabs, and no later line does."""
+    names = lines[0].split("\t")
+    series = [names[place] for place in series_in(names)]
+    if 2 * len(set(series)) <= len(names) or len(lines) < 2 or not any(map(str.isalpha, series[0])):
+        return False
+    return not is_numbered_as(series[0], set(" ".join(lines[1:]).split()))
 
 
 def is_xes(head: bytes, name: str) -> bool:
@@ -105,12 +120,9 @@ def _is_table(lines: list[str], alphabet: Alphabet | None) -> bool:
     counts = Counter(line.count(separator) for line in split)
     has_words = any(len(cell.split()) > 1 for line in split for cell in line.split(separator))
     if has_words and max(counts.values()) < 0.8 * len(lines):
-        raise InputError(
-            f"Symbols could be parted by {separator!r} or by spaces. Say which with ",
-            Argument("format", "wide"),
-            ", ",
-            *TOKENS_OR_CHARACTERS,
-            ".",
+        raise refusal(
+            f"Symbols could be parted by {separator!r} or by spaces. Say which with `format='wide'`, "
+            "`format='tokens'` or `format='characters'`."
         )
     return True
 
@@ -118,13 +130,12 @@ def _is_table(lines: list[str], alphabet: Alphabet | None) -> bool:
 def _separated_format(lines: list[str], separator: str, is_csv: bool) -> str:
     """Say whether the sequences are whole lines, or cells among others."""
     if not any(separator in line for line in lines):
-        warn(Argument("separator", separator), " is not in the first lines, so each is one symbol. Check it.")
+        caution(f"`separator={separator!r}` is not in the first lines, so each is one symbol. Check it.")
     rest = [line.replace(separator, "") for line in lines]
     if any(all(mark in line for line in rest) for mark in ",;\t|") or any(line[0] == '"' for line in lines):
         return "table"
-    rows = [steps for line in lines if (steps := steps_of(line, separator))]
-    if not check_line_ends(rows, None, is_spaced=False):
-        warn_if_table(rows, may_have_header=is_csv)
+    rows = [steps for line in lines if (steps := trimmed(line.split(separator)))]
+    warn_if_table(rows, None, is_spaced=False, is_csv=is_csv)
     return "tokens"
 
 
@@ -134,16 +145,13 @@ def _line_format(lines: list[str], alphabet: Alphabet | None) -> str:
     spaced = [line for line in lines if len(line.split(maxsplit=1)) > 1]
     if spaced:
         if len(lines) > _TITLE_LINES * len(spaced) and _are_strings(set(lines) - set(spaced), spaced):
-            raise InputError(
+            raise refusal(
                 f"Few lines have spaces, and {spaced[0][:40]!r} does. Remove it if it is a title, or say "
-                "what a symbol is with ",
-                *TOKENS_OR_CHARACTERS,
-                ".",
+                "what a symbol is with `format='tokens'` or `format='characters'`."
             )
         rows = [line.split() for line in lines[:_SAMPLED_LINES]]
-        is_table = check_line_ends(rows, alphabet, is_spaced=True)
-        if not warn_if_separated(lines[:_SAMPLED_LINES], "tokens", alphabet) and not is_table:
-            warn_if_table(rows, may_have_header=False)
+        if not warn_if_separated(lines[:_SAMPLED_LINES], "tokens", alphabet):
+            warn_if_table(rows, alphabet, is_spaced=True, is_csv=False)
         return "tokens"
     if alphabet is not None:
         is_long = any(len(str(label)) > 1 for label in alphabet if label is not OTHER)
@@ -155,14 +163,9 @@ def _line_format(lines: list[str], alphabet: Alphabet | None) -> str:
     if len(lines) > 1 and (
         width == 1 or is_fractions or (is_numbers and min(map(len, lines)) == 1 and len(lines) > 9)
     ):
-        raise InputError(
-            "Each line seems to hold one symbol. For one sequence, give ",
-            Argument("format", "long"),
-            " and ",
-            Argument("header", False),
-            ". For a sequence a line, give ",
-            *TOKENS_OR_CHARACTERS,
-            ".",
+        raise refusal(
+            "Each line seems to hold one symbol. For one sequence, give `format='long'` and `header=False`. "
+            "For a sequence a line, give `format='tokens'` or `format='characters'`."
         )
     if not warn_if_separated(lines[:_SAMPLED_LINES], "characters", None):
         warn_if_lines_are_words(lines)

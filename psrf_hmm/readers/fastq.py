@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from psrf_hmm.errors import InputError
-from psrf_hmm.readers.options import FORMAT
+from psrf_hmm.readers.options import refusal
 
 
 def as_fasta(blocks: Iterable[str]) -> Iterator[str]:
@@ -46,9 +46,7 @@ def _next_field(field: str, first: str, owed: int, line: int) -> str:
 
 
 def _broken(where: str) -> InputError:
-    return InputError(
-        f"The FASTQ file is broken {where}. A record is a line '@name', the bases, a line '+', and a quality "
-        "for each base. Correct the file, or give another ",
-        FORMAT,
-        ".",
+    return refusal(
+        f"The FASTQ file is broken {where}. A record is a line '@name', the bases, a line '+', and a "
+        "quality for each base. Correct the file, or give another `format=`."
     )

@@ -6,21 +6,23 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from io import BufferedIOBase, BufferedReader, TextIOBase, TextIOWrapper
+from io import BufferedReader, TextIOBase, TextIOWrapper
 from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.limits import check_memory
 from psrf_hmm.readers import fastq, text
 from psrf_hmm.readers.ambiguity import warn_if_cells_are_separated
-from psrf_hmm.readers.detection import HEAD, detect_format, is_xes
+from psrf_hmm.readers.detection import HEAD, detect_format, evident_format, is_xes
 from psrf_hmm.readers.labels import Translator, alphabet_of, with_gaps
 from psrf_hmm.readers.marks import mark_names
 from psrf_hmm.readers.npy import read_npy
-from psrf_hmm.readers.options import FORMAT, Options
+from psrf_hmm.readers.options import EVIDENT, Options
+from psrf_hmm.readers.tables.grid import FIRST_ROWS
 from psrf_hmm.readers.text import Piece
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.joining import join
@@ -29,7 +31,7 @@ from psrf_hmm.sequences.ragged import Sequences
 PIECE_SYMBOLS = 2**20
 _BYTES_PER_POSITION = 16
 _BYTES_PER_TABLE_CHARACTER = 40
-_BYTES_PER_LABEL = 300
+BYTES_PER_LABEL = 300
 _BYTES_PER_ID = 80
 
 
@@ -45,13 +47,15 @@ def read_sequences(
     weight_column: Any = None,
     input_columns: Any = None,
     attribute_columns: Any = None,
+    category_columns: Any = None,
     columns: Any = None,
     header: bool | None = None,
     date_format: str | None = None,
+    decimal: str | None = None,
     missing: Any = (),
     alphabet: Iterable[Any] | None = None,
 ) -> Sequences:
-    """Read sequences from a file, which may be gzipped, or from a DataFrame.
+    """Read sequences from a file, which may be gzipped, .xlsx or Parquet, or from a DataFrame.
 
     Labels are integers if all of them spell integers, and otherwise strings, whatever the format.
 
@@ -65,8 +69,9 @@ def read_sequences(
     separator : str, optional
         What stands between the steps of a line, or of a cell of ``symbol_column``, such as ``">"``.
     id_column, symbol_column, order_column : str or int, optional
-        A long table's columns, by name or by place from 0. Given ``symbol_column`` alone, the table is one
-        sequence in the order of its rows. With tokens or characters, each of its cells is a sequence.
+        A long table's columns, by name or by place from 0. An id and a time are found if they are not named,
+        and ``""`` says that there is none. A date and a time in two columns are ``["date", "time"]``. With
+        tokens or characters, each cell of ``symbol_column`` is a sequence.
     action_column : str or int, optional
         A long table's column of actions. The action in a row was taken before that row's symbol was seen.
     weight_column : str or int, optional
@@ -76,6 +81,8 @@ def read_sequences(
         after its own, until a later cell replaces it. ``order_column`` may be among them.
     attribute_columns : list, slice or str, optional
         Columns that have one value for each sequence, which is known before its first event.
+    category_columns : list, slice or str, optional
+        Inputs and attributes whose cells are labels, even if they look like numbers or times.
     columns : list, slice or str, optional
         A wide table's steps: a list, or ``"first:last"`` with both ends included. With "spells", whose
         rows say how long a symbol lasts, the columns of the begin and the end.
@@ -83,6 +90,8 @@ def read_sequences(
         Whether a row of the file names the columns. It is needed only where the file does not show it.
     date_format : str, optional
         How times are written, as for ``strptime``, such as ``"%d/%m/%Y"``.
+    decimal : {".", ","}, optional
+        The decimal mark. It is needed only where ``1,250`` could mean two things.
     missing : label or list of labels, optional
         Labels that mean "not observed", as blank cells do. At the end of a wide row they are padding.
     alphabet : iterable of hashable, optional
@@ -103,50 +112,28 @@ def read_sequences(
     >>> visits.ids, visits.inputs[0]["at"].tolist()
     (('x', 'y'), [nan, 10.0, 9.0])
     """
-    options = Options(
-        format,
-        id_column,
-        symbol_column,
-        order_column,
-        columns,
-        header,
-        date_format,
-        _spellings(missing),
-        separator=separator,
-        weight_column=weight_column,
-        input_columns=input_columns,
-        attribute_columns=attribute_columns,
-        action_column=action_column,
-    )
+    given = {name: value for name, value in locals().items() if name not in ("path", "alphabet")}
+    codes = missing if isinstance(missing, Iterable) and not isinstance(missing, str) else [missing]
+    given["missing"] = tuple(str(code) for code in codes if code is not None)
+    return read_symbols(path, Options(**given), alphabet)
+
+
+def read_symbols(path: Any, options: Options, alphabet: Iterable[Any] | None) -> Sequences:
+    """Do as ``read_sequences``. Sequences from a file say how it was read, for a model to remember."""
     known = None if alphabet is None else Alphabet(alphabet)
-    translate = None if known is None else Translator(known)
-    pieces, n_positions = [], 0
-    with naming(path):
-        for piece, continues in _pieces(path, options, known, PIECE_SYMBOLS):
-            pieces.append((translate(piece) if translate else piece, continues))
-            n_positions += piece.n_positions + len(piece.alphabet) * _BYTES_PER_LABEL // _BYTES_PER_POSITION
-            n_positions += (
-                sum(_BYTES_PER_ID + len(str(name)) for name in piece.ids or ()) // _BYTES_PER_POSITION
-            )
-            check_memory(_BYTES_PER_POSITION * n_positions, "Reading this far", "Split the file into parts.")
-        if translate is None:
-            translate = Translator(_alphabet(pieces))
-            for at, (piece, continues) in enumerate(pieces):
-                pieces[at] = translate(piece), continues
-    return join(pieces)
-
-
-def _spellings(missing: Any) -> frozenset[str]:
-    is_many = isinstance(missing, Iterable) and not isinstance(missing, str)
-    return frozenset(str(label) for label in (missing if is_many else [missing]) if label is not None)
-
-
-def _alphabet(pieces: Iterable[Piece]) -> Alphabet:
-    labels: dict[Any, None] = {}
-    for piece, _ in pieces:
+    pieces, labels, needed = [], dict[Any, None](), 0
+    for piece, continues in named_pieces(path, options, known):
+        pieces.append((piece, continues))
         labels.update(dict.fromkeys(piece.alphabet))
-        check_memory(_BYTES_PER_LABEL * len(labels), "The distinct labels", "Check ", FORMAT, ".")
-    return alphabet_of(list(labels))
+        needed += _BYTES_PER_POSITION * piece.n_positions + BYTES_PER_LABEL * len(piece.alphabet)
+        needed += sum(_BYTES_PER_ID + len(str(name)) for name in piece.ids or ())
+        check_memory(needed, "Reading this far", "Split the file into parts.")
+    with naming(path):
+        translate = Translator(alphabet_of(list(labels)) if known is None else known)
+        translate = Translator(translate.widened(labels)) if options.keeps_unknown else translate
+        for at, (piece, continues) in enumerate(pieces):
+            pieces[at] = translate(piece), continues
+    return join(pieces)._with(_reading=options.to_remember() if isinstance(path, str | PathLike) else {})
 
 
 @contextmanager
@@ -160,7 +147,7 @@ def naming(path: Any) -> Iterator[None]:
     except InputError as error:
         raise type(error)(f"{path}: ", *error.parts) from None
     except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as text or CSV in the encoding UTF-8.") from None
+        raise InputError(f"{path} is not UTF-8 text. Save it as .xlsx, or as text or CSV in UTF-8.") from None
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise InputError(f"{path} is a gzip file that is damaged or cut short. Copy it again.") from None
     except OSError as error:
@@ -183,24 +170,25 @@ def holds_marks(path: Path) -> bool:
     return False
 
 
-def _pieces(path: Any, options: Options, alphabet: Alphabet | None, n_symbols: int) -> Iterator[Piece]:
+def named_pieces(
+    path: Any, options: Options, alphabet: Alphabet | None, n_symbols: int | None = None
+) -> Iterator[Piece]:
     """Yield pieces with their labels as they are written, each in an alphabet of its own."""
     is_empty = True
-    for piece, continues in _source_pieces(path, options, alphabet, n_symbols):
-        if len(piece):
-            if options.symbol_column is not None and options.separator is None:
-                warn_if_cells_are_separated(piece, options)
-            is_empty = False
-            yield piece, continues
-    if is_empty:
-        raise InputError("The data is empty. Give at least one sequence.")
+    with naming(path):
+        for piece, continues in _source_pieces(path, options, alphabet, n_symbols or PIECE_SYMBOLS):
+            if len(piece):
+                if options.symbol_column is not None and options.separator is None:
+                    warn_if_cells_are_separated(piece, options)
+                is_empty = False
+                yield piece, continues
+        if is_empty:
+            raise InputError("The data is empty. Give at least one sequence.")
 
 
 def _source_pieces(path: Any, options: Options, alphabet: Alphabet | None, n_symbols: int) -> Iterator[Piece]:
     if hasattr(path, "iloc") and hasattr(path, "columns"):
-        from psrf_hmm.readers.tables.frames import read_frame  # pandas is slow to import.
-
-        yield read_frame(path, options.for_cells()), False
+        yield _table_piece(path, options)
         return
     if not isinstance(path, str | PathLike):
         raise InputTypeError(
@@ -212,60 +200,82 @@ def _source_pieces(path: Any, options: Options, alphabet: Alphabet | None, n_sym
         if is_npy or (options.format == "auto" and is_xes(stream.peek(HEAD), Path(path).name)):
             options = replace(options, format="npy" if is_npy else "xes")  # This refuses options of no use.
         if options.format == "npy":
-            yield from read_npy(stream, n_symbols, options.missing, alphabet)
+            yield from read_npy(stream, n_symbols, options.recalled(None).missing, alphabet)
         elif options.format == "xes":
             from psrf_hmm.readers.xes import read_xes
 
             yield read_xes(stream, options), False
+        elif is_binary_table(stream):
+            yield _table_piece(stream.read(), options)
         else:
-            yield from _text_pieces(stream, Path(path).name, options, alphabet, n_symbols)
+            with TextIOWrapper(stream, encoding="utf-8-sig") as file:
+                yield from _text_pieces(file, Path(path).name, options, alphabet, n_symbols)
+
+
+def _table_piece(source: Any, options: Options) -> Piece:
+    from psrf_hmm.readers.tables.frames import read_table, table_of  # pandas is slow to import.
+
+    return read_table(table_of(source, options)), False
 
 
 def _text_pieces(
-    stream: BufferedIOBase, name: str, options: Options, alphabet: Alphabet | None, n_symbols: int
+    file: TextIOBase, name: str, options: Options, alphabet: Alphabet | None, n_symbols: int
 ) -> Iterator[Piece]:
-    with TextIOWrapper(stream, encoding="utf-8-sig") as file:  # type: ignore[type-var]
-        head = _read(file, HEAD)
-        starts = range(0, len(head), n_symbols)
-        blocks: Iterable[str] = chain(
-            (head[at : at + n_symbols] for at in starts), iter(partial(_read, file, n_symbols), "")
+    head, blocks = text_blocks(file, n_symbols)
+    if options.memory:
+        is_other = options.memory.get("separator", "") not in head or evident_format(head, name)
+        options = options.recalled(None if is_other or options.format in EVIDENT else top_cells(head))
+    format, missing = options.format, options.missing
+    if options.for_tables or format in ("long", "wide", "spells"):
+        format = "table"
+    elif format == "auto":
+        format = detect_format(head, name, alphabet, options.separator)
+        if format == "characters" and " " not in (alphabet or ()):
+            blocks = text.without_spaces(blocks)
+    if format == "table":
+        yield _table_piece(whole(blocks), options)
+        return
+    options.found["format"] = format if format in EVIDENT else options.format
+    if format in ("fasta", "fastq"):
+        cased = (
+            alphabet if any(isinstance(label, str) and label.islower() for label in alphabet or ()) else None
         )
-        format = (
-            "table" if options.for_tables or options.format in ("long", "wide", "spells") else options.format
-        )
-        if format == "auto":
-            format = detect_format(head, name, alphabet, options.separator)
-            if format == "characters" and " " not in (alphabet or ()):
-                blocks = text.without_spaces(blocks)
-        if format == "table":
-            from psrf_hmm.readers.tables.frames import read_table
+        missing = {*missing, *(other for other in map(str.swapcase, missing) if other not in (cased or ()))}
+        pieces = text.read_fasta(fastq.as_fasta(blocks) if format == "fastq" else blocks, bool(cased))
+    elif options.separator is not None:
+        pieces = text.read_separated(blocks, options.separator)
+    else:
+        readers = {"tokens": text.read_tokens, "characters": text.read_characters, "spice": text.read_spice}
+        pieces = readers[format](blocks)
+    for piece, continues in pieces:
+        yield with_gaps(piece, missing), continues
 
-            yield read_table(_whole(blocks), options.for_cells()), False
-            return
-        if format in ("fasta", "fastq"):
-            keep_case = any(isinstance(label, str) and label.islower() for label in alphabet or ())
-            pieces = text.read_fasta(fastq.as_fasta(blocks) if format == "fastq" else blocks, keep_case)
-        elif options.separator is not None:
-            pieces = text.read_separated(blocks, options.separator)
-        else:
-            readers = {
-                "tokens": text.read_tokens,
-                "characters": text.read_characters,
-                "spice": text.read_spice,
-            }
-            pieces = readers[format](blocks)
-        for piece, continues in pieces:
-            yield with_gaps(piece, options.missing), continues
+
+def is_binary_table(stream: gzip.GzipFile | BufferedReader) -> bool:
+    """Say whether a file starts as .xlsx or Parquet does."""
+    return stream.peek(5).startswith((b"PK\x03\x04", b"PAR1\x15"))
+
+
+def top_cells(head: str) -> list[str]:
+    """Return whatever may be the name of a column in the first lines of a text, whatever separates them."""
+    lines = normalize("NFC", head).split("\n", FIRST_ROWS)[:FIRST_ROWS]
+    return [cell.strip('" ') for line in lines for mark in '\t;,| "' for cell in line.split(mark)]
+
+
+def text_blocks(file: TextIOBase, size: int) -> tuple[str, Iterable[str]]:
+    """Return the start of a text, which decides its format, and the whole of it in blocks."""
+    head, rest = _read(file, HEAD), iter(partial(_read, file, size), "")
+    return head, chain((head[at : at + size] for at in range(0, len(head), size)), rest)
 
 
 def _read(file: TextIOBase, size: int) -> str:
-    block = file.read(size)
-    if text.BREAK in block:
-        raise InputError("This is not UTF-8 text. Save it as text or CSV in the encoding UTF-8.")
+    if text.BREAK in (block := file.read(size)):
+        raise InputError("This is not UTF-8 text. Save it as .xlsx, or as text or CSV in UTF-8.")
     return block
 
 
-def _whole(blocks: Iterable[str], bytes_per_character: int = _BYTES_PER_TABLE_CHARACTER) -> str:
+def whole(blocks: Iterable[str], bytes_per_character: int = _BYTES_PER_TABLE_CHARACTER) -> str:
+    """Join the blocks of a text, as long as the table that is made of it will fit in memory."""
     held, size = [], 0
     for block in blocks:
         held.append(block)

@@ -1,7 +1,7 @@
 """Giving the labels in a file their types, by one rule for every format."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 from unicodedata import normalize
 
@@ -18,9 +18,13 @@ _SCIENTIFIC = re.compile(r"-?[0-9]\.[0-9]+[eE][-+][0-9]{2}")  # As np.savetxt wr
 _TRUTHS = {"True": True, "TRUE": True, "true": True, "False": False, "FALSE": False, "false": False}
 
 
+class Text(str):
+    """A label that its file declares to be text, whatever it spells."""
+
+
 def value_of(label: Any) -> Any:
     """Return the number or truth value that a text spells, or else the label itself."""
-    if not isinstance(label, str):
+    if not isinstance(label, str) or isinstance(label, Text):
         return label
     if whole := _WHOLE.fullmatch(label):
         return int(whole[1])
@@ -33,7 +37,8 @@ def typed_labels(labels: Sequence[Any]) -> Sequence[Any]:
     """Return numbers or truth values if all the labels spell them, and otherwise the labels."""
     values = list(map(value_of, labels))
     kinds = set(map(type, values))
-    return values if kinds <= {int, float} or kinds == {bool} else labels
+    is_typed = kinds <= {int, float} or kinds == {bool}
+    return values if is_typed else [str(label) if isinstance(label, Text) else label for label in labels]
 
 
 def alphabet_of(labels: Sequence[Any]) -> Alphabet:
@@ -57,24 +62,26 @@ class Translator:
         occurs[sequences.codes] = True
         used = np.flatnonzero(occurs[:-1]).tolist()
         table = np.full(len(occurs), GAP, np.int32)
-        table[used] = [self._code(sequences.alphabet[code]) for code in used]
+        table[used] = [self._alphabet.code(self._label(sequences.alphabet[code])) for code in used]
         return sequences._mapped(table, self._alphabet)
 
-    def _code(self, label: Any) -> int:
-        if label not in self._alphabet:
-            value = value_of(label)
-            label = value if value in self._alphabet else self._spelled.get(str(label), label)
-        return self._alphabet.code(label)
+    def widened(self, labels: Iterable[Any]) -> Alphabet:
+        """Return the alphabet, followed by those of the labels that it lacks."""
+        return Alphabet(dict.fromkeys([*self._alphabet, *map(self._label, labels)]))
+
+    def _label(self, label: Any) -> Any:
+        if label in self._alphabet:
+            return label
+        return value if (value := value_of(label)) in self._alphabet else self._spelled.get(str(label), label)
 
 
-def with_gaps(sequences: Sequences, missing: frozenset[str]) -> Sequences:
-    """Return the sequences with a gap for each label that is spelled as one of ``missing``."""
+def with_gaps(sequences: Sequences, missing: Collection[str]) -> Sequences:
+    """Return the sequences with a gap for each label that is one of ``missing``, as text or as a number."""
     if not missing:
         return sequences
     labels = sequences.alphabet
-    kept = [
-        code for code, label in enumerate(labels) if missing.isdisjoint(map(str, (label, value_of(label))))
-    ]
+    absent = {*missing, *(str(value_of(code)) for code in missing)}
+    kept = [at for at, label in enumerate(labels) if absent.isdisjoint(map(str, (label, value_of(label))))]
     table = np.full(len(labels) + 1, GAP, np.int32)
     table[kept] = range(len(kept))
     return sequences._mapped(table, [labels[code] for code in kept])

@@ -10,8 +10,7 @@ from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import InputError
 
 _VALUES = {"0", "1", "2"}  # 2 means that the mark is missing.
-_NOT_A_STEP = re.compile(r"[^012\s]")
-_HEADER = re.compile(r"\s*[^\t\n]+\t[^\t\n]+\n\s*([^\n]+)\n")
+_HEADER = re.compile(r"\s*[^\t\n]+\t([^\t\n]+)\t*\n\s*([^\n]+)\n")
 
 
 def mark_names(head: str) -> list[str]:
@@ -24,38 +23,21 @@ def mark_names(head: str) -> list[str]:
     return marks if is_binary and _VALUES.isdisjoint([title[0], *marks]) else []
 
 
-def read_marks(text: str, marks: list[str]) -> tuple[Floats, Indices]:
-    """Return the rows, with NaN where a mark is missing, and the length of each of the files joined here."""
-    text, parts, at = text + "\n", [], 0
+def read_marks(text: str, marks: list[str]) -> tuple[Floats, Indices, tuple[str, ...]]:
+    """Return the rows, with NaN where a mark is missing, and each joined file's length and chromosome."""
+    text, parts, names, at = text + "\n", [], [], 0
+    steps = re.compile(rf"(?:\s*+[012](?:[ \t]++[012]){{{len(marks) - 1}}}[ \t]*+\n)*+\s*+")
     while at < len(text):
         header = _HEADER.match(text, at)
-        if header is None or header[1].strip().split("\t") != marks:
-            raise _not_a_step(text, at, marks)
-        other = _NOT_A_STEP.search(text, header.end())
-        at = text.rfind("\n", 0, other.start()) + 1 if other else len(text)
-        parts.append(_steps(text, header.end(), at, marks))
+        if header is None or header[2].strip().split("\t") != marks:
+            row, line = text.count("\n", 0, at) + 1, text[at : text.index("\n", at)]
+            raise InputError(
+                f"Row {row}, {line[:40]!r}, does not hold 0, 1 or 2 for each of the {len(marks)} marks. "
+                "Correct it. Files that are joined must list the same marks in the same order."
+            )
+        at = next(steps.finditer(text, header.end())).end()
+        codes = np.frombuffer(text[header.end() : at].encode(), np.uint8)  # A chromosome has millions.
+        parts.append(codes[(codes >= ord("0")) & (codes <= ord("2"))].reshape(-1, len(marks)) - ord("0"))
+        names.append(header[1].strip())
     values = np.concatenate(parts)
-    return np.where(values == 2, np.nan, values), np.array([len(part) for part in parts])
-
-
-def _steps(text: str, start: int, stop: int, marks: list[str]) -> np.ndarray:
-    """Read rows of single digits as bytes, since a chromosome has millions of them."""
-    codes = np.frombuffer(text[start:stop].encode(), np.uint8)
-    is_digit = (codes >= ord("0")) & (codes <= ord("2"))
-    ends = np.flatnonzero(codes == ord("\n"))
-    starts = np.append(0, ends + 1)[:-1]
-    kept = codes[is_digit | (codes == ord("\n"))]
-    counts = np.diff(np.flatnonzero(kept == ord("\n")), prepend=-1) - 1
-    is_wrong = (counts != len(marks)) & (counts > 0)
-    is_wrong[np.searchsorted(ends, np.flatnonzero(is_digit[1:] & is_digit[:-1]))] = True
-    if is_wrong.any():
-        raise _not_a_step(text, start + int(starts[is_wrong.argmax()]), marks)
-    return codes[is_digit].reshape(-1, len(marks)) - ord("0")
-
-
-def _not_a_step(text: str, at: int, marks: list[str]) -> InputError:
-    row, line = text.count("\n", 0, at) + 1, text[at : text.index("\n", at)]
-    return InputError(
-        f"Row {row}, {line[:40]!r}, does not hold 0, 1 or 2 for each of the {len(marks)} marks. Correct it. "
-        "Files that are joined must list the same marks in the same order."
-    )
+    return np.where(values == 2, np.nan, values), np.array([len(part) for part in parts]), tuple(names)

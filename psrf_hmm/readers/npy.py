@@ -1,7 +1,7 @@
 """Reading NumPy's ``.npy`` files a block at a time. Nothing is ever unpickled."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from io import BufferedIOBase, BytesIO
 from tokenize import TokenError
 from typing import Any
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from psrf_hmm.errors import InputError
 from psrf_hmm.limits import check_memory
 from psrf_hmm.readers.labels import with_gaps
-from psrf_hmm.readers.options import FORMAT
+from psrf_hmm.readers.options import refusal
 from psrf_hmm.readers.text import Piece
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ambiguity import warn_if_one_hot
@@ -24,7 +24,7 @@ _ITEM_BYTES = 16  # A piece holds fewer items if they are strings that are wider
 
 
 def read_npy(
-    stream: BufferedIOBase, n_symbols: int, missing: frozenset[str], alphabet: Alphabet | None
+    stream: BufferedIOBase, n_symbols: int, missing: Collection[str], alphabet: Alphabet | None
 ) -> Iterator[Piece]:
     """Read one sequence from a flat array or a column, and otherwise a padded sequence from each row."""
     shape, by_column, dtype = _header(stream)
@@ -45,7 +45,7 @@ def read_npy(
         keeps_fractions = dtype.kind == "f" and alphabet is not None
         found = Alphabet(np.unique(items[~np.isnan(items)])) if keeps_fractions else None
         codes, labels = encode(items, found)
-        return with_gaps(Sequences(codes, [0, count], labels), missing | {""})
+        return with_gaps(Sequences(codes, [0, count], labels), {*missing, ""})
 
     if is_flat:
         for start in range(0, total, n_symbols):
@@ -82,9 +82,7 @@ def _header(stream: BufferedIOBase) -> tuple[tuple[int, ...], bool, np.dtype[Any
         read = npy_format.read_array_header_1_0 if is_old else npy_format.read_array_header_2_0
         shape, by_column, dtype = read(stream)
     except (ValueError, TokenError):
-        raise InputError(
-            "This is not a whole .npy file. Write it with np.save, or give ", FORMAT, "."
-        ) from None
+        raise refusal("This is not a whole .npy file. Write it with np.save, or give `format=`.") from None
     if dtype.kind not in "biufUS" or not dtype.itemsize:
         raise InputError(
             f"The array has type {dtype}, and only numbers and strings are read: objects would need pickle, "

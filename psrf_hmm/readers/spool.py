@@ -11,7 +11,7 @@ import numpy as np
 from psrf_hmm.limits import check_memory
 from psrf_hmm.readers import files
 from psrf_hmm.readers.labels import Translator, alphabet_of
-from psrf_hmm.readers.options import FORMAT, Options
+from psrf_hmm.readers.options import Options, worded
 from psrf_hmm.readers.text import Piece
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
@@ -36,7 +36,9 @@ class Spool:
 
     def write(self, piece: Sequences, continues: bool) -> None:
         numbers = [self.labels.setdefault(label, len(self.labels) + 1) for label in piece.alphabet]
-        check_memory(files._BYTES_PER_LABEL * len(self.labels), "The distinct labels", "Check ", FORMAT, ".")
+        check_memory(
+            files.BYTES_PER_LABEL * len(self.labels), "The distinct labels", *worded("Check `format=`.")
+        )
         lengths = piece.lengths
         np.save(self._store, np.array([*numbers, 0], np.min_scalar_type(len(self.labels)))[piece.codes])
         np.save(self._store, lengths.astype(np.min_scalar_type(lengths.max())))
@@ -72,14 +74,9 @@ def spooled(
     """
     with SpooledTemporaryFile(_MOST_IN_MEMORY, dir=str(folder)) as store:
         spool = Spool(store)
-        for piece, continues in _named_pieces(path, options, n_symbols or files.PIECE_SYMBOLS):
+        for piece, continues in files.named_pieces(path, options, None, n_symbols):
             spool.write(piece, continues)
             check(spool)
         with files.naming(path):
             spool.finish()
         yield spool
-
-
-def _named_pieces(path: Path, options: Options, n_symbols: int) -> Iterator[Piece]:
-    with files.naming(path):
-        yield from files._pieces(path, options, None, n_symbols)

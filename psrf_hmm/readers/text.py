@@ -7,10 +7,11 @@ from unicodedata import normalize
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Indices
-from psrf_hmm.errors import Argument, InputError, warn
+from psrf_hmm.errors import InputError, warn
 from psrf_hmm.limits import check_memory
 from psrf_hmm.readers.labels import with_gaps
-from psrf_hmm.readers.options import FORMAT, TOKENS_OR_CHARACTERS
+from psrf_hmm.readers.options import refusal
+from psrf_hmm.readers.tables.grid import trimmed
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ambiguity import warn_if_misspelled
 from psrf_hmm.sequences.encoding import Run, encode
@@ -44,20 +45,12 @@ def read_separated(blocks: Iterable[str], separator: str) -> Iterator[Piece]:
 
     def run(text: str) -> list[str]:
         lines = text.split("\n")
-        return [step or _BLANK for line in lines for step in (*steps_of(line, separator), BREAK)][:-1]
+        return [step or _BLANK for line in lines for step in (*trimmed(line.split(separator)), BREAK)][:-1]
 
     for at, (piece, continues) in enumerate(_lines(map(run, _recut(blocks, cut)))):
         if not at:
             warn_if_misspelled(piece)
-        yield with_gaps(piece, frozenset([_BLANK])), continues
-
-
-def steps_of(line: str, separator: str) -> list[str]:
-    """Return the steps of a line or a cell, without the spaces around them and the blank ones at the end."""
-    steps = list(map(str.strip, line.split(separator)))
-    while steps and not steps[-1]:
-        steps.pop()
-    return steps
+        yield with_gaps(piece, [_BLANK]), continues
 
 
 def read_characters(blocks: Iterable[str]) -> Iterator[Piece]:
@@ -78,10 +71,9 @@ def without_spaces(blocks: Iterable[str]) -> Iterator[str]:
         if " " in text or "\t" in text:
             for line in text.split("\n"):
                 if len(line.split(maxsplit=1)) > 1:
-                    raise InputError(
-                        "The first lines have no spaces, and a later one has. Say what a symbol is with ",
-                        *TOKENS_OR_CHARACTERS,
-                        ".",
+                    raise refusal(
+                        "The first lines have no spaces, and a later one has. Say what a symbol is with "
+                        "`format='tokens'` or `format='characters'`."
                     )
         last = text.rpartition("\n")[2]
         before = last.rstrip()[-1:] + " " * last[-1:].isspace()
@@ -101,11 +93,9 @@ def read_fasta(blocks: Iterable[str], keep_case: bool) -> Iterator[Piece]:
             continue
         continues = run[0] != BREAK
         if continues and not ids:
-            raise InputError(
+            raise refusal(
                 f"The text {text.strip().splitlines()[0][:40]!r} comes before the first FASTA record, which "
-                "starts with '>'. Remove it if it is a title, or give another ",
-                FORMAT,
-                ".",
+                "starts with '>'. Remove it if it is a title, or give another `format=`."
             )
         ids = (*ids[-1:] * continues, *("".join(title.split(maxsplit=1)[:1]) for title in titles))
         codes, lengths, labels = _split(run if keep_case else run.upper())
@@ -146,51 +136,41 @@ def read_spice(blocks: Iterable[str]) -> Iterator[Piece]:
         n_read, owed = n_read + len(starts), int(debts[-1])
         symbols = np.delete(numbers, starts)
         if symbols.max(initial=-1) >= len(alphabet):
-            raise InputError(
+            raise refusal(
                 f"The symbol {symbols.max()} is past the alphabet of {len(alphabet)} that the first SPiCe "
-                "line declares. Correct that line, or give ",
-                Argument("format", "tokens"),
-                ".",
+                "line declares. Correct that line, or give `format='tokens'`."
             )
         yield Sequences(symbols, offsets_of(lengths), alphabet), continues
     if owed:
         raise _spice_length_error(n_read)
     if header and n_read != header[0]:
-        raise InputError(
+        raise refusal(
             f"The first SPiCe line declares {header[0]} sequences, and {n_read} follow. If the file is "
-            "whole, correct that line or give ",
-            Argument("format", "tokens"),
-            ".",
+            "whole, correct that line or give `format='tokens'`."
         )
 
 
 def _spice_numbers(piece: Sequences) -> Indices:
     for token in piece.alphabet:
         if not (token.isdecimal() and len(token) < 19):
-            raise InputError(
-                f"A SPiCe file holds only whole numbers from 0, and this has {token[:40]!r}. Remove it if it"
-                " is part of a title, or give another ",
-                FORMAT,
-                ".",
+            raise refusal(
+                f"A SPiCe file holds only whole numbers from 0, and this has {token[:40]!r}. Remove it if it "
+                "is part of a title, or give another `format=`."
             )
     return np.array(list(map(int, piece.alphabet)), np.int64)[piece.codes]
 
 
 def _spice_alphabet(header: list[int]) -> Alphabet:
     if len(header) != 2:
-        raise InputError(
-            "A SPiCe file starts with a line 'count alphabet_size'. Add it, or give ", FORMAT, "."
-        )
+        raise refusal("A SPiCe file starts with a line 'count alphabet_size'. Add it, or give `format=`.")
     check_memory(_BYTES_PER_LABEL * header[1], f"An alphabet of {header[1]}", "Correct the first line.")
     return Alphabet(range(header[1]))
 
 
 def _spice_length_error(number: int) -> InputError:
-    return InputError(
+    return refusal(
         f"SPiCe sequence {number} does not have the length that its line starts with. Correct the line, or "
-        "give ",
-        Argument("format", "tokens"),
-        ".",
+        "give `format='tokens'`."
     )
 
 
@@ -209,11 +189,9 @@ def _recut(blocks: Iterable[str], cut: Callable[[str], int]) -> Iterator[str]:
 
 def _check_lengths(words: Iterable[str]) -> None:
     if len(word := max(words, key=len, default="")) > _LONGEST_WORD:
-        raise InputError(
+        raise refusal(
             f"A token, name or run of blanks that starts {word[:20]!r} has over {_LONGEST_WORD:,} "
-            "characters. If each character is a symbol, give ",
-            Argument("format", "characters"),
-            ".",
+            "characters. If each character is a symbol, give `format='characters'`."
         )
 
 

@@ -5,21 +5,18 @@ from io import BufferedIOBase
 from unicodedata import normalize
 from xml.parsers import expat
 
-import numpy as np
 import pandas as pd
 
-from psrf_hmm.errors import Argument, InputError, warn
+from psrf_hmm.errors import InputError, warn
 from psrf_hmm.limits import check_memory
-from psrf_hmm.readers.options import FORMAT, Options
-from psrf_hmm.readers.tables.cells import encoded
-from psrf_hmm.readers.tables.columns import with_ids
-from psrf_hmm.readers.tables.frames import read_frame
+from psrf_hmm.readers.labels import Text
+from psrf_hmm.readers.options import Options, refusal
+from psrf_hmm.readers.tables.events import read_events
+from psrf_hmm.readers.tables.table import Table
 from psrf_hmm.sequences.ragged import Sequences
 
 _TRACE = "trace number"  # A trace's name may be absent, or shared with another.
-_NAME, _TIME, _STAGE = "concept:name", "time:timestamp", "lifecycle:transition"
-_CASE = f"case:{_NAME}"
-_STAGED_NAME = f"{_NAME}+{_STAGE}"
+_CASE = "case:concept:name"
 _BLOCK = 2**20
 _BYTES_PER_CELL = 120
 
@@ -42,17 +39,15 @@ def read_xes(stream: BufferedIOBase, options: Options) -> Sequences:
     events = pd.DataFrame(log.events, index=range(1, len(log.events) + 1), dtype=object).fillna("")
     if log.n_empty:
         warn(f"Traces without events are left out: {log.n_empty:,} of {log.n_traces:,}.")
-    if _NAME in events and _STAGE in events:
-        events[_STAGED_NAME] = (events[_NAME] + "+" + events[_STAGE]).str.removesuffix("+")
-    if options.symbol_column is None:
-        _warn_of_stages(events)
-        options = replace(options, symbol_column=_NAME)
-    if options.order_column is None:
-        _warn_of_disorder(events)
-    id_column = _TRACE if options.id_column is None else options.id_column
-    sequences = read_frame(events, replace(options, format="long", id_column=id_column))
-    if options.id_column is None and _CASE in events:
-        return with_ids(sequences, events[_CASE], encoded(events[_TRACE]).codes.astype(np.int64))
+    if events.empty:
+        return Sequences([], [0], ())
+    options = options.recalled(list(events))
+    table = Table(events, replace(options, id_column=_TRACE) if options.id_column is None else options)
+    sequences = read_events(table, usual_name="concept:name")
+    if options.id_column is None:
+        del options.found["id_column"]
+        if _CASE in events:
+            return sequences._with(ids=table.ids(table.names.index(_CASE), pd.factorize(events[_TRACE])[0]))
     return sequences
 
 
@@ -69,7 +64,7 @@ class _Log:
     def start(self, tag: str, attributes: dict[str, str]) -> None:
         tag, inside = tag.rpartition(":")[2], self._open
         if not inside and tag != "log":
-            raise InputError(f"XES starts with <log>, and this has <{tag[:40]}>. Give another ", FORMAT, ".")
+            raise refusal(f"XES starts with <log>, and this has <{tag[:40]}>. Give another `format=`.")
         if tag == "trace" and inside == ["log"]:
             self.n_traces += 1
             self._trace, self._first_event = {_TRACE: str(self.n_traces)}, len(self.events)
@@ -78,7 +73,8 @@ class _Log:
         elif tag in ("trace", "event"):
             raise InputError(f"A <{tag}> is inside <{inside[-1][:40]}>. Export the log as traces of events.")
         elif "key" in attributes and "value" in attributes:
-            key, value = attributes["key"], normalize("NFC", attributes["value"])
+            key, value = attributes["key"], normalize("NFC", attributes["value"]).strip()
+            value = Text(value) if tag in ("string", "id") else value
             if inside == ["log", "trace", "event"]:
                 self.events[-1][key] = value
                 self.keys.add(key)
@@ -96,28 +92,3 @@ class _Log:
 
 def _refuse_doctype(*_: object) -> None:
     raise InputError("XES has no use for a <!DOCTYPE>, whose entities are never expanded. Remove it.")
-
-
-def _warn_of_stages(events: pd.DataFrame) -> None:
-    if _STAGED_NAME in events and len(stages := set(events[_STAGE].str.lower()) - {""}) > 1:
-        warn(
-            f"The events are of several stages ({', '.join(sorted(stages)[:5])}), so an activity is read "
-            "once for each. To tell them apart, give ",
-            Argument("symbol_column", _STAGED_NAME),
-            ". To read them alike, give ",
-            Argument("symbol_column", _NAME),
-            ".",
-        )
-
-
-def _warn_of_disorder(events: pd.DataFrame) -> None:
-    if _TIME in events:
-        times = pd.to_datetime(events[_TIME], format="ISO8601", utc=True, errors="coerce").dropna()
-        is_early = times.groupby(events[_TRACE]).diff() < pd.Timedelta(0)
-        if is_early.any():
-            warn(
-                f"Event {is_early.idxmax()} is earlier than the one before it, and events keep the order of "
-                "the file. To sort them, give ",
-                Argument("order_column", _TIME),
-                ".",
-            )

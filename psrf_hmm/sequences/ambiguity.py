@@ -1,7 +1,7 @@
 """Guessing what input was meant as: the usual columns of an event log, and warnings about likely mistakes."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from math import isqrt
 from typing import Any
 from unicodedata import normalize
@@ -19,14 +19,23 @@ _RARER = 5
 _FEW_CHANGES = 20
 _CLEAR_DEPENDENCE = 4.0  # standard errors
 _FILE_NAME = re.compile(r".{1,255}\.(csv|tsv|txt|fa|fasta|npy|gz)", re.IGNORECASE)
+_CASE = r"caseconceptname|case(id|name|key|no|number)?"
+_DATE = r"(complete|start|end|event|time|unix)?timestamp|(event)?date(time)?|unixtime|year|quarter"
+# The usual names for each role, without case or punctuation. An earlier pattern outranks a later one.
 _USUAL_NAMES = {
-    "id": r"id|caseconceptname|(case|trace|session|user)(id)?|(seq|sequence)id",
-    "series": r"id|(case|trace|session|user|seq|sequence|series|subject)(id)?",
-    "symbol": r"activity(name)?|conceptname|event|symbol|state|action",
-    "order": r"(complete|time)?timestamp|time|date|datetime|step|position",
-    "status": r"activity(name)?|event|symbol|state|status",
-    "begin": r"begin|start|from",
-    "end": r"end|stop|to|until",
+    "id": (_CASE, r"id|(trace|session|user)(id)?|(seq|sequence)id"),
+    "series": (_CASE, r"id|(trace|session|user|seq|sequence|series|subject)(id)?", r"chr|chrom|chromosome"),
+    "symbol": (r"activity(name)?|conceptname|event|symbol|state|action", r"activityid|event(name|type)"),
+    "order": (
+        r"(complete|time)?timestamp|time|date|datetime|step|position",
+        r"(start|end|event)time(stamp)?",
+    ),
+    "time": (rf"{_DATE}|time(s|ms|sec|utc)?|day|week|month|period",),
+    "date": (_DATE,),
+    "stage": (r"lifecycle(transition)?",),
+    "status": (r"activity(name)?|event|symbol|state|status",),
+    "begin": (r"begin|start|from",),
+    "end": (r"end|stop|to|until",),
 }
 
 
@@ -158,10 +167,11 @@ def _spelled_like_words(strings: set[str], lengths_differ: bool) -> bool:
     return 2 * n_characters > len(text) or (n_characters >= 10 and lengths_differ)
 
 
-def usual_column(names: Iterable[Any], role: str) -> list[int]:
-    """Return the columns whose names are usual for a role in an event log or a table of spells."""
-    plain = (re.sub(r"[\W_]", "", str(name).lower()) for name in names)
-    return [place for place, name in enumerate(plain) if re.fullmatch(_USUAL_NAMES[role], name)]
+def usual_column(names: Iterable[Any], role: str, taken: Collection[int] = ()) -> list[int]:
+    """Return the columns whose names are the most usual for a role, among those that are not taken."""
+    plain = {at: re.sub(r"[\W_]", "", str(name).lower()) for at, name in enumerate(names) if at not in taken}
+    ranks = ([at for at, name in plain.items() if re.fullmatch(usual, name)] for usual in _USUAL_NAMES[role])
+    return next(filter(None, ranks), [])
 
 
 def is_log_header(names: Sequence[Any]) -> bool:

@@ -95,9 +95,10 @@ def _read_inputs(inputs: Any, sequences: Sequences) -> Columns | None:
         return f"row {row - starts[owner]} of {sequences._name(owner)}"
 
     columns = Columns.of(table, "inputs", place)
-    values = np.full((sequences.n_positions, len(columns.names)), np.nan)
+    cells = columns.cells()
+    values = np.full((sequences.n_positions, len(columns.names)), np.nan, cells.dtype)
     shifts = (offsets_of(sequences.lengths + 1) - starts)[:-1]
-    values[np.arange(len(columns)) + np.repeat(shifts, counts)] = columns.values
+    values[np.arange(len(columns)) + np.repeat(shifts, counts)] = cells
     return columns.with_values(values) if columns.names else None
 
 

@@ -1,19 +1,20 @@
 """Tables of what is known beside the symbols: numbers, categories and times, with blanks."""
 
 from collections.abc import Callable, Iterable, Sequence
-from datetime import date, timedelta
+from datetime import date, timedelta, timezone
 from decimal import Decimal
 from numbers import Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from psrf_hmm.arrays import Floats, Immutable
 from psrf_hmm.errors import InputError, InputTypeError
 
 Labels = tuple[Any, ...]
-Column = tuple[str, Labels, Floats]  # The kind, the categories and the values.
+# The kind, the categories and the values. A time may be complex: its instant, plus 1j times its offset.
+Column = tuple[str, Labels, NDArray[Any]]
 TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 
@@ -23,13 +24,15 @@ class Columns(Immutable):
     Attributes
     ----------
     names : tuple of str
-    kinds : tuple of {"number", "category", "time"}
-        Booleans and durations, in seconds, are numbers. So is a column that is wholly blank.
+    kinds : tuple of {"number", "category", "time", "elapsed"}
+        Booleans and durations, in seconds, are numbers. So is a column that is wholly blank. "elapsed" is a
+        time that counts from an unknown start, so that it has waits but no hour.
     categories : tuple of tuple
         The labels of each column, which are none unless it is a category. Some may not occur.
     values : array, shape (n_rows, n_columns)
-        A category is its place among the labels. A time is the seconds since 1970, as the clock on the wall
-        showed them. NaN is "not known".
+        A category is its place among the labels. A time is the seconds since 1970. NaN is "not known".
+    offsets : array, shape (n_rows, n_columns), or None
+        The seconds by which the local clock was ahead of each time, if any was.
     carries : bool
         Whether the table was made from an event log, in which a blank repeats the value before it.
     """
@@ -38,6 +41,7 @@ class Columns(Immutable):
     kinds: tuple[str, ...]
     categories: tuple[Labels, ...]
     values: Floats
+    offsets: Floats | None
     carries: bool
 
     def __init__(
@@ -48,9 +52,10 @@ class Columns(Immutable):
         values: ArrayLike,
         carries: bool = False,
     ) -> None:
-        self._set(
-            names=tuple(names), kinds=tuple(kinds), values=np.asarray(values, np.float64), carries=carries
-        )
+        cells = np.asarray(values)
+        offsets = cells.imag if np.iscomplexobj(cells) and cells.imag.any() else None
+        self._set(names=tuple(names), kinds=tuple(kinds), carries=carries)
+        self._set(values=np.asarray(cells.real, np.float64), offsets=offsets)
         vars(self)["categories"] = tuple(map(tuple, categories))  # _set would visit every label.
 
     @classmethod
@@ -59,37 +64,49 @@ class Columns(Immutable):
         if isinstance(table, Columns):
             return table
         frame = as_frame(table, name)
-        kinds, categories, values = [], [], np.empty(frame.shape)
-        for index, (column, cells) in enumerate(frame.items()):
-            kind, labels, values[:, index] = _read(cells, f"The column {column!r} of {name}", place)
-            kinds.append(kind)
-            categories.append(labels)
-        if np.isinf(values).any():
-            row, index = np.argwhere(np.isinf(values))[0].tolist()
+        read = {
+            key: read_column(cells, f"The column {key!r} of {name}", place) for key, cells in frame.items()
+        }
+        found = cls.named(read, len(frame))
+        if np.isinf(found.values).any():
+            row, index = np.argwhere(np.isinf(found.values))[0].tolist()
             raise InputError(
                 f"The column {frame.columns[index]!r} of {name} is infinite in {place(row)}. "
                 "Give a finite number, or NaN for a value that is not known."
             )
-        return cls(frame.columns, kinds, categories, values)
+        return found
+
+    @classmethod
+    def named(cls, columns: dict[str, Column], n_rows: int = 0, carries: bool = False) -> "Columns":
+        """Put columns side by side. ``n_rows`` is needed only if there are none."""
+        if not columns:
+            return cls((), (), (), np.empty((n_rows, 0)), carries)
+        kinds, categories, values = zip(*columns.values(), strict=True)
+        return cls(columns, kinds, categories, np.column_stack(values), carries)
 
     @classmethod
     def stacked(cls, tables: Sequence["Columns"], name: str = "inputs") -> "Columns":
         """Put tables one under another, matching columns by name and categories by label."""
-        kinds = common_kinds(tables, name)
-        columns = [_joined([table._column(column) for table in tables], kinds[column]) for column in kinds]
-        values = np.reshape([values for _, values in columns], (len(kinds), sum(map(len, tables))))
-        carries = all(table.carries for table in tables)
-        return cls(kinds, kinds.values(), [labels for labels, _ in columns], values.T, carries)
+        columns = {
+            column: (kind, *_joined([table._column(column) for table in tables], kind))
+            for column, kind in common_kinds(tables, name).items()
+        }
+        return cls.named(columns, sum(map(len, tables)), all(table.carries for table in tables))
+
+    def cells(self, key: Any = slice(None)) -> NDArray[Any]:
+        """Return some of the values, which are complex if any time has an offset."""
+        return self.values[key] if self.offsets is None else self.values[key] + 1j * self.offsets[key]
 
     def _column(self, name: str) -> Column:
         index = self.names.index(name)
-        return self.kinds[index], self.categories[index], self.values[:, index]
+        values = self.cells(np.s_[:, index]) if self.kinds[index] == "time" else self.values[:, index]
+        return self.kinds[index], self.categories[index], values
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __getitem__(self, rows: Any) -> "Columns":
-        return self.with_values(self.values[rows])
+        return self.with_values(self.cells(rows))
 
     def with_values(self, values: ArrayLike) -> "Columns":
         """Return a table with the same columns and other rows."""
@@ -99,26 +116,18 @@ class Columns(Immutable):
         """Return the table as a DataFrame, which ``of`` reads back."""
         import pandas as pd
 
-        columns = {}
-        for name in self.names:
-            kind, labels, values = self._column(name)
-            if kind == "category":
-                codes = np.nan_to_num(values, nan=-1).astype(np.int64)
-                columns[name] = pd.Categorical.from_codes(codes, pd.Index(labels, tupleize_cols=False))
-            else:
-                columns[name] = _times(values) if kind == "time" else values
-        return pd.DataFrame(columns, index=range(len(self)))
+        return pd.DataFrame({name: series_of(*self._column(name)) for name in self.names}, range(len(self)))
 
     def row(self, index: int) -> dict[str, Any]:
         """Return one row by name: a number, a label, a Timestamp, or None for what is not known."""
-        cells = zip(self.names, self.kinds, self.categories, self.values[index].tolist(), strict=True)
+        cells = zip(self.names, self.kinds, self.categories, self.cells(index).tolist(), strict=True)
         return {name: cell_of(kind, labels, value) for name, kind, labels, value in cells}
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Columns):
             return NotImplemented
         try:
-            both = Columns.stacked([self, other]).values
+            both = Columns.stacked([self, other]).cells()
         except InputError:
             return False
         return np.array_equal(both[: len(self)], both[len(self) :], equal_nan=True)
@@ -166,14 +175,16 @@ def as_frame(table: Any, name: str) -> Any:
     return table if names == given else table.set_axis(names, axis=1)
 
 
-def _read(cells: Any, column: str, place: Callable[[int], str]) -> Column:
+def read_column(cells: Any, column: str = "A column", place: Callable[[int], str] = str) -> Column:
     """Read a Series. ``column`` is what errors call it."""
     import pandas as pd
 
     if cells.dtype.kind in "biuf":
         return "number", (), cells.to_numpy(np.float64, na_value=np.nan)
     if cells.dtype.kind == "M":
-        return "time", (), _seconds(cells.dt.tz_localize(None).to_numpy("M8[us]") - np.datetime64(0, "s"))
+        clocks = _seconds(cells.dt.tz_localize(None).to_numpy("M8[us]"))
+        instants = clocks if cells.dt.tz is None else _seconds(cells.dt.tz_convert(None).to_numpy("M8[us]"))
+        return "time", (), instants + 1j * np.nan_to_num(np.rint(clocks - instants))
     try:
         codes, distinct = pd.factorize(cells)
     except TypeError:
@@ -192,7 +203,7 @@ def _read(cells: Any, column: str, place: Callable[[int], str]) -> Column:
             f"{column} holds both {first} and {other}. Give only numbers, only text or only times, with NaN "
             "for what is not known. If all are labels, use astype('category')."
         )
-    table = np.full(len(found) + 1, np.nan)  # A blank has the code -1.
+    table = np.full(len(found) + 1, np.nan, complex if kind == "time" else float)  # A blank has the code -1.
     labels: Labels = ()
     if kind == "category":
         labels = _in_order(known.values())
@@ -208,31 +219,53 @@ def kind_of(cell: Any) -> str:
     return "time" if isinstance(cell, date | np.datetime64) else "category"
 
 
-def number_of(cell: Any) -> float:
+def number_of(cell: Any) -> Any:
+    """Return a number, a duration or a time as a ``Column`` holds it."""
     import pandas as pd
 
     if isinstance(cell, date | np.datetime64):
-        cell = pd.Timestamp(cell).tz_localize(None).to_datetime64().astype("M8[us]") - np.datetime64(0, "s")
-        return float(_seconds(cell))
+        time = pd.Timestamp(cell)
+        offset = (time.utcoffset() or timedelta()).total_seconds()
+        return complex(_seconds(time.to_datetime64().astype("M8[us]")), offset)
     return cell.total_seconds() if isinstance(cell, timedelta) else float(cell)
 
 
-def _seconds(durations: Any) -> Any:
-    return durations / np.timedelta64(1, "s")
+def _seconds(times: Any) -> Any:
+    return (times - np.datetime64(0, "s")) / np.timedelta64(1, "s")
 
 
-def _times(seconds: Any) -> Any:
-    return np.rint(seconds * 1e6).astype("M8[us]")
+def series_of(kind: str, labels: Labels, values: NDArray[Any]) -> Any:
+    """Return a column as pandas holds it. Times with several offsets are objects, since no type has them."""
+    import pandas as pd
+
+    if kind == "category":
+        codes = np.nan_to_num(values, nan=-1).astype(np.int64)
+        return pd.Categorical.from_codes(codes, pd.Index(labels, tupleize_cols=False))
+    if kind == "number":
+        return values
+    times = np.rint(values.real * 1e6).astype("M8[us]" if kind == "time" else "m8[us]")
+    if not values.imag.any():
+        return times
+    instants, offsets = pd.DatetimeIndex(times, tz="UTC"), np.unique(values.imag[~np.isnan(values)])
+    cells = np.full(len(values), pd.NaT, object)
+    for offset in offsets.tolist():
+        local = instants.tz_convert(timezone(timedelta(seconds=offset)))
+        if len(offsets) == 1:
+            return local
+        cells[values.imag == offset] = local[values.imag == offset].astype(object)
+    return cells
 
 
-def cell_of(kind: str, labels: Labels, value: float) -> Any:
+def cell_of(kind: str, labels: Labels, value: Any) -> Any:
     if value != value:
         return None
-    if kind == "time":
+    if kind in ("time", "elapsed"):
         import pandas as pd
 
-        return pd.Timestamp(np.datetime64(round(value * 1e6), "us"))
-    return labels[int(value)] if kind == "category" else value
+        count = round(value.real * 1e6)
+        zone = timezone(timedelta(seconds=value.imag)) if value.imag else None
+        return pd.Timestamp(count, unit="us", tz=zone) if kind == "time" else pd.Timedelta(count, "us")
+    return labels[int(value.real)] if kind == "category" else value.real
 
 
 def _in_order(labels: Iterable[Any]) -> Labels:

@@ -39,6 +39,7 @@ class Ragged(ABC):
     _states: StepLabels | None = None  # The hidden states that are known, in a fit only.
     _importance: Floats | None = None  # In a fit only; see learning/logging_policy.py.
     _index: Any = None  # The index of the DataFrames that the steps came in.
+    _reading: Any = None  # The options that their file was read with, for a model to remember.
     _inputs: Columns | None = None  # A row for each position.
     _attributes: Columns | None = None  # A row for each sequence.
 

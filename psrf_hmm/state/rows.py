@@ -74,7 +74,7 @@ def _plain(cell: Any, column: str) -> Any:
     kind = kind_of(cell)
     if kind == "category":
         return cell
-    if math.isinf(number := number_of(cell)):
+    if math.isinf((number := number_of(cell)).real):
         raise InputError(f"{column} is infinite. Give a finite number, or None if it is not known.")
     return cell_of(kind, (), number)
 

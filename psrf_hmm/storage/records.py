@@ -14,6 +14,14 @@ from psrf_hmm.storage.archive import Damaged, FilePath, as_path, read_archive, w
 from psrf_hmm.storage.labels import restore_label
 
 Fields = dict[str, Any]
+_REMEMBERING = "with_reading"  # The kind of a record that holds a model, and how its data file was read.
+_READING: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(("format", "separator", "date_format", "decimal"), (str,)),
+    **dict.fromkeys((f"{role}_column" for role in ("id", "symbol", "action", "weight")), (str, int)),
+    **dict.fromkeys((f"{role}_columns" for role in ("input", "attribute", "category")), (str, int, list)),
+    **dict.fromkeys(("order_column", "columns"), (str, int, list)),
+    **{"header": (bool,), "missing": (list,), "spellings": (list,)},
+}
 
 
 class Storable(Protocol):
@@ -158,10 +166,29 @@ class Record:
         return self.kinds[name]._from_record(self)
 
 
+def remembering(model: Any, reading: Mapping[str, Any] | None) -> Any:
+    """Return the model, which now knows the options that its data file was read with."""
+    vars(model)["_reading"] = dict(reading or {})
+    return model
+
+
+def _reading_of(record: Record) -> Fields:
+    for name, value in record.fields.items():
+        if name not in _READING:
+            raise UnknownKind(f"the option {name!r}")
+        cells = value if type(record.value(name, *_READING[name])) is list else [value]
+        record.require(
+            all(isinstance(cell, (str, *_READING[name])) for cell in cells), f"{name} is no option"
+        )
+    return record.fields
+
+
 def write_model(model: Any, path: FilePath) -> None:
     """Write a model's record to ``path``, after checking that the model can be rebuilt from it."""
     path, writer = as_path(path), Writer()
     fields = writer.record(model)
+    if reading := getattr(getattr(model, "model_", model), "_reading", None):
+        fields = {"kind": _REMEMBERING, "reading": dict(reading), "model": fields}
     try:
         _rebuild(fields, writer.kinds, writer.custom, object)
     except (Damaged, StateFunctionError) as error:
@@ -185,7 +212,10 @@ def read_model(path: FilePath, classes: Iterable[type[Storable]], custom: list[A
 def _rebuild(fields: Any, kinds: Mapping[str, type[Storable]], custom: list[Any], base: type) -> Any:
     try:
         with np.errstate(all="ignore"):
-            return Record(fields, kinds, custom).build(base)
+            record = Record(fields, kinds, custom)
+            if record.value("kind") != _REMEMBERING:
+                return record.build(base)
+            return remembering(record.part("model").build(base), _reading_of(record.part("reading")))
     except (StateFunctionError, TooLargeError, UnknownKind):
         raise
     except (ValueError, TypeError, OverflowError, RecursionError) as error:  # A constructor refused them.

@@ -47,7 +47,7 @@ def test_the_default_f_is_auto_for_a_file_that_is_streamed_too(run, log):
 
 
 def test_a_model_says_which_columns_it_needs(run, log):
-    ph.FOnly(ph.state.Inputs(["team", "urgent"])).fit(log).save("model")
+    ph.FOnly(ph.state.Inputs(["team", "urgent"])).fit(log._with(_reading=None)).save("model")
     assert "columns 'urgent', and log.csv does not show" in run.error("score", "model", "log.csv")
     assert "columns 'urgent'. " in run.error("predict", "model", "log.csv", "--input-columns=team")
     assert "give a FILE" in run.error("predict", "model", "--prefix=call")
@@ -56,13 +56,13 @@ def test_a_model_says_which_columns_it_needs(run, log):
 
 def test_a_model_names_its_own_columns_where_the_file_shows_when_they_are_known(run, log):
     for columns, flags in [(["team", "time"], []), (["team", "urgent"], ["--attribute-columns=urgent"])]:
-        learner = ph.FOnly(ph.state.Inputs(columns)).fit(log)
+        learner = ph.FOnly(ph.state.Inputs(columns)).fit(log._with(_reading=None))
         learner.save("model")
         assert run.json("score", "model", "log.csv", *flags)["log_prob"] == pytest.approx(learner.score(log))
     Path("wide.csv").write_text("id,sex,t1,t2\n" + "1,m,a,b\n2,f,b,a\n" * 5)
     wide = ph.read_sequences("wide.csv", columns="t1:t2", attribute_columns="sex")
     assert "The model needs the columns 'team', 'urgent'. " in run.error("score", "model", "wide.csv")
-    (learner := ph.FOnly(ph.state.Inputs()).fit(wide)).save("model")
+    (learner := ph.FOnly(ph.state.Inputs()).fit(wide._with(_reading=None))).save("model")
     scored = run.json("score", "model", "wide.csv", "--columns=t1:t2")
     assert scored["log_prob"] == pytest.approx(learner.score(wide))
 

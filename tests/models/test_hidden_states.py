@@ -99,7 +99,7 @@ def test_ids_stay_with_tables_and_their_bins():
     assert ph.as_sequences(tables, bins=2).ids == ("ann", "none", "bo")
     noted = {"cy": pd.DataFrame({"note": "text", "x": [0, 1.0]})}
     assert ph.VectorBaumWelch(1, {"x": "gaussian"}).fit(noted).segments(noted).id.tolist() == ["cy"]
-    assert LEVELS.segments([0, 0, 0], [1, 0, 2]).id.tolist() == [0, 2]
+    assert LEVELS.segments([0, 0, 0], [1, 0, 2]).id.tolist() == [1, 3]
     with pytest.raises(ValueError, match="columns of one sequence"):
         LEVELS.segments({"x": [0.0, 9.0]})
     with pytest.raises(ValueError, match=r"X\['bo'\] has shape"):

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 import psrf_hmm as ph
-from psrf_hmm.readers.channels import ChannelOptions, read_channels
+from psrf_hmm.readers.channels import read_channels
+from psrf_hmm.readers.options import Options
 
 TABLE = "series,rt,corr\n1,6.5,cor\n2,5.25,inc\n1,,inc\n2,-7,\n"
 MARKS = "cell\tchr1\nm1\tm2\n0\t1\n2\t0\n"
@@ -18,7 +19,7 @@ MARKS = "cell\tchr1\nm1\tm2\n0\t1\n2\t0\n"
 def steps(tmp_path):
     def read(content, **options):
         (tmp_path / "file").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_channels(tmp_path / "file", ChannelOptions(**options))
+        return read_channels(tmp_path / "file", Options(**options, is_measured=True))
 
     return read
 
@@ -95,7 +96,7 @@ def test_joined_files_of_marks_read_back(steps, values, end):
         ("x,y\n", "empty"),
         ("x,x\n1,2\n", "Several columns"),
         ("x,y\n1,2\n3,inf\n", "row 3.*infinite"),
-        ("day,x\n2020-01-01,1\n", "order_column="),
+        ("day,born,x\n2020-01-01,1990-01-01,1\n", "order_column="),
         ("id,x\n1,2\n,3\n", "Row 3 has nothing"),
         ("subject,session,x\n1,1,2\n", "id_column="),
         ("0,1\n1,1\n0,0\n", "header=False"),

@@ -41,6 +41,15 @@ def test_a_trace_is_a_sequence_however_the_xml_is_written(read):
         assert read(content) == [["open", "clos\u00e9"]]
 
 
+@pytest.mark.parametrize("values", [["112", "10629"], ["250.1", "250.10"], ["NO", "NA"]])
+def test_a_string_is_a_label_whatever_it_spells(tmp_path, values):
+    number = '<int key="n" value="7"/>'
+    (tmp_path / "log.xes").write_text(log("".join(event(x, attribute("code", x) + number) for x in values)))
+    found = ph.read_sequences(tmp_path / "log.xes", input_columns="code,n")
+    assert found[0] == values and {*map(type, found.alphabet)} == {str}
+    assert found.inputs[0][1:].to_dict("list") == {"code": values, "n": [7, 7]}
+
+
 def test_only_an_events_own_attributes_are_its_symbols(read):
     other = attribute("concept:name", "other")
     first = other + event("a &amp; b", attribute("note", "x", other)) + "<event/>" + event("c")
@@ -49,7 +58,7 @@ def test_only_an_events_own_attributes_are_its_symbols(read):
     assert read(text, id_column="case:concept:name") == [["a & b", None, "c", "NA"]]
 
 
-def test_stages_disorder_and_empty_traces_are_pointed_out(read):
+def test_events_are_sorted_and_stages_and_empty_traces_are_pointed_out(read):
     stages = log(
         "".join(event("a", attribute("lifecycle:transition", each)) for each in ("start", "complete"))
     )
@@ -58,9 +67,8 @@ def test_stages_disorder_and_empty_traces_are_pointed_out(read):
     assert read(stages, symbol_column="concept:name+lifecycle:transition") == [["a+start", "a+complete"]]
     times = {"b": "2024-01-01T10:00:00.000+00:00", "a": "2024-01-01T11:00:00.000+02:00"}
     late = log("".join(event(name, attribute("time:timestamp", time)) for name, time in times.items()))
-    with pytest.warns(ph.PsrfWarning, match="order_column='time:timestamp'"):
-        assert read(late) == [["b", "a"]]
-    assert read(late, order_column="time:timestamp") == [["a", "b"]]
+    assert read(late, order_column="") == [["b", "a"]]
+    assert read(late) == read(late, order_column="time:timestamp") == [["a", "b"]]
     with pytest.warns(ph.PsrfWarning, match="1 of 2"):
         assert read(log("", event("a"))) == [["a"]]
 

@@ -57,8 +57,11 @@ NOON = pd.Timestamp("2024-03-01 12:00:00.25")
         (pd.Categorical([7, "x"]), [7, "x"]),
         ([None, None], [None, None]),
         ([NOON, None], [NOON, None]),
-        ([NOON.tz_localize("Asia/Tokyo"), None], [NOON, None]),
-        ([NOON.tz_localize("Asia/Tokyo"), NOON.tz_localize("UTC")], [NOON, NOON]),
+        ([NOON.tz_localize("Asia/Tokyo"), None], [NOON.tz_localize("+09:00"), None]),
+        (
+            [NOON.tz_localize("Asia/Tokyo"), NOON.tz_localize("UTC")],
+            [NOON.tz_localize(zone) for zone in ("+09:00", "UTC")],
+        ),
         ([date(1960, 1, 2), None], [pd.Timestamp("1960-01-02"), None]),
         (pd.to_timedelta(["1min", None]), [60, None]),
     ],

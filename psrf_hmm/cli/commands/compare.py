@@ -8,7 +8,7 @@ import typer
 import psrf_hmm as ph
 from psrf_hmm.cli import flags
 from psrf_hmm.cli.data import read_data
-from psrf_hmm.cli.learners import NAMES, Settings, build, choose, emissions_of, wants_vectors
+from psrf_hmm.cli.learners import NAMES, Settings, asked_kinds, build, choose, emissions_of, wants_vectors
 from psrf_hmm.cli.model_files import open_model
 from psrf_hmm.cli.output import Style, check_output, emit, print_json, print_rows, shown, visible
 from psrf_hmm.errors import InputError
@@ -54,7 +54,8 @@ def compare(
     of_vectors = wants_vectors(file, layout, learner or [], settings, true_model)
     typed = learner or (["all"] if of_vectors else _DEFAULT_LEARNERS)
     kinds = choose(typed, settings, of_vectors)
-    data, facts, suited = read_data(file, layout, terminates, true_model, of_vectors)
+    asked = asked_kinds(settings.emissions) if of_vectors else None
+    data, facts, suited, _ = read_data(file, layout, terminates, true_model, asked=asked)
     if emissions := emissions_of(settings.emissions, suited, true_model):
         facts["emissions"] = list(emissions.values())
         if "".join(typed).lower() == "all" and (

@@ -64,6 +64,7 @@ def convert(
     }
     check_output(output, model_file)
     from psrf_hmm.evaluation.comparison.printing import working_on
+    from psrf_hmm.storage.records import remembering
 
     given = {name: value for name, value in conversion.items() if value is not None}
     model = read_model(model_file, source.trust_pickle, f, given)
@@ -80,7 +81,7 @@ def convert(
             f"{model_file} takes actions, and has no {to} form. Of such models, only a .pomdp file or a "
             "Baum-Welch fit converts, to PSR or PSR-f."
         )
-    lost = {}
+    lost, reading = {}, getattr(model, "_reading", None)
     with working_on("Converting"):
         if to is Form.HMM:
             states = states or getattr(getattr(model, "source", model), "n_states", None)
@@ -95,7 +96,7 @@ def convert(
                 model = ph.to_psr(model)
             else:
                 model = ph.to_psrf(model, parse_f(str(f), model.alphabet_, model))
-    model.save(output)
+    remembering(model, reading).save(output)
     print_record(style, describe_model(model) | lost)
 
 

@@ -23,6 +23,9 @@ def decode(
     terminates: flags.Terminates = None,
     layout: flags.Layout,
     as_bed: Annotated[bool, typer.Option("--bed", help="Write BED, as a PATH ending in .bed does.")] = False,
+    bin_size: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Bases in a step, for BED. [default: the file's]")
+    ] = None,
     style: Style,
 ) -> None:
     """Write the runs of an HMM's hidden states, as CSV or BED.
@@ -34,19 +37,48 @@ def decode(
         raise typer.BadParameter("Give only one of --bed, --json and --csv.")
     check_output(output, source.model_file, file)
     as_bed |= style.as_table and output is not None and output.suffix.lower() == ".bed"
+    if bin_size and not as_bed:
+        raise typer.BadParameter("it applies only to BED. Give --bed.", param_hint="--bin-size")
     model = source.open(terminates)
     _check_has_states(model, source.model_file)
-    data = read_data(file, layout, terminates, model).data
+    data, _, _, usual_size = read_data(file, layout, terminates, model, keeps_index=as_bed)
     if as_bed:
         _check_names(data.ids, file)
-    table, ids = model.segments(data._with(ids=None)), data.ids or range(1, len(data) + 1)
-    runs = [(ids[index], *run) for index, *run in table.itertuples(index=False)]
+        starts, ends = _coordinates(data, bin_size or usual_size, file)
+    ids = data.ids or range(1, len(data) + 1)
+    table = model.segments(data._with(ids=tuple(range(1, len(data) + 1)), _index=None))
+    runs = [(ids[number - 1], *run) for number, *run in table.itertuples(index=False)]
     if as_bed:
-        lines = (map(str, (name, start, end, state)) for name, state, start, end, _ in runs)
-        write("\n".join("\t".join(map(visible, cells)) for cells in lines), output)
+        firsts = data.offsets[table["id"].to_numpy() - 1]
+        bounds = starts[firsts + table["start"]], ends[firsts + table["end"] - 1]
+        lines = (
+            (name, start, end, state) for (name, state, *_), start, end in zip(runs, *bounds, strict=True)
+        )
+        write("\n".join("\t".join(visible(str(cell)) for cell in cells) for cells in lines), output)
     else:
         as_json = style.for_file(output).as_json
         write(rows_text(Style(as_json, not as_json), list(table), runs), output)
+
+
+def _coordinates(data: Any, bin_size: int | None, file: Path) -> tuple[Any, Any]:
+    """Return the base at which each step starts, and the first after it."""
+    import numpy as np
+
+    from psrf_hmm.sequences.ambiguity import usual_column
+
+    index, owners = data._index, np.repeat(np.arange(len(data)), data.lengths)
+    if index is None and bin_size:
+        starts = bin_size * (np.arange(len(owners)) - data.offsets[owners])
+        return starts, starts + bin_size
+    if index is None or index.dtype.kind != "i" or index.min() < 0 or usual_column([index.name], "time"):
+        raise InputError(
+            f"BED needs coordinates, and {file} gives none. Name a column of positions in --order-column, "
+            "give --bin-size if the rows are equal bins from 0, or write CSV."
+        )
+    starts = index.to_numpy()
+    gaps = np.diff(starts)[np.diff(owners) == 0]
+    is_binned = len(gaps) and gaps.min() > 0 and not (gaps % gaps.min()).any()
+    return starts, starts + (bin_size or (gaps.min() if is_binned else 1))
 
 
 def _check_has_states(model: Any, path: Path) -> None:
@@ -64,7 +96,7 @@ def _check_names(ids: Sequence[Any] | None, file: Path) -> None:
     if ids is None or any(name is None or len(str(name).split()) != 1 for name in ids):
         raise InputError(
             f"BED needs a name without spaces for each sequence, and {file} does not give one. Give FASTA "
-            "with a name after each '>', or write CSV."
+            "with a name after each '>' or a table with --id-column, or write CSV."
         )
     if repeated := [name for name, count in Counter(ids).items() if count > 1]:
         complain("warning", f"Several records are named {repeated[0]!r}, so their runs overlap. Rename them.")

@@ -7,7 +7,7 @@ import typer
 
 from psrf_hmm.cli import flags
 from psrf_hmm.cli.data import read_data
-from psrf_hmm.cli.learners import NAMES, Settings, build, choose, emissions_of, wants_vectors
+from psrf_hmm.cli.learners import NAMES, Settings, asked_kinds, build, choose, emissions_of, wants_vectors
 from psrf_hmm.cli.model_files import describe_model
 from psrf_hmm.cli.output import Style, check_output, complain, print_record
 from psrf_hmm.cli.sample_files import read_sample
@@ -52,7 +52,8 @@ def fit(
 
             model, facts = fit_streaming(file, layout, terminates, learner_for, settings.rank, output.parent)
         else:
-            data, facts, suited = read_data(file, layout, terminates, of_vectors=of_vectors)
+            asked = asked_kinds(settings.emissions) if of_vectors else None
+            data, facts, suited, _ = read_data(file, layout, terminates, asked=asked)
             model = learner_for(getattr(data, "alphabet", ()), suited).fit(data).model_
     if layout.keeps_columns and not model._input_names():
         why = "its f leaves them out" if "f" in kind.takes else f"{name} reads only symbols"

@@ -12,7 +12,7 @@ import psrf_hmm as ph
 from psrf_hmm.cli import flags
 from psrf_hmm.cli.commands.score import Table, expected_row, worst_sequences
 from psrf_hmm.cli.data import check_has_columns, read_data
-from psrf_hmm.cli.labels import in_labels_of, typed_sequence
+from psrf_hmm.cli.labels import in_labels_of, matcher, typed_sequence
 from psrf_hmm.cli.model_files import ModelFile, columns_of, state_means
 from psrf_hmm.cli.output import Style, check_output, free, print_rows, rows_text, write
 from psrf_hmm.cli.sample_files import sample_text
@@ -77,6 +77,13 @@ def predict(
     typed: Prefix,
     top: Annotated[int, Option(min=1, metavar="N", help="How many symbols to list; --worst lists one.")] = 5,
     steps: Annotated[int, Option(min=1, metavar="N", help="How far ahead; 1 is the next symbol.")] = 1,
+    chance_of: Annotated[
+        list[str] | None,
+        Option(metavar="SYMBOL", help="Print the chance that this comes. Repeat it for any of several."),
+    ] = None,
+    within: Annotated[
+        int | None, Option(min=1, metavar="N", help="Steps for --chance-of. [default: before the end]")
+    ] = None,
     worst: flags.Worst = None,
     layout: flags.Layout,
     style: Style,
@@ -86,17 +93,28 @@ def predict(
         raise typer.BadParameter("Give either --prefix, or FILE and the flags that say how to read it.")
     if worst and file is None:
         raise typer.BadParameter("it ranks the sequences of a FILE. Give one.", param_hint="--worst")
-    model = source.open(**vars(typed))
+    if (within and not chance_of) or (chance_of and (worst or steps > 1)):
+        raise typer.BadParameter("--within goes with --chance-of, and --steps and --worst do not.")
+    model = source.open(**vars(typed), chance_of=chance_of)
     plan = typed.plan(model)
     if plan and steps not in (1, len(plan)):
         raise typer.BadParameter(f"--actions has {len(plan)}. Give one for each step.", param_hint="--steps")
-    data = None if file is None else read_data(file, layout, model=model).data
-    if worst:
+    data: Any = file and read_data(file, layout, model=model, keeps_unknown=bool(chance_of)).data
+    if file is None and not isinstance(model, ph.VectorModel):
+        history = typed.history(model, "In place of --prefix, give a FILE of events that has them.")
+    if chance_of:
+        labels = set(map(matcher((*model.alphabet_, ph.END)), chance_of))
+        cases = history if data is None else data._with(ids=data.ids or tuple(range(1, len(data) + 1)))
+        chances = model.chance_of_each(labels, cases, within=within or len(plan) or None, action=plan or None)
+        table: Table = (
+            ["sequence", "chance"],
+            [(at, p if p == p else None) for at, p in enumerate(chances.tolist(), 1)],
+        )
+    elif worst:
         table = _worst_with_next(model, data, worst, steps, plan)
     elif isinstance(model, ph.VectorModel):
         table = _forecasts(model, data, steps)
     elif data is None:
-        history = typed.history(model, "In place of --prefix, give a FILE of events that has them.")
         table = ["symbol", "probability"], next(_likeliest(model, history, steps, plan, top))
     else:
         guesses = enumerate(_likeliest(model, data, steps, plan, top), start=1)

@@ -172,7 +172,7 @@ class HiddenChain(ABC):
         Returns
         -------
         DataFrame with a row for each run, in order
-            ``id`` is the sequence's id, or else its place from 0. ``state`` is the state's name. ``start``
+            ``id`` is the sequence's id, or else its number from 1. ``state`` is the state's name. ``start``
             and ``end`` count from 0 within the sequence and leave out the end, as slices and BED files do.
             ``length`` is their difference.
 
@@ -199,9 +199,9 @@ class HiddenChain(ABC):
         states, n_runs = paths[bounds[:-1]], np.diff(bounds.searchsorted(offsets))
         owners = np.repeat(np.arange(len(n_runs)), n_runs)
         refuse_impossible(owners[states < 0], data.ids, "segments")
-        ids: Any = owners
+        ids: Any = owners + 1
         if data.ids is not None:
-            names = [place if name is None else name for place, name in enumerate(data.ids)]
+            names = [place if name is None else name for place, name in enumerate(data.ids, 1)]
             ids = pd.Index(names, tupleize_cols=False).take(owners)
         starts, sizes = bounds[:-1] - offsets[owners], np.diff(bounds)
         named = pd.Index(list(self.states), tupleize_cols=False).take(states)

@@ -1,148 +1,89 @@
-"""Keeping what a table knows beside its symbols: the ids, attributes and inputs of its sequences."""
-
-from collections.abc import Sequence
-from typing import Any
+"""Keeping what a table knows beside its symbols: the weights, ids, attributes and inputs of its sequences."""
 
 import numpy as np
-import pandas as pd
 
 from psrf_hmm.arrays import Indices
-from psrf_hmm.errors import Argument, InputError, warn
 from psrf_hmm.limits import check_memory
-from psrf_hmm.readers.labels import value_of
-from psrf_hmm.readers.options import Options
-from psrf_hmm.readers.tables.cells import encoded
-from psrf_hmm.readers.tables.grid import listed, place_of, places_of
-from psrf_hmm.readers.tables.values import values_of
-from psrf_hmm.sequences.ambiguity import usual_column
-from psrf_hmm.sequences.columns import Columns
+from psrf_hmm.readers.names import listed
+from psrf_hmm.readers.options import caution, refusal
+from psrf_hmm.readers.tables.table import EPOCH_SECONDS, Table
+from psrf_hmm.sequences.columns import Column, Columns
 from psrf_hmm.sequences.ragged import Sequences
 
 _BYTES_PER_VALUE = 40
 
 
-def id_place(names: list[Any], options: Options) -> int | None:
-    """Return the column that names the rows of a table that has a sequence a row, if there is one."""
-    if options.id_column is not None:
-        return place_of(options.id_column, names, "id_column")
-    # pandas and R leave the column of row names without a name.
-    return 0 if names[0] in ("", "Unnamed: 0") or usual_column(names[:1], "id") else None
-
-
-def chosen_places(names: list[Any], options: Options, option: str) -> list[int]:
-    """Return the columns that ``option``, which is "input_columns" or "attribute_columns", names."""
-    given = getattr(options, option)
-    return [] if given is None else list(dict.fromkeys(places_of(given, names, option)))
-
-
-def with_ids(sequences: Sequences, column: pd.Series, cases: Indices) -> Sequences:
-    """Name each sequence by the cell in its first row."""
-    return sequences._with(ids=ids_of(column, cases))
-
-
-def ids_of(column: pd.Series, cases: Indices) -> tuple[Any, ...]:
-    """Return the cell in each sequence's first row. Ids are integers if all of them spell integers."""
-    ids = encoded(column.iloc[np.unique(cases, return_index=True)[1]])[0]
-    numbers = list(map(value_of, ids))
-    return tuple(numbers if set(map(type, numbers)) == {int} else ids)
-
-
-def with_row_columns(
-    sequences: Sequences, frame: pd.DataFrame, options: Options, decimal_comma: bool, ids: int | None
-) -> Sequences:
-    """Add the ids and attributes of a table that has a sequence a row."""
-    if options.input_columns is not None:
-        raise InputError(
-            Argument("input_columns", ...),
-            " is for tables that have an event a row, and this is read as a sequence a row. Name the "
-            "columns in ",
-            Argument("attribute_columns", ...),
-            ".",
-        )
-    rows = np.arange(len(frame))
-    if ids is not None:
-        sequences = with_ids(sequences, frame.iloc[:, ids], rows)
-    return with_columns(sequences, frame, options, decimal_comma, cases=rows, steps=0 * rows)
-
-
 def with_columns(
-    sequences: Sequences,
-    frame: pd.DataFrame,
-    options: Options,
-    decimal_comma: bool,
-    *,
-    cases: Indices,
-    steps: Indices,
-    order_place: int | None = None,
+    sequences: Sequences, table: Table, ids: int | None, cases: Indices, steps: Indices
 ) -> Sequences:
-    """Add the attributes and inputs, given the sequence of each row and the step at which the row happens."""
-    names = list(frame)
-    attributes = chosen_places(names, options, "attribute_columns")
-    inputs = chosen_places(names, options, "input_columns")
-    for place in (*attributes, *inputs):
-        if names.count(names[place]) > 1:
-            raise InputError(f"Several columns are named {names[place]!r}. Give each a name of its own.")
-    if both := [names[place] for place in inputs if place in attributes]:
-        raise InputError(
-            f"{listed(both)} cannot be in both ",
-            Argument("input_columns", ...),
-            " and ",
-            Argument("attribute_columns", ...),
-            ". An attribute is known from the start, and an input only after its row.",
+    """Add what the other columns hold, given each row's sequence and the step at which it happens."""
+    sequences = sequences._adopting(ids=table.ids(ids, cases), weights=table.weights(cases))
+    attributes, inputs = table.places("attribute_columns"), table.places("input_columns")
+    if both := [table.names[place] for place in inputs if place in attributes]:
+        raise refusal(
+            f"{listed(both)} cannot be in both `input_columns=` and `attribute_columns=`. An attribute is "
+            "known from the start, and an input only after its row."
         )
-
-    def table(places: Sequence[int]) -> pd.DataFrame:
-        columns = {}
-        for place in places:
-            column = values_of(frame.iloc[:, place], options, decimal_comma, place == order_place)
-            if column.dtype.kind == "f" and (is_infinite := np.isinf(column.to_numpy())).any():
-                row = int(is_infinite.argmax())
-                raise InputError(
-                    f"Row {frame.index[row]}, of {sequences._name(cases[row])}, is infinite in the column "
-                    f"{names[place]!r}. Give a finite number, or leave the cell blank."
-                )
-            columns[str(names[place])] = column.reset_index(drop=True)
-        return pd.DataFrame(columns)
-
     if attributes:
-        found = _attributes(table(attributes), cases, steps, sequences, frame.index)
-        sequences = sequences._with(_attributes=Columns.of(found))
+        sequences = sequences._with(_attributes=_attributes(table, attributes, cases, steps, sequences))
     if inputs:
         check_memory(_BYTES_PER_VALUE * sequences.n_positions * len(inputs), "The inputs", "Name fewer.")
-        sequences = sequences._with(_inputs=_inputs(table(inputs), cases, steps, sequences))
+        sequences = sequences._with(_inputs=_inputs(table, inputs, cases, steps, sequences))
     return sequences
 
 
-def _inputs(table: pd.DataFrame, cases: Indices, steps: Indices, sequences: Sequences) -> Columns:
+def by_name(table: Table, places: list[int]) -> dict[str, int]:
+    """Return the columns by their names, which must differ."""
+    names = {str(table.names[place]): place for place in places}
+    for place in set(places) - set(names.values()):
+        raise refusal(f"Several columns are named {table.names[place]!r}. Give each a name of its own.")
+    return names
+
+
+def _inputs(table: Table, places: list[int], cases: Indices, steps: Indices, sequences: Sequences) -> Columns:
     """Return a row for each position, with the latest cells of the rows that came before it."""
-    after = sequences.offsets[cases] + cases + steps + 1  # So no row helps to predict its own symbol.
-    owners = np.repeat(np.arange(len(sequences)), sequences.lengths + 1)
-    filled = Columns.of(table.set_axis(after).reindex(range(len(owners))).groupby(owners).ffill())
-    return Columns(filled.names, filled.kinds, filled.categories, filled.values, carries=True)
+    starts = sequences.offsets[:-1] + np.arange(len(sequences))
+    after, columns = starts[cases] + steps + 1, {}  # So no row helps to predict its own symbol.
+    for name, place in by_name(table, places).items():
+        kind, labels, values = table.column(place)
+        if kind == "number" and table.order == (place,):
+            kind, labels, values = _as_time(values)
+        cells = np.full(sequences.n_positions, np.nan, values.dtype)
+        cells[after] = values
+        is_given = ~np.isnan(cells)
+        is_given[starts] = True
+        columns[name] = kind, labels, cells[np.maximum.accumulate(is_given * np.arange(len(cells)))]
+    return Columns.named(columns, carries=True)
+
+
+def _as_time(numbers: np.ndarray) -> Column:
+    """Read numbers that order events as seconds since 1970 if they are that large, or else as counts."""
+    while np.nanmax(np.abs(numbers)) > EPOCH_SECONDS[1]:
+        numbers = numbers / 1000
+    return "time" if np.nanmin(numbers) >= EPOCH_SECONDS[0] else "elapsed", (), numbers
 
 
 def _attributes(
-    table: pd.DataFrame, cases: Indices, steps: Indices, sequences: Sequences, rows: pd.Index
-) -> pd.DataFrame:
+    table: Table, places: list[int], cases: Indices, steps: Indices, sequences: Sequences
+) -> Columns:
     """Return the one value that each column has for each sequence."""
-    firsts = table.groupby(cases).first()
-    for name, column in table.items():
-        is_known = column.notna().to_numpy()
-        differs = is_known & (column.to_numpy() != firsts[name].to_numpy()[cases])
-        if differs.any():
-            row = int(differs.argmax())
-            raise InputError(
-                f"The column {name!r} changes within {sequences._name(cases[row])}, in row {rows[row]}. An "
-                "attribute has one value for each sequence, so name the column in ",
-                Argument("input_columns", ...),
-                " instead.",
+    columns = {}
+    for name, place in by_name(table, places).items():
+        kind, labels, values = table.column(place)
+        is_known, firsts = ~np.isnan(values), np.full(len(sequences), np.nan, values.dtype)
+        firsts[cases[is_known][::-1]] = values[is_known][::-1]
+        if (differs := is_known & (values != firsts[cases])).any():
+            row = differs.argmax()
+            raise refusal(
+                f"The column {name!r} changes within {sequences._name(cases[row])}, in row "
+                f"{table.frame.index[row]}. An attribute has one value for each sequence, so name the column "
+                "in `input_columns=` instead."
             )
-        if 2 * (is_known & (steps == 0)).sum() < firsts[name].count():
-            warn(
+        if 2 * (is_known & (steps == 0)).sum() < (~np.isnan(firsts)).sum():
+            caution(
                 f"The column {name!r} is mostly filled in after a sequence's first row, but an attribute "
                 "counts as known from the start, so it may give away what follows. Unless it was known then, "
-                "name it in ",
-                Argument("input_columns", ...),
-                ".",
+                "name it in `input_columns=`."
             )
-    return firsts
+        columns[name] = kind, labels, firsts
+    return Columns.named(columns)

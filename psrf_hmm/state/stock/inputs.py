@@ -24,7 +24,8 @@ from psrf_hmm.storage.records import Fields, Record, Writer
 MOST_CATEGORIES = 250
 _MOST_SPREADS = 4.0
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
-_KINDS = ("number", "category", "time", "blank")
+_KINDS = ("number", "category", "time", "elapsed", "blank")
+_TIMES = ("time", "elapsed")
 _NUMERAL = re.compile(r"[-+]?(0|[1-9]\d*)([.,]\d+)?")  # 007 is a name, and not the number 7.
 
 
@@ -88,14 +89,14 @@ class _Source:
         return math.nan if code < 0 else code
 
     def fields(self) -> list[_Field]:
-        if self.kind != "time":
+        if self.kind not in _TIMES:
             return [_Field(self.name) if self.kind == "number" else _Field(self.name, self.labels, True)]
         return [
             _Field(f"{self.name} since previous"),
             _Field(f"{self.name} since first"),
             _Field(f"{self.name} hour", tuple(range(24))),
             _Field(f"{self.name} weekday", _WEEKDAYS),
-        ]
+        ][: 4 if self.kind == "time" else 2]
 
     def read_all(self, sequences: Sequences, last: float) -> Floats:
         """Return the column at every position. The first sequence goes on from the value ``last``."""
@@ -116,7 +117,7 @@ class _Source:
         if kind == "number" and self._has_label_of(kind):  # Labels may be numbers, or spell them.
             distinct, codes = np.unique(values, return_inverse=True)
             kind, labels, values = "category", tuple(distinct.tolist()), codes.astype(float)
-        if kind != self.kind:
+        if not self._takes(kind):
             owner = np.searchsorted(offsets_of(sequences.lengths + 1), known[0], side="right") - 1
             raise self._wrong_kind(kind, sequences._name(owner))
         if kind != "category":
@@ -132,9 +133,14 @@ class _Source:
         if self.kind == "category" and _key(cell) in self.codes:
             return self.codes[_key(cell)]
         kind = kind_of(cell)
-        if kind != self.kind and not self._has_label_of(kind):
+        if not self._takes(kind) and not self._has_label_of(kind):
             raise self._wrong_kind(kind, getattr(inputs, "owner", "this row"))
         return self.code_of(cell) if self.kind == "category" else number_of(cell)
+
+    def _takes(self, kind: str) -> bool:
+        """Say whether a column may be of this kind. A count of time comes as a number in a live row."""
+        is_time = self.kind in _TIMES and kind in _TIMES
+        return kind == self.kind or is_time or (self.kind, kind) == ("elapsed", "number")
 
     def _has_label_of(self, kind: str) -> bool:
         is_spelled = kind == "number" and bool(self.spellings)
@@ -162,7 +168,7 @@ class Inputs(Stock):
     A number is centred on its training median and divided by its spread. It is clipped to the training
     range, and to 4 spreads. A category is one-hot over the 250 commonest labels in training. A time gives
     two numbers, the logarithms of the time since the row before and since the first, and is one-hot over the
-    hour and over the weekday. Each of these has one more entry for "not known", which also takes any other
+    local hour and weekday. Each of these has one more entry for "not known", which also takes any other
     label. If the inputs of training came from an event log, a blank repeats the value before it, as it does
     there.
 
@@ -208,7 +214,7 @@ class Inputs(Stock):
         first = tuple(new if old != old else old for old, new in zip(state.first, now, strict=True))
         row: list[Any] = []
         for source, value, last, start in zip(self._sources, now, state.last, first, strict=True):
-            row += _from_time(value, last, start) if source.kind == "time" else [value]
+            row += _from_time(source.kind, value, last, start) if source.kind in _TIMES else [value]
         return State(np.array(row, float), first, now)
 
     def value(self, state: State) -> Floats:
@@ -263,10 +269,10 @@ class Inputs(Stock):
         for place, source in enumerate(self._sources):
             before = (math.nan, math.nan) if state is None else (state.last[place], state.first[place])
             values = source.read_all(sequences, before[0])
-            if source.kind != "time":
+            if source.kind not in _TIMES:
                 columns.append(values)
                 continue
-            columns += _from_time(values, *_last_and_first(values, sequences, *before))
+            columns += _from_time(source.kind, values, *_last_and_first(values.real, sequences, *before))
         return np.column_stack(columns)
 
     def _entries(self, rows: Floats) -> tuple[Indices, Floats]:
@@ -295,8 +301,8 @@ class Inputs(Stock):
             for source, last in zip(self._sources, state.last, strict=True)
         ]
         known = [np.append(old, values) for old, values in zip(state.first, seen, strict=True)]
-        first = tuple(float(values[np.isnan(values).argmin()]) for values in known)
-        return State(self._rows(history, state)[-2], first, tuple(float(values[-1]) for values in seen))
+        first = tuple(values[np.isnan(values).argmin()].item() for values in known)
+        return State(self._rows(history, state)[-2], first, tuple(values[-1].item() for values in seen))
 
     def _table(self, sequences: Sequences) -> Table:
         fields = self._fields()
@@ -375,17 +381,18 @@ def _last_and_first(times: Floats, sequences: Sequences, last: float, first: flo
     starts, known = offsets_of(sequences.lengths + 1)[:-1], np.flatnonzero(~np.isnan(times))
     lasts, firsts = np.roll(times, 1), np.append(times[known], np.nan)[np.searchsorted(known, starts)]
     lasts[starts] = np.nan
-    lasts[:1] = last
-    if not math.isnan(first):
-        firsts[:1] = first
+    lasts[:1] = last.real
+    if not math.isnan(first.real):
+        firsts[:1] = first.real
     return lasts, np.repeat(firsts, sequences.lengths + 1)
 
 
-def _from_time(time: Any, last: Any, first: Any) -> list[Any]:
-    """Return the four fields of a time, or of an array of times. 1970 began on a Thursday."""
-    since = [np.log1p(np.maximum(time - earlier, 0.0)) for earlier in (last, first)]
-    with np.errstate(invalid="ignore"):
-        return [*since, time // 3600 % 24, (time // 86400 + 3) % 7]
+def _from_time(kind: str, time: Any, last: Any, first: Any) -> list[Any]:
+    """Return the fields of a time or an array of times: waits between instants, then the local clock."""
+    since = [np.log1p(np.maximum(time.real - earlier.real, 0.0)) for earlier in (last, first)]
+    clock = time.real + time.imag
+    with np.errstate(invalid="ignore"):  # 1970 began on a Thursday.
+        return [*since, clock // 3600 % 24, (clock // 86400 + 3) % 7] if kind == "time" else since
 
 
 def _median(values: Floats, weights: Floats) -> float:

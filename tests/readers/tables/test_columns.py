@@ -67,8 +67,11 @@ def test_an_input_is_the_latest_cell_of_an_earlier_event_of_its_case(rows):
         ("|NA", [None, None]),
         ("4|-99|-99.0|unknown", [4, None, None, None]),
         ("13/02/2024|01/03/2024|NA", [pd.Timestamp("2024-02-13"), pd.Timestamp("2024-03-01"), None]),
-        ("2024-03-30T09:00+01:00|2024-03-31T09:00+02:00", [pd.Timestamp(2024, 3, d, 9) for d in (30, 31)]),
-        ("30 Mar 2024 9:00 +0100|31 Mar 2024 9:00 -0500", [pd.Timestamp(2024, 3, d, 9) for d in (30, 31)]),
+        (
+            "30 Mar 2024 9:00 +0100|31 Mar 2024 9:00 -0500",
+            [*map(pd.Timestamp, ["2024-03-30 8:00Z", "2024-03-31 14:00Z"])],
+        ),
+        ("$7.5|-$1,250.25", [7.5, -1250.25]),
     ],
 )
 def test_cells_are_read_as_people_write_them(read, written, expected):
@@ -82,7 +85,10 @@ def test_a_date_format_settles_a_time_that_is_kept(read):
     with pytest.raises(ph.InputError, match=r"'joined' is ambiguous.*date_format="):
         read(text, attribute_columns="joined")
     people = read(text, attribute_columns="joined", date_format="%d/%m/%Y %H:%M %z")
-    assert cells(people.attributes["joined"]) == [pd.Timestamp(2024, 2, 1, 9), pd.Timestamp(2024, 2, 3, 10)]
+    assert [*map(str, people.attributes["joined"])] == [
+        "2024-02-01 09:00:00+01:00",
+        "2024-02-03 10:00:00+02:00",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -94,16 +100,19 @@ def test_numbers_that_order_events_are_times(written):
     assert (times[1].day_name(), times[2] - times[1]) == ("Monday", pd.Timedelta(days=1))
 
 
-def test_a_stray_word_among_numbers_is_pointed_out(read):
-    with pytest.warns(ph.PsrfWarning, match=r"row 4, '<5' in the column 'crp'.*missing='<5'"):
-        people = read("t1,t2,crp\na,b,7\nb,a,21\na,a,<5\n", attribute_columns="crp")
-    assert cells(people.attributes["crp"]) == ["7", "21", "<5"]
-
-
-@pytest.mark.parametrize("amount", ["${}", "{}%", "{} kg"])
-def test_numbers_with_a_unit_are_pointed_out(read, amount):
-    with pytest.warns(ph.PsrfWarning, match="'cost' has a unit"):
-        read(f"t1,t2,cost\na,b,{amount.format(7.5)}\nb,a,{amount.format(21)}\n", attribute_columns="cost")
+@pytest.mark.parametrize("cell", ["<5", "7.5%", "7.5 kg", "1.2M", "oops"])
+def test_an_odd_cell_among_numbers_is_named(read, cell):
+    text = f"t1,t2,crp\na,b,7\nb,a,21\na,a,{cell}\n"
+    with pytest.raises(
+        ph.InputError, match=rf"row 4, '{cell}' in the column 'crp'.*missing=.*category_columns="
+    ):
+        read(text, attribute_columns="crp")
+    assert cells(read(text, attribute_columns="crp", missing=cell).attributes["crp"]) == [7, 21, None]
+    assert cells(read(text, attribute_columns="crp", category_columns="crp").attributes["crp"]) == [
+        "7",
+        "21",
+        cell,
+    ]
 
 
 def test_an_attribute_that_is_written_late_is_pointed_out(read):
@@ -126,7 +135,7 @@ def test_an_attribute_that_is_written_late_is_pointed_out(read):
         (
             LOG.replace("41", "-inf"),
             {"input_columns": "age"},
-            r"Row 4.* 'b', is infinite in the column 'age'",
+            r"row 4, '-inf' in the column 'age' is infinite",
         ),
         ("t1;t2;x\na;b;1.250\nb;a;900\n", {"attribute_columns": "x"}, "decimal mark or a separator"),
         ("t1,t2,x\na,b,1\nb,a,2\n", {"input_columns": "x"}, "Name the columns in attribute_columns="),
