@@ -175,13 +175,14 @@ def _action_run(actions: Any, sequences: Sequences) -> Run:
     )
 
 
-def _build(run: Run, lengths: ArrayLike, alphabet: Alphabet | None) -> Sequences:
+def _build(run: Run, lengths: ArrayLike | None, alphabet: Alphabet | None) -> Sequences:
     codes, alphabet = encode(run, alphabet)
-    return Sequences._adopt(codes.copy() if codes is run else codes, offsets_of(lengths), alphabet)
+    offsets = np.array([0, len(run)]) if lengths is None else offsets_of(lengths)
+    return Sequences._adopt(codes.copy() if codes is run else codes, offsets, alphabet)
 
 
 def _one_sequence(run: Run, alphabet: Alphabet | None) -> Sequences:
-    return _build(run, [len(run)], alphabet)
+    return _build(run, None, alphabet)
 
 
 def _could_be_one_hot(sequences: Sequences) -> bool:

@@ -148,7 +148,7 @@ def best_paths(trellis: Trellis) -> tuple[Floats, Indices]:
             matrices, choices = trellis.transitions_of(block)
             steps = *trellis.likelihoods_of(block, True, scratch), choices
             given = block.segments, done.segment_logs[block.places], steps, done.boundaries
-            scores = scratch.array("scores", 3, matrices.padded_logs.shape[1])
+            scores = scratch.array("scores", 2, matrices.padded_logs.shape[1])
             viterbi(*given, k, matrices.padded_logs, scores, sources, block.steps.start, paths)
     trace_back(layout.offsets, k, sources, paths)
     return done.log_probs, paths

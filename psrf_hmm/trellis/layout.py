@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from psrf_hmm.arrays import Flags, Floats, Indices, frozen
+from psrf_hmm.kernels.hmm.segments import END, ENTRY, EXIT, fill_segments
 
 # The steps of a block: a slice of all the data's, or else their indices.
 Steps = slice | Indices
@@ -114,23 +115,24 @@ class Layout:
             begins, lengths = begins[owners] + ranks * piece, lengths[owners] - ranks * piece
             after_cuts = np.flatnonzero(ranks)
             lengths[after_cuts - 1] = piece
+            begins.flags.writeable = False  # Or the kernel would be compiled again.
         n_cuts = len(after_cuts)
         bounds = sorted({*begins.searchsorted(np.arange(0, self.n_steps + 1, block)).tolist(), len(begins)})
         segments = np.empty((len(begins), 4), np.int64)
         weights = np.ones(len(begins)) if self.weights is None else self.weights[owners] / self.heaviest
-        cut_owners, blocks = owners[after_cuts], []
+        cut_owners, blocks, unsorted = owners[after_cuts], [], []
         for number, (first, stop) in enumerate(pairwise(bounds)):
-            own, offset, end = (
-                slice(first, stop),
-                int(begins[first]),
-                int(begins[stop - 1] + lengths[stop - 1]),
+            own, offset = slice(first, stop), int(begins[first])
+            if not fill_segments(begins[own], lengths[own], 2 * (n_cuts + number), segments[own]):
+                unsorted.append(own)
+            size = int(segments[stop - 1, END])
+            blocks.append(Block(slice(offset, offset + size), size, segments[own], weights[own], own))
+        if self.own_starts:
+            segments[:, ENTRY:] = 2 * (n_cuts + owners[:, None]) + [0, 1]
+        if n_cuts:
+            segments[after_cuts, ENTRY], segments[after_cuts - 1, EXIT] = (
+                np.arange(2 * n_cuts).reshape(-1, 2).T
             )
-            entries = 2 * (n_cuts + (owners[own] if self.own_starts else number))
-            np.add(np.subtract(begins[own], offset, out=segments[own, 0]), lengths[own], out=segments[own, 1])
-            segments[own, 2], segments[own, 3] = entries, entries + 1
-            blocks.append(Block(slice(offset, end), end - offset, segments[own], weights[own], own))
-        segments[after_cuts, 2], segments[after_cuts - 1, 3] = np.arange(2 * n_cuts).reshape(-1, 2).T
-        unsorted = [own for *_, own in blocks if np.count_nonzero(lengths[own][1:] > lengths[own][:-1])]
         for own in unsorted:
             # Short keys are sorted far more quickly.
             keys = lengths[own].astype(np.uint16 if min(self.longest, 2 * piece) < 2**16 else np.uint64)

@@ -48,7 +48,7 @@ class Pass:
         self.trellis, self.plan, self.job = trellis, plan, job
         self.messages = trellis.messages(len(plan.cuts), plan.n_starts) if messages is None else messages
         if job.floor is None:
-            self.messages = log(self.messages[:, : trellis.n_states])
+            self.messages = log(self.messages)
         self.found, self.counts = self.messages, np.zeros(self.messages.shape)
         self.segment_logs, self.is_faint, self.has_given_up = np.zeros(len(plan.owners)), False, False
         self.emitted: Any = 0.0

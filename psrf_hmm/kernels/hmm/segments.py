@@ -12,7 +12,8 @@ lies between. Every kernel finds each segment's log-likelihood. The *task* says 
   to ``transition_counts``, unless that is empty.
 """
 
-from psrf_hmm.arrays import Codes, Floats
+from psrf_hmm.arrays import Codes, Floats, Indices
+from psrf_hmm.kernels.compiler import borrowing_kernel
 
 BEGIN, END, ENTRY, EXIT = range(4)
 SCORE, FILTER, SMOOTH = range(3)
@@ -33,3 +34,15 @@ Boundaries = tuple[int, int, Floats, Floats, Floats]
 
 # by_code, posteriors, step_logs, transition_counts
 Outputs = tuple[bool, Floats, Floats, Floats]
+
+
+@borrowing_kernel
+def fill_segments(begins: Indices, lengths: Indices, entry: int, segments: Indices) -> bool:
+    """Write the segments of a block, which share a pair of messages. Say whether they come longest first."""
+    is_sorted = True
+    for own in range(len(segments)):
+        begin = begins[own] - begins[0]
+        segments[own, BEGIN], segments[own, END] = begin, begin + lengths[own]
+        segments[own, ENTRY], segments[own, EXIT] = entry, entry + 1
+        is_sorted &= own == 0 or lengths[own] <= lengths[own - 1]
+    return is_sorted

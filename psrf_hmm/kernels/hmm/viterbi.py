@@ -14,6 +14,7 @@ from psrf_hmm.kernels.compiler import borrowing_kernel
 from psrf_hmm.kernels.hmm.likelihoods import sum_of_peaks
 from psrf_hmm.kernels.hmm.segments import BEGIN, END, ENTRY, EXIT, Boundaries, Steps
 from psrf_hmm.kernels.interrupts import poll, reraise
+from psrf_hmm.kernels.simd.rows import add_multiple, clear_row
 from psrf_hmm.kernels.simd.vector_writer import INDEX, LANES, Value, Writer, constant
 
 _NUMBERS = ir.VectorType(INDEX, LANES)
@@ -33,7 +34,7 @@ def _advance(typing: Any, scores: Any, chain: Any, steps: Any, sources: Any, fir
     """Take the steps from ``first`` to ``stop``, and write down each state's best source.
 
     The scores before step t are in row ``t % 2``. ``chain`` is the matrices and k. The last vector of sources
-    spills into the next step's, which are written later.
+    spills into the next step's, and no further. Those are written later, or begin a sequence and are unused.
     """
 
     def generate(*site: Any) -> None:
@@ -141,30 +142,25 @@ def viterbi(
         entry, leaving = segments[number, ENTRY], segments[number, EXIT]
         if begin == end:
             continue
-        stays, row = entry >= moving_rows, end % 2
-        for j in range(k, LANES):
-            scores[0, j] = scores[1, j] = 0.0
-        for j in range(k):
-            emitted = likelihoods[codes[begin] + 1, j] if stays else 0.0
-            scores[(begin + stays) % 2, j] = messages[entry, j] + emitted
-        for j in range(LANES):  # The last step spills into another segment, which may be done already.
-            scores[2, j] = sources[np.uint64(end * k + j)]
+        stays, row = entry >= moving_rows, end & 1
+        clear_row(scores, begin + stays & 1)
+        add_multiple(scores, begin + stays & 1, messages, entry, 1.0)
+        if stays:
+            add_multiple(scores, begin + 1 & 1, likelihoods, codes[np.uint64(begin)] + 1, 1.0)
         for first in range(begin + stays, end, _RUN):
             stop = min(first + _RUN, end)
             spent = poll(spent, (stop - first) * k * k)
             if spent < 0:
                 return reraise()
             _advance(scores, (matrices, k), steps, sources, first, stop)
-        for j in range(LANES):
-            sources[np.uint64(end * k + j)] = scores[2, j]
         total = sum_of_peaks(peaks, begin, end)
         best, state = -np.inf, -1
         for j in range(k):
-            if leaving < cut_rows:
-                messages[leaving - 1, j], best = scores[row, j], 0.0
-            elif scores[row, j] + messages[leaving, j] > best:
-                best, state = scores[row, j] + messages[leaving, j], j
-        log_probs[number], paths[offset + end - 1] = total + best, state
+            score = scores[row, j] + messages[np.uint64(leaving), j]
+            best, state = (score, j) if score > best else (best, state)
+        for j in range(k if leaving < cut_rows else 0):
+            messages[leaving - 1, j], best = scores[row, j], 0.0
+        log_probs[number], paths[np.uint64(offset + end - 1)] = total + best, state
     return None
 
 
