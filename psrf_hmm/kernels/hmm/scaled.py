@@ -36,7 +36,7 @@ from psrf_hmm.kernels.simd.unpadded import copy_cells
 
 SLOTS = 8
 FLOOR = 1e-250
-# Messages are rescaled once in this many steps, or at every step if they would shrink below _LEAST_TOTAL.
+# Messages are rescaled once in this many steps, or in 4 or 1 if they would shrink below _LEAST_TOTAL.
 _RUN = 16
 _LEAST_TOTAL = 1e-50  # Rescaling such a total leaves what underflowed below the floor.
 _CEILING = 1e120
@@ -81,7 +81,7 @@ def forward_backward(
             is_faint |= _forward(task, run, group, logs, steps, boundaries, outputs, chain, work)
             if run == 1 or not _has_nan(logs):
                 break
-            run = 1
+            run //= 4
         if task == SMOOTH:
             _backward(run, group, weights[first:], logs, steps, boundaries, outputs, chain, work)
         first = stop
@@ -150,6 +150,8 @@ def _forward(
             total = set_row(spare, 0, forward, row, constants, _ONES, 1.0)
             if not total > _LEAST_TOTAL:
                 total, logs[slot] = 1.0, np.nan
+                if run > 1:  # It will be done again, in shorter runs.
+                    return False
             scales[np.uint64(row)] = 1.0 / total
             set_row(forward, row, forward, row, constants, _ONES, 1.0 / total)
             products[slot] *= total
