@@ -274,8 +274,8 @@ class SequenceModel(SteppingModel):
     ) -> Floats:
         """Return ``chance_of`` after every sequence, each of which is taken to be still open.
 
-        Where that is an estimate, this one gets a few milliseconds a sequence, for a standard error of about
-        0.01. It spends more on one above 0.04, and warns if that is not enough.
+        Where that is an estimate, this one gets a few milliseconds a sequence, for a standard error of 0.01
+        to 0.02. It spends more on one above 0.04, and warns if that is not enough.
 
         Parameters
         ----------
