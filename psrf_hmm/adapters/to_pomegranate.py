@@ -79,7 +79,7 @@ def _distributions(model: VectorHMM) -> list[Any]:
 
     kinds, columns = set(map(type, model.channels)), list(range(model.n_features_in_))
     if others := kinds - {Gaussian, GaussianMixture, Poisson, Bernoulli, Categorical}:
-        raise InputError(f"pomegranate has no {others.pop().kind} distribution. Keep the model here.")
+        raise InputError(f"pomegranate has no {others.pop().__name__} distribution. Keep the model here.")
     if len(model.channels) == 1 or kinds in ({Gaussian}, {Poisson}, {Bernoulli}):
         return _of_columns(model, model.channels[0], columns)
     if Categorical in kinds and kinds & {Gaussian, GaussianMixture}:

@@ -26,7 +26,7 @@ from psrf_hmm.trellis.tables import Trellis
 Stats = dict[str, Any]
 
 COVARIANCE_PRIORS = {"covars_prior", "covars_weight"}
-_MOST_SETTLING_UPDATES = 100
+_MOST_SETTLING_UPDATES, _SETTLED_ROWS = 100, 200_000
 _NO_DATA = "The data say nothing about some state: fit fewer states, or give priors."
 
 
@@ -137,10 +137,12 @@ class DropIn(Scorer):
         has_floor = self._floor and not changed & COVARIANCE_PRIORS
         floor = self._floor * getattr(self, self._attributes["c"]) if has_floor else None
         updates = self._mended(self._updates(X, offsets, is_mended=True), floor)
-        if changed:  # The likelihood falls while they move our start, which would stop the monitor.
-            for before, after in islice(pairwise(updates), _MOST_SETTLING_UPDATES):
-                if abs(after - before) < self.monitor_.tol:
-                    break
+        # Our start has its own priors. As it moves to the user's, the likelihood may fall and stop the
+        # monitor. With the default ones it only climbs, and large data has left it little to gain.
+        most = _MOST_SETTLING_UPDATES if changed else min(_MOST_SETTLING_UPDATES, _SETTLED_ROWS // len(X))
+        for before, after in islice(pairwise(updates), most):
+            if abs(after - before) < self.monitor_.tol:
+                break
         self._monitor(updates)
 
     def _mended(self, updates: Iterator[float], floor: Floats | None) -> Iterator[float]:
@@ -166,11 +168,11 @@ class DropIn(Scorer):
     @contextmanager
     def _temporarily(self, **attributes: Any) -> Iterator[None]:
         before = {name: getattr(self, name) for name in attributes}
-        vars(self).update(attributes)
+        self.__dict__.update(attributes)
         try:
             yield
         finally:
-            vars(self).update(before)
+            self.__dict__.update(before)
 
 
 def updated(counts: Floats, prior: Any, before: Floats | None = None) -> Floats:

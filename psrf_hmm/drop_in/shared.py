@@ -142,14 +142,15 @@ class Scorer(_Remembering, BaseHMM):
 
     def _snapshot(self) -> tuple[list[Any], list[Any]]:
         """Return the attributes, which an assignment replaces, and what else can change."""
-        hooks, parameters = _getters(type(self))
+        kind: Any = type(self)
+        hooks, parameters = _getters(kind)
         contents = [(array.shape, array.dtype, array.tobytes()) for array in parameters(self)]
-        return [*vars(self).values()], [*contents, len(vars(self)), hooks(type(self))]
+        return [*vars(self).values()], [*contents, len(vars(self)), hooks(kind)]
 
     def _overridden(self) -> frozenset[str]:
         """Return the hooks that a subclass, a mixin or an assignment has replaced."""
-        hooks = _getters(type(self))[0]
-        return _replaced_hooks(type(self), hooks(type(self))) | _HOOKS.intersection(vars(self))
+        kind: Any = type(self)
+        return _replaced_hooks(kind, _getters(kind)[0](kind)) | _HOOKS.intersection(vars(self))
 
     def _check_all(self) -> None:
         self._check()

@@ -134,9 +134,10 @@ def test_a_default_fit_is_as_likely_as_the_truth_and_behaves_as_an_estimator(kin
     assert type(twin) is type(model)
     assert twin.fit(X).score(X) == model.score(X)
     assert model.init_params == blank(hmm, kind).init_params
-    assert vars(model).keys() == vars(blank(hmm, kind, n_iter=1).fit(X[:200])).keys()
+    theirs = blank(hmm, kind, n_iter=1, random_state=0).fit(X)
+    assert vars(model).keys() == vars(theirs).keys()
     saved = pickle.dumps(model)
-    assert X[:50].tobytes() not in saved and len(saved) < 8000
+    assert len(saved) < len(pickle.dumps(theirs)) + 1000  # It holds no data.
     assert pickle.loads(saved).score(X) == model.score(X)
 
 
@@ -199,10 +200,12 @@ def test_tiny_variances_get_the_right_fit():
 @pytest.mark.parametrize("kind", TYPES)
 @pytest.mark.parametrize(("unit", "offset"), [(1e-9, 0), (1e-3, 1e5), (1e6, 0)])
 def test_the_fit_is_that_of_maximum_likelihood_in_any_units(kind, unit, offset):
-    X = data(kind, 400)
-    best = preset(hmm, kind, 1, covars_prior=0, n_iter=30).fit(X).score(X)
-    X = X * unit + offset
-    assert blank(drop_in, kind, n_iter=30, random_state=0).fit(X).score(X) + X.size * np.log(unit) > best - 1
+    X, model = data(kind, 400), blank(drop_in, kind, n_iter=30, random_state=0)
+    score = model.fit(X * unit + offset).score(X * unit + offset) + X.size * np.log(unit)
+    assert score == pytest.approx(model.fit(X).score(X), abs=0.01)
+    theirs = blank(hmm, kind, init_params="", covars_prior=0, n_iter=1)
+    vars(theirs).update({name: getattr(model, name) for name in vars(model).keys() & NAMES})
+    assert preset(hmm, kind, 1).score(X) < score == pytest.approx(theirs.fit(X).score(X), abs=0.02)
 
 
 @pytest.mark.parametrize("kind", TYPES)

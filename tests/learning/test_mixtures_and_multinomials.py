@@ -152,6 +152,12 @@ def test_bad_input_is_refused(options, X, message):
         ph.VectorBaumWelch(**options).fit(X)
 
 
+def test_pomegranate_has_no_multinomial():
+    pytest.importorskip("pomegranate")
+    with pytest.raises(ph.InputError, match="no Multinomial"):
+        ph.to_pomegranate(DICE)
+
+
 def test_n_mix_warns_where_it_has_no_effect():
     for options in ({"emissions": "multinomial", "n_states": 1}, {"init": DICE}):
         with pytest.warns(ph.PsrfWarning, match="n_mix has no effect"):

@@ -114,7 +114,7 @@ class GaussianMixture(Channel):
     def encode(self, own: Floats) -> Floats:
         return self._components.encode(own)
 
-    def log_base(self, own: Floats) -> Floats:
+    def log_base(self, own: Floats) -> Floats | float:
         return self._components.log_base(own)
 
     def log_densities(self, table: Floats, values: Floats) -> Floats:
@@ -212,9 +212,9 @@ def _in_both_shapes(covariances: Any, form: str, k: int, m: int, d: int) -> tupl
     matrices = as_numbers(covariances, "covariances", (k, m, d, d))
     if form == "full":
         return matrices, matrices, form
-    compact = {"spherical": matrices[..., 0, 0], "diag": matrices.diagonal(0, 2, 3), "tied": matrices[:, 0]}
-    if (_in_both_shapes(compact[form], form, k, m, d)[0] == matrices).all():
-        return matrices, compact[form], form
+    forms = {"spherical": matrices[..., 0, 0], "diag": matrices.diagonal(0, 2, 3), "tied": matrices[:, 0]}
+    if (_in_both_shapes(forms[form], form, k, m, d)[0] == matrices).all():
+        return matrices, forms[form], form
     return _in_both_shapes(matrices, "diag" if form == "spherical" else "full", k, m, d)
 
 
