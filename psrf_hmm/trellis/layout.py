@@ -135,7 +135,7 @@ class Layout:
             )
         for own in unsorted:
             # Short keys are sorted far more quickly.
-            keys = lengths[own].astype(np.uint16 if min(self.longest, 2 * piece) < 2**16 else np.uint64)
+            keys: Any = lengths[own].astype(np.uint16 if min(self.longest, 2 * piece) < 2**16 else np.uint64)
             order = np.argsort(~keys, kind="stable")
             for column in (segments, weights, owners):
                 column[own] = column[own].take(order, axis=0)

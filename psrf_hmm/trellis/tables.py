@@ -171,7 +171,7 @@ class Trellis(NamedTuple):
 
 def _at(codes: Codes, steps: Steps) -> Codes:
     part = codes[steps]
-    part.setflags(False)  # A kernel would be compiled again for writable codes.
+    part.setflags(write=False)  # A kernel would be compiled again for writable codes.
     return part
 
 

@@ -19,7 +19,7 @@ _CEILING = 1e290
 def zero_rows(n_rows: int, width: int, multiple: int = LANES) -> Floats:
     """Return zeros, widened to whole vectors, of which none straddles two lines of the cache."""
     width += -width % multiple
-    cells = np.zeros(n_rows * width + LANES)
+    cells: Any = np.zeros(n_rows * width + LANES)
     return np.ndarray((n_rows, width), np.float64, cells, -addressof(c_char.from_buffer(cells)) % (8 * LANES))
 
 

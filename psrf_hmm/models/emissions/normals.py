@@ -34,12 +34,12 @@ def log_densities(values: Floats, means: Floats, spreads: Floats, correlations: 
 def densities_of(means: Floats, spreads: Floats, correlations: Floats | None) -> Callable[[Floats], Floats]:
     """Return ``log_densities`` as a function of the rows. With correlations, they must be complete."""
     rates = _HALF_ROOT / spreads
-    lower = _UNCORRELATED if correlations is None else np.linalg.cholesky(correlations)
+    lower: Any = _UNCORRELATED if correlations is None else np.linalg.cholesky(correlations)
     parameters = plain(means, rates, lower, np.log(rates / lower.diagonal(0, 1, 2) if len(lower) else rates))
 
     def densities(values: Floats) -> Floats:
-        logs = np.empty((len(means), len(values)))
-        gaussian_logs(*plain(values), *parameters, zero_rows(2 * means.shape[1], WIDTH), logs)
+        logs, chunk = np.empty((len(means), len(values))), zero_rows(2 * means.shape[1], WIDTH)
+        gaussian_logs(*plain(values) + parameters + [chunk, logs])
         return logs
 
     return densities
@@ -48,8 +48,8 @@ def densities_of(means: Floats, spreads: Floats, correlations: Floats | None) ->
 def column_moments(values: Floats, posteriors: Floats) -> Floats:
     """Return each state's weighted count, sum and sum of squares of each column, shape (k, 3, d)."""
     k, d = posteriors.shape[1], values.shape[1]
-    sums = np.zeros((k, 3, d))
-    diagonal_moments(*plain(values, posteriors), zero_rows(d, CHUNK), zero_rows(k, CHUNK), sums)
+    sums, chunks = np.zeros((k, 3, d)), zero_rows(d + k, CHUNK)
+    diagonal_moments(*plain(values, posteriors, chunks[:d], chunks[d:], sums))
     return sums
 
 
@@ -63,7 +63,7 @@ def joint_moments(values: Floats, posteriors: Floats, means: Floats, covariances
     if is_complete(values):
         chunk = zero_rows(d + 1, CHUNK)
         chunk[0] = 1.0
-        full_moments(*plain(values, posteriors), chunk, zero_rows(k, CHUNK), moments)
+        full_moments(*plain(values, posteriors, chunk, zero_rows(k, CHUNK), moments))
         return moments
     for rows, seen in _patterns(values):
         if not seen.any():

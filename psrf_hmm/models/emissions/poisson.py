@@ -49,12 +49,12 @@ class Poisson(Channel):
 
     def log_base(self, own: Floats) -> Floats:
         sums = np.empty(len(own))
-        log_factorials(*plain(own), sums)
+        log_factorials(*plain(own, sums))
         return -sums
 
     def log_densities(self, table: Floats, values: Floats) -> Floats:
         logs, chunk = np.empty((len(table), len(values))), zero_rows(table.shape[1], WIDTH)
-        poisson_logs(*plain(values, table, xlogy(1, table)), chunk, logs)
+        poisson_logs(*plain(values, table, xlogy(1, table), chunk, logs))
         return logs
 
     def statistics(self, table: Floats, values: Floats, posteriors: Floats) -> Floats:
