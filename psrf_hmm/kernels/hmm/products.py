@@ -57,6 +57,7 @@ def _transitions(
 
     def strip(columns: list[Value]) -> None:
         first, count = _band(writer, bands, columns)
+        floors = {column: writer.load(floor, INDEX(0), column) for column in columns}
 
         def some_slots(top: Value, height: int) -> None:
             own, matrix = [writer.plus(top, i) for i in range(height)], writer.variable(first)
@@ -69,8 +70,7 @@ def _transitions(
                 return rows, builder.add(source, own[i]), builder.add(first, state)
 
             def add_floor(i: int, column: Value, sums: Value) -> None:
-                sums = builder.fadd(sums, writer.load(floor, INDEX(0), column))
-                finish(own[i], builder.add(target, own[i]), column, sums)
+                finish(own[i], builder.add(target, own[i]), column, builder.fadd(sums, floors[column]))
 
             writer.tile(height, columns, weight_at, matrices, builder.load(matrix), count, add_floor)
 
