@@ -54,10 +54,10 @@ class EStep:
 
     def seconds(self, k: int) -> float:
         """Return the nominal time of an iteration with k states. It depends on sizes alone."""
-        tables = 1e5 + 20 * k * (k * self.family.transitions.n_actions + self.family.emissions.width)
+        tables = 8e4 + 20 * k * (k * self.family.transitions.n_actions + self.family.emissions.width)
         for values in self._values:
-            tables += 2e5 / len(self._values) + 5e4 + k * (3 * len(values) + 0.5 * values.size)
-        return 1e-9 * (self.n_steps * (18 + 0.5 * k + 0.085 * k * k) + tables)
+            tables += 5e4 + k * (2 * len(values) + 0.5 * values.size)
+        return 1e-9 * (self.n_steps * (9 + 0.5 * k + 0.085 * k * k) + tables)
 
     def check_size(self, n_states: int) -> None:
         """Refuse a model that would not fit in memory."""

@@ -136,10 +136,9 @@ class EMFit:
                     "any, so EM cannot begin. Replace its zeros by small numbers, correct those states, or "
                     "leave out the sequences whose log_prob is -inf."
                 )
-            converged = bool(max(last.change, last.leap_change) < problem.tol)
-            if converged or n_iter == self.max_iter:
+            if last.change < problem.tol or n_iter == self.max_iter:
                 break
-        return maximise(last.counts, family.learned_prior), n_iter, converged
+        return maximise(last.counts, family.learned_prior), n_iter, bool(last.change < problem.tol)
 
 
 def _converted(convert: Callable[[Any], Ragged], names: Alphabet | None, sequences: Ragged) -> Ragged:

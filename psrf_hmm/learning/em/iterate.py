@@ -24,13 +24,12 @@ _TINY = 1e-300
 
 
 class Update(NamedTuple):
-    """A model, its log-likelihood and expected counts, and what the last update and leap changed it by."""
+    """A model, its log-likelihood and expected counts, and how much the log-likelihood is still changing."""
 
     model: Parameters
     value: float
     counts: Counts
     change: float = inf
-    leap_change: float = 0.0
 
 
 def updates(
@@ -47,7 +46,8 @@ def updates(
     while True:
         model, before = maximise(counts), value
         value, counts = expect(model)
-        yield Update(model, value, counts, abs(value - before), leap_change)
+        # On a plateau plain updates gain little, but leaps still do.
+        yield Update(model, value, counts, max(abs(value - before), leap_change))
         recent = [*recent[-2:], counts]
         if len(recent) < 3 or not is_accelerated:
             continue

@@ -35,7 +35,9 @@ _PIECE, _START_PIECE = 1000, 250
 _MOST_STATES, _MOST_COPIED_STATES = 256, 48
 _QUICK_ITERATIONS, _RACE_ITERATIONS, _SPLIT_ITERATIONS, _MOST_ITERATIONS = 20, 10, 25, 150
 _SETTLED, _SAME_OPTIMUM, _REAL_GAIN = 0.02, 0.3, 2.0  # nats
-_SHARE_SPLIT, _PATIENCE, _LEAD = 0.35, 6, 2
+_SHARE_SPLIT = 0.35
+_PATIENCE, _SIZED_PATIENCE = 6, 12  # Splitting stops after so many rounds without gain,
+_LEAD = 2  # or once the rounds that return to the best fit outnumber the others by this many.
 _LEAST_GROWTH = 1e-3  # nats per event
 _BATCH_STEPS, _BATCH_SYMBOLS = 60, 10_000
 _SECONDS_PER_SYMBOL, _GROWING_SECONDS_PER_SYMBOL = 3e-5, 8e-5
@@ -149,7 +151,8 @@ class _Stages:
     def split_and_merge(self, best: Fit) -> Fit:
         """Return the best fit of rounds that each split states of the best so far, and merge again."""
         em, n_failures, lead = self.em, 0, 0
-        while n_failures < self.effort * _PATIENCE and lead < self.effort * _LEAD and self.n_states != 1:
+        patience = self.effort * (_SIZED_PATIENCE if self.n_states else _PATIENCE)
+        while n_failures < patience and lead < self.effort * _LEAD and self.n_states != 1:
             k = best.n_states
             # Some twins gain only together, as along a chain that counts steps, so some rounds split all.
             splits_all = k <= MOST_TRIED if self.n_states else k <= 2 * MOST_TRIED and n_failures % 2

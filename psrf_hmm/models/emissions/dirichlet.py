@@ -150,13 +150,4 @@ def _concentration(counts: Floats, shares: Floats) -> float:
 
     seen = np.where(counts > 0.01, counts, 0.0)[:, shares > 0]
     scores = rising(tried * shares[shares > 0], seen) - rising(tried, totals[:, None])
-    return _peak(_CONCENTRATIONS, scores)
-
-
-def _peak(grid: Floats, scores: Floats) -> float:
-    """Return the top of the parabola through the best score and its neighbours, on a geometric grid."""
-    best = int(np.argmax(scores))
-    if best in (0, len(grid) - 1):
-        return float(grid[best])
-    below, above = scores[best] - scores[[best - 1, best + 1]]
-    return float(grid[best] * (grid[1] / grid[0]) ** ((below - above) / (below + above) / 2))
+    return float(_CONCENTRATIONS[np.argmax(scores)])
