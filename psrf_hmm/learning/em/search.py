@@ -35,7 +35,7 @@ _PIECE, _START_PIECE = 1000, 250
 _MOST_STATES, _MOST_COPIED_STATES = 256, 48
 _QUICK_ITERATIONS, _RACE_ITERATIONS, _SPLIT_ITERATIONS, _MOST_ITERATIONS = 20, 10, 25, 150
 _SETTLED, _SAME_OPTIMUM, _REAL_GAIN = 0.02, 0.3, 2.0  # nats
-_SHARE_SPLIT = 0.35
+_SHARE_SPLIT, _FEWEST_SPLIT = 0.35, 4
 _PATIENCE, _SIZED_PATIENCE = 6, 12  # Splitting stops after so many rounds without gain,
 _LEAD = 2  # or once the rounds that return to the best fit outnumber the others by this many.
 _LEAST_GROWTH = 1e-3  # nats per event
@@ -78,7 +78,7 @@ def search(
         return em.model_of(fits[0].counts)
     best = max([*fits, stages.race(spectral() if spectral else None)], key=by_score)
     best = stages.split_and_merge(best)
-    best = best if n_states else halved(em, best)
+    best = stages.settled(best, stages.tol / 10) if n_states else halved(em, best)
     # This comes later because copies of an unfinished fit would gain anyway, and hide what it lacks.
     if isinstance(sequences, Sequences):
         best = stages.with_slow_chain(best)
@@ -153,10 +153,12 @@ class _Stages:
         em, n_failures, lead = self.em, 0, 0
         patience = self.effort * (_SIZED_PATIENCE if self.n_states else _PATIENCE)
         while n_failures < patience and lead < self.effort * _LEAD and self.n_states != 1:
-            k = best.n_states
-            # Some twins gain only together, as along a chain that counts steps, so some rounds split all.
-            splits_all = k <= MOST_TRIED if self.n_states else k <= 2 * MOST_TRIED and n_failures % 2
-            n_new = k if splits_all else max(ceil(_SHARE_SPLIT * k), MOST_TRIED if self.n_states else 0)
+            k, n_new = best.n_states, ceil(_SHARE_SPLIT * best.n_states)
+            # Some twins gain only together, as along a chain that counts steps, so some rounds split more.
+            if self.n_states:
+                n_new = max(n_new, min(k, _FEWEST_SPLIT if n_failures % 2 else MOST_TRIED))
+            elif n_failures % 2 and k <= 2 * MOST_TRIED:
+                n_new = k
             is_too_large = self.n_states is None and k + n_new > _MOST_STATES
             if is_too_large or em.spent + _SPLIT_ITERATIONS * em.cost(k + n_new) > self.budget:
                 break
@@ -172,8 +174,12 @@ class _Stages:
         """Merge to the given size and let EM settle, or else prune by up to ``step`` pairs at once."""
         if self.n_states is None:
             return prune(self.em, fit, step)
-        n_iter = int(np.clip(self.budget / 4 / self.em.cost(self.n_states), 2, _MOST_ITERATIONS))
-        return self.em.resume(merge_down(self.em, fit, self.n_states).counts, n_iter, self.tol, rival)
+        return self.settled(merge_down(self.em, fit, self.n_states), self.tol, rival)
+
+    def settled(self, fit: Fit, tol: float, rival: float = -inf) -> Fit:
+        """Go on until EM converges, within a quarter of the budget."""
+        n_iter = int(np.clip(self.budget / 4 / self.em.cost(fit.n_states), 2, _MOST_ITERATIONS))
+        return self.em.resume(fit.counts, n_iter, tol, rival)
 
     def with_slow_chain(self, best: Fit) -> Fit:
         """Return ``best``, or copies of it under a slow chain, if the data has a period or regimes.
