@@ -6,6 +6,7 @@ NDCG5, the normalised discounted cumulative gain of that ranking, is the challen
 prefixes.
 """
 
+import gzip
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,7 +51,8 @@ class Problem(NamedTuple):
 
 def read_strings(path: Path, *, terminates: bool) -> ph.Sequences:
     """Read a line ``count alphabet_size``, then a line ``length symbol ...`` for each sequence."""
-    header, *lines = path.read_text().strip().splitlines()
+    with gzip.open(path, "rt") if path.suffix == ".gz" else path.open() as file:
+        header, *lines = file.read().strip().splitlines()
     rows = [np.array(line.split()[1:], np.int32) for line in lines]
     alphabet = range(int(header.split()[1]))
     return ph.Sequences(np.concatenate(rows), offsets_of([len(row) for row in rows]), alphabet, terminates)

@@ -1,5 +1,6 @@
+import gzip
 from importlib import import_module
-from math import log2
+from math import log, log2
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +35,17 @@ def test_the_best_guesses_score_1_on_a_real_problem(script, real_data):
     spice = script("spice")
     gains = spice.read_problem(real_data / "spice", 9).gains.toarray()
     np.testing.assert_allclose(-np.sort(-gains)[:, :5] @ spice.DISCOUNTS, 1, atol=1e-6)
+
+
+def test_the_pautomac_score_by_hand(script, tmp_path):
+    pautomac = script("pautomac")
+    texts = "1 2\r\n2 0 1\r\n", "2 2\r\n0\r\n1 1\r\n", "2\r\n0.3\r\n0.1\r\n"
+    for name, text in zip(pautomac.FILES, texts, strict=True):
+        (tmp_path / name.format(3)).write_bytes(gzip.compress(text.encode()))
+    # It gives the two test strings 0.5 and 0.125, which are 0.8 and 0.2 once normalised.
+    model = ph.HMM([0.5], [[0.5]], [[0.5, 0.5]], ends=[0.5], empty=0.5)
+    found = pautomac.excess(model, pautomac.read_problem(tmp_path, 3))
+    assert found == pytest.approx(0.75 * log(0.75 / 0.8) + 0.25 * log(0.25 / 0.2))
 
 
 def test_no_splice_sequence_is_in_both_training_and_test(script, real_data):
