@@ -67,9 +67,13 @@ class DropIn(Scorer):
     def _updates(self, X: Rows, offsets: Indices, is_mended: bool = False) -> Iterator[float]:
         """Make one update after another, and yield the log-likelihood from before each."""
         (values, log_base), layout = self._encode(X), Layout.of(offsets)
-        is_plain = "_do_mstep" not in self._overridden()
+        is_plain = self._overridden().isdisjoint({"_do_mstep", "_compute_lower_bound"})
+        tables = None
         while True:
-            trellis = self._tables().trellis(layout, values)
+            old, tables = tables, self._tables()
+            if old and is_plain:
+                tables.transitions.take_over(old.transitions)
+            trellis = tables.trellis(layout, values)
             found = self._expect(trellis, values)
             if not isfinite(found.log_likelihood):
                 self._check_numbers(_NO_DATA)

@@ -50,6 +50,11 @@ class Matrices:
     def backward(self) -> tuple[Floats, Indices]:
         return padded(self.stack.mT.reshape(-1, self.stack.shape[1])), bands_of(self.stack.mT)
 
+    def take_over(self, old: "Matrices") -> None:
+        """Reuse the padded arrays of a lone matrix that is done with, and whose zeros this one has too."""
+        (matrix,), self.forward, self.backward = self.stack, old.forward, old.backward
+        self.forward[0][:, : len(matrix)], self.backward[0][:, : len(matrix)] = matrix, matrix.T
+
     @cached_property
     def logs(self) -> tuple[Floats, Floats]:
         return log(self.stack), log(self.stack.mT)
