@@ -1,0 +1,1 @@
+"""HMMs that a state function drives."""
