@@ -55,7 +55,7 @@ def read_data(
     facts = describe_symbols(file, layout, len(sequences), len(sequences.codes), longest, sequences.alphabet)
     if sequences._actions is not None:
         facts["n_actions"] = len(sequences._actions.alphabet)
-    bin_size = 1 if options.found.get("format") in ("fasta", "fastq", "characters") else None
+    bin_size = 1 if options.found.get("format") in ("fasta", "fastq", "characters", "strands") else None
     data = sequences if terminates is None else sequences.with_terminates(terminates)
     return Contents(data, facts, bin_size=bin_size)
 

@@ -123,7 +123,7 @@ class Options:
         """Return how the file was read, as JSON for a model to keep."""
         kept = {name: getattr(self, name) for name in ("format", "separator", "header", *_SPELLINGS)}
         kept |= {"missing": sorted(self.missing) or None} | self.found
-        if kept["format"] in ("auto", *EVIDENT):
+        if kept["format"] in ("auto", "strands", *EVIDENT):
             del kept["format"]
         return {name: value for name, value in kept.items() if value is not None}
 
@@ -135,19 +135,17 @@ class Options:
         memory, present, given = dict(self.memory), set(map(spelled, cells or ())), self.named
 
         def is_there(column: Any) -> bool:
-            return (is_place(column) or column == "") or bool(names_in(column) & present)
+            return is_place(column) or column == "" or bool(names_in(column) & present)
 
         for name in memory.keys() & _COLUMNS:
-            listed = memory[name] if isinstance(memory[name], list) else [memory[name]]
-            kept = [
-                each
-                for each in listed
-                if is_there(each) and (name == "order_column" or spelled(each) not in given)
-            ]
-            is_range = name == "columns" and isinstance(memory[name], str)
-            if is_range and not all(map(is_there, re.split("[,:]", memory[name]))):
-                kept = []
-            memory[name] = (kept if isinstance(memory[name], list) else memory[name]) if kept else None
+            value, taken = memory[name], () if name == "order_column" else given  # The time may be an input.
+            if isinstance(value, list):
+                memory[name] = [
+                    each for each in value if is_there(each) and spelled(each) not in taken
+                ] or None
+            else:
+                ends = re.split("[,:]", str(value)) if name == "columns" else [value]
+                memory[name] = value if all(map(is_there, ends)) and spelled(value) not in taken else None
         lost = [name for name in self.memory if memory[name] is None and getattr(self, name) is None]
         is_alike = cells is not None and self.format in ("auto", memory.get("format", self.format))
         is_log = is_log_header(list(present)) and memory.keys().isdisjoint(("format", "separator"))

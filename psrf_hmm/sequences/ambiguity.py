@@ -28,9 +28,9 @@ _USUAL_NAMES = {
     "symbol": (r"activity(name)?|conceptname|event|symbol|state|action", r"activityid|event(name|type)"),
     "order": (
         r"(complete|time)?timestamp|time|date|datetime|step|position",
-        r"(start|end|event)time(stamp)?",
+        r"(start|end|event)time(stamp)?|ts|epoch",
     ),
-    "time": (rf"{_DATE}|time(s|ms|sec|utc)?|day|week|month|period",),
+    "time": (rf"{_DATE}|time(s|ms|sec|utc)?|ts|epoch|day|week|month|period",),
     "date": (_DATE,),
     "stage": (r"lifecycle(transition)?",),
     "status": (r"activity(name)?|event|symbol|state|status",),

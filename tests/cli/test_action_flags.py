@@ -44,7 +44,8 @@ def test_fit_and_score_agree_with_python(run, log):
     assert run.json("fit", "log.csv", "-o", "model", *COLUMNS)["actions"] == ["listen", "open"]
     scored = run.json("score", "model", "log.csv", *COLUMNS)
     assert scored["log_prob"] == pytest.approx(ph.PSR().fit(log).score(log))
-    assert "--action-column" in run.error("score", "model", "log.csv", *COLUMNS[:4])
+    assert run.json("score", "model", "log.csv") == scored
+    assert "--action-column" in run.error("score", "model", "log.csv", "--action-column=")
 
 
 def test_compare_takes_a_pomdp_file_as_the_truth(run, log):

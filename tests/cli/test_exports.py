@@ -59,6 +59,8 @@ def test_what_was_asked_for_as_numbers_never_turns_into_categories(run, cells):
         ("", [f"Jan {day} 2024" for day in range(1, 13)], []),
         ("Year,Month", [f"{2023 + at // 12},{at % 12 + 1}" for at in range(6, 18)], []),
         ("Date,Time", [f"13/01/2024,{hour}:00" for hour in range(5, 17)], []),
+        ("Date,Time", [f"13/01/2024,{hour}.00.00" for hour in range(5, 17)], []),
+        ("ts", [1704103200 + at**2 for at in range(12)], ["--columns=level"]),
         ("time", range(12), ["--columns=level"]),
         ("n", range(12), ["--order-column=n"]),
     ],

@@ -78,7 +78,7 @@ def test_segments_are_the_runs_of_each_sequence(lists):
     names = [("a", 1), "=b", 7]
     mirror = ph.HMM(np.full(3, 1 / 3), np.full((3, 3), 1 / 3), np.eye(3), states=names)
     expected = []
-    for place, symbols in enumerate(lists):
+    for place, symbols in enumerate(lists, 1):
         start = 0
         for state, run in itertools.groupby(symbols):
             size = len(list(run))

@@ -94,16 +94,15 @@ def _parquet(file: BytesIO) -> pd.DataFrame:
 
 
 def _sheet(file: BytesIO) -> Rows:
-    check_memory(
-        10 * sum(part.file_size for part in ZipFile(file).infolist()), "The workbook", "Save it as CSV."
-    )
+    unpacked = sum(part.file_size for part in ZipFile(file).infolist())
+    check_memory(10 * unpacked, "The workbook", "Save it as CSV.")
     with pd.ExcelFile(file, engine="openpyxl") as book:
         filled = [name for name in book.sheet_names if len(pd.read_excel(book, name, header=None, nrows=99))]
         if len(filled) > 1:
             warn(f"Of the sheets {listed(filled)}, only the first is read. For another, save it by itself.")
         sheet = pd.read_excel(book, filled[0] if filled else 0, header=None, dtype=object, na_filter=False)
-    cells = sheet.map(
-        lambda cell: "" if pd.isna(cell) else normalize("NFC", str(cell)).removesuffix(" 00:00:00")
+    cells = sheet.where(sheet.notna(), "").map(
+        lambda cell: normalize("NFC", str(cell)).removesuffix(" 00:00:00")
     )
     cells = cells.loc[:, cells.ne("").any().cummax()]  # The table need not start in the first column.
     return {at + 1: row for at, row in enumerate(map(grid.trimmed, cells.to_numpy().tolist())) if row}
@@ -114,9 +113,7 @@ def _from_text(text: str, options: Options) -> Table:
     if separator == " " and options.format not in ("wide", "spells"):
         widths = list(map(len, grid.read_rows(text, " ").values())) if options.is_measured else []
         is_alone = set(options.for_tables) <= {"symbol_column", "header"} and not options.is_measured
-        if (
-            is_alone or len(set(widths[text.startswith('"') :])) > 1
-        ):  # One column, whose cells may hold spaces.
+        if is_alone or len(set(widths[text.startswith('"') :])) > 1:  # One column, which may hold spaces.
             separator = "\t" if "," in (options.separator or "") else ","
     rows = grid.read_rows(text, separator)
     if len(rows) > 1:
@@ -140,32 +137,28 @@ def _joined_names(levels: list[Any]) -> list[str]:
     return [" ".join(map(str, parts)).strip() for parts in zip(*telling, strict=True)]
 
 
+def _with_one_header(rows: Rows) -> Rows:
+    """Join what yfinance and pandas write: a row for each level of columns, and one that names the index."""
+    top = list(islice(rows.items(), 3))
+    levels = sorted(cells for _, cells in top[:2])
+    is_levelled = [cells[0] for cells in levels] in (["Price", "Ticker"], ["", ""])
+    if not (is_levelled and len(levels[0]) == len(levels[1]) > 1 == len(top[-1][1])):
+        return rows
+    names = top[2][1] + _joined_names([cells[1:] for cells in levels])
+    return dict(islice(rows.items(), 2, None)) | {top[2][0]: names}
+
+
 def _from_rows(rows: Rows, options: Options, separator: str | None) -> Table:
     if not rows:
         return Table(pd.DataFrame(), options)
-    top = list(islice(rows.items(), 3))
-    levels = sorted(cells for _, cells in top[:2])
-    if (
-        [cells[0] for cells in levels] in (["Price", "Ticker"], ["", ""])
-        and len(levels[0]) == len(levels[1])
-        and len(top[-1][1]) == 1
-    ):
-        # As yfinance and pandas write: a row for each level of the columns, and one that names the index.
-        rows = dict(islice(rows.items(), 2, None)) | {
-            top[2][0]: top[2][1] + _joined_names([cells[1:] for cells in levels])
-        }
-    if (
-        options.format == "auto"
-        and options.for_tables in ([], ["attribute_columns"])
-        and not options.is_measured
-    ):
-        options = _with_strands(rows, options)
+    rows = _with_one_header(rows)
+    is_open = options.for_tables in ([], ["attribute_columns"]) and not options.is_measured
+    options = _with_strands(rows, options) if is_open and options.format == "auto" else options
     line, names = _header_line(rows, options), list[Any](range(max(map(len, rows.values()))))
     if line is not None:
         names = rows[line]
-        repeat = (
-            names if len({name for name in names if not is_place(name)}) > 1 else None
-        )  # Of joined files.
+        # Files that were joined repeat their header.
+        repeat = names if len({name for name in names if not is_place(name)}) > 1 else None
         rows = {at: cells for at, cells in rows.items() if at > line and cells != repeat}
     check_memory(_BYTES_PER_CELL * len(rows) * len(names), "The table", "Write a sequence a line.")
     for at, cells in rows.items():
@@ -186,8 +179,9 @@ def _with_strands(rows: Rows, options: Options) -> Options:
         for cells in islice(rows.values(), 1, _SAMPLED_ROWS)
     }
     if len(strands) == 1 and len(places := strands.pop()) == 1 and options.separator is None:
-        options.found["format"] = "characters"
-        return replace(options, format="characters", symbol_column=places[0])
+        options.found["format"] = "characters" if options.attribute_columns else "strands"
+        found = options.found if options.attribute_columns else {}  # Alone, they are found again.
+        return replace(options, format="characters", symbol_column=places[0], found=found)
     return options
 
 

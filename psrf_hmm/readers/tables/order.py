@@ -82,7 +82,7 @@ def _by_found_time(table: Table, cases: Indices, free: list[int], is_lax: bool) 
             is_kept = np.array_equal(rows, np.argsort(cases[is_timed], kind="stable"))
             if is_kept and not is_timed.all() and is_lax:
                 return table, cases, as_written
-            table.filled(order)
+            table.rows(~is_timed).filled(order)
         except InputError as error:
             raise InputError(*error.parts, *worded(f" The column is taken for the time. {_SETTLE}")) from None
         found.append((timed, cases[is_timed], rows))

@@ -63,15 +63,16 @@ def time_readings(texts: pd.Series, date_format: str | None = None) -> tuple[Rea
     return {name: since + each.to_numpy()[codes] for name, each in days.items()}, parts["offset"]
 
 
-def is_clock(text: str) -> bool:
-    """Say whether a text is a time of day without a date."""
-    return bool(_CLOCK.fullmatch(text.lower()))
+def is_clock(text: str, has_date: bool) -> bool:
+    """Say whether a text is a time of day. 18.00.00 is one only if the table ``has_date`` elsewhere."""
+    return bool(_CLOCK.fullmatch(text.lower().replace(".", ":", 2 * (has_date and ":" not in text))))
 
 
 def _split(text: str) -> tuple[str, float, float]:
     """Return the date as it is written, the seconds since its midnight, and the offset."""
     text = " ".join(text.lower().split())
     text = re.sub(r"^(\d{8})[t ]?(\d\d)(\d\d)(\d\d)", r"\1 \2:\3:\4", text)
+    text = re.sub(r"(?<=\d) (\d\d?)\.(\d\d)\.(\d\d)$", r" \1:\2:\3", text)
     if not (clock := _CLOCK.search(text)):
         return text, 0, np.nan
     hour, minute, second, half, zone, sign, east, east_minutes = clock.groups("")

@@ -1,5 +1,6 @@
 """A table of cells, and the one way from its columns to labels, numbers and times."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,7 +11,7 @@ import pandas as pd
 
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.readers.labels import Text, value_of, with_gaps
-from psrf_hmm.readers.names import place_of, places_of
+from psrf_hmm.readers.names import place_of, places_of, spelled
 from psrf_hmm.readers.options import Options, refusal
 from psrf_hmm.readers.tables.parsing import MARKS, Readings, is_clock, number_readings, time_readings
 from psrf_hmm.sequences.alphabet import GAP, check_parts, plain_label
@@ -23,7 +24,7 @@ NOT_KNOWN = r"(?i)|n/?a|n\.a\.|#n/a|#(?:div/0|value|num|ref)!|<na>|nan|nat|null|
 _AMOUNT = r"[-+−(]?[$€£¥]?\s?-?[.,]?\d[\d.,' ]*(?:[%$€£¥kKM)]|\s[^\W\d]{1,4})?|\W{0,2}\d*[.,]\d+\s?\D{0,4}"
 _DIGITS_FIRST = r"\W{0,3}\d.*|[A-Z]{3} \d.*"
 _NUMBER_OR_DATE = r"\d\d?\.(?:19|20)\d\d|[0-3]\d[0-3]\d(?:19|20)\d\d"
-_COMPACT_DATE = r"(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d(?:\d{6})?"
+_COMPACT_DATE = re.compile(r"(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d(?:\d{6})?")
 _SAY_DATES = "Say how times are written, as in `date_format='%d/%m/%Y %H:%M'` or `date_format='%m/%d/%Y'`"
 _NO_TIME = f" is not a number or a time like the others. {_SAY_DATES}, or correct it."
 _SAY_MARK = "a decimal mark or a separator of thousands. Give `decimal='.'` or `decimal=','`."
@@ -134,7 +135,7 @@ class Table:
 
     def texts(self, place: int) -> pd.Series:
         """Return a column as text, with the time of day that completes it if the rows are sorted by both."""
-        if place in self.order[:2] and self.order[1:] and self.holds(self.order[1]) == "clock":
+        if place in self.order[:2] and self._is_joined:
             days, clocks = (_texts(self[each]) for each in self.order[:2])
             return (days.str.removesuffix(" 00:00:00") + " " + clocks).rename(self.names[place])
         return _texts(self[place])
@@ -147,7 +148,8 @@ class Table:
             return "number" if getattr(self[place].dtype, "ordered", False) else None
         if _share(number_readings(texts)) > 0.5 or self[place].dtype.kind == "m":
             return "number"
-        if texts.map(is_clock).mean() > 0.5:
+        has_date = spelled(self.names[place]) == "time" and "date" in map(spelled, self.names)
+        if np.mean([is_clock(text, has_date) for text in texts]) > 0.5:
             return "clock"
         is_date = any(
             _share(time_readings(texts, each)[0]) > 0.5 for each in {None, self.options.date_format}
@@ -182,8 +184,8 @@ class Table:
             column = self._from_text(self.texts(place) if texts is cells else texts, kind, is_order)
         if column[0] != "number":
             return column
-        codes = [value_of(code.replace(",", ".").replace("−", "-")) for code in self.options.missing]
-        numbers = np.where(pd.Series(column[2]).isin(codes), np.nan, column[2])
+        codes = pd.Series([code.replace(",", ".").replace("−", "-") for code in self.options.missing])
+        numbers = np.where(np.isin(column[2], pd.to_numeric(codes, errors="coerce")), np.nan, column[2])
         if (is_infinite := np.isinf(numbers)).any():
             raise refusal(
                 f"{cell_at(self.texts(place), is_infinite.argmax())} is infinite, which is not a number to "
@@ -201,12 +203,12 @@ class Table:
 
         if kind == "category":
             return read_column(texts)
-        if known.str.lower().isin(list(TRUTHS)).all():
+        if all(text.lower() in TRUTHS for text in known):
             return "number", (), spread(known.str.lower().map(TRUTHS).to_numpy(float))
         numbers = number_readings(known, self._may_have_comma)
-        is_date = is_order and known.str.fullmatch(_COMPACT_DATE).all()
+        is_date = is_order and all(map(_COMPACT_DATE.fullmatch, known))
         may_be_time = is_date or self.options.date_format or _share(numbers) <= 0.5
-        if kind is None and may_be_time and known.str.contains(r"\d").mean() > 0.5:
+        if kind is None and may_be_time and known.head(_SAMPLED_ROWS).str.contains(r"\d").mean() > 0.5:
             times, offsets = time_readings(known, self.options.date_format)
             if not _share(times):  # The format may be that of another column.
                 times, offsets = time_readings(known) if _share(numbers) <= 0.5 else (times, offsets)
@@ -224,23 +226,18 @@ class Table:
 
     def sorting(self, cases: Indices) -> Indices:
         """Return the rows by case and then by the columns of ``order``, with ties as they stand."""
-        is_joined = self.order[1:] and self.holds(self.order[1]) == "clock"
-        ranks = [
-            self._ranks(place, cases, bool(is_joined)) for place in self.order[: 1 if is_joined else None]
-        ]
+        ranks = [self._ranks(place, cases) for place in self.order[: 1 if self._is_joined else None]]
         return np.lexsort((*ranks[::-1], cases))
 
-    def _ranks(self, place: int, cases: Indices, is_joined: bool) -> Indices:
+    def _ranks(self, place: int, cases: Indices) -> Indices:
         cells = self[place].infer_objects()
-        is_date = self.options.date_format and cells.dtype.kind in "iu" and len(self.order) == 1
-        if (cells.dtype.kind in "biufmM" or getattr(cells.dtype, "ordered", False)) and not (
-            is_joined or is_date
-        ):
+        is_date = self._is_joined or (self.options.date_format and cells.dtype.kind in "iu")
+        if (cells.dtype.kind in "biufmM" or getattr(cells.dtype, "ordered", False)) and not is_date:
             return pd.factorize(cells, sort=True)[0]
         texts = self.texts(place)
         distinct = texts.drop_duplicates()
         at = pd.Index(distinct).get_indexer(texts)
-        readings = number_readings(distinct, self._may_have_comma)
+        readings = {} if self.holds(place) == "date" else number_readings(distinct, self._may_have_comma)
         are_numbers = _share(readings) > 0.5
         if not are_numbers or self.options.date_format or distinct.str.fullmatch(_NUMBER_OR_DATE).all():
             times = _in_one_zone(distinct, *time_readings(distinct, self.options.date_format))
@@ -286,6 +283,11 @@ class Table:
             f"`{labels}`."
         )
 
+    @cached_property
+    def _is_joined(self) -> bool:
+        """Whether the order is a date and a time of day."""
+        return len(self.order) > 1 and self.holds(self.order[1]) in ("clock", "digits")
+
     @property
     def _may_have_comma(self) -> bool:
         """Whether the table may come from a place where 1.250 is a whole number."""
@@ -325,12 +327,12 @@ def cell_at(texts: pd.Series, place: Any) -> str:
 def _texts(cells: pd.Series) -> pd.Series:
     """Return the cells as text, which is empty where they are blank."""
     codes, distinct = pd.factorize(cells)
-    texts = np.array([*(str(cell).strip() for cell in distinct), ""], object)
+    texts = np.array([*map(str.strip, map(str, distinct)), ""], object)
     return pd.Series(texts[codes], cells.index, object, cells.name)
 
 
 def _share(readings: Readings) -> float:
-    return max(each.notna().mean() for each in readings.values())
+    return max(each.notna().mean() for each in readings.values()) if readings else 0
 
 
 def _in_one_zone(texts: pd.Series, readings: Readings, offsets: pd.Series) -> Readings:
