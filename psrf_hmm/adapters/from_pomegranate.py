@@ -57,9 +57,10 @@ def from_pomegranate(
     Parameters
     ----------
     model : DenseHMM, SparseHMM, MarkovChain or path
-        The model is left untouched. ``Categorical`` and ``Bernoulli`` states give an ``HMM``. ``Normal``
-        and ``Poisson`` states and ``IndependentComponents`` give a ``VectorHMM``. A path names a JSON file
-        from pomegranate 0.x, which is read without that library and may have silent states.
+        The model is left untouched. ``Categorical`` and ``Bernoulli`` states give an ``HMM``. ``Normal``,
+        ``Poisson``, ``Gamma``, ``Exponential``, ``LogNormal`` and ``StudentT`` states, and
+        ``IndependentComponents``, give a ``VectorHMM``. A path names a JSON file from pomegranate 0.x, which
+        is read without that library and may have silent states.
     alphabet : sequence of n_symbols labels, optional
         The label of each symbol. The default is 0, 1, 2, ..., tuples of those for several features, or
         each bin's range as text. A JSON file has its own labels, and this gives their order.

@@ -21,6 +21,15 @@ from psrf_hmm.models.emissions import (
     GaussianMixture,
     Poisson,
 )
+from psrf_hmm.models.emissions.assembly import kind_of
+
+# For each distribution that is read column by column: our kind, and its arguments from pomegranate's.
+_BY_COLUMN: dict[str, tuple[str, Callable[[Any], tuple[Any, ...]]]] = {
+    "Gamma": ("gamma", lambda state: (copy(state.shapes) / copy(state.rates), copy(state.shapes))),
+    "Exponential": ("expon", lambda state: (copy(state.scales),)),
+    "LogNormal": ("lognormal", lambda state: (np.exp(copy(state.means)), _spreads(state))),
+    "StudentT": ("student_t", lambda state: (copy(state.means), _spreads(state), copy(state.dofs))),
+}
 
 
 class _Mixtures(NamedTuple):
@@ -52,8 +61,8 @@ def read_emissions(states: Any, checked: Callable[..., Floats]) -> Emissions:
         emissions = mixtures.shares @ np.array([joint(table) for table in tables])
         return Emissions(checked(emissions, "the emissions"), labels)
     shares = checked(mixtures.shares, "the priors")
-    channel = _numeric_channel(mixtures._replace(shares=shares), range(width))
-    return Emissions(shares if _mixes_poissons(mixtures) else None, channels=[channel])
+    channels = _numeric_channels(mixtures._replace(shares=shares), range(width))
+    return Emissions(shares if _mixes_poissons(mixtures) else None, channels=channels)
 
 
 def _mixtures(states: Any) -> _Mixtures:
@@ -94,11 +103,30 @@ def _component(states: Any, column: int, checked: Callable[..., Floats]) -> Chan
     if _mixes_poissons(mixtures):
         raise InputError(f"Component {column} is a mixture of Poissons, which no channel holds. Use one.")
     if mixtures.kind != "Categorical":
-        return _numeric_channel(mixtures, [column])
+        return _numeric_channels(mixtures, [column])[0]
     table = checked(mixtures.shares @ _tables(mixtures.parts)[:, 0], f"component {column}")
     if all(part.probs.ndim == 1 for part in mixtures.parts):
         return Bernoulli([column], table[:, 1:])
     return Categorical(column, table, range(table.shape[1]))
+
+
+def _numeric_channels(mixtures: _Mixtures, columns: Sequence[int]) -> list[Channel]:
+    if mixtures.kind not in _BY_COLUMN:
+        return [_numeric_channel(mixtures, columns)]
+    if max(mixtures.sizes) > 1:
+        raise InputError(f"No channel holds a mixture of {mixtures.kind}. Give each component its own state.")
+    name, read = _BY_COLUMN[mixtures.kind]
+    arguments = np.array([np.broadcast_arrays(*read(part)) for part in mixtures.parts]).T
+    return [kind_of(name)(column, *own) for column, own in zip(columns, arguments, strict=True)]
+
+
+def _spreads(state: Any) -> Floats:
+    if np.triu(covariance := _covariance(state), 1).any():
+        raise InputError(
+            f"A {type(state).__name__} has correlated features, and ours are independent. Refit it with "
+            "covariance_type='diag' or, for a LogNormal, as a Normal of the logarithms."
+        )
+    return np.sqrt(covariance.diagonal())
 
 
 def _numeric_channel(mixtures: _Mixtures, columns: Sequence[int]) -> Channel:
@@ -146,7 +174,8 @@ def _kind(distribution: Any) -> str:
     if isinstance(distribution, distributions.Categorical | distributions.Bernoulli):
         return "Categorical"
     # LogNormal and StudentT derive from Normal, so only the class itself will do.
-    return {distributions.Normal: "Normal", distributions.Poisson: "Poisson"}.get(type(distribution), "")
+    known = {getattr(distributions, name): name for name in ("Normal", "Poisson", *_BY_COLUMN)}
+    return known.get(type(distribution), "")
 
 
 def _mixture(distribution: Any, state: int) -> tuple[Floats, list[Any]]:
@@ -157,9 +186,9 @@ def _mixture(distribution: Any, state: int) -> tuple[Floats, list[Any]]:
     for part in parts:
         if not _kind(part):
             raise InputTypeError(
-                f"State {state} is a {type(part).__name__}. Only Categorical, Bernoulli, Normal and Poisson "
-                "states, mixtures of them, and IndependentComponents of them in every state can be read. "
-                "Bin the data and fit Categorical states."
+                f"State {state} is a {type(part).__name__}. Only Categorical, Bernoulli, Normal, Poisson, "
+                f"{', '.join(_BY_COLUMN)} states, and IndependentComponents of them in every state, can be "
+                "read. Bin the data and fit Categorical states."
             )
     if not all(part._initialized for part in (distribution, *parts)):
         raise InputError(f"State {state} has no parameters. Fit the model first, or give them by hand.")

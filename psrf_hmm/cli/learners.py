@@ -16,7 +16,8 @@ from psrf_hmm.cli.flags import Group, Layout, flag_of
 from psrf_hmm.errors import InputError
 
 _PLAIN_F = "LastSymbols(1) + Position()"  # For FOnly, which cannot choose an f.
-_EMISSIONS = ("gaussian", "poisson", "bernoulli", "categorical", "multinomial")
+_EMISSIONS: tuple[str, ...] = ("gaussian", "poisson", "bernoulli", "categorical", "multinomial")
+_EMISSIONS += ("gamma", "lognormal", "von_mises", "student_t", "negative_binomial")
 _EM = ("n_states", "n_restarts")
 _PEER_DEFAULTS = {"n_states": 10, "n_restarts": 3}
 

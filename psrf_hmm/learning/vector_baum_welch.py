@@ -19,7 +19,7 @@ from psrf_hmm.learning.estimator import Reader
 from psrf_hmm.learning.sources.base import Source, draw_sample
 from psrf_hmm.learning.vectors.estimator import VectorHmmLearner
 from psrf_hmm.limits import check_memory, whole_number
-from psrf_hmm.models.emissions.assembly import learnable_kinds
+from psrf_hmm.models.emissions.assembly import kind_of
 from psrf_hmm.models.hidden.vectors import VectorHMM
 from psrf_hmm.sequences.vectors import Rows
 from psrf_hmm.trellis.layout import BLOCK
@@ -38,7 +38,8 @@ class VectorBaumWelch(VectorHmmLearner, EMFit):
     n_states : int or "auto"
         The number of hidden states. "auto" chooses it from the training data, or takes that of ``init``, or
         else the number of states that have names.
-    emissions : {"gaussian", "poisson", "bernoulli", "categorical", "multinomial"}, or dict
+    emissions : str, distribution of scipy.stats, or dict
+        "gaussian", "poisson", "bernoulli", "categorical", "multinomial", or one in docs/distributions.md.
         The kind of every column that is not text. A dict gives the kind of each column, by place or by name.
         A DataFrame's columns that it does not name are left out. The multinomial columns together hold the
         counts of one set of outcomes.
@@ -92,7 +93,7 @@ class VectorBaumWelch(VectorHmmLearner, EMFit):
     def __init__(
         self,
         n_states: int | Literal["auto"] = "auto",
-        emissions: str | Mapping[Any, str] = "gaussian",
+        emissions: Any = "gaussian",
         covariance_type: str = "diag",
         *,
         n_mix: int = 1,
@@ -181,16 +182,13 @@ class VectorBaumWelch(VectorHmmLearner, EMFit):
         return {"model_": VectorHMM(*parts, columns=sample.names, states=names), **fitted}
 
     def _check_against(self, init: VectorHMM) -> None:
-        """Refuse channels that EM cannot fit, and warn of the settings that ``init`` overrules."""
-        for channel in init.channels:
-            if channel.kind not in learnable_kinds():
-                raise InputError(
-                    f"init has a {channel.kind} channel, which EM cannot fit here. Give a model whose "
-                    f"channels are among {list(learnable_kinds())}."
-                )
+        """Warn of the settings that ``init`` overrules."""
         kinds = self.emissions.values() if isinstance(self.emissions, Mapping) else [self.emissions]
         kept = {name for part in init.channels for name in (part.kind, part.kind.removesuffix("_mixture"))}
-        if self.emissions != "gaussian" and not {*kinds} <= kept:
+        if (
+            self.emissions != "gaussian"
+            and not {getattr(kind_of(kind), "kind", None) for kind in kinds} <= kept
+        ):
             warn_unused("emissions", "when init is a VectorHMM, whose channels are kept")
         for name, usual in (("covariance_type", "diag"), ("n_mix", 1)):
             if getattr(self, name) not in (usual, *(getattr(part, name, usual) for part in init.channels)):

@@ -209,7 +209,7 @@ def _measure(model: Any, given: tuple[Any, ...] | None) -> str:
     counted = {
         place
         for channel in getattr(model, "channels", ())
-        if not channel.kind.startswith("gaussian")
+        if channel.is_discrete
         for place in channel.columns
     }
     groups = {

@@ -129,14 +129,14 @@ def _draw_cells(chances: Floats, texts: list[list[str]], heads: list[str], cell:
 def _draw_spreads(column: Column, order: Indices, ax: "Axes") -> None:
     channel, at = column.channel, column.within
     if isinstance(channel, GaussianMixture):
-        means, variances = channel.component_means[:, :, at], channel.covariances[:, :, at, at]
+        means, spreads = channel.component_means[:, :, at], np.sqrt(channel.covariances[:, :, at, at])
         weights = channel.weights
     else:
-        means, variances = channel.means[:, [at]], channel.full_covariances[:, [at], at]
+        means, spreads = channel.means[:, [at]], channel.spreads[:, [at]]
         weights = np.ones(means.shape)
     m = means.shape[1]
     rows = (np.arange(len(order))[:, None] + np.linspace(-0.4, 0.4, m + 2)[1:-1]).ravel()
-    centres, reach = means[order].ravel(), 2 * np.sqrt(variances[order].ravel())
+    centres, reach = means[order].ravel(), 2 * spreads[order].ravel()
     colours = [COLOURS[state] for state in np.repeat(order, m)]
     lowest = np.maximum(centres - reach, channel.lowest)
     ax.hlines(rows, lowest, centres + reach, colours, linewidth=2)

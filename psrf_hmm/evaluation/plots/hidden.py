@@ -105,7 +105,7 @@ def telling_columns(hmm: VectorHMM) -> list[Column]:
             means, variances = channel.probabilities, channel.probabilities * (1 - channel.probabilities)
             costs.append(min(len(channel.labels), 6))
         else:
-            means, variances = channel.means, np.diagonal(channel.full_covariances, axis1=1, axis2=2)
+            means, variances = channel.means, channel.spreads**2
             costs += [1 if isinstance(channel, Bernoulli) else 3] * len(channel.columns)
         between = shares @ (means - shares @ means) ** 2
         explained = between / np.maximum(between + shares @ variances, np.finfo(float).tiny)

@@ -100,7 +100,10 @@ def start_from_known(
     known_steps = EStep(
         family, data._pieces(places, np.ones_like(places), owners), weights[owners], n_threads
     )
-    told, named = known_steps.expect(blind)[1].emissions, np.unique(data._states.codes[places])
+    told = (
+        AcceleratedEM(known_steps).run(blind, _RACE_ITERATIONS).counts.emissions
+    )  # Some M-steps are partial.
+    named = np.unique(data._states.codes[places])
 
     e_step, order = EStep(family, data, weights, n_threads), _matching_order(family, told, named, found)
     em = AcceleratedEM(e_step)

@@ -11,7 +11,7 @@ from psrf_hmm.arrays import Codes, Flags, Floats, Indices, frozen
 from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.learning.em.family import Encoded
 from psrf_hmm.models.emissions import Channel
-from psrf_hmm.models.emissions.assembly import learnable_kinds
+from psrf_hmm.models.emissions.assembly import is_learnable, kind_of, learnable_kinds
 from psrf_hmm.models.emissions.gaussian import COVARIANCE_TYPES
 from psrf_hmm.sequences.vectors import Rows, read_rows, without_ids
 from psrf_hmm.trellis.tables import Table
@@ -144,12 +144,14 @@ def _distinct(rows: Floats) -> tuple[Floats, Codes | None]:
 def read_columns(X: Any, lengths: Any, emissions: Any) -> tuple[Rows, list[str]]:
     """Return the data that ``emissions`` asks for, and the kind of each of its columns."""
     for kind in emissions.values() if isinstance(emissions, Mapping) and emissions else [emissions]:
-        if not isinstance(kind, str) or kind not in learnable_kinds():
+        if not is_learnable(kind_of(kind)):
             raise InputError(
                 Argument("emissions"),
-                f" holds {kind!r}. Give one of {list(learnable_kinds())}, or a dict from columns to those.",
+                f" holds {kind!r}. Give one of {learnable_kinds()}, a distribution of scipy.stats without "
+                "its arguments, or a dict from columns to those.",
             )
-    if isinstance(emissions, str):
+    if not isinstance(emissions, Mapping):
+        emissions = kind_of(emissions).kind
         data = read_rows(X, lengths)
         kinds = ["categorical" if place in data.labels else emissions for place in range(data.rows.shape[1])]
     else:
@@ -164,11 +166,11 @@ def read_columns(X: Any, lengths: Any, emissions: Any) -> tuple[Rows, list[str]]
                 f" lists the columns {list(emissions)}, but X has {list(data.names or keys)}. Give a kind "
                 "for each column of an array, by its place, or for some of a DataFrame, by name.",
             )
-        kinds = [emissions[key] for key in keys]
+        kinds = [kind_of(emissions[key]).kind for key in keys]
     _check_text(data, kinds, is_asked=emissions == "categorical" or not isinstance(emissions, str))
     for name in {*kinds} - {"categorical"}:
         columns = [place for place, kind in enumerate(kinds) if kind == name]
-        for channel in learnable_kinds()[name].blanks(columns, {}, {"covariance_type": "diag"}):
+        for channel in kind_of(name).blanks(columns, {}, {"covariance_type": "diag"}):
             channel.check(data.rows, data.names)
     return data.with_categories(place for place, kind in enumerate(kinds) if kind == "categorical"), kinds
 
@@ -201,5 +203,5 @@ def blank_channels(data: Rows, kinds: list[str], settings: Mapping[str, Any]) ->
     channels: list[Channel] = []
     for name in dict.fromkeys(kinds):
         columns = [place for place, kind in enumerate(kinds) if kind == name]
-        channels += learnable_kinds()[name].blanks(columns, data.labels, settings)
+        channels += kind_of(name).blanks(columns, data.labels, settings)
     return sorted(channels, key=lambda channel: channel.columns[0])

@@ -1,7 +1,7 @@
 """What the states of a ``VectorHMM`` emit. Given the state, its channels are independent of each other.
 
-A kind of emission is one subclass of ``base.Channel``, in a file of this folder. It is found there, and so
-needs no entry below.
+A kind of emission is one subclass of ``base.Channel``, in a file in or below this folder. It is found there,
+and so needs no entry below.
 """
 
 from psrf_hmm.models.emissions.base import Channel

@@ -5,34 +5,55 @@ from functools import cache
 from importlib import import_module
 from inspect import signature
 from pathlib import Path
-from pkgutil import iter_modules
+from pkgutil import walk_packages
 from typing import Any
 
 import numpy as np
 
 from psrf_hmm.errors import InputError
 from psrf_hmm.models.emissions.base import Channel
+from psrf_hmm.models.emissions.distributions.from_scipy import FromScipy, scipy_kind
+from psrf_hmm.models.emissions.distributions.parametric import Parametric
+from psrf_hmm.models.emissions.regression.base import Regression
 from psrf_hmm.storage.records import Fields, Record, UnknownKind
+
+_OURS = {"t": "student_t", "lognorm": "lognormal", "vonmises": "von_mises", "nbinom": "negative_binomial"}
 
 
 @cache
 def _import_folder() -> None:
-    for module in iter_modules([str(Path(__file__).parent)]):
-        import_module(f"{__package__}.{module.name}")
+    for module in walk_packages([str(Path(__file__).parent)], f"{__package__}."):
+        import_module(module.name)
 
 
 def kinds() -> dict[str, Any]:
-    """Return the class of each kind of emission, by its name."""
+    """Return the class of each kind of emission, by its name, without those made from ``scipy.stats``."""
     _import_folder()
     classes = Channel.__subclasses__()
     for kind in classes:
         classes += kind.__subclasses__()
-    return {kind.kind: kind for kind in classes if "kind" in vars(kind)}
+    return {kind.kind: kind for kind in classes if "kind" in vars(kind) and not issubclass(kind, FromScipy)}
 
 
-def learnable_kinds() -> dict[str, Any]:
-    """Return those of them that EM can fit."""
-    return {name: kind for name, kind in kinds().items() if kind.statistics is not Channel.statistics}
+def kind_of(given: Any) -> Any:
+    """Return the class for a name or a distribution of ``scipy.stats``, or None. Ours come before SciPy's."""
+    name = given if isinstance(given, str) else getattr(given, "name", None)
+    if not isinstance(name, str):
+        return None
+    if name is not given and type(given) is not type(getattr(scipy_kind(name), "_distribution", None)):
+        return None
+    return kinds().get(_OURS.get(name, name)) or scipy_kind(name)
+
+
+def is_learnable(kind: Any) -> bool:
+    """Say whether this is a class that ``emissions`` may ask for."""
+    is_plain = kind is not None and not issubclass(kind, Regression)
+    return is_plain and (issubclass(kind, Parametric) or kind.statistics is not Channel.statistics)
+
+
+def learnable_kinds() -> list[str]:
+    """Return the names of our own such classes."""
+    return [name for name, kind in kinds().items() if is_learnable(kind)]
 
 
 def as_channels(given: Any, n_states: int, names: tuple[Any, ...] | None) -> tuple[Channel, ...]:
@@ -55,10 +76,12 @@ def as_channels(given: Any, n_states: int, names: tuple[Any, ...] | None) -> tup
 
 def _from_dict(entry: Any, first: int, names: tuple[Any, ...]) -> Channel:
     """The channel that a dict describes. Without "columns" it takes those from ``first`` on."""
-    if not isinstance(entry, Mapping) or str(entry.get("kind")) not in kinds():
-        raise InputError(f"A channel must be a dict whose 'kind' is one of {list(kinds())}.")
+    if not isinstance(entry, Mapping) or kind_of(entry.get("kind")) is None:
+        raise InputError(
+            f"A channel must be a dict whose 'kind' is one of {learnable_kinds()}, or is in scipy.stats."
+        )
     arguments = dict(entry)
-    kind, columns = kinds()[arguments.pop("kind")], arguments.pop("columns", None)
+    kind, columns = kind_of(arguments.pop("kind")), arguments.pop("columns", None)
     try:
         signature(kind).bind(None, **arguments)
     except TypeError as error:
@@ -76,13 +99,17 @@ def _from_dict(entry: Any, first: int, names: tuple[Any, ...]) -> Channel:
 
 def channel_fields(channel: Channel) -> Fields:
     """Return what a file holds of a channel."""
-    return {"emissions": channel.kind, "columns": list(channel.columns), **channel.to_fields()}
+    base = {"base": channel_fields(channel.base)} if isinstance(channel, Regression) else {}
+    return {"emissions": channel.kind, "columns": list(channel.columns), **channel.to_fields(), **base}
 
 
 def read_channel(record: Record) -> Channel:
     """Return the channel that ``channel_fields`` was given."""
     name = record.value("emissions", str)
-    if name not in kinds():
+    if (kind := kind_of(name)) is None:
         raise UnknownKind(f"a channel of kind {name!r}")
-    kind = kinds()[name]
-    return kind(record.value("columns", list), *(kind.read_field(record, field) for field in kind.parameters))
+    fields = (
+        read_channel(record.part(field)) if field == "base" else kind.read_field(record, field)
+        for field in kind.parameters
+    )
+    return kind(record.value("columns", list), *fields)

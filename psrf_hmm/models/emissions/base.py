@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from psrf_hmm.arrays import Flags, Floats, Immutable, Indices
 from psrf_hmm.errors import InputError
 from psrf_hmm.limits import whole_number
+from psrf_hmm.models.emissions.ranges import Range
 from psrf_hmm.storage.records import Fields, Record
 
 TINY = 1e-300
@@ -16,25 +17,33 @@ TINY = 1e-300
 STRENGTHS = np.geomspace(0.01, 300, 15)
 _BLOCK = 2**17  # Rows are scored in blocks of about so many numbers, which stay in the cache.
 _FARTHEST = 4.0  # standard deviations
-_JITTER_ROWS, _SPLIT_ROWS, _COMPARED_ROWS = 400, 3, 64
+
+
+class Tails(NamedTuple):
+    """The probabilities of less than a value, of the value itself, and of more."""
+
+    below: Floats
+    at: Floats
+    above: Floats
 
 
 class Channel(Immutable, ABC):
     """The distribution of d ``columns`` of a row in each of k states. ``means`` has shape (k, d).
 
-    A new kind sets ``kind`` and ``parameters``. Its constructor takes the columns and then those parameters,
-    checks them, calls ``_set_columns``, and stores them and ``n_parameters`` with ``_set``. It also needs
-    ``full_covariances``, ``sample`` and ``log_densities``, and for EM ``statistics`` and ``maximise``. The
-    other methods have defaults, which suit parameters of shape (k, d) that may all be 1. A NaN is a missing
-    value, and adds nothing to a density or to a statistic.
+    A new distribution of one column is a ``distributions.parametric.Parametric``. Any other kind sets
+    ``kind`` and ``parameters``. Its constructor takes the columns and then those parameters, checks them,
+    calls ``_set_columns``, and stores them and ``n_parameters`` with ``_set``. It also needs
+    ``full_covariances``, ``sample``, ``log_densities`` and ``law`` or ``tails``, and for EM ``statistics``,
+    ``maximise``, ``split`` and ``merge_losses``. The other methods have defaults, which suit parameters of
+    shape (k, d). A NaN is a missing value, and adds nothing to a density or to a statistic.
 
     EM builds no channel while it iterates. It calls the methods of one channel on plain arrays, which have a
     row for each of any number of states. A ``table`` holds parameters, and ``counts`` hold statistics.
     """
 
     kind: ClassVar[str]
-    # The constructor's arguments after the first, which are also attributes.
-    parameters: ClassVar[tuple[str, ...]]
+    # The constructor's arguments after the first, which are also attributes, and the range of each.
+    parameters: ClassVar[Mapping[str, Range]]
     is_discrete: ClassVar[bool] = False  # If so, EM computes the likelihood of equal rows once.
     lowest: ClassVar[float] = -np.inf  # No value is less.
     columns: tuple[int, ...]
@@ -88,6 +97,29 @@ class Channel(Immutable, ABC):
     def sample(self, states: Indices, rng: np.random.Generator) -> Floats:
         """Draw this channel's columns for each of n states, shape (n, d)."""
 
+    def law(self) -> tuple[str, dict[str, Any]]:
+        """Return the name of each column's distribution in ``scipy.stats``, and its arguments (k, d)."""
+        raise NotImplementedError
+
+    @np.errstate(all="ignore")
+    def _scipy(self, method: str, *values: Any, states: Any = slice(None), **options: Any) -> Any:
+        from scipy import stats
+
+        name, arguments = self.law()
+        own = {key: each[states] for key, each in arguments.items()}
+        return getattr(getattr(stats, name), method)(*values, **own, **options)
+
+    def tails(self, values: Floats) -> Tails:
+        """Return each column's distribution function at ``values``, which broadcast against (k, d).
+
+        So ``rows[:, None]`` gives arrays of shape (n, k, d). A missing value gives NaN.
+        """
+        if not self.is_discrete:
+            below = self._scipy("cdf", values)
+            return Tails(below, 0 * below, self._scipy("sf", values))
+        below, at = self._scipy("cdf", np.ceil(values) - 1), self._scipy("pmf", values)
+        return Tails(below, at, self._scipy("sf", np.floor(values)))
+
     def log_likelihoods(self, rows: Floats) -> Floats:
         """Return the log-likelihood of checked rows (n, n_features) in each state, shape (k, n)."""
         size, own = max(_BLOCK // len(self.means), 256), self.own_columns(rows)
@@ -122,8 +154,12 @@ class Channel(Immutable, ABC):
     @classmethod
     def blanks(cls, columns: list[int], labels: Mapping[int, Any], settings: Mapping[str, Any]) -> list[Self]:
         """Return channels of one state for these columns, given their labels and the learner's settings."""
-        arguments: Any = columns, *np.ones((len(cls.parameters), 1, len(columns)))
+        arguments: Any = columns, *cls._example(len(columns))
         return [cls(*arguments)]
+
+    @classmethod
+    def _example(cls, d: int) -> Any:
+        return [limits.inverse(np.zeros((1, d))) for limits in cls.parameters.values()]
 
     def prepared(self, own: Floats, is_smoothed: bool) -> Self:
         """Return the channel whose methods EM calls on this data. It may have measured the data's units."""
@@ -154,8 +190,6 @@ class Channel(Immutable, ABC):
         """Return the counts of rows that have these ``posteriors`` (n, k). The first column is their weight.
 
         Counts are linear in the posteriors. They need not be sufficient, and may depend on the ``table``.
-        For a Newton step from parameters ``p``, with gradient
-        ``g`` and information ``H``, count ``H`` and ``H @ p + g``, and let ``maximise`` solve.
         """
         raise NotImplementedError
 
@@ -169,7 +203,7 @@ class Channel(Immutable, ABC):
 
     def pooled_prior(self, counts: Floats, strength: float) -> Floats:
         """Return the counts of ``strength`` imagined rows, which shrink each state towards the average."""
-        return strength * counts.sum(axis=0) / (counts[:, 0].sum() + TINY)
+        raise NotImplementedError
 
     def learned_prior(self, counts: Floats) -> Floats:
         """Return the prior of the last M-step, whose strength may be learned from the counts."""
@@ -184,8 +218,12 @@ class Channel(Immutable, ABC):
         return True
 
     def optimism(self, counts: Floats) -> float:
-        """Return how far the training log-likelihood is expected to exceed that of as much new data."""
-        return float(np.minimum(counts[:, 0], self.n_parameters / len(self.means)).sum())
+        """Return how far the training log-likelihood is expected to exceed that of as much new data.
+
+        By default it is the number of parameters, with the correction for small samples that AICc makes.
+        """
+        n, p = counts[:, 0], self.n_parameters / len(self.means)
+        return float(np.minimum(n, p) @ (1 + (p + 1) / np.maximum(n - p - 1, 1)))
 
     def rounding_gain(self, table: Floats, counts: Floats) -> float:
         """Return how far the log-likelihood is raised by densities that peak at values which recur."""
@@ -205,38 +243,19 @@ class Channel(Immutable, ABC):
 
     def jitter(self, table: Floats, rng: np.random.Generator) -> Floats:
         """Return the table with enough noise to set identical states apart."""
-        counts = self._drawn_counts(table, _JITTER_ROWS, rng)
-        return self.maximise(counts, self.pooled_prior(counts, 1 / _JITTER_ROWS))
+        return table
 
     def split(self, counts: Floats, origins: Indices, is_twin: Flags, rng: np.random.Generator) -> Floats:
         """Return the counts at ``origins``, with those of twins halved and made to differ."""
-        table, kept = self.maximise(counts, self.pooled_prior(counts, 1.0))[origins], counts[origins]
-        twins = (kept + kept[:, :1] * self._drawn_counts(table, _SPLIT_ROWS, rng)) / 4
-        return np.where(is_twin[:, None], twins, kept)
+        raise NotImplementedError
 
     def merge(self, first: Floats, second: Floats) -> Floats:
         """Return the counts of states that each stand for a row of ``first`` and one of ``second``."""
         return first + second
 
     def merge_losses(self, counts: Floats) -> Floats:
-        """Return the log-likelihood lost by pooling each pair of states, in ``np.triu_indices`` order.
-
-        By default it is what rows drawn from each of the two lose under their mixture.
-        """
-        table, n, k = self.maximise(counts, self.pooled_prior(counts, 1.0)), counts[:, 0] + TINY, len(counts)
-        values = self._drawn(table, _COMPARED_ROWS, np.random.default_rng(0))
-        logs = self.log_densities(table, values).reshape(k, k, -1)
-        shares = (np.log(n)[:, None] - np.log(n[:, None] + n))[..., None]
-        mixed = np.logaddexp(shares + logs - logs.diagonal().T, shares.swapaxes(0, 1))
-        losses = -n * mixed.mean(axis=2)
-        return (losses + losses.T)[np.triu_indices(k, 1)]
-
-    def _drawn(self, table: Floats, n: int, rng: np.random.Generator) -> Any:
-        return self.encode(self.with_table(table).sample(np.arange(len(table)).repeat(n), rng))
-
-    def _drawn_counts(self, table: Floats, n: int, rng: np.random.Generator) -> Floats:
-        """Return the mean statistics of ``n`` rows drawn from each state."""
-        return self.statistics(table, self._drawn(table, n, rng), np.eye(len(table)).repeat(n, axis=0) / n)
+        """Return the log-likelihood lost by pooling each pair of states, in ``np.triu_indices`` order."""
+        raise NotImplementedError
 
 
 def linear_logs(coefficients: Floats, values: Floats) -> Floats:
@@ -260,8 +279,9 @@ def standardised(values: Floats) -> Floats:
 
 def draw_indices(probabilities: Floats, states: Indices, rng: np.random.Generator) -> Indices:
     """For each state, draw an index from its row of ``probabilities``."""
-    drawn = np.empty(len(states), np.int64)
-    for state, row in enumerate(probabilities):
-        here = states == state
-        drawn[here] = rng.choice(len(row), here.sum(), p=row)
-    return drawn
+    draws, (k, size) = np.empty(len(states)), probabilities.shape
+    draws[np.argsort(states, kind="stable")] = rng.random(len(states))
+    bounds = probabilities.cumsum(axis=1)
+    bounds = bounds / bounds[:, -1:] + 2 * np.arange(k)[:, None]
+    drawn = bounds.ravel().searchsorted(draws + 2 * states, "right") - size * states
+    return np.minimum(drawn, size - 1)

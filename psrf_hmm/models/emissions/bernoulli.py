@@ -1,7 +1,7 @@
 """Marks that are 0 or 1."""
 
 from collections.abc import Iterable
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,7 @@ from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.errors import InputError
 from psrf_hmm.models.emissions.base import Channel, linear_logs
 from psrf_hmm.models.emissions.dirichlet import EmittedRows
+from psrf_hmm.models.emissions.ranges import PROBABILITY
 from psrf_hmm.models.parameters import as_probabilities
 
 
@@ -20,7 +21,7 @@ class Bernoulli(EmittedRows, Channel):
     EM's table and counts have a pair of entries for each column: one for 0, and one for 1.
     """
 
-    kind, parameters = "bernoulli", ("probabilities",)
+    kind, parameters = "bernoulli", {"probabilities": PROBABILITY}
     is_discrete, lowest = True, 0.0
     probabilities: Floats
 
@@ -44,6 +45,9 @@ class Bernoulli(EmittedRows, Channel):
 
     def sample(self, states: Indices, rng: np.random.Generator) -> Floats:
         return (rng.random((len(states), len(self.columns))) < self.means[states]).astype(np.float64)
+
+    def law(self) -> tuple[str, dict[str, Any]]:
+        return "bernoulli", {"p": self.means}
 
     def table(self) -> Floats:
         return np.dstack([1 - self.means, self.means]).reshape(len(self.means), -1)

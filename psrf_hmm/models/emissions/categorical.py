@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 from scipy.special import xlogy
 
 from psrf_hmm.arrays import Flags, Floats, Indices, sum_by
-from psrf_hmm.models.emissions.base import Channel, draw_indices
+from psrf_hmm.models.emissions.base import Channel, Tails, draw_indices
 from psrf_hmm.models.emissions.dirichlet import EmittedRows
+from psrf_hmm.models.emissions.ranges import GIVEN, PROBABILITY
 from psrf_hmm.models.parameters import as_distributions, as_names, as_numbers
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record
@@ -25,7 +26,7 @@ class Categorical(EmittedRows, Channel):
     themselves if all are numbers, and otherwise their indices.
     """
 
-    kind, parameters = "categorical", ("probabilities", "labels")
+    kind, parameters = "categorical", {"probabilities": PROBABILITY, "labels": GIVEN}
     is_discrete = True
     probabilities: Floats
     labels: tuple[Any, ...]
@@ -52,6 +53,13 @@ class Categorical(EmittedRows, Channel):
 
     def sample(self, states: Indices, rng: np.random.Generator) -> Floats:
         return draw_indices(self.probabilities, states, rng)[:, None].astype(np.float64)
+
+    def tails(self, values: Floats) -> Tails:
+        """The labels are in the order of their indices."""
+        sides = np.sign(np.arange(len(self.labels)) - values)
+        return Tails(
+            *(np.vecdot(sides == side, self.probabilities)[..., None] + 0 * values for side in (-1, 0, 1))
+        )
 
     def to_fields(self) -> Fields:
         return {"probabilities": self.probabilities, "labels": describe_labels(self.labels)}

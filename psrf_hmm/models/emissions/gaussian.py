@@ -7,12 +7,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import gammaln
+from scipy.special import gammaln, ndtr
 
 import psrf_hmm.models.emissions.normals as normals
 from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.errors import InputError
-from psrf_hmm.models.emissions.base import STRENGTHS, TINY, Channel
+from psrf_hmm.models.emissions.base import STRENGTHS, TINY, Channel, Tails
+from psrf_hmm.models.emissions.ranges import GIVEN, POSITIVE, REAL
 from psrf_hmm.models.emissions.ties import MEASURED_ROWS, RESOLUTION, Ties, find_ties, measure
 from psrf_hmm.models.parameters import as_numbers
 from psrf_hmm.storage.records import Record
@@ -45,12 +46,13 @@ class Gaussian(Channel):
     the data's, so that no fit depends on the units of a column. Priors shrink covariances alone.
     """
 
-    kind, parameters = "gaussian", ("means", "covariances", "covariance_type")
+    kind, parameters = "gaussian", {"means": REAL, "covariances": POSITIVE, "covariance_type": GIVEN}
     covariances: Floats
     covariance_type: str
     _spreads: Floats
     _varies: Flags
     _correlations: Floats | None
+    _n_terms = 0  # Those of a regression, if these are its residuals.
 
     def __init__(
         self,
@@ -99,6 +101,11 @@ class Gaussian(Channel):
         logs = normals.log_densities(values, self.means, spreads, self._correlations)
         logs[:, (~np.isnan(own) & (own != self.means[0]))[:, ~self._varies].any(axis=1)] = -np.inf
         return logs
+
+    @np.errstate(all="ignore")
+    def tails(self, values: Floats) -> Tails:
+        scores, at = (values - self.means) / self._spreads, (values == self.means) & ~self._varies
+        return Tails(np.where(at, 0.0, ndtr(scores)), 1.0 * at, np.where(at, 0.0, ndtr(-scores)))
 
     def sample(self, states: Indices, rng: np.random.Generator) -> Floats:
         noise = rng.normal(size=(len(states), len(self.columns)))
@@ -263,10 +270,10 @@ class Gaussian(Channel):
 
     def optimism(self, counts: Floats) -> float:
         """Count the parameters, with the correction for small samples that AICc makes."""
-        n, m = self._unpack(counts).n, self._m
+        n, m, q = self._unpack(counts).n, self._m, 1 + self._n_terms
         behind = self._shared(n) + TINY
-        n_parameters = m * np.minimum(n, 1) + m * (m + 1) / 2 * n / np.maximum(behind, 1)
-        return float((n_parameters * (1 + (m + 2) / np.maximum(behind - m - 2, 1))).sum())
+        n_parameters = m * np.minimum(n, q) + m * (m + 1) / 2 * n / np.maximum(behind, 1)
+        return float((n_parameters * (1 + (m + q + 1) / np.maximum(behind - m - q - 1, 1))).sum())
 
     @cached_property
     def _ties(self) -> dict[int, Ties]:
@@ -276,9 +283,13 @@ class Gaussian(Channel):
         if not self._ties:
             return 0.0
         _, means, covariances = self._unpack(table)
-        tables = np.broadcast_arrays(self._unpack(counts).n, means, normals.diagonal(covariances))
-        by_column = np.reshape(tables, (3, len(counts), -1))
-        return sum(ties.gain(*by_column[..., place]) for place, ties in self._ties.items())
+        n, variances = self._unpack(counts).n, normals.diagonal(covariances)
+        n, means, variances = np.reshape(np.broadcast_arrays(n, means, variances), (3, len(counts), -1)).mT
+        gain = 0.0
+        for at, ties in self._ties.items():
+            densities = np.exp(-((ties.values[:, None] - means[at]) ** 2) / (2 * variances[at]))
+            gain += ties.gain(n[at], densities / np.sqrt(2 * np.pi * variances[at]))
+        return gain
 
     def extrapolate(self, before: Floats, after: Floats, momentum: float) -> Floats:
         old, new = self._unpack(before), self._unpack(after)

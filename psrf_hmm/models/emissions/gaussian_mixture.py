@@ -9,9 +9,10 @@ from numpy.typing import ArrayLike
 
 from psrf_hmm.arrays import Flags, Floats, Indices, normalised_rows
 from psrf_hmm.errors import InputError
-from psrf_hmm.models.emissions.base import TINY, Channel, draw_indices
+from psrf_hmm.models.emissions.base import TINY, Channel, Tails, draw_indices
 from psrf_hmm.models.emissions.dirichlet import MultinomialRows, perturbed
 from psrf_hmm.models.emissions.gaussian import COVARIANCE_TYPES, Gaussian
+from psrf_hmm.models.emissions.ranges import GIVEN, POSITIVE, PROBABILITY, REAL
 from psrf_hmm.models.parameters import as_distributions, as_numbers
 from psrf_hmm.storage.records import Record
 
@@ -40,7 +41,13 @@ class GaussianMixture(Channel):
     For each component in turn, EM's table and counts hold its weight and then its row as a ``Gaussian``.
     """
 
-    kind, parameters = "gaussian_mixture", ("weights", "component_means", "covariances", "covariance_type")
+    kind = "gaussian_mixture"
+    parameters = {
+        "weights": PROBABILITY,
+        "component_means": REAL,
+        "covariances": POSITIVE,
+        "covariance_type": GIVEN,
+    }
     weights: Floats
     component_means: Floats
     covariances: Floats
@@ -74,6 +81,12 @@ class GaussianMixture(Channel):
 
     def _logs(self, own: Floats) -> Floats:
         return mixed_logs(self.weights, self._components._logs(own))
+
+    def tails(self, values: Floats) -> Tails:
+        values = values + 0 * self.means
+        parts = np.array(self._components.tails(values.repeat(self.n_mix, axis=-2)))
+        parts = parts.reshape(*parts.shape[:-2], *self.component_means.shape)
+        return Tails(*(parts * self.weights[..., None]).sum(axis=-2))
 
     @classmethod
     def read_field(cls, record: Record, name: str) -> Any:

@@ -14,6 +14,7 @@ from psrf_hmm.models.emissions.base import TINY, Channel, linear_logs, standardi
 from psrf_hmm.models.emissions.dirichlet import EmittedRows
 from psrf_hmm.models.emissions.normals import is_complete
 from psrf_hmm.models.emissions.poisson import Poisson
+from psrf_hmm.models.emissions.ranges import GIVEN, PROBABILITY
 from psrf_hmm.models.parameters import as_distributions
 from psrf_hmm.storage.records import Record
 
@@ -27,7 +28,7 @@ class Multinomial(EmittedRows, Channel):
     others. ``n_trials`` is the total of samples, means and forecasts. EM sets it to the data's mean, rounded.
     """
 
-    kind, parameters = "multinomial", ("probabilities", "n_trials")
+    kind, parameters = "multinomial", {"probabilities": PROBABILITY, "n_trials": GIVEN}
     is_discrete, lowest = True, 0.0
     probabilities: Floats
     n_trials: int
@@ -52,6 +53,9 @@ class Multinomial(EmittedRows, Channel):
 
     def sample(self, states: Indices, rng: np.random.Generator) -> Floats:
         return rng.multinomial(self.n_trials, self.probabilities[states]).astype(np.float64)
+
+    def law(self) -> tuple[str, dict[str, Any]]:
+        return "binom", {"n": np.full(self.means.shape, self.n_trials), "p": self.probabilities}
 
     @classmethod
     def read_field(cls, record: Record, name: str) -> Any:

@@ -1,6 +1,7 @@
 """Counts."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +14,7 @@ from psrf_hmm.kernels.simd.lanes import WIDTH
 from psrf_hmm.kernels.simd.rows import zero_rows
 from psrf_hmm.models.emissions.base import STRENGTHS, TINY, Channel
 from psrf_hmm.models.emissions.normals import column_moments, plain
+from psrf_hmm.models.emissions.ranges import POSITIVE
 from psrf_hmm.models.parameters import as_numbers
 
 
@@ -23,7 +25,7 @@ class Poisson(Channel):
     gamma distributions.
     """
 
-    kind, parameters = "poisson", ("rates",)
+    kind, parameters = "poisson", {"rates": POSITIVE}
     is_discrete, lowest = True, 0.0
     rates: Floats
 
@@ -43,6 +45,16 @@ class Poisson(Channel):
 
     def sample(self, states: Indices, rng: np.random.Generator) -> Floats:
         return rng.poisson(self.rates[states]).astype(np.float64)
+
+    def law(self) -> tuple[str, dict[str, Any]]:
+        return "poisson", {"mu": self.rates}
+
+    def log_density(self, y: Floats, rates: Floats) -> Floats:
+        """This and ``guess`` serve a regression, as in a ``Parametric``."""
+        return y * np.log(rates) - rates + self.log_base(np.fmax(y, 0)[:, None])
+
+    def guess(self, y: Floats, weights: Floats) -> tuple[Floats]:
+        return (weights @ y + 0.01,)
 
     def table(self) -> Floats:
         return self.rates

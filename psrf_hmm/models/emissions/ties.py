@@ -28,10 +28,11 @@ class Ties(NamedTuple):
     widths: Floats
     shares: Floats
 
-    def gain(self, n_rows: Floats, means: Floats, variances: Floats) -> float:
-        """Return the log-likelihood that Gaussian states owe to giving the intervals more than 1 in all."""
-        densities = np.exp(-((self.values[:, None] - means) ** 2) / (2 * variances))
-        densities /= np.sqrt(2 * np.pi * variances)
+    def gain(self, n_rows: Floats, densities: Floats) -> float:
+        """Return the log-likelihood that states owe to giving the intervals more than 1 in all.
+
+        ``densities`` has a row for each value, and a column for each state.
+        """
         tied_rows = n_rows.sum() * self.shares @ normalised_rows(n_rows * densities + TINY)
         return float(tied_rows @ np.log(np.maximum(self.widths @ densities, 1)))
 

@@ -4,10 +4,9 @@ Binning each emission leaves the hidden chain as it is, so the result is exactly
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from scipy import special
 from scipy.sparse.csgraph import connected_components, dijkstra
 
 from psrf_hmm.arrays import Floats, normalised_rows
@@ -16,22 +15,15 @@ from psrf_hmm.models.emissions import (
     Bernoulli,
     Categorical,
     Channel,
-    Gaussian,
     GaussianMixture,
-    Poisson,
+    Multinomial,
 )
 from psrf_hmm.models.hidden.binned import BinnedHMM
 from psrf_hmm.models.hidden.chain import long_run_shares
 from psrf_hmm.sequences.bins import Bins, check_size, read_bins, warn_if_fewer
 
 _NEGLIGIBLE = 1e-6  # EM shrinks unused transitions to tiny numbers, and never quite to zero.
-
-
-class _Feature(NamedTuple):
-    """One column under each component of its channel: Gaussians or, without spreads, Poissons."""
-
-    means: Floats  # (n_components,)
-    spreads: Floats | None
+_REACH = 1e4  # spreads. Edges are sought so far out, for the sake of heavy tails.
 
 
 def binned_hmm(
@@ -52,7 +44,7 @@ def binned_hmm(
     (n_states, n_components), the channels have a row for each component of a mixture, not for each state.
     """
     for channel in channels:
-        if not isinstance(channel, Gaussian | GaussianMixture | Poisson | Bernoulli | Categorical):
+        if isinstance(channel, Multinomial):
             raise InputError(f"A {channel.kind} channel has no exact bins. Bin the data, and fit BaumWelch.")
     owners = {column: channel for channel in channels for column in channel.columns}
     labels = {
@@ -60,7 +52,7 @@ def binned_hmm(
         for column, channel in owners.items()
         if isinstance(channel, Categorical | Bernoulli)
     }
-    counts = [not isinstance(owners[column], Gaussian | GaussianMixture) for column in sorted(owners)]
+    counts = [_holds_counts(owners[column]) for column in sorted(owners)]
     requests = read_bins(bins, counts)
     for column, categories in labels.items():
         requests[column] = _between_categories(requests[column], len(categories), column)
@@ -93,6 +85,10 @@ def binned_hmm(
     )
 
 
+def _holds_counts(channel: Channel) -> bool:
+    return channel.is_discrete and (channel.lowest >= 0 or isinstance(channel, Categorical))
+
+
 def _between_categories(request: int | Floats, n_categories: int, column: int) -> Floats:
     """Return the edges that give each category a bin, or none if the column is to be ignored."""
     each = np.arange(1.0, n_categories)
@@ -109,25 +105,21 @@ def _bin_channel(
     channel: Any, requests: list[Any], sizes: list[int], weights: Floats
 ) -> tuple[list[Floats], Floats]:
     """Return the edges of a channel's columns, and each state's chance of each combination of their bins."""
-    columns, n_states = channel.columns, len(weights)
-    cells = np.ones((n_states, 1))
-    if isinstance(channel, Categorical):
-        return [requests[columns[0]]], channel.probabilities if sizes[columns[0]] > 1 else cells
-    if isinstance(channel, Bernoulli):
-        for column, chances in zip(columns, channel.probabilities.T, strict=True):
-            if sizes[column] > 1:
-                cells = _joint(cells, np.column_stack([1 - chances, chances]))
-        return [requests[column] for column in columns], cells
-    mixing = channel.weights if isinstance(channel, GaussianMixture) else cells
+    is_mixed = isinstance(channel, GaussianMixture)
+    mixing, parts = (
+        (channel.weights, channel._components) if is_mixed else (np.ones((len(weights), 1)), channel)
+    )
+    _check_independent(parts, sizes)
     edges, cells = [], np.ones((mixing.size, 1))
-    for column, feature in zip(columns, _features(channel, sizes), strict=True):
+    for place, column in enumerate(channel.columns):
         cuts = requests[column]
-        if feature.spreads is not None and not feature.spreads.all():
+        if not parts.is_discrete and not parts.spreads[:, place].all():
             cuts = _ignored_constant(cuts, column)
         elif isinstance(cuts, int):
-            cuts = warn_if_fewer(_quantiles(feature, (weights[:, None] * mixing).ravel(), cuts), cuts, column)
+            found = _quantiles(parts, place, (weights[:, None] * mixing).ravel(), cuts)
+            cuts = warn_if_fewer(found, cuts, column)
         edges.append(cuts)
-        cells = _joint(cells, _masses(feature, cuts))
+        cells = _joint(cells, _masses(parts, place, cuts))
     return edges, np.einsum("km,kmb->kb", mixing, cells.reshape(*mixing.shape, -1))
 
 
@@ -141,18 +133,10 @@ def _joint(first: Floats, second: Floats) -> Floats:
     return (first[:, :, None] * second[:, None]).reshape(len(first), -1)
 
 
-def _features(channel: Any, sizes: list[int]) -> list[_Feature]:
-    """Return a channel's columns one by one. Those that are cut must be independent in each component."""
-    if isinstance(channel, Poisson):
-        return [_Feature(rates, None) for rates in channel.rates.T]
-    width = len(channel.columns)
-    if isinstance(channel, GaussianMixture):
-        means, covariances = channel.component_means, channel.covariances
-    else:
-        means, covariances = channel.means, channel.full_covariances
-    means, covariances = means.reshape(-1, width), covariances.reshape(-1, width, width)
+def _check_independent(channel: Channel, sizes: list[int]) -> None:
+    """Columns that are cut must be independent in each state."""
     is_cut = np.array([sizes[column] > 1 for column in channel.columns])
-    linked = np.argwhere(np.triu(covariances.any(axis=0) & np.outer(is_cut, is_cut), 1))
+    linked = np.argwhere(np.triu(channel.full_covariances.any(axis=0) & np.outer(is_cut, is_cut), 1))
     if len(linked):
         first, second = (channel.columns[place] for place in linked[0])
         text = None if len(sizes) == 2 else f"bins=[8] + [None] * {len(sizes) - 1}"
@@ -162,7 +146,6 @@ def _features(channel: Any, sizes: list[int]) -> list[_Feature]:
             Argument("bins", [8] + [None] * (len(sizes) - 1), text),
             ", or refit with covariance_type='diag'.",
         )
-    return [_Feature(means[:, place], np.sqrt(covariances[:, place, place])) for place in range(width)]
 
 
 def _occupancy(start: Floats, moves: Floats, ends: Floats | None) -> Floats:
@@ -181,44 +164,43 @@ def _occupancy(start: Floats, moves: Floats, ends: Floats | None) -> Floats:
     return normalised_rows(shares)
 
 
-def _tails(feature: _Feature, points: Floats) -> tuple[Floats, Floats]:
-    """Return P(x < point) and P(x >= point), each of shape (n_components, n_points)."""
-    means = feature.means[:, None]
-    if feature.spreads is None:
-        return special.gammaincc(points, means), special.gammainc(points, means)
-    scores = (points - means) / feature.spreads[:, None]
-    return special.ndtr(scores), special.ndtr(-scores)
+def _tails(channel: Channel, place: int, points: Floats) -> tuple[Floats, Floats]:
+    """Return P(x < point) and P(x >= point) in one column, each of shape (n_states, n_points)."""
+    below, at, above = (part[..., place].T for part in channel.tails(points[:, None, None]))
+    return below, at + above
 
 
-def _masses(feature: _Feature, cuts: Floats) -> Floats:
-    """Return each component's chance of each bin, from the smaller tail to avoid cancellation."""
-    below, above = _tails(feature, cuts)
+def _masses(channel: Channel, place: int, cuts: Floats) -> Floats:
+    """Return each state's chance of each bin, from the smaller tail to avoid cancellation."""
+    below, above = _tails(channel, place, cuts)
     from_below = np.diff(below, prepend=0.0, append=1.0)
     from_above = -np.diff(above, prepend=1.0, append=0.0)
     is_upper = np.pad(below > 0.5, ((0, 0), (1, 0)))
     return np.maximum(np.where(is_upper, from_above, from_below), 0.0)
 
 
-def _quantiles(feature: _Feature, weights: Floats, n_bins: int) -> Floats:
+def _quantiles(channel: Channel, place: int, weights: Floats, n_bins: int) -> Floats:
     """Return the edges that make the bins equally likely, or as nearly so as whole counts allow."""
-    centres, levels, is_count = feature.means, np.arange(1, n_bins) / n_bins, feature.spreads is None
-    spreads = np.sqrt(centres + 1) if feature.spreads is None else feature.spreads
+    centres, spreads = channel.means[:, place], channel.spreads[:, place]
+    levels, is_count = np.arange(1, n_bins) / n_bins, _holds_counts(channel)
+    reach = _REACH * (spreads + is_count)
 
     def excess(points: Floats) -> Floats:
-        return weights @ _tails(feature, points)[0] - levels
+        return weights @ _tails(channel, place, points)[0] - levels
 
     def first_past(threshold: float) -> Floats:
-        low = np.full(len(levels), 1.0 if is_count else (centres - 10 * spreads).min())
-        high = np.full(len(levels), (centres + 10 * spreads).max())
+        low = np.full(len(levels), 1.0 if is_count else (centres - reach).min())
+        high = np.full(len(levels), (centres + reach).max())
         for _ in range(100):
             middle = (low + high) / 2
             short = excess(middle) < threshold
             low, high = np.where(short, middle, low), np.where(short, high, middle)
         return high
 
-    if is_count:
+    if channel.is_discrete:
         lower = np.floor(first_past(0.0))
         return np.unique(lower + (np.abs(excess(lower + 1)) < np.abs(excess(lower))))
     # Between distant states the distribution function is flat. The edge goes in the middle of that gap.
     cuts = (first_past(-1e-12) + first_past(1e-12)) / 2
-    return np.unique(np.where(np.abs(cuts) < 1e-12 * spreads.min(), 0.0, cuts))
+    cuts = np.where(np.abs(cuts) < 1e-12 * spreads.min(), 0.0, cuts)
+    return np.unique(cuts[cuts > channel.lowest])

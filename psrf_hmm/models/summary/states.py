@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from psrf_hmm.arrays import Floats
+from psrf_hmm.models.emissions.distributions.parametric import Parametric
 from psrf_hmm.models.summary.layout import Section
 from psrf_hmm.models.summary.wording import MOST_ROWS, counted, largest, likeliest, percent, shortened
 
@@ -56,11 +57,22 @@ def vector_states(hmm: Any) -> Iterator[Section]:
         set(kinds) - {"categorical", "bernoulli"}
     )
     notes += ["A column of 0 and 1 is given as the chance of a 1."] * ("bernoulli" in kinds)
+    if any(np.isinf(owners[place].full_covariances).any() for place in places):
+        notes.append(
+            "Where tails are too heavy for those, it is a median ± half the width of the middle 68%."
+        )
     if left_out := hmm.n_features_in_ - len(places):
         notes.append(f"Left out: {counted(left_out, 'column')}.")
     rows = list(zip((shortened(hmm.states[i]) for i in shown), *cells, strict=True))
     align = "".join("<" if kind == "categorical" else ">" for kind in kinds)
     yield Section("Typical emissions", rows, ["state", *names], "<" + align, notes)
+    for place in (place for place in places if isinstance(owners[place], Parametric)):
+        fields = owners[place].to_fields()
+        rows = [
+            (shortened(hmm.states[i]), *(f"{each[i, 0]:z.4g}" for each in fields.values())) for i in shown
+        ]
+        title = f"Parameters of {names[place]} ({kinds[place].replace('_', ' ')})"
+        yield Section(title, rows, ["state", *fields], "<" + ">" * len(fields))
     for channel in (channel for channel in hmm.channels if channel.kind == "gaussian_mixture"):
         m, own = channel.n_mix, [place for place in places if owners[place] is channel]
         parts = [i * m + j for i in shown[: MOST_ROWS // m + 1] for j in range(min(m, MOST_ROWS))]

@@ -11,7 +11,7 @@ import psrf_hmm as ph
 pytest.importorskip("pomegranate")
 
 import torch
-from pomegranate.distributions import Categorical, LogNormal, Normal, Poisson
+from pomegranate.distributions import Categorical, HalfNormal, Normal, Poisson
 from pomegranate.hmm import DenseHMM, SparseHMM
 from pomegranate.markov_chain import MarkovChain
 
@@ -186,7 +186,7 @@ def test_probabilities_edited_in_place_are_reported():
     [
         (MarkovChain(k=1), ph.InputError, "Fit it first"),
         (Normal(), ph.InputTypeError, "got Normal"),
-        (DenseHMM([LogNormal(), LogNormal()]), ph.InputTypeError, "State 0 is a LogNormal"),
+        (DenseHMM([HalfNormal(), HalfNormal()]), ph.InputTypeError, "State 0 is a HalfNormal"),
         (DenseHMM([Normal([0.0], [[1.0]]), Poisson([1.0])]), ph.InputError, "mix Normal and Poisson"),
         (
             DenseHMM([Poisson([2.0])], [[0.5]], ends=[0.5]),

@@ -7,8 +7,8 @@ import pytest
 from scipy.stats import t as student
 
 import psrf_hmm as ph
-from psrf_hmm.models.emissions import Channel
-from psrf_hmm.models.parameters import as_numbers
+from psrf_hmm.models.emissions.distributions.parametric import Parametric
+from psrf_hmm.models.emissions.ranges import POSITIVE, REAL
 from psrf_hmm.sequences import repeats
 
 STICKY = np.array([[0.9, 0.1], [0.2, 0.8]])
@@ -29,37 +29,19 @@ ENDING = ph.ControlledHMM(
 )
 
 
-class Heavy(Channel):
+class Heavy(Parametric):
     """Student's t with 3 degrees of freedom, which is no exponential family."""
 
-    kind, parameters = "heavy", ("locations", "scales")
+    kind, parameters = "heavy", {"locations": REAL, "scales": POSITIVE}
 
-    def __init__(self, columns, locations, scales):
-        self._set_columns(columns, as_numbers(locations, "locations", ("n_states", "n_columns")))
-        scales = as_numbers(scales, "scales", self.means.shape)
-        self._set(locations=self.means, scales=scales, n_parameters=2 * scales.size)
+    def log_density(self, y, locations, scales):
+        return -2 * np.log1p(((y - locations) / scales) ** 2 / 3) - np.log(scales * np.pi * 3**0.5 / 2)
 
-    @property
-    def full_covariances(self):
-        return 3 * self.scales[:, :, None] ** 2 * np.eye(len(self.columns))
+    def guess(self, y, weights):
+        return weights @ y, 1.0
 
-    def sample(self, states, rng):
-        return self.means[states] + self.scales[states] * rng.standard_t(3, self.means[states].shape)
-
-    def log_densities(self, table, values):
-        locations, scales = np.dsplit(table[:, None], 2)
-        logs = -2 * np.log1p(((values - locations) / scales) ** 2 / 3) - np.log(scales * np.pi * 3**0.5 / 2)
-        return np.nansum(logs, axis=2)
-
-    def statistics(self, table, values, posteriors):
-        locations, scales = np.dsplit(table[:, None], 2)
-        weights = 4 / (3 + ((values - locations) / scales) ** 2)
-        terms = np.dstack([weights / weights, weights, weights * values, weights * values**2])
-        return np.einsum("nk,knw->kw", posteriors, np.nan_to_num(terms))
-
-    def maximise(self, counts, prior):
-        n, weights, sums, squares = np.hsplit(counts + prior, 4)
-        return np.hstack([sums / weights, np.sqrt(np.maximum((squares - sums**2 / weights) / n, 1e-12))])
+    def law(self):
+        return "t", {"df": np.full_like(self.scales, 3), "loc": self.locations, "scale": self.scales}
 
 
 def test_a_new_kind_of_emission_fits_saves_summarises_and_plots(tmp_path):
@@ -76,8 +58,7 @@ def test_a_new_kind_of_emission_fits_saves_summarises_and_plots(tmp_path):
     assert ph.load(tmp_path / "model.psrf").score(X) == learner.score(X)
     assert "±" in str(learner.summary())
     assert ph.plot_hmm(learner.model_) is not None
-    with pytest.raises(ph.InputError, match="no exact bins"):
-        learner.binned(3)
+    assert len(learner.binned(3).alphabet_) == 3
 
 
 def assert_same(one, other, names):

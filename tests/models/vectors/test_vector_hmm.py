@@ -286,7 +286,7 @@ NORMAL = {"kind": "gaussian", "means": [[0, 0], [1, 1]], "covariances": [1, 1]}
         ({"start": [0.5, 0.6]}, "start sums to 1.1"),
         ({"transitions": [[1, 0], [1, 1]]}, "Row 1 of transitions"),
         ({"channels": []}, "hold the columns"),
-        ({"channels": {"kind": "gamma"}}, "'kind' is one of"),
+        ({"channels": {"kind": "gama"}}, "'kind' is one of"),
         ({"channels": {"kind": "poisson", "means": [[1], [1]]}}, r"takes \['rates'\]"),
         ({"channels": {"kind": "poisson", "rates": [[1], [-1]]}}, "cannot be negative"),
         ({"channels": {"kind": "poisson", "rates": [[1]]}}, "for 1 states, but start has 2"),
