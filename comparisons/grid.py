@@ -2,8 +2,9 @@
 
 Each figure is how many times as long the faster peer takes, on one thread. hmmlearn uses scaling, and
 pomegranate takes batches without checking them. A time is the best of several calls, and includes reading
-the input. That of an EM iteration is a whole fit from a given model, divided by its iterations. The script
-fails if answers disagree, and not if a target is missed.
+the input. That of an EM iteration is a whole fit from a given model, divided by its ten iterations. On large
+data the peers make only one, to save time. The script fails if answers disagree, and not if a target is
+missed.
 """
 
 import argparse
@@ -177,7 +178,7 @@ def check(cell: Cell, who: str, answer: Any, expected: Any) -> None:
 def time_peers(cell: Cell, model: Model, rows: np.ndarray, options: argparse.Namespace) -> dict[str, Any]:
     """Return the faster peer and its time, and hmmlearn's answer for the sequences that it took."""
     some = rows[:HMMLEARN_SEQUENCES]
-    n_iter = 3 if cell.call == "em" and len(rows) * rows.shape[1] < LARGE else 1
+    n_iter = ITERATIONS if cell.call == "em" and len(rows) * rows.shape[1] < LARGE else 1
     seconds, answer = best_time(with_hmmlearn(cell.call, model, some, n_iter), options)
     answer = thinned(answer if n_iter == 1 else with_hmmlearn(cell.call, model, some, 1)())
     times = {"hmmlearn": seconds / n_iter * len(rows) / len(some)}

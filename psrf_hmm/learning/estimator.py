@@ -1,7 +1,7 @@
 """What every learner shares: checking the training data, and standing in for the fitted model."""
 
 from collections.abc import Callable, Iterable, Mapping, Sized
-from functools import partial, update_wrapper
+from functools import cache, partial, update_wrapper
 from operator import length_hint
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
@@ -154,6 +154,11 @@ class BaseLearner(BaseEstimator):
         from psrf_hmm.learning.summary import summarise_learner
 
         return summarise_learner(self)
+
+    @classmethod
+    @cache
+    def _get_param_names(cls) -> Any:
+        return super()._get_param_names()  # scikit-learn would read the signature at every fit.
 
     def _reader(self) -> Reader:
         """Return the function that reads training data. Dask's workers call it too, so it must pickle."""

@@ -38,7 +38,8 @@ class LinearForm(NamedTuple):
 
 def precision_of(*parts: Any) -> float:
     """Return the relative rounding error of the coarsest of some arrays or tensors."""
-    single = any(str(getattr(part, "dtype", "")).endswith("float32") for part in parts)
+    dtypes = (getattr(part, "dtype", "") for part in parts)
+    single = any(str(getattr(dtype, "type", dtype)).count("float32") for dtype in dtypes)
     return float(np.finfo(np.float32 if single else np.float64).eps)
 
 

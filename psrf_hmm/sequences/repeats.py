@@ -12,6 +12,7 @@ from psrf_hmm.sequences.ragged import Data, Ragged, Sequences, offsets_of
 
 MOST_DISTINCT = 250_000  # positions. More varied data is sampled anyway, so merging would only copy it.
 _MOST_WEIGHT = 1e12  # in all. More would round the smoothing away.
+_HEAD = 16  # steps
 _BLOCK, _MOST_REPEATED = 300_000, 2_000_000  # positions
 
 
@@ -122,6 +123,11 @@ def ending_with(distinct: Data, last: Data) -> Data:
 
 
 def _merged(sequences: Data) -> Data:
+    if sequences.n_positions > 4 * _HEAD * len(sequences):  # Rows that begin differently need no more.
+        bare = sequences._with(_actions=None, _states=None, _inputs=None)
+        heads = bare._pieces(sequences.offsets[:-1], sequences.lengths.clip(max=_HEAD), slice(None))
+        if np.diff(np.sort(_hashes(heads))).all():
+            return sequences
     _, firsts, kinds = np.unique(_hashes(sequences), return_index=True, return_inverse=True)
     if len(firsts) == len(sequences):
         return sequences

@@ -88,7 +88,8 @@ class InMemory(Source):
     def tallied(cls, sequences: Ragged, weights: Floats) -> Self:
         """Return the data with equal rows merged, and with no huge weight."""
         data = cls(*tallied(sequences, weights))
-        data.last = sequences[-1:]._with(weights=lightened(weights[-1:], excess(weights.sum())))
+        last = sequences[-1:] if len(sequences) > 1 else sequences
+        data.last = last._with(weights=lightened(weights[-1:], excess(weights.sum())))
         return data
 
     def take(self, order: Indices, n_positions: int) -> Weighted:
