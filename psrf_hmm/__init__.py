@@ -15,12 +15,12 @@ if TYPE_CHECKING:
     from psrf_hmm import datasets as datasets
     from psrf_hmm import drop_in as drop_in
     from psrf_hmm import state as state
-    from psrf_hmm.adapters.from_hmmlearn import from_hmmlearn as from_hmmlearn
     from psrf_hmm.adapters.from_pomegranate import from_pomegranate as from_pomegranate
-    from psrf_hmm.adapters.gaussian_em import GaussianEM as GaussianEM
+    from psrf_hmm.adapters.hmmlearn_em import GaussianEM as GaussianEM
     from psrf_hmm.adapters.hmmlearn_em import HmmlearnEM as HmmlearnEM
+    from psrf_hmm.adapters.hmmlearn_models import from_hmmlearn as from_hmmlearn
+    from psrf_hmm.adapters.hmmlearn_models import to_hmmlearn as to_hmmlearn
     from psrf_hmm.adapters.pomegranate_em import PomegranateEM as PomegranateEM
-    from psrf_hmm.adapters.to_hmmlearn import to_hmmlearn as to_hmmlearn
     from psrf_hmm.adapters.to_pomegranate import to_pomegranate as to_pomegranate
     from psrf_hmm.errors import InputError as InputError
     from psrf_hmm.errors import InputTypeError as InputTypeError

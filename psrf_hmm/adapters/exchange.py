@@ -1,4 +1,4 @@
-"""What the exchange of an HMM with any other library needs: checks of its arrays, and its channels."""
+"""The one path by which another library's HMM comes in, and the checks before one of ours goes out."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -13,15 +13,17 @@ from psrf_hmm.models.hidden.binned import BinnedHMM
 from psrf_hmm.models.hidden.binning import binned_hmm
 from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.models.hidden.vectors import VectorHMM
+from psrf_hmm.models.parameters import as_probabilities
 from psrf_hmm.models.vectors.base import VectorModel
 from psrf_hmm.sequences.bins import Bins
+
+DROP_ENDS, _ALPHABET, _BINS = Argument("drop_ends", True), Argument("alphabet"), Argument("bins", 8)
 
 
 class Emissions(NamedTuple):
     """A table of states by symbols, with its labels, or else the channels of a model of numbers.
 
-    No channel is a mixture of Poissons. For those, the channel has a row for each component, and the table
-    holds each state's shares of them.
+    Mixtures of Poissons have both: a channel with a row for each component, and each state's shares of them.
     """
 
     table: Floats | None = None
@@ -29,182 +31,95 @@ class Emissions(NamedTuple):
     channels: Sequence[Channel] = ()
 
 
-def imported(
-    chain: tuple[Floats, Floats, Floats | None],
-    emissions: Emissions,
-    alphabet: Any,
-    bins: Bins | None,
-    precision: float,
-) -> HMM | VectorHMM:
-    """Return our model for another library's start, transitions and ends, and its emissions."""
-    (start, transitions, ends), (table, labels, channels) = chain, emissions
-    if table is not None and not channels:
-        refuse_bins(bins)
-        hmm = HMM(start, transitions, table, labels if alphabet is None else alphabet, ends)
-    elif bins is not None:
-        hmm = binned_hmm(start, transitions, channels, bins, alphabet, ends=ends, shares=table)
-    else:
-        _check_needs_no_bins(alphabet, table, ends)
-        return VectorHMM(start, transitions, channels)
-    hmm._precision = precision
-    return hmm
+class Importer(NamedTuple):
+    """The user's options, how far the other library's rounding may take a sum from 1, and what else does."""
+
+    alphabet: Any
+    bins: Bins | None
+    drop_ends: bool
+    normalize: bool
+    tolerance: float
+    cause: str
+
+    def rows(self, values: Any, name: str, shape: Any = ("n_states", "n_outcomes"), *hint: Part) -> Floats:
+        """Return a vector, or each row of a matrix, as a distribution that sums to exactly 1."""
+        values = as_probabilities(values, name, shape)
+        sums = values.sum(axis=-1, keepdims=True)
+        if not self.normalize and (off := abs(sums - 1) > self.tolerance).any():
+            place = name if values.ndim == 1 else f"Row {off.argmax()} of {name}"
+            fault = f"sums to {sums[off][0]:.8g}, not 1" if sums[off][0] else "is all zeros"
+            remedy = Argument("normalize", True), " to rescale it, which changes the scores. ", self.cause
+            raise InputError(f"{place} {fault}. Correct it, or pass ", *remedy, *hint)
+        if not sums.all():
+            warn(f"Each row of zeros in {name} ({(sums == 0).sum()} in all) was made uniform.")
+        return normalised_rows(values + (sums == 0))
+
+    def model(self, moves: Floats, emissions: Emissions, precision: float) -> HMM | VectorHMM:
+        """Return our model. The last row of ``moves`` is the start, and a column may follow for the end."""
+        k, (table, labels, channels) = len(moves) - 1, emissions
+        if self.drop_ends and (stuck := ~moves[:, :k].any(axis=1)).any():
+            remedy = Advice("or leave drop_ends=False.", "or leave out --drop-ends.")
+            raise InputError(f"State {stuck.argmax()} always ends. Give it an edge, ", remedy)
+        moves = normalised_rows(moves[:, :k]) if self.drop_ends else moves
+        chain, ends = (moves[k, :k], moves[:k, :k]), moves[:k, k] if moves[:, k:].any() else None
+        if table is not None and not channels:
+            if self.bins is not None:
+                raise InputError("Symbols leave nothing to bin. Leave ", Argument("bins"), " out.")
+            hmm = HMM(
+                *chain, table, labels if self.alphabet is None else self.alphabet, ends, moves[k, k:].sum()
+            )
+        elif self.bins is not None:
+            hmm = binned_hmm(*chain, channels, self.bins, self.alphabet, ends=ends, shares=table)
+        elif self.alphabet is not None:
+            raise InputError("Numbers have no labels. Leave ", _ALPHABET, " out, or pass ", _BINS, " too.")
+        elif table is not None:
+            raise InputError("A VectorHMM holds no mixtures of Poissons. Pass ", _BINS, " to bin the counts.")
+        elif ends is not None:
+            cause = "This model's sequences end, as after every fit in pomegranate, and a VectorHMM's do not."
+            remedies = DROP_ENDS, ", which changes the scores, or ", _BINS, ", which keeps the ends."
+            raise InputError(cause, " Pass ", *remedies)
+        else:
+            return VectorHMM(*chain, channels)
+        hmm._precision = precision
+        return hmm
 
 
-def without_ends(transitions: Floats) -> Floats:
-    """Rescale each row of a chain that may end to sum to 1."""
-    if (stuck := ~transitions.any(axis=1)).any():
-        raise InputError(
-            f"State {np.argmax(stuck)} always ends, so without ends it has nowhere to go. Give it an edge, ",
-            Advice("or leave drop_ends=False.", "or leave out --drop-ends."),
-        )
-    return normalised_rows(transitions)
+def gaussian(columns: Any, means: Floats, covariances: Floats, form: str, weights: Any = None) -> Channel:
+    """Return the channel of normal states or, with ``weights``, mixtures, from any of hmmlearn's shapes."""
+    has_matrices = form in ("full", "tied")
+    if not ((covariances.diagonal(0, -2, -1) if has_matrices else covariances) > 0).all():
+        raise InputError("A variance is not positive, as when a state collapses. Refit with fewer states.")
+    if weights is not None:
+        return GaussianMixture(columns, weights, means, covariances, form)
+    if has_matrices:
+        return Gaussian(columns, means, covariances, form)
+    variances = covariances.reshape(len(covariances), -1)
+    # Both libraries let a spherical state's variances differ, and one variance serve for all columns.
+    is_single = form == "spherical" or variances.shape[1] == 1 < means.shape[1]
+    is_spherical = is_single and (variances == variances[:, :1]).all()
+    return Gaussian(columns, means, variances[:, 0] if is_spherical else variances)
 
 
 def as_hmm(model: Any) -> HMM | VectorHMM:
     """Return the HMM to hand to another library: ``model``, or the one it fitted or converted."""
-    kind = type(model).__name__
+    kind, hmm = type(model).__name__, getattr(model, "model_", model)
     if not isinstance(model, SequenceModel | VectorModel):
-        raise InputTypeError(
-            f"A {kind} is not a model of ours. Give an HMM, a VectorHMM or a fitted EM learner."
-        )
-    hmm = getattr(model, "model_", model)
+        raise InputTypeError(f"A {kind} is not a model of ours. Give an HMM, a VectorHMM or their learner.")
     if hmm is model and hasattr(model, "fit"):
         raise NotFittedError(f"This {kind} has no model yet. Call its fit first.")
     hmm = getattr(hmm, "source", hmm)
     if getattr(hmm, "actions_", None) is not None:
-        raise InputTypeError(
-            f"This {kind} predicts symbols given actions, and the other library has no actions. For a plain "
-            "HMM, fit a BaumWelch to the symbols without their actions."
-        )
+        raise InputTypeError(f"This {kind} has actions, and the other library has no actions. Drop them.")
     if not isinstance(hmm, HMM | VectorHMM):
-        remedy = (
-            "Fit a VectorBaumWelch to the data."
-            if isinstance(hmm, VectorModel)
-            else "ph.to_hmm(model, n_states) gives an HMM that approximates it."
-        )
-        raise InputTypeError(
-            f"This {kind} is not an HMM, and the other library can express nothing else. {remedy}"
-        )
+        remedy = "Fit a VectorBaumWelch" if isinstance(hmm, VectorModel) else "Use ph.to_hmm(model, n_states)"
+        raise InputTypeError(f"This {kind} is not an HMM, which the other library needs. {remedy} for one.")
     for channel in getattr(hmm, "channels", ()):
         if isinstance(channel, Gaussian | GaussianMixture) and not channel.spreads.all():
-            raise InputError(
-                f"Column {channel.columns[channel.spreads[0].argmin()]} is constant, and the other library "
-                "has no Gaussian of variance 0. Fit the model without that column."
-            )
+            column = channel.columns[channel.spreads[0].argmin()]
+            raise InputError(f"Column {column} is constant, and the other library needs a variance. Drop it.")
     if isinstance(hmm, BinnedHMM):
-        warn(
-            "The other library has no bins, so the result is categorical and cannot read raw data. Give it "
-            "the bin numbers in discretize(X, lengths).codes."
-        )
+        warn("The other library has no bins, so give it the bin numbers in discretize(X, lengths).codes.")
     return hmm
-
-
-def check_shape(values: Floats, shape: tuple[int, ...], name: str) -> None:
-    """Refuse an array that does not fit the number of states, which is ``shape[0]``."""
-    if values.shape != shape or values.size == 0:
-        raise InputError(
-            f"{name} has shape {values.shape}, and a model with {shape[0]} states needs {shape}, with at "
-            "least one entry. Set it again."
-        )
-
-
-def as_distributions(
-    values: Floats,
-    name: str,
-    *,
-    tolerance: float,
-    normalize: bool,
-    remedy: str,
-    other_way: Sequence[Part] = (),
-    cause: str = "",
-) -> Floats:
-    """Return a vector, or each row of a matrix, as a distribution that sums to exactly 1.
-
-    A sum within ``tolerance`` of 1 is rounding error. Any other is refused unless ``normalize`` is set.
-    ``remedy`` is the advice for a row of zeros or NaN, and ``other_way`` an alternative to ``normalize``.
-    ``cause`` is a sentence on how the other library comes to miss 1.
-    """
-    rows = np.atleast_2d(values).copy()
-
-    def first(flags: Any) -> str:
-        return name if values.ndim == 1 else f"Row {np.argmax(flags)} of {name}"
-
-    if (broken := ~np.isfinite(rows).all(axis=1)).any():
-        raise InputError(f"{first(broken)} holds NaN or infinity. {remedy}")
-    if (negative := (rows < 0).any(axis=1)).any():
-        raise InputError(f"{first(negative)} holds a negative number. Give probabilities, not their logs.")
-    sums = rows.sum(axis=1)
-    if (blank := sums == 0).any():
-        if not normalize:
-            raise InputError(
-                f"{first(blank)} is all zeros. {remedy} Or pass ",
-                Argument("normalize", True),
-                ", which makes it uniform.",
-            )
-        warn(f"{first(blank)} is all zeros. Every such row ({blank.sum()} in all) was made uniform.")
-        rows[blank] = 1.0
-    if not normalize and (off := np.abs(sums - 1) > tolerance).any():
-        raise InputError(
-            f"{first(off)} sums to {sums[np.argmax(off)]:.8g}, not 1. Correct it, or pass ",
-            Argument("normalize", True),
-            " to rescale it, which changes the scores",
-            *other_way,
-            f". {cause}".rstrip(),
-        )
-    return normalised_rows(rows).reshape(values.shape)
-
-
-def refuse_bins(bins: Bins | None) -> None:
-    """Refuse ``bins`` for a model of symbols."""
-    if bins is not None:
-        raise InputError(
-            "This model emits symbols already, so there is nothing to bin. Leave ", Argument("bins"), " out."
-        )
-
-
-def _check_needs_no_bins(alphabet: Any, shares: Floats | None, ends: Floats | None) -> None:
-    """Refuse what a ``VectorHMM`` cannot hold."""
-    if alphabet is not None:
-        raise InputError(
-            "This model emits numbers, which have no labels. Leave ",
-            Argument("alphabet"),
-            " out, or pass ",
-            Argument("bins"),
-            " too, to label the bins.",
-        )
-    if shares is not None:
-        raise InputError(
-            "A VectorHMM holds no mixtures of Poissons. Pass ",
-            Argument("bins", 8),
-            " or edges, for the exact model of the binned counts.",
-        )
-    if ends is not None:
-        raise InputError(
-            "This model's sequences end, as they do after every fit in pomegranate, and a VectorHMM's never "
-            "do. Pass ",
-            Argument("drop_ends", True),
-            " for the same states without ends, which changes the scores, or ",
-            Argument("bins", 8),
-            " for the exact model of the binned values, with its ends.",
-        )
-
-
-def check_variances(variances: Floats) -> Floats:
-    """Return another library's variances, unless a state has collapsed."""
-    if not (np.isfinite(variances) & (variances > 0)).all():
-        raise InputError(
-            "The model has a variance that is not a positive number, as when a state collapses in fitting. "
-            "Refit with fewer states or components."
-        )
-    return variances
-
-
-def diagonal_gaussian(columns: Any, means: Floats, variances: Floats, spherical: bool) -> Gaussian:
-    """Return a channel of independent columns. Both libraries let a spherical state's variances differ."""
-    variances = variances.reshape(len(variances), -1)
-    if (spherical or variances.shape != means.shape) and (variances == variances[:, :1]).all():
-        return Gaussian(columns, means, variances[:, 0], "spherical")
-    return Gaussian(columns, means, variances, "diag")
 
 
 def ordered_mixture(channel: GaussianMixture) -> GaussianMixture:

@@ -1,47 +1,24 @@
-"""Reading a pomegranate 1.x model.
-
-Only attributes are read. Calling the model's methods, even ``log_probability``, would change it.
-"""
+"""Reading a pomegranate model. Only attributes are read: a call of its methods would change it."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from collections.abc import Hashable, Sequence
 from os import PathLike
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from psrf_hmm.adapters import require_pomegranate
-from psrf_hmm.adapters.exchange import (
-    Emissions,
-    as_distributions,
-    check_shape,
-    imported,
-    refuse_bins,
-    without_ends,
-)
+from psrf_hmm.adapters.exchange import DROP_ENDS, Emissions, Importer
 from psrf_hmm.adapters.pomegranate_json import read_legacy_json
 from psrf_hmm.adapters.pomegranate_states import copy, joint, joint_labels, read_emissions
 from psrf_hmm.arrays import Flags, Floats
-from psrf_hmm.errors import Argument, InputError, InputTypeError
+from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.limits import check_memory
-from psrf_hmm.models.parameters import precision_of
+from psrf_hmm.models.parameters import ROUNDING, precision_of
 from psrf_hmm.sequences.bins import Bins
 
 _ROW_TOLERANCE = 1e-4  # Fitting sums emission counts in float32, whatever the model's type.
-_REBUILD = (
-    "Build the model from full matrices. If it was fitted, start from random positive probabilities, or use "
-    "PomegranateEM: blank Categorical distributions often fit to NaN."
-)
 _INERTIA = "A model fitted with inertia has such rows, because pomegranate averages their logarithms."
-
-
-class _Chain(NamedTuple):
-    """The hidden chain as pomegranate holds it, in plain probabilities. Missing ends are zeros."""
-
-    start: Floats
-    edges: Floats
-    ends: Floats
 
 
 def from_pomegranate(
@@ -57,10 +34,8 @@ def from_pomegranate(
     Parameters
     ----------
     model : DenseHMM, SparseHMM, MarkovChain or path
-        The model is left untouched. ``Categorical`` and ``Bernoulli`` states give an ``HMM``. ``Normal``,
-        ``Poisson``, ``Gamma``, ``Exponential``, ``LogNormal`` and ``StudentT`` states, and
-        ``IndependentComponents``, give a ``VectorHMM``. A path names a JSON file from pomegranate 0.x, which
-        is read without that library and may have silent states.
+        The model is left untouched, and docs/ecosystem.md lists the states that it may have. A path names a
+        JSON file from pomegranate 0.x, which is read without that library and may have silent states.
     alphabet : sequence of n_symbols labels, optional
         The label of each symbol. The default is 0, 1, 2, ..., tuples of those for several features, or
         each bin's range as text. A JSON file has its own labels, and this gives their order.
@@ -95,178 +70,105 @@ def from_pomegranate(
     array([0.356, 0.364, 0.279])
     """
     if isinstance(model, str | PathLike):
-        refuse_bins(bins)
-        return read_legacy_json(model, alphabet, drop_ends, normalize)
+        importer = Importer(alphabet, bins, drop_ends, normalize, ROUNDING, "Every state needs edges out.")
+        return importer.model(*read_legacy_json(model, importer), precision_of())
     require_pomegranate()
     from pomegranate.hmm import DenseHMM, SparseHMM
     from pomegranate.markov_chain import MarkovChain
 
-    checked = partial(as_distributions, tolerance=_ROW_TOLERANCE, normalize=normalize, remedy=_REBUILD)
+    importer = Importer(alphabet, bins, drop_ends, normalize, _ROW_TOLERANCE, _INERTIA)
     if isinstance(model, MarkovChain):
-        chain, emissions = _read_markov_chain(model, checked)
+        moves, emissions = _read_markov_chain(model.distributions, importer)
     elif isinstance(model, DenseHMM | SparseHMM):
-        emissions = read_emissions(model.distributions, checked)
-        chain = _read_chain(model, drop_ends, checked)
+        emissions = read_emissions(model.distributions, importer)
+        moves = _checked(_read_moves(model, isinstance(model, DenseHMM)), importer)
     else:
         raise InputTypeError(
             f"from_pomegranate takes a DenseHMM, SparseHMM or MarkovChain object or a path, and got "
             f"{type(model).__name__}. For an hmmlearn model use from_hmmlearn, and for plain arrays use HMM."
         )
     # Each distribution also has a float32 parameter that only tracks the device.
-    tensors = (
-        tensor
-        for state in model.distributions
-        for name, tensor in state.named_parameters()
-        if not name.endswith("_device")
-    )
-    return imported(chain, emissions, alphabet, bins, precision_of(getattr(model, "edges", None), *tensors))
+    named = (pair for state in model.distributions for pair in state.named_parameters())
+    tensors = (tensor for name, tensor in named if not name.endswith("_device"))
+    return importer.model(moves, emissions, precision_of(getattr(model, "edges", None), *tensors))
 
 
-def _read_chain(
-    model: Any, drop_ends: bool, checked: Callable[..., Floats]
-) -> tuple[Floats, Floats, Floats | None]:
-    """Return the start, the transitions and, if the process terminates, the ends."""
-    chain = _without_stray_nans(_read_arrays(model))
-    start = checked(chain.start, "starts", cause=_INERTIA)
-    if _is_endless(chain) or (drop_ends and _is_one(chain.edges.sum(axis=1)).all()):
-        return start, checked(chain.edges, "edges", cause=_INERTIA), None
-    moves = checked(
-        np.column_stack([chain.edges, chain.ends]),
-        "edges, with its entry of ends,",
-        other_way=(
-            ", or ",
-            Argument("drop_ends", True),
-            " if the edges alone sum to 1 and the process never ends",
-        ),
-        cause=_INERTIA,
-    )
-    edges, ends = moves[:, :-1], moves[:, -1]
-    return (start, without_ends(edges), None) if drop_ends else (start, edges, ends)
+def _read_moves(model: Any, is_dense: bool) -> Floats:
+    """Return the edges in plain probabilities, with a last row for the starts and column for the ends."""
+    k = len(model.distributions)
+    moves = np.zeros((k + 1, k + 1))
+    moves[k, :k], moves[:k, :k] = 1 / k, is_dense / k
+    parts = {"starts": moves[k, :k], "ends": moves[:k, k]} | ({"edges": moves[:k, :k]} if is_dense else {})
+    for name, part in parts.items():
+        if (logs := getattr(model, name)) is not None:
+            if logs.shape != part.shape:
+                raise InputError(f"{name} has shape {tuple(logs.shape)}, for {k} states. Set it again.")
+            part[:] = np.exp(copy(logs))
+    if is_dense:
+        return moves
+    if model.edges is None:
+        raise InputError("This SparseHMM has no edges. Add them first.")
+    if not isinstance(model.edges, list):  # An edge that is listed twice counts twice.
+        pairs = model._edge_idx_starts.tolist(), model._edge_idx_ends.tolist()
+        np.add.at(moves, pairs, np.exp(copy(model._edge_log_probs)))
+        return moves
+    # Until its first use, the model holds the triples that add_edge was given.
+    places = {state: place for place, state in enumerate(model.distributions)} | {
+        model.start: k,
+        model.end: k,
+    }
+    moves[k] *= all(source is not model.start for source, _, _ in model.edges)
+    for source, target, probability in model.edges:
+        if source not in places or target not in places:
+            raise InputError("An edge joins a distribution that is not in the model. Add it to the model.")
+        moves[places[source], places[target]] += float(probability)
+    return moves
+
+
+def _checked(moves: Floats, importer: Importer) -> Floats:
+    """Return moves whose rows sum to 1, without the ends if those are only a factor on every score."""
+    # pomegranate fills the entries that were never set from uninitialised memory, which can hold NaN.
+    known = np.where(np.isnan(moves), 0.0, moves)
+    is_complete = _is_one(known[:, :-1].sum(axis=1)) | _is_one(known.sum(axis=1))
+    moves, k = np.where(is_complete[:, None], known, moves), len(moves) - 1
+    start, moving, ends = importer.rows(moves[k, :k], "starts", (k,)), moves[:k, :k].sum(axis=1), moves[:k, k]
+    # pomegranate gives a model without ends 1/k for each on first use. Such a model is still endless.
+    is_default = np.isclose(ends[0], 1 / k) and not _is_one(moving + ends).all()
+    is_factor = is_default or abs(moving - 1).max() <= abs(moving + ends - 1).max()
+    if (is_factor and np.allclose(ends, ends[0], 1e-6, 0)) or (importer.drop_ends and _is_one(moving).all()):
+        return np.vstack([importer.rows(moves[:k, :k], "edges"), start])
+    hint = " If the edges alone sum to 1 and the process never ends, pass ", DROP_ENDS, "."
+    edges = importer.rows(moves[:k], "edges and ends", (k, k + 1), *hint)
+    return np.vstack([edges, np.append(start, 0.0)])
 
 
 def _is_one(sums: Floats) -> Flags:
     return np.abs(sums - 1) <= _ROW_TOLERANCE
 
 
-def _is_endless(chain: _Chain) -> bool:
-    """Whether the ends are only a constant factor on every score, and no part of the process."""
-    moving, ends = chain.edges.sum(axis=1), chain.ends
-    if not np.allclose(ends, ends[0], rtol=1e-6, atol=0):
-        return False
-    # pomegranate gives a model without ends 1/n for each on first use. Such a model is still endless.
-    if np.isclose(ends[0], 1 / len(ends)) and not _is_one(moving + ends).all():
-        return True
-    return bool(np.abs(moving - 1).max() <= np.abs(moving + ends - 1).max())
+def _read_markov_chain(parts: Any, importer: Importer) -> tuple[Floats, Emissions]:
+    """Return a ``MarkovChain`` of order k as an HMM that has a state for each string of 1 to k symbols.
 
-
-def _without_stray_nans(chain: _Chain) -> _Chain:
-    """Read NaN as 0 in rows that are complete without it.
-
-    pomegranate fills the entries that were never set from uninitialised memory, which can hold NaN.
+    The states go by length and then in counting order. Each emits its own last symbol.
     """
-    start, edges, ends = (np.where(np.isnan(values), 0.0, values) for values in chain)
-    complete = _is_one(edges.sum(axis=1)) | _is_one(edges.sum(axis=1) + ends)
-    return _Chain(
-        start if _is_one(start.sum()) else chain.start,
-        np.where(complete[:, None], edges, chain.edges),
-        np.where(complete, ends, chain.ends),
-    )
-
-
-def _read_arrays(model: Any) -> _Chain:
-    from pomegranate.hmm import DenseHMM
-
-    k = len(model.distributions)
-
-    def read(name: str, default: Floats) -> Floats:
-        values = default if getattr(model, name) is None else np.exp(copy(getattr(model, name)))
-        check_shape(values, default.shape, name)
-        return values
-
-    chain = _Chain(read("starts", np.full(k, 1 / k)), np.zeros((k, k)), read("ends", np.zeros(k)))
-    if isinstance(model, DenseHMM):
-        return chain._replace(edges=read("edges", np.full((k, k), 1 / k)))
-    if model.edges is None:
-        raise InputError("This SparseHMM has no edges. Add them first.")
-    if isinstance(model.edges, list):
-        return _read_edge_list(model, chain)
-    pairs = (model._edge_idx_starts.tolist(), model._edge_idx_ends.tolist())
-    np.add.at(chain.edges, pairs, np.exp(copy(model._edge_log_probs)))  # An edge listed twice counts twice.
-    return chain
-
-
-def _read_edge_list(model: Any, chain: _Chain) -> _Chain:
-    """Fill ``chain`` from the triples that ``add_edge`` leaves in a ``SparseHMM`` until its first use."""
-    states = list(model.distributions)
-
-    def number(distribution: Any) -> int:
-        if distribution not in states:
-            raise InputError("An edge joins a distribution that is not in the model. Add it to the model.")
-        return states.index(distribution)
-
-    if model.starts is None and any(source is model.start for source, _, _ in model.edges):
-        chain.start[:] = 0.0
-    for source, target, probability in model.edges:
-        if source is model.start:
-            chain.start[number(target)] = probability
-        elif target is model.end:
-            chain.ends[number(source)] = probability
-        else:
-            chain.edges[number(source), number(target)] += probability
-    return chain
-
-
-def _read_markov_chain(
-    model: Any, checked: Callable[..., Floats]
-) -> tuple[tuple[Floats, Floats, Floats | None], Emissions]:
-    """Return a ``MarkovChain`` as an HMM whose hidden state is the last few symbols.
-
-    A chain of order k has a state for each string of 1 to k symbols, by length and then in counting order.
-    A state emits its own last symbol.
-    """
-    if not model.distributions or any(part.probs is None for part in model.distributions):
+    if not parts or any(part.probs is None for part in parts):
         raise InputError("This MarkovChain has no probabilities. Fit it first, or give its distributions.")
-    factors = [[copy(table) for table in part.probs] for part in model.distributions]
-    sizes, order = _sizes(factors), len(factors) - 1
-    n_symbols = math.prod(sizes)
-    n_states = sum(n_symbols**length for length in range(1, order + 1))
-    check_memory(
-        64 * n_states**2,
-        f"An HMM for a chain of order {order} on {n_symbols} symbols",
-        "Lower the order, or fit NGram on the data.",
-    )
-    labels = joint_labels(sizes, 1)
-    tables = [
-        checked(joint(features).reshape(-1, n_symbols), f"distributions[{length}]")
-        for length, features in enumerate(factors)
-    ]
-    if order == 0:
-        return (np.ones(1), np.ones((1, 1)), None), Emissions(tables[0], labels)
-    firsts = np.cumsum([0, *map(len, tables[1:])])
-    transitions = np.zeros((n_states, n_states))
-    for length, table in enumerate(tables[1:], 1):
-        contexts, kept = np.arange(len(table))[:, None], min(length + 1, order)
-        successors = (contexts * n_symbols + np.arange(n_symbols)) % n_symbols**kept
-        transitions[firsts[length - 1] + contexts, firsts[kept - 1] + successors] = table
-    start = np.pad(tables[0][0], (0, n_states - n_symbols))
-    return (start, transitions, None), Emissions(
-        np.tile(np.eye(n_symbols), (n_states // n_symbols, 1)), labels
-    )
-
-
-def _sizes(factors: list[list[Floats]]) -> list[int]:
-    """Return each feature's number of categories, cutting the first table's padding off."""
-    sizes = [table.shape[-1] for table in factors[-1]]
+    factors = [[copy(table) for table in part.probs] for part in parts]
+    sizes, order = [table.shape[-1] for table in factors[-1]], len(factors) - 1
     # A Categorical is as wide as its widest feature.
-    if len(factors[0]) == len(sizes):
-        factors[0] = [
-            row if row[size:].any() else row[:size] for row, size in zip(factors[0], sizes, strict=True)
-        ]
+    factors[0] = [row[:size] for row, size in zip(factors[0], sizes, strict=False)]
     for length, features in enumerate(factors):
-        shapes, wanted = [table.shape for table in features], [(size,) * (length + 1) for size in sizes]
-        if shapes != wanted:
-            raise InputError(
-                f"distributions[{length}] has tables of shapes {shapes}, and this chain needs {wanted}. "
-                "Build the MarkovChain with n_categories, so that all its tables agree."
-            )
-    return sizes
+        if [table.shape for table in features] != [(size,) * (length + 1) for size in sizes]:
+            raise InputError("The chain's tables differ in their categories. Build it with n_categories.")
+    n = math.prod(sizes)
+    n_states = sum(n**length for length in range(1, order + 1))
+    check_memory(64 * n_states**2, f"A chain of order {order} on {n} symbols", "Lower it, or fit an NGram.")
+    labels, moves = joint_labels(sizes, 1), np.zeros((n_states + 1, n_states))
+    firsts = np.cumsum([-1, *n ** np.arange(order)])  # The empty string is the start, in the last row.
+    for length, features in enumerate(factors):
+        table = importer.rows(joint(features).reshape(-1, n), f"distributions[{length}]")
+        if order == 0:
+            return np.ones((2, 1)), Emissions(table, labels)
+        contexts, kept = np.arange(len(table))[:, None], min(length + 1, order)
+        moves[firsts[length] + contexts, firsts[kept] + (contexts * n + np.arange(n)) % n**kept] = table
+    return moves, Emissions(np.tile(np.eye(n), (n_states // n, 1)), labels)

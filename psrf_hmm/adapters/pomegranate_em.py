@@ -34,12 +34,9 @@ class PomegranateEM(RestartedEM):
     (array([0., 0., 1.]), True)
     """
 
-    def _prepare(self) -> Run:
+    def _prepare(self) -> tuple[Run, int]:
         require_pomegranate()
-        return run_pomegranate
-
-    def _bytes_per_step(self) -> int:
-        return 8 * int(self.n_states) * (4 * int(self.n_states) + 8)
+        return run_pomegranate, int(self.n_states) * (4 * int(self.n_states) + 8)
 
 
 def run_pomegranate(problem: Problem, guess: HMM) -> tuple[HMM, int, bool]:
@@ -59,14 +56,9 @@ def run_pomegranate(problem: Problem, guess: HMM) -> tuple[HMM, int, bool]:
         _update(model, problem.pseudocount, terminates)
         n_iter, converged, previous = n_iter + 1, bool(log_prob - previous < problem.tol), log_prob
 
-    fitted = HMM(
-        model.starts.exp().numpy() * (1 - empty),
-        model.edges.exp().numpy(),
-        np.array([state.probs[0].numpy() for state in model.distributions]),
-        guess.alphabet_,
-        model.ends.exp().numpy() if terminates else None,
-        empty,
-    )
+    start, edges, ends = (logs.exp().numpy() for logs in (model.starts, model.edges, model.ends))
+    emissions = [state.probs[0].numpy() for state in model.distributions]
+    fitted = HMM(start * (1 - empty), edges, emissions, guess.alphabet_, ends if terminates else None, empty)
     return fitted, n_iter, converged
 
 
@@ -114,10 +106,7 @@ def _summarize_single_symbols(model: Any, symbols: Any, weights: Any, emissions:
 def _update(model: Any, pseudocount: float, terminates: bool) -> None:
     model._xw_starts_sum += pseudocount
     model._xw_sum += pseudocount
-    if terminates:
-        model._xw_ends_sum += pseudocount
-    else:
-        model._xw_ends_sum.zero_()
+    model._xw_ends_sum[:] = model._xw_ends_sum + pseudocount if terminates else 0
     for state in model.distributions:
         state._w_sum[:] = state._xw_sum.sum()  # A gap was counted in the total, but as no symbol.
     model.from_summaries()

@@ -2,20 +2,17 @@
 
 import ast
 import json
-from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from collections.abc import Callable, Hashable
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from psrf_hmm.adapters.exchange import as_distributions, without_ends
+from psrf_hmm.adapters.exchange import Emissions, Importer
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.limits import check_memory
-from psrf_hmm.models.hidden.hmm import HMM
-from psrf_hmm.models.parameters import ROUNDING
 from psrf_hmm.sequences.alphabet import sorted_labels
 
 # Keys are saved as strings, and the dtype's name, less "numpy." and any size, says what they were.
@@ -27,22 +24,21 @@ _LABEL_TYPES: dict[str, Callable[[str], Hashable]] = {
 }
 
 
-class _Graph(NamedTuple):
-    """The saved model. Its first ``len(emissions)`` states emit, and the others are silent."""
-
-    labels: list[Any]
-    emissions: Floats
-    edges: Floats
-    start: int
-    end: int
-
-
-def read_legacy_json(
-    path: str | PathLike[str], alphabet: Sequence[Hashable] | None, drop_ends: bool, normalize: bool
-) -> HMM:
-    """Return the HMM in a file written by ``HiddenMarkovModel.to_json``, with silent states summed out."""
+def read_legacy_json(path: str | PathLike[str], importer: Importer) -> tuple[Floats, Emissions]:
+    """Return the moves and the emissions in a file that ``HiddenMarkovModel.to_json`` wrote."""
     try:
-        graph = _parse(json.loads(Path(path).read_bytes()), alphabet)
+        saved = json.loads(Path(path).read_bytes())
+        n, tables = len(saved["states"]), list(map(_read_table, saved["states"][: saved["silent_index"]]))
+        found = list(dict.fromkeys(label for table in tables for label in table))
+        labels = sorted_labels(found) if importer.alphabet is None else list(importer.alphabet)
+        if missing := set(found) - set(labels):
+            raise InputError(f"The model emits {missing.pop()!r}. Add it to ", Argument("alphabet"), ".")
+        check_memory(48 * n * (n + len(labels)), "The model", "Use one with fewer states.")
+        emitted, edges = [[table.get(label, 0.0) for label in labels] for table in tables], np.zeros((n, n))
+        for source, target, probability, *_ in saved["edges"]:
+            edges[source, target] += probability
+        k, silent = len(tables), range(len(tables), n)
+        start, end = (k + silent.index(saved[key]) for key in ("start_index", "end_index"))
     except InputError:
         raise
     except (AttributeError, LookupError, TypeError, ValueError) as error:
@@ -50,53 +46,19 @@ def read_legacy_json(
             f"{path} is not a whole pomegranate 0.x model ({type(error).__name__}: {error}). "
             "Give a file that holds the result of HiddenMarkovModel.to_json()."
         ) from error
-    remedy = "Give every state edges out and, unless it is silent, emissions."
-    checked = partial(as_distributions, tolerance=ROUNDING, normalize=normalize, remedy=remedy)
-    emissions = checked(graph.emissions, "the emissions")
-    terminates = graph.edges[:, graph.end].any()
-    graph.edges[graph.end, graph.end] = 1.0  # So that every row is a distribution.
-    edges = checked(graph.edges, "edges")
-    moves = _without_silent_states(edges, len(emissions), graph.start, graph.end)
-    if terminates and not drop_ends:
-        return HMM(moves[-1, :-1], moves[:-1, :-1], emissions, graph.labels, moves[:-1, -1], moves[-1, -1])
-    moves = without_ends(moves[:, :-1])
-    return HMM(moves[-1], moves[:-1], emissions, graph.labels)
-
-
-def _parse(saved: Any, alphabet: Sequence[Hashable] | None) -> _Graph:
-    states, n_emitting = saved["states"], saved["silent_index"]
-    tables = [_read_table(state) for state in states[:n_emitting]]
-    found = list(dict.fromkeys(label for table in tables for label in table))
-    labels = sorted_labels(found) if alphabet is None else list(alphabet)
-    if missing := set(found) - set(labels):
-        raise InputError(
-            f"The model emits {missing.pop()!r}, which ",
-            Argument("alphabet"),
-            " lacks. Add it, or omit ",
-            Argument("alphabet"),
-            ".",
-        )
-    check_memory(48 * len(states) * (len(states) + len(labels)), "The model", "Use one with fewer states.")
-    emissions = np.array([[table.get(label, 0.0) for label in labels] for table in tables], np.float64)
-    edges = np.zeros((len(states), len(states)))
-    for source, target, probability, *_ in saved["edges"]:
-        edges[source, target] += probability
-    silent = range(n_emitting, len(states))
-    start, end = (n_emitting + silent.index(saved[key]) for key in ("start_index", "end_index"))
-    return _Graph(labels, emissions, edges, start, end)
+    edges[end, end] = 1.0  # So that every row is a distribution.
+    moves = _without_silent_states(importer.rows(edges, "edges"), k, start, end)
+    return moves, Emissions(importer.rows(emitted, "the emissions"), labels)
 
 
 def _read_table(state: Any) -> dict[Any, float]:
     name, distribution = state["name"], state["distribution"]
     if distribution["name"] != "DiscreteDistribution":
         raise InputError(
-            f"State {name!r} is a {distribution['name']}, and only a DiscreteDistribution emits symbols "
-            "from an alphabet. Bin or number the observations, and fit again."
+            f"State {name!r} is a {distribution['name']}. Bin the data, and fit discrete states."
         )
     if state["weight"] != 1:
-        raise InputError(
-            f"State {name!r} has weight {state['weight']}, which scales its scores. Set it to 1."
-        )
+        raise InputError(f"State {name!r} has weight {state['weight']}, which scales scores. Set it to 1.")
     dtype = distribution.get("dtype", "str").removeprefix("numpy.").rstrip("_0123456789")
     table = distribution["parameters"][0].items()
     try:

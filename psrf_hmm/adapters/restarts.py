@@ -1,6 +1,7 @@
 """What the learners that run another library's EM share: checks, random starts and the choice among them."""
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,70 +35,47 @@ class Problem(NamedTuple):
 Run = Callable[[Problem, HMM], tuple[HMM, int, bool]]
 
 
+@dataclass(eq=False, repr=False)
 class RestartedEM(HmmLearner):
     """Runs a library's EM from several random starts, and keeps the fit of highest training likelihood."""
 
+    n_states: int
+    _: KW_ONLY
+    n_restarts: int = 5
+    max_iter: int = 100
+    tol: float = 0.01
+    prior: float = 1.05
+    alphabet: Sequence[Hashable] | None = None
+    terminates: bool | None = None
+    unknown: str = "error"
+    n_jobs: int | None = None
+    random_state: Seed = 0
+
     _takes_actions = False
 
-    def __init__(
-        self,
-        n_states: int,
-        *,
-        n_restarts: int = 5,
-        max_iter: int = 100,
-        tol: float = 0.01,
-        prior: float = 1.05,
-        alphabet: Sequence[Hashable] | None = None,
-        terminates: bool | None = None,
-        unknown: str = "error",
-        n_jobs: int | None = None,
-        random_state: Seed = 0,
-    ) -> None:
-        self.n_states = n_states
-        self.n_restarts = n_restarts
-        self.max_iter = max_iter
-        self.tol = tol
-        self.prior = prior
-        self.alphabet = alphabet
-        self.terminates = terminates
-        self.unknown = unknown
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-
-    def _prepare(self) -> Run:
-        """Return the function that does one run, in a form that can be sent to another process."""
-        raise NotImplementedError
-
-    def _bytes_per_step(self) -> int:
-        """Return the memory that a run needs for each symbol of the longest sequence."""
+    def _prepare(self) -> tuple[Run, int]:
+        """Return a function for one run, which can be pickled, and the floats it holds for each symbol."""
         raise NotImplementedError
 
     def _fit(self, sequences: Sequences, weights: Floats) -> dict[str, Any]:
         check_settings(self.get_params(deep=False))
-        n_processes = min(count_threads(self.n_jobs), self.n_restarts)
-        self._check_size(sequences, n_processes)
-        run = self._prepare()
-        pseudocount = max(self.prior - 1, _LEAST_PSEUDOCOUNT)
-        problem = Problem(sequences, weights, pseudocount, self.max_iter, self.tol)
-
+        n_processes, (run, per_step) = min(count_threads(self.n_jobs), self.n_restarts), self._prepare()
+        k, longest = int(self.n_states), int(sequences.lengths.max())
+        size = k * (k + len(sequences.alphabet))
+        needed = 8 * (n_processes * (6 * size + longest * per_step) + 3 * int(self.n_restarts) * size)
+        check_memory(
+            needed, f"EM with {k:,} states", "Use fewer states, restarts or jobs, or shorter pieces."
+        )
+        problem = Problem(
+            sequences, weights, max(self.prior - 1, _LEAST_PSEUDOCOUNT), self.max_iter, self.tol
+        )
         # The starts are drawn here, in order, so the result does not depend on the number of processes.
         rng = self._rng()
-        guesses = (random_guess(sequences, weights, self.n_states, rng) for _ in range(self.n_restarts))
+        guesses = (random_guess(sequences, weights, k, rng) for _ in range(self.n_restarts))
         outcomes = Parallel(n_processes, max_nbytes=None)(delayed(run)(problem, guess) for guess in guesses)
-
         # The libraries report the likelihood from before their last update, so each fit is scored again.
         model, n_iter, converged = max(outcomes, key=lambda outcome: outcome[0].log_prob(sequences) @ weights)
         return {"model_": model, "n_states_": model.n_states, "n_iter_": n_iter, "converged_": converged}
-
-    def _check_size(self, sequences: Sequences, n_processes: int) -> None:
-        n_states, longest = int(self.n_states), int(sequences.lengths.max())
-        model_bytes = 8 * n_states * (n_states + len(sequences.alphabet))
-        run_bytes = 6 * model_bytes + longest * self._bytes_per_step()
-        check_memory(
-            n_processes * run_bytes + 3 * int(self.n_restarts) * model_bytes,
-            f"{type(self).__name__} with {n_states} states on a sequence of {longest} symbols",
-            "Use fewer states, restarts or jobs, or cut long sequences into pieces.",
-        )
 
 
 def random_guess(sequences: Sequences, weights: Floats, n_states: int, rng: np.random.Generator) -> HMM:

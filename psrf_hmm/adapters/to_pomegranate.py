@@ -1,5 +1,6 @@
 """Handing an HMM to pomegranate 1.x."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -44,30 +45,21 @@ def to_pomegranate(hmm: SequenceModel | VectorModel) -> Any:
     """
     source = as_hmm(hmm)
     require_pomegranate()
-    if isinstance(source, VectorHMM):
-        return _dense(_distributions(source), source)
     if not source.start.any():
         raise InputError("This model gives only the empty sequence, which pomegranate lacks. Lower empty.")
-    if source.empty:
-        warn(
-            f"pomegranate has no empty sequence, which has probability {source.empty:.3g} here. Every other "
-            f"log-probability is higher by {-np.log(source.start.sum()):.3g}."
-        )
+    if getattr(source, "empty", 0):
+        rise = -np.log(source.start.sum())
+        warn(f"pomegranate has no empty sequence, so every other log-probability is higher by {rise:.3g}.")
     return build_dense(source)
 
 
-def build_dense(hmm: HMM, pseudocount: float = 0.0, check_data: bool = True) -> Any:
+def build_dense(hmm: HMM | VectorHMM, pseudocount: float = 0.0, check_data: bool = True) -> Any:
     """Return a float64 ``DenseHMM`` that shares no memory with ``hmm``."""
     from pomegranate.distributions import Categorical
-
-    rows = hmm.emissions[:, None].copy()
-    states = [Categorical(row, pseudocount=pseudocount, check_data=check_data) for row in rows]
-    return _dense(states, hmm, check_data)
-
-
-def _dense(states: list[Any], hmm: HMM | VectorHMM, check_data: bool = True) -> Any:
     from pomegranate.hmm import DenseHMM
 
+    make = partial(Categorical, pseudocount=pseudocount, check_data=check_data)
+    states = list(map(make, hmm.emissions[:, None].copy())) if isinstance(hmm, HMM) else _distributions(hmm)
     ends = np.ones(hmm.n_states) if hmm.ends is None else hmm.ends.copy()  # Ends of 1 score prefixes.
     start = hmm.start / hmm.start.sum()
     return DenseHMM(states, hmm.transitions.copy(), start, ends, check_data=check_data).double()
@@ -79,21 +71,17 @@ def _distributions(model: VectorHMM) -> list[Any]:
 
     kinds, columns = set(map(type, model.channels)), list(range(model.n_features_in_))
     if others := kinds - {Gaussian, GaussianMixture, Poisson, Bernoulli, Categorical}:
-        raise InputError(f"pomegranate has no {others.pop().__name__} distribution. Keep the model here.")
+        raise InputError(f"We export no {others.pop().__name__} channel to pomegranate. Keep the model here.")
     if len(model.channels) == 1 or kinds in ({Gaussian}, {Poisson}, {Bernoulli}):
         return _of_columns(model, model.channels[0], columns)
     if Categorical in kinds and kinds & {Gaussian, GaussianMixture}:
-        raise InputError(
-            "pomegranate cannot score categories beside real numbers, because it needs whole numbers in "
-            "every column to look a category up. Export the model's binned(bins)."
-        )
+        raise InputError("pomegranate cannot score categories beside real numbers. Export binned(bins).")
     owners = {column: channel for channel in model.channels for column in channel.columns}
     for column, channel in owners.items():
         is_mixed = isinstance(channel, GaussianMixture) and len(channel.columns) > 1
         if is_mixed or np.delete(model.covariances[:, column], column, axis=1).any():
             raise InputError(
-                f"Column {column} depends on another within a state, and pomegranate mixes kinds of columns "
-                "only if all are independent. Refit with covariance_type='diag'."
+                f"Column {column} depends on another, which mixed kinds forbid. Fit with 'diag'."
             )
     by_column = [_of_columns(model, owners[column], [column]) for column in columns]
     return [IndependentComponents(list(parts)) for parts in zip(*by_column, strict=True)]
@@ -109,7 +97,12 @@ def _of_columns(model: VectorHMM, channel: Any, columns: list[int]) -> list[Any]
     if isinstance(channel, Poisson):
         return list(map(distributions.Poisson, np.maximum(means, _TINY)))
     if isinstance(channel, Bernoulli):
-        return list(map(_bernoulli, means))
+        # The constructor refuses a chance within 1e-7 of 0 or 1, which a fit to a long sequence can give.
+        states = list(map(distributions.Bernoulli, np.full(means.shape, 0.5)))
+        for state, chances in zip(states, means.clip(_TINY, np.nextafter(1, 0)), strict=True):
+            state.probs.detach().numpy()[:] = chances
+            state._reset_cache()
+        return states
     if isinstance(channel, Gaussian):
         return _normals(means, model.covariances[:, columns][:, :, columns])
     mixture = ordered_mixture(channel)
@@ -123,13 +116,3 @@ def _normals(means: Floats, matrices: Floats) -> list[Any]:
     form = "full" if np.triu(matrices, 1).any() else "diag"
     covariances = matrices if form == "full" else matrices.diagonal(0, 1, 2)
     return [Normal(mean.copy(), own.copy(), form) for mean, own in zip(means, covariances, strict=True)]
-
-
-def _bernoulli(chances: Floats) -> Any:
-    from pomegranate import distributions
-
-    # Its constructor refuses a chance within 1e-7 of 0 or 1, which a fit to a long sequence can give.
-    state = distributions.Bernoulli(np.full(len(chances), 0.5))
-    state.probs.detach().numpy()[:] = np.clip(chances, _TINY, np.nextafter(1, 0))
-    state._reset_cache()
-    return state

@@ -104,7 +104,7 @@ def _print(result: "Comparison", facts: dict[str, Any], summary: str, style: Sty
 
 def demo() -> None:
     """Load an hmmlearn model, compare learners, convert to PSR-f."""
-    from psrf_hmm.adapters.to_hmmlearn import example_hmmlearn_model
+    from psrf_hmm.adapters.hmmlearn_models import example_hmmlearn_model
     from psrf_hmm.evaluation.comparison.printing import working_on
 
     typer.secho("1. Load an hmmlearn model as the ground truth", bold=True)

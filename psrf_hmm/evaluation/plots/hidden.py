@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psrf_hmm.adapters.from_hmmlearn import from_hmmlearn
+from psrf_hmm.adapters.hmmlearn_models import from_hmmlearn
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.evaluation.events import check_model

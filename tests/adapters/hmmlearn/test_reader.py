@@ -75,9 +75,9 @@ def test_a_row_of_zeros_from_fit_is_refused_or_openly_repaired():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"start": [1.2, -0.2]}, "startprob_ holds a negative"),
-        ({"emissions": [[0.5, 0.5], [np.nan, 1.0]]}, "Row 1 of emissionprob_ holds NaN"),
-        ({"emissions": [[0.5, 0.5], [1.0]]}, "emissionprob_ is not an array"),
+        ({"start": [1.2, -0.2]}, r"startprob_\[1\] is -0.2"),
+        ({"emissions": [[0.5, 0.5], [np.nan, 1.0]]}, r"emissionprob_\[1, 0\] is nan"),
+        ({"emissions": [[0.5, 0.5], [1.0]]}, "emissionprob_ does not hold real numbers"),
         ({"emissions": [[0.5, 0.5]]}, "emissionprob_ has shape"),
         ({"transitions": np.eye(3)}, "transmat_ has shape"),
     ],

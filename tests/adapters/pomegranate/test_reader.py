@@ -141,7 +141,7 @@ def test_nan_in_an_edge_that_was_never_set_is_zero():
     source.edges[0, 1] = np.nan
     assert ph.from_pomegranate(source).transitions[0].tolist() == [1.0, 0.0]
     source.edges[1, 1] = np.nan
-    with pytest.raises(ph.InputError, match=r"Row 1 of edges.* holds NaN"):
+    with pytest.raises(ph.InputError, match=r"edges.*\[1, 1\] is nan"):
         ph.from_pomegranate(source, normalize=True)
 
 

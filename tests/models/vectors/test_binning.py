@@ -197,7 +197,7 @@ def test_bad_data_is_refused(X, lengths, message):
         (gaussian(), [0, np.nan], "strictly rising"),
         (gaussian(), 10**12, "fewer bins"),
         (gaussian(np.eye(2), np.ones((2, 2))), [0.0, 1.0], r"\[edges\] \* 2"),
-        (gaussian(np.eye(2), np.ones((2, 3))), 2, "covars_ does not fit"),
+        (gaussian(np.eye(2), np.ones((2, 3))), 2, "covariances.* has shape"),
         (gaussian([0.0, 1.0]), 2, "means_ has shape"),
         (gaussian([[0.0], [np.nan]]), 2, "finite"),
         (gaussian(variances=[[1.0], [np.nan]]), 2, "variance"),
