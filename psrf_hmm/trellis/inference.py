@@ -29,7 +29,7 @@ _HIGH_FLOOR = 1e-150
 class Expectations(NamedTuple):
     """What an E-step finds. The counts are weighted, and mean nothing if the log-likelihood is -inf.
 
-    ``start`` has the shape of the trellis's, and ``ends`` has shape (k,). ``expectations`` has the rest.
+    ``start`` and ``ends`` have shape (k,), or (n_sequences, k) with ``own_starts``. See ``expectations``.
     """
 
     log_likelihood: float
@@ -137,7 +137,7 @@ def best_paths(trellis: Trellis) -> tuple[Floats, Indices]:
 
     Ties go to the first state. An impossible sequence has -1 throughout.
     """
-    layout, k, plan = trellis.layout, trellis.n_states, trellis.layout.serial()
+    layout, k, plan = trellis.layout, trellis.n_states, trellis.layout.serial(trellis.block)
     kind = np.dtype(np.uint8 if k <= 256 else np.int32)
     check_memory((kind.itemsize * k + 8) * layout.n_steps, "Decoding", "Pass fewer sequences at a time.")
     sources, paths = np.empty(layout.n_steps * k + 8, kind), np.empty(layout.n_steps, np.int64)
@@ -157,7 +157,9 @@ def best_paths(trellis: Trellis) -> tuple[Floats, Indices]:
 def in_logarithms(trellis: Trellis, job: Job, is_kept: Flags) -> Pass:
     """Do a job for some of the sequences with the kernel in logarithms."""
     layout = trellis.layout.only(is_kept)
-    return Pass(trellis._replace(layout=layout), layout.serial(), job._replace(floor=None)).in_series()
+    return Pass(
+        trellis._replace(layout=layout), layout.serial(trellis.block), job._replace(floor=None)
+    ).in_series()
 
 
 def _forward_job(trellis: Trellis, task: int, n_threads: int | None) -> Job:
@@ -191,6 +193,8 @@ def without_floor(posteriors: Floats) -> Floats:
 
 def _sums(done: Pass) -> list[Any]:
     counts = done.counts[2 * len(done.plan.cuts) :, : done.trellis.n_states]
-    sums = counts if len(counts) == 2 else counts.reshape(-1, 2, counts.shape[1]).sum(axis=0)
-    start = counts[::2] if done.trellis.layout.own_starts else sums[0]
-    return [float(done.plan.weights.dot(done.segment_logs)), start, done.moved, sums[1], done.emitted]
+    if done.trellis.layout.own_starts:
+        start, ends = counts[::2], counts[1::2]
+    else:
+        start, ends = counts if len(counts) == 2 else counts.reshape(-1, 2, counts.shape[1]).sum(axis=0)
+    return [float(done.plan.weights.dot(done.segment_logs)), start, done.moved, ends, done.emitted]

@@ -98,7 +98,7 @@ class Layout:
 
     def parallel(self, block: int) -> Plan:
         """Return a plan with blocks of about this size, whose pieces are to run side by side."""
-        return self._plan(PIECE, block) if self.n_steps > BLOCK else self.serial()
+        return self._plan(PIECE, block) if self.n_steps > BLOCK else self.serial(min(block, BLOCK))
 
     def _plan(self, piece: int, block: int) -> Plan:
         if (piece, block) not in self._plans:
@@ -156,17 +156,17 @@ def _lone(n_steps: int) -> Layout:
     return Layout(np.array([0, n_steps]))
 
 
-def windows(begins: Indices, lengths: Indices) -> Plan:
+def windows(begins: Indices, lengths: Indices, block: int) -> Plan:
     """Return a plan for windows of the data, longest first. Window n has the nth pair of messages."""
     build = _windows if len(begins) <= _FEW_WINDOWS else _windows.__wrapped__
-    return build(np.array([begins, lengths], np.int64).tobytes())
+    return build(np.array([begins, lengths], np.int64).tobytes(), block)
 
 
 @lru_cache(maxsize=8)
-def _windows(key: bytes) -> Plan:
+def _windows(key: bytes, block: int) -> Plan:
     begins, lengths = np.frombuffer(key, np.int64).reshape(2, -1)
     ends, blocks = lengths.cumsum(), []
-    for first, stop in pairwise([0, *np.flatnonzero(np.diff((ends - 1) // BLOCK)) + 1, len(ends)]):
+    for first, stop in pairwise([0, *np.flatnonzero(np.diff((ends - 1) // block)) + 1, len(ends)]):
         own, sizes = slice(first, stop), lengths[first:stop]
         stops, rows = sizes.cumsum(), 2 * np.arange(first, stop)
         steps = np.repeat(begins[own] - stops + sizes, sizes) + np.arange(stops[-1])

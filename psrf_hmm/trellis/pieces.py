@@ -9,7 +9,7 @@ import numpy as np
 
 from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.kernels.hmm.segments import SMOOTH
-from psrf_hmm.trellis.layout import BLOCK, Plan, windows
+from psrf_hmm.trellis.layout import Plan, windows
 from psrf_hmm.trellis.passes import Job, Pass
 from psrf_hmm.trellis.tables import Matrices, Table, Trellis
 
@@ -21,7 +21,7 @@ _CUTS_TO_A_PROBE, _MOST_PROBES = 25, 8
 
 def run(trellis: Trellis, job: Job) -> Pass:
     """Do a job with the scaled kernel."""
-    block, is_fixed = BLOCK, isinstance(trellis.transitions, Matrices)
+    block, is_fixed = trellis.block, isinstance(trellis.transitions, Matrices)
     if is_fixed and isinstance(trellis.likelihoods, Table):
         # Nothing is computed for a block, and it must be long enough to repay its own table of counts.
         block *= 4 + len(trellis.likelihoods.values) // 2000
@@ -41,7 +41,7 @@ def run(trellis: Trellis, job: Job) -> Pass:
     # Smoothing goes forwards twice, unless all the messages are kept at once.
     n_steps = trellis.layout.n_steps
     is_kept = job.task == SMOOTH and is_fixed and n_steps * max(trellis.n_states, 8) < _MOST_KEPT
-    return Pass(trellis, trellis.layout.serial(n_steps if is_kept else BLOCK), job).in_series()
+    return Pass(trellis, trellis.layout.serial(n_steps if is_kept else trellis.block), job).in_series()
 
 
 def _overlap(trellis: Trellis, cuts: Indices, job: Job) -> int | None:
@@ -57,7 +57,7 @@ def _overlap(trellis: Trellis, cuts: Indices, job: Job) -> int | None:
 def _forward(trellis: Trellis, cuts: Indices, lengths: Indices, job: Job) -> Floats:
     """Return the forward message that a window of each length leads to at each cut."""
     job = Job(n_threads=job.n_threads, floor=job.floor)
-    return Pass(trellis, windows(cuts - lengths, lengths), job).in_parallel().found[::2]
+    return Pass(trellis, windows(cuts - lengths, lengths, trellis.block), job).in_parallel().found[::2]
 
 
 def _guess(trellis: Trellis, plan: Plan, overlap: int, job: Job) -> Floats:
@@ -66,7 +66,7 @@ def _guess(trellis: Trellis, plan: Plan, overlap: int, job: Job) -> Floats:
     cuts = messages[: 2 * len(plan.cuts)]
     cuts[::2] = _forward(trellis, plan.cuts, lengths, job)
     if job.task == SMOOTH:
-        after = Pass(trellis, windows(plan.cuts, lengths), Job(SMOOTH, job.n_threads), cuts)
+        after = Pass(trellis, windows(plan.cuts, lengths, trellis.block), Job(SMOOTH, job.n_threads), cuts)
         cuts[1::2] = after.in_parallel().found[1::2]
     return messages
 

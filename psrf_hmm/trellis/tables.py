@@ -12,7 +12,7 @@ from psrf_hmm.kernels.hmm.products import bands_of
 from psrf_hmm.kernels.scratch import Scratch
 from psrf_hmm.kernels.simd.rows import padded, zero_rows
 from psrf_hmm.kernels.simd.vector_writer import LANES
-from psrf_hmm.trellis.layout import Block, Layout, Steps
+from psrf_hmm.trellis.layout import BLOCK, PIECE, Block, Layout, Steps
 
 # No product of three chances of at least this size underflows.
 SAFE = 1e-100
@@ -125,10 +125,12 @@ class Trellis(NamedTuple):
         Each step's row of the table, or -1 for a gap.
     choices : read-only array of int32, shape (n_steps,), optional
         Which of several matrices leads into each step.
-    ends : ndarray of shape (k,), optional
-        The chance of ending after each state, if ends are scored.
+    ends : ndarray, optional
+        The chance of ending after each state, if ends are scored. Its shapes are those of ``start``.
     moves_first : bool
         Whether ``start`` is the state before the first step, which then begins with a transition.
+    empty : float, or ndarray of shape (n_sequences,)
+        The chance of ending at once. It is for the caller, since inference scores an empty sequence 0.
     """
 
     layout: Layout
@@ -139,10 +141,17 @@ class Trellis(NamedTuple):
     choices: Codes | None = None
     ends: Floats | None = None
     moves_first: bool = False
+    empty: Any = 0.0
 
     @property
     def n_states(self) -> int:
         return self.start.shape[-1]
+
+    @property
+    def block(self) -> int:
+        """How many steps to take at a time. They are fewer if each has a large matrix of its own."""
+        is_fixed = isinstance(self.transitions, Matrices)
+        return BLOCK if is_fixed else min(max(16 * BLOCK // self.n_states**2, PIECE), BLOCK)
 
     def transitions_of(self, block: Block) -> tuple[Matrices, Codes]:
         """Return the matrices of a block, and which one leads into each of its steps."""

@@ -85,7 +85,7 @@ def test_every_answer_is_a_sum_over_all_paths(seed, k, lengths, chain, harshness
     trellis, logs, matrices, starts = random_case(seed, k, lengths, chain, harshness)
     weights, offsets = np.random.default_rng(seed).uniform(0.5, 3, len(lengths)), trellis.layout.offsets
     totals, bests, posteriors = np.zeros(len(lengths)), np.zeros(len(lengths)), np.zeros(logs.shape)
-    first, moves, last = np.zeros(starts.shape), np.zeros((k, k)), np.zeros(k)
+    first, moves, last = np.zeros(starts.shape), np.zeros((k, k)), np.zeros(starts.shape)
     best_logs, paths = inference.best_paths(trellis)
     for number in np.flatnonzero(lengths):
         steps = np.arange(offsets[number], offsets[number + 1])
@@ -102,7 +102,7 @@ def test_every_answer_is_a_sum_over_all_paths(seed, k, lengths, chain, harshness
         shares = np.exp(joint - totals[number])
         np.add.at(posteriors, (steps, own), shares[:, None])
         np.add.at(first[number], every[:, 0], weights[number] * shares)
-        np.add.at(last, every[:, -1], weights[number] * shares)
+        np.add.at(last[number], every[:, -1], weights[number] * shares)
         np.add.at(moves, (every[:, :-1], every[:, 1:]), weights[number] * shares[:, None])
     assert_allclose(inference.log_probs(trellis), totals, 1e-11, 1e-12)
     assert_allclose(best_logs, bests, 1e-11, 1e-12)
@@ -112,7 +112,7 @@ def test_every_answer_is_a_sum_over_all_paths(seed, k, lengths, chain, harshness
         assert found.log_likelihood == pytest.approx(weights @ totals, rel=1e-11)
         assert_allclose(found.start, first if trellis.layout.own_starts else first.sum(axis=0), 1e-9, 1e-70)
         assert_allclose(found.transitions, moves, 1e-9, 1e-70)
-        assert_allclose(found.ends, last, 1e-9, 1e-70)
+        assert_allclose(found.ends, last if trellis.layout.own_starts else last.sum(axis=0), 1e-9, 1e-70)
         assert_allclose(found.emissions, posteriors * weights.repeat(lengths)[:, None], 1e-9, 1e-70)
 
 

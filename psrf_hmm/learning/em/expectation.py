@@ -18,7 +18,7 @@ from psrf_hmm.learning.sources.base import Partition, Source
 from psrf_hmm.sequences.alphabet import GAP
 from psrf_hmm.sequences.ragged import Ragged
 from psrf_hmm.trellis.inference import expectations, log_probs
-from psrf_hmm.trellis.layout import Layout, Steps
+from psrf_hmm.trellis.layout import Steps
 from psrf_hmm.trellis.tables import Table, Trellis
 
 Expect = Callable[[Parameters], tuple[float, Counts]]
@@ -29,13 +29,9 @@ class EStep:
 
     def __init__(self, family: Family, sequences: Ragged, weights: Floats, n_threads: int = 1) -> None:
         self.family, self._weights, self._n_threads = family, weights, n_threads
-        self._layout, self._choices = (
-            Layout.of(sequences.offsets, weights),
-            family.transitions.choices(sequences),
-        )
+        self._seen = family.transitions.read(sequences, weights)
         lengths, terminates = sequences.lengths, family.transitions.terminates
-        self.n_steps, self.n_events = self._layout.n_steps, float(weights @ (lengths + terminates))
-        self._empty_weight = float(weights[lengths == 0].sum()) * terminates
+        self.n_steps, self.n_events = self._seen.layout.n_steps, float(weights @ (lengths + terminates))
         self._codes, self._values, log_base = family.emissions.encode(sequences)
         self._log_base = 0.0 if log_base is None else float(weights.repeat(lengths) @ log_base)
         self._known: Any = None if sequences._states is None else sequences._states.codes
@@ -54,10 +50,12 @@ class EStep:
 
     def seconds(self, k: int) -> float:
         """Return the nominal time of an iteration with k states. It depends on sizes alone."""
-        tables = 8e4 + 20 * k * (k * self.family.transitions.n_actions + self.family.emissions.width)
+        transitions, emissions = self.family
+        tables = 8e4 + 20 * k * (k * transitions.n_planes + emissions.width)
+        driving = k * (k * transitions.work + getattr(emissions, "work", 0))
         for values in self._values:
             tables += 5e4 + k * (2 * len(values) + 0.5 * values.size)
-        return 1e-9 * (self.n_steps * (9 + 0.5 * k + 0.085 * k * k) + tables)
+        return 1e-9 * (self.n_steps * (9 + 0.5 * k + 0.085 * k * k + driving) + tables)
 
     def check_size(self, n_states: int) -> None:
         """Refuse a model that would not fit in memory."""
@@ -67,21 +65,23 @@ class EStep:
 
     def log_likelihood(self, model: Parameters) -> float:
         """Return the weighted log-likelihood alone, in a third of the time of ``expect``."""
-        rest, _ = self.family.transitions.of_empty(model.transitions, self._empty_weight)
-        return float(self._weights @ log_probs(self._trellis(model), self._n_threads)) + rest + self._log_base
+        trellis = self._trellis(model)
+        rest, _ = self.family.transitions.of_empty(model.transitions, self._seen, trellis)
+        return float(self._weights @ log_probs(trellis, self._n_threads)) + rest + self._log_base
 
     def expect(self, model: Parameters) -> tuple[float, Counts]:
         """Return the weighted log-likelihood and the expected counts, which mean nothing if it is -inf."""
         transitions, emissions = self.family
         emitted = None if self._codes is not None else partial(self._block_counts, model.emissions)
-        found = expectations(self._trellis(model), self._n_threads, emitted)
-        rest, moves = transitions.of_empty(model.transitions, self._empty_weight)
+        trellis, moved = self._trellis(model), transitions.summariser(model.transitions, self._seen)
+        found = expectations(trellis, self._n_threads, emitted, moved)
+        rest, moves = transitions.of_empty(model.transitions, self._seen, trellis)
         value = found.log_likelihood + rest + self._log_base
         if not (self.n_steps and isfinite(value)):
             return value if isfinite(value) else -np.inf, Counts(
                 moves, np.zeros((model.n_states, emissions.width))
             )
-        transitions.add_counts(moves, found)
+        transitions.add_counts(moves, found, model.transitions, self._seen)
         counts = found.emissions
         if self._paired is not None:
             counts = np.zeros((self._n_codes + 1, model.n_states))  # The last row is for a gap.
@@ -95,11 +95,7 @@ class EStep:
         self.check_size(model.n_states)
         transitions, (chain, table) = self.family.transitions, model
         likelihoods = partial(self._block_logs, table) if self._codes is None else self._table(table)
-        start, matrices, ends = transitions.parts(chain)
-        moves_first = self._choices is not None
-        return Trellis(
-            self._layout, start, matrices, likelihoods, self._codes, self._choices, ends, moves_first
-        )
+        return transitions.trellis(chain, self._seen, likelihoods, self._codes)
 
     def _table(self, parameters: Floats) -> Table:
         table = self.family.emissions.tabulate(parameters, self._values)

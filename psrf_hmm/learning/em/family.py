@@ -9,7 +9,7 @@ from psrf_hmm.arrays import Codes, Flags, Floats, Indices
 from psrf_hmm.kernels.simd.vector_writer import LANES
 from psrf_hmm.learning.em.transitions import Transitions
 from psrf_hmm.limits import check_memory
-from psrf_hmm.trellis.layout import BLOCK
+from psrf_hmm.trellis.layout import BLOCK, PIECE
 from psrf_hmm.trellis.tables import Table
 
 _COPIES_OF_MODEL, _COPIES_OF_BLOCK = 24, 4
@@ -86,8 +86,9 @@ class Family(NamedTuple):
 
     def check_size(self, n_states: int, n_steps: int, n_threads: int) -> None:
         """Refuse a model whose E-step would not fit in memory."""
-        model = n_states * self.transitions.n_actions + self.emissions.width
-        rows = n_threads * (_COPIES_OF_BLOCK * min(n_steps, BLOCK) + model) + _COPIES_OF_MODEL * model
+        model = n_states * self.transitions.n_planes + self.emissions.width
+        n_steps = min(n_steps, BLOCK) + 2 * n_states * min(n_steps, 2 * PIECE) * bool(self.transitions.work)
+        rows = n_threads * (_COPIES_OF_BLOCK * n_steps + model) + _COPIES_OF_MODEL * model
         check_memory(
             8 * (n_states + LANES) * rows, f"EM with {n_states:,} states", "Use fewer states or jobs."
         )
@@ -123,7 +124,7 @@ class Family(NamedTuple):
 
     def weak_prior(self, counts: Counts) -> Counts:
         """Return the prior to iterate under. It steadies small data, yet lets rows become sparse."""
-        n_events = max(float(counts.transitions.sum()), 1.0)
+        n_events = max(float(self.transitions.pooled(counts.transitions).sum()), 1.0)
         return self.pooled_prior(counts, min(max(50 / n_events**0.5, 0.3), 2.0))
 
     def learned_prior(self, counts: Counts) -> Counts:

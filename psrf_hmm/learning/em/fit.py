@@ -11,6 +11,7 @@ import numpy as np
 from psrf_hmm.arrays import Floats, Seed, fresh_generator
 from psrf_hmm.errors import Argument, InputError, warn_unused
 from psrf_hmm.kernels.threads import count_threads
+from psrf_hmm.learning.em.designs import DrivenRows
 from psrf_hmm.learning.em.expectation import Expect, over_partitions
 from psrf_hmm.learning.em.family import Counts, Family, Parameters
 from psrf_hmm.learning.em.iterate import updates
@@ -138,6 +139,9 @@ class EMFit:
                 )
             if last.change < problem.tol or n_iter == self.max_iter:
                 break
+        for part, counts in zip(family, last.counts, strict=True):
+            if isinstance(part, DrivenRows):
+                part.report(counts, self.prior != 1)
         return maximise(last.counts, family.learned_prior), n_iter, bool(last.change < problem.tol)
 
 

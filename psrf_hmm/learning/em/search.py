@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Callable
+from copy import copy
 from itertools import islice
 from math import ceil, inf
 
@@ -80,7 +81,8 @@ def search(
     best = stages.split_and_merge(best)
     best = stages.settled(best, stages.tol / 10) if n_states else halved(em, best)
     # This comes later because copies of an unfinished fit would gain anyway, and hide what it lacks.
-    if isinstance(sequences, Sequences):
+    has_slopes = any(getattr(part, "has_slopes", False) for part in family)
+    if isinstance(sequences, Sequences) and family.transitions.n_starts == 1 and not has_slopes:
         best = stages.with_slow_chain(best)
     if is_sampled and n_states is None:
         more = subsample(*data, _MOST_POSITIONS, rng)
@@ -95,7 +97,7 @@ def polish(e_step: EStep, model: Parameters) -> Parameters:
     With actions they go on for longer, through the small gains of states that show only faintly.
     """
     em, family = AcceleratedEM(e_step), e_step.family
-    most = _MOST_ITERATIONS if family.transitions.n_actions > 1 else _RACE_ITERATIONS
+    most = _MOST_ITERATIONS if family.transitions.n_tables > 1 else _RACE_ITERATIONS
     counts = em.run(model, int(np.clip(_POLISH_SECONDS / em.cost(model.n_states), 1, most)), _SETTLED).counts
     return family.maximise(counts, family.learned_prior(counts))
 
@@ -198,8 +200,8 @@ class _Stages:
         drift = find_drift(sample.sequences)
         if drift is None or most == 1:
             return best
-        fast, fits, chain = best, list[Fit](), em.family.transitions
-        endless = em.family._replace(transitions=type(chain)(False, chain.n_actions))
+        fast, fits, endless = best, list[Fit](), em.family._replace(transitions=copy(em.family.transitions))
+        endless.transitions.terminates = False
         for n_regimes in range(2, min(most, MOST_REGIMES) + 1):
             fast = merge_down(em, fast, ceil(most / n_regimes))
             e_steps = (EStep(endless, *part) for part in drift.regimes(*sample, n_regimes, self.rng))

@@ -66,7 +66,8 @@ def cheapest_merges(family: Family, counts: Counts) -> Indices:
 def are_distinct(family: Family, counts: Counts) -> bool:
     """Return whether every merge would lose much. In a poor optimum, two states usually share one's work."""
     costs = _merge_costs(family, counts)[1] if counts.n_states > 1 else np.inf
-    return bool(np.min(costs) > max(_CLEAR_LOSS, _CLEAR_LOSS_PER_STEP * counts.transitions.sum()))
+    n_events = family.transitions.pooled(counts.transitions).sum()
+    return bool(np.min(costs) > max(_CLEAR_LOSS, _CLEAR_LOSS_PER_STEP * n_events))
 
 
 def disjoint(pairs: Indices) -> Indices:

@@ -10,8 +10,9 @@ import numpy as np
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError, warn
+from psrf_hmm.learning.em.driven import ControlledTransitions
 from psrf_hmm.learning.em.family import Encoded, Family, Parameters
-from psrf_hmm.learning.em.transitions import ControlledTransitions, Transitions
+from psrf_hmm.learning.em.transitions import Transitions
 from psrf_hmm.models.emissions.dirichlet import EmittedRows
 from psrf_hmm.models.hidden.binned import BinnedHMM, with_bins_of
 from psrf_hmm.models.hidden.controlled import ControlledHMM
@@ -46,11 +47,9 @@ class SymbolEmissions(EmittedRows):
 
 def categorical_family(sequences: Sequences, n_actions: int | None = None) -> Family:
     """Return the family of HMMs that emit these symbols or, with actions, pairs, and end as they do."""
-    chain = Transitions if n_actions is None else ControlledTransitions
-    return Family(
-        chain(bool(sequences.terminates), n_actions or 1),
-        SymbolEmissions(len(sequences.alphabet), n_actions or 1),
-    )
+    terminates = bool(sequences.terminates)
+    chain = Transitions(terminates) if n_actions is None else ControlledTransitions(terminates, n_actions)
+    return Family(chain, SymbolEmissions(len(sequences.alphabet), n_actions or 1))
 
 
 def with_pairs(sequences: Sequences, actions: Alphabet) -> Sequences:

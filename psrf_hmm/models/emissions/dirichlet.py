@@ -49,16 +49,16 @@ class MultinomialRows:
 
     def learned_prior(self, counts: Floats) -> Floats:
         shares = self.pooled_prior(counts, 1.0)
-        return shares * _concentration(counts, shares)
+        return shares * concentration(counts, shares, counts.sum(axis=1))
 
-    def optimism(self, counts: Floats) -> float:
+    def optimism(self, counts: Floats, prior: Floats | None = None) -> float:
         """Return how far the log-likelihood would fall if each event were left out of its own prediction."""
 
         def fall(n: Floats, prior: Floats | float) -> float:
             return float((n * np.log1p(np.minimum(n, 1) / (np.maximum(n - 1, 0) + prior + _TINY))).sum())
 
-        prior = self.pooled_prior(counts, _LEFT_OUT_PRIOR)
-        return fall(counts, prior) - fall(counts.sum(axis=1), _LEFT_OUT_PRIOR)
+        prior = self.pooled_prior(counts, _LEFT_OUT_PRIOR) if prior is None else prior
+        return fall(counts, prior) - fall(counts.sum(axis=-1), _LEFT_OUT_PRIOR)
 
     def extrapolate(self, before: Floats, after: Floats, momentum: float) -> Floats:
         """Extrapolate the logarithms, so that probabilities stay positive."""
@@ -88,7 +88,7 @@ class EmittedRows(MultinomialRows):
     def learned_prior(self, counts: Floats) -> Floats:
         return np.hstack([MultinomialRows().learned_prior(block) for block in self._blocks(counts)])
 
-    def optimism(self, counts: Floats) -> float:
+    def optimism(self, counts: Floats, prior: Floats | None = None) -> float:
         return sum(map(MultinomialRows().optimism, self._blocks(counts)))
 
     def rounding_gain(self, table: Floats, counts: Floats) -> float:
@@ -135,12 +135,12 @@ def pooling_losses(rows: Floats) -> Floats:
     return apart[first] + apart[second] - together
 
 
-def _concentration(counts: Floats, shares: Floats) -> float:
+def concentration(counts: Floats, shares: Floats, totals: Floats) -> float:
     """Return the strength of prior that maximises the Dirichlet-multinomial likelihood of the counts.
 
-    An expected count below 1 is read as the probability of a single event.
+    ``totals`` has the count of each distribution. An expected count below 1 is the chance of one event.
     """
-    tried, totals = _CONCENTRATIONS[:, None], counts.sum(axis=1)
+    tried = _CONCENTRATIONS[:, None]
 
     def rising(bases: Floats, n: Floats) -> Floats:
         """Return, for each concentration, the summed log rising factorials of ``bases`` with ``n`` terms."""

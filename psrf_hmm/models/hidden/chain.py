@@ -13,6 +13,7 @@ from psrf_hmm.arrays import Codes, Floats, Indices, frozen, normalised_rows
 from psrf_hmm.errors import Argument, InputError, InputTypeError
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.driven.chain import Effects, Placed, steered
 from psrf_hmm.models.stepping import last_positions
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
@@ -53,6 +54,9 @@ class HiddenChain(ABC):
     ends: Floats | None = None
     states: Any
     n_parameters_: Any
+    start_effects: Effects | None = None  # With these, ``start`` and ``transitions`` are the typical ones.
+    transition_effects: Effects | None = None
+    stationary_start = False  # Whether ``start`` was fitted as the stationary distribution, and is not free.
     _moves_first = False  # Whether ``start`` is the state before the first step, rather than at it.
     _empty = 0.0  # The probability of the empty sequence, where ends are scored.
 
@@ -71,14 +75,33 @@ class HiddenChain(ABC):
     def _matrices(self) -> Matrices:
         return Matrices(self.transitions.reshape(-1, *self.transitions.shape[-2:]))
 
+    def _terms_at(self, effects: Effects, data: Any) -> Any:
+        """The terms or cells of some effects at every position of the data."""
+        return effects.terms.at(data)
+
     def _trellis(self, data: Any, with_ends: bool = False) -> Trellis:
         layout, ends = Layout.of(data.offsets), self.ends if with_ends else None
-        return Trellis(layout, self.start, self._matrices, *self._evidence(data), ends, self._moves_first)
+        rest = *self._evidence(data), ends, self._moves_first, self._empty
+        trellis = Trellis(layout, self.start, self._matrices, *rest)
+        start, moves = parts = self.start_effects, self.transition_effects
+        if start is None and moves is None:
+            return trellis
+        if start is not None or ends is not None:
+            trellis = trellis._replace(layout=Layout(data.offsets, own_starts=True))
+        return steered(
+            trellis, start, moves, Placed.of(data, *(it and self._terms_at(it, data) for it in parts))
+        )
+
+    @property
+    def _n_chain_effects(self) -> int:
+        """The free parameters that an f adds to the chain, less those that a stationary start takes away."""
+        added = sum(effects.n_slopes for effects in (self.start_effects, self.transition_effects) if effects)
+        return added - (len(self.start) - 1) * self.stationary_start
 
     def _score_empties(self, log_probs: Floats, trellis: Trellis) -> Floats:
         """A trellis scores an empty sequence 0, which is right only for a prefix."""
-        if trellis.ends is not None:
-            log_probs[trellis.layout.lengths == 0] = math.log(self._empty) if self._empty else -np.inf
+        if trellis.ends is not None and not trellis.layout.lengths.all():
+            np.copyto(log_probs, log(trellis.empty), where=trellis.layout.lengths == 0)
         return log_probs
 
     def _forward(self, data: Any, with_ends: bool = False) -> Floats:
@@ -251,15 +274,16 @@ class SymbolChain(SequenceModel, HiddenChain):
         return np.minimum(self._forward(sequences, with_ends), 0.0)
 
     def _step_log_probs(self, sequences: Sequences) -> Floats:
-        step_logs, posteriors = inference.filtered(self._trellis(sequences))
+        step_logs, posteriors = inference.filtered(trellis := self._trellis(sequences, True))
         log_probs, is_step = np.zeros(sequences.n_positions), np.ones(sequences.n_positions, bool)
         lasts = last_positions(sequences)
         is_step[lasts] = False
         log_probs[is_step] = step_logs
-        if self.ends is not None:
-            endings, is_filled = np.full(len(lasts), self._empty), sequences.lengths > 0
+        if trellis.ends is not None:
+            endings, is_filled = np.full(len(lasts), trellis.empty), sequences.lengths > 0
+            ends = trellis.ends if trellis.ends.ndim == 1 else trellis.ends[is_filled]
             with np.errstate(under="ignore"):
-                endings[is_filled] = posteriors[sequences.offsets[1:][is_filled] - 1] @ self.ends
+                endings[is_filled] = np.vecdot(posteriors[sequences.offsets[1:][is_filled] - 1], ends)
             log_probs[lasts] = log(endings)
         # The general filter goes on after an impossible symbol, and finds an end that only faint states have.
         if log_probs.min(initial=0.0) < _LOG_SAFE:

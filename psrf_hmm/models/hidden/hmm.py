@@ -143,7 +143,8 @@ class HMM(SymbolChain, ExactModel):
     def n_parameters_(self) -> int:
         """The number of free parameters, zeros included, as hmmlearn counts them."""
         k, n_symbols = self.emissions.shape
-        return k - 1 + (self.empty > 0) + k * (k - 1 + self.terminates_) + k * (n_symbols - 1)
+        chain = k - 1 + (self.empty > 0) + k * (k - 1 + self.terminates_) + self._n_chain_effects
+        return chain + k * (n_symbols - 1)
 
     def sample(
         self,
@@ -210,16 +211,20 @@ class HMM(SymbolChain, ExactModel):
 
     def _to_record(self, writer: Writer) -> Fields:
         report = [vars(self).get(name) for name in ("divergence_", "divergence_error_")]  # to_hmm sets these.
-        return {
-            "alphabet": describe_labels(self.alphabet_),
-            "start": self.start,
-            "transitions": self.transitions,
-            "emissions": self.emissions,
-            "ends": self.ends,
-            "empty": self.empty,
-            "precision": self._precision,
-            "divergence": None if None in report else np.array(report, np.float64),
-        } | ({} if self.states.is_range else {"states": describe_labels(self.states)})
+        return (
+            {
+                "alphabet": describe_labels(self.alphabet_),
+                "start": self.start,
+                "transitions": self.transitions,
+                "emissions": self.emissions,
+                "ends": self.ends,
+                "empty": self.empty,
+                "precision": self._precision,
+                "divergence": None if None in report else np.array(report, np.float64),
+            }
+            | ({} if self.states.is_range else {"states": describe_labels(self.states)})
+            | ({"stationary_start": True} if self.stationary_start else {})
+        )
 
     @classmethod
     def _from_record(cls, record: Record, **options: Any) -> Self:
@@ -237,6 +242,7 @@ class HMM(SymbolChain, ExactModel):
         )
         # The constructor checks the numbers but also rescales them, so put the saved bits back.
         hmm._set(_precision=record.number("precision"), **numbers)
+        hmm._set(stationary_start=record.optional("stationary_start", False))
         hmm._set_tables()
         if record.has("divergence"):
             divergence, error = record.array("divergence", 2, finite=False).tolist()
