@@ -83,7 +83,7 @@ class RowEmissions:
 
     def maximise_keeping(self, counts: Floats, prior: Floats, kept: Floats, names: Collection[str]) -> Floats:
         parts = self._counts(counts), self._counts(prior), self._tables(kept)
-        return self._joined("maximise_keeping", *parts, rest=(names,))
+        return self._joined("maximise", *parts, rest=(names,))
 
     def pooled_prior(self, counts: Floats, strength: float) -> Floats:
         return self._joined("pooled_prior", self._counts(counts), rest=(strength,))
@@ -105,9 +105,6 @@ class RowEmissions:
 
     def rounding_gain(self, table: Floats, counts: Floats) -> float:
         return float(sum(self._each("rounding_gain", self._tables(table), self._counts(counts))))
-
-    def extrapolate(self, before: Floats, after: Floats, momentum: float) -> Floats:
-        return self._joined("extrapolate", self._tables(before), self._tables(after), rest=(momentum,))
 
     def jitter(self, table: Floats, rng: np.random.Generator) -> Floats:
         return self._joined("jitter", self._tables(table), rest=(rng,))

@@ -5,11 +5,9 @@ and so needs no entry below.
 """
 
 from psrf_hmm.models.emissions.base import Channel
-from psrf_hmm.models.emissions.bernoulli import Bernoulli
-from psrf_hmm.models.emissions.categorical import Categorical
 from psrf_hmm.models.emissions.gaussian import Gaussian
 from psrf_hmm.models.emissions.gaussian_mixture import GaussianMixture, mixed_covariances
-from psrf_hmm.models.emissions.multinomial import Multinomial
+from psrf_hmm.models.emissions.outcomes import Bernoulli, Categorical, Multinomial
 from psrf_hmm.models.emissions.poisson import Poisson
 
 __all__ = [

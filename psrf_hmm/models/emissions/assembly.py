@@ -104,12 +104,15 @@ def channel_fields(channel: Channel) -> Fields:
 
 
 def read_channel(record: Record) -> Channel:
-    """Return the channel that ``channel_fields`` was given."""
+    """Return the channel that ``channel_fields`` was given. Its constructor checks the parameters."""
     name = record.value("emissions", str)
     if (kind := kind_of(name)) is None:
         raise UnknownKind(f"a channel of kind {name!r}")
-    fields = (
-        read_channel(record.part(field)) if field == "base" else kind.read_field(record, field)
-        for field in kind.parameters
-    )
+    readers: Any = {
+        "base": lambda field: read_channel(record.part(field)),
+        "covariance_type": lambda field: record.optional(field, "full"),
+        "labels": record.labels,
+        "n_trials": record.count,
+    }
+    fields = (readers[at](at) if at in readers else record.value(at, np.ndarray) for at in kind.parameters)
     return kind(record.value("columns", list), *fields)

@@ -1,7 +1,7 @@
 """The base class of every kind of emission."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -10,7 +10,7 @@ from psrf_hmm.arrays import Flags, Floats, Immutable, Indices
 from psrf_hmm.errors import InputError
 from psrf_hmm.limits import whole_number
 from psrf_hmm.models.emissions.ranges import Range
-from psrf_hmm.storage.records import Fields, Record
+from psrf_hmm.storage.records import Fields
 
 TINY = 1e-300
 # The strengths among which a learned prior is chosen, in imagined rows.
@@ -34,8 +34,8 @@ class Channel(Immutable, ABC):
     ``kind`` and ``parameters``. Its constructor takes the columns and then those parameters, checks them,
     calls ``_set_columns``, and stores them and ``n_parameters`` with ``_set``. It also needs
     ``full_covariances``, ``sample``, ``log_densities`` and ``law`` or ``tails``, and for EM ``statistics``,
-    ``maximise``, ``split`` and ``merge_losses``. The other methods have defaults, which suit parameters of
-    shape (k, d). A NaN is a missing value, and adds nothing to a density or to a statistic.
+    ``maximise``, ``split`` and ``merge_losses``. The other methods have defaults.
+    A NaN is a missing value, and adds nothing to a density or to a statistic.
 
     EM builds no channel while it iterates. It calls the methods of one channel on plain arrays, which have a
     row for each of any number of states. A ``table`` holds parameters, and ``counts`` hold statistics.
@@ -46,6 +46,7 @@ class Channel(Immutable, ABC):
     parameters: ClassVar[Mapping[str, Range]]
     is_discrete: ClassVar[bool] = False  # If so, EM computes the likelihood of equal rows once.
     lowest: ClassVar[float] = -np.inf  # No value is less.
+    highest: ClassVar[float] = np.inf
     columns: tuple[int, ...]
     means: Floats
     n_parameters: int
@@ -67,7 +68,7 @@ class Channel(Immutable, ABC):
     def check(self, rows: Floats, names: Sequence[Any] | None = None) -> None:
         """Refuse rows with a value that no channel of this kind can emit. ``names`` are the columns'."""
         size = _BLOCK // 4 // len(self.columns) + 1
-        for first in range(0, len(rows) if type(self)._allowed is not Channel._allowed else 0, size):
+        for first in range(0, len(rows), size):
             own = self.own_columns(rows[first : first + size])
             allowed, rule = self._allowed(own)
             if np.count_nonzero(allowed) == own.size:
@@ -80,8 +81,12 @@ class Channel(Immutable, ABC):
                 )
 
     def _allowed(self, values: Floats) -> tuple[Flags, str]:
-        """Which of some finite values or NaN can be emitted, and the rule in words. By default all can."""
-        raise NotImplementedError
+        """Which of some finite values or NaN can be emitted, and the rule in words."""
+        nearest = np.maximum(np.floor(values) if self.is_discrete else values, self.lowest)
+        rule = f"{'whole ' * self.is_discrete}numbers from {self.lowest:g}"
+        if self.highest == np.inf:
+            return nearest == values, f"{rule} up"
+        return np.minimum(nearest, self.highest) == values, f"{rule} to {self.highest:g}"
 
     @property
     @abstractmethod
@@ -144,11 +149,6 @@ class Channel(Immutable, ABC):
         """Return what a file holds of the parameters."""
         return {name: getattr(self, name) for name in self.parameters}
 
-    @classmethod
-    def read_field(cls, record: Record, name: str) -> Any:
-        """Return one of the parameters that ``to_fields`` wrote."""
-        return record.array(name, *record.value(name, np.ndarray).shape)
-
     # From here on, the methods serve EM.
 
     @classmethod
@@ -166,12 +166,12 @@ class Channel(Immutable, ABC):
         return self
 
     def table(self) -> Floats:
-        """Return the parameters, with a row for each state."""
-        return np.hstack([getattr(self, name) for name in self.parameters])
+        """Return the parameters that are fitted, with a row for each state. By default that is the first."""
+        return getattr(self, next(iter(self.parameters)))
 
     def with_table(self, table: Floats) -> Self:
         """Return the channel that has these parameters."""
-        arguments: Any = self.columns, *np.hsplit(table, len(self.parameters))
+        arguments: Any = self.columns, table, *(getattr(self, name) for name in [*self.parameters][1:])
         return type(self)(*arguments)
 
     def encode(self, own: Floats) -> Any:
@@ -193,13 +193,12 @@ class Channel(Immutable, ABC):
         """
         raise NotImplementedError
 
-    def maximise(self, counts: Floats, prior: Floats) -> Floats:
-        """Return the table that fits ``counts + prior``. This is the M-step. The prior may be nearly 0."""
-        raise NotImplementedError
+    def maximise(self, counts: Floats, prior: Floats, kept: Any = None, names: Any = ()) -> Floats:
+        """Return the table that fits ``counts + prior``. This is the M-step. The prior may be nearly 0.
 
-    def maximise_keeping(self, counts: Floats, prior: Floats, kept: Floats, names: Collection[str]) -> Floats:
-        """Do as ``maximise``, with the "means" or "covariances" among ``names`` left as in ``kept``."""
-        return kept if "means" in names else self.maximise(counts, prior)
+        The "means", "covariances" or "weights" among ``names`` stay as they are in the table ``kept``.
+        """
+        raise NotImplementedError
 
     def pooled_prior(self, counts: Floats, strength: float) -> Floats:
         """Return the counts of ``strength`` imagined rows, which shrink each state towards the average."""
@@ -229,10 +228,6 @@ class Channel(Immutable, ABC):
         """Return how far the log-likelihood is raised by densities that peak at values which recur."""
         return 0.0
 
-    def extrapolate(self, before: Floats, after: Floats, momentum: float) -> Floats:
-        """Continue the step from one table to the next by this fraction. No parameter changes its sign."""
-        return after + np.clip(momentum * (after - before), -abs(after) / 2, abs(after) / 2)
-
     def neutral(self, k: int) -> Floats:
         """Return a table under which to count before there is a model."""
         return self.table()[:1].repeat(k, axis=0)
@@ -258,12 +253,11 @@ class Channel(Immutable, ABC):
         raise NotImplementedError
 
 
-def linear_logs(coefficients: Floats, values: Floats) -> Floats:
-    """Return ``coefficients @ values.T`` for values from 0 up, with 0 for the product of 0 and -inf."""
-    never = coefficients == -np.inf
-    if not never.any():
-        return coefficients @ values.T
-    return np.where(never @ values.T > 0, -np.inf, np.where(never, 0.0, coefficients) @ values.T)
+def merging_losses(rows: Floats, log_likelihoods: Callable[[Floats], Floats]) -> Floats:
+    """Return ``merge_losses``, given the function for the greatest log-likelihood of each row of counts."""
+    pairs, apart = np.array(np.triu_indices(len(rows), 1)), log_likelihoods(rows)
+    blocks = np.array_split(pairs, min(4 * len(rows) * rows.size // _BLOCK + 1, pairs.shape[1]) or 1, axis=1)
+    return apart[pairs].sum(axis=0) - np.hstack([log_likelihoods(rows[i] + rows[j]) for i, j in blocks])
 
 
 def standardised(values: Floats) -> Floats:

@@ -4,17 +4,18 @@ Transitions and categorical emissions are both such rows. ``base.Channel`` descr
 """
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from scipy.special import gammaln, xlogy
 
 from psrf_hmm.arrays import Flags, Floats, Indices, frozen, normalised_rows
+from psrf_hmm.models.emissions.base import TINY, merging_losses
 
 _CONCENTRATIONS = np.geomspace(0.1, 300, 15)
 _LEFT_OUT_PRIOR = 2.0
 _BLUR = 0.03
 _NOISE = 0.7
-_TINY = 1e-300
 _MOST_COMPARED = 200  # When states are compared for merging, rarer labels count as one.
 
 
@@ -55,14 +56,10 @@ class MultinomialRows:
         """Return how far the log-likelihood would fall if each event were left out of its own prediction."""
 
         def fall(n: Floats, prior: Floats | float) -> float:
-            return float((n * np.log1p(np.minimum(n, 1) / (np.maximum(n - 1, 0) + prior + _TINY))).sum())
+            return float((n * np.log1p(np.minimum(n, 1) / (np.maximum(n - 1, 0) + prior + TINY))).sum())
 
         prior = self.pooled_prior(counts, _LEFT_OUT_PRIOR) if prior is None else prior
         return fall(counts, prior) - fall(counts.sum(axis=-1), _LEFT_OUT_PRIOR)
-
-    def extrapolate(self, before: Floats, after: Floats, momentum: float) -> Floats:
-        """Extrapolate the logarithms, so that probabilities stay positive."""
-        return self.normalised(after * ((after + _TINY) / (before + _TINY)) ** momentum)
 
     def jitter(self, table: Floats, rng: np.random.Generator) -> Floats:
         return self.normalised(table * rng.uniform(0.9, 1.1, table.shape))
@@ -78,9 +75,10 @@ class EmittedRows(MultinomialRows):
         return table.reshape(len(table), self.n_blocks, -1).swapaxes(0, 1)
 
     def normalised(self, table: Floats) -> Floats:
-        if self.n_blocks == 1:
-            return normalised_rows(table)
         return normalised_rows(table.reshape(len(table), self.n_blocks, -1)).reshape(table.shape)
+
+    def maximise(self, counts: Floats, prior: Floats, kept: Any = None, names: Any = ()) -> Floats:
+        return kept if "means" in names else self.normalised(counts + prior)
 
     def pooled_prior(self, counts: Floats, strength: float) -> Floats:
         return strength * self.normalised(counts.sum(axis=0, keepdims=True) + 0.5)[0]
@@ -114,7 +112,7 @@ def _with_rare_pooled(counts: Floats) -> Floats:
 
 def blurred(counts: Floats) -> Floats:
     """Add a little of the average row to each row, since EM is slow to raise a probability from near 0."""
-    return counts + np.outer(counts.sum(axis=1), counts.sum(axis=0) * (_BLUR / max(counts.sum(), _TINY)))
+    return counts + np.outer(counts.sum(axis=1), counts.sum(axis=0) * (_BLUR / max(counts.sum(), TINY)))
 
 
 def perturbed(counts: Floats, where: Flags, rng: np.random.Generator) -> Floats:
@@ -127,12 +125,9 @@ def pooling_losses(rows: Floats) -> Floats:
 
     def log_likelihoods(counts: Floats) -> Floats:
         totals = counts.sum(axis=1)
-        return np.einsum("ij,ij->i", counts, np.log(counts + _TINY)) - xlogy(totals, totals)
+        return np.einsum("ij,ij->i", counts, np.log(counts + TINY)) - xlogy(totals, totals)
 
-    first, second = np.triu_indices(len(rows), 1)
-    apart = log_likelihoods(rows)
-    together = np.concatenate([log_likelihoods(row + rows[state + 1 :]) for state, row in enumerate(rows)])
-    return apart[first] + apart[second] - together
+    return merging_losses(rows, log_likelihoods)
 
 
 def concentration(counts: Floats, shares: Floats, totals: Floats) -> float:

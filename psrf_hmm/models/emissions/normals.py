@@ -133,10 +133,6 @@ def log_determinants(matrices: Floats) -> Floats:
     return np.log(matrices[..., 0, 0]) if matrices.shape[-1] == 1 else np.linalg.slogdet(matrices)[1]
 
 
-def noise(covariances: Floats, rng: np.random.Generator) -> Floats:
-    return np.linalg.cholesky(covariances) @ rng.standard_normal((*covariances.shape[:-1], 1))
-
-
 def at_least(covariances: Floats, least: Floats) -> Floats:
     """Raise the variance in each direction in which it is below that of ``diag(least)``."""
     if covariances.shape[-1] == 1:

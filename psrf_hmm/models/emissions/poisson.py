@@ -12,7 +12,7 @@ from psrf_hmm.errors import InputError
 from psrf_hmm.kernels.hmm.densities import log_factorials, poisson_logs
 from psrf_hmm.kernels.simd.lanes import WIDTH
 from psrf_hmm.kernels.simd.rows import zero_rows
-from psrf_hmm.models.emissions.base import STRENGTHS, TINY, Channel
+from psrf_hmm.models.emissions.base import STRENGTHS, TINY, Channel, merging_losses
 from psrf_hmm.models.emissions.normals import column_moments, plain
 from psrf_hmm.models.emissions.ranges import POSITIVE
 from psrf_hmm.models.parameters import as_numbers
@@ -40,9 +40,6 @@ class Poisson(Channel):
     def full_covariances(self) -> Floats:
         return self.rates[:, :, None] * np.eye(len(self.columns))
 
-    def _allowed(self, values: Floats) -> tuple[Flags, str]:
-        return np.floor(values) == np.abs(values), "whole numbers from 0 up"
-
     def sample(self, states: Indices, rng: np.random.Generator) -> Floats:
         return rng.poisson(self.rates[states]).astype(np.float64)
 
@@ -55,9 +52,6 @@ class Poisson(Channel):
 
     def guess(self, y: Floats, weights: Floats) -> tuple[Floats]:
         return (weights @ y + 0.01,)
-
-    def table(self) -> Floats:
-        return self.rates
 
     def log_base(self, own: Floats) -> Floats:
         sums = np.empty(len(own))
@@ -72,9 +66,9 @@ class Poisson(Channel):
     def statistics(self, table: Floats, values: Floats, posteriors: Floats) -> Floats:
         return column_moments(values, posteriors)[:, :2].reshape(len(table), -1)
 
-    def maximise(self, counts: Floats, prior: Floats) -> Floats:
+    def maximise(self, counts: Floats, prior: Floats, kept: Any = None, names: Any = ()) -> Floats:
         n, totals = _halves(counts + prior)
-        return totals / (n + TINY)
+        return kept if "means" in names else totals / (n + TINY)
 
     def pooled_prior(self, counts: Floats, strength: float) -> Floats:
         """The prior holds at most ``strength`` events, so that busy states do not swamp quiet ones."""
@@ -93,9 +87,6 @@ class Poisson(Channel):
     def optimism(self, counts: Floats) -> float:
         return float(np.minimum(np.minimum(*_halves(counts)), 1).sum())
 
-    def extrapolate(self, before: Floats, after: Floats, momentum: float) -> Floats:
-        return after * np.clip((after + TINY) / (before + TINY), 0.1, 10) ** momentum
-
     def jitter(self, table: Floats, rng: np.random.Generator) -> Floats:
         return _shaken(table, 0.1, rng)
 
@@ -109,9 +100,7 @@ class Poisson(Channel):
             n, totals = _halves(rows)
             return (xlogy(totals, totals) - totals * np.log(n + TINY)).sum(axis=1)
 
-        first, second = np.triu_indices(len(counts), 1)
-        apart = log_likelihoods(counts)
-        return apart[first] + apart[second] - log_likelihoods(counts[first] + counts[second])
+        return merging_losses(counts, log_likelihoods)
 
 
 def _halves(table: Floats) -> tuple[Floats, Floats]:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from psrf_hmm.arrays import Flags, Floats, Indices
+from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import InputError
 from psrf_hmm.models.emissions.base import Channel, Tails
 from psrf_hmm.models.emissions.ranges import GIVEN
@@ -26,7 +26,6 @@ class Parametric(Channel):
     optional: ClassVar[Mapping[str, float]] = {"zeros": 0.0}  # The value of each that may be left out.
     # The spread is about the location to the first of these powers, times the next parameter to the second.
     spread_powers: ClassVar[tuple[float, float] | None] = None
-    highest: ClassVar[float] = np.inf
     _is_blank = False
 
     def __init__(self, column: Any, *values: Any, **named: Any) -> None:
@@ -60,12 +59,6 @@ class Parametric(Channel):
 
     @abstractmethod
     def law(self) -> tuple[str, dict[str, Any]]: ...
-
-    def _allowed(self, values: Floats) -> tuple[Flags, str]:
-        is_whole = values == np.floor(values) if self.is_discrete else True
-        rule = f"{'whole ' * self.is_discrete}numbers from {self.lowest:g} "
-        rule += "up" if self.highest == np.inf else f"to {self.highest:g}"
-        return is_whole & (values >= self.lowest) & (values <= self.highest), rule
 
     def _given_by(self, y: Floats) -> dict[str, Any]:
         """Return the parameters that are not fitted, as the data suggests them."""

@@ -2,9 +2,8 @@
 
 from psrf_hmm.errors import InputError
 from psrf_hmm.models.emissions.base import Channel
-from psrf_hmm.models.emissions.bernoulli import Bernoulli
-from psrf_hmm.models.emissions.categorical import Categorical
 from psrf_hmm.models.emissions.gaussian import Gaussian
+from psrf_hmm.models.emissions.outcomes import Bernoulli, Categorical
 from psrf_hmm.models.emissions.regression.base import Regression
 from psrf_hmm.models.emissions.regression.linear import Linear
 from psrf_hmm.models.emissions.regression.located import Located

@@ -106,7 +106,7 @@ class Regression(Channel):
         return rows.take([*self.columns, *range(-self.n_terms, 0)], axis=1)
 
     def prepared(self, own: Floats, is_smoothed: bool) -> Self:
-        channel, z = copy(self), own[:, len(self.columns) :]
+        channel, z = copy(super().prepared(own, is_smoothed)), own[:, len(self.columns) :]
         centres, units = z.mean(axis=0), z.std(axis=0)
         units = np.where(np.ptp(z, axis=0) > 1e-15 * abs(centres), units, 1e6 * abs(centres) + 1)
         standard = (z - centres) / units

@@ -1,7 +1,7 @@
 """An M-step that takes one safeguarded step of Newton's method, from counts that add up."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -100,7 +100,7 @@ class Newton(Regression):
     def _apart(self, first: Floats, second: Floats) -> Floats:
         return first - second
 
-    def _bounds(self, table: Floats) -> tuple[Any, Any]:
+    def _bounds(self, table: Floats) -> tuple[Any, ...]:
         return -np.inf, np.inf
 
     def _step(self, found: Quadratic) -> Floats:
@@ -119,21 +119,14 @@ class Newton(Regression):
                 table = self._step(self._quadratic(table, values, posteriors))
         return self._quadratic(table, values, posteriors).counts()
 
-    def _penalised(self, counts: Floats, prior: Floats) -> Quadratic:
+    def maximise(self, counts: Floats, prior: Floats, kept: Any = None, names: Any = ()) -> Floats:
         found = Quadratic.of_counts(counts)
-        typical = found.n @ found.at / (found.n.sum() + TINY)
+        typical, bounds = found.n @ found.at / (found.n.sum() + TINY), self._bounds(found.at)
         typical[: self._n_weights].reshape(-1, 1 + self.n_terms)[:, 1:] = 0.0
         precisions = _PRIOR_INFORMATION * prior[..., :1] * self._shrunk * np.ones(found.at.shape)
-        return found.added(precisions, precisions * (typical - found.at))
-
-    def maximise(self, counts: Floats, prior: Floats) -> Floats:
-        return self._step(self._penalised(counts, prior))
-
-    def maximise_keeping(self, counts: Floats, prior: Floats, kept: Floats, names: Collection[str]) -> Floats:
-        is_kept = np.arange(kept.shape[1]) < ("means" in names) * self._n_weights
-        found = self._penalised(counts, prior)
-        low, high = (np.where(is_kept, kept, bound) for bound in self._bounds(found.at))
-        return found.step(low, high, self._sizes(found.at))
+        if "means" in names:
+            bounds = tuple(np.where(np.arange(len(typical)) < self._n_weights, kept, each) for each in bounds)
+        return found.added(precisions, precisions * (typical - found.at)).step(*bounds, self._sizes(found.at))
 
     def pooled_prior(self, counts: Floats, strength: float) -> Floats:
         return np.full(counts.shape[1], strength)
