@@ -1,4 +1,4 @@
-"""Counting, smoothing, scoring and sampling on a trie of n-grams.
+"""Smoothing and scoring on a trie of n-grams.
 
 Node 0 is the empty context, and node ``1 + code`` the gram of one event. The children of a node are its
 continuations: ``first_children[node]`` up to ``first_children[node + 1]``, sorted by symbol. A node's suffix
@@ -11,53 +11,12 @@ from typing import Any
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Floats, Indices
-from psrf_hmm.kernels.compiler import borrowing_kernel, inlined
+from psrf_hmm.kernels.compiler import borrowing_kernel
 from psrf_hmm.kernels.interrupts import poll, reraise
 
 _SMALLEST = 1e-300
-_BELOW_ONE = 1 - 2.0**-53
 # What ``poll`` is told that a search of the trie costs. A large trie is not in the processor's cache.
 _SEARCH_COST = 256
-
-
-@borrowing_kernel
-def lengthen_grams(
-    tokens: Codes,
-    by_token: Indices,
-    grams: Codes,
-    cursors: Indices,
-    ordered: Indices,
-    longer: Codes,
-    examples: Indices,
-) -> int:
-    """Number the grams that are one symbol longer, by context and then token, and return how many there are.
-
-    ``grams`` and ``longer`` hold the gram that ends at each token, or -1. ``by_token`` lists the places of
-    events, sorted by token. ``examples`` gets a place for each new gram. ``cursors`` arrives as zeros, one
-    more than there are old grams, and ``ordered`` is room to work in.
-    """
-    for place in by_token:
-        if grams[place - 1] >= 0:
-            cursors[grams[place - 1] + 1] += 1
-    for gram in range(1, len(cursors)):
-        cursors[gram] += cursors[gram - 1]
-    for place in by_token:
-        context = grams[place - 1]
-        if context >= 0:
-            ordered[cursors[context]] = place
-            cursors[context] += 1
-    n_grams, begin = 0, 0
-    for context in range(len(cursors) - 1):
-        token = -1
-        for i in range(begin, cursors[context]):
-            place = ordered[i]
-            if tokens[place] != token:
-                token = tokens[place]
-                examples[n_grams] = place
-                n_grams += 1
-            longer[place] = n_grams - 1
-        begin = cursors[context]
-    return n_grams
 
 
 @borrowing_kernel
@@ -167,78 +126,3 @@ def predict(
                     distributions[row, code] = max(weight * probabilities[gram], _SMALLEST)
             weight *= backoffs[state]
             state = suffixes[state]
-
-
-@borrowing_kernel
-def find_likeliest(
-    first_children: Indices,
-    symbols: Codes,
-    suffixes: Codes,
-    backoffs: Floats,
-    probabilities: Floats,
-    likeliest: Codes,
-    peaks: Floats,
-) -> None:
-    """Write each context's likeliest event, which is one of its children or else that of its suffix."""
-    for node in range(len(symbols)):
-        best, peak = 0, 0.0
-        if node:
-            best, peak = likeliest[suffixes[node]], backoffs[node] * peaks[suffixes[node]]
-        for gram in range(first_children[node], first_children[node + 1]):
-            if probabilities[gram] > peak:
-                best, peak = symbols[gram], probabilities[gram]
-        likeliest[node], peaks[node] = best, peak
-
-
-@inlined
-def _draw(first_children: Indices, suffixes: Codes, bounds: Floats, state: int, uniform: float) -> int:
-    """Draw a child of ``state`` or, with the weight that is left over, back off and draw again."""
-    while True:
-        low, high = first_children[state], first_children[state + 1] - 1
-        if state == 0 or uniform < bounds[high]:
-            break
-        uniform = min((uniform - bounds[high]) / (1 - bounds[high]), _BELOW_ONE)
-        state = suffixes[state]
-    while low < high:
-        middle = (low + high) >> 1
-        if bounds[middle] <= uniform:
-            low = middle + 1
-        else:
-            high = middle
-    return low
-
-
-@borrowing_kernel
-def sample(
-    first_children: Indices,
-    symbols: Codes,
-    suffixes: Codes,
-    backoffs: Floats,
-    bounds: Floats,
-    start: int,
-    end: int,
-    length: int,
-    uniforms: Floats,
-    codes: Codes,
-    offsets: Indices,
-    progress: Indices,
-) -> int:
-    """Draw until ``uniforms`` run out or all sequences are done, and return how many ``codes`` were written.
-
-    ``progress`` holds the current sequence, its length so far and its state, between calls.
-    """
-    sequence, size, state = progress[0], progress[1], progress[2]
-    written = 0
-    for uniform in uniforms:
-        if sequence == len(offsets) - 1:
-            break
-        code = np.int64(symbols[_draw(first_children, suffixes, bounds, state, uniform)])
-        if code != end:
-            codes[written] = code
-            written, size = written + 1, size + 1
-            state = follow(first_children, symbols, suffixes, backoffs, state, code)[2]
-        if code == end or size == length:
-            offsets[sequence + 1] = offsets[sequence] + size
-            sequence, size, state = sequence + 1, 0, start
-    progress[0], progress[1], progress[2] = sequence, size, state
-    return written

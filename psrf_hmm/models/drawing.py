@@ -109,8 +109,7 @@ def mixed_sampler(
     states = [each[-1] for each in (*linears, predictive) if each] + [
         each[3] for each in (f, factors) if each
     ]
-    if not states:
-        return None
+    states = states or [np.zeros((1, 1))]  # Numba cannot index an empty tuple.
     model, cost = parts[0].model, int(sum(part.cost for part in parts)) + 4096
     n_symbols = len(model.alphabet_)
     room: Any = (

@@ -16,7 +16,7 @@ from psrf_hmm.kernels.batches import step_contexts
 from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.batch import ActionCodes, Batch, Context, Future, check_steps, check_work
-from psrf_hmm.models.drawing import check_size
+from psrf_hmm.models.drawing import mixed_sampler, run_sampler
 from psrf_hmm.models.parameters import ROUNDING
 from psrf_hmm.models.stepping import BatchedModel, last_positions
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
@@ -24,8 +24,6 @@ from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.batch import Rows
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
-
-_DRAWS_AT_ONCE = 2**16
 
 
 class Trie(NamedTuple):
@@ -104,9 +102,6 @@ class NGramModel(BatchedModel, SequenceModel):
         states = self._trace(sequences)[0]
         return (self._distributions(states[first : first + size]) for first in range(0, len(states), size))
 
-    def _best_guesses(self, sequences: Sequences) -> Codes:
-        return self._likeliest[self._trace(sequences)[0]]
-
     def _states(self, sequences: Sequences) -> Floats:
         return self._distributions(self._trace(sequences)[0])
 
@@ -117,9 +112,9 @@ class NGramModel(BatchedModel, SequenceModel):
         The first is the weight that backs off to each shorter context. The second gives a context's weight
         to its grams, and takes it from their suffixes, which would otherwise get it too.
         """
-        _, symbols, suffixes, backoffs, probabilities = self.trie
+        first_children, symbols, suffixes, backoffs, probabilities = self.trie
         nodes, shape = np.arange(1, len(symbols)), (len(symbols),) * 2
-        parents, shorter = self._parents[1:], suffixes[1:]
+        parents, shorter = np.repeat(np.arange(len(symbols)), np.diff(first_children)), suffixes[1:]
         power = back = csr_array((backoffs[1:], (nodes, shorter)), shape)
         consulted = eye_array(len(symbols), format="csr")
         while power.nnz:
@@ -131,42 +126,9 @@ class NGramModel(BatchedModel, SequenceModel):
         return _NGramBatch(self, self._trace(histories)[0][last_positions(histories)])
 
     def _sample(self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator) -> Sequences:
-        start, end = int(self._trace(prefix)[0][-1]), len(self.alphabet_)
-        offsets, progress = np.zeros(n + 1, np.int64), np.array([0, 0, start], np.int64)
-        pieces, limit = [np.empty(0, np.int32)], -1 if length is None else length
-        while progress[0] < n and limit:
-            drawn = offsets[progress[0]] + progress[1]
-            check_size(12 * drawn)
-            uniforms = rng.random(min(_DRAWS_AT_ONCE, n * max(limit, 16) + drawn))
-            codes = np.empty(len(uniforms), np.int32)
-            written = kernels.sample(
-                *self._links, self._bounds, start, end, limit, uniforms, codes, offsets, progress
-            )
-            pieces.append(codes[:written])
-        return Sequences(np.concatenate(pieces), offsets, self.alphabet_)
-
-    @cached_property
-    def _parents(self) -> Indices:
-        """The context of each gram. The root is its own."""
-        n_nodes = len(self.trie.symbols)
-        return np.append(0, np.repeat(np.arange(n_nodes), np.diff(self.trie.first_children)))
-
-    @cached_property
-    def _bounds(self) -> Floats:
-        """Running sums, within each context, of the probability that does not come from backing off."""
-        first_children, _, suffixes, backoffs, probabilities = self.trie
-        sums = np.cumsum(np.maximum(probabilities - backoffs[self._parents] * probabilities[suffixes], 0.0))
-        bounds = sums - sums[first_children[self._parents] - 1]
-        bounds[1 : 1 + self._n_events] = np.cumsum(probabilities[1 : 1 + self._n_events])
-        bounds[self._n_events : len(self.alphabet_) + 3] = 1.0
-        return bounds
-
-    @cached_property
-    def _likeliest(self) -> Codes:
-        n_nodes = len(self.trie.symbols)
-        likeliest = np.empty(n_nodes, np.int32)
-        kernels.find_likeliest(*self.trie, likeliest, np.empty(n_nodes))
-        return likeliest
+        sampler = mixed_sampler([self._batch(prefix, None)], [1.0])
+        assert sampler is not None
+        return run_sampler(sampler, self, n, length, rng)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return NGramModel, (self.trie, self.order, self.alphabet_, self.terminates_)

@@ -1,21 +1,23 @@
 """Counting the grams of sequences, and adding up the counts of partitions."""
 
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Floats, Indices, sum_by
-from psrf_hmm.kernels.ngram import lengthen_grams
+from psrf_hmm.hankel.counted.windows import renumber
 from psrf_hmm.learning.sources.base import Partition, Source
 from psrf_hmm.limits import check_memory
 from psrf_hmm.sequences.alphabet import GAP
 from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.sequences.splitting import Weighted
 
 _BYTES_PER_GRAM = 200
 
 
 class Level(NamedTuple):
-    """The grams of one length. ``parents`` and ``suffixes`` index the level before."""
+    """The grams of one length, in sorted order. ``parents`` and ``suffixes`` index the level before."""
 
     parents: Codes
     suffixes: Codes
@@ -27,94 +29,49 @@ class Level(NamedTuple):
 class Grams:
     """The grams of training data, and of any held-out data, counted to greater lengths on demand."""
 
-    def __init__(
-        self, sequences: Sequences, weights: Floats, held_out: tuple[Sequences, Floats] | None = None
-    ):
-        self.end = len(sequences.alphabet)
-        self.n_events = self.end + bool(sequences.terminates)
-        parts = [_tokens(sequences, weights)] + ([_tokens(*held_out)] if held_out else [])
+    def __init__(self, training: Weighted, *held_out: Weighted) -> None:
+        parts, base = [_tokens(*part) for part in (training, *held_out)], len(training.sequences.alphabet) + 2
         self.tokens, self.weights = map(np.concatenate, zip(*parts, strict=True))
-        self.n_training = len(parts[0][0])
-        self.longest = 2 + int(sequences.lengths.max(initial=0))
-        places = np.flatnonzero((self.tokens != GAP) & (self.tokens <= self.end))
-        keys = self.tokens[places].astype(np.min_scalar_type(self.end))  # NumPy radix-sorts short keys.
-        self.by_token: Indices = places[np.argsort(keys, kind="stable")]
-        self.grams: Codes = self.tokens
-        roots = np.zeros(self.end + 2, np.int32)
-        self.levels = [Level(roots, roots, np.arange(len(roots), dtype=np.int32), *self._sums(len(roots)))]
+        self.n_training, self.longest = len(parts[0][0]), 2 + int(training.sequences.lengths.max(initial=0))
+        self.is_event = (self.tokens != GAP) & (self.tokens < base - 1)
+        self.grams = self.tokens  # The number of the longest gram so far that ends at each token.
+        roots = np.zeros(base, np.int32)
+        self.levels = [Level(roots, roots, np.arange(base, dtype=np.int32), *self._sums(base))]
 
-    def _sums(self, n_grams: int) -> tuple[Floats, Floats]:
-        cells, cut = self.grams + np.intp(1), self.n_training
-        return (
-            np.bincount(cells[:cut], self.weights[:cut], n_grams + 1)[1:].astype(float, copy=False),
-            np.bincount(cells[cut:], self.weights[cut:], n_grams + 1)[1:].astype(float, copy=False),
-        )
+    def _sums(self, n_grams: int) -> list[Floats]:
+        sides = slice(self.n_training), slice(self.n_training, None)
+        return [sum_by(self.grams[side] + np.intp(1), self.weights[side], n_grams + 1)[1:] for side in sides]
 
     def up_to(self, order: int) -> list[Level]:
         """Return the levels of grams of length 1 to ``order``, or as far as there are any."""
-        order, n_places = min(order, self.longest), len(self.by_token)
-        n_grams = np.exp(np.minimum(np.arange(1, order + 1) * np.log(self.end + 2), np.log(n_places + 1)))
-        check_memory(_BYTES_PER_GRAM * n_grams.sum(), f"An n-gram of order {order}", "Lower order.")
+        order, base = min(order, self.longest), len(self.levels[0].symbols)
+        sizes = np.exp(np.minimum(np.arange(1, order + 1) * np.log(base), np.log(len(self.tokens) + 1)))
+        check_memory(_BYTES_PER_GRAM * sizes.sum(), f"An n-gram of order {order}", "Lower order.")
         while len(self.levels) < order:
-            shorter, self.grams = self.grams, np.full(len(self.tokens), GAP, np.int32)
-            cursors = np.zeros(len(self.levels[-1].symbols) + 1, np.int64)
-            ordered, places = np.empty(n_places, np.int64), np.empty(n_places, np.int64)
-            count = lengthen_grams(self.tokens, self.by_token, shorter, cursors, ordered, self.grams, places)
-            places = places[:count]
-            self.levels.append(
-                Level(shorter[places - 1], shorter[places], self.tokens[places], *self._sums(count))
-            )
+            shorter, self.grams = self.grams, np.full_like(self.tokens, GAP)
+            places = 1 + np.flatnonzero(self.is_event[1:] & (shorter[:-1] != GAP))
+            self.grams[places], firsts = _numbered(shorter[places - 1], self.tokens[places], base)
+            at = places[firsts]
+            self.levels.append(Level(shorter[at - 1], shorter[at], self.tokens[at], *self._sums(len(at))))
         return self.levels[:order]
 
 
 def _tokens(sequences: Sequences, weights: Floats) -> tuple[Codes, Floats]:
     """Put a start mark, of weight 0, before each sequence and its end after it."""
-    end = len(sequences.alphabet)
-    starts = sequences.offsets + 2 * np.arange(len(sequences) + 1)
-    is_symbol = np.ones(starts[-1], bool)
-    is_symbol[starts[:-1]] = is_symbol[starts[1:] - 1] = False
-    tokens = np.full(starts[-1], end if sequences.terminates else GAP, np.int32)
-    tokens[is_symbol], tokens[starts[:-1]] = sequences.codes, end + 1
-    token_weights = np.repeat(weights, np.diff(starts))
-    token_weights[starts[:-1]] = 0.0
-    return tokens, token_weights
+    end, starts = len(sequences.alphabet), sequences.offsets + 2 * np.arange(len(sequences) + 1)
+    marks = np.tile([end + 1, end if sequences.terminates else GAP], len(sequences))
+    tokens = np.insert(sequences.codes, np.repeat(sequences.offsets, 2)[1:-1], marks)
+    return tokens, np.repeat(weights, np.diff(starts)) * (tokens <= end)
 
 
-class SummedGrams:
-    """Does as ``Grams`` for data in partitions, of which ``held_out`` is a small part.
-
-    Attributes
-    ----------
-    whole : list of Level
-        The counts of all the data so far, which include what is held out.
-    """
-
-    def __init__(self, data: Source, held_out: tuple[Sequences, Floats]) -> None:
-        self.n_events = len(data.alphabet) + data.terminates
-        self.whole: list[Level] = []
-        self._data, self._held_out, self._order = data, Grams(*held_out), 0
-        self._levels: list[Level] = []
-
-    def up_to(self, order: int) -> list[Level]:
-        """Return the levels of grams of length 1 to ``order``. A longer order reads the data again."""
-        if order > self._order:
-            self._order, self.whole = order, count_grams(self._data, order)
-            moved = [
-                level._replace(counts=-level.counts, held_out=level.counts)
-                for level in self._held_out.up_to(order)
-            ]
-            # A piece of a long sequence has a start that the data lacks, which would count below 0.
-            self._levels = [
-                level._replace(counts=level.counts.clip(0)) for level in _add([self.whole, moved])
-            ]
-        return self._levels[:order]
-
-    def expected_size(self, order: int) -> float:
-        """Return how many grams there are up to ``order``, if the levels go on growing as the last did."""
-        sizes = [1, *(len(level.symbols) for level in self.whole)]
-        while len(sizes) <= order:
-            sizes.append(min(sizes[-1] ** 2 // max(sizes[-2], 1), self._data.n_positions))
-        return sum(sizes)
+def _numbered(contexts: Codes, symbols: Codes, base: int) -> tuple[Codes, Indices]:
+    """Return the number of each gram in sorted order, and a place at which each number occurs."""
+    keys = contexts * np.int64(base) + symbols
+    firsts = renumber(keys, int(keys.max(initial=0)) + 1)
+    order = np.argsort(contexts[firsts] * np.int64(base) + symbols[firsts])
+    ranks = np.empty(len(firsts), np.int32)
+    ranks[order] = np.arange(len(order))
+    return ranks[keys], firsts[order]
 
 
 def count_grams(data: Source, order: int) -> list[Level]:
@@ -122,28 +79,29 @@ def count_grams(data: Source, order: int) -> list[Level]:
     return data.reduce(_count, _add, order)
 
 
+def holding_out(whole: list[Level], part: list[Level]) -> list[Level]:
+    """Return the levels of all the data, with the counts of a part of it moved to ``held_out``."""
+    moved = [level._replace(counts=-level.counts, held_out=level.counts) for level in part]
+    # A piece of a long sequence has a start that the data lacks, which would count below 0.
+    return [level._replace(counts=level.counts.clip(0)) for level in _add([whole, moved])]
+
+
 def _count(part: Partition, order: int) -> list[Level]:
-    return Grams(part.sequences, part.weights).up_to(order)
+    return Grams(Weighted(part.sequences, part.weights)).up_to(order)
 
 
 def _add(parts: list[list[Level]]) -> list[Level]:
-    """Return the levels of all the parts together, whose grams are again sorted by context and then event."""
-    order, base = max(map(len, parts)), len(parts[0][0].symbols)
+    """Return the levels of all the parts together."""
     n_grams = max(sum(len(level.symbols) for level in part) for part in parts)
-    check_memory(_BYTES_PER_GRAM * n_grams, f"An n-gram of order {order}", "Lower order.")
-    numbered = [(part, np.zeros(1, np.int64)) for part in parts]  # with new numbers for the level before
-    total = []
-    for index in range(order):
-        rows = [(part[index], numbers) for part, numbers in numbered if index < len(part)]
-        keys = np.concatenate([numbers[level.parents] * base + level.symbols for level, numbers in rows])
-        distinct, places = np.unique(keys, return_inverse=True)
-        suffixes = np.empty(len(distinct), np.int32)
-        suffixes[places] = np.concatenate([numbers[level.suffixes] for level, numbers in rows])
-        counts = sum_by(places, np.concatenate([level.counts for level, _ in rows]), len(distinct))
-        held_out = sum_by(places, np.concatenate([level.held_out for level, _ in rows]), len(distinct))
-        parents, symbols = (column.astype(np.int32) for column in np.divmod(distinct, base))
-        total.append(Level(parents, suffixes, symbols, counts, held_out))
-        bounds = np.cumsum([len(level.symbols) for level, _ in rows])[:-1]
-        parts = [part for part in parts if index < len(part)]
-        numbered = list(zip(parts, np.split(places, bounds), strict=True))
+    check_memory(_BYTES_PER_GRAM * n_grams, f"An n-gram of {n_grams:,} grams", "Lower order.")
+    total, numbers = [], [np.zeros(1, np.int32)] * len(parts)  # Each part's new numbers for the last level.
+    for levels in zip_longest(*sorted(parts, key=len, reverse=True)):
+        moved = [
+            level._replace(parents=new[level.parents], suffixes=new[level.suffixes])
+            for level, new in zip(filter(None, levels), numbers, strict=False)
+        ]
+        parents, suffixes, symbols, *counts = map(np.concatenate, zip(*moved, strict=True))
+        places, at = _numbered(parents, symbols, len(parts[0][0].symbols))
+        total.append(Level(parents[at], suffixes[at], symbols[at], *(sum_by(places, row) for row in counts)))
+        numbers = np.split(places, np.cumsum([len(level.symbols) for level in moved])[:-1])
     return total

@@ -12,24 +12,26 @@ The reduced counts are meant for backing off from a long context that was never 
 context that is short because of a gap, so after a gap the same formula is used with plain counts.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
+from functools import cache, partial
 from itertools import chain, pairwise, takewhile
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from scipy.special import expit, logit
 
-from psrf_hmm.arrays import Flags, Floats, Indices, Seed, normalised_rows
+from psrf_hmm.arrays import Floats, Indices, Seed, normalised_rows, sum_by
 from psrf_hmm.kernels.ngram import smoothing_slopes
-from psrf_hmm.learning.baselines.grams import Grams, Level, SummedGrams, count_grams
+from psrf_hmm.learning.baselines.grams import Grams, Level, count_grams, holding_out
 from psrf_hmm.learning.estimator import Learner
 from psrf_hmm.learning.sources.base import SAMPLE_POSITIONS, Source, draw_sample
 from psrf_hmm.limits import whole_number_or_auto
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.ngram import NGramModel, Trie
 from psrf_hmm.sequences.alphabet import GAP
-from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.sequences.splitting import Fold, hold_out, n_drawn_symbols, scored_positions
+from psrf_hmm.sequences.ragged import Sequences, offsets_of
+from psrf_hmm.sequences.splitting import Fold, Weighted, hold_out, n_drawn_symbols, scored_positions
 
 _ORDERS = (1, 2, 3, 4, 5, 6, 8, 10, 13, 16)
 _POWERS = (0.5, 0.0, 1.0)
@@ -63,202 +65,143 @@ class Smoothing(NamedTuple):
     strengths: tuple[float, ...] = (1.0,)
 
 
-def _adjusted_counts(levels: list[Level], power: float) -> list[tuple[Floats, Floats]]:
-    """Return ``c`` and ``t`` for each level. Occurrences that no longer gram contains count in full."""
-    adjusted: list[tuple[Floats, Floats]] = []
-    for index in reversed(range(len(levels))):
-        counts = levels[index].counts
-        if adjusted:
-            longer = levels[index + 1]
-            uncovered = np.maximum(counts - np.bincount(longer.suffixes, longer.counts, len(counts)), 0.0)
-            counts = uncovered + np.bincount(longer.suffixes, adjusted[-1][1], len(counts))
-        adjusted.append((counts, np.minimum(counts, counts**power)))
-    return adjusted[::-1]
-
-
-def _with_grams_after_gaps(trie: Trie, levels: list[Level], parts: list[Floats], totals: Floats) -> Trie:
-    """Return the trie with the grams to use after a gap, which have plain counts in place of reduced ones.
-
-    They hang below the node of the end, which has no other children. ``totals`` holds ``c(u.) + s``.
-    """
-    n_nodes, end_node = len(trie.symbols), len(levels[0].symbols) - 1
-    bounds = np.cumsum([1, *(len(level.symbols) for level in levels)])
-    parents = np.append(0, np.repeat(np.arange(n_nodes), np.diff(trie.first_children)))
-    # The grams that begin with the start mark come last in a level. They never follow a gap, so are skipped.
-    firsts, taken = [end_node + 1], np.zeros(n_nodes)
-    for level, part, low, high in zip(levels[1:], parts[1:], bounds, bounds[1:], strict=False):
-        firsts.append(trie.first_children[firsts[-1]])
-        inner = slice(firsts[-1] - high)
-        taken[low:high] = np.bincount(level.suffixes[inner], (level.counts - part)[inner], high - low)
-    is_kept = taken > _ROUNDING * totals[parents]
-    is_kept[0] = True  # The root's copy is the end's node.
-    for low, high in pairwise(bounds):
-        is_kept[low:high] &= is_kept[parents[low:high]]
-    kept = np.flatnonzero(is_kept)
-    grams, contexts = kept[1:], np.searchsorted(kept, parents[kept[1:]])
-    sums = totals[kept] + np.bincount(contexts, taken[grams], len(kept))
-    backoffs = totals[kept] / sums
-    probabilities = taken[grams] / sums[contexts] + backoffs[contexts] * trie.probabilities[grams]
-    n_children = np.bincount(contexts, minlength=len(kept))
-
-    places = np.array(firsts)[np.searchsorted(bounds, grams, side="right")]
-    all_children = np.insert(np.diff(trie.first_children), places, n_children[1:])
-    all_backoffs = np.insert(trie.backoffs, places, backoffs[1:])
-    all_children[end_node], all_backoffs[end_node] = n_children[0], backoffs[0]
-    suffixes = np.insert(trie.suffixes, places, grams)
-    shifts = np.cumsum(np.bincount(places, minlength=n_nodes))
-    suffixes[1:] += shifts[suffixes[1:]]
-    return Trie(
-        np.cumsum(np.append(1, all_children)),
-        np.insert(trie.symbols, places, trie.symbols[grams]),
-        suffixes,
-        all_backoffs,
-        np.insert(trie.probabilities, places, probabilities),
-    )
+def _joined(levels: list[Level], power: float) -> tuple[Level, Indices, Floats, Floats]:
+    """Return all the grams after a root, the bounds of the levels, and each gram's ``c`` and ``t``."""
+    bounds = offsets_of([1, *(len(level.symbols) for level in levels)])
+    moved = [
+        level._replace(parents=level.parents + low, suffixes=level.suffixes + low)
+        for level, low in zip(levels, bounds, strict=False)
+    ]
+    grams = Level(*(np.concatenate([[0], *column]) for column in zip(*moved, strict=True)))
+    # Occurrences that no longer gram contains count in full.
+    counts = np.maximum(grams.counts - sum_by(grams.suffixes, grams.counts, bounds[-1]), 0.0)
+    parts = np.zeros(bounds[-1])
+    for level, before, low, high in reversed(list(zip(levels, bounds, bounds[1:], bounds[2:], strict=False))):
+        parts[low:high] = np.minimum(counts[low:high], counts[low:high] ** power)
+        counts[before:low] += sum_by(level.suffixes, parts[low:high], low - before) * (before > 0)
+    return grams, bounds, counts, parts
 
 
 def fit_ngram(
     sequences: Sequences, weights: Floats, order: int, smoothing: Smoothing | None = None
 ) -> NGramModel:
     """Count the grams of up to ``order`` events and smooth them. Nothing is held out or chosen."""
-    return _smoothed(Grams(sequences, weights).up_to(order), sequences, order, smoothing or Smoothing())
+    levels = Grams(Weighted(sequences, weights)).up_to(order)
+    return _smoothed(levels, sequences, order, smoothing or Smoothing())
 
 
 def _smoothed(levels: list[Level], like: Sequences, order: int, smoothing: Smoothing) -> NGramModel:
     """Return the model of these counts, which has the alphabet and the ends of ``like``."""
-    power, discounts, strengths = smoothing
-    n_events = len(like.alphabet) + bool(like.terminates)
-    adjusted = _adjusted_counts(levels, power)
-    n_children, backoffs, all_totals = [], [], []
-    suffixes, probabilities, first = [np.array([-1])], [np.array([1 / n_events])], 0
-    for index, (level, (counts, parts)) in enumerate(zip(levels, adjusted, strict=True)):
-        discount, strength = (
-            discounts[min(index, len(discounts) - 1)],
-            strengths[min(index, len(strengths) - 1)],
-        )
-        n_contexts = len(probabilities[-1])
-        totals = np.bincount(level.parents, counts, n_contexts) + strength
-        backoffs.append((strength + discount * np.bincount(level.parents, parts, n_contexts)) / totals)
-        lower = backoffs[-1][level.parents] * probabilities[-1][level.suffixes]
-        probabilities.append((counts - discount * parts) / totals[level.parents] + lower)
-        all_totals.append(totals)
-        n_children.append(np.bincount(level.parents, minlength=n_contexts))
-        suffixes.append(level.suffixes + first)
-        first += n_contexts
-    probabilities[0][:] = probabilities[1][n_events:] = 0.0
-    n_leaves = len(probabilities[-1])
+    (parents, suffixes, symbols, plain, _), bounds, counts, parts = _joined(levels, smoothing.power)
+    depths, n, end = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds)), bounds[-1], len(like.alphabet)
+    discounts, strengths = (np.take(each, depths, mode="clip") for each in smoothing[1:])
+    totals = sum_by(parents, counts, n) + strengths
+    backoffs = (strengths + discounts * sum_by(parents, parts, n)) / totals
+    chances = (counts - discounts[parents] * parts) / totals[parents]
+    chances[0], is_opening = 1 / (end + bool(like.terminates)), symbols > end
+    spans = [slice(*pair) for pair in pairwise(bounds[1:])]
+    for span in spans:
+        chances[span] += backoffs[parents[span]] * chances[suffixes[span]]
+        is_opening[span] |= is_opening[parents[span]]
+    chances[0] = chances[1 + end + bool(like.terminates) : 3 + end] = 0.0
+
+    # Copies of the grams hang below the end's node, and give back what was taken from the plain counts.
+    taken = sum_by(suffixes, (plain - parts) * ~is_opening, n)  # A start mark never follows a gap.
+    is_kept = np.append(True, (taken > _ROUNDING * totals[parents])[1:])
+    for span in spans:
+        is_kept[span] &= is_kept[parents[span]]
+    kept = np.flatnonzero(is_kept)
+    grams, contexts = kept[1:], kept.searchsorted(parents[kept[1:]])
+    sums = totals[kept] + sum_by(contexts, taken[grams], len(kept))
+    shares, copies = totals[kept] / sums, np.append(1 + end, n + np.arange(len(grams)))
+    backoffs[1 + end] = shares[0]
+    # In each level, the copies come just before the grams that open with the start mark.
+    nodes = np.argsort(np.append(3 * depths + 2 * is_opening, 3 * depths[grams] + 4), kind="stable")
+    places = np.argsort(nodes, kind="stable")
     trie = Trie(
-        np.cumsum(np.concatenate([[1], *n_children, np.zeros(n_leaves, np.int64)])),
-        np.concatenate([[GAP], *(level.symbols for level in levels)]),
-        np.concatenate(suffixes),
-        np.concatenate([*backoffs, np.ones(n_leaves)]),
-        np.concatenate(probabilities),
+        1 + offsets_of(np.bincount(places[np.append(parents[1:], copies[contexts])], minlength=len(nodes))),
+        np.concatenate([[GAP], symbols[1:], symbols[grams]])[nodes],
+        np.concatenate([[-1], places[suffixes[1:]], places[grams]])[nodes],
+        np.append(backoffs, shares[1:])[nodes],
+        np.append(chances, taken[grams] / sums[contexts] + shares[contexts] * chances[grams])[nodes],
     )
-    by_context: Floats = np.concatenate([*all_totals, np.ones(n_leaves)])
-    trie = _with_grams_after_gaps(trie, levels, [parts for _, parts in adjusted], by_context)
     return NGramModel(trie, order, like.alphabet, bool(like.terminates))
 
 
 def _tune(
-    splits: Sequence[Grams | SummedGrams], order: int, power: float, start: Floats, scale: float
-) -> tuple[float, Floats]:
-    """Return the best held-out log-likelihood, times ``scale``, and the discounts and strengths for it."""
-    depths, suffixes, facts, n_rows = [np.zeros(1, np.int64)], [np.zeros(1, np.int64)], [np.zeros((1, 5))], 1
-    for grams in splits:
-        levels, rows = grams.up_to(order), np.zeros(1, np.int64)
-        for index, (counts, parts) in enumerate(_adjusted_counts(levels, power)):
-            level = levels[index]
-            held_out, used = level.held_out, np.flatnonzero(level.held_out > 0)
-            if index + 1 < len(levels):  # An event is scored once, at its longest gram.
-                longer = levels[index + 1]
-                held_out = held_out - np.bincount(longer.suffixes, longer.held_out, len(counts))
-            contexts = level.parents[used]
-            sums = [np.bincount(level.parents, column)[contexts] for column in (counts, parts)]
-            facts.append(np.column_stack([counts[used], parts[used], *sums, scale * held_out[used].clip(0)]))
-            depths.append(np.full(len(used), index, np.int64))
-            suffixes.append(rows[level.suffixes[used]])
-            rows = np.zeros(len(counts), np.int64)
-            rows[used] = n_rows + np.arange(len(used))
-            n_rows += len(used)
-    depth = np.concatenate(depths)
-    parameters = start[np.minimum(np.arange(depth.max() + 1), len(start) - 1)]
-    return _climb(depth, np.concatenate(suffixes), np.concatenate(facts), splits[0].n_events, parameters)
-
-
-def _climb(
-    depths: Indices, suffixes: Indices, facts: Floats, n_events: int, parameters: Floats
-) -> tuple[float, Floats]:
-    """Raise the held-out log-likelihood by sign-based steps (Rprop). Return it, and the parameters.
-
-    ``parameters`` (order, 2) holds the logit of each level's discount and the log of its strength.
-    """
-    work = np.full((len(depths), 2), 1 / n_events)
-
-    def rises(parameters: Floats) -> Flags:
-        values, slopes = _discounts_and_strengths(parameters), np.zeros(parameters.shape)
+    splits: list[list[Level]], start: Smoothing, n_events: int, scale: float
+) -> tuple[float, Smoothing]:
+    """Raise the held-out log-likelihood, times ``scale``, by sign-based steps (Rprop) from ``start``."""
+    blocks, n_rows = [(np.zeros(1, np.int64), np.zeros(1, np.int64), np.zeros((1, 5)))], 0
+    for levels in splits:
+        grams, bounds, counts, parts = _joined(levels, start.power)
+        used = np.flatnonzero(grams.held_out > 0)
+        # An event is scored once, at its longest gram.
+        scored = (grams.held_out - sum_by(grams.suffixes, grams.held_out, len(counts)))[used].clip(0)
+        sums = [sum_by(grams.parents, column)[grams.parents[used]] for column in (counts, parts)]
+        rows = np.where(grams.suffixes > 0, n_rows + np.cumsum(grams.held_out > 0)[grams.suffixes], 0)
+        table = np.column_stack([counts[used], parts[used], *sums, scale * scored])
+        blocks.append((bounds.searchsorted(used, "right") - 2, rows[used], table))
+        n_rows += len(used)
+    depths, suffixes, facts = map(np.concatenate, zip(*blocks, strict=True))
+    parameters = np.column_stack([logit(start.discounts), np.log(start.strengths)])
+    parameters = parameters.take(np.arange(depths.max() + 1), axis=0, mode="clip")
+    work, steps = np.full((len(depths), 2), 1 / n_events), np.zeros(parameters.shape)
+    for _ in range(_TUNING_STEPS + 1):
+        parameters, slopes = parameters + steps, np.zeros(parameters.shape)
+        values = np.column_stack([expit(parameters[:, 0]), np.exp(parameters[:, 1])])
         smoothing_slopes(depths, suffixes, facts, values, work, slopes)
         slopes[:, 0] *= 1 - values[:, 0]
-        return slopes * values > _PRIOR_PRECISION * parameters
-
-    is_rising = rises(parameters)
-    steps = np.where(is_rising, 0.5, -0.5)
-    for _ in range(_TUNING_STEPS):
-        parameters = parameters + steps
-        was_rising, is_rising = is_rising, rises(parameters)
-        steps *= np.where(is_rising == was_rising, 1.2, -0.5)
-    return float(np.sum(facts[:, 4] * np.log(work[:, 0]))), parameters
-
-
-def _discounts_and_strengths(parameters: Floats) -> Floats:
-    values = np.exp(parameters)
-    values[:, 0] /= 1 + values[:, 0]
-    return values
-
-
-def choose_ngram(splits: list[Fold], order: int | None = None) -> tuple[int, Smoothing]:
-    """Return the order, unless it is given, and the smoothing that predict the held-out data best.
-
-    Only as many folds are used as give enough events. With none, the choice is a bigram, smoothed plainly.
-    """
-    counted, n_events, weight = [], 0, 0.0
-    for fold in splits:
-        if max(n_events, weight) < _ENOUGH_HELD_OUT:
-            counted.append(Grams(fold.train, fold.train_weights, (fold.held_out, fold.held_out_weights)))
-            n_events += int(np.count_nonzero(counted[-1].by_token >= counted[-1].n_training))
-            weight += counted[-1].levels[0].held_out.sum()
-    if not n_events:
-        return order or 2, Smoothing()
-    # A gram longer than the sequences is seen only at their start, and says nothing of longer ones.
-    longest = np.inf if splits[0].train.terminates else max(splits[0].train.lengths.max(), 2)
-    candidates = (order,) if order else (each for each in _ORDERS if each <= longest)
-    return _best(counted, candidates, n_events, weight, np.zeros((1, 2)), _PATIENCE)
+        signs = np.where(slopes * values > _PRIOR_PRECISION * parameters, 1, -1)
+        steps = steps * np.where(signs * steps > 0, 1.2, -0.5) if steps.any() else signs / 2
+    return float(facts[:, 4] @ np.log(work[:, 0])), Smoothing(start.power, *map(tuple, values.T.tolist()))
 
 
 def _best(
-    counted: Sequence[Grams | SummedGrams],
+    counted: Callable[[int], list[list[Level]]],
+    folds: list[Fold],
     candidates: Iterable[int],
-    n_events: int,
-    weight: float,
-    parameters: Floats,
+    start: Smoothing,
     patience: int,
 ) -> tuple[int, Smoothing]:
-    """Try the orders in turn, tuning from ``parameters``. ``n_events`` of this ``weight`` are held out."""
-    n_drawn = max(n_events, weight)  # However light a row is, it is a draw.
-    scale, power = n_drawn / weight, _POWERS[0]
-    best, chosen, misses = -np.inf, 1, 0
+    """Try the orders in turn, tuning from ``start``. ``counted(order)`` gives the levels of each fold."""
+    weights = np.concatenate([scored_positions(*fold[2:])[1] for fold in folds])
+    n_drawn = max(len(weights), weights.sum())  # However light a row is, it is a draw.
+    n_events = len(folds[0].train.alphabet) + bool(folds[0].train.terminates)
+    tune = partial(_tune, n_events=n_events, scale=n_drawn / weights.sum())
+    best, chosen, smoothing, misses = -np.inf, 1, start._replace(power=_POWERS[0]), 0
     for candidate in candidates:
-        score, tuned = _tune(counted, candidate, power, parameters, scale)
+        score, tuned = tune(counted(candidate), smoothing)
         # More parameters always fit a little better, so a longer context must win by a margin.
         if score > best + 1 + 1e-4 * n_drawn:
-            best, parameters, chosen, misses = score, tuned, candidate, 0
+            best, smoothing, chosen, misses = score, tuned, candidate, 0
         elif (misses := misses + 1) == patience:
             break
-    for other in _POWERS[1:]:
-        score, tuned = _tune(counted, chosen, other, parameters, scale)
+    for power in _POWERS[1:]:
+        score, tuned = tune(counted(chosen), smoothing._replace(power=power))
         if score > best:
-            best, parameters, power = score, tuned, other
-    discounts, strengths = _discounts_and_strengths(parameters).T
-    return chosen, Smoothing(power, tuple(discounts.tolist()), tuple(strengths.tolist()))
+            best, smoothing = score, tuned
+    return chosen, smoothing
+
+
+def _enough(splits: list[Fold]) -> list[Fold]:
+    """Return as many of the folds as hold out enough events."""
+    return splits[: 1 + _ENOUGH_HELD_OUT // max(n_drawn_symbols(*splits[0][2:]), 1)]
+
+
+def choose_ngram(splits: list[Fold], order: int | None = None) -> tuple[int, Smoothing]:
+    """Return the order, unless it is given, and the smoothing that predict the held-out data best."""
+    if not splits:
+        return order or 2, Smoothing()
+    folds = _enough(splits)
+    grams = [Grams(Weighted(*fold[:2]), Weighted(*fold[2:])) for fold in folds]
+    candidates, start = [order] if order else _orders(folds[0].train), Smoothing(discounts=(0.5,))
+    return _best(lambda order: [each.up_to(order) for each in grams], folds, candidates, start, _PATIENCE)
+
+
+def _orders(train: Sequences) -> list[int]:
+    """A gram longer than the sequences is seen only at their start, and says nothing of longer ones."""
+    return [each for each in _ORDERS if train.terminates or each <= max(train.lengths.max(), 2)]
 
 
 def _fit_past_sample(
@@ -268,17 +211,20 @@ def _fit_past_sample(
 
     What ``fold`` holds out is predicted from the counts of all the other data.
     """
-    scored, weights = scored_positions(*fold[2:])
-    if not len(scored):
-        return _smoothed(count_grams(data, order), data.blank, order, smoothing)
-    grams = SummedGrams(data, fold[2:])
-    longest = np.inf if data.terminates else fold.train.lengths.max()
-    longer = (each for each in _ORDERS if may_grow and order < each <= longest)
-    candidates = chain([order], takewhile(lambda each: grams.expected_size(each) <= _MOST_GRAMS, longer))
-    discounts = np.array(smoothing.discounts)
-    start = np.column_stack([np.log(discounts / (1 - discounts)), np.log(smoothing.strengths)])
-    chosen, smoothing = _best([grams], candidates, len(scored), weights.sum(), start, patience=1)
-    return _smoothed(grams.whole[:chosen], data.blank, chosen, smoothing)
+    whole, held_out = cache(partial(count_grams, data)), Grams(Weighted(*fold[2:]))
+    counted = cache(lambda order: [holding_out(whole(order), held_out.up_to(order))])
+
+    def is_affordable(orders: tuple[int, int]) -> bool:
+        """Suppose that the levels go on growing as the last of the lower order did."""
+        sizes = [1, *(len(level.symbols) for level in whole(orders[0]))]
+        while len(sizes) <= orders[1]:
+            sizes.append(min(sizes[-1] ** 2 // max(sizes[-2], 1), data.n_positions))
+        return sum(sizes) <= _MOST_GRAMS
+
+    steps = pairwise([order, *(each for each in _orders(fold.train) if may_grow and each > order)])
+    candidates = chain([order], (longer for _, longer in takewhile(is_affordable, steps)))
+    order, smoothing = _best(counted, [fold], candidates, smoothing, patience=1)
+    return _smoothed(whole(order), data.blank, order, smoothing)
 
 
 def choose_ngram_given_actions(splits: list[Fold], n_actions: int) -> tuple[int, Smoothing]:
@@ -289,11 +235,10 @@ def choose_ngram_given_actions(splits: list[Fold], n_actions: int) -> tuple[int,
     longest = choose_ngram(splits)
     if n_actions == 1 or not splits:
         return longest
-    n_used = 1 + _ENOUGH_HELD_OUT // max(n_drawn_symbols(*splits[0][2:]), 1)
 
     def score(choice: tuple[int, Smoothing]) -> float:
         total = 0.0
-        for fold in splits[:n_used]:
+        for fold in _enough(splits):
             model, (scored, weights) = fit_ngram(*fold[:2], *choice), scored_positions(*fold[2:])
             of_pairs = model._step_log_probs(fold.held_out)[scored]
             total += float(weights @ (of_pairs - np.log(action_chances(model, fold, n_actions))))
@@ -356,11 +301,10 @@ class NGram(Learner):
     def _fit_source(self, data: Source) -> dict[str, Any]:
         if data.blank._actions is not None:
             return super()._fit_source(data)
-        given, is_whole = whole_number_or_auto(self.order, "order"), data.n_positions <= SAMPLE_POSITIONS
-        sample = draw_sample(data, self._rng())
-        splits = hold_out(*sample, _N_FOLDS, self._rng())
+        given = whole_number_or_auto(self.order, "order")
+        splits = hold_out(*draw_sample(data, self._rng()), _N_FOLDS, self._rng())
         order, smoothing = choose_ngram(splits, given)
-        if is_whole or not splits:
+        if data.n_positions <= SAMPLE_POSITIONS or not splits:
             model = _smoothed(count_grams(data, order), data.blank, order, smoothing)
         else:
             model = _fit_past_sample(data, splits[0], order, smoothing, may_grow=given is None)
