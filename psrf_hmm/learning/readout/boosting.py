@@ -4,6 +4,7 @@ scikit-learn trains them, but takes no starting score. The Poisson loss of ``y /
 of ``y`` with the offset ``log p``, up to a constant, so trees fitted to it learn what to add to ``log p``.
 """
 
+from collections import Counter
 from functools import cache
 from itertools import islice
 from typing import Any, NamedTuple
@@ -15,14 +16,13 @@ from threadpoolctl import ThreadpoolController
 from psrf_hmm.arrays import Flags, Floats, Indices, sum_by
 from psrf_hmm.kernels.threads import map_threads
 from psrf_hmm.kernels.trees import LEAF
-from psrf_hmm.learning.readout.predictions import Predictions, column_evidence
+from psrf_hmm.learning.readout.predictions import Predictions
 from psrf_hmm.models.ensemble.boosted import Trees, join_trees
 from psrf_hmm.sequences.ragged import offsets_of
 from psrf_hmm.state.programs import Table
 
 PREDICTION = "the model's prediction"
 _MOST_EVENTS, _LEAST_COUNT = 64, 15
-_MOST_COLUMNS = 200  # Of one term of f, for one event.
 _MOST_ROWS, _MOST_CELLS = 400_000, 16_000_000  # Over all the events, which bounds the time.
 _N_RUNS = 2
 _PLAUSIBLE = 0.05
@@ -46,29 +46,24 @@ class Boost(NamedTuple):
 
 
 def fit_trees(
-    predicted: Predictions,
-    table: Table,
-    terms: Indices,
-    also_categories: Indices,
-    rng: np.random.Generator,
-    n_threads: int,
+    predicted: Predictions, table: Table, also_categories: Indices, rng: np.random.Generator, n_threads: int
 ) -> tuple[Trees, dict[str, float]] | None:
     """Return trees and the importance of each column, or None if they do not help on held-out rows.
 
     Boosting runs twice, stopped by a different group of rows each time, and the two are averaged. Large data
-    needs one run. ``terms`` says which term of f each column is of. ``also_categories`` are columns of
-    numbers whose single values may matter.
+    needs one run. ``also_categories`` are columns of numbers whose single values may matter.
     """
     counts = sum_by(predicted.outcomes, predicted.weights, len(predicted.events) + 1)[: len(predicted.events)]
     common = np.argsort(-counts, kind="stable")[:_MOST_EVENTS]
     common = common[counts[common] >= _LEAST_COUNT]
     width = len(table.names)
-    plausible, most = _PLAUSIBLE, min(_MOST_ROWS, _MOST_CELLS // min(width + 1, _MOST_COLUMNS))
+    plausible, most = _PLAUSIBLE, min(_MOST_ROWS, _MOST_CELLS // (width + 1))
     copies = np.maximum(predicted.weights, 1)  # A lighter row is still a row.
     while (n_rows := np.minimum(predicted.distributions[:, common].T * copies / plausible, 1).sum()) > most:
         plausible *= 1.25
     groups = range(_N_RUNS if _N_RUNS * n_rows <= most else 1)
-    offered = [_offered(predicted, table, terms, common, group) for group in groups]
+    numbers = np.flatnonzero(np.append(~table.is_category, True))
+    categories = np.append(np.flatnonzero(table.is_category), also_categories)
 
     def boost(job: tuple[int, int, int]) -> Boost | None:
         group, column, seed = job
@@ -88,9 +83,6 @@ def fit_trees(
             )
             for rows in (is_drawn & ~is_held_out, is_drawn & is_held_out)
         )
-        is_offered = offered[group][:, common == column][:, 0]
-        numbers = np.append(np.flatnonzero(is_offered & ~table.is_category), width)
-        categories = np.append(np.flatnonzero(is_offered & table.is_category), also_categories)
         features = choose_features(train, numbers, categories)
         if not (features and train.came.any() and held_out.came.any()):
             return None
@@ -110,39 +102,15 @@ def fit_trees(
         if each is not None:
             shifts[predicted.groups == group, column] = each.shifts
             boosts.append(each)
-    if not boosts or not _is_a_gain(predicted, predicted.shifted(shifts), len(boosts)):
+    changes = predicted.shifted(shifts).log_probs() - predicted.log_probs()
+    error = np.sqrt(predicted.weights @ changes**2)
+    if not boosts or predicted.weights @ changes <= _OPTIMISM * len(boosts) + 2 * error:
         return None
-    importances = _importances([*table.names, PREDICTION], np.sum([each.gains for each in boosts], axis=0))
-    return (join_trees([each.trees for each in boosts]), importances) if importances else None
-
-
-def _offered(predicted: Predictions, table: Table, terms: Indices, events: Indices, group: int) -> Flags:
-    """Mark the columns that each event's trees see: of a wide term, those with the most evidence.
-
-    The held-out group has no say, or it could not judge the trees.
-    """
-    is_offered = np.ones((len(terms), len(events)), bool)
-    rows = np.flatnonzero(predicted.groups != group)
-    for term in np.flatnonzero(np.bincount(terms) > _MOST_COLUMNS):
-        columns = np.flatnonzero(terms == term)
-        part = Table(table.values[np.ix_(rows, columns)], table.is_category[columns], [])
-        order = np.argsort(-column_evidence(predicted.take(rows), part, events), axis=0, kind="stable")
-        is_offered[columns] = np.argsort(order, axis=0) < _MOST_COLUMNS
-    return is_offered
-
-
-def _is_a_gain(before: Predictions, after: Predictions, n_runs: int) -> bool:
-    """Whether the log-likelihood rises by more than chance would give: two standard errors."""
-    changes = after.log_probs() - before.log_probs()
-    error = float(np.sqrt(before.weights @ changes**2))
-    return float(before.weights @ changes) > _OPTIMISM * n_runs + 2 * error
-
-
-def _importances(names: list[str], gains: Floats) -> dict[str, float]:
-    shares: dict[str, float] = {}
-    for column in np.flatnonzero(gains > 0):
-        shares[names[column]] = shares.get(names[column], 0.0) + float(gains[column] / gains.sum())
-    return dict(sorted(shares.items(), key=lambda item: -item[1]))
+    gains, importances = np.sum([each.gains for each in boosts], axis=0), Counter[str]()
+    for name, gain in zip([*table.names, PREDICTION], gains.tolist(), strict=True):
+        importances.update({name: gain / float(gains.sum())} if gain > 0 else {})
+    trees = join_trees([each.trees for each in boosts])
+    return (trees, dict(importances.most_common())) if importances else None
 
 
 class Feature(NamedTuple):

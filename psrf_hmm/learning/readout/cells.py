@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 from scipy.special import gammaln, softmax
 
 from psrf_hmm.arrays import Floats, Indices, normalised_rows, sum_by
-from psrf_hmm.learning.readout.predictions import N_GROUPS, Predictions, cell_evidence, standard_errors
+from psrf_hmm.learning.readout.predictions import N_GROUPS, Predictions
 from psrf_hmm.models.predictive.projection import keep_columns
 
 _MOST_FACTORS = 500_000
@@ -51,12 +51,18 @@ def promising_layers(predicted: Predictions, values: csr_array, layers: list[Ind
     """Return the layers with the most evidence, in their order."""
     if len(layers) <= _MOST_LAYERS:
         return layers
+    chances, weights, evidence = predicted.distributions, predicted.weights[:, None], []
+    errors = weights * (np.eye(chances.shape[1])[predicted.outcomes] - chances)
     cells = np.sort(np.concatenate(layers))
-    misfits = cell_evidence(predicted, keep_columns(values, cells))
-    evidence = standard_errors(np.array([misfits[cells.searchsorted(layer)].sum(axis=0) for layer in layers]))
+    members = keep_columns(values, cells).T
+    squares, variances = (members @ errors) ** 2, members @ (weights * chances * (1 - chances))
+    # A chi-square in standard errors. A cell counts less where it expects under one event.
+    misfits, shares = (squares - variances) / (variances + 1), variances / (variances + 1)
+    for rows in map(cells.searchsorted, layers):
+        evidence.append(misfits[rows].sum() / np.sqrt(2 * np.sum(shares[rows] ** 2) + 1))
     # Layers that stand out no more than one might by chance are tied, or the luckiest would pass as helpful.
-    evidence = np.maximum(evidence, 2 * np.log(len(layers)))
-    return [layers[place] for place in np.sort(np.argsort(-evidence, kind="stable")[:_MOST_LAYERS])]
+    order = np.argsort(-np.maximum(evidence, 2 * np.log(len(layers))), kind="stable")
+    return [layers[place] for place in np.sort(order[:_MOST_LAYERS])]
 
 
 def fit_cells(predicted: Predictions, f_values: csr_array, layers: list[Indices]) -> Cells:
@@ -80,9 +86,8 @@ def fit_cells(predicted: Predictions, f_values: csr_array, layers: list[Indices]
             columns.append(layer)
             blocks.append(_log_factors(*counts.sum(axis=1)))
     order = np.argsort(np.concatenate(columns))
-    return Cells(
-        np.concatenate(columns)[order], np.vstack(blocks)[order], np.concatenate(gains)[order], predicted
-    )
+    used, log_factors, gained = (np.concatenate(each)[order] for each in (columns, blocks, gains))
+    return Cells(used, log_factors, gained, predicted)
 
 
 def _log_factors(observed: Floats, expected: Floats) -> Floats:

@@ -62,10 +62,9 @@ def readout_stage(candidate: Candidate, training: Training) -> MixtureModel | Ti
     mixture, (columns, log_factors, gains, predicted) = candidate.fit_all(best), results[best]
     log_factors = log_factors.reshape(len(columns), len(mixture.alphabet_) + mixture.terminates_)
     projection = Projection(f, columns, log_factors, np.repeat([[0.0], [1.0]], len(columns), axis=1), gains)
-    widths = [len(term._table_row(term.initial())) for term in f._terms()]
     table, rows = _table(f, folds)
-    terms, dates = np.repeat(np.arange(len(widths)), widths), _date_columns(table, *data)
-    if boosted := fit_trees(predicted.take(rows), table, terms, dates, training.rng, training.n_threads):
+    dates = _date_columns(table, *data)
+    if boosted := fit_trees(predicted.take(rows), table, dates, training.rng, training.n_threads):
         return BoostedModel(mixture, projection, *boosted)
     return TiltedModel(mixture, projection) if len(columns) else mixture
 
