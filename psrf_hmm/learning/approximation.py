@@ -105,33 +105,21 @@ def _reporting(hmm: HMM, source: Any, divergence: float, error: float) -> HMM:
 
 
 def _draw(model: SequenceModel, n_events: int, length: int | None, rng: np.random.Generator) -> Sequences:
-    if model.terminates_:
-        parts = [_whole_sequences(model, _LEAST_SEQUENCES, rng)]
-        while (drawn := sum(part.n_positions for part in parts)) < n_events:
-            # The mean length so far may be far too low, so the sample grows by steps.
-            growth = min(n_events / drawn - 1, 8)
-            parts.append(_whole_sequences(model, ceil(growth * sum(map(len, parts))), rng))
-    else:
+    if not model.terminates_:
         lengths = _LENGTHS if length is None else (length,)
-        parts = [
-            model.sample(max(n_events // (size * len(lengths)), _LEAST_SEQUENCES), size, random_state=rng)
-            for size in lengths
-        ]
-    return end_to_end(parts).with_terminates(bool(model.terminates_))
-
-
-def _whole_sequences(model: SequenceModel, n: int, rng: np.random.Generator) -> Sequences:
+        sizes = [(max(n_events // (size * len(lengths)), _LEAST_SEQUENCES), size) for size in lengths]
+        return end_to_end([model.sample(*size, random_state=rng) for size in sizes]).with_terminates(False)
     try:
-        return model.sample(n, random_state=rng)
+        parts = [model.sample(_LEAST_SEQUENCES, random_state=rng)]
+        while (drawn := sum(part.n_positions for part in parts)) < n_events:
+            growth = min(n_events / drawn - 1, 8)  # The mean length so far may be far too low.
+            parts.append(model.sample(ceil(growth * sum(map(len, parts))), random_state=rng))
     except InputError as error:
         if Argument("length") not in error.parts:
             raise
-        raise type(error)(
-            "This model's sequences go on too long, or for ever, to be sampled whole. Use an endless model, "
-            "such as one that was fitted with ",
-            Argument("terminates", False),
-            ".",
-        ) from error
+        cause = "This model's sequences go on too long, or for ever, to be sampled whole. Fit it with "
+        raise type(error)(cause, Argument("terminates", False), ".") from error
+    return end_to_end(parts).with_terminates(True)
 
 
 def _divergence(model: SequenceModel, hmm: HMM, sample: Sequences) -> tuple[float, float]:

@@ -15,7 +15,7 @@ from psrf_hmm.arrays import Flags, Floats, Seed, fresh_generator
 from psrf_hmm.errors import InputError, InputTypeError, UnknownSymbolError
 from psrf_hmm.kernels.threads import count_threads, with_jobs
 from psrf_hmm.learning.logging_policy import with_importance
-from psrf_hmm.learning.sources.bags import Bag, agreed, current_scheduler, partitions_of, survey
+from psrf_hmm.learning.sources.bags import Bag, agreed
 from psrf_hmm.learning.sources.base import InMemory, Source, weighed
 from psrf_hmm.models.base import SequenceModel, hidden_states_remedy
 from psrf_hmm.models.controlled.conditioned import ConditionedModel
@@ -181,18 +181,13 @@ class BaseLearner(BaseEstimator):
             return self
         if lengths is not None:
             raise InputError("A bag takes no lengths. Make each item one sequence.")
-        parts = partitions_of(X, sample_weight=sample_weight, states=states)
-        read = partial(_read_partition, self._reader(), self._read_items)
-        with current_scheduler() as scheduler:
-            found = survey(parts, read, scheduler)
-            bag = Bag(
-                parts, read, found._replace(blank=self._settled(found.blank, found.has_values)), scheduler
-            )
+        with Bag(X, sample_weight=sample_weight, states=states) as bag:
+            census = bag.survey(partial(_read_partition, self._reader(), self._read_items), self._settled)
             if bag.blank._actions is not None and not isinstance(self, HmmLearner):
                 raise InputError("A bag takes no actions. Call fit once, with all the sequences in memory.")
             few = bag.compacted()
             data = bag if few is None else InMemory.tallied(*self._in_memory(*few._without_weights()))
-            return set_fitted(self, self._fit_source(data), found.census)
+            return set_fitted(self, self._fit_source(data), census)
 
     def _read_for_fit(
         self, X: Any, lengths: ArrayLike | None = None, sample_weight: Any = None, states: Any = None

@@ -4,10 +4,9 @@ import copy
 from dataclasses import replace
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, diags_array
 
-from psrf_hmm.arrays import Floats, Indices
-from psrf_hmm.models.predictive.projection import Projection
+from psrf_hmm.arrays import Floats, normalised_rows
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.splitting import Weighted, scored_positions, subsample
@@ -39,24 +38,26 @@ def with_importances(
     if not shares.any():
         return model
     values = projection.values(sample.sequences)
-    values = csr_array(
-        (projection.clipped(values.data, values.indices), values.indices, values.indptr), values.shape
-    )
+    frequencies = np.append(model._filter.frequencies, 0.0)[sample.sequences.events()]
+
+    def chances(f_values: csr_array) -> Floats:
+        run = model._run(sample.sequences, f_values=f_values)
+        return model._normalise(run.hits, run.totals, frequencies)[scored]
+
     importances, order = np.zeros(values.shape[1]), rng.permutation(values.shape[0])
     with np.errstate(all="ignore"):
-        variances = np.maximum(values.power(2).mean(axis=0) - values.mean(axis=0) ** 2, 0.0)
-        states, by_column, moves = values @ projection.weights, values.tocsc(), projection.weights
+        means, moves, before = values.mean(axis=0), projection.weights, chances(values)
         if not len(model.start):  # If f is the whole state, a change of its scale changes no prediction.
-            on_events = model._filter.readout
-            moves, typical = moves @ on_events, states.mean(axis=0) @ on_events
-            moves = moves - np.outer(moves.sum(axis=1), typical / typical.sum())
-        reaches = np.nan_to_num(variances * (moves**2).sum(axis=1))
-        before = _chances(model, sample.sequences, states)[scored]
-        for entries in _shuffles(projection, reaches):
-            own = by_column[:, entries] @ projection.weights[entries]
-            after = _chances(model, sample.sequences, states + (own[order] - own))[scored]
-            change = np.average((after - before) ** 2, weights=shares)
-            importances[entries] = np.nan_to_num(change * reaches[entries] / reaches[entries].sum())
+            moves = moves @ model._filter.readout
+            moves -= np.outer(moves.sum(axis=1), normalised_rows(means @ moves))
+        reaches = np.nan_to_num((values.power(2).mean(axis=0) - means**2).clip(0) * (moves**2).sum(axis=1))
+        parts = np.unique(projection.f._part_names(projection.columns), return_inverse=True)[1]
+        places = np.argsort(np.argsort(-np.bincount(parts, reaches), kind="stable"))
+        groups = np.minimum(places[parts], _MOST_SHUFFLES - 1)
+        for is_moved in groups == np.unique(groups[reaches > 0])[:, None]:
+            own = values @ diags_array(is_moved * 1.0, format="csr")
+            change = np.average((chances(values - own + own[order]) - before) ** 2, weights=shares)
+            importances[is_moved] = np.nan_to_num(change * normalised_rows(reaches[is_moved]))
     measured = copy.copy(model)
     measured._set(projection=replace(projection, importances=importances))
     return measured
@@ -64,33 +65,9 @@ def with_importances(
 
 def _sample(sequences: Sequences, weights: Floats, size: int, rng: np.random.Generator) -> Weighted:
     """Long sequences are cut, since an attribute varies only from one sequence to another."""
-    sequences, weights = subsample(
-        sequences, weights, max(size, _FEWEST_SEQUENCES * (int(sequences.lengths.max()) + 1)), rng
-    )
+    enough = max(size, _FEWEST_SEQUENCES * (int(sequences.lengths.max()) + 1))
+    sequences, weights = subsample(sequences, weights, enough, rng)
     if sequences.n_positions > size:
         lengths = np.minimum(sequences.lengths, size // min(len(sequences), _FEWEST_SEQUENCES))
         sequences = sequences._pieces(sequences.offsets[:-1], lengths, np.arange(len(sequences)))
     return subsample(sequences, weights, size, rng)
-
-
-def _shuffles(projection: Projection, reaches: Floats) -> list[Indices]:
-    """Return the entries of each part that varies. The last list may be of many parts."""
-    parts = np.unique(np.array(projection.f._part_names(projection.columns), object), return_inverse=True)[1]
-    places = np.argsort(np.argsort(-np.bincount(parts, reaches), kind="stable"))
-    groups = np.minimum(places[parts], _MOST_SHUFFLES - 1)
-    return [np.flatnonzero(groups == group) for group in np.unique(groups[reaches > 0])]
-
-
-def _chances(model: PredictiveStateModel, sequences: Sequences, states: Floats) -> Floats:
-    """Return the probability of the event at each position, if f gave these parts of the state."""
-    assert model.projection is not None
-    (n_positions, width), direct = states.shape, copy.copy(model)
-    columns, identity = np.arange(width), np.eye(width)
-    direct._set(
-        projection=Projection(model.projection.f, columns, identity),
-        _filter=model._filter._replace(f_weights=identity),
-    )
-    rows = states.ravel(), np.tile(columns, n_positions), width * np.arange(n_positions + 1)
-    run = direct._run(sequences, f_values=csr_array(rows, states.shape))
-    frequencies = np.append(model._filter.frequencies, 0.0)[sequences.events()]
-    return model._normalise(run.hits, run.totals, frequencies)

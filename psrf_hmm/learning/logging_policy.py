@@ -1,7 +1,8 @@
 """The policy that chose the actions of a log: what it looked at, what it left untried, and how to undo it."""
 
-from itertools import count
-from textwrap import shorten
+from functools import cache
+from itertools import chain, product
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -42,38 +43,28 @@ class _Log:
         self.weights = np.repeat(weights, sequences.lengths)
         self.places = np.arange(len(self.weights)) - np.repeat(sequences.offsets[:-1], sequences.lengths)
 
-    def lagged(self, codes: np.ndarray, lag: int) -> np.ndarray:
-        """Return the codes of so many steps earlier, with 0 before the start and 1 for a gap."""
-        return (np.roll(codes, lag) + 2) * (self.places >= lag)
-
-    def split(self, situations: Indices, values: np.ndarray) -> Indices:
-        """Number the situations that are also told apart by these values."""
-        base = int(values.max(initial=0)) + 1
-        keys = situations * base + values
-        renumber(keys, int(keys.max(initial=0)) + 1)
-        return keys
-
     def situations(self, memory: Memory) -> Indices:
+        """Return the number of each step's situation."""
+        pasts = (self.sequences.codes, memory.n_symbols), (self.actions.codes, memory.n_actions)
+        # An earlier code is 0 before the start, and 1 for a gap.
+        seen = ((np.roll(of, lag) + 2) * (self.places >= lag) for of, n in pasts for lag in range(1, n + 1))
         numbers = np.zeros(len(self.places), np.int64)
-        for codes, n_back in (self.sequences.codes, memory.n_symbols), (self.actions.codes, memory.n_actions):
-            for lag in range(1, n_back + 1):
-                numbers = self.split(numbers, self.lagged(codes, lag))
-        return self.split(numbers, np.minimum(self.places, _MOST_PLACES)) if memory.has_place else numbers
+        for values in chain(seen, [np.minimum(self.places, _MOST_PLACES)] * memory.has_place):
+            numbers = numbers * (int(values.max()) + 1) + values
+            renumber(numbers, int(numbers.max()) + 1)
+        return numbers
 
     def table(self, situations: Indices) -> Floats:
         """Return how often each action was taken in each situation, of shape (n_situations, n_actions)."""
-        n_actions = len(self.actions.alphabet)
-        n_cells = (int(situations.max(initial=0)) + 1) * n_actions
-        return sum_by(situations * n_actions + self.actions.codes, self.weights, n_cells).reshape(
-            -1, n_actions
-        )
+        shape = int(situations.max()) + 1, len(self.actions.alphabet)
+        return sum_by(situations * shape[1] + self.actions.codes, self.weights, prod(shape)).reshape(shape)
 
-    def evidence(self, situations: Indices) -> float:
+    def evidence(self, memory: Memory) -> float:
         """Return the log-probability of the actions, if each situation drew its policy from a Dirichlet."""
-        n_steps = max(len(situations), self.weights.sum())
-        if situations.max(initial=0) * len(self.actions.alphabet) > max(2 * n_steps, 100):
+        situations, n_actions = self.situations(memory), len(self.actions.alphabet)
+        if situations.max() * n_actions > 2 * max(len(situations), self.weights.sum(), 50):
             return -np.inf  # Most cells would be empty.
-        table, whole = self.table(situations), _PSEUDOCOUNT * len(self.actions.alphabet)
+        table, whole = self.table(situations), _PSEUDOCOUNT * n_actions
         cells = gammaln(table[table > 0] + _PSEUDOCOUNT) - gammaln(_PSEUDOCOUNT)
         return float(cells.sum() - np.sum(gammaln(table.sum(axis=1) + whole) - gammaln(whole)))
 
@@ -88,13 +79,10 @@ def with_importance(sequences: Sequences, weights: Floats) -> Sequences:
     """
     sample = subsample(*tallied(sequences, weights), _SAMPLE_POSITIONS, np.random.default_rng(0))
     memory, log = _choose_memory(_Log(*sample)), _Log(sequences, lightened(weights, excess(weights.sum())))
-    situations = log.situations(memory)
-    table = log.table(situations)
+    table = log.table(situations := log.situations(memory))
     _warn_if_untried(log, memory, situations, table)
     visits = table.sum(axis=1, keepdims=True)
-    blind = np.divide(
-        visits * (table.sum(axis=0) / table.sum()), table, out=np.zeros(table.shape), where=table > 0
-    )
+    blind = visits * (table.sum(axis=0) / table.sum()) / np.where(table > 0, table, np.inf)
     ratios = np.minimum(blind, _RATIO_LIMIT * np.sqrt(np.maximum(table, 1)))
     ratios *= visits / (ratios * table).sum(axis=1, keepdims=True)
     return sequences._with(_importance=ratios[situations, log.actions.codes])
@@ -102,23 +90,11 @@ def with_importance(sequences: Sequences, weights: Floats) -> Sequences:
 
 def _choose_memory(log: _Log) -> Memory:
     """Return the memory that explains the actions best."""
-    scores: dict[Memory, float] = {}
-    by_actions = log.situations(Memory(0, 0))
-    for n_actions in count():
-        situations, row = by_actions, list[float]()
-        for n_symbols in count():
-            row.append(log.evidence(situations))
-            scores[Memory(n_symbols, n_actions)] = row[-1]
-            if n_symbols == _LONGEST_MEMORY or n_symbols - np.argmax(row) >= _PATIENCE:
-                break
-            situations = log.split(situations, log.lagged(log.sequences.codes, n_symbols + 1))
-        best = max(scores, key=scores.__getitem__)
-        if n_actions == _LONGEST_MEMORY or n_actions - best.n_actions >= _PATIENCE:
-            break
-        by_actions = log.split(by_actions, log.lagged(log.actions.codes, n_actions + 1))
-    for timed in dict.fromkeys([Memory(0, 0, True), best._replace(has_place=True)]):
-        scores[timed] = log.evidence(log.situations(timed))
-    return max(scores, key=scores.__getitem__)
+    evidence, best, before = cache(log.evidence), Memory(0, 0), None
+    while best != before:
+        near = product(*(range(min(n + _PATIENCE, _LONGEST_MEMORY) + 1) for n in best[:2]))
+        before, best = best, max((Memory(*each, False) for each in near), key=evidence)
+    return max([best, Memory(0, 0, True), best._replace(has_place=True)], key=evidence)
 
 
 def _warn_if_untried(log: _Log, memory: Memory, situations: Indices, table: Floats) -> None:
@@ -133,26 +109,15 @@ def _warn_if_untried(log: _Log, memory: Memory, situations: Indices, table: Floa
         return
     situation, action = divmod(int(np.argmax(is_untried * visits[:, None] / (table + 1))), n_actions)
     step = int(np.argmax(situations == situation))
-    n_others = np.count_nonzero(is_untried.any(axis=1)) - 1
-    also = [log.actions.alphabet[code] for code in np.flatnonzero(is_untried[situation]) if code != action]
+    place, words = int(log.places[step]), ""
+    for name, of, n_back in zip(("symbols", "actions"), (log.sequences, log.actions), memory, strict=False):
+        if codes := of.codes[step - min(n_back, place) : step].tolist():
+            words += f" after the {name} {[of.alphabet[code] if code >= 0 else None for code in codes]},"
+    if place < max(memory.n_symbols, memory.n_actions, _MOST_PLACES * memory.has_place):
+        words += f" at position {place},"
     warn(
         f"The action {log.actions.alphabet[action]!r} was taken in {table[situation, action]:,.0f} of "
-        f"{visits[situation]:,.0f} steps{_describe(log, memory, step)}, so predictions for it have no support"
-        + (f". The same holds there for {shorten(repr(also), 200, placeholder=' ...]')}" if also else "")
-        + (f". Other situations that lack an action: {n_others:,}" if n_others else "")
-        + ". Trust the model only under policies like that of the log, or log a policy that explores."
+        f"{visits[situation]:,.0f} steps{words or ','} so predictions for it have no support. Pairs of "
+        f"situation and action without support: {is_untried.sum():,}. Trust the model only under policies "
+        "like that of the log, or log a policy that explores."
     )
-
-
-def _describe(log: _Log, memory: Memory, step: int) -> str:
-    """Return the situation of a step in words."""
-    place, parts = int(log.places[step]), []
-    for name, of, n_back in (
-        ("symbols", log.sequences, memory.n_symbols),
-        ("actions", log.actions, memory.n_actions),
-    ):
-        if codes := of.codes[step - min(n_back, place) : step].tolist():
-            parts.append(f"after the {name} {[of.alphabet[code] if code >= 0 else None for code in codes]}")
-    if place < max(memory.n_symbols, memory.n_actions, _MOST_PLACES * memory.has_place):
-        parts.append(f"at position {place}")
-    return " " * bool(parts) + " and ".join(parts)

@@ -74,9 +74,9 @@ def test_a_bag_gives_the_model_of_a_list(client, learner, is_large):
 
 
 def in_bag(n_partitions):
-    parts = bags.partitions_of(bag.from_sequence(ROWS, npartitions=n_partitions))
-    with bags.current_scheduler() as scheduler:
-        return bags.Bag(parts, ph.as_sequences, bags.survey(parts, ph.as_sequences, scheduler), scheduler)
+    data = bags.Bag(bag.from_sequence(ROWS, npartitions=n_partitions))
+    data.survey(ph.as_sequences, lambda blank, _: blank)
+    return data
 
 
 def assert_same_fit(ours, theirs):

@@ -3,62 +3,30 @@
 Every task is a pure function, so Dask can repeat those of a worker that is lost.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property, reduce
-from typing import Any, NamedTuple
+from itertools import repeat
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from psrf_hmm.arrays import Indices
 from psrf_hmm.errors import InputError, UnknownSymbolError
 from psrf_hmm.hankel.counted.running import OverBudget, RunningCounts
-from psrf_hmm.learning.sources.base import Partition, Picked, Reducer, Result, Source, combine, pick
+from psrf_hmm.learning.sources.base import Join, Partition, Reducer, Result, Source, combine, pick
 from psrf_hmm.sequences.joining import end_to_end, united
 from psrf_hmm.sequences.ragged import Ragged, is_bag, offsets_of
 from psrf_hmm.sequences.repeats import MOST_DISTINCT, Census, compacted, excess, gathered, lightened
 from psrf_hmm.sequences.splitting import Weighted
 
-# It gets a partition's items, weights and known states, and returns sequences that carry them.
 Reader = Callable[..., Ragged]
-
 _FAN_IN = 4
 _FIRST_BATCH, _BATCH_GROWTH = 2**26, 8  # positions, and a factor
 _MOST_KEPT_HERE = 4_000_000  # positions, when the workers are threads of the client
 _KEPT_BYTES = 32  # for each position, roughly
-
-
-class Scheduler(NamedTuple):
-    """The options for ``compute``, and how many positions of data may stay with the workers."""
-
-    options: dict[str, Any]
-    room: float
-
-    def tree(self, join: Callable[..., Any], tasks: list[Any], *arguments: Any) -> Any:
-        """Join neighbours until one result is left, which keeps the order, and compute it."""
-        while len(tasks) > 1:
-            tasks = [
-                _task(join, tasks[at : at + _FAN_IN], *arguments) for at in range(0, len(tasks), _FAN_IN)
-            ]
-        return tasks[0].compute(**self.options)
-
-
-@contextmanager
-def current_scheduler() -> Iterator[Scheduler]:
-    """Use Dask's scheduler for one fit. That of processes gets one pool, or it would start one each pass."""
-    from dask import base, config, local, multiprocessing, system, threaded
-
-    get = base.get_scheduler()
-    if get is multiprocessing.get and config.get("pool", None) is None:
-        n_workers = config.get("num_workers", None) or system.CPU_COUNT
-        with ProcessPoolExecutor(n_workers, multiprocessing.get_context()) as pool:
-            yield Scheduler({"pool": pool, "chunksize": 1}, 0)
-    elif get in (None, threaded.get, local.get_sync):
-        yield Scheduler({}, _MOST_KEPT_HERE)
-    else:  # Only a client's workers can keep results. Any other scheduler would bring them here.
-        yield Scheduler({}, np.inf if hasattr(getattr(get, "__self__", None), "persist") else 0)
 
 
 class Survey(NamedTuple):
@@ -70,98 +38,97 @@ class Survey(NamedTuple):
     has_values: bool
 
 
-def partitions_of(bag: Any, **beside: Any) -> list[Any]:
-    """Return a task for each partition of a bag, with that of each of the bags ``beside`` it, or None."""
-    for name, other in beside.items():
-        if other is not None and not (is_bag(other) and other.npartitions == bag.npartitions):
-            raise InputError(
-                f"A bag takes {name} only as a bag with the same partitions, and an item for each sequence."
-            )
-    columns = [
-        [None] * bag.npartitions if each is None else each.to_delayed() for each in (bag, *beside.values())
-    ]
-    return list(map(list, zip(*columns, strict=True)))
+class Bag(Source, ExitStack):
+    """A bag, and any bags ``beside`` it, for one fit by Dask's current scheduler. Use it in a ``with``."""
 
+    def __init__(self, bag: Any, **beside: Any) -> None:
+        from dask import base, config, local, multiprocessing, system, threaded
 
-def survey(parts: list[Any], read: Reader, scheduler: Scheduler) -> Survey:
-    """Find the labels of the partitions, and the size of each."""
-    found: Survey = scheduler.tree(_join_surveys, [_task(_survey, part, read) for part in parts])
-    return found
+        super().__init__()
+        for name, other in beside.items():
+            if other is not None and not (is_bag(other) and other.npartitions == bag.npartitions):
+                raise InputError(f"A bag takes {name} only as a bag with the same partitions, item for item.")
+        columns = (repeat(None) if each is None else each.to_delayed() for each in beside.values())
+        self._parts: list[Any] = list(map(list, zip(bag.to_delayed(), *columns, strict=False)))
+        get, self._options, self._room = base.get_scheduler(), dict[str, Any](), 0.0
+        if get in (None, threaded.get, local.get_sync):
+            self._room = _MOST_KEPT_HERE
+        elif hasattr(getattr(get, "__self__", None), "persist"):  # Only a client's workers can keep results.
+            self._room = np.inf
+        elif get is multiprocessing.get and config.get("pool", None) is None:  # Or each pass starts a pool.
+            n_workers = config.get("num_workers", None) or system.CPU_COUNT
+            pool = self.enter_context(ProcessPoolExecutor(n_workers, multiprocessing.get_context()))
+            self._options = {"pool": pool, "chunksize": 1}
 
+    def survey(self, read: Reader, settle: Callable[[Any, bool], Ragged]) -> Census:
+        """Find the labels and the sizes, before any other call. Partitions with no sequence are left out.
 
-class Bag(Source):
-    """Partitions that have been surveyed. Those that hold no sequence are left out."""
-
-    def __init__(self, parts: list[Any], read: Reader, found: Survey, scheduler: Scheduler) -> None:
-        self.blank, self._scheduler = found.blank, scheduler
-        sizes, divisor = found.sizes, excess(found.census.weight)
+        ``read`` gets a partition of each bag, and ``settle(blank, has_values)`` gives the final labels.
+        """
+        blank, census, sizes, has_values = self._tree(_join_surveys, _tasks(_survey, self._parts, read))
+        self.blank, self._sizes = settle(blank, has_values), sizes[sizes[:, 0] > 0]
         self.n_sequences, self.n_positions = sizes.sum(axis=0).tolist()
-        pairs = zip(parts, sizes.tolist(), strict=True)
         self._parts = [
-            _task(_read_again, part, read, self.blank, size, divisor) for part, size in pairs if size[0]
+            _task(_read_again, part, read, self.blank, size, excess(census.weight), int(position))
+            for part, size, position in zip(
+                self._parts, sizes.tolist(), offsets_of(sizes[:, 1]), strict=False
+            )
+            if size[0]
         ]
-        self._sizes, self.n_partitions = sizes[sizes[:, 0] > 0], len(self._parts)
+        return census
 
-    def reduce(
-        self,
-        function: Callable[..., Result],
-        join: Callable[[list[Result]], Result],
-        *arguments: Any,
-        among: slice = slice(None),
-    ) -> Result:
-        tasks = [_task(function, part, *arguments) for part in self._partitions()[among]]
-        result: Result = self._scheduler.tree(join, tasks)
-        return result
+    def reduce(self, function: Callable[..., Result], join: Join[Result], *arguments: Any) -> Result:
+        return cast(Result, self._tree(join, _tasks(function, self._parts, *arguments)))
 
     def count(self, empty: RunningCounts, n_threads: int) -> RunningCounts:
-        # Under a budget, batches grow, so that an attempt that fails has not read the whole bag.
-        counts, done, reach = empty, 0, _FIRST_BATCH if np.isfinite(empty.budget) else self.n_positions
-        while done < self.n_partitions:
-            stop = max(self.n_partitions_for(reach), done + 1)
-            if (more := self.reduce(_count, _add, empty, among=slice(done, stop))) is None:
-                raise OverBudget
-            counts, done, reach = counts.then(more), stop, reach * _BATCH_GROWTH
-        return counts
+        reach = _FIRST_BATCH if np.isfinite(empty.budget) else self.n_positions
+        if (counts := self._unless_too_large(_count, _add, reach, empty)) is None:
+            raise OverBudget
+        return cast(RunningCounts, counts)
+
+    def compacted(self) -> Any:
+        """Return all the data if few of its sequences are distinct, or else None."""
+        return self._unless_too_large(_compacted, _gathered, 2 * MOST_DISTINCT)
 
     def prepared(self, build: Callable[..., Any], *arguments: Any) -> Reducer:
         from dask import persist
 
-        kept = [_task(_Kept, part, build, arguments) for part in self._partitions()]
-        if self.n_positions <= self._scheduler.room:
-            kept = persist(*kept)
-        return lambda function, join, *more: self._scheduler.tree(
-            join, [_task(_use, part, function, *more) for part in kept]
-        )
+        kept = _tasks(_Kept, self._parts, build, arguments)
+        kept = persist(*kept) if self.n_positions <= self._room else kept
+        return lambda function, join, *more: self._tree(join, _tasks(_use, kept, function, *more))
 
     def take(self, order: Indices, n_positions: int) -> Weighted:
         places, firsts = np.argsort(order), offsets_of(self._sizes[:, 0])
         bounds = np.searchsorted(order[places], firsts)
         if np.array_equal(order, np.arange(len(order))):  # The beginning needs only the first partitions.
-            bounds = bounds[: self.n_partitions_for(n_positions) + 1]
+            bounds = bounds[: self._n_partitions_for(n_positions) + 1]
         groups = np.split(places[: bounds[-1]], bounds[1:-1])
         tasks = [
             _task(pick, part, order[group] - first, group, n_positions)
             for part, group, first in zip(self._parts, groups, firsts, strict=False)
             if len(group)
         ]
-        picked: Picked = self._scheduler.tree(combine, tasks, n_positions)
-        return picked.data
+        return cast(Weighted, self._tree(combine, tasks, n_positions).data)
 
-    def compacted(self) -> Ragged | None:
-        """Return all the data if few of its sequences are distinct. Its beginning mostly settles that."""
-        n_first = self.n_partitions_for(2 * MOST_DISTINCT)
-        first = self.reduce(_compacted, _gathered, among=slice(n_first))
-        if first is None or n_first >= self.n_partitions:
-            return first
-        return _gathered([first, self.reduce(_compacted, _gathered, among=slice(n_first, None))])
-
-    def n_partitions_for(self, n_positions: int) -> int:
-        """Return how many partitions hold the first ``n_positions``."""
+    def _n_partitions_for(self, n_positions: int) -> int:
         return int(np.searchsorted(np.cumsum(self._sizes[:, 1]), n_positions)) + 1
 
-    def _partitions(self) -> list[Any]:
-        pairs = zip(self._parts, offsets_of(self._sizes[:, 1]).tolist(), strict=False)
-        return [_task(_partition, part, position) for part, position in pairs]
+    def _tree(self, join: Callable[..., Any], tasks: list[Any], *arguments: Any) -> Any:
+        """Join neighbours until one result is left, which keeps the order, and compute it."""
+        while len(tasks) > 1:
+            tasks = _tasks(
+                join, (tasks[at : at + _FAN_IN] for at in range(0, len(tasks), _FAN_IN)), *arguments
+            )
+        return tasks[0].compute(**self._options)
+
+    def _unless_too_large(self, function: Any, join: Any, reach: int, *arguments: Any) -> Any:
+        """Reduce in growing batches, so that a result of None comes before the whole bag is read."""
+        total, done = None, 0
+        while done < len(self._parts) and (total is not None or not done):
+            stop = max(self._n_partitions_for(reach), done + 1)
+            more = self._tree(join, _tasks(function, self._parts[done:stop], *arguments))
+            total, done, reach = join([total, more]) if done else more, stop, reach * _BATCH_GROWTH
+        return total
 
 
 class _Kept:
@@ -201,6 +168,10 @@ def _task(function: Callable[..., Any], data: Any, *arguments: Any) -> Any:
     return delayed(_Step(function, *arguments), pure=False)(data)
 
 
+def _tasks(function: Callable[..., Any], parts: Iterable[Any], *arguments: Any) -> Any:
+    return [_task(function, part, *arguments) for part in parts]
+
+
 def _read(partition: list[Iterable[Any] | None], read: Reader) -> Any:
     items, *beside = (None if each is None else list(each) for each in partition)
     return read(items, *beside) if items else None
@@ -230,43 +201,33 @@ def _join_surveys(surveys: list[Survey]) -> Survey:
     return Survey(blank, reduce(Census.then, censuses), np.vstack(sizes), any(have_values))
 
 
-def _read_again(partition: list[Any], read: Reader, blank: Ragged, size: list[int], divisor: float) -> Ragged:
+def _read_again(items: Any, read: Reader, blank: Ragged, size: Any, divisor: float, start: int) -> Partition:
     with suppress(UnknownSymbolError):  # The survey met no such symbol.
-        data = _read(partition, read)
+        data = _read(items, read)
         if data is not None and [len(data), data.n_positions] == size:
-            data = data._like(blank)._with(weights=lightened(data._without_weights()[1], divisor))
             # Joining gives it the blank's actions and states, and the last part says whether they terminate.
-            return end_to_end([data, blank])
+            sequences, weights = end_to_end([data._like(blank), blank])._without_weights()
+            return Partition(sequences, lightened(weights, divisor), start)
     raise InputError("The bag gave other data when it was read again. Seed it, or call its persist().")
 
 
-def _partition(sequences: Ragged, position: int) -> Partition:
-    return Partition(*sequences._without_weights(), position)
-
-
 def _compacted(part: Partition) -> Ragged | None:
-    return compacted(Weighted(part.sequences, part.weights).as_one)
+    return compacted(part.sequences._with(weights=part.weights))
 
 
-def _gathered(parts: list[Ragged | None]) -> Ragged | None:
-    within = [(part, False) for part in parts if part is not None]
-    return gathered(within) if len(within) == len(parts) else None
+def _gathered(parts: list[Any]) -> Ragged | None:
+    return None if any(part is None for part in parts) else gathered(zip(parts, repeat(False)))
 
 
 def _count(part: Partition, empty: RunningCounts) -> RunningCounts | None:
-    """Return None for counts past the budget. Dask would log an exception as a failure."""
-    try:
+    with suppress(OverBudget):  # Dask would log an exception as a failure.
         return replace(empty, position=part.position).add(part.sequences, part.weights).compacted()
-    except OverBudget:
-        return None
+    return None
 
 
-def _add(parts: list[RunningCounts | None]) -> RunningCounts | None:
-    within = [part for part in parts if part is not None]
-    try:
-        return within[0].then(*within[1:]).compacted() if len(within) == len(parts) else None
-    except OverBudget:
-        return None
+def _add(parts: list[Any]) -> Any:
+    with suppress(OverBudget):
+        return None if any(part is None for part in parts) else parts[0].then(*parts[1:]).compacted()
 
 
 def _use(kept: _Kept, function: Callable[..., Any], *arguments: Any) -> Any:

@@ -10,7 +10,6 @@ from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.errors import InputError
 from psrf_hmm.hankel.counted.running import RunningCounts
 from psrf_hmm.learning.state_labels import read_states
-from psrf_hmm.sequences.actions import StepLabels
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.joining import end_to_end, glued
 from psrf_hmm.sequences.ragged import Ragged, checked_weights, offsets_of
@@ -18,6 +17,7 @@ from psrf_hmm.sequences.repeats import excess, lightened, tallied
 from psrf_hmm.sequences.splitting import Weighted, earliest, n_observed, size_of, take, thinned
 
 Result = TypeVar("Result")
+Join = Callable[[list[Result]], Result]
 # Called as ``Source.reduce`` is, but its function gets what was built from each partition.
 Reducer = Callable[..., Any]
 SAMPLE_POSITIONS = 1_000_000
@@ -61,9 +61,7 @@ class Source(ABC):
     def take(self, order: Indices, n_positions: int) -> Weighted:
         """Return the sequences in ``order``, as far as ``n_positions``."""
 
-    def reduce(
-        self, function: Callable[..., Result], join: Callable[[list[Result]], Result], *arguments: Any
-    ) -> Result:
+    def reduce(self, function: Callable[..., Result], join: Join[Result], *arguments: Any) -> Result:
         """Call ``function(partition, *arguments)`` on each, and join neighbours until one result is left."""
         raise NotImplementedError
 
@@ -95,9 +93,7 @@ class InMemory(Source):
     def take(self, order: Indices, n_positions: int) -> Weighted:
         return take(self.sequences, self.weights, order, n_positions)
 
-    def reduce(
-        self, function: Callable[..., Result], join: Callable[[list[Result]], Result], *arguments: Any
-    ) -> Result:
+    def reduce(self, function: Callable[..., Result], join: Join[Result], *arguments: Any) -> Result:
         return function(Partition(self.sequences, self.weights, 0), *arguments)
 
     def count(self, empty: RunningCounts, n_threads: int) -> RunningCounts:
@@ -115,11 +111,7 @@ class InPieces(Source):
     """
 
     def __init__(
-        self,
-        read: Callable[[], Iterator[tuple[Any, bool]]],
-        blank: Ragged,
-        n_sequences: int,
-        n_positions: int,
+        self, read: Callable[[], Iterator[Any]], blank: Ragged, n_sequences: int, n_positions: int
     ) -> None:
         self._read, self.blank, self.n_sequences, self.n_positions = read, blank, n_sequences, n_positions
 
@@ -127,7 +119,7 @@ class InPieces(Source):
         places = np.argsort(order)
         wanted, stop, kept = order[places], 0, list[Picked]()
         for piece, continues in self._pieces():
-            first, stop = stop - continues, stop - continues + len(piece)
+            first, stop = stop - continues, stop - continues + len(piece.weights)
             here = slice(*np.searchsorted(wanted, [first, stop]))
             if here.start == here.stop:
                 continue
@@ -142,13 +134,13 @@ class InPieces(Source):
     def count(self, empty: RunningCounts, n_threads: int) -> RunningCounts:
         counts = empty
         for piece, continues in self._pieces():
-            sequences, weights = piece._without_weights()
-            counts = counts.add(sequences, weights, continues, n_threads)
+            counts = counts.add(*piece, continues, n_threads)
         return counts
 
-    def _pieces(self) -> Iterator[tuple[Any, bool]]:
+    def _pieces(self) -> Iterator[tuple[Weighted, bool]]:
+        ends = self.terminates
         for piece, continues in self._read():
-            yield piece._like(self.blank).with_terminates(self.terminates), continues
+            yield Weighted(*piece._like(self.blank).with_terminates(ends)._without_weights()), continues
 
 
 def weighed(data: Ragged, sample_weight: Any, states: Any) -> tuple[Any, Flags]:
@@ -159,9 +151,8 @@ def weighed(data: Ragged, sample_weight: Any, states: Any) -> tuple[Any, Flags]:
         if np.isinf((weights := weights * given).sum()):
             raise InputError("The weights add up to infinity. Divide them all by one number.")
     is_kept = weights > 0
-    known = None if states is None else read_states(states, data.lengths, is_kept)
-    data = data._with(weights=weights) if is_kept.all() else data._with(weights=weights)[is_kept]
-    return data if known is None else data._with(_states=StepLabels(known.codes, known.alphabet)), is_kept
+    kept = data._with(weights=weights) if is_kept.all() else data._with(weights=weights)[is_kept]
+    return kept if states is None else kept._with(_states=read_states(states, data.lengths, is_kept)), is_kept
 
 
 class Picked(NamedTuple):
@@ -171,10 +162,10 @@ class Picked(NamedTuple):
     data: Weighted
 
 
-def pick(sequences: Ragged, indices: Indices, places: Indices, n_positions: int) -> Picked:
+def pick(part: Partition | Weighted, indices: Indices, places: Indices, n_positions: int) -> Picked:
     """Return those of the sequences at ``indices`` that could be within a sample of ``n_positions``."""
     order = np.argsort(places, kind="stable")
-    data = take(*sequences._without_weights(), indices[order], n_positions)
+    data = take(part.sequences, part.weights, indices[order], n_positions)
     return Picked(places[order][: len(data.weights)], data)
 
 
@@ -205,38 +196,21 @@ def _sequences(part: Partition) -> Any:
     return part.sequences._with(weights=part.weights)
 
 
-def _in_pieces(part: Partition) -> tuple[Weighted, Indices, Indices]:
-    """Return the pieces, the sequence of each and its place there. A sequence that ends is not cut."""
-    sequences = part.sequences
-    counts = np.maximum(sequences.lengths // _PIECE * (not sequences.terminates), 1)
-    owners = np.repeat(np.arange(len(sequences)), counts)
-    places = (np.arange(len(owners)) - offsets_of(counts)[owners]) * _PIECE
-    starts = sequences.offsets[owners] + places
-    pieces = (
-        sequences._pieces(starts, np.diff(starts, append=sequences.offsets[-1]), owners)
-        if places.any()
-        else sequences
-    )
-    return Weighted(pieces, part.weights[owners]), owners, places
-
-
-def _scrambled(numbers: Indices) -> Indices:
-    """Return a random number from 0 up for each number, the same for equal ones."""
+def _random_pieces(part: Partition, seed: int) -> Picked:
+    """Return the earliest pieces, whose times come from their positions. A sequence that ends is not cut."""
     from pandas.util import hash_array
 
-    return np.asarray(hash_array(numbers) >> np.uint64(1), np.int64)
-
-
-def _random_pieces(part: Partition, seed: int) -> Picked:
-    """Return the earliest pieces, whose times come from their positions in all the data."""
-    pieces, owners, places = _in_pieces(part)
-    hashes = _scrambled(seed + part.position + part.sequences.offsets[owners] + owners + places)
-    times, rows = earliest(*pieces, (hashes >> 10) / 2.0**53, SAMPLE_POSITIONS)
+    pieces, offsets = part.sequences, part.sequences.offsets
+    counts = np.maximum(pieces.lengths // _PIECE * (not pieces.terminates), 1)
+    owners = np.repeat(np.arange(len(pieces)), counts)
+    starts = offsets[owners] + (np.arange(len(owners)) - offsets_of(counts)[owners]) * _PIECE
+    if len(owners) > len(pieces):
+        pieces = pieces._pieces(starts, np.diff(starts, append=offsets[-1]), owners)
+    uniforms = (hash_array(seed + part.position + starts + owners) >> np.uint64(11)) / 2.0**53
+    times, rows = earliest(pieces, part.weights[owners], uniforms, SAMPLE_POSITIONS)
     return Picked(times.view(np.int64), rows)  # Positive floats sort as their bits do.
 
 
 def _join_pieces(parts: list[Picked]) -> Picked:
-    telling = [
-        part for part in parts if part.data.sequences.terminates or n_observed(part.data.sequences).any()
-    ]
+    telling = [each for each in parts if each.data[0].terminates or n_observed(each.data[0]).any()]
     return combine(telling or parts, SAMPLE_POSITIONS)

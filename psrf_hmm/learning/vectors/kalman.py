@@ -10,16 +10,9 @@ from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.kernels.threads import one_blas_thread
 from psrf_hmm.learning.estimator import forwards
+from psrf_hmm.learning.vectors import windows
 from psrf_hmm.learning.vectors.bayes import canonical_directions, unit_free_whitener
 from psrf_hmm.learning.vectors.estimator import VectorLearner
-from psrf_hmm.learning.vectors.windows import (
-    Components,
-    count_windows,
-    principal_components,
-    stacked,
-    too_little_data,
-    window_starts,
-)
 from psrf_hmm.limits import check_memory, whole_number, whole_number_or_auto
 from psrf_hmm.models.vectors.linear import KalmanModel
 
@@ -75,7 +68,7 @@ class SpectralKalman(VectorLearner):
         if self.stable not in (True, False):
             raise InputError(f"stable is {self.stable!r}. Give True or False.")
         rows, lengths = np.concatenate(sequences), np.array([len(part) for part in sequences])
-        components = principal_components(rows, whole_number(self.n_components, "n_components"))
+        components = windows.principal_components(rows, whole_number(self.n_components, "n_components"))
         rows = (rows - components.mean) @ components.weights
         window = window or choose_window(rows, lengths, rank or 1)
         check_window(lengths, rows.shape[1], window)
@@ -102,11 +95,11 @@ class Moments(NamedTuple):
 
 def run_moments(rows: Floats, lengths: Indices, span: int) -> Moments:
     """Return the moments of all runs of ``span`` steps."""
-    size, starts = span * rows.shape[1], window_starts(lengths, span)
+    size, starts = span * rows.shape[1], windows.window_starts(lengths, span)
     check_memory(16 * size * (3 * size + _BATCH), f"Runs of {span:,} steps", "Lower window or n_components.")
     total, products = np.zeros(size), np.zeros((size, size))
     for first in range(0, len(starts), _BATCH):
-        runs = stacked(rows, starts[first : first + _BATCH], span)
+        runs = windows.stacked(rows, starts[first : first + _BATCH], span)
         total += runs.sum(axis=0)
         products += runs.T @ runs
     mean = total / len(starts)
@@ -116,8 +109,7 @@ def run_moments(rows: Floats, lengths: Indices, span: int) -> Moments:
 def check_window(lengths: Indices, width: int, window: int) -> None:
     """Refuse a window at which chance alone would correlate past and future perfectly."""
     needed = _RUNS_NEEDED * (window * width + 1)
-    if count_windows(lengths, 2 * window) < needed:
-        raise too_little_data(lengths, 2 * window, needed, "lower rank, window or n_components")
+    windows.check_runs(lengths, 2 * window, needed, "lower rank, window or n_components")
 
 
 def choose_window(rows: Floats, lengths: Indices, rank: int) -> int:
@@ -127,7 +119,9 @@ def choose_window(rows: Floats, lengths: Indices, rank: int) -> int:
     check_window(lengths, width, least)
     longest = least
     for window in range(least + 1, max(min(_LONGEST_WINDOW, _WIDEST_PAST // width), 2 * least) + 1):
-        if count_windows(lengths, 2 * window) >= max(_RUNS_WANTED * window * width, lengths.sum() / 3):
+        if windows.count_windows(lengths, 2 * window) >= max(
+            _RUNS_WANTED * window * width, lengths.sum() / 3
+        ):
             longest = window
     moments, costs = run_moments(rows, lengths, longest + 1), []
     for order in range(1, longest + 1):
@@ -165,7 +159,9 @@ def find_states(moments: Moments, rank: int | None) -> Floats:
     return states[:, :rank]
 
 
-def solve_system(moments: Moments, states: Floats, components: Components, stable: bool) -> KalmanModel:
+def solve_system(
+    moments: Moments, states: Floats, components: windows.Components, stable: bool
+) -> KalmanModel:
     """Regress the next state and the observation on the state, and find the gain that the errors imply."""
     (half, rank), width = states.shape, moments.width
     now, after, seen = (np.zeros((size, 2 * half)) for size in (rank, rank, width))

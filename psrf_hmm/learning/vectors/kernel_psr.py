@@ -9,16 +9,9 @@ from psrf_hmm.arrays import Flags, Floats, Indices, Seed, fresh_generator, froze
 from psrf_hmm.errors import InputTypeError
 from psrf_hmm.learning.estimator import forwards
 from psrf_hmm.learning.subspaces import bottleneck, whitener
+from psrf_hmm.learning.vectors import windows
 from psrf_hmm.learning.vectors.estimator import VectorLearner
 from psrf_hmm.learning.vectors.random_features import Regression, choose_waves, draw_waves, expand, held_out
-from psrf_hmm.learning.vectors.windows import (
-    count_windows,
-    mean_and_spread,
-    principal_components,
-    stacked,
-    too_little_data,
-    window_starts,
-)
 from psrf_hmm.limits import check_memory, whole_number, whole_number_or_auto
 from psrf_hmm.models.vectors.kernel import (
     Affine,
@@ -100,9 +93,8 @@ class KernelPSR(VectorLearner):
         seed = int(fresh_generator(self.random_state).integers(2**31))
         rows, lengths = np.concatenate(sequences), np.array([len(part) for part in sequences])
         window = window or int(np.clip(lengths @ lengths // len(rows) // 3, 1, _USUAL_WINDOW))
-        if count_windows(lengths, window + 1) < _LEAST_RUNS:
-            raise too_little_data(lengths, window + 1, _LEAST_RUNS, "lower window")
-        components = principal_components(rows, whole_number(self.n_components, "n_components"))
+        windows.check_runs(lengths, window + 1, _LEAST_RUNS, "lower window")
+        components = windows.principal_components(rows, whole_number(self.n_components, "n_components"))
         width = n_waves + (window + 10) * components.axes.shape[1] + 2 * STEP_WAVES
         check_memory(
             48 * width * (len(rows) + 4 * width),
@@ -115,7 +107,7 @@ class KernelPSR(VectorLearner):
         values = np.roll(later, 1, axis=0)
         values[np.cumsum(lengths) - lengths] = 0.0  # The mean stands in for f of an empty history.
 
-        steps = Steps(coordinates(rows), values, lengths, window_starts(lengths, window + 1), window)
+        steps = Steps(coordinates(rows), values, lengths, windows.window_starts(lengths, window + 1), window)
         update, states = learn_filter(steps, rank, n_waves, seed)
         outlook = learn_outlook(np.hstack([states, later]), steps, n_waves, seed + 2)
         model = KernelModel(coordinates, update, outlook, components.axes.T * components.spread * size, known)
@@ -132,7 +124,7 @@ def _apply(f: HistoryFunction, sequences: list[Floats]) -> tuple[Known, Floats]:
     probe = max(sequences, key=len)[:_PROBE_STEPS]
     size = len(evaluate(f, probe))
     values = np.concatenate([along(f, rows, size) for rows in sequences])
-    mean, spread = mean_and_spread(values)
+    mean, spread = windows.mean_and_spread(values)
     weights = np.diag(1 / np.where(spread > 0, spread * np.sqrt(size), np.inf))
     scaling = Affine(frozen(mean), frozen(weights))
     return Known(f, scaling, frozen(probe), frozen(along(f, probe, size))), scaling(values)
@@ -153,7 +145,7 @@ class Steps(NamedTuple):
 
     def futures(self) -> Floats:
         """Return the ``window`` observations after each usable step, side by side."""
-        return stacked(self.observed, self.usable + 1, self.window)
+        return windows.stacked(self.observed, self.usable + 1, self.window)
 
     def positions(self) -> Indices:
         """Return each step's place in its own sequence."""
@@ -169,7 +161,7 @@ def find_targets(steps: Steps, rank: int | None, n_waves: int, seed: int) -> tup
     """
     described = expand(draw_waves(steps.observed.shape[1], STEP_WAVES, seed + 1), steps.observed)[:, 1:]
     described[:, -STEP_WAVES:] /= np.sqrt(STEP_WAVES)
-    near = stacked(described, steps.usable + 1, min(2, steps.window))
+    near = windows.stacked(described, steps.usable + 1, min(2, steps.window))
     actual = np.hstack([near, steps.futures()])
     actual -= actual.mean(axis=0)
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psrf_hmm.arrays import Flags, Floats, Indices
+from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import InputError
 from psrf_hmm.limits import check_memory
 
@@ -55,17 +55,14 @@ def principal_components(rows: Floats, most: int) -> Components:
     count = min(most, int(np.sum(variances > _NEGLIGIBLE * variances[-1])))
     directions = directions[:, ::-1][:, :count]
     if len(variances) > most:
-        count -= int(np.argmax(_has_memory(standard @ directions)[::-1]))
+        scores = standard @ directions
+        products = [np.sum(scores[lag:] * scores[:-lag], axis=0) for lag in range(1, _LAGS_TESTED + 1)]
+        has_memory = np.abs(products).max(axis=0) > _CHANCE * np.sum(scores**2, axis=0) / np.sqrt(len(rows))
+        count -= int(np.argmax(has_memory[::-1]))
     axes = np.zeros((len(mean), count))
     axes[varies] = directions[:, :count]
     others = np.maximum(variances[:-count], 0)
     return Components(mean, spread, axes, variances[::-1][:count], float(others.sum() / max(len(others), 1)))
-
-
-def _has_memory(centred: Floats) -> Flags:
-    """Mark the columns with an autocorrelation, at some short lag, that chance does not explain."""
-    products = [np.sum(centred[lag:] * centred[:-lag], axis=0) for lag in range(1, _LAGS_TESTED + 1)]
-    return np.abs(products).max(axis=0) > _CHANCE * np.sum(centred**2, axis=0) / np.sqrt(len(centred))
 
 
 def window_starts(lengths: Indices, span: int) -> Indices:
@@ -84,10 +81,10 @@ def stacked(rows: Floats, starts: Indices, span: int) -> Floats:
     return rows[starts[:, None] + np.arange(span)].reshape(len(starts), -1)
 
 
-def too_little_data(lengths: Indices, span: int, needed: int, remedy: str) -> InputError:
-    """Return the error for fewer than ``needed`` runs of ``span`` steps."""
-    return InputError(
-        f"There is too little data: the fit needs {needed:,} runs of {span} steps in a row, and X has "
-        f"{count_windows(lengths, span):,}. Each row of X is one step. Give more or longer sequences, or "
-        f"{remedy}."
-    )
+def check_runs(lengths: Indices, span: int, needed: int, remedy: str) -> None:
+    """Refuse data with fewer than ``needed`` runs of ``span`` steps."""
+    if (found := count_windows(lengths, span)) < needed:
+        raise InputError(
+            f"There is too little data: the fit needs {needed:,} runs of {span} steps in a row, and X has "
+            f"{found:,}. Each row of X is one step. Give more or longer sequences, or {remedy}."
+        )
