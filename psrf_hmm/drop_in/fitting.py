@@ -116,11 +116,13 @@ class DropIn(Scorer):
             if letter not in self.params or (letter not in self.init_params and hasattr(self, name)):
                 return False
         self._check_and_set_n_features(X)
-        if len(X) < self.n_components or (X[0] == X).all():
+        if len(X) < self.n_components:
             return False
+        # A prior would merge the spare states, which no update can part again. Only variances need one.
+        prior = "auto" if self._floor else 1
         try:
             seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-            start = self._search(X, np.diff(offsets), max_iter=1, random_state=seed)
+            start = self._search(X, np.diff(offsets), max_iter=1, prior=prior, random_state=seed)
         except InputError:  # hmmlearn either fits what our learner refuses, or refuses it in its own terms.
             return False
         for (letter, name), values in zip(self._attributes.items(), start, strict=True):

@@ -380,10 +380,21 @@ def test_unseen_symbols_and_the_largest_byte_keep_their_columns():
     assert drop_in.CategoricalHMM(2, n_features=300, random_state=0).fit(X).emissionprob_.shape == (2, 300)
 
 
-@pytest.mark.filterwarnings("ignore:Number of distinct clusters")  # From hmmlearn's k-means.
-def test_constant_data_gets_hmmlearns_start():
-    model = blank(drop_in, "full", random_state=0).fit(np.ones((30, 2)))
-    assert_allclose(model.means_, 1)
+@pytest.mark.parametrize("kind", KINDS)
+def test_constant_data_is_fitted(kind):
+    X = data(kind, 1).repeat(30, axis=0)
+    model = blank(drop_in, kind, 2, random_state=0).fit(X)
+    assert np.isfinite(model.score(X))
+    for name in vars(model).keys() & {"means_", "lambdas_"}:
+        assert_allclose(getattr(model, name) - X[0], 0, atol=1e-3)
+
+
+def test_spare_states_raise_the_likelihood_as_far_as_in_hmmlearn():
+    X = np.random.default_rng(0).poisson(np.repeat([1, 6, 1, 6], 30))[:, None]
+    ours, theirs = (
+        library.CategoricalHMM(6, n_iter=100, random_state=0).fit(X) for library in (drop_in, hmm)
+    )
+    assert ours.score(X) > theirs.score(X)
 
 
 def test_one_row_of_symbols_is_a_sequence_as_in_hmmlearn():
