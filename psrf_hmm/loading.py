@@ -10,6 +10,7 @@ from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.models.ensemble.tilted import TiltedModel
 from psrf_hmm.models.hidden.binned import BinnedHMM
 from psrf_hmm.models.hidden.controlled import ControlledHMM
+from psrf_hmm.models.hidden.driven_vectors import DrivenVectorHMM
 from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.models.hidden.vectors import GaussianRecord, VectorHMM
 from psrf_hmm.models.linear.operator import OperatorModel
@@ -55,6 +56,7 @@ KINDS: tuple[type[Any], ...] = (
     # Models of vectors.
     KalmanModel,
     VectorHMM,
+    DrivenVectorHMM,
     GaussianRecord,
     KernelModel,
     # Stock state functions.

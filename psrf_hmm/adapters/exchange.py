@@ -113,6 +113,8 @@ def as_hmm(model: Any) -> HMM | VectorHMM:
     if not isinstance(hmm, HMM | VectorHMM):
         remedy = "Fit a VectorBaumWelch" if isinstance(hmm, VectorModel) else "Use ph.to_hmm(model, n_states)"
         raise InputTypeError(f"This {kind} is not an HMM, which the other library needs. {remedy} for one.")
+    if hasattr(hmm, "emission_terms"):
+        raise InputTypeError(f"The other library cannot hold the f of {hmm!r}. Fit a model without an f.")
     for channel in getattr(hmm, "channels", ()):
         if isinstance(channel, Gaussian | GaussianMixture) and not channel.spreads.all():
             column = channel.columns[channel.spreads[0].argmin()]

@@ -1,6 +1,6 @@
 """Reading the file that a command is given. ``read_data`` does it for every command and every model."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from psrf_hmm.sequences.ragged import Sequences
 
 _AS_FOR_FIT = "Name them in --input-columns and --attribute-columns, as for fit."
-_FOR_SYMBOLS = ("format", "separator", "symbol_column", "action_column", "input_columns", "attribute_columns")
+_FOR_SYMBOLS = ("format", "separator", "symbol_column", "action_column")
 
 
 class Contents(NamedTuple):
@@ -37,12 +37,13 @@ def read_data(
 ) -> Contents:
     """Read a file as ``model`` needs it, and as its own file was read unless the flags say otherwise.
 
-    Without a model the file holds symbols, unless ``asked`` has the kinds of its channels.
+    Without a model the file holds symbols, unless ``asked`` has the kinds of its channels. Then the columns
+    in ``inputs`` are kept beside them.
     """
-    asked = how.pop("asked", None)
+    asked, inputs = how.pop("asked", None), how.pop("inputs", ())
     if asked is not None or (model is not None and isinstance(model, ph.VectorModel)):
         refuse_for_vectors(terminates=terminates, **{name: getattr(layout, name) for name in _FOR_SYMBOLS})
-        return _read_rows(file, layout.options(model, is_measured=True), model, asked or {})
+        return _read_rows(file, layout.options(model, is_measured=True), model, asked or {}, inputs)
     options = layout.options(model, **how)
     model = getattr(model, "source", model)  # The model that to_psr converted is the one that holds any bins.
     sequences = _read_symbols(file, layout, options, model)
@@ -60,33 +61,49 @@ def read_data(
     return Contents(data, facts, bin_size=bin_size)
 
 
-def _read_rows(file: Path, options: Any, model: Any, asked: dict[str, str]) -> Contents:
-    """Read a step a row. A model that names its columns gets those."""
+def _read_rows(
+    file: Path, options: Any, model: Any, asked: dict[str, str], inputs: Iterable[str]
+) -> Contents:
+    """Read a step a row. A model that names its columns gets those, and its inputs."""
+    from psrf_hmm.models.driven.rows import with_inputs
     from psrf_hmm.readers.channels import read_channels
+    from psrf_hmm.readers.names import names_in, spelled
     from psrf_hmm.sequences.vectors import read_rows
 
     names = {str(name): name for name in getattr(model, "columns", None) or ()}
     if is_ours := bool(names) and options.columns is None:
         options = replace(options, columns=list(names))
-    for channel in model.channels if names else ():
+    for channel in model._bases if names else ():
         kind = "number" if getattr(channel, "is_numeric", True) else "category"
         asked |= {str(model.columns[place]): kind for place in channel.columns if is_ours or kind != "number"}
+    inputs = [*inputs, *filter(None, model._input_names() if model else ())]
+    # A column that is asked for as a channel stays one, so that the learner refuses it as an input.
+    needed = [name for name in inputs if spelled(name) not in names_in([options.columns, list(asked)])]
+    if typed := [*(options.input_columns or ()), *(options.attribute_columns or ())] or needed:
+        options = replace(options, input_columns=[*typed, *needed], attribute_columns=None)
     try:
         frame, lengths, kinds, ids, weights, bin_size = read_channels(file, options, asked)
     except InputError as error:
-        if not is_ours or Argument("columns", ...) not in error.parts:
+        is_input = needed and typed is needed and Argument("input_columns", ...) in error.parts
+        if not is_input and not (is_ours and Argument("columns", ...) in error.parts):
             raise
         raise InputError(
-            f"The model needs one column of each of the names {_listed(names)}. Give a header that has them "
-            f"in {file}."
+            f"The model needs one column of each of the names {_listed(needed if is_input else names)}. Give "
+            f"a header that has them in {file}."
         ) from None
-    spelled = {text.casefold(): name for text, name in names.items()}
-    frame = frame.rename(columns=lambda text: names.get(text, spelled.get(text.casefold(), text)))
-    n_missing = int(frame.isna().to_numpy().sum())
-    facts = {"n_sequences": len(lengths), "n_steps": len(frame), "n_missing": n_missing}
-    data = read_rows(frame, lengths)._with(ids=ids, weights=weights, _reading=options.to_remember())
+    known = {text.casefold(): name for text, name in (dict(zip(inputs, inputs, strict=True)) | names).items()}
+    frame = frame.rename(columns=lambda text: names.get(text, known.get(text.casefold(), text)))
+    channels = frame.iloc[:, : len(kinds)]
+    facts = {
+        "n_sequences": len(lengths),
+        "n_steps": len(frame),
+        "n_missing": int(channels.isna().sum().sum()),
+    }
+    data = with_inputs(read_rows(channels, lengths), frame, map(str, frame.columns[len(kinds) :]))
+    data = data._with(ids=ids, weights=weights, _reading=options.to_remember())
     data = data if options.found.get("order_column") else data._with(_index=None)
-    return Contents(data, facts | {"columns": list(frame)}, kinds, bin_size)
+    kinds = dict(zip(channels, kinds.values(), strict=True))
+    return Contents(data, facts | {"columns": list(channels)}, kinds, bin_size)
 
 
 def _read_symbols(file: Path, layout: Layout, options: Any, model: "SequenceModel | None") -> "Sequences":

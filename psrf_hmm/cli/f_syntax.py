@@ -24,17 +24,26 @@ _IMPORT = re.compile(r"""("[^"]*"|'[^']*')|(?<=[\w]):(?=[^\W\d])(?!None|True|Fal
 _FORMS = "Give a stock function such as 'LastSymbols(2)', module:function, or those joined by + and *."
 
 
-def parse_f(text: str, alphabet: Iterable[Any] = (), model: "SequenceModel | None" = None) -> "StateFunction":
+def parse_f(
+    text: str, alphabet: Iterable[Any] = (), model: "SequenceModel | None" = None, flag: str = "--f"
+) -> "StateFunction":
     """Return the f that ``text`` names. Its labels are matched to ``alphabet``, and it may name ``model``."""
     try:
         tree = ast.parse(_IMPORT.sub(lambda found: found[1] or ".", text.strip()), mode="eval")
     except (SyntaxError, ValueError):
-        raise InputError(f"--f {text!r} cannot be read. {_FORMS}") from None
+        raise InputError(f"{flag} {text!r} cannot be read. {_FORMS}") from None
     try:
         return _Reader(tuple(alphabet), model).function(tree.body)
     except (TypeError, ValueError) as error:
         # The arguments inside --f are Python's, so the n of LastSymbols(n) must not become the flag -n.
-        raise InputError(f"--f {text!r}: {with_flags(error, ())}") from None
+        raise InputError(f"{flag} {text!r}: {with_flags(error, ())}") from None
+
+
+def parse_terms(text: str, flag: str, alphabet: Iterable[Any] = (), model: Any = None) -> "StateFunction":
+    """Do as ``parse_f``, but take the names of columns too, between commas."""
+    if set(text) & set("(+*:") or text.strip().replace("_", "").lower() in map(str.lower, ph.state.__all__):
+        return parse_f(text, alphabet, model, flag)
+    return ph.state.Inputs(map(str.strip, text.split(",")))
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The learners that --learner names, and the flags that set them up."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -11,7 +12,7 @@ from typer import Option
 
 import psrf_hmm as ph
 from psrf_hmm.cli import flags
-from psrf_hmm.cli.f_syntax import parse_f
+from psrf_hmm.cli.f_syntax import parse_f, parse_terms
 from psrf_hmm.cli.flags import Group, Layout, flag_of
 from psrf_hmm.errors import InputError
 
@@ -19,6 +20,9 @@ _PLAIN_F = "LastSymbols(1) + Position()"  # For FOnly, which cannot choose an f.
 _EMISSIONS: tuple[str, ...] = ("gaussian", "poisson", "bernoulli", "categorical", "multinomial")
 _EMISSIONS += ("gamma", "lognormal", "von_mises", "student_t", "negative_binomial")
 _EM = ("n_states", "n_restarts")
+DRIVING = ("transition_f", "emission_f", "start_f")
+_OUR_EM = (*_EM, *DRIVING, "stationary_start")
+_CHANNELS = ("emissions", "covariance_type", "n_mix")
 _PEER_DEFAULTS = {"n_states": 10, "n_restarts": 3}
 
 
@@ -38,14 +42,15 @@ LEARNERS = {
     "f-only": _Kind("FOnly", ("f",), {}),
     "boosting": _Kind("Boosting", ("f",), {}),
     "n-gram": _Kind("NGram", (), {}),
-    "Baum-Welch": _Kind("BaumWelch", _EM, {}),
+    "Baum-Welch": _Kind("BaumWelch", _OUR_EM, {}),
+    "Baum-Welch-f": _Kind("BaumWelch", ("f", *_OUR_EM), {}),
     "hmmlearn": _Kind("HmmlearnEM", _EM, _PEER_DEFAULTS),
     "pomegranate": _Kind("PomegranateEM", _EM, _PEER_DEFAULTS),
 }
 # The learners of vectors. Each is Gaussian unless it takes --emissions.
 VECTOR_LEARNERS = {
-    "Baum-Welch": _Kind("VectorBaumWelch", (*_EM, "emissions", "covariance_type", "n_mix"), {}),
-    "independent": _Kind("VectorBaumWelch", ("emissions", "covariance_type", "n_mix"), {"n_states": 1}),
+    "Baum-Welch": _Kind("VectorBaumWelch", (*_OUR_EM, *_CHANNELS), {}),
+    "independent": _Kind("VectorBaumWelch", (*_CHANNELS, "emission_f"), {"n_states": 1}),
     "hmmlearn": _Kind("GaussianEM", (*_EM, "covariance_type"), _PEER_DEFAULTS | {"covariance_type": "diag"}),
     "Kalman": _Kind("SpectralKalman", ("rank",), {}),
 }
@@ -77,6 +82,16 @@ class Settings(Group):
     n_mix: Annotated[
         int | None, Option(min=1, metavar="N", help="Gaussians that each state mixes. [default: 1]")
     ] = None
+    transition_f: Annotated[
+        str | None, Option(metavar="F", help="Drives Baum-Welch's transitions: columns as A,B, or as --f.")
+    ] = None
+    emission_f: Annotated[
+        str | None, Option(metavar="F", help="Drives its emissions, as \"Lags(1) + Inputs('A')\".")
+    ] = None
+    start_f: Annotated[str | None, Option(metavar="F", help="Drives its first state.")] = None
+    stationary_start: Annotated[
+        bool, Option("--stationary-start", help="Start Baum-Welch's chain in its stationary distribution.")
+    ] = False
     seed: flags.Seed = 0
     jobs: Annotated[int, Option(min=1, metavar="N", help="Cores that a learner may use.")] = 1
 
@@ -84,7 +99,18 @@ class Settings(Group):
         """Return the arguments that were typed and that only some learners take."""
         sizes = {"f": self.f, "rank": self.rank, "n_states": self.states, "n_restarts": self.restarts}
         arguments = sizes | {"covariance_type": self.covariance_type, "n_mix": self.n_mix}
+        arguments |= {name: getattr(self, name) or None for name in (*DRIVING, "stationary_start")}
         return {name: value for name, value in arguments.items() if value is not None}
+
+    @property
+    def drives_em(self) -> bool:
+        """Whether a flag was typed that only our EM takes."""
+        return not self.given().keys().isdisjoint(set(_OUR_EM) - set(_EM))
+
+    def inputs(self) -> list[str]:
+        """Return the columns that the functions of an EM of vectors name."""
+        typed = (parse_terms(text, flag_of(name)) for name, text in self.given().items() if name in DRIVING)
+        return [column for f in typed for column in f._input_names() if column]
 
 
 def wants_vectors(file: Path, layout: Layout, typed: Sequence[str], settings: Settings, truth: Any) -> bool:
@@ -100,6 +126,9 @@ def wants_vectors(file: Path, layout: Layout, typed: Sequence[str], settings: Se
         return isinstance(truth, ph.VectorModel)
     own = set(map(_plain, VECTOR_LEARNERS.keys() - LEARNERS.keys()))
     is_named = not own.isdisjoint(map(_plain, ",".join(typed).split(",")))
+    is_named |= any(
+        re.search(r"(^|[+*])[ (]*lags\b", getattr(settings, name) or "", re.I) for name in DRIVING
+    )
     return is_asked or is_named or (layout.given().keys() <= {"columns"} and holds_marks(file))
 
 
@@ -107,10 +136,17 @@ def choose(typed: Iterable[str], settings: Settings, of_vectors: bool = False) -
     """Return the learners that were typed, and refuse a flag that none of them uses."""
     kinds = VECTOR_LEARNERS if of_vectors else LEARNERS
     chosen = {name: kinds[name] for word in ",".join(typed).split(",") for name in _proper(word, kinds)}
+    if "Baum-Welch-f" in chosen and (settings.f or "auto").strip().lower() == "auto":
+        if "all" not in map(_plain, ",".join(typed).split(",")):
+            raise typer.BadParameter(
+                "Baum-Welch-f cannot choose an f. Give one in --f.", param_hint="--learner"
+            )
+        del chosen["Baum-Welch-f"]
     for argument in settings.given():
         users = [name for name, kind in kinds.items() if argument in kind.takes]
         if chosen.keys().isdisjoint(users):
             other = f", or choose a --learner from {', '.join(users)}" if users else ""
+            other = other or ", or give --transition-f or --emission-f" * (argument == "f")
             raise typer.BadParameter(
                 f"it has no effect on {', '.join(chosen)}. Leave it out{other}.", param_hint=flag_of(argument)
             )
@@ -199,7 +235,11 @@ def build(
             )
     typed: dict[str, Any] = settings.given() | {"emissions": emissions}
     arguments = kind.defaults | {key: typed[key] for key in kind.takes if key in typed}
-    if (text := arguments.pop("f", "auto")).strip().lower() != "auto":
+    for key in arguments.keys() & DRIVING:
+        arguments[key] = parse_terms(arguments[key], flag_of(key), alphabet, truth)
+    if kind.class_name == "BaumWelch" and "f" in arguments:
+        arguments = dict.fromkeys(DRIVING[:2], parse_f(arguments.pop("f"), alphabet, truth)) | arguments
+    elif (text := arguments.pop("f", "auto")).strip().lower() != "auto":
         arguments["f"] = parse_f(text, alphabet, truth)
     elif kind.class_name == "FOnly":
         arguments["f"] = parse_f(_PLAIN_F + " + Inputs()" * layout.keeps_columns)

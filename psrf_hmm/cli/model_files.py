@@ -39,7 +39,7 @@ class ModelFile(Group):
         """Return the model, and refuse flags that it has no use for."""
         model = open_model(self.model_file, self.trust_pickle, self.f)
         if isinstance(model, ph.VectorModel):
-            refuse_for_vectors(terminates=terminates, **for_symbols, f=self.f)
+            refuse_for_vectors(terminates=terminates, **for_symbols, f=not functions_of(model) and self.f)
         elif terminates and not model.terminates_:
             raise InputError(
                 f"{self.model_file} is endless, so it cannot score ends. Leave out --terminates."
@@ -142,23 +142,37 @@ def _refuse(arguments: Any, path: Path, kind: str) -> None:
         raise InputError(f"{flag_of(name)} does not apply, as {path} is {kind}. Leave it out.")
 
 
+def functions_of(model: Any) -> dict[str, str]:
+    """Return the functions that drive an HMM, by the names of their arguments."""
+    effects = {
+        f"{part}_f": getattr(model, f"{part}_effects", None) for part in ("start", "transition", "emission")
+    }
+    terms = {name: own and own.terms for name, own in effects.items()}
+    terms["emission_f"] = getattr(model, "emission_terms", terms["emission_f"])
+    return {name: own.text for name, own in terms.items() if own is not None}
+
+
 def columns_of(model: Any) -> dict[str, Any]:
     """Return the columns of a model of vectors by name. Each has its channel, or None if this is no HMM."""
-    found = {place: channel for channel in getattr(model, "channels", ()) for place in channel.columns}
+    found = {place: channel for channel in getattr(model, "_bases", ()) for place in channel.columns}
     names = getattr(model, "columns", None) or range(model.n_features_in_)
     return {str(name): found.get(place) for place, name in enumerate(names)}
 
 
-def state_means(hmm: Any) -> dict[str, Any]:
-    """Return each state's mean of each column or, for categories, its probability of each label."""
+def state_means(hmm: Any, channels: Any = None) -> dict[str, Any]:
+    """Return each state's mean of each column or, for categories, its probability of each label.
+
+    ``channels`` may take the place of the model's own.
+    """
     found: dict[str, Any] = {}
-    for (name, channel), means in zip(columns_of(hmm).items(), hmm.means.T, strict=True):
+    for place, (name, channel) in enumerate(columns_of(hmm).items()):
+        channel = next((each for each in channels or () if place in each.columns), channel)
         if channel.kind == "categorical":
             found |= dict(
                 zip((f"{name}={each}" for each in channel.labels), channel.probabilities.T, strict=True)
             )
         else:
-            found[name] = means
+            found[name] = channel.means[:, channel.columns.index(place)]
     return found
 
 
@@ -172,7 +186,7 @@ def describe_model(model: Any) -> dict[str, Any]:
         facts["n_columns"] = len(columns)
         facts["columns"] = list(columns) if getattr(model, "columns", None) else None
         facts["emissions"] = [channel.kind for channel in columns.values() if channel] or None
-        inputs = []
+        facts["inputs"], inputs = list(filter(None, model._input_names())) or None, []
     else:
         facts["alphabet_size"] = len(model.alphabet_)
         facts["actions"] = model.actions_ and list(model.actions_)
@@ -181,6 +195,7 @@ def describe_model(model: Any) -> dict[str, Any]:
     inner = getattr(model, "joint", model)  # A controlled model wraps one of pairs.
     projection = getattr(inner, "projection", None)
     facts |= {
+        **functions_of(model),
         "n_parameters": getattr(model, "n_parameters_", None),
         "n_states": getattr(model, "n_states", None),
         "rank": getattr(model, "rank_", None),

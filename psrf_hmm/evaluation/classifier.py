@@ -15,6 +15,7 @@ from psrf_hmm.arrays import Floats, sum_by
 from psrf_hmm.errors import InputError, InputTypeError, PsrfWarning, UnknownSymbolError, warn
 from psrf_hmm.evaluation.events import without_new_categories
 from psrf_hmm.learning.estimator import BaseLearner, NotFittedError, set_fitted
+from psrf_hmm.models.driven.rows import with_inputs
 from psrf_hmm.sequences.alphabet import GAP, OTHER, Alphabet, is_gap
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Ragged, Sequences
@@ -76,7 +77,7 @@ class ModelPerGroup(BaseEstimator):
             X, lengths = self._read(X, lengths), None
         elif categories := getattr(model, "_labels", None):
             rows = read_rows(X, lengths, model.columns, n_features=model.n_features_in_)
-            X, lengths = without_new_categories(rows, categories), None
+            X, lengths = with_inputs(without_new_categories(rows, categories), X, model._input_names()), None
         return bayes_rule(self.learners_, getattr(self, self._priors), X, lengths)
 
     def _check_learner(self) -> None:

@@ -4,7 +4,8 @@ A sequence of symbols has a position for each symbol and one for its end. One of
 """
 
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -53,13 +54,14 @@ def without_new_categories(data: Rows, known: Mapping[int, Any]) -> Rows:
 class Events:
     """The positions of some data. Sequence i has those from ``bounds[i]`` up to ``bounds[i + 1]``.
 
-    ``scored`` marks those at which something was seen, which includes the ends only ``with_ends``.
+    ``scored`` marks those at which something was seen, which includes the ends only ``with_ends``. It leaves
+    out the rows that any of the ``models`` takes as given.
     """
 
     scored: Flags
     bounds: Indices
 
-    def __init__(self, data: Data, with_ends: bool) -> None:
+    def __init__(self, data: Data, with_ends: bool, models: Iterable[Any] = ()) -> None:
         self.data, self.with_ends = data, with_ends
         if isinstance(data, Sequences):
             codes = data.events()
@@ -67,11 +69,14 @@ class Events:
             self.bounds = offsets_of(data.lengths + 1)
         else:
             self.scored, self.bounds = ~data._gaps, data.offsets
+            for model in models:
+                with suppress(InputError):  # A model that cannot read the data says so when it is scored.
+                    self.scored &= ~model._unscored(data)
 
     @classmethod
     def under(cls, model: Any, data: Data) -> "Events":
         """Return the events that ``model`` scores."""
-        return cls(data, isinstance(data, Sequences) and model._scores_ends(data))
+        return cls(data, isinstance(data, Sequences) and model._scores_ends(data), [model])
 
     def counts(self) -> Indices:
         """Return the number of scored events in each sequence."""

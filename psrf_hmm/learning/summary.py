@@ -20,7 +20,12 @@ def summarise_learner(learner: Any) -> Summary:
     """Return the summary of a learner of symbols or of vectors."""
     model, census = learner._fitted_model(), learner._census_
     columns = () if census is None else (*census.inputs, *census.attributes)
-    sections = [*model_sections(model, columns), data_section(census, model), _settings(learner, model)]
+    data = data_section(census, model)
+    if n_short := getattr(learner, "_n_short_", 0):
+        data = data._replace(
+            rows=[*data.rows, ["too short", f"{n_short:,.6g} no longer than the lags, which add nothing"]]
+        )
+    sections = [*model_sections(model, columns), data, _settings(learner, model)]
     return Summary(type(learner).__name__, sections)
 
 

@@ -1,29 +1,37 @@
 """The learner that fits HMMs to rows of numbers and categories with this library's own EM."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from psrf_hmm.arrays import Seed
+from psrf_hmm.arrays import Flags, Seed
 from psrf_hmm.errors import Argument, InputError, warn_unused
 from psrf_hmm.kernels.threads import one_blas_thread
+from psrf_hmm.learning.em.driven import check_stationary, transitions_for
 from psrf_hmm.learning.em.family import Family, Parameters
 from psrf_hmm.learning.em.fit import EMFit, Problem
 from psrf_hmm.learning.em.rows import RowEmissions, blank_channels, read_columns
 from psrf_hmm.learning.em.search import N_STARTS
-from psrf_hmm.learning.em.transitions import Transitions
 from psrf_hmm.learning.estimator import Reader
-from psrf_hmm.learning.sources.base import Source, draw_sample
+from psrf_hmm.learning.sources.base import InMemory, Source, draw_sample
+from psrf_hmm.learning.vectors.driving import read_driven, report_separation, weight_of_short, with_terms
 from psrf_hmm.learning.vectors.estimator import VectorHmmLearner
 from psrf_hmm.limits import check_memory, whole_number
+from psrf_hmm.models.driven.rows import Drivers, n_lags_of
+from psrf_hmm.models.driven.terms import as_f
+from psrf_hmm.models.emissions import Channel
 from psrf_hmm.models.emissions.assembly import kind_of
+from psrf_hmm.models.emissions.regression import regressed
+from psrf_hmm.models.hidden.driven_vectors import DrivenVectorHMM
 from psrf_hmm.models.hidden.vectors import VectorHMM
 from psrf_hmm.sequences.vectors import Rows
+from psrf_hmm.state import StateFunction
 from psrf_hmm.trellis.layout import BLOCK
 
+_FUNCTIONS = ("start_f", "transition_f", "emission_f")
 _PARTS = ["means", "covariances", "weights"]
 
 
@@ -47,9 +55,15 @@ class VectorBaumWelch(VectorHmmLearner, EMFit):
         That of the Gaussian columns, as in hmmlearn.
     n_mix : int
         How many Gaussians each state mixes. With "tied", the components of a state share a covariance.
+    transition_f, emission_f, start_f : state function, or list of the names of columns, optional
+        What drives the move into each row, what is emitted there, and the first state. The columns that an f
+        names are inputs, and are not modelled. ``state.Lags(p)`` reads the last p rows of those that are.
+    stationary_start : bool
+        Whether the start is the chain's stationary distribution, instead of being free.
     init : {"spectral", "random"} or VectorHMM
         Where the search starts. From a ``VectorHMM`` there is no search, only textbook EM. Its zero
-        probabilities stay 0, and its channels take the place of the three settings above.
+        probabilities stay 0, and its channels take the place of ``emissions``, ``covariance_type`` and
+        ``n_mix``. Any f that it has is kept, and any other starts with no effect.
     n_restarts : int
         How many starts race. The effort of the search grows in proportion.
     max_iter : int
@@ -97,6 +111,10 @@ class VectorBaumWelch(VectorHmmLearner, EMFit):
         covariance_type: str = "diag",
         *,
         n_mix: int = 1,
+        transition_f: Any = None,
+        emission_f: Any = None,
+        start_f: Any = None,
+        stationary_start: bool = False,
         init: str | VectorHMM = "spectral",
         n_restarts: int = N_STARTS,
         max_iter: int = 100,
@@ -111,6 +129,10 @@ class VectorBaumWelch(VectorHmmLearner, EMFit):
         self.emissions = emissions
         self.covariance_type = covariance_type
         self.n_mix = n_mix
+        self.transition_f = transition_f
+        self.emission_f = emission_f
+        self.start_f = start_f
+        self.stationary_start = stationary_start
         self.init = init
         self.n_restarts = n_restarts
         self.max_iter = max_iter
@@ -152,56 +174,100 @@ class VectorBaumWelch(VectorHmmLearner, EMFit):
         """
         return self._fit_to(X, lengths, sample_weight, states)
 
+    def _functions(self) -> dict[str, StateFunction]:
+        """Return each f that was given and that ``init`` does not have already, by its argument's name."""
+        given = {name: f for name in _FUNCTIONS if (f := as_f(getattr(self, name))) is not None}
+        for name, terms in self.init._drivers.terms.items() if isinstance(self.init, DrivenVectorHMM) else ():
+            if name in given and repr(given.pop(name)) != terms.text:
+                raise InputError(Argument(name), f" differs from that of init, {terms.text}. Leave it out.")
+        return given
+
+    def _input_names(self) -> tuple[str, ...]:
+        own = self.init._input_names() if isinstance(self.init, VectorHMM) else ()
+        return (*own, *(name for f in self._functions().values() for name in f._input_names()))
+
+    def _drivers_for(self, data: Rows) -> Drivers:
+        """Return the lags of the functions, and the terms that ``init`` has."""
+        own = getattr(self.init, "_drivers", Drivers({}, 0, data.columns, data.labels))
+        return replace(own, n_lags=max(own.n_lags, n_lags_of(self._functions().values())))
+
+    def _unscored(self, data: Rows) -> Flags:
+        if "model_" in vars(self):
+            return self.model_._unscored(data)
+        rows = self._reader()(data, None)
+        return self._drivers_for(rows).unscored(rows, self._functions().get("emission_f"))
+
     def _reader(self) -> Reader:
-        return self.init._read if isinstance(self.init, VectorHMM) else partial(_read, self.emissions)
+        model = self.init if isinstance(self.init, VectorHMM) else self.emissions
+        return partial(read_driven, model, self._input_names())
 
     @one_blas_thread()
     def _fit_source(self, data: Source) -> dict[str, Any]:
         self._check_settings(["tol"], VectorHMM, "a VectorHMM")
         # The units of the columns are measured on all the rows that are at hand.
         sample = draw_sample(data, self._rng()).as_one if data.everything is None else data.everything
-        is_smoothed, start, n_mix = self.prior != 1, None, whole_number(self.n_mix, "n_mix")
+        is_smoothed, channels, functions = self.prior != 1, self._channels(sample), self._functions()
+        drivers, convert, fitted = self._drivers_for(sample), {}, {}
+        check_stationary(
+            self.stationary_start, sorted({*functions, *drivers.terms} - {"emission_f"}), self.fixed
+        )
+        if is_driven := bool(functions or drivers.terms or drivers.n_lags):
+            drivers = drivers.bind(functions, sample, all(channel.is_discrete for channel in channels))
+            fitted["_n_short_"] = data.reduce(weight_of_short, sum, drivers.n_lags)
+            sample = with_terms(drivers, sample)
+            if data.everything is None:
+                convert["convert"] = partial(with_terms, drivers)
+            else:
+                data = InMemory(*sample._without_weights())
+            if sample.n_terms and "emission_f" in functions:
+                channels = [each for channel in channels for each in regressed(channel, sample.n_terms)]
+        emissions, start = RowEmissions(channels, sample.rows, is_smoothed), None
+        transitions = transitions_for(False, drivers.terms, sample, self.stationary_start)
+        if isinstance(self.init, VectorHMM):
+            start = Parameters(transitions.of_model(self.init), emissions.table())
+        tol = (0.01 if is_smoothed else 1e-4) if self.tol == "auto" else float(self.tol)
+        problem = Problem(Family(transitions, emissions), start, _PARTS, tol, **convert)
+        (chain, table), names, found = self._run_em(problem, data)
+        parts = transitions.fitted(chain) | {"channels": emissions.with_table(table), "states": names}
+        if not is_driven:
+            return {"model_": VectorHMM(**parts, columns=sample.names), **found}
+        terms = drivers.terms.get("emission_f")
+        if terms and (drivers.input_names() or not is_smoothed):  # Lags may well rule an outcome out.
+            report_separation(parts["channels"], terms, sample.rows)
+        model = DrivenVectorHMM(**parts, columns=sample.names, emission_terms=terms, n_lags=drivers.n_lags)
+        return {"model_": model, **fitted, **found}
+
+    def _channels(self, sample: Rows) -> list[Channel]:
+        """Return the channels of ``init``, or else blank ones."""
+        n_mix = whole_number(self.n_mix, "n_mix")
         if isinstance(self.init, VectorHMM):
             self._check_against(self.init)
-            emissions = RowEmissions(self.init.channels, sample.rows, is_smoothed)
-            chain = np.pad(np.vstack([self.init.transitions, self.init.start]), ((0, 0), (0, 1)))
-            start = Parameters(chain, emissions.table())
-        else:
-            _check_size(sample, self.n_states, n_mix)
-            rows, kinds = read_columns(sample, None, self.emissions)
-            if n_mix > 1:
-                kinds = ["gaussian_mixture" if kind == "gaussian" else kind for kind in kinds]
-                if "gaussian_mixture" not in kinds:
-                    warn_unused("n_mix", "without Gaussian columns")
-            channels = blank_channels(rows, kinds, self.get_params(deep=False))
-            emissions = RowEmissions(channels, sample.rows, is_smoothed)
-        tol = (0.01 if is_smoothed else 1e-4) if self.tol == "auto" else float(self.tol)
-        problem = Problem(Family(Transitions(False), emissions), start, _PARTS, tol)
-        (chain, table), names, fitted = self._run_em(problem, data)
-        parts = chain[-1, :-1], chain[:-1, :-1], emissions.with_table(table)
-        return {"model_": VectorHMM(*parts, columns=sample.names, states=names), **fitted}
+            return list(self.init.channels)
+        _check_size(sample, self.n_states, n_mix)
+        rows, kinds = read_columns(sample, None, self.emissions)
+        if n_mix > 1:
+            kinds = ["gaussian_mixture" if kind == "gaussian" else kind for kind in kinds]
+            if "gaussian_mixture" not in kinds:
+                warn_unused("n_mix", "without Gaussian columns")
+        return blank_channels(rows, kinds, self.get_params(deep=False))
 
     def _check_against(self, init: VectorHMM) -> None:
         """Warn of the settings that ``init`` overrules."""
         kinds = self.emissions.values() if isinstance(self.emissions, Mapping) else [self.emissions]
-        kept = {name for part in init.channels for name in (part.kind, part.kind.removesuffix("_mixture"))}
+        kept = {name for part in init._bases for name in (part.kind, part.kind.removesuffix("_mixture"))}
         if (
             self.emissions != "gaussian"
             and not {getattr(kind_of(kind), "kind", None) for kind in kinds} <= kept
         ):
             warn_unused("emissions", "when init is a VectorHMM, whose channels are kept")
         for name, usual in (("covariance_type", "diag"), ("n_mix", 1)):
-            if getattr(self, name) not in (usual, *(getattr(part, name, usual) for part in init.channels)):
+            if getattr(self, name) not in (usual, *(getattr(part, name, usual) for part in init._bases)):
                 warn_unused(name, "when init is a VectorHMM, whose channels are kept")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.categorical = tags.input_tags.string = True
         return tags
-
-
-def _read(emissions: Any, X: Any, lengths: ArrayLike | None) -> Rows:
-    return read_columns(X, lengths, emissions)[0]
 
 
 def _check_size(data: Rows, n_states: Any, n_mix: int) -> None:

@@ -73,7 +73,11 @@ def _read_marks(text: str, marks: list[str], options: Options) -> Channels:
 def _read(table: Table, asked: Mapping[str, str], text: str | None = None) -> Channels:
     if table.frame.empty:
         raise InputError("The data is empty. Give a row for each step.")
-    chosen, inputs = table.places("columns"), table.places("input_columns")
+    chosen, inputs = table.places("columns"), list(dict.fromkeys(table.places("input_columns")))
+    for place in set(chosen) & set(inputs):
+        raise refusal(
+            f"{table.names[place]!r} is in both `columns=` and `input_columns=`. Leave it out of one."
+        )
     kinds = {place_of(name, table.names, "emissions"): kind for name, kind in asked.items() if name}
     taken = [*chosen, *kinds, *table.places("weight_column"), *table.places("order_column")]
     ids = id_place(table, [*taken, *inputs])

@@ -12,7 +12,7 @@ from psrf_hmm.sequences.actions import Actions, pair_alphabet
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.columns import Columns, as_frame
 from psrf_hmm.sequences.encoding import Run, encode
-from psrf_hmm.sequences.ragged import Sequences, offsets_of
+from psrf_hmm.sequences.ragged import Ragged, Sequences, offsets_of
 
 
 def attach(sequences: Sequences, inputs: Any = None, attributes: Any = None, ids: Any = None) -> Sequences:
@@ -20,7 +20,7 @@ def attach(sequences: Sequences, inputs: Any = None, attributes: Any = None, ids
     if ids is not None:
         sequences = sequences._with(ids=_read_ids(ids, len(sequences)))
     if inputs is not None:
-        sequences = sequences._with(_inputs=_read_inputs(inputs, sequences))
+        sequences = sequences._with(_inputs=read_inputs(inputs, sequences))
     if attributes is not None:
         sequences = sequences._with(_attributes=_read_attributes(attributes, sequences))
     if sequences._inputs is not None and sequences._attributes is not None:
@@ -81,7 +81,7 @@ def _check_order(attributes: Any, sequences: Sequences) -> None:
         raise InputError("attributes is indexed by the ids, in another order. Give attributes.loc[ids].")
 
 
-def _read_inputs(inputs: Any, sequences: Sequences) -> Columns | None:
+def read_inputs(inputs: Any, sequences: Ragged) -> Columns | None:
     """Return a row for each position. A last row that was left out is not known."""
     if isinstance(inputs, Columns | Mapping) or _is_one_table(inputs):
         table = inputs if isinstance(inputs, Columns) else as_frame(inputs, "inputs")
@@ -109,18 +109,18 @@ def _is_one_table(inputs: Any) -> bool:
     return getattr(inputs, "ndim", None) == 1 and not np.ndim(next(iter(inputs), 0))
 
 
-def _flat_counts(n_rows: int, sequences: Sequences) -> Indices:
+def _flat_counts(n_rows: int, sequences: Ragged) -> Indices:
     """Return how many rows of one table for all the sequences belong to each."""
-    if n_rows not in (len(sequences.codes), sequences.n_positions):
+    if n_rows not in (len(sequences._steps), sequences.n_positions):
         holder = sequences._name(0) if len(sequences) == 1 else "X"
         raise InputError(
-            f"inputs has {n_rows} rows, and {holder} has {len(sequences.codes)} symbols. Give a row for each "
-            "symbol, or a list with a table for each sequence. One row for each sequence is attributes."
+            f"inputs has {n_rows} rows, and {holder} has {len(sequences._steps)} symbols. Give a row for "
+            "each symbol, or a list with a table for each sequence. One row for each sequence is attributes."
         )
     return sequences.lengths + (n_rows == sequences.n_positions)
 
 
-def _end_to_end(inputs: Any, sequences: Sequences) -> tuple[Any, Indices]:
+def _end_to_end(inputs: Any, sequences: Ragged) -> tuple[Any, Indices]:
     """Return the tables of all the sequences as one DataFrame, and how many rows each has."""
     import pandas as pd
 
@@ -158,7 +158,7 @@ def _end_to_end(inputs: Any, sequences: Sequences) -> tuple[Any, Indices]:
     return table.astype(types), counts
 
 
-def _check_same_columns(frames: dict[int, Any], sequences: Sequences) -> None:
+def _check_same_columns(frames: dict[int, Any], sequences: Ragged) -> None:
     first = min(frames)
     names = set(frames[first].columns.tolist())
     for at, frame in frames.items():

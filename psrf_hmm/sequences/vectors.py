@@ -33,6 +33,7 @@ class Rows(Ragged):
     rows: Floats
     names: Labels | None
     labels: dict[int, Labels]
+    n_terms = 0  # In EM, so many last columns hold the terms of a regression.
 
     def __init__(
         self,
@@ -51,7 +52,7 @@ class Rows(Ragged):
 
     @property
     def _missing(self) -> Flags:
-        return np.isnan(self.rows)
+        return np.isnan(self.rows[:, : -self.n_terms or None])
 
     def _one(self, start: int, stop: int) -> Floats:
         return self.rows[start:stop]

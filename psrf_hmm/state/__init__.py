@@ -2,7 +2,7 @@
 
 from psrf_hmm.state.base import StateFunction
 from psrf_hmm.state.stock.from_models import Belief, Predictions
-from psrf_hmm.state.stock.inputs import Inputs
+from psrf_hmm.state.stock.inputs import Inputs, Lags
 from psrf_hmm.state.stock.one_hot import Constant, LastSymbols, Partition, Position, RunLength
 from psrf_hmm.state.stock.totals import Counts, RunningMean
 
@@ -11,6 +11,7 @@ __all__ = [
     "Constant",
     "Counts",
     "Inputs",
+    "Lags",
     "LastSymbols",
     "Partition",
     "Position",

@@ -9,7 +9,7 @@ import numpy as np
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.sequences.alphabet import is_gap
 from psrf_hmm.sequences.columns import cell_of, kind_of, number_of
-from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.sequences.ragged import Ragged, Sequences
 
 # Stands among the names of the columns that f needs, if f is a user's own and names them only as it reads.
 UNLISTED = ""
@@ -88,7 +88,7 @@ def missing_column(name: str, present: Iterable[str], owner: str) -> InputError:
     )
 
 
-def column_names(sequences: Sequences) -> tuple[str, ...]:
+def column_names(sequences: Ragged) -> tuple[str, ...]:
     """Return the names of the inputs, and then of the attributes."""
     tables = (sequences._inputs, sequences._attributes)
     return tuple(dict.fromkeys(name for table in tables if table is not None for name in table.names))

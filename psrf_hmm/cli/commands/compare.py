@@ -47,15 +47,17 @@ def compare(
 ) -> None:
     """Compare learners on a file.
 
-    A fifth of the data is held out for scoring. Without --f, PSR-f chooses its own f.
+    A fifth of the data is held out for scoring. Without --f, PSR-f chooses its own f. With it,
+    the learner Baum-Welch-f is EM on the same f.
     """
     check_output(report, file, truth, flag="--report")
     true_model = None if truth is None else open_model(truth, trust_pickle, settings.f)
     of_vectors = wants_vectors(file, layout, learner or [], settings, true_model)
-    typed = learner or (["all"] if of_vectors else _DEFAULT_LEARNERS)
+    typed = learner or (["all"] if of_vectors else _DEFAULT_LEARNERS + ["Baum-Welch"] * settings.drives_em)
     kinds = choose(typed, settings, of_vectors)
     asked = asked_kinds(settings.emissions) if of_vectors else None
-    data, facts, suited, _ = read_data(file, layout, terminates, true_model, asked=asked)
+    inputs = settings.inputs() if of_vectors else ()
+    data, facts, suited, _ = read_data(file, layout, terminates, true_model, asked=asked, inputs=inputs)
     if emissions := emissions_of(settings.emissions, suited, true_model):
         facts["emissions"] = list(emissions.values())
         if "".join(typed).lower() == "all" and (

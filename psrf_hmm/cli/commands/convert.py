@@ -10,7 +10,14 @@ import psrf_hmm as ph
 from psrf_hmm.cli import flags
 from psrf_hmm.cli.f_syntax import parse_f
 from psrf_hmm.cli.labels import with_integers, words
-from psrf_hmm.cli.model_files import ModelFile, columns_of, describe_model, read_model, state_means
+from psrf_hmm.cli.model_files import (
+    ModelFile,
+    columns_of,
+    describe_model,
+    functions_of,
+    read_model,
+    state_means,
+)
 from psrf_hmm.cli.output import Style, check_output, complain, emit, print_record, shown
 from psrf_hmm.errors import InputError
 
@@ -75,7 +82,7 @@ def convert(
         if to is not None:
             remedy = "Give --bins too" if isinstance(model, ph.VectorHMM) else "Only an HMM can be binned"
             raise InputError(f"{model_file} is a model of vectors, and --to needs symbols. {remedy}.")
-        flags.refuse_for_vectors(f=f)
+        flags.refuse_for_vectors(f=not functions_of(model) and f)
     elif to is not None and model.actions_ is not None and (to is Form.HMM or not _is_linear(model)):
         raise InputError(
             f"{model_file} takes actions, and has no {to} form. Of such models, only a .pomdp file or a "

@@ -31,9 +31,8 @@ def fit(
     """Learn a model from a file, and save it."""
     if of_vectors := wants_vectors(file, layout, [learner or ""], settings, None):
         flags.refuse_for_vectors(other=other)
-    usual = (
-        "Baum-Welch" if of_vectors else "PSR-f" if settings.f is not None or layout.keeps_columns else "PSR"
-    )
+    usual = "PSR-f" if settings.f is not None or layout.keeps_columns else "PSR"
+    usual = "Baum-Welch" if of_vectors or settings.drives_em else usual
     (name, kind), *more = choose([learner or usual], settings, of_vectors).items()
     if more:
         raise typer.BadParameter("fit takes one. For several, use compare.", param_hint="--learner")
@@ -53,10 +52,12 @@ def fit(
             model, facts = fit_streaming(file, layout, terminates, learner_for, settings.rank, output.parent)
         else:
             asked = asked_kinds(settings.emissions) if of_vectors else None
-            data, facts, suited, _ = read_data(file, layout, terminates, asked=asked)
+            inputs = settings.inputs() if of_vectors else ()
+            data, facts, suited, _ = read_data(file, layout, terminates, asked=asked, inputs=inputs)
             model = learner_for(getattr(data, "alphabet", ()), suited).fit(data).model_
     if layout.keeps_columns and not model._input_names():
         why = "its f leaves them out" if "f" in kind.takes else f"{name} reads only symbols"
+        why = "no --transition-f, --emission-f or --start-f reads them" if name == "Baum-Welch" else why
         complain("warning", f"The model uses no inputs or attributes, as {why}.")
     if "n_actions" in facts and model.actions_ is None:
         complain("warning", f"The model ignores the actions, as {name} reads only symbols.")

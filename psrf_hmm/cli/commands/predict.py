@@ -10,7 +10,7 @@ from typer import Option
 
 import psrf_hmm as ph
 from psrf_hmm.cli import flags
-from psrf_hmm.cli.commands.score import Table, expected_row, worst_sequences
+from psrf_hmm.cli.commands.score import Table, coming_rows, expected_row, worst_sequences
 from psrf_hmm.cli.data import check_has_columns, read_data
 from psrf_hmm.cli.labels import in_labels_of, matcher, typed_sequence
 from psrf_hmm.cli.model_files import ModelFile, columns_of, state_means
@@ -126,11 +126,11 @@ def _worst_with_next(model: Any, data: Any, n: int, steps: int, plan: list[Any])
     """Return the worst sequences, taken as unfinished, each with the best guess at what follows."""
     from psrf_hmm.evaluation.events import Events
 
-    headings, rows = worst_sequences(model, Events(data, with_ends=False), n)
+    headings, rows = worst_sequences(model, Events(data, False, [model]), n)
     chosen = data[[row[0] - 1 for row in rows]] if rows else data[:0]
     if isinstance(model, ph.VectorModel):
         headings += [f"next {name}" for name in getattr(model, "columns", None) or data.names]
-        guesses: list[Any] = [expected_row(model, chosen[[i]].table(), steps) for i in range(len(chosen))]
+        guesses: list[Any] = [expected_row(model, chosen[[i]], steps) for i in range(len(chosen))]
     else:
         headings += ["next", "next_probability"]
         guesses = [best for (best,) in _likeliest(model, chosen, steps, plan, 1)]
@@ -156,13 +156,21 @@ def _forecasts(model: Any, data: Any, ahead: int) -> Table:
     """Return the expected rows after each sequence or, without any data, at the start of one."""
     import numpy as np
 
-    histories: list[Any] = [()] if data is None else [data[[index]].table() for index in range(len(data))]
+    sequences: list[Any] = [None] if data is None else [data[[index]] for index in range(len(data))]
     if isinstance(model, ph.VectorHMM):
-        names, means = zip(*state_means(model).items(), strict=True)
-        forecasts = [model.forecast_states(each, ahead) @ np.transpose(means) for each in histories]
+        names = tuple(state_means(model))
+        forecasts = [
+            np.array(
+                [
+                    np.array([*state_means(model, row.channels).values()]) @ row.weights
+                    for row in coming_rows(model, each, ahead)
+                ]
+            )
+            for each in sequences
+        ]
     else:
         names = tuple(columns_of(model) if data is None else data.names)
-        forecasts = [model.forecast(each, ahead) for each in histories]
+        forecasts = [model.forecast(() if each is None else each.table(), ahead) for each in sequences]
     rows = [
         (number, step, *row)
         for number, forecast in enumerate(forecasts, start=1)
@@ -205,6 +213,7 @@ def _sampled_rows(model: Any, n: int, length: int | None, seed: int) -> Table:
 
     if not hasattr(model, "sample"):
         raise InputError(f"A {type(model).__name__} has no distribution to draw from. Use predict.")
+    check_has_columns(model, (), "Sample it in Python, where sample takes inputs=.")
     if length is None:
         raise InputError("A model of vectors never ends a sequence. Give --length.")
     check_memory(200 * n * length * (model.n_features_in_ + 1), "Writing the sample", "Lower -n or --length.")

@@ -8,7 +8,7 @@ import typer
 import psrf_hmm as ph
 from psrf_hmm.cli import flags
 from psrf_hmm.cli.data import read_data
-from psrf_hmm.cli.model_files import ModelFile, columns_of
+from psrf_hmm.cli.model_files import ModelFile
 from psrf_hmm.cli.output import Style, print_record, print_rows
 
 if TYPE_CHECKING:
@@ -108,18 +108,33 @@ def _rows_at(model: Any, data: Any, steps: Any) -> Table:
     """Return the row at one step of each sequence, and the forecast of it."""
     names, rows = list(getattr(model, "columns", None) or data.names), []
     for index, step in enumerate(steps):
-        frame = data[[index]].table()
-        seen = frame[names].iloc[[step]].astype(object)
-        rows.append((*seen.where(seen.notna(), None).iloc[0], *expected_row(model, frame.iloc[:step])))
+        seen = data[[index]].table()[names].iloc[[step]].astype(object)
+        rows.append((*seen.where(seen.notna(), None).iloc[0], *expected_row(model, data[[index]], 1, step)))
     return [f"{kind} {name}" for kind in ("seen", "expected") for name in names], rows
 
 
-def expected_row(model: Any, history: Any, ahead: int = 1) -> list[Any]:
+def coming_rows(hmm: Any, sequence: Any, ahead: int, n_seen: int | None = None) -> Any:
+    """Return the distributions of the rows after the first ``n_seen`` of a sequence, or after all.
+
+    If the model reads inputs, the last rows in which nothing was seen give those of the coming steps.
+    """
+    if sequence is None:
+        return hmm._mixtures((), ahead, None)
+    if n_seen is None:
+        n_blank = int(sequence._gaps[::-1].cumprod().sum()) if hmm._input_names() else 0
+        n_seen, ahead = len(sequence.rows) - n_blank, max(ahead, n_blank)
+    inputs = sequence._inputs and sequence._inputs[n_seen : min(n_seen + ahead, len(sequence.rows))]
+    first = sequence.offsets[:1]
+    return hmm._mixtures(sequence._pieces(first, first + n_seen, first), ahead, inputs or None)
+
+
+def expected_row(model: Any, sequence: Any, ahead: int, n_seen: int | None = None) -> list[Any]:
     """Return the forecast of each column, which for categories is the likeliest label."""
     if not isinstance(model, ph.VectorHMM):
-        return list(model.forecast(history, ahead)[-1].tolist())
-    belief, channels = model.forecast_states(history, ahead)[-1], columns_of(model).values()
-    return [
-        channel.labels[(belief @ channel.probabilities).argmax()] if channel.kind == "categorical" else mean
-        for channel, mean in zip(channels, (belief @ model.means).tolist(), strict=True)
-    ]
+        return list(model.forecast(sequence.table().iloc[:n_seen], ahead)[-1].tolist())
+    mixture, row = list(coming_rows(model, sequence, ahead, n_seen))[ahead - 1], {}
+    for channel in mixture.channels:
+        row |= dict(zip(channel.columns, (mixture.weights @ channel.means).tolist(), strict=True))
+        if channel.kind == "categorical":
+            row[channel.column] = channel.labels[(mixture.weights @ channel.probabilities).argmax()]
+    return [row[place] for place in sorted(row)]

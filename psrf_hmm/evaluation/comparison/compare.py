@@ -161,7 +161,7 @@ def compare(
     if boosting:
         named |= boosting_baselines(named)
     train, test = prepare_data(named, train, test, truth, test_fraction, random_state)
-    held_out = HeldOut(test, truth)
+    held_out = HeldOut(test, truth, named.values())
     rows = list(run(named, lambda: [train], held_out.score))
     failed = [row for row in rows if "error" in row]
     groups = _by_measure([row for row in rows if "error" not in row])

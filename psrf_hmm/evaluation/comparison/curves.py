@@ -102,7 +102,7 @@ def learning_curve(
     named, repeats, rng = name_models(models), whole_number(repeats, "repeats"), generator(random_state)
     train, test = prepare_data(named, train, test, truth, test_fraction, rng)
     sizes = _checked_sizes(sizes, unit, train)
-    held_out, seeds = HeldOut(test, truth), rng.integers(2**63, size=repeats)
+    held_out, seeds = HeldOut(test, truth, named.values()), rng.integers(2**63, size=repeats)
     plan = list(product(sizes, range(repeats)))
 
     def draws() -> Iterator[Data]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from psrf_hmm.arrays import Seed, generator
@@ -12,6 +13,7 @@ from psrf_hmm.learning.baselines.boosting import Boosting
 from psrf_hmm.learning.estimator import BaseLearner
 from psrf_hmm.learning.spectral.learners import PSRF
 from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.driven.rows import columns_but, first_table, with_inputs
 from psrf_hmm.models.vectors.base import VectorModel
 from psrf_hmm.sequences.alphabet import OTHER, Alphabet
 from psrf_hmm.sequences.convert import as_sequences
@@ -107,7 +109,7 @@ def prepare_data(
             f"Cannot compare models of vectors ({', '.join(vectors)}) with models of symbols "
             f"({', '.join(symbols)}): they predict different things. Compare each kind by itself."
         )
-    train, test = _read_rows(train, test) if vectors else _read_symbols(models, train, test)
+    train, test = _read_rows(models.values(), train, test) if vectors else _read_symbols(models, train, test)
     if test is None:
         terminates = train.terminates
         train, test = train_test_split(as_rows(train), test_fraction, generator(random_state))
@@ -124,16 +126,26 @@ def prepare_data(
     return train, test
 
 
-def _read_rows(train: Any, test: Any) -> tuple[Rows, Rows | None]:
-    """Read the data, and find the training set's columns in the test set."""
+def _read_rows(models: Iterable[Any], train: Any, test: Any) -> tuple[Rows, Rows | None]:
+    """Read the data, and find the training set's columns in the test set. Inputs keep their types."""
     if isinstance(train, Sequences) or isinstance(test, Sequences):
         raise InputTypeError(
             "Sequences hold symbols, and these are models of vectors. Give an array or a DataFrame with a "
             "row for each step, or a list of those."
         )
-    train = read_rows(train, name="train")
-    width = train.rows.shape[1] if len(train.rows) else None
-    return train, test if test is None else read_rows(test, None, train.names, n_features=width, name="test")
+    inputs = [name for model in models for name in model._input_names() if name]
+    rows = read_rows(train, None, columns_but(train, filter(partial(_is_time, train), inputs)), name="train")
+    width = rows.rows.shape[1] if len(rows.rows) else None
+    if test is not None:
+        test = with_inputs(
+            read_rows(test, None, rows.names, n_features=width, name="test"), test, inputs, "test"
+        )
+    return with_inputs(rows, train, inputs, "train"), test
+
+
+def _is_time(X: Any, name: str) -> bool:
+    dtypes = getattr(first_table(X), "dtypes", {})
+    return name in dtypes and dtypes[name].kind in "mM"
 
 
 def _categories(train: Rows, learners: list[Any]) -> Iterator[tuple[int, Any]]:

@@ -121,9 +121,9 @@ def warm_up_sample(sequences: Data) -> Data:
 class HeldOut:
     """A test set, divided into units that are taken to be independent. It holds the scores of any truth."""
 
-    def __init__(self, data: Data, truth: Any) -> None:
+    def __init__(self, data: Data, truth: Any, models: Iterable[Any] = ()) -> None:
         self.data, self.terminates = data, bool(data.terminates)
-        self._events = Events(data, self.terminates)
+        self._events = Events(data, self.terminates, models if truth is None else [truth, *models])
         self.n_events = int(self._events.scored.sum())
         if not self.n_events:
             what = "symbol" if isinstance(data, Sequences) else "value"

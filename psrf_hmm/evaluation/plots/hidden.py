@@ -97,7 +97,7 @@ def telling_columns(hmm: VectorHMM) -> list[Column]:
     """
     shares, columns, costs = np.full(hmm.n_states, 1 / hmm.n_states), [], []
     scores: list[float] = []
-    for channel in hmm.channels:
+    for channel in hmm._bases:
         for within, place in enumerate(channel.columns):
             name = shortened(hmm.columns[place], LONGEST_NAME) if hmm.columns else f"column {place}"
             columns.append(Column(name, place, channel, within))

@@ -68,9 +68,9 @@ class VectorLearner(BaseLearner, VectorModel):
         """Return the fitted model's state before any observation."""
         return self._fitted_model().initial_state()
 
-    def advance(self, state: Any, observation: Floats) -> Any:
+    def advance(self, state: Any, observation: Floats, **options: Any) -> Any:
         """Return the fitted model's state after ``observation``."""
-        return self._fitted_model().advance(state, observation)
+        return self._fitted_model().advance(state, observation, **options)
 
     def forecast_from(self, state: Any, steps: int) -> Floats:
         """Return the fitted model's forecast from ``state``."""
@@ -92,6 +92,8 @@ class VectorLearner(BaseLearner, VectorModel):
         "columns",
         "stationary",
         "n_parameters_",
+        "start_effects",
+        "transition_effects",
     ),
 )
 class VectorHmmLearner(VectorLearner):

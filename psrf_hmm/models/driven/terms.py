@@ -23,6 +23,7 @@ from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
 
 _UNSCALED = (-1e300, 0.0, 1e300, 1.0)  # The scales under which Inputs gives a number as it is.
+_ROUNDING = 1e-13  # A term that changes by a smaller share of its size is constant.
 _COLLINEAR = 1e-11  # A term of which earlier ones leave a smaller share of variance adds nothing.
 
 
@@ -234,9 +235,10 @@ def _independent(z: Floats, names: list[str], argument: str) -> list[int]:
     """Return the terms that are no linear function of earlier ones, and name the others in a warning."""
     if not len(z):
         return []
-    centred = z - z[0]  # So that a constant is exactly 0.
+    centred = np.asfortranarray(z - z[0])
     centred -= centred.mean(axis=0)
-    centred /= abs(centred).max(axis=0) + 1e-300
+    reaches = abs(centred).max(axis=0)
+    centred /= np.where(reaches > _ROUNDING * abs(z[0]), reaches, np.inf)
     products, kept, faults = centred.T @ centred, list[int](), []
     left = products.copy()
     for term, name in enumerate(names):

@@ -68,6 +68,10 @@ class HiddenChain(ABC):
     def _evidence(self, data: Any) -> Evidence:
         """The ``likelihoods``, ``codes`` and ``choices`` of the data's trellis."""
 
+    def _gaps(self, data: Any) -> Any:
+        """Mark the steps that are not scored."""
+        return data._gaps
+
     def _scores_ends(self, data: Any, /) -> bool:
         return False
 
@@ -259,8 +263,7 @@ class HiddenChain(ABC):
     def _deviance(self, X: Any, lengths: ArrayLike | None) -> tuple[float, float]:
         data, weights = self._read(X, lengths)._without_weights()
         with_ends, kept = self._scores_ends(data), weights > 0
-        missing = data._missing
-        gaps = np.flatnonzero(missing if missing.ndim == 1 else missing.all(axis=1))
+        gaps = np.flatnonzero(self._gaps(data))
         n_events = float(weights @ (data.lengths - np.diff(gaps.searchsorted(data.offsets)) + with_ends))
         if not n_events:
             raise InputError(Argument("X"), " holds nothing to predict. Give at least one observed step.")

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from psrf_hmm.arrays import Floats, Immutable, Seed, frozen, generator
 from psrf_hmm.errors import InputError
 from psrf_hmm.limits import check_memory, whole_number
+from psrf_hmm.models.driven.forecasts import Mixture
 from psrf_hmm.models.emissions import Categorical, Channel, Gaussian, mixed_covariances
 from psrf_hmm.models.emissions.assembly import as_channels, channel_fields, read_channel
 from psrf_hmm.models.hidden.binned import BinnedHMM
@@ -54,6 +55,8 @@ class VectorHMM(Immutable, ReadoutModel, HiddenChain):
         The names of the columns, by which they are found in a DataFrame.
     states : sequence of labels, optional
         The names of the states. By default 0, 1, 2, ...
+    stationary_start : bool
+        Whether ``start`` is the stationary distribution, and so is no free parameter in ``aic`` and ``bic``.
 
     Attributes
     ----------
@@ -79,6 +82,8 @@ class VectorHMM(Immutable, ReadoutModel, HiddenChain):
     n_states_: int
     n_parameters_: int
     _labels: Mapping[int, tuple[Any, ...]]
+    _bases: tuple[Channel, ...]  # The channels, with each regression's at its typical terms.
+    _n_terms = 0
 
     def __init__(
         self,
@@ -88,11 +93,15 @@ class VectorHMM(Immutable, ReadoutModel, HiddenChain):
         *,
         columns: Iterable[Any] | None = None,
         states: Iterable[Any] | None = None,
+        stationary_start: bool = False,
     ) -> None:
         start = as_distributions(start, "start", ("n_states",))
         k, names = len(start), None if columns is None else as_names(columns, None, "columns")
         transitions = as_distributions(transitions, "transitions", (k, k))
         channels = as_channels(channels, k, names)
+        if any(getattr(channel, "n_terms", 0) != self._n_terms for channel in channels):
+            raise InputError("These channels follow the terms of another model's f. Give each one's base.")
+        bases = tuple(getattr(channel, "base", channel) for channel in channels)
         means = np.empty((k, sum(len(channel.columns) for channel in channels)))
         for channel in channels:
             means[:, channel.columns] = channel.means
@@ -106,10 +115,14 @@ class VectorHMM(Immutable, ReadoutModel, HiddenChain):
             n_states=k,
             n_states_=k,
             n_features_in_=means.shape[1],
-            n_parameters_=k * k - 1 + sum(channel.n_parameters for channel in channels),
-            _labels={part.column: part.labels for part in channels if isinstance(part, Categorical)},
+            stationary_start=bool(stationary_start),
+            _bases=bases,
+            _labels={part.column: part.labels for part in bases if isinstance(part, Categorical)},
             _dynamics=transitions,
             _readout=means,
+        )
+        self._set(
+            n_parameters_=k * k - 1 + self._n_chain_effects + sum(part.n_parameters for part in channels)
         )
 
     def __repr__(self) -> str:
@@ -165,7 +178,7 @@ class VectorHMM(Immutable, ReadoutModel, HiddenChain):
     def log_loss(self, X: Any, lengths: ArrayLike | None = None) -> float:
         """Return minus the log-likelihood for each step, in nats. A row of nothing but NaN is no step."""
         data = self._read(X, lengths)
-        n_steps = int(np.count_nonzero(~data._missing.all(axis=1)))
+        n_steps = int(np.count_nonzero(~self._gaps(data)))
         if not n_steps:
             raise InputError("X holds no value, so it has no loss. Give at least one.")
         return -float(self._forward(data).sum()) / n_steps
@@ -230,6 +243,10 @@ class VectorHMM(Immutable, ReadoutModel, HiddenChain):
             weights[step] = weights[step - 1] @ self.transitions
         return weights
 
+    def _mixtures(self, history: Any, steps: int, inputs: Any) -> Iterator[Mixture]:
+        """The distribution of each coming row."""
+        return (Mixture(belief, belief, self.channels) for belief in self.forecast_states(history, steps))
+
     def forecast_covariance(self, history: Any = (), steps: int = 1) -> Floats:
         """Return the covariance of each row of ``forecast``: shape (steps, n_features, n_features)."""
         steps, d = whole_number(steps, "steps"), self.n_features_in_
@@ -259,7 +276,7 @@ class VectorHMM(Immutable, ReadoutModel, HiddenChain):
     def _labelled(self, rows: Floats) -> Any:
         """The rows with each category's label in place of its index."""
         texts = {}
-        for channel in self.channels:
+        for channel in self._bases:
             if isinstance(channel, Categorical):
                 indices = rows[:, channel.column].astype(np.int64)
                 rows[:, channel.column] = channel.values[indices]
@@ -300,16 +317,18 @@ class VectorHMM(Immutable, ReadoutModel, HiddenChain):
             "channels": [channel_fields(channel) for channel in self.channels],
             "columns": None if self.columns is None else describe_labels(self.columns),
             "states": describe_labels(self.states),
-        }
+        } | ({"stationary_start": True} if self.stationary_start else {})
 
     @classmethod
-    def _from_record(cls, record: Record) -> Self:
+    def _from_record(cls, record: Record, **options: Any) -> Self:
         return cls(
             record.array("start", None),
             record.array("transitions", None, None),
             [read_channel(part) for part in record.parts("channels")],
             columns=record.labels("columns") if record.has("columns") else None,
             states=record.labels("states"),
+            stationary_start=record.optional("stationary_start", False),
+            **options,
         )
 
 
@@ -346,14 +365,18 @@ class _BeliefStream(VectorStream):
         return self._take(model._log_likelihoods(model._history(table, "observation"))[:, 0])
 
     def _take(self, log_likelihoods: Floats) -> Self:
-        """An impossible row is read again from the uniform belief, which stays if that fails too."""
-        logs, peak = np.zeros(len(self._logs)), log_likelihoods.max()
-        with np.errstate(under="ignore", over="ignore"):
-            if peak > -np.inf:
-                logs = log_likelihoods - peak  # An outlier's size would swamp the belief.
-                joint = logs + self._logs
-                logs = moved(joint if joint.max() > -np.inf else logs, self._model._matrices.logs[1][0])
-            logs -= logs.max()
+        with np.errstate(under="ignore"):
+            logs = moved(updated(self._logs, log_likelihoods), self._model._matrices.logs[1][0])
+            logs = logs if log_likelihoods.max() > -np.inf else np.zeros(len(logs))
             self._logs = logs - np.logaddexp.reduce(logs)
             self._state = np.exp(self._logs)
         return self
+
+
+@np.errstate(over="ignore")
+def updated(logs: Floats, log_likelihoods: Floats) -> Floats:
+    """Return log-weights after a row. An impossible one is read again from equal weights, which may stay."""
+    if (peak := log_likelihoods.max()) == -np.inf:
+        return np.zeros(len(logs))
+    own = log_likelihoods - peak  # An outlier's size would swamp the belief.
+    return joint - joint.max() if (joint := own + logs).max() > -np.inf else own

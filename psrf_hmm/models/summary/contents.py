@@ -57,7 +57,7 @@ def model_sections(model: Any, columns: Iterable[str] = ()) -> Iterator[Section]
 
 
 def _kind(model: Any) -> str:
-    return getattr(parts_of_f.informed(model), "_record_kind", "")
+    return getattr(parts_of_f.informed(model), "_record_kind", "").replace("driven_vector", "vector")
 
 
 def in_a_line(model: Any) -> str:
@@ -104,7 +104,7 @@ def _vector_facts(model: Any) -> Iterator[list[str]]:
             yield ["f", counted(len(model._known.scaling.centre), "value") + ", beside the state"]
         return
     by_kind: dict[str, list[Any]] = {}
-    for channel in model.channels:
+    for channel in model._bases:
         names = [place if model.columns is None else model.columns[place] for place in channel.columns]
         by_kind.setdefault(channel.kind.replace("_", " "), []).extend(names)
     yield from ([f"{kind} columns", listed(names)] for kind, names in by_kind.items())

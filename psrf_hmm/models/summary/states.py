@@ -49,7 +49,7 @@ def vector_states(hmm: Any) -> Iterator[Section]:
     chain, shown = _chain(hmm, hmm.stationary, hmm.transitions, None)
     yield chain
     places = range(min(hmm.n_features_in_, _MOST_COLUMNS))
-    owners = {place: channel for channel in hmm.channels for place in channel.columns}
+    owners = {place: channel for channel in hmm._bases for place in channel.columns}
     names = [f"column {place}" if hmm.columns is None else shortened(hmm.columns[place]) for place in places]
     cells = [_emitted(owners[place], place, shown) for place in places]
     kinds = [owners[place].kind for place in places]
@@ -66,6 +66,8 @@ def vector_states(hmm: Any) -> Iterator[Section]:
     rows = list(zip((shortened(hmm.states[i]) for i in shown), *cells, strict=True))
     align = "".join("<" if kind == "categorical" else ">" for kind in kinds)
     yield Section("Typical emissions", rows, ["state", *names], "<" + align, notes)
+    if terms := getattr(hmm, "emission_terms", None):
+        yield from (_regression(hmm, terms, place, names[place], shown) for place in places)
     for place in (place for place in places if isinstance(owners[place], Parametric)):
         fields = owners[place].to_fields()
         rows = [
@@ -81,6 +83,25 @@ def vector_states(hmm: Any) -> Iterator[Section]:
         notes = [f"Left out: {counted(n, 'component')}." for n in [channel.weights.size - len(parts)] if n]
         headings = ["state", "weight", *(names[place] for place in own)]
         yield Section("Components of the mixture", rows, headings, "<" + ">" * (1 + len(own)), notes)
+
+
+def _regression(hmm: Any, terms: Any, place: int, name: str, shown: list[int]) -> Section:
+    """Return the coefficients of one column, with a row for each term."""
+    channel = next(channel for channel in hmm.channels if place in channel.columns)
+    labels = [f": {shortened(label)}" for label in getattr(channel.base, "labels", ())[1:]]
+    own = list(enumerate(labels)) or [(channel.columns.index(place), "")]
+    pairs = list(islice(product(shown, own), _MOST_COLUMNS))
+    weights = np.dstack([channel.intercepts, channel.coefficients])
+    rows = [
+        [shortened(term, 40), *(f"{weights[state, at, row]:z.4g}" for state, (at, _) in pairs)]
+        for row, term in enumerate(["constant", *terms.names][: MOST_ROWS + 1])
+    ]
+    notes = [f"emission_f is {shortened(terms.text, 160)}. Typical emissions are at the mean of its terms."]
+    if left_out := hmm.n_states * len(own) * (len(terms) + 1) - len(rows) * len(pairs):
+        notes.append(f"Left out: {counted(left_out, 'coefficient')}.")
+    headings = ["term", *(f"state {shortened(hmm.states[state])}{label}" for state, (_, label) in pairs)]
+    title = f"{channel.kind.replace('_', ' ').capitalize()} of {name}"
+    return Section(title, rows, headings, "<" + ">" * len(pairs), notes)
 
 
 def _chain(hmm: Any, shares: Floats, transitions: Floats, ends: Floats | None) -> tuple[Section, list[int]]:

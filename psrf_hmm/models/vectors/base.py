@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psrf_hmm.arrays import Floats
+from psrf_hmm.arrays import Flags, Floats
 from psrf_hmm.errors import Advice, InputError
 from psrf_hmm.limits import check_memory, whole_number
-from psrf_hmm.sequences.vectors import as_rows
+from psrf_hmm.sequences.vectors import Rows, as_rows
 from psrf_hmm.storage.records import write_model
 
 if TYPE_CHECKING:
@@ -81,6 +81,14 @@ class VectorModel(ABC):
             f"A {type(self).__name__} forecasts, but has no likelihood. Rank it with compare_forecasts",
             Advice(".", ", in Python."),
         )
+
+    def _input_names(self) -> tuple[str, ...]:
+        """Return the columns that the model reads beside those that it forecasts."""
+        return ()
+
+    def _unscored(self, data: Rows) -> Flags:
+        """Mark the rows that the model takes as given."""
+        return np.zeros(len(data.rows), bool)
 
     def _states(self, rows: Floats) -> Iterator[Any]:
         """Yield the state at each of the ``len(rows) + 1`` positions."""
@@ -164,7 +172,7 @@ def finite(values: Floats, what: str) -> Floats:
     """Return ``values``, unless they have overflowed."""
     if not np.isfinite(values).all():
         raise InputError(
-            f"The {what} is not finite: the model is unstable. Ask for fewer steps, or fit a SpectralKalman "
-            "with stable=True."
+            f"The {what} is not finite: the model is unstable. Ask for fewer steps. A SpectralKalman can "
+            "be fitted with stable=True."
         )
     return values

@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 
 from psrf_hmm.arrays import Flags, Floats, Indices, frozen
 from psrf_hmm.errors import InputError
+from psrf_hmm.limits import whole_number
 from psrf_hmm.sequences.columns import TRUTHS, Column, kind_of, number_of
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
@@ -356,6 +357,34 @@ class Inputs(Stock):
         record.require((scales[:, 3] > 0).all(), "a spread is not positive")
         names = [source.name for source in sources]
         return cls(names if record.value("named", bool) else None)._settled(sources, scales)
+
+
+class Lags(Stock):
+    """The last ``p`` rows of the modelled columns, for ``VectorBaumWelch``.
+
+    The first ``p`` rows of a sequence are given, and not scored. As ``emission_f`` it makes each state a
+    vector autoregression, and a row is also given if a value is missing from its lags.
+
+    Examples
+    --------
+    >>> Lags(2) + Inputs("rain")
+    Lags(2) + Inputs(['rain'])
+    """
+
+    def __init__(self, p: int = 1) -> None:
+        self.p = whole_number(p, "p")
+
+    def _refuse(self, *arguments: Any) -> Any:
+        raise InputError(
+            f"{self!r} reads measurements, so only VectorBaumWelch takes it. For symbols, use "
+            f"LastSymbols({self.p})."
+        )
+
+    # The learner puts the lags among the inputs, and reads them with Inputs.
+    bind = initial = update = value = _refuse
+
+    def __repr__(self) -> str:
+        return f"Lags({self.p})"
 
 
 def _key(label: Any) -> Any:

@@ -1,0 +1,149 @@
+"""Looking ahead under a driven model of rows, whose next step may depend on what the last ones emitted.
+
+The future is followed as weighted branches, each with its own latest rows. They are exact where those rows
+are discrete or act linearly, and are drawn at random elsewhere.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from psrf_hmm.arrays import Floats, Indices, normalised_rows
+from psrf_hmm.models.driven.rows import Drivers, Point, reads_symbols
+from psrf_hmm.models.emissions import Bernoulli, Categorical, Channel
+from psrf_hmm.models.vectors.base import finite
+from psrf_hmm.state.rows import Row
+
+_MOST_BRANCHES = 4096
+_NEGLIGIBLE = 1e-14
+
+
+class Branches(NamedTuple):
+    """n pasts, and the ``weights`` (n, k) of each together with the hidden state of its last row."""
+
+    points: list[Point]
+    weights: Floats
+
+
+class Mixture(NamedTuple):
+    """The distribution of a coming row. Its n components are the states of plain ``channels``.
+
+    Each has one of the ``weights``, and ``belief`` (k,) is the distribution of the hidden state.
+    """
+
+    belief: Floats
+    weights: Floats
+    channels: Sequence[Channel]
+
+
+def walk(
+    model: Any, branches: Branches, steps: Iterable[tuple[Floats, Row]]
+) -> Iterator[tuple[Branches, Mixture]]:
+    """Yield the branches before each step and its row's distribution, given its known cells and inputs."""
+    rng, drivers = np.random.default_rng(0), model._drivers
+    is_linear = drivers.is_linear and all(channel.kind == "linear_regression" for channel in model.channels)
+    for seen, inputs in steps:
+        points, terms = zip(*(drivers.shown(point, inputs) for point in branches.points), strict=True)
+        weights = np.einsum(
+            "ni,nij->nj", branches.weights / branches.weights.sum(), model._moves(points[0].n, terms)
+        )
+        (owners, states), belief = np.nonzero(weights), weights.sum(axis=0)
+        shares, given = weights[owners, states], model._given([terms[owner] for owner in owners], states)
+        yield branches, Mixture(belief, shares, given) if given else Mixture(belief, belief, model._bases)
+        if not any(map(drivers.reads_rows, terms[0])):
+            branches = Branches([drivers.after(points[0], np.zeros(len(seen)))], weights)
+            continue
+        channels, kinds = (given, np.arange(len(states))) if given else (model._bases, states)
+        if points[0].n >= drivers.n_lags and not np.isnan(seen).all():
+            logs = np.clip(_log_likelihoods(channels, seen[None])[kinds, 0], -1e300, None)
+            shares = normalised_rows(shares * np.exp(logs - logs.max()))
+        if is_linear:
+            recent = np.array([point.recent for point in points])[owners]
+            pasts, weights = _sigma_points(
+                channels, shares[:, None] * np.eye(len(belief))[states], recent, seen
+            )
+            after = [drivers.after(points[0]._replace(recent=past[1:]), past[0]) for past in pasts]
+        else:
+            parents, rows, shares = _outcomes(channels, kinds, shares, seen) or _draws(
+                channels, kinds, shares, rng
+            )
+            rows, owners = np.where(np.isnan(seen), rows, seen), owners[parents]
+            firsts, groups = _alike(drivers, points, owners, rows)
+            after, weights = (
+                [drivers.after(points[owners[at]], rows[at]) for at in firsts],
+                np.zeros((len(firsts), len(belief))),
+            )
+            np.add.at(weights, (groups, states[parents]), shares)
+        branches = Branches(after, weights)
+
+
+def _log_likelihoods(channels: Sequence[Channel], rows: Floats) -> Floats:
+    return np.sum([channel.log_likelihoods(rows) for channel in channels], axis=0)
+
+
+def moments(channels: Sequence[Channel]) -> tuple[Floats, Floats]:
+    """Return the means (n, d) and covariances (n, d, d) of whole rows."""
+    n, d = len(channels[0].means), sum(len(channel.columns) for channel in channels)
+    means, covariances = np.empty((n, d)), np.zeros((n, d, d))
+    for channel in channels:
+        means[:, channel.columns] = channel.means
+        covariances[:, np.array(channel.columns)[:, None], channel.columns] = channel.full_covariances
+    return means, covariances
+
+
+def _sigma_points(
+    channels: Sequence[Channel], weights: Floats, recent: Floats, seen: Floats
+) -> tuple[Floats, Floats]:
+    """Return a few pasts for each state, and their weights. They have its mean and covariance of the lags."""
+    (means, covariances), (n, p, d), is_open = moments(channels), recent.shape, np.isnan(seen)
+    lags = np.concatenate([np.where(is_open, means, seen)[:, None], recent[:, :-1]], axis=1).reshape(n, -1)
+    belief, pasts = weights.sum(axis=0), []
+    for shares in normalised_rows(weights.T[belief > 0]):
+        apart = np.nan_to_num(lags - shares @ lags)  # A lag from before the first row is NaN, and stays so.
+        spread = apart.T * shares @ apart
+        spread[:d, :d] += np.tensordot(shares, covariances, 1) * np.outer(is_open, is_open)
+        units = np.sqrt(finite(spread, "forecast").diagonal()) + 1e-150
+        variances, axes = np.linalg.eigh(spread / np.outer(units, units))
+        reaches = (axes * np.sqrt(variances.clip(0) * p * d)).T * units
+        pasts.append(shares @ lags + np.vstack([reaches, -reaches]))
+    return np.reshape(pasts, (-1, p, d)), np.diag(belief)[belief > 0].repeat(2 * p * d, axis=0)
+
+
+def _outcomes(channels: Sequence[Channel], kinds: Indices, weights: Floats, seen: Floats) -> Any:
+    """Pair each component with every row that it may emit, and weigh the pairs, unless they are too many."""
+    sizes = np.ones(len(seen))
+    for channel in channels:
+        most = (channel.means + 8 * channel.spreads).max(axis=0) + 12 if channel.is_discrete else np.inf
+        is_finite = isinstance(channel, Bernoulli | Categorical)
+        sizes[list(channel.columns)] = len(getattr(channel, "labels", "01")) if is_finite else most
+    sizes[~np.isnan(seen)] = 1
+    if not sizes.prod() * len(weights) <= 16 * _MOST_BRANCHES:
+        return None
+    rows = np.where(np.isnan(seen), list(product(*map(range, sizes.astype(int)))), np.nan)
+    chances = normalised_rows(np.exp(_log_likelihoods(channels, rows)))[kinds] * weights[:, None]
+    components, outcomes = np.nonzero(chances > _NEGLIGIBLE)
+    return components, rows[outcomes], chances[components, outcomes]
+
+
+def _draws(channels: Sequence[Channel], kinds: Indices, weights: Floats, rng: np.random.Generator) -> Any:
+    components = weights.cumsum()[:-1].searchsorted(
+        (np.arange(_MOST_BRANCHES) + rng.random()) / _MOST_BRANCHES
+    )
+    rows = np.empty((_MOST_BRANCHES, sum(len(channel.columns) for channel in channels)))
+    for channel in channels:
+        rows[:, channel.columns] = channel.sample(kinds[components], rng)
+    return components, rows, np.ones(_MOST_BRANCHES)
+
+
+def _alike(
+    drivers: Drivers, points: Sequence[Point], owners: Indices, rows: Floats
+) -> tuple[Indices, Indices]:
+    """Group the rows whose pasts no f can tell apart. Return each group's first, and each row's group."""
+    pasts = np.array([point.recent[:-1].ravel() for point in points])
+    if any(reads_symbols(terms.f) for terms in drivers.terms.values()):
+        pasts = np.arange(len(points))[:, None]
+    keys = np.nan_to_num(np.hstack([rows, pasts[owners]]), nan=np.inf)
+    _, firsts, groups = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+    return firsts, groups.ravel()
