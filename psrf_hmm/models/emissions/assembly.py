@@ -13,7 +13,6 @@ import numpy as np
 from psrf_hmm.errors import InputError
 from psrf_hmm.models.emissions.base import Channel
 from psrf_hmm.models.emissions.distributions.from_scipy import FromScipy, scipy_kind
-from psrf_hmm.models.emissions.distributions.parametric import Parametric
 from psrf_hmm.models.emissions.regression.base import Regression
 from psrf_hmm.storage.records import Fields, Record, UnknownKind
 
@@ -47,13 +46,12 @@ def kind_of(given: Any) -> Any:
 
 def is_learnable(kind: Any) -> bool:
     """Say whether this is a class that ``emissions`` may ask for."""
-    is_plain = kind is not None and not issubclass(kind, Regression)
-    return is_plain and (issubclass(kind, Parametric) or kind.statistics is not Channel.statistics)
+    return kind is not None and not issubclass(kind, Regression)
 
 
 def learnable_kinds() -> list[str]:
     """Return the names of our own such classes."""
-    return [name for name, kind in kinds().items() if is_learnable(kind)]
+    return sorted(name for name, kind in kinds().items() if is_learnable(kind))
 
 
 def as_channels(given: Any, n_states: int, names: tuple[Any, ...] | None) -> tuple[Channel, ...]:

@@ -1,6 +1,6 @@
 """The base class of every kind of emission."""
 
-from abc import ABC, abstractmethod
+from abc import ABC
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -32,10 +32,9 @@ class Channel(Immutable, ABC):
 
     A new distribution of one column is a ``distributions.parametric.Parametric``. Any other kind sets
     ``kind`` and ``parameters``. Its constructor takes the columns and then those parameters, checks them,
-    calls ``_set_columns``, and stores them and ``n_parameters`` with ``_set``. It also needs
-    ``full_covariances``, ``sample``, ``log_densities`` and ``law`` or ``tails``, and for EM ``statistics``,
-    ``maximise``, ``split`` and ``merge_losses``. The other methods have defaults.
-    A NaN is a missing value, and adds nothing to a density or to a statistic.
+    calls ``_set_columns``, and stores them and ``n_parameters`` with ``_set``. It also needs ``law`` and
+    ``log_densities``, and for EM ``statistics``, ``maximise``, ``pooled_prior``, ``split`` and
+    ``merge_losses``. A NaN is a missing value, and adds nothing to a density or to a statistic.
 
     EM builds no channel while it iterates. It calls the methods of one channel on plain arrays, which have a
     row for each of any number of states. A ``table`` holds parameters, and ``counts`` hold statistics.
@@ -89,18 +88,19 @@ class Channel(Immutable, ABC):
         return np.minimum(nearest, self.highest) == values, f"{rule} to {self.highest:g}"
 
     @property
-    @abstractmethod
     def full_covariances(self) -> Floats:
-        """The covariance of the columns in each state, shape (k, d, d)."""
+        """The covariance of the columns in each state, shape (k, d, d). By default they are independent."""
+        return self._scipy("var")[..., None] * np.eye(len(self.columns))
 
     @property
     def spreads(self) -> Floats:
         """The standard deviation of each column in each state, shape (k, d)."""
         return np.sqrt(self.full_covariances.diagonal(0, 1, 2))
 
-    @abstractmethod
     def sample(self, states: Indices, rng: np.random.Generator) -> Floats:
         """Draw this channel's columns for each of n states, shape (n, d)."""
+        shape = len(states), len(self.columns)
+        return self._scipy("rvs", states=states, size=shape, random_state=rng).astype(np.float64)
 
     def law(self) -> tuple[str, dict[str, Any]]:
         """Return the name of each column's distribution in ``scipy.stats``, and its arguments (k, d)."""
@@ -125,15 +125,15 @@ class Channel(Immutable, ABC):
         below, at = self._scipy("cdf", np.ceil(values) - 1), self._scipy("pmf", values)
         return Tails(below, at, self._scipy("sf", np.floor(values)))
 
+    @np.errstate(all="ignore")
     def log_likelihoods(self, rows: Floats) -> Floats:
         """Return the log-likelihood of checked rows (n, n_features) in each state, shape (k, n)."""
         size, own = max(_BLOCK // len(self.means), 256), self.own_columns(rows)
-        with np.errstate(all="ignore"):
-            if len(rows) <= size:
-                return self._logs(own)
-            logs = np.empty((len(self.means), len(rows)))
-            for first in range(0, len(rows), size):
-                logs[:, first : first + size] = self._logs(own[first : first + size])
+        if len(rows) <= size:
+            return self._logs(own)
+        logs = np.empty((len(self.means), len(rows)))
+        for first in range(0, len(rows), size):
+            logs[:, first : first + size] = self._logs(own[first : first + size])
         return logs
 
     def _logs(self, own: Floats) -> Floats:

@@ -27,7 +27,7 @@ def log_densities(values: Floats, means: Floats, spreads: Floats, correlations: 
     logs = np.empty((len(means), len(values)))
     for rows, seen in _patterns(values):  # A marginal has the rows and columns that were seen.
         marginals = means[:, seen], spreads[:, seen], correlations[:, seen][:, :, seen]
-        logs[:, rows] = densities_of(*marginals)(_part(values, rows, seen))
+        logs[:, rows] = densities_of(*marginals)(values[rows].compress(seen, axis=1))
     return logs
 
 
@@ -69,7 +69,7 @@ def joint_moments(values: Floats, posteriors: Floats, means: Floats, covariances
         if not seen.any():
             continue
         among = covariances[:, seen][:, :, seen]
-        own = joint_moments(_part(values, rows, seen), posteriors[rows], means[:, seen], among)
+        own = joint_moments(values[rows].compress(seen, axis=1), posteriors[rows], means[:, seen], among)
         if not seen.all():
             slopes, fill = np.linalg.solve(among, covariances[:, seen]).mT, np.zeros((k, d + 1, own.shape[1]))
             fill[:, 0, 0], fill[:, 1:, 1:] = 1.0, slopes
@@ -96,10 +96,6 @@ def _patterns(values: Floats) -> list[tuple[Any, Flags]]:
     order = np.lexsort(seen.T)
     changes = np.flatnonzero(np.diff(seen[order], axis=0).any(axis=1)) + 1
     return [(rows, seen[rows[0]]) for rows in np.split(order, changes)]
-
-
-def _part(values: Floats, rows: Any, seen: Flags) -> Floats:
-    return values[rows] if seen.all() else values[rows].compress(seen, axis=1)
 
 
 def checked_correlations(covariances: Floats, spreads: Floats) -> Floats:

@@ -55,10 +55,6 @@ class Bernoulli(_Outcomes):
         self._set_columns(columns, np.minimum(chances, 1.0))
         self._set(probabilities=self.means, n_parameters=chances.size, n_blocks=chances.shape[1])
 
-    @property
-    def full_covariances(self) -> Floats:
-        return (self.means * (1 - self.means))[:, :, None] * np.eye(len(self.columns))
-
     def _allowed(self, values: Floats) -> tuple[Flags, str]:
         return (values == 0) | (values == 1), "0 and 1"
 

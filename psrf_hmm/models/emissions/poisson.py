@@ -36,13 +36,6 @@ class Poisson(Channel):
         self._set_columns(columns, rates)
         self._set(rates=rates, n_parameters=rates.size)
 
-    @property
-    def full_covariances(self) -> Floats:
-        return self.rates[:, :, None] * np.eye(len(self.columns))
-
-    def sample(self, states: Indices, rng: np.random.Generator) -> Floats:
-        return rng.poisson(self.rates[states]).astype(np.float64)
-
     def law(self) -> tuple[str, dict[str, Any]]:
         return "poisson", {"mu": self.rates}
 

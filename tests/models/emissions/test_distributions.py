@@ -59,6 +59,8 @@ def test_a_kind_scores_fits_saves_summarises_and_bins(kind, tmp_path):
         ("student_t", stats.t(1.5, 1e4, 0.1), {"loc": 1e4, "scale": 0.1}),
         (stats.weibull_min, stats.weibull_min(0.6, scale=50), {"floc": 0}),
         ({0: stats.beta}, stats.beta(0.5, 3), {"floc": 0, "fscale": 1}),
+        ("gengamma", stats.gengamma(4, 3, scale=7), {"floc": 0}),
+        ("rel_breitwigner", stats.rel_breitwigner(30), {"floc": 0}),
         ("laplace", stats.laplace(3, 2), {}),
         ("genextreme", stats.genextreme(0.2, 5, 2), {}),
     ],
@@ -67,6 +69,35 @@ def test_one_state_reaches_scipys_fit(emissions, law, fixed):
     y = law.rvs(400, random_state=0)
     best = law.dist.logpdf(y, *law.dist.fit(y, **fixed)).sum()
     assert ph.VectorBaumWelch(1, emissions, prior=1).fit(y).score(y) == pytest.approx(best, abs=1e-3)
+
+
+def test_a_shape_is_found_on_either_side_of_0():
+    law = stats.gengamma(1, -1, scale=7)
+    y = law.rvs(400, random_state=0)
+    assert ph.VectorBaumWelch(1, "gengamma", prior=1).fit(y).score(y) > law.logpdf(y).sum()
+
+
+@pytest.mark.parametrize(
+    "law",
+    [stats.uniform(), stats.truncnorm(-1, 2), stats.loguniform(1, 9), stats.pareto(2), stats.dweibull(2)],
+)
+def test_a_density_that_derivatives_cannot_follow_is_refused(law):
+    with pytest.raises(ph.InputError, match=f"cannot fit {law.dist.name}.*jumps"):
+        ph.VectorBaumWelch(1, law.dist).fit(law.rvs(100, random_state=0))
+
+
+def test_such_a_density_can_be_held_fixed():
+    truth = ph.VectorHMM(*CHAIN, {"kind": "uniform", "loc": [0, 1], "scale": [2, 2]})
+    X = truth.sample(200, random_state=0)
+    assert ph.VectorBaumWelch(init=truth, fixed="emissions", prior=1).fit(X).score(X) > truth.score(X)
+
+
+def test_a_whole_shape_that_is_no_end_of_the_support_comes_from_init():
+    y = stats.erlang(3, scale=2).rvs(100, random_state=0)
+    with pytest.raises(ph.InputError, match="whole numbers.*init"):
+        ph.VectorBaumWelch(1, "erlang").fit(y)
+    init = ph.VectorHMM([1], [[1]], {"kind": "erlang", "scale": [1], "a": [3]})
+    assert ph.VectorBaumWelch(init=init, prior=1).fit(y).means.item() == pytest.approx(y.mean(), rel=1e-3)
 
 
 def test_one_negative_binomial_state_reaches_the_maximum():
@@ -85,7 +116,9 @@ def test_a_mass_at_zero_is_fitted_only_where_there_are_zeros(kind):
     np.testing.assert_allclose(np.array(truth.channels[0].tails(np.zeros(1)))[:, 0, 0], [0, 0.3, 0.7])
     with_zeros, without = (ph.VectorBaumWelch(1, kind, prior=1).fit(rows) for rows in (X, X[X > 0]))
     assert with_zeros.channels[0].zeros.item() == pytest.approx(np.mean(X == 0))
-    assert (with_zeros.n_parameters_, without.n_parameters_, without.score([0.0])) == (3, 2, -np.inf)
+    assert (with_zeros.n_parameters_, without.n_parameters_) == (3, 2)
+    with pytest.warns(ph.PsrfWarning, match="holds 0 in row 1.*no mass at 0"):
+        assert without.score([1.0, 0.0]) == -np.inf
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -22,6 +22,7 @@ class FromScipy(Parametric):
     """
 
     _distribution: ClassVar[Any]
+    _shape_step = 1e-4
 
     def log_density(self, y: Floats, *values: Any) -> Floats:
         density = self._distribution.logpmf if self.is_discrete else self._distribution.logpdf
@@ -29,23 +30,25 @@ class FromScipy(Parametric):
         return np.where(logs < np.inf, logs, -np.inf)  # A fit must not put a pole on a value.
 
     def guess(self, y: Floats, weights: Floats) -> tuple[Any, ...]:
-        """Take the best of a few, some of which cover all the values if the support can move."""
+        """Take the best of a few, some of which cover all the values if the support can move.
+
+        If a shape may have either sign, give the best of each, since EM may be unable to pass through 0.
+        """
         (centres, scales), ones = median_and_scale(y, weights), np.ones(len(weights))
-        options: dict[str, Any] = {"loc": [centres, y.min() - np.ptp(y) / 20]}
-        options["scale"] = [scales, 1.1 * np.ptp(y), 2.1 * abs(y).max()]
-        if "loc" not in self.parameters:
-            options["scale"] = [abs(centres), 1.1 * abs(y).max(), 0.9 * abs(y).min()]
+        options: dict[str, Any] = {"scale": [abs(centres), 1.1 * abs(y).max(), 0.9 * abs(y).min()]}
+        if "loc" in self.parameters:  # The median is one of the values, at which a density may have a cusp.
+            options["loc"] = [centres + scales / 1000, y.min() - np.ptp(y) / 20]
+            options["scale"] = [scales, 1.1 * np.ptp(y), 2.1 * abs(y).max()]
         for name, limits in self.parameters.items():
-            shapes = getattr(self, name)[0] if limits == GIVEN else limits.inverse(np.array(_LINKED_SHAPES))
-            options.setdefault(name, shapes)
-        tried = np.array(
-            [[ones * each for each in row] for row in product(*map(options.__getitem__, self.parameters))]
-        )
-        scores = [(weights * self.log_density(y, *row[..., None])).sum(axis=1) for row in tried]
-        best = tried[np.fmax(scores, -np.inf).argmax(axis=0), :, np.arange(len(ones))].T
-        return tuple(
-            row for row, limits in zip(best, self.parameters.values(), strict=True) if limits != GIVEN
-        )
+            shapes = () if limits == GIVEN else limits.inverse(np.array(_LINKED_SHAPES))
+            options.setdefault(name, [getattr(self, name)[0, 0], *shapes])
+        rows = product(*(options[name] for name in self.parameters))
+        tried = np.array([[ones * each for each in row] for row in rows])
+        scores = np.fmax([np.vecdot(weights, self.log_density(y, *row[..., None])) for row in tried], -1e300)
+        is_negative = (tried[:, int("loc" in self.parameters) :, 0] < 0).any(axis=1)[:, None]
+        best = [np.where(is_negative == side, scores, -np.inf).argmax(0) for side in np.unique(is_negative)]
+        values = np.moveaxis(tried[best, :, np.arange(len(ones))], -1, 0)
+        return tuple(each for each, own in zip(values, self.parameters.values(), strict=True) if own != GIVEN)
 
     def law(self) -> tuple[str, dict[str, Any]]:
         fields = self.to_fields()
@@ -53,7 +56,30 @@ class FromScipy(Parametric):
         return self.kind, fields | {name: fields[name].astype(np.int64) for name in wholes}
 
     def _given_by(self, y: Floats) -> dict[str, Any]:
-        return {name: [y.max() + (name == "N")] for name, each in self.parameters.items() if each == GIVEN}
+        """The data suggests a whole-number shape only if that alone says where the support ends."""
+        names, top = [name for name, each in self.parameters.items() if each == GIVEN], max(y.max(), 1)
+        for given in (dict.fromkeys(names, np.array([size])) for size in (top, top + 1)):
+            _, end = self._distribution.support(**self.to_fields() | given)
+            if not names or (len(names) == 1 and end == top):
+                return given
+        raise InputError(f"EM cannot fit the whole numbers {names} of {self.kind}. Give them in an init.")
+
+    @np.errstate(all="ignore")
+    def _check_fitted(self) -> None:
+        """Derivatives cannot carry a jump, a pole or a hole in the density past a value."""
+        if self.is_discrete:
+            return
+        fields, ends = self.to_fields(), np.array(self._scipy("support"))
+        nudged = {name: 1.001 * fields[name] + 1e-6 for name in fields if self.parameters[name] != GIVEN}
+        inwards, loc = np.reshape([1, -1], (2, 1, 1)) * fields.get("scale", 1), fields.get("loc", np.nan)
+        near, farther = (self._scipy("pdf", ends + size * inwards) for size in (1e-9, 1e-6))
+        jumps = (ends != self._distribution.support(**fields | nudged)) & (near > farther / 2)
+        if (jumps | (ends[0] < loc) & (loc < ends[1]) & np.isinf(self._scipy("logpdf", loc))).any():
+            raise InputError(
+                f"EM cannot fit {self.kind} to this column, because its parameters move a point where the "
+                "density jumps, or is 0 or infinite. Choose a smooth distribution, such as beta for values "
+                "scaled to lie between 0 and 1, or give an init and fixed='emissions'."
+            )
 
     def _allowed(self, values: Floats) -> tuple[Flags, str]:
         if self.is_discrete or not self._distribution.shapes:

@@ -18,8 +18,7 @@ class Gamma(Parametric):
     nonzero_means: Floats
     shapes: Floats
 
-    def log_density(self, y: Floats, *values: Any) -> Floats:
-        means, shapes = values
+    def log_density(self, y: Floats, means: Floats, shapes: Floats) -> Floats:
         rates = shapes / means
         return (shapes - 1) * np.log(y) - rates * y + (shapes * np.log(rates) - gammaln(shapes))
 

@@ -17,8 +17,8 @@ class LogNormal(Parametric):
     medians: Floats
     sigmas: Floats
 
-    def log_density(self, y: Floats, *values: Any) -> Floats:
-        (medians, sigmas), logs = values, np.log(y)
+    def log_density(self, y: Floats, medians: Floats, sigmas: Floats) -> Floats:
+        logs = np.log(y)
         return (logs - np.log(medians)) ** 2 * (-0.5 / sigmas**2) - logs - np.log(sigmas * (2 * np.pi) ** 0.5)
 
     def guess(self, y: Floats, weights: Floats) -> tuple[Any, ...]:

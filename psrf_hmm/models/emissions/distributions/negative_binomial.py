@@ -18,8 +18,8 @@ class NegativeBinomial(Parametric):
     rates: Floats
     shapes: Floats
 
-    def log_density(self, y: Floats, *values: Any) -> Floats:
-        (rates, shapes), (counts, places) = values, np.unique(y, return_inverse=True)
+    def log_density(self, y: Floats, rates: Floats, shapes: Floats) -> Floats:
+        counts, places = np.unique(y, return_inverse=True)
         ways = (gammaln(counts + shapes) - gammaln(shapes) - gammaln(counts + 1)).take(places, axis=1)
         return ways - y * np.log1p(shapes / (rates + 1e-300)) - shapes * np.log1p(rates / shapes)
 

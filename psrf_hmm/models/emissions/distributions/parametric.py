@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from psrf_hmm.arrays import Floats, Indices
-from psrf_hmm.errors import InputError
+from psrf_hmm.errors import InputError, warn
 from psrf_hmm.models.emissions.base import Channel, Tails
 from psrf_hmm.models.emissions.ranges import GIVEN
 from psrf_hmm.models.emissions.regression.located import Located
@@ -19,13 +19,14 @@ class Parametric(Channel):
     """One column, whose parameters each have a number for each state, and are kept in shape (k, 1).
 
     A kind declares its ``parameters``, of which the first is the location. If that is real, the second is its
-    scale. One called ``zeros`` is a mass at 0, which the three abstract methods leave out. Checks, moments,
-    samples, derivatives, EM and regression all follow from these.
+    scale. One called ``zeros`` is a mass at 0, which ``log_density``, ``guess`` and ``law`` leave out.
+    Checks, moments, samples, derivatives, EM and regression all follow from these.
     """
 
     optional: ClassVar[Mapping[str, float]] = {"zeros": 0.0}  # The value of each that may be left out.
     # The spread is about the location to the first of these powers, times the next parameter to the second.
     spread_powers: ClassVar[tuple[float, float] | None] = None
+    _shape_step = 3e-3  # for finite differences. It is long, since large shapes magnify rounding errors.
     _is_blank = False
 
     def __init__(self, column: Any, *values: Any, **named: Any) -> None:
@@ -50,19 +51,32 @@ class Parametric(Channel):
         self._set(n_parameters=len(array) * (n_fitted + bool(np.any(self._zeros))))
 
     @abstractmethod
-    def log_density(self, y: Floats, *values: Any) -> Floats:
+    def log_density(self, y: Floats, *values: Any, **named: Any) -> Floats:
         """Return the log-density (k, n) of ``y`` (n,) under parameters of shape (k, 1) or (k, n)."""
 
     @abstractmethod
     def guess(self, y: Floats, weights: Floats) -> tuple[Any, ...]:
-        """Return rough values (k,) of the fitted parameters, for ``weights`` (k, n) whose rows sum to 1."""
+        """Return rough values (k,) of the fitted parameters, for ``weights`` (k, n) whose rows sum to 1.
 
-    @abstractmethod
-    def law(self) -> tuple[str, dict[str, Any]]: ...
+        Values of shape (n_guesses, k) are rivals, of which EM keeps the best.
+        """
 
     def _given_by(self, y: Floats) -> dict[str, Any]:
         """Return the parameters that are not fitted, as the data suggests them."""
         return {}
+
+    def _check_fitted(self) -> None:
+        """Refuse these parameters if EM cannot be trusted to have reached a maximum there."""
+
+    def check(self, rows: Floats, names: Any = None) -> None:
+        super().check(rows, names)
+        if "zeros" in self.parameters and not (self._is_blank or self._zeros.any()):
+            for row in np.flatnonzero(rows[:, self.columns[0]] == 0)[:1]:
+                warn(
+                    f"Column {names[self.columns[0]] if names else self.columns[0]!r} holds 0 in row {row}. "
+                    f"That scores -inf, because this {self.kind} channel has no mass at 0, "
+                    "as when its training data had no zeros. Fit it on some, or give NaN for a missing value."
+                )
 
     def _means(self) -> Floats:
         """The median stands in for a mean that does not exist."""
@@ -91,7 +105,7 @@ class Parametric(Channel):
         return Tails(*((1 - self._zeros) * part + self._zeros * side for part, side in parts))
 
     def sample(self, states: Indices, rng: np.random.Generator) -> Floats:
-        drawn = self._scipy("rvs", states=states, size=(len(states), 1), random_state=rng).astype(np.float64)
+        drawn = super().sample(states, rng)
         if "zeros" not in self.parameters:
             return drawn
         return np.where(rng.random(drawn.shape) < self._zeros[states], 0.0, np.maximum(drawn, 1e-300))

@@ -19,8 +19,7 @@ class StudentT(Parametric):
     scales: Floats
     degrees: Floats
 
-    def log_density(self, y: Floats, *values: Any) -> Floats:
-        locations, scales, degrees = values
+    def log_density(self, y: Floats, locations: Floats, scales: Floats, degrees: Floats) -> Floats:
         widths, logs = scales * np.sqrt(degrees), y - locations
         logs *= 1 / widths
         np.log1p(np.square(logs, out=logs), out=logs)

@@ -24,8 +24,7 @@ class VonMises(Parametric):
     concentrations: Floats
     origin: Floats
 
-    def log_density(self, y: Floats, *values: Any) -> Floats:
-        directions, concentrations, _ = values
+    def log_density(self, y: Floats, directions: Floats, concentrations: Floats, origin: Floats) -> Floats:
         cosines = np.cos(y) * np.cos(directions) + np.sin(y) * np.sin(directions)
         return concentrations * (cosines - 1) - np.log(2 * np.pi * i0e(concentrations))
 

@@ -29,6 +29,7 @@ class Regression(Channel):
 
     parameters = {"base": GIVEN, "intercepts": REAL, "coefficients": REAL, "centres": GIVEN}
     _suits: ClassVar[str]  # An attribute that the base must have.
+    _is_blank = False
     base: Any
     intercepts: Floats
     coefficients: Floats
@@ -59,8 +60,6 @@ class Regression(Channel):
         regression = cls(None, base, predictors, np.zeros((*predictors.shape, n_terms)), np.zeros(n_terms))
         regression._is_blank = getattr(base, "_is_blank", False)
         return regression
-
-    _is_blank = False
 
     @staticmethod
     @abstractmethod

@@ -11,8 +11,8 @@ from psrf_hmm.models.emissions.ranges import ANGLE, GIVEN, REAL
 from psrf_hmm.models.emissions.regression.newton import Newton, Quadratic
 from psrf_hmm.models.emissions.ties import MEASURED_ROWS, RESOLUTION, Ties, find_ties, measure
 
-_LOCATION_STEP, _SHAPE_STEP = 1e-4, 3e-3  # for finite differences
-_LARGEST_LOG, _LARGEST_LOG_SHAPE, _LARGEST_SHAPE = 300.0, 14.0, 1000.0
+_LOCATION_STEP = 1e-4  # for finite differences
+_LARGEST_LOG, _MOST_LOG_SHAPE, _MOST_SHAPE = 300.0, 14.0, 1000.0
 _OUTSIDE = -1e12  # EM's log-density outside the support, which a start from a sample may have missed.
 
 
@@ -35,7 +35,7 @@ class Located(Newton):
         declared = getattr(base, "parameters", {})
         self._fitted = [(name, each) for name, each in declared.items() if each != GIVEN and name != "zeros"]
         self._given = [name for name, each in declared.items() if each == GIVEN]
-        self._has_zeros = "zeros" in declared
+        self._has_zeros, self._is_angle = "zeros" in declared, ANGLE in declared.values()
         super().__init__(columns, base, intercepts, coefficients, centres)
 
     @staticmethod
@@ -63,23 +63,23 @@ class Located(Newton):
         channel._typical, channel._floor = np.quantile(y, np.linspace(0, 1, 21), method="nearest"), _OUTSIDE
         sample = y[:: len(y) // MEASURED_ROWS + 1, None] / unit
         channel._ties = None if self.is_discrete or self.n_terms else find_ties(sample, False).get(0)
-        high = [np.inf if location.low == -np.inf else _LARGEST_LOG] * q
-        high += [
-            _LARGEST_SHAPE if each.low == -np.inf else _LARGEST_LOG_SHAPE for _, each in self._fitted[1:]
-        ]
+        rest = [_MOST_SHAPE if each.low == -np.inf else _MOST_LOG_SHAPE for _, each in self._fitted[1:]]
+        high = [np.inf if location.low == -np.inf else _LARGEST_LOG] * q + rest
         if location == REAL:
             high[q] = _LARGEST_LOG
         channel._high, channel._unit = np.array(high + [1.0] * self._has_zeros), unit
         channel._shrunk = np.arange(len(channel._high)) >= q * (location in (REAL, ANGLE))
         return channel
 
-    def _bounds(self, table: Floats) -> tuple[Floats, Floats]:
+    def _limits(self, table: Floats) -> tuple[Floats, Floats, Floats]:
         high, q = np.tile(self._high, (len(table), 1)), 1 + self.n_terms
-        low = -high
-        if powers := (0, 1) if self._fitted[0][1] == REAL else getattr(self.base, "spread_powers", None):
+        low, sizes, powers = -high, np.ones(table.shape), getattr(self.base, "spread_powers", None)
+        if self._fitted[0][1] == REAL:
+            powers, sizes[:, :q] = (0, 1), np.exp(table[:, q, None].clip(np.log(self._narrowest), high[0, q]))
+        if powers:
             limit = (np.log(self._narrowest) - powers[0] * table[:, 0]) / powers[1]
             (low if powers[1] > 0 else high)[:, q] = limit.clip(low[:, q], high[:, q])
-        return low, high
+        return low, high, sizes
 
     def table(self) -> Floats:
         others = [limits.link(getattr(self.base, name)) for name, limits in self._fitted[1:]]
@@ -93,19 +93,9 @@ class Located(Newton):
         }
         fields |= {name: getattr(self.base, name) + 0 * linked[0] for name in self._given}
         base = self._built(fields | ({"zeros": linked[-1].clip(0, 1)} if self._has_zeros else {}))
+        if hasattr(base, "_check_fitted") and (self._is_blank or not np.array_equal(table, self.table())):
+            base._check_fitted()
         return self._with_weights(base, table[:, None, : 1 + self.n_terms]) if self.n_terms else base
-
-    def _sizes(self, table: Floats) -> Floats:
-        sizes, q = np.ones(table.shape), 1 + self.n_terms
-        if self._fitted[0][1] == REAL:
-            sizes[:, :q] = np.exp(table[:, q, None].clip(np.log(self._narrowest), _LARGEST_LOG))
-        return sizes
-
-    def _apart(self, first: Floats, second: Floats) -> Floats:
-        apart = first - second
-        if self._fitted[0][1] == ANGLE:
-            apart[..., 0] = ANGLE.inverse(apart[..., 0])
-        return apart
 
     def _is_smooth(self, y: Floats) -> Any:
         return y > 0 if self._has_zeros else y == y
@@ -135,27 +125,27 @@ class Located(Newton):
 
     def _guess(self, values: Floats, posteriors: Floats) -> Floats:
         """A few typical values join in faintly, so that every state has some, and the extremes."""
-        is_smooth, table = self._is_smooth(values[:, 0]), np.zeros((posteriors.shape[1], len(self._high)))
-        y = np.append(values[is_smooth, 0], self._typical)
-        weights = np.hstack([posteriors[is_smooth].T, np.full((len(table), len(self._typical)), 1e-9)])
-        for place, value in enumerate(self.base.guess(y, normalised_rows(weights))):
-            table[:, place and place + self.n_terms] = self._fitted[place][1].link(np.asarray(value))
+        is_smooth = self._is_smooth(values[:, 0])
+        weights = np.pad(posteriors[is_smooth].T, ((0, 0), (0, len(self._typical))), constant_values=1e-9)
+        guess = self.base.guess(np.append(values[is_smooth, 0], self._typical), normalised_rows(weights))
+        table = np.zeros((guess[0].size, len(self._high)))
+        for place, value in enumerate(guess):
+            table[:, place and place + self.n_terms] = self._fitted[place][1].link(np.ravel(value))
         table = np.nan_to_num(table).clip(-self._high, self._high)
-        return table.clip(*self._bounds(table))
+        return table.clip(*self._limits(table)[:2])
 
     def _quadratic(self, table: Floats, values: Floats, posteriors: Floats) -> Quadratic:
-        (k, size), q, n_fitted = table.shape, 1 + self.n_terms, len(self._fitted)
-        found = Quadratic(
-            posteriors.sum(axis=0), table.copy(), np.zeros((k, size)), np.zeros((k, size, size))
-        )
+        shape, q, n_fitted = table.shape, 1 + self.n_terms, len(self._fitted)
+        found = Quadratic(posteriors.sum(axis=0), table.copy(), np.zeros(shape), np.zeros(shape + shape[1:]))
         if self._has_zeros:
             is_zero = values[:, 0] == 0
             found.at[:, -1] = posteriors[is_zero].sum(axis=0) / (found.n + TINY)
             found.information[:, -1, -1] = found.n / 4
             values, posteriors = values[~is_zero], posteriors[~is_zero]
         y, weights, linked = values[:, 0].copy(), posteriors.T.copy(), self._linked(table, values)
-        steps = [_LOCATION_STEP] + [_SHAPE_STEP] * (n_fitted - 1)
-        shifts: list[Any] = [_LOCATION_STEP * self._sizes(table)[:, :1], *steps[1:]]
+        limits = self._limits(found.at)
+        steps = [_LOCATION_STEP] + [self.base._shape_step for _ in range(1, n_fitted)]
+        shifts: list[Any] = [_LOCATION_STEP * limits[2][:, :1], *steps[1:]]
 
         def weighted(linked: list[Floats]) -> Floats:
             """Without terms, rows can be summed before they are differenced."""
@@ -183,7 +173,7 @@ class Located(Newton):
         curvatures, axes = np.linalg.eigh(found.information)  # Far from a maximum, some are negative.
         found = found._replace(information=axes * abs(curvatures[:, None]) @ axes.mT)
         return found.safeguarded(
-            lambda new: (weighted(self._linked(self._step(new), values)) - centre).sum(axis=1)
+            lambda new: (weighted(self._linked(new.step(*limits), values)) - centre).sum(axis=1)
         )
 
     def rounding_gain(self, table: Floats, counts: Floats) -> float:

@@ -53,18 +53,12 @@ def logit_quadratic(
     """
     (k, n_outcomes, q), size = coefficients.shape, coefficients[0].size
     chances = logit_chances(coefficients, design, allowed) if chances is None else chances
-    n, gradient, blocks = (
-        np.zeros(k),
-        np.zeros((k, n_outcomes, q)),
-        np.zeros((k, n_outcomes, q, n_outcomes, q)),
-    )
+    n, gradient, blocks = np.zeros(k), np.zeros((k, n_outcomes, q)), np.zeros((k, *2 * (n_outcomes, q)))
     design, chances, weights = plain(design, chances, weights)
     logit_derivatives(design, chances, weights, np.empty((2, CHUNK)), n, gradient, blocks)
     for outcome in range(n_outcomes):  # Probabilities sum to 1, so the blocks of a row sum to 0.
         blocks[:, outcome, :, outcome] = -blocks[:, outcome].sum(axis=2)
-    found = Quadratic(
-        n, coefficients.reshape(k, size), gradient.reshape(k, size), blocks.reshape(k, size, size)
-    )
+    found = Quadratic(n, coefficients.reshape(k, -1), gradient.reshape(k, -1), blocks.reshape(k, size, -1))
     reach = np.maximum(design.max(axis=1, initial=0), -design.min(axis=1, initial=0))
 
     def value(at: Floats) -> Floats:
@@ -121,12 +115,7 @@ class Logit(Newton):
     def log_densities(self, table: Floats, values: Floats) -> Floats:
         logs = logit_logs(self._shaped(table), values[:, 1:].T, self.base.table() > 0)
         labels = np.nan_to_num(values[:, 0]).astype(np.int64)
-        return np.where(
-            np.isnan(values[:, 0]), 0.0, np.take_along_axis(logs, labels[None, None], axis=1)[:, 0]
-        ).copy()
-
-    def _guess(self, values: Floats, posteriors: Floats) -> Floats:
-        return np.zeros((posteriors.shape[1], self._n_weights))
+        return np.where(np.isnan(values[:, 0]), 0.0, logs[:, labels, np.arange(len(labels))]).copy()
 
     def _quadratic(self, table: Floats, values: Floats, posteriors: Floats) -> Quadratic:
         allowed = self.base.table()[: len(table)] > 0

@@ -9,6 +9,7 @@ import numpy as np
 
 from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.models.emissions.base import TINY
+from psrf_hmm.models.emissions.ranges import ANGLE
 from psrf_hmm.models.emissions.regression.base import Regression
 
 _LONGEST_STEP = 2.0
@@ -80,31 +81,29 @@ class Newton(Regression):
     """
 
     _shrunk: Any = True
+    _is_angle = False
 
     @abstractmethod
     def _quadratic(self, table: Floats, values: Floats, posteriors: Floats) -> Quadratic:
         """Return the safeguarded expansion around the table."""
 
-    @abstractmethod
-    def _guess(self, values: Floats, posteriors: Floats) -> Floats:
-        """Return a table from which a few steps lead to the maximum."""
-
     @cached_property
     def _n_weights(self) -> int:
         return self._weights()[0].size
 
-    def _sizes(self, table: Floats) -> Any:
-        """Return how large a change in each parameter changes the distribution markedly."""
-        return 1.0
+    def _guess(self, values: Floats, posteriors: Floats) -> Floats:
+        """Return a table from which a few steps lead to the maximum, or several rivals one below another."""
+        return np.zeros((posteriors.shape[1], self._n_weights))
+
+    def _limits(self, table: Floats) -> tuple[Any, Any, Any]:
+        """Return each parameter's bounds, and how large a change in it changes the distribution markedly."""
+        return -np.inf, np.inf, 1.0
 
     def _apart(self, first: Floats, second: Floats) -> Floats:
-        return first - second
-
-    def _bounds(self, table: Floats) -> tuple[Any, ...]:
-        return -np.inf, np.inf
-
-    def _step(self, found: Quadratic) -> Floats:
-        return found.step(*self._bounds(found.at), self._sizes(found.at))
+        apart = first - second
+        if self._is_angle:
+            apart[..., 0] = ANGLE.inverse(apart[..., 0])
+        return apart
 
     def neutral(self, k: int) -> Floats:
         return np.full((k, self.table().shape[1]), np.nan)
@@ -114,19 +113,23 @@ class Newton(Regression):
         if not (is_seen := values[:, 0] == values[:, 0]).all():
             values, posteriors = values[is_seen], posteriors[is_seen]
         if np.isnan(table[0, 0]):
-            table = self._guess(values, posteriors)
-            for _ in range(_FIRST_STEPS * (len(values) > 1)):
-                table = self._step(self._quadratic(table, values, posteriors))
+            k, table = len(table), self._guess(values, posteriors)
+            weights = np.tile(posteriors, n_rivals := len(table) // k)
+            for _ in range(_FIRST_STEPS * n_rivals**2 * (len(values) > 1)):
+                table = self._quadratic(table, values, weights).step(*self._limits(table))
+            if n_rivals > 1:
+                scores = np.vecdot(self.log_densities(table, values), weights.T).reshape(-1, k)
+                table = table[k * scores.argmax(axis=0) + np.arange(k)]
         return self._quadratic(table, values, posteriors).counts()
 
     def maximise(self, counts: Floats, prior: Floats, kept: Any = None, names: Any = ()) -> Floats:
         found = Quadratic.of_counts(counts)
-        typical, bounds = found.n @ found.at / (found.n.sum() + TINY), self._bounds(found.at)
+        typical, (*bounds, sizes) = found.n @ found.at / (found.n.sum() + TINY), self._limits(found.at)
         typical[: self._n_weights].reshape(-1, 1 + self.n_terms)[:, 1:] = 0.0
         precisions = _PRIOR_INFORMATION * prior[..., :1] * self._shrunk * np.ones(found.at.shape)
         if "means" in names:
-            bounds = tuple(np.where(np.arange(len(typical)) < self._n_weights, kept, each) for each in bounds)
-        return found.added(precisions, precisions * (typical - found.at)).step(*bounds, self._sizes(found.at))
+            bounds = [np.where(np.arange(len(typical)) < self._n_weights, kept, each) for each in bounds]
+        return found.added(precisions, precisions * (typical - found.at)).step(bounds[0], bounds[1], sizes)
 
     def pooled_prior(self, counts: Floats, strength: float) -> Floats:
         return np.full(counts.shape[1], strength)
@@ -137,7 +140,7 @@ class Newton(Regression):
         precisions = abs(found.information.diagonal(0, 1, 2)) / (found.n[:, None] + TINY) + 1
         steps = rng.normal(0, 0.8, found.at.shape) / np.sqrt(precisions * found.at.shape[1])
         sides = np.where(np.arange(len(origins)) < len(counts), 1.0, -1.0)[:, None]
-        moved = found.at[origins] + sides * (steps * self._sizes(found.at))[origins]
+        moved = found.at[origins] + sides * (steps * self._limits(found.at)[2])[origins]
         twins[:, 1 : 1 + moved.shape[1]] = twins[:, :1] * moved
         return np.where(is_twin[:, None], twins, counts[origins])
 
@@ -148,6 +151,6 @@ class Newton(Regression):
     def merge_losses(self, counts: Floats) -> Floats:
         """Each of two states would lose so much by moving to the other, and they meet in between."""
         found = Quadratic.of_counts(counts)
-        apart = self._apart(found.at[:, None], found.at) / (self._sizes(found.at) + 0 * found.at)[:, None]
+        apart = self._apart(found.at[:, None], found.at) / (self._limits(found.at)[2] + 0 * found.at)[:, None]
         losses = abs((apart @ found.information * apart).sum(axis=2)) / 2
         return (losses * losses.T / (losses + losses.T + TINY))[np.triu_indices(len(counts), 1)]
