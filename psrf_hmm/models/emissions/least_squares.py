@@ -133,7 +133,7 @@ class LeastSquares(Channel):
         axis = {"tied": self._tied_axis, "spherical": 2}.get(self.covariance_type)
         return values if axis is None else np.broadcast_to(values.sum(axis, keepdims=True), values.shape)
 
-    def _solved(self, counts: Floats, weights: Floats | None = None) -> tuple[Floats, Floats, Floats]:
+    def _solved(self, counts: Floats, weights: Any = None) -> tuple[Floats, Floats, Floats]:
         """Return the rows of each group, its best coefficients unless they are given, and what they leave."""
         design, sums, squares = self._unpack(counts)
         n = design[..., :1, :1] + TINY

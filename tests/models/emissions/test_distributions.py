@@ -94,7 +94,7 @@ def test_such_a_density_can_be_held_fixed():
 
 def test_a_whole_shape_that_is_no_end_of_the_support_comes_from_init():
     y = stats.erlang(3, scale=2).rvs(100, random_state=0)
-    with pytest.raises(ph.InputError, match="whole numbers.*init"):
+    with pytest.raises(ph.InputError, match=r"whole numbers.*init"):
         ph.VectorBaumWelch(1, "erlang").fit(y)
     init = ph.VectorHMM([1], [[1]], {"kind": "erlang", "scale": [1], "a": [3]})
     assert ph.VectorBaumWelch(init=init, prior=1).fit(y).means.item() == pytest.approx(y.mean(), rel=1e-3)
@@ -117,7 +117,7 @@ def test_a_mass_at_zero_is_fitted_only_where_there_are_zeros(kind):
     with_zeros, without = (ph.VectorBaumWelch(1, kind, prior=1).fit(rows) for rows in (X, X[X > 0]))
     assert with_zeros.channels[0].zeros.item() == pytest.approx(np.mean(X == 0))
     assert (with_zeros.n_parameters_, without.n_parameters_) == (3, 2)
-    with pytest.warns(ph.PsrfWarning, match="holds 0 in row 1.*no mass at 0"):
+    with pytest.warns(ph.PsrfWarning, match=r"holds 0 in row 1.*no mass at 0"):
         assert without.score([1.0, 0.0]) == -np.inf
 
 

@@ -58,11 +58,12 @@ class FromScipy(Parametric):
     def _given_by(self, y: Floats) -> dict[str, Any]:
         """The data suggests a whole-number shape only if that alone says where the support ends."""
         names, top = [name for name, each in self.parameters.items() if each == GIVEN], max(y.max(), 1)
-        for given in (dict.fromkeys(names, np.array([size])) for size in (top, top + 1)):
-            _, end = self._distribution.support(**self.to_fields() | given)
-            if not names or (len(names) == 1 and end == top):
-                return given
-        raise InputError(f"EM cannot fit the whole numbers {names} of {self.kind}. Give them in an init.")
+        for size in (top, top + 1) if len(names) == 1 and self.is_discrete else ():
+            if self._distribution.support(**self.to_fields() | {names[0]: size})[1] == top:
+                return {names[0]: [size]}
+        if names:
+            raise InputError(f"EM cannot fit the whole numbers {names} of {self.kind}. Give them in an init.")
+        return {}
 
     @np.errstate(all="ignore")
     def _check_fitted(self) -> None:
