@@ -57,9 +57,7 @@ class MatrixBayes(MultiOutputMixin, RegressorMixin, BaseEstimator):
         given, wanted = as_rows(X, "X"), as_rows(y, "y")
         n, size = given.shape
         if n != len(wanted) or n < 2:
-            raise InputError(
-                f"X has {n} rows and y has {len(wanted)}. Give both the same number, at least 2."
-            )
+            raise InputError(f"X has {n} rows and y {len(wanted)}. Give both the same number, at least 2.")
         weights = np.ones(n) if sample_weight is None else as_numbers(sample_weight, "sample_weight", (n,))
         if weights.min() < 0 or not weights.any():
             raise InputError("sample_weight is negative somewhere, or all 0. Give weights from 0 up.")

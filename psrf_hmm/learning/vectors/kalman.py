@@ -127,13 +127,15 @@ def choose_window(rows: Floats, lengths: Indices, rank: int) -> int:
     for order in range(1, longest + 1):
         past = slice(-(order + 1) * width, -width)
         explained = moments.covariance[-width:, past] @ unit_free_whitener(moments.covariance[past, past])
-        costs.append(_misfit(moments, moments.covariance[-width:, -width:], explained) + 2 * order * width**2)
+        costs.append(_misfit(moments, explained, slice(-width, None)) + 2 * order * width**2)
     return min(longest, 2 * max(int(np.argmin(costs)) + 1, least))
 
 
-def _misfit(moments: Moments, present: Floats, explained: Floats) -> float:
+def _misfit(moments: Moments, explained: Floats, present: slice) -> float:
     """Return minus twice the log-likelihood of the one-step errors, up to a constant."""
-    error = present - explained @ explained.T + _NOISE_FLOOR * np.eye(moments.width)
+    error = (
+        moments.covariance[present, present] - explained @ explained.T + _NOISE_FLOOR * np.eye(moments.width)
+    )
     return moments.n_runs * float(np.linalg.slogdet(error)[1])
 
 
@@ -149,13 +151,11 @@ def find_states(moments: Moments, rank: int | None) -> Floats:
     if rank is None:  # The Hannan-Quinn criterion.
         explained, price = covariance[present, past] @ states, 4 * width * np.log(np.log(moments.n_runs))
         ranks = range(1, states.shape[1] + 1)
-        rank = min(
-            ranks, key=lambda k: _misfit(moments, covariance[present, present], explained[:, :k]) + price * k
-        )
+        costs = [_misfit(moments, explained[:, :k], present) + price * k for k in ranks]
         # A slow mode may say little about the next step, and much about the rest of the window.
         whitened = unit_free_whitener(covariance[future, future]).T @ covariance[future, past] @ states
         chance = _CLEAR_OF_CHANCE * np.sqrt(half / moments.n_runs)
-        rank = max(rank, int(np.sum(np.linalg.norm(whitened, axis=0) > chance)))
+        rank = max(ranks[np.argmin(costs)], int(np.sum(np.linalg.norm(whitened, axis=0) > chance)))
     return states[:, :rank]
 
 

@@ -32,10 +32,8 @@ STEP_WAVES = 20  # features of one future observation
 _LONGEST_PAST = 8
 _MOST_DIRECTIONS = 10  # of the near future, and again of the whole, when the rank is not given
 _NEAR_SHARE = 0.4  # of a given rank
-_LEAST_GAIN = 0.002  # of what is predictable, for directions to be kept
 _WIDEST_TARGET = 60
 _ROUNDS, _KERNEL_EVERY = 8, 4
-_BLANK_SHARE = 0.1  # of the first round's states
 _PIECE = 100  # mean steps between restarts of the filter
 _MARGIN = 0.1  # of the training range, by which states and forecasts may leave it
 
@@ -104,10 +102,10 @@ class KernelPSR(VectorLearner):
         size = np.sqrt(((rows - components.mean) @ components.weights).var(axis=0).sum())
         coordinates = Affine(components.mean, components.weights / size)
         known, later = (None, np.empty((len(rows), 0))) if self.f is None else _apply(self.f, sequences)
-        values = np.roll(later, 1, axis=0)
-        values[np.cumsum(lengths) - lengths] = 0.0  # The mean stands in for f of an empty history.
-
-        steps = Steps(coordinates(rows), values, lengths, windows.window_starts(lengths, window + 1), window)
+        places = np.concatenate([np.arange(length) for length in lengths])
+        values = np.roll(later, 1, axis=0) * (places > 0)[:, None]  # The mean stands in for f of no history.
+        observed, usable = coordinates(rows), windows.window_starts(lengths, window + 1)
+        steps = Steps(observed, values, places, usable, windows.stacked(observed, usable + 1, window), window)
         update, states = learn_filter(steps, rank, n_waves, seed)
         outlook = learn_outlook(np.hstack([states, later]), steps, n_waves, seed + 2)
         model = KernelModel(coordinates, update, outlook, components.axes.T * components.spread * size, known)
@@ -133,23 +131,16 @@ def _apply(f: HistoryFunction, sequences: list[Floats]) -> tuple[Known, Floats]:
 class Steps(NamedTuple):
     """The training sequences, joined end to end.
 
-    ``observed`` has each observation, and ``known`` the value of f before it. ``usable`` lists the steps
-    that are followed by at least ``window`` more in the same sequence.
+    ``observed`` has each observation, ``known`` the value of f before it, and ``places`` its place in its
+    sequence. ``usable`` lists the steps that have ``window`` more after them, which ``futures`` holds.
     """
 
     observed: Floats
     known: Floats
-    lengths: Indices
+    places: Indices
     usable: Indices
+    futures: Floats
     window: int
-
-    def futures(self) -> Floats:
-        """Return the ``window`` observations after each usable step, side by side."""
-        return windows.stacked(self.observed, self.usable + 1, self.window)
-
-    def positions(self) -> Indices:
-        """Return each step's place in its own sequence."""
-        return np.arange(len(self.observed)) - np.repeat(np.cumsum(self.lengths) - self.lengths, self.lengths)
 
 
 def find_targets(steps: Steps, rank: int | None, n_waves: int, seed: int) -> tuple[Floats, Floats]:
@@ -162,13 +153,15 @@ def find_targets(steps: Steps, rank: int | None, n_waves: int, seed: int) -> tup
     described = expand(draw_waves(steps.observed.shape[1], STEP_WAVES, seed + 1), steps.observed)[:, 1:]
     described[:, -STEP_WAVES:] /= np.sqrt(STEP_WAVES)
     near = windows.stacked(described, steps.usable + 1, min(2, steps.window))
-    actual = np.hstack([near, steps.futures()])
+    actual = np.hstack([near, steps.futures])
     actual -= actual.mean(axis=0)
 
-    pasts = _pasts(steps)
+    now, lags = steps.usable, range(min(_LONGEST_PAST, steps.window))
+    recent = (steps.observed[now - lag] * (steps.places[now, None] >= lag) for lag in lags)
+    pasts = np.hstack([steps.known[now], *recent])  # Before a sequence they are 0, the mean.
     features = expand(choose_waves(pasts, condensed(actual), n_waves, seed), pasts)
     regression, held = Regression(features, actual, n_waves), held_out(len(actual))
-    expected, tried = features @ regression.solve(), features[held] @ regression.trial.weights
+    expected, tried = features @ regression.solve(), features[held] @ regression.trial
     covariance = expected.T @ expected / len(expected)
 
     def leading(part: Floats, whole: Floats, count: int) -> Floats:
@@ -177,9 +170,9 @@ def find_targets(steps: Steps, rank: int | None, n_waves: int, seed: int) -> tup
         spread = part.T @ covariance @ part / size
         directions = part @ bottleneck(spread, count, exact=True)[0]
         if rank is None:
-            gains = np.cumsum([0, *_gains(actual[held] @ directions, tried @ directions)])
-            slack = _LEAST_GAIN * abs(_gains(actual[held] @ whole, tried @ whole).sum())
-            directions = directions[:, : np.argmax(gains >= gains.max() - slack)]
+            came, guessed = actual[held] @ directions, tried @ directions
+            gains = np.sum(came**2 - (came - guessed) ** 2, axis=0)
+            directions = directions[:, : np.argmax(np.cumsum([0, *gains]))]
         return directions / np.sqrt(2 * size)
 
     everything = np.eye(len(covariance))
@@ -198,17 +191,6 @@ def condensed(targets: Floats) -> Floats:
     return targets @ np.linalg.eigh(targets.T @ targets)[1][:, -_WIDEST_TARGET:]
 
 
-def _gains(actual: Floats, guessed: Floats) -> Floats:
-    return np.sum(actual**2 - (actual - guessed) ** 2, axis=0)
-
-
-def _pasts(steps: Steps) -> Floats:
-    """Return f and the last few observations at each usable step. Before a sequence they are 0, the mean."""
-    now, positions = steps.usable, steps.positions()[steps.usable, None]
-    lags = range(min(_LONGEST_PAST, steps.window))
-    return np.hstack([steps.known[now], *(steps.observed[now - lag] * (positions >= lag) for lag in lags)])
-
-
 def learn_filter(steps: Steps, rank: int | None, n_waves: int, seed: int) -> tuple[Update, Floats]:
     """Return the filter's update, and its state after each step.
 
@@ -219,9 +201,8 @@ def learn_filter(steps: Steps, rank: int | None, n_waves: int, seed: int) -> tup
     actual, expected = find_targets(steps, rank, n_waves, seed)
     # The actual future depends on the whole past, and its prediction from the recent past has less noise.
     targets = (actual + expected) / 2
-    rng, now, best = np.random.default_rng(seed), steps.usable, None
-    reached = np.roll(expected, 1, axis=0)
-    reached[(steps.positions()[now] == 0) | (rng.random(len(now)) < _BLANK_SHARE)] = 0.0
+    rng, now = np.random.default_rng(seed), steps.usable
+    reached = np.roll(expected, 1, axis=0) * (steps.places[now, None] > 0)
     for number in range(_ROUNDS):
         inputs = np.hstack([reached, steps.known[now], steps.observed[now]])
         if number % _KERNEL_EVERY == 0:
@@ -229,26 +210,21 @@ def learn_filter(steps: Steps, rank: int | None, n_waves: int, seed: int) -> tup
         features = expand(waves, inputs)
         weights = Regression(features, targets, n_waves).solve()
         update = Update(waves, weights, _limits(features @ weights))
-        restarts = rng.random(len(steps.observed)) < 1 / _PIECE
-        before, after = _run(update, steps, restarts)
-        error = np.sum((after[now] - targets) ** 2)
-        if best is None or error < best[0]:
-            best = error, update, after
+        before, after = _run(update, steps, rng.random(len(steps.observed)) < 1 / _PIECE)
         renewed = rng.random(len(now)) < 0.5
         reached[renewed] = before[now[renewed]]
-    assert best is not None
-    return best[1:]
+    return update, after
 
 
 def learn_outlook(contexts: Floats, steps: Steps, n_waves: int, seed: int) -> Outlook:
     """Learn to forecast ``window`` steps from the state and f, and to move the features a window ahead."""
-    futures, now = steps.futures(), steps.usable
+    futures, now = steps.futures, steps.usable
     waves = choose_waves(contexts[now], condensed(futures), n_waves, seed)
     features = expand(waves, contexts)
     before, after = features[now], features[now + steps.window]
     heads = Regression(before, futures, n_waves).solve()
     leading = condensed(after @ heads)[:, -1:]  # The main component of the forecasts that follow a leap.
-    ridge = Regression(before, leading, n_waves).trial.ridges[0]
+    ridge = Regression(before, leading, n_waves).ridges[0]
     heads = heads.reshape(len(heads), steps.window, -1).swapaxes(0, 1)
     return Outlook(waves, heads, _leap(before[:, 1:], after[:, 1:], ridge), _limits(steps.observed))
 
@@ -276,7 +252,7 @@ def _run(update: Update, steps: Steps, restarts: Flags) -> tuple[Floats, Floats]
     examples of starting from a blank state.
     """
     before, after = np.zeros((2, len(steps.observed), update.weights.shape[1]))
-    is_first = np.append(restarts | (steps.positions() == 0), True)
+    is_first = np.append(restarts | (steps.places == 0), True)
     now = np.flatnonzero(is_first[:-1])
     while len(now):
         features = expand(update.waves, np.hstack([before[now], steps.known[now], steps.observed[now]]))

@@ -1,7 +1,5 @@
 """The matrix Bayes rule on random features, with its kernel and ridges chosen on held-out rows."""
 
-from typing import NamedTuple
-
 import numpy as np
 from sklearn.kernel_approximation import RBFSampler
 
@@ -9,18 +7,9 @@ from psrf_hmm.arrays import Flags, Floats
 from psrf_hmm.models.vectors.kernel import Waves
 
 _RIDGES = 10.0 ** np.arange(-7, 4.1, 0.5)
-_SHARPNESS = 4.0 ** np.arange(-1, 3)  # for inputs of total variance 1
 _N_BLOCKS, _HOLD_EVERY = 50, 5
 _MOST_ROWS = 6000  # on which a kernel is chosen
 _RESHAPINGS = 3
-
-
-class Trial(NamedTuple):
-    """Weights learned without the held-out rows, their squared error there, and each target's ridge."""
-
-    weights: Floats
-    error: float
-    ridges: Floats
 
 
 def held_out(n_rows: int) -> Flags:
@@ -42,7 +31,10 @@ def expand(waves: Waves, inputs: Floats) -> Floats:
 
 
 class Regression:
-    """Ridge regression of targets on a constant, the inputs and ``n_waves`` random Fourier features."""
+    """Ridge regression of targets on a constant, the inputs and ``n_waves`` random Fourier features.
+
+    ``trial`` holds weights learned without the held-out rows, and ``error`` is their squared error there.
+    """
 
     def __init__(self, features: Floats, targets: Floats, n_waves: int) -> None:
         # The constant gets next to no penalty, and the linear terms little.
@@ -58,14 +50,14 @@ class Regression:
         test_gram, test_cross = vectors.T @ test_gram @ vectors, vectors.T @ test_cross
         trials = (rotated / (values + ridge * self._n_rows) for ridge in _RIDGES)
         errors = np.array([np.sum(trial * (test_gram @ trial - 2 * test_cross), axis=0) for trial in trials])
-        ridges = _RIDGES[errors.argmin(axis=0)]
-        weights = vectors @ (rotated / (values + ridges * self._n_rows))
-        self.trial = Trial(weights, errors.min(axis=0).sum() + np.sum(test_targets**2), ridges)
+        self.ridges = _RIDGES[errors.argmin(axis=0)]
+        self.trial = vectors @ (rotated / (values + self.ridges * self._n_rows))
+        self.error = errors.min(axis=0).sum() + np.sum(test_targets**2)
 
     def solve(self) -> Floats:
         """Return the weights from all rows."""
         values, vectors = self._decomposed(self._gram)
-        return vectors @ (vectors.T @ self._cross / (values + self.trial.ridges * self._n_rows))
+        return vectors @ (vectors.T @ self._cross / (values + self.ridges * self._n_rows))
 
     def _decomposed(self, gram: Floats) -> tuple[Floats, Floats]:
         """Return the eigenvalues and eigenvectors of the scaled Gram matrix, which serve every ridge."""
@@ -74,24 +66,19 @@ class Regression:
 
 
 def choose_waves(inputs: Floats, targets: Floats, n_waves: int, seed: int) -> Waves:
-    """Choose the kernel's width, then narrow it along the directions in which the targets change most."""
+    """Start from a kernel as wide as the inputs, and narrow it along the directions that matter most."""
     stride = -(-len(inputs) // _MOST_ROWS)
     inputs, targets = inputs[::stride], targets[::stride]
     plain, centred = draw_waves(inputs.shape[1], n_waves, seed), inputs - inputs.mean(axis=0)
 
-    def attempt(shape: Floats, sharpness: float) -> tuple[Trial, Waves, float]:
+    def attempt(shape: Floats, sharpness: float) -> tuple[Regression, Waves, float]:
         variance = max(np.sum((centred @ shape) ** 2) / len(inputs), 1e-12)
         waves = Waves(shape @ plain.frequencies * np.sqrt(sharpness / variance), plain.phases)
-        return Regression(expand(waves, inputs), targets, n_waves).trial, waves, sharpness
+        return Regression(expand(waves, inputs), targets, n_waves), waves, sharpness
 
-    best = attempt(np.eye(inputs.shape[1]), _SHARPNESS[0])
-    for sharpness in _SHARPNESS[1:]:
-        found = attempt(np.eye(inputs.shape[1]), sharpness)
-        if found[0].error >= best[0].error:
-            break
-        best = found
+    best = attempt(np.eye(inputs.shape[1]), 1.0)
     for _ in range(_RESHAPINGS):
-        shape = _sensitivity(best[1], best[0].weights, inputs)
+        shape = _sensitivity(best[1], best[0].trial, inputs)
         found = min((attempt(shape, best[2] * step) for step in (1, 3)), key=lambda found: found[0].error)
         if found[0].error >= best[0].error:
             break
