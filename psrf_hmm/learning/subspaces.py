@@ -76,11 +76,8 @@ def leading_singular(
         order = order[values[order] > max(zero / size, _TRUSTED_SPREAD * values.max())]
         if not len(order):
             break
-        found = Singular(
-            np.hstack([found.left, left[:, order]]),
-            np.hstack([found.values, size * values[order]]),
-            np.hstack([found.right, right[order].T]),
-        )
+        more = left[:, order], size * values[order], right[order].T
+        found = Singular(*map(np.hstack, zip(found, more, strict=True)))
     return found
 
 
@@ -155,12 +152,9 @@ def bottleneck(covariance: Floats | LinearOperator, count: int, exact: bool = Fa
     )
     if min(count, n_small) == 0:
         return Singular(np.zeros((n_small, 0)), np.zeros(0), np.zeros((n_large, 0)))
-    if is_full:
-        basis = np.eye(n_small)
-    else:
-        basis = np.random.default_rng(0).uniform(-1, 1, (n_small, size))
-        for _ in range(_POWER_STEPS):
-            basis = _orthonormal(covariance @ (covariance.T @ basis))
+    basis = np.eye(n_small) if is_full else np.random.default_rng(0).uniform(-1, 1, (n_small, size))
+    for _ in range(0 if is_full else _POWER_STEPS):
+        basis = _orthonormal(covariance @ (covariance.T @ basis))
     image = covariance.T @ basis
     if exact:
         right, values, rotation = np.linalg.svd(image, full_matrices=False)

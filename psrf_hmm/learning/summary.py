@@ -34,16 +34,13 @@ def members_section(
 ) -> Section:
     """Return a table of learners, such as one for each class. ``headings`` are for the names and shares."""
     shown, left_out = largest(shares, "other")
-    rows = [
-        [shortened(names[i]), percent(shares[i]), *_size(learners[i]._census_), in_a_line(learners[i].model_)]
-        for i in sorted(shown)
-    ]
+    rows = []
+    for i in sorted(shown):
+        census = learners[i]._census_
+        size = ["", ""] if census is None else [f"{census.n_sequences:,}", f"{census.n_steps:,}"]
+        rows.append([shortened(names[i]), percent(shares[i]), *size, in_a_line(learners[i].model_)])
     steps = "symbols" if hasattr(learners[0], "alphabet_") else "rows"
     return Section(title, rows, [*headings, "sequences", steps, "model"], "<>>>", left_out)
-
-
-def _size(census: Census | None) -> list[str]:
-    return ["", ""] if census is None else [f"{census.n_sequences:,}", f"{census.n_steps:,}"]
 
 
 def data_section(census: Census | None, model: Any) -> Section:
@@ -80,6 +77,7 @@ def _settings(learner: Any, model: Any) -> Section:
     for name in (name for name in defaults if name in (learner._given_ or {})):
         given = learner._given_[name]
         is_automatic, found = isinstance(given, str) and given == "auto", fitted.get(f"{name}_")
+        is_default = given is defaults[name] or (isinstance(given, str | Real) and given == defaults[name])
         if name == "f" and is_automatic:
             is_used = found and _uses_f(model)
             chosen.append(f"f of {counted(len(found._terms()), 'term')}" if is_used else "no f (none helped)")
@@ -90,7 +88,7 @@ def _settings(learner: Any, model: Any) -> Section:
             (stated if source else chosen).append(f"{name}={_value(found)}{source}")
         elif isinstance(found, Real):
             stated.append(f"{name}={_value(given)}" + f" (fitted as {_value(found)})" * (found != given))
-        elif name not in _SHOWN_ELSEWHERE and not _is_default(given, defaults[name]):
+        elif name not in _SHOWN_ELSEWHERE and not is_default:
             stated.append(f"{name}={_value(given)}")
     smoothing = fitted.get("smoothing_") or {name: fitted.get(f"{name}_") for name in ("ridge", "floor")}
     lists = {
@@ -119,10 +117,6 @@ def _source_of_states(given: dict[str, Any], model: Any) -> str:
         return " (that of init)"
     is_named = given.get("states") is not None or list(model.states) != list(range(model.n_states))
     return " (one for each name)" * is_named
-
-
-def _is_default(given: Any, default: Any) -> bool:
-    return given is default or (isinstance(given, str | Real) and bool(given == default))
 
 
 def _value(value: Any) -> str:

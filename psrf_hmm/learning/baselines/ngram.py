@@ -244,9 +244,8 @@ def choose_ngram_given_actions(splits: list[Fold], n_actions: int) -> tuple[int,
             total += float(weights @ (of_pairs - np.log(action_chances(model, fold, n_actions))))
         return total
 
-    return max(
-        [*(choose_ngram(splits, order) for order in _ORDERS if order < longest[0]), longest], key=score
-    )
+    shorter = [choose_ngram(splits, order) for order in _ORDERS if order < longest[0]]
+    return max([*shorter, longest], key=score)
 
 
 @dataclass(eq=False, repr=False)
@@ -290,13 +289,11 @@ class NGram(Learner):
 
     def _fit(self, sequences: Sequences, weights: Floats) -> dict[str, Any]:
         """Fit the pairs of action and symbol."""
-        order = whole_number_or_auto(self.order, "order")
+        given = whole_number_or_auto(self.order, "order")
         splits = hold_out(sequences, weights, _N_FOLDS, self._rng())
         n_actions = len({action for action, _ in sequences.alphabet})
-        order, smoothing = (
-            choose_ngram(splits, order) if order else choose_ngram_given_actions(splits, n_actions)
-        )
-        return {"model_": fit_ngram(sequences, weights, order, smoothing), "order_": order}
+        choice = choose_ngram(splits, given) if given else choose_ngram_given_actions(splits, n_actions)
+        return {"model_": fit_ngram(sequences, weights, *choice), "order_": choice[0]}
 
     def _fit_source(self, data: Source) -> dict[str, Any]:
         if data.blank._actions is not None:

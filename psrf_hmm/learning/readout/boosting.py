@@ -23,7 +23,7 @@ from psrf_hmm.state.programs import Table
 
 PREDICTION = "the model's prediction"
 _MOST_EVENTS, _LEAST_COUNT = 64, 15
-_MOST_ROWS, _MOST_CELLS = 400_000, 16_000_000  # Over all the events, which bounds the time.
+_MOST_CELLS, _ROW_LIMITS = 16_000_000, (80_000, 400_000)  # Over all the events, which bounds the time.
 _N_RUNS = 2
 _PLAUSIBLE = 0.05
 _LEAST_CHANCE = 1e-9
@@ -37,14 +37,6 @@ _FEWEST_BINS, _MOST_BINS = 32, 250
 _CHECKED_ROWS = 500
 
 
-class Boost(NamedTuple):
-    """Trees, the gain from each column, and what they add to the predictions that they held out."""
-
-    trees: Trees
-    gains: Floats
-    shifts: Floats
-
-
 def fit_trees(
     predicted: Predictions, table: Table, also_categories: Indices, rng: np.random.Generator, n_threads: int
 ) -> tuple[Trees, dict[str, float]] | None:
@@ -56,8 +48,7 @@ def fit_trees(
     counts = sum_by(predicted.outcomes, predicted.weights, len(predicted.events) + 1)[: len(predicted.events)]
     common = np.argsort(-counts, kind="stable")[:_MOST_EVENTS]
     common = common[counts[common] >= _LEAST_COUNT]
-    width = len(table.names)
-    plausible, most = _PLAUSIBLE, min(_MOST_ROWS, _MOST_CELLS // (width + 1))
+    plausible, most = _PLAUSIBLE, np.clip(_MOST_CELLS // (len(table.names) + 1), *_ROW_LIMITS)
     copies = np.maximum(predicted.weights, 1)  # A lighter row is still a row.
     while (n_rows := np.minimum(predicted.distributions[:, common].T * copies / plausible, 1).sum()) > most:
         plausible *= 1.25
@@ -65,7 +56,8 @@ def fit_trees(
     numbers = np.flatnonzero(np.append(~table.is_category, True))
     categories = np.append(np.flatnonzero(table.is_category), also_categories)
 
-    def boost(job: tuple[int, int, int]) -> Boost | None:
+    def boost(job: tuple[int, int, int]) -> tuple[Trees, Floats] | None:
+        """Return one event's trees and each column's gain, and write the shifts of the held-out group."""
         group, column, seed = job
         chances = np.maximum(predicted.distributions[:, column], _LEAST_CHANCE)
         came, is_held_out = predicted.outcomes == column, predicted.groups == group
@@ -73,14 +65,9 @@ def fit_trees(
         shares = np.where(came, 1, np.minimum(chances / plausible, 1))
         drawn = np.minimum(shares * copies, 1)
         is_drawn = np.random.default_rng(seed).random(len(came)) < drawn
+        facts = came, chances, predicted.weights / drawn, np.maximum(shares * copies, 1)
         train, held_out = (
-            Rows(
-                np.column_stack([table.values[rows], np.log(chances[rows])]),
-                came[rows],
-                chances[rows],
-                predicted.weights[rows] / drawn[rows],
-                np.maximum(shares * copies, 1)[rows],
-            )
+            Rows(np.column_stack([table.values[rows], np.log(chances[rows])]), *(row[rows] for row in facts))
             for rows in (is_drawn & ~is_held_out, is_drawn & is_held_out)
         )
         features = choose_features(train, numbers, categories)
@@ -89,27 +76,22 @@ def fit_trees(
         booster = fit_booster(features, train, held_out, seed)
         if not (n_trees := int(np.nanargmax(booster.validation_score_))):  # The round that predicts best.
             return None
-        trees, gains = copy_trees(booster, n_trees, features, 0, width + 1)
-        check_copy(trees, booster, features, held_out)
-        shifts = trees.shifts(table.values[is_held_out], chances[is_held_out, None])[:, 0]
-        events = np.full(n_trees, predicted.events[column])
+        trees, gains = copy_trees(booster, n_trees, features, held_out)
+        shifts[is_held_out, column] = trees.shifts(table.values[is_held_out], chances[is_held_out, None]).T[0]
         values = np.where(trees.columns < 0, trees.values / len(groups), trees.values)
-        return Boost(trees._replace(events=events, values=values), gains, shifts)
+        return trees._replace(events=np.full(n_trees, predicted.events[column]), values=values), gains
 
     jobs = [(group, column, int(rng.integers(2**31))) for column in common.tolist() for group in groups]
-    shifts, boosts = np.zeros_like(predicted.distributions), []
-    for (group, column, _), each in zip(jobs, map_threads(boost, jobs, n_threads), strict=True):
-        if each is not None:
-            shifts[predicted.groups == group, column] = each.shifts
-            boosts.append(each)
+    shifts = np.zeros_like(predicted.distributions)
+    boosts = [each for each in map_threads(boost, jobs, n_threads) if each is not None]
     changes = predicted.shifted(shifts).log_probs() - predicted.log_probs()
     error = np.sqrt(predicted.weights @ changes**2)
     if not boosts or predicted.weights @ changes <= _OPTIMISM * len(boosts) + 2 * error:
         return None
-    gains, importances = np.sum([each.gains for each in boosts], axis=0), Counter[str]()
+    gains, importances = np.sum([gains for _, gains in boosts], axis=0), Counter[str]()
     for name, gain in zip([*table.names, PREDICTION], gains.tolist(), strict=True):
         importances.update({name: gain / float(gains.sum())} if gain > 0 else {})
-    trees = join_trees([each.trees for each in boosts])
+    trees = join_trees([trees for trees, _ in boosts])
     return (trees, dict(importances.most_common())) if importances else None
 
 
@@ -129,7 +111,10 @@ class Feature(NamedTuple):
         if is_category:
             return cls(column, True, np.sort(distinct[np.argsort(-counts, kind="stable")[:_MOST_BINS]]))
         low, high = distinct[:-1] / 2, distinct[1:] / 2
-        gaps = np.flatnonzero(high - low > _rounding(high))
+        # No edge parts values that differ by rounding. If they have an offset, their spread sets the scale.
+        sizes, spread = np.abs(high), high[3 * len(high) // 4] - high[len(high) // 4] if len(high) else 0.0
+        rounding = np.minimum(1e-11 * sizes, np.where(spread > 1e-14 * sizes, 1e-6 * spread, np.inf))
+        gaps = np.flatnonzero(high - low > rounding)
         if len(gaps) >= n_bins:
             quantiles = np.cumsum(counts)[gaps] * n_bins // counts.sum()
             gaps = gaps[np.unique(quantiles, return_index=True)[1]]
@@ -139,16 +124,6 @@ class Feature(NamedTuple):
         places = np.searchsorted(self.marks, values)
         is_known = np.append(self.marks, np.nan)[places] == values if self.is_category else ~np.isnan(values)
         return np.where(is_known, places, np.nan)
-
-
-def _rounding(values: Floats) -> Floats:
-    """Return, for each of some sorted values, the largest difference that may be only rounding error.
-
-    Values that vary little beside their size have an offset, and their spread sets the scale.
-    """
-    sizes = np.abs(values)
-    spread = values[3 * len(values) // 4] - values[len(values) // 4] if len(values) else 0.0
-    return np.minimum(1e-11 * sizes, np.where(spread > 1e-14 * sizes, 1e-6 * spread, np.inf))
 
 
 class Rows(NamedTuple):
@@ -170,13 +145,12 @@ class Rows(NamedTuple):
 
 def choose_features(rows: Rows, numbers: Indices, categories: Indices) -> list[Feature]:
     """Return the columns that vary. Categories come first, where scikit-learn would move them anyway."""
-    table = rows.table
     features = [
-        Feature.of(column, is_category, table[:, column], rows.counts)
+        Feature.of(column, is_category, rows.table[:, column], rows.counts)
         for is_category, columns in ((True, categories), (False, numbers))
         for column in columns.tolist()
     ]
-    is_partly_known = np.isin(np.isnan(table).sum(axis=0), (0, len(table)), invert=True)
+    is_partly_known = np.isnan(rows.table).any(axis=0) & ~np.isnan(rows.table).all(axis=0)
     return [each for each in features if len(each.marks) > each.is_category or is_partly_known[each.column]]
 
 
@@ -208,23 +182,18 @@ def fit_booster(features: list[Feature], train: Rows, held_out: Rows, seed: int)
     return booster
 
 
-def copy_trees(
-    booster: Any, n_trees: int, features: list[Feature], event: int, width: int
-) -> tuple[Trees, Floats]:
-    """Return the first trees, which include the booster's intercept, and the gain from each column."""
+def copy_trees(booster: Any, n_trees: int, features: list[Feature], rows: Rows) -> tuple[Trees, Floats]:
+    """Return the first trees, which include the booster's intercept, and the gain from each column.
+
+    They come from the booster's private arrays, so they are checked against its predictions on ``rows``.
+    """
     predictors = [tree for (tree,) in booster._predictors[:n_trees]]
-    parts = [_copy_tree(tree, features, event) for tree in predictors]
+    parts = [_copy_tree(tree, features) for tree in predictors]
     parts[0].values[parts[0].columns == LEAF] += booster._baseline_prediction.item()
     trees, gains = join_trees(parts), np.concatenate([tree.nodes["gain"] for tree in predictors])
-    return trees, sum_by(trees.columns[trees.columns != LEAF], gains[trees.columns != LEAF], width)
-
-
-def check_copy(trees: Trees, booster: Any, features: list[Feature], rows: Rows) -> None:
-    """Refuse trees that predict otherwise than the booster, whose private arrays they were copied from."""
     some = Rows._make(array[:: len(array) // _CHECKED_ROWS + 1] for array in rows)
     with _openmp().limit(limits=1), np.errstate(over="ignore"):
-        by_round = booster.staged_predict(some.for_booster(features)[0])
-        theirs = next(islice(by_round, len(trees.roots) - 1, None))
+        theirs = next(islice(booster.staged_predict(some.for_booster(features)[0]), n_trees - 1, None))
         ours = np.exp(trees.shifts(some.table[:, :-1], some.chances[:, None])[:, 0])
     if not np.allclose(ours, theirs, rtol=1e-9, atol=1e-12):
         raise RuntimeError(
@@ -232,9 +201,11 @@ def check_copy(trees: Trees, booster: Any, features: list[Feature], rows: Rows) 
             "version must store them in a new way. Upgrade psrf-hmm, install an earlier scikit-learn, or "
             "fit with refine=False."
         )
+    is_split = trees.columns != LEAF
+    return trees, sum_by(trees.columns[is_split], gains[is_split], rows.table.shape[1])
 
 
-def _copy_tree(tree: Any, features: list[Feature], event: int) -> Trees:
+def _copy_tree(tree: Any, features: list[Feature]) -> Trees:
     nodes = tree.nodes
     columns, values, codes = np.full(len(nodes), LEAF), nodes["value"].copy(), [np.zeros(0)] * len(nodes)
     unknown = np.where(nodes["missing_go_to_left"], nodes["left"], nodes["right"])
@@ -253,7 +224,7 @@ def _copy_tree(tree: Any, features: list[Feature], event: int) -> Trees:
         other = node["left"] + node["right"] - unknown[index] if len(codes[index]) else unknown[index]
         children[index, :2] = other, unknown[index]
     offsets = offsets_of([len(each) for each in codes])
-    return Trees(np.array([0]), np.array([event]), columns, values, children, offsets, np.concatenate(codes))
+    return Trees(np.array([0]), np.array([0]), columns, values, children, offsets, np.concatenate(codes))
 
 
 @cache

@@ -55,7 +55,10 @@ def readout_stage(candidate: Candidate, training: Training) -> MixtureModel | Ti
     refits = [candidate.refit(fold.train, fold.train_weights) for fold in folds]
     if f is None or not folds or not all(refits):
         return candidate.fit_all(0)
-    values, layers = _layers(f, folds)
+    values, layers, n_symbols = csr_array((0, 0)), [], len(data.sequences.alphabet)
+    if n_symbols <= MOST_EVENTS:
+        values = vstack([evaluate(f, fold.held_out)[scored_positions(*fold[2:])[0]] for fold in folds], "csr")
+        layers = cell_layers(values, n_symbols + 1)
     entrants = list(zip(*refits, strict=True))[: None if layers else 1]
     results = [fit_cells(predict_out_of_fold(models, folds), values, layers) for models in entrants]
     best = int(np.argmax([result.predicted.log_likelihood() for result in results]))
@@ -67,15 +70,6 @@ def readout_stage(candidate: Candidate, training: Training) -> MixtureModel | Ti
     if boosted := fit_trees(predicted.take(rows), table, dates, training.rng, training.n_threads):
         return BoostedModel(mixture, projection, *boosted)
     return TiltedModel(mixture, projection) if len(columns) else mixture
-
-
-def _layers(f: StateFunction, folds: list[Fold]) -> tuple[csr_array, list[Indices]]:
-    """Return f at the held-out positions, and its layers of cells."""
-    n_symbols = len(folds[0].train.alphabet)
-    if n_symbols > MOST_EVENTS:
-        return csr_array((0, 0)), []
-    values = vstack([evaluate(f, fold.held_out)[scored_positions(*fold[2:])[0]] for fold in folds], "csr")
-    return values, cell_layers(values, n_symbols + 1)
 
 
 def _table(f: StateFunction, folds: list[Fold]) -> tuple[Table, Indices]:
@@ -94,8 +88,7 @@ def _table(f: StateFunction, folds: list[Fold]) -> tuple[Table, Indices]:
 
 def _date_columns(table: Table, sequences: Sequences, weights: Floats) -> Indices:
     """Return the column of the position if the data is a panel, where it is a date, such as a September."""
-    is_panel = (
-        len(sequences) > 1 and np.average(sequences.lengths == sequences.lengths.max(), weights=weights) > 0.5
-    )
+    lengths = sequences.lengths
+    is_panel = len(lengths) > 1 and np.average(lengths == lengths.max(), weights=weights) > 0.5
     (name,) = Position(1)._table(sequences[:0]).names
     return np.flatnonzero([is_panel and each == name for each in table.names])[:1]

@@ -59,11 +59,10 @@ class Predictions(NamedTuple):
 def readout_folds(data: Weighted, rng: np.random.Generator) -> list[Fold]:
     """Return folds that hold out all the data between them, or as much as the read-out can use."""
     n_symbols, n_folds = len(data.sequences.alphabet), 5 if len(data.sequences.codes) < _LITTLE_DATA else 3
-    most = (
-        min(_MOST_POSITIONS, _MOST_PROBABILITIES // n_symbols) if n_symbols <= MOST_EVENTS else _MOST_IF_LARGE
-    )
+    is_large = n_symbols > MOST_EVENTS
+    most = _MOST_IF_LARGE if is_large else min(_MOST_POSITIONS, _MOST_PROBABILITIES // n_symbols)
     folds = hold_out(*data, n_folds, rng, enough=most, most=most)
-    folds = folds if n_symbols <= MOST_EVENTS or len(data.sequences.codes) < most else folds[:1]
+    folds = folds[:1] if is_large and len(data.sequences.codes) >= most else folds
     if any(fold.train.terminates != data.sequences.terminates for fold in folds):
         return []  # A long sequence was cut, so the folds' models would have no ends.
     return [Fold(*fold[:2], *_dealt(*head(*fold[2:], 2 * most), most // len(folds))) for fold in folds]

@@ -189,11 +189,7 @@ def draw_sample(data: Source, rng: np.random.Generator) -> Weighted:
     if data.n_positions > SAMPLE_POSITIONS:
         times, rows = data.reduce(_random_pieces, _join_pieces, int(rng.integers(2**62)))
         return thinned(times.view(np.float64), rows, SAMPLE_POSITIONS)
-    return Weighted(*data.reduce(_sequences, end_to_end)._without_weights())
-
-
-def _sequences(part: Partition) -> Any:
-    return part.sequences._with(weights=part.weights)
+    return data.take(np.arange(data.n_sequences), SAMPLE_POSITIONS)
 
 
 def _random_pieces(part: Partition, seed: int) -> Picked:

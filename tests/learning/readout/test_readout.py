@@ -58,7 +58,7 @@ def test_our_kernel_predicts_what_scikit_learn_does(seed):
     train, new = rows(1500, 40), rows(500, 50)
     features = choose_features(train, np.array([0, 2, 3]), np.array([1]))
     booster = fit_booster(features, train, rows(500, 40), seed)
-    trees, _ = copy_trees(booster, booster.n_iter_, features, 0, 4)
+    trees, _ = copy_trees(booster, booster.n_iter_, features, train)
     assert set(trees.columns) == {-1, 0, 1, 2, 3}
     ours = trees.shifts(new.table[:, :3], new.chances[:, None])[:, 0]
     np.testing.assert_allclose(ours, np.log(booster.predict(new.for_booster(features)[0])), atol=1e-12)
