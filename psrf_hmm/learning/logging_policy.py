@@ -93,7 +93,7 @@ def _choose_memory(log: _Log) -> Memory:
     evidence, best, before = cache(log.evidence), Memory(0, 0), None
     while best != before:
         near = product(*(range(min(n + _PATIENCE, _LONGEST_MEMORY) + 1) for n in best[:2]))
-        before, best = best, max((Memory(*each, False) for each in near), key=evidence)
+        before, best = best, max((Memory(symbols, actions) for symbols, actions in near), key=evidence)
     return max([best, Memory(0, 0, True), best._replace(has_place=True)], key=evidence)
 
 
@@ -110,7 +110,8 @@ def _warn_if_untried(log: _Log, memory: Memory, situations: Indices, table: Floa
     situation, action = divmod(int(np.argmax(is_untried * visits[:, None] / (table + 1))), n_actions)
     step = int(np.argmax(situations == situation))
     place, words = int(log.places[step]), ""
-    for name, of, n_back in zip(("symbols", "actions"), (log.sequences, log.actions), memory, strict=False):
+    pasts = ("symbols", log.sequences, memory.n_symbols), ("actions", log.actions, memory.n_actions)
+    for name, of, n_back in pasts:
         if codes := of.codes[step - min(n_back, place) : step].tolist():
             words += f" after the {name} {[of.alphabet[code] if code >= 0 else None for code in codes]},"
     if place < max(memory.n_symbols, memory.n_actions, _MOST_PLACES * memory.has_place):

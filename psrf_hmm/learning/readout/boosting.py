@@ -150,7 +150,7 @@ def choose_features(rows: Rows, numbers: Indices, categories: Indices) -> list[F
         for is_category, columns in ((True, categories), (False, numbers))
         for column in columns.tolist()
     ]
-    is_partly_known = np.isnan(rows.table).any(axis=0) & ~np.isnan(rows.table).all(axis=0)
+    is_partly_known = np.isin(np.isnan(rows.table).sum(axis=0), (0, len(rows.table)), invert=True)
     return [each for each in features if len(each.marks) > each.is_category or is_partly_known[each.column]]
 
 

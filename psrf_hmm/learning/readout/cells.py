@@ -86,8 +86,8 @@ def fit_cells(predicted: Predictions, f_values: csr_array, layers: list[Indices]
             columns.append(layer)
             blocks.append(_log_factors(*counts.sum(axis=1)))
     order = np.argsort(np.concatenate(columns))
-    used, log_factors, gained = (np.concatenate(each)[order] for each in (columns, blocks, gains))
-    return Cells(used, log_factors, gained, predicted)
+    used, gained = np.concatenate(columns)[order], np.concatenate(gains)[order]
+    return Cells(used, np.vstack(blocks)[order], gained, predicted)
 
 
 def _log_factors(observed: Floats, expected: Floats) -> Floats:
