@@ -18,7 +18,7 @@ from psrf_hmm.models.ngram import NGramModel
 from psrf_hmm.models.outlook import BlindEndsModel, OutlookModel
 from psrf_hmm.models.predictive.classes import ClassModel
 from psrf_hmm.models.predictive.converted import ConvertedModel
-from psrf_hmm.models.predictive.psr import PredictiveStateModel
+from psrf_hmm.models.predictive.psr import CautiousRecord, PredictiveStateModel
 from psrf_hmm.models.vectors.kernel import KernelModel
 from psrf_hmm.models.vectors.linear import KalmanModel
 from psrf_hmm.state import (
@@ -43,6 +43,7 @@ KINDS: tuple[type[Any], ...] = (
     OperatorModel,
     PredictiveStateModel,
     ClassModel,
+    CautiousRecord,
     ConvertedModel,
     BlindEndsModel,
     NGramModel,

@@ -19,7 +19,7 @@ from psrf_hmm.models.hidden.binned import BinnedHMM
 from psrf_hmm.models.outlook import BlindEndsModel, OutlookModel
 from psrf_hmm.models.predictive.classes import ClassModel
 from psrf_hmm.models.predictive.projection import Projection
-from psrf_hmm.models.predictive.psr import Smoothing
+from psrf_hmm.models.predictive.psr import PredictiveStateModel, Smoothing
 from psrf_hmm.storage.archive import VERSION
 
 FOLDER = Path(__file__).parent / "models" / "saved"
@@ -109,6 +109,14 @@ def zoo():
             smoothing=Smoothing(
                 np.array([0.4, 0.3, 0.2, 0.1]), np.array([[1, 0.5], [1, 0], [1, -1]]), 0.1, 0.2
             ),
+        ),
+        "psr_cautious": PredictiveStateModel(
+            "abc",
+            False,
+            [1.0, 0.9],
+            [[[0.3, 0.1], [0.1, -0.2]], [[0.2, -0.5], [0.3, 0.1]], [[0.5, 0.4], [0.4, 0.3]]],
+            [[0.3, 0.1], [0.2, -0.5], [0.5, 0.4]],
+            smoothing=Smoothing(np.array([0.3, 0.2, 0.5]), np.array([[1, 0.5], [1, 0], [1, 1]]), 0.1, 0.2, 2),
         ),
         "converted": ph.to_psr(ending),
         "converted_f": ph.to_psrf(hmm, state.Predictions(hmm, ["a"])),

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array, csr_array
 from scipy.sparse.linalg import LinearOperator
 
 from psrf_hmm.arrays import Codes, Floats, Indices
@@ -53,6 +53,13 @@ class FeatureSums:
     extremes: Floats | None = None
 
 
+class Nesting(NamedTuple):
+    """The length of each string, and the column of its stem, which lacks its farthest symbol, or else -1."""
+
+    lengths: Indices
+    stems: Indices
+
+
 class Pools(NamedTuple):
     """The links between the pasts and the futures of many windows that share few of either.
 
@@ -94,8 +101,8 @@ class HankelStatistics:
     features : FeatureSums or None
     n_starts : float
         How many sequences ``first_tests`` is the mean of. Only that of exact statistics is infinite.
-    history_lengths, test_lengths : ndarray or None
-        The number of symbols in each history and test, where they are strings.
+    history_nesting, test_nesting : Nesting or None
+        Given where the histories and tests are strings.
     """
 
     alphabet: Alphabet
@@ -108,8 +115,8 @@ class HankelStatistics:
     first_tests: Floats
     features: FeatureSums | None = None
     n_starts: float = np.inf
-    history_lengths: Indices | None = None
-    test_lengths: Indices | None = None
+    history_nesting: Nesting | None = None
+    test_nesting: Nesting | None = None
     pools: Pools | None = None
 
     @property
@@ -121,7 +128,9 @@ class HankelStatistics:
         """``P_T,H``, of shape (n_tests, n_histories), up to the total weight."""
         if self.pools is not None:
             return csr_array(self.pools.hankel)
-        return csr_array(self.tests.T @ self.histories.multiply(self.weights[:, None]).tocsr())
+        weighted = self.tests.T.tocsr(copy=True)
+        weighted.data *= self.weights[weighted.indices]
+        return weighted @ self.histories
 
     @cached_property
     def feature_hankel(self) -> csr_array:
@@ -140,9 +149,7 @@ class HankelStatistics:
 
     def by_event(self, events: Codes, weights: Floats) -> csr_array:
         """Return the matrix, of shape (n_events, len(events)), that adds up weighted rows by their event."""
-        return csr_array(
-            (weights, events, np.arange(len(events) + 1)), (len(events), self.n_events)
-        ).T.tocsr()
+        return csc_array((weights, events, np.arange(len(events) + 1)), (self.n_events, len(events))).tocsr()
 
     def operator_sums(self, test_basis: Floats, history_basis: Floats) -> tuple[Floats, Floats]:
         """Return ``Uᵀ P_oT,H M`` for every symbol and ``P_o,H M`` for every event.

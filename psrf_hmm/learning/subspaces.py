@@ -1,6 +1,6 @@
 """Singular vectors, whitening, least squares and pivots, for sparse, implicit or badly scaled matrices."""
 
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -128,6 +128,13 @@ def unexplained(matrix: Floats | csr_array, left: Floats, right: Floats) -> Line
     """Return ``matrix - left @ right.T`` without building it, since that would be dense."""
     times, back = partial(_product, matrix, left, right), partial(_product, matrix.T, right, left)
     return LinearOperator(matrix.shape, times, back, times, float, back)
+
+
+def product(*factors: Floats | csr_array | LinearOperator) -> LinearOperator:
+    """Return the product of the factors without building it. SciPy's own copies each to transpose it."""
+    orders = factors[::-1], [factor.T for factor in factors]
+    times, back = (partial(reduce, lambda block, factor: factor @ block, order) for order in orders)
+    return LinearOperator((factors[0].shape[0], factors[-1].shape[1]), times, back, times, float, back)
 
 
 def _product(matrix: Floats | csr_array, left: Floats, right: Floats, block: Floats) -> Floats:

@@ -48,6 +48,12 @@ def test_the_pautomac_score_by_hand(script, tmp_path):
     assert found == pytest.approx(0.75 * log(0.75 / 0.8) + 0.25 * log(0.25 / 0.2))
 
 
+def test_the_closed_form_comes_near_a_sparse_machine(script, real_data):
+    pautomac = script("pautomac")
+    problem = pautomac.read_problem(real_data / "pautomac", 25)
+    assert pautomac.fit_and_score(ph.PSR(), problem)[0] < 0.005  # A fixed floor gives 0.008.
+
+
 def test_no_splice_sequence_is_in_both_training_and_test(script, real_data):
     splice = script("splice")
     X, _ = splice.read_splice(real_data / "splice.data")

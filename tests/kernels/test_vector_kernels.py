@@ -74,7 +74,7 @@ def test_the_e_step_is_the_gradient_of_the_score(seed, k, lengths):
 
 def random_psr(rng, rank, n_symbols, terminates=False):
     n_events = n_symbols + terminates
-    smoothing = Smoothing(rng.dirichlet(np.ones(n_events)), rng.random((n_symbols, rank)), 0.05, 0.3)
+    smoothing = Smoothing(rng.dirichlet(np.ones(n_events)), rng.random((n_symbols, rank)), 0.05, 0.3, 0.7)
     shapes = rank, (n_symbols, rank, rank), (n_events, rank)
     tables = (rng.random(shape) - 0.3 for shape in shapes)
     return PredictiveStateModel(range(n_symbols), terminates, *tables, smoothing=smoothing)
@@ -87,10 +87,12 @@ def test_the_predictive_filter_follows_its_formula(seed, rank, n_symbols):
     smoothing, state, stream, losses = model.smoothing, model.start, model.filter(), []
     for symbol in symbols:
         raw = np.maximum(model.readout @ state, 0)
-        expected = (raw + smoothing.floor * smoothing.frequencies) / (raw.sum() + smoothing.floor)
+        doubt = smoothing.caution * (raw - model.readout @ state).sum()
+        floor, damping = smoothing.floor + doubt, smoothing.damping + doubt
+        expected = (raw + floor * smoothing.frequencies) / (raw.sum() + floor)
         np.testing.assert_allclose(stream.predict_next(), expected, rtol=1e-6)
         losses.append(-np.log(expected[symbol]))
-        pull, fallback = smoothing.damping * smoothing.frequencies[symbol], smoothing.fallbacks[symbol]
+        pull, fallback = damping * smoothing.frequencies[symbol], smoothing.fallbacks[symbol]
         moved = (model.operators[symbol] @ state + pull * fallback) / (raw[symbol] + pull)
         state = moved if raw[symbol] > 0 else fallback
         stream.update(symbol)

@@ -86,7 +86,7 @@ def build(kind, terminates):
     if "inputs" in kind:
         loads = [pd.DataFrame({"load": rng.normal(size=n + 1)}) for n in data.lengths]
         data, f = ph.as_sequences(data, inputs=loads), f + state.Inputs() * state.LastSymbols(1)
-    smoothing = Smoothing(np.full(n_events, 1 / n_events), rng.random((3, 2)), 0.2, 0.1)
+    smoothing = Smoothing(np.full(n_events, 1 / n_events), rng.random((3, 2)), 0.2, 0.1, 0.5)
     arrays = rng.random(2), rng.random((3, 2, 3)), rng.random((n_events, 3))
     spectral = PredictiveStateModel(
         LABELS, terminates, *arrays, projection=projection(f, 2, data, rng), smoothing=smoothing

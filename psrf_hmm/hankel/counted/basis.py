@@ -12,7 +12,7 @@ from psrf_hmm.arrays import Codes, Floats, Indices, sum_by
 from psrf_hmm.hankel.counted.row_sums import sum_projected, sum_rows
 from psrf_hmm.hankel.counted.window_features import Features, FeatureTable, feature_table
 from psrf_hmm.hankel.counted.windows import WindowCounts, distinct_windows, renumber
-from psrf_hmm.hankel.statistics import FeatureSums, HankelStatistics, Pools, Rows
+from psrf_hmm.hankel.statistics import FeatureSums, HankelStatistics, Nesting, Pools, Rows
 from psrf_hmm.kernels.psr.counting import AFTER_END, BEFORE_START, N_MARKS, trace_paths
 from psrf_hmm.sequences.alphabet import GAP
 
@@ -62,9 +62,10 @@ class _Tree(NamedTuple):
         return csr_array((np.ones(pointers[-1]), found[: pointers[-1]], pointers), shape=shape)
 
     @property
-    def lengths(self) -> Indices:
+    def nesting(self) -> Nesting:
         used = np.flatnonzero(self.columns >= 0)
-        return self.depths[used[np.argsort(self.columns[used])]]
+        used = used[np.argsort(self.columns[used])]
+        return Nesting(self.depths[used], np.where(self.depths > 1, self.columns[self.parents], -1)[used])
 
 
 class _Side(NamedTuple):
@@ -132,8 +133,8 @@ def hankel_statistics(counted: WindowCounts, basis: Basis, with_ends: bool) -> H
         first_tests,
         _feature_sums(counted, used, by_test, by_history, pools, with_ends),
         float(starts.sum()),
-        histories.lengths,
-        tests.lengths,
+        histories.nesting,
+        tests.nesting,
         pools,
     )
 

@@ -12,6 +12,7 @@ from scipy.sparse import csr_array, diags_array, vstack
 from psrf_hmm.arrays import Codes, Indices
 from psrf_hmm.errors import InputError
 from psrf_hmm.hankel.counted.windows import number_windows
+from psrf_hmm.hankel.statistics import Nesting
 from psrf_hmm.kernels.psr.counting import N_MARKS
 from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
@@ -55,7 +56,7 @@ class FeatureTable(NamedTuple):
     """The features of each distinct string, and which of those strings each window has."""
 
     values: csr_array
-    lengths: Indices  # how many of the nearest symbols each feature depends on
+    nesting: Nesting  # A feature's length is how many of the nearest symbols it depends on.
     leaves: Indices
 
     @property
@@ -75,11 +76,12 @@ def feature_table(
     distinct = strings[firsts]
     if isinstance(features, HashedFeatures):
         lengths = np.repeat(np.arange(1, strings.shape[1] + 1), features.n_buckets)
-        return FeatureTable(_hashed(distinct, features.n_buckets), lengths, leaves)
+        nesting = Nesting(lengths, np.full(len(lengths), -1))
+        return FeatureTable(_hashed(distinct, features.n_buckets), nesting, leaves)
     values = csr_array(vstack(list(_called(features, distinct, alphabet, is_past))))
     if standardize:
         values = _like_indicators(values)
-    return FeatureTable(values, _reaches(values, distinct, len(alphabet)), leaves)
+    return FeatureTable(values, _nesting(values, distinct, len(alphabet)), leaves)
 
 
 def _number(strings: Codes, length: int, n_symbols: int) -> tuple[Indices, Indices]:
@@ -149,13 +151,19 @@ def _like_indicators(values: csr_array) -> csr_array:
     return csr_array(values @ diags_array(1 / np.where(sizes > 0, sizes, 1.0)))
 
 
-def _reaches(values: csr_array, strings: Codes, n_symbols: int) -> Indices:
-    """Return how many of the nearest symbols settle each feature, since long strings count for less."""
+def _nesting(values: csr_array, strings: Codes, n_symbols: int) -> Nesting:
+    """Return how many symbols settle each feature, and a shorter one that is 1 wherever it is set."""
     reaches = np.ones(values.shape[1], np.int64)
     for length in range(1, strings.shape[1]):
         groups, firsts = _number(strings, length, n_symbols)
         reaches[(values != values[firsts[groups]]).indices] = length + 1
-    return reaches
+    stems, (own, others) = np.full(len(reaches), -1), values[values.argmax(axis=0)].nonzero()
+    is_shorter = reaches[others] == reaches[own] - 1
+    stems[own[is_shorter]] = others[is_shorter]
+    if is_shorter.any():
+        rows, columns = values.nonzero()
+        stems[columns[values[rows, stems[columns]] != 1]] = -1
+    return Nesting(reaches, stems)
 
 
 def _check_entries(n_entries: float) -> None:

@@ -15,7 +15,9 @@ from psrf_hmm.kernels.simd.rows import padded, zero_rows
 RAW = 2
 
 # What ``Filter.arrays`` gives.
-Predictive = tuple[Floats, Floats, Floats, Floats, Indices, Floats, float, float, float, Floats, Floats]
+Predictive = tuple[
+    Floats, Floats, Floats, Floats, Indices, Floats, float, float, float, float, Floats, Floats
+]
 
 
 class Filter(NamedTuple):
@@ -35,6 +37,7 @@ class Filter(NamedTuple):
     frequencies: Floats  # (n_events,)
     floor: float
     damping: float
+    caution: float
     zero: float  # a raw weight up to this is rounding error
     event_columns: Indices  # (n_events,)
     splits: Floats  # (n_events,), each event's share of its column
@@ -60,7 +63,7 @@ class Filter(NamedTuple):
     def arrays(self, states: Floats) -> Predictive:
         """Return what steps ``states`` (n, rank). Numba takes a plain tuple far faster than a named one."""
         tables = self.moves, self.weighing, self.resets, self.frequencies, self.event_columns, self.splits
-        return *tables, self.floor, self.damping, self.zero, self.new_work(), states
+        return *tables, self.floor, self.damping, self.caution, self.zero, self.new_work(), states
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle may be opened where vectors have another width."""
@@ -136,7 +139,8 @@ def run_filter(
 ) -> int:
     """Filter each sequence from ``model.start``, and return how many predictions were repaired.
 
-    At each position ``hits`` gets the cut raw weight of the event and ``totals`` that of all events.
+    At each position ``hits`` gets the cut raw weight of the event and ``totals`` that of all events, each
+    with its share of what ``caution`` adds to the floor.
     ``states`` and ``lasts`` (each sequence's last updated state) are filled unless they are empty. f is a
     sparse matrix with a row per position. Where ``f_pointers`` or ``guesses`` is None, Numba leaves out the
     code for it.
@@ -170,14 +174,16 @@ def run_filter(
             scored = 0 <= event < n_events
             column = event_columns[np.uint64(event)] if scored else 0
             weight = work[RAW, np.uint64(column)] if scored else 0.0
-            hits[position], totals[position] = weight * splits[np.uint64(event)] if scored else 0.0, total
+            doubt, share = model.caution * cut, frequencies[np.uint64(event)] if scored else 1.0
+            hits[position] = weight * splits[np.uint64(event)] + doubt * share if scored else 0.0
+            totals[position] = total + doubt
             n_repairs += scored & ((cut > 1e-9) | (not total > 0.0))
             if guesses is not None:
                 best = -1.0
                 for place in range(len(leaders)):
                     candidate = np.uint64(leaders[place])
                     floored = work[RAW, np.uint64(event_columns[candidate])] * splits[candidate]
-                    floored += model.floor * frequencies[candidate]
+                    floored += (model.floor + doubt) * frequencies[candidate]
                     if floored > best:
                         best = floored
                         guesses[position] = candidate
@@ -186,12 +192,12 @@ def run_filter(
             if index == stop:
                 break
             if event >= 0:
-                slot, pull = column if column < n_own else -1, model.damping * frequencies[np.uint64(event)]
+                slot = column if column < n_own else -1
             else:
-                hits[position] = total - (work[RAW, len(leaders) - 1] if n_events > n_symbols else 0.0)
-                slot, event, pull = n_own, n_symbols, model.damping
+                end = work[RAW, len(leaders) - 1] + doubt * frequencies[-1] if n_events > n_symbols else 0.0
+                hits[position], slot, event = total + doubt - end, n_own, n_symbols
                 weight = _weight_of_any(weighing, event_columns, n_symbols, work, row)
-            _update(moves, resets, rank, slot, event, weight, pull, work, row)
+            _update(moves, resets, rank, slot, event, weight, (model.damping + doubt) * share, work, row)
             row = 1 - row
     return n_repairs
 
@@ -199,33 +205,33 @@ def run_filter(
 @borrowing_kernel
 def predict_predictive(arrays: Predictive, distributions: Floats) -> None:
     """Fill a row of ``distributions`` for each state."""
-    _, weighing, _, frequencies, event_columns, splits, floor, _, zero, work, states = arrays
+    _, weighing, _, frequencies, event_columns, splits, floor, _, caution, zero, work, states = arrays
     for i in range(len(states)):
         copy_row(work, 0, states, i, states.shape[1])
-        total, _ = read_out(work, 0, RAW, weighing, zero)
+        total, cut = read_out(work, 0, RAW, weighing, zero)
+        total += caution * cut
         for event in range(len(frequencies)):
-            weight = work[RAW, np.uint64(event_columns[event])] * splits[event] + floor * frequencies[event]
+            weight = work[RAW, np.uint64(event_columns[event])] * splits[event]
+            weight += (floor + caution * cut) * frequencies[event]
             distributions[i, event] = weight / (total + floor) if 0.0 < total < np.inf else frequencies[event]
 
 
 @borrowing_kernel
 def step_predictive(arrays: Predictive, codes: Indices) -> None:
     """Turn each state, in place, into ``[q; 0]`` after its code."""
-    moves, weighing, resets, frequencies, event_columns, _, _, damping, zero, work, states = arrays
+    moves, weighing, resets, frequencies, event_columns, _, _, damping, caution, zero, work, states = arrays
     n_symbols, rank = len(resets) - 1, len(weighing)
     n_own = len(moves) // rank - 1
     for i in range(len(states)):
         copy_row(work, 0, states, i, rank)
-        code, weight = codes[i], 0.0
+        code, pull = codes[i], damping + caution * read_out(work, 0, RAW, weighing, zero)[1]
         if code < 0:
-            slot, code, pull = n_own, n_symbols, damping
+            slot, code = n_own, n_symbols
             weight = _weight_of_any(weighing, event_columns, n_symbols, work, 0)
         else:
             column = event_columns[code]
-            for j in range(rank):
-                weight += work[0, j] * weighing[j, column]
             slot = column if column < n_own else -1
-            weight, pull = weight if weight > zero else 0.0, damping * frequencies[code]
+            weight, pull = work[RAW, column], pull * frequencies[code]
         _update(moves, resets, rank, slot, code, weight, pull, work, 0)
         copy_row(states, i, work, 1, rank)
 
@@ -234,7 +240,7 @@ def step_predictive(arrays: Predictive, codes: Indices) -> None:
 def draw_column(
     work: Floats, shares: Floats, n_columns: int, total: float, floor: float, uniform: float
 ) -> int:
-    if not 0.0 < total < np.inf:
+    if not (total > 0.0 and total + floor < np.inf):
         total, floor = 0.0, 1.0
         for j in range(n_columns):
             work[RAW, j] = 0.0
@@ -292,8 +298,9 @@ def draw(
             uniform = rng.random()
             if len(f_columns):
                 project(work[row, :rank], *reader)
-            total, _ = read_out(work, row, RAW, weighing, model.zero)
-            column = place = draw_column(work, shares, n_columns, total, model.floor, uniform)
+            total, cut = read_out(work, row, RAW, weighing, model.zero)
+            doubt = model.caution * cut
+            column = place = draw_column(work, shares, n_columns, total, model.floor + doubt, uniform)
             if column >= n_own and n_own < n_symbols:
                 level = min(column + rng.random(), np.nextafter(column + 1.0, 0.0))
                 place = int(np.searchsorted(levels, level, side="right")) - 1
@@ -302,7 +309,7 @@ def draw(
                 break
             codes[written] = event
             written += 1
-            pull = model.damping * frequencies[np.uint64(event)]
+            pull = (model.damping + doubt) * frequencies[np.uint64(event)]
             slot = column if column < n_own else -1
             _update(moves, resets, rank, slot, event, work[RAW, np.uint64(column)], pull, work, row)
             row = 1 - row

@@ -75,7 +75,7 @@ class Control(NamedTuple):
         """
         n_pairs = len(model.alphabet_)
         with np.errstate(over="ignore", invalid="ignore"):
-            raw = np.maximum(states @ model.readout[:n_pairs].T, 0.0)
+            raw = model._repaired(states)[:, :n_pairs]
             masses = raw @ np.repeat(np.eye(self.n_actions), n_pairs // self.n_actions, axis=0)
         masses[~np.isfinite(masses).all(axis=1)] = 0.0
         shares = frequencies[:n_pairs].reshape(self.n_actions, -1).sum(axis=1)

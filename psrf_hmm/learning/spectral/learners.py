@@ -139,7 +139,7 @@ class PSR(_Spectral):
     model_ : SequenceModel
     rank_, history_length_, test_length_ : int
     smoothing_ : dict
-        The ridge, the damping of the update and the floor of predictions.
+        The ridge, and the least damping of the update and floor of predictions. See docs/method.md.
     singular_values_ : ndarray
         The leading ones of the Hankel matrix that the method factorised, largest first.
     components_ : dict

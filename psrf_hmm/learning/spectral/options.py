@@ -70,7 +70,7 @@ class Settings(NamedTuple):
         Whether the end of a sequence counts as an event in the statistics, even if it is never predicted.
     n_relevant, rank : int
         Upper bounds, unless the user gave them.
-    ridge, damping, floor : float
+    ridge, damping, floor, caution : float
         The smoothing, which docs/method.md defines.
     loss : float
         The held-out loss of these settings, once the search has scored them.
@@ -97,7 +97,8 @@ class Settings(NamedTuple):
     n_classes: int = 64
     trust: float = 1.0
     foreseen: float = 1.0
-    decay: float = 0.7
+    decay: float = 0.9
+    caution: float = 0.0
 
     def scaled(self, growth: float) -> "Settings":
         """Return the settings for ``growth`` times as much data, which needs less smoothing."""

@@ -50,12 +50,15 @@ class Smoothing(Immutable):
         The prediction is ``max(raw, 0) + floor * u``, normalised.
     damping : float
         The update counts the fallback state as if it had the raw weight ``damping * u``.
+    caution : float
+        At each step, the floor and the damping rise by this times the size of all the negative raw weights.
     """
 
     frequencies: Floats
     fallbacks: Floats
     floor: float
     damping: float
+    caution: float = 0.0
 
     def __post_init__(self) -> None:
         self._set(frequencies=self.frequencies, fallbacks=self.fallbacks)
@@ -153,12 +156,12 @@ class PredictiveStateModel(BatchedModel, SequenceModel):
         columns, weights = np.zeros(0, np.int64), np.zeros((0, 0))
         if self.projection is not None:
             columns, weights = self.projection.columns.copy(), self.projection.weights.copy()
-        if self.smoothing is None:
+        if (smoothing := self.smoothing) is None:
             frequencies, fallbacks = np.full(n_events, 1 / n_events), np.tile(start, (n_symbols, 1))
-            floor, damping, zero = 0.0, 0.0, _ZERO
+            levels = 0.0, 0.0, 0.0, _ZERO
         else:
-            frequencies, fallbacks = np.array(self.smoothing.frequencies, float), self.smoothing.fallbacks
-            floor, damping, zero = float(self.smoothing.floor), float(self.smoothing.damping), 0.0
+            frequencies, fallbacks = np.array(smoothing.frequencies, float), smoothing.fallbacks
+            levels = float(smoothing.floor), float(smoothing.damping), float(smoothing.caution), 0.0
         rank, (n_own, event_columns, splits, leaders) = len(readout), self._layout()
         if (
             (operators.shape, readout.shape) != ((n_own, len(start), rank), (rank, len(leaders)))
@@ -178,7 +181,7 @@ class PredictiveStateModel(BatchedModel, SequenceModel):
         stack[:-1], stack[-1] = operators.mT, operators.sum(axis=0).T
         tables = moves, padded(readout), padded(np.vstack([fallbacks, after_gap]))
         layout = event_columns, splits, leaders
-        return Filter(start, *tables, columns, weights, frequencies, floor, damping, zero, *layout)
+        return Filter(start, *tables, columns, weights, frequencies, *levels, *layout)
 
     @property
     def start(self) -> Floats:
@@ -200,14 +203,13 @@ class PredictiveStateModel(BatchedModel, SequenceModel):
         model = self._filter
         return model.start.size + model.operators.size + model.readout.size + model.f_weights.size
 
-    def _smoothed(self, frequencies: Floats, floor: float, damping: float) -> "PredictiveStateModel":
+    def _smoothed(self, frequencies: Floats, floor: float, damping: float, caution: float = 0.0) -> Self:
         """Return a model that shares these operators, and has another smoothing."""
         tables, changed = self._filter, copy.copy(self)
+        levels: dict[str, Any] = {"floor": float(floor), "damping": float(damping), "caution": float(caution)}
         changed._set(
-            smoothing=Smoothing(frequencies, tables.fallbacks[:-1], floor, damping),
-            _filter=tables._replace(
-                frequencies=np.array(frequencies), floor=float(floor), damping=float(damping), zero=0.0
-            ),
+            smoothing=Smoothing(frequencies, tables.fallbacks[:-1], **levels),
+            _filter=tables._replace(frequencies=np.array(frequencies), zero=0.0, **levels),
         )
         return changed
 
@@ -260,10 +262,16 @@ class PredictiveStateModel(BatchedModel, SequenceModel):
         with np.errstate(divide="ignore"):
             return np.log(probabilities)
 
+    def _repaired(self, states: Floats) -> Floats:
+        """Return the weights of the events in each state, with all their smoothing but the floor."""
+        raw = states @ self._filter.readout
+        doubts = self._filter.caution * np.maximum(-raw, 0.0).sum(axis=1, keepdims=True)
+        return self._by_event(np.maximum(raw, 0.0)) + doubts * self._filter.frequencies
+
     def _distribution_blocks(self, sequences: Sequences, size: int) -> Iterator[Floats]:
         states = self._states(sequences)
         for first in range(0, len(states), size):
-            raw = self._by_event(np.maximum(states[first : first + size] @ self._filter.readout, 0.0))
+            raw = self._repaired(states[first : first + size])
             yield self._normalise(raw, raw.sum(axis=1, keepdims=True), self._filter.frequencies)
 
     def _best_guesses(self, sequences: Sequences) -> Codes:
@@ -307,6 +315,10 @@ class PredictiveStateModel(BatchedModel, SequenceModel):
 
     def _to_record(self, writer: Writer) -> Fields:
         tables = self._filter
+        if tables.caution:
+            plain = self._smoothed(tables.frequencies, tables.floor, tables.damping)
+            writer.kinds["cautious"] = CautiousRecord
+            return {"kind": "cautious", "caution": tables.caution, "model": writer.record(plain)}
         smoothing = {
             "frequencies": tables.frequencies,
             "fallbacks": tables.fallbacks,
@@ -359,6 +371,19 @@ class PredictiveStateModel(BatchedModel, SequenceModel):
         if smoothing is not None:  # ``_smoothed`` keeps the fallback for a gap, so it cannot be recomputed.
             model._filter.fallbacks[-1] = fallbacks[-1]
         return model
+
+
+class CautiousRecord(PredictiveStateModel):
+    """How a model with ``caution`` is saved. A release that would ignore the field refuses the kind."""
+
+    _record_kind = "cautious"
+
+    @classmethod
+    def _from_record(cls, record: Record) -> Any:
+        model = record.part("model").build(PredictiveStateModel)
+        record.require(model.smoothing is not None, "smoothing is missing")
+        tables = model._filter
+        return model._smoothed(tables.frequencies, tables.floor, tables.damping, record.number("caution"))
 
 
 @dataclass

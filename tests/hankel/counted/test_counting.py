@@ -78,8 +78,9 @@ def test_given_bases_match_a_literal_count(rows, with_ends, prefixes):
 def test_the_frequent_basis_keeps_single_symbols_and_frequent_strings():
     sequences = ph.as_sequences(["ab" * 20 + "cab"])
     statistics = hankel_statistics(count_windows(sequences, np.ones(1), WindowShape(2, 2)), Basis(5), False)
-    assert statistics.test_lengths.tolist() == [1, 1, 1, 2, 2]  # a, b, c, ab, ba
-    assert statistics.history_lengths.tolist() == [1, 1, 1, 2, 2]  # the start, a, b, ab, ba
+    assert statistics.test_nesting.lengths.tolist() == [1, 1, 1, 2, 2]  # a, b, c, ab, ba
+    assert statistics.test_nesting.stems.tolist() == [-1, -1, -1, 0, 1]
+    assert statistics.history_nesting.lengths.tolist() == [1, 1, 1, 2, 2]  # the start, a, b, ab, ba
     assert (statistics.weights @ statistics.tests).tolist() == [20, 20, 1, 20, 19]
 
 

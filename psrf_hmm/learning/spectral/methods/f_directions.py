@@ -4,12 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array, eye_array
-from scipy.sparse.linalg import aslinearoperator
 
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import StateFunctionError
 from psrf_hmm.hankel.statistics import HankelStatistics
-from psrf_hmm.learning.subspaces import bottleneck, unexplained, whitener
+from psrf_hmm.learning.subspaces import bottleneck, product, unexplained, whitener
 
 MOST_JOINT_COLUMNS = 1500
 _PSEUDOCOUNT = 5.0
@@ -22,13 +21,13 @@ class FDirections(NamedTuple):
 
     weights: Floats  # (m, d)
     means: Floats  # (d,)
-    with_tests: Floats  # (n_tests, d), the covariance of the scaled tests with g
-    with_histories: Floats  # (n_histories, d), that of the unscaled histories
+    with_tests: Floats  # (n_tests, d), the covariance of the tests' contrasts with g
+    with_histories: Floats  # (n_histories, d), that of the histories themselves
 
 
 def f_directions(
     statistics: HankelStatistics,
-    test_scales: Floats,
+    test_contrasts: csr_array,
     history_means: Floats,
     count: int,
     n: float,
@@ -49,10 +48,10 @@ def f_directions(
         supports[unsure] = features.supports(unsure) / total
     if noise:
         moments = csr_array(moments + noise / n * eye_array(moments.shape[0]))
-    test_means = statistics.weights @ statistics.tests / total * test_scales
-    cross = csr_array(features.with_tests).multiply(test_scales[:, None] / total).tocsr()
+    test_means = statistics.weights @ statistics.tests / total
+    cross = unexplained(features.with_tests / total, test_means[:, None], means[:, None])
     whitening = _whitening(moments, means, supports, n)
-    covariance = unexplained(cross, test_means[:, None], means[:, None]) @ aslinearoperator(whitening)
+    covariance = product(test_contrasts, cross, whitening)
     weights = whitening @ bottleneck(covariance, count, np.isinf(n)).right
     # Pseudocounts shape the directions but leave them short. Gram-Schmidt keeps their order.
     centres = means @ weights
@@ -62,7 +61,7 @@ def f_directions(
     return FDirections(
         weights,
         centres,
-        cross @ weights - np.outer(test_means, centres),
+        test_contrasts @ (cross @ weights),
         features.with_histories @ weights / total - np.outer(history_means, centres),
     )
 

@@ -30,6 +30,7 @@ _ROUTE_WINDOWS = (6, 13, 30)
 _CLEAR_GAIN, _CRAMPED = 0.05, 0.25  # shares of the loss
 _FEW_CUT_OFF = 0.02  # Losing a smaller share of the windows at the ends of sequences biases little.
 _GROWTH_TO_CHECK = 8
+_AMPLE_POSITIONS = 100_000
 _UNTESTED_COST = 0.5  # f must lower the loss by this much of the share of positions where it is untested.
 _TRUSTS, _FORESEEN = (1.0, 0.7), (0.9, 0.75, 0.5, 0.25, 0.0)
 _STOCK_NOISE = 20.0  # Stock entries are about 1 in size, so one ridge penalty suits them all.
@@ -54,8 +55,9 @@ class Whitened(Method):
         start = ladder.index(options.windows(*pairs[: 2 if is_sparse else 3][-1]))
         # Sequences that stop at different lengths may stop for a reason, even where ends are not predicted.
         with_ends = bool(options.terminates or np.ptp(lengths) > 0 or lengths.max() <= 2 * ladder[start].test)
-        ridge = 0.3 / np.sqrt(sample.size)
-        first = Settings(ladder[start], with_ends, limits.n_relevant, limits.rank, ridge, damping=0.1)
+        # Sequences cut after two symbols cannot test the state's memory, so it starts out damped away.
+        ridge, damping = 0.3 / np.sqrt(sample.size), 0.03 if options.terminates or lengths.max() > 2 else 30.0
+        first = Settings(ladder[start], with_ends, *limits[:2], ridge, damping, caution=1.0)
         if not sample.folds:
             return first._replace(windows=ladder[0])
 
@@ -65,22 +67,24 @@ class Whitened(Method):
         best = search.score(first)
         if with_ends and not options.terminates:
             best = search.walk(best, [first._replace(with_ends=False)], -LEAST_GAIN)
-        best = _tune(search, best, "damping")
         # Longer tests lose more windows at the ends of sequences, so counting ends as events may then pay.
         cut_matters = _FEW_CUT_OFF * np.average(lengths, weights=sample.data.weights) if with_ends else np.inf
-        lengthen = partial(_lengthen, search, ladder, cut_matters)
+        # More data leaves less to gain, and measures a gain better.
+        gain = LEAST_GAIN * float(np.clip(_AMPLE_POSITIONS / sample.size, 0.4, 1.0))
+        lengthen = partial(_lengthen, search, ladder, cut_matters, gain)
         initial, best = best, lengthen(best)
         if best is initial:
             best = search.walk(best, [best._replace(windows=windows) for windows in ladder[:start][::-1]])
         if f is not None and f._reads_inputs():
             best = _tune_foreseen(search, best)
-        best = _tune_directions(search, best)
+        noisy, best = best, _tune_directions(search, best)
+        if best.loss < noisy.loss * (1 - LEAST_GAIN):  # Needless directions may have hidden a gain.
+            best = lengthen(best)
         if not best.n_relevant and options.n_relevant is None and search.untested_share > _FEW_CUT_OFF:
             return self.select(sample, None)  # The settings so far were chosen to suit f.
         if len(sample.data.sequences.alphabet) > MANY_SYMBOLS:
             best = search.walk(best, [best._replace(n_classes=_MORE_CLASSES)])
-        best = _tune(search, best, "ridge")
-        best = _tune(search, best, "damping")
+        best = _tune(search, _tune(search, best, "ridge"), "caution")
         while options.rank is None and np.isfinite(best.loss):
             smaller, best = best, search.walk(best, *_other_ranks(search, best, limits.highest_rank))
             # Windows that were compared at far too low a rank had no room for what the longer ones add.
@@ -126,7 +130,7 @@ class Whitened(Method):
     def solve(self, counts: WindowCounts, settings: Settings, sample: Sample, growth: float) -> ClosedForm:
         final = settings.scaled(growth)
         if self.options.rank is None:
-            final = final._replace(rank=round(settings.rank * min(growth**0.25, 1.5)))
+            final = final._replace(rank=round(settings.rank * np.clip(growth**0.25, 1.0, 1.5)))
         solver = self.solver(counts, final, max(final.n_relevant, N_REPORTED), final.rank)
         if growth >= _GROWTH_TO_CHECK:
             for fold in Sample.of(sample.data, False, self.options.cv, np.random.default_rng(0)).folds[:1]:
@@ -149,13 +153,15 @@ class Whitened(Method):
             yield solver.decomposition(d, rank).model(rank)
 
 
-def _lengthen(search: Search, ladder: list[WindowShape], cut_matters: float, best: Settings) -> Settings:
-    """Try longer windows while the loss falls. Past ``cut_matters``, also try counting ends as events."""
+def _lengthen(
+    search: Search, ladder: list[WindowShape], cut_matters: float, gain: float, best: Settings
+) -> Settings:
+    """Try longer windows while they ``gain`` enough. Past ``cut_matters``, also try ends as events."""
     for windows in ladder[ladder.index(best.windows) + 1 :]:
         shorter, longer = best, best._replace(windows=windows)
-        best = search.walk(best, [longer], LEAST_GAIN)
+        best = search.walk(best, [longer], gain)
         if not longer.with_ends and windows.test > cut_matters:
-            best = search.walk(best, [longer._replace(with_ends=True)], LEAST_GAIN)
+            best = search.walk(best, [longer._replace(with_ends=True)], gain)
         if best is shorter and best.loss < WRONG_RANK_PENALTY:
             break
     return best
@@ -187,8 +193,8 @@ def _tune(search: Search, best: Settings, name: str) -> Settings:
     def scaled(factor: float) -> Iterator[Settings]:
         return (best._replace(**{name: getattr(best, name) * factor**step}) for step in range(1, 5))
 
-    lower = search.walk(best, scaled(1 / 3), 1e-5)
-    return search.walk(best, scaled(3.0), 1e-5) if lower is best else lower
+    lower = search.walk(best, scaled(1 / 3), 3e-5)
+    return search.walk(best, scaled(3.0), 3e-5) if lower is best else lower
 
 
 def _tune_foreseen(search: Search, start: Settings) -> Settings:

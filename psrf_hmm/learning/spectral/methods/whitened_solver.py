@@ -10,10 +10,11 @@ from weakref import proxy
 
 import numpy as np
 from scipy.sparse import csr_array
+from scipy.sparse.linalg import LinearOperator
 
 from psrf_hmm.arrays import Codes, Floats, Indices, sum_by
 from psrf_hmm.hankel.exact.relevance import Loadings
-from psrf_hmm.hankel.statistics import HankelStatistics
+from psrf_hmm.hankel.statistics import HankelStatistics, Nesting
 from psrf_hmm.learning.spectral.controlled import Control
 from psrf_hmm.learning.spectral.methods.f_directions import FDirections, f_directions
 from psrf_hmm.learning.spectral.methods.shrinkage import (
@@ -26,7 +27,7 @@ from psrf_hmm.learning.spectral.methods.shrinkage import (
 )
 from psrf_hmm.learning.spectral.options import Settings
 from psrf_hmm.learning.spectral.search import Solver
-from psrf_hmm.learning.subspaces import bottleneck, unexplained
+from psrf_hmm.learning.subspaces import bottleneck, product, unexplained
 from psrf_hmm.limits import check_memory, memory_limit
 from psrf_hmm.models.predictive.classes import ClassModel
 from psrf_hmm.models.predictive.projection import Projection
@@ -34,7 +35,8 @@ from psrf_hmm.models.predictive.psr import PredictiveStateModel, Smoothing
 
 N_REPORTED = 10  # directions of f in relevance_, whether or not they are used
 _SYMBOL_PSEUDOCOUNT = 5.0
-_STRING_PSEUDOCOUNT = 20.0
+_STRING_PSEUDOCOUNT = 60.0
+_STEM_SHARE = 0.8
 _MEAN_PSEUDOCOUNT = 1.0
 _RANGE_MARGIN = 0.25
 _UNUSED_SHOWN = 4  # singular values past the rank
@@ -65,7 +67,7 @@ def _widened(extremes: Floats) -> Floats:
 
 
 class WhitenedSolver(Solver):
-    """Statistics as probabilities, with the scale of each test and history, and the directions of f.
+    """Statistics as probabilities, with the contrasts of tests and histories, and the directions of f.
 
     With ``terminates=False``, ends in the statistics shape the state but are not predicted. Exact
     statistics are not shrunk.
@@ -87,11 +89,11 @@ class WhitenedSolver(Solver):
         self.n = self.total if np.isfinite(statistics.n_starts) else np.inf
         self.shares = statistics.weights / self.total
         self.past_shares = (statistics.pools or statistics).weights / self.total
-        self.test_means, self.test_scales = self._means_and_scales(
-            statistics.tests, statistics.test_lengths, self.shares
+        self.test_means, self.test_contrasts = self._contrasts(
+            statistics.tests, statistics.test_nesting, self.shares
         )
-        self.history_means, self.history_scales = self._means_and_scales(
-            statistics.histories, statistics.history_lengths, self.past_shares
+        self.history_means, self.history_contrasts = self._contrasts(
+            statistics.histories, statistics.history_nesting, self.past_shares
         )
         self.terminates, self.frequencies = terminates, event_frequencies(statistics, terminates)
         if control is not None:
@@ -99,20 +101,20 @@ class WhitenedSolver(Solver):
         m = 0 if statistics.features is None else len(statistics.features.columns)
         if m and most_relevant:
             self.directions = f_directions(
-                statistics, self.test_scales, self.history_means, most_relevant, self.n, f_noise
+                statistics, self.test_contrasts, self.history_means, most_relevant, self.n, f_noise
             )
         else:
-            shapes = (m, 0), (0,), (len(self.test_scales), 0), (len(self.history_scales), 0)
+            shapes = (m, 0), (0,), (len(self.test_means), 0), (len(self.history_means), 0)
             self.directions = FDirections(*map(np.zeros, shapes))
         self._decompositions: dict[tuple[int, float], Decomposition] = {}
         self._latest: tuple[Settings, PredictiveStateModel] | None = None
 
     def model(self, settings: Settings) -> PredictiveStateModel:
-        key = settings._replace(damping=0.0, floor=0.0, loss=0.0)
+        key = settings._replace(damping=0.0, floor=0.0, caution=0.0, loss=0.0)
         if self._latest is None or self._latest[0] != key:
             decomposition = self.decomposition(key.n_relevant, key.rank, key.trust)
             self._latest = key, decomposition.model(key.rank, key.ridge, key.n_classes, key.foreseen)
-        return self._latest[1]._smoothed(self.frequencies, settings.floor, settings.damping)
+        return self._latest[1]._smoothed(self.frequencies, settings.floor, settings.damping, settings.caution)
 
     def decomposition(self, n_relevant: int, rank: int, trust: float = 1.0) -> "Decomposition":
         """Return a decomposition that covers ``rank``. An earlier one serves if it was made for as much."""
@@ -135,27 +137,30 @@ class WhitenedSolver(Solver):
             )
         return explained / max(total, explained.sum(), 1e-300), loadings
 
-    def _means_and_scales(
-        self, matrix: csr_array, lengths: Indices | None, shares: Floats
-    ) -> tuple[Floats, Floats]:
-        weighted = matrix.data * np.repeat(shares, np.diff(matrix.indptr))
-        means = sum_by(matrix.indices, weighted, matrix.shape[1])
-        squares = sum_by(matrix.indices, weighted * matrix.data, matrix.shape[1])
-        scales = np.zeros(len(means))
-        extra = np.zeros(len(means)) if lengths is None else np.maximum(lengths - 1, 0)
-        pseudocounts = np.where(extra > 0, _STRING_PSEUDOCOUNT, _SYMBOL_PSEUDOCOUNT)
-        np.divide(1.0, np.sqrt(squares + pseudocounts / self.n), out=scales, where=squares > 0)
-        return means, scales * self.decay**extra
+    def _contrasts(
+        self, matrix: csr_array, nesting: Nesting | None, shares: Floats
+    ) -> tuple[Floats, csr_array]:
+        """Return the mean of each column, and the map that nearly whitens the columns.
+
+        It takes from each string most of what its stem foretells, so that the same evidence does not count
+        again at every length. In a large alphabet the single symbols need that extra weight.
+        """
+        weighted, size = matrix.data * np.repeat(shares, np.diff(matrix.indptr)), matrix.shape[1]
+        means, squares = (sum_by(matrix.indices, each, size) for each in (weighted, weighted * matrix.data))
+        lengths, stems = nesting or (np.ones(size), np.full(size, -1))
+        variances = squares + np.where(lengths > 1, _STRING_PSEUDOCOUNT, _SYMBOL_PSEUDOCOUNT) / self.n
+        decays = self.decay ** np.maximum(lengths - 1, 0)
+        scales = np.divide(decays, np.sqrt(variances), out=np.zeros(size), where=squares > 0)
+        is_contrasted = (stems >= 0) & (means > 0) & (len(self.statistics.alphabet) <= MANY_SYMBOLS)
+        foretold = _STEM_SHARE * np.divide(means, means[stems], out=np.zeros(size), where=is_contrasted)
+        values, columns = np.array([scales, -foretold * scales]), np.array([np.arange(size), stems % size])
+        return means, csr_array((values.T.ravel(), columns.T.ravel(), 2 * np.arange(size + 1)), (size, size))
 
     @cached_property
-    def hankel(self) -> csr_array | Floats:
-        """The scaled ``P_T,H``."""
+    def hankel(self) -> LinearOperator:
+        """``P_T,H``, between the contrasts."""
         plain = (self.statistics.pools or self.statistics).hankel
-        if isinstance(plain, np.ndarray):
-            return plain * (self.test_scales / self.total)[:, None] * self.history_scales
-        row_scales = np.repeat(self.test_scales / self.total, np.diff(plain.indptr))
-        scaled = plain.data * row_scales * self.history_scales[plain.indices]
-        return csr_array((scaled, plain.indices, plain.indptr), shape=plain.shape)
+        return product(self.test_contrasts / self.total, plain, self.history_contrasts.T)
 
 
 class Decomposition:
@@ -169,18 +174,14 @@ class Decomposition:
         self.n_relevant = len(self.g.means)
         n_q = max_rank - 1 - self.n_relevant
         # The covariance of tests and histories that a constant and g leave unexplained.
-        future = np.column_stack([whitened.test_means * whitened.test_scales, self.g.with_tests])
-        past = (
-            np.column_stack([whitened.history_means, self.g.with_histories])
-            * whitened.history_scales[:, None]
-        )
+        future = np.column_stack([whitened.test_contrasts @ whitened.test_means, self.g.with_tests])
+        past = whitened.history_contrasts @ np.column_stack([whitened.history_means, self.g.with_histories])
         covariance = unexplained(whitened.hankel, future, past)
         left, self.spectrum, right = bottleneck(covariance, n_q + _UNUSED_SHOWN, np.isinf(whitened.n))
         left, self.singular_values, right = left[:, :n_q], self.spectrum[:n_q], right[:, :n_q]
         self.supported_rank = 1 + self.n_relevant + len(self.singular_values)
         check_rank(len(statistics.alphabet), self.supported_rank)
-        on_tests = left * whitened.test_scales[:, None]
-        on_histories = right * whitened.history_scales[:, None]
+        on_tests, on_histories = whitened.test_contrasts.T @ left, whitened.history_contrasts.T @ right
         self._mean_q = whitened.test_means @ on_tests
         self._start = self._towards_mean(statistics.first_tests @ on_tests, np.array(statistics.n_starts))
         self._q_from_g = left.T @ self.g.with_tests
