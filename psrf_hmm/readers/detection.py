@@ -1,90 +1,61 @@
-"""Telling the format of a text file from its name and its first lines."""
+"""Telling the format of a text file from its name and its first lines, and saying where it is in doubt."""
 
 import re
 from collections import Counter
+from itertools import chain
 
 from psrf_hmm.errors import Advice, InputError
-from psrf_hmm.readers.ambiguity import is_numbered_as, warn_if_separated, warn_if_table
 from psrf_hmm.readers.marks import mark_names
-from psrf_hmm.readers.names import series_in
+from psrf_hmm.readers.names import series_in, shape_of
 from psrf_hmm.readers.options import caution, refusal, worded
-from psrf_hmm.readers.tables.grid import FIRST_ROWS, STRAND, separator_of, trimmed
+from psrf_hmm.readers.tables.grid import ENOUGH_ROWS, FIRST_ROWS, STRAND, separator_of, trimmed
 from psrf_hmm.sequences.alphabet import OTHER, Alphabet
-from psrf_hmm.sequences.ambiguity import is_log_header, warn_if_lines_are_words
+from psrf_hmm.sequences.ambiguity import is_log_header, look_like_words
 
 HEAD = 2**20  # How many characters at the start of a file decide its format.
 _TITLE_LINES = 5
 _SAMPLED_LINES = 2000
-_FORMAT_OF_SUFFIX = {
-    **dict.fromkeys(("fa", "fasta", "fas", "fna", "faa", "ffn", "afa", "mfa", "a2m", "a3m"), "fasta"),
-    **dict.fromkeys(("fq", "fastq"), "fastq"),
-}
+_SAY_SYMBOL = "Say what a symbol is with `format='tokens'` or `format='characters'`."
+_SAY_LONG = "For one sequence, give `format='long'` and `header=False`."
+_FASTA_NAME = re.compile(r"(?i)\.(fa|fasta|fas|fna|faa|ffn|afa|mfa|a2m|a3m|(?P<reads>fq|fastq))(\.gz)?$")
+_LONGEST_STEP = 24  # characters, on average
+_MARK_IN_CHARACTERS = re.compile(r"(?<=[^\W_])(?:[-=]*>+|[^\w()\[\]{}]{1,2}|__?)(?=[^\W_])")
+_MARK_IN_TOKENS = re.compile(r"(?<=\S)\s(?:[-=]*>+|[-–→⇒»|/]|::)\s(?=\S)|(?<=\w)(?:[-=]*>+|→)(?=\w)")
 _RESIDUES = re.compile(r"(?:[^\W\d]|[-*.?~\s])+|\w+")
 _FASTQ = re.compile(r"\s*@.*\n(?:[ \t]*+[-.A-Za-z]*+[ \t]*\n)++[ \t]*\+")
-_XES = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:<[?!].*?)?<(?:\w+:)?log(?:\s+[\w.:]+\s*=|>\s*<)", re.DOTALL)
+XES = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:<[?!].*?)?<(?:\w+:)?log(?:\s+[\w.:]+\s*=|>\s*<)", re.DOTALL)
 
 
 def detect_format(head: str, name: str, alphabet: Alphabet | None, separator: str | None) -> str:
     """Return "table", "tokens", "characters", "fasta", "fastq" or "spice", and refuse an ambiguous file."""
     lines = list(filter(None, map(str.strip, head.split("\n"))))
     is_csv = name.lower().removesuffix(".gz").endswith((".csv", ".tsv"))
-    if not lines:
-        return "tokens"
-    if separator is not None:
-        return _separated_format(lines[:_SAMPLED_LINES], separator, is_csv)
-    _refuse_marks(lines[:FIRST_ROWS])
-    if format := "table" if is_csv else evident_format(head, name):
-        return format
-    if lines[0].startswith(("[[", '["', "{", "<?xml", "CLUSTAL ", "# STOCKHOLM", "#NEXUS")):
-        raise InputError(
-            "This looks like JSON, XML or an alignment that is not FASTA. ",
-            Advice("Load it and use as_sequences", "Write a sequence a line"),
-            *worded(", or give `format=`."),
-        )
-    if _is_spice(lines, is_whole=len(head) < HEAD):
-        return "spice"
-    if _is_table(lines[:FIRST_ROWS], alphabet) or _has_numbered_header(lines[:FIRST_ROWS]):
-        return "table"
-    return _line_format(lines, alphabet)
-
-
-def evident_format(head: str, name: str) -> str | None:
-    """Return "fasta" or "fastq" if a file's name or its first lines say so."""
-    lines = list(filter(None, map(str.strip, head.split("\n", _SAMPLED_LINES))))
-    found = "fastq" if _FASTQ.match(head) else "fasta" if _is_fasta(lines[:_SAMPLED_LINES]) else None
-    return _FORMAT_OF_SUFFIX.get(name.lower().removesuffix(".gz").rpartition(".")[2], found)
-
-
-def _refuse_marks(lines: list[str]) -> None:
-    marks = mark_names("\n".join(lines))
-    if marks and all(line.count("\t") + 1 == len(marks) for line in lines[2:-1]):
+    if not lines or separator is not None:
+        return _of_steps(lines[:_SAMPLED_LINES], separator, is_csv) if lines and separator else "tokens"
+    if (marks := mark_names(head)) and {line.count("\t") + 1 for line in lines[1:FIRST_ROWS]} == {len(marks)}:
         in_python = "give pandas.read_csv(path, sep='\\t', skiprows=1, na_values=2) to VectorBaumWelch"
         raise InputError(
             f"This looks like ChromHMM's marks: a step a row, and {len(marks)} channels. To model them all, ",
             Advice(f"{in_python}(emissions='bernoulli')", "fit or compare with --emissions bernoulli"),
             *worded(f". Or choose a mark with `symbol_column={marks[0]!r}`, or give `format='tokens'`."),
         )
+    if format := "table" if is_csv else evident_format(head, name):
+        return format
+    if lines[0].startswith(("[[", '["', "{", "<?xml", "CLUSTAL ", "# STOCKHOLM", "#NEXUS")):
+        raise refusal("This is JSON, XML or an alignment. Write a sequence a line, or give `format=`.")
+    if _is_spice(lines, is_whole=len(head) < HEAD):
+        return "spice"
+    return "table" if _is_table(lines[:FIRST_ROWS], alphabet) else _line_format(lines, alphabet)
 
 
-def _has_numbered_header(lines: list[str]) -> bool:
-    """Say whether the first line has names such as t1, t2 and t3 between tabs, and no later line does."""
-    names = lines[0].split("\t")
-    series = [names[place] for place in series_in(names)]
-    if 2 * len(set(series)) <= len(names) or len(lines) < 2 or not any(map(str.isalpha, series[0])):
-        return False
-    return not is_numbered_as(series[0], set(" ".join(lines[1:]).split()))
-
-
-def is_xes(head: bytes, name: str) -> bool:
-    """Say whether a file has the name of an XES log, or starts as XML with the element ``log``."""
-    return name.lower().endswith((".xes", ".xes.gz")) or bool(_XES.match(head))
-
-
-def _is_fasta(lines: list[str]) -> bool:
-    """Look for a name, perhaps below comments or a title, and then a line of letters or gaps."""
-    lines = [line for line in lines if line[0] not in ";#"]
+def evident_format(head: str, name: str) -> str | None:
+    """Return "fasta" or "fastq" if a file's name says so, or its first record, perhaps below a title."""
+    if suffix := _FASTA_NAME.search(name):
+        return "fastq" if suffix["reads"] else "fasta"
+    lines = [line for line in map(str.strip, head.split("\n")[:_SAMPLED_LINES]) if line[:1] not in ";#"]
     start = next((at for at, line in enumerate(lines[:_TITLE_LINES]) if line[0] == ">"), len(lines))
-    return bool(_RESIDUES.fullmatch(next((line for line in lines[start:] if line[0] != ">"), "")))
+    letters = next((line for line in lines[start:] if line[0] != ">"), "")
+    return "fastq" if _FASTQ.match(head) else "fasta" if _RESIDUES.fullmatch(letters) else None
 
 
 def _is_spice(lines: list[str], is_whole: bool) -> bool:
@@ -96,38 +67,34 @@ def _is_spice(lines: list[str], is_whole: bool) -> bool:
     fits = [row[0] == str(len(row) - 1) for row in body]
     if not is_whole and len(lines) <= FIRST_ROWS:  # The last line is cut, and may be longer than it looks.
         fits[-1] = body[-1][0].isdecimal() and float(body[-1][0]) >= len(body[-1]) - 1
-    size = float(rows[start][1])
-    in_range = all(token.isdecimal() and float(token) < size for row in body for token in row[1:])
-    if all(fits) and in_range and rows[start][0] == str(len(lines) - start - 1):
-        return True
+    in_range = all(n.isdecimal() and float(n) < float(rows[start][1]) for row in body for n in row[1:])
+    is_exact = all(fits) and in_range and rows[start][0] == str(len(lines) - start - 1)
     # A damaged file goes to the SPiCe reader too, which names the damage.
-    return sum(fits) > 0.8 * len(fits) and (len(fits) >= _TITLE_LINES or not is_whole)
+    return is_exact or (sum(fits) > 0.8 * len(fits) and (len(fits) >= _TITLE_LINES or not is_whole))
 
 
 def _is_table(lines: list[str], alphabet: Alphabet | None) -> bool:
     separator = separator_of("\n".join(lines))
-    if any(is_log_header(line.split(separator)) for line in lines[:_TITLE_LINES] if separator != " "):
+    rows = [list(map(str.strip, line.split(separator))) for line in lines]
+    if separator != " " and any(map(is_log_header, rows[:_TITLE_LINES])):
         return True
-    strands = {sum(bool(STRAND.fullmatch(cell.strip())) for cell in line.split("\t")) for line in lines[1:]}
-    if separator == "\t" and strands == {1}:
-        return True
-    if separator in " \t" or any(separator in str(label) for label in alphabet or ()):
+    if separator == "\t":  # Tabs part tokens too, unless there are strands or a header of numbered steps.
+        series = [rows[0][place] for place in series_in(rows[0])]
+        is_named = 2 * len(set(series)) > len(rows[0]) and len(rows) > 1 and any(map(str.isalpha, series[0]))
+        strands = {sum(bool(STRAND.fullmatch(cell)) for cell in row) for row in rows[1:]}
+        return strands == {1} or (is_named and shape_of(series[0]) not in map(shape_of, chain(*rows[1:])))
+    split, is_symbol = [row for row in rows if len(row) > 1], separator in "".join(map(str, alphabet or ()))
+    if separator == " " or is_symbol or 2 * len(split) <= len(rows):
         return False
-    split = [line for line in lines if separator in line]
-    if 2 * len(split) <= len(lines) or all(f" {separator} " in f" {line} " for line in split):
-        is_grid = len(split) == len(lines) and all(set(line.split()[1::2]) == {separator} for line in lines)
-        return is_grid and all(len(line.split()) % 2 for line in lines)
-    counts = Counter(line.count(separator) for line in split)
-    has_words = any(len(cell.split()) > 1 for line in split for cell in line.split(separator))
-    if has_words and max(counts.values()) < 0.8 * len(lines):
-        raise refusal(
-            f"Symbols could be parted by {separator!r} or by spaces. Say which with `format='wide'`, "
-            "`format='tokens'` or `format='characters'`."
-        )
+    has_words = any(len(cell.split()) > 1 for cell in chain(*split))
+    if all(f" {separator} " in f" {line} " for line in lines if separator in line):  # It may be a token.
+        return not has_words and len(split) == len(rows) and all(chain(*rows))
+    if has_words and max(Counter(map(len, split)).values()) < 0.8 * len(rows):
+        raise refusal(f"If {separator!r} parts the symbols, give `format='wide'`. {_SAY_SYMBOL}")
     return True
 
 
-def _separated_format(lines: list[str], separator: str, is_csv: bool) -> str:
+def _of_steps(lines: list[str], separator: str, is_csv: bool) -> str:
     """Say whether the sequences are whole lines, or cells among others."""
     if not any(separator in line for line in lines):
         caution(f"`separator={separator!r}` is not in the first lines, so each is one symbol. Check it.")
@@ -135,43 +102,73 @@ def _separated_format(lines: list[str], separator: str, is_csv: bool) -> str:
     if any(all(mark in line for line in rest) for mark in ",;\t|") or any(line[0] == '"' for line in lines):
         return "table"
     rows = [steps for line in lines if (steps := trimmed(line.split(separator)))]
-    warn_if_table(rows, None, is_spaced=False, is_csv=is_csv)
+    _warn_if_table(rows, None, is_spaced=False, is_csv=is_csv)
     return "tokens"
 
 
 def _line_format(lines: list[str], alphabet: Alphabet | None) -> str:
-    if alphabet is not None and " " in alphabet:
+    if " " in (alphabet or ()):
         return "characters"
-    spaced = [line for line in lines if len(line.split(maxsplit=1)) > 1]
+    spaced, sample = [line for line in lines if len(line.split(maxsplit=1)) > 1], lines[:_SAMPLED_LINES]
     if spaced:
-        if len(lines) > _TITLE_LINES * len(spaced) and _are_strings(set(lines) - set(spaced), spaced):
-            raise refusal(
-                f"Few lines have spaces, and {spaced[0][:40]!r} does. Remove it if it is a title, or say "
-                "what a symbol is with `format='tokens'` or `format='characters'`."
-            )
-        rows = [line.split() for line in lines[:_SAMPLED_LINES]]
-        if not warn_if_separated(lines[:_SAMPLED_LINES], "tokens", alphabet):
-            warn_if_table(rows, alphabet, is_spaced=True, is_csv=False)
+        lone = set(lines) - set(spaced) if len(lines) > _TITLE_LINES * len(spaced) else set()
+        if max(map(len, lone), default=0) > 1 and lone.isdisjoint(" ".join(spaced).split()):
+            raise refusal(f"Few lines have spaces, and {spaced[0][:40]!r} may be a title. {_SAY_SYMBOL}")
+        if not _warn_if_separated(sample, "tokens", alphabet):
+            _warn_if_table(list(map(str.split, sample)), alphabet, is_spaced=True, is_csv=False)
         return "tokens"
-    if alphabet is not None:
-        is_long = any(len(str(label)) > 1 for label in alphabet if label is not OTHER)
-        warn_if_separated(lines[:_SAMPLED_LINES], "characters", alphabet)
-        return "tokens" if is_long else "characters"
-    width = max(map(len, lines))
-    is_numbers = width <= 3 and all(line.removeprefix("-").isdecimal() for line in lines)
-    is_fractions = all(re.fullmatch(r"-?\d+\.\d+", line) for line in lines)
-    if len(lines) > 1 and (
-        width == 1 or is_fractions or (is_numbers and min(map(len, lines)) == 1 and len(lines) > 9)
-    ):
-        raise refusal(
-            "Each line seems to hold one symbol. For one sequence, give `format='long'` and `header=False`. "
-            "For a sequence a line, give `format='tokens'` or `format='characters'`."
+    widths = set(map(len, lines))
+    is_small = len(lines) > 9 and 1 in widths and all(re.fullmatch(r"-?\d{1,3}", line) for line in lines)
+    is_column = is_small or widths == {1} or all(re.fullmatch(r"-?\d+\.\d+", line) for line in lines)
+    if alphabet is None and len(lines) > 1 and is_column:
+        raise refusal(f"Each line seems to hold one symbol. {_SAY_LONG} {_SAY_SYMBOL}")
+    if not _warn_if_separated(sample, "characters", alphabet) and alphabet is None and look_like_words(lines):
+        caution(f"The lines look like words, and are read as characters. {_SAY_LONG} {_SAY_SYMBOL}")
+    is_long = any(len(str(label)) > 1 for label in alphabet or () if label is not OTHER)
+    return "tokens" if is_long else "characters"
+
+
+def _warn_if_separated(lines: list[str], format: str, alphabet: Alphabet | None) -> bool:
+    """Warn, and return True, if one mark seems to stand between the steps of tokens or characters."""
+    pattern = _MARK_IN_TOKENS if format == "tokens" else _MARK_IN_CHARACTERS
+    [(found, count)] = Counter(chain.from_iterable(map(pattern.findall, lines))).most_common(1) or [("", 0)]
+    mark = found.strip()
+    if ENOUGH_ROWS * count < len(lines) or any(mark in str(label) for label in alphabet or ()):
+        return False
+    steps = [step.strip() for line in lines for step in line.removesuffix(mark).split(found)]
+    letters, lengths = "".join(steps), set(map(len, steps))
+    # An alignment's gaps are symbols. They part runs of any length, in lines of one length.
+    is_aligned = letters.isupper() and len(set(map(len, lines))) == 1 < min(len(lengths), len(lines))
+    is_dna = set(letters.upper()) <= set("ACGTUN-") and len(letters) > len(steps)
+    if is_aligned or is_dna or 0 in lengths or len(letters) > _LONGEST_STEP * len(steps):
+        return False
+    remedy = f"Give `separator={found if mark in letters else mark!r}`, or else `format={format!r}`."
+    caution(f"{mark!r} seems to stand between steps, and is read as a symbol. {remedy}")
+    return True
+
+
+def _warn_if_table(rows: list[list[str]], alphabet: Alphabet | None, is_spaced: bool, is_csv: bool) -> None:
+    """Point out ids before lines of tokens, weights after them, or a header or a title above them."""
+    top, cause = rows[:FIRST_ROWS], None
+    firsts, rest = [row[0] for row in top], Counter(chain.from_iterable(row[1:] for row in top))
+    for at, names in enumerate(rows[: min(2, max(len(rows) - 2, 0))]):
+        below = Counter(chain.from_iterable(body := rows[at + 1 :]))
+        is_header = len(names) == max(map(len, body)) > 1 and 3 * len(below) <= 2 * below.total()
+        is_closed = ENOUGH_ROWS * list(below.values()).count(1) < below.total() and len(body) >= ENOUGH_ROWS
+        is_new = len(set(names)) == len(names) and below.keys().isdisjoint(chain(*rows[: at + 1]))
+        if is_new and (is_header or is_closed or is_csv):
+            cause = f"The line {' '.join(names)[:40]!r} looks like a header or a title"
+    lasts, before = "".join(row[-1] for row in top), "".join(chain.from_iterable(row[:-1] for row in top))
+    if len(top) > 2 and re.fullmatch(r"\d*\.[\d.]+", lasts) and "." not in before:
+        cause = "Each line ends with a number, like a weight"
+    if rest and len({*firsts} - rest.keys()) == len(top) and firsts[0] not in (alphabet or ()):
+        is_numbered = len(series_in(firsts)) == len(top) and shape_of(firsts[0]) not in map(shape_of, rest)
+        if is_numbered or (len(top) > 2 and 2 * len(rest) <= rest.total()):
+            cause = f"Each line starts with a token of its own, such as {firsts[0][:40]!r}, like an id"
+        if is_numbered and is_spaced:
+            raise refusal(f"{cause}. Give `format='wide'` and `id_column=0`, or else `format='tokens'`.")
+    if cause:
+        caution(
+            f"{cause}, and is read as symbols. For a table, give `format='wide'` with any `id_column=` or "
+            "`weight_column=`, or give `symbol_column=`. If all is data, give `format='tokens'`."
         )
-    if not warn_if_separated(lines[:_SAMPLED_LINES], "characters", None):
-        warn_if_lines_are_words(lines)
-    return "characters"
-
-
-def _are_strings(lone: set[str], spaced: list[str]) -> bool:
-    """Say whether the lines without spaces are unlike the tokens of the others."""
-    return lone.isdisjoint(" ".join(spaced).split()) and max(map(len, lone)) > 1

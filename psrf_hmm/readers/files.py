@@ -3,9 +3,8 @@
 import gzip
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from io import BufferedReader, TextIOBase, TextIOWrapper
 from itertools import chain
 from os import PathLike
@@ -15,20 +14,20 @@ from unicodedata import normalize
 
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.limits import check_memory
-from psrf_hmm.readers import fastq, text
-from psrf_hmm.readers.ambiguity import warn_if_cells_are_separated
-from psrf_hmm.readers.detection import HEAD, detect_format, evident_format, is_xes
-from psrf_hmm.readers.labels import Translator, alphabet_of, with_gaps
+from psrf_hmm.readers import text
+from psrf_hmm.readers.detection import HEAD, XES, detect_format, evident_format
+from psrf_hmm.readers.labels import alphabet_of, in_alphabet, matched, with_gaps
 from psrf_hmm.readers.marks import mark_names
 from psrf_hmm.readers.npy import read_npy
-from psrf_hmm.readers.options import EVIDENT, Options
+from psrf_hmm.readers.options import EVIDENT, Options, refusal
 from psrf_hmm.readers.tables.grid import FIRST_ROWS
-from psrf_hmm.readers.text import Piece
+from psrf_hmm.readers.text import Blocks, Piece
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.joining import join
 from psrf_hmm.sequences.ragged import Sequences
 
 PIECE_SYMBOLS = 2**20
+BINARY_TABLES = b"PK\x03\x04", b"PAR1\x15"  # How .xlsx and Parquet start.
 _BYTES_PER_POSITION = 16
 _BYTES_PER_TABLE_CHARACTER = 40
 BYTES_PER_LABEL = 300
@@ -69,23 +68,19 @@ def read_sequences(
     separator : str, optional
         What stands between the steps of a line, or of a cell of ``symbol_column``, such as ``">"``.
     id_column, symbol_column, order_column : str or int, optional
-        A long table's columns, by name or by place from 0. An id and a time are found if they are not named,
-        and ``""`` says that there is none. A date and a time in two columns are ``["date", "time"]``. With
-        tokens or characters, each cell of ``symbol_column`` is a sequence.
+        A long table's columns, by name or by place from 0. An id and a time are found unless named or ``""``.
+        An order may be ``["date", "time"]``. With tokens or characters, a symbol's cell holds a sequence.
     action_column : str or int, optional
         A long table's column of actions. The action in a row was taken before that row's symbol was seen.
     weight_column : str or int, optional
         Holds how many times each sequence counts. It becomes ``Sequences.weights``, which ``fit`` uses.
-    input_columns : list, slice or str, optional
-        Columns that change from event to event, chosen as ``columns`` are. A cell is an input for the events
-        after its own, until a later cell replaces it. ``order_column`` may be among them.
-    attribute_columns : list, slice or str, optional
-        Columns that have one value for each sequence, which is known before its first event.
+    input_columns, attribute_columns : list, slice or str, optional
+        An input's cell is known to the events after its own, until a later cell replaces it, and may be the
+        time. An attribute has one value for each sequence, which is known before its first event.
     category_columns : list, slice or str, optional
         Inputs and attributes whose cells are labels, even if they look like numbers or times.
     columns : list, slice or str, optional
-        A wide table's steps: a list, or ``"first:last"`` with both ends included. With "spells", whose
-        rows say how long a symbol lasts, the columns of the begin and the end.
+        A wide table's steps, as a list or as ``"first:last"`` with both included, or a spell's begin and end.
     header : bool, optional
         Whether a row of the file names the columns. It is needed only where the file does not show it.
     date_format : str, optional
@@ -129,24 +124,21 @@ def read_symbols(path: Any, options: Options, alphabet: Iterable[Any] | None) ->
         needed += sum(_BYTES_PER_ID + len(str(name)) for name in piece.ids or ())
         check_memory(needed, "Reading this far", "Split the file into parts.")
     with naming(path):
-        translate = Translator(alphabet_of(list(labels)) if known is None else known)
-        translate = Translator(translate.widened(labels)) if options.keeps_unknown else translate
+        known = alphabet_of(list(labels)) if known is None else known
+        known = Alphabet(dict.fromkeys([*known, *matched(labels, known)])) if options.keeps_unknown else known
         for at, (piece, continues) in enumerate(pieces):
-            pieces[at] = translate(piece), continues
+            pieces[at] = in_alphabet(piece, known), continues
     return join(pieces)._with(_reading=options.to_remember() if isinstance(path, str | PathLike) else {})
 
 
 @contextmanager
 def naming(path: Any) -> Iterator[None]:
     """Put the name of the file in each error."""
-    if not isinstance(path, str | PathLike):
-        yield
-        return
     try:
         yield
     except InputError as error:
-        raise type(error)(f"{path}: ", *error.parts) from None
-    except UnicodeDecodeError:
+        raise type(error)(*[f"{path}: "] if isinstance(path, str | PathLike) else [], *error.parts) from None
+    except UnicodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as .xlsx, or as text or CSV in UTF-8.") from None
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise InputError(f"{path} is a gzip file that is damaged or cut short. Copy it again.") from None
@@ -163,53 +155,42 @@ def opened(path: str | PathLike[str]) -> Iterator[gzip.GzipFile | BufferedReader
 
 def holds_marks(path: Path) -> bool:
     """Say whether a file is ChromHMM's. A pipe is not looked at, since it can be read only once."""
-    with suppress(InputError), naming(path):
-        if path.is_file():
-            with opened(path) as stream:
-                return bool(mark_names(stream.read(HEAD).decode("utf-8-sig", "replace")))
-    return False
+    if not path.is_file():
+        return False
+    with naming(path), opened(path) as stream:
+        return bool(mark_names(stream.read(HEAD).decode("utf-8-sig", "replace")))
 
 
-def named_pieces(
-    path: Any, options: Options, alphabet: Alphabet | None, n_symbols: int | None = None
-) -> Iterator[Piece]:
-    """Yield pieces with their labels as they are written, each in an alphabet of its own."""
-    is_empty = True
+def named_pieces(path: Any, options: Options, alphabet: Alphabet | None, size: int = 0) -> Iterator[Piece]:
+    """Yield pieces of about ``size`` symbols, with labels as they are written and alphabets of their own."""
+    if not (isinstance(path, str | PathLike) or (hasattr(path, "iloc") and hasattr(path, "columns"))):
+        raise InputTypeError(f"Give a path or a DataFrame. For a {type(path).__name__}, use as_sequences.")
     with naming(path):
-        for piece, continues in _source_pieces(path, options, alphabet, n_symbols or PIECE_SYMBOLS):
-            if len(piece):
-                if options.symbol_column is not None and options.separator is None:
-                    warn_if_cells_are_separated(piece, options)
-                is_empty = False
-                yield piece, continues
-        if is_empty:
+        pieces = (each for each in _pieces(path, options, alphabet, size or PIECE_SYMBOLS) if len(each[0]))
+        if (first := next(pieces, None)) is None:
             raise InputError("The data is empty. Give at least one sequence.")
+        yield from chain([first], pieces)
 
 
-def _source_pieces(path: Any, options: Options, alphabet: Alphabet | None, n_symbols: int) -> Iterator[Piece]:
-    if hasattr(path, "iloc") and hasattr(path, "columns"):
+def _pieces(path: Any, options: Options, alphabet: Alphabet | None, size: int) -> Iterator[Piece]:
+    if not isinstance(path, str | PathLike):
         yield _table_piece(path, options)
         return
-    if not isinstance(path, str | PathLike):
-        raise InputTypeError(
-            f"Give a path or a pandas DataFrame, not a {type(path).__name__}. For lists and arrays, use "
-            "as_sequences."
-        )
-    with opened(path) as stream:
-        is_npy = options.format == "auto" and stream.peek(6).startswith(b"\x93NUMPY")
-        if is_npy or (options.format == "auto" and is_xes(stream.peek(HEAD), Path(path).name)):
+    with opened(path) as stream, TextIOWrapper(stream, "utf-8-sig") as file:
+        start, name = stream.peek(HEAD), Path(path).name
+        is_xes = name.lower().endswith((".xes", ".xes.gz")) or XES.match(start)
+        if options.format == "auto" and ((is_npy := start.startswith(b"\x93NUMPY")) or is_xes):
             options = replace(options, format="npy" if is_npy else "xes")  # This refuses options of no use.
         if options.format == "npy":
-            yield from read_npy(stream, n_symbols, options.recalled(None).missing, alphabet)
+            yield from read_npy(stream, size, options.recalled(None).missing, alphabet)
         elif options.format == "xes":
             from psrf_hmm.readers.xes import read_xes
 
             yield read_xes(stream, options), False
-        elif is_binary_table(stream):
+        elif start.startswith(BINARY_TABLES):
             yield _table_piece(stream.read(), options)
         else:
-            with TextIOWrapper(stream, encoding="utf-8-sig") as file:
-                yield from _text_pieces(file, Path(path).name, options, alphabet, n_symbols)
+            yield from _of_text(*text_blocks(file, size), name, options, alphabet)
 
 
 def _table_piece(source: Any, options: Options) -> Piece:
@@ -218,42 +199,30 @@ def _table_piece(source: Any, options: Options) -> Piece:
     return read_table(table_of(source, options)), False
 
 
-def _text_pieces(
-    file: TextIOBase, name: str, options: Options, alphabet: Alphabet | None, n_symbols: int
-) -> Iterator[Piece]:
-    head, blocks = text_blocks(file, n_symbols)
-    if options.memory:
-        is_other = options.memory.get("separator", "") not in head or evident_format(head, name)
-        options = options.recalled(None if is_other or options.format in EVIDENT else top_cells(head))
-    format, missing = options.format, options.missing
-    if options.for_tables or format in ("long", "wide", "spells"):
-        format = "table"
-    elif format == "auto":
-        format = detect_format(head, name, alphabet, options.separator)
-        if format == "characters" and " " not in (alphabet or ()):
-            blocks = text.without_spaces(blocks)
-    if format == "table":
+def _of_text(head: str, blocks: Blocks, name: str, options: Options, alphabet: Any) -> Iterator[Piece]:
+    is_other = options.memory.get("separator", "") not in head or options.format in EVIDENT
+    is_other = is_other or not options.memory or bool(evident_format(head, name))
+    options = options.recalled(None if is_other else top_cells(head))
+    format, missing = "long" if options.for_tables else options.format, options.missing
+    format = detect_format(head, name, alphabet, options.separator) if format == "auto" else format
+    if format in ("table", "long", "wide", "spells"):
         yield _table_piece(whole(blocks), options)
         return
     options.found["format"] = format if format in EVIDENT else options.format
     if format in ("fasta", "fastq"):
-        cased = (
-            alphabet if any(isinstance(label, str) and label.islower() for label in alphabet or ()) else None
-        )
-        missing = {*missing, *(other for other in map(str.swapcase, missing) if other not in (cased or ()))}
-        pieces = text.read_fasta(fastq.as_fasta(blocks) if format == "fastq" else blocks, bool(cased))
+        is_cased = any(isinstance(label, str) and label.islower() for label in alphabet or ())
+        missing = {*missing, *set(map(str.swapcase, missing)).difference(alphabet if is_cased else ())}
+        pieces = text.read_fasta(text.as_fasta(blocks) if format == "fastq" else blocks, is_cased)
     elif options.separator is not None:
         pieces = text.read_separated(blocks, options.separator)
     else:
         readers = {"tokens": text.read_tokens, "characters": text.read_characters, "spice": text.read_spice}
         pieces = readers[format](blocks)
+    is_guess = (options.format, format) == ("auto", "characters") and " " not in (alphabet or ())
     for piece, continues in pieces:
+        if is_guess and (" " in piece.alphabet or "\t" in piece.alphabet):
+            raise refusal("Only later lines have spaces. Give `format='tokens'` or `format='characters'`.")
         yield with_gaps(piece, missing), continues
-
-
-def is_binary_table(stream: gzip.GzipFile | BufferedReader) -> bool:
-    """Say whether a file starts as .xlsx or Parquet does."""
-    return stream.peek(5).startswith((b"PK\x03\x04", b"PAR1\x15"))
 
 
 def top_cells(head: str) -> list[str]:
@@ -262,23 +231,22 @@ def top_cells(head: str) -> list[str]:
     return [cell.strip('" ') for line in lines for mark in '\t;,| "' for cell in line.split(mark)]
 
 
-def text_blocks(file: TextIOBase, size: int) -> tuple[str, Iterable[str]]:
+def text_blocks(file: TextIOBase, size: int) -> tuple[str, Blocks]:
     """Return the start of a text, which decides its format, and the whole of it in blocks."""
-    head, rest = _read(file, HEAD), iter(partial(_read, file, size), "")
-    return head, chain((head[at : at + size] for at in range(0, len(head), size)), rest)
+
+    def read(size: int = size) -> str:
+        if text.BREAK in (block := file.read(size)):
+            raise UnicodeError
+        return block
+
+    head = read(HEAD)
+    return head, chain((head[at : at + size] for at in range(0, len(head), size)), iter(read, ""))
 
 
-def _read(file: TextIOBase, size: int) -> str:
-    if text.BREAK in (block := file.read(size)):
-        raise InputError("This is not UTF-8 text. Save it as .xlsx, or as text or CSV in UTF-8.")
-    return block
-
-
-def whole(blocks: Iterable[str], bytes_per_character: int = _BYTES_PER_TABLE_CHARACTER) -> str:
+def whole(blocks: Blocks, bytes_per_character: int = _BYTES_PER_TABLE_CHARACTER) -> str:
     """Join the blocks of a text, as long as the table that is made of it will fit in memory."""
-    held, size = [], 0
+    held = []
     for block in blocks:
         held.append(block)
-        size += len(block)
-        check_memory(bytes_per_character * size, "The table so far", "Write a sequence a line.")
+        check_memory(bytes_per_character * sum(map(len, held)), "The table", "Write a sequence a line.")
     return "".join(held)

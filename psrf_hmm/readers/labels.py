@@ -35,8 +35,7 @@ def value_of(label: Any) -> Any:
 
 def typed_labels(labels: Sequence[Any]) -> Sequence[Any]:
     """Return numbers or truth values if all the labels spell them, and otherwise the labels."""
-    values = list(map(value_of, labels))
-    kinds = set(map(type, values))
+    kinds = set(map(type, values := list(map(value_of, labels))))
     is_typed = kinds <= {int, float} or kinds == {bool}
     return values if is_typed else [str(label) if isinstance(label, Text) else label for label in labels]
 
@@ -44,35 +43,24 @@ def typed_labels(labels: Sequence[Any]) -> Sequence[Any]:
 def alphabet_of(labels: Sequence[Any]) -> Alphabet:
     """Return the sorted alphabet of the typed labels, which must not be measurements."""
     values = typed_labels(labels)
-    kinds = set(map(type, values))
-    if float in kinds and kinds <= {int, float}:
+    if {float} <= set(map(type, values)) <= {int, float}:
         raise InputError(*fraction_message(next(value for value in values if isinstance(value, float))))
     return Alphabet(sorted_labels(set(values)))
 
 
-class Translator:
-    """Puts pieces of a file into one alphabet, in which the text ``7`` finds ``7`` as well as ``"7"``."""
+def matched(labels: Iterable[Any], alphabet: Alphabet) -> list[Any]:
+    """Return the labels as the alphabet has them, where the text ``7`` finds ``7`` as well as ``"7"``."""
+    spelled = {normalize("NFC", str(label)): label for label in alphabet}
+    forms = ((label, value_of(label), spelled.get(str(label), label)) for label in labels)
+    return [next((form for form in each if form in alphabet), each[0]) for each in forms]
 
-    def __init__(self, alphabet: Alphabet) -> None:
-        self._alphabet = alphabet
-        self._spelled = {normalize("NFC", str(label)): label for label in alphabet}
 
-    def __call__(self, sequences: Sequences) -> Sequences:
-        occurs = np.zeros(len(sequences.alphabet) + 1, bool)  # GAP is -1, so it indexes the extra last cell.
-        occurs[sequences.codes] = True
-        used = np.flatnonzero(occurs[:-1]).tolist()
-        table = np.full(len(occurs), GAP, np.int32)
-        table[used] = [self._alphabet.code(self._label(sequences.alphabet[code])) for code in used]
-        return sequences._mapped(table, self._alphabet)
-
-    def widened(self, labels: Iterable[Any]) -> Alphabet:
-        """Return the alphabet, followed by those of the labels that it lacks."""
-        return Alphabet(dict.fromkeys([*self._alphabet, *map(self._label, labels)]))
-
-    def _label(self, label: Any) -> Any:
-        if label in self._alphabet:
-            return label
-        return value if (value := value_of(label)) in self._alphabet else self._spelled.get(str(label), label)
+def in_alphabet(sequences: Sequences, alphabet: Alphabet) -> Sequences:
+    """Return a piece of a file in an alphabet, which needs only the labels that occur."""
+    used = np.flatnonzero(np.bincount(sequences.codes + 1)[1:]).tolist()
+    table = np.full(len(sequences.alphabet) + 1, GAP, np.int32)  # GAP is -1, so it indexes the last cell.
+    table[used] = list(map(alphabet.code, matched([sequences.alphabet[code] for code in used], alphabet)))
+    return sequences._mapped(table, alphabet)
 
 
 def with_gaps(sequences: Sequences, missing: Collection[str]) -> Sequences:

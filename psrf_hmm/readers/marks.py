@@ -31,10 +31,8 @@ def read_marks(text: str, marks: list[str]) -> tuple[Floats, Indices, tuple[str,
         header = _HEADER.match(text, at)
         if header is None or header[2].strip().split("\t") != marks:
             row, line = text.count("\n", 0, at) + 1, text[at : text.index("\n", at)]
-            raise InputError(
-                f"Row {row}, {line[:40]!r}, does not hold 0, 1 or 2 for each of the {len(marks)} marks. "
-                "Correct it. Files that are joined must list the same marks in the same order."
-            )
+            cause = f"Row {row}, {line[:40]!r}, does not hold 0, 1 or 2 for each of the {len(marks)} marks"
+            raise InputError(f"{cause}. Correct it. Joined files must list the same marks in the same order.")
         at = next(steps.finditer(text, header.end())).end()
         codes = np.frombuffer(text[header.end() : at].encode(), np.uint8)  # A chromosome has millions.
         parts.append(codes[(codes >= ord("0")) & (codes <= ord("2"))].reshape(-1, len(marks)) - ord("0"))

@@ -8,11 +8,8 @@ from typing import Any
 
 from psrf_hmm.errors import Argument, InputError
 
-MONTH = (
-    r"jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?|"
-    r"oct(?:ober)?|nov(?:ember)?|dec(?:ember)?"
-)
-_COUNTER = re.compile(rf"\d+(st|nd|rd|th)?|(?<![a-z])({MONTH})(?![a-z])")
+_MONTH = r"(jan|febr?)(uary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|(sept?|oct|nov|dec)([eo]m?ber)?"
+_COUNTER = re.compile(rf"\d+(st|nd|rd|th)?|(?<![a-z])({_MONTH})(?![a-z])")
 _NAMES_SHOWN = 20
 
 
@@ -27,9 +24,7 @@ def place_of(column: Any, names: Sequence[Any], option: str) -> int:
     for spell in (str, spelled):
         places = [place for place, name in enumerate(names) if spell(name) == spell(column)]
         if len(places) > 1:
-            raise InputError(
-                f"{len(places)} columns are named {column!r}. Give ", argument, f" one of {places}."
-            )
+            raise InputError(f"Several columns are named {column!r}. Give ", argument, f" one of {places}.")
         if places:
             return places[0]
     if is_place(column) and -len(names) <= int(column) < len(names):
@@ -39,31 +34,22 @@ def place_of(column: Any, names: Sequence[Any], option: str) -> int:
 
 def places_of(columns: Any, names: Sequence[Any], option: str) -> list[int]:
     """Return the indices of a list of columns, or of a text such as ``"a,b"`` or ``"first:last"``."""
-    if isinstance(columns, slice):
-        if not any(isinstance(end, str) for end in (columns.start, columns.stop)):
-            return list(range(len(names))[columns])
-        return _span(columns.start, columns.stop, names, option)[:: columns.step]
-    if isinstance(columns, Iterable) and not isinstance(columns, str):
-        return [place for column in columns for place in places_of(column, names, option)]
     if isinstance(columns, str) and spelled(columns) not in map(spelled, names):
         if "," in columns:
-            return places_of(list(map(str.strip, columns.split(","))), names, option)
-        if columns.count(":") == 1:
-            first, last = columns.split(":")
-            return _span(first or None, last or None, names, option)
-    return [place_of(columns, names, option)]
-
-
-def _span(first: Any, last: Any, names: Sequence[Any], option: str) -> list[int]:
-    start = 0 if first is None else place_of(first, names, option)
-    stop = len(names) - 1 if last is None else place_of(last, names, option)
+            columns = list(map(str.strip, columns.split(",")))
+        elif columns.count(":") == 1:
+            columns = slice(*(end or None for end in columns.split(":")))
+    if isinstance(columns, Iterable) and not isinstance(columns, str):
+        return [place for column in columns for place in places_of(column, names, option)]
+    if not isinstance(columns, slice):
+        return [place_of(columns, names, option)]
+    if not any(isinstance(end, str) for end in (columns.start, columns.stop)):
+        return list(range(len(names))[columns])
+    start = 0 if columns.start is None else place_of(columns.start, names, option)
+    stop = len(names) - 1 if columns.stop is None else place_of(columns.stop, names, option)
     if start > stop:
-        raise InputError(
-            f"The column {names[start]!r} comes after {names[stop]!r}. Swap them in ",
-            Argument(option, ...),
-            " or, if the table runs backwards in time, list each step there." if option == "columns" else ".",
-        )
-    return list(range(start, stop + 1))
+        raise InputError(f"{names[start]!r} comes after {names[stop]!r}. Mend ", Argument(option, ...), ".")
+    return list(range(start, stop + 1, columns.step or 1))
 
 
 def names_in(columns: Any) -> set[str]:
@@ -81,9 +67,14 @@ def is_place(column: Any) -> bool:
     return isinstance(column, Integral) or bool(re.fullmatch(r"-?[0-9]{1,9}", str(column).strip()))
 
 
+def shape_of(name: Any) -> str:
+    """Return a name with # in place of its numbers and months."""
+    return _COUNTER.sub("#", spelled(name))
+
+
 def series_in(names: Sequence[Any]) -> list[int]:
     """Return the places of the most names that differ only in a number or a month, if there are several."""
-    shapes = [_COUNTER.sub("#", spelled(name)) for name in names]
+    shapes = list(map(shape_of, names))
     [(shape, count)] = Counter(each for each in shapes if "#" in each).most_common(1) or [("", 0)]
     return [place for place, each in enumerate(shapes) if each == shape and count > 1]
 
@@ -91,6 +82,4 @@ def series_in(names: Sequence[Any]) -> list[int]:
 def listed(names: Sequence[Any]) -> str:
     """Return the names for a message, without the middle of a long list."""
     shown = [repr(name)[:40] for name in names]
-    if len(shown) > _NAMES_SHOWN:
-        shown[_NAMES_SHOWN - 2 : -2] = ["..."]
-    return ", ".join(shown)
+    return ", ".join([*shown[: _NAMES_SHOWN - 2], "...", *shown[-2:]] if shown[_NAMES_SHOWN:] else shown)

@@ -18,17 +18,13 @@ _TABLES = (*_LONG, "wide", "spells", "tokens", "characters")
 _FORMATS_OF = {
     "id_column": (*_LONG, "wide", "spells"),
     "symbol_column": (*_LONG, "spells", "tokens", "characters"),
-    "order_column": _LONG,
-    "action_column": _LONG,
-    "weight_column": _TABLES,
-    "input_columns": _TABLES,
-    "attribute_columns": _TABLES,
-    "category_columns": _TABLES,
+    **dict.fromkeys(("order_column", "action_column"), _LONG),
+    **dict.fromkeys(("weight_column", "input_columns", "attribute_columns", "category_columns"), _TABLES),
     "columns": ("auto", "wide", "spells"),
     "header": tuple(name for name in _TABLES if name != "xes"),
 }
 _COLUMNS = [name for name in _FORMATS_OF if name != "header"]
-_SPELLINGS = ("missing", "date_format", "decimal")
+_SETTINGS = ("format", "separator", "header", "date_format", "decimal")
 _OPTION = re.compile(r"""`([a-z_]+)=('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|True|False|0|)`""")
 
 
@@ -82,14 +78,15 @@ class Options:
     found: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if self.format not in FORMATS:
-            raise refusal(f"There is no format {self.format!r}. Give `format=` one of {', '.join(FORMATS)}.")
-        if not isinstance(self.header, bool | None):
-            raise refusal(f"`header=` is {self.header!r}. Give True if a row names the columns, or False.")
-        if self.decimal not in (None, ".", ","):
-            raise refusal(f"`decimal=` is {self.decimal!r}. Give '.' or ','.")
+        for name, allowed in {"format": FORMATS, "header": (True, False), "decimal": (".", ",")}.items():
+            if (value := getattr(self, name)) not in (*allowed, getattr(Options, name)):
+                raise refusal(f"`{name}=` cannot be {value!r}. Give one of {', '.join(map(repr, allowed))}.")
         if self.separator is not None:
-            self._check_separator()
+            if not (isinstance(self.separator, str) and re.fullmatch(r"[^\r\n]+", self.separator)):
+                raise refusal(f"`separator=` is {self.separator!r}. Give the text between two steps, as '>'.")
+            others = [f"`{name}=`" for name in self.for_tables if "tokens" not in _FORMATS_OF[name]]
+            for other in others + [f"`format={self.format!r}`"] * (self.format not in ("auto", "tokens")):
+                raise refusal(f"`separator=` parts steps and not cells, and has no meaning with {other}.")
         for name in () if self.is_measured else self.for_tables:
             if self.format not in _FORMATS_OF[name]:
                 raise refusal(f"`{name}=` has no meaning with `format={self.format!r}`. Leave one out.")
@@ -97,17 +94,6 @@ class Options:
                 raise refusal(f"`columns=` is for wide tables, and `{name}=` for long ones. Leave one out.")
         if self.format in ("tokens", "characters") and self.for_tables == ["header"]:
             raise refusal("`header=` is for tables. Give `symbol_column=` too, or leave it out.")
-
-    def _check_separator(self) -> None:
-        if not isinstance(self.separator, str) or not self.separator or set(self.separator) & set("\r\n"):
-            raise refusal(f"`separator=` is {self.separator!r}. Give the text between two steps, as '>'.")
-        others = [f"`{name}=`" for name in self.for_tables if "tokens" not in _FORMATS_OF[name]]
-        others += [f"`format={self.format!r}`"] * (self.format not in ("auto", "tokens"))
-        if others:
-            raise refusal(
-                "`separator=` splits a line or a cell that holds a whole sequence, and has no meaning with "
-                f"{others[0]}. Leave one out. What separates a table's cells is found without it."
-            )
 
     @property
     def for_tables(self) -> list[str]:
@@ -121,10 +107,9 @@ class Options:
 
     def to_remember(self) -> dict[str, Any]:
         """Return how the file was read, as JSON for a model to keep."""
-        kept = {name: getattr(self, name) for name in ("format", "separator", "header", *_SPELLINGS)}
-        kept |= {"missing": sorted(self.missing) or None} | self.found
-        if kept["format"] in ("auto", "strands", *EVIDENT):
-            del kept["format"]
+        kept = {name: getattr(self, name) for name in _SETTINGS} | self.found
+        kept["missing"] = sorted(self.missing) or None
+        kept["format"] = None if kept["format"] in ("auto", "strands", *EVIDENT) else kept["format"]
         return {name: value for name, value in kept.items() if value is not None}
 
     def recalled(self, cells: Collection[Any] | None) -> "Options":
@@ -134,25 +119,22 @@ class Options:
         """
         memory, present, given = dict(self.memory), set(map(spelled, cells or ())), self.named
 
-        def is_there(column: Any) -> bool:
-            return is_place(column) or column == "" or bool(names_in(column) & present)
+        def suits(column: Any, name: str) -> bool:
+            is_there = is_place(column) or column == "" or names_in(column) & present
+            return bool(is_there) and (name == "order_column" or spelled(column) not in given)
 
         for name in memory.keys() & _COLUMNS:
-            value, taken = memory[name], () if name == "order_column" else given  # The time may be an input.
-            if isinstance(value, list):
-                memory[name] = [
-                    each for each in value if is_there(each) and spelled(each) not in taken
-                ] or None
-            else:
-                ends = re.split("[,:]", str(value)) if name == "columns" else [value]
-                memory[name] = value if all(map(is_there, ends)) and spelled(value) not in taken else None
+            is_list = isinstance(value := memory[name], list)
+            parts = value if is_list else re.split("[,:]", str(value)) if name == "columns" else [value]
+            kept = [each for each in parts if suits(each, name)]
+            if kept != parts:  # Part of an order or of a span is of no use.
+                memory[name] = kept if kept and is_list and name != "order_column" else None
         lost = [name for name in self.memory if memory[name] is None and getattr(self, name) is None]
         is_alike = cells is not None and self.format in ("auto", memory.get("format", self.format))
         is_log = is_log_header(list(present)) and memory.keys().isdisjoint(("format", "separator"))
-        if lost and not is_log and ("symbol_column" in lost or not any(map(memory.get, _COLUMNS))):
-            is_alike = False
+        is_alike &= not lost or is_log or ("symbol_column" not in lost and any(map(memory.get, _COLUMNS)))
         options = self
-        for name in (*_SPELLINGS, *(("format", *_FORMATS_OF, "separator") if is_alike else ())):
+        for name in ("missing", "date_format", *(("format", *_FORMATS_OF, "separator") if is_alike else ())):
             if memory.get(name) is not None and getattr(self, name) == getattr(Options, name):
                 with suppress(InputError):  # It clashes with an option that was given.
                     options = replace(options, **{name: memory[name]})

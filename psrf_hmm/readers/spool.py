@@ -10,12 +10,13 @@ import numpy as np
 
 from psrf_hmm.limits import check_memory
 from psrf_hmm.readers import files
-from psrf_hmm.readers.labels import Translator, alphabet_of
+from psrf_hmm.readers.labels import alphabet_of, matched
 from psrf_hmm.readers.options import Options, worded
 from psrf_hmm.readers.text import Piece
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
 
+Check = Callable[["Spool"], None]
 _MOST_IN_MEMORY = 2**25  # bytes
 
 
@@ -23,22 +24,15 @@ class Spool:
     """The pieces of a file, in about a byte a symbol. Labels are numbered as they appear, from 1."""
 
     def __init__(self, store: IO[bytes]) -> None:
-        self.n_sequences = self.n_symbols = self.longest = 0
+        self.n_sequences = self.n_symbols = self.n_positions = self.longest = 0
         self.has_symbols = False
-        self.labels: dict[Any, int] = {}
-        self.alphabet = Alphabet(())
+        self.labels, self.alphabet = dict[Any, int](), Alphabet(())
         self._store, self._continues, self._last_length = store, list[bool](), 0
         self._codes = np.array([GAP], np.int32)
 
-    @property
-    def n_positions(self) -> int:
-        return self.n_sequences + self.n_symbols
-
     def write(self, piece: Sequences, continues: bool) -> None:
         numbers = [self.labels.setdefault(label, len(self.labels) + 1) for label in piece.alphabet]
-        check_memory(
-            files.BYTES_PER_LABEL * len(self.labels), "The distinct labels", *worded("Check `format=`.")
-        )
+        check_memory(files.BYTES_PER_LABEL * len(self.labels), "The labels", *worded("Check `format=`."))
         lengths = piece.lengths
         np.save(self._store, np.array([*numbers, 0], np.min_scalar_type(len(self.labels)))[piece.codes])
         np.save(self._store, lengths.astype(np.min_scalar_type(lengths.max())))
@@ -46,14 +40,14 @@ class Spool:
         lengths[0] += self._last_length * continues
         self.n_sequences += len(piece) - continues
         self.n_symbols += len(piece.codes)
+        self.n_positions = self.n_sequences + self.n_symbols
         self.longest, self._last_length = max(self.longest, int(lengths.max())), int(lengths[-1])
         self.has_symbols |= bool(piece.codes.max(initial=GAP) > GAP)
 
     def finish(self) -> None:
         """Decide the labels' types and order, which depend on the whole file."""
         self.alphabet = alphabet_of(list(self.labels))
-        each = Sequences(np.arange(-1, len(self.labels)), [0, len(self.labels) + 1], self.labels)
-        self._codes = Translator(self.alphabet)(each).codes
+        self._codes = np.array([GAP, *map(self.alphabet.code, matched(self.labels, self.alphabet))], np.int32)
 
     def read(self) -> Iterator[Piece]:
         """Yield the pieces from the start, in the whole file's alphabet."""
@@ -64,13 +58,10 @@ class Spool:
 
 
 @contextmanager
-def spooled(
-    path: Path, options: Options, folder: Path, check: Callable[[Spool], None], n_symbols: int | None = None
-) -> Iterator[Spool]:
+def spooled(path: Path, options: Options, folder: Path, check: Check, n_symbols: int = 0) -> Iterator[Spool]:
     """Parse a file or a pipe, and call ``check`` after each piece, so that it can stop the reading early.
 
     Large data goes to a file in ``folder`` that has no name, so it is removed however the program ends.
-    ``n_symbols`` replaces the usual size of a piece.
     """
     with SpooledTemporaryFile(_MOST_IN_MEMORY, dir=str(folder)) as store:
         spool = Spool(store)

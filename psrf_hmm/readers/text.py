@@ -1,13 +1,14 @@
-"""Reading tokens, characters, FASTA and SPiCe a block at a time, however long a line is."""
+"""Reading tokens, characters, FASTA, FASTQ and SPiCe a block at a time, however long a line is."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from unicodedata import normalize
 
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Indices
-from psrf_hmm.errors import InputError, warn
+from psrf_hmm.errors import warn
 from psrf_hmm.limits import check_memory
 from psrf_hmm.readers.labels import with_gaps
 from psrf_hmm.readers.options import refusal
@@ -19,21 +20,25 @@ from psrf_hmm.sequences.ragged import Sequences, offsets_of
 
 # Some sequences, and whether the first of them continues the last sequence of the previous piece.
 Piece = tuple[Sequences, bool]
+Blocks = Iterable[str]
 
 BREAK = "\0"  # Stands between sequences. It sorts first, and a file that holds one is refused as not text.
 _LONGEST_WORD = 2**20
 _BYTES_PER_LABEL = 200
 _FASTA_TITLE = re.compile(r"([>;#][^\n]*)")  # A record's name and description, or a comment.
 _ALIGNMENT_MARKS = "-.*?~"
+_MEND_FASTQ = "Give each read a line '@name', its bases, a line '+', and a quality for each base."
+_MEND_SPICE = "Correct it, or give `format='tokens'`."
 _BLANK = " "  # Stands for a blank step, because an empty label would sort before BREAK.
 
 
-def read_tokens(blocks: Iterable[str]) -> Iterator[Piece]:
+def read_tokens(blocks: Blocks) -> Iterator[Piece]:
     """Read a sequence a line, split at whitespace."""
-    return _lines(text.replace("\n", f" {BREAK} ").split() for text in _recut(blocks, _before_last_token))
+    texts = _recut(blocks, lambda text: len(text) + 1 - len(f"{text}.".rsplit(maxsplit=1)[-1]))
+    return _lines(text.replace("\n", f" {BREAK} ").split() for text in texts)
 
 
-def read_separated(blocks: Iterable[str], separator: str) -> Iterator[Piece]:
+def read_separated(blocks: Blocks, separator: str) -> Iterator[Piece]:
     """Read a sequence a line, split at ``separator``. A blank step is a gap, or padding at a line's end."""
 
     def cut(text: str) -> int:
@@ -44,8 +49,8 @@ def read_separated(blocks: Iterable[str], separator: str) -> Iterator[Piece]:
         return len(text) - len(separator.join(steps[start:]))
 
     def run(text: str) -> list[str]:
-        lines = text.split("\n")
-        return [step or _BLANK for line in lines for step in (*trimmed(line.split(separator)), BREAK)][:-1]
+        steps = (step for line in text.split("\n") for step in (*trimmed(line.split(separator)), BREAK))
+        return [step or _BLANK for step in steps][:-1]
 
     for at, (piece, continues) in enumerate(_lines(map(run, _recut(blocks, cut)))):
         if not at:
@@ -53,7 +58,7 @@ def read_separated(blocks: Iterable[str], separator: str) -> Iterator[Piece]:
         yield with_gaps(piece, [_BLANK]), continues
 
 
-def read_characters(blocks: Iterable[str]) -> Iterator[Piece]:
+def read_characters(blocks: Blocks) -> Iterator[Piece]:
     """Read a sequence a line. Spaces inside a line are symbols, and those at its ends are dropped."""
 
     def run(text: str) -> str:
@@ -63,124 +68,101 @@ def read_characters(blocks: Iterable[str]) -> Iterator[Piece]:
     return _lines(map(run, _recut(blocks, lambda text: max(len(text.rstrip()) - 1, 0))))
 
 
-def without_spaces(blocks: Iterable[str]) -> Iterator[str]:
-    """Yield the blocks of a file that was detected as characters, and refuse a space inside a line."""
-    before = ""
-    for block in blocks:
-        text = before + block
-        if " " in text or "\t" in text:
-            for line in text.split("\n"):
-                if len(line.split(maxsplit=1)) > 1:
-                    raise refusal(
-                        "The first lines have no spaces, and a later one has. Say what a symbol is with "
-                        "`format='tokens'` or `format='characters'`."
-                    )
-        last = text.rpartition("\n")[2]
-        before = last.rstrip()[-1:] + " " * last[-1:].isspace()
-        yield block
-
-
-def read_fasta(blocks: Iterable[str], keep_case: bool) -> Iterator[Piece]:
+def read_fasta(blocks: Blocks, keep_case: bool) -> Iterator[Piece]:
     """Read a sequence a record, in upper case unless ``keep_case``. FASTA's lower case only marks repeats."""
+
+    def cut(text: str) -> int:
+        title = _FASTA_TITLE.search(text, text.rfind("\n") + 1)
+        return title.start() if title else len(text)
+
     ids, seen = tuple[str, ...](), set[str]()
-    for text in _recut(blocks, _before_unfinished_name):
+    for text in _recut(blocks, cut):
         parts = _FASTA_TITLE.split(text)
         titles = [title[1:] for title in parts[1::2] if title[0] == ">"]
         _check_lengths(titles)
         parts[1::2] = [BREAK * (title[0] == ">") for title in parts[1::2]]
-        run = "".join("".join(parts).split())
-        if not run:
+        if not (run := "".join("".join(parts).split())):
             continue
-        continues = run[0] != BREAK
-        if continues and not ids:
-            raise refusal(
-                f"The text {text.strip().splitlines()[0][:40]!r} comes before the first FASTA record, which "
-                "starts with '>'. Remove it if it is a title, or give another `format=`."
-            )
+        if (continues := run[0] != BREAK) and not ids:
+            title = text.strip().splitlines()[0][:40]
+            raise refusal(f"{title!r} comes before the first FASTA name. Remove a title, or give `format=`.")
         ids = (*ids[-1:] * continues, *("".join(title.split(maxsplit=1)[:1]) for title in titles))
         codes, lengths, labels = _split(run if keep_case else run.upper())
         seen.update(labels)
         yield Sequences(codes, offsets_of(lengths[not continues :]), labels)._with(ids=ids), continues
     odd = sorted(label for label in seen if not label.isalpha() and label not in _ALIGNMENT_MARKS)
     if odd and any(map(str.isalpha, seen)):
-        warn(
-            f"The records hold {''.join(odd)[:20]!r} among their letters, which are read as symbols. "
-            "Remove any numbering, and start a comment with ';' or '#'."
-        )
+        warn(f"{''.join(odd)[:20]!r} among the letters are read as symbols. Remove any numbering or comment.")
 
 
-def read_spice(blocks: Iterable[str]) -> Iterator[Piece]:
+def as_fasta(blocks: Blocks) -> Iterator[str]:
+    """Yield FASTQ as FASTA. The qualities are counted, since a line of those may start with @ or +."""
+    field, owed, line, is_new_line = "quality", 0, 1, True  # ``owed`` bases have no quality yet.
+    for block in blocks:
+        kept = []
+        for at, text in enumerate(block.split("\n")):
+            part = text.strip()
+            if at:
+                line, is_new_line = line + 1, True
+                kept.append("\n" * (field == "name"))
+            if part and is_new_line:
+                field, is_new_line = _next_field(field, part[0], owed, line), False
+                text = text.replace("@", ">", 1)
+            kept.append({"name": text, "bases": part}.get(field, ""))
+            owed += {"bases": len(part), "quality": -len(part)}.get(field, 0)
+        yield "".join(kept)
+    if owed or field in ("name", "bases"):
+        raise refusal(f"The FASTQ file is broken at its end. {_MEND_FASTQ}")
+
+
+def _next_field(field: str, first: str, owed: int, line: int) -> str:
+    if field in ("name", "bases"):
+        if first != "@":
+            return "plus" if first == "+" else "bases"
+    elif owed > 0 or (owed == 0 and first == "@"):
+        return "quality" if owed else "name"
+    raise refusal(f"The FASTQ file is broken at or just before line {line}. {_MEND_FASTQ}")
+
+
+def read_spice(blocks: Blocks) -> Iterator[Piece]:
     """Read a line ``count alphabet_size``, then a line ``length symbol ...`` for each sequence."""
-    header: list[int] = []
-    alphabet = None
-    n_read = owed = 0  # The last sequence so far is ``owed`` symbols short of its declared length.
-    for piece, continues in read_tokens(blocks):
-        numbers, offsets = _spice_numbers(piece), piece.offsets
-        if alphabet is None:
-            if continues or not header:
-                header += numbers[: offsets[1]].tolist()
-                numbers, offsets, continues = numbers[offsets[1] :], offsets[1:] - offsets[1], False
-            if len(header) < 2 and not len(numbers):
-                continue
-            alphabet = _spice_alphabet(header)
-        elif continues and not n_read:
-            _spice_alphabet([*header, *numbers[: offsets[1]].tolist()])
-        if not len(numbers):
-            continue
-        starts = offsets[int(continues) : -1]
-        lengths = np.diff(offsets)
-        lengths[int(continues) :] -= 1
+    blocks, top = iter(blocks), ""
+    while "\n" not in top and len(top) < _LONGEST_WORD and (block := next(blocks, "")):
+        top = (top + block).lstrip()
+    first, _, rest = top.partition("\n")
+    if len(header := _spice_numbers(first.split())) != 2:
+        raise refusal(f"A SPiCe file starts with a line 'count alphabet_size'. {_MEND_SPICE}")
+    check_memory(_BYTES_PER_LABEL * int(header[1]), f"An alphabet of {header[1]}", "Correct the first line.")
+    alphabet, n_read, owed = Alphabet(range(header[1])), 0, 0  # The last sequence lacks ``owed`` symbols.
+    for piece, continues in read_tokens(chain([rest], blocks)):
+        numbers, starts = _spice_numbers(piece.alphabet)[piece.codes], piece.offsets[int(continues) : -1]
+        lengths = piece.lengths - (np.arange(len(piece)) >= continues)
         debts = np.append(owed, numbers[starts]) - (lengths if continues else np.append(0, lengths))
-        if debts[:-1].any():
-            raise _spice_length_error(n_read + int(np.flatnonzero(debts)[0]))
-        n_read, owed = n_read + len(starts), int(debts[-1])
-        symbols = np.delete(numbers, starts)
+        for at in np.flatnonzero(debts[:-1]):
+            raise refusal(f"SPiCe sequence {n_read + at} has another length than it declares. {_MEND_SPICE}")
+        n_read, owed, symbols = n_read + len(starts), int(debts[-1]), np.delete(numbers, starts)
         if symbols.max(initial=-1) >= len(alphabet):
-            raise refusal(
-                f"The symbol {symbols.max()} is past the alphabet of {len(alphabet)} that the first SPiCe "
-                "line declares. Correct that line, or give `format='tokens'`."
-            )
+            raise refusal(f"The symbol {symbols.max()} is past the alphabet of {header[1]}. {_MEND_SPICE}")
         yield Sequences(symbols, offsets_of(lengths), alphabet), continues
     if owed:
-        raise _spice_length_error(n_read)
-    if header and n_read != header[0]:
-        raise refusal(
-            f"The first SPiCe line declares {header[0]} sequences, and {n_read} follow. If the file is "
-            "whole, correct that line or give `format='tokens'`."
-        )
+        raise refusal(f"SPiCe sequence {n_read} has another length than it declares. {_MEND_SPICE}")
+    if n_read != header[0]:
+        raise refusal(f"The file declares {header[0]} SPiCe sequences, and has {n_read}. {_MEND_SPICE}")
 
 
-def _spice_numbers(piece: Sequences) -> Indices:
-    for token in piece.alphabet:
+def _spice_numbers(tokens: Sequence[str]) -> Indices:
+    for token in tokens:
         if not (token.isdecimal() and len(token) < 19):
-            raise refusal(
-                f"A SPiCe file holds only whole numbers from 0, and this has {token[:40]!r}. Remove it if it "
-                "is part of a title, or give another `format=`."
-            )
-    return np.array(list(map(int, piece.alphabet)), np.int64)[piece.codes]
+            raise refusal(f"SPiCe has no title or other text, such as {token[:40]!r}. {_MEND_SPICE}")
+    return np.array(list(map(int, tokens)), np.int64)
 
 
-def _spice_alphabet(header: list[int]) -> Alphabet:
-    if len(header) != 2:
-        raise refusal("A SPiCe file starts with a line 'count alphabet_size'. Add it, or give `format=`.")
-    check_memory(_BYTES_PER_LABEL * header[1], f"An alphabet of {header[1]}", "Correct the first line.")
-    return Alphabet(range(header[1]))
-
-
-def _spice_length_error(number: int) -> InputError:
-    return refusal(
-        f"SPiCe sequence {number} does not have the length that its line starts with. Correct the line, or "
-        "give `format='tokens'`."
-    )
-
-
-def _recut(blocks: Iterable[str], cut: Callable[[str], int]) -> Iterator[str]:
+def _recut(blocks: Blocks, cut: Callable[[str], int]) -> Iterator[str]:
     """Yield blocks that end where ``cut`` says, so that no token is split. The last ends with a newline."""
     held = ""
     for block in filter(None, blocks):
         text = normalize("NFC", held + block)  # An accented letter is one label, however it was typed.
-        at = cut(text)
-        held = text[at:]
+        held = text[(at := cut(text)) :]
         if len(held) > 2 * _LONGEST_WORD:  # This only bounds memory. Whole words are measured exactly.
             _check_lengths([held])
         yield text[:at]
@@ -189,19 +171,7 @@ def _recut(blocks: Iterable[str], cut: Callable[[str], int]) -> Iterator[str]:
 
 def _check_lengths(words: Iterable[str]) -> None:
     if len(word := max(words, key=len, default="")) > _LONGEST_WORD:
-        raise refusal(
-            f"A token, name or run of blanks that starts {word[:20]!r} has over {_LONGEST_WORD:,} "
-            "characters. If each character is a symbol, give `format='characters'`."
-        )
-
-
-def _before_last_token(text: str) -> int:
-    return len(text) if text[-1].isspace() else len(text) - len(text.rsplit(maxsplit=1)[-1])
-
-
-def _before_unfinished_name(text: str) -> int:
-    line = text.rfind("\n") + 1
-    return min((at for mark in ">;#" if (at := text.find(mark, line)) >= 0), default=len(text))
+        raise refusal(f"{word[:20]!r}... has over {_LONGEST_WORD:,} characters. Try `format='characters'`.")
 
 
 def _lines(runs: Iterable[Run]) -> Iterator[Piece]:
@@ -218,8 +188,7 @@ def _split(run: Run) -> tuple[Codes, Indices, tuple[str, ...]]:
     """Return the codes without the breaks, the lengths between breaks, and the labels."""
     codes, labels = encode(run, None)
     _check_lengths(labels)
-    if labels[0] != BREAK:
-        return codes, np.array([len(codes)]), labels
-    is_break = codes == 0
+    shift = int(labels[0] == BREAK)
+    is_break = codes < shift
     lengths = np.diff(np.flatnonzero(is_break), prepend=-1, append=len(codes)) - 1
-    return codes[~is_break] - 1, lengths, labels[1:]
+    return codes[~is_break] - shift, lengths, labels[shift:]

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from io import BufferedIOBase
+from typing import Any
 from unicodedata import normalize
 from xml.parsers import expat
 
@@ -23,9 +24,8 @@ _BYTES_PER_CELL = 120
 
 def read_xes(stream: BufferedIOBase, options: Options) -> Sequences:
     """Read the events as a long table that has a column for each attribute."""
-    log = _Log()
-    parser = expat.ParserCreate()
-    parser.StartElementHandler, parser.EndElementHandler = log.start, log.end
+    log, parser = _Log(), expat.ParserCreate()
+    parser.StartElementHandler, parser.EndElementHandler = log.start, lambda _: log.inside.pop()
     parser.StartDoctypeDeclHandler = _refuse_doctype  # Only a DOCTYPE can declare an entity or name a file.
     try:
         while block := stream.read(_BLOCK):
@@ -36,18 +36,18 @@ def read_xes(stream: BufferedIOBase, options: Options) -> Sequences:
         raise
     except (expat.ExpatError, LookupError, ValueError) as error:  # The last two are for unknown encodings.
         raise InputError(f"The XML is damaged or cut short ({error}). Export the log again.") from None
-    events = pd.DataFrame(log.events, index=range(1, len(log.events) + 1), dtype=object).fillna("")
-    if log.n_empty:
-        warn(f"Traces without events are left out: {log.n_empty:,} of {log.n_traces:,}.")
-    if events.empty:
+    if not log.events:
         return Sequences([], [0], ())
+    if n_empty := len(log.traces) - len({event[_TRACE] for event in log.events}):
+        warn(f"Traces without events are left out: {n_empty:,} of {len(log.traces):,}.")
+    for event in log.events:  # A trace's attributes may follow its events.
+        event.update(log.traces[event[_TRACE]])
+    events = pd.DataFrame(log.events, index=range(1, len(log.events) + 1), dtype=object).fillna("")
     options = options.recalled(list(events))
     table = Table(events, replace(options, id_column=_TRACE) if options.id_column is None else options)
     sequences = read_events(table, usual_name="concept:name")
-    if options.id_column is None:
-        del options.found["id_column"]
-        if _CASE in events:
-            return sequences._with(ids=table.ids(table.names.index(_CASE), pd.factorize(events[_TRACE])[0]))
+    if options.id_column is None and options.found.pop("id_column") and _CASE in events:
+        return sequences._with(ids=table.ids(table.names.index(_CASE), events[_TRACE].to_numpy(int)))
     return sequences
 
 
@@ -55,39 +55,27 @@ class _Log:
     """Gathers events. The attributes of the log, its globals, and attributes of attributes are skipped."""
 
     def __init__(self) -> None:
-        self.events: list[dict[str, str]] = []
+        self.events: list[dict[str, Any]] = []
+        self.traces: list[dict[str, str]] = []
         self.keys: set[str] = set()
-        self.n_traces = self.n_empty = self._first_event = 0
-        self._trace: dict[str, str] = {}
-        self._open: list[str] = []
+        self.inside: list[str] = []
 
     def start(self, tag: str, attributes: dict[str, str]) -> None:
-        tag, inside = tag.rpartition(":")[2], self._open
+        tag, inside = tag.rpartition(":")[2], self.inside
         if not inside and tag != "log":
             raise refusal(f"XES starts with <log>, and this has <{tag[:40]}>. Give another `format=`.")
         if tag == "trace" and inside == ["log"]:
-            self.n_traces += 1
-            self._trace, self._first_event = {_TRACE: str(self.n_traces)}, len(self.events)
+            self.traces.append({})
         elif tag == "event" and inside == ["log", "trace"]:
-            self.events.append({})
+            self.events.append({_TRACE: len(self.traces) - 1})
         elif tag in ("trace", "event"):
             raise InputError(f"A <{tag}> is inside <{inside[-1][:40]}>. Export the log as traces of events.")
-        elif "key" in attributes and "value" in attributes:
+        elif "key" in attributes and "value" in attributes and inside[-1:] in (["event"], ["trace"]):
             key, value = attributes["key"], normalize("NFC", attributes["value"]).strip()
-            value = Text(value) if tag in ("string", "id") else value
-            if inside == ["log", "trace", "event"]:
-                self.events[-1][key] = value
-                self.keys.add(key)
-            elif inside == ["log", "trace"]:
-                self._trace[f"case:{key}"] = value
+            cells, key = (self.events[-1], key) if inside[-1] == "event" else (self.traces[-1], f"case:{key}")
+            cells[key] = Text(value) if tag in ("string", "id") else value
+            self.keys.add(key)
         inside.append(tag)
-
-    def end(self, _: str) -> None:
-        if self._open.pop() == "trace":  # Its attributes may follow its events.
-            self.n_empty += self._first_event == len(self.events)
-            self.keys.update(self._trace)
-            for event in self.events[self._first_event :]:
-                event.update(self._trace)
 
 
 def _refuse_doctype(*_: object) -> None:

@@ -1,5 +1,6 @@
 """Reading every form of input into ``Sequences``."""
 
+import re
 from collections.abc import Iterable, Mapping, Set
 from contextlib import suppress
 from functools import reduce
@@ -12,9 +13,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from psrf_hmm.arrays import Indices
-from psrf_hmm.errors import InputError, InputTypeError, UnknownSymbolError
+from psrf_hmm.errors import InputError, InputTypeError, UnknownSymbolError, warn
 from psrf_hmm.sequences.alphabet import OTHER, Alphabet, is_gap
-from psrf_hmm.sequences.ambiguity import warn_if_event_log, warn_if_file_name, warn_if_one_hot, warn_if_words
+from psrf_hmm.sequences.ambiguity import is_log_header, look_like_words, warn_if_one_hot
 from psrf_hmm.sequences.attaching import attach, attach_actions
 from psrf_hmm.sequences.encoding import Run, encode, labels_of
 from psrf_hmm.sequences.ragged import Sequences, offsets_of, without_padding
@@ -76,7 +77,7 @@ def as_sequences(
     """
     if actions is not None or inputs is not None or attributes is not None or ids is not None:
         sequences = attach(as_sequences(X, lengths, alphabet=alphabet, bins=bins), inputs, attributes, ids)
-        return sequences if actions is None else with_actions(sequences, actions)
+        return sequences if actions is None else attach_actions(sequences, _action_run(actions, sequences))
     if bins is not None:
         from psrf_hmm.sequences.bins import binned_sequences
 
@@ -90,16 +91,15 @@ def as_sequences(
         run = _flat_run(X, known, "With lengths, X")
         return _build(run, checked_lengths(lengths, len(run)), known)
     if type(X) is np.ndarray and X.dtype.kind in "iu" and X.ndim and X.shape[1:] in ((), (1,)):
-        return _one_sequence(X.ravel(), known)
-    if hasattr(X, "columns"):
-        warn_if_event_log(X.columns)
-    X = as_container(X, "X")
-    if isinstance(X, str):
-        warn_if_file_name(X)
-        return _one_sequence(_flat_run(X, known, "X"), known)
+        return _build(X.ravel(), None, known)
+    if hasattr(X, "columns") and is_log_header(list(X.columns)):
+        warn("X has the columns of an event log, but each row is read as a sequence. Pass read_sequences(X).")
+    if isinstance(X := as_container(X, "X"), str):
+        if re.fullmatch(r"(?i).{1,255}\.(csv|tsv|txt|fa|fasta|npy|gz|xlsx|parquet)", X):
+            warn(f"X is read as the characters of {X!r}. For what that file holds, pass read_sequences(X).")
+        return _build(_flat_run(X, known, "X"), None, known)
     sequences = _from_list(X, known) if isinstance(X, list) else _from_array(X, known)
-    if _could_be_one_hot(sequences):
-        warn_if_one_hot(sequences)
+    warn_if_one_hot(sequences)
     return sequences
 
 
@@ -107,7 +107,7 @@ def as_history(history: Any, alphabet: Iterable[Any]) -> Sequences:
     """Read exactly one sequence, whose items are labels whatever their type."""
     known = Alphabet(alphabet)
     if not isinstance(history, Sequences):
-        return _one_sequence(_flat_run(history, known, "A history or prefix"), known)
+        return _build(_flat_run(history, known, "A history or prefix"), None, known)
     if len(history) != 1:
         raise InputError(f"A history or prefix is one sequence, and this holds {len(history)}. Pick one.")
     return history.recode(known)
@@ -117,9 +117,7 @@ def as_strings(strings: Any, alphabet: Iterable[Any]) -> list[tuple[int, ...]]:
     """Read a list of tests or histories, each a sequence without gaps, as tuples of codes."""
     known = Alphabet(alphabet)
     if not _is_sequence(type(strings)) or isinstance(strings, str):
-        raise InputTypeError(
-            f"Tests and histories are lists of sequences, such as [[0], [0, 1]]: {strings!r}"
-        )
+        raise InputTypeError(f"Tests and histories are lists of sequences, as [[0], [0, 1]] is: {strings!r}")
     coded = []
     for string in strings:
         codes = encode(run := _flat_run(string, known, "Each test or history"), known)[0]
@@ -127,17 +125,9 @@ def as_strings(strings: Any, alphabet: Iterable[Any]) -> list[tuple[int, ...]]:
             raise InputError(f"A test or history cannot hold a gap, and {string!r} does. Remove it.")
         for label, code in zip(run, codes.tolist(), strict=True):
             if known[code] is OTHER and label is not OTHER:
-                raise UnknownSymbolError(
-                    f"A test or history holds {label!r}, which is not in the alphabet. Correct it, or write "
-                    "OTHER for all the labels outside the alphabet."
-                )
+                raise UnknownSymbolError(f"{label!r} is not in the alphabet. Correct it, or write OTHER.")
         coded.append(tuple(codes.tolist()))
     return coded
-
-
-def with_actions(sequences: Sequences, actions: Any) -> Sequences:
-    """Return the sequences with these actions, in any form that ``as_sequences`` takes."""
-    return attach_actions(sequences, _action_run(actions, sequences))
 
 
 def _action_run(actions: Any, sequences: Sequences) -> Run:
@@ -181,17 +171,6 @@ def _build(run: Run, lengths: ArrayLike | None, alphabet: Alphabet | None) -> Se
     return Sequences._adopt(codes.copy() if codes is run else codes, offsets, alphabet)
 
 
-def _one_sequence(run: Run, alphabet: Alphabet | None) -> Sequences:
-    return _build(run, None, alphabet)
-
-
-def _could_be_one_hot(sequences: Sequences) -> bool:
-    """Say whether the first two sequences hold just two symbols that are not 0, which most data does not."""
-    if len(sequences) < 3 or 0 not in sequences.alphabet:
-        return False
-    return np.count_nonzero(sequences.codes[: sequences.offsets[2]] != sequences.alphabet.code(0)) == 2
-
-
 def _is_sequence(kind: type) -> bool:
     return issubclass(kind, Iterable) and not issubclass(kind, Mapping | Set)
 
@@ -203,24 +182,18 @@ def as_container(X: Any, name: str) -> Run:
     if isinstance(X, PathLike):
         raise InputTypeError(f"{name} is the path of a file. Read it first, with read_sequences(path).")
     if hasattr(X, "get_mask"):
-        X = np.ma.masked_array(
-            as_container(X.get_data(), name), ~np.asarray(as_container(X.get_mask(), name))
-        )
+        mask = np.asarray(as_container(X.get_mask(), name))
+        X = np.ma.masked_array(as_container(X.get_data(), name), ~mask)
     elif hasattr(X, "detach"):
         X = X.detach().cpu().numpy()
     if isinstance(X, np.ma.MaskedArray):
         X = np.where(np.ma.getmaskarray(X), np.array(None), X.data.astype(object))
     if hasattr(X, "toarray"):
-        raise InputTypeError(
-            f"{name} is a sparse matrix, which has no order of symbols. Give lists of labels."
-        )
+        raise InputTypeError(f"{name} is a sparse matrix, whose symbols have no order. Give lists of labels.")
     if hasattr(X, "__array__") and np.ndim(X := np.asarray(X)):
         return X
     if isinstance(X, np.ndarray) or not _is_sequence(type(X)):
-        raise InputTypeError(
-            f"{name} must be a list, string or array, and is of type {type(X).__name__}. "
-            "Put symbols in a list, in their order, even if there is only one."
-        )
+        raise InputTypeError(f"{name} is a {type(X).__name__}. Put symbols in a list, even if there is one.")
     return list(X)
 
 
@@ -229,10 +202,7 @@ def _flat_run(X: Any, alphabet: Alphabet | None, name: str) -> Run:
     run = as_container(X, name)
     if isinstance(run, str):
         if run and (label := longer_label(alphabet)):
-            raise InputError(
-                f"A string is read as characters, but the alphabet has longer labels, such as {label!r}. "
-                f"Give a list of labels, such as [{label!r}]."
-            )
+            raise InputError(f"A string is read as characters. Give longer labels in a list, as [{label!r}].")
         return run
     if isinstance(run, list):
         if not run or not _is_cell(run[0]):
@@ -240,10 +210,8 @@ def _flat_run(X: Any, alphabet: Alphabet | None, name: str) -> Run:
         if all(_is_cell(cell) and len(cell) == 1 for cell in run):
             return [cell[0] for cell in run]
         raise InputError(f"{name} must be one flat run or column of labels, but it holds several sequences.")
-    if run.ndim == 1:
-        return run
-    if run.shape[1:] == (1,):
-        return run[:, 0]
+    if run.shape[1:] in ((), (1,)):
+        return run.reshape(-1)
     raise InputError(
         f"{name} must be one flat run or column of labels, but has shape {run.shape}. For one-hot rows, take "
         "argmax(axis=1); for several features a step, make each step a tuple."
@@ -263,48 +231,36 @@ def longer_label(alphabet: Alphabet | None) -> str | None:
 def checked_lengths(lengths: ArrayLike, total: int) -> Indices:
     """Return ``lengths`` as integers, which must sum to ``total``."""
     counts = np.asarray(as_container(lengths, "lengths"))
+    is_flat = counts.ndim == 1 and counts.dtype.kind in "iuf"
     if (
-        counts.ndim != 1
-        or counts.dtype.kind not in "iuf"
+        not is_flat
         or counts.min(initial=0) < 0
-        or (counts.dtype.kind == "f" and (counts != np.rint(counts)).any())
+        or (counts.dtype.kind == "f" and (counts != counts.round()).any())
     ):
-        raise InputError(
-            "lengths must be a flat list of whole numbers, none negative: one for each sequence."
-        )
+        raise InputError("lengths must be a flat list of whole numbers, none negative: one a sequence.")
     if (claimed := counts.sum(dtype=np.float64)) != total:
-        raise InputError(
-            f"lengths sum to {claimed:.0f}, but X holds {total} symbols. Give the length of each sequence in "
-            "the flat X, or give a list of sequences and no lengths."
-        )
+        raise InputError(f"lengths sum to {claimed:.0f}, but X holds {total} symbols. Make them agree.")
     return counts.astype(np.int64)
 
 
 def _from_array(X: NDArray[Any], alphabet: Alphabet | None) -> Sequences:
     if X.ndim == 1:
-        return _from_list(X.tolist(), alphabet) if X.dtype.kind in "OUT" else _one_sequence(X, alphabet)
+        return _from_list(X.tolist(), alphabet) if X.dtype.kind in "OUT" else _build(X, None, alphabet)
     if X.shape[1:] == (1,):
-        return _one_sequence(X[:, 0], alphabet)
+        return _build(X[:, 0], None, alphabet)
     if X.shape[2:] not in ((), (1,)):
         raise InputError(
             f"X has shape {X.shape}, and a step must be one symbol: (n, length) or (n, length, 1). For "
             "one-hot steps, take argmax(axis=-1); for several features a step, make each step a tuple."
         )
-    n_rows, width = X.shape[:2]
-    cells = X.reshape(-1)
+    cells: Any = X.reshape(-1)
     if cells.dtype.kind in "iub" or not cells.size:
-        return _build(cells, np.full(n_rows, width), alphabet)
-    codes, alphabet = encode(
-        _blanks_as_gaps(cells.tolist()) if cells.dtype.kind in "OUT" else cells, alphabet
-    )
-    return without_padding(Sequences(codes, [0, len(codes)], alphabet), width)
-
-
-def _blanks_as_gaps(cells: list[Any]) -> list[Any]:
-    try:
-        return list(map({"": None}.get, cells, cells))
-    except TypeError:  # A cell is unhashable, and encode will report it.
-        return cells
+        return _build(cells, np.full(len(X), X.shape[1]), alphabet)
+    if cells.dtype.kind in "OUT":
+        cells = cells.tolist()
+        with suppress(TypeError):  # A cell is unhashable, and encode will report it.
+            cells = list(map({"": None}.get, cells, cells))
+    return without_padding(_build(cells, None, alphabet), X.shape[1])
 
 
 def _from_list(items: list[Any], alphabet: Alphabet | None) -> Sequences:
@@ -315,15 +271,12 @@ def _from_list(items: list[Any], alphabet: Alphabet | None) -> Sequences:
     if not nested:
         if any(issubclass(kind, Mapping | set) for kind in kinds):
             raise InputTypeError("X holds sets or dicts, which are not sequences. Give lists of labels.")
-        return _one_sequence(items, alphabet)
+        return _build(items, None, alphabet)
     if all(getattr(item, "ndim", 1) == 0 and not isinstance(item, str) for item in items):
-        return _one_sequence([item.item() for item in items], alphabet)
+        return _build([item.item() for item in items], None, alphabet)
     if nested != kinds:
         index, stray = next((index, item) for index, item in enumerate(items) if type(item) not in nested)
-        raise InputError(
-            f"X mixes sequences or strings with single labels: item {index} is {stray!r}. For one sequence, "
-            "pass [X]; otherwise make every item a sequence."
-        )
+        raise InputError(f"X mixes sequences and labels: item {index} is {stray!r}. One sequence is [X].")
     if all(issubclass(kind, str) for kind in kinds):
         return _from_strings(items, alphabet)
     run, lengths = _joined(items, kinds, alphabet)
@@ -337,12 +290,12 @@ def _from_list(items: list[Any], alphabet: Alphabet | None) -> Sequences:
 
 def _from_strings(strings: list[str], alphabet: Alphabet | None) -> Sequences:
     if (label := longer_label(alphabet)) and any(strings):
-        raise InputError(
-            "A list of strings is read as sequences of characters, but the alphabet has longer labels, such "
-            f"as {label!r}. For one sequence of labels, pass [X]."
-        )
-    sequences = _build("".join(strings), _lengths(strings), alphabet)
-    warn_if_words(strings, alphabet)
+        raise InputError(f"Strings are read as characters. For labels such as {label!r}, pass [X].")
+    lengths = _lengths(strings)
+    sequences = _build("".join(strings), lengths, alphabet)
+    if len(strings) > 1 and ((lengths == 1).all() or (alphabet is None and look_like_words(strings))):
+        cause = f"X looks like a list of words or symbols, and is read as {len(strings)} runs of characters"
+        warn(f"{cause}. For one sequence of these symbols, pass [X]. For characters, make each a list.")
     return sequences
 
 

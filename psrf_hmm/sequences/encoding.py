@@ -24,13 +24,14 @@ from psrf_hmm.sequences.alphabet import (
 )
 
 Run = str | list[Any] | NDArray[Any]
+Coded = tuple[Codes, Alphabet]
 
 # Integers are encoded by a lookup table over their range, unless it would be far larger than the data.
 _FREE_TABLE_CELLS = 2**17
-_LARGEST_EXACT_FLOAT = 2**53
+_EXACT_FLOATS = 2**53
 
 
-def encode(run: Run, alphabet: Alphabet | None) -> tuple[Codes, Alphabet]:
+def encode(run: Run, alphabet: Alphabet | None) -> Coded:
     """Return the codes of ``run`` in ``alphabet``, or else in the sorted set of its labels."""
     if not len(run):
         return np.empty(0, np.int32), Alphabet(()) if alphabet is None else alphabet
@@ -44,7 +45,11 @@ def encode(run: Run, alphabet: Alphabet | None) -> tuple[Codes, Alphabet]:
     if run.dtype.kind == "b":
         return _encode_integers(run.view(np.uint8), alphabet, bool)
     if run.dtype.kind == "f":
-        return _encode_floats(run, alphabet)
+        numbers = run[observed := ~np.isnan(run)]
+        if (numbers == np.rint(numbers)).all() and float(np.abs(numbers).max(initial=0)) <= _EXACT_FLOATS:
+            codes = np.full(len(run), GAP, np.int32)
+            codes[observed], alphabet = encode(numbers.astype(np.int64), alphabet)
+            return codes, alphabet
     return _encode_list(labels_of(run), alphabet)
 
 
@@ -53,7 +58,7 @@ def labels_of(values: NDArray[Any]) -> list[Any]:
     return list(values) if values.dtype.kind in "mM" else values.tolist()
 
 
-def _encode_list(run: list[Any], alphabet: Alphabet | None) -> tuple[Codes, Alphabet]:
+def _encode_list(run: list[Any], alphabet: Alphabet | None) -> Coded:
     if type(run[0]) is int or isinstance(run[0], np.integer):
         # These constructors read integers several times faster than NumPy's, and refuse all else.
         integers = None
@@ -64,12 +69,10 @@ def _encode_list(run: list[Any], alphabet: Alphabet | None) -> tuple[Codes, Alph
                 integers = np.frombuffer(array("q", run), np.int64)
         if integers is not None:
             return _encode_integers(integers, alphabet, int)
-    return _encode_hashables(run, alphabet, plain_label)
+    return _encode_hashables(run, alphabet)
 
 
-def _encode_integers(
-    values: NDArray[Any], alphabet: Alphabet | None, label_of: Callable[[Any], Any]
-) -> tuple[Codes, Alphabet]:
+def _encode_integers(values: NDArray[Any], alphabet: Alphabet | None, label_of: Callable[..., Any]) -> Coded:
     if label_of is int and alphabet is not None and alphabet.is_range:
         # Read without its sign, a negative number is large, so one pass checks both ends of the range.
         largest = int(values.view(values.dtype.str.replace("i", "u")).max())
@@ -78,12 +81,9 @@ def _encode_integers(
     low, high = int(values.min()), int(values.max())
     n_cells = _FREE_TABLE_CELLS + 2 * len(values)
     if high - low > n_cells or high >= 2**63:
-        return _encode_hashables(values.tolist(), alphabet, label_of)
-    if low >= 0 and high <= n_cells:
-        low = 0
-    cells = values.astype(np.intp, copy=False)
-    if low:
-        cells = cells - low
+        return _encode_hashables(list(map(label_of, values.tolist())), alphabet)
+    low = 0 if low >= 0 and high <= n_cells else low
+    cells = values.astype(np.intp) - low if low else values.astype(np.intp, copy=False)
     occurs = np.zeros(high - low + 1, bool)
     occurs[cells] = True
     used = np.flatnonzero(occurs)
@@ -92,27 +92,15 @@ def _encode_integers(
     return cells.astype(np.int32) if np.array_equal(table[used], used) else table.take(cells), alphabet
 
 
-def _encode_floats(values: NDArray[Any], alphabet: Alphabet | None) -> tuple[Codes, Alphabet]:
-    observed = ~np.isnan(values)
-    numbers = values[observed]
-    if (numbers != np.rint(numbers)).any() or float(np.abs(numbers).max(initial=0)) > _LARGEST_EXACT_FLOAT:
-        return _encode_hashables(values.tolist(), alphabet, plain_label)
-    codes = np.full(len(values), GAP, np.int32)
-    codes[observed], alphabet = encode(numbers.astype(np.int64), alphabet)
-    return codes, alphabet
-
-
-def _encode_hashables(
-    run: list[Any], alphabet: Alphabet | None, label_of: Callable[[Any], Any]
-) -> tuple[Codes, Alphabet]:
+def _encode_hashables(run: list[Any], alphabet: Alphabet | None) -> Coded:
     distinct: dict[Any, int] = defaultdict(count().__next__)  # Numbers each label when it is first met.
     try:
         numbers = np.fromiter(map(distinct.__getitem__, run), np.intp, len(run))
     except TypeError:
-        raise unhashable_error(next(filter(_is_unhashable, run), run[0])) from None
+        raise unhashable_error(next((item for item in run if type(item).__hash__ is None), run[0])) from None
     if any(hasattr(kind, "detach") for kind in set(map(type, distinct))):  # Tensors hash by identity.
         return _encode_list([item.item() if hasattr(item, "detach") else item for item in run], alphabet)
-    codes, alphabet = _encode_distinct(list(map(label_of, distinct)), alphabet)
+    codes, alphabet = _encode_distinct(list(map(plain_label, distinct)), alphabet)
     return np.array(codes, np.int32).take(numbers), alphabet
 
 
@@ -127,11 +115,3 @@ def _encode_distinct(labels: list[Any], alphabet: Alphabet | None) -> tuple[list
                 raise InputError(*fraction_message(label))
         alphabet = Alphabet(sorted_labels(dict.fromkeys(observed)))
     return list(map(alphabet.code, labels)), alphabet
-
-
-def _is_unhashable(label: Any) -> bool:
-    try:
-        hash(label)
-    except TypeError:
-        return True
-    return False

@@ -140,3 +140,22 @@ def test_prices_in_a_spreadsheet_or_parquet(run, kind, engine):
     getattr(prices[::-1], f"to_{kind}")("data.xlsx")
     run("fit", "data.xlsx", *FIT[2:], "--states=2", "--columns=Close")
     assert run.json("predict", "model", "data.xlsx")[0]["Close"] > 8
+
+
+@pytest.mark.filterwarnings("default")
+def test_a_remembered_column_that_a_file_lacks_is_pointed_out(run):
+    write("\n".join(["who,n,level", *(f"a,{at},{x}" for at, x in enumerate(LEVELS))]))
+    run(*FIT, "--states=2", "--order-column=n", "--id-column=who")
+    write("name,m,level\na,2,9\na,1,1")
+    run("predict", "model", "data.csv")
+    assert "--order-column" in run.err and "--id-column" in run.err
+    assert run.json("predict", "model", "data.csv", "--order-column=m", "--id-column=")[0]["level"] > 8
+    assert not run.err
+
+
+def test_a_remembered_decimal_comma_yields_to_a_file_that_shows_a_point(run):
+    write("x;y\n1.125;1\n1.250;2")
+    run(*FIT, "--states=1", "--decimal=,")
+    expected = pytest.approx(ph.load("model").score(np.array([[1.125, 0.5]])))
+    write("x,y\n1.125,0.5")
+    assert run.json("score", "model", "data.csv")["log_prob"] == expected

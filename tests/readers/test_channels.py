@@ -109,3 +109,39 @@ def test_joined_files_of_marks_read_back(steps, values, end):
 def test_a_bad_file_names_the_cause(steps, content, message):
     with pytest.raises(ph.InputError, match=message):
         steps(content)
+
+
+@pytest.mark.parametrize(
+    ("header", "times"),
+    [
+        ("when", "13.01.24|14.01.24|01.02.24"),
+        ("when", "3. März 2024|1. Mai 2024|2. Okt. 2024"),
+        ("when", "3 janv. 2024|1 févr. 2024|2 août 2024"),
+        ("when", "2024年1月2日|2024年1月10日|2024年2月1日"),
+        ("when", "2023M12|2024M01|2024M02"),
+        ("when", "20240102|20240103|20240201"),
+        ("when", "2024-01-02 23:00|2024-01-02 24:00|2024-01-03 01:00"),
+        ("open_time", "1704103200000|1704189600000|1704189700000"),
+        ("Datum;Uhrzeit", "13.01.2024;9:00|13.01.2024;10:00|13.01.2024;11:00"),
+        ("<DATE>;<TIME>", "20240112;130000|20240113;090000|20240113;130000"),
+        ("Year;Month", "2024;Jan|2024;Feb|2024;Apr"),
+        ("Year;Quarter", "2023;Q4|2024;Q1|2024;Q2"),
+        ("index;Unnamed: 0.1;Date", "2;7;2024-01-01|1;8;2024-01-02|0;9;2024-01-03"),
+    ],
+)
+def test_the_time_is_found_however_it_is_written(steps, header, times):
+    rows = [f"{time};{at}" for at, time in enumerate(times.split("|"))]
+    assert cells(steps("\n".join([f"{header};x", *rows[::-1]]))) == [[0], [1], [2]]
+
+
+@pytest.mark.parametrize("times", ["Feb-24|Jan-24", "2024-W02|2024-W01", "Feb 1 09:00:00|Jan 5 10:00:02"])
+def test_a_time_that_cannot_be_read_is_not_passed_over(steps, times):
+    with pytest.raises(ph.InputError, match=r"date_format=.*order_column=''"):
+        steps("when,x\n{},1\n{},2".format(*times.split("|")), columns="x")
+
+
+def test_series_that_are_interleaved_are_parted_or_pointed_out(steps):
+    rows = "\n2024-01-01,A,1\n2024-01-01,B,8\n2024-01-02,A,2\n2024-01-02,B,9"
+    assert cells(steps("Date,Ticker,x" + rows)) == [[1], [2], [8], [9]]
+    with pytest.warns(ph.PsrfWarning, match="several series"):
+        steps("Date,Fund,x" + rows, columns="x")

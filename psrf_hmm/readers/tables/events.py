@@ -1,5 +1,6 @@
 """Reading a table that has an event or a spell in each row."""
 
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -7,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from psrf_hmm.arrays import Floats
+from psrf_hmm.errors import InputError
 from psrf_hmm.limits import check_memory
 from psrf_hmm.readers.labels import typed_labels, with_gaps
 from psrf_hmm.readers.names import listed, place_of
 from psrf_hmm.readers.options import caution, refusal
 from psrf_hmm.readers.tables.columns import with_columns
-from psrf_hmm.readers.tables.order import id_place, in_order, numbers_rows
+from psrf_hmm.readers.tables.order import in_order, numbers_rows
 from psrf_hmm.readers.tables.table import Table, encoded
 from psrf_hmm.sequences.alphabet import GAP
 from psrf_hmm.sequences.ambiguity import usual_column
@@ -28,37 +29,35 @@ def read_events(table: Table, usual_name: str | None = None) -> Sequences:
     """Read a sequence for each id, in order. A format may have a ``usual_name`` for the symbols."""
     table = _with_staged_name(table)
     names, options = table.names, table.options
-    roles = [table.place(f"{role}_column") for role in ("symbol", "action", "id", "weight")]
-    symbol, action = roles[:2]
-    taken = [place for place in (*roles, *table.places("order_column")) if place is not None]
+    symbol, action, *others = (table.place(f"{role}_column") for role in ("symbol", "action", "id", "weight"))
+    taken = [place for place in (symbol, action, *others, *table.places("order_column")) if place is not None]
     for place in {place for place in taken if taken.count(place) > 1}:
         raise refusal(f"The column {names[place]!r} is named twice. Give each role a column of its own.")
+    is_told = bool(usual_name) or symbol is not None or len(names) == 1
+    unclear = f"Of {listed(names)}, name the `id_column=`, the `symbol_column=` and any `order_column=`."
     if symbol is None:
         usual = [names.index(usual_name)] if usual_name in names else usual_column(names, "symbol", taken)
         if len(usual) != 1 < len(names):
-            raise _unclear(names)
+            raise refusal(unclear + spells_hint(names))
         symbol = usual[0] if usual else 0
-        _warn_of_stages(table, symbol)
-    is_told = bool(usual_name) or options.symbol_column is not None or len(names) == 1
-    kept = [*table.places("input_columns"), *table.places("attribute_columns")]
-    ids = id_place(table, [symbol, *taken, *kept])
+        for at in usual_column(names, "stage")[:1]:
+            if len(stages := sorted(set(table.texts(at).str.lower()) - {""})) > 1:
+                name, both = str(names[symbol]), f"{names[symbol]}+{names[at]}"
+                cause = f"An activity is read once for each of its stages ({', '.join(stages[:5])})"
+                caution(f"{cause}. Give `symbol_column={both!r}` to part them, or `symbol_column={name!r}`.")
     taken += [symbol, *table.places("attribute_columns"), *table.places("category_columns")]
-    table, cases = in_order(table.filled([] if action is None else [action]), ids, taken, is_told)
+    table, ids, cases = in_order(table.filled([action]), taken, is_told)
     if not is_told:
-        used = {ids, *taken, *kept, *usual_column(names, "stage")}
-        unused = [
-            place for place in range(len(names)) if place not in used and not numbers_rows(table, place)
-        ]
-        if (ids is None and options.id_column is None) or (
-            unused and not table.order and options.order_column is None
-        ):
-            raise _unclear(names)
-        table.note("symbol_column", table._key(symbol))
+        used = {ids, *taken, *table.places("input_columns"), *usual_column(names, "stage")}
+        is_plain = all(place in used or numbers_rows(table, place) for place in range(len(names)))
+        has_order = is_plain or table.order or options.order_column == ""
+        if (ids is None and options.id_column is None) or not has_order:
+            raise refusal(unclear + spells_hint(names))
+        options.found["symbol_column"] = table.key(symbol)
     symbols, offsets = table.symbols(table[symbol]), offsets_of(np.bincount(cases))
-    sequences = Sequences(symbols.codes, offsets, symbols.alphabet)
-    sequences = with_columns(sequences, table, ids, cases, np.arange(len(cases)) - offsets[cases])
-    if options.keeps_index:
-        sequences = sequences._with(_index=index_of(table))
+    steps = np.arange(len(cases)) - offsets[cases]
+    sequences = with_columns(Sequences(symbols.codes, offsets, symbols.alphabet), table, ids, cases, steps)
+    sequences = sequences._with(_index=index_of(table)) if options.keeps_index and table.order else sequences
     if action is None:
         return sequences
     cells = with_gaps(encoded(table[action]), options.missing)
@@ -68,26 +67,12 @@ def read_events(table: Table, usual_name: str | None = None) -> Sequences:
 
 def index_of(table: Table) -> Any:
     """Return the times or numbers that the rows are sorted by. Those that are ambiguous stay text."""
-    if not table.order:
-        return None
-    place = table.order[0]
-    try:
+    cells = table.texts(place := table.order[0])
+    with suppress(InputError):
         kind, labels, values = table.column(place)
-        cells = (
-            values.astype(np.int64)
-            if kind == "number" and not (values % 1).any()
-            else series_of(kind, labels, values)
-        )
-    except ValueError:
-        cells = table.texts(place)
+        is_whole = kind == "number" and not (values % 1).any()
+        cells = values.astype(np.int64) if is_whole else series_of(kind, labels, values)
     return pd.Index(cells, name=table.names[place] or None)
-
-
-def _unclear(names: list[Any]) -> Exception:
-    return refusal(
-        f"Say which of the columns {listed(names)} hold the events, with `id_column=`, `symbol_column=` and, "
-        f"unless the rows are in order, `order_column=`.{spells_hint(names)}"
-    )
 
 
 def _with_staged_name(table: Table) -> Table:
@@ -100,18 +85,6 @@ def _with_staged_name(table: Table) -> Table:
     return replace(table, frame=table.frame.assign(**{name: joined.to_numpy()}))
 
 
-def _warn_of_stages(table: Table, symbol: int) -> None:
-    for place in usual_column(table.names, "stage")[:1]:
-        if len(stages := set(table.texts(place).str.lower()) - {""}) > 1:
-            name = str(table.names[symbol])
-            caution(
-                f"The events are of several stages ({', '.join(sorted(stages)[:5])}), so an activity is read "
-                "once for each. To tell them apart, give "
-                f"`symbol_column={f'{name}+{table.names[place]}'!r}`. To read them alike, give "
-                f"`symbol_column={name!r}`."
-            )
-
-
 def spells_hint(names: list[Any]) -> str:
     """Return advice for a message, if the columns are named as those of spells are."""
     are_spells = usual_column(names, "begin") and usual_column(names, "end")
@@ -120,24 +93,26 @@ def spells_hint(names: list[Any]) -> str:
 
 def read_spells(table: Table) -> Sequences:
     """Read a sequence for each id, from its first begin to its last end. Steps between spells are gaps."""
-    case, symbol, *bounds = _spell_places(table)
+    found = [usual_column(table.names, role) for role in ("id", "status", "begin", "end")]
+    for at, place in enumerate(map(table.place, ("id_column", "symbol_column"))):
+        found[at] = found[at] if place is None else [place]
+    found[2:] = [[place] for place in table.places("columns")] or found[2:]
+    if list(map(len, found)) != [1] * 4 or len(set(chain(*found))) != 4:
+        raise refusal("Name the spells' `id_column=`, `symbol_column=`, and begin and end in `columns=`.")
+    case, symbol, *bounds = chain(*found)
     if bounds[1] in table.places("input_columns"):
-        raise refusal(
-            f"The column {table.names[bounds[1]]!r} would give away when each spell ends. Leave it out of "
-            "`input_columns=`."
-        )
+        raise refusal("The end would give away when each spell ends. Leave it out of `input_columns=`.")
     table = table.filled([case, *bounds])
     cases = encoded(table[case]).codes.astype(np.int64)
-    begins, ends = (_steps(table, place) for place in bounds)
+    if any(table.holds(at) != "number" or (table.column(at, "number")[2] % 1).any() for at in bounds):
+        raise refusal("Begins and ends must be whole numbers. Write dates as counts, such as of months.")
+    begins, ends = (table.column(place, "number")[2] for place in bounds)
     order = np.lexsort((begins, cases))
     table, cases, begins, ends = table.rows(order), cases[order], begins[order], ends[order]
     waits = np.where(np.diff(cases, prepend=-1) > 0, 0, begins - np.roll(ends, 1) - 1)
     for is_wrong, fault in ((ends < begins, "ends before it begins"), (waits < 0, "overlaps the one before")):
-        if is_wrong.any():
-            raise refusal(
-                f"The spell in row {table.frame.index[is_wrong.argmax()]} {fault}. A spell covers both its "
-                "begin and its end, so one that ends at 3 is followed by one that begins at 4."
-            )
+        for row in table.frame.index[is_wrong]:
+            raise refusal(f"The spell in row {row} {fault}. A spell covers both its begin and its end.")
     runs, symbols = np.column_stack([waits, ends - begins + 1]), table.symbols(table[symbol])
     for row in table.frame.index[np.bincount(cases, symbols.codes != GAP)[cases] == 0][:1]:
         caution(f"Row {row} is read as a sequence of nothing but gaps. Remove it if it is a total.")
@@ -146,28 +121,3 @@ def read_spells(table: Table) -> Sequences:
     offsets, lengths = offsets_of(np.bincount(cases, runs.sum(axis=1))), runs.ravel().astype(np.int64)
     sequences = Sequences(np.repeat(codes, lengths), offsets, symbols.alphabet)
     return with_columns(sequences, table, case, cases, offsets_of(lengths)[1::2] - offsets[cases])
-
-
-def _spell_places(table: Table) -> list[int]:
-    """Return the columns of the id, the symbol, the begin and the end."""
-    found = [usual_column(table.names, role) for role in ("id", "status", "begin", "end")]
-    for at, place in enumerate(map(table.place, ("id_column", "symbol_column"))):
-        found[at] = found[at] if place is None else [place]
-    found[2:] = [[place] for place in table.places("columns")] or found[2:]
-    places = list(chain.from_iterable(found))
-    if list(map(len, found)) != [1] * 4 or len(set(places)) != 4:
-        raise refusal(
-            f"Say which four of the columns {listed(table.names)} hold the spells, with `id_column=`, "
-            "`symbol_column=`, and the begin and the end in `columns=`."
-        )
-    return places
-
-
-def _steps(table: Table, place: int) -> Floats:
-    steps = table.column(place, "number")[2] if table.holds(place) == "number" else np.array([np.nan])
-    if not ((steps == np.rint(steps)).all() and np.abs(steps).max() < 2**53):
-        raise refusal(
-            f"The column {table.names[place]!r} must hold only whole numbers, in plain digits. Write dates "
-            "as counts of steps, such as months since the start."
-        )
-    return steps

@@ -29,9 +29,8 @@ def separator_of(head: str, between_steps: str | None = None) -> str:
         with suppress(csv.Error):
             reader = csv.reader(StringIO(head), delimiter=separator, skipinitialspace=True)
             rows = [row for row in islice(filter(None, reader), FIRST_ROWS) if len(row) > 1]
-        if separator in (between_steps or "") and not any(separator in "".join(row) for row in rows):
-            rows = []
-        widths = list(map(len, rows))
+        is_between = separator in (between_steps or "") and not any(separator in "".join(row) for row in rows)
+        widths = [] if is_between else list(map(len, rows))
         return len(widths), max(Counter(widths).values(), default=0), sum(widths)
 
     best = max(_SEPARATORS, key=evidence)
@@ -43,45 +42,26 @@ def read_rows(text: str, separator: str) -> Rows:
     lines = [*StringIO(text), _LAST_LINE]
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows, line, width = {}, 1, 0
-    try:
+    with suppress(csv.Error):
         for row in reader:
-            if '"' in lines[line - 1] and reader.line_num < len(lines):
-                _check_quotes(lines[line - 1 : reader.line_num], row, separator, width, line)
-            width = max(width, len(row))
+            if line < reader.line_num < len(lines):
+                _check_quote(lines[line - 1 : reader.line_num], separator, width or len(row), line)
             if cells := trimmed(row):
                 rows[line] = cells
-            line = reader.line_num + 1
-    except csv.Error:
-        raise refusal(
-            f"Row {line} has a quote that is never closed, or a cell of over {csv.field_size_limit():,} "
-            "characters. Close the quote, or write a sequence a line."
-        ) from None
-    line, last = rows.popitem()
-    if separator.join(last) != _LAST_LINE:
-        raise refusal(f"Row {line} has a quote that is never closed. Close it or remove it.")
+            line, width = reader.line_num + 1, max(width, len(row) * (len(row) > 1))
+    last, cells = rows.popitem() if line > len(lines) else (line, [])
+    if separator.join(cells) != _LAST_LINE:
+        limit = f"{csv.field_size_limit():,} characters"
+        raise refusal(f"Row {last} has a quote that is never closed, or a cell of over {limit}. Correct it.")
     return rows
 
 
-def _check_quotes(lines: list[str], row: list[str], separator: str, width: int, line: int) -> None:
-    """Refuse a row in which a quote has swallowed cells or rows. ``width`` is that of the rows above."""
-    if len(lines) == 1 and (len(row) >= width or separator not in "".join(row)):
-        return
-    try:
-        unspaced = (re.sub(rf'" +(?={re.escape(separator)}|$)', '"', each) for each in lines)
-        list(csv.reader(unspaced, delimiter=separator, skipinitialspace=True, strict=True))
-    except csv.Error:
-        raise refusal(
-            f"Row {line} has a stray quote, which runs on into other cells. Close it or remove it."
-        ) from None
-    # Two stray quotes can pair up. The lines between them are then whole rows, as those of a note are not.
-    in_prose = f"{separator} " not in lines[0].partition('"')[0]
-    needed = max(min(len(row), width if width > 1 else len(row)) - 1, 1)
-    is_row = [each.count(separator) - in_prose * each.count(f"{separator} ") >= needed for each in lines]
-    if lines[0].count(separator) >= needed and any(is_row[1:]):
-        raise refusal(
-            f"Row {line} opens a quote that runs to line {line + len(lines) - 1}, over what look like rows. "
-            "Remove the quote if it is stray, and otherwise the line breaks in that cell."
-        )
+def _check_quote(lines: list[str], separator: str, width: int, line: int) -> None:
+    """Refuse two stray quotes that pair up. The lines between them are whole rows, as a note's are not."""
+    in_prose, needed = f"{separator} " not in lines[0].partition('"')[0], max(width - 1, 1)
+    counts = [each.count(separator) - in_prose * each.count(f"{separator} ") for each in lines[1:]]
+    if min(lines[0].count(separator), max(counts)) >= needed:
+        raise refusal(f"Row {line} opens a quote that runs over other rows. Remove it, or its line breaks.")
 
 
 def trimmed(row: list[str]) -> list[str]:

@@ -24,11 +24,11 @@ def test_every_kind_of_table_gives_its_weights(tmp_path, text, format):
 @pytest.mark.parametrize(
     ("first", "second", "cause"),
     [
-        ("1", "2", "Row 3 has another weight"),
-        ("", "", "Row 2 has no weight"),
+        ("1", "2", "row 3, '2'.* one number"),
+        ("", "", "row 2.* no weight"),
         ("-1", "-1", "negative"),
         ("1", "many", "row 3, 'many'"),
-        ("inf", "inf", "not a number"),
+        ("inf", "inf", "infinite"),
         ("1.250", "1.250", "thousands"),
     ],
 )
