@@ -42,7 +42,8 @@ def detect_format(head: str, name: str, alphabet: Alphabet | None, separator: st
     if format := "table" if is_csv else evident_format(head, name):
         return format
     if lines[0].startswith(("[[", '["', "{", "<?xml", "CLUSTAL ", "# STOCKHOLM", "#NEXUS")):
-        raise refusal("This is JSON, XML or an alignment. Write a sequence a line, or give `format=`.")
+        remedy = Advice("Load it and use as_sequences", "Write a sequence a line")
+        raise InputError("This may be JSON, XML or an alignment. ", remedy, *worded(", or give `format=`."))
     if _is_spice(lines, is_whole=len(head) < HEAD):
         return "spice"
     return "table" if _is_table(lines[:FIRST_ROWS], alphabet) else _line_format(lines, alphabet)

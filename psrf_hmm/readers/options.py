@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from psrf_hmm.errors import Argument, InputError, Part, warn
-from psrf_hmm.readers.names import is_place, names_in, spelled
+from psrf_hmm.readers.names import is_place, listed, names_in, spelled
 from psrf_hmm.sequences.ambiguity import is_log_header
 
 FORMATS = ("auto", "tokens", "characters", "fasta", "fastq", "spice", "long", "wide", "spells", "xes", "npy")
@@ -80,7 +80,7 @@ class Options:
     def __post_init__(self) -> None:
         for name, allowed in {"format": FORMATS, "header": (True, False), "decimal": (".", ",")}.items():
             if (value := getattr(self, name)) not in (*allowed, getattr(Options, name)):
-                raise refusal(f"`{name}=` cannot be {value!r}. Give one of {', '.join(map(repr, allowed))}.")
+                raise refusal(f"There is no {name} {value!r}. Give `{name}=` one of {listed(allowed)}.")
         if self.separator is not None:
             if not (isinstance(self.separator, str) and re.fullmatch(r"[^\r\n]+", self.separator)):
                 raise refusal(f"`separator=` is {self.separator!r}. Give the text between two steps, as '>'.")

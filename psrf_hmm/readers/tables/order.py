@@ -18,6 +18,7 @@ from psrf_hmm.sequences.ambiguity import usual_column
 Sorting = tuple[Table, Indices, Indices]  # A table that has its order, its rows' cases, and the sorted rows.
 _PARTS = ("year", "quarter", "month", "week", "day", "hour", "minute", "second")
 _DOTTED = r"[0-2]?\d\.[0-5]\d\.[0-5]\d"
+_DIGITS = r"0|[0-2]?\d[0-5]\d(?:[0-5]\d)?"  # Like the dotted form, 930 is a time only beside a date.
 _SETTLE = "Name the order in `order_column=`, or keep that of the rows with `order_column=''`."
 
 
@@ -118,6 +119,8 @@ def _candidates(table: Table, cases: Indices, free: list[int]) -> list[list[int]
     if parts.get("year") in firsts and not dates:
         return [[parts[name] for name in _PARTS if name in parts] + [at for at in usual if at in clocks][:1]]
     steps = [name for name in ("time", "step", "position") if parts.get(name) in usual]
+    if "time" in parts and not steps and table.texts(parts["time"]).str.fullmatch(_DIGITS).all():
+        steps = ["time"]
     finer = [parts[name] for name in (*_PARTS[-3:], *steps) if holds.get(parts.get(name, -1)) == "number"]
     orders = [_completed(table, [place], free) for place in firsts]
     orders = [order + finer if len(order) == 1 and order[0] in dates else order for order in orders]

@@ -23,7 +23,7 @@ NOT_KNOWN = r"(?i)|n/?a|n\.a\.|#n/a|#(?:div/0|value|num|ref)!|<na>|nan|nat|null|
 _AMOUNT = r"[-+−(]?[$€£¥]?\s?-?[.,]?\d[\d.,' ]*(?:[%$€£¥kKM)]|\s[^\W\d]{1,4})?|\W{0,2}\d*[.,]\d+\s?\D{0,4}"
 _DIGITS_FIRST = r"(?:\W{0,3}|[A-Z]{3} |[A-Z]{1,2}\$\s?)\d.*"
 _NUMBER_OR_DATE = r"\d\d?\.(?:19|20)\d\d|[0-3]\d[0-3]\d(?:19|20)\d\d"
-_SAY_DATES = "Give `date_format='%d/%m/%Y %H:%M'` or the like, or write years of four digits first."
+_SAY_DATES = "Say how, as in `date_format='%d/%m/%Y %H:%M'` or `date_format='%b-%y'`, or write 4-digit years."
 _SAY_MARK = "a decimal mark or a separator of thousands. Give `decimal='.'` or `decimal=','`."
 EPOCH_SECONDS = 1e8, 9e9  # 1973 to 2255. A smaller count has no known start, and a larger one a finer unit.
 _SAMPLED_ROWS = 1000

@@ -102,7 +102,7 @@ def _check_steps(codes: Codes, alphabet: tuple[Any, ...], names: list[Any], opti
     choice = repr(f"{names[series[0]]}:{names[series[-1]]}") if is_sure else ""
     message = worded(
         f"Some columns stand out, and may not be steps: {listed([names[at] for at in sorted(odd)])}. Choose "
-        f"the steps with `columns={choice}`, or take all with `columns=':'`. A column can be an `id_column=`, "
+        f"the steps with `columns={choice}`, or take all with `columns=':'`. A column may be `id_column=`, "
         f"`weight_column=` or in `attribute_columns=`. For logs, give `symbol_column=`.{spells_hint(names)}"
     )
     if plain:

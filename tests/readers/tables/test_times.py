@@ -50,7 +50,7 @@ def test_events_sort_by_real_time_and_ties_keep_their_order(read, times):
         (["2024-01-01 10h15", "run 2024"], "date_format="),
         (["2024-01-01 10:15-20", "2024-01-01 10:15-25"], "date_format="),
         (["2024-13-01", "2024-14-01"], "date_format="),
-        (["31-Dec-65", "01-Jan-80"], "four digits"),
+        (["31-Dec-65", "01-Jan-80"], "4-digit years"),
         (["12.2023", "01.2024"], "date_format="),
         (["31122023", "01012024"], "date_format="),
         (["2024-01-01", "now"], "'now'"),
