@@ -74,8 +74,11 @@ class LeastSquares(Channel):
             rows[..., second : second + g * m * m].reshape(*lead, m, m),
         )
 
+    def _n_rows(self, counts: Floats) -> Floats:
+        return counts.reshape(len(counts), -1, self._width)[..., : self._g * self._q**2 : self._q**2]
+
     def _pack(self, first: Floats | float, second: Floats | float, third: Floats) -> Floats:
-        table = np.ones((*third.shape[:-4], third.shape[-4] * self._width))
+        table = (np.ones if self._n_spare else np.empty)((*third.shape[:-4], third.shape[-4] * self._width))
         parts = self._unpack(table)
         parts[0][...], parts[1][...], parts[2][...] = first, second, third
         return table
@@ -126,30 +129,30 @@ class LeastSquares(Channel):
             return normals.column_moments(values, posteriors).reshape(k, -1)
         _, means, covariances = self._unpack(table)
         moments = normals.joint_moments(values, posteriors, means.reshape(k, d), covariances.reshape(k, d, d))
-        return np.hstack([moments[:, :, 0], moments[:, 1:, 1:].reshape(k, -1)])
+        return np.concatenate([moments[:, :, 0], moments[:, 1:, 1:].reshape(k, -1)], axis=1)
 
     def _shared(self, values: Floats) -> Floats:
         """Sum over all that share a covariance."""
         axis = {"tied": self._tied_axis, "spherical": 2}.get(self.covariance_type)
         return values if axis is None else np.broadcast_to(values.sum(axis, keepdims=True), values.shape)
 
-    def _solved(self, counts: Floats, weights: Any = None) -> tuple[Floats, Floats, Floats]:
+    def _solved(self, design: Floats, sums: Floats, squares: Floats, weights: Any = None) -> Any:
         """Return the rows of each group, its best coefficients unless they are given, and what they leave."""
-        design, sums, squares = self._unpack(counts)
         n = design[..., :1, :1] + TINY
         if weights is None and self._q == 1:
-            return n, sums / n, squares - sums / n * sums.mT
+            return n, (means := sums / n), squares - means * sums.mT
         if weights is None:
             weights = np.linalg.solve(design + (_RIDGE * n + TINY) * np.eye(self._q), sums.mT).mT
         return n, weights, squares - sums @ weights.mT - weights @ (sums - weights @ design).mT
 
     def _fitted(self, counts: Floats, prior: Floats | None = None, weights: Any = None) -> tuple[Floats, ...]:
         """Return the rows behind each covariance, the coefficients and the covariances."""
-        n, weights, scatter = self._solved(counts, weights)
+        design, sums, squares = self._unpack(counts)
+        n, weights, scatter = self._solved(design, sums, squares, weights)
         if prior is not None:
             imagined, _, spread = self._unpack(prior)
             n, scatter = n + imagined[..., :1, :1], scatter + spread
-        n, squares = self._shared(n), self._shared(normals.diagonal(self._unpack(counts)[2]))
+        n, squares = self._shared(n), self._shared(normals.diagonal(squares))
         least = np.maximum(self._least, _ROUNDING * squares / n)
         return n, weights, normals.at_least(self._shared(scatter) / n, least)
 
@@ -164,7 +167,7 @@ class LeastSquares(Channel):
 
     def pooled_prior(self, counts: Floats, strength: float) -> Floats:
         """Aim at the geometric mean of the variances, which one broad state does not dominate."""
-        if strength < _NEGLIGIBLE and strength < _NEGLIGIBLE * self._unpack(counts)[0][..., 0, 0].min():
+        if strength < _NEGLIGIBLE and strength < _NEGLIGIBLE * self._n_rows(counts).min():
             return np.zeros(counts.shape[1])
         n, _, covariances = self._fitted(counts)
         shares, spreads = n / n.sum(axis=(0, 1)), np.sqrt(normals.diagonal(covariances))
@@ -187,7 +190,7 @@ class LeastSquares(Channel):
         return unit * STRENGTHS[evidence.sum(axis=1).argmax()]
 
     def optimism(self, counts: Floats) -> float:
-        n, m, q = self._unpack(counts)[0][..., 0, 0], self._m, self._q
+        n, m, q = self._n_rows(counts), self._m, self._q
         behind = self._shared(n) + TINY
         n_parameters = m * np.minimum(n, q) + m * (m + 1) / 2 * n / np.maximum(behind, 1)
         return float((n_parameters * (1 + (m + q + 1) / np.maximum(behind - m - q - 1, 1))).sum())
@@ -202,7 +205,7 @@ class LeastSquares(Channel):
             return 0.0
         (_, weights, covariances), gain = self._unpack(table), 0.0
         variances = normals.diagonal(covariances)[..., 0] + (weights[..., 1:] ** 2).sum(axis=-1)
-        parts = np.broadcast_arrays(self._unpack(counts)[0][..., :1, 0], weights[..., 0], variances)
+        parts = np.broadcast_arrays(self._n_rows(counts)[..., None], weights[..., 0], variances)
         n, means, variances = np.reshape(parts, (3, -1, len(self.columns))).mT
         for at, ties in self._ties.items():
             densities = np.exp(-((ties.values[:, None] - means[at]) ** 2) / (2 * variances[at]))
@@ -230,7 +233,7 @@ class LeastSquares(Channel):
 
     def merge_losses(self, counts: Floats) -> Floats:
         def log_likelihoods(rows: Floats) -> Floats:
-            n, _, scatter = self._solved(rows)
+            n, _, scatter = self._solved(*self._unpack(rows))
             volumes = normals.log_determinants(normals.at_least(scatter / n, self._least))
             return (n[..., 0, 0] * volumes).sum(axis=(1, 2)) / -2
 

@@ -90,11 +90,18 @@ class FromScipy(Parametric):
 
     @classmethod
     def _example(cls, d: int) -> Any:
-        choices = [limits.inverse(np.array([1.0, 2.0, -1.0])) for limits in cls.parameters.values()]
+        """Prefer shapes that EM can fit. If none is found, refuse before the search."""
+        refusal = InputError(f"{cls.kind} has no parameter that EM can fit. Choose another distribution.")
+        links = np.array([1.0, 2.0, -1.0])
+        choices = [each.inverse(links) if each.name == "shape" else [1.0] for each in cls.parameters.values()]
         for row in product(*choices) if {*cls.parameters.values()} != {GIVEN} else ():
             if not np.isnan(cls._distribution.support(**dict(zip(cls.parameters, row, strict=True)))[0]):
-                return np.array(row)[:, None]
-        raise InputError(f"{cls.kind} has no parameter that EM can fit. Choose another distribution.")
+                try:
+                    cls(None, *np.array(row)[:, None])._check_fitted()
+                    return np.array(row)[:, None]
+                except InputError as error:
+                    refusal = error
+        raise refusal
 
 
 @cache

@@ -41,7 +41,7 @@ class Linear(Regression, LeastSquares):
         """Where the terms explain nearly all of a column, its least variance falls with what is left."""
         channel = super().prepared(own, is_smoothed)
         counts = channel.statistics(channel.neutral(1), channel.encode(own), np.ones((len(own), 1)))
-        n, _, scatter = channel._solved(counts)
+        n, _, scatter = channel._solved(*channel._unpack(counts))
         channel._least = channel._least * (100 * normals.diagonal(scatter) / n)[0, 0].clip(1e-6, 1)
         return channel
 
