@@ -86,6 +86,12 @@ def test_a_density_that_derivatives_cannot_follow_is_refused(law):
         ph.VectorBaumWelch(1, law.dist).fit(law.rvs(100, random_state=0))
 
 
+def test_a_fit_that_leaves_values_outside_its_support_is_refused():
+    y = stats.truncweibull_min(2.5, 0.25, 1.75).rvs(200, random_state=0)
+    with pytest.raises(ph.InputError, match="cannot fit truncweibull_min"):
+        ph.VectorBaumWelch(1, "truncweibull_min", prior=1).fit(y)
+
+
 def test_such_a_density_can_be_held_fixed():
     truth = ph.VectorHMM(*CHAIN, {"kind": "uniform", "loc": [0, 1], "scale": [2, 2]})
     X = truth.sample(200, random_state=0)

@@ -66,7 +66,7 @@ class FromScipy(Parametric):
         return {}
 
     @np.errstate(all="ignore")
-    def _check_fitted(self) -> None:
+    def _check_fitted(self, y: Floats) -> None:
         """Derivatives cannot carry a jump, a pole or a hole in the density past a value."""
         if self.is_discrete:
             return
@@ -74,8 +74,11 @@ class FromScipy(Parametric):
         nudged = {name: 1.001 * fields[name] + 1e-6 for name in fields if self.parameters[name] != GIVEN}
         inwards, loc = np.reshape([1, -1], (2, 1, 1)) * fields.get("scale", 1), fields.get("loc", np.nan)
         near, farther = (self._scipy("pdf", ends + size * inwards) for size in (1e-9, 1e-6))
-        jumps = (ends != self._distribution.support(**fields | nudged)) & (near > farther / 2)
-        if (jumps | (ends[0] < loc) & (loc < ends[1]) & np.isinf(self._scipy("logpdf", loc))).any():
+        moves = ends != self._distribution.support(**fields | nudged)
+        low, high = ends + moves * inwards * 2 * self._shape_step  # Finite differences must not cross an end.
+        is_stuck = not ((low <= y) & (y <= high)).any(axis=0).all()
+        has_hole = (low < loc) & (loc < high) & np.isinf(self._scipy("logpdf", loc))
+        if is_stuck or (has_hole | moves & (near > farther / 2)).any():
             raise InputError(
                 f"EM cannot fit {self.kind} to this column, because its parameters move a point where the "
                 "density jumps, or is 0 or infinite. Choose a smooth distribution, such as beta for values "
@@ -93,11 +96,13 @@ class FromScipy(Parametric):
         """Prefer shapes that EM can fit. If none is found, refuse before the search."""
         refusal = InputError(f"{cls.kind} has no parameter that EM can fit. Choose another distribution.")
         links = np.array([1.0, 2.0, -1.0])
-        choices = [each.inverse(links) if each.name == "shape" else [1.0] for each in cls.parameters.values()]
+        choices = [
+            [1.0] if each in (REAL, POSITIVE) else each.inverse(links) for each in cls.parameters.values()
+        ]
         for row in product(*choices) if {*cls.parameters.values()} != {GIVEN} else ():
             if not np.isnan(cls._distribution.support(**dict(zip(cls.parameters, row, strict=True)))[0]):
                 try:
-                    cls(None, *np.array(row)[:, None])._check_fitted()
+                    cls(None, *np.array(row)[:, None])._check_fitted(np.empty(0))
                     return np.array(row)[:, None]
                 except InputError as error:
                     refusal = error

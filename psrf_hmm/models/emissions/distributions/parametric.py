@@ -65,8 +65,8 @@ class Parametric(Channel):
         """Return the parameters that are not fitted, as the data suggests them."""
         return {}
 
-    def _check_fitted(self) -> None:
-        """Refuse these parameters if EM cannot be trusted to have reached a maximum there."""
+    def _check_fitted(self, y: Floats) -> None:
+        """Refuse these parameters if EM cannot be trusted to have reached a maximum on values like ``y``."""
 
     def check(self, rows: Floats, names: Any = None) -> None:
         super().check(rows, names)

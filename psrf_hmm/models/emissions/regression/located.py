@@ -94,7 +94,7 @@ class Located(Newton):
         fields |= {name: getattr(self.base, name) + 0 * linked[0] for name in self._given}
         base = self._built(fields | ({"zeros": linked[-1].clip(0, 1)} if self._has_zeros else {}))
         if hasattr(base, "_check_fitted") and (self._is_blank or not np.array_equal(table, self.table())):
-            base._check_fitted()
+            base._check_fitted(self._typical[:0] if self.n_terms else self._typical)
         return self._with_weights(base, table[:, None, : 1 + self.n_terms]) if self.n_terms else base
 
     def _is_smooth(self, y: Floats) -> Any:
