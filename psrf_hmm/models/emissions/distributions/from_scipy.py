@@ -45,7 +45,7 @@ class FromScipy(Parametric):
         rows = product(*(options[name] for name in self.parameters))
         tried = np.array([[ones * each for each in row] for row in rows])
         scores = np.fmax([np.vecdot(weights, self.log_density(y, *row[..., None])) for row in tried], -1e300)
-        is_negative = (tried[:, int("loc" in self.parameters) :, 0] < 0).any(axis=1)[:, None]
+        is_negative = (tried[:, int("loc" in self.parameters) :, 0] < 0).any(axis=1, keepdims=True)
         best = [np.where(is_negative == side, scores, -np.inf).argmax(0) for side in np.unique(is_negative)]
         values = np.moveaxis(tried[best, :, np.arange(len(ones))], -1, 0)
         return tuple(each for each, own in zip(values, self.parameters.values(), strict=True) if own != GIVEN)
