@@ -125,6 +125,8 @@ def test_a_bad_file_names_the_cause(steps, content, message):
         ("Datum;Uhrzeit", "13.01.2024;9:00|13.01.2024;10:00|13.01.2024;11:00"),
         ("<DATE>;<TIME>", "20240112;130000|20240113;090000|20240113;130000"),
         ("Year;Month", "2024;Jan|2024;Feb|2024;Apr"),
+        ("Year;Month;Day;Hour", "2024;Jan;2;3|2024;Jan;2;10|2024;Feb;1;1"),
+        ("Day;Time", "1;10:00|2;9:00|2;9:30"),
         ("Year;Quarter", "2023;Q4|2024;Q1|2024;Q2"),
         ("index;Unnamed: 0.1;Date", "2;7;2024-01-01|1;8;2024-01-02|0;9;2024-01-03"),
     ],

@@ -51,8 +51,8 @@ def in_order(table: Table, taken: Collection[int | None], is_lax: bool) -> tuple
     is_lost = {"order_column": not table.order, "id_column": ids is None and set(free) - set(table.order)}
     for option in filter(is_lost.get, is_lost):
         if (name := options.memory.get(option)) and getattr(options, option) is None:
-            cause = f"The model's own file was sorted by {name!r}, and this one is read without it"
-            caution(f"{cause}. Name another in `{option}=`, or say that there is none with `{option}=''`.")
+            cause = f"The model's own file was arranged by {listed(np.ravel(name).tolist())}, and this is not"
+            caution(f"{cause}. Name a column in `{option}=`, or say that there is none with `{option}=''`.")
     if table.order:
         _check_ties(table, cases, rows, has_ids=ids is not None)
     return table.rows(rows), ids, cases[rows]
@@ -61,13 +61,14 @@ def in_order(table: Table, taken: Collection[int | None], is_lax: bool) -> tuple
 def _by(table: Table, order: list[int], cases: Indices) -> Sorting:
     """Sort by some columns. Those that together spell a date, as a day and a time do, each get the whole."""
     keys = order = sorted(order, key=lambda place: table.holds(place) == "clock")
-    if len(order) > 1 and any(table.holds(place) != "number" for place in order[1:]):
-        first, *rest = map(table.texts, order)
+    for count in range(len(order), 1, -1) if any(table.holds(at) != "number" for at in order[1:]) else ():
+        first, *rest = map(table.texts, order[:count])
         joined = replace(table, frame=table.frame.copy(deep=False))
-        for place in order:
+        for place in order[:count]:
             joined.frame.isetitem(place, first.str.removesuffix(" 00:00:00").str.cat(rest, " "))
         if joined.holds(order[0]) == "date":
-            table, keys = joined, order[:1]
+            table, keys = joined, order[count - 1 :]
+            break
     rows = np.lexsort([*(table.ranks(place, cases) for place in reversed(keys)), cases])
     return replace(table, order=tuple(order)), cases, rows
 
@@ -116,8 +117,9 @@ def _candidates(table: Table, cases: Indices, free: list[int]) -> list[list[int]
     dates, clocks = ([at for at in free if holds[at] == kind] for kind in ("date", "clock"))
     firsts = [at for at in usual if at in dates] or [at for at in usual if at not in clocks] or dates or usual
     parts = {spelled(table.names[place]).strip("<>"): place for place in free}
-    if parts.get("year") in firsts and not dates:
-        return [[parts[name] for name in _PARTS if name in parts] + [at for at in usual if at in clocks][:1]]
+    counts = [parts[n] for n in _PARTS if n in parts and (holds[parts[n]] == "number" or n in _PARTS[1:3])]
+    if counts and not dates and (parts.get("year") in firsts or ("day" in parts and {*firsts} & {*clocks})):
+        return [counts + [at for at in usual if at in clocks][:1]]
     steps = [name for name in ("time", "step", "position") if parts.get(name) in usual]
     if "time" in parts and not steps and table.texts(parts["time"]).str.fullmatch(_DIGITS).all():
         steps = ["time"]

@@ -28,10 +28,11 @@ _STEMS = re.compile(  # How each month begins in the languages of western Europe
     "(aug|ago|ao[uû])|(se[pt])|(o[ckut]t)|(nov)|(d[eéi][cz])"
 )
 # Only these shapes are read, with any punctuation. A lenient parser would find a date in almost any text.
-_DATES = ("%Y %m %d", "%Y %m", "%m %Y", "%d %b %Y", "%d %b %y", "%b %d %Y", "%b %d %y", "%b %Y", "%Y %b %d")
+_DATES = ("%Y %m %d", "%Y %m", "%m %Y", "%d %b %Y", "%d %b %y", "%b %d %Y", "%b %Y", "%Y %b %d", "%Y %b")
 _ORDERS = {"the day first": ("%d %m %Y", "%d %m %y"), "the month first": ("%m %d %Y", "%m %d %y")}
 # What is surely meant as a time, even if it cannot be read: it has a time of day, a month or a week.
-_TIMELIKE = rf"(?i).{{0,16}}\d\S* \d\d?:\d\d.{{0,16}}|(?:{'|'.join(_MONTHS)})[- ]\d\d?|\d{{4}}-?w\d\d"
+_DAY = rf"(?:{'|'.join(_MONTHS)})[- ]+\d\d?(?:,? '?\d\d)?|\d{{4}}-?w\d\d"
+_TIMELIKE = rf"(?i){_DAY}|(?:.{{0,12}}(?:{_DAY}|\d{{4}})|\d+[-/.]\d\S*)[ t]\d\d?:\d\d.{{0,16}}"
 _WIDEST_SHORT_YEARS = 70  # Years of two digits that lie further apart may rather be of one century.
 
 
@@ -105,7 +106,7 @@ def _date_readings(dates: pd.Series, date_format: str | None) -> Readings:
     if date_format and (given := _parsed(dates, re.sub(r"[ T]%[HI].*", "", date_format))).notna().any():
         return {"the given format": given}
     words = dates.map(_words).astype(object)
-    plain = reduce(pd.Series.fillna, (_parsed(words, each) for each in (*_DATES, "%Y %b")))
+    plain = reduce(pd.Series.fillna, (_parsed(words, each) for each in _DATES))
     readings, orders = {}, dict[str, tuple[str, ...]](_ORDERS if plain.isna().any() else {"a date": ()})
     if dates.str.fullmatch(r"\d\d[-/]\d\d[-/]\d\d").all():
         orders["the year first"] = ("%y %m %d",)

@@ -112,7 +112,9 @@ def _check_steps(codes: Codes, alphabet: tuple[Any, ...], names: list[Any], opti
 
 def _unlike(codes: Codes, labels: list[set[int]]) -> set[int]:
     """Return the well-filled columns that no value links with the most widespread one, or that hold ids."""
-    linked, n_rows = {Counter(chain(*labels[::-1])).most_common(1)[0][0]}, len(codes)
+    counts, n_rows = Counter(chain(*labels[::-1])), len(codes)
+    shared = {code for code, count in counts.items() if count > 1 and n_rows < ENOUGH_ROWS}
+    linked = shared or {max(counts, key=counts.__getitem__)}
     for own in labels + labels[::-1]:
         linked |= own if own & linked else set()
     n_filled, sizes = (codes != GAP).sum(axis=0), list(map(len, labels))

@@ -110,3 +110,8 @@ def test_spreadsheets_and_parquet_read_as_csv_does(tmp_path, monkeypatch, kind, 
     monkeypatch.setattr("psrf_hmm.readers.tables.frames.find_spec", lambda name: None)
     with pytest.raises(ph.InputError, match=f"pip install {engine}"):
         ph.read_sequences(path)
+
+
+@pytest.mark.parametrize("notes", [("call 2 10:30 ok", "call 1 09:30 ok"), ("Set 2 21", "Set 1 20")])
+def test_notes_are_not_taken_for_times(read, notes):
+    assert read("case,what,note\n1,a,{}\n1,b,{}".format(*notes), symbol_column="what") == [["a", "b"]]
