@@ -167,6 +167,9 @@ def vector_zoo():
     learners = {
         "kalman": ph.SpectralKalman(),
         "gaussian_hmm": ph.GaussianEM(2, n_restarts=1, max_iter=5),
+        "driven_vector_hmm": ph.VectorBaumWelch(
+            2, emission_f=state.Lags(1), transition_f=state.Position(cap=2), n_restarts=1, max_iter=2
+        ),
         "kernel": ph.KernelPSR(3, window=2, n_random_features=10),
         "kernel_f": ph.KernelPSR(2, f=level, window=2, n_random_features=10),
     }
@@ -188,7 +191,10 @@ def vector_zoo():
         {"kind": "categorical", "probabilities": [[0.1, 0.9], [0.6, 0.4]], "labels": ["none", 1]},
     ]
     hmm = ph.VectorHMM(*PARAMETERS[:2], channels, columns="uvwxyz", states=["calm", "storm"])
-    return {"vector_hmm": hmm} | {name: learner.fit(X).model_ for name, learner in learners.items()}
+    return {"vector_hmm": hmm} | {
+        name: learner.fit(X[:, :3] if name.startswith("driven") else X).model_
+        for name, learner in learners.items()
+    }
 
 
 def vector_behaviour(model):

@@ -1,5 +1,6 @@
 """The learner that fits HMMs to rows of numbers and categories with this library's own EM."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -213,7 +214,7 @@ class VectorBaumWelch(VectorHmmLearner, EMFit):
         )
         if is_driven := bool(functions or drivers.terms or drivers.n_lags):
             drivers = drivers.bind(functions, sample, all(channel.is_discrete for channel in channels))
-            fitted["_n_short_"] = data.reduce(weight_of_short, sum, drivers.n_lags)
+            fitted["_n_short_"] = data.reduce(weight_of_short, math.fsum, drivers.n_lags)
             sample = with_terms(drivers, sample)
             if data.everything is None:
                 convert["convert"] = partial(with_terms, drivers)
@@ -228,7 +229,7 @@ class VectorBaumWelch(VectorHmmLearner, EMFit):
         tol = (0.01 if is_smoothed else 1e-4) if self.tol == "auto" else float(self.tol)
         problem = Problem(Family(transitions, emissions), start, _PARTS, tol, **convert)
         (chain, table), names, found = self._run_em(problem, data)
-        parts = transitions.fitted(chain) | {"channels": emissions.with_table(table), "states": names}
+        parts: Any = transitions.fitted(chain) | {"channels": emissions.with_table(table), "states": names}
         if not is_driven:
             return {"model_": VectorHMM(**parts, columns=sample.names), **found}
         terms = drivers.terms.get("emission_f")

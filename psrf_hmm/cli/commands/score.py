@@ -132,7 +132,7 @@ def expected_row(model: Any, sequence: Any, ahead: int, n_seen: int | None = Non
     """Return the forecast of each column, which for categories is the likeliest label."""
     if not isinstance(model, ph.VectorHMM):
         return list(model.forecast(sequence.table().iloc[:n_seen], ahead)[-1].tolist())
-    mixture, row = list(coming_rows(model, sequence, ahead, n_seen))[ahead - 1], {}
+    mixture, row = list(coming_rows(model, sequence, ahead, n_seen))[ahead - 1], dict[int, Any]()
     for channel in mixture.channels:
         row |= dict(zip(channel.columns, (mixture.weights @ channel.means).tolist(), strict=True))
         if channel.kind == "categorical":

@@ -124,7 +124,7 @@ class Drivers:
     def unscored(self, data: Rows, emission_f: StateFunction | None = None) -> Flags:
         """Mark the rows that are given: the first ones, and those whose emission lacks one of its lags."""
         p = self.lags_in("emission_f") if emission_f is None else n_lags_of([emission_f])
-        is_given, has_blank = ages_of(data) < self.n_lags, data._missing.any(axis=1)
+        is_given, has_blank = ages_of(data) < self.n_lags, np.asarray(data._missing.any(axis=1))
         for back in range(1, p + 1):
             is_given[back:] |= has_blank[:-back]
         return is_given
@@ -165,7 +165,7 @@ class Drivers:
 
     def _cells(self, row: Floats) -> list[Any]:
         """Return a row with each category's label, and None for what is missing."""
-        cells = [None if value != value else value for value in row.tolist()]
+        cells: list[Any] = [None if value != value else value for value in row.tolist()]
         for place, labels in self.labels.items():
             cells[place] = cells[place] if cells[place] is None else labels[int(cells[place])]
         return cells

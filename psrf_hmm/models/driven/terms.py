@@ -218,7 +218,8 @@ def _leaf_design(f: Any, values: csr_array) -> _Design:
     is_inputs = type(f) is Inputs
     used = np.arange(values.shape[1]) if is_inputs else np.unique(values.indices).astype(np.int64)
     table = _dense(values, used)
-    weights, is_kept, means = np.eye(len(used)), table.any(axis=0), table.sum(axis=0) / max(len(table), 1)
+    weights, means = np.eye(len(used)), table.sum(axis=0) / max(len(table), 1)
+    is_kept = np.asarray(table.any(axis=0))
     if not is_inputs:
         is_kept[:1] &= not _is_one_hot(values)
     for field in range(len(f._is_number) if is_inputs else 0):

@@ -220,7 +220,7 @@ class DrivenVectorHMM(VectorHMM):
     def _coming(self, state: State, steps: int, inputs: Any) -> list[Row]:
         """Return the inputs of each coming step."""
         check_memory(1000 * steps * self.n_features_in_, f"{steps:,} coming steps", "Ask for fewer.")
-        names, rows = self._input_names(), [{}] * steps
+        names, rows = self._input_names(), [dict[str, Any]()] * steps
         if hasattr(inputs, "items") and not any(np.ndim(cell) for _, cell in inputs.items()):
             rows = [read_row(inputs, "inputs", names)] * steps
         elif inputs is not None:
