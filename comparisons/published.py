@@ -69,6 +69,9 @@ FITS = {
     "fedfunds, inputs": Published(
         "fedfunds", -229.25614, 2, RATE | {"emission_f": Lags(1) + Inputs(["ogap", "inf"])}, first_row=3
     ),
+    "fedfunds, 3 states": Published(
+        "fedfunds", -182.27188, 3, RATE | {"emission_f": Lags(1) + Inputs(["ogap", "inf"])}, first_row=3
+    ),
     "speed": Published("speed", -248.9722, 2, {"emissions": RESPONSES, "transition_f": ["previous"]}),
     "speed, same row": Published("speed", -247.8915, 2, {"emissions": RESPONSES, "transition_f": ["Pacc"]}),
     "psid": Published(
@@ -180,7 +183,11 @@ def main() -> None:
         return
     frame = simulated(n_rows, options.seed)
     if find_spec("statsmodels"):
-        rates = {name: fit for name, fit in FITS.items() if fit.file == "fedfunds" and paths["fedfunds"]}
+        rates = {
+            name: fit
+            for name, fit in FITS.items()
+            if (fit.file, fit.n_states) == ("fedfunds", 2) and paths["fedfunds"]
+        }
         rows = [
             {"data": name} | race(fit.read(paths["fedfunds"])[0], fit.settings, 3 * repeats)
             for name, fit in rates.items()

@@ -101,6 +101,7 @@ class AcceleratedEM:
     def __init__(self, e_step: EStep, pseudocount: float | None = None) -> None:
         self.e_step, self.family, self.spent = e_step, e_step.family, 0.0
         self._prior_of: Callable[[Counts], Counts] = self.family.weak_prior
+        self._wants_maximum = pseudocount is not None and pseudocount < _LEAST_PSEUDOCOUNT
         if pseudocount is not None:
             self._prior_of = partial(self.family.flat_prior, pseudocount=max(pseudocount, _LEAST_PSEUDOCOUNT))
 
@@ -140,6 +141,8 @@ class AcceleratedEM:
     def _charge(self, update: Update) -> float:
         """Return how far the score is below the log-likelihood."""
         gain = self.family.emissions.rounding_gain(update.model.emissions, update.counts.emissions)
+        if self._wants_maximum:  # Emissions are still charged, which keeps a state from fitting a few rows.
+            return _CAUTION * self.family.emissions.optimism(update.counts.emissions) + gain
         return _CAUTION * self.family.optimism(update.counts) + gain
 
     def run_on_batches(self, counts: Counts, batches: list[EStep], n_steps: int) -> Counts:

@@ -39,6 +39,7 @@ _SETTLED, _SAME_OPTIMUM, _REAL_GAIN = 0.02, 0.3, 2.0  # nats
 _SHARE_SPLIT, _FEWEST_SPLIT = 0.35, 4
 _PATIENCE, _SIZED_PATIENCE = 6, 12  # Splitting stops after so many rounds without gain,
 _LEAD = 2  # or once the rounds that return to the best fit outnumber the others by this many.
+_SCATTERED_LEAD, _MOST_SCATTERED, _EASY_SECONDS, _SCATTERED_SECONDS = 5, 30, 0.08, 0.6
 _LEAST_GROWTH = 1e-3  # nats per event
 _BATCH_STEPS, _BATCH_SYMBOLS = 60, 10_000
 _SECONDS_PER_SYMBOL, _GROWING_SECONDS_PER_SYMBOL = 3e-5, 8e-5
@@ -75,6 +76,8 @@ def search(
     stages = _Stages(em, sample, n_states, n_starts, rng)
 
     fits, is_easy = stages.quick(n_states) if n_states else ([], False)
+    if n_states and n_states > 1 and getattr(sequences, "n_terms", 0):
+        fits, is_easy = stages.scattered(fits[0], is_easy)
     if is_easy:
         return em.model_of(fits[0].counts)
     best = max([*fits, stages.race(spectral() if spectral else None)], key=by_score)
@@ -135,6 +138,24 @@ class _Stages:
             if len(fits) > 1 and not any(fit.is_settled for fit in fits):
                 break
         return fits, False
+
+    def scattered(self, best: Fit, is_easy: bool) -> tuple[list[Fit], bool]:
+        """Go on from ``quick`` with many starts, since regressions on little data have many optima.
+
+        It stops once the starts that reach the best fit clearly outnumber the others, or the time is up.
+        """
+        em, lead, n_starts = self.em, self.n_starts // 2 * is_easy, 0
+        for start in self.starts.scattered(best.n_states):
+            is_late = em.spent > self.effort * (_EASY_SECONDS if is_easy else _SCATTERED_SECONDS)
+            if is_late or lead >= self.effort * _SCATTERED_LEAD or n_starts >= self.effort * _MOST_SCATTERED:
+                break
+            # No rival is given, since a start near the mean of all the states begins on a plateau.
+            fit, n_starts = em.run(start, _MOST_ITERATIONS // 2, self.tol / 4), n_starts + 1
+            is_same = abs(fit.score - best.score) < _SAME_OPTIMUM
+            if fit.score > best.score and not is_same:
+                lead, is_easy = -n_starts, False
+            best, lead = max(best, fit, key=by_score), lead + (1 if is_same else -1)
+        return [best], is_easy
 
     def race(self, spectral: SpectralView | None) -> Fit:
         """Iterate a little from each start, go on from the best, and merge its spare states.

@@ -1,7 +1,7 @@
 """Where EM begins: at clusters of the steps, which are taken for hidden states, or at random."""
 
 from collections.abc import Callable, Iterator
-from itertools import count
+from itertools import count, cycle
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ SpectralView = Callable[[Any, Floats, np.random.Generator], Floats]
 
 _STEPS_PER_STATE, _LEAST_STEPS = 150, 3000
 _REACHES = (3, 16)  # steps either way
+_RUNS = (30, 1, 0, 10, 3)  # The mean steps in a random start's runs. 0 stands for clusters.
 _MOST_MARKS = 16  # Beyond these, symbols share a coordinate.
 _MOST_COMPONENTS = 24
 _CANDIDATES, _LLOYD_STEPS = 3, 4
@@ -48,6 +49,14 @@ class Starts:
             else:
                 view = _surroundings(points, _REACHES[0]) if number % 2 else points
             yield self._of_clusters(sample, view, k)
+
+    def scattered(self, k: int) -> Iterator[Parameters]:
+        """Yield without end random partitions of the rows, in runs of several lengths, and some clusters."""
+        (sample, points), clusters = self._sample(k), self.thorough(k, principal_windows)
+        for length in cycle(_RUNS):
+            runs = np.cumsum(self.rng.random(len(points)) * length < 1) - 1
+            labels = self.rng.integers(k, size=len(points))[runs]
+            yield self._of_clusters(sample, np.eye(k)[labels], k) if length else next(clusters)
 
     def thorough(self, k: int, spectral: SpectralView | None) -> Iterator[Parameters]:
         """Yield starts without end. Spectral ones all miss what their model missed, so some are not."""

@@ -44,6 +44,11 @@ class State(NamedTuple):
     since: tuple[tuple[Floats, Row], ...] = ()
 
 
+class _StreamRow(Row):
+    def __missing__(self, name: str) -> Any:
+        raise InputError(f"The model reads {name!r}. Give it in inputs=, or in the row's Series or dict.")
+
+
 class _ComingRow(Row):
     def __missing__(self, name: str) -> Any:
         raise InputError(
@@ -163,7 +168,7 @@ class DrivenVectorHMM(VectorHMM):
                 raise InputError(f"observation lacks the column {name!r}. Give it, or None if it is missing.")
             observation = [observation[name] for name in self.columns]
         row = self._one_row(observation)
-        return self._advanced(state, row, Row(state.attributes | cells, "observation"))
+        return self._advanced(state, row, _StreamRow(state.attributes | cells, "observation"))
 
     def _one_row(self, observation: Any) -> Floats:
         cells = np.array(observation, object, ndmin=1)

@@ -303,3 +303,9 @@ def test_published_fits(real_data, name, first, options, published):
         lengths = frame.groupby("id").size()
     learner = ph.VectorBaumWelch(options.pop("k"), prior=1, **options).fit(frame, lengths)
     assert learner.score(frame, lengths) == pytest.approx(published, abs=0.01)
+
+
+@pytest.mark.parametrize("seed", [0, 2])
+def test_three_regimes_pass_the_best_fit_in_the_tests_of_statsmodels(real_data, seed):
+    frame, f = pd.read_csv(real_data / "fedfunds.csv").iloc[3:], Lags(1) + Inputs(["ogap", "inf"])
+    assert fit(frame, 3, **RATE, emission_f=f, prior=1, random_state=seed).score(frame) > -182.27188
