@@ -10,6 +10,7 @@ from psrf_hmm.models.ensemble.mixture import MixtureModel
 from psrf_hmm.models.ensemble.tilted import TiltedModel
 from psrf_hmm.models.hidden.binned import BinnedHMM
 from psrf_hmm.models.hidden.controlled import ControlledHMM
+from psrf_hmm.models.hidden.driven import Automaton, DrivenHMM
 from psrf_hmm.models.hidden.driven_vectors import DrivenVectorHMM
 from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.models.hidden.vectors import GaussianRecord, VectorHMM
@@ -40,6 +41,8 @@ KINDS: tuple[type[Any], ...] = (
     # Models of symbols.
     HMM,
     BinnedHMM,
+    DrivenHMM,
+    Automaton,
     OperatorModel,
     PredictiveStateModel,
     ClassModel,
@@ -107,6 +110,6 @@ def load(path: FilePath, f: Any = None) -> Any:
     reading = getattr(model, "_reading", None)
     if type(model) is ConditionedModel:
         model = ConditionedModel(OutlookModel.salvaged(model.joint), model.actions_, model.alphabet_)
-    elif isinstance(model, SequenceModel):
+    elif isinstance(model, SequenceModel) and not isinstance(model, DrivenHMM):
         model = OutlookModel.salvaged(model)
     return remembering(model, reading)

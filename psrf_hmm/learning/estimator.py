@@ -344,7 +344,7 @@ class HmmLearner(Learner):
     """A learner whose model is an ``HMM``. It has that model's methods and parameters."""
 
     def __getattr__(self, name: str) -> Any:
-        if name == "observations":  # Only a ControlledHMM has them, so they are not listed as a property.
+        if name == "observations" or name.endswith("_effects"):  # Only some HMMs have these.
             return getattr(self._fitted_model(), name)
         return super().__getattr__(name)
 

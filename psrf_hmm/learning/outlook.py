@@ -32,15 +32,24 @@ def with_outlook(
     """
     if f is None or sequences._inputs is None or isinstance(model, OutlookModel) or not model._input_names():
         return model
-    read = {id(term): _columns_read(term, sequences) for term in _leaves(f)}
-    needed = set[str]().union(*read.values())
-    if needed.isdisjoint(sequences._inputs.names):
+    if (found := without_changes([f], sequences)) is None:
         return model
-    steady = sequences._with(_inputs=None, _attributes=_steady_columns(sequences, sequences._inputs, needed))
-    blind = fit_blind(_blinded(f, read, column_names(steady)), steady)
+    blind = fit_blind(found[0][0], found[1])
     if model.terminates_ and ends_show(sequences._inputs, sequences.lengths):
         model = BlindEndsModel(model, blind)
     return OutlookModel(model, blind)
+
+
+def without_changes(
+    functions: list[StateFunction], sequences: Sequences
+) -> tuple[list[StateFunction | None], Sequences] | None:
+    """Return the bound functions and the data without the inputs that change, or None if none is read."""
+    read = {id(term): _columns_read(term, sequences) for f in functions for term in _leaves(f)}
+    needed = set[str]().union(*read.values())
+    if sequences._inputs is None or needed.isdisjoint(sequences._inputs.names):
+        return None
+    steady = sequences._with(_inputs=None, _attributes=_steady_columns(sequences, sequences._inputs, needed))
+    return [_blinded(f, read, column_names(steady)) for f in functions], steady
 
 
 def _leaves(f: StateFunction) -> list[StateFunction]:

@@ -10,6 +10,7 @@ model knows whether the sequence goes on. ``BlindEndsModel`` leaves that one que
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import wraps
 from typing import Any, Self
 
 import numpy as np
@@ -110,6 +111,12 @@ class OutlookModel(_Pair):
     def n_parameters_(self) -> int | None:
         """The number of free parameters of the informed model, which alone scores data."""
         return self.informed.n_parameters_
+
+    @wraps(SequenceModel.sample)
+    def sample(self, *args: Any, return_states: bool = False, **options: Any) -> Any:
+        if return_states:  # Only the informed model's hidden states have a meaning.
+            return self.informed.sample(*args, return_states=True, **options)  # type: ignore[arg-type]
+        return super().sample(*args, **options)
 
     # Data brings a row for every position.
     _step_log_probs = _as_informed("_step_log_probs")

@@ -17,6 +17,7 @@ from psrf_hmm.evaluation.plots.hidden import (
     telling_columns,
 )
 from psrf_hmm.models.emissions import Bernoulli, Categorical, GaussianMixture
+from psrf_hmm.models.hidden.chain import SymbolChain
 from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.models.hidden.vectors import VectorHMM
 
@@ -41,7 +42,7 @@ class Panel(NamedTuple):
 
 def emission_panels(hmm: HMM | VectorHMM, order: Indices) -> tuple[list[Panel], list[str]]:
     """Return the panels, with the states in this order, and notes on how to read them."""
-    if isinstance(hmm, HMM):
+    if isinstance(hmm, SymbolChain):
         chances = hmm.emissions[order]
         labels = [
             ", ".join(map(str, label)) if isinstance(label, tuple) else label for label in hmm.alphabet_

@@ -16,6 +16,8 @@ from psrf_hmm.evaluation.plots.hidden import (
     names_of,
     state_order,
 )
+from psrf_hmm.models.hidden.chain import SymbolChain
+from psrf_hmm.models.hidden.driven import EFFECTS
 from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.models.hidden.vectors import VectorHMM
 
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 
 _CUT_OFFS = (0.001, *np.arange(1, 101) / 100)
 _KEY = "Numbers are chances at one step, and shares are long-run. An arrow is wide if it is a main way out."
+_TYPICAL = "An f changes these chances from step to step. Typical ones are drawn."
 _FEWEST_ARROWS, _ARROWS_A_STATE = 16, 2.2
 _NEAREST_ARC, _BETWEEN_ARCS = 0.42, 0.23  # inches
 
@@ -61,6 +64,7 @@ def plot_hmm(model: Any, ax: "Axes | None" = None) -> "Axes":
     parts = [_graph(hmm, order, drawn), _numbers(hmm, order), *emissions]
     widths = [part.width for part in parts]
     width = sum(widths) + 0.15 * len(parts) + 0.3
+    notes += [_TYPICAL] * any(getattr(hmm, name, None) is not None for name in EFFECTS)
     note = wrapped([_KEY, *left_out, *notes], width)
     height = k * np.interp(k, [2, 8, 20], [0.7, 0.48, 0.38]) + max(part.headroom for part in parts)
     made = panels(ax, (width, height + 0.75 + 0.15 * note.count("\n")), widths=widths)
@@ -151,7 +155,7 @@ def _graph(hmm: HMM | VectorHMM, order: Indices, drawn: Flags) -> Panel:
 def _numbers(hmm: HMM | VectorHMM, order: Indices) -> Panel:
     """Each state's chances of being first, of staying and of being last, and a bar for its long-run share."""
     chances = {"start": hmm.start, "stay": hmm.transitions.diagonal()}
-    if isinstance(hmm, HMM) and hmm.ends is not None:
+    if isinstance(hmm, SymbolChain) and hmm.ends is not None:
         chances["end"] = hmm.ends
     n, shares = len(chances), hmm.stationary[order]
 

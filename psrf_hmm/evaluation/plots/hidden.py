@@ -1,6 +1,6 @@
 """What the pictures of hidden states share: finding the HMM, and each state's colour, name and row."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -12,8 +12,10 @@ from psrf_hmm.evaluation.plots.drawing import shortened
 from psrf_hmm.learning.estimator import BaseLearner
 from psrf_hmm.models.emissions import Bernoulli, Categorical, Channel
 from psrf_hmm.models.hidden.controlled import ControlledHMM
+from psrf_hmm.models.hidden.driven import DrivenHMM
 from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.models.hidden.vectors import VectorHMM
+from psrf_hmm.models.summary.parts_of_f import informed
 
 # The first six suit colour-blind readers. Each later one is the farthest in CIELAB from those before it,
 # among muted colours that show on both white and black.
@@ -41,13 +43,13 @@ def hmm_of(model: object) -> HMM | VectorHMM:
     if any(kind.__module__.startswith("hmmlearn.") for kind in type(model).__mro__):
         model = from_hmmlearn(model)
     check_model(model, "model", vectors=True)
-    found = model._fitted_model() if isinstance(model, BaseLearner) else model
+    found = informed(model._fitted_model() if isinstance(model, BaseLearner) else model)
     if isinstance(found, ControlledHMM):
         raise InputTypeError(
             "This model has a chain for each action, so it has no one picture. Draw that of action a with "
             "plot_hmm(HMM(model.start, model.transitions[a], model.observations[a], model.alphabet_))."
         )
-    if not isinstance(found, HMM | VectorHMM):
+    if not isinstance(found, HMM | DrivenHMM | VectorHMM):
         remedy = "BaumWelch, or approximate it with to_hmm(model, n_states)"
         raise InputTypeError(
             f"This {type(model).__name__} has no hidden states to draw. "
@@ -58,7 +60,7 @@ def hmm_of(model: object) -> HMM | VectorHMM:
             f"This model has {found.n_states:,} states, and a picture can tell {len(COLOURS)} apart. Fit "
             "fewer, or read its summary() and segments(X)."
         )
-    return found
+    return cast(HMM | VectorHMM, found)  # A DrivenHMM has the members of its typical HMM.
 
 
 def names_of(hmm: HMM | VectorHMM) -> list[str]:

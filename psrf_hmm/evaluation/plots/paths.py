@@ -35,6 +35,7 @@ from psrf_hmm.evaluation.plots.hidden import (
     telling_columns,
 )
 from psrf_hmm.models.emissions import Bernoulli, Categorical
+from psrf_hmm.models.hidden.chain import SymbolChain
 from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.models.hidden.vectors import VectorHMM
 from psrf_hmm.sequences.ragged import Sequences
@@ -96,7 +97,7 @@ def plot_states(model: Any, X: Any, lengths: ArrayLike | None = None, ax: "Axes 
 def _telling_names(hmm: HMM | VectorHMM) -> list[str]:
     """Return the states' names. A mere number is followed by the symbol that the state mostly emits."""
     names = names_of(hmm)
-    if isinstance(hmm, HMM) and hmm.states.is_range:
+    if isinstance(hmm, SymbolChain) and hmm.states.is_range:
         for state, code in np.argwhere(hmm.emissions > 0.5).tolist():
             names[state] += f" ({shortened(hmm.alphabet_[code], LONGEST_NAME)})"
     return names

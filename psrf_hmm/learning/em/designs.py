@@ -15,6 +15,7 @@ from scipy.special import softmax
 
 from psrf_hmm.arrays import Floats, normalised_rows
 from psrf_hmm.errors import Argument, warn
+from psrf_hmm.limits import check_memory
 from psrf_hmm.models.driven.chain import Effects
 from psrf_hmm.models.driven.terms import Terms
 from psrf_hmm.models.emissions.dirichlet import MultinomialRows, concentration, perturbed
@@ -147,6 +148,7 @@ class Logit(Cells):
         self.centres, self.is_label = np.median(z, axis=0), ((z == self.lows) | (z == self.highs)).all(axis=0)
         self.units = np.where(self.is_label, (self.highs - self.lows) / 2, (z - self.centres).std(axis=0))
         self.units[self.units == 0] = 1.0
+        check_memory(10**3 * self.q**2, f"A logit on {len(terms):,} terms", "Make f shorter.")
         first = np.eye(self.q)[0]
         self.pattern = np.concatenate([first, first, [1.0], np.eye(self.q).ravel()])
         self.work = 5 + 0.04 * self.q * float(1 + (z != self.centres).mean(axis=0).sum())
@@ -174,7 +176,8 @@ class Logit(Cells):
             for term, values in enumerate(design):
                 at = np.flatnonzero(values) if 4 * np.count_nonzero(values) < len(values) else slice(None)
                 information[term, term:] += (design[term:, at] * values[at]) @ weights[:, at].T
-                information[term:, term] = information[term, term:]
+        for term in range(q):
+            information[term:, term] = information[term, term:]
         own[q] = own[2 * q].sum(axis=1, keepdims=True) * normalised_rows(planes[0, :, :n_free] + _TINY)
         own[q + 1 : 2 * q] = own[2 * q] * planes[1:q, :, :n_free]
         own[2 * q + 1 :] = information.reshape(q * q, *own[0].shape)
@@ -298,7 +301,7 @@ def design_of(name: str, terms: Mapping[str, Terms], sample: Any, holds_ends: bo
     if name == "transition_f":
         ends = firsts + sample.lengths if holds_ends else firsts
         driven = np.delete(z, np.append(firsts, ends), axis=0)
-    return Logit(driven, holds_ends, terms[name], name)
+    return Logit(driven if len(driven) else z, holds_ends, terms[name], name)
 
 
 class DrivenRows(MultinomialRows, ABC):

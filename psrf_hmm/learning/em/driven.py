@@ -4,7 +4,7 @@ A learner gives EM data that is ``carrying`` the terms, and the chain from ``tra
 ``of_model`` reads an ``init``, and its ``fitted`` gives the attributes of the new model.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 from math import log
 from typing import Any
@@ -206,14 +206,14 @@ def check_stationary(stationary: Any, driven: list[str], fixed: Any) -> None:
 
 
 def transitions_for(
-    terminates: bool, terms: Mapping[str, Terms], sample: Ragged, stationary: bool, holds_ends: bool = False
+    terminates: bool, terms: Mapping[str, Terms], sample: Ragged, stationary: bool, held: Collection[str] = ()
 ) -> Transitions:
     """Return the chain that any "start_f" and "transition_f" among ``terms`` drive.
 
-    ``sample`` is ``carrying`` them. With ``holds_ends``, they have no say in when a sequence ends.
+    ``sample`` is ``carrying`` them. Those that are ``held`` have no say in when a sequence ends.
     """
     designs = [
-        design_of(name, terms, sample, holds_ends or not terminates) for name in ("transition_f", "start_f")
+        design_of(name, terms, sample, name in held or not terminates) for name in ("transition_f", "start_f")
     ]
     if any(design.name for design in designs):
         return DrivenTransitions(terminates, *designs)

@@ -85,7 +85,7 @@ class EMFit:
         """Return the fitted parameters, the states' names, and the learner's other fitted attributes."""
         family, start = problem.family, problem.start
         n_states = None if self.n_states == "auto" else int(self.n_states)
-        fixed = _checked_fixed(self.fixed, start is not None, problem.parts)
+        fixed = checked_fixed(self.fixed, start is not None, problem.parts)
         names = choose_names(self.states, None if start is None else self.init.states, data, n_states)
         n_states, n_threads = len(names) if names else n_states, count_threads(self.n_jobs)
         problem = problem._replace(convert=partial(_converted, problem.convert, names))
@@ -164,7 +164,7 @@ def check_settings(settings: Mapping[str, Any], may_be_auto: Collection[str] = (
             )
 
 
-def _checked_fixed(fixed: Any, has_init: bool, other_parts: Iterable[str]) -> frozenset[str]:
+def checked_fixed(fixed: Any, has_init: bool, other_parts: Iterable[str]) -> frozenset[str]:
     """Return the names in ``fixed``, which holds none, one or several. Not every HMM has ``other_parts``."""
     parts = ["start", "transitions", "emissions", *other_parts]
     is_several = isinstance(fixed, Iterable) and not isinstance(fixed, str)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from itertools import count, cycle
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
@@ -10,6 +10,7 @@ from scipy.ndimage import uniform_filter1d
 from psrf_hmm.arrays import Floats, Indices, normalised_rows, sum_by
 from psrf_hmm.learning.em.family import Counts, Family, Parameters
 from psrf_hmm.learning.em.rows import RowEmissions
+from psrf_hmm.learning.em.symbols import SymbolEmissions
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.sequences.joining import glued
 from psrf_hmm.sequences.ragged import Ragged, Sequences
@@ -80,7 +81,7 @@ class Starts:
         if isinstance(emissions, RowEmissions):
             rows = sample.sequences.rows
             return sample, np.hstack([each.points(each.own_columns(rows)) for each in emissions.channels])
-        codes, width = sample.sequences.codes, min(emissions.width, _MOST_MARKS)
+        codes, width = sample.sequences.codes, min(len(sample.sequences.alphabet), _MOST_MARKS)
         return sample, np.eye(width)[codes % width] * (codes >= 0)[:, None]
 
     def _of_clusters(self, sample: Weighted, points: Floats, k: int) -> Parameters:
@@ -91,8 +92,9 @@ class Starts:
             members = np.eye(k)[labels] * shares[:, None]
             emitted = emissions.statistics(emissions.neutral(k), emissions.values_of(sequences.rows), members)
         else:
-            cells, seen = labels * emissions.width + sequences.codes, sequences.codes >= 0
-            emitted = sum_by(cells[seen], shares[seen], k * emissions.width).reshape(k, -1)
+            width, seen = len(sequences.alphabet), sequences.codes >= 0
+            emitted = sum_by((labels * width + sequences.codes)[seen], shares[seen], k * width).reshape(k, -1)
+            emitted = cast(SymbolEmissions, emissions).lifted(emitted)
         counts = Counts(transitions.count_path(sequences, weights, labels, k), emitted)
         blur = self.family.pooled_prior(counts, _BLUR * shares.sum() / k + 1e-3)
         # Without noise, empty clusters would become identical states, which EM cannot separate.
@@ -130,7 +132,9 @@ def random_start(
     anchors = rng.choice(n_symbols, n_anchors, replace=False, p=frequencies)
     emitted = (1 - _ANCHOR_SHARE) * normalised_rows(frequencies * rng.exponential(size=(k, n_symbols)))
     emitted[np.arange(k), np.resize(anchors, k)] += _ANCHOR_SHARE
-    emissions = family.emissions.maximise(emitted, np.zeros(1))
+    emissions = family.emissions.maximise(
+        cast(SymbolEmissions, family.emissions).lifted(emitted), np.zeros(1)
+    )
     return Parameters(family.transitions.random(sequences, weights, k, rng), emissions)
 
 
@@ -165,14 +169,21 @@ def principal_windows(sequences: Ragged, points: Floats, rng: np.random.Generato
 
 
 def predictive_states(
-    model: SequenceModel, sequences: Sequences, points: Floats, rng: np.random.Generator
+    model: SequenceModel,
+    sequences: Sequences,
+    points: Floats,
+    rng: np.random.Generator,
+    is_automaton: bool = False,
 ) -> Floats:
     """A ``SpectralView`` of symbols: the states of a spectral model before and after each.
 
-    The first says what may be emitted, and the second what follows. A hidden state determines both.
+    The first says what may be emitted, and the second what follows. A hidden state determines both, except
+    in an automaton, where what follows depends on the symbol.
     """
     states = model._states(sequences._with(_actions=None))
     states -= np.median(states, axis=0)
     states /= np.maximum(np.linalg.norm(states, axis=1, keepdims=True), 1e-100)
     before = np.arange(len(points)) + np.repeat(np.arange(len(sequences)), sequences.lengths)
+    if is_automaton:
+        return np.hstack([states[before], rng.uniform(0, 0.3) * states[before + 1]])
     return np.hstack([rng.uniform(0, 0.8) * states[before], states[before + 1]])

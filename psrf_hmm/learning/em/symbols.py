@@ -8,19 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from psrf_hmm.arrays import Floats
+from psrf_hmm.arrays import Flags, Floats, Indices, frozen, normalised_rows
 from psrf_hmm.errors import InputError, warn
+from psrf_hmm.learning.em.designs import Cells, DrivenRows
 from psrf_hmm.learning.em.driven import ControlledTransitions
 from psrf_hmm.learning.em.family import Encoded, Family, Parameters
 from psrf_hmm.learning.em.transitions import Transitions
+from psrf_hmm.models.driven.chain import symbol_logs
+from psrf_hmm.models.driven.terms import step_positions
 from psrf_hmm.models.emissions.dirichlet import EmittedRows
 from psrf_hmm.models.hidden.binned import BinnedHMM, with_bins_of
 from psrf_hmm.models.hidden.controlled import ControlledHMM
+from psrf_hmm.models.hidden.driven import DrivenHMM, cells_of_symbols, driven_hmm, is_automaton
 from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.attaching import as_pairs
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.trellis.tables import Table, log
+
+_EVENTS_AT_ONCE = 2**22
 
 
 class SymbolEmissions(EmittedRows):
@@ -43,6 +49,76 @@ class SymbolEmissions(EmittedRows):
 
     def maximise_keeping(self, counts: Floats, prior: Floats, kept: Floats, names: Collection[str]) -> Floats:
         return self.maximise(counts, prior)
+
+    def lifted(self, counts: Floats) -> Floats:
+        """Return the counts in which any f has no effect, given those of the symbols alone."""
+        return counts
+
+    def of_model(self, table: Floats, effects: Any) -> Floats:
+        """Return the parameters of a model with these typical emissions, and any effects."""
+        return table
+
+    def fitted(self, table: Floats) -> tuple[Floats, Any]:
+        """Undo ``of_model``."""
+        return table, None
+
+
+class DrivenSymbols(DrivenRows, SymbolEmissions):
+    """Emissions that an f drives. The planes of its design lie side by side."""
+
+    plain: SymbolEmissions
+
+    def __init__(self, n_symbols: int, design: Cells) -> None:
+        self.plain, self.design, self.designs = SymbolEmissions(n_symbols), design, (design,)
+        self.width, self.work = n_symbols * len(design.pattern), n_symbols * design.work
+
+    def planes(self, table: Floats) -> list[Floats]:
+        return [table.reshape(len(table), -1, self.plain.width).swapaxes(0, 1)]
+
+    def _joined(self, planes: list[Floats]) -> Floats:
+        return planes[0].swapaxes(0, 1).reshape(-1, self.width)
+
+    def lifted(self, counts: Floats) -> Floats:
+        return np.kron(self.design.pattern, counts)
+
+    def of_model(self, table: Floats, effects: Any) -> Floats:
+        table = self.normalised(self.lifted(table))
+        if effects is not None:
+            self.design.adopt(effects, *self.planes(table))
+        return table
+
+    def fitted(self, table: Floats) -> tuple[Floats, Any]:
+        (effects,) = self._each("fitted", table, rest=(self.plain.width,))
+        return effects.typical, effects
+
+    def encode(self, sequences: Sequences) -> Encoded:
+        codes, z = sequences.codes, self.design.read(sequences)[step_positions(sequences)]
+        if self.has_slopes:
+            return Encoded(None, [codes, z])
+        return Encoded(frozen(np.where(codes < 0, codes, z * self.plain.width + codes), np.int32), [])
+
+    def log_densities(self, table: Floats, values: list[Any]) -> Floats:
+        return symbol_logs(*self._each("effects", table, rest=(self.plain.width,)), *values)
+
+    def statistics(self, table: Floats, values: list[Any], posteriors: Floats) -> Floats:
+        if not self.has_slopes:
+            return posteriors.T
+        (planes,), (codes, z), symbols = self.planes(table), values, np.arange(self.plain.width)
+        counts, size = np.zeros(planes.shape), _EVENTS_AT_ONCE // planes[0].size + 1
+        for at in (slice(first, first + size) for first in range(0, len(z), size)):
+            events = posteriors[at].T.copy()[:, None] * (codes[at] == symbols[:, None])
+            counts += self.design.count(planes, z[at], events.transpose(2, 0, 1))
+        return self._joined([counts])
+
+    def split(self, counts: Floats, origins: Indices, is_twin: Flags, rng: np.random.Generator) -> Floats:
+        pooled = self.pooled(counts)
+        factors = self.plain.split(pooled, origins, is_twin, rng) / (pooled[origins] + 1e-100)
+        return self._joined(
+            [self.design.shaken(self.planes(counts[origins])[0] * factors, is_twin[:, None], rng)]
+        )
+
+    def merge_losses(self, counts: Floats) -> Floats:
+        return sum(map(self.plain.merge_losses, *self.events(counts)), *self._each("slopes_losses", counts))
 
 
 def categorical_family(sequences: Sequences, n_actions: int | None = None) -> Family:
@@ -73,9 +149,29 @@ def parameters_of(hmm: HMM | ControlledHMM, symbols: Alphabet | None = None) -> 
 
 def hmm_of(parameters: Parameters, sequences: Sequences, states: Iterable[Any] | None = None) -> HMM:
     """Return the HMM that has these probabilities, and the alphabet and ends of these sequences."""
-    chain, emissions = parameters
-    ends = chain[:-1, -1] if sequences.terminates else None
-    return HMM(chain[-1, :-1], chain[:-1, :-1], emissions, sequences.alphabet, ends, chain[-1, -1], states)
+    chain = Transitions(bool(sequences.terminates)).fitted(parameters.transitions)
+    return HMM(emissions=parameters.emissions, alphabet=sequences.alphabet, states=states, **chain)
+
+
+def model_of(family: Any, parameters: Parameters, alphabet: Alphabet, states: Any = None) -> HMM | DrivenHMM:
+    """Return the model of symbols that has these parameters, in a family that an f may drive."""
+    chain, (emissions, emitted) = (
+        family.transitions.fitted(parameters.transitions),
+        family.emissions.fitted(parameters.emissions),
+    )
+    effects = [chain.pop("start_effects", None), chain.pop("transition_effects", None), emitted]
+    if is_automaton(*(own and own.terms for own in effects)):
+        # The common table becomes the move after any symbol, which makes the sum over a gap exact.
+        terms, tables, k = effects[1].terms, effects[1].tables.copy(), len(emissions)
+        cells = cells_of_symbols(terms, alphabet)[:-1]
+        mixed = np.einsum("ia,aij->ij", emissions * (cells < len(terms)), tables[cells])
+        tables[-1] = normalised_rows(mixed + tables[-1] * ~mixed.any(axis=1, keepdims=True))
+        effects[1], chain["transitions"] = effects[1]._replace(tables=tables), tables[-1, :, :k]
+        chain |= {"ends": tables[-1, :, k]} if "ends" in chain else {}
+    is_stationary = chain.pop("stationary_start", False)
+    typical = HMM(emissions=emissions, alphabet=alphabet, states=states, **chain)
+    typical._set(stationary_start=is_stationary)
+    return driven_hmm(typical, *effects) if any(effects) else typical
 
 
 def controlled_hmm_of(

@@ -11,7 +11,7 @@ from psrf_hmm.models.emissions.regression.logit import logit_chances
 from psrf_hmm.models.parameters import ROUNDING
 from psrf_hmm.models.stepping import first_positions, last_positions
 from psrf_hmm.storage.records import Fields, Record, Writer
-from psrf_hmm.trellis.tables import Matrices, Trellis
+from psrf_hmm.trellis.tables import Matrices, Trellis, log
 
 _CHANCES_AT_ONCE = 2**18
 
@@ -35,7 +35,7 @@ class Effects(NamedTuple):
         The chances of the end, if the log-odds leave it out because f has no say in it.
     """
 
-    terms: Terms
+    terms: Any
     tables: Any = None
     intercepts: Any = None
     coefficients: Any = None
@@ -73,6 +73,8 @@ class Effects(NamedTuple):
 
     def mixed(self, weights: Floats, z: Any) -> Floats:
         """Return the mixture (n, L) of the distributions at each z, in the proportions ``weights`` (n, r)."""
+        if self.terms is None and self.tables is not None:
+            return weights @ self.tables[0]
         return np.vstack([np.einsum("nr,nrl->nl", weights[at], self.at(z[at])) for at in self.parts(len(z))])
 
     def chances_of(self, outcomes: Any, z: Any) -> Floats:
@@ -139,3 +141,8 @@ def steered(trellis: Trellis, start: Effects | None, moves: Effects | None, plac
     if moves.tables is not None:
         return trellis._replace(transitions=Matrices(moves.tables[..., :k].copy()), choices=placed.steps)
     return trellis._replace(transitions=lambda steps: moves.at(placed.steps[steps])[..., :k])
+
+
+def symbol_logs(effects: Effects, codes: Any, z: Any) -> Floats:
+    """Return the log-likelihoods (k, n) of n symbols or gaps, given the terms of their emissions."""
+    return log(np.where(codes < 0, 1.0, effects.chances_of(codes, z).T))

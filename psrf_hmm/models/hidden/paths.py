@@ -1,5 +1,7 @@
 """Drawing paths of hidden states: from the chain alone, or given what they emitted."""
 
+from typing import Any
+
 import numpy as np
 
 from psrf_hmm.arrays import Floats, Indices
@@ -32,23 +34,29 @@ def draw_posterior_paths(
     forwards and samples backwards, in logarithms so that no faint state is rounded to 0.
     """
     layout, table, matrices, codes = trellis.layout, trellis.likelihoods, trellis.transitions, trellis.codes
-    assert isinstance(table, Table) and isinstance(matrices, Matrices) and codes is not None
     k, begins, lengths = trellis.n_states, layout.offsets[:-1], layout.lengths[owners]
     n_cells = k * (layout.n_steps + 2 * k * layout.n_sequences) + len(owners) * (3 * layout.longest + 4 * k)
     check_memory(8 * n_cells, "The hidden states", "Lower ", Argument("n"), ".")
     choices = np.zeros(layout.n_steps, np.int32) if trellis.choices is None else trellis.choices
-    forward, arrivals = table.logs[codes + 1, :k], matrices.logs[1]
+    forward = table.logs[np.add(codes, 1), :k] if isinstance(table, Table) else table(slice(None)).T.copy()
+    starts = np.broadcast_to(log(trellis.start), (layout.n_sequences, k))
+
+    def arrivals(places: Indices, states: Any = slice(None)) -> Floats:
+        if isinstance(matrices, Matrices):
+            return matrices.logs[1][choices[places], states]
+        return log(matrices(places).mT[np.arange(len(places)), states])
+
     for step in range(layout.longest):
         places = begins[layout.lengths > step] + step
-        before = forward[places - 1] if step else log(trellis.start)
-        forward[places] += moved(before, arrivals[choices[places]]) if step or trellis.moves_first else before
+        before = forward[places - 1] if step else starts[layout.lengths > 0]
+        forward[places] += moved(before, arrivals(places)) if step or trellis.moves_first else before
     paths, backward = np.full((len(owners), layout.longest), -1), log(lasts)
     for step in reversed(range(layout.longest)):
         going = np.flatnonzero(lengths > step)
         places = begins[owners[going]] + step
         # With Gumbel noise, the largest log-weight is a draw.
         states = (forward[places] + backward[going] + rng.gumbel(size=(len(going), k))).argmax(axis=1)
-        paths[going, step], backward[going] = states, arrivals[choices[places], states]
+        paths[going, step], backward[going] = states, arrivals(places, states)
     return paths[paths >= 0]
 
 

@@ -11,6 +11,8 @@ from psrf_hmm.models.summary.wording import MOST_ROWS, counted, listed, percent,
 _KINDS = {
     "hmm": "hidden Markov model",
     "binned_hmm": "hidden Markov model of binned numbers",
+    "driven_hmm": "hidden Markov model that an f drives",
+    "automaton": "probabilistic automaton",
     "controlled_hmm": "hidden Markov model with actions",
     "vector_hmm": "hidden Markov model of rows",
     "operator": "linear model with an operator for each symbol",
@@ -27,6 +29,8 @@ _KINDS = {
 _STATES = {
     "hmm": states.symbol_states,
     "binned_hmm": states.symbol_states,
+    "driven_hmm": states.symbol_states,
+    "automaton": states.symbol_states,
     "controlled_hmm": states.controlled_states,
     "vector_hmm": states.vector_states,
 }
@@ -44,6 +48,7 @@ def model_sections(model: Any, columns: Iterable[str] = ()) -> Iterator[Section]
     yield from parts_of_f.importances(model)
     if kind in _STATES:
         yield from _STATES[kind](model)
+        yield from states.effects_of_f(model)
     inner = model.joint if kind == "conditioned" else model
     if _kind(inner) in ("mixture", "tilted", "boosted"):
         yield _shares(inner)

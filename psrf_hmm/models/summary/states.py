@@ -24,6 +24,42 @@ def symbol_states(hmm: Any) -> Iterator[Section]:
     yield Section("Typical emissions", rows, ["state", "likeliest symbols"])
 
 
+def effects_of_f(hmm: Any) -> Iterator[Section]:
+    """Yield what an f does to the start, to the transitions and to the symbols."""
+    for part in ("start", "transition", "emission"):
+        if (effects := getattr(hmm, f"{part}_effects", None)) is None:
+            continue
+        names, sources = effects.terms.names, ["(start)"] if part == "start" else hmm.states
+        outcomes = hmm.alphabet_ if part == "emission" else [*hmm.states, "(end)"]
+        if effects.tables is not None:
+            cells = product(np.argsort(-effects.terms.means, kind="stable"), range(len(sources)))
+            rows = [
+                [
+                    shortened(sources[i]),
+                    shortened(names[cell], 40),
+                    likeliest(outcomes, effects.tables[cell, i]),
+                ]
+                for cell, i in islice(cells, MOST_ROWS)
+            ]
+            headings, align, total = ["state", "cell", "likeliest"], "", len(names) * len(sources)
+        else:
+            slopes = effects.coefficients
+            rows = [
+                [
+                    shortened(sources[i]),
+                    shortened(outcomes[j]),
+                    shortened(names[at], 40),
+                    f"{slopes[i, j, at]:.4g}",
+                ]
+                for i, j, at in np.argwhere(slopes)[:MOST_ROWS]
+            ]
+            headings, align = ["state", "outcome", "term", "change in log-odds"], "<<<>"
+            total = np.count_nonzero(slopes)
+        notes = [f"{part}_f is {shortened(effects.terms.text, 160)}. The other tables have typical chances."]
+        notes += [f"Left out: {counted(total - len(rows), 'row')}."] * (total > len(rows))
+        yield Section(f"What f does to the {part}{'s' * (part != 'start')}", rows, headings, align, notes)
+
+
 def controlled_states(hmm: Any) -> Iterator[Section]:
     """Yield the sections of a ``ControlledHMM``."""
     transitions = hmm.transitions.mean(axis=0)
