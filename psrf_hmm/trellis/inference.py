@@ -88,8 +88,8 @@ def expectations(
 
     ``emitted`` gets a block's steps and their posteriors, of shape (n, k), and the result's ``emissions`` is
     the sum of what it returns. Without it, they are the sum of the posteriors for each row of the table, of
-    shape (n_codes, k). Likewise ``moved`` gets a block's steps and the counts for each of its matrices, of
-    shape (n_matrices, k, k), and without it ``transitions`` is their sum. Both must be linear in the counts,
+    shape (n_codes, k). Likewise ``moved`` gets a block's steps, the counts for each of its matrices and those
+    matrices, both (n, k, k). Without it ``transitions`` is their sum. Both must be linear in the counts,
     and must not keep the arrays that they are given.
     """
     job = Job(SMOOTH, _threads(trellis, n_threads), counts=True, emitted=emitted, moved=moved)
@@ -122,13 +122,16 @@ def _smooth(trellis: Trellis, job: Job) -> list[Pass]:
 def _trees(trellis: Trellis) -> Trees | None:
     """Return the trees of the data's prefixes, where they can serve. The layout keeps them."""
     layout, table, codes = trellis.layout, trellis.likelihoods, trellis.codes
-    is_plain = (
-        isinstance(trellis.transitions, Matrices) and trellis.choices is None and not trellis.moves_first
-    )
-    if not is_plain or layout.own_starts or codes is None or not isinstance(table, Table) or table.are_logs:
+    is_plain = trellis.choices is None and not layout.own_starts
+    if (
+        not (is_plain or (trellis.last_choices is not None and trellis.start.ndim == 1))
+        or trellis.moves_first
+    ):
+        return None
+    if callable(trellis.transitions) or codes is None or not isinstance(table, Table) or table.are_logs:
         return None
     if layout.trees[0] is not codes:
-        layout.trees = codes, Trees.of(layout, codes)
+        layout.trees = codes, Trees.of(layout, codes, trellis.choices, trellis.last_choices)
     return layout.trees[1]
 
 

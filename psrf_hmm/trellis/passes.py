@@ -6,21 +6,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from psrf_hmm.arrays import Floats, sum_by
+from psrf_hmm.arrays import Codes, Floats, sum_by
 from psrf_hmm.kernels.hmm import logarithms, scaled, segments
 from psrf_hmm.kernels.hmm.segments import SCORE, SMOOTH, Boundaries, Outputs
 from psrf_hmm.kernels.scratch import Scratch
 from psrf_hmm.kernels.simd.rows import padded, zero_rows
 from psrf_hmm.kernels.threads import map_threads
-from psrf_hmm.trellis.layout import Block, Plan, Steps
+from psrf_hmm.trellis.layout import Block, Plan
 from psrf_hmm.trellis.tables import SAFE, Matrices, Trellis, log
 
 # Given a block's steps and the expected counts at each, it returns statistics that can be added up.
-Summariser = Callable[[Steps, Floats], Any]
+Summariser = Callable[..., Any]
 
 _BLOCKS_AT_ONCE = 32  # The counts of so many are held before they are added.
 _FAINT = 1e50  # A weight of less than so many floors may owe something to them.
 _NO_ROWS, _NO_CELLS = np.empty((0, 0)), np.empty(0)
+_NO_OWN = np.empty((0, 0, 0)), np.empty((0, 0, 0)), np.empty(0, np.int32)
 
 
 class Job(NamedTuple):
@@ -99,7 +100,10 @@ class Pass:
         """Run the kernel on one block, and return the sums of its emissions and of its transitions."""
         trellis, job, k = self.trellis, self.job, self.trellis.n_states
         with Scratch.lent() as scratch:
-            matrices, choices = trellis.transitions_of(block)
+            (matrices, choices), own = trellis.transitions_of(block), _NO_OWN
+            stack = matrices.stack
+            if callable(trellis.transitions) and job.floor is not None:
+                matrices, choices, own = self._by_step(block, stack, scratch)
             steps = *trellis.likelihoods_of(block, job.floor is None, scratch), choices
             outputs, logs = self._outputs(block, steps, matrices, scratch), self.segment_logs[block.places]
             given = job.task, block.segments, block.weights, logs, steps, self.boundaries, outputs
@@ -107,7 +111,9 @@ class Pass:
                 work = scratch.array("logarithms", block.longest + 1, k), np.zeros((3, k))
                 logarithms.forward_backward(*given, *matrices.logs, *work)
             else:
-                is_faint, is_lost = scaled.forward_backward(*given, *self._scaled(block, matrices, scratch))
+                is_faint, is_lost = scaled.forward_backward(
+                    *given, *self._scaled(block, matrices, own, scratch)
+                )
                 if is_faint:  # Threads share these flags, so they are only ever raised.
                     self.is_faint = True
                 if is_lost:
@@ -115,11 +121,27 @@ class Pass:
             if not job.counts or self.has_given_up:
                 return 0.0, 0.0
             _, posteriors, _, moves = outputs
-            moves = moves[:, :k].reshape(-1, k, k) * (1.0 if job.floor is None else matrices.stack)
+            if own is _NO_OWN:
+                moves = moves[:, :k].reshape(-1, k, k) * (1.0 if job.floor is None else stack)
+            else:
+                moves = own[1].transpose(2, 0, 1) if job.moved else own[1].transpose(2, 0, 1).copy()
             return (
                 job.emitted(block.steps, posteriors) if job.emitted else posteriors[1:, :k],
-                job.moved(block.steps, moves) if job.moved else moves,
+                job.moved(block.steps, moves, stack) if job.moved else moves,
             )
+
+    def _by_step(self, block: Block, stack: Floats, scratch: Scratch) -> tuple[Matrices, Codes, scaled.Own]:
+        """Return blank matrices for the scaled kernel to copy those of the steps to, as it needs them."""
+        k, choices = stack.shape[1], np.empty(block.n_steps, np.int32)
+        counts, read_only = scratch.array("moves", k, k, block.n_steps * self.job.counts), choices.view()
+        read_only.flags.writeable = False
+        if counts.size:  # The kernel skips the first step of a sequence.
+            counts[
+                ...,
+                slice(None) if self.trellis.layout.skips else block.segments[:, 0].clip(max=len(choices) - 1),
+            ] = 0.0
+        own = np.require(stack.transpose(1, 2, 0), np.float64, "CW")
+        return Matrices(np.ones((scaled.OWN_MATRICES, k, k))), read_only, (own, counts, choices)
 
     def _outputs(self, block: Block, steps: segments.Steps, matrices: Matrices, scratch: Scratch) -> Outputs:
         job, k = self.job, self.trellis.n_states
@@ -136,12 +158,14 @@ class Pass:
             posteriors.fill(0.0)
         return False, posteriors, _NO_CELLS, moves
 
-    def _scaled(self, block: Block, matrices: Matrices, scratch: Scratch) -> tuple[scaled.Chain, scaled.Work]:
+    def _scaled(
+        self, block: Block, matrices: Matrices, own: scaled.Own, scratch: Scratch
+    ) -> tuple[scaled.Chain, scaled.Work]:
         k, width, floor = self.trellis.n_states, self.messages.shape[1], self.job.floor or 0.0
         smooths = self.job.task == SMOOTH
         n_rows = min(len(block.segments), scaled.SLOTS) * (block.longest + 1 if smooths else 2)
         backward = matrices.backward if smooths else matrices.forward
-        return (k, *matrices.forward, *backward, _constants(k, floor), _FAINT * floor or SAFE), (
+        return (k, *matrices.forward, *backward, _constants(k, floor), _FAINT * floor or SAFE, own), (
             scratch.array("forward", n_rows, width),
             scratch.array("scales", n_rows),
             scratch.array("backward", scaled.BACKWARD_ROWS, width),

@@ -131,6 +131,8 @@ class Trellis(NamedTuple):
         Whether ``start`` is the state before the first step, which then begins with a transition.
     empty : float, or ndarray of shape (n_sequences,)
         The chance of ending at once. It is for the caller, since inference scores an empty sequence 0.
+    last_choices : array of shape (n_sequences,), optional
+        The matrix that would follow each last step. If they are given, equal ones have equal ``ends``.
     """
 
     layout: Layout
@@ -142,6 +144,7 @@ class Trellis(NamedTuple):
     ends: Floats | None = None
     moves_first: bool = False
     empty: Any = 0.0
+    last_choices: Codes | None = None
 
     @property
     def n_states(self) -> int:

@@ -70,7 +70,9 @@ def e_step(trellis, weights):
         return placed
 
     layout = Layout(trellis.layout.offsets, weights, trellis.layout.own_starts)
-    return inference.expectations(trellis._replace(layout=layout), 2, emitted, lambda _, moves: moves.sum(0))
+    return inference.expectations(
+        trellis._replace(layout=layout), 2, emitted, lambda _, moves, stack: moves.sum(0)
+    )
 
 
 @settings(max_examples=150)
@@ -127,7 +129,7 @@ def test_the_scaled_kernel_agrees_with_logarithms_or_gives_up(seed, shape, chain
     trellis = random_case(seed, *shape, chain, harshness)[0]
     n, k, lengths = trellis.layout.n_steps, *shape
     every, truth = np.ones(len(lengths), bool), np.empty((n, k))
-    job = Job(SMOOTH, counts=True, emitted=lambda *_: 0, moved=lambda _, moves: moves.sum(0))
+    job = Job(SMOOTH, counts=True, emitted=lambda *_: 0, moved=lambda _, moves, stack: moves.sum(0))
     exact = inference.in_logarithms(trellis, Job(SMOOTH, posteriors=truth), every).log_probs
     assert_allclose(inference.log_probs(trellis), exact, 1e-11)
     if np.isfinite(exact).all():
@@ -156,6 +158,6 @@ def test_trees_of_prefixes_count_as_their_sequences_do(seed, k, chain, harshness
     found = inference.expectations(trellis)
     assert layout.trees[1] is not None
     for ours, theirs in zip(
-        found, inference.expectations(trellis, moved=lambda _, moves: moves), strict=True
+        found, inference.expectations(trellis, moved=lambda _, moves, stack: moves), strict=True
     ):
         assert_allclose(ours, theirs, 1e-9, 1e-70)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from psrf_hmm.arrays import Floats
-from psrf_hmm.kernels.compiler import borrowing_kernel
+from psrf_hmm.kernels.compiler import borrowing_kernel, inlined
 from psrf_hmm.kernels.simd.lanes import WIDTH, exp, read_across, spread, where_above, write_across
 
 
@@ -24,6 +24,70 @@ def unscaled_softmax(coefficients: Floats, design: Floats, logits: Floats, odds:
                 total = read_across(own, outcome, first) - peak
                 write_across(own, outcome, first, total)
                 write_across(own_odds, outcome, first, exp(total))
+
+
+@borrowing_kernel
+def normalise_odds(odds: Floats, totals: Floats) -> None:
+    """Scale ``odds`` (k, L, n) to probabilities, as many steps at a time as ``totals`` has room for."""
+    for own in odds:
+        for first in range(0, own.shape[1], len(totals)):
+            start, count = np.uint64(first), np.uint64(min(len(totals), own.shape[1] - first))
+            totals[:] = 0.0
+            for outcome in range(len(own)):
+                for t in range(count):
+                    totals[t] += own[outcome, start + t]
+            for t in range(count):
+                totals[t] = 1 / totals[t]
+            for outcome in range(len(own)):
+                for t in range(count):
+                    own[outcome, start + t] *= totals[t]
+
+
+@borrowing_kernel
+def outcome_moments(design: Floats, chances: Floats, events: Floats, scratch: Floats, sums: Floats) -> None:
+    """Add to ``sums`` (k, 1 + q, q + 1, L) what each outcome alone says, given its ``events`` (k, L, n).
+
+    Row 0 gets the gradient, and then the expected events. Row 1 + a gets twice the information between term
+    a and each later term. ``scratch`` has 2 + L rows. A term that is mostly 0 costs little.
+    """
+    (k, n_outcomes, n_rows), q, totals, row = events.shape, len(design), scratch[0], scratch[1]
+    for first in range(0, n_rows, len(row)):
+        start, count = np.uint64(first), np.uint64(min(len(row), n_rows - first))
+        for fit in range(k):
+            totals[:] = 0.0
+            for one in range(n_outcomes):
+                for t in range(count):
+                    totals[t] += events[fit, one, start + t]
+            for one in range(n_outcomes):
+                total, weights = 0.0, scratch[2 + one]
+                for t in range(count):
+                    expected = totals[t] * chances[fit, one, start + t]
+                    total, row[t] = total + expected, events[fit, one, start + t] - expected
+                    weights[t] = 2 * expected * (1 - chances[fit, one, start + t])
+                sums[fit, 0, q, one] += total
+                for a in range(q):
+                    sums[fit, 0, a, one] += _dot(row, design[a, first:], count)
+            for a in range(q):
+                values, n_nonzero = design[a, first:], 0
+                for t in range(count):
+                    n_nonzero += values[t] != 0
+                for b in range(a, q if 8 * n_nonzero > count else a):
+                    for t in range(count):
+                        row[t] = values[t] * design[b, start + t]
+                    for one in range(n_outcomes):
+                        sums[fit, 1 + a, b, one] += _dot(row, scratch[2 + one], count)
+                for t in range(count if 0 < 8 * n_nonzero <= count else np.uint64(0)):
+                    for b in range(a, q if values[t] else a):
+                        for one in range(n_outcomes if design[b, start + t] else 0):
+                            sums[fit, 1 + a, b, one] += values[t] * design[b, start + t] * scratch[2 + one, t]
+
+
+@inlined
+def _dot(left: Floats, right: Floats, count: np.uint64) -> float:
+    total = 0.0
+    for t in range(count):
+        total += left[t] * right[t]
+    return total
 
 
 @borrowing_kernel

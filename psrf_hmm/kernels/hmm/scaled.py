@@ -42,10 +42,14 @@ _LEAST_TOTAL = 1e-50  # Rescaling such a total leaves what underflowed below the
 _CEILING = 1e120
 _ONES = 1  # The rows of ``constants`` are the floor of each state, and ones.
 _RING = 2 * _RUN - 1  # The backward pass keeps two runs of levels, and then a spare row.
+OWN_MATRICES = _RUN * SLOTS
 BACKWARD_ROWS = 2 * _RUN * SLOTS + 1
 
-# k; the matrices and their bands; the same for their transposes; ``constants``; and what counts as faint
-Chain = tuple[int, Floats, Indices, Floats, Indices, Floats, float]
+# Unless these are empty, each step has its own matrix, and gets its own counts: both (k, k, n). A run's worth
+# is copied at a time to the stacks, which hold ``OWN_MATRICES``. Last comes a writable view of the choices.
+Own = tuple[Floats, Floats, Codes]
+# k; the matrices and their bands; the same for their transposes; ``constants``; what counts as faint; ``Own``
+Chain = tuple[int, Floats, Indices, Floats, Indices, Floats, float, Own]
 # The forward messages and their scales; the rows of the backward pass; and a number for each slot
 Work = tuple[Floats, Floats, Floats, Floats]
 
@@ -117,7 +121,7 @@ def _forward(
     codes, likelihoods, peaks, choices = steps
     cut_rows, moving_rows, messages, found, _ = boundaries
     _, posteriors, step_logs, _ = outputs
-    k, matrices, bands, _, _, constants, faint = chain
+    k, matrices, bands, _, _, constants, faint, by_step = chain
     forward, scales, spare, products = work
     padded, links, mask = (forward, matrices, constants), (k, bands, choices), -1 if task == SMOOTH else 1
     n = n_active = len(group)
@@ -130,6 +134,7 @@ def _forward(
     while n_active:
         stop = min((t | run - 1) + 1, _length(group, n_active - 1)) if t else 1
         if t or moves_first:
+            _load(group[:n_active], t, stop, by_step, matrices, False)
             least = min(
                 least, run_forward(padded, ((group, n, n_active, mask), links, codes, likelihoods, t, stop))
             )
@@ -190,7 +195,7 @@ def _backward(
     codes, likelihoods, _, choices = steps
     cut_rows, moving_rows, messages, found, counts = boundaries
     by_code, posteriors, _, transition_counts = outputs
-    k, _, bands, transposes, bands_back, constants, _ = chain
+    k, _, bands, transposes, bands_back, constants, _, by_step = chain
     forward, scales, backward, endings = work
     padded, links = (backward, transposes, constants, forward), (k, bands_back, choices)
     n, n_active, spare, top = len(group), 0, backward[-1:], _length(group, 0)
@@ -200,6 +205,7 @@ def _backward(
         t = max(_length(group, n_active) if n_active < n else 0, top & -run, 1) - 1
         if n_active:
             slots = group, n, n_active, _RING
+            _load(group[:n_active], t + 1, top + 1, by_step, transposes, True)
             run_backward(padded, (slots, links, codes, likelihoods, by_code, posteriors, top, t))
         level, own, is_rescaled = (t & _RING) * n, (t + 1) * n, not t + 1 & run - 1
         unchecked = 0 if is_rescaled else n_active
@@ -223,8 +229,9 @@ def _backward(
         if len(transition_counts) and (t == 0 or not t + 1 & _RUN - 1):
             first = t + 1 if t else 0 if _any_below(group, moving_rows) else 1
             stop = min((first | _RUN - 1) + 1, _length(group, 0))
-            _count(group, first, stop, choices, k, bands, (transition_counts, forward, backward))
+            _count(group, first, stop, choices, k, bands, (transition_counts, forward, backward), by_step)
         top = t
+    _load(group, 0, 1, by_step, transposes, True)
     for slot in range(n):
         entry = group[slot, ENTRY]
         if entry < moving_rows:
@@ -235,6 +242,22 @@ def _backward(
         if entry < cut_rows:
             total = set_row(spare, 0, messages, entry, backward, slot, 1.0)
             set_row(found, entry + 1, backward, slot, constants, _ONES, 1.0 / total)
+
+
+@borrowing_kernel
+def _load(group: Indices, first: int, stop: int, by_step: Own, stack: Floats, transposes: bool) -> None:
+    """Copy any matrices of their own that some steps of a run have to the stack, and choose them."""
+    (own, _, choices), k, count = by_step, len(by_step[0]), np.uint64(stop - first)
+    for slot in range(len(group) if k else 0):
+        begin = np.uint64(group[slot, BEGIN] + first)
+        for t in range(count):
+            choices[begin + t] = slot * _RUN + t
+        for i in range(k):
+            for j in range(k):
+                row, column = (np.uint64(j), np.uint64(i)) if transposes else (np.uint64(i), np.uint64(j))
+                row += np.uint64(slot * _RUN * k)
+                for t in range(count):
+                    stack[row + t * np.uint64(k), column] = own[np.uint64(i), np.uint64(j), begin + t]
 
 
 @inlined
@@ -252,14 +275,30 @@ def _blank(group: Indices, moving_rows: int, forward: Floats, backward: Floats) 
 
 @inlined
 def _count(
-    group: Indices, first: int, stop: int, choices: Codes, k: int, bands: Indices, rows: tuple[Floats, ...]
+    group: Indices,
+    first: int,
+    stop: int,
+    choices: Codes,
+    k: int,
+    bands: Indices,
+    rows: tuple[Floats, ...],
+    by_step: Own,
 ) -> None:
     """Count the transitions into a run of steps: all at once for one matrix, and one by one for a stack."""
     n = len(group)
     shift = ((first & _RING) - first) * n  # from a forward row to its backward row
     if not len(choices):
         add_transitions(rows, ((0, first * n, first * n + shift), (stop - first) * n, bands))
-    for slot in range(n if len(choices) else 0):
+    (own, counts, _), (_, forward, backward), stride = by_step, rows, np.uint64(n)
+    for slot in range(n if len(own) else 0):
+        begin, count = np.uint64(group[slot, BEGIN] + first), max(min(stop, _length(group, slot)) - first, 0)
+        before, after = np.uint64(first * n + slot), np.uint64(first * n + slot + shift)
+        for i in range(np.uint64(k)):
+            for j in range(np.uint64(k)):
+                for t in range(np.uint64(count)):
+                    through = forward[before + t * stride, i] * backward[after + t * stride, j]
+                    counts[i, j, begin + t] = through * own[i, j, begin + t]
+    for slot in range(n if len(choices) and not len(own) else 0):
         for t in range(first, min(stop, _length(group, slot))):
             matrix, row = choices[np.uint64(group[slot, BEGIN] + t)] * k, t * n + slot
             add_transitions(rows, ((matrix, row, row + shift), 1, bands))

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Floats, Indices
-from psrf_hmm.kernels.compiler import borrowing_kernel
+from psrf_hmm.kernels.compiler import borrowing_kernel, inlined
 from psrf_hmm.kernels.interrupts import poll, reraise
 from psrf_hmm.kernels.simd.rows import (
     add_multiple,
@@ -67,10 +67,22 @@ def build_trees(
         levels[tree, -1] = root = root + n_nodes
 
 
+@inlined
+def _run(codes: Codes, follows: Codes, first: int, stop: int) -> tuple[int, int]:
+    """Return the matrix that follows node ``first``, and how many nodes from there on share it."""
+    if not len(follows):
+        return 0, stop - first
+    choice, last = follows[codes[first] + 1], first + 1
+    while last < stop and follows[codes[last] + 1] == choice:
+        last += 1
+    return int(choice), last - first
+
+
 @borrowing_kernel
 def expect(
     nodes: tuple[Codes, Codes, Floats],
     levels: Indices,
+    follows: Codes,
     k: int,
     tables: tuple[Floats, Floats, Floats, Floats],
     counts: tuple[Floats, Floats, Floats],
@@ -80,6 +92,7 @@ def expect(
 
     ``tables`` has padded rows: the start and ends, the likelihoods as in ``segments``, the transitions and
     their transpose. ``counts`` is laid out as the first three, and that of transitions is divided by them.
+    Unless ``follows`` is empty, ``follows[code + 1]`` picks the matrix, and any ends, after a code.
     Each array of ``work`` has a row for each node of a tree.
     """
     (borders, likelihoods, matrix, transpose), (border_counts, code_counts, transition_counts) = (
@@ -99,12 +112,19 @@ def expect(
             first, stop = bounds[t] - root, bounds[t + 1] - root
             for node in range(np.uint64(first), np.uint64(stop)):
                 set_row(forward, node, ahead, parents[node], likelihoods, codes[node] + 1, 1.0)
-            multiply(ahead[first:], forward, matrix, first, stop - first if t < depth else 0, k)
+            while first < stop and t < depth:
+                row, count = _run(codes, follows, first, stop)
+                multiply(ahead[first:], forward, matrix[row * k :], first, count, k)
+                first += count
 
         # From here on, ``ahead`` has the backward messages times the likelihoods, summed over the children.
         for t in range(depth, 0, -1):
             above, first, stop = bounds[t - 1] - root, bounds[t] - root, bounds[t + 1] - root
-            multiply(backward[first:], ahead, transpose, first, stop - first if t < depth else 0, k)
+            begin = first
+            while begin < stop and t < depth:
+                row, count = _run(codes, follows, begin, stop)
+                multiply(backward[begin:], ahead, transpose[row * k :], begin, count, k)
+                begin += count
             for node in range(above, first):
                 clear_row(ahead, node)
             for place in range(np.uint64(first), np.uint64(stop)):
@@ -112,11 +132,12 @@ def expect(
                     clear_row(backward, place)
                 weight = stopping[place]
                 if weight > 0:
-                    probability = set_row(backward, 0, forward, place, borders, ENDS, 1.0)
+                    ends = ENDS + (follows[codes[place] + 1] if len(borders) > 2 else 0)
+                    probability = set_row(backward, 0, forward, place, borders, ends, 1.0)
                     if not probability > _LEAST_PROBABILITY:
                         return np.nan
-                    add_multiple(backward, place, borders, ENDS, weight / probability)
-                    add_multiple(border_counts, ENDS, backward, 0, weight / probability)
+                    add_multiple(backward, place, borders, ends, weight / probability)
+                    add_multiple(border_counts, ends, backward, 0, weight / probability)
                     if weight != 1:
                         total += weight * math.log(probability)
                     elif product * probability < _LEAST_PROBABILITY:  # They share a logarithm.
@@ -125,6 +146,10 @@ def expect(
                         product *= probability
                 add_to_row(code_counts, codes[place] + 1, forward, place, backward, place, 1.0)
                 add_to_row(ahead, parents[place], backward, place, likelihoods, codes[place] + 1, 1.0)
-        add_outer_products(transition_counts, forward, ahead, 1, bounds[depth] - root - 1, k)
+        first, stop = 1, bounds[depth] - root
+        while first < stop:
+            row, count = _run(codes, follows, first, stop)
+            add_outer_products(transition_counts[row * k :], forward, ahead, first, count, k)
+            first += count
         add_to_row(border_counts, START, borders, START, ahead, 0, 1.0)
     return total + math.log(product)

@@ -15,14 +15,17 @@ from scipy.special import softmax
 
 from psrf_hmm.arrays import Floats, normalised_rows
 from psrf_hmm.errors import Argument, warn
+from psrf_hmm.kernels.hmm.logits import outcome_moments
 from psrf_hmm.limits import check_memory
-from psrf_hmm.models.driven.chain import Effects
+from psrf_hmm.models.driven.chain import Effects, design_from
 from psrf_hmm.models.driven.terms import Terms
 from psrf_hmm.models.emissions.dirichlet import MultinomialRows, concentration, perturbed
+from psrf_hmm.models.emissions.normals import plain as contiguous
 from psrf_hmm.sequences.columns import Columns
 from psrf_hmm.sequences.ragged import Data
 from psrf_hmm.trellis.tables import log
 
+_CHUNK = 512
 _TINY = 1e-300
 _LEAST_CHANCE = 1e-250  # So that no slope, however steep, makes an outcome impossible.
 _LEAST_RIDGE = 1e-6  # It keeps slopes finite under perfect separation.
@@ -107,7 +110,9 @@ class Cells:
         blurred = counts + _BLUR * counts.sum(axis=2, keepdims=True) * common
         return perturbed(blurred, where, rng) if self.n_tables > 1 else counts
 
-    def count(self, planes: Floats, z: Any, events: Floats, outcomes: slice = slice(None)) -> Floats:
+    def count(
+        self, planes: Floats, z: Any, events: Floats, outcomes: slice = slice(None), chances: Any = None
+    ) -> Floats:
         """Return the counts of the expected ``events`` (n, r, some outcomes) at n positions."""
         counts, n = np.zeros(planes.shape), len(events)
         cells = np.zeros(n, np.int32) if z is None else z
@@ -156,31 +161,30 @@ class Logit(Cells):
     def read(self, data: Any) -> Floats:
         return (carried(data, self.name) - self.centres) / self.units
 
-    def count(self, planes: Floats, z: Any, events: Floats, outcomes: slice = slice(None)) -> Floats:
-        counts, q = np.zeros(planes.shape), self.q
-        counts[0, :, outcomes] = events.sum(axis=0)
-        n_free, places = planes.shape[2] - self.holds_ends, np.arange(planes.shape[2])[outcomes]
-        counts[..., n_free:] = self.pattern[:, None, None] * counts[0, :, n_free:]
-        if places[0] == n_free:
+    def count(
+        self, planes: Floats, z: Any, events: Floats, outcomes: slice = slice(None), chances: Any = None
+    ) -> Floats:
+        """``chances``, if they are at hand, are those of the ``events``, and no outcome is left out."""
+        counts, q, (r, n_outcomes) = np.zeros(planes.shape), self.q, planes.shape[1:]
+        n_free, first = n_outcomes - self.holds_ends, range(n_outcomes)[outcomes][0]
+        if first == n_free:
+            counts[..., -1] = np.outer(self.pattern, events.sum(axis=(0, 2)))
             return counts
-        effects, own = self.effects(planes, n_free), counts[..., :n_free]
-        information = np.zeros((q, q, own[0].size))
+        effects, sums = self.effects(planes, n_free), np.zeros((r, 1 + q, q + 1, n_free))
         for part in effects.parts(len(z)):
-            found = events[part, :, : n_free - places[0]].transpose(1, 2, 0)
-            chances, design = effects.at(z[part]).transpose(1, 2, 0), np.insert(z[part].T, 0, 1.0, axis=0)
-            expected = found.sum(axis=1, keepdims=True) * chances
-            own[2 * q] += expected.sum(axis=2)
-            weights = (2 * expected * (1 - chances)).reshape(own[0].size, -1)
-            expected[:, places[0] : places[-1] + 1] -= found
-            own[1:q] -= (design[1:] @ expected.reshape(weights.shape).T).reshape(own[1:q].shape)
-            for term, values in enumerate(design):
-                at = np.flatnonzero(values) if 4 * np.count_nonzero(values) < len(values) else slice(None)
-                information[term, term:] += (design[term:, at] * values[at]) @ weights[:, at].T
-        for term in range(q):
-            information[term:, term] = information[term, term:]
-        own[q] = own[2 * q].sum(axis=1, keepdims=True) * normalised_rows(planes[0, :, :n_free] + _TINY)
-        own[q + 1 : 2 * q] = own[2 * q] * planes[1:q, :, :n_free]
-        own[2 * q + 1 :] = information.reshape(q * q, *own[0].shape)
+            found, design = events[part].transpose(1, 2, 0), design_from(z[part])
+            if found.shape[1] < n_free:
+                found = np.pad(found, ((0, 0), (first, n_free - first - found.shape[1]), (0, 0)))
+            own = (effects.at(z[part]) if chances is None else chances[part]).transpose(1, 2, 0)
+            outcome_moments(*contiguous(design, own, found), np.empty((2 + n_free, _CHUNK)), sums)
+        own, sums = counts[..., :n_free], sums.transpose(1, 2, 0, 3)
+        information, expected = sums[1:, :q], sums[0, q]
+        own[1:q], own[2 * q] = sums[0, 1:q], expected
+        own[0, :, first : first + events.shape[2]] = events.sum(axis=0)
+        own[q] = expected.sum(axis=1, keepdims=True) * normalised_rows(planes[0, :, :n_free] + _TINY)
+        own[q + 1 : 2 * q] = expected * planes[1:q, :, :n_free]
+        is_upper = np.triu(np.ones((q, q), bool))[..., None, None]
+        own[2 * q + 1 :] = np.where(is_upper, information, information.swapaxes(0, 1)).reshape(-1, r, n_free)
         return counts
 
     def _slopes(self, counts: Floats) -> tuple[Floats, Floats, Floats]:

@@ -79,8 +79,10 @@ class DrivenTransitions(DrivenRows, Transitions):
     def summariser(self, chain: Floats, seen: Seen) -> Any:
         return partial(self._count_moves, chain, seen.placed.steps) if self.moves.work else None
 
-    def _count_moves(self, chain: Floats, z: Floats, steps: Any, moves: Floats) -> Floats:
-        return self.moves.count(self.planes(chain)[0], z[steps], moves, slice(-1))
+    def _count_moves(self, chain: Floats, z: Floats, steps: Any, moves: Floats, stack: Floats) -> Floats:
+        return self.moves.count(
+            self.planes(chain)[0], z[steps], moves, slice(-1), None if self.terminates else stack
+        )
 
     def of_empty(self, chain: Floats, seen: Seen, trellis: Trellis) -> tuple[float, Floats]:
         counts, at = np.zeros(chain.shape), np.flatnonzero(seen.empties)

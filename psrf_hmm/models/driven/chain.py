@@ -16,6 +16,13 @@ from psrf_hmm.trellis.tables import Matrices, Trellis, log
 _CHANCES_AT_ONCE = 2**18
 
 
+def design_from(z: Floats) -> Floats:
+    """Return a row of ones and a row for each of the terms z (n, m)."""
+    design = np.empty((1 + z.shape[1], len(z)))
+    design[0], design[1:] = 1.0, z.T
+    return design
+
+
 class Effects(NamedTuple):
     """How the m terms of an f set r distributions over L outcomes.
 
@@ -58,9 +65,7 @@ class Effects(NamedTuple):
         """Return the probabilities (n, r, L) at n rows of terms, or in n cells."""
         if self.tables is not None:
             return self.tables[z]
-        design = np.ones((1 + z.shape[1], len(z)))
-        design[1:] = z.T
-        chances = logit_chances(np.dstack([self.intercepts, self.coefficients]), design)
+        chances = logit_chances(np.dstack([self.intercepts, self.coefficients]), design_from(z))
         if self.ends is not None:
             ends = np.broadcast_to(self.ends[:, None, None], (len(chances), 1, len(z)))
             chances = np.hstack([chances * (1 - ends), ends])
@@ -139,7 +144,8 @@ def steered(trellis: Trellis, start: Effects | None, moves: Effects | None, plac
     if trellis.ends is not None and moves.ends is None:
         trellis = trellis._replace(ends=moves.chances_of(k, placed.last))
     if moves.tables is not None:
-        return trellis._replace(transitions=Matrices(moves.tables[..., :k].copy()), choices=placed.steps)
+        stack = Matrices(moves.tables[..., :k].copy())
+        return trellis._replace(transitions=stack, choices=placed.steps, last_choices=placed.last)
     return trellis._replace(transitions=lambda steps: moves.at(placed.steps[steps])[..., :k])
 
 

@@ -12,7 +12,7 @@ from scipy.special import softmax
 
 from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.kernels.hmm.densities import CHUNK
-from psrf_hmm.kernels.hmm.logits import logit_derivatives, unscaled_softmax
+from psrf_hmm.kernels.hmm.logits import logit_derivatives, normalise_odds, unscaled_softmax
 from psrf_hmm.kernels.scratch import Scratch
 from psrf_hmm.models.emissions.base import Channel
 from psrf_hmm.models.emissions.normals import plain
@@ -32,8 +32,9 @@ def _softmax(coefficients: Floats, design: Floats, offsets: Floats, out: Any = N
 
 def logit_chances(coefficients: Floats, design: Floats, allowed: Flags | bool = True) -> Floats:
     """Return the probabilities (k, L, n), given ``coefficients`` (k, L, q). They are 0 unless ``allowed``."""
-    odds = _softmax(coefficients, design, np.where(allowed, 0.0, -np.inf))[1]
-    odds *= 1 / odds.sum(axis=1, keepdims=True)
+    odds = np.empty((*coefficients.shape[:2], design.shape[1]))
+    _softmax(coefficients, design, np.where(allowed, 0.0, -np.inf), (odds, odds))
+    normalise_odds(odds, np.empty(CHUNK))
     return odds
 
 
