@@ -2,8 +2,8 @@
 
 Each trial draws an HMM of 10 states and 20 symbols for each topology. For the curve dummy-0, f is that
 HMM's exact prediction of three independent tests. For dummy-3, f also has three predictions of an unrelated
-HMM. The number d of directions of f is chosen by 3-fold cross-validation. docs/paper.md has the
-results.
+HMM. The number d of directions of f is chosen by 3-fold cross-validation. EM, which is not in the paper,
+runs with no f and with that of dummy-0, and chooses its own size. docs/paper.md has the results.
 """
 
 import argparse
@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 
 import psrf_hmm as ph
 from figures import (
+    DEFAULT,
     FLOORS,
     N_TEST,
     Design,
@@ -66,6 +67,9 @@ def trial(seed: int, options: argparse.Namespace) -> Iterator[Result]:
                         model = tuning.best(sizes_at([rank], width), repair)
                         yield Result(panel, curve, rank, model.log_loss(test) - least, repair)
             others = {"f-only": ph.FOnly(relevant)} | extra_learners(relevant, 10, seed, options)
+            if seed - options.seed < options.em_trials:
+                for curve, f in (("EM", None), ("EM with f", relevant)):
+                    others[curve] = ph.BaumWelch(transition_f=f, emission_f=f, n_jobs=1, random_state=seed)
             for curve, learner in others.items():
                 yield Result(panel, curve, None, learner.fit(train).log_loss(test) - least)
 
@@ -81,9 +85,14 @@ def draw(results: pd.DataFrame) -> Figure:
 
 
 def main() -> None:
-    options = figure_parser(__doc__, hmmlearn_trials=4).parse_args()
+    parser = figure_parser(__doc__, hmmlearn_trials=4)
+    parser.add_argument(
+        "--em-trials", type=int, default=10, metavar="N", help="trials that our EM joins (10)"
+    )
+    options = parser.parse_args()
     results = run_trials(partial(trial, options=options), "1a", options)
     gaps = [("dummy-0", "PSR"), ("dummy-3", "PSR"), ("dummy-3", "dummy-0"), ("dummy-0", "f-only")]
+    gaps += [("EM with f", DEFAULT), ("EM with f", "EM")] * (options.em_trials > 0)
     print_results(results, "excess log-loss in nats per symbol", "rank", gaps)
     save_picture(draw(results), "1a", options)
 

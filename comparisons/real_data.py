@@ -1,9 +1,10 @@
 """Held-out log-loss and fit time on four real data sets.
 
 Sequences are taken in file order, and every fifth one is the test set. Ends are not predicted.
-The f of PSR-f is the last symbol and the position. The split is fixed, and each trial gives the learners
-another seed. The intervals of log-loss and time are over trials. The interval of the gap to the best learner
-is over test sequences.
+The f of PSR-f is the last symbol and the position. Baum-Welch-f gets the same f for its transitions and its
+emissions, and the automaton gets the last symbol for its transitions. The split is fixed, and each trial
+gives the learners another seed. The intervals of log-loss and time are over trials. The interval of the gap to
+the best learner is over test sequences.
 """
 
 from collections.abc import Callable
@@ -63,11 +64,14 @@ DATA_SETS = {
 }
 
 
+F = ph.state.LastSymbols(1) + ph.state.Position()
 LEARNERS = {
     "PSR": lambda quick: ph.PSR(),
-    "PSR-f": lambda quick: ph.PSRF(ph.state.LastSymbols(1) + ph.state.Position()),
+    "PSR-f": lambda quick: ph.PSRF(F),
     "PSR-refined": lambda quick: ph.PSR(refine=True),
     "Baum-Welch": lambda quick: ph.BaumWelch(),
+    "Baum-Welch-f": lambda quick: ph.BaumWelch(2 if quick else "auto", transition_f=F, emission_f=F),
+    "automaton": lambda quick: ph.BaumWelch(transition_f=ph.state.LastSymbols(1)),
     "n-gram": lambda quick: ph.NGram(),
     "hmmlearn-10": lambda quick: ph.HmmlearnEM(10, **em_settings(3, quick)),
     "hmmlearn-20": lambda quick: ph.HmmlearnEM(20, **em_settings(3, quick)),

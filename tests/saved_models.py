@@ -150,6 +150,15 @@ def input_zoo():
     }
 
 
+def driven_zoo():
+    ending = zoo()["hmm_ending"]
+    X, last = with_columns(ending.sample(150, random_state=0)), state.LastSymbols(1)
+    options = {"init": ending, "max_iter": 3}
+    driven = ph.BaumWelch(transition_f=state.Counts(0.5), emission_f=last, start_f=["team"], **options)
+    automaton = ph.BaumWelch(transition_f=last, **options)
+    return {"driven_hmm": driven.fit(X).model_, "automaton": automaton.fit(X).model_}
+
+
 def controlled_zoo():
     start, moves, emissions = map(np.array, PARAMETERS)
     arrays = start, [moves, moves[::-1]], [emissions, emissions[:, ::-1]]
@@ -242,7 +251,7 @@ def behaviour(model):
 
 if __name__ == "__main__":
     (FOLDER / f"v{VERSION}").mkdir(parents=True, exist_ok=True)
-    for name, model in (zoo() | input_zoo() | controlled_zoo() | vector_zoo()).items():
+    for name, model in (zoo() | input_zoo() | driven_zoo() | controlled_zoo() | vector_zoo()).items():
         path = FOLDER / f"v{VERSION}" / f"{name}.psrf"
         if not path.exists():
             model.save(path)

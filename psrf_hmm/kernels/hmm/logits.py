@@ -8,12 +8,17 @@ from psrf_hmm.kernels.simd.lanes import WIDTH, exp, read_across, spread, where_a
 
 
 @borrowing_kernel
-def unscaled_softmax(coefficients: Floats, design: Floats, logits: Floats, odds: Floats) -> None:
-    """Set ``logits`` (k, L, n) to the predictors less their largest, and ``odds`` to their exponentials."""
+def unscaled_softmax(
+    coefficients: Floats, design: Floats, logits: Floats, odds: Floats, room: Floats
+) -> None:
+    """Set ``logits`` (k, L, n) to the predictors less their largest, and ``odds`` to their exponentials.
+
+    Unless ``room`` (1, WIDTH) is empty, the odds are then scaled to probabilities.
+    """
     for fit in range(len(logits)):
         own, own_odds = logits[fit], odds[fit]
         for first in range(0, design.shape[1], WIDTH):
-            peak = spread(-np.inf)
+            peak, sums = spread(-np.inf), spread(0.0)
             for outcome in range(len(own)):
                 total = spread(coefficients[fit, outcome, 0])
                 for term in range(1, len(design)):
@@ -23,63 +28,63 @@ def unscaled_softmax(coefficients: Floats, design: Floats, logits: Floats, odds:
             for outcome in range(len(own)):
                 total = read_across(own, outcome, first) - peak
                 write_across(own, outcome, first, total)
-                write_across(own_odds, outcome, first, exp(total))
-
-
-@borrowing_kernel
-def normalise_odds(odds: Floats, totals: Floats) -> None:
-    """Scale ``odds`` (k, L, n) to probabilities, as many steps at a time as ``totals`` has room for."""
-    for own in odds:
-        for first in range(0, own.shape[1], len(totals)):
-            start, count = np.uint64(first), np.uint64(min(len(totals), own.shape[1] - first))
-            totals[:] = 0.0
-            for outcome in range(len(own)):
-                for t in range(count):
-                    totals[t] += own[outcome, start + t]
-            for t in range(count):
-                totals[t] = 1 / totals[t]
-            for outcome in range(len(own)):
-                for t in range(count):
-                    own[outcome, start + t] *= totals[t]
+                total = exp(total)
+                write_across(own_odds, outcome, first, total)
+                sums += total
+            if len(room):
+                write_across(room, 0, 0, sums)
+                for lane in range(WIDTH):
+                    room[0, lane] = 1 / room[0, lane]
+                for outcome in range(len(own)):
+                    total = read_across(own_odds, outcome, first) * read_across(room, 0, 0)
+                    write_across(own_odds, outcome, first, total)
 
 
 @borrowing_kernel
 def outcome_moments(design: Floats, chances: Floats, events: Floats, scratch: Floats, sums: Floats) -> None:
-    """Add to ``sums`` (k, 1 + q, q + 1, L) what each outcome alone says, given its ``events`` (k, L, n).
+    """Add to ``sums`` (2 + q, q, k * L) what each outcome alone says, given its ``events`` (k, L, n).
 
-    Row 0 gets the gradient, and then the expected events. Row 1 + a gets twice the information between term
-    a and each later term. ``scratch`` has 2 + L rows. A term that is mostly 0 costs little.
+    Row 0 gets the expected events, and then the gradient. Row 1 + a gets twice the information between term
+    a and each later term, and the last row gets the events. ``scratch`` has 2 + k * L rows. A term that is
+    mostly 0 costs little.
     """
-    (k, n_outcomes, n_rows), q, totals, row = events.shape, len(design), scratch[0], scratch[1]
+    (k, n_outcomes, n_rows), q = events.shape, len(design)
+    totals, row, weights = scratch[0], scratch[1], scratch[2:]
     for first in range(0, n_rows, len(row)):
         start, count = np.uint64(first), np.uint64(min(len(row), n_rows - first))
         for fit in range(k):
-            totals[:] = 0.0
-            for one in range(n_outcomes):
+            for t in range(count):
+                totals[t] = events[fit, 0, start + t]
+            for one in range(1, n_outcomes):
                 for t in range(count):
                     totals[t] += events[fit, one, start + t]
             for one in range(n_outcomes):
-                total, weights = 0.0, scratch[2 + one]
+                total, seen, own = 0.0, 0.0, fit * n_outcomes + one
                 for t in range(count):
                     expected = totals[t] * chances[fit, one, start + t]
                     total, row[t] = total + expected, events[fit, one, start + t] - expected
-                    weights[t] = 2 * expected * (1 - chances[fit, one, start + t])
-                sums[fit, 0, q, one] += total
-                for a in range(q):
-                    sums[fit, 0, a, one] += _dot(row, design[a, first:], count)
-            for a in range(q):
-                values, n_nonzero = design[a, first:], 0
+                    seen += events[fit, one, start + t]
+                    weights[own, t] = 2 * expected * (1 - chances[fit, one, start + t])
+                sums[0, 0, own] += total
+                sums[-1, 0, own] += seen
+                for a in range(1, q):
+                    sums[0, a, own] += _dot(row, design[a, first:], count)
+        for a in range(q):
+            values, n_nonzero = design[a, first:], 0
+            for t in range(count):
+                n_nonzero += values[t] != 0
+            is_dense = 4 * n_nonzero > count
+            for b in range(a, q if is_dense else a):
+                n_nonzero = 0
                 for t in range(count):
-                    n_nonzero += values[t] != 0
-                for b in range(a, q if 8 * n_nonzero > count else a):
-                    for t in range(count):
-                        row[t] = values[t] * design[b, start + t]
-                    for one in range(n_outcomes):
-                        sums[fit, 1 + a, b, one] += _dot(row, scratch[2 + one], count)
-                for t in range(count if 0 < 8 * n_nonzero <= count else np.uint64(0)):
-                    for b in range(a, q if values[t] else a):
-                        for one in range(n_outcomes if design[b, start + t] else 0):
-                            sums[fit, 1 + a, b, one] += values[t] * design[b, start + t] * scratch[2 + one, t]
+                    row[t] = values[t] * design[b, start + t]
+                    n_nonzero += row[t] != 0
+                for own in range(len(weights) if n_nonzero else 0):
+                    sums[1 + a, b, own] += _dot(row, weights[own], count)
+            for t in range(np.uint64(0) if is_dense else count):
+                for b in range(a, q if values[t] else a):
+                    for own in range(len(weights) if design[b, start + t] else 0):
+                        sums[1 + a, b, own] += values[t] * design[b, start + t] * weights[own, t]
 
 
 @inlined

@@ -25,7 +25,7 @@ from psrf_hmm.sequences.columns import Columns
 from psrf_hmm.sequences.ragged import Data
 from psrf_hmm.trellis.tables import log
 
-_CHUNK = 512
+_CHUNK = 264  # steps. Rows of a power of 2 would compete for the same lines of the cache.
 _TINY = 1e-300
 _LEAST_CHANCE = 1e-250  # So that no slope, however steep, makes an outcome impossible.
 _LEAST_RIDGE = 1e-6  # It keeps slopes finite under perfect separation.
@@ -170,17 +170,16 @@ class Logit(Cells):
         if first == n_free:
             counts[..., -1] = np.outer(self.pattern, events.sum(axis=(0, 2)))
             return counts
-        effects, sums = self.effects(planes, n_free), np.zeros((r, 1 + q, q + 1, n_free))
+        effects, sums = self.effects(planes, n_free), np.zeros((2 + q, q, r * n_free))
         for part in effects.parts(len(z)):
             found, design = events[part].transpose(1, 2, 0), design_from(z[part])
             if found.shape[1] < n_free:
                 found = np.pad(found, ((0, 0), (first, n_free - first - found.shape[1]), (0, 0)))
             own = (effects.at(z[part]) if chances is None else chances[part]).transpose(1, 2, 0)
-            outcome_moments(*contiguous(design, own, found), np.empty((2 + n_free, _CHUNK)), sums)
-        own, sums = counts[..., :n_free], sums.transpose(1, 2, 0, 3)
-        information, expected = sums[1:, :q], sums[0, q]
-        own[1:q], own[2 * q] = sums[0, 1:q], expected
-        own[0, :, first : first + events.shape[2]] = events.sum(axis=0)
+            outcome_moments(*contiguous(design, own, found), np.empty((2 + r * n_free, _CHUNK)), sums)
+        own, sums = counts[..., :n_free], sums.reshape(2 + q, q, r, n_free)
+        information, expected = sums[1:-1], sums[0, 0]
+        own[0], own[1:q], own[2 * q] = sums[-1, 0], sums[0, 1:], expected
         own[q] = expected.sum(axis=1, keepdims=True) * normalised_rows(planes[0, :, :n_free] + _TINY)
         own[q + 1 : 2 * q] = expected * planes[1:q, :, :n_free]
         is_upper = np.triu(np.ones((q, q), bool))[..., None, None]

@@ -54,7 +54,7 @@ def effects_of_f(hmm: Any) -> Iterator[Section]:
                 for i, j, at in np.argwhere(slopes)[:MOST_ROWS]
             ]
             headings, align = ["state", "outcome", "term", "change in log-odds"], "<<<>"
-            total = np.count_nonzero(slopes)
+            total = int(np.count_nonzero(slopes))
         notes = [f"{part}_f is {shortened(effects.terms.text, 160)}. The other tables have typical chances."]
         notes += [f"Left out: {counted(total - len(rows), 'row')}."] * (total > len(rows))
         yield Section(f"What f does to the {part}{'s' * (part != 'start')}", rows, headings, align, notes)

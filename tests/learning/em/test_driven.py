@@ -244,6 +244,16 @@ def test_any_automaton_is_such_a_model_and_the_oracle_takes_it(tmp_path):
     )
 
 
+@pytest.mark.parametrize("terminates", [False, True])
+def test_trees_count_an_automaton_as_the_plain_kernel_does(terminates, monkeypatch):
+    X = [*ENDING.sample(300, random_state=0), ["a", None, "b"], list("abcb" * 30)]
+    learner = ph.BaumWelch(3, transition_f=LastSymbols(1), init="random", n_restarts=1, terminates=terminates)
+    learner = ph.BaumWelch(init=learner.fit(X[:20] + X[-2:]).model_, max_iter=3)
+    expected = learner.fit(X).transition_effects.tables
+    monkeypatch.setattr("psrf_hmm.trellis.trees._LEAST_SEQUENCES", 10**9)
+    assert_allclose(learner.fit(X).transition_effects.tables, expected, 1e-9)
+
+
 @pytest.mark.parametrize("lengths", [[60], [3] * 60])
 def test_a_stationary_start_reaches_the_maximum(lengths, tmp_path):
     X = [ENDLESS.sample(1, length, "c", random_state=seed)[0] for seed, length in enumerate(lengths)]

@@ -12,8 +12,9 @@ from scipy.special import softmax
 
 from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.kernels.hmm.densities import CHUNK
-from psrf_hmm.kernels.hmm.logits import logit_derivatives, normalise_odds, unscaled_softmax
+from psrf_hmm.kernels.hmm.logits import logit_derivatives, unscaled_softmax
 from psrf_hmm.kernels.scratch import Scratch
+from psrf_hmm.kernels.simd.lanes import WIDTH
 from psrf_hmm.models.emissions.base import Channel
 from psrf_hmm.models.emissions.normals import plain
 from psrf_hmm.models.emissions.regression.newton import Newton, Quadratic
@@ -23,10 +24,11 @@ _LEAST_CHANCE = 1e-15  # So that rounding never makes an outcome impossible.
 
 
 def _softmax(coefficients: Floats, design: Floats, offsets: Floats, out: Any = None) -> tuple[Floats, Floats]:
+    """If ``out`` is one array twice, it gets the probabilities."""
     coefficients, design = coefficients.copy(), plain(design)[0]
     coefficients[..., 0] += offsets
     logits, odds = np.empty((2, *coefficients.shape[:2], design.shape[1])) if out is None else out
-    unscaled_softmax(coefficients, design, logits, odds)
+    unscaled_softmax(coefficients, design, logits, odds, np.empty((int(logits is odds), WIDTH)))
     return logits, odds
 
 
@@ -34,7 +36,6 @@ def logit_chances(coefficients: Floats, design: Floats, allowed: Flags | bool = 
     """Return the probabilities (k, L, n), given ``coefficients`` (k, L, q). They are 0 unless ``allowed``."""
     odds = np.empty((*coefficients.shape[:2], design.shape[1]))
     _softmax(coefficients, design, np.where(allowed, 0.0, -np.inf), (odds, odds))
-    normalise_odds(odds, np.empty(CHUNK))
     return odds
 
 
