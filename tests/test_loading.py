@@ -110,6 +110,7 @@ def test_every_class_has_a_kind_and_every_kind_a_kept_file():
     ours = {cls for cls in models if cls.__module__.startswith("psrf_hmm.models")}
     assert {cls for cls in ours if not cls.__abstractmethods__} <= set(KINDS)
     assert {getattr(state, name) for name in state.__all__} - set(KINDS) == {
+        state.Lags,  # A fit turns it into Inputs.
         state.Partition,
         ph.StateFunction,
     }

@@ -221,9 +221,9 @@ def kind_of(cell: Any) -> str:
 
 def number_of(cell: Any) -> Any:
     """Return a number, a duration or a time as a ``Column`` holds it."""
-    import pandas as pd
-
     if isinstance(cell, date | np.datetime64):
+        import pandas as pd
+
         time = pd.Timestamp(cell)
         offset = (time.utcoffset() or timedelta()).total_seconds()
         return complex(_seconds(time.to_datetime64().astype("M8[us]")), offset)

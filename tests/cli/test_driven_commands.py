@@ -61,3 +61,31 @@ def test_compare_scores_every_learner_on_the_same_rows(run, frame):
     flags = "--columns", "y", "--emission-f", "Lags(2) + Inputs('x')", "--states", 2
     found = run.json("compare", "rows.csv", *flags, "--learner", "Baum-Welch,Kalman")
     assert found["n_test_events"] == 38 and found["models"][0]["model"] == "Baum-Welch"
+
+
+def test_compare_gives_one_f_to_em_and_to_psr_f(run):
+    walks = np.random.default_rng(0).integers(3, size=(60, 12)).cumsum(axis=1) % 4
+    np.savetxt("walks.txt", walks, "%d")
+    flags = "--f", "LastSymbols(1)", "--states", 1, "--learner", "PSR-f,Baum-Welch-f,Baum-Welch"
+    losses = {row["model"]: row["log_loss"] for row in run.json("compare", "walks.txt", *flags)["models"]}
+    assert max(losses["PSR-f"], losses["Baum-Welch-f"]) < np.log(3) + 0.1 < losses["Baum-Welch"]
+    run("compare", "walks.txt", "--learner", "Baum-Welch-f", status=2)
+    assert "Give one in --f" in " ".join(run.err.split())
+
+
+def test_an_event_log_drives_an_hmm_of_symbols(run):
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame({"case": np.arange(400) // 10, "size": rng.normal(size=40).repeat(10)})
+    log.assign(activity=np.where(log["size"] + rng.normal(size=400) > 0, "a", "b")).to_csv(
+        "log.csv", index=False
+    )
+    flags = "--attribute-columns", "size", "--emission-f", "size", "--states", 1, "--stationary-start"
+    facts = run.json("fit", "log.csv", "-o", "model", *flags)
+    assert (facts["learner"], facts["emission_f"], facts["columns"]) == (
+        "Baum-Welch",
+        "Inputs(['size'])",
+        ["size"],
+    )
+    assert run.json("score", "model", "log.csv")["log_loss"] < 0.6
+    assert len(run.json("decode", "model", "log.csv")) == 40 and "size" in run("inspect", "model")
+    assert len(run.json("predict", "model", "log.csv", "--top", 1)) == 40

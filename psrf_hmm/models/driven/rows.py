@@ -18,6 +18,7 @@ from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.vectors import Labels, Rows, without_ids
 from psrf_hmm.state import Constant, Inputs, Lags, Position, StateFunction
 from psrf_hmm.state.base import Product, Sum
+from psrf_hmm.state.programs import check_table
 from psrf_hmm.state.rows import UNLISTED, Row, column_names
 from psrf_hmm.state.stock.base import Compiled
 
@@ -53,6 +54,12 @@ class Drivers:
 
     def bind(self, functions: Mapping[str, StateFunction], data: Rows, is_discrete: bool) -> "Drivers":
         """Add the terms of these functions on the training data. One that never varies there has none."""
+        ages, is_seen, found = ages_of(data), ~data._gaps, dict(self.terms)
+        is_scored = is_seen & ~self.unscored(data, functions.get("emission_f"))
+        if not is_scored.any():
+            raise InputError(f"No row of X follows {self.n_lags} whole rows. Use fewer lags, or more data.")
+        if 2 * is_scored.sum() < is_seen[ages >= self.n_lags].sum():
+            warn("Most rows follow a missing value, so their lags are not known and they are not scored.")
         names = [name for name in column_names(data) if name not in map(str, self.columns)]
         for name in {*names} & {*self._lags}:
             raise InputError(f"The column {name!r} has the name of one of the lags. Rename it.")
@@ -66,12 +73,6 @@ class Drivers:
                 return Inputs(names)
             return Inputs(self._lags[: f.p * len(self.columns)]) if isinstance(f, Lags) else f
 
-        ages, is_seen, found = ages_of(data), ~data._gaps, dict(self.terms)
-        is_scored = is_seen & ~self.unscored(data, functions.get("emission_f"))
-        if not is_scored.any():
-            raise InputError(f"No row of X follows {self.n_lags} whole rows. Use fewer lags, or more data.")
-        if 2 * is_scored.sum() < is_seen[ages >= self.n_lags].sum():
-            warn("Most rows follow a missing value, so their lags are not known and they are not scored.")
         driven = {"start_f": ages == self.n_lags, "transition_f": ages > self.n_lags, "emission_f": is_scored}
         sequences = self.sequences(data, any(map(reads_symbols, functions.values())))
         for name, f in functions.items():
@@ -125,12 +126,13 @@ class Drivers:
         """Mark the rows that are given: the first ones, and those whose emission lacks one of its lags."""
         p = self.lags_in("emission_f") if emission_f is None else n_lags_of([emission_f])
         is_given, has_blank = ages_of(data) < self.n_lags, np.asarray(data._missing.any(axis=1))
-        for back in range(1, p + 1):
+        for back in range(1, p + 1 if p < data.lengths.max(initial=0) else 0):
             is_given[back:] |= has_blank[:-back]
         return is_given
 
     def sequences(self, data: Rows, with_symbols: bool | None = None) -> Sequences:
         """Return the data as the functions read it."""
+        check_table(data.n_positions, 4 * self.n_lags * len(self.columns))
         codes, alphabet = np.zeros(len(data.rows), np.int64), _ANY_ROW
         if with_symbols is None:
             with_symbols = any(reads_symbols(terms.f) for terms in self.terms.values())

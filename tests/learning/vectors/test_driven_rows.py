@@ -191,7 +191,7 @@ def test_it_is_a_full_model(hmm, tmp_path):
     hmm.save(tmp_path / "model")
     for copy in ph.load(tmp_path / "model"), pickle.loads(pickle.dumps(hmm)):
         assert copy.score(FRAME) == hmm.score(FRAME) and copy.n_parameters_ == 1 * 2 + 2 * 2 + 2 * 4
-    assert "y lag 1" in str(hmm.summary())
+    assert all(name in str(hmm.summary()) for name in ("y lag 1", "Lags(1)", "Inputs(['w'])"))
     assert hmm.segments(FRAME).length.sum() == 400
     assert ph.plot_states(hmm, FRAME, ax=Figure().subplots()) and ph.plot_hmm(hmm, ax=Figure().subplots())
     assert ph.VectorBaumWelch(init=hmm, prior=1).fit(FRAME).score(FRAME) > hmm.score(FRAME)
@@ -253,6 +253,7 @@ def test_groups_and_comparisons():
         (FRAME.y.to_numpy(), {"start_f": ["x"], "emissions": "gaussian"}, "no named columns"),
         (FRAME, {"emission_f": LastSymbols(1)}, "Use state.Lags"),
         (FRAME[:3], {"emission_f": Lags(3)}, "fewer lags"),
+        (FRAME, {"emission_f": Lags(10**12)}, "fewer lags"),
     ],
 )
 def test_bad_input_is_named(X, options, message):
