@@ -134,7 +134,7 @@ class Terms(Immutable):
         if not self.is_one_hot:
             return vector[self.used] @ self.weights
         is_one_hot = np.count_nonzero(vector) == vector.sum() == 1
-        return self._cells.get(vector.argmax(), len(self)) if is_one_hot else self._refuse()
+        return self._cells.get(int(vector.argmax()), len(self)) if is_one_hot else self._refuse()
 
     def of_values(self, values: csr_array) -> Any:
         """Return the same as ``at``, given the values of ``f``."""
@@ -206,7 +206,8 @@ def _design(f: Any, sequences: Sequences, positions: Indices) -> _Design:
         _check_size(len(positions), len(left.used) * len(right.used))
         used = np.add.outer(left.used * right.f._n_entries(), right.used).ravel()
         names = [f"{one} × {other}" for one in left.names for other in right.names]
-        parts.append(_Design(Product((left.f, right.f)), used, np.kron(left.weights, right.weights), names))
+        joint = np.kron(left.weights, right.weights).astype(float)
+        parts.append(_Design(Product((left.f, right.f)), used, joint, names))
     functions, entries, weights, all_names = zip(*parts, strict=True)
     firsts = offsets_of([each._n_entries() for each in functions])
     used = np.concatenate([own + first for own, first in zip(entries, firsts, strict=False)])

@@ -374,7 +374,7 @@ class Lags(Stock):
     def __init__(self, p: int = 1) -> None:
         self.p = whole_number(p, "p")
 
-    def _refuse(self, *arguments: Any) -> Any:
+    def _refuse(self, *arguments: Any, **options: Any) -> Any:
         raise InputError(
             f"{self!r} reads measurements, so only VectorBaumWelch takes it. For symbols, use "
             f"LastSymbols({self.p})."
