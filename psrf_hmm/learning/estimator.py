@@ -35,7 +35,7 @@ Fitted = TypeVar("Fitted", bound=BaseEstimator)
 Reader = Callable[[Any, ArrayLike | None], Any]  # From ``X`` and ``lengths`` to Sequences or Rows.
 
 # What every HMM has, whether it emits symbols or vectors.
-HIDDEN_MEMBERS = ("decode", "posteriors", "segments", "aic", "bic", "stationary")
+HIDDEN_MEMBERS = ("decode", "posteriors", "sample_states", "segments", "aic", "bic", "stationary")
 _HMM_MEMBERS = (*HIDDEN_MEMBERS, "start", "transitions", "emissions", "ends", "empty")
 _BITS = frozenset((0, 1, OTHER))
 

@@ -1,6 +1,6 @@
 """Joining pieces of data, with all that they carry, and rejoining sequences that were cut."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -53,6 +53,24 @@ def joined_index(indexes: Sequence[Any]) -> Any:
     """Put the indexes of DataFrames end to end. An empty one has no say in the type."""
     first, *others = [index for index in indexes if len(index)] or indexes[:1]
     return first.append(others)
+
+
+def with_index(data: Data, X: Any) -> Data:
+    """Give the data the index of the Series or DataFrames that it was read from, if they label its steps."""
+    parts = list(X.values()) if isinstance(X, Mapping) else X if isinstance(X, list | tuple) else [X]
+    if data._index is not None or not parts or not all(hasattr(part, "iloc") for part in parts):
+        return data
+    index = joined_index([part.index for part in parts])
+    return data._with(_index=index) if len(index) == data.offsets[-1] else data
+
+
+def own_index(data: Ragged) -> Any:
+    """Return the index of the data, or None if it merely counts the steps from 0."""
+    index, steps = data._index, np.arange(data.offsets[-1])
+    if index is None or index.dtype.kind != "i":
+        return index
+    counts = steps, steps - data.offsets[:-1].repeat(data.lengths)
+    return None if any(np.array_equal(index, count) for count in counts) else index
 
 
 def united(parts: Sequence[Data]) -> Data:

@@ -162,6 +162,13 @@ class Trellis(NamedTuple):
             return Matrices(self.transitions(block.steps)), counting(block.n_steps)[1:]
         return self.transitions, _NO_CODES if self.choices is None else _at(self.choices, block.steps)
 
+    def moves_into(self, steps: slice) -> tuple[Floats, Indices]:
+        """Return a stack of matrices, and the place there of the one that leads into each of these steps."""
+        if not isinstance(self.transitions, Matrices):
+            return (stack := self.transitions(steps)), np.arange(len(stack))
+        choices = np.broadcast_to(0 if self.choices is None else self.choices, self.layout.n_steps)
+        return self.transitions.stack, choices[steps].astype(np.int64)
+
     def likelihoods_of(self, block: Block, as_logs: bool, scratch: Scratch) -> tuple[Codes, Floats, Floats]:
         """Return the codes, the rows of likelihoods and their peaks, as the kernels take them."""
         if isinstance(self.likelihoods, Table):

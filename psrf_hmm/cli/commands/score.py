@@ -132,9 +132,11 @@ def expected_row(model: Any, sequence: Any, ahead: int, n_seen: int | None = Non
     """Return the forecast of each column, which for categories is the likeliest label."""
     if not isinstance(model, ph.VectorHMM):
         return list(model.forecast(sequence.table().iloc[:n_seen], ahead)[-1].tolist())
-    mixture, row = list(coming_rows(model, sequence, ahead, n_seen))[ahead - 1], dict[int, Any]()
-    for channel in mixture.channels:
-        row |= dict(zip(channel.columns, (mixture.weights @ channel.means).tolist(), strict=True))
+    from psrf_hmm.models.driven.mixtures import expected
+
+    _, weights, channels = list(coming_rows(model, sequence, ahead, n_seen))[ahead - 1]
+    row = expected(weights, channels).tolist()
+    for channel in channels:
         if channel.kind == "categorical":
-            row[channel.column] = channel.labels[(mixture.weights @ channel.probabilities).argmax()]
-    return [row[place] for place in sorted(row)]
+            row[channel.column] = channel.labels[(weights @ channel.probabilities).argmax()]
+    return list(row)

@@ -5,6 +5,7 @@ returns how many sequences are complete and how many codes are written. When ``c
 and can go on from there with a larger array.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -81,3 +82,63 @@ def sample_hidden(
         offsets[sequence + 1] = written
         state = k
     return len(offsets) - 1, written
+
+
+@inlined
+def _add_up(chances: Floats, logs: Floats, factors: Floats, sums: Floats) -> float:
+    """Fill ``sums`` with the running sums of ``chances * factors``, and return the log of their unit."""
+    total, peak = 0.0, -1e308
+    for i in range(len(sums)):
+        sums[i] = total = total + chances[i] * factors[i]
+    if total > 1e-200:
+        return 0.0
+    total = 0.0  # Only faint states lead on, and the logarithms of the chances still hold those.
+    for i in range(len(sums)):
+        peak = max(peak, logs[i] + math.log(factors[i]))
+    for i in range(len(sums)):
+        sums[i] = total = total + math.exp(logs[i] + math.log(factors[i]) - peak)
+    return peak
+
+
+@borrowing_kernel
+def sample_posterior(
+    forward: tuple[Floats, Floats, Floats],
+    chain: tuple[Floats, Indices, Indices],
+    owners: Indices,
+    lasts: Floats,
+    rng: np.random.Generator,
+    paths: Indices,
+) -> None:
+    """Filter forwards, and then draw a path backwards for each of ``owners``, given its row of ``lasts``.
+
+    ``logs`` come as log-likelihoods (n_steps, k) that include the start. They leave as filtered beliefs, and
+    ``chances`` as their exponentials. ``arrivals`` are the transposes of the transition matrices.
+    """
+    (logs, chances, sums), (arrivals, choices, offsets) = forward, chain
+    k, spent, written = len(sums), 0, 0
+    for sequence in range(len(offsets) - 1):
+        for t in range(offsets[sequence], offsets[sequence + 1]):
+            spent, peak = poll(spent, k * (k + 40)), -1e308
+            if spent < 0:
+                return reraise()
+            for j in range(k):
+                if t > offsets[sequence]:
+                    unit = _add_up(chances[t - 1], logs[t - 1], arrivals[choices[t], j], sums)
+                    logs[t, j] += unit + math.log(sums[k - 1])
+                peak = max(peak, logs[t, j])
+            for j in range(k):
+                logs[t, j] -= peak
+                chances[t, j] = math.exp(logs[t, j])
+    for draw, sequence in enumerate(owners):
+        factors, end = lasts[draw], offsets[sequence + 1]
+        written += end - offsets[sequence]
+        for t in range(end - 1, offsets[sequence] - 1, -1):
+            spent = poll(spent, 4 * k)
+            if spent < 0:
+                return reraise()
+            _add_up(chances[t], logs[t], factors, sums)
+            state, bound = 0, rng.random() * sums[k - 1]
+            for i in range(k - 1):
+                state += sums[i] <= bound
+            paths[written + t - end], factors = state, arrivals[choices[t], state]
+    return None

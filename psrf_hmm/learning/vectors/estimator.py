@@ -80,8 +80,8 @@ class VectorLearner(BaseLearner, VectorModel):
 @forwards(
     VectorHMM,
     methods="""
-        aic bic binned decode forecast forecast_covariance forecast_states log_loss log_prob posteriors
-        sample save segments
+        aic bic binned decode forecast forecast_covariance forecast_quantiles forecast_states log_loss
+        log_prob posteriors residuals sample sample_states save segments
     """,
     attributes=(
         "start",

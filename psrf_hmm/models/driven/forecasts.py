@@ -11,12 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from psrf_hmm.arrays import Floats, Indices, normalised_rows
+from psrf_hmm.models.driven.mixtures import Mixture, moments
 from psrf_hmm.models.driven.rows import Drivers, Point, reads_symbols
-from psrf_hmm.models.emissions import Bernoulli, Categorical, Channel
+from psrf_hmm.models.emissions import Bernoulli, Categorical, Channel, Gaussian
 from psrf_hmm.models.vectors.base import finite
 from psrf_hmm.state.rows import Row
 
 _MOST_BRANCHES = 4096
+_MOST_PATHS = 256  # for one lag of one column
 _NEGLIGIBLE = 1e-14
 
 
@@ -27,22 +29,18 @@ class Branches(NamedTuple):
     weights: Floats
 
 
-class Mixture(NamedTuple):
-    """The distribution of a coming row. Its n components are the states of plain ``channels``.
-
-    Each has one of the ``weights``, and ``belief`` (k,) is the distribution of the hidden state.
-    """
-
-    belief: Floats
-    weights: Floats
-    channels: Sequence[Channel]
-
-
 def walk(
-    model: Any, branches: Branches, steps: Iterable[tuple[Floats, Row]]
+    model: Any, branches: Branches, steps: Iterable[tuple[Floats, Row]], is_shaped: bool = False
 ) -> Iterator[tuple[Branches, Mixture]]:
-    """Yield the branches before each step and its row's distribution, given its known cells and inputs."""
-    rng, drivers = np.random.default_rng(0), model._drivers
+    """Yield the branches before each step and its row's distribution, given its known cells and inputs.
+
+    With linear lags, a row is normal given its path of hidden states. For its moments, paths that end in the
+    same state can be pooled. If it ``is_shaped`` right too, only those with the same latest states are.
+    """
+    rng, drivers, k = np.random.default_rng(0), model._drivers, model.n_states
+    paths, n_paths = np.zeros(1, np.int64), k
+    while is_shaped and n_paths < k * n_paths <= _MOST_PATHS / max(branches.points[0].recent.size, 1):
+        n_paths *= k
     is_linear = drivers.is_linear and all(channel.kind == "linear_regression" for channel in model.channels)
     for seen, inputs in steps:
         points, terms = zip(*(drivers.shown(point, inputs) for point in branches.points), strict=True)
@@ -51,7 +49,15 @@ def walk(
         )
         (owners, states), belief = np.nonzero(weights), weights.sum(axis=0)
         shares, given = weights[owners, states], model._given([terms[owner] for owner in owners], states)
-        yield branches, Mixture(belief, shares, given) if given else Mixture(belief, belief, model._bases)
+        row = Mixture(belief, shares, given) if given else Mixture(belief, belief, model._bases)
+        if is_linear and given:
+            paths, groups = np.unique((paths[owners] * k + states) % n_paths, return_inverse=True)
+            means, covariances = moments(given)
+            if is_shaped:
+                centres, spreads = _pooled(groups, shares, means, covariances)
+                normals = Gaussian(None, centres, spreads.diagonal(0, 1, 2))
+                row = Mixture(belief, np.bincount(groups, shares), [normals])
+        yield branches, row
         if not any(map(drivers.reads_rows, terms[0])):
             branches = Branches([drivers.after(points[0], np.zeros(len(seen)))], weights)
             continue
@@ -60,11 +66,15 @@ def walk(
             logs = np.clip(_log_likelihoods(channels, seen[None])[kinds, 0], -1e300, None)
             shares = normalised_rows(shares * np.exp(logs - logs.max()))
         if is_linear:
-            recent = np.array([point.recent for point in points])[owners]
-            pasts, weights = _sigma_points(
-                channels, shares[:, None] * np.eye(len(belief))[states], recent, seen
-            )
-            after = [drivers.after(points[0]._replace(recent=past[1:]), past[0]) for past in pasts]
+            recent, is_open = np.array([point.recent for point in points])[owners], np.isnan(seen)
+            lags = np.hstack([np.where(is_open, means, seen), recent[:, :-1].reshape(len(means), -1)])
+            pasts = _sigma_points(*_pooled(groups, shares, lags, covariances * np.outer(is_open, is_open)))
+            after = [
+                drivers.after(points[0]._replace(recent=past[1:]), past[0])
+                for past in pasts.reshape(-1, *recent.shape[1:])
+            ]
+            paths, totals = paths.repeat(pasts.shape[1]), np.bincount(groups, shares).repeat(pasts.shape[1])
+            weights = np.eye(k)[paths % k] * totals[:, None]
         else:
             parents, rows, shares = _outcomes(channels, kinds, shares, seen) or _draws(
                 channels, kinds, shares, rng
@@ -83,32 +93,25 @@ def _log_likelihoods(channels: Sequence[Channel], rows: Floats) -> Floats:
     return np.sum([channel.log_likelihoods(rows) for channel in channels], axis=0)
 
 
-def moments(channels: Sequence[Channel]) -> tuple[Floats, Floats]:
-    """Return the means (n, d) and covariances (n, d, d) of whole rows."""
-    n, d = len(channels[0].means), sum(len(channel.columns) for channel in channels)
-    means, covariances = np.empty((n, d)), np.zeros((n, d, d))
-    for channel in channels:
-        means[:, channel.columns] = channel.means
-        covariances[:, np.array(channel.columns)[:, None], channel.columns] = channel.full_covariances
-    return means, covariances
+def _pooled(groups: Indices, shares: Floats, points: Floats, covariances: Floats) -> tuple[Floats, Floats]:
+    """Return each group's mean and covariance. ``covariances`` are those of the points' first entries."""
+    members, d = (
+        normalised_rows((groups == np.unique(groups)[:, None]) * (shares + 1e-300)),
+        len(covariances.T),
+    )
+    centres = members @ points
+    apart = np.nan_to_num(points - centres[groups])  # A lag from before the first row is NaN, and stays so.
+    spreads = apart.T * members[:, None] @ apart
+    spreads[:, :d, :d] += np.tensordot(members, covariances, 1)
+    return centres, finite(spreads, "forecast")
 
 
-def _sigma_points(
-    channels: Sequence[Channel], weights: Floats, recent: Floats, seen: Floats
-) -> tuple[Floats, Floats]:
-    """Return a few pasts for each state, and their weights. They have its mean and covariance of the lags."""
-    (means, covariances), (n, p, d), is_open = moments(channels), recent.shape, np.isnan(seen)
-    lags = np.concatenate([np.where(is_open, means, seen)[:, None], recent[:, :-1]], axis=1).reshape(n, -1)
-    belief, pasts = weights.sum(axis=0), []
-    for shares in normalised_rows(weights.T[belief > 0]):
-        apart = np.nan_to_num(lags - shares @ lags)  # A lag from before the first row is NaN, and stays so.
-        spread = apart.T * shares @ apart
-        spread[:d, :d] += np.tensordot(shares, covariances, 1) * np.outer(is_open, is_open)
-        units = np.sqrt(finite(spread, "forecast").diagonal()) + 1e-150
-        variances, axes = np.linalg.eigh(spread / np.outer(units, units))
-        reaches = (axes * np.sqrt(variances.clip(0) * p * d)).T * units
-        pasts.append(shares @ lags + np.vstack([reaches, -reaches]))
-    return np.reshape(pasts, (-1, p, d)), np.diag(belief)[belief > 0].repeat(2 * p * d, axis=0)
+def _sigma_points(centres: Floats, spreads: Floats) -> Floats:
+    """Return 2m points for each of g groups, shape (g, 2m, m). They have its mean and covariance."""
+    units = np.sqrt(spreads.diagonal(0, 1, 2))[:, None] + 1e-150
+    variances, axes = np.linalg.eigh(spreads / (units * units.mT))
+    reaches = (axes * np.sqrt(variances.clip(0) * centres.shape[1])[:, None]).mT * units
+    return centres[:, None] + np.hstack([reaches, -reaches])
 
 
 def _outcomes(channels: Sequence[Channel], kinds: Indices, weights: Floats, seen: Floats) -> Any:

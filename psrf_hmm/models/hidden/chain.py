@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psrf_hmm.arrays import Codes, Floats, Indices, frozen, normalised_rows
+from psrf_hmm.arrays import Codes, Floats, Indices, Seed, frozen, generator, normalised_rows
 from psrf_hmm.errors import Argument, InputError, InputTypeError
-from psrf_hmm.limits import check_memory
+from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.driven.chain import Effects, Placed, steered
+from psrf_hmm.models.hidden.paths import draw_posterior_paths
 from psrf_hmm.models.stepping import last_positions
 from psrf_hmm.sequences.alphabet import Alphabet
+from psrf_hmm.sequences.joining import own_index, with_index
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.trellis import inference
 from psrf_hmm.trellis.layout import Layout, Steps
@@ -144,7 +146,9 @@ class HiddenChain(ABC):
         restarts = 0.0 if self.ends is None else np.outer(self.ends, first)
         return frozen(long_run_shares(first, transitions + restarts))
 
-    def posteriors(self, X: Any, lengths: ArrayLike | None = None, *, smoothed: bool = True) -> Floats:
+    def posteriors(
+        self, X: Any, lengths: ArrayLike | None = None, *, smoothed: bool = True, as_frame: bool = False
+    ) -> Any:
         """Return the distribution of the hidden state that emitted each symbol or row.
 
         Parameters
@@ -154,6 +158,8 @@ class HiddenChain(ABC):
         smoothed : bool
             Whether to use the whole sequence, with its end if that is scored, as hmmlearn's
             ``predict_proba`` does. Otherwise only the steps up to and including each one are used.
+        as_frame : bool
+            Whether to return a DataFrame, with the data's own index and a column for each state's name.
 
         Returns
         -------
@@ -172,10 +178,33 @@ class HiddenChain(ABC):
             log_probs, posteriors = inference.smoothed(trellis)
             refuse_impossible((log_probs == -np.inf).nonzero()[0], data.ids, "posteriors")
         else:
-            step_logs, posteriors = inference.filtered(trellis)
-            owners = data.offsets.searchsorted(np.flatnonzero(step_logs == -np.inf), "right") - 1
-            refuse_impossible(owners, data.ids, "posteriors")
-        return posteriors
+            posteriors = filtered(trellis, data.ids, "posteriors")
+        return framed(posteriors, with_index(data, X)._index, self.states) if as_frame else posteriors
+
+    def sample_states(
+        self, X: Any, n: int = 1, random_state: Seed = None, *, lengths: ArrayLike | None = None
+    ) -> Indices:
+        """Draw ``n`` hidden paths given the data. Ends count as they do in ``log_prob``.
+
+        Returns
+        -------
+        ndarray of shape (n, total_length)
+            Each row is laid out like the ``states`` of ``decode``. An impossible sequence is refused.
+
+        Examples
+        --------
+        >>> import psrf_hmm as ph
+        >>> ph.HMM([0.5, 0.5], [[1, 0], [0, 1]], [[0.5, 0.5], [1, 0]]).sample_states([0, 0, 1], 2).tolist()
+        [[0, 0, 0], [0, 0, 0]]
+        """
+        data, n, k = self._read(X, lengths), whole_number(n, "n", 0), len(self.start)
+        check_memory(16 * n * len(data) * (k + 2), "The hidden states", "Lower ", Argument("n"), ".")
+        trellis = self._trellis(data, self._scores_ends(data))
+        refuse_impossible(np.flatnonzero(inference.log_probs(trellis) == -np.inf), data.ids, "hidden states")
+        owners = np.tile(np.arange(len(data)), n)
+        lasts = np.broadcast_to(1.0 if trellis.ends is None else trellis.ends, (len(data), k))[owners]
+        paths = draw_posterior_paths(trellis, owners, lasts, generator(random_state))
+        return paths.reshape(n, data.offsets[-1])
 
     def decode(self, X: Any, lengths: ArrayLike | None = None) -> Decoding:
         """Return the likeliest hidden path of each sequence. Ends count as they do in ``log_prob``.
@@ -201,7 +230,8 @@ class HiddenChain(ABC):
         DataFrame with a row for each run, in order
             ``id`` is the sequence's id, or else its number from 1. ``state`` is the state's name. ``start``
             and ``end`` count from 0 within the sequence and leave out the end, as slices and BED files do.
-            ``length`` is their difference.
+            ``length`` is their difference. If the data has an index of its own, such as dates, ``first``
+            and ``last`` are its labels at the run's first and last step.
 
         Examples
         --------
@@ -226,15 +256,16 @@ class HiddenChain(ABC):
         states, n_runs = paths[bounds[:-1]], np.diff(bounds.searchsorted(offsets))
         owners = np.repeat(np.arange(len(n_runs)), n_runs)
         refuse_impossible(owners[states < 0], data.ids, "segments")
-        ids: Any = owners + 1
-        if data.ids is not None:
-            names = [place if name is None else name for place, name in enumerate(data.ids, 1)]
-            ids = pd.Index(names, tupleize_cols=False).take(owners)
+        ids = owners + 1 if data.ids is None else pd.Index(ids_of(data), tupleize_cols=False).take(owners)
         starts, sizes = bounds[:-1] - offsets[owners], np.diff(bounds)
         named = pd.Index(list(self.states), tupleize_cols=False).take(states)
-        return pd.DataFrame(
-            {"id": ids, "state": named, "start": starts, "end": starts + sizes, "length": sizes}
-        )
+        table = {"id": ids, "state": named, "start": starts, "end": starts + sizes, "length": sizes}
+        if (index := own_index(with_index(data, X))) is not None:
+            table |= {
+                "first": index[bounds[:-1]].to_flat_index(),
+                "last": index[bounds[1:] - 1].to_flat_index(),
+            }
+        return pd.DataFrame(table)
 
     def aic(self, X: Any, lengths: ArrayLike | None = None) -> float:
         """Return Akaike's criterion on the training data: -2 log-likelihood + 2 ``n_parameters_``.
@@ -298,6 +329,26 @@ class SymbolChain(SequenceModel, HiddenChain):
     def _check_prefix(self, prefix: Sequences) -> None:
         if np.isneginf(self._log_probs(prefix, False)).any():
             raise InputError("prefix has probability 0, so it has no hidden states. Give a possible one.")
+
+
+def filtered(trellis: Trellis, ids: Sequence[Any] | None, wanted: str) -> Floats:
+    """Return the belief in each step's state once it has emitted, and refuse an impossible sequence."""
+    step_logs, posteriors = inference.filtered(trellis)
+    owners = trellis.layout.offsets.searchsorted(np.flatnonzero(step_logs == -np.inf), "right") - 1
+    refuse_impossible(owners, ids, wanted)
+    return posteriors
+
+
+def framed(values: Floats, index: Any, columns: Iterable[Any]) -> "pd.DataFrame":
+    """Return a table with a row for each step."""
+    import pandas as pd
+
+    return pd.DataFrame(values, index, pd.Index(list(columns), tupleize_cols=False))
+
+
+def ids_of(data: Any) -> list[Any]:
+    """Return each sequence's id, or else its number from 1."""
+    return [place if name is None else name for place, name in enumerate(data.ids or [None] * len(data), 1)]
 
 
 def refuse_impossible(places: Indices, ids: Sequence[Any] | None, wanted: str) -> None:

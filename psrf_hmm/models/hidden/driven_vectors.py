@@ -12,10 +12,11 @@ from psrf_hmm.arrays import Flags, Floats, Indices, Seed, frozen, generator
 from psrf_hmm.errors import Advice, InputError
 from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.driven.chain import Effects
-from psrf_hmm.models.driven.forecasts import Branches, Mixture, moments, walk
+from psrf_hmm.models.driven.forecasts import Branches, walk
+from psrf_hmm.models.driven.mixtures import Mixture, expected, summarised
 from psrf_hmm.models.driven.rows import Drivers, Point, ages_of, with_inputs
 from psrf_hmm.models.driven.terms import Terms
-from psrf_hmm.models.emissions import Channel, mixed_covariances
+from psrf_hmm.models.emissions import Channel
 from psrf_hmm.models.hidden.paths import moved
 from psrf_hmm.models.hidden.vectors import VectorHMM, updated
 from psrf_hmm.models.stepping import first_positions
@@ -119,6 +120,9 @@ class DrivenVectorHMM(VectorHMM):
 
     def _gaps(self, data: Any) -> Flags:
         return data._gaps | self._drivers.unscored(data)
+
+    def _emitted(self, data: Rows) -> Floats:
+        return self._drivers.emitted(data, self._drivers.sequences(data)).rows
 
     def _terms_at(self, effects: Effects, data: Any) -> Any:
         values, firsts = effects.terms.at(data._sequences), first_positions(data)
@@ -239,18 +243,21 @@ class DrivenVectorHMM(VectorHMM):
             rows = list(map(inputs.row, range(len(inputs) - steps, len(inputs))))
         return [_ComingRow(state.attributes | row, "inputs") for row in rows]
 
-    def _walk(self, state: State, coming: list[Row]) -> Iterator[tuple[Branches, Mixture]]:
+    def _walk(
+        self, state: State, coming: list[Row], is_shaped: bool = False
+    ) -> Iterator[tuple[Branches, Mixture]]:
         origin, unseen = state.anchor or state, np.full(self.n_features_in_, np.nan)
         steps = chain(state.since, zip(repeat(unseen), coming))
         return islice(
-            walk(self, Branches([origin.point], np.exp(origin.logs)[None]), steps), len(state.since), None
+            walk(self, Branches([origin.point], np.exp(origin.logs)[None]), steps, is_shaped),
+            len(state.since),
+            None,
         )
 
-    def _mixtures(self, history: Any, steps: int, inputs: Any) -> Iterator[Mixture]:
+    def _mixtures(self, history: Any, steps: int, inputs: Any, is_shaped: bool = False) -> Iterator[Mixture]:
         state = self._state_after(history)
-        return (
-            row for _, row in self._walk(state, self._coming(state, whole_number(steps, "steps"), inputs))
-        )
+        coming = self._coming(state, whole_number(steps, "steps"), inputs)
+        return (row for _, row in self._walk(state, coming, is_shaped))
 
     def forecast(self, history: Any = (), steps: int = 1, *, inputs: Any = None) -> Floats:
         """Return the expected rows after a history, shape (steps, n_features).
@@ -266,8 +273,7 @@ class DrivenVectorHMM(VectorHMM):
         inputs : DataFrame with a row for each coming step, or a dict that holds for all
             Needed if an f reads inputs at those steps.
         """
-        rows = [row.weights @ moments(row.channels)[0] for row in self._mixtures(history, steps, inputs)]
-        return finite(np.array(rows), "forecast")
+        return finite(summarised(expected, self._mixtures(history, steps, inputs)), "forecast")
 
     def forecast_from(self, state: Any, steps: int) -> Floats:
         return self.forecast(state, steps)
@@ -279,11 +285,6 @@ class DrivenVectorHMM(VectorHMM):
             states = {name: own for name, own in state.point.states.items() if name != "emission_f"}
             state = state._replace(point=state.point._replace(states=states))
         return np.array([row.belief for row in self._mixtures(state, steps, inputs)])
-
-    def forecast_covariance(self, history: Any = (), steps: int = 1, *, inputs: Any = None) -> Floats:
-        """Return the covariance of each row of ``forecast``, shape (steps, n_features, n_features)."""
-        rows = self._mixtures(history, steps, inputs)
-        return np.concatenate([mixed_covariances(row.weights[None], *moments(row.channels)) for row in rows])
 
     _states, _forecasts = VectorModel._states, VectorModel._forecasts
 

@@ -1,15 +1,13 @@
 """Drawing paths of hidden states: from the chain alone, or given what they emitted."""
 
-from typing import Any
-
 import numpy as np
 
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import Argument
-from psrf_hmm.kernels.hmm.sampling import WINDOW, sample_hidden
+from psrf_hmm.kernels.hmm.sampling import WINDOW, sample_hidden, sample_posterior
 from psrf_hmm.kernels.simd.rows import zero_rows
 from psrf_hmm.limits import check_memory
-from psrf_hmm.trellis.tables import Matrices, Table, Trellis, log
+from psrf_hmm.trellis.tables import Trellis, log
 
 
 def draw_paths(chain: Floats, n: int, longest: int, total: int, rng: np.random.Generator) -> Indices:
@@ -30,34 +28,23 @@ def draw_posterior_paths(
 ) -> Indices:
     """Draw a path for each of the n sequences in ``owners``, which may repeat, and lay them end to end.
 
-    ``lasts`` (n, k) is the chance of whatever followed each path, given its last state. This filters
-    forwards and samples backwards, in logarithms so that no faint state is rounded to 0.
+    ``lasts`` (n, k) is the chance of whatever followed each path, given its last state.
     """
-    layout, table, matrices, codes = trellis.layout, trellis.likelihoods, trellis.transitions, trellis.codes
-    k, begins, lengths = trellis.n_states, layout.offsets[:-1], layout.lengths[owners]
-    n_cells = k * (layout.n_steps + 2 * k * layout.n_sequences) + len(owners) * (3 * layout.longest + 4 * k)
-    check_memory(8 * n_cells, "The hidden states", "Lower ", Argument("n"), ".")
-    choices = np.zeros(layout.n_steps, np.int32) if trellis.choices is None else trellis.choices
-    forward = table.logs[np.add(codes, 1), :k] if isinstance(table, Table) else table(slice(None)).T.copy()
-    starts = np.broadcast_to(log(trellis.start), (layout.n_sequences, k))
-
-    def arrivals(places: Indices, states: Any = slice(None)) -> Floats:
-        if isinstance(matrices, Matrices):
-            return matrices.logs[1][choices[places], states]
-        return log(matrices(places).mT[np.arange(len(places)), states])
-
-    for step in range(layout.longest):
-        places = begins[layout.lengths > step] + step
-        before = forward[places - 1] if step else starts[layout.lengths > 0]
-        forward[places] += moved(before, arrivals(places)) if step or trellis.moves_first else before
-    paths, backward = np.full((len(owners), layout.longest), -1), log(lasts)
-    for step in reversed(range(layout.longest)):
-        going = np.flatnonzero(lengths > step)
-        places = begins[owners[going]] + step
-        # With Gumbel noise, the largest log-weight is a draw.
-        states = (forward[places] + backward[going] + rng.gumbel(size=(len(going), k))).argmax(axis=1)
-        paths[going, step], backward[going] = states, arrivals(places, states)
-    return paths[paths >= 0]
+    layout, table, k = trellis.layout, trellis.likelihoods, trellis.n_states
+    n_cells = 3 * k * layout.n_steps * (k if callable(trellis.transitions) else 1)
+    total, is_filled = int(layout.lengths[owners].sum()), layout.lengths > 0
+    check_memory(8 * (n_cells + total), "The hidden states", "Lower ", Argument("n"), ", or pass less data.")
+    if not total:
+        return np.empty(0, np.int64)
+    (stack, choices), firsts = trellis.moves_into(slice(None)), layout.offsets[:-1][is_filled]
+    logs = table(slice(None)).T if callable(table) else table.logs[np.add(trellis.codes, 1), :k]  # type: ignore[arg-type]
+    logs = np.subtract(logs, logs.max(axis=1, keepdims=True), order="C")  # An outlier would swamp the belief.
+    starts = np.broadcast_to(trellis.start, (len(is_filled), k))[is_filled]
+    logs[firsts] += log((trellis.start @ stack)[choices[firsts]] if trellis.moves_first else starts)
+    forward, paths = (logs, np.empty(logs.shape), np.empty(k)), np.empty(total, np.int64)
+    chain = stack.mT.copy(), choices, layout.offsets.copy()
+    sample_posterior(forward, chain, owners, lasts.copy(), rng, paths)
+    return paths
 
 
 def moved(logs: Floats, arrivals: Floats) -> Floats:

@@ -1,6 +1,6 @@
 """The hidden Markov model that emits numbers, or several channels at once."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -9,15 +9,16 @@ from numpy.typing import ArrayLike
 from psrf_hmm.arrays import Floats, Immutable, Seed, frozen, generator
 from psrf_hmm.errors import InputError
 from psrf_hmm.limits import check_memory, whole_number
-from psrf_hmm.models.driven.forecasts import Mixture
-from psrf_hmm.models.emissions import Categorical, Channel, Gaussian, mixed_covariances
+from psrf_hmm.models.driven.mixtures import Mixture, covariances, expected, moments, quantiles, summarised
+from psrf_hmm.models.emissions import Categorical, Channel, Gaussian
 from psrf_hmm.models.emissions.assembly import as_channels, channel_fields, read_channel
 from psrf_hmm.models.hidden.binned import BinnedHMM
 from psrf_hmm.models.hidden.binning import binned_hmm
-from psrf_hmm.models.hidden.chain import Evidence, HiddenChain, state_names
+from psrf_hmm.models.hidden.chain import Evidence, HiddenChain, filtered, framed, state_names
 from psrf_hmm.models.hidden.paths import draw_paths, moved
+from psrf_hmm.models.hidden.residuals import quantile_residuals
 from psrf_hmm.models.parameters import as_distributions, as_names
-from psrf_hmm.models.vectors.base import ReadoutModel, VectorStream
+from psrf_hmm.models.vectors.base import VectorModel, VectorStream
 from psrf_hmm.sequences.bins import Bins
 from psrf_hmm.sequences.vectors import Rows, read_rows
 from psrf_hmm.storage.labels import describe_labels
@@ -27,7 +28,7 @@ from psrf_hmm.trellis.layout import Layout
 from psrf_hmm.trellis.tables import Trellis, log
 
 
-class VectorHMM(Immutable, ReadoutModel, HiddenChain):
+class VectorHMM(Immutable, VectorModel, HiddenChain):
     """An immutable, endless hidden Markov model whose states emit rows of numbers and categories.
 
     A row's columns are grouped into channels, which are independent given the state. A NaN is a missing
@@ -118,8 +119,6 @@ class VectorHMM(Immutable, ReadoutModel, HiddenChain):
             stationary_start=bool(stationary_start),
             _bases=bases,
             _labels={part.column: part.labels for part in bases if isinstance(part, Categorical)},
-            _dynamics=transitions,
-            _readout=means,
         )
         self._set(
             n_parameters_=k * k - 1 + self._n_chain_effects + sum(part.n_parameters for part in channels)
@@ -132,10 +131,7 @@ class VectorHMM(Immutable, ReadoutModel, HiddenChain):
     @property
     def covariances(self) -> Floats:
         """The covariance of a row in each state, shape (n_states, n_features, n_features)."""
-        matrices = np.zeros((*self.means.shape, self.n_features_in_))
-        for channel in self.channels:
-            matrices[:, np.array(channel.columns)[:, None], channel.columns] = channel.full_covariances
-        return frozen(matrices)
+        return frozen(moments(self.channels)[1])
 
     def _read(self, X: Any, lengths: ArrayLike | None = None, name: str = "X") -> Rows:
         data = read_rows(X, lengths, self.columns, self._labels, n_features=self.n_features_in_, name=name)
@@ -151,6 +147,10 @@ class VectorHMM(Immutable, ReadoutModel, HiddenChain):
 
     def _evidence(self, data: Rows) -> Evidence:
         return lambda steps: self._log_likelihoods(data.rows[steps]), None, None
+
+    def _emitted(self, data: Rows) -> Floats:
+        """The rows as the channels read them."""
+        return data.rows
 
     def log_prob(self, X: Any, lengths: ArrayLike | None = None) -> Floats:
         """Return each sequence's log-likelihood, which is -inf if it is impossible.
@@ -182,6 +182,28 @@ class VectorHMM(Immutable, ReadoutModel, HiddenChain):
         if not n_steps:
             raise InputError("X holds no value, so it has no loss. Give at least one.")
         return -float(self._forward(data).sum()) / n_steps
+
+    def residuals(self, X: Any, lengths: ArrayLike | None = None, *, random_state: Seed = 0) -> Any:
+        """Return the normal quantile of each value under the forecast that was made just before its row.
+
+        If the model is right, each column's residuals are independent standard normals. A value that has a
+        probability of its own, such as a count, gets a random place within that, which ``random_state`` sets.
+
+        Returns
+        -------
+        ndarray of shape (total_length, n_features), or a DataFrame with the index of a pandas ``X``
+            It has NaN for a missing value, and for a row that is given as a lag.
+
+        Examples
+        --------
+        >>> normal = VectorHMM([1], [[1]], {"kind": "gaussian", "means": [[10]], "covariances": [4]})
+        >>> normal.residuals([12, np.nan, 4]).ravel()
+        array([ 1., nan, -3.])
+        """
+        trellis, rng = self._trellis(data := self._read(X, lengths)), generator(random_state)
+        beliefs = filtered(trellis, data.ids, "residuals")
+        found = quantile_residuals(trellis, beliefs, self._emitted(data), self.channels, rng)
+        return found if data._index is None else framed(found, data._index, data.columns)
 
     def initial_state(self) -> Floats:
         """Return the distribution of the first hidden state, shape (n_states,)."""
@@ -228,30 +250,62 @@ class VectorHMM(Immutable, ReadoutModel, HiddenChain):
     def _state_after(self, history: Any) -> Floats:
         return self._beliefs(history)[-1]
 
-    def _summary(self, state: Floats) -> Floats:
-        return np.asarray(state, np.float64)
+    def _ahead(self, belief: Floats, steps: int) -> Floats:
+        steps = whole_number(steps, "steps")
+        check_memory(8 * steps * self.n_states, f"A forecast of {steps:,} steps", "Ask for fewer.")
+        weights = np.tile(np.asarray(belief, np.float64), (steps, 1))
+        for step in range(1, steps):
+            weights[step] = weights[step - 1] @ self.transitions
+        return weights
+
+    def forecast_from(self, state: Any, steps: int) -> Floats:
+        """Return the expected next rows, shape (steps, n_features). An angle gets its circular mean."""
+        return expected(self._ahead(state, steps), self.channels)
+
+    def _forecasts(self, rows: Floats, horizons: Sequence[int]) -> Iterator[Floats]:
+        powers = np.stack([np.linalg.matrix_power(self.transitions, h - 1) for h in horizons])
+        return iter(expected(self._beliefs(rows) @ powers, self.channels).swapaxes(0, 1))
 
     def forecast_states(self, history: Any = (), steps: int = 1) -> Floats:
         """Return the distribution of each of the next hidden states: shape (steps, n_states).
 
         Times a categorical channel's ``probabilities``, it is the forecast of that channel's labels.
         """
-        steps = whole_number(steps, "steps")
-        check_memory(8 * steps * self.n_states, f"A forecast of {steps:,} steps", "Ask for fewer.")
-        weights = np.tile(self._state_after(history), (steps, 1))
-        for step in range(1, steps):
-            weights[step] = weights[step - 1] @ self.transitions
-        return weights
+        return self._ahead(self._state_after(history), steps)
 
-    def _mixtures(self, history: Any, steps: int, inputs: Any) -> Iterator[Mixture]:
-        """The distribution of each coming row."""
+    def _mixtures(self, history: Any, steps: int, inputs: Any, is_shaped: bool = False) -> Iterator[Mixture]:
+        """The distribution of each coming row. Unless it ``is_shaped``, only its moments need be right."""
         return (Mixture(belief, belief, self.channels) for belief in self.forecast_states(history, steps))
 
-    def forecast_covariance(self, history: Any = (), steps: int = 1) -> Floats:
+    def forecast_covariance(self, history: Any = (), steps: int = 1, *, inputs: Any = None) -> Floats:
         """Return the covariance of each row of ``forecast``: shape (steps, n_features, n_features)."""
         steps, d = whole_number(steps, "steps"), self.n_features_in_
-        check_memory(24 * steps * d * (d + self.n_states), f"{steps:,} covariances", "Ask for fewer steps.")
-        return mixed_covariances(self.forecast_states(history, steps), self.means, self.covariances)
+        check_memory(32 * steps * d * (d + self.n_states), f"{steps:,} covariances", "Ask for fewer steps.")
+        return summarised(covariances, self._mixtures(history, steps, inputs))
+
+    def forecast_quantiles(self, history: Any, q: ArrayLike, steps: int = 1, *, inputs: Any = None) -> Floats:
+        """Return quantiles of each column of the next rows, from the mixture over the hidden states.
+
+        Parameters
+        ----------
+        history, steps, inputs
+            As in ``forecast``. Only a model with an f reads ``inputs``.
+        q : array of probabilities, above 0 and below 1
+            The quantile of a discrete column is its least value that reaches the probability.
+
+        Returns
+        -------
+        ndarray of shape (len(q), steps, n_features)
+            A single number for ``q`` drops the first axis.
+
+        Examples
+        --------
+        >>> counts = VectorHMM([0.9, 0.1], np.eye(2), {"kind": "poisson", "rates": [[1], [20]]})
+        >>> counts.forecast_quantiles([], [0.05, 0.5, 0.95]).ravel()
+        array([ 0.,  1., 20.])
+        """
+        found = summarised(quantiles, self._mixtures(history, steps, inputs, is_shaped=True), q)
+        return found.swapaxes(0, 1).reshape(*np.shape(q), len(found), -1)
 
     def sample(
         self, length: int, history: Any = (), random_state: Seed = None, *, return_states: bool = False
