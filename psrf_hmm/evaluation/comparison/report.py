@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 from psrf_hmm.evaluation.comparison.compare import Comparison
 from psrf_hmm.evaluation.comparison.printing import one_line
-from psrf_hmm.evaluation.plots.losses import size_of_losses, size_of_times
+from psrf_hmm.evaluation.plots.losses import size_for
 from psrf_hmm.writing import replacing
 
 _PAGE = Template("""\
@@ -64,8 +64,8 @@ def write_report(
         title=escape(title),
         facts=escape(" ".join(facts)),
         table=result._repr_html_(),
-        losses=_picture(result.plot, size_of_losses(result.table)),
-        times=_picture(result.plot_time, size_of_times(result.table)),
+        losses=_picture(result.plot, size_for(result.table.index)),
+        times=_picture(result.plot_time, size_for(result.table.index)),
         learners="".join(
             f"<dt>{escape(str(name))}</dt><dd><code>{escape(one_line(repr(learners[name])))}</code></dd>"
             for name in result.table.index

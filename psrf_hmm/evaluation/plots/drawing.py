@@ -1,7 +1,4 @@
-"""What the plots share: axes, blocks of steps, marks that differ without colour, and labels that stay text.
-
-Matplotlib is imported only when something is drawn.
-"""
+"""What the plots share: axes, blocks of steps, and labels that stay text. Matplotlib is imported late."""
 
 import textwrap
 from collections.abc import Sequence
@@ -16,23 +13,35 @@ from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.models.summary.wording import shortened
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    from matplotlib.axes import Axes as Axes
+else:
+    Axes = Any
 
 GREY = "0.55"
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 Entry = tuple[Any, str]  # An artist, or None for no mark, and its label in a legend.
 
-_LONGEST_SYMBOL, _CHARACTERS_ACROSS = 18, 75
-
 
 class Blocks:
-    """At most ``most`` runs of ``size`` steps, so that a sequence of any length is quick to draw."""
+    """At most ``most`` runs of ``size`` steps, so that a sequence of any length is quick to draw.
 
-    def __init__(self, n_steps: int, most: int = 600) -> None:
+    With an ``index`` of rising dates or numbers, steps lie at those if it ``is_scale``. Otherwise they lie at
+    0, 1, 2, ..., and an index only labels them.
+    """
+
+    def __init__(self, n_steps: int, most: int = 600, index: Any = None, is_scale: bool = False) -> None:
+        from matplotlib.dates import date2num
+
         self.size = -(-n_steps // most)
-        self.starts = np.arange(0, n_steps, self.size)
-        self.edges = np.append(self.starts, n_steps) - 0.5
-        self.middles = (self.edges[:-1] + self.edges[1:]) / 2
+        self.starts, self.places = np.arange(0, n_steps, self.size), np.arange(float(n_steps))
+        self.index, self.scale = index if index is None else index.get_level_values(-1), None
+        scale = self.index.to_timestamp() if hasattr(self.index, "to_timestamp") else self.index
+        is_scale = is_scale and index is not None and n_steps > 1 and scale.dtype.kind in "Miuf"
+        if is_scale and scale.is_monotonic_increasing and scale.is_unique:
+            self.scale = scale
+            self.places = date2num(scale.values) if scale.dtype.kind == "M" else scale.to_numpy(float)
+        padded = np.pad(self.places, 1, "reflect", reflect_type="odd") if n_steps > 1 else np.arange(-1, 2)
+        self.edges = ((padded[:-1] + padded[1:]) / 2)[np.append(self.starts, n_steps)]
 
     def means(self, values: Floats) -> Floats:
         """Return each block's mean of the values that are not NaN, or NaN if it has none."""
@@ -45,42 +54,62 @@ class Blocks:
         cells = steps // self.size * n_codes + codes
         return np.bincount(cells, minlength=len(self.starts) * n_codes).reshape(-1, n_codes).astype(float)
 
-    def fill(self, ax: "Axes", low: Floats, high: Floats, colour: str) -> Any:
+    def extremes(self, values: Floats) -> Indices:
+        """Return the steps of each block's lowest and highest value, in order."""
+        rows = np.pad(values, (0, -len(values) % self.size), "edge").reshape(-1, self.size)
+        return np.unique([self.starts + np.fmax(sign * rows, -np.inf).argmax(axis=1) for sign in (-1, 1)])
+
+    def fill(self, ax: Axes, low: Floats, high: Floats, colour: str) -> Any:
         """Fill each block between two heights."""
         outline = np.repeat(self.edges, 2)[1:-1], np.repeat(low, 2), np.repeat(high, 2)
         return ax.fill_between(*outline, color=colour, linewidth=0, rasterized=True)
 
+    def label(self, ax: Axes, symbols: Sequence[Any] = ()) -> None:
+        """Label the x axis with the symbols of a short sequence, or else with the index or the steps."""
+        from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
-def axes(ax: "Axes | None", size: tuple[float, float] = (6.4, 3.8)) -> "Axes":
+        ticks, name = np.arange(len(symbols)), "symbol" if symbols else "step"
+        if self.index is not None and not symbols:
+            name = "" if self.index.name is None else shortened(self.index.name)
+        if self.scale is None:
+            count_along(ax, 0, len(self.places) - 1)
+            if self.index is not None and not symbols:
+                ticks = np.unique(np.linspace(0, len(self.places) - 1, 6).astype(np.int64))
+                symbols = list(self.index[ticks].astype(str))
+        elif self.scale.dtype.kind == "M":
+            ax.xaxis_date(self.scale.tz)
+            ax.xaxis.set_major_formatter(ConciseDateFormatter(AutoDateLocator(), self.scale.tz))
+        if names := ["" if label is None else shortened(label, 20) for label in symbols]:
+            spacing = max((len(left + right) + 1) / 2 for left, right in pairwise([*names, ""]))
+            ax.set_xticks(ticks, names, rotation=90 * (spacing * len(names) > 75), **PLAIN)
+        ax.set_xlim(self.edges[0], self.edges[-1])
+        ax.set_xlabel(name, **PLAIN)
+
+
+def axes(ax: Axes | None, size: tuple[float, float] = (6.4, 3.8)) -> Axes:
     """Return ``ax`` or, without one, the axes of a new figure of ``size`` inches."""
-    from matplotlib.axes import Axes
+    from matplotlib import pyplot
 
-    if ax is None:
-        from matplotlib import pyplot
-
-        return pyplot.subplots(figsize=size, layout="constrained")[1]
-    if not isinstance(ax, Axes):
+    if ax is not None and not isinstance(ax, pyplot.Axes):
         raise InputTypeError(f"ax is of type {type(ax).__name__}. Give one Matplotlib Axes, or leave it out.")
-    return ax
+    return ax or pyplot.subplots(figsize=size, layout="constrained")[1]
 
 
 def panels(
-    ax: "Axes | None",
+    ax: Axes | None,
     size: tuple[float, float],
     widths: Sequence[float] = (1,),
     heights: Sequence[float] = (1,),
-) -> list["Axes"]:
-    """Divide the place of ``axes(ax, size)`` into a row, or a column with one x axis. They come first."""
-    first = axes(ax, size)
-    place = first.get_subplotspec()
-    if place is None:
+) -> list[Axes]:
+    """Divide the place of ``axes(ax, size)``, which come first, into a grid. One column has one x axis."""
+    first, n = axes(ax, size), len(widths) * len(heights)
+    if (place := first.get_subplotspec()) is None:
         raise InputError("ax is not in a grid, so it cannot be divided into panels. Make it with subplots().")
     grid = place.subgridspec(len(heights), len(widths), width_ratios=widths, height_ratios=heights)
     first.set_subplotspec(grid[0])
-    shared = first if len(heights) > 1 else None
-    others = range(1, len(widths) * len(heights))
-    made = [first, *(first.figure.add_subplot(grid[i], sharex=shared) for i in others)]
-    for upper in made[: len(heights) - 1]:
+    shared = first if len(widths) == 1 else None
+    made = [first, *(first.figure.add_subplot(grid[i], sharex=shared) for i in range(1, n))]
+    for upper in made[:-1] if shared else ():
         upper.tick_params(labelbottom=False)
     return made
 
@@ -90,7 +119,7 @@ def wrapped(sentences: Sequence[str], width: float) -> str:
     return textwrap.fill(" ".join(sentences), int(15.5 * width))
 
 
-def footnote(ax: "Axes", text: str) -> None:
+def footnote(ax: Axes, text: str) -> None:
     """Write small print under the axes and their label, from their left edge."""
     if text:
         corner: Any = (ax.transAxes, ax.xaxis.label)
@@ -114,45 +143,32 @@ def shading(colour: Any) -> Any:
     return LinearSegmentedColormap.from_list("shading", [to_rgba(colour, 0.03), to_rgba(colour, 0.85)])
 
 
-def legend_above(ax: "Axes") -> None:
-    """Put the labels of the marks, which are few and short, in a row over the axes."""
+def legend_above(ax: Axes) -> Axes:
+    """Put the labels of the marks, which are few and short, in a row over the axes, and return those."""
     if n_labels := len(ax.get_legend_handles_labels()[1]):
         ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=n_labels, frameon=False)
+    return ax
 
 
-def legend_beside(ax: "Axes", entries: Sequence[Entry], ncols: int = 1, handlelength: float = 3) -> None:
+def legend_beside(ax: Axes, entries: Sequence[Entry], ncols: int = 1, handlelength: float = 3) -> None:
     """Put the entries right of the axes if the figure's layout will make room, and otherwise inside."""
-    from matplotlib.lines import Line2D
-
     outside = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
     place = outside if ax.figure.get_layout_engine() else {"loc": "best"}
-    handles = [Line2D([], [], linestyle="none") if artist is None else artist for artist, _ in entries]
+    handles = [artist or ax.plot([], linestyle="none", color=GREY)[0] for artist, _ in entries]
     # The labels go in afterwards, because a legend may drop one that begins with an underscore.
     legend = ax.legend(handles, ["-"] * len(entries), ncols=ncols, handlelength=handlelength, **place)
     for text, (_, label) in zip(legend.get_texts(), entries, strict=True):
         text.set(text=label, **PLAIN)
 
 
-def count_along(ax: "Axes", first: int, last: int) -> None:
+def count_along(ax: Axes, first: int, last: int) -> None:
     """Make the x axis count from ``first`` to ``last`` in whole numbers."""
-    from matplotlib.ticker import MaxNLocator
-
     ax.set_xlim(first - 0.7, last + 0.7)
-    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+    ax.locator_params("x", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1)
     ax.xaxis.set_major_formatter("{x:,.0f}")
 
 
-def name_symbols(ax: "Axes", symbols: Sequence[Any]) -> None:
-    """Write the symbols of a short sequence along the x axis, upright if they would touch."""
-    names = ["" if label is None else shortened(label, _LONGEST_SYMBOL) for label in symbols]
-    spacing = max((len(left + right) + 1) / 2 for left, right in pairwise([*names, ""]))
-    ax.set_xticks(
-        range(len(names)), names, rotation=90 * (spacing * len(names) > _CHARACTERS_ACROSS), **PLAIN
-    )
-    ax.set_xlabel("symbol")
-
-
-def say_empty(ax: "Axes", reason: str) -> None:
+def say_empty(ax: Axes, reason: str) -> None:
     """Write why there is nothing to draw, in place of scales that would mean nothing."""
     ax.text(0.5, 0.5, reason, transform=ax.transAxes, ha="center", va="center", style="italic")
     ax.set(xticks=[], yticks=[])

@@ -1,28 +1,15 @@
 """The picture of an HMM: a row for each state, with its moves, its numbers and its emissions."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from psrf_hmm.arrays import Flags, Floats, Indices
-from psrf_hmm.evaluation.plots.drawing import GREY, PLAIN, footnote, ink, panels, wrapped
+from psrf_hmm.evaluation.plots.drawing import GREY, PLAIN, Axes, footnote, ink, panels, wrapped
 from psrf_hmm.evaluation.plots.emissions import Panel, emission_panels, head_columns
-from psrf_hmm.evaluation.plots.hidden import (
-    COLOURS,
-    chance_text,
-    changes,
-    flows,
-    hmm_of,
-    names_of,
-    state_order,
-)
-from psrf_hmm.models.hidden.chain import SymbolChain
+from psrf_hmm.evaluation.plots.hidden import COLOURS, chance_text, flows, hmm_of, names_of, state_order
 from psrf_hmm.models.hidden.driven import EFFECTS
-from psrf_hmm.models.hidden.hmm import HMM
-from psrf_hmm.models.hidden.vectors import VectorHMM
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from psrf_hmm.models.summary.wording import percent
 
 _CUT_OFFS = (0.001, *np.arange(1, 101) / 100)
 _KEY = "Numbers are chances at one step, and shares are long-run. An arrow is wide if it is a main way out."
@@ -31,7 +18,7 @@ _FEWEST_ARROWS, _ARROWS_A_STATE = 16, 2.2
 _NEAREST_ARC, _BETWEEN_ARCS = 0.42, 0.23  # inches
 
 
-def plot_hmm(model: Any, ax: "Axes | None" = None) -> "Axes":
+def plot_hmm(model: Any, ax: Axes | None = None) -> Axes:
     """Draw an HMM's transition graph beside its emissions, with a row for each state.
 
     An arrow's number is the chance of that move at one step. Its width is its share of the moves out of its
@@ -59,12 +46,15 @@ def plot_hmm(model: Any, ax: "Axes | None" = None) -> "Axes":
     """
     hmm = hmm_of(model)
     order, k = state_order(hmm), hmm.n_states
-    drawn, left_out = _choose_moves(hmm)
+    moves = hmm.transitions * (1 - np.eye(k))
+    leaving = moves.sum(axis=1) + (0.0 if hmm.ends is None else hmm.ends)
+    shares = moves / np.where(leaving > 0, leaving, 1.0)[:, None]  # of the ways out, of which the end is one
+    drawn, left_out = _choose_moves(shares, flows(hmm))
     emissions, notes = emission_panels(hmm, order)
-    parts = [_graph(hmm, order, drawn), _numbers(hmm, order), *emissions]
+    parts = [_graph(hmm, order, shares * drawn), _numbers(hmm, order), *emissions]
     widths = [part.width for part in parts]
     width = sum(widths) + 0.15 * len(parts) + 0.3
-    notes += [_TYPICAL] * any(getattr(hmm, name, None) is not None for name in EFFECTS)
+    notes += [_TYPICAL] * any(getattr(hmm, name, None) is not None for name in (*EFFECTS, "emission_terms"))
     note = wrapped([_KEY, *left_out, *notes], width)
     height = k * np.interp(k, [2, 8, 20], [0.7, 0.48, 0.38]) + max(part.headroom for part in parts)
     made = panels(ax, (width, height + 0.75 + 0.15 * note.count("\n")), widths=widths)
@@ -75,48 +65,35 @@ def plot_hmm(model: Any, ax: "Axes | None" = None) -> "Axes":
         for artist in (*panel.texts, *panel.patches):
             artist.set_in_layout(False)  # They lie inside, and measuring them is slow.
         panel.spines[["left", "right", "top"]].set_visible(False)
-    if isinstance(hmm, VectorHMM):
+    if hasattr(hmm, "channels"):
         made[0].xaxis.labelpad = 22  # The note must clear the scales of the measurements.
     footnote(made[0], note)
     return made[0]
 
 
-def _exit_shares(hmm: HMM | VectorHMM) -> Floats:
-    """Each move's share of the ways out of its state, of which the end is one."""
-    moves, ends = changes(hmm), getattr(hmm, "ends", None)
-    leaving = moves.sum(axis=1) + (0.0 if ends is None else ends)
-    return moves / np.where(leaving > 0, leaving, 1.0)[:, None]
-
-
-def _choose_moves(hmm: HMM | VectorHMM) -> tuple[Flags, list[str]]:
+def _choose_moves(shares: Floats, traffic: Floats) -> tuple[Flags, list[str]]:
     """Return which moves get an arrow, and a note on the others. Each state keeps its main way in and out."""
-    shares, traffic, states = _exit_shares(hmm), flows(hmm), np.arange(hmm.n_states)
-    main = np.zeros(shares.shape, bool)
+    main, states = np.zeros(shares.shape, bool), np.arange(len(shares))
     main[states, shares.argmax(axis=1)] = main[traffic.argmax(axis=0), states] = True
     for cut_off in _CUT_OFFS:
         drawn = (main | (shares >= cut_off)) & (shares > 0)
-        if drawn.sum() <= max(_FEWEST_ARROWS, _ARROWS_A_STATE * hmm.n_states):
+        if drawn.sum() <= max(_FEWEST_ARROWS, _ARROWS_A_STATE * len(shares)):
             break
-    omitted = (shares > 0) & ~drawn
-    if not omitted.any():
+    if not (omitted := (shares > 0) & ~drawn).any():
         return drawn, []
-    total = traffic[omitted].sum() / traffic.sum()
-    together = f"{total:.0%}" if total >= 0.01 else "under 1%"
     return drawn, [
         f"Not drawn: {omitted.sum()} of {(shares > 0).sum()} moves, each under {100 * cut_off:g}% of those "
-        f"out of its state, and together {together} of all changes of state."
+        f"out of its state, and together {percent(traffic[omitted].sum() / traffic.sum(), 0)} of all changes."
     ]
 
 
-def _graph(hmm: HMM | VectorHMM, order: Indices, drawn: Flags) -> Panel:
+def _graph(hmm: Any, order: Indices, shares: Floats) -> Panel:
     """States in a column. Moves down are arcs on the right, and moves up on the left.
 
     An arc's reach grows with the rows that it spans, so no two have their tip, and number, in one place.
     """
-    names, shares = names_of(hmm), _exit_shares(hmm)
-    half = 0.14 + 0.042 * max(map(len, names))
-    moves = np.argwhere(drawn[np.ix_(order, order)])
-    spans = moves[:, 1] - moves[:, 0]
+    names, moves = names_of(hmm), np.argwhere(shares[np.ix_(order, order)])
+    half, spans = 0.14 + 0.042 * max(map(len, names)), moves[:, 1] - moves[:, 0]
     reaches = {
         int(span): side * (_NEAREST_ARC + _BETWEEN_ARCS * place)
         for side in (-1, 1)
@@ -124,7 +101,7 @@ def _graph(hmm: HMM | VectorHMM, order: Indices, drawn: Flags) -> Panel:
     }
     left, right = min([0, *reaches.values()]) - half - 0.25, max([0, *reaches.values()]) + half + 0.25
 
-    def draw(ax: "Axes") -> None:
+    def draw(ax: Axes) -> None:
         from matplotlib.colors import to_rgb
         from matplotlib.patches import FancyArrowPatch, Rectangle
         from matplotlib.path import Path
@@ -152,14 +129,14 @@ def _graph(hmm: HMM | VectorHMM, order: Indices, drawn: Flags) -> Panel:
     return Panel("transitions", right - left, 0.0, draw)
 
 
-def _numbers(hmm: HMM | VectorHMM, order: Indices) -> Panel:
+def _numbers(hmm: Any, order: Indices) -> Panel:
     """Each state's chances of being first, of staying and of being last, and a bar for its long-run share."""
     chances = {"start": hmm.start, "stay": hmm.transitions.diagonal()}
-    if isinstance(hmm, SymbolChain) and hmm.ends is not None:
+    if hmm.ends is not None:
         chances["end"] = hmm.ends
     n, shares = len(chances), hmm.stationary[order]
 
-    def draw(ax: "Axes") -> None:
+    def draw(ax: Axes) -> None:
         for place, values in enumerate(chances.values()):
             for row, chance in enumerate(values[order]):
                 colour = ink() if chance >= 0.005 else GREY
@@ -167,9 +144,8 @@ def _numbers(hmm: HMM | VectorHMM, order: Indices) -> Panel:
         lengths, colours = shares / shares.max(), [COLOURS[state] for state in order]
         ax.barh(range(len(order)), lengths, 0.5, left=n - 0.4, color=colours)
         for row, (share, length) in enumerate(zip(shares, lengths, strict=True)):
-            text = "<1%" if 0 < share < 0.01 else f"{share:.0%}"
-            ax.text(n - 0.33 + length, row, text, va="center", size=8, **PLAIN)
-        head_columns(ax, [*chances, "share"], 1.0)
+            ax.text(n - 0.33 + length, row, percent(share, 0), va="center", size=8, **PLAIN)
+        head_columns(ax, [*chances, "share"])
         ax.set_xlim(-0.5, n + 1.3)
 
     return Panel("states", 0.48 * (n + 1.8), 0.2, draw)

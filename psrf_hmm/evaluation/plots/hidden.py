@@ -1,6 +1,6 @@
 """What the pictures of hidden states share: finding the HMM, and each state's colour, name and row."""
 
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,14 +8,11 @@ from psrf_hmm.adapters.hmmlearn_models import from_hmmlearn
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.evaluation.events import check_model
-from psrf_hmm.evaluation.plots.drawing import shortened
 from psrf_hmm.learning.estimator import BaseLearner
-from psrf_hmm.models.emissions import Bernoulli, Categorical, Channel
+from psrf_hmm.models.hidden.chain import HiddenChain
 from psrf_hmm.models.hidden.controlled import ControlledHMM
-from psrf_hmm.models.hidden.driven import DrivenHMM
-from psrf_hmm.models.hidden.hmm import HMM
-from psrf_hmm.models.hidden.vectors import VectorHMM
 from psrf_hmm.models.summary.parts_of_f import informed
+from psrf_hmm.models.summary.wording import shortened
 
 # The first six suit colour-blind readers. Each later one is the farthest in CIELAB from those before it,
 # among muted colours that show on both white and black.
@@ -25,8 +22,7 @@ COLOURS = (
     "#888877", "#ff8877", "#664466", "#ffbbff", "#dddd55", "#997722", "#cc3399", "#882200",
     "#ff5588", "#2255cc", "#008899", "#ff77dd", "#008822", "#aa5555",
 )  # fmt: skip
-LONGEST_NAME = 24
-_KEPT_IN_ORDER, _ROOM = 4, 36
+_KEPT_IN_ORDER = 4
 
 
 class Column(NamedTuple):
@@ -34,11 +30,11 @@ class Column(NamedTuple):
 
     name: str
     place: int
-    channel: Channel
+    channel: Any
     within: int
 
 
-def hmm_of(model: object) -> HMM | VectorHMM:
+def hmm_of(model: object) -> Any:
     """Return the HMM that a model, a fitted learner or an hmmlearn model is, if it can be drawn."""
     if any(kind.__module__.startswith("hmmlearn.") for kind in type(model).__mro__):
         model = from_hmmlearn(model)
@@ -49,36 +45,31 @@ def hmm_of(model: object) -> HMM | VectorHMM:
             "This model has a chain for each action, so it has no one picture. Draw that of action a with "
             "plot_hmm(HMM(model.start, model.transitions[a], model.observations[a], model.alphabet_))."
         )
-    if not isinstance(found, HMM | DrivenHMM | VectorHMM):
+    if not isinstance(found, HiddenChain):
         remedy = "BaumWelch, or approximate it with to_hmm(model, n_states)"
         raise InputTypeError(
             f"This {type(model).__name__} has no hidden states to draw. "
             f"Fit a {remedy if hasattr(found, 'alphabet_') else 'VectorBaumWelch'}."
         )
-    if found.n_states > len(COLOURS):
+    if len(found.start) > len(COLOURS):
         raise InputError(
-            f"This model has {found.n_states:,} states, and a picture can tell {len(COLOURS)} apart. Fit "
+            f"This model has {len(found.start):,} states, and a picture can tell {len(COLOURS)} apart. Fit "
             "fewer, or read its summary() and segments(X)."
         )
-    return cast(HMM | VectorHMM, found)  # A DrivenHMM has the members of its typical HMM.
+    return found
 
 
-def names_of(hmm: HMM | VectorHMM) -> list[str]:
+def names_of(hmm: Any) -> list[str]:
     """Return the name of each state, as it is drawn."""
-    return [shortened(name, LONGEST_NAME) for name in hmm.states]
+    return [shortened(name) for name in hmm.states]
 
 
-def changes(hmm: HMM | VectorHMM) -> Floats:
-    """Return the transitions, with 0 for staying in a state."""
-    return hmm.transitions * (1 - np.eye(hmm.n_states))
-
-
-def flows(hmm: HMM | VectorHMM) -> Floats:
+def flows(hmm: Any) -> Floats:
     """Return how often each change of state is made. A state that is left for good still counts a little."""
-    return (hmm.stationary + 1e-9)[:, None] * changes(hmm)
+    return (hmm.stationary + 1e-9)[:, None] * hmm.transitions * (1 - np.eye(hmm.n_states))
 
 
-def state_order(hmm: HMM | VectorHMM) -> Indices:
+def state_order(hmm: Any) -> Indices:
     """Return the states from top to bottom. If there are many, each is followed by where it tends to go."""
     if hmm.n_states <= _KEPT_IN_ORDER:
         return np.arange(hmm.n_states)
@@ -92,38 +83,27 @@ def state_order(hmm: HMM | VectorHMM) -> Indices:
     return np.array(order)
 
 
-def telling_columns(hmm: VectorHMM) -> list[Column]:
-    """Return the columns, in order. If they need too much room, those that best tell the states apart.
+def telling_columns(hmm: Any, room: int = 36) -> tuple[list[Column], list[str]]:
+    """Return the columns in order or, with a note, those that best tell the states apart and have room.
 
     A column of 0 and 1 takes one unit of room, one of numbers three, and one of categories at most six.
     """
-    shares, columns, costs = np.full(hmm.n_states, 1 / hmm.n_states), [], []
-    scores: list[float] = []
+    columns, costs, scores = [], [], []
     for channel in hmm._bases:
         for within, place in enumerate(channel.columns):
-            name = shortened(hmm.columns[place], LONGEST_NAME) if hmm.columns else f"column {place}"
+            name = shortened(hmm.columns[place]) if hmm.columns else f"column {place}"
             columns.append(Column(name, place, channel, within))
-        if isinstance(channel, Categorical):
-            means, variances = channel.probabilities, channel.probabilities * (1 - channel.probabilities)
-            costs.append(min(len(channel.labels), 6))
-        else:
-            means, variances = channel.means, channel.spreads**2
-            costs += [1 if isinstance(channel, Bernoulli) else 3] * len(channel.columns)
-        between = shares @ (means - shares @ means) ** 2
-        explained = between / np.maximum(between + shares @ variances, np.finfo(float).tiny)
-        scores += [explained.max()] if isinstance(channel, Categorical) else explained.tolist()
+        means, variances, cost = channel.means, channel.spreads**2, 1 if channel.kind == "bernoulli" else 3
+        if channel.kind == "categorical":
+            means, cost = channel.probabilities, min(len(channel.labels), 6)
+            variances = means * (1 - means)
+        explained = means.var(axis=0) / (means.var(axis=0) + variances.mean(axis=0) + 1e-300)
+        scores += explained.reshape(len(channel.columns), -1).max(axis=1).tolist()
+        costs += [cost] * len(channel.columns)
     best = np.argsort(np.negative(scores), kind="stable")
-    kept = best[np.cumsum(np.array(costs)[best]) <= _ROOM]
-    return sorted((columns[index] for index in kept), key=lambda column: column.place)
-
-
-def columns_left_out(hmm: VectorHMM, columns: list[Column]) -> list[str]:
-    """Return a note if these are not all the columns."""
-    if len(columns) == hmm.n_features_in_:
-        return []
-    return [
-        f"Of {hmm.n_features_in_:,} columns, the {len(columns)} that best tell the states apart are drawn."
-    ]
+    kept = [columns[index] for index in best[np.cumsum(np.array(costs)[best]) <= room]]
+    note = f"Of {len(columns):,} columns, the {len(kept)} that best tell the states apart are drawn."
+    return sorted(kept, key=lambda column: column.place), [note] * (len(kept) < len(columns))
 
 
 def chance_text(chance: float) -> str:

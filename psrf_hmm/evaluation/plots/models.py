@@ -1,33 +1,22 @@
 """Plots of one model: its singular values, the relevance of f, and its surprise along a sequence."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+import psrf_hmm.evaluation.plots.drawing as drawing
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.evaluation.events import check_model
-from psrf_hmm.evaluation.plots.drawing import (
-    GREY,
-    PLAIN,
-    Blocks,
-    axes,
-    count_along,
-    ink,
-    legend_above,
-    name_symbols,
-    say_empty,
-    shortened,
-)
+from psrf_hmm.evaluation.plots.drawing import GREY, PLAIN, Axes, Blocks, axes, ink, legend_above, say_empty
 from psrf_hmm.hankel.exact.oracle import HankelOracle
 from psrf_hmm.hankel.exact.relevance import Relevance
 from psrf_hmm.learning.spectral.learners import PSR, PSRF
 from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.summary.wording import shortened
 from psrf_hmm.sequences.alphabet import END, GAP
 from psrf_hmm.sequences.convert import as_history
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from psrf_hmm.sequences.joining import own_index, with_index
 
 _ROUNDING = 1e-16
 _COSINE = "cosine of principal angle"
@@ -35,7 +24,7 @@ _MOST_NAMED, _LONGEST_NAME = 20, 84
 _MOST_LABELS, _MOST_BARS = 50, 400
 
 
-def plot_spectrum(source: PSR | PSRF | HankelOracle, ax: "Axes | None" = None) -> "Axes":
+def plot_spectrum(source: PSR | PSRF | HankelOracle, ax: Axes | None = None) -> Axes:
     """Draw the singular values of the Hankel matrix, with a line after the rank.
 
     The default method takes the constant and the directions of f out before it factorises. They hold the
@@ -59,7 +48,15 @@ def plot_spectrum(source: PSR | PSRF | HankelOracle, ax: "Axes | None" = None) -
     >>> plot_spectrum(oracle, Figure().subplots()).get_legend().get_texts()[-1].get_text()
     'rank 4'
     """
-    values, rank, n_given = _spectrum_of(source)
+    if isinstance(source, HankelOracle):
+        values, rank, n_given = source.singular_values, source.rank(), 0
+    elif isinstance(source, PSR | PSRF):
+        values, rank = _learned(source, "singular_values_", "the oracle itself"), source.rank_
+        n_given = 1 + source.n_relevant_ if source.method == "whitened" else 0
+    else:
+        raise InputTypeError(
+            f"source is a {type(source).__name__}. Give a PSR, a PSRF or HankelOracle(model)."
+        )
     ax = axes(ax)
     if n_given:
         label = "constant and f" if n_given > 1 else "constant"
@@ -69,6 +66,7 @@ def plot_spectrum(source: PSR | PSRF | HankelOracle, ax: "Axes | None" = None) -
         if chosen.any():
             ax.plot(places[chosen], values[chosen], "o", c=ink(), fillstyle=fill, clip_on=False, label=label)
     ax.axvline(rank + 0.5, color=ink(), linestyle="--", linewidth=1, label=f"rank {rank}")
+    drawing.count_along(ax, 1, max(n_given + len(values), rank))
     if not len(values):
         say_empty(ax, "nothing was left to factorise")
     elif values.min() < values.max() / 100:
@@ -77,26 +75,11 @@ def plot_spectrum(source: PSR | PSRF | HankelOracle, ax: "Axes | None" = None) -
         ax.set_ylim(values.min() / 3 if values.min() > _ROUNDING else 0, values.max() * 3)
     else:
         ax.set_ylim(0, values.max() * 1.08)
-    count_along(ax, 1, max(n_given + len(values), rank))
     ax.set(xlabel="direction", ylabel="singular value")
-    legend_above(ax)
-    return ax
+    return legend_above(ax)
 
 
-def _spectrum_of(source: object) -> tuple[Floats, int, int]:
-    """Return the singular values, the rank, and how many directions come before the first value."""
-    if isinstance(source, HankelOracle):
-        return source.singular_values, source.rank(), 0
-    if isinstance(source, PSR | PSRF):
-        values = _learned(source, "singular_values_", "the oracle itself")
-        return values, source.rank_, 1 + source.n_relevant_ if source.method == "whitened" else 0
-    raise InputTypeError(
-        f"source is a {type(source).__name__}. Give a fitted PSR or PSRF or, for a known model, "
-        "HankelOracle(model)."
-    )
-
-
-def plot_relevance(source: PSRF | Relevance, ax: "Axes | None" = None) -> "Axes":
+def plot_relevance(source: PSRF | Relevance, ax: Axes | None = None) -> Axes:
     """Draw a bar for each direction of f. It is solid if it is in the state, or is exactly relevant.
 
     Up to 20 directions are named, by the entries of f that weigh most in them.
@@ -128,13 +111,8 @@ def plot_relevance(source: PSRF | Relevance, ax: "Axes | None" = None) -> "Axes"
     elif isinstance(source, PSRF):
         if "f_" in vars(source) and not hasattr(source, "relevance_"):
             raise InputError(
-                "No direction of f is in this learner's state, so there is none to draw. "
-                + (
-                    "With refine=True, the automatic f goes to the read-out alone, and summary() ranks its "
-                    "parts. For this plot, give an f of your own, or leave refine out."
-                    if hasattr(source, "components_")
-                    else "No term of the automatic f helped on held-out data. Give an f of your own."
-                )
+                "No direction of f is in the state: no term of the automatic f helped or, with refine=True, "
+                "it went to the read-out alone. summary() ranks its parts. To plot, give an f of your own."
             )
         values = _learned(source, "relevance_", "oracle.relevance(f)")
         loadings = found.named() if (found := getattr(source, "_loadings_", None)) else ()
@@ -143,9 +121,7 @@ def plot_relevance(source: PSRF | Relevance, ax: "Axes | None" = None) -> "Axes"
         if source.method not in ("whitened", "angles"):  # The others do not choose among these directions.
             n_solid, labels = len(values), (f"offered whole to method='{source.method}'", "")
     else:
-        raise InputTypeError(
-            f"source is a {type(source).__name__}. Give a fitted PSRF, or HankelOracle(model).relevance(f)."
-        )
+        raise InputTypeError(f"source is a {type(source).__name__}. Give a PSRF, or oracle.relevance(f).")
     names = list(map(_direction_name, loadings)) if len(values) <= _MOST_NAMED else []
     ax = axes(ax, (8, 1.4 + 0.4 * (len(names) or 6)))
     places = np.arange(1, len(values) + 1)
@@ -160,8 +136,7 @@ def plot_relevance(source: PSRF | Relevance, ax: "Axes | None" = None) -> "Axes"
     for place, name in enumerate(names, 1):
         ax.text(0.005, place - 0.2, name, size=9, va="bottom", clip_on=True, **PLAIN)
     ax.set(xlabel=measure, ylabel="direction of f")
-    legend_above(ax)
-    return ax
+    return legend_above(ax)
 
 
 def _direction_name(entries: tuple[tuple[str, float], ...]) -> str:
@@ -180,7 +155,7 @@ def _learned(learner: PSR | PSRF, attribute: str, instead: str) -> Floats:
     return getattr(learner, attribute)
 
 
-def plot_surprise(model: SequenceModel, sequence: Any, ax: "Axes | None" = None) -> "Axes":
+def plot_surprise(model: SequenceModel, sequence: Any, ax: Axes | None = None) -> Axes:
     """Draw the loss at each event of one sequence, and mark its gaps and impossible symbols.
 
     If the model predicts ends, the end has the last bar, unless the sequence is marked as a prefix.
@@ -215,7 +190,10 @@ def plot_surprise(model: SequenceModel, sequence: Any, ax: "Axes | None" = None)
     is_impossible, is_gap = np.isinf(losses), read.events()[:n_events] == GAP
 
     ax = axes(ax, (8, 3.4))
-    blocks = Blocks(n_events, _MOST_BARS)
+    index = own_index(with_index(read, sequence))
+    blocks = Blocks(
+        n_events, _MOST_BARS, index if index is None else index[np.arange(n_events).clip(0, len(index) - 1)]
+    )
     finite = np.where(is_gap | is_impossible, np.nan, losses)
     highest = np.maximum.reduceat(np.nan_to_num(finite), blocks.starts)
     if blocks.size == 1:
@@ -226,12 +204,9 @@ def plot_surprise(model: SequenceModel, sequence: Any, ax: "Axes | None" = None)
         ax.stairs(blocks.means(finite), blocks.edges, baseline=None, color=ink(), label=label)
     marked = (is_impossible, 0.96, "^", "impossible"), (is_gap, 0.04, "x", "not observed")
     for flags, height, marker, label in marked:
-        if len(places := blocks.middles[np.logical_or.reduceat(flags, blocks.starts)]):
+        if len(places := np.flatnonzero(flags)[:: flags.sum() // _MOST_BARS + 1]):
             heights = np.full(len(places), height)
             ax.plot(places, heights, marker, color=ink(), transform=ax.get_xaxis_transform(), label=label)
-    count_along(ax, 0, n_events - 1)
-    ax.set(xlabel="index of the symbol", ylabel="surprise (nats)", ylim=(0, 1.12 * (highest.max() or 1)))
-    if n_events <= _MOST_LABELS:
-        name_symbols(ax, labels)
-    legend_above(ax)
-    return ax
+    blocks.label(ax, labels if n_events <= _MOST_LABELS else ())
+    ax.set(ylabel="surprise (nats)", ylim=(0, 1.12 * (highest.max() or 1)))
+    return legend_above(ax)

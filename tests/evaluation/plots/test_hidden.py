@@ -9,8 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib import pyplot
 from matplotlib.colors import to_hex
+from matplotlib.dates import date2num
 from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch, Rectangle
+from scipy import stats
 
 import psrf_hmm as ph
 from psrf_hmm.evaluation.plots.hidden import chance_text
@@ -230,3 +232,63 @@ def test_bad_input_is_refused_before_a_figure_opens(draw, error, message):
     with pytest.raises(error, match=message):
         draw()
     assert pyplot.get_fignums() == before
+
+
+NORMAL = ph.VectorHMM(
+    [0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], {"kind": "gaussian", "means": [[0], [3]], "covariances": [1, 4]}
+)
+
+
+def test_a_long_dated_series_keeps_its_dates_and_its_extremes():
+    days = pd.bdate_range("1980-01-01", periods=7001, name="day")
+    values = pd.Series(NORMAL.sample(len(days), random_state=0)[:, 0], days)
+    values.iloc[[2000, 2001, 2002, -1]] = np.nan, -25, 30, 20
+    top, _, lanes = ph.plot_states(NORMAL, values, ax=new()).figure.axes
+    drawn = dict(zip(top.lines[0].get_ydata(), top.lines[0].get_xdata(), strict=True))
+    assert len(drawn) <= 1200
+    assert [drawn[-25], drawn[30], drawn[20]] == date2num(days[[2001, 2002, -1]]).tolist()
+    assert {"1988", "2000"} <= set(words(lanes.get_xticklabels()))
+    assert lanes.get_xlabel() == "day"
+
+
+def test_sequences_are_named_and_an_index_that_is_no_scale_labels_the_steps():
+    quarters = pd.DataFrame({0: [0.0, 1, 4]}, ["1990Q1", "1990Q2", MATH])
+    top, _, lanes = ph.plot_states(NORMAL, {HIDDEN: quarters, "b": quarters}, ax=new()).figure.axes
+    assert [(text.get_text(), text.get_position()[0]) for text in top.texts] == [(HIDDEN, 1), ("b", 4)]
+    assert words(lanes.get_xticklabels()) == [*quarters.index] * 2
+    _, shares = ph.plot_states(NORMAL, [quarters[:2]] + [quarters] * 6, ax=new()).figure.axes
+    assert words(shares.get_xticklabels()) == [*quarters.index]
+
+
+def test_filtered_probabilities_use_no_later_step():
+    rows = NORMAL.sample(30, random_state=0)
+    _, path, lanes = ph.plot_states(NORMAL, rows, ax=new(), smoothed=False).figure.axes
+    expected = np.array([NORMAL.posteriors(rows[: step + 1])[-1, 1] for step in range(30)])
+    assert filled(lanes.collections[1]) / 0.9 == pytest.approx(expected)
+    assert filled(path.collections[1]).tolist() == (expected > 0.5).tolist()
+
+
+def test_the_fit_shows_weighted_densities_and_the_residuals():
+    rows, lengths = NORMAL.sample(400, random_state=0), [150, 250]
+    left, middle, right = ph.plot_fit(NORMAL, rows, lengths, new()).figure.axes
+    grid, shares = left.lines[0].get_xdata(), NORMAL.posteriors(rows, lengths).mean(axis=0)
+    densities = shares[:, None] * stats.norm.pdf(grid, [[0], [3]], [[1], [2]])
+    drawn = np.array([line.get_ydata() for line in left.lines])
+    assert drawn == pytest.approx(np.vstack([densities, densities.sum(axis=0)]), abs=1e-3)
+    assert sum(bar.get_height() * bar.get_width() for bar in left.patches) == pytest.approx(1)
+    z = NORMAL.residuals(rows, lengths)[:, 0]
+    assert middle.lines[0].get_ydata() == pytest.approx(np.sort(z))
+    products = np.delete((z - z.mean())[1:] * (z - z.mean())[:-1], 149)
+    assert right.patches[0].get_height() == pytest.approx(products.mean() / z.var())
+
+
+def test_the_fit_of_discrete_columns_shows_their_probabilities():
+    rows = MIXED.sample(300, random_state=0)
+    figure = ph.plot_fit(MIXED, rows, ax=new()).figure
+    expected = MIXED.posteriors(rows).mean(axis=0) @ MIXED.channels[3].probabilities
+    assert figure.axes[9].lines[-1].get_ydata() == pytest.approx(expected)
+    assert words(figure.axes[9].get_xticklabels()) == [MATH, HIDDEN]
+    with pytest.raises(ph.InputTypeError, match="plot_surprise"):
+        ph.plot_fit(SEEN, "ab")
+    with pytest.raises(ph.InputError, match="no value"):
+        ph.plot_fit(NORMAL, [np.nan])

@@ -243,7 +243,7 @@ def test_surprise_has_a_bar_for_the_end_unless_the_case_is_open():
     assert len(ph.plot_surprise(model, ph.as_sequences(["ab"]).with_terminates(False), new()).patches) == 2
 
 
-@pytest.mark.parametrize(("refine", "reason"), [(True, "read-out alone"), (False, "No term")])
+@pytest.mark.parametrize(("refine", "reason"), [(True, "read-out alone"), (False, "no term")])
 def test_relevance_says_why_an_automatic_f_has_no_directions(refine, reason):
     with pytest.raises(ph.InputError, match=reason):
         ph.plot_relevance(ph.PSRF(refine=refine).fit(np.random.default_rng(0).integers(2, size=(30, 9))))
