@@ -56,7 +56,8 @@ def plot_times(table: pd.DataFrame, truth: float | None, ax: Axes | None) -> Axe
             line, note = ax.axhline(loss, **_style(number), clip_on=False), "came fitted"
         elif np.isfinite(loss):
             ax.errorbar(seconds, loss, 1.96 * error, fmt="none", color=GREY, capsize=3)
-            (line,) = ax.plot(seconds, loss, **_style(number) | {"linestyle": "none"})
+            (line,) = ax.plot(seconds, loss, **_style(number))
+            line.set_linestyle("none")
         entries.append((line, model_label(name, note)))
     return _finish(ax, entries, truth, table["fit_seconds"].dropna(), "fit time (seconds)")
 

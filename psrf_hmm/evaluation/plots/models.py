@@ -24,7 +24,7 @@ _MOST_NAMED, _LONGEST_NAME = 20, 84
 _MOST_LABELS, _MOST_BARS = 50, 400
 
 
-def plot_spectrum(source: PSR | PSRF | HankelOracle, ax: Axes | None = None) -> Axes:
+def plot_spectrum(source: Any, ax: Axes | None = None) -> Axes:
     """Draw the singular values of the Hankel matrix, with a line after the rank.
 
     The default method takes the constant and the directions of f out before it factorises. They hold the

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from psrf_hmm.arrays import Floats, Indices, normalised_rows
+from psrf_hmm.arrays import Floats, Indices, normalised_rows, sum_by
 from psrf_hmm.models.driven.mixtures import Mixture, moments
 from psrf_hmm.models.driven.rows import Drivers, Point, reads_symbols
 from psrf_hmm.models.emissions import Bernoulli, Categorical, Channel, Gaussian
@@ -56,7 +56,7 @@ def walk(
             if is_shaped:
                 centres, spreads = _pooled(groups, shares, means, covariances)
                 normals = Gaussian(None, centres, spreads.diagonal(0, 1, 2))
-                row = Mixture(belief, np.bincount(groups, shares), [normals])
+                row = Mixture(belief, sum_by(groups, shares, len(paths)), [normals])
         yield branches, row
         if not any(map(drivers.reads_rows, terms[0])):
             branches = Branches([drivers.after(points[0], np.zeros(len(seen)))], weights)

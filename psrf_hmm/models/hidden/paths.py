@@ -37,7 +37,7 @@ def draw_posterior_paths(
     if not total:
         return np.empty(0, np.int64)
     (stack, choices), firsts = trellis.moves_into(slice(None)), layout.offsets[:-1][is_filled]
-    logs = table(slice(None)).T if callable(table) else table.logs[np.add(trellis.codes, 1), :k]  # type: ignore[arg-type]
+    logs = table(slice(None)).T if callable(table) else table.logs[np.asarray(trellis.codes) + 1, :k]
     logs = np.subtract(logs, logs.max(axis=1, keepdims=True), order="C")  # An outlier would swamp the belief.
     starts = np.broadcast_to(trellis.start, (len(is_filled), k))[is_filled]
     logs[firsts] += log((trellis.start @ stack)[choices[firsts]] if trellis.moves_first else starts)
