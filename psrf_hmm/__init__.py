@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from psrf_hmm.evaluation.comparison.compare import compare as compare
     from psrf_hmm.evaluation.comparison.curves import learning_curve as learning_curve
     from psrf_hmm.evaluation.comparison.forecasts import compare_forecasts as compare_forecasts
+    from psrf_hmm.evaluation.plots.effects import plot_effects as plot_effects
     from psrf_hmm.evaluation.plots.fit import plot_fit as plot_fit
     from psrf_hmm.evaluation.plots.graph import plot_hmm as plot_hmm
     from psrf_hmm.evaluation.plots.models import plot_relevance as plot_relevance

@@ -13,7 +13,7 @@ from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.learning.em.designs import carrying, design_of
 from psrf_hmm.learning.em.driven import check_stationary, transitions_for
 from psrf_hmm.learning.em.family import Family, Parameters
-from psrf_hmm.learning.em.fit import EMFit, Problem, checked_fixed
+from psrf_hmm.learning.em.fit import EMFit, Problem, checked_fixed, settling
 from psrf_hmm.learning.em.search import N_STARTS
 from psrf_hmm.learning.em.starts import SpectralView, predictive_states
 from psrf_hmm.learning.em.symbols import (
@@ -192,6 +192,7 @@ class BaumWelch(HmmLearner, EMFit):
         has_own = isinstance(informed(self.init), _MODELS)
         return super()._terminates(getattr(self.init, "terminates_", None) if has_own else of_data)
 
+    @settling
     def _fit_source(self, data: Source) -> dict[str, Any]:
         init = None if isinstance(self.init, str) else informed(self.init)
         self._check_settings((), type(self.init) if isinstance(init, _MODELS) else _MODELS, "an HMM")

@@ -36,6 +36,7 @@ Reader = Callable[[Any, ArrayLike | None], Any]  # From ``X`` and ``lengths`` to
 
 # What every HMM has, whether it emits symbols or vectors.
 HIDDEN_MEMBERS = ("decode", "posteriors", "sample_states", "segments", "aic", "bic", "stationary")
+HIDDEN_MEMBERS += ("estimates", "reordered")
 _HMM_MEMBERS = (*HIDDEN_MEMBERS, "start", "transitions", "emissions", "ends", "empty")
 _BITS = frozenset((0, 1, OTHER))
 

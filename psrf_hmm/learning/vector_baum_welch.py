@@ -13,7 +13,7 @@ from psrf_hmm.errors import Argument, InputError, warn_unused
 from psrf_hmm.kernels.threads import one_blas_thread
 from psrf_hmm.learning.em.driven import check_stationary, transitions_for
 from psrf_hmm.learning.em.family import Family, Parameters
-from psrf_hmm.learning.em.fit import EMFit, Problem
+from psrf_hmm.learning.em.fit import EMFit, Problem, settling
 from psrf_hmm.learning.em.rows import RowEmissions, blank_channels, read_columns
 from psrf_hmm.learning.em.search import N_STARTS
 from psrf_hmm.learning.estimator import Reader
@@ -203,6 +203,7 @@ class VectorBaumWelch(VectorHmmLearner, EMFit):
         return partial(read_driven, model, self._input_names())
 
     @one_blas_thread()
+    @settling
     def _fit_source(self, data: Source) -> dict[str, Any]:
         self._check_settings(["tol"], VectorHMM, "a VectorHMM")
         # The units of the columns are measured on all the rows that are at hand.

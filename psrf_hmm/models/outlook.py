@@ -118,6 +118,10 @@ class OutlookModel(_Pair):
             return self.informed.sample(*args, return_states=True, **options)  # type: ignore[arg-type]
         return super().sample(*args, **options)
 
+    def reordered(self, order: Any, names: Any = None) -> Self:
+        """Return the same pair, with the states of an informed HMM in another order or renamed."""
+        return type(self)(self.informed.reordered(order, names), self.blind)  # type: ignore[attr-defined]
+
     # Data brings a row for every position.
     _step_log_probs = _as_informed("_step_log_probs")
     _distribution_blocks = _as_informed("_distribution_blocks")

@@ -20,6 +20,7 @@ from psrf_hmm.learning.em.search import N_STARTS, search
 from psrf_hmm.learning.em.starts import SpectralView, Starts, principal_windows
 from psrf_hmm.learning.sources.base import Source, draw_sample
 from psrf_hmm.limits import whole_number, whole_number_or_auto
+from psrf_hmm.models.estimates.order import TRAINING, standard_order
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Ragged
 
@@ -143,6 +144,23 @@ class EMFit:
             if isinstance(part, DrivenRows):
                 part.report(counts, self.prior != 1)
         return maximise(last.counts, family.learned_prior), n_iter, bool(last.change < problem.tol)
+
+
+def settling(fit: Callable[[Any, Source], dict[str, Any]]) -> Callable[[Any, Source], dict[str, Any]]:
+    """Make a ``_fit_source`` sort states that nothing has named, and tell the model how it was fitted."""
+
+    def fit_source(learner: EMFit, data: Source) -> dict[str, Any]:
+        fitted = fit(learner, data)
+        if isinstance(learner.init, str) and learner.states is None and data.blank._states is None:
+            order = standard_order(getattr(fitted["model_"], "informed", fitted["model_"]))
+            fitted["model_"] = fitted["model_"].reordered(order)
+        hmm = getattr(fitted["model_"], "informed", fitted["model_"])
+        hmm._fixed = frozenset([learner.fixed] if isinstance(learner.fixed, str) else learner.fixed or ())
+        if hmm.transition_effects or hmm.start_effects:
+            TRAINING[hmm] = data.everything
+        return fitted
+
+    return fit_source
 
 
 def _converted(convert: Callable[[Any], Ragged], names: Alphabet | None, sequences: Ragged) -> Ragged:

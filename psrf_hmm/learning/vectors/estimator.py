@@ -81,7 +81,7 @@ class VectorLearner(BaseLearner, VectorModel):
     VectorHMM,
     methods="""
         aic bic binned decode forecast forecast_covariance forecast_quantiles forecast_states log_loss
-        log_prob posteriors residuals sample sample_states save segments
+        estimates log_prob posteriors reordered residuals sample sample_states save segments
     """,
     attributes=(
         "start",

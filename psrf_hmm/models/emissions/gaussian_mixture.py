@@ -13,7 +13,7 @@ from psrf_hmm.models.emissions.base import TINY, Tails, draw_indices
 from psrf_hmm.models.emissions.dirichlet import perturbed
 from psrf_hmm.models.emissions.gaussian import COVARIANCE_TYPES, Gaussian
 from psrf_hmm.models.emissions.least_squares import LeastSquares
-from psrf_hmm.models.emissions.ranges import GIVEN, POSITIVE, PROBABILITY, REAL
+from psrf_hmm.models.emissions.ranges import GIVEN, POSITIVE, REAL, SHARES
 from psrf_hmm.models.parameters import as_distributions, as_numbers
 
 
@@ -27,7 +27,7 @@ class GaussianMixture(LeastSquares):
 
     kind = "gaussian_mixture"
     parameters = {
-        "weights": PROBABILITY,
+        "weights": SHARES,
         "component_means": REAL,
         "covariances": POSITIVE,
         "covariance_type": GIVEN,

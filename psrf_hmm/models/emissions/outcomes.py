@@ -15,7 +15,7 @@ from psrf_hmm.models.emissions.base import TINY, Channel, Tails, draw_indices, s
 from psrf_hmm.models.emissions.dirichlet import EmittedRows
 from psrf_hmm.models.emissions.normals import is_complete
 from psrf_hmm.models.emissions.poisson import Poisson
-from psrf_hmm.models.emissions.ranges import GIVEN, PROBABILITY
+from psrf_hmm.models.emissions.ranges import GIVEN, PROBABILITY, SHARES
 from psrf_hmm.models.parameters import as_distributions, as_names, as_numbers, as_probabilities
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields
@@ -85,7 +85,7 @@ class Categorical(_Outcomes):
     themselves if all are numbers, and otherwise their indices.
     """
 
-    kind, parameters = "categorical", {"probabilities": PROBABILITY, "labels": GIVEN}
+    kind, parameters = "categorical", {"probabilities": SHARES, "labels": GIVEN}
     labels: tuple[Any, ...]
     column: int
     values: Floats
@@ -149,7 +149,7 @@ class Multinomial(_Outcomes):
     others. ``n_trials`` is the total of samples, means and forecasts. EM sets it to the data's mean, rounded.
     """
 
-    kind, parameters = "multinomial", {"probabilities": PROBABILITY, "n_trials": GIVEN}
+    kind, parameters = "multinomial", {"probabilities": SHARES, "n_trials": GIVEN}
     lowest = 0.0
     n_trials: int
 

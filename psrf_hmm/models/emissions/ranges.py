@@ -30,4 +30,5 @@ class Range(NamedTuple):
 
 REAL, ANGLE = Range("real"), Range("angle")
 POSITIVE, PROBABILITY = Range("positive", 0.0), Range("probability", 0.0, 1.0)
+SHARES = Range("shares", 0.0, 1.0)  # Probabilities that sum to 1 along the last axis.
 GIVEN = Range("given")  # It is not fitted.

@@ -14,6 +14,8 @@ from psrf_hmm.errors import Argument, InputError, InputTypeError
 from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.driven.chain import Effects, Placed, steered
+from psrf_hmm.models.estimates.order import reordered
+from psrf_hmm.models.estimates.table import estimates
 from psrf_hmm.models.hidden.paths import draw_posterior_paths
 from psrf_hmm.models.stepping import last_positions
 from psrf_hmm.sequences.alphabet import Alphabet
@@ -59,6 +61,7 @@ class HiddenChain(ABC):
     start_effects: Effects | None = None  # With these, ``start`` and ``transitions`` are the typical ones.
     transition_effects: Effects | None = None
     stationary_start = False  # Whether ``start`` was fitted as the stationary distribution, and is not free.
+    _fixed: frozenset[str] = frozenset()  # What its learner held fixed. No file holds this.
     _moves_first = False  # Whether ``start`` is the state before the first step, rather than at it.
     _empty = 0.0  # The probability of the empty sequence, where ends are scored.
 
@@ -290,6 +293,8 @@ class HiddenChain(ABC):
         """
         deviance, n_events = self._deviance(X, lengths)
         return deviance + math.log(n_events) * int(self.n_parameters_)
+
+    estimates, reordered = estimates, reordered
 
     def _deviance(self, X: Any, lengths: ArrayLike | None) -> tuple[float, float]:
         data, weights = self._read(X, lengths)._without_weights()

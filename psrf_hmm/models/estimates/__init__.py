@@ -1,0 +1,1 @@
+"""An HMM's parameters, their standard errors, and the order of its states."""
