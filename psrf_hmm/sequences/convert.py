@@ -79,9 +79,11 @@ def as_sequences(
         sequences = attach(as_sequences(X, lengths, alphabet=alphabet, bins=bins), inputs, attributes, ids)
         return sequences if actions is None else attach_actions(sequences, _action_run(actions, sequences))
     if bins is not None:
-        from psrf_hmm.sequences.bins import binned_sequences
+        from psrf_hmm.sequences.bins import bins_of_data
+        from psrf_hmm.sequences.vectors import read_rows
 
-        return binned_sequences(X, lengths, bins, alphabet)
+        data = read_rows(X, lengths, labels={})
+        return bins_of_data(data, bins, alphabet).binned(data)
     known = None if alphabet is None else Alphabet(alphabet)
     if isinstance(X, Sequences):
         if lengths is not None and not np.array_equal(lengths, X.lengths):

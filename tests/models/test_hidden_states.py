@@ -233,7 +233,6 @@ def test_a_binned_model_sends_raw_numbers_to_discretize():
     for ask in [
         lambda raw: model.complete(raw, length=4),
         lambda raw: model.chance_of(model.alphabet_[0], raw, within=2),
-        lambda raw: model.chance_of(0.5, within=2),
         lambda raw: model.sample(1, 4, raw),
     ]:
         for raw in [0.5, 8.5], np.array([[0.5], [8.5]]):

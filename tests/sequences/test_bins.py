@@ -42,7 +42,7 @@ def test_edges_labels_gaps_and_ties():
         (np.eye(3), {"bins": [2, 2]}, "each of the 3 features"),
         (np.eye(40), {"bins": 3}, "fewer bins"),
         ([1, 2], {"bins": []}, "at least one edge"),
-        ([1, 2], {"bins": 2, "alphabet": "abc"}, "3 labels, but there are 2 bins"),
+        ([1, 2], {"bins": 2, "alphabet": "abc"}, "3 labels for 2 bins"),
     ],
 )
 def test_bad_input_is_refused(X, options, message):

@@ -1,40 +1,22 @@
 """An HMM of measurements or counts that were put into bins."""
 
-import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import wraps
-from typing import Any, Self, TypeVar, cast
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psrf_hmm.arrays import Floats, Indices
-from psrf_hmm.errors import Argument, InputError, UnknownSymbolError
+from psrf_hmm.arrays import Floats
+from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.models.parameters import as_names, as_probabilities
-from psrf_hmm.sequences.alphabet import Alphabet, is_gap
-from psrf_hmm.sequences.bins import as_edges, bin_alphabet, bin_codes, with_binning_hint
-from psrf_hmm.sequences.convert import as_container, as_sequences, checked_lengths
-from psrf_hmm.sequences.ragged import Sequences, offsets_of
-from psrf_hmm.sequences.vectors import read_rows, without_ids
+from psrf_hmm.sequences.alphabet import Alphabet
+from psrf_hmm.sequences.bins import BinAlphabet, as_edges, bin_alphabet, n_cells
+from psrf_hmm.sequences.convert import as_container
+from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.sequences.vectors import Rows, as_tables, read_rows
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
-
-Method = TypeVar("Method", bound=Callable[..., Any])
-
-
-def _pointing_to_discretize(method: Method) -> Method:
-    @wraps(method)
-    def checked(*args: Any, **options: Any) -> Any:
-        try:
-            return method(*args, **options)
-        except InputError as error:
-            arrays = [given for given in (*args, *options.values()) if isinstance(given, np.ndarray)]
-            if isinstance(error, UnknownSymbolError) or any(array.dtype.kind == "f" for array in arrays):
-                raise with_binning_hint(error) from None
-            raise
-
-    return cast(Method, checked)
 
 
 class BinnedHMM(HMM):
@@ -65,6 +47,7 @@ class BinnedHMM(HMM):
     """
 
     _record_kind = "binned_hmm"
+    alphabet_: BinAlphabet
     edges: tuple[Floats, ...]
     counts: bool | tuple[bool, ...]
     columns: tuple[Any, ...] | None
@@ -94,18 +77,17 @@ class BinnedHMM(HMM):
         for place, names in known.items():
             if place not in range(len(cuts)) or cuts[place].tolist() not in ([], [*range(1, len(names))]):
                 raise InputError(f"categories[{place!r}] fits no feature. Give it the edges 1, 2, and so on.")
-        if any(map(len, cuts)):
-            n_bins = math.prod(len(feature) + 1 for feature in cuts)
-            as_probabilities(emissions, "emissions", ("n_states", n_bins))
-        labels = bin_alphabet(cuts, is_count, alphabet, known)
+        if any(map(len, cuts)):  # A file must not have more labels made than it has emissions.
+            as_probabilities(emissions, "emissions", ("n_states", n_cells(cuts)))
         self._set(edges=cuts, counts=is_count[0] if len(set(is_count)) == 1 else tuple(is_count))
         self._set(
             categories=known, columns=None if columns is None else as_names(columns, len(cuts), "columns")
         )
+        labels = bin_alphabet(cuts, is_count, alphabet, known)
         super().__init__(start, transitions, emissions, labels, ends, empty, states)
 
     def discretize(self, X: Any, lengths: ArrayLike | None = None) -> Sequences:
-        """Put raw data into this model's bins, ready for any model, learner or ``compare``.
+        """Return raw data as ``Sequences`` of this model's bins, for any model, learner or ``compare``.
 
         Parameters
         ----------
@@ -116,44 +98,20 @@ class BinnedHMM(HMM):
             ``categories`` reads ``X`` as a ``VectorHMM`` does. A dict of tables gives its keys as ids.
         lengths : array-like of shape (n_sequences,), optional
             The lengths of the sequences, if ``X`` holds them one after another.
-
-        Returns
-        -------
-        Sequences
-            In this model's alphabet.
         """
-        X, ids = (X, X.ids) if isinstance(X, Sequences) else without_ids(X, "X")
-        if self.categories or (self.columns and _has_frames(X)):
-            data = read_rows(X, lengths, self.columns, self.categories, n_features=len(self.edges))
-            steps, offsets = data.rows, data.offsets
+        terminates = getattr(X, "terminates", None)
+        if isinstance(X, Sequences):  # Counts may have been read as symbols.
+            X, lengths, ids = [step for each in X for step in each], X.lengths, X.ids
+            data = read_rows(X, lengths, labels={}, n_features=len(self.edges))._with(ids=ids)
         else:
-            steps, sizes = _read_steps(X, lengths, len(self.edges))
-            offsets = offsets_of(sizes)
-        self._check_values(steps)
-        codes = bin_codes(steps, self.edges)
-        terminates = X.terminates if isinstance(X, Sequences) else None
-        return Sequences(codes, offsets, self.alphabet_, terminates)._with(ids=ids)
-
-    def _check_values(self, steps: Floats) -> None:
-        is_cut = np.array([len(cuts) > 0 for cuts in self.edges])
-        if np.isinf(steps[:, is_cut]).any():
-            raise InputError(
-                Argument("X"), " holds infinity, which the model cannot emit. Use NaN for a missing value."
-            )
-        values = steps[:, is_cut & np.array(self.counts)]
-        if (bad := (values < 0) | (values > np.floor(values))).any():
-            raise InputError(
-                Argument("X"),
-                f" holds {values[bad][0]}, and this model emits counts. Give whole numbers from 0, and NaN "
-                "for a missing value.",
-            )
-
-    # These read symbols, and may be given raw numbers by mistake.
-    _read = _pointing_to_discretize(HMM._read)
-    predict_next = _pointing_to_discretize(HMM.predict_next)
-    complete = _pointing_to_discretize(HMM.complete)
-    chance_of = _pointing_to_discretize(HMM.chance_of)
-    sample = _pointing_to_discretize(HMM.sample)
+            if not (self.categories or hasattr(X, "columns") or isinstance(X, Mapping | Rows)):
+                X, lengths = _tables(as_container(X, "X"), lengths, len(self.edges))
+            data = read_rows(X, lengths, self.columns, self.categories, n_features=len(self.edges))
+        values = data.rows[:, np.array([len(cuts) > 0 for cuts in self.edges]) & self.counts]
+        for value in values[(values < 0) | (values > np.floor(values))][:1]:
+            remedy = "Give whole numbers from 0, and NaN for a missing value."
+            raise InputError(Argument("X"), f" holds {value}, and this model emits counts. {remedy}")
+        return self.alphabet_.binned(data).with_terminates(terminates)
 
     def _to_record(self, writer: Writer) -> Fields:
         features: list[Fields] = [{"edges": edges} for edges in self.edges]
@@ -167,17 +125,12 @@ class BinnedHMM(HMM):
     def _from_record(cls, record: Record, **options: Any) -> Self:
         features, counts = record.parts("features"), record.value("counts", bool, list)
         record.require(type(counts) is bool or {*map(type, counts)} == {bool}, "counts is not valid")
-        return super()._from_record(
-            record,
-            edges=[feature.array("edges", None) for feature in features],
-            counts=counts,
-            columns=record.labels("columns") if "columns" in record.fields else None,
-            categories={
-                place: feature.labels("categories")
-                for place, feature in enumerate(features)
-                if "categories" in feature.fields
-            },
-        )
+        edges = [feature.array("edges", None) for feature in features]
+        columns = record.labels("columns") if "columns" in record.fields else None
+        known = {
+            at: each.labels("categories") for at, each in enumerate(features) if "categories" in each.fields
+        }
+        return super()._from_record(record, edges=edges, counts=counts, columns=columns, categories=known)
 
 
 def with_bins_of(source: Any, hmm: HMM) -> HMM:
@@ -189,61 +142,21 @@ def with_bins_of(source: Any, hmm: HMM) -> HMM:
     return HMM(*chain, *rest, hmm.states)
 
 
-def _has_frames(X: Any) -> bool:
-    return hasattr(X[0] if isinstance(X, list | tuple) and X else X, "columns")
-
-
-def _read_steps(X: Any, lengths: ArrayLike | None, n_features: int) -> tuple[Floats, Indices]:
-    """Return every step, shape (total_length, n_features), and the length of each sequence."""
-    if isinstance(X, Sequences):
-        X = as_sequences(X, lengths)
-        return _one_sequence([step for sequence in X for step in sequence], n_features), X.lengths
-    X = as_container(X, "X")
-    if lengths is not None:
-        steps = _one_sequence(X, n_features)
-        return steps, checked_lengths(lengths, len(steps))
-    if isinstance(X, np.ndarray) and X.ndim > 1:
-        if X.ndim == 2 and (n_features > 1 or X.shape[1] == 1):
-            return _one_sequence(X, n_features), np.array([len(X)])
-        rows = _one_sequence(X.reshape(X.shape[0] * X.shape[1], *X.shape[2:]), n_features)
-        seen = ~np.isnan(rows).all(axis=1).reshape(X.shape[:2])
-        sizes = (seen * np.arange(1, X.shape[1] + 1)).max(axis=1, initial=0)
-        return rows[(np.arange(X.shape[1]) < sizes[:, None]).ravel()], sizes
-    depth = _numbers(X[0]).ndim if len(X) else 1
-    if depth == 0 or (depth == 1 and n_features > 1 and len(X) and len(X[0])):
-        return _one_sequence(X, n_features), np.array([len(X)])
-    parts = [_one_sequence(part, n_features) for part in X]
-    if depth == 1 and len(parts) > 1 and all(len(part) == 1 for part in parts):
+def _tables(X: Any, lengths: Any, n_features: int) -> tuple[Any, Any]:
+    """Return the data and lengths as ``read_rows`` takes them: with no padding, and no axis left out."""
+    shape = np.array(X[0], object).shape if len(X) and lengths is None else ()
+    is_array = getattr(X, "ndim", 1) > 1
+    is_row = len(shape) == 1 and (shape[0] > 0 if n_features > 1 else is_array and shape == (1,))
+    if is_row or not shape:
+        return X, lengths
+    if is_array:
+        seen = ~read_rows(X.reshape(-1, *shape[1:]), labels={})._gaps.reshape(X.shape[:2])
+        lengths = (seen * np.arange(1, shape[0] + 1)).max(axis=1, initial=0)
+        return X[np.arange(shape[0]) < lengths[:, None]], lengths
+    if shape == (1,) and len(X) > 1 and all(len(part) == 1 for part in X):
         raise InputError(
             f"X could be {len(X)} sequences of one value or, as hmmlearn reads it, one sequence. Say which "
             f"with lengths=[1] * {len(X)} or lengths=[{len(X)}]."
         )
-    return np.concatenate([np.empty((0, n_features)), *parts]), np.array(list(map(len, parts)), np.int64)
-
-
-def _one_sequence(values: Any, n_features: int) -> Floats:
-    steps = _numbers(values)
-    if steps.ndim == 1 and (n_features == 1 or not len(steps)):
-        steps = steps.reshape(-1, n_features)
-    if steps.ndim != 2 or steps.shape[1] != n_features:
-        raise InputError(
-            Argument("X"),
-            f" holds data of shape {steps.shape}, and this model needs (length, {n_features}): a row for "
-            "each step and a column for each feature that it was fitted on.",
-        )
-    return steps
-
-
-def _numbers(values: Any) -> Floats:
-    try:
-        array = np.asarray(as_container(values, "X") if isinstance(values, Iterable) else values)
-        if array.dtype.kind in "cmM":
-            raise TypeError(f"its type is {array.dtype}")
-        if array.dtype.kind == "O":
-            array = np.where(np.vectorize(is_gap, [bool])(array), np.nan, array)
-        return np.asarray(array, dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            f"X does not hold rows of real numbers ({error}). Give only the columns that the model was "
-            "fitted on, with NaN for a missing value."
-        ) from None
+    parts = (part if hasattr(part, "columns") else as_container(part, "X") for part in X)
+    return as_tables(part if len(part) else np.empty((0, n_features)) for part in parts), None

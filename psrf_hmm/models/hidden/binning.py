@@ -1,161 +1,51 @@
-"""The exact probability of each bin under the channels of a ``VectorHMM``.
+"""The probability of each cell under the channels of a ``VectorHMM``, whose hidden chain stays as it is."""
 
-Binning each emission leaves the hidden chain as it is, so the result is exactly the binned process.
-"""
-
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components, dijkstra
+from scipy.special import chdtri, gammaln, ndtr, ndtri, xlogy
 
 from psrf_hmm.arrays import Floats, normalised_rows
-from psrf_hmm.errors import Argument, InputError
-from psrf_hmm.models.emissions import (
-    Bernoulli,
-    Categorical,
-    Channel,
-    GaussianMixture,
-    Multinomial,
-)
+from psrf_hmm.errors import InputError, TooLargeError
+from psrf_hmm.models.emissions import Bernoulli, Categorical, Channel, Gaussian, GaussianMixture, Multinomial
 from psrf_hmm.models.hidden.binned import BinnedHMM
 from psrf_hmm.models.hidden.chain import long_run_shares
-from psrf_hmm.sequences.bins import Bins, check_size, read_bins, warn_if_fewer
+from psrf_hmm.sequences.bins import Bins, distinct_edges, n_cells, read_bins
 
 _NEGLIGIBLE = 1e-6  # EM shrinks unused transitions to tiny numbers, and never quite to zero.
 _REACH = 1e4  # spreads. Edges are sought so far out, for the sake of heavy tails.
+_MOST_NODES = 2**20
 
 
 def binned_hmm(
-    start: Floats,
-    transitions: Floats,
-    channels: Sequence[Channel],
-    bins: Bins,
-    alphabet: Iterable[Any] | None,
-    *,
-    ends: Floats | None = None,
-    shares: Floats | None = None,
-    columns: Sequence[Any] | None = None,
-    states: Sequence[Any] | None = None,
+    start: Floats, moves: Floats, channels: Sequence[Channel], bins: Bins, alphabet: Any, **rest: Any
 ) -> BinnedHMM:
-    """Return the model of the binned rows.
+    """Return the model of the binned rows. The ``rest`` are arguments of ``BinnedHMM``, or ``shares``.
 
-    ``ends`` and ``shares`` serve pomegranate's models that no ``VectorHMM`` holds. With ``shares``, of shape
-    (n_states, n_components), the channels have a row for each component of a mixture, not for each state.
+    With those, of shape (n_states, n_components), the channels have a row for each component of a mixture.
     """
-    for channel in channels:
-        if isinstance(channel, Multinomial):
-            raise InputError(f"A {channel.kind} channel has no exact bins. Bin the data, and fit BaumWelch.")
-    owners = {column: channel for channel in channels for column in channel.columns}
-    labels = {
-        column: channel.labels if isinstance(channel, Categorical) else (0, 1)
-        for column, channel in owners.items()
-        if isinstance(channel, Categorical | Bernoulli)
-    }
-    counts = [_holds_counts(owners[column]) for column in sorted(owners)]
-    requests = read_bins(bins, counts)
-    for column, categories in labels.items():
-        requests[column] = _between_categories(requests[column], len(categories), column)
-    shares = np.eye(len(start)) if shares is None else shares
-    n_rows = max(part.weights.size if isinstance(part, GaussianMixture) else 0 for part in channels)
-    sizes = check_size(requests, 64 * (sum(shares.shape) + n_rows))
-    weights = _occupancy(start, transitions, ends) @ shares
-    edges: dict[int, Floats] = {}
-    cells = np.ones((len(weights), 1))
-    for channel in channels:
-        cuts, table = _bin_channel(channel, requests, sizes, weights)
-        edges.update(zip(channel.columns, cuts, strict=True))
-        cells = _joint(cells, table)
+    owners = dict(sorted((column, channel) for channel in channels for column in channel.columns))
+    labelled = (column for column, channel in owners.items() if isinstance(channel, Categorical | Bernoulli))
+    labels = {column: getattr(owners[column], "labels", (0, 1)) for column in labelled}
+    counts = [column in labels or (own.is_discrete and own.lowest >= 0) for column, own in owners.items()]
+    requests = read_bins(bins, counts, {column: range(len(names)) for column, names in labels.items()})
+    shares = np.eye(len(start)) if (given := rest.pop("shares", None)) is None else given
+    weights = _occupancy(start, moves, rest.get("ends")) @ shares
+    edges = [_edges(channel, column, requests[column], weights) for column, channel in owners.items()]
+    cells = reduce(_joint, (_cells(part, [edges[column] for column in part.columns]) for part in channels))
     # The cells are in the order of the channels, and the alphabet in that of the columns.
-    cut = [column for column in edges if len(edges[column])]
-    cells = cells.reshape(-1, *(len(edges[column]) + 1 for column in cut)).transpose(
-        0, *(1 + np.argsort(cut))
-    )
-    return BinnedHMM(
-        start,
-        transitions,
-        shares @ cells.reshape(len(weights), -1),
-        [edges[column] for column in sorted(edges)],
-        alphabet,
-        ends,
-        counts=counts,
-        states=states,
-        columns=columns,
-        categories=labels,
-    )
-
-
-def _holds_counts(channel: Channel) -> bool:
-    return channel.is_discrete and (channel.lowest >= 0 or isinstance(channel, Categorical))
-
-
-def _between_categories(request: int | Floats, n_categories: int, column: int) -> Floats:
-    """Return the edges that give each category a bin, or none if the column is to be ignored."""
-    each = np.arange(1.0, n_categories)
-    if isinstance(request, int):
-        return each if request > 1 else np.empty(0)
-    if len(request) and not np.array_equal(request, each):
-        raise InputError(
-            f"Feature {column} holds categories, which keep a bin each. Give a count, or None to ignore it."
-        )
-    return request
-
-
-def _bin_channel(
-    channel: Any, requests: list[Any], sizes: list[int], weights: Floats
-) -> tuple[list[Floats], Floats]:
-    """Return the edges of a channel's columns, and each state's chance of each combination of their bins."""
-    is_mixed = isinstance(channel, GaussianMixture)
-    mixing, parts = (
-        (channel.weights, channel._components) if is_mixed else (np.ones((len(weights), 1)), channel)
-    )
-    _check_independent(parts, sizes)
-    edges, cells = [], np.ones((mixing.size, 1))
-    for place, column in enumerate(channel.columns):
-        cuts = requests[column]
-        if not parts.is_discrete and not parts.spreads[:, place].all():
-            cuts = _ignored_constant(cuts, column)
-        elif isinstance(cuts, int):
-            found = _quantiles(parts, place, (weights[:, None] * mixing).ravel(), cuts)
-            cuts = warn_if_fewer(found, cuts, column)
-        edges.append(cuts)
-        cells = _joint(cells, _masses(parts, place, cuts))
-    return edges, np.einsum("km,kmb->kb", mixing, cells.reshape(*mixing.shape, -1))
-
-
-def _ignored_constant(request: int | Floats, column: int) -> Floats:
-    if not isinstance(request, int) and len(request):
-        raise InputError(f"Feature {column} is constant, so it cannot be cut. Give None for it in bins.")
-    return np.empty(0)
-
-
-def _joint(first: Floats, second: Floats) -> Floats:
-    return (first[:, :, None] * second[:, None]).reshape(len(first), -1)
-
-
-def _check_independent(channel: Channel, sizes: list[int]) -> None:
-    """Columns that are cut must be independent in each state."""
-    is_cut = np.array([sizes[column] > 1 for column in channel.columns])
-    linked = np.argwhere(np.triu(channel.full_covariances.any(axis=0) & np.outer(is_cut, is_cut), 1))
-    if len(linked):
-        first, second = (channel.columns[place] for place in linked[0])
-        text = None if len(sizes) == 2 else f"bins=[8] + [None] * {len(sizes) - 1}"
-        raise InputError(
-            f"Features {first} and {second} are correlated within a state, so a box of bins has no exact "
-            "probability. Bin one feature, as in ",
-            Argument("bins", [8] + [None] * (len(sizes) - 1), text),
-            ", or refit with covariance_type='diag'.",
-        )
+    cut = [column for channel in channels for column in channel.columns if len(edges[column])]
+    cells = cells.reshape(-1, *(len(edges[column]) + 1 for column in cut)).transpose(0, *1 + np.argsort(cut))
+    emissions = shares @ cells.reshape(len(weights), -1)
+    return BinnedHMM(start, moves, emissions, edges, alphabet, counts=counts, categories=labels, **rest)
 
 
 def _occupancy(start: Floats, moves: Floats, ends: Floats | None) -> Floats:
-    """Return the share of its steps that the process spends in each state.
-
-    This is the stationary distribution. That would give transient states no weight, so if the chain is
-    not irreducible, all the states that it can reach count equally.
-    """
-    if ends is not None:
-        moves = moves + np.outer(ends, start)  # After an end, the next sequence starts.
+    """Return the stationary distribution or, if that would miss transient states, equal shares for all."""
+    moves = moves if ends is None else moves + np.outer(ends, start)  # After an end, a sequence starts.
     links = moves > _NEGLIGIBLE
     reached = np.isfinite(dijkstra(links, indices=np.flatnonzero(start > _NEGLIGIBLE), min_only=True))
     shares, inside = reached.astype(float), np.ix_(reached, reached)
@@ -164,43 +54,117 @@ def _occupancy(start: Floats, moves: Floats, ends: Floats | None) -> Floats:
     return normalised_rows(shares)
 
 
+def _edges(channel: Channel, column: int, request: int | Floats, weights: Floats) -> Floats:
+    """Return the given edges, or those that make so many bins as equally likely as whole counts allow."""
+    place = channel.columns.index(column)
+    if not channel.is_discrete and not getattr(channel, "_components", channel).spreads[:, place].all():
+        if not isinstance(request, int) and len(request):
+            raise InputError(f"Feature {column} is constant, so it cannot be cut. Give None for it in bins.")
+        return np.empty(0)
+    if not isinstance(request, int):
+        return request
+    centres, reach = channel.means[:, place], _REACH * (channel.spreads[:, place] + channel.is_discrete)
+    lowest = max((centres - reach).min(), channel.lowest + channel.is_discrete)
+
+    def excess(points: Floats) -> Floats:
+        return weights @ _tails(channel, place, points)[0] - np.arange(1, request) / request
+
+    def first_past(threshold: float) -> Floats:
+        low, high = np.outer([lowest, (centres + reach).max()], np.ones(request - 1))
+        for _ in range(100):
+            short = excess(middle := (low + high) / 2) < threshold
+            low, high = np.where(short, middle, low), np.where(short, high, middle)
+        return high
+
+    if channel.is_discrete:
+        lower = np.floor(first_past(0.0))
+        return distinct_edges(lower + (abs(excess(lower + 1)) < abs(excess(lower))), request, column)
+    # Between distant states the distribution function is flat. The edge goes in the middle of that gap.
+    cuts = (first_past(-1e-12) + first_past(1e-12)) / 2
+    cuts[abs(cuts) < 1e-12 * channel.spreads[:, place].min()] = 0.0
+    return distinct_edges(cuts[cuts > channel.lowest], request, column)
+
+
 def _tails(channel: Channel, place: int, points: Floats) -> tuple[Floats, Floats]:
     """Return P(x < point) and P(x >= point) in one column, each of shape (n_states, n_points)."""
     below, at, above = (part[..., place].T for part in channel.tails(points[:, None, None]))
     return below, at + above
 
 
-def _masses(channel: Channel, place: int, cuts: Floats) -> Floats:
-    """Return each state's chance of each bin, from the smaller tail to avoid cancellation."""
-    below, above = _tails(channel, place, cuts)
-    from_below = np.diff(below, prepend=0.0, append=1.0)
-    from_above = -np.diff(above, prepend=1.0, append=0.0)
-    is_upper = np.pad(below > 0.5, ((0, 0), (1, 0)))
-    return np.maximum(np.where(is_upper, from_above, from_below), 0.0)
+def _masses(below: Floats, above: Floats) -> Floats:
+    """Return the chance of each bin from the smaller of the tails at its edges, to avoid cancellation."""
+    from_below, from_above = np.diff(below, prepend=0.0, append=1.0), -np.diff(above, prepend=1.0, append=0.0)
+    return np.maximum(np.where(np.pad(below > 0.5, ((0, 0), (1, 0))), from_above, from_below), 0.0)
 
 
-def _quantiles(channel: Channel, place: int, weights: Floats, n_bins: int) -> Floats:
-    """Return the edges that make the bins equally likely, or as nearly so as whole counts allow."""
-    centres, spreads = channel.means[:, place], channel.spreads[:, place]
-    levels, is_count = np.arange(1, n_bins) / n_bins, _holds_counts(channel)
-    reach = _REACH * (spreads + is_count)
+def _joint(first: Floats, second: Floats) -> Floats:
+    return (first[:, :, None] * second[:, None]).reshape(len(first), -1)
 
-    def excess(points: Floats) -> Floats:
-        return weights @ _tails(channel, place, points)[0] - levels
 
-    def first_past(threshold: float) -> Floats:
-        low = np.full(len(levels), 1.0 if is_count else (centres - reach).min())
-        high = np.full(len(levels), (centres + reach).max())
-        for _ in range(100):
-            middle = (low + high) / 2
-            short = excess(middle) < threshold
-            low, high = np.where(short, middle, low), np.where(short, high, middle)
-        return high
+def _cells(channel: Channel, edges: list[Floats]) -> Floats:
+    """Return each state's chance of each combination of the bins of a channel's columns."""
+    if isinstance(channel, GaussianMixture):
+        parts = _cells(channel._components, edges).reshape(*channel.weights.shape, -1)
+        return np.einsum("km,kmb->kb", channel.weights, parts)
+    cut = [place for place, cuts in enumerate(edges) if len(cuts)]
+    if isinstance(channel, Multinomial) and len(cut) > 1:
+        return np.array([_multinomial_cells(means, channel.n_trials, edges) for means in channel.means])
+    blocks = channel.full_covariances[:, cut][..., cut]
+    if isinstance(channel, Gaussian) and np.triu(blocks, 1).any():
+        apart = ([edges[place] - means[place] for place in cut] for means in channel.means)
+        return np.array(list(map(_normal_cells, blocks, apart)))
+    masses = (_masses(*_tails(channel, place, edges[place])) for place in cut)
+    return reduce(_joint, masses, np.ones((len(channel.means), 1)))
 
-    if channel.is_discrete:
-        lower = np.floor(first_past(0.0))
-        return np.unique(lower + (np.abs(excess(lower + 1)) < np.abs(excess(lower))))
-    # Between distant states the distribution function is flat. The edge goes in the middle of that gap.
-    cuts = (first_past(-1e-12) + first_past(1e-12)) / 2
-    cuts = np.where(np.abs(cuts) < 1e-12 * spreads.min(), 0.0, cuts)
-    return np.unique(cuts[cuts > channel.lowest])
+
+def _multinomial_cells(means: Floats, n_trials: int, edges: list[Floats]) -> Floats:
+    """The counts are independent Poissons, given their total. So each cell follows its sum so far."""
+    if n_cells(edges) * n_trials**2 > 1e11:
+        raise TooLargeError(f"{n_trials:,} trials are too many to share among these cells. Use fewer bins.")
+    counts, sums = np.arange(n_trials + 1), np.eye(1, n_trials + 1)
+    for mean, cuts in zip(means, edges, strict=True):
+        chances = np.exp(xlogy(counts, mean) - mean - gammaln(counts + 1))
+        parts = chances * (cuts.searchsorted(counts, "right") == np.arange(len(cuts) + 1)[:, None])
+        sums = np.array([np.convolve(row, part)[: n_trials + 1] for row in sums for part in parts])
+    return normalised_rows(sums[:, -1])
+
+
+def _normal_cells(covariance: Floats, edges: list[Floats]) -> Floats:
+    """Return the chance of each cell under correlated normal columns with mean 0.
+
+    Such a row is a normal centre plus independent noise, whose variance is the least eigenvalue. Given the
+    centre a cell's chance is a product, so what remains is a smooth integral over the centre.
+    """
+    spreads, half = np.sqrt(covariance.diagonal()), len(edges) // 2
+    variances, axes = np.linalg.eigh(covariance / np.outer(spreads, spreads))
+    noise = max(variances[0], 1e-16)
+    wide = np.flatnonzero(variances >= min(noise + 1e-13, variances[-1]))[::-1]
+    nodes, weights = _normal_rule(variances[wide] / noise)
+    centres = (axes[:, wide] * np.sqrt(variances[wide] - noise)) @ nodes.T
+    cells, size = np.zeros(()), 256 + 2**18 // n_cells(edges)
+    for block in (slice(first, first + size) for first in range(0, len(weights), size)):
+        columns = zip(edges, spreads, centres[:, block, None], strict=True)
+        scores = ((cuts / spread - centre) / np.sqrt(noise) for cuts, spread, centre in columns)
+        masses = [_masses(ndtr(each), ndtr(-each)) for each in scores]
+        cells = cells + reduce(_joint, masses[:half], weights[block, None]).T @ reduce(_joint, masses[half:])
+    return np.maximum(cells.ravel(), 1e-100)  # The rule stops short of far cells, but none is impossible.
+
+
+def _normal_rule(sharpness: Floats) -> tuple[Floats, Floats]:
+    """Return nodes (n, d) and weights (n,) for the mean of a function of d standard normals.
+
+    Times their density, it must be a mixture of normals with these precisions. On such a curve, a grid of
+    step h is off by a share of 2 exp(-2π² / (h² precision)). Sobol's points replace a grid that is too large.
+    """
+    d = len(sharpness)
+    for error in (1e-12, 1e-9, 1e-6):
+        steps, radius = np.pi * np.sqrt(2 / np.log(4 * d / error) / sharpness), chdtri(d, error / 4) ** 0.5
+        if (2 * radius / steps + 1).prod() <= _MOST_NODES:
+            lines = (step * np.arange(-(radius // step), radius // step + 1) for step in steps)
+            nodes = np.stack(np.meshgrid(*lines), axis=-1).reshape(-1, d)
+            squares = np.vecdot(nodes, nodes)
+            return nodes[squares <= radius**2], normalised_rows(np.exp(-squares[squares <= radius**2] / 2))
+    from scipy.stats.qmc import Sobol
+
+    n = _MOST_NODES // 4
+    return ndtri(Sobol(d, seed=0).random(n) + 2.0**-31), np.full(n, 1 / n)

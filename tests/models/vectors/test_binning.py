@@ -9,7 +9,7 @@ import pytest
 from hmmlearn import hmm, vhmm
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import integrate, stats
 from threadpoolctl import threadpool_limits
 
 import psrf_hmm as ph
@@ -62,8 +62,8 @@ def test_two_steps_have_the_integral_of_the_density(kind, covariance_type):
 
 
 @every_kind
-@pytest.mark.parametrize("covariance_type", ["diag", "spherical"])
-def test_a_box_of_independent_features_has_the_integral_of_the_density(kind, covariance_type):
+@pytest.mark.parametrize("covariance_type", ["diag", "spherical", "full", "tied"])
+def test_a_box_of_two_features_has_the_integral_of_the_density(kind, covariance_type):
     source = fitted(kind, covariance_type, DATA)
     model = ph.from_hmmlearn(source, bins=[[0.5, 1.5], [-1, 0.5, 1.5]])
     step = model.discretize([[1.0, 1.0]])
@@ -73,14 +73,59 @@ def test_a_box_of_independent_features_has_the_integral_of_the_density(kind, cov
 
 @every_kind
 @pytest.mark.parametrize("covariance_type", ["full", "tied"])
-def test_correlated_features_are_binned_one_at_a_time(kind, covariance_type):
+def test_a_feature_that_is_ignored_is_integrated_out(kind, covariance_type):
     source = fitted(kind, covariance_type, DATA)
-    with pytest.raises(ph.InputError, match=r"Features 0 and 1 are correlated.*bins=\[8, None\]"):
-        ph.from_hmmlearn(source, bins=3)
     model = ph.from_hmmlearn(source, bins=[None, [0.5, 1.5]])
     grid = np.array(list(itertools.product(np.arange(-15, 15, 0.05), 1 + NODES / 2)))
     densities = np.exp(source._compute_log_likelihood(grid)).T
     np.testing.assert_allclose(model.emissions[:, 1], densities @ np.tile(NODE_WEIGHTS, 600) / 40, rtol=1e-7)
+
+
+def normal_cells(covariance, edges):
+    channel = {"kind": "gaussian", "means": np.zeros((1, len(edges))), "covariances": [covariance]}
+    return ph.VectorHMM([1], [[1]], channel).binned(edges).emissions.reshape([len(at) + 1 for at in edges])
+
+
+@given(st.floats(-0.99999, 0.99999), st.floats(-4, 4), st.floats(-4, 4), st.sampled_from([1e-6, 1.0, 1e6]))
+def test_a_corner_of_two_correlated_columns_is_placketts_integral(rho, x, y, scale):
+    def slope(angle):
+        return np.exp(-(x * x + y * y - 2 * x * y * np.sin(angle)) / (2 * np.cos(angle) ** 2)) / (2 * np.pi)
+
+    corner = stats.norm.cdf([x, y]).prod() + integrate.quad(slope, 0, np.arcsin(rho), epsabs=1e-14)[0]
+    cells = normal_cells([[1, rho * scale], [rho * scale, scale**2]], [[x], [y * scale]])
+    assert cells[0, 0] == pytest.approx(corner, abs=1e-12)
+    assert cells.min() > 0
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_orthant_of_three_columns_is_a_sum_of_arcsines(seed):
+    correlations = np.corrcoef(np.random.default_rng(seed).normal(size=(3, 5)))
+    expected = 1 / 8 + np.arcsin(correlations[np.triu_indices(3, 1)]).sum() / (4 * np.pi)
+    assert normal_cells(correlations, [[0], [-1, 0], [0]])[1, 2, 1] == pytest.approx(expected, abs=1e-12)
+
+
+@pytest.mark.parametrize(("d", "error"), [(4, 1e-12), (7, 2e-4)])
+def test_columns_with_a_common_factor_have_the_integral_over_that_factor(d, error):
+    loadings, edges = np.linspace(-0.9, 0.8, d), np.linspace(-0.5, 1, d)
+    covariance = np.outer(loadings, loadings) + np.diag(1 - loadings**2)
+    factors, weights = np.polynomial.hermite_e.hermegauss(150)
+    below = stats.norm.cdf(edges, factors[:, None] * loadings, np.sqrt(1 - loadings**2))
+    sides = itertools.product([True, False], repeat=d)
+    expected = [weights @ np.where(side, below, 1 - below).prod(axis=1) / weights.sum() for side in sides]
+    cells = normal_cells(covariance, edges[:, None])
+    np.testing.assert_allclose(cells.ravel(), expected, atol=error, rtol=0)
+    assert (cells == normal_cells(covariance, edges[:, None])).all()
+
+
+@pytest.mark.parametrize("bins", [[[2, 4], [1], [3], None], [None, [1, 3], None, None], 2])
+def test_multinomial_cells_sum_the_chances_of_their_rows(bins):
+    chances = np.array([[0.5, 0.2, 0.2, 0.1], [0.1, 0.4, 0.5, 0.0]])
+    channel = {"kind": "multinomial", "probabilities": chances, "n_trials": 7}
+    model = ph.VectorHMM([0.5, 0.5], np.eye(2), channel).binned(bins)
+    rows = np.array([row for row in itertools.product(range(8), repeat=4) if sum(row) == 7])
+    codes, size = model.discretize(rows).codes, len(model.alphabet_)
+    expected = [np.bincount(codes, stats.multinomial.pmf(rows, 7, own), size) for own in chances]
+    np.testing.assert_allclose(model.emissions, expected, rtol=1e-12, atol=1e-15)
 
 
 def test_poisson_bins_sum_the_scores_of_their_counts():
@@ -167,7 +212,7 @@ def test_several_features_and_their_gaps():
     with pytest.warns(ph.PsrfWarning, match="only some"):
         assert list(model.discretize(rows)) == [[1, 2, None]]
     assert list(ph.from_hmmlearn(source, "ab", [[0], None]).discretize(rows)) == [["a", "b", "b"]]
-    with pytest.raises(ph.InputError, match=r"needs \(length, 2\)"):
+    with pytest.raises(ph.InputError, match=r"shape \(n_steps, 2\)"):
         model.discretize(np.zeros((5, 3)))
 
 
@@ -175,10 +220,10 @@ def test_several_features_and_their_gaps():
     ("X", "lengths", "message"),
     [
         ([[0.5], [1.5]], None, "could be 2 sequences"),
-        ([0.5, 1.5], [3], "lengths sum to 3"),
-        (np.zeros((4, 2)), [4], r"needs \(length, 1\)"),
-        ([0.5, np.inf], None, "infinity"),
-        (["low", "high"], None, "real numbers"),
+        ([0.5, 1.5], [3], "sum to the 2 rows"),
+        (np.zeros((4, 2)), [4], r"shape \(n_steps, 1\)"),
+        ([0.5, np.inf], None, "finite"),
+        (["low", "high"], None, "Give numbers"),
         (np.array(["2020-01-01"], "datetime64[D]"), None, "real numbers"),
     ],
 )
@@ -196,6 +241,7 @@ def test_bad_data_is_refused(X, lengths, message):
         (gaussian(), [1, 0], "strictly rising"),
         (gaussian(), [0, np.nan], "strictly rising"),
         (gaussian(), 10**12, "fewer bins"),
+        (gaussian(np.eye(2, 6), np.ones((2, 6))), 8, r"262,144 cells.*bins=\[8, None, None"),
         (gaussian(np.eye(2), np.ones((2, 2))), [0.0, 1.0], r"\[edges\] \* 2"),
         (gaussian(np.eye(2), np.ones((2, 3))), 2, "covariances.* has shape"),
         (gaussian([0.0, 1.0]), 2, "means_ has shape"),
@@ -231,8 +277,6 @@ def test_raw_numbers_are_pointed_to_discretize_wherever_they_enter():
                 model.filter().update(raw[0])
             with pytest.raises(ph.UnknownSymbolError, match="reads bins"):
                 model.sample(1, 4, prefix=raw)
-    with pytest.raises(ph.InputError, match="reads bins"):
-        hmm.predict_next(np.ones((4, 2)))
 
 
 @pytest.mark.parametrize("n_states", [1, 2])
