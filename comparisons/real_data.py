@@ -3,8 +3,8 @@
 Sequences are taken in file order, and every fifth one is the test set. Ends are not predicted.
 The f of PSR-f is the last symbol and the position. Baum-Welch-f gets the same f for its transitions and its
 emissions, and the automaton gets the last symbol for its transitions. The split is fixed, and each trial
-gives the learners another seed. The intervals of log-loss and time are over trials. The interval of the gap to
-the best learner is over test sequences.
+gives the learners another seed. The intervals of log-loss and time are over trials. The interval of the gap
+to the best learner is over test sequences.
 """
 
 from collections.abc import Callable

@@ -45,8 +45,7 @@ def outcome_moments(design: Floats, chances: Floats, events: Floats, scratch: Fl
     """Add to ``sums`` (2 + q, q, k * L) what each outcome alone says, given its ``events`` (k, L, n).
 
     Row 0 gets the expected events, and then the gradient. Row 1 + a gets twice the information between term
-    a and each later term, and the last row gets the events. ``scratch`` has 2 + k * L rows. A term that is
-    mostly 0 costs little.
+    a and each later term, and the last row gets the events. ``scratch`` has 2 + k * L rows.
     """
     (k, n_outcomes, n_rows), q = events.shape, len(design)
     totals, row, weights = scratch[0], scratch[1], scratch[2:]
@@ -70,21 +69,11 @@ def outcome_moments(design: Floats, chances: Floats, events: Floats, scratch: Fl
                 for a in range(1, q):
                     sums[0, a, own] += _dot(row, design[a, first:], count)
         for a in range(q):
-            values, n_nonzero = design[a, first:], 0
-            for t in range(count):
-                n_nonzero += values[t] != 0
-            is_dense = 4 * n_nonzero > count
-            for b in range(a, q if is_dense else a):
-                n_nonzero = 0
+            for b in range(a, q):
                 for t in range(count):
-                    row[t] = values[t] * design[b, start + t]
-                    n_nonzero += row[t] != 0
-                for own in range(len(weights) if n_nonzero else 0):
+                    row[t] = design[a, start + t] * design[b, start + t]
+                for own in range(len(weights)):
                     sums[1 + a, b, own] += _dot(row, weights[own], count)
-            for t in range(np.uint64(0) if is_dense else count):
-                for b in range(a, q if values[t] else a):
-                    for own in range(len(weights) if design[b, start + t] else 0):
-                        sums[1 + a, b, own] += values[t] * design[b, start + t] * weights[own, t]
 
 
 @inlined

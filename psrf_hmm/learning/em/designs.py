@@ -16,7 +16,6 @@ from scipy.special import softmax
 from psrf_hmm.arrays import Floats, normalised_rows
 from psrf_hmm.errors import Argument, warn
 from psrf_hmm.kernels.hmm.logits import outcome_moments
-from psrf_hmm.limits import check_memory
 from psrf_hmm.models.driven.chain import Effects, design_from
 from psrf_hmm.models.driven.terms import Terms
 from psrf_hmm.models.emissions.dirichlet import MultinomialRows, concentration, perturbed
@@ -29,6 +28,7 @@ _CHUNK = 264  # steps. Rows of a power of 2 would compete for the same lines of 
 _TINY = 1e-300
 _LEAST_CHANCE = 1e-250  # So that no slope, however steep, makes an outcome impossible.
 _LEAST_RIDGE = 1e-6  # It keeps slopes finite under perfect separation.
+_MOST_PAIRED = 24  # terms
 _BLUR, _NOISE = 0.03, 0.4
 _SEPARATING = 15.0  # A change in the log-odds, for one standard deviation of a term.
 
@@ -144,6 +144,9 @@ class Logit(Cells):
     events, the gradient for the slopes (m), the parameters times weights (1 + m), the expected events, and
     each outcome's information ((1 + m)²). Outcomes are updated side by side, at a cost that is linear in
     their number. Twice an outcome's own information bounds what it shares with the others.
+
+    With many sparse terms, the information among the terms is bounded in turn by a diagonal (Collins,
+    Schapire and Singer, 2002), and takes only 1 + 2 m planes.
     """
 
     def __init__(self, z: Floats, holds_ends: bool, terms: Terms, name: str) -> None:
@@ -153,10 +156,11 @@ class Logit(Cells):
         self.centres, self.is_label = np.median(z, axis=0), ((z == self.lows) | (z == self.highs)).all(axis=0)
         self.units = np.where(self.is_label, (self.highs - self.lows) / 2, (z - self.centres).std(axis=0))
         self.units[self.units == 0] = 1.0
-        check_memory(10**3 * self.q**2, f"A logit on {len(terms):,} terms", "Make f shorter.")
-        first = np.eye(self.q)[0]
-        self.pattern = np.concatenate([first, first, [1.0], np.eye(self.q).ravel()])
-        self.work = 5 + 0.04 * self.q * float(1 + (z != self.centres).mean(axis=0).sum())
+        q, first = self.q, np.eye(1, self.q)[0]
+        self.is_wide = q > _MOST_PAIRED and 4 * np.count_nonzero(z != self.centres) < z.size
+        information = np.append(first, np.ones(q - 1)) if self.is_wide else np.eye(q).ravel()
+        self.pattern = np.concatenate([first, first, [1.0], information])
+        self.work = 12 + 0.1 * q if self.is_wide else 5 + 0.04 * q * q
 
     def read(self, data: Any) -> Floats:
         return (carried(data, self.name) - self.centres) / self.units
@@ -170,48 +174,63 @@ class Logit(Cells):
         if first == n_free:
             counts[..., -1] = np.outer(self.pattern, events.sum(axis=(0, 2)))
             return counts
-        effects, sums = self.effects(planes, n_free), np.zeros((2 + q, q, r * n_free))
+        effects, sums = self.effects(planes, n_free), np.zeros((4 if self.is_wide else 2 + q, q, r * n_free))
         for part in effects.parts(len(z)):
             found, design = events[part].transpose(1, 2, 0), design_from(z[part])
             if found.shape[1] < n_free:
                 found = np.pad(found, ((0, 0), (first, n_free - first - found.shape[1]), (0, 0)))
             own = (effects.at(z[part]) if chances is None else chances[part]).transpose(1, 2, 0)
-            outcome_moments(*contiguous(design, own, found), np.empty((2 + r * n_free, _CHUNK)), sums)
-        own, sums = counts[..., :n_free], sums.reshape(2 + q, q, r, n_free)
+            if self.is_wide:
+                sums += _sparse_moments(design, own, found)
+            else:
+                outcome_moments(*contiguous(design, own, found), np.empty((2 + r * n_free, _CHUNK)), sums)
+        own, sums = counts[..., :n_free], sums.reshape(-1, q, r, n_free)
         information, expected = sums[1:-1], sums[0, 0]
         own[0], own[1:q], own[2 * q] = sums[-1, 0], sums[0, 1:], expected
         own[q] = expected.sum(axis=1, keepdims=True) * normalised_rows(planes[0, :, :n_free] + _TINY)
         own[q + 1 : 2 * q] = expected * planes[1:q, :, :n_free]
-        is_upper = np.triu(np.ones((q, q), bool))[..., None, None]
-        own[2 * q + 1 :] = np.where(is_upper, information, information.swapaxes(0, 1)).reshape(-1, r, n_free)
+        if self.is_wide:
+            own[2 * q + 1 :] = np.vstack([information[0], information[1, 1:]])
+        else:
+            is_upper = np.triu(np.ones((q, q), bool))[..., None, None]
+            own[2 * q + 1 :] = np.vstack([*np.where(is_upper, information, information.swapaxes(0, 1))])
         return counts
 
     def _slopes(self, counts: Floats) -> tuple[Floats, Floats, Floats]:
-        """Return the slopes (r, L, m), the terms' means, and the information (r, L, m, m) about those."""
+        """Return the slopes, the terms' means and each one's information about its mean: all (r, L, m)."""
         q, counts = self.q, counts.transpose(1, 2, 0)
-        moments = counts[..., 2 * q + 1 :].reshape(*counts.shape[:2], q, q)
-        means = moments[..., 0, 1:] / (moments[..., 0, :1] + _TINY)
+        moments = counts[..., 2 * q + 1 :]
+        means = moments[..., 1:q] / (moments[..., :1] + _TINY)
+        squares = moments[..., q:] if self.is_wide else moments[..., q + 1 :: q + 1]
         slopes = counts[..., q + 1 : 2 * q] / (counts[..., 2 * q, None] + _TINY)
-        return slopes, means, moments[..., 1:, 1:] - means[..., None] * moments[..., :1, 1:]
+        return slopes, means, abs(squares - means * moments[..., 1:q])
 
-    def _ridge(self, slopes: Floats, information: Floats) -> tuple[float, float]:
+    def _ridge(self, slopes: Floats, known: Floats) -> tuple[float, float]:
         """Return the ridge that the evidence favours (MacKay, 1992), and how many slopes it leaves free."""
-        known, ridge = abs(information.diagonal(0, 2, 3)), 1.0
+        ridge, share = 1.0, 1 - 1 / max(slopes.shape[1] - self.holds_ends, 1)
         for _ in range(3):
-            n_free = float((known / (known + ridge)).sum()) * (
-                1 - 1 / max(len(slopes[0]) - self.holds_ends, 1)
-            )
+            n_free = share * float((known / (known + ridge)).sum())
             ridge = (n_free + 1) / (float((slopes**2).sum()) + 1)
         return ridge, n_free
 
+    def _steps(self, counts: Floats, means: Floats, gradient: Floats, damping: Floats) -> Floats:
+        """Solve for the slopes' steps (r, L, m), given that the intercepts follow them."""
+        q, moments = self.q, counts[2 * self.q + 1 :].transpose(1, 2, 0)
+        if self.is_wide:  # The matrix is a diagonal less one outer product.
+            alone, along = np.array([gradient, moments[..., 1:q]]) / (abs(moments[..., q:]) + damping)
+            shared = np.vecdot(means, alone) / np.maximum(1 - np.vecdot(means, along), 1e-6)
+            return alone + along * shared[..., None]
+        moments = moments.reshape(*means.shape[:2], q, q)
+        matrices = moments[..., 1:, 1:] - means[..., None] * moments[..., :1, 1:]
+        return np.linalg.solve(matrices + damping[..., None] * np.eye(q - 1), gradient[..., None])[..., 0]
+
     def maximise(self, counts: Floats, prior: Floats) -> Floats:
         """Take a damped Newton step in the slopes, and rescale the probabilities as plain EM would."""
-        q, (slopes, means, information) = self.q, self._slopes(counts)
+        q, (slopes, means, known) = self.q, self._slopes(counts)
         events, expected, wanted = counts[0], counts[2 * q], counts[0] + prior[0]
-        ridge = _LEAST_RIDGE + min(3 * prior[0].sum(axis=1).max(), 1) * self._ridge(slopes, information)[0]
+        ridge = _LEAST_RIDGE + min(3 * prior[0].sum(axis=1).max(), 1) * self._ridge(slopes, known)[0]
         gradient = counts[1:q].transpose(1, 2, 0) - (events - expected)[..., None] * means - ridge * slopes
-        damping = ridge + abs(gradient) / (1 + abs(slopes) / 4)
-        steps = np.linalg.solve(information + damping[..., None] * np.eye(q - 1), gradient[..., None])[..., 0]
+        steps = self._steps(counts, means, gradient, ridge + abs(gradient) / (1 + abs(slopes) / 4))
         shifts = np.clip((steps * means).sum(axis=2), -30, 30)
         weights = wanted * ((counts[q] + _TINY) / (expected + _TINY)) * np.exp(-shifts)
         planes, is_free = np.zeros(counts.shape), wanted > 0
@@ -229,8 +248,8 @@ class Logit(Cells):
         return self._ridge(*self._slopes(counts)[::2])[1]
 
     def slopes_losses(self, counts: Floats) -> Floats:
-        slopes, _, information = self._slopes(counts)
-        noise, (one, other) = 1 / (abs(information.diagonal(0, 2, 3)) + 1e-9), np.triu_indices(len(slopes), 1)
+        slopes, _, known = self._slopes(counts)
+        noise, (one, other) = 1 / (known + 1e-9), np.triu_indices(len(slopes), 1)
         return np.sum((slopes[one] - slopes[other]) ** 2 / (noise[one] + noise[other]), axis=(1, 2)) / 2
 
     def shaken(self, counts: Floats, where: Any, rng: np.random.Generator) -> Floats:
@@ -289,6 +308,19 @@ class Logit(Cells):
                 "at some values, an outcome always or never comes. The estimate is finite, but the data does "
                 "not say how large the effect is.",
             )
+
+
+def _sparse_moments(design: Floats, chances: Floats, events: Floats) -> Floats:
+    """Do as ``outcome_moments``, with the constant's row of the information and a bound for the rest."""
+    expected, terms = events.sum(axis=1, keepdims=True) * chances, csr_array(design)
+    weights, residuals = (
+        part.reshape(-1, design.shape[1]).T.copy()
+        for part in (2 * expected * (1 - chances), events - expected)
+    )
+    sums, bounds = np.zeros((4, len(design), weights.shape[1])), abs(terms) * abs(design[1:]).sum(axis=0)
+    sums[:3] = terms @ residuals, terms @ weights, bounds @ weights
+    sums[0, 0], sums[-1, 0] = expected.sum(axis=2).ravel(), events.sum(axis=2).ravel()
+    return sums
 
 
 def design_of(name: str, terms: Mapping[str, Terms], sample: Any, holds_ends: bool = False) -> Cells:

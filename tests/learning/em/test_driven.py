@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize
 from scipy.special import expit, softmax
+from sklearn.linear_model import LogisticRegression
 
 import psrf_hmm as ph
 from psrf_hmm.errors import InputError, PsrfWarning
@@ -156,6 +157,17 @@ def test_the_logit_reaches_the_maximum_in_any_units():
         one, other = (fit.transition_effects for fit in fits)
         assert_allclose([one.intercepts[state, 1 - state], *one.coefficients[state, 1 - state]], best.x, 1e-3)
         assert_allclose(1e6 * other.coefficients, one.coefficients, 1e-5)
+
+
+def test_many_sparse_terms_reach_the_maximum_too():
+    rng = np.random.default_rng(0)
+    x, shops = rng.normal(size=3000), rng.integers(30, size=3000)
+    y = (rng.random(3000) < expit(x + np.sin(shops))).astype(int)
+    X = ph.as_sequences([y], inputs={"x": x, "shop": [f"shop {shop}" for shop in shops]})
+    design = np.c_[x, np.eye(30)[shops]]
+    best = LogisticRegression(C=1e9, fit_intercept=False, tol=1e-8).fit(design, y)
+    fit = ph.BaumWelch(1, emission_f=Inputs(), prior=1, tol=1e-5).fit(X)
+    assert fit.score(X) == pytest.approx(best.predict_log_proba(design)[np.arange(3000), y].sum(), abs=1e-3)
 
 
 def test_the_search_finds_states_that_differ_only_in_their_slopes():
