@@ -205,13 +205,17 @@ class Logit(Cells):
         slopes = counts[..., q + 1 : 2 * q] / (counts[..., 2 * q, None] + _TINY)
         return slopes, means, abs(squares - means * moments[..., 1:q])
 
-    def _ridge(self, slopes: Floats, known: Floats) -> tuple[float, float]:
-        """Return the ridge that the evidence favours (MacKay, 1992), and how many slopes it leaves free."""
-        ridge, share = 1.0, 1 - 1 / max(slopes.shape[1] - self.holds_ends, 1)
-        for _ in range(3):
-            n_free = share * float((known / (known + ridge)).sum())
-            ridge = (n_free + 1) / (float((slopes**2).sum()) + 1)
-        return ridge, n_free
+    def _ridge(self, slopes: Floats, known: Floats) -> tuple[Floats, float]:
+        """Return the ridges (m,) that the evidence favours (MacKay, 1992), and how many slopes are left free.
+
+        A term of which little is known gets the typical ridge.
+        """
+        ridges, squares = np.ones(self.q - 1), (slopes**2).sum(axis=(0, 1))
+        for _ in range(4):
+            n_free = (known / (known + 2 * ridges)).sum(axis=(0, 1))
+            n_free *= 1 - 1 / max(slopes.shape[1] - self.holds_ends, 1)
+            ridges = (n_free + 1) / (squares + len(ridges) / ridges.sum())
+        return ridges, float(n_free.sum())
 
     def _steps(self, counts: Floats, means: Floats, gradient: Floats, damping: Floats) -> Floats:
         """Solve for the slopes' steps (r, L, m), given that the intercepts follow them."""
