@@ -259,9 +259,8 @@ class BaumWelch(HmmLearner, EMFit):
         """Add the model that looks ahead past the known inputs. Its states must stand in for them too."""
         if not any(name != "start_f" and own.f._input_names() for name, own in terms.items()):
             return model
-        sample, weights = subsample(
-            *sample._with(_states=None)._without_weights(), _BLIND_POSITIONS, self._rng()
-        )
+        sample, weights = sample._with(_states=None)._without_weights()
+        sample, weights = subsample(sample, weights, _BLIND_POSITIONS, self._rng())
         functions = [given[name].bind(sample) if name in given else own.f for name, own in terms.items()]
         if (found := without_changes(functions, sample)) is None:
             return model

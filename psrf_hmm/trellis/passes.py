@@ -140,7 +140,7 @@ class Pass:
                 ...,
                 slice(None) if self.trellis.layout.skips else block.segments[:, 0].clip(max=len(choices) - 1),
             ] = 0.0
-        own = np.require(stack.transpose(1, 2, 0), np.float64, "CW")
+        own = np.require(stack.transpose(1, 2, 0), np.float64, ["C", "W"])
         return Matrices(np.ones((scaled.OWN_MATRICES, k, k))), read_only, (own, counts, choices)
 
     def _outputs(self, block: Block, steps: segments.Steps, matrices: Matrices, scratch: Scratch) -> Outputs:

@@ -106,7 +106,8 @@ class Trees(NamedTuple):
 
 def _by_choice(nodes: tuple[Codes, Codes, Floats], levels: Indices, follows: Codes) -> Any:
     """Return the nodes with those of each level in the order of the matrices that follow them."""
-    sizes, (parents, codes, stopping) = np.diff(levels), (part[: levels[-1, -1]] for part in nodes)
+    sizes, n = np.diff(levels), levels[-1, -1]
+    parents, codes, stopping = nodes[0][:n], nodes[1][:n], nodes[2][:n]
     parents[levels[:, 0]] = codes[levels[:, 0]] = 0  # A root has neither.
     keys = np.arange(sizes.size).repeat(sizes.ravel()) * (int(follows.max()) + 1) + follows[codes + 1]
     order, roots = np.argsort(keys, kind="stable"), levels[:, 0].repeat(sizes.sum(axis=1))

@@ -183,7 +183,8 @@ class Logit(Cells):
             if self.is_wide:
                 sums += _sparse_moments(design, own, found)
             else:
-                outcome_moments(*contiguous(design, own, found), np.empty((2 + r * n_free, _CHUNK)), sums)
+                design, own, found = contiguous(design, own, found)
+                outcome_moments(design, own, found, np.empty((2 + r * n_free, _CHUNK)), sums)
         own, sums = counts[..., :n_free], sums.reshape(-1, q, r, n_free)
         information, expected = sums[1:-1], sums[0, 0]
         own[0], own[1:q], own[2 * q] = sums[-1, 0], sums[0, 1:], expected
@@ -217,7 +218,7 @@ class Logit(Cells):
             ridges = (n_free + 1) / (squares + len(ridges) / ridges.sum())
         return ridges, float(n_free.sum())
 
-    def _steps(self, counts: Floats, means: Floats, gradient: Floats, damping: Floats) -> Floats:
+    def _steps(self, counts: Floats, means: Floats, gradient: Floats, damping: Floats) -> Any:
         """Solve for the slopes' steps (r, L, m), given that the intercepts follow them."""
         q, moments = self.q, counts[2 * self.q + 1 :].transpose(1, 2, 0)
         if self.is_wide:  # The matrix is a diagonal less one outer product.
@@ -376,7 +377,7 @@ class DrivenRows(MultinomialRows, ABC):
     def normalised(self, table: Floats) -> Floats:
         return self._joined(self._each("normalised", table))
 
-    def maximise(self, counts: Floats, prior: Floats) -> Floats:
+    def maximise(self, counts: Floats, prior: Floats, kept: Any = None, names: Any = ()) -> Floats:
         return self._joined(self._each("maximise", counts, np.broadcast_to(prior, counts.shape)))
 
     def pooled_prior(self, counts: Floats, strength: float) -> Floats:

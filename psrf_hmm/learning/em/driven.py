@@ -72,9 +72,11 @@ class DrivenTransitions(DrivenRows, Transitions):
         placed = Placed.of(sequences, self.start.read(sequences), self.moves.read(sequences))
         return Seen(layout, weights * (sequences.lengths == 0) * self.terminates, placed)
 
-    def trellis(self, chain: Floats, seen: Seen, *evidence: Any) -> Trellis:
+    def trellis(self, chain: Floats, seen: Seen, likelihoods: Any, codes: Any) -> Trellis:
         moves, start = self._each("effects", chain, rest=(chain.shape[1] - (not self.terminates),))
-        return steered(self.plain.trellis(self._first(chain), seen, *evidence), start, moves, seen.placed)
+        return steered(
+            self.plain.trellis(self._first(chain), seen, likelihoods, codes), start, moves, seen.placed
+        )
 
     def summariser(self, chain: Floats, seen: Seen) -> Any:
         return partial(self._count_moves, chain, seen.placed.steps) if self.moves.work else None
@@ -158,10 +160,10 @@ class ControlledTransitions(DrivenTransitions):
             taken = sequences.codes // (len(sequences.alphabet) // self.n_tables) % (self.n_tables + 1)
         return self.plain.read(sequences, weights)._replace(placed=Placed(steps=frozen(taken, np.int32)))
 
-    def trellis(self, chain: Floats, seen: Seen, *evidence: Any) -> Trellis:
+    def trellis(self, chain: Floats, seen: Seen, likelihoods: Any, codes: Any) -> Trellis:
         stack = self.planes(chain)[0][..., :-1]
         matrices = Matrices(np.concatenate([stack, stack.mean(axis=0, keepdims=True)]))
-        plain = self.plain.trellis(self._first(chain), seen, *evidence)
+        plain = self.plain.trellis(self._first(chain), seen, likelihoods, codes)
         return plain._replace(transitions=matrices, choices=seen.placed.steps, moves_first=True)
 
     def of_empty(self, chain: Floats, seen: Seen, trellis: Trellis) -> tuple[float, Floats]:
@@ -181,7 +183,7 @@ class ControlledTransitions(DrivenTransitions):
     def normalised(self, table: Floats) -> Floats:
         return np.vstack([super().normalised(table)[:-1], with_ends(table[-1], np.zeros(1))])
 
-    def maximise(self, counts: Floats, prior: Floats) -> Floats:
+    def maximise(self, counts: Floats, prior: Floats, kept: Any = None, names: Any = ()) -> Floats:
         return self.normalised(counts + prior)
 
     def _cells(self, sequences: Any) -> Any:

@@ -118,7 +118,8 @@ class DrivenSymbols(DrivenRows, SymbolEmissions):
         )
 
     def merge_losses(self, counts: Floats) -> Floats:
-        return sum(map(self.plain.merge_losses, *self.events(counts)), *self._each("slopes_losses", counts))
+        by_table = np.sum([self.plain.merge_losses(own) for own in self.events(counts)[0]], axis=0)
+        return by_table + self.design.slopes_losses(*self.planes(counts))
 
 
 def categorical_family(sequences: Sequences, n_actions: int | None = None) -> Family:

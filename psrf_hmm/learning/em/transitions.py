@@ -72,10 +72,11 @@ class Transitions(MultinomialRows):
         empties = float(weights[sequences.lengths == 0].sum()) if self.terminates else 0.0
         return Seen(Layout.of(sequences.offsets, weights), empties)
 
-    def trellis(self, chain: Floats, seen: Seen, *evidence: Any) -> Trellis:
-        """Return the trellis with these ``likelihoods`` and ``codes``."""
+    def trellis(self, chain: Floats, seen: Seen, likelihoods: Any, codes: Any) -> Trellis:
         matrices, ends = Matrices(chain[None, :-1, :-1].copy()), chain[:-1, -1] if self.terminates else None
-        return Trellis(seen.layout, chain[-1, :-1], matrices, *evidence, None, ends, False, chain[-1, -1])
+        return Trellis(
+            seen.layout, chain[-1, :-1], matrices, likelihoods, codes, None, ends, False, chain[-1, -1]
+        )
 
     def summariser(self, chain: Floats, seen: Seen) -> Any:
         """Return ``moved`` for ``inference.expectations``."""
@@ -222,7 +223,7 @@ class StationaryTransitions(Transitions):
                 steps /= 4
             if abs(np.vdot(steps, gradient)) < _LEAST_GAIN:
                 break
-            value = max(value, reached)
+            value = max(value, float(reached))
             moves = normalised_rows(best * np.exp(steps))
         chain[:-1, :-1] = best * (1 - chain[:-1, -1:])
         return self._started(chain, best_shares)
@@ -238,7 +239,7 @@ def _going(chain: Floats) -> Floats:
     return normalised_rows(chain[:-1, :-1] + np.diag(~chain[:-1, :-1].any(axis=1)))
 
 
-def _stationary(moves: Floats) -> tuple[Floats, Floats]:
+def _stationary(moves: Floats) -> tuple[Floats, Any]:
     """Return the stationary distribution, and the matrix M in its derivative, ``shares @ d(moves) @ M``.
 
     A rare jump to any state makes it unique.

@@ -150,7 +150,7 @@ class DrivenHMM(BatchedModel, SymbolChain):
 
     def _batch(self, histories: Sequences, rows: Rows) -> Batch:
         (start, moves, _), n, is_new = self._parts, len(histories), histories.lengths == 0
-        features = [plan and plan.after(histories, rows) for plan in self._plans[1:]]
+        features = [plan.after(histories, rows) if plan else None for plan in self._plans[1:]]
         beliefs = np.empty((n, self.n_states + self.terminates_))
         if is_new.any():
             first = self._plans[0] and self._plans[0].after(histories, rows)

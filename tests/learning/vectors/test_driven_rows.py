@@ -157,7 +157,11 @@ def test_lags_are_the_shifted_column_without_the_first_row():
 
 def test_units_and_offsets_do_not_matter():
     other = FRAME.assign(x=1e6 * FRAME.x + 3e9, w=1e-7 * FRAME.w - 1e-3)
-    options = {"emission_f": Lags(1) + Inputs("x") * Inputs("team"), "transition_f": ["w", "team"]}
+    options = {
+        "emission_f": Lags(1) + Inputs("x") * Inputs("team"),
+        "transition_f": ["w", "team"],
+        "tol": 1e-5,
+    }
     assert fit(other, **options).score(other) == pytest.approx(fit(**options).score(FRAME), abs=1e-3)
 
 
