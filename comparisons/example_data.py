@@ -37,13 +37,24 @@ def write_genome(path: Path) -> None:
     path.write_text(f">generated\n{''.join(truth.sample(1, length=4000, random_state=0)[0])}\n")
 
 
-def write_response_times(path: Path) -> None:
-    """Write three series that switch between fast guesses and slow, accurate answers."""
-    channels = [
-        {"kind": "gaussian", "means": [[5.5], [6.4]], "covariances": [[0.04], [0.06]]},
-        {"kind": "categorical", "probabilities": [[0.5, 0.5], [0.9, 0.1]], "labels": ["cor", "inc"]},
-    ]
-    truth = ph.VectorHMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], channels, columns=["rt", "corr"])
-    rows = truth.sample(180, random_state=0)
-    pay_off = np.where(rows["rt"] > 6, 0.6, 0.2)
-    rows.assign(series=np.repeat([1, 2, 3], 60), Pacc=pay_off).to_csv(path, index=False)
+def write_returns(path: Path) -> None:
+    """Write daily returns in three regimes of volatility, with heavy tails."""
+    kind = {
+        "kind": "student_t",
+        "locations": [-0.01, 0, 0.004],
+        "scales": [0.04, 0.012, 0.003],
+        "degrees": [8] * 3,
+    }
+    truth = ph.VectorHMM([0, 0, 1], 0.01 + 0.97 * np.eye(3), kind)
+    days = pd.bdate_range("2000-01-03", periods=600, name="date")
+    pd.DataFrame(truth.sample(len(days), random_state=0), days, ["logreturn"]).to_csv(path)
+
+
+def write_tracks(path: Path) -> None:
+    """Write four tracks that switch between short steps back and forth, and long ones ahead."""
+    steps = {"kind": "gamma", "nonzero_means": [0.4, 3], "shapes": [1, 2]}
+    turns = {"kind": "von_mises", "directions": [3, 0], "concentrations": [0.6, 1]}
+    truth = ph.VectorHMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], [steps, turns])
+    rows = pd.DataFrame(truth.sample(400, random_state=0), columns=["step", "angle"])
+    water = np.random.default_rng(0).normal(size=len(rows))
+    rows.assign(ID=np.repeat(list("abcd"), 100), water=water).to_csv(path, index=False)

@@ -26,32 +26,36 @@ BLOCK = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.DOT
 PICTURE = re.compile(r"\]\(images/(.*?)\)")
 
 
-class Example(NamedTuple):
-    file: str
+class File(NamedTuple):
+    name: str
     generate: Callable[[Path], None]
     source: str
 
 
 EXAMPLES = {
-    "event-log": Example(
-        "sepsis_attributes.csv.gz",
-        example_data.write_event_log,
-        "F. Mannhardt's 'Sepsis Cases' event log (data.4tu.nl), and save all its columns as compressed CSV",
-    ),
-    "genome": Example("lambda_virus.fa", example_data.write_genome, "NCBI's record NC_001416.1 as FASTA"),
-    "regimes": Example(
-        "speed.csv", example_data.write_response_times, "the data set `speed` of the R package depmixS4"
-    ),
+    "event-log": [
+        File(
+            "sepsis_attributes.csv.gz",
+            example_data.write_event_log,
+            "F. Mannhardt's 'Sepsis Cases' event log (data.4tu.nl), with all its columns, as compressed CSV",
+        )
+    ],
+    "genome": [File("lambda_virus.fa", example_data.write_genome, "NCBI's record NC_001416.1 as FASTA")],
+    "regimes": [
+        File("dax.csv", example_data.write_returns, "the DAX of the R package fHMM, as daily log returns"),
+        File("elk.csv", example_data.write_tracks, "the data set elk_data of the R package moveHMM"),
+    ],
 }
 
 
-def run(name: str, folder: Path, real_file: Path | None = None) -> str:
-    """Run a page in ``folder``, on the real file or a generated one. Return the page with what it printed."""
-    page, example = DOCS / f"{name}.md", EXAMPLES[name]
-    if real_file is None:
-        example.generate(folder / example.file)
-    else:
-        shutil.copyfile(real_file, folder / example.file)
+def run(name: str, folder: Path, data: Path | None = None) -> str:
+    """Run a page in ``folder``, on the files in ``data`` or generated ones, and return it with its output."""
+    page = DOCS / f"{name}.md"
+    for file in EXAMPLES[name]:
+        if data is None:
+            file.generate(folder / file.name)
+        else:
+            shutil.copyfile(data / file.name, folder / file.name)
     text, namespace = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
 
     def run_block(block: re.Match[str]) -> str:
@@ -82,13 +86,12 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=DEFAULT_DATA, help="the folder of data files")
     options = parser.parse_args()
     for name in options.pages:
-        file, _, source = EXAMPLES[name]
         with tempfile.TemporaryDirectory() as scratch:
             if options.quick:
                 run(name, Path(scratch))
                 print(f"Ran {name}.md on generated data.")
-            elif path := find_data(options.data, file, source):
-                publish(name, run(name, Path(scratch), path), Path(scratch))
+            elif all(find_data(options.data, file.name, file.source) for file in EXAMPLES[name]):
+                publish(name, run(name, Path(scratch), options.data), Path(scratch))
                 print(f"Renewed {name}.md. Check that its sentences still agree with its results.")
 
 

@@ -48,9 +48,9 @@ def test_examples_run(page, tmp_path, monkeypatch):
 def test_a_worked_example_makes_every_result_and_picture_that_it_shows(name, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "comparisons")
     script = import_module("examples")
-    real_file = script.DEFAULT_DATA / script.EXAMPLES[name].file
-    is_real = real_file.exists() and name != "event-log"  # The real log takes too long.
-    renewed = script.run(name, tmp_path, real_file if is_real else None)
+    is_real = all((script.DEFAULT_DATA / file.name).exists() for file in script.EXAMPLES[name])
+    is_real = is_real and name != "event-log"  # The real log takes too long.
+    renewed = script.run(name, tmp_path, script.DEFAULT_DATA if is_real else None)
 
     page = (ROOT / "docs" / f"{name}.md").read_text(encoding="utf-8")
     shown, made = (

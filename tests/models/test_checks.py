@@ -250,3 +250,10 @@ def test_the_index_survives(index):
         assert (runs["first"].tolist(), runs["last"].tolist()) == (list(index[[0, 2]]), list(index[[1, 3]]))
         assert "first" not in hmm.segments(X.reset_index(drop=True))
     assert hmm.residuals({"a": X[:1], "b": X[1:]}).index.equals(index)
+
+
+def test_the_index_of_an_event_log_follows_its_rows_into_their_order():
+    log = pd.DataFrame({"case": list("xyxy"), "time": [2, 1, 1, 2], "event": list("abba")}, list("pqrs"))
+    data = ph.read_sequences(log, id_column="case", order_column="time", symbol_column="event")
+    table = ph.HMM(START, MOVES, np.eye(2), "ab", states="ab").posteriors(data, as_frame=True)
+    assert table.idxmax(axis=1).to_dict() == log["event"].to_dict()

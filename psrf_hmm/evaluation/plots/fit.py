@@ -14,7 +14,7 @@ from psrf_hmm.models.hidden.residuals import row_tails, values_of
 from psrf_hmm.models.summary.wording import shortened
 
 _BAND: dict[str, Any] = {"color": GREY, "alpha": 0.3, "linewidth": 0}
-_KEY = "If the model is right, about 95% of the marks lie in the grey bands."
+_KEY = "If the model is right, each residual and autocorrelation has a 95% chance to lie in its grey band."
 _MOST_BINS, _MOST_LAGS, _MOST_ROWS = 60, 25, 1000
 
 

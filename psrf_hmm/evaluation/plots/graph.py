@@ -52,8 +52,7 @@ def plot_hmm(model: Any, ax: Axes | None = None) -> Axes:
     drawn, left_out = _choose_moves(shares, flows(hmm))
     emissions, notes = emission_panels(hmm, order)
     parts = [_graph(hmm, order, shares * drawn), _numbers(hmm, order), *emissions]
-    widths = [part.width for part in parts]
-    width = sum(widths) + 0.15 * len(parts) + 0.3
+    width = sum(widths := [part.width for part in parts]) + 0.15 * len(parts) + 0.3
     notes += [_TYPICAL] * any(getattr(hmm, name, None) is not None for name in (*EFFECTS, "emission_terms"))
     note = wrapped([_KEY, *left_out, *notes], width)
     height = k * np.interp(k, [2, 8, 20], [0.7, 0.48, 0.38]) + max(part.headroom for part in parts)

@@ -52,10 +52,7 @@ def hmm_of(model: object) -> Any:
             f"Fit a {remedy if hasattr(found, 'alphabet_') else 'VectorBaumWelch'}."
         )
     if len(found.start) > len(COLOURS):
-        raise InputError(
-            f"This model has {len(found.start):,} states, and a picture can tell {len(COLOURS)} apart. Fit "
-            "fewer, or read its summary() and segments(X)."
-        )
+        raise InputError(f"{len(found.start)} states are too many to draw. Fit at most 30, or use summary().")
     return found
 
 

@@ -141,11 +141,8 @@ def plot_relevance(source: PSRF | Relevance, ax: Axes | None = None) -> Axes:
 
 def _direction_name(entries: tuple[tuple[str, float], ...]) -> str:
     """Write a direction as a weighted sum of its entries."""
-    return "  ".join(
-        (f"{'+' if weight > 0 else '−'} {abs(weight):.1f} " if place else "")
-        + f"[{shortened(name, _LONGEST_NAME // len(entries))}]"
-        for place, (name, weight) in enumerate(entries)
-    )
+    terms = [f"{weight:+.1f} [{shortened(name, _LONGEST_NAME // len(entries))}]" for name, weight in entries]
+    return "  ".join(terms).partition(" ")[2]  # The first weight is 1.
 
 
 def _learned(learner: PSR | PSRF, attribute: str, instead: str) -> Floats:

@@ -1,5 +1,6 @@
 """The picture of hidden states along one sequence, or across many."""
 
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -69,8 +70,9 @@ def plot_states(
 
 def _along(hmm: Any, data: Any, path: Indices, names: list[str], smoothed: bool, ax: Axes | None) -> Axes:
     n, k, order, is_rows = len(path), hmm.n_states, state_order(hmm), isinstance(data, Rows)
-    symbols = data[0] if not is_rows and n <= 50 and own_index(data) is None else []
-    blocks = Blocks(n, n if n <= 1000 else 600, own_index(data), is_scale=len(data) == 1)
+    index = own_index(data)
+    symbols = data[0] if not is_rows and n <= 50 and (index is None or index.dtype.kind == "i") else []
+    blocks = Blocks(n, n if n <= 1000 else 600, index, is_scale=len(data) == 1 and not symbols)
     columns, notes = telling_columns(hmm) if is_rows else ([], [])
     numbers = [column for column in columns if column.channel.kind not in ("categorical", "bernoulli")]
     strips = list(_strips(columns, data, blocks))
@@ -95,21 +97,19 @@ def _along(hmm: Any, data: Any, path: Indices, names: list[str], smoothed: bool,
         panel.set_yticks(np.arange(len(labels)) + 0.5, labels, size=9, **PLAIN)
         panel.invert_yaxis()
     _stack(made[-2], blocks, blocks.counts(np.arange(n), path, k), order)
-    made[-2].set_yticks([])
+    made[-2].set_yticks([0.5], ["decoded" if smoothed else "likeliest"])
     lanes, posteriors = made[-1], blocks.means(hmm.posteriors(data, smoothed=smoothed))
     for row, state in enumerate(order):
         lanes.axhspan(row - 0.45, row + 0.45, color=GREY, alpha=0.12, linewidth=0)
         floor = np.full(len(posteriors), row + 0.45)
         blocks.fill(lanes, floor, floor - 0.9 * posteriors[:, state], COLOURS[state])
     lanes.set_yticks(range(k), [names[state] for state in order], **PLAIN)
-    lanes.set_ylim(k - 0.5, -0.5)
+    lanes.set(ylim=(k - 0.5, -0.5), ylabel="posterior" if smoothed else "filtered")
 
-    titles = [part[0] for part in (*numbers, *strips)]
-    titles += ["decoded", "posterior"] if smoothed else ["likeliest", "filtered"]
-    for title, panel in zip(titles, made, strict=True):
+    for title, panel in zip([part[0] for part in (*numbers, *strips)], made, strict=False):
         panel.set_ylabel(title, rotation=0, ha="right", va="center", **PLAIN)
-        for border in data.offsets[1:-1]:
-            panel.axvline(border - 0.5, color=ink(), linewidth=1)
+    for panel, border in product(made, data.offsets[1:-1]):
+        panel.axvline(border - 0.5, color=ink(), linewidth=1)
     for number, name in enumerate(ids_of(data) if data.ids or len(data) > 1 else ()):
         middle = np.interp(data.offsets[number : number + 2].mean(), [0, n], blocks.edges[[0, -1]])
         name = shortened(name) if data.ids else f"sequence {name}"

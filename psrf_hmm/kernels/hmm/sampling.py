@@ -122,7 +122,7 @@ def sample_posterior(
             if spent < 0:
                 return reraise()
             for j in range(k):
-                if t > offsets[sequence]:
+                if t > offsets[sequence] and logs[t, j] > -np.inf:
                     unit = _add_up(chances[t - 1], logs[t - 1], arrivals[choices[t], j], sums)
                     logs[t, j] += unit + math.log(sums[k - 1])
                 peak = max(peak, logs[t, j])

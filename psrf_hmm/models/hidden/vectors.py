@@ -203,7 +203,8 @@ class VectorHMM(Immutable, VectorModel, HiddenChain):
         trellis, rng = self._trellis(data := self._read(X, lengths)), generator(random_state)
         beliefs = filtered(trellis, data.ids, "residuals")
         found = quantile_residuals(trellis, beliefs, self._emitted(data), self.channels, rng)
-        return found if data._index is None else framed(found, data._index, data.columns)
+        names = data.names or getattr(X, "columns", data.columns)
+        return found if data._index is None else framed(found, data._index, names)
 
     def initial_state(self) -> Floats:
         """Return the distribution of the first hidden state, shape (n_states,)."""

@@ -57,6 +57,7 @@ def read_events(table: Table, usual_name: str | None = None) -> Sequences:
     symbols, offsets = table.symbols(table[symbol]), offsets_of(np.bincount(cases))
     steps = np.arange(len(cases)) - offsets[cases]
     sequences = with_columns(Sequences(symbols.codes, offsets, symbols.alphabet), table, ids, cases, steps)
+    sequences = sequences._with(_index=table.frame.index) if table.is_given else sequences
     sequences = sequences._with(_index=index_of(table)) if options.keeps_index and table.order else sequences
     if action is None:
         return sequences

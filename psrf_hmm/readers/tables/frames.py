@@ -64,7 +64,7 @@ def table_of(source: Any, options: Options) -> Table:
         is_usual = cells.dtype.kind == "M" or usual_column([name], "id") or usual_column([name], "order")
         if name not in source and (spelled(name) in options.named or (is_long and is_usual)):
             source = source.assign(**{str(name or "index"): cells})
-    return Table(source, options)
+    return Table(source, options, is_given=True)
 
 
 def _from_binary(content: bytes, options: Options) -> Table:

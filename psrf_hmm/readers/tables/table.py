@@ -37,6 +37,7 @@ class Table:
     options: Options
     separator: str | None = None  # What stood between the cells. It is empty for a spreadsheet.
     order: tuple[int, ...] = ()  # The columns that the rows are sorted by, once they are.
+    is_given: bool = False  # Whether the frame is the user's own, whose index then stays with the steps.
 
     @property
     def names(self) -> list[Any]:

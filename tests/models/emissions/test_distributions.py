@@ -223,9 +223,11 @@ def test_pomegranates_states_import_exactly(name):
     assert ours == pytest.approx(expected, rel=1e-6)
 
 
-def test_real_data_reaches_the_best_known_fits(real_data):
-    returns = pd.read_csv(real_data / "dax.csv")[["logreturn"]]
-    assert ph.VectorBaumWelch(3, "student_t", prior=1).fit(returns).score(returns) > 17650.024
+@pytest.mark.parametrize("seed", [0, 1])
+def test_real_data_reaches_the_published_fits(real_data, seed):
+    returns, options = pd.read_csv(real_data / "dax.csv")[["logreturn"]], {"prior": 1, "random_state": seed}
+    dax = ph.VectorBaumWelch(3, "student_t", stationary_start=True, **options).fit(returns)
+    assert dax.score(returns) == pytest.approx(17650.024, abs=0.01)
     tracks = [track for _, track in pd.read_csv(real_data / "elk.csv").groupby("ID")]
-    elk = ph.VectorBaumWelch(2, {"step": "gamma", "angle": "von_mises"}, prior=1).fit(tracks)
-    assert elk.score(tracks) > -1895.67
+    elk = ph.VectorBaumWelch(2, {"step": "gamma", "angle": "von_mises"}, transition_f=["water"], **options)
+    assert elk.fit(tracks).score(tracks) == pytest.approx(-1887.446, abs=0.01)
