@@ -34,8 +34,9 @@ class Blocks:
 
         self.size = -(-n_steps // most)
         self.starts, self.places = np.arange(0, n_steps, self.size), np.arange(float(n_steps))
-        self.index, self.scale = index if index is None else index.get_level_values(-1), None
-        scale: Any = self.index.to_timestamp() if hasattr(self.index, "to_timestamp") else self.index
+        index = index if index is None else index.get_level_values(-1)
+        scale: Any = index.to_timestamp() if index is not None and hasattr(index, "to_timestamp") else index
+        self.index, self.scale = index, None
         is_scale = is_scale and index is not None and n_steps > 1 and scale.dtype.kind in "Miuf"
         if is_scale and scale.is_monotonic_increasing and scale.is_unique:
             self.scale = scale
