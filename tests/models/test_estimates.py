@@ -115,7 +115,7 @@ def curvature(function, n):
 def test_the_information_is_the_curvature_of_the_score(case):
     learner, X = fitted(case)
     hmm = getattr(learner.model_, "informed", learner.model_)
-    found = Information(hmm, *hmm._read(X, None)._without_weights())
+    found = Information(hmm, hmm._read(X, None))
     table = learner.estimates(X).drop(["empty"] * (case == "driven ends"))
     assert (table.status == "estimated").all() and table.index.is_unique
     assert len(found.steps) + len(found.marks) == hmm.n_parameters_
@@ -125,7 +125,7 @@ def test_the_information_is_the_curvature_of_the_score(case):
 
     def score(size):
         steps = zip(found.steps, size * direction * list(found.steps.values()), strict=True)
-        return rebuilt(hmm, found.moved(*steps)).log_prob(X).sum()
+        return rebuilt(hmm, found.after(*steps)).log_prob(X).sum()
 
     assert (2 * score(0) - score(0.01) - score(-0.01)) * 1e4 == pytest.approx(len(direction), rel=0.002)
 
@@ -181,8 +181,8 @@ def test_one_gaussian_has_the_textbook_errors_in_any_units(power, offset):
 
 
 def test_an_interval_is_symmetric_in_the_logit():
-    row = ph.HMM([1], [[1]], [[0.98, 0.02]]).estimates([[0] * 49 + [1]], level=0.9).iloc[-1]
-    reach = 1.644854 / (50 * 0.02 * 0.98) ** 0.5
+    row = ph.HMM([1], [[1]], [[0.98, 0.02]]).estimates([[0] * 49 + [1]]).iloc[-1]
+    reach = 1.96 / (50 * 0.02 * 0.98) ** 0.5
     assert [row.lower, row.upper] == pytest.approx(expit(logit(0.02) + np.array([-reach, reach])), rel=0.01)
 
 
@@ -248,15 +248,20 @@ def test_a_constant_column_and_a_separating_term_get_no_error():
     assert learner.estimates(X).std_error.isna().all()
 
 
+def test_a_move_that_init_rules_out_is_fixed_under_a_covariate():
+    channel = {"kind": "gaussian", "means": [[0], [6]], "covariances": [1, 1]}
+    init = ph.VectorHMM([0.5, 0.5], [[0.9, 0.1], [0, 1]], channel, columns=["y"])
+    status = ph.VectorBaumWelch(init=init, transition_f=["z"]).fit(frames()).estimates(frames()).status
+    assert list(status.filter(like="transition_intercepts")) == ["estimated", "fixed"]
+
+
 def test_bad_requests_are_refused():
-    with pytest.raises(ph.TooLargeError, match="free parameters"):
+    with pytest.raises(ph.TooLargeError, match="at most 1,000"):
         ph.HMM(np.full(40, 1 / 40), np.full((40, 40), 1 / 40), np.ones((40, 1))).estimates([0])
     with pytest.raises(ph.InputError, match="probability 0"):
         ph.HMM([1], [[1]], [[1, 0]]).estimates([0, 1])
     with pytest.raises(ph.InputError, match="no observed step"):
         SYMBOLS.estimates([[None]])
-    with pytest.raises(ph.InputError, match="level is 95"):
-        SYMBOLS.estimates("abc", level=95)
     for order in ([0], [0, 0], [1, 2], "ab", None):
         with pytest.raises(ph.InputError, match="List each of the states"):
             SYMBOLS.reordered(order)

@@ -151,13 +151,13 @@ def settling(fit: Callable[[Any, Source], dict[str, Any]]) -> Callable[[Any, Sou
 
     def fit_source(learner: EMFit, data: Source) -> dict[str, Any]:
         fitted = fit(learner, data)
-        if isinstance(learner.init, str) and learner.states is None and data.blank._states is None:
-            order = standard_order(getattr(fitted["model_"], "informed", fitted["model_"]))
-            fitted["model_"] = fitted["model_"].reordered(order)
-        hmm = getattr(fitted["model_"], "informed", fitted["model_"])
+        hmm = getattr(model := fitted["model_"], "informed", model)
         hmm._fixed = frozenset([learner.fixed] if isinstance(learner.fixed, str) else learner.fixed or ())
-        if hmm.transition_effects or hmm.start_effects:
+        if (hmm.transition_effects or hmm.start_effects) and hmm._input_names():
             TRAINING[hmm] = data.everything
+        if isinstance(learner.init, str) and learner.states is None and data.blank._states is None:
+            order = standard_order(hmm)
+            fitted["model_"] = model.reordered(order) if (np.diff(order) < 0).any() else model
         return fitted
 
     return fit_source

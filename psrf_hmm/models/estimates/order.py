@@ -27,11 +27,8 @@ def standard_order(hmm: Any) -> Indices:
         means = chances @ places[:, None]
         spreads = np.sqrt(np.vecdot(chances, (places - means) ** 2))[:, None]
     units = _TIE * (np.median(spreads, axis=0) + 0.01 * np.ptp(means, axis=0)) + 1e-300
-    keys, moves = (
-        [np.hstack([(means - means.min(axis=0)) / units, spreads / units])],
-        hmm._matrices.stack.mean(axis=0),
-    )
-    for _ in range(_STEPS_AHEAD):
+    keys = [np.hstack([means - means.min(axis=0), spreads]) / np.tile(units, 2)]
+    for moves in [hmm._matrices.stack.mean(axis=0)] * _STEPS_AHEAD:
         keys.append(moves @ keys[-1])
     return np.lexsort([-hmm.start, *np.hstack(keys).round().T[::-1]])
 
@@ -49,19 +46,14 @@ def reordered(hmm: Any, order: Iterable[Any], names: Iterable[Any] | None = None
     (array([0.4, 0.6]), 'wet')
     """
     old, given = list(hmm.states), list(order) if np.iterable(order) else []
-    among = next(
-        (at for at in (range(len(old)), old) if len(given) == len(old) and all(map(given.__contains__, at))),
-        None,
-    )
-    if among is None:
+    among = list(range(len(old))) if set(given) == set(range(len(old))) else old
+    if len(given) != len(old) or set(given) != set(among):
         raise InputError(f"order is {order!r}. List each of the states {old} once, by its name or its place.")
-    places, arrays = list(map(among.index, given)), {}
-    parts = parts_of(hmm)
-    for key, part in parts.items():
-        arrays[key] = part.values
-        for axis, labels in enumerate(part.axes):
-            if isinstance(labels, States):
-                arrays[key] = arrays[key].take([*places, *range(len(old), len(labels))], axis)
+    places, parts, arrays = list(map(among.index, given)), parts_of(hmm), {}
+    for key, (values, _, axes, *_) in parts.items():
+        for axis in (axis for axis, labels in enumerate(axes) if isinstance(labels, States)):
+            values = values.take([*places, *range(len(old), values.shape[axis])], axis)
+        arrays[key] = values
     for key in {("start_intercepts", None), ("transition_intercepts", None)} & set(parts):
         intercepts, slopes = arrays[key], arrays[parts[key].partner]
         at, is_possible = references(intercepts, intercepts.ndim > 1), intercepts[..., None] > -np.inf

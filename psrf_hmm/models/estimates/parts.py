@@ -23,31 +23,30 @@ class States(tuple[Any, ...]):
 
 
 class Part(NamedTuple):
-    """An array of parameters, with the labels along each axis. Any name in ``holders`` can fix it.
+    """An array, with the labels along each axis. A learner's ``fixed`` holds it by any name in ``holders``.
 
-    The chances in a row share what is left by the part ``partner``. Intercepts have their coefficients as
-    ``partner``, and the typical terms as ``centres``. Only the entries that are ``listed`` are parameters.
+    Chances share what the part ``partner`` leaves. Intercepts have their coefficients as ``partner``, and the
+    typical terms as ``centres``. An entry is no parameter if it is not ``listed``, or has the label None.
     """
 
     values: Floats
     limits: Range
     axes: Sequence[Sequence[Any]]
     holders: tuple[str, ...] = ()
+    listed: Any = True
     partner: Any = None
     centres: Any = None
-    listed: Any = True
 
 
 def parts_of(hmm: Any) -> dict[Any, Part]:
     """Return all the arrays of an HMM that have parameters or an axis of states."""
-    states, is_symbolic = States(hmm.states), not hasattr(hmm, "channels")
-    parts = {}
-    for driven in list(_DRIVEN)[: 2 + is_symbolic]:
-        parts |= {(name, None): part for name, part in _chances(hmm, driven, states)}
-    for number, channel in enumerate(() if is_symbolic else hmm.channels):
-        parts |= {(name, number): part for name, part in _channel_parts(hmm, channel, number, states)}
+    parts, channels = dict[Any, Part](), getattr(hmm, "channels", ())
+    for driven in list(_DRIVEN)[: 2 if channels else 3]:
+        parts |= {(name, None): part for name, part in _chances(hmm, driven)}
+    for number in range(len(channels)):
+        parts |= {(name, number): part for name, part in _channel_parts(hmm, number)}
     if (rewards := getattr(hmm, "_rewards", None)) is not None:
-        axes = [states if size > 1 else () for size in rewards.shape[1:3]]
+        axes = [States(hmm.states) if size > 1 else () for size in rewards.shape[1:3]]
         parts["rewards", None] = Part(rewards, GIVEN, [(), *axes])
     return parts
 
@@ -58,73 +57,75 @@ def references(intercepts: Floats, can_stay: bool) -> Flags:
     return np.arange(intercepts.shape[-1]) == preference.argmax(axis=-1, keepdims=True)
 
 
-def _chances(hmm: Any, driven: str, states: States) -> Iterator[tuple[str, Part]]:
-    (name, end), effects = _DRIVEN[driven], getattr(hmm, f"{driven}_effects", None)
-    rows, outcomes = [states] * (driven != "start"), states if end else hmm.alphabet_
-    holders, n = ("transitions" if name == "start" and hmm.stationary_start else name,), len(outcomes)
-    listed, cells, ends = np.True_, [], None if hmm.ends is None else getattr(hmm, end, None)
+def _chances(hmm: Any, driven: str) -> Iterator[tuple[str, Part]]:
+    (name, end), effects, states = _DRIVEN[driven], getattr(hmm, f"{driven}_effects", None), hmm.states
+    axes = [States(states)] * (driven != "start") + [States([*states, "end"]) if end else hmm.alphabet_]
+    holders, row, cells = (name,), 0 if driven == "start" else slice(None), []
+    ends = None if hmm.ends is None else getattr(hmm, end, None)
     if effects is None:
         chances = getattr(hmm, name := name if hasattr(hmm, name) else "observations")
-        cells = [hmm.actions_] if chances.ndim == 3 else []
+        actions = [hmm.actions_] if chances.ndim == 3 else []
+        yield name, Part(chances, SHARES, actions + axes, holders, partner=(end, None))
     elif effects.tables is not None:
-        tables, cells = effects.tables if rows else effects.tables[:, 0], [[*effects.terms.names, None]]
-        chances, listed = tables[..., :n], np.arange(len(tables)) < len(effects.terms)
+        tables, names = effects.tables[:, row], [*effects.terms.names, None]
+        chances = tables if ends is None else tables[..., :-1]
+        yield name, Part(chances, SHARES, [names, *axes], holders, partner=(end, None))
         if ends is not None and np.ptp(tables[..., -1], axis=0).any():
-            ends = tables[..., -1]
+            ends, cells = tables[..., -1], [names]
     else:
-        intercepts, slopes = (
-            each if rows else each[0] for each in (effects.intercepts, effects.coefficients)
-        )
-        axes = [*rows, States([*states, "end"][: intercepts.shape[-1]]) if end else outcomes]
-        key, is_free = f"{driven}_coefficients", ~references(intercepts, driven == "transition")
-        yield (
-            f"{driven}_intercepts",
-            Part(intercepts, REAL, axes, holders, (key, None), effects.terms.means, is_free),
-        )
-        is_free = (is_free & (intercepts > -np.inf))[..., None]
-        yield key, Part(slopes, REAL, [*axes, effects.terms.names], holders, listed=is_free)
-        chances, ends = None, None if effects.ends is None else ends
-    if chances is not None:
-        shown = listed.reshape(-1, *[1] * (chances.ndim - 1))
-        yield name, Part(chances, SHARES, [*cells, *rows, outcomes], holders, (end, None), listed=shown)
+        logs, key, terms = effects.intercepts[row], f"{driven}_coefficients", effects.terms
+        listed, ends = ~references(logs, driven == "transition"), None if effects.ends is None else ends
+        yield f"{driven}_intercepts", Part(logs, REAL, axes, holders, listed, (key, None), terms.means)
+        listed = (listed & (logs > -np.inf))[..., None]
+        yield key, Part(effects.coefficients[row], REAL, [*axes, terms.names], holders, listed)
     if ends is not None:
-        by_cell = np.ndim(ends) > len(rows)
-        part = Part(np.asarray(ends), PROBABILITY, cells * by_cell + rows, (_DRIVEN[driven][0], end))
-        yield end, part._replace(listed=shown[..., 0] if by_cell else True)
+        yield end, Part(np.asarray(ends), PROBABILITY, cells + axes[:-1], (*holders, end))
 
 
-def _channel_parts(hmm: Any, channel: Any, number: int, states: States) -> Iterator[tuple[str, Part]]:
+def _channel_parts(hmm: Any, number: int) -> Iterator[tuple[str, Part]]:
     """An array has an axis of states, one of any components, and then those of its columns or labels."""
-    base, names = getattr(channel, "base", channel), hmm.columns or range(hmm.n_features_in_)
-    columns = [names[place] for place in channel.columns]
+    channel, base = hmm.channels[number], hmm._bases[number]
+    columns = [hmm.columns[place] if hmm.columns else place for place in channel.columns]
     columns = [f"{columns[0]}={label}" for label in base.labels] if hasattr(base, "labels") else columns
-    leading = [states, range(base.n_mix)] if hasattr(base, "n_mix") else [states]
-    declared = dict(base.parameters)
-    location = next(name for name in declared if name != "weights")
-    if base is not channel:
-        declared = {"intercepts": REAL, "coefficients": REAL} | declared | {location: GIVEN}
-    for name, limits in declared.items():
-        values = getattr(base if name in base.parameters else channel, name)
-        if not isinstance(values, np.ndarray):
-            continue
-        is_location = name in (location, "intercepts", "coefficients")
-        part = Part(
-            values,
-            REAL if limits == ANGLE else limits,
-            leading,
-            ("emissions", "means" if is_location else name),
-        )
+    location = next(name for name in base.parameters if name != "weights")
+    declared = {"intercepts": REAL, "coefficients": REAL, **base.parameters, location: GIVEN}
+    for name, limits in (base.parameters if base is channel else declared).items():
+        values, listed = getattr(base if name in base.parameters else channel, name), True
+        axes = [States(hmm.states), range(base.n_mix)] if hasattr(base, "n_mix") else [States(hmm.states)]
         if name == "covariances":
-            part = part._replace(values=getattr(base, "compact", values))
+            values = getattr(base, "compact", values)
+            axes = axes[:-1] if base.covariance_type == "tied" else axes
             if base.covariance_type in ("full", "tied"):
-                axes = leading[:-1] if base.covariance_type == "tied" else leading
-                part = part._replace(limits=MATRIX, axes=axes, listed=np.tri(len(columns), dtype=bool).T)
-        axes = [*part.axes, *(columns[-size:] for size in part.values.shape[len(part.axes) :])]
-        if name == "coefficients":
-            axes[-1] = hmm.emission_terms.names
-        if name == "intercepts":
-            part = part._replace(partner=("coefficients", number), centres=channel.centres)
-        yield name, part._replace(axes=axes)
+                limits, listed = MATRIX, np.tri(len(columns), dtype=bool).T
+        if isinstance(values, np.ndarray):
+            axes += [columns[-size:] for size in values.shape[len(axes) :]]
+            axes[-1] = hmm.emission_terms.names if name == "coefficients" else axes[-1]
+            holders = "emissions", "means" if name in (location, "intercepts", "coefficients") else name
+            slopes = (("coefficients", number), channel.centres) if name == "intercepts" else ()
+            yield name, Part(values, REAL if limits == ANGLE else limits, axes, holders, listed, *slopes)
+
+
+def moved(parts: Mapping[Any, Part], shifts: Arrays) -> dict[Any, Floats]:
+    """Return the values after some parts shift, on the scale of their links. Other rows keep every bit."""
+    arrays = {key: part.values for key, part in parts.items()}
+    for key, shift in shifts.items():
+        values, limits = parts[key][:2]
+        if limits == SHARES:
+            gains, totals = values * np.expm1(shift), values.sum(axis=-1, keepdims=True) + 1e-300
+            arrays[key] = (values + gains) / (1 + gains.sum(axis=-1, keepdims=True) / totals)
+        elif limits == MATRIX:
+            is_constant = np.eye(values.shape[-1]) * (values == 0)
+            lower = np.linalg.cholesky(values + is_constant) - is_constant
+            arrays[key] = values + lower @ (shift + shift.mT) @ lower.mT
+        else:
+            arrays[key] = np.where(shift, limits.inverse(limits.link(values) + shift), values)
+    for key, part in parts.items():
+        if part.partner in shifts and part.centres is not None:  # Slopes turn about the typical terms.
+            arrays[key] = arrays[key] - shifts[part.partner] @ part.centres
+        elif part.partner in shifts:
+            left = (1 - arrays[part.partner] + 1e-300) / (1 - parts[part.partner].values + 1e-300)
+            arrays[key] = arrays[key] * left[..., None]
+    return arrays
 
 
 def rebuilt(hmm: Any, arrays: Arrays, **changes: Any) -> Any:
@@ -134,48 +135,38 @@ def rebuilt(hmm: Any, arrays: Arrays, **changes: Any) -> Any:
         if (effects := getattr(hmm, f"{driven}_effects", None)) is None:
             continue
         if effects.tables is None:
-            fields = {field: changes[f"{driven}_{field}"] for field in ("intercepts", "coefficients")}
+            fields = {at: changes[f"{driven}_{at}"] for at in ("intercepts", "coefficients")}
             fields |= {"ends": changes[end]} if end in changes else {}
         else:
             ends = [changes[end][..., None] + 0 * changes[name][..., :1]] if end in changes else []
             fields = {"tables": np.concatenate([changes[name], *ends], axis=-1)}
-        effects = effects._replace(
-            **{at: own.reshape(getattr(effects, at).shape) for at, own in fields.items()}
-        )
+        fields = {at: own.reshape(getattr(effects, at).shape) for at, own in fields.items()}
+        changes[f"{driven}_effects"] = effects = effects._replace(**fields)
         typical, n = effects.typical[0 if driven == "start" else ...], getattr(hmm, name).shape[-1]
-        changes |= {f"{driven}_effects": effects, name: typical[..., :n]}
-        changes |= {end: typical[..., n]} if typical.shape[-1] > n else {}
-    if hasattr(hmm, "channels"):
-        changes["channels"] = [
-            _rebuilt_channel(
-                channel, {name: values for (name, own), values in arrays.items() if own == number}
-            )
-            for number, channel in enumerate(hmm.channels)
-        ]
-    if hasattr(hmm, "typical"):
-        model = type(hmm)(_like(hmm.typical, changes), *(changes.get(f"{at}_effects") for at in _DRIVEN))
-        return _carrying(hmm, model)
+        changes |= {name: typical[..., :n]} | ({end: typical[..., n]} if typical.shape[-1] > n else {})
+    changes["channels"] = list(getattr(hmm, "channels", ()))
+    for number in {number for _, number in arrays} - {None}:
+        own = {name: values for (name, at), values in arrays.items() if at == number}
+        changes["channels"][number] = _channel_like(hmm.channels[number], own)
     return _like(hmm, changes)
 
 
-def _rebuilt_channel(channel: Any, arrays: Arrays) -> Any:
-    if not arrays:
-        return channel
-    base = {"base": _rebuilt_channel(channel.base, arrays)} if hasattr(channel, "base") else {}
-    values = ({**arrays, **base}.get(name, getattr(channel, name)) for name in channel.parameters)
+def _channel_like(channel: Any, changes: dict[str, Any]) -> Any:
+    if hasattr(channel, "base"):
+        changes["base"] = _channel_like(channel.base, changes)
+    values = (changes.get(name, getattr(channel, name)) for name in channel.parameters)
     return type(channel)(channel.columns, *values)
 
 
-def _like(hmm: Any, changes: Mapping[str, Any]) -> Any:
+def _like(hmm: Any, changes: dict[str, Any]) -> Any:
     """Call the constructor. Each of its other arguments is an attribute, perhaps with an underscore."""
-    known = {name.strip("_"): value for name, value in vars(hmm).items() if name[0] == "_"}
-    known |= {name.strip("_"): value for name, value in vars(hmm).items() if name[0] != "_"} | {**changes}
-    return _carrying(hmm, type(hmm)(**{name: known[name] for name in _arguments(type(hmm))}))
-
-
-def _carrying(old: Any, new: Any) -> Any:
-    vars(new).update({name: vars(old)[name] for name in _CARRIED if name in vars(old)})
-    return new
+    known = {name.strip("_"): value for name, value in vars(hmm).items()} | changes
+    if "typical" in known:
+        model = type(hmm)(_like(hmm.typical, changes), *(known[f"{at}_effects"] for at in _DRIVEN))
+    else:
+        model = type(hmm)(**{name: known[name] for name in _arguments(type(hmm))})  # type: ignore[arg-type]
+    vars(model).update({name: vars(hmm)[name] for name in _CARRIED if name in vars(hmm)})
+    return model
 
 
 @cache

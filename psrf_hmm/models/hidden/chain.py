@@ -14,8 +14,8 @@ from psrf_hmm.errors import Argument, InputError, InputTypeError
 from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.driven.chain import Effects, Placed, steered
+from psrf_hmm.models.estimates.information import estimates
 from psrf_hmm.models.estimates.order import reordered
-from psrf_hmm.models.estimates.table import estimates
 from psrf_hmm.models.hidden.paths import draw_posterior_paths
 from psrf_hmm.models.stepping import last_positions
 from psrf_hmm.sequences.alphabet import Alphabet
