@@ -90,8 +90,8 @@ def _channel_parts(hmm: Any, number: int) -> Iterator[tuple[str, Part]]:
     location = next(name for name in base.parameters if name != "weights")
     declared = {"intercepts": REAL, "coefficients": REAL, **base.parameters, location: GIVEN}
     for name, limits in (base.parameters if base is channel else declared).items():
-        values, listed = getattr(base if name in base.parameters else channel, name), True
-        axes = [States(hmm.states), range(base.n_mix)] if hasattr(base, "n_mix") else [States(hmm.states)]
+        values, listed = getattr(base if name in base.parameters else channel, name), np.array(True)
+        axes: list[Any] = [States(hmm.states), *([range(base.n_mix)] if hasattr(base, "n_mix") else [])]
         if name == "covariances":
             values = getattr(base, "compact", values)
             axes = axes[:-1] if base.covariance_type == "tied" else axes
