@@ -1,9 +1,11 @@
 """Reading the file that a command is given. ``read_data`` does it for every command and every model."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import psrf_hmm as ph
 from psrf_hmm.cli.flags import Layout, refuse_for_vectors
@@ -11,10 +13,6 @@ from psrf_hmm.cli.labels import in_labels_of, matcher
 from psrf_hmm.cli.output import complain
 from psrf_hmm.cli.sample_files import read_sample
 from psrf_hmm.errors import Argument, InputError, UnknownSymbolError
-
-if TYPE_CHECKING:
-    from psrf_hmm.models.base import SequenceModel
-    from psrf_hmm.sequences.ragged import Sequences
 
 _AS_FOR_FIT = "Name them in --input-columns and --attribute-columns, as for fit."
 _FOR_SYMBOLS = ("format", "separator", "symbol_column", "action_column")
@@ -51,7 +49,11 @@ def read_data(
         from psrf_hmm.state.rows import column_names
 
         check_has_columns(model, column_names(sequences), _AS_FOR_FIT)
-        sequences = _in_actions_of(model, sequences, file)
+    if getattr(model, "actions_", None) is not None:
+        if sequences._actions is None:
+            raise InputError(f"The model needs the actions of {file}. Name their column in --action-column.")
+        actions = map(matcher(model.actions_), sequences._actions.labels())
+        sequences = ph.as_sequences(sequences, actions=list(actions))
     longest = int(sequences.lengths.max(initial=0))
     facts = describe_symbols(file, layout, len(sequences), len(sequences.codes), longest, sequences.alphabet)
     if sequences._actions is not None:
@@ -79,26 +81,15 @@ def _read_rows(
     inputs = [*inputs, *filter(None, model._input_names() if model else ())]
     # A column that is asked for as a channel stays one, so that the learner refuses it as an input.
     needed = [name for name in inputs if spelled(name) not in names_in([options.columns, list(asked)])]
-    if typed := [*(options.input_columns or ()), *(options.attribute_columns or ())] or needed:
+    if (typed := [*(options.input_columns or ()), *(options.attribute_columns or ())]) or needed:
         options = replace(options, input_columns=[*typed, *needed], attribute_columns=None)
-    try:
+    with _seeking(file, columns=names if is_ours else (), input_columns=() if typed else needed):
         frame, lengths, kinds, ids, weights, bin_size = read_channels(file, options, asked)
-    except InputError as error:
-        is_input = needed and typed is needed and Argument("input_columns", ...) in error.parts
-        if not is_input and not (is_ours and Argument("columns", ...) in error.parts):
-            raise
-        raise InputError(
-            f"The model needs one column of each of the names {_listed(needed if is_input else names)}. Give "
-            f"a header that has them in {file}."
-        ) from None
     known = {text.casefold(): name for text, name in (dict(zip(inputs, inputs, strict=True)) | names).items()}
     frame = frame.rename(columns=lambda text: names.get(text, known.get(text.casefold(), text)))
     channels = frame.iloc[:, : len(kinds)]
-    facts = {
-        "n_sequences": len(lengths),
-        "n_steps": len(frame),
-        "n_missing": int(channels.isna().sum().sum()),
-    }
+    n_missing = int(channels.isna().sum().sum())
+    facts = {"n_sequences": len(lengths), "n_steps": len(frame), "n_missing": n_missing}
     data = with_inputs(read_rows(channels, lengths), frame, map(str, frame.columns[len(kinds) :]))
     data = data._with(ids=ids, weights=weights, _reading=options.to_remember())
     data = data if options.found.get("order_column") else data._with(_index=None)
@@ -106,7 +97,7 @@ def _read_rows(
     return Contents(data, facts | {"columns": list(channels)}, kinds, bin_size)
 
 
-def _read_symbols(file: Path, layout: Layout, options: Any, model: "SequenceModel | None") -> "Sequences":
+def _read_symbols(file: Path, layout: Layout, options: Any, model: Any) -> Any:
     """Read the sequences, in the labels of ``model`` if there is one."""
     from psrf_hmm.readers import files
 
@@ -123,7 +114,7 @@ def _read_symbols(file: Path, layout: Layout, options: Any, model: "SequenceMode
         raise InputError(*error.parts, " If it stands for a gap, name it in --missing.") from None
 
 
-def _read_with_columns(file: Path, options: Any, model: "SequenceModel") -> "Sequences":
+def _read_with_columns(file: Path, options: Any, model: Any) -> Any:
     """Read a file with the columns that a model names. Those with no known role must show it in the file.
 
     A table with a sequence a row has only attributes, and a column that changes in a sequence is an input.
@@ -140,45 +131,36 @@ def _read_with_columns(file: Path, options: Any, model: "SequenceModel") -> "Seq
         return read_symbols(file, options, model.alphabet_)
     has_events = not (options.columns or options.separator) and options.format in ("auto", "long", "xes")
     flag = "input_columns" if has_events else "attribute_columns"
-    try:
+    with _seeking(file, **{flag: names}):
         options = replace(options, **{flag: [*(getattr(options, flag) or ()), *names]})
         sequences = read_symbols(file, options, model.alphabet_)
-    except InputError as error:
-        if Argument(flag, ...) not in error.parts:
-            raise
-        raise InputError(
-            f"The model needs the columns {_listed(names)}. Check that {file} has them. {_AS_FOR_FIT}"
-        ) from None
     if (inputs := sequences._inputs) is not None:
         # Nothing is known in a sequence's first row, so no difference spans two sequences.
-        changes = [(np.abs(np.diff(cells)) > 0).any() for cells in inputs.values.T]
-        if steady := [name for name, changed in zip(inputs.names, changes, strict=True) if not changed]:
-            raise InputError(
-                f"The model needs the columns {_listed(steady)}, and {file} does not show whether they are "
-                f"known from the start. {_AS_FOR_FIT}"
-            )
+        is_steady = ~(np.abs(np.diff(inputs.values, axis=0)) > 0).any(axis=0)
+        remedy = f"{file} does not show whether they are known from the start. {_AS_FOR_FIT}"
+        _need(list(compress(inputs.names, is_steady)), remedy)
     return sequences
 
 
-def _listed(names: Collection[str]) -> str:
-    return ", ".join(map(repr, names))
+@contextmanager
+def _seeking(file: Path, **columns: Collection[str]) -> Iterator[None]:
+    """Reword an error about options that hold the model's own columns, since the user typed no such flag."""
+    try:
+        yield
+    except InputError as error:
+        for option in (option for option in columns if Argument(option, ...) in error.parts):
+            _need(columns[option], f"Check that the header of {file} has each of them once.")
+        raise
 
 
-def _in_actions_of(model: "SequenceModel", sequences: "Sequences", file: Path) -> "Sequences":
-    """Match the actions to those of a controlled model, which cannot do without them."""
-    if model.actions_ is None:
-        return sequences
-    if sequences._actions is None:
-        raise InputError(f"The model needs the actions of {file}. Name their column in --action-column.")
-    return ph.as_sequences(sequences, actions=list(map(matcher(model.actions_), sequences._actions.labels())))
+def _need(names: Collection[str], remedy: str) -> None:
+    if names:
+        raise InputError(f"The model needs the columns {', '.join(map(repr, names))}. {remedy}") from None
 
 
-def check_has_columns(model: "SequenceModel", present: Collection[str], remedy: str) -> None:
+def check_has_columns(model: Any, present: Collection[str], remedy: str) -> None:
     """Refuse to go on without a column that the model reads."""
-    from psrf_hmm.state.rows import UNLISTED
-
-    if lacking := [name for name in model._input_names() if name != UNLISTED and name not in present]:
-        raise InputError(f"The model needs the columns {_listed(lacking)}. {remedy}")
+    _need([name for name in model._input_names() if name and name not in present], remedy)
 
 
 def describe_symbols(

@@ -4,9 +4,9 @@ import inspect
 import shlex
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from functools import partial, wraps
+from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 import typer
 from typer import Option
@@ -24,6 +24,7 @@ _FLAGS = {
 # What to say for the functions and arguments that have no flag.
 _WORDS = {
     "X": "The data",
+    **{name: f"psrf-hmm convert --{name.replace('_', '-')}" for name in ("bins", "drop_ends", "normalize")},
     "discretize": "Give numbers, or the names of the model's bins",
     "save": "fit or convert wrote, pomegranate 0.x JSON, or a pickle",
     "to_hmm": "convert --to HMM --states N",
@@ -31,31 +32,25 @@ _WORDS = {
 }
 
 
+def takes(metavar: str, help: str, *names: str) -> Any:
+    """Return a flag that takes a value."""
+    return Option(*names, metavar=metavar, help=help)
+
+
+def count(help: str, *names: str, least: int = 1) -> Any:
+    """Return a flag that takes a whole number."""
+    return Option(*names, min=least, metavar="N", help=help)
+
+
+Text, Texts, Number = str | None, list[str] | None, int | None
 File = Annotated[Path, typer.Argument(metavar="FILE", help="A file of sequences.")]
-Output = Annotated[Path, Option("--output", "-o", metavar="PATH", help="Where to save the model.")]
-TextOutput = Annotated[Path | None, Option("--output", "-o", metavar="PATH", help="Write to this file.")]
-TrustPickle = Annotated[
-    bool, Option("--trust-pickle", help="Open a pickle or joblib file, which can run any code.")
-]
-
-Terminates = Annotated[
-    bool | None,
-    Option(
-        "--terminates/--no-terminates", help="Whether each sequence is whole, so that its end counts too."
-    ),
-]
-
-F = Annotated[
-    str | None,
-    Option("--f", metavar="F", help="auto, 'LastSymbols(2) * Inputs + Counts', or module:function."),
-]
-Worst = Annotated[
-    int | None,
-    Option(
-        min=1, metavar="N", help="List the N sequences of highest log-loss per event, and the event at fault."
-    ),
-]
-Seed = Annotated[int, Option(min=0, metavar="N", help="The seed of every random choice.")]
+Output = Annotated[Path, takes("PATH", "Where to save the model.", "--output", "-o")]
+TextOutput = Annotated[Path | None, takes("PATH", "Write to this file.", "--output", "-o")]
+TrustPickle = Annotated[bool, Option("--trust-pickle", help="Open a pickle, which can run any code.")]
+Terminates = Annotated[bool | None, Option(help="Whether each sequence is whole, so that its end counts.")]
+F = Annotated[Text, takes("F", "auto, 'LastSymbols(2) * Inputs + Counts', or module:function.", "--f")]
+Worst = Annotated[Number, count("List the N sequences of highest loss per event, and the event at fault.")]
+Seed = Annotated[int, count("The seed of every random choice.", least=0)]
 
 
 class Group:
@@ -64,15 +59,11 @@ class Group:
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer the fields of each ``Group`` in place of the command's parameter of that type."""
-    parameters: list[inspect.Parameter] = []
-    groups = {}
-    for name, parameter in inspect.signature(command).parameters.items():
-        kind = parameter.annotation
-        if isinstance(kind, type) and issubclass(kind, Group):
-            groups[name] = kind
-            parameters += inspect.signature(kind).parameters.values()
-        else:
-            parameters.append(parameter)
+    parameters, groups = list[inspect.Parameter](), {}
+    for name, own in inspect.signature(command).parameters.items():
+        if own.annotation in Group.__subclasses__():
+            groups[name] = own.annotation
+        parameters += inspect.signature(groups[name]).parameters.values() if name in groups else [own]
 
     @wraps(command)
     def gather(**arguments: Any) -> None:
@@ -91,39 +82,22 @@ class Layout(Group):
     """How a file is laid out. Each field is the argument of ``read_sequences`` with the same name."""
 
     format: Annotated[
-        str | None,
-        Option(
-            "--format",
-            metavar="NAME",
-            help="tokens, characters, fasta, fastq, spice, long, wide, spells, xes or npy.",
-        ),
+        Text, takes("NAME", "tokens, characters, fasta, fastq, spice, long, wide, spells, xes or npy.")
     ] = None
-    separator: Annotated[str | None, Option(metavar="TEXT", help="Stands between steps, as in a>b.")] = None
-    id_column: Annotated[str | None, Option(metavar="NAME", help="Says which sequence a row is of.")] = None
-    symbol_column: Annotated[str | None, Option(metavar="NAME", help="Holds the symbols.")] = None
-    order_column: Annotated[str | None, Option(metavar="NAMES", help="The time, or DATE,TIME.")] = None
-    action_column: Annotated[
-        str | None, Option(metavar="NAME", help="Holds the action taken before each symbol.")
-    ] = None
-    weight_column: Annotated[str | None, Option(metavar="NAME", help="Weights each sequence in a fit.")] = (
-        None
-    )
-    input_columns: Annotated[
-        list[str] | None, Option(metavar="NAMES", help="Known after each event: A,B,C or FIRST:LAST.")
-    ] = None
-    attribute_columns: Annotated[
-        list[str] | None, Option(metavar="NAMES", help="Known before a sequence starts.")
-    ] = None
-    category_columns: Annotated[list[str] | None, Option(metavar="NAMES", help="Hold labels.")] = None
-    columns: Annotated[
-        str | None, Option(metavar="NAMES", help="A row's steps or channels: FIRST:LAST or A,B,C.")
-    ] = None
-    header: Annotated[
-        bool | None, Option("--header/--no-header", help="Whether a row names the columns.")
-    ] = None
-    date_format: Annotated[str | None, Option(metavar="TEXT", help="Of the times, as %d/%m/%Y.")] = None
-    decimal: Annotated[str | None, Option(metavar="MARK", help="The decimal mark: . or ,")] = None
-    missing: Annotated[list[str] | None, Option(metavar="LABEL", help="Means that nothing was seen.")] = None
+    separator: Annotated[Text, takes("TEXT", "Stands between steps, as in a>b.")] = None
+    id_column: Annotated[Text, takes("NAME", "Says which sequence a row is of.")] = None
+    symbol_column: Annotated[Text, takes("NAME", "Holds the symbols.")] = None
+    order_column: Annotated[Text, takes("NAMES", "The time, or DATE,TIME.")] = None
+    action_column: Annotated[Text, takes("NAME", "Holds the action taken before each symbol.")] = None
+    weight_column: Annotated[Text, takes("NAME", "Weights each sequence in a fit.")] = None
+    input_columns: Annotated[Texts, takes("NAMES", "Known after each event: A,B,C or FIRST:LAST.")] = None
+    attribute_columns: Annotated[Texts, takes("NAMES", "Known before a sequence starts.")] = None
+    category_columns: Annotated[Texts, takes("NAMES", "Hold labels.")] = None
+    columns: Annotated[Text, takes("NAMES", "A row's steps or channels: FIRST:LAST or A,B,C.")] = None
+    header: Annotated[bool | None, Option(help="Whether a row names the columns.")] = None
+    date_format: Annotated[Text, takes("TEXT", "Of the times, as %d/%m/%Y.")] = None
+    decimal: Annotated[Text, takes("MARK", "The decimal mark: . or ,")] = None
+    missing: Annotated[Texts, takes("LABEL", "Means that nothing was seen.")] = None
 
     def given(self) -> dict[str, Any]:
         """Return the flags that were typed, as arguments."""
@@ -141,11 +115,16 @@ class Layout(Group):
         return bool(self.input_columns or self.attribute_columns)
 
 
+def refuse(name: str, reason: str) -> NoReturn:
+    """Stop at a bad flag, which is given by its name in Python."""
+    raise typer.BadParameter(reason, param_hint=flag_of(name))
+
+
 def refuse_for_vectors(**flags: Any) -> None:
     """Refuse any of these flags, which are for symbols, that was given."""
     for name, value in flags.items():
         if value:
-            raise typer.BadParameter("it has no effect on a model of vectors.", param_hint=flag_of(name))
+            refuse(name, "it has no effect on a model of vectors.")
 
 
 def flag_of(name: str) -> str:
@@ -155,15 +134,14 @@ def flag_of(name: str) -> str:
 
 def with_flags(message: Exception | str, flags: Collection[str]) -> str:
     """Return the text of an error or a warning, as it reads for a command that has these flags."""
-    return message.worded(partial(_spell, flags)) if isinstance(message, Message) else str(message)
 
+    def spell(part: Argument | Advice) -> str:
+        if isinstance(part, Advice):
+            return part.command_line
+        flag = flag_of(f"no_{part.name}" if part.value is False else part.name)
+        if flag not in flags:
+            return _WORDS.get(part.name, str(part))
+        is_bare = part.value is None or part.value is ... or isinstance(part.value, bool)
+        return flag if is_bare else f"{flag} {shlex.quote(str(part.value))}"
 
-def _spell(flags: Collection[str], part: Argument | Advice) -> str:
-    if isinstance(part, Advice):
-        return part.command_line
-    flag = flag_of(f"no_{part.name}" if part.value is False else part.name)
-    if flag not in flags:
-        return _WORDS.get(part.name, str(part))
-    if part.value is None or part.value is ... or isinstance(part.value, bool):
-        return flag
-    return f"{flag} {shlex.quote(str(part.value))}"
+    return message.worded(spell) if isinstance(message, Message) else str(message)

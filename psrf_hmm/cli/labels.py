@@ -1,5 +1,6 @@
 """Matching text to a model's labels, which may be numbers or tuples as well as strings."""
 
+import re
 import shlex
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,6 @@ from psrf_hmm.cli.output import visible
 from psrf_hmm.errors import InputError
 
 if TYPE_CHECKING:
-    from psrf_hmm.models.base import SequenceModel
     from psrf_hmm.sequences.ragged import Sequences
 
 
@@ -34,7 +34,7 @@ def relabelled(sequences: "Sequences", labels: Iterable[Any]) -> "Sequences":
     return sequences._mapped(table, list(codes))
 
 
-def in_labels_of(model: "SequenceModel", sequences: "Sequences") -> "Sequences":
+def in_labels_of(model: Any, sequences: "Sequences") -> "Sequences":
     """Match labels to the model's. For a binned model, numbers that are not its labels go into its bins."""
     sequences = matched(sequences, model.alphabet_)
     unknown = [label for label in sequences.alphabet if label not in model.alphabet_]
@@ -49,8 +49,7 @@ def in_labels_of(model: "SequenceModel", sequences: "Sequences") -> "Sequences":
         numbers = [float(label) for label in sequences.alphabet]
     except (TypeError, ValueError) as error:
         raise InputError(f"The model reads either numbers or the names of its bins ({error}).") from None
-    binned = model.discretize(numbers, [len(numbers)])[0]
-    return relabelled(sequences, binned)
+    return relabelled(sequences, model.discretize(numbers, [len(numbers)])[0])
 
 
 def words(text: str, flag: str) -> list[str]:
@@ -64,27 +63,19 @@ def words(text: str, flag: str) -> list[str]:
 def typed_sequence(text: str, alphabet: Iterable[Any], flag: str = "--prefix") -> list[Any]:
     """Read a flag's value: labels between spaces, one label, or characters if every label is one."""
     match, labels = matcher(alphabet), set(alphabet)
-    readings = [text.split(), [text]]
-    if all(len(str(label)) == 1 for label in labels - {ph.OTHER}):
-        readings.append(list(text))
-    for reading in readings:
+    are_characters = all(len(str(label)) == 1 for label in labels - {ph.OTHER})
+    for reading in text.split(), [text], *[text] * are_characters:
         if labels.issuperset(symbols := list(map(match, reading))):
             return symbols
-    is_characters = len(readings) == 3 and " " not in text
-    symbols = list(map(match, text if is_characters else words(text, flag)))
-    for label in sorted(labels.difference(symbols), key=str):
-        if " " in str(label) and str(label) in text and not labels.issuperset(symbols):
-            raise InputError(
-                f'{flag} is split at spaces. Put a label that holds one in quotation marks: "{label}".'
-            )
+    symbols = list(map(match, text if are_characters and " " not in text else words(text, flag)))
+    for label in sorted(map(str, labels.difference(symbols))):
+        if " " in label and label in text and not labels.issuperset(symbols):
+            raise InputError(f'{flag} is split at spaces. Put quotation marks around "{label}".')
     return symbols
 
 
 def with_integers(labels: Iterable[Any]) -> list[Any]:
     """Return the labels as integers if all of them spell integers, and otherwise unchanged."""
     labels = list(labels)
-    try:
-        numbers = [int(str(label)) for label in labels]
-    except ValueError:
-        return labels
-    return numbers if list(map(str, numbers)) == labels else labels
+    is_whole = all(re.fullmatch("0|-?[1-9][0-9]{0,99}", str(label)) for label in labels)
+    return list(map(int, labels)) if is_whole else labels

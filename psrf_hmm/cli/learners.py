@@ -7,22 +7,20 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
-import typer
 from typer import Option
 
 import psrf_hmm as ph
 from psrf_hmm.cli import flags
 from psrf_hmm.cli.f_syntax import parse_f, parse_terms
-from psrf_hmm.cli.flags import Group, Layout, flag_of
+from psrf_hmm.cli.flags import Group, Layout, Number, Text, count, flag_of, refuse, takes
 from psrf_hmm.errors import InputError
 
 _PLAIN_F = "LastSymbols(1) + Position()"  # For FOnly, which cannot choose an f.
-_EMISSIONS: tuple[str, ...] = ("gaussian", "poisson", "bernoulli", "categorical", "multinomial")
-_EMISSIONS += ("gamma", "lognormal", "von_mises", "student_t", "negative_binomial")
 _EM = ("n_states", "n_restarts")
 DRIVING = ("transition_f", "emission_f", "start_f")
 _OUR_EM = (*_EM, *DRIVING, "stationary_start")
 _CHANNELS = ("emissions", "covariance_type", "n_mix")
+_LAGS = re.compile(r"(^|[+*])[ (]*lags\b", re.IGNORECASE)
 _PEER_DEFAULTS = {"n_states": 10, "n_restarts": 3}
 
 
@@ -62,45 +60,28 @@ class Settings(Group):
     """The flags that set a learner up. One that is left out is None."""
 
     f: flags.F = None
-    rank: Annotated[
-        int | None, Option(min=1, metavar="N", help="State size of a PSR or PSR-f. [default: auto]")
-    ] = None
-    states: Annotated[
-        int | None, Option(min=1, metavar="N", help="Hidden states for EM. [default: auto; 10 for the peers]")
-    ] = None
-    restarts: Annotated[
-        int | None, Option(min=1, metavar="N", help="Starts for EM. [default: 4; 3 for the peers]")
-    ] = None
+    rank: Annotated[Number, count("State size of a PSR or PSR-f. [default: auto]")] = None
+    states: Annotated[Number, count("Hidden states for EM. [default: auto; 10 for the peers]")] = None
+    restarts: Annotated[Number, count("Starts for EM. [default: 4; 3 for the peers]")] = None
     emissions: Annotated[
-        str | None,
-        Option(metavar="KINDS", help=f"Reads a step a row: {', '.join(_EMISSIONS)}, or COLUMN=KIND,..."),
+        Text, takes("KINDS", "Reads a step a row: a kind such as gaussian or poisson, or COLUMN=KIND,...")
     ] = None
-    covariance_type: Annotated[
-        str | None,
-        Option(metavar="NAME", help="spherical, diag, full or tied, for Gaussians. [default: diag]"),
-    ] = None
-    n_mix: Annotated[
-        int | None, Option(min=1, metavar="N", help="Gaussians that each state mixes. [default: 1]")
-    ] = None
-    transition_f: Annotated[
-        str | None, Option(metavar="F", help="Drives Baum-Welch's transitions: columns as A,B, or as --f.")
-    ] = None
-    emission_f: Annotated[
-        str | None, Option(metavar="F", help="Drives its emissions, as \"Lags(1) + Inputs('A')\".")
-    ] = None
-    start_f: Annotated[str | None, Option(metavar="F", help="Drives its first state.")] = None
+    covariance_type: Annotated[Text, takes("NAME", "spherical, diag, full or tied. [default: diag]")] = None
+    n_mix: Annotated[Number, count("Gaussians that each state mixes. [default: 1]")] = None
+    transition_f: Annotated[Text, takes("F", "Drives EM's transitions: columns as A,B, or as --f.")] = None
+    emission_f: Annotated[Text, takes("F", "Drives its emissions, as \"Lags(1) + Inputs('A')\".")] = None
+    start_f: Annotated[Text, takes("F", "Drives its first state.")] = None
     stationary_start: Annotated[
-        bool, Option("--stationary-start", help="Start Baum-Welch's chain in its stationary distribution.")
+        bool, Option("--stationary-start", help="Start its chain in the stationary distribution.")
     ] = False
     seed: flags.Seed = 0
-    jobs: Annotated[int, Option(min=1, metavar="N", help="Cores that a learner may use.")] = 1
+    jobs: Annotated[int, count("Cores that a learner may use.")] = 1
 
     def given(self) -> dict[str, Any]:
         """Return the arguments that were typed and that only some learners take."""
-        sizes = {"f": self.f, "rank": self.rank, "n_states": self.states, "n_restarts": self.restarts}
-        arguments = sizes | {"covariance_type": self.covariance_type, "n_mix": self.n_mix}
-        arguments |= {name: getattr(self, name) or None for name in (*DRIVING, "stationary_start")}
-        return {name: value for name, value in arguments.items() if value is not None}
+        typed = vars(self) | {"n_states": self.states, "n_restarts": self.restarts}
+        names = "f", "rank", *_OUR_EM, "covariance_type", "n_mix"
+        return {name: typed[name] for name in names if typed[name]}
 
     @property
     def drives_em(self) -> bool:
@@ -120,36 +101,31 @@ def wants_vectors(file: Path, layout: Layout, typed: Sequence[str], settings: Se
     is_asked = (settings.emissions, settings.covariance_type, settings.n_mix) != (None,) * 3
     if truth is not None:
         if is_asked and not isinstance(truth, ph.VectorModel):
-            raise InputError(
-                "--truth is a model of symbols. Leave out --emissions, --covariance-type and --n-mix."
-            )
+            raise InputError("--truth has symbols. Leave out --emissions, --covariance-type and --n-mix.")
         return isinstance(truth, ph.VectorModel)
-    own = set(map(_plain, VECTOR_LEARNERS.keys() - LEARNERS.keys()))
-    is_named = not own.isdisjoint(map(_plain, ",".join(typed).split(",")))
-    is_named |= any(
-        re.search(r"(^|[+*])[ (]*lags\b", getattr(settings, name) or "", re.I) for name in DRIVING
-    )
-    return is_asked or is_named or (layout.given().keys() <= {"columns"} and holds_marks(file))
+    is_asked |= any(_plain(name) in _names(typed) for name in VECTOR_LEARNERS.keys() - LEARNERS.keys())
+    is_asked |= bool(_LAGS.search("+".join(getattr(settings, name) or "" for name in DRIVING)))
+    return is_asked or (layout.given().keys() <= {"columns"} and holds_marks(file))
 
 
 def choose(typed: Iterable[str], settings: Settings, of_vectors: bool = False) -> dict[str, _Kind]:
     """Return the learners that were typed, and refuse a flag that none of them uses."""
-    kinds = VECTOR_LEARNERS if of_vectors else LEARNERS
-    chosen = {name: kinds[name] for word in ",".join(typed).split(",") for name in _proper(word, kinds)}
-    if "Baum-Welch-f" in chosen and (settings.f or "auto").strip().lower() == "auto":
-        if "all" not in map(_plain, ",".join(typed).split(",")):
-            raise typer.BadParameter(
-                "Baum-Welch-f cannot choose an f. Give one in --f.", param_hint="--learner"
-            )
-        del chosen["Baum-Welch-f"]
+    kinds, chosen = VECTOR_LEARNERS if of_vectors else LEARNERS, {}
+    has_f = _plain(settings.f or "auto") != "auto"
+    is_usable = {"pomegranate": find_spec("pomegranate"), "Baum-Welch-f": has_f}
+    groups = {_plain(name): [name] for name in kinds} | {"all": [n for n in kinds if is_usable.get(n, True)]}
+    for word in _names(typed):
+        if word not in groups:
+            why = ", the learners of vectors. For symbols, give --symbol-column and no --emissions"
+            refuse("learner", f"{word!r} is not one of {', '.join(kinds)}{why * of_vectors}.")
+        chosen |= {name: kinds[name] for name in groups[word]}
+    if "Baum-Welch-f" in chosen and not has_f:
+        refuse("learner", "Baum-Welch-f cannot choose an f. Give one in --f.")
     for argument in settings.given():
-        users = [name for name, kind in kinds.items() if argument in kind.takes]
-        if chosen.keys().isdisjoint(users):
+        if chosen.keys().isdisjoint(users := [name for name in kinds if argument in kinds[name].takes]):
             other = f", or choose a --learner from {', '.join(users)}" if users else ""
             other = other or ", or give --transition-f or --emission-f" * (argument == "f")
-            raise typer.BadParameter(
-                f"it has no effect on {', '.join(chosen)}. Leave it out{other}.", param_hint=flag_of(argument)
-            )
+            refuse(argument, f"it has no effect on {', '.join(chosen)}. Leave it out{other}.")
     return chosen
 
 
@@ -157,18 +133,8 @@ def _plain(typed: str) -> str:
     return "".join(filter(str.isalnum, typed.lower()))
 
 
-def _proper(typed: str, kinds: dict[str, _Kind]) -> list[str]:
-    if typed.strip().lower() == "all":
-        return [name for name in kinds if name != "pomegranate" or find_spec(name)]
-    for name in kinds:
-        if _plain(name) == _plain(typed):
-            return [name]
-    why = (
-        ""
-        if kinds is LEARNERS
-        else ", the learners of vectors. For symbols, give --symbol-column and no --emissions"
-    )
-    raise typer.BadParameter(f"{typed!r} is not one of {', '.join(kinds)}{why}.", param_hint="--learner")
+def _names(typed: Iterable[str]) -> list[str]:
+    return list(map(_plain, ",".join(typed).split(",")))
 
 
 def emissions_of(text: str | None, suited: dict[str, str] | None, truth: Any = None) -> dict[str, str]:
@@ -197,21 +163,20 @@ def emissions_of(text: str | None, suited: dict[str, str] | None, truth: Any = N
 
 def asked_kinds(text: str | None) -> dict[str, str]:
     """Return what --emissions asks the columns to hold, for ``read_channels``."""
-    kinds = {
-        name: "any" if kind == "categorical" else "number" for name, kind in _typed_emissions(text).items()
-    }
-    return {name: kind for name, kind in kinds.items() if name or kind == "number"}
+    typed = _typed_emissions(text).items()
+    asked = {name: "any" for name, kind in typed if name and kind == "categorical"}
+    return asked | {name: "number" for name, kind in typed if kind != "categorical"}
 
 
 def _typed_emissions(text: str | None) -> dict[str, str]:
-    parts = [part.rpartition("=") for part in text.split(",")] if text is not None else []
-    kinds = {column.strip(): kind.strip().lower() for column, _, kind in parts}
-    for typed in set(kinds.values()).difference(_EMISSIONS):
-        raise typer.BadParameter(
-            f"{typed!r} is not one of {', '.join(_EMISSIONS)}. Give one of those, or COLUMN=KIND,...",
-            param_hint="--emissions",
-        )
-    return kinds
+    from psrf_hmm.models.emissions.assembly import is_learnable, kind_of, learnable_kinds
+
+    found = {}
+    for column, _, name in (part.rpartition("=") for part in ([] if text is None else text.split(","))):
+        if not is_learnable(kind := kind_of(name.strip().lower())):
+            refuse("emissions", f"{name!r} is not one of {', '.join(learnable_kinds())}, or in scipy.stats.")
+        found[column.strip()] = kind.kind
+    return found
 
 
 def build(
@@ -228,11 +193,7 @@ def build(
 
     for column, emission in emissions.items():
         if emission != "gaussian" and "emissions" not in kind.takes:
-            raise typer.BadParameter(
-                f"{name} takes only gaussian columns, and {column!r} is {emission}. Leave it out, or "
-                "choose --columns.",
-                param_hint="--learner",
-            )
+            refuse("learner", f"{name} needs gaussians, and {column!r} is {emission}. Choose --columns.")
     typed: dict[str, Any] = settings.given() | {"emissions": emissions}
     arguments = kind.defaults | {key: typed[key] for key in kind.takes if key in typed}
     for key in arguments.keys() & DRIVING:

@@ -67,13 +67,13 @@ def emit(text: str) -> None:
 
 def write(text: str, output: Path | None) -> None:
     """Print a result or, given a path, write it there whole or not at all."""
-    if output is None:
-        emit(text)
-        return
     from psrf_hmm.writing import replacing
 
-    with replacing(output) as file:
-        file.write(f"{text}\n".encode())
+    if output is None:
+        emit(text)
+    else:
+        with replacing(output) as file:
+            file.write(f"{text}\n".encode())
 
 
 def rows_text(style: Style, headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
@@ -177,6 +177,4 @@ def check_output(output: Path | None, *sources: Path | None, flag: str = "--outp
     try:
         tempfile.TemporaryFile(dir=output.resolve().parent).close()
     except OSError as error:
-        raise InputError(
-            f"{flag} {output} cannot be written: {error.strerror}. Choose a folder that you can write in."
-        ) from None
+        raise InputError(f"{flag} {output} cannot be written: {error.strerror}. Choose another.") from None

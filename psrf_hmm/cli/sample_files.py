@@ -5,7 +5,6 @@ import json
 import re
 import tempfile
 import warnings
-from collections.abc import Iterable
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,8 +21,7 @@ if TYPE_CHECKING:
 _HEADINGS = ("sample", "step", "symbol")
 _WITH_ACTIONS = (*_HEADINGS, "action")
 _JSON_START = '{"terminates":'
-_MEMORY_PER_SYMBOL = 200
-_MEMORY_PER_BYTE = 24
+_MEMORY_PER_SYMBOL, _MEMORY_PER_BYTE = 200, 24
 
 
 def sample_text(sequences: "Sequences", style: Style) -> str:
@@ -43,12 +41,9 @@ def sample_text(sequences: "Sequences", style: Style) -> str:
         if _reads_back(text, sequences):
             return text
         complain("warning", "Lines of words would not read back as these sequences, so they are in JSON.")
-    text = f'{_JSON_START} {json_text(sequences.terminates)}, "sequences": {_json_lines(sequences)}'
-    return text + ("}" if actions is None else f', "actions": {_json_lines(actions)}}}')
-
-
-def _json_lines(rows: Iterable[list[Any]]) -> str:
-    return "[\n" + ",\n".join(map(json_text, rows)) + "\n]"
+    lists = {"sequences": sequences} | ({} if actions is None else {"actions": actions})
+    fields = [f'"{name}": [\n' + ",\n".join(map(json_text, rows)) + "\n]" for name, rows in lists.items()]
+    return f"{_JSON_START} {json_text(sequences.terminates)}, {', '.join(fields)}}}"
 
 
 def _reads_back(text: str, sequences: "Sequences") -> bool:
@@ -70,65 +65,47 @@ def read_sample(file: Path) -> "Sequences | None":
         return None
     with file.open(encoding="utf-8-sig", errors="replace") as stream:
         start = stream.read(100)
-    is_json = "".join(start.split()).startswith(_JSON_START)
-    headings = tuple(re.findall(r"\w+", start.partition("\n")[0].lower()))
-    is_csv = headings in (_HEADINGS, _WITH_ACTIONS) and set(start.partition("\n")[0]) & set(",;\t")
-    if not (is_json or is_csv):  # Without separators, the headings would be a sequence.
+    is_json, header = "".join(start.split()).startswith(_JSON_START), start.partition("\n")[0]
+    headings, separator = tuple(re.findall(r"\w+", header.lower())), re.search("[,;\t]", header)
+    if not is_json and not (separator and headings in (_HEADINGS, _WITH_ACTIONS)):
         return None
     check_memory(_MEMORY_PER_BYTE * file.stat().st_size, f"Reading {file}", "Split the file into parts.")
     try:
         text = file.read_text(encoding="utf-8-sig")
-        return _from_json(text) if is_json else _from_csv(text, headings)
+        content = _from_csv(text, separator[0], headings) if separator and not is_json else json.loads(text)
+        rows, actions = _labels(content["sequences"]), _labels(content.get("actions"))
+        flat = [label for row in rows for label in row]
+        sequences = ph.as_sequences(flat, list(map(len, rows)), alphabet=set(flat))
+        sequences = sequences if is_json else relabelled(sequences, with_integers(sequences.alphabet))
+        sequences = sequences.recode(set(sequences.alphabet)).with_terminates(content.get("terminates"))
+        return ph.as_sequences(sequences, actions=actions and list(map(list, actions)))
     except (KeyError, TypeError, ValueError, csv.Error) as error:
-        raise InputError(
-            f"{file} begins as the output of sample, but does not go on so ({error}). Write it again."
-        ) from None
+        raise InputError(f"{file} only begins as the output of sample ({error}). Write it again.") from None
 
 
-def _from_json(text: str) -> "Sequences":
-    content = json.loads(text)
-    sequences = _joined([list(map(_label, row)) for row in content["sequences"]])
-    actions = [list(map(_label, row)) for row in content["actions"]] if "actions" in content else None
-    return ph.as_sequences(sequences, actions=actions).with_terminates(content["terminates"])
+def _labels(value: Any) -> Any:
+    return tuple(map(_labels, value)) if isinstance(value, list) else value
 
 
-def _label(value: Any) -> Any:
-    return tuple(map(_label, value)) if isinstance(value, list) else value
-
-
-def _from_csv(text: str, headings: tuple[str, ...]) -> "Sequences":
-    from psrf_hmm.readers.tables import grid
-
+def _from_csv(text: str, separator: str, headings: tuple[str, ...]) -> dict[str, Any]:
+    """Return what the JSON form would hold, but with labels as text."""
     header, *lines = text.split("\n")
     # If it is as it was written, with or without quotes, spaces around a label are part of it.
-    if header in (csv_text([headings]), ",".join(headings)):
-        rows = [row for row in csv.reader(lines) if "".join(row).strip()]
-    else:
-        rows = list(grid.read_rows(text, grid.separator_of(header)).values())[1:]
-    if not rows:
-        raise ValueError("it has no rows")
-    steps: dict[str, list[tuple[int, list[str]]]] = {}
-    for row in rows:
+    is_edited = header.replace('"', "") != ",".join(headings)
+    steps: dict[str, list[tuple[Any, ...]]] = {}
+    for row in csv.reader(lines, delimiter=separator, skipinitialspace=is_edited):
         if len(row) > len(headings):
             raise ValueError(f"a row has {len(row)} cells")
-        number, step, *labels = row + [""] * (len(headings) - len(row))
-        steps.setdefault(number, []).extend([(int(step), labels)] if step else [])
-
-    def column(place: int) -> "Sequences":
-        cells = [[labels[place].removeprefix("'") for _, labels in sorted(each)] for each in steps.values()]
-        sequences = _joined(cells)
-        return relabelled(sequences, with_integers(sequences.alphabet))
-
-    if headings == _HEADINGS:
-        return column(0)
-    actions = [[None if action == "" else action for action in row] for row in column(1)]
-    return ph.as_sequences(column(0), actions=actions)
-
-
-def _joined(rows: list[list[Any]]) -> "Sequences":
-    from psrf_hmm.sequences.ragged import offsets_of
-
-    codes: dict[Any, int] = {}
-    flat = [codes.setdefault(label, len(codes)) for row in rows for label in row]
-    sequences = ph.Sequences(flat, offsets_of(list(map(len, rows))), list(codes))
-    return sequences.recode(set(codes))  # An alphabet sorts a set.
+        cells = [(cell.strip() if is_edited else cell).removeprefix("'") for cell in row]
+        number, step, symbol, action, *_ = cells + [""] * len(_WITH_ACTIONS)
+        if "".join(row).strip():
+            steps.setdefault(number, []).extend([(int(step), symbol, action)] if step else [])
+    if not steps:
+        raise ValueError("it has no rows")
+    symbols, actions = ([[step[at] for step in sorted(each)] for each in steps.values()] for at in (1, 2))
+    names = list({action for row in actions for action in row} - {""})
+    typed = dict(zip(names, with_integers(names), strict=True))
+    return {
+        "sequences": symbols,
+        "actions": [list(map(typed.get, row)) for row in actions] if names else None,
+    }

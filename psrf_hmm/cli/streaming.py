@@ -7,7 +7,6 @@ from typing import Any
 from psrf_hmm.cli.data import describe_symbols
 from psrf_hmm.cli.flags import Layout
 from psrf_hmm.kernels.threads import one_blas_thread
-from psrf_hmm.learning.estimator import check_has_symbols
 from psrf_hmm.learning.sources.base import InMemory, InPieces, Source
 from psrf_hmm.learning.spectral.fit import fit
 from psrf_hmm.learning.spectral.methods.whitened_solver import check_rank
@@ -37,15 +36,11 @@ def fit_streaming(
         check_rank(len(spool.labels), rank or 1, spool.n_positions)
 
     with spooled(file, options := layout.options(), folder, check) as spool:
-        facts = describe_symbols(
-            file, layout, spool.n_sequences, spool.n_symbols, spool.longest, spool.alphabet
-        )
-        learner = build(spool.alphabet)
-        alphabet, ends = learner._settle(spool.alphabet, terminates)
-        check_has_symbols(spool.has_symbols)
-        data: Source = InPieces(
-            spool.read, Sequences([], [0], alphabet, ends), spool.n_sequences, spool.n_positions
-        )
+        counts = spool.n_sequences, spool.n_symbols, spool.longest
+        facts, learner = describe_symbols(file, layout, *counts, spool.alphabet), build(spool.alphabet)
+        blank = learner._settled(Sequences([], [0], spool.alphabet, terminates), spool.has_symbols)
+        alphabet, ends = blank.alphabet, blank.terminates
+        data: Source = InPieces(spool.read, blank, spool.n_sequences, spool.n_positions)
         if (few := gathered(spool.read())) is not None:
             data = InMemory.tallied(*few.recode(alphabet).with_terminates(ends)._without_weights())
         elif spool.n_positions <= _MOST_AT_HAND:

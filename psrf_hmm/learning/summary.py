@@ -122,5 +122,8 @@ def _source_of_states(given: dict[str, Any], model: Any) -> str:
 def _value(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.3g}"
+    if isinstance(value, dict) and any(hasattr(each, "rvs") for each in value.values()):
+        value = {key: _value(each) for key, each in value.items()}
+    value = getattr(value, "name", value) if hasattr(value, "rvs") else value  # One of scipy.stats.
     text = value if isinstance(value, str | Real) else getattr(value, "__name__", None) or repr(value)
     return shortened(" ".join(str(text).split()), _VALUE_LENGTH)

@@ -76,13 +76,14 @@ def read_question(model: SteppingModel, symbol: Any, within: int | None) -> tupl
 def known_cases(cases: Sequences, alphabet: Alphabet) -> Flags:
     """Say which sequences hold only labels of the alphabet, and name the others in a warning."""
     is_new = np.array([*(label not in alphabet for label in cases.alphabet), False])
-    places = np.flatnonzero(is_new[cases.codes])
+    if not len(places := np.flatnonzero(is_new[cases.codes])):
+        return np.ones(len(cases), bool)
     owners, firsts = np.unique(cases.offsets.searchsorted(places, "right") - 1, return_index=True)
     pairs = zip(owners[:_MOST_NAMED], cases.codes[places[firsts]], strict=False)
     named = ", ".join(f"{cases._name(owner)} holds {cases.alphabet[code]!r}" for owner, code in pairs)
     more = f", and {len(owners) - _MOST_NAMED:,} more hold such labels" * (len(owners) > _MOST_NAMED)
     warn(
-        f"A sequence with a label outside the alphabet gets no chance: {named}{more}. ",
+        f"A sequence with a label outside the alphabet gets no answer: {named}{more}. ",
         Advice("Correct it, or fit with unknown='other'.", "Correct it, or fit with --other."),
     )
     return ~np.isin(np.arange(len(cases)), owners)

@@ -58,6 +58,24 @@ def test_the_worst_agree_with_one_prediction_at_a_time(run, saved, command, ends
     assert ("<end>" in [row["symbol"] for row in found]) == bool(ends)
 
 
+@pytest.mark.filterwarnings("default")
+@pytest.mark.parametrize("flag", ["--top=1", "--steps=2", "--chance-of=b", "--worst=9"])
+def test_an_unknown_activity_names_its_case_and_the_others_are_answered(run, saved, flag):
+    saved("abc", terminates=True)
+    Path("clean.csv").write_text("case,activity\nx,a\nx,b\nz,c\nz,a\n")
+    Path("log.csv").write_text("case,activity\nx,a\nx,b\ny,a\ny,new\nz,c\nz,a\n")
+    clean, found = (run.json("predict", "model", name, flag) for name in ("clean.csv", "log.csv"))
+    assert "'y'" in run.err and "'new'" in run.err
+    assert [row for row in found if row["id"] != "y"] == [
+        pytest.approx(row | {"sequence": "xyz".index(row["id"]) + 1}) for row in clean
+    ]
+    assert all(set(row.values()) == {2, None, "y"} for row in found if row["id"] == "y")
+    ph.NGram(1, unknown="other", terminates=True).fit(["abc"]).save("model")
+    assert None not in [
+        cell for row in run.json("predict", "model", "log.csv", flag) for cell in row.values()
+    ]
+
+
 def test_the_impossible_is_worst_and_a_gap_is_never_at_fault(run):
     ph.HMM([1], [[1]], [[1, 0]], "ab").save("model")
     Path("data").write_text("? ?\n? a\na ? b\n")

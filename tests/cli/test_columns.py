@@ -48,7 +48,7 @@ def test_the_default_f_is_auto_for_a_file_that_is_streamed_too(run, log):
 
 def test_a_model_says_which_columns_it_needs(run, log):
     ph.FOnly(ph.state.Inputs(["team", "urgent"])).fit(log._with(_reading=None)).save("model")
-    assert "columns 'urgent', and log.csv does not show" in run.error("score", "model", "log.csv")
+    assert "columns 'urgent'. log.csv does not show" in run.error("score", "model", "log.csv")
     assert "columns 'urgent'. " in run.error("predict", "model", "log.csv", "--input-columns=team")
     assert "give a FILE" in run.error("predict", "model", "--prefix=call")
     assert "columns 'team', 'urgent'. Sample it in Python" in run.error("sample", "model", "--length=3")

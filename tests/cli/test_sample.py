@@ -17,7 +17,9 @@ from psrf_hmm.cli.sample_files import sample_text
 
 
 @pytest.mark.parametrize("name", ["data.txt", "data.csv", "data.json"])
-@pytest.mark.parametrize("alphabet", [(-1, 0, 10), ("=on", "'off", "NA"), ("ER Triage", "a,b", "é")])
+@pytest.mark.parametrize(
+    "alphabet", [(-1, 0, 10), ("=on", "'off", "NA"), ("ER Triage", "a,b", "é"), ((0, 1), (1, 0), (1, 1))]
+)
 @pytest.mark.parametrize("length", [1, 6, None])
 def test_fit_reads_what_sample_writes(run, saved, name, alphabet, length):
     expected = saved(alphabet, terminates=length is None).sample(30, length, random_state=4)

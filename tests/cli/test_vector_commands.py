@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import psrf_hmm as ph
 
@@ -37,7 +38,7 @@ def test_score_equals_the_library_with_columns_in_any_order(run, frame):
 
 def test_score_names_the_columns_that_it_needs(run, frame):
     frame.drop(columns="n").to_csv("data.csv", index=False)
-    assert "names 'x', 'n', 'ok'" in run.error("score", "model", "data.csv")
+    assert "columns 'x', 'n', 'ok'" in run.error("score", "model", "data.csv")
 
 
 @pytest.mark.parametrize(
@@ -103,6 +104,19 @@ def test_predict_and_inspect(run, frame):
     assert (facts["from 1"], facts["mean n"], facts["sd x"]) == ([0.2, 0.8], [1, 5], [1, 0.5])
 
 
+def test_the_forecast_of_an_angle_is_its_circular_mean(run):
+    angles = {"kind": "von_mises", "directions": [[3], [-3]], "concentrations": [[5], [5]]}
+    ph.VectorHMM([0.5, 0.5], np.eye(2), angles, columns=["turn"]).save("model")
+    assert abs(run.json("predict", "model")[0]["turn"]) == pytest.approx(np.pi)
+
+
+def test_a_kind_may_come_from_scipy(run, frame):
+    flags = "--columns=x", "--emissions=laplace", "--learner=independent"
+    assert run.json("fit", "data.csv", "-o", "fitted", *flags)["emissions"] == ["laplace"]
+    for emissions in stats.laplace, {"x": stats.laplace}:
+        assert "object at" not in str(ph.VectorBaumWelch(1, emissions=emissions).fit(frame[["x"]]).summary())
+
+
 def test_a_kalman_model_is_fitted_scored_and_sampled(run, frame):
     run("fit", "data.csv", "-o", "linear", "--learner=kalman", "--columns=x,n")
     expected = ph.load("linear").score(frame[["x", "n"]], [40] * 10)
@@ -120,7 +134,7 @@ def test_convert_bins_a_saved_model(run):
 @pytest.mark.parametrize(
     ("command", "status", "message"),
     [
-        ("fit data.csv -o m --emissions=normal", 2, "not one of gaussian"),
+        ("fit data.csv -o m --emissions=normal", 2, "not one of bernoulli"),
         ("fit data.csv -o m --emissions=y=poisson", 1, "no column 'y'"),
         ("fit data.csv -o m --emissions=poisson", 1, "'x'"),
         ("fit data.csv -o m --emissions=gaussian --covariance-type=round", 1, "round"),

@@ -15,7 +15,7 @@ from psrf_hmm.cli.model_files import (
     columns_of,
     describe_model,
     functions_of,
-    read_model,
+    open_model,
     state_means,
 )
 from psrf_hmm.cli.output import Style, check_output, complain, emit, print_record, shown
@@ -74,7 +74,7 @@ def convert(
     from psrf_hmm.storage.records import remembering
 
     given = {name: value for name, value in conversion.items() if value is not None}
-    model = read_model(model_file, source.trust_pickle, f, given)
+    model = open_model(model_file, source.trust_pickle, f, **given)
     needs_no_f = isinstance(model, ph.HMM | ph.OperatorModel | ph.ControlledHMM)
     if f is not None and to is not Form.PSRF and needs_no_f:
         raise typer.BadParameter("for this model, it applies only with --to PSR-f.", param_hint="--f")

@@ -23,9 +23,7 @@ def decode(
     terminates: flags.Terminates = None,
     layout: flags.Layout,
     as_bed: Annotated[bool, typer.Option("--bed", help="Write BED, as a PATH ending in .bed does.")] = False,
-    bin_size: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Bases in a step, for BED. [default: the file's]")
-    ] = None,
+    bin_size: Annotated[flags.Number, flags.count("Bases in a step, for BED. [default: the file's]")] = None,
     style: Style,
 ) -> None:
     """Write the runs of an HMM's hidden states, as CSV or BED.
@@ -38,26 +36,25 @@ def decode(
     check_output(output, source.model_file, file)
     as_bed |= style.as_table and output is not None and output.suffix.lower() == ".bed"
     if bin_size and not as_bed:
-        raise typer.BadParameter("it applies only to BED. Give --bed.", param_hint="--bin-size")
+        flags.refuse("bin_size", "it applies only to BED. Give --bed.")
     model = source.open(terminates)
-    _check_has_states(model, source.model_file)
+    if not hasattr(model, "segments"):
+        can_convert = isinstance(model, ph.SequenceModel) and not (model.actions_ or model._input_names())
+        remedy = "Fit with --learner Baum-Welch" + ", or run convert --to HMM --states N" * can_convert
+        raise InputError(f"{source.model_file} holds a {type(model).__name__}, which is no HMM. {remedy}.")
     data, _, _, usual_size = read_data(file, layout, terminates, model, keeps_index=as_bed)
+    runs = model.segments(data._with(ids=tuple(range(len(data))), _index=None))
+    ids = data.ids or range(1, len(data) + 1)
+    rows = [(ids[owner], *run) for owner, *run in runs.itertuples(index=False)]
     if as_bed:
         _check_names(data.ids, file)
-        starts, ends = _coordinates(data, bin_size or usual_size, file)
-    ids = data.ids or range(1, len(data) + 1)
-    table = model.segments(data._with(ids=tuple(range(1, len(data) + 1)), _index=None))
-    runs = [(ids[number - 1], *run) for number, *run in table.itertuples(index=False)]
-    if as_bed:
-        firsts = data.offsets[table["id"].to_numpy() - 1]
-        bounds = starts[firsts + table["start"]], ends[firsts + table["end"] - 1]
-        lines = (
-            (name, start, end, state) for (name, state, *_), start, end in zip(runs, *bounds, strict=True)
-        )
-        write("\n".join("\t".join(visible(str(cell)) for cell in cells) for cells in lines), output)
+        (starts, ends), firsts = _coordinates(data, bin_size or usual_size, file), data.offsets[runs["id"]]
+        spans = zip(rows, starts[firsts + runs["start"]], ends[firsts + runs["end"] - 1], strict=True)
+        lines = (f"{visible(str(row[0]))}\t{a}\t{b}\t{visible(str(row[1]))}" for row, a, b in spans)
+        write("\n".join(lines), output)
     else:
         as_json = style.for_file(output).as_json
-        write(rows_text(Style(as_json, not as_json), list(table), runs), output)
+        write(rows_text(Style(as_json, not as_json), list(runs), rows), output)
 
 
 def _coordinates(data: Any, bin_size: int | None, file: Path) -> tuple[Any, Any]:
@@ -79,16 +76,6 @@ def _coordinates(data: Any, bin_size: int | None, file: Path) -> tuple[Any, Any]
     gaps = np.diff(starts)[np.diff(owners) == 0]
     is_binned = len(gaps) and gaps.min() > 0 and not (gaps % gaps.min()).any()
     return starts, starts + (bin_size or (gaps.min() if is_binned else 1))
-
-
-def _check_has_states(model: Any, path: Path) -> None:
-    if hasattr(model, "segments"):
-        return
-    can_convert = isinstance(model, ph.SequenceModel) and not (model.actions_ or model._input_names())
-    raise InputError(
-        f"{path} holds a {type(model).__name__}, which is no HMM. Fit with --learner Baum-Welch"
-        f"{', or run convert --to HMM --states N' * can_convert}."
-    )
 
 
 def _check_names(ids: Sequence[Any] | None, file: Path) -> None:

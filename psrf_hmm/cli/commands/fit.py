@@ -17,13 +17,9 @@ def fit(
     *,
     file: flags.File,
     output: flags.Output,
-    learner: Annotated[
-        str | None, typer.Option(metavar="NAME", help=f"{NAMES}. [default: PSR; given f or columns, PSR-f]")
-    ] = None,
+    learner: Annotated[flags.Text, flags.takes("NAME", f"{NAMES}. [default: PSR; given f, PSR-f]")] = None,
     settings: Settings,
-    other: Annotated[
-        bool, typer.Option("--other", help="Let the model accept symbols that FILE lacks.")
-    ] = False,
+    other: Annotated[bool, typer.Option("--other", help="Accept symbols that FILE lacks.")] = False,
     terminates: flags.Terminates = None,
     layout: flags.Layout,
     style: Style,
@@ -35,7 +31,7 @@ def fit(
     usual = "Baum-Welch" if of_vectors or settings.drives_em else usual
     (name, kind), *more = choose([learner or usual], settings, of_vectors).items()
     if more:
-        raise typer.BadParameter("fit takes one. For several, use compare.", param_hint="--learner")
+        flags.refuse("learner", "fit takes one. For several, use compare.")
     check_output(output, file)
     from psrf_hmm.evaluation.comparison.printing import working_on
 

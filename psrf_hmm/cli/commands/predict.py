@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Option
 
 import psrf_hmm as ph
 from psrf_hmm.cli import flags
-from psrf_hmm.cli.commands.score import Table, coming_rows, expected_row, worst_sequences
+from psrf_hmm.cli.commands.score import Table, best_guess, forecasts, worst_sequences
 from psrf_hmm.cli.data import check_has_columns, read_data
+from psrf_hmm.cli.flags import Number, Texts, count, refuse, takes
 from psrf_hmm.cli.labels import in_labels_of, matcher, typed_sequence
 from psrf_hmm.cli.model_files import ModelFile, columns_of, state_means
 from psrf_hmm.cli.output import Style, check_output, free, print_rows, rows_text, write
@@ -24,41 +25,27 @@ from psrf_hmm.limits import check_memory
 class Prefix(flags.Group):
     """The symbols so far and, for a model with actions, the actions before and after them."""
 
-    prefix: Annotated[str, Option(metavar="SYMBOLS", help="The symbols so far, as 'home cart' or ACGT.")] = ""
-    prefix_actions: Annotated[
-        str, Option(metavar="ACTIONS", help="The action taken before each symbol of --prefix.")
-    ] = ""
-    actions: Annotated[
-        str,
-        Option("--actions", metavar="ACTIONS", help="For a model with actions: one for each coming step."),
-    ] = ""
+    prefix: Annotated[str, takes("SYMBOLS", "The symbols so far, as 'home cart' or ACGT.")] = ""
+    prefix_actions: Annotated[str, takes("ACTIONS", "The action taken before each symbol of --prefix.")] = ""
+    actions: Annotated[str, takes("ACTIONS", "The action before each coming step.", "--actions")] = ""
 
     def history(self, model: Any, remedy: str) -> Any:
         """Return the prefix as one sequence. ``remedy`` is for a model that needs other columns too."""
         check_has_columns(model, (), remedy)
         model = getattr(model, "source", model)
         symbols = typed_sequence(self.prefix, model.alphabet_)
-        prefix = in_labels_of(
-            model, ph.as_sequences(symbols, [len(symbols)], alphabet=dict.fromkeys(symbols))
-        )
+        prefix = ph.as_sequences(symbols, [len(symbols)], alphabet=dict.fromkeys(symbols))
+        prefix = in_labels_of(model, prefix)
         taken = _typed_actions(self.prefix_actions, model, "--prefix-actions")
-        if model.actions_ is None:
-            return prefix
-        if len(taken) != len(symbols):
-            raise InputError(
-                f"--prefix has {len(symbols)} symbols, and --prefix-actions has {len(taken)} actions. "
-                "Give the action that was taken before each symbol."
-            )
-        return ph.as_sequences(prefix, actions=[taken])
+        if model.actions_ is not None and len(taken) != len(symbols):
+            raise InputError(f"Give --prefix-actions one action for each of the {len(symbols)} in --prefix.")
+        return prefix if model.actions_ is None else ph.as_sequences(prefix, actions=[taken])
 
     def plan(self, model: Any) -> list[Any]:
         """Return the coming actions, of which a controlled model needs at least one."""
         plan = _typed_actions(self.actions, model, "--actions")
         if getattr(model, "actions_", None) is not None and not plan:
-            raise InputError(
-                "The model predicts symbols given actions. Give the coming ones in --actions, such as "
-                f"{model.actions_[0]!r}."
-            )
+            raise InputError(f"The model needs the coming --actions. Give some, as {model.actions_[0]!r}.")
         return plan
 
 
@@ -71,19 +58,12 @@ def _typed_actions(text: str, model: Any, flag: str) -> list[Any]:
 def predict(
     *,
     source: ModelFile,
-    file: Annotated[
-        Path | None, typer.Argument(metavar="[FILE]", help="A file of prefixes, in place of --prefix.")
-    ] = None,
+    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="A file of prefixes.")] = None,
     typed: Prefix,
-    top: Annotated[int, Option(min=1, metavar="N", help="How many symbols to list; --worst lists one.")] = 5,
-    steps: Annotated[int, Option(min=1, metavar="N", help="How far ahead; 1 is the next symbol.")] = 1,
-    chance_of: Annotated[
-        list[str] | None,
-        Option(metavar="SYMBOL", help="Print the chance that this comes. Repeat it for any of several."),
-    ] = None,
-    within: Annotated[
-        int | None, Option(min=1, metavar="N", help="Steps for --chance-of. [default: before the end]")
-    ] = None,
+    top: Annotated[int, count("How many symbols to list; --worst lists one.")] = 5,
+    steps: Annotated[int, count("How far ahead; 1 is the next symbol.")] = 1,
+    chance_of: Annotated[Texts, takes("SYMBOL", "Print the chance that it comes. May be repeated.")] = None,
+    within: Annotated[Number, count("Steps for --chance-of. [default: before the end]")] = None,
     worst: flags.Worst = None,
     layout: flags.Layout,
     style: Style,
@@ -92,34 +72,46 @@ def predict(
     if (file is not None and (typed.prefix or typed.prefix_actions)) or (file is None and layout.given()):
         raise typer.BadParameter("Give either --prefix, or FILE and the flags that say how to read it.")
     if worst and file is None:
-        raise typer.BadParameter("it ranks the sequences of a FILE. Give one.", param_hint="--worst")
+        refuse("worst", "it ranks the sequences of a FILE. Give one.")
     if (within and not chance_of) or (chance_of and (worst or steps > 1)):
         raise typer.BadParameter("--within goes with --chance-of, and --steps and --worst do not.")
     model = source.open(**vars(typed), chance_of=chance_of)
     plan = typed.plan(model)
     if plan and steps not in (1, len(plan)):
-        raise typer.BadParameter(f"--actions has {len(plan)}. Give one for each step.", param_hint="--steps")
-    data: Any = file and read_data(file, layout, model=model, keeps_unknown=bool(chance_of)).data
-    if file is None and not isinstance(model, ph.VectorModel):
-        history = typed.history(model, "In place of --prefix, give a FILE of events that has them.")
+        refuse("steps", f"--actions has {len(plan)}. Give one for each step.")
+    # A model that takes any label is given OTHER in place of one that it does not know.
+    is_strict = ph.OTHER not in getattr(model, "alphabet_", [ph.OTHER])
+    data: Any = file and read_data(file, layout, model=model, keeps_unknown=is_strict).data
+    if isinstance(model, ph.VectorModel):
+        table = _worst_with_next(model, data, worst, steps, plan) if worst else _forecasts(model, data, steps)
+        print_rows(style, *table, None if data is None else data.ids)
+        return
+    data = data if file else typed.history(model, "In place of --prefix, give a FILE that has them.")
+    cases, numbers = _known(model, data) if file and is_strict else (data, list(range(1, len(data) + 1)))
+    if worst:
+        headings, rows = _worst_with_next(model, cases, worst, steps, plan)
+        print_rows(style, headings, [(numbers[at - 1], *row) for at, *row in rows], data.ids)
+        return
     if chance_of:
         labels = set(map(matcher((*model.alphabet_, ph.END)), chance_of))
-        cases = history if data is None else data._with(ids=data.ids or tuple(range(1, len(data) + 1)))
         chances = model.chance_of_each(labels, cases, within=within or len(plan) or None, action=plan or None)
-        table: Table = (
-            ["sequence", "chance"],
-            [(at, p if p == p else None) for at, p in enumerate(chances.tolist(), 1)],
-        )
-    elif worst:
-        table = _worst_with_next(model, data, worst, steps, plan)
-    elif isinstance(model, ph.VectorModel):
-        table = _forecasts(model, data, steps)
-    elif data is None:
-        table = ["symbol", "probability"], next(_likeliest(model, history, steps, plan, top))
+        headings, found = ["chance"], [[(chance,)] for chance in chances.tolist()]
     else:
-        guesses = enumerate(_likeliest(model, data, steps, plan, top), start=1)
-        table = ["sequence", "symbol", "probability"], [(i, *guess) for i, best in guesses for guess in best]
-    print_rows(style, *table, None if data is None else data.ids)
+        headings, found = ["symbol", "probability"], list(_likeliest(model, cases, steps, plan, top))
+    answers, blank = dict(zip(numbers, found, strict=True)), [[None] * len(headings)]
+    rows = [(number, *row) for number in range(1, len(data) + 1) for row in answers.get(number, blank)]
+    table = (["sequence", *headings], rows) if file or chance_of else (headings, found[0])
+    print_rows(style, *table, data.ids)
+
+
+def _known(model: Any, data: Any) -> tuple[Any, list[int]]:
+    """Return the sequences that the model can read, and their numbers. A warning names the others."""
+    from psrf_hmm.models.chances import known_cases
+
+    data = data._with(ids=data.ids or tuple(range(1, len(data) + 1)))
+    if not (is_known := known_cases(data, model._alphabet)).any():
+        raise InputError("Every sequence has a label that the model does not know. Name gaps in --missing.")
+    return model._read(data[is_known], None), (is_known.nonzero()[0] + 1).tolist()
 
 
 def _worst_with_next(model: Any, data: Any, n: int, steps: int, plan: list[Any]) -> Table:
@@ -130,7 +122,8 @@ def _worst_with_next(model: Any, data: Any, n: int, steps: int, plan: list[Any])
     chosen = data[[row[0] - 1 for row in rows]] if rows else data[:0]
     if isinstance(model, ph.VectorModel):
         headings += [f"next {name}" for name in getattr(model, "columns", None) or data.names]
-        guesses: list[Any] = [expected_row(model, chosen[[i]], steps) for i in range(len(chosen))]
+        coming = (list(forecasts(model, chosen[[i]], steps)) for i in range(len(chosen)))
+        guesses = [map(best_guess, each[steps - 1]) for each in coming]
     else:
         headings += ["next", "next_probability"]
         guesses = [best for (best,) in _likeliest(model, chosen, steps, plan, 1)]
@@ -140,53 +133,28 @@ def _worst_with_next(model: Any, data: Any, n: int, steps: int, plan: list[Any])
 def _likeliest(model: Any, histories: Any, steps: int, plan: list[Any], top: int) -> Iterator[list[Any]]:
     """Yield the ``top`` labels after each history, with their probabilities."""
     histories, in_bulk = model._read(histories, None), steps == 1 and not plan
-    size = model._block_size if in_bulk else 1
-    for first in range(0, len(histories), size):
-        part = histories[first : first + size]
-        if in_bulk:
-            distributions = model._final_distributions(part)
-        else:
-            distributions = [
-                model.predict_next(part, action=plan) if plan else model.predict_next(part, steps)
-            ]
+    size, ahead = model._block_size if in_bulk else 1, {"action": plan} if plan else {"steps": steps}
+    for part in (histories[first : first + size] for first in range(0, len(histories), size)):
+        distributions = model._final_distributions(part) if in_bulk else [model.predict_next(part, **ahead)]
         yield from (model._top_labels(distribution, top) for distribution in distributions)
 
 
 def _forecasts(model: Any, data: Any, ahead: int) -> Table:
     """Return the expected rows after each sequence or, without any data, at the start of one."""
-    import numpy as np
-
-    sequences: list[Any] = [None] if data is None else [data[[index]] for index in range(len(data))]
-    if isinstance(model, ph.VectorHMM):
-        names = tuple(state_means(model))
-        forecasts = [
-            np.array(
-                [
-                    np.array([*state_means(model, row.channels).values()]) @ row.weights
-                    for row in coming_rows(model, each, ahead)
-                ]
-            )
-            for each in sequences
-        ]
-    else:
-        names = tuple(columns_of(model) if data is None else data.names)
-        forecasts = [model.forecast(() if each is None else each.table(), ahead) for each in sequences]
-    rows = [
-        (number, step, *row)
-        for number, forecast in enumerate(forecasts, start=1)
-        for step, row in enumerate(forecast.tolist(), start=1)
-    ]
+    is_hmm, rows = isinstance(model, ph.VectorHMM), []
+    names = list(state_means(model) if is_hmm else columns_of(model) if data is None else data.names)
+    for number, sequence in enumerate([None] if data is None else (data[[i]] for i in range(len(data))), 1):
+        for step, row in enumerate(forecasts(model, sequence, ahead), 1):
+            cells = (cell.values() if isinstance(cell, dict) else [cell] for cell in row)
+            rows.append((number, step, *chain.from_iterable(cells)))
     return [free("sequence", names), free("ahead", names), *names], rows
 
 
 def sample(
     *,
     source: ModelFile,
-    n: Annotated[int, Option("-n", min=1, metavar="N", help="How many sequences.")] = 10,
-    length: Annotated[
-        int | None,
-        Option(min=1, metavar="N", help="Symbols in each, with the prefix. An endless model needs it."),
-    ] = None,
+    n: Annotated[int, count("How many sequences.", "-n")] = 10,
+    length: Annotated[Number, count("Symbols in each, with the prefix. An endless model needs it.")] = None,
     typed: Prefix,
     output: flags.TextOutput = None,
     seed: flags.Seed = 0,
@@ -200,7 +168,7 @@ def sample(
     else:
         history = typed.history(model, "Sample it in Python, where sample takes inputs= and attributes=.")
         if (plan := typed.plan(model)) and length is not None:
-            raise typer.BadParameter("--actions sets the length. Leave it out.", param_hint="--length")
+            refuse("length", "--actions sets the length. Leave it out.")
         planned = {"actions": plan} if plan else {}
         text = sample_text(model.sample(n, length, history, random_state=seed, **planned), style)
     write(text, output)
@@ -209,7 +177,6 @@ def sample(
 def _sampled_rows(model: Any, n: int, length: int | None, seed: int) -> Table:
     """Return sequences of vectors as the table that ``fit`` reads."""
     import numpy as np
-    import pandas as pd
 
     if not hasattr(model, "sample"):
         raise InputError(f"A {type(model).__name__} has no distribution to draw from. Use predict.")
@@ -217,12 +184,10 @@ def _sampled_rows(model: Any, n: int, length: int | None, seed: int) -> Table:
     if length is None:
         raise InputError("A model of vectors never ends a sequence. Give --length.")
     check_memory(200 * n * length * (model.n_features_in_ + 1), "Writing the sample", "Lower -n or --length.")
-    rng, columns = np.random.default_rng(seed), columns_of(model)
-    frame = pd.concat([pd.DataFrame(model.sample(length, random_state=rng)) for _ in range(n)])
-    frame.columns = list(columns)
-    for name, channel in columns.items():
-        is_discrete = channel and not channel.kind.startswith("gaussian")
-        if is_discrete and frame[name].dtype == float and not any(frame[name] % 1):
-            frame[name] = frame[name].astype(np.int64)
-    frame.insert(0, free("sequence", list(columns)), np.repeat(np.arange(1, n + 1), length))
-    return list(frame), list(frame.itertuples(index=False))
+    rng, names = np.random.default_rng(seed), list(columns_of(model))
+    rows = [
+        (number, *(int(cell) if isinstance(cell, float) and cell.is_integer() else cell for cell in row))
+        for number in range(1, n + 1)
+        for row in np.asarray(model.sample(length, random_state=rng), object).tolist()
+    ]
+    return [free("sequence", names), *names], rows

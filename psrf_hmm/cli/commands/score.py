@@ -1,7 +1,7 @@
 """``psrf-hmm score``: how well a model predicts a file, and which of its sequences surprise it most."""
 
-from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -11,35 +11,24 @@ from psrf_hmm.cli.data import read_data
 from psrf_hmm.cli.model_files import ModelFile
 from psrf_hmm.cli.output import Style, print_record, print_rows
 
-if TYPE_CHECKING:
-    from psrf_hmm.evaluation.events import Events
-
 Table = tuple[list[str], list[tuple[Any, ...]]]  # Headings, and rows that begin with a sequence's number.
 _TOTALS = ["n_events", "log_prob", "log_loss"]
-
-
-class Unit(StrEnum):
-    """What gets a score of its own."""
-
-    FILE = "file"
-    SEQUENCE = "sequence"
-    SYMBOL = "symbol"
-    STEP = "step"
+Unit = Literal["file", "sequence", "symbol", "step"]
 
 
 def score(
     *,
     source: ModelFile,
     file: flags.File,
-    per: Annotated[Unit, typer.Option(help="What gets a score of its own.")] = Unit.FILE,
+    per: Annotated[Unit, typer.Option(help="What gets a score of its own.")] = "file",
     worst: flags.Worst = None,
     terminates: flags.Terminates = None,
     layout: flags.Layout,
     style: Style,
 ) -> None:
     """Score a file under a model, in nats."""
-    if worst and per in (Unit.SYMBOL, Unit.STEP):
-        raise typer.BadParameter("--worst has a row for each sequence. Leave one out.", param_hint="--per")
+    if worst and per in ("symbol", "step"):
+        flags.refuse("per", "--worst has a row for each sequence. Leave one out.")
     from psrf_hmm.evaluation.events import Events
 
     model = source.open(terminates)
@@ -47,12 +36,12 @@ def score(
     events = Events.under(model, data)
     if worst:
         print_rows(style, *worst_sequences(model, events, worst), data.ids)
-    elif per in (Unit.SYMBOL, Unit.STEP):
+    elif per in ("symbol", "step"):
         print_rows(style, *_surprises(model, events), data.ids)
     else:
         counts = events.counts()
         log_probs = model.log_prob(data) if hasattr(model, "log_prob") else -events.sums(events.losses(model))
-        if per is Unit.SEQUENCE:
+        if per == "sequence":
             totals = enumerate(map(_totals, counts.tolist(), log_probs.tolist()), start=1)
             print_rows(style, ["sequence", *_TOTALS], ((number, *row) for number, row in totals), data.ids)
         else:
@@ -64,7 +53,7 @@ def _totals(n_events: int, log_prob: float) -> tuple[int, float, float | None]:
     return n_events, log_prob, 0.0 - log_prob / n_events if n_events else None
 
 
-def _surprises(model: Any, events: "Events") -> Table:
+def _surprises(model: Any, events: Any) -> Table:
     """Return the loss at each step, after its symbol if it is one."""
     data, losses, rows = events.data, events.losses(model).tolist(), []
     for index, (first, length) in enumerate(zip(events.bounds.tolist(), data.lengths.tolist(), strict=False)):
@@ -74,7 +63,7 @@ def _surprises(model: Any, events: "Events") -> Table:
     return ["sequence", "step", *["symbol"] * isinstance(data, ph.Sequences), "surprise"], rows
 
 
-def worst_sequences(model: Any, events: "Events", n: int) -> Table:
+def worst_sequences(model: Any, events: Any, n: int) -> Table:
     """Return the ``n`` sequences of highest loss per event, each with its most surprising event."""
     import numpy as np
 
@@ -109,34 +98,37 @@ def _rows_at(model: Any, data: Any, steps: Any) -> Table:
     names, rows = list(getattr(model, "columns", None) or data.names), []
     for index, step in enumerate(steps):
         seen = data[[index]].table()[names].iloc[[step]].astype(object)
-        rows.append((*seen.where(seen.notna(), None).iloc[0], *expected_row(model, data[[index]], 1, step)))
+        (expected,) = forecasts(model, data[[index]], 1, step)
+        rows.append((*seen.where(seen.notna(), None).iloc[0], *map(best_guess, expected)))
     return [f"{kind} {name}" for kind in ("seen", "expected") for name in names], rows
 
 
-def coming_rows(hmm: Any, sequence: Any, ahead: int, n_seen: int | None = None) -> Any:
-    """Return the distributions of the rows after the first ``n_seen`` of a sequence, or after all.
+def forecasts(model: Any, sequence: Any, ahead: int, n_seen: int | None = None) -> Iterator[list[Any]]:
+    """Yield the expected rows after the first ``n_seen`` of a sequence, or after all. It may be None.
 
-    If the model reads inputs, the last rows in which nothing was seen give those of the coming steps.
+    A category's cell is a dict of its labels' probabilities. If the model reads inputs, the last rows in
+    which nothing was seen give those of the coming steps.
     """
-    if sequence is None:
-        return hmm._mixtures((), ahead, None)
-    if n_seen is None:
-        n_blank = int(sequence._gaps[::-1].cumprod().sum()) if hmm._input_names() else 0
-        n_seen, ahead = len(sequence.rows) - n_blank, max(ahead, n_blank)
-    inputs = sequence._inputs and sequence._inputs[n_seen : min(n_seen + ahead, len(sequence.rows))]
-    first = sequence.offsets[:1]
-    return hmm._mixtures(sequence._pieces(first, first + n_seen, first), ahead, inputs or None)
-
-
-def expected_row(model: Any, sequence: Any, ahead: int, n_seen: int | None = None) -> list[Any]:
-    """Return the forecast of each column, which for categories is the likeliest label."""
-    if not isinstance(model, ph.VectorHMM):
-        return list(model.forecast(sequence.table().iloc[:n_seen], ahead)[-1].tolist())
     from psrf_hmm.models.driven.mixtures import expected
 
-    _, weights, channels = list(coming_rows(model, sequence, ahead, n_seen))[ahead - 1]
-    row = expected(weights, channels).tolist()
-    for channel in channels:
-        if channel.kind == "categorical":
-            row[channel.column] = channel.labels[(weights @ channel.probabilities).argmax()]
-    return list(row)
+    if not isinstance(model, ph.VectorHMM):
+        yield from model.forecast(() if sequence is None else sequence.table().iloc[:n_seen], ahead).tolist()
+        return
+    history, inputs = (), None
+    if sequence is not None:
+        if n_seen is None:
+            n_blank = int(sequence._gaps[::-1].cumprod().sum()) if model._input_names() else 0
+            n_seen, ahead = len(sequence.rows) - n_blank, max(ahead, n_blank)
+        inputs = sequence._inputs and sequence._inputs[n_seen : min(n_seen + ahead, len(sequence.rows))]
+        first = sequence.offsets[:1]
+        history = sequence._pieces(first, first + n_seen, first)
+    for _, weights, channels in model._mixtures(history, ahead, inputs or None):
+        row = expected(weights, channels).tolist()
+        for own in (channel for channel in channels if channel.kind == "categorical"):
+            row[own.column] = dict(zip(own.labels, (weights @ own.probabilities).tolist(), strict=True))
+        yield row
+
+
+def best_guess(cell: Any) -> Any:
+    """Return a cell of ``forecasts`` as one value, which for a category is the likeliest label."""
+    return max(cell, key=cell.__getitem__) if isinstance(cell, dict) else cell
