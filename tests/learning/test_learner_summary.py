@@ -4,7 +4,6 @@ from sklearn.exceptions import NotFittedError
 
 import psrf_hmm as ph
 from psrf_hmm.learning.baselines.boosting import Boosting
-from psrf_hmm.learning.ensemble.mixture import mix
 from psrf_hmm.models.ensemble.boosted import BoostedModel
 from psrf_hmm.state import Counts, Inputs, LastSymbols
 
@@ -78,16 +77,13 @@ def test_an_attribute_of_long_sequences_is_measured():
     assert next(iter(tables(learner)["Parts of f in the state"])) == "site"
 
 
-def test_a_refined_model_gives_its_shares():
+def test_a_refined_model_gives_its_shares_and_what_each_kind_adds():
     learner = ph.PSR(2, refine=True, **WINDOWS).fit(WORDS * 3)
-    shares = {name: share for name, (share, _) in tables(learner)["Shares"].items()}
-    assert shares == {name: f"{share:.1%}" for name, share in learner.components_.items()}
-
-
-def test_equal_shares_are_explained():
-    kinds = [[ph.datasets.random_hmm(2, 2)] * n for n in (1, 2, 1)]
-    assert "equal share" in str(mix(np.full(3, 1 / 3), *kinds).summary())
-    assert "equal share" not in str(mix(np.array([0.25, 0.5, 0.25]), *kinds).summary())
+    rows, gains = tables(learner)["Shares"], learner.model_.gains
+    assert {name: row[0] for name, row in rows.items()} == {
+        name: f"{share:.1%}" for name, share in learner.components_.items()
+    }
+    assert float(rows["spectral"][1]) == pytest.approx(gains["spectral"], abs=1e-5)
 
 
 def test_the_trees_gains_come_first_and_are_added_up_by_term():

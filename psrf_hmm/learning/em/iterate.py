@@ -145,9 +145,8 @@ class AcceleratedEM:
             return _CAUTION * self.family.emissions.optimism(update.counts.emissions) + gain
         return _CAUTION * self.family.optimism(update.counts) + gain
 
-    def run_on_batches(self, counts: Counts, batches: list[EStep], n_steps: int) -> Counts:
+    def run_on_batches(self, counts: Counts, batches: list[EStep], n_steps: int, prior: Counts) -> Counts:
         """Run stepwise EM. Far from an optimum, a small batch gives as good an update as all the data."""
-        prior = self.family.learned_prior(counts)
         for step in range(n_steps):
             batch = batches[step % len(batches)]
             _, found = self._expect(batch, self.family.maximise(counts, prior))

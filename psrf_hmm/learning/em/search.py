@@ -31,9 +31,9 @@ from psrf_hmm.sequences.ragged import Ragged, Sequences, offsets_of
 from psrf_hmm.sequences.splitting import Weighted, subsample
 
 N_STARTS = 4
-_SAMPLE_POSITIONS, _MOST_POSITIONS = 60_000, 1_000_000
-_PIECE, _START_PIECE = 1000, 250
-_MOST_STATES, _MOST_COPIED_STATES = 256, 48
+SAMPLE_POSITIONS, _MOST_POSITIONS = 60_000, 1_000_000
+PIECE, _START_PIECE = 1000, 250
+MOST_STATES, _MOST_COPIED_STATES = 256, 48
 _QUICK_ITERATIONS, _RACE_ITERATIONS, _SPLIT_ITERATIONS, _MOST_ITERATIONS = 20, 10, 25, 150
 _SETTLED, _SAME_OPTIMUM, _REAL_GAIN = 0.02, 0.3, 2.0  # nats
 _SHARE_SPLIT, _FEWEST_SPLIT = 0.35, 4
@@ -56,12 +56,13 @@ def search(
     n_threads: int = 1,
     n_starts: int = N_STARTS,
     pseudocount: float | None = None,
+    grows: bool = True,
 ) -> Parameters:
     """Return the best HMM that a bounded search finds. It gives nothing probability 0.
 
     Without ``n_states`` the search chooses the size too. With it, the fits use any ``pseudocount``, which can
     decide where the best optimum lies. ``spectral`` is called only if spectral starts are needed. The effort
-    spent on the sample is proportional to ``n_starts``.
+    spent on the sample is proportional to ``n_starts``. Only a search that ``grows`` goes on to more data.
     """
     # Heavy weights count for as much as the largest sample of as many rows would.
     total = float(weights @ (sequences.lengths + 1))
@@ -69,9 +70,9 @@ def search(
     if n_states and pseudocount is not None and (mean := float(weights.mean())) < 1:
         # Only the ratio of the two matters to such a fit, but the search judges gains in nats.
         weights, pseudocount = weights / mean, min(pseudocount / mean, _MOST_POSITIONS)
-    is_sampled = sequences.n_positions > _SAMPLE_POSITIONS
-    data = _in_pieces(sequences, weights, _PIECE) if is_sampled else Weighted(sequences, weights)
-    sample = subsample(*data, _SAMPLE_POSITIONS, rng)
+    is_sampled = sequences.n_positions > SAMPLE_POSITIONS
+    data = in_pieces(sequences, weights, PIECE) if is_sampled else Weighted(sequences, weights)
+    sample = subsample(*data, SAMPLE_POSITIONS, rng)
     em = AcceleratedEM(EStep(family, *sample, n_threads), pseudocount if n_states else None)
     stages = _Stages(em, sample, n_states, n_starts, rng)
 
@@ -87,7 +88,7 @@ def search(
     has_slopes = any(getattr(part, "has_slopes", False) for part in family)
     if isinstance(sequences, Sequences) and family.transitions.n_starts == 1 and not has_slopes:
         best = stages.with_slow_chain(best)
-    if is_sampled and n_states is None:
+    if is_sampled and grows and n_states is None:
         more = subsample(*data, _MOST_POSITIONS, rng)
         em = AcceleratedEM(EStep(family, *more, n_threads))
         best = _grow(em, _batches(family, more, n_threads, rng), best, rng)
@@ -117,11 +118,11 @@ class _Stages:
         rng: np.random.Generator,
     ) -> None:
         self.em, self.sample, self.n_states, self.n_starts, self.rng = em, sample, n_states, n_starts, rng
-        self.starts = Starts(em.family, *_in_pieces(*sample, _START_PIECE), rng)
-        self.n_events, self.effort = min(em.e_step.n_events, _SAMPLE_POSITIONS), n_starts / N_STARTS
-        seconds = _SECONDS_PER_SYMBOL * max(self.n_events, min(em.e_step.n_steps, _SAMPLE_POSITIONS))
+        self.starts = Starts(em.family, *in_pieces(*sample, _START_PIECE), rng)
+        self.n_events, self.effort = min(em.e_step.n_events, SAMPLE_POSITIONS), n_starts / N_STARTS
+        seconds = _SECONDS_PER_SYMBOL * max(self.n_events, min(em.e_step.n_steps, SAMPLE_POSITIONS))
         self.budget = self.effort * (_SIZED_SECONDS if n_states else _LEAST_SECONDS + seconds)
-        self.tol = _SETTLED * max(em.e_step.n_events / _SAMPLE_POSITIONS, 1)
+        self.tol = _SETTLED * max(em.e_step.n_events / SAMPLE_POSITIONS, 1)
 
     def quick(self, k: int) -> tuple[list[Fit], bool]:
         """Return fits from cheap starts, the best first, and whether the data is so easy that it will do.
@@ -182,7 +183,7 @@ class _Stages:
                 n_new = max(n_new, min(k, _FEWEST_SPLIT if n_failures % 2 else MOST_TRIED))
             elif n_failures % 2 and k <= 2 * MOST_TRIED:
                 n_new = k
-            is_too_large = self.n_states is None and k + n_new > _MOST_STATES
+            is_too_large = self.n_states is None and k + n_new > MOST_STATES
             if is_too_large or em.spent + _SPLIT_ITERATIONS * em.cost(k + n_new) > self.budget:
                 break
             grown = em.resume(split(em.family, best.counts, n_new, self.rng), _SPLIT_ITERATIONS)
@@ -233,7 +234,7 @@ class _Stages:
         return better(max(fits, key=by_score))
 
 
-def _in_pieces(sequences: Ragged, weights: Floats, piece: int) -> Weighted:
+def in_pieces(sequences: Ragged, weights: Floats, piece: int) -> Weighted:
     """Cut long endless sequences to about this length, so that a sample draws on all of each."""
     counts = np.maximum(sequences.lengths // piece, 1)
     if sequences.terminates or counts.max() == 1:
@@ -259,11 +260,11 @@ def _grow(em: AcceleratedEM, batches: list[EStep], fit: Fit, rng: np.random.Gene
     fit = em.resume(fit.counts, 3)
     while sizes := [
         size
-        for size in range(ceil(1.2 * fit.n_states), min(2 * fit.n_states, _MOST_STATES) + 1)
+        for size in range(ceil(1.2 * fit.n_states), min(2 * fit.n_states, MOST_STATES) + 1)
         if em.spent + _BATCH_STEPS * batches[0].seconds(size) + 3 * em.cost(size) < budget
     ]:
         twins = split(em.family, fit.counts, sizes[-1] - fit.n_states, rng)
-        larger = em.resume(em.run_on_batches(twins, batches, _BATCH_STEPS), 3)
+        larger = em.resume(em.run_on_batches(twins, batches, _BATCH_STEPS, em.family.learned_prior(twins)), 3)
         if larger.score < fit.score + _LEAST_GROWTH * n_events:
             break
         fit = larger

@@ -103,7 +103,7 @@ def merge_down(em: AcceleratedEM, fit: Fit, n_states: int) -> Fit:
 
 
 def _cheapest(em: AcceleratedEM, fit: Fit) -> Indices:
-    em.spent += 3e-4 + 2e-8 * fit.n_states**3
+    em.spent += 3e-4 + 2e-8 * fit.n_states**3 * em.family.transitions.n_tables**0.5
     return cheapest_merges(em.family, fit.counts)
 
 

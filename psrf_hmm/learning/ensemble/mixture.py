@@ -1,10 +1,11 @@
-"""The mixture stage: averaging the closed form with HMMs that EM trains from it, and with an n-gram.
+"""The mixture stage: averaging the closed form with an n-gram, and with HMMs and automata trained from it.
 
 With actions, the components are models of (action, symbol) pairs, and the mixture is conditioned as a whole.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
@@ -12,9 +13,10 @@ from scipy.optimize import minimize
 from psrf_hmm.arrays import Floats, normalised_rows
 from psrf_hmm.learning.baselines.ngram import action_chances, choose_ngram_given_actions, fit_ngram
 from psrf_hmm.learning.em.expectation import EStep
-from psrf_hmm.learning.em.search import polish, search
+from psrf_hmm.learning.em.search import SAMPLE_POSITIONS, polish, search
 from psrf_hmm.learning.em.starts import predictive_states
 from psrf_hmm.learning.em.symbols import categorical_family, controlled_hmm_of, hmm_of, parameters_of
+from psrf_hmm.learning.ensemble.thinning import thinned_model, thinned_runs
 from psrf_hmm.learning.readout.fit import Candidate, Training
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.ensemble.mixture import MixtureModel
@@ -23,10 +25,13 @@ from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.splitting import Fold, Weighted, scored_positions
 
-_KINDS = ("spectral", "hmm", "n-gram")
-_LEAST_WEIGHT = 0.02
-_WEIGHT_STEPS = 200
-_MOST_TIMED_STATES = 256
+_LEAST_WEIGHT, _PROMISING_WEIGHT = 0.02, 0.15
+_MOST_TIMED_STATES = _MOST_AUTOMATON_SYMBOLS = 256
+_POSITIONS, _SECONDS_A_POSITION, _MOST_SECONDS = (45_000, 100_000), (8e-6, 1.5e-4), 20.0  # nominal
+_MOST_RUNS, _PATIENCE, _REAL_GAIN = 3, 2, 1.0  # The last is in nats.
+
+Member = Callable[[Sequences, Floats], SequenceModel]  # It trains a component further on the data.
+Run = tuple[Member, Floats]  # with its probability of each held-out event
 
 
 def mixture_stage(
@@ -42,38 +47,98 @@ def mixture_stage(
     ``fold_models`` is the closed form of each fold, from which EM finds an HMM. Small data has several folds,
     and averaging their HMMs evens out local optima.
     """
-    data = training.data
+    data, polishing = training.data, partial(polished, n_threads=training.n_threads)
     order, smoothing = choose_ngram_given_actions(folds, n_actions)
     ngram = partial(fit_ngram, order=order, smoothing=smoothing)
-    hmms, chances, of_actions = [], [], []
+    members: dict[str, list[Member]] = {"hmm": [], "automaton": [], "n-gram": [ngram]}
+    tables, of_actions = [], []
     for fold, start in zip(folds, fold_models, strict=True):
         train = Weighted(*fold[:2])
-        hmms.append(_search_from(start, train, training, n_actions))
-        models = start, polished(hmms[-1], *train, training.n_threads), ngram(*train)
-        chances.append(_held_out_chances(models, fold))
+        members["hmm"].append(partial(polishing, _search_from(start, train, training, n_actions)))
+        models = start, members["hmm"][-1](*train), ngram(*train)
+        tables.append([_held_out_chances(model, fold) for model in models])
         if n_actions > 1:
             of_actions.append([action_chances(model, fold, n_actions) for model in models])
-    table, given = np.hstack(chances), np.hstack(of_actions) if of_actions else None
+    chances = dict(zip(("spectral", "hmm", "n-gram"), np.hstack(tables), strict=True))
+    weights = np.concatenate([scored_positions(*fold[2:])[1] for fold in folds])
+    given = np.hstack(of_actions) if of_actions else None
+    if len(folds) == n_actions == 1:
+        _add_thinned(members, chances, weights, fold_models[0], folds[0], training.rng)
+    if members["hmm"] and folds[0].train.terminates != data.sequences.terminates:  # The folds had to cut it.
+        members["hmm"] = [partial(polishing, _search_from(closed_form, data, training, n_actions))]
+    table = np.array(list(chances.values()))
+    shares = mixture_weights(table, weights, given)
+    gains = dict(zip(chances, _gains(shares, table, weights, given), strict=True))
     # The best weights favour the one component that sees f. Once a read-out adds f, even ones may win.
-    choices = mixture_weights(table[:-1], table[-1], given), np.full(len(_KINDS), 1 / len(_KINDS))
+    best = dict(zip(chances, shares, strict=True))
+    choices = best, {kind: float(kind != "automaton" or share > 0) for kind, share in best.items()}
+
+    def trained(model: SequenceModel, data: Weighted, shares: Mapping[str, float]) -> dict[str, Any]:
+        kinds = (kind for kind in members if shares.get(kind))
+        return {"spectral": [model]} | {kind: [each(*data) for each in members[kind]] for kind in kinds}
 
     def fit_all(choice: int) -> MixtureModel:
-        shares = choices[choice]
-        starts = hmms if shares[1] else []
-        if starts and folds[0].train.terminates != data.sequences.terminates:  # The folds had to cut it.
-            starts = [_search_from(closed_form, data, training, n_actions)]
-        members = [polished(hmm, *data, training.n_threads) for hmm in starts]
-        return mix(shares, [closed_form], members, [ngram(*data)] if shares[2] else [])
+        return mix(choices[choice], trained(closed_form, data, choices[choice]), gains)
 
     def refit(sequences: Sequences, weights: Floats) -> list[MixtureModel]:
         if (model := refit_closed_form(sequences, weights)) is None:
             return []
         # A new search would take most of the time. More iterations make an HMM forget most of the other data.
-        members = [polished(hmm, sequences, weights, training.n_threads) for hmm in hmms]
-        counted = ngram(sequences, weights)
-        return [mix(shares, [model], members, [counted]) for shares in choices]
+        models = trained(model, Weighted(sequences, weights), choices[1])
+        return [mix(shares, models) for shares in choices]
 
     return Candidate(refit, fit_all)
+
+
+def _add_thinned(
+    members: dict[str, list[Member]],
+    chances: dict[str, Floats],
+    weights: Floats,
+    closed_form: SequenceModel,
+    fold: Fold,
+    rng: np.random.Generator,
+) -> None:
+    """Train automata and, on large data, HMMs. Put the good runs in ``members``, their mean in ``chances``.
+
+    A kind gets time in proportion to its share, and none once that is small or its runs stop helping.
+    """
+    train, size = Weighted(*fold[:2]), fold.train.n_positions
+    n = min(max(size, float(train.weights @ (fold.train.lengths + 1))), 4 * size)
+    budget = min(n * float(np.interp(n, _POSITIONS, _SECONDS_A_POSITION)), _MOST_SECONDS)
+    kinds = ["automaton"] * (len(fold.train.alphabet) <= _MOST_AUTOMATON_SYMBOLS) + ["hmm"] * (
+        size > SAMPLE_POSITIONS
+    )
+    coming = {kind: thinned_runs(closed_form, train, kind != "hmm", budget / 8, rng) for kind in kinds}
+    runs: dict[str, list[Run]] = {"automaton": [], "hmm": [(members["hmm"][0], chances["hmm"])]}
+    spent, failures, shares = dict.fromkeys(kinds, 0.0), dict.fromkeys(kinds, 0), dict.fromkeys(kinds, 1.0)
+    while kinds:
+        kind = min(kinds, key=lambda kind: spent[kind] / (shares[kind] + _LEAST_WEIGHT))
+        counts, seconds = next(coming[kind])
+        run = partial(thinned_model, counts), _held_out_chances(thinned_model(counts, fold.train), fold)
+        runs[kind].append(run)
+        good, chances[kind] = _good_runs(runs[kind], weights)
+        members[kind], spent[kind] = good, spent[kind] + seconds
+        failures[kind] = 0 if run[0] in good else failures[kind] + 1
+        shares = dict(zip(chances, mixture_weights(np.array(list(chances.values())), weights), strict=True))
+        is_late = sum(spent.values()) + seconds > budget
+        kinds = [
+            kind
+            for kind in kinds
+            if not spent[kind]
+            or (shares[kind] > _PROMISING_WEIGHT and failures[kind] < _PATIENCE and not is_late)
+        ]
+        shares = dict.fromkeys(kinds, 1.0) | shares
+
+
+def _good_runs(runs: list[Run], weights: Floats) -> tuple[list[Member], Floats]:
+    """Return the best run, with each next best that improves their mean on held-out data, and that mean."""
+    (member, mean), *others = sorted(runs, key=lambda run: -weights @ np.log(run[1]))
+    good = [member]
+    for member, chances in others:
+        joined = mean + (chances - mean) / (len(good) + 1)
+        if len(good) < _MOST_RUNS and weights @ np.log(joined / mean) > _REAL_GAIN:
+            good, mean = [*good, member], joined
+    return good, mean
 
 
 def _search_from(
@@ -83,7 +148,9 @@ def _search_from(
         data = Weighted(data.sequences.with_terminates(False), data.weights)
     family = categorical_family(data.sequences, n_actions if n_actions > 1 else None)
     view = partial(predictive_states, closed_form)
-    found = search(family, *data, training.rng, spectral=lambda: view, n_threads=training.n_threads)
+    found = search(
+        family, *data, training.rng, spectral=lambda: view, n_threads=training.n_threads, grows=n_actions > 1
+    )
     return (hmm_of if n_actions == 1 else controlled_hmm_of)(found, data.sequences)
 
 
@@ -119,55 +186,57 @@ def _timed(hmm: ControlledHMM, n: int, doubt: float) -> ControlledHMM:
     )
 
 
-def mix(shares: Floats, *kinds: Sequence[SequenceModel]) -> MixtureModel:
-    """Return the mixture of closed forms, HMMs and n-grams. The models of a kind divide its share evenly."""
+def mix(
+    shares: Mapping[str, float],
+    kinds: Mapping[str, Sequence[SequenceModel]],
+    gains: Mapping[str, float] | None = None,
+) -> MixtureModel:
+    """Return the mixture in proportion to these shares. The models of a kind divide its share evenly."""
     components, weights = {}, {}
-    for kind, share, members in zip(_KINDS, shares, kinds, strict=False):
-        for number, member in enumerate(members if share else [], 1):
+    for kind, members in kinds.items():
+        for number, member in enumerate(members if shares[kind] else [], 1):
             name = kind if len(members) == 1 else f"{kind} {number}"
-            components[name], weights[name] = member, share / len(members)
-    return MixtureModel(components, weights)
+            components[name], weights[name] = member, shares[kind] / sum(shares.values()) / len(members)
+    return MixtureModel(components, weights, gains)
 
 
 def mixture_weights(chances: Floats, weights: Floats, given: Floats | None = None) -> Floats:
-    """Return the shares that maximise the likelihood of ``chances``, of shape (n_models, n_events), by EM.
+    """Return the shares that maximise the likelihood of ``chances``, of shape (n_models, n_events).
 
     The first model always keeps a share, and the result is never worse than that model alone. Another
     model gets none if its share would be too small to pay for its time.
 
     ``given``, of the same shape, holds the probability of each event's action. The likelihood is then that of
-    the mixture conditioned on the actions, which EM cannot maximise.
+    the mixture conditioned on the actions.
     """
     shares, first = np.full(len(chances), 1 / len(chances)), np.eye(len(chances))[0]
-    for _ in range(2):
-        if given is not None:
-            shares = _shares_given_actions(shares, chances, weights, given)
-        for _ in range(_WEIGHT_STEPS // 2 if given is None else 0):
-            shares = shares * (chances @ (weights / (shares @ chances)))
-            shares /= shares.sum()
+    for _ in range(2):  # EM would take thousands of steps to tell apart models that are nearly the same.
+        bounds = [(1e-4, 1.0) if share else (0.0, 0.0) for share in shares]
+        shares = normalised_rows(
+            minimize(_loss, shares, (chances, weights, given), jac=True, bounds=bounds).x
+        )
         shares[1:] *= shares[1:] >= _LEAST_WEIGHT
     shares[0] = max(shares[0], _LEAST_WEIGHT)
-    shares /= shares.sum()
-    gain = weights @ np.log(shares @ chances / chances[0])
-    if given is not None:
-        gain -= weights @ np.log(shares @ given / given[0])
-    return shares if gain > 0 else first
+    losses = [_loss(each, chances, weights, given)[0] for each in (shares, first)]
+    return shares / shares.sum() if losses[0] < losses[1] else first
 
 
-def _shares_given_actions(start: Floats, chances: Floats, weights: Floats, given: Floats) -> Floats:
-    """Return the shares that maximise the likelihood of symbols given actions. Those at 0 stay there."""
-
-    def loss_and_slope(shares: Floats) -> tuple[float, Floats]:
-        pairs, actions = shares @ chances, shares @ given
-        slope = given @ (weights / actions) - chances @ (weights / pairs)
-        return float(weights @ np.log(actions / pairs)), slope
-
-    bounds = [(1e-4, 1.0) if share else (0.0, 0.0) for share in start]
-    return normalised_rows(minimize(loss_and_slope, start, jac=True, bounds=bounds).x)
+def _loss(shares: Floats, chances: Floats, weights: Floats, given: Floats | None) -> tuple[float, Floats]:
+    """Return the loss of a mixture in proportion to these shares, and its slope."""
+    given = np.ones((len(shares), 1)) if given is None else given
+    pairs, actions = shares @ chances, shares @ given
+    slope = (given / actions - chances / pairs) @ weights
+    return float(weights @ np.log(actions / pairs)), slope
 
 
-def _held_out_chances(models: Sequence[SequenceModel], fold: Fold) -> Floats:
-    """Return a row for each model, with its probability of each scored event, and a last row of weights."""
-    scored, weights = scored_positions(fold.held_out, fold.held_out_weights)
-    log_probs = np.array([model._step_log_probs(fold.held_out)[scored] for model in models])
-    return np.vstack([np.exp(np.maximum(log_probs, -500.0)), weights])
+def _gains(shares: Floats, chances: Floats, weights: Floats, given: Floats | None) -> Iterator[float]:
+    """Yield the nats an event that would be lost without each model, if the others were weighed again."""
+    loss = _loss(shares, chances, weights, given)[0]
+    for share, is_kept in zip(shares, ~np.eye(len(shares), dtype=bool), strict=True):
+        rest = chances[is_kept], weights, None if given is None else given[is_kept]
+        yield (_loss(mixture_weights(*rest), *rest)[0] - loss) / weights.sum() if share else 0.0
+
+
+def _held_out_chances(model: SequenceModel, fold: Fold) -> Floats:
+    """Return the model's probability of each scored event."""
+    return np.exp(np.maximum(model._step_log_probs(fold.held_out)[scored_positions(*fold[2:])[0]], -500.0))

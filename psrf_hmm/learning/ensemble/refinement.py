@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from psrf_hmm.arrays import Floats
-from psrf_hmm.learning.ensemble.mixture import mix, mixture_stage
+from psrf_hmm.learning.ensemble.mixture import mixture_stage
 from psrf_hmm.learning.outlook import with_outlook
 from psrf_hmm.learning.readout.fit import Candidate, Training, readout_stage
 from psrf_hmm.models.base import SequenceModel
@@ -18,7 +18,7 @@ from psrf_hmm.sequences.splitting import Weighted, hold_out
 from psrf_hmm.state.base import StateFunction
 
 _ENOUGH_HELD_OUT = 800
-_MOST_HELD_OUT = 30_000
+_MOST_HELD_OUT = 100_000
 
 
 def refine(
@@ -43,7 +43,7 @@ def refine(
     refits = (refit(fold.train, fold.train_weights) for fold in folds)
     fold_models = [each for each in refits if each is not None]
     if not folds or len(fold_models) < len(folds):
-        return mix(np.ones(1), [model])
+        return MixtureModel({"spectral": model}, {"spectral": 1.0})
     training = Training(data, f, rng, n_threads)
     candidate = mixture_stage(model, refit, folds, fold_models, training, n_actions)
     if n_actions > 1:

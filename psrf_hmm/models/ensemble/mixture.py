@@ -26,6 +26,8 @@ class MixtureModel(BatchedModel, SequenceModel):
     components : mapping of name to SequenceModel
     weights : mapping of name to float
         They are positive, and sum to 1.
+    gains : mapping of kind to float
+        The nats an event that each kind of component added on held-out data, if that was measured.
 
     Examples
     --------
@@ -37,14 +39,21 @@ class MixtureModel(BatchedModel, SequenceModel):
 
     _record_kind = "mixture"
     components: Mapping[str, SequenceModel]
+    gains: Mapping[str, float]
 
-    def __init__(self, components: Mapping[str, SequenceModel], weights: Mapping[str, float]) -> None:
+    def __init__(
+        self,
+        components: Mapping[str, SequenceModel],
+        weights: Mapping[str, float],
+        gains: Mapping[str, float] | None = None,
+    ) -> None:
         self._models = tuple(components.values())
         self._weights = np.array([weights.get(name, 0.0) for name in components], float)
         if not ((self._weights > 0).all() and abs(self._weights.sum() - 1) < 1e-9):
             raise InputError(f"The weights are {dict(weights)}. Give each component a share of 1, above 0.")
         first = self._models[0]
         self._set(components=dict(components), alphabet_=first._alphabet, terminates_=bool(first.terminates_))
+        self._set(gains={kind: float(gain) for kind, gain in (gains or {}).items()})
         if len({(model._alphabet, bool(model.terminates_)) for model in self._models}) > 1:
             raise InputError(
                 "The components differ in their alphabet or in whether they end. Give them the same."
@@ -97,7 +106,8 @@ class MixtureModel(BatchedModel, SequenceModel):
             {"name": name, "weight": weight, "model": writer.record(self.components[name])}
             for name, weight in self.weights.items()
         ]
-        return {"components": components}
+        gains = [{"kind": kind, "gain": gain} for kind, gain in self.gains.items()]
+        return {"components": components, "gains": gains or None}
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:
@@ -105,7 +115,12 @@ class MixtureModel(BatchedModel, SequenceModel):
         weights = {part.value("name", str): part.number("weight") for part in parts}
         record.require(len(weights) == len(parts), "two components have one name")
         models = [part.part("model").build(SequenceModel) for part in parts]
-        return cls(dict(zip(weights, models, strict=True)), weights)
+        gains = record.parts("gains") if record.has("gains") else []
+        return cls(
+            dict(zip(weights, models, strict=True)),
+            weights,
+            {part.value("kind", str): part.number("gain") for part in gains},
+        )
 
 
 class _MixtureBatch(ParallelBatch):

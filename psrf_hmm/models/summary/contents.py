@@ -1,7 +1,6 @@
 """What the summary of each kind of model says. All of it comes from what a saved file holds."""
 
 from collections.abc import Iterable, Iterator
-from math import isclose
 from typing import Any
 
 from psrf_hmm.models.summary import parts_of_f, states
@@ -115,19 +114,16 @@ def _vector_facts(model: Any) -> Iterator[list[str]]:
     yield from ([f"{kind} columns", listed(names)] for kind, names in by_kind.items())
 
 
-def _shares(mixture: Any) -> Section:
-    rows = [
-        [shortened(name), percent(share), in_a_line(mixture.components[name])]
-        for name, share in mixture.weights.items()
-    ]
-    note = "The mixture averages the predictions of its components in these shares."
-    by_kind: dict[str, float] = {}
+def _shares(model: Any) -> Section:
+    mixture, rows = getattr(model, "mixture", model), []
+    gains, notes = dict(mixture.gains), ["The mixture averages its components' predictions in these shares."]
     for name, share in mixture.weights.items():
-        kind = name.rstrip(" 0123456789")  # Several components of one kind are numbered.
-        by_kind[kind] = by_kind.get(kind, 0.0) + share
-    if all(isclose(share, 1 / 3) for share in by_kind.values()):
-        note = "Each kind has an equal share, since that predicted held-out data better than fitted shares."
-    return Section("Shares", rows, ["component", "share", "model"], "<>", [note])
+        gain = gains.pop(name.rstrip(" 0123456789"), None)  # Several components of one kind are numbered.
+        adds = "" if gain is None else f"{gain:z.5f}"
+        rows.append([shortened(name), percent(share), adds, in_a_line(mixture.components[name])])
+    if mixture.gains:
+        notes.append("A kind adds the nats an event that the best mixture without it lost on held-out data.")
+    return Section("Shares", rows, ["component", "share", "adds", "model"], "<>>", notes)
 
 
 def _modes(model: Any) -> Section:

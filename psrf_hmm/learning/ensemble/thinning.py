@@ -1,0 +1,154 @@
+"""Training large automata and HMMs with few edges, by stepwise EM whose M-step thins them.
+
+Here the end is one more symbol of an endless chain. So the state that is entered decides whether the sequence
+ends, and an automaton need not learn that again for every edge.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from math import ceil, isqrt
+from typing import Any
+
+import numpy as np
+
+from psrf_hmm.arrays import Floats, frozen, normalised_rows
+from psrf_hmm.kernels.hmm.beam import beam_counts
+from psrf_hmm.kernels.simd.rows import padded, zero_rows
+from psrf_hmm.learning.em.designs import Cells
+from psrf_hmm.learning.em.driven import DrivenTransitions
+from psrf_hmm.learning.em.expectation import EStep
+from psrf_hmm.learning.em.family import Counts, Family, Parameters
+from psrf_hmm.learning.em.iterate import AcceleratedEM
+from psrf_hmm.learning.em.search import MOST_STATES, PIECE, in_pieces
+from psrf_hmm.learning.em.split_merge import prune, split
+from psrf_hmm.learning.em.starts import Starts, predictive_states
+from psrf_hmm.learning.em.symbols import SymbolEmissions, model_of
+from psrf_hmm.learning.em.transitions import Transitions
+from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.models.driven.terms import Terms
+from psrf_hmm.models.hidden.driven import after_symbols
+from psrf_hmm.sequences.alphabet import GAP, Alphabet
+from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.sequences.repeats import as_rows, tallied
+from psrf_hmm.sequences.splitting import Weighted
+from psrf_hmm.state import LastSymbols
+
+_DISCOUNT, _SHARE_THINNED = 0.3, 0.3
+_BATCH_PRIOR, _BATCH_STEPS, _BATCH_SYMBOLS = 5.0, (20, 800), 4000
+_FIRST_STATES, _MOST_EDGES = 96, 400_000
+_LEAST_GROWTH = 3e-4  # nats per event
+_ITERATIONS, _POLISH_SECONDS = (3, 10), 1.0
+
+
+class _Thinning(Family):
+    def maximise(self, counts: Counts, prior: Counts) -> Parameters:
+        """Take a little from each count, and nearly all of a small one, as a variational M-step does."""
+        return super().maximise(Counts(*(part * part / (part + _DISCOUNT) for part in counts)), prior)
+
+
+class _LastSymbol(Cells):
+    def read(self, data: Any) -> Any:
+        return after_symbols(np.arange(self.n_tables), data)
+
+
+def family_of(alphabet: Alphabet, is_automaton: bool, terminates: bool = False) -> Family:
+    """Return the family of ``BaumWelch``, or of its ``transition_f=LastSymbols(1)``, with an end to emit."""
+    n, chain = len(alphabet), Transitions(terminates)
+    if is_automaton:
+        each = Sequences(np.arange(n), [0, n], alphabet)
+        terms = Terms.bind(LastSymbols(1), each, np.arange(n) + 1, "transition_f", as_cells=True)
+        chain = DrivenTransitions(terminates, _LastSymbol(n + 1, False, terms, "transition_f"), Cells())
+    return _Thinning(chain, SymbolEmissions(n + 1))
+
+
+class BeamEStep(EStep):
+    """The E-step of ``beam_counts``, on sequences from ``with_end``."""
+
+    def __init__(self, family: Family, sequences: Sequences, weights: Floats) -> None:
+        self.family, self._sequences, self._weights = family, sequences, frozen(weights)
+        self.n_steps, self.n_events = len(sequences.codes), float(weights @ sequences.lengths)
+        self._rows_a_step = 20.0
+
+    def seconds(self, k: int) -> float:
+        tables = 1e5 + 15 * k * (k * self.family.transitions.n_tables + self.family.emissions.width)
+        return 1e-9 * (self.n_steps * (30 + k + self._rows_a_step * (2 + k / 25)) + tables)
+
+    def expect(self, model: Parameters) -> tuple[float, Counts]:
+        (chain, emissions), k, data = model, model.n_states, self._sequences
+        moves, codes = chain[:-1, :-1].reshape(-1, k, k), data.codes % np.int32(emissions.shape[1] + 1)
+        parts = (
+            chain[-1:, :-1],
+            chain[:-1, :-1],
+            moves.mT.reshape(-1, k),
+            np.vstack([emissions.T, np.ones(k)]),
+        )
+        started, moved, emitted = found = tuple(zero_rows(len(parts[at]), k) for at in (0, 2, 3))
+        steps = codes, np.minimum(codes, len(moves) - 1) * k, data.offsets, self._weights
+        work = zero_rows(data.lengths.max(), k), zero_rows(3, k), np.empty(k, np.int64)
+        value, n_read = beam_counts(steps, tuple(map(padded, parts)), found, *work)
+        counts, self._rows_a_step = np.zeros(chain.shape), n_read / self.n_steps
+        counts[:-1, :-1] = (moved[:, :k].reshape(moves.shape).mT * moves).reshape(-1, k)
+        counts[-1, :-1] = started[0, :k]
+        return value, Counts(counts, emitted[:-1, :k].T)
+
+
+def with_end(sequences: Sequences, weights: Floats) -> Weighted:
+    """Return endless pieces of the sequences, in which an end is the code after the last symbol's."""
+    n, offsets = len(sequences.alphabet), sequences.offsets
+    codes = np.insert(sequences.codes, offsets[1:], n if sequences.terminates else GAP)
+    return in_pieces(Sequences(codes, offsets + np.arange(len(offsets)), range(n + 1), False), weights, PIECE)
+
+
+def thinned_runs(
+    closed_form: SequenceModel, data: Weighted, is_automaton: bool, seconds: float, rng: np.random.Generator
+) -> Iterator[tuple[Counts, float]]:
+    """Yield the counts of runs without end, each with the nominal seconds that it took.
+
+    A run spends about ``seconds`` on mini-batches, and then merges its spare states. It splits the states of
+    the run before if that had a spectral start or gained by splitting, and otherwise starts afresh.
+    """
+    family, ended = family_of(data.sequences.alphabet, is_automaton), with_end(*data)
+    em, (chain, emissions) = AcceleratedEM(BeamEStep(family, *ended)), family
+    most = min(isqrt(_MOST_EDGES // chain.n_tables), MOST_STATES)
+    k = min(int(np.clip(300 * seconds, 0, em.e_step.n_events**0.5 / 3)) + 6, _FIRST_STATES, most)
+    size = max(_BATCH_SYMBOLS, k * (k * chain.n_tables + emissions.width) // 16)
+    batches = [em.e_step]
+    if (n_batches := min(em.e_step.n_steps // size, len(ended.weights) // 4)) > 1:
+        rows, weights = as_rows(ended.as_one)._without_weights()  # A heavy row would swamp its batch.
+        parts = np.array_split(rng.permutation(len(rows)), n_batches)
+        batches = [BeamEStep(family, *tallied(rows[part], weights[part])) for part in parts]
+    starts = Starts(Family(chain, SymbolEmissions(emissions.width - 1)), *in_pieces(*data, PIECE // 4), rng)
+    view, last = partial(predictive_states, closed_form, is_automaton=is_automaton), None
+    while True:
+        if last is None:
+            moves, emitted = next(starts.thorough(k, view))
+            counts = Counts(100 * moves, 100 * np.column_stack([emitted, emitted.mean(axis=1)]))
+        else:
+            counts = split(family, last.counts, min(ceil(last.n_states / 2), most - last.n_states), rng)
+        n_steps = int(np.clip(seconds / batches[0].seconds(counts.n_states), *_BATCH_STEPS))
+        pseudocount = _BATCH_PRIOR / counts.n_states / chain.n_tables**0.5
+        prior = Counts(
+            pseudocount * chain.possible(counts.n_states + 1), family.pooled_prior(counts, _BATCH_PRIOR)[1]
+        )
+        # Thinning comes late, since an edge that has gone seldom comes back.
+        for em.family, share in (Family(*family), 1 - _SHARE_THINNED), (family, _SHARE_THINNED):
+            counts = em.run_on_batches(counts, batches, int(share * n_steps), prior)
+        fit = prune(em, em.resume(counts, 8), ceil(counts.n_states / 4))
+        yield fit.counts, em.spent
+        has_gained = last is None or fit.score > last.score + _LEAST_GROWTH * em.e_step.n_events
+        last, em.spent = fit if has_gained else None, 0.0
+
+
+def thinned_model(counts: Counts, sequences: Sequences, weights: Floats | None = None) -> SequenceModel:
+    """Return the model of a run's counts, after more iterations on the sequences if they have weights."""
+    is_automaton = len(counts.transitions) > counts.n_states + 1
+    family = Family(*family_of(sequences.alphabet, is_automaton, bool(sequences.terminates)))
+    endless = family_of(sequences.alphabet, is_automaton)
+    if weights is not None:
+        em = AcceleratedEM(BeamEStep(endless, *with_end(sequences, weights)))
+        n_iter = int(np.clip(_POLISH_SECONDS / em.cost(counts.n_states), *_ITERATIONS))
+        counts = em.resume(counts, n_iter, 0.0).counts
+    chain, emissions = family.maximise(counts, endless.learned_prior(counts))
+    if sequences.terminates:
+        chain = np.column_stack([chain[:, :-1] * (1 - emissions[:, -1]), chain[:, :-1] @ emissions[:, -1]])
+    return model_of(family, Parameters(chain, normalised_rows(emissions[:, :-1])), sequences.alphabet)
