@@ -119,9 +119,9 @@ def _tried(em: AcceleratedEM, counts: Counts, n_tried: int) -> Indices:
     return disjoint(pairs[np.argsort(-values, kind="stable")])
 
 
-def prune(em: AcceleratedEM, fit: Fit, step: int) -> Fit:
-    """Merge states, up to ``step`` pairs at once, for as long as the score does not fall."""
-    while step := min(step, fit.n_states // 2):
+def prune(em: AcceleratedEM, fit: Fit, step: int, budget: float = np.inf) -> Fit:
+    """Merge states, up to ``step`` pairs at once, for as long as the score does not fall and time lasts."""
+    while (step := min(step, fit.n_states // 2)) and em.spent < budget:
         smaller = em.resume(merge(em.family, fit.counts, _cheapest(em, fit)[:step]), 2)
         if smaller.score < fit.score:
             smaller = em.resume(smaller.counts, _MENDING_ITERATIONS)

@@ -234,7 +234,7 @@ def _gains(shares: Floats, chances: Floats, weights: Floats, given: Floats | Non
     loss = _loss(shares, chances, weights, given)[0]
     for share, is_kept in zip(shares, ~np.eye(len(shares), dtype=bool), strict=True):
         rest = chances[is_kept], weights, None if given is None else given[is_kept]
-        yield (_loss(mixture_weights(*rest), *rest)[0] - loss) / weights.sum() if share else 0.0
+        yield max(_loss(mixture_weights(*rest), *rest)[0] - loss, 0.0) / weights.sum() if share else 0.0
 
 
 def _held_out_chances(model: SequenceModel, fold: Fold) -> Floats:

@@ -133,10 +133,14 @@ def thinned_runs(
         # Thinning comes late, since an edge that has gone seldom comes back.
         for em.family, share in (Family(*family), 1 - _SHARE_THINNED), (family, _SHARE_THINNED):
             counts = em.run_on_batches(counts, batches, int(share * n_steps), prior)
-        fit = prune(em, em.resume(counts, 8), ceil(counts.n_states / 4))
+        fit = prune(em, _iterated(em, counts), ceil(counts.n_states / 4), 3 * seconds)
         yield fit.counts, em.spent
         has_gained = last is None or fit.score > last.score + _LEAST_GROWTH * em.e_step.n_events
         last, em.spent = fit if has_gained else None, 0.0
+
+
+def _iterated(em: AcceleratedEM, counts: Counts) -> Fit:
+    return em.resume(counts, int(np.clip(_POLISH_SECONDS / em.cost(counts.n_states), *_ITERATIONS)), 0.0)
 
 
 def thinned_model(counts: Counts, sequences: Sequences, weights: Floats | None = None) -> SequenceModel:
@@ -145,9 +149,7 @@ def thinned_model(counts: Counts, sequences: Sequences, weights: Floats | None =
     family = Family(*family_of(sequences.alphabet, is_automaton, bool(sequences.terminates)))
     endless = family_of(sequences.alphabet, is_automaton)
     if weights is not None:
-        em = AcceleratedEM(BeamEStep(endless, *with_end(sequences, weights)))
-        n_iter = int(np.clip(_POLISH_SECONDS / em.cost(counts.n_states), *_ITERATIONS))
-        counts = em.resume(counts, n_iter, 0.0).counts
+        counts = _iterated(AcceleratedEM(BeamEStep(endless, *with_end(sequences, weights))), counts).counts
     chain, emissions = family.maximise(counts, endless.learned_prior(counts))
     if sequences.terminates:
         chain = np.column_stack([chain[:, :-1] * (1 - emissions[:, -1]), chain[:, :-1] @ emissions[:, -1]])

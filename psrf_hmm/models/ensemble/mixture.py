@@ -115,7 +115,7 @@ class MixtureModel(BatchedModel, SequenceModel):
         weights = {part.value("name", str): part.number("weight") for part in parts}
         record.require(len(weights) == len(parts), "two components have one name")
         models = [part.part("model").build(SequenceModel) for part in parts]
-        gains = record.parts("gains") if record.has("gains") else []
+        gains = record.parts("gains") if record.fields.get("gains") else []
         return cls(
             dict(zip(weights, models, strict=True)),
             weights,
