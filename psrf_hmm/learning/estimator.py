@@ -35,7 +35,8 @@ Fitted = TypeVar("Fitted", bound=BaseEstimator)
 Reader = Callable[[Any, ArrayLike | None], Any]  # From ``X`` and ``lengths`` to Sequences or Rows.
 
 # What every HMM has, whether it emits symbols or vectors.
-HIDDEN_MEMBERS = "aic bic decode estimates posteriors reordered sample_states segments stationary".split()
+_INFERENCE = ("decode", "posteriors", "sample_states", "segments")
+HIDDEN_MEMBERS = (*_INFERENCE, "aic", "bic", "estimates", "reordered", "stationary")
 _HMM_MEMBERS = (*HIDDEN_MEMBERS, "start", "transitions", "emissions", "ends", "empty")
 _BITS = frozenset((0, 1, OTHER))
 

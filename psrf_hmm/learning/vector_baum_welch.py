@@ -96,6 +96,7 @@ class VectorBaumWelch(VectorHmmLearner, EMFit):
 
     Examples
     --------
+    >>> import numpy as np
     >>> levels = np.repeat([0.0, 5.0, 0.0, 5.0], 200)
     >>> learner = VectorBaumWelch().fit(np.random.default_rng(0).normal(levels))
     >>> learner.n_states_, abs(np.sort(learner.means[:, 0]).round())
