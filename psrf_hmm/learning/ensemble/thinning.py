@@ -18,7 +18,7 @@ from psrf_hmm.learning.em.designs import Cells
 from psrf_hmm.learning.em.driven import DrivenTransitions
 from psrf_hmm.learning.em.expectation import EStep
 from psrf_hmm.learning.em.family import Counts, Family, Parameters
-from psrf_hmm.learning.em.iterate import AcceleratedEM
+from psrf_hmm.learning.em.iterate import AcceleratedEM, Fit
 from psrf_hmm.learning.em.search import MOST_STATES, PIECE, in_pieces
 from psrf_hmm.learning.em.split_merge import prune, split
 from psrf_hmm.learning.em.starts import Starts, predictive_states

@@ -107,7 +107,7 @@ class MixtureModel(BatchedModel, SequenceModel):
             for name, weight in self.weights.items()
         ]
         gains = [{"kind": kind, "gain": gain} for kind, gain in self.gains.items()]
-        return {"components": components, "gains": gains or None}
+        return {"components": components, "gains": gains}
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:
@@ -115,7 +115,7 @@ class MixtureModel(BatchedModel, SequenceModel):
         weights = {part.value("name", str): part.number("weight") for part in parts}
         record.require(len(weights) == len(parts), "two components have one name")
         models = [part.part("model").build(SequenceModel) for part in parts]
-        gains = record.parts("gains") if record.fields.get("gains") else []
+        gains = record.parts("gains") if record.optional("gains", []) else []
         return cls(
             dict(zip(weights, models, strict=True)),
             weights,
