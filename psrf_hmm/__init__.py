@@ -15,11 +15,14 @@ if TYPE_CHECKING:
     from psrf_hmm import datasets as datasets
     from psrf_hmm import drop_in as drop_in
     from psrf_hmm import state as state
+    from psrf_hmm.adapters.conversion import to_psr as to_psr
+    from psrf_hmm.adapters.conversion import to_psrf as to_psrf
     from psrf_hmm.adapters.from_pomegranate import from_pomegranate as from_pomegranate
     from psrf_hmm.adapters.hmmlearn_em import GaussianEM as GaussianEM
     from psrf_hmm.adapters.hmmlearn_em import HmmlearnEM as HmmlearnEM
     from psrf_hmm.adapters.hmmlearn_models import from_hmmlearn as from_hmmlearn
     from psrf_hmm.adapters.hmmlearn_models import to_hmmlearn as to_hmmlearn
+    from psrf_hmm.adapters.oracle import HankelOracle as HankelOracle
     from psrf_hmm.adapters.pomegranate_em import PomegranateEM as PomegranateEM
     from psrf_hmm.adapters.to_pomegranate import to_pomegranate as to_pomegranate
     from psrf_hmm.errors import InputError as InputError
@@ -42,13 +45,10 @@ if TYPE_CHECKING:
     from psrf_hmm.evaluation.plots.models import plot_surprise as plot_surprise
     from psrf_hmm.evaluation.plots.paths import plot_states as plot_states
     from psrf_hmm.hankel.counted.window_features import HashedFeatures as HashedFeatures
-    from psrf_hmm.hankel.exact.oracle import HankelOracle as HankelOracle
     from psrf_hmm.learning.approximation import to_hmm as to_hmm
     from psrf_hmm.learning.baselines.f_only import FOnly as FOnly
     from psrf_hmm.learning.baselines.ngram import NGram as NGram
     from psrf_hmm.learning.baum_welch import BaumWelch as BaumWelch
-    from psrf_hmm.learning.conversion import to_psr as to_psr
-    from psrf_hmm.learning.conversion import to_psrf as to_psrf
     from psrf_hmm.learning.spectral.learners import PSR as PSR
     from psrf_hmm.learning.spectral.learners import PSRF as PSRF
     from psrf_hmm.learning.vector_baum_welch import VectorBaumWelch as VectorBaumWelch

@@ -50,6 +50,7 @@ TrustPickle = Annotated[bool, Option("--trust-pickle", help="Open a pickle, whic
 Terminates = Annotated[bool | None, Option(help="Whether each sequence is whole, so that its end counts.")]
 F = Annotated[Text, takes("F", "auto, 'LastSymbols(2) * Inputs + Counts', or module:function.", "--f")]
 Worst = Annotated[Number, count("List the N sequences of highest loss per event, and the event at fault.")]
+Bins = Annotated[Text, takes("N|EDGES", "Cuts numbers into bins: 8, or edges as -1,0,2.5.")]
 Seed = Annotated[int, count("The seed of every random choice.", least=0)]
 
 

@@ -52,6 +52,8 @@ VECTOR_LEARNERS = {
     "hmmlearn": _Kind("GaussianEM", (*_EM, "covariance_type"), _PEER_DEFAULTS | {"covariance_type": "diag"}),
     "Kalman": _Kind("SpectralKalman", ("rank",), {}),
 }
+# With --bins, a name that both kinds have means the learner of measurements. Kalman has no bins.
+BINNED_LEARNERS = LEARNERS | {name: kind for name, kind in VECTOR_LEARNERS.items() if name != "Kalman"}
 NAMES = f"{', '.join(LEARNERS)}; for vectors, {', '.join(VECTOR_LEARNERS)}"
 
 
@@ -108,16 +110,16 @@ def wants_vectors(file: Path, layout: Layout, typed: Sequence[str], settings: Se
     return is_asked or (layout.given().keys() <= {"columns"} and holds_marks(file))
 
 
-def choose(typed: Iterable[str], settings: Settings, of_vectors: bool = False) -> dict[str, _Kind]:
+def choose(typed: Iterable[str], settings: Settings, of_vectors: bool = False, kinds: Any = None) -> Any:
     """Return the learners that were typed, and refuse a flag that none of them uses."""
-    kinds, chosen = VECTOR_LEARNERS if of_vectors else LEARNERS, {}
+    kinds, chosen = kinds or (VECTOR_LEARNERS if of_vectors else LEARNERS), dict[str, _Kind]()
     has_f = _plain(settings.f or "auto") != "auto"
     is_usable = {"pomegranate": find_spec("pomegranate"), "Baum-Welch-f": has_f}
     groups = {_plain(name): [name] for name in kinds} | {"all": [n for n in kinds if is_usable.get(n, True)]}
     for word in _names(typed):
         if word not in groups:
-            why = ", the learners of vectors. For symbols, give --symbol-column and no --emissions"
-            refuse("learner", f"{word!r} is not one of {', '.join(kinds)}{why * of_vectors}.")
+            why = ", the learners of vectors. Give --symbol-column and no --emissions, or use compare --bins"
+            refuse("learner", f"{word!r} is not one of {', '.join(kinds)}{why * (kinds is VECTOR_LEARNERS)}.")
         chosen |= {name: kinds[name] for name in groups[word]}
     if "Baum-Welch-f" in chosen and not has_f:
         refuse("learner", "Baum-Welch-f cannot choose an f. Give one in --f.")

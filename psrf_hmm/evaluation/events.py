@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from psrf_hmm.arrays import Flags, Floats, Indices, sum_by
+from psrf_hmm.arrays import Floats, Indices, sum_by
 from psrf_hmm.errors import InputError, InputTypeError, warn
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.vectors.base import VectorModel
@@ -26,11 +26,9 @@ def check_model(model: object, what: str, vectors: bool = False) -> None:
         return
     if isinstance(model, VectorModel):
         raise InputTypeError(f"{what} is a model of vectors, not of symbols. Use plot_states.")
-    if isinstance(model, type):
-        raise InputTypeError(f"{what} is a class. Give an instance, as in {model.__name__}(...).")
     raise InputTypeError(
-        f"{what} is a {type(model).__name__}, not a learner or a SequenceModel. "
-        "Load another library's model with from_hmmlearn or from_pomegranate."
+        f"{what} is a {type(model).__name__}, not a learner or a SequenceModel. Give an instance of one, or "
+        "load another library's model with from_hmmlearn or from_pomegranate."
     )
 
 
@@ -57,9 +55,6 @@ class Events:
     ``scored`` marks those at which something was seen, which includes the ends only ``with_ends``. It leaves
     out the rows that any of the ``models`` takes as given.
     """
-
-    scored: Flags
-    bounds: Indices
 
     def __init__(self, data: Data, with_ends: bool, models: Iterable[Any] = ()) -> None:
         self.data, self.with_ends = data, with_ends

@@ -83,8 +83,8 @@ def read_bins(bins: Any, counts: Sequence[bool], categories: Mapping[int, Any]) 
         requests[place] = np.array(values[1:] if is_cut else [], float)
     if n_cells(requests) > MOST_CELLS:
         raise TooLargeError(
-            f"These bins make {n_cells(requests):,} cells, and the limit is {MOST_CELLS:,}. "
-            "Use fewer bins, or give None for the features that can be ignored, as in ",
+            f"These bins make {n_cells(requests):,} cells of the {n_features}-column rows, and the limit is "
+            f"{MOST_CELLS:,}. Use fewer bins, or give None for the columns to ignore, as in ",
             Argument("bins", [8] + [None] * (n_features - 1) if n_features > 1 else 8),
             ".",
         )

@@ -150,3 +150,22 @@ def test_convert_bins_a_saved_model(run):
 def test_a_wrong_command_names_the_cause(run, frame, command, status, message):
     run(*command.split(), status=status)
     assert message in run.err
+
+
+def test_compare_with_bins_ranks_both_kinds_of_learner_as_python_does(run):
+    pair = {"kind": "gaussian", "means": [[0, 0], [3, 1]], "covariances": [[[1, 0.7], [0.7, 1]]] * 2}
+    truth = ph.VectorHMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], pair)
+    truth.save("truth")
+    np.savetxt(
+        "rows.csv", rows := truth.sample(400, random_state=0), delimiter=",", header="x,y", comments=""
+    )
+    typed = "compare", "rows.csv", "--bins=3", "--states=2", "--restarts=1"
+    printed = run.json(*typed, "--truth=truth", "--f=Belief(model)")
+    losses = {row["model"]: row["log_loss"] for row in printed["models"] if not row["error"]}
+    assert set(losses) == {"PSR", "PSR-f", "n-gram", "hmmlearn", "Baum-Welch"}
+    expected = ph.compare([ph.NGram()], rows, truth=truth, bins=3)
+    assert losses["n-gram"] == pytest.approx(expected.table["log_loss"].item())
+    assert printed["truth_log_loss"] == pytest.approx(expected.truth_log_loss)
+    assert printed["edges"] == [each.tolist() for each in expected.edges]
+    assert "--bins '[8, None]'" in run.error("compare", "rows.csv", "--bins=1000")
+    assert run.json("convert", "truth", "-o", "psr", "--to=PSR", "--bins=3")["alphabet_size"] == 9

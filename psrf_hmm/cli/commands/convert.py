@@ -7,17 +7,10 @@ from typing import Annotated, Any
 import typer
 
 import psrf_hmm as ph
-from psrf_hmm.cli import flags
+from psrf_hmm.cli import flags, model_files
 from psrf_hmm.cli.f_syntax import parse_f
 from psrf_hmm.cli.labels import with_integers, words
-from psrf_hmm.cli.model_files import (
-    ModelFile,
-    columns_of,
-    describe_model,
-    functions_of,
-    open_model,
-    state_means,
-)
+from psrf_hmm.cli.model_files import ModelFile, columns_of, describe_model, open_model, state_means
 from psrf_hmm.cli.output import Style, check_output, complain, emit, print_record, shown
 from psrf_hmm.errors import InputError
 
@@ -39,15 +32,9 @@ def convert(
     to: Annotated[
         Form | None, typer.Option(case_sensitive=False, help="The form to save. [default: the model's own]")
     ] = None,
-    states: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Hidden states, for --to HMM.")
-    ] = None,
-    bins: Annotated[
-        str | None, typer.Option(metavar="N|EDGES", help="For a model of numbers: 8, or edges as -1,0,2.5.")
-    ] = None,
-    alphabet: Annotated[
-        str | None, typer.Option(metavar="SYMBOLS", help="A label for each category, as 'rain sun'.")
-    ] = None,
+    states: Annotated[int | None, flags.count("Hidden states, for --to HMM.")] = None,
+    bins: flags.Bins = None,
+    alphabet: Annotated[str | None, flags.takes("SYMBOLS", "A label for each category: 'rain sun'.")] = None,
     drop_ends: Annotated[bool, typer.Option("--drop-ends", help="Make a pomegranate model endless.")] = False,
     normalize: Annotated[
         bool, typer.Option("--normalize", help="Rescale rows that do not sum to 1.")
@@ -63,17 +50,13 @@ def convert(
         raise typer.BadParameter("it applies only with --to HMM.", param_hint="--states")
     if alphabet is not None and "," in alphabet and len(words(alphabet, "--alphabet")) == 1:
         raise typer.BadParameter("put spaces between the labels, as in 'rain sun'.", param_hint="--alphabet")
-    conversion = {
-        "bins": None if bins is None else _bins(bins),
-        "alphabet": None if alphabet is None else with_integers(words(alphabet, "--alphabet")),
-        "drop_ends": drop_ends or None,
-        "normalize": normalize or None,
-    }
+    labels = None if alphabet is None else with_integers(words(alphabet, "--alphabet"))
+    typed = {"bins": parse_bins(bins), "alphabet": labels, "drop_ends": drop_ends, "normalize": normalize}
     check_output(output, model_file)
     from psrf_hmm.evaluation.comparison.printing import working_on
     from psrf_hmm.storage.records import remembering
 
-    given = {name: value for name, value in conversion.items() if value is not None}
+    given = {name: value for name, value in typed.items() if value is not None and value is not False}
     model = open_model(model_file, source.trust_pickle, f, **given)
     needs_no_f = isinstance(model, ph.HMM | ph.OperatorModel | ph.ControlledHMM)
     if f is not None and to is not Form.PSRF and needs_no_f:
@@ -82,13 +65,14 @@ def convert(
         if to is not None:
             remedy = "Give --bins too" if isinstance(model, ph.VectorHMM) else "Only an HMM can be binned"
             raise InputError(f"{model_file} is a model of vectors, and --to needs symbols. {remedy}.")
-        flags.refuse_for_vectors(f=not functions_of(model) and f)
+        flags.refuse_for_vectors(f=not model_files.functions_of(model) and f)
     elif to is not None and model.actions_ is not None and (to is Form.HMM or not _is_linear(model)):
         raise InputError(
-            f"{model_file} takes actions, and has no {to} form. Of such models, only a .pomdp file or a "
-            "Baum-Welch fit converts, to PSR or PSR-f."
+            f"{model_file} takes actions, and has no {to} form. A Baum-Welch fit has a PSR form."
         )
-    lost, reading = {}, getattr(model, "_reading", None)
+    elif to in (Form.PSR, Form.PSRF) and not _is_linear(model):
+        raise InputError(f"{model_file} has no exact {to} form. Convert it with --to HMM first.")
+    lost, reading = dict[str, float](), getattr(model, "_reading", None)
     with working_on("Converting"):
         if to is Form.HMM:
             states = states or getattr(getattr(model, "source", model), "n_states", None)
@@ -96,22 +80,19 @@ def convert(
                 raise InputError(f"{model_file} is not an HMM, so one must be fitted to it. Give --states.")
             model = ph.to_hmm(model, states, random_state=seed)
             lost = {name: getattr(model, f"{name}_") for name in ("divergence", "divergence_error")}
-        elif to is not None:
-            if not _is_linear(model):
-                raise InputError(f"{model_file} has no exact {to} form. Convert it with --to HMM first.")
-            if to is Form.PSR:
-                model = ph.to_psr(model)
-            else:
-                model = ph.to_psrf(model, parse_f(str(f), model.alphabet_, model))
+        elif to is Form.PSR:
+            model = ph.to_psr(model)
+        elif to is Form.PSRF:
+            model = ph.to_psrf(model, parse_f(str(f), model.alphabet_, model))
     remembering(model, reading).save(output)
     print_record(style, describe_model(model) | lost)
 
 
-def _bins(text: str) -> Any:
+def parse_bins(text: str | None) -> Any:
     """Read a count, edges between commas, or a Python list with one of those or None for each feature."""
     try:
-        if text.strip().startswith("["):
-            return ast.literal_eval(text.strip())
+        if text is None or text.strip().startswith("["):
+            return text and ast.literal_eval(text.strip())
         return int(text) if text.isdecimal() else list(map(float, text.rstrip(",").split(",")))
     except (SyntaxError, ValueError):
         raise typer.BadParameter("give a count, as 8, or edges, as -1,0,2.5.", param_hint="--bins") from None

@@ -1,29 +1,28 @@
 """Fitting and scoring several models on the same data."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-import pandas as pd
-
-from psrf_hmm.arrays import Seed
+from psrf_hmm.arrays import Floats, Seed
 from psrf_hmm.errors import Message, warn
-from psrf_hmm.evaluation.comparison.preparation import Models, boosting_baselines, name_models, prepare_data
+from psrf_hmm.evaluation.comparison.preparation import Models, Named, name_models, prepare
 from psrf_hmm.evaluation.comparison.printing import Result
-from psrf_hmm.evaluation.comparison.running import HeldOut, Row, cell, fault_notes, run, table_of
+from psrf_hmm.evaluation.comparison.running import HeldOut, Row, as_text, fault_notes, run, table_of
 from psrf_hmm.evaluation.plots.losses import plot_losses, plot_times
+from psrf_hmm.learning.baselines.boosting import Boosting
+from psrf_hmm.learning.spectral.learners import PSRF
+from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.summary.parts_of_f import closed_form_with_f, read_out, unused_columns
 from psrf_hmm.models.summary.wording import listed
-from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.sequences.bins import Bins
 from psrf_hmm.state.rows import column_names
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _SIZES = {"rank_": "rank {}", "n_states_": "{} states", "order_": "order {}"}
-_NAMES_SHOWN = 5
-_HEADINGS_AND_FORMATS = {
+_STYLES = {
     "log_loss": ("log-loss", ".4f"),
     "gap": ("gap", ".4f"),
     "gap_se": ("s.e.", ".4f"),
@@ -48,25 +47,23 @@ class Comparison(Result):
     Attributes
     ----------
     table : DataFrame of shape (n_models, 12)
-        Indexed by name, best first, unrounded. The columns are ``log_loss`` (nats per event), ``gap`` (over
-        the best model), ``gap_se`` (its paired standard error), ``excess`` (over the truth), ``perplexity``,
-        ``accuracy``, ``fit_seconds``, ``score_seconds``, ``n_parameters``, ``repaired`` (the share of
-        predictions), ``error`` and ``chosen`` (sizes, and the use of f and inputs, in words). A figure that
-        does not apply is missing.
+        Indexed by name, best first, unrounded: ``log_loss`` (nats per event), ``gap`` (over the best model),
+        ``gap_se`` (its paired standard error), ``excess`` (over the truth), ``perplexity``, ``accuracy``,
+        ``fit_seconds``, ``score_seconds``, ``n_parameters``, ``repaired`` (the share of predictions),
+        ``error`` and ``chosen`` (sizes, and the use of f). A figure that does not apply is missing.
     models : dict of name to SequenceModel or VectorModel
         The fitted models, best first.
-    n_events : int
-        How many symbols, and ends if ``terminates``, were predicted. For vectors, how many steps.
-    terminates : bool
-        Whether the ends of sequences were scored.
-    truth_log_loss : float or None
-        The log-loss of the truth, if one was given.
+    n_events, terminates : int, bool
+        How many symbols or steps were predicted, and whether the ends of sequences are among them.
+    truth_log_loss, edges : float, tuple of an array for each column
+        The log-loss of ``truth`` and the edges of ``bins``. Each is None if that was not given.
     """
 
-    models: dict[Hashable, Any]
+    models: Named
     n_events: int
     terminates: bool
     truth_log_loss: float | None
+    edges: tuple[Floats, ...] | None
     _failures: tuple[Message, ...]
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
@@ -75,10 +72,8 @@ class Comparison(Result):
         Examples
         --------
         >>> import psrf_hmm as ph
-        >>> from matplotlib.figure import Figure
         >>> result = ph.compare([ph.NGram(1), ph.NGram(2)], ["abab", "abba", "baba"], ["abab", "baab"])
-        >>> ax = result.plot(Figure().subplots())
-        >>> len(ax.get_yticks())
+        >>> len(result.plot().get_yticks())
         2
         """
         return plot_losses(self.table, self.truth_log_loss, ax)
@@ -91,9 +86,8 @@ class Comparison(Result):
         Examples
         --------
         >>> import psrf_hmm as ph
-        >>> from matplotlib.figure import Figure
         >>> result = ph.compare([ph.NGram(1), ph.NGram(2)], ["abab", "abba", "baba"], ["abab", "baab"])
-        >>> result.plot_time(Figure().subplots()).get_xscale()
+        >>> result.plot_time().get_xscale()
         'log'
         """
         return plot_times(self.table, self.truth_log_loss, ax)
@@ -105,6 +99,7 @@ def compare(
     test: Any = None,
     truth: Any = None,
     *,
+    bins: Bins | None = None,
     test_fraction: float = 0.2,
     random_state: Seed = 0,
     boosting: bool = False,
@@ -114,18 +109,18 @@ def compare(
     Parameters
     ----------
     models : dict of name to model, or list of models
-        All are a ``SequenceModel``, or all a ``VectorModel``, whose log-loss is for each step.
-        An unfitted learner is cloned, and the clone is fitted with the labels of all the data and models as
-        its alphabet. A fitted learner or any other model is scored as it is. One that fails gets a row that
-        says why.
+        Without ``bins``, all are of symbols or all of vectors. An unfitted learner is cloned and fitted, with
+        the labels of all the data and models. Any other is scored as it is. A failure's row says why.
     train : sequences
-        In any form that ``as_sequences`` reads. For hmmlearn's form, pass ``as_sequences(X, lengths)``.
-        If they carry actions, every loss is of symbols given actions.
-        Vectors are an array or a DataFrame with a row for each step, or a list of those.
+        In any form that ``as_sequences`` reads, or for vectors a table with a row for each step, or a list
+        of those. If they carry actions, every loss is of symbols given actions.
     test : sequences, optional
         By default a part of ``train`` is held out: whole sequences, or blocks if there are few long ones.
     truth : SequenceModel or VectorModel, optional
         The model that generated the data. ``excess`` is measured from its log-loss.
+    bins : int, edges, or a list with one of those or None for each column, optional
+        Score all on the same cells, whose edges come from the training measurements. Learners of symbols are
+        fitted to the cells. HMMs of measurements are fitted to those, and then binned, as ``truth`` is.
     test_fraction : float
         The share of ``train`` to hold out when there is no ``test``.
     random_state : int, Generator or None
@@ -139,12 +134,6 @@ def compare(
     Comparison
         It prints as a table, best first, and has ``table``, ``models``, ``plot()`` and ``plot_time()``.
 
-    Raises
-    ------
-    InputError
-        If endless and terminating models or data are mixed, if there is nothing to learn from or to predict,
-        or if the test set is impossible under ``truth``.
-
     Examples
     --------
     >>> import psrf_hmm as ph
@@ -154,64 +143,55 @@ def compare(
     >>> result = ph.compare({"coin": coin, "n-gram": ph.NGram()}, data, truth=truth)
     >>> list(result.table.index)
     ['n-gram', 'coin']
-    >>> print(f"{result.table.loc['coin', 'perplexity']:.2f}")
-    2.00
     """
     named = name_models(models)
-    if boosting:
-        named |= boosting_baselines(named)
-    train, test = prepare_data(named, train, test, truth, test_fraction, random_state)
-    held_out = HeldOut(test, truth, named.values())
-    rows = list(run(named, lambda: [train], held_out.score))
-    failed = [row for row in rows if "error" in row]
-    groups = _by_measure([row for row in rows if "error" not in row])
+    named |= _boosting_baselines(named) if boosting else {}
+    setup = prepare(named, train, test, truth, bins, test_fraction, random_state)
+    held_out = HeldOut(setup)
+    rows = list(run(setup, lambda: [setup.train], held_out.score))
+    failed, scored = [row for row in rows if "error" in row], [row for row in rows if "error" not in row]
+    groups: dict[str, list[Row]] = {row["measure"]: [] for row in scored}  # of losses that can be compared
+    for row in sorted(scored, key=lambda row: row["log_loss"]):
+        groups[row["measure"]].append(row)
     ranked = [row | held_out.gap(row, group[0]) for group in groups.values() for row in group] + failed
     fitted = {row["model"]: row["fitted"] for row in ranked if "fitted" in row}
     for row in ranked:
         if (model := row.get("fitted")) is not None:
             row["n_parameters"] = getattr(getattr(model, "model_", model), "n_parameters_", None)
-            row["chosen"] = "; ".join(_choices(model, test)) or None
-    table = table_of(ranked, [*_HEADINGS_AND_FORMATS, "error", "chosen"])
-    notes = [held_out.note(), *_unlike_measures(groups, held_out.truth), *_notes(table), *fault_notes(ranked)]
+            row["chosen"] = "; ".join(_choices(model, held_out.data)) or None
+    table = table_of(ranked, [*_STYLES, "error", "chosen"])
+    columns = [(title, table[name], style) for name, (title, style) in _STYLES.items() if table[name].count()]
+    notes = [held_out.note(), *_notes(table, groups, held_out.truth), *fault_notes(ranked)]
     notes += [f"{name}: {chosen}." for name, chosen in table["chosen"].dropna().items()]
     facts = held_out.n_events, held_out.terminates, held_out.truth_log_loss
-    return Comparison(table, _cells(table), notes, fitted, *facts, tuple(row["failure"] for row in failed))
+    edges = setup.cells.alphabet.edges if setup.cells else None
+    failures = tuple(row["failure"] for row in failed)
+    return Comparison(table, as_text(table.index, columns), notes, fitted, *facts, edges, failures)
 
 
-def _by_measure(rows: list[Row]) -> dict[str, list[Row]]:
-    """Group the rows whose losses can be compared, and put the best of each group first."""
-    by_loss = sorted(rows, key=lambda row: row["log_loss"])
-    return {row["measure"]: [each for each in by_loss if each["measure"] == row["measure"]] for row in rows}
+def _boosting_baselines(named: Named) -> Named:
+    """Return an unfitted baseline for each distinct f of the PSR-f learners, under a name that is free."""
+    functions: Named = {}
+    for name, model in named.items():
+        if isinstance(model, PSRF) and model.f not in functions.values():
+            functions[name] = model.f
+    if len(functions) <= 1 and "boosting" not in named:
+        return {"boosting": Boosting(*functions.values())}
+    return {
+        f"boosting on the f of {name}": Boosting(f) for name, f in (functions or {"PSRF()": "auto"}).items()
+    }
 
 
-def _unlike_measures(groups: dict[str, list[Row]], truth: Row) -> list[str]:
-    """Warn, and return a note, if the losses are of different things, such as densities and probabilities."""
-    if truth:
-        groups = groups | {truth["measure"]: [truth, *groups.get(truth["measure"], ())]}
-    if len(groups) < 2:
-        return []
-    kinds = (f"{what} from {', '.join(str(row['model']) for row in rows)}" for what, rows in groups.items())
-    note = (
-        f"These losses are not comparable: {'; '.join(kinds)}. A density depends on the units, and a "
-        "probability does not. Ranks, gaps and excesses are within each group."
-    )
-    warn(note)
-    return [note]
-
-
-def _cells(table: pd.DataFrame) -> list[list[str]]:
-    """Write the table as text, without the columns that apply to no model."""
-    columns = [["model", *map(str, table.index)]]
-    for column, (heading, style) in _HEADINGS_AND_FORMATS.items():
-        if table[column].notna().any():
-            columns.append([heading, *(cell(value, style) for value in table[column])])
-    return [list(row) for row in zip(*columns, strict=True)]
-
-
-def _notes(table: pd.DataFrame) -> Iterator[str]:
-    if table["gap_se"].notna().any():
+def _notes(table: Any, groups: dict[str, list[Row]], truth: Row) -> Iterator[str]:
+    """Say how to read the table. Warn if its losses are of different things."""
+    groups = groups | {truth["measure"]: [truth, *groups.get(truth["measure"], ())]} if truth else groups
+    if len(groups) > 1:
+        kinds = (f"{what} from {', '.join(str(row['model']) for row in groups[what])}" for what in groups)
+        warn(note := f"These losses are not comparable: {'; '.join(kinds)}. Each group is ranked by itself.")
+        yield note
+    if table["gap_se"].count():
         yield "A gap to the best of less than twice its standard error (s.e.) may be chance."
-    elif np.isfinite(table["log_loss"]).any():
+    elif table["log_loss"].count():
         yield "That is too little data for a standard error, so any gap may be chance."
     if (table["repaired"] > 0).any():
         yield _REPAIRED
@@ -225,7 +205,7 @@ def _choices(model: Any, data: Any) -> Iterator[str]:
         yield f"histories of {model.history_length_} and tests of {model.test_length_}"
     if shares := getattr(model, "components_", None):
         yield ", ".join(f"{share:.0%} {name}" for name, share in shares.items())
-    if not isinstance(data, Sequences):
+    if not isinstance(model, SequenceModel):
         return
     if hasattr(model, "f") and hasattr(model, "model_"):
         in_state = closed_form_with_f(model.model_)
@@ -233,7 +213,7 @@ def _choices(model: Any, data: Any) -> Iterator[str]:
         uses += ["f in the read-out"] if read_out(model.model_) else []
         yield from uses or ["f went unused"]
     if unused := unused_columns(model, given := column_names(data)):
-        which = "" if len(unused) == len(given) else f" {listed(list(map(repr, unused)), _NAMES_SHOWN)}"
+        which = "" if len(unused) == len(given) else f" {listed(list(map(repr, unused)), 5)}"
         yield f"the inputs{which} went unused"
     if data._actions is not None and model.actions_ is None:
         yield "the actions were ignored"

@@ -1,6 +1,6 @@
 """Held-out log-loss as the training data grows."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import product
 from typing import TYPE_CHECKING, Any, Literal
@@ -8,19 +8,17 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from psrf_hmm.arrays import Seed, generator
-from psrf_hmm.errors import InputError, InputTypeError
-from psrf_hmm.evaluation.comparison.preparation import Models, name_models, prepare_data
+from psrf_hmm.errors import InputError
+from psrf_hmm.evaluation.comparison.preparation import Models, name_models, prepare
 from psrf_hmm.evaluation.comparison.printing import Result
-from psrf_hmm.evaluation.comparison.running import HeldOut, cell, fault_notes, run, table_of
+from psrf_hmm.evaluation.comparison.running import HeldOut, as_text, fault_notes, run, table_of
 from psrf_hmm.evaluation.events import Data
 from psrf_hmm.evaluation.plots.losses import plot_curves
 from psrf_hmm.limits import whole_number
+from psrf_hmm.sequences.bins import Bins
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_DEFAULT_SHARES = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)
-_COLUMNS = ("model", "size", "repeat", "log_loss", "excess", "fit_seconds", "error")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,9 +47,8 @@ class LearningCurve(Result):
         Examples
         --------
         >>> import psrf_hmm as ph
-        >>> from matplotlib.figure import Figure
         >>> curve = ph.learning_curve([ph.NGram(2)], ["abab", "abba", "baba"] * 5, sizes=[3, 9])
-        >>> curve.plot(Figure().subplots()).get_xlabel()
+        >>> curve.plot().get_xlabel()
         'training sequences'
         """
         return plot_curves(self.table, self.unit, self.truth_log_loss, ax)
@@ -63,6 +60,7 @@ def learning_curve(
     test: Any = None,
     truth: Any = None,
     *,
+    bins: Bins | None = None,
     sizes: Iterable[int] | None = None,
     unit: Literal["sequences", "symbols"] = "sequences",
     repeats: int = 3,
@@ -73,13 +71,12 @@ def learning_curve(
 
     Parameters
     ----------
-    models, train, test, truth, test_fraction
+    models, train, test, truth, bins, test_fraction
         As for ``compare``.
     sizes : iterable of int, optional
         How much to train on. By default five sizes, which double up to all of the training data.
     unit : {"sequences", "symbols"}
-        What ``sizes`` count. "symbols" cuts sequences, and so suits a few long ones of an endless process.
-        For vectors, it counts rows.
+        What ``sizes`` count. "symbols" cuts sequences, also of rows, and suits a few long, endless ones.
     repeats : int
         How many random draws of each size to fit. All the learners get the same draws.
     random_state : int, Generator or None
@@ -100,21 +97,17 @@ def learning_curve(
     True
     """
     named, repeats, rng = name_models(models), whole_number(repeats, "repeats"), generator(random_state)
-    train, test = prepare_data(named, train, test, truth, test_fraction, rng)
-    sizes = _checked_sizes(sizes, unit, train)
-    held_out, seeds = HeldOut(test, truth, named.values()), rng.integers(2**63, size=repeats)
-    plan = list(product(sizes, range(repeats)))
-
-    def draws() -> Iterator[Data]:
-        return (_draw(train, size, unit, np.random.default_rng(seeds[repeat])) for size, repeat in plan)
-
-    rows = list(run(named, draws, held_out.score))
+    setup = prepare(named, train, test, truth, bins, test_fraction, rng)
+    sizes, held_out = _checked_sizes(sizes, unit, setup.train), HeldOut(setup)
+    seeds, plan = rng.integers(2**63, size=repeats), list(product(sizes, range(repeats)))
+    rows = list(
+        run(setup, lambda: (_draw(setup.train, n, unit, seeds[at]) for n, at in plan), held_out.score)
+    )
     for row, (size, repeat) in zip(rows, plan * len(named), strict=True):
         row.update(size=size, repeat=repeat)
-    table = table_of(rows, _COLUMNS)
+    table = table_of(rows, ["model", "size", "repeat", "log_loss", "excess", "fit_seconds", "error"])
     means = table["log_loss"].to_numpy().reshape(len(named), len(sizes), repeats).mean(axis=2)
-    cells = [[unit, *(f"{size:,}" for size in sizes)]]
-    cells += [[str(name), *(cell(mean, ".4f") for mean in means[i])] for i, name in enumerate(named)]
+    cells = as_text(named, [(f"{size:,}", means[:, at], ".4f") for at, size in enumerate(sizes)], unit)
     averaged = [f"Each figure is the mean over {repeats} random draws of the training data."] * (repeats > 1)
     facts = unit, held_out.n_events, held_out.terminates, held_out.truth_log_loss
     return LearningCurve(table, cells, [held_out.note(), *averaged, *fault_notes(rows)], *facts)
@@ -126,28 +119,21 @@ def _checked_sizes(sizes: Iterable[int] | None, unit: str, train: Data) -> list[
     if unit == "symbols" and train.terminates:
         raise InputError("These sequences terminate, and a cut is not an end. Leave unit='sequences'.")
     available = len(train) if unit == "sequences" else int(train.offsets[-1])
-    if available < 2:
-        raise InputError(
-            f"A curve needs at least 2 training {unit}, and there is {available or 'none'}. "
-            "Give more data or, for one long sequence, unit='symbols'."
-        )
-    if sizes is None:
-        sizes = [max(round(available * share), 1) for share in _DEFAULT_SHARES]
-    if isinstance(sizes, str) or not isinstance(sizes, Iterable):
-        raise InputTypeError(f"sizes is {sizes!r}. Give a list of numbers of {unit}, such as [10, 100].")
-    checked = sorted({whole_number(size, "A size") for size in sizes})
+    sizes = [max(round(available / 2**halvings), 1) for halvings in range(5)] if sizes is None else sizes
+    checked = sorted({whole_number(size, "A size") for size in sizes} if isinstance(sizes, Iterable) else ())
     if not checked:
-        raise InputError(f"sizes is empty. Give numbers of {unit}, or leave it out.")
-    if checked[-1] > available:
+        raise InputError(f"sizes is {sizes!r}. Give a list of numbers of {unit} that is not empty.")
+    if available < max(checked[-1], 2):
         raise InputError(
-            f"sizes goes up to {checked[-1]:,}, and there are {available:,} training {unit}, not counting "
-            "any that are held out. Give smaller sizes, or more data."
+            f"sizes goes up to {checked[-1]:,}, and there are {available:,} training {unit}. Give smaller "
+            "sizes, more data or, for one long sequence, unit='symbols'."
         )
     return checked
 
 
-def _draw(train: Data, size: int, unit: str, rng: np.random.Generator) -> Data:
+def _draw(train: Data, size: int, unit: str, seed: int) -> Data:
     """Return random sequences. To reach a number of symbols, the last is cut short."""
+    rng = generator(int(seed))
     order = rng.permutation(len(train))
     if unit == "sequences":
         return train[order[:size]]

@@ -1,6 +1,6 @@
 """Ranking models of vectors by their squared error some steps ahead."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,9 +8,9 @@ import numpy as np
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError, InputTypeError
-from psrf_hmm.evaluation.comparison.preparation import name_models
+from psrf_hmm.evaluation.comparison.preparation import Models, Named, Setup, name_models
 from psrf_hmm.evaluation.comparison.printing import Result
-from psrf_hmm.evaluation.comparison.running import Row, cell, fault_notes, run, table_of
+from psrf_hmm.evaluation.comparison.running import Row, as_text, fault_notes, run, table_of
 from psrf_hmm.learning.vectors.windows import mean_and_spread
 from psrf_hmm.limits import whole_number
 from psrf_hmm.models.vectors.base import VectorModel, finite
@@ -23,7 +23,7 @@ _BASELINE = "last value"
 class ForecastComparison(Result):
     """The ``table``, best first, and the fitted ``models`` by name. It prints as a table."""
 
-    models: dict[Hashable, VectorModel]
+    models: Named
 
 
 class _LastValue(VectorModel):
@@ -41,12 +41,7 @@ class _LastValue(VectorModel):
 
 
 def compare_forecasts(
-    models: Mapping[Any, VectorModel] | Iterable[VectorModel],
-    train: Any,
-    test: Any,
-    horizons: int | Iterable[int] = 1,
-    *,
-    standardize: bool = True,
+    models: Models, train: Any, test: Any, horizons: int | Iterable[int] = 1, *, standardize: bool = True
 ) -> ForecastComparison:
     """Fit learners on the same vectors, and rank them with a baseline that repeats the last value.
 
@@ -55,8 +50,7 @@ def compare_forecasts(
     Parameters
     ----------
     models : dict of name to VectorModel, or list of VectorModel
-        An unfitted learner is cloned and fitted. Any other model is scored as it is. One that fails gets a
-        row that says why.
+        An unfitted learner is cloned and fitted, and any other model is scored as it is, as in ``compare``.
     train, test : array of shape (n_steps, n_features), or a list of those
     horizons : int or iterable of int
         How many steps ahead to score.
@@ -78,41 +72,34 @@ def compare_forecasts(
     ['SpectralKalman()', 'last value']
     """
     named = name_models(models, by_settings=True)
-    for name, model in named.items():
-        if not isinstance(model, VectorModel):
-            raise InputTypeError(f"Model {name!r} is not a VectorModel. Use compare for models of symbols.")
+    for name in (name for name in named if not isinstance(named[name], VectorModel)):
+        raise InputTypeError(f"Model {name!r} is not a VectorModel. Use compare for models of symbols.")
     if _BASELINE in named:
         raise InputError(f"Two rows would be named {_BASELINE!r}. Give a dict with other names.")
     asked = horizons if isinstance(horizons, Iterable) else [horizons]
     ahead = sorted({whole_number(horizon, "A horizon") for horizon in asked})
-    train = as_vector_sequences(train, name="train")
-    n_features = train[0].shape[1]
+    data = read_rows(as_vector_sequences(train, name="train"))
+    n_features = data.rows.shape[1]
     test = as_vector_sequences(test, n_features=n_features, name="test")
-    longest = max(map(len, test))
-    if not ahead or ahead[-1] >= longest:
+    if not ahead or ahead[-1] >= max(map(len, test)):
         raise InputError(
-            f"horizons is {ahead}, and the longest test sequence has {longest} steps. "
-            "Give at least one horizon, and a test sequence that is longer than all of them."
+            f"horizons is {ahead}. Give at least one, each shorter than the longest test sequence."
         )
-    weights = _inverse_variances(train) if standardize else np.full(n_features, 1 / n_features)
-
-    named[_BASELINE], data = _LastValue(n_features), read_rows(train)
-    rows = list(run(named, lambda: [data], lambda model: _squared_errors(model, test, ahead, weights)))
+    weights = np.full(n_features, 1 / n_features)
+    if standardize:
+        if not (data.rows != data.rows[:1]).any():
+            raise InputError("train is empty or constant. Give data that vary, or set standardize=False.")
+        spread = mean_and_spread(data.rows)[1]
+        weights = np.where(spread > 0, spread, np.inf) ** -2.0 / np.count_nonzero(spread)
+    setup = Setup(named | {_BASELINE: _LastValue(n_features)})
+    rows = list(run(setup, lambda: [data], lambda model: _squared_errors(model, test, ahead, weights)))
     figures = [*(f"mse_{horizon}" for horizon in ahead), "mse", "fit_seconds"]
     table = table_of(rows, [*figures, "error"]).sort_values("mse", kind="stable")
-    cells = [[str(name), *(cell(value, ".4g") for value in row)] for name, row in table[figures].iterrows()]
+    cells = as_text(table.index, [(name, table[name], ".4g") for name in figures])
     units = "units of each column's training variance" if standardize else "the data's units"
     notes = [f"mse_h is the mean squared error h steps ahead, in {units}.", *fault_notes(rows)]
     fitted = {row["model"]: row["fitted"] for row in rows if "fitted" in row}
-    return ForecastComparison(table, [["model", *figures], *cells], notes, fitted)
-
-
-def _inverse_variances(train: list[Floats]) -> Floats:
-    rows = np.concatenate(train)
-    if not (rows != rows[:1]).any():
-        raise InputError("train is empty or constant. Give data that vary, or set standardize=False.")
-    spread = mean_and_spread(rows)[1]
-    return np.where(spread > 0, spread, np.inf) ** -2.0 / np.count_nonzero(spread)
+    return ForecastComparison(table, cells, notes, fitted)
 
 
 def _squared_errors(model: VectorModel, test: list[Floats], horizons: list[int], weights: Floats) -> Row:

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from html import escape
 from pathlib import Path
 from string import Template
@@ -56,20 +56,16 @@ $table
 """)
 
 
-def write_report(
-    path: Path, result: Comparison, title: str, facts: Iterable[str], learners: Mapping[Any, Any]
-) -> None:
+def write_report(path: Path, result: Comparison, title: str, facts: list[str], learners: Any) -> None:
     """Write the page, in which all the arguments are text. If this fails, an earlier file stays intact."""
+    settings = {escape(str(name)): escape(one_line(repr(learners[name]))) for name in result.table.index}
     page = _PAGE.substitute(
         title=escape(title),
         facts=escape(" ".join(facts)),
         table=result._repr_html_(),
         losses=_picture(result.plot, size_for(result.table.index)),
         times=_picture(result.plot_time, size_for(result.table.index)),
-        learners="".join(
-            f"<dt>{escape(str(name))}</dt><dd><code>{escape(one_line(repr(learners[name])))}</code></dd>"
-            for name in result.table.index
-        ),
+        learners="".join(f"<dt>{name}</dt><dd><code>{text}</code></dd>" for name, text in settings.items()),
     )
     with replacing(path) as file:
         file.write(page.encode(errors="backslashreplace"))

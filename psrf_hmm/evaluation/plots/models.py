@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 import psrf_hmm.evaluation.plots.drawing as drawing
+from psrf_hmm.adapters.oracle import HankelOracle
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.evaluation.events import check_model
 from psrf_hmm.evaluation.plots.drawing import GREY, PLAIN, Axes, Blocks, axes, ink, legend_above, say_empty
-from psrf_hmm.hankel.exact.oracle import HankelOracle
 from psrf_hmm.hankel.exact.relevance import Relevance
 from psrf_hmm.learning.spectral.learners import PSR, PSRF
 from psrf_hmm.models.base import SequenceModel

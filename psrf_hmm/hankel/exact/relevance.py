@@ -9,15 +9,7 @@ from scipy.sparse import csr_array, diags_array, hstack, vstack
 
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import warn
-from psrf_hmm.hankel.exact.core import (
-    Probes,
-    Spectrum,
-    String,
-    find_probes,
-    flatten,
-    random_walks,
-    states_after,
-)
+from psrf_hmm.hankel.exact.core import Spectrum, String, find_probes, flatten, random_walks, states_after
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.linear.exact import ExactModel
 from psrf_hmm.models.parameters import LinearForm
@@ -29,12 +21,8 @@ from psrf_hmm.state.base import FromCallable, StateFunction, as_state_function, 
 from psrf_hmm.state.rows import refuse_inputs
 from psrf_hmm.state.stock.one_hot import Partition
 
-_MOST_ENTRIES = 3
-_LEAST_OF_LARGEST = 0.3
-LONG_HISTORIES = (500, 2_000, 10_000)
-TYPICAL_SEQUENCES, TYPICAL_LENGTH = 400, 40
-_F_INDEPENDENCE = 1e-10
-_ROUNDING = 1e-14
+_MOST_ENTRIES, _LEAST_OF_LARGEST = 3, 0.3  # of the loadings that are named
+_LONG_HISTORIES = (500, 2_000, 10_000)
 _HISTORIES_AT_ONCE = 1_000
 
 
@@ -72,10 +60,8 @@ class Relevance:
         Of the principal angles between f and the state, falling. Each examined history counts once.
     explained : float
         The share of the predictive state's variance that f explains beyond a constant, on samples.
-    histories : Sequences
-        The histories on which f was examined.
-    complete_to : int
-        Every possible history up to this length is among them.
+    histories, complete_to : Sequences, int
+        The histories on which f was examined, and the length up to which they include every possible one.
     doubt : str or None
         Why those histories may not settle the ranks.
     loadings : tuple
@@ -115,28 +101,6 @@ class Relevance:
         )
 
 
-class Span(NamedTuple):
-    """An orthonormal ``basis`` equal to ``values[:, columns] / scales @ mixing``. Both may be sparse."""
-
-    basis: Any
-    columns: Indices
-    scales: Floats
-    mixing: Any
-
-
-class Examination(NamedTuple):
-    """The values of f and the states after the probe histories. ``values @ weights`` is f's relevant part."""
-
-    probes: Probes
-    states: Floats  # (n, k)
-    values: csr_array  # (n, len(span.columns))
-    span: Span
-    cosines: Floats
-    weights: Floats  # (len(span.columns), rank_relevant)
-    doubt: str | None
-    loadings: Loadings  # Of the directions of ``cosines``.
-
-
 def bound_to(f: Any, alphabet: Alphabet) -> StateFunction:
     """Return any f as a state function for this alphabet, with the settings that it takes without data."""
     f = as_state_function(f)
@@ -144,110 +108,94 @@ def bound_to(f: Any, alphabet: Alphabet) -> StateFunction:
     return f.bind(Sequences(*flatten([]), alphabet))
 
 
-def values_after(f: StateFunction, histories: list[String], alphabet: Alphabet) -> csr_array:
+def _values_after(f: StateFunction, histories: list[String], alphabet: Alphabet) -> csr_array:
     """Return a bound f after each history, with shape (n, m)."""
-    blocks = []
-    for term in f._terms():
-        parts = []
-        for first in range(0, len(histories), _HISTORIES_AT_ONCE):
-            chunk = Sequences(*flatten(histories[first : first + _HISTORIES_AT_ONCE]), alphabet)
-            if isinstance(term, FromCallable | Partition):  # These can skip the shorter prefixes.
-                parts.append(csr_array(np.array([term.value(tuple(labels)) for labels in chunk])))
-            else:
-                parts.append(evaluate(term, chunk)[last_positions(chunk)])
-        blocks.append(vstack(parts, format="csr"))
-    return hstack(blocks, format="csr")
+
+    def of(term: StateFunction, chunk: Sequences) -> csr_array:
+        if isinstance(term, FromCallable | Partition):  # These can skip the shorter prefixes.
+            return csr_array(np.array([term.value(tuple(labels)) for labels in chunk]))
+        return evaluate(term, chunk)[last_positions(chunk)]
+
+    firsts = range(0, len(histories), _HISTORIES_AT_ONCE)
+    chunks = [Sequences(*flatten(histories[at : at + _HISTORIES_AT_ONCE]), alphabet) for at in firsts]
+    return hstack([vstack([of(term, chunk) for chunk in chunks]) for term in f._terms()], format="csr")
 
 
-def _span(values: csr_array) -> Span:
+def _span(values: csr_array) -> tuple[Any, Indices, Floats, Any]:
+    """Return the orthonormal ``values[:, columns] / scales @ mixing``, maybe sparse, and those three."""
     columns = np.unique(values.indices[values.data != 0]).astype(np.int64)
     kept = keep_columns(values, columns)
     peaks = abs(kept).max(axis=0).toarray().ravel() if len(columns) else np.zeros(0)
     scales = peaks * np.sqrt((kept @ diags_array(1 / peaks)).power(2).sum(axis=0))
     scaled = kept @ diags_array(1 / scales)
     if np.diff(kept.indptr).max() <= 1 or not len(columns):  # One-hot columns are orthogonal already.
-        return Span(scaled, columns, scales, diags_array(np.ones(len(columns))))
-    check_memory(
-        48.0 * kept.shape[0] * kept.shape[1],
-        f"Examining {kept.shape[1]:,} entries of f on {kept.shape[0]:,} histories",
-        "Examine the terms of f one at a time.",
-    )
+        return scaled, columns, scales, diags_array(np.ones(len(columns)))
+    check_memory(48.0 * kept.shape[0] * kept.shape[1], "Examining this f", "Examine its terms one at a time.")
     left, singular, right = np.linalg.svd(scaled.toarray(), full_matrices=False)
-    rank = int((singular > _F_INDEPENDENCE * singular[0]).sum())
-    return Span(left[:, :rank], columns, scales, right[:rank].T / singular[:rank])
+    rank = int((singular > 1e-10 * singular[0]).sum())
+    return left[:, :rank], columns, scales, right[:rank].T / singular[:rank]
 
 
-def examine(
-    form: LinearForm, alphabet: Alphabet, spectrum: Spectrum, tol: float, f: StateFunction
-) -> Examination:
-    """Find the principal angles between a bound f and the state, and warn if they are in doubt."""
-    probes = find_probes(form, f, alphabet)
-    walks = random_walks(form, 2, LONG_HISTORIES[-1], np.random.default_rng(1))
-    long = {tuple(codes[:length].tolist()) for codes in walks for length in LONG_HISTORIES}
-    probes = probes._replace(histories=probes.histories + sorted(long - set(probes.histories)))
-    states, values = states_after(form, probes.histories), values_after(f, probes.histories, alphabet)
-    span, rank = _span(values), spectrum.rank(tol)
-    basis, triangle = np.linalg.qr(states @ spectrum.directions[:, :rank])
-    nearest, cosines, _ = np.linalg.svd(span.basis.T @ basis, full_matrices=False)
-    # A cosine cannot tell an angle of 1e-8 from 0, so relevance is judged by sines.
-    candidates = span.basis @ nearest
-    inside = basis.T @ candidates
-    _, sines, turn = np.linalg.svd(candidates - basis @ inside, full_matrices=False)
-    weights = span.mixing @ (nearest @ turn.T)
-    gains = np.linalg.norm(weights, axis=0) + np.linalg.norm(
-        np.linalg.solve(triangle, inside @ turn.T), axis=0
-    )
-    relevant = sines <= 10 * tol + _ROUNDING * gains
-    doubt = _doubt(f, probes, values, span)
-    if doubt:
-        warn(
-            f"The {len(states):,} histories on which f was examined may not settle its relevance: {doubt}. "
-            "rank(f) may be higher, and fewer directions may be relevant. Try a simpler f."
+class Examination:
+    """The principal angles between f and the state, on probe histories. It warns if they are in ``doubt``.
+
+    After those histories come the ``states`` (n, k), and the ``values`` of those ``columns`` of f that are
+    used, with their ``scales`` and an orthonormal ``basis``. ``values @ weights`` is f's relevant part.
+    """
+
+    def __init__(self, form: LinearForm, alphabet: Alphabet, spectrum: Spectrum, tol: float, f: Any) -> None:
+        self.f = f = bound_to(f, alphabet)
+        histories, self.complete_to, met_every_cell = find_probes(form, f, alphabet)
+        walks = random_walks(form, 2, _LONG_HISTORIES[-1], np.random.default_rng(1))
+        long = {tuple(codes[:length].tolist()) for codes in walks for length in _LONG_HISTORIES}
+        self.histories = histories = histories + sorted(long - set(histories))
+        self.states, values = states_after(form, histories), _values_after(f, histories, alphabet)
+        self.basis, self.columns, self.scales, mixing = _span(values)
+        self.values = keep_columns(values, self.columns)
+        basis, triangle = np.linalg.qr(self.states @ spectrum.directions[:, : spectrum.rank(tol)])
+        nearest, cosines, _ = np.linalg.svd(self.basis.T @ basis, full_matrices=False)
+        # A cosine cannot tell an angle of 1e-8 from 0, so relevance is judged by sines.
+        inside = basis.T @ (candidates := self.basis @ nearest)
+        _, sines, turn = np.linalg.svd(candidates - basis @ inside, full_matrices=False)
+        weights, of_state = mixing @ (nearest @ turn.T), np.linalg.solve(triangle, inside @ turn.T)
+        rounding = 1e-14 * (np.linalg.norm(weights, axis=0) + np.linalg.norm(of_state, axis=0))
+        self.weights = weights[:, sines <= 10 * tol + rounding] / self.scales[:, None]
+        self.cosines, directions, d = np.minimum(cosines, 1.0), mixing @ nearest, self.weights.shape[1]
+        if d > 1:  # Any basis of the relevant directions serves, so give each of them an entry to itself.
+            own = np.sort(qr(directions[:, :d].T, mode="r", pivoting=True)[1][:d])
+            directions[:, :d] = directions[:, :d] @ np.linalg.pinv(directions[own, :d])
+        self.loadings = Loadings.largest(f, self.columns, directions)
+        self.doubt = (
+            self._doubt(values.shape[1]) if met_every_cell else "f has too many cells to visit them all"
         )
-    weights = weights[:, relevant] / span.scales[:, None]
-    kept = keep_columns(values, span.columns)
-    loadings = Loadings.largest(f, span.columns, _unmixed(span.mixing @ nearest, int(relevant.sum())))
-    return Examination(probes, states, kept, span, np.minimum(cosines, 1.0), weights, doubt, loadings)
+        if self.doubt:
+            warn(
+                f"The {len(histories):,} histories on which f was examined may not settle its relevance: "
+                f"{self.doubt}. rank(f) may be higher, and fewer directions may be relevant. Try a simpler f."
+            )
 
-
-def _unmixed(directions: Floats, n_tied: int) -> Floats:
-    """Any basis of the first ``n_tied`` directions serves, so give each of them an entry to itself."""
-    if n_tied < 2:
-        return directions
-    tied = directions[:, :n_tied]
-    own = np.sort(qr(tied.T, mode="r", pivoting=True)[1][:n_tied])
-    return np.hstack([tied @ np.linalg.pinv(tied[own]), directions[:, n_tied:]])
-
-
-def _doubt(f: StateFunction, probes: Probes, values: csr_array, span: Span) -> str | None:
-    if not probes.met_every_cell:
-        return "f has too many cells to visit them all"
-    if f._is_bounded():
-        return None
-    sampled = np.array([len(history) > probes.complete_to for history in probes.histories])
-    alone = int((sampled & ((span.basis * span.basis).sum(axis=1) > 1 - 1e-9)).sum())
-    if alone:
-        return f"on {alone} of the sampled ones f did something that it did on no other"
-    spare = sum(isinstance(term, Partition) for term in f._terms())
-    unseen = values.shape[1] - len(span.columns) - spare
-    if unseen > 0 and all(not term._is_bounded() for term in f._terms()):
-        return f"{unseen} of the entries of f were 0 on all of them"
-    return None
+    def _doubt(self, n_entries: int) -> str | None:
+        if self.f._is_bounded():
+            return None
+        sampled = np.array([len(history) > self.complete_to for history in self.histories])
+        if alone := int((sampled & ((self.basis * self.basis).sum(axis=1) > 1 - 1e-9)).sum()):
+            return f"on {alone} of the sampled ones f did something that it did on no other"
+        unseen = n_entries - len(self.columns) - sum(isinstance(term, Partition) for term in self.f._terms())
+        is_open = unseen > 0 and not any(term._is_bounded() for term in self.f._terms())
+        return f"{unseen} of the entries of f were 0 on all of them" if is_open else None
 
 
 def explained_share(model: ExactModel, spectrum: Spectrum, f: StateFunction) -> float:
     """Return the adjusted R² of the tests' predictions on a constant and a bound f, over samples."""
-    sample = model.sample(TYPICAL_SEQUENCES, length=TYPICAL_LENGTH, random_state=0)
+    sample = model.sample(400, length=40, random_state=0)
     predictions = model._states(sample) @ np.transpose(np.linalg.qr(spectrum.tests, mode="r"))
     centred = predictions - predictions.mean(axis=0)
-    total, n = float((centred**2).sum()), len(centred)
-    if total <= 1e-24 * float((predictions**2).sum()):
-        return 0.0
-    basis = _span(evaluate(f, sample)).basis
+    total, n, basis = (centred**2).sum(), len(centred), _span(evaluate(f, sample))[0]
     residuals, n_fitted = centred - basis @ (basis.T @ centred), basis.shape[1]
     constant = 1 - basis @ (basis.T @ np.ones(n))
     if constant @ constant > 1e-16 * n:
         residuals -= np.outer(constant, constant @ residuals / (constant @ constant))
         n_fitted += 1
-    unexplained = float((residuals**2).sum()) / total * (n - 1) / max(n - n_fitted, 1)
-    return max(1 - unexplained, 0.0) if n_fitted < n else 0.0
+    if n_fitted >= n or total <= 1e-24 * (predictions**2).sum():
+        return 0.0
+    return max(float(1 - (residuals**2).sum() / total * (n - 1) / (n - n_fitted)), 0.0)

@@ -10,7 +10,7 @@ from psrf_hmm.arrays import Seed
 from psrf_hmm.errors import InputError, InputTypeError, warn_unused
 from psrf_hmm.hankel.counted.running import RunningCounts
 from psrf_hmm.hankel.counted.window_features import Features
-from psrf_hmm.hankel.exact.oracle import HankelOracle
+from psrf_hmm.hankel.exact.oracle import Oracle
 from psrf_hmm.kernels.threads import one_blas_thread
 from psrf_hmm.learning.estimator import Learner, conditioned, paired, set_fitted
 from psrf_hmm.learning.outlook import with_outlook
@@ -76,7 +76,7 @@ class _Spectral(Incremental):
             "model_": with_outlook(attributes["model_"], attributes.get("f_"), sequences, fit_blind)
         }
 
-    def fit_oracle(self, oracle: HankelOracle) -> Self:
+    def fit_oracle(self, oracle: Oracle) -> Self:
         """Learn from a model's exact statistics, with no smoothing and nothing to refine.
 
         Examples
@@ -86,7 +86,7 @@ class _Spectral(Incremental):
         >>> ph.PSR().fit_oracle(ph.HankelOracle(hmm)).predict_next([0]).round(4)
         array([0.3565, 0.3641, 0.2794])
         """
-        if not isinstance(oracle, HankelOracle):
+        if not isinstance(oracle, Oracle):
             raise InputTypeError(f"fit_oracle got a {type(oracle).__name__}. Give it HankelOracle(model).")
         _check_agreement(self, oracle.model)
         for name, is_set in (("refine", self.refine is True), ("cv", self.cv != _DEFAULT_CV)):

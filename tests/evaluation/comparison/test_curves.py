@@ -79,7 +79,7 @@ def test_a_failure_is_reported_as_text_and_costs_no_other_row():
     assert list(curve.table["log_loss"].isna()) == [True, True, False, False]
     assert "<b> failed in 2 of 2." in str(curve)
     assert "<b>" not in curve._repr_html_()
-    assert "<th>None</th><td>0.6931</td>" in curve._repr_html_()
+    assert "<th>None</th><td>0.6931</td>" in "".join(curve._repr_html_().split())
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
 
 import psrf_hmm as ph
-from psrf_hmm.evaluation.comparison.running import Stopwatch, warm_up_sample
+from psrf_hmm.evaluation.comparison.running import Stopwatch, _warm_up
 
 
 def test_time_in_the_compiler_is_left_out(monkeypatch):
@@ -21,5 +21,7 @@ def test_time_in_the_compiler_is_left_out(monkeypatch):
 
 
 def test_the_warm_up_is_small_whatever_the_shape_of_the_data():
-    assert list(warm_up_sample(ph.as_sequences([0, 1] * 5000))) == [[0, 1] * 200]
-    assert list(warm_up_sample(ph.as_sequences([[0, 1] * 50, []] * 500))) == [[0, 1] * 5, []] * 20
+    seen = []
+    for data in [0, 1] * 5000, [[0, 1] * 50, []] * 500:
+        _warm_up(seen.append, ph.as_sequences(data))
+    assert list(map(list, seen)) == [[[0, 1] * 200], [[0, 1] * 5, []] * 20]

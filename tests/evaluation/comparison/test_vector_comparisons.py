@@ -94,7 +94,7 @@ def test_models_of_different_columns_are_not_comparable():
         ({"truth": ph.HMM([1], [[1]], [[1]])}, "vectors .*symbols .the truth"),
         ({"models": [ph.NGram()], "truth": TRUTH}, "vectors .the truth"),
         ({"truth": ph.SpectralKalman()}, "not been fitted"),
-        ({"train": ph.as_sequences(["ab"])}, "hold symbols"),
+        ({"train": ph.as_sequences(["ab"])}, "which are symbols"),
         ({"train": [[1.0]]}, "under two steps"),
         ({"train": [[1.0], [np.inf]]}, "finite"),
         ({"test": np.ones((3, 2))}, r"test has shape \(3, 2\)"),
