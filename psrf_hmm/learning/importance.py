@@ -51,7 +51,7 @@ def with_importances(
             moves = moves @ model._filter.readout
             moves -= np.outer(moves.sum(axis=1), normalised_rows(means @ moves))
         reaches = np.nan_to_num((values.power(2).mean(axis=0) - means**2).clip(0) * (moves**2).sum(axis=1))
-        parts = np.unique(projection.f._part_names(projection.columns), return_inverse=True)[1]
+        parts = np.unique(projection.f._names(projection.columns, as_parts=True), return_inverse=True)[1]
         places = np.argsort(np.argsort(-np.bincount(parts, reaches), kind="stable"))
         groups = np.minimum(places[parts], _MOST_SHUFFLES - 1)
         for is_moved in groups == np.unique(groups[reaches > 0])[:, None]:

@@ -44,16 +44,12 @@ def without_changes(
     functions: list[StateFunction], sequences: Sequences
 ) -> tuple[list[StateFunction | None], Sequences] | None:
     """Return the bound functions and the data without the inputs that change, or None if none is read."""
-    read = {id(term): _columns_read(term, sequences) for f in functions for term in _leaves(f)}
+    read = {id(term): _columns_read(term, sequences) for f in functions for term in f._leaves()}
     needed = set[str]().union(*read.values())
     if sequences._inputs is None or needed.isdisjoint(sequences._inputs.names):
         return None
     steady = sequences._with(_inputs=None, _attributes=_steady_columns(sequences, sequences._inputs, needed))
     return [_blinded(f, read, column_names(steady)) for f in functions], steady
-
-
-def _leaves(f: StateFunction) -> list[StateFunction]:
-    return [leaf for term in f.terms for leaf in _leaves(term)] if isinstance(f, Combination) else [f]
 
 
 def _blinded(f: StateFunction, read: dict[int, set[str]], steady: tuple[str, ...]) -> StateFunction | None:

@@ -281,13 +281,14 @@ def _places(labels: Iterable[Any], among: Labels) -> list[int]:
     return list(map({label: place for place, label in enumerate(among)}.__getitem__, labels))
 
 
+def looked_up(table: Sequence[Any], codes: Floats) -> Floats:
+    """Return the number in ``table`` for each code, and NaN for NaN."""
+    return np.append(table, np.nan)[np.nan_to_num(codes, nan=-1).astype(np.int64)]
+
+
 def _joined(parts: list[Column], kind: str) -> tuple[Labels, Floats]:
     """Put the parts of one column end to end, and return its categories and values."""
     if kind != "category":
         return (), np.concatenate([values for _, _, values in parts])
     labels = _in_order(label for _, own, _ in parts for label in own)
-    recoded = [
-        np.append(_places(own, labels), np.nan)[np.nan_to_num(values, nan=-1).astype(np.int64)]
-        for _, own, values in parts
-    ]
-    return labels, np.concatenate(recoded)
+    return labels, np.concatenate([looked_up(_places(own, labels), values) for _, own, values in parts])

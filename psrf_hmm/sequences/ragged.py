@@ -345,6 +345,11 @@ def offsets_of(lengths: ArrayLike) -> Indices:
     return offsets
 
 
+def places_in(lengths: Indices) -> Indices:
+    """Return how many steps of its sequence come before each."""
+    return _ranges(np.zeros_like(lengths), offsets_of(lengths))
+
+
 def _ranges(starts: Indices, offsets: Indices) -> Indices:
     """Return runs of consecutive indices from each start, laid end to end at these offsets."""
     return np.repeat(starts - offsets[:-1], offsets[1:] - offsets[:-1]) + np.arange(offsets[-1])

@@ -6,7 +6,6 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -15,21 +14,14 @@ from scipy.sparse import csr_array, hstack
 
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import InputTypeError, StateFunctionError
-from psrf_hmm.kernels.features import GIVEN, PRODUCT, FeatureProgram
+from psrf_hmm.kernels.features import GIVEN, PRODUCT, FeatureProgram, follow_histories
 from psrf_hmm.limits import check_memory
 from psrf_hmm.sequences.alphabet import Alphabet, is_gap, plain_label
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
 from psrf_hmm.state import programs
-from psrf_hmm.state.checks import (
-    History,
-    as_vector,
-    call_on,
-    checked_matrix,
-    checked_vector,
-    distinct_prefixes,
-)
-from psrf_hmm.state.programs import Table, check_width
+from psrf_hmm.state.checks import History, as_vector, call_on, checked_matrix, checked_vector, on_prefixes
+from psrf_hmm.state.programs import Field, Table, check_size, check_width
 from psrf_hmm.state.rows import UNLISTED, rows_of
 
 
@@ -55,8 +47,10 @@ class StateFunction(ABC):
     array([1., 0., 3.])
     """
 
-    _table_holds_codes = False
+    _instruction: FeatureProgram  # What kernels run, if f is compiled and is no sum or product.
+    _may_grow = False  # Whether a compiled f may do on long histories what it does not do on short ones.
     _one_hot_name: str | None = None  # What a one-hot f as a whole is called.
+    _table_row: Any = None  # Gives the row of ``_table`` for a state, if Python runs f and that is not f.
 
     @abstractmethod
     def initial(self) -> Any:
@@ -130,23 +124,27 @@ class StateFunction(ABC):
     def _terms(self) -> tuple[StateFunction, ...]:
         return (self,)
 
+    def _leaves(self) -> list[Any]:
+        """Return the functions in f that are no sum or product."""
+        return [self]
+
+    def _mapped(self, change: Callable[[Any], Any]) -> Any:
+        """Return f with each of its leaves changed."""
+        return change(self)
+
     def _is_compiled(self) -> bool:
         """Say whether kernels run all of f."""
         return False
 
     def _is_bounded(self) -> bool:
-        """Say whether f is known to do nothing on long histories that it does not do on short ones."""
-        return False
+        return all(term._is_compiled() and not term._may_grow for term in self._terms())
 
-    def _is_dense(self) -> bool:
-        """Say whether f is compiled and fills most of its columns, so that its table is f itself."""
-        return False
-
-    def _program(self, alphabet: Alphabet, with_table: bool = False) -> FeatureProgram:
+    def _program(self, alphabet: Alphabet) -> FeatureProgram:
         """Return the program of a bound f for this alphabet. Python fills in what is not compiled."""
-        n, has_own_table = self._n_entries(), type(self)._table_row is not StateFunction._table_row
-        size = len(self._table_row(self.initial())) if with_table and has_own_table else 0
-        return programs.one_instruction(GIVEN, size, n, start=np.zeros(size + n), table_width=size or n)
+        if self._is_compiled():
+            return self._instruction
+        n, size = self._n_entries(), len(self._table_fields()) if self._table_row else 0
+        return programs.one_instruction(GIVEN, size, n, np.zeros(size + n), table_width=size or n)
 
     def _memory_of(self, state: Any, alphabet: Alphabet) -> Floats:
         """Return the state of a compiled f as the memory of its program."""
@@ -161,15 +159,16 @@ class StateFunction(ABC):
 
     def _n_entries(self) -> int:
         """Return the length of a bound f."""
-        return int(np.size(self.value(self.initial())))
+        return self._instruction.width if self._is_compiled() else int(np.size(self.value(self.initial())))
 
     def _most_nonzeros(self) -> int:
         """Estimate the memory needed to evaluate a bound f at one position, in entries of a sparse matrix."""
-        return 3 * self._n_entries()
+        return self._instruction.max_nonzeros if self._is_compiled() else 3 * self._n_entries()
 
-    def _names(self, columns: ArrayLike) -> list[str]:
-        """Return the names of some entries of a bound f, which may be too long to name in full."""
-        columns = np.asarray(columns, np.int64)
+    def _names(self, columns: Indices, as_parts: bool = False) -> list[str]:
+        """Name some entries of a bound f, or the parts that they are in. A one-hot term is one part."""
+        if as_parts and self._one_hot_name:
+            return [self._one_hot_name] * len(columns)
         if type(self).names is StateFunction.names or not callable(type(self).names):
             return self._entry_names(columns)
         names, width = list(map(str, type(self).names(self))), self._n_entries()
@@ -180,50 +179,44 @@ class StateFunction(ABC):
     def _entry_names(self, columns: Indices) -> list[str]:
         return [f"{self!r}[{column}]" for column in columns.tolist()]
 
-    def _part_names(self, columns: Indices) -> list[str]:
-        """Return the part of f to which each of some rising entries belongs. A one-hot term is one part."""
-        return [self._one_hot_name] * len(columns) if self._one_hot_name else self._names(columns)
-
-    def _wholes(self) -> dict[str, str]:
-        """Return the input or term behind each column of the table, where one gives several columns."""
-        return {}
+    def _table_fields(self) -> list[Field]:
+        """Describe the columns of ``_table``."""
+        names = [self._one_hot_name] if self._one_hot_name else self._names(np.arange(self._n_entries()))
+        return [Field(name, name) for name in names]
 
     def _table(self, sequences: Sequences) -> Table:
-        """Return what a bound f knows at each position, in the form that suits decision trees."""
-        names = self._table_names()
-        programs.check_table(sequences.n_positions, len(names))
-        return Table(self._table_values(sequences), np.full(len(names), self._table_holds_codes), names)
-
-    def _table_names(self) -> list[str]:
-        return [self._one_hot_name] if self._one_hot_name else self._names(np.arange(self._n_entries()))
+        """Return what a bound f knows at each position. Trees form products, so those give their factors."""
+        fields = self._table_fields()
+        check_size(2 * len(fields) * sequences.n_positions, sequences.n_positions)
+        values = np.hstack([leaf._table_values(sequences) for leaf in self._leaves()])
+        return Table(values, np.array([each.is_category for each in fields]), [each.name for each in fields])
 
     def _table_values(self, sequences: Sequences) -> Floats:
         if self._is_compiled():
             return programs.run_table(program := self._program(sequences.alphabet), sequences, program.start)
         return evaluate(self, sequences).toarray()
 
-    def _table_row(self, state: Any) -> Floats:
-        """Return the row of ``_table`` for one state."""
-        return np.asarray(self.value(state), float).ravel()
-
     def _state_after(self, state: Any, history: Sequences) -> Any:
         """Return the state after the symbols of one sequence, before its last row is observed."""
+        if self._is_compiled():
+            memories = np.array([self._memory_of(state, history.alphabet)])
+            follow_histories(*self._program(history.alphabet)[:2], memories, history.codes, history.offsets)
+            return memories[0]
         rows = rows_of(history) if self._reads_inputs() else None
         for label in history[0]:
             state = state if rows is None else self.observe(state, next(rows))
             state = state if label is None else self.update(state, label)
         return state
 
-    def _values(self, sequences: Sequences) -> csr_array:
-        return self._values_from(self.initial(), sequences)
-
-    def _values_from(self, state: Any, sequences: Sequences) -> csr_array:
-        """Return f at every position, if the first sequence goes on from ``state`` and the others are new."""
+    def _values(self, sequences: Sequences, *before: Any) -> csr_array:
+        """Return f at every position. The first sequence goes on from the state ``before``, if given."""
+        (state,) = before or (self.initial(),)
         if self._is_compiled():
             memory = self._memory_of(state, sequences.alphabet)
             return programs.run_program(self._program(sequences.alphabet), sequences, memory)
         width = len(checked_vector(self.value(self.initial()), ()))
-        values, row = _empty_rows(sequences.n_positions, width), 0
+        check_size(6 * width * sequences.n_positions, sequences.n_positions)  # SciPy makes copies.
+        values, row = np.empty((sequences.n_positions, width)), 0
         rows = rows_of(sequences) if self._reads_inputs() else None
         for labels in sequences:
             history = []
@@ -244,6 +237,7 @@ class Combination(StateFunction):
     """Several functions that run side by side. The state holds the state of each."""
 
     terms: tuple[StateFunction, ...]
+    _may_grow = True
 
     def initial(self) -> tuple[Any, ...]:
         return tuple(term.initial() for term in self.terms)
@@ -254,29 +248,26 @@ class Combination(StateFunction):
     def observe(self, state: tuple[Any, ...], inputs: Mapping[str, Any]) -> tuple[Any, ...]:
         return tuple(term.observe(part, inputs) for term, part in zip(self.terms, state, strict=True))
 
-    def bind(self, sequences: Sequences) -> Self:
+    def bind(self, sequences: Sequences) -> StateFunction:
         sequences = as_sequences(sequences)
-        return type(self)(tuple(term.bind(sequences) for term in self.terms))
+        return self._mapped(lambda leaf: leaf.bind(sequences))
 
     @abstractmethod
     def _by_term(self, columns: Indices) -> list[tuple[StateFunction, Indices]]:
         """Return each term with its own columns behind these entries."""
 
-    @abstractmethod
-    def _combined(self, blocks: list[csr_array]) -> csr_array:
-        """Return f at every position, given each term there."""
+    def _leaves(self) -> list[Any]:
+        return [leaf for term in self.terms for leaf in term._leaves()]
 
-    def _values(self, sequences: Sequences) -> csr_array:
-        if self._is_compiled():
-            return super()._values(sequences)
-        return self._combined([evaluate(term, sequences) for term in self.terms])
+    def _mapped(self, change: Callable[[Any], Any]) -> Any:
+        return type(self)(tuple(term._mapped(change) for term in self.terms))
 
-    def _values_from(self, state: tuple[Any, ...], sequences: Sequences) -> csr_array:
+    def _values(self, sequences: Sequences, *before: Any) -> csr_array:
         if self._is_compiled():
-            return super()._values_from(state, sequences)
-        return self._combined(
-            [term._values_from(part, sequences) for term, part in zip(self.terms, state, strict=True)]
-        )
+            return super()._values(sequences, *before)
+        check_width(self._n_entries(), "This sum of state functions")
+        blocks = [evaluate(term, sequences, *own) for term, *own in zip(self.terms, *before, strict=True)]
+        return hstack(blocks, format="csr") if isinstance(self, Sum) else programs.row_products(*blocks)
 
     def _state_after(self, state: tuple[Any, ...], history: Sequences) -> tuple[Any, ...]:
         return tuple(term._state_after(part, history) for term, part in zip(self.terms, state, strict=True))
@@ -285,24 +276,16 @@ class Combination(StateFunction):
         return all(term._is_compiled() for term in self.terms)
 
     def _memory_of(self, state: tuple[Any, ...], alphabet: Alphabet) -> Floats:
-        return np.concatenate(
-            [term._memory_of(part, alphabet) for term, part in zip(self.terms, state, strict=True)]
-        )
-
-    def _wholes(self) -> dict[str, str]:
-        return {column: whole for term in self.terms for column, whole in term._wholes().items()}
+        return np.hstack([f._memory_of(part, alphabet) for f, part in zip(self.terms, state, strict=True)])
 
     def _input_names(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for term in self.terms for name in term._input_names()))
 
-    def _table(self, sequences: Sequences) -> Table:
-        # Trees form products themselves, so a product too gives just its factors.
-        values, are_categories, names = zip(*(term._table(sequences) for term in self.terms), strict=True)
-        programs.check_table(sequences.n_positions, 2 * sum(map(len, names)))
-        return Table(np.hstack(values), np.concatenate(are_categories), list(chain(*names)))
+    def _entry_names(self, columns: Indices) -> list[str]:
+        return self._names(columns)
 
-    def _table_row(self, state: tuple[Any, ...]) -> Floats:
-        return np.concatenate([term._table_row(part) for term, part in zip(self.terms, state, strict=True)])
+    def _table_fields(self) -> list[Field]:
+        return [each for term in self.terms for each in term._table_fields()]
 
 
 class Sum(Combination):
@@ -314,14 +297,8 @@ class Sum(Combination):
     def _terms(self) -> tuple[StateFunction, ...]:
         return self.terms
 
-    def _program(self, alphabet: Alphabet, with_table: bool = False) -> FeatureProgram:
-        return programs.join_programs([term._program(alphabet, with_table) for term in self.terms])
-
-    def _is_bounded(self) -> bool:
-        return all(term._is_bounded() for term in self.terms)
-
-    def _is_dense(self) -> bool:
-        return all(term._is_dense() for term in self.terms)
+    def _program(self, alphabet: Alphabet) -> FeatureProgram:
+        return programs.join_programs([term._program(alphabet) for term in self.terms])
 
     def _n_entries(self) -> int:
         return sum(term._n_entries() for term in self.terms)
@@ -334,17 +311,10 @@ class Sum(Combination):
         owners = np.searchsorted(starts, columns, side="right") - 1
         return [(term, columns[owners == i] - starts[i]) for i, term in enumerate(self.terms)]
 
-    def _entry_names(self, columns: Indices) -> list[str]:
+    def _names(self, columns: Indices, as_parts: bool = False) -> list[str]:
         rising, places = np.unique(columns, return_inverse=True)
-        names = [name for term, own in self._by_term(rising) for name in term._names(own)]
+        names = [name for term, own in self._by_term(rising) for name in term._names(own, as_parts)]
         return [names[place] for place in places.tolist()]
-
-    def _part_names(self, columns: Indices) -> list[str]:
-        return [name for term, own in self._by_term(columns) for name in term._part_names(own)]
-
-    def _combined(self, blocks: list[csr_array]) -> csr_array:
-        check_width(sum(block.shape[1] for block in blocks), "This sum of state functions")
-        return hstack(blocks, format="csr")
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.terms))
@@ -363,10 +333,10 @@ class Product(Combination):
     def _most_nonzeros(self) -> int:
         return 3 * self.terms[0]._most_nonzeros() * self.terms[1]._most_nonzeros()
 
-    def _program(self, alphabet: Alphabet, with_table: bool = False) -> FeatureProgram:
-        left, right = (term._program(alphabet, with_table) for term in self.terms)
+    def _program(self, alphabet: Alphabet) -> FeatureProgram:
+        left, right = (term._program(alphabet) for term in self.terms)
         most = left.max_nonzeros * right.max_nonzeros
-        last = programs.one_instruction(PRODUCT, left.width, right.width, start=(), table_width=0)
+        last = programs.one_instruction(PRODUCT, left.width, right.width, (), table_width=0)
         joined = programs.join_programs([left, right])
         rows, room = np.vstack([joined.instructions, last.instructions]), joined.max_nonzeros + most
         return joined._replace(instructions=rows, width=self._n_entries(), max_nonzeros=room)
@@ -374,27 +344,17 @@ class Product(Combination):
     def _by_term(self, columns: Indices) -> list[tuple[StateFunction, Indices]]:
         return list(zip(self.terms, np.divmod(columns, self.terms[1]._n_entries()), strict=True))
 
-    def _entry_names(self, columns: Indices) -> list[str]:
-        return list(map("{} × {}".format, *(term._names(own) for term, own in self._by_term(columns))))
-
-    def _part_names(self, columns: Indices) -> list[str]:
-        sides = [(term, *np.unique(own, return_inverse=True)) for term, own in self._by_term(columns)]
-        names = (np.array(term._part_names(own), object)[places] for term, own, places in sides)
-        return list(map("{} × {}".format, *names))
-
-    def _combined(self, blocks: list[csr_array]) -> csr_array:
-        return programs.row_products(*blocks)
+    def _names(self, columns: Indices, as_parts: bool = False) -> list[str]:
+        return list(map("{} × {}".format, *(f._names(own, as_parts) for f, own in self._by_term(columns))))
 
     def __repr__(self) -> str:
         return " * ".join(f"({term!r})" if isinstance(term, Sum) else repr(term) for term in self.terms)
 
 
-@dataclass(frozen=True, repr=False)
-class FromCallable(StateFunction):
-    """A plain function of the whole history, which is therefore the state."""
+class OfHistory(StateFunction):
+    """An f that calls the user's ``fn`` on the whole history, which is therefore the state."""
 
-    function: Callable[[History], ArrayLike]
-    width: int | None = field(default=None, compare=False)
+    fn: Callable[[History], Any]
 
     def initial(self) -> History:
         return ()
@@ -402,33 +362,28 @@ class FromCallable(StateFunction):
     def update(self, state: History, symbol: Any) -> History:
         return (*state, symbol)
 
+
+@dataclass(frozen=True, repr=False)
+class FromCallable(OfHistory):
+    """A plain function from a history to a vector."""
+
+    fn: Callable[[History], ArrayLike]
+    width: int | None = field(default=None, compare=False)
+
     def value(self, state: History) -> Floats:
-        return checked_vector(call_on(self.function, state), state, self.width)
+        return checked_vector(call_on(self.fn, state), state, self.width)
 
     def bind(self, sequences: Sequences) -> FromCallable:
-        return self if self.width else FromCallable(self.function, len(self.value(())))
+        return self if self.width else FromCallable(self.fn, len(self.value(())))
 
-    def _values(self, sequences: Sequences) -> csr_array:
-        histories, n_histories, chosen = distinct_prefixes(sequences)
+    def _values(self, sequences: Sequences, *before: Any) -> csr_array:
         width = self.width or len(self.value(()))
-        rows = _empty_rows(n_histories, width)
-        for row, history in enumerate(histories):
-            rows[row] = as_vector(call_on(self.function, history), history, width)
-        distinct = csr_array(rows)
-        programs.check_entries(int(np.diff(distinct.indptr)[chosen].sum()), len(chosen))
-        return checked_matrix(distinct[chosen], sequences)
+        check_size(6 * width * sequences.n_positions, sequences.n_positions)
+        rows, chosen = on_prefixes(lambda h: as_vector(call_on(self.fn, h), h, width), sequences, *before)
+        return checked_matrix(csr_array(np.reshape(rows, (-1, width)))[chosen], sequences)
 
     def __repr__(self) -> str:
-        return getattr(self.function, "__name__", repr(self.function))
-
-
-def _empty_rows(n_histories: int, width: int) -> Floats:
-    check_memory(
-        48 * n_histories * width,  # The rows, and the copies that SciPy makes on the way to CSR.
-        f"{width:,} values of f for each of {n_histories:,} histories",
-        "Make f shorter, or use state.Partition if it is one-hot.",
-    )
-    return np.empty((n_histories, width))
+        return getattr(self.fn, "__name__", repr(self.fn))
 
 
 def as_state_function(f: object) -> StateFunction:
@@ -445,7 +400,8 @@ def as_state_function(f: object) -> StateFunction:
     return FromCallable(f)
 
 
-def evaluate(f: StateFunction, sequences: Sequences) -> csr_array:
-    """Return ``f.values(sequences)`` as CSR with shape (n_positions, m), checked to be finite."""
+def evaluate(f: StateFunction, sequences: Sequences, *before: Any) -> csr_array:
+    """Return ``f.values(sequences)`` as finite CSR. The first sequence may go on from a state ``before``."""
     # Look the method up on the class, since a user's f may have an attribute that is also called `values`.
-    return checked_matrix(type(f).values(f, sequences), sequences)
+    values = f._values(sequences, *before) if before else type(f).values(f, sequences)
+    return checked_matrix(values, sequences)

@@ -3,9 +3,9 @@
 Kernels step the compiled terms of f. Python steps the others, and gives their values to the kernels.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,9 +13,9 @@ from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.kernels import features
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.base import Product, StateFunction, Sum
+from psrf_hmm.state.base import StateFunction
 from psrf_hmm.state.checks import checked_vector
-from psrf_hmm.state.programs import check_entries
+from psrf_hmm.state.programs import check_size
 from psrf_hmm.state.rows import Row
 from psrf_hmm.state.stock.inputs import Inputs
 
@@ -25,54 +25,33 @@ Rows = Row | Sequence[Row | None] | None
 Given = tuple[list[Any], list[Floats]]
 
 
-class _Term(NamedTuple):
-    """A function that is no sum or product, with its memory, its length and its own columns of the table."""
-
-    f: Any
-    place: slice
-    width: int
-    n_cells: int
-
-
-def _terms_of(f: Any) -> list[Any]:
-    return [inner for term in f.terms for inner in _terms_of(term)] if type(f) in (Sum, Product) else [f]
-
-
 class FeaturePlan:
     """How a bound f is stepped over an alphabet. All the batches of one model share it.
 
     Attributes
     ----------
     given : list
-        The terms that Python runs. If there are none, kernels can step f alone, and no step can fail.
+        The terms that Python runs, each with its memory and length. If there are none, no step can fail.
     table_slots : list of int
         Where the memory holds the table that trees read, if the plan was made ``with_table``.
     """
 
     def __init__(self, f: StateFunction, alphabet: Alphabet, with_table: bool = False) -> None:
-        self.f, self.alphabet, self.program = f, alphabet, f._program(alphabet, with_table)
-        check_entries(self.program.max_nonzeros, 1)
+        self.f, self.alphabet, self.with_table, self.program = f, alphabet, with_table, f._program(alphabet)
+        check_size(2 * self.program.max_nonzeros, 1)
         rows = (row for row in self.program.instructions.tolist() if row[0] != features.PRODUCT)
-        self.terms: list[_Term] = []
+        self.given: list[tuple[Any, slice, int]] = []
         self.table_slots: list[int] = []
-        for term, (_, _, slot, _, size, count, n_slots, table_width, _) in zip(
-            _terms_of(f), rows, strict=True
-        ):
-            self.terms.append(_Term(term, slice(slot, slot + n_slots), count, size))
-            self.table_slots += range(slot, slot + table_width)
-        self.given = [term for term in self.terms if not term.f._is_compiled()]
-        self.python_reads_symbols = any(type(term.f) is not Inputs for term in self.given)
-        self.with_table = with_table
+        for leaf, (_, _, slot, _, _, width, n_slots, n_cells, _) in zip(f._leaves(), rows, strict=True):
+            self.table_slots += range(slot, slot + n_cells)
+            if not leaf._is_compiled():
+                end = slot + n_slots
+                self.given.append((leaf, slice(slot if with_table else end - width, end), width))
+        self.python_reads_symbols = any(type(leaf) is not Inputs for leaf, _, _ in self.given)
 
     def __reduce__(self) -> tuple[type[Self], tuple[Any, ...]]:
         # A program is laid out for the vectors of one machine.
         return type(self), (self.f, self.alphabet, self.with_table)
-
-    def start(self, row: Row | None = None) -> "FeatureBatch":
-        """Return a batch of one at the empty history, whose inputs are ``row``."""
-        batch = FeatureBatch(self, np.array([self.program.start]), [], np.zeros(1, np.int64))
-        batch._keep([self.step([term.f.initial() for term in self.given], GAP, row)], batch.groups)
-        return batch
 
     def after(self, histories: Sequences, rows: Rows = None) -> "FeatureBatch":
         """Return a batch with a member at the end of each history. ``rows`` are the inputs there."""
@@ -81,7 +60,7 @@ class FeaturePlan:
         features.follow_histories(*program[:2], memories, histories.codes, histories.offsets)
         given = []
         for i, row in enumerate(_each(rows, n) if self.given else ()):
-            states = [term.f._state_after(term.f.initial(), histories[i : i + 1]) for term in self.given]
+            states = [f._state_after(f.initial(), histories[i : i + 1]) for f, _, _ in self.given]
             given.append(self.step(states, GAP, row))
         batch = FeatureBatch(self, memories, [], np.arange(n))
         batch._keep(given, batch.groups)
@@ -90,13 +69,14 @@ class FeaturePlan:
     def step(self, states: list[Any], code: int, row: Row | None) -> Given:
         """Step the terms that Python runs past a code, and show them the inputs that follow it."""
         stepped, cells = [], []
-        for i, (f, _, size, n_cells) in enumerate(self.given):
+        for i, (f, _, size) in enumerate(self.given):
             state = states[i] if code == GAP else f.update(states[i], self.alphabet[code])
             stepped.append(state := state if row is None else f.observe(state, row))
             values = np.asarray(f.value(state), float).ravel()
             if not len(values) == size == np.count_nonzero(np.isfinite(values)):
                 checked_vector(values, ["..."], size)
-            cells.append(np.concatenate([f._table_row(state), values]) if n_cells else values)
+            has_cells = self.with_table and f._table_row
+            cells.append(np.concatenate([f._table_row(state), values]) if has_cells else values)
         return stepped, cells
 
 
@@ -147,9 +127,9 @@ class FeatureBatch:
     def _keep(self, given: Sequence[Given], groups: Indices) -> None:
         """Store the states and values of the terms that Python ran. Member i gets ``given[groups[i]]``."""
         self.states, self.groups = [states for states, _ in given], groups
-        for i, term in enumerate(self.plan.given if given else ()):
+        for i, (_, place, _) in enumerate(self.plan.given if given else ()):
             rows = given[0][1][i] if len(given) == 1 else np.array([cells[i] for _, cells in given])[groups]
-            self.memories[:, term.place] = rows
+            self.memories[:, place] = rows
 
     def projected(self, used: Indices, weights: Floats, limits: Floats) -> Floats:
         """Return ``Wᵀf`` for each member, of shape (n, d), given the arrays of a ``Projection``."""
@@ -160,16 +140,6 @@ class FeatureBatch:
     def table(self) -> Floats:
         """Return each member's row of the table that trees read, if the plan is ``with_table``."""
         return self.memories.take(self.plan.table_slots, axis=1)
-
-    def state(self, member: int = 0) -> Any:
-        """Return the state that f's own ``update`` would have reached in one member."""
-        plan, memory = self.plan, self.memories[member]
-        given = iter(self.states[self.groups[member]] if plan.given else ())
-        states = (
-            f._state_of(memory[place].copy(), plan.alphabet) if f._is_compiled() else next(given)
-            for f, place, _, _ in plan.terms
-        )
-        return _nested(plan.f, states)
 
     @property
     def cost(self) -> float:
@@ -185,10 +155,6 @@ class FeatureBatch:
     def arrays(self) -> tuple[Indices, Floats, Floats, Indices, Floats]:
         """What kernels need to step and read the first member: the first five arrays of a ``Reader``."""
         return *self.plan.program[:2], self.memories[0], *self._scratch
-
-
-def _nested(f: Any, states: Iterator[Any]) -> Any:
-    return tuple(_nested(term, states) for term in f.terms) if type(f) in (Sum, Product) else next(states)
 
 
 def _each(rows: Rows, n: int) -> Sequence[Row | None]:

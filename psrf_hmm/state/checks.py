@@ -2,21 +2,21 @@
 
 import reprlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from itertools import chain, islice, product
 from numbers import Number
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
-from psrf_hmm.arrays import Codes, Floats, Indices
+from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import StateFunctionError, warn
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
 
 _SHOWN_LABELS = 8
-_FINITE = "Make it return finite numbers for every history, the empty one included."
 History = tuple[Any, ...]
 
-_LONGEST_SHARED = 12
+_MOST_SHARED = 12  # symbols
 _SLOW_LABEL_COPIES = 1e10  # About a minute of building tuples.
 
 
@@ -61,24 +61,23 @@ def checked_vector(returned: Any, history: Sequence[Hashable], width: int | None
     """Return one value of f as a finite vector, of length ``width`` if that is given."""
     vector = as_vector(returned, history, width)
     if not np.isfinite(vector).all():
-        raise _not_finite(vector, history)
+        raise StateFunctionError(
+            f"f returned {'NaN' if np.isnan(vector).any() else 'infinity'} for {describe(history)}. Make it "
+            "return finite numbers for every history, the empty one included."
+        )
     return vector
 
 
 def checked_matrix(returned: Any, sequences: Sequences) -> csr_array:
     """Return the bulk form of f as finite CSR, with a row for each position and no repeated entries."""
     matrix: Any = returned if issparse(returned) else as_floats(returned)
-    if matrix is None or matrix.dtype.kind == "c":
+    shape = () if matrix is None or matrix.dtype.kind == "c" else matrix.shape
+    if len(shape) not in (1, 2) or shape[0] != sequences.n_positions or 0 in shape[1:]:
         raise StateFunctionError(
-            f"f.values returned {reprlib.repr(returned)}. Make it return an array of real numbers."
+            f"f.values returned {f'shape {shape}' if shape else reprlib.repr(returned)}. Give real numbers, "
+            f"with a row for each of the {sequences.n_positions} positions: every prefix, from the empty one."
         )
-    if matrix.ndim == 1:
-        matrix = matrix.reshape(-1, 1)
-    if matrix.ndim != 2 or matrix.shape[0] != sequences.n_positions or matrix.shape[1] == 0:
-        raise StateFunctionError(
-            f"f.values returned shape {matrix.shape}, but the sequences have {sequences.n_positions} "
-            "positions. Return a row for every prefix of every sequence, from the empty one to the whole."
-        )
+    matrix = matrix.reshape(-1, 1) if len(shape) == 1 else matrix
     if not isinstance(matrix, csr_array) or matrix.dtype != np.float64:
         matrix = csr_array(matrix, dtype=np.float64)
     if not matrix.has_canonical_format:
@@ -89,13 +88,8 @@ def checked_matrix(returned: Any, sequences: Sequences) -> csr_array:
         row = int(np.searchsorted(matrix.indptr, finite.argmin(), side="right")) - 1
         index = int(np.searchsorted(firsts := offsets_of(sequences.lengths + 1), row, side="right")) - 1
         history = [label for label in sequences[index][: row - firsts[index]] if label is not None]
-        raise _not_finite(matrix.data[matrix.indptr[row] : matrix.indptr[row + 1]], history)
+        checked_vector(matrix.data[matrix.indptr[row] : matrix.indptr[row + 1]], history)
     return matrix
-
-
-def _not_finite(values: Floats, history: Sequence[Hashable]) -> StateFunctionError:
-    fault = "NaN" if np.isnan(values).any() else "infinity"
-    return StateFunctionError(f"f returned {fault} for {describe(history)}. {_FINITE}")
 
 
 def call_on(function: Callable[[History], Any], history: History) -> Any:
@@ -112,44 +106,28 @@ def call_on(function: Callable[[History], Any], history: History) -> Any:
         raise
 
 
-def distinct_prefixes(sequences: Sequences) -> tuple[Iterator[History], int, Indices]:
-    """Return the histories to evaluate, their number, and the index of the history at each position.
+def on_prefixes(function: Callable[..., Any], sequences: Sequences, history: History = ()) -> tuple[Any, Any]:
+    """Return a list of the function's results, and the index among them of that at each position.
 
-    The histories have no gaps, and the empty one comes first. A short one that recurs is given only once.
+    The first sequence goes on from ``history``. Gaps are left out, and a short history is tried only once.
     """
-    observed = sequences.codes >= 0
-    codes, seen_before = sequences.codes[observed], offsets_of(observed)
-    offsets = seen_before[sequences.offsets]
-    lengths = np.diff(offsets)
-    if np.square(lengths, dtype=np.float64).sum() / 2 > _SLOW_LABEL_COPIES:
+    if np.square(sequences.lengths, dtype=np.float64).sum() / 2 > _SLOW_LABEL_COPIES:
         warn(
             "f is given the whole history at every step, which will take minutes or more on sequences of up "
-            f"to {lengths.max():,} symbols. Write it as a StateFunction, which is given one symbol a step."
+            f"to {sequences.lengths.max():,} symbols. Write it as a StateFunction, which is given one a step."
         )
-
-    # From here on, a prefix is identified by the index of its last symbol.
-    first_equal = _first_equal_prefixes(codes, offsets, len(sequences.alphabet))
-    is_first = first_equal == np.arange(len(codes))
-    number = np.append(np.cumsum(is_first)[first_equal], 0)
-    owner = np.repeat(np.arange(len(sequences)), sequences.lengths + 1)
-    stop = seen_before[np.arange(sequences.n_positions) - owner]
-    chosen = number[np.where(stop > offsets[owner], stop - 1, -1)]
-
-    def histories() -> Iterator[History]:
-        yield ()
-        labels = tuple(map(sequences.alphabet.__getitem__, codes.tolist()))
-        starts = np.repeat(offsets[:-1], lengths)[is_first]
-        for start, last in zip(starts.tolist(), np.flatnonzero(is_first).tolist(), strict=True):
-            yield labels[start : last + 1]
-
-    return histories(), int(is_first.sum()) + 1, chosen
+    results, chosen, known = [], [], dict[History, int]()
+    for labels in sequences:
+        for label in (None, *labels):
+            history = history if label is None else (*history, label)
+            place = len(results) if len(history) > _MOST_SHARED else known.setdefault(history, len(results))
+            if place == len(results):
+                results.append(function(history))
+            chosen.append(place)
+        history = ()
+    return results, np.array(chosen, np.int64)
 
 
-def _first_equal_prefixes(codes: Codes, offsets: Indices, n_symbols: int) -> Indices:
-    first_equal, lengths = np.arange(len(codes)), np.diff(offsets)
-    for depth in range(_LONGEST_SHARED):
-        last = offsets[:-1][lengths > depth] + depth
-        keys = codes[last] + (first_equal[last - 1] * n_symbols if depth else 0)
-        _, first, group = np.unique(keys, return_index=True, return_inverse=True)
-        first_equal[last] = last[first][group]
-    return first_equal
+def shortest_histories(labels: Sequence[Any], most: int, longest: int) -> Iterator[History]:
+    """Yield histories in order of length, the empty one first."""
+    return islice(chain.from_iterable(product(labels, repeat=n) for n in range(longest + 1)), most)

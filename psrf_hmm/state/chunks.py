@@ -6,18 +6,19 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array, vstack
+from scipy.sparse import csr_array
 
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
 from psrf_hmm.state.base import Combination, FromCallable, Product, StateFunction, Sum, evaluate
-from psrf_hmm.state.checks import checked_matrix
 from psrf_hmm.state.programs import run_table
 from psrf_hmm.state.stock.base import Stock
 from psrf_hmm.state.stock.inputs import Inputs
 from psrf_hmm.state.stock.one_hot import LastSymbols, Partition, Position, RunLength
 from psrf_hmm.state.stock.totals import Counts
+
+_MOST_DENSE_COUNTS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,21 +39,23 @@ class Cursor:
 
     def values(self, sequences: Sequences) -> csr_array:
         """Return f at every position, if the first sequence goes on from here and the others are new."""
-        if self.f._is_compiled() or len(sequences) == 1:
-            return checked_matrix(self.f._values_from(self.states[0], sequences), sequences)
-        return vstack([self.values(sequences[:1]), evaluate(self.f, sequences[1:])], format="csr")
+        return evaluate(self.f, sequences, *self.states)
 
 
 def has_bulk_form(f: StateFunction) -> bool:
     """Say whether a user wrote ``values``, which is fast but takes only whole sequences."""
-    if isinstance(f, Combination):
-        return any(map(has_bulk_form, f.terms))
-    return type(f).values is not StateFunction.values
+    return any(type(leaf).values is not StateFunction.values for leaf in f._leaves())
 
 
 def comes_dense(f: StateFunction) -> bool:
     """Say whether a bound f is quicker to evaluate as a dense array than as a sparse matrix."""
-    return not has_bulk_form(f) and f._is_dense()
+    return f._is_compiled() and not has_bulk_form(f) and all(map(_is_dense, f._terms()))
+
+
+def _is_dense(term: StateFunction) -> bool:
+    if isinstance(term, Counts):
+        return term._n_entries() <= min(2 * term._most_nonzeros(), _MOST_DENSE_COUNTS)
+    return not (isinstance(term, Combination) or term._one_hot_name)
 
 
 def dense_values(f: StateFunction, sequences: Sequences, cursor: Cursor | None) -> Floats:
@@ -69,21 +72,17 @@ def entries_per_position(f: StateFunction) -> int:
 
 def bind_on(f: StateFunction, sample: Sequences, everything: Sequences | None = None) -> StateFunction:
     """Bind f to ``everything`` if given, or else to ``sample``. Automatic caps always use the sample."""
-    if isinstance(f, Combination):
-        return type(f)(tuple(bind_on(term, sample, everything) for term in f.terms))
-    return f.bind(sample if everything is None or type(f) in (Position, RunLength) else everything)
+    data = sample if everything is None else everything
+    return f._mapped(lambda leaf: leaf.bind(sample if type(leaf) in (Position, RunLength) else data))
 
 
 def widened(given: StateFunction, bound: StateFunction, alphabet: Alphabet) -> StateFunction | None:
     """Return ``bound`` for a larger alphabet, or None if a user's own ``bind`` might depend on it."""
-    if isinstance(given, Combination) and isinstance(bound, Combination):
-        terms = [widened(*pair, alphabet) for pair in zip(given.terms, bound.terms, strict=True)]
-        kept = tuple(term for term in terms if term is not None)
-        return type(given)(kept) if len(kept) == len(terms) else None
-    nothing = Sequences([], [0], alphabet)
-    if type(given) in (LastSymbols, Counts):
-        return given.bind(nothing)
-    return bound.bind(nothing) if _is_ours(given) or type(given).bind is StateFunction.bind else None
+    if not all(_is_ours(leaf) or type(leaf).bind is StateFunction.bind for leaf in given._leaves()):
+        return None
+    pairs = zip(given._leaves(), bound._leaves(), strict=True)
+    leaves = (unbound if type(unbound) in (LastSymbols, Counts) else leaf for unbound, leaf in pairs)
+    return given._mapped(lambda _: next(leaves)).bind(Sequences([], [0], alphabet))
 
 
 def moved_columns(old: StateFunction, new: StateFunction, columns: Indices) -> Indices:
@@ -133,9 +132,8 @@ def same_function(ours: StateFunction, theirs: StateFunction, probe: Sequences) 
         return _term_by_term(ours, theirs, partial(same_function, probe=probe))
     if identical(ours, theirs):
         return True
-    if _is_ours(ours) and (ours._is_compiled() or type(ours) is Inputs):  # These hold no code.
-        return False
-    if len(ours._terms()) != len(theirs._terms()):
+    holds_no_code = _is_ours(ours) and (ours._is_compiled() or type(ours) is Inputs)
+    if holds_no_code or len(ours._terms()) != len(theirs._terms()):
         return False
     if isinstance(ours, Partition) and isinstance(theirs, Partition) and ours.cells != theirs.cells:
         return False

@@ -18,16 +18,19 @@ from psrf_hmm.sequences.ragged import Sequences, offsets_of
 MAX_WIDTH = 2**63 - 1
 
 
-class Table(NamedTuple):
-    """What f knows at each position, with a column of codes where f itself is one-hot.
+class Field(NamedTuple):
+    """A column of the table, and the term or input that it is from. A code there is for one of ``cells``."""
 
-    Attributes
-    ----------
-    values : ndarray of shape (n_positions, p)
-        NaN is "not known".
-    is_category : ndarray of bool, shape (p,)
-        Whether a column holds codes from 0 up, whose order means nothing.
-    names : list of str
+    name: str
+    whole: str
+    is_category: bool = False
+    cells: tuple[Any, ...] | None = None
+
+
+class Table(NamedTuple):
+    """What f knows at each position, in the p columns that trees read. NaN is "not known".
+
+    Where f itself is one-hot, a column holds codes from 0 up. It ``is_category`` if they have no order.
     """
 
     values: Floats
@@ -45,48 +48,34 @@ def check_width(width: int, what: str) -> int:
     return width
 
 
-def check_entries(n_entries: int, n_positions: int) -> None:
-    """Refuse a sparse matrix of values that would not fit in memory."""
-    check_memory(
-        16 * n_entries + 8 * n_positions,
-        f"The values of f at {n_positions:,} positions",
-        "Use an f with fewer nonzero values, or pass the data in parts.",
-    )
+def check_size(n_numbers: int, n_positions: int) -> None:
+    """Refuse values of f that would not fit in memory. An entry of a sparse matrix is two numbers."""
+    what = f"The values of f at {n_positions:,} positions"
+    check_memory(8 * (n_numbers + n_positions), what, "Make f shorter or sparser, or use less data.")
 
 
 def row_products(left: csr_array, right: csr_array) -> csr_array:
     """Return the Kronecker product of each row of ``left`` with the same row of ``right``."""
     shape = left.shape[0], check_width(int(left.shape[1]) * int(right.shape[1]), "This product")
-    n_left, n_right = np.diff(left.indptr).astype(np.int64), np.diff(right.indptr).astype(np.int64)
-    pointers = offsets_of(n_left * n_right)
-    check_entries(3 * int(pointers[-1]), shape[0])
-    # Each entry on the left is repeated along the entries of its row on the right.
-    repeats = np.repeat(n_right, n_left)
-    partners = np.repeat(np.repeat(right.indptr[:-1], n_left) - offsets_of(repeats)[:-1], repeats)
-    partners += np.arange(pointers[-1])
-    columns = np.repeat(left.indices.astype(np.int64) * right.shape[1], repeats) + right.indices[partners]
+    repeats = np.repeat(np.diff(right.indptr), np.diff(left.indptr))
+    check_size(6 * int(repeats.sum()), shape[0])
+    partners = right[np.repeat(np.arange(shape[0]), np.diff(left.indptr))]  # A row for each left entry.
+    columns = np.repeat(left.indices.astype(np.int64) * right.shape[1], repeats) + partners.indices
     with np.errstate(over="ignore"):  # The caller reports infinity.
-        return csr_array(
-            (np.repeat(left.data, repeats) * right.data[partners], columns, pointers), shape=shape
-        )
+        values = np.repeat(left.data, repeats) * partners.data
+    return csr_array((values, columns, partners.indptr[left.indptr]), shape=shape)
 
 
 def one_instruction(
-    operation: int,
-    size: int,
-    count: int,
-    *,
-    start: ArrayLike,
-    numbers: Sequence[ArrayLike] = (),
-    width: int | None = None,
-    table_width: int | None = None,
-    max_nonzeros: int | None = None,
+    operation: int, size: int, count: int, start: ArrayLike, *numbers: ArrayLike, **sizes: int
 ) -> FeatureProgram:
-    """Return one term, laid out as ``kernels.features`` says. The last three default to ``count``."""
-    width, table_width, max_nonzeros = (count if n is None else n for n in (width, table_width, max_nonzeros))
+    """Return one term, laid out as ``kernels.features`` says.
+
+    ``sizes`` are ``width``, ``table_width`` and ``max_nonzeros``, each of which is ``count`` by default.
+    """
     memory, flat = np.array(start, float), np.concatenate([np.zeros(0), *map(np.ravel, numbers)])
-    instructions = np.array([[operation, 0, 0, 0, size, count, len(memory), table_width, -1]], np.int64)
-    return FeatureProgram(instructions, flat, memory, width, max_nonzeros)
+    row = [operation, 0, 0, 0, size, count, len(memory), sizes.pop("table_width", count), -1]
+    return FeatureProgram(np.array([row], np.int64), flat, memory, count, count)._replace(**sizes)  # type: ignore[arg-type]
 
 
 def join_programs(programs: Sequence[FeatureProgram]) -> FeatureProgram:
@@ -113,7 +102,7 @@ def run_program(program: FeatureProgram, sequences: Sequences, memory: Floats) -
     n_positions = sequences.n_positions
 
     def filled(room: int, keeps: bool) -> tuple[Floats, Indices, Indices]:
-        check_entries(room := room + program.max_nonzeros, n_positions)
+        check_size(2 * (room := room + program.max_nonzeros), n_positions)
         pointers, columns = np.zeros(n_positions + 1, np.int64), np.empty(room, np.int64)
         values = np.empty(room)
         _fill(program, memory, sequences, np.empty((0, 0)), pointers, columns, values, keeps)
@@ -131,16 +120,7 @@ def run_program(program: FeatureProgram, sequences: Sequences, memory: Floats) -
 def run_table(program: FeatureProgram, sequences: Sequences, memory: Floats) -> Floats:
     """Do the same for the table that trees read. If no term is one-hot or a product, that is f itself."""
     shape = sequences.n_positions, int(program.instructions[:, features.TABLE_WIDTH].sum())
-    check_table(*shape)
+    check_size(shape[0] * shape[1], shape[0])
     table, unused = np.empty(shape), np.empty(0, np.int64)
     _fill(program, memory, sequences, table, unused, unused, np.empty(0), False)
     return table
-
-
-def check_table(n_positions: int, n_columns: int) -> None:
-    """Refuse a table that would not fit in memory."""
-    check_memory(
-        8 * n_positions * n_columns,
-        f"A table of {n_columns:,} values of f at {n_positions:,} positions",
-        "Make f shorter, or use less data.",
-    )

@@ -5,10 +5,11 @@ holds no code, so it holds probes of those: their values on some fixed histories
 function that it is given. The inputs there are made up, so that no training data enters the file.
 """
 
-import itertools
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
+from itertools import chain, pairwise, zip_longest
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from psrf_hmm.errors import Argument, StateFunctionError
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
 from psrf_hmm.state.base import Combination, FromCallable, Product, StateFunction, Sum, as_state_function
-from psrf_hmm.state.checks import checked_vector, describe
+from psrf_hmm.state.checks import checked_vector, describe, shortest_histories
 from psrf_hmm.state.stock.from_models import Belief, Predictions
 from psrf_hmm.state.stock.one_hot import Partition
 from psrf_hmm.storage.labels import describe_labels
@@ -35,24 +36,22 @@ _LEAST_PROBES = 16
 TOLERANCE = 1e-6
 
 
-def describe_function(f: StateFunction, alphabet: Alphabet, writer: Writer) -> Fields:
+def describe_function(f: Any, alphabet: Alphabet, writer: Writer) -> Fields:
     """Return the record of f, for a model with the given alphabet."""
-    return _describe(_bound(f, alphabet), alphabet, writer)
-
-
-def _describe(f: Any, alphabet: Alphabet, writer: Writer) -> Fields:
     for kind, combination in _COMBINATIONS.items():
         if type(f) is combination:
-            return {"kind": kind, "terms": [_describe(term, alphabet, writer) for term in f.terms]}
-    if is_storable(f):
+            return {"kind": kind, "terms": [describe_function(term, alphabet, writer) for term in f.terms]}
+    if is_storable(f := _bound(f, alphabet)):
         with suppress(ForeignModel):  # A stock f that holds the user's own model counts as the user's own.
             return writer.record(f)
-    function = f.fn if type(f) is Partition else f.function if type(f) is FromCallable else f
-    writer.custom.append(function)
-    probes = describe_probes(f, function, alphabet)
+    writer.custom.append(_users_code(f))
     if type(f) is Partition:
-        return {"kind": "partition", "cells": describe_labels(f.cells or ()), "probes": probes}
-    return {"kind": "custom", "probes": probes}
+        return {"kind": "partition", "cells": describe_labels(f.cells or ()), "probes": _probes(f, alphabet)}
+    return {"kind": "custom", "probes": _probes(f, alphabet)}
+
+
+def _users_code(f: Any) -> Any:
+    return f.fn if type(f) in (Partition, FromCallable) else f
 
 
 def restore_function(record: Record, alphabet: Alphabet) -> StateFunction:
@@ -63,8 +62,7 @@ def restore_function(record: Record, alphabet: Alphabet) -> StateFunction:
         record.require(kind == "sum" or len(terms) == 2, "a product does not have two factors")
         return _COMBINATIONS[kind](tuple(restore_function(term, alphabet) for term in terms))
     if kind == "partition":
-        cells = record.labels("cells")
-        return recognise(record.part("probes"), alphabet, lambda fn: Partition(fn, cells=cells))
+        return recognise(record.part("probes"), alphabet, partial(Partition, cells=record.labels("cells")))
     if kind == "custom":
         return recognise(record.part("probes"), alphabet, lambda f: _bound(as_state_function(f), alphabet))
     f = _bound(record.build(StateFunction, "state function"), alphabet)
@@ -79,17 +77,13 @@ def custom_parts(f: Any) -> list[Any]:
     f = as_state_function(f)
     if isinstance(f, Combination):
         return custom_parts(f.terms)
-    if type(f) is FromCallable:
-        return [f.function]
-    if type(f) is Partition:
-        return [f.fn]
     if type(f) in (Predictions, Belief) and f.model is not None:
         with suppress(ForeignModel):
             inner = Writer()
             inner.record(f.model)
             return inner.custom
         return [f]
-    return [] if is_storable(f) else [f]
+    return [] if is_storable(f) else [_users_code(f)]
 
 
 def _bound(f: StateFunction, alphabet: Alphabet) -> StateFunction:
@@ -111,46 +105,38 @@ def missing_function(name: str) -> StateFunctionError:
     )
 
 
-def describe_probes(f: StateFunction, function: Any, alphabet: Alphabet) -> Fields:
-    """Return the name of the user's ``function``, and probe values of ``f``, which is made from it."""
-    width = len(f(()))
-    histories, columns, values, n_entries = [], [], [], 0
+def _probes(f: StateFunction, alphabet: Alphabet) -> Fields:
+    """Return the name of the user's function in f, and the values of f on some histories."""
+    width, found, size = len(f(())), {}, 0
     for codes in _histories(len(alphabet)):
-        try:
-            value = _value(f, [alphabet[code] for code in codes])
-        except Exception:  # f need not be defined on histories that cannot occur.
-            continue
-        if len(value) == width:
-            histories.append(np.array(codes, np.int32))
-            columns.append(np.flatnonzero(value).astype(np.int64))
-            values.append(value[columns[-1]])
-            n_entries += len(values[-1])
-        if n_entries > _MOST_ENTRIES and len(histories) >= _LEAST_PROBES:
+        with suppress(Exception):  # f need not be defined on histories that cannot occur.
+            found[codes] = _value(f, [alphabet[code] for code in codes]).reshape(width)
+            size += int(np.count_nonzero(found[codes])) + width // 200  # Zeros take memory until all are in.
+        if size > _MOST_ENTRIES and len(found) >= _LEAST_PROBES:
             break
+    matrix = csr_array(np.array([*found.values()]))
     return {
-        "name": name_of(function),
+        "name": name_of(_users_code(f)),
         "width": width,
-        "codes": np.concatenate(histories),
-        "offsets": offsets_of(np.array([len(codes) for codes in histories])),
-        "row_starts": offsets_of(np.array([len(row) for row in values])),
-        "columns": np.concatenate(columns),
-        "values": np.concatenate(values),
+        "codes": np.fromiter(chain(*found), np.int32),
+        "offsets": offsets_of(list(map(len, found))),
+        "row_starts": matrix.indptr.astype(np.int64),
+        "columns": matrix.indices.astype(np.int64),
+        "values": matrix.data,
     }
 
 
 def _histories(n_symbols: int) -> Iterator[tuple[int, ...]]:
     """Yield the shortest histories and random ones in turn, the empty one first."""
     rng = np.random.default_rng(0)
-    by_length = (itertools.product(range(n_symbols), repeat=n) for n in itertools.count())
-    shortest = itertools.islice(itertools.chain.from_iterable(by_length), _N_SHORTEST)
     # Every other round repeats its symbols, since long runs hardly ever come by chance.
     drawn = (
         tuple(rng.integers(n_symbols, size=length).repeat(1 + turn % 2 * 4 * turn)[:length].tolist())
         for turn in range(_ROUNDS)
         for length in _LENGTHS
     )
-    pairs = itertools.zip_longest(shortest, drawn, fillvalue=())
-    return iter(dict.fromkeys(itertools.chain.from_iterable(pairs)))
+    pairs = zip_longest(shortest_histories(range(n_symbols), _N_SHORTEST, _N_SHORTEST), drawn, fillvalue=())
+    return iter(dict.fromkeys(chain.from_iterable(pairs)))
 
 
 class _MadeUpRow(dict[str, Any]):
@@ -217,10 +203,9 @@ def _difference(f: StateFunction, histories: Sequences, stored: csr_array) -> st
     width = len(_value(f, []))
     if width != stored.shape[1]:
         return f"gives {width} values, not {stored.shape[1]}"
-    scales = np.zeros(width)
-    np.maximum.at(scales, stored.indices, np.abs(stored.data))
+    scales = abs(stored).max(axis=0).toarray().ravel()
     scales[scales == 0] = TOLERANCE * scales.max()  # Room for rounding error in a column of zeros.
-    for history, (first, last) in zip(histories, itertools.pairwise(stored.indptr), strict=True):
+    for history, (first, last) in zip(histories, pairwise(stored.indptr), strict=True):
         value, expected = _value(f, history), np.zeros(width)
         expected[stored.indices[first:last]] = stored.data[first:last]
         wrong = np.abs(value - expected) > TOLERANCE * scales

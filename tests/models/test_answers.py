@@ -76,7 +76,7 @@ def corrected(mixture, f, with_trees):
             np.zeros(4, np.int64),
             np.zeros(0),
         )
-        for column in range(len(f._table_row(f.initial())))
+        for column in range(len(f._table_fields()))
     ]
     return BoostedModel(mixture, projection, join_trees(stumps), {})
 

@@ -101,9 +101,7 @@ def build(kind, terminates):
     factors = projection(f, n_events, data, rng)
     if kind == "factors":
         return TiltedModel(mixture, factors)
-    return BoostedModel(
-        mixture, factors, stumps(len(factors.f._table_row(factors.f.initial())), n_events, rng), {}
-    )
+    return BoostedModel(mixture, factors, stumps(len(factors.f._table_fields()), n_events, rng), {})
 
 
 def len_parity(history):

@@ -17,7 +17,7 @@ from psrf_hmm.models.predictive.projection import keep_columns
 from psrf_hmm.models.stepping import last_positions
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.base import FromCallable, StateFunction, as_state_function, evaluate
+from psrf_hmm.state.base import OfHistory, StateFunction, as_state_function, evaluate
 from psrf_hmm.state.rows import refuse_inputs
 from psrf_hmm.state.stock.one_hot import Partition
 
@@ -112,7 +112,7 @@ def _values_after(f: StateFunction, histories: list[String], alphabet: Alphabet)
     """Return a bound f after each history, with shape (n, m)."""
 
     def of(term: StateFunction, chunk: Sequences) -> csr_array:
-        if isinstance(term, FromCallable | Partition):  # These can skip the shorter prefixes.
+        if isinstance(term, OfHistory):  # These can skip the shorter prefixes.
             return csr_array(np.array([term.value(tuple(labels)) for labels in chunk]))
         return evaluate(term, chunk)[last_positions(chunk)]
 

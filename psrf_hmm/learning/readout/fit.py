@@ -74,7 +74,7 @@ def readout_stage(candidate: Candidate, training: Training) -> MixtureModel | Ti
 
 def _table(f: StateFunction, folds: list[Fold]) -> tuple[Table, Indices]:
     """Return f's table at as many held-out positions as the trees can use, and which predictions they are."""
-    width = max(len(f._table_row(f.initial())), 1)
+    width = max(len(f._table_fields()), 1)
     most = min(_MOST_TREE_POSITIONS, _MOST_TABLE_CELLS // width) // len(folds) + 1
     starts = offsets_of([len(scored_positions(*fold[2:])[0]) for fold in folds])
     blocks, rows = [], []

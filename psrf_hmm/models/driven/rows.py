@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from psrf_hmm.arrays import Flags, Floats, Indices
+from psrf_hmm.arrays import Flags, Floats
 from psrf_hmm.errors import Argument, InputError, warn
-from psrf_hmm.models.driven.terms import Terms, leaves, step_positions, with_leaves
-from psrf_hmm.sequences.alphabet import GAP, Alphabet, plain_label, sorted_labels
+from psrf_hmm.models.driven.terms import Terms, step_positions
+from psrf_hmm.sequences.alphabet import GAP, OTHER, Alphabet, plain_label, sorted_labels
 from psrf_hmm.sequences.attaching import read_inputs
 from psrf_hmm.sequences.columns import Columns
-from psrf_hmm.sequences.ragged import Sequences
+from psrf_hmm.sequences.ragged import Sequences, places_in
 from psrf_hmm.sequences.vectors import Labels, Rows, without_ids
-from psrf_hmm.state import Constant, Inputs, Lags, Position, StateFunction
+from psrf_hmm.state import Constant, Inputs, Lags, LastSymbols, Position, StateFunction
 from psrf_hmm.state.base import Product, Sum
-from psrf_hmm.state.programs import check_table
+from psrf_hmm.state.programs import check_size
 from psrf_hmm.state.rows import UNLISTED, Row, column_names
 from psrf_hmm.state.stock.base import Compiled
 
@@ -35,12 +35,12 @@ class Point(NamedTuple):
 
 def reads_symbols(f: StateFunction) -> bool:
     """Say whether f reads the measurements in another way than through ``Lags``."""
-    return any(type(leaf) not in (Inputs, Lags, Position, Constant) for leaf in leaves(f))
+    return any(type(leaf) not in (Inputs, Lags, Position, Constant) for leaf in f._leaves())
 
 
 def n_lags_of(functions: Iterable[StateFunction]) -> int:
     """Return how many rows of each sequence these functions take as given."""
-    return max((leaf.p for f in functions for leaf in leaves(f) if isinstance(leaf, Lags)), default=0)
+    return max((leaf.p for f in functions for leaf in f._leaves() if isinstance(leaf, Lags)), default=0)
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Drivers:
 
     def bind(self, functions: Mapping[str, StateFunction], data: Rows, is_discrete: bool) -> "Drivers":
         """Add the terms of these functions on the training data. One that never varies there has none."""
-        ages, is_seen, found = ages_of(data), ~data._gaps, dict(self.terms)
+        ages, is_seen, found = places_in(data.lengths), ~data._gaps, dict(self.terms)
         is_scored = is_seen & ~self.unscored(data, functions.get("emission_f"))
         if not is_scored.any():
             raise InputError(f"No row of X follows {self.n_lags} whole rows. Use fewer lags, or more data.")
@@ -71,15 +71,15 @@ class Drivers:
                 if not names:
                     raise InputError("f holds Inputs(), and all the columns are modelled. Name some in it.")
                 return Inputs(names)
+            if type(f) is LastSymbols and f.alphabet is None:  # A count may exceed all those of training.
+                return LastSymbols(f.n, alphabet=[*sequences.alphabet, OTHER])
             return Inputs(self._lags[: f.p * len(self.columns)]) if isinstance(f, Lags) else f
 
         driven = {"start_f": ages == self.n_lags, "transition_f": ages > self.n_lags, "emission_f": is_scored}
         sequences = self.sequences(data, any(map(reads_symbols, functions.values())))
         for name, f in functions.items():
             positions = step_positions(data)[driven[name]]
-            terms = Terms.bind(
-                with_leaves(f, settled), sequences, positions, name, as_cells=name != "emission_f"
-            )
+            terms = Terms.bind(f._mapped(settled), sequences, positions, name, as_cells=name != "emission_f")
             # A saved f is probed on its alphabet, which must not hold the training data.
             terms._set(text=repr(f), alphabet=terms.alphabet if is_discrete else self._made_up())
             found |= {name: terms} if len(terms) else {}
@@ -125,14 +125,14 @@ class Drivers:
     def unscored(self, data: Rows, emission_f: StateFunction | None = None) -> Flags:
         """Mark the rows that are given: the first ones, and those whose emission lacks one of its lags."""
         p = self.lags_in("emission_f") if emission_f is None else n_lags_of([emission_f])
-        is_given, has_blank = ages_of(data) < self.n_lags, np.asarray(data._missing.any(axis=1))
+        is_given, has_blank = places_in(data.lengths) < self.n_lags, np.asarray(data._missing.any(axis=1))
         for back in range(1, p + 1 if p < data.lengths.max(initial=0) else 0):
             is_given[back:] |= has_blank[:-back]
         return is_given
 
     def sequences(self, data: Rows, with_symbols: bool | None = None) -> Sequences:
         """Return the data as the functions read it."""
-        check_table(data.n_positions, 4 * self.n_lags * len(self.columns))
+        check_size(4 * self.n_lags * len(self.columns) * data.n_positions, data.n_positions)
         codes, alphabet = np.zeros(len(data.rows), np.int64), _ANY_ROW
         if with_symbols is None:
             with_symbols = any(reads_symbols(terms.f) for terms in self.terms.values())
@@ -144,9 +144,7 @@ class Drivers:
             codes = np.array(list(map(alphabet.code, symbols)))[codes.ravel()]
         inputs, modelled = data._inputs or Columns.named({}), set(map(str, self.columns))
         columns = {name: inputs._column(name) for name in inputs.names if name not in modelled}
-        ages = np.arange(data.n_positions) - np.repeat(
-            data.offsets[:-1] + np.arange(len(data)), data.lengths + 1
-        )
+        ages = places_in(data.lengths + 1)
         rows, names = np.full((data.n_positions, len(self.columns)), np.nan), iter(self._lags)
         rows[step_positions(data)] = data.rows
         for back in range(1, self.n_lags + 1):
@@ -191,9 +189,8 @@ class Drivers:
         inputs = type(inputs)(inputs | dict(zip(self._lags, cells, strict=True)), inputs.owner)
         names = [name for name in point.states if name != "start_f" or point.n <= self.n_lags]
         states = {name: self.terms[name].f.observe(point.states[name], inputs) for name in names}
-        return point._replace(states=states), {
-            name: self.terms[name].of_state(states[name]) for name in names
-        }
+        terms = {name: self.terms[name].of_state(state) for name, state in states.items()}
+        return point._replace(states=states), terms
 
     def after(self, point: Point, row: Floats) -> Point:
         """Return the point after a row whose inputs it was shown."""
@@ -242,8 +239,3 @@ def with_inputs(data: Rows, X: Any, names: Iterable[str], name: str = "X") -> Ro
     found = read_inputs(tables if len(tables) > 1 else tables[0], data)
     columns = {each: part._column(each) for part in (data._inputs, found) if part for each in part.names}
     return data._with(_inputs=Columns.named(columns))
-
-
-def ages_of(data: Rows) -> Indices:
-    """Return how many rows of its sequence come before each."""
-    return np.arange(len(data.rows)) - np.repeat(data.offsets[:-1], data.lengths)

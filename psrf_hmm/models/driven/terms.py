@@ -1,9 +1,10 @@
 """The terms through which a state function drives an HMM: real numbers, or the cell of a one-hot f."""
 
-from collections.abc import Callable, Iterable
-from functools import cached_property, reduce
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import reduce
 from operator import add
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -11,12 +12,11 @@ from scipy.sparse import csr_array
 
 from psrf_hmm.arrays import Floats, Immutable, Indices
 from psrf_hmm.errors import Argument, StateFunctionError, warn
-from psrf_hmm.limits import check_memory
 from psrf_hmm.models.predictive.projection import keep_columns
-from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Ragged, Sequences, offsets_of
 from psrf_hmm.state.base import Product, StateFunction, Sum, as_state_function, evaluate
 from psrf_hmm.state.checks import checked_vector
+from psrf_hmm.state.programs import check_size
 from psrf_hmm.state.records import describe_function, restore_function
 from psrf_hmm.state.stock.inputs import Inputs
 from psrf_hmm.storage.labels import describe_labels
@@ -37,32 +37,12 @@ def as_f(given: Any) -> StateFunction | None:
     return reduce(add, ([Inputs(names)] if names else []) + others) if parts else None
 
 
-def leaves(f: Any) -> list[Any]:
-    """Return the functions in f that are no sum or product."""
-    return [leaf for term in f.terms for leaf in leaves(term)] if type(f) in (Sum, Product) else [f]
-
-
-def with_leaves(f: Any, change: Callable[[Any], StateFunction]) -> StateFunction:
-    """Return f with each of those functions changed."""
-    if type(f) in (Sum, Product):
-        return type(f)(tuple(with_leaves(term, change) for term in f.terms))
-    return change(f)
-
-
 def step_positions(data: Ragged) -> Indices:
     """Return the position just before each step, where f says what drives that step."""
     return np.arange(data.offsets[-1]) + np.repeat(np.arange(len(data)), data.lengths)
 
 
-class _Design(NamedTuple):
-    """Terms, as ``f[used] @ weights``."""
-
-    f: StateFunction
-    used: Indices
-    weights: Floats
-    names: list[str]
-
-
+@dataclass(frozen=True, eq=False, repr=False)
 class Terms(Immutable):
     """A bound f, as the m terms of a regression or as m cells.
 
@@ -83,20 +63,20 @@ class Terms(Immutable):
         The terms are ``f(history)[used] @ weights``, and cell i is the entry ``used[i]``.
     """
 
-    names: tuple[str, ...]
-    means: Floats
-    is_one_hot: bool
-    text: str
     f: StateFunction
     used: Indices
     weights: Floats
-    alphabet: Alphabet
+    names: tuple[str, ...]
+    means: Any = None
+    text: str = ""
+    alphabet: Any = None
 
-    def __init__(self, design: _Design, means: Floats, text: str, alphabet: Alphabet) -> None:
-        self._set(f=design.f, used=design.used, weights=design.weights, names=tuple(design.names))
-        self._set(
-            means=means, is_one_hot=len(design.weights) < len(design.used), text=text, alphabet=alphabet
-        )
+    def __post_init__(self) -> None:
+        self._set(**vars(self))
+
+    @property
+    def is_one_hot(self) -> bool:
+        return len(self.weights) < len(self.used)
 
     @classmethod
     def bind(
@@ -106,16 +86,15 @@ class Terms(Immutable):
 
         With ``as_cells``, an f that is one-hot there gives cells. Messages call f by the argument's ``name``.
         """
-        bound = with_leaves(f.bind(sequences), _unscaled)
+        bound, text, alphabet = f.bind(sequences)._mapped(_unscaled), repr(f), sequences.alphabet
         if as_cells and len(positions) and _is_one_hot(values := evaluate(bound, sequences)[positions]):
             used, counts = np.unique(values.indices[values.data != 0].astype(np.int64), return_counts=True)
-            design = _Design(bound, used, np.zeros((0, 0)), bound._names(used))
-            return cls(design, counts / len(positions), repr(f), sequences.alphabet)
-        design = _design(bound, sequences, positions)
-        z = _dense(evaluate(design.f, sequences)[positions], design.used) @ design.weights
-        kept = _independent(z, design.names, name)
-        design = design._replace(weights=design.weights[:, kept], names=[design.names[at] for at in kept])
-        return cls(design, z[:, kept].sum(axis=0) / max(len(z), 1), repr(f), sequences.alphabet)
+            names = tuple(bound._names(used))
+            return cls(bound, used, np.zeros((0, 0)), names, counts / len(positions), text, alphabet)
+        every = _design(bound, sequences, positions)
+        kept = _independent(z := every.at(sequences, positions), every.names, name)
+        names, means = tuple(every.names[at] for at in kept), z[:, kept].sum(axis=0) / max(len(z), 1)
+        return cls(every.f, every.used, every.weights[:, kept], names, means, text, alphabet)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -126,27 +105,21 @@ class Terms(Immutable):
     def at(self, sequences: Sequences, positions: Indices | None = None) -> Any:
         """Return the terms at these positions or at all, shape (n, m), or else the cells, shape (n,)."""
         values = evaluate(self.f, sequences)
-        return self.of_values(values if positions is None else values[positions])
-
-    def of_state(self, state: Any) -> Any:
-        """Return the terms, shape (m,), or the cell, for one state of ``f``."""
-        vector = checked_vector(self.f.value(state), ["..."])
-        if not self.is_one_hot:
-            return vector[self.used] @ self.weights
-        is_one_hot = np.count_nonzero(vector) == vector.sum() == 1
-        return self._cells.get(int(vector.argmax()), len(self)) if is_one_hot else self._refuse()
-
-    def of_values(self, values: csr_array) -> Any:
-        """Return the same as ``at``, given the values of ``f``."""
+        values = values if positions is None else values[positions]
         if not self.is_one_hot:
             return _dense(values, self.used) @ self.weights
         if not _is_one_hot(values):
             self._refuse()
         return (len(self) + keep_columns(values, self.used) @ np.arange(-len(self), 0)).astype(np.int32)
 
-    @cached_property
-    def _cells(self) -> dict[int, int]:
-        return {entry: cell for cell, entry in enumerate(self.used.tolist())}
+    def of_state(self, state: Any) -> Any:
+        """Return the terms, shape (m,), or the cell, for one state of ``f``."""
+        vector = checked_vector(self.f.value(state), ["..."])
+        if not self.is_one_hot:
+            return vector[self.used] @ self.weights
+        if not np.count_nonzero(vector) == vector.sum() == 1:
+            self._refuse()
+        return int(np.append(vector[self.used], 1).argmax())
 
     def _refuse(self) -> None:
         raise StateFunctionError(
@@ -173,13 +146,16 @@ class Terms(Immutable):
         record.require((np.diff(bounds) > 0).all(), "used does not list entries of f in order")
         weights = record.array("weights", *((0, 0) if is_one_hot else (len(used), len(names))))
         means = record.array("means", len(names))
-        return cls(_Design(f, used, weights, names), means, record.value("text", str), alphabet)
+        return cls(f, used, weights, tuple(names), means, record.value("text", str), alphabet)
 
 
 def _unscaled(f: Any) -> StateFunction:
-    if type(f) is not Inputs:
-        return f
-    return f._settled(f._sources, np.tile(_UNSCALED, (len(f._scales), 1)))
+    return f._with(_scales=np.tile(_UNSCALED, (len(f._scales), 1))) if type(f) is Inputs else f
+
+
+def _dense(values: csr_array, used: Indices) -> Floats:
+    check_size(4 * (values.shape[0] + len(used)) * len(used), values.shape[0])
+    return keep_columns(values, used).toarray()
 
 
 def _is_one_hot(values: csr_array) -> bool:
@@ -187,34 +163,24 @@ def _is_one_hot(values: csr_array) -> bool:
     return bool((counts == 1).all() and ((values.data == 0) | (values.data == 1)).all())
 
 
-def _dense(values: csr_array, used: Indices) -> Floats:
-    _check_size(values.shape[0], len(used))
-    return keep_columns(values, used).toarray()
-
-
-def _check_size(n_rows: int, n_terms: int) -> None:
-    what = f"A regression on {n_terms:,} terms of f at {n_rows:,} steps"
-    check_memory(32 * (n_rows + n_terms) * n_terms, what, "Make f shorter.")
-
-
-def _design(f: Any, sequences: Sequences, positions: Indices) -> _Design:
+def _design(f: Any, sequences: Sequences, positions: Indices) -> Terms:
+    """Return all the terms of f, whether they vary or not."""
     if type(f) not in (Sum, Product):
         return _leaf_design(f, evaluate(f, sequences)[positions])
     parts = [_design(term, sequences, positions) for term in f.terms]
     if type(f) is Product:
         left, right = parts
-        _check_size(len(positions), len(left.used) * len(right.used))
+        check_size(4 * (len(left.used) * len(right.used)) ** 2, len(positions))
         used = np.add.outer(left.used * right.f._n_entries(), right.used).ravel()
-        names = [f"{one} × {other}" for one in left.names for other in right.names]
-        joint = np.kron(left.weights, right.weights).astype(float)
-        parts.append(_Design(Product((left.f, right.f)), used, joint, names))
-    functions, entries, weights, all_names = zip(*parts, strict=True)
-    firsts = offsets_of([each._n_entries() for each in functions])
-    used = np.concatenate([own + first for own, first in zip(entries, firsts, strict=False)])
-    return _Design(Sum(functions), used, block_diag(*weights), [name for own in all_names for name in own])
+        names = tuple(f"{one} × {other}" for one in left.names for other in right.names)
+        parts.append(Terms(left.f * right.f, used, np.kron(left.weights, right.weights).astype(float), names))
+    firsts = offsets_of([part.f._n_entries() for part in parts])
+    used = np.concatenate([part.used + first for part, first in zip(parts, firsts, strict=False)])
+    names = sum((part.names for part in parts), ())
+    return Terms(Sum(tuple(part.f for part in parts)), used, block_diag(*(p.weights for p in parts)), names)
 
 
-def _leaf_design(f: Any, values: csr_array) -> _Design:
+def _leaf_design(f: Any, values: csr_array) -> Terms:
     """Keep the entries that occur, but for the first of each group that is one-hot."""
     is_inputs = type(f) is Inputs
     used = np.arange(values.shape[1]) if is_inputs else np.unique(values.indices).astype(np.int64)
@@ -230,10 +196,10 @@ def _leaf_design(f: Any, values: csr_array) -> _Design:
         elif len(table):
             weights[blank, first:blank] = means[first:blank] * (not is_kept[blank])
             is_kept[first + is_kept[first:].argmax()] = False
-    return _Design(f, used, weights[:, is_kept], f._names(used[is_kept]))
+    return Terms(f, used, weights[:, is_kept], tuple(f._names(used[is_kept])))
 
 
-def _independent(z: Floats, names: list[str], argument: str) -> list[int]:
+def _independent(z: Floats, names: tuple[str, ...], argument: str) -> list[int]:
     """Return the terms that are no linear function of earlier ones, and name the others in a warning."""
     if not len(z):
         return []

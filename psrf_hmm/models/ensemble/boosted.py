@@ -183,6 +183,6 @@ class BoostedModel(TiltedModel):
     def _from_record(cls, record: Record) -> Self:
         tilted = TiltedModel._from_record(record)
         f, n_events = tilted.projection.f, tilted.projection.weights.shape[1]
-        trees = restore_trees(record.part("trees"), len(f._table_row(f.initial())), n_events)
+        trees = restore_trees(record.part("trees"), len(f._table_fields()), n_events)
         importances = {part.value("name", str): part.number("share") for part in record.parts("importances")}
         return cls(tilted.mixture, tilted.projection, trees, importances)

@@ -23,7 +23,7 @@ from psrf_hmm.models.chances import summed_ahead
 from psrf_hmm.models.context import read_future
 from psrf_hmm.models.drawing import mixed_sampler
 from psrf_hmm.models.driven.chain import Effects, symbol_logs
-from psrf_hmm.models.driven.terms import Terms, leaves, step_positions
+from psrf_hmm.models.driven.terms import Terms, step_positions
 from psrf_hmm.models.hidden.chain import Evidence, SymbolChain
 from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.models.hidden.paths import draw_posterior_paths
@@ -251,7 +251,7 @@ class _DrivenBatch(Batch):
 
     def look_ahead(self, steps: int, future: Future) -> Floats:
         """Gaps skip the symbols between exactly, unless f would read them."""
-        if all(type(leaf) is Inputs for own in filter(None, self.features) for leaf in leaves(own.plan.f)):
+        if all(type(leaf) is Inputs for own in filter(None, self.features) for leaf in own.plan.f._leaves()):
             return super().look_ahead(steps, future)
         check_steps(steps)
         start, most = Branches(self, future), MOST_CANDIDATES // len(self.model.alphabet_)

@@ -14,7 +14,7 @@ from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.driven.chain import Effects
 from psrf_hmm.models.driven.forecasts import Branches, walk
 from psrf_hmm.models.driven.mixtures import Mixture, expected, summarised
-from psrf_hmm.models.driven.rows import Drivers, Point, ages_of, with_inputs
+from psrf_hmm.models.driven.rows import Drivers, Point, with_inputs
 from psrf_hmm.models.driven.terms import Terms
 from psrf_hmm.models.emissions import Channel
 from psrf_hmm.models.hidden.paths import moved
@@ -22,6 +22,7 @@ from psrf_hmm.models.hidden.vectors import VectorHMM, updated
 from psrf_hmm.models.stepping import first_positions
 from psrf_hmm.models.vectors.base import VectorModel, VectorStream, finite
 from psrf_hmm.sequences.columns import Columns, as_frame
+from psrf_hmm.sequences.ragged import places_in
 from psrf_hmm.sequences.vectors import Rows
 from psrf_hmm.state.rows import UNLISTED, Row, read_row, rows_of
 from psrf_hmm.storage.records import Fields, Record, Writer
@@ -137,7 +138,8 @@ class DrivenVectorHMM(VectorHMM):
         trellis = super()._trellis(self._drivers.emitted(data, sequences)._with(_sequences=sequences))
         if not self.n_lags:
             return trellis
-        is_held, stay, moves = ages_of(data) <= self.n_lags, np.eye(self.n_states), trellis.transitions
+        is_held = places_in(data.lengths) <= self.n_lags
+        stay, moves = np.eye(self.n_states), trellis.transitions
         if not isinstance(moves, Matrices):
             return trellis._replace(transitions=lambda at: np.where(is_held[at, None, None], stay, moves(at)))
         choices = np.where(is_held, len(moves.stack), 0 if trellis.choices is None else trellis.choices)

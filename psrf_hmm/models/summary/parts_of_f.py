@@ -66,7 +66,7 @@ def importances(model: Any) -> Iterator[Section]:
         meaning = (
             "Importance is the share of the trees' gain on training data, on top of the rest of the model."
         )
-        behind = projection.f._wholes()
+        behind = {field.name: field.whole for field in projection.f._table_fields()}
         parts = [behind.get(name, name) for name in gains]
         yield _ranked("Parts of f in the read-out's trees", parts, gains.values(), meaning)
 
@@ -75,7 +75,7 @@ def _weighed(title: str, projection: Any, metric: Floats | None, meaning: str) -
     amounts, weights = projection.importances, projection.weights
     if amounts is None:
         amounts, meaning = (weights * (weights if metric is None else weights @ metric)).sum(1), _BY_WEIGHTS
-    return _ranked(title, projection.f._part_names(projection.columns), amounts.tolist(), meaning)
+    return _ranked(title, projection.f._names(projection.columns, as_parts=True), amounts.tolist(), meaning)
 
 
 def _ranked(title: str, parts: Iterable[str], amounts: Iterable[float], meaning: str) -> Section:
@@ -110,7 +110,7 @@ def _columns_read(f: StateFunction, columns: Indices) -> Iterator[str]:
         for term, own in f._by_term(columns):
             yield from _columns_read(term, own)
     elif len(columns):
-        yield from _columns_split(f, set(f._part_names(columns)) if isinstance(f, Inputs) else ())
+        yield from _columns_split(f, set(f._names(columns, as_parts=True)) if isinstance(f, Inputs) else ())
 
 
 def _columns_split(f: StateFunction, parts: Any) -> Iterator[str]:

@@ -9,25 +9,17 @@ import numpy as np
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
-from psrf_hmm.kernels.features import (
-    CODES,
-    LAST_SYMBOLS,
-    OPERATION,
-    FeatureProgram,
-    advance_features,
-    follow_histories,
-    read_features,
-)
-from psrf_hmm.limits import check_memory
-from psrf_hmm.sequences.alphabet import Alphabet
+from psrf_hmm.kernels.features import CODES, FeatureProgram, advance_features, read_features
+from psrf_hmm.sequences.alphabet import OTHER, Alphabet
+from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import StateFunction
+from psrf_hmm.state.programs import check_size
+from psrf_hmm.storage.labels import describe_labels
+from psrf_hmm.storage.records import Fields, Record, Writer
 
-_SHORT_CUTS = {
-    *("_is_compiled", "_is_bounded", "_is_dense", "_program", "_values", "_values_from", "_state_after"),
-    *("_table", "_table_holds_codes", "_table_names", "_table_values", "_table_row"),
-    *("_entry_names", "_one_hot_name", "_n_entries", "_most_nonzeros"),
-}
+_SHORT_CUTS = {"_is_compiled", "_values", "_state_after", "_n_entries", "_most_nonzeros", "_entry_names"}
+_SHORT_CUTS |= {"_one_hot_name", "_names", "_table_fields", "_table_values", "_table_row"}
 
 
 class Stock(StateFunction):
@@ -67,16 +59,17 @@ class Stock(StateFunction):
 class Compiled(Stock):
     """A stock f that one instruction of ``kernels.features`` defines. Its state is the memory."""
 
+    _saved: tuple[str, ...] = ()  # The arguments of the constructor, if a file holds just those.
+
     @abstractmethod
     def _compile(self) -> FeatureProgram:
         """Return the instruction, which reads the codes that ``_code`` gives."""
 
     def _code(self, label: Any) -> int:
-        """Return f's own code for a label. An f that does not override this reads the codes of the data."""
         return 0
 
     @cached_property
-    def _instruction(self) -> FeatureProgram:
+    def _instruction(self) -> FeatureProgram:  # type: ignore[override]
         return self._compile()
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -87,7 +80,8 @@ class Compiled(Stock):
         return self._instruction.start.copy()
 
     def update(self, state: Any, symbol: Any) -> Any:
-        return self._advanced(state, self._code(symbol))
+        advance_features(*self._instruction[:2], memory := self._checked(state), self._code(symbol))
+        return memory
 
     def value(self, state: Any) -> Floats:
         instructions, _, _, width, room = self._instruction
@@ -95,10 +89,6 @@ class Compiled(Stock):
         found = read_features(instructions, self._checked(state), columns, values)
         vector[columns[:found]] = values[:found]
         return vector
-
-    def _advanced(self, state: Floats, code: int) -> Floats:
-        advance_features(*self._instruction[:2], memory := self._checked(state), code)
-        return memory
 
     def _checked(self, state: Any) -> Floats:
         """Return a copy of a state, which a kernel can use without reaching past it."""
@@ -109,41 +99,45 @@ class Compiled(Stock):
     def _is_compiled(self) -> bool:
         return True
 
-    def _is_bounded(self) -> bool:
-        return self._is_compiled()
+    def _to_record(self, writer: Writer) -> Fields:
+        fields = {name: getattr(self, name) for name in self._saved}
+        return fields | ({"alphabet": describe_labels(fields["alphabet"])} if "alphabet" in fields else {})
 
-    def _is_dense(self) -> bool:
-        return self._is_compiled() and self._instruction.instructions[0, OPERATION] > LAST_SYMBOLS
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        def read(name: str) -> Any:
+            if name == "decay":
+                return record.number(name) if record.has(name) else None
+            return record.alphabet() if name == "alphabet" else record.count(name)
 
-    def _program(self, alphabet: Alphabet, with_table: bool = False) -> FeatureProgram:
+        return cls(**{name: read(name) for name in cls._saved})
+
+
+class Labelled(Compiled):
+    """A compiled f with an alphabet of its own, to which its program translates the codes of the data."""
+
+    alphabet: Alphabet | None
+
+    def bind(self, sequences: Sequences) -> Self:
+        return self._with(alphabet=as_sequences(sequences).alphabet) if self.alphabet is None else self
+
+    def _labels(self) -> Alphabet:
+        if self.alphabet is None:
+            raise self._unbound("alphabet", "give it the labels")
+        return self.alphabet
+
+    def _code(self, label: Any) -> int:
+        """Return f's own code for a label. An unknown one has the code after the last."""
+        labels = self._labels()
+        return labels.code(label) if label in labels or OTHER in labels else len(labels)
+
+    def _program(self, alphabet: Alphabet) -> FeatureProgram:
+        program = super()._program(alphabet)
         if not self._is_compiled():
-            return super()._program(alphabet)
-        program = self._instruction
-        if type(self)._code is Compiled._code:
             return program
         instructions, codes = program.instructions.copy(), [*map(self._code, alphabet)]
         instructions[0, CODES] = len(program.numbers)
         return program._replace(instructions=instructions, numbers=np.append(program.numbers, codes))
-
-    def _state_of(self, memory: Floats, alphabet: Alphabet) -> Any:
-        """Undo ``_memory_of``."""
-        return memory
-
-    def _state_after(self, state: Any, history: Sequences) -> Any:
-        if not self._is_compiled():
-            return super()._state_after(state, history)
-        memories = np.array([self._memory_of(state, history.alphabet)])
-        follow_histories(*self._program(history.alphabet)[:2], memories, history.codes, history.offsets)
-        return self._state_of(memories[0], history.alphabet)
-
-    def _table_row(self, state: Any) -> Floats:
-        return state if self._one_hot_name else super()._table_row(state)
-
-    def _n_entries(self) -> int:
-        return self._instruction.width if self._is_compiled() else super()._n_entries()
-
-    def _most_nonzeros(self) -> int:
-        return self._instruction.max_nonzeros if self._is_compiled() else super()._most_nonzeros()
 
 
 def _same(ours: Any, theirs: Any) -> bool:
@@ -157,7 +151,5 @@ def _same(ours: Any, theirs: Any) -> bool:
 def zeros(width: int) -> Floats:
     """Return the zeros in which one value of f is written."""
     if width > 2**20:
-        check_memory(
-            8 * width, f"One dense value of f, of length {width:,},", "Use f.values, which is sparse."
-        )
+        check_size(width, 1)
     return np.zeros(width)

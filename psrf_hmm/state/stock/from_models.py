@@ -1,9 +1,9 @@
 """Stock functions that run another model alongside, and report its predictions or its state."""
 
 import reprlib
-from abc import abstractmethod
 from collections.abc import Iterable
-from typing import Any, Protocol, Self
+from functools import reduce
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,36 +13,25 @@ from psrf_hmm.kernels import features
 from psrf_hmm.kernels.features import CANCELLATION, PADDING, SMALLEST_PROBABILITY, FeatureProgram
 from psrf_hmm.kernels.simd.rows import padded
 from psrf_hmm.limits import check_memory
-from psrf_hmm.sequences.alphabet import OTHER, Alphabet
+from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.convert import as_sequences, as_strings
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.programs import one_instruction
 from psrf_hmm.state.rows import refuse_inputs
-from psrf_hmm.state.stock.base import Compiled
+from psrf_hmm.state.stock.base import Labelled
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
 
 _EXTRA_STEPS_AVERAGED = 32
 
 
-class Model(Protocol):
-    """The part of ``SequenceModel`` that is used here. This package lies below the models."""
-
-    @property
-    def alphabet_(self) -> Any: ...
-    def initial_state(self) -> Any: ...
-    def next_distribution(self, state: Any) -> Floats: ...
-    def advance(self, state: Any, symbol: Any) -> Any: ...
-    def _linear_form(self) -> Any: ...
-    def _input_names(self) -> tuple[str, ...]: ...
-
-
-class _FromModel(Compiled):
+class _FromModel(Labelled):
     """Runs a model along the history. It copies a linear model's arrays, and keeps any other model whole."""
 
+    alphabet: Alphabet
     readout: Floats
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Any) -> None:
         if not all(hasattr(model, name) for name in ("initial_state", "next_distribution", "advance")):
             raise InputTypeError(
                 f"{type(self).__name__} needs a SequenceModel, and got a {type(model).__name__}. Convert "
@@ -53,17 +42,14 @@ class _FromModel(Compiled):
         self.model_name = type(model).__name__
         form = model._linear_form()
         # Keep a learner's fitted model, so that fitting the learner again does not change f.
-        self.model: Model | None = getattr(model, "model_", model) if form is None else None
-        if form is not None:
-            self._copy_arrays(form)
-
-    def _copy_arrays(self, form: Any) -> None:
-        """Keep the arrays of a ``LinearForm``, and the average state, from which f restarts."""
+        self.model: Any = getattr(model, "model_", model) if form is None else None
+        if form is None:
+            return
         self.mass_scale = float(np.abs(form.mass).max())
         self.mass = frozen(form.mass / self.mass_scale)
         self.operators = frozen(form.operators)
         self.start = frozen(form.start / (form.start @ self.mass))
-        # An average over time gives weight to every state that the model can reach.
+        # f restarts from an average over time, which gives weight to every state that the model can reach.
         any_symbol, states = self.operators.sum(axis=0), [self.start]
         for _ in range(len(self.start) + _EXTRA_STEPS_AVERAGED):
             states.append(self._normalised(states[-1] @ any_symbol, self.start))
@@ -82,7 +68,7 @@ class _FromModel(Compiled):
         return self.model.initial_state()
 
     def value(self, state: Any) -> Floats:
-        return super().value(state) if self.model is None else self._stepped_value(self.model, state)
+        return super().value(state) if self.model is None else state
 
     def bind(self, sequences: Sequences) -> Self:
         alphabet = as_sequences(sequences).alphabet
@@ -94,13 +80,6 @@ class _FromModel(Compiled):
                 ".",
             )
         return self
-
-    @abstractmethod
-    def _stepped_value(self, model: Model, state: Any) -> Floats: ...
-
-    def _code(self, label: Any) -> int:
-        labels = self.alphabet
-        return labels.code(label) if label in labels or OTHER in labels else len(labels)
 
     def _normalised(self, state: Floats, otherwise: Floats) -> Floats:
         probability = state @ self.mass
@@ -121,7 +100,7 @@ class _FromModel(Compiled):
         numbers = [padded(matrix) for matrix in (self.readout.T, np.vstack(rows))]
         first = self.readout @ self.start, self.start, np.zeros(size)
         start = np.hstack([padded(row[None], PADDING)[0] for row in first])
-        return one_instruction(features.LINEAR, size, n_values, start=start, numbers=numbers)
+        return one_instruction(features.LINEAR, size, n_values, start, *numbers)
 
     def _to_record(self, writer: Writer) -> Fields:
         fields: Fields = {"model_name": self.model_name, "model": None, "linear": None}
@@ -140,21 +119,18 @@ class _FromModel(Compiled):
         linear = record.part("linear")
         alphabet, start = linear.alphabet(), linear.array("start", None)
         k = len(start)
-        n_outputs = len(extra["tests"]) if extra else k
-        linear.require(k and n_outputs, "start or tests are empty")
+        m = len(extra["tests"]) if extra else k
+        linear.require(k and m, "start or tests are empty")
+        shapes = {
+            "operators": (len(alphabet), k, k),
+            "mass": (k,),
+            "average": (k,),
+            "readout": (m, k),
+        }
+        arrays = {field: frozen(linear.array(field, *shape)) for field, shape in shapes.items()}
         # The constructor needs the model, and only its arrays were saved.
-        return object.__new__(cls)._with(
-            alphabet=alphabet,
-            model_name=name,
-            model=None,
-            start=frozen(start),
-            operators=frozen(linear.array("operators", len(alphabet), k, k)),
-            mass=frozen(linear.array("mass", k)),
-            mass_scale=linear.number("mass_scale"),
-            average=frozen(linear.array("average", k)),
-            readout=frozen(linear.array("readout", n_outputs, k)),
-            **extra,
-        )
+        f = object.__new__(cls)._with(alphabet=alphabet, model_name=name, model=None, **extra)
+        return f._with(start=frozen(start), mass_scale=linear.number("mass_scale"), **arrays)
 
 
 class Predictions(_FromModel):
@@ -180,22 +156,19 @@ class Predictions(_FromModel):
 
     _record_kind = "predictions"
 
-    def __init__(self, model: Model, tests: Iterable[Iterable[Any]]) -> None:
+    def __init__(self, model: Any, tests: Iterable[Iterable[Any]]) -> None:
         super().__init__(model)
         coded = as_strings(tests, self.alphabet)
         if not coded:
             raise InputError("tests is empty. List at least one sequence, such as [[0], [0, 1]].")
         self.tests = tuple(tuple(self.alphabet[code] for code in test) for test in coded)
         if self.model is None:
-            self.readout = frozen([self._weights_of(test) for test in coded])
+            rows = [reduce(lambda w, code: self.operators[code] @ w, test[::-1], self.mass) for test in coded]
+            self.readout = frozen(rows)
 
-    def _weights_of(self, test: tuple[int, ...]) -> Floats:
-        weights = self.mass
-        for code in reversed(test):
-            weights = self.operators[code] @ weights
-        return weights
-
-    def _stepped_value(self, model: Model, state: Any) -> Floats:
+    def value(self, state: Any) -> Floats:
+        if (model := self.model) is None:
+            return super().value(state)
         probabilities = np.ones(len(self.tests))
         for column, test in enumerate(self.tests):
             ahead = state
@@ -237,7 +210,7 @@ class Belief(_FromModel):
 
     _record_kind = "belief"
 
-    def __init__(self, hmm: Model) -> None:
+    def __init__(self, hmm: Any) -> None:
         super().__init__(hmm)
         if self.model is None:
             self.readout = frozen(np.eye(len(self.start)) / self.mass_scale)
@@ -248,9 +221,6 @@ class Belief(_FromModel):
                 f"Belief needs an HMM, or a model whose state is an array of floats, and a {self.model_name} "
                 "is neither. Use Predictions(model, tests), which takes any model."
             )
-
-    def _stepped_value(self, model: Model, state: Any) -> Floats:
-        return state
 
     def _entry_names(self, columns: Indices) -> list[str]:
         return [f"belief in state {column}" for column in columns.tolist()]

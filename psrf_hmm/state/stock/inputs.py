@@ -13,10 +13,10 @@ from scipy.sparse import csr_array
 from psrf_hmm.arrays import Flags, Floats, Indices, frozen
 from psrf_hmm.errors import InputError
 from psrf_hmm.limits import whole_number
-from psrf_hmm.sequences.columns import TRUTHS, Column, kind_of, number_of
+from psrf_hmm.sequences.columns import TRUTHS, Column, kind_of, looked_up, number_of
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
-from psrf_hmm.state.programs import Table, check_entries, check_table
+from psrf_hmm.state.programs import Field, check_size
 from psrf_hmm.state.rows import UNLISTED, check_columns, column_names
 from psrf_hmm.state.stock.base import Stock
 from psrf_hmm.storage.labels import describe_labels
@@ -29,13 +29,8 @@ _KINDS = ("number", "category", "time", "elapsed", "blank")
 _TIMES = ("time", "elapsed")
 _NUMERAL = re.compile(r"[-+]?(0|[1-9]\d*)([.,]\d+)?")  # 007 is a name, and not the number 7.
 
-
-class _Field(NamedTuple):
-    """One column of the table: a number, or a code that stands for one of ``cells``."""
-
-    name: str
-    cells: tuple[Any, ...] | None = None
-    is_category: bool = False
+# What is known of a column: its value, that of the row before, and its first known one. Each may be an array.
+Track = tuple[Any, Any, Any]
 
 
 @dataclass(frozen=True)
@@ -89,77 +84,74 @@ class _Source:
             )
         return math.nan if code < 0 else code
 
-    def fields(self) -> list[_Field]:
+    def fields(self) -> list[Field]:
+        name = self.name
         if self.kind not in _TIMES:
-            return [_Field(self.name) if self.kind == "number" else _Field(self.name, self.labels, True)]
-        return [
-            _Field(f"{self.name} since previous"),
-            _Field(f"{self.name} since first"),
-            _Field(f"{self.name} hour", tuple(range(24))),
-            _Field(f"{self.name} weekday", _WEEKDAYS),
-        ][: 4 if self.kind == "time" else 2]
+            return [Field(name, name) if self.kind == "number" else Field(name, name, True, self.labels)]
+        parts = {"since previous": None, "since first": None}
+        clock = {"hour": tuple(range(24)), "weekday": _WEEKDAYS} if self.kind == "time" else {}
+        return [Field(f"{name} {part}", name, False, cells) for part, cells in (parts | clock).items()]
 
-    def read_all(self, sequences: Sequences, last: float) -> Floats:
-        """Return the column at every position. The first sequence goes on from the value ``last``."""
-        column = _column(self.name, sequences)
-        values = self._as_in_training(column, sequences)
-        if not (self.carries and len(values)):
-            return values
-        is_given = ~np.isnan(column[2])
-        is_given[offsets_of(sequences.lengths + 1)[1:-1]] = True
-        return np.append(last, values)[np.maximum.accumulate(is_given * np.arange(1, len(values) + 1))]
+    def cells(self, now: Any, before: Any, first: Any) -> list[Any]:
+        """Return the fields of a track. Those of a time are waits between instants, then the local clock."""
+        if self.kind not in _TIMES:
+            return [now]
+        since = [np.log1p(np.maximum(now.real - earlier.real, 0.0)) for earlier in (before, first)]
+        clock = now.real + now.imag
+        with np.errstate(invalid="ignore"):  # 1970 began on a Thursday.
+            return [*since, clock // 3600 % 24, (clock // 86400 + 3) % 7] if self.kind == "time" else since
 
-    def _as_in_training(self, column: Column, sequences: Sequences) -> Floats:
-        """Return a column's values, with a category as its code in training."""
-        kind, labels, values = column
-        known = np.flatnonzero(~np.isnan(values))
-        if self.kind == "blank" or not len(known):
-            return np.full(len(values), np.nan)
-        if kind == "number" and self._has_label_of(kind):  # Labels may be numbers, or spell them.
-            distinct, codes = np.unique(values, return_inverse=True)
-            kind, labels, values = "category", tuple(distinct.tolist()), codes.astype(float)
-        if not self._takes(kind):
-            owner = np.searchsorted(offsets_of(sequences.lengths + 1), known[0], side="right") - 1
-            raise self._wrong_kind(kind, sequences._name(owner))
-        if kind != "category":
-            return values
-        table = np.array([*map(self.code_of, labels), np.nan])
-        return table[np.nan_to_num(values, nan=-1).astype(np.int64)]
+    def tracks(self, sequences: Sequences, last: Any, first: Any) -> Track:
+        """Return the track at every position. The first sequence goes on from ``last`` and ``first``."""
+        kind, labels, now = _column(self.name, sequences)
+        is_given, starts = ~np.isnan(now), offsets_of(sequences.lengths + 1)[:-1]
+        if self.kind == "blank" or not is_given.any():
+            now = np.full(len(now), np.nan)
+        else:
+            self._check(kind, sequences._name(starts.searchsorted(is_given.argmax(), "right") - 1))
+            if self.kind == "category":
+                distinct, codes = (labels, now) if kind == "category" else np.unique(now, return_inverse=True)
+                now = looked_up(list(map(self.code_of, distinct)), codes)
+        if self.carries:
+            is_given[starts[1:]] = True
+            now = np.append(last, now)[np.maximum.accumulate(is_given * np.arange(1, len(now) + 1))]
+        if self.kind not in _TIMES or not len(now):
+            return now, now, now
+        before, places = np.roll(now.real, 1), np.arange(len(now))
+        before[starts], before[0] = np.nan, last.real
+        known = np.minimum.reduceat(np.where(np.isnan(now), len(now), places), starts)
+        known = np.repeat(known, sequences.lengths + 1)
+        firsts = np.append(now.real, np.nan)[np.where(known <= places, known, -1)]
+        firsts[: sequences.lengths[0] + 1 if first == first else 0] = first.real
+        return now, before, firsts
 
-    def read(self, inputs: Mapping[str, Any], last: float, is_first: bool) -> float:
-        """Return the same for one row. A log has no row before its first event, so none is needed there."""
+    def track(self, inputs: Mapping[str, Any], old: Track, is_first: bool) -> Track:
+        """Return the track after one more row. A log has no row before its first event, so needs none."""
         cell = inputs.get(self.name) if self.carries and is_first else inputs[self.name]
         if cell is None or cell != cell or self.kind == "blank":
-            return last if self.carries else math.nan
-        if self.kind == "category" and _key(cell) in self.codes:
-            return self.codes[_key(cell)]
-        kind = kind_of(cell)
-        if not self._takes(kind) and not self._has_label_of(kind):
-            raise self._wrong_kind(kind, getattr(inputs, "owner", "this row"))
-        return self.code_of(cell) if self.kind == "category" else number_of(cell)
+            now = old[0] if self.carries else math.nan
+        elif (now := self.codes.get(_key(cell)) if self.labels else None) is None:
+            self._check(kind_of(cell), getattr(inputs, "owner", "this row"))
+            now = self.code_of(cell) if self.kind == "category" else number_of(cell)
+        return now, old[0], old[2] if old[2] == old[2] else now
 
-    def _takes(self, kind: str) -> bool:
-        """Say whether a column may be of this kind. A count of time comes as a number in a live row."""
-        is_time = self.kind in _TIMES and kind in _TIMES
-        return kind == self.kind or is_time or (self.kind, kind) == ("elapsed", "number")
-
-    def _has_label_of(self, kind: str) -> bool:
-        is_spelled = kind == "number" and bool(self.spellings)
-        return is_spelled or any(kind_of(label) == kind for label in self.labels)
-
-    def _wrong_kind(self, kind: str, owner: str) -> InputError:
-        return InputError(
-            f"The column {self.name!r} holds a {kind} in {owner}, but held a {self.kind} in training. "
-            "Give it the type that it had in training."
-        )
+    def _check(self, kind: str, owner: str) -> None:
+        """Refuse a column of the wrong kind. Labels may be numbers, and so may a count of time."""
+        if kind == self.kind or (self.kind in _TIMES and kind in _TIMES):
+            return
+        has_numbers = self.kind == "elapsed" or self.spellings or "number" in map(kind_of, self.labels)
+        if kind != "number" or not has_numbers:
+            raise InputError(
+                f"The column {self.name!r} holds a {kind} in {owner}, but held a {self.kind} in training. "
+                "Give it the type that it had in training."
+            )
 
 
 class State(NamedTuple):
-    """The row of the table, and for each column its first known value and its last one."""
+    """The row of the table, and the track of each column."""
 
     row: Floats
-    first: tuple[float, ...]
-    last: tuple[float, ...]
+    tracks: list[Track]
     is_initial: bool = False
 
 
@@ -203,20 +195,17 @@ class Inputs(Stock):
         self._sources: tuple[_Source, ...] = ()
 
     def initial(self) -> State:
-        unknown = (math.nan,) * len(self._bound_sources())
-        return State(np.full(len(self._scales), np.nan), unknown, unknown, True)
+        if not self._sources:
+            raise self._unbound("columns", "use f.values(X)")
+        return State(np.full(len(self._scales), np.nan), [(math.nan,) * 3] * len(self._sources), True)
 
     def update(self, state: State, symbol: Any) -> State:
         return state
 
     def observe(self, state: State, inputs: Mapping[str, Any]) -> State:
-        pairs = zip(self._sources, state.last, strict=True)
-        now = tuple(source.read(inputs, last, state.is_initial) for source, last in pairs)
-        first = tuple(new if old != old else old for old, new in zip(state.first, now, strict=True))
-        row: list[Any] = []
-        for source, value, last, start in zip(self._sources, now, state.last, first, strict=True):
-            row += _from_time(source.kind, value, last, start) if source.kind in _TIMES else [value]
-        return State(np.array(row, float), first, now)
+        pairs = zip(self._sources, state.tracks, strict=True)
+        tracks = [source.track(inputs, old, state.is_initial) for source, old in pairs]
+        return State(self._cells(tracks), tracks)
 
     def value(self, state: State) -> Floats:
         columns, values = self._entries(state.row)
@@ -237,44 +226,38 @@ class Inputs(Stock):
         check_columns(names, sequences)
         weights = np.repeat(sequences._without_weights()[1], sequences.lengths + 1)
         sources = tuple(_Source.of(name, sequences, weights) for name in names)
-        unscaled = self._with(_sources=sources)
-        table = unscaled._rows(sequences, None)
-        return self._settled(sources, np.array([_scale_of(values, weights) for values in table.T]))
+        f = self._settled(sources, np.zeros((sum(len(source.fields()) for source in sources), 4)))
+        table = Inputs._table_values(f, sequences)
+        return f._with(_scales=frozen([_scale_of(values, weights) for values in table.T]))
 
     def _settled(self, sources: tuple[_Source, ...], scales: Floats) -> Self:
         fields = [field for source in sources for field in source.fields()]
         widths = [2 if field.cells is None else len(field.cells) + 1 for field in fields]
-        return self._with(
-            _sources=sources,
-            _scales=frozen(scales),
-            _starts=offsets_of(widths),
-            _is_number=np.array([field.cells is None for field in fields]),
-        )
+        is_number = np.array([field.cells is None for field in fields])
+        f = self._with(_sources=sources, _scales=frozen(scales))
+        return f._with(_starts=offsets_of(widths), _is_number=is_number)
 
-    def _bound_sources(self) -> tuple[_Source, ...]:
-        if not self._sources:
-            raise self._unbound("columns", "use f.values(X)")
-        return self._sources
-
-    def _fields(self) -> list[_Field]:
-        return [field for source in self._bound_sources() for field in source.fields()]
+    def _table_fields(self) -> list[Field]:
+        return [field for source in self._sources for field in source.fields()]
 
     def _input_names(self) -> tuple[str, ...]:
         return tuple(source.name for source in self._sources) or self.columns or (UNLISTED,)
 
-    def _rows(self, sequences: Sequences, state: State | None) -> Floats:
-        """Return the table's values. The first sequence goes on from ``state``, if that is given."""
+    def _tracks(self, sequences: Sequences, *before: State) -> list[Track]:
+        """Return the tracks at every position. The first sequence goes on from the state ``before``."""
+        (state,) = before or (Inputs.initial(self),)
         check_columns(self._input_names(), sequences)
-        check_table(sequences.n_positions, 2 * len(self._fields()))
-        columns: list[Floats] = []
-        for place, source in enumerate(self._sources):
-            before = (math.nan, math.nan) if state is None else (state.last[place], state.first[place])
-            values = source.read_all(sequences, before[0])
-            if source.kind not in _TIMES:
-                columns.append(values)
-                continue
-            columns += _from_time(source.kind, values, *_last_and_first(values.real, sequences, *before))
-        return np.column_stack(columns)
+        check_size(6 * len(self._scales) * sequences.n_positions, sequences.n_positions)
+        pairs = zip(self._sources, state.tracks, strict=True)
+        return [source.tracks(sequences, last, first) for source, (last, _, first) in pairs]
+
+    def _cells(self, tracks: list[Track]) -> Floats:
+        """Return the row of the table for these tracks, or its rows if they hold arrays."""
+        pairs = zip(self._sources, tracks, strict=True)
+        return np.array([cell for source, track in pairs for cell in source.cells(*track)], float).T
+
+    def _table_values(self, sequences: Sequences) -> Floats:
+        return np.ascontiguousarray(self._cells(self._tracks(sequences)))
 
     def _entries(self, rows: Floats) -> tuple[Indices, Floats]:
         """Return the column and value of the one entry that each field of ``rows`` sets."""
@@ -285,47 +268,33 @@ class Inputs(Stock):
         columns = np.where(unknown, self._starts[1:] - 1, cells).astype(np.int64)
         return columns, np.where(unknown | ~self._is_number, 1.0, scaled)
 
-    def _values_from(self, state: State, sequences: Sequences) -> csr_array:
-        n_positions, n_fields = sequences.n_positions, len(self._scales)
-        check_entries(3 * n_positions * n_fields, n_positions)
-        columns, values = self._entries(self._rows(sequences, state))
+    def _values(self, sequences: Sequences, *before: Any) -> csr_array:
+        columns, values = self._entries(np.ascontiguousarray(self._cells(self._tracks(sequences, *before))))
         kept = values != 0
         pointers = offsets_of(kept.sum(axis=1))
-        return csr_array((values[kept], columns[kept], pointers), shape=(n_positions, self._starts[-1]))
+        return csr_array((values[kept], columns[kept], pointers), shape=(len(kept), self._starts[-1]))
 
     def _state_after(self, state: State, history: Sequences) -> State:
         if not len(history.codes):
             return state
-        check_columns(self._input_names(), history)
-        seen = [
-            source.read_all(history, last)[:-1]
-            for source, last in zip(self._sources, state.last, strict=True)
-        ]
-        known = [np.append(old, values) for old, values in zip(state.first, seen, strict=True)]
-        first = tuple(values[np.isnan(values).argmin()].item() for values in known)
-        return State(self._rows(history, state)[-2], first, tuple(values[-1].item() for values in seen))
-
-    def _table(self, sequences: Sequences) -> Table:
-        fields = self._fields()
-        is_category = np.array([field.is_category for field in fields])
-        return Table(self._rows(sequences, None), is_category, [field.name for field in fields])
+        tracks: Any = [tuple(each[-2].item() for each in track) for track in self._tracks(history, state)]
+        return State(self._cells(tracks), tracks)
 
     def _table_row(self, state: State) -> Floats:
         return state.row
 
     def _entry_names(self, columns: Indices) -> list[str]:
         names = []
-        for name, cells, _ in self._fields():
+        for name, _, _, cells in self._table_fields():
             names += [name] if cells is None else [f"{name} = {cell}" for cell in cells]
             names.append(f"{name} not known")
         return [names[column] for column in columns.tolist()]
 
-    def _part_names(self, columns: Indices) -> list[str]:
-        fields = self._fields()
-        return [fields[place].name for place in np.searchsorted(self._starts, columns, side="right") - 1]
-
-    def _wholes(self) -> dict[str, str]:
-        return {field.name: source.name for source in self._sources for field in source.fields()}
+    def _names(self, columns: Indices, as_parts: bool = False) -> list[str]:
+        names = np.repeat(
+            np.array([field.name for field in self._table_fields()], object), np.diff(self._starts)
+        )
+        return list(names[columns]) if as_parts else super()._names(columns)
 
     def _most_nonzeros(self) -> int:
         return len(self._scales)
@@ -337,21 +306,17 @@ class Inputs(Stock):
         sources = [
             {"name": source.name, "holds": source.kind, "labels": describe_labels(source.labels)}
             | ({"carries": True} if source.carries else {})
-            for source in self._bound_sources()
+            for source in self._sources
         ]
         return {"sources": sources, "scales": self._scales, "named": self.columns is not None}
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:
-        sources = tuple(
-            _Source(
-                part.value("name", str),
-                part.value("holds", str),
-                tuple(part.labels("labels")),
-                part.optional("carries", False),
-            )
-            for part in record.parts("sources")
-        )
+        def source_of(part: Record) -> _Source:
+            name, kind = part.value("name", str), part.value("holds", str)
+            return _Source(name, kind, tuple(part.labels("labels")), part.optional("carries", False))
+
+        sources = tuple(map(source_of, record.parts("sources")))
         record.require(all(source.kind in _KINDS for source in sources), "a column is of an unknown kind")
         scales = record.array("scales", sum(len(source.fields()) for source in sources), 4)
         record.require((scales[:, 3] > 0).all(), "a spread is not positive")
@@ -400,28 +365,6 @@ def _column(name: str, sequences: Sequences) -> Column:
         return "number", (), np.zeros(0)
     kind, labels, values = sequences._attributes._column(name)
     return kind, labels, np.repeat(values, sequences.lengths + 1)
-
-
-def _last_and_first(times: Floats, sequences: Sequences, last: float, first: float) -> tuple[Floats, Floats]:
-    """Return at each position the time one row before, and the first known time of its sequence.
-
-    ``last`` and ``first`` are those from which the first sequence goes on.
-    """
-    starts, known = offsets_of(sequences.lengths + 1)[:-1], np.flatnonzero(~np.isnan(times))
-    lasts, firsts = np.roll(times, 1), np.append(times[known], np.nan)[np.searchsorted(known, starts)]
-    lasts[starts] = np.nan
-    lasts[:1] = last.real
-    if not math.isnan(first.real):
-        firsts[:1] = first.real
-    return lasts, np.repeat(firsts, sequences.lengths + 1)
-
-
-def _from_time(kind: str, time: Any, last: Any, first: Any) -> list[Any]:
-    """Return the fields of a time or an array of times: waits between instants, then the local clock."""
-    since = [np.log1p(np.maximum(time.real - earlier.real, 0.0)) for earlier in (last, first)]
-    clock = time.real + time.imag
-    with np.errstate(invalid="ignore"):  # 1970 began on a Thursday.
-        return [*since, clock // 3600 % 24, (clock // 86400 + 3) % 7] if kind == "time" else since
 
 
 def _median(values: Floats, weights: Floats) -> float:

@@ -1,8 +1,7 @@
 """Stock functions that put each history in one cell."""
 
-import itertools
 import reprlib
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -16,11 +15,10 @@ from psrf_hmm.limits import whole_number
 from psrf_hmm.sequences.alphabet import Alphabet, plain_label, sorted_labels
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.checks import History, call_on, describe, distinct_prefixes
-from psrf_hmm.state.programs import check_width, one_instruction, run_program
-from psrf_hmm.state.stock.base import Compiled, Stock, zeros
-from psrf_hmm.storage.labels import describe_labels
-from psrf_hmm.storage.records import Fields, Record, Writer
+from psrf_hmm.state.base import OfHistory
+from psrf_hmm.state.checks import History, call_on, describe, on_prefixes, shortest_histories
+from psrf_hmm.state.programs import Field, check_width, one_instruction, run_program
+from psrf_hmm.state.stock.base import Compiled, Labelled, Stock, zeros
 
 CAP_WITHOUT_DATA = 16
 LARGEST_AUTOMATIC_CAP = 100
@@ -41,20 +39,13 @@ class Constant(Compiled):
     _record_kind = "constant"
 
     def _compile(self) -> FeatureProgram:
-        return one_instruction(features.GIVEN, 0, 1, start=[1])
+        return one_instruction(features.GIVEN, 0, 1, [1])
 
     def _entry_names(self, columns: Indices) -> list[str]:
         return ["constant"] * len(columns)
 
-    def _to_record(self, writer: Writer) -> Fields:
-        return {}
 
-    @classmethod
-    def _from_record(cls, record: Record) -> Self:
-        return cls()
-
-
-class LastSymbols(Compiled):
+class LastSymbols(Labelled):
     """One-hot over the last ``n`` symbols taken together, padded with a start mark.
 
     With V labels there are ``(V + 1) ** n`` columns. Read in base V + 1, a column's digits are the
@@ -74,23 +65,17 @@ class LastSymbols(Compiled):
     """
 
     _record_kind = "last_symbols"
-    _table_holds_codes = True
+    _saved = "n", "alphabet"
 
     def __init__(self, n: int = 1, *, alphabet: Iterable[Any] | None = None) -> None:
         self.n = whole_number(n, "n")
         self.alphabet = None if alphabet is None else Alphabet(alphabet)
-        self._width(self.alphabet or Alphabet([0]))
-
-    def bind(self, sequences: Sequences) -> Self:
-        bound = self._with(alphabet=as_sequences(sequences).alphabet) if self.alphabet is None else self
-        bound._width(bound._labels())
-        return bound
+        check_width((len(self.alphabet or [0]) + 1) ** min(self.n, 64), repr(self))
 
     def _compile(self) -> FeatureProgram:
-        n, mark, width = self.n, len(self._labels()), self._width(self._labels())
-        return one_instruction(
-            features.LAST_SYMBOLS, n, mark, start=[mark] * n, width=width, table_width=n, max_nonzeros=1
-        )
+        n, mark = self.n, len(self._labels())
+        sizes = {"width": check_width((mark + 1) ** n, repr(self)), "table_width": n, "max_nonzeros": 1}
+        return one_instruction(features.LAST_SYMBOLS, n, mark, [mark] * n, **sizes)
 
     def _code(self, label: Any) -> int:
         return self._labels().code(label)
@@ -108,35 +93,19 @@ class LastSymbols(Compiled):
     def _one_hot_name(self) -> str:  # type: ignore[override]
         return f"last {self.n} symbols" if self.n > 1 else "last symbol"
 
-    def _wholes(self) -> dict[str, str]:
-        return dict.fromkeys(self._table_names(), self._one_hot_name)
-
-    def _table_names(self) -> list[str]:
-        return [f"symbol {back} back" for back in range(self.n, 1, -1)] + ["last symbol"]
-
-    def _labels(self) -> Alphabet:
-        if self.alphabet is None:
-            raise self._unbound("alphabet", "give alphabet=")
-        return self.alphabet
-
-    def _width(self, labels: Alphabet) -> int:
-        return check_width((len(labels) + 1) ** min(self.n, 64), f"LastSymbols({self.n})")
+    def _table_fields(self) -> list[Field]:
+        names = [f"symbol {back} back" for back in range(self.n, 1, -1)] + ["last symbol"]
+        return [Field(name, self._one_hot_name, True) for name in names]
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.n})"
-
-    def _to_record(self, writer: Writer) -> Fields:
-        return {"n": self.n, "alphabet": describe_labels(self._labels())}
-
-    @classmethod
-    def _from_record(cls, record: Record) -> Self:
-        return cls(record.count("n"), alphabet=record.alphabet())
 
 
 class _Capped(Compiled):
     """One-hot over a count from 0 to ``cap``, where the last cell means "or more"."""
 
     _operation: int
+    _saved = ("cap",)
 
     def __init__(self, cap: int | None = None) -> None:
         self.cap = None if cap is None else check_width(whole_number(cap, "cap") + 1, "This cap") - 1
@@ -148,7 +117,7 @@ class _Capped(Compiled):
         if self.cap is None:
             raise self._unbound("cap", "give cap=")
         start = [0] * (1 + (self._operation == features.RUN_LENGTH))
-        return one_instruction(self._operation, self.cap, 1, start=start, width=self.cap + 1)
+        return one_instruction(self._operation, self.cap, 1, start, width=self.cap + 1)
 
     def _choose_cap(self, sequences: Sequences) -> int:
         if not len(sequences.codes):
@@ -167,13 +136,6 @@ class _Capped(Compiled):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({'' if self.cap is None else f'cap={self.cap}'})"
-
-    def _to_record(self, writer: Writer) -> Fields:
-        return {"cap": self.cap}
-
-    @classmethod
-    def _from_record(cls, record: Record) -> Self:
-        return cls(record.count("cap"))
 
 
 class Position(_Capped):
@@ -221,7 +183,7 @@ class RunLength(_Capped):
         return None, 0
 
     def update(self, state: tuple[Any, int], symbol: Any) -> tuple[Any, int]:
-        return symbol, int(self._advanced(np.array([state[1], 0]), int(symbol != state[0]))[0])
+        return symbol, state[1] + 1 if symbol == state[0] else 1
 
     def value(self, state: tuple[Any, int]) -> Floats:
         return super().value([state[1], 0])
@@ -229,14 +191,12 @@ class RunLength(_Capped):
     def _memory_of(self, state: tuple[Any, int], alphabet: Alphabet) -> Floats:
         return np.array([state[1], alphabet.code(state[0]) if state[1] else 0], float)
 
-    def _state_of(self, memory: Floats, alphabet: Alphabet) -> tuple[Any, int]:
-        return alphabet[int(memory[1])] if memory[0] else None, int(memory[0])
-
-    def _table_row(self, state: tuple[Any, int]) -> Floats:
-        return np.array([state[1]], float)
+    def _state_after(self, state: tuple[Any, int], history: Sequences) -> tuple[Any, int]:
+        length, code = map(int, super()._state_after(state, history))
+        return history.alphabet[code] if length else None, length
 
 
-class Partition(Stock):
+class Partition(Stock, OfHistory):
     """One-hot over the cells into which a function of yours sorts histories.
 
     There is a column for each cell, and a last one that all other cells share.
@@ -256,8 +216,6 @@ class Partition(Stock):
     ((0, 1), array([1., 0., 0.]))
     """
 
-    _table_holds_codes = True
-
     def __init__(self, fn: Callable[[History], Hashable], *, cells: Iterable[Hashable] | None = None) -> None:
         if not callable(fn):
             raise InputTypeError(f"fn is {fn!r}. Give a function from a tuple of labels to a cell's name.")
@@ -269,31 +227,29 @@ class Partition(Stock):
         """The cells in column order, or None if they are still to be found."""
         return None if self._columns is None else tuple(self._columns)
 
-    def initial(self) -> History:
-        return ()
-
-    def update(self, state: History, symbol: Any) -> History:
-        return (*state, symbol)
-
     def value(self, state: History) -> Floats:
-        columns = self._known_columns()
-        vector = zeros(len(columns) + 1)
-        vector[columns.get(self._cell(state), len(columns))] = 1.0
+        vector = zeros(len(self._known_columns()) + 1)
+        vector[self._column(state)] = 1.0
         return vector
 
     def bind(self, sequences: Sequences) -> Self:
         if self._columns is not None:
             return self
         sequences = as_sequences(sequences)
-        histories = distinct_prefixes(sequences)[0] if len(sequences.codes) else _shortest(sequences.alphabet)
-        return self._with(_columns=_number_cells(set(map(self._cell, histories))))
+        short = shortest_histories(sequences.alphabet, _HISTORIES_WITHOUT_DATA, _LONGEST_WITHOUT_DATA)
+        cells = on_prefixes(self._cell, sequences)[0] if len(sequences.codes) else map(self._cell, short)
+        return self._with(_columns=_number_cells(set(cells)))
 
-    def _values(self, sequences: Sequences) -> csr_array:
-        known = self._known_columns()
-        histories, _, chosen = distinct_prefixes(sequences)
-        columns = np.array([known.get(self._cell(history), len(known)) for history in histories])[chosen]
-        n_rows = len(columns)
-        return csr_array((np.ones(n_rows), columns, np.arange(n_rows + 1)), shape=(n_rows, len(known) + 1))
+    def _values(self, sequences: Sequences, *before: Any) -> csr_array:
+        columns, chosen = on_prefixes(self._column, sequences, *before)
+        entries = np.ones(len(chosen)), np.array(columns, np.int64)[chosen], np.arange(len(chosen) + 1)
+        return csr_array(entries, shape=(len(chosen), len(self._known_columns()) + 1))
+
+    def _column(self, history: History) -> int:
+        return (known := self._known_columns()).get(self._cell(history), len(known))
+
+    def _table_fields(self) -> list[Field]:
+        return [Field(self._one_hot_name, self._one_hot_name, True)]
 
     def _most_nonzeros(self) -> int:
         return 4
@@ -306,7 +262,7 @@ class Partition(Stock):
         return self._values(sequences).indices[:, None].astype(float)
 
     def _table_row(self, state: History) -> Floats:
-        return np.array([self.value(state).argmax()], float)
+        return np.array([self._column(state)], float)
 
     @property
     def _one_hot_name(self) -> str:  # type: ignore[override]
@@ -344,8 +300,3 @@ def _number_cells(cells: Iterable[Hashable]) -> dict[Hashable, int]:
     if not all(map(_names_a_cell, listed)) or len(set(listed)) != len(listed):
         raise InputError(f"cells is {reprlib.repr(listed)}. List each cell once, as a hashable value.")
     return {plain_label(cell): column for column, cell in enumerate(listed)}
-
-
-def _shortest(alphabet: Alphabet) -> Iterator[History]:
-    by_length = (itertools.product(alphabet, repeat=n) for n in range(_LONGEST_WITHOUT_DATA + 1))
-    return itertools.islice(itertools.chain.from_iterable(by_length), _HISTORIES_WITHOUT_DATA)

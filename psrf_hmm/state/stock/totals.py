@@ -16,17 +16,17 @@ from psrf_hmm.limits import whole_number
 from psrf_hmm.sequences.alphabet import OTHER, Alphabet, is_gap
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.programs import one_instruction
-from psrf_hmm.state.stock.base import Compiled
+from psrf_hmm.state.checks import as_floats
+from psrf_hmm.state.programs import Field, one_instruction
+from psrf_hmm.state.stock.base import Labelled
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
 
 _FORGOTTEN = 1e-3
-_MOST_DENSE_COLUMNS = 64
 _LARGEST_EXPONENT = 100  # Learners square f and add it up, which must not overflow.
 
 
-class Counts(Compiled):
+class Counts(Labelled):
     """For each symbol, ``log(1 + n)`` of how often it has occurred, or a count in which the past fades.
 
     Parameters
@@ -47,6 +47,8 @@ class Counts(Compiled):
     """
 
     _record_kind = "counts"
+    _saved = "decay", "alphabet"
+    _may_grow = True
 
     def __init__(self, decay: float | None = None, *, alphabet: Iterable[Any] | None = None) -> None:
         if decay is not None and not (isinstance(decay, Real) and 0 < float(decay) < 1):
@@ -56,32 +58,12 @@ class Counts(Compiled):
         if alphabet is not None and not self.alphabet:
             raise InputError("alphabet is empty. List the labels to count, or leave it out to count all.")
 
-    def bind(self, sequences: Sequences) -> Self:
-        return self if self.alphabet else self._with(alphabet=as_sequences(sequences).alphabet)
-
-    def _labels(self) -> Alphabet:
-        if self.alphabet is None:
-            raise self._unbound("alphabet", "give alphabet=")
-        return self.alphabet
-
-    def _code(self, label: Any) -> int:
-        labels = self._labels()
-        return labels.code(label) if label in labels or OTHER in labels else len(labels)
-
     def _compile(self) -> FeatureProgram:
         n, decay = len(self._labels()), self.decay or 1.0
         # The greatest age at which a count is still shown.
         horizon = int(math.log(_FORGOTTEN * (1 - decay)) / math.log(decay)) if self.decay else n
         start, most = np.zeros(4 * n + 3), min(n, horizon + 1)
-        return one_instruction(
-            features.COUNTS, 0, n, start=start, numbers=[decay, horizon], max_nonzeros=most
-        )
-
-    def _is_bounded(self) -> bool:
-        return False
-
-    def _is_dense(self) -> bool:
-        return len(self._labels()) <= min(2 * self._most_nonzeros(), _MOST_DENSE_COLUMNS)
+        return one_instruction(features.COUNTS, 0, n, start, decay, horizon, max_nonzeros=most)
 
     def _widened(self, state: Floats, places: Indices) -> Floats:
         """Return our state for that of counts over fewer labels, whose columns are ``places`` of ours."""
@@ -91,9 +73,9 @@ class Counts(Compiled):
         rows[3] = np.argsort(rows[0] == 0, kind="stable")
         return memory
 
-    def _wholes(self) -> dict[str, str]:
+    def _table_fields(self) -> list[Field]:
         whole = "counts of symbols" + ("" if self.decay is None else f", decay {self.decay:g}")
-        return dict.fromkeys(self._names(np.arange(self._n_entries())), whole)
+        return [each._replace(whole=whole) for each in super()._table_fields()]
 
     def _entry_names(self, columns: Indices) -> list[str]:
         ending = "" if self.decay is None else f", decay {self.decay:g}"
@@ -102,15 +84,8 @@ class Counts(Compiled):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({'' if self.decay is None else f'decay={self.decay:g}'})"
 
-    def _to_record(self, writer: Writer) -> Fields:
-        return {"decay": self.decay, "alphabet": describe_labels(self._labels())}
 
-    @classmethod
-    def _from_record(cls, record: Record) -> Self:
-        return cls(record.number("decay") if record.has("decay") else None, alphabet=record.alphabet())
-
-
-class RunningMean(Compiled):
+class RunningMean(Labelled):
     """Powers of the mean, over the history, of a number or a vector that each symbol stands for.
 
     The columns are all the powers of the first mean, then all those of the second, and so on. A mean is
@@ -141,7 +116,7 @@ class RunningMean(Compiled):
             raise InputError(f"powers is {powers!r}. List each power that you want, such as (1, 2).")
         self.powers = tuple(whole_number(power, "A power", least=0) for power in listed)
         by_label = dict(values) if hasattr(values, "keys") else None
-        self.labels = None if by_label is None else Alphabet(by_label)
+        self.alphabet = None if by_label is None else Alphabet(by_label)
         self.readings = _table_of(list(values if by_label is None else by_label.values()))
         largest = np.nanmax(np.abs(self.readings), initial=1.0)
         if np.log10(largest) * max(1, *self.powers) > _LARGEST_EXPONENT:
@@ -151,26 +126,20 @@ class RunningMean(Compiled):
             )
 
     def bind(self, sequences: Sequences) -> Self:
-        return self if self.labels else self._with(labels=self._in_order(as_sequences(sequences).alphabet))
-
-    def _in_order(self, alphabet: Alphabet) -> Alphabet:
-        if len(alphabet) == len(self.readings):
-            return alphabet
-        labels = Alphabet(label for label in alphabet if label is not OTHER)
+        if self.alphabet is not None:
+            return self
+        labels = list(as_sequences(sequences).alphabet)
+        labels = labels if len(labels) == len(self.readings) else [x for x in labels if x is not OTHER]
         if len(labels) != len(self.readings):
             raise InputError(
-                f"RunningMean has {len(self.readings)} values, but the alphabet {reprlib.repr(list(labels))} "
-                f"has {len(labels)} labels. Give one for each, or a mapping from label to value."
+                f"RunningMean has {len(self.readings)} values, but the alphabet {reprlib.repr(labels)} has "
+                f"{len(labels)} labels. Give one for each, or a mapping from label to value."
             )
-        return labels
+        return self._with(alphabet=Alphabet(labels))
 
     def _code(self, label: Any) -> int:
-        if self.labels is None:
-            raise self._unbound("alphabet", "give the values as a mapping")
-        if label in self.labels or OTHER in self.labels:
-            return self.labels.code(label)
-        if label is OTHER:
-            return len(self.labels)
+        if (code := super()._code(label)) < len(self.readings) or label is OTHER:
+            return code
         raise UnknownSymbolError(
             f"RunningMean has no value for the symbol {label!r}. Add one, or None if it carries no reading."
         )
@@ -180,7 +149,7 @@ class RunningMean(Compiled):
         first = np.tile(0.0 ** np.array(self.powers), n_means)
         numbers: list[Any] = [len(self.powers), self.powers, self.readings, np.full(n_means, np.nan)]
         start = np.append(first, np.zeros(2 * n_means))
-        return one_instruction(features.RUNNING_MEAN, n_means, len(first), start=start, numbers=numbers)
+        return one_instruction(features.RUNNING_MEAN, n_means, len(first), start, *numbers)
 
     def _entry_names(self, columns: Indices) -> list[str]:
         n_means = self.readings.shape[1]
@@ -190,41 +159,33 @@ class RunningMean(Compiled):
 
     def __repr__(self) -> str:
         rows = [row[0] if len(row) == 1 else row for row in self.readings.tolist()]
-        values = rows if self.labels is None else dict(zip(self.labels, rows, strict=True))
+        values = rows if self.alphabet is None else dict(zip(self.alphabet, rows, strict=True))
         return f"{type(self).__name__}({reprlib.repr(values)}, powers={self.powers})"
 
     def _to_record(self, writer: Writer) -> Fields:
         return {
-            "labels": describe_labels(self.labels or ()),
+            "labels": describe_labels(self._labels()),
             "readings": self.readings,
-            "powers": list(self.powers),
+            "powers": [*self.powers],
         }
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:
         labels, powers = record.alphabet("labels"), record.value("powers", list)
         readings = record.array("readings", len(labels), None, finite=False)
-        record.require(
-            all(type(power) is int and power < 2**63 for power in powers), "powers are out of range"
-        )
+        record.require(all(type(n) is int and n < 2**63 for n in powers), "powers are out of range")
         return cls(dict(zip(labels, readings.tolist(), strict=True)), powers)
 
 
 def _table_of(readings: list[Any]) -> Floats:
     """Return a row for each reading, with NaN where there is none."""
-    rows = {index: _row_of(reading) for index, reading in enumerate(readings) if not is_gap(reading)}
-    widths = {len(row) for row in rows.values()}
-    if len(widths) != 1 or 0 in widths:
+    rows = {index: np.array(each, object, ndmin=1) for index, each in enumerate(readings) if not is_gap(each)}
+    table = as_floats([[np.nan if is_gap(entry) else entry for entry in row] for row in rows.values()])
+    if table is None or table.ndim != 2 or not table.size:
         raise InputError(
-            f"values holds readings of lengths {sorted(widths)}. Give at least one reading, and make all "
-            "of them numbers or vectors of one length."
+            f"values holds {reprlib.repr(readings)}. Give at least one reading, and make each a number, a "
+            "flat list of numbers of one length, or None."
         )
-    absent = [np.nan] * widths.pop()
-    return frozen([rows.get(index, absent) for index in range(len(readings))])
-
-
-def _row_of(reading: Any) -> list[float]:
-    entries = list(reading) if isinstance(reading, Iterable) else [reading]
-    if not all(is_gap(entry) or isinstance(entry, Real | np.bool_) for entry in entries):
-        raise InputError(f"values holds {reading!r}. Give a number, a flat list of numbers, or None.")
-    return [np.nan if is_gap(entry) else float(entry) for entry in entries]
+    whole = np.full((len(readings), table.shape[1]), np.nan)
+    whole[list(rows)] = table
+    return frozen(whole)
