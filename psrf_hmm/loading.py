@@ -1,79 +1,29 @@
-"""``load``, and the list of the classes that a file may hold."""
+"""``load``, and the modules whose classes a file may hold."""
 
 from typing import Any
 
+from psrf_hmm import state
 from psrf_hmm.arrays import Immutable
+from psrf_hmm.models import ngram, outlook
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.controlled.conditioned import ConditionedModel
-from psrf_hmm.models.ensemble.boosted import BoostedModel
-from psrf_hmm.models.ensemble.mixture import MixtureModel
-from psrf_hmm.models.ensemble.tilted import TiltedModel
-from psrf_hmm.models.hidden.binned import BinnedHMM
-from psrf_hmm.models.hidden.controlled import ControlledHMM
-from psrf_hmm.models.hidden.driven import Automaton, DrivenHMM
-from psrf_hmm.models.hidden.driven_vectors import DrivenVectorHMM
-from psrf_hmm.models.hidden.hmm import HMM
-from psrf_hmm.models.hidden.vectors import GaussianRecord, VectorHMM
-from psrf_hmm.models.linear.operator import OperatorModel
-from psrf_hmm.models.ngram import NGramModel
-from psrf_hmm.models.outlook import BlindEndsModel, OutlookModel
-from psrf_hmm.models.predictive.classes import ClassModel
-from psrf_hmm.models.predictive.converted import ConvertedModel
-from psrf_hmm.models.predictive.psr import CautiousRecord, PredictiveStateModel
-from psrf_hmm.models.vectors.kernel import KernelModel
-from psrf_hmm.models.vectors.linear import KalmanModel
-from psrf_hmm.state import (
-    Belief,
-    Constant,
-    Counts,
-    Inputs,
-    LastSymbols,
-    Position,
-    Predictions,
-    RunLength,
-    RunningMean,
-)
+from psrf_hmm.models.controlled import conditioned
+from psrf_hmm.models.ensemble import boosted, mixture, tilted
+from psrf_hmm.models.hidden import binned, controlled, driven, driven_vectors, hmm, vectors
+from psrf_hmm.models.linear import operator
+from psrf_hmm.models.predictive import classes, converted, psr
+from psrf_hmm.models.vectors import kernel, linear
 from psrf_hmm.state.records import custom_parts
 from psrf_hmm.storage.archive import FilePath
 from psrf_hmm.storage.records import read_model, remembering
 
-KINDS: tuple[type[Any], ...] = (
-    # Models of symbols.
-    HMM,
-    BinnedHMM,
-    DrivenHMM,
-    Automaton,
-    OperatorModel,
-    PredictiveStateModel,
-    ClassModel,
-    CautiousRecord,
-    ConvertedModel,
-    BlindEndsModel,
-    NGramModel,
-    MixtureModel,
-    TiltedModel,
-    BoostedModel,
-    OutlookModel,
-    # Models of symbols given actions.
-    ConditionedModel,
-    ControlledHMM,
-    # Models of vectors.
-    KalmanModel,
-    VectorHMM,
-    DrivenVectorHMM,
-    GaussianRecord,
-    KernelModel,
-    # Stock state functions.
-    Constant,
-    LastSymbols,
-    Position,
-    RunLength,
-    RunningMean,
-    Predictions,
-    Belief,
-    Counts,
-    Inputs,
+_MODULES = (
+    *(hmm, binned, driven, operator, psr, classes, converted, ngram, mixture, tilted, boosted, outlook),
+    *(conditioned, controlled),  # Symbols given actions.
+    *(linear, vectors, driven_vectors, kernel),  # Vectors.
+    state,
 )
+_MEMBERS = [member for module in _MODULES for member in vars(module).values()]
+KINDS = {kind for kind in _MEMBERS if isinstance(kind, type) and "_record_kind" in vars(kind)}
 
 
 def load(path: FilePath, f: Any = None) -> Any:
@@ -108,8 +58,8 @@ def load(path: FilePath, f: Any = None) -> Any:
     """
     model = read_model(path, KINDS, [] if f is None else custom_parts(f), base=Immutable)
     reading = getattr(model, "_reading", None)
-    if type(model) is ConditionedModel:
-        model = ConditionedModel(OutlookModel.salvaged(model.joint), model.actions_, model.alphabet_)
-    elif isinstance(model, SequenceModel) and not isinstance(model, DrivenHMM):
-        model = OutlookModel.salvaged(model)
+    if type(model) is conditioned.ConditionedModel:
+        model = type(model)(outlook.OutlookModel.salvaged(model.joint), model.actions_, model.alphabet_)
+    elif isinstance(model, SequenceModel) and not isinstance(model, driven.DrivenHMM):
+        model = outlook.OutlookModel.salvaged(model)
     return remembering(model, reading)

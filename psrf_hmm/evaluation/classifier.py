@@ -1,7 +1,7 @@
 """Classifying whole sequences by Bayes' rule over a model for each group, as clustering does too."""
 
 import warnings
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,15 +15,15 @@ from psrf_hmm.arrays import Floats, sum_by
 from psrf_hmm.errors import InputError, InputTypeError, PsrfWarning, UnknownSymbolError, warn
 from psrf_hmm.evaluation.events import without_new_categories
 from psrf_hmm.learning.estimator import BaseLearner, NotFittedError, set_fitted
+from psrf_hmm.learning.summary import data_section, members_section
 from psrf_hmm.models.driven.rows import with_inputs
+from psrf_hmm.models.parameters import as_distributions
+from psrf_hmm.models.summary.layout import Section, Summary
 from psrf_hmm.sequences.alphabet import GAP, OTHER, Alphabet, is_gap
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Ragged, Sequences
 from psrf_hmm.sequences.repeats import Census
 from psrf_hmm.sequences.vectors import read_rows
-
-if TYPE_CHECKING:
-    from psrf_hmm.models.summary.layout import Section, Summary
 
 
 def bayes_rule(
@@ -39,6 +39,14 @@ def bayes_rule(
     totals = np.logaddexp.reduce(joint, axis=1)
     joint[np.isneginf(totals)] = log_priors
     return log_softmax(joint, axis=1), totals
+
+
+def fit_group(learner: BaseLearner, sequences: Ragged, weights: Floats, name: str) -> BaseLearner:
+    """Fit a learner to one class or cluster, whose ``name`` begins any error."""
+    try:
+        return learner.fit(sequences, sample_weight=weights)
+    except InputError as error:
+        raise type(error)(f"{name} could not be learned. ", *error.parts) from None
 
 
 class ModelPerGroup(BaseEstimator):
@@ -58,17 +66,14 @@ class ModelPerGroup(BaseEstimator):
         """Return the probability of each class or cluster, shape (n_sequences, len(learners_))."""
         return np.exp(self.predict_log_proba(X, lengths=lengths))
 
-    def summary(self) -> "Summary":
+    def summary(self) -> Summary:
         """Return the data, and each class or cluster with its model, as text or as tables in a notebook."""
-        from psrf_hmm.learning.summary import data_section
-        from psrf_hmm.models.summary.layout import Summary
-
         first = self._fitted_learners()[0]
         *sections, last = data_section(self._census_, first.model_), *self._sections()
         last = last._replace(notes=[*last.notes, "Each learner in learners_ has a summary of its own."])
         return Summary(f"{type(self).__name__} of {type(first).__name__}", [*sections, last])
 
-    def _sections(self) -> list["Section"]:
+    def _sections(self) -> list[Section]:
         raise NotImplementedError
 
     def _apply_rule(self, X: Any, lengths: ArrayLike | None) -> tuple[Floats, Floats]:
@@ -201,11 +206,10 @@ class SequenceClassifier(ClassifierMixin, ModelPerGroup):
                 "sequence. A flat X or a single column is one sequence, unless lengths= cuts it."
             )
         classes, members = np.unique(labels[kept], return_inverse=True)
-        priors = self._checked_priors(classes, sum_by(members, weights, len(classes)))
-        learners = [
-            self._fit_class(label, sequences[members == index], weights[members == index])
-            for index, label in enumerate(classes.tolist())
-        ]
+        shares = sum_by(members, weights, len(classes)) / weights.sum()
+        priors = as_distributions(shares if self.priors is None else self.priors, "priors", shares.shape)
+        groups = ((members == index, f"Class {label!r}") for index, label in enumerate(classes.tolist()))
+        learners = [fit_group(clone(self.learner), sequences[i], weights[i], name) for i, name in groups]
         attributes = {"classes_": classes, "class_prior_": priors, "learners_": learners}
         return set_fitted(self, attributes | self._labels_of(sequences), census)
 
@@ -225,32 +229,9 @@ class SequenceClassifier(ClassifierMixin, ModelPerGroup):
         """Return the weighted share of sequences whose class is predicted correctly."""
         return float(accuracy_score(y, self.predict(X, lengths=lengths), sample_weight=sample_weight))
 
-    def _sections(self) -> list["Section"]:
-        from psrf_hmm.learning.summary import members_section
-
+    def _sections(self) -> list[Section]:
         headings = ["class", "prior"]
         return [members_section("Classes", headings, self.classes_, self.class_prior_, self.learners_)]
-
-    def _fit_class(self, label: Any, sequences: Ragged, weights: Floats) -> BaseLearner:
-        try:
-            return clone(self.learner).fit(sequences, sample_weight=weights)
-        except InputError as error:
-            raise type(error)(f"Class {label!r} could not be learned. ", *error.parts) from None
-
-    def _checked_priors(self, classes: NDArray[Any], totals: Floats) -> Floats:
-        if self.priors is None:
-            return totals / totals.sum()
-        priors = np.asarray(self.priors)
-        if (
-            priors.shape != classes.shape
-            or priors.dtype.kind not in "iuf"
-            or not (priors.min() >= 0 and np.isclose(priors.sum(), 1))
-        ):
-            raise InputError(
-                f"priors is {self.priors!r}. Give {len(classes)} probabilities that sum to 1, in the order "
-                f"of the classes {classes.tolist()}."
-            )
-        return priors / priors.sum()
 
 
 def _checked_classes(y: ArrayLike) -> NDArray[Any]:

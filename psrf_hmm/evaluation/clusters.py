@@ -1,8 +1,9 @@
 """Clustering whole sequences by EM over a mixture of models, which starts from a mixture of Markov chains."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from copy import copy
+from itertools import repeat
 from operator import itemgetter, length_hint
 from typing import Any, NamedTuple, Self
 
@@ -15,7 +16,7 @@ from sklearn.preprocessing import scale
 
 from psrf_hmm.arrays import Floats, Indices, Seed, fresh_generator, normalised_rows, sum_by
 from psrf_hmm.errors import InputError, PsrfWarning, warn
-from psrf_hmm.evaluation.classifier import ModelPerGroup, bayes_rule
+from psrf_hmm.evaluation.classifier import ModelPerGroup, bayes_rule, fit_group
 from psrf_hmm.learning.baum_welch import BaumWelch
 from psrf_hmm.learning.em.search import N_STARTS
 from psrf_hmm.learning.estimator import BaseLearner, set_fitted
@@ -113,12 +114,7 @@ class SequenceClusters(ClusterMixin, ModelPerGroup):
         self.random_state = random_state
 
     def fit(
-        self,
-        X: Any,
-        y: Any = None,
-        sample_weight: ArrayLike | None = None,
-        *,
-        lengths: ArrayLike | None = None,
+        self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None, *, lengths: Any = None
     ) -> Self:
         """Find the clusters. If this fails or is interrupted, the earlier fit stands.
 
@@ -147,8 +143,7 @@ class SequenceClusters(ClusterMixin, ModelPerGroup):
         if learner.random_state is None:
             learner.random_state = int(rng.integers(2**31))
         X = list(X) if isinstance(X, Iterator) else X  # It may be read twice.
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            sequences, weights, is_kept, census = learner._read_for_fit(X, lengths, sample_weight)
+        sequences, weights, is_kept, census = learner._read_for_fit(X, lengths, sample_weight)
         _check_unused(y, len(is_kept))
         if n_clusters > (n_usable := int(n_draws(weights) @ (n_observed(sequences) > 0))):
             raise InputError(
@@ -158,22 +153,21 @@ class SequenceClusters(ClusterMixin, ModelPerGroup):
             )
         distinct, counts = tallied(sequences, weights)
         start = _first_memberships(distinct, counts, n_clusters, rng)
-        best, n_iter, converged = _Problem(learner, distinct, counts).solve(start, max_iter)
+        best, n_iter, converged = _solve(learner, distinct, counts, start, max_iter)
         order = np.argsort(-best.shares, kind="stable")
         learners, shares = [best.learners[index] for index in order], best.shares[order]
-        memberships = best.memberships[:, order]
-        if len(distinct) < len(sequences):
-            memberships = np.exp(bayes_rule(learners, shares, sequences)[0])
+        memberships = np.exp(bayes_rule(learners, shares, sequences)[0])
         labels = memberships.argmax(axis=1)
         rows = list(_describe(sequences, lightened(weights, excess(weights.sum())), memberships))
         attributes = {"learners_": learners, "weights_": shares, "n_iter_": n_iter, "converged_": converged}
         attributes |= {"_rows_": rows, **self._labels_of(sequences)}
-        _warn_once_each(caught + best.caught)
+        for each in {str(each.message): each for each in best.caught}.values():
+            if isinstance(each.message, PsrfWarning):
+                warn(*each.message.parts)
+            else:  # It keeps its origin, by which Python hides a deprecation inside another library.
+                warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
         if (n_found := len(np.unique(labels))) < n_clusters:
-            warn(
-                f"The sequences fall into only {n_found} of the {n_clusters} clusters. Lower n_clusters, or "
-                "give a learner that can tell more of them apart."
-            )
+            warn(f"The sequences fall into only {n_found} of the {n_clusters} clusters. Lower n_clusters.")
         if not is_kept.all():
             labels = set_fitted(copy(self), attributes, census).predict(X, lengths=lengths)
         return set_fitted(self, attributes | {"labels_": labels}, census)
@@ -207,72 +201,54 @@ class SequenceClusters(ClusterMixin, ModelPerGroup):
         return [Section("Clusters", rows, headings, "<>>>>", notes), Section("Models", models, notes=rounds)]
 
 
-class _Problem(NamedTuple):
-    """A learner, and the data that its mixture is fitted to."""
+def _solve(
+    learner: BaseLearner, data: Ragged, weights: Floats, memberships: Floats, max_iter: int
+) -> tuple[_Round, int, bool]:
+    """Return the best round, the number of rounds, and whether they stopped by themselves.
 
-    learner: BaseLearner
-    sequences: Ragged
-    weights: Floats
+    The likelihood need not rise, since a learner may choose new sizes in each round.
+    """
 
-    def solve(self, memberships: Floats, max_iter: int) -> tuple[_Round, int, bool]:
-        """Return the best round, the number of rounds, and whether they stopped by themselves.
+    def fit_cluster(column: Floats, earlier: Any) -> BaseLearner:
+        fresh, relative = clone(learner), np.minimum(column / column[n_observed(data) > 0].max(), 1)
+        if isinstance(earlier, BaumWelch | VectorBaumWelch):  # Going on is far quicker than a new search.
+            fresh.set_params(init=earlier.model_, n_restarts=N_STARTS)
+        members = relative >= _LEAST_MEMBERSHIP
+        name = f"A cluster with {members.sum():,} of the sequences"
+        return fit_group(fresh, data[members], (relative * weights)[members], name)
 
-        The likelihood need not rise, since a learner may choose new sizes in each round.
-        """
-        best = latest = self._round(memberships, None)
-        n_iter, misses = 1, 0
-        while (moved := self._moved(memberships, latest.memberships)) >= _SETTLED and misses < _PATIENCE:
-            if n_iter == max_iter:
-                return best, n_iter, False
-            memberships = latest.memberships
-            try:
-                latest = self._round(memberships, latest if moved < _NEARLY_SETTLED else None)
-            except InputError:  # A cluster has shrunk to less than the learner's settings need.
-                return best, n_iter, False
-            best, misses = (latest, 0) if latest.score > best.score else (best, misses + 1)
-            n_iter += 1
-        return best, n_iter, True
-
-    def _moved(self, before: Floats, after: Floats) -> float:
-        return float(np.average(np.maximum(after - before, 0).sum(axis=1), weights=self.weights))
-
-    def _round(self, memberships: Floats, earlier: _Round | None) -> _Round:
+    def play(memberships: Floats, earlier: Iterable[Any]) -> _Round:
         memberships = memberships + np.finfo(float).tiny  # So that even a deserted cluster has a model.
         with warnings.catch_warnings(record=True, action="always") as caught:
-            learners = [
-                self._fit_cluster(column, None if earlier is None else earlier.learners[index])
-                for index, column in enumerate(memberships.T)
-            ]
-            shares = normalised_rows(self.weights @ memberships)
-            posteriors, totals = bayes_rule(learners, shares, self.sequences)
-        return _Round(learners, shares, np.exp(posteriors), float(self.weights @ totals), caught)
+            learners = list(map(fit_cluster, memberships.T, earlier))
+            posteriors, totals = bayes_rule(learners, shares := normalised_rows(weights @ memberships), data)
+        return _Round(learners, shares, np.exp(posteriors), float(weights @ totals), caught)
 
-    def _fit_cluster(self, memberships: Floats, earlier: BaseLearner | None) -> BaseLearner:
-        learner = clone(self.learner)
-        if isinstance(earlier, BaumWelch | VectorBaumWelch):  # Going on is far quicker than a new search.
-            learner.set_params(init=earlier.model_, n_restarts=N_STARTS)
-        relative = np.minimum(memberships / memberships[n_observed(self.sequences) > 0].max(), 1)
-        members = relative >= _LEAST_MEMBERSHIP
+    best = latest = play(memberships, repeat(None))
+    n_iter, misses = 1, 0
+    while True:
+        moved = np.average(np.maximum(latest.memberships - memberships, 0).sum(axis=1), weights=weights)
+        if (has_settled := bool(moved < _SETTLED or misses == _PATIENCE)) or n_iter == max_iter:
+            return best, n_iter, has_settled
+        memberships = latest.memberships
         try:
-            return learner.fit(self.sequences[members], sample_weight=(relative * self.weights)[members])
-        except InputError as error:
-            where = f"A cluster with {members.sum():,} of the sequences could not be learned. "
-            raise type(error)(where, *error.parts) from None
+            latest = play(memberships, latest.learners if moved < _NEARLY_SETTLED else repeat(None))
+        except InputError:  # A cluster has shrunk to less than the learner's settings need.
+            return best, n_iter, False
+        best, misses = (latest, 0) if latest.score > best.score else (best, misses + 1)
+        n_iter += 1
 
 
 def _describe(sequences: Ragged, weights: Floats, memberships: Floats) -> Iterator[list[str]]:
     """Yield each cluster's cells in the summary, from the sequences for which it is the likeliest."""
     labels = memberships.argmax(axis=1)
     for index, column in enumerate(memberships.T):
-        members, counts = sequences[labels == index], weights[labels == index]
+        members, counts = sequences[is_own := labels == index], weights[is_own]
         if not len(members):
             yield ["0", "", "", ""]
             continue
-        cells = [
-            f"{len(members):,}",
-            percent(np.average(column[labels == index], weights=counts), 0),
-            f"{np.average(members.lengths, weights=counts):,.1f}",
-        ]
+        certainty, length = np.average([column[is_own], members.lengths], axis=1, weights=counts)
+        cells = [f"{len(members):,}", percent(certainty, 0), f"{length:,.1f}"]
         if isinstance(members, Sequences):
             shown = sum_by(members.codes - GAP, np.repeat(counts, members.lengths))[1:]
             cells.append(likeliest(members.alphabet, normalised_rows(shown), 3))
@@ -282,18 +258,7 @@ def _describe(sequences: Ragged, weights: Floats, memberships: Floats) -> Iterat
 def _check_unused(y: Any, n_sequences: int) -> None:
     """A learner takes lengths where we take y, and they must not be ignored in silence."""
     if y is not None and length_hint(y) != n_sequences:
-        raise InputError(
-            f"The second argument is y, and it has not one entry for each of the {n_sequences} sequences. "
-            "Leave it out, and give any lengths as lengths=."
-        )
-
-
-def _warn_once_each(caught: list[warnings.WarningMessage]) -> None:
-    for each in {str(each.message): each for each in caught}.values():
-        if isinstance(each.message, PsrfWarning):
-            warn(*each.message.parts)
-        else:  # It keeps its origin, by which Python hides a deprecation inside another library.
-            warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
+        raise InputError("The second argument is y, which is ignored. Give any lengths as lengths=.")
 
 
 def _first_memberships(data: Ragged, weights: Floats, n_clusters: int, rng: np.random.Generator) -> Floats:
@@ -334,7 +299,7 @@ class _Tally:
     """How often each sequence holds each key. It is built from entries: an owner, a key and a count."""
 
     def __init__(self, owners: Indices, keys: Indices, counts: Floats, n_sequences: int) -> None:
-        self.owners, self.keys = owners, keys
+        self.keys = keys
         self.table = csr_array((counts, (keys, owners)), shape=(keys.max() + 1, n_sequences))
         self.own = self.table[keys, owners]
 
@@ -368,10 +333,9 @@ class _Trigrams:
                 context = _paired(context, has_past * (np.roll(events, length)[scored] + 2))
             levels.append((_paired(context, events[scored]), context))
         _, firsts, counts = np.unique(_paired(owners, levels[-1][0]), return_index=True, return_counts=True)
-        self.owners, self.counts = owners[firsts], counts.astype(float)
-        self.levels = [
-            [_Tally(self.owners, keys[firsts], self.counts, n) for keys in pair] for pair in levels
-        ]
+        self.owners, counts = owners[firsts], counts.astype(float)
+        self.by_owner = csr_array((counts, (self.owners, np.arange(len(counts)))), shape=(n, len(counts)))
+        self.levels = [[_Tally(self.owners, keys[firsts], counts, n) for keys in pair] for pair in levels]
 
     def search(self, n_clusters: int, rng: np.random.Generator) -> Floats:
         """Return the memberships, of shape (n_clusters, n_sequences), in the best mixture of many starts."""
@@ -396,9 +360,7 @@ class _Trigrams:
         for (grams, contexts), strength in zip(self.levels, strengths, strict=False):
             chances = grams.of_others(shares, of_owners) + strength * chances
             chances /= contexts.of_others(shares, of_owners) + strength
-        joint = np.array(
-            [sum_by(self.owners, row, len(self.weights)) for row in self.counts * np.log(chances)]
-        )
+        joint = (self.by_owner @ np.log(chances).T).T
         sizes = shares.sum(axis=1, keepdims=True) - own + _PRIOR_MEMBERS
         joint += np.log(sizes / sizes.sum(axis=0))
         totals = np.logaddexp.reduce(joint, axis=0)

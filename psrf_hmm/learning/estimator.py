@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sized
 from functools import cache, partial, update_wrapper
 from operator import length_hint
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -32,22 +32,12 @@ if TYPE_CHECKING:
     from psrf_hmm.models.summary.layout import Summary
 
 Fitted = TypeVar("Fitted", bound=BaseEstimator)
+Class = TypeVar("Class", bound=type)
 Reader = Callable[[Any, ArrayLike | None], Any]  # From ``X`` and ``lengths`` to Sequences or Rows.
 
 # What every HMM has, whether it emits symbols or vectors.
-_INFERENCE = ("decode", "posteriors", "sample_states", "segments")
-HIDDEN_MEMBERS = (*_INFERENCE, "aic", "bic", "estimates", "reordered", "stationary")
-_HMM_MEMBERS = (*HIDDEN_MEMBERS, "start", "transitions", "emissions", "ends", "empty")
+HIDDEN_MEMBERS = "aic bic decode estimates posteriors reordered sample_states segments stationary"
 _BITS = frozenset((0, 1, OTHER))
-
-
-class Reading(NamedTuple):
-    """The training data in memory, and which of the sequences that were given its weights have kept."""
-
-    sequences: Any  # Sequences or Rows
-    weights: Floats
-    is_kept: Flags
-    census: Census
 
 
 class NotFittedError(errors.NotFittedError, exceptions.NotFittedError):
@@ -64,32 +54,30 @@ def set_fitted(learner: Fitted, attributes: Mapping[str, Any], census: Census | 
     return learner
 
 
-def forwards(
-    kind: type, *, methods: str = "", attributes: Iterable[str] = ()
-) -> Callable[[type[Fitted]], type[Fitted]]:
-    """Make a class of learner pass these members on to ``model_``, with the docstrings that ``kind`` has."""
+def forwarded(kind: type, name: str) -> Any:
+    """Return a method that calls the one of ``model_``, with the docstring that ``kind`` has."""
 
-    def method(name: str) -> Callable[..., Any]:
-        def forward(self: Any, *args: Any, **options: Any) -> Any:
-            model = self._fitted_model()
-            if options.keys() & {"action", "actions"} and getattr(model, "actions_", ()) is None:
-                raise InputTypeError(
-                    f"This {type(self).__name__} was fitted without actions, so {name} takes none. "
-                    "Leave them out, or fit it to as_sequences(X, actions=)."
-                )
-            return with_jobs(self.n_jobs, getattr(model, name), *args, **options)
+    def forward(self: Any, *args: Any, **options: Any) -> Any:
+        model = self._fitted_model()
+        if options.keys() & {"action", "actions"} and getattr(model, "actions_", ()) is None:
+            raise InputTypeError(
+                f"This {type(self).__name__} was fitted without actions, so {name} takes none. "
+                "Leave them out, or fit it to as_sequences(X, actions=)."
+            )
+        return with_jobs(self.n_jobs, getattr(model, name), *args, **options)
 
-        return forward if name.startswith("_") else update_wrapper(forward, getattr(kind, name))
+    return forward if name.startswith("_") else update_wrapper(forward, getattr(kind, name), updated=())
 
-    def attribute(name: str) -> property:
-        return property(
-            lambda self: getattr(self._fitted_model(), name), doc=f"``{name}`` of the fitted model."
-        )
 
-    def decorate(learner: type[Fitted]) -> type[Fitted]:
-        for build, names in (method, methods.split()), (attribute, attributes):
-            for name in names:
-                setattr(learner, name, build(name))
+def forwards(kind: type, *, methods: str = "", attributes: str = "") -> Callable[[Class], Class]:
+    """Make a class of learner pass these members, whose names stand between spaces, on to ``model_``."""
+
+    def decorate(learner: Class) -> Class:
+        for name in methods.split():
+            setattr(learner, name, forwarded(kind, name))
+        for name in attributes.split():
+            getter = partial(lambda name, self: getattr(self._fitted_model(), name), name)
+            setattr(learner, name, property(getter, doc=f"``{name}`` of the fitted model."))
         return learner
 
     return decorate
@@ -167,7 +155,9 @@ class BaseLearner(BaseEstimator):
 
     def _settled(self, data: Any, has_values: bool) -> Any:
         """Return the data with the model's labels and ``terminates``. Refuse it if nothing was observed."""
-        raise NotImplementedError
+        if not has_values:
+            raise InputError("The training data is empty. Give a sequence with values and a weight above 0.")
+        return data
 
     def _fit_source(self, data: Source) -> dict[str, Any]:
         """Return the fitted attributes by name, ``model_`` among them. The weights are positive."""
@@ -192,14 +182,14 @@ class BaseLearner(BaseEstimator):
 
     def _read_for_fit(
         self, X: Any, lengths: ArrayLike | None = None, sample_weight: Any = None, states: Any = None
-    ) -> Reading:
-        """Read all the data into memory, with its final labels and ``terminates``."""
+    ) -> tuple[Any, Floats, Flags, Census]:
+        """Return the settled data in memory, its weights, which sequences those kept, and its census."""
         read = self._reader()
         data, is_kept = weighed(read(X, lengths), sample_weight, states)
         if not is_kept.all() and not isinstance(X, Ragged):
             data = read(data._trimmed(), None)
         data, weights = self._settled(data, not data._gaps.all())._without_weights()
-        return Reading(*self._in_memory(data, weights), is_kept, Census.of(data, weights))
+        return *self._in_memory(data, weights), is_kept, Census.of(data, weights)
 
     def _in_memory(self, data: Any, weights: Floats) -> tuple[Any, Floats]:
         """Do to the data whatever needs all of it at once."""
@@ -218,12 +208,17 @@ class BaseLearner(BaseEstimator):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit(X) first.")
         return self.model_
 
+    def __getattr__(self, name: str) -> Any:
+        if name in f"{HIDDEN_MEMBERS} transitions".split() and not hasattr(type(self), name):
+            remedy = hidden_states_remedy(getattr(self, "actions_", None) is not None)
+            remedy = remedy if isinstance(self, Learner) else "Fit a VectorBaumWelch."
+            raise AttributeError(f"{type(self).__name__} has no hidden states, and so no {name}. {remedy}")
+        return object.__getattribute__(self, name)  # It fails again, with the original error.
+
     def __dir__(self) -> list[str]:
         """List the model's attributes only when there is one, since a notebook reads all that are listed."""
-        names = super().__dir__()
-        if "model_" in vars(self):
-            return list(names)
-        return [name for name in names if not isinstance(getattr(type(self), name, None), property)]
+        kind, is_fitted = type(self), "model_" in vars(self)
+        return [n for n in super().__dir__() if is_fitted or not isinstance(getattr(kind, n, None), property)]
 
     def __sklearn_is_fitted__(self) -> bool:
         return "model_" in vars(self)
@@ -237,7 +232,7 @@ class BaseLearner(BaseEstimator):
         _event_log_probs _final_distributions _input_names _linear_form _log_probs _read _sample
         _scores_ends _states _step_log_probs _resumed
     """,
-    attributes=("alphabet_", "terminates_", "actions_", "_alphabet", "_block_size", "n_parameters_"),
+    attributes="alphabet_ terminates_ actions_ _alphabet _block_size n_parameters_",
 )
 class Learner(BaseLearner, SequenceModel):
     """A learner of symbols, which is a ``SequenceModel`` once it is fitted.
@@ -264,6 +259,9 @@ class Learner(BaseLearner, SequenceModel):
     unknown: str
     model_: SequenceModel
     _takes_actions: ClassVar[bool] = True  # Otherwise they are dropped from the training data.
+    initial_state = forwarded(SequenceModel, "initial_state")
+    next_distribution = forwarded(SequenceModel, "next_distribution")
+    advance = forwarded(SequenceModel, "advance")
 
     def _fit(self, sequences: Sequences, weights: Floats) -> dict[str, Any]:
         """Do as ``_fit_source``, for a learner that needs all the data in memory."""
@@ -288,7 +286,7 @@ class Learner(BaseLearner, SequenceModel):
 
     def _settled(self, data: Any, has_values: bool) -> Any:
         count_threads(self.n_jobs)
-        check_has_symbols(has_values)
+        data = super()._settled(data, has_values)
         return data.recode(self._with_other(data.alphabet)).with_terminates(self._terminates(data.terminates))
 
     def _in_memory(self, data: Any, weights: Floats) -> tuple[Any, Floats]:
@@ -314,33 +312,13 @@ class Learner(BaseLearner, SequenceModel):
             raise InputError(f"unknown is {self.unknown!r}. Give 'error' or 'other'.")
         return Alphabet((*alphabet, OTHER)) if self.unknown == "other" and OTHER not in alphabet else alphabet
 
-    def __getattr__(self, name: str) -> Any:
-        if name in _HMM_MEMBERS and not isinstance(self, HmmLearner):
-            remedy = hidden_states_remedy(getattr(self, "actions_", None) is not None)
-            raise AttributeError(
-                f"This {type(self).__name__} has no hidden states, and so no {name}. {remedy}"
-            )
-        return object.__getattribute__(self, name)  # It fails again, with the original error.
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.categorical = tags.input_tags.string = True
         return tags
 
-    def initial_state(self) -> Any:
-        """Return the fitted model's state before any symbol."""
-        return self._fitted_model().initial_state()
 
-    def next_distribution(self, state: Any, *args: Any, **options: Any) -> Floats:
-        """Return the fitted model's distribution of the next event. A controlled model takes ``action``."""
-        return self._fitted_model().next_distribution(state, *args, **options)
-
-    def advance(self, state: Any, symbol: Any, *args: Any, **options: Any) -> Any:
-        """Return the fitted model's state after ``symbol``. A controlled model takes ``action``."""
-        return self._fitted_model().advance(state, symbol, *args, **options)
-
-
-@forwards(SequenceModel, attributes=_HMM_MEMBERS)
+@forwards(SequenceModel, attributes=f"{HIDDEN_MEMBERS} start transitions emissions ends empty")
 class HmmLearner(Learner):
     """A learner whose model is an ``HMM``. It has that model's methods and parameters."""
 
@@ -361,15 +339,6 @@ def conditioned(attributes: dict[str, Any], sequences: Sequences) -> dict[str, A
         return attributes
     model = ConditionedModel(attributes["model_"], sequences._actions.alphabet, sequences.alphabet)
     return attributes | {"model_": model}
-
-
-def check_has_symbols(has_symbols: bool) -> None:
-    """Refuse training data that is empty."""
-    if not has_symbols:
-        raise InputError(
-            "The training data is empty: it holds no observed symbol. Give at least one sequence that "
-            "has symbols and a weight above 0."
-        )
 
 
 def _read_symbols(X: Any, lengths: ArrayLike | None, alphabet: Alphabet | None) -> Sequences:

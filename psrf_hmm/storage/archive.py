@@ -69,23 +69,14 @@ def read_archive(path: Path) -> Any:
                 raise Damaged(f"it is truncated or corrupted ({error})") from None
     if looks_ours or not head:
         raise Damaged("its table of contents is corrupted" if head else "it is empty")
-    raise InputError(
-        f"{path} is not a psrf-hmm model file. Give a file that ",
-        Argument(
-            "save",
-            text="model.save wrote. A pickle is never opened here; bring other libraries' models in with "
-            "from_hmmlearn or from_pomegranate",
-        ),
-        ".",
-    )
+    save = Argument("save", text="model.save wrote. Other models need from_hmmlearn or from_pomegranate")
+    raise InputError(f"{path} is not a psrf-hmm model file. Give a file that ", save, ".")
 
 
 def _read_members(archive: ZipFile, path: Path) -> Any:
     unread = {member.filename: member for member in archive.infolist()}
-    needed = sum(
-        member.file_size * (_JSON_GROWTH if name == _DOCUMENT else _ARRAY_GROWTH)
-        for name, member in unread.items()
-    )
+    needed = _ARRAY_GROWTH * sum(member.file_size for member in unread.values())
+    needed += (_JSON_GROWTH - _ARRAY_GROWTH) * unread[_DOCUMENT].file_size
     check_memory(needed, f"Loading {path}", "Load it on a larger machine, unless the file is damaged.")
 
     def read(name: str) -> bytes:
@@ -103,21 +94,12 @@ def _read_members(archive: ZipFile, path: Path) -> Any:
         return np.frombuffer(read(entry["array"]), _TYPES[entry["type"]]).reshape(entry["shape"])
 
     try:
-        text = read(_DOCUMENT)
-        _check_version(json.loads(text), path)  # First, since a newer version may keep its arrays otherwise.
-        return json.loads(text, object_hook=fetch)["model"]
-    except InputError:
-        raise
+        document = json.loads(text := read(_DOCUMENT))
+        version = document["version"]  # This comes first, since a newer one may keep its arrays otherwise.
+        if document["format"] != FORMAT or type(version) is not int or version < 1:
+            raise Damaged("it names no known format and version")
+        if version <= VERSION:
+            return json.loads(text, object_hook=fetch)["model"]
     except (KeyError, TypeError, ValueError) as error:
         raise Damaged(f"its description cannot be read ({type(error).__name__}: {error})") from None
-
-
-def _check_version(document: Any, path: Path) -> None:
-    version = document["version"]
-    if document["format"] != FORMAT or type(version) is not int or version < 1:
-        raise Damaged("it names no known format and version")
-    if version > VERSION:
-        raise InputError(
-            f"{path} has format version {version}, from a newer release. This one reads up to version "
-            f"{VERSION}. Upgrade psrf-hmm."
-        )
+    raise InputError(f"{path} has format version {version}, from a newer release. Upgrade psrf-hmm.")

@@ -1,10 +1,13 @@
-"""Saving and rebuilding objects through records, which are dicts of JSON values and arrays."""
+"""Saving and rebuilding objects through records, which are dicts of JSON values and arrays.
+
+A class that can be saved has ``_record_kind``, ``_to_record`` and ``_from_record``, as docs/saving.md says.
+"""
 
 import math
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, Self
+from typing import Any
 
 import numpy as np
 
@@ -24,19 +27,6 @@ _READING: dict[str, tuple[type, ...]] = {
 }
 
 
-class Storable(Protocol):
-    """A class that can be saved. Once released, its kind and the meaning of its fields never change."""
-
-    _record_kind: str
-
-    def _to_record(self, writer: "Writer") -> Fields:
-        """Return the fields to save, as JSON values and arrays."""
-
-    @classmethod
-    def _from_record(cls, record: "Record") -> Self:
-        """Rebuild the object. Kernels check no shape or index, so this must refuse any that is wrong."""
-
-
 def is_storable(instance: object) -> bool:
     """Say whether an object's own class has a kind. A subclass would load as its base, so it has none."""
     return "_record_kind" in vars(type(instance))
@@ -54,18 +44,17 @@ class ForeignModel(InputTypeError):
 class Writer:
     """Makes records. It notes the classes that it meets, and the user's functions, which no file holds."""
 
-    kinds: dict[str, type[Storable]] = field(default_factory=dict)
+    kinds: dict[str, Any] = field(default_factory=dict)
     custom: list[Any] = field(default_factory=list)
 
     def record(self, instance: Any) -> Fields:
-        """Return the record of a ``Storable`` object, or of a learner's fitted model."""
+        """Return the record of an object that has a kind, or of a learner's fitted model."""
         if hasattr(instance, "_fitted_model"):
             instance = instance._fitted_model()
         if not is_storable(instance):
             raise ForeignModel(
                 f"{type(instance).__name__} is not one of psrf-hmm's own classes, and a model file holds no "
-                "code, so it cannot be saved. Save its parameters yourself. "
-                "For symbols, an HMM or OperatorModel may hold them."
+                "code, so it cannot be saved. Save its parameters yourself, or in an HMM or OperatorModel."
             )
         self.kinds[instance._record_kind] = type(instance)
         return {"kind": instance._record_kind, **instance._to_record(self)}
@@ -80,7 +69,7 @@ class Record:
     """
 
     fields: Any
-    kinds: Mapping[str, type[Storable]]
+    kinds: Mapping[str, Any]
     custom: Sequence[Any]
     place: str = "model"
     used: list[Any] = field(default_factory=list)
@@ -122,9 +111,8 @@ class Record:
         """Return an array of the given shape, in which None stands for any size."""
         array = self.value(name, np.ndarray)
         self.require(array.dtype.name == np.dtype(dtype).name, f"{name} holds {array.dtype.name}")
-        fits = array.ndim == len(shape) and all(
-            m in (None, n) for m, n in zip(shape, array.shape, strict=True)
-        )
+        pairs = zip(shape, array.shape, strict=False)
+        fits = array.ndim == len(shape) and all(size in (None, found) for size, found in pairs)
         self.require(fits, f"{name} has shape {array.shape}, which does not fit the rest")
         self.require(not finite or np.isfinite(array).all(), f"{name} holds NaN or infinity")
         return array
@@ -153,9 +141,7 @@ class Record:
         """Return a list of records within this one, which must not be empty."""
         entries = self.value(name, list)
         self.require(entries, f"{name} is empty")
-        return [
-            replace(self, fields=entry, place=f"{self.place}.{name}[{i}]") for i, entry in enumerate(entries)
-        ]
+        return [replace(self, fields=own, place=f"{self.place}.{name}[{i}]") for i, own in enumerate(entries)]
 
     def build(self, base: type = object, noun: str = "model") -> Any:
         """Return the object that this record describes, which must be an instance of ``base``."""
@@ -177,9 +163,7 @@ def _reading_of(record: Record) -> Fields:
         if name not in _READING:
             raise UnknownKind(f"the option {name!r}")
         cells = value if type(record.value(name, *_READING[name])) is list else [value]
-        record.require(
-            all(isinstance(cell, (str, *_READING[name])) for cell in cells), f"{name} is no option"
-        )
+        record.require(all(isinstance(own, (str, *_READING[name])) for own in cells), f"{name} is no option")
     return record.fields
 
 
@@ -196,7 +180,7 @@ def write_model(model: Any, path: FilePath) -> None:
     write_archive(path, fields)
 
 
-def read_model(path: FilePath, classes: Iterable[type[Storable]], custom: list[Any], base: type) -> Any:
+def read_model(path: FilePath, classes: Iterable[Any], custom: list[Any], base: type) -> Any:
     """Return the instance of ``base`` in a file, built from ``classes`` and the ``custom`` functions."""
     path, kinds = as_path(path), {cls._record_kind: cls for cls in classes}
     try:
@@ -204,12 +188,10 @@ def read_model(path: FilePath, classes: Iterable[type[Storable]], custom: list[A
     except Damaged as error:
         raise InputError(f"{path} is damaged: {error}. Copy it afresh, or save the model again.") from None
     except UnknownKind as error:
-        raise InputError(
-            f"{path} holds {error}, which only a newer release knows. Upgrade psrf-hmm."
-        ) from None
+        raise InputError(f"{path} holds {error}, from a newer release. Upgrade psrf-hmm.") from None
 
 
-def _rebuild(fields: Any, kinds: Mapping[str, type[Storable]], custom: list[Any], base: type) -> Any:
+def _rebuild(fields: Any, kinds: Mapping[str, Any], custom: list[Any], base: type) -> Any:
     try:
         with np.errstate(all="ignore"):
             record = Record(fields, kinds, custom)

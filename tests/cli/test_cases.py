@@ -71,9 +71,7 @@ def test_an_unknown_activity_names_its_case_and_the_others_are_answered(run, sav
     ]
     assert all(set(row.values()) == {2, None, "y"} for row in found if row["id"] == "y")
     ph.NGram(1, unknown="other", terminates=True).fit(["abc"]).save("model")
-    assert None not in [
-        cell for row in run.json("predict", "model", "log.csv", flag) for cell in row.values()
-    ]
+    assert all(None not in row.values() for row in run.json("predict", "model", "log.csv", flag))
 
 
 def test_the_impossible_is_worst_and_a_gap_is_never_at_fault(run):

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
-from psrf_hmm.learning.estimator import HIDDEN_MEMBERS, BaseLearner, Reader, forwards
+from psrf_hmm.learning.estimator import BaseLearner, Reader, forwarded, forwards
 from psrf_hmm.learning.sources.base import Source
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.hidden.vectors import VectorHMM
@@ -17,12 +17,14 @@ from psrf_hmm.sequences.vectors import Rows, as_tables, as_vector_sequences
 
 
 @forwards(
-    VectorModel,
-    methods="filter _step_log_probs _states _state_after _forecasts",
-    attributes=("n_features_in_",),
+    VectorModel, methods="filter _step_log_probs _states _state_after _forecasts", attributes="n_features_in_"
 )
 class VectorLearner(BaseLearner, VectorModel):
     """A learner of vectors, which is a ``VectorModel`` once it is fitted."""
+
+    initial_state = forwarded(VectorModel, "initial_state")
+    advance = forwarded(VectorModel, "advance")
+    forecast_from = forwarded(VectorModel, "forecast_from")
 
     def _fit(self, sequences: list[Floats]) -> dict[str, Any]:
         """Do as ``_fit_source``, for a learner that needs complete rows in memory, and has no weights."""
@@ -37,12 +39,9 @@ class VectorLearner(BaseLearner, VectorModel):
                 f"{type(self).__name__} repeats each sequence by its weight, so that must be a whole number. "
                 "Round the weights, or use VectorBaumWelch."
             )
-        check_memory(
-            8 * rows.rows.shape[1] * (weights @ rows.lengths), "The repeated rows", "Lower the weights."
-        )
-        return self._fit(
-            [part for part, n in zip(rows, weights, strict=True) if len(part) for _ in range(int(n))]
-        )
+        check_memory(8 * rows.rows.shape[1] * (weights @ rows.lengths), "The repeats", "Lower the weights.")
+        repeats = zip(rows, weights.astype(int), strict=True)
+        return self._fit([part for part, n in repeats if len(part) for _ in range(n)])
 
     def _reader(self) -> Reader:
         return _read_complete
@@ -51,31 +50,6 @@ class VectorLearner(BaseLearner, VectorModel):
     def _read_items(read: Reader, items: list[Any]) -> Any:
         return read(as_tables(items), None)
 
-    def _settled(self, data: Any, has_values: bool) -> Any:
-        if not has_values:
-            raise InputError("X is empty: the training data holds no value. Give at least one row.")
-        return data
-
-    def __getattr__(self, name: str) -> Any:
-        if name in HIDDEN_MEMBERS and not isinstance(self, VectorHmmLearner):
-            raise AttributeError(
-                f"This {type(self).__name__} has no discrete hidden states, and so no {name}. "
-                "Fit a VectorBaumWelch."
-            )
-        return object.__getattribute__(self, name)  # It fails again, with the original error.
-
-    def initial_state(self) -> Any:
-        """Return the fitted model's state before any observation."""
-        return self._fitted_model().initial_state()
-
-    def advance(self, state: Any, observation: Floats, **options: Any) -> Any:
-        """Return the fitted model's state after ``observation``."""
-        return self._fitted_model().advance(state, observation, **options)
-
-    def forecast_from(self, state: Any, steps: int) -> Floats:
-        """Return the fitted model's forecast from ``state``."""
-        return self._fitted_model().forecast_from(state, steps)
-
 
 @forwards(
     VectorHMM,
@@ -83,18 +57,10 @@ class VectorLearner(BaseLearner, VectorModel):
         aic bic binned decode forecast forecast_covariance forecast_quantiles forecast_states log_loss
         estimates log_prob posteriors reordered residuals sample sample_states save segments
     """,
-    attributes=(
-        "start",
-        "transitions",
-        "channels",
-        "means",
-        "covariances",
-        "columns",
-        "stationary",
-        "n_parameters_",
-        "start_effects",
-        "transition_effects",
-    ),
+    attributes="""
+        start transitions channels means covariances columns stationary n_parameters_
+        start_effects transition_effects
+    """,
 )
 class VectorHmmLearner(VectorLearner):
     """A learner of a ``VectorHMM``, whose methods and parameters it has once it is fitted."""
