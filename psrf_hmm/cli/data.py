@@ -54,8 +54,7 @@ def read_data(
             raise InputError(f"The model needs the actions of {file}. Name their column in --action-column.")
         actions = map(matcher(model.actions_), sequences._actions.labels())
         sequences = ph.as_sequences(sequences, actions=list(actions))
-    longest = int(sequences.lengths.max(initial=0))
-    facts = describe_symbols(file, layout, len(sequences), len(sequences.codes), longest, sequences.alphabet)
+    facts = describe_symbols(file, layout, len(sequences), len(sequences.codes), sequences.alphabet)
     if sequences._actions is not None:
         facts["n_actions"] = len(sequences._actions.alphabet)
     bin_size = 1 if options.found.get("format") in ("fasta", "fastq", "characters", "strands") else None
@@ -163,10 +162,8 @@ def check_has_columns(model: Any, present: Collection[str], remedy: str) -> None
     _need([name for name in model._input_names() if name and name not in present], remedy)
 
 
-def describe_symbols(
-    file: Path, layout: Layout, n_sequences: int, n_symbols: int, longest: int, alphabet: Collection[Any]
-) -> dict[str, Any]:
+def describe_symbols(file: Path, layout: Layout, n_sequences: int, n_symbols: int, labels: Any) -> Any:
     """Return the counts. Warn if every sequence has one symbol, as the file more likely holds just one."""
-    if not layout.given() and n_symbols == n_sequences > longest == 1:
-        complain("warning", f"Each sequence in {file} has one symbol. For one sequence, give --format long.")
-    return {"n_sequences": n_sequences, "n_symbols": n_symbols, "alphabet_size": len(alphabet)}
+    if not layout.given() and n_symbols == n_sequences > 1:
+        complain("warning", f"{file} has one symbol a sequence. For one sequence, give --format long.")
+    return {"n_sequences": n_sequences, "n_symbols": n_symbols, "alphabet_size": len(labels)}

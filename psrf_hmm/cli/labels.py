@@ -40,15 +40,12 @@ def in_labels_of(model: Any, sequences: "Sequences") -> "Sequences":
     unknown = [label for label in sequences.alphabet if label not in model.alphabet_]
     if not unknown or not isinstance(model, ph.BinnedHMM):
         return sequences
-    if len(model.edges) > 1:
-        raise InputError(
-            f"{unknown[0]!r} is not one of the model's bins, and a step of its raw data has "
-            f"{len(model.edges)} numbers. Bin such data in Python, with the model's discretize."
-        )
     try:
+        if len(model.edges) > 1:
+            raise ValueError("it has several features, so bin the data in Python, with its discretize")
         numbers = [float(label) for label in sequences.alphabet]
     except (TypeError, ValueError) as error:
-        raise InputError(f"The model reads either numbers or the names of its bins ({error}).") from None
+        raise InputError(f"The model reads the names of its bins, or else numbers ({error}).") from None
     return relabelled(sequences, model.discretize(numbers, [len(numbers)])[0])
 
 

@@ -83,7 +83,7 @@ class Settings(Group):
         """Return the arguments that were typed and that only some learners take."""
         typed = vars(self) | {"n_states": self.states, "n_restarts": self.restarts}
         names = "f", "rank", *_OUR_EM, "covariance_type", "n_mix"
-        return {name: typed[name] for name in names if typed[name]}
+        return {name: typed[name] for name in names if typed[name] not in (None, False)}
 
     @property
     def drives_em(self) -> bool:
@@ -182,13 +182,7 @@ def _typed_emissions(text: str | None) -> dict[str, str]:
 
 
 def build(
-    name: str,
-    kind: _Kind,
-    settings: Settings,
-    layout: Layout,
-    alphabet: Iterable[Any],
-    emissions: dict[str, str],
-    truth: Any = None,
+    name: str, kind: _Kind, settings: Settings, layout: Layout, alphabet: Any, emissions: Any, truth: Any
 ) -> Any:
     """Return the unfitted learner. Its f may refer to ``alphabet``, ``truth`` and the columns kept."""
     from psrf_hmm.learning.baselines.boosting import Boosting  # It is not among the public names.

@@ -10,12 +10,7 @@ from typing import Annotated
 import typer
 
 from psrf_hmm import __version__
-from psrf_hmm.cli.commands.compare import compare, demo
-from psrf_hmm.cli.commands.convert import convert, inspect
-from psrf_hmm.cli.commands.decode import decode
-from psrf_hmm.cli.commands.fit import fit
-from psrf_hmm.cli.commands.predict import predict, sample
-from psrf_hmm.cli.commands.score import score
+from psrf_hmm.cli.commands import compare, convert, decode, fit, predict, score
 from psrf_hmm.cli.flags import with_flags, with_groups
 from psrf_hmm.cli.output import complain
 from psrf_hmm.errors import InputError, InputTypeError
@@ -26,7 +21,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["--help", "-h"]},
 )
-for _command in (demo, compare, fit, score, predict, decode, sample, convert, inspect):
+_ON_DATA = compare.demo, compare.compare, fit.fit, score.score, predict.predict, decode.decode
+for _command in (*_ON_DATA, predict.sample, convert.convert, convert.inspect):
     app.command()(with_groups(_command))
 
 

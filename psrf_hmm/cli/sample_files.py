@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _HEADINGS = ("sample", "step", "symbol")
 _WITH_ACTIONS = (*_HEADINGS, "action")
-_JSON_START = '{"terminates":'
+_JSON_START, _SEPARATOR = '{"terminates":', re.compile("[,;\t]")
 _MEMORY_PER_SYMBOL, _MEMORY_PER_BYTE = 200, 24
 
 
@@ -66,14 +66,15 @@ def read_sample(file: Path) -> "Sequences | None":
     with file.open(encoding="utf-8-sig", errors="replace") as stream:
         start = stream.read(100)
     is_json, header = "".join(start.split()).startswith(_JSON_START), start.partition("\n")[0]
-    headings, separator = tuple(re.findall(r"\w+", header.lower())), re.search("[,;\t]", header)
-    if not is_json and not (separator and headings in (_HEADINGS, _WITH_ACTIONS)):
+    headings = tuple(re.findall(r"\w+", header.lower()))
+    if not is_json and not (_SEPARATOR.search(header) and headings in (_HEADINGS, _WITH_ACTIONS)):
         return None
     check_memory(_MEMORY_PER_BYTE * file.stat().st_size, f"Reading {file}", "Split the file into parts.")
     try:
         text = file.read_text(encoding="utf-8-sig")
-        content = _from_csv(text, separator[0], headings) if separator and not is_json else json.loads(text)
-        rows, actions = _labels(content["sequences"]), _labels(content.get("actions"))
+        content = json.loads(text) if is_json else {}
+        lists = [content["sequences"], content.get("actions")] if is_json else _from_csv(text, headings)
+        rows, actions = _labels(lists)
         flat = [label for row in rows for label in row]
         sequences = ph.as_sequences(flat, list(map(len, rows)), alphabet=set(flat))
         sequences = sequences if is_json else relabelled(sequences, with_integers(sequences.alphabet))
@@ -87,13 +88,13 @@ def _labels(value: Any) -> Any:
     return tuple(map(_labels, value)) if isinstance(value, list) else value
 
 
-def _from_csv(text: str, separator: str, headings: tuple[str, ...]) -> dict[str, Any]:
-    """Return what the JSON form would hold, but with labels as text."""
+def _from_csv(text: str, headings: tuple[str, ...]) -> list[Any]:
+    """Return the symbols of each sequence, as text, and any actions."""
     header, *lines = text.split("\n")
     # If it is as it was written, with or without quotes, spaces around a label are part of it.
     is_edited = header.replace('"', "") != ",".join(headings)
     steps: dict[str, list[tuple[Any, ...]]] = {}
-    for row in csv.reader(lines, delimiter=separator, skipinitialspace=is_edited):
+    for row in csv.reader(lines, delimiter=_SEPARATOR.findall(header)[0], skipinitialspace=is_edited):
         if len(row) > len(headings):
             raise ValueError(f"a row has {len(row)} cells")
         cells = [(cell.strip() if is_edited else cell).removeprefix("'") for cell in row]
@@ -105,7 +106,4 @@ def _from_csv(text: str, separator: str, headings: tuple[str, ...]) -> dict[str,
     symbols, actions = ([[step[at] for step in sorted(each)] for each in steps.values()] for at in (1, 2))
     names = list({action for row in actions for action in row} - {""})
     typed = dict(zip(names, with_integers(names), strict=True))
-    return {
-        "sequences": symbols,
-        "actions": [list(map(typed.get, row)) for row in actions] if names else None,
-    }
+    return [symbols, [list(map(typed.get, row)) for row in actions] if names else None]

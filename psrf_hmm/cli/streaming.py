@@ -1,6 +1,5 @@
 """Fitting a PSR or a PSR-f to a file of any size."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +9,7 @@ from psrf_hmm.kernels.threads import one_blas_thread
 from psrf_hmm.learning.sources.base import InMemory, InPieces, Source
 from psrf_hmm.learning.spectral.fit import fit
 from psrf_hmm.learning.spectral.methods.whitened_solver import check_rank
-from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.readers.spool import Spool, spooled
-from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.joining import join
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.repeats import gathered
@@ -23,21 +20,16 @@ BUDGET = 0.45e9  # bytes. The rest of a gigabyte is for the libraries, a piece o
 
 
 def fit_streaming(
-    file: Path,
-    layout: Layout,
-    terminates: bool | None,
-    build: Callable[[Alphabet], Any],
-    rank: int | None,
-    folder: Path,
-) -> tuple[SequenceModel, dict[str, Any]]:
+    file: Path, layout: Layout, terminates: bool | None, build: Any, rank: int | None, folder: Path
+) -> tuple[Any, dict[str, Any]]:
     """Return the model of the learner that ``build`` makes for the file's labels, and what was read."""
 
     def check(spool: Spool) -> None:
         check_rank(len(spool.labels), rank or 1, spool.n_positions)
 
     with spooled(file, options := layout.options(), folder, check) as spool:
-        counts = spool.n_sequences, spool.n_symbols, spool.longest
-        facts, learner = describe_symbols(file, layout, *counts, spool.alphabet), build(spool.alphabet)
+        facts = describe_symbols(file, layout, spool.n_sequences, spool.n_symbols, spool.alphabet)
+        learner = build(spool.alphabet)
         blank = learner._settled(Sequences([], [0], spool.alphabet, terminates), spool.has_symbols)
         alphabet, ends = blank.alphabet, blank.terminates
         data: Source = InPieces(spool.read, blank, spool.n_sequences, spool.n_positions)

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -32,21 +32,10 @@ _N_OUTCOMES = 4
 _N_STATES = _N_OUTCOMES + 2 * _N_DISTANCES * _N_VISIBILITIES
 _LABELS = ("nothing", "over", *(f"{side}-{n}" for side in ("friend", "foe") for n in range(_N_DISTANCES)))
 
-
-class _Action(NamedTuple):
-    visibility_step: int
-    step_chance: float
-    sensor: tuple[float, float] | None  # the chances of reading the side and the distance correctly
-    attacks: bool = False
-
-
-_ACTIVE, _PASSIVE = (0.8, 0.9), (0.6, 0.8)
-_ACTIONS = (
-    _Action(+1, 0.95, _ACTIVE),
-    _Action(+1, 0.1, _PASSIVE),
-    _Action(-1, 0.25, None),
-    _Action(+1, 0.8, _ACTIVE, attacks=True),
-)
+# For each action: the step in visibility, its chance, and whether it attacks. Then the chances that its
+# sensor reads the side and the distance correctly.
+_ACTIONS = ((+1, 0.95, False), (+1, 0.1, False), (-1, 0.25, False), (+1, 0.8, True))
+_SENSORS = ((0.8, 0.9), (0.6, 0.8), None, (0.8, 0.9))
 
 
 def random_hmm(
@@ -124,9 +113,7 @@ def independent_tests(hmm: SequenceModel, n: int, random_state: Seed = 0) -> lis
     n = whole_number(n, "n", 0)
     form = hmm._linear_form() if isinstance(hmm, SequenceModel) else None
     if form is None:
-        raise InputTypeError(
-            f"A {type(hmm).__name__} is not a linear model of ours. Give an HMM, such as from_hmmlearn makes."
-        )
+        raise InputTypeError(f"A {type(hmm).__name__} is not a linear model of ours. Give a psrf_hmm.HMM.")
     rng = generator(random_state)
     reachable = np.linalg.qr(states_after(form, spanning_histories(form)).T)[0].T
     basis = np.empty((0, len(reachable)))
@@ -188,11 +175,7 @@ def from_pomdp(
     n_actions, n_states, n_symbols = pomdp.observations.shape
     policy = np.full(n_actions, 1 / n_actions) if policy is None else policy
     shares = as_stacked_distributions(policy, "policy", (n_actions,))
-    check_memory(
-        48 * n_symbols * n_states**2,
-        f"A matrix of {n_states:,} states for each of {n_symbols:,} observations",
-        "Merge states or observations.",
-    )
+    check_memory(48 * n_symbols * n_states**2, "A matrix for each observation", "Merge states or symbols.")
     operators = np.einsum("aij,ajo->oij", pomdp.transitions, shares[:, None, None] * pomdp.observations)
     return OperatorModel(pomdp.start, operators, pomdp.alphabet_)
 
@@ -220,8 +203,7 @@ def aircraft_identification(*, policy: ArrayLike | None = None) -> OperatorModel
     start = np.zeros(_N_STATES)
     # A friend or a foe, at the greatest distance and the least visibility.
     start[_N_OUTCOMES:].reshape(2, -1)[:, -_N_VISIBILITIES] = 0.5
-    transitions = [_transitions(action) for action in _ACTIONS]
-    observations = [_observations(action) for action in _ACTIONS]
+    transitions, observations = [_transitions(*each) for each in _ACTIONS], [*map(_observations, _SENSORS)]
     return from_pomdp(start, transitions, observations, policy=policy, alphabet=_LABELS)
 
 
@@ -233,34 +215,28 @@ def _walk(size: int, chances: dict[int, float]) -> Floats:
     return matrix
 
 
-def _transitions(action: _Action) -> Floats:
-    shot = _SHOT_DOWN * action.attacks
+def _transitions(step: int, chance: float, attacks: bool) -> Floats:
+    shot = _SHOT_DOWN * attacks
     flight = _walk(_N_DISTANCES, {-1: _APPROACH, 0: 1 - _APPROACH}) * (1 - shot)[:, None]
     flight[0] = 0.0
-    visibility = _walk(
-        _N_VISIBILITIES, {action.visibility_step: action.step_chance, 0: 1 - action.step_chance}
-    )
+    visibility = _walk(_N_VISIBILITIES, {step: chance, 0: 1 - chance})
     outcomes = np.zeros((2, _N_DISTANCES, _N_VISIBILITIES, _N_OUTCOMES))
     friend, foe = outcomes
     friend[..., _FRIEND_DESTROYED] = foe[..., _FOE_DESTROYED] = shot[:, None]
     arrives = 1 - shot[0]
     friend[0, :, _BASE_SAFE] = arrives
     foe[0, :, _BASE_SAFE], foe[0, :, _BASE_DESTROYED] = arrives * (1 - _BASE_LOST), arrives * _BASE_LOST
-    in_flight = np.hstack(
-        [outcomes.reshape(-1, _N_OUTCOMES), np.kron(np.eye(2), np.kron(flight, visibility))]
-    )
-    return np.vstack([np.eye(_N_OUTCOMES, _N_STATES), in_flight])
+    in_flight = outcomes.reshape(-1, _N_OUTCOMES), np.kron(np.eye(2), np.kron(flight, visibility))
+    return np.vstack([np.eye(_N_OUTCOMES, _N_STATES), np.hstack(in_flight)])
 
 
-def _observations(action: _Action) -> Floats:
+def _observations(sensor: tuple[float, float] | None) -> Floats:
     matrix = np.zeros((_N_STATES, len(_LABELS)))
     matrix[:_N_OUTCOMES, _LABELS.index("over")] = 1.0
-    if action.sensor is None:
-        matrix[_N_OUTCOMES:, _LABELS.index("nothing")] = 1.0
-        return matrix
-    side, distance = action.sensor
-    sides = np.array([[side, 1 - side], [1 - side, side]])
-    distances = _walk(_N_DISTANCES, {-1: (1 - distance) / 2, 0: distance, +1: (1 - distance) / 2})
-    readings = np.repeat(np.kron(sides, distances), _N_VISIBILITIES, axis=0)
-    matrix[_N_OUTCOMES:, _LABELS.index("friend-0") :] = readings
+    matrix[_N_OUTCOMES:, _LABELS.index("nothing")] = sensor is None
+    if sensor is not None:
+        side, distance = sensor
+        distances = _walk(_N_DISTANCES, {-1: (1 - distance) / 2, 0: distance, +1: (1 - distance) / 2})
+        readings = np.kron(np.where(np.eye(2), side, 1 - side), distances)
+        matrix[_N_OUTCOMES:, _LABELS.index("friend-0") :] = np.repeat(readings, _N_VISIBILITIES, axis=0)
     return matrix

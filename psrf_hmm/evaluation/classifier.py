@@ -1,6 +1,7 @@
 """Classifying whole sequences by Bayes' rule over a model for each group, as clustering does too."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -56,6 +57,7 @@ class ModelPerGroup(BaseEstimator):
     learners_: list[Any]
     alphabet_: Alphabet
     _census_: Census
+    _sections: Callable[..., list[Section]]  # What the summary says of the groups.
     _priors: ClassVar[str]  # The attribute that holds the probability of each group.
 
     def predict_log_proba(self, X: Any, *, lengths: ArrayLike | None = None) -> Floats:
@@ -72,9 +74,6 @@ class ModelPerGroup(BaseEstimator):
         *sections, last = data_section(self._census_, first.model_), *self._sections()
         last = last._replace(notes=[*last.notes, "Each learner in learners_ has a summary of its own."])
         return Summary(f"{type(self).__name__} of {type(first).__name__}", [*sections, last])
-
-    def _sections(self) -> list[Section]:
-        raise NotImplementedError
 
     def _apply_rule(self, X: Any, lengths: ArrayLike | None) -> tuple[Floats, Floats]:
         model = self._fitted_learners()[0].model_
@@ -230,20 +229,16 @@ class SequenceClassifier(ClassifierMixin, ModelPerGroup):
         return float(accuracy_score(y, self.predict(X, lengths=lengths), sample_weight=sample_weight))
 
     def _sections(self) -> list[Section]:
-        headings = ["class", "prior"]
-        return [members_section("Classes", headings, self.classes_, self.class_prior_, self.learners_)]
+        return [
+            members_section("Classes", ["class", "prior"], self.classes_, self.class_prior_, self.learners_)
+        ]
 
 
 def _checked_classes(y: ArrayLike) -> NDArray[Any]:
-    remedy = "Give one class for each sequence: all strings or all whole numbers"
     try:
-        labels = column_or_1d(y)
-        # As objects, since NumPy turns a NaN among strings into the text "nan".
-        is_missing = any(map(is_gap, np.asarray(y, object).ravel()))
-        if not is_missing:
-            check_classification_targets(labels)
+        if any(map(is_gap, np.asarray(y, object).ravel())):  # NumPy turns a NaN among strings into "nan".
+            raise ValueError("It has a missing value. Leave out the sequences that have no class.")
+        check_classification_targets(labels := column_or_1d(y))
     except (TypeError, ValueError) as error:
-        raise InputError(f"y is not a list of classes. {remedy}. {error}") from None
-    if is_missing:
-        raise InputError(f"y has a missing value. {remedy}, and leave out the sequences that have none.")
+        raise InputError(f"y needs a class for each sequence, all text or all integers. {error}") from None
     return labels

@@ -172,10 +172,6 @@ class SequenceClusters(ClusterMixin, ModelPerGroup):
             labels = set_fitted(copy(self), attributes, census).predict(X, lengths=lengths)
         return set_fitted(self, attributes | {"labels_": labels}, census)
 
-    def fit_predict(self, X: Any, y: Any = None, **options: Any) -> Indices:
-        """Do as ``fit``, and return ``labels_``."""
-        return self.fit(X, y, **options).labels_
-
     def predict(self, X: Any, *, lengths: ArrayLike | None = None) -> Indices:
         """Return the likeliest cluster of each sequence, shape (n_sequences,)."""
         return self.predict_proba(X, lengths=lengths).argmax(axis=1)
@@ -275,7 +271,7 @@ def _first_memberships(data: Ragged, weights: Floats, n_clusters: int, rng: np.r
     check_memory(_BYTES_PER_CELL * n_clusters * sample.n_positions, "The clustering", "Lower n_clusters.")
     if sample._gaps.all():  # The symbols all come late, after long runs of gaps.
         sample = data[chosen]
-    found = _Trigrams(_as_symbols(sample, rng), weights[chosen]).search(n_clusters, rng).T
+    found = _chain_memberships(_as_symbols(sample, rng), weights[chosen], n_clusters, rng).T
     # Clusters that chains cannot tell apart share their members evenly, and would stay alike for ever.
     # Dealing those members out gives the learner a difference to build on.
     is_undecided = found.max(axis=1) < _UNDECIDED
@@ -295,76 +291,61 @@ def _as_symbols(data: Ragged, rng: np.random.Generator) -> Sequences:
     return Sequences(codes, data.offsets, range(n_cells))
 
 
-class _Tally:
-    """How often each sequence holds each key. It is built from entries: an owner, a key and a count."""
+def _trigrams(sequences: Sequences, weights: Floats) -> tuple[Indices, Floats, list[Indices]]:
+    """Return the owner and count of each distinct trigram of each sequence, and its keys.
 
-    def __init__(self, owners: Indices, keys: Indices, counts: Floats, n_sequences: int) -> None:
-        self.keys = keys
-        self.table = csr_array((counts, (keys, owners)), shape=(keys.max() + 1, n_sequences))
-        self.own = self.table[keys, owners]
+    For each length of context there are two keys, with the event and without. A context includes the action.
+    """
+    events, scored = sequences.events().astype(np.int64), scored_positions(sequences, weights)[0]
+    owners = np.repeat(np.arange(len(sequences)), sequences.lengths + 1)[scored]
+    is_symbol, context = events < len(sequences.alphabet), np.zeros(len(events), np.int64)
+    if sequences._actions is not None:
+        context[is_symbol] = sequences._actions.codes + 1
+    context, keys = context[scored], []
+    for length in range(len(_SEARCHED)):
+        if length:  # The end of the sequence before serves as a mark of the start.
+            has_past = np.roll(is_symbol, length - 1)[scored] | (length == 1)
+            context = _paired(context, has_past * (np.roll(events, length)[scored] + 2))
+        keys += [_paired(context, events[scored]), context]
+    _, firsts, counts = np.unique(_paired(owners, keys[-2]), return_index=True, return_counts=True)
+    return owners[firsts], counts.astype(float), [each[firsts] for each in keys]
 
-    def of_others(self, shares: Floats, of_owners: Floats) -> Floats:
-        """Return each cluster's count of each entry's key, without the entry's own draw."""
-        totals = (self.table @ shares.T).T.take(self.keys, axis=1)
-        return np.maximum(totals - of_owners * self.own, 0.0)
 
-
-class _Trigrams:
-    """The distinct trigrams of each sequence, on which mixtures of Markov chains are fitted.
+def _chain_memberships(data: Sequences, weights: Floats, n_clusters: int, rng: np.random.Generator) -> Floats:
+    """Return the memberships, shape (n_clusters, n_sequences), in the best of many mixtures of Markov chains.
 
     Each sequence is scored by the others' counts alone. So no cluster keeps a sequence by having memorised
-    it, and chains of different orders can be compared. A context includes the action.
+    it, and chains of different orders can be compared.
     """
+    (owners, counts, keys), draws = _trigrams(data, weights), n_draws(weights)
+    weights = weights * (draws.sum() / weights.sum())
+    tables = [csr_array((counts, (own, owners)), shape=(own.max() + 1, len(data))) for own in keys]
+    tallies = [(own, table, table[own, owners]) for own, table in zip(keys, tables, strict=True)]
 
-    def __init__(self, sequences: Sequences, weights: Floats) -> None:
-        self.n_draws, self.n_events = n_draws(weights), len(sequences.alphabet) + 1
-        self.weights = weights * (self.n_draws.sum() / weights.sum())
-        events, n = sequences.events().astype(np.int64), len(sequences)
-        is_symbol = events < len(sequences.alphabet)
-        scored = scored_positions(sequences, weights)[0]
-        owners = np.repeat(np.arange(n), sequences.lengths + 1)[scored]
-        context = np.zeros(len(events), np.int64)
-        if sequences._actions is not None:
-            context[is_symbol] = sequences._actions.codes + 1
-        context, levels = context[scored], []
-        for length in range(len(_SEARCHED)):
-            if length:  # The end of the sequence before serves as a mark of the start.
-                has_past = np.roll(is_symbol, length - 1)[scored] | (length == 1)
-                context = _paired(context, has_past * (np.roll(events, length)[scored] + 2))
-            levels.append((_paired(context, events[scored]), context))
-        _, firsts, counts = np.unique(_paired(owners, levels[-1][0]), return_index=True, return_counts=True)
-        self.owners, counts = owners[firsts], counts.astype(float)
-        self.by_owner = csr_array((counts, (self.owners, np.arange(len(counts)))), shape=(n, len(counts)))
-        self.levels = [[_Tally(self.owners, keys[firsts], counts, n) for keys in pair] for pair in levels]
+    def step(memberships: Floats, strengths: tuple[float, ...]) -> tuple[float, Floats]:
+        shares = memberships * weights
+        of_owners, chances = (shares / draws).take(owners, axis=1), np.array(1 / (len(data.alphabet) + 1))
+        totals = (((table @ shares.T).T.take(own, axis=1), held) for own, table, held in tallies)
+        others = (np.maximum(total - of_owners * held, 0.0) for total, held in totals)
+        for strength, grams, contexts in zip(strengths, others, others, strict=False):
+            chances = (grams + strength * chances) / (contexts + strength)
+        joint = np.array([sum_by(owners, row, len(data)) for row in counts * np.log(chances)])
+        sizes = shares.sum(axis=1, keepdims=True) - shares / draws + _PRIOR_MEMBERS
+        logs = np.logaddexp.reduce(joint := joint + np.log(sizes / sizes.sum(axis=0)), axis=0)
+        return float(logs @ weights), np.exp(joint - logs)
 
-    def search(self, n_clusters: int, rng: np.random.Generator) -> Floats:
-        """Return the memberships, of shape (n_clusters, n_sequences), in the best mixture of many starts."""
-        starts = rng.dirichlet(np.ones(n_clusters), (len(_SEARCHED) * _N_CHAIN_STARTS, len(self.weights)))
-        runs = (self._run(start.T, _SEARCHED[place // _N_CHAIN_STARTS]) for place, start in enumerate(starts))
-        _, best = max(runs, key=itemgetter(0))
-        # From there, other orders and stronger smoothing may do better still.
-        return max((self._run(best, strengths) for strengths in _SEARCHED + _SMOOTHER), key=itemgetter(0))[1]
-
-    def _run(self, memberships: Floats, strengths: tuple[float, ...]) -> tuple[float, Floats]:
-        """Run EM, and return the log-likelihood and the memberships."""
-        for step in range(_N_CHAIN_STEPS):
-            before, (score, memberships) = memberships, self._step(memberships, strengths)
-            if step > 4 and np.abs(memberships - before).max() < _SETTLED:
+    def run(memberships: Floats, strengths: tuple[float, ...]) -> tuple[float, Floats]:
+        for number in range(_N_CHAIN_STEPS):
+            before, (score, memberships) = memberships, step(memberships, strengths)
+            if number > 4 and np.abs(memberships - before).max() < _SETTLED:
                 break
         return score, memberships
 
-    def _step(self, memberships: Floats, strengths: tuple[float, ...]) -> tuple[float, Floats]:
-        shares = memberships * self.weights
-        own = shares / self.n_draws
-        of_owners, chances = own.take(self.owners, axis=1), np.array(1 / self.n_events)
-        for (grams, contexts), strength in zip(self.levels, strengths, strict=False):
-            chances = grams.of_others(shares, of_owners) + strength * chances
-            chances /= contexts.of_others(shares, of_owners) + strength
-        joint = (self.by_owner @ np.log(chances).T).T
-        sizes = shares.sum(axis=1, keepdims=True) - own + _PRIOR_MEMBERS
-        joint += np.log(sizes / sizes.sum(axis=0))
-        totals = np.logaddexp.reduce(joint, axis=0)
-        return float(totals @ self.weights), np.exp(joint - totals)
+    orders = [strengths for strengths in _SEARCHED for _ in range(_N_CHAIN_STARTS)]
+    starts = rng.dirichlet(np.ones(n_clusters), (len(orders), len(data))).swapaxes(1, 2)
+    best = max(map(run, starts, orders), key=itemgetter(0))[1]
+    # From there, other orders and stronger smoothing may do better still.
+    return max(map(run, repeat(best), _SEARCHED + _SMOOTHER), key=itemgetter(0))[1]
 
 
 def _paired(first: Indices, second: Indices) -> Indices:

@@ -132,11 +132,8 @@ class BaseLearner(BaseEstimator):
         try:
             return float(with_jobs(self.n_jobs, self._fitted_model().score, X, lengths))
         except UnknownSymbolError as error:
-            if not isinstance(self, Learner):
-                raise
-            raise UnknownSymbolError(
-                f"{error} In cross-validation, pass as_sequences(X), whose folds all keep the whole alphabet."
-            ) from None
+            hint = " In cross-validation, pass as_sequences(X), whose folds all keep the whole alphabet."
+            raise UnknownSymbolError(*error.parts, hint * isinstance(self, Learner)) from None
 
     def summary(self) -> "Summary":
         """Return the fitted model's summary, with the data and the settings that were given or chosen."""
@@ -346,11 +343,9 @@ def _read_symbols(X: Any, lengths: ArrayLike | None, alphabet: Alphabet | None) 
         sequences = as_sequences(X, lengths, alphabet=alphabet)
     except InputError as error:
         # scikit-learn passes y where we take lengths.
-        if np.iterable(lengths) and np.iterable(X) and length_hint(lengths) == length_hint(X) > 0:
-            raise type(error)(
-                f"{error} A learner takes no y: to predict classes, use SequenceClassifier(learner)."
-            ) from None
-        raise
+        is_y = np.iterable(lengths) and np.iterable(X) and length_hint(lengths) == length_hint(X) > 0
+        hint = " A learner takes no y: to predict classes, use SequenceClassifier(learner)."
+        raise type(error)(*error.parts, hint * is_y) from None
     if lengths is None and not isinstance(X, Sequences) and _BITS.issuperset(sequences.alphabet):
         warn_if_channels(sequences)
     return sequences

@@ -24,10 +24,10 @@ class Spool:
     """The pieces of a file, in about a byte a symbol. Labels are numbered as they appear, from 1."""
 
     def __init__(self, store: IO[bytes]) -> None:
-        self.n_sequences = self.n_symbols = self.n_positions = self.longest = 0
+        self.n_sequences = self.n_symbols = self.n_positions = 0
         self.has_symbols = False
         self.labels, self.alphabet = dict[Any, int](), Alphabet(())
-        self._store, self._continues, self._last_length = store, list[bool](), 0
+        self._store, self._continues = store, list[bool]()
         self._codes = np.array([GAP], np.int32)
 
     def write(self, piece: Sequences, continues: bool) -> None:
@@ -37,11 +37,9 @@ class Spool:
         np.save(self._store, np.array([*numbers, 0], np.min_scalar_type(len(self.labels)))[piece.codes])
         np.save(self._store, lengths.astype(np.min_scalar_type(lengths.max())))
         self._continues.append(continues)
-        lengths[0] += self._last_length * continues
         self.n_sequences += len(piece) - continues
         self.n_symbols += len(piece.codes)
         self.n_positions = self.n_sequences + self.n_symbols
-        self.longest, self._last_length = max(self.longest, int(lengths.max())), int(lengths[-1])
         self.has_symbols |= bool(piece.codes.max(initial=GAP) > GAP)
 
     def finish(self) -> None:

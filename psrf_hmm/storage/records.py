@@ -158,15 +158,6 @@ def remembering(model: Any, reading: Mapping[str, Any] | None) -> Any:
     return model
 
 
-def _reading_of(record: Record) -> Fields:
-    for name, value in record.fields.items():
-        if name not in _READING:
-            raise UnknownKind(f"the option {name!r}")
-        cells = value if type(record.value(name, *_READING[name])) is list else [value]
-        record.require(all(isinstance(own, (str, *_READING[name])) for own in cells), f"{name} is no option")
-    return record.fields
-
-
 def write_model(model: Any, path: FilePath) -> None:
     """Write a model's record to ``path``, after checking that the model can be rebuilt from it."""
     path, writer = as_path(path), Writer()
@@ -197,7 +188,13 @@ def _rebuild(fields: Any, kinds: Mapping[str, Any], custom: list[Any], base: typ
             record = Record(fields, kinds, custom)
             if record.value("kind") != _REMEMBERING:
                 return record.build(base)
-            return remembering(record.part("model").build(base), _reading_of(record.part("reading")))
+            for name, value in (reading := record.part("reading")).fields.items():
+                if name not in _READING:
+                    raise UnknownKind(f"the option {name!r}")
+                cells = value if type(reading.value(name, *_READING[name])) is list else []
+                allowed = str, *_READING[name]
+                reading.require(all(isinstance(cell, allowed) for cell in cells), f"{name} is no option")
+            return remembering(record.part("model").build(base), reading.fields)
     except (StateFunctionError, TooLargeError, UnknownKind):
         raise
     except (ValueError, TypeError, OverflowError, RecursionError) as error:  # A constructor refused them.

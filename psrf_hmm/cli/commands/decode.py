@@ -1,7 +1,6 @@
 """``psrf-hmm decode``: the runs of hidden states along each sequence."""
 
 from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -47,7 +46,6 @@ def decode(
     ids = data.ids or range(1, len(data) + 1)
     rows = [(ids[owner], *run) for owner, *run in runs.itertuples(index=False)]
     if as_bed:
-        _check_names(data.ids, file)
         (starts, ends), firsts = _coordinates(data, bin_size or usual_size, file), data.offsets[runs["id"]]
         spans = zip(rows, starts[firsts + runs["start"]], ends[firsts + runs["end"] - 1], strict=True)
         lines = (f"{visible(str(row[0]))}\t{a}\t{b}\t{visible(str(row[1]))}" for row, a, b in spans)
@@ -58,11 +56,18 @@ def decode(
 
 
 def _coordinates(data: Any, bin_size: int | None, file: Path) -> tuple[Any, Any]:
-    """Return the base at which each step starts, and the first after it."""
+    """Return the base at which each step starts, and the first after it. Refuse what BED cannot place."""
     import numpy as np
 
     from psrf_hmm.sequences.ambiguity import usual_column
 
+    if data.ids is None or any(name is None or len(str(name).split()) != 1 for name in data.ids):
+        raise InputError(
+            f"BED needs a name without spaces for each sequence, and {file} does not give one. Give FASTA "
+            "with a name after each '>' or a table with --id-column, or write CSV."
+        )
+    if repeated := [name for name, count in Counter(data.ids).items() if count > 1]:
+        complain("warning", f"Several records are named {repeated[0]!r}, so their runs overlap. Rename them.")
     index, owners = data._index, np.repeat(np.arange(len(data)), data.lengths)
     if index is None and bin_size:
         starts = bin_size * (np.arange(len(owners)) - data.offsets[owners])
@@ -76,14 +81,3 @@ def _coordinates(data: Any, bin_size: int | None, file: Path) -> tuple[Any, Any]
     gaps = np.diff(starts)[np.diff(owners) == 0]
     is_binned = len(gaps) and gaps.min() > 0 and not (gaps % gaps.min()).any()
     return starts, starts + (bin_size or (gaps.min() if is_binned else 1))
-
-
-def _check_names(ids: Sequence[Any] | None, file: Path) -> None:
-    """Refuse sequences that BED cannot name, and warn of those that it cannot tell apart."""
-    if ids is None or any(name is None or len(str(name).split()) != 1 for name in ids):
-        raise InputError(
-            f"BED needs a name without spaces for each sequence, and {file} does not give one. Give FASTA "
-            "with a name after each '>' or a table with --id-column, or write CSV."
-        )
-    if repeated := [name for name, count in Counter(ids).items() if count > 1]:
-        complain("warning", f"Several records are named {repeated[0]!r}, so their runs overlap. Rename them.")

@@ -36,7 +36,8 @@ def fit(
     from psrf_hmm.evaluation.comparison.printing import working_on
 
     def learner_for(alphabet: Iterable[Any], suited: dict[str, str] | None = None) -> Any:
-        unfitted = build(name, kind, settings, layout, alphabet, emissions_of(settings.emissions, suited))
+        emissions = emissions_of(settings.emissions, suited)
+        unfitted = build(name, kind, settings, layout, alphabet, emissions, None)
         return unfitted.set_params(unknown="other") if other else unfitted
 
     with working_on(f"Fitting {name}"):

@@ -36,23 +36,18 @@ class Prefix(flags.Group):
         symbols = typed_sequence(self.prefix, model.alphabet_)
         prefix = ph.as_sequences(symbols, [len(symbols)], alphabet=dict.fromkeys(symbols))
         prefix = in_labels_of(model, prefix)
-        taken = _typed_actions(self.prefix_actions, model, "--prefix-actions")
+        taken = typed_sequence(self.prefix_actions, model.actions_ or (), "--prefix-actions")
         if model.actions_ is not None and len(taken) != len(symbols):
             raise InputError(f"Give --prefix-actions one action for each of the {len(symbols)} in --prefix.")
         return prefix if model.actions_ is None else ph.as_sequences(prefix, actions=[taken])
 
     def plan(self, model: Any) -> list[Any]:
-        """Return the coming actions, of which a controlled model needs at least one."""
-        plan = _typed_actions(self.actions, model, "--actions")
-        if getattr(model, "actions_", None) is not None and not plan:
-            raise InputError(f"The model needs the coming --actions. Give some, as {model.actions_[0]!r}.")
-        return plan
-
-
-def _typed_actions(text: str, model: Any, flag: str) -> list[Any]:
-    if text and model.actions_ is None:
-        raise InputError(f"The model has no actions. Leave out {flag}.")
-    return typed_sequence(text, model.actions_, flag) if text else []
+        """Return the coming actions, which a controlled model needs and any other refuses."""
+        if (known := getattr(model, "actions_", None)) is None and (self.actions or self.prefix_actions):
+            raise InputError("The model has no actions. Leave out --actions and --prefix-actions.")
+        if known is not None and not self.actions.strip():
+            raise InputError(f"The model needs the coming --actions. Give some, such as {known[0]!r}.")
+        return typed_sequence(self.actions, known or (), "--actions")
 
 
 def predict(
