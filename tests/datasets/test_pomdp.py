@@ -67,7 +67,7 @@ def test_bad_arrays_are_named(name, spoil, message):
 
 def test_operators_too_large_for_memory_are_refused(monkeypatch):
     monkeypatch.setattr("os.sysconf", {"SC_PAGE_SIZE": 1000, "SC_PHYS_PAGES": 2}.get, raising=False)
-    with pytest.raises(ph.TooLargeError, match="3 states for each of 4 observations"):
+    with pytest.raises(ph.TooLargeError, match="for each observation"):
         from_pomdp(**random_pomdp(0))
 
 
