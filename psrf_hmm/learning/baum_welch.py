@@ -74,7 +74,7 @@ class BaumWelch(HmmLearner, EMFit):
         What drives the move into each step, what is emitted there, and the first state. A one-hot f chooses a
         table of probabilities, and any other enters a multinomial logit. By default, those of ``init``.
     stationary_start : bool
-        Whether the start is the stationary distribution of the transitions, which no f may then drive.
+        Whether the start is the stationary distribution of the transitions or, with an f, of typical ones.
     init : {"spectral", "random"}, HMM, ControlledHMM or a fitted ``model_``
         Where the search starts. From an ``HMM`` there is no search, only textbook EM, and its zeros stay 0.
         It also sets the defaults of ``alphabet`` and ``terminates``.

@@ -29,6 +29,7 @@ _TINY = 1e-300
 _LEAST_CHANCE = 1e-250  # So that no slope, however steep, makes an outcome impossible.
 _LEAST_RIDGE = 1e-6  # It keeps slopes finite under perfect separation.
 _MOST_PAIRED = 24  # terms
+_MOST_DISTINCT = 2048  # rows of terms
 _BLUR, _NOISE = 0.03, 0.4
 _SEPARATING = 15.0  # A change in the log-odds, for one standard deviation of a term.
 
@@ -53,6 +54,18 @@ def with_ends(weights: Floats, ends: Floats) -> Floats:
     """Return distributions whose last outcome has the chances ``ends`` (..., 1), and the rest these odds."""
     odds = weights[..., :-1] / (weights[..., :-1].sum(axis=-1, keepdims=True) + _TINY)
     return np.concatenate([odds * (1 - ends), np.broadcast_to(ends, odds[..., :1].shape)], axis=-1)
+
+
+def distinct(z: Any) -> tuple[Any, Floats | None]:
+    """Return the place of each row of terms among the distinct rows, and those, or else z if they are many.
+
+    Stock functions take few values, so their logits need to be worked out at only those.
+    """
+    if z is None or z.ndim == 1:
+        return z, None
+    _, firsts, places = np.unique(z @ np.random.default_rng(0).random(z.shape[1]), True, True)
+    are_few = 0 < len(firsts) <= min(len(z) / 4, _MOST_DISTINCT) and (z[firsts][places] == z).all()
+    return (places, z[firsts]) if are_few else (z, None)
 
 
 class Cells:
@@ -141,9 +154,9 @@ class Logit(Cells):
     """A multinomial logit on m terms, which EM sees in standard units, so that their own do not matter.
 
     The parameters are the probabilities at the centre, and m planes of slopes. The counts are those of the
-    events, the gradient for the slopes (m), the parameters times weights (1 + m), the expected events, and
-    each outcome's information ((1 + m)²). Outcomes are updated side by side, at a cost that is linear in
-    their number. Twice an outcome's own information bounds what it shares with the others.
+    events, the gradient for the slopes (m), the parameters times weights (1 + m), the expected events, each
+    outcome's information ((1 + m)²) and the slopes' weights. Outcomes are updated side by side, at a cost
+    that is linear in their number. Twice an outcome's own information bounds what it shares with the others.
 
     With many sparse terms, the information among the terms is bounded in turn by a diagonal (Collins,
     Schapire and Singer, 2002), and takes only 1 + 2 m planes.
@@ -159,7 +172,7 @@ class Logit(Cells):
         q, first = self.q, np.eye(1, self.q)[0]
         self.is_wide = q > _MOST_PAIRED and 4 * np.count_nonzero(z != self.centres) < z.size
         information = np.append(first, np.ones(q - 1)) if self.is_wide else np.eye(q).ravel()
-        self.pattern = np.concatenate([first, first, [1.0], information])
+        self.pattern = np.concatenate([first, first, [1.0], information, [1.0]])
         self.work = 12 + 0.1 * q if self.is_wide else 5 + 0.04 * q * q
 
     def read(self, data: Any) -> Floats:
@@ -189,21 +202,23 @@ class Logit(Cells):
         information, expected = sums[1:-1], sums[0, 0]
         own[0], own[1:q], own[2 * q] = sums[-1, 0], sums[0, 1:], expected
         own[q] = expected.sum(axis=1, keepdims=True) * normalised_rows(planes[0, :, :n_free] + _TINY)
-        own[q + 1 : 2 * q] = expected * planes[1:q, :, :n_free]
+        # A weight that could dwindle would make the slopes explode when EM extrapolates the counts.
+        own[-1] = expected + _BLUR * expected.mean(axis=1, keepdims=True)
+        own[q + 1 : 2 * q] = own[-1] * planes[1:q, :, :n_free]
         if self.is_wide:
-            own[2 * q + 1 :] = np.vstack([information[0], information[1, 1:]])
+            own[2 * q + 1 : -1] = np.vstack([information[0], information[1, 1:]])
         else:
             is_upper = np.triu(np.ones((q, q), bool))[..., None, None]
-            own[2 * q + 1 :] = np.vstack([*np.where(is_upper, information, information.swapaxes(0, 1))])
+            own[2 * q + 1 : -1] = np.vstack([*np.where(is_upper, information, information.swapaxes(0, 1))])
         return counts
 
     def _slopes(self, counts: Floats) -> tuple[Floats, Floats, Floats]:
         """Return the slopes, the terms' means and each one's information about its mean: all (r, L, m)."""
         q, counts = self.q, counts.transpose(1, 2, 0)
-        moments = counts[..., 2 * q + 1 :]
+        moments = counts[..., 2 * q + 1 : -1]
         means = moments[..., 1:q] / (moments[..., :1] + _TINY)
         squares = moments[..., q:] if self.is_wide else moments[..., q + 1 :: q + 1]
-        slopes = counts[..., q + 1 : 2 * q] / (counts[..., 2 * q, None] + _TINY)
+        slopes = counts[..., q + 1 : 2 * q] / (counts[..., -1:] + _TINY)
         return slopes, means, abs(squares - means * moments[..., 1:q])
 
     def _ridge(self, slopes: Floats, known: Floats) -> tuple[Floats, float]:
@@ -220,7 +235,7 @@ class Logit(Cells):
 
     def _steps(self, counts: Floats, means: Floats, gradient: Floats, damping: Floats) -> Any:
         """Solve for the slopes' steps (r, L, m), given that the intercepts follow them."""
-        q, moments = self.q, counts[2 * self.q + 1 :].transpose(1, 2, 0)
+        q, moments = self.q, counts[2 * self.q + 1 : -1].transpose(1, 2, 0)
         if self.is_wide:  # The matrix is a diagonal less one outer product.
             alone, along = np.array([gradient, moments[..., 1:q]]) / (abs(moments[..., q:]) + damping)
             shared = np.vecdot(means, alone) / np.maximum(1 - np.vecdot(means, along), 1e-6)
@@ -235,7 +250,8 @@ class Logit(Cells):
         events, expected, wanted = counts[0], counts[2 * q], counts[0] + prior[0]
         ridge = _LEAST_RIDGE + min(3 * prior[0].sum(axis=1).max(), 1) * self._ridge(slopes, known)[0]
         gradient = counts[1:q].transpose(1, 2, 0) - (events - expected)[..., None] * means - ridge * slopes
-        steps = self._steps(counts, means, gradient, ridge + abs(gradient) / (1 + abs(slopes) / 4))
+        longest = 1 + abs(slopes) / 4
+        steps = self._steps(counts, means, gradient, ridge + abs(gradient) / longest).clip(-longest, longest)
         shifts = np.clip((steps * means).sum(axis=2), -30, 30)
         weights = wanted * ((counts[q] + _TINY) / (expected + _TINY)) * np.exp(-shifts)
         planes, is_free = np.zeros(counts.shape), wanted > 0
@@ -259,9 +275,8 @@ class Logit(Cells):
 
     def shaken(self, counts: Floats, where: Any, rng: np.random.Generator) -> Floats:
         q, counts = self.q, counts.copy()
-        counts[q + 1 : 2 * q] += (
-            rng.normal(0, _NOISE / (q - 1) ** 0.5, counts[1:q].shape) * where * counts[2 * q]
-        )
+        noise = rng.normal(0, _NOISE / (q - 1) ** 0.5, counts[1:q].shape)
+        counts[q + 1 : 2 * q] += noise * where * counts[-1]
         return counts
 
     def effects(self, planes: Floats, n_outcomes: int) -> Effects:

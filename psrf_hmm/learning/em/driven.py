@@ -5,7 +5,6 @@ A learner gives EM data that is ``carrying`` the terms, and the chain from ``tra
 """
 
 from collections.abc import Collection, Mapping
-from functools import partial
 from math import log
 from typing import Any
 
@@ -14,15 +13,18 @@ from scipy.special import xlogy
 
 from psrf_hmm.arrays import Flags, Floats, Indices, frozen, normalised_rows
 from psrf_hmm.errors import Argument, InputError
-from psrf_hmm.learning.em.designs import Cells, DrivenRows, design_of, with_ends
+from psrf_hmm.learning.em.designs import Cells, DrivenRows, design_of, distinct, with_ends
 from psrf_hmm.learning.em.transitions import Seen, StationaryTransitions, Transitions
 from psrf_hmm.models.driven.chain import Placed, steered
 from psrf_hmm.models.driven.terms import Terms
 from psrf_hmm.models.emissions.dirichlet import pooling_losses
+from psrf_hmm.models.hidden.chain import long_run_shares
 from psrf_hmm.sequences.ragged import Ragged
 from psrf_hmm.trellis.inference import Expectations
 from psrf_hmm.trellis.layout import Layout
 from psrf_hmm.trellis.tables import Matrices, Trellis
+
+_DRIVING = "transition_f", "start_f"
 
 
 class DrivenTransitions(DrivenRows, Transitions):
@@ -30,9 +32,9 @@ class DrivenTransitions(DrivenRows, Transitions):
 
     plain: Transitions
 
-    def __init__(self, terminates: bool, moves: Cells, start: Cells) -> None:
+    def __init__(self, terminates: bool, moves: Cells, start: Cells, is_stationary: bool = False) -> None:
         self.terminates, self.plain, self.designs = terminates, Transitions(terminates), (moves, start)
-        self.moves, self.start, self.work = moves, start, moves.work
+        self.moves, self.start, self.work, self.is_stationary = moves, start, moves.work, is_stationary
         self.n_tables, self.n_planes, self.n_starts = moves.n_tables, len(moves.pattern), len(start.pattern)
 
     def planes(self, table: Floats) -> list[Floats]:
@@ -57,34 +59,39 @@ class DrivenTransitions(DrivenRows, Transitions):
 
     def fitted(self, chain: Floats) -> dict[str, Any]:
         n_outcomes = chain.shape[1] - (not self.terminates)
-        found, rows = self._each("fitted", chain, rest=(n_outcomes,)), self._first(chain)
-        for effects, own in zip(found, self.plain.planes(rows), strict=True):
+        (moves, start), rows = self._each("fitted", chain, rest=(n_outcomes,)), self._first(chain)
+        for effects, own in zip((moves, start), self.plain.planes(rows), strict=True):
             if effects is not None:
                 own[..., :n_outcomes] = effects.typical
-        return self.plain.fitted(rows) | {"transition_effects": found[0], "start_effects": found[1]}
+        driving = {"transition_effects": moves, "start_effects": start}
+        return self.plain.fitted(rows) | driving | {"stationary_start": self.is_stationary}
 
     def _first(self, chain: Floats) -> Floats:
-        return np.vstack([own[0] for own in self.planes(chain)])
+        """Return the first plane of the transitions, above the start."""
+        rows, k = np.vstack([own[0] for own in self.planes(chain)]), chain.shape[1] - 1
+        if self.is_stationary:
+            typical = self._each("fitted", chain, rest=(k,))[0].typical
+            rows[k, :k] = long_run_shares(rows[k, :k], normalised_rows(typical + 1e-300 * np.eye(k)))
+        return rows
 
     def read(self, sequences: Ragged, weights: Floats) -> Seen:
-        ends_vary = self.terminates and self.moves.name and not (self.moves.holds_ends and self.moves.work)
+        z, rows = distinct(self.moves.read(sequences))
+        ends_vary = self.terminates and self.moves.name and not (self.moves.holds_ends and z.ndim > 1)
         layout = Layout(sequences.offsets, weights, bool(self.start.name or ends_vary))
-        placed = Placed.of(sequences, self.start.read(sequences), self.moves.read(sequences))
+        placed = Placed.of(sequences, self.start.read(sequences), z)._replace(rows=rows)
         return Seen(layout, weights * (sequences.lengths == 0) * self.terminates, placed)
 
     def trellis(self, chain: Floats, seen: Seen, likelihoods: Any, codes: Any) -> Trellis:
         moves, start = self._each("effects", chain, rest=(chain.shape[1] - (not self.terminates),))
-        return steered(
-            self.plain.trellis(self._first(chain), seen, likelihoods, codes), start, moves, seen.placed
-        )
+        plain = self.plain.trellis(self._first(chain), seen, likelihoods, codes)
+        return steered(plain, start, moves, seen.placed)
 
     def summariser(self, chain: Floats, seen: Seen) -> Any:
-        return partial(self._count_moves, chain, seen.placed.steps) if self.moves.work else None
+        def count(steps: Any, moves: Floats, stack: Floats) -> Floats:
+            z, chances = seen.placed.steps[steps], None if self.terminates else stack
+            return self.moves.count(self.planes(chain)[0], z, moves, slice(-1), chances)
 
-    def _count_moves(self, chain: Floats, z: Floats, steps: Any, moves: Floats, stack: Floats) -> Floats:
-        return self.moves.count(
-            self.planes(chain)[0], z[steps], moves, slice(-1), None if self.terminates else stack
-        )
+        return count if self.moves.work and seen.placed.rows is None else None
 
     def of_empty(self, chain: Floats, seen: Seen, trellis: Trellis) -> tuple[float, Floats]:
         counts, at = np.zeros(chain.shape), np.flatnonzero(seen.empties)
@@ -97,9 +104,13 @@ class DrivenTransitions(DrivenRows, Transitions):
     def add_counts(self, counts: Floats, found: Expectations, chain: Floats, seen: Seen) -> None:
         (moves, start), (of_moves, of_start), k = self.planes(counts), self.planes(chain), chain.shape[1] - 1
         start += self.start.count(of_start, seen.placed.first, found.start.reshape(-1, 1, k), slice(-1))
-        moves[..., : found.transitions.shape[2]] += found.transitions
+        last, rows = seen.placed.last, seen.placed.rows
+        if rows is None:
+            moves[..., : found.transitions.shape[2]] += found.transitions
+        else:
+            moves += self.moves.count(of_moves, rows, found.transitions, slice(-1))
         if self.terminates:
-            z = seen.placed.last if seen.layout.own_starts else None
+            z = None if not seen.layout.own_starts else last if rows is None else rows[last]
             moves += self.moves.count(of_moves, z, found.ends.reshape(-1, k, 1), slice(-1, None))
 
     def random(self, sequences: Ragged, weights: Floats, k: int, rng: np.random.Generator) -> Floats:
@@ -192,21 +203,14 @@ class ControlledTransitions(DrivenTransitions):
 
 
 def check_stationary(stationary: Any, driven: list[str], fixed: Any) -> None:
-    """Refuse a stationary start beside ``fixed`` parts or the named things that are ``driven``."""
+    """Refuse a stationary start if the start is ``fixed``, or is among the things that are ``driven``."""
+    name = Argument("stationary_start")
     if not isinstance(stationary, bool | np.bool_):
-        raise InputError(Argument("stationary_start"), f" is {stationary!r}. Give True or False.")
-    for name in driven if stationary else ():
-        raise InputError(
-            Argument("stationary_start"),
-            " makes the start the stationary distribution of the one matrix of transitions, so it cannot go "
-            "with ",
-            Argument(name),
-            ". Leave one of them out.",
-        )
+        raise InputError(name, f" is {stationary!r}. Give True or False.")
+    if stationary and "start_f" in driven:
+        raise InputError(name, " sets the start, so it cannot go with ", Argument("start_f"), ". Give one.")
     if stationary and "start" in ([fixed] if isinstance(fixed, str) else fixed or ()):
-        raise InputError(
-            Argument("stationary_start"), " sets the start, so take it out of ", Argument("fixed"), "."
-        )
+        raise InputError(name, " sets the start, so take it out of ", Argument("fixed"), ".")
 
 
 def transitions_for(
@@ -216,9 +220,7 @@ def transitions_for(
 
     ``sample`` is ``carrying`` them. Those that are ``held`` have no say in when a sequence ends.
     """
-    designs = [
-        design_of(name, terms, sample, name in held or not terminates) for name in ("transition_f", "start_f")
-    ]
-    if any(design.name for design in designs):
-        return DrivenTransitions(terminates, *designs)
+    moves, start = (design_of(name, terms, sample, name in held or not terminates) for name in _DRIVING)
+    if moves.name or start.name:
+        return DrivenTransitions(terminates, moves, start, bool(stationary))
     return (StationaryTransitions if stationary else Transitions)(terminates)

@@ -52,10 +52,12 @@ class EStep:
         """Return the nominal time of an iteration with k states. It depends on sizes alone."""
         transitions, emissions = self.family
         tables = 8e4 + 20 * k * (k * transitions.n_planes + emissions.width)
-        driving = k * (k * transitions.work + getattr(emissions, "work", 0))
+        rows = getattr(self._seen.placed, "rows", None)
+        tables += k * k * transitions.work * (self.n_steps if rows is None else len(rows))
+        tables += k * getattr(emissions, "work", 0) * max(map(len, self._values), default=0)
         for values in self._values:
             tables += 5e4 + k * (2 * len(values) + 0.5 * values.size)
-        return 1e-9 * (self.n_steps * (9 + 0.5 * k + 0.085 * k * k + driving) + tables)
+        return 1e-9 * (self.n_steps * (9 + 0.5 * k + 0.085 * k * k) + tables)
 
     def check_size(self, n_states: int) -> None:
         """Refuse a model that would not fit in memory."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from psrf_hmm.arrays import Flags, Floats, Indices, frozen, normalised_rows
 from psrf_hmm.errors import InputError, warn
-from psrf_hmm.learning.em.designs import Cells, DrivenRows
+from psrf_hmm.learning.em.designs import Cells, DrivenRows, distinct
 from psrf_hmm.learning.em.driven import ControlledTransitions
 from psrf_hmm.learning.em.family import Encoded, Family, Parameters
 from psrf_hmm.learning.em.transitions import Transitions
@@ -18,6 +18,7 @@ from psrf_hmm.models.driven.chain import symbol_logs
 from psrf_hmm.models.driven.terms import step_positions
 from psrf_hmm.models.emissions.dirichlet import EmittedRows
 from psrf_hmm.models.hidden.binned import BinnedHMM, with_bins_of
+from psrf_hmm.models.hidden.chain import long_run_shares
 from psrf_hmm.models.hidden.controlled import ControlledHMM
 from psrf_hmm.models.hidden.driven import DrivenHMM, cells_of_symbols, driven_hmm, is_automaton
 from psrf_hmm.models.hidden.hmm import HMM
@@ -92,10 +93,15 @@ class DrivenSymbols(DrivenRows, SymbolEmissions):
         return effects.typical, effects
 
     def encode(self, sequences: Sequences) -> Encoded:
-        codes, z = sequences.codes, self.design.read(sequences)[step_positions(sequences)]
-        if self.has_slopes:
-            return Encoded(None, [codes, z])
-        return Encoded(frozen(np.where(codes < 0, codes, z * self.plain.width + codes), np.int32), [])
+        z, rows = distinct(self.design.read(sequences)[step_positions(sequences)])
+        if z.ndim > 1:
+            return Encoded(None, [sequences.codes, z])
+        codes = np.where(sequences.codes < 0, -1, z * self.plain.width + sequences.codes)
+        return Encoded(frozen(codes, np.int32), [] if rows is None else [rows])
+
+    def tabulate(self, table: Floats, values: list[Any]) -> Table:
+        (effects,) = self._each("effects", table, rest=(self.plain.width,))
+        return Table((effects.at(*values) if values else effects.tables).mT.reshape(-1, len(table)))
 
     def log_densities(self, table: Floats, values: list[Any]) -> Floats:
         return symbol_logs(*self._each("effects", table, rest=(self.plain.width,)), *values)
@@ -103,6 +109,9 @@ class DrivenSymbols(DrivenRows, SymbolEmissions):
     def statistics(self, table: Floats, values: list[Any], posteriors: Floats) -> Floats:
         if not self.has_slopes:
             return posteriors.T
+        if len(values) == 1:  # The distinct rows of terms.
+            events = posteriors.reshape(-1, self.plain.width, len(table)).mT
+            return self._joined(self._each("count", table, rest=(*values, events)))
         (planes,), (codes, z), symbols = self.planes(table), values, np.arange(self.plain.width)
         counts, size = np.zeros(planes.shape), _EVENTS_AT_ONCE // planes[0].size + 1
         for at in (slice(first, first + size) for first in range(0, len(z), size)):
@@ -169,6 +178,9 @@ def model_of(family: Any, parameters: Parameters, alphabet: Alphabet, states: An
         tables[-1] = normalised_rows(mixed + tables[-1] * ~mixed.any(axis=1, keepdims=True))
         effects[1], chain["transitions"] = effects[1]._replace(tables=tables), tables[-1, :, :k]
         chain |= {"ends": tables[-1, :, k]} if "ends" in chain else {}
+        if chain["stationary_start"]:
+            going = normalised_rows(tables[-1, :, :k] + 1e-300 * np.eye(k))
+            chain["start"] = long_run_shares(chain["start"], going)
     is_stationary = chain.pop("stationary_start", False)
     typical = HMM(emissions=emissions, alphabet=alphabet, states=states, **chain)
     typical._set(stationary_start=is_stationary)

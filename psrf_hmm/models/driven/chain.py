@@ -116,11 +116,15 @@ class Effects(NamedTuple):
 
 
 class Placed(NamedTuple):
-    """The terms that drive a chain: at each sequence's start, into each step, and after each last step."""
+    """The terms that drive a chain: at each sequence's start, into each step, and after each last step.
+
+    If there are ``rows`` of terms, then ``steps`` and ``last`` are places among them.
+    """
 
     first: Any = None
     steps: Any = None
     last: Any = None
+    rows: Any = None
 
     @classmethod
     def of(cls, data: Any, of_start: Any, of_transitions: Any) -> "Placed":
@@ -141,6 +145,8 @@ def steered(trellis: Trellis, start: Effects | None, moves: Effects | None, plac
         trellis = trellis._replace(start=chances[:, :k], empty=chances[:, k:].sum(axis=1))
     if moves is None:
         return trellis
+    if placed.rows is not None:
+        moves = Effects(moves.terms, moves.at(placed.rows))
     if trellis.ends is not None and moves.ends is None:
         trellis = trellis._replace(ends=moves.chances_of(k, placed.last))
     if moves.tables is not None:

@@ -175,7 +175,7 @@ def test_to_hmm_refuses_a_controlled_model_and_names_the_remedy():
         ph.to_hmm(random_model(0), 3)
 
 
-def test_the_warning_names_every_action_that_a_situation_lacks():
+def test_the_warning_names_one_action_that_a_situation_lacks_and_counts_them_all():
     log = random_model(0, n_actions=3).sample(100, 6, random_state=0, actions={0: 1.0})
-    with pytest.warns(UserWarning, match=r"action 1 was taken in 0 of 600 .* The same holds there for \[2\]"):
+    with pytest.warns(UserWarning, match=r"action 1 was taken in 0 of 600 .* without support: 2\."):
         ph.BaumWelch(1).fit(log)

@@ -283,6 +283,28 @@ def test_a_stationary_start_reaches_the_maximum(lengths, tmp_path):
     assert ph.load(tmp_path / "model").n_parameters_ == ENDLESS.n_parameters_ - 1
 
 
+@pytest.mark.parametrize("f", [["x"], Position(2), LastSymbols(1)], ids=str)
+def test_under_an_f_a_stationary_start_is_that_of_the_typical_transitions(f, tmp_path):
+    X = with_columns(ENDLESS.sample(20, 10, "c", random_state=0))
+    fit, free = (
+        ph.BaumWelch(init=ENDLESS, transition_f=f, stationary_start=it).fit(X) for it in (True, False)
+    )
+    fit.save(tmp_path / "model")
+    assert_allclose(fit.start @ fit.transitions, fit.start)
+    assert ph.load(tmp_path / "model").n_parameters_ == free.n_parameters_ - 1
+
+
+@pytest.mark.parametrize(("truth", "fixed"), [(ENDLESS, ()), (ENDING, ()), (ENDING, "ends")])
+@pytest.mark.filterwarnings("ignore:In emission_f, the term")
+def test_distinct_rows_of_terms_give_the_fit_that_all_rows_do(truth, fixed, monkeypatch):
+    X = [*truth.sample(200, None if truth.terminates_ else 5, random_state=0), ["a", None, "b"]]
+    f = LastSymbols(1) + Position(3)
+    learner = ph.BaumWelch(init=truth, transition_f=f, emission_f=f, fixed=fixed, max_iter=5)
+    expected = learner.fit(X).log_prob(X)
+    monkeypatch.setattr("psrf_hmm.learning.em.designs._MOST_DISTINCT", 0)
+    assert_allclose(learner.fit(X).log_prob(X), expected, 1e-8)
+
+
 def test_a_bag_gives_the_same_fit(monkeypatch):
     bag = pytest.importorskip("dask.bag")
     X = with_columns(ENDING.sample(120, random_state=0))
@@ -305,11 +327,7 @@ def test_clusters_go_on_from_driven_models():
     ("options", "data", "message"),
     [
         ({"transition_f": ["y"]}, with_columns(["abc"]), "column 'y'"),
-        (
-            {"transition_f": ["x"], "stationary_start": True},
-            with_columns(["abc"]),
-            "cannot go with transition_f",
-        ),
+        ({"start_f": ["x"], "stationary_start": True}, with_columns(["abc"]), "cannot go with start_f"),
         ({"emission_f": LastSymbols(1)}, ph.as_sequences(["ab"], actions=["lr"]), "takes no emission_f"),
         ({"init": ENDLESS, "fixed": "start", "stationary_start": True}, ["abc"], "take it out of fixed"),
     ],

@@ -212,7 +212,7 @@ def test_weights_bags_and_short_sequences(hmm, bag_of):
     twice = learner.fit(parts[:1] * 2 + parts[1:2]).score(FRAME)
     assert learner.fit(parts, sample_weight=[2, 1, 1]).score(FRAME) == pytest.approx(twice, abs=0.01)
     assert "1 no longer than the lags" in str(learner.summary())
-    assert learner.log_prob(parts)[2] == 0 and learner.posteriors(parts).shape == (301, 2)
+    assert abs(learner.log_prob(parts)[2]) < 1e-14 and learner.posteriors(parts).shape == (301, 2)
     whole = learner.fit(parts).score(FRAME)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("psrf_hmm.sequences.repeats.MOST_DISTINCT", 10)  # So that it stays in its partitions.
