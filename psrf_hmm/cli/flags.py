@@ -42,7 +42,9 @@ def count(help: str, *names: str, least: int = 1) -> Any:
     return Option(*names, min=least, metavar="N", help=help)
 
 
-Text, Texts, Number = str | None, list[str] | None, int | None
+Text = str | None
+Texts = list[str] | None
+Number = int | None
 File = Annotated[Path, typer.Argument(metavar="FILE", help="A file of sequences.")]
 Output = Annotated[Path, takes("PATH", "Where to save the model.", "--output", "-o")]
 TextOutput = Annotated[Path | None, takes("PATH", "Write to this file.", "--output", "-o")]

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,15 +16,16 @@ from psrf_hmm.arrays import Floats, sum_by
 from psrf_hmm.errors import InputError, InputTypeError, PsrfWarning, UnknownSymbolError, warn
 from psrf_hmm.evaluation.events import without_new_categories
 from psrf_hmm.learning.estimator import BaseLearner, NotFittedError, set_fitted
-from psrf_hmm.learning.summary import data_section, members_section
 from psrf_hmm.models.driven.rows import with_inputs
 from psrf_hmm.models.parameters import as_distributions
-from psrf_hmm.models.summary.layout import Section, Summary
 from psrf_hmm.sequences.alphabet import GAP, OTHER, Alphabet, is_gap
 from psrf_hmm.sequences.convert import as_sequences
 from psrf_hmm.sequences.ragged import Ragged, Sequences
 from psrf_hmm.sequences.repeats import Census
 from psrf_hmm.sequences.vectors import read_rows
+
+if TYPE_CHECKING:
+    from psrf_hmm.models.summary.layout import Summary
 
 
 def bayes_rule(
@@ -57,7 +58,7 @@ class ModelPerGroup(BaseEstimator):
     learners_: list[Any]
     alphabet_: Alphabet
     _census_: Census
-    _sections: Callable[..., list[Section]]  # What the summary says of the groups.
+    _sections: Callable[..., list[Any]]  # What the summary says of the groups.
     _priors: ClassVar[str]  # The attribute that holds the probability of each group.
 
     def predict_log_proba(self, X: Any, *, lengths: ArrayLike | None = None) -> Floats:
@@ -68,8 +69,11 @@ class ModelPerGroup(BaseEstimator):
         """Return the probability of each class or cluster, shape (n_sequences, len(learners_))."""
         return np.exp(self.predict_log_proba(X, lengths=lengths))
 
-    def summary(self) -> Summary:
+    def summary(self) -> "Summary":
         """Return the data, and each class or cluster with its model, as text or as tables in a notebook."""
+        from psrf_hmm.learning.summary import data_section
+        from psrf_hmm.models.summary.layout import Summary
+
         first = self._fitted_learners()[0]
         *sections, last = data_section(self._census_, first.model_), *self._sections()
         last = last._replace(notes=[*last.notes, "Each learner in learners_ has a summary of its own."])
@@ -109,12 +113,9 @@ class ModelPerGroup(BaseEstimator):
         sequences = as_sequences(X, lengths, alphabet=(*known, OTHER))
         is_new = sequences.codes == len(known)
         codes = np.where(is_new, GAP, sequences.codes)
+        if is_new.any() and codes.max() == GAP:
+            raise UnknownSymbolError(f"No symbol of X was in the training data. Give one like {known[0]!r}.")
         if is_new.any():
-            if codes.max() == GAP:
-                raise UnknownSymbolError(
-                    f"No symbol of X was in the training data, which has labels such as {known[0]!r}. "
-                    "Check their type and spelling, or give the learner unknown='other'."
-                )
             warn(
                 f"X holds symbols that were not in the training data, at {is_new.sum():,} of its "
                 f"{len(codes):,} places. They are read as not observed. To score them, give the learner "
@@ -228,10 +229,11 @@ class SequenceClassifier(ClassifierMixin, ModelPerGroup):
         """Return the weighted share of sequences whose class is predicted correctly."""
         return float(accuracy_score(y, self.predict(X, lengths=lengths), sample_weight=sample_weight))
 
-    def _sections(self) -> list[Section]:
-        return [
-            members_section("Classes", ["class", "prior"], self.classes_, self.class_prior_, self.learners_)
-        ]
+    def _sections(self) -> list[Any]:
+        from psrf_hmm.learning.summary import members_section
+
+        headings = ["class", "prior"]
+        return [members_section("Classes", headings, self.classes_, self.class_prior_, self.learners_)]
 
 
 def _checked_classes(y: ArrayLike) -> NDArray[Any]:
@@ -240,5 +242,5 @@ def _checked_classes(y: ArrayLike) -> NDArray[Any]:
             raise ValueError("It has a missing value. Leave out the sequences that have no class.")
         check_classification_targets(labels := column_or_1d(y))
     except (TypeError, ValueError) as error:
-        raise InputError(f"y needs a class for each sequence, all text or all integers. {error}") from None
+        raise InputError(f"y needs one class for each sequence, all text or integers. {error}") from None
     return labels

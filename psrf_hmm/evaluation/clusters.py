@@ -147,9 +147,8 @@ class SequenceClusters(ClusterMixin, ModelPerGroup):
         _check_unused(y, len(is_kept))
         if n_clusters > (n_usable := int(n_draws(weights) @ (n_observed(sequences) > 0))):
             raise InputError(
-                f"n_clusters is {n_clusters}, but the number of sequences with symbols and a weight above 0 "
-                f"is {n_usable}. Lower n_clusters. A flat X or a single column is one sequence, unless "
-                "lengths= cuts it."
+                f"n_clusters is {n_clusters}, but the sequences with symbols and weight number {n_usable}. "
+                "Lower n_clusters. A flat X or a single column is one sequence, unless lengths= cuts it."
             )
         distinct, counts = tallied(sequences, weights)
         start = _first_memberships(distinct, counts, n_clusters, rng)
