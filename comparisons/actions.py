@@ -11,7 +11,7 @@ import numpy as np
 import psrf_hmm as ph
 from common import DEFAULT_DATA, base_parser, find_data, mean_and_interval, print_machine, print_table
 from psrf_hmm.models.controlled.conditioned import ConditionedModel
-from psrf_hmm.sequences.actions import Actions
+from psrf_hmm.sequences.actions import StepLabels
 from psrf_hmm.sequences.attaching import as_pairs
 
 N_EPISODES, N_TEST_EPISODES, N_STEPS, EXPLORATION = 5_000, 10_000, 10, 0.3
@@ -52,7 +52,7 @@ def log(world: ph.ControlledHMM, n: int, exploration: float, rng: np.random.Gene
         states = draw(world.transitions, actions[step] * n_states + states)
         symbols[step + 2] = draw(world.observations, actions[step] * n_states + states)
     episodes = ph.Sequences(symbols[2:].T.ravel(), np.arange(n + 1) * N_STEPS, world.alphabet_, False)
-    return episodes._with(_actions=Actions(actions.T.ravel(), world.actions_))
+    return episodes._with(_actions=StepLabels(actions.T.ravel(), world.actions_))
 
 
 def fit_pairs(train: ph.Sequences) -> ph.SequenceModel:

@@ -161,7 +161,7 @@ class BaseLearner(BaseEstimator):
         raise NotImplementedError
 
     def _fit_to(self, X: Any, lengths: ArrayLike | None, sample_weight: Any, states: Any = None) -> Self:
-        """Do as ``fit``. The data carries any known ``states``, as its ``_known_states``."""
+        """Do as ``fit``. The data carries any known ``states``, as its ``_states``."""
         if not (self._takes_bags and is_bag(X)):
             sequences, weights, _, census = self._read_for_fit(X, lengths, sample_weight, states)
             set_fitted(self, self._fit_source(InMemory.tallied(sequences, weights)), census)

@@ -10,7 +10,7 @@ from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.models.batch import Future
 from psrf_hmm.models.plans import action_codes, no_actions_error, read_action
 from psrf_hmm.models.stepping import SteppingModel, last_positions, last_rows
-from psrf_hmm.sequences.actions import Actions
+from psrf_hmm.sequences.actions import StepLabels
 from psrf_hmm.sequences.alphabet import GAP
 from psrf_hmm.sequences.attaching import attach
 from psrf_hmm.sequences.columns import as_frame
@@ -45,7 +45,7 @@ def read_history(model: SteppingModel, history: Any, actions: Any) -> Sequences:
             f" holds {len(codes)} actions, and the history has {len(sequence.codes)} symbols. Give one "
             "for each symbol, and the coming ones as action=.",
         )
-    return sequence._with(_actions=Actions(codes, known))
+    return sequence._with(_actions=StepLabels(codes, known))
 
 
 def read_future(

@@ -12,8 +12,6 @@ from psrf_hmm.arrays import Codes, frozen
 from psrf_hmm.errors import InputError
 from psrf_hmm.sequences.alphabet import Alphabet, sorted_labels, translated
 
-_ACTIONS_SHOWN = 8
-
 
 @dataclass(frozen=True, eq=False)
 class StepLabels:
@@ -28,18 +26,16 @@ class StepLabels:
     def __getitem__(self, key: Any) -> Self:
         return type(self)(self.codes[key], self.alphabet)
 
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, StepLabels):
-            return NotImplemented
-        return self.alphabet == other.alphabet and np.array_equal(self.codes, other.codes)
+    def labels(self) -> list[Any]:
+        """Return the labels as one flat list, if all are known."""
+        return list(map(self.alphabet.__getitem__, self.codes.tolist()))
 
     def recode(self, alphabet: Iterable[Any]) -> Self:
         """Return the same labels in another alphabet, which must cover those that occur."""
         known = Alphabet(alphabet)
         if known == self.alphabet:
             return self
-        code_of = partial(action_code, known=known) if isinstance(self, Actions) else known.code
-        return type(self)(translated(self.codes, self.alphabet, code_of), known)
+        return type(self)(translated(self.codes, self.alphabet, partial(action_code, known=known)), known)
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -50,20 +46,11 @@ class StepLabels:
         return cls(np.concatenate([part.recode(known).codes for part in parts]), known)
 
 
-class Actions(StepLabels):
-    """The action that was taken before each step. None is missing."""
-
-    def labels(self) -> list[Any]:
-        """Return the actions as one flat list."""
-        return list(map(self.alphabet.__getitem__, self.codes.tolist()))
-
-
 def action_code(action: Any, known: Alphabet) -> int:
     """Return the place of an action among the known ones, or refuse it."""
     if action not in known:
-        shown = ", ".join(map(repr, known[:_ACTIONS_SHOWN])) + ", ..." * (len(known) > _ACTIONS_SHOWN)
         raise InputError(
-            f"The action {action!r} is not among the known actions [{shown}]. "
+            f"The action {action!r} is not among the known actions {known.shown()}. "
             "Correct it, or fit on data in which it was taken."
         )
     return known.code(action)

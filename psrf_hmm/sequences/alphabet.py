@@ -90,21 +90,17 @@ class Alphabet(tuple[Any, ...]):
             raise InputTypeError(f"alphabet is {labels!r}. List its labels, such as range(4) or 'ACGT'.")
         if isinstance(labels, set | frozenset):
             labels = sorted_labels(labels)
-        self = super().__new__(
-            cls, map(plain_label, labels.tolist() if hasattr(labels, "tolist") else labels)
-        )
+        labels = labels.tolist() if hasattr(labels, "tolist") else labels
+        self = super().__new__(cls, map(plain_label, labels))
         self._codes = {}
         for code, label in enumerate(self):
             if is_gap(label) or label is END:
-                raise InputError(
-                    f"An alphabet cannot hold {label!r}, which marks a gap or an end. Remove it."
-                )
+                raise InputError(f"An alphabet cannot hold {label!r}, which marks a gap or an end. Drop it.")
             try:
-                first = self._codes.setdefault(label, code)
+                if self._codes.setdefault(label, code) != code:
+                    raise InputError(f"The alphabet holds {label!r} twice. List each label once.")
             except TypeError:
                 raise unhashable_error(label) from None
-            if first != code:
-                raise InputError(f"The alphabet holds {label!r} twice. List each label once.")
         self.is_range = all(type(label) is int and label == code for code, label in enumerate(self))
         return self
 
@@ -114,24 +110,25 @@ class Alphabet(tuple[Any, ...]):
             code = self._codes.get(label)
         except TypeError:
             raise unhashable_error(label) from None
-        if code is not None:
-            return code
-        if is_gap(label):
-            return GAP
+        if code is not None or is_gap(label):
+            return GAP if code is None else code
         label = plain_label(label)
         if isinstance(label, float) and label not in self._codes:
             raise UnknownSymbolError(*fraction_message(label))
         code = self._codes.get(label, self._codes.get(OTHER))
         if code is None:
-            shown = ", ".join(map(repr, self[:_LABELS_SHOWN])) + (", ..." * (len(self) > _LABELS_SHOWN))
             raise UnknownSymbolError(
-                f"The symbol {label!r} is not in the alphabet [{shown}]. ",
+                f"The symbol {label!r} is not in the alphabet {self.shown()}. ",
                 Advice(
                     "Fit with an alphabet= that lists it, or with unknown='other'.",
                     "Correct it, or fit with --other.",
                 ),
             )
         return code
+
+    def shown(self) -> str:
+        """List the first few labels, for a message."""
+        return f"[{', '.join(map(repr, self[:_LABELS_SHOWN]))}{', ...' * (len(self) > _LABELS_SHOWN)}]"
 
     def __contains__(self, label: object) -> bool:
         try:

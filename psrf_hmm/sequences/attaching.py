@@ -8,7 +8,7 @@ import numpy as np
 
 from psrf_hmm.arrays import Indices
 from psrf_hmm.errors import InputError, InputTypeError
-from psrf_hmm.sequences.actions import Actions, pair_alphabet
+from psrf_hmm.sequences.actions import StepLabels, pair_alphabet
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.columns import Columns, as_frame
 from psrf_hmm.sequences.encoding import Run, encode
@@ -44,48 +44,44 @@ def attach_actions(sequences: Sequences, run: Run) -> Sequences:
             f"Action {at - sequences.offsets[owner]} of {sequences._name(owner)} is missing. Every step "
             "needs one: if nothing was done, give that a label, such as 'wait'."
         )
-    return sequences._with(_actions=Actions(codes, alphabet))
+    return sequences._with(_actions=StepLabels(codes, alphabet))
 
 
 def _read_ids(ids: Any, n_sequences: int) -> tuple[Any, ...]:
     if isinstance(ids, str | bytes | Mapping | Set) or not isinstance(ids, Iterable):
         raise InputTypeError(f"ids is of type {type(ids).__name__}. Give a list: a name for each sequence.")
     names = tuple(name.item() if isinstance(name, np.number | np.str_) else name for name in ids)
-    if len(names) != n_sequences:
-        raise InputError(
-            f"ids holds {len(names)} names, and X holds {n_sequences} sequences. Give one for each sequence."
-        )
+    _check_count("ids holds {} names", len(names), n_sequences)
     return names
 
 
+def _check_count(what: str, count: int, n_sequences: int) -> None:
+    if count != n_sequences:
+        raise InputError(f"{what.format(count)}, and X holds {n_sequences} sequences. Give one for each.")
+
+
 def _read_attributes(attributes: Any, sequences: Sequences) -> Columns | None:
-    table = attributes if isinstance(attributes, Columns) else as_frame(attributes, "attributes")
-    if len(table) != len(sequences):
-        raise InputError(
-            f"attributes has {len(table)} rows, and X holds {len(sequences)} sequences. "
-            "Give one row for each sequence, in the same order."
-        )
-    _check_order(table, sequences)
-    columns = Columns.of(table, "attributes", sequences._name)
-    return columns if columns.names else None
-
-
-def _check_order(attributes: Any, sequences: Sequences) -> None:
-    """Refuse rows that are indexed by the ids in another order, as ``groupby`` leaves them."""
-    import pandas as pd
-
-    index, ids = getattr(attributes, "index", None), sequences.ids
-    if ids is None or index is None or (index.name is None and pd.api.types.is_integer_dtype(index)):
-        return
-    if tuple(index) != ids and index.is_unique and index.isin(ids).all():
+    table, ids = as_frame(attributes, "attributes"), sequences.ids
+    _check_count("attributes has {} rows", len(table), len(sequences))
+    index = table.index  # groupby leaves the rows in another order.
+    is_named = ids and (index.name is not None or index.dtype.kind not in "iu") and index.is_unique
+    if is_named and tuple(index) != ids and index.isin(ids).all():
         raise InputError("attributes is indexed by the ids, in another order. Give attributes.loc[ids].")
+    return Columns.of(table, "attributes", sequences._name) if table.shape[1] else None
 
 
 def read_inputs(inputs: Any, sequences: Ragged) -> Columns | None:
     """Return a row for each position. A last row that was left out is not known."""
-    if isinstance(inputs, Columns | Mapping) or _is_one_table(inputs):
-        table = inputs if isinstance(inputs, Columns) else as_frame(inputs, "inputs")
-        counts = _flat_counts(len(table), sequences)
+    ndim = 2 if isinstance(inputs, Mapping) or hasattr(inputs, "columns") else getattr(inputs, "ndim", None)
+    if ndim == 2 or (ndim == 1 and not np.ndim(next(iter(inputs), 0))):  # A Series may hold DataFrames.
+        table, n_steps = as_frame(inputs, "inputs"), len(sequences._steps)
+        if len(table) not in (n_steps, sequences.n_positions):
+            raise InputError(
+                f"inputs has {len(table)} rows, and {sequences._name(0) if len(sequences) == 1 else 'X'} has "
+                f"{n_steps} symbols. Give a row for each symbol, or a list with a table for each sequence. "
+                "One row for each sequence is attributes."
+            )
+        counts = sequences.lengths + (len(table) == sequences.n_positions)
     else:
         table, counts = _end_to_end(inputs, sequences)
     starts = offsets_of(counts)
@@ -102,42 +98,18 @@ def read_inputs(inputs: Any, sequences: Ragged) -> Columns | None:
     return columns.with_values(values) if columns.names else None
 
 
-def _is_one_table(inputs: Any) -> bool:
-    """Tell a table from a collection of tables, such as a list, a 3-D array or a Series of DataFrames."""
-    if hasattr(inputs, "columns") or getattr(inputs, "ndim", None) == 2:
-        return True
-    return getattr(inputs, "ndim", None) == 1 and not np.ndim(next(iter(inputs), 0))
-
-
-def _flat_counts(n_rows: int, sequences: Ragged) -> Indices:
-    """Return how many rows of one table for all the sequences belong to each."""
-    if n_rows not in (len(sequences._steps), sequences.n_positions):
-        holder = sequences._name(0) if len(sequences) == 1 else "X"
-        raise InputError(
-            f"inputs has {n_rows} rows, and {holder} has {len(sequences._steps)} symbols. Give a row for "
-            "each symbol, or a list with a table for each sequence. One row for each sequence is attributes."
-        )
-    return sequences.lengths + (n_rows == sequences.n_positions)
-
-
 def _end_to_end(inputs: Any, sequences: Ragged) -> tuple[Any, Indices]:
     """Return the tables of all the sequences as one DataFrame, and how many rows each has."""
     import pandas as pd
 
     if isinstance(inputs, str | bytes | Set) or not isinstance(inputs, Iterable):
-        raise InputTypeError(
-            f"inputs is of type {type(inputs).__name__}. Give a DataFrame or 2-D array for each sequence."
-        )
+        raise InputTypeError(f"inputs is of type {type(inputs).__name__}. Give a table for each sequence.")
     tables = list(inputs)
-    if getattr(inputs, "ndim", 0) == 3 and 0 < len(tables) == len(sequences):
+    _check_count("inputs holds {} tables", len(tables), len(sequences))
+    if getattr(inputs, "ndim", 0) == 3 and tables:
         # Rows past a sequence's end are padding, unless even the longest sequence has a row to spare.
         stops = sequences.lengths + (len(tables[0]) == sequences.lengths.max(initial=0) + 1)
         tables = [table[:stop] for table, stop in zip(tables, stops.tolist(), strict=True)]
-    if len(tables) != len(sequences):
-        raise InputError(
-            f"inputs holds {len(tables)} tables, and X holds {len(sequences)} sequences. "
-            "Give a DataFrame or 2-D array for each sequence."
-        )
     frames = [as_frame(table, f"the inputs of {sequences._name(at)}") for at, table in enumerate(tables)]
     counts = np.array([len(frame) for frame in frames], np.int64)
     for at in np.flatnonzero((counts != sequences.lengths) & (counts != sequences.lengths + 1))[:1]:
@@ -148,26 +120,18 @@ def _end_to_end(inputs: Any, sequences: Ragged) -> tuple[Any, Indices]:
     filled = {at: frame for at, frame in enumerate(frames) if len(frame)}
     if not filled:
         return max(frames, key=lambda frame: frame.shape[1], default=pd.DataFrame()), counts
-    _check_same_columns(filled, sequences)
     with warnings.catch_warnings():  # pandas 2 warns about the type of a blank column, which is moot here.
         warnings.simplefilter("ignore", FutureWarning)
         table = pd.concat(filled.values(), ignore_index=True)
+    for at in [at for at, frame in filled.items() if frame.shape[1] < table.shape[1]][:1]:
+        raise InputError(
+            f"The inputs of {sequences._name(at)} lack the column {min({*table} - {*filled[at]})!r}, which "
+            "others have. Give all the same columns, with NaN for what is not known."
+        )
     # pandas turns categories that differ between the tables into plain numbers.
     kinds = {pair for frame in filled.values() for pair in zip(frame, map(type, frame.dtypes), strict=True)}
     types = {name: "category" for name, kind in kinds if kind is pd.CategoricalDtype}
     return table.astype(types), counts
-
-
-def _check_same_columns(frames: dict[int, Any], sequences: Ragged) -> None:
-    first = min(frames)
-    names = set(frames[first].columns.tolist())
-    for at, frame in frames.items():
-        for name in sorted(names.symmetric_difference(frame.columns.tolist()))[:1]:
-            has, lacks = (first, at) if name in names else (at, first)
-            raise InputError(
-                f"The inputs of {sequences._name(lacks)} lack the column {name!r}, which those of "
-                f"{sequences._name(has)} have. Give all the same columns, with NaN for what is not known."
-            )
 
 
 def ends_show(inputs: Columns, lengths: Indices) -> bool:

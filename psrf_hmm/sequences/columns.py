@@ -7,10 +7,11 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from psrf_hmm.arrays import Floats, Immutable
 from psrf_hmm.errors import InputError, InputTypeError
+from psrf_hmm.sequences.alphabet import sorted_labels
 
 Labels = tuple[Any, ...]
 # The kind, the categories and the values. A time may be complex: its instant, plus 1j times its offset.
@@ -31,8 +32,6 @@ class Columns(Immutable):
         The labels of each column, which are none unless it is a category. Some may not occur.
     values : array, shape (n_rows, n_columns)
         A category is its place among the labels. A time is the seconds since 1970. NaN is "not known".
-    offsets : array, shape (n_rows, n_columns), or None
-        The seconds by which the local clock was ahead of each time, if any was.
     carries : bool
         Whether the table was made from an event log, in which a blank repeats the value before it.
     """
@@ -41,40 +40,26 @@ class Columns(Immutable):
     kinds: tuple[str, ...]
     categories: tuple[Labels, ...]
     values: Floats
-    offsets: Floats | None
     carries: bool
+    _offsets: Floats | None
 
-    def __init__(
-        self,
-        names: Iterable[str],
-        kinds: Iterable[str],
-        categories: Iterable[Labels],
-        values: ArrayLike,
-        carries: bool = False,
-    ) -> None:
-        cells = np.asarray(values)
-        offsets = cells.imag if np.iscomplexobj(cells) and cells.imag.any() else None
+    def __init__(self, names: Any, kinds: Any, categories: Any, cells: Any, carries: bool = False) -> None:
         self._set(names=tuple(names), kinds=tuple(kinds), carries=carries)
-        self._set(values=np.asarray(cells.real, np.float64), offsets=offsets)
+        self._set(values=np.asarray(cells.real, np.float64))
+        # The seconds by which the local clock was ahead of each time, if any was.
+        self._set(_offsets=cells.imag if np.iscomplexobj(cells) and cells.imag.any() else None)
         vars(self)["categories"] = tuple(map(tuple, categories))  # _set would visit every label.
 
     @classmethod
     def of(cls, table: Any, name: str = "inputs", place: Callable[[int], str] = "row {}".format) -> "Columns":
-        """Read a DataFrame or a 2-D array. Errors call it ``name``, and call a row ``place(row)``."""
-        if isinstance(table, Columns):
-            return table
-        frame = as_frame(table, name)
-        read = {
-            key: read_column(cells, f"The column {key!r} of {name}", place) for key, cells in frame.items()
-        }
-        found = cls.named(read, len(frame))
-        if np.isinf(found.values).any():
-            row, index = np.argwhere(np.isinf(found.values))[0].tolist()
+        """Read what ``as_frame`` returned. Errors call it ``name``, and call a row ``place(row)``."""
+        read = {key: read_column(each, f"The column {key!r} of {name}", place) for key, each in table.items()}
+        for key in [key for key, (_, _, values) in read.items() if np.isinf(values).any()][:1]:
             raise InputError(
-                f"The column {frame.columns[index]!r} of {name} is infinite in {place(row)}. "
+                f"The column {key!r} of {name} is infinite in {place(int(np.isinf(read[key][2]).argmax()))}. "
                 "Give a finite number, or NaN for a value that is not known."
             )
-        return found
+        return cls.named(read, len(table))
 
     @classmethod
     def named(cls, columns: dict[str, Column], n_rows: int = 0, carries: bool = False) -> "Columns":
@@ -95,7 +80,7 @@ class Columns(Immutable):
 
     def cells(self, key: Any = slice(None)) -> NDArray[Any]:
         """Return some of the values, which are complex if any time has an offset."""
-        return self.values[key] if self.offsets is None else self.values[key] + 1j * self.offsets[key]
+        return self.values[key] if self._offsets is None else self.values[key] + 1j * self._offsets[key]
 
     def _column(self, name: str) -> Column:
         index = self.names.index(name)
@@ -108,7 +93,7 @@ class Columns(Immutable):
     def __getitem__(self, rows: Any) -> "Columns":
         return self.with_values(self.cells(rows))
 
-    def with_values(self, values: ArrayLike) -> "Columns":
+    def with_values(self, values: NDArray[Any]) -> "Columns":
         """Return a table with the same columns and other rows."""
         return Columns(self.names, self.kinds, self.categories, values, self.carries)
 
@@ -132,29 +117,22 @@ class Columns(Immutable):
             return False
         return np.array_equal(both[: len(self)], both[len(self) :], equal_nan=True)
 
-    def __repr__(self) -> str:
-        return f"Columns(n_rows={len(self)}, names={self.names})"
-
 
 def common_kinds(tables: Sequence[Columns], name: str) -> dict[str, str]:
     """Return the kind of each column of tables that must agree. A blank column agrees with any kind."""
-    kinds = dict(zip(tables[0].names, tables[0].kinds, strict=True))
-    for table in tables:
-        for column in sorted(set(kinds) ^ set(table.names))[:1]:
+    kinds = {}
+    for column in dict.fromkeys(column for table in tables for column in table.names):
+        parts = [table._column(column) for table in tables if column in table.names]
+        found = sorted({kind for kind, _, _ in parts})
+        if len(found) > 1:
+            found = sorted({kind for kind, _, values in parts if not np.isnan(values).all()}) or [parts[0][0]]
+        if len(found) > 1 or len(parts) < len(tables):
             raise InputError(
-                f"The column {column!r} of {name} is in one part of the data and not in another. "
-                "Give every part the same columns, with NaN for what is not known."
+                f"The column {column!r} of {name} is a {found[0]} in one part of the data and "
+                f"{f'a {found[1]}' if found[1:] else 'not'} in another. Give every part the same columns, of "
+                "the same types, with NaN for what is not known."
             )
-    for column in kinds:
-        parts = [table._column(column) for table in tables]
-        if any(kind != kinds[column] for kind, _, _ in parts):
-            found = sorted({kind for kind, _, values in parts if not np.isnan(values).all()})
-            if len(found) > 1:
-                raise InputError(
-                    f"The column {column!r} of {name} is a {found[0]} in one part of the data and a "
-                    f"{found[1]} in another. Give it one type throughout."
-                )
-            kinds[column] = found[0] if found else kinds[column]
+        kinds[column] = found[0]
     return kinds
 
 
@@ -177,20 +155,13 @@ def as_frame(table: Any, name: str) -> Any:
 
 def read_column(cells: Any, column: str = "A column", place: Callable[[int], str] = str) -> Column:
     """Read a Series. ``column`` is what errors call it."""
-    import pandas as pd
-
     if cells.dtype.kind in "biuf":
         return "number", (), cells.to_numpy(np.float64, na_value=np.nan)
     if cells.dtype.kind == "M":
         clocks = _seconds(cells.dt.tz_localize(None).to_numpy("M8[us]"))
         instants = clocks if cells.dt.tz is None else _seconds(cells.dt.tz_convert(None).to_numpy("M8[us]"))
         return "time", (), instants + 1j * np.nan_to_num(np.rint(clocks - instants))
-    try:
-        codes, distinct = pd.factorize(cells)
-    except TypeError:
-        raise InputTypeError(
-            f"{column} holds lists, arrays or dicts. Give one number, label or time in each cell."
-        ) from None
+    codes, distinct = factorized(cells, column)
     found = [label.item() if isinstance(label, np.number | np.bool_) else label for label in distinct]
     known = {code: cell for code, cell in enumerate(found) if not isinstance(cell, str) or cell.strip()}
     kinds = {code: "category" if cells.dtype == "category" else kind_of(cell) for code, cell in known.items()}
@@ -206,11 +177,21 @@ def read_column(cells: Any, column: str = "A column", place: Callable[[int], str
     table = np.full(len(found) + 1, np.nan, complex if kind == "time" else float)  # A blank has the code -1.
     labels: Labels = ()
     if kind == "category":
-        labels = _in_order(known.values())
+        labels = tuple(sorted_labels(set(known.values())))
         table[list(known)] = _places(known.values(), labels)
     else:
         table[list(known)] = list(map(number_of, known.values()))
     return kind, labels, table[codes]
+
+
+def factorized(cells: Any, column: str, error: type[Exception] = InputTypeError) -> tuple[Any, Any]:
+    """Return each cell's index among the distinct values, or -1 if it is missing, and those values."""
+    import pandas as pd
+
+    try:
+        return pd.factorize(cells)
+    except TypeError:
+        raise error(f"{column} holds lists, arrays or dicts. Give one value in each cell.") from None
 
 
 def kind_of(cell: Any) -> str:
@@ -268,15 +249,6 @@ def cell_of(kind: str, labels: Labels, value: Any) -> Any:
     return labels[int(value.real)] if kind == "category" else value.real
 
 
-def _in_order(labels: Iterable[Any]) -> Labels:
-    """Return the distinct labels in an order that does not depend on which came first."""
-    distinct = set(labels)
-    try:
-        return tuple(sorted(distinct))
-    except TypeError:
-        return tuple(sorted(distinct, key=repr))
-
-
 def _places(labels: Iterable[Any], among: Labels) -> list[int]:
     return list(map({label: place for place, label in enumerate(among)}.__getitem__, labels))
 
@@ -290,5 +262,5 @@ def _joined(parts: list[Column], kind: str) -> tuple[Labels, Floats]:
     """Put the parts of one column end to end, and return its categories and values."""
     if kind != "category":
         return (), np.concatenate([values for _, _, values in parts])
-    labels = _in_order(label for _, own, _ in parts for label in own)
+    labels = tuple(sorted_labels({label for _, own, _ in parts for label in own}))
     return labels, np.concatenate([looked_up(_places(own, labels), values) for _, own, values in parts])

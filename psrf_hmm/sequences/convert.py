@@ -170,7 +170,8 @@ def _action_run(actions: Any, sequences: Sequences) -> Run:
 def _build(run: Run, lengths: ArrayLike | None, alphabet: Alphabet | None) -> Sequences:
     codes, alphabet = encode(run, alphabet)
     offsets = np.array([0, len(run)]) if lengths is None else offsets_of(lengths)
-    return Sequences._adopt(codes.copy() if codes is run else codes, offsets, alphabet)
+    codes = codes.copy() if codes is run else codes  # They are known to be right, so nothing is checked.
+    return object.__new__(Sequences)._adopting(codes=codes, offsets=offsets, alphabet=alphabet)
 
 
 def _is_sequence(kind: type) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from psrf_hmm.arrays import Flags
 from psrf_hmm.errors import InputError
-from psrf_hmm.sequences.actions import Actions, StepLabels
+from psrf_hmm.sequences.actions import StepLabels
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.columns import Columns, common_kinds
 from psrf_hmm.sequences.ragged import Data, Ragged, offsets_of
@@ -35,7 +35,7 @@ def end_to_end(parts: Sequence[Data]) -> Data:
         if tables := _tables(parts, field):
             changes[field] = Columns.stacked(tables, name)
     if actions := _actions(parts):
-        changes["_actions"] = Actions.joined(actions)
+        changes["_actions"] = StepLabels.joined(actions)
     if any(part._states for part in parts):
         states = [part._states or StepLabels(np.full(len(part._steps), GAP), Alphabet(())) for part in parts]
         changes["_states"] = StepLabels.joined(states)
@@ -115,7 +115,7 @@ def check_continues(before: Ragged, after: Ragged) -> None:
         )
 
 
-def _actions(parts: Sequence[Ragged]) -> list[Actions]:
+def _actions(parts: Sequence[Ragged]) -> list[StepLabels]:
     """Return the actions of the parts that have them, which must be none or all of those with symbols."""
     found = [part._actions for part in parts if part._actions is not None]
     if found and any(part._actions is None and len(part._steps) for part in parts):
@@ -125,9 +125,6 @@ def _actions(parts: Sequence[Ragged]) -> list[Actions]:
 
 def _tables(parts: Sequence[Ragged], field: str) -> list[Columns]:
     """Return one table of each part that holds sequences, or nothing if no part has that table."""
-    if all(getattr(part, field) is None for part in parts):
-        return []
     tables = [getattr(part, field) for part in parts if len(part)]
-    if all(table is None for table in tables):
-        return []
-    return [Columns((), (), (), np.empty((0, 0))) if table is None else table for table in tables]
+    is_given = any(table is not None for table in tables)
+    return [Columns.named({}) if table is None else table for table in tables] if is_given else []

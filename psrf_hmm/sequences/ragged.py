@@ -1,7 +1,7 @@
 """Sequences of unequal length, stored end to end."""
 
+import reprlib
 import sys
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import pairwise, starmap
@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from psrf_hmm.arrays import Codes, Flags, Floats, Indices, frozen
 from psrf_hmm.errors import InputError, InputTypeError
-from psrf_hmm.sequences.actions import Actions, StepLabels
+from psrf_hmm.sequences.actions import StepLabels
 from psrf_hmm.sequences.alphabet import GAP, Alphabet, translated, union
 from psrf_hmm.sequences.columns import Columns
 
@@ -23,7 +23,7 @@ _CARRIED = (*PER_STEP, "_inputs", "_attributes", "ids")
 Data = TypeVar("Data", bound="Ragged")
 
 
-class Ragged(ABC):
+class Ragged:
     """Immutable sequences of steps, which are symbols in ``Sequences`` and measurements in ``Rows``.
 
     Sequence ``i`` has the steps ``offsets[i]`` to ``offsets[i + 1]``. Whatever the sequences carry stays with
@@ -35,7 +35,7 @@ class Ragged(ABC):
     terminates: bool | None = None
     weights: Floats | None = None
     ids: tuple[Any, ...] | None = None
-    _actions: Actions | None = None
+    _actions: StepLabels | None = None
     _states: StepLabels | None = None  # The hidden states that are known, in a fit only.
     _importance: Floats | None = None  # In a fit only; see learning/logging_policy.py.
     _index: Any = None  # The index of the DataFrames that the steps came in.
@@ -43,26 +43,12 @@ class Ragged(ABC):
     _inputs: Columns | None = None  # A row for each position.
     _attributes: Columns | None = None  # A row for each sequence.
 
-    @property
-    @abstractmethod
-    def _missing(self) -> Flags:
-        """Which values were not observed, in the shape of the steps."""
-
-    @abstractmethod
-    def _one(self, start: int, stop: int) -> Any:
-        """Return these steps as the user sees a sequence."""
-
-    @abstractmethod
-    def _like(self, other: Self) -> Self:
-        """Return the same sequences, coded by the other's labels, which must cover those that occur."""
-
-    @abstractmethod
-    def _widened(self, other: Self) -> Self:
-        """Return the same sequences, coded by labels that cover the other's too."""
-
-    @abstractmethod
-    def _trimmed(self) -> Self:
-        """Return the same sequences, without the labels that do not occur."""
+    # A subclass defines these. The last three return the same sequences, coded by other labels.
+    _missing: Any  # Which values were not observed, in the shape of the steps.
+    _one: Any  # (start, stop): those steps, as the user sees a sequence.
+    _like: Any  # (other): by the other's labels, which must cover those that occur.
+    _widened: Any  # (other): by labels that cover the other's too.
+    _trimmed: Any  # (): by just the labels that occur.
 
     @property
     def _steps(self) -> NDArray[Any]:
@@ -119,12 +105,6 @@ class Ragged(ABC):
         """Return what a message calls a sequence: by its id if it has one."""
         name = None if self.ids is None else self.ids[index]
         return f"sequence {index}" if name is None else f"sequence {name!r}"
-
-    @property
-    def _known_states(self) -> "Sequences | None":
-        """The hidden state of each step, with a gap where it is not known."""
-        states = self._states
-        return None if states is None else Sequences(states.codes, self.offsets, states.alphabet)
 
     def _carried(self) -> dict[str, Any]:
         """Return whichever of actions, inputs, attributes and so on there are, as arguments for ``_with``."""
@@ -253,8 +233,9 @@ class Sequences(Ragged):
         terminates: bool | None = None,
         weights: ArrayLike | None = None,
     ) -> None:
-        codes, offsets = _integers(codes, "codes"), _integers(offsets, "offsets")
-        alphabet = Alphabet(alphabet)
+        codes, offsets, alphabet = np.asarray(codes), np.asarray(offsets), Alphabet(alphabet)
+        if any(each.ndim != 1 or (each.size and each.dtype.kind not in "iu") for each in (codes, offsets)):
+            raise InputError("codes and offsets must be flat and hold integers. as_sequences takes labels.")
         # The kernels do not check their indices, so this check protects all of them.
         lowest, highest = (codes.min(), codes.max()) if codes.size else (0, GAP)
         if lowest < GAP or highest >= len(alphabet):
@@ -267,14 +248,6 @@ class Sequences(Ragged):
         vars(self).update(codes=frozen(codes, np.int32), offsets=frozen(offsets, np.int64), alphabet=alphabet)
         weights = None if weights is None else frozen(checked_weights(weights, len(self), "weights"))
         vars(self).update(terminates=checked_terminates(terminates), weights=weights)
-
-    @staticmethod
-    def _adopt(codes: Codes, offsets: Indices, alphabet: Alphabet) -> "Sequences":
-        """Take over new arrays that are known to be right. This saves checking and copying them."""
-        codes.flags.writeable = offsets.flags.writeable = False
-        sequences = object.__new__(Sequences)
-        vars(sequences).update(codes=codes, offsets=offsets, alphabet=alphabet)
-        return sequences
 
     @property
     def _missing(self) -> Flags:
@@ -299,8 +272,7 @@ class Sequences(Ragged):
 
     def _mapped(self, table: Codes, alphabet: Iterable[Any]) -> "Sequences":
         """Return the sequences with ``table[code]`` for each code. The table's last cell is for gaps."""
-        mapped = Sequences(table[self.codes], self.offsets, alphabet, self.terminates, self.weights)
-        return mapped._with(**self._carried())
+        return self._adopting(codes=table.astype(np.int32)[self.codes], alphabet=Alphabet(alphabet))
 
     def _like(self, other: Self) -> Self:
         return self.recode(other.alphabet)
@@ -322,7 +294,7 @@ class Sequences(Ragged):
             and np.array_equal(self.offsets, other.offsets)
             and np.array_equal(self.codes, other.codes)
             and np.array_equal(self._without_weights()[1], other._without_weights()[1])
-            and self._actions == other._actions
+            and self.actions == other.actions
             and (self._inputs, self._attributes) == (other._inputs, other._attributes)  # Ids only name them.
         )
 
@@ -379,19 +351,10 @@ def checked_weights(given: ArrayLike, n_sequences: int, name: str) -> Floats:
     try:
         weights = np.array(given, np.float64)
     except (TypeError, ValueError):
-        raise InputError(f"{name} must be a flat list of numbers, one for each sequence.") from None
-    if weights.shape != (n_sequences,):
+        weights = np.array(np.nan)
+    if weights.shape != (n_sequences,) or not np.isfinite(weights).all() or (weights < 0).any():
         raise InputError(
-            f"{name} has shape {weights.shape}, and X holds {n_sequences} sequences. "
-            "Give one weight for each sequence."
+            f"{name} is {reprlib.repr(given)}, and X holds {n_sequences} sequences. Give a flat list of one "
+            "weight for each sequence: a finite number that is not negative."
         )
-    if not np.isfinite(weights).all() or (weights < 0).any():
-        raise InputError(f"{name} holds a negative number, NaN or infinity. Give finite weights from 0 up.")
     return weights
-
-
-def _integers(values: ArrayLike, name: str) -> NDArray[Any]:
-    array = np.asarray(values)
-    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
-        raise InputError(f"{name} must be a flat array of integers. To give labels, use as_sequences.")
-    return array

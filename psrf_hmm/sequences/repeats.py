@@ -8,7 +8,7 @@ import numpy as np
 
 from psrf_hmm.arrays import Floats, Indices, sum_by
 from psrf_hmm.sequences.joining import end_to_end, join
-from psrf_hmm.sequences.ragged import Data, Ragged, Sequences, offsets_of
+from psrf_hmm.sequences.ragged import Data, Ragged, Sequences, offsets_of, places_in
 
 MOST_DISTINCT = 250_000  # positions. More varied data is sampled anyway, so merging would only copy it.
 _MOST_WEIGHT = 1e12  # in all. More would round the smoothing away.
@@ -137,7 +137,7 @@ def _merged(sequences: Data) -> Data:
 
 def _hashes(data: Ragged) -> Indices:
     """Return a random 64-bit number for each sequence, the same for those that a learner sees as equal."""
-    places = np.arange(len(data._steps)) - np.repeat(data.offsets[:-1], data.lengths)
+    places = places_in(data.lengths)
     if isinstance(data, Sequences):
         steps, base = data.codes + np.int64(2), len(data.alphabet) + 1
     else:
@@ -148,9 +148,8 @@ def _hashes(data: Ragged) -> Indices:
     keys = np.random.default_rng(0).integers(2**63, size=data.lengths.max(initial=0))
     hashes = np.diff(offsets_of(keys[places] * steps)[data.offsets])
     if data._inputs is not None:
-        bounds = offsets_of(data.lengths + 1)
-        places = np.arange(bounds[-1]) - np.repeat(bounds[:-1], data.lengths + 1)
-        hashes += np.diff(offsets_of(_row_hashes(data._inputs.values, places))[bounds])
+        rows = _row_hashes(data._inputs.values, places_in(data.lengths + 1))
+        hashes += np.diff(offsets_of(rows)[offsets_of(data.lengths + 1)])
     if data._attributes is not None:
         hashes += _row_hashes(data._attributes.values, np.full(len(data), -1))
     return hashes

@@ -19,7 +19,7 @@ from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.errors import InputError
 from psrf_hmm.limits import whole_number
 from psrf_hmm.sequences.joining import glued
-from psrf_hmm.sequences.ragged import Data, Ragged, Sequences, offsets_of
+from psrf_hmm.sequences.ragged import Data, Ragged, Sequences, offsets_of, places_in
 from psrf_hmm.sequences.repeats import n_draws
 
 # Each cut costs some context and makes a false start, so blocks are few and, where they can be, long.
@@ -170,8 +170,8 @@ def hold_out(
         n_folds = max(n_folds, int(observed.sum()) // most)
     n_built = None if enough is None else ceil(enough * n_folds / max(n_drawn_symbols(sequences, weights), 1))
     is_cut = _to_cut(observed, bool(sequences.terminates), 1 / n_folds, draws)
-    if is_cut.any():
-        sequences = _as_prefixes(sequences)
+    if sequences.terminates and is_cut.any():
+        sequences = sequences.with_terminates(False)
     owners, bounds, sizes = _blocks(sequences, is_cut, n_folds)
     starts, draws, units = bounds[:-1], draws[owners], (weights / draws)[owners]
     # One draw of each block is dealt, or more if some fold would get nothing. The others fall at random.
@@ -204,7 +204,7 @@ def _blocks(sequences: Ragged, is_cut: Flags, n_folds: int) -> tuple[Indices, In
     size = max(total // (n_folds * _BLOCKS_PER_FOLD), min(_SHORTEST_BLOCK, total // n_folds), 2)
     counts = np.where(is_cut, np.maximum(observed // size, 1), 1)
     owners = np.repeat(np.arange(len(sequences)), counts)
-    places = np.arange(len(owners)) - offsets_of(counts)[owners]
+    places = places_in(counts)
     before = offsets_of(observed)[owners] + places * observed[owners] // counts[owners]
     starts = sequences.offsets[owners]
     inner = before[places > 0]
@@ -229,8 +229,8 @@ def train_test_split(sequences: Data, test_fraction: float, rng: np.random.Gener
         in_test[members[:n_test]] = True
     tails = np.where(in_test, lengths, 0)
     tails[is_cut] = np.clip(np.rint(lengths[is_cut] * test_fraction), 1, lengths[is_cut] - 1)
-    if tails[~in_test].any():
-        sequences = _as_prefixes(sequences)
+    if sequences.terminates and tails[~in_test].any():
+        sequences = sequences.with_terminates(False)
     heads, has_tail = lengths - tails, in_test | (tails > 0)
     return (
         sequences._pieces(starts[~in_test], heads[~in_test], ~in_test),
@@ -245,10 +245,6 @@ def _to_cut(lengths: Indices, terminates: bool, share: float, draws: Indices | i
     # The slack keeps five sequences of about equal length whole in five folds.
     share = _MOST_OF_THE_DATA if terminates else min(1.2 * share, _MOST_OF_THE_DATA)
     return (lengths > np.sum(share * lengths * draws)) & (lengths >= 2 * _SHORTEST_BLOCK)
-
-
-def _as_prefixes(sequences: Data) -> Data:
-    return sequences.with_terminates(False) if sequences.terminates else sequences
 
 
 def _shuffled(chosen: Flags, sizes: Indices, rng: np.random.Generator) -> Indices:

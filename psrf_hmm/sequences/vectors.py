@@ -12,12 +12,11 @@ from numpy.typing import ArrayLike
 from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.errors import InputError, UnknownSymbolError
 from psrf_hmm.sequences.alphabet import plain_label, sorted_labels
-from psrf_hmm.sequences.joining import joined_index
+from psrf_hmm.sequences.columns import factorized
+from psrf_hmm.sequences.joining import with_index
 from psrf_hmm.sequences.ragged import Ragged, Sequences, is_bag
 
 _LARGEST = 1e100  # Sums of squares must stay finite.
-
-
 Labels = tuple[Any, ...]
 
 
@@ -72,7 +71,7 @@ class Rows(Ragged):
         return self._like(self._with(labels=labels))
 
     def _trimmed(self) -> "Rows":
-        labels = {place: _coded(self.column(place), None, "")[1] for place in self.labels}
+        labels = {place: tuple(sorted_labels(_distinct(self.column(place), "")[1])) for place in self.labels}
         return self._like(self._with(labels=labels))
 
     def column(self, place: int) -> Any:
@@ -95,7 +94,8 @@ class Rows(Ragged):
         rows, labels = self.rows, dict(self.labels)
         for place in set(places) - labels.keys():
             rows = rows.copy() if rows is self.rows else rows
-            rows[:, place], labels[place] = _coded(rows[:, place], None, "")
+            indices, values = _distinct(rows[:, place], "")
+            rows[:, place], labels[place] = np.where(indices < 0, np.nan, indices), tuple(values)
         return self._with(rows=rows, labels=labels)
 
 
@@ -113,52 +113,43 @@ def read_rows(
     A DataFrame's ``columns`` are found by name, and its others are left out. ``labels`` has the categories
     that a model knows, by the column's place. Without it, each column of text becomes one of categories.
     """
-    if not labels and (rows := _plain(X, n_features if columns is None else len(columns))) is not None:
-        return Rows(rows, _offsets(lengths, len(rows), name), None if columns is None else tuple(columns))
+    names = None if columns is None else tuple(columns) or None
+    n_features = len(names) if names else n_features
+    if not labels and (rows := _plain(X, n_features)) is not None:
+        return Rows(rows, _offsets(lengths, len(rows), name), names)
+    X, ids = without_ids(X, name)
+    if lengths is not None and (isinstance(X, Rows) or _holds_several(X)):
+        raise InputError(f"{name} already holds separate sequences. Leave lengths out.")
     if isinstance(X, Rows):
-        if lengths is not None:
-            raise InputError(f"{name} already holds separate sequences. Leave lengths out.")
-        is_alike = columns is None or tuple(columns) == X.names
-        if is_alike and n_features in (None, X.rows.shape[1]) and labels in (None, X.labels):
+        if names in (None, X.names) and n_features in (None, X.rows.shape[1]) and labels in (None, X.labels):
             return X
         again = read_rows(X.table(), None, columns, labels, n_features=n_features, name=name)
         return X._with(rows=again.rows, names=again.names, labels=again.labels)
-    X, ids = without_ids(X, name)
-    several = _holds_several(X)
-    if columns is None and n_features is None:  # A learner takes the names that it finds.
-        columns = _names(X[0] if several else X)
-        for i, part in enumerate(X if several and columns else ()):
-            if hasattr(part, "columns"):  # No table may have more columns than the first.
-                _shaped(part, _part_name(name, ids, i), X[0].shape[1])
-    names = None if columns is None else tuple(columns)
-    n_features = n_features if names is None else len(names)
-    if not several:
-        table = _table(X, name, names, n_features)
-        offsets = _offsets(lengths, len(table[0]), name)
-    elif lengths is not None:
-        raise InputError(f"{name} already holds separate sequences. Leave lengths out.")
-    elif isinstance(X, np.ndarray):
-        table = _table(X.reshape(X.shape[0] * X.shape[1], X.shape[2]), name, names, n_features)
-        offsets = np.arange(len(X) + 1) * X.shape[1]
-    else:
-        n_features = len(_table(X[0], _part_name(name, ids, 0), names, n_features))
-        tables = [_table(part, _part_name(name, ids, i), names, n_features) for i, part in enumerate(X)]
-        table = [np.concatenate(pieces) for pieces in zip(*tables, strict=True)]
-        offsets = np.cumsum([0, *(len(part[0]) for part in tables)])
-    if isinstance(table, np.ndarray) and not labels:
-        return Rows(table.T, offsets, names, {}, ids)
-    rows, found = np.empty((len(table[0]), len(table))), {}
-    for place, column in enumerate(table):
-        where = f"Column {names[place] if names else place!r} of {name}"
-        if place in (labels or {}) or (labels is None and _has_text(column, where)):
-            rows[:, place], found[place] = _coded(column, labels[place] if labels else None, where)
-        else:
-            rows[:, place] = _numbers(column, where)
-    data = Rows(as_rows(rows, name, missing=True), offsets, names, found, ids)
-    frames = X if several else [X]
-    if all(hasattr(frame, "iloc") for frame in frames):
-        return data._with(_index=joined_index([frame.index for frame in frames]))
-    return data
+    if isinstance(X, np.ndarray) and _holds_several(X):
+        X, lengths = X.reshape(X.shape[0] * X.shape[1], X.shape[2]), np.full(len(X), X.shape[1])
+    parts = {name: X}
+    if _holds_several(X):
+        parts = {f"{name}[{key!r}]": part for key, part in zip(ids or range(len(X)), X, strict=True)}
+    tables, takes_names = list[Any](), columns is None and n_features is None  # As a learner does.
+    for where, part in parts.items():
+        names = _names(part) if takes_names and not tables else names
+        if takes_names and names and np.shape(part)[1] > len(names):
+            raise InputError(f"{where} has shape {np.shape(part)}. Give all the tables the columns {names}.")
+        tables.append(_table(part, where, names, n_features))
+        n_features = len(tables[0])
+    table = tables[0] if len(tables) == 1 else list(map(np.concatenate, zip(*tables, strict=True)))
+    sizes = lengths if len(tables) == 1 else [len(each[0]) for each in tables]
+    found: dict[int, Labels] = {}
+    if labels or isinstance(table, list):
+        rows = np.empty((len(table[0]), len(table)))
+        for place, column in enumerate(table):
+            where = f"Column {names[place] if names else place!r} of {name}"
+            rows[:, place], own = _numbers(column, where, (labels or {}).get(place), labels is None)
+            found |= {} if own is None else {place: own}
+        table = rows.T
+    data = Rows(np.ascontiguousarray(table.T), _offsets(sizes, table.shape[1], name), names, found, ids)
+    _refuse(data, abs(data.rows) > _LARGEST, name, "Give NaN for a missing value.")
+    return with_index(data, X)
 
 
 def _plain(X: Any, n_features: int | None) -> Floats | None:
@@ -173,10 +164,14 @@ def _plain(X: Any, n_features: int | None) -> Floats | None:
 def without_ids(X: Any, name: str) -> tuple[Any, Labels | None]:
     """Return the tables of a dict or a Dask bag as a list, and a dict's keys. Other data has no ids."""
     X = as_tables(X) if is_bag(X) else X
-    _refuse_symbols(list(X.values()) if isinstance(X, Mapping) else X, name)
+    tables = list(X.values()) if isinstance(X, Mapping) else X if isinstance(X, list | tuple) else [X]
+    if Sequences in set(map(type, tables)):  # NumPy would read each of the sequences as one row.
+        raise InputError(
+            f"{name} holds Sequences, which are symbols or bins, and rows of numbers are needed here. Give "
+            "the numbers themselves, or use a learner of symbols, such as BaumWelch."
+        )
     if not isinstance(X, Mapping):
         return X, None
-    tables = list(X.values())
     if not tables or not all(_holds_several([table]) for table in tables):
         raise InputError(
             f"{name} is a dict, so it must give each sequence's id a table of shape (n_steps, n_features). "
@@ -190,19 +185,6 @@ def as_tables(items: Iterable[Any]) -> list[Any]:
     return [np.asanyarray(item)[:, None] if np.ndim(item) == 1 else item for item in items]
 
 
-def _refuse_symbols(X: Any, name: str) -> None:
-    """NumPy would read each of the sequences as one row."""
-    if Sequences in set(map(type, X if isinstance(X, list | tuple) else [X])):
-        raise InputError(
-            f"{name} holds Sequences, which are symbols or bins, and rows of numbers are needed here. Give "
-            "the numbers themselves, or use a learner of symbols, such as BaumWelch."
-        )
-
-
-def _part_name(name: str, ids: Labels | None, place: int) -> str:
-    return f"{name}[{place if ids is None else ids[place]!r}]"
-
-
 def _names(table: Any) -> Labels | None:
     """The names of a DataFrame's columns, unless they are just 0, 1, 2, ..."""
     names = tuple(map(plain_label, getattr(table, "columns", ())))
@@ -210,31 +192,37 @@ def _names(table: Any) -> Labels | None:
 
 
 def _table(values: Any, name: str, wanted: Labels | None, n_features: int | None) -> Any:
-    """One table's columns: checked numbers, transposed, or a list of arrays of floats or objects."""
-    if wanted is not None and (names := _names(values)) is not None:
-        for column in wanted:
-            if names.count(column) != 1:
-                raise InputError(
-                    f"{name} has {names.count(column)} columns named {column!r}, among {list(names)}. "
-                    "Give exactly one."
-                )
+    """One table's columns: an array of floats, transposed, or a list of arrays of floats or objects."""
+    names = tuple(map(plain_label, getattr(values, "columns", ())))
+    if wanted and (names != tuple(range(len(names))) or set(wanted) <= set(names)):
+        for column in [column for column in wanted if names.count(column) != 1][:1]:
+            raise InputError(
+                f"{name} has {names.count(column)} columns named {column!r}, among {list(names)}. "
+                "Give exactly one."
+            )
         values = values if names == wanted else values[list(wanted)]
-    if hasattr(values, "iloc"):
-        frame = _shaped(values.to_frame() if values.ndim == 1 else values, name, n_features)
-        return [
-            column.astype(float if column.dtype.kind in "biuf" else object).to_numpy()
-            for _, column in frame.items()
-        ]
-    _refuse_flat_sequences(values, name)
+    is_masked = any(map(np.ma.isMaskedArray, values if isinstance(values, list | tuple) else [values]))
     try:
-        table = np.ma.asarray(values) if _is_masked(values) else np.asarray(values)
+        table = values if hasattr(values, "iloc") else (np.ma if is_masked else np).asarray(values)
     except ValueError:
-        raise InputError(f"The rows of {name} differ in length. Give NaN for a missing value.") from None
+        raise InputError(
+            f"The rows of {name} differ in length. Give NaN for a missing value. If they are flat arrays "
+            "that are sequences of one column, give each the shape (n_steps, 1)."
+        ) from None
+    shape = (len(table), 1 if len(table) else n_features or 1) if table.ndim == 1 else table.shape
+    if len(shape) != 2 or shape[1] == 0 or n_features not in (None, shape[1]):
+        raise InputError(
+            f"{name} has shape {table.shape}. Give an array of shape (n_steps, {n_features or 'n_features'})."
+        )
+    if hasattr(table, "iloc"):
+        series = [table] * shape[1] if table.ndim == 1 else [column for _, column in table.items()]
+        return [each.astype(float if each.dtype.kind in "biuf" else object).to_numpy() for each in series]
+    if table.dtype.kind in "biuf":
+        return np.ma.filled(table.astype(np.float64, copy=False), np.nan).reshape(shape).T
     if table.dtype.kind not in "OSUT":
-        return as_rows(table, name, n_features, missing=True).T
+        raise InputError(f"{name} is not a table of real numbers: it holds {table.dtype}. Give numbers.")
     # NumPy has turned the numbers beside a text into text, so the values are read again.
-    cells = np.where(np.ma.getmaskarray(table), np.nan, np.asarray(values, object))
-    return list(_shaped(cells, name, n_features).T)
+    return list(np.where(np.ma.getmaskarray(table), np.nan, np.asarray(values, object)).reshape(shape).T)
 
 
 def _distinct(column: Any, where: str) -> tuple[Indices, list[Any]]:
@@ -242,119 +230,58 @@ def _distinct(column: Any, where: str) -> tuple[Indices, list[Any]]:
     if column.dtype != object:
         values, indices = np.unique(column, return_inverse=True)
         return np.where(np.isnan(column), -1, indices), list(map(plain_label, values[~np.isnan(values)]))
-    import pandas as pd
-
-    try:
-        indices, values = pd.factorize(column)
-    except TypeError as error:
-        raise InputError(
-            f"{where} holds neither numbers nor labels ({error}). Give one value in a cell."
-        ) from None
-    return indices, [plain_label(value) for value in values]
+    indices, values = factorized(column, where, InputError)
+    return indices, list(map(plain_label, values))
 
 
-def _has_text(column: Any, where: str) -> bool:
-    return column.dtype == object and any(
-        isinstance(value, str | bytes) for value in _distinct(column, where)[1]
-    )
-
-
-def _numbers(column: Any, where: str) -> Floats:
-    if column.dtype != object:
-        return column
+def _numbers(column: Any, where: str, labels: Any, takes_text: bool) -> tuple[Floats, Labels | None]:
+    """A column's numbers, or its indices into its ``labels``. If it ``takes_text``, text gives them."""
+    if labels is None and column.dtype != object:
+        return column, None
     indices, values = _distinct(column, where)
-    for value in values:
-        if not isinstance(value, Real | Decimal):
-            raise InputError(f"{where} holds {value!r}. Give numbers there, and NaN for a missing value.")
-    return np.array([*values, np.nan], np.float64)[indices]
-
-
-def _coded(column: Any, known: Sequence[Any] | None, where: str) -> tuple[Floats, Labels]:
-    """A column as indices into its labels, which are ``known`` or else its sorted values."""
-    indices, values = _distinct(column, where)
-    if known is None and len({isinstance(value, str | bytes) for value in values}) > 1:
-        text = next(value for value in values if isinstance(value, str | bytes))
-        raise InputError(
-            f"{where} holds both numbers and text, such as {text!r}. Give NaN for a missing number, or make "
-            "every value text if they are categories."
-        )
-    labels = tuple(sorted_labels(values) if known is None else known)
-    places = {label: place for place, label in enumerate(labels)}
-    for value in values:
-        if value not in places:
-            raise UnknownSymbolError(
-                f"{where} holds {value!r}, which is not one of its categories {reprlib.repr(labels)}. "
-                "Give NaN there to leave it out."
+    if takes_text and (texts := [value for value in values if isinstance(value, str | bytes)]):
+        if len(texts) < len(values):
+            raise InputError(
+                f"{where} holds both numbers and text, such as {texts[0]!r}. Give NaN for a missing number, "
+                "or make every value text if they are categories."
             )
-    return np.array([*map(places.get, values), np.nan], np.float64)[indices], labels
-
-
-def as_rows(values: Any, name: str, n_features: int | None = None, missing: bool = False) -> Floats:
-    """Return one sequence as numbers of shape (n_steps, n_features). A flat one is one column.
-
-    They are finite, or NaN if they may be ``missing``.
-    """
-    _refuse_symbols(values, name)
-    try:
-        given = np.ma.asarray(values) if _is_masked(values) else np.asarray(values)
-        if given.dtype.kind in "cmM":
-            raise TypeError(f"it holds {given.dtype}")
-        rows = np.ascontiguousarray(np.ma.filled(given.astype(np.float64, copy=not missing), np.nan))
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            f"{name} is not a table of real numbers ({error}). Give an array of shape (n_steps, n_features), "
-            "without text, dates or missing values."
-        ) from None
-    rows = _shaped(rows.reshape(given.shape), name, n_features)
-    refused = (rows > _LARGEST) | (rows < -_LARGEST) if missing else ~(np.abs(rows) <= _LARGEST)
-    if refused.any():
-        row, column = np.argwhere(refused)[0]
-        remedy = "Fill the gaps, or cut the sequence there and use the pieces."
-        raise InputError(
-            f"{name} holds {rows[row, column]} in row {row}, column {column}. Values must be finite, and at "
-            f"most {_LARGEST} in size. {'Give NaN for a missing value.' if missing else remedy}"
+        labels = sorted_labels(values)
+    if labels is None:
+        for value in [value for value in values if not isinstance(value, Real | Decimal)][:1]:
+            raise InputError(f"{where} holds {value!r}. Give numbers: real numbers, or NaN if missing.")
+        return np.array([*values, np.nan], np.float64)[indices], None
+    places = {label: place for place, label in enumerate(labels)}
+    for value in [value for value in values if value not in places][:1]:
+        raise UnknownSymbolError(
+            f"{where} holds {value!r}, which is not one of its categories {reprlib.repr(tuple(labels))}. "
+            "Give NaN there to leave it out."
         )
-    return rows
+    return np.array([*map(places.get, values), np.nan], np.float64)[indices], tuple(labels)
 
 
-def _is_masked(values: Any) -> bool:
-    return any(map(np.ma.isMaskedArray, values if isinstance(values, list | tuple) else [values]))
-
-
-def _shaped(given: Any, name: str, n_features: int | None) -> Any:
-    rows = given
-    if given.ndim == 1:
-        rows = given[:, None] if len(given) else np.empty((0, n_features or 1))
-    if rows.ndim != 2 or rows.shape[1] == 0 or n_features not in (None, rows.shape[1]):
+def _refuse(data: Rows, is_refused: Flags, name: str, remedy: str) -> None:
+    for row, column in np.argwhere(is_refused)[:1] if is_refused.any() else ():
+        owner = data.offsets.searchsorted(row, "right") - 1
         raise InputError(
-            f"{name} has shape {given.shape}. Give an array of shape (n_steps, {n_features or 'n_features'})."
+            f"{name} holds {data.rows[row, column]} in row {row - data.offsets[owner]}, column {column}, of "
+            f"{data._name(owner)}. Values must be finite, and at most {_LARGEST} in size. {remedy}"
         )
-    return rows
 
 
 def as_vector_sequences(
     X: Any, lengths: ArrayLike | None = None, n_features: int | None = None, name: str = "X"
 ) -> list[Floats]:
-    """Read one sequence, one cut by ``lengths``, or several as a 3-D array or a list or dict of tables."""
-    if isinstance(X, Rows):
-        X, lengths = X.table(), X.lengths
-    X, ids = without_ids(X, name)
-    if _holds_several(X):
-        if lengths is not None:
-            raise InputError(f"{name} already holds separate sequences. Leave lengths out.")
-        n_features = as_rows(X[0], _part_name(name, ids, 0), n_features).shape[1]
-        return [as_rows(part, _part_name(name, ids, i), n_features) for i, part in enumerate(X)]
-    _refuse_flat_sequences(X, name)
-    rows = as_rows(X, name, n_features)
-    return np.split(rows, _offsets(lengths, len(rows), name)[1:-1])
+    """Read as ``read_rows`` does, but by position and without gaps. Return a copy of each sequence."""
+    data = read_rows(X, lengths, (), {}, n_features=n_features, name=name)
+    _refuse(data, data._missing, name, "Fill the gaps, or cut the sequence there and use the pieces.")
+    return [rows.copy() for rows in data]
 
 
-def _refuse_flat_sequences(X: Any, name: str) -> None:
-    if isinstance(X, list | tuple) and len({len(part) for part in X if getattr(part, "ndim", 0) == 1}) > 1:
-        raise InputError(
-            f"{name} holds flat arrays of different lengths, and each is read as a row. If they are "
-            "sequences of one column, give each the shape (n_steps, 1)."
-        )
+def as_rows(values: Any, name: str, n_features: int | None = None) -> Floats:
+    """Return one sequence as finite numbers of shape (n_steps, n_features). A flat one is one column."""
+    if len(sequences := as_vector_sequences(values, None, n_features, name)) != 1:
+        raise InputError(f"{name} holds {len(sequences)} sequences. Give one, as a table of rows.")
+    return sequences[0]
 
 
 def _offsets(lengths: ArrayLike | None, n_rows: int, name: str) -> Indices:

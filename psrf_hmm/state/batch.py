@@ -134,7 +134,8 @@ class FeatureBatch:
     def projected(self, used: Indices, weights: Floats, limits: Floats) -> Floats:
         """Return ``Wᵀf`` for each member, of shape (n, d), given the arrays of a ``Projection``."""
         out, program = np.zeros((len(self), weights.shape[1])), self.plan.program
-        features.project_batch(out, *program[:2], self.memories, *self._scratch, used, weights, limits)
+        scratch = np.empty(program.max_nonzeros, np.int64), np.empty(program.max_nonzeros)
+        features.project_batch(out, *program[:2], self.memories, *scratch, used, weights, limits)
         return out
 
     def table(self) -> Floats:
@@ -148,13 +149,10 @@ class FeatureBatch:
         return 30.0 * plan.program.max_nonzeros + 10_000 * plan.python_reads_symbols * len(plan.given)
 
     @cached_property
-    def _scratch(self) -> tuple[Indices, Floats]:
-        return np.empty(self.plan.program.max_nonzeros, np.int64), np.empty(self.plan.program.max_nonzeros)
-
-    @cached_property
     def arrays(self) -> tuple[Indices, Floats, Floats, Indices, Floats]:
         """What kernels need to step and read the first member: the first five arrays of a ``Reader``."""
-        return *self.plan.program[:2], self.memories[0], *self._scratch
+        room = self.plan.program.max_nonzeros
+        return *self.plan.program[:2], self.memories[0], np.empty(room, np.int64), np.empty(room)
 
 
 def _each(rows: Rows, n: int) -> Sequence[Row | None]:

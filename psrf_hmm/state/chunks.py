@@ -1,6 +1,5 @@
 """f on data that comes in chunks: going on in a sequence, and binding again when new labels come."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -119,31 +118,20 @@ def moved_cursor(cursor: Cursor, new: StateFunction, alphabet: Alphabet) -> Curs
     return Cursor(new, (moved(cursor.f, new, cursor.states[0]),), Sequences([], [0, 0], alphabet))
 
 
-def identical(ours: StateFunction | None, theirs: StateFunction | None) -> bool:
-    """Say whether two functions are certainly the same. A user's own ``==`` is not relied on."""
+def same_function(ours: Any, theirs: Any, probe: Sequences | None = None) -> bool:
+    """Say whether two functions, or None, certainly agree. A user's own is tried on any ``probe``."""
     if isinstance(ours, Combination) and isinstance(theirs, Combination):
-        return _term_by_term(ours, theirs, identical)
-    return ours is theirs or (ours is not None and _is_ours(ours) and ours == theirs)
-
-
-def same_function(ours: StateFunction, theirs: StateFunction, probe: Sequences) -> bool:
-    """Say whether two bound functions agree. Code cannot be compared, so it is tried on ``probe``."""
-    if isinstance(ours, Combination) and isinstance(theirs, Combination):
-        return _term_by_term(ours, theirs, partial(same_function, probe=probe))
-    if identical(ours, theirs):
+        is_alike = type(ours) is type(theirs) and len(ours.terms) == len(theirs.terms)
+        return is_alike and all(map(partial(same_function, probe=probe), ours.terms, theirs.terms))
+    if ours is theirs or (_is_ours(ours) and ours == theirs):  # A user's own == is not relied on.
         return True
     holds_no_code = _is_ours(ours) and (ours._is_compiled() or type(ours) is Inputs)
-    if holds_no_code or len(ours._terms()) != len(theirs._terms()):
+    if probe is None or holds_no_code or len(ours._terms()) != len(theirs._terms()):
         return False
     if isinstance(ours, Partition) and isinstance(theirs, Partition) and ours.cells != theirs.cells:
         return False
     values, others = evaluate(ours, probe), evaluate(theirs, probe)
     return values.shape == others.shape and bool(abs(values - others).max() <= 1e-9 * abs(values).max())
-
-
-def _term_by_term(ours: Combination, theirs: Combination, agree: Callable[..., bool]) -> bool:
-    is_alike = type(ours) is type(theirs) and len(ours.terms) == len(theirs.terms)
-    return is_alike and all(map(agree, ours.terms, theirs.terms))
 
 
 def _is_ours(term: StateFunction) -> bool:

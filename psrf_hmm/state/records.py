@@ -145,11 +145,10 @@ class _MadeUpRow(dict[str, Any]):
     def __init__(self, position: int) -> None:
         self.position = position
 
-    def __missing__(self, name: str) -> float:
+    def get(self, name: str, default: Any = None) -> Any:
         return zlib.crc32(f"{self.position} {name}".encode()) % 1000 / 8
 
-    def get(self, name: str, default: Any = None) -> Any:
-        return self[name]
+    __missing__ = get
 
 
 def _value(f: StateFunction, history: list[Any]) -> Floats:

@@ -51,12 +51,8 @@ def read_row(given: Any, name: str, needed: tuple[str, ...]) -> dict[str, Any]:
         if cells.ndim != 2 or len(cells) != 1:
             raise InputError(f"{name} has shape {cells.shape}. Give one row, such as a dict by column name.")
         given = dict(zip(getattr(given, "columns", range(cells.size)), cells[0], strict=True))
-    named = ((str(column), cell) for column, cell in given.items())
-    return {
-        column: _plain(cell, f"The column {column!r} of {name}")
-        for column, cell in named
-        if column in needed or UNLISTED in needed
-    }
+    named = {str(key): cell for key, cell in given.items() if str(key) in needed or UNLISTED in needed}
+    return {key: _plain(cell, f"The column {key!r} of {name}") for key, cell in named.items()}
 
 
 def with_attributes(cells: dict[str, Any], attributes: Mapping[str, Any]) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from psrf_hmm.sequences.joining import check_alike
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.repeats import ending_with, lightened, tallied
 from psrf_hmm.sequences.splitting import Weighted, head, size_of
-from psrf_hmm.state.chunks import bind_on, identical, same_function, widened
+from psrf_hmm.state.chunks import bind_on, same_function, widened
 
 _PROBE_POSITIONS = 1000
 _AFRESH = "Set it back, or start again with fit or with a new learner."
@@ -195,7 +195,7 @@ class Accumulator:
             f, settings = fit.choose(self.method, drawn, f)
             selected = settings, drawn.rng
         shape, chosen = selected[0].windows if selected else scheme.shape, replace(self, is_chosen=True)
-        if shape != scheme.shape or not identical(f, scheme.f):
+        if shape != scheme.shape or not same_function(f, scheme.f):
             chosen = chosen.recounted(scheme._replace(shape=shape, f=f))
         return replace(chosen, selected=selected or chosen.selected)
 
@@ -293,7 +293,7 @@ def _check_agreement(method: Method, kept: Accumulator, remedy: str) -> None:
     if options.chooses_f != counted.chooses_f:
         ours, theirs = ("auto" if each.chooses_f else each.f for each in (options, counted))
         raise InputError(f"f is {ours!r} here, but {theirs!r} in the counts. {remedy}")
-    if identical(options.f, counted.f):
+    if same_function(options.f, counted.f):
         return
     probe = _probe(kept)
     if (
@@ -324,7 +324,7 @@ def _difference(scheme: Scheme, theirs: Accumulator) -> str | None:
         )
     if scheme.thinning != thinning:
         return "they counted different shares of their data. Give both history_length and test_length."
-    if theirs.method.options.chooses_f and not identical(scheme.f, f):
+    if theirs.method.options.chooses_f and not same_function(scheme.f, f):
         return (
             f"each chose an f for its own data: {scheme.f!r} and {f!r}. Give both the same f, such as the "
             "f_ of a fit to a sample, or use PSR."

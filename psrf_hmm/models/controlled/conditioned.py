@@ -30,7 +30,7 @@ from psrf_hmm.models.linear.exact import ExactModel
 from psrf_hmm.models.plans import Policy, no_actions_error
 from psrf_hmm.models.predictive.converted import ConvertedModel
 from psrf_hmm.models.stepping import BatchedModel
-from psrf_hmm.sequences.actions import Actions, pair_alphabet
+from psrf_hmm.sequences.actions import StepLabels, pair_alphabet
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.attaching import as_pairs
 from psrf_hmm.sequences.convert import as_history
@@ -208,7 +208,7 @@ class ConditionedModel(BatchedModel, SequenceModel):
         return sequences._actions.recode(self.actions_).codes
 
     def _with_actions(self, sequences: Sequences, codes: Codes) -> Sequences:
-        return sequences._with(_actions=Actions(codes, self.actions_))
+        return sequences._with(_actions=StepLabels(codes, self.actions_))
 
     def _pairs(self, sequences: Sequences) -> Sequences:
         return as_pairs(sequences, self.actions_)._with(alphabet=self.joint._alphabet)

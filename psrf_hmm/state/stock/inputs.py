@@ -256,8 +256,8 @@ class Inputs(Stock):
         pairs = zip(self._sources, tracks, strict=True)
         return np.array([cell for source, track in pairs for cell in source.cells(*track)], float).T
 
-    def _table_values(self, sequences: Sequences) -> Floats:
-        return np.ascontiguousarray(self._cells(self._tracks(sequences)))
+    def _table_values(self, sequences: Sequences, *before: State) -> Floats:
+        return np.ascontiguousarray(self._cells(self._tracks(sequences, *before)))
 
     def _entries(self, rows: Floats) -> tuple[Indices, Floats]:
         """Return the column and value of the one entry that each field of ``rows`` sets."""
@@ -269,7 +269,7 @@ class Inputs(Stock):
         return columns, np.where(unknown | ~self._is_number, 1.0, scaled)
 
     def _values(self, sequences: Sequences, *before: Any) -> csr_array:
-        columns, values = self._entries(np.ascontiguousarray(self._cells(self._tracks(sequences, *before))))
+        columns, values = self._entries(self._table_values(sequences, *before))
         kept = values != 0
         pointers = offsets_of(kept.sum(axis=1))
         return csr_array((values[kept], columns[kept], pointers), shape=(len(kept), self._starts[-1]))

@@ -264,15 +264,15 @@ class Partition(Stock, OfHistory):
     def _table_row(self, state: History) -> Floats:
         return np.array([self._column(state)], float)
 
-    @property
-    def _one_hot_name(self) -> str:  # type: ignore[override]
-        name = getattr(self.fn, "__name__", "")
-        return name if name.isidentifier() else "cell"
-
     def _known_columns(self) -> dict[Hashable, int]:
         if self._columns is None:
             raise self._unbound("cells", "give cells=")
         return self._columns
+
+    @property
+    def _one_hot_name(self) -> str:  # type: ignore[override]
+        name = getattr(self.fn, "__name__", "")
+        return name if name.isidentifier() else "cell"
 
     def _cell(self, history: History) -> Hashable:
         cell = call_on(self.fn, history)

@@ -314,3 +314,18 @@ def test_published_fits(real_data, name, first, options, published):
 def test_three_regimes_pass_the_best_fit_in_the_tests_of_statsmodels(real_data, seed):
     frame, f = pd.read_csv(real_data / "fedfunds.csv").iloc[3:], Lags(1) + Inputs(["ogap", "inf"])
     assert fit(frame, 3, **RATE, emission_f=f, prior=1, random_state=seed).score(frame) > -182.27188
+
+
+def test_the_last_count_may_be_one_that_training_lacked():
+    counts = np.random.default_rng(0).poisson(1, 200).clip(0, 2)
+    fit = ph.VectorBaumWelch(1, emissions="poisson", emission_f=ph.state.LastSymbols(1), prior=1).fit(counts)
+    assert fit.forecast([9, 1], 2)[0] == pytest.approx(counts[1:][counts[:-1] == 1].mean(), rel=1e-3)
+    assert np.isfinite(fit.score([0, 9, 1]))
+
+
+@pytest.mark.parametrize("order", [[0, 1], [1, 0]])
+def test_columns_that_are_numbered_may_be_inputs(order):
+    numbered = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 2)))
+    named = numbered.rename(columns=dict(zip(order, "xy", strict=True)))
+    found = ph.VectorBaumWelch(1, emission_f=order[:1]).fit(numbered).score(numbered)
+    assert found == pytest.approx(ph.VectorBaumWelch(1, emission_f=["x"]).fit(named).score(named))
