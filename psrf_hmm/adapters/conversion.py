@@ -10,9 +10,8 @@ from scipy.sparse import csr_array
 from psrf_hmm.adapters.oracle import HankelOracle, of_symbols
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import Advice, warn
-from psrf_hmm.hankel.exact.core import event_readout, flatten, random_walks, writable
+from psrf_hmm.hankel.exact.core import event_readout, flatten, random_walks
 from psrf_hmm.hankel.exact.relevance import Examination
-from psrf_hmm.kernels.psr.probes import spread_errors
 from psrf_hmm.models.predictive.converted import ConvertedModel, change_coordinates
 from psrf_hmm.models.predictive.projection import Projection
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
@@ -151,28 +150,14 @@ class _Converter(HankelOracle):
         """Yield invertible matrices that end in the columns ``known``, with their inverses, best guess first.
 
         Reading f removes the rounding error along ``known``, and the other columns decide how that corrects
-        the rest. The best choice is a Kalman gain, which needs the errors' covariance. The first guess is
-        even, but a state's total has no error. Each later one is simulated under the previous gain.
+        the rest. The first guess is the Kalman gain for even errors, except that a state's total has none.
         """
 
         def completed(avoided: Floats) -> Floats:
             return np.hstack([np.linalg.qr(avoided, mode="complete")[0][:, d:], known])
 
-        (size, d), (down, up), sequences = known.shape, self.shortest, self.walks[0]
-        start, operators, mass = writable(self._form)
-        short = start @ down, up @ operators @ down, (mass := up @ mass)
-        covariance = even = np.eye(size) - np.outer(mass, mass) / (mass @ mass)
-        noise = np.random.default_rng(4).standard_normal((1009, size)) @ even
-        errors = np.empty((len(sequences.codes), size))
-        for _ in range(4 if d < size else 0):
-            if np.linalg.cond(basis := completed((covariance + 1e-8 * np.eye(size)) @ known)) > 1e6:
-                break
-            yield basis, (inverse := np.asarray(np.linalg.inv(basis), np.float64))
-            correction = basis[None, :, : size - d] @ inverse[: size - d]
-            spread_errors(*short, correction, sequences.codes, sequences.offsets, noise, errors)
-            # Errors are weighted by their norm, and not its square, so that one burst cannot dominate.
-            lengths = np.linalg.norm(errors, axis=1)
-            if not 0 < lengths.sum() < np.inf:
-                break
-            covariance = errors.T @ (errors / (lengths[:, None] + 1e-300)) / lengths.sum() + 1e-4 * even
+        (size, d), mass = known.shape, self.shortest[1] @ self._form.mass
+        basis = completed((1 + 1e-8) * known - np.outer(mass, mass @ known) / (mass @ mass))
+        if d < size and np.linalg.cond(basis) <= 1e6:
+            yield basis, np.asarray(np.linalg.inv(basis), np.float64)
         yield completed(known), completed(known).T

@@ -7,10 +7,9 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.sparse import csc_array, csr_array
-from scipy.sparse.linalg import LinearOperator
 
 from psrf_hmm.arrays import Codes, Floats, Indices
-from psrf_hmm.kernels.psr.moments import sum_groups, sum_operators
+from psrf_hmm.kernels.psr.moments import sum_groups
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.state.base import StateFunction
 
@@ -28,7 +27,7 @@ class FeatureSums:
         Bound to the alphabet.
     columns : ndarray of shape (m,)
         The entries of f that are kept, in increasing order.
-    by_row, by_past : array or operator, of shapes (n_rows, m) and (n_pasts, m)
+    by_row, by_past : sparse or dense array, of shapes (n_rows, m) and (n_pasts, m)
         The weighted sum of f over the positions of each row of the tests, and of the histories.
     totals : ndarray of shape (m,)
     with_tests, with_histories : sparse or dense array of shapes (n_tests, m) and (n_histories, m)
@@ -43,8 +42,8 @@ class FeatureSums:
 
     f: StateFunction
     columns: Indices
-    by_row: Rows | LinearOperator
-    by_past: Rows | LinearOperator
+    by_row: Rows
+    by_past: Rows
     totals: Floats
     with_tests: Rows
     with_histories: Rows
@@ -152,18 +151,11 @@ class HankelStatistics:
         return csc_array((weights, events, np.arange(len(events) + 1)), (self.n_events, len(events))).tocsr()
 
     def operator_sums(self, test_basis: Floats, history_basis: Floats) -> tuple[Floats, Floats]:
-        """Return ``Uᵀ P_oT,H M`` for every symbol and ``P_o,H M`` for every event.
+        """Return ``Uᵀ P_oT,H M``, of shape (n_symbols, a, b), and ``P_o,H M``, of shape (n_events, b).
 
-        Parameters
-        ----------
-        test_basis : ndarray of shape (n_tests, a)
-        history_basis : ndarray of shape (n_histories, b)
-
-        Returns
-        -------
-        ndarray of shape (n_symbols, a, b), and ndarray of shape (n_events, b)
+        U, of shape (n_tests, a), is ``test_basis``, and M, of shape (n_histories, b), is ``history_basis``.
         """
-        past = self.histories_by_row(history_basis)
-        operators = np.zeros((len(self.alphabet), test_basis.shape[1], past.shape[1]))
-        sum_operators(self.events, self.next_tests @ test_basis, past, operators)
-        return operators, self.by_event(self.events, np.ones(len(past))) @ past
+        past, future = self.histories_by_row(history_basis), self.next_tests @ test_basis
+        members = self.by_event(self.events, np.ones(len(past)))
+        by_symbol = np.split(members.indices, members.indptr[1:-1])[: len(self.alphabet)]
+        return np.array([future[rows].T @ past[rows] for rows in by_symbol]), members @ past

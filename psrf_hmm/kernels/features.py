@@ -63,7 +63,6 @@ class FeatureProgram(NamedTuple):
 
 # The arguments of ``project`` that follow ``out``. The first three are those of ``advance_features``.
 Reader = tuple[Indices, Floats, Floats, Indices, Floats, Indices, Floats, Floats]
-EMPTY_PROGRAM = FeatureProgram(np.zeros((0, CODES + 1), np.int64), np.zeros(0), np.zeros(0), 0, 0)
 
 
 @inlined

@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+from collections import Counter
+from itertools import product
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from scipy.special import logsumexp
 import psrf_hmm as ph
 from psrf_hmm.learning.em.expectation import EStep
 from psrf_hmm.learning.em.symbols import categorical_family, parameters_of
+from psrf_hmm.models.predictive.classes import ClassModel
 from psrf_hmm.models.predictive.psr import PredictiveStateModel, Smoothing
 
 sizes = st.sampled_from([1, 2, 3, 4, 5, 8, 9, 16, 17, 25, 33, 57])
@@ -72,11 +75,11 @@ def test_the_e_step_is_the_gradient_of_the_score(seed, k, lengths):
     assert (ahead - behind) / (2 * step) == pytest.approx(expected, abs=1e-4)
 
 
-def random_psr(rng, rank, n_symbols, terminates=False):
+def random_psr(rng, rank, n_symbols, terminates=False, lowest=-0.3):
     n_events = n_symbols + terminates
     smoothing = Smoothing(rng.dirichlet(np.ones(n_events)), rng.random((n_symbols, rank)), 0.05, 0.3, 0.7)
     shapes = rank, (n_symbols, rank, rank), (n_events, rank)
-    tables = (rng.random(shape) - 0.3 for shape in shapes)
+    tables = (rng.random(shape) + lowest for shape in shapes)
     return PredictiveStateModel(range(n_symbols), terminates, *tables, smoothing=smoothing)
 
 
@@ -97,6 +100,35 @@ def test_the_predictive_filter_follows_its_formula(seed, rank, n_symbols):
         state = moved if raw[symbol] > 0 else fallback
         stream.update(symbol)
     np.testing.assert_allclose(model.surprise(symbols), losses, rtol=1e-6, atol=1e-12)
+
+
+@pytest.mark.parametrize("terminates", [False, True])
+@pytest.mark.parametrize("classes", [None, [2, 0, 3, 2, 1, 3]])
+def test_every_path_applies_the_caution_alike(classes, terminates, tmp_path):
+    rng = np.random.default_rng(3)
+    model = random_psr(rng, 5, 6, terminates, lowest=-0.5)
+    if classes:
+        tables = model.start, model.operators[:2], model.readout[: 4 + terminates]
+        classes = np.array(classes + [4] * terminates)
+        model = ClassModel(range(6), terminates, *tables, classes=classes, smoothing=model.smoothing)
+    model.save(tmp_path / "model")
+    data, stream, rows = ragged(rng, 6, [60]), ph.load(tmp_path / "model").filter(), []
+    for symbol in data[0]:
+        rows.append(stream.predict_next())
+        stream.update(symbol)
+    rows, codes = np.array(rows), data.codes
+    chances = np.where(codes < 0, rows[:, :6].sum(axis=1), rows[np.arange(60), codes])
+    np.testing.assert_allclose(model._step_log_probs(data)[:-1], np.log(chances), atol=1e-9)
+    np.testing.assert_allclose(np.vstack(list(model._distribution_blocks(data, 7)))[:-1], rows)
+    np.testing.assert_array_equal(model._best_guesses(data)[:-1], rows.argmax(axis=1))
+    careless = model._smoothed(model.smoothing.frequencies, 0.05, 0.3)
+    assert abs(careless.score(data) - model.score(data)) > 0.1
+
+    prefix, pairs = data[0][:9], list(product(range(6), repeat=2))
+    drawn = Counter(tuple(row[9:]) for row in model.sample(20_000, 11, prefix=prefix, random_state=0))
+    for a, b in pairs:
+        expected = 20_000 * model.predict_next(prefix)[a] * model.predict_next([*prefix, a])[b]
+        assert abs(drawn[a, b] - expected) < 5 * np.sqrt(expected) + 1
 
 
 @pytest.mark.parametrize("n_symbols", [1, 7, 8, 24, 25, 100])

@@ -1,15 +1,13 @@
 """From counts of windows to Hankel statistics, on the frequent strings, given strings or features."""
 
 from collections.abc import Sequence
-from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.sparse.linalg import LinearOperator
 
 from psrf_hmm.arrays import Codes, Floats, Indices, sum_by
-from psrf_hmm.hankel.counted.row_sums import sum_projected, sum_rows
+from psrf_hmm.hankel.counted.row_sums import sum_rows
 from psrf_hmm.hankel.counted.window_features import Features, FeatureTable, feature_table
 from psrf_hmm.hankel.counted.windows import WindowCounts, distinct_windows, renumber
 from psrf_hmm.hankel.statistics import FeatureSums, HankelStatistics, Nesting, Pools, Rows
@@ -68,19 +66,15 @@ class _Tree(NamedTuple):
         return Nesting(self.depths[used], np.where(self.depths > 1, self.columns[self.parents], -1)[used])
 
 
+_Basis = _Tree | FeatureTable
+
+
 class _Side(NamedTuple):
     """The strings on one side of the windows, each with the event, and the string that each window has."""
 
     strings: Codes
     weights: Floats
     numbers: Indices
-
-
-class _Groups:
-    """The group of each used window, and the leaf and the tests or histories that each group has."""
-
-    def __init__(self, numbers: Indices, basis: _Tree | FeatureTable, leaves: Indices) -> None:
-        self.numbers, self.basis, self.leaves, self.strings = numbers, basis, leaves, basis.rows(leaves)
 
 
 def hankel_statistics(counted: WindowCounts, basis: Basis, with_ends: bool) -> HankelStatistics | None:
@@ -118,25 +112,11 @@ def hankel_statistics(counted: WindowCounts, basis: Basis, with_ends: bool) -> H
         rows = rows * histories.size + leaves
         firsts = renumber(rows, n_futures * histories.size)
         now, following, leaves, events = now[firsts], following[firsts], leaves[firsts], events[firsts]
-    by_test, by_history = (
-        _Groups(rows, tests, now),
-        _Groups(past.numbers if pools else rows, histories, leaves),
-    )
-    return HankelStatistics(
-        counted.alphabet,
-        with_ends,
-        future.weights if pools else sum_by(rows, counts),
-        events,
-        by_history.strings,
-        by_test.strings,
-        tests.rows(following),
-        first_tests,
-        _feature_sums(counted, used, by_test, by_history, pools, with_ends),
-        float(starts.sum()),
-        histories.nesting,
-        tests.nesting,
-        pools,
-    )
+    weights = future.weights if pools else sum_by(rows, counts)
+    both = histories.rows(leaves), tests.rows(now)
+    features = _feature_sums(counted, used, rows, both, pools, with_ends)
+    rest = tests.rows(following), first_tests, features, float(starts.sum()), histories.nesting, tests.nesting
+    return HankelStatistics(counted.alphabet, with_ends, weights, events, both[0], both[1], *rest, pools)
 
 
 def _sides(counted: WindowCounts, used: Indices, counts: Floats) -> tuple[_Side, _Side, bool]:
@@ -154,24 +134,15 @@ def _sides(counted: WindowCounts, used: Indices, counts: Floats) -> tuple[_Side,
         else:
             return sides[0], sides[1], True
     tokens, numbers = counted.tokens.take(used, axis=0), np.arange(len(used))
-    return (
-        _Side(tokens[:, : history + 1], counts, numbers),
-        _Side(tokens[:, history:], counts, numbers),
-        False,
-    )
+    past, future = (_Side(each, counts, numbers) for each in (tokens[:, : history + 1], tokens[:, history:]))
+    return past, future, False
 
 
 def _events(tokens: Codes, n_symbols: int) -> Codes:
     return np.where(tokens == AFTER_END, n_symbols, tokens).astype(np.int32)
 
 
-def _pooled_hankel(
-    tests: _Tree | FeatureTable,
-    rows: Indices,
-    histories: _Tree | FeatureTable,
-    columns: Indices,
-    counts: Floats,
-) -> Rows:
+def _pooled_hankel(tests: _Basis, rows: Indices, histories: _Basis, columns: Indices, counts: Floats) -> Rows:
     """Return ``P_T,H`` from the table of each window's longest test, ``rows``, by its longest history."""
     by_window = csr_array((counts, columns, np.arange(len(counts) + 1)), (len(counts), histories.size))
     table = sum_rows(by_window, rows, tests.size, np.ones(len(rows)))
@@ -179,57 +150,34 @@ def _pooled_hankel(
 
 
 def _feature_sums(
-    counted: WindowCounts, used: Indices, rows: _Groups, pasts: _Groups, pools: Pools | None, with_ends: bool
+    counted: WindowCounts, used: Indices, rows: Indices, strings: Any, pools: Pools | None, with_ends: bool
 ) -> FeatureSums | None:
+    """``rows`` has the row of each used window, and ``strings`` is the matrices of histories and of tests."""
     if (features := counted.features) is None:
         return None
-    sums, is_used, m = features.sums, np.zeros(len(counted.counts)), len(features.columns)
+    (f, columns, sums, inner_moments, end_moments, extremes), (histories, tests) = features, strings
+    is_used = np.zeros(len(counted.counts))
     is_used[used] = 1.0
 
-    def of_all(numbers: Indices) -> Indices:
+    def summed(sums: Rows, numbers: Indices, n_groups: int) -> Rows:
         groups = np.zeros(len(is_used), np.int64)
         groups[used] = numbers
-        return groups
+        return sum_rows(sums, groups, n_groups, is_used)
 
-    def summed(side: _Groups) -> tuple[Rows | LinearOperator, Rows]:
-        groups, n = of_all(side.numbers), len(side.leaves)
-        if pools is None or isinstance(sums, np.ndarray) or n * m <= sums.nnz:
-            by_group = sum_rows(sums, groups, n, is_used)
-            return by_group, side.strings.T.tocsr() @ by_group
-        times = partial(sum_projected, sums, groups, n, is_used)
-        by_leaf = sum_rows(sums, side.leaves.take(groups), side.basis.size, is_used)
-        return LinearOperator((n, m), times, matmat=times, dtype=float), side.basis.rows(
-            np.arange(side.basis.size)
-        ).T @ by_leaf
-
-    def supports(columns: Indices) -> Floats:
-        cells = (rows.numbers if pools is None else pools.cells).copy()
+    def supports(some: Indices) -> Floats:
+        cells = (rows if pools is None else pools.cells).copy()
         n_cells = bound if (bound := int(cells.max()) + 1) <= len(cells) else len(renumber(cells, bound))
-        by_cell = (
-            by_row[:, columns]
-            if pools is None
-            else sum_rows(sums[:, columns], of_all(cells), n_cells, is_used)
-        )
+        by_cell = summed(sums[:, some], cells, n_cells) if pools else by_row[:, some]
         return sum_by(cells, counted.counts[used]) @ (by_cell != 0)
 
-    by_row, with_tests = summed(rows)
-    by_past, with_histories = summed(pasts) if pools else (by_row, pasts.strings.T.tocsr() @ by_row)
-    moments = features.inner_moments + features.end_moments if with_ends else features.inner_moments
-    return FeatureSums(
-        features.f,
-        features.columns,
-        by_row,
-        by_past,
-        is_used @ sums,
-        with_tests,
-        with_histories,
-        moments,
-        supports,
-        features.extremes,
-    )
+    by_row = summed(sums, rows, tests.shape[0])
+    by_past = summed(sums, pools.pasts, histories.shape[0]) if pools else by_row
+    products = is_used @ sums, tests.T.tocsr() @ by_row, histories.T.tocsr() @ by_past
+    moments = inner_moments + end_moments if with_ends else inner_moments
+    return FeatureSums(f, columns, by_row, by_past, *products, moments, supports, extremes)
 
 
-def _history_basis(past: _Side, counted: WindowCounts, basis: Basis) -> _Tree | FeatureTable:
+def _history_basis(past: _Side, counted: WindowCounts, basis: Basis) -> _Basis:
     """Histories are read backwards. A prefix is a history that reaches back to the start."""
     strings, alphabet, (length, _, prefixes) = past.strings[:, -2::-1], counted.alphabet, counted.shape
     if basis.history_features is not None:
@@ -244,7 +192,7 @@ def _history_basis(past: _Side, counted: WindowCounts, basis: Basis) -> _Tree | 
     return tree._replace(columns=tree.columns + 1) if basis.with_empty else tree
 
 
-def _test_basis(future: _Side, counted: WindowCounts, basis: Basis) -> _Tree | FeatureTable:
+def _test_basis(future: _Side, counted: WindowCounts, basis: Basis) -> _Basis:
     """Half of the leaves are of the tests that begin with the event, and the rest begin after it."""
     strings, n_symbols = np.vstack([future.strings[:, :-1], future.strings[:, 1:]]), len(counted.alphabet)
     if basis.test_features is not None:

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from itertools import islice
 from math import inf
-from operator import call
+from operator import add, call
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import coo_array, csr_array, vstack
+from scipy.sparse import csr_array, eye_array, vstack
 
 from psrf_hmm.arrays import Codes, Flags, Floats, Indices, sum_by
-from psrf_hmm.hankel.counted.row_sums import compressed, smallest_form, sum_rows
+from psrf_hmm.hankel.counted.row_sums import sum_rows
 from psrf_hmm.hankel.counted.spread import Spread
 from psrf_hmm.hankel.counted.windows import (
     WindowCounts,
@@ -23,7 +23,6 @@ from psrf_hmm.hankel.counted.windows import (
     feature_values,
     window_bytes,
 )
-from psrf_hmm.hankel.statistics import Rows
 from psrf_hmm.kernels.psr.counting import GOLDEN, N_MARKS
 from psrf_hmm.kernels.threads import map_threads
 from psrf_hmm.limits import check_memory, memory_limit
@@ -80,52 +79,34 @@ def add_counts(tables: Sequence[WindowCounts], scheme: Scheme, distinct: bool = 
         counts = sum_by(numbers, counts)
         if features is not None:
             sums = sum_rows(features.sums, numbers, len(tokens), np.ones(len(numbers)))
-            features = features._replace(sums=smallest_form(sums) if isinstance(sums, np.ndarray) else sums)
+            features = features._replace(sums=sums)
     return WindowCounts(alphabet, shape, tokens, counts, features)
 
 
 def _stacked_features(tables: Sequence[WindowCounts], f: StateFunction, alphabet: Alphabet) -> WindowFeatures:
-    parts = [(table.features, table.alphabet) for table in tables if table.features is not None]
+    parts = [table.features for table in tables if table.features is not None]
     own_columns = [
-        part.columns if labels == alphabet else moved_columns(part.f, f, part.columns)
-        for part, labels in parts
+        part.columns if table.alphabet == alphabet else moved_columns(part.f, f, part.columns)
+        for part, table in zip(parts, tables, strict=True)
     ]
     columns = np.unique(np.concatenate(own_columns))
-    m, places = len(columns), [np.searchsorted(columns, own) for own in own_columns]
-    placed = [(part, place) for (part, _), place in zip(parts, places, strict=True)]
-    extremes = None if parts[0][0].extremes is None else np.zeros((2, m))
-    for part, place in placed:
-        if extremes is not None and part.extremes is not None:
-            extremes[0, place] = np.minimum(extremes[0, place], part.extremes[0])
-            extremes[1, place] = np.maximum(extremes[1, place], part.extremes[1])
-    return WindowFeatures(
-        f,
-        columns,
-        _stacked_sums([(part.sums, place) for part, place in placed], m),
-        _sum_moments([(part.inner_moments, place) for part, place in placed], m),
-        _sum_moments([(part.end_moments, place) for part, place in placed], m),
-        extremes,
-    )
+    _, _, sums, inner, ends, extremes = zip(*map(partial(_placed, columns), parts, own_columns), strict=True)
+    if 2 * sum(part.sums.size for part in parts) >= len(columns) * sum(each.shape[0] for each in sums):
+        stacked = np.vstack([each if isinstance(each, np.ndarray) else each.toarray() for each in sums])
+    else:
+        stacked = vstack(list(map(csr_array, sums)), format="csr")
+    widest = None if f._is_bounded() else np.sort(np.vstack(extremes), axis=0)[[0, -1]]
+    return WindowFeatures(f, columns, stacked, reduce(add, inner), reduce(add, ends), widest)
 
 
-def _stacked_sums(parts: list[tuple[Rows, Indices]], m: int) -> Rows:
-    if all(isinstance(sums, np.ndarray) and len(places) == m for sums, places in parts):
-        return np.vstack([sums for sums, _ in parts])
-    stacked = vstack([_spread(compressed(sums), places, m) for sums, places in parts], format="csr")
-    return smallest_form(stacked) if any(isinstance(sums, np.ndarray) for sums, _ in parts) else stacked
-
-
-def _spread(matrix: csr_array, places: Indices, m: int) -> csr_array:
-    stays = np.array_equal(places, np.arange(len(places)))
-    indices = matrix.indices if stays else places[matrix.indices]
-    return csr_array((matrix.data, indices, matrix.indptr), shape=(matrix.shape[0], m))
-
-
-def _sum_moments(parts: list[tuple[csr_array, Indices]], m: int) -> csr_array:
-    rows = np.concatenate([np.repeat(places, np.diff(moments.indptr)) for moments, places in parts])
-    columns = np.concatenate([places[moments.indices] for moments, places in parts])
-    values = np.concatenate([moments.data for moments, _ in parts])
-    return coo_array((values, (rows, columns)), shape=(m, m)).tocsr()
+def _placed(columns: Indices, part: WindowFeatures, own: Indices) -> WindowFeatures:
+    """Return the sums of a part, whose columns are ``own``, with zeros in the rest of ``columns``."""
+    if np.array_equal(own, columns):
+        return part
+    moves = eye_array(len(columns), format="csr")[np.searchsorted(columns, own)]
+    inner, ends = (csr_array(moves.T @ each @ moves) for each in (part.inner_moments, part.end_moments))
+    extremes = None if part.extremes is None else part.extremes @ moves
+    return WindowFeatures(part.f, columns, csr_array(part.sums) @ moves, inner, ends, extremes)
 
 
 class OverBudget(Exception):
@@ -179,7 +160,6 @@ class RunningCounts:
     ending: Tables = ()
     tail: Tail | None = None
     size: float = 0.0
-    longest: int = 0
     position: int = 0
     part_positions: int = PART_POSITIONS
     spread: Spread = field(default_factory=Spread)
@@ -191,11 +171,9 @@ class RunningCounts:
         if not len(sequences):
             return self
         tail, lengths, f = self.tail if continues else None, sequences.lengths, self.scheme.f
-        size, longest = float(weights @ (lengths + 1)), int(lengths.max())
-        if tail is not None:
-            before, (weight,) = tail.sequence._without_weights()
-            size += weight * int(lengths[0]) - float(weights[0] * (lengths[0] + 1))
-            longest = max(longest, tail.n_before + len(before.codes) + int(lengths[0]))
+        size = float(weights @ (lengths + 1))
+        if tail is not None:  # The first sequence keeps its weight, and one of its positions is not new.
+            size += tail.sequence._without_weights()[1][0] * lengths[0] - weights[0] * (lengths[0] + 1)
         tables, origin = self.tables + self.ending * (tail is None), self.position - (tail is not None)
         parts = self._parts(sequences._with(weights=weights), tail, origin)
         n_threads = n_threads if f is None or f._is_compiled() else 1
@@ -210,7 +188,6 @@ class RunningCounts:
             ending=counted[-1][1:],
             tail=last.after,
             size=self.size + size,
-            longest=max(self.longest, longest),
             position=origin + sequences.n_positions,
             spread=self.spread.add(sequences, weights, tail is not None),
         )
@@ -226,32 +203,16 @@ class RunningCounts:
             ending=filled[-1].ending,
             tail=filled[-1].tail,
             size=sum(counts.size for counts in filled),
-            longest=max(counts.longest for counts in filled),
             position=filled[-1].position,
             spread=reduce(lambda ours, theirs: ours.then(theirs.spread, alphabet), others, self.spread),
         )
 
-    def widened(self, scheme: Scheme) -> "RunningCounts":
+    def widened(self, alphabet: Alphabet, f: StateFunction | None) -> "RunningCounts":
         """Return the same counts for a larger alphabet. Each table is recoded when it is next added up."""
         if (tail := self.tail) is not None:
-            cursor = (
-                None
-                if scheme.f is None
-                else tail.cursor and moved_cursor(tail.cursor, scheme.f, scheme.alphabet)
-            )
-            tail = Tail(tail.sequence.recode(scheme.alphabet), tail.n_before, cursor)
-        return replace(self, scheme=scheme, tail=tail)
-
-    def divided(self, divisor: float) -> "RunningCounts":
-        """Return the counts as they would be with every weight divided by this."""
-        tables, ending = (
-            tuple(table.divided(divisor) for table in each) for each in (self.tables, self.ending)
-        )
-        if (tail := self.tail) is not None:
-            last, weights = tail.sequence._without_weights()
-            tail = tail._replace(sequence=last._with(weights=weights / divisor))
-        spread = self.spread.divided(divisor)
-        return replace(self, tables=tables, ending=ending, tail=tail, size=self.size / divisor, spread=spread)
+            cursor = None if f is None or tail.cursor is None else moved_cursor(tail.cursor, f, alphabet)
+            tail = Tail(tail.sequence.recode(alphabet), tail.n_before, cursor)
+        return replace(self, scheme=self.scheme._replace(alphabet=alphabet, f=f), tail=tail)
 
     def compacted(self) -> "RunningCounts":
         """Return the same counts in one table."""
@@ -267,11 +228,10 @@ class RunningCounts:
         if data._importance is None and (f is None or not f._reads_inputs()):
             data = data._with(**dict.fromkeys(data._carried()))
         entries = shape.width // 4 + (0 if f is None else entries_per_position(f))
-        most = min(
-            self.part_positions, _PART_ENTRIES // max(entries, 1), memory_limit() // window_bytes(2, shape)
-        )
+        affordable = min(_PART_ENTRIES // max(entries, 1), memory_limit() // window_bytes(2, shape))
+        most = max(min(self.part_positions, affordable), 1)
         firsts, first, start = offsets + np.arange(len(offsets)), 0, 0
-        for position in [*range(max(most, 1), data.n_positions - 1, max(most, 1)), data.n_positions - 1]:
+        for position in [*range(most, data.n_positions - 1, most), data.n_positions - 1]:
             owner, is_last = int(firsts.searchsorted(position, "right")) - 1, position == data.n_positions - 1
             stop = position - owner if is_last or f is None or not has_bulk_form(f) else int(offsets[owner])
             is_open = is_last or bool(stop > offsets[owner])
@@ -279,10 +239,8 @@ class RunningCounts:
                 piece = _stretch(data, slice(first, owner + is_open), start, stop)
                 if tail is not None:
                     check_continues(tail.sequence, piece)
-                    piece, start = (
-                        join([(tail.sequence, False), (piece, True)]),
-                        start - len(tail.sequence.codes),
-                    )
+                    piece = join([(tail.sequence, False), (piece, True)])
+                    start -= len(tail.sequence.codes)
                 after = self._tail_of(piece, tail) if is_open else None
                 yield _Part(piece, origin + start + first, tail, after, is_last)
                 first, start, tail = owner, stop, after
@@ -306,13 +264,9 @@ class RunningCounts:
             rows = slice(piece.n_positions - sequences.n_positions, None)
             own = values._replace(values=values.values[rows]) if values and rows.start else values
             n_before, length = (tail.n_before, len(tail.sequence.codes)) if tail else (0, 0)
-            n_counted, marks = (
-                max(n_before + length - shape.test, 0),
-                None if chosen is None else chosen[rows],
-            )
-            return count_windows(
-                *sequences._without_weights(), shape, own, n_before, n_counted, is_open, marks
-            )
+            skipped = n_before, max(n_before + length - shape.test, 0)
+            marks = None if chosen is None else chosen[rows]
+            return count_windows(*sequences._without_weights(), shape, own, *skipped, is_open, marks)
 
         counted = count(piece, before, after is not None)
         return (counted, count(after.sequence, after, False)) if after and is_last else (counted,)
@@ -332,11 +286,8 @@ class RunningCounts:
         total = add_counts(tables, self.scheme)
         if total.n_bytes > self.budget:
             raise OverBudget
-        check_memory(
-            total.n_bytes,
-            f"Solving {len(total.counts):,} distinct windows of {total.shape.width:,} symbols",
-            "Start again with a lower history_length or test_length.",
-        )
+        what = f"Solving {len(total.counts):,} distinct windows of {total.shape.width:,} symbols"
+        check_memory(total.n_bytes, what, "Start again with a lower history_length or test_length.")
         return total
 
 
@@ -345,6 +296,5 @@ def _stretch(data: Sequences, owners: slice, start: int, stop: int) -> Sequences
     bounds = np.concatenate([[start], data.offsets[owners][1:], [stop]])
     if data._carried():
         return data._pieces(bounds[:-1], np.diff(bounds), owners)
-    return data._adopting(
-        codes=data.codes[start:stop].copy(), offsets=bounds - start, **data._of_sequences(owners)
-    )
+    codes = data.codes[start:stop].copy()
+    return data._adopting(codes=codes, offsets=bounds - start, **data._of_sequences(owners))

@@ -1,6 +1,5 @@
 """A random sample of all that was counted, for when the data is sorted or drifts."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -9,22 +8,21 @@ import numpy as np
 from psrf_hmm.arrays import Floats, sum_by
 from psrf_hmm.hankel.counted.windows import WindowCounts, WindowShape, count_windows
 from psrf_hmm.sequences.alphabet import Alphabet
-from psrf_hmm.sequences.joining import join
+from psrf_hmm.sequences.joining import end_to_end, join
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
-from psrf_hmm.sequences.repeats import lightened, n_draws
 from psrf_hmm.sequences.splitting import Weighted
 
 SAMPLE_POSITIONS = 250_000
 _LONGEST_BLOCK = 2048
-MOST_PIECES = 64
+_MOST_PIECES = 64
 _N_CELLS = 2**12
 _UNLIKE = 0.005  # chi-squared for each position, beyond what chance gives
 
 
 class Piece(NamedTuple):
-    """Sequences that were each kept with the chance ``rate``. The first may continue the piece before."""
+    """Weighted sequences, each kept with the chance ``rate``. The first may continue the piece before."""
 
-    data: Weighted
+    sequences: Sequences
     rate: float = 1.0
     continues: bool = False
 
@@ -39,38 +37,26 @@ class Spread:
 
     def add(self, sequences: Sequences, weights: Floats, continues: bool) -> "Spread":
         """Return the sample after more data, whose alphabet has all the labels so far."""
-        piece = Piece(Weighted(sequences, weights), continues=continues)
+        piece = Piece(sequences._with(weights=weights), continues=continues)
         n_seen = float(np.maximum(weights, 1.0) @ (sequences.lengths + 1))
         return self.then(Spread((piece,), n_seen), sequences.alphabet)
 
     def then(self, other: "Spread", alphabet: Alphabet) -> "Spread":
         """Return the sample of our data and the other's."""
         both = Spread(self.pieces + other.pieces, self.n_seen + other.n_seen, self.limit)
-        n_held = sum(piece.data.sequences.n_positions for piece in both.pieces)
-        if len(both.pieces) < MOST_PIECES and n_held < 2 * self.limit:
+        n_held = sum(piece.sequences.n_positions for piece in both.pieces)
+        if len(both.pieces) < _MOST_PIECES and n_held < 2 * self.limit:
             return both
-        return replace(both, pieces=(Piece(both.drawn(alphabet), both._rate),))
-
-    def divided(self, divisor: float) -> "Spread":
-        """Return the sample of the same data with every weight divided by this."""
-        pieces = []
-        for (sequences, weights), rate, continues in self.pieces:
-            share = rate * divisor  # What was kept is a larger share of the lighter data.
-            data = Weighted(sequences, lightened(weights, max(share, 1.0)))
-            pieces.append(Piece(data, min(share, 1.0), continues))
-        return Spread(tuple(pieces), self.n_seen / divisor, self.limit)
+        return replace(both, pieces=(Piece(both.drawn(alphabet).as_one, min(self.limit / both.n_seen, 1.0)),))
 
     def drawn(self, alphabet: Alphabet) -> Weighted:
         """Return the sample, in which all the data had the same chance."""
         rng, parts = np.random.default_rng(int(self.n_seen)), []
         for rate in dict.fromkeys(piece.rate for piece in self.pieces):
-            alike = [piece for piece in self.pieces if piece.rate == rate]
-            parts.append(Piece(_thinned(joined(alike, alphabet), self._rate / rate, rng)))
-        return joined(parts, alphabet)
-
-    @property
-    def _rate(self) -> float:
-        return min(self.limit / self.n_seen, 1.0)
+            alike = [(rows.recode(alphabet), goes_on) for rows, its, goes_on in self.pieces if its == rate]
+            rows = alike[0][0] if len(alike) == 1 else join([(alike[0][0], False), *alike[1:]])
+            parts.append(_thinned(rows, min(self.limit / self.n_seen, 1.0) / rate, rng))
+        return Weighted(*end_to_end(parts)._without_weights())
 
 
 def more_typical(sample: Weighted, spread: Spread, whole: WindowCounts) -> Weighted | None:
@@ -101,23 +87,12 @@ def _by_cell(counts: WindowCounts) -> Floats:
     return sum_by(keys & (_N_CELLS - 1), counts.counts, _N_CELLS)
 
 
-def joined(pieces: Sequence[Piece], alphabet: Alphabet) -> Weighted:
-    """Return the pieces end to end, in an alphabet that has all their labels."""
-    if len(pieces) == 1 and pieces[0].data.sequences.alphabet == alphabet:
-        return pieces[0].data
-    parts = [
-        (rows.recode(alphabet)._with(weights=weights), continues and place > 0)
-        for place, ((rows, weights), _, continues) in enumerate(pieces)
-    ]
-    return Weighted(*join(parts)._without_weights())
-
-
-def _thinned(data: Weighted, chance: float, rng: np.random.Generator) -> Weighted:
+def _thinned(data: Sequences, chance: float, rng: np.random.Generator) -> Sequences:
     """Keep each draw of each block with this chance."""
     if chance >= 1:
         return data
-    sequences, weights = data
-    lengths, draws = sequences.lengths, n_draws(weights)
+    sequences, weights = data._without_weights()
+    lengths, draws = sequences.lengths, np.maximum(np.floor(weights + 1e-9), 1.0)
     n_blocks = 1 + np.maximum(lengths - 1, 0) // _LONGEST_BLOCK
     n_kept = np.repeat(draws * chance, n_blocks)
     n_kept += rng.random(len(n_kept))
@@ -127,4 +102,4 @@ def _thinned(data: Weighted, chance: float, rng: np.random.Generator) -> Weighte
     blocks = sequences._pieces(
         sequences.offsets[owners] + skipped, np.minimum(lengths[owners] - skipped, _LONGEST_BLOCK), owners
     )
-    return Weighted(blocks, weights[owners] * np.floor(n_kept[kept]) / draws[owners])
+    return blocks._with(weights=weights[owners] * np.floor(n_kept[kept]) / draws[owners])

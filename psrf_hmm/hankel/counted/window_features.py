@@ -111,7 +111,7 @@ def _called(
 ) -> Iterator[csr_array]:
     """Yield the function's values a block at a time, so that wide sparse ones are never all dense."""
     name = "history_features" if is_past else "test_features"
-    block, width, n_entries = [], None, 0
+    block, width, n_entries = [], 0, 0
     for number, tokens in enumerate(strings.tolist(), 1):
         labels = tuple(alphabet[code] for code in takewhile(lambda token: token >= 0, tokens))
         labels = labels[::-1] if is_past else labels
@@ -123,16 +123,11 @@ def _called(
                 "edge of a sequence the tuple is short, or empty."
             ) from error
         vector = as_floats(returned)
-        if vector is None or vector.ndim > 1 or not vector.size or not np.isfinite(vector).all():
+        is_sound = vector is not None and vector.ndim <= 1 and vector.size and np.isfinite(vector).all()
+        if vector is None or not is_sound or vector.size != (width := width or vector.size):
             raise InputError(
                 f"{name} returned {reprlib.repr(returned)} for {labels!r}. Make it return a flat, non-empty "
-                "list of finite numbers."
-            )
-        width = width or vector.size
-        if vector.size != width:
-            raise InputError(
-                f"{name} returned {vector.size} numbers for {labels!r}, but {width} before. Make it return "
-                "the same length every time, padding short ones with zeros."
+                "list of finite numbers, of the same length every time."
             )
         block.append(vector.ravel())
         if len(block) * width >= _CELLS_AT_ONCE or number == len(strings):

@@ -1,21 +1,14 @@
 """Counting the windows of sequences, which is the only pass that spectral learning makes over data."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.sparse import csr_array
 
 from psrf_hmm.arrays import Codes, Flags, Floats, Indices, sum_by
-from psrf_hmm.hankel.counted.row_sums import (
-    extremes_of,
-    quickest_form,
-    second_moments,
-    smallest_form,
-    some_rows,
-    sum_rows,
-)
+from psrf_hmm.hankel.counted.row_sums import extremes_of, second_moments, sum_rows
 from psrf_hmm.hankel.statistics import Rows
 from psrf_hmm.kernels.psr import counting
 from psrf_hmm.kernels.psr.counting import AFTER_END, N_MARKS
@@ -31,7 +24,8 @@ _LARGEST_KEY = 2**62
 _SLOTS_PER_KEY = 32  # Up to here, a slot for every possible key is faster than hashing.
 _MOST_SLOTS = 2**24
 _FEW_KEYS = 2**14  # So few are hashed at once, and are not worth compiling a second kernel for.
-_PROBE_TOKENS = 2**22
+_PROBE_TOKENS, _PROBE_ROWS = 2**22, 1000
+_FULL = 0.25  # With this share of nonzero values, f is quicker to add up as a dense array.
 
 
 class WindowShape(NamedTuple):
@@ -142,27 +136,24 @@ def distinct_windows(tokens: Codes, starts: Indices, width: int, n_symbols: int)
     return numbers, sliding_window_view(tokens, width)[starts[firsts]]
 
 
-def sparse_values(f: StateFunction, sequences: Sequences) -> tuple[Indices, csr_array]:
-    """Return the columns of a bound f that are not always 0, and its values in them."""
-    return _used_columns(evaluate(f, sequences))
-
-
 def feature_values(f: StateFunction, sequences: Sequences, cursor: Cursor | None = None) -> FeatureValues:
     """Evaluate a bound f in the form that is quickest to add up. The first sequence may go on."""
-    if not comes_dense(f):
-        columns, used = _used_columns(evaluate(f, sequences) if cursor is None else cursor.values(sequences))
-        return FeatureValues(f, columns, quickest_form(used))
-    values = dense_values(f.bind(sequences), sequences, cursor)
-    columns = np.arange(values.shape[1])
-    if not some_rows(values).any(axis=0).all():
-        is_used = extremes_of(values, np.ones(len(values))).any(axis=0)
-        if not is_used.all():
-            columns, values = columns[is_used], values.compress(is_used, axis=1)
-    return FeatureValues(f, columns, quickest_form(values))
+    if comes_dense(f):
+        values = dense_values(f.bind(sequences), sequences, cursor)
+        some = values[:: len(values) // _PROBE_ROWS + 1]
+        if np.count_nonzero(some) > _FULL * some.size:
+            if some.any(axis=0).all():
+                return FeatureValues(f, np.arange(values.shape[1]), values)
+            columns = np.flatnonzero(extremes_of(values, np.ones(len(values))).any(axis=0))
+            return FeatureValues(f, columns, values.take(columns, axis=1))
+    columns, used = sparse_values(f, sequences, cursor)
+    is_full = used.nnz > max(_FULL * len(columns), 1) * used.shape[0]  # A one-hot f stays sparse.
+    return FeatureValues(f, columns, used.toarray() if is_full else used)
 
 
-def _used_columns(values: csr_array) -> tuple[Indices, csr_array]:
-    """Drop the columns of f's values that are always 0."""
+def sparse_values(f: StateFunction, sequences: Sequences, cursor: Cursor | None = None) -> tuple[Any, Any]:
+    """Return the columns of a bound f that are not always 0, and its values in them as a CSR matrix."""
+    values = evaluate(f, sequences) if cursor is None else cursor.values(sequences)
     if values.shape[1] <= values.nnz:
         is_used = np.zeros(values.shape[1], bool)
         is_used[values.indices] = True
@@ -197,7 +188,7 @@ def count_windows(
     >>> counted.counts
     array([1., 2., 1., 1.])
     """
-    check_windows(most_windows(sequences.n_positions, len(sequences.alphabet), shape), shape)
+    _check_windows(_most_windows(sequences, sequences.n_positions, shape), shape)
     tokens = np.empty(len(sequences.codes) + len(sequences) * shape.width, np.int32)
     starts = np.empty(sequences.n_positions, np.int64)
     counting.lay_out(sequences.codes, sequences.offsets, shape.history, shape.test + 1, tokens, starts)
@@ -217,7 +208,7 @@ def count_windows(
         gaps = np.concatenate([[0], np.cumsum(tokens == GAP)])
         weights[gaps[starts + shape.width] > gaps[starts + shape.history]] = 0.0
 
-    kept = _kept(weights)
+    kept = np.flatnonzero(weights != 0)
     numbers, windows = distinct_windows(tokens, starts[kept], shape.width, len(sequences.alphabet))
     counts, features = sum_by(numbers, weights[kept]), None
     if f_values is not None:
@@ -225,7 +216,6 @@ def count_windows(
         groups[kept], has_end[kept] = numbers, (windows[:, -1] == AFTER_END)[numbers]
         f, columns, values = f_values
         sums = sum_rows(values, groups, len(windows), weights)
-        sums = smallest_form(sums) if isinstance(sums, np.ndarray) else sums
         extremes = None if f._is_bounded() else extremes_of(values, weights)
         inner_moments, end_moments = second_moments(values, weights, has_end)
         features = WindowFeatures(f, columns, sums, inner_moments, end_moments, extremes)
@@ -235,10 +225,9 @@ def count_windows(
 def importance_products(sequences: Sequences, shifts: range) -> Floats:
     """Return, for each position, the product of the importance of the steps that are ``shifts`` from it."""
     assert sequences._importance is not None
-    n_positions = sequences.lengths + 1
     ratios = np.insert(sequences._importance, sequences.offsets[1:], 1.0)
-    owners, products = np.repeat(np.arange(len(sequences)), n_positions), np.ones(len(ratios))
-    places = np.arange(len(ratios))
+    owners = np.repeat(np.arange(len(sequences)), sequences.lengths + 1)
+    places, products = np.arange(len(ratios)), np.ones(len(ratios))
     for shift in shifts:
         # A place past either edge of the data reads the last one, which is an end and has the ratio 1.
         others = np.clip(places + shift, -1, len(ratios) - 1)
@@ -246,41 +235,21 @@ def importance_products(sequences: Sequences, shifts: range) -> Floats:
     return products
 
 
-def count_with_f(
-    sequences: Sequences, weights: Floats, shape: WindowShape, f: StateFunction | None
-) -> WindowCounts:
-    """Count the windows of whole sequences, and sum a bound f over each."""
-    return count_windows(sequences, weights, shape, None if f is None else feature_values(f, sequences))
+def _most_windows(like: Sequences, n_positions: int, shape: WindowShape) -> int:
+    return int(min(n_positions, (len(like.alphabet) + 1) ** min(shape.width, 64)))
 
 
-def most_windows(n_positions: int, n_symbols: int, shape: WindowShape) -> int:
-    """Return about how many distinct windows there can be."""
-    return int(min(n_positions, (n_symbols + 1) ** min(shape.width, 64)))
-
-
-def check_windows(n_windows: int, shape: WindowShape) -> None:
-    """Refuse so many distinct windows that their counts could not be solved."""
-    check_memory(
-        window_bytes(n_windows, shape),
-        f"Up to {n_windows:,} distinct windows of {shape.width:,} symbols",
-        "Lower history_length or test_length.",
-    )
+def _check_windows(n_windows: int, shape: WindowShape) -> None:
+    what = f"Up to {n_windows:,} distinct windows of {shape.width:,} symbols"
+    check_memory(window_bytes(n_windows, shape), what, "Lower history_length or test_length.")
 
 
 def check_growth(sample: Sequences, n_positions: int, shape: WindowShape) -> None:
     """Refuse, before counting, windows that ``n_positions`` like the sample would have too many of."""
-    check_windows(most_windows(sample.n_positions, len(sample.alphabet), shape), shape)
-    most = most_windows(n_positions, len(sample.alphabet), shape)
-    if window_bytes(most, shape) > memory_limit():
+    _check_windows(_most_windows(sample, sample.n_positions, shape), shape)
+    if window_bytes(most := _most_windows(sample, n_positions, shape), shape) > memory_limit():
         probe = head(sample, np.ones(len(sample)), _PROBE_TOKENS // shape.width)
         counts = count_windows(*probe, shape).counts
         # Their number grows as a power of the data, and the exponent is the share of them seen only once.
         growth = (n_positions / probe.sequences.n_positions) ** (np.sum(counts == 1) / max(len(counts), 1))
-        check_windows(min(most, round(len(counts) * growth)), shape)
-
-
-def _kept(weights: Floats) -> slice | Indices:
-    """Return the places of the nonzero weights, as a slice if they lie together."""
-    is_kept = weights != 0
-    first, count = int(is_kept.argmax()), np.count_nonzero(is_kept)
-    return slice(first, first + count) if is_kept[first : first + count].all() else np.flatnonzero(is_kept)
+        _check_windows(min(most, round(len(counts) * growth)), shape)

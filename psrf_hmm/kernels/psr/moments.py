@@ -2,42 +2,21 @@
 
 import numpy as np
 
-from psrf_hmm.arrays import Codes, Flags, Floats, Indices
+from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.kernels.compiler import borrowing_kernel
-from psrf_hmm.kernels.interrupts import poll, reraise
-from psrf_hmm.kernels.simd.rows import add_outer_products
-from psrf_hmm.kernels.simd.unpadded import add_to_cells, copy_cells, raise_cells
+from psrf_hmm.kernels.simd.unpadded import add_to_cells, raise_cells
+
+Sparse = tuple[Indices, Indices, Floats]  # the pointers, columns and values of a CSR matrix
 
 
 @borrowing_kernel
-def sum_operators(events: Codes, left: Floats, right: Floats, sums: Floats) -> None:
-    """Add ``outer(left[r], right[r])`` to ``sums[events[r]]``. Ends, which have no operator, are skipped."""
-    for row in range(len(events)):
-        event = events[row]
-        if event < sums.shape[0]:
-            for i in range(left.shape[1]):
-                scale = left[row, i]
-                for j in range(right.shape[1]):
-                    sums[event, i, j] += scale * right[row, j]
-
-
-@borrowing_kernel
-def pool_rows(
-    pointers: Indices,
-    columns: Indices,
-    values: Floats,
-    groups: Indices,
-    weights: Floats,
-    places: Indices,
-    bounds: Indices,
-    sum_columns: Indices,
-    sums: Floats,
-) -> None:
+def pool_rows(matrix: Sparse, groups: Indices, weights: Floats, places: Indices, pooled: Sparse) -> None:
     """Fill a CSR matrix with the weighted sum of the rows in each group.
 
-    ``bounds`` comes in as zeros, two more than there are groups, and ``places`` as a -1 for each column.
+    Its pointers come in as zeros, two more than there are groups, and ``places`` as a -1 for each column.
     Entries are first dealt out to their groups: fetching them instead would wait for memory at every row.
     """
+    (pointers, columns, values), (bounds, sum_columns, sums) = matrix, pooled
     for row in range(len(groups)):
         if weights[row] != 0.0:
             bounds[groups[row] + 2] += pointers[row + 1] - pointers[row]
@@ -47,10 +26,8 @@ def pool_rows(
         if weights[row] != 0.0:
             slot = bounds[groups[row] + 1]
             for entry in range(np.uint64(pointers[row]), np.uint64(pointers[row + 1])):
-                sum_columns[np.uint64(slot)], sums[np.uint64(slot)] = (
-                    columns[entry],
-                    weights[row] * values[entry],
-                )
+                sum_columns[np.uint64(slot)] = columns[entry]
+                sums[np.uint64(slot)] = weights[row] * values[entry]
                 slot += 1
             bounds[groups[row] + 1] = slot
     filled = begin = 0
@@ -67,10 +44,9 @@ def pool_rows(
 
 
 @borrowing_kernel
-def sum_groups_densely(
-    pointers: Indices, columns: Indices, values: Floats, weights: Floats, groups: Indices, sums: Floats
-) -> None:
+def sum_groups_densely(matrix: Sparse, weights: Floats, groups: Indices, sums: Floats) -> None:
     """Add each weighted row of a CSR matrix to the sum of its group."""
+    pointers, columns, values = matrix
     for row in range(len(groups)):
         group, weight = np.uint64(groups[row]), weights[row]
         for entry in range(pointers[row], pointers[row + 1] if weight != 0.0 else 0):
@@ -78,23 +54,9 @@ def sum_groups_densely(
 
 
 @borrowing_kernel
-def compress_rows(matrix: Floats, pointers: Indices, columns: Indices, values: Floats) -> None:
-    """Fill a CSR matrix from a dense one. ``columns`` and ``values`` have a spare last place."""
-    filled = 0
-    for row in range(len(matrix)):
-        pointers[row] = filled
-        for column in range(matrix.shape[1]):
-            value = matrix[row, column]
-            columns[np.uint64(filled)], values[np.uint64(filled)] = column, value
-            filled += value != 0.0
-    pointers[-1] = filled
-
-
-@borrowing_kernel
-def sum_products(
-    pointers: Indices, columns: Indices, values: Floats, weights: Floats, sides: Flags, moments: Floats
-) -> None:
+def sum_products(matrix: Sparse, weights: Floats, sides: Flags, moments: Floats) -> None:
     """Add each row's weighted outer product to ``moments[sides[row]]``, which then lacks its transpose."""
+    pointers, columns, values = matrix
     for row in range(len(weights)):
         side, stop = np.uint64(sides[row]), pointers[row + 1]
         for entry in range(pointers[row], stop if weights[row] != 0.0 else 0):
@@ -114,41 +76,9 @@ def sum_groups(values: Floats, rows: Indices, weights: Floats, groups: Indices, 
 
 
 @borrowing_kernel
-def sum_outer_products(values: Floats, weights: Floats, block: Floats, moments: Floats) -> None:
-    """Add each row's weighted outer product to ``moments``. Its rows and ``block``'s are whole vectors."""
-    m, spent = values.shape[1], 0
-    for first in range(0, len(values), len(block)):
-        rows = values[first : first + len(block)]
-        spent = poll(spent, len(rows) * m * m)
-        if spent < 0:
-            return reraise()
-        for row in range(len(rows)):
-            copy_cells(block, row, rows, row, m, weights[first + row])
-        add_outer_products(moments, rows, block, 0, len(rows), m)
-
-
-@borrowing_kernel
 def widen_reach(values: Floats, weights: Floats, reach: Floats) -> None:
     """Raise ``reach`` to how far each column goes below 0 and above it, in the rows that have a weight."""
     for row in range(len(values)):
         if weights[row] != 0.0:
             raise_cells(reach, 0, values, row, values.shape[1], -1.0)
             raise_cells(reach, 1, values, row, values.shape[1], 1.0)
-
-
-@borrowing_kernel
-def sum_projected(
-    pointers: Indices,
-    columns: Indices,
-    values: Floats,
-    weights: Floats,
-    groups: Indices,
-    basis: Floats,
-    sums: Floats,
-) -> None:
-    """Add each weighted row of ``sparse @ basis`` to the sum of its group."""
-    for row in range(len(groups)):
-        for entry in range(np.uint64(pointers[row]), np.uint64(pointers[row + 1])):
-            add_to_cells(
-                sums, groups[row], basis, columns[entry], basis.shape[1], weights[row] * values[entry]
-            )

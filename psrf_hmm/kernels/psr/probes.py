@@ -1,9 +1,10 @@
-"""Following a linear model along strings, and the rounding errors of its PSR-f form with it."""
+"""Following a linear model along strings, which are given or drawn."""
 
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Floats, Indices
 from psrf_hmm.kernels.compiler import inlined, kernel
+from psrf_hmm.kernels.psr.steps import copy_row
 
 
 @inlined
@@ -16,33 +17,23 @@ def _multiply(row: Floats, matrices: Floats, index: int, product: Floats) -> Non
             product[j] += scale * matrices[index, i, j]
 
 
-@inlined
-def _dot(left: Floats, right: Floats) -> float:
-    total = 0.0
-    for j in range(len(left)):
-        total += left[j] * right[j]
-    return total
-
-
 @kernel
 def follow_strings(
     start: Floats, operators: Floats, mass: Floats, zero: float, codes: Codes, offsets: Indices
 ) -> tuple[Floats, Floats]:
     """Return the normalised state after each string and its probability. Both are 0 if it is impossible."""
-    states = np.zeros((len(offsets) - 1, len(start)))
-    probabilities = np.ones(len(offsets) - 1)
-    state, following = np.empty(len(start)), np.empty(len(start))
-    for string in range(len(offsets) - 1):
-        for j in range(len(state)):
-            state[j] = start[j]
+    states, probabilities = np.empty((len(offsets) - 1, len(start))), np.ones(len(offsets) - 1)
+    following = np.empty(len(start))
+    for string in range(len(states)):
+        copy_row(states, string, start, 0, len(start))
         for index in range(offsets[string], offsets[string + 1]):
-            _multiply(state, operators, codes[index], following)
-            weight = _dot(following, mass)
+            _multiply(states[string], operators, codes[index], following)
+            weight = 0.0
+            for j in range(len(start)):
+                weight += following[j] * mass[j]
             probabilities[string] *= weight if weight > zero else 0.0
-            for j in range(len(state)):
-                state[j] = following[j] / weight if weight > zero else 0.0
-        for j in range(len(state)):
-            states[string, j] = state[j]
+            for j in range(len(start)):
+                states[string, j] = following[j] / weight if weight > zero else 0.0
     return states, probabilities
 
 
@@ -75,41 +66,3 @@ def walk(
         for j in range(len(state)):
             state[j] = following[j] / weights[code]
     return codes
-
-
-@kernel
-def spread_errors(
-    start: Floats,
-    operators: Floats,
-    mass: Floats,
-    correction: Floats,
-    codes: Codes,
-    offsets: Indices,
-    noise: Floats,
-    errors: Floats,
-) -> None:
-    """Follow the first-order error of a filter that gets a row of ``noise`` at each step.
-
-    ``correction``, of shape (1, k, k), is what reading f does to an error. ``errors`` gets the error
-    before each correction. An error that runs away is scaled back, so that it keeps its direction.
-    """
-    size = len(start)
-    state, following, error, moved = np.empty(size), np.empty(size), np.empty(size), np.empty(size)
-    for string in range(len(offsets) - 1):
-        for j in range(size):
-            state[j] = start[j]
-            error[j] = 0.0
-        for index in range(offsets[string], offsets[string + 1]):
-            _multiply(state, operators, codes[index], following)
-            _multiply(error, operators, codes[index], moved)
-            scale, shift = 1.0 / _dot(following, mass), _dot(moved, mass)
-            row = index % len(noise)
-            for j in range(size):
-                state[j] = following[j] * scale
-                moved[j] = (moved[j] - shift * state[j]) * scale + noise[row, j]
-                errors[index, j] = moved[j]
-            _multiply(moved, correction, 0, error)
-            square = _dot(error, error)
-            if not square < 1e24:
-                for j in range(size):
-                    error[j] = error[j] * 1e8 / np.sqrt(square) if square < np.inf else 0.0

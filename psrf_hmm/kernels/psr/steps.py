@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from psrf_hmm.kernels.simd.vector_writer import INDEX, LANES, VECTOR, Value, Writer, constant
+from psrf_hmm.kernels.simd.vector_writer import INDEX, Value, Writer, constant
 
 _BLOWN_UP = 1e100
 
@@ -51,32 +50,21 @@ def read_out(typing: Any, work: Any, source: Any, target: Any, readout: Any, zer
 
 
 @intrinsic
-def move(
-    typing: Any,
-    work: Any,
-    source: Any,
-    rank: Any,
-    moves: Any,
-    slot: Any,
-    resets: Any,
-    code: Any,
-    pull: Any,
-    scale: Any,
-) -> Any:
+def move(typing: Any, work: Any, moves: Any, resets: Any, places: Any, factors: Any) -> Any:
     """``work[1 - source] = (work[source] @ moves[slot] + pull * resets[code]) * scale``.
 
-    The matrices of ``moves`` are stacked in two dimensions. Returns whether every entry is of a sane size.
+    ``places`` is ``(source, rank, slot, code)``, and ``factors`` is ``(pull, scale)``. The matrices of
+    ``moves`` are stacked in two dimensions. Returns whether every entry is of a sane size.
     """
 
     def generate(*site: Any) -> Value:
         writer = Writer(*site)
-        builder, (work, source, rank, moves, slot, resets, code, *numbers) = writer.builder, writer.arguments
+        builder, (work, moves, resets, (source, rank, slot, code), numbers) = writer.builder, writer.arguments
         (pull, scale), faults = map(writer.spread, numbers), writer.variable(INDEX(0))
 
         def finish(_: int, column: Value, sums: Value) -> None:
-            value = builder.fmul(
-                writer.add(sums, writer.times(pull, writer.load(resets, code, column))), scale
-            )
+            pulled = writer.times(pull, writer.load(resets, code, column))
+            value = builder.fmul(writer.add(sums, pulled), scale)
             writer.store(value, work, builder.sub(INDEX(1), source), column)
             is_wild = builder.fcmp_unordered(">", builder.fmul(value, value), constant(_BLOWN_UP**2))
             writer.accumulate(faults, writer.bits(is_wild), builder.or_)
@@ -84,36 +72,4 @@ def move(
         writer.product(1, lambda _, n: (work, source, n), moves, builder.mul(slot, rank), rank, finish)
         return builder.icmp_unsigned("==", builder.load(faults), INDEX(0))
 
-    return types.boolean(
-        work, types.int64, types.int64, moves, types.int64, resets, types.int64, *[types.float64] * 2
-    ), generate
-
-
-@intrinsic
-def count_reached(typing: Any, work: Any, row: Any, shares: Any, floor: Any, level: Any) -> Any:
-    """Return how many of the running sums of ``work[row] + floor * shares[0]`` are at most ``level``."""
-
-    def generate(*site: Any) -> Value:
-        writer = Writer(*site)
-        builder, (work, row, shares, floor, level) = writer.builder, writer.arguments
-        count, before = writer.variable(INDEX(0)), writer.variable(constant(0.0))
-
-        def pick(vector: Value, lanes: list[int]) -> Value:
-            """Lane number ``LANES`` is 0."""
-            return builder.shuffle_vector(vector, VECTOR(None), ir.VectorType(ir.IntType(32), LANES)(lanes))
-
-        def one_vector(column: Value, _: int) -> None:
-            floors = writer.times(writer.spread(floor), writer.load(shares, INDEX(0), column))
-            sums = writer.add(writer.load(work, row, column), floors)
-            for shift in (2**power for power in range(LANES.bit_length() - 1)):
-                sums = builder.fadd(sums, pick(sums, [LANES] * shift + list(range(LANES - shift))))
-            reached = builder.fcmp_ordered(
-                "<=", builder.fadd(sums, builder.load(before)), writer.spread(level)
-            )
-            writer.accumulate(count, builder.ctpop(writer.bits(reached)), builder.add)
-            writer.accumulate(before, pick(sums, [LANES - 1] * LANES))
-
-        writer.loop(INDEX(0), writer.width(shares), (LANES,), one_vector)
-        return builder.load(count)
-
-    return types.int64(work, types.int64, shares, types.float64, types.float64), generate
+    return types.boolean(work, moves, resets, types.UniTuple(types.int64, 4), factors), generate

@@ -5,7 +5,6 @@ A regression of that model's errors on each term screens the terms, and only the
 
 from collections.abc import Iterator
 from copy import deepcopy
-from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -73,7 +72,7 @@ class Screen:
         blocks = model._distribution_blocks(self.sequences, _BLOCK)
         if control is not None:  # A term that only predicts the actions is of no use.
             events = np.split(self.sequences.events(), range(_BLOCK, self.sequences.n_positions, _BLOCK))
-            blocks = map(partial(control.given_actions, n_pairs=len(model.alphabet_)), blocks, events)
+            blocks = map(control.given_actions, blocks, events)
         predicted = np.vstack([block @ pooling for block in blocks])[self.scored]
         self.errors = (pooling[self.sequences.events()[self.scored]] - predicted) * self.roots[:, None]
         self.parts = [slice(*pair) for pair in pairwise(parts.searchsorted(np.arange(_N_PARTS + 1)))]
@@ -87,13 +86,10 @@ class Screen:
         values = values[self.scored]
         values.data *= np.repeat(self.roots, np.diff(values.indptr))
         blocks = [values[part] for part in self.parts]
-        crosses = _of_others(
-            [one.T @ self.errors[part] for one, part in zip(blocks, self.parts, strict=True)]
-        )
+        crosses = _of_others([one.T @ self.errors[at] for one, at in zip(blocks, self.parts, strict=True)])
         if is_one_hot:
-            slopes = (
-                crosses / (_of_others([block.power(2).sum(axis=0) for block in blocks]) + _RIDGE)[..., None]
-            )
+            squares = _of_others([block.power(2).sum(axis=0) for block in blocks])
+            slopes = crosses / (squares + _RIDGE)[..., None]
         else:
             grams = _of_others([(block.T @ block).toarray() for block in blocks])
             slopes = np.linalg.solve(grams + _RIDGE * np.eye(len(columns)), crosses).astype(float)
@@ -121,7 +117,7 @@ def _of_others(by_part: list[Floats]) -> Floats:
 
 def choose_f(method: Method, sample: Sample) -> tuple[StateFunction | None, Settings]:
     """Return a bound f and its settings or, if no term helps on held-out data, None and those of ``PSR``."""
-    plain = method.without_f().select(sample, None)
+    plain = method.using(n_relevant=0, chooses_f=False).select(sample, None)
     f, best, width = None, plain, 0
     # Refinement's read-out is given every stock term, and makes better use of them.
     if method.options.refine or not np.isfinite(plain.loss):

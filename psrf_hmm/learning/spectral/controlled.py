@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Floats, sum_by
-from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.sequences.ragged import Sequences
 
 _PRIOR_TRIES = 2.0
@@ -66,31 +65,23 @@ class Control(NamedTuple):
         by_event[: counts.size, 0] = np.repeat(doubt, self.tries.shape[1])
         return readout + by_event * (self.as_counted(readout) - readout)
 
-    def action_log_probs(
-        self, model: PredictiveStateModel, states: Floats, events: Codes, frequencies: Floats, floors: Floats
-    ) -> Floats:
-        """Return the log-probability that a model of pairs gives each event's action, under each floor.
+    def action_log_probs(self, weights: Floats, events: Codes, frequencies: Floats, floors: Floats) -> Floats:
+        """Return the log-probability that ``weights`` of pairs give each event's action, under each floor.
 
         The result has shape (n_floors, n_events). The end comes before any action, and gets 0.
         """
-        n_pairs = len(model.alphabet_)
-        with np.errstate(over="ignore", invalid="ignore"):
-            raw = model._repaired(states)[:, :n_pairs]
-            masses = raw @ np.repeat(np.eye(self.n_actions), n_pairs // self.n_actions, axis=0)
-        masses[~np.isfinite(masses).all(axis=1)] = 0.0
-        shares = frequencies[:n_pairs].reshape(self.n_actions, -1).sum(axis=1)
-        is_pair = events < n_pairs
-        taken = events * is_pair // (n_pairs // self.n_actions)
+        n_pairs, is_pair = self.tries.size, events < self.tries.size
+        by_action = np.repeat(np.eye(self.n_actions), self.tries.shape[1], axis=0)
+        masses, shares = weights[:, :n_pairs] @ by_action, frequencies[:n_pairs] @ by_action
+        taken = events * is_pair // self.tries.shape[1]
         own = masses[np.arange(len(taken)), taken] + floors[:, None] * shares[taken]
         return np.log(own / (masses.sum(axis=1) + floors[:, None] * shares.sum())) * is_pair
 
-    def given_actions(self, predicted: Floats, events: Codes, n_pairs: int) -> Floats:
+    def given_actions(self, predicted: Floats, events: Codes) -> Floats:
         """Condition distributions of the next pair, of shape (n, n_events), on the action of each event."""
-        actions = np.arange(n_pairs) // (n_pairs // self.n_actions)
-        pairs = predicted[:, :n_pairs]
-        # Where the sequence ended no action was taken, and all are kept.
-        kept = pairs * (
-            (actions == events[:, None] // (n_pairs // self.n_actions)) | (events >= n_pairs)[:, None]
-        )
+        n_pairs, n_symbols = self.tries.size, self.tries.shape[1]
+        pairs, actions = predicted[:, :n_pairs], np.arange(n_pairs) // n_symbols
+        is_taken = actions == events[:, None] // n_symbols
+        kept = pairs * (is_taken | (events >= n_pairs)[:, None])  # No action comes before the end.
         scales = pairs.sum(axis=1) / np.maximum(kept.sum(axis=1), 1e-300)
         return np.hstack([kept * scales[:, None], predicted[:, n_pairs:]])

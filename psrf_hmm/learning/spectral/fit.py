@@ -9,18 +9,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from psrf_hmm.errors import TooLargeError, warn
+from psrf_hmm.hankel.counted.basis import Basis
 from psrf_hmm.hankel.counted.running import OverBudget, RunningCounts, Scheme
 from psrf_hmm.hankel.counted.spread import SAMPLE_POSITIONS, more_typical
 from psrf_hmm.hankel.counted.windows import WindowCounts, WindowShape, check_growth
 from psrf_hmm.learning.importance import with_importances
-from psrf_hmm.learning.sources.base import Source
+from psrf_hmm.learning.outlook import with_outlook
+from psrf_hmm.learning.sources.base import InMemory, Source
 from psrf_hmm.learning.spectral.automatic_f import choose_f
 from psrf_hmm.learning.spectral.methods.base import ClosedForm, Method
+from psrf_hmm.learning.spectral.methods.whitened import Whitened
 from psrf_hmm.learning.spectral.methods.whitened_solver import check_rank, operator_bytes
 from psrf_hmm.learning.spectral.options import Options, Settings
 from psrf_hmm.learning.spectral.search import Sample, Unsupported
 from psrf_hmm.limits import memory_limit
 from psrf_hmm.models.base import SequenceModel
+from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.splitting import Weighted
 from psrf_hmm.state.automatic import stock_terms
 from psrf_hmm.state.base import StateFunction
@@ -136,15 +140,21 @@ def solve_and_refine(training: Training, table: WindowCounts) -> dict[str, Any]:
     method, sample, settings, counts, reserve = training
     options, f = method.options, counts.scheme.f
     assert settings is not None
-    if (options.test_length or 0) > (n_events := counts.longest + options.terminates):
-        raise Unsupported(
-            f"test_length is {options.test_length}, but no sequence has more than {n_events} events. "
-            "Lower it."
-        )
-    closed_form = method.solve(table, settings, sample, counts.size / counts.scheme.thinning / sample.size)
+    n_events = sample.data.sequences.lengths.max() + options.terminates
+    if sample.is_whole and (options.test_length or 0) > n_events:
+        raise Unsupported(f"Lower test_length: no sequence has more than {n_events} events.")
+    closed_form = method.solve(table, settings, counts.size / counts.scheme.thinning / sample.size)
     closed_form = closed_form._replace(model=with_importances(closed_form.model, *sample.data))
     model, f = (closed_form.model, f) if reserve is None else refine(closed_form, method, reserve, sample, f)
-    return describe(model, closed_form, options, f)
+    attributes, (sequences, weights) = describe(model, closed_form, options, f), reserve or sample.data
+
+    def fit_blind(blind_f: StateFunction | None, steady: Sequences) -> SequenceModel:
+        blind_f = None if options.chooses_f else blind_f
+        plain = replace(options, rank=None, n_relevant=None, basis=Basis(), prefixes=False)
+        blind = Whitened(plain).using(f=blind_f, chooses_f=blind_f is None)
+        return fit(blind, InMemory(steady, weights))[0]["model_"]
+
+    return attributes | {"model_": with_outlook(model, f, sequences, fit_blind)}
 
 
 def refine(
@@ -171,7 +181,6 @@ def describe(
     """Return the fitted attributes of a learner. Those that do not apply are left out."""
     settings = closed_form.settings
     attributes = {
-        "model_": model,
         "rank_": closed_form.model.rank_,
         "n_relevant_": closed_form.model.n_relevant_,
         "history_length_": settings.windows.history,

@@ -13,9 +13,7 @@ from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.linear.exact import ExactModel
 from psrf_hmm.models.parameters import LinearForm
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
-from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.base import StateFunction
 from psrf_hmm.state.rows import refuse_inputs
 
 _TOLERANCE = 1e-9  # a tenth of what is promised, since the check sees only a sample
@@ -42,33 +40,23 @@ def fit_exactly(method: Method, truth: ExactModel) -> PredictiveStateModel:
     tests = options.basis.tests or _all_strings(form, options.test_length, as_tests=True)
     histories = options.basis.histories or _all_strings(form, options.history_length, as_tests=False)
     f = None if options.f is None else options.f.bind(Sequences(*flatten(histories or []), truth._alphabet))
-    statistics = exact_statistics(
-        truth,
-        f,
-        tests or _automatic_tests(form, with_long=method.needs_long_tests and options.rank is None),
-        histories or _automatic_histories(form, f, truth._alphabet),
-        # Moving windows cannot give f its whole past, and would miss states that only the start reaches.
-        stationary=not options.prefixes and f is None and histories is not None,
-        equal_weights=histories is None,
-    )
+    is_constrained = bool(tests or histories or options.n_relevant)
+    # Moving windows cannot give f its whole past, and would miss states that only the start reaches.
+    stationary, equal = bool(histories) and f is None and not options.prefixes, not histories
+    tests = tests or _automatic_tests(form, with_long=method.needs_long_tests and options.rank is None)
+    if not histories:
+        histories, _, met_every_cell = find_probes(form, f, truth._alphabet)
+        if not met_every_cell:
+            warn("f has too many cells to visit them all, so some may be predicted wrongly. Use a shorter f.")
+    statistics = exact_statistics(truth, f, tests, histories, stationary=stationary, equal_weights=equal)
     candidates = method.solve_exact(statistics, find_ranks(statistics))
     if method.may_be_approximate:
         return next(candidates)
     if options.rank is None:
-        return _first_exact(truth, candidates, bool(tests or histories or options.n_relevant))
+        return _first_exact(truth, candidates, is_constrained)
     model = next(candidates)
     check_supported(options.rank, model.rank_)
     return model
-
-
-def _automatic_histories(form: LinearForm, f: StateFunction | None, alphabet: Alphabet) -> list[String]:
-    histories, _, met_every_cell = find_probes(form, f, alphabet)
-    if not met_every_cell:
-        warn(
-            "f has too many cells to visit them all, so predictions may be wrong in the others. Use a "
-            "shorter f."
-        )
-    return histories
 
 
 def _automatic_tests(form: LinearForm, with_long: bool) -> list[String]:

@@ -8,16 +8,16 @@ from numpy.typing import ArrayLike
 from psrf_hmm.errors import InputError, InputTypeError
 from psrf_hmm.kernels.threads import one_blas_thread
 from psrf_hmm.learning.estimator import Learner, NotFittedError, set_fitted
-from psrf_hmm.learning.spectral.accumulator import Accumulator, add_chunk, empty_like, merged, with_method
+from psrf_hmm.learning.spectral.accumulator import add_chunk, begun, has_symbols, merged, solved, with_method
 from psrf_hmm.learning.spectral.fit import Training
 from psrf_hmm.learning.spectral.methods.base import Method
 from psrf_hmm.learning.spectral.search import Unsupported
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.sequences.alphabet import GAP, OTHER, Alphabet, union
+from psrf_hmm.sequences.alphabet import OTHER, Alphabet, union
 from psrf_hmm.sequences.convert import as_sequences, longer_label
-from psrf_hmm.sequences.joining import join
 from psrf_hmm.sequences.ragged import Sequences, is_bag
-from psrf_hmm.sequences.repeats import Census, excess, lightened
+from psrf_hmm.sequences.repeats import Census, ending_with, excess
+from psrf_hmm.sequences.splitting import Weighted
 
 _SIZES = ("rank_", "n_relevant_", "history_length_", "test_length_")
 _OF_F = ("f_", "f_terms_", "relevance_", "_loadings_")
@@ -31,23 +31,19 @@ class _Unsolved(Unsupported, AttributeError):
 class Incremental(Learner):
     """A learner whose counts add up. After ``partial_fit`` or ``merge``, it solves them on first use."""
 
-    _counted_: Training | Accumulator | None = None
+    _counted_: Training | None = None  # by ``partial_fit`` or ``merge``
+    _training_: Training | None = None  # by ``fit``, which merges equal rows and scales huge weights down
     _last_: Sequences | None = None  # the last row of a fit whose sample is all its data
-    _waiting_: Sequences | None = None  # the sequences that came before the first observed symbol
 
     def _method(self, alphabet: Alphabet, terminates: bool) -> Method:
         """Return the method, with the learner's present options."""
         raise NotImplementedError
 
-    def _finished(self, attributes: dict[str, Any], training: Training) -> dict[str, Any]:
-        """Return the fitted attributes, with a model that can look ahead past its inputs."""
-        raise NotImplementedError
-
     def partial_fit(self, X: Any, lengths: ArrayLike | None = None, *, continues: bool = False) -> Self:
         """Count one more chunk of data. If this fails or is interrupted, the learner stays as it was.
 
-        With both window lengths given, the model is that of ``fit`` on all the chunks. Otherwise the first
-        250,000 positions fix them. The model is solved when it is next used. See docs/large-data.md.
+        With both window lengths given, the model is that of ``fit`` on all the chunks. Otherwise they are
+        fixed past 250,000 positions. The model is solved when it is next used. See docs/large-data.md.
 
         Parameters
         ----------
@@ -73,7 +69,7 @@ class Incremental(Learner):
             raise InputTypeError("partial_fit takes no bag. Fit another learner on the bag, and merge it.")
         if not isinstance(continues, bool | np.bool_):
             raise InputError(f"continues is {continues!r}. Give True or False.")
-        kept, sequences = self._accumulator(), as_sequences(X, lengths, alphabet=self._given_alphabet())
+        kept, sequences = self._so_far(), as_sequences(X, lengths, alphabet=self._given_alphabet())
         if sequences._actions is not None:
             raise InputError(
                 "partial_fit takes no actions, since each count is weighted by the policy of the whole log. "
@@ -83,18 +79,16 @@ class Incremental(Learner):
             if continues:
                 raise InputError("X has weights, which belong to whole sequences. Leave continues out.")
             sequences = sequences[sequences.weights > 0]
+        if kept is not None:
+            _check_text(X, lengths, kept.counts.scheme.alphabet)
+        elif not len(sequences):
+            return self
         with one_blas_thread():
-            if kept is None:
-                return self._begin(sequences, bool(continues))
-            _check_text(X, lengths, kept.alphabet)
-            ends = kept.method.options.terminates if sequences.terminates is None else sequences.terminates
-            kept = self._updated(kept, sequences.alphabet, ends)
-            sequences = sequences.recode(kept.alphabet).with_terminates(kept.method.options.terminates)
-            before = self._census_ or Census()
-            census = before.then(Census.of(*sequences._without_weights()), continues)
-            if len(sequences):
-                kept = kept.divided(excess(census.weight) / excess(before.weight))
-                kept = add_chunk(kept, _weighed_in(sequences, census), bool(continues))
+            kept = self._updated(kept, sequences.alphabet, sequences.terminates)
+            sequences = sequences.recode(kept.counts.scheme.alphabet)
+            chunk = Weighted(*sequences.with_terminates(kept.method.options.terminates)._without_weights())
+            kept = add_chunk(kept, chunk, bool(continues)) if len(sequences) else kept
+        census = (self._census_ or Census()).then(Census.of(*chunk), continues)
         return set_fitted(self, {"_counted_": kept}, census)
 
     def merge(self, other: "Incremental") -> Self:
@@ -122,69 +116,48 @@ class Incremental(Learner):
                 f"merge got a {type(other).__name__}, which holds no counts. Give it a fitted PSR or PSRF: "
                 "the learner itself, and not its model_ or a loaded model."
             )
-        ours, theirs = self._accumulator(), other._accumulator()
+        ours, theirs = self._so_far(), other._so_far()
         if theirs is None:
-            if other._waiting_ is None:
-                raise NotFittedError("The learner to merge has seen no data. Call its partial_fit(X) first.")
-            return self.partial_fit(other._waiting_)
-        if (OTHER in theirs.alphabet) != (self.unknown == "other") and self.unknown != other.unknown:
-            raise InputError(
-                f"unknown is {self.unknown!r} and {other.unknown!r}. Give both learners the same."
-            )
-        terminates = (ours or theirs).method.options.terminates
+            raise NotFittedError("The learner to merge has seen no data. Call its partial_fit(X) first.")
+        labels, terminates = theirs.counts.scheme.alphabet, (ours or theirs).method.options.terminates
+        if (OTHER in labels) != (self.unknown == "other") and self.unknown != other.unknown:
+            raise InputError(f"unknown is {self.unknown!r} and {other.unknown!r}. Give both the same.")
         with one_blas_thread():
-            if ours is None:
-                ours = empty_like(theirs, self._method(*self._settle(theirs.alphabet, terminates)))
-            ours = self._updated(ours, theirs.alphabet, terminates)
-            before, added = self._census_ or Census(), other._census_ or Census()
-            census = before.then(added)
-            ours = ours.divided(excess(census.weight) / excess(before.weight))
-            if self._waiting_ is not None:
-                waiting = self._waiting_.recode(ours.alphabet).with_terminates(terminates)
-                ours = add_chunk(ours, _weighed_in(waiting, census), False)
-            both = merged(ours, theirs.divided(excess(census.weight) / excess(added.weight)))
+            both = merged(self._updated(ours, labels, terminates), theirs)
+        census = (self._census_ or Census()).then(other._census_ or Census())
         return set_fitted(self, {"_counted_": both}, census)
 
-    def _begin(self, sequences: Sequences, continues: bool) -> Self:
-        if self._waiting_ is not None:
-            terminates = self._waiting_.terminates if sequences.terminates is None else sequences.terminates
-            pieces = [(self._waiting_.recode(sequences.alphabet), False), (sequences, continues)]
-            sequences = join(pieces).with_terminates(terminates) if len(sequences) else self._waiting_
-        if sequences.codes.max(initial=GAP) == GAP:
-            census = Census.of(*sequences._without_weights())
-            return set_fitted(self, {"_waiting_": sequences if len(sequences) else None}, census)
-        sequences, weights, _, census = self._read_for_fit(sequences)
-        method = self._method(sequences.alphabet, bool(sequences.terminates))
-        kept = Accumulator.begin(method, sequences, weights)
-        return set_fitted(self, {"_counted_": kept}, census)
-
-    def _accumulator(self) -> Accumulator | None:
-        if self._counted_ is None and "model_" in vars(self):
-            if self.model_.actions_ is not None:
-                raise InputError(
-                    f"This {type(self).__name__} has actions, and keeps no counts to add to or merge. Call "
-                    "fit once, with all the sequences."
-                )
+    def _so_far(self) -> Training | None:
+        """Return all that has been counted, with the weights as they were given."""
+        kept, unit = self._training_, excess((self._census_ or Census()).weight)
+        if kept is None and (self._counted_ is not None or "model_" not in vars(self)):
+            return self._counted_
+        if kept is not None and self._last_ is not None:  # Only that row, and none equal to it, may go on.
+            rows, weights = ending_with(kept.sample.data.as_one, self._last_)._without_weights()
+            return begun(kept.method, Weighted(rows, weights * unit))
+        if kept is None or unit > 1:
+            source = "weights of over 1e12 in all" if kept else "actions, or from an oracle"
             raise InputError(
-                f"This {type(self).__name__} learned from an oracle, and has no counts to add to. Use a new "
-                "learner, or fit."
+                f"This {type(self).__name__} learned from {source}, and keeps no counts to add to or merge. "
+                "Call fit once, with all the sequences."
             )
-        if isinstance(self._counted_, Training):
-            return Accumulator.resume(self._counted_, self._last_)
-        return self._counted_
+        return kept
 
-    def _updated(self, kept: Accumulator, labels: Alphabet, terminates: bool) -> Accumulator:
-        """Return the accumulator for our present options, with room for these labels."""
-        alphabet, terminates = self._settle(union(kept.alphabet, labels), terminates)
-        return with_method(kept, self._method(alphabet, terminates), alphabet)
+    def _updated(self, kept: Training | None, labels: Alphabet, terminates: bool | None) -> Training:
+        """Return the training for our present options, with room for these labels."""
+        if kept is not None:
+            labels = union(kept.counts.scheme.alphabet, labels)
+            terminates = kept.method.options.terminates if terminates is None else terminates
+        alphabet, terminates = self._settle(labels, terminates)
+        method, nothing = self._method(alphabet, terminates), Sequences([], [0], alphabet, terminates)
+        return with_method(kept, method, alphabet) if kept else begun(method, Weighted(nothing, np.zeros(0)))
 
     def _fitted_model(self) -> SequenceModel:
         """Return the model, after solving the counts if data was added since it was last used."""
-        if "model_" not in vars(self) and isinstance(self._counted_, Accumulator):
+        if "model_" not in vars(self) and self._counted_ and has_symbols(self._counted_.sample):
             try:
                 with one_blas_thread():
-                    attributes, training, kept = self._counted_.solve()
-                    attributes = self._finished(attributes, training)
+                    attributes, kept = solved(self._counted_)
             except Unsupported as error:
                 raise _Unsolved(*error.parts) from None
             set_fitted(self, attributes | {"_counted_": kept, "_given_": self._given_}, self._census_)
@@ -199,12 +172,7 @@ class Incremental(Learner):
         return super().__getattr__(name)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return self._counted_ is not None or super().__sklearn_is_fitted__()
-
-
-def _weighed_in(sequences: Sequences, census: Census) -> Sequences:
-    """Return a part of the data with the weights that it has in the counts, where none is huge."""
-    return sequences._with(weights=lightened(sequences._without_weights()[1], excess(census.weight)))
+        return bool(self._counted_ and has_symbols(self._counted_.sample)) or super().__sklearn_is_fitted__()
 
 
 def _check_text(X: Any, lengths: ArrayLike | None, known: Alphabet) -> None:

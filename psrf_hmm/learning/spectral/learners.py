@@ -13,10 +13,9 @@ from psrf_hmm.hankel.counted.window_features import Features
 from psrf_hmm.hankel.exact.oracle import Oracle
 from psrf_hmm.kernels.threads import one_blas_thread
 from psrf_hmm.learning.estimator import Learner, conditioned, paired, set_fitted
-from psrf_hmm.learning.outlook import with_outlook
 from psrf_hmm.learning.sources.base import InMemory, Source
 from psrf_hmm.learning.spectral.controlled import Control
-from psrf_hmm.learning.spectral.fit import Training, fit
+from psrf_hmm.learning.spectral.fit import fit
 from psrf_hmm.learning.spectral.from_oracle import fit_exactly
 from psrf_hmm.learning.spectral.incremental import Incremental
 from psrf_hmm.learning.spectral.methods.algorithms import (
@@ -31,50 +30,47 @@ from psrf_hmm.learning.spectral.methods.whitened import Whitened
 from psrf_hmm.learning.spectral.options import read_options
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.sequences.alphabet import OTHER, Alphabet
-from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.repeats import Census
 from psrf_hmm.state.base import StateFunction
 
 Size = int | Literal["auto"]
 
 _DEFAULT_CV = 5
-_KEPT_WHEN_BLIND = ("history_length", "test_length", "refine", "cv", "n_jobs", "random_state")
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class _Spectral(Incremental):
     _methods: ClassVar[dict[str, type[Method]]] = {"whitened": Whitened, "svd": Svd, "direct": Direct}
-    method: str
-    refine: bool
-    cv: int
     _takes_bags = True
+
+    history_length: Size = "auto"
+    test_length: Size = "auto"
+    method: str = "whitened"
+    refine: bool = False
+    tests: Iterable[Any] | None = None
+    histories: Iterable[Any] | None = None
+    history_features: Features | None = None
+    test_features: Features | None = None
+    statistics: str = "windows"
+    cv: int = _DEFAULT_CV
+    alphabet: Iterable[Any] | None = None
+    terminates: bool | None = None
+    unknown: str = "error"
+    n_jobs: int | None = None
+    random_state: Seed = 0
 
     @one_blas_thread()
     def _fit_source(self, data: Source) -> dict[str, Any]:
         if data.blank._actions is not None:  # The symbols become pairs, and the model is given the action.
             sequences, weights = data.everything._without_weights()
             pairs = InMemory(paired(sequences), weights)
-            method = self._method(pairs.alphabet, pairs.terminates).with_control(
-                Control.of(sequences, weights)
-            )
-            return conditioned(self._finished(*fit(method, pairs)), sequences)
+            method = self._method(pairs.alphabet, pairs.terminates)
+            return conditioned(fit(method.using(control=Control.of(sequences, weights)), pairs)[0], sequences)
         attributes, training = fit(self._method(data.alphabet, data.terminates), data)
         last = data.last if isinstance(data, InMemory) and training.sample.is_whole else None
         if last is not None:  # The sample can be counted again, so the counts need not take memory.
             training = training._replace(counts=RunningCounts(training.counts.scheme))
-        return self._finished(attributes, training) | {"_counted_": training, "_last_": last}
-
-    def _finished(self, attributes: dict[str, Any], training: Training) -> dict[str, Any]:
-        (sequences, weights), options = training.reserve or training.sample.data, training.method.options
-
-        def fit_blind(blind_f: StateFunction | None, steady: Sequences) -> SequenceModel:
-            kept = {name: getattr(self, name) for name in _KEPT_WHEN_BLIND}
-            blind = PSRF("auto" if blind_f is None or options.chooses_f else blind_f, **kept)
-            method = blind._method(steady.alphabet, options.terminates).with_control(options.control)
-            return fit(method, InMemory(steady, weights))[0]["model_"]
-
-        return attributes | {
-            "model_": with_outlook(attributes["model_"], attributes.get("f_"), sequences, fit_blind)
-        }
+        return attributes | {"_training_": training, "_last_": last}
 
     def fit_oracle(self, oracle: Oracle) -> Self:
         """Learn from a model's exact statistics, with no smoothing and nothing to refine.
@@ -153,22 +149,6 @@ class PSR(_Spectral):
     """
 
     rank: Size = "auto"
-    _: KW_ONLY
-    history_length: Size = "auto"
-    test_length: Size = "auto"
-    method: str = "whitened"
-    refine: bool = False
-    tests: Iterable[Any] | None = None
-    histories: Iterable[Any] | None = None
-    history_features: Features | None = None
-    test_features: Features | None = None
-    statistics: str = "windows"
-    cv: int = _DEFAULT_CV
-    alphabet: Iterable[Any] | None = None
-    terminates: bool | None = None
-    unknown: str = "error"
-    n_jobs: int | None = None
-    random_state: Seed = 0
 
 
 @dataclass(eq=False, repr=False)
@@ -222,23 +202,8 @@ class PSRF(_Spectral):
     _: KW_ONLY
     n_relevant: Size = "auto"
     rank: Size = "auto"
-    history_length: Size = "auto"
-    test_length: Size = "auto"
-    method: str = "whitened"
-    refine: bool = False
     f_scale: float = DEFAULT_F_SCALE
     projection: tuple[Any, Any] | None = None
-    tests: Iterable[Any] | None = None
-    histories: Iterable[Any] | None = None
-    history_features: Features | None = None
-    test_features: Features | None = None
-    statistics: str = "windows"
-    cv: int = _DEFAULT_CV
-    alphabet: Iterable[Any] | None = None
-    terminates: bool | None = None
-    unknown: str = "error"
-    n_jobs: int | None = None
-    random_state: Seed = 0
 
     def _method(self, alphabet: Alphabet, terminates: bool) -> Method:
         method = super()._method(alphabet, terminates)

@@ -102,11 +102,8 @@ class Settings(NamedTuple):
 
     def scaled(self, growth: float) -> "Settings":
         """Return the settings for ``growth`` times as much data, which needs less smoothing."""
-        return self._replace(
-            ridge=self.ridge / growth**0.75,
-            damping=self.damping / growth**0.5,
-            floor=self.floor / growth**0.5,
-        )
+        damping = self.damping / min(growth, 8) ** 0.5  # It also covers bias, which no data reduces.
+        return self._replace(ridge=self.ridge / growth**0.75, damping=damping, floor=self.floor / growth**0.5)
 
 
 def read_options(given: Mapping[str, Any], alphabet: Alphabet, terminates: bool) -> Options:
@@ -151,8 +148,7 @@ def read_options(given: Mapping[str, Any], alphabet: Alphabet, terminates: bool)
 
 
 def _features(given: Mapping[str, Any], name: str, replaced: str) -> Features | None:
-    features = given[name]
-    if features is None:
+    if (features := given[name]) is None:
         return None
     if not (callable(features) or isinstance(features, HashedFeatures)) or isinstance(features, type):
         raise InputTypeError(
@@ -177,8 +173,7 @@ def _length(given: Mapping[str, Any], name: str, strings_name: str, strings: Str
 
 
 def _strings(given: Mapping[str, Any], name: str, alphabet: Alphabet, may_end: bool) -> Strings | None:
-    listed = given[name]
-    if listed is None:
+    if (listed := given[name]) is None:
         return None
     strings = as_tests(listed, alphabet, may_end)
     if not strings or len(set(strings)) < len(strings):

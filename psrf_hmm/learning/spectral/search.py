@@ -6,9 +6,8 @@ from functools import cached_property, partial
 from typing import NamedTuple, NoReturn
 
 import numpy as np
-from scipy.sparse import csr_array
 
-from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.hankel.counted.windows import (
     FeatureValues,
@@ -22,6 +21,7 @@ from psrf_hmm.learning.spectral.controlled import Control
 from psrf_hmm.learning.spectral.options import Options, Settings
 from psrf_hmm.models.predictive.projection import keep_columns
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
+from psrf_hmm.sequences.repeats import excess, lightened
 from psrf_hmm.sequences.splitting import Fold, Weighted, hold_out, scored_positions
 from psrf_hmm.state.base import StateFunction, evaluate
 
@@ -59,7 +59,7 @@ class Sample(NamedTuple):
     @classmethod
     def of(cls, data: Weighted, is_whole: bool, cv: int, rng: np.random.Generator) -> "Sample":
         """Split the data into as many of ``cv`` folds as hold out enough, or once if it is large."""
-        sequences, weights = data
+        sequences, weights = data = data._replace(weights=lightened(data.weights, excess(data.weights.sum())))
         # Sequences of negligible weight would make folds that have nothing to learn from.
         if (matters := weights > 1e-6 * min(weights.max(initial=0), 1.0)).sum() < len(weights):
             sequences, weights = sequences[matters], weights[matters]
@@ -84,16 +84,11 @@ class Solver(ABC):
     def check_size(self, model: PredictiveStateModel, options: Options, windows: WindowShape) -> None:
         """Refuse a model that is not of the size that was asked for."""
         if options.rank is not None and model.rank_ != options.rank:
-            limit = (
-                f"with tests of {windows.test} and histories of {windows.history} symbols these data "
-                "support at most"
-                if model.rank_ < options.rank
-                else "the given basis or projection makes it"
-            )
             raise Unsupported(
                 Argument("rank"),
-                f" is {options.rank}, but {limit} {model.rank_}. Change it, leave it as 'auto', or use more "
-                "data or longer tests and histories.",
+                f" is {options.rank}, but with tests of {windows.test} and histories of {windows.history} "
+                f"symbols {'these data support at most' if model.rank_ < options.rank else 'it must be'} "
+                f"{model.rank_}. Change it, leave it as 'auto', or use more data or other strings.",
             )
         if options.n_relevant is not None and model.n_relevant_ + self.n_constants < options.n_relevant:
             raise Unsupported(
@@ -122,7 +117,6 @@ class Trial:
         self.events = fold.held_out.events()[self.scored]
         self.counts: dict[WindowShape, WindowCounts] = {}
         self.solvers: dict[tuple[WindowShape, bool, float], Solver] = {}
-        self._kept_f: tuple[Indices, csr_array] | None = None
 
     @cached_property
     def train_f(self) -> FeatureValues | None:
@@ -135,23 +129,17 @@ class Trial:
         return self.counts[windows]
 
     def losses(self, model: PredictiveStateModel, frequencies: Floats, floors: Floats) -> Floats:
-        """Return the total held-out loss under each floor, from one pass of the filter."""
-        f_values = None if model.projection is None else self._f_at(model.projection.columns)
+        """Return the total held-out loss under each floor, from one pass of a model that has none."""
+        f_values = model.projection and keep_columns(self.held_out_f, model.projection.columns)
         run = model._run(self.fold.held_out, "" if self.control is None else "states", f_values)
         hits, totals, shares = run.hits[self.scored], run.totals[self.scored], frequencies[self.events]
         unusable = ~np.isfinite(totals)
         hits[unusable] = totals[unusable] = 0.0
         log_probs = np.log((hits + floors[:, None] * shares) / (totals + floors[:, None]))
         if self.control is not None:
-            states = run.states[self.scored]
-            log_probs -= self.control.action_log_probs(model, states, self.events, frequencies, floors)
+            weights = model._distributions(run.states[self.scored]) * totals[:, None]
+            log_probs -= self.control.action_log_probs(weights, self.events, frequencies, floors)
         return -log_probs @ self.weights
-
-    def _f_at(self, columns: Indices) -> csr_array:
-        """Return these columns of f on the held-out data. Successive candidates ask for the same ones."""
-        if self._kept_f is None or not np.array_equal(self._kept_f[0], columns):
-            self._kept_f = columns, keep_columns(self.held_out_f, columns)
-        return self._kept_f[1]
 
 
 class SizeLimits(NamedTuple):
@@ -181,11 +169,7 @@ class Search:
     """Cross-validation on the folds of a sample. ``make_solver`` takes counts and settings."""
 
     def __init__(
-        self,
-        options: Options,
-        make_solver: Callable[[WindowCounts, Settings], Solver],
-        sample: Sample,
-        f: StateFunction | None,
+        self, options: Options, make_solver: Callable[..., Solver], sample: Sample, f: StateFunction | None
     ) -> None:
         self.options, self._make_solver = options, make_solver
         self._trials = [Trial(fold, f, options.control) for fold in sample.folds]

@@ -1,10 +1,8 @@
 """A PSR or PSR-f on a large alphabet, whose rare symbols share rows of the readout."""
 
-from collections.abc import Hashable, Iterable
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
 from psrf_hmm.arrays import Floats, Indices, sum_by
@@ -36,44 +34,30 @@ class ClassModel(PredictiveStateModel):
     _record_kind = "predictive_classes"
     smoothing: Smoothing
     _classes: Indices
-    _n_own: int
 
-    def __init__(
-        self,
-        alphabet: Iterable[Hashable],
-        terminates: bool,
-        start: ArrayLike,
-        operators: ArrayLike,
-        readout: ArrayLike,
-        *,
-        classes: Indices,
-        smoothing: Smoothing,
-        **others: Any,
-    ) -> None:
-        self._set(_classes=np.asarray(classes, np.int64), _n_own=np.shape(operators)[0])
-        super().__init__(alphabet, terminates, start, operators, readout, smoothing=smoothing, **others)
+    def __init__(self, *arguments: Any, classes: Indices, smoothing: Smoothing, **others: Any) -> None:
+        self._set(_classes=np.asarray(classes, np.int64))
+        super().__init__(*arguments, smoothing=smoothing, **others)
         tables = self._filter
-        rare = np.flatnonzero(self._classes[: len(self.alphabet_)] >= self._n_own)
+        rare = np.flatnonzero(self._classes[: len(self.alphabet_)] >= tables.n_own)
         members = csr_array(
             (tables.splits[rare], (self._classes[rare], rare)), (len(tables.leaders), len(tables.resets))
         )
         tables.moves[-self.rank_ :] += tables.readout @ (members @ tables.resets)  # A gap may be rare too.
 
-    def _layout(self) -> tuple[int, Indices, Floats, Indices]:
+    def _layout(self, n_own: int) -> tuple[int, Indices, Floats, Indices]:
         classes, frequencies = np.array(self._classes), self.smoothing.frequencies
         is_sound = classes.shape == frequencies.shape and 0 <= classes.min() <= classes.max() < len(classes)
         if is_sound:
             sizes = np.bincount(classes)
-            is_sound = sizes.all() and (sizes[: self._n_own] == 1).all()
-            is_sound &= self._n_own < len(sizes) - self.terminates_
+            is_sound = sizes.all() and (sizes[:n_own] == 1).all()
+            is_sound &= n_own < len(sizes) - self.terminates_
             is_sound &= not self.terminates_ or (classes[-1] == len(sizes) - 1 and sizes[-1] == 1)
         if not is_sound:
             raise InputError("classes must number the frequent symbols, then the classes, and then the end.")
         splits = frequencies / sum_by(classes, frequencies)[classes]
-        largest = np.zeros(len(sizes))
-        np.maximum.at(largest, classes, splits)
-        tops = np.flatnonzero(splits == largest[classes])
-        return self._n_own, classes, splits, np.sort(tops[np.unique(classes[tops], return_index=True)[1]])
+        order = np.argsort(-splits, kind="stable")
+        return n_own, classes, splits, np.sort(order[np.unique(classes[order], return_index=True)[1]])
 
     def _by_event(self, weights: Floats) -> Floats:
         return weights[..., self._classes] * self._filter.splits
@@ -84,19 +68,19 @@ class ClassModel(PredictiveStateModel):
         tables, rows = self._filter, self._classes[: len(self.alphabet_)]
         check_memory(8 * tables.fallbacks.size * self.rank_, "An operator for each symbol", "Lower the rank.")
         operators = tables.fallbacks[:-1, :, None] * self.readout[: len(rows), None, :]
-        operators[rows < self._n_own] = tables.operators[rows[rows < self._n_own]]
+        operators[rows < tables.n_own] = tables.operators[rows[rows < tables.n_own]]
         operators.flags.writeable = False
         return operators
 
     @property
     def n_parameters_(self) -> int:
         """Each rare symbol adds its fallback and its share of its class."""
-        return super().n_parameters_ + (len(self.alphabet_) - self._n_own) * (len(self.start) + 1)
+        return super().n_parameters_ + (len(self.alphabet_) - self._filter.n_own) * (len(self.start) + 1)
 
     def _to_record(self, writer: Writer) -> Fields:
         return {**super()._to_record(writer), "classes": self._classes}
 
     @classmethod
-    def _from_record(cls, record: Record) -> Self:
+    def _from_record(cls, record: Record, **more: Any) -> Self:
         record.require(record.has("smoothing"), "smoothing is missing")
-        return cls._restore(record, classes=record.array("classes", None, dtype=np.int64))
+        return super()._from_record(record, classes=record.array("classes", None, dtype=np.int64))

@@ -1,30 +1,28 @@
 """A PSR or PSR-f that equals a known linear model."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.sparse import csr_array
 
-from psrf_hmm.arrays import Floats, Indices
+from psrf_hmm.arrays import Codes, Floats, Indices
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.batch import Batch
 from psrf_hmm.models.linear.batch import LinearBatch
 from psrf_hmm.models.linear.exact import ExactModel
 from psrf_hmm.models.parameters import LinearForm
 from psrf_hmm.models.predictive.projection import Projection, describe_projection, restore_projection
-from psrf_hmm.models.predictive.psr import FilterRun, PredictiveStateModel
+from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.models.stepping import BatchedModel
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.batch import Rows
 from psrf_hmm.storage.records import Fields, Record, Writer
 
 # A probability below this may be mostly rounding error, which dividing by it would spread to the state.
-_FAINT = 1e-7
-_LOG_FAINT = math.log(_FAINT)
+_LOG_FAINT = math.log(1e-7)
 
 
 @dataclass
@@ -50,9 +48,9 @@ def change_coordinates(form: LinearForm, down: Floats, up: Floats, n_updated: in
 class ConvertedModel(PredictiveStateModel):
     """What ``to_psr`` and ``to_psrf`` return: a linear model in other coordinates.
 
-    It runs as a PSR, but hands over to the source model in two cases. One is a gap, which f never sees, so f
-    cannot supply the state after it. The other is a very small probability, which a sum of positive and
-    negative terms cannot tell from 0.
+    It scores as a PSR, but hands over to the source model in two cases. One is a gap, which f never sees, so
+    f cannot supply the state after it. The other is a very small probability, which a sum of positive and
+    negative terms cannot tell from 0. Its states, streams and samples come from the source.
 
     Parameters
     ----------
@@ -75,35 +73,25 @@ class ConvertedModel(PredictiveStateModel):
     ) -> None:
         self._set(source=source, down=np.asarray(down, float), up=np.asarray(up, float))
         n_updated = len(self.up) - (0 if projection is None else projection.weights.shape[1])
-        start, operators, readout = change_coordinates(self._form, self.down, self.up, n_updated)
+        start, operators, readout = change_coordinates(self._linear_form(), self.down, self.up, n_updated)
         super().__init__(
             source.alphabet_, source.terminates_, start, operators, readout, projection=projection
         )
 
-    @cached_property
-    def _form(self) -> LinearForm:
-        form = self.source._linear_form()
-        assert form is not None
-        return form
+    def _linear_form(self) -> Any:
+        return self.source._linear_form()
 
-    def _linear_form(self) -> LinearForm:
-        return self._form
+    def _states(self, sequences: Sequences) -> Floats:
+        return self.source._states(sequences) @ self.down
 
-    def _run(self, sequences: Sequences, keep: str = "", f_values: csr_array | None = None) -> FilterRun:
-        if not sequences.has_gaps:
-            run = super()._run(sequences, keep, f_values)
-            scored = run.hits[sequences.events() < len(self.alphabet_)]
-            if not run.n_repairs and scored.min(initial=1.0) >= _FAINT:
-                return run
-        source, nothing = self.source, np.zeros((0, 0))
-        return FilterRun(
-            hits=np.exp(source._step_log_probs(sequences)),
-            totals=np.ones(sequences.n_positions),
-            guesses=source._best_guesses(sequences) if keep == "guesses" else np.zeros(0, np.int32),
-            states=source._states(sequences) @ self.down if keep == "states" else nothing,
-            lasts=nothing,
-            n_repairs=0,
-        )
+    def _distribution_blocks(self, sequences: Sequences, size: int) -> Iterator[Floats]:
+        return self.source._distribution_blocks(sequences, size)
+
+    def _best_guesses(self, sequences: Sequences) -> Codes:
+        return self.source._best_guesses(sequences)
+
+    def _count_repairs(self, sequences: Sequences) -> int:
+        return 0
 
     def _step_log_probs(self, sequences: Sequences) -> Floats:
         if not sequences.has_gaps:
@@ -130,7 +118,7 @@ class ConvertedModel(PredictiveStateModel):
         }
 
     @classmethod
-    def _from_record(cls, record: Record) -> Self:
+    def _from_record(cls, record: Record, **more: Any) -> Self:
         source = record.part("source").build(ExactModel)
         k = len(source.initial_state())
         down = record.array("down", k, None)

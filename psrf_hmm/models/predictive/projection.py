@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from psrf_hmm.arrays import Floats, Immutable, Indices, frozen
-from psrf_hmm.kernels.features import EMPTY_PROGRAM, Reader
+from psrf_hmm.kernels.features import Reader
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.base import StateFunction, evaluate
@@ -85,13 +85,6 @@ class Projection(Immutable):
     def clipped(self, values: Floats, places: Indices | slice) -> Floats:
         """Clip ``values`` to their limits. ``places`` says which used entry each value belongs to."""
         return values if self.limits is None else np.clip(values, *(row[places] for row in self.limits))
-
-
-def no_reader() -> Reader:
-    """Return what kernels take in place of a projection that is not there."""
-    numbers, places, table = np.zeros(0), np.zeros(0, np.int64), frozen(np.zeros((0, 0)))
-    follower = EMPTY_PROGRAM.instructions, numbers, numbers, places, numbers
-    return *follower, frozen(places, np.int64), table, table
 
 
 def describe_projection(projection: Projection | None, alphabet: Alphabet, writer: Writer) -> Fields | None:

@@ -19,12 +19,7 @@ from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.batch import ActionCodes, Batch, Context
 from psrf_hmm.models.drawing import run_sampler
 from psrf_hmm.models.parameters import ROUNDING
-from psrf_hmm.models.predictive.projection import (
-    Projection,
-    describe_projection,
-    no_reader,
-    restore_projection,
-)
+from psrf_hmm.models.predictive.projection import Projection, describe_projection, restore_projection
 from psrf_hmm.models.stepping import BatchedModel
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.convert import as_history
@@ -132,16 +127,14 @@ class PredictiveStateModel(BatchedModel, SequenceModel):
         smoothing: Smoothing | None = None,
         n_relevant: int | None = None,
     ) -> None:
-        alphabet = alphabet if isinstance(alphabet, Alphabet) else Alphabet(alphabet)
-        self._set(
-            alphabet_=alphabet, terminates_=bool(terminates), projection=projection, smoothing=smoothing
-        )
+        self._set(alphabet_=Alphabet(alphabet), terminates_=bool(terminates))
+        self._set(projection=projection, smoothing=smoothing)
         tables = self._build_filter(start, operators, readout)
         n_relevant = tables.f_weights.shape[1] if n_relevant is None else n_relevant
         self._set(_filter=tables, rank_=len(tables.readout), n_relevant_=n_relevant)
 
-    def _layout(self) -> tuple[int, Indices, Floats, Indices]:
-        """Return how many symbols have an operator, and the last three members of ``Filter``."""
+    def _layout(self, n_own: int) -> tuple[int, Indices, Floats, Indices]:
+        """Return the last four members of ``Filter``, given the number of operators."""
         events = np.arange(len(self.alphabet_) + self.terminates_)
         return len(self.alphabet_), events, np.ones(len(events)), events
 
@@ -153,20 +146,18 @@ class PredictiveStateModel(BatchedModel, SequenceModel):
         start, operators = np.array(start, float), np.asarray(operators, float)
         readout = np.asarray(readout, float).T
         n_symbols, n_events = len(self.alphabet_), len(self.alphabet_) + self.terminates_
-        columns, weights = np.zeros(0, np.int64), np.zeros((0, 0))
-        if self.projection is not None:
-            columns, weights = self.projection.columns.copy(), self.projection.weights.copy()
+        weights = np.zeros((0, 0)) if self.projection is None else self.projection.weights.copy()
         if (smoothing := self.smoothing) is None:
             frequencies, fallbacks = np.full(n_events, 1 / n_events), np.tile(start, (n_symbols, 1))
             levels = 0.0, 0.0, 0.0, _ZERO
         else:
             frequencies, fallbacks = np.array(smoothing.frequencies, float), smoothing.fallbacks
             levels = float(smoothing.floor), float(smoothing.damping), float(smoothing.caution), 0.0
-        rank, (n_own, event_columns, splits, leaders) = len(readout), self._layout()
+        rank, (n_own, event_columns, splits, leaders) = len(readout), self._layout(operators.shape[0])
         if (
             (operators.shape, readout.shape) != ((n_own, len(start), rank), (rank, len(leaders)))
             or (frequencies.shape, fallbacks.shape) != ((n_events,), (n_symbols, len(start)))
-            or len(columns) != len(weights)
+            or (self.projection is not None and len(self.projection.columns) != len(weights))
             or max(len(start), weights.shape[1]) > rank
         ):
             raise InputError(
@@ -180,8 +171,7 @@ class PredictiveStateModel(BatchedModel, SequenceModel):
         stack = moves.reshape(n_own + 1, rank, moves.shape[1])[:, :, : len(start)]
         stack[:-1], stack[-1] = operators.mT, operators.sum(axis=0).T
         tables = moves, padded(readout), padded(np.vstack([fallbacks, after_gap]))
-        layout = event_columns, splits, leaders
-        return Filter(start, *tables, columns, weights, frequencies, *levels, *layout)
+        return Filter(start, *tables, weights, frequencies, *levels, n_own, event_columns, splits, leaders)
 
     @property
     def start(self) -> Floats:
@@ -232,18 +222,17 @@ class PredictiveStateModel(BatchedModel, SequenceModel):
 
         ``f_values`` is ``projection.values(sequences)``, if the caller already has it.
         """
-        pointers, rows, values = None, np.zeros(0, np.int64), np.zeros(0)
+        model, n_positions, f = self._filter, sequences.n_positions, None
         if self.projection is not None:
             f_values = self.projection.values(sequences) if f_values is None else f_values
             pointers, rows = np.asarray(f_values.indptr, np.int64), np.asarray(f_values.indices, np.int64)
-            values = self.projection.clipped(f_values.data, rows)
-        model, n_positions = self._filter, sequences.n_positions
+            f = pointers, rows, self.projection.clipped(f_values.data, rows), model.f_weights
         hits, totals = np.empty(n_positions), np.empty(n_positions)
         lasts = np.empty((len(sequences) if keep == "lasts" else 0, len(model.start)))
         guesses = np.zeros(n_positions if keep == "guesses" else 0, np.int32)
         states = np.empty((n_positions if keep == "states" else 0, self.rank_))
-        outputs = (model.new_work(), lasts, hits, totals, guesses if len(guesses) else None, states)
-        n_repairs = run_filter(model, sequences.codes, sequences.offsets, pointers, rows, values, *outputs)
+        outputs = (hits, totals, lasts), model.leaders, guesses if len(guesses) else None
+        n_repairs = run_filter(model.arrays(states), sequences.codes, sequences.offsets, f, *outputs)
         return FilterRun(hits, totals, guesses, states, lasts, n_repairs)
 
     def _normalise(self, hits: Floats, totals: Floats, frequencies: Floats) -> Floats:
@@ -262,17 +251,13 @@ class PredictiveStateModel(BatchedModel, SequenceModel):
         with np.errstate(divide="ignore"):
             return np.log(probabilities)
 
-    def _repaired(self, states: Floats) -> Floats:
-        """Return the weights of the events in each state, with all their smoothing but the floor."""
-        raw = states @ self._filter.readout
-        doubts = self._filter.caution * np.maximum(-raw, 0.0).sum(axis=1, keepdims=True)
-        return self._by_event(np.maximum(raw, 0.0)) + doubts * self._filter.frequencies
+    def _distributions(self, states: Floats) -> Floats:
+        """Return the distribution of the next event in each state."""
+        return PredictiveBatch(self, states).predict()
 
     def _distribution_blocks(self, sequences: Sequences, size: int) -> Iterator[Floats]:
         states = self._states(sequences)
-        for first in range(0, len(states), size):
-            raw = self._repaired(states[first : first + size])
-            yield self._normalise(raw, raw.sum(axis=1, keepdims=True), self._filter.frequencies)
+        return (self._distributions(states[first : first + size]) for first in range(0, len(states), size))
 
     def _best_guesses(self, sequences: Sequences) -> Codes:
         return self._run(sequences, "guesses").guesses
@@ -294,20 +279,19 @@ class PredictiveStateModel(BatchedModel, SequenceModel):
         return batch
 
     def _sample(self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator) -> Sequences:
-        model, reader = self._filter, no_reader()
+        model, f = self._filter, None
         if self.projection and self._course:
             if self._course.given:
                 return super()._sample(n, length, prefix, rng)
             reader = self.projection.reader(self._course.after(prefix))
+            f = reader, reader[2].copy()
         members = np.argsort(model.event_columns, kind="stable")
         columns, splits = model.event_columns[members], model.splits[members]
         before = np.cumsum(splits) - splits
         levels = columns + (before - before[np.searchsorted(columns, columns)])
-        choices = padded(sum_by(model.event_columns, model.frequencies)[None]), members, levels
-        firsts = self._run(prefix, "lasts").lasts[0], reader[2].copy()
-        return run_sampler(
-            partial(draw, model, reader, *choices, model.new_work(), *firsts), self, n, length, rng
-        )
+        choices = sum_by(model.event_columns, model.frequencies), members, levels
+        arrays = model._replace(start=self._run(prefix, "lasts").lasts[0]).arrays(np.zeros((0, 0)))
+        return run_sampler(partial(draw, arrays, f, choices), self, n, length, rng)
 
     def __repr__(self) -> str:
         f = "" if self.projection is None else f", n_relevant={self.n_relevant_}, f={self.projection.f!r}"
@@ -319,12 +303,7 @@ class PredictiveStateModel(BatchedModel, SequenceModel):
             plain = self._smoothed(tables.frequencies, tables.floor, tables.damping)
             writer.kinds["cautious"] = CautiousRecord
             return {"kind": "cautious", "caution": tables.caution, "model": writer.record(plain)}
-        smoothing = {
-            "frequencies": tables.frequencies,
-            "fallbacks": tables.fallbacks,
-            "floor": tables.floor,
-            "damping": tables.damping,
-        }
+        smoothing = {name: getattr(tables, name) for name in ("frequencies", "fallbacks", "floor", "damping")}
         return {
             "alphabet": describe_labels(self.alphabet_),
             "terminates": self.terminates_,
@@ -337,11 +316,7 @@ class PredictiveStateModel(BatchedModel, SequenceModel):
         }
 
     @classmethod
-    def _from_record(cls, record: Record) -> Self:
-        return cls._restore(record)
-
-    @classmethod
-    def _restore(cls, record: Record, **more: Any) -> Self:
+    def _from_record(cls, record: Record, **more: Any) -> Self:
         """``more`` is a subclass's arguments, from which its constructor checks the numbers of rows."""
         alphabet, terminates = record.alphabet(), record.value("terminates", bool)
         n_events = len(alphabet) + terminates
@@ -357,17 +332,8 @@ class PredictiveStateModel(BatchedModel, SequenceModel):
             part.require(is_distribution, "frequencies are no distribution")
             fallbacks = part.array("fallbacks", len(alphabet) + 1, len(start))
             smoothing = Smoothing(frequencies, fallbacks[:-1], part.number("floor"), part.number("damping"))
-        model = cls(
-            alphabet,
-            terminates,
-            start,
-            operators,
-            readout,
-            projection=restore_projection(record, alphabet),
-            smoothing=smoothing,
-            n_relevant=record.count("n_relevant"),
-            **more,
-        )
+        more |= {"projection": restore_projection(record, alphabet), "n_relevant": record.count("n_relevant")}
+        model = cls(alphabet, terminates, start, operators, readout, smoothing=smoothing, **more)
         if smoothing is not None:  # ``_smoothed`` keeps the fallback for a gap, so it cannot be recomputed.
             model._filter.fallbacks[-1] = fallbacks[-1]
         return model
@@ -379,7 +345,7 @@ class CautiousRecord(PredictiveStateModel):
     _record_kind = "cautious"
 
     @classmethod
-    def _from_record(cls, record: Record) -> Any:
+    def _from_record(cls, record: Record, **more: Any) -> Any:
         model = record.part("model").build(PredictiveStateModel)
         record.require(model.smoothing is not None, "smoothing is missing")
         tables = model._filter

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 import psrf_hmm as ph
 from psrf_hmm import state
-from psrf_hmm.hankel.counted.row_sums import quickest_form, second_moments
+from psrf_hmm.hankel.counted.row_sums import second_moments
 from psrf_hmm.hankel.counted.running import RunningCounts, Scheme
 from psrf_hmm.hankel.counted.windows import WindowShape, feature_values
 
@@ -57,11 +57,11 @@ def test_a_column_that_is_set_once_is_kept():
     np.testing.assert_allclose(csr_array(values).toarray()[-1], np.log1p([5000, 1]))
 
 
-@pytest.mark.parametrize("fill", [0.1, 0.4])
-def test_the_moments_of_a_sparse_f_do_not_depend_on_how_full_it_is(fill):
+@pytest.mark.parametrize("form", [csr_array, np.array])
+def test_the_moments_of_f_do_not_depend_on_its_form(form):
     rng = np.random.default_rng(2)
-    values = rng.normal(size=(6000, 12)) * (rng.random((6000, 12)) < fill)
+    values = rng.normal(size=(6000, 12)) * (rng.random((6000, 12)) < 0.3)
     weights, has_end = rng.integers(3, size=6000) / 2, rng.random(6000) < 0.2
-    found = second_moments(quickest_form(csr_array(values)), weights, has_end)
+    found = second_moments(form(values), weights, has_end)
     for moments, rows in zip(found, (~has_end, has_end), strict=True):
         np.testing.assert_allclose(moments.toarray(), values.T * (weights * rows) @ values, atol=1e-9)

@@ -103,7 +103,7 @@ def test_past_the_sample_f_stays_and_takes_new_symbols():
     assert model.log_loss(test) == pytest.approx(before, abs=0.01)
     assert np.isfinite(model.score([[0, -7, 1]]))
     noise = np.random.default_rng(0).integers(3, size=(10_100, 24))
-    with pytest.raises(InputError, match="each chose an f for its own data"):
+    with pytest.raises(InputError, match="each fitted f to its own data"):
         model.merge(ph.PSRF(**WINDOWS).partial_fit(noise.tolist()))
 
 
@@ -119,5 +119,5 @@ def test_what_needs_a_particular_f_is_refused():
         ph.PSRF(n_relevant=2).fit(["abab"])
     with pytest.raises(InputError, match="projection describes a particular f"):
         ph.PSRF(projection=([[1]], [[1]]), tests=["a"]).fit(["abab"])
-    with pytest.raises(InputError, match="f is None here, but 'auto'"):
+    with pytest.raises(InputError, match="f is None here, but a different 'auto'"):
         ph.PSR().merge(ph.PSRF().fit(["abab"]))

@@ -94,14 +94,3 @@ def test_every_part_of_the_data_has_the_same_chance_to_be_sampled():
     sample, weights = spread.drawn(rows.alphabet)
     sizes = 5 * np.bincount(sample.codes[::4], weights)
     np.testing.assert_allclose(sizes / SAMPLE_POSITIONS, [0.25, 0.5, 0.25], atol=0.01)
-
-
-@pytest.mark.parametrize("n_rows", [10, 120_000])
-def test_the_sample_keeps_its_proportions_when_huge_weights_are_divided(n_rows):
-    first = ph.Sequences(np.zeros(4 * n_rows, int), 4 * np.arange(n_rows + 1), "ab")
-    spread = Spread().add(first, np.full(n_rows, 1e12 / n_rows), False).divided(4)
-    spread = spread.add(ph.Sequences(np.ones(4, int), [0, 4], "ab"), np.array([0.75e12]), False)
-    sample, weights = spread.drawn(first.alphabet)
-    np.testing.assert_allclose(
-        np.bincount(sample.codes[::4], weights) / weights.sum(), [0.25, 0.75], atol=0.01
-    )

@@ -8,7 +8,7 @@ the relevant directions of f, which it finds by their angles to the tests.
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array, eye_array, vstack
@@ -49,33 +49,33 @@ class GivenProjection(PaperMethod):
     """The method of ``PSRF(projection=(U_T, U_f))``. U_f has a row for every entry of f."""
 
     U_T: list[list[float]]
-    U_f: list[list[float]] | None
+    U_f: list[list[float]]
 
     may_be_approximate = True
 
     @classmethod
     def read(cls, options: Options, projection: Any) -> "GivenProjection":
         """Check the user's pair of matrices."""
-        if options.basis.tests is None or not isinstance(projection, tuple | list) or len(projection) != 2:
+        try:
+            U_T, U_f = (np.asarray([] if each is None else each, np.float64) for each in projection)
+        except (TypeError, ValueError):
+            U_T = U_f = np.array(np.nan)
+        n_tests = len(options.basis.tests or ())
+        if U_T.shape[:-1] != (n_tests,) or not U_T.size or not np.isfinite(np.append(U_T, U_f)).all():
             raise InputError(
-                "projection is a pair (U_T, U_f), and needs tests= to say what each row of U_T means."
+                f"projection is a pair (U_T, U_f) of finite matrices, but U_T has shape {U_T.shape}. Give it "
+                f"a row for each of the {n_tests} in tests=, and a column for each dimension of the state."
             )
-        U_T, U_f = projection
-        return cls(options, _checked(U_T, "U_T"), None if U_f is None else _checked(U_f, "U_f"))
+        return cls(options, U_T.tolist(), U_f.tolist())
 
     def fixes_rank(self) -> bool:
         return True
 
     def model(self, P: Matrices, rank: int, n_relevant: int) -> PredictiveStateModel:
-        features, U_T, n_tests = P.statistics.features, np.array(self.U_T), P.T_H.shape[0]
+        features, U_T = P.statistics.features, np.array(self.U_T)
         assert features is not None  # Only PSRF takes a projection.
-        if len(U_T) != n_tests or not U_T.size:
-            raise InputError(
-                f"U_T has shape {U_T.shape}. Give it a row for each of the {n_tests} tests, and a column "
-                "for each dimension of the state."
-            )
         m, k = len(features.f(())), U_T.shape[1]
-        U_f = np.array(self.U_f or np.zeros((0, k)))
+        U_f = np.zeros((0, k)) if self.U_f == [] else np.array(self.U_f)
         if U_f.shape != (m, k):
             raise InputError(
                 f"U_f has shape {U_f.shape}. Give it a row for each of the {m} entries of f, and {k} "
@@ -86,16 +86,6 @@ class GivenProjection(PaperMethod):
 
     def solve_exact(self, statistics: HankelStatistics, ranks: Ranks) -> Iterator[PredictiveStateModel]:
         yield self.model(Matrices.of(statistics, ranks.model), ranks.model, 0)
-
-
-def _checked(values: Any, name: str) -> list[list[float]]:
-    try:
-        matrix = np.asarray(values, dtype=np.float64)
-    except (TypeError, ValueError):
-        matrix = np.array(np.nan)
-    if matrix.ndim != 2 or not np.isfinite(matrix).all():
-        raise InputError(f"{name} is not a matrix of finite numbers. Give projection=(U_T, U_f), both 2-D.")
-    return matrix.tolist()
 
 
 def algorithm_2(P: Matrices, k: int) -> Parameters:
@@ -234,14 +224,6 @@ def _inverse(rows: csr_array, H: Indices) -> Floats:
     return inverse
 
 
-class Block(NamedTuple):
-    """The tests, entries of f and histories of the matrix to invert."""
-
-    T: Indices
-    F: Indices
-    H: Indices
-
-
 class Direct(PaperMethod):
     """The method of ``method="direct"``. Unless tests and histories are both given, it picks the block."""
 
@@ -253,8 +235,8 @@ class Direct(PaperMethod):
     def model(self, P: Matrices, rank: int, n_relevant: int) -> PredictiveStateModel:
         try:
             if self.options.has_basis:
-                return solve_block(P, whole_block(P))
-            return solve_block(P, pivot_block(P, min(rank, len(P.svd_of_T_H_over_f_H.values))))
+                return solve_block(P, *map(np.arange, (P.T_H.shape[0], *P.f_H.shape)))
+            return solve_block(P, *pivot_block(P, min(rank, len(P.svd_of_T_H_over_f_H.values))))
         except InputError as error:
             raise Unsupported(*error.parts) from None
 
@@ -277,16 +259,11 @@ class Direct(PaperMethod):
 def _solve_pivoted(exact: HankelStatistics, rank: int) -> PredictiveStateModel:
     # With no noise, an unlikely test is as good as a likely one.
     levelled = replace(exact, tests=csr_array(unit_rows(dense(exact.tests).T).T))
-    return solve_block(Matrices.of(exact, rank), pivot_block(Matrices.of(levelled, rank), rank))
+    return solve_block(Matrices.of(exact, rank), *pivot_block(Matrices.of(levelled, rank), rank))
 
 
-def whole_block(P: Matrices) -> Block:
-    """Return every test, entry of f and history."""
-    return Block(np.arange(P.T_H.shape[0]), np.arange(P.f_H.shape[0]), np.arange(P.T_H.shape[1]))
-
-
-def pivot_block(P: Matrices, rank: int) -> Block:
-    """Return a well-conditioned block of ``rank`` histories, with all the independent entries of f."""
+def pivot_block(P: Matrices, rank: int) -> tuple[Indices, Indices, Indices]:
+    """Return T, F and H of a well-conditioned block of this size, with all the independent entries of f."""
     F = independent_columns(unit_rows(dense(P.f_H)).T)
     known = dense(P.f_H[F])
     if rank < len(F):
@@ -299,23 +276,17 @@ def pivot_block(P: Matrices, rank: int) -> Block:
     check_supported(rank, len(F) + len(rest.values))
     T = independent_columns(rest.left.T)
     state_rows = np.vstack([dense(P.T_H[T]), known])
-    return Block(T, F, independent_columns(np.linalg.qr(state_rows.T)[0].T))
+    return T, F, independent_columns(np.linalg.qr(state_rows.T)[0].T)
 
 
-def solve_block(P: Matrices, block: Block) -> PredictiveStateModel:
+def solve_block(P: Matrices, T: Indices, F: Indices, H: Indices) -> PredictiveStateModel:
     """Check that the block can be inverted, and solve Eq. 5, or Eq. 3 if it has no entry of f."""
-    T, F, H = block
-    rows = f"{len(T)} tests" + (f" and {len(F)} entries of f" if len(F) else "")
-    remedy = "Give other tests and histories, leave both out to have them chosen, or use method='svd'."
-    if len(T) + len(F) != len(H):
-        raise InputError(
-            f"method='direct' inverts a square matrix, but there are {rows} for {len(H)} histories. {remedy}"
-        )
     square = dense(vstack([P.T_H[T], P.f_H[F]], "csr")[:, H])
     rank = np.linalg.matrix_rank(unit_rows(unit_rows(square).T), rtol=ROUNDING) if square.size else 0
-    if rank < len(H):
+    if not rank == len(H) == len(square):
         raise InputError(
-            f"method='direct' needs an invertible matrix, but that of {rows} on {len(H)} histories has "
-            f"rank {rank}. {remedy}"
+            f"method='direct' needs a square, invertible matrix, but that of {len(T)} tests and {len(F)} "
+            f"entries of f on {len(H)} histories has rank {rank}. Give other tests and histories, leave "
+            "both out to have them chosen, or use method='svd'."
         )
     return P.model(equation_5(P, T, F, H) if len(F) else equation_3(P, T, H), len(F))

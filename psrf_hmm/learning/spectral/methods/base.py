@@ -3,16 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import Argument, InputError
-from psrf_hmm.hankel.counted.windows import WindowCounts, WindowShape, count_with_f
+from psrf_hmm.hankel.counted.windows import WindowCounts, WindowShape, count_windows, feature_values
 from psrf_hmm.hankel.exact.relevance import Loadings
 from psrf_hmm.hankel.statistics import HankelStatistics
-from psrf_hmm.learning.spectral.controlled import Control
 from psrf_hmm.learning.spectral.options import Options, Settings
 from psrf_hmm.learning.spectral.search import Sample, Solver, Unsupported
 from psrf_hmm.learning.subspaces import ROUNDING, dense, unit_rows
@@ -85,7 +84,7 @@ class Method(ABC):
         """Return a solver of these counts, read as ``settings`` say, for models of up to about that size."""
 
     @abstractmethod
-    def solve(self, counts: WindowCounts, settings: Settings, sample: Sample, growth: float) -> ClosedForm:
+    def solve(self, counts: WindowCounts, settings: Settings, growth: float) -> ClosedForm:
         """Solve counts of ``growth`` times as much data as the sample on which settings were chosen."""
 
     @abstractmethod
@@ -100,24 +99,20 @@ class Method(ABC):
         self, settings: Settings, f: StateFunction | None, sequences: Sequences, weights: Floats
     ) -> PredictiveStateModel | None:
         """Return the model of these settings for other data, or None if that data cannot support them."""
-        counts = count_with_f(sequences, weights, settings.windows, f)
+        values = None if f is None else feature_values(f, sequences)
+        counts = count_windows(sequences, weights, settings.windows, values)
         try:
             return self.solver(counts, settings, settings.n_relevant, settings.rank).model(settings)
         except Unsupported:
             return None
 
-    def without_f(self) -> Self:
-        """Return the same method with the options that ``PSR`` would have."""
-        return replace(self, options=replace(self.options, n_relevant=0, chooses_f=False))
-
-    def with_control(self, control: Control | None) -> Self:
-        """Return the same method for pairs of action and symbol."""
-        return replace(self, options=replace(self.options, control=control))
+    def using(self, **changes: Any) -> Self:
+        """Return the same method with other options."""
+        return replace(self, options=replace(self.options, **changes))
 
     def with_windows(self, windows: WindowShape) -> Self:
         """Return the same method with these window lengths fixed."""
-        options = replace(self.options, history_length=windows.history, test_length=windows.test)
-        return replace(self, options=options)
+        return self.using(history_length=windows.history, test_length=windows.test)
 
 
 def directions_to_try(options: Options, relevant: int, room: int) -> Iterable[int]:

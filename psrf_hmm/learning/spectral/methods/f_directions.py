@@ -58,12 +58,8 @@ def f_directions(
     gram = weights.T @ (moments @ weights) - np.outer(centres, centres)
     weights = weights @ np.linalg.inv(np.linalg.cholesky(gram + 1e-15 * np.eye(len(gram)))).T
     centres = means @ weights
-    return FDirections(
-        weights,
-        centres,
-        test_contrasts @ (cross @ weights),
-        features.with_histories @ weights / total - np.outer(history_means, centres),
-    )
+    with_histories = features.with_histories @ weights / total - np.outer(history_means, centres)
+    return FDirections(weights, centres, test_contrasts @ (cross @ weights), with_histories)
 
 
 def _rare_below(n: float) -> float:

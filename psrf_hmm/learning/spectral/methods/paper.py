@@ -118,15 +118,8 @@ class Matrices:
             projection = Projection(features.f, features.columns if columns is None else columns, U_f)
         if n_relevant is None:
             n_relevant = int(np.linalg.matrix_rank(U_f)) if U_f.size else 0
-        return PredictiveStateModel(
-            statistics.alphabet,
-            statistics.terminates,
-            b_star,
-            B,
-            beta,
-            projection=projection,
-            n_relevant=n_relevant,
-        )
+        labels = statistics.alphabet, statistics.terminates
+        return PredictiveStateModel(*labels, b_star, B, beta, projection=projection, n_relevant=n_relevant)
 
 
 class PaperMethod(Method):
@@ -162,7 +155,7 @@ class PaperMethod(Method):
     def solver(self, counts: WindowCounts, settings: Settings, n_relevant: int, rank: int) -> "PaperSolver":
         return PaperSolver(self, counts, settings.with_ends, rank)
 
-    def solve(self, counts: WindowCounts, settings: Settings, sample: Sample, growth: float) -> ClosedForm:
+    def solve(self, counts: WindowCounts, settings: Settings, growth: float) -> ClosedForm:
         final = settings.scaled(growth)
         solver = self.solver(counts, final, final.n_relevant, final.rank)
         model = solver.model(final)

@@ -17,9 +17,7 @@ _BLOCK_ROWS = 1024
 _RIDGE_COUNT = 30.0
 _NOISE_MARGIN = 1.8
 
-Block = tuple[
-    csr_array | None, Floats
-]  # The rows of ``matrix @ basis``, or of ``basis`` if there is no matrix.
+Block = tuple[csr_array | None, Floats]  # the rows of ``matrix @ basis``, or of ``basis`` alone
 MANY_SYMBOLS = 750  # Up to this, a readout and an operator for every symbol cost little.
 _LEAST_COUNT = 100.0
 _FEWEST_OWN = 128

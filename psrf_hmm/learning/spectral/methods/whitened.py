@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,6 @@ from psrf_hmm.learning.spectral.search import (
     WRONG_RANK_PENALTY,
     Sample,
     Search,
-    Trial,
     refuse_empty_counts,
     size_limits,
 )
@@ -29,7 +27,6 @@ _WINDOWS = ((1, 1), (2, 1), (3, 2), (4, 3), (6, 4), (9, 6), (13, 9))
 _ROUTE_WINDOWS = (6, 13, 30)
 _CLEAR_GAIN, _CRAMPED = 0.05, 0.25  # shares of the loss
 _FEW_CUT_OFF = 0.02  # Losing a smaller share of the windows at the ends of sequences biases little.
-_GROWTH_TO_CHECK = 8
 _AMPLE_POSITIONS = 100_000
 _UNTESTED_COST = 0.5  # f must lower the loss by this much of the share of positions where it is untested.
 _TRUSTS, _FORESEEN = (1.0, 0.7), (0.9, 0.75, 0.5, 0.25, 0.0)
@@ -44,7 +41,7 @@ class Whitened(Method):
 
     def select(self, sample: Sample, f: StateFunction | None) -> Settings:
         if self.options.chooses_f:
-            plain = self.without_f().select(sample, None)
+            plain = self.using(n_relevant=0, chooses_f=False).select(sample, None)
             return plain if f is None or not sample.folds else self.add_f(sample, f, plain)
         options, lengths = self.options, sample.data.sequences.lengths
         limits = size_limits(options, sample)
@@ -127,22 +124,16 @@ class Whitened(Method):
             statistics, n_relevant, options.terminates, f_noise, settings.decay, options.control
         )
 
-    def solve(self, counts: WindowCounts, settings: Settings, sample: Sample, growth: float) -> ClosedForm:
+    def solve(self, counts: WindowCounts, settings: Settings, growth: float) -> ClosedForm:
         final = settings.scaled(growth)
         if self.options.rank is None:
             final = final._replace(rank=round(settings.rank * np.clip(growth**0.25, 1.0, 1.5)))
         solver = self.solver(counts, final, max(final.n_relevant, N_REPORTED), final.rank)
-        if growth >= _GROWTH_TO_CHECK:
-            for fold in Sample.of(sample.data, False, self.options.cv, np.random.default_rng(0)).folds[:1]:
-                f = None if counts.features is None else counts.features.f
-                final = _restore_smoothing(solver, final, settings, Trial(fold, f, self.options.control))
         model = solver.model(final)
         solver.check_size(model, self.options, final.windows)
-        decomposition = solver.decomposition(final.n_relevant, final.rank, final.trust)
-        relevance = (
-            () if counts.features is None else solver.relevance(final.n_relevant, final.rank, final.trust)
-        )
-        return ClosedForm(model, final, decomposition.spectrum, *relevance)
+        size = final.n_relevant, final.rank, final.trust
+        relevance = () if counts.features is None else solver.relevance(*size)
+        return ClosedForm(model, final, solver.decomposition(*size).spectrum, *relevance)
 
     def solve_exact(self, statistics: HankelStatistics, ranks: Ranks) -> Iterator[PredictiveStateModel]:
         given = self.options.rank
@@ -230,25 +221,3 @@ def _other_ranks(search: Search, best: Settings, highest: float) -> tuple[Iterat
         return resized(1.5), LEAST_GAIN, 0
     # With actions, rare ones make the loss noisy, so a near tie goes to the lower rank.
     return resized(0.7), 0.0 if search.options.control is None else -LEAST_GAIN / 2, 1
-
-
-def _restore_smoothing(solver: WhitenedSolver, scaled: Settings, chosen: Settings, trial: Trial) -> Settings:
-    """Raise the ``scaled`` smoothing towards that ``chosen`` on the sample, while the fold's loss falls.
-
-    Smoothing also makes up for bias, which more data does not reduce. The fold was counted too, but it is a
-    small share of the counts, and that can only favour less smoothing.
-    """
-
-    def loss(settings: Settings) -> float:
-        return float(trial.losses(solver.model(settings), solver.frequencies, np.array([settings.floor]))[0])
-
-    best, least = scaled, loss(scaled)
-    for name in ("damping", "floor", "ridge"):
-        low, high = getattr(best, name), getattr(chosen, name)
-        for value in (np.sqrt(low * high), high):
-            change: dict[str, Any] = {name: float(value)}
-            candidate = best._replace(**change)
-            if (found := loss(candidate)) >= least:
-                break
-            best, least = candidate, found
-    return best

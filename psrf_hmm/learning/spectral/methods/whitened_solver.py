@@ -61,11 +61,6 @@ def event_frequencies(statistics: HankelStatistics, terminates: bool) -> Floats:
     return counts / counts.sum()
 
 
-def _widened(extremes: Floats) -> Floats:
-    """Return the range to which f is clipped. Predictions are linear in f, and fail far outside it."""
-    return extremes + _RANGE_MARGIN * np.outer([-1, 1], extremes[1] - extremes[0])
-
-
 class WhitenedSolver(Solver):
     """Statistics as probabilities, with the contrasts of tests and histories, and the directions of f.
 
@@ -89,12 +84,10 @@ class WhitenedSolver(Solver):
         self.n = self.total if np.isfinite(statistics.n_starts) else np.inf
         self.shares = statistics.weights / self.total
         self.past_shares = (statistics.pools or statistics).weights / self.total
-        self.test_means, self.test_contrasts = self._contrasts(
-            statistics.tests, statistics.test_nesting, self.shares
-        )
-        self.history_means, self.history_contrasts = self._contrasts(
-            statistics.histories, statistics.history_nesting, self.past_shares
-        )
+        tests = statistics.tests, statistics.test_nesting, self.shares
+        histories = statistics.histories, statistics.history_nesting, self.past_shares
+        self.test_means, self.test_contrasts = self._contrasts(*tests)
+        self.history_means, self.history_contrasts = self._contrasts(*histories)
         self.terminates, self.frequencies = terminates, event_frequencies(statistics, terminates)
         if control is not None:
             self.frequencies = control.as_counted(self.frequencies[:, None])[:, 0]
@@ -128,13 +121,11 @@ class WhitenedSolver(Solver):
         explained = trust**2 * np.sum(self.directions.with_tests**2, axis=0)
         used = self.decomposition(n_relevant, rank, trust)
         total = explained[: used.n_relevant].sum() + np.sum(used.singular_values**2)
-        features, loadings = self.statistics.features, None
+        features, weights, loadings = self.statistics.features, self.directions.weights, None
         if features is not None and len(explained):
             means = features.totals / self.total
             spreads = np.sqrt(np.maximum(features.moments.diagonal() / self.total - means**2, 0.0))
-            loadings = Loadings.largest(
-                features.f, features.columns, spreads[:, None] * self.directions.weights
-            )
+            loadings = Loadings.largest(features.f, features.columns, spreads[:, None] * weights)
         return explained / max(total, explained.sum(), 1e-300), loadings
 
     def _contrasts(
@@ -229,9 +220,8 @@ class Decomposition:
             totals, scatters = self._sums(statistics.events, whitened.shares, after + before)
         else:  # The futures know the mean past, and the pasts know its spread.
             sums = [features.by_row @ self.g.weights] if features is not None and self.n_relevant else []
-            means = (
-                np.hstack([*sums, statistics.histories_by_row(on_histories)]) / statistics.weights[:, None]
-            )
+            means = np.hstack([*sums, statistics.histories_by_row(on_histories)])
+            means /= statistics.weights[:, None]
             totals, scatters = self._sums(statistics.events, whitened.shares, [*after, (None, means)])
             scatters[:, n_q:, n_q:] = self._sums(pasts.events, whitened.past_shares, before)[1]
         return totals, scatters, g * np.sqrt(whitened.past_shares)[:, None]
@@ -290,7 +280,7 @@ class Decomposition:
         self, rank: int, ridge: float = 0.0, n_classes: int = 1, foreseen: float = 1.0
     ) -> PredictiveStateModel:
         """Return the model of this rank or the nearest that is supported, with no floor or damping yet."""
-        statistics, d = self.whitened.statistics, self.n_relevant
+        statistics, d, terminates = self.whitened.statistics, self.n_relevant, self.whitened.terminates
         n_symbols, n_q = len(statistics.alphabet), max(min(rank, self.supported_rank) - 1 - d, 0)
         coefficients = self._coefficients(n_q, ridge, foreseen)
         readout = self._past_sums[:, : d + n_q] @ coefficients
@@ -304,22 +294,17 @@ class Decomposition:
         projection, smoothing = None, None
         if statistics.features is not None and d:
             features, used = statistics.features, self.g.weights.any(axis=1)
-            limits = None if features.extremes is None else _widened(features.extremes[:, used])
+            limits = None if features.extremes is None else features.extremes[:, used]
+            if limits is not None:  # Predictions are linear in f, and fail far outside its range.
+                limits = limits + _RANGE_MARGIN * np.outer([-1, 1], limits[1] - limits[0])
             projection = Projection(features.f, features.columns[used], self.g.weights[used], limits)
         if np.isfinite(self.whitened.n):
             smoothing = Smoothing(self.whitened.frequencies, fallbacks, 0.0, 0.0)
-        readout = readout[: n_symbols + self.whitened.terminates]
+        readout = readout[: n_symbols + terminates]
         build: Callable[..., PredictiveStateModel] = PredictiveStateModel
         if len(own) < n_symbols:
             classes = self._event_classes(n_q, n_classes)
             readout = np.column_stack([sum_by(classes, column) for column in readout.T])
             build = partial(ClassModel, classes=classes)
-        return build(
-            statistics.alphabet,
-            self.whitened.terminates,
-            np.append(1.0, self._start[:n_q]),
-            operators,
-            readout,
-            projection=projection,
-            smoothing=smoothing,
-        )
+        tables = np.append(1.0, self._start[:n_q]), operators, readout
+        return build(statistics.alphabet, terminates, *tables, projection=projection, smoothing=smoothing)

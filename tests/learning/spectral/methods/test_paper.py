@@ -98,7 +98,7 @@ def test_equations_3_and_5(f, H):
     identity = np.eye(len(H))  # Eq. 7
     P = Matrices.of(counted(f, T, H), len(H))
     assert_same(
-        algorithms.solve_block(P, algorithms.whole_block(P)),
+        algorithms.solve_block(P, *map(np.arange, (2, len(H) - 2, len(H)))),
         f,
         algorithm_1(f, identity[:2], identity[2:], T, H),
     )

@@ -82,7 +82,7 @@ def test_windows_that_matter_are_kept_and_the_data_is_thinned():
     rng = np.random.default_rng(0)
     rows = np.tile(rng.integers(4, size=(2000, 2)), 15)  # Each symbol repeats the one before the last.
     rows = np.where(rng.random(rows.shape) < 0.25, rng.integers(4, size=rows.shape), rows)
-    budget = ph.PSR(history_length=2, test_length=2).fit(rows)._accumulator().counts.total().n_bytes * 0.9
+    budget = ph.PSR(history_length=2, test_length=2).fit(rows)._so_far().counts.total().n_bytes * 0.9
     with pytest.warns(ph.PsrfWarning, match=r"One position in \d+ was counted"):
         fitted, table = fit_within(budget, rows)
     assert 0.2 * budget < table.n_bytes < 1.01 * budget
@@ -96,7 +96,7 @@ def test_windows_that_matter_little_are_shortened():
     truth = ph.HMM([0.5, 0.5], [[0.95, 0.05], [0.05, 0.95]], [[0.6, 0.3, 0.1], [0.1, 0.3, 0.6]])
     train = truth.sample(200, length=100, random_state=0)
     free = ph.PSR().fit(train)
-    fitted, table = fit_within(0.9 * free._accumulator().counts.total().n_bytes, train)
+    fitted, table = fit_within(0.9 * fit_within(np.inf, train)[1].n_bytes, train)
     assert fitted["history_length_"] + fitted["test_length_"] == free.history_length_ + free.test_length_ - 1
     assert table.counts.sum() == train.n_positions
 
@@ -136,10 +136,7 @@ def test_huge_requests_are_refused_before_counting(monkeypatch, options, message
 def test_long_windows_pass_if_few_of_them_differ(monkeypatch):
     monkeypatch.setattr(os, "sysconf", lambda name: 2**15)
     cycle = np.arange(1_000_000) % 20
-    assert (
-        ph.PSR(history_length=12, test_length=12).partial_fit(cycle)._accumulator().counts.total().n_bytes
-        < 1e6
-    )
+    assert ph.PSR(history_length=12, test_length=12).partial_fit(cycle)._so_far().counts.total().n_bytes < 1e6
 
 
 def test_counts_that_outgrow_the_memory_are_refused_and_kept(monkeypatch):
@@ -147,7 +144,7 @@ def test_counts_that_outgrow_the_memory_are_refused_and_kept(monkeypatch):
     monkeypatch.setattr(os, "sysconf", lambda name: 2**11)
     with pytest.raises(ph.TooLargeError, match=r"would need about .* lower history_length"):
         learner.partial_fit(noise(20, 3000, seed=1))
-    assert learner._accumulator().counts.size == 3000
+    assert learner._so_far().counts.size == 3000
 
 
 @pytest.mark.parametrize("n_threads", [1, 2])
@@ -178,7 +175,7 @@ def test_ctrl_c_keeps_the_model(n_jobs, call):
     model = learner.model_
     with pytest.raises(KeyboardInterrupt):
         getattr(learner, call)(noise(3, 1000))
-    assert (learner.model_, learner._accumulator().counts.size) == (model, 500)
+    assert (learner.model_, learner._so_far().counts.size) == (model, 500)
 
 
 def test_fits_that_overlap_give_blas_its_threads_back(request):

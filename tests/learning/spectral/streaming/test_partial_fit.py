@@ -2,9 +2,9 @@
 
 import pickle
 from collections import Counter, defaultdict
-from dataclasses import replace
+from contextlib import contextmanager
+from functools import partial
 from itertools import pairwise
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,10 +16,8 @@ from sklearn.utils.validation import check_is_fitted
 import psrf_hmm as ph
 from psrf_hmm.hankel.counted.running import RunningCounts
 from psrf_hmm.hankel.counted.spread import Spread
-from psrf_hmm.learning.spectral import accumulator
-from psrf_hmm.learning.spectral.accumulator import Accumulator, Head
+from psrf_hmm.learning.spectral import accumulator, fit
 from psrf_hmm.learning.spectral.fit import SAMPLE_POSITIONS
-from psrf_hmm.sequences.alphabet import union
 from psrf_hmm.state import Belief, LastSymbols, Partition, Position, RunLength, RunningMean
 
 M = ph.HMM([0.6, 0.4], [[0.7, 0.3], [0.2, 0.8]], [[0.5, 0.4, 0.1], [0.1, 0.3, 0.6]], "abc")
@@ -75,28 +73,14 @@ def learner_of(f, **options):
     return ph.PSR(**options) if f is None else ph.PSRF(f, **options)
 
 
-def small(learner, sample=4, part=7):
-    """Return an accumulator of the learner's data, in which a few symbols take the paths that millions do."""
-    kept = learner._accumulator()
-    counts = RunningCounts(kept.counts.scheme, part_positions=part, spread=Spread(limit=sample))
-    empty = replace(accumulator.empty_like(kept, kept.method), counts=counts, sample=Head(sample))
-    empty = accumulator.with_method(empty, kept.method, kept.alphabet)
-    return accumulator.add_chunk(empty, kept.sample.joined(kept.alphabet).as_one.recode(kept.alphabet), False)
-
-
-def with_labels(kept, labels):
-    return accumulator.with_method(kept, kept.method, union(kept.alphabet, labels))
-
-
-def added(kept, chunk, continues=False):
-    sequences = ph.as_sequences(chunk).with_terminates(kept.method.options.terminates)
-    kept = with_labels(kept, sequences.alphabet)
-    return accumulator.add_chunk(kept, sequences.recode(kept.alphabet), continues) if chunk else kept
-
-
-def solved(kept):
-    attributes = kept.solve()[0]
-    return SimpleNamespace(**attributes, alphabet_=kept.alphabet, log_prob=attributes["model_"].log_prob)
+@contextmanager
+def small(sample=4, part=7):
+    """Make a few symbols take the paths that millions do."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fit, "SAMPLE_POSITIONS", sample)
+        counts = partial(RunningCounts, part_positions=part, spread=Spread(limit=sample))
+        patch.setattr(accumulator, "RunningCounts", counts)
+        yield
 
 
 def chunks_of(rows, cuts):
@@ -110,8 +94,8 @@ def chunks_of(rows, cuts):
 
 
 def assert_literal_counts(learner, rows):
-    """Compare the counts of a learner or an accumulator with a count over every position of ``rows``."""
-    kept = learner if isinstance(learner, Accumulator) else learner._accumulator()
+    """Compare the counts of a learner with a count over every position of ``rows``."""
+    kept = learner._so_far()
     found = kept.counts.total()
     (history, test, prefixes), f = found.shape, kept.counts.scheme.f
     counts, sums, moments = Counter(), defaultdict(float), defaultdict(float)
@@ -130,6 +114,7 @@ def assert_literal_counts(learner, rows):
     members = np.array([[window == other for other in windows] for window in counts], float)
     np.testing.assert_array_equal(members @ found.counts, list(counts.values()))
     assert kept.counts.size == sum(len(row) + 1 for row in rows)
+    assert (f is None) == (kept.method.options.f is None)
     if f is not None and counts:
         features, spread = found.features, np.eye(len(f()))[found.features.columns]
         np.testing.assert_allclose(members @ features.sums @ spread, list(sums.values()), atol=1e-9)
@@ -156,28 +141,27 @@ cuts = st.lists(st.integers(0, 30), max_size=8)
 @given(ragged, cuts, st.integers(1, 3), st.integers(1, 3), st.sampled_from(["windows"] * 3 + ["prefixes"]))
 def test_chunks_give_the_literal_counts(f, rows, cuts, history, test, statistics):
     learner = learner_of(f, history_length=history, test_length=test, statistics=statistics, n_jobs=2)
-    kept = None
-    for chunk, continues in chunks_of(rows, cuts):
-        learner.partial_fit(chunk, continues=continues)
-        kept = added(kept, chunk, continues) if kept else learner._accumulator() and small(learner)
-    assert_literal_counts(learner, rows)
-    assert_literal_counts(kept, rows)
+    for each, limits in (learner, ()), (clone(learner), (SAMPLE_POSITIONS, 999)):
+        with small(*limits):
+            for chunk, continues in chunks_of([["b"], *rows], [2, *(2 + cut for cut in cuts)]):
+                each.partial_fit(chunk, continues=continues)
+        assert_literal_counts(each, [["b"], *rows])
 
 
 @pytest.mark.parametrize("f", FUNCTIONS[:4], ids=repr)
 @settings(max_examples=15)
 @given(ragged, ragged, st.lists(symbols, max_size=5))
 def test_merged_learners_give_the_literal_counts_and_go_on(f, ours, theirs, more):
-    first, second = (
-        learner_of(f, **FIXED).partial_fit([np.array(row, object) for row in rows])
-        for rows in (ours, theirs[::-1])
-    )
-    first, second, kept, other = pickle.loads(pickle.dumps([first, second, small(first), small(second)]))
-    first.merge(second).partial_fit([np.array(more, object)], continues=True)
-    kept = added(accumulator.merged(with_labels(kept, other.alphabet), other), [np.array(more, object)], True)
-    for merged, unchanged in ((first, second), (kept, other)):
-        assert_literal_counts(merged, [*ours, *theirs[:0:-1], theirs[0] + more])
-        assert_literal_counts(unchanged, theirs[::-1])
+    for sample in 4, 30, SAMPLE_POSITIONS:
+        with small(sample):
+            first, second = (
+                learner_of(f, **FIXED).partial_fit([np.array(row, object) for row in rows])
+                for rows in ([["b"], *ours], theirs[::-1])
+            )
+            first, second = pickle.loads(pickle.dumps([first, second]))
+            first.merge(second).partial_fit([np.array(more, object)], continues=True)
+        assert_literal_counts(first, [["b"], *ours, *theirs[:0:-1], theirs[0] + more])
+        assert_literal_counts(second, theirs[::-1])
 
 
 @pytest.mark.parametrize("f", [None, LastSymbols(1) + Position() + RunLength(), Depth()], ids=repr)
@@ -185,12 +169,9 @@ def test_merged_learners_give_the_literal_counts_and_go_on(f, ours, theirs, more
 def test_fixed_windows_give_the_model_of_fit(f, terminates):
     rows = [["c", "b"] * 3, *M.sample(40, length=12, random_state=0), *M.sample(1, length=90, random_state=1)]
     learner = learner_of(f, **FIXED, terminates=terminates)
-    whole, streamed, kept = clone(learner).fit(rows), clone(learner), None
+    whole, streamed = clone(learner).fit(rows), clone(learner)
     for chunk, continues in chunks_of(rows, [0, 3, 3, 50, 101, 102, 300, 580]):
         streamed.partial_fit(chunk, continues=continues)
-        kept = (
-            added(kept, chunk, continues) if kept else streamed._accumulator() and small(streamed, 100, 999)
-        )
     merged = clone(learner).merge(clone(learner).partial_fit(rows[:1]))
     merged.merge(clone(learner).fit(rows[1:5])).merge(clone(learner).partial_fit(rows[5:7]))
     for other in (
@@ -199,7 +180,6 @@ def test_fixed_windows_give_the_model_of_fit(f, terminates):
         clone(learner).fit(rows[:20]).partial_fit(rows[20:]),
     ):
         assert_same_model(other, whole)
-    assert_same_model(solved(kept), solved(small(whole, 100, 999)))
 
 
 @pytest.mark.parametrize(("f", "terminates"), [(None, False), (LastSymbols(1) + Position(), True)], ids=repr)
@@ -219,11 +199,12 @@ def test_a_pair_is_counted_across_a_cut():
 
 def test_hundreds_of_chunks_take_bounded_room():
     row, learner = M.sample(1, length=2400, random_state=0)[0], ph.PSR(history_length=1, test_length=1)
-    kept, sizes = small(learner.partial_fit([row[:4]]), 300, 9999), []
-    for start in range(4, len(row), 4):
-        kept = added(kept, [row[start : start + 4]], continues=True)
-        sizes.append(len(pickle.dumps(kept)) if start % 44 == 0 else 0)
-    assert_same_model(solved(kept), solved(small(learner.fit([row]), 300, 9999)))
+    sizes = []
+    with small(300, 9999):
+        for start in range(0, len(row), 4):
+            learner.partial_fit([row[start : start + 4]], continues=True)
+            sizes.append(len(pickle.dumps(learner)) if start % 44 == 0 else 0)
+        assert_same_model(learner, clone(learner).fit([row]))
     assert max(sizes[400:]) < 1.1 * max(sizes[:200])
 
 
@@ -238,20 +219,39 @@ def test_automatic_windows_follow_the_data_that_the_sample_holds():
 
 def test_refinement_uses_every_chunk():
     rows, learner = list(M.sample(60, length=10, random_state=0)), ph.PSR(**FIXED, refine=True)
-    first = clone(learner).partial_fit(rows[:5])
-    kept = added(small(first, 200, 999), rows[5:])
-    assert list(kept.reserve.joined(kept.alphabet).sequences) == rows
-    chunked, whole = first.partial_fit(rows[5:]), learner.fit(rows)
+    with small(200, 999):
+        large = clone(learner).partial_fit(rows[:5]).partial_fit(rows[5:30]).partial_fit(rows[30:])
+    assert list(large._so_far().reserve.sequences) == rows
+    chunked, whole = clone(learner).partial_fit(rows[:5]).partial_fit(rows[5:]), learner.fit(rows)
     assert chunked.components_ == pytest.approx(whole.components_)
     assert_same_model(chunked, whole)
 
 
 def test_refinement_that_is_turned_on_later_sees_the_sample_and_what_follows():
     rows, learner = list(M.sample(60, length=10, random_state=0)), ph.PSR(**FIXED)
-    kept = small(learner.partial_fit(rows[:30]), 220, 999)
-    method = learner.set_params(refine=True)._method(kept.alphabet, False)
-    kept = added(accumulator.with_method(kept, method, kept.alphabet), rows[30:])
-    assert list(kept.reserve.joined(kept.alphabet).sequences) == rows[:20] + rows[30:]
+    with small(220, 999):
+        learner.partial_fit(rows[:30]).set_params(refine=True).partial_fit(rows[30:])
+    assert list(learner._so_far().reserve.sequences) == rows[:20] + rows[30:]
+
+
+def test_chunks_may_begin_with_no_observed_symbol():
+    rows, learner = [[None, None], [], list("abcabba")], ph.PSRF(LastSymbols(1) + Position(), **FIXED)
+    learner.partial_fit([]).partial_fit([np.array(row, object) for row in rows[:2]])
+    with pytest.raises(ph.NotFittedError):
+        learner.predict_next()
+    assert_literal_counts(clone(learner).merge(learner).partial_fit(rows[2:]), rows)
+    assert_literal_counts(learner.partial_fit(rows[2:]), rows)
+
+
+def test_huge_weights_keep_their_proportions_past_the_sample():
+    def rows(code, weight):
+        return ph.Sequences([code, 2] * 50, range(0, 101, 2), "abc", True, np.full(50, weight))
+
+    with small(100, 999):
+        first, second = (ph.PSR(**FIXED).partial_fit(each) for each in (rows(0, 1e200), rows(1, 3e200)))
+        np.testing.assert_allclose(first.merge(second).predict_next()[:2], [0.25, 0.75], atol=0.02)
+        with pytest.raises(ph.InputError, match="weights of over 1e12"):
+            ph.PSR(**FIXED).fit(M.sample(50, length=9), sample_weight=[1e20] * 50).partial_fit(["abc"])
 
 
 def test_a_learner_is_solved_by_the_settings_of_its_last_chunk():
@@ -288,8 +288,8 @@ def test_words_are_not_cut_into_new_symbols(chunk):
 def test_a_users_own_binding_follows_new_symbols_while_it_can():
     rows = [list("abab"), list("bbcab")]
     assert_literal_counts(ph.PSRF(Seen(), **FIXED).partial_fit(rows[:1]).partial_fit(rows[1:]), rows)
-    with pytest.raises(ph.InputError, match=r"'c' is new.*alphabet="):
-        added(small(ph.PSRF(Seen(), **FIXED).partial_fit(rows[:1])), rows[1:])
+    with small(), pytest.raises(ph.InputError, match=r"'c' is new.*alphabet="):
+        ph.PSRF(Seen(), **FIXED).partial_fit(rows[:1]).partial_fit(rows[1:])
 
 
 def fragile(history):
