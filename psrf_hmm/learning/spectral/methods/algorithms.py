@@ -63,8 +63,8 @@ class GivenProjection(PaperMethod):
         n_tests = len(options.basis.tests or ())
         if U_T.shape[:-1] != (n_tests,) or not U_T.size or not np.isfinite(np.append(U_T, U_f)).all():
             raise InputError(
-                f"projection is a pair (U_T, U_f) of finite matrices, but U_T has shape {U_T.shape}. Give it "
-                f"a row for each of the {n_tests} in tests=, and a column for each dimension of the state."
+                f"projection is a pair (U_T, U_f) of finite matrices, and needs tests=. U_T has shape "
+                f"{U_T.shape}. Give it a row for each test, and a column for each dimension of the state."
             )
         return cls(options, U_T.tolist(), U_f.tolist())
 
