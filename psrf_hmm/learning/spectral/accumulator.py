@@ -158,7 +158,7 @@ def _check_agreement(method: Method, kept: Training, remedy: str) -> None:
     ):
         if None not in (here, counted) and here != counted:
             raise InputError(f"{name} is {here!r}, but the counts were taken with {counted!r}. {remedy}")
-    is_same = ours.chooses_f == theirs.chooses_f and ours.f is theirs.f
+    is_same = ours.chooses_f == theirs.chooses_f and same_function(ours.f, theirs.f)
     if not is_same and ours.f is not None and theirs.f is not None:
         probe = head(*kept.sample.data, _PROBE_POSITIONS).sequences
         is_same = same_function(ours.f.bind(probe), theirs.f.bind(probe), probe)
