@@ -135,7 +135,7 @@ def _read_with_columns(file: Path, options: Any, model: Any) -> Any:
         sequences = read_symbols(file, options, model.alphabet_)
     if (inputs := sequences._inputs) is not None:
         # Nothing is known in a sequence's first row, so no difference spans two sequences.
-        is_steady = ~(np.abs(np.diff(inputs.values, axis=0)) > 0).any(axis=0)
+        is_steady: Any = ~(np.abs(np.diff(inputs.values, axis=0)) > 0).any(axis=0)
         remedy = f"{file} does not show whether they are known from the start. {_AS_FOR_FIT}"
         _need(list(compress(inputs.names, is_steady)), remedy)
     return sequences

@@ -95,8 +95,8 @@ def predict(
         headings, found = ["symbol", "probability"], list(_likeliest(model, cases, steps, plan, top))
     answers, blank = dict(zip(numbers, found, strict=True)), [[None] * len(headings)]
     rows = [(number, *row) for number in range(1, len(data) + 1) for row in answers.get(number, blank)]
-    table = (["sequence", *headings], rows) if file or chance_of else (headings, found[0])
-    print_rows(style, *table, data.ids)
+    headings, rows = (["sequence", *headings], rows) if file or chance_of else (headings, found[0])
+    print_rows(style, headings, rows, data.ids)
 
 
 def _known(model: Any, data: Any) -> tuple[Any, list[int]]:

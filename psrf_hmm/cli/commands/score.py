@@ -110,6 +110,7 @@ def forecasts(model: Any, sequence: Any, ahead: int, n_seen: int | None = None) 
     which nothing was seen give those of the coming steps.
     """
     from psrf_hmm.models.driven.mixtures import expected
+    from psrf_hmm.models.emissions import Categorical
 
     if not isinstance(model, ph.VectorHMM):
         yield from model.forecast(() if sequence is None else sequence.table().iloc[:n_seen], ahead).tolist()
@@ -124,7 +125,7 @@ def forecasts(model: Any, sequence: Any, ahead: int, n_seen: int | None = None) 
         history = sequence._pieces(first, first + n_seen, first)
     for _, weights, channels in model._mixtures(history, ahead, inputs or None):
         row = expected(weights, channels).tolist()
-        for own in (channel for channel in channels if channel.kind == "categorical"):
+        for own in (channel for channel in channels if isinstance(channel, Categorical)):
             row[own.column] = dict(zip(own.labels, (weights @ own.probabilities).tolist(), strict=True))
         yield row
 
