@@ -1,6 +1,6 @@
 """The oracle of any model that is linear, whichever library it comes from and whatever it emits."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from psrf_hmm.models.linear.operator import OperatorModel
 from psrf_hmm.models.ngram import NGramModel
 from psrf_hmm.models.predictive.psr import PredictiveStateModel
 from psrf_hmm.models.vectors.base import VectorModel
-from psrf_hmm.sequences.bins import Bins
+from psrf_hmm.sequences.bins import Bins, check_cells
 from psrf_hmm.state.rows import refuse_inputs
 
 _REMEDY = Advice("Approximate it first, with to_hmm(model, n_states).", "Run convert --to HMM --states N.")
@@ -85,6 +85,7 @@ def of_symbols(model: Any, bins: Bins | None, call: str) -> SequenceModel:
             raise
     else:
         if isinstance(model, SequenceModel):
+            check_cells(() if bins is None else cast(Any, model).edges)
             return model
         if not isinstance(model, VectorModel):
             raise InputTypeError(f"Give a model, as from_hmmlearn does, and not a {type(model).__name__}.")

@@ -18,7 +18,8 @@ from psrf_hmm.sequences.vectors import Rows
 
 Bins = int | ArrayLike | Sequence[int | ArrayLike | None]
 
-MOST_CELLS = 50_000
+MOST_CELLS = 50_000  # for an oracle, a conversion or a comparison, which work on every cell
+_MOST_LABELS = 2**20
 _HINT = "This model reads bins: pass raw data through its discretize(X), or as_sequences(X, bins=edges)"
 
 
@@ -81,14 +82,19 @@ def read_bins(bins: Any, counts: Sequence[bool], categories: Mapping[int, Any]) 
         if is_cut and np.ndim(given) and [*given.searchsorted(values, "right")] != [*range(len(values))]:
             raise InputError(f"Feature {place} holds categories, which keep a bin each. Give 2 or None.")
         requests[place] = np.array(values[1:] if is_cut else [], float)
-    if n_cells(requests) > MOST_CELLS:
+    check_cells(requests, _MOST_LABELS)
+    return requests
+
+
+def check_cells(requests: Sequence[int | Floats], most: int = MOST_CELLS) -> None:
+    """Refuse bins, given as each feature's number or edges, that make over so many cells."""
+    if n_cells(requests) > most:
         raise TooLargeError(
-            f"These bins make {n_cells(requests):,} cells of the {n_features}-column rows, and the limit is "
-            f"{MOST_CELLS:,}. Use fewer bins, or give None for the columns to ignore, as in ",
-            Argument("bins", [8] + [None] * (n_features - 1) if n_features > 1 else 8),
+            f"These bins make {n_cells(requests):,} cells of the {len(requests)}-column rows, and the limit "
+            f"is {most:,}. Use fewer bins, or give None for the columns to ignore, as in ",
+            Argument("bins", [8] + [None] * (len(requests) - 1) if len(requests) > 1 else 8),
             ".",
         )
-    return requests
 
 
 def n_cells(requests: Iterable[int | Floats]) -> int:

@@ -67,3 +67,7 @@ def test_symbols_and_too_many_cells_are_refused(endless_hmm):
     with pytest.raises(ph.TooLargeError, match="1,000,000 cells"):
         ph.HankelOracle(theirs(), bins=1000)
     assert ph.HankelOracle(theirs(), bins=150).rank() == 2
+
+
+def test_data_may_have_more_cells_than_an_oracle():
+    assert len(ph.as_sequences(np.random.default_rng(0).normal(size=(50, 8)), bins=4).alphabet) == 4**8

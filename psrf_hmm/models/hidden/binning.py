@@ -13,7 +13,7 @@ from psrf_hmm.errors import InputError, TooLargeError
 from psrf_hmm.models.emissions import Bernoulli, Categorical, Channel, Gaussian, GaussianMixture, Multinomial
 from psrf_hmm.models.hidden.binned import BinnedHMM
 from psrf_hmm.models.hidden.chain import long_run_shares
-from psrf_hmm.sequences.bins import Bins, distinct_edges, n_cells, read_bins
+from psrf_hmm.sequences.bins import Bins, check_cells, distinct_edges, n_cells, read_bins
 
 _NEGLIGIBLE = 1e-6  # EM shrinks unused transitions to tiny numbers, and never quite to zero.
 _REACH = 1e4  # spreads. Edges are sought so far out, for the sake of heavy tails.
@@ -119,6 +119,7 @@ def _cells(channel: Channel, edges: list[Floats]) -> Floats:
 
 def _multinomial_cells(means: Floats, n_trials: int, edges: list[Floats]) -> Floats:
     """The counts are independent Poissons, given their total. So each cell follows its sum so far."""
+    check_cells(edges)
     if n_cells(edges) * n_trials**2 > 1e11:
         raise TooLargeError(f"{n_trials:,} trials are too many to share among these cells. Use fewer bins.")
     counts, sums = np.arange(n_trials + 1), np.eye(1, n_trials + 1)
@@ -135,6 +136,7 @@ def _normal_cells(covariance: Floats, edges: list[Floats]) -> Floats:
     Such a row is a normal centre plus independent noise, whose variance is the least eigenvalue. Given the
     centre a cell's chance is a product, so what remains is a smooth integral over the centre.
     """
+    check_cells(edges)
     spreads, half = np.sqrt(covariance.diagonal()), len(edges) // 2
     variances, axes = np.linalg.eigh(covariance / np.outer(spreads, spreads))
     noise = max(variances[0], 1e-16)
