@@ -43,7 +43,11 @@ def plot_fit(model: Any, X: Any, lengths: ArrayLike | None = None, ax: Axes | No
     if not hasattr(hmm := hmm_of(model), "residuals"):
         raise InputTypeError("plot_fit checks a model of measurements. For symbols, use plot_surprise.")
     data, (columns, notes) = hmm._read(X, lengths), telling_columns(hmm, room=18)
-    residuals, rows, posteriors = np.asarray(hmm.residuals(data)), hmm._emitted(data), hmm.posteriors(data)
+    residuals, rows, posteriors = (
+        np.asarray(hmm.residuals(data)),
+        hmm._emitted(data).rows,
+        hmm.posteriors(data),
+    )
     if not (columns := [column for column in columns if not np.isnan(residuals[:, column.place]).all()]):
         raise InputError("X has no value to check. Give at least one row that is scored.")
     made = panels(ax, (11, 0.6 + 2.5 * len(columns)), (5, 3, 3), [1] * len(columns))

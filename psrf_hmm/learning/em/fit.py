@@ -20,7 +20,7 @@ from psrf_hmm.learning.em.search import N_STARTS, search
 from psrf_hmm.learning.em.starts import SpectralView, Starts, principal_windows
 from psrf_hmm.learning.sources.base import Source, draw_sample
 from psrf_hmm.limits import whole_number, whole_number_or_auto
-from psrf_hmm.models.estimates.order import TRAINING, standard_order
+from psrf_hmm.models.estimates.order import remember, standard_order
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.ragged import Ragged
 
@@ -153,8 +153,7 @@ def settling(fit: Callable[[Any, Source], dict[str, Any]]) -> Callable[[Any, Sou
         fitted = fit(learner, data)
         hmm = getattr(model := fitted["model_"], "informed", model)
         hmm._fixed = frozenset([learner.fixed] if isinstance(learner.fixed, str) else learner.fixed or ())
-        if (hmm.transition_effects or hmm.start_effects) and hmm._input_names():
-            TRAINING[hmm] = data.everything
+        remember(hmm, data.everything)
         if isinstance(learner.init, str) and learner.states is None and data.blank._states is None:
             order = standard_order(hmm)
             fitted["model_"] = model.reordered(order) if (np.diff(order) < 0).any() else model

@@ -6,12 +6,12 @@ are discrete or act linearly, and are drawn at random elsewhere.
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from psrf_hmm.arrays import Floats, Indices, normalised_rows, sum_by
-from psrf_hmm.models.driven.mixtures import Mixture, moments
+from psrf_hmm.models.driven.mixtures import Mixture, drawn, log_likelihoods, moments
 from psrf_hmm.models.driven.rows import Drivers, Point, reads_symbols
 from psrf_hmm.models.emissions import Bernoulli, Categorical, Channel, Gaussian
 from psrf_hmm.models.vectors.base import finite
@@ -21,12 +21,8 @@ _MOST_BRANCHES = 4096
 _MOST_PATHS = 256  # for one lag of one column
 _NEGLIGIBLE = 1e-14
 
-
-class Branches(NamedTuple):
-    """n pasts, and the ``weights`` (n, k) of each together with the hidden state of its last row."""
-
-    points: list[Point]
-    weights: Floats
+# n pasts, and the weights (n, k) of each together with the hidden state of its last row.
+Branches = tuple[Sequence[Point], Floats]
 
 
 def walk(
@@ -39,14 +35,13 @@ def walk(
     """
     rng, drivers, k = np.random.default_rng(0), model._drivers, model.n_states
     paths, n_paths = np.zeros(1, np.int64), k
-    while is_shaped and n_paths < k * n_paths <= _MOST_PATHS / max(branches.points[0].recent.size, 1):
+    while is_shaped and n_paths < k * n_paths <= _MOST_PATHS / max(branches[0][0].recent.size, 1):
         n_paths *= k
     is_linear = drivers.is_linear and all(channel.kind == "linear_regression" for channel in model.channels)
     for seen, inputs in steps:
-        points, terms = zip(*(drivers.shown(point, inputs) for point in branches.points), strict=True)
-        weights = np.einsum(
-            "ni,nij->nj", branches.weights / branches.weights.sum(), model._moves(points[0].n, terms)
-        )
+        points, weights = branches
+        points, terms = zip(*(drivers.shown(point, inputs) for point in points), strict=True)
+        weights = np.einsum("ni,nij->nj", weights / weights.sum(), model._moves(points[0].n, terms))
         (owners, states), belief = np.nonzero(weights), weights.sum(axis=0)
         shares, given = weights[owners, states], model._given([terms[owner] for owner in owners], states)
         row = Mixture(belief, shares, given) if given else Mixture(belief, belief, model._bases)
@@ -59,47 +54,37 @@ def walk(
                 row = Mixture(belief, sum_by(groups, shares, len(paths)), [normals])
         yield branches, row
         if not any(map(drivers.reads_rows, terms[0])):
-            branches = Branches([drivers.after(points[0], np.zeros(len(seen)))], weights)
+            branches = [drivers.after(points[0], np.zeros(len(seen)))], weights
             continue
         channels, kinds = (given, np.arange(len(states))) if given else (model._bases, states)
         if points[0].n >= drivers.n_lags and not np.isnan(seen).all():
-            logs = np.clip(_log_likelihoods(channels, seen[None])[kinds, 0], -1e300, None)
+            logs = np.clip(log_likelihoods(channels, seen[None])[kinds, 0], -1e300, None)
             shares = normalised_rows(shares * np.exp(logs - logs.max()))
         if is_linear:
             recent, is_open = np.array([point.recent for point in points])[owners], np.isnan(seen)
             lags = np.hstack([np.where(is_open, means, seen), recent[:, :-1].reshape(len(means), -1)])
             pasts = _sigma_points(*_pooled(groups, shares, lags, covariances * np.outer(is_open, is_open)))
-            after = [
-                drivers.after(points[0]._replace(recent=past[1:]), past[0])
-                for past in pasts.reshape(-1, *recent.shape[1:])
-            ]
             paths, totals = paths.repeat(pasts.shape[1]), np.bincount(groups, shares).repeat(pasts.shape[1])
-            weights = np.eye(k)[paths % k] * totals[:, None]
+            weights, pasts = np.eye(k)[paths % k] * totals[:, None], pasts.reshape(-1, *recent.shape[1:])
+            after = [drivers.after(points[0]._replace(recent=past[1:]), past[0]) for past in pasts]
         else:
-            parents, rows, shares = _outcomes(channels, kinds, shares, seen) or _draws(
-                channels, kinds, shares, rng
-            )
+            if not (outcomes := _outcomes(channels, kinds, shares, seen)):
+                levels = (np.arange(_MOST_BRANCHES) + rng.random()) / _MOST_BRANCHES
+                some = shares.cumsum()[:-1].searchsorted(levels)
+                outcomes = some, drawn(channels, kinds[some], rng), np.ones(_MOST_BRANCHES)
+            parents, rows, shares = outcomes
             rows, owners = np.where(np.isnan(seen), rows, seen), owners[parents]
             firsts, groups = _alike(drivers, points, owners, rows)
-            after, weights = (
-                [drivers.after(points[owners[at]], rows[at]) for at in firsts],
-                np.zeros((len(firsts), len(belief))),
-            )
-            np.add.at(weights, (groups, states[parents]), shares)
-        branches = Branches(after, weights)
-
-
-def _log_likelihoods(channels: Sequence[Channel], rows: Floats) -> Floats:
-    return np.sum([channel.log_likelihoods(rows) for channel in channels], axis=0)
+            after = [drivers.after(points[owners[at]], rows[at]) for at in firsts]
+            weights = np.zeros((len(firsts), k))
+            np.add.at(weights, (groups.ravel(), states[parents]), shares)
+        branches = after, weights
 
 
 def _pooled(groups: Indices, shares: Floats, points: Floats, covariances: Floats) -> tuple[Floats, Floats]:
     """Return each group's mean and covariance. ``covariances`` are those of the points' first entries."""
-    members, d = (
-        normalised_rows((groups == np.unique(groups)[:, None]) * (shares + 1e-300)),
-        len(covariances.T),
-    )
-    centres = members @ points
+    members = normalised_rows((groups == np.unique(groups)[:, None]) * (shares + 1e-300))
+    centres, d = members @ points, len(covariances.T)
     apart = np.nan_to_num(points - centres[groups])  # A lag from before the first row is NaN, and stays so.
     spreads = apart.T * members[:, None] @ apart
     spreads[:, :d, :d] += np.tensordot(members, covariances, 1)
@@ -125,28 +110,15 @@ def _outcomes(channels: Sequence[Channel], kinds: Indices, weights: Floats, seen
     if not sizes.prod() * len(weights) <= 16 * _MOST_BRANCHES:
         return None
     rows = np.where(np.isnan(seen), list(product(*map(range, sizes.astype(int)))), np.nan)
-    chances = normalised_rows(np.exp(_log_likelihoods(channels, rows)))[kinds] * weights[:, None]
+    chances = normalised_rows(np.exp(log_likelihoods(channels, rows)))[kinds] * weights[:, None]
     components, outcomes = np.nonzero(chances > _NEGLIGIBLE)
     return components, rows[outcomes], chances[components, outcomes]
 
 
-def _draws(channels: Sequence[Channel], kinds: Indices, weights: Floats, rng: np.random.Generator) -> Any:
-    components = weights.cumsum()[:-1].searchsorted(
-        (np.arange(_MOST_BRANCHES) + rng.random()) / _MOST_BRANCHES
-    )
-    rows = np.empty((_MOST_BRANCHES, sum(len(channel.columns) for channel in channels)))
-    for channel in channels:
-        rows[:, channel.columns] = channel.sample(kinds[components], rng)
-    return components, rows, np.ones(_MOST_BRANCHES)
-
-
-def _alike(
-    drivers: Drivers, points: Sequence[Point], owners: Indices, rows: Floats
-) -> tuple[Indices, Indices]:
+def _alike(drivers: Drivers, points: Sequence[Point], owners: Indices, rows: Floats) -> Any:
     """Group the rows whose pasts no f can tell apart. Return each group's first, and each row's group."""
     pasts = np.array([point.recent[:-1].ravel() for point in points])
     if any(reads_symbols(terms.f) for terms in drivers.terms.values()):
         pasts = np.arange(len(points))[:, None]
     keys = np.nan_to_num(np.hstack([rows, pasts[owners]]), nan=np.inf)
-    _, firsts, groups = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-    return firsts, groups.ravel()
+    return np.unique(keys, axis=0, return_index=True, return_inverse=True)[1:]

@@ -1,4 +1,4 @@
-"""The mean, covariance and quantiles of a coming row, which is a mixture of the states of some channels."""
+"""Whole rows of some channels, and the mean, covariance and quantiles of a mixture of their states."""
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import i0e, i1e
 
-from psrf_hmm.arrays import Flags, Floats
+from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.errors import InputError
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.emissions import Categorical, Channel, mixed_covariances
@@ -29,6 +29,19 @@ def summarised(summary: Callable[..., Floats], rows: Iterable[Mixture], *argumen
     """Apply one of the functions below to each row. Rows that have the same channels go together."""
     runs = groupby(rows, lambda row: row.channels)
     return np.vstack([summary(np.array([row.weights for row in run]), own, *arguments) for own, run in runs])
+
+
+def log_likelihoods(channels: Sequence[Channel], rows: Floats) -> Floats:
+    """Return the log-likelihoods (k, n) of whole rows."""
+    logs = channels[0].log_likelihoods(rows)
+    for channel in channels[1:]:
+        logs += channel.log_likelihoods(rows)
+    return logs
+
+
+def drawn(channels: Sequence[Channel], states: Indices, rng: np.random.Generator, *terms: Floats) -> Floats:
+    """Draw a row in each of these states."""
+    return _joined(channels, [channel.sample(states, rng, *terms) for channel in channels]).astype(float)
 
 
 def moments(channels: Sequence[Channel]) -> tuple[Floats, Floats]:
@@ -56,12 +69,9 @@ def _resultants(channel: Any) -> Any:
 
 def expected(weights: Floats, channels: Sequence[Channel]) -> Floats:
     """Return the means (..., d) of mixtures with ``weights`` (..., n). That of an angle is circular."""
-    means = [
-        on_circle(np.angle(weights @ _resultants(own)), own)
-        if own.kind == "von_mises"
-        else weights @ own.means
-        for own in channels
-    ]
+    means = [weights @ (_resultants(own) if own.kind == "von_mises" else own.means) for own in channels]
+    for at in (at for at, own in enumerate(channels) if own.kind == "von_mises"):
+        means[at] = on_circle(np.angle(means[at]), channels[at])
     return _joined(channels, means)
 
 

@@ -1,34 +1,31 @@
 """Standard errors from the observed information.
 
-By Fisher's identity, the gradient of the log-likelihood is that of ``counts @ logs``, where the logs are all
-the entries of the trellis, and the E-step's expected counts of them are held still. So the Hessian is the
-change in the counts times the change in the logs, plus the curvature of the logs (Oakes, 1999). The first
-takes one E-step for each parameter. For the second, parameters that move different rows are moved at once.
+The log-likelihood of the data with a hidden path is a sum of logs, which are the entries of the trellis. So
+the Hessian is their expected curvature, plus the covariance of their slopes along the path (Louis, 1982).
+Slopes and curvatures are differences. Parameters that move different states' logs are moved at once.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from functools import partial
 from itertools import combinations_with_replacement, pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psrf_hmm.arrays import Floats, normalised_rows, sum_by
+from psrf_hmm.arrays import Flags, Floats, Indices, normalised_rows
 from psrf_hmm.errors import InputError, TooLargeError
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.emissions.ranges import GIVEN, POSITIVE, REAL, SHARES, Range
-from psrf_hmm.models.estimates.parts import MATRIX, Arrays, moved, parts_of, rebuilt
+from psrf_hmm.models.estimates.parts import MATRIX, Arrays, States, moved, parts_of, rebuilt
+from psrf_hmm.models.estimates.scores import EMISSIONS, ENDS, MOVES, START, score_moments
 from psrf_hmm.sequences.ragged import checked_weights, offsets_of
 from psrf_hmm.sequences.repeats import tallied
 from psrf_hmm.trellis import inference
-from psrf_hmm.trellis.layout import Layout
 from psrf_hmm.trellis.tables import Trellis, log
 
 _MOST_PARAMETERS, _MOST_FOR_EACH_STATE = 1000, 300
 _CHANGE = 2.0**-15  # A step changes the log-likelihood of a typical event by about this.
-_FEW_EVENTS = 0.4
+_FEW_EVENTS, _MOMENTS_AT_ONCE = 0.4, 2**22
 _FLAT = 0.01  # The events' squared scores come to less than this share of the curvature in a flat direction.
 
 
@@ -92,31 +89,33 @@ class Information:
             weights = weights * checked_weights(sample_weight, len(data), "sample_weight")
         if (data := data[weights > 0])._gaps.all():
             raise InputError("X holds no observed step. Give the data that the model was fitted to.")
-        self._data, self._weights = tallied(data, weights[weights > 0])
-        self._with_ends = hmm._scores_ends(data)
-        own_starts = hmm._trellis(self._data, self._with_ends).layout.own_starts
-        self._layout = Layout(self._data.offsets, self._weights, own_starts)
-        roots = np.sqrt(np.append(self._weights.repeat(self._data.lengths), self._weights))
-        self._signs = roots * np.random.default_rng(0).choice([-1, 1], len(roots))
-        self._bins = np.arange(len(roots)) % (200 + 10 * size)
+        data, self._weights = tallied(data, weights[weights > 0])
+        self._data, self._with_ends = data._with(_memo={}), hmm._scores_ends(data)
         self.entries, self.steps, self.marks = dict[Any, Any](), dict[Any, float](), dict[Any, str]()
-        self._factor(*self._differences(list(self._free())))
+        self._infer(hmm._trellis(self._data, self._with_ends))
+        self._factor(*self._hessian(*self._slopes(list(self._free()))))
 
-    def _free(self) -> Iterator[Any]:
-        """List the ``entries``, and yield those that no others determine."""
+    def _free(self) -> Iterator[tuple[Any, Flags]]:
+        """List the ``entries``. Yield those that no others determine, with the rows of logs they move."""
         for key, (values, limits, axes, holders, listed, *_) in self.parts.items():
             is_derived = key[0] == "start" and self.hmm.stationary_start
             is_held = self.hmm._fixed & {*holders, *["transitions"] * is_derived}
+            terms = {"start": [START], "transitions": [MOVES, ENDS]}.get((*holders, "")[0], [EMISSIONS])
+            state_axes = [at for at, axis in enumerate(axes) if isinstance(axis, States) and terms != [START]]
             for index in map(tuple, np.argwhere(np.full(values.shape, limits != GIVEN) & listed)):
                 if None in (labels := [axis[at] for axis, at in zip(axes, index, strict=True)]):
                     continue
                 own = limits if limits != MATRIX else POSITIVE if index[-1] == index[-2] else REAL
                 value, row = values[index], values[index[:-1]]
                 is_open = value > 0 and (row > 0).sum() > 1 if own == SHARES else np.isfinite(own.link(value))
+                is_open &= key[0] != "means" or self.hmm.channels[key[1]].spreads[index] > 0
                 name = f"{key[0]}[{', '.join(map(str, labels))}]".removesuffix("[]")
                 self.entries[key, index] = name, own, "boundary" if is_open and not is_held else "fixed"
                 if is_open and not (is_held or is_derived or (own == SHARES and index[-1] == row.argmax())):
-                    yield key, index
+                    rows = np.zeros((4, self.hmm.n_states), bool)
+                    rows[terms, index[state_axes[0]] if state_axes else slice(None)] = True
+                    rows[START] |= MOVES in terms and (self.hmm.stationary_start or self.hmm._moves_first)
+                    yield (key, index), rows.ravel()
 
     def after(self, *steps: tuple[Any, float]) -> Arrays:
         """Return the values of the parts after these steps."""
@@ -129,101 +128,119 @@ class Information:
             arrays["start", None] = start.sum() * settled(arrays["transitions", None], start) * (start > 0)
         return arrays
 
-    def _trellis(self, *steps: tuple[Any, float]) -> tuple[Trellis, list[Floats]]:
-        """Return the trellis after some steps, and its logs. Most of those have a row for each state."""
-        channels, layout = {None, *(key[1] for (key, _), _ in steps)}, self._layout
-        model = rebuilt(self.hmm, {key: own for key, own in self.after(*steps).items() if key[1] in channels})
-        trellis = model._trellis(self._data, self._with_ends)._replace(layout=layout)
-        table, moves, every = trellis.likelihoods, trellis.transitions, slice(0, layout.n_steps)
-        logs = table(every) if callable(table) else log(table.values.T)
-        trellis = trellis._replace(likelihoods=lambda at: logs[:, at]) if callable(table) else trellis
-        ones = np.ones((layout.n_sequences if layout.own_starts else 1, trellis.n_states))
-        start = np.append(ones * trellis.start, (trellis.empty + 0 * self._weights)[layout.lengths == 0])
-        ends = ones if trellis.ends is None else ones * trellis.ends
-        stack = moves(every) if callable(moves) else moves.stack
-        return trellis, [log(start[None]), log(ends.T), log(stack.swapaxes(0, 1)), logs]
-
-    def _expect(self, trellis: Trellis) -> tuple[Floats, Floats]:
-        """Return the expected count of each log, and the events' log-likelihoods in randomly signed sums."""
-        layout, k = self._layout, trellis.n_states
-        emitted = np.zeros((layout.n_steps * callable(trellis.likelihoods), k))
-        moves = np.zeros((layout.n_steps * callable(trellis.transitions), k, k))
-        keepers = (partial(_keep, kept) if len(kept) else None for kept in (emitted, moves))
-        found = inference.expectations(trellis, 1, *keepers)
-        if not np.isfinite(found.log_likelihood):
+    def _infer(self, trellis: Trellis) -> None:
+        """Find the posteriors, and which logs each step meets. An empty sequence gets one blank step."""
+        log_probs, smoothed = inference.smoothed(trellis)
+        lengths, terms, k = trellis.layout.lengths, _terms(trellis), trellis.n_states
+        if not np.isfinite(self.hmm._score_empties(log_probs, trellis)).all():
             raise InputError("X has probability 0 under this model. Give the data that it was fitted to.")
-        moves = moves * layout.heaviest if len(moves) else found.transitions
-        emitted = emitted * layout.heaviest if len(emitted) else found.emissions
-        empties, wholes = self._weights[layout.lengths == 0] * self._with_ends, 0 * self._weights
-        if self._with_ends:
-            wholes = self.hmm._score_empties(inference.log_probs(trellis, 1), trellis)
-        counts = np.concatenate([found.start, empties, found.ends.T, moves.swapaxes(0, 1), emitted.T], None)
-        return counts, sum_by(self._bins, self._signs * np.append(inference.filtered(trellis)[0], wholes))
+        (stack, choices), each = trellis.moves_into(slice(None)), np.arange(len(lengths))
+        firsts, n_starts = trellis.layout.offsets[:-1], terms[START].shape[1] // 2
+        starts = choices.take(firsts, mode="clip") if trellis.moves_first else each % n_starts
+        ends = np.where(lengths, each % terms[ENDS].shape[1], -1)
+        codes = np.arange(len(choices)) if callable(trellis.likelihoods) else np.array(trellis.codes, int)
+        blanks, beliefs = firsts[lengths == 0], (inference.filtered(trellis)[1], smoothed)
+        steps = (np.insert(own, blanks, -1) for own in (choices, codes))
+        self._cells = starts + n_starts * (lengths == 0), *steps, ends
+        self._chain = stack.copy(), *(np.insert(own, blanks, 1 / k, axis=0) for own in beliefs)
+        self._offsets, self._logs = offsets_of(lengths.clip(1)), np.concatenate(terms, None).clip(-1e100)
+        self._firsts = offsets_of([len(row) for term in terms for row in term])
+        roots = np.sqrt(self._weights).repeat(lengths.clip(1) + 1)
+        self._signs = roots * np.random.default_rng(0).choice([-1, 1], len(roots))
+        self._counts = self._moments(np.zeros((4 * k, 0), np.int64), np.zeros((0, 0)))[0][:, 0].copy()
 
-    def _differences(self, free: list[Any]) -> tuple[Floats, Floats, Floats]:
-        """Return the two terms of the Hessian and the scores of the events, all in units of the ``steps``."""
-        (trellis, terms), n = self._trellis(), len(free)
-        logs = _flat(terms)
-        check_memory(16 * len(logs) * (n / trellis.n_states + 6), "Standard errors", "Use less data.")
-        rows = [slice(*ends) for ends in pairwise(offsets_of([row.size for term in terms for row in term]))]
+    def _moments(self, owners: Indices, changes: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return the moments for each log, the sequences' scores, and the events' in randomly signed sums."""
+        size, n_bins = owners.max(initial=0) + 1, 200 + 10 * self.hmm.n_parameters_
+        moments, totals, binned = (np.zeros((n, size)) for n in (len(self._logs), len(self._data), n_bins))
+        events = np.arange(len(self._signs)) % n_bins, self._signs, binned, totals
+        logs, work = (self._firsts, owners, changes, moments), tuple(np.empty((2, self.hmm.n_states, size)))
+        score_moments(
+            self._offsets, np.array(self._weights, float), self._chain, self._cells, logs, events, work
+        )
+        return moments, totals, binned
 
-        def by_row(changes: Floats, weights: Floats) -> Floats:
-            return np.array([changes[..., row] @ weights[row] for row in rows])
+    def _change(self, *steps: tuple[Any, float]) -> Floats:
+        channels = {None, *(key[1] for (key, _), _ in steps)}
+        model = rebuilt(self.hmm, {key: own for key, own in self.after(*steps).items() if key[1] in channels})
+        logs = np.concatenate(_terms(model._trellis(self._data, self._with_ends)), None)
+        return np.subtract(logs.clip(-1e100, out=logs), self._logs, out=logs)
 
-        # The parameters of a group move different rows, so their changes are kept in one vector.
-        (counts, events), groups, changes = self._expect(trellis), list[int](), np.zeros((0, len(logs)))
-        touches, crossed = np.zeros((n, len(rows)), bool), np.zeros((n, n))
-        scores = np.zeros((n, len(events)))
-        for i, (trellis, change) in enumerate(filter(None, (self._probe(at, logs, counts) for at in free))):
-            touches[i] = by_row(change, change) > 0
-            groups.append(min({*range(i + 1)} - {*np.compress(touches[:i] @ touches[i], groups)}))
-            changes = np.vstack([changes, 0 * change]) if groups[i] == len(changes) else changes
-            changes[groups[i]] += change
-            new_counts, scores[i] = self._expect(trellis)
-            products = by_row(changes, new_counts - counts).T[groups]
-            crossed[i, : i + 1] = crossed[: i + 1, i] = np.vecdot(products, touches[: i + 1])
-        n, steps, slopes = len(groups), list(self.steps.items()), by_row(changes, counts)
-        curved, members = np.zeros((n, n)), [np.flatnonzero(np.equal(groups, at)) for at in np.unique(groups)]
-        for (a, some), (b, others) in combinations_with_replacement(enumerate(members), 2):
-            both = _flat(self._trellis(*(steps[at] for at in (*some, *others)))[1]) - logs
-            block = touches[some] * (by_row(both, counts) - slopes[:, a] - slopes[:, b]) @ touches[others].T
-            curved[some[:, None], others] = curved[others, some[:, None]] = block
-        return crossed[:n, :n], curved, scores[:n] - events
+    def _by_row(self, values: Floats) -> Floats:
+        """Return each row's expected sum. An unvisited state counts a little, to size its steps."""
+        return np.add.reduceat(values * (self._counts + 1e-250), self._firsts[:-1])
 
-    def _probe(self, at: Any, logs: Floats, counts: Floats) -> tuple[Trellis, Floats] | None:
-        """Find a parameter's step or mark. Return the trellis after that step, and the change in its logs."""
-        value, limits = self.parts[at[0]].values[at[1]], self.parts[at[0]].limits
-        is_bounded = limits.low > -np.inf
-        wanted = _CHANGE * (4 if is_bounded else max(abs(value), 1))
+    def _slopes(self, free: list[tuple[Any, Flags]]) -> tuple[Indices, Floats]:
+        """Return which step, from 1, moves each row in each group, and each group's change in the logs."""
+        groups: list[dict[Any, Flags]] = [{} for _ in free]
+        for at, rows in free:
+            next(group for group in groups if not any(map(rows.dot, group.values())))[at] = rows
+        groups = list(filter(None, groups))
+        size = 16 * len(self._logs) * (len(groups) + 4) + 16 * len(self._data) * len(free)
+        check_memory(size, "Standard errors", "Use less data.")
+        owners = np.zeros((len(self._firsts) - 1, len(groups)), np.int64)
+        changes = np.empty((len(groups), len(self._logs)))
+        for number, group in enumerate(groups):
+            changes[number] = self._probe(group)
+            for place, at in enumerate(self.steps, 1):
+                owners[group.get(at, []), number] = place
+        return owners, changes
+
+    def _probe(self, group: dict[Any, Flags]) -> Floats:
+        """Find each parameter's step or mark. Return the change in the logs after all the steps."""
+        rows, parts = np.array([*group.values()]), [(self.parts[key], index) for key, index in group]
+        links = np.array([abs(part.limits.link(part.values[index])) for part, index in parts])
+        is_bounded = np.array([part.limits.low > -np.inf for part, _ in parts])
+        wanted = _CHANGE * np.where(is_bounded, 4, links.clip(1))
         for _ in range(8):
-            step, change = 2.0 ** round(np.log2(wanted)), 0 * logs  # It adds to any value without rounding.
-            with suppress(InputError):  # The mean of a constant column cannot move.
-                trellis, terms = self._trellis((at, step))
-                change = _flat(terms) - logs
-            n_events, squares = counts @ (change != 0), counts @ change**2
-            factor = np.clip(_CHANGE * np.sqrt((n_events + 1e-300) / (squares + 1e-320)), 1e-4, 1e4)
-            if is_found := 0.2 < (wanted := min(step * factor, 0.01 if is_bounded else np.inf)) / step < 5:
+            steps = 2.0 ** np.log2(wanted).round()  # They add to any value without rounding.
+            change = self._change(*zip(group, steps, strict=True))
+            n_events, squares = rows @ self._by_row(change != 0), rows @ self._by_row(change**2)
+            factors = np.clip(_CHANGE * np.sqrt((n_events + 1e-300) / (squares + 1e-320)), 1e-4, 1e4)
+            wanted = np.minimum(steps * factors, np.where(is_bounded, 0.01, np.inf))
+            if (is_found := abs(np.log(wanted / steps)) < np.log(5)).all():
                 break
         is_seen = n_events > _FEW_EVENTS
-        if is_bounded and squares < _FEW_EVENTS * step**2 and (is_seen or abs(limits.link(value)) > 20):
-            self.marks[at] = "boundary"
-        elif is_seen and is_found:
-            self.steps[at] = step
-            return trellis, change
-        self.marks.setdefault(at, "not identified")
-        return None
+        is_edge = is_bounded & (squares < _FEW_EVENTS * steps**2) & (is_seen | (links > 20))
+        for at, step, at_edge, can_move in zip(group, steps, is_edge, is_seen & is_found, strict=True):
+            if can_move and not at_edge:
+                self.steps[at] = step
+            else:
+                self.marks[at] = "boundary" if at_edge else "not identified"
+        return change
 
-    def _factor(self, crossed: Floats, curved: Floats, scores: Floats) -> None:
+    def _hessian(self, owners: Indices, changes: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return the Hessian, the size of each slope and the events' scores, in units of the ``steps``."""
+        steps, n, slopes = [None, *self.steps.items()], len(self.steps), list(map(self._by_row, changes))
+        rows, (hessian, crossed) = [slice(*at) for at in pairwise(self._firsts)], np.zeros((2, n + 1, n + 1))
+        for own, row in zip(owners, rows, strict=True):
+            hessian[own[:, None], own] += changes[:, row] * self._counts[row] @ changes[:, row].T
+        units = np.sqrt(hessian.diagonal()[1:] + 1e-300)
+        for a, b in combinations_with_replacement(range(len(changes)), 2):
+            if len(pairs := owners[:, [a, b]][is_shared := (owners[:, a] * owners[:, b]) > 0]):
+                moving: Any = [steps[at] for own in pairs.T for at in set(own.tolist())]
+                curved = self._by_row(self._change(*moving)) - slopes[a] - slopes[b]
+                np.add.at(crossed, tuple(pairs.T), curved[is_shared] / (1 + (a == b)))
+        totals, scores, width = [], [], max(len(changes), _MOMENTS_AT_ONCE // len(self._logs))
+        for first in range(0, n or 1, width):
+            moments, *found = self._moments((owners - first).clip(0) * (owners <= first + width), changes)
+            for own, row in zip(owners, rows, strict=True):
+                crossed[own, 1 + first : 1 + first + width] += changes[:, row] @ moments[row, 1:]
+            totals, scores = [*totals, *found[0].T[1:]], [*scores, *found[1].T[1:]]
+        sums = np.reshape(totals, (n, len(self._data)))
+        hessian = (hessian + crossed + crossed.T)[1:, 1:] - sums * self._weights @ sums.T
+        return hessian, units, np.reshape(scores, (n, len(found[1])))
+
+    def _factor(self, hessian: Floats, units: Floats, scores: Floats) -> None:
         """Find directions of unit standard error, and set the flat ones apart.
 
         Off the very maximum, as under a prior, a bent ridge has curvature. Yet it changes no event's score.
         """
-        units = np.sqrt(np.maximum(abs(curved.diagonal()), np.vecdot(scores, scores)) + 1e-300)
-        sizes, axes = np.linalg.eigh((crossed + curved) / units / units[:, None])
+        sizes, axes = np.linalg.eigh(hessian / units / units[:, None])
         axes = axes / units[:, None] / np.sqrt(np.maximum(abs(sizes), 1e-8))
         shares, turns = np.linalg.eigh((spread := axes.T @ scores) @ spread.T)
         flat, axes = axes @ turns[:, shares < _FLAT], axes @ turns[:, shares >= _FLAT]
-        sizes, turns = np.linalg.eigh(-axes.T @ (crossed + curved) @ axes)
+        sizes, turns = np.linalg.eigh(-axes.T @ hessian @ axes)
         self._flat = np.hstack([flat, axes @ turns[:, sizes < 0.1]])
         self._root = axes @ turns[:, sizes >= 0.1] / np.sqrt(sizes[sizes >= 0.1])
 
@@ -245,11 +262,12 @@ def settled(transitions: Floats, start: Floats) -> Floats:
     return normalised_rows((start @ np.linalg.inv(system)).clip(0))
 
 
-def _flat(terms: list[Floats]) -> Floats:
-    return np.maximum(np.concatenate(terms, axis=None), -1e100)
-
-
-def _keep(kept: Floats, steps: Any, counts: Floats, *_: Any) -> float:
-    """A block may be done again, with zeros for the sequences that are skipped."""
-    kept[steps] = np.where(counts > 0, counts, kept[steps])
-    return 0.0
+def _terms(trellis: Trellis) -> list[Floats]:
+    """Return the logs, with a row for each state. After the starts come as many chances of no step at all."""
+    table, moves, every = trellis.likelihoods, trellis.transitions, slice(0, trellis.layout.n_steps)
+    stack, k = moves(every) if callable(moves) else moves.stack, trellis.n_states
+    starts = np.atleast_2d(trellis.start @ stack if trellis.moves_first else trellis.start)
+    ends, empty = (np.ones(k), 1.0) if trellis.ends is None else (trellis.ends, trellis.empty)
+    starts = np.hstack([starts.T, 0 * starts.T + empty])
+    logs = table(every) if callable(table) else log(table.values.T)
+    return [log(starts), log(stack.transpose(1, 2, 0)).reshape(k, -1), logs, log(np.atleast_2d(ends).T)]

@@ -1,6 +1,7 @@
 """The order of an HMM's states."""
 
 from collections.abc import Iterable
+from copy import deepcopy
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -10,10 +11,18 @@ from psrf_hmm.arrays import Indices
 from psrf_hmm.errors import InputError
 from psrf_hmm.models.estimates.parts import States, parts_of, rebuilt, references
 
-# The training data of each model whose chain reads inputs, for ``plot_effects``. No file or pickle holds it.
+# For ``plot_effects``, a copy of the training data of each driven chain. No file or pickle holds it.
 TRAINING: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 _TIE = 1e-3  # Means that differ by less than this share of a standard deviation may count as equal.
-_STEPS_AHEAD = 8
+_STEPS_AHEAD, _MOST_REMEMBERED = 8, 10**6
+
+
+def remember(hmm: Any, data: Any) -> None:
+    """Copy the training data of a chain that reads inputs, unless it has too many values."""
+    if data is not None and (hmm.transition_effects or hmm.start_effects) and hmm._input_names():
+        tables = (own.values for own in (data._inputs, data._attributes) if own is not None)
+        if sum(own.size for own in (data._steps, data.offsets, *tables)) <= _MOST_REMEMBERED:
+            TRAINING[hmm] = deepcopy(data._with(_index=None, ids=None))
 
 
 def standard_order(hmm: Any) -> Indices:

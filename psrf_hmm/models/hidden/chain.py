@@ -97,9 +97,8 @@ class HiddenChain(ABC):
             return trellis
         if start is not None or ends is not None:
             trellis = trellis._replace(layout=Layout(data.offsets, own_starts=True))
-        return steered(
-            trellis, start, moves, Placed.of(data, *(it and self._terms_at(it, data) for it in parts))
-        )
+        terms = (it and self._terms_at(it, data) for it in parts)
+        return steered(trellis, start, moves, once(data, "placed", lambda: Placed.of(data, *terms)))
 
     @property
     def _n_chain_effects(self) -> int:
@@ -334,6 +333,12 @@ class SymbolChain(SequenceModel, HiddenChain):
     def _check_prefix(self, prefix: Sequences) -> None:
         if np.isneginf(self._log_probs(prefix, False)).any():
             raise InputError("prefix has probability 0, so it has no hidden states. Give a possible one.")
+
+
+def once(data: Any, key: str, compute: Callable[[], Any]) -> Any:
+    """Compute some terms of an f. Data with a ``_memo`` keeps them, for the many models of ``estimates``."""
+    memo = getattr(data, "_memo", {})
+    return memo[key] if key in memo else memo.setdefault(key, compute())
 
 
 def filtered(trellis: Trellis, ids: Sequence[Any] | None, wanted: str) -> Floats:

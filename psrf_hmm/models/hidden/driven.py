@@ -24,7 +24,7 @@ from psrf_hmm.models.context import read_future
 from psrf_hmm.models.drawing import mixed_sampler
 from psrf_hmm.models.driven.chain import Effects, symbol_logs
 from psrf_hmm.models.driven.terms import Terms, step_positions
-from psrf_hmm.models.hidden.chain import Evidence, SymbolChain
+from psrf_hmm.models.hidden.chain import Evidence, SymbolChain, once
 from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.models.hidden.paths import draw_posterior_paths
 from psrf_hmm.models.linear.batch import LinearBatch
@@ -100,7 +100,8 @@ class DrivenHMM(BatchedModel, SymbolChain):
     def _evidence(self, sequences: Sequences) -> Evidence:
         if (effects := self.emission_effects) is None:
             return self._table, sequences.codes, None
-        codes, z = sequences.codes, self._terms_at(effects, sequences)[step_positions(sequences)]
+        codes = sequences.codes
+        z = once(sequences, "emitted", lambda: self._terms_at(effects, sequences)[step_positions(sequences)])
         if effects.tables is None:
             return lambda steps: symbol_logs(effects, codes[steps], z[steps]), None, None
         return self._table, np.where(codes == GAP, GAP, z * len(self.alphabet_) + codes), None

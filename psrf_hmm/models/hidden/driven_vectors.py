@@ -3,24 +3,26 @@
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, islice, repeat
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psrf_hmm.arrays import Flags, Floats, Indices, Seed, frozen, generator
+from psrf_hmm.arrays import Flags, Floats, Indices, frozen
 from psrf_hmm.errors import Advice, InputError
 from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.driven.chain import Effects
-from psrf_hmm.models.driven.forecasts import Branches, walk
-from psrf_hmm.models.driven.mixtures import Mixture, expected, summarised
-from psrf_hmm.models.driven.rows import Drivers, Point, with_inputs
+from psrf_hmm.models.driven.forecasts import walk
+from psrf_hmm.models.driven.mixtures import Mixture, drawn, log_likelihoods
+from psrf_hmm.models.driven.rows import Drivers, with_inputs
 from psrf_hmm.models.driven.terms import Terms
 from psrf_hmm.models.emissions import Channel
+from psrf_hmm.models.hidden.chain import once
 from psrf_hmm.models.hidden.paths import moved
-from psrf_hmm.models.hidden.vectors import VectorHMM, updated
+from psrf_hmm.models.hidden.vectors import VectorHMM
 from psrf_hmm.models.stepping import first_positions
-from psrf_hmm.models.vectors.base import VectorModel, VectorStream, finite
+from psrf_hmm.models.vectors.base import VectorModel, finite
+from psrf_hmm.models.vectors.stream import State, updated
 from psrf_hmm.sequences.columns import Columns, as_frame
 from psrf_hmm.sequences.ragged import places_in
 from psrf_hmm.sequences.vectors import Rows
@@ -30,25 +32,6 @@ from psrf_hmm.trellis import inference
 from psrf_hmm.trellis.tables import Matrices, Trellis, log
 
 _LONGEST_REPLAY = 100  # After so many rows without whole lags, the missing ones count as typical.
-
-
-class State(NamedTuple):
-    """What the functions know, and the log-probability of each hidden state at the last row.
-
-    If some lag is missing, ``anchor`` is the last state that had them all, and ``since`` has each later row
-    with its inputs. A forecast goes through those again.
-    """
-
-    point: Point
-    logs: Floats
-    attributes: dict[str, Any]
-    anchor: "State | None" = None
-    since: tuple[tuple[Floats, Row], ...] = ()
-
-
-class _StreamRow(Row):
-    def __missing__(self, name: str) -> Any:
-        raise InputError(f"The model reads {name!r}. Give it in inputs=, or in the row's Series or dict.")
 
 
 class _ComingRow(Row):
@@ -106,9 +89,8 @@ class DrivenVectorHMM(VectorHMM):
         effects = {"start_f": self.start_effects, "transition_f": self.transition_effects}
         terms = {name: own.terms for name, own in effects.items() if own is not None}
         terms |= {"emission_f": self.emission_terms} if self.emission_terms else {}
-        return Drivers(
-            terms, self.n_lags, self.columns or tuple(range(self.n_features_in_)), {**self._labels}
-        )
+        columns = self.columns or tuple(range(self.n_features_in_))
+        return Drivers(terms, self.n_lags, columns, {**self._labels})
 
     def _input_names(self) -> tuple[str, ...]:
         return self._drivers.input_names()
@@ -122,8 +104,9 @@ class DrivenVectorHMM(VectorHMM):
     def _gaps(self, data: Any) -> Flags:
         return data._gaps | self._drivers.unscored(data)
 
-    def _emitted(self, data: Rows) -> Floats:
-        return self._drivers.emitted(data, self._drivers.sequences(data)).rows
+    def _emitted(self, data: Rows) -> Rows:
+        sequences = self._drivers.sequences(data)
+        return self._drivers.emitted(data, sequences)._with(_sequences=sequences)
 
     def _terms_at(self, effects: Effects, data: Any) -> Any:
         values, firsts = effects.terms.at(data._sequences), first_positions(data)
@@ -134,8 +117,7 @@ class DrivenVectorHMM(VectorHMM):
         """The chain stands still until the first row after the lags."""
         if not len(data.rows):
             return VectorHMM(self.start, self.transitions, self._bases)._trellis(data)
-        sequences = self._drivers.sequences(data)
-        trellis = super()._trellis(self._drivers.emitted(data, sequences)._with(_sequences=sequences))
+        trellis = super()._trellis(once(data, "emitted", lambda: self._emitted(data)))
         if not self.n_lags:
             return trellis
         is_held = places_in(data.lengths) <= self.n_lags
@@ -163,63 +145,33 @@ class DrivenVectorHMM(VectorHMM):
 
     def initial_state(self) -> Any:
         """Return the state before any row. Pass it only to ``advance`` and ``forecast_from``."""
-        return State(self._drivers.point_after(), log(self.start), {})
+        return State(log(self.start), self._drivers.point_after(), {})
 
-    def advance(self, state: Any, observation: Any, inputs: Any = None) -> Any:
-        """Return the state after one more row. A Series or a dict may hold its inputs too."""
-        cells = read_row(inputs, "inputs", self._input_names())
-        if self.columns and hasattr(observation, "items"):
-            cells = read_row(observation, "observation", self._input_names()) | cells
-            for name in [name for name in self.columns if name not in observation][:1]:
-                raise InputError(f"observation lacks the column {name!r}. Give it, or None if it is missing.")
-            observation = [observation[name] for name in self.columns]
-        row = self._one_row(observation)
-        return self._advanced(state, row, _StreamRow(state.attributes | cells, "observation"))
-
-    def _one_row(self, observation: Any) -> Floats:
-        cells = np.array(observation, object, ndmin=1)
-        if cells.shape != (self.n_features_in_,):
-            raise InputError(f"observation has shape {cells.shape}. Give shape ({self.n_features_in_},).")
-        return (
-            super()
-            ._read([list(observation)] if np.ndim(observation) else [[observation]], None, "observation")
-            .rows[0]
-        )
-
-    def _advanced(self, state: State, row: Floats, inputs: Row) -> State:
+    def _advanced(self, state: State, row: Floats, inputs: Any = None) -> State:
         point, terms = self._drivers.shown(state.point, inputs)
         logs = moved(state.logs, log(self._moves(point.n, [terms])[0].T))
         if point.n >= self.n_lags and not np.isnan(point.recent[: self._drivers.lags_in("emission_f")]).any():
-            logs = updated(
-                logs, self._log_likelihoods(np.append(row, terms.get("emission_f", ()))[None])[:, 0]
-            )
-        after = State(self._drivers.after(point, row), logs - np.logaddexp.reduce(logs), state.attributes)
+            emitted = np.append(row, terms.get("emission_f", ()))[None]
+            logs = updated(logs, log_likelihoods(self.channels, emitted)[:, 0])
+        after = State.of(logs, self._drivers.after(point, row), state.attributes)
         if np.isnan(after.point.recent[: after.point.n]).any() and len(state.since) < _LONGEST_REPLAY:
             return after._replace(anchor=state.anchor or state, since=(*state.since, (row, inputs)))
         return after
-
-    def filter(self) -> "DrivenStream":
-        """Return a stream, which reads one row at a time, with its inputs."""
-        return DrivenStream(self)
 
     def _state_after(self, history: Any) -> Any:
         """Filter in bulk as far as the last whole lags, and go on one row at a time."""
         if isinstance(history, State):
             return history
-        data, state = self._read(history, None, "history"), self.initial_state()
-        if len(data) > 1:
-            raise InputError(f"history holds {len(data)} sequences. Give one.")
+        data, state, p = self._history(history), self.initial_state(), self.n_lags
         if not len(data.rows):
             return state
         blanks, first = np.append(0, data._missing.any(axis=1).cumsum()), data.offsets[:1]
-        p = self.n_lags
         cut = np.flatnonzero(np.append(True, blanks[p + 1 :] == blanks[1 : len(blanks) - p]))[-1]
         cut = cut and cut + p
-        state = state._replace(attributes={} if data._attributes is None else data._attributes.row(0))
+        state = state._replace(attributes=data._attributes.row(0)) if data._attributes else state
         if cut:
-            step_logs, posteriors = inference.filtered(
-                self._trellis(head := data._pieces(first, first + cut, first))
-            )
+            head = data._pieces(first, first + cut, first)
+            step_logs, posteriors = inference.filtered(self._trellis(head))
             cut *= not np.isneginf(step_logs).any()  # Only a stream goes on after an impossible row.
         if cut:
             state = state._replace(point=self._drivers.point_after(head), logs=log(posteriors[-1]))
@@ -245,40 +197,15 @@ class DrivenVectorHMM(VectorHMM):
             rows = list(map(inputs.row, range(len(inputs) - steps, len(inputs))))
         return [_ComingRow(state.attributes | row, "inputs") for row in rows]
 
-    def _walk(
-        self, state: State, coming: list[Row], is_shaped: bool = False
-    ) -> Iterator[tuple[Branches, Mixture]]:
+    def _walk(self, state: State, coming: list[Row], is_shaped: bool = False) -> Iterator[Any]:
         origin, unseen = state.anchor or state, np.full(self.n_features_in_, np.nan)
-        steps = chain(state.since, zip(repeat(unseen), coming))
-        return islice(
-            walk(self, Branches([origin.point], np.exp(origin.logs)[None]), steps, is_shaped),
-            len(state.since),
-            None,
-        )
+        steps, first = chain(state.since, zip(repeat(unseen), coming)), np.exp(origin.logs)[None]
+        return islice(walk(self, ([origin.point], first), steps, is_shaped), len(state.since), None)
 
     def _mixtures(self, history: Any, steps: int, inputs: Any, is_shaped: bool = False) -> Iterator[Mixture]:
         state = self._state_after(history)
         coming = self._coming(state, whole_number(steps, "steps"), inputs)
         return (row for _, row in self._walk(state, coming, is_shaped))
-
-    def forecast(self, history: Any = (), steps: int = 1, *, inputs: Any = None) -> Floats:
-        """Return the expected rows after a history, shape (steps, n_features).
-
-        Where emissions are Gaussian and linear in the lags, or are discrete with few outcomes, this is exact.
-        Other models that read their own rows average over 4,096 simulated pasts, from the second step on.
-
-        Parameters
-        ----------
-        history : DataFrame or array
-            One sequence with its inputs. It may be empty.
-        steps : int
-        inputs : DataFrame with a row for each coming step, or a dict that holds for all
-            Needed if an f reads inputs at those steps.
-        """
-        return finite(summarised(expected, self._mixtures(history, steps, inputs)), "forecast")
-
-    def forecast_from(self, state: Any, steps: int) -> Floats:
-        return self.forecast(state, steps)
 
     def forecast_states(self, history: Any = (), steps: int = 1, *, inputs: Any = None) -> Floats:
         """Return the distribution of each of the next hidden states, shape (steps, n_states)."""
@@ -286,62 +213,40 @@ class DrivenVectorHMM(VectorHMM):
         if state.anchor is None and not any(map(self._drivers.reads_rows, ("start_f", "transition_f"))):
             states = {name: own for name, own in state.point.states.items() if name != "emission_f"}
             state = state._replace(point=state.point._replace(states=states))
-        return np.array([row.belief for row in self._mixtures(state, steps, inputs)])
+        return super().forecast_states(state, steps, inputs=inputs)
 
-    _states, _forecasts = VectorModel._states, VectorModel._forecasts
+    _forecasts = VectorModel._forecasts
 
-    def sample(
-        self,
-        length: int,
-        history: Any = (),
-        random_state: Seed = None,
-        *,
-        return_states: bool = False,
-        inputs: Any = None,
-    ) -> Any:
-        """Draw the modelled columns of one sequence that continues ``history``, as ``VectorHMM`` does.
-
-        ``inputs`` are as in ``forecast``. A lag from before the first row counts as the mean of training.
-        """
-        length, rng, drivers = whole_number(length, "length", 0), generator(random_state), self._drivers
-        state = self._state_after(history)
-        coming = self._coming(state, length, inputs)
-        rows, path = np.empty((length, self.n_features_in_)), np.empty(length, np.int64)
-        if length:
+    def _drawn(self, state: State, n: int, inputs: Any, rng: np.random.Generator) -> tuple[Floats, Indices]:
+        coming, drivers = self._coming(state, n, inputs), self._drivers
+        rows, path = np.empty((n, self.n_features_in_)), np.empty(n, np.int64)
+        if n:
             (points, weights), _ = next(self._walk(state, coming))
-            branch, hidden = divmod(
-                rng.choice(weights.size, p=weights.ravel() / weights.sum()), self.n_states
-            )
+            branch, now = divmod(rng.choice(weights.size, p=weights.ravel() / weights.sum()), self.n_states)
             point = points[branch]
-        for step, (shown, uniform) in enumerate(zip(coming, rng.random(length), strict=True)):
+        for step, (shown, uniform) in enumerate(zip(coming, rng.random(n), strict=True)):
             point, terms = drivers.shown(point, shown)
-            path[step] = hidden = (
-                self._moves(point.n, [terms])[0, hidden].cumsum()[:-1].searchsorted(uniform, "right")
-            )
+            chances = self._moves(point.n, [terms])[0, now]
+            path[step] = now = chances.cumsum()[:-1].searchsorted(uniform, "right")
             z = [terms["emission_f"][None]] if self.emission_terms else []
-            for channel in self.channels:
-                rows[step, channel.columns] = channel.sample(path[step : step + 1], rng, *z)[0]
-            point = drivers.after(point, finite(rows[step], "sample"))
-        return (self._labelled(rows), path) if return_states else self._labelled(rows)
+            rows[step] = finite(drawn(self.channels, path[step : step + 1], rng, *z)[0], "sample")
+            point = drivers.after(point, rows[step])
+        return rows, path
 
     def binned(self, *arguments: Any, **options: Any) -> Any:
         """Refuse, since an HMM of bins cannot hold an f."""
         raise InputError(f"An HMM of bins cannot hold the f of {self!r}. Fit a model without an f.")
 
     def _to_record(self, writer: Writer) -> Fields:
-        parts = {
-            name: getattr(self, name) for name in ("start_effects", "transition_effects", "emission_terms")
-        }
-        fields = {name: None if part is None else part.to_fields(writer) for name, part in parts.items()}
+        names = "start_effects", "transition_effects", "emission_terms"
+        fields = {name: (part := getattr(self, name)) and part.to_fields(writer) for name in names}
         return super()._to_record(writer) | fields | {"n_lags": self.n_lags}
 
     @classmethod
     def _from_record(cls, record: Record, **options: Any) -> Self:
-        k, terms = len(record.array("start", None)), None
-        if record.has("emission_terms"):
-            record.require(
-                not (terms := Terms.read(record.part("emission_terms"))).is_one_hot, "terms are cells"
-            )
+        k = len(record.array("start", None))
+        terms = Terms.read(record.part("emission_terms")) if record.has("emission_terms") else None
+        record.require(terms is None or not terms.is_one_hot, "terms are cells")
         record.require(record.count("n_lags") < 2**16, "n_lags is out of range")
         return super()._from_record(
             record,
@@ -350,18 +255,3 @@ class DrivenVectorHMM(VectorHMM):
             emission_terms=terms,
             n_lags=record.count("n_lags"),
         )
-
-
-class DrivenStream(VectorStream):
-    """The stream of a model that has an f."""
-
-    _model: DrivenVectorHMM
-
-    def update(self, observation: Any, inputs: Any = None) -> Self:
-        """Read one row, and return the stream. Its inputs are in ``inputs``, or in its Series or dict."""
-        self._state = self._model.advance(self._state, observation, inputs)
-        return self
-
-    def forecast(self, steps: int = 1, *, inputs: Any = None) -> Floats:
-        """Return what the model's ``forecast`` does for the rows so far."""
-        return self._model.forecast(self._state, steps, inputs=inputs)

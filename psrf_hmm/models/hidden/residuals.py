@@ -1,39 +1,57 @@
 """Quantile residuals: where each value fell in the forecast that was made just before it."""
 
-from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
-from psrf_hmm.arrays import Floats
+from psrf_hmm.arrays import Floats, Seed, generator
 from psrf_hmm.models.driven.mixtures import on_circle
-from psrf_hmm.models.emissions import Channel, Multinomial
-from psrf_hmm.trellis.tables import Trellis
+from psrf_hmm.models.emissions import Multinomial
+from psrf_hmm.models.hidden.chain import filtered, framed
 
 _AT_ONCE = 2**18
 
 
-def quantile_residuals(
-    trellis: Trellis, filtered: Floats, rows: Floats, channels: Sequence[Channel], rng: np.random.Generator
-) -> Floats:
-    """Return the residuals (n, d) of rows as the channels read them, given their ``filtered`` beliefs."""
-    (n, k), d, offsets = filtered.shape, sum(len(own.columns) for own in channels), trellis.layout.offsets
-    found, size, is_filled = rng.random((n, d)), _AT_ONCE // (k * max(k, d * d)) + 1, np.diff(offsets) > 0
-    beliefs = np.roll(filtered, 1, axis=0)
+def residuals(hmm: Any, X: Any, lengths: ArrayLike | None = None, *, random_state: Seed = 0) -> Any:
+    """Return the normal quantile of each value under the forecast that was made just before its row.
+
+    If the model is right, each column's residuals are independent standard normals. A value that has a
+    probability of its own, such as a count, gets a random place within that, which ``random_state`` sets.
+
+    Returns
+    -------
+    ndarray of shape (total_length, n_features), or a DataFrame with the index of a pandas ``X``
+        It has NaN for a missing value, and for a row that is given as a lag.
+
+    Examples
+    --------
+    >>> import psrf_hmm as ph
+    >>> normal = ph.VectorHMM([1], [[1]], {"kind": "gaussian", "means": [[10]], "covariances": [4]})
+    >>> normal.residuals([12, np.nan, 4]).ravel()
+    array([ 1., nan, -3.])
+    """
+    trellis = hmm._trellis(data := hmm._read(X, lengths))
+    beliefs, rows = np.roll(filtered(trellis, data.ids, "residuals"), 1, axis=0), hmm._emitted(data).rows
+    found, is_filled = generator(random_state).random(data.rows.shape), data.lengths > 0
+    (n, d), k = found.shape, hmm.n_states
+    size = _AT_ONCE // (k * max(k, d * d)) + 1
     blocks = [slice(first, first + size) for first in range(0, n, size)]
     for at in blocks:
         matrices, choices = trellis.moves_into(at)
         beliefs[at] = np.einsum("ni,nij->nj", beliefs[at], matrices[choices])
-    beliefs[offsets[:-1][is_filled]] = np.broadcast_to(trellis.start, (len(is_filled), k))[is_filled]
-    for at, channel in ((at, channel) for at in blocks for channel in channels):
+    beliefs[data.offsets[:-1][is_filled]] = np.broadcast_to(trellis.start, (len(data), k))[is_filled]
+    for at, channel in product(blocks, hmm.channels):
         values, uniform = values_of(channel, rows[at]), found[at, channel.columns]
         below, equal, above = np.einsum("nk,tnkd->tnd", beliefs[at], row_tails(channel, rows[at], values))
         lower, upper = below + uniform * equal, above + (1 - uniform) * equal
         # The smaller tail is the more precise, and its floor keeps a wild value finite.
         scores = np.copysign(ndtri(np.minimum(lower, upper).clip(1e-300)), lower - upper)
         found[at, channel.columns] = np.where(np.isnan(values), np.nan, scores)
-    return found
+    names = data.names or getattr(X, "columns", data.columns)
+    return found if data._index is None else framed(found, data._index, names)
 
 
 def values_of(channel: Any, rows: Floats) -> Floats:

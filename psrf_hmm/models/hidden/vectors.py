@@ -1,31 +1,33 @@
 """The hidden Markov model that emits numbers, or several channels at once."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate, repeat
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psrf_hmm.arrays import Floats, Immutable, Seed, frozen, generator
+from psrf_hmm.arrays import Floats, Immutable, Indices, Seed, frozen, generator
 from psrf_hmm.errors import InputError
 from psrf_hmm.limits import check_memory, whole_number
-from psrf_hmm.models.driven.mixtures import Mixture, covariances, expected, moments, quantiles, summarised
+from psrf_hmm.models.driven import mixtures
+from psrf_hmm.models.driven.mixtures import Mixture, drawn, expected, log_likelihoods, summarised
 from psrf_hmm.models.emissions import Categorical, Channel, Gaussian
 from psrf_hmm.models.emissions.assembly import as_channels, channel_fields, read_channel
 from psrf_hmm.models.hidden.binned import BinnedHMM
 from psrf_hmm.models.hidden.binning import binned_hmm
-from psrf_hmm.models.hidden.chain import Evidence, HiddenChain, filtered, framed, state_names
+from psrf_hmm.models.hidden.chain import Evidence, HiddenChain, state_names
 from psrf_hmm.models.hidden.paths import draw_paths, moved
-from psrf_hmm.models.hidden.residuals import quantile_residuals
+from psrf_hmm.models.hidden.residuals import residuals
 from psrf_hmm.models.parameters import as_distributions, as_names
-from psrf_hmm.models.vectors.base import VectorModel, VectorStream
+from psrf_hmm.models.vectors.base import VectorModel, finite
+from psrf_hmm.models.vectors.stream import HiddenStream, State, updated
 from psrf_hmm.sequences.bins import Bins
 from psrf_hmm.sequences.vectors import Rows, read_rows
 from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
 from psrf_hmm.trellis import inference
-from psrf_hmm.trellis.layout import Layout
-from psrf_hmm.trellis.tables import Trellis, log
+from psrf_hmm.trellis.tables import log
 
 
 class VectorHMM(Immutable, VectorModel, HiddenChain):
@@ -106,23 +108,12 @@ class VectorHMM(Immutable, VectorModel, HiddenChain):
         means = np.empty((k, sum(len(channel.columns) for channel in channels)))
         for channel in channels:
             means[:, channel.columns] = channel.means
-        self._set(
-            start=start,
-            transitions=transitions,
-            channels=channels,
-            columns=None if names is None else as_names(names, means.shape[1], "columns"),
-            states=state_names(states, k),
-            means=means,
-            n_states=k,
-            n_states_=k,
-            n_features_in_=means.shape[1],
-            stationary_start=bool(stationary_start),
-            _bases=bases,
-            _labels={part.column: part.labels for part in bases if isinstance(part, Categorical)},
-        )
-        self._set(
-            n_parameters_=k * k - 1 + self._n_chain_effects + sum(part.n_parameters for part in channels)
-        )
+        self._set(start=start, transitions=transitions, channels=channels, means=means, _bases=bases)
+        self._set(states=state_names(states, k), n_states=k, n_states_=k, n_features_in_=means.shape[1])
+        self._set(columns=None if names is None else as_names(names, means.shape[1], "columns"))
+        self._set(stationary_start=bool(stationary_start))
+        self._set(_labels={part.column: part.labels for part in bases if isinstance(part, Categorical)})
+        self._set(n_parameters_=k * k - 1 + self._n_chain_effects + sum(own.n_parameters for own in channels))
 
     def __repr__(self) -> str:
         kinds = " + ".join(f"{len(channel.columns)} {channel.kind}" for channel in self.channels)
@@ -131,7 +122,7 @@ class VectorHMM(Immutable, VectorModel, HiddenChain):
     @property
     def covariances(self) -> Floats:
         """The covariance of a row in each state, shape (n_states, n_features, n_features)."""
-        return frozen(moments(self.channels)[1])
+        return frozen(mixtures.moments(self.channels)[1])
 
     def _read(self, X: Any, lengths: ArrayLike | None = None, name: str = "X") -> Rows:
         data = read_rows(X, lengths, self.columns, self._labels, n_features=self.n_features_in_, name=name)
@@ -139,18 +130,14 @@ class VectorHMM(Immutable, VectorModel, HiddenChain):
             channel.check(data.rows, data.names)
         return data
 
-    def _log_likelihoods(self, rows: Floats) -> Floats:
-        logs = self.channels[0].log_likelihoods(rows)
-        for channel in self.channels[1:]:
-            logs += channel.log_likelihoods(rows)
-        return logs
+    _read_modelled = _read  # It reads no inputs, even in a model that has an f.
 
     def _evidence(self, data: Rows) -> Evidence:
-        return lambda steps: self._log_likelihoods(data.rows[steps]), None, None
+        return lambda steps: log_likelihoods(self.channels, data.rows[steps]), None, None
 
-    def _emitted(self, data: Rows) -> Floats:
+    def _emitted(self, data: Rows) -> Rows:
         """The rows as the channels read them."""
-        return data.rows
+        return data
 
     def log_prob(self, X: Any, lengths: ArrayLike | None = None) -> Floats:
         """Return each sequence's log-likelihood, which is -inf if it is impossible.
@@ -183,106 +170,90 @@ class VectorHMM(Immutable, VectorModel, HiddenChain):
             raise InputError("X holds no value, so it has no loss. Give at least one.")
         return -float(self._forward(data).sum()) / n_steps
 
-    def residuals(self, X: Any, lengths: ArrayLike | None = None, *, random_state: Seed = 0) -> Any:
-        """Return the normal quantile of each value under the forecast that was made just before its row.
+    residuals = residuals
 
-        If the model is right, each column's residuals are independent standard normals. A value that has a
-        probability of its own, such as a count, gets a random place within that, which ``random_state`` sets.
-
-        Returns
-        -------
-        ndarray of shape (total_length, n_features), or a DataFrame with the index of a pandas ``X``
-            It has NaN for a missing value, and for a row that is given as a lag.
-
-        Examples
-        --------
-        >>> normal = VectorHMM([1], [[1]], {"kind": "gaussian", "means": [[10]], "covariances": [4]})
-        >>> normal.residuals([12, np.nan, 4]).ravel()
-        array([ 1., nan, -3.])
-        """
-        trellis, rng = self._trellis(data := self._read(X, lengths)), generator(random_state)
-        beliefs = filtered(trellis, data.ids, "residuals")
-        found = quantile_residuals(trellis, beliefs, self._emitted(data), self.channels, rng)
-        names = data.names or getattr(X, "columns", data.columns)
-        return found if data._index is None else framed(found, data._index, names)
-
-    def initial_state(self) -> Floats:
+    def initial_state(self) -> Any:
         """Return the distribution of the first hidden state, shape (n_states,)."""
         return self.start
 
-    def advance(self, state: Any, observation: Any) -> Floats:
-        """Return the distribution of the next hidden state after one more row, shape (n_states,)."""
-        return (
-            _BeliefStream(self, as_distributions(state, "state", (self.n_states,))).update(observation).state
-        )
+    def advance(self, state: Any, observation: Any, inputs: Any = None) -> Any:
+        """Return the state after one more row. A Series or a dict may hold its inputs too."""
+        return HiddenStream(self, state).update(observation, inputs).state
 
-    def filter(self) -> VectorStream:
+    def filter(self) -> HiddenStream:
         """Return a stream, which reads one row at a time."""
-        return _BeliefStream(self, self.start)
+        return HiddenStream(self, self.initial_state())
 
-    def _history(self, history: Any, name: str = "history") -> Floats:
-        """The rows of one sequence, as a forecast takes them."""
-        data = self._read(history, None, name)
-        if len(data) > 1:
-            raise InputError(f"{name} holds {len(data)} sequences. Give one.")
-        rows = data.rows.copy()
+    def forecast_from(self, state: Any, steps: int) -> Floats:
+        return HiddenStream(self, state).forecast(steps)
+
+    def _telling(self, rows: Floats) -> Floats:
+        """The rows as a forecast takes them: a constant column says nothing, even when it changes."""
+        rows = rows.copy()
         for channel in self.channels:
-            if isinstance(channel, Gaussian):  # A constant column says nothing, even when it changes.
+            if isinstance(channel, Gaussian):
                 rows[:, np.compress(~channel._varies, channel.columns)] = np.nan
         return rows
 
+    def _history(self, history: Any) -> Rows:
+        if len(data := self._read(history, None, "history")) > 1:
+            raise InputError(f"history holds {len(data)} sequences. Give one.")
+        return data._with(rows=self._telling(data.rows))
+
+    def _advanced(self, state: State, row: Floats, inputs: Any = None) -> State:
+        own = log_likelihoods(self.channels, row[None])[:, 0]
+        logs = updated(state.logs, own)
+        return State.of(moved(logs, self._matrices.logs[1][0]) if own.max() > -np.inf else logs)
+
+    @np.errstate(under="ignore")
     def _beliefs(self, history: Any) -> Floats:
         """The distribution of the next hidden state at each position, shape (n_steps + 1, n_states)."""
-        rows = self._history(history)
-        layout = Layout.of(np.array([0, len(rows)]))
-        trellis = Trellis(layout, self.start, self._matrices, lambda at: self._log_likelihoods(rows[at]))
-        step_logs, posteriors = inference.filtered(trellis)
+        step_logs, posteriors = inference.filtered(self._trellis(data := self._history(history)))
         if np.isneginf(step_logs).any():  # Only a stream goes on after an impossible row.
-            stream = _BeliefStream(self, self.start)
-            return np.array(
-                [self.start, *(stream._take(logs).state for logs in self._log_likelihoods(rows).T)]
-            )
-        with np.errstate(under="ignore"):
-            return np.vstack([self.start, posteriors @ self.transitions])
+            states = accumulate(data.rows, self._advanced, initial=State(log(self.start)))
+            return np.exp([state.logs for state in states])
+        return np.vstack([self.start, posteriors @ self.transitions])
 
-    def _states(self, rows: Floats) -> Iterator[Floats]:
-        return iter(self._beliefs(rows))
-
-    def _state_after(self, history: Any) -> Floats:
-        return self._beliefs(history)[-1]
-
-    def _ahead(self, belief: Floats, steps: int) -> Floats:
-        steps = whole_number(steps, "steps")
-        check_memory(8 * steps * self.n_states, f"A forecast of {steps:,} steps", "Ask for fewer.")
-        weights = np.tile(np.asarray(belief, np.float64), (steps, 1))
-        for step in range(1, steps):
-            weights[step] = weights[step - 1] @ self.transitions
-        return weights
-
-    def forecast_from(self, state: Any, steps: int) -> Floats:
-        """Return the expected next rows, shape (steps, n_features). An angle gets its circular mean."""
-        return expected(self._ahead(state, steps), self.channels)
+    def _state_after(self, history: Any) -> State:
+        return history if isinstance(history, State) else State(log(self._beliefs(history)[-1]))
 
     def _forecasts(self, rows: Floats, horizons: Sequence[int]) -> Iterator[Floats]:
         powers = np.stack([np.linalg.matrix_power(self.transitions, h - 1) for h in horizons])
         return iter(expected(self._beliefs(rows) @ powers, self.channels).swapaxes(0, 1))
 
-    def forecast_states(self, history: Any = (), steps: int = 1) -> Floats:
+    @np.errstate(under="ignore")
+    def _mixtures(self, history: Any, steps: int, inputs: Any, is_shaped: bool = False) -> Iterator[Mixture]:
+        """The distribution of each coming row. Unless it ``is_shaped``, only its moments need be right."""
+        steps, first = whole_number(steps, "steps"), np.exp(self._state_after(history).logs)
+        check_memory(32 * steps * (self.means.size + 4), f"A forecast of {steps:,} steps", "Ask for fewer.")
+        beliefs = accumulate(repeat(self.transitions, steps - 1), np.matmul, initial=first)
+        return (Mixture(belief, belief, self.channels) for belief in beliefs)
+
+    def forecast(self, history: Any = (), steps: int = 1, *, inputs: Any = None) -> Floats:
+        """Return the expected next rows, shape (steps, n_features). An angle gets its circular mean.
+
+        Parameters
+        ----------
+        history : DataFrame or array
+            One sequence, with any inputs. It may be empty.
+        steps : int
+        inputs : DataFrame with a row for each coming step, or a dict that holds for all
+            Needed if an f reads inputs at those steps.
+        """
+        return finite(summarised(expected, self._mixtures(history, steps, inputs)), "forecast")
+
+    def forecast_states(self, history: Any = (), steps: int = 1, *, inputs: Any = None) -> Floats:
         """Return the distribution of each of the next hidden states: shape (steps, n_states).
 
         Times a categorical channel's ``probabilities``, it is the forecast of that channel's labels.
         """
-        return self._ahead(self._state_after(history), steps)
-
-    def _mixtures(self, history: Any, steps: int, inputs: Any, is_shaped: bool = False) -> Iterator[Mixture]:
-        """The distribution of each coming row. Unless it ``is_shaped``, only its moments need be right."""
-        return (Mixture(belief, belief, self.channels) for belief in self.forecast_states(history, steps))
+        return np.array([row.belief for row in self._mixtures(history, steps, inputs)])
 
     def forecast_covariance(self, history: Any = (), steps: int = 1, *, inputs: Any = None) -> Floats:
         """Return the covariance of each row of ``forecast``: shape (steps, n_features, n_features)."""
         steps, d = whole_number(steps, "steps"), self.n_features_in_
         check_memory(32 * steps * d * (d + self.n_states), f"{steps:,} covariances", "Ask for fewer steps.")
-        return summarised(covariances, self._mixtures(history, steps, inputs))
+        return summarised(mixtures.covariances, self._mixtures(history, steps, inputs))
 
     def forecast_quantiles(self, history: Any, q: ArrayLike, steps: int = 1, *, inputs: Any = None) -> Floats:
         """Return quantiles of each column of the next rows, from the mixture over the hidden states.
@@ -290,7 +261,7 @@ class VectorHMM(Immutable, VectorModel, HiddenChain):
         Parameters
         ----------
         history, steps, inputs
-            As in ``forecast``. Only a model with an f reads ``inputs``.
+            As in ``forecast``.
         q : array of probabilities, above 0 and below 1
             The quantile of a discrete column is its least value that reaches the probability.
 
@@ -305,13 +276,19 @@ class VectorHMM(Immutable, VectorModel, HiddenChain):
         >>> counts.forecast_quantiles([], [0.05, 0.5, 0.95]).ravel()
         array([ 0.,  1., 20.])
         """
-        found = summarised(quantiles, self._mixtures(history, steps, inputs, is_shaped=True), q)
+        found = summarised(mixtures.quantiles, self._mixtures(history, steps, inputs, is_shaped=True), q)
         return found.swapaxes(0, 1).reshape(*np.shape(q), len(found), -1)
 
     def sample(
-        self, length: int, history: Any = (), random_state: Seed = None, *, return_states: bool = False
+        self,
+        length: int,
+        history: Any = (),
+        random_state: Seed = None,
+        *,
+        return_states: bool = False,
+        inputs: Any = None,
     ) -> Any:
-        """Draw one sequence that continues ``history``.
+        """Draw one sequence that continues ``history``, given any ``inputs`` as in ``forecast``.
 
         Returns
         -------
@@ -322,27 +299,19 @@ class VectorHMM(Immutable, VectorModel, HiddenChain):
         """
         length, rng = whole_number(length, "length", 0), generator(random_state)
         check_memory(40 * length * self.n_features_in_, f"A sample of {length:,} steps", "Ask for fewer.")
-        chain = np.pad(np.vstack([self.transitions, self._state_after(history)]), ((0, 0), (0, 1)))
-        path, rows = draw_paths(chain, 1, length, length, rng), np.empty((length, self.n_features_in_))
-        for channel in self.channels:
-            rows[:, channel.columns] = channel.sample(path, rng)
-        return (self._labelled(rows), path) if return_states else self._labelled(rows)
+        rows, path = self._drawn(self._state_after(history), length, inputs, rng)
+        labelled = Rows(rows, np.array([0, length]), self.columns, dict(self._labels))
+        if not all(getattr(channel, "is_numeric", True) for channel in self._bases):
+            rows = labelled.table().infer_objects()
+        else:
+            for place in self._labels:
+                rows[:, place] = labelled.column(place)
+        return (rows, path) if return_states else rows
 
-    def _labelled(self, rows: Floats) -> Any:
-        """The rows with each category's label in place of its index."""
-        texts = {}
-        for channel in self._bases:
-            if isinstance(channel, Categorical):
-                indices = rows[:, channel.column].astype(np.int64)
-                rows[:, channel.column] = channel.values[indices]
-                if not channel.is_numeric:
-                    texts[channel.column] = np.fromiter(channel.labels, object)[indices]
-        if not texts:
-            return rows
-        import pandas as pd
-
-        names = self.columns or range(self.n_features_in_)
-        return pd.DataFrame({name: texts.get(place, rows[:, place]) for place, name in enumerate(names)})
+    @np.errstate(under="ignore")
+    def _drawn(self, state: State, n: int, inputs: Any, rng: np.random.Generator) -> tuple[Floats, Indices]:
+        chain = np.pad(np.vstack([self.transitions, np.exp(state.logs)]), ((0, 0), (0, 1)))
+        return drawn(self.channels, path := draw_paths(chain, 1, n, n, rng), rng), path
 
     def binned(self, bins: Bins, alphabet: Iterable[Any] | None = None) -> BinnedHMM:
         """Return the exact HMM of the binned rows, which the oracle and ``to_psrf`` take.
@@ -355,15 +324,8 @@ class VectorHMM(Immutable, VectorModel, HiddenChain):
         alphabet : sequence of labels, optional
             By default each bin's range as text, or a tuple of those.
         """
-        return binned_hmm(
-            self.start,
-            self.transitions,
-            self.channels,
-            bins,
-            alphabet,
-            columns=self.columns,
-            states=self.states,
-        )
+        parts = self.start, self.transitions, self.channels
+        return binned_hmm(*parts, bins, alphabet, columns=self.columns, states=self.states)
 
     def _to_record(self, writer: Writer) -> Fields:
         return {
@@ -398,40 +360,3 @@ class GaussianRecord(Immutable):
         k, d = means.shape
         channel = Gaussian(range(d), means, record.array("covariances", k, d, d), "full")
         return VectorHMM(record.array("start", k), record.array("transitions", k, k), channel)
-
-
-class _BeliefStream(VectorStream):
-    """A stream that keeps its belief in logarithms too, so that it stays exact after any outlier."""
-
-    _model: VectorHMM
-
-    def __init__(self, model: VectorHMM, belief: Floats) -> None:
-        self._model, self._state, self._logs = model, belief, log(belief)
-
-    def update(self, observation: Any) -> Self:
-        """Read one row, and return the stream. A refused one is not read."""
-        model, n_features = self._model, self._model.n_features_in_
-        if hasattr(observation, "to_frame"):  # A row of a DataFrame has the names of its columns.
-            table = observation.to_frame().T
-        else:
-            table, shape = [observation], np.array(observation, object).shape
-            if shape != (n_features,) and (shape, n_features) != ((), 1):
-                raise InputError(f"observation has shape {shape}. Give shape ({n_features},).")
-        return self._take(model._log_likelihoods(model._history(table, "observation"))[:, 0])
-
-    def _take(self, log_likelihoods: Floats) -> Self:
-        with np.errstate(under="ignore"):
-            logs = moved(updated(self._logs, log_likelihoods), self._model._matrices.logs[1][0])
-            logs = logs if log_likelihoods.max() > -np.inf else np.zeros(len(logs))
-            self._logs = logs - np.logaddexp.reduce(logs)
-            self._state = np.exp(self._logs)
-        return self
-
-
-@np.errstate(over="ignore")
-def updated(logs: Floats, log_likelihoods: Floats) -> Floats:
-    """Return log-weights after a row. An impossible one is read again from equal weights, which may stay."""
-    if (peak := log_likelihoods.max()) == -np.inf:
-        return np.zeros(len(logs))
-    own = log_likelihoods - peak  # An outlier's size would swamp the belief.
-    return joint - joint.max() if (joint := own + logs).max() > -np.inf else own

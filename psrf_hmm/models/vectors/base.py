@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator, Sequence
+from itertools import accumulate, repeat
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
 
@@ -91,12 +92,8 @@ class VectorModel(ABC):
         return np.zeros(len(data.rows), bool)
 
     def _states(self, rows: Floats) -> Iterator[Any]:
-        """Yield the state at each of the ``len(rows) + 1`` positions."""
-        state = self.initial_state()
-        yield state
-        for row in rows:
-            state = self.advance(state, row)
-            yield state
+        """Return the state at each of the ``len(rows) + 1`` positions."""
+        return accumulate(rows, self.advance, initial=self.initial_state())
 
     def _state_after(self, history: ArrayLike) -> Any:
         return deque(self._states(as_rows(history, "history", self.n_features_in_)), maxlen=1)[0]
@@ -114,32 +111,40 @@ class VectorModel(ABC):
         return finite(expected, "forecast")
 
     def _forecasts(self, rows: Floats, horizons: Sequence[int]) -> Iterator[Floats]:
-        """Yield, for each position, the forecasts at ``horizons``: shape (n_horizons, n_features)."""
-        for state in self._states(rows):
-            yield self._look_ahead(state, max(horizons))[np.subtract(horizons, 1)]
+        """Return, for each position, the forecasts at ``horizons``: shape (n_horizons, n_features)."""
+        return (self._look_ahead(at, max(horizons))[np.subtract(horizons, 1)] for at in self._states(rows))
 
 
 class ReadoutModel(VectorModel):
-    """Forecasts h steps ahead as ``summary(state) @ dynamics ** (h - 1) @ readout``."""
+    """A filter whose state begins with a vector, and whose forecasts are linear in a summary of that state.
 
-    _dynamics: Floats
-    _readout: Floats
+    ``_heads[i]`` maps the summary to i + 1 steps ahead, and ``_leap`` to the summary after all the heads.
+    """
+
+    _heads: Floats
+    _leap: Floats
 
     @abstractmethod
-    def _summary(self, state: Any) -> Floats:
-        """Return the vector in which all forecasts are linear."""
+    def _summary(self, state: Any) -> Floats: ...
+
+    def _observations(self, read: Floats) -> Floats:
+        return read
+
+    def transform(self, history: ArrayLike) -> Floats:
+        """Return the state, or its mean, after each row of one sequence: shape (n_steps, rank)."""
+        rows = as_rows(history, "history", self.n_features_in_)
+        return np.array([state[0] for state in self._states(rows)])[1:]
 
     def forecast_from(self, state: Any, steps: int) -> Floats:
-        summary, expected = self._summary(state), np.empty((steps, self.n_features_in_))
-        for step in range(steps):
-            expected[step] = summary @ self._readout
-            summary = summary @ self._dynamics
-        return expected
+        leaps = repeat(self._leap, (steps - 1) // len(self._heads))
+        summaries = np.array([*accumulate(leaps, np.matmul, initial=self._summary(state))])
+        read = (summaries @ self._heads[:steps]).swapaxes(0, 1)
+        return self._observations(read.reshape(-1, read.shape[2])[:steps])
 
     def _forecasts(self, rows: Floats, horizons: Sequence[int]) -> Iterator[Floats]:
-        readouts = np.stack([np.linalg.matrix_power(self._dynamics, h - 1) @ self._readout for h in horizons])
-        for state in self._states(rows):
-            yield self._summary(state) @ readouts
+        places = (divmod(horizon - 1, len(self._heads)) for horizon in horizons)
+        chosen = np.stack([np.linalg.matrix_power(self._leap, n) @ self._heads[step] for n, step in places])
+        return (self._observations(self._summary(state) @ chosen) for state in self._states(rows))
 
 
 class VectorStream:
@@ -156,12 +161,15 @@ class VectorStream:
 
     def update(self, observation: ArrayLike) -> Self:
         """Read one observation of shape (n_features,), and return the stream. A refused one is not read."""
-        n_features = self._model.n_features_in_
-        if np.shape(observation) != (n_features,) and (np.ndim(observation), n_features) != (0, 1):
-            raise InputError(f"observation has shape {np.shape(observation)}. Give shape ({n_features},).")
+        self._check(observation)
         row = as_rows(np.asanyarray(observation).reshape(1, -1), "observation")[0]
         self._state = self._model.advance(self._state, row)
         return self
+
+    def _check(self, observation: Any) -> None:
+        shape, n_features = np.array(observation, object).shape, self._model.n_features_in_
+        if (shape or (1,)) != (n_features,):
+            raise InputError(f"observation has shape {shape}. Give shape ({n_features},).")
 
     def forecast(self, steps: int = 1) -> Floats:
         """Return what ``VectorModel.forecast`` does for the observations so far."""

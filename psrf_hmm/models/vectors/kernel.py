@@ -1,7 +1,7 @@
 """The nonlinear model of vectors that ``KernelPSR`` learns, built on random Fourier features."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, Self
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from psrf_hmm.arrays import Floats, Immutable
 from psrf_hmm.errors import InputError, StateFunctionError
 from psrf_hmm.models.parameters import as_numbers
-from psrf_hmm.models.vectors.base import VectorModel
-from psrf_hmm.sequences.vectors import as_rows, as_vector_sequences
+from psrf_hmm.models.vectors.base import ReadoutModel
+from psrf_hmm.sequences.vectors import as_vector_sequences
 from psrf_hmm.state.records import TOLERANCE, missing_function, name_of
 from psrf_hmm.storage.records import Fields, Record, Writer
 
@@ -80,7 +80,7 @@ class KernelState(NamedTuple):
     history: Floats
 
 
-class KernelModel(Immutable, VectorModel):
+class KernelModel(Immutable, ReadoutModel):
     """A nonlinear filter whose state is the expected features of the future. ``KernelPSR`` learns one."""
 
     _record_kind = "kernel"
@@ -96,6 +96,7 @@ class KernelModel(Immutable, VectorModel):
     ) -> None:
         self._set(_coordinates=coordinates, _update=update, _outlook=outlook, _back=back, _known=known)
         self._set(n_features_in_=back.shape[1], rank_=update.weights.shape[1])
+        self._heads, self._leap = self._outlook.heads, self._outlook.leap
 
     def __repr__(self) -> str:
         return f"KernelModel(rank={self.rank_}, n_features={self.n_features_in_})"
@@ -112,10 +113,8 @@ class KernelModel(Immutable, VectorModel):
         predictive = self._update(state.predictive, state.known, self._coordinates(observation))
         if self._known is None:
             return KernelState(predictive, state.known, state.history)
-        scaling = self._known.scaling
-        return KernelState(
-            predictive, scaling(evaluate(self._known.f, history, len(scaling.centre))), history
-        )
+        f, scaling, *_ = self._known
+        return KernelState(predictive, scaling(evaluate(f, history, len(scaling.centre))), history)
 
     def _states(self, rows: Floats) -> Iterator[KernelState]:
         state = self.initial_state()
@@ -124,32 +123,11 @@ class KernelModel(Immutable, VectorModel):
             state = self._step(state, row, rows[: step + 1])
             yield state
 
-    def forecast_from(self, state: KernelState, steps: int) -> Floats:
-        _, heads, leap, _ = self._outlook
-        features, expected = self._features(state), np.empty((steps, len(self._back)))
-        for first in range(0, steps, len(heads)):
-            if first:
-                features = features @ leap
-            expected[first : first + len(heads)] = features @ heads[: steps - first]
-        return self._observations(expected)
-
-    def _forecasts(self, rows: Floats, horizons: Sequence[int]) -> Iterator[Floats]:
-        _, heads, leap, _ = self._outlook
-        places = (divmod(horizon - 1, len(heads)) for horizon in horizons)
-        chosen = np.stack([np.linalg.matrix_power(leap, n_leaps) @ heads[step] for n_leaps, step in places])
-        for state in self._states(rows):
-            yield self._observations(self._features(state) @ chosen)
-
     def _observations(self, coordinates: Floats) -> Floats:
         return self._coordinates.centre + coordinates.clip(*self._outlook.limits) @ self._back
 
-    def _features(self, state: KernelState) -> Floats:
+    def _summary(self, state: KernelState) -> Floats:
         return self._outlook.waves(np.concatenate([state.predictive, state.known]))
-
-    def transform(self, history: ArrayLike) -> Floats:
-        """Return the predictive state after each row of one sequence: shape (n_steps, rank)."""
-        rows = as_rows(history, "history", self.n_features_in_)
-        return np.array([state.predictive for state in self._states(rows)])[1:]
 
     def score(self, X: ArrayLike, lengths: ArrayLike | None = None) -> float:
         """Return minus the mean squared error of the forecasts one step ahead, over all rows and columns."""
@@ -163,27 +141,15 @@ class KernelModel(Immutable, VectorModel):
         return -float(np.mean(errors))
 
     def _to_record(self, writer: Writer) -> Fields:
-        update, outlook, known = self._update, self._outlook, self._known
-        if known:
+        if known := self._known:
             writer.custom.append(known.f)
         return {
             "coordinates": self._coordinates._asdict(),
             "back": self._back,
-            "window": len(outlook.heads),
-            "update": {**update.waves._asdict(), "weights": update.weights, "limits": update.limits},
-            "outlook": {
-                **outlook.waves._asdict(),
-                "heads": outlook.heads,
-                "leap": outlook.leap,
-                "limits": outlook.limits,
-            },
-            "f": known
-            and {
-                "name": name_of(known.f),
-                **known.scaling._asdict(),
-                "probe": known.probe,
-                "probe_values": known.probe_values,
-            },
+            "window": len(self._heads),
+            "update": _fields(self._update),
+            "outlook": _fields(self._outlook),
+            "f": known and {"name": name_of(known.f), **_fields(known)},
         }
 
     @classmethod
@@ -220,6 +186,12 @@ def evaluate(f: HistoryFunction, history: Floats, size: int | None = None) -> Fl
         return as_numbers([value] if np.isscalar(value) else value, "its value", (size or "n_values",))  # type: ignore[arg-type]
     except InputError as error:
         raise StateFunctionError(f"f fails on a history of {len(history)} steps: {error}") from None
+
+
+def _fields(part: Any) -> Fields:
+    """Return the arrays of a part, with those of its own parts."""
+    inner = next(value._asdict() for value in part if isinstance(value, tuple))
+    return inner | {name: value for name, value in part._asdict().items() if isinstance(value, np.ndarray)}
 
 
 def _restore_affine(record: Record, n_inputs: int, n_outputs: int) -> Affine:

@@ -11,25 +11,10 @@ from psrf_hmm.errors import InputError
 from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.parameters import ROUNDING, as_numbers
 from psrf_hmm.models.vectors.base import ReadoutModel, finite
-from psrf_hmm.sequences.vectors import as_rows, as_vector_sequences
+from psrf_hmm.sequences.vectors import as_vector_sequences
 from psrf_hmm.storage.records import Fields, Record, Writer
 
 _SETTLED = 1e-15  # A state covariance this small, relative to the noise, is taken as 0.
-
-
-class Noise:
-    """A covariance factored as ``root @ rootᵀ``. ``noise @ whitening`` has the identity as its covariance."""
-
-    def __init__(self, covariance: Floats) -> None:
-        self.varies = np.diag(covariance) != 0
-        try:
-            lower = np.linalg.cholesky(covariance[np.ix_(self.varies, self.varies)])
-        except np.linalg.LinAlgError:
-            raise InputError("A covariance of the noise is not positive definite.") from None
-        self.root, self.whitening = np.zeros((2, len(covariance), len(lower)))
-        self.root[self.varies] = lower
-        self.whitening[self.varies] = solve_triangular(lower, np.eye(len(lower)), lower=True).T
-        self.log_peak = -np.log(np.diag(lower)).sum() - len(lower) * np.log(2 * np.pi) / 2
 
 
 class Belief(NamedTuple):
@@ -72,17 +57,23 @@ class KalmanModel(Immutable, ReadoutModel):
         offset: Floats,
         drift: Floats,
     ) -> None:
-        self._set(transition=transition, observation=observation, gain=gain)
-        self._set(noise=noise, offset=offset, drift=drift)
-        self._set(n_features_in_=observation.shape[0], rank_=observation.shape[1])
-        self._noise = Noise(self.noise)
-        self._white_observation = self._noise.whitening.T @ self.observation
+        self._set(transition=transition, observation=observation, gain=gain, noise=noise, offset=offset)
+        self._set(drift=drift, n_features_in_=observation.shape[0], rank_=observation.shape[1])
+        self._varies = varies = np.diag(noise) != 0
+        try:
+            lower = np.linalg.cholesky(noise[np.ix_(varies, varies)])
+        except np.linalg.LinAlgError:
+            raise InputError("A covariance of the noise is not positive definite.") from None
+        # The noise is root @ rootᵀ, and times whitening it has the identity as its covariance.
+        self._root, self._whitening = np.zeros((2, len(noise), len(lower)))
+        self._root[varies] = lower
+        self._whitening[varies] = solve_triangular(lower, np.eye(len(lower)), lower=True).T
+        self._log_peak = -np.log(np.diag(lower)).sum() - len(lower) * np.log(2 * np.pi) / 2
+        self._white_observation = self._whitening.T @ observation
         self._information = self._white_observation.T @ self._white_observation
-        self._closed_loop = self.transition - self.gain @ self.observation
-        self._set(
-            _dynamics=np.block([[self.transition.T, np.zeros((self.rank_, 1))], [self.drift, np.ones(1)]]),
-            _readout=np.vstack([self.observation.T, self.offset]),
-        )
+        self._closed_loop = transition - gain @ observation
+        self._leap = np.block([[transition.T, np.zeros((self.rank_, 1))], [drift, np.ones(1)]])
+        self._heads = np.vstack([observation.T, offset])[None]
 
     def __repr__(self) -> str:
         return f"KalmanModel(rank={self.rank_}, n_features={self.n_features_in_})"
@@ -96,7 +87,7 @@ class KalmanModel(Immutable, ReadoutModel):
         if covariance.any():
             widening = np.eye(self.rank_) + covariance @ self._information
             covariance = np.asarray(np.linalg.solve(widening, covariance), np.float64)
-            surprise = (centred - self.observation @ mean) @ self._noise.whitening
+            surprise = (centred - self.observation @ mean) @ self._whitening
             mean = mean + covariance @ (surprise @ self._white_observation)
             # Given x and y, e is known, so the step adds no uncertainty and the covariance decays.
             covariance = self._closed_loop @ covariance @ self._closed_loop.T
@@ -106,11 +97,6 @@ class KalmanModel(Immutable, ReadoutModel):
 
     def _summary(self, state: Belief) -> Floats:
         return np.append(state.mean, 1.0)
-
-    def transform(self, history: ArrayLike) -> Floats:
-        """Return the mean of the state after each row of one sequence: shape (n_steps, rank)."""
-        rows = as_rows(history, "history", self.n_features_in_)
-        return np.array([state.mean for state in self._states(rows)])[1:]
 
     def forecast_covariance(self, history: ArrayLike = (), steps: int = 1) -> Floats:
         """Return the covariance of each row of ``forecast``: shape (steps, n_features, n_features)."""
@@ -139,11 +125,9 @@ class KalmanModel(Immutable, ReadoutModel):
         return np.concatenate([self._log_densities(rows) for rows in sequences])
 
     def _log_densities(self, rows: Floats) -> Floats:
-        logs = np.where(
-            (rows != self.offset)[:, ~self._noise.varies].any(axis=1), -np.inf, self._noise.log_peak
-        )
+        logs = np.where((rows != self.offset)[:, ~self._varies].any(axis=1), -np.inf, self._log_peak)
         for step, (row, (mean, covariance)) in enumerate(zip(rows, self._states(rows), strict=False)):
-            surprise = (row - self.offset - self.observation @ mean) @ self._noise.whitening
+            surprise = (row - self.offset - self.observation @ mean) @ self._whitening
             if covariance.any():  # Woodbury's identity keeps the matrices at the size of the state.
                 widening = np.eye(self.rank_) + self._information @ covariance
                 pull = np.linalg.solve(widening, surprise @ self._white_observation)
@@ -158,7 +142,7 @@ class KalmanModel(Immutable, ReadoutModel):
         check_memory(24 * length * self.n_features_in_, f"A sample of {length:,} steps", "Ask for fewer.")
         belief = self._state_after(history)
         state = rng.multivariate_normal(belief.mean, belief.covariance, check_valid="ignore")
-        rows = rng.normal(size=(length, self._noise.root.shape[1])) @ self._noise.root.T
+        rows = rng.normal(size=(length, self._root.shape[1])) @ self._root.T
         with np.errstate(over="ignore", invalid="ignore"):
             for row in rows:
                 following = self.drift + self.transition @ state + self.gain @ row
@@ -190,13 +174,8 @@ class KalmanModel(Immutable, ReadoutModel):
     def _from_record(cls, record: Record) -> Self:
         observation = record.filled("observation", None, None)
         d, k = observation.shape
-        transition, gain, noise = (
-            record.array("transition", k, k),
-            record.array("gain", k, d),
-            record.array("noise", d, d),
-        )
-        spread = np.sqrt(np.diag(noise))
-        record.require(
-            (abs(noise - noise.T) <= ROUNDING * np.outer(spread, spread)).all(), "noise is not valid"
-        )
+        transition, gain = record.array("transition", k, k), record.array("gain", k, d)
+        spread = np.sqrt(np.diag(noise := record.array("noise", d, d)))
+        is_symmetric = (abs(noise - noise.T) <= ROUNDING * np.outer(spread, spread)).all()
+        record.require(is_symmetric, "noise is not valid")
         return cls(transition, observation, gain, noise, record.array("offset", d), record.array("drift", k))
