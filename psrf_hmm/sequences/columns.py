@@ -253,7 +253,7 @@ def _places(labels: Iterable[Any], among: Labels) -> list[int]:
     return list(map({label: place for place, label in enumerate(among)}.__getitem__, labels))
 
 
-def looked_up(table: Sequence[Any], codes: Floats) -> Floats:
+def looked_up(table: Sequence[Any], codes: NDArray[Any]) -> Floats:
     """Return the number in ``table`` for each code, and NaN for NaN."""
     return np.append(table, np.nan)[np.nan_to_num(codes, nan=-1).astype(np.int64)]
 

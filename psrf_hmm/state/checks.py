@@ -71,7 +71,7 @@ def checked_vector(returned: Any, history: Sequence[Hashable], width: int | None
 def checked_matrix(returned: Any, sequences: Sequences) -> csr_array:
     """Return the bulk form of f as finite CSR, with a row for each position and no repeated entries."""
     matrix: Any = returned if issparse(returned) else as_floats(returned)
-    shape = () if matrix is None or matrix.dtype.kind == "c" else matrix.shape
+    shape: Any = () if matrix is None or matrix.dtype.kind == "c" else matrix.shape
     if len(shape) not in (1, 2) or shape[0] != sequences.n_positions or 0 in shape[1:]:
         raise StateFunctionError(
             f"f.values returned {f'shape {shape}' if shape else reprlib.repr(returned)}. Give real numbers, "
@@ -116,7 +116,7 @@ def on_prefixes(function: Callable[..., Any], sequences: Sequences, history: His
             "f is given the whole history at every step, which will take minutes or more on sequences of up "
             f"to {sequences.lengths.max():,} symbols. Write it as a StateFunction, which is given one a step."
         )
-    results, chosen, known = [], [], dict[History, int]()
+    results, chosen, known = list[Any](), [], dict[History, int]()
     for labels in sequences:
         for label in (None, *labels):
             history = history if label is None else (*history, label)

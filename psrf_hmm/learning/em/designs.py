@@ -164,6 +164,8 @@ class Logit(Cells):
 
     def __init__(self, z: Floats, holds_ends: bool, terms: Terms, name: str) -> None:
         super().__init__(1, holds_ends, terms, name)
+        self.centring = terms.centring(z)
+        z = self._centred(z)
         self.q, self.lows, self.highs = len(terms) + 1, z.min(axis=0), z.max(axis=0)
         # Centring on the median keeps a sparse term sparse. A rare label's slope is shrunk as any label's is.
         self.centres, self.is_label = np.median(z, axis=0), ((z == self.lows) | (z == self.highs)).all(axis=0)
@@ -176,7 +178,10 @@ class Logit(Cells):
         self.work = 12 + 0.1 * q if self.is_wide else 5 + 0.04 * q * q
 
     def read(self, data: Any) -> Floats:
-        return (carried(data, self.name) - self.centres) / self.units
+        return (self._centred(carried(data, self.name)) - self.centres) / self.units
+
+    def _centred(self, z: Floats) -> Floats:
+        return z if self.centring is None else z @ self.centring
 
     def count(
         self, planes: Floats, z: Any, events: Floats, outcomes: slice = slice(None), chances: Any = None
@@ -291,6 +296,7 @@ class Logit(Cells):
         found = self.effects(planes, n_outcomes)
         coefficients, is_allowed = found.coefficients / self.units, found.intercepts > -np.inf
         intercepts, rows = found.intercepts - coefficients @ self.centres, np.arange(len(coefficients))
+        coefficients = coefficients if self.centring is None else coefficients @ self.centring.T
         stays = np.eye(*is_allowed.shape) * (self.name == "transition_f")
         reference = rows, (is_allowed * (1 + stays)).argmax(axis=1)
         return found._replace(
@@ -299,11 +305,12 @@ class Logit(Cells):
         )
 
     def adopt(self, effects: Effects, planes: Floats) -> None:
-        n_free = effects.intercepts.shape[1]
-        chances = softmax(effects.intercepts + effects.coefficients @ self.centres, axis=1)
+        n_free, slopes = effects.intercepts.shape[1], effects.coefficients
+        slopes = slopes if self.centring is None else slopes @ np.linalg.inv(self.centring).T
+        chances = softmax(effects.intercepts + slopes @ self.centres, axis=1)
         chances += _LEAST_CHANCE * (effects.intercepts > -np.inf)
         planes[0, :, :n_free] = chances * (1 - planes[0, :, n_free:].sum(axis=1, keepdims=True))
-        planes[1 : self.q, :, :n_free] = (effects.coefficients * self.units).transpose(2, 0, 1)
+        planes[1 : self.q, :, :n_free] = (slopes * self.units).transpose(2, 0, 1)
 
     def report(self, counts: Floats, is_smoothed: bool) -> None:
         """A term separates if its slope is very steep, or an outcome comes only at one end of its range.
@@ -315,7 +322,7 @@ class Logit(Cells):
         # A label has two values, 2 units apart. The information's mean shows how much lies at the rarer one.
         middles = ((self.lows + self.highs) / 2 - self.centres) / self.units
         rarer = (1 - abs(means - middles)) / 2 * counts[2 * self.q + 1, :, :, None]
-        share = (1 - abs((self.terms.means - self.centres) / self.units - middles)) / 2
+        share = (1 - abs((self._centred(self.terms.means) - self.centres) / self.units - middles)) / 2
         is_pure = (rarer < 0.1 + is_smoothed) & (events * share > 10) & (np.ptp(slopes, axis=1)[:, None] > 2)
         faults = [
             self.terms.names[at] for at in np.flatnonzero(is_steep | is_pure.any((0, 1)) & self.is_label)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import reduce
+from itertools import compress, product
 from operator import add
 from typing import Any, Self
 
@@ -120,6 +121,21 @@ class Terms(Immutable):
         if not np.count_nonzero(vector) == vector.sum() == 1:
             self._refuse()
         return int(np.append(vector[self.used], 1).argmax())
+
+    def centring(self, z: Floats) -> Floats | None:
+        """Return the matrix (m, m) that takes each product to that of its factors less their medians in z.
+
+        Without it, an input far from 0 makes its products nearly collinear with their other factors.
+        """
+        if not self.f._reads_inputs() or not any(" × " in name for name in self.names):
+            return None
+        matrix, centres = np.eye(len(self)), dict(zip(self.names, np.median(z, axis=0), strict=True))
+        for term, factors in enumerate(name.split(" × ") for name in self.names):
+            for kept in product((True, False), repeat=len(factors)):
+                if (lower := " × ".join(compress(factors, kept))) in self.names[:term]:
+                    shifts = np.where(kept, 1.0, [-centres.get(factor, 0.0) for factor in factors])
+                    matrix[self.names.index(lower), term] += shifts.prod()
+        return matrix
 
     def _refuse(self) -> None:
         raise StateFunctionError(

@@ -329,3 +329,16 @@ def test_columns_that_are_numbered_may_be_inputs(order):
     named = numbered.rename(columns=dict(zip(order, "xy", strict=True)))
     found = ph.VectorBaumWelch(1, emission_f=order[:1]).fit(numbered).score(numbered)
     assert found == pytest.approx(ph.VectorBaumWelch(1, emission_f=["x"]).fit(named).score(named))
+
+
+def test_a_product_on_the_transitions_does_not_depend_on_an_offset():
+    rng = np.random.default_rng(0)
+    x, w, noise = rng.normal(size=(3, 600))
+    hidden = np.cumsum(rng.random(600) < 1 / (1 + np.exp(2 - 1.5 * x * w))) % 2
+    near = pd.DataFrame({"y": 5 * hidden + noise, "x": x, "w": w})
+    far, f = near.assign(x=3 * x + 2000), ph.state.Inputs("x") * ph.state.Inputs("w")
+    one, other = (ph.VectorBaumWelch(2, transition_f=f, n_restarts=1).fit(X) for X in (near, far))
+    assert other.score(far) == pytest.approx(one.score(near), abs=1e-3)
+    assert 3 * other.transition_effects.coefficients[0, 1, 2] == pytest.approx(1.5, abs=0.6)
+    again = ph.VectorBaumWelch(2, init=other.model_, max_iter=1).fit(far)
+    assert again.score(far) == pytest.approx(other.score(far), abs=0.5)
