@@ -4,6 +4,7 @@ With actions, the components are models of (action, symbol) pairs, and the mixtu
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -28,7 +29,8 @@ from psrf_hmm.sequences.splitting import Fold, Weighted, scored_positions
 _LEAST_WEIGHT, _PROMISING_WEIGHT = 0.02, 0.15
 _MOST_TIMED_STATES = _MOST_AUTOMATON_SYMBOLS = 256
 _POSITIONS, _SECONDS_A_POSITION, _MOST_SECONDS = (45_000, 100_000), (8e-6, 1.5e-4), 20.0  # nominal
-_MOST_RUNS, _PATIENCE, _REAL_GAIN = 3, 2, 1.0  # The last is in nats.
+_MOST_RUNS = _PATIENCE = 3
+_REAL_GAIN, _FAR_BEHIND = 1.0, 0.003  # nats, and nats an event
 
 Member = Callable[[Sequences, Floats], SequenceModel]  # It trains a component further on the data.
 Run = tuple[Member, Floats]  # with its probability of each held-out event
@@ -63,7 +65,7 @@ def mixture_stage(
     weights = np.concatenate([scored_positions(*fold[2:])[1] for fold in folds])
     given = np.hstack(of_actions) if of_actions else None
     if len(folds) == n_actions == 1:
-        _add_thinned(members, chances, weights, fold_models[0], folds[0], training.rng)
+        _add_thinned(members, chances, weights, fold_models[0], folds[0], deepcopy(training.rng))
     if members["hmm"] and folds[0].train.terminates != data.sequences.terminates:  # The folds had to cut it.
         members["hmm"] = [partial(polishing, _search_from(closed_form, data, training, n_actions))]
     table = np.array(list(chances.values()))
@@ -100,34 +102,29 @@ def _add_thinned(
 ) -> None:
     """Train automata and, on large data, HMMs. Put the good runs in ``members``, their mean in ``chances``.
 
-    A kind gets time in proportion to its share, and none once that is small or its runs stop helping.
+    A kind is dropped once its runs stop helping, or if it is far behind the best and has only a small share.
     """
     train, size = Weighted(*fold[:2]), fold.train.n_positions
-    n = min(max(size, float(train.weights @ (fold.train.lengths + 1))), 4 * size)
-    budget = min(n * float(np.interp(n, _POSITIONS, _SECONDS_A_POSITION)), _MOST_SECONDS)
-    kinds = ["automaton"] * (len(fold.train.alphabet) <= _MOST_AUTOMATON_SYMBOLS) + ["hmm"] * (
-        size > SAMPLE_POSITIONS
-    )
-    coming = {kind: thinned_runs(closed_form, train, kind != "hmm", budget / 8, rng) for kind in kinds}
+    n = np.clip(train.weights @ (fold.train.lengths + 1), size, 4 * size)  # Repeats count, up to a point.
+    budget = min(n * np.interp(n, _POSITIONS, _SECONDS_A_POSITION), _MOST_SECONDS)
+    suits = {"automaton": len(fold.train.alphabet) <= _MOST_AUTOMATON_SYMBOLS, "hmm": size > SAMPLE_POSITIONS}
+    coming = {kind: thinned_runs(closed_form, train, kind != "hmm", budget / 8, rng) for kind in suits}
     runs: dict[str, list[Run]] = {"automaton": [], "hmm": [(members["hmm"][0], chances["hmm"])]}
-    spent, failures, shares = dict.fromkeys(kinds, 0.0), dict.fromkeys(kinds, 0), dict.fromkeys(kinds, 1.0)
-    while kinds:
-        kind = min(kinds, key=lambda kind: spent[kind] / (shares[kind] + _LEAST_WEIGHT))
+    spent, failures, left = {kind: 0.0 for kind in suits if suits[kind]}, dict.fromkeys(suits, 0), budget
+    while spent:
+        kind = min(spent, key=spent.__getitem__)
         counts, seconds = next(coming[kind])
-        run = partial(thinned_model, counts), _held_out_chances(thinned_model(counts, fold.train), fold)
-        runs[kind].append(run)
-        good, chances[kind] = _good_runs(runs[kind], weights)
-        members[kind], spent[kind] = good, spent[kind] + seconds
-        failures[kind] = 0 if run[0] in good else failures[kind] + 1
-        shares = dict(zip(chances, mixture_weights(np.array(list(chances.values())), weights), strict=True))
-        is_late = sum(spent.values()) + seconds > budget
-        kinds = [
-            kind
-            for kind in kinds
-            if not spent[kind]
-            or (shares[kind] > _PROMISING_WEIGHT and failures[kind] < _PATIENCE and not is_late)
-        ]
-        shares = dict.fromkeys(kinds, 1.0) | shares
+        member = partial(thinned_model, counts)
+        runs[kind].append((member, _held_out_chances(member(fold.train), fold)))
+        members[kind], chances[kind] = _good_runs(runs[kind], weights)
+        failures[kind] = 0 if member in members[kind] else failures[kind] + 1
+        table, left = np.array(list(chances.values())), left - seconds
+        scores, shares = np.log(table) @ weights / weights.sum(), mixture_weights(table, weights)
+        spent[kind] += seconds
+        for each, score, share in zip(chances, scores, shares, strict=True):
+            is_behind = share < _PROMISING_WEIGHT and score < scores.max() - _FAR_BEHIND
+            if spent.get(each) and (is_behind or failures[each] == _PATIENCE or left < seconds):
+                del spent[each]
 
 
 def _good_runs(runs: list[Run], weights: Floats) -> tuple[list[Member], Floats]:

@@ -6,6 +6,7 @@ ends, and an automaton need not learn that again for every edge.
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import cycle
 from math import ceil, isqrt
 from typing import Any
 
@@ -18,7 +19,7 @@ from psrf_hmm.learning.em.designs import Cells
 from psrf_hmm.learning.em.driven import DrivenTransitions
 from psrf_hmm.learning.em.expectation import EStep
 from psrf_hmm.learning.em.family import Counts, Family, Parameters
-from psrf_hmm.learning.em.iterate import AcceleratedEM, Fit
+from psrf_hmm.learning.em.iterate import AcceleratedEM, Fit, by_score
 from psrf_hmm.learning.em.search import MOST_STATES, PIECE, in_pieces
 from psrf_hmm.learning.em.split_merge import prune, split
 from psrf_hmm.learning.em.starts import Starts, predictive_states
@@ -36,6 +37,7 @@ from psrf_hmm.state import LastSymbols
 _DISCOUNT, _SHARE_THINNED = 0.3, 0.3
 _BATCH_PRIOR, _BATCH_STEPS, _BATCH_SYMBOLS = 5.0, (20, 800), 4000
 _FIRST_STATES, _MOST_EDGES = 96, 400_000
+_WAYS = None, 0.5, 1.5  # Split the best run, or start with so many times its states.
 _LEAST_GROWTH = 3e-4  # nats per event
 _ITERATIONS, _POLISH_SECONDS = (3, 10), 1.0
 
@@ -44,6 +46,10 @@ class _Thinning(Family):
     def maximise(self, counts: Counts, prior: Counts) -> Parameters:
         """Take a little from each count, and nearly all of a small one, as a variational M-step does."""
         return super().maximise(Counts(*(part * part / (part + _DISCOUNT) for part in counts)), prior)
+
+    def optimism(self, counts: Counts) -> float:
+        """The edges that survive were chosen for their fit, so they cost about twice as much."""
+        return 2 * super().optimism(counts)
 
 
 class _LastSymbol(Cells):
@@ -104,8 +110,8 @@ def thinned_runs(
 ) -> Iterator[tuple[Counts, float]]:
     """Yield the counts of runs without end, each with the nominal seconds that it took.
 
-    A run spends about ``seconds`` on mini-batches, and then merges its spare states. It splits the states of
-    the run before if that had a spectral start or gained by splitting, and otherwise starts afresh.
+    A run spends about ``seconds`` on mini-batches, and then merges its spare states. After the first, it
+    splits the states of the best run, or starts afresh with fewer or more, in the same way while that gains.
     """
     family, ended = family_of(data.sequences.alphabet, is_automaton), with_end(*data)
     em, (chain, emissions) = AcceleratedEM(BeamEStep(family, *ended)), family
@@ -118,13 +124,14 @@ def thinned_runs(
         parts = np.array_split(rng.permutation(len(rows)), n_batches)
         batches = [BeamEStep(family, *tallied(rows[part], weights[part])) for part in parts]
     starts = Starts(Family(chain, SymbolEmissions(emissions.width - 1)), *in_pieces(*data, PIECE // 4), rng)
-    view, last = partial(predictive_states, closed_form, is_automaton=is_automaton), None
+    view, ways = partial(predictive_states, closed_form, is_automaton=is_automaton), cycle(_WAYS)
+    best, way = None, None
     while True:
-        if last is None:
-            moves, emitted = next(starts.thorough(k, view))
-            counts = Counts(100 * moves, 100 * np.column_stack([emitted, emitted.mean(axis=1)]))
+        if best and way is None:
+            counts = split(family, best.counts, min(ceil(best.n_states / 2), most - best.n_states), rng)
         else:
-            counts = split(family, last.counts, min(ceil(last.n_states / 2), most - last.n_states), rng)
+            moves, emitted = next(starts.thorough(min(ceil(way * best.n_states), most) if best else k, view))
+            counts = Counts(100 * moves, 100 * np.column_stack([emitted, emitted.mean(axis=1)]))
         n_steps = int(np.clip(seconds / batches[0].seconds(counts.n_states), *_BATCH_STEPS))
         pseudocount = _BATCH_PRIOR / counts.n_states / chain.n_tables**0.5
         prior = Counts(
@@ -135,8 +142,11 @@ def thinned_runs(
             counts = em.run_on_batches(counts, batches, int(share * n_steps), prior)
         fit = prune(em, _iterated(em, counts), ceil(counts.n_states / 4), 3 * seconds)
         yield fit.counts, em.spent
-        has_gained = last is None or fit.score > last.score + _LEAST_GROWTH * em.e_step.n_events
-        last, em.spent = fit if has_gained else None, 0.0
+        if not best or fit.score < best.score + _LEAST_GROWTH * em.e_step.n_events:
+            way = next(ways)
+        if not best and 2 * fit.n_states < k:  # It had states to spare, so splitting cannot help yet.
+            way = next(ways)
+        best, em.spent = max(best or fit, fit, key=by_score), 0.0
 
 
 def _iterated(em: AcceleratedEM, counts: Counts) -> Fit:
