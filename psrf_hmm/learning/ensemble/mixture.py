@@ -27,7 +27,7 @@ from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.splitting import Fold, Weighted, scored_positions
 
 _LEAST_WEIGHT, _PROMISING_WEIGHT = 0.02, 0.15
-_MOST_TIMED_STATES = _MOST_AUTOMATON_SYMBOLS = 256
+_MOST_TIMED_STATES = _MOST_THINNED_SYMBOLS = 256
 _POSITIONS, _SECONDS_A_POSITION, _MOST_SECONDS = (45_000, 100_000), (8e-6, 1.5e-4), 20.0  # nominal
 _MOST_RUNS = _PATIENCE = 3
 _REAL_GAIN, _FAR_BEHIND = 1.0, 0.003  # nats, and nats an event
@@ -54,9 +54,12 @@ def mixture_stage(
     ngram = partial(fit_ngram, order=order, smoothing=smoothing)
     members: dict[str, list[Member]] = {"hmm": [], "automaton": [], "n-gram": [ngram]}
     tables, of_actions = [], []
+    is_thinned = len(folds) == n_actions == 1 and len(data.sequences.alphabet) <= _MOST_THINNED_SYMBOLS
     for fold, start in zip(folds, fold_models, strict=True):
         train = Weighted(*fold[:2])
-        members["hmm"].append(partial(polishing, _search_from(start, train, training, n_actions)))
+        members["hmm"].append(
+            partial(polishing, _search_from(start, train, training, n_actions, not is_thinned))
+        )
         models = start, members["hmm"][-1](*train), ngram(*train)
         tables.append([_held_out_chances(model, fold) for model in models])
         if n_actions > 1:
@@ -64,9 +67,9 @@ def mixture_stage(
     chances = dict(zip(("spectral", "hmm", "n-gram"), np.hstack(tables), strict=True))
     weights = np.concatenate([scored_positions(*fold[2:])[1] for fold in folds])
     given = np.hstack(of_actions) if of_actions else None
-    if len(folds) == n_actions == 1:
+    if is_thinned:
         _add_thinned(members, chances, weights, fold_models[0], folds[0], deepcopy(training.rng))
-    if members["hmm"] and folds[0].train.terminates != data.sequences.terminates:  # The folds had to cut it.
+    if folds[0].train.terminates != data.sequences.terminates:  # The folds had to cut it.
         members["hmm"] = [partial(polishing, _search_from(closed_form, data, training, n_actions))]
     table = np.array(list(chances.values()))
     shares = mixture_weights(table, weights, given)
@@ -107,10 +110,10 @@ def _add_thinned(
     train, size = Weighted(*fold[:2]), fold.train.n_positions
     n = np.clip(train.weights @ (fold.train.lengths + 1), size, 4 * size)  # Repeats count, up to a point.
     budget = min(n * np.interp(n, _POSITIONS, _SECONDS_A_POSITION), _MOST_SECONDS)
-    suits = {"automaton": len(fold.train.alphabet) <= _MOST_AUTOMATON_SYMBOLS, "hmm": size > SAMPLE_POSITIONS}
-    coming = {kind: thinned_runs(closed_form, train, kind != "hmm", budget / 8, rng) for kind in suits}
+    kinds = ["automaton", "hmm"] if size > SAMPLE_POSITIONS else ["automaton"]
+    coming = {kind: thinned_runs(closed_form, train, kind != "hmm", budget / 8, rng) for kind in kinds}
     runs: dict[str, list[Run]] = {"automaton": [], "hmm": [(members["hmm"][0], chances["hmm"])]}
-    spent, failures, left = {kind: 0.0 for kind in suits if suits[kind]}, dict.fromkeys(suits, 0), budget
+    spent, failures, left = dict.fromkeys(kinds, 0.0), dict.fromkeys(kinds, 0), budget
     while spent:
         kind = min(spent, key=spent.__getitem__)
         counts, seconds = next(coming[kind])
@@ -139,14 +142,14 @@ def _good_runs(runs: list[Run], weights: Floats) -> tuple[list[Member], Floats]:
 
 
 def _search_from(
-    closed_form: SequenceModel, data: Weighted, training: Training, n_actions: int
+    closed_form: SequenceModel, data: Weighted, training: Training, n_actions: int, grows: bool = True
 ) -> HMM | ControlledHMM:
     if n_actions > 1 and not np.ptp(data.sequences.lengths):  # Such ends say nothing about the states.
         data = Weighted(data.sequences.with_terminates(False), data.weights)
     family = categorical_family(data.sequences, n_actions if n_actions > 1 else None)
     view = partial(predictive_states, closed_form)
     found = search(
-        family, *data, training.rng, spectral=lambda: view, n_threads=training.n_threads, grows=n_actions > 1
+        family, *data, training.rng, spectral=lambda: view, n_threads=training.n_threads, grows=grows
     )
     return (hmm_of if n_actions == 1 else controlled_hmm_of)(found, data.sequences)
 
