@@ -15,7 +15,7 @@ from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.hidden.controlled import ControlledHMM
 from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.models.linear.operator import OperatorModel
-from psrf_hmm.models.parameters import as_stacked_distributions
+from psrf_hmm.models.parameters import as_distributions
 
 # A vector is new if at least this share of its length lies outside the span so far.
 _INDEPENDENT = 1e-8
@@ -174,7 +174,7 @@ def from_pomdp(
     pomdp = ControlledHMM(start, transitions, observations, alphabet)
     n_actions, n_states, n_symbols = pomdp.observations.shape
     policy = np.full(n_actions, 1 / n_actions) if policy is None else policy
-    shares = as_stacked_distributions(policy, "policy", (n_actions,))
+    shares = as_distributions(policy, "policy", (n_actions,))
     check_memory(48 * n_symbols * n_states**2, "A matrix for each observation", "Merge states or symbols.")
     operators = np.einsum("aij,ajo->oij", pomdp.transitions, shares[:, None, None] * pomdp.observations)
     return OperatorModel(pomdp.start, operators, pomdp.alphabet_)

@@ -1,6 +1,7 @@
 """Learning the model that looks ahead where inputs are not known. See ``models/outlook.py``."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections import UserDict
+from collections.abc import Callable
 from functools import reduce
 from operator import add, mul
 from typing import Any
@@ -94,19 +95,12 @@ def _columns_read(f: StateFunction, sequences: Sequences) -> set[str]:
     return read
 
 
-class _Watched(Mapping[str, Any]):
+class _Watched(UserDict[str, Any]):
     """A row that notes which of its cells are read."""
 
     def __init__(self, row: Row, read: set[str]) -> None:
-        self._row, self._read = row, read
+        self.data, self._read = dict(row), read
 
     def __getitem__(self, name: str) -> Any:
-        cell = dict(self._row)[name]  # A plain KeyError, which ``get`` and ``in`` expect.
-        self._read.add(name)
-        return cell
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._row)
-
-    def __len__(self) -> int:
-        return len(self._row)
+        self._read.update({name} & self.data.keys())
+        return self.data[name]

@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psrf_hmm.arrays import Floats, Seed, generator
+from psrf_hmm.arrays import Floats, Indices, Seed, generator
 from psrf_hmm.errors import Argument, InputError, InputTypeError, UnknownSymbolError
-from psrf_hmm.limits import whole_number
+from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.batch import Branches, Future
 from psrf_hmm.models.chances import FOR_EACH, FOR_ONE, chances_within, known_cases, read_question
 from psrf_hmm.models.completions import likeliest
 from psrf_hmm.models.context import ends_blank, own_future, read_future, read_history
-from psrf_hmm.models.drawing import draw, n_to_add, n_to_draw, with_prefix
-from psrf_hmm.models.plans import is_plan, plan_length, read_plan
+from psrf_hmm.models.drawing import Request, draw, n_to_add, with_prefix
+from psrf_hmm.models.plans import is_plan, read_action, read_plan, read_steps
 from psrf_hmm.models.stepping import SteppingModel, first_positions, last_positions
 from psrf_hmm.models.stream import Stream
 from psrf_hmm.sequences.alphabet import END, GAP
@@ -144,34 +144,19 @@ class SequenceModel(SteppingModel):
             In the order of ``alphabet_``. The extra, last entry is the chance of having ended by then.
         """
         sequence = read_history(self, history, actions)
-        steps = plan_length(action, self.actions_, whole_number(steps, "steps"))
-        plan = read_plan(action, self.actions_, steps)
+        steps, plan = read_steps(action, self.actions_, steps)
         sequence, future = read_future(self, sequence, inputs, attributes, steps)
         if steps == 1:
             return self._final_distributions(sequence, *plan)[0]
         batch, future, *_ = self._branches(sequence, future._replace(plan=plan))
         return batch.look_ahead(steps, future)
 
-    def top_k(
-        self,
-        history: Any = (),
-        k: int = 5,
-        *,
-        inputs: Any = None,
-        attributes: Any = None,
-        action: Any = None,
-        actions: Any = None,
-    ) -> list[tuple[Any, float]]:
+    def top_k(self, history: Any = (), k: int = 5, **given: Any) -> list[tuple[Any, float]]:
         """Return at most ``k`` pairs of label and probability, likeliest first. ``END`` is the end.
 
-        The other arguments are those of ``predict_next``.
+        It also takes the ``inputs``, ``attributes``, ``action`` and ``actions`` of ``predict_next``.
         """
-        k = whole_number(k, "k")
-        given = {"inputs": inputs, "attributes": attributes, "action": action, "actions": actions}
-        distribution = self.predict_next(
-            history, **{name: it for name, it in given.items() if it is not None}
-        )
-        return self._top_labels(distribution, k)
+        return self._top_labels(self.predict_next(history, **given), whole_number(k, "k"))
 
     def _top_labels(self, distribution: Floats, k: int) -> list[tuple[Any, float]]:
         labels = (*self._alphabet, END)
@@ -187,18 +172,18 @@ class SequenceModel(SteppingModel):
             end if ``log_prob`` scores it. A gap has no row. The columns are those of ``predict_next``.
         """
         sequences = self._read(X, lengths)
-        return self._scored_distributions(sequences, self._scores_ends(sequences))
+        is_scored, size = sequences.events() != GAP, self._block_size
+        is_scored[last_positions(sequences)] = self._scores_ends(sequences)
+        shape = int(is_scored.sum()), len(self.alphabet_) + bool(self.terminates_)
+        check_memory(8 * shape[0] * shape[1], "The predictions", "Pass fewer sequences at a time.")
+        rows, filled = np.empty(shape), 0
+        for number, block in enumerate(self._distribution_blocks(sequences, size) if len(rows) else ()):
+            scored = block[is_scored[number * size : (number + 1) * size]]
+            rows[filled : filled + len(scored)], filled = scored, filled + len(scored)
+        return rows
 
     def complete(
-        self,
-        history: Any = (),
-        *,
-        k: int = 1,
-        length: int | None = None,
-        inputs: Any = None,
-        attributes: Any = None,
-        action: Any = None,
-        actions: Any = None,
+        self, history: Any = (), *, k: int = 1, length: int | None = None, **given: Any
     ) -> list[tuple[list[Any], float]]:
         """Return the ``k`` likeliest ways for a history to go on, likeliest first.
 
@@ -226,23 +211,13 @@ class SequenceModel(SteppingModel):
         >>> ph.HMM([1], [[1]], [[0.75, 0.25]], alphabet="ab").complete("b", k=2, length=2)
         [(['b', 'a'], 0.75), (['b', 'b'], 0.25)]
         """
-        sequence = read_history(self, history, actions)
-        if length is None and is_plan(action, self.actions_):
-            length = len(sequence.codes) + len(action)
+        sequence = read_history(self, history, given.pop("actions", None))
+        if length is None and is_plan(given.get("action"), self.actions_):
+            length = len(sequence.codes) + len(given["action"])
         new = n_to_add(self, length, len(sequence.codes), "history")
-        return likeliest(self._branches_given(sequence, inputs, attributes, action, new), sequence, k, new)
+        return likeliest(self._continued(sequence, new, **given), sequence, k, new)
 
-    def chance_of(
-        self,
-        symbol: Any,
-        history: Any = (),
-        *,
-        within: int | None,
-        inputs: Any = None,
-        attributes: Any = None,
-        action: Any = None,
-        actions: Any = None,
-    ) -> float:
+    def chance_of(self, symbol: Any, history: Any = (), *, within: int | None, **given: Any) -> float:
         """Return the probability that ``symbol`` occurs at least once in the next ``within`` events.
 
         It is exact for HMMs, operator models, their conversions and n-grams. Any other model sums exactly
@@ -265,8 +240,8 @@ class SequenceModel(SteppingModel):
         0.875
         """
         is_hit, within = read_question(self, symbol, within)
-        sequence = read_history(self, history, actions)
-        start = self._branches_given(sequence, inputs, attributes, action, within)
+        sequence = read_history(self, history, given.pop("actions", None))
+        start = self._continued(sequence, within, **given)
         return float(chances_within(start, sequence, is_hit, within, FOR_ONE)[0])
 
     def chance_of_each(
@@ -317,8 +292,13 @@ class SequenceModel(SteppingModel):
         owners = np.arange(len(histories))
         return Branches(self._batch(histories, future.rows_at(0, owners)), future, owners)
 
-    def _branches_given(
-        self, history: Sequences, inputs: Any, attributes: Any, action: Any, new: int | None
+    def _continued(
+        self,
+        history: Sequences,
+        new: int | None,
+        inputs: Any = None,
+        attributes: Any = None,
+        action: Any = None,
     ) -> Branches:
         plan = read_plan(action, self.actions_, new)
         history, future = read_future(self, history, inputs, attributes, None if new is None else new + 1)
@@ -364,8 +344,9 @@ class SequenceModel(SteppingModel):
         *,
         inputs: Any = None,
         attributes: Any = None,
-        return_states: Literal[False] = False,
-    ) -> Sequences:
+        actions: Any = None,
+        return_states: bool = False,
+    ) -> Any:
         """Draw sequences.
 
         Parameters
@@ -380,33 +361,50 @@ class SequenceModel(SteppingModel):
         random_state : int, Generator or RandomState, optional
         inputs, attributes : optional
             As in ``predict_next``, and the same for every sample. Inputs are not drawn.
+        actions : list, callable, dict or "uniform"
+            For a controlled model. A list has an action for each symbol, and sets ``length``. It leaves out
+            those that ``prefix`` carries. A function takes the history, as a tuple of ``(action, symbol)``,
+            and returns an action or probabilities: a list in the order of ``actions_``, or a dict. A dict of
+            probabilities, or ``"uniform"``, holds at every step.
         return_states : bool
-            Only an HMM has hidden states to return. See ``HMM.sample``.
+            For an HMM, whether to return the hidden states too. It does not change the symbols. With it, any
+            inputs must cover every step.
 
         Returns
         -------
-        Sequences
-            Its ``terminates`` is true only without ``length``.
+        samples : Sequences
+            Its ``terminates`` is true only without ``length``. It carries any actions that were taken.
+        states : ndarray of shape (total_length,)
+            If ``return_states``, the hidden paths, laid out as in ``decode``. They cover the prefix too.
+
+        Examples
+        --------
+        >>> import psrf_hmm as ph
+        >>> ph.HMM([1, 0], [[0, 1], [1, 0]], np.eye(2), "ab").sample(1, 3, return_states=True)[1]
+        array([0, 1, 0])
         """
-        self._refuse_states(return_states)
         n, history = whole_number(n, "n", 0), as_history(prefix, self._alphabet)
-        new, rng = n_to_draw(self, n, length, len(history.codes), 12), generator(random_state)
+        request = Request(n, length, history, generator(random_state), inputs, attributes, actions)
+        return self._samples_and_states(request) if return_states else self._samples(request)
+
+    def _samples(self, request: Request) -> Sequences:
+        n, length, prefix, rng, inputs, attributes, actions = request
+        read_action(actions, None)
+        new = request.n_new(self, 12)
         if self._input_names():
-            drawn = draw(self._branches_given(history, inputs, attributes, None, new), n, new, rng)
+            drawn = draw(self._continued(prefix, new, inputs, attributes), n, new, rng)
         else:
-            drawn = self._sample(n, new, history, rng)
-        return Sequences(
-            *with_prefix(history.codes, drawn.codes, drawn.offsets), self._alphabet, length is None
-        )
+            drawn = self._sample(n, new, prefix, rng)
+        whole = with_prefix(prefix.codes, drawn.codes, drawn.offsets)
+        return Sequences(*whole, self._alphabet, length is None)
 
     def _sample(self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator) -> Sequences:
         """Draw ``n`` continuations of ``prefix``, without it, of at most ``length`` new symbols each."""
         return draw(self._branches(prefix, Future()), n, length, rng)
 
-    def _refuse_states(self, return_states: bool) -> None:
-        if return_states:
-            remedy = hidden_states_remedy(self.actions_ is not None)
-            raise InputTypeError(f"This model has no hidden states, and so no return_states. {remedy}")
+    def _samples_and_states(self, request: Request) -> tuple[Sequences, Indices]:
+        remedy = hidden_states_remedy(self.actions_ is not None)
+        raise InputTypeError(f"This model has no hidden states, and so no return_states. {remedy}")
 
     def summary(self) -> "Summary":
         """Return a short description, which prints as text and shows as tables in a notebook.

@@ -45,13 +45,8 @@ NO_CONTEXT = Context()
 class Future(NamedTuple):
     """What is known of the steps that follow some histories.
 
-    Attributes
-    ----------
-    rows : list of lists of Row
-        For each coming step, each history's inputs, if the model reads any. The last ones hold. The rows of
-        a step are all of one kind.
-    plan : list of int
-        The coming actions, if the model takes any. The last one holds.
+    ``rows`` has, for each coming step, each history's inputs, which are all of one kind. ``plan`` has the
+    coming actions. The last of either holds, and each is empty if the model does not need it.
     """
 
     rows: Sequence[Sequence[Row]] = ()
@@ -76,11 +71,6 @@ class Future(NamedTuple):
     def context(self, step: int, owners: Indices) -> Context:
         """Return the context in which those states read that event."""
         return Context(self.action_at(step), self.rows_at(step + 1, owners), step + 1 >= len(self.rows))
-
-
-def are_of_kind(rows: Rows, kind: type[Row]) -> bool:
-    """Say whether the rows of a step are of this kind."""
-    return isinstance(rows[0] if isinstance(rows, list) else rows, kind)
 
 
 @dataclass
@@ -125,12 +115,9 @@ class Batch(ABC):
         """Return numbers that are equal where states have the same future, if that is known."""
         return None
 
-    def ceiling(self, n_symbols: int | None) -> Ceiling:
-        """Return a bound on the log-probability of any one completion that begins with each next symbol.
-
-        Completions have at most ``n_symbols`` symbols. The symbol's own probability is always such a bound.
-        """
-        return lambda batch, log_probs, left: log_probs
+    def ceiling(self, n_symbols: int | None) -> Ceiling | None:
+        """Return any bound on the log-probability of a completion of up to ``n_symbols``, by next symbol."""
+        return None
 
     @property
     def guide(self) -> Any:
@@ -241,16 +228,11 @@ class SteppedBatch(Batch):
         """Call ``next_distribution`` and check the result, since a user has written it."""
         distribution = np.asarray(self.model.next_distribution(state), dtype=np.float64)
         n_events = len(self.model.alphabet_) + bool(self.model.terminates_)
-        if distribution.shape != (n_events,):
-            raise InputError(
-                f"{type(self.model).__name__}.next_distribution returned shape {distribution.shape}. Return "
-                f"{n_events} numbers: one for each label, and one more for the end only if terminates_."
-            )
         total = distribution.sum()
-        if not (distribution.min() >= 0 and abs(total - 1) <= ROUNDING):
+        if distribution.shape != (n_events,) or not (distribution.min() >= 0 and abs(total - 1) <= ROUNDING):
             raise InputError(
-                f"{type(self.model).__name__}.next_distribution returned {distribution}. "
-                "Return finite numbers that are not negative and sum to 1."
+                f"{type(self.model).__name__}.next_distribution returned {distribution}. Return {n_events} "
+                "numbers that are not negative and sum to 1: one for each label, and one for any end."
             )
         return distribution / total
 

@@ -28,6 +28,7 @@ _ALWAYS_SUMMED = 1000
 _WORK_A_CASE = 2.5e6
 _STATES_AT_ONCE = 2**14
 _MOST_NAMED = 20
+_WITHIN = Argument("within")
 _SOUGHT = 0.002, 0.05  # A standard error, in all and as a share of the answer.
 
 
@@ -52,13 +53,8 @@ def read_question(model: SteppingModel, symbol: Any, within: int | None) -> tupl
     if not wanted or any(map(is_gap, wanted)):
         raise InputError(f"symbol is {symbol!r}, which is empty or holds a gap. Give labels, or END.")
     if not model.terminates_ and (within is None or any(label is END for label in wanted)):
-        raise InputError(
-            "This model never ends a sequence. Ask about a label ",
-            Argument("within"),
-            " some number of events, or fit it with ",
-            Argument("terminates", True),
-            ".",
-        )
+        remedy = _WITHIN, " some number of events, or fit it with ", Argument("terminates", True), "."
+        raise InputError("This model never ends a sequence. Ask about a label ", *remedy)
     is_hit = np.zeros(len(alphabet) + bool(model.terminates_), bool)
     for label in wanted:
         # Data may hold any label, but the chance of OTHER is not that of the one label that was asked about.
@@ -101,9 +97,7 @@ def chances_within(
     check_work(depth, 128 * cost, "Lower ", Argument("within"), ".")
     widest = max(MOST_CANDIDATES // n_symbols, _NARROWEST)
     n_runs = int(np.count_nonzero(~is_hit[:n_symbols])) ** min(depth - 1, 64)
-    lifetime = (
-        12 * depth / (depth + 16)
-    )  # Roughly the steps that a continuation lasts before a hit or the end.
+    lifetime = 12 * depth / (depth + 16)  # Roughly the steps that a continuation lasts.
     width = max(min(int(_WORK_A_CASE / (cost * lifetime)), widest), _NARROWEST)
     if within and n_runs <= max(min(effort.usual / (cost * depth), widest), _ALWAYS_SUMMED):
         width = max(n_runs, 1)
@@ -122,12 +116,8 @@ def chances_within(
     if is_rough.any():
         worst = int(np.argmax(errors * is_rough))
         whose = f" of {histories._name(worst)}, the roughest of {len(chances):,}" * (len(chances) > 1)
-        warn(
-            f"The chance{whose}, {chances[worst]:.3g}, is an estimate with a standard error of about "
-            f"{errors[worst]:.1g}. Lower ",
-            Argument("within"),
-            ", or use an HMM or an NGram, whose answers are exact.",
-        )
+        fault = f"{chances[worst]:.3g}, is an estimate with a standard error of about {errors[worst]:.1g}"
+        warn(f"The chance{whose}, {fault}. Lower ", _WITHIN, ", or use an HMM or an NGram, which are exact.")
     return chances
 
 
@@ -184,10 +174,7 @@ def _follow(branches: Branches, seeds: Floats, is_hit: Flags, within: int | None
             _, firsts, merged = np.unique(keys, return_index=True, return_inverse=True)
             branches, weights = branches.take(firsts), sum_by(merged, weights)
             cases, groups = cases[firsts], groups[firsts]
-    chances, errors = (
-        np.clip(sums.sum(axis=1), 0.0, 1.0),
-        _N_GROUPS**0.5 * sums[:, 1:].std(axis=1, ddof=1),
-    )
+    chances, errors = sums.sum(axis=1).clip(0, 1), _N_GROUPS**0.5 * sums[:, 1:].std(axis=1, ddof=1)
     # A sample that missed the event does not show that it is impossible.
     return np.array([chances, np.where(is_exact | (chances > 0), errors, errors + 0.1 / width), n_followed])
 
@@ -210,27 +197,18 @@ def summed_ahead(branches: Branches, steps: int, width: int) -> Floats:
     n_symbols, rng = len(branches.batch.model.alphabet_), np.random.default_rng(0)
     flows, ended = branches.distributions(), 0.0
     for _ in range(1, steps):
-        kept, weights = thinned(flows[:, :n_symbols].T.ravel(), width, rng)
-        if not len(kept):  # Every run has ended.
+        weights = flows[:, :n_symbols].T.ravel()
+        if not len(kept := np.flatnonzero(weights)):  # Every run has ended.
             break
+        if len(weights := weights[kept]) > width:
+            # A weight above this level is kept for certain, so the chances of being kept sum to the width.
+            level = (np.sort(weights).cumsum()[-width:] / np.arange(1, width + 1)).min()
+            passed = np.floor(np.cumsum(np.minimum(weights, level) / level) + rng.random())
+            is_kept = np.diff(passed, prepend=0.0) > 0
+            kept, weights = kept[is_kept], np.maximum(weights[is_kept], level)
         ended += flows[:, n_symbols:].sum()
         branches = branches.extended(kept % len(flows), kept // len(flows))
         flows = weights[:, None] * branches.distributions()
     distribution = flows.sum(axis=0)
     distribution[-1] += ended
     return distribution / distribution.sum()
-
-
-def thinned(weights: Floats, n: int, rng: np.random.Generator) -> tuple[Indices, Floats]:
-    """Return at most ``n`` places, with new weights whose expected values are the old ones."""
-    places = np.flatnonzero(weights)
-    weights = weights[places]
-    if len(places) <= n:
-        return places, weights
-    # Find the level above which a weight is kept for certain, so that the chances of being kept sum to n.
-    rising = np.sort(weights)
-    levels = np.cumsum(rising)[-n:] / np.arange(1, n + 1)
-    level = levels.min()
-    passed = np.floor(np.cumsum(np.minimum(weights, level) / level) + rng.random())
-    kept = np.diff(passed, prepend=0.0) > 0
-    return places[kept], np.maximum(weights[kept], level)

@@ -33,49 +33,36 @@ def read_history(model: SteppingModel, history: Any, actions: Any) -> Sequences:
     sequence, known = as_history(history, model._alphabet), model.actions_
     if known is None:
         read_action(actions, known)
-        return sequence
-    if actions is None:
-        if sequence._actions is None and len(sequence.codes):
-            raise no_actions_error("Give actions=, with the action before each symbol of the history.")
+    elif actions is None and sequence._actions is None and len(sequence.codes):
+        raise no_actions_error("Give actions=, with the action before each symbol of the history.")
+    if known is None or actions is None:
         return sequence
     codes = action_codes(actions, known)
     if len(codes) != len(sequence.codes):
-        raise InputError(
-            Argument("actions"),
-            f" holds {len(codes)} actions, and the history has {len(sequence.codes)} symbols. Give one "
-            "for each symbol, and the coming ones as action=.",
-        )
+        fault = f" holds {len(codes)} actions, and the history has {len(sequence.codes)} symbols."
+        raise InputError(Argument("actions"), fault, " Give one for each, and the coming ones as action=.")
     return sequence._with(_actions=StepLabels(codes, known))
 
 
 def read_future(
     model: SteppingModel, history: Sequences, inputs: Any, attributes: Any, n_rows: int | None
 ) -> tuple[Sequences, Future]:
-    """Return one history with the columns that the model reads, and at most ``n_rows`` coming rows."""
+    """Return one history with the columns that the model reads, and at most ``n_rows`` coming rows.
+
+    The rows last if all that is read are attributes, or if ``inputs`` is a single row, which stands for every
+    position. The only row is stale if none was given for the first coming step.
+    """
     if not (names := model._input_names()):
         return history, Future()
-    most = n_rows if model.actions_ is None else None
-    whole, rows = _with_inputs(history._with(_actions=None), inputs, attributes, names, most)
-    return whole._with(_actions=history._actions), Future.of([[row] for row in rows])
-
-
-def _with_inputs(
-    history: Sequences, inputs: Any, attributes: Any, names: tuple[str, ...], n_steps: int | None
-) -> tuple[Sequences, list[Row]]:
-    """Return the history with the columns ``names``, and the rows from the position after it on.
-
-    ``inputs`` may have rows for at most ``n_steps`` coming steps. The rows last if all that is read are
-    attributes, or if ``inputs`` is a single row, which stands for every position. The only row is stale
-    if none was given for the first coming step.
-    """
-    length, whole = len(history.codes), history
+    length, whole = len(history.codes), history._with(_actions=None)
     is_left_out = bool(ends_blank(history)[0])
     if attributes is not None:
         whole = attach(whole._with(_attributes=None), attributes=[read_row(attributes, "attributes", names)])
     if inputs is not None:
-        table = _table([dict(inputs)] * (length + 1) if _is_one_row(inputs) else inputs, names)
-        is_left_out, most = len(table) == length, len(table) if n_steps is None else length + n_steps
-        if not length <= len(table) <= most:
+        table = as_frame([dict(inputs)] * (length + 1) if _is_one_row(inputs) else inputs, "inputs")
+        table = table[[name for name in table.columns if name in names or UNLISTED in names]]
+        is_left_out, is_open = len(table) == length, n_rows is None or model.actions_ is not None
+        if len(table) < length or not (is_open or len(table) - length <= (n_rows or 0)):
             raise InputError(
                 f"inputs has {len(table)} rows, and {history._name(0)} has {length} symbols. Give a row for "
                 "each symbol, and then at most one for each coming step."
@@ -86,22 +73,22 @@ def _with_inputs(
         whole = attach(padded._with(_attributes=whole._attributes, ids=whole.ids), [table])
     check_columns(names, whole)
     first = np.zeros(1, np.int64)
-    ahead = whole._pieces(first + length, whole.lengths - length, first)
-    rows = list(rows_of(ahead))
-    given = (getattr(columns, "names", ()) for columns in (whole._inputs, whole._attributes))
-    if _is_one_row(inputs) or are_attributes(names, *given):
+    rows = list(rows_of(whole._pieces(first + length, whole.lengths - length, first)))
+    if _is_one_row(inputs) or _reads_attributes(names, whole):
         rows = [LastingRow(row, row.owner) for row in rows]
     elif is_left_out:
         rows[-1] = StaleRow(rows[-1], rows[-1].owner)
-    return whole._pieces(first, history.lengths, first), rows
+    past = whole._pieces(first, history.lengths, first)._with(_actions=history._actions)
+    return past, Future.of([[row] for row in rows])
 
 
 def own_future(model: SteppingModel, histories: Sequences, plan: Sequence[int]) -> Future:
     """Return the future of histories that bring their own columns, and are alike in ``ends_blank``."""
     if not (names := model._input_names()):
         return Future((), plan)
-    given = (getattr(columns, "names", ()) for columns in (histories._inputs, histories._attributes))
-    kind = LastingRow if are_attributes(names, *given) else StaleRow if ends_blank(histories)[0] else Row
+    kind = (
+        LastingRow if _reads_attributes(names, histories) else StaleRow if ends_blank(histories)[0] else Row
+    )
     return Future.of([[kind(row, row.owner) for row in last_rows(histories)]], plan)
 
 
@@ -119,7 +106,5 @@ def _is_one_row(inputs: Any) -> bool:
     return getattr(inputs, "ndim", None) == 1 and hasattr(inputs, "index") and inputs.index.dtype.kind == "O"
 
 
-def _table(inputs: Any, names: tuple[str, ...]) -> Any:
-    """Return the needed columns as a DataFrame."""
-    table = as_frame(inputs, "inputs")
-    return table if UNLISTED in names else table[[name for name in table.columns if name in names]]
+def _reads_attributes(names: tuple[str, ...], data: Sequences) -> bool:
+    return are_attributes(names, *(getattr(own, "names", ()) for own in (data._inputs, data._attributes)))

@@ -1,9 +1,9 @@
 """Drawing sequences: one after another in a kernel, or else side by side in a batch, a step at a time."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice, repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,49 +12,49 @@ from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.kernels.batches import draw_mixed
 from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.batch import FIRST, MOST_STEPS, Batch, Branches
-from psrf_hmm.models.plans import drawn
+from psrf_hmm.models.plans import Responder, drawn
 from psrf_hmm.models.stepping import SteppingModel
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
 
 _FEWEST_AT_ONCE = 64
 _WORK_AT_ONCE = 2e7  # For one step of a batch, in the unit of ``Batch.cost``.
 _SYMBOLS_AT_ONCE = 2**22
+_LENGTH = Argument("length")
 
 # A kernel with its model bound: (length, rng, codes, offsets, first, written) -> (complete, written).
 Sampler = Callable[..., tuple[int, int]]
-# Takes any action of each sample that has not ended, and draws the event that follows it.
-Responder = Callable[[Any], Codes]
+
+
+class Request(NamedTuple):
+    """The arguments of ``sample``."""
+
+    n: int
+    length: int | None
+    prefix: Sequences
+    rng: np.random.Generator
+    inputs: Any
+    attributes: Any
+    actions: Any
+
+    def n_new(self, model: SteppingModel, bytes_a_symbol: int) -> int | None:
+        """Check the size of the sample, and return the most symbols that follow the prefix."""
+        new = n_to_add(model, self.length, len(self.prefix.codes), "prefix")
+        _check_size(self.n * (24 + bytes_a_symbol * (len(self.prefix.codes) + (new or 0))))
+        return new
 
 
 def n_to_add(model: SteppingModel, length: int | None, given: int, name: str) -> int | None:
     """Return the most symbols that may follow the ``given`` ones, which errors call ``name``."""
     if length is None and not model.terminates_:
-        raise InputError(
-            "This model never ends a sequence. Give ",
-            Argument("length", text="length, as in sample(10, length=5)" if name == "prefix" else None),
-            ".",
-        )
+        example = "length, as in sample(10, length=5)" if name == "prefix" else None
+        raise InputError("This model never ends a sequence. Give ", Argument("length", text=example), ".")
     if length is not None and whole_number(length, "length", 0) < given:
-        raise InputError(
-            Argument("length"), f" is {length}, but counts the {name} too. Give at least {given}."
-        )
+        raise InputError(_LENGTH, f" is {length}, but counts the {name} too. Give at least {given}.")
     return None if length is None else int(length) - given
 
 
-def n_to_draw(
-    model: SteppingModel, n: int, length: int | None, given: int, bytes_a_symbol: int
-) -> int | None:
-    """Check the size of a sample, and return the most symbols that follow a prefix of ``given``."""
-    new = n_to_add(model, length, given, "prefix")
-    check_size(n * (24 + bytes_a_symbol * (given + (new or 0))))
-    return new
-
-
-def check_size(n_bytes: float) -> None:
-    """Refuse a sample that would not fit in memory."""
-    check_memory(
-        n_bytes, "The sample", "Lower ", Argument("n"), ", or give a shorter ", Argument("length"), "."
-    )
+def _check_size(n_bytes: float) -> None:
+    check_memory(n_bytes, "The sample", "Lower ", Argument("n"), ", or give a shorter ", _LENGTH, ".")
 
 
 def _unending(n_symbols: int) -> InputError:
@@ -62,12 +62,7 @@ def _unending(n_symbols: int) -> InputError:
 
 
 def run_sampler(
-    sampler: Sampler,
-    model: SteppingModel,
-    n: int,
-    length: int | None,
-    rng: np.random.Generator,
-    mean: float = 0,
+    sampler: Sampler, model: Any, n: int, length: int | None, rng: np.random.Generator, mean: float = 0
 ) -> Sequences:
     """Draw ``n`` sequences of at most ``length`` symbols, giving the kernel more room as it needs it.
 
@@ -75,23 +70,19 @@ def run_sampler(
     """
     size = int(1.1 * n * mean) + 1024 if length is None else n * length
     codes, offsets = np.empty(0, np.int32), np.zeros(n + 1, np.int64)
-    complete = written = 0
+    complete, written, most = 0, 0, 2**62 if length is None else length
     while complete < n:
         if not mean and written - offsets[complete] > 100 * MOST_STEPS:
             raise _unending(100 * MOST_STEPS)
-        check_size(12 * size)
+        _check_size(12 * size)
         codes, earlier = np.empty(size, np.int32), codes
         codes[:written] = earlier
-        complete, written = sampler(
-            2**62 if length is None else length, rng, codes, offsets, complete, written
-        )
+        complete, written = sampler(most, rng, codes, offsets, complete, written)
         size *= 2
     return Sequences(codes[:written], offsets, model._alphabet)
 
 
-def mixed_sampler(
-    parts: list[Batch], weights: Iterable[float], factors: Any = None, forest: Any = None
-) -> Sampler | None:
+def mixed_sampler(parts: list[Batch], weights: Any, factors: Any = None, forest: Any = None) -> Any:
     """Return a kernel that draws from a mixture of batches of one, if it can run them all.
 
     It takes any number of linear models, and at most one PSR-f, whose f is compiled, and one n-gram. A
@@ -106,19 +97,12 @@ def mixed_sampler(
         else:
             shares[part.kernel == "ngram"], others[part.kernel] = weight, part.arrays
     predictive, f = others.get("predictive", (None, None))
-    states = [each[-1] for each in (*linears, predictive) if each] + [
-        each[3] for each in (f, factors) if each
-    ]
+    states = [each[-1] for each in (*linears, predictive) if each]
+    states += [each[3] for each in (f, factors) if each]
     states = states or [np.zeros((1, 1))]  # Numba cannot index an empty tuple.
-    model, cost = parts[0].model, int(sum(part.cost for part in parts)) + 4096
-    n_symbols = len(model.alphabet_)
-    room: Any = (
-        np.array(shares),
-        n_symbols,
-        cost,
-        *np.zeros((2, 1, n_symbols + model.terminates_)),
-        FIRST.copy(),
-    )
+    n_symbols, cost = len(parts[0].model.alphabet_), int(sum(part.cost for part in parts)) + 4096
+    mixed, own = np.zeros((2, 1, n_symbols + parts[0].model.terminates_))
+    room = np.array(shares), n_symbols, cost, mixed, own, FIRST.copy()
     components = tuple(linears) or None, predictive, f, others.get("ngram")
     return partial(draw_mixed, *components, factors, forest, room, tuple(states), tuple(map(np.copy, states)))
 

@@ -17,13 +17,14 @@ from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.models.batch import ActionCodes, Batch, Context, Future, check_steps, check_work
 from psrf_hmm.models.drawing import mixed_sampler, run_sampler
-from psrf_hmm.models.parameters import ROUNDING
+from psrf_hmm.models.parameters import ROUNDING, fields_of
 from psrf_hmm.models.stepping import BatchedModel, last_positions
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.batch import Rows
-from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
+
+_TYPES: tuple[type, ...] = (np.int64, np.int32, np.int32, np.float64, np.float64)
 
 
 class Trie(NamedTuple):
@@ -54,11 +55,9 @@ class NGramModel(BatchedModel, SequenceModel):
     order: int
 
     def __init__(self, trie: Trie, order: int, alphabet: Alphabet, terminates: bool) -> None:
-        types: tuple[type, ...] = (np.int64, np.int32, np.int32, np.float64, np.float64)
-        trie = Trie._make(map(np.asarray, trie, types))
-        self._set(trie=trie, order=order, alphabet_=alphabet, terminates_=terminates)
-        self._links = self.trie[:4]
-        self._n_events = len(alphabet) + terminates
+        trie = Trie._make(map(np.asarray, trie, _TYPES))
+        self._set(trie=trie, order=int(order), alphabet_=alphabet, terminates_=bool(terminates))
+        self._links, self._n_events = self.trie[:4], len(alphabet) + terminates
         self._start = kernels.follow(*self._links, 0, len(alphabet) + 1)[2]
         self._after_gap = kernels.follow(*self._links, 0, len(alphabet))[2]
 
@@ -126,41 +125,24 @@ class NGramModel(BatchedModel, SequenceModel):
         return _NGramBatch(self, self._trace(histories)[0][last_positions(histories)])
 
     def _sample(self, n: int, length: int | None, prefix: Sequences, rng: np.random.Generator) -> Sequences:
-        sampler = mixed_sampler([self._batch(prefix, None)], [1.0])
-        assert sampler is not None
-        return run_sampler(sampler, self, n, length, rng)
+        return run_sampler(mixed_sampler([self._batch(prefix, None)], [1.0]), self, n, length, rng)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return NGramModel, (self.trie, self.order, self.alphabet_, self.terminates_)
 
     def __repr__(self) -> str:
-        return (
-            f"NGramModel(order={self.order}, n_symbols={len(self.alphabet_)}, terminates={self.terminates_})"
-        )
+        n_symbols = len(self.alphabet_)
+        return f"NGramModel(order={self.order}, n_symbols={n_symbols}, terminates={self.terminates_})"
 
     def _to_record(self, writer: Writer) -> Fields:
-        return {
-            "alphabet": describe_labels(self.alphabet_),
-            "terminates": bool(self.terminates_),
-            "order": int(self.order),
-            "first_children": self.trie.first_children,
-            "symbols": self.trie.symbols,
-            "suffixes": self.trie.suffixes,
-            "backoffs": self.trie.backoffs,
-            "probabilities": self.trie.probabilities,
-        }
+        return fields_of(self, "alphabet_ terminates_ order") | self.trie._asdict()
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:
         alphabet, terminates = record.alphabet(), record.value("terminates", bool)
-        symbols = record.array("symbols", None, dtype=np.int32)
-        trie = Trie(
-            record.array("first_children", len(symbols) + 1, dtype=np.int64),
-            symbols,
-            record.array("suffixes", len(symbols), dtype=np.int32),
-            record.array("backoffs", len(symbols)),
-            record.array("probabilities", len(symbols)),
-        )
+        n_nodes = len(record.array("backoffs", None))
+        fields = zip(Trie._fields, (n_nodes + 1, *[n_nodes] * 4), _TYPES, strict=True)
+        trie = Trie(*(record.array(name, size, dtype=dtype) for name, size, dtype in fields))
         _check_trie(record, trie, len(alphabet), len(alphabet) + terminates)
         return cls(trie, record.count("order", 1), alphabet, terminates)
 

@@ -10,7 +10,6 @@ model knows whether the sequence goes on. ``BlindEndsModel`` leaves that one que
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import wraps
 from typing import Any, Self
 
 import numpy as np
@@ -18,16 +17,7 @@ import numpy as np
 from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.errors import Argument, warn
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.batch import (
-    ActionCodes,
-    Batch,
-    Branches,
-    Context,
-    Future,
-    ParallelBatch,
-    are_of_kind,
-    check_work,
-)
+from psrf_hmm.models.batch import ActionCodes, Batch, Branches, Context, Future, ParallelBatch, check_work
 from psrf_hmm.models.chances import summed_ahead
 from psrf_hmm.models.stepping import BatchedModel
 from psrf_hmm.sequences.convert import as_history
@@ -44,6 +34,10 @@ _VECTOR = property(lambda batch: batch.parts[0].vector, doc="The state of an inf
 
 def _as_informed(name: str) -> Callable[..., Any]:
     return lambda self, *args: getattr(self.informed, name)(*args)
+
+
+def _kind(rows: Rows) -> type:
+    return type(rows[0] if isinstance(rows, list) else rows)
 
 
 class _Pair(BatchedModel, SequenceModel):
@@ -82,6 +76,7 @@ class _Pair(BatchedModel, SequenceModel):
         blind = record.part("blind").build(SequenceModel) if record.has("blind") else informed
         forms = {(each._alphabet, each.terminates_, each.actions_) for each in (informed, blind)}
         record.require(len(forms) == 1 and informed._input_names(), "the two models do not fit together")
+        record.require(informed.terminates_ or cls is OutlookModel, "the two models do not end")
         return cls(informed, blind)
 
 
@@ -112,16 +107,11 @@ class OutlookModel(_Pair):
         """The number of free parameters of the informed model, which alone scores data."""
         return self.informed.n_parameters_
 
-    @wraps(SequenceModel.sample)
-    def sample(self, *args: Any, return_states: bool = False, **options: Any) -> Any:
-        if return_states:  # Only the informed model's hidden states have a meaning.
-            return self.informed.sample(*args, return_states=True, **options)  # type: ignore[arg-type]
-        return super().sample(*args, **options)
-
     def reordered(self, order: Any, names: Any = None) -> Self:
         """Return the same pair, with the states of an informed HMM in another order or renamed."""
         return type(self)(self.informed.reordered(order, names), self.blind)  # type: ignore[attr-defined]
 
+    _samples_and_states = _as_informed("_samples_and_states")  # Only its hidden states have a meaning.
     # Data brings a row for every position.
     _step_log_probs = _as_informed("_step_log_probs")
     _distribution_blocks = _as_informed("_distribution_blocks")
@@ -129,9 +119,9 @@ class OutlookModel(_Pair):
     _final_distributions = _as_informed("_final_distributions")
 
     def _batch(self, histories: Sequences, rows: Rows) -> Batch:
-        if are_of_kind(rows, LastingRow):
+        if _kind(rows) is LastingRow:
             return self.informed._batch(histories, rows)
-        models = [self.blind] if are_of_kind(rows, StaleRow) else [self.informed, self.blind]
+        models = [self.blind] if _kind(rows) is StaleRow else [self.informed, self.blind]
         return _OutlookBatch(self, [model._batch(histories, rows) for model in models])
 
 
@@ -152,7 +142,7 @@ class _OutlookBatch(ParallelBatch):
         return self.parts[0].predict()
 
     def advance(self, codes: Indices, context: Context) -> None:
-        if are_of_kind(context.rows, StaleRow):
+        if _kind(context.rows) is StaleRow:
             del self.parts[:-1]
         super().advance(codes, context)
 
@@ -172,9 +162,8 @@ class _OutlookBatch(ParallelBatch):
         if self.model.blind is self.model.informed:
             return super().look_ahead(steps, future)
         check_work(steps, _NARROWEST * _STEP_COST, "Lower ", Argument("steps"), ".")
-        return summed_ahead(
-            Branches(self, future), steps, min(max(_MOST_FOLLOWED // steps, _NARROWEST), _WIDEST)
-        )
+        width = min(max(_MOST_FOLLOWED // steps, _NARROWEST), _WIDEST)
+        return summed_ahead(Branches(self, future), steps, width)
 
 
 class BlindEndsModel(_Pair):
@@ -207,12 +196,6 @@ class BlindEndsModel(_Pair):
 
     def _batch(self, histories: Sequences, rows: Rows) -> Batch:
         return _BlindEndsBatch(self, [each._batch(histories, rows) for each in (self.informed, self.blind)])
-
-    @classmethod
-    def _from_record(cls, record: Record) -> Self:
-        model = super()._from_record(record)
-        record.require(model.terminates_, "the two models do not end")
-        return model
 
 
 class _BlindEndsBatch(ParallelBatch):

@@ -1,7 +1,8 @@
 """The arrays and labels that models are built from, and the checks on them."""
 
 import reprlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ from numpy.typing import ArrayLike
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
 from psrf_hmm.sequences.alphabet import Alphabet, is_gap, plain_label
+from psrf_hmm.storage.labels import describe_labels
+from psrf_hmm.storage.records import Fields, Record
 
 # How far a sum of probabilities may be from 1. This allows for float32, and is what hmmlearn accepts.
 ROUNDING = 1e-5
@@ -21,13 +24,7 @@ class LinearForm(NamedTuple):
     A prefix has probability ``start @ operators[x1] @ ... @ operators[xn] @ mass``, and a whole string
     has the same with ``ends`` in place of ``mass``.
 
-    Attributes
-    ----------
-    start : ndarray of shape (k,)
-    operators : ndarray of shape (n_symbols, k, k)
-    mass : ndarray of shape (k,)
-    ends : ndarray of shape (k,) or None
-        ``None`` for an endless process.
+    ``operators`` has shape (n_symbols, k, k), and the rest (k,). An endless process has no ``ends``.
     """
 
     start: Floats
@@ -73,53 +70,29 @@ def _refuse_entries(array: Floats, bad: Any, name: str, rule: str) -> None:
         raise InputError(f"{name}{place} is {array[index]}. {rule}")
 
 
-def rounding_divisors(sums: Floats, describe: Callable[[int], str], remedy: str) -> Floats:
+def rounding_divisors(sums: Any, name: str, remedy: str = "Divide it by its sum.") -> Floats:
     """Return the divisors that make each row sum to 1. Refuse a row that is off by over ``ROUNDING``."""
     misses = np.abs(sums - 1)
-    if (misses > ROUNDING).any():
-        row = int(np.argmax(misses > ROUNDING))
-        raise InputError(f"{describe(row)} sums to {sums[row]:.8g}, not 1. {remedy}")
+    for index in np.argwhere(misses > ROUNDING)[:1].tolist():
+        row = f"Row {index[0]} of {name}" if len(index) == 1 else f"{name}{index or ''}"
+        raise InputError(f"{row} sums to {np.asarray(sums)[*index]:.8g}, not 1. {remedy}")
     # Leave rows that sum to 1 to machine precision, so that rebuilding a model changes none of its bits.
     return np.where(misses < 1e-14, 1.0, sums)
 
 
-def as_alphabet(labels: Iterable[Any] | None, n_symbols: int, source: str) -> Alphabet:
-    """Return the alphabet of a model with ``n_symbols`` symbols: by default 0, 1, 2, ..."""
-    alphabet = Alphabet(range(n_symbols) if labels is None else labels)
-    if len(alphabet) != n_symbols:
-        raise InputError(
-            f"alphabet has {len(alphabet)} labels, but {source} has {n_symbols} symbols. "
-            "Give one label for each."
-        )
+def as_alphabet(labels: Iterable[Any] | None, size: int, source: str) -> Alphabet:
+    """Return the alphabet of a model with ``size`` symbols: by default 0, 1, 2, ..."""
+    if len(alphabet := Alphabet(range(size) if labels is None else labels)) != size:
+        raise InputError(f"alphabet has {len(alphabet)} labels, but {source} has {size}. Make them agree.")
     return alphabet
 
 
-def as_distributions(values: ArrayLike, name: str, shape: tuple[int | str, ...]) -> Floats:
-    """Like ``as_probabilities``, for a vector or for the rows of a matrix that must sum to 1."""
-    array = as_probabilities(values, name, shape)
-    sums = np.atleast_2d(array).sum(axis=1)
-    divisors = rounding_divisors(
-        sums, lambda i: f"Row {i} of {name}" if array.ndim == 2 else name, "Divide it by its sum."
-    )
-    return array / divisors.reshape(*array.shape[:-1], 1)
-
-
-def as_stacked_distributions(
-    values: ArrayLike, name: str, shape: tuple[int | str, ...], ends: Floats | None = None
-) -> Floats:
-    """Return an array whose last axis holds distributions, or name the first row that is not one.
-
-    With ``ends``, which has an entry for each row of a matrix, the row and its entry make a distribution.
-    """
+def as_distributions(values: ArrayLike, name: str, shape: tuple[int | str, ...], ends: Any = None) -> Floats:
+    """Like ``as_probabilities``, for rows that must sum to 1, together with their entry of any ``ends``."""
     array = as_probabilities(values, name, shape)
     sums = array.sum(axis=-1) + (0.0 if ends is None else ends)
-
-    def describe(row: int) -> str:
-        place = f"[{', '.join(map(str, np.unravel_index(row, sums.shape)))}]" if sums.shape else ""
-        return name + place + ("" if ends is None else ", with its entry of ends,")
-
-    remedy = "Rescale it or, if the axes are in another order, transpose them."
-    divisors = rounding_divisors(sums.ravel(), describe, remedy).reshape(sums.shape)
+    remedy = "Divide it by its sum." if ends is None else "Scale it to 1 minus its entry of ends."
+    divisors = rounding_divisors(sums, name, remedy + " Are the axes in order?" * (array.ndim > 2))
     if ends is not None:  # Several matrices share the ends, so the rows alone take up the rounding error.
         is_off = (divisors != 1) & (sums > ends) & (ends < 1)
         divisors = np.divide(sums - ends, 1 - ends, out=np.ones(sums.shape), where=is_off)
@@ -128,15 +101,19 @@ def as_stacked_distributions(
 
 def as_names(labels: Iterable[Any], count: int | None, name: str) -> tuple[Any, ...]:
     """Return ``count`` distinct labels, or any number of them."""
-    try:
+    with suppress(TypeError):
         names = tuple(map(plain_label, labels))
-        is_valid = (
-            len(set(names)) == len(names) and count in (None, len(names)) and not any(map(is_gap, names))
-        )
-    except TypeError:
-        is_valid = False
-    if not is_valid:
-        raise InputError(
-            f"{name} is {reprlib.repr(labels)}. Give a list of {count or 'some'} different names."
-        )
-    return names
+        if len(set(names)) == len(names) and count in (None, len(names)) and not any(map(is_gap, names)):
+            return names
+    raise InputError(f"{name} is {reprlib.repr(labels)}. Give a list of {count or 'some'} different names.")
+
+
+def fields_of(model: Any, names: str) -> Fields:
+    """Return the named attributes as a file holds them, without the underscores at their ends."""
+    fields = {name.strip("_"): getattr(model, name) for name in names.split()}
+    return {name: describe_labels(own) if isinstance(own, Alphabet) else own for name, own in fields.items()}
+
+
+def saved_arrays(record: Record, **n_axes: int) -> Fields:
+    """Return the named arrays of a record, or None for a null. A constructor must check their shapes."""
+    return {name: record.array(name, *[None] * n) if record.has(name) else None for name, n in n_axes.items()}

@@ -6,6 +6,7 @@ before each symbol, and one after the last.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice, pairwise
 from typing import Any
 
@@ -21,6 +22,7 @@ from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.batch import Rows
 from psrf_hmm.state.rows import UNLISTED, Row, rows_of
+from psrf_hmm.trellis.tables import log
 
 
 def last_positions(sequences: Sequences) -> Indices:
@@ -117,17 +119,14 @@ class SteppingModel(ABC):
         The event at a gap is that the sequence did not end. An endless model's last position gets 0.
         """
         events, n_symbols = sequences.events(), len(self.alphabet_)
-        chances, done = np.ones(len(events)), 0
-        for block in self._distribution_blocks(sequences, self._block_size):
-            here = events[done : done + len(block)]
+        chances, size = np.ones(len(events)), self._block_size
+        for number, block in enumerate(self._distribution_blocks(sequences, size)):
+            here = events[at := slice(number * size, (number + 1) * size)]
             seen = block[np.arange(len(block)), np.minimum(here, block.shape[1] - 1)]
-            going = block[:, :n_symbols].sum(axis=1) if self.terminates_ else 1.0
-            chances[done : done + len(block)] = np.where(here == GAP, going, seen)
-            done += len(block)
+            chances[at] = np.where(here == GAP, block[:, :n_symbols].sum(1) if self.terminates_ else 1, seen)
         if not self.terminates_:
             chances[last_positions(sequences)] = 1.0
-        with np.errstate(divide="ignore"):
-            return np.log(np.clip(chances, 0.0, 1.0))
+        return log(np.clip(chances, 0.0, 1.0))
 
     def _event_log_probs(self, sequences: Sequences) -> Floats:
         """``_step_log_probs``, with the term of each gap added to that of the next observed event."""
@@ -151,19 +150,6 @@ class SteppingModel(ABC):
         while block := [batch.predict(action)[0] for batch, action in islice(walk, size)]:
             yield np.array(block)
 
-    def _scored_distributions(self, sequences: Sequences, with_ends: bool) -> Floats:
-        """The distribution before each observed symbol, and before each end if ``with_ends``."""
-        is_scored = sequences.events() != GAP
-        is_scored[last_positions(sequences)] = with_ends
-        shape = int(is_scored.sum()), len(self.alphabet_) + bool(self.terminates_)
-        check_memory(8 * shape[0] * shape[1], "The predictions", "Pass fewer sequences at a time.")
-        rows, seen, filled = np.empty(shape), 0, 0
-        for block in self._distribution_blocks(sequences, self._block_size) if len(rows) else ():
-            scored = block[is_scored[seen : seen + len(block)]]
-            rows[filled : filled + len(scored)] = scored
-            seen, filled = seen + len(block), filled + len(scored)
-        return rows
-
     def _best_guesses(self, sequences: Sequences) -> Codes:
         blocks = self._distribution_blocks(sequences, self._block_size)
         return np.concatenate([np.zeros(0, int), *(block.argmax(axis=1) for block in blocks)], dtype=np.int32)
@@ -178,22 +164,15 @@ class SteppingModel(ABC):
     def _states(self, sequences: Sequences) -> Floats:
         width = self._state_vector(self.initial_state()).size
         check_memory(8 * width * sequences.n_positions, "The states", "Pass fewer sequences at a time.")
-        states = np.empty((sequences.n_positions, width))
-        for position, (batch, _) in enumerate(self._walk(sequences)):
-            states[position] = self._state_vector(batch.state(), width)
-        return states
+        vectors = (self._state_vector(batch.state(), width) for batch, _ in self._walk(sequences))
+        return np.fromiter(vectors, (float, (width,)), sequences.n_positions)
 
     def _state_vector(self, state: Any, width: int | None = None) -> Floats:
-        try:
+        with suppress(ValueError):
             vector = np.asarray(getattr(state, "vector", state)).ravel()
-        except ValueError:
-            vector = np.array([None])
-        if vector.dtype.kind not in "biuf" or width not in (None, vector.size):
-            raise InputTypeError(
-                f"A state of {type(self).__name__} is {state!r}. transform needs states that are "
-                "numbers, or vectors of one length."
-            )
-        return vector
+            if vector.dtype.kind in "biuf" and vector.size and width in (None, vector.size):
+                return vector
+        raise InputTypeError(f"A state is {state!r}. transform needs numbers, or vectors of one length.")
 
 
 class BatchedModel(Immutable, SteppingModel):
@@ -223,7 +202,5 @@ class BatchedModel(Immutable, SteppingModel):
             )
         # A state that was pickled holds a copy of its model.
         if not isinstance(state, Batch) or (state.model is not self and repr(state.model) != repr(self)):
-            raise InputError(
-                "This state is not one of this model. Begin with initial_state(), and use advance."
-            )
+            raise InputError("This state is not one of this model. Begin with initial_state().")
         return state.take(FIRST)

@@ -5,9 +5,8 @@ from typing import Any, Self
 import numpy as np
 
 from psrf_hmm.arrays import Floats
-from psrf_hmm.limits import whole_number
 from psrf_hmm.models.batch import FIRST, NO_CONTEXT, Context, Future
-from psrf_hmm.models.plans import plan_length, read_action, read_plan
+from psrf_hmm.models.plans import read_action, read_steps
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state.rows import LastingRow, Row, are_attributes, read_row, with_attributes
 
@@ -69,12 +68,10 @@ class Stream:
         """Return what the model's ``predict_next`` does for the symbols so far."""
         if type(steps) is int and steps == 1 and action is None and self._actions is None:
             return self._batch.predict()[0]
-        steps = plan_length(action, self._actions, whole_number(steps, "steps"))
-        rows = [] if self._row is None else [[self._row]]
-        future = Future.of(rows, read_plan(action, self._actions, steps))
+        steps, plan = read_steps(action, self._actions, steps)
         if steps == 1:
-            return self._batch.predict(future.action_at(0))[0]
-        return self._batch.look_ahead(steps, future)
+            return self._batch.predict(*plan)[0]
+        return self._batch.look_ahead(steps, Future.of([] if self._row is None else [[self._row]], plan))
 
     def _read(self, inputs: Any) -> Row:
         cells = with_attributes(read_row(inputs, "inputs", self._names), self._attributes)

@@ -309,7 +309,7 @@ def test_a_controlled_hmm_with_ends_agrees_with_its_model_of_pairs_and_is_saved(
     last = model.start @ model.transitions[0] * model.observations[0, :, 0] * model.ends
     np.testing.assert_allclose(model.posteriors(X)[-1], last / last.sum())
     np.testing.assert_allclose(np.exp(model.decode(X).log_probs[1:]), [0.22, last.max()])
-    with pytest.raises(ValueError, match=r"transitions\[0, 0\], with its entry of ends, sums to 1\.1"):
+    with pytest.raises(ValueError, match=r"transitions\[0, 0\] sums to 1\.1.* entry of ends"):
         ph.ControlledHMM([1], [[[1]]], [[[1]]], ends=[0.1])
 
 

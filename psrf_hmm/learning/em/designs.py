@@ -20,6 +20,8 @@ from psrf_hmm.models.driven.chain import Effects, design_from
 from psrf_hmm.models.driven.terms import Terms
 from psrf_hmm.models.emissions.dirichlet import MultinomialRows, concentration, perturbed
 from psrf_hmm.models.emissions.normals import plain as contiguous
+from psrf_hmm.models.estimates.parts import references
+from psrf_hmm.models.stepping import first_positions, last_positions
 from psrf_hmm.sequences.columns import Columns
 from psrf_hmm.sequences.ragged import Data
 from psrf_hmm.trellis.tables import log
@@ -36,12 +38,9 @@ _SEPARATING = 15.0  # A change in the log-odds, for one standard deviation of a 
 
 def carrying(data: Data, terms: Mapping[str, Any]) -> Data:
     """Return the data with, in place of its inputs, the terms or cells of each f at every position."""
-    tables = {name: values.reshape(len(values), *values.shape[1:] or [1]) for name, values in terms.items()}
-    columns = {
-        f"{name} {place}": ("number", (), column)
-        for name, table in tables.items()
-        for place, column in enumerate(table.T)
-    }
+    columns: dict[str, Any] = {}
+    for name, values in terms.items():
+        columns |= {f"{name} {at}": ("number", (), own) for at, own in enumerate(np.atleast_2d(values.T))}
     return data._with(_inputs=Columns.named(columns) if columns else None, _attributes=None)
 
 
@@ -76,9 +75,7 @@ class Cells:
 
     work = 0.0  # The nominal nanoseconds for each probability at each step.
 
-    def __init__(
-        self, n_tables: int = 1, holds_ends: bool = False, terms: Any = None, name: str = ""
-    ) -> None:
+    def __init__(self, n_tables: int = 1, holds_ends: Any = False, terms: Any = None, name: str = "") -> None:
         self.n_tables, self.holds_ends, self.terms, self.name = n_tables, holds_ends, terms, name
         self.pattern = np.full(n_tables, 1 / n_tables)  # The planes of counts in which f has no effect.
 
@@ -265,9 +262,7 @@ class Logit(Cells):
             planes[0], is_free[:, -1] = with_ends(planes[0], normalised_rows(wanted)[:, -1:]), False
         # Adding the same to every outcome's slope changes nothing but the penalty, which is least at this.
         slopes = (slopes + steps).transpose(2, 0, 1) * is_free
-        planes[1:q] = (
-            slopes - (slopes.sum(axis=2) / np.maximum(is_free.sum(axis=1), 1))[..., None]
-        ) * is_free
+        planes[1:q] = (slopes - slopes.sum(2, keepdims=True) / is_free.sum(1).clip(1)[:, None]) * is_free
         return planes
 
     def slopes_optimism(self, counts: Floats) -> float:
@@ -288,21 +283,17 @@ class Logit(Cells):
         n_free = min(planes.shape[2] - self.holds_ends, n_outcomes)
         chances, slopes = planes[0, :, :n_free], planes[1 : self.q, :, :n_free].transpose(1, 2, 0)
         intercepts = log(chances + ~chances.any(axis=1, keepdims=True))  # A state may be sure to end.
-        return Effects(
-            self.terms, None, intercepts, slopes, planes[0, :, -1] if n_free < n_outcomes else None
-        )
+        ends = planes[0, :, -1] if n_free < n_outcomes else None
+        return Effects(self.terms, None, intercepts, slopes, ends)
 
     def fitted(self, planes: Floats, n_outcomes: int) -> Effects:
         found = self.effects(planes, n_outcomes)
         coefficients, is_allowed = found.coefficients / self.units, found.intercepts > -np.inf
-        intercepts, rows = found.intercepts - coefficients @ self.centres, np.arange(len(coefficients))
+        intercepts = found.intercepts - coefficients @ self.centres
         coefficients = coefficients if self.centring is None else coefficients @ self.centring.T
-        stays = np.eye(*is_allowed.shape) * (self.name == "transition_f")
-        reference = rows, (is_allowed * (1 + stays)).argmax(axis=1)
-        return found._replace(
-            intercepts=intercepts - intercepts[reference][:, None],
-            coefficients=(coefficients - coefficients[reference][:, None]) * is_allowed[..., None],
-        )
+        at = references(intercepts, self.name == "transition_f")
+        coefficients = (coefficients - coefficients[at][:, None]) * is_allowed[..., None]
+        return found._replace(intercepts=intercepts - intercepts[at][:, None], coefficients=coefficients)
 
     def adopt(self, effects: Effects, planes: Floats) -> None:
         n_free, slopes = effects.intercepts.shape[1], effects.coefficients
@@ -324,26 +315,18 @@ class Logit(Cells):
         rarer = (1 - abs(means - middles)) / 2 * counts[2 * self.q + 1, :, :, None]
         share = (1 - abs((self._centred(self.terms.means) - self.centres) / self.units - middles)) / 2
         is_pure = (rarer < 0.1 + is_smoothed) & (events * share > 10) & (np.ptp(slopes, axis=1)[:, None] > 2)
-        faults = [
-            self.terms.names[at] for at in np.flatnonzero(is_steep | is_pure.any((0, 1)) & self.is_label)
-        ]
-        if faults and (self.terms.f._input_names() or not is_smoothed):
-            warn(
-                "In ",
-                Argument(self.name),
-                f", there is perfect separation by {', '.join(map(repr, faults[:5]))}: "
-                "at some values, an outcome always or never comes. The estimate is finite, but the data does "
-                "not say how large the effect is.",
-            )
+        faults = np.flatnonzero(is_steep | is_pure.any((0, 1)) & self.is_label)
+        if len(faults) and (self.terms.f._input_names() or not is_smoothed):
+            named = ", ".join(repr(self.terms.names[at]) for at in faults[:5])
+            fault = f", there is perfect separation by {named}: it makes an outcome certain or impossible."
+            warn("In ", Argument(self.name), fault, " The estimate is finite, but its size means nothing.")
 
 
 def _sparse_moments(design: Floats, chances: Floats, events: Floats) -> Floats:
     """Do as ``outcome_moments``, with the constant's row of the information and a bound for the rest."""
     expected, terms = events.sum(axis=1, keepdims=True) * chances, csr_array(design)
-    weights, residuals = (
-        part.reshape(-1, design.shape[1]).T.copy()
-        for part in (2 * expected * (1 - chances), events - expected)
-    )
+    weights = (2 * expected * (1 - chances)).reshape(-1, design.shape[1]).T.copy()
+    residuals = (events - expected).reshape(-1, design.shape[1]).T.copy()
     sums, bounds = np.zeros((4, len(design), weights.shape[1])), abs(terms) * abs(design[1:]).sum(axis=0)
     sums[:3] = terms @ residuals, terms @ weights, bounds @ weights
     sums[0, 0], sums[-1, 0] = expected.sum(axis=2).ravel(), events.sum(axis=2).ravel()
@@ -357,12 +340,9 @@ def design_of(name: str, terms: Mapping[str, Terms], sample: Any, holds_ends: bo
     if terms[name].is_one_hot:
         return Cells(len(terms[name]) + 1, holds_ends, terms[name], name)
     # The start is driven at each first position, and the rest before each step.
-    firsts = sample.offsets[:-1] + np.arange(len(sample))
-    z = carried(sample, name)
-    driven = z[firsts] if name == "start_f" else np.delete(z, firsts + sample.lengths, axis=0)
-    if name == "transition_f":
-        ends = firsts + sample.lengths if holds_ends else firsts
-        driven = np.delete(z, np.append(firsts, ends), axis=0)
+    z, firsts, lasts = carried(sample, name), first_positions(sample), last_positions(sample)
+    idle = lasts if name == "emission_f" else np.append(firsts, lasts) if holds_ends else firsts
+    driven = z[firsts] if name == "start_f" else np.delete(z, idle, axis=0)
     return Logit(driven if len(driven) else z, holds_ends, terms[name], name)
 
 
@@ -421,9 +401,8 @@ class DrivenRows(MultinomialRows, ABC):
 
     def optimism(self, counts: Floats, prior: Floats | None = None) -> float:
         pairs = zip(self.events(counts), self.events(self.pooled_prior(counts, 2.0)), strict=True)
-        return sum(MultinomialRows().optimism(*pair) for pair in pairs) + sum(
-            self._each("slopes_optimism", counts)
-        )
+        of_slopes = sum(self._each("slopes_optimism", counts))
+        return sum(MultinomialRows().optimism(*pair) for pair in pairs) + of_slopes
 
     def report(self, counts: Floats, is_smoothed: bool) -> None:
         self._each("report", counts, rest=(is_smoothed,))

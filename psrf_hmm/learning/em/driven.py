@@ -50,9 +50,8 @@ class DrivenTransitions(DrivenRows, Transitions):
 
     def of_model(self, hmm: Any) -> Floats:
         chain = self.normalised(self.lifted(self.plain.of_model(hmm)))
-        for design, own, effects in zip(
-            self.designs, self.planes(chain), (hmm.transition_effects, hmm.start_effects), strict=True
-        ):
+        given = hmm.transition_effects, hmm.start_effects
+        for design, own, effects in zip(self.designs, self.planes(chain), given, strict=True):
             if effects is not None:
                 design.adopt(effects, own)
         return chain
@@ -140,9 +139,8 @@ class DrivenTransitions(DrivenRows, Transitions):
 
     def split(self, counts: Floats, origins: Indices, is_twin: Flags, rng: np.random.Generator) -> Floats:
         pooled, marks = self.pooled(counts), np.append(is_twin, False)
-        factors = self.plain.split(pooled, origins, is_twin, rng) / (
-            self.plain.reordered(pooled, origins) + 1e-100
-        )
+        factors = self.plain.split(pooled, origins, is_twin, rng)
+        factors /= self.plain.reordered(pooled, origins) + 1e-100
         planes = self.planes(self.reordered(counts, origins))
         moves, start = (own * by for own, by in zip(planes, self.plain.planes(factors), strict=True))
         return self._joined([self.moves.shaken(moves, marks | is_twin[:, None], rng), start])

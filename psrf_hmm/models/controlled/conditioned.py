@@ -4,39 +4,29 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 
-from psrf_hmm.arrays import Codes, Flags, Floats, Indices, Seed, generator
+from psrf_hmm.arrays import Codes, Flags, Floats, Indices
 from psrf_hmm.errors import Argument, InputError, TooLargeError
 from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.batch import (
-    MOST_STEPS,
-    ActionCodes,
-    Batch,
-    Branches,
-    Context,
-    Future,
-    check_steps,
-    check_work,
-)
+from psrf_hmm.models.batch import MOST_STEPS, Batch, Branches, Context, Future, check_steps, check_work
 from psrf_hmm.models.chances import summed_ahead
 from psrf_hmm.models.context import read_future
-from psrf_hmm.models.drawing import Responder, gathered, n_to_draw, responder, with_prefix
+from psrf_hmm.models.drawing import Request, gathered, responder, with_prefix
 from psrf_hmm.models.linear.batch import LinearBatch
 from psrf_hmm.models.linear.exact import ExactModel
-from psrf_hmm.models.plans import Policy, no_actions_error
+from psrf_hmm.models.parameters import fields_of
+from psrf_hmm.models.plans import Policy, Responder, no_actions_error
 from psrf_hmm.models.predictive.converted import ConvertedModel
 from psrf_hmm.models.stepping import BatchedModel
 from psrf_hmm.sequences.actions import StepLabels, pair_alphabet
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
 from psrf_hmm.sequences.attaching import as_pairs
-from psrf_hmm.sequences.convert import as_history
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
 from psrf_hmm.state.batch import Rows
-from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
 
 _SAME = 1e-9
@@ -72,12 +62,8 @@ class ConditionedModel(BatchedModel, SequenceModel):
 
     def __init__(self, joint: SequenceModel, actions: Iterable[Any], symbols: Iterable[Any]) -> None:
         actions, symbols = Alphabet(actions), Alphabet(symbols)
-        sizes_agree = len(joint.alphabet_) == len(actions) * len(symbols)
-        if (
-            joint.actions_ is not None
-            or not sizes_agree
-            or joint._alphabet != pair_alphabet(actions, symbols)
-        ):
+        is_whole = joint.actions_ is None and len(joint.alphabet_) == len(actions) * len(symbols)
+        if not is_whole or joint._alphabet != pair_alphabet(actions, symbols):
             raise InputError("The labels of joint must be every (action, symbol), listed action by action.")
         self._set(joint=joint, actions_=actions, alphabet_=symbols, terminates_=bool(joint.terminates_))
 
@@ -94,53 +80,21 @@ class ConditionedModel(BatchedModel, SequenceModel):
         """The number of free parameters of the model of pairs."""
         return self.joint.n_parameters_
 
-    def sample(
-        self,
-        n: int = 1,
-        length: int | None = None,
-        prefix: Any = (),
-        random_state: Seed = None,
-        *,
-        inputs: Any = None,
-        attributes: Any = None,
-        actions: Any = None,
-        return_states: Literal[False] = False,
-    ) -> Sequences:
-        """Draw sequences, which carry the actions that were taken.
-
-        Parameters
-        ----------
-        n, length, prefix, random_state, inputs, attributes, return_states
-            As in ``SequenceModel.sample``.
-        actions : list, callable, dict or "uniform"
-            A list has an action for each symbol, and sets ``length``. It leaves out those that ``prefix``
-            carries. A function takes the history, as a tuple of ``(action, symbol)``, and returns an action
-            or probabilities: a list in the order of ``actions_``, or a dict. A dict of probabilities, or
-            ``"uniform"``, holds at every step.
-
-        Returns
-        -------
-        Sequences
-        """
-        self._refuse_states(return_states)
-        n, policy = whole_number(n, "n", 0), Policy(actions, self.actions_)
-        history = as_history(prefix, self.alphabet_)
-        given = len(history.codes)
+    def _samples(self, request: Request) -> Sequences:
+        n, length, history, rng, inputs, attributes, actions = request
+        policy, given = Policy(actions, self.actions_), len(history.codes)
         if policy.plan is not None:
             if history._actions is not None:
                 policy.plan = np.append(self._action_codes(history), policy.plan)
             length = max(len(policy.plan), given) if length is None else whole_number(length, "length", 0)
             if len(policy.plan) != length:
-                raise InputError(
-                    Argument("actions"),
-                    f" covers {len(policy.plan)} steps, and a sample has {length}. Give one for each symbol.",
-                )
+                fault = f" covers {len(policy.plan)} steps, and a sample has {length}."
+                raise InputError(Argument("actions"), fault, " Give one for each symbol.")
             history = self._with_actions(history, policy.plan[:given])
-        new, rng = n_to_draw(self, n, length, given, 32), generator(random_state)
+        new = request._replace(length=length).n_new(self, 32)
         history, future = read_future(self, history, inputs, attributes, None)
-        respond = self._responder(n, history, future, rng)
         before, n_symbols = self._action_codes(history), len(self.alphabet_)
-        steps = policy.play(respond, n, before, history[0], self.alphabet_, rng)
+        steps = policy.play(self._responder(n, history, future, rng), n, before, history, rng)
         pairs, lengths = gathered(steps, n, new, len(self.actions_) * n_symbols)
         taken, _ = with_prefix(before, pairs // n_symbols, offsets_of(lengths))
         seen = with_prefix(history.codes, pairs % n_symbols, offsets_of(lengths))
@@ -220,9 +174,9 @@ class ConditionedModel(BatchedModel, SequenceModel):
         return super()._walk(sequences)
 
     def _states(self, sequences: Sequences) -> Floats:
-        return (
-            super()._states(sequences) if sequences.has_gaps else self.joint._states(self._pairs(sequences))
-        )
+        if sequences.has_gaps:
+            return super()._states(sequences)
+        return self.joint._states(self._pairs(sequences))
 
     def _count_repairs(self, sequences: Sequences) -> int:
         return self.joint._count_repairs(self._pairs(sequences))
@@ -243,11 +197,7 @@ class ConditionedModel(BatchedModel, SequenceModel):
         return np.minimum(log_probs + np.log(len(self.actions_)) * is_symbol, 0.0)
 
     def _to_record(self, writer: Writer) -> Fields:
-        return {
-            "joint": writer.record(self.joint),
-            "actions": describe_labels(self.actions_),
-            "alphabet": describe_labels(self.alphabet_),
-        }
+        return {"joint": writer.record(self.joint), **fields_of(self, "actions_ alphabet_")}
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:
@@ -260,7 +210,7 @@ class ConditionedBatch(Batch):
 
     joint: Batch
 
-    def predict(self, actions: ActionCodes = None) -> Floats:
+    def predict(self, actions: Any = None) -> Floats:
         return self.model._given(self.joint.predict(), actions)
 
     def advance(self, codes: Indices, context: Context) -> None:
@@ -271,11 +221,8 @@ class ConditionedBatch(Batch):
         self.model._check_sums_gaps()
         assert isinstance(joint, LinearBatch)
         gaps = np.flatnonzero(codes == GAP)
-        before, moves = (
-            joint.vectors[gaps],
-            self.model._moves[np.broadcast_to(context.actions, len(codes))[gaps]],
-        )
-        moved = np.einsum("ni,nij->nj", before, moves)
+        before, actions = joint.vectors[gaps], np.broadcast_to(context.actions, len(codes))[gaps]
+        moved = np.einsum("ni,nij->nj", before, self.model._moves[actions])
         totals = (moved @ joint.mass)[:, None]
         joint.advance(pairs, context)
         joint.states[gaps] = np.divide(moved, totals, out=before, where=totals > 0)
@@ -308,9 +255,7 @@ class ConditionedBatch(Batch):
                 f"This model would have to follow {n_symbols}^{steps - 1} runs of symbols. Give a shorter "
                 "plan, or estimate the answer from sample(n, prefix=history, actions=plan)."
             )
-        check_memory(
-            32 * n_runs * len(self.model.joint.alphabet_), "The runs of symbols", "Give a shorter plan."
-        )
+        check_memory(32 * n_runs * len(self.model.joint.alphabet_), "The runs", "Give a shorter plan.")
         return summed_ahead(Branches(self, future), steps, n_runs)
 
     def exact_chances(self, is_hit: Flags, within: int | None, future: Future) -> Floats | None:

@@ -87,9 +87,8 @@ class Effects(NamedTuple):
         outcomes = np.broadcast_to(outcomes, len(z))
         if self.tables is not None:
             return self.tables[z, :, outcomes]
-        return np.vstack(
-            [self.at(z[at])[np.arange(len(z[at])), :, outcomes[at]] for at in self.parts(len(z))]
-        )
+        parts = (self.at(z[at])[np.arange(len(z[at])), :, outcomes[at]] for at in self.parts(len(z)))
+        return np.vstack(list(parts))
 
     def to_fields(self, writer: Writer) -> Fields:
         """Return what a file holds of the effects."""
@@ -109,9 +108,8 @@ class Effects(NamedTuple):
             intercepts = record.array("intercepts", *shape, finite=False)
             found = cls(terms, None, intercepts, record.array("coefficients", *shape, len(terms)), ends)
         chances = found.typical if found.tables is None else found.tables
-        record.require(
-            chances.min() >= 0 and abs(chances.sum(-1) - 1).max() < ROUNDING, "a row is not chances"
-        )
+        is_valid = chances.min() >= 0 and abs(chances.sum(-1) - 1).max() < ROUNDING
+        record.require(is_valid, "a row is not chances")
         return found
 
 

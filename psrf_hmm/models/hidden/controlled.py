@@ -8,28 +8,21 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psrf_hmm.arrays import Codes, Floats, Seed, generator
+from psrf_hmm.arrays import Codes, Floats, Indices
 from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.limits import check_memory, whole_number
+from psrf_hmm.models import parameters
 from psrf_hmm.models.batch import Future
 from psrf_hmm.models.controlled.conditioned import ConditionedModel
-from psrf_hmm.models.drawing import Responder
+from psrf_hmm.models.drawing import Request
 from psrf_hmm.models.hidden.chain import Evidence, SymbolChain, state_names
-from psrf_hmm.models.hidden.paths import draw_posterior_paths
+from psrf_hmm.models.hidden.paths import paths_of_samples
 from psrf_hmm.models.linear.operator import OperatorModel
-from psrf_hmm.models.parameters import (
-    as_alphabet,
-    as_names,
-    as_numbers,
-    as_probabilities,
-    as_stacked_distributions,
-    precision_of,
-)
+from psrf_hmm.models.parameters import as_alphabet, as_distributions, as_names, as_numbers, as_probabilities
+from psrf_hmm.models.plans import Responder
 from psrf_hmm.sequences.actions import pair_alphabet
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
-from psrf_hmm.sequences.convert import as_history
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
 from psrf_hmm.trellis.tables import Table
 
@@ -91,13 +84,14 @@ class ControlledHMM(SymbolChain, ConditionedModel):
         rewards: ArrayLike | None = None,
         discount: float | None = None,
     ) -> None:
-        self._precision = precision_of(transitions, observations)
-        start = as_stacked_distributions(start, "start", ("n_states",))
+        self._precision = parameters.precision_of(transitions, observations)
+        start = as_distributions(start, "start", ("n_states",))
         k = len(start)
         stops = None if ends is None else as_probabilities(ends, "ends", (k,))
-        transitions = as_stacked_distributions(transitions, "transitions", ("n_actions", k, k), stops)
+        transitions = as_distributions(transitions, "transitions", ("n_actions", k, k), stops)
         n_actions = len(transitions)
-        observations = as_stacked_distributions(observations, "observations", (n_actions, k, "n_symbols"))
+        actions = range(n_actions) if actions is None else as_names(actions, n_actions, "actions")
+        observations = as_distributions(observations, "observations", (n_actions, k, "n_symbols"))
         if rewards is not None:
             rewards = as_numbers(rewards, "rewards", ("n_actions", "n_states", "n_states", "n_symbols"))
             shape = (*transitions.shape, observations.shape[2])
@@ -110,9 +104,7 @@ class ControlledHMM(SymbolChain, ConditionedModel):
             n_states=k,
             states=state_names(states, k),
             alphabet_=as_alphabet(alphabet, observations.shape[2], "observations"),
-            actions_=Alphabet(
-                range(n_actions) if actions is None else as_names(actions, n_actions, "actions")
-            ),
+            actions_=Alphabet(actions),
             ends=stops,
             terminates_=stops is not None,
             _empty=0.0 if stops is None else float(start @ stops),
@@ -124,11 +116,8 @@ class ControlledHMM(SymbolChain, ConditionedModel):
     def joint(self) -> OperatorModel:  # type: ignore[override]
         """The process of (action, symbol) pairs when every action is equally likely."""
         n_actions, k, n_symbols = self.observations.shape
-        check_memory(
-            32 * n_actions * n_symbols * k**2,
-            f"A matrix of {k:,} states for each action and symbol",
-            "Merge states or symbols.",
-        )
+        what = f"A matrix of {k:,} states for each action and symbol"
+        check_memory(32 * n_actions * n_symbols * k**2, what, "Merge states or symbols.")
         operators = np.einsum("aij,ajo->aoij", self.transitions, self.observations / n_actions)
         labels = pair_alphabet(self.actions_, self.alphabet_)
         joint = OperatorModel(self.start, operators.reshape(-1, k, k), labels, self.ends)
@@ -163,35 +152,16 @@ class ControlledHMM(SymbolChain, ConditionedModel):
             pairs[sequences.codes == GAP] = GAP
         return self._table, pairs, actions
 
-    def sample(
-        self,
-        n: int = 1,
-        length: int | None = None,
-        prefix: Any = (),
-        random_state: Seed = None,
-        *,
-        inputs: Any = None,
-        attributes: Any = None,
-        actions: Any = None,
-        return_states: bool = False,
-    ) -> Any:
-        """Draw sequences as ``ConditionedModel.sample`` does. ``return_states`` is as in ``HMM.sample``."""
-        rng = generator(random_state)
-        if not return_states:
-            return super().sample(n, length, prefix, rng, actions=actions)
-        n = whole_number(n, "n", 0)
-        n_steps = length_hint(actions) if length is None else whole_number(length, "length", 0)
-        check_memory(24 * n * n_steps * self.n_states, "The hidden states", "Lower ", Argument("n"), ".")
-        samples = super().sample(n, length, prefix, rng, actions=actions)
-        self._check_prefix(samples[:1])
-        lasts = np.ones((n, self.n_states))
-        if self.ends is not None:
-            if length is None and not samples.terminates:  # A plan set it, and follows any prefix's actions.
-                history = as_history(prefix, self.alphabet_)
-                n_steps += 0 if history._actions is None else len(history.codes)
-            lasts[(samples.lengths < n_steps) | bool(samples.terminates)] = self.ends
-        # A policy sees no hidden state, so the paths can be drawn afterwards, given the samples.
-        return samples, draw_posterior_paths(self._trellis(samples), np.arange(n), lasts, rng)
+    def _samples_and_states(self, request: Request) -> tuple[Sequences, Indices]:
+        """A policy sees no hidden state, so the paths can be drawn afterwards, given the samples."""
+        _, length, prefix, rng, *_, actions = request
+        if length is None:  # A plan sets it, and follows any actions of the prefix.
+            length = length_hint(actions) + len(prefix.codes) * (prefix._actions is not None)
+        n_cells = request.n * whole_number(length, "length", 0) * self.n_states
+        check_memory(24 * n_cells, "The hidden states", "Lower ", Argument("n"), ".")
+        samples = self._samples(request)
+        has_ended = (samples.lengths < length) | bool(samples.terminates)
+        return samples, paths_of_samples(self, samples, has_ended, rng)
 
     def _input_names(self) -> tuple[str, ...]:
         return ()
@@ -214,31 +184,15 @@ class ControlledHMM(SymbolChain, ConditionedModel):
         return respond
 
     def _to_record(self, writer: Writer) -> Fields:
-        return {
-            "alphabet": describe_labels(self.alphabet_),
-            "actions": describe_labels(self.actions_),
-            "states": describe_labels(self.states),
-            "start": self.start,
-            "transitions": self.transitions,
-            "observations": self.observations,
-            "rewards": self._rewards,
-            "discount": self.discount,
-            "precision": self._precision,
-        } | ({} if self.ends is None else {"ends": self.ends})
+        names = "alphabet_ actions_ states start transitions observations _rewards discount _precision"
+        return parameters.fields_of(self, names + " ends" * self.terminates_)
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:
-        model = cls(
-            record.array("start", None),
-            record.array("transitions", None, None, None),
-            record.array("observations", None, None, None),
-            record.alphabet(),
-            record.alphabet("actions"),
-            record.alphabet("states"),
-            ends=record.array("ends", None) if "ends" in record.fields else None,
-            rewards=record.array("rewards", None, None, None, None) if record.has("rewards") else None,
-            discount=record.value("discount", float) if record.has("discount") else None,
-        )
+        given = parameters.saved_arrays(record, start=1, transitions=3, observations=3, rewards=4)
+        given |= {name: record.alphabet(name) for name in ("alphabet", "actions", "states")}
+        given["ends"] = record.array("ends", None) if "ends" in record.fields else None
+        model = cls(**given, discount=record.value("discount", float, type(None)))
         model._precision = record.number("precision")
         return model
 

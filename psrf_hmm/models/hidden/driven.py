@@ -7,33 +7,22 @@ from typing import Any, Self
 
 import numpy as np
 
-from psrf_hmm.arrays import Codes, Floats, Indices, Seed, generator, normalised_rows
+from psrf_hmm.arrays import Codes, Floats, Indices, normalised_rows
 from psrf_hmm.limits import check_memory
-from psrf_hmm.models.batch import (
-    MOST_CANDIDATES,
-    USUAL_WORK,
-    ActionCodes,
-    Batch,
-    Branches,
-    Context,
-    Future,
-    check_steps,
-)
+from psrf_hmm.models.batch import MOST_CANDIDATES, USUAL_WORK, Batch, Branches, Context, Future, check_steps
 from psrf_hmm.models.chances import summed_ahead
 from psrf_hmm.models.context import read_future
-from psrf_hmm.models.drawing import mixed_sampler
+from psrf_hmm.models.drawing import Request
 from psrf_hmm.models.driven.chain import Effects, symbol_logs
 from psrf_hmm.models.driven.terms import Terms, step_positions
 from psrf_hmm.models.hidden.chain import Evidence, SymbolChain, once
 from psrf_hmm.models.hidden.hmm import HMM
-from psrf_hmm.models.hidden.paths import draw_posterior_paths
-from psrf_hmm.models.linear.batch import LinearBatch
+from psrf_hmm.models.hidden.paths import paths_of_samples
 from psrf_hmm.models.linear.exact import ExactModel
 from psrf_hmm.models.linear.operator import OperatorModel
 from psrf_hmm.models.parameters import LinearForm
 from psrf_hmm.models.stepping import BatchedModel, first_positions
 from psrf_hmm.sequences.alphabet import GAP, Alphabet
-from psrf_hmm.sequences.convert import as_history
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.state import Inputs, LastSymbols
 from psrf_hmm.state.batch import FeatureBatch, FeaturePlan, Rows
@@ -78,9 +67,7 @@ class DrivenHMM(BatchedModel, SymbolChain):
         parts = (own or Effects(None, plain) for own, plain in zip(effects, tables, strict=True))
         self._parts = tuple(parts)
 
-    def __repr__(self) -> str:
-        kind = "terminating" if self.terminates_ else "endless"
-        return f"<{type(self).__name__}: {self.n_states} states, {len(self.alphabet_)} symbols, {kind}>"
+    __repr__: Any = HMM.__repr__
 
     @property
     def n_parameters_(self) -> int:
@@ -110,9 +97,8 @@ class DrivenHMM(BatchedModel, SymbolChain):
         """The belief in each step's state once it has emitted. It goes on after an impossible symbol."""
         step_logs, posteriors = inference.filtered(self._trellis(sequences))
         if len(lost := np.flatnonzero(step_logs == -np.inf)):
-            moves, emitted = (
-                self._terms_at(it, sequences)[step_positions(sequences)] for it in self._parts[1:]
-            )
+            steps = step_positions(sequences)
+            moves, emitted = (self._terms_at(part, sequences)[steps] for part in self._parts[1:])
             for step, goes_on in zip(lost[:, None], ~np.isin(lost, sequences.offsets), strict=True):
                 belief = self._parts[1].mixed(posteriors[step - 1] * goes_on, moves[step])
                 posteriors[step] = self._told(belief, sequences.codes[step], emitted[step])
@@ -130,11 +116,8 @@ class DrivenHMM(BatchedModel, SymbolChain):
         return np.hstack([self._parts[2].mixed(beliefs[:, : self.n_states], z), beliefs[:, self.n_states :]])
 
     def _states(self, sequences: Sequences) -> Floats:
-        (start, moves, _), firsts, rest = (
-            self._parts,
-            first_positions(sequences),
-            step_positions(sequences) + 1,
-        )
+        (start, moves, _), firsts = self._parts, first_positions(sequences)
+        rest = step_positions(sequences) + 1
         check_memory(24 * sequences.n_positions * self.n_states, "The states", "Pass fewer sequences.")
         beliefs = np.empty((sequences.n_positions, self.n_states + self.terminates_))
         beliefs[firsts] = start.mixed(np.ones((len(firsts), 1)), self._terms_at(start, sequences)[firsts])
@@ -161,35 +144,14 @@ class DrivenHMM(BatchedModel, SymbolChain):
             beliefs[~is_new] = moves.mixed(last, _terms_of(features[0], moves.terms, n)[~is_new])
         return _DrivenBatch(self, beliefs, features)
 
-    def sample(
-        self,
-        n: int = 1,
-        length: int | None = None,
-        prefix: Any = (),
-        random_state: Seed = None,
-        *,
-        inputs: Any = None,
-        attributes: Any = None,
-        return_states: bool = False,
-    ) -> Any:
-        """Draw sequences as ``HMM.sample`` does. With ``return_states``, any inputs must cover every step."""
-        rng, history = generator(random_state), as_history(prefix, self.alphabet_)
-        samples = super().sample(n, length, history, rng, inputs=inputs, attributes=attributes)
-        if not return_states:
-            return samples
-        longest, zeros = samples.lengths.max(initial=0), np.zeros(len(samples), np.int64)
+    def _samples_and_states(self, request: Request) -> tuple[Sequences, Indices]:
+        samples, (n, length, prefix, rng, inputs, attributes, _) = self._samples(request), request
+        longest, zeros = samples.lengths.max(initial=0), np.zeros(n, np.int64)
         blank = Sequences(np.full(longest, GAP), [0, longest], self.alphabet_)
-        blank = read_future(self, blank._with(_attributes=history._attributes), inputs, attributes, None)[0]
+        blank = read_future(self, blank._with(_attributes=prefix._attributes), inputs, attributes, None)[0]
         whole = blank._pieces(zeros, samples.lengths, zeros)._with(codes=samples.codes)
-        self._check_prefix(whole[:1])
-        trellis, has_ended = (
-            self._trellis(whole, True),
-            samples.lengths < (np.inf if length is None else length),
-        )
-        lasts = np.where(
-            has_ended[:, None], 1.0 if trellis.ends is None else trellis.ends, np.ones(self.n_states)
-        )
-        return samples, draw_posterior_paths(trellis, np.arange(len(samples)), lasts, rng)
+        has_ended = samples.lengths < (np.inf if length is None else length)
+        return samples, paths_of_samples(self, whole, has_ended, rng)
 
     def _to_record(self, writer: Writer) -> Fields:
         effects = {name: (own := getattr(self, name)) and own.to_fields(writer) for name in EFFECTS}
@@ -228,7 +190,7 @@ class _DrivenBatch(Batch):
     def _terms(self, part: int) -> Any:
         return _terms_of(self.features[part], self.model._parts[1 + part].terms, len(self.beliefs))
 
-    def predict(self, actions: ActionCodes = None) -> Floats:
+    def predict(self, actions: Any = None) -> Floats:
         return self.model._predicted(self.beliefs, self._terms(1))
 
     def advance(self, codes: Indices, context: Context) -> None:
@@ -283,9 +245,6 @@ class Automaton(ExactModel, DrivenHMM):
 
     def _linear_form(self) -> LinearForm:
         return self._linear._linear_form()
-
-    def _sampler(self, state: Floats) -> Any:
-        return mixed_sampler([LinearBatch(self, state[None].copy())], [1.0])
 
 
 def is_automaton(start: Terms | None, transitions: Terms | None, emissions: Terms | None) -> bool:

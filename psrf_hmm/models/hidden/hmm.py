@@ -8,25 +8,18 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from psrf_hmm.arrays import Floats, Seed, generator
+from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import InputError
 from psrf_hmm.kernels.hmm.sampling import sample_hidden
-from psrf_hmm.limits import check_memory, whole_number
-from psrf_hmm.models.drawing import Sampler, n_to_draw
+from psrf_hmm.limits import check_memory
+from psrf_hmm.models import parameters
+from psrf_hmm.models.drawing import Request, Sampler
 from psrf_hmm.models.hidden.chain import Evidence, SymbolChain, state_names
 from psrf_hmm.models.hidden.paths import cumulative, draw_paths, draw_posterior_paths
 from psrf_hmm.models.linear.exact import ExactModel, Tables
-from psrf_hmm.models.parameters import (
-    LinearForm,
-    as_alphabet,
-    as_probabilities,
-    precision_of,
-    rounding_divisors,
-)
+from psrf_hmm.models.parameters import LinearForm, as_alphabet, as_probabilities, rounding_divisors
 from psrf_hmm.sequences.alphabet import Alphabet
-from psrf_hmm.sequences.convert import as_history
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
-from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
 from psrf_hmm.trellis.tables import Table
 
@@ -79,31 +72,23 @@ class HMM(SymbolChain, ExactModel):
         empty: float = 0.0,
         states: Iterable[Any] | None = None,
     ) -> None:
-        self._precision = precision_of(transitions, emissions)
+        self._precision = parameters.precision_of(transitions, emissions)
         start = as_probabilities(start, "start", ("n_states",))
         k = len(start)
         transitions = as_probabilities(transitions, "transitions", (k, k))
-        emissions = as_probabilities(emissions, "emissions", (k, "n_symbols"))
+        emissions = parameters.as_distributions(emissions, "emissions", (k, "n_symbols"))
         empty = float(as_probabilities(empty, "empty", ()))
         terminates = ends is not None
         if empty and not terminates:
             raise InputError(f"empty is {empty}, but an endless model has no empty sequence. Give ends too.")
         stops = np.zeros(k) if ends is None else as_probabilities(ends, "ends", (k,))
-
-        remedy = "Divide it by its sum."
-        whole = rounding_divisors(
-            np.array([start.sum() + empty]), lambda _: "start, with empty," if empty else "start", remedy
-        )[0]
-        leaving = rounding_divisors(
-            transitions.sum(axis=1) + stops,
-            lambda i: f"Row {i} of transitions" + (f", with ends[{i}]," if terminates else ""),
-            "Scale each row to 1 minus its end." if terminates else "Divide it by its sum, or give ends.",
-        )
-        emitting = rounding_divisors(emissions.sum(axis=1), lambda i: f"Row {i} of emissions", remedy)
+        whole = rounding_divisors(start.sum() + empty, "start, with empty," if empty else "start")
+        remedy = "Scale each row to 1 minus its end." if terminates else "Divide it by its sum, or give ends."
+        leaving = rounding_divisors(transitions.sum(axis=1) + stops, "transitions", remedy)
         self._set(
             start=start / whole,
             transitions=transitions / leaving[:, None],
-            emissions=emissions / emitting[:, None],
+            emissions=emissions,
             ends=stops / leaving if terminates else None,
             empty=float(empty / whole),
             n_states=k,
@@ -122,11 +107,8 @@ class HMM(SymbolChain, ExactModel):
         moves[0, :k, :k] = self.transitions
         if self.ends is not None:
             moves[0, :k, k] = self.ends
-        self._set(
-            _empty=self.empty,
-            _start=np.append(self.start, self.empty)[:size],
-            _tables=Tables(readout[-1] / k, readout, readout, moves, np.empty(0)),
-        )
+        tables = Tables(readout[-1] / k, readout, readout, moves, np.empty(0))
+        self._set(_empty=self.empty, _start=np.append(self.start, self.empty)[:size], _tables=tables)
 
     @cached_property
     def _table(self) -> Table:
@@ -146,39 +128,14 @@ class HMM(SymbolChain, ExactModel):
         chain = k - 1 + (self.empty > 0) + k * (k - 1 + self.terminates_) + self._n_chain_effects
         return chain + k * (n_symbols - 1)
 
-    def sample(
-        self,
-        n: int = 1,
-        length: int | None = None,
-        prefix: Any = (),
-        random_state: Seed = None,
-        *,
-        inputs: Any = None,
-        attributes: Any = None,
-        return_states: bool = False,
-    ) -> Any:
-        """Draw sequences as ``SequenceModel.sample`` does. ``return_states`` does not change their symbols.
-
-        Returns
-        -------
-        samples : Sequences
-        states : ndarray of shape (total_length,)
-            If ``return_states``, the hidden paths, laid out as in ``decode``. They cover the prefix too.
-
-        Examples
-        --------
-        >>> samples, states = HMM([1, 0], [[0, 1], [1, 0]], np.eye(2), "ab").sample(1, 3, return_states=True)
-        >>> samples[0], states
-        (['a', 'b', 'a'], array([0, 1, 0]))
-        """
-        if not return_states:
-            return super().sample(n, length, prefix, random_state)
-        history, rng = as_history(prefix, self.alphabet_), generator(random_state)
+    def _samples_and_states(self, request: Request) -> tuple[Sequences, Indices]:
+        """The paths are drawn from the same random numbers as the symbols were."""
+        n, length, history, rng, *_ = request
         given, replay = len(history.codes), deepcopy(rng)
         self._check_prefix(history)
-        n_to_draw(self, whole_number(n, "n", 0), length, given, 40)
-        samples = super().sample(n, length, history, rng)
-        chain, sizes = self._chain_from(self._final_state(history)), samples.lengths - given
+        request.n_new(self, 40)
+        samples = self._samples(request)
+        chain, sizes = self._chain_from(self._batch(history, None).state()), samples.lengths - given
         total, k = int(sizes.sum()), self.n_states
         paths = draw_paths(chain, n, total + 1 if length is None else int(length) - given, total, replay)
         if not given:
@@ -200,10 +157,8 @@ class HMM(SymbolChain, ExactModel):
 
     def _chain_from(self, state: Floats) -> Floats:
         """The transitions, with ``state`` as one more row and the ends as one more column."""
-        return np.pad(
-            np.vstack([self._tables.moves[0, : self.n_states], state]),
-            ((0, 0), (0, int(not self.terminates_))),
-        )
+        chain = np.vstack([self._tables.moves[0, : self.n_states], state])
+        return np.pad(chain, ((0, 0), (0, int(not self.terminates_))))
 
     def _sampler(self, state: Floats) -> Sampler:
         tables = cumulative(self._chain_from(state)), cumulative(self.emissions)
@@ -211,35 +166,18 @@ class HMM(SymbolChain, ExactModel):
 
     def _to_record(self, writer: Writer) -> Fields:
         report = [vars(self).get(name) for name in ("divergence_", "divergence_error_")]  # to_hmm sets these.
-        return (
-            {
-                "alphabet": describe_labels(self.alphabet_),
-                "start": self.start,
-                "transitions": self.transitions,
-                "emissions": self.emissions,
-                "ends": self.ends,
-                "empty": self.empty,
-                "precision": self._precision,
-                "divergence": None if None in report else np.array(report, np.float64),
-            }
-            | ({} if self.states.is_range else {"states": describe_labels(self.states)})
-            | ({"stationary_start": True} if self.stationary_start else {})
-        )
+        names = "alphabet_ start transitions emissions ends empty _precision"
+        names += " states" * (not self.states.is_range) + " stationary_start" * self.stationary_start
+        divergence = None if None in report else np.array(report, np.float64)
+        return parameters.fields_of(self, names) | {"divergence": divergence}
 
     @classmethod
     def _from_record(cls, record: Record, **options: Any) -> Self:
-        numbers = {
-            "start": record.array("start", None),
-            "transitions": record.array("transitions", None, None),
-            "emissions": record.array("emissions", None, None),
-            "ends": record.array("ends", None) if record.has("ends") else None,
-            "empty": record.number("empty"),
-        }
+        numbers = parameters.saved_arrays(record, start=1, transitions=2, emissions=2, ends=1)
+        numbers["empty"] = record.number("empty")
         states = record.labels("states") if "states" in record.fields else None
         hmm = cls(alphabet=record.alphabet(), states=states, **numbers, **options)
-        record.require(
-            all(part is None or np.min(part) >= 0 for part in numbers.values()), "a chance is negative"
-        )
+        record.require(all(it is None or np.min(it) >= 0 for it in numbers.values()), "a chance is negative")
         # The constructor checks the numbers but also rescales them, so put the saved bits back.
         hmm._set(_precision=record.number("precision"), **numbers)
         hmm._set(stationary_start=record.optional("stationary_start", False))

@@ -1,5 +1,7 @@
 """Drawing paths of hidden states: from the chain alone, or given what they emitted."""
 
+from typing import Any
+
 import numpy as np
 
 from psrf_hmm.arrays import Floats, Indices
@@ -7,6 +9,7 @@ from psrf_hmm.errors import Argument
 from psrf_hmm.kernels.hmm.sampling import WINDOW, sample_hidden, sample_posterior
 from psrf_hmm.kernels.simd.rows import zero_rows
 from psrf_hmm.limits import check_memory
+from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.trellis.tables import Trellis, log
 
 
@@ -45,6 +48,14 @@ def draw_posterior_paths(
     chain = stack.mT.copy(), choices, layout.offsets.copy()
     sample_posterior(forward, chain, owners, lasts.copy(), rng, paths)
     return paths
+
+
+def paths_of_samples(hmm: Any, samples: Sequences, has_ended: Any, rng: np.random.Generator) -> Indices:
+    """Draw the path of each sample, given its symbols and whether it ended."""
+    hmm._check_prefix(samples[:1])
+    trellis = hmm._trellis(samples, True)
+    lasts = np.where(has_ended[:, None], 1.0 if trellis.ends is None else trellis.ends, np.ones(hmm.n_states))
+    return draw_posterior_paths(trellis, np.arange(len(samples)), lasts, rng)
 
 
 def moved(logs: Floats, arrivals: Floats) -> Floats:

@@ -74,13 +74,13 @@ class LinearBatch(Batch):
         distribution[-1] += 1 - going
         return distribution
 
-    def ceiling(self, n_symbols: int | None) -> Ceiling:
+    def ceiling(self, n_symbols: int | None) -> Ceiling | None:
         """No completion beats one that is told, after each symbol, which hidden state emitted it.
 
         This is the fast informed bound of planning (Hauskrecht, 2000). It is exact for a Markov chain.
         """
         if (bounds := self._bounds(n_symbols)) is None:
-            return super().ceiling(n_symbols)
+            return None
 
         def ceiling(batch: LinearBatch, log_probs: Floats, left: int | None) -> Floats:
             ahead, log_scale = bounds[left or 0]
@@ -166,11 +166,8 @@ class LinearBatch(Batch):
                         totals = chain @ mass
                         chain *= np.divide(mass, totals, out=np.zeros(len(mass)), where=totals > 0)[:, None]
                     elif reach > _MOST_SIGNED_STEPS and np.abs(chain[:-2, :-2]).max() > 1e-30:
-                        raise TooLargeError(
-                            "A model with negative entries cannot look so far ahead accurately. Lower ",
-                            Argument("within"),
-                            f" to {_MOST_SIGNED_STEPS:,}.",
-                        )
+                        fault = "A model with negative entries cannot look so far ahead accurately. Lower "
+                        raise TooLargeError(fault, Argument("within"), f" to {_MOST_SIGNED_STEPS:,}.")
                 for _ in range(min(steps, len(value))):
                     value = chain @ value
         return value[:-2]

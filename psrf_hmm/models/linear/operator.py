@@ -9,19 +9,10 @@ from numpy.typing import ArrayLike
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
 from psrf_hmm.kernels.hmm.filtering import NEGATIVE
-from psrf_hmm.models.drawing import mixed_sampler
-from psrf_hmm.models.linear.batch import LinearBatch
+from psrf_hmm.models import parameters
 from psrf_hmm.models.linear.exact import ExactModel, Tables
-from psrf_hmm.models.parameters import (
-    ROUNDING,
-    LinearForm,
-    as_alphabet,
-    as_numbers,
-    precision_of,
-    rounding_divisors,
-)
+from psrf_hmm.models.parameters import ROUNDING, LinearForm, as_alphabet, as_numbers, rounding_divisors
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.storage.labels import describe_labels
 from psrf_hmm.storage.records import Fields, Record, Writer
 
 # A sum of signed terms that is this small, relative to their size, is rounding error, and counts as 0.
@@ -76,7 +67,7 @@ class OperatorModel(ExactModel):
         *,
         mass: ArrayLike | None = None,
     ) -> None:
-        self._precision = precision_of(operators)
+        self._precision = parameters.precision_of(operators)
         start = as_numbers(start, "start", ("k",))
         k = len(start)
         operators = as_numbers(operators, "operators", ("n_symbols", k, k))
@@ -91,7 +82,7 @@ class OperatorModel(ExactModel):
 
         signed = min(start.min(), operators.min(), stops.min(), mass.min()) < 0
         divisors = _row_divisors(total, stops, mass, signed)
-        whole = rounding_divisors(np.array([start @ mass]), lambda _: "start * mass", "Rescale start.")
+        whole = rounding_divisors(start @ mass, "start * mass", "Rescale start.")
         self._set(
             start=start / whole,
             operators=operators / divisors[:, None],
@@ -100,12 +91,12 @@ class OperatorModel(ExactModel):
             alphabet_=as_alphabet(alphabet, len(operators), "operators"),
             terminates_=ends is not None,
         )
-        self._set_tables(stops / divisors, signed)
+        self._set_tables(signed)
         if signed:
             self._refuse_negative_prefixes()
 
-    def _set_tables(self, stops: Floats, signed: bool) -> None:
-        total = self.operators.sum(axis=0)
+    def _set_tables(self, signed: bool) -> None:
+        total, stops = self.operators.sum(axis=0), 0 * abs(self.start) if self.ends is None else self.ends
         readout = np.vstack([self.operators @ self.mass, stops, total @ self.mass])
         moves = np.concatenate([self.operators, total[None]])
         terms = np.abs(self.operators).sum(axis=0) @ np.abs(self.mass) + np.abs(stops)
@@ -145,37 +136,22 @@ class OperatorModel(ExactModel):
         return self.operators.size + k * self.terminates_ - 1
 
     def _count_repairs(self, sequences: Sequences) -> int:
-        return self._run(sequences, "guesses").repairs if len(self._tables.noise) else 0
+        return self._run(sequences, "guesses")["repairs"] if len(self._tables.noise) else 0
 
     def _linear_form(self) -> LinearForm:
         return LinearForm(self.start, self.operators, self.mass, self.ends)
 
-    def _sampler(self, state: Floats) -> Any:
-        return mixed_sampler([LinearBatch(self, state[None].copy())], [1.0])
-
     def _to_record(self, writer: Writer) -> Fields:
-        return {
-            "alphabet": describe_labels(self.alphabet_),
-            "start": self.start,
-            "operators": self.operators,
-            "mass": self.mass,
-            "ends": self.ends,
-            "precision": self._precision,
-        }
+        return parameters.fields_of(self, "alphabet_ start operators mass ends _precision")
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:
-        numbers = {
-            "start": record.array("start", None),
-            "operators": record.array("operators", None, None, None),
-            "mass": record.array("mass", None),
-            "ends": record.array("ends", None) if record.has("ends") else None,
-        }
+        numbers = parameters.saved_arrays(record, start=1, operators=3, ends=1)
+        numbers["mass"] = record.array("mass", None)
         model = cls(alphabet=record.alphabet(), **numbers)
         # The constructor checks the numbers but also rescales them, so put the saved bits back.
         model._set(_precision=record.number("precision"), **numbers)
-        stops = np.zeros(len(model.start)) if model.ends is None else model.ends
-        model._set_tables(stops, signed=bool(len(model._tables.noise)))
+        model._set_tables(signed=bool(len(model._tables.noise)))
         return model
 
 
@@ -185,7 +161,7 @@ def _solved_mass(total: Floats, stops: Floats, start: Floats) -> Floats:
     if np.abs(np.linalg.eigvals(total)).max() > 1 - 1e-12:
         raise InputError(f"The probabilities of whole strings have no finite sum. {remedy}")
     mass = np.linalg.solve(np.eye(len(total)) - total, stops).astype(np.float64)
-    rounding_divisors(np.array([start @ mass]), lambda _: "The probability of all whole strings", remedy)
+    rounding_divisors(start @ mass, "The probability of all whole strings", remedy)
     return mass
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from psrf_hmm.models.summary import parts_of_f, states
 from psrf_hmm.models.summary.layout import Section, Summary
-from psrf_hmm.models.summary.wording import MOST_ROWS, counted, listed, percent, shortened
+from psrf_hmm.models.summary.wording import MOST_ROWS, counted, left_out, listed, percent, shortened
 
 _KINDS = {
     "hmm": "hidden Markov model",
@@ -25,14 +25,8 @@ _KINDS = {
     "kalman": "linear dynamical system",
     "kernel": "nonlinear filter on random features",
 }
-_STATES = {
-    "hmm": states.symbol_states,
-    "binned_hmm": states.symbol_states,
-    "driven_hmm": states.symbol_states,
-    "automaton": states.symbol_states,
-    "controlled_hmm": states.controlled_states,
-    "vector_hmm": states.vector_states,
-}
+_STATES = dict.fromkeys(("hmm", "binned_hmm", "driven_hmm", "automaton"), states.symbol_states)
+_STATES |= {"controlled_hmm": states.controlled_states, "vector_hmm": states.vector_states}
 _F_LENGTH = 240
 
 
@@ -132,6 +126,6 @@ def _modes(model: Any) -> Section:
         [str(number), f"{frequency:.4f}", f"{1 / frequency:,.1f}" if frequency else "none", f"{damping:z.4f}"]
         for number, (frequency, damping, _) in enumerate(modes[:MOST_ROWS])
     ]
-    notes = [f"Left out: {counted(len(modes) - MOST_ROWS, 'mode')}."] * (len(modes) > MOST_ROWS)
+    notes = left_out(len(modes) - MOST_ROWS, "mode")
     notes.append("The slowest to decay is first. Frequency is the natural one, in cycles a step.")
     return Section("Modes", rows, ["mode", "frequency", "period", "damping ratio"], "<>>>", notes)

@@ -15,14 +15,8 @@ _NARROWEST = 36  # A last column of words wraps if it has so much room, and othe
 class Section(NamedTuple):
     """A table under a title, with notes under it. No text in it is read as markup.
 
-    Attributes
-    ----------
-    rows : sequence of rows of str
-        Each begins with its name.
-    headings : sequence of str
-        One for each column, or none for a list of facts.
-    align : str
-        "<" for a column of words and ">" for one of figures. By default all are words.
+    Each row begins with its name. A list of facts has no ``headings``. ``align`` has "<" for a column of
+    words, which is the default, and ">" for one of figures.
     """
 
     title: str
@@ -108,9 +102,7 @@ def _html(section: Section) -> str:
         sides = ("right" if side == ">" else "left" for side in section.align.ljust(len(cells)))
         tags = ["th", *[tag] * (len(cells) - 1)]
         parts = zip(tags, sides, map(_escaped, cells), strict=True)
-        return (
-            "<tr>" + "".join(f'<{t} style="text-align: {s}">{text}</{t}>' for t, s, text in parts) + "</tr>"
-        )
+        return "<tr>" + "".join(f'<{t} style="text-align: {s}">{x}</{t}>' for t, s, x in parts) + "</tr>"
 
     head = f"<thead>{row(section.headings, 'th')}</thead>" if section.headings else ""
     body = "".join(row(cells, "td") for cells in section.rows)

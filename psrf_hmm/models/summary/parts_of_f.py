@@ -23,33 +23,26 @@ _BY_WEIGHTS = (
 def closed_form_with_f(model: Any) -> Any:
     """Return the model, or its component, that has f in its state. Without one, return None."""
     model = _of_pairs(model)
-    if not _is_ours(model):
-        return None
-    closed_form = getattr(model, "components", {}).get("spectral", model)
+    closed_form = _kind(model) and getattr(model, "components", {}).get("spectral", model)
     return closed_form if getattr(closed_form, "n_relevant_", 0) > 0 else None
 
 
 def read_out(model: Any) -> Any:
     """Return the projection by which f corrects a mixture, or None."""
-    model = _of_pairs(model)
-    return model.projection if _is_ours(model) and model._record_kind in ("tilted", "boosted") else None
+    return _of_pairs(model).projection if _kind(_of_pairs(model)) in ("tilted", "boosted") else None
 
 
-def _is_ours(model: Any) -> bool:
-    return hasattr(model, "_record_kind")
+def _kind(model: Any) -> str:
+    return getattr(model, "_record_kind", "")
 
 
 def _of_pairs(model: Any) -> Any:
-    return informed(model.joint if getattr(model, "_record_kind", None) == "conditioned" else model)
+    return informed(model.joint if _kind(model) == "conditioned" else model)
 
 
 def informed(model: Any) -> Any:
     """Return the model that predicts where the inputs are known, which is the one that is described."""
-    return (
-        informed(model.informed)
-        if getattr(model, "_record_kind", None) in ("outlook", "blind_ends")
-        else model
-    )
+    return informed(model.informed) if _kind(model) in ("outlook", "blind_ends") else model
 
 
 def importances(model: Any) -> Iterator[Section]:
@@ -63,9 +56,7 @@ def importances(model: Any) -> Iterator[Section]:
         meaning = "Importance is the share of what these factors add to the held-out log-likelihood."
         yield _weighed("Parts of f in the read-out's factors", projection, None, meaning)
     if projection and (gains := getattr(_of_pairs(model), "importances", None)):
-        meaning = (
-            "Importance is the share of the trees' gain on training data, on top of the rest of the model."
-        )
+        meaning = "Importance is the share of the trees' gain on training data, beyond the rest of the model."
         behind = {field.name: field.whole for field in projection.f._table_fields()}
         parts = [behind.get(name, name) for name in gains]
         yield _ranked("Parts of f in the read-out's trees", parts, gains.values(), meaning)

@@ -33,6 +33,11 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
+def left_out(number: int, noun: str) -> list[str]:
+    """Return a note on what a table leaves out, if it leaves out any."""
+    return [f"Left out: {counted(number, noun)}."] * (number > 0)
+
+
 def percent(share: float, decimals: int = 1) -> str:
     """Return a share that is rounded neither to nothing nor to everything."""
     step = 10.0 ** -(decimals + 2)
