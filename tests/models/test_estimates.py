@@ -321,3 +321,31 @@ def test_effects_follow_the_coefficients_and_no_pickle_holds_the_data():
     assert ph.plot_effects(copy, "z", X, ax=Figure().subplots()).lines[1].get_ydata() == pytest.approx(up)
     with pytest.raises(ph.InputError, match="No input 'y'"):
         ph.plot_effects(learner, "y")
+
+
+def test_the_kept_training_data_is_a_small_copy(monkeypatch):
+    def band(model):
+        return ph.plot_effects(model, "z", ax=Figure().subplots()).collections[0].get_paths()[0].vertices
+
+    frame = pd.concat(frames())[["y", "z"]]
+    data = fitted("driven chain")[0].model_._read(frame, None)
+    data = data._with(rows=data.rows.copy())  # Rows may be the caller's own array.
+    learner = ph.VectorBaumWelch(2, Y, transition_f=["z"]).fit(data)
+    before, data.rows[:] = band(learner), 0
+    assert band(learner) == pytest.approx(before)
+    monkeypatch.setattr("psrf_hmm.models.estimates.order._MOST_REMEMBERED", 1000)
+    with pytest.raises(ph.InputError, match="Give X"):
+        band(learner.fit(frame))
+
+
+def test_parameters_may_be_taken_a_few_at_a_time(monkeypatch):
+    learner, X = fitted("ends")
+    whole = learner.estimates(X)
+    monkeypatch.setattr("psrf_hmm.models.estimates.information._MOMENTS_AT_ONCE", 1)
+    pd.testing.assert_frame_equal(learner.estimates(X), whole)
+
+
+def test_a_tied_mixture_parts_its_components():
+    X = ph.VectorHMM([0.5, 0.5], STICKY, MIXED).sample(900, random_state=0)
+    (channel,) = ph.VectorBaumWelch(2, n_mix=2, covariance_type="tied").fit(X, lengths=[30] * 30).channels
+    assert np.sort(channel.component_means.ravel()) == pytest.approx([0, 4, 12, 16], abs=0.3)

@@ -45,7 +45,8 @@ def compare_forecasts(
 ) -> ForecastComparison:
     """Fit learners on the same vectors, and rank them with a baseline that repeats the last value.
 
-    Each model filters every test sequence from its start, and forecasts after every row.
+    Each model filters every test sequence from its start, and forecasts after every row. If any model takes a
+    column as von Mises, the errors of all models there are measured the short way round the circle.
 
     Parameters
     ----------
@@ -79,20 +80,25 @@ def compare_forecasts(
     asked = horizons if isinstance(horizons, Iterable) else [horizons]
     ahead = sorted({whole_number(horizon, "A horizon") for horizon in asked})
     data = read_rows(as_vector_sequences(train, name="train"))
-    n_features = data.rows.shape[1]
+    data, n_features = data._with(names=read_rows(train).names), data.rows.shape[1]
     test = as_vector_sequences(test, n_features=n_features, name="test")
     if not ahead or ahead[-1] >= max(map(len, test)):
         raise InputError(
             f"horizons is {ahead}. Give at least one, each shorter than the longest test sequence."
         )
+    if standardize and not (data.rows != data.rows[:1]).any():
+        raise InputError("train is empty or constant. Give data that vary, or set standardize=False.")
+    setup = Setup(named | {_BASELINE: _LastValue(n_features)})
+    rows = list(run(setup, lambda: [data], lambda model: _squared_errors(model, test, ahead, data.columns)))
+    is_angle = np.isin(range(n_features), [place for row in rows for place in row.get("angles", ())])
     weights = np.full(n_features, 1 / n_features)
     if standardize:
-        if not (data.rows != data.rows[:1]).any():
-            raise InputError("train is empty or constant. Give data that vary, or set standardize=False.")
-        spread = mean_and_spread(data.rows)[1]
+        turns = _turn(data.rows - np.angle(np.exp(1j * data.rows).sum(axis=0)))
+        spread = mean_and_spread(np.where(is_angle, turns, data.rows))[1]
         weights = np.where(spread > 0, spread, np.inf) ** -2.0 / np.count_nonzero(spread)
-    setup = Setup(named | {_BASELINE: _LastValue(n_features)})
-    rows = list(run(setup, lambda: [data], lambda model: _squared_errors(model, test, ahead, weights)))
+    for row in (row for row in rows if "squares" in row):
+        errors = np.where(is_angle, *row["squares"]) @ weights
+        row |= {f"mse_{h}": error for h, error in zip(ahead, errors, strict=True)} | {"mse": errors.mean()}
     figures = [*(f"mse_{horizon}" for horizon in ahead), "mse", "fit_seconds"]
     table = table_of(rows, [*figures, "error"]).sort_values("mse", kind="stable")
     cells = as_text(table.index, [(name, table[name], ".4g") for name in figures])
@@ -102,16 +108,25 @@ def compare_forecasts(
     return ForecastComparison(table, cells, notes, fitted)
 
 
-def _squared_errors(model: VectorModel, test: list[Floats], horizons: list[int], weights: Floats) -> Row:
-    if model.n_features_in_ != len(weights):
-        raise InputError(f"The model has {model.n_features_in_} columns, and the data {len(weights)}.")
-    ahead, (totals, counts) = np.array(horizons), np.zeros((2, len(horizons)))
-    with np.errstate(over="ignore", invalid="ignore"):
-        for rows in test:
-            for n_seen, forecasts in enumerate(model._forecasts(rows, horizons)):
-                if n_seen:  # Before the first row there is no last value.
-                    actual = rows[ahead[ahead <= len(rows) - n_seen] + n_seen - 1]
-                    totals[: len(actual)] += (forecasts[: len(actual)] - actual) ** 2 @ weights
-                    counts[: len(actual)] += 1
-    errors = finite(totals / counts, "squared error")
-    return {f"mse_{h}": error for h, error in zip(horizons, errors, strict=True)} | {"mse": errors.mean()}
+def _turn(angles: Floats) -> Floats:
+    return (angles + np.pi) % (2 * np.pi) - np.pi
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _squared_errors(model: Any, test: list[Floats], horizons: list[int], columns: tuple[Any, ...]) -> Row:
+    """Return the model's columns of angles, and each column's errors both as an angle and as a number."""
+    if model.n_features_in_ != len(columns):
+        raise InputError(f"The model has {model.n_features_in_} columns, and the data {len(columns)}.")
+    own = getattr(hmm := getattr(model, "model_", model), "columns", None) or columns
+    places = [columns.index(name) for name in (own if set(own) == set(columns) else columns)]
+    ahead, counts = np.array(horizons), np.zeros((len(horizons), 1))
+    totals = np.zeros((2, len(horizons), len(columns)))
+    for rows in (rows[:, places] for rows in test):
+        for n_seen, forecasts in enumerate(model._forecasts(rows, horizons)):
+            if n_seen:  # Before the first row there is no last value.
+                actual = rows[ahead[ahead <= len(rows) - n_seen] + n_seen - 1]
+                errors = forecasts[: len(actual)] - actual
+                totals[:, : len(actual)] += np.square([_turn(errors), errors])
+                counts[: len(actual)] += 1
+    angles = [places[own.columns[0]] for own in getattr(hmm, "_bases", ()) if own.kind == "von_mises"]
+    return {"angles": angles, "squares": finite(totals / counts, "squared error")[..., np.argsort(places)]}

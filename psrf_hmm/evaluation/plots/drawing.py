@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 else:
     Axes = Any
 
-GREY = "0.55"
+GREY, LETTERS_AN_INCH = "0.55", 15.5
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 Entry = tuple[Any, str]  # An artist, or None for no mark, and its label in a legend.
 
@@ -34,9 +34,8 @@ class Blocks:
 
         self.size = -(-n_steps // most)
         self.starts, self.places = np.arange(0, n_steps, self.size), np.arange(float(n_steps))
-        index = index if index is None else index.get_level_values(-1)
-        scale: Any = index.to_timestamp() if index is not None and hasattr(index, "to_timestamp") else index
-        self.index, self.scale = index, None
+        self.index = scale = index if index is None else index.get_level_values(-1)
+        scale, self.scale = getattr(scale, "to_timestamp", lambda: scale)(), None
         is_scale = is_scale and index is not None and n_steps > 1 and scale.dtype.kind in "Miuf"
         if is_scale and scale.is_monotonic_increasing and scale.is_unique:
             self.scale = scale
@@ -72,17 +71,16 @@ class Blocks:
         ticks, name = np.arange(len(symbols)), "symbol" if symbols else "step"
         if self.index is not None and not symbols:
             name = "" if self.index.name is None else shortened(self.index.name)
-        if self.scale is None:
-            count_along(ax, 0, len(self.places) - 1)
-            if self.index is not None and not symbols:
-                ticks = np.unique(np.linspace(0, len(self.places) - 1, 6).astype(np.int64))
-                symbols = list(self.index[ticks].astype(str))
-        elif self.scale.dtype.kind == "M":
-            ax.xaxis_date(self.scale.tz)
-            ax.xaxis.set_major_formatter(ConciseDateFormatter(AutoDateLocator(), self.scale.tz))
+            ticks = np.unique(np.linspace(0, len(self.places) - 1, 6).astype(np.int64))
+            symbols = list(self.index[ticks].astype(str)) if self.scale is None else ()
         if names := ["" if label is None else shortened(label, 20) for label in symbols]:
             spacing = max((len(left + right) + 1) / 2 for left, right in pairwise([*names, ""]))
             ax.set_xticks(ticks, names, rotation=90 * (spacing * len(names) > 75), **PLAIN)
+        elif self.scale is None:
+            count_along(ax, 0, len(self.places) - 1)
+        elif self.scale.dtype.kind == "M":
+            ax.xaxis_date(self.scale.tz)
+            ax.xaxis.set_major_formatter(ConciseDateFormatter(AutoDateLocator(), self.scale.tz))
         ax.set_xlim(self.edges[0], self.edges[-1])
         ax.set_xlabel(name, **PLAIN)
 
@@ -96,12 +94,7 @@ def axes(ax: Axes | None, size: tuple[float, float] = (6.4, 3.8)) -> Axes:
     return ax or pyplot.subplots(figsize=size, layout="constrained")[1]
 
 
-def panels(
-    ax: Axes | None,
-    size: tuple[float, float],
-    widths: Sequence[float] = (1,),
-    heights: Sequence[float] = (1,),
-) -> list[Axes]:
+def panels(ax: Axes | None, size: tuple[float, float], widths: Any = (1,), heights: Any = (1,)) -> list[Axes]:
     """Divide the place of ``axes(ax, size)``, which come first, into a grid. One column has one x axis."""
     first, n = axes(ax, size), len(widths) * len(heights)
     if (place := first.get_subplotspec()) is None:
@@ -115,14 +108,9 @@ def panels(
     return made
 
 
-def wrapped(sentences: Sequence[str], width: float) -> str:
-    """Return the text of a footnote that is at most ``width`` inches wide."""
-    return textwrap.fill(" ".join(sentences), int(15.5 * width))
-
-
-def footnote(ax: Axes, text: str) -> None:
-    """Write small print under the axes and their label, from their left edge."""
-    if text:
+def footnote(ax: Axes, sentences: Sequence[str], width: float) -> None:
+    """Write small print, at most ``width`` inches wide, under the axes and their label."""
+    if text := textwrap.fill(" ".join(sentences), int(LETTERS_AN_INCH * width)):
         corner: Any = (ax.transAxes, ax.xaxis.label)
         write = partial(ax.annotate, xy=(0, 0), xytext=(0, -6), xycoords=corner, textcoords="offset points")
         # The note runs under other panels too, so the layout sees only blank lines of its height.

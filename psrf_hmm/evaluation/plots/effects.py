@@ -1,12 +1,12 @@
 """The picture of how an input changes a hidden chain."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.errors import InputError
-from psrf_hmm.evaluation.plots.drawing import PLAIN, footnote, legend_beside, panels
+from psrf_hmm.evaluation.plots.drawing import PLAIN, Axes, footnote, legend_beside, panels
 from psrf_hmm.evaluation.plots.hidden import COLOURS, hmm_of, names_of
 from psrf_hmm.models.driven.terms import step_positions
 from psrf_hmm.models.emissions.ranges import PROBABILITY
@@ -14,13 +14,8 @@ from psrf_hmm.models.estimates.information import Information, interval, settled
 from psrf_hmm.models.estimates.order import TRAINING
 from psrf_hmm.models.estimates.parts import Arrays, rebuilt
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
-
-def plot_effects(
-    model: Any, column: str, X: Any = None, lengths: Any = None, ax: "Axes | None" = None
-) -> "Axes":
+def plot_effects(model: Any, column: str, X: Any = None, lengths: Any = None, ax: Axes | None = None) -> Axes:
     """Draw the transitions and stationary shares against an input, with 95% intervals as in ``estimates``.
 
     Other terms are at their means. An input that drives only the start gets the chances of the first state.
@@ -30,7 +25,7 @@ def plot_effects(
     model : an HMM that was fitted with ``transition_f`` or ``start_f``, or its learner
     column : str
     X, lengths
-        The training data. A fit remembers it, but a model that was saved, pickled or fitted by Dask needs it.
+        The training data. A fit keeps a copy of up to a million values, but no file or pickle holds that.
     ax : matplotlib.axes.Axes, optional
         By default, those of a new figure. Their place is divided among the panels, and they are returned.
 
@@ -42,16 +37,14 @@ def plot_effects(
     >>> plot_effects(ph.VectorBaumWelch(2, transition_f=["heat"]).fit(days), "heat").get_title()
     'from state 0'
     """
-    hmm: Any = hmm_of(model)
-    name, k = (
-        "transition_effects" if _reads(hmm.transition_effects, column) else "start_effects",
-        hmm.n_states,
-    )
-    if not _reads(getattr(hmm, name), column):
+    hmm, column = hmm_of(model), str(column)
+    driven = {name: getattr(hmm, name) for name in ("transition_effects", "start_effects")}
+    name = next((name for name, own in driven.items() if own and column in own.terms.f._input_names()), "")
+    if not name:
         raise InputError(f"No input {column!r} drives this chain. Name a column of transition_f or start_f.")
     if (data := TRAINING.get(hmm) if X is None else hmm._read(X, lengths)) is None:
-        raise InputError("This model no longer has its training data, which the intervals need. Give X.")
-    values, labels, z = _settings(hmm, getattr(hmm, name).terms, data, str(column))
+        raise InputError("The intervals need the training data, which this model has not kept. Give X.")
+    k, (values, labels, z) = hmm.n_states, _settings(hmm, driven[name].terms, data, column)
 
     def chances(arrays: Arrays) -> Floats:
         effects = getattr(rebuilt(hmm, arrays), name)
@@ -73,14 +66,10 @@ def plot_effects(
             panel.set_xticks(values, labels, rotation=90 * (len("".join(labels)) > 24), **PLAIN)
         panel.set(ylim=(-0.02, 1.02), ylabel="" if row else "probability")
         panel.set_title(titles[row], **PLAIN)
-        panel.set_xlabel(str(column), **PLAIN)
+        panel.set_xlabel(column, **PLAIN)
     legend_beside(made[-1], list(zip(made[-1].lines, states, strict=True)), handlelength=1.5)
-    footnote(made[0], "Shading shows 95% intervals. Other terms are at their means.")
+    footnote(made[0], ["Shading shows 95% intervals. Other terms are at their means."], 5)
     return made[0]
-
-
-def _reads(effects: Any, column: Any) -> bool:
-    return effects is not None and str(column) in effects.terms.f._input_names()
 
 
 def _settings(hmm: Any, terms: Any, data: Any, column: str) -> tuple[Floats, list[str], Floats]:

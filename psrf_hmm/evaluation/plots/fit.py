@@ -8,7 +8,7 @@ from scipy.special import betaincinv, ndtr, ndtri
 
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.errors import InputError, InputTypeError
-from psrf_hmm.evaluation.plots.drawing import GREY, PLAIN, Axes, footnote, ink, legend_beside, panels, wrapped
+from psrf_hmm.evaluation.plots.drawing import GREY, PLAIN, Axes, footnote, ink, legend_beside, panels
 from psrf_hmm.evaluation.plots.hidden import COLOURS, Column, hmm_of, names_of, telling_columns
 from psrf_hmm.models.hidden.residuals import row_tails, values_of
 from psrf_hmm.models.summary.wording import shortened
@@ -25,12 +25,7 @@ def plot_fit(model: Any, X: Any, lengths: ArrayLike | None = None, ax: Axes | No
     ----------
     model : VectorHMM, a fitted learner of one, or an hmmlearn model of measurements
     X, lengths, ax
-        As in ``plot_states``.
-
-    Returns
-    -------
-    matplotlib.axes.Axes
-        Those of the first histogram. ``ax.figure`` holds the whole picture.
+        As in ``plot_states``. The axes of the first histogram are returned.
 
     Examples
     --------
@@ -59,7 +54,7 @@ def plot_fit(model: Any, X: Any, lengths: ArrayLike | None = None, ax: Axes | No
         _autocorrelations(right, own - own[seen].mean(), np.repeat(np.arange(len(data)), data.lengths))
     entries = list(zip(lines, [*names_of(hmm), "all states"], strict=True))
     legend_beside(made[2], entries, 1 + len(entries) // (8 * len(columns) + 1), handlelength=1.2)
-    footnote(made[-3], wrapped([_KEY, *notes], 10))
+    footnote(made[-3], [_KEY, *notes], 10)
     return made[0]
 
 
@@ -91,9 +86,8 @@ def _densities(ax: Axes, column: Column, channel: Any, rows: Floats, posteriors:
     heights = np.histogram(values[~is_atom], edges)[0] / widths / len(values)
     ax.bar(edges[:-1], heights, np.diff(edges), align="edge", **_BAND)
     curves = np.diff([tails(value)[0] for value in grid], axis=0) / steps[:, None]
+    ax.set_prop_cycle(color=COLOURS)
     lines = ax.plot((grid[1:] + grid[:-1]) / 2, np.c_[curves, curves.sum(1)], "." * channel.is_discrete + "-")
-    for line, colour in zip(lines[:-1], COLOURS, strict=False):
-        line.set_color(colour)
     lines[-1].set(color=ink(), linestyle="--", linewidth=1)
     ax.set(xscale="log" if is_log else "linear", ylabel="density" + " of the logarithm" * int(is_log))
     ax.set_ylim(0, min(ax.get_ylim()[1], 2 * heights.max() or np.inf))  # A pole would flatten all else.
@@ -119,9 +113,7 @@ def _autocorrelations(ax: Axes, centred: Floats, owners: Indices) -> None:
     """Only pairs within a sequence count, so the band widens where those are few."""
     lags = np.arange(1, min(_MOST_LAGS, np.bincount(owners).max() - 1) + 1)
     products = ((centred[lag:] * centred[:-lag])[owners[lag:] == owners[:-lag]] for lag in lags)
-    sums, counts = np.reshape(
-        [(np.nansum(each), np.sum(each == each) or np.nan) for each in products], (-1, 2)
-    ).T
+    sums, counts = np.reshape([(np.nansum(at), np.sum(at == at) or np.nan) for at in products], (-1, 2)).T
     ax.fill_between(lags, -1.96 / np.sqrt(counts), 1.96 / np.sqrt(counts), **_BAND)
     ax.bar(lags, sums / counts / (np.nanvar(centred) or 1), 0.4, color=ink())
     ax.set(xlabel="lag", ylabel="autocorrelation")

@@ -1,21 +1,33 @@
 """The picture of an HMM: a row for each state, with its moves, its numbers and its emissions."""
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from psrf_hmm.arrays import Flags, Floats, Indices
-from psrf_hmm.evaluation.plots.drawing import GREY, PLAIN, Axes, footnote, ink, panels, wrapped
-from psrf_hmm.evaluation.plots.emissions import Panel, emission_panels, head_columns
-from psrf_hmm.evaluation.plots.hidden import COLOURS, chance_text, flows, hmm_of, names_of, state_order
+from psrf_hmm.evaluation.plots.drawing import GREY, LETTERS_AN_INCH, PLAIN, Axes, footnote, panels, shading
+from psrf_hmm.evaluation.plots.hidden import COLOURS, flows, hmm_of, names_of, state_order, telling_columns
 from psrf_hmm.models.hidden.driven import EFFECTS
-from psrf_hmm.models.summary.wording import percent
+from psrf_hmm.models.summary.wording import percent, shortened
 
 _CUT_OFFS = (0.001, *np.arange(1, 101) / 100)
 _KEY = "Numbers are chances at one step, and shares are long-run. An arrow is wide if it is a main way out."
 _TYPICAL = "An f changes these chances from step to step. Typical ones are drawn."
 _FEWEST_ARROWS, _ARROWS_A_STATE = 16, 2.2
-_NEAREST_ARC, _BETWEEN_ARCS = 0.42, 0.23  # inches
+_NEAREST_ARC, _BETWEEN_ARCS, _CHARACTER = 0.42, 0.23, 0.072  # inches
+_FAINT = 0.005
+_SHADE = "#6583a8"  # Text shows on it in a light theme and in a dark one.
+
+
+class Panel(NamedTuple):
+    """A part of the picture, with the inches that it needs across and, for its headings, above."""
+
+    title: str
+    width: float
+    headroom: float
+    draw: Callable[[Axes], None]
 
 
 def plot_hmm(model: Any, ax: Axes | None = None) -> Axes:
@@ -29,12 +41,7 @@ def plot_hmm(model: Any, ax: Axes | None = None) -> Axes:
     model : HMM or VectorHMM, a fitted learner of one, or an hmmlearn model
         It may have up to 30 states.
     ax : matplotlib.axes.Axes, optional
-        By default, those of a new figure. Their place is divided among the panels.
-
-    Returns
-    -------
-    matplotlib.axes.Axes
-        Those of the graph. ``ax.figure`` holds the whole picture.
+        By default, those of a new figure. Their place is divided among the panels, and they are returned.
 
     Examples
     --------
@@ -50,13 +57,15 @@ def plot_hmm(model: Any, ax: Axes | None = None) -> Axes:
     leaving = moves.sum(axis=1) + (0.0 if hmm.ends is None else hmm.ends)
     shares = moves / np.where(leaving > 0, leaving, 1.0)[:, None]  # of the ways out, of which the end is one
     drawn, left_out = _choose_moves(shares, flows(hmm))
-    emissions, notes = emission_panels(hmm, order)
+    emissions, notes = _emissions(hmm, order)
     parts = [_graph(hmm, order, shares * drawn), _numbers(hmm, order), *emissions]
     width = sum(widths := [part.width for part in parts]) + 0.15 * len(parts) + 0.3
     notes += [_TYPICAL] * any(getattr(hmm, name, None) is not None for name in (*EFFECTS, "emission_terms"))
-    note = wrapped([_KEY, *left_out, *notes], width)
+    notes = [_KEY, *left_out, *dict.fromkeys(notes)]
     height = k * np.interp(k, [2, 8, 20], [0.7, 0.48, 0.38]) + max(part.headroom for part in parts)
-    made = panels(ax, (width, height + 0.75 + 0.15 * note.count("\n")), widths=widths)
+    made = panels(
+        ax, (width, height + 0.75 + 0.15 * (len(" ".join(notes)) // (LETTERS_AN_INCH * width))), widths=widths
+    )
     for part, panel in zip(parts, made, strict=True):
         part.draw(panel)
         panel.set(ylim=(k - 0.5, -0.5), yticks=[])
@@ -66,7 +75,7 @@ def plot_hmm(model: Any, ax: Axes | None = None) -> Axes:
         panel.spines[["left", "right", "top"]].set_visible(False)
     if hasattr(hmm, "channels"):
         made[0].xaxis.labelpad = 22  # The note must clear the scales of the measurements.
-    footnote(made[0], note)
+    footnote(made[0], notes, width)
     return made[0]
 
 
@@ -115,10 +124,8 @@ def _graph(hmm: Any, order: Indices, shares: Floats) -> Panel:
             edge, start, end = side * half, first + 0.17 * side, last - 0.17 * side
             bend = edge + reaches[span] / 0.75  # A cubic curve goes three quarters of the way to its handles.
             curve = Path([(edge, start), (bend, start), (bend, end), (edge, end)], [1, 4, 4, 4])
-            style: dict[str, Any] = {"color": COLOURS[move[0]], "linewidth": 0.6 + 2.6 * shares[move]}
-            ax.add_artist(
-                FancyArrowPatch(path=curve, arrowstyle="-|>", mutation_scale=11, joinstyle="miter", **style)
-            )
+            style: Any = {"color": COLOURS[move[0]], "lw": 0.6 + 2.6 * shares[move], "joinstyle": "miter"}
+            ax.add_artist(FancyArrowPatch(path=curve, arrowstyle="-|>", mutation_scale=11, **style))
             box = {"boxstyle": "round,pad=0.15", "fc": ax.get_facecolor(), "ec": style["color"], "lw": 0.6}
             text = chance_text(hmm.transitions[move])
             ax.text(edge + reaches[span], (first + last) / 2, text, size=8, bbox=box, **centred)
@@ -129,22 +136,90 @@ def _graph(hmm: Any, order: Indices, shares: Floats) -> Panel:
 
 
 def _numbers(hmm: Any, order: Indices) -> Panel:
-    """Each state's chances of being first, of staying and of being last, and a bar for its long-run share."""
-    chances = {"start": hmm.start, "stay": hmm.transitions.diagonal()}
-    if hmm.ends is not None:
-        chances["end"] = hmm.ends
-    n, shares = len(chances), hmm.stationary[order]
+    """Each state's chances of being first, of staying and of being last, and its long-run share."""
+    shares = hmm.stationary
+    columns = [hmm.start, hmm.transitions.diagonal(), *([] if hmm.ends is None else [hmm.ends])]
+    texts = [[*(chance_text(own[at]) for own in columns), percent(shares[at], 0)] for at in order]
+    heads = [*("start", "stay", "end")[: len(columns)], "share"]
+    return _table("states", np.zeros(np.shape(texts)), heads, texts)
+
+
+def _emissions(hmm: Any, order: Indices) -> tuple[list[Panel], list[str]]:
+    """Return the panels of what the states emit, and notes on how to read them."""
+    if hasattr(hmm, "alphabet_"):
+        labels = [", ".join(map(str, each)) if isinstance(each, tuple) else each for each in hmm.alphabet_]
+        notes = ["An empty cell is under .005."] if hmm.emissions.min() < _FAINT else []
+        return [_chances("emissions", hmm.emissions[order], labels, 26, 6)], notes
+    (columns, notes), parts = telling_columns(hmm), []
+    for column in columns:
+        if (channel := column.channel).kind == "categorical":
+            parts.append(_chances(column.name, channel.probabilities[order], channel.labels, 8, 2))
+        elif channel.kind != "bernoulli":
+            width = max(1.15, 3 / len(columns), 1.2 * _CHARACTER * len(column.name))
+            parts.append(Panel(column.name, width, 0.3, partial(_draw_spreads, column, order)))
+            notes.append("A dot is a mean, and its line reaches two standard deviations each way.")
+            notes += ["Each component has a dot, whose area is its weight."] * hasattr(channel, "n_mix")
+    if flags := {column.place: column.name for column in columns if column.channel.kind == "bernoulli"}:
+        parts.append(_chances("chance of a 1", hmm.means[order][:, [*flags]], [*flags.values()], 36, 0))
+    return parts, notes
+
+
+def _chances(title: str, chances: Floats, labels: Sequence[Any], most: int, n_listed: int) -> Panel:
+    """A cell for each state and label. Of over ``most`` labels, each state lists its likeliest."""
+    if len(labels) <= most:
+        texts = [[chance_text(chance) if chance >= _FAINT else "" for chance in row] for row in chances]
+        return _table(title, chances, list(map(shortened, labels)), texts)
+    best, texts = np.argsort(-chances, axis=1, kind="stable")[:, :n_listed], []
+    for row, codes in zip(chances, best, strict=True):
+        cells = [f"{shortened(labels[at], 16)}\n{chance_text(row[at])}" if row[at] else "" for at in codes]
+        texts.append([*cells, chance_text(max(1 - row[codes].sum().round(12), 0))])
+    heads = ["likeliest", "2nd", "3rd", "4th", "5th", "6th"][:n_listed]
+    heads.append(f"{len(labels) - n_listed:,} others")
+    return _table(title, np.pad(np.take_along_axis(chances, best, axis=1), ((0, 0), (0, 1))), heads, texts)
+
+
+def _table(title: str, shades: Floats, heads: list[str], texts: list[list[str]]) -> Panel:
+    lines = [line for row in texts for text in row for line in text.split("\n")]
+    cell, head = (0.1 + _CHARACTER * max(4, *map(len, own)) for own in (lines, heads))
+    is_upright = head * len(heads) > 5.5 and head > cell and len(heads) > 7
 
     def draw(ax: Axes) -> None:
-        for place, values in enumerate(chances.values()):
-            for row, chance in enumerate(values[order]):
-                colour = ink() if chance >= 0.005 else GREY
-                ax.text(place, row, chance_text(chance), ha="center", va="center", size=8, color=colour)
-        lengths, colours = shares / shares.max(), [COLOURS[state] for state in order]
-        ax.barh(range(len(order)), lengths, 0.5, left=n - 0.4, color=colours)
-        for row, (share, length) in enumerate(zip(shares, lengths, strict=True)):
-            ax.text(n - 0.33 + length, row, percent(share, 0), va="center", size=8, **PLAIN)
-        head_columns(ax, [*chances, "share"])
-        ax.set_xlim(-0.5, n + 1.3)
+        ax.imshow(
+            shades, shading(_SHADE), vmin=0, vmax=shades.max() or 1, aspect="auto", interpolation="none"
+        )
+        for row, place in np.argwhere(texts):
+            ax.text(place, row, texts[row][place], ha="center", va="center", size=8, **PLAIN)
+        ax.hlines(np.arange(len(shades) + 1) - 0.5, -0.5, len(heads) - 0.5, GREY, linewidth=0.4, alpha=0.5)
+        ax.xaxis.tick_top()
+        ax.set_xticks(range(len(heads)), heads, size=9, rotation=90 * is_upright, **PLAIN)
+        ax.tick_params(length=0)
+        ax.spines["bottom"].set_visible(False)
+        ax.grid(False)
 
-    return Panel("states", 0.48 * (n + 1.8), 0.2, draw)
+    width = max((cell if is_upright else max(cell, head)) * len(heads), 1.2 * _CHARACTER * len(title))
+    return Panel(title, width, head if is_upright else 0.2, draw)
+
+
+def _draw_spreads(column: Any, order: Indices, ax: Axes) -> None:
+    parts, k = getattr(column.channel, "_components", column.channel), len(order)
+    weights = getattr(column.channel, "weights", np.ones((k, 1)))[order]
+    both = np.array([parts.means, parts.spreads])[..., column.within]
+    centres, spreads = both.reshape(2, k, -1)[:, order].reshape(2, -1)
+    rows = (np.arange(k)[:, None] + np.linspace(-0.4, 0.4, weights.shape[1] + 2)[1:-1]).ravel()
+    colours = [COLOURS[state] for state in np.repeat(order, weights.shape[1])]
+    ax.hlines(rows, np.maximum(centres - 2 * spreads, parts.lowest), centres + 2 * spreads, colours, lw=2)
+    ax.scatter(centres, rows, 55 * weights.ravel(), colours, zorder=3)
+    ax.locator_params(axis="x", nbins=3)
+    ax.tick_params(labelsize=8)
+    ax.grid(axis="x", color=GREY, alpha=0.25)
+    ax.margins(x=0.08)
+
+
+def chance_text(chance: float) -> str:
+    """Write a probability briefly, without rounding it to 0 or 1."""
+    if chance < 0.001:
+        return f"{chance:.0e}".replace("e-0", "e-") if chance else "0"
+    if chance > 1 - 1e-7:
+        return "1" if chance > 1 - 1e-12 else f"1−{chance_text(1 - chance)}"
+    digits = max(2, int(np.ceil(-np.log10(min(chance, 1 - chance) / 2) - 1e-9)))
+    return f"{chance:.{digits}f}"[1:].rstrip("0").ljust(3, "0")

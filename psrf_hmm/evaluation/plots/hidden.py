@@ -41,16 +41,11 @@ def hmm_of(model: object) -> Any:
     check_model(model, "model", vectors=True)
     found = informed(model._fitted_model() if isinstance(model, BaseLearner) else model)
     if isinstance(found, ControlledHMM):
-        raise InputTypeError(
-            "This model has a chain for each action, so it has no one picture. Draw that of action a with "
-            "plot_hmm(HMM(model.start, model.transitions[a], model.observations[a], model.alphabet_))."
-        )
+        plain = "HMM(model.start, model.transitions[a], model.observations[a], model.alphabet_)"
+        raise InputTypeError(f"This model has a chain for each action. For that of action a, draw {plain}.")
     if not isinstance(found, HiddenChain):
-        remedy = "BaumWelch, or approximate it with to_hmm(model, n_states)"
-        raise InputTypeError(
-            f"This {type(model).__name__} has no hidden states to draw. "
-            f"Fit a {remedy if hasattr(found, 'alphabet_') else 'VectorBaumWelch'}."
-        )
+        remedy = "BaumWelch, or use to_hmm" if hasattr(found, "alphabet_") else "VectorBaumWelch"
+        raise InputTypeError(f"This {type(model).__name__} has no hidden states to draw. Fit a {remedy}.")
     if len(found.start) > len(COLOURS):
         raise InputError(f"{len(found.start)} states are too many to draw. Fit at most 30, or use summary().")
     return found
@@ -70,9 +65,7 @@ def state_order(hmm: Any) -> Indices:
     """Return the states from top to bottom. If there are many, each is followed by where it tends to go."""
     if hmm.n_states <= _KEPT_IN_ORDER:
         return np.arange(hmm.n_states)
-    traffic = flows(hmm)
-    order: list[int] = []
-    pull = hmm.start * 1e-12
+    traffic, order, pull = flows(hmm), list[int](), hmm.start * 1e-12
     for _ in range(hmm.n_states):
         pull[order] = -np.inf
         order.append(int(pull.argmax()))
@@ -101,15 +94,3 @@ def telling_columns(hmm: Any, room: int = 36) -> tuple[list[Column], list[str]]:
     kept = [columns[index] for index in best[np.cumsum(np.array(costs)[best]) <= room]]
     note = f"Of {len(columns):,} columns, the {len(kept)} that best tell the states apart are drawn."
     return sorted(kept, key=lambda column: column.place), [note] * (len(kept) < len(columns))
-
-
-def chance_text(chance: float) -> str:
-    """Write a probability briefly, without rounding it to 0 or 1."""
-    if chance < 0.001:
-        return f"{chance:.0e}".replace("e-0", "e-") if chance else "0"
-    if chance > 1 - 1e-12:
-        return "1"
-    digits = max(2, int(np.ceil(-np.log10(min(chance, 1 - chance) / 2) - 1e-9)))
-    if digits > 7:
-        return f"1−{chance_text(1 - chance)}"
-    return f"{chance:.{digits}f}"[1:].rstrip("0").ljust(3, "0")

@@ -48,16 +48,14 @@ def plot_losses(table: pd.DataFrame, truth: float | None, ax: Axes | None) -> Ax
 def plot_times(table: pd.DataFrame, truth: float | None, ax: Axes | None) -> Axes:
     """Draw a mark for each model of ``Comparison.table``. One with no fit time is a horizontal line."""
     ax, entries = axes(ax, size_for(table.index)), []
-    for number, (name, seconds, loss, error) in enumerate(
-        table[["fit_seconds", "log_loss", "gap_se"]].itertuples()
-    ):
+    for number, name in enumerate(table.index):
+        seconds, loss, error = table[["fit_seconds", "log_loss", "gap_se"]].iloc[number]
         line, note = None, _why_not_drawn(table.iloc[[number]])
         if np.isfinite(loss) and np.isnan(seconds):
             line, note = ax.axhline(loss, **_style(number), clip_on=False), "came fitted"
         elif np.isfinite(loss):
             ax.errorbar(seconds, loss, 1.96 * error, fmt="none", color=GREY, capsize=3)
-            (line,) = ax.plot(seconds, loss, **_style(number))
-            line.set_linestyle("none")
+            (line,) = ax.plot(seconds, loss, **_style(number) | {"linestyle": "none"})
         entries.append((line, model_label(name, note)))
     return _finish(ax, entries, truth, table["fit_seconds"].dropna(), "fit time (seconds)")
 
@@ -99,9 +97,7 @@ def _finish(ax: Axes, entries: list[Entry], truth: float | None, along: pd.Serie
 def _why_not_drawn(runs: pd.DataFrame) -> str:
     """Say why some of a model's runs cannot be drawn, or return ``""``."""
     counts = {"failed": runs["error"].notna().sum(), "infinite loss": np.isinf(runs["log_loss"]).sum()}
-    return ", ".join(
-        what if n == len(runs) else f"{what} in {n} of {len(runs)}" for what, n in counts.items() if n
-    )
+    return ", ".join(what + f" in {n} of {len(runs)}" * int(n < len(runs)) for what, n in counts.items() if n)
 
 
 def _style(number: int) -> dict[str, Any]:

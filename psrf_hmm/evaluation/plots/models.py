@@ -34,11 +34,7 @@ def plot_spectrum(source: Any, ax: Axes | None = None) -> Axes:
     ----------
     source : fitted PSR or PSRF, or HankelOracle
     ax : matplotlib.axes.Axes, optional
-        By default, those of a new figure.
-
-    Returns
-    -------
-    matplotlib.axes.Axes
+        The axes to draw on, which are returned. By default, those of a new figure.
 
     Examples
     --------
@@ -54,9 +50,7 @@ def plot_spectrum(source: Any, ax: Axes | None = None) -> Axes:
         values, rank = _learned(source, "singular_values_", "the oracle itself"), source.rank_
         n_given = 1 + source.n_relevant_ if source.method == "whitened" else 0
     else:
-        raise InputTypeError(
-            f"source is a {type(source).__name__}. Give a PSR, a PSRF or HankelOracle(model)."
-        )
+        raise InputTypeError(f"source is a {type(source).__name__}. Give a PSR, a PSRF or a HankelOracle.")
     ax = axes(ax)
     if n_given:
         label = "constant and f" if n_given > 1 else "constant"
@@ -89,11 +83,7 @@ def plot_relevance(source: PSRF | Relevance, ax: Axes | None = None) -> Axes:
     source : fitted PSRF, or the result of ``HankelOracle.relevance(f)``
         The bars are its ``relevance_`` or its ``cosines``.
     ax : matplotlib.axes.Axes, optional
-        By default, those of a new figure.
-
-    Returns
-    -------
-    matplotlib.axes.Axes
+        The axes to draw on, which are returned. By default, those of a new figure.
 
     Examples
     --------
@@ -164,11 +154,7 @@ def plot_surprise(model: SequenceModel, sequence: Any, ax: Axes | None = None) -
         Any model or fitted learner.
     sequence : one sequence of labels
     ax : matplotlib.axes.Axes, optional
-        By default, those of a new figure.
-
-    Returns
-    -------
-    matplotlib.axes.Axes
+        The axes to draw on, which are returned. By default, those of a new figure.
 
     Examples
     --------
@@ -187,10 +173,9 @@ def plot_surprise(model: SequenceModel, sequence: Any, ax: Axes | None = None) -
     is_impossible, is_gap = np.isinf(losses), read.events()[:n_events] == GAP
 
     ax = axes(ax, (8, 3.4))
-    index = own_index(with_index(read, sequence))
-    blocks = Blocks(
-        n_events, _MOST_BARS, index if index is None else index[np.arange(n_events).clip(0, len(index) - 1)]
-    )
+    if (index := own_index(with_index(read, sequence))) is not None:
+        index = index[np.arange(n_events).clip(0, len(index) - 1)]
+    blocks = Blocks(n_events, _MOST_BARS, index)
     finite = np.where(is_gap | is_impossible, np.nan, losses)
     highest = np.maximum.reduceat(np.nan_to_num(finite), blocks.starts)
     if blocks.size == 1:

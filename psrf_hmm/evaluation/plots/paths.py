@@ -35,14 +35,9 @@ def plot_states(
     X, lengths
         As in the model's ``decode``. A long sequence is drawn in blocks, which keep the data's extremes.
     ax : matplotlib.axes.Axes, optional
-        By default, those of a new figure. Their place is divided among the panels.
+        By default, those of a new figure. Their place is divided among the panels. The top one is returned.
     smoothed : bool
         If false, no later step is used: the probabilities are filtered, and the likeliest state is drawn.
-
-    Returns
-    -------
-    matplotlib.axes.Axes
-        Those of the top panel, whose x axis the others share. ``ax.figure`` holds the whole picture.
 
     Examples
     --------
@@ -91,9 +86,8 @@ def _along(hmm: Any, data: Any, path: Indices, names: list[str], smoothed: bool,
         panel.plot(*points, color=GREY, linewidth=0.5)
         panel.scatter(*points, 9 if blocks.size == 1 else 5, colours, linewidths=0, zorder=3)
     for (_, labels, shares), panel in zip(strips, made[len(numbers) :], strict=False):
-        panel.pcolorfast(
-            blocks.edges, np.arange(len(labels) + 1), shares.T, cmap=drawing.shading(ink()), vmin=0, vmax=1
-        )
+        rows, shades = np.arange(len(labels) + 1), drawing.shading(ink())
+        panel.pcolorfast(blocks.edges, rows, shares.T, cmap=shades, vmin=0, vmax=1)
         panel.set_yticks(np.arange(len(labels)) + 0.5, labels, size=9, **PLAIN)
         panel.invert_yaxis()
     _stack(made[-2], blocks, blocks.counts(np.arange(n), path, k), order)
@@ -110,14 +104,13 @@ def _along(hmm: Any, data: Any, path: Indices, names: list[str], smoothed: bool,
         panel.set_ylabel(title, rotation=0, ha="right", va="center", **PLAIN)
     for panel, border in product(made, data.offsets[1:-1]):
         panel.axvline(border - 0.5, color=ink(), linewidth=1)
+    above = made[0].get_xaxis_transform()
     for number, name in enumerate(ids_of(data) if data.ids or len(data) > 1 else ()):
         middle = np.interp(data.offsets[number : number + 2].mean(), [0, n], blocks.edges[[0, -1]])
         name = shortened(name) if data.ids else f"sequence {name}"
-        made[0].text(
-            middle, 1.02, name, ha="center", va="bottom", transform=made[0].get_xaxis_transform(), **PLAIN
-        )
+        made[0].text(middle, 1.02, name, ha="center", va="bottom", transform=above, **PLAIN)
     blocks.label(lanes, symbols)
-    drawing.footnote(lanes, drawing.wrapped(notes, 7))
+    drawing.footnote(lanes, notes, 7)
     return made[0]
 
 
@@ -166,10 +159,8 @@ def _across(data: Any, path: Indices, names: list[str], order: Indices, ax: Axes
     heights = [max(0.19 * n if n <= _MOST_IDS else 4.2, 0.24 * (k + 2) / ncols), 1.6]
     width = 7.5 + ncols * (0.6 + 0.08 * max(map(len, names)))
     top, bottom = drawing.panels(ax, (width, sum(heights) + 1.1), heights=heights)
-    extent = (-0.5, len(blocks.starts) * blocks.size - 0.5, n + 0.5, 0.5)
-    top.imshow(
-        cells, ListedColormap(COLOURS), NoNorm(), aspect="auto", interpolation="nearest", extent=extent
-    )
+    extent, colours = (-0.5, len(blocks.starts) * blocks.size - 0.5, n + 0.5, 0.5), ListedColormap(COLOURS)
+    top.imshow(cells, colours, NoNorm(), aspect="auto", interpolation="nearest", extent=extent)
     top.set_ylabel("sequence" if n <= _MOST_IDS else f"{n:,} sequences")
     top.grid(False)
     if n <= _MOST_IDS:
@@ -179,15 +170,13 @@ def _across(data: Any, path: Indices, names: list[str], order: Indices, ax: Axes
     entries = list(zip(_stack(bottom, blocks, counts, order), [names[state] for state in order], strict=True))
     if lengths.min() < n_steps:
         going = counts.sum(axis=1) / np.diff(blocks.edges) / n
-        entries.append(
-            (bottom.stairs(going, blocks.edges, baseline=None, color=ink(), lw=1.5), "not yet ended")
-        )
+        entries += [(bottom.stairs(going, blocks.edges, baseline=None, color=ink(), lw=1.5), "not yet ended")]
         notes.append("Shares are among the sequences that have not yet ended.")
     bottom.yaxis.set_major_formatter("{x:.0%}")
     bottom.set_ylabel("share")
     drawing.legend_beside(top, entries, ncols, handlelength=1.2)
     blocks.label(bottom)
-    drawing.footnote(bottom, drawing.wrapped(notes, 6))
+    drawing.footnote(bottom, notes, 6)
     return top
 
 

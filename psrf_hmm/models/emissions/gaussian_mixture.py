@@ -38,7 +38,6 @@ class GaussianMixture(LeastSquares):
     compact: Floats
     n_mix: int
     _n_spare = _tied_axis = 1  # In EM's table and counts, each component's row ends with its weight.
-    _jitter = 0.6  # A start's components are all alike, and EM would be slow to part them after less noise.
 
     def __init__(
         self,
@@ -119,6 +118,15 @@ class GaussianMixture(LeastSquares):
 
     def optimism(self, counts: Floats) -> float:
         return super().optimism(counts) + np.minimum(counts[:, self._shares], 1).sum() * (1 - 1 / self.n_mix)
+
+    def jitter(self, table: Floats, rng: np.random.Generator) -> Floats:
+        """Set a state's components well apart. From near each other, EM may take forever to part them."""
+        _, means, covariances = self._unpack(table := table.copy())
+        noise = rng.normal(size=means.shape)
+        noise = (noise - noise.mean(axis=1, keepdims=True)) / (noise.std(axis=1, keepdims=True) + TINY)
+        means += 0.8 * np.linalg.cholesky(covariances) @ noise
+        covariances *= 1 - 0.8**2
+        return table
 
     def split(self, counts: Floats, origins: Indices, is_twin: Flags, rng: np.random.Generator) -> Floats:
         """Split each component of a twin, and share it out unevenly."""

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, repeat
+from itertools import accumulate, chain, repeat
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
 
@@ -93,7 +93,7 @@ class VectorModel(ABC):
 
     def _states(self, rows: Floats) -> Iterator[Any]:
         """Return the state at each of the ``len(rows) + 1`` positions."""
-        return accumulate(rows, self.advance, initial=self.initial_state())
+        return accumulate(chain([self.initial_state()], rows), self.advance)
 
     def _state_after(self, history: ArrayLike) -> Any:
         return deque(self._states(as_rows(history, "history", self.n_features_in_)), maxlen=1)[0]

@@ -15,7 +15,7 @@ from matplotlib.patches import FancyArrowPatch, Rectangle
 from scipy import stats
 
 import psrf_hmm as ph
-from psrf_hmm.evaluation.plots.hidden import chance_text
+from psrf_hmm.evaluation.plots.graph import chance_text
 
 MATH, HIDDEN = r"$\nonsense$", "_under"
 ENDING = ph.HMM(
@@ -78,7 +78,7 @@ def test_the_picture_has_the_numbers_of_the_model():
     assert arrows(graph, 2) == {(HIDDEN, MATH): 0.2, (MATH, HIDDEN): 0.15}
     assert words(numbers.get_xticklabels()) == ["start", "stay", "end", "share"]
     shares = [f"{share:.0%}" for share in ENDING.stationary]
-    assert words(numbers.texts) == [".60", ".40", ".70", ".80", ".10", ".05", *shares]
+    assert words(numbers.texts) == [".60", ".70", ".10", shares[0], ".40", ".80", ".05", shares[1]]
     assert words(emissions.get_xticklabels()) == [MATH, HIDDEN, "c"]
     assert emissions.images[0].get_array().tolist() == ENDING.emissions.tolist()
 
@@ -93,7 +93,7 @@ def test_a_sticky_chain_keeps_its_arrows_and_its_rows_follow_them():
     }
     assert words(graph.texts[:5]) == list(map(str, cycle))
     assert emissions.images[0].get_array().argmax(axis=1).tolist() == cycle
-    assert words(numbers.texts[:10]) == ["1"] + ["0"] * 4 + [".9999"] * 5
+    assert words(numbers.texts[::3] + numbers.texts[1::3]) == ["1"] + ["0"] * 4 + [".9999"] * 5
 
 
 def test_a_dense_chain_says_what_is_left_out_and_keeps_its_colours():

@@ -157,3 +157,18 @@ def test_full_covariances_need_more_steps_than_columns():
     with pytest.raises(ph.InputError, match="needs 301 steps, and X has 3"):
         ph.GaussianEM(2).fit(X.T)
     assert ph.GaussianEM(2, covariance_type="diag", n_restarts=1).fit(X.T).n_features_in_ == 300
+
+
+def test_errors_of_angles_go_the_short_way_round_for_every_model():
+    turns = np.tile([3.1, -3.1], 50) + np.random.default_rng(0).normal(0, 0.005, 100)
+    frame = pd.DataFrame({"angle": turns, "size": np.arange(100) % 2})
+    channels = [
+        {"kind": "gaussian", "means": [[0.5]], "covariances": [1]},
+        {"kind": "von_mises", "directions": [np.pi], "concentrations": [9]},
+    ]
+    given = ph.VectorHMM([1], [[1]], channels, columns=["size", "angle"])
+    models = {"given": given, "fitted": ph.VectorBaumWelch(1, {"angle": "von_mises", "size": "gaussian"})}
+    table, off = ph.compare_forecasts(models, frame, frame, standardize=False).table, (np.pi - 3.1) ** 2
+    expected = [(0.25 + off) / 2] * 2 + [(1 + 4 * off) / 2]
+    assert list(table.mse[["given", "fitted", "last value"]]) == pytest.approx(expected, abs=1e-3)
+    assert ph.compare_forecasts(models, frame, frame).table.mse["given"] == pytest.approx(1, abs=0.01)
