@@ -349,3 +349,12 @@ def test_a_tied_mixture_parts_its_components():
     X = ph.VectorHMM([0.5, 0.5], STICKY, MIXED).sample(900, random_state=0)
     (channel,) = ph.VectorBaumWelch(2, n_mix=2, covariance_type="tied").fit(X, lengths=[30] * 30).channels
     assert np.sort(channel.component_means.ravel()) == pytest.approx([0, 4, 12, 16], abs=0.3)
+
+
+def test_a_chance_that_em_has_not_yet_brought_to_zero_is_on_the_boundary():
+    truth = ph.HMM([0.5, 0.5], STICKY, [[0.7, 0.3, 0], [0.1, 0.2, 0.7]])
+    X, emissions = truth.sample(300, 50, random_state=0), [[0.7, 0.2999, 0.0001], [0.1, 0.2, 0.7]]
+    init = ph.HMM([0.5, 0.5], STICKY, emissions)
+    table = ph.BaumWelch(init=init, prior=1).fit(X).estimates(X)
+    assert list(table.index[table.status != "estimated"]) == ["emissions[0, 2]"]
+    assert table.status["emissions[0, 2]"] == "boundary"

@@ -117,7 +117,8 @@ def _squared_errors(model: Any, test: list[Floats], horizons: list[int], columns
     """Return the model's columns of angles, and each column's errors both as an angle and as a number."""
     if model.n_features_in_ != len(columns):
         raise InputError(f"The model has {model.n_features_in_} columns, and the data {len(columns)}.")
-    own = getattr(hmm := getattr(model, "model_", model), "columns", None) or columns
+    channels = getattr(hmm := getattr(model, "model_", model), "_bases", ())
+    own = (channels and hmm.columns) or columns
     places = [columns.index(name) for name in (own if set(own) == set(columns) else columns)]
     ahead, counts = np.array(horizons), np.zeros((len(horizons), 1))
     totals = np.zeros((2, len(horizons), len(columns)))
@@ -128,5 +129,5 @@ def _squared_errors(model: Any, test: list[Floats], horizons: list[int], columns
                 errors = forecasts[: len(actual)] - actual
                 totals[:, : len(actual)] += np.square([_turn(errors), errors])
                 counts[: len(actual)] += 1
-    angles = [places[own.columns[0]] for own in getattr(hmm, "_bases", ()) if own.kind == "von_mises"]
+    angles = [places[own.columns[0]] for own in channels if own.kind == "von_mises"]
     return {"angles": angles, "squares": finite(totals / counts, "squared error")[..., np.argsort(places)]}

@@ -6,7 +6,7 @@ Slopes and curvatures are differences. Parameters that move different states' lo
 """
 
 from collections.abc import Callable, Iterator
-from itertools import combinations_with_replacement, pairwise
+from itertools import combinations_with_replacement, compress, pairwise
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,10 @@ from numpy.typing import ArrayLike
 
 from psrf_hmm.arrays import Flags, Floats, Indices, normalised_rows
 from psrf_hmm.errors import InputError, TooLargeError
+from psrf_hmm.kernels.hmm.moments import EMISSIONS, ENDS, MOVES, START, score_moments
 from psrf_hmm.limits import check_memory
 from psrf_hmm.models.emissions.ranges import GIVEN, POSITIVE, REAL, SHARES, Range
 from psrf_hmm.models.estimates.parts import MATRIX, Arrays, States, moved, parts_of, rebuilt
-from psrf_hmm.models.estimates.scores import EMISSIONS, ENDS, MOVES, START, score_moments
 from psrf_hmm.sequences.ragged import checked_weights, offsets_of
 from psrf_hmm.sequences.repeats import tallied
 from psrf_hmm.trellis import inference
@@ -25,7 +25,7 @@ from psrf_hmm.trellis.tables import Trellis, log
 
 _MOST_PARAMETERS, _MOST_FOR_EACH_STATE = 1000, 300
 _CHANGE = 2.0**-15  # A step changes the log-likelihood of a typical event by about this.
-_FEW_EVENTS, _MOMENTS_AT_ONCE = 0.4, 2**22
+_FEW_EVENTS, _WIDEST, _MOMENTS_AT_ONCE = 0.4, 5, 2**22
 _FLAT = 0.01  # The events' squared scores come to less than this share of the curvature in a flat direction.
 
 
@@ -93,7 +93,15 @@ class Information:
         self._data, self._with_ends = data._with(_memo={}), hmm._scores_ends(data)
         self.entries, self.steps, self.marks = dict[Any, Any](), dict[Any, float](), dict[Any, str]()
         self._infer(hmm._trellis(self._data, self._with_ends))
-        self._factor(*self._hessian(*self._slopes(list(self._free()))))
+        hessian, units, scores = self._hessian(*self._slopes(list(self._free())))
+        self._factor(hessian, units, scores)
+        # EM only creeps towards a boundary. Short of it, the error on the scale of the link is huge.
+        sizes = [step * (self.entries[at][1].low == 0) for at, step in self.steps.items()]
+        kept = np.linalg.norm(self._root, axis=1) * sizes < _WIDEST
+        if not (self._flat.size or kept.all()):
+            self.marks |= dict.fromkeys(compress(self.steps, ~kept), "boundary")
+            self.steps = dict(compress(self.steps.items(), kept))
+            self._factor(hessian[kept][:, kept], units[kept], scores[kept])
 
     def _free(self) -> Iterator[tuple[Any, Flags]]:
         """List the ``entries``. Yield those that no others determine, with the rows of logs they move."""

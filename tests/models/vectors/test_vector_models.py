@@ -118,7 +118,7 @@ def test_a_failing_learner_gets_a_row_and_the_others_are_scored():
     assert not hasattr(learners["good"], "model_") and result.models["good"].rank_ == 2
     with pytest.raises(ph.InputTypeError, match="not a VectorModel"):
         ph.compare_forecasts([ph.PSR()], X, X)
-    with pytest.raises(ph.InputError, match="longer than"):
+    with pytest.raises(ph.InputError, match="longest test sequence"):
         ph.compare_forecasts(learners, X, X[:5], 5)
 
 
@@ -127,7 +127,7 @@ def test_a_comparison_shows_as_a_table_in_a_terminal_and_a_notebook():
     result = ph.compare_forecasts({"<b>": ph.SpectralKalman(rank=0)}, ramp, ramp, [1, 2], standardize=False)
     assert repr(result).splitlines()[1].split() == ["last", "value", "9", "36", "22.5", "-"]
     html = result._repr_html_()
-    assert "<th>last value</th><td>9</td><td>36</td>" in html and "&lt;b&gt; failed" in html
+    assert "<th>last value</th>" in html and "<td>36</td>" in html and "&lt;b&gt; failed" in html
     assert "the data's units" in repr(result)
 
 

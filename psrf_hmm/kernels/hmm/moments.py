@@ -1,4 +1,4 @@
-"""The moments of the complete-data score under the posterior, in one forward sweep.
+"""The moments of the complete-data score under the posterior, in one forward sweep (Louis, 1982).
 
 The score of a hidden path is a sum over the logs of the trellis that it passes. ``sums[j]`` is the expected
 sum so far, given the data and that the path is now in state j. It has an entry for each parameter, after a
