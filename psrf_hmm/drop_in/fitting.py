@@ -68,12 +68,8 @@ class DropIn(Scorer):
         """Make one update after another, and yield the log-likelihood from before each."""
         (values, log_base), layout = self._encode(X), Layout.of(offsets)
         is_plain = self._overridden().isdisjoint({"_do_mstep", "_compute_lower_bound"})
-        tables = None
         while True:
-            old, tables = tables, self._tables()
-            if old and is_plain:
-                tables.transitions.take_over(old.transitions)
-            trellis = tables.trellis(layout, values)
+            trellis = self._tables().trellis(layout, values)
             found = self._expect(trellis, values)
             if not isfinite(found.log_likelihood):
                 self._check_numbers(_NO_DATA)
@@ -161,9 +157,8 @@ class DropIn(Scorer):
                 is_known = np.isfinite(new) & (letter not in "te" or new.any(axis=1, keepdims=True))
                 new = np.where(is_known, new, before[letter])
                 if letter == "c" and floor is not None:
-                    new = (
-                        _at_least(new, floor) if self.covariance_type in ("full", "tied") else new.clip(floor)
-                    )
+                    are_matrices = self.covariance_type in ("full", "tied")
+                    new = _at_least(new, floor) if are_matrices else new.clip(floor)
                 setattr(self, name, new)
             yield log_prob
 

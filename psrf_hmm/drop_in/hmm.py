@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -28,7 +28,7 @@ Densities = Callable[[Floats], Floats]
 
 _CHAIN = {"s": "startprob_", "t": "transmat_"}
 _MATRICES = "full", "tied"
-_TINY = np.finfo(np.float64).tiny
+_TINY, _NO_FLOOR = np.finfo(np.float64).tiny, np.empty(0)
 
 
 class CategoricalHMM(DropIn, hmm.CategoricalHMM):
@@ -126,17 +126,18 @@ class GaussianHMM(DropIn, hmm.GaussianHMM):
 
     def _update_emissions(self, moments: Floats) -> bool:
         prior, form = self.covars_prior, self.covariance_type
-        is_usual = {type(prior), type(self.means_weight)} <= {int, float} and not self.means_weight
-        if not (is_usual and "m" in self.params and "c" in self.params) or form == "tied":
+        is_usual = {type(prior), type(self.covars_weight), type(self.means_weight)} <= {int, float}
+        if not (is_usual and {*"mc"} <= {*self.params}) or self.means_weight or form == "tied":
             return False
-        means, d = np.empty(self.means_.shape), self.n_features
-        covariances = np.empty((*means.shape, d) if form == "full" else means.shape)
-        weight = max(self.covars_weight - (d if form == "full" else 1), 0)
-        if not fit_gaussians(moments, float(prior), float(weight), means, covariances):
+        d, (g, m) = self.n_features, (1, self.n_features) if form == "full" else (self.n_features, 1)
+        counts = normals.in_rows(moments) if form == "full" else moments.reshape(len(moments), -1)
+        table, imagined = np.empty(counts.shape), _prior_row(max(self.covars_weight - m, 0), prior, g, m)
+        if not fit_gaussians(counts, imagined, _NO_FLOOR, np.empty((1, d, m + 1)), table):
             return False
+        self.means_, covariances = table[:, g : g + d].copy(), table[:, g + d :].copy()
         if form == "spherical":
             covariances[:] = covariances.mean(axis=1, keepdims=True)
-        self.means_, self._covars_ = means, covariances
+        self._covars_ = covariances.reshape(-1, d, d) if form == "full" else covariances
         return True
 
     def _fit_from_search(self, X: Rows, offsets: Indices, changed: set[str]) -> None:
@@ -287,17 +288,20 @@ class MultinomialHMM(_OfCounts, hmm.MultinomialHMM):
 
 def _gaussians(means: Floats, covariances: Floats, are_matrices: bool) -> Densities:
     """Return what gives the log-densities of Gaussians, whose covariances have any of hmmlearn's shapes."""
-    means, covariances = np.asarray(means, np.float64), np.asarray(covariances, np.float64)
-    if not are_matrices:
-        spreads = np.empty(means.shape)
-        np.sqrt(np.maximum(covariances.reshape(len(means), -1), _TINY), out=spreads)
-        return normals.densities_of(means, spreads, None)
-    matrices = np.empty((*means.shape, means.shape[1]))
-    matrices[:] = covariances
-    try:
-        return normals.densities_of(means, np.ones(means.shape), matrices)
-    except np.linalg.LinAlgError:  # hmmlearn has its own way to mend a singular covariance.
-        return lambda X: log_multivariate_normal_density(X, means, matrices, "full").T.copy()
+    means, (k, d) = np.asarray(means, np.float64), means.shape
+    groups = np.empty((k, d, d if are_matrices else 1))
+    groups[:] = covariances if are_matrices else np.maximum(covariances.reshape(k, -1, 1), _TINY)
+    factors, is_definite = normals.factored(groups)
+    if is_definite or not are_matrices:
+        return partial(normals.factored_densities, means, factors)
+    # hmmlearn has its own way to mend a singular covariance.
+    return lambda X: log_multivariate_normal_density(X, means, groups, "full").T.copy()
+
+
+@lru_cache(maxsize=8)
+def _prior_row(weight: float, scatter: float, g: int, m: int) -> Floats:
+    """Return a prior as ``fit_gaussians`` takes it."""
+    return np.repeat([[weight, 0.0, scatter]], [g, g * m, g * m * m], axis=1)
 
 
 def _moments(X: Floats, posteriors: Floats, are_matrices: bool) -> Floats:

@@ -221,17 +221,12 @@ class BaumWelch(HmmLearner, EMFit):
         self, data: Source, functions: dict[str, StateFunction], init: Any, start: Any, parts: list[str]
     ) -> dict[str, Any]:
         """Fit data without actions. ``start`` has the parameters of any ``init``, or its typical ones."""
-        given = {
-            name: it for name, own in zip(_DRIVING, EFFECTS, strict=True) if (it := getattr(init, own, None))
-        }
-        check_stationary(
-            self.stationary_start, [it for it in _DRIVING[:2] if it in functions | given], self.fixed
-        )
-        sample = (
-            data.blank
-            if not (functions or given)
-            else data.everything or draw_sample(data, self._rng()).as_one
-        )
+        effects = zip(_DRIVING, EFFECTS, strict=True)
+        given = {name: it for name, own in effects if (it := getattr(init, own, None))}
+        sample, driving = data.blank, functions | given
+        check_stationary(self.stationary_start, [it for it in _DRIVING[:2] if it in driving], self.fixed)
+        if driving:
+            sample = data.everything or draw_sample(data, self._rng()).as_one
         fixed = checked_fixed(self.fixed, init is not None, parts)
         held = _held(functions, given, sample, "ends" in fixed and "transitions" not in fixed)
         terms = _bound(functions, given, sample, held)
@@ -243,9 +238,8 @@ class BaumWelch(HmmLearner, EMFit):
         if "emission_f" in given and init.alphabet_ != sample.alphabet:
             raise InputError("alphabet puts the labels of init in another order. Leave it out.")
         if init is not None:
-            start = Parameters(
-                chain.of_model(init), emissions.of_model(start.emissions, given.get("emission_f"))
-            )
+            table = emissions.of_model(start.emissions, given.get("emission_f"))
+            start = Parameters(chain.of_model(init), table)
         family = Family(chain, emissions)
         parameters, names, fitted = self._run_em(Problem(family, start, parts, self.tol, convert), data)
         model = model_of(family, parameters, sample.alphabet, names)

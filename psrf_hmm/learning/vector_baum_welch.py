@@ -34,6 +34,7 @@ from psrf_hmm.trellis.layout import BLOCK
 
 _FUNCTIONS = ("start_f", "transition_f", "emission_f")
 _PARTS = ["means", "covariances", "weights"]
+_FEW_ROWS = 1000  # On fewer, limiting the threads of BLAS takes as long as an iteration.
 
 
 class VectorBaumWelch(VectorHmmLearner, EMFit):
@@ -203,17 +204,21 @@ class VectorBaumWelch(VectorHmmLearner, EMFit):
         model = self.init if isinstance(self.init, VectorHMM) else self.emissions
         return partial(read_driven, model, self._input_names())
 
-    @one_blas_thread()
     @settling
     def _fit_source(self, data: Source) -> dict[str, Any]:
+        if data.n_positions < _FEW_ROWS and isinstance(self.init, VectorHMM):
+            return self._fit_rows(data)
+        with one_blas_thread():
+            return self._fit_rows(data)
+
+    def _fit_rows(self, data: Source) -> dict[str, Any]:
         self._check_settings(["tol"], VectorHMM, "a VectorHMM")
         # The units of the columns are measured on all the rows that are at hand.
         sample = draw_sample(data, self._rng()).as_one if data.everything is None else data.everything
         is_smoothed, channels, functions = self.prior != 1, self._channels(sample), self._functions()
         drivers, convert, fitted = self._drivers_for(sample), {}, {}
-        check_stationary(
-            self.stationary_start, sorted({*functions, *drivers.terms} - {"emission_f"}), self.fixed
-        )
+        driving = sorted({*functions, *drivers.terms} - {"emission_f"})
+        check_stationary(self.stationary_start, driving, self.fixed)
         if is_driven := bool(functions or drivers.terms or drivers.n_lags):
             drivers = drivers.bind(functions, sample, all(channel.is_discrete for channel in channels))
             fitted["_n_short_"] = data.reduce(weight_of_short, math.fsum, drivers.n_lags)
@@ -258,10 +263,7 @@ class VectorBaumWelch(VectorHmmLearner, EMFit):
         """Warn of the settings that ``init`` overrules."""
         kinds = self.emissions.values() if isinstance(self.emissions, Mapping) else [self.emissions]
         kept = {name for part in init._bases for name in (part.kind, part.kind.removesuffix("_mixture"))}
-        if (
-            self.emissions != "gaussian"
-            and not {getattr(kind_of(kind), "kind", None) for kind in kinds} <= kept
-        ):
+        if self.emissions != "gaussian" and {getattr(kind_of(kind), "kind", None) for kind in kinds} - kept:
             warn_unused("emissions", "when init is a VectorHMM, whose channels are kept")
         for name, usual in (("covariance_type", "diag"), ("n_mix", 1)):
             if getattr(self, name) not in (usual, *(getattr(part, name, usual) for part in init._bases)):

@@ -15,11 +15,12 @@ from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.kernels.hmm.segments import FILTER, LEAST_POSTERIOR, SCORE, SMOOTH
 from psrf_hmm.kernels.hmm.viterbi import trace_back, viterbi
 from psrf_hmm.kernels.scratch import Scratch
+from psrf_hmm.kernels.simd.vector_writer import BREADTHS
 from psrf_hmm.kernels.threads import default_threads
 from psrf_hmm.limits import check_memory
 from psrf_hmm.trellis import pieces
 from psrf_hmm.trellis.layout import BLOCK
-from psrf_hmm.trellis.passes import Job, Pass, Summariser
+from psrf_hmm.trellis.passes import Job, Pass, Summariser, expect_at_once
 from psrf_hmm.trellis.tables import Matrices, Table, Trellis, is_safe
 from psrf_hmm.trellis.trees import Trees
 
@@ -92,18 +93,25 @@ def expectations(
     matrices, both (n, k, k). Without it ``transitions`` is their sum. Both must be linear in the counts,
     and must not keep the arrays that they are given.
     """
-    job = Job(SMOOTH, _threads(trellis, n_threads), counts=True, emitted=emitted, moved=moved)
-    trees, heaviest = (
-        None if emitted or moved or trellis.layout.n_sequences == 1 else _trees(trellis),
-        trellis.layout.heaviest,
-    )
-    parts = [trees.expect(trellis, job.n_threads)] if trees else []
-    if not trees or isnan(parts[0][0]):
-        parts = list(map(_sums, _smooth(trellis, job)))
-    elif trees.rest:
-        parts += map(_sums, _smooth(trellis._replace(layout=trees.rest), job))
-    sums = reduce(lambda some, others: list(map(add, some, others)), parts)
-    return Expectations(*(sums if heaviest == 1 else (part * heaviest for part in sums)))
+    layout, n_threads, sums = trellis.layout, _threads(trellis, n_threads), None
+    if not (emitted or moved or layout.n_sequences == 1) and (trees := _trees(trellis)):
+        sums, rest = trees.expect(trellis, n_threads), trees.rest
+    elif not moved and _is_small(trellis):
+        sums, rest = expect_at_once(trellis, layout.serial().blocks[0], emitted), None
+    if sums is None or isnan(sums[0]):
+        sums, rest = None, layout
+    if rest:
+        job = Job(SMOOTH, n_threads, counts=True, emitted=emitted, moved=moved)
+        for found in map(_sums, _smooth(trellis._replace(layout=rest), job)):
+            sums = found if sums is None else list(map(add, sums, found))
+    assert sums is not None
+    return Expectations._make(sums if layout.heaviest == 1 else (part * layout.heaviest for part in sums))
+
+
+def _is_small(trellis: Trellis) -> bool:
+    layout, is_plain = trellis.layout, trellis.choices is None and not callable(trellis.transitions)
+    is_plain &= not (trellis.moves_first or layout.own_starts or layout.skips)
+    return is_plain and 0 < layout.n_steps < BLOCK and trellis.n_states <= BREADTHS[0]
 
 
 def _smooth(trellis: Trellis, job: Job) -> list[Pass]:
@@ -123,10 +131,8 @@ def _trees(trellis: Trellis) -> Trees | None:
     """Return the trees of the data's prefixes, where they can serve. The layout keeps them."""
     layout, table, codes = trellis.layout, trellis.likelihoods, trellis.codes
     is_plain = trellis.choices is None and not layout.own_starts
-    if (
-        not (is_plain or (trellis.last_choices is not None and trellis.start.ndim == 1))
-        or trellis.moves_first
-    ):
+    is_automaton = trellis.last_choices is not None and trellis.start.ndim == 1
+    if trellis.moves_first or not (is_plain or is_automaton):
         return None
     if callable(trellis.transitions) or codes is None or not isinstance(table, Table) or table.are_logs:
         return None
@@ -159,19 +165,16 @@ def best_paths(trellis: Trellis) -> tuple[Floats, Indices]:
 
 def in_logarithms(trellis: Trellis, job: Job, is_kept: Flags) -> Pass:
     """Do a job for some of the sequences with the kernel in logarithms."""
-    layout = trellis.layout.only(is_kept)
-    return Pass(
-        trellis._replace(layout=layout), layout.serial(trellis.block), job._replace(floor=None)
-    ).in_series()
+    trellis = trellis._replace(layout=trellis.layout.only(is_kept))
+    return Pass(trellis, trellis.layout.serial(trellis.block), job._replace(floor=None)).in_series()
 
 
 def _forward_job(trellis: Trellis, task: int, n_threads: int | None) -> Job:
     """Use no floor where states are ruled out exactly. They would look faint, and cost a second pass."""
     table, matrices, job = trellis.likelihoods, trellis.transitions, Job(task, _threads(trellis, n_threads))
     is_exact = isinstance(table, Table) and table.has_exact_zeros and is_safe(trellis.start)
-    return (
-        job._replace(floor=0.0) if is_exact and isinstance(matrices, Matrices) and matrices.are_safe else job
-    )
+    is_exact = is_exact and isinstance(matrices, Matrices) and matrices.are_safe
+    return job._replace(floor=0.0) if is_exact else job
 
 
 def _threads(trellis: Trellis, n_threads: int | None) -> int:

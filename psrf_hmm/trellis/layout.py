@@ -130,9 +130,8 @@ class Layout:
         if self.own_starts:
             segments[:, ENTRY:] = 2 * (n_cuts + owners[:, None]) + [0, 1]
         if n_cuts:
-            segments[after_cuts, ENTRY], segments[after_cuts - 1, EXIT] = (
-                np.arange(2 * n_cuts).reshape(-1, 2).T
-            )
+            segments[after_cuts, ENTRY] = 2 * np.arange(n_cuts)
+            segments[after_cuts - 1, EXIT] = 2 * np.arange(n_cuts) + 1
         for own in unsorted:
             # Short keys are sorted far more quickly.
             keys: Any = lengths[own].astype(np.uint16 if min(self.longest, 2 * piece) < 2**16 else np.uint64)
@@ -140,15 +139,8 @@ class Layout:
             for column in (segments, weights, owners):
                 column[own] = column[own].take(order, axis=0)
         n_starts = self.n_sequences if self.own_starts else len(blocks)
-        return Plan(
-            blocks,
-            owners,
-            weights,
-            begins[after_cuts],
-            cut_owners,
-            n_starts,
-            not (n_cuts or unsorted or self.skips),
-        )
+        is_in_order = not (n_cuts or unsorted or self.skips)
+        return Plan(blocks, owners, weights, begins[after_cuts], cut_owners, n_starts, is_in_order)
 
 
 @lru_cache(maxsize=32)

@@ -1,19 +1,23 @@
 """One pass of a forward-backward kernel over the blocks of a plan."""
 
 from collections.abc import Callable
-from functools import cache
-from typing import Any, NamedTuple
+from functools import cache, lru_cache
+from math import isnan
+from threading import get_ident
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from psrf_hmm.arrays import Codes, Floats, sum_by
 from psrf_hmm.kernels.hmm import logarithms, scaled, segments
+from psrf_hmm.kernels.hmm.products import bands_of
 from psrf_hmm.kernels.hmm.segments import SCORE, SMOOTH, Boundaries, Outputs
 from psrf_hmm.kernels.scratch import Scratch
 from psrf_hmm.kernels.simd.rows import padded, zero_rows
+from psrf_hmm.kernels.simd.vector_writer import LANES
 from psrf_hmm.kernels.threads import map_threads
 from psrf_hmm.trellis.layout import Block, Plan
-from psrf_hmm.trellis.tables import SAFE, Matrices, Trellis, log
+from psrf_hmm.trellis.tables import NO_CODES, SAFE, Matrices, Trellis, log
 
 # Given a block's steps and the expected counts at each, it returns statistics that can be added up.
 Summariser = Callable[..., Any]
@@ -111,9 +115,9 @@ class Pass:
                 work = scratch.array("logarithms", block.longest + 1, k), np.zeros((3, k))
                 logarithms.forward_backward(*given, *matrices.logs, *work)
             else:
-                is_faint, is_lost = scaled.forward_backward(
-                    *given, *self._scaled(block, matrices, own, scratch)
-                )
+                backward = matrices.backward if job.task == SMOOTH else matrices.forward
+                chain = k, *matrices.forward, *backward, *_constants(k, job.floor), own
+                is_faint, is_lost = scaled.forward_backward(*given, chain, _work(block, job.task, k, scratch))
                 if is_faint:  # Threads share these flags, so they are only ever raised.
                     self.is_faint = True
                 if is_lost:
@@ -136,10 +140,8 @@ class Pass:
         counts, read_only = scratch.array("moves", k, k, block.n_steps * self.job.counts), choices.view()
         read_only.flags.writeable = False
         if counts.size:  # The kernel skips the first step of a sequence.
-            counts[
-                ...,
-                slice(None) if self.trellis.layout.skips else block.segments[:, 0].clip(max=len(choices) - 1),
-            ] = 0.0
+            firsts = block.segments[:, 0].clip(max=len(choices) - 1)
+            counts[..., slice(None) if self.trellis.layout.skips else firsts] = 0.0
         own = np.require(stack.transpose(1, 2, 0), np.float64, ["C", "W"])
         return Matrices(np.ones((scaled.OWN_MATRICES, k, k))), read_only, (own, counts, choices)
 
@@ -158,21 +160,49 @@ class Pass:
             posteriors.fill(0.0)
         return False, posteriors, _NO_CELLS, moves
 
-    def _scaled(
-        self, block: Block, matrices: Matrices, own: scaled.Own, scratch: Scratch
-    ) -> tuple[scaled.Chain, scaled.Work]:
-        k, width, floor = self.trellis.n_states, self.messages.shape[1], self.job.floor or 0.0
-        smooths = self.job.task == SMOOTH
-        n_rows = min(len(block.segments), scaled.SLOTS) * (block.longest + 1 if smooths else 2)
-        backward = matrices.backward if smooths else matrices.forward
-        return (k, *matrices.forward, *backward, _constants(k, floor), _FAINT * floor or SAFE, own), (
-            scratch.array("forward", n_rows, width),
-            scratch.array("scales", n_rows),
-            scratch.array("backward", scaled.BACKWARD_ROWS, width),
-            scratch.array("slots", scaled.SLOTS),
-        )
+
+def _work(block: Block, task: int, k: int, scratch: Scratch) -> scaled.Work:
+    width = k + -k % LANES
+    n_rows = min(len(block.segments), scaled.SLOTS) * (block.longest + 1 if task == SMOOTH else 2)
+    return (
+        scratch.array("forward", n_rows, width),
+        scratch.array("scales", n_rows),
+        scratch.array("backward", scaled.BACKWARD_ROWS, width),
+        scratch.array("slots", scaled.SLOTS),
+    )
 
 
 @cache
-def _constants(k: int, floor: float) -> Floats:
-    return padded(np.array([[floor], [1.0]]).repeat(k, axis=1))
+def _constants(k: int, floor: float) -> tuple[Floats, float]:
+    return padded(np.array([[floor], [1.0]]).repeat(k, axis=1)), _FAINT * floor or SAFE
+
+
+def expect_at_once(trellis: Trellis, block: Block, emitted: Summariser | None) -> list[Any]:
+    """Do an E-step for a small matrix and a lone block, where setting up a ``Pass`` would take longest.
+
+    Returns the fields of ``Expectations``, in units of the heaviest weight. The first may be NaN.
+    """
+    k, stack = trellis.n_states, cast(Matrices, trellis.transitions).stack
+    (start, ends, matrix, transpose), sums, boundaries, moves, chain = _small_tables(get_ident(), k)
+    start[:], ends[:] = trellis.start, 1.0 if trellis.ends is None else trellis.ends
+    matrix[:], transpose[:], logs = stack, stack.mT, np.zeros(len(block.segments))
+    sums.fill(0.0)
+    with Scratch.lent() as scratch:
+        steps = *trellis.likelihoods_of(block, False, scratch), NO_CODES
+        posteriors = scratch.array("posteriors", block.n_steps, k) if emitted else zero_rows(len(steps[1]), k)
+        given = block.segments, block.weights, logs, steps, boundaries
+        outputs, work = (not emitted, posteriors, _NO_CELLS, moves), _work(block, SMOOTH, k, scratch)
+        scaled.forward_backward(SMOOTH, *given, outputs, chain, work)
+        value, counts = float(block.weights.dot(logs)), sums[:, :k].copy()
+        found = emitted(block.steps, posteriors) if emitted and not isnan(value) else posteriors[1:, :k]
+    return [value, counts[0], counts[None, 2:] * stack, counts[1], found]
+
+
+@lru_cache(maxsize=32)
+def _small_tables(thread: int, k: int) -> tuple[Any, ...]:
+    """Return one thread's views to fill, its table of sums, and the kernel's arguments that hold them."""
+    (messages, matrix, transpose), sums = np.split(zero_rows(2 + 2 * k, k), [2, 2 + k]), zero_rows(2 + k, k)
+    views = *messages[:, :k], matrix[None, :, :k], transpose[None, :, :k]
+    bands = bands_of(np.ones((1, k, k)))
+    chain = k, matrix, bands, transpose, bands, *_constants(k, scaled.FLOOR), _NO_OWN
+    return views, sums, (0, 0, messages, messages, sums[:2]), sums[2:], chain

@@ -16,7 +16,7 @@ from psrf_hmm.trellis.layout import BLOCK, PIECE, Block, Layout, Steps
 
 # No product of three chances of at least this size underflows.
 SAFE = 1e-100
-_NO_CODES, _NO_PEAKS = frozen((), np.int32), np.empty(0)
+NO_CODES, _NO_PEAKS = frozen((), np.int32), np.empty(0)
 
 
 def is_safe(chances: Floats) -> bool:
@@ -49,11 +49,6 @@ class Matrices:
     @cached_property
     def backward(self) -> tuple[Floats, Indices]:
         return padded(self.stack.mT.reshape(-1, self.stack.shape[1])), bands_of(self.stack.mT)
-
-    def take_over(self, old: "Matrices") -> None:
-        """Reuse the padded arrays of a lone matrix that is done with, and whose zeros this one has too."""
-        (matrix,), self.forward, self.backward = self.stack, old.forward, old.backward
-        self.forward[0][:, : len(matrix)], self.backward[0][:, : len(matrix)] = matrix, matrix.T
 
     @cached_property
     def logs(self) -> tuple[Floats, Floats]:
@@ -160,7 +155,7 @@ class Trellis(NamedTuple):
         """Return the matrices of a block, and which one leads into each of its steps."""
         if not isinstance(self.transitions, Matrices):
             return Matrices(self.transitions(block.steps)), counting(block.n_steps)[1:]
-        return self.transitions, _NO_CODES if self.choices is None else _at(self.choices, block.steps)
+        return self.transitions, NO_CODES if self.choices is None else _at(self.choices, block.steps)
 
     def moves_into(self, steps: slice) -> tuple[Floats, Indices]:
         """Return a stack of matrices, and the place there of the one that leads into each of these steps."""

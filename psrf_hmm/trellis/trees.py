@@ -43,11 +43,8 @@ class Trees(NamedTuple):
         if choices is not None:
             after, is_filled = np.roll(choices, -1), layout.lengths > 0
             after[layout.offsets[1:][is_filled] - 1] = last_choices[is_filled]
-            follows, deepest, tree_steps = (
-                np.zeros(codes.max(initial=0) + 2, np.int32),
-                _STACK_DEEPEST,
-                _STACK_TREE_STEPS,
-            )
+            follows = np.zeros(codes.max(initial=0) + 2, np.int32)
+            deepest, tree_steps = _STACK_DEEPEST, _STACK_TREE_STEPS
             follows[codes + 1] = after
             if (follows[codes + 1] != after).any():
                 return None
@@ -91,9 +88,8 @@ class Trees(NamedTuple):
                 return trees.expect(self.nodes, levels, self.follows, k, tables, parts, work), counts
 
         n_trees = _TREES_IN_A_CALL + len(tables[1]) // 32  # A call must repay its own table of counts.
-        totals, sums = zip(
-            *map_threads(some_trees, range(0, len(self.levels), n_trees), n_threads), strict=True
-        )
+        firsts = range(0, len(self.levels), n_trees)
+        totals, sums = zip(*map_threads(some_trees, firsts, n_threads), strict=True)
         counts = sum(sums[1:], sums[0])[:, :k]
         start, ends = counts[0], counts[1]
         if trellis.layout.own_starts:

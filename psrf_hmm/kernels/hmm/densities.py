@@ -13,7 +13,7 @@ from psrf_hmm.kernels.compiler import borrowing_kernel, inlined
 from psrf_hmm.kernels.simd.lanes import WIDTH, read_across, read_down, spread, where_above, write_across
 
 CHUNK = 256
-_LOG_ROOT_PI = math.log(math.pi) / 2
+_LOG_TWO_PI = math.log(2 * math.pi)
 _LOG_FACTORIALS = np.array([math.lgamma(count + 1) for count in range(1024)])
 
 
@@ -28,31 +28,52 @@ def _transpose(rows: Floats, first: int, chunk: Floats) -> np.uint64:
 
 
 @borrowing_kernel
-def gaussian_logs(
-    rows: Floats, means: Floats, rates: Floats, lower: Floats, log_rates: Floats, chunk: Floats, logs: Floats
-) -> None:
-    """Set ``logs`` (k, n) to the log-densities, skipping each NaN. A variance is ``0.5 / rate**2``.
+def factor(covariances: Floats, factors: Floats) -> bool:
+    """Write the Cholesky factors of ``covariances`` (k, d, m), and say whether all are positive definite.
 
-    Unless it is empty, ``lower`` (k, d, d) is the Cholesky factor of the correlations, ``log_rates`` are of
-    the rates over its diagonal, and no value is missing. ``chunk`` has d more rows, for the whitened columns.
+    m is 1 for independent columns, and otherwise d. A row of ``factors`` (k, d, m + 1) has the entries left
+    of the diagonal. It ends with 1 over the diagonal, and log(2π) plus the logarithm of its square.
     """
-    d = rows.shape[1]
+    m, is_definite = factors.shape[2] - 1, True
+    for state in range(len(factors)):
+        for column in range(factors.shape[1]):
+            row, n_earlier = factors[state, column], column if m > 1 else 0
+            variance = rest = covariances[state, column, n_earlier]
+            for earlier in range(n_earlier):
+                entry = covariances[state, column, earlier]
+                for other in range(earlier):
+                    entry -= row[other] * factors[state, earlier, other]
+                row[earlier] = entry * factors[state, earlier, m - 1]
+                rest -= row[earlier] ** 2
+            if not rest > 0:
+                rest, is_definite = 1e-16 * variance, False
+            row[m - 1], row[m] = 1 / math.sqrt(rest), math.log(rest) + _LOG_TWO_PI
+    return is_definite
+
+
+@borrowing_kernel
+def gaussian_logs(rows: Floats, means: Floats, factors: Floats, chunk: Floats, logs: Floats) -> None:
+    """Set ``logs`` (k, n) to the log-densities. Independent columns may hold NaN, which is skipped.
+
+    ``chunk`` has d more rows, for the whitened columns.
+    """
+    d, m = rows.shape[1], factors.shape[2] - 1
     for first in range(0, len(rows), WIDTH):
         _transpose(rows, first, chunk)
         for state in range(len(means)):
             total = spread(0.0)
             for column in range(d):
                 values = read_across(chunk, column, 0)
-                white = (values - means[state, column]) * rates[state, column]
-                if len(lower):
-                    for earlier in range(column):
-                        white -= read_across(chunk, d + earlier, 0) * lower[state, column, earlier]
-                    white = white * (1 / lower[state, column, column])
+                white = values - means[state, column]
+                for earlier in range(column if m > 1 else 0):
+                    white -= read_across(chunk, d + earlier, 0) * factors[state, column, earlier]
+                white = white * factors[state, column, m - 1]
+                if m > 1:
                     write_across(chunk, d + column, 0, white)
-                term = white * white - (log_rates[state, column] - _LOG_ROOT_PI)
+                term = white * white + factors[state, column, m]
                 total = where_above(values, -np.inf, total - term, total)
             # A NaN comes from a distance that overflowed.
-            write_across(logs, state, first, where_above(total, -np.inf, total, -np.inf))
+            write_across(logs, state, first, where_above(total, -np.inf, total * 0.5, -np.inf))
 
 
 @borrowing_kernel

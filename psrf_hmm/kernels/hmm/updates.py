@@ -1,8 +1,11 @@
-"""The drop-in's M-steps. On a small model, NumPy would take longer over them than over the E-step."""
+"""The commonest M-steps. On a small model, NumPy would take longer over them than over the E-step."""
 
 from psrf_hmm.arrays import Floats
 from psrf_hmm.kernels.compiler import borrowing_kernel
+from psrf_hmm.kernels.hmm.densities import factor
 from psrf_hmm.kernels.hmm.segments import LEAST_POSTERIOR
+
+ROUNDING = 2e-11  # A variance below this share of the mean square would be mostly rounding error.
 
 
 @borrowing_kernel
@@ -19,22 +22,28 @@ def normalise_counts(counts: Floats, before: Floats) -> None:
 
 
 @borrowing_kernel
-def fit_gaussians(moments: Floats, prior: float, weight: float, means: Floats, covariances: Floats) -> bool:
-    """Set ``means`` (k, d) and ``covariances``, under a ``prior`` scatter of ``weight`` rows.
+def fit_gaussians(counts: Floats, prior: Floats, least: Floats, work: Floats, table: Floats) -> bool:
+    """Fit a Gaussian to each row of ``counts``. Rows are laid out as ``LeastSquares`` has them without terms.
 
-    The covariances are (k, d) for the moments of columns, and (k, d, d) for joint ones. Say whether every
-    state had some weight.
+    ``prior`` has one row, or one for each. Unless it is empty, ``least`` has the floor of each variance.
+    ``work`` has shape (1, d, m + 1). Return False if a row has hardly any weight, or a matrix is too narrow.
     """
-    is_sound = True
-    for state, own in enumerate(moments):
-        n, sums = own[0, 0], own[1] if covariances.ndim == 2 else own[0, 1:]
-        is_sound &= n > 0
-        for one in range(len(sums)):
-            means[state, one] = sums[one] / n
-            if covariances.ndim == 2:
-                covariances[state, one] = (prior + own[2, one] - sums[one] ** 2 / n) / max(n + weight, 1e-5)
-            else:
-                for other in range(len(sums)):
-                    scatter = own[1 + one, 1 + other] - sums[one] * sums[other] / n
-                    covariances[state, one, other] = (prior + scatter) / (n + weight)
-    return is_sound
+    d, m, is_usual = work.shape[1], work.shape[2] - 1, True
+    g = d // m
+    for state in range(len(counts)):
+        own, imagined = counts[state], prior[state % len(prior)]
+        for column in range(d):
+            group, first = column // m, g + d + column * m
+            mean, n = own[g + column] / own[group], own[group] + imagined[group]
+            table[state, group], table[state, g + column] = 1.0, mean
+            is_usual &= own[group] > 1e-5
+            for other in range(m):
+                scatter = own[first + other] - mean * own[g + group * m + other]
+                table[state, first + other] = work[0, column, other] = (scatter + imagined[first + other]) / n
+            if len(least):
+                floor = max(least[column], ROUNDING * own[first + column % m] / n)
+                table[state, first + column % m] = max(work[0, column, column % m], floor)
+                work[0, column, column % m] -= floor
+        if len(least) and m > 1:
+            is_usual &= factor(work, work)
+    return is_usual

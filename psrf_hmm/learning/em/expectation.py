@@ -1,7 +1,7 @@
 """The E-step: the expected counts of the training data under an HMM.
 
-It puts a model and the data together as a trellis. ``Emissions`` gives the likelihoods, and turns the
-posteriors that come back into its own statistics. A known state has a likelihood of 0 in every other state,
+It puts a model and the data together as a trellis. The emissions give the likelihoods, and turn the
+posteriors that come back into their own statistics. A known state has a likelihood of 0 in every other state,
 so that EM maximises the joint likelihood of the data and of the states that are known.
 """
 
@@ -41,11 +41,8 @@ class EStep:
             base = int(self._known.max(initial=0)) + 2
             keys = (self._codes + np.int64(1)) * base + self._known + 1
             keys, codes = np.unique(keys, return_inverse=True)
-            self._codes, self._paired, self._known = (
-                frozen(codes, np.int32),
-                keys // base - 1,
-                keys % base - 1,
-            )
+            self._codes = frozen(codes, np.int32)
+            self._paired, self._known = keys // base - 1, keys % base - 1
         self._checked_size = 0
 
     def seconds(self, k: int) -> float:
@@ -80,18 +77,16 @@ class EStep:
         rest, moves = transitions.of_empty(model.transitions, self._seen, trellis)
         value = found.log_likelihood + rest + self._log_base
         if not (self.n_steps and isfinite(value)):
-            return value if isfinite(value) else -np.inf, Counts(
-                moves, np.zeros((model.n_states, emissions.width))
-            )
+            nothing = Counts(moves, np.zeros((model.n_states, emissions.width)))
+            return value if isfinite(value) else -np.inf, nothing
         transitions.add_counts(moves, found, model.transitions, self._seen)
         counts = found.emissions
         if self._paired is not None:
             counts = np.zeros((self._n_codes + 1, model.n_states))  # The last row is for a gap.
             np.add.at(counts, self._paired, found.emissions)
             counts = counts[:-1]
-        return value, Counts(
-            moves, counts if emitted else emissions.statistics(model.emissions, self._values, counts)
-        )
+        counts = counts if emitted else emissions.statistics(model.emissions, self._values, counts)
+        return value, Counts(moves, counts)
 
     def _trellis(self, model: Parameters) -> Trellis:
         self.check_size(model.n_states)
@@ -103,10 +98,8 @@ class EStep:
         table = self.family.emissions.tabulate(parameters, self._values)
         if self._paired is None:
             return table
-        (self._n_codes, k), (never, sure) = (
-            table.values.shape,
-            (-np.inf, 0.0) if table.are_logs else (0.0, 1.0),
-        )
+        self._n_codes, k = table.values.shape
+        never, sure = (-np.inf, 0.0) if table.are_logs else (0.0, 1.0)
         rows = np.vstack([table.values, np.full(k, sure)])[self._paired]
         return Table(np.where(_ruled_out(self._known, k).T, never, rows), table.are_logs)
 

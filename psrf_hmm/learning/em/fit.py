@@ -126,10 +126,14 @@ class EMFit:
         """
         family, pseudocount = problem.family, self._pseudocount()
         allowed = start.transitions > 0, family.emissions.allowed(start.emissions)
+        prior: Any = None
 
         def maximise(counts: Counts, prior_of: Callable[[Counts], Counts] = family.weak_prior) -> Parameters:
-            prior = prior_of(counts) if pseudocount is None else family.flat_prior(counts, pseudocount)
-            return family.maximise_keeping(counts, Counts(*map(np.multiply, prior, allowed)), start, fixed)
+            nonlocal prior
+            if prior is None or pseudocount != _LEAST_PSEUDOCOUNT:
+                prior = prior_of(counts) if pseudocount is None else family.flat_prior(counts, pseudocount)
+                prior = Counts(prior.transitions * allowed[0], prior.emissions * allowed[1])
+            return family.maximise(counts, prior, start, fixed)
 
         for n_iter, last in enumerate(updates(expect, maximise, start, problem.start is None), 1):
             if last.value == -inf:

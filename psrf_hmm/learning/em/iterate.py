@@ -70,10 +70,8 @@ def _leap(recent: list[Counts], longest: float) -> tuple[float, Counts]:
     length = min(sqrt(float(step**2 @ precisions) / (float(bend**2 @ precisions) + _TINY)), longest)
     target = first + 2 * length * step + length**2 * bend
     target = np.where(target * third > 0, target, third)  # No count may change its sign.
-    moves, emissions = recent[0]
-    return length, Counts(
-        target[: moves.size].reshape(moves.shape), target[moves.size :].reshape(emissions.shape)
-    )
+    (moves, emitted), size = recent[0], recent[0].transitions.size
+    return length, Counts(target[:size].reshape(moves.shape), target[size:].reshape(emitted.shape))
 
 
 class Fit(NamedTuple):

@@ -10,7 +10,7 @@ from scipy.optimize import linear_sum_assignment
 from psrf_hmm.arrays import Codes, Floats, Indices
 from psrf_hmm.errors import Argument, InputError, warn
 from psrf_hmm.learning.em.expectation import EStep
-from psrf_hmm.learning.em.family import Counts, Family, Parameters
+from psrf_hmm.learning.em.family import Family, Parameters
 from psrf_hmm.learning.em.iterate import AcceleratedEM, by_score
 from psrf_hmm.learning.sources.base import Partition, Source
 from psrf_hmm.models.hidden.chain import state_names
@@ -97,12 +97,9 @@ def start_from_known(
     found = EStep(family, data._with(_states=None), weights, n_threads).expect(blind)[1].emissions
     places = np.flatnonzero(data._states.codes != GAP)
     owners = np.searchsorted(data.offsets, places, side="right") - 1
-    known_steps = EStep(
-        family, data._pieces(places, np.ones_like(places), owners), weights[owners], n_threads
-    )
-    told = (
-        AcceleratedEM(known_steps).run(blind, _RACE_ITERATIONS).counts.emissions
-    )  # Some M-steps are partial.
+    steps = data._pieces(places, np.ones_like(places), owners)
+    known = AcceleratedEM(EStep(family, steps, weights[owners], n_threads))
+    told = known.run(blind, _RACE_ITERATIONS).counts.emissions  # Some M-steps are partial.
     named = np.unique(data._states.codes[places])
 
     e_step, order = EStep(family, data, weights, n_threads), _matching_order(family, told, named, found)
@@ -111,9 +108,8 @@ def start_from_known(
     counts = e_step.expect(matched)[1]
     counts.emissions[named] = told[named]
     # Without counts, every state moves as the average one does.
-    counted = family.maximise(
-        Counts(np.zeros_like(counts.transitions), counts.emissions), family.pooled_prior(counts, 1.0)
-    )
+    unmoved = counts._replace(transitions=np.zeros_like(counts.transitions))
+    counted = family.maximise(unmoved, family.pooled_prior(counts, 1.0))
     fits = [em.run(start, _RACE_ITERATIONS) for start in (matched, counted)]
     return em.model_of(max(fits, key=by_score).counts)
 

@@ -1,13 +1,11 @@
 """Emissions of rows: which columns go to which channel, and the channels side by side."""
 
-from collections.abc import Collection, Iterable, Mapping
-from itertools import accumulate, pairwise, repeat
-from operator import attrgetter, call
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from psrf_hmm.arrays import Codes, Flags, Floats, Indices, frozen
+from psrf_hmm.arrays import Codes, Flags, Floats, frozen
 from psrf_hmm.errors import Argument, InputError
 from psrf_hmm.learning.em.family import Encoded
 from psrf_hmm.models.emissions import Channel
@@ -21,38 +19,51 @@ _FEW_ROWS = 2000  # On fewer, a table of the distinct rows costs more than it sa
 _MOST_DISTINCT = 0.25  # With more distinct rows for each step, a table of them saves nothing.
 
 
+def _forwarded(name: str, *parts: str, join: Callable[[list[Any]], Any] = np.hstack) -> Any:
+    """Return a method that calls that of every channel, and joins the results.
+
+    ``parts`` says which of "table" and "counts" each leading argument is. A channel gets its own columns.
+    """
+
+    def method(self: "RowEmissions", *arguments: Any) -> Any:
+        if len(self.channels) == 1:
+            return getattr(self.channels[0], name)(*arguments)
+        found = []
+        for channel, spans in zip(self.channels, self._spans, strict=True):
+            own = [whole[..., spans[part]] for whole, part in zip(arguments, parts, strict=False)]
+            found.append(getattr(channel, name)(*own, *arguments[len(parts) :]))
+        return join(found)
+
+    return method
+
+
 class RowEmissions:
-    """The ``Emissions`` of independent channels. Tables and counts hold those of each channel in turn."""
+    """The emissions of independent channels. Tables and counts hold those of each channel in turn."""
+
+    table, neutral, jitter = _forwarded("table"), _forwarded("neutral"), _forwarded("jitter", "table")
+    maximise = _forwarded("maximise", "counts", "counts", "table")
+    pooled_prior, flat_prior = _forwarded("pooled_prior", "counts"), _forwarded("flat_prior", "counts")
+    learned_prior = _forwarded("learned_prior", "counts")
+    optimism = _forwarded("optimism", "counts", join=sum)
+    rounding_gain = _forwarded("rounding_gain", "table", "counts", join=sum)
+    split, merge = _forwarded("split", "counts"), _forwarded("merge", "counts", "counts")
+    merge_losses = _forwarded("merge_losses", "counts", join=sum)
 
     def __init__(self, channels: Iterable[Channel], rows: Floats, is_smoothed: bool) -> None:
         self.channels = [channel.prepared(channel.own_columns(rows), is_smoothed) for channel in channels]
-        tables = [channel.neutral(1) for channel in self.channels]
-        counts = self._each("statistics", tables, self.values_of(rows[:1]), rest=(np.ones((1, 1)),))
-        self._table_spans, self._count_spans = _spans(tables), _spans(counts)
-        self.width: int = self._count_spans[-1].stop
+        self._spans: list[dict[str, slice]] = []
+        self.width = first = 0
+        for channel, values in zip(self.channels, self.values_of(rows[:1]), strict=True):
+            table = channel.neutral(1)
+            counts = slice(self.width, self.width + channel.statistics(table, values, np.ones((1, 1))).size)
+            self._spans.append({"table": slice(first, first + table.size), "counts": counts})
+            first, self.width = first + table.size, counts.stop
 
-    def _tables(self, table: Floats) -> list[Floats]:
-        return [table] if len(self.channels) == 1 else [table[..., span] for span in self._table_spans]
-
-    def _counts(self, counts: Floats) -> list[Floats]:
-        return [counts] if len(self.channels) == 1 else [counts[..., span] for span in self._count_spans]
-
-    def _each(self, method: str, *parts: Iterable[Any], rest: tuple[Any, ...] = ()) -> list[Any]:
-        """Call a method of every channel, on its own ``parts`` and then on the ``rest``."""
-        return list(map(call, map(attrgetter(method), self.channels), *parts, *map(repeat, rest)))
-
-    def _joined(self, method: str, *parts: Iterable[Any], rest: tuple[Any, ...] = ()) -> Floats:
-        found = self._each(method, *parts, rest=rest)
-        return found[0] if len(found) == 1 else np.hstack(found)
-
-    def table(self) -> Floats:
-        return self._joined("table")
+    def _each(self, table: Floats) -> list[tuple[Channel, Floats]]:
+        return [(own, table[:, at["table"]]) for own, at in zip(self.channels, self._spans, strict=True)]
 
     def with_table(self, table: Floats) -> list[Channel]:
-        return self._each("with_table", self._tables(table))
-
-    def neutral(self, k: int) -> Floats:
-        return self._joined("neutral", rest=(k,))
+        return [channel.with_table(own) for channel, own in self._each(table)]
 
     def values_of(self, rows: Floats) -> list[Any]:
         return [channel.encode(channel.own_columns(rows)) for channel in self.channels]
@@ -61,66 +72,31 @@ class RowEmissions:
         rows, codes = sequences.rows, None
         if len(rows) >= _FEW_ROWS and all(channel.is_discrete for channel in self.channels):
             rows, codes = _distinct(rows)
-        log_base: Any = sum(
-            (own.log_base(own.own_columns(rows)) for own in self.channels), np.zeros(len(rows))
-        )
+        log_base = np.zeros(len(rows))
+        for channel in self.channels:
+            log_base += channel.log_base(channel.own_columns(rows))
         return Encoded(codes, self.values_of(rows), log_base if codes is None else log_base[codes])
 
     def tabulate(self, table: Floats, values: list[Any]) -> Table:
         return Table(self.log_densities(table, values).T, are_logs=True)
 
     def log_densities(self, table: Floats, values: list[Any]) -> Floats:
-        logs, *others = self._each("log_densities", self._tables(table), values)
-        for other in others:
-            logs += other
+        logs = self.channels[0].log_densities(table[:, self._spans[0]["table"]], values[0])
+        for at in range(1, len(values)):
+            logs += self.channels[at].log_densities(table[:, self._spans[at]["table"]], values[at])
         return logs
 
     def statistics(self, table: Floats, values: list[Any], posteriors: Floats) -> Floats:
-        return self._joined("statistics", self._tables(table), values, rest=(posteriors,))
-
-    def maximise(self, counts: Floats, prior: Floats) -> Floats:
-        return self._joined("maximise", self._counts(counts), self._counts(prior))
-
-    def maximise_keeping(self, counts: Floats, prior: Floats, kept: Floats, names: Collection[str]) -> Floats:
-        parts = self._counts(counts), self._counts(prior), self._tables(kept)
-        return self._joined("maximise", *parts, rest=(names,))
-
-    def pooled_prior(self, counts: Floats, strength: float) -> Floats:
-        return self._joined("pooled_prior", self._counts(counts), rest=(strength,))
-
-    def flat_prior(self, counts: Floats, pseudocount: float) -> Floats:
-        return self._joined("flat_prior", self._counts(counts), rest=(pseudocount,))
-
-    def learned_prior(self, counts: Floats) -> Floats:
-        return self._joined("learned_prior", self._counts(counts))
+        if len(values) == 1:
+            return self.channels[0].statistics(table, values[0], posteriors)
+        parts = zip(self._each(table), values, strict=True)
+        return np.hstack([channel.statistics(own, seen, posteriors) for (channel, own), seen in parts])
 
     def allowed(self, table: Floats) -> Flags:
         marks = np.empty((len(table), self.width), bool)
-        for span, own in zip(self._count_spans, self._each("allowed", self._tables(table)), strict=True):
-            marks[:, span] = own
+        for (channel, own), spans in zip(self._each(table), self._spans, strict=True):
+            marks[:, spans["counts"]] = channel.allowed(own)
         return marks
-
-    def optimism(self, counts: Floats) -> float:
-        return float(sum(self._each("optimism", self._counts(counts))))
-
-    def rounding_gain(self, table: Floats, counts: Floats) -> float:
-        return float(sum(self._each("rounding_gain", self._tables(table), self._counts(counts))))
-
-    def jitter(self, table: Floats, rng: np.random.Generator) -> Floats:
-        return self._joined("jitter", self._tables(table), rest=(rng,))
-
-    def split(self, counts: Floats, origins: Indices, is_twin: Flags, rng: np.random.Generator) -> Floats:
-        return self._joined("split", self._counts(counts), rest=(origins, is_twin, rng))
-
-    def merge(self, first: Floats, second: Floats) -> Floats:
-        return self._joined("merge", self._counts(first), self._counts(second))
-
-    def merge_losses(self, counts: Floats) -> Floats:
-        return np.sum(self._each("merge_losses", self._counts(counts)), axis=0)
-
-
-def _spans(tables: list[Floats]) -> list[slice]:
-    return [slice(*ends) for ends in pairwise(accumulate((table.shape[1] for table in tables), initial=0))]
 
 
 def _distinct(rows: Floats) -> tuple[Floats, Codes | None]:

@@ -10,7 +10,6 @@ from scipy.ndimage import uniform_filter1d
 from psrf_hmm.arrays import Floats, Indices, normalised_rows, sum_by
 from psrf_hmm.learning.em.family import Counts, Family, Parameters
 from psrf_hmm.learning.em.rows import RowEmissions
-from psrf_hmm.learning.em.symbols import SymbolEmissions
 from psrf_hmm.models.base import SequenceModel
 from psrf_hmm.sequences.joining import glued
 from psrf_hmm.sequences.ragged import Ragged, Sequences
@@ -94,7 +93,7 @@ class Starts:
         else:
             width, seen = len(sequences.alphabet), sequences.codes >= 0
             emitted = sum_by((labels * width + sequences.codes)[seen], shares[seen], k * width).reshape(k, -1)
-            emitted = cast(SymbolEmissions, emissions).lifted(emitted)
+            emitted = emissions.lifted(emitted)
         counts = Counts(transitions.count_path(sequences, weights, labels, k), emitted)
         blur = self.family.pooled_prior(counts, _BLUR * shares.sum() / k + 1e-3)
         # Without noise, empty clusters would become identical states, which EM cannot separate.
@@ -111,9 +110,8 @@ def _without_gaps(sequences: Ragged, weights: Floats) -> Weighted:
     steps = np.flatnonzero(~sequences._gaps)
     owners = sequences.offsets.searchsorted(steps, "right") - 1
     begins = np.diff(owners, prepend=-1) > 0
-    return Weighted(
-        glued(sequences._pieces(steps, np.ones_like(steps), owners), begins), weights[owners[begins]]
-    )
+    seen = glued(sequences._pieces(steps, np.ones_like(steps), owners), begins)
+    return Weighted(seen, weights[owners[begins]])
 
 
 def random_start(
@@ -132,9 +130,7 @@ def random_start(
     anchors = rng.choice(n_symbols, n_anchors, replace=False, p=frequencies)
     emitted = (1 - _ANCHOR_SHARE) * normalised_rows(frequencies * rng.exponential(size=(k, n_symbols)))
     emitted[np.arange(k), np.resize(anchors, k)] += _ANCHOR_SHARE
-    emissions = family.emissions.maximise(
-        cast(SymbolEmissions, family.emissions).lifted(emitted), np.zeros(1)
-    )
+    emissions = family.emissions.maximise(cast(Any, family.emissions).lifted(emitted), np.zeros(1))
     return Parameters(family.transitions.random(sequences, weights, k, rng), emissions)
 
 

@@ -3,7 +3,7 @@
 With actions, EM reads the pairs ``(action, symbol)``, and each action has its own block of the emissions.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,7 @@ _EVENTS_AT_ONCE = 2**22
 
 
 class SymbolEmissions(EmittedRows):
-    """The ``Emissions`` whose parameters and counts both have a column for each code."""
+    """Emissions whose parameters and counts both have a column for each code."""
 
     def __init__(self, width: int, n_blocks: int = 1) -> None:
         self.width, self.n_blocks = width, n_blocks
@@ -47,9 +47,6 @@ class SymbolEmissions(EmittedRows):
 
     def statistics(self, table: Floats, values: list[Any], posteriors: Floats) -> Floats:
         return posteriors.T
-
-    def maximise_keeping(self, counts: Floats, prior: Floats, kept: Floats, names: Collection[str]) -> Floats:
-        return self.maximise(counts, prior)
 
     def lifted(self, counts: Floats) -> Floats:
         """Return the counts in which any f has no effect, given those of the symbols alone."""
@@ -122,9 +119,8 @@ class DrivenSymbols(DrivenRows, SymbolEmissions):
     def split(self, counts: Floats, origins: Indices, is_twin: Flags, rng: np.random.Generator) -> Floats:
         pooled = self.pooled(counts)
         factors = self.plain.split(pooled, origins, is_twin, rng) / (pooled[origins] + 1e-100)
-        return self._joined(
-            [self.design.shaken(self.planes(counts[origins])[0] * factors, is_twin[:, None], rng)]
-        )
+        (planes,) = self.planes(counts[origins])
+        return self._joined([self.design.shaken(planes * factors, is_twin[:, None], rng)])
 
     def merge_losses(self, counts: Floats) -> Floats:
         by_table = np.sum([self.plain.merge_losses(own) for own in self.events(counts)[0]], axis=0)
@@ -140,21 +136,21 @@ def categorical_family(sequences: Sequences, n_actions: int | None = None) -> Fa
 
 def with_pairs(sequences: Sequences, actions: Alphabet) -> Sequences:
     """Do as ``as_pairs``, but keep the actions too, so that a gap keeps its own."""
-    return as_pairs(sequences, actions)._with(
-        _actions=sequences._actions and sequences._actions.recode(actions)
-    )
+    taken = sequences._actions and sequences._actions.recode(actions)
+    return as_pairs(sequences, actions)._with(_actions=taken)
 
 
 def parameters_of(hmm: HMM | ControlledHMM, symbols: Alphabet | None = None) -> Parameters:
     """Return a model's probabilities, with its symbols in this order."""
-    order: Any = slice(None) if symbols is None else list(map(hmm.alphabet_.code, symbols))
-    moves, ends = (
-        hmm.transitions.reshape(-1, hmm.n_states),
-        np.zeros(hmm.n_states) if hmm.ends is None else hmm.ends,
+    order: Any = (
+        slice(None) if symbols in (None, hmm.alphabet_) else list(map(hmm.alphabet_.code, symbols or ()))
     )
+    moves, k = hmm.transitions.reshape(-1, hmm.n_states), hmm.n_states
     empty, blocks = (hmm.empty, hmm.emissions[None]) if isinstance(hmm, HMM) else (0.0, hmm.observations)
-    chain = np.column_stack([np.vstack([moves, hmm.start]), np.append(np.resize(ends, len(moves)), empty)])
-    return Parameters(chain, np.hstack([*blocks[..., order]]))
+    chain = np.zeros((len(moves) + 1, k + 1))
+    chain[:-1, :-1], chain[-1, :-1], chain[-1, -1] = moves, hmm.start, empty
+    chain[:-1, -1] = 0.0 if hmm.ends is None else np.resize(hmm.ends, len(moves))
+    return Parameters(chain, blocks[..., order].swapaxes(0, 1).reshape(k, -1).copy())
 
 
 def hmm_of(parameters: Parameters, sequences: Sequences, states: Iterable[Any] | None = None) -> HMM:
@@ -165,10 +161,8 @@ def hmm_of(parameters: Parameters, sequences: Sequences, states: Iterable[Any] |
 
 def model_of(family: Any, parameters: Parameters, alphabet: Alphabet, states: Any = None) -> HMM | DrivenHMM:
     """Return the model of symbols that has these parameters, in a family that an f may drive."""
-    chain, (emissions, emitted) = (
-        family.transitions.fitted(parameters.transitions),
-        family.emissions.fitted(parameters.emissions),
-    )
+    chain = family.transitions.fitted(parameters.transitions)
+    emissions, emitted = family.emissions.fitted(parameters.emissions)
     effects = [chain.pop("start_effects", None), chain.pop("transition_effects", None), emitted]
     if is_automaton(*(own and own.terms for own in effects)):
         # The common table becomes the move after any symbol, which makes the sum over a gap exact.
@@ -193,10 +187,8 @@ def controlled_hmm_of(
     """Do as ``hmm_of``, for sequences of pairs."""
     (chain, emissions), k = parameters, parameters.n_states
     actions, symbols = (Alphabet(dict.fromkeys(part)) for part in zip(*pairs.alphabet, strict=True))
-    transitions, observations = (
-        chain[:-1, :-1].reshape(-1, k, k),
-        emissions.reshape(k, len(actions), -1).swapaxes(0, 1),
-    )
+    transitions = chain[:-1, :-1].reshape(-1, k, k)
+    observations = emissions.reshape(k, len(actions), -1).swapaxes(0, 1)
     ends = chain[:k, -1] if pairs.terminates else None
     return ControlledHMM(chain[-1, :-1], transitions, observations, symbols, actions, states, ends=ends)
 

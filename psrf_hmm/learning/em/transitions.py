@@ -47,10 +47,8 @@ class Transitions(MultinomialRows):
 
     def planes(self, table: Floats) -> list[Floats]:
         """Return views of the transitions (n_planes, k, k + 1) and of the start (n_starts, 1, k + 1)."""
-        return [
-            table[: -self.n_starts].reshape(self.n_planes, -1, table.shape[1]),
-            table[-self.n_starts :, None],
-        ]
+        moves, starts = table[: -self.n_starts], table[-self.n_starts :]
+        return [moves.reshape(self.n_planes, -1, table.shape[1]), starts[:, None]]
 
     def pooled(self, counts: Floats) -> Floats:
         return counts
@@ -61,7 +59,7 @@ class Transitions(MultinomialRows):
     def of_model(self, hmm: Any) -> Floats:
         """Return the chain of a model."""
         ends = np.zeros(len(hmm.start) + 1) if hmm.ends is None else np.append(hmm.ends, hmm._empty)
-        return np.column_stack([np.vstack([hmm.transitions, hmm.start]), ends])
+        return np.concatenate([np.concatenate([hmm.transitions, hmm.start[None]]), ends[:, None]], axis=1)
 
     def fitted(self, chain: Floats) -> dict[str, Any]:
         """Return the parts of a model that has this chain, under the names of their attributes."""
@@ -74,9 +72,8 @@ class Transitions(MultinomialRows):
 
     def trellis(self, chain: Floats, seen: Seen, likelihoods: Any, codes: Any) -> Trellis:
         matrices, ends = Matrices(chain[None, :-1, :-1].copy()), chain[:-1, -1] if self.terminates else None
-        return Trellis(
-            seen.layout, chain[-1, :-1], matrices, likelihoods, codes, None, ends, False, chain[-1, -1]
-        )
+        start, empty = chain[-1, :-1], chain[-1, -1]
+        return Trellis(seen.layout, start, matrices, likelihoods, codes, None, ends, False, empty)
 
     def summariser(self, chain: Floats, seen: Seen) -> Any:
         """Return ``moved`` for ``inference.expectations``."""
@@ -95,12 +92,12 @@ class Transitions(MultinomialRows):
         if self.terminates:
             counts[:-1, -1] += found.ends
 
-    def maximise_keeping(self, counts: Floats, prior: Floats, kept: Floats, names: Collection[str]) -> Floats:
-        """Do as ``maximise``, with the "start", "transitions" or "ends" among ``names`` left as in ``kept``.
+    def keep(self, chain: Floats, kept: Floats, names: Collection[str]) -> None:
+        """Put back the "start", "transitions" or "ends" among ``names``, as they are in ``kept``.
 
         Rows sum to 1, so fixed transitions fix the ends too, and a fixed start the chance of being empty.
         """
-        chain, starts = self.maximise(counts, prior), slice(-self.n_starts, None)
+        starts = slice(-self.n_starts, None)
         if "transitions" in names:
             chain[: starts.start] = kept[: starts.start]
         elif "ends" in names:
@@ -108,7 +105,6 @@ class Transitions(MultinomialRows):
             chain[rows] = with_ends(chain[rows], kept[rows, -1:])
         if "start" in names:
             chain[starts] = kept[starts]
-        return chain
 
     def random(self, sequences: Ragged, weights: Floats, k: int, rng: np.random.Generator) -> Floats:
         """Draw positive transitions, with a probability of ending that suits the mean length."""
@@ -126,13 +122,9 @@ class Transitions(MultinomialRows):
         positions = np.arange(len(states)) + np.repeat(np.arange(len(sequences)), sequences.lengths)
         sources, targets = np.full((2, sequences.n_positions), k)
         sources[positions + 1] = targets[positions] = states
-        places, shares = (
-            (cells * (k + 1) + sources) * (k + 1) + targets,
-            weights.repeat(sequences.lengths + 1),
-        )
-        return sum_by(places, shares, self.n_tables * (k + 1) ** 2).reshape(-1, k + 1, k + 1) * self.possible(
-            k + 1
-        )
+        places = (cells * (k + 1) + sources) * (k + 1) + targets
+        counts = sum_by(places, weights.repeat(sequences.lengths + 1), self.n_tables * (k + 1) ** 2)
+        return counts.reshape(-1, k + 1, k + 1) * self.possible(k + 1)
 
     def slowed(self, chain: Floats, share: float) -> Floats:
         """Return the chain that takes a step of ``chain`` at this share of its steps, and otherwise stays."""
@@ -201,7 +193,7 @@ class StationaryTransitions(Transitions):
         chain[-1, :-1] = shares * (1 - chain[-1, -1])
         return chain
 
-    def maximise(self, counts: Floats, prior: Floats) -> Floats:
+    def maximise(self, counts: Floats, prior: Floats, kept: Any = None, names: Any = ()) -> Floats:
         """The first states tell of the transitions too. No formula is known, so this is Fisher scoring."""
         chain, first, events = super().maximise(counts, prior), counts[-1, :-1], (counts + prior)[:-1, :-1]
         moves, totals = _going(chain), events.sum(axis=1, keepdims=True)
@@ -228,10 +220,8 @@ class StationaryTransitions(Transitions):
         chain[:-1, :-1] = best * (1 - chain[:-1, -1:])
         return self._started(chain, best_shares)
 
-    def maximise_keeping(self, counts: Floats, prior: Floats, kept: Floats, names: Collection[str]) -> Floats:
-        return super().maximise_keeping(
-            counts, prior, kept, {*names, "start"} if "transitions" in names else names
-        )
+    def keep(self, chain: Floats, kept: Floats, names: Collection[str]) -> None:
+        super().keep(chain, kept, {*names, "start"} if "transitions" in names else names)
 
 
 def _going(chain: Floats) -> Floats:

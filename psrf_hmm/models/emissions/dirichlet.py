@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import gammaln, xlogy
 
 from psrf_hmm.arrays import Flags, Floats, Indices, frozen, normalised_rows
+from psrf_hmm.kernels.hmm.updates import normalise_counts
 from psrf_hmm.models.emissions.base import TINY, merging_losses
 
 _CONCENTRATIONS = np.geomspace(0.1, 300, 15)
@@ -26,7 +27,9 @@ def ones_then(last: float, size: int) -> Floats:
 
 
 class MultinomialRows:
-    """The M-step and the priors of a matrix whose rows each sum to 1."""
+    """The M-step and the priors of a matrix whose rows each hold ``n_blocks`` distributions."""
+
+    n_blocks = 1
 
     def possible(self, n_columns: int) -> Floats:
         """Return 1 for each column whose event can happen, and 0 for the others."""
@@ -34,10 +37,13 @@ class MultinomialRows:
 
     def normalised(self, table: Floats) -> Floats:
         """Return the probabilities that are proportional to these weights."""
-        return normalised_rows(table)
+        return normalised_rows(table.reshape(len(table), self.n_blocks, -1)).reshape(table.shape)
 
-    def maximise(self, counts: Floats, prior: Floats) -> Floats:
-        return self.normalised(counts + prior)
+    def maximise(self, counts: Floats, prior: Floats, kept: Any = None, names: Any = ()) -> Floats:
+        table = np.add(counts, prior, order="C")
+        rows = table if self.n_blocks == 1 else table.reshape(len(table) * self.n_blocks, -1)
+        normalise_counts(rows, rows)
+        return kept if "means" in names else table
 
     def pooled_prior(self, counts: Floats, strength: float) -> Floats:
         return strength * normalised_rows((counts.sum(axis=0) + 0.5) * self.possible(counts.shape[1]))
@@ -66,19 +72,11 @@ class MultinomialRows:
 
 
 class EmittedRows(MultinomialRows):
-    """Emissions whose table and counts hold ``n_blocks`` distributions side by side, for each state."""
-
-    n_blocks = 1
+    """Emissions whose table and counts have such a row for each state."""
 
     def _blocks(self, table: Floats) -> Floats:
         """Return a view of shape (n_blocks, k, n_labels)."""
         return table.reshape(len(table), self.n_blocks, -1).swapaxes(0, 1)
-
-    def normalised(self, table: Floats) -> Floats:
-        return normalised_rows(table.reshape(len(table), self.n_blocks, -1)).reshape(table.shape)
-
-    def maximise(self, counts: Floats, prior: Floats, kept: Any = None, names: Any = ()) -> Floats:
-        return kept if "means" in names else self.normalised(counts + prior)
 
     def pooled_prior(self, counts: Floats, strength: float) -> Floats:
         return strength * self.normalised(counts.sum(axis=0, keepdims=True) + 0.5)[0]

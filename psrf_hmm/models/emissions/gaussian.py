@@ -30,6 +30,7 @@ class Gaussian(LeastSquares):
     covariances: Floats
     _spreads: Floats
     _varies: Flags
+    _groups: Floats  # The covariances as ``normals`` takes them, with 1 for a constant column.
     _correlations: Floats | None
 
     def __init__(
@@ -58,8 +59,10 @@ class Gaussian(LeastSquares):
             )
         self._set(covariances=given, covariance_type=covariance_type, _varies=varies)
         self._set(n_parameters=k * d + (given.size // d * (d + 1) // 2 if has_matrices else given.size))
-        self._set(_spreads=np.sqrt(variances))
+        self._set(_spreads=np.sqrt(variances), _groups=(variances + ~varies)[..., None])
         self._correlations = normals.checked_correlations(given, self._spreads) if has_matrices else None
+        if has_matrices:
+            self._set(_groups=given + np.tile(np.diag(~varies), (k, 1, 1)))
 
     @property
     def spreads(self) -> Floats:
@@ -73,11 +76,10 @@ class Gaussian(LeastSquares):
         return np.broadcast_to(self.covariances, (k, d, d)).copy()
 
     def _logs(self, own: Floats, states: slice = slice(None)) -> Floats:
-        means, spreads, varies = self.means[states], self._spreads[states], self._varies
-        correlations = None if self._correlations is None else self._correlations[states]
+        means, groups, varies = self.means[states], self._groups[states], self._varies
         if np.count_nonzero(varies) == len(varies):
-            return normals.log_densities(own, means, spreads, correlations)
-        logs = normals.log_densities(np.where(varies, own, np.nan), means, spreads + ~varies, correlations)
+            return normals.log_densities(own, means, groups)
+        logs = normals.log_densities(np.where(varies, own, np.nan), means, groups)
         logs[:, (~np.isnan(own) & (own != means[0]))[:, ~varies].any(axis=1)] = -np.inf
         return logs
 

@@ -1,6 +1,5 @@
 """EM for everything normal: a Gaussian, a mixture of them, and a linear regression."""
 
-from copy import copy
 from functools import cached_property
 from typing import Any, Self
 
@@ -10,13 +9,13 @@ from scipy.special import gammaln
 import psrf_hmm.models.emissions.normals as normals
 from psrf_hmm.arrays import Flags, Floats, Indices
 from psrf_hmm.errors import InputError
+from psrf_hmm.kernels.hmm.updates import ROUNDING, fit_gaussians
 from psrf_hmm.models.emissions.base import STRENGTHS, TINY, Channel, merging_losses
 from psrf_hmm.models.emissions.ties import MEASURED_ROWS, RESOLUTION, Ties, find_ties, measure
 
-_ROUNDING = 2e-11  # A variance below this share of the mean square would be mostly rounding error.
 _RIDGE = 1e-12  # It settles the coefficients of terms that are collinear within a state.
 _SMALLEST_UNIT = 1e-140  # The square of less would underflow.
-_NEGLIGIBLE = 1e-30  # So small a share of a count changes nothing.
+_NEGLIGIBLE = 1e-30  # So weak a prior matters only to a state without rows.
 _SPLIT_STEP = 0.5  # standard deviations
 _SPLIT_BREADTH = 0.3  # The typical logarithm of the factor on a variance.
 
@@ -39,7 +38,8 @@ class LeastSquares(Channel):
         """Any number can be emitted."""
 
     def prepared(self, own: Floats, is_smoothed: bool) -> Self:
-        channel = copy(self)
+        channel = object.__new__(type(self))
+        vars(channel).update(vars(self))  # ``copy`` would copy every array too.
         channel._measure(own[:, : len(self.columns)], is_smoothed, 1 + own.shape[1] - len(self.columns))
         return channel
 
@@ -50,32 +50,33 @@ class LeastSquares(Channel):
         """
         m = len(self.columns) if self.covariance_type in ("full", "tied") else 1
         self._g, self._m, self._q = len(self.columns) // m, m, q
-        self._width = self._g * (q * q + m * q + m * m) + self._n_spare
+        self._ends = self._g * q * q, self._g * q * (q + m), self._g * (q * q + m * q + m * m)
+        self._width = self._ends[2] + self._n_spare
         self._origins, units, gaps = np.array(list(map(measure, y.T))).T
         if self.covariance_type == "spherical":
             varies = gaps > 0 if gaps.any() else slice(None)
             units, gaps = np.full_like(units, units[varies].max()), np.full_like(gaps, gaps[varies].min())
-        if units.min() < _SMALLEST_UNIT:
+        if units[units.argmin()] < _SMALLEST_UNIT:
             raise InputError(
                 f"Column {self.columns[units.argmin()]} varies by about {units.min():.0e}, too little for "
                 "its variance to be held. Multiply it by a large number."
             )
         least = np.maximum(is_smoothed * (gaps / units) ** 2 / (2 * np.pi), RESOLUTION**2)
         self._units, self._least = units, least.reshape(-1, m, 1)
-        self._sample = LeastSquares.encode(self, y[:: len(y) // MEASURED_ROWS + 1])
+        self._sample = y[:: len(y) // MEASURED_ROWS + 1]
 
     def _unpack(self, table: Floats) -> tuple[Floats, Floats, Floats]:
         """Return views of the three parts, each with the leading axes (k, c, g)."""
-        rows, g, m, q = table.reshape(*table.shape[:-1], -1, self._width), self._g, self._m, self._q
-        lead, first, second = (*rows.shape[:-1], g), g * q * q, g * q * (q + m)
+        rows, (first, second, third) = table.reshape((*table.shape[:-1], -1, self._width)), self._ends
+        lead, m, q = (*rows.shape[:-1], self._g), self._m, self._q
         return (
-            rows[..., :first].reshape(*lead, q, q),
-            rows[..., first:second].reshape(*lead, m, q),
-            rows[..., second : second + g * m * m].reshape(*lead, m, m),
+            rows[..., :first].reshape((*lead, q, q)),
+            rows[..., first:second].reshape((*lead, m, q)),
+            rows[..., second:third].reshape((*lead, m, m)),
         )
 
     def _n_rows(self, counts: Floats) -> Floats:
-        return counts.reshape(len(counts), -1, self._width)[..., : self._g * self._q**2 : self._q**2]
+        return counts.reshape(len(counts), -1, self._width)[..., : self._ends[0] : self._q**2]
 
     def _pack(self, first: Floats | float, second: Floats | float, third: Floats) -> Floats:
         table = (np.ones if self._n_spare else np.empty)((*third.shape[:-4], third.shape[-4] * self._width))
@@ -104,7 +105,7 @@ class LeastSquares(Channel):
         return weights, (matrices * (units * units.mT))[at]
 
     def neutral(self, k: int) -> Floats:
-        return self._pack(1.0, 0.0, np.tile(np.eye(self._m), (k, getattr(self, "n_mix", 1), self._g, 1, 1)))
+        return self._pack(1.0, 0.0, np.eye(self._m) + np.zeros((k, getattr(self, "n_mix", 1), self._g, 1, 1)))
 
     def encode(self, own: Floats) -> Floats:
         values = own - self._origins
@@ -117,19 +118,18 @@ class LeastSquares(Channel):
 
     def log_densities(self, table: Floats, values: Floats) -> Floats:
         """Return a row for each component, as if every term were 0."""
-        (_, weights, covariances), d = self._unpack(table), len(self.columns)
-        means, spreads = weights[..., 0].reshape(-1, d), np.sqrt(normals.diagonal(covariances))
-        correlations = None if self._m == 1 else (covariances / spreads / spreads.mT).reshape(-1, d, d)
-        return normals.log_densities(values, means, spreads.reshape(-1, d), correlations)
+        rows, (first, second, third) = table.reshape(-1, self._width), self._ends
+        covariances = rows[:, second:third].reshape(len(rows), -1, self._m)
+        return normals.log_densities(values, rows[:, first : second : self._q], covariances)
 
     def statistics(self, table: Floats, values: Floats, posteriors: Floats) -> Floats:
         """Return a row for each component, without its spare entries. There are no terms."""
         k, d = posteriors.shape[1], len(self.columns)
         if self._m == 1:
             return normals.column_moments(values, posteriors).reshape(k, -1)
-        _, means, covariances = self._unpack(table)
-        moments = normals.joint_moments(values, posteriors, means.reshape(k, d), covariances.reshape(k, d, d))
-        return np.concatenate([moments[:, :, 0], moments[:, 1:, 1:].reshape(k, -1)], axis=1)
+        rows, (first, second, third) = table.reshape(k, -1), self._ends
+        means, covariances = rows[:, first:second], rows[:, second:third].reshape(k, d, d)
+        return normals.in_rows(normals.joint_moments(values, posteriors, means, covariances))
 
     def _shared(self, values: Floats) -> Floats:
         """Sum over all that share a covariance."""
@@ -153,7 +153,7 @@ class LeastSquares(Channel):
             imagined, _, spread = self._unpack(prior)
             n, scatter = n + imagined[..., :1, :1], scatter + spread
         n, squares = self._shared(n), self._shared(normals.diagonal(squares))
-        least = np.maximum(self._least, _ROUNDING * squares / n)
+        least = np.maximum(self._least, ROUNDING * squares / n)
         return n, weights, normals.at_least(self._shared(scatter) / n, least)
 
     def _counts_of(self, design: Floats, weights: Floats, covariances: Floats) -> Floats:
@@ -162,13 +162,20 @@ class LeastSquares(Channel):
         return self._pack(design, sums, design[..., :1, :1] * covariances + sums @ weights.mT)
 
     def maximise(self, counts: Floats, prior: Floats, kept: Any = None, names: Any = ()) -> Floats:
+        if self._q == 1 and self.covariance_type in ("diag", "full") and not names:
+            given = normals.plain(
+                counts.reshape(-1, self._width), prior.reshape(-1, self._width), self._least
+            )
+            table, work = np.empty(given[0].shape), np.empty((1, len(self.columns), self._m + 1))
+            if fit_gaussians(given[0], given[1], given[2].ravel(), work, table):
+                return table.reshape(counts.shape)
         _, weights, found = self._fitted(counts, prior, self._unpack(kept)[1] if "means" in names else None)
         return self._pack(1.0, weights, self._unpack(kept)[2] if "covariances" in names else found)
 
     def pooled_prior(self, counts: Floats, strength: float) -> Floats:
         """Aim at the geometric mean of the variances, which one broad state does not dominate."""
-        if strength < _NEGLIGIBLE and strength < _NEGLIGIBLE * self._n_rows(counts).min():
-            return np.zeros(counts.shape[1])
+        if strength < _NEGLIGIBLE:
+            return strength * self.neutral(1)[0]
         n, _, covariances = self._fitted(counts)
         shares, spreads = n / n.sum(axis=(0, 1)), np.sqrt(normals.diagonal(covariances))
         correlations = (shares * covariances / spreads / spreads.mT).sum(axis=(0, 1))
@@ -197,7 +204,7 @@ class LeastSquares(Channel):
 
     @cached_property
     def _ties(self) -> dict[int, Ties]:
-        return find_ties(self._sample, self._m > 1)
+        return find_ties(LeastSquares.encode(self, self._sample), self._m > 1)
 
     def rounding_gain(self, table: Floats, counts: Floats) -> float:
         """Only a state that ignores the terms can peak at a value, so their effect counts as variance."""

@@ -1,55 +1,59 @@
 """The arithmetic of k normal distributions, on rows in which any values may be missing."""
 
-from collections.abc import Callable
+from functools import lru_cache
 from math import isnan
+from threading import get_ident
 from typing import Any
 
 import numpy as np
 
 from psrf_hmm.arrays import Flags, Floats
 from psrf_hmm.errors import InputError
-from psrf_hmm.kernels.hmm.densities import CHUNK, diagonal_moments, full_moments, gaussian_logs
+from psrf_hmm.kernels.hmm.densities import CHUNK, diagonal_moments, factor, full_moments, gaussian_logs
 from psrf_hmm.kernels.simd.lanes import WIDTH
 from psrf_hmm.kernels.simd.rows import zero_rows
 from psrf_hmm.models.parameters import ROUNDING
 
-_HALF_ROOT, _UNCORRELATED = 0.5**0.5, np.empty((0, 0, 0))
+
+@lru_cache(maxsize=16)
+def _chunk(thread: int, n_rows: int, width: int) -> Floats:
+    """Return scratch that is one thread's own."""
+    return zero_rows(n_rows, width)
 
 
-def log_densities(values: Floats, means: Floats, spreads: Floats, correlations: Floats | None) -> Floats:
+def log_densities(values: Floats, means: Floats, covariances: Floats) -> Floats:
     """Return the log-density of what each row (n, d) has, shape (k, n).
 
-    ``means`` and ``spreads`` are (k, d). The ``correlations`` (k, d, d) are factored in place of covariances,
-    so that the units of the columns cost no precision.
+    ``means`` is (k, d). ``covariances`` is (k, d, d), or (k, d, 1) for independent columns.
     """
-    if correlations is None or is_complete(values):
-        return densities_of(means, spreads, correlations)(values)
-    logs = np.empty((len(means), len(values)))
+    if covariances.shape[2] == 1 or is_complete(values):
+        return factored_densities(means, factored(covariances)[0], values)
+    logs = np.zeros((len(means), len(values)))
     for rows, seen in _patterns(values):  # A marginal has the rows and columns that were seen.
-        marginals = means[:, seen], spreads[:, seen], correlations[:, seen][:, :, seen]
-        logs[:, rows] = densities_of(*marginals)(values[rows].compress(seen, axis=1))
+        marginals = means[:, seen], covariances[:, seen][:, :, seen]
+        logs[:, rows] = log_densities(values[rows].compress(seen, axis=1), *marginals)
     return logs
 
 
-def densities_of(means: Floats, spreads: Floats, correlations: Floats | None) -> Callable[[Floats], Floats]:
-    """Return ``log_densities`` as a function of the rows. With correlations, they must be complete."""
-    rates = _HALF_ROOT / spreads
-    lower: Any = _UNCORRELATED if correlations is None else np.linalg.cholesky(correlations)
-    parameters = plain(means, rates, lower, np.log(rates / lower.diagonal(0, 1, 2) if len(lower) else rates))
+def factored(covariances: Floats) -> tuple[Floats, bool]:
+    """Return the factors of such covariances, and whether they are all positive definite."""
+    k, d, m = covariances.shape
+    factors = np.empty((k, d, m + 1))
+    return factors, factor(covariances.copy(), factors)
 
-    def densities(values: Floats) -> Floats:
-        logs, chunk = np.empty((len(means), len(values))), zero_rows(2 * means.shape[1], WIDTH)
-        gaussian_logs(*plain(values) + parameters + [chunk, logs])
-        return logs
 
-    return densities
+def factored_densities(means: Floats, factors: Floats, values: Floats) -> Floats:
+    """Do as ``log_densities``. Correlated columns must be complete."""
+    logs, chunk = np.empty((len(means), len(values))), _chunk(get_ident(), 2 * means.shape[1], WIDTH)
+    gaussian_logs(*plain(values, means), factors, chunk, logs)
+    return logs
 
 
 def column_moments(values: Floats, posteriors: Floats) -> Floats:
     """Return each state's weighted count, sum and sum of squares of each column, shape (k, 3, d)."""
     k, d = posteriors.shape[1], values.shape[1]
-    sums, chunks = np.zeros((k, 3, d)), zero_rows(d + k, CHUNK)
-    diagonal_moments(*plain(values, posteriors, chunks[:d], chunks[d:], sums))
+    sums, chunks = np.zeros((k, 3, d)), _chunk(get_ident(), d + k, CHUNK)
+    diagonal_moments(*plain(values, posteriors), chunks[:d], chunks[d:], sums)
     return sums
 
 
@@ -61,9 +65,9 @@ def joint_moments(values: Floats, posteriors: Floats, means: Floats, covariances
     k, d = means.shape
     moments = np.zeros((k, d + 1, d + 1))
     if is_complete(values):
-        chunk = zero_rows(d + 1, CHUNK)
-        chunk[0] = 1.0
-        full_moments(*plain(values, posteriors, chunk, zero_rows(k, CHUNK), moments))
+        chunks = _chunk(get_ident(), d + 1 + k, CHUNK)
+        chunks[0] = 1.0
+        full_moments(*plain(values, posteriors), chunks[: d + 1], chunks[d + 1 :], moments)
         return moments
     for rows, seen in _patterns(values):
         if not seen.any():
@@ -78,6 +82,11 @@ def joint_moments(values: Floats, posteriors: Floats, means: Floats, covariances
             own = fill @ own @ fill.mT
         moments += own
     return moments
+
+
+def in_rows(moments: Floats) -> Floats:
+    """Return joint moments as a row for each state: the weight, the sums, and then the sums of products."""
+    return np.concatenate([moments[:, 0], moments[:, 1:, 1:].reshape(len(moments), -1)], axis=1)
 
 
 def plain(*arrays: Floats) -> Any:

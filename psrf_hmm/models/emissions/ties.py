@@ -52,9 +52,10 @@ def measure(column: Floats) -> tuple[float, float, float]:
         return value, abs(value) or 1.0, 0.0
     stride = len(values) // MEASURED_ROWS + 1
     ordered, unit = np.sort(values[::stride]), 2 * _quantile(np.sort(changes[::stride]), 0.25)
-    unit = max(unit, 1e-40 * float(changes.max()))
+    unit = max(unit, 1e-40 * changes.item(changes.argmax()))
     gaps = np.concatenate([ordered[1:] - ordered[:-1], changes])
-    return _quantile(ordered, 0.5), unit, float(gaps[gaps > RESOLUTION * unit].min())
+    gaps = gaps[gaps > RESOLUTION * unit]
+    return _quantile(ordered, 0.5), unit, gaps.item(gaps.argmin())
 
 
 def _quantile(ordered: Floats, share: float) -> float:
