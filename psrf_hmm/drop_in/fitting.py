@@ -43,7 +43,7 @@ class DropIn(Scorer):
             return super().fit(X, lengths)
         rows, offsets = self._read(*read_stacked(X, lengths))
         is_searched = overridden <= BESIDE_SEARCH and self._start_from_search(rows, offsets)
-        with self._temporarily(init_params="") if is_searched else nullcontext():
+        with self._temporarily(init_params="", random_state=None) if is_searched else nullcontext():
             self._initialise(rows, offsets[1:] - offsets[:-1])
         self._check_all()
         if is_searched:

@@ -78,7 +78,8 @@ class Table:
     @cached_property
     def peaks(self) -> Floats:
         """The logarithm of what each row is divided by, and last that of a gap."""
-        return np.append(np.nan_to_num(self.values.max(axis=1), neginf=0.0), 0.0)
+        peaks = np.append(self.values.max(axis=1), 0.0)
+        return np.where(peaks > -np.inf, peaks, 0.0)
 
     @cached_property
     def plain(self) -> Floats:

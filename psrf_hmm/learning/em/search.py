@@ -35,6 +35,7 @@ SAMPLE_POSITIONS, _MOST_POSITIONS = 60_000, 1_000_000
 PIECE, _START_PIECE = 1000, 250
 MOST_STATES, _MOST_COPIED_STATES = 256, 48
 _QUICK_ITERATIONS, _RACE_ITERATIONS, _SPLIT_ITERATIONS, _MOST_ITERATIONS = 20, 10, 25, 150
+_SIZED_ITERATIONS = 2000  # A search for a given size may take as long as so many iterations at that size.
 _SETTLED, _SAME_OPTIMUM, _REAL_GAIN = 0.02, 0.3, 2.0  # nats
 _SHARE_SPLIT, _FEWEST_SPLIT = 0.35, 4
 _PATIENCE, _SIZED_PATIENCE = 6, 12  # Splitting stops after so many rounds without gain,
@@ -121,7 +122,8 @@ class _Stages:
         self.starts = Starts(em.family, *in_pieces(*sample, _START_PIECE), rng)
         self.n_events, self.effort = min(em.e_step.n_events, SAMPLE_POSITIONS), n_starts / N_STARTS
         seconds = _SECONDS_PER_SYMBOL * max(self.n_events, min(em.e_step.n_steps, SAMPLE_POSITIONS))
-        self.budget = self.effort * (_SIZED_SECONDS if n_states else _LEAST_SECONDS + seconds)
+        sized = min(_SIZED_ITERATIONS * em.cost(n_states or 1), _SIZED_SECONDS)
+        self.budget = self.effort * (sized if n_states else _LEAST_SECONDS + seconds)
         self.tol = _SETTLED * max(em.e_step.n_events / SAMPLE_POSITIONS, 1)
 
     def quick(self, k: int) -> tuple[list[Fit], bool]:
@@ -229,7 +231,7 @@ class _Stages:
             e_steps = (EStep(endless, *part) for part in drift.regimes(*sample, n_regimes, self.rng))
             regimes = [e_step.expect(em.model_of(fast.counts))[1] for e_step in e_steps]
             fits.append(em.resume(in_regimes(em.family, fast.counts, regimes), _SPLIT_ITERATIONS))
-            if fits[-1] is not max(fits, key=by_score):
+            if fits[-1] is not max(fits, key=by_score) or em.spent > 2 * self.budget:
                 break
         return better(max(fits, key=by_score))
 

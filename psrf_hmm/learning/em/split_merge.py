@@ -7,6 +7,7 @@ import numpy as np
 from psrf_hmm.arrays import Floats, Indices
 from psrf_hmm.learning.em.family import Counts, Family
 from psrf_hmm.learning.em.iterate import AcceleratedEM, Fit
+from psrf_hmm.models.emissions.base import pairs_of
 from psrf_hmm.models.emissions.dirichlet import blurred, perturbed
 
 MOST_TRIED = 12  # With more spare states than this, merges are chosen from the counts alone.
@@ -42,9 +43,8 @@ def in_regimes(family: Family, counts: Counts, regimes: list[Counts]) -> Counts:
 def _joined(family: Family, counts: Counts, copies: list[Counts], usual: Floats) -> Counts:
     chains, emissions = (list(map(blurred, parts)) for parts in zip(*copies, strict=True))
     switches = (1 - _SWITCH) * usual + _SWITCH / len(copies)
-    return Counts(
-        family.transitions.join(counts.transitions, np.array(chains), switches), np.vstack(emissions)
-    )
+    chain = family.transitions.join(counts.transitions, np.array(chains), switches)
+    return Counts(chain, np.vstack(emissions))
 
 
 def merge(family: Family, counts: Counts, pairs: Indices) -> Counts:
@@ -52,9 +52,7 @@ def merge(family: Family, counts: Counts, pairs: Indices) -> Counts:
     kept, gone = pairs.T
     emissions = counts.emissions.copy()
     emissions[kept] = family.emissions.merge(emissions[kept], emissions[gone])
-    return Counts(
-        family.transitions.merge(counts.transitions, kept, gone), np.delete(emissions, gone, axis=0)
-    )
+    return Counts(family.transitions.merge(counts.transitions, kept, gone), np.delete(emissions, gone, 0))
 
 
 def cheapest_merges(family: Family, counts: Counts) -> Indices:
@@ -90,8 +88,7 @@ def _merge_costs(family: Family, counts: Counts) -> tuple[Indices, Floats, Float
     arriving, leaving = family.transitions.merge_losses(counts.transitions)
     emitting = family.emissions.merge_losses(counts.emissions)
     differences = np.array([arriving, emitting, leaving])
-    pairs = np.column_stack(np.triu_indices(counts.n_states, 1))
-    return pairs, differences.sum(axis=0) - differences.max(axis=0), emitting
+    return pairs_of(counts.n_states).T, differences.sum(axis=0) - differences.max(axis=0), emitting
 
 
 def merge_down(em: AcceleratedEM, fit: Fit, n_states: int) -> Fit:

@@ -162,7 +162,7 @@ class Transitions(MultinomialRows):
     def reordered(self, chain: Floats, order: Indices) -> Floats:
         """Return the rows and columns of the states in ``order``, and those of the start and the end."""
         k = chain.shape[1] - 1
-        return chain[np.ix_(self._rows(order, k), np.append(order, k))]
+        return chain.take(self._rows(order, k), axis=0).take([*order, k], axis=1)
 
     def merge(self, counts: Floats, kept: Indices, gone: Indices) -> Floats:
         """Return the counts with each state of ``gone`` added to its partner in ``kept``."""
@@ -170,7 +170,7 @@ class Transitions(MultinomialRows):
         moves = self.planes(counts)[0]
         moves[:, kept] += moves[:, gone]
         counts[:, kept] += counts[:, gone]
-        return self.reordered(counts, np.delete(np.arange(k), gone))
+        return self.reordered(counts, np.flatnonzero(np.bincount(gone, minlength=k) == 0))
 
     def merge_losses(self, counts: Floats) -> tuple[Floats, Floats]:
         """Return what each pair of states loses by pooling where they come from, and where they go."""

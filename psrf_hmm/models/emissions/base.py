@@ -2,11 +2,12 @@
 
 from abc import ABC
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from psrf_hmm.arrays import Flags, Floats, Immutable, Indices
+from psrf_hmm.arrays import Flags, Floats, Immutable, Indices, frozen
 from psrf_hmm.errors import InputError
 from psrf_hmm.limits import whole_number
 from psrf_hmm.models.emissions.ranges import Range
@@ -253,21 +254,32 @@ class Channel(Immutable, ABC):
         raise NotImplementedError
 
 
+@lru_cache(maxsize=32)
+def pairs_of(k: int) -> Indices:
+    """Return ``np.triu_indices(k, 1)``, shape (2, n_pairs)."""
+    return frozen(np.triu_indices(k, 1), np.int64)
+
+
 def merging_losses(rows: Floats, log_likelihoods: Callable[[Floats], Floats]) -> Floats:
     """Return ``merge_losses``, given the function for the greatest log-likelihood of each row of counts."""
-    pairs, apart = np.array(np.triu_indices(len(rows), 1)), log_likelihoods(rows)
-    blocks = np.array_split(pairs, min(4 * len(rows) * rows.size // _BLOCK + 1, pairs.shape[1]) or 1, axis=1)
-    return apart[pairs].sum(axis=0) - np.hstack([log_likelihoods(rows[i] + rows[j]) for i, j in blocks])
+    (ones, others), apart, size = pairs_of(len(rows)), log_likelihoods(rows), _BLOCK // 8 // rows.shape[1] + 1
+    losses = apart[ones] + apart[others]
+    for at in (slice(first, first + size) for first in range(0, len(ones), size)):
+        losses[at] -= log_likelihoods(rows[ones[at]] + rows[others[at]])
+    return losses
 
 
 def standardised(values: Floats) -> Floats:
     """Return the columns with mean 0 and variance 1, with outliers drawn in and 0 for what is missing."""
-    seen = ~np.isnan(values)
-    n_seen = np.maximum(seen.sum(axis=0), 1)
+    seen = values == values
+    values, n_seen = np.where(seen, values, 0.0), np.maximum(seen.sum(axis=0), 1)
     for _ in range(3):
-        values = np.where(seen, values - np.nansum(values, axis=0) / n_seen, 0.0)
-        spreads = np.sqrt((values**2).sum(axis=0) / n_seen)
-        values = np.clip(values / np.where(spreads > 0, spreads, 1), -_FARTHEST, _FARTHEST)
+        values = (values - np.einsum("ij,ij->j", values, seen) / n_seen) * seen
+        spreads = np.sqrt(np.einsum("ij,ij->j", values, values) / n_seen)
+        values /= np.where(spreads > 0, spreads, 1)
+        if abs(values).max(initial=0) <= _FARTHEST:
+            break
+        values = values.clip(-_FARTHEST, _FARTHEST)
     return values
 
 

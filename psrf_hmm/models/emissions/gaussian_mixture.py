@@ -9,7 +9,7 @@ from scipy.spatial.distance import squareform
 
 from psrf_hmm.arrays import Flags, Floats, Indices, normalised_rows
 from psrf_hmm.errors import InputError
-from psrf_hmm.models.emissions.base import TINY, Tails, draw_indices
+from psrf_hmm.models.emissions.base import TINY, Tails, draw_indices, pairs_of
 from psrf_hmm.models.emissions.dirichlet import perturbed
 from psrf_hmm.models.emissions.gaussian import COVARIANCE_TYPES, Gaussian
 from psrf_hmm.models.emissions.least_squares import LeastSquares
@@ -139,7 +139,7 @@ class GaussianMixture(LeastSquares):
         merged = []
         for rows in np.hstack([first, second]).reshape(len(first), -1, self._width):
             while len(rows) > self.n_mix:
-                kept, gone = np.transpose(np.triu_indices(len(rows), 1))[super().merge_losses(rows).argmin()]
+                kept, gone = pairs_of(len(rows))[:, super().merge_losses(rows).argmin()]
                 rows[kept] += rows[gone]
                 rows = np.delete(rows, gone, axis=0)
             merged.append(rows.ravel())

@@ -36,6 +36,10 @@ class Poisson(Channel):
         self._set_columns(columns, rates)
         self._set(rates=rates, n_parameters=rates.size)
 
+    @property
+    def full_covariances(self) -> Floats:
+        return self.rates[..., None] * np.eye(len(self.columns))
+
     def law(self) -> tuple[str, dict[str, Any]]:
         return "poisson", {"mu": self.rates}
 
@@ -67,7 +71,7 @@ class Poisson(Channel):
         """The prior holds at most ``strength`` events, so that busy states do not swamp quiet ones."""
         n, totals = _halves(counts.sum(axis=0))
         rates = (totals + 0.5) / (n + 0.5)
-        return strength * np.append(np.ones_like(rates), rates) / np.tile(np.maximum(rates, 1), 2)
+        return strength * np.concatenate([1 / np.maximum(rates, 1), np.minimum(rates, 1)])
 
     def learned_prior(self, counts: Floats) -> Floats:
         n, totals = _halves(counts)

@@ -83,22 +83,21 @@ def find_ties(values: Floats, are_correlated: bool) -> dict[int, Ties]:
 def _ties_of(column: Floats) -> Ties | None:
     """Return the ties of a column in standard units, if it has any."""
     ordered = np.sort(column[~np.isnan(column)])
-    firsts = np.flatnonzero(np.diff(ordered, prepend=-np.inf) > RESOLUTION)
-    values, counts = ordered[firsts], np.diff(firsts, append=len(ordered))
+    (bounds,) = np.concatenate([[ordered.size], ordered[1:] - ordered[:-1] > RESOLUTION, [True]]).nonzero()
+    values, counts = ordered[bounds[:-1]], bounds[1:] - bounds[:-1]
     if len(values) < 2:
         return None
-    is_tight = ordered[firsts + counts - 1] - values <= RESOLUTION
+    is_tight = ordered[bounds[1:] - 1] - values <= RESOLUTION
     if is_tight.all() and len(values) <= _MOST_VALUES and 4 * np.count_nonzero(counts == 1) <= len(ordered):
         return _on_grid(values, counts / len(ordered))
-    values, counts = np.unique(ordered, return_counts=True)
-    values, counts = values[counts >= _FEWEST_TIES], counts[counts >= _FEWEST_TIES]
-    if not len(values):
+    recurring = ordered[: 1 - _FEWEST_TIES][ordered[: 1 - _FEWEST_TIES] == ordered[_FEWEST_TIES - 1 :]]
+    if not len(recurring):
         return None
+    values, counts = np.unique(recurring, return_counts=True)
+    counts += _FEWEST_TIES - 1
     # Among untied values, one that occurs n times stands for the interval that holds the n nearest others.
     ranks = np.minimum(2 * counts, len(ordered)) - 1
-    radii = [
-        np.partition(abs(ordered - value), rank)[rank] for value, rank in zip(values, ranks, strict=True)
-    ]
+    radii = [np.partition(abs(ordered - value), at)[at] for value, at in zip(values, ranks, strict=True)]
     return Ties(values, 2 * np.array(radii), counts / len(ordered))
 
 
