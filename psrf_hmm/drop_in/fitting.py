@@ -66,7 +66,7 @@ class DropIn(Scorer):
 
     def _updates(self, X: Rows, offsets: Indices, is_mended: bool = False) -> Iterator[float]:
         """Make one update after another, and yield the log-likelihood from before each."""
-        (values, log_base), layout = self._encode(X), Layout.of(offsets)
+        (values, log_base), layout = self._encode(X), (Layout if len(offsets) > 2 else Layout.of)(offsets)
         is_plain = self._overridden().isdisjoint({"_do_mstep", "_compute_lower_bound"})
         while True:
             trellis = self._tables().trellis(layout, values)

@@ -175,9 +175,7 @@ class GMMHMM(DropIn, hmm.GMMHMM):
     _floor = 0.1  # A component can shrink onto a few rows far more easily than a state can.
 
     def _initialise(self, X: Rows, lengths: Indices) -> None:
-        is_preset = all(
-            letter not in self.init_params and hasattr(self, self._attributes[letter]) for letter in "wmc"
-        )
+        is_preset = all(at not in self.init_params and hasattr(self, self._attributes[at]) for at in "wmc")
         if not is_preset or "_init" in self._overridden():
             self._init(X, lengths)
         else:  # That would run k-means, and discard the result.
@@ -197,9 +195,8 @@ class GMMHMM(DropIn, hmm.GMMHMM):
         """As in hmmlearn, they are taken about each component's present mean."""
         shares = shared_out(np.asarray(self.weights_, np.float64), self._components()(X), posteriors)
         pairs = zip(self.means_.reshape(len(shares), -1), shares[..., None], strict=True)
-        return np.array(
-            [_moments(X - mean, own, self.covariance_type in _MATRICES)[0] for mean, own in pairs]
-        )
+        are_matrices = self.covariance_type in _MATRICES
+        return np.array([_moments(X - mean, own, are_matrices)[0] for mean, own in pairs])
 
     def _named(self, moments: Floats) -> Stats:
         parts = _by_order(moments, self.covariance_type in _MATRICES)

@@ -33,13 +33,7 @@ from psrf_hmm.learning.spectral.learners import PSR
 from psrf_hmm.learning.spectral.search import Unsupported
 from psrf_hmm.models.driven.terms import Terms, as_f, step_positions
 from psrf_hmm.models.hidden.controlled import ControlledHMM
-from psrf_hmm.models.hidden.driven import (
-    EFFECTS,
-    DrivenHMM,
-    after_symbols,
-    cells_of_symbols,
-    is_automaton,
-)
+from psrf_hmm.models.hidden.driven import EFFECTS, DrivenHMM, after_symbols, cells_of_symbols, is_automaton
 from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.models.outlook import OutlookModel
 from psrf_hmm.models.plans import no_actions_error
@@ -204,11 +198,8 @@ class BaumWelch(HmmLearner, EMFit):
                 raise no_actions_error("Give the data as as_sequences(X, actions=).")
             return self._fit_symbols(data, functions, init, start, parts)
         for name in [*functions, *["stationary_start"] * bool(self.stationary_start)]:
-            raise InputError(
-                "The actions of this data already choose its matrices, so it takes no ",
-                Argument(name),
-                ". To use both, give the action as an input.",
-            )
+            fault = "The actions of this data already choose its matrices, so it takes no "
+            raise InputError(fault, Argument(name), ". To use both, give the action as an input.")
         if isinstance(init, HMM | DrivenHMM):
             raise InputError("init is an HMM, but the data has actions. Give a ControlledHMM, or no actions.")
         actions = blank._actions.alphabet if init is None else init.actions_
@@ -259,9 +250,8 @@ class BaumWelch(HmmLearner, EMFit):
         if (found := without_changes(functions, sample)) is None:
             return model
         blind = copy(self).set_params(**dict.fromkeys(_DRIVING) | dict(zip(terms, found[0], strict=True)))
-        blind.set_params(
-            n_states="auto", states=None, init=self.init if isinstance(self.init, str) else model.typical
-        )
+        init = self.init if isinstance(self.init, str) else model.typical
+        blind.set_params(n_states="auto", states=None, init=init)
         return OutlookModel(model, blind._fit_source(InMemory(found[1], weights))["model_"])
 
     def _spectral(self, sample: Sequences, weights: Floats, rng: np.random.Generator) -> SpectralView | None:

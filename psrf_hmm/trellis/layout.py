@@ -18,7 +18,7 @@ Steps = slice | Indices
 
 BLOCK = 16_000  # Likelihoods are computed for about so many steps at a time, which stay in the cache.
 PIECE = 2_000  # It is no power of 2, or the rows of pieces would compete for the same lines of the cache.
-_FEW_WINDOWS = 256  # The plans of so few are small, and are remembered.
+_FEW = 256  # The plans of so few sequences or windows are small, and are remembered.
 
 
 class Block(NamedTuple):
@@ -75,9 +75,11 @@ class Layout:
 
     @staticmethod
     def of(offsets: Indices, weights: Floats | None = None) -> "Layout":
-        """Return the layout of these sequences. That of a lone one of weight 1 is remembered."""
-        is_lone = len(offsets) == 2 and (weights is None or weights[0] == 1)
-        return _lone(int(offsets[-1])) if is_lone else Layout(offsets, weights)
+        """Return the layout of these sequences. That of a few without weights is remembered."""
+        is_plain = weights is None or (len(weights) == 1 and weights[0] == 1)
+        if is_plain and len(offsets) <= _FEW:
+            return _remembered(offsets.astype(np.int64, copy=False).tobytes())
+        return Layout(offsets, weights)
 
     def only(self, is_kept: Flags) -> "Layout":
         return Layout(self.offsets, self.weights, self.own_starts, is_kept & (self.lengths > 0))
@@ -144,13 +146,13 @@ class Layout:
 
 
 @lru_cache(maxsize=32)
-def _lone(n_steps: int) -> Layout:
-    return Layout(np.array([0, n_steps]))
+def _remembered(offsets: bytes) -> Layout:
+    return Layout(np.frombuffer(offsets, np.int64))
 
 
 def windows(begins: Indices, lengths: Indices, block: int) -> Plan:
     """Return a plan for windows of the data, longest first. Window n has the nth pair of messages."""
-    build = _windows if len(begins) <= _FEW_WINDOWS else _windows.__wrapped__
+    build = _windows if len(begins) <= _FEW else _windows.__wrapped__
     return build(np.array([begins, lengths], np.int64).tobytes(), block)
 
 

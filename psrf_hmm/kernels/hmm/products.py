@@ -114,9 +114,8 @@ def run_forward(
         row_of = _row_finder(writer, slots[0], codes, t)
 
         def finish(slot: Value, row: Value, column: Value, sums: Value) -> None:
-            writer.store(
-                builder.fmul(sums, writer.load(likelihoods, row_of(slot), column)), padded[0], row, column
-            )
+            emitted = builder.fmul(sums, writer.load(likelihoods, row_of(slot), column))
+            writer.store(emitted, padded[0], row, column)
             # The float before 0 is NaN, which is never the smaller.
             before = builder.sub(builder.bitcast(sums, integers), integers([1] * LANES))
             builder.store(smaller(builder.bitcast(before, VECTOR), builder.load(least)), least)
@@ -152,9 +151,8 @@ def run_backward(
         row_of = _row_finder(writer, segments, codes, t)
 
         def finish(slot: Value, row: Value, column: Value, sums: Value) -> None:
-            writer.store(
-                builder.fmul(sums, writer.load(likelihoods, row_of(slot), column)), padded[0], row, column
-            )
+            emitted = builder.fmul(sums, writer.load(likelihoods, row_of(slot), column))
+            writer.store(emitted, padded[0], row, column)
             posterior = writer.times(sums, writer.load(padded[-1], builder.add(own, slot), column))
             with builder.if_else(by_code) as (shared, apart):
                 with shared:

@@ -135,20 +135,12 @@ def _forward(
         stop = min((t | run - 1) + 1, _length(group, n_active - 1)) if t else 1
         if t or moves_first:
             _load(group[:n_active], t, stop, by_step, matrices, False)
-            least = min(
-                least, run_forward(padded, ((group, n, n_active, mask), links, codes, likelihoods, t, stop))
-            )
+            slots = group, n, n_active, mask
+            least = min(least, run_forward(padded, (slots, links, codes, likelihoods, t, stop)))
         for slot in range(0 if t else n):
-            if group[slot, ENTRY] >= moving_rows:
-                set_row(
-                    forward,
-                    n + slot,
-                    messages,
-                    group[slot, ENTRY],
-                    likelihoods,
-                    codes[group[slot, BEGIN]] + 1,
-                    1.0,
-                )
+            entry, first = group[slot, ENTRY], codes[group[slot, BEGIN]] + 1
+            if entry >= moving_rows:
+                set_row(forward, n + slot, messages, entry, likelihoods, first, 1.0)
         t, level = stop, (stop & mask) * n
         for slot in range(0 if t & run - 1 else n_active):
             row = level + slot
@@ -221,10 +213,8 @@ def _backward(
                 posteriors[np.uint64(at), state] = spare[0, state] * (spare[0, state] >= LEAST_POSTERIOR)
         for slot in range(unchecked, n_active):
             scale = scales[np.uint64(own + slot)] if is_rescaled else 1.0
-            if (
-                not set_row(backward, level + slot, backward, level + slot, constants, _ONES, scale)
-                < _CEILING
-            ):
+            total = set_row(backward, level + slot, backward, level + slot, constants, _ONES, scale)
+            if not total < _CEILING:
                 logs[slot] = np.nan
         if len(transition_counts) and (t == 0 or not t + 1 & _RUN - 1):
             first = t + 1 if t else 0 if _any_below(group, moving_rows) else 1

@@ -95,10 +95,8 @@ def expect(
     Unless ``follows`` is empty, ``follows[code + 1]`` picks the matrix, and any ends, after a code.
     Each array of ``work`` has a row for each node of a tree.
     """
-    (borders, likelihoods, matrix, transpose), (border_counts, code_counts, transition_counts) = (
-        tables,
-        counts,
-    )
+    borders, likelihoods, matrix, transpose = tables
+    border_counts, code_counts, transition_counts = counts
     (forward, ahead, backward), total, product, spent = work, 0.0, 1.0, 0
     for bounds in levels:
         root, depth = bounds[0], len(bounds) - 2

@@ -54,16 +54,14 @@ def _advance(typing: Any, scores: Any, chain: Any, steps: Any, sources: Any, fir
         def emit(step: Value, column: Value, best: Value, winners: Value) -> Value:
             numbers = ir.VectorType(sources.data.type.pointee, best.type.count)
             place = builder.gep(sources.data, [builder.add(builder.mul(step, k), column)])
-            builder.store(
-                builder.trunc(winners, numbers), builder.bitcast(place, numbers.as_pointer()), align=1
-            )
+            place = builder.bitcast(place, numbers.as_pointer())
+            builder.store(builder.trunc(winners, numbers), place, align=1)
             row = writer.plus(writer.code(codes, step), 1)
             return writer.add(best, writer.load(table, row, column, kind=best.type))
 
         def in_memory(step: Value, _: int) -> None:
             def strip(columns: list[Value]) -> None:
                 bests = [(writer.variable(constant(-np.inf)), writer.variable(_NUMBERS(0))) for _ in columns]
-
                 number = writer.variable(_NUMBERS(0))
 
                 def compare(source: Value, _: int) -> None:
@@ -104,9 +102,8 @@ def _advance(typing: Any, scores: Any, chain: Any, steps: Any, sources: Any, fir
 
         with ExitStack() as others:
             for length in _SHORT_VECTORS:
-                fits, other = others.enter_context(
-                    builder.if_else(builder.icmp_signed("<=", k, INDEX(length)))
-                )
+                is_enough = builder.icmp_signed("<=", k, INDEX(length))
+                fits, other = others.enter_context(builder.if_else(is_enough))
                 with fits:
                     in_a_register(length)
                 others.enter_context(other)

@@ -8,7 +8,7 @@ so that EM maximises the joint likelihood of the data and of the states that are
 from collections.abc import Callable
 from functools import partial
 from math import isfinite
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -104,7 +104,9 @@ class EStep:
         return Table(np.where(_ruled_out(self._known, k).T, never, rows), table.are_logs)
 
     def _block_logs(self, table: Floats, steps: Steps) -> Floats:
-        logs = self.family.emissions.log_densities(table, [values[steps] for values in self._values])
+        logs = cast(Any, self.family.emissions).log_densities(
+            table, [values[steps] for values in self._values]
+        )
         if self._known is not None:
             logs[_ruled_out(self._known[steps], len(table))] = -np.inf
         return logs

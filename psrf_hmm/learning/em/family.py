@@ -63,9 +63,8 @@ class Family(NamedTuple):
         model = n_states * self.transitions.n_planes + self.emissions.width
         n_steps = min(n_steps, BLOCK) + 2 * n_states * min(n_steps, 2 * PIECE) * bool(self.transitions.work)
         rows = n_threads * (_COPIES_OF_BLOCK * n_steps + model) + _COPIES_OF_MODEL * model
-        check_memory(
-            8 * (n_states + LANES) * rows, f"EM with {n_states:,} states", "Use fewer states or jobs."
-        )
+        needed = 8 * (n_states + LANES) * rows
+        check_memory(needed, f"EM with {n_states:,} states", "Use fewer states or jobs.")
 
     def maximise(self, counts: Counts, prior: Counts, kept: Any = None, names: Any = ()) -> Parameters:
         """The parts in ``names`` stay as they are in the parameters ``kept``."""
@@ -73,8 +72,9 @@ class Family(NamedTuple):
         if not names:
             return Parameters(chain, self.emissions.maximise(counts.emissions, prior.emissions))
         self.transitions.keep(chain, kept.transitions, names)
-        table = self.emissions.maximise(counts.emissions, prior.emissions, kept.emissions, names)
-        return Parameters(chain, kept.emissions if "emissions" in names else table)
+        if "emissions" in names:
+            return Parameters(chain, kept.emissions)
+        return Parameters(chain, self.emissions.maximise(counts[1], prior[1], kept.emissions, names))
 
     def _both(self, method: str, tables: Parameters, *rest: Any) -> Parameters:
         return Parameters(*(getattr(self[at], method)(tables[at], *rest) for at in range(2)))

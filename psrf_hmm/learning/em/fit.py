@@ -28,10 +28,6 @@ from psrf_hmm.sequences.ragged import Ragged
 _LEAST_PSEUDOCOUNT = 1e-50
 
 
-def _unchanged(sequences: Ragged) -> Ragged:
-    return sequences
-
-
 class Problem(NamedTuple):
     """What one learner brings to the fit.
 
@@ -43,7 +39,7 @@ class Problem(NamedTuple):
     start: Parameters | None
     parts: list[str]
     tol: float
-    convert: Callable[[Any], Ragged] = _unchanged
+    convert: Callable[[Any], Ragged] | None = None
 
 
 class EMFit:
@@ -68,12 +64,8 @@ class EMFit:
         check_settings(vars(self), ("n_states", "prior", *may_be_auto))
         if isinstance(self.init, models):
             if self.n_states not in ("auto", self.init.n_states):
-                raise InputError(
-                    Argument("n_states"),
-                    f" is {self.n_states}, but init has {self.init.n_states}. Leave ",
-                    Argument("n_states"),
-                    " as 'auto'.",
-                )
+                fault = f" is {self.n_states}, but init has {self.init.n_states}. Leave "
+                raise InputError(Argument("n_states"), fault, Argument("n_states"), " as 'auto'.")
             if self.n_restarts != N_STARTS:
                 warn_unused("n_restarts", f"when init is {noun}, which is the only start")
         elif not isinstance(self.init, str) or self.init not in ("spectral", "random"):
@@ -89,21 +81,23 @@ class EMFit:
         fixed = checked_fixed(self.fixed, start is not None, problem.parts)
         names = choose_names(self.states, None if start is None else self.init.states, data, n_states)
         n_states, n_threads = len(names) if names else n_states, count_threads(self.n_jobs)
-        problem = problem._replace(convert=partial(_converted, problem.convert, names))
+        convert = partial(_converted, problem.convert, names)
         family.check_size(n_states or 1, data.n_positions, n_threads)
         if start is None:
-            start = self._search(problem, data, n_states, n_threads)
-        expect = over_partitions(family, data, problem.convert, 1 if data.everything is None else n_threads)
+            start = self._search(family, convert, data, n_states, n_threads)
+        expect = over_partitions(family, data, convert, 1 if data.everything is None else n_threads)
         parameters, n_iter, converged = self._iterate(expect, problem, start, fixed)
         return parameters, names, {"n_states_": start.n_states, "n_iter_": n_iter, "converged_": converged}
 
-    def _search(self, problem: Problem, data: Source, n_states: int | None, n_threads: int) -> Parameters:
+    def _search(
+        self, family: Family, convert: Any, data: Source, n_states: Any, n_threads: int
+    ) -> Parameters:
         """Search a sample. With known states it is all that is in memory, since a part might miss them."""
         if data.everything is not None and data.blank._states is not None:
             sample, weights = data.everything._without_weights()
         else:
             sample, weights = draw_sample(data, fresh_generator(self.random_state))
-        family, sample, rng = problem.family, problem.convert(sample), fresh_generator(self.random_state)
+        sample, rng = convert(sample), fresh_generator(self.random_state)
         blind = sample._with(_states=None)
         spectral = partial(self._spectral, blind, weights, rng) if self.init == "spectral" else None
         n_known = 0 if sample._states is None else np.count_nonzero(sample._states.codes >= 0)
@@ -166,8 +160,8 @@ def settling(fit: Callable[[Any, Source], dict[str, Any]]) -> Callable[[Any, Sou
     return fit_source
 
 
-def _converted(convert: Callable[[Any], Ragged], names: Alphabet | None, sequences: Ragged) -> Ragged:
-    return convert(in_names(sequences, names))
+def _converted(convert: Callable[[Any], Ragged] | None, names: Alphabet | None, sequences: Ragged) -> Ragged:
+    return convert(in_names(sequences, names)) if convert else in_names(sequences, names)
 
 
 def check_settings(settings: Mapping[str, Any], may_be_auto: Collection[str] = ()) -> None:
@@ -180,9 +174,8 @@ def check_settings(settings: Mapping[str, Any], may_be_auto: Collection[str] = (
             continue
         if isinstance(value, bool) or not isinstance(value, Real) or not least <= settings[name] < inf:
             other = ", or 'auto'" if name in may_be_auto else ""
-            raise InputError(
-                Argument(name), f" is {value!r}. Give a finite number of at least {least}{other}."
-            )
+            remedy = f"Give a finite number of at least {least}{other}."
+            raise InputError(Argument(name), f" is {value!r}. {remedy}")
 
 
 def checked_fixed(fixed: Any, has_init: bool, other_parts: Iterable[str]) -> frozenset[str]:
@@ -192,16 +185,9 @@ def checked_fixed(fixed: Any, has_init: bool, other_parts: Iterable[str]) -> fro
     names = list(fixed) if is_several else [] if fixed is None else [fixed]
     for name in names:
         if not isinstance(name, str) or name not in parts:
-            raise InputError(
-                Argument("fixed"),
-                f" holds {name!r}, which is no parameter of this model. Choose among "
-                f"{', '.join(map(repr, parts))}.",
-            )
+            fault = f" holds {name!r}, which is no parameter of this model."
+            raise InputError(Argument("fixed"), f"{fault} Choose among {', '.join(map(repr, parts))}.")
     if names and not has_init:
-        raise InputError(
-            Argument("fixed"),
-            " keeps parameters as they are in ",
-            Argument("init"),
-            ", which is not a model. Give a model that has the values to keep.",
-        )
+        remedy = ", which is not a model. Give a model that has the values to keep."
+        raise InputError(Argument("fixed"), " keeps parameters as they are in ", Argument("init"), remedy)
     return frozenset(names)

@@ -41,11 +41,8 @@ def choose_names(
     else:
         return None
     if not 0 < len(names) <= (n_states or len(names)):
-        raise InputError(
-            f"states names {len(names)} states, and ",
-            Argument("n_states"),
-            f" is {n_states or 'auto'}. Name at least one, and no more than there are.",
-        )
+        remedy = f" is {n_states or 'auto'}. Name at least one, and no more than there are."
+        raise InputError(f"states names {len(names)} states, and ", Argument("n_states"), remedy)
     unused = (name for number in count(1) if (name := f"unnamed {number}") not in names)
     return Alphabet((*names, *islice(unused, (n_states or len(names)) - len(names))))
 
@@ -62,11 +59,8 @@ def _names_in(data: Source, n_states: int | None) -> Alphabet:
             "known. If -1 is a state, list the names in the learner's states=."
         )
     if n_states is None and len(labels) == 1 and data.reduce(_has_unknown, any):
-        raise InputError(
-            f"Only the state {labels[0]!r} is named, which does not say how many there are. Give ",
-            Argument("n_states"),
-            ".",
-        )
+        fault = f"Only the state {labels[0]!r} is named, which does not say how many there are."
+        raise InputError(f"{fault} Give ", Argument("n_states"), ".")
     are_numbers = all(type(label) is int and 0 <= label < (n_states or 0) for label in labels)
     return Alphabet(range(n_states or 0)) if are_numbers else labels
 

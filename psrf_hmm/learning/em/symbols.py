@@ -25,7 +25,7 @@ from psrf_hmm.models.hidden.hmm import HMM
 from psrf_hmm.sequences.alphabet import Alphabet
 from psrf_hmm.sequences.attaching import as_pairs
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.trellis.tables import Table, log
+from psrf_hmm.trellis.tables import Table
 
 _EVENTS_AT_ONCE = 2**22
 
@@ -41,9 +41,6 @@ class SymbolEmissions(EmittedRows):
 
     def tabulate(self, table: Floats, values: list[Any]) -> Table:
         return Table(table.T)
-
-    def log_densities(self, table: Floats, values: list[Any]) -> Floats:
-        return log(table)
 
     def statistics(self, table: Floats, values: list[Any], posteriors: Floats) -> Floats:
         return posteriors.T
@@ -142,9 +139,7 @@ def with_pairs(sequences: Sequences, actions: Alphabet) -> Sequences:
 
 def parameters_of(hmm: HMM | ControlledHMM, symbols: Alphabet | None = None) -> Parameters:
     """Return a model's probabilities, with its symbols in this order."""
-    order: Any = (
-        slice(None) if symbols in (None, hmm.alphabet_) else list(map(hmm.alphabet_.code, symbols or ()))
-    )
+    order: Any = slice(None) if symbols is None else list(map(hmm.alphabet_.code, symbols))
     moves, k = hmm.transitions.reshape(-1, hmm.n_states), hmm.n_states
     empty, blocks = (hmm.empty, hmm.emissions[None]) if isinstance(hmm, HMM) else (0.0, hmm.observations)
     chain = np.zeros((len(moves) + 1, k + 1))
@@ -210,9 +205,9 @@ def given_start(hmm: HMM | ControlledHMM, sequences: Sequences) -> Parameters:
             f"terminates is {sequences.terminates}, but init has {'' if hmm.terminates_ else 'no '}ends. "
             "Leave terminates out, or give an HMM that agrees with it."
         )
-    if set(sequences.alphabet) != set(hmm.alphabet_):
+    if not (is_same := sequences.alphabet == hmm.alphabet_) and set(sequences.alphabet) != set(hmm.alphabet_):
         raise InputError(
             "init has other labels than alphabet and unknown ask for. Leave those two out, or give an HMM "
             "with a column of emissions for each label."
         )
-    return parameters_of(hmm, sequences.alphabet)
+    return parameters_of(hmm, None if is_same else sequences.alphabet)

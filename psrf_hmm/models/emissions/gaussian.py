@@ -31,7 +31,6 @@ class Gaussian(LeastSquares):
     _spreads: Floats
     _varies: Flags
     _groups: Floats  # The covariances as ``normals`` takes them, with 1 for a constant column.
-    _correlations: Floats | None
 
     def __init__(
         self,
@@ -60,9 +59,9 @@ class Gaussian(LeastSquares):
         self._set(covariances=given, covariance_type=covariance_type, _varies=varies)
         self._set(n_parameters=k * d + (given.size // d * (d + 1) // 2 if has_matrices else given.size))
         self._set(_spreads=np.sqrt(variances), _groups=(variances + ~varies)[..., None])
-        self._correlations = normals.checked_correlations(given, self._spreads) if has_matrices else None
         if has_matrices:
-            self._set(_groups=given + np.tile(np.diag(~varies), (k, 1, 1)))
+            self._set(_groups=given + np.diag(~varies) + np.zeros((k, 1, 1)))
+            normals.check_matrices(self._groups, self._spreads)
 
     @property
     def spreads(self) -> Floats:
@@ -70,10 +69,8 @@ class Gaussian(LeastSquares):
 
     @property
     def full_covariances(self) -> Floats:
-        k, d = self.means.shape
-        if self._correlations is None:
-            return self.covariances.reshape(k, -1, 1) * np.eye(d)
-        return np.broadcast_to(self.covariances, (k, d, d)).copy()
+        matrices = self._groups if self._groups.shape[2] > 1 else self._groups * np.eye(len(self.columns))
+        return matrices * self._varies
 
     def _logs(self, own: Floats, states: slice = slice(None)) -> Floats:
         means, groups, varies = self.means[states], self._groups[states], self._varies
@@ -90,10 +87,11 @@ class Gaussian(LeastSquares):
 
     def sample(self, states: Indices, rng: np.random.Generator) -> Floats:
         noise = rng.normal(size=(len(states), len(self.columns)))
-        if self._correlations is not None:
-            for state, lower in enumerate(np.linalg.cholesky(self._correlations)):
-                noise[states == state] @= lower.T
-        return self.means[states] + noise * self._spreads[states]
+        if self._groups.shape[2] == 1:
+            return self.means[states] + noise * self._spreads[states]
+        for state, lower in enumerate(np.linalg.cholesky(self._groups)):
+            noise[states == state] @= lower.T
+        return self.means[states] + noise * self._varies
 
     @classmethod
     def blanks(cls, columns: list[int], labels: Mapping[int, Any], settings: Mapping[str, Any]) -> list[Self]:

@@ -107,20 +107,17 @@ def _patterns(values: Floats) -> list[tuple[Any, Flags]]:
     return [(rows, seen[rows[0]]) for rows in np.split(order, changes)]
 
 
-def checked_correlations(covariances: Floats, spreads: Floats) -> Floats:
-    """Each state's checked matrix of correlations. A constant column is correlated with itself alone."""
-    is_constant, units = spreads == 0, np.where(spreads == 0, 1.0, spreads)
-    with np.errstate(all="ignore"):
-        matrices = covariances / units[:, :, None] / units[:, None]
-        is_valid = (abs(matrices - matrices.mT) <= ROUNDING) & ~(is_constant[..., None] & (matrices != 0))
-    matrices += is_constant[..., None] * np.eye(spreads.shape[1])
-    if not (is_valid.all() and _are_definite(matrices)):
-        state = next(at for at, own in enumerate(matrices) if not (is_valid[at].all() and _are_definite(own)))
-        raise InputError(
-            f"The covariance of state {state} is not symmetric and positive definite. Give one that is, and "
-            "leave out any column that the others determine."
-        )
-    return matrices
+def check_matrices(covariances: Floats, spreads: Floats) -> None:
+    """Refuse matrices that are no covariances. A constant column has a spread of 0, and a variance of 1."""
+    sizes = spreads[:, :, None] * spreads[:, None]
+    may_covary = (sizes > 0) | (covariances == np.eye(spreads.shape[1]))
+    is_valid = may_covary & (abs(covariances - covariances.mT) <= ROUNDING * sizes)
+    for state in range(0 if is_valid.all() and _are_definite(covariances) else len(covariances)):
+        if not (is_valid[state].all() and _are_definite(covariances[state])):
+            raise InputError(
+                f"The covariance of state {state} is not symmetric and positive definite. Give one that is, "
+                "and leave out any column that the others determine."
+            )
 
 
 def _are_definite(matrices: Floats) -> bool:

@@ -14,7 +14,7 @@ from psrf_hmm.models.emissions.regression.base import Regression
 class Linear(Regression, LeastSquares):
     """Normal columns, whose means are the predictors."""
 
-    kind, _suits = "linear_regression", "_correlations"
+    kind, _suits = "linear_regression", "_groups"
 
     @property
     def covariance_type(self) -> str:  # type: ignore[override]
