@@ -135,11 +135,11 @@ class GaussianMixture(LeastSquares):
         return rows * perturbed(np.ones((len(rows), self.n_mix)), twins, rng).repeat(self._width, axis=1)
 
     def merge(self, first: Floats, second: Floats) -> Floats:
-        """Of two states' components, pool the pair that loses least, until ``n_mix`` are left."""
+        """Pool the pair of components that loses least until ``n_mix`` are left. Rounding settles ties."""
         merged = []
         for rows in np.hstack([first, second]).reshape(len(first), -1, self._width):
             while len(rows) > self.n_mix:
-                kept, gone = pairs_of(len(rows))[:, super().merge_losses(rows).argmin()]
+                kept, gone = pairs_of(len(rows))[:, super().merge_losses(rows).round(6).argmin()]
                 rows[kept] += rows[gone]
                 rows = np.delete(rows, gone, axis=0)
             merged.append(rows.ravel())
