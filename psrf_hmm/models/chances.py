@@ -9,7 +9,7 @@ chances are a control variate, so only the model's differences from it are sampl
 from collections.abc import Collection
 from difflib import get_close_matches
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any
 from zlib import crc32
 
 import numpy as np
@@ -30,18 +30,9 @@ _STATES_AT_ONCE = 2**14
 _MOST_NAMED = 20
 _WITHIN = Argument("within")
 _SOUGHT = 0.002, 0.05  # A standard error, in all and as a share of the answer.
-
-
-class Effort(NamedTuple):
-    """The work to spend on a chance, the most if it is still rough, and the standard error that is rough."""
-
-    usual: float
-    most: float
-    rough: tuple[float, float]
-
-
-FOR_ONE = Effort(USUAL_WORK, 10 * USUAL_WORK, (0.01, 0.25))
-FOR_EACH = Effort(_WORK_A_CASE, USUAL_WORK, (0.04, 0.0))
+# The work to spend on a chance, the most if it is still rough, and the standard error that is rough.
+FOR_ONE = USUAL_WORK, 10 * USUAL_WORK, (0.01, 0.25)
+FOR_EACH = _WORK_A_CASE, USUAL_WORK, (0.04, 0.0)
 
 
 def read_question(model: SteppingModel, symbol: Any, within: int | None) -> tuple[Flags, int | None]:
@@ -86,20 +77,20 @@ def known_cases(cases: Sequences, alphabet: Alphabet) -> Flags:
 
 
 def chances_within(
-    start: Branches, histories: Sequences, is_hit: Flags, within: int | None, effort: Effort
+    start: Branches, histories: Sequences, is_hit: Flags, within: int | None, effort: Any
 ) -> Floats:
     """Return each history's chance of a hit among its next ``within`` events, and warn if any is rough."""
     if within == 0:
         return np.zeros(len(histories))
     if (exact := start.batch.exact_chances(is_hit, within, start.future)) is not None:
         return np.clip(exact, 0.0, 1.0)
-    cost, n_symbols, depth = start.cost, len(histories.alphabet), within or 200
-    check_work(depth, 128 * cost, "Lower ", Argument("within"), ".")
+    (usual, most, rough), cost, n_symbols, depth = effort, start.cost, len(histories.alphabet), within or 200
+    check_work(depth, 128 * cost, "Lower ", _WITHIN, ".")
     widest = max(MOST_CANDIDATES // n_symbols, _NARROWEST)
     n_runs = int(np.count_nonzero(~is_hit[:n_symbols])) ** min(depth - 1, 64)
     lifetime = 12 * depth / (depth + 16)  # Roughly the steps that a continuation lasts.
     width = max(min(int(_WORK_A_CASE / (cost * lifetime)), widest), _NARROWEST)
-    if within and n_runs <= max(min(effort.usual / (cost * depth), widest), _ALWAYS_SUMMED):
+    if within and n_runs <= max(min(usual / (cost * depth), widest), _ALWAYS_SUMMED):
         width = max(n_runs, 1)
     # A history has its own random numbers, so its answer does not depend on the others.
     seeds = np.array([crc32(it.data) + 1.0 for it in np.split(histories.codes, histories.offsets[1:-1])])
@@ -109,8 +100,8 @@ def chances_within(
         size = max(min(_STATES_AT_ONCE, widest) // width, 1)
         for part in np.split(cases, range(size, len(cases), size)):
             found[:, part] = _follow(start.take(part), seeds[part], is_hit, within, width)
-        is_rough, width = _exceeds(errors, chances, *effort.rough), _WIDENING * width
-        budgets = np.where(is_rough & (chances > 0), effort.most, effort.usual) * (width <= widest)
+        is_rough, width = _exceeds(errors, chances, *rough), _WIDENING * width
+        budgets = np.where(is_rough & (chances > 0), most, usual) * (width <= widest)
         goes_on = _exceeds(errors, chances, *_SOUGHT) & (_WIDENING * cost * n_followed <= budgets)
         cases = cases[goes_on[cases]]
     if is_rough.any():
@@ -144,7 +135,7 @@ def _follow(branches: Branches, seeds: Floats, is_hit: Flags, within: int | None
         n_followed += np.bincount(cases, minlength=n)
         if step == within:
             break
-        check_work(step, 128 * branches.cost, "This model may never end. Give ", Argument("within"), ".")
+        check_work(step, 128 * branches.cost, "This model may never end. Give ", _WITHIN, ".")
         flows = flows[:, :n_symbols] * ~is_hit[:n_symbols]
         flows[(sum_by(cases, flows.sum(axis=1), n) <= 1e-17 * sums[:, 0] + 1e-100)[cases]] = 0.0
         is_exact &= sum_by(cases, np.count_nonzero(flows, axis=1), n) <= width

@@ -16,16 +16,8 @@ from psrf_hmm.sequences.attaching import attach
 from psrf_hmm.sequences.columns import as_frame
 from psrf_hmm.sequences.convert import as_history
 from psrf_hmm.sequences.ragged import Sequences
-from psrf_hmm.state.rows import (
-    UNLISTED,
-    LastingRow,
-    Row,
-    StaleRow,
-    are_attributes,
-    check_columns,
-    read_row,
-    rows_of,
-)
+from psrf_hmm.state import rows as columns
+from psrf_hmm.state.rows import UNLISTED, LastingRow, Row, StaleRow, check_columns, read_row, rows_of
 
 
 def read_history(model: SteppingModel, history: Any, actions: Any) -> Sequences:
@@ -107,4 +99,5 @@ def _is_one_row(inputs: Any) -> bool:
 
 
 def _reads_attributes(names: tuple[str, ...], data: Sequences) -> bool:
-    return are_attributes(names, *(getattr(own, "names", ()) for own in (data._inputs, data._attributes)))
+    given = (getattr(own, "names", ()) for own in (data._inputs, data._attributes))
+    return columns.are_attributes(names, *given)

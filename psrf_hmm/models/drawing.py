@@ -16,7 +16,7 @@ from psrf_hmm.models.plans import Responder, drawn
 from psrf_hmm.models.stepping import SteppingModel
 from psrf_hmm.sequences.ragged import Sequences, offsets_of
 
-_FEWEST_AT_ONCE = 64
+_FEWEST_AT_ONCE, _LONGEST = 64, 100 * MOST_STEPS
 _WORK_AT_ONCE = 2e7  # For one step of a batch, in the unit of ``Batch.cost``.
 _SYMBOLS_AT_ONCE = 2**22
 _LENGTH = Argument("length")
@@ -57,10 +57,6 @@ def _check_size(n_bytes: float) -> None:
     check_memory(n_bytes, "The sample", "Lower ", Argument("n"), ", or give a shorter ", _LENGTH, ".")
 
 
-def _unending(n_symbols: int) -> InputError:
-    return InputError(f"A sample had not ended after {n_symbols:,} symbols. Give ", Argument("length"), ".")
-
-
 def run_sampler(
     sampler: Sampler, model: Any, n: int, length: int | None, rng: np.random.Generator, mean: float = 0
 ) -> Sequences:
@@ -72,8 +68,8 @@ def run_sampler(
     codes, offsets = np.empty(0, np.int32), np.zeros(n + 1, np.int64)
     complete, written, most = 0, 0, 2**62 if length is None else length
     while complete < n:
-        if not mean and written - offsets[complete] > 100 * MOST_STEPS:
-            raise _unending(100 * MOST_STEPS)
+        if not mean and written - offsets[complete] > _LONGEST:
+            raise InputError(f"A sample had not ended after {_LONGEST:,} symbols. Give ", _LENGTH, ".")
         _check_size(12 * size)
         codes, earlier = np.empty(size, np.int32), codes
         codes[:written] = earlier
@@ -142,7 +138,7 @@ def gathered(steps: Iterator[Codes], n: int, length: int | None, end: int) -> tu
         owners.append(going)
         codes.append(events)
     if length is None and len(going):
-        raise _unending(MOST_STEPS)
+        raise InputError(f"A sample had not ended after {MOST_STEPS:,} symbols. Give ", _LENGTH, ".")
     owned = np.concatenate(owners)
     return np.concatenate(codes)[owned.argsort(kind="stable")], np.bincount(owned, minlength=n)
 

@@ -202,35 +202,21 @@ def _check_trie(record: Record, trie: Trie, n_symbols: int, n_events: int) -> No
     firsts, symbols, suffixes, backoffs, probabilities = trie
     n_nodes, n_short = len(symbols), n_symbols + 3  # The root, the symbols, the end and the start mark.
     nodes = np.arange(n_nodes)
-    record.require(
-        n_nodes >= n_short
-        and (firsts[0], firsts[1], firsts[-1]) == (1, n_short, n_nodes)
-        and (firsts[1:] >= firsts[:-1]).all()
-        and (firsts[:-1] > nodes).all(),
-        "first_children do not form a tree",
-    )
+    is_tree = n_nodes >= n_short and (firsts[0], firsts[1], firsts[-1]) == (1, n_short, n_nodes)
+    is_tree = is_tree and (firsts[1:] >= firsts[:-1]).all() and (firsts[:-1] > nodes).all()
+    record.require(is_tree, "first_children do not form a tree")
     parents, longer = np.append(0, np.repeat(nodes, np.diff(firsts))), slice(n_short, None)
-    record.require(
-        (symbols[:n_short] == nodes[:n_short] - 1).all()
-        and ((symbols[longer] >= 0) & (symbols[longer] < n_events)).all()
-        and ((np.diff(symbols) > 0) | (np.diff(parents) > 0)).all(),
-        "symbols are out of range or out of order",
-    )
-    record.require(
-        suffixes[0] == -1
-        and ((suffixes >= 0) & (suffixes < nodes))[1:].all()
-        and not suffixes[1:n_short].any()
-        and (symbols[suffixes[longer]] == symbols[longer]).all()
-        and (parents[suffixes[longer]] == suffixes[parents[longer]]).all(),
-        "suffixes do not lead to the shorter grams",
-    )
+    are_known = np.where(nodes < n_short, symbols == nodes - 1, (symbols >= 0) & (symbols < n_events)).all()
+    are_sorted = ((np.diff(symbols) > 0) | (np.diff(parents) > 0)).all()
+    record.require(are_known and are_sorted, "symbols are out of range or out of order")
+    fault, shorter = "suffixes do not lead to the shorter grams", suffixes[longer]
+    are_roots = suffixes[0] == -1 and not suffixes[1:n_short].any()
+    record.require(are_roots and ((shorter >= 0) & (shorter < nodes[longer])).all(), fault)
+    are_alike = (symbols[shorter] == symbols[longer]) & (parents[shorter] == suffixes[parents[longer]])
+    record.require(are_alike.all(), fault)
     own = (probabilities - backoffs[parents] * probabilities[suffixes])[longer]
     totals = sum_by(parents[longer], own, n_nodes) + backoffs
     totals[0] = probabilities[1 : 1 + n_events].sum()
-    record.require(
-        min(backoffs.min(), probabilities.min(), own.min(initial=0) + ROUNDING) >= 0
-        and not probabilities[0]
-        and not probabilities[1 + n_events : n_short].any()
-        and np.abs(totals - 1).max() <= ROUNDING,
-        "probabilities do not sum to 1 in every context",
-    )
+    are_valid = min(backoffs.min(), probabilities.min(), own.min(initial=0) + ROUNDING) >= 0
+    are_valid &= not (probabilities[0] or probabilities[1 + n_events : n_short].any())
+    record.require(are_valid and abs(totals - 1).max() <= ROUNDING, "probabilities do not sum to 1")

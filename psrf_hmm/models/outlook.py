@@ -135,10 +135,8 @@ class _OutlookBatch(ParallelBatch):
     def predict(self, actions: ActionCodes = None) -> Floats:
         if len(self.parts) == 1 and self.model.blind is self.model.informed and not self.has_warned:
             self.has_warned = True
-            warn(
-                "This model's file holds nothing that looks ahead without inputs. Past the rows that you "
-                "give, the last one stands still, so the answer may be far off. Fit the model again."
-            )
+            fault = "This model's file holds nothing that looks ahead without inputs, so the last row"
+            warn(fault, " stands still, and the answer may be far off. Fit the model again.")
         return self.parts[0].predict()
 
     def advance(self, codes: Indices, context: Context) -> None:

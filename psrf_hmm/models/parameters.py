@@ -64,16 +64,15 @@ def as_probabilities(values: ArrayLike, name: str, shape: tuple[int | str, ...])
 
 
 def _refuse_entries(array: Floats, bad: Any, name: str, rule: str) -> None:
-    if bad.any():
-        index = np.unravel_index(bad.argmax(), array.shape)
-        place = f"[{', '.join(map(str, index))}]" if index else ""
-        raise InputError(f"{name}{place} is {array[index]}. {rule}")
+    for index in np.argwhere(bad)[:1].tolist() if bad.any() else ():
+        raise InputError(f"{name}{index or ''} is {array[*index]}. {rule}")
 
 
 def rounding_divisors(sums: Any, name: str, remedy: str = "Divide it by its sum.") -> Floats:
     """Return the divisors that make each row sum to 1. Refuse a row that is off by over ``ROUNDING``."""
     misses = np.abs(sums - 1)
-    for index in np.argwhere(misses > ROUNDING)[:1].tolist():
+    if (misses > ROUNDING).any():
+        index = np.argwhere(misses > ROUNDING)[0].tolist()
         row = f"Row {index[0]} of {name}" if len(index) == 1 else f"{name}{index or ''}"
         raise InputError(f"{row} sums to {np.asarray(sums)[*index]:.8g}, not 1. {remedy}")
     # Leave rows that sum to 1 to machine precision, so that rebuilding a model changes none of its bits.

@@ -61,7 +61,8 @@ def read_plan(action: Any, known: Alphabet | None, steps: int | None) -> list[in
         code = 0 if known is not None and steps == 0 else read_action(action, known)
         return [] if code is None else [code]
     if len(action) != steps:
-        raise InputError(f"action lists {len(action)} actions, and {steps} steps are to come. Give one each.")
+        fault = f"action lists {len(action)} actions, and {steps} steps are to come."
+        raise InputError(fault, " Give one for each step.")
     return action_codes(action, known).tolist() or [0]
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -42,7 +42,7 @@ def flatten(strings: Sequence[Sequence[int] | Codes]) -> tuple[Codes, Indices]:
 
 def linear_form(model: ExactModel) -> LinearForm:
     """Return the matrices of an ``HMM`` or ``OperatorModel``, which always has them."""
-    return cast(LinearForm, model._linear_form())
+    return model._linear_form()
 
 
 def writable(form: LinearForm) -> tuple[Floats, Floats, Floats]:

@@ -1,7 +1,6 @@
 """The model of symbols given actions that any model of (action, symbol) pairs implies."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 from typing import Any, Self
@@ -12,7 +11,7 @@ from psrf_hmm.arrays import Codes, Flags, Floats, Indices
 from psrf_hmm.errors import Argument, InputError, TooLargeError
 from psrf_hmm.limits import check_memory, whole_number
 from psrf_hmm.models.base import SequenceModel
-from psrf_hmm.models.batch import MOST_STEPS, Batch, Branches, Context, Future, check_steps, check_work
+from psrf_hmm.models.batch import MOST_STEPS, Batch, Branches, Context, Future, ParallelBatch, check_work
 from psrf_hmm.models.chances import summed_ahead
 from psrf_hmm.models.context import read_future
 from psrf_hmm.models.drawing import Request, gathered, responder, with_prefix
@@ -108,10 +107,10 @@ class ConditionedModel(BatchedModel, SequenceModel):
         if histories.has_gaps:  # Among pairs, a gap has lost its action.
             ends: list[Any] = self._walked(histories)
             joint.states[:] = [batch.joint.states[0] for batch in ends]
-        return ConditionedBatch(self, joint)
+        return ConditionedBatch(self, [joint])
 
     def _resumed(self, state: Any) -> Batch:
-        return ConditionedBatch(self, self.joint._resumed(state))
+        return ConditionedBatch(self, [self.joint._resumed(state)])
 
     @property
     def _block_size(self) -> int:
@@ -149,10 +148,8 @@ class ConditionedModel(BatchedModel, SequenceModel):
 
     def _check_sums_gaps(self) -> None:
         if self._moves is None:
-            raise InputError(
-                "A symbol was not observed, and this controlled model cannot sum over what it might have "
-                "been. Cut the sequence there, or use a ControlledHMM, as BaumWelch learns."
-            )
+            fault = "A symbol was not observed, and this controlled model cannot sum over what it was."
+            raise InputError(fault, " Cut the sequence there, or use a ControlledHMM, as BaumWelch learns.")
 
     def _action_codes(self, sequences: Sequences) -> Codes:
         if sequences._actions is None:
@@ -204,11 +201,11 @@ class ConditionedModel(BatchedModel, SequenceModel):
         return cls(record.part("joint").build(SequenceModel), record.alphabet("actions"), record.alphabet())
 
 
-@dataclass
-class ConditionedBatch(Batch):
+class ConditionedBatch(ParallelBatch):
     """The states of a ``ConditionedModel``, which are those of its model of pairs."""
 
-    joint: Batch
+    joint = property(lambda self: self.parts[0])
+    guide = None  # An HMM of pairs cannot guide the search among symbols.
 
     def predict(self, actions: Any = None) -> Floats:
         return self.model._given(self.joint.predict(), actions)
@@ -227,19 +224,12 @@ class ConditionedBatch(Batch):
         joint.advance(pairs, context)
         joint.states[gaps] = np.divide(moved, totals, out=before, where=totals > 0)
 
-    def take(self, parents: Indices) -> Self:
-        return type(self)(self.model, self.joint.take(parents))
-
     def state(self) -> Any:
         return self.joint.state()
 
     @property
     def cost(self) -> float:
         return self.joint.cost + 10 * len(self.model.joint.alphabet_)
-
-    @property
-    def may_fail(self) -> bool:
-        return self.joint.may_fail
 
     def keys(self) -> Indices | None:
         return self.joint.keys()
@@ -248,8 +238,8 @@ class ConditionedBatch(Batch):
         """A linear model skips the symbols between exactly. Any other follows every run of them."""
         if self.model._moves is not None:
             return super().look_ahead(steps, future)
-        check_steps(steps)
         n_symbols = len(self.model.alphabet_)
+        check_work(steps, 1.0, "Give a shorter plan.")
         if (n_runs := n_symbols ** min(steps - 1, 64)) > MOST_STEPS:
             raise TooLargeError(
                 f"This model would have to follow {n_symbols}^{steps - 1} runs of symbols. Give a shorter "

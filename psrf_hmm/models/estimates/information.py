@@ -132,8 +132,9 @@ class Information:
             shifts.setdefault(key, np.zeros(self.parts[key].values.shape))[index] += step
         arrays = moved(self.parts, shifts)
         if self.hmm.stationary_start:
-            start = arrays["start", None]
-            arrays["start", None] = start.sum() * settled(arrays["transitions", None], start) * (start > 0)
+            start, is_driven = arrays["start", None], self.hmm.transition_effects is not None
+            typical = rebuilt(self.hmm, arrays).transitions if is_driven else arrays["transitions", None]
+            arrays["start", None] = start.sum() * settled(typical, start) * (start > 0)
         return arrays
 
     def _infer(self, trellis: Trellis) -> None:

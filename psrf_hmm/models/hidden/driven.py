@@ -31,9 +31,7 @@ from psrf_hmm.trellis import inference
 from psrf_hmm.trellis.tables import Table
 
 EFFECTS = ("start_effects", "transition_effects", "emission_effects")
-_AS_TYPICAL = (
-    "start transitions emissions ends empty _empty n_states states alphabet_ terminates_ stationary_start"
-)
+_AS_TYPICAL = "start transitions emissions ends empty _empty n_states states alphabet_ terminates_"
 
 
 class DrivenHMM(BatchedModel, SymbolChain):
@@ -60,12 +58,11 @@ class DrivenHMM(BatchedModel, SymbolChain):
 
     def __init__(self, typical: HMM, *effects: Effects | None) -> None:
         self._set(typical=typical, **{name: getattr(typical, name) for name in _AS_TYPICAL.split()})
-        self._set(**dict(zip(EFFECTS, effects, strict=True)))
+        self._set(stationary_start=typical.stationary_start, **dict(zip(EFFECTS, effects, strict=True)))
         chain = typical._chain_from(typical._start)[:, : len(typical._start)]
         # A part without an f has one table, and no terms.
         tables = chain[None, -1:], chain[None, :-1], typical.emissions[None]
-        parts = (own or Effects(None, plain) for own, plain in zip(effects, tables, strict=True))
-        self._parts = tuple(parts)
+        self._parts = tuple(own or Effects(None, plain) for own, plain in zip(effects, tables, strict=True))
 
     __repr__: Any = HMM.__repr__
 

@@ -76,7 +76,11 @@ class OperatorModel(ExactModel):
         if mass is not None:
             mass = as_numbers(mass, "mass", (k,))
         elif ends is not None and np.abs(total.sum(axis=1) + stops - 1).max() > ROUNDING:
-            mass = _solved_mass(total, stops, start)
+            remedy = "Each row of operators.sum(axis=0), with its entry of ends, should sum to 1."
+            if np.abs(np.linalg.eigvals(total)).max() > 1 - 1e-12:
+                raise InputError(f"The probabilities of whole strings have no finite sum. {remedy}")
+            mass = np.linalg.solve(np.eye(k) - total, stops).astype(np.float64)
+            rounding_divisors(start @ mass, "The probability of all whole strings", remedy)
         else:
             mass = np.ones(k)
 
@@ -155,23 +159,12 @@ class OperatorModel(ExactModel):
         return model
 
 
-def _solved_mass(total: Floats, stops: Floats, start: Floats) -> Floats:
-    """The weight of all whole strings from each coordinate."""
-    remedy = "Each row of operators.sum(axis=0), with its entry of ends, should sum to 1."
-    if np.abs(np.linalg.eigvals(total)).max() > 1 - 1e-12:
-        raise InputError(f"The probabilities of whole strings have no finite sum. {remedy}")
-    mass = np.linalg.solve(np.eye(len(total)) - total, stops).astype(np.float64)
-    rounding_divisors(start @ mass, "The probability of all whole strings", remedy)
-    return mass
-
-
 def _row_divisors(total: Floats, stops: Floats, mass: Floats, signed: bool) -> Floats:
     """Check that no probability is made or lost in a step, and return what removes the rounding error."""
     kept = total @ mass + stops
     terms = np.abs(total) @ np.abs(mass) + np.abs(stops)
     wrong = np.abs(kept - mass) > ROUNDING * terms + _CANCELLED * np.abs(mass).max()
-    if wrong.any():
-        row = int(wrong.argmax())
+    for row in np.flatnonzero(wrong):
         raise InputError(
             f"Row {row} of operators, over all symbols and with any end, sums to {kept[row]:.8g}, not "
             f"{mass[row]:.8g}. Rescale it. States are row vectors, so transpose operators that act on "

@@ -5,6 +5,7 @@ from typing import Any
 
 from psrf_hmm.models.summary import parts_of_f, states
 from psrf_hmm.models.summary.layout import Section, Summary
+from psrf_hmm.models.summary.parts_of_f import kind_of
 from psrf_hmm.models.summary.wording import MOST_ROWS, counted, left_out, listed, percent, shortened
 
 _KINDS = {
@@ -37,13 +38,13 @@ def summarise(model: Any) -> Summary:
 
 def model_sections(model: Any, columns: Iterable[str] = ()) -> Iterator[Section]:
     """Yield what was learned, then the model's form. ``columns`` are those that a learner was offered."""
-    kind = _kind(model)
+    kind = kind_of(model)
     yield from parts_of_f.importances(model)
     if kind in _STATES:
         yield from _STATES[kind](model)
         yield from states.effects_of_f(model)
     inner = model.joint if kind == "conditioned" else model
-    if _kind(inner) in ("mixture", "tilted", "boosted"):
+    if kind_of(inner) in ("mixture", "tilted", "boosted"):
         yield _shares(inner)
     if kind == "kalman":
         yield _modes(model)
@@ -54,13 +55,9 @@ def model_sections(model: Any, columns: Iterable[str] = ()) -> Iterator[Section]
     yield Section("Model", rows)
 
 
-def _kind(model: Any) -> str:
-    return getattr(parts_of_f.informed(model), "_record_kind", "").replace("driven_vector", "vector")
-
-
 def in_a_line(model: Any) -> str:
     """Return the kind of a model and its size."""
-    kind = _kind(model)
+    kind = kind_of(model)
     if kind == "conditioned":
         return f"{in_a_line(model.joint)}; conditioned on the action"
     if kind not in _KINDS:
@@ -96,9 +93,9 @@ def _symbol_facts(model: Any, columns: Iterable[str]) -> Iterator[list[str]]:
 
 
 def _vector_facts(model: Any) -> Iterator[list[str]]:
-    if _kind(model) != "vector_hmm":
+    if kind_of(model) != "vector_hmm":
         yield ["columns", f"{model.n_features_in_:,}"]
-        if _kind(model) == "kernel" and model._known is not None:
+        if kind_of(model) == "kernel" and model._known is not None:
             yield ["f", counted(len(model._known.scaling.centre), "value") + ", beside the state"]
         return
     by_kind: dict[str, list[Any]] = {}

@@ -44,8 +44,8 @@ class Summary:
 
     def _repr_html_(self) -> str:
         # The classes stop a notebook from typesetting a label that holds dollar signs.
-        body = "".join(map(_html, self.sections))
-        return f'<div class="tex2jax_ignore mathjax_ignore"><h3>{_escaped(self.title)}</h3>{body}</div>'
+        title, body = escape(_printable(self.title)), "".join(map(_html, self.sections))
+        return f'<div class="tex2jax_ignore mathjax_ignore"><h3>{title}</h3>{body}</div>'
 
 
 def _printable(text: str) -> str:
@@ -93,19 +93,15 @@ def _padded(text: str, width: int, align: str) -> str:
     return set_cell_size(text, width) if align == "<" else " " * (width - cell_len(text)) + text
 
 
-def _escaped(text: str) -> str:
-    return escape(_printable(text))
-
-
 def _html(section: Section) -> str:
     def row(cells: Sequence[str], tag: str) -> str:
         sides = ("right" if side == ">" else "left" for side in section.align.ljust(len(cells)))
         tags = ["th", *[tag] * (len(cells) - 1)]
-        parts = zip(tags, sides, map(_escaped, cells), strict=True)
+        parts = zip(tags, sides, map(escape, map(_printable, cells)), strict=True)
         return "<tr>" + "".join(f'<{t} style="text-align: {s}">{x}</{t}>' for t, s, x in parts) + "</tr>"
 
     head = f"<thead>{row(section.headings, 'th')}</thead>" if section.headings else ""
     body = "".join(row(cells, "td") for cells in section.rows)
     table = f"<table>{head}<tbody>{body}</tbody></table>" if body else ""
-    notes = "".join(f"<p>{_escaped(note)}</p>" for note in section.notes)
-    return f"<h4>{_escaped(section.title)}</h4>{table}{notes}"
+    notes = "".join(f"<p>{escape(_printable(note))}</p>" for note in section.notes)
+    return f"<h4>{escape(_printable(section.title))}</h4>{table}{notes}"

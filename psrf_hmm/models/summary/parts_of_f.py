@@ -23,26 +23,28 @@ _BY_WEIGHTS = (
 def closed_form_with_f(model: Any) -> Any:
     """Return the model, or its component, that has f in its state. Without one, return None."""
     model = _of_pairs(model)
-    closed_form = _kind(model) and getattr(model, "components", {}).get("spectral", model)
+    closed_form = kind_of(model) and getattr(model, "components", {}).get("spectral", model)
     return closed_form if getattr(closed_form, "n_relevant_", 0) > 0 else None
 
 
 def read_out(model: Any) -> Any:
     """Return the projection by which f corrects a mixture, or None."""
-    return _of_pairs(model).projection if _kind(_of_pairs(model)) in ("tilted", "boosted") else None
+    return _of_pairs(model).projection if kind_of(_of_pairs(model)) in ("tilted", "boosted") else None
 
 
-def _kind(model: Any) -> str:
-    return getattr(model, "_record_kind", "")
+def kind_of(model: Any) -> str:
+    """Return the kind of the model that is described, which is empty for a user's own."""
+    return getattr(informed(model), "_record_kind", "").replace("driven_vector", "vector")
 
 
 def _of_pairs(model: Any) -> Any:
-    return informed(model.joint if _kind(model) == "conditioned" else model)
+    return informed(model.joint if kind_of(model) == "conditioned" else model)
 
 
 def informed(model: Any) -> Any:
     """Return the model that predicts where the inputs are known, which is the one that is described."""
-    return informed(model.informed) if _kind(model) in ("outlook", "blind_ends") else model
+    is_pair = getattr(model, "_record_kind", "") in ("outlook", "blind_ends")
+    return informed(model.informed) if is_pair else model
 
 
 def importances(model: Any) -> Iterator[Section]:

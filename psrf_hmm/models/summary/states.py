@@ -31,7 +31,7 @@ def effects_of_f(hmm: Any) -> Iterator[Section]:
         outcomes = hmm.alphabet_ if part == "emission" else [*hmm.states, "(end)"]
         if effects.tables is not None:
             cells = product(np.argsort(-effects.terms.means, kind="stable"), range(len(sources)))
-            found = ((i, [], at, likeliest(outcomes, effects.tables[at, i])) for at, i in cells)
+            found: Any = ((i, [], at, likeliest(outcomes, effects.tables[at, i])) for at, i in cells)
             headings, align, total = ["state", "cell", "likeliest"], "", len(names) * len(sources)
         else:
             places, slopes = np.argwhere(effects.coefficients), effects.coefficients

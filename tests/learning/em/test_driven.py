@@ -291,6 +291,7 @@ def test_under_an_f_a_stationary_start_is_that_of_the_typical_transitions(f, tmp
     )
     fit.save(tmp_path / "model")
     assert_allclose(fit.start @ fit.transitions, fit.start)
+    assert_allclose(fit.estimates(X).loc[["start[0]", "start[1]"], "estimate"], fit.start)
     assert ph.load(tmp_path / "model").n_parameters_ == free.n_parameters_ - 1
 
 
