@@ -34,8 +34,8 @@ class Blocks:
 
         self.size = -(-n_steps // most)
         self.starts, self.places = np.arange(0, n_steps, self.size), np.arange(float(n_steps))
-        self.index = scale = index if index is None else index.get_level_values(-1)
-        scale, self.scale = getattr(scale, "to_timestamp", lambda: scale)(), None
+        self.index, self.scale = index if index is None else index.get_level_values(-1), None
+        scale: Any = getattr(self.index, "to_timestamp", lambda: self.index)()
         is_scale = is_scale and index is not None and n_steps > 1 and scale.dtype.kind in "Miuf"
         if is_scale and scale.is_monotonic_increasing and scale.is_unique:
             self.scale = scale

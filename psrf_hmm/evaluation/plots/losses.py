@@ -55,7 +55,7 @@ def plot_times(table: pd.DataFrame, truth: float | None, ax: Axes | None) -> Axe
             line, note = ax.axhline(loss, **_style(number), clip_on=False), "came fitted"
         elif np.isfinite(loss):
             ax.errorbar(seconds, loss, 1.96 * error, fmt="none", color=GREY, capsize=3)
-            (line,) = ax.plot(seconds, loss, **_style(number) | {"linestyle": "none"})
+            (line,) = ax.plot(seconds, loss, **_style(number, "none"))
         entries.append((line, model_label(name, note)))
     return _finish(ax, entries, truth, table["fit_seconds"].dropna(), "fit time (seconds)")
 
@@ -100,10 +100,10 @@ def _why_not_drawn(runs: pd.DataFrame) -> str:
     return ", ".join(what + f" in {n} of {len(runs)}" * int(n < len(runs)) for what, n in counts.items() if n)
 
 
-def _style(number: int) -> dict[str, Any]:
+def _style(number: int, dashes: Any = None) -> dict[str, Any]:
     """Return the marker and dashes of a series. The first thirty all differ."""
     marks = {"marker": "os^DvPX*<>"[number % 10], "fillstyle": ("full", "none", "left")[number % 3], "ms": 7}
-    return marks | {"color": ink(), "linestyle": _DASHES[number % 5], "linewidth": 1.1, "zorder": 3}
+    return marks | {"color": ink(), "ls": dashes or _DASHES[number % 5], "lw": 1.1, "zorder": 3}
 
 
 def model_label(name: object, note: str = "") -> str:

@@ -218,6 +218,14 @@ class Information:
                 self.marks[at] = "boundary" if at_edge else "not identified"
         return change
 
+    def _column_of(self, key: Any, index: Any) -> int:
+        """Return the first column whose likelihood a parameter moves. Independent ones share no curvature."""
+        if key[1] is None:
+            return 0
+        base = self.hmm._bases[key[1]]
+        is_diagonal = base.kind == "gaussian" and base.covariance_type == "diag"
+        return base.columns[index[1] if is_diagonal or base.kind in ("poisson", "bernoulli") else 0]
+
     def _hessian(self, owners: Indices, changes: Floats) -> tuple[Floats, Floats, Floats]:
         """Return the Hessian, the size of each slope and the events' scores, in units of the ``steps``."""
         steps, n, slopes = [None, *self.steps.items()], len(self.steps), list(map(self._by_row, changes))
@@ -225,12 +233,16 @@ class Information:
         for own, row in zip(owners, rows, strict=True):
             hessian[own[:, None], own] += changes[:, row] * self._counts[row] @ changes[:, row].T
         units = np.sqrt(hessian.diagonal()[1:] + 1e-300)
+        columns = np.array([-1, *(self._column_of(*at) for at in self.steps)])[owners]
         for a, b in combinations_with_replacement(range(len(changes)), 2):
-            if len(pairs := owners[:, [a, b]][is_shared := (owners[:, a] * owners[:, b]) > 0]):
+            if len(
+                pairs := owners[:, [a, b]][is_shared := (owners[:, a] > 0) & (columns[:, a] == columns[:, b])]
+            ):
                 moving: Any = [steps[at] for own in pairs.T for at in set(own.tolist())]
                 curved = self._by_row(self._change(*moving)) - slopes[a] - slopes[b]
                 np.add.at(crossed, tuple(pairs.T), curved[is_shared] / (1 + (a == b)))
-        totals, scores, width = [], [], max(len(changes), _MOMENTS_AT_ONCE // len(self._logs))
+        totals, scores = list[Floats](), list[Floats]()
+        width = max(len(changes), _MOMENTS_AT_ONCE // len(self._logs))
         for first in range(0, n or 1, width):
             moments, *found = self._moments((owners - first).clip(0) * (owners <= first + width), changes)
             for own, row in zip(owners, rows, strict=True):

@@ -263,10 +263,8 @@ class HiddenChain(ABC):
         named = pd.Index(list(self.states), tupleize_cols=False).take(states)
         table = {"id": ids, "state": named, "start": starts, "end": starts + sizes, "length": sizes}
         if (index := own_index(with_index(data, X))) is not None:
-            table |= {
-                "first": index[bounds[:-1]].to_flat_index(),
-                "last": index[bounds[1:] - 1].to_flat_index(),
-            }
+            table["first"] = index[bounds[:-1]].to_flat_index()
+            table["last"] = index[bounds[1:] - 1].to_flat_index()
         return pd.DataFrame(table)
 
     def aic(self, X: Any, lengths: ArrayLike | None = None) -> float:
@@ -366,10 +364,8 @@ def refuse_impossible(places: Indices, ids: Sequence[Any] | None, wanted: str) -
     if len(places):
         place = int(places[0])
         name = place if ids is None or ids[place] is None else ids[place]
-        raise InputError(
-            f"Sequence {name!r} has probability 0, so it has no {wanted}. "
-            "Leave out the sequences whose log_prob is -inf."
-        )
+        remedy = "Leave out the sequences whose log_prob is -inf."
+        raise InputError(f"Sequence {name!r} has probability 0, so it has no {wanted}. {remedy}")
 
 
 def state_names(names: Iterable[Any] | None, n_states: int | None = None) -> Alphabet:

@@ -190,7 +190,7 @@ def evaluate(f: HistoryFunction, history: Floats, size: int | None = None) -> Fl
 
 def _fields(part: Any) -> Fields:
     """Return the arrays of a part, with those of its own parts."""
-    inner = next(value._asdict() for value in part if isinstance(value, tuple))
+    inner = next(value._asdict() for value in part if hasattr(value, "_asdict"))
     return inner | {name: value for name, value in part._asdict().items() if isinstance(value, np.ndarray)}
 
 
