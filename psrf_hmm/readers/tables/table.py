@@ -21,6 +21,7 @@ from psrf_hmm.sequences.ragged import Sequences
 NOT_KNOWN = r"(?i)|n/?a|n\.a\.|#n/a|#(?:div/0|value|num|ref)!|<na>|nan|nat|null|none|[-–.?]"
 # What is meant as a number, though it may have a unit or a bound. Labels such as 3A and 18-25 are not.
 _AMOUNT = r"[-+−(]?[$€£¥]?\s?-?[.,]?\d[\d.,' ]*(?:[%$€£¥kKM)]|\s[^\W\d]{1,4})?|\W{0,2}\d*[.,]\d+\s?\D{0,4}"
+_DOTTED = r"(?!\d+(?:\.\d{3})+$)\d+(?:\.\d+){2,}"  # A version or an IP address, but not 1.250.000.
 _DIGITS_FIRST = r"(?:\W{0,3}|[A-Z]{3} |[A-Z]{1,2}\$\s?)\d.*"
 _NUMBER_OR_DATE = r"\d\d?\.(?:19|20)\d\d|[0-3]\d[0-3]\d(?:19|20)\d\d"
 _SAY_DATES = "Say how, as in `date_format='%d/%m/%Y %H:%M'` or `date_format='%b-%y'`, or write 4-digit years."
@@ -173,6 +174,7 @@ class Table:
         numbers = self._numbers(known)
         if kind is None and share(numbers) < 1:
             is_number = known.str.fullmatch(_DIGITS_FIRST if is_measured else _AMOUNT).to_numpy(bool)
+            is_number = is_number & ~known.str.fullmatch(_DOTTED).to_numpy(bool)
             if max(is_number.mean(), is_number[at[at >= 0]].mean()) <= (0.25 if is_measured else 0.5):
                 return read_column(texts)
         if kind is None and not (is_order or is_measured) and known.str.fullmatch(r"0\d+").any():

@@ -115,6 +115,12 @@ def test_an_odd_cell_among_numbers_is_named(read, cell):
     ]
 
 
+@pytest.mark.parametrize("labels", [["1.2.3", "1.10.0", "2.0"], ["10.0.0.1", "192.168.1.20", "8.8.8.8"]])
+def test_versions_and_addresses_are_categories(read, labels):
+    text = "t1,t2,client\n" + "".join(f"a,b,{label}\n" for label in labels)
+    assert cells(read(text, attribute_columns="client").attributes["client"]) == labels
+
+
 def test_an_attribute_that_is_written_late_is_pointed_out(read):
     with pytest.warns(ph.PsrfWarning, match=r"'outcome' is mostly filled in after.*input_columns="):
         log = read(
