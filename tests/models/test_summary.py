@@ -1,5 +1,6 @@
 import re
 from html.parser import HTMLParser
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -126,3 +127,9 @@ def test_labels_stay_harmless_text(labels):
     summary = ph.ControlledHMM(even[0], [even], [even], labels, labels[-1:], labels).summary()
     check_shape(summary, 120)
     assert "<script>&amp;" in Page(summary).texts
+
+
+def test_a_mixture_that_was_saved_without_gains_has_no_empty_column():
+    mixture = ph.load(Path(__file__).parent / "saved" / "v1" / "mixture.psrf")
+    assert table(mixture, "Shares")["hmm"] == ["50.0%", "hidden Markov model; 2 states"]
+    assert "adds" not in str(mixture.summary())

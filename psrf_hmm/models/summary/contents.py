@@ -112,8 +112,9 @@ def _shares(model: Any) -> Section:
         gain = gains.pop(name.rstrip(" 0123456789"), None)  # Several components of one kind are numbered.
         adds = "" if gain is None else f"{gain:z.5f}"
         rows.append([shortened(name), percent(share), adds, in_a_line(mixture.components[name])])
-    if mixture.gains:
-        notes.append("A kind adds the nats an event that the best mixture without it lost on held-out data.")
+    if not mixture.gains:
+        return Section("Shares", [[*r[:2], r[3]] for r in rows], ["component", "share", "model"], "<>", notes)
+    notes.append("A kind adds the nats an event that the best mixture without it lost on held-out data.")
     return Section("Shares", rows, ["component", "share", "adds", "model"], "<>>", notes)
 
 
