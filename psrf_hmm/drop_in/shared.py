@@ -180,15 +180,10 @@ def _getters(kind: Any) -> tuple[Any, Any]:
 @lru_cache
 def _replaced_hooks(kind: Any, hooks: tuple[Any, ...]) -> frozenset[str]:
     """The ``hooks`` are only part of the cache's key, since a class can be changed after it is made."""
-    return frozenset(
-        name
-        for members in map(vars, kind.__mro__)
-        for name in _HOOKS.intersection(members)
-        # A wrapper copies ``__module__`` from what it wraps, but keeps its own globals.
-        if not getattr(members[name], "__globals__", {})
-        .get("__name__", "")
-        .startswith(("hmmlearn.", "psrf_hmm."))
-    )
+    found = ((name, members[name]) for members in map(vars, kind.__mro__) for name in _HOOKS & members.keys())
+    # A wrapper copies ``__module__`` from what it wraps, but keeps its own globals.
+    homes = ((name, getattr(hook, "__globals__", {}).get("__name__", "")) for name, hook in found)
+    return frozenset(name for name, home in homes if not home.startswith(("hmmlearn.", "psrf_hmm.")))
 
 
 def total(log_probs: Floats, must_be_possible: bool = True) -> float:

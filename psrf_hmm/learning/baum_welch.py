@@ -290,9 +290,8 @@ def _bound(functions: Mapping[str, Any], given: Mapping[str, Any], sample: Seque
     for name, own in terms.items():
         check_columns(own.f._input_names(), sample)
         if name in functions and repr(functions[name]) != own.text:
-            raise InputError(
-                Argument(name), f" is {functions[name]!r}, but init has {own.text}. Leave it out."
-            )
+            fault = f" is {functions[name]!r}, but init has {own.text}."
+            raise InputError(Argument(name), f"{fault} Leave it out.")
     for name in (name for name in functions if name not in terms):
         places, firsts = step_positions(sample), first_positions(sample)
         if name == "emission_f":

@@ -280,9 +280,8 @@ def _check_size(data: Rows, n_states: Any, n_mix: int) -> None:
     k = 1 if n_states == "auto" else int(n_states)
     for name, size, noun in (("n_states", k, "states"), ("n_mix", n_mix, "components")):
         if n_rows < size:
-            raise InputError(
-                Argument(name), f" is {size}, but X has only {n_rows} rows. Give more rows, or fewer {noun}."
-            )
+            remedy = f"Give more rows, or fewer {noun}."
+            raise InputError(Argument(name), f" is {size}, but X has only {n_rows} rows. {remedy}")
     if n_mix > 1:  # The search has spare states, and compares every pair of their components.
         n = 2 * max(k, 12) * n_mix
         needed = 24 * n * (n + min(len(data.rows), BLOCK) + data.rows.shape[1] ** 2)

@@ -149,9 +149,9 @@ def best_paths(trellis: Trellis) -> tuple[Floats, Indices]:
     layout, k, plan = trellis.layout, trellis.n_states, trellis.layout.serial(trellis.block)
     kind = np.dtype(np.uint8 if k <= 256 else np.int32)
     check_memory((kind.itemsize * k + 8) * layout.n_steps, "Decoding", "Pass fewer sequences at a time.")
-    sources, paths = np.empty(layout.n_steps * k + 8, kind), np.empty(layout.n_steps, np.int64)
-    done = Pass(trellis, plan, Job(floor=None))
+    paths, done = np.empty(layout.n_steps, np.int64), Pass(trellis, plan, Job(floor=None))
     with Scratch.lent() as scratch:
+        sources = scratch.array("sources", layout.n_steps * k * kind.itemsize // 8 + 9).view(kind)
         for block in plan.blocks:
             assert isinstance(block.steps, slice)
             matrices, choices = trellis.transitions_of(block)
@@ -159,7 +159,7 @@ def best_paths(trellis: Trellis) -> tuple[Floats, Indices]:
             given = block.segments, done.segment_logs[block.places], steps, done.boundaries
             scores = scratch.array("scores", 2, matrices.padded_logs.shape[1])
             viterbi(*given, k, matrices.padded_logs, scores, sources, block.steps.start, paths)
-    trace_back(layout.offsets, k, sources, paths)
+        trace_back(layout.offsets, k, sources, paths)
     return done.log_probs, paths
 
 

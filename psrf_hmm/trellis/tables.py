@@ -98,8 +98,7 @@ class Table:
 
     @staticmethod
     def _rows(values: Floats, gap: float) -> Floats:
-        n_codes, k = values.shape
-        rows = zero_rows(n_codes + 1, k)
+        rows, k = zero_rows(len(values) + 1, values.shape[1]), values.shape[1]
         rows[0, :k], rows[1:, :k] = gap, values
         return rows
 

@@ -32,7 +32,7 @@ class EStep:
         self._seen = family.transitions.read(sequences, weights)
         lengths, terminates = sequences.lengths, family.transitions.terminates
         self.n_steps, self.n_events = self._seen.layout.n_steps, float(weights @ (lengths + terminates))
-        self._codes, self._values, log_base = family.emissions.encode(sequences)
+        self._codes, self._values, log_base = family.emissions.encode(cast(Any, sequences))
         self._log_base = 0.0 if log_base is None else float(weights.repeat(lengths) @ log_base)
         self._known: Any = None if sequences._states is None else sequences._states.codes
         self._paired: Any = None

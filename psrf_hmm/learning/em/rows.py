@@ -168,9 +168,8 @@ def blank_channels(data: Rows, kinds: list[str], settings: Mapping[str, Any]) ->
     """Return channels of these kinds, which hold each column once, unless the data does not suit them."""
     covariance_type = settings["covariance_type"]
     if not isinstance(covariance_type, str) or covariance_type not in COVARIANCE_TYPES:
-        raise InputError(
-            Argument("covariance_type"), f" is {covariance_type!r}. Give one of {list(COVARIANCE_TYPES)}."
-        )
+        remedy = f"Give one of {list(COVARIANCE_TYPES)}."
+        raise InputError(Argument("covariance_type"), f" is {covariance_type!r}. {remedy}")
     for place in np.flatnonzero(np.isnan(data.rows).all(axis=0))[:1].tolist():
         raise InputError(f"Column {_name(data, place)!r} of X holds no value. Leave it out.")
     channels: list[Channel] = []

@@ -55,9 +55,10 @@ def merge(family: Family, counts: Counts, pairs: Indices) -> Counts:
     return Counts(family.transitions.merge(counts.transitions, kept, gone), np.delete(emissions, gone, 0))
 
 
-def cheapest_merges(family: Family, counts: Counts) -> Indices:
+def cheapest_merges(em: AcceleratedEM, counts: Counts) -> Indices:
     """Return pairs of states that do not overlap, shape (k // 2, 2), the cheapest to merge first."""
-    pairs, costs, _ = _merge_costs(family, counts)
+    em.spent += 3e-4 + 2e-8 * counts.n_states**3
+    pairs, costs, _ = _merge_costs(em.family, counts)
     return disjoint(pairs[np.argsort(costs, kind="stable")])
 
 
@@ -94,14 +95,10 @@ def _merge_costs(family: Family, counts: Counts) -> tuple[Indices, Floats, Float
 def merge_down(em: AcceleratedEM, fit: Fit, n_states: int) -> Fit:
     """Merge half of the spare states at a time, until ``n_states`` are left."""
     while (n_spare := fit.n_states - n_states) > 0:
-        pairs = _cheapest(em, fit) if n_spare > MOST_TRIED else _tried(em, fit.counts, n_spare + 2)
-        fit = em.resume(merge(em.family, fit.counts, pairs[: ceil(n_spare / 2)]), _MENDING_ITERATIONS)
+        counts = fit.counts
+        pairs = cheapest_merges(em, counts) if n_spare > MOST_TRIED else _tried(em, counts, n_spare + 2)
+        fit = em.resume(merge(em.family, counts, pairs[: ceil(n_spare / 2)]), _MENDING_ITERATIONS)
     return fit
-
-
-def _cheapest(em: AcceleratedEM, fit: Fit) -> Indices:
-    em.spent += 3e-4 + 2e-8 * fit.n_states**3 * em.family.transitions.n_tables**0.5
-    return cheapest_merges(em.family, fit.counts)
 
 
 def _tried(em: AcceleratedEM, counts: Counts, n_tried: int) -> Indices:
@@ -119,7 +116,7 @@ def _tried(em: AcceleratedEM, counts: Counts, n_tried: int) -> Indices:
 def prune(em: AcceleratedEM, fit: Fit, step: int, budget: float = np.inf) -> Fit:
     """Merge states, up to ``step`` pairs at once, for as long as the score does not fall and time lasts."""
     while (step := min(step, fit.n_states // 2)) and em.spent < budget:
-        smaller = em.resume(merge(em.family, fit.counts, _cheapest(em, fit)[:step]), 2)
+        smaller = em.resume(merge(em.family, fit.counts, cheapest_merges(em, fit.counts)[:step]), 2)
         if smaller.score < fit.score:
             smaller = em.resume(smaller.counts, _MENDING_ITERATIONS)
         if smaller.score >= fit.score:

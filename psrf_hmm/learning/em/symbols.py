@@ -201,10 +201,8 @@ def keeping_bins(init: Any, hmm: HMM) -> HMM:
 def given_start(hmm: HMM | ControlledHMM, sequences: Sequences) -> Parameters:
     """Return the parameters of the user's ``init``, unless its ends or its labels are not the data's."""
     if sequences.terminates != hmm.terminates_:
-        raise InputError(
-            f"terminates is {sequences.terminates}, but init has {'' if hmm.terminates_ else 'no '}ends. "
-            "Leave terminates out, or give an HMM that agrees with it."
-        )
+        fault = f"terminates is {sequences.terminates}, but init has {'' if hmm.terminates_ else 'no '}ends."
+        raise InputError(f"{fault} Leave terminates out, or give an HMM that agrees with it.")
     if not (is_same := sequences.alphabet == hmm.alphabet_) and set(sequences.alphabet) != set(hmm.alphabet_):
         raise InputError(
             "init has other labels than alphabet and unknown ask for. Leave those two out, or give an HMM "

@@ -43,7 +43,7 @@ _ITERATIONS, _POLISH_SECONDS = (3, 10), 1.0
 
 
 class _Thinning(Family):
-    def maximise(self, counts: Counts, prior: Counts) -> Parameters:
+    def maximise(self, counts: Counts, prior: Counts, kept: Any = None, names: Any = ()) -> Parameters:
         """Take a little from each count, and nearly all of a small one, as a variational M-step does."""
         return super().maximise(Counts(*(part * part / (part + _DISCOUNT) for part in counts)), prior)
 

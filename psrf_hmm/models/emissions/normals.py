@@ -45,7 +45,8 @@ def factored(covariances: Floats) -> tuple[Floats, bool]:
 def factored_densities(means: Floats, factors: Floats, values: Floats) -> Floats:
     """Do as ``log_densities``. Correlated columns must be complete."""
     logs, chunk = np.empty((len(means), len(values))), _chunk(get_ident(), 2 * means.shape[1], WIDTH)
-    gaussian_logs(*plain(values, means), factors, chunk, logs)
+    values, means = plain(values, means)
+    gaussian_logs(values, means, factors, chunk, logs)
     return logs
 
 
@@ -53,7 +54,8 @@ def column_moments(values: Floats, posteriors: Floats) -> Floats:
     """Return each state's weighted count, sum and sum of squares of each column, shape (k, 3, d)."""
     k, d = posteriors.shape[1], values.shape[1]
     sums, chunks = np.zeros((k, 3, d)), _chunk(get_ident(), d + k, CHUNK)
-    diagonal_moments(*plain(values, posteriors), chunks[:d], chunks[d:], sums)
+    values, posteriors = plain(values, posteriors)
+    diagonal_moments(values, posteriors, chunks[:d], chunks[d:], sums)
     return sums
 
 
@@ -67,7 +69,7 @@ def joint_moments(values: Floats, posteriors: Floats, means: Floats, covariances
     if is_complete(values):
         chunks = _chunk(get_ident(), d + 1 + k, CHUNK)
         chunks[0] = 1.0
-        full_moments(*plain(values, posteriors), chunks[: d + 1], chunks[d + 1 :], moments)
+        full_moments(*plain(values, posteriors, chunks[: d + 1], chunks[d + 1 :], moments))
         return moments
     for rows, seen in _patterns(values):
         if not seen.any():

@@ -114,9 +114,8 @@ class Categorical(_Outcomes):
     def tails(self, values: Floats) -> Tails:
         """The labels are in the order of their indices."""
         sides = np.sign(np.arange(len(self.labels)) - values)
-        return Tails(
-            *(np.vecdot(sides == side, self.probabilities)[..., None] + 0 * values for side in (-1, 0, 1))
-        )
+        chances = (np.vecdot(sides == side, self.probabilities) for side in (-1, 0, 1))
+        return Tails(*(own[..., None] + 0 * values for own in chances))
 
     def to_fields(self) -> Fields:
         return {"probabilities": self.probabilities, "labels": describe_labels(self.labels)}

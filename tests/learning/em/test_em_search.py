@@ -9,7 +9,7 @@ import psrf_hmm as ph
 from psrf_hmm.arrays import normalised_rows
 from psrf_hmm.learning.em.expectation import EStep
 from psrf_hmm.learning.em.family import Counts
-from psrf_hmm.learning.em.iterate import updates
+from psrf_hmm.learning.em.iterate import AcceleratedEM, updates
 from psrf_hmm.learning.em.regimes import find_drift, find_period
 from psrf_hmm.learning.em.search import search
 from psrf_hmm.learning.em.split_merge import cheapest_merges, merge
@@ -218,7 +218,7 @@ def test_twins_are_merged_first_and_nothing_is_lost():
         moves[np.ix_(origins, origins)] * np.outer(shares, shares),
         emissions[origins[:-1]] * shares[:-1, None],
     )
-    first = cheapest_merges(family, twinned)[:1]
+    first = cheapest_merges(AcceleratedEM(EStep(family, data, np.ones(200))), twinned)[:1]
     assert first.tolist() == [[1, 4]]
     for merged, original in zip(merge(family, twinned, first), (moves, emissions), strict=True):
         np.testing.assert_allclose(merged, original)
