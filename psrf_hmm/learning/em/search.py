@@ -183,7 +183,7 @@ class _Stages:
             # Some twins gain only together, as along a chain that counts steps, so some rounds split more.
             if self.n_states:
                 n_new = max(n_new, min(k, _FEWEST_SPLIT if n_failures % 2 else MOST_TRIED))
-            elif n_failures % 2 and k <= 2 * MOST_TRIED:
+            elif n_failures % 2 and (k <= 2 * MOST_TRIED or n_failures + 1 >= patience):
                 n_new = k
             is_too_large = self.n_states is None and k + n_new > MOST_STATES
             if is_too_large or em.spent + _SPLIT_ITERATIONS * em.cost(k + n_new) > self.budget:
