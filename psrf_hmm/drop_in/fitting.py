@@ -66,7 +66,8 @@ class DropIn(Scorer):
 
     def _updates(self, X: Rows, offsets: Indices, is_mended: bool = False) -> Iterator[float]:
         """Make one update after another, and yield the log-likelihood from before each."""
-        (values, log_base), layout = self._encode(X), (Layout if len(offsets) > 2 else Layout.of)(offsets)
+        # With weights, only a lone sequence shares its layout, so no other fit sees the trees that it keeps.
+        (values, log_base), layout = self._encode(X), Layout.of(offsets, np.ones(len(offsets) - 1))
         is_plain = self._overridden().isdisjoint({"_do_mstep", "_compute_lower_bound"})
         while True:
             trellis = self._tables().trellis(layout, values)

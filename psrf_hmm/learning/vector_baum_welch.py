@@ -34,7 +34,6 @@ from psrf_hmm.trellis.layout import BLOCK
 
 _FUNCTIONS = ("start_f", "transition_f", "emission_f")
 _PARTS = ["means", "covariances", "weights"]
-_FEW_ROWS = 1000  # On fewer, limiting the threads of BLAS takes as long as an iteration.
 
 
 class VectorBaumWelch(VectorHmmLearner, EMFit):
@@ -204,14 +203,9 @@ class VectorBaumWelch(VectorHmmLearner, EMFit):
         model = self.init if isinstance(self.init, VectorHMM) else self.emissions
         return partial(read_driven, model, self._input_names())
 
+    @one_blas_thread()
     @settling
     def _fit_source(self, data: Source) -> dict[str, Any]:
-        if data.n_positions < _FEW_ROWS and isinstance(self.init, VectorHMM):
-            return self._fit_rows(data)
-        with one_blas_thread():
-            return self._fit_rows(data)
-
-    def _fit_rows(self, data: Source) -> dict[str, Any]:
         self._check_settings(["tol"], VectorHMM, "a VectorHMM")
         # The units of the columns are measured on all the rows that are at hand.
         sample = draw_sample(data, self._rng()).as_one if data.everything is None else data.everything

@@ -37,7 +37,8 @@ def run(trellis: Trellis, job: Job) -> Pass:
                 return done
             messages = done.found
             cuts = messages[: len(is_given_up)]
-            _scale_backward(cuts[::2], cuts[1::2])
+            with np.errstate(all="ignore"):
+                cuts[1::2] /= (cuts[::2] * cuts[1::2]).sum(axis=1, keepdims=True)
     # Smoothing goes forwards twice, unless all the messages are kept at once.
     n_steps = trellis.layout.n_steps
     is_kept = job.task == SMOOTH and is_fixed and n_steps * max(trellis.n_states, 8) < _MOST_KEPT
@@ -69,11 +70,6 @@ def _guess(trellis: Trellis, plan: Plan, overlap: int, job: Job) -> Floats:
         after = Pass(trellis, windows(plan.cuts, lengths, trellis.block), Job(SMOOTH, job.n_threads), cuts)
         cuts[1::2] = after.in_parallel().found[1::2]
     return messages
-
-
-def _scale_backward(forward: Floats, backward: Floats) -> None:
-    with np.errstate(all="ignore"):
-        backward /= (forward * backward).sum(axis=1, keepdims=True)
 
 
 def _agree(guesses: Floats, truths: Floats) -> Flags:

@@ -51,11 +51,9 @@ class Gaussian(LeastSquares):
         variances = np.diagonal(given, axis1=-2, axis2=-1) if has_matrices else given.reshape(k, -1)
         variances = variances + np.zeros((k, d))
         varies = variances.any(axis=0) | (self.means != self.means[0]).any(axis=0)
-        for state, column in zip(*((variances <= 0) & varies).nonzero(), strict=True):
-            raise InputError(
-                f"State {state} has variance {variances[state, column]} in column {self.columns[column]}. "
-                "Give a positive one."
-            )
+        for state, at in zip(*((variances <= 0) & varies).nonzero(), strict=True):
+            fault = f"State {state} has variance {variances[state, at]} in column {self.columns[at]}."
+            raise InputError(f"{fault} Give a positive one.")
         self._set(covariances=given, covariance_type=covariance_type, _varies=varies)
         self._set(n_parameters=k * d + (given.size // d * (d + 1) // 2 if has_matrices else given.size))
         self._set(_spreads=np.sqrt(variances), _groups=(variances + ~varies)[..., None])
