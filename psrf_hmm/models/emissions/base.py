@@ -94,6 +94,7 @@ class Channel(Immutable, ABC):
         return self._scipy("var")[..., None] * np.eye(len(self.columns))
 
     @property
+    @np.errstate(invalid="ignore")  # SciPy may give a negative variance where there is none.
     def spreads(self) -> Floats:
         """The standard deviation of each column in each state, shape (k, d)."""
         return np.sqrt(self.full_covariances.diagonal(0, 1, 2))
