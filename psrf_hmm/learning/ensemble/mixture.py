@@ -30,7 +30,8 @@ _LEAST_WEIGHT, _PROMISING_WEIGHT = 0.02, 0.15
 _MOST_TIMED_STATES = _MOST_THINNED_SYMBOLS = 256
 _POSITIONS, _SECONDS_A_POSITION, _MOST_SECONDS = (45_000, 100_000), (8e-6, 1.5e-4), 20.0  # nominal
 _MOST_RUNS = _PATIENCE = 3
-_REAL_GAIN, _FAR_BEHIND = 1.0, 0.003  # nats, and nats an event
+_REAL_GAIN, _CLEAR_GAIN = 1.0, 10.0  # nats
+_FAR_BEHIND = 0.003  # nats an event
 
 Member = Callable[[Sequences, Floats], SequenceModel]  # It trains a component further on the data.
 Run = tuple[Member, Floats]  # with its probability of each held-out event
@@ -116,11 +117,15 @@ def _add_thinned(
     spent, failures, left = dict.fromkeys(kinds, 0.0), dict.fromkeys(kinds, 0), budget
     while spent:
         kind = min(spent, key=spent.__getitem__)
-        counts, seconds = next(coming[kind])
-        member = partial(thinned_model, counts)
-        runs[kind].append((member, _held_out_chances(member(fold.train), fold)))
+        versions, seconds = next(coming[kind])
+        merged, whole = (
+            (partial(thinned_model, counts), _held_out_chances(thinned_model(counts, fold.train), fold))
+            for counts in versions
+        )
+        # Where states show only faintly, merging takes too many.
+        runs[kind].append(whole if weights @ np.log(whole[1] / merged[1]) > _CLEAR_GAIN else merged)
         members[kind], chances[kind] = _good_runs(runs[kind], weights)
-        failures[kind] = 0 if member in members[kind] else failures[kind] + 1
+        failures[kind] = 0 if runs[kind][-1][0] in members[kind] else failures[kind] + 1
         table, left = np.array(list(chances.values())), left - seconds
         scores, shares = np.log(table) @ weights / weights.sum(), mixture_weights(table, weights)
         spent[kind] += seconds

@@ -37,7 +37,7 @@ from psrf_hmm.state import LastSymbols
 _DISCOUNT, _SHARE_THINNED = 0.3, 0.3
 _BATCH_PRIOR, _BATCH_STEPS, _BATCH_SYMBOLS = 5.0, (20, 800), 4000
 _FIRST_STATES, _MOST_EDGES = 96, 400_000
-_WAYS = None, 0.5, 1.5  # Split the best run, or start with so many times its states.
+_WAYS = 0.0, 0.5, 1.5  # Start with so many times the best run's states. At 0, split them instead.
 _LEAST_GROWTH = 3e-4  # nats per event
 _ITERATIONS, _POLISH_SECONDS = (3, 10), 1.0
 
@@ -54,7 +54,7 @@ class _Thinning(Family):
 
 class _LastSymbol(Cells):
     def read(self, data: Any) -> Any:
-        return after_symbols(np.arange(self.n_tables), data)
+        return after_symbols(np.arange(self.n_tables, dtype=np.int32), data)
 
 
 def family_of(alphabet: Alphabet, is_automaton: bool, terminates: bool = False) -> Family:
@@ -88,10 +88,11 @@ class BeamEStep(EStep):
             moves.mT.reshape(-1, k),
             np.vstack([emissions.T, np.ones(k)]),
         )
-        started, moved, emitted = found = tuple(zero_rows(len(parts[at]), k) for at in (0, 2, 3))
+        started, moved, emitted = (zero_rows(len(parts[at]), k) for at in (0, 2, 3))
+        rows: Any = tuple(map(padded, parts))
         steps = codes, np.minimum(codes, len(moves) - 1) * k, data.offsets, self._weights
         work = zero_rows(data.lengths.max(), k), zero_rows(3, k), np.empty(k, np.int64)
-        value, n_read = beam_counts(steps, tuple(map(padded, parts)), found, *work)
+        value, n_read = beam_counts(steps, rows, (started, moved, emitted), *work)
         counts, self._rows_a_step = np.zeros(chain.shape), n_read / self.n_steps
         counts[:-1, :-1] = (moved[:, :k].reshape(moves.shape).mT * moves).reshape(-1, k)
         counts[-1, :-1] = started[0, :k]
@@ -107,8 +108,8 @@ def with_end(sequences: Sequences, weights: Floats) -> Weighted:
 
 def thinned_runs(
     closed_form: SequenceModel, data: Weighted, is_automaton: bool, seconds: float, rng: np.random.Generator
-) -> Iterator[tuple[Counts, float]]:
-    """Yield the counts of runs without end, each with the nominal seconds that it took.
+) -> Iterator[tuple[tuple[Counts, Counts], float]]:
+    """Yield runs without end: the counts after and before merging, and the nominal seconds that it took.
 
     A run spends about ``seconds`` on mini-batches, and then merges its spare states. After the first, it
     splits the states of the best run, or starts afresh with fewer or more, in the same way while that gains.
@@ -125,9 +126,9 @@ def thinned_runs(
         batches = [BeamEStep(family, *tallied(rows[part], weights[part])) for part in parts]
     starts = Starts(Family(chain, SymbolEmissions(emissions.width - 1)), *in_pieces(*data, PIECE // 4), rng)
     view, ways = partial(predictive_states, closed_form, is_automaton=is_automaton), cycle(_WAYS)
-    best, way = None, None
+    best, way = None, 0.0
     while True:
-        if best and way is None:
+        if best and not way:
             counts = split(family, best.counts, min(ceil(best.n_states / 2), most - best.n_states), rng)
         else:
             moves, emitted = next(starts.thorough(min(ceil(way * best.n_states), most) if best else k, view))
@@ -140,8 +141,8 @@ def thinned_runs(
         # Thinning comes late, since an edge that has gone seldom comes back.
         for em.family, share in (Family(*family), 1 - _SHARE_THINNED), (family, _SHARE_THINNED):
             counts = em.run_on_batches(counts, batches, int(share * n_steps), prior)
-        fit = prune(em, _iterated(em, counts), ceil(counts.n_states / 4), 3 * seconds)
-        yield fit.counts, em.spent
+        fit = prune(em, whole := _iterated(em, counts), ceil(counts.n_states / 4), 3 * seconds)
+        yield (fit.counts, whole.counts), em.spent
         if not best or fit.score < best.score + _LEAST_GROWTH * em.e_step.n_events:
             way = next(ways)
         if not best and 2 * fit.n_states < k:  # It had states to spare, so splitting cannot help yet.
