@@ -151,11 +151,22 @@ class SequenceModel(SteppingModel):
         batch, future, *_ = self._branches(sequence, future._replace(plan=plan))
         return batch.look_ahead(steps, future)
 
-    def top_k(self, history: Any = (), k: int = 5, **given: Any) -> list[tuple[Any, float]]:
+    def top_k(
+        self,
+        history: Any = (),
+        k: int = 5,
+        *,
+        inputs: Any = None,
+        attributes: Any = None,
+        action: Any = None,
+        actions: Any = None,
+    ) -> list[tuple[Any, float]]:
         """Return at most ``k`` pairs of label and probability, likeliest first. ``END`` is the end.
 
-        It also takes the ``inputs``, ``attributes``, ``action`` and ``actions`` of ``predict_next``.
+        The other arguments are those of ``predict_next``.
         """
+        given = {"inputs": inputs, "attributes": attributes, "action": action, "actions": actions}
+        given = {name: value for name, value in given.items() if value is not None}
         return self._top_labels(self.predict_next(history, **given), whole_number(k, "k"))
 
     def _top_labels(self, distribution: Floats, k: int) -> list[tuple[Any, float]]:
@@ -183,7 +194,15 @@ class SequenceModel(SteppingModel):
         return rows
 
     def complete(
-        self, history: Any = (), *, k: int = 1, length: int | None = None, **given: Any
+        self,
+        history: Any = (),
+        *,
+        k: int = 1,
+        length: int | None = None,
+        inputs: Any = None,
+        attributes: Any = None,
+        action: Any = None,
+        actions: Any = None,
     ) -> list[tuple[list[Any], float]]:
         """Return the ``k`` likeliest ways for a history to go on, likeliest first.
 
@@ -211,13 +230,23 @@ class SequenceModel(SteppingModel):
         >>> ph.HMM([1], [[1]], [[0.75, 0.25]], alphabet="ab").complete("b", k=2, length=2)
         [(['b', 'a'], 0.75), (['b', 'b'], 0.25)]
         """
-        sequence = read_history(self, history, given.pop("actions", None))
-        if length is None and is_plan(given.get("action"), self.actions_):
-            length = len(sequence.codes) + len(given["action"])
+        sequence = read_history(self, history, actions)
+        if length is None and is_plan(action, self.actions_):
+            length = len(sequence.codes) + len(action)
         new = n_to_add(self, length, len(sequence.codes), "history")
-        return likeliest(self._continued(sequence, new, **given), sequence, k, new)
+        return likeliest(self._continued(sequence, new, inputs, attributes, action), sequence, k, new)
 
-    def chance_of(self, symbol: Any, history: Any = (), *, within: int | None, **given: Any) -> float:
+    def chance_of(
+        self,
+        symbol: Any,
+        history: Any = (),
+        *,
+        within: int | None,
+        inputs: Any = None,
+        attributes: Any = None,
+        action: Any = None,
+        actions: Any = None,
+    ) -> float:
         """Return the probability that ``symbol`` occurs at least once in the next ``within`` events.
 
         It is exact for HMMs, operator models, their conversions and n-grams. Any other model sums exactly
@@ -240,8 +269,8 @@ class SequenceModel(SteppingModel):
         0.875
         """
         is_hit, within = read_question(self, symbol, within)
-        sequence = read_history(self, history, given.pop("actions", None))
-        start = self._continued(sequence, within, **given)
+        sequence = read_history(self, history, actions)
+        start = self._continued(sequence, within, inputs, attributes, action)
         return float(chances_within(start, sequence, is_hit, within, FOR_ONE)[0])
 
     def chance_of_each(
@@ -293,12 +322,7 @@ class SequenceModel(SteppingModel):
         return Branches(self._batch(histories, future.rows_at(0, owners)), future, owners)
 
     def _continued(
-        self,
-        history: Sequences,
-        new: int | None,
-        inputs: Any = None,
-        attributes: Any = None,
-        action: Any = None,
+        self, history: Sequences, new: int | None, inputs: Any, attributes: Any, action: Any
     ) -> Branches:
         plan = read_plan(action, self.actions_, new)
         history, future = read_future(self, history, inputs, attributes, None if new is None else new + 1)
@@ -392,7 +416,7 @@ class SequenceModel(SteppingModel):
         read_action(actions, None)
         new = request.n_new(self, 12)
         if self._input_names():
-            drawn = draw(self._continued(prefix, new, inputs, attributes), n, new, rng)
+            drawn = draw(self._continued(prefix, new, inputs, attributes, None), n, new, rng)
         else:
             drawn = self._sample(n, new, prefix, rng)
         whole = with_prefix(prefix.codes, drawn.codes, drawn.offsets)

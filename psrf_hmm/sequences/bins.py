@@ -56,7 +56,9 @@ class BinAlphabet(Alphabet):
         return cells._with(ids=data.ids, _inputs=data._inputs)
 
 
-def read_bins(bins: Any, counts: Sequence[bool], categories: Mapping[int, Any]) -> list[Any]:
+def read_bins(
+    bins: Any, counts: Sequence[bool], categories: Mapping[int, Any], most: int = _MOST_LABELS
+) -> list[Any]:
     """Return each feature's number of bins, or its edges, unless they make too many cells.
 
     ``counts`` says which features are counts. ``categories`` has the values of those that keep a bin each.
@@ -82,7 +84,7 @@ def read_bins(bins: Any, counts: Sequence[bool], categories: Mapping[int, Any]) 
         if is_cut and np.ndim(given) and [*given.searchsorted(values, "right")] != [*range(len(values))]:
             raise InputError(f"Feature {place} holds categories, which keep a bin each. Give 2 or None.")
         requests[place] = np.array(values[1:] if is_cut else [], float)
-    check_cells(requests, _MOST_LABELS)
+    check_cells(requests, most)
     return requests
 
 
@@ -127,12 +129,14 @@ def distinct_edges(quantiles: Floats, n_bins: int, feature: int) -> Floats:
     return cuts
 
 
-def bins_of_data(data: Rows, bins: Bins, alphabet: Any = None, categories: Iterable[int] = ()) -> BinAlphabet:
+def bins_of_data(
+    data: Rows, bins: Bins, alphabet: Any = None, categories: Iterable[int] = (), most: int = _MOST_LABELS
+) -> BinAlphabet:
     """Return bins that are as equally full as ties allow. Text, and the ``categories``, keep a bin each."""
     columns, counts = data.rows.T, [False] * data.rows.shape[1]
     values = {place: np.unique(columns[place][~np.isnan(columns[place])]) for place in categories}
     values |= {place: np.arange(len(labels)) for place, labels in data.labels.items()}
-    edges = read_bins(bins, counts, values)
+    edges = read_bins(bins, counts, values, most)
     for place, n_bins in enumerate(edges):
         if isinstance(n_bins, int):
             distinct, tallies = np.unique(columns[place][~np.isnan(columns[place])], return_counts=True)

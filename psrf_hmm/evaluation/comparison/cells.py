@@ -6,7 +6,7 @@ from typing import Any
 from psrf_hmm.adapters.oracle import imported
 from psrf_hmm.errors import Advice, InputError
 from psrf_hmm.models.vectors.base import VectorModel
-from psrf_hmm.sequences.bins import Bins, bins_of_data, check_cells
+from psrf_hmm.sequences.bins import MOST_CELLS, Bins, bins_of_data
 from psrf_hmm.sequences.ragged import Sequences
 from psrf_hmm.sequences.vectors import Rows
 
@@ -16,8 +16,7 @@ class Cells:
 
     def __init__(self, train: Rows, bins: Bins, categories: Iterable[int], truth: Any) -> None:
         self._train = coded = train.with_categories(categories)
-        self.alphabet = alphabet = bins_of_data(coded, bins)
-        check_cells(alphabet.edges)
+        self.alphabet = alphabet = bins_of_data(coded, bins, most=MOST_CELLS)
         self.truth = None
         self.of: Callable[[Rows], Sequences] = lambda rows: alphabet.binned(rows._like(coded))
         if truth is not None:  # An f may have been made from the binned truth.

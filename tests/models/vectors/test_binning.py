@@ -241,7 +241,7 @@ def test_bad_data_is_refused(X, lengths, message):
         (gaussian(), [1, 0], "strictly rising"),
         (gaussian(), [0, np.nan], "strictly rising"),
         (gaussian(), 10**12, "fewer bins"),
-        (gaussian(np.eye(2, 6), np.ones((2, 6))), 8, r"262,144 cells.*bins=\[8, None, None"),
+        (gaussian(np.eye(2, 7), np.ones((2, 7))), 8, r"2,097,152 cells.*bins=\[8, None, None"),
         (gaussian(np.eye(2), np.ones((2, 2))), [0.0, 1.0], r"\[edges\] \* 2"),
         (gaussian(np.eye(2), np.ones((2, 3))), 2, "covariances.* has shape"),
         (gaussian([0.0, 1.0]), 2, "means_ has shape"),
