@@ -8,7 +8,7 @@ so that EM maximises the joint likelihood of the data and of the states that are
 from collections.abc import Callable
 from functools import partial
 from math import isfinite
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +32,7 @@ class EStep:
         self._seen = family.transitions.read(sequences, weights)
         lengths, terminates = sequences.lengths, family.transitions.terminates
         self.n_steps, self.n_events = self._seen.layout.n_steps, float(weights @ (lengths + terminates))
-        self._codes, self._values, log_base = family.emissions.encode(cast(Any, sequences))
+        self._codes, self._values, log_base = family.emissions.encode(sequences)
         self._log_base = 0.0 if log_base is None else float(weights.repeat(lengths) @ log_base)
         self._known: Any = None if sequences._states is None else sequences._states.codes
         self._paired: Any = None
@@ -104,9 +104,7 @@ class EStep:
         return Table(np.where(_ruled_out(self._known, k).T, never, rows), table.are_logs)
 
     def _block_logs(self, table: Floats, steps: Steps) -> Floats:
-        logs = cast(Any, self.family.emissions).log_densities(
-            table, [values[steps] for values in self._values]
-        )
+        logs = self.family.emissions.log_densities(table, [values[steps] for values in self._values])
         if self._known is not None:
             logs[_ruled_out(self._known[steps], len(table))] = -np.inf
         return logs

@@ -1,6 +1,6 @@
 """A family of HMMs: what EM needs to know about their transitions and about what their states emit."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,10 +9,6 @@ from psrf_hmm.kernels.simd.vector_writer import LANES
 from psrf_hmm.learning.em.transitions import Transitions
 from psrf_hmm.limits import check_memory
 from psrf_hmm.trellis.layout import BLOCK, PIECE
-
-if TYPE_CHECKING:
-    from psrf_hmm.learning.em.rows import RowEmissions
-    from psrf_hmm.learning.em.symbols import SymbolEmissions
 
 _COPIES_OF_MODEL, _COPIES_OF_BLOCK = 24, 4
 
@@ -56,7 +52,7 @@ class Family(NamedTuple):
     """
 
     transitions: Transitions
-    emissions: "RowEmissions | SymbolEmissions"
+    emissions: Any  # ``rows.RowEmissions`` or ``symbols.SymbolEmissions``
 
     def check_size(self, n_states: int, n_steps: int, n_threads: int) -> None:
         """Refuse a model whose E-step would not fit in memory."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from itertools import count, cycle
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
@@ -130,7 +130,7 @@ def random_start(
     anchors = rng.choice(n_symbols, n_anchors, replace=False, p=frequencies)
     emitted = (1 - _ANCHOR_SHARE) * normalised_rows(frequencies * rng.exponential(size=(k, n_symbols)))
     emitted[np.arange(k), np.resize(anchors, k)] += _ANCHOR_SHARE
-    emissions = family.emissions.maximise(cast(Any, family.emissions).lifted(emitted), np.zeros(1))
+    emissions = family.emissions.maximise(family.emissions.lifted(emitted), np.zeros(1))
     return Parameters(family.transitions.random(sequences, weights, k, rng), emissions)
 
 
