@@ -48,7 +48,7 @@ class VectorBaumWelch(VectorHmmLearner, EMFit):
         The number of hidden states. "auto" chooses it from the training data, or takes that of ``init``, or
         else the number of states that have names.
     emissions : str, distribution of scipy.stats, or dict
-        "gaussian", "poisson", "bernoulli", "categorical", "multinomial", or one in docs/distributions.md.
+        "gaussian", "poisson", "bernoulli", "categorical", "multinomial", or one in docs/vectors.md.
         The kind of every column that is not text. A dict gives the kind of each column, by place or by name.
         A DataFrame's columns that it does not name are left out. The multinomial columns together hold the
         counts of one set of outcomes.
