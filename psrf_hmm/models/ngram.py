@@ -203,7 +203,7 @@ def _check_trie(record: Record, trie: Trie, n_symbols: int, n_events: int) -> No
     n_nodes, n_short = len(symbols), n_symbols + 3  # The root, the symbols, the end and the start mark.
     nodes = np.arange(n_nodes)
     is_tree = n_nodes >= n_short and (firsts[0], firsts[1], firsts[-1]) == (1, n_short, n_nodes)
-    is_tree = is_tree and (firsts[1:] >= firsts[:-1]).all() and (firsts[:-1] > nodes).all()
+    is_tree = is_tree and bool((firsts[1:] >= firsts[:-1]).all() and (firsts[:-1] > nodes).all())
     record.require(is_tree, "first_children do not form a tree")
     parents, longer = np.append(0, np.repeat(nodes, np.diff(firsts))), slice(n_short, None)
     are_known = np.where(nodes < n_short, symbols == nodes - 1, (symbols >= 0) & (symbols < n_events)).all()

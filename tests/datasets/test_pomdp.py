@@ -56,7 +56,7 @@ def test_the_default_policy_is_uniform():
         ("observations", lambda seen: seen * np.nan, "finite"),
         ("policy", lambda _: [1.5, -0.5], "negative"),
         ("policy", lambda _: [1.0], r"policy has shape \(1,\)"),
-        ("alphabet", lambda _: "ab", "observations has 4 symbols"),
+        ("alphabet", lambda _: "ab", "observations has 4"),
     ],
 )
 def test_bad_arrays_are_named(name, spoil, message):

@@ -126,7 +126,7 @@ def test_a_chunk_that_does_not_fit_is_refused_and_nothing_is_lost():
     ):
         with pytest.raises(ph.InputError, match=message):
             learner.partial_fit(chunk, continues=True)
-    with pytest.raises(ph.InputError, match="of inputs is .*in one part"):
+    with pytest.raises(ph.InputError, match=r"of inputs is .*in one part"):
         ph.PSR(**FIXED).fit(read(made)).merge(ph.PSR(**FIXED).fit([labels]))
     assert_same_model(learner, ph.PSRF(state.Inputs(), **FIXED).fit(read(made)), read(made))
 
