@@ -93,7 +93,7 @@ class Terms(Immutable):
             names = tuple(bound._names(used))
             return cls(bound, used, np.zeros((0, 0)), names, counts / len(positions), text, alphabet)
         every = _design(bound, sequences, positions)
-        kept = _independent(z := every.at(sequences, positions), every.names, name)
+        kept = _independent(z := every.at(sequences, positions), every.names, name, bound._reads_inputs())
         names, means = tuple(every.names[at] for at in kept), z[:, kept].sum(axis=0) / max(len(z), 1)
         return cls(every.f, every.used, every.weights[:, kept], names, means, text, alphabet)
 
@@ -215,8 +215,11 @@ def _leaf_design(f: Any, values: csr_array) -> Terms:
     return Terms(f, used, weights[:, is_kept], tuple(f._names(used[is_kept])))
 
 
-def _independent(z: Floats, names: tuple[str, ...], argument: str) -> list[int]:
-    """Return the terms that are no linear function of earlier ones, and name the others in a warning."""
+def _independent(z: Floats, names: tuple[str, ...], argument: str, warns: bool) -> list[int]:
+    """Return the terms that are no linear function of earlier ones, and name the others if it ``warns``.
+
+    Stock functions of the history overlap by design, as the start does with position 0, so they need not.
+    """
     if not len(z):
         return []
     centred = np.asfortranarray(z - z[0])
@@ -231,9 +234,10 @@ def _independent(z: Floats, names: tuple[str, ...], argument: str) -> list[int]:
             kept.append(term)
         elif name not in names[:term] and (products[term, term] or " × " not in name):
             shares = np.linalg.solve(products[np.ix_(kept, kept)], products[kept, term])
-            others = ", ".join(repr(names[kept[at]]) for at in np.flatnonzero(abs(shares) > 1e-5))
+            named = [repr(names[kept[at]]) for at in np.flatnonzero(abs(shares) > 1e-5)]
+            others = ", ".join(named[:5]) + " and others" * (len(named) > 5)
             faults.append(f"{name!r} is collinear with {others}" if others else f"{name!r} is constant")
-    if faults:
+    if faults and warns:
         warn(
             "In ",
             Argument(argument),

@@ -143,4 +143,16 @@ def concentration(counts: Floats, shares: Floats, totals: Floats) -> float:
 
     seen = np.where(counts > 0.01, counts, 0.0)[:, shares > 0]
     scores = rising(tried * shares[shares > 0], seen) - rising(tried, totals[:, None])
-    return float(_CONCENTRATIONS[np.argmax(scores)])
+    return _peak(_CONCENTRATIONS, scores)
+
+
+def _peak(grid: Floats, scores: Floats) -> float:
+    """Return the top of the parabola through the best score and its neighbours, on a geometric grid.
+
+    The best point of the grid would jump, and set two fits of nearly equal counts a few nats apart.
+    """
+    best = int(np.argmax(scores))
+    if best in (0, len(grid) - 1):
+        return float(grid[best])
+    below, above = scores[best] - scores[[best - 1, best + 1]]
+    return float(grid[best] * (grid[1] / grid[0]) ** ((below - above) / (below + above) / 2))
