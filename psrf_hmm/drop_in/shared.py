@@ -206,7 +206,8 @@ def read_stacked(X: Any, lengths: ArrayLike | None) -> tuple[Rows, Indices]:
         )
     rows = np.asarray(X)
     kind = rows.dtype.kind if rows.ndim == 2 and rows.size and not isinstance(X, np.matrix) else "?"
-    if not (kind in "iu" or (kind == "f" and isfinite(np.vdot(rows, rows)))):
+    flat = rows.ravel("K")  # A DataFrame's values lie column by column, and vdot would copy them twice.
+    if not (kind in "iu" or (kind == "f" and isfinite(np.vdot(flat, flat)))):
         rows = check_array(X)  # It is slow, so it gets only the data that is in doubt.
     if lengths is None:
         return rows, np.array([0, len(rows)])

@@ -311,7 +311,8 @@ class VectorHMM(Immutable, VectorModel, HiddenChain):
     @np.errstate(under="ignore")
     def _drawn(self, state: State, n: int, inputs: Any, rng: np.random.Generator) -> tuple[Floats, Indices]:
         chain = np.pad(np.vstack([self.transitions, np.exp(state.logs)]), ((0, 0), (0, 1)))
-        return drawn(self.channels, path := draw_paths(chain, 1, n, n, rng), rng), path
+        path = draw_paths(chain, 1, n, n, rng)
+        return np.ascontiguousarray(drawn(self.channels, path, rng)), path
 
     def binned(self, bins: Bins, alphabet: Iterable[Any] | None = None) -> BinnedHMM:
         """Return the exact HMM of the binned rows, which the oracle and ``to_psrf`` take.
