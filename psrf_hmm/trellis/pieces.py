@@ -15,7 +15,7 @@ from psrf_hmm.trellis.tables import Matrices, Table, Trellis
 
 _TOLERANCE = 1e-13
 _OVERLAPS = 1024 >> np.arange(7)  # They are shorter than a piece.
-_MOST_KEPT = 2**21  # numbers
+_MOST_KEPT, _MOST_CACHED = 2**21, 2**18  # numbers
 _CUTS_TO_A_PROBE, _MOST_PROBES = 25, 8
 
 
@@ -42,7 +42,8 @@ def run(trellis: Trellis, job: Job) -> Pass:
     # Smoothing goes forwards twice, unless all the messages are kept at once.
     n_steps = trellis.layout.n_steps
     is_kept = job.task == SMOOTH and is_fixed and n_steps * max(trellis.n_states, 8) < _MOST_KEPT
-    return Pass(trellis, trellis.layout.serial(n_steps if is_kept else trellis.block), job).in_series()
+    block = n_steps if is_kept else min(trellis.block, max(_MOST_CACHED // trellis.n_states, _OVERLAPS[0]))
+    return Pass(trellis, trellis.layout.serial(int(block)), job).in_series()
 
 
 def _overlap(trellis: Trellis, cuts: Indices, job: Job) -> int | None:
