@@ -1,7 +1,5 @@
 """What the two EM learners get from sharing one fit, and what a new kind of emission gets from its base."""
 
-import dask
-import dask.bag as db
 import numpy as np
 import pytest
 from scipy.stats import t as student
@@ -67,15 +65,16 @@ def assert_same(one, other, names):
 
 
 @pytest.fixture
-def on_workers(monkeypatch):
-    """Keep even a small bag from being gathered into memory."""
+def db(monkeypatch):
+    """Dask's bags, with even a small one kept from being gathered into memory."""
+    dask, bags = pytest.importorskip("dask"), pytest.importorskip("dask.bag")
     monkeypatch.setattr(repeats, "MOST_DISTINCT", 20)
     with dask.config.set(scheduler="synchronous"):
-        yield
+        yield bags
 
 
 @pytest.mark.parametrize("init", [MIXED, "spectral"])
-def test_measurements_take_weights_and_bags(init, on_workers):
+def test_measurements_take_weights_and_bags(init, db):
     parts, weights = [MIXED.sample(60, random_state=seed) for seed in range(6)], [1, 3, 0, 2, 1, 1]
 
     def fit(X, **options):
@@ -120,7 +119,7 @@ def test_known_states_under_actions_give_the_frequencies_and_the_names():
 
 
 @pytest.mark.parametrize("init", [ENDING, "random"])
-def test_actions_are_learned_from_a_bag(init, on_workers):
+def test_actions_are_learned_from_a_bag(init, db):
     data = episodes(90)
     bag = db.from_sequence([data[:30], data[30:60], data[60:]], npartitions=3)
     fits = [ph.BaumWelch(2, init=init, max_iter=5).fit(X) for X in (bag, data)]
