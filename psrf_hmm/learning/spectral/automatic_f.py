@@ -49,7 +49,7 @@ class Screened(NamedTuple):
     @property
     def promise(self) -> float:
         """The gain, less a discount for the noise that each column brings into a full fit."""
-        return float(self.gain / self.width**0.25)
+        return float(self.gain / max(self.width, 1) ** 0.25)
 
 
 class Screen:

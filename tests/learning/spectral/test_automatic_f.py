@@ -121,3 +121,11 @@ def test_what_needs_a_particular_f_is_refused():
         ph.PSRF(projection=([[1]], [[1]]), tests=["a"]).fit(["abab"])
     with pytest.raises(InputError, match="f is None here, but a different 'auto'"):
         ph.PSR().merge(ph.PSRF().fit(["abab"]))
+
+
+@pytest.mark.parametrize("refine", [False, True])
+def test_constant_and_blank_columns_are_passed_over(refine):
+    sides = [0, 1] * 100
+    attributes = {"side": sides, "same": [3.0] * 200, "blank": [np.nan] * 200}
+    cases = ph.as_sequences([["ab"[side]] * 2 for side in sides], attributes=attributes)
+    assert ph.PSRF(refine=refine).fit(cases).log_loss(cases) < 0.15  # Without the side, 0.35.
