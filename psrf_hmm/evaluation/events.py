@@ -28,7 +28,8 @@ def check_model(model: object, what: str, vectors: bool = False) -> None:
         raise InputTypeError(f"{what} is a model of vectors, not of symbols. Use plot_states.")
     raise InputTypeError(
         f"{what} is a {type(model).__name__}, not a learner or a SequenceModel. Give an instance of one, or "
-        "load another library's model with from_hmmlearn or from_pomegranate."
+        "load another library's model with from_hmmlearn or from_pomegranate. To compare an HMM of "
+        "measurements with learners of symbols, give bins=, such as bins=8."
     )
 
 
